@@ -1,0 +1,198 @@
+//! What the daemon tells a client about a file.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Rect, SLOT_BYTES};
+
+/// Whether a file is read in two dimensions or three.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ImageKind {
+    /// A pyramid of 2D levels.
+    Slide,
+    /// A 3D scan. Its axes (i, j, k) are the tile axes (z, y, x), so that tile rows run along k
+    /// as the caller's array does, and each of its channels is a plane.
+    Volume,
+}
+
+/// The number type of one channel of one pixel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum SampleType {
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F32,
+    F64,
+}
+
+impl SampleType {
+    /// The size of a sample.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    /// NumPy's name for the type.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::U8 => "uint8",
+            Self::I8 => "int8",
+            Self::U16 => "uint16",
+            Self::I16 => "int16",
+            Self::U32 => "uint32",
+            Self::I32 => "int32",
+            Self::U64 => "uint64",
+            Self::I64 => "int64",
+            Self::F32 => "float32",
+            Self::F64 => "float64",
+        }
+    }
+}
+
+/// One level of a pyramid. Shapes are (x, y, z) in the level's own pixels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Level {
+    /// The level's size.
+    pub size: [u32; 3],
+    /// The shape of what the file stores.
+    pub chunk: [u32; 3],
+    /// The shape of what a slot holds. It lines up with the chunks.
+    pub tile: [u32; 3],
+    /// Level-0 pixels per pixel of this level.
+    pub downsample: f64,
+}
+
+impl Level {
+    /// The number of tiles along each axis.
+    pub fn tiles(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.size[axis].div_ceil(self.tile[axis]))
+    }
+
+    /// The shape of a tile, cut at the level's edge. It is empty outside the level.
+    #[inline]
+    pub fn tile_shape(&self, position: [u32; 3]) -> [u32; 3] {
+        [0, 1, 2].map(|axis| {
+            let start = position[axis].saturating_mul(self.tile[axis]);
+            self.size[axis].saturating_sub(start).min(self.tile[axis])
+        })
+    }
+
+    /// The rectangle of a whole tile.
+    pub fn tile_rect(&self, position: [u32; 3]) -> Rect {
+        let [width, height, _] = self.tile_shape(position);
+        Rect { left: 0, top: 0, right: width as u16, bottom: height as u16 }
+    }
+
+    /// The bit of [`SlotContents::missing`](crate::slot::SlotContents::missing) for the chunk
+    /// under a tile's pixel. A tile holds at most 64 chunks.
+    pub fn chunk_bit(&self, x: u32, y: u32) -> u64 {
+        let across = self.tile[0].div_ceil(self.chunk[0]);
+        1 << ((y / self.chunk[1] * across + x / self.chunk[0]) % 64)
+    }
+}
+
+/// Tells versions of a file apart, on any host that has a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// The size in bytes.
+    pub size: u64,
+    /// The modification time in nanoseconds.
+    pub modified: i64,
+    /// A hash of the first bytes.
+    pub header: u64,
+}
+
+/// The geometry of a slide or a volume.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImageInfo {
+    /// Slide or volume.
+    pub kind: ImageKind,
+    /// The format's name, such as `aperio` or `nifti`.
+    pub format: String,
+    /// The type of each sample.
+    pub sample_type: SampleType,
+    /// Samples per pixel, as reads return them.
+    pub channels: u32,
+    /// Whether tiles hold one more sample than reads return: the scanned area's opacity.
+    pub opacity: bool,
+    /// The number of planes.
+    pub planes: u32,
+    /// The levels, largest first.
+    pub levels: Vec<Level>,
+    /// Micrometres per level-0 pixel, in x and y.
+    pub mpp: Option<[f64; 2]>,
+    /// A volume's map from (i, j, k, 1) to world coordinates.
+    pub affine: Option<Box<[[f64; 4]; 4]>>,
+}
+
+impl ImageInfo {
+    /// The size of a pixel as reads return it.
+    #[inline]
+    pub fn pixel_bytes(&self) -> usize {
+        self.channels as usize * self.sample_type.bytes()
+    }
+
+    /// The size of a pixel in a slot.
+    #[inline]
+    pub fn stored_pixel_bytes(&self) -> usize {
+        self.pixel_bytes() + usize::from(self.opacity)
+    }
+
+    /// Whether pixels are three 8-bit samples.
+    pub fn is_rgb(&self) -> bool {
+        self.channels == 3 && self.sample_type == SampleType::U8
+    }
+
+    /// Whether tile arithmetic can rely on this geometry.
+    pub fn is_consistent(&self) -> bool {
+        let sound = |level: &Level| {
+            let shapes = [level.size, level.chunk, level.tile];
+            let pixels: u128 = level.tile.iter().map(|&side| u128::from(side)).product();
+            shapes.as_flattened().iter().all(|&side| side > 0)
+                && level.tile.iter().all(|&side| side <= u16::MAX.into())
+                && pixels * self.stored_pixel_bytes() as u128 <= SLOT_BYTES as u128
+                && level.downsample.is_normal()
+                && level.downsample > 0.0
+        };
+        self.channels > 0
+            && self.planes > 0
+            && (self.is_rgb() || !self.opacity)
+            && !self.levels.is_empty()
+            && self.levels.iter().all(sound)
+    }
+}
+
+/// A file's descriptive text. It can be large, so handles do not carry it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    /// Properties, under OpenSlide's names.
+    pub properties: BTreeMap<String, String>,
+    /// The names of the associated images.
+    pub associated: Vec<String>,
+}
+
+/// A label, macro or thumbnail image.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AssociatedImage {
+    /// The width in pixels.
+    pub width: u32,
+    /// The height in pixels.
+    pub height: u32,
+    /// Samples per pixel.
+    pub channels: u32,
+    /// The type of each sample.
+    pub sample_type: SampleType,
+    /// Rows of interleaved samples.
+    pub pixels: Vec<u8>,
+}

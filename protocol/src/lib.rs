@@ -1,0 +1,42 @@
+//! What the daemon and its clients agree on: shared-memory layouts, messages and errors.
+//!
+//! Every shared structure is a view of a slice of atomic words. Any bit pattern is therefore a
+//! valid value, and the loom models run the same code on words of their own.
+
+mod error;
+mod image;
+mod stats;
+mod sync;
+mod tile;
+
+pub mod address;
+#[cfg(not(loom))]
+pub mod arena;
+pub mod fork;
+pub mod handshake;
+pub mod index;
+pub mod install;
+#[cfg(not(loom))]
+pub mod mailbox;
+#[cfg(not(loom))]
+mod memory;
+pub mod message;
+pub mod ring;
+pub mod slot;
+
+pub use error::{Error, ErrorKind, Result, printable};
+pub use image::{AssociatedImage, Fingerprint, ImageInfo, ImageKind, Level, Metadata, SampleType};
+pub use stats::Stats;
+pub use tile::{Rect, TileKey};
+
+/// Changes with any layout or message in this crate. Peers of different versions refuse each other.
+pub const VERSION: u32 = 1;
+
+/// The size of every slot: 256 x 256 RGB pixels.
+pub const SLOT_BYTES: usize = 192 * 1024;
+
+/// A number that differs between calls and between processes, forked ones too.
+pub fn random() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
+}

@@ -1,0 +1,88 @@
+//! Sealed anonymous shared memory. It has no name, so it ends with its last user.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+/// A mapping of a memfd that can never shrink, so that touching it cannot fault.
+pub struct Mapping(MmapRaw);
+
+/// What the holder of a descriptor may do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+impl Mapping {
+    /// Makes zeroed memory, mapped writable here, and a descriptor that gives `others` to a peer.
+    pub fn create(name: &str, bytes: usize, others: Access) -> io::Result<(Self, OwnedFd)> {
+        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+        let mut file = File::from(memfd_create(name, flags)?);
+        file.set_len(bytes as u64)?;
+        let mapping = Self(MmapRaw::map_raw(&file)?);
+        let seal = |file: &File, seals| fcntl(file, FcntlArg::F_ADD_SEALS(seals));
+        let unsealed = others == Access::Read
+            && match seal(&file, SealFlag::F_SEAL_FUTURE_WRITE) {
+                Err(Errno::EINVAL) => true,
+                other => other.map(|_| false)?,
+            };
+        seal(&file, SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL)?;
+        if others == Access::Read {
+            // Before Linux 5.1 a read-only descriptor is the only guard. Later it keeps `mprotect`
+            // from succeeding on kernels whose seal does not.
+            match File::open(format!("/proc/self/fd/{}", file.as_raw_fd())) {
+                Ok(read_only) => file = read_only,
+                Err(error) if unsealed => return Err(error),
+                Err(_) => {}
+            }
+            // A worker forked from an in-process server must not inherit the right to write.
+            mapping.0.advise(memmap2::Advice::DontFork)?;
+        }
+        Ok((mapping, file.into()))
+    }
+
+    /// Maps memory that a peer made.
+    pub fn open(file: &File, access: Access) -> io::Result<Self> {
+        let seals = SealFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GET_SEALS)?);
+        if !seals.contains(SealFlag::F_SEAL_SHRINK) {
+            return Err(io::Error::other("the memory is not sealed"));
+        }
+        Ok(Self(match access {
+            Access::Read => MmapOptions::new().map_raw_read_only(file)?,
+            Access::Write => MmapRaw::map_raw(file)?,
+        }))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The first `count` words. On a read-only mapping, only `Relaxed` loads are allowed.
+    #[inline]
+    pub fn words(&self, count: usize) -> &[AtomicU64] {
+        assert!(count <= self.len() / 8);
+        // SAFETY: the range is mapped, page-aligned and alive as long as `self`; every bit pattern
+        // is a valid atomic, and atomics may change under a shared reference.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), count) }
+    }
+
+    /// The address of `bytes` mapped bytes at `offset`.
+    #[inline]
+    pub fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
+        assert!(offset <= self.len() && bytes <= self.len() - offset);
+        self.0.as_mut_ptr().wrapping_add(offset)
+    }
+
+    /// Gives a range its pages in one call. False on kernels before 5.14.
+    pub fn populate(&self, offset: usize, bytes: usize) -> bool {
+        self.0.advise_range(memmap2::Advice::PopulateWrite, offset, bytes).is_ok()
+    }
+}

@@ -1,0 +1,130 @@
+//! What travels over the socket after the handshake: wake-up bytes and framed messages.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{AssociatedImage, Error, Fingerprint, ImageInfo, Metadata, Stats};
+
+/// Stands alone, and says only "look at your ring".
+pub const WAKE: u8 = 0;
+/// Is followed by a 32-bit length and a message.
+const FRAME: u8 = 1;
+
+/// The longest [`Call`].
+pub const MAX_CALL_BYTES: usize = 16 * 1024;
+/// The longest [`Reply`].
+pub const MAX_REPLY_BYTES: usize = 256 << 20;
+
+/// What a client can ask about a file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    /// Its id and geometry.
+    Open,
+    /// Its properties.
+    Metadata,
+    /// Its ICC profile.
+    IccProfile,
+    /// One of its associated images.
+    Associated(String),
+}
+
+/// A message from a client. It sends the next only after the reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    /// Asks about a file.
+    File {
+        /// The file's absolute path.
+        path: Vec<u8>,
+        /// The version of the file that the client knows. Any other is an error.
+        expected: Option<Fingerprint>,
+        /// What is asked.
+        question: Question,
+    },
+    /// Asks for the counters.
+    Stats,
+    /// Asks the daemon to exit.
+    Stop,
+}
+
+/// A message from the daemon.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    /// Answers [`Question::Open`] with the image id, the file's version and its geometry.
+    Opened(u64, Fingerprint, ImageInfo),
+    /// Answers [`Question::Metadata`].
+    Metadata(Metadata),
+    /// Answers [`Question::IccProfile`].
+    IccProfile(Option<Vec<u8>>),
+    /// Answers [`Question::Associated`].
+    Associated(AssociatedImage),
+    /// Answers [`Call::Stats`].
+    Stats(Box<Stats>),
+    /// The call failed.
+    Failed(Error),
+    /// The request with this ticket failed.
+    TileFailed(u32, Error),
+    /// The request with this ticket named an image id that is no longer good. The client opens
+    /// the file again.
+    Stale(u32),
+}
+
+/// The peer sent bytes that are no message.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+/// Appends a framed message to `out`.
+pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) {
+    let start = out.len() + 5;
+    out.extend([FRAME, 0, 0, 0, 0]);
+    postcard::to_io(message, &mut *out).expect("messages always serialise");
+    let length = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Takes wake-up bytes and the first message, if it is whole, off the front of `inbox`.
+pub fn decode<T: DeserializeOwned>(
+    inbox: &mut Vec<u8>,
+    limit: usize,
+) -> Result<Option<T>, Malformed> {
+    inbox.drain(..inbox.iter().take_while(|&&byte| byte == WAKE).count());
+    match inbox[..] {
+        [FRAME, a, b, c, d, ref rest @ ..] => {
+            let length = u32::from_le_bytes([a, b, c, d]) as usize;
+            if length > limit {
+                return Err(Malformed);
+            }
+            let Some(body) = rest.get(..length) else { return Ok(None) };
+            let message = postcard::from_bytes(body).map_err(|_| Malformed)?;
+            inbox.drain(..5 + length);
+            Ok(Some(message))
+        }
+        [] | [FRAME, ..] => Ok(None),
+        _ => Err(Malformed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_arrive_byte_by_byte_between_wake_ups() {
+        let mut wire = vec![WAKE, WAKE];
+        encode(&Call::Stats, &mut wire);
+        wire.push(WAKE);
+        encode(&Call::Stop, &mut wire);
+        let (mut inbox, mut calls) = (Vec::new(), Vec::<Call>::new());
+        for byte in wire {
+            inbox.push(byte);
+            calls.extend(decode(&mut inbox, MAX_CALL_BYTES).unwrap());
+        }
+        assert_eq!(calls, [Call::Stats, Call::Stop]);
+    }
+
+    #[test]
+    fn garbage_and_oversized_frames_are_refused() {
+        for mut bytes in [vec![7], vec![FRAME, 0, 0, 0, 9], vec![FRAME, 1, 0, 0, 0, 99]] {
+            assert_eq!(decode::<Call>(&mut bytes, MAX_CALL_BYTES), Err(Malformed));
+        }
+    }
+}

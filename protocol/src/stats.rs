@@ -1,0 +1,55 @@
+//! The daemon's counters.
+
+use serde::{Deserialize, Serialize};
+
+/// A snapshot of the daemon. Totals count from its start; field names are the JSON names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Tile lookups that the arena answered.
+    pub hits: u64,
+    /// Tile lookups that had to wait for the daemon.
+    pub misses: u64,
+    /// Regions and patches read.
+    pub patches: u64,
+    /// Tiles, whole or partial, written to the arena.
+    pub tiles_decoded: u64,
+    /// Chunks decoded, whole or in part.
+    pub chunks_decoded: u64,
+    /// Tiles dropped to make room.
+    pub evictions: u64,
+    /// Decodes and opens that failed.
+    pub errors: u64,
+    /// Pins held now.
+    pub pinned: u64,
+    /// Clients connected now, the one that asks included.
+    pub clients: u64,
+    /// Decodes waiting or running now.
+    pub queued: u64,
+    /// Slots in the arena.
+    pub slots: u64,
+    /// Slots that hold a tile.
+    pub slots_used: u64,
+    /// The arena's size.
+    pub arena_bytes: u64,
+    /// Files that the daemon knows.
+    pub images: u64,
+    /// Decodes that may run at once.
+    pub threads: u64,
+    /// Time spent decoding, summed over threads.
+    pub decode_seconds: f64,
+    /// Time spent waiting for storage, summed over threads.
+    pub storage_seconds: f64,
+    /// The median time from a miss to its tile, over recent misses.
+    pub miss_seconds_p50: f64,
+    /// Its 90th percentile.
+    pub miss_seconds_p90: f64,
+    /// Its 99th percentile.
+    pub miss_seconds_p99: f64,
+    /// Time since the daemon started.
+    pub uptime_seconds: f64,
+    /// The daemon's process id.
+    pub pid: u32,
+    /// Where a daemon that a client started keeps its log.
+    pub log: Option<String>,
+}
