@@ -1,0 +1,215 @@
+//! Reads the segments before a JPEG's first scan, and writes them out again as one stream with
+//! the shared tables and a colour space that the library cannot mistake.
+
+use crate::Result;
+use crate::codec::{Chunk, Colour, Window};
+use crate::error::{damaged, unsupported};
+
+pub const DHT: u8 = 0xC4;
+pub const EOI: u8 = 0xD9;
+pub const DRI: u8 = 0xDD;
+const SOI: u8 = 0xD8;
+const SOS: u8 = 0xDA;
+const DQT: u8 = 0xDB;
+const JFIF: u8 = 0xE0;
+const ADOBE: u8 = 0xEE;
+
+/// SOI, then an Adobe segment, whose last byte says whether the components are YCbCr. It is the
+/// only way to tell TurboJPEG that Aperio's unmarked tiles are RGB.
+const START: &[u8] = b"\xFF\xD8\xFF\xEE\x00\x0EAdobe\x00\x64\x00\x00\x00\x00\x00";
+
+#[derive(Clone, Copy, Default)]
+pub struct Component {
+    pub id: u8,
+    /// Blocks per MCU, across and down.
+    pub blocks: [u32; 2],
+    quantisation: u8,
+}
+
+#[derive(Default)]
+pub struct Header<'a> {
+    pub size: [u32; 2],
+    pub precision: u32,
+    /// The frame is Huffman-coded and not progressive.
+    pub sequential: bool,
+    /// Where the frame's height and width are in the stream that was written.
+    pub size_offset: usize,
+    /// MCUs between restart markers, or zero.
+    pub restart_interval: u32,
+    /// By class (DC, AC) and number: the counts of codes of each length, then the symbols.
+    pub huffman: [[Option<&'a [u8]>; 4]; 2],
+    /// The stream from the first SOS marker on.
+    pub scan: &'a [u8],
+    pub ycbcr: bool,
+    components: [Component; 4],
+    count: usize,
+    /// A bit for each quantisation table that is defined.
+    quantisation: u16,
+    jfif: bool,
+    adobe_transform: Option<u8>,
+}
+
+/// Appends a segment.
+pub fn write_segment(out: &mut Vec<u8>, marker: u8, body: &[u8]) {
+    out.extend([0xFF, marker]);
+    out.extend((body.len() as u16 + 2).to_be_bytes());
+    out.extend_from_slice(body);
+}
+
+/// Splits off a segment: its body, and what follows. `bytes` starts at its marker.
+pub fn split_segment(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (&[_, _, high, low], rest) = bytes.split_first_chunk()?;
+    rest.split_at_checked(usize::from(u16::from_be_bytes([high, low])).checked_sub(2)?)
+}
+
+impl<'a> Header<'a> {
+    /// Leaves in `out` all that goes before [`Self::scan`].
+    pub fn parse(chunk: &Chunk<'a>, out: &mut Vec<u8>) -> Result<Self> {
+        let mut header = Self::default();
+        out.clear();
+        out.extend_from_slice(START);
+        if !chunk.tables.is_empty() {
+            header
+                .read(chunk.tables, true, out)
+                .ok_or_else(|| damaged!("JPEGTables is corrupt"))?;
+        }
+        header.scan = header
+            .read(chunk.bytes, false, out)
+            .filter(|scan| !scan.is_empty() && header.size_offset > 0)
+            .ok_or_else(|| damaged!("the stream's header is truncated or corrupt"))?;
+        if !matches!(header.count, 1 | 3 | 4) {
+            return Err(unsupported!("streams of {} components are not supported", header.count));
+        }
+        header.ycbcr = header.count == 3 && header.is_ycbcr(chunk.encoding.colour);
+        out[START.len() - 1] = header.ycbcr.into();
+        Ok(header)
+    }
+
+    /// Reads up to SOS, and returns the rest; or up to EOI, and returns nothing.
+    fn read(&mut self, bytes: &'a [u8], tables_only: bool, out: &mut Vec<u8>) -> Option<&'a [u8]> {
+        let mut bytes = bytes.strip_prefix(&[0xFF, SOI])?;
+        loop {
+            let marker = match *bytes {
+                [0xFF, 0xFF, ..] => {
+                    bytes = &bytes[1..];
+                    continue;
+                }
+                [] | [0xFF, EOI, ..] => return Some(&[]),
+                [0xFF, SOS, ..] => return Some(bytes),
+                [0xFF, marker @ (0xC0..=0xCF | 0xDB..), ..] => marker,
+                _ => return None,
+            };
+            let body;
+            (body, bytes) = split_segment(bytes)?;
+            match marker {
+                DHT => self.read_huffman(body)?,
+                DQT => self.read_quantisation(body)?,
+                _ if tables_only => continue,
+                DRI => self.restart_interval = u16::from_be_bytes(body.try_into().ok()?).into(),
+                0xC0..=0xC3 | 0xC9..=0xCB => self.read_frame(marker, body, out.len())?,
+                JFIF => self.jfif |= body.starts_with(b"JFIF\0"),
+                ADOBE if body.starts_with(b"Adobe") => self.adobe_transform = body.get(11).copied(),
+                _ => {}
+            }
+            // Application segments would override our colour space, and comments say nothing.
+            if !matches!(marker, 0xE0..=0xEF | 0xFE) {
+                write_segment(out, marker, body);
+            }
+        }
+    }
+
+    fn read_huffman(&mut self, mut body: &'a [u8]) -> Option<()> {
+        while let [name, rest @ ..] = body {
+            let symbols: usize = rest.get(..16)?.iter().map(|&count| usize::from(count)).sum();
+            let table;
+            (table, body) = rest.split_at_checked(16 + symbols)?;
+            *self.huffman.get_mut(usize::from(name >> 4))?.get_mut(usize::from(name & 15))? =
+                Some(table);
+        }
+        Some(())
+    }
+
+    fn read_quantisation(&mut self, mut body: &[u8]) -> Option<()> {
+        while let [name, rest @ ..] = body {
+            self.quantisation |= 1 << (name & 15);
+            body = rest.get(if name >> 4 == 0 { 64 } else { 128 }..)?;
+        }
+        Some(())
+    }
+
+    fn read_frame(&mut self, marker: u8, body: &[u8], offset: usize) -> Option<()> {
+        let (&[precision, h1, h0, w1, w0, count], rest) = body.split_first_chunk()?;
+        if self.size_offset != 0 || rest.len() != 3 * usize::from(count) {
+            return None;
+        }
+        self.size = [[w1, w0], [h1, h0]].map(|side| u16::from_be_bytes(side).into());
+        (self.precision, self.count) = (precision.into(), count.into());
+        (self.sequential, self.size_offset) = (marker <= 0xC1, offset + 5);
+        for (component, &[id, sampling, quantisation]) in
+            self.components.iter_mut().zip(rest.as_chunks().0)
+        {
+            let blocks = [sampling >> 4, sampling & 15].map(u32::from);
+            if !blocks.iter().all(|count| (1..=4).contains(count)) {
+                return None;
+            }
+            // A lone component is never interleaved, whatever its sampling factors say.
+            *component =
+                Component { id, blocks: if count == 1 { [1, 1] } else { blocks }, quantisation };
+        }
+        Some(())
+    }
+
+    pub fn components(&self) -> &[Component] {
+        &self.components[..self.count]
+    }
+
+    fn is_ycbcr(&self, colour: Colour) -> bool {
+        let named_rgb = self.components().iter().map(|component| component.id).eq(*b"RGB");
+        let marked =
+            self.jfif || self.adobe_transform.map_or(!named_rgb, |transform| transform != 0);
+        match colour {
+            Colour::YCbCr => true,
+            Colour::Marked => marked,
+            // Bio-Formats writes 4:2:0 YCbCr under photometric RGB.
+            Colour::Plain => {
+                marked && self.components().iter().any(|c| c.blocks != self.components[0].blocks)
+            }
+        }
+    }
+
+    /// Whether the stream defines every table that its first scan uses.
+    pub fn has_own_tables(&self) -> bool {
+        let defined = |class: usize, number: u8| {
+            self.huffman[class].get(usize::from(number)).is_some_and(Option::is_some)
+        };
+        let selectors =
+            split_segment(self.scan).and_then(|(body, _)| body.get(1..1 + 2 * self.count));
+        self.components()
+            .iter()
+            .all(|c| c.quantisation < 4 && self.quantisation >> c.quantisation & 1 == 1)
+            && selectors.is_some_and(|pairs| {
+                pairs.chunks(2).all(|pair| defined(0, pair[1] >> 4) && defined(1, pair[1] & 15))
+            })
+    }
+
+    /// The size of an MCU in pixels.
+    pub fn mcu(&self) -> [u32; 2] {
+        [0, 1].map(|axis| 8 * self.components().iter().map(|c| c.blocks[axis]).max().unwrap_or(1))
+    }
+
+    /// The whole MCUs that, decoded alone, give exactly the pixels of `want`.
+    pub fn blocks_around(&self, want: &Window) -> Window {
+        let mcu = self.mcu();
+        let span = |axis: usize, start: u32, end: u32| {
+            // Smooth upsampling looks at the next chroma sample, so keep away from the cut edges.
+            let margin = u32::from(mcu[axis] > 8);
+            let end = (end + margin).next_multiple_of(mcu[axis]).min(self.size[axis]);
+            // libjpeg does not smooth images that are only a few pixels wide.
+            let start = start.saturating_sub(margin).min(end.saturating_sub(8 * margin));
+            (start / mcu[axis] * mcu[axis], end)
+        };
+        let ((left, right), (top, bottom)) =
+            (span(0, want.left, want.right), span(1, want.top, want.bottom));
+        Window { left, top, right, bottom }
+    }
+}

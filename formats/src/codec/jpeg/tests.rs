@@ -1,0 +1,207 @@
+//! Part of a chunk must be the same as that part of the whole: in pixels, and in damage.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use turbojpeg::{Compressor, Image, PixelFormat, Subsamp};
+
+use super::*;
+
+#[derive(Debug, Clone)]
+struct Case {
+    size: [u32; 2],
+    window: [u32; 4],
+    subsampling: Subsamp,
+    quality: i32,
+    optimised: bool,
+    restart: i32,
+    noise: u32,
+}
+
+impl Case {
+    fn samples(&self) -> usize {
+        if self.subsampling == Subsamp::Gray { 1 } else { 3 }
+    }
+
+    fn stream(&self) -> Vec<u8> {
+        let [width, height] = self.size.map(|side| side as usize);
+        let value = |at: u32| {
+            let (x, y, channel) = (at / 3 % self.size[0], at / 3 / self.size[0], at % 3);
+            let random =
+                at.wrapping_mul(0x9E37_79B1).rotate_left(13).wrapping_mul(0x85EB_CA6B) >> 16;
+            (x * (channel + 1) + y * (3 - channel) + random % self.noise) as u8
+        };
+        let pixels: Vec<u8> = (0..(width * height * 3) as u32).map(value).collect();
+        if self.restart > 0 {
+            return with_restarts(&pixels, self);
+        }
+        let mut compressor = Compressor::new().unwrap();
+        compressor.set_quality(self.quality).unwrap();
+        compressor.set_subsamp(self.subsampling).unwrap();
+        compressor.set_optimize(self.optimised).unwrap();
+        compressor
+            .compress_to_vec(Image {
+                pixels: &pixels[..],
+                width,
+                pitch: width * 3,
+                height,
+                format: PixelFormat::RGB,
+            })
+            .unwrap()
+    }
+
+    fn decode(&self, stream: &[u8], window: [u32; 4], sound: bool) -> Result<Vec<u8>> {
+        decode_window(stream, self.size, self.samples(), window, sound, &mut Workspace::default())
+    }
+
+    /// The window, cut out of a decode of everything.
+    fn expected(&self, stream: &[u8]) -> Result<Vec<u8>> {
+        let whole = self.decode(stream, [0, 0, self.size[0], self.size[1]], false)?;
+        let ([left, top, right, bottom], samples) =
+            (self.window.map(|n| n as usize), self.samples());
+        let rows = whole.chunks(self.size[0] as usize * samples).take(bottom).skip(top);
+        Ok(rows.flat_map(|row| &row[left * samples..right * samples]).copied().collect())
+    }
+
+    /// Whether the splice takes the stream, rather than leaving it to the plain path.
+    fn is_spliced(&self, stream: &[u8]) -> bool {
+        let encoding = Encoding {
+            chunk: self.size,
+            samples: self.samples(),
+            sample: Sample::U8,
+            bits: 8,
+            order: ByteOrder::Big,
+            predictor: 1,
+            colour: Colour::Marked,
+        };
+        let [left, top, right, bottom] = self.window;
+        let want = Window { left, top, right, bottom };
+        let chunk = Chunk {
+            bytes: stream,
+            tables: &[],
+            encoding: &encoding,
+            visible: self.size,
+            want,
+            sound: false,
+        };
+        let mut state = State::default();
+        let header = Header::parse(&chunk, &mut state.stream).unwrap();
+        let window = header.blocks_around(&want);
+        splice::rewrite(&header, &window, false, &mut state).is_some()
+            && state
+                .library
+                .decode(
+                    &state.stream,
+                    &header,
+                    &window,
+                    &mut vec![0; window.area() * self.samples()],
+                )
+                .is_ok()
+    }
+}
+
+/// The safe wrapper cannot ask for restart markers.
+#[allow(unsafe_code)]
+fn with_restarts(pixels: &[u8], case: &Case) -> Vec<u8> {
+    use turbojpeg::raw::*;
+    let settings = [
+        (TJPARAM_TJPARAM_QUALITY, case.quality),
+        (TJPARAM_TJPARAM_SUBSAMP, case.subsampling as i32),
+        (TJPARAM_TJPARAM_OPTIMIZE, case.optimised.into()),
+        (TJPARAM_TJPARAM_RESTARTBLOCKS, case.restart),
+    ];
+    let (mut buffer, mut size, [width, height]) =
+        (std::ptr::null_mut(), 0, case.size.map(|n| n as i32));
+    // SAFETY: `pixels` holds width x height RGB pixels, and the library's buffer is copied, then freed.
+    unsafe {
+        let handle = tj3Init(TJINIT_TJINIT_COMPRESS as i32);
+        settings
+            .into_iter()
+            .for_each(|(name, value)| assert_eq!(tj3Set(handle, name as i32, value), 0));
+        assert_eq!(
+            tj3Compress8(
+                handle,
+                pixels.as_ptr(),
+                width,
+                0,
+                height,
+                TJPF_TJPF_RGB,
+                &mut buffer,
+                &mut size
+            ),
+            0
+        );
+        let stream = std::slice::from_raw_parts(buffer, size as usize).to_vec();
+        tj3Free(buffer.cast());
+        tj3Destroy(handle);
+        stream
+    }
+}
+
+fn cases() -> impl Strategy<Value = Case> {
+    let span = || {
+        (1..130u32).prop_flat_map(|side| {
+            (0..side).prop_flat_map(move |start| (Just(side), Just(start), start + 1..=side))
+        })
+    };
+    let subsampling = prop::sample::select(
+        &[
+            Subsamp::None,
+            Subsamp::Sub2x1,
+            Subsamp::Sub2x2,
+            Subsamp::Sub1x2,
+            Subsamp::Sub4x1,
+            Subsamp::Gray,
+        ][..],
+    );
+    let restart = prop_oneof![Just(0), 1..20];
+    (span(), span(), subsampling, 1..=100, any::<bool>(), restart, 1..256u32).prop_map(
+        |(x, y, subsampling, quality, optimised, restart, noise)| Case {
+            size: [x.0, y.0],
+            window: [x.1, y.1, x.2, y.2],
+            subsampling,
+            quality,
+            optimised,
+            restart,
+            noise,
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_part_equals_that_part_of_the_whole(case in cases(), sound: bool) {
+        let stream = case.stream();
+        prop_assert!(case.is_spliced(&stream));
+        prop_assert_eq!(case.decode(&stream, case.window, sound).unwrap(), case.expected(&stream).unwrap());
+    }
+
+    #[test]
+    fn a_part_reports_the_damage_that_the_whole_does(case in cases(), at: prop::sample::Index, length in 1..40usize, value: u8, cut: bool) {
+        let mut stream = case.stream();
+        let start = at.index(stream.len());
+        let span = start..stream.len().min(start + length);
+        if cut { drop(stream.drain(span)) } else { stream[span].fill(value) }
+        prop_assert_eq!(case.decode(&stream, case.window, false), case.expected(&stream));
+    }
+}
+
+#[test]
+fn a_stream_without_tables_does_not_borrow_those_of_the_last() {
+    let case = Case {
+        size: [32, 32],
+        window: [0, 0, 32, 32],
+        subsampling: Subsamp::Gray,
+        quality: 50,
+        optimised: false,
+        restart: 0,
+        noise: 9,
+    };
+    let (mut stream, mut work) = (case.stream(), Workspace::default());
+    decode_window(&stream, case.size, 1, case.window, false, &mut work).unwrap();
+    let table = stream.windows(2).position(|marker| marker == [0xFF, 0xDB]).unwrap();
+    stream.drain(table..table + 69);
+    let error = decode_window(&stream, case.size, 1, case.window, false, &mut work).unwrap_err();
+    assert!(error.message.contains("Quantization table"), "{error}");
+}

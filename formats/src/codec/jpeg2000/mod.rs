@@ -1,0 +1,116 @@
+//! JPEG 2000, as a bare codestream or in JP2 boxes. Only the area that is wanted is decoded.
+
+mod openjpeg;
+
+use super::{Chunk, Codec, Colour, Method, State, Window, colour, sized};
+use crate::Result;
+use crate::error::{damaged, unsupported};
+
+pub const CODEC: Codec = Codec {
+    name: "JPEG 2000",
+    library: Some("OpenJPEG"),
+    codes: &[33003, 33004, 33005, 34712],
+    method: Method::Cropping(decode),
+};
+
+/// Start of codestream, then the SIZ marker.
+const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
+const MOST_INNER_TILES: u64 = 4096;
+
+/// Finds the codestream. The TIFF tags say all that the JP2 boxes around it could.
+fn codestream(mut bytes: &[u8]) -> Option<&[u8]> {
+    while !bytes.starts_with(&START) {
+        let (length, rest) = bytes.split_first_chunk()?;
+        bytes = match (u32::from_be_bytes(*length), rest.get(..4)?) {
+            (1, b"jp2c") => bytes.get(16..)?,
+            (_, b"jp2c") => &bytes[8..],
+            (length @ 8.., _) => bytes.get(length as usize..)?,
+            _ => return None,
+        };
+    }
+    Some(bytes)
+}
+
+/// Checks the SIZ segment before OpenJPEG allocates by it. Returns the image's size and the
+/// largest subsampling factor.
+fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32)> {
+    let cut = || damaged!("the stream is truncated in its header");
+    let fixed = stream.get(..42).ok_or_else(cut)?;
+    let [width, height, left, top, tile_width, tile_height] =
+        std::array::from_fn(|i| u32::from_be_bytes(fixed[8..].as_chunks().0[i]));
+    let count = usize::from(u16::from_be_bytes([fixed[40], fixed[41]]));
+    let components = stream.get(42..42 + 3 * count).ok_or_else(cut)?.as_chunks::<3>().0;
+    let bits =
+        components.iter().map(|component| u32::from(component[0] & 0x7F) + 1).max().unwrap_or(0);
+    chunk.check_stream([width, height], count, if bits > 16 { 32 } else { bits })?;
+    let tiles = u64::from(width.div_ceil(tile_width.max(1)))
+        * u64::from(height.div_ceil(tile_height.max(1)));
+    if (left, top) != (0, 0) || tiles > MOST_INNER_TILES {
+        return Err(unsupported!(
+            "streams with an offset or over {MOST_INNER_TILES} inner tiles are not supported"
+        ));
+    }
+    let factor = components.iter().flat_map(|component| &component[1..]).max();
+    Ok(([width, height], factor.map_or(1, |&factor| factor.max(1).into())))
+}
+
+fn decode(chunk: &Chunk, _: &mut State, out: &mut Vec<u8>) -> Result<Window> {
+    let stream =
+        codestream(chunk.bytes).ok_or_else(|| damaged!("the stream has no valid header"))?;
+    let (size, factor) = check_header(stream, chunk)?;
+    // Start on a chroma sample, so that the first pixel has one.
+    let window = Window {
+        left: chunk.want.left / factor * factor,
+        top: chunk.want.top / factor * factor,
+        ..chunk.want
+    };
+    let image = openjpeg::decode(stream, (window != Window::of(size)).then_some(window))?;
+
+    let encoding = chunk.encoding;
+    let out = sized(out, window.area() * encoding.pixel_bytes());
+    for channel in 0..encoding.samples {
+        let component = image
+            .component(channel, &window)
+            .ok_or_else(|| damaged!("component {channel} is missing"))?;
+        match encoding.sample.bytes {
+            1 => interleave(&component, &window, channel, encoding.samples, out, |v| [v as u8]),
+            2 => interleave(&component, &window, channel, encoding.samples, out, |v| {
+                (v as u16).to_ne_bytes()
+            }),
+            _ => interleave(&component, &window, channel, encoding.samples, out, i32::to_ne_bytes),
+        }
+    }
+    if encoding.colour == Colour::YCbCr || (factor > 1 && encoding.samples == 3) {
+        if encoding.sample.bytes != 1 {
+            return Err(unsupported!("YCbCr of more than 8 bits is not supported"));
+        }
+        colour::ycbcr_to_rgb(out);
+    }
+    Ok(window)
+}
+
+/// Writes one channel of `out`. Subsampled values are repeated, not interpolated, as in OpenSlide.
+fn interleave<const N: usize>(
+    component: &openjpeg::Component,
+    window: &Window,
+    channel: usize,
+    channels: usize,
+    out: &mut [u8],
+    narrow: impl Fn(i32) -> [u8; N],
+) {
+    let [across, down] = component.step;
+    for (y, row) in
+        out.as_chunks_mut::<N>().0.chunks_exact_mut(window.width() * channels).enumerate()
+    {
+        let values = &component.values[y / down * component.width..][..component.width];
+        if across == 1 {
+            row.chunks_exact_mut(channels)
+                .zip(values)
+                .for_each(|(pixel, &value)| pixel[channel] = narrow(value));
+        } else {
+            for (pixels, &value) in row.chunks_mut(channels * across).zip(values) {
+                pixels.chunks_exact_mut(channels).for_each(|pixel| pixel[channel] = narrow(value));
+            }
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! LZW, as TIFF 6 has it and as early libtiff wrote it.
+
+use weezl::decode::Configuration;
+use weezl::{BitOrder, LzwStatus};
+
+use super::{Codec, Method};
+
+pub const CODEC: Codec =
+    Codec { name: "LZW", library: None, codes: &[5], method: Method::Bytes(expand) };
+
+fn expand(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
+    // A stream starts with code 256, which shows the order of its bits.
+    let configuration = match stream {
+        [0, second, ..] if second & 1 == 1 => Configuration::new(BitOrder::Lsb, 8),
+        _ => Configuration::with_tiff_size_switch(BitOrder::Msb, 8),
+    };
+    // Some writers leave out the end code, so what follows the last pixel is not read.
+    let (mut decoder, mut written, wanted) =
+        (configuration.with_yield_on_full_buffer(true).build(), 0, out.len() - 1);
+    while written < wanted {
+        let step = decoder.decode_bytes(stream, &mut out[written..wanted]);
+        (stream, written) = (&stream[step.consumed_in..], written + step.consumed_out);
+        if !matches!(step.status.map_err(|error| error.to_string())?, LzwStatus::Ok) {
+            break;
+        }
+    }
+    Ok(written)
+}

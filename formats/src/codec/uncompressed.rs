@@ -1,0 +1,13 @@
+//! Samples as they are.
+
+use super::{Codec, Method};
+
+pub const CODEC: Codec =
+    Codec { name: "uncompressed", library: None, codes: &[1], method: Method::Bytes(expand) };
+
+fn expand(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
+    // Aperio pads its raw tiles, so extra bytes are no sign of damage.
+    let count = stream.len().min(out.len() - 1);
+    out[..count].copy_from_slice(&stream[..count]);
+    Ok(count)
+}

@@ -1,0 +1,31 @@
+//! WebP, lossy and lossless.
+
+use image_webp::WebPDecoder;
+
+use super::{Chunk, Codec, Method, State, Window, sized};
+use crate::Result;
+use crate::error::damaged;
+
+pub const CODEC: Codec =
+    Codec { name: "WebP", library: None, codes: &[50001, 34927], method: Method::Whole(decode) };
+
+fn decode(chunk: &Chunk, state: &mut State, out: &mut Vec<u8>) -> Result<Window> {
+    let corrupt = |error| damaged!("the stream is truncated or corrupt: {error}");
+    let mut decoder = WebPDecoder::new(std::io::Cursor::new(chunk.bytes)).map_err(corrupt)?;
+    let size = decoder.dimensions().into();
+    // Encoders drop an alpha channel that is all opaque.
+    let (stored, wanted) =
+        (3 + usize::from(decoder.has_alpha()), chunk.encoding.samples.clamp(3, 4));
+    chunk.check_stream(size, wanted, 8)?;
+    let window = Window::of(size);
+    let out = sized(out, window.area() * wanted);
+    if stored == wanted {
+        return decoder.read_image(out).map(|()| window).map_err(corrupt);
+    }
+    let decoded = sized(&mut state.scratch, window.area() * stored);
+    decoder.read_image(decoded).map_err(corrupt)?;
+    for (from, to) in decoded.chunks_exact(stored).zip(out.chunks_exact_mut(wanted)) {
+        to.copy_from_slice(&[from[0], from[1], from[2], 255][..wanted]);
+    }
+    Ok(window)
+}

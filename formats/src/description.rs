@@ -1,0 +1,121 @@
+//! The geometry of an image. Shapes and positions are (x, y, z).
+
+/// How a sample's bits are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Number {
+    Unsigned,
+    Signed,
+    Float,
+}
+
+/// The type of a decoded sample, in this machine's byte order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// How its bits are read.
+    pub number: Number,
+    /// 1, 2, 4 or 8; floats are 4 or 8.
+    pub bytes: usize,
+}
+
+impl Sample {
+    pub(crate) const U8: Self = Self { number: Number::Unsigned, bytes: 1 };
+}
+
+/// One level of a pyramid.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Level {
+    /// The size in pixels.
+    pub size: [u32; 3],
+    /// The shape of the pieces that are decoded independently.
+    pub chunk: [u32; 3],
+    /// Level-0 pixels per pixel of this level.
+    pub downsample: f64,
+    /// Whether part of a chunk costs less than all of it.
+    pub crops: bool,
+}
+
+/// What a file holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    /// The format's name; OpenSlide's, where it has one.
+    pub format: String,
+    /// The name of level 0's codec.
+    pub codec: &'static str,
+    /// Whether OpenSlide reads it for us. Pixels then end in a sample of opacity.
+    pub through_openslide: bool,
+    /// The type of a sample.
+    pub sample: Sample,
+    /// Samples per pixel, without opacity.
+    pub channels: u32,
+    /// Planes of a slide, or channels of a volume.
+    pub planes: u32,
+    /// The levels, largest first.
+    pub levels: Vec<Level>,
+    /// Micrometres per level-0 pixel, in x and y.
+    pub mpp: Option<[f64; 2]>,
+    /// For volumes alone: the map from (i, j, k, 1) to the world. (i, j, k) is (z, y, x).
+    pub affine: Option<[[f64; 4]; 4]>,
+}
+
+impl Description {
+    /// The size of a decoded pixel.
+    pub fn pixel_bytes(&self) -> usize {
+        self.channels as usize * self.sample.bytes + usize::from(self.through_openslide)
+    }
+}
+
+/// A box of pixels inside one plane of one level. It is never empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Region {
+    /// The level.
+    pub level: usize,
+    /// The plane.
+    pub plane: usize,
+    /// The first pixel.
+    pub start: [u32; 3],
+    /// One past the last pixel.
+    pub end: [u32; 3],
+}
+
+impl Region {
+    /// The size in pixels.
+    pub fn shape(&self) -> [usize; 3] {
+        [0, 1, 2].map(|axis| self.end[axis].saturating_sub(self.start[axis]) as usize)
+    }
+
+    /// Whether every pixel of `other` is inside.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.union(other) == *self
+    }
+
+    /// The smallest region that covers both.
+    pub fn union(&self, other: &Self) -> Self {
+        let start = [0, 1, 2].map(|axis| self.start[axis].min(other.start[axis]));
+        let end = [0, 1, 2].map(|axis| self.end[axis].max(other.end[axis]));
+        Self { start, end, ..*self }
+    }
+
+    /// The positions of the cells that the region touches, in a grid of cells of `shape`.
+    pub fn cells(&self, shape: [u32; 3]) -> impl Iterator<Item = [u32; 3]> + use<> {
+        let [xs, ys, zs] =
+            [0, 1, 2].map(|a| (self.start[a] / shape[a], self.end[a].div_ceil(shape[a])));
+        (zs.0..zs.1)
+            .flat_map(move |z| (ys.0..ys.1).flat_map(move |y| (xs.0..xs.1).map(move |x| [x, y, z])))
+    }
+
+    /// The part of the region inside one cell of such a grid.
+    pub fn within(&self, cell: [u32; 3], shape: [u32; 3]) -> Self {
+        let start = [0, 1, 2].map(|a| self.start[a].max(cell[a] * shape[a]));
+        let end = [0, 1, 2].map(|a| self.end[a].min((cell[a] + 1).saturating_mul(shape[a])));
+        Self { start, end, ..*self }
+    }
+
+    /// The region grown to whole cells of `shape`, but not past `size`.
+    pub fn aligned(&self, shape: [u32; 3], size: [u32; 3]) -> Self {
+        let start = [0, 1, 2].map(|a| self.start[a] / shape[a] * shape[a]);
+        let end =
+            [0, 1, 2].map(|a| self.end[a].div_ceil(shape[a]).saturating_mul(shape[a]).min(size[a]));
+        Self { start, end, ..*self }
+    }
+}

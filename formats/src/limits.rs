@@ -1,0 +1,33 @@
+//! Bounds on what a file may ask of us. Each is checked before anything is allocated.
+
+use crate::Result;
+use crate::error::unsupported;
+
+/// Pixels along one side of an image.
+pub const SIDE: u64 = 1 << 30;
+/// Bytes in one decoded chunk, all channels together.
+pub const CHUNK_BYTES: u64 = 512 << 20;
+/// Channels of a slide.
+pub const CHANNELS: u64 = 1024;
+/// Planes of a slide, or channels of a volume.
+pub const PLANES: u64 = 1 << 16;
+/// Levels of a pyramid.
+pub const LEVELS: u64 = 64;
+/// Directories in a TIFF file.
+pub const DIRECTORIES: u64 = 1 << 16;
+/// Tags in all of a TIFF file's directories.
+pub const TAGS: u64 = 1 << 21;
+/// Bytes in a description, an ICC profile or any other value of a tag.
+pub const TAG_BYTES: u64 = 64 << 20;
+/// Bytes in a decoded associated image.
+pub const ASSOCIATED_BYTES: u64 = 128 << 20;
+
+/// Refuses `value` if it is above `limit`.
+pub(crate) fn check(what: &str, value: impl Into<u128>, limit: u64) -> Result<()> {
+    match value.into() {
+        value if value > limit.into() => {
+            Err(unsupported!("{what} is too large: {value}, and the limit is {limit}"))
+        }
+        _ => Ok(()),
+    }
+}
