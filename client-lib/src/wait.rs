@@ -1,0 +1,93 @@
+//! Waiting that always ends: by a timeout, or by the thread's interrupt check.
+
+use std::cell::RefCell;
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use tilecache_protocol::{Error, ErrorKind};
+
+/// Well under the time for which the daemon holds a finished tile.
+const NAP: Duration = Duration::from_millis(50);
+
+type Check = Rc<dyn Fn() -> bool>;
+
+thread_local! {
+    static INTERRUPT: RefCell<Option<Check>> = const { RefCell::new(None) };
+}
+
+/// Sets a function that this thread's waits call about every 50 ms. If it returns true, the call
+/// that waits fails with [`ErrorKind::Interrupted`].
+pub fn set_interrupt_check(check: Option<Box<dyn Fn() -> bool>>) {
+    INTERRUPT.set(check.map(Rc::from));
+}
+
+/// Why talking to the daemon stopped.
+#[derive(Debug)]
+pub enum Trouble {
+    /// The daemon is gone. A new one may do better.
+    Lost,
+    /// Nothing arrived in time.
+    Timeout,
+    Failed(Error),
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub type Outcome<T> = Result<T, Trouble>;
+
+/// Times a wait. It reads the clock only once there is something to wait for.
+pub struct Patience {
+    timeout: Duration,
+    since: Option<Instant>,
+    checked: Option<Instant>,
+}
+
+impl Patience {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, since: None, checked: None }
+    }
+
+    pub fn note_progress(&mut self) {
+        self.since = None;
+    }
+
+    /// How long the next nap may be.
+    fn allow(&mut self) -> Outcome<Duration> {
+        let now = Instant::now();
+        if now - *self.checked.get_or_insert(now) >= NAP {
+            self.checked = Some(now);
+            // Cloned, since the check may itself read through tilecache.
+            if INTERRUPT
+                .try_with(|check| check.borrow().clone())
+                .ok()
+                .flatten()
+                .is_some_and(|check| check())
+            {
+                return Err(Error::new(ErrorKind::Interrupted, "the wait was interrupted").into());
+            }
+        }
+        let left = self
+            .timeout
+            .checked_sub(now - *self.since.get_or_insert(now))
+            .ok_or(Trouble::Timeout)?;
+        Ok(left.min(NAP))
+    }
+
+    pub fn sleep(&mut self, duration: Duration) -> Outcome<()> {
+        std::thread::sleep(self.allow()?.min(duration));
+        Ok(())
+    }
+
+    /// Naps until there is something to read. False if there is nothing yet.
+    pub fn readable(&mut self, source: &impl AsFd) -> Outcome<bool> {
+        let milliseconds = self.allow()?.as_millis() as u16 + 1;
+        Ok(poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], milliseconds)
+            .is_ok_and(|ready| ready > 0))
+    }
+}
