@@ -1,0 +1,87 @@
+//! Sets up the daemon's process: apart from the client that started it, and frugal with memory.
+#![allow(unsafe_code)]
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Stderr, Write};
+use std::os::fd::AsFd;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::libc;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::unistd::{self, ForkResult};
+use tilecache_client::Error;
+
+/// A log in memory starts again at this size.
+const LOG_BYTES: i64 = 1 << 20;
+
+pub struct Detached {
+    /// The pipe on which the client waits.
+    starter: File,
+    pub log_path: String,
+    pub log_is_in_memory: bool,
+}
+
+/// Goes on in a child with a session of its own, none of the client's descriptors, and its standard
+/// error in a log. Call it before any thread starts or any file is opened.
+pub fn detach() -> io::Result<Detached> {
+    // SAFETY: there is only this thread.
+    if let ForkResult::Parent { .. } = unsafe { unistd::fork() }? {
+        std::process::exit(0);
+    }
+    unistd::setsid()?;
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let inherited: Vec<i32> =
+        names.filter_map(|name| name.to_str()?.parse().ok()).filter(|&number| number > 2).collect();
+    for descriptor in inherited {
+        // SAFETY: nothing in this program owns a descriptor yet.
+        unsafe { libc::close(descriptor) };
+    }
+    // By default the log is no file, so that nothing is left behind.
+    let named = std::env::var_os("TILECACHE_LOG").map(std::path::absolute).transpose()?;
+    let log = match &named {
+        Some(path) => OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)
+            .map_err(|error| io::Error::other(format!("TILECACHE_LOG: {error}")))?,
+        None => File::from(memfd_create("tilecache-log", MFdFlags::MFD_CLOEXEC)?),
+    };
+    fcntl(&log, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+    let starter = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    unistd::dup2_stderr(&log)?;
+    std::env::set_current_dir("/")?;
+    let log_path = named.as_ref().map_or_else(
+        || format!("/proc/{}/fd/2", std::process::id()),
+        |path| path.display().to_string(),
+    );
+    Ok(Detached { starter, log_path, log_is_in_memory: named.is_none() })
+}
+
+impl Detached {
+    /// Tells the client that it can connect, or why not.
+    pub fn report(mut self, failure: Option<&Error>) {
+        let _ = writeln!(self.starter, "{}", failure.map(Error::to_string).unwrap_or_default());
+    }
+}
+
+pub fn log_writer(capped: bool) -> Stderr {
+    if capped && nix::sys::stat::fstat(io::stderr()).is_ok_and(|log| log.st_size > LOG_BYTES) {
+        let _ = unistd::ftruncate(io::stderr(), 0);
+    }
+    io::stderr()
+}
+
+/// Left alone, glibc gives each of many reading threads a heap, and after one large chunk keeps
+/// up to 64 MiB in each. Codecs' working buffers should stay in the heap, and no more.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` takes plain numbers, and no other thread is allocating.
+    unsafe {
+        libc::mallopt(
+            libc::M_ARENA_MAX,
+            std::thread::available_parallelism().map_or(2, |cpus| cpus.get() as i32 + 1),
+        );
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}

@@ -1,0 +1,172 @@
+//! `tilecache info`. It reads the files itself, and needs no daemon.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+use tilecache_client::{Error, ImageInfo, Result};
+use tilecache_daemon::{image_info, to_protocol_error};
+use tilecache_formats::{Metadata, Source};
+use tilecache_protocol::printable;
+
+use crate::say;
+use crate::verify::{Damage, verify};
+
+/// Describe files, and check that they can be read
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  tilecache info slide.svs --json\n  tilecache info --verify cohort/*.svs"
+)]
+pub struct Info {
+    /// Slides or volumes
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Print one line of JSON for each file, with its properties
+    #[arg(long)]
+    json: bool,
+    /// Decode every chunk
+    #[arg(long)]
+    verify: bool,
+}
+
+struct Found {
+    info: ImageInfo,
+    reader: &'static str,
+    codec: &'static str,
+    metadata: Metadata,
+    damage: Option<Damage>,
+}
+
+impl Info {
+    pub fn run(self) -> ExitCode {
+        tilecache_daemon::find_openslide();
+        let (mut formats, mut failed, mut without_mpp) = (BTreeMap::<String, usize>::new(), 0, 0);
+        for path in &self.files {
+            let found = self.inspect(path);
+            let error =
+                found.as_ref().map_or_else(Some, |found| found.damage.as_ref()?.first.as_ref());
+            match &found {
+                _ if self.json => say(to_json(path, found.as_ref().ok(), error)),
+                Ok(found) => say(to_text(path, found)),
+                Err(_) => {}
+            }
+            match (error, &found) {
+                (Some(error), _) => {
+                    eprintln!("error: {error}");
+                    failed += 1;
+                }
+                (None, Ok(Found { info, .. })) => {
+                    *formats.entry(printable(&info.format)).or_default() += 1;
+                    without_mpp += usize::from(info.mpp.is_none() && info.affine.is_none());
+                }
+                (None, Err(_)) => {}
+            }
+        }
+        if self.files.len() > 1 && !self.json {
+            let formats: Vec<_> =
+                formats.iter().map(|(format, count)| format!("{count} {format}")).collect();
+            let formats = if formats.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", formats.join(", "))
+            };
+            let total = self.files.len();
+            say(format_args!(
+                "{total} files: {} readable{formats}, {failed} failed, {without_mpp} without mpp",
+                total - failed
+            ));
+        }
+        ExitCode::from(u8::from(failed > 0))
+    }
+
+    fn inspect(&self, path: &Path) -> Result<Found> {
+        let source = Source::open(path).map_err(to_protocol_error)?;
+        let description = source.description();
+        Ok(Found {
+            info: image_info(description),
+            reader: if description.through_openslide { "openslide" } else { "native" },
+            codec: description.codec,
+            metadata: source.metadata().map_err(to_protocol_error)?,
+            damage: self.verify.then(|| verify(&source)),
+        })
+    }
+}
+
+/// A volume's (channels, i, j, k).
+fn volume_shape(info: &ImageInfo) -> [u32; 4] {
+    let [k, j, i] = info.levels[0].size;
+    [info.planes, i, j, k]
+}
+
+fn to_text(path: &Path, Found { info, reader, codec, metadata, damage }: &Found) -> String {
+    let mut lines =
+        vec![("format", format!("{}, codec {codec}", info.format)), ("reader", reader.to_string())];
+    let sample = info.sample_type.name();
+    if let Some(affine) = &info.affine {
+        let [channels, i, j, k] = volume_shape(info);
+        lines.push(("volume", format!("{i} x {j} x {k}, {channels} channels of {sample}")));
+        lines.extend(
+            affine[..3]
+                .iter()
+                .map(|row| ("affine", row.map(|value| format!("{value:9.3}")).join(" "))),
+        );
+    } else {
+        lines.push((
+            "pixels",
+            format!("{} channels of {sample}, {} planes", info.channels, info.planes),
+        ));
+        lines.push((
+            "mpp",
+            info.mpp.map_or_else(|| "unknown".into(), |[x, y]| format!("{x:.4} x {y:.4}")),
+        ));
+        lines.extend(info.levels.iter().enumerate().map(|(number, level)| {
+            let ([width, height, _], [across, down, _]) = (level.size, level.chunk);
+            (
+                "level",
+                format!(
+                    "{number}: {width} x {height}, downsample {:.4}, chunks of {across} x {down}",
+                    level.downsample
+                ),
+            )
+        }));
+    }
+    lines.extend(
+        (!metadata.associated.is_empty()).then(|| ("associated", metadata.associated.join(", "))),
+    );
+    lines.extend(
+        damage
+            .iter()
+            .map(|damage| ("verified", format!("{} chunks, {} bad", damage.chunks, damage.bad))),
+    );
+    let lines = lines.iter().map(|(name, text)| format!("  {name:<11}{}\n", printable(text)));
+    format!("{}\n{}", printable(&path.to_string_lossy()), lines.collect::<String>())
+}
+
+fn to_json(path: &Path, found: Option<&Found>, error: Option<&Error>) -> Value {
+    let mut all = json!({ "path": path.to_string_lossy(), "error": error.map(Error::to_string) });
+    let Some(Found { info, reader, codec, metadata, damage }) = found else { return all };
+    let levels = || info.levels.iter();
+    let common = json!({ "format": info.format, "reader": reader, "codec": codec, "dtype": info.sample_type.name() });
+    let specific = match &info.affine {
+        Some(affine) => json!({ "kind": "volume", "shape": volume_shape(info), "affine": affine }),
+        None => json!({
+            "kind": "slide",
+            "channels": info.channels,
+            "planes": info.planes,
+            "mpp": info.mpp.map(|[x, y]| (x + y) / 2.0),
+            "dimensions": info.levels[0].size[..2],
+            "level_dimensions": levels().map(|level| &level.size[..2]).collect::<Vec<_>>(),
+            "level_downsamples": levels().map(|level| level.downsample).collect::<Vec<_>>(),
+            "chunk_sizes": levels().map(|level| &level.chunk[..2]).collect::<Vec<_>>(),
+            "associated_images": metadata.associated,
+            "properties": metadata.properties,
+        }),
+    };
+    let verified =
+        damage.as_ref().map(|damage| json!({ "chunks": damage.chunks, "bad_chunks": damage.bad }));
+    for part in [common, specific].iter().chain(&verified).filter_map(Value::as_object) {
+        part.iter().for_each(|(name, value)| all[name] = value.clone());
+    }
+    all
+}

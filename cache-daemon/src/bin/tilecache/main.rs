@@ -1,0 +1,138 @@
+//! The `tilecache` command.
+
+mod detach;
+mod info;
+mod read;
+mod report;
+mod serve;
+mod stats;
+mod verify;
+mod warm;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressStyle};
+use tilecache_client::{Address, Client, ConnectOptions, Error, ErrorKind, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  tilecache serve --memory 8G              run a daemon with a budget of 8 GiB
+  tilecache stats --watch                  see why the GPU is idle
+  tilecache info --verify cohort/*.svs     check every chunk before training
+  tilecache read a.svs --at 1000,2000 --size 512,512 -o patch.png
+
+Exit codes: 0 success, 1 a file cannot be read, 2 bad usage, 3 no daemon can be reached or started";
+
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    tilecache_daemon::find_openslide();
+    format!(
+        "{}\nprotocol version {}\ncodecs: {}\nOpenSlide: {}",
+        env!("CARGO_PKG_VERSION"),
+        tilecache_protocol::VERSION,
+        tilecache_formats::codecs().join(", "),
+        tilecache_formats::openslide_version().unwrap_or_else(|| "not found".into())
+    )
+});
+
+/// A shared-memory tile cache for training on whole-slide images and 3D scans
+#[derive(Parser)]
+#[command(name = "tilecache", after_help = EXAMPLES, arg_required_else_help = true)]
+struct Arguments {
+    /// Print the version, the protocol version and the codecs
+    #[arg(short = 'V', long)]
+    version: bool,
+    #[command(flatten)]
+    socket: Socket,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Stats(stats::Stats),
+    /// Ask the daemon to exit
+    Stop,
+    Info(info::Info),
+    Read(read::Read),
+    Warm(warm::Warm),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(tilecache completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+struct Socket {
+    /// The daemon's socket: a path, or @NAME for an abstract one [default: $TILECACHE_SOCKET, else one per user and job]
+    #[arg(long, global = true, value_name = "PATH")]
+    socket: Option<OsString>,
+}
+
+impl Socket {
+    fn address(&self) -> Address {
+        self.socket.as_ref().map_or_else(Address::from_env, Address::new)
+    }
+
+    fn connect(&self, autostart: bool) -> Result<Client> {
+        let mut options = ConnectOptions::from_env()?;
+        options.address = self.address();
+        options.autostart &= autostart;
+        Client::connect(options)
+    }
+}
+
+/// Prints a line. A reader that has seen enough, such as `head`, ends the command quietly.
+fn say(text: impl std::fmt::Display) {
+    if let Err(error) = writeln!(std::io::stdout(), "{text}") {
+        let closed = error.kind() == std::io::ErrorKind::BrokenPipe;
+        if !closed {
+            eprintln!("error: cannot write the output: {error}");
+        }
+        std::process::exit(i32::from(!closed));
+    }
+}
+
+/// A bar on standard error, if that is a terminal.
+fn progress_bar(total: u64, unit: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!(
+        "{{wide_bar}} {{human_pos}}/{{human_len}} {unit}, {{eta}} left"
+    ));
+    ProgressBar::new(total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+fn run(Arguments { version, socket, command }: Arguments) -> Result<ExitCode> {
+    match command.filter(|_| !version) {
+        None if version => say(format_args!("tilecache {}", *VERSION)),
+        None => return Err(Error::invalid("name a command: see `tilecache --help`")),
+        Some(Command::Serve(serve)) => serve.run(socket.address())?,
+        Some(Command::Stats(stats)) => stats.run(&socket.connect(false)?)?,
+        Some(Command::Stop) => socket.connect(false)?.stop_daemon()?,
+        Some(Command::Info(info)) => return Ok(info.run()),
+        Some(Command::Read(read)) => read.run(&socket)?,
+        Some(Command::Warm(warm)) => return warm.run(&socket.connect(true)?),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tilecache", &mut script);
+            say(String::from_utf8_lossy(&script));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {error}");
+        ExitCode::from(match error.kind() {
+            ErrorKind::InvalidArgument => 2,
+            ErrorKind::Daemon | ErrorKind::Timeout => 3,
+            _ => 1,
+        })
+    })
+}

@@ -1,0 +1,83 @@
+//! `tilecache read`
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use png::{BitDepth, ColorType};
+use tilecache_client::{Error, ImageKind, Patch, ReadOptions, Result, SampleType};
+
+use crate::Socket;
+
+/// Save a region of a slide as PNG
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tilecache read slide.svs --at 1000,2000 --size 512,512 --level 1 -o patch.png"
+)]
+pub struct Read {
+    /// The slide
+    file: PathBuf,
+    /// The top left corner, in level-0 pixels
+    #[arg(long, value_name = "X,Y", value_parser = pair::<i64>, allow_hyphen_values = true)]
+    at: [i64; 2],
+    /// The size, in the level's pixels
+    #[arg(long, value_name = "W,H", value_parser = pair::<u32>)]
+    size: [u32; 2],
+    /// The level
+    #[arg(long, value_name = "L", default_value_t = 0)]
+    level: u32,
+    /// The Z or T plane
+    #[arg(long, value_name = "P", default_value_t = 0)]
+    plane: u32,
+    /// The file to write
+    #[arg(short, long, value_name = "OUT.png")]
+    output: PathBuf,
+}
+
+fn pair<T: FromStr>(text: &str) -> std::result::Result<[T; 2], &'static str> {
+    let parse = || {
+        text.split_once([',', 'x'])
+            .and_then(|(a, b)| Some([a.trim().parse().ok()?, b.trim().parse().ok()?]))
+    };
+    parse().ok_or("expected two whole numbers, like 512,256")
+}
+
+impl Read {
+    pub fn run(self, socket: &Socket) -> Result<()> {
+        let client = socket.connect(true)?;
+        let slide = client.open(&self.file)?;
+        slide.expect(ImageKind::Slide)?;
+        let info = slide.info();
+        let colours =
+            [ColorType::Grayscale, ColorType::GrayscaleAlpha, ColorType::Rgb, ColorType::Rgba];
+        let (Some(&colour), SampleType::U8 | SampleType::U16) =
+            (colours.get(info.channels as usize - 1), info.sample_type)
+        else {
+            return Err(Error::invalid(format!(
+                "PNG cannot hold {} channels of {}",
+                info.channels,
+                info.sample_type.name()
+            )));
+        };
+        let mut pixels = client.read(
+            &Patch::new(&slide, self.at).level(self.level).plane(self.plane),
+            &ReadOptions::new(self.size),
+        )?;
+        let wide = info.sample_type == SampleType::U16;
+        if wide {
+            pixels
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .for_each(|sample| *sample = u16::from_ne_bytes(*sample).to_be_bytes());
+        }
+        let write = || {
+            let mut encoded = Vec::new();
+            let mut encoder = png::Encoder::new(&mut encoded, self.size[0], self.size[1]);
+            encoder.set_color(colour);
+            encoder.set_depth(if wide { BitDepth::Sixteen } else { BitDepth::Eight });
+            encoder.write_header()?.write_image_data(&pixels)?;
+            std::fs::write(&self.output, encoded)
+        };
+        write().map_err(|error| Error::io(format_args!("write {}", self.output.display()), error))
+    }
+}

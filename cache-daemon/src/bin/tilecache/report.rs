@@ -1,0 +1,197 @@
+//! The daemon's counters as people, scripts and Prometheus read them.
+
+use std::fmt::{self, Write};
+
+use serde_json::{Value, json};
+use tilecache_client::Stats;
+use tilecache_daemon::format_size;
+use tilecache_protocol::printable;
+
+/// Counters, and the rates since an earlier snapshot.
+pub struct Report {
+    now: Stats,
+    patch_rate: f64,
+    hit_rate: Option<f64>,
+    /// The share of the decoders' time that they were busy.
+    decoder_load: f64,
+    /// Reads that waited for storage at any moment, on average.
+    storage_wait: f64,
+    evicting: bool,
+}
+
+fn share(part: u64, rest: u64) -> Option<f64> {
+    (part > 0 || rest > 0).then(|| part as f64 / (part as f64 + rest as f64))
+}
+
+fn percent(share: Option<f64>) -> String {
+    share.map_or_else(|| "-".into(), |share| format!("{:.0}%", 100.0 * share))
+}
+
+impl Report {
+    pub fn new(now: Stats, earlier: &Stats) -> Self {
+        let seconds = (now.uptime_seconds - earlier.uptime_seconds).max(1e-3);
+        Self {
+            patch_rate: now.patches.saturating_sub(earlier.patches) as f64 / seconds,
+            hit_rate: share(
+                now.hits.saturating_sub(earlier.hits),
+                now.misses.saturating_sub(earlier.misses),
+            ),
+            decoder_load: ((now.decode_seconds - earlier.decode_seconds)
+                / seconds
+                / now.threads as f64)
+                .clamp(0.0, 1.0),
+            storage_wait: ((now.storage_seconds - earlier.storage_seconds) / seconds).max(0.0),
+            evicting: now.evictions > earlier.evictions,
+            now,
+        }
+    }
+
+    fn advice(&self) -> &'static str {
+        let busy = self.decoder_load > 0.7;
+        match self.hit_rate {
+            None if self.now.queued > 0 => "slow storage: reads are waiting, and none is finishing",
+            None => "idle: nothing is being read",
+            // Hits among evictions show that tiles come back, so more of them could be kept.
+            Some(0.25..0.95) if busy && self.evicting => {
+                "more memory: tiles are reused but evicted; if that does not help, more cores"
+            }
+            Some(_) if busy => "more cores: the decoders are the limit",
+            Some(_) if self.storage_wait > 0.5 => {
+                "slow storage: decoders wait for reads; use batches or PatchLoader, or a local disk"
+            }
+            Some(_) => {
+                "the cache keeps up: if the GPU is idle, look at the transforms or add workers"
+            }
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let mut all = json!(self.now);
+        all["hit_rate"] = json!(self.hit_rate);
+        all["patches_per_second"] = json!(self.patch_rate);
+        all["decoder_load"] = json!(self.decoder_load);
+        all["storage_wait"] = json!(self.storage_wait);
+        all["advice"] = json!(self.advice());
+        all
+    }
+
+    pub fn prometheus(&self) -> String {
+        let now = &self.now;
+        let metrics = [
+            ("hits_total", now.hits as f64, "Tile lookups that the arena answered."),
+            ("misses_total", now.misses as f64, "Tile lookups that waited for the daemon."),
+            ("patches_total", now.patches as f64, "Patches read."),
+            ("tiles_decoded_total", now.tiles_decoded as f64, "Tiles written to the arena."),
+            (
+                "chunks_decoded_total",
+                now.chunks_decoded as f64,
+                "Chunks decoded, whole or in part.",
+            ),
+            ("evictions_total", now.evictions as f64, "Tiles dropped to make room."),
+            ("errors_total", now.errors as f64, "Decodes and opens that failed."),
+            ("decode_seconds_total", now.decode_seconds, "Time spent decoding, over all threads."),
+            (
+                "storage_seconds_total",
+                now.storage_seconds,
+                "Time spent waiting for storage, over all threads.",
+            ),
+            ("pinned", now.pinned as f64, "Pins held."),
+            ("clients", now.clients as f64, "Clients connected."),
+            ("queued", now.queued as f64, "Decodes waiting or running."),
+            ("slots", now.slots as f64, "Slots in the arena."),
+            ("slots_used", now.slots_used as f64, "Slots that hold a tile."),
+            ("arena_bytes", now.arena_bytes as f64, "The arena's size."),
+            ("images", now.images as f64, "Files that the daemon knows."),
+            ("threads", now.threads as f64, "Decodes that may run at once."),
+            ("uptime_seconds", now.uptime_seconds, "Time since the daemon started."),
+        ];
+        let mut text = String::new();
+        for (name, value, help) in metrics {
+            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+            let _ = writeln!(
+                text,
+                "# HELP tilecache_{name} {help}\n# TYPE tilecache_{name} {kind}\ntilecache_{name} {value}"
+            );
+        }
+        text += "# HELP tilecache_miss_seconds Time from a miss to its tile, over recent misses.\n# TYPE tilecache_miss_seconds summary";
+        for (quantile, value) in
+            [(0.5, now.miss_seconds_p50), (0.9, now.miss_seconds_p90), (0.99, now.miss_seconds_p99)]
+        {
+            let _ = write!(text, "\ntilecache_miss_seconds{{quantile=\"{quantile}\"}} {value}");
+        }
+        text
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let now = &self.now;
+        let [p50, p90, p99] = [now.miss_seconds_p50, now.miss_seconds_p90, now.miss_seconds_p99]
+            .map(|seconds| seconds * 1e3);
+        let others = now.clients.saturating_sub(1);
+        writeln!(
+            f,
+            "daemon        pid {}, up {:.0} s, {others} clients, {} files",
+            now.pid, now.uptime_seconds, now.images
+        )?;
+        writeln!(f, "patches/s     {:.0} ({} in all)", self.patch_rate, now.patches)?;
+        writeln!(
+            f,
+            "hit rate      {} ({} in all: {} hits, {} misses)",
+            percent(self.hit_rate),
+            percent(share(now.hits, now.misses)),
+            now.hits,
+            now.misses
+        )?;
+        writeln!(
+            f,
+            "decoder load  {} of {} threads, {} queued",
+            percent(Some(self.decoder_load)),
+            now.threads,
+            now.queued
+        )?;
+        writeln!(
+            f,
+            "storage wait  {:.1} reads at a time ({:.1} s in all)",
+            self.storage_wait, now.storage_seconds
+        )?;
+        writeln!(f, "miss latency  p50 {p50:.1} ms, p90 {p90:.1} ms, p99 {p99:.1} ms")?;
+        writeln!(
+            f,
+            "arena         {}, {} of {} slots used, {} evictions, {} pinned",
+            format_size(now.arena_bytes),
+            now.slots_used,
+            now.slots,
+            now.evictions,
+            now.pinned
+        )?;
+        writeln!(f, "errors        {}", now.errors)?;
+        if let Some(log) = &now.log {
+            writeln!(f, "log           {}", printable(log))?;
+        }
+        write!(f, "advice        {}", self.advice())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advice_names_the_limit() {
+        let cases = [
+            (0, 0, 0.0, 0.0, "idle"),
+            (1, 99, 1.9, 0.0, "more cores"),
+            (50, 50, 1.9, 0.0, "more memory"),
+            (1, 99, 0.2, 6.0, "slow storage"),
+            (99, 1, 0.1, 0.0, "the cache keeps up"),
+        ];
+        for (hits, misses, decode_seconds, storage_seconds, advice) in cases {
+            let mut now = Stats::default();
+            (now.uptime_seconds, now.threads, now.evictions) = (1.0, 2, misses);
+            (now.hits, now.misses, now.decode_seconds, now.storage_seconds) =
+                (hits, misses, decode_seconds, storage_seconds);
+            assert!(Report::new(now, &Stats::default()).advice().starts_with(advice), "{advice}");
+        }
+    }
+}

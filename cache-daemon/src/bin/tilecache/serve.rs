@@ -1,0 +1,67 @@
+//! `tilecache serve`
+
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use tilecache_client::{Address, Error, ErrorKind, Result};
+use tilecache_daemon::{Config, Server, parse_size};
+
+use crate::detach;
+
+/// How long a daemon that a client started outlives its last client.
+const LINGER: Duration = Duration::from_secs(30);
+
+/// Run a daemon in the foreground, until SIGTERM or Ctrl-C
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tilecache serve --memory 4GiB --socket /tmp/job.sock")]
+pub struct Serve {
+    /// The arena's size, such as 4G or 512MiB [default: $TILECACHE_MEMORY, else 1GiB or a quarter of the memory limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// Decodes at once [default: $TILECACHE_THREADS, else the CPUs that clients may use]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// How a client starts a daemon: in the background, to exit when it is no longer used
+    #[arg(long, hide = true)]
+    detach: bool,
+}
+
+impl Serve {
+    pub fn run(self, address: Address) -> Result<()> {
+        let mut config = Config::new(address);
+        (config.memory, config.threads) = (self.memory, self.threads);
+        let mut starter = None;
+        if self.detach {
+            let detached = detach::detach().map_err(|error| Error::io("detach", error))?;
+            (config.idle_exit, config.log) = (Some(LINGER), Some(detached.log_path.clone()));
+            starter = Some(detached);
+        }
+        let capped = starter.as_ref().is_some_and(|starter| starter.log_is_in_memory);
+        tracing_subscriber::fmt()
+            .with_target(false)
+            .with_writer(move || detach::log_writer(capped))
+            .log_internal_errors(false)
+            .init();
+        detach::tune_allocator();
+        if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+        }
+        // Blocked before any thread starts, so that only the one below takes them.
+        let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+        signals.thread_block().map_err(|error| Error::io("block signals", error))?;
+
+        let bound = Server::bind(config);
+        if let Some(starter) = starter {
+            // Losing the election is success: the client has a daemon.
+            starter.report(bound.as_ref().err().filter(|error| error.kind() != ErrorKind::Daemon));
+        }
+        let server = bound?;
+        let stopper = server.stopper();
+        std::thread::spawn(move || {
+            let _ = signals.wait();
+            stopper.stop();
+        });
+        server.run()
+    }
+}

@@ -1,0 +1,134 @@
+//! The lock around the scheduler. System calls that follow from a change are made after unlocking:
+//! a woken thread often takes the waker's CPU, and the waker must not be holding the lock then.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::pool::Pool;
+use super::{Scheduler, worker};
+use crate::images::Images;
+use crate::machine::{self, Descriptors};
+use crate::store::Store;
+
+/// How long shutting down waits for threads, which may be stuck in storage.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Shared {
+    scheduler: Mutex<Scheduler>,
+    pub(super) images: Arc<Images>,
+    pub(super) job_ready: Condvar,
+    pub(super) permit_free: Condvar,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Shared {
+    pub fn new(
+        slots: usize,
+        permits: usize,
+        descriptors: Descriptors,
+    ) -> std::io::Result<Arc<Self>> {
+        let store = Store::new(slots)?;
+        let images = Arc::new(Images::new(store.arena.first_image(), descriptors.files));
+        let scheduler = Scheduler::new(
+            store,
+            images.clone(),
+            Pool::new(permits, machine::own_cpus(), descriptors.threads),
+        );
+        Ok(Arc::new(Self {
+            scheduler: Mutex::new(scheduler),
+            images,
+            job_ready: Condvar::new(),
+            permit_free: Condvar::new(),
+            threads: Mutex::default(),
+        }))
+    }
+
+    pub fn lock<'a>(self: &'a Arc<Self>) -> Guard<'a> {
+        Guard { shared: self, inner: Some(self.scheduler.lock()) }
+    }
+
+    fn spawn(self: &Arc<Self>) {
+        let shared = self.clone();
+        match std::thread::Builder::new()
+            .name("tilecache-work".into())
+            .spawn(move || worker::run(&shared))
+        {
+            Ok(thread) => {
+                let mut threads = self.threads.lock();
+                threads.retain(|thread| !thread.is_finished());
+                threads.push(thread);
+            }
+            Err(error) => {
+                tracing::warn!("cannot start a thread: {error}");
+                self.scheduler.lock().pool.threads -= 1;
+            }
+        }
+    }
+
+    pub fn shut_down(&self) {
+        self.scheduler.lock().stopping = true;
+        self.job_ready.notify_all();
+        self.permit_free.notify_all();
+        let (deadline, threads) =
+            (Instant::now() + GRACE, std::mem::take(&mut *self.threads.lock()));
+        for thread in threads {
+            while !thread.is_finished() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+            if thread.is_finished() {
+                let _ = thread.join();
+            }
+        }
+    }
+}
+
+pub struct Guard<'a> {
+    shared: &'a Arc<Shared>,
+    inner: Option<MutexGuard<'a, Scheduler>>,
+}
+
+impl Guard<'_> {
+    /// Sleeps, unlocked. Nobody is woken on the way, so change nothing that others wait for first.
+    pub(super) fn wait(&mut self, condition: &Condvar, limit: Duration) {
+        condition.wait_for(self.inner.as_mut().expect("locked until dropped"), limit);
+    }
+}
+
+impl Deref for Guard<'_> {
+    type Target = Scheduler;
+
+    fn deref(&self) -> &Scheduler {
+        self.inner.as_ref().expect("locked until dropped")
+    }
+}
+
+impl DerefMut for Guard<'_> {
+    fn deref_mut(&mut self) -> &mut Scheduler {
+        self.inner.as_mut().expect("locked until dropped")
+    }
+}
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        let jobs = if self.stopping { 0 } else { self.queue.len() };
+        let (wake, spawn) = self.pool.staff(jobs);
+        let decode = self.pool.fetched.min(self.pool.free_permits());
+        let mail = std::mem::take(&mut self.mail);
+        self.inner = None;
+        for (link, reply) in mail {
+            reply.map_or_else(|| link.wake(), |reply| link.send(&reply));
+        }
+        for (condition, count) in
+            [(&self.shared.permit_free, decode), (&self.shared.job_ready, wake)]
+        {
+            for _ in 0..count {
+                condition.notify_one();
+            }
+        }
+        (0..spawn).for_each(|_| self.shared.spawn());
+    }
+}
