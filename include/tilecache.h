@@ -1,0 +1,630 @@
+/* libtilecache. Generated from the ffi crate by cbindgen: do not edit.
+ *
+ * These rules hold for every call, unless it says otherwise.
+ *
+ * Errors     A call returns a status, and writes its outputs only on success; pixel buffers are
+ *            unspecified after a failure. tilecache_error_get() gives the message. A NULL where a
+ *            pointer is needed is an error, not a crash.
+ * Ownership  Pointers that you pass are borrowed for the call alone. An object that a call makes
+ *            is yours, until you pass it to its close or free function, which accepts NULL.
+ * Threads    Any thread may make any call, on the same objects at the same time. Only closing an
+ *            object must wait until no other call is using it.
+ * Fork       Objects keep working in a forked child, which connects afresh on first use.
+ */
+
+#ifndef TILECACHE_H
+#define TILECACHE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/**
+ * A flag of tilecache_cache_connect(): fail if no daemon listens, rather than start one.
+ */
+#define TILECACHE_NO_AUTOSTART 1
+
+/**
+ * How a call ended.
+ */
+typedef enum tilecache_status {
+  /**
+   * It succeeded.
+   */
+  TILECACHE_OK = 0,
+  /**
+   * A bad level, size or setting, a NULL, or a buffer that is too small.
+   */
+  TILECACHE_ERROR_INVALID_ARGUMENT = 1,
+  /**
+   * There is no such file, property or associated image.
+   */
+  TILECACHE_ERROR_NOT_FOUND = 2,
+  /**
+   * The file is no image that tilecache reads, or it is past a limit.
+   */
+  TILECACHE_ERROR_UNSUPPORTED = 3,
+  /**
+   * The file is cut short or corrupt.
+   */
+  TILECACHE_ERROR_DAMAGED = 4,
+  /**
+   * The file changed after it was opened.
+   */
+  TILECACHE_ERROR_CHANGED = 5,
+  /**
+   * The operating system refused something.
+   */
+  TILECACHE_ERROR_IO = 6,
+  /**
+   * Nothing arrived within the timeout.
+   */
+  TILECACHE_ERROR_TIMEOUT = 7,
+  /**
+   * The thread's interrupt check ended a wait.
+   */
+  TILECACHE_ERROR_INTERRUPTED = 8,
+  /**
+   * The daemon cannot be reached, refused this client or kept dying.
+   */
+  TILECACHE_ERROR_DAEMON = 9,
+  /**
+   * A bug in tilecache.
+   */
+  TILECACHE_ERROR_INTERNAL = 10,
+} tilecache_status;
+
+/**
+ * The type of a sample, in this machine's byte order.
+ */
+typedef enum tilecache_sample_type {
+  TILECACHE_UINT8 = 0,
+  TILECACHE_INT8 = 1,
+  TILECACHE_UINT16 = 2,
+  TILECACHE_INT16 = 3,
+  TILECACHE_UINT32 = 4,
+  TILECACHE_INT32 = 5,
+  TILECACHE_UINT64 = 6,
+  TILECACHE_INT64 = 7,
+  TILECACHE_FLOAT32 = 8,
+  TILECACHE_FLOAT64 = 9,
+} tilecache_sample_type;
+
+/**
+ * Batches in order, with the next ones decoding meanwhile. One thread may use it at a time.
+ */
+typedef struct tilecache_batches tilecache_batches;
+
+/**
+ * A client of a daemon, or of a cache inside this process.
+ */
+typedef struct tilecache_cache tilecache_cache;
+
+/**
+ * An open slide or volume. It holds no descriptor, and works with any cache.
+ */
+typedef struct tilecache_image tilecache_image;
+
+/**
+ * A whole tile, pinned in the arena. It is a copy once half the arena is pinned.
+ */
+typedef struct tilecache_view tilecache_view;
+
+/**
+ * A place in a slide or a volume. Leave the fields that you do not need zero.
+ */
+typedef struct tilecache_patch {
+  /**
+   * The slide or volume.
+   */
+  const struct tilecache_image *image;
+  /**
+   * A slide's (x, y, 0) in level-0 pixels, or a volume's (i, j, k).
+   */
+  int64_t location[3];
+  /**
+   * A slide's level.
+   */
+  uint32_t level;
+  /**
+   * A slide's Z or T plane.
+   */
+  uint32_t plane;
+  /**
+   * If not zero, the micrometres per pixel to resize to, in place of `level`.
+   */
+  double mpp;
+} tilecache_patch;
+
+/**
+ * What the patches of a batch have in common. Leave the fields that you do not need zero.
+ */
+typedef struct tilecache_read_options {
+  /**
+   * A slide's (width, height, 0 or 1), or a volume's extent along (i, j, k).
+   */
+  uint32_t size[3];
+  /**
+   * Write a slide's patches as (channels, height, width).
+   */
+  bool channels_first;
+  /**
+   * Fill the patches that a file's error spoils, rather than fail. The read must take statuses.
+   */
+  bool fill_errors;
+  /**
+   * The value outside the image: one number, or one for each channel. With none, white for 8-bit
+   * RGB and zero for all else.
+   */
+  const double *fill;
+  /**
+   * The number of values in `fill`.
+   */
+  size_t fill_count;
+} tilecache_read_options;
+
+/**
+ * Bytes that a call made. They are yours: pass them to tilecache_bytes_free(). A zero byte follows
+ * them, so text can be used as a C string.
+ */
+typedef struct tilecache_bytes {
+  /**
+   * The bytes.
+   */
+  uint8_t *data;
+  /**
+   * How many there are, without the zero.
+   */
+  size_t size;
+} tilecache_bytes;
+
+/**
+ * The daemon's main counters. tilecache_stats_get_json() has all of them.
+ */
+typedef struct tilecache_stats {
+  /**
+   * Tile lookups that the arena answered.
+   */
+  uint64_t hits;
+  /**
+   * Tile lookups that waited for the daemon.
+   */
+  uint64_t misses;
+  /**
+   * Patches read.
+   */
+  uint64_t patches;
+  /**
+   * Tiles written to the arena.
+   */
+  uint64_t tiles_decoded;
+  /**
+   * Tiles dropped to make room.
+   */
+  uint64_t evictions;
+  /**
+   * Decodes and opens that failed.
+   */
+  uint64_t errors;
+  /**
+   * Pins held now.
+   */
+  uint64_t pinned;
+  /**
+   * Clients connected now.
+   */
+  uint64_t clients;
+} tilecache_stats;
+
+/**
+ * What an image holds.
+ */
+typedef struct tilecache_image_info {
+  /**
+   * A slide's (width, height, 1) at level 0, or a volume's extent along (i, j, k).
+   */
+  uint32_t size[3];
+  /**
+   * The number of channels.
+   */
+  uint32_t channels;
+  /**
+   * The number of levels.
+   */
+  uint32_t levels;
+  /**
+   * The number of a slide's Z and T planes.
+   */
+  uint32_t planes;
+  /**
+   * The type of each sample.
+   */
+  enum tilecache_sample_type sample_type;
+  /**
+   * Whether it is a volume rather than a slide.
+   */
+  bool is_volume;
+  /**
+   * Micrometres per level-0 pixel in x and y, or zeros.
+   */
+  double mpp[2];
+  /**
+   * A volume's map from (i, j, k, 1) to the world, by rows; else zeros.
+   */
+  double affine[4][4];
+  /**
+   * The format's name, such as "aperio", as a C string.
+   */
+  char format[32];
+} tilecache_image_info;
+
+/**
+ * One level of a slide.
+ */
+typedef struct tilecache_level_info {
+  /**
+   * The width in pixels.
+   */
+  uint32_t width;
+  /**
+   * The height in pixels.
+   */
+  uint32_t height;
+  /**
+   * The width of the tiles that views show.
+   */
+  uint32_t tile_width;
+  /**
+   * Their height.
+   */
+  uint32_t tile_height;
+  /**
+   * Level-0 pixels per pixel of this level.
+   */
+  double downsample;
+} tilecache_level_info;
+
+/**
+ * A label, macro or thumbnail image.
+ */
+typedef struct tilecache_associated {
+  /**
+   * Rows of interleaved samples. Free them with tilecache_bytes_free().
+   */
+  struct tilecache_bytes pixels;
+  /**
+   * The width in pixels.
+   */
+  uint32_t width;
+  /**
+   * The height in pixels.
+   */
+  uint32_t height;
+  /**
+   * Samples per pixel.
+   */
+  uint32_t channels;
+  /**
+   * The type of each sample.
+   */
+  enum tilecache_sample_type sample_type;
+} tilecache_associated;
+
+/**
+ * A view's pixels.
+ */
+typedef struct tilecache_view_info {
+  /**
+   * (height, width, channels), read-only, until the view is closed.
+   */
+  const void *data;
+  /**
+   * The number of bytes.
+   */
+  size_t size;
+  /**
+   * The width, which is less than a tile's at the level's edge.
+   */
+  uint32_t width;
+  /**
+   * The height.
+   */
+  uint32_t height;
+  /**
+   * Whether the pixels are the arena's, not a copy.
+   */
+  bool is_pinned;
+} tilecache_view_info;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Reads `count` patches into your buffer, one after the other; their misses are decoded together.
+ * `statuses` is NULL, or gets `count` statuses; tilecache_error_get_patch() has their messages.
+ */
+enum tilecache_status tilecache_batch_read(const struct tilecache_cache *cache,
+                                           const struct tilecache_patch *patches,
+                                           size_t count,
+                                           const struct tilecache_read_options *options,
+                                           void *buffer,
+                                           size_t buffer_size,
+                                           enum tilecache_status *statuses);
+
+/**
+ * Has patches decoded behind all demand, and returns at once. It takes them in order until their
+ * tiles would fill half the arena. `taken` is NULL, or gets how many that is.
+ */
+enum tilecache_status tilecache_batch_prefetch(const struct tilecache_cache *cache,
+                                               const struct tilecache_patch *patches,
+                                               size_t count,
+                                               const struct tilecache_read_options *options,
+                                               size_t *taken);
+
+/**
+ * Starts to read `count` patches in batches of `batch_size`. It copies what it needs of its
+ * arguments. Close it when done.
+ */
+enum tilecache_status tilecache_batches_start(const struct tilecache_cache *cache,
+                                              const struct tilecache_patch *patches,
+                                              size_t count,
+                                              const struct tilecache_read_options *options,
+                                              size_t batch_size,
+                                              struct tilecache_batches **out);
+
+/**
+ * Reads the next batch into your buffer. `count` gets its number of patches: zero at the end.
+ * `statuses` is NULL, or has room for a batch. After an error the same batch is next again. Only
+ * one thread may call this on an iterator at a time.
+ */
+enum tilecache_status tilecache_batches_next(struct tilecache_batches *batches,
+                                             void *buffer,
+                                             size_t buffer_size,
+                                             enum tilecache_status *statuses,
+                                             size_t *count);
+
+/**
+ * Closes an iterator, and cancels its look-ahead.
+ */
+void tilecache_batches_close(struct tilecache_batches *batches);
+
+/**
+ * Frees the bytes and empties the struct, so that a second call does nothing.
+ */
+void tilecache_bytes_free(struct tilecache_bytes *bytes);
+
+/**
+ * The library's version. The string is static.
+ */
+const char *tilecache_version_get(void);
+
+/**
+ * Reads a size such as "4GiB", "4G" or "512 mb", in bytes.
+ */
+enum tilecache_status tilecache_size_parse(const char *size, uint64_t *out);
+
+/**
+ * Connects to the daemon on `socket`, and starts it if nobody listens. NULL means TILECACHE_SOCKET
+ * or the default. `timeout` is how many seconds a call may wait without progress; zero means
+ * TILECACHE_TIMEOUT or 60. `flags` is zero or TILECACHE_NO_AUTOSTART. Close the cache when done.
+ */
+enum tilecache_status tilecache_cache_connect(const char *socket,
+                                              double timeout,
+                                              uint32_t flags,
+                                              struct tilecache_cache **out);
+
+/**
+ * Starts a cache of `memory` bytes on threads of this process. Zero means the default, for
+ * `threads` too. Forked children can use it, and so can others through its socket, until this
+ * process closes it.
+ */
+enum tilecache_status tilecache_cache_start(uint64_t memory,
+                                            uint32_t threads,
+                                            struct tilecache_cache **out);
+
+/**
+ * The cache's socket, as tilecache_cache_connect() takes it. Free the bytes.
+ */
+enum tilecache_status tilecache_cache_get_socket(const struct tilecache_cache *cache,
+                                                 struct tilecache_bytes *out);
+
+/**
+ * Disconnects, and stops a cache that this process started; a forked child leaves it running.
+ * Images and views stay valid.
+ */
+void tilecache_cache_close(struct tilecache_cache *cache);
+
+/**
+ * Fills in the daemon's main counters.
+ */
+enum tilecache_status tilecache_stats_get(const struct tilecache_cache *cache,
+                                          struct tilecache_stats *out);
+
+/**
+ * All of the daemon's counters, as a JSON object. Free the bytes.
+ */
+enum tilecache_status tilecache_stats_get_json(const struct tilecache_cache *cache,
+                                               struct tilecache_bytes *out);
+
+/**
+ * The message of this thread's last failed call, in UTF-8. It is the library's, and lasts until
+ * the thread's next call.
+ */
+const char *tilecache_error_get(void);
+
+/**
+ * Why patch `index` failed in this thread's last read that took statuses, or "". It is the
+ * library's, and lasts until the thread's next call.
+ */
+const char *tilecache_error_get_patch(size_t index);
+
+/**
+ * Sets a function that this thread's waits call about every 50 ms, or none if it is NULL. If it
+ * returns true, the waiting call fails with TILECACHE_ERROR_INTERRUPTED. The function and `context`
+ * must last until they are replaced. A forked child keeps them.
+ */
+void tilecache_interrupt_set(bool (*check)(void *context), void *context);
+
+/**
+ * Opens a slide or a volume. Close the image when done.
+ */
+enum tilecache_status tilecache_image_open(const struct tilecache_cache *cache,
+                                           const char *path,
+                                           struct tilecache_image **out);
+
+/**
+ * Makes a new image that has `mpp` in place of what the file says. Close both.
+ */
+enum tilecache_status tilecache_image_override_mpp(const struct tilecache_image *image,
+                                                   double mpp,
+                                                   struct tilecache_image **out);
+
+/**
+ * Makes a new image that reads `mask` at the locations, levels and mpp of `slide`, whatever its
+ * own size, without interpolation. Close all three, in any order.
+ */
+enum tilecache_status tilecache_image_pair_mask(const struct tilecache_image *mask,
+                                                const struct tilecache_image *slide,
+                                                struct tilecache_image **out);
+
+/**
+ * Describes an image.
+ */
+enum tilecache_status tilecache_image_get_info(const struct tilecache_image *image,
+                                               struct tilecache_image_info *out);
+
+/**
+ * Describes one level of a slide.
+ */
+enum tilecache_status tilecache_image_get_level(const struct tilecache_image *image,
+                                                uint32_t level,
+                                                struct tilecache_level_info *out);
+
+/**
+ * The number of bytes in one patch of this size. A slide's `depth` is 1.
+ */
+enum tilecache_status tilecache_image_get_patch_size(const struct tilecache_image *image,
+                                                     uint32_t width,
+                                                     uint32_t height,
+                                                     uint32_t depth,
+                                                     size_t *out);
+
+/**
+ * Saves an image's handle, for another process or host. Free the bytes.
+ */
+enum tilecache_status tilecache_image_save(const struct tilecache_image *image,
+                                           struct tilecache_bytes *out);
+
+/**
+ * Restores a saved handle, without touching the file. Close the image when done.
+ */
+enum tilecache_status tilecache_image_restore(const uint8_t *data,
+                                              size_t size,
+                                              struct tilecache_image **out);
+
+/**
+ * Closes an image. Views and batch iterators of it stay valid.
+ */
+void tilecache_image_close(struct tilecache_image *image);
+
+/**
+ * A JSON object with an image's "properties", and the names of its "associated" images. Free the bytes.
+ */
+enum tilecache_status tilecache_metadata_get_json(const struct tilecache_cache *cache,
+                                                  const struct tilecache_image *image,
+                                                  struct tilecache_bytes *out);
+
+/**
+ * The text of one property, such as "openslide.objective-power". Free the bytes.
+ */
+enum tilecache_status tilecache_property_get(const struct tilecache_cache *cache,
+                                             const struct tilecache_image *image,
+                                             const char *name,
+                                             struct tilecache_bytes *out);
+
+/**
+ * An image's ICC profile: no bytes if it has none. Free them either way.
+ */
+enum tilecache_status tilecache_icc_profile_read(const struct tilecache_cache *cache,
+                                                 const struct tilecache_image *image,
+                                                 struct tilecache_bytes *out);
+
+/**
+ * Decodes the associated image of that name. Free its pixels.
+ */
+enum tilecache_status tilecache_associated_read(const struct tilecache_cache *cache,
+                                                const struct tilecache_image *image,
+                                                const char *name,
+                                                struct tilecache_associated *out);
+
+/**
+ * Reads a region of a slide into your buffer, as (height, width, channels). `x` and `y` are level-0
+ * pixels and may lie outside; `width` and `height` are the level's pixels.
+ */
+enum tilecache_status tilecache_region_read(const struct tilecache_cache *cache,
+                                            const struct tilecache_image *image,
+                                            int64_t x,
+                                            int64_t y,
+                                            uint32_t level,
+                                            uint32_t width,
+                                            uint32_t height,
+                                            void *buffer,
+                                            size_t buffer_size);
+
+/**
+ * Reads a region into your buffer as OpenSlide paints it, but as plain RGBA bytes: transparent
+ * where there is no image, and interpolated where the location falls between the level's pixels.
+ */
+enum tilecache_status tilecache_region_read_rgba(const struct tilecache_cache *cache,
+                                                 const struct tilecache_image *image,
+                                                 int64_t x,
+                                                 int64_t y,
+                                                 uint32_t level,
+                                                 uint32_t width,
+                                                 uint32_t height,
+                                                 void *buffer,
+                                                 size_t buffer_size);
+
+/**
+ * Reads a box of a volume into your buffer, as (channels, i, j, k). It may reach outside.
+ */
+enum tilecache_status tilecache_volume_read(const struct tilecache_cache *cache,
+                                            const struct tilecache_image *image,
+                                            int64_t i,
+                                            int64_t j,
+                                            int64_t k,
+                                            uint32_t size_i,
+                                            uint32_t size_j,
+                                            uint32_t size_k,
+                                            void *buffer,
+                                            size_t buffer_size);
+
+/**
+ * Views the tile in a column and row of a slide's level. Close the view when done. A forked child
+ * may only close it: there its pixels change once the parent closes its own.
+ */
+enum tilecache_status tilecache_view_open(const struct tilecache_cache *cache,
+                                          const struct tilecache_image *image,
+                                          uint32_t level,
+                                          uint32_t column,
+                                          uint32_t row,
+                                          uint32_t plane,
+                                          struct tilecache_view **out);
+
+/**
+ * Gives a view's pixels. They stay the view's.
+ */
+enum tilecache_status tilecache_view_get_info(const struct tilecache_view *view,
+                                              struct tilecache_view_info *out);
+
+/**
+ * Closes a view, and unpins its tile.
+ */
+void tilecache_view_close(struct tilecache_view *view);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* TILECACHE_H */
