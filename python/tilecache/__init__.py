@@ -1,0 +1,65 @@
+"""A shared-memory tile cache for training on whole-slide images and 3D scans.
+
+    slide = tilecache.open("slide.svs")
+    patch = slide.read_region((1000, 2000), 0, (224, 224))
+
+The functions here use the daemon that the environment names, and start it if need be.
+"""
+
+from typing import Any
+
+from . import _native
+from ._batches import FilledBatch, batches, prefetch, read_batch
+from ._cache import Cache, connect, default_cache, in_process
+from ._errors import (
+    DaemonError,
+    DamagedFileError,
+    FileChangedError,
+    InvalidArgumentError,
+    NotFoundError,
+    TileCacheError,
+    UnsupportedFormatError,
+    WaitTimeoutError,
+)
+from ._image import PathLike
+from ._slide import Slide
+from ._volume import Volume
+
+__version__: str = _native.lib.tilecache_version_get().decode()
+__all__ = [
+    "Cache",
+    "DaemonError",
+    "DamagedFileError",
+    "FileChangedError",
+    "FilledBatch",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "Slide",
+    "TileCacheError",
+    "UnsupportedFormatError",
+    "Volume",
+    "WaitTimeoutError",
+    "batches",
+    "connect",
+    "in_process",
+    "open",
+    "open_volume",
+    "prefetch",
+    "read_batch",
+    "stats",
+]
+
+
+def open(path: PathLike, *, mpp: float | None = None, mask_of: Slide | None = None) -> Slide:
+    """Open a slide. See `Cache.open`."""
+    return default_cache().open(path, mpp=mpp, mask_of=mask_of)
+
+
+def open_volume(path: PathLike) -> Volume:
+    """Open a NIfTI or .npy volume."""
+    return default_cache().open_volume(path)
+
+
+def stats() -> dict[str, Any]:
+    """The daemon's counters: hits, misses, tiles_decoded, evictions, pinned, clients and more."""
+    return default_cache().stats()

@@ -1,0 +1,66 @@
+"""Checks what callers pass, before ctypes could wrap a number around or NumPy copy a buffer."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._errors import InvalidArgumentError
+
+Array = NDArray[Any]
+
+
+def integers(values: ArrayLike, name: str, limit: int = 2**62) -> NDArray[np.int64]:
+    """Whole numbers of any numeric type, 12.0 included."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InvalidArgumentError(f"the {name} must be numbers, in rows of one length") from None
+    if array.dtype.kind not in "iuf" or (
+        array.dtype.kind == "f" and (array != np.rint(array)).any()
+    ):
+        raise InvalidArgumentError(f"the {name} must be whole numbers, not {values!r:.80}")
+    if array.size and not (
+        -limit <= int(np.nan_to_num(array.min())) and int(np.nan_to_num(array.max())) < limit
+    ):
+        raise InvalidArgumentError(f"the {name} is out of range: {values!r:.80}")
+    return array.astype(np.int64, copy=False)
+
+
+def vector(values: Any, length: int, name: str, limit: int = 2**62) -> list[int]:
+    try:
+        plain = [operator.index(value) for value in values]
+        if len(plain) == length and -limit <= min(plain) and max(plain) < limit:
+            return plain
+    except TypeError:
+        pass
+    array = integers(values, name, limit)
+    if array.shape != (length,):
+        raise InvalidArgumentError(f"the {name} must be {length} numbers, not {values!r:.80}")
+    return [int(value) for value in array]
+
+
+def sides(size: Any, length: int) -> list[int]:
+    """A patch's size. One number means a square or a cube."""
+    found = vector([size] * length if np.isscalar(size) else size, length, "size", 2**31)
+    if min(found) < 1:
+        raise InvalidArgumentError(f"the size must be positive, not {tuple(found)}")
+    return found
+
+
+def index(value: Any, name: str) -> int:
+    """A level, plane, column or row. The library says what is wrong with a negative one."""
+    return vector([value], 1, name, 2**31)[0]
+
+
+def check_out(out: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if not isinstance(out, np.ndarray):
+        raise InvalidArgumentError(f"out must be a NumPy array, not {type(out).__name__}")
+    if out.shape != shape or out.dtype != dtype:
+        short = ": the buffer is too small" if out.size < np.prod(shape) else ""
+        raise InvalidArgumentError(
+            f"out must have shape {shape} and dtype {dtype}, not {out.shape} and {out.dtype}{short}"
+        )
+    if not (out.flags.c_contiguous and out.flags.writeable):
+        raise InvalidArgumentError("out must be a writable, C-contiguous buffer")

@@ -1,0 +1,125 @@
+"""Reading many patches at once."""
+
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Literal, NamedTuple, overload
+
+from numpy.typing import ArrayLike
+
+from ._arguments import Array, index
+from ._errors import InvalidArgumentError
+from ._image import Image
+from ._request import Errors, Images, OnError, Request
+
+Slides = Image | Iterable[Image]
+
+# The library copies the patches of an iterator, so it gets them about this many at a time.
+WINDOW = 2**16
+
+
+class FilledBatch(NamedTuple):
+    """What `on_error="fill"` gives: the pixels, and the error of each filled patch by its index."""
+
+    pixels: Array
+    errors: Errors
+
+
+def _request(slides: Slides, *arguments: Any, **options: Any) -> Request:
+    if isinstance(slides, Image):
+        return Request(Images([slides]), 0, *arguments, **options)
+    return Request(Images(list(slides)), None, *arguments, **options)
+
+
+@overload
+def read_batch(
+    slides: Slides,
+    locations: ArrayLike,
+    size: ArrayLike,
+    level: ArrayLike = 0,
+    out: Array | None = None,
+    *,
+    on_error: Literal["raise"] = "raise",
+    **options: Any,
+) -> Array: ...
+@overload
+def read_batch(
+    slides: Slides,
+    locations: ArrayLike,
+    size: ArrayLike,
+    level: ArrayLike = 0,
+    out: Array | None = None,
+    *,
+    on_error: Literal["fill"],
+    **options: Any,
+) -> FilledBatch: ...
+def read_batch(
+    slides: Slides,
+    locations: ArrayLike,
+    size: ArrayLike,
+    level: ArrayLike = 0,
+    out: Array | None = None,
+    *,
+    on_error: OnError = "raise",
+    **options: Any,
+) -> Array | FilledBatch:
+    """Read patches in one call, as (n, height, width, channels), or (n, channels, i, j, k).
+
+    `slides` (or volumes) and `level` are one value, or one for each location; so are the options
+    `mpp` and `plane`. The other options are `fill` and `channels_first`. With `on_error="fill"`,
+    patches that a file's error spoils are filled, and the result is a `FilledBatch`.
+    """
+    request = _request(slides, locations, size, level, on_error=on_error, **options)
+    out = request.output(len(request), out)
+    errors = request.read(out)
+    return FilledBatch(out, errors) if request.fills_errors else out
+
+
+def prefetch(
+    slides: Slides, locations: ArrayLike, size: ArrayLike, level: ArrayLike = 0, **options: Any
+) -> int:
+    """Have patches decoded behind all demand, and return at once.
+
+    It takes them in order until they would fill half the arena, and returns how many that is.
+    """
+    return _request(slides, locations, size, level, **options).prefetch()
+
+
+def batches(
+    slides: Slides,
+    locations: ArrayLike,
+    size: ArrayLike,
+    level: ArrayLike = 0,
+    batch_size: int = 64,
+    **options: Any,
+) -> Generator[Any, None, None]:
+    """Yield what `read_batch` would, batch by batch and in order, while the next ones decode.
+
+    Closing or dropping the iterator cancels its look-ahead.
+    """
+    if not isinstance(slides, Image) and not (slides := list(slides)):
+        return (nothing for nothing in ())
+    request = _request(slides, locations, size, level, **options)
+    found = stream(request, check_batch_size(batch_size), request.output)
+    return (batch if request.fills_errors else batch.pixels for batch in found)
+
+
+def check_batch_size(batch_size: int) -> int:
+    if index(batch_size, "batch size") < 1:
+        raise InvalidArgumentError(f"the batch size must be positive, not {batch_size}")
+    return int(batch_size)
+
+
+def stream(
+    request: Request, batch_size: int, allocate: Callable[[int], Array]
+) -> Generator[FilledBatch, None, None]:
+    """Yield a request's batches, each in an array that `allocate` makes for so many patches."""
+    window = batch_size * max(1, WINDOW // batch_size)
+    for start in range(0, len(request), window):
+        stop = min(start + window, len(request))
+        iterator = request.start(batch_size, start, stop)
+        try:
+            for first in range(start, stop, batch_size):
+                out = allocate(min(batch_size, stop - first))
+                yield FilledBatch(out, request.read_next(iterator, out))
+        finally:
+            # A traceback would keep this frame, and with it the look-ahead.
+            del iterator

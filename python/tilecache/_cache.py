@@ -1,0 +1,155 @@
+"""Connections to a daemon, and caches inside this process."""
+
+import ctypes
+import json
+import os
+import weakref
+from collections.abc import Generator
+from typing import Any
+
+from . import _batches, _interrupt
+from ._arguments import index
+from ._errors import InvalidArgumentError
+from ._image import PathLike
+from ._native import NO_AUTOSTART, Bytes, CacheHandle, ImageHandle, get, lib
+from ._slide import Slide
+from ._volume import Volume
+
+
+def _encode(path: PathLike) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise InvalidArgumentError(f"the path {path!r} holds a zero byte")
+    return encoded
+
+
+class Cache:
+    """A client of one cache. Get one from `connect` or `in_process`.
+
+    It is safe in threads and forked children. It pickles as its address, along with its slides.
+    """
+
+    def __init__(self, socket: bytes | None, timeout: float = 0, flags: int = 0) -> None:
+        self._settings = (socket, timeout, flags)
+
+    def __getattr__(self, name: str) -> CacheHandle:
+        # Connects on first use. `cached_property` would hold a lock that a fork can inherit.
+        if name != "_handle":
+            raise AttributeError(name)
+        return self._connect()
+
+    def _connect(self) -> CacheHandle:
+        handle: CacheHandle = self.__dict__.setdefault(
+            "_handle", get(CacheHandle, lib.tilecache_cache_connect, *self._settings)
+        )
+        return handle
+
+    @property
+    def socket(self) -> str:
+        """Where the cache listens, as `connect` and `tilecache --socket` take it."""
+        return os.fsdecode(get(Bytes, lib.tilecache_cache_get_socket, self._handle).take())
+
+    def _open(self, path: PathLike) -> tuple[ImageHandle, str]:
+        _interrupt.claim()
+        handle = get(ImageHandle, lib.tilecache_image_open, self._handle, _encode(path))
+        return handle, os.path.abspath(os.fsdecode(path))
+
+    def open(
+        self, path: PathLike, *, mpp: float | None = None, mask_of: Slide | None = None
+    ) -> Slide:
+        """Open a slide. `mpp` replaces the file's micrometres per pixel.
+
+        With `mask_of`, the file is a label mask. It is read at that slide's locations, levels and
+        mpp, whatever its own size, is never interpolated, and is zero outside.
+        """
+        handle, name = self._open(path)
+        if mask_of is not None:
+            handle = get(ImageHandle, lib.tilecache_image_pair_mask, handle, mask_of._handle)
+        if mpp is not None:
+            handle = get(ImageHandle, lib.tilecache_image_override_mpp, handle, float(mpp))
+        return Slide(self, handle, name)
+
+    def open_volume(self, path: PathLike) -> Volume:
+        """Open a NIfTI or .npy volume."""
+        return Volume(self, *self._open(path))
+
+    def read_batch(self, *arguments: Any, **options: Any) -> Any:
+        """`tilecache.read_batch`, through this cache."""
+        return _batches.read_batch(*arguments, cache=self, **options)
+
+    def batches(self, *arguments: Any, **options: Any) -> Generator[Any, None, None]:
+        """`tilecache.batches`, through this cache."""
+        return _batches.batches(*arguments, cache=self, **options)
+
+    def prefetch(self, *arguments: Any, **options: Any) -> int:
+        """`tilecache.prefetch`, through this cache."""
+        return _batches.prefetch(*arguments, cache=self, **options)
+
+    def stats(self) -> dict[str, Any]:
+        """The cache's counters."""
+        return dict(json.loads(get(Bytes, lib.tilecache_stats_get_json, self._handle).take()))
+
+    def close(self) -> None:
+        """Disconnect, and stop an in-process cache. Later reads fail."""
+        self._handle = CacheHandle()
+
+    def __enter__(self) -> "Cache":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (default_cache, ()) if self._settings == (None, 0, 0) else (_shared, self._settings)
+
+
+_restored: "weakref.WeakValueDictionary[object, Cache]" = weakref.WeakValueDictionary()
+_defaults: dict[str | None, Cache] = {}
+
+
+def _shared(*settings: Any) -> Cache:
+    """Slides that arrive in separate pickles still share one connection."""
+    return _restored.setdefault(settings, Cache(*settings))
+
+
+def default_cache() -> Cache:
+    socket = os.environ.get("TILECACHE_SOCKET")
+    cache = _defaults.get(socket)
+    if cache is None or not cache.__dict__.get("_handle", True):
+        _defaults.clear()
+        cache = _defaults.setdefault(socket, Cache(None))
+    return cache
+
+
+def connect(
+    socket: PathLike | None = None, *, timeout: float | None = None, autostart: bool = True
+) -> Cache:
+    """Connect to the daemon on `socket`, or to the default one, starting it if nobody listens.
+
+    `timeout` is how many seconds a call may wait without progress.
+    """
+    if timeout is not None and not timeout > 0:
+        raise InvalidArgumentError(
+            f"the timeout must be a positive number of seconds, not {timeout}"
+        )
+    cache = Cache(
+        None if socket is None else _encode(socket), timeout or 0, 0 if autostart else NO_AUTOSTART
+    )
+    cache._connect()
+    if socket is not None:
+        # Another process may have another working directory.
+        cache._settings = (os.fsencode(cache.socket), *cache._settings[1:])
+    return cache
+
+
+def in_process(memory: int | str = "64MiB", *, threads: int | None = None) -> Cache:
+    """Run a cache on threads of this process. Workers can use it too, until it is closed."""
+    size = get(ctypes.c_uint64, lib.tilecache_size_parse, str(memory).encode()).value
+    if size == 0 or (threads is not None and index(threads, "number of threads") < 1):
+        raise InvalidArgumentError(
+            f"memory and threads must be positive, not {memory!r} and {threads!r}"
+        )
+    cache = Cache(None)
+    cache._handle = get(CacheHandle, lib.tilecache_cache_start, size, threads or 0)
+    cache._settings = (os.fsencode(cache.socket), 0, NO_AUTOSTART)
+    return cache

@@ -1,0 +1,170 @@
+"""libtilecache through ctypes, as tilecache.h declares it. Every call releases the GIL."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from ctypes import (
+    c_bool,
+    c_char,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from . import _interrupt
+from ._errors import error_for
+
+lib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "libtilecache.so"))
+
+NO_AUTOSTART = 1
+_INTERRUPTED = 8
+DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
+PATCH = np.dtype(
+    [("image", np.uintp), ("location", "i8", 3), ("level", "u4"), ("plane", "u4"), ("mpp", "f8")],
+    align=True,
+)
+
+
+class Bytes(ctypes.Structure):
+    _fields_ = [("data", c_void_p), ("size", c_size_t)]
+
+    def take(self) -> bytes:
+        """Copy the bytes out, and free them."""
+        try:
+            return ctypes.string_at(self.data, self.size)
+        finally:
+            lib.tilecache_bytes_free(ctypes.byref(self))
+
+
+class ImageInfo(ctypes.Structure):
+    _fields_ = [
+        ("size", c_uint32 * 3),
+        ("channels", c_uint32),
+        ("levels", c_uint32),
+        ("planes", c_uint32),
+        ("sample_type", c_int),
+        ("is_volume", c_bool),
+        ("mpp", c_double * 2),
+        ("affine", c_double * 16),
+        ("format", c_char * 32),
+    ]
+
+
+class LevelInfo(ctypes.Structure):
+    _fields_ = [("size", c_uint32 * 2), ("tile", c_uint32 * 2), ("downsample", c_double)]
+
+
+class Associated(ctypes.Structure):
+    _fields_ = [
+        ("pixels", Bytes),
+        ("width", c_uint32),
+        ("height", c_uint32),
+        ("channels", c_uint32),
+        ("sample_type", c_int),
+    ]
+
+
+class ViewInfo(ctypes.Structure):
+    _fields_ = [
+        ("data", c_void_p),
+        ("size", c_size_t),
+        ("width", c_uint32),
+        ("height", c_uint32),
+        ("is_pinned", c_bool),
+    ]
+
+
+class ReadOptions(ctypes.Structure):
+    _fields_ = [
+        ("size", c_uint32 * 3),
+        ("channels_first", c_bool),
+        ("fill_errors", c_bool),
+        ("fill", ctypes.POINTER(c_double)),
+        ("fill_count", c_size_t),
+    ]
+
+
+def _declare() -> None:
+    pointer, u32, size = c_void_p, c_uint32, c_size_t
+    region = [pointer, pointer, c_int64, c_int64, u32, u32, u32, pointer, size]
+    batch = [pointer, pointer, size, pointer]
+    arguments: dict[str, list[Any]] = {
+        "associated_read": [pointer, pointer, c_char_p, pointer],
+        "batch_prefetch": [*batch, pointer],
+        "batch_read": [*batch, pointer, size, pointer],
+        "batches_next": [pointer, pointer, size, pointer, pointer],
+        "batches_start": [*batch, size, pointer],
+        "cache_connect": [c_char_p, c_double, u32, pointer],
+        "cache_start": [c_uint64, u32, pointer],
+        "error_get_patch": [size],
+        "image_get_level": [pointer, u32, pointer],
+        "image_get_patch_size": [pointer, u32, u32, u32, pointer],
+        "image_override_mpp": [pointer, c_double, pointer],
+        "image_restore": [c_char_p, size, pointer],
+        "region_read": region,
+        "region_read_rgba": region,
+        "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
+    }
+    # The other calls take only pointers, which ctypes passes rightly by itself.
+    for name, types in arguments.items():
+        getattr(lib, f"tilecache_{name}").argtypes = types
+    for function in (
+        lib.tilecache_error_get,
+        lib.tilecache_error_get_patch,
+        lib.tilecache_version_get,
+    ):
+        function.restype = c_char_p
+
+
+_declare()
+_interrupt.install(lib.tilecache_interrupt_set)
+
+
+def check(status: int) -> None:
+    if status == _INTERRUPTED:
+        _interrupt.raise_pending()
+    if status:
+        raise error_for(status, lib.tilecache_error_get())
+
+
+T = TypeVar("T", bound="ctypes.Structure | ctypes._SimpleCData[Any]")
+
+
+def get(kind: type[T], function: Callable[..., int], *arguments: object) -> T:
+    """Call a function whose last argument is its output."""
+    out = kind()
+    check(function(*arguments, ctypes.byref(out)))
+    return out
+
+
+class _Owned(c_void_p):
+    """Closes its object once the last reference is gone, so no call can outlive it."""
+
+    close: ClassVar[Callable[[object], None]]
+
+    def __del__(self) -> None:
+        self.close(self)
+
+
+class CacheHandle(_Owned):
+    close = lib.tilecache_cache_close
+
+
+class ImageHandle(_Owned):
+    close = lib.tilecache_image_close
+
+
+class BatchesHandle(_Owned):
+    close = lib.tilecache_batches_close
+
+
+class ViewHandle(_Owned):
+    close = lib.tilecache_view_close

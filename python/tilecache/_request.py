@@ -1,0 +1,148 @@
+"""Patches of many images, in the form that the library takes."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arguments import Array, integers, sides
+from ._errors import InvalidArgumentError, TileCacheError, error_for
+from ._image import Image
+from ._native import check, get, lib
+
+if TYPE_CHECKING:
+    from ._cache import Cache
+
+OnError = Literal["raise", "fill"]
+Errors = dict[int, TileCacheError]
+
+
+class Images:
+    """Images, and their addresses as an array, so that picking them takes no Python per patch."""
+
+    def __init__(self, images: Sequence[Image]) -> None:
+        self.images = list(images)
+        try:
+            self.addresses = np.array([image._address for image in self.images], np.uintp)
+        except AttributeError:
+            raise InvalidArgumentError(
+                "pass slides from tilecache.open, or volumes from open_volume"
+            ) from None
+
+    def __reduce__(self) -> tuple[type["Images"], tuple[list[Image]]]:
+        return Images, (self.images,)
+
+
+def _per_patch(values: Array, count: int, name: str) -> Array:
+    if values.ndim > 0 and values.shape != (count,):
+        raise InvalidArgumentError(
+            f"give one {name}, or one for each of the {count} locations, not {values.size}"
+        )
+    return values
+
+
+class Request:
+    """A checked batch. `which` picks each location's image; without it they pair up in order."""
+
+    def __init__(
+        self,
+        images: Images,
+        which: ArrayLike | None,
+        locations: ArrayLike,
+        size: ArrayLike,
+        level: ArrayLike = 0,
+        *,
+        mpp: ArrayLike | None = None,
+        plane: ArrayLike = 0,
+        fill: ArrayLike | None = None,
+        channels_first: bool = False,
+        on_error: OnError = "raise",
+        cache: "Cache | None" = None,
+    ) -> None:
+        if on_error not in ("raise", "fill"):
+            raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {on_error!r}")
+        if not images.images:
+            raise InvalidArgumentError("there are no slides to read")
+        self._images = images
+        self.first = images.images[0]
+        self.cache = cache or self.first.cache
+        self.fills_errors = on_error == "fill"
+        axes = self.first.axes
+        places = integers(locations, "locations")
+        if places.size and (places.ndim != 2 or places.shape[1] != axes):
+            raise InvalidArgumentError(
+                f"the locations must have shape (n, {axes}), not {places.shape}"
+            )
+        count = len(places)
+
+        self.patches = np.zeros(count, _native.PATCH)
+        self.patches["location"][:, :axes] = places.reshape(count, axes)
+        addresses = images.addresses if which is None else images.addresses[np.asarray(which)]
+        self.patches["image"] = _per_patch(addresses, count, "slide")
+        for name, values in (("level", level), ("plane", plane)):
+            if type(values) is not int or values:
+                self.patches[name] = _per_patch(integers(values, name, 2**31), count, name)
+        if mpp is not None:
+            self.patches["mpp"] = _per_patch(np.asarray(mpp, np.float64), count, "mpp")
+            if not (self.patches["mpp"] > 0).all():
+                raise InvalidArgumentError(f"mpp must be positive, not {mpp!r:.80}")
+            if self.patches["level"].any():
+                raise InvalidArgumentError("give a level or an mpp, not both")
+
+        extent = sides(size, axes)
+        self.shape = self.first._patch_shape(extent, channels_first)
+        self._options = _native.ReadOptions(tuple(extent), channels_first, self.fills_errors)
+        if fill is not None:
+            values = np.asarray(fill, np.float64).ravel().tolist()
+            self._options.fill = (ctypes.c_double * len(values))(*values)
+            self._options.fill_count = len(values)
+
+    def __len__(self) -> int:
+        return len(self.patches)
+
+    def _arguments(self, start: int = 0, stop: int | None = None) -> tuple[object, ...]:
+        patches = self.patches[start:stop]
+        return self.cache._handle, patches.ctypes.data, len(patches), ctypes.byref(self._options)
+
+    def output(self, count: int, out: Array | None = None) -> Array:
+        return self.first._output((count, *self.shape), out)
+
+    def read(self, out: Array) -> Errors:
+        statuses = np.empty(len(self), np.intc)
+        check(
+            lib.tilecache_batch_read(
+                *self._arguments(), out.ctypes.data, out.nbytes, statuses.ctypes.data
+            )
+        )
+        return self._errors(statuses)
+
+    def prefetch(self) -> int:
+        return get(ctypes.c_size_t, lib.tilecache_batch_prefetch, *self._arguments()).value
+
+    def start(self, batch_size: int, start: int, stop: int) -> _native.BatchesHandle:
+        return get(
+            _native.BatchesHandle,
+            lib.tilecache_batches_start,
+            *self._arguments(start, stop),
+            batch_size,
+        )
+
+    def read_next(self, iterator: _native.BatchesHandle, out: Array) -> Errors:
+        """`out` has room for exactly the iterator's next batch."""
+        statuses = np.empty(len(out), np.intc)
+        get(
+            ctypes.c_size_t,
+            lib.tilecache_batches_next,
+            iterator,
+            out.ctypes.data,
+            out.nbytes,
+            statuses.ctypes.data,
+        )
+        return self._errors(statuses)
+
+    def _errors(self, statuses: Array) -> Errors:
+        failed = np.flatnonzero(statuses).tolist() if self.fills_errors else []
+        return {at: error_for(statuses[at], lib.tilecache_error_get_patch(at)) for at in failed}

@@ -1,0 +1,198 @@
+"""Slides."""
+
+import json
+from collections.abc import Iterator, Mapping
+from ctypes import byref, c_char
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native, _notebook
+from ._arguments import Array, index, sides, vector
+from ._batches import read_batch
+from ._image import Image
+from ._native import Bytes, ViewHandle, check, get, lib
+
+_read_region = lib.tilecache_region_read
+
+
+class Slide(Image):
+    """A whole-slide image, or any 2D image. Locations are (x, y) in level-0 pixels."""
+
+    axes = 2
+
+    def _describe(self, info: _native.ImageInfo) -> None:
+        levels = [
+            get(_native.LevelInfo, lib.tilecache_image_get_level, self._handle, n)
+            for n in range(info.levels)
+        ]
+        self.level_count = len(levels)
+        self.level_dimensions: tuple[tuple[int, int], ...] = tuple(
+            (x.size[0], x.size[1]) for x in levels
+        )
+        self.level_downsamples: tuple[float, ...] = tuple(x.downsample for x in levels)
+        self.level_tile_sizes: tuple[tuple[int, int], ...] = tuple(
+            (x.tile[0], x.tile[1]) for x in levels
+        )
+        self.dimensions = self.level_dimensions[0]
+        self.planes: int = info.planes
+        self._fetched: dict[str, Any] = {}
+        #: Micrometres per level-0 pixel: the mean of x and y, which `properties` has apart.
+        self.mpp: float | None = sum(info.mpp) / 2 or None
+
+    def read_region(
+        self,
+        location: ArrayLike,
+        level: int,
+        size: ArrayLike,
+        *,
+        out: Array | None = None,
+        fill: ArrayLike | None = None,
+        plane: int = 0,
+    ) -> Array:
+        """Read (height, width, channels) stored pixels, from the one nearest to `location`.
+
+        `size` is (width, height) in the level's pixels. Outside the image and in missing chunks
+        the value is `fill`: by default white for 8-bit RGB, else zero.
+        """
+        x, y = vector(location, 2, "location")
+        width, height = size = sides(size, 2)
+        out = self._output(self._patch_shape(size), out)
+        if fill is not None or plane:
+            read_batch(self, [(x, y)], size, level, out[None], fill=fill, plane=plane)
+            return out
+        if type(level) is not int or not 0 <= level < 64:
+            level = index(level, "level")
+        buffer = byref(c_char.from_buffer(out))
+        check(
+            _read_region(
+                self.cache._handle, self._handle, x, y, level, width, height, buffer, out.nbytes
+            )
+        )
+        return out
+
+    def read_at_mpp(
+        self,
+        location: ArrayLike,
+        mpp: float,
+        size: ArrayLike,
+        *,
+        out: Array | None = None,
+        fill: ArrayLike | None = None,
+        plane: int = 0,
+    ) -> Array:
+        """Read (height, width, channels) pixels of `mpp` micrometres each.
+
+        The smallest level that has enough pixels is resized: 8-bit RGB as Pillow's bilinear filter
+        does it, and masks and all else by nearest neighbour.
+        """
+        out = self._output(self._patch_shape(sides(size, 2)), out)
+        read_batch(
+            self,
+            [vector(location, 2, "location")],
+            size,
+            out=out[None],
+            mpp=mpp,
+            fill=fill,
+            plane=plane,
+        )
+        return out
+
+    def tile(self, level: int, column: int, row: int, *, plane: int = 0) -> Array:
+        """A read-only array on the arena, pinned while it lives. `level_tile_sizes` has the grid.
+
+        In a forked child, an inherited array is safe only while the parent keeps its own.
+        """
+        where = (
+            index(level, "level"),
+            index(column, "column"),
+            index(row, "row"),
+            index(plane, "plane"),
+        )
+        view = get(ViewHandle, lib.tilecache_view_open, self.cache._handle, self._handle, *where)
+        return np.asarray(_Pinned(view, self))
+
+    def thumbnail(self, size: ArrayLike = 512) -> Array:
+        """The whole slide, shrunk to fit (width, height)."""
+        shrink = max(1.0, *np.divide(self.dimensions, sides(size, 2)))
+        # Whatever the slide's mpp is, this makes it one.
+        unit = get(_native.ImageHandle, lib.tilecache_image_override_mpp, self._handle, 1.0)
+        fitted = [max(1, round(side / shrink)) for side in self.dimensions]
+        return Slide(self.cache, unit, self.path).read_at_mpp((0, 0), shrink, fitted)
+
+    @property
+    def _metadata(self) -> dict[str, Any]:
+        if not self._fetched:
+            text = get(Bytes, lib.tilecache_metadata_get_json, self.cache._handle, self._handle)
+            self._fetched = json.loads(text.take())
+        return self._fetched
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        """The file's metadata, under OpenSlide's names."""
+        return MappingProxyType(self._metadata["properties"])
+
+    @property
+    def associated_images(self) -> Mapping[str, Array]:
+        """The label, macro and thumbnail images. Each is decoded when it is looked up."""
+        return _AssociatedImages(self)
+
+    @property
+    def icc_profile(self) -> bytes | None:
+        """The bytes of the ICC profile. Reads do not apply it."""
+        return (
+            get(Bytes, lib.tilecache_icc_profile_read, self.cache._handle, self._handle).take()
+            or None
+        )
+
+    def __repr__(self) -> str:
+        width, height = self.dimensions
+        return f"<tilecache.Slide {self.path!r}: {width} x {height}, {self.level_count} levels>"
+
+    def _repr_html_(self) -> str:
+        return _notebook.describe(self)
+
+
+class _Pinned:
+    """The base of a tile's array, which keeps its view open."""
+
+    def __init__(self, view: ViewHandle, slide: Slide) -> None:
+        info = get(_native.ViewInfo, lib.tilecache_view_get_info, view)
+        self._view = view
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (info.data, True),
+            "shape": (info.height, info.width, slide.channels),
+            "typestr": slide.dtype.str,
+        }
+
+
+class _AssociatedImages(Mapping[str, Array]):
+    def __init__(self, slide: Slide) -> None:
+        self._slide = slide
+        self._names: list[str] = slide._metadata["associated"]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self:
+            raise KeyError(name)
+        slide = self._slide
+        found = get(
+            _native.Associated,
+            lib.tilecache_associated_read,
+            slide.cache._handle,
+            slide._handle,
+            name.encode(),
+        )
+        pixels = np.frombuffer(bytearray(found.pixels.take()), _native.DTYPES[found.sample_type])
+        return pixels.reshape(found.height, found.width, found.channels)

@@ -1,0 +1,40 @@
+"""Volumes."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arguments import Array, sides, vector
+from ._batches import read_batch
+from ._image import Image
+
+
+class Volume(Image):
+    """A 3D scan, indexed (i, j, k) as nibabel does. A fourth axis becomes the channels."""
+
+    axes = 3
+
+    def _describe(self, info: _native.ImageInfo) -> None:
+        self.spatial_shape: tuple[int, ...] = tuple(info.size)
+        #: (channels, i, j, k), as reads give it.
+        self.shape: tuple[int, ...] = (self.channels, *self.spatial_shape)
+        self.affine: Array = np.array(info.affine).reshape(4, 4)
+        self.spacing: tuple[float, ...] = tuple(
+            np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
+        )
+
+    def read(
+        self,
+        origin: ArrayLike,
+        size: ArrayLike,
+        *,
+        out: Array | None = None,
+        fill: float | None = None,
+    ) -> Array:
+        """Read a (channels, i, j, k) box. Outside the volume the value is `fill`, or zero."""
+        out = self._output(self._patch_shape(sides(size, 3)), out)
+        read_batch(self, [vector(origin, 3, "origin")], size, out=out[None], fill=fill)
+        return out
+
+    def __repr__(self) -> str:
+        return f"<tilecache.Volume {self.path!r}: {self.shape} {self.dtype}>"
