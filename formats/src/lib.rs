@@ -16,6 +16,8 @@ pub mod limits;
 mod reader;
 mod sound;
 mod source;
+#[cfg(feature = "turbojpeg")]
+pub mod synthetic;
 mod vendor;
 
 pub use codec::codecs;

@@ -1,6 +1,8 @@
 //! The `tilecache` command.
 
 mod detach;
+#[cfg(feature = "turbojpeg")]
+mod generate;
 mod info;
 mod read;
 mod report;
@@ -60,6 +62,8 @@ enum Command {
     Info(info::Info),
     Read(read::Read),
     Warm(warm::Warm),
+    #[cfg(feature = "turbojpeg")]
+    Generate(generate::Generate),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(tilecache completions bash)")]
     Completions {
@@ -117,6 +121,8 @@ fn run(Arguments { version, socket, command }: Arguments) -> Result<ExitCode> {
         Some(Command::Info(info)) => return Ok(info.run()),
         Some(Command::Read(read)) => read.run(&socket)?,
         Some(Command::Warm(warm)) => return warm.run(&socket.connect(true)?),
+        #[cfg(feature = "turbojpeg")]
+        Some(Command::Generate(generate)) => generate.run()?,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "tilecache", &mut script);
