@@ -29,4 +29,4 @@ pub use source::Source;
 pub use vendor::openslide::{openslide_version, search_for_openslide_in};
 
 #[doc(hidden)]
-pub use codec::jpeg::decode_window as decode_jpeg_window;
+pub use codec::jpeg::{Path as JpegPath, decode_window as decode_jpeg_window};

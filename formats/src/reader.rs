@@ -160,5 +160,6 @@ impl Workspace {
                 *buffer = Vec::new();
             }
         }
+        self.codecs.jpeg.trim(KEPT_BYTES);
     }
 }

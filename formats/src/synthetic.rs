@@ -33,9 +33,8 @@ fn tissue(x: usize, y: usize, seed: u32) -> [u8; 3] {
     let octave = |cells: usize| noise(x, y, cells, seed.wrapping_mul(0x0101_0101) ^ cells as u32);
     let eosin = (octave(9) + 0.8 * octave(70) + 0.9 * octave(340) - 0.6).max(0.0);
     let haematoxylin = ((octave(90) - 0.72) * 8.0).clamp(0.0, 1.0) * (0.6 + octave(400));
-    [(0.15, 0.7), (0.9, 1.0), (0.35, 0.35)].map(|(pink, purple)| {
-        (245.0 * (-pink * eosin - purple * haematoxylin).exp()) as u8
-    })
+    [(0.15, 0.7), (0.9, 1.0), (0.35, 0.35)]
+        .map(|(pink, purple)| (245.0 * (-pink * eosin - purple * haematoxylin).exp()) as u8)
 }
 
 /// Writes a directory with its values, and returns where it and its link to the next one are.

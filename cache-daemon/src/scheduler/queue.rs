@@ -7,6 +7,10 @@ use std::collections::{HashMap, VecDeque};
 
 pub type JobId = u64;
 
+/// Jobs in a client's turn: a patch's worth. With one each, clients that read single patches would
+/// all finish together, and leave the decoders idle while they copy.
+const TURN: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     Image(u64),
@@ -25,6 +29,8 @@ struct Class {
     by_peer: HashMap<u64, VecDeque<JobId>>,
     /// Peers that have jobs, the next to be served first.
     turns: VecDeque<u64>,
+    /// The jobs that the first of them has had in this turn.
+    taken: usize,
     parked: HashMap<(Lane, usize), VecDeque<JobId>>,
 }
 
@@ -120,8 +126,11 @@ impl Class {
     fn next_in_turn(&mut self) -> Option<JobId> {
         let peer = self.turns.pop_front()?;
         let list = self.by_peer.get_mut(&peer)?;
-        if list.len() > 1 {
-            self.turns.push_back(peer);
+        self.taken = if list.len() > 1 { (self.taken + 1) % TURN } else { 0 };
+        match self.taken {
+            1.. => self.turns.push_front(peer),
+            0 if list.len() > 1 => self.turns.push_back(peer),
+            0 => {}
         }
         list.pop_front()
     }
@@ -156,10 +165,13 @@ mod tests {
             (2, 7, false, wide),
             (3, 8, true, wide),
             (4, 8, true, wide),
-            (5, 9, true, wide),
+            (5, 8, true, wide),
+            (6, 8, true, wide),
+            (7, 8, true, wide),
+            (8, 9, true, wide),
         ]);
         queue.list(2, 9, true);
-        assert_eq!(drain(&mut queue), [3, 5, 4, 2, 1]);
+        assert_eq!(drain(&mut queue), [3, 4, 5, 6, 8, 2, 7, 1]);
     }
 
     #[test]

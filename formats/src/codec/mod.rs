@@ -189,7 +189,7 @@ impl Chunk<'_> {
 #[derive(Default)]
 pub struct State {
     pub scratch: Vec<u8>,
-    jpeg: jpeg::State,
+    pub jpeg: jpeg::State,
 }
 
 /// The first `len` bytes of `buffer`, which never shrinks, so that it is not zeroed again and again.

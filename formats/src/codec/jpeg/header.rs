@@ -5,14 +5,16 @@ use crate::Result;
 use crate::codec::{Chunk, Colour, Window};
 use crate::error::{damaged, unsupported};
 
-pub const DHT: u8 = 0xC4;
+const DHT: u8 = 0xC4;
 pub const EOI: u8 = 0xD9;
-pub const DRI: u8 = 0xDD;
+const DRI: u8 = 0xDD;
 const SOI: u8 = 0xD8;
 const SOS: u8 = 0xDA;
 const DQT: u8 = 0xDB;
 const JFIF: u8 = 0xE0;
 const ADOBE: u8 = 0xEE;
+/// The longest side that libjpeg takes.
+const MOST_PIXELS: u32 = 65_500;
 
 /// SOI, then an Adobe segment, whose last byte says whether the components are YCbCr. It is the
 /// only way to tell TurboJPEG that Aperio's unmarked tiles are RGB.
@@ -30,10 +32,7 @@ pub struct Component {
 pub struct Header<'a> {
     pub size: [u32; 2],
     pub precision: u32,
-    /// The frame is Huffman-coded and not progressive.
-    pub sequential: bool,
-    /// Where the frame's height and width are in the stream that was written.
-    pub size_offset: usize,
+
     /// MCUs between restart markers, or zero.
     pub restart_interval: u32,
     /// By class (DC, AC) and number: the counts of codes of each length, then the symbols.
@@ -43,14 +42,16 @@ pub struct Header<'a> {
     pub ycbcr: bool,
     components: [Component; 4],
     count: usize,
-    /// A bit for each quantisation table that is defined.
-    quantisation: u16,
+    /// By number: the steps, of one byte each or of two.
+    quantisation: [Option<&'a [u8]>; 4],
+    /// It has a segment that a sequential Huffman-coded stream does not need.
+    unusual: bool,
     jfif: bool,
     adobe_transform: Option<u8>,
 }
 
 /// Appends a segment.
-pub fn write_segment(out: &mut Vec<u8>, marker: u8, body: &[u8]) {
+fn write_segment(out: &mut Vec<u8>, marker: u8, body: &[u8]) {
     out.extend([0xFF, marker]);
     out.extend((body.len() as u16 + 2).to_be_bytes());
     out.extend_from_slice(body);
@@ -75,7 +76,7 @@ impl<'a> Header<'a> {
         }
         header.scan = header
             .read(chunk.bytes, false, out)
-            .filter(|scan| !scan.is_empty() && header.size_offset > 0)
+            .filter(|scan| !scan.is_empty() && header.count > 0)
             .ok_or_else(|| damaged!("the stream's header is truncated or corrupt"))?;
         if !matches!(header.count, 1 | 3 | 4) {
             return Err(unsupported!("streams of {} components are not supported", header.count));
@@ -106,11 +107,12 @@ impl<'a> Header<'a> {
                 DQT => self.read_quantisation(body)?,
                 _ if tables_only => continue,
                 DRI => self.restart_interval = u16::from_be_bytes(body.try_into().ok()?).into(),
-                0xC0..=0xC3 | 0xC9..=0xCB => self.read_frame(marker, body, out.len())?,
+                0xC0..=0xC3 | 0xC9..=0xCB => self.read_frame(body)?,
                 JFIF => self.jfif |= body.starts_with(b"JFIF\0"),
                 ADOBE if body.starts_with(b"Adobe") => self.adobe_transform = body.get(11).copied(),
                 _ => {}
             }
+            self.unusual |= !matches!(marker, 0xC0 | 0xC1 | DHT | DQT | DRI | 0xE0..=0xEF | 0xFE);
             // Application segments would override our colour space, and comments say nothing.
             if !matches!(marker, 0xE0..=0xEF | 0xFE) {
                 write_segment(out, marker, body);
@@ -122,29 +124,30 @@ impl<'a> Header<'a> {
         while let [name, rest @ ..] = body {
             let symbols: usize = rest.get(..16)?.iter().map(|&count| usize::from(count)).sum();
             let table;
-            (table, body) = rest.split_at_checked(16 + symbols)?;
+            (table, body) = rest.split_at_checked(16 + symbols).filter(|_| symbols <= 256)?;
             *self.huffman.get_mut(usize::from(name >> 4))?.get_mut(usize::from(name & 15))? =
                 Some(table);
         }
         Some(())
     }
 
-    fn read_quantisation(&mut self, mut body: &[u8]) -> Option<()> {
+    fn read_quantisation(&mut self, mut body: &'a [u8]) -> Option<()> {
         while let [name, rest @ ..] = body {
-            self.quantisation |= 1 << (name & 15);
-            body = rest.get(if name >> 4 == 0 { 64 } else { 128 }..)?;
+            let table;
+            (table, body) = rest.split_at_checked(if name >> 4 == 0 { 64 } else { 128 })?;
+            *self.quantisation.get_mut(usize::from(name & 15))? = Some(table);
         }
         Some(())
     }
 
-    fn read_frame(&mut self, marker: u8, body: &[u8], offset: usize) -> Option<()> {
+    fn read_frame(&mut self, body: &[u8]) -> Option<()> {
         let (&[precision, h1, h0, w1, w0, count], rest) = body.split_first_chunk()?;
-        if self.size_offset != 0 || rest.len() != 3 * usize::from(count) {
+        if self.count != 0 || rest.len() != 3 * usize::from(count) {
             return None;
         }
         self.size = [[w1, w0], [h1, h0]].map(|side| u16::from_be_bytes(side).into());
         (self.precision, self.count) = (precision.into(), count.into());
-        (self.sequential, self.size_offset) = (marker <= 0xC1, offset + 5);
+
         for (component, &[id, sampling, quantisation]) in
             self.components.iter_mut().zip(rest.as_chunks().0)
         {
@@ -184,29 +187,50 @@ impl<'a> Header<'a> {
         };
         let selectors =
             split_segment(self.scan).and_then(|(body, _)| body.get(1..1 + 2 * self.count));
-        self.components()
-            .iter()
-            .all(|c| c.quantisation < 4 && self.quantisation >> c.quantisation & 1 == 1)
-            && selectors.is_some_and(|pairs| {
-                pairs.chunks(2).all(|pair| defined(0, pair[1] >> 4) && defined(1, pair[1] & 15))
-            })
+        self.components().iter().all(|c| {
+            self.quantisation.get(usize::from(c.quantisation)).is_some_and(Option::is_some)
+        }) && selectors.is_some_and(|pairs| {
+            pairs.chunks(2).all(|pair| defined(0, pair[1] >> 4) && defined(1, pair[1] & 15))
+        })
+    }
+
+    /// A component's quantisation steps, if they have one byte each.
+    pub fn quantisation(&self, component: &Component) -> Option<&'a [u8; 64]> {
+        (*self.quantisation.get(usize::from(component.quantisation))?)?.try_into().ok()
+    }
+
+    /// Whether it is what scanners write: 8-bit, sequential, and grey, 4:4:4, 4:2:2 or 4:2:0.
+    pub fn is_plain(&self) -> bool {
+        let sampling = match self.components() {
+            [_] => true,
+            [first, second, third] => {
+                matches!([first.blocks, second.blocks, third.blocks], [[1, 1] | [2, 1 | 2], [1, 1], [1, 1]])
+                    && first.id != second.id && second.id != third.id && third.id != first.id
+                    // libjpeg does not smooth images that are only a few pixels wide.
+                    && (self.size[0] > 4 || first.blocks == [1, 1])
+            }
+            _ => false,
+        };
+        sampling
+            && self.precision == 8
+            && !self.unusual
+            && self.size.iter().all(|&side| side <= MOST_PIXELS)
     }
 
     /// The size of an MCU in pixels.
+    #[inline]
     pub fn mcu(&self) -> [u32; 2] {
         [0, 1].map(|axis| 8 * self.components().iter().map(|c| c.blocks[axis]).max().unwrap_or(1))
     }
 
-    /// The whole MCUs that, decoded alone, give exactly the pixels of `want`.
+    /// The whole MCUs that the pixels of `want` depend on.
     pub fn blocks_around(&self, want: &Window) -> Window {
         let mcu = self.mcu();
         let span = |axis: usize, start: u32, end: u32| {
-            // Smooth upsampling looks at the next chroma sample, so keep away from the cut edges.
+            // Smooth upsampling looks at the next chroma sample.
             let margin = u32::from(mcu[axis] > 8);
             let end = (end + margin).next_multiple_of(mcu[axis]).min(self.size[axis]);
-            // libjpeg does not smooth images that are only a few pixels wide.
-            let start = start.saturating_sub(margin).min(end.saturating_sub(8 * margin));
-            (start / mcu[axis] * mcu[axis], end)
+            (start.saturating_sub(margin) / mcu[axis] * mcu[axis], end)
         };
         let ((left, right), (top, bottom)) =
             (span(0, want.left, want.right), span(1, want.top, want.bottom));

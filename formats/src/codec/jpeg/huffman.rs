@@ -1,34 +1,53 @@
-//! Huffman tables, made for skipping coefficients rather than decoding them.
+//! Huffman tables, with lookups for reading coefficients and for skipping them.
 
-/// Bits that one lookup in [`Table::skips`] takes in.
+/// Bits that index [`Table::values`].
+pub const VALUE_BITS: u32 = 11;
+/// Bits that index [`Table::skips`].
 pub const SKIP_BITS: u32 = 12;
-/// Added to a skip's advance when it ends in an end-of-block code.
+/// The most bits that one lookup may pass over, so that three fit in a full reader.
+const STEP_BITS: u32 = 18;
+/// Added to an advance that ends in an end-of-block code.
 pub const END_OF_BLOCK: u32 = 128;
+/// The advance of a lookup that cannot tell: its code or its value is long.
+pub const TOO_LONG: u8 = 255;
 const SHORT_BITS: u32 = 9;
 const CACHED_TABLES: usize = 16;
+
+/// One symbol and its value.
+#[derive(Clone, Copy)]
+#[repr(C, align(4))]
+pub struct Value {
+    /// The bits that they take.
+    pub bits: u8,
+    /// The coefficients that the symbol covers.
+    pub advance: u8,
+    /// Those bits as a number, less this, are the value. The lookup has seen its sign.
+    pub offset: u16,
+}
 
 /// Several AC symbols at once.
 #[derive(Clone, Copy)]
 pub struct Skip {
     /// The bits that they take, with their values.
     pub bits: u8,
-    /// The coefficients that they cover. 255 if not even one code fits in the lookup.
+    /// The coefficients that they cover.
     pub advance: u8,
 }
 
 pub struct Table {
     /// As in the stream: the counts of codes of each length, then the symbols.
-    pub definition: Vec<u8>,
+    definition: Vec<u8>,
     is_ac: bool,
     /// The length and symbol of each short code, by its first bits.
     short: [(u8, u8); 1 << SHORT_BITS],
     /// For each length: its first code, one past its last, and the number of shorter codes.
     lengths: [(u32, u32, usize); 17],
+    pub values: [Value; 1 << VALUE_BITS],
     pub skips: [Skip; 1 << SKIP_BITS],
 }
 
 /// Each symbol with its code and the code's length.
-pub fn codes(definition: &[u8]) -> impl Iterator<Item = (u8, u32, u32)> {
+fn codes(definition: &[u8]) -> impl Iterator<Item = (u8, u32, u32)> {
     let lengths = (1..)
         .zip(&definition[..16])
         .flat_map(|(length, &count)| std::iter::repeat_n(length, count.into()));
@@ -39,54 +58,63 @@ pub fn codes(definition: &[u8]) -> impl Iterator<Item = (u8, u32, u32)> {
     })
 }
 
+/// How many coefficients an AC symbol covers.
+#[inline]
+pub fn advance(symbol: u8) -> u32 {
+    if symbol & 15 != 0 || symbol == 0xF0 { u32::from(symbol >> 4) + 1 } else { END_OF_BLOCK }
+}
+
+/// Fills the entries of a lookup that start with `code`. False if the code is too long for it.
+fn fill<T: Copy>(lookup: &mut [T], code: u32, length: u32, entry: T) -> bool {
+    let spare = lookup.len().ilog2().checked_sub(length);
+    spare.map(|spare| lookup[(code << spare) as usize..][..1 << spare].fill(entry)).is_some()
+}
+
 impl Table {
-    /// `None` if the table is not valid.
+    /// `None` if the table is not valid for 8-bit samples.
     fn new(definition: &[u8], is_ac: bool) -> Option<Box<Self>> {
         let mut table = Box::new(Self {
             definition: definition.into(),
             is_ac,
             short: [(0, 0); _],
             lengths: [(0, 0, 0); _],
-            skips: [Skip { bits: 0, advance: 255 }; _],
+            values: [Value { bits: 0, advance: TOO_LONG, offset: 0 }; _],
+            skips: [Skip { bits: 0, advance: TOO_LONG }; _],
         });
+        let mut symbols = Vec::new();
         for (index, (symbol, code, length)) in codes(definition).enumerate() {
             // The code of all ones is reserved.
-            if code + 1 >= 1 << length || (!is_ac && symbol > 15) {
+            if code + 1 >= 1 << length || (!is_ac && symbol > 11) {
                 return None;
             }
-            let entry = &mut table.lengths[length as usize];
-            *entry =
-                if entry.1 == 0 { (code, code + 1, index) } else { (entry.0, code + 1, entry.2) };
-            if let Some(spare) = SHORT_BITS.checked_sub(length) {
-                table.short[(code << spare) as usize..][..1 << spare].fill((length as u8, symbol));
+            let (first, end, before) = &mut table.lengths[length as usize];
+            if std::mem::replace(end, code + 1) == 0 {
+                (*first, *before) = (code, index);
+            }
+            fill(&mut table.short, code, length, (length as u8, symbol));
+            let (size, advance) = (u32::from(symbol & 15), advance(symbol) as u8);
+            if length + size <= STEP_BITS {
+                let (bits, positive) = ((length + size) as u8, code << size);
+                let value = |offset: u32| Value { bits, advance, offset: offset as u16 };
+                // A value whose highest bit is clear is negative.
+                fill(&mut table.values, code, length, value(positive));
+                if size > 0
+                    && !fill(
+                        &mut table.values,
+                        code << 1,
+                        length + 1,
+                        value(positive + (1 << size) - 1),
+                    )
+                {
+                    fill(&mut table.values, code, length, Value { advance: TOO_LONG, ..value(0) });
+                }
+                symbols.push((code, length, size, u32::from(advance)));
             }
         }
         if is_ac {
-            (0..1 << SKIP_BITS)
-                .for_each(|prefix| table.skips[prefix] = table.skip_for(prefix as u64));
+            add_skips(&mut table.skips, &symbols, 0, 0, 0);
         }
         Some(table)
-    }
-
-    fn skip_for(&self, prefix: u64) -> Skip {
-        let (mut bits, mut advance) = (0, 0);
-        while let Some((length, symbol)) = self.symbol(prefix << (64 - SKIP_BITS) << bits)
-            && bits + length <= SKIP_BITS
-        {
-            match coefficients(symbol) {
-                None => {
-                    return Skip {
-                        bits: (bits + length) as u8,
-                        advance: (advance + END_OF_BLOCK) as u8,
-                    };
-                }
-                Some(count) if advance + count > 63 => break,
-                Some(count) => {
-                    (bits, advance) = (bits + length + u32::from(symbol & 15), advance + count)
-                }
-            }
-        }
-        Skip { bits: bits as u8, advance: if bits == 0 { 255 } else { advance as u8 } }
     }
 
     /// The length and symbol of the code in the highest bits of `window`.
@@ -98,21 +126,43 @@ impl Table {
         }
     }
 
+    #[inline(always)]
     fn long_symbol(&self, window: u64) -> Option<(u32, u8)> {
-        (SHORT_BITS + 1..=16).find_map(|length| {
-            let (code, (first, end, before)) =
-                ((window >> (64 - length)) as u32, self.lengths[length as usize]);
-            (first..end)
-                .contains(&code)
-                .then(|| (length, self.definition[16 + before + (code - first) as usize]))
-        })
+        for length in SHORT_BITS + 1..=16 {
+            let code = (window >> (64 - length)) as u32;
+            let (first, end, before) = self.lengths[length as usize];
+            if (first..end).contains(&code) {
+                return Some((
+                    length,
+                    *self.definition.get(16 + before + (code - first) as usize)?,
+                ));
+            }
+        }
+        None
     }
 }
 
-/// How many coefficients an AC symbol covers. `None` if it ends the block.
-#[inline]
-pub fn coefficients(symbol: u8) -> Option<u32> {
-    (symbol & 15 != 0 || symbol == 0xF0).then_some(u32::from(symbol >> 4) + 1)
+/// Records each symbol that can follow the `bits` bits of `prefix`, which cover `covered`
+/// coefficients, and then what can follow it. Symbols come shortest first.
+fn add_skips(
+    skips: &mut [Skip],
+    symbols: &[(u32, u32, u32, u32)],
+    prefix: u32,
+    bits: u32,
+    covered: u32,
+) {
+    for &(code, length, size, advance) in symbols.iter().take_while(|s| bits + s.1 <= SKIP_BITS) {
+        let (coded, total, covered) =
+            (prefix << length | code, bits + length + size, covered + advance);
+        if total <= STEP_BITS && (covered < 64 || advance == END_OF_BLOCK) {
+            fill(skips, coded, bits + length, Skip { bits: total as u8, advance: covered as u8 });
+            if total < SKIP_BITS && advance != END_OF_BLOCK {
+                for value in 0..1 << size {
+                    add_skips(skips, symbols, coded << size | value, total, covered);
+                }
+            }
+        }
+    }
 }
 
 /// Recently used tables. Most slides use the same ones for every chunk.

@@ -1,15 +1,19 @@
-//! JPEG. A whole chunk goes straight to the library. For part of one, `walk` checks the stream
-//! and finds the blocks that are needed, and `splice` makes a small JPEG of just those.
+//! JPEG. The library decodes only whole chunks, so `partial` decodes the streams that scanners
+//! write, to the same pixels: `walk` goes through the scan, `bits` reads or skips each block, `idct`
+//! transforms those that are needed, and `planes` makes pixels of them.
 //!
-//! The walk accepts only what is beyond doubt. Anything else is decoded whole, so the library
-//! alone decides what is damage.
+//! It accepts only what is beyond doubt. Anything else goes to the library, which alone decides
+//! what is damage.
 
+mod bits;
 mod header;
 mod huffman;
+mod idct;
 #[cfg_attr(not(feature = "turbojpeg"), path = "portable.rs")]
 #[cfg_attr(feature = "turbojpeg", path = "turbo.rs")]
 mod library;
-mod splice;
+mod partial;
+mod planes;
 #[cfg(all(test, feature = "turbojpeg"))]
 mod tests;
 mod walk;
@@ -31,53 +35,70 @@ pub const CODEC: Codec = Codec {
     method: Method::Cropping(decode),
 };
 
-/// Above this share of a chunk, walking and splicing cost more than they save.
-const WORTH_SPLICING: f64 = 0.8;
-
 #[derive(Default)]
 pub struct State {
+    partial: partial::Decoder,
     library: library::Decoder,
     /// The stream that the library gets.
     stream: Vec<u8>,
-    tables: huffman::Cache,
-    walk: walk::Walk,
-    bits: Vec<u8>,
+}
+
+impl State {
+    /// Frees the buffers if a large chunk left one of over `bytes` behind.
+    pub fn trim(&mut self, bytes: usize) {
+        if self.stream.capacity().max(self.partial.largest_buffer()) > bytes {
+            *self = Self::default();
+        }
+    }
 }
 
 fn decode(chunk: &Chunk, state: &mut super::State, out: &mut Vec<u8>) -> Result<Window> {
-    let state = &mut state.jpeg;
+    decode_by(chunk, &mut state.jpeg, out, partial::Decoder::decode)
+}
+
+fn decode_by(
+    chunk: &Chunk,
+    state: &mut State,
+    out: &mut Vec<u8>,
+    partly: impl FnOnce(&mut partial::Decoder, &Header, &Chunk, &mut Vec<u8>) -> Option<()>,
+) -> Result<Window> {
     let header = Header::parse(chunk, &mut state.stream)?;
     chunk.check_stream(header.size, header.components().len(), header.precision)?;
-    let pixel_bytes = chunk.encoding.pixel_bytes();
-    let whole = Window::of(header.size);
-
-    let window = header.blocks_around(&chunk.want);
-    if (window.area() as f64) < WORTH_SPLICING * whole.area() as f64 {
-        if splice::rewrite(&header, &window, chunk.sound, state).is_some()
-            && state
-                .library
-                .decode(&state.stream, &header, &window, sized(out, window.area() * pixel_bytes))
-                .is_ok()
-        {
-            return Ok(window);
-        }
-        Header::parse(chunk, &mut state.stream)?;
+    if partly(&mut state.partial, &header, chunk, out).is_some() {
+        return Ok(chunk.want);
     }
+    let whole = Window::of(header.size);
     state.stream.extend_from_slice(header.scan);
-    state.library.decode(&state.stream, &header, &whole, sized(out, whole.area() * pixel_bytes))?;
+    state.library.decode(
+        &state.stream,
+        &header,
+        sized(out, whole.area() * chunk.encoding.pixel_bytes()),
+    )?;
     Ok(whole)
 }
 
-/// Decodes `[left, top, right, bottom]` of a bare 8-bit stream into packed pixels. It gives
-/// fuzzers and benchmarks the codec without a file around it.
+/// Who decodes for [`decode_window`].
+#[derive(Clone, Copy, Debug)]
+pub enum Path {
+    /// The library alone, which is the reference.
+    Library,
+    /// Whoever would for a file.
+    Usual,
+    /// Whoever would for a file, on a CPU without AVX2.
+    Portable,
+}
+
+/// Decodes `[left, top, right, bottom]` of a bare 8-bit stream into packed pixels, and says whether
+/// that took the library. It gives tests and fuzzers the codec without a file around it.
 pub fn decode_window(
     bytes: &[u8],
     size: [u32; 2],
     samples: usize,
     [left, top, right, bottom]: [u32; 4],
     sound: bool,
+    path: Path,
     work: &mut Workspace,
-) -> Result<Vec<u8>> {
+) -> Result<(Vec<u8>, bool)> {
     let encoding = Encoding {
         chunk: size,
         samples,
@@ -89,15 +110,27 @@ pub fn decode_window(
     };
     let want = Window { left, top, right, bottom };
     let chunk = Chunk { bytes, tables: &[], encoding: &encoding, visible: size, want, sound };
-    let got = decode(&chunk, &mut work.codecs, &mut work.part.bytes)?;
+    let mut by_library = true;
+    let got = decode_by(
+        &chunk,
+        &mut work.codecs.jpeg,
+        &mut work.part.bytes,
+        |partial, header, chunk, out| {
+            match path {
+                Path::Library => None,
+                Path::Usual => partial.decode(header, chunk, out),
+                Path::Portable => partial.decode_with(header, chunk, out, idct::portable),
+            }
+            .inspect(|()| by_library = false)
+        },
+    )?;
     let rows = work
         .part
         .bytes
         .chunks(got.width() * samples)
         .skip((top - got.top) as usize)
         .take(want.height());
-    Ok(rows
-        .map(|row| &row[(left - got.left) as usize * samples..][..want.width() * samples])
-        .collect::<Vec<_>>()
-        .concat())
+    let rows =
+        rows.map(|row| &row[(left - got.left) as usize * samples..][..want.width() * samples]);
+    Ok((rows.collect::<Vec<_>>().concat(), by_library))
 }

@@ -4,23 +4,16 @@ use jpeg_decoder::ColorTransform;
 
 use super::header::Header;
 use crate::Result;
-use crate::codec::Window;
 use crate::error::{damaged, unsupported};
 
-pub const NAME: &str = "jpeg-decoder: slow, and not exact";
+pub const NAME: &str = "jpeg-decoder for unusual and damaged streams: not exact";
 
 #[derive(Default)]
 pub struct Decoder {}
 
 impl Decoder {
     /// Decodes `stream` into `out`, which has the size of its frame.
-    pub fn decode(
-        &mut self,
-        stream: &[u8],
-        header: &Header,
-        _: &Window,
-        out: &mut [u8],
-    ) -> Result<()> {
+    pub fn decode(&mut self, stream: &[u8], header: &Header, out: &mut [u8]) -> Result<()> {
         let mut decoder = jpeg_decoder::Decoder::new(stream);
         decoder.set_max_decoding_buffer_size(out.len());
         match header.components().len() {

@@ -1,4 +1,4 @@
-//! Part of a chunk must be the same as that part of the whole: in pixels, and in damage.
+//! Part of a chunk must be that part of the library's whole decode: in pixels, and in damage.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -49,53 +49,18 @@ impl Case {
             .unwrap()
     }
 
-    fn decode(&self, stream: &[u8], window: [u32; 4], sound: bool) -> Result<Vec<u8>> {
-        decode_window(stream, self.size, self.samples(), window, sound, &mut Workspace::default())
+    fn decode(&self, stream: &[u8], sound: bool, path: Path) -> Result<(Vec<u8>, bool)> {
+        let work = &mut Workspace::default();
+        decode_window(stream, self.size, self.samples(), self.window, sound, path, work)
     }
 
-    /// The window, cut out of a decode of everything.
-    fn expected(&self, stream: &[u8]) -> Result<Vec<u8>> {
-        let whole = self.decode(stream, [0, 0, self.size[0], self.size[1]], false)?;
-        let ([left, top, right, bottom], samples) =
-            (self.window.map(|n| n as usize), self.samples());
-        let rows = whole.chunks(self.size[0] as usize * samples).take(bottom).skip(top);
-        Ok(rows.flat_map(|row| &row[left * samples..right * samples]).copied().collect())
-    }
-
-    /// Whether the splice takes the stream, rather than leaving it to the plain path.
-    fn is_spliced(&self, stream: &[u8]) -> bool {
-        let encoding = Encoding {
-            chunk: self.size,
-            samples: self.samples(),
-            sample: Sample::U8,
-            bits: 8,
-            order: ByteOrder::Big,
-            predictor: 1,
-            colour: Colour::Marked,
-        };
-        let [left, top, right, bottom] = self.window;
-        let want = Window { left, top, right, bottom };
-        let chunk = Chunk {
-            bytes: stream,
-            tables: &[],
-            encoding: &encoding,
-            visible: self.size,
-            want,
-            sound: false,
-        };
-        let mut state = State::default();
-        let header = Header::parse(&chunk, &mut state.stream).unwrap();
-        let window = header.blocks_around(&want);
-        splice::rewrite(&header, &window, false, &mut state).is_some()
-            && state
-                .library
-                .decode(
-                    &state.stream,
-                    &header,
-                    &window,
-                    &mut vec![0; window.area() * self.samples()],
-                )
-                .is_ok()
+    /// Whether the partial decoder should take the stream.
+    fn is_plain(&self) -> bool {
+        match self.subsampling {
+            Subsamp::None | Subsamp::Gray => true,
+            Subsamp::Sub2x1 | Subsamp::Sub2x2 => self.size[0] > 4,
+            _ => false,
+        }
     }
 }
 
@@ -173,8 +138,9 @@ proptest! {
     #[test]
     fn a_part_equals_that_part_of_the_whole(case in cases(), sound: bool) {
         let stream = case.stream();
-        prop_assert!(case.is_spliced(&stream));
-        prop_assert_eq!(case.decode(&stream, case.window, sound).unwrap(), case.expected(&stream).unwrap());
+        let (expected, _) = case.decode(&stream, false, Path::Library).unwrap();
+        prop_assert_eq!(&case.decode(&stream, sound, Path::Usual).unwrap().0, &expected);
+        prop_assert_eq!(case.decode(&stream, sound, Path::Portable).unwrap(), (expected, !case.is_plain()));
     }
 
     #[test]
@@ -183,7 +149,9 @@ proptest! {
         let start = at.index(stream.len());
         let span = start..stream.len().min(start + length);
         if cut { drop(stream.drain(span)) } else { stream[span].fill(value) }
-        prop_assert_eq!(case.decode(&stream, case.window, false), case.expected(&stream));
+        let pixels = |path| case.decode(&stream, false, path).map(|(pixels, _)| pixels);
+        prop_assert_eq!(pixels(Path::Usual), pixels(Path::Library));
+        prop_assert_eq!(pixels(Path::Portable), pixels(Path::Library));
     }
 }
 
@@ -199,9 +167,10 @@ fn a_stream_without_tables_does_not_borrow_those_of_the_last() {
         noise: 9,
     };
     let (mut stream, mut work) = (case.stream(), Workspace::default());
-    decode_window(&stream, case.size, 1, case.window, false, &mut work).unwrap();
+    decode_window(&stream, case.size, 1, case.window, false, Path::Library, &mut work).unwrap();
     let table = stream.windows(2).position(|marker| marker == [0xFF, 0xDB]).unwrap();
     stream.drain(table..table + 69);
-    let error = decode_window(&stream, case.size, 1, case.window, false, &mut work).unwrap_err();
+    let error = decode_window(&stream, case.size, 1, case.window, false, Path::Library, &mut work)
+        .unwrap_err();
     assert!(error.message.contains("Quantization table"), "{error}");
 }

@@ -56,15 +56,9 @@ impl Handle {
 pub struct Decoder(Option<Handle>);
 
 impl Decoder {
-    /// Decodes `stream`, whose frame has the size of `window`, into `out`.
-    pub fn decode(
-        &mut self,
-        stream: &[u8],
-        header: &Header,
-        window: &Window,
-        out: &mut [u8],
-    ) -> Result<()> {
-        let samples = header.components().len();
+    /// Decodes `stream` into `out`, which has the size of its frame.
+    pub fn decode(&mut self, stream: &[u8], header: &Header, out: &mut [u8]) -> Result<()> {
+        let (samples, window) = (header.components().len(), Window::of(header.size));
         let format = match samples {
             1 => raw::TJPF_TJPF_GRAY,
             3 => raw::TJPF_TJPF_RGB,

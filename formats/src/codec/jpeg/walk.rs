@@ -1,36 +1,40 @@
-//! Walks a baseline scan without decoding it. That checks the stream at a fraction of a decoder's
-//! cost, and tells where each MCU starts and what its DC predictors are.
+//! Walks a baseline scan, MCU by MCU. Passing over an MCU checks it at a fraction of the cost of
+//! decoding it, and keeps track of the DC predictors.
 //!
 //! Every function gives `None` for a stream that is not plainly sound.
 
-use std::ops::Range;
-
+use super::bits::{PADDING, Reader};
 use super::header::{EOI, Header, split_segment};
-use super::huffman::{Cache, END_OF_BLOCK, SKIP_BITS, Table, coefficients};
-use crate::codec::Window;
+use super::huffman::{Cache, Table};
 
-const MOST_BLOCKS: usize = 10;
-/// Lets the reader take 8 bytes at the last bit.
-const PADDING: [u8; 8] = [0; 8];
+const MOST_BLOCKS: usize = 6;
 
 /// The last DC value of each component.
-pub type Predictors = [i32; 4];
+pub type Predictors = [i16; 4];
 
 #[derive(Clone, Copy)]
 pub struct Block<'t> {
     pub component: usize,
-    /// The number of its DC table.
-    pub selector: usize,
+    /// Its column and row among its component's blocks in the MCU.
+    pub place: [usize; 2],
     pub dc: &'t Table,
     pub ac: &'t Table,
+}
+
+impl Block<'_> {
+    /// Reads the block's DC value.
+    #[inline(always)]
+    pub fn read_dc(&self, reader: &mut Reader, predictors: &mut Predictors) -> Option<i16> {
+        let predictor = &mut predictors[self.component % 4];
+        *predictor = predictor.wrapping_add(reader.dc(self.dc)?);
+        Some(*predictor)
+    }
 }
 
 /// A scan that has all components, in one pass.
 pub struct Scan<'a> {
     blocks: [Block<'a>; MOST_BLOCKS],
     count: usize,
-    /// The SOS segment's body.
-    pub parameters: &'a [u8],
     coded: &'a [u8],
 }
 
@@ -42,7 +46,7 @@ impl<'a> Scan<'a> {
             parameters.strip_prefix(&[components.len() as u8])?.strip_suffix(&[0, 63, 0])?;
         let in_order = pairs.len() == 2 * components.len()
             && pairs.iter().step_by(2).eq(components.iter().map(|c| &c.id));
-        if !header.sequential || header.precision != 8 || !in_order {
+        if !in_order {
             return None;
         }
         let selectors = |component: usize| {
@@ -60,159 +64,53 @@ impl<'a> Scan<'a> {
                 cache.get(definition(component, 0)?, false)?,
                 cache.get(definition(component, 1)?, true)?,
             );
-            Some(Block { component, selector: selectors(component)[0], dc, ac })
+            Some(Block { component, place: [0; 2], dc, ac })
         };
         let (mut blocks, mut count) = ([block(0)?; MOST_BLOCKS], 0);
         for (index, component) in components.iter().enumerate() {
-            let end = count + (component.blocks[0] * component.blocks[1]) as usize;
-            blocks.get_mut(count..end)?.fill(block(index)?);
-            count = end;
+            let [across, down] = component.blocks.map(|count| count as usize);
+            for at in 0..across * down {
+                *blocks.get_mut(count)? =
+                    Block { place: [at % across, at / across], ..block(index)? };
+                count += 1;
+            }
         }
-        Some(Self { blocks, count, parameters, coded })
+        Some(Self { blocks, count, coded })
     }
 
     /// The blocks of an MCU, in order.
+    #[inline(always)]
     pub fn blocks(&self) -> &[Block<'a>] {
         &self.blocks[..self.count]
     }
 }
 
-/// Reads bits, highest first.
-#[derive(Clone, Copy)]
-pub struct Reader<'a> {
-    data: &'a [u8],
-    pub position: usize,
-    /// At least the next 26 bits. It is shifted out of a load that does not wait for the last
-    /// lookup, which keeps memory off the critical path.
-    next: u64,
-}
-
-impl<'a> Reader<'a> {
-    #[inline(always)]
-    pub fn new(data: &'a [u8], position: usize) -> Option<Self> {
-        let mut reader = Self { data, position, next: 0 };
-        reader.next = reader.window()?;
-        Some(reader)
-    }
-
-    /// At least the next 57 bits.
-    #[inline(always)]
-    pub fn window(&self) -> Option<u64> {
-        let bytes = self.data.get(self.position / 8..self.position / 8 + 8)?;
-        Some(u64::from_be_bytes(bytes.try_into().ok()?) << (self.position % 8))
-    }
-
-    /// Moves on by up to 31 bits.
-    #[inline(always)]
-    fn skip(&mut self, bits: u32) -> Option<()> {
-        self.next = self.window()? << bits;
-        self.position += bits as usize;
-        Some(())
-    }
-
-    /// Reads a DC difference.
-    #[inline(always)]
-    pub fn dc(&mut self, table: &Table) -> Option<i32> {
-        let (length, size) = table.symbol(self.next)?;
-        let raw = (self.window()? << length >> 1 >> (63 - size)) as i32;
-        self.skip(length + u32::from(size))?;
-        // A value whose highest bit is clear is negative.
-        Some(raw - (((2 * raw - (1 << size)) >> 31) & ((1 << size) - 1)))
-    }
-
-    /// Passes over a block's AC coefficients.
-    #[inline(always)]
-    pub fn skip_ac(&mut self, table: &Table) -> Option<()> {
-        let mut coefficient = 1;
-        loop {
-            let skip = table.skips[(self.next >> (64 - SKIP_BITS)) as usize];
-            let after = coefficient + u32::from(skip.advance);
-            if after < 64 {
-                self.skip(skip.bits.into())?;
-                coefficient = after;
-            } else if (END_OF_BLOCK..END_OF_BLOCK + 64).contains(&after) {
-                return self.skip(skip.bits.into());
-            } else {
-                // A long code, or a block that fills up within the lookup: one symbol at a time.
-                let (length, symbol) = table.symbol(self.next)?;
-                self.skip(length + u32::from(symbol & 15))?;
-                let Some(count) = coefficients(symbol) else { return Some(()) };
-                coefficient += count;
-                if coefficient >= 64 {
-                    return (coefficient == 64).then_some(());
-                }
-            }
-        }
-    }
-}
-
-/// Wanted MCUs that follow each other in the stream.
-pub struct Run {
-    pub bits: Range<usize>,
-    pub before: Predictors,
-    pub after: Predictors,
-}
-
-/// The result of a walk, and its buffers.
+/// A scan's coded bits, without stuffing and markers.
 #[derive(Default)]
-pub struct Walk {
-    /// The coded bits, without stuffing and markers.
-    pub data: Vec<u8>,
+pub struct Coded {
+    data: Vec<u8>,
     /// Where each restart interval ends in `data`.
     ends: Vec<usize>,
-    pub runs: Vec<Run>,
 }
 
-impl Walk {
-    /// Finds the MCUs of `window`. Unless the stream is known to be `sound`, it goes on to the
-    /// end: most damage shows only there.
-    pub fn run(
-        &mut self,
-        header: &Header,
-        scan: &Scan,
-        window: &Window,
-        sound: bool,
-    ) -> Option<()> {
+impl Coded {
+    pub fn capacity(&self) -> usize {
+        self.data.capacity()
+    }
+
+    /// Starts a walk at the first of `total` MCUs.
+    pub fn walk(&mut self, scan: &Scan, total: u32, restart_interval: u32) -> Option<Walk<'_>> {
         self.unstuff(scan.coded)?;
-        self.runs.clear();
-        let mcu = header.mcu();
-        let [across, down] = [0, 1].map(|axis| header.size[axis].div_ceil(mcu[axis]));
-        let (columns, rows) = (
-            window.left / mcu[0]..window.right.div_ceil(mcu[0]),
-            window.top / mcu[1]..window.bottom.div_ceil(mcu[1]),
-        );
-        let total = across * down;
-        let interval = if header.restart_interval == 0 { total } else { header.restart_interval };
-        if self.ends.len() != total.div_ceil(interval) as usize {
-            return None;
-        }
-        let wanted = |row: u32| row * across + columns.start..row * across + columns.end;
-        let (mut row, mut start) = (rows.start, 0);
-        for (number, &end) in (0..).zip(&self.ends) {
-            let (mut at, last) = (number * interval, total.min((number + 1) * interval));
-            let (mut reader, mut predictors) = (Reader::new(&self.data, start * 8)?, [0; 4]);
-            while row < rows.end && wanted(row).start < last {
-                let run = wanted(row).start.max(at)..wanted(row).end.min(last);
-                pass(&mut reader, scan.blocks(), run.start - at, &mut predictors)?;
-                let (first_bit, before) = (reader.position, predictors);
-                pass(&mut reader, scan.blocks(), run.end - run.start, &mut predictors)?;
-                self.runs.push(Run { bits: first_bit..reader.position, before, after: predictors });
-                at = run.end;
-                if at < wanted(row).end {
-                    break;
-                }
-                row += 1;
-            }
-            if !sound {
-                pass(&mut reader, scan.blocks(), last - at, &mut predictors)?;
-            }
-            let reached = reader.position.div_ceil(8);
-            if reached > end || (reached < end && !sound) {
-                return None;
-            }
-            start = end;
-        }
-        Some(())
+        let interval = if restart_interval == 0 { total } else { restart_interval };
+        (self.ends.len() == total.div_ceil(interval) as usize).then(|| Walk {
+            data: &self.data,
+            ends: &self.ends,
+            reader: Reader::new(&self.data, 0),
+            predictors: [0; 4],
+            at: 0,
+            interval,
+            total,
+        })
     }
 
     /// Fills `data` and `ends`. Restart markers must count up, and EOI must close the scan.
@@ -236,23 +134,67 @@ impl Walk {
     }
 }
 
-/// Passes over `count` MCUs. Nearly all of a walk's time is spent here.
-#[inline(never)]
-fn pass(
-    reader: &mut Reader,
-    blocks: &[Block],
-    count: u32,
-    predictors: &mut Predictors,
-) -> Option<()> {
-    // A copy stays in registers.
-    let mut local = *reader;
-    for _ in 0..count {
-        for block in blocks {
-            let predictor = &mut predictors[block.component % 4];
-            *predictor = predictor.wrapping_add(local.dc(block.dc)?);
-            local.skip_ac(block.ac)?;
+pub struct Walk<'a> {
+    data: &'a [u8],
+    ends: &'a [usize],
+    reader: Reader<'a>,
+    predictors: Predictors,
+    /// The number of the next MCU.
+    at: u32,
+    interval: u32,
+    total: u32,
+}
+
+impl Walk<'_> {
+    /// Passes over the MCUs before `stop`. In a stream that is known to be `sound`, it jumps from
+    /// one restart marker to the next.
+    #[inline(always)]
+    pub fn skip_to(&mut self, stop: u32, blocks: &[Block], sound: bool) -> Option<()> {
+        if sound && stop / self.interval > self.at / self.interval {
+            self.restart(stop / self.interval * self.interval);
         }
+        self.visit(
+            stop,
+            #[inline(always)]
+            |reader, predictors| {
+                for block in blocks {
+                    block.read_dc(reader, predictors)?;
+                    reader.skip_ac(block.ac)?;
+                }
+                Some(())
+            },
+        )
     }
-    *reader = local;
-    Some(())
+
+    /// Has `read` take each MCU before `stop`.
+    #[inline(always)]
+    pub fn visit(
+        &mut self,
+        stop: u32,
+        mut read: impl FnMut(&mut Reader, &mut Predictors) -> Option<()>,
+    ) -> Option<()> {
+        while self.at < stop {
+            let number = self.at / self.interval;
+            let (last, end) =
+                (self.total.min((number + 1) * self.interval), self.ends[number as usize]);
+            // A copy stays in registers.
+            let mut reader = self.reader;
+            for _ in self.at..last.min(stop) {
+                read(&mut reader, &mut self.predictors)?;
+            }
+            (self.reader, self.at) = (reader, last.min(stop));
+            if reader.reached() > end || (self.at == last && reader.reached() < end) {
+                return None;
+            }
+            if self.at == last {
+                self.restart(last);
+            }
+        }
+        Some(())
+    }
+
+    fn restart(&mut self, at: u32) {
+        let start = self.ends[((at - 1) / self.interval) as usize];
+        (self.reader, self.predictors, self.at) = (Reader::new(self.data, start), [0; 4], at);
+    }
 }

@@ -1,0 +1,121 @@
+//! Turns the planes of a JPEG's components into pixels, with libjpeg's smooth upsampling and its
+//! colour conversion. The loops are written for the compiler to vectorise.
+
+use super::header::Header;
+use crate::codec::{Window, sized};
+
+/// One component's samples, from the corner of the first MCU that was decoded.
+#[derive(Default)]
+pub struct Plane {
+    pub samples: Vec<u8>,
+    pub pitch: usize,
+    /// The position of the first sample in the whole component.
+    pub corner: [usize; 2],
+}
+
+impl Plane {
+    #[inline(always)]
+    fn row(&self, y: usize, left: usize, right: usize) -> &[u8] {
+        &self.samples[(y - self.corner[1]) * self.pitch + left - self.corner[0]..][..right - left]
+    }
+}
+
+/// Rows on their way to pixels.
+#[derive(Default)]
+pub struct Rows {
+    sums: Vec<u16>,
+    chroma: [Vec<u8>; 2],
+}
+
+/// Writes the pixels of `want`. The planes hold [`Header::blocks_around`] it.
+#[inline(always)]
+pub fn to_pixels(
+    header: &Header,
+    planes: &[Plane],
+    want: &Window,
+    rows: &mut Rows,
+    out: &mut [u8],
+) {
+    let (left, right) = (want.left as usize, want.right as usize);
+    for (y, out) in (want.top as usize..).zip(out.chunks_exact_mut(want.width() * planes.len())) {
+        let first = planes[0].row(y, left, right);
+        let [_, second, third] = planes else {
+            out.copy_from_slice(first);
+            continue;
+        };
+        let (second, third) = if header.mcu() == [8, 8] {
+            (second.row(y, left, right), third.row(y, left, right))
+        } else {
+            let Rows { sums, chroma: [blue, red] } = rows;
+            (
+                upsample(header, second, y, want, sums, blue),
+                upsample(header, third, y, want, sums, red),
+            )
+        };
+        let pixels = out.as_chunks_mut().0.iter_mut().zip(first).zip(second).zip(third);
+        if header.ycbcr {
+            for (((pixel, &luma), &blue), &red) in pixels {
+                *pixel = to_rgb(luma, blue, red);
+            }
+        } else {
+            for (((pixel, &red), &green), &blue) in pixels {
+                *pixel = [red, green, blue];
+            }
+        }
+    }
+}
+
+/// The weights are 1.402, 0.34414, 0.71414 and 1.772, less their whole parts, so as to fit 16 bits.
+#[inline(always)]
+fn to_rgb(luma: u8, blue: u8, red: u8) -> [u8; 3] {
+    let (luma, blue, red) = (i16::from(luma), i16::from(blue) - 128, i16::from(red) - 128);
+    let high = |value: i16, weight: i16| ((i32::from(value) * i32::from(weight)) >> 16) as i16;
+    let green = (i32::from(blue) * -22554 + i32::from(red) * 18734 + 32768) >> 16;
+    [
+        (luma + red + ((high(2 * red, 26345) + 1) >> 1)).clamp(0, 255) as u8,
+        (luma - red + green as i16).clamp(0, 255) as u8,
+        (luma + 2 * blue + ((high(2 * blue, -14942) + 1) >> 1)).clamp(0, 255) as u8,
+    ]
+}
+
+/// Row `y` of a plane of half the width, and perhaps half the height. Each pixel takes three parts
+/// of its own sample and one of the next nearest, in each direction; edges repeat.
+#[inline(always)]
+fn upsample<'a>(
+    header: &Header,
+    plane: &Plane,
+    y: usize,
+    want: &Window,
+    sums: &mut Vec<u16>,
+    out: &'a mut Vec<u8>,
+) -> &'a [u8] {
+    let [last_x, last_y] = header.size.map(|side| (side as usize - 1) / 2);
+    let neighbour = |at: usize, last: usize| match at % 2 {
+        0 => (at / 2).saturating_sub(1),
+        _ => (at / 2 + 1).min(last),
+    };
+    let (near, far, rounding) = match header.mcu()[1] {
+        8 => (y, y, [4, 8]),
+        _ => (y / 2, neighbour(y, last_y), [8, 7]),
+    };
+    let (left, last) = (want.left as usize, want.right as usize - 1);
+    let (start, end) =
+        (neighbour(left, last_x).min(left / 2), neighbour(last, last_x).max(last / 2) + 1);
+    // One more sum on either side stands for the edge, or feeds a pixel that is not wanted.
+    let count = end - start;
+    sums.resize(count + 2, 0);
+    let columns = plane.row(near, start, end).iter().zip(plane.row(far, start, end));
+    for (sum, (&near, &far)) in sums[1..].iter_mut().zip(columns) {
+        *sum = 3 * u16::from(near) + u16::from(far);
+    }
+    (sums[0], sums[count + 1]) = (sums[1], sums[count]);
+    let out = sized(out, 2 * count);
+    let neighbours = sums.iter().zip(&sums[1..]).zip(&sums[2..]);
+    for (two, ((&before, &own), &after)) in out.as_chunks_mut().0.iter_mut().zip(neighbours) {
+        *two = [
+            ((3 * own + before + rounding[0]) >> 4) as u8,
+            ((3 * own + after + rounding[1]) >> 4) as u8,
+        ];
+    }
+    &out[left - 2 * start..][..want.width()]
+}
