@@ -10,7 +10,7 @@ use tilecache_protocol::{Error, Result};
 use crate::connection::Connection;
 use crate::plan::Plan;
 use crate::prefetch::Announcer;
-use crate::region::ScanDetector;
+use crate::scan::ScanDetector;
 use crate::wait::Outcome;
 use crate::{Client, Failures, Patch, ReadOptions, read};
 

@@ -18,7 +18,7 @@ use tilecache_protocol::mailbox::{Completion, Mailbox, Request};
 use tilecache_protocol::message::{self, Call, MAX_REPLY_BYTES, Reply, WAKE};
 use tilecache_protocol::{Error, ErrorKind, VERSION};
 
-use crate::region::ScanDetector;
+use crate::scan::ScanDetector;
 use crate::transfer::Lists;
 use crate::wait::{Outcome, Patience, Trouble};
 

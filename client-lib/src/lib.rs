@@ -26,6 +26,7 @@ mod read;
 mod region;
 mod resample;
 mod rgba;
+mod scan;
 mod stitch;
 mod transfer;
 mod view;

@@ -5,7 +5,8 @@ use tilecache_protocol::{Result, TileKey};
 
 use crate::connection::Connection;
 use crate::plan::Plan;
-use crate::region::{Piece, Region, ScanDetector};
+use crate::region::{Piece, Region};
+use crate::scan::ScanDetector;
 use crate::transfer::{self, Sink};
 use crate::wait::{Outcome, Patience, Trouble};
 use crate::{Client, Patch, ReadOptions};

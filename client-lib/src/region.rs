@@ -95,47 +95,6 @@ impl<'a> Region<'a> {
     }
 }
 
-/// Notices a grid scan, whose chunks should be decoded whole at their first miss.
-///
-/// Patches of a grid follow each other along a row or a column, even when workers take turns.
-/// Random patches almost never do.
-#[derive(Default)]
-pub struct ScanDetector {
-    last: Option<(u64, u32, [i64; 3])>,
-    /// Carries a scan over the jump to its next row, or its worker's next batch.
-    credit: u8,
-}
-
-impl ScanDetector {
-    const CREDIT: u8 = 3;
-    /// The longest step, in patches.
-    const STRIDE: u64 = 32;
-
-    fn follows(last: Option<(u64, u32, [i64; 3])>, region: &Region) -> bool {
-        let Extent { origin, shape } = region.extent;
-        last.is_some_and(|(image, level, from)| {
-            let steps = |along: usize| {
-                from[1 - along] == origin[1 - along]
-                    && (1..=Self::STRIDE * shape[along] as u64)
-                        .contains(&from[along].abs_diff(origin[along]))
-            };
-            (image, level) == (region.image.id(), region.level) && (steps(0) || steps(1))
-        })
-    }
-
-    /// Whether `region` is part of a scan, given the one after it if that is known.
-    pub fn observe(&mut self, region: &Region, next: Option<&Region>) -> bool {
-        if region.image.info().kind == tilecache_protocol::ImageKind::Volume {
-            return false;
-        }
-        let last = self.last.replace((region.image.id(), region.level, region.extent.origin));
-        let in_step =
-            Self::follows(last, region) || next.is_some_and(|next| Self::follows(self.last, next));
-        self.credit = if in_step { Self::CREDIT } else { self.credit.saturating_sub(1) };
-        self.credit > 0
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -18,6 +18,8 @@ use crate::wait::{Outcome, Patience, Trouble};
 const DEFERRED_HITS: usize = 512;
 /// With no more requests than this in flight, the client sleeps until all are answered.
 const FEW: usize = 8;
+/// A region of more tiles keeps the decoders busy by itself.
+const MOST_GUESSED_TILES: usize = 16;
 
 pub trait Sink {
     const PURPOSE: Purpose;
@@ -109,8 +111,32 @@ pub fn run<S: Sink>(
         }
     }
     drop(needs);
+    // A caller that reads patch by patch would otherwise wait for each decode in turn.
+    if let ([region], Purpose::Read) = (regions, S::PURPOSE) {
+        // Trouble with the daemon shows again at the next read.
+        let _ = send_guesses(connection, scan.guess(*region), &mut transfer.patience);
+    }
     (connection.lists, connection.scan) = (transfer.lists, scan);
     Ok(())
+}
+
+fn send_guesses<'a>(
+    connection: &mut Connection,
+    regions: impl Iterator<Item = Region<'a>>,
+    patience: &mut Patience,
+) -> Outcome<()> {
+    // Guesses must not push each other out of a small arena.
+    let room = connection.channel.arena.slots() / 64;
+    for region in regions.filter(|region| region.pieces().len() <= room.min(MOST_GUESSED_TILES)) {
+        for piece in region.pieces() {
+            let (key, rect) = (region.key(&piece), piece.rect);
+            if connection.channel.arena.covering(&key, &rect).is_none() {
+                let request = Request { key, rect, ticket: 0, purpose: Purpose::Guess, scanning: true };
+                connection.request(&request, patience)?;
+            }
+        }
+    }
+    connection.flush()
 }
 
 impl<S: Sink> Transfer<'_, S> {

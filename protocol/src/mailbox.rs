@@ -41,14 +41,16 @@ pub enum Purpose {
     /// To copy it soon. It goes behind demand, gets no answer, and is held until
     /// [`Counter::Delivered`] passes its ticket.
     Ahead,
+    /// A scan will probably reach it. It goes behind demand, gets no answer, and is on probation.
+    Guess,
 }
 
 impl Purpose {
-    const ALL: [Self; 5] = [Self::Read, Self::Pin, Self::Warm, Self::Prefetch, Self::Ahead];
+    const ALL: [Self; 6] = [Self::Read, Self::Pin, Self::Warm, Self::Prefetch, Self::Ahead, Self::Guess];
 
     /// Whether the client waits for an answer.
     pub fn is_demand(self) -> bool {
-        !matches!(self, Self::Prefetch | Self::Ahead)
+        matches!(self, Self::Read | Self::Pin | Self::Warm)
     }
 }
 

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from ._errors import InvalidArgumentError
 
 Array = NDArray[Any]
+_whole = operator.index
+_USUAL = range(2**30)
 
 
 def integers(values: ArrayLike, name: str, limit: int = 2**62) -> NDArray[np.int64]:
@@ -52,6 +54,19 @@ def sides(size: Any, length: int) -> list[int]:
 def index(value: Any, name: str) -> int:
     """A level, plane, column or row. The library says what is wrong with a negative one."""
     return vector([value], 1, name, 2**31)[0]
+
+
+def region(location: Any, level: Any, size: Any) -> tuple[int, int, int, int, int]:
+    """x, y, level, width and height. The usual case is quick, since a hit takes only microseconds."""
+    try:
+        (x, y), (width, height) = location, size
+        x, y, level, width, height = _whole(x), _whole(y), _whole(level), _whole(width), _whole(height)
+        if abs(x) | abs(y) | level | (width - 1) | (height - 1) in _USUAL:
+            return x, y, level, width, height
+    except (TypeError, ValueError):
+        pass
+    (x, y), (width, height) = vector(location, 2, "location"), sides(size, 2)
+    return x, y, index(level, "level"), width, height
 
 
 def check_out(out: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native, _notebook
-from ._arguments import Array, index, sides, vector
+from ._arguments import Array, index, region, sides, vector
 from ._batches import read_batch
 from ._image import Image
 from ._native import Bytes, ViewHandle, check, get, lib
@@ -57,14 +57,11 @@ class Slide(Image):
         `size` is (width, height) in the level's pixels. Outside the image and in missing chunks
         the value is `fill`: by default white for 8-bit RGB, else zero.
         """
-        x, y = vector(location, 2, "location")
-        width, height = size = sides(size, 2)
-        out = self._output(self._patch_shape(size), out)
+        x, y, level, width, height = region(location, level, size)
+        out = self._output(self._patch_shape([width, height]), out)
         if fill is not None or plane:
             read_batch(self, [(x, y)], size, level, out[None], fill=fill, plane=plane)
             return out
-        if type(level) is not int or not 0 <= level < 64:
-            level = index(level, "level")
         buffer = byref(c_char.from_buffer(out))
         check(
             _read_region(

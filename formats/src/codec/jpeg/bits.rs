@@ -1,7 +1,6 @@
 //! Reads or skips the coefficients of one block. Nearly all of a walk's time is spent here.
 
 use super::huffman::{END_OF_BLOCK, SKIP_BITS, TOO_LONG, Table, VALUE_BITS, advance};
-use super::idct::{PLACES, Pair};
 
 /// What must follow the coded bits, since the reader loads ahead.
 pub const PADDING: [u8; 16] = [0; 16];
@@ -9,29 +8,27 @@ pub const PADDING: [u8; 16] = [0; 16];
 /// Reads bits, highest first.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    data: &'a [u8],
-    /// The first byte that is not counted in `held`.
-    next: usize,
+    /// The bytes that are not counted in `held`.
+    rest: &'a [u8],
     buffer: u64,
     held: u32,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(data: &'a [u8], start: usize) -> Self {
-        Self { data, next: start, buffer: 0, held: 0 }
+    pub fn new(data: &'a [u8]) -> Self {
+        Self { rest: data, buffer: 0, held: 0 }
     }
 
-    /// The bytes that were read, whole or in part.
-    pub fn reached(&self) -> usize {
-        self.next - self.held as usize / 8
+    /// The bytes of which no bit was read.
+    pub fn unread(&self) -> usize {
+        self.rest.len() + self.held as usize / 8
     }
 
     /// Holds at least 56 bits afterwards: enough for three lookups, or any one symbol.
     #[inline(always)]
     fn refill(&mut self) -> Option<()> {
-        let bytes = self.data.get(self.next..self.next + 8)?;
-        self.buffer |= u64::from_be_bytes(bytes.try_into().ok()?) >> self.held;
-        self.next += ((63 ^ self.held) / 8) as usize;
+        self.buffer |= u64::from_be_bytes(*self.rest.first_chunk()?) >> self.held;
+        self.rest = &self.rest[(!self.held / 8 % 8) as usize..];
         self.held |= 56;
         Some(())
     }
@@ -73,17 +70,18 @@ impl<'a> Reader<'a> {
         Some(self.take(found.bits.into()).wrapping_sub(found.offset) as i16)
     }
 
-    /// Reads the AC coefficients that follow [`Self::dc`] into one `half` of a zeroed pair.
+    /// Reads the AC coefficients that follow [`Self::dc`] into the zeroed block at the start of
+    /// `out`, which is so long that no place can miss it.
     #[inline(always)]
-    pub fn read_ac(&mut self, table: &Table, pair: &mut Pair, half: usize) -> Option<()> {
-        let (places, mut last) = (&PLACES[half], 0);
+    pub fn read_ac(&mut self, table: &Table, out: &mut [i16; 256]) -> Option<()> {
+        let mut last = 0;
         macro_rules! step {
             () => {
                 let found = table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
                 let at = last + u32::from(found.advance);
                 if at < 63 {
                     let value = self.take(found.bits.into()).wrapping_sub(found.offset);
-                    (pair[usize::from(places[at as usize]) % 128], last) = (value as i16, at);
+                    (out[usize::from(table.places[at as usize])], last) = (value as i16, at);
                 } else if u32::from(found.advance) == END_OF_BLOCK {
                     self.skip(found.bits.into());
                     return Some(());
@@ -94,7 +92,7 @@ impl<'a> Reader<'a> {
                         return Some(());
                     }
                     last += advance;
-                    pair[usize::from(*places.get(last as usize)?) % 128] = value;
+                    out[usize::from(*table.places.get(last as usize)?)] = value;
                     if last == 63 {
                         return Some(());
                     }
@@ -105,7 +103,7 @@ impl<'a> Reader<'a> {
         loop {
             step!();
             step!();
-            self.refill()?;
+ self.refill()?;
             step!();
         }
     }

@@ -217,10 +217,11 @@ impl<'a> Header<'a> {
             && self.size.iter().all(|&side| side <= MOST_PIXELS)
     }
 
-    /// The size of an MCU in pixels.
+    /// The size of a plain stream's MCU in pixels.
     #[inline]
     pub fn mcu(&self) -> [u32; 2] {
-        [0, 1].map(|axis| 8 * self.components().iter().map(|c| c.blocks[axis]).max().unwrap_or(1))
+        let [across, down] = self.components[0].blocks;
+        [8 * across, 8 * down]
     }
 
     /// The whole MCUs that the pixels of `want` depend on.

@@ -1,5 +1,7 @@
 //! Huffman tables, with lookups for reading coefficients and for skipping them.
 
+use super::idct::PLACES;
+
 /// Bits that index [`Table::values`].
 pub const VALUE_BITS: u32 = 11;
 /// Bits that index [`Table::skips`].
@@ -42,6 +44,8 @@ pub struct Table {
     short: [(u8, u8); 1 << SHORT_BITS],
     /// For each length: its first code, one past its last, and the number of shorter codes.
     lengths: [(u32, u32, usize); 17],
+    /// A copy of [`PLACES`], which spares the reader's loop a register.
+    pub places: [u8; 64],
     pub values: [Value; 1 << VALUE_BITS],
     pub skips: [Skip; 1 << SKIP_BITS],
 }
@@ -78,6 +82,7 @@ impl Table {
             is_ac,
             short: [(0, 0); _],
             lengths: [(0, 0, 0); _],
+            places: PLACES,
             values: [Value { bits: 0, advance: TOO_LONG, offset: 0 }; _],
             skips: [Skip { bits: 0, advance: TOO_LONG }; _],
         });

@@ -5,18 +5,18 @@
 
 /// Two blocks side by side: 8 rows of 16 coefficients.
 pub type Pair = [i16; 128];
-pub type Samples = [[u8; 16]; 8];
+/// Where their samples go, row by row.
+pub type Samples<'a> = [&'a mut [u8; 16]; 8];
 
-/// For each half of a pair, where the coefficients go, in the zigzag order of the stream.
-pub static PLACES: [[u8; 64]; 2] = {
-    let (mut places, mut count, mut diagonal) = ([[0; 64]; 2], 0, 0);
+/// Where the coefficients of a pair's first block go, in the zigzag order of the stream.
+pub const PLACES: [u8; 64] = {
+    let (mut places, mut count, mut diagonal) = ([0; 64], 0, 0);
     while diagonal < 15 {
         let mut step = 0;
         while step <= diagonal {
             let row = if diagonal % 2 == 1 { step } else { diagonal - step };
             if row < 8 && diagonal - row < 8 {
-                places[0][count] = row * 16 + diagonal - row;
-                places[1][count] = places[0][count] + 8;
+                places[count] = row * 16 + diagonal - row;
                 count += 1;
             }
             step += 1;
@@ -40,7 +40,7 @@ const SHIFTS: [i32; 2] = [11, 18];
 const TOO_LARGE: u16 = 1 << 14;
 
 /// Transforms on any CPU.
-pub fn portable(pair: &Pair, steps: &Pair) -> Option<Samples> {
+pub fn portable(pair: &Pair, steps: &Pair, out: Samples) -> Option<()> {
     let mut rows: [[i16; 16]; 8] =
         bytemuck::cast(std::array::from_fn::<_, 128, _>(|at| pair[at].wrapping_mul(steps[at])));
     for shift in SHIFTS {
@@ -61,7 +61,10 @@ pub fn portable(pair: &Pair, steps: &Pair) -> Option<Samples> {
             }
         }
     }
-    Some(rows.map(|row| row.map(|value| (value.clamp(-128, 127) + 128) as u8)))
+    for (out, row) in out.into_iter().zip(rows) {
+        *out = row.map(|value| (value.clamp(-128, 127) + 128) as u8);
+    }
+    Some(())
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -78,22 +81,26 @@ mod x86 {
     /// Transforms with one block in each half of a register.
     #[inline]
     #[target_feature(enable = "avx2")]
-    pub fn avx2(pair: &Pair, steps: &Pair) -> Option<Samples> {
-        let (mut rows, steps): (Rows, Rows) = (bytemuck::cast(*pair), bytemuck::cast(*steps));
+    pub fn avx2(pair: &Pair, steps: &Pair, out: Samples) -> Option<()> {
         let mut sizes = _mm256_setzero_si256();
-        for (row, steps) in rows.iter_mut().zip(steps) {
-            *row = _mm256_mullo_epi16(*row, steps);
+        let mut rows = [sizes; 8];
+        for (at, row) in rows.iter_mut().enumerate() {
+            let load = |from: &Pair| bytemuck::cast(from.as_chunks::<16>().0[at]);
+            *row = _mm256_mullo_epi16(load(pair), load(steps));
         }
         let rows = pass::<{ SHIFTS[0] }>(rows, &mut sizes);
         let rows = pass::<{ SHIFTS[1] }>(rows, &mut sizes);
-        let mut samples = [sizes; 4];
-        for (at, two_rows) in samples.iter_mut().enumerate() {
-            let packed = _mm256_packs_epi16(rows[2 * at], rows[2 * at + 1]);
-            *two_rows =
-                _mm256_permute4x64_epi64::<0xD8>(_mm256_xor_si256(packed, _mm256_set1_epi8(-128)));
+        for at in [0, 2, 4, 6] {
+            let packed = _mm256_xor_si256(
+                _mm256_packs_epi16(rows[at], rows[at + 1]),
+                _mm256_set1_epi8(-128),
+            );
+            let two_rows = _mm256_permute4x64_epi64::<0xD8>(packed);
+            *out[at] = bytemuck::cast(_mm256_castsi256_si128(two_rows));
+            *out[at + 1] = bytemuck::cast(_mm256_extracti128_si256::<1>(two_rows));
         }
         let too_large = _mm256_set1_epi16(TOO_LARGE.wrapping_neg() as i16);
-        (_mm256_testz_si256(sizes, too_large) == 1).then(|| bytemuck::cast(samples))
+        (_mm256_testz_si256(sizes, too_large) == 1).then_some(())
     }
 
     /// Transforms the columns, and transposes. The inputs' sizes are or-ed into `sizes`.

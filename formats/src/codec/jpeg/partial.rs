@@ -4,7 +4,7 @@ use super::header::Header;
 use super::huffman::Cache;
 use super::idct::{self, PLACES, Pair, Samples};
 use super::planes::{self, Plane, Rows};
-use super::walk::{Coded, Scan};
+use super::walk::{Coded, MOST_BLOCKS, Scan};
 use crate::codec::{Chunk, sized};
 
 /// Without AVX2, the library's SIMD is the faster for more than this share of a chunk.
@@ -14,8 +14,8 @@ const PORTABLE_SHARE: f64 = 0.5;
 pub struct Decoder {
     tables: Cache,
     coded: Coded,
-    /// For each component, the coefficients of one row of MCUs.
-    pairs: [Vec<Pair>; 4],
+    /// The coefficients of one row of MCUs: each component's rows of blocks, then some to spare.
+    pairs: Vec<Pair>,
     planes: [Plane; 3],
     rows: Rows,
 }
@@ -46,7 +46,7 @@ impl Decoder {
         chunk: &Chunk,
         out: &mut Vec<u8>,
     ) -> Option<()> {
-        self.decode_with(header, chunk, out, |pair, steps| idct::avx2(pair, steps))
+        self.decode_with(header, chunk, out, |pair, steps, out| idct::avx2(pair, steps, out))
     }
 
     /// All that this calls in its loops is inlined, so that it is compiled for the caller's CPU.
@@ -56,7 +56,7 @@ impl Decoder {
         header: &Header,
         chunk: &Chunk,
         out: &mut Vec<u8>,
-        transform: impl Fn(&Pair, &Pair) -> Option<Samples>,
+        transform: impl Fn(&Pair, &Pair, Samples) -> Option<()>,
     ) -> Option<()> {
         let Self { tables, coded, pairs, planes, rows } = self;
         let scan = header.is_plain().then(|| Scan::new(header, tables))??;
@@ -65,71 +65,110 @@ impl Decoder {
         let [left, top] = [window.left / mcu[0], window.top / mcu[1]];
         let [right, bottom] = [window.right.div_ceil(mcu[0]), window.bottom.div_ceil(mcu[1])];
 
-        // For each component: its blocks across an MCU, and its pairs across the window.
-        let (mut widths, mut steps) = ([(0, 0); 4], [[0; 128]; 3]);
-        let planes = &mut planes[..header.components().len()];
-        for (index, component) in header.components().iter().enumerate() {
-            let [wide, high] = component.blocks.map(|count| count as usize);
-            let (count, plane) = (((right - left) as usize * wide).div_ceil(2), &mut planes[index]);
-            widths[index] = (wide, count);
-            pairs[index].clear();
-            pairs[index].resize(count * high, [0; 128]);
-            (plane.pitch, plane.corner) =
-                (16 * count, [left as usize * wide * 8, top as usize * high * 8]);
-            sized(&mut plane.samples, plane.pitch * 8 * high * (bottom - top) as usize);
-            for (at, &step) in header.quantisation(component)?.iter().enumerate() {
-                PLACES.iter().for_each(|half| steps[index][usize::from(half[at])] = step.into());
+        let (planes, mut steps) = (&mut planes[..header.components().len()], [[0; 128]; 3]);
+        for ((component, plane), steps) in
+            header.components().iter().zip(&mut *planes).zip(&mut steps)
+        {
+            let [wide, high] = component.blocks.map(|count| 8 * count as usize);
+            plane.pitch = ((right - left) as usize * wide).next_multiple_of(16);
+            plane.corner = [left as usize * wide, top as usize * high];
+            sized(&mut plane.samples, plane.pitch * high * (bottom - top) as usize);
+            for (place, &step) in PLACES.iter().zip(header.quantisation(component)?) {
+                let place = usize::from(*place);
+                (steps[place], steps[place + 8]) = (step.into(), step.into());
             }
         }
+        // For each block of an MCU: the number of the first among all blocks, and the distance between them.
+        let (mut columns, mut count) = ([(0, 0); MOST_BLOCKS], 0);
+        for (block, column) in scan.blocks().iter().zip(&mut columns) {
+            let in_row = planes[block.component].pitch / 8;
+            count += if block.place[0] == 0 { in_row } else { 0 };
+            *column = (
+                count - in_row + block.place[0],
+                header.components()[block.component].blocks[0] as usize,
+            );
+        }
+        pairs.clear();
+        pairs.resize(count / 2 + 2, [0; 128]);
 
         let mut walk = coded.walk(&scan, across * down, header.restart_interval)?;
-        for row in top..=bottom {
-            // Most damage shows only at the stream's end.
-            let stop = if row < bottom {
-                row * across + left
-            } else if chunk.sound {
-                0
-            } else {
-                across * down
-            };
-            walk.skip_to(stop, scan.blocks(), chunk.sound)?;
-            if row == bottom {
-                break;
-            }
-            let mut column = 0;
+        for row in top..bottom {
+            walk.skip_to(row * across + left, scan.blocks(), chunk.sound)?;
+            let (mut next, coefficients) = (columns, pairs.as_flattened_mut());
             walk.visit(
                 row * across + right,
                 #[inline(always)]
                 |reader, predictors| {
-                    for block in scan.blocks() {
-                        let (wide, count) = widths[block.component % 4];
-                        let x = column * wide + block.place[0];
-                        let pair =
-                            pairs[block.component % 4].get_mut(block.place[1] * count + x / 2)?;
-                        pair[x % 2 * 8] = block.read_dc(reader, predictors)?;
-                        reader.read_ac(block.ac, pair, x % 2)?;
+                    for (block, (number, step)) in scan.blocks().iter().zip(&mut next) {
+                        let out = coefficients
+                            .get_mut(*number / 2 * 128 + *number % 2 * 8..)?
+                            .first_chunk_mut()?;
+                        *number += *step;
+                        out[0] = block.read_dc(reader, predictors)?;
+                        reader.read_ac(block.ac, out)?;
                     }
-                    column += 1;
                     Some(())
                 },
             )?;
-            for ((plane, pairs), steps) in planes.iter_mut().zip(&mut *pairs).zip(&steps) {
-                let count = plane.pitch / 16;
-                let bands = plane.samples.as_chunks_mut().0
-                    [(row - top) as usize * 8 * pairs.len()..]
-                    .chunks_mut(8 * count);
-                for (pairs, band) in pairs.chunks_mut(count).zip(bands) {
-                    for (x, pair) in pairs.iter_mut().enumerate() {
-                        for (y, samples) in transform(pair, steps)?.into_iter().enumerate() {
-                            band[y * count + x] = samples;
-                        }
-                        *pair = [0; 128];
-                    }
+            let mut rest = &mut pairs[..];
+            for ((component, plane), steps) in
+                header.components().iter().zip(&mut *planes).zip(&steps)
+            {
+                let high = component.blocks[1] as usize;
+                for band in plane
+                    .samples
+                    .chunks_exact_mut(8 * plane.pitch)
+                    .skip((row - top) as usize * high)
+                    .take(high)
+                {
+                    transform_band(
+                        rest.split_off_mut(..plane.pitch / 16)?,
+                        steps,
+                        band,
+                        &transform,
+                    )?;
                 }
             }
+        }
+        // Most damage shows only at the stream's end.
+        if !chunk.sound {
+            walk.skip_to(across * down, scan.blocks(), false)?;
         }
         let out = sized(out, chunk.want.area() * planes.len());
         planes::to_pixels(header, planes, &chunk.want, rows, out);
         Some(())
     }
+}
+
+/// Turns a row of blocks into 8 rows of samples, and zeroes it for the next.
+#[inline(always)]
+fn transform_band(
+    pairs: &mut [Pair],
+    steps: &Pair,
+    band: &mut [u8],
+    transform: impl Fn(&Pair, &Pair, Samples) -> Option<()>,
+) -> Option<()> {
+    let mut rows = band.as_chunks_mut().0.chunks_exact_mut(pairs.len());
+    let [a, b, c, d, e, f, g, h] = [
+        rows.next()?,
+        rows.next()?,
+        rows.next()?,
+        rows.next()?,
+        rows.next()?,
+        rows.next()?,
+        rows.next()?,
+        rows.next()?,
+    ];
+    for (x, pair) in pairs.iter_mut().enumerate() {
+        transform(
+            pair,
+            steps,
+            [
+                &mut a[x], &mut b[x], &mut c[x], &mut d[x], &mut e[x], &mut f[x], &mut g[x],
+                &mut h[x],
+            ],
+        )?;
+        *pair = [0; 128];
+    }
+    Some(())
 }

@@ -25,6 +25,7 @@ impl Plane {
 pub struct Rows {
     sums: Vec<u16>,
     chroma: [Vec<u8>; 2],
+    colours: [Vec<u8>; 3],
 }
 
 /// Writes the pixels of `want`. The planes hold [`Header::blocks_around`] it.
@@ -43,39 +44,50 @@ pub fn to_pixels(
             out.copy_from_slice(first);
             continue;
         };
+        let Rows { sums, chroma: [blue, red], colours } = rows;
         let (second, third) = if header.mcu() == [8, 8] {
             (second.row(y, left, right), third.row(y, left, right))
         } else {
-            let Rows { sums, chroma: [blue, red] } = rows;
             (
                 upsample(header, second, y, want, sums, blue),
                 upsample(header, third, y, want, sums, red),
             )
         };
-        let pixels = out.as_chunks_mut().0.iter_mut().zip(first).zip(second).zip(third);
         if header.ycbcr {
-            for (((pixel, &luma), &blue), &red) in pixels {
-                *pixel = to_rgb(luma, blue, red);
+            let [red, green, blue] = colours;
+            let count = first.len();
+            let (red, green, blue) = (sized(red, count), sized(green, count), sized(blue, count));
+            let (second, third) = (&second[..count], &third[..count]);
+            for x in 0..count {
+                (red[x], green[x], blue[x]) = to_rgb(first[x], second[x], third[x]);
             }
+            interleave(red, green, blue, out);
         } else {
-            for (((pixel, &red), &green), &blue) in pixels {
-                *pixel = [red, green, blue];
-            }
+            interleave(first, second, third, out);
         }
+    }
+}
+
+#[inline(always)]
+fn interleave(red: &[u8], green: &[u8], blue: &[u8], out: &mut [u8]) {
+    for (((pixel, &red), &green), &blue) in
+        out.as_chunks_mut().0.iter_mut().zip(red).zip(green).zip(blue)
+    {
+        *pixel = [red, green, blue];
     }
 }
 
 /// The weights are 1.402, 0.34414, 0.71414 and 1.772, less their whole parts, so as to fit 16 bits.
 #[inline(always)]
-fn to_rgb(luma: u8, blue: u8, red: u8) -> [u8; 3] {
+fn to_rgb(luma: u8, blue: u8, red: u8) -> (u8, u8, u8) {
     let (luma, blue, red) = (i16::from(luma), i16::from(blue) - 128, i16::from(red) - 128);
     let high = |value: i16, weight: i16| ((i32::from(value) * i32::from(weight)) >> 16) as i16;
     let green = (i32::from(blue) * -22554 + i32::from(red) * 18734 + 32768) >> 16;
-    [
+    (
         (luma + red + ((high(2 * red, 26345) + 1) >> 1)).clamp(0, 255) as u8,
         (luma - red + green as i16).clamp(0, 255) as u8,
         (luma + 2 * blue + ((high(2 * blue, -14942) + 1) >> 1)).clamp(0, 255) as u8,
-    ]
+    )
 }
 
 /// Row `y` of a plane of half the width, and perhaps half the height. Each pixel takes three parts

@@ -7,7 +7,7 @@ use super::bits::{PADDING, Reader};
 use super::header::{EOI, Header, split_segment};
 use super::huffman::{Cache, Table};
 
-const MOST_BLOCKS: usize = 6;
+pub const MOST_BLOCKS: usize = 6;
 
 /// The last DC value of each component.
 pub type Predictors = [i16; 4];
@@ -105,7 +105,7 @@ impl Coded {
         (self.ends.len() == total.div_ceil(interval) as usize).then(|| Walk {
             data: &self.data,
             ends: &self.ends,
-            reader: Reader::new(&self.data, 0),
+            reader: Reader::new(&self.data),
             predictors: [0; 4],
             at: 0,
             interval,
@@ -183,7 +183,8 @@ impl Walk<'_> {
                 read(&mut reader, &mut self.predictors)?;
             }
             (self.reader, self.at) = (reader, last.min(stop));
-            if reader.reached() > end || (self.at == last && reader.reached() < end) {
+            let reached = self.data.len() - reader.unread();
+            if reached > end || (self.at == last && reached < end) {
                 return None;
             }
             if self.at == last {
@@ -195,6 +196,6 @@ impl Walk<'_> {
 
     fn restart(&mut self, at: u32) {
         let start = self.ends[((at - 1) / self.interval) as usize];
-        (self.reader, self.predictors, self.at) = (Reader::new(self.data, start), [0; 4], at);
+        (self.reader, self.predictors, self.at) = (Reader::new(&self.data[start..]), [0; 4], at);
     }
 }

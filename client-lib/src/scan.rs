@@ -1,0 +1,71 @@
+//! Notices a grid scan, whose chunks should be decoded whole at their first miss, and a little early.
+//!
+//! Patches of a grid follow each other along a row or a column, even when workers take turns.
+//! Random patches almost never do.
+
+use tilecache_protocol::ImageKind;
+
+use crate::region::{Extent, Region};
+
+/// Patches that still count as a scan after a jump to the next row, or the worker's next batch.
+const CREDIT: u8 = 3;
+/// The longest step, in patches.
+const STRIDE: u64 = 32;
+/// A row earns a guess for every so many patches, which bounds what is wasted past its end.
+const PATCHES_PER_GUESS: i64 = 10;
+const MOST_GUESSES: i64 = 4;
+
+#[derive(Default)]
+pub struct ScanDetector {
+    last: Option<(u64, u32, [i64; 3])>,
+    credit: u8,
+    /// The last step, and how often in a row it was taken.
+    step: [i64; 2],
+    streak: i64,
+    /// How many of the patches after the last were guessed already.
+    guessed: i64,
+}
+
+/// The step that leads to `region`, if a scan would take it.
+fn step_to(region: &Region, last: Option<(u64, u32, [i64; 3])>) -> Option<[i64; 2]> {
+    let (Extent { origin, shape }, (image, level, from)) = (region.extent, last?);
+    let step = [0, 1].map(|axis| origin[axis] - from[axis]);
+    let is_along = |axis: usize| {
+        step[1 - axis] == 0 && (1..=STRIDE * shape[axis] as u64).contains(&step[axis].unsigned_abs())
+    };
+    ((image, level) == (region.image.id(), region.level) && (is_along(0) || is_along(1))).then_some(step)
+}
+
+impl ScanDetector {
+    /// Whether `region` is part of a scan, given the one after it if that is known.
+    pub fn observe(&mut self, region: &Region, next: Option<&Region>) -> bool {
+        if region.image.info().kind == ImageKind::Volume {
+            return false;
+        }
+        let step = step_to(region, self.last.replace((region.image.id(), region.level, region.extent.origin)));
+        (self.streak, self.guessed) = match step == Some(self.step) {
+            true => (self.streak + 1, (self.guessed - 1).max(0)),
+            false => (0, 0),
+        };
+        self.step = step.unwrap_or_default();
+        let in_step = step.is_some() || next.is_some_and(|next| step_to(next, self.last).is_some());
+        self.credit = if in_step { CREDIT } else { self.credit.saturating_sub(1) };
+        self.credit > 0
+    }
+
+    /// Regions that will probably follow `last`, the last one observed. Each is given once, and
+    /// several at a time, to save wake-ups.
+    pub fn guess<'a>(&mut self, last: Region<'a>) -> impl Iterator<Item = Region<'a>> + use<'a> {
+        let (earned, known) = ((self.streak / PATCHES_PER_GUESS).min(MOST_GUESSES), self.guessed);
+        if known <= earned / 2 {
+            self.guessed = earned;
+        }
+        let (step, mut region) = (self.step, last);
+        (known + 1..=self.guessed).map(move |ahead| {
+            for (axis, step) in step.into_iter().enumerate() {
+                region.extent.origin[axis] = last.extent.origin[axis] + ahead * step;
+            }
+            region
+        })
+    }
+}
