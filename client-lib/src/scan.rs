@@ -11,9 +11,10 @@ use crate::region::{Extent, Region};
 const CREDIT: u8 = 3;
 /// The longest step, in patches.
 const STRIDE: u64 = 32;
-/// A row earns a guess for every so many patches, which bounds what is wasted past its end.
-const PATCHES_PER_GUESS: i64 = 10;
-const MOST_GUESSES: i64 = 4;
+/// A row may guess one patch ahead for every so many in it and the row before. What is wasted past
+/// the ends of rows is then at most a tenth.
+const PATCHES_PER_GUESS: i64 = 20;
+const MOST_GUESSES: i64 = 8;
 
 #[derive(Default)]
 pub struct ScanDetector {
@@ -22,6 +23,8 @@ pub struct ScanDetector {
     /// The last step, and how often in a row it was taken.
     step: [i64; 2],
     streak: i64,
+    /// The length of the last streak that ended.
+    earlier: i64,
     /// How many of the patches after the last were guessed already.
     guessed: i64,
 }
@@ -43,10 +46,11 @@ impl ScanDetector {
             return false;
         }
         let step = step_to(region, self.last.replace((region.image.id(), region.level, region.extent.origin)));
-        (self.streak, self.guessed) = match step == Some(self.step) {
-            true => (self.streak + 1, (self.guessed - 1).max(0)),
-            false => (0, 0),
-        };
+        if step == Some(self.step) {
+            (self.streak, self.guessed) = (self.streak + 1, (self.guessed - 1).max(0));
+        } else if self.streak > 0 {
+            (self.earlier, self.streak, self.guessed) = (self.streak, 0, 0);
+        }
         self.step = step.unwrap_or_default();
         let in_step = step.is_some() || next.is_some_and(|next| step_to(next, self.last).is_some());
         self.credit = if in_step { CREDIT } else { self.credit.saturating_sub(1) };
@@ -56,8 +60,9 @@ impl ScanDetector {
     /// Regions that will probably follow `last`, the last one observed. Each is given once, and
     /// several at a time, to save wake-ups.
     pub fn guess<'a>(&mut self, last: Region<'a>) -> impl Iterator<Item = Region<'a>> + use<'a> {
-        let (earned, known) = ((self.streak / PATCHES_PER_GUESS).min(MOST_GUESSES), self.guessed);
-        if known <= earned / 2 {
+        let earned = ((self.streak + self.earlier) / PATCHES_PER_GUESS).min(MOST_GUESSES);
+        let known = self.guessed;
+        if self.streak > 0 && known <= earned / 2 {
             self.guessed = earned;
         }
         let (step, mut region) = (self.step, last);
