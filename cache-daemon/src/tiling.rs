@@ -1,7 +1,9 @@
 //! Cuts an image into tiles that fit a slot and line up with its chunks.
 
 use tilecache_formats::{Description, Number, Region};
-use tilecache_protocol::{ImageInfo, ImageKind, Level, Rect, SLOT_BYTES, SampleType, TileKey};
+use tilecache_protocol::{
+    Colouring, ImageInfo, ImageKind, Level, Rect, SLOT_BYTES, SampleType, TileKey,
+};
 
 /// Small chunks are grouped up to this side.
 const SIDE: u32 = 256;
@@ -27,6 +29,17 @@ pub fn sample_type(sample: tilecache_formats::Sample) -> SampleType {
     }
 }
 
+fn colouring(colouring: &tilecache_formats::Colouring) -> Colouring {
+    use tilecache_formats::Colouring as Found;
+    match *colouring {
+        Found::Grey => Colouring::Grey,
+        Found::Palette(ref colours) => Colouring::Palette(colours.clone()),
+        Found::Rgb => Colouring::Rgb,
+        Found::Rgba { premultiplied } => Colouring::Rgba { premultiplied },
+        Found::Unknown => Colouring::Unknown,
+    }
+}
+
 /// What clients are told of a file.
 pub fn image_info(description: &Description) -> ImageInfo {
     let shape = if description.affine.is_some() { brick_shape } else { tile_shape };
@@ -34,6 +47,7 @@ pub fn image_info(description: &Description) -> ImageInfo {
         size: level.size,
         chunk: level.chunk,
         tile: shape(level.size, level.chunk, description.pixel_bytes()),
+        seams: level.seams,
         downsample: level.downsample,
     };
     ImageInfo {
@@ -42,6 +56,7 @@ pub fn image_info(description: &Description) -> ImageInfo {
         sample_type: sample_type(description.sample),
         channels: description.channels,
         opacity: description.through_openslide,
+        colouring: colouring(&description.colouring),
         planes: description.planes,
         levels: description.levels.iter().map(level).collect(),
         mpp: description.mpp,
@@ -152,7 +167,7 @@ mod tests {
             prop_assert!(tile[0].div_ceil(chunk[0]) * tile[1].div_ceil(chunk[1]) <= MOST_CHUNKS);
             for axis in 0..2 {
                 prop_assert!((1..=65535).contains(&tile[axis]));
-                prop_assert!(tile[axis] % chunk[axis] == 0 || chunk[axis] % tile[axis] == 0 || chunk[axis] >= size[axis].max(tile[axis]));
+                prop_assert!(tile[axis].is_multiple_of(chunk[axis]) || chunk[axis].is_multiple_of(tile[axis]) || chunk[axis] >= size[axis].max(tile[axis]));
             }
         }
     }

@@ -16,6 +16,7 @@
 mod autostart;
 mod batches;
 mod client;
+mod colour;
 mod connection;
 mod fill;
 mod image;
@@ -23,10 +24,12 @@ mod patch;
 mod plan;
 mod prefetch;
 mod read;
+mod redraw;
 mod region;
 mod resample;
 mod rgba;
 mod scan;
+mod shift;
 mod stitch;
 mod transfer;
 mod view;
@@ -39,8 +42,8 @@ pub use patch::{Failures, Patch, ReadOptions, Scale};
 pub use plan::MAX_REGION_BYTES;
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{
-    AssociatedImage, Error, ErrorKind, ImageInfo, ImageKind, Level, Metadata, Result, SampleType,
-    Stats,
+    AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, Level, Metadata, Result,
+    SampleType, Stats,
 };
 pub use view::View;
 pub use wait::set_interrupt_check;

@@ -107,7 +107,7 @@ mod tests {
 
         #[test]
         fn pieces_cover_each_pixel_inside_the_level_once(size in [1..20u32, 1..20, 1..6], tile in [1..9u32, 1..9, 1..4], origin in [-9..22i64, -9..22, -2..7], shape in [1..25usize, 1..25, 1..6]) {
-            let (level, extent) = (Level { size, chunk: tile, tile, downsample: 1.0 }, Extent { origin, shape });
+            let (level, extent) = (Level { size, chunk: tile, tile, seams: [1; 2], downsample: 1.0 }, Extent { origin, shape });
             let inside = |axis: usize, at: u32| (origin[axis]..origin[axis] + shape[axis] as i64).contains(&at.into());
             let mut covered = Vec::new();
             for Piece { position, rect } in extent.pieces(&level) {

@@ -2,35 +2,33 @@
 //! fraction of a pixel where the location falls between a level's pixels.
 
 use tilecache_protocol::mailbox::Counter;
-use tilecache_protocol::{ImageInfo, ImageKind, Result, SampleType};
+use tilecache_protocol::{ImageKind, Result};
 
+use crate::colour::{self, Rgba, widen};
 use crate::connection::Connection;
 use crate::fill::Fill;
 use crate::read::{check_buffer, out_of_memory, sized};
 use crate::region::{Extent, Region};
+use crate::shift::Shift;
 use crate::stitch::{Stitcher, Target};
-use crate::{Client, Image, transfer};
+use crate::{Client, Image, redraw, transfer};
 
 /// OpenSlide paints a large region in blocks of this side, each from a whole level-0 position.
 const BLOCK: usize = 4096;
-/// Its bilinear weights have 7 bits.
-const ONE: u32 = 128;
-
-type Rgba = [u8; 4];
 
 /// The first level pixel under a block that starts at level-0 `position`, and the weight of the next.
-fn locate(position: i64, downsample: f64) -> (i64, u32) {
+fn locate(position: i64, downsample: f64) -> (i64, f32) {
     let exact = position as f64 / downsample;
     if position < 0 {
-        return (exact as i64, 0);
+        return (exact as i64, 0.0);
     }
-    let steps = ((exact * 65536.0).round() as i64) >> 9;
-    (steps >> 7, (steps & 127) as u32)
+    let steps = (exact * 65536.0).round() as i64;
+    (steps >> 16, (steps & 0xFFFF) as f32 / 65536.0)
 }
 
 impl Client {
     /// Reads (height, width, 4) bytes, as openslide-python's `read_region` does. A level that does
-    /// not exist is transparent. The image must be 8 or 16-bit grey, RGB or RGBA.
+    /// not exist is transparent. The image must be grey, palette, RGB or RGBA, of up to 16 bits.
     pub fn read_rgba(
         &self,
         image: &Image,
@@ -41,7 +39,7 @@ impl Client {
     ) -> Result<()> {
         image.expect(ImageKind::Slide)?;
         let (info, [width, height]) = (image.info(), size.map(|side| side as usize));
-        if info.channels > 4 || !matches!(info.sample_type, SampleType::U8 | SampleType::U16) {
+        if !colour::can_show(info) {
             return Err(image.invalid(format_args!(
                 "{} channels of {} cannot be shown as RGBA: read them with `tilecache.open`",
                 info.channels,
@@ -69,7 +67,8 @@ impl Client {
                 };
                 let ((x, across), (y, down)) = (at(0, left), at(1, top));
                 let [columns, rows] = [BLOCK.min(width - left), BLOCK.min(height - top)];
-                let shape = [columns + usize::from(across > 0), rows + usize::from(down > 0), 1];
+                let shape =
+                    [columns + usize::from(across > 0.0), rows + usize::from(down > 0.0), 1];
                 let region =
                     Region { image, level, plane: 0, extent: Extent { origin: [x, y, 0], shape } };
                 let rows = out[top * width..]
@@ -83,18 +82,15 @@ impl Client {
         })
     }
 
-    fn paint<'o>(
+    /// Writes a region's stored pixels, and the opacity of each.
+    pub(crate) fn stitch_with_opacity(
         &self,
         connection: &mut Connection,
         region: Region,
-        weights: [u32; 2],
-        rows: impl Iterator<Item = &'o mut [Rgba]>,
+        pixels: &mut [u8],
+        opacity: &mut [u8],
     ) -> Result<()> {
-        let (info, [width, ..], mut staging) =
-            (region.image.info(), region.extent.shape, std::mem::take(&mut connection.staging));
-        let (pixels, opacity) = sized(&mut staging, region.bytes() + region.extent.pixels())
-            .ok_or_else(out_of_memory)?
-            .split_at_mut(region.bytes());
+        let width = region.extent.shape[0];
         let [xs, ys] = [0, 1].map(|axis| {
             let local = |at: u32| {
                 (i64::from(at) - region.extent.origin[axis])
@@ -117,7 +113,22 @@ impl Client {
                 failures: None,
             },
         )?;
+        redraw::missing_chunks(self, connection, region, pixels, opacity)
+    }
 
+    fn paint<'o>(
+        &self,
+        connection: &mut Connection,
+        region: Region,
+        weights: [f32; 2],
+        rows: impl Iterator<Item = &'o mut [Rgba]>,
+    ) -> Result<()> {
+        let (info, [width, ..], mut staging) =
+            (region.image.info(), region.extent.shape, std::mem::take(&mut connection.staging));
+        let (pixels, opacity) = sized(&mut staging, region.bytes() + region.extent.pixels())
+            .ok_or_else(out_of_memory)?
+            .split_at_mut(region.bytes());
+        self.stitch_with_opacity(connection, region, pixels, opacity)?;
         let widen_row = |y: usize, out: &mut [Rgba]| {
             widen(
                 info,
@@ -127,83 +138,21 @@ impl Client {
             )
         };
         let (mut upper, mut lower) = (Vec::new(), Vec::new());
+        let shift = Shift { weights, origin: region.extent.origin, seams: region.level().seams };
         for (y, row) in rows.enumerate() {
-            if weights == [0, 0] {
+            if weights == [0.0; 2] {
                 widen_row(y, row);
                 continue;
             }
-            for (line, y) in [(&mut upper, y), (&mut lower, y + usize::from(weights[1] > 0))] {
+            for (line, y) in [(&mut upper, y), (&mut lower, y + usize::from(weights[1] > 0.0))] {
                 line.resize(width + 1, [0; 4]);
                 widen_row(y, line);
             }
-            shift(&upper, &lower, weights, row);
+            shift.row(y, &upper, &lower, row);
         }
         if staging.len() <= 4 << 20 {
             connection.staging = staging;
         }
         Ok(())
-    }
-}
-
-/// One row, from the image's samples to RGBA. A transparent pixel is all zero.
-fn widen(info: &ImageInfo, pixels: &[u8], opacity: &[u8], out: &mut [Rgba]) {
-    let out = &mut out[..opacity.len()];
-    if info.is_rgb() {
-        // Reading four bytes at a time is much faster, and only the last pixel may lack a fourth.
-        for (at, (to, &alpha)) in out.iter_mut().zip(opacity).enumerate() {
-            let rgb = pixels[at * 3..]
-                .first_chunk()
-                .copied()
-                .unwrap_or_else(|| [pixels[at * 3], pixels[at * 3 + 1], pixels[at * 3 + 2], 0]);
-            *to = if alpha == 0 {
-                [0; 4]
-            } else {
-                (u32::from_le_bytes(rgb) & 0xFF_FFFF | u32::from(alpha) << 24).to_le_bytes()
-            };
-        }
-        return;
-    }
-    for ((to, pixel), &alpha) in
-        out.iter_mut().zip(pixels.chunks_exact(info.pixel_bytes())).zip(opacity)
-    {
-        let sample = |channel: usize| match info.sample_type {
-            SampleType::U8 => pixel[channel],
-            _ => (u16::from_ne_bytes([pixel[2 * channel], pixel[2 * channel + 1]]) >> 8) as u8,
-        };
-        let rgba = match info.channels {
-            ..=2 => [sample(0), sample(0), sample(0), alpha],
-            3 => [sample(0), sample(1), sample(2), alpha],
-            _ => [sample(0), sample(1), sample(2), sample(3).min(alpha)],
-        };
-        *to = if rgba[3] == 0 { [0; 4] } else { rgba };
-    }
-}
-
-/// Interpolates between two rows, and between each pixel and the next.
-fn shift(upper: &[Rgba], lower: &[Rgba], [across, down]: [u32; 2], out: &mut [Rgba]) {
-    let weights = [
-        (ONE - across) * (ONE - down),
-        across * (ONE - down),
-        (ONE - across) * down,
-        across * down,
-    ];
-    for ((upper, lower), to) in upper.windows(2).zip(lower.windows(2)).zip(out) {
-        let corners = [upper[0], upper[1], lower[0], lower[1]];
-        let mix = |value: &dyn Fn(&Rgba) -> u32| {
-            corners.iter().zip(weights).map(|(corner, weight)| value(corner) * weight).sum::<u32>()
-                / (ONE * ONE)
-        };
-        *to = [0, 1, 2, 3].map(|channel| mix(&|corner| corner[channel].into()) as u8);
-        if to[3] != 255 && to[3] != 0 {
-            // Colours mix by their opacity.
-            for channel in 0..3 {
-                to[channel] =
-                    (mix(&|corner| u32::from(corner[channel]) * u32::from(corner[3]) / 255) * 255
-                        / u32::from(to[3]))
-                    .min(255) as u8;
-            }
-        } else if to[3] == 0 {
-            *to = [0; 4];
-        }
     }
 }

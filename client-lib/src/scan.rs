@@ -34,9 +34,11 @@ fn step_to(region: &Region, last: Option<(u64, u32, [i64; 3])>) -> Option<[i64; 
     let (Extent { origin, shape }, (image, level, from)) = (region.extent, last?);
     let step = [0, 1].map(|axis| origin[axis] - from[axis]);
     let is_along = |axis: usize| {
-        step[1 - axis] == 0 && (1..=STRIDE * shape[axis] as u64).contains(&step[axis].unsigned_abs())
+        step[1 - axis] == 0
+            && (1..=STRIDE * shape[axis] as u64).contains(&step[axis].unsigned_abs())
     };
-    ((image, level) == (region.image.id(), region.level) && (is_along(0) || is_along(1))).then_some(step)
+    ((image, level) == (region.image.id(), region.level) && (is_along(0) || is_along(1)))
+        .then_some(step)
 }
 
 impl ScanDetector {
@@ -45,7 +47,10 @@ impl ScanDetector {
         if region.image.info().kind == ImageKind::Volume {
             return false;
         }
-        let step = step_to(region, self.last.replace((region.image.id(), region.level, region.extent.origin)));
+        let step = step_to(
+            region,
+            self.last.replace((region.image.id(), region.level, region.extent.origin)),
+        );
         if step == Some(self.step) {
             (self.streak, self.guessed) = (self.streak + 1, (self.guessed - 1).max(0));
         } else if self.streak > 0 {

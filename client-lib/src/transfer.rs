@@ -131,7 +131,8 @@ fn send_guesses<'a>(
         for piece in region.pieces() {
             let (key, rect) = (region.key(&piece), piece.rect);
             if connection.channel.arena.covering(&key, &rect).is_none() {
-                let request = Request { key, rect, ticket: 0, purpose: Purpose::Guess, scanning: true };
+                let request =
+                    Request { key, rect, ticket: 0, purpose: Purpose::Guess, scanning: true };
                 connection.request(&request, patience)?;
             }
         }

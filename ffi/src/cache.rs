@@ -59,14 +59,8 @@ pub unsafe extern "C" fn tilecache_size_parse(
     out: Option<&mut MaybeUninit<u64>>,
 ) -> tilecache_status {
     // SAFETY: the header's rules.
-    call(|| {
-        give(
-            out,
-            tilecache_daemon::parse_size(
-                &required(unsafe { text(size) }, "size")?.to_string_lossy(),
-            )?,
-        )
-    })
+    let size = unsafe { text(size) };
+    call(|| give(out, tilecache_daemon::parse_size(&required(size, "size")?.to_string_lossy())?))
 }
 
 /// Connects to the daemon on `socket`, and starts it if nobody listens. NULL means TILECACHE_SOCKET

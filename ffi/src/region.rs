@@ -50,11 +50,8 @@ pub unsafe extern "C" fn tilecache_region_read_rgba(
     buffer_size: usize,
 ) -> tilecache_status {
     // SAFETY: the header's rules.
-    call(|| {
-        client(cache)?.read_rgba(inner(image)?, [x, y], level, [width, height], unsafe {
-            arguments::buffer(buffer, buffer_size)
-        }?)
-    })
+    let out = unsafe { arguments::buffer(buffer, buffer_size) };
+    call(|| client(cache)?.read_rgba(inner(image)?, [x, y], level, [width, height], out?))
 }
 
 /// Reads a box of a volume into your buffer, as (channels, i, j, k). It may reach outside.

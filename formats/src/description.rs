@@ -29,10 +29,30 @@ pub struct Level {
     pub size: [u32; 3],
     /// The shape of the pieces that are decoded independently.
     pub chunk: [u32; 3],
+    /// The spacing of the scanner's tiles. In files that OpenSlide reads, a chunk may hold several.
+    pub seams: [u32; 2],
     /// Level-0 pixels per pixel of this level.
     pub downsample: f64,
     /// Whether part of a chunk costs less than all of it.
     pub crops: bool,
+}
+
+/// How a slide's samples are shown as colours.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Colouring {
+    /// The first channel is grey.
+    Grey,
+    /// The first channel picks a colour.
+    Palette(Vec<[u8; 3]>),
+    /// The first three channels are red, green and blue.
+    Rgb,
+    /// So they are, and the fourth is their opacity.
+    Rgba {
+        /// Whether the colours are multiplied by it already.
+        premultiplied: bool,
+    },
+    /// There is no way that we know.
+    Unknown,
 }
 
 /// What a file holds.
@@ -48,6 +68,8 @@ pub struct Description {
     pub sample: Sample,
     /// Samples per pixel, without opacity.
     pub channels: u32,
+    /// How the samples are shown.
+    pub colouring: Colouring,
     /// Planes of a slide, or channels of a volume.
     pub planes: u32,
     /// The levels, largest first.

@@ -21,7 +21,7 @@ pub mod synthetic;
 mod vendor;
 
 pub use codec::codecs;
-pub use description::{Description, Level, Number, Region, Sample};
+pub use description::{Colouring, Description, Level, Number, Region, Sample};
 pub use error::{Error, ErrorKind, Result};
 pub use file::{Identity, SourceFile};
 pub use reader::{Associated, Fetched, Metadata, Pixels, Workspace};

@@ -69,6 +69,8 @@ pub struct Level {
     pub chunk: [u32; 3],
     /// The shape of what a slot holds. It lines up with the chunks.
     pub tile: [u32; 3],
+    /// The spacing of the scanner's tiles. In files that OpenSlide reads, a chunk may hold several.
+    pub seams: [u32; 2],
     /// Level-0 pixels per pixel of this level.
     pub downsample: f64,
 }
@@ -113,6 +115,25 @@ pub struct Fingerprint {
     pub header: u64,
 }
 
+/// How a slide's samples are shown as colours. Only RGBA reads apply it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Colouring {
+    /// The first channel is grey.
+    Grey,
+    /// The first channel picks a colour.
+    Palette(Vec<[u8; 3]>),
+    /// The first three channels are red, green and blue.
+    Rgb,
+    /// So they are, and the fourth is their opacity.
+    Rgba {
+        /// Whether the colours are multiplied by it already.
+        premultiplied: bool,
+    },
+    /// There is no way that tilecache knows.
+    Unknown,
+}
+
 /// The geometry of a slide or a volume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageInfo {
@@ -126,6 +147,8 @@ pub struct ImageInfo {
     pub channels: u32,
     /// Whether tiles hold one more sample than reads return: the scanned area's opacity.
     pub opacity: bool,
+    /// How the samples are shown.
+    pub colouring: Colouring,
     /// The number of planes.
     pub planes: u32,
     /// The levels, largest first.
@@ -159,7 +182,7 @@ impl ImageInfo {
         let sound = |level: &Level| {
             let shapes = [level.size, level.chunk, level.tile];
             let pixels: u128 = level.tile.iter().map(|&side| u128::from(side)).product();
-            shapes.as_flattened().iter().all(|&side| side > 0)
+            shapes.as_flattened().iter().chain(&level.seams).all(|&side| side > 0)
                 && level.tile.iter().all(|&side| side <= u16::MAX.into())
                 && pixels * self.stored_pixel_bytes() as u128 <= SLOT_BYTES as u128
                 && level.downsample.is_normal()

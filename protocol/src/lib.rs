@@ -25,7 +25,9 @@ pub mod ring;
 pub mod slot;
 
 pub use error::{Error, ErrorKind, Result, printable};
-pub use image::{AssociatedImage, Fingerprint, ImageInfo, ImageKind, Level, Metadata, SampleType};
+pub use image::{
+    AssociatedImage, Colouring, Fingerprint, ImageInfo, ImageKind, Level, Metadata, SampleType,
+};
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 

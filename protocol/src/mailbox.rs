@@ -46,7 +46,8 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    const ALL: [Self; 6] = [Self::Read, Self::Pin, Self::Warm, Self::Prefetch, Self::Ahead, Self::Guess];
+    const ALL: [Self; 6] =
+        [Self::Read, Self::Pin, Self::Warm, Self::Prefetch, Self::Ahead, Self::Guess];
 
     /// Whether the client waits for an answer.
     pub fn is_demand(self) -> bool {

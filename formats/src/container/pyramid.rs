@@ -50,6 +50,7 @@ impl Pyramid {
             Level {
                 size: [raster.size[0], raster.size[1], 1],
                 chunk: chunk_shape(raster),
+                seams: raster.encoding.chunk,
                 downsample: (ratio(1) + ratio(0)) / 2.0,
                 crops: raster.codec.crops(),
             }

@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
         loop {
             step!();
             step!();
- self.refill()?;
+            self.refill()?;
             step!();
         }
     }

@@ -1,0 +1,115 @@
+"""The interface that both kinds of slide have."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from io import BytesIO
+from typing import TypeVar
+
+from PIL import Image, ImageCms
+
+from .lowlevel import Filename
+
+PROPERTY_NAME_BACKGROUND_COLOR = "openslide.background-color"
+PROPERTY_NAME_BARCODE = "openslide.barcode"
+PROPERTY_NAME_BOUNDS_HEIGHT = "openslide.bounds-height"
+PROPERTY_NAME_BOUNDS_WIDTH = "openslide.bounds-width"
+PROPERTY_NAME_BOUNDS_X = "openslide.bounds-x"
+PROPERTY_NAME_BOUNDS_Y = "openslide.bounds-y"
+PROPERTY_NAME_COMMENT = "openslide.comment"
+PROPERTY_NAME_MPP_X = "openslide.mpp-x"
+PROPERTY_NAME_MPP_Y = "openslide.mpp-y"
+PROPERTY_NAME_OBJECTIVE_POWER = "openslide.objective-power"
+PROPERTY_NAME_QUICKHASH1 = "openslide.quickhash-1"
+PROPERTY_NAME_VENDOR = "openslide.vendor"
+
+Pair = tuple[int, int]
+Self = TypeVar("Self", bound="AbstractSlide")
+
+
+class OpenSlideCache:
+    """Has no effect: the daemon's arena is the only cache."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._capacity!r})"
+
+
+class AbstractSlide(ABC):
+    """A slide, as openslide-python has it."""
+
+    _profile: bytes | None = None
+
+    @classmethod
+    @abstractmethod
+    def detect_format(cls, filename: Filename) -> str | None:
+        """The name of the file's format, or None if this class does not open it."""
+
+    @property
+    @abstractmethod
+    def level_dimensions(self) -> tuple[Pair, ...]: ...
+
+    @property
+    @abstractmethod
+    def level_downsamples(self) -> tuple[float, ...]: ...
+
+    @property
+    @abstractmethod
+    def properties(self) -> Mapping[str, str]: ...
+
+    @property
+    @abstractmethod
+    def associated_images(self) -> Mapping[str, Image.Image]: ...
+
+    @abstractmethod
+    def read_region(self, location: Pair, level: int, size: Pair) -> Image.Image:
+        """An RGBA image, transparent where the slide has no pixels."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @property
+    def level_count(self) -> int:
+        return len(self.level_dimensions)
+
+    @property
+    def dimensions(self) -> Pair:
+        return self.level_dimensions[0]
+
+    @property
+    def color_profile(self) -> ImageCms.ImageCmsProfile | None:
+        return ImageCms.getOpenProfile(BytesIO(self._profile)) if self._profile else None
+
+    def get_best_level_for_downsample(self, downsample: float) -> int:
+        """The last level whose downsample is at most this one, or else level 0."""
+        levels = enumerate(self.level_downsamples)
+        return max((level for level, own in levels if not downsample < own), default=0)
+
+    def get_thumbnail(self, size: Pair) -> Image.Image:
+        """The whole slide in RGB, shrunk to fit `size`."""
+        width, height = self.dimensions
+        level = self.get_best_level_for_downsample(max(width / size[0], height / size[1]))
+        whole = self.read_region((0, 0), level, self.level_dimensions[level])
+        colour = self.properties.get(PROPERTY_NAME_BACKGROUND_COLOR, "ffffff")
+        flat = Image.new("RGB", whole.size, f"#{colour}")
+        flat.paste(whole, mask=whole)
+        flat.thumbnail(size, Image.Resampling.LANCZOS)
+        return self._with_profile(flat)
+
+    def set_cache(self, cache: OpenSlideCache) -> None:
+        """Has no effect: the daemon's arena is the only cache."""
+        # The original's cache is as good as ours.
+        if type(cache).__name__ != "OpenSlideCache" and not isinstance(cache, OpenSlideCache):
+            raise TypeError(f"expected an OpenSlideCache, not {type(cache).__name__}")
+
+    def _with_profile(self, image: Image.Image) -> Image.Image:
+        if self._profile:
+            image.info["icc_profile"] = self._profile
+        return image
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,139 @@
+"""Slides that the cache reads."""
+
+import ctypes
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image
+
+from .._arguments import region
+from .._cache import default_cache
+from .._errors import DamagedFileError, NotFoundError, TileCacheError, UnsupportedFormatError
+from .._native import check, lib
+from .._slide import Slide
+from ._abstract import AbstractSlide, Pair
+from .lowlevel import Filename, OpenSlideError, OpenSlideUnsupportedFormatError
+
+_TIFF_FORMATS = ("generic-tiff", "ome-tiff", "qptiff")
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except TileCacheError as error:
+        raise OpenSlideError(str(error)) from error
+
+
+@functools.lru_cache(maxsize=16)
+def _shared(profile: bytes | None) -> bytes | None:
+    """A scanner puts the same profile, which can take megabytes, into all its slides."""
+    return profile
+
+
+def _open(filename: Filename) -> Slide:
+    try:
+        slide = default_cache().open(filename)
+        # Callers count on this refusal to send ordinary pictures to Pillow.
+        if slide.format in _TIFF_FORMATS and "openslide.level[0].tile-width" not in slide.properties:
+            raise UnsupportedFormatError(f"{slide.path!r} is in strips: read it with tilecache.open")
+    except (NotFoundError, UnsupportedFormatError, DamagedFileError) as error:
+        raise OpenSlideUnsupportedFormatError(
+            f"Unsupported or missing image file: {error}"
+        ) from error
+    except TileCacheError as error:
+        raise OpenSlideError(str(error)) from error
+    return slide
+
+
+class OpenSlide(AbstractSlide):
+    """A slide that holds no pixels and no descriptor. It pickles, and works in forked children."""
+
+    def __init__(self, filename: Filename) -> None:
+        self._filename = filename
+        self._tilecache_slide: Slide | None = _open(filename)
+        with _translated():
+            self._profile = _shared(self._tilecache_slide.icc_profile)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._filename!r})"
+
+    @classmethod
+    def detect_format(cls, filename: Filename) -> str | None:
+        try:
+            return _open(filename).format
+        except OpenSlideUnsupportedFormatError:
+            return None
+
+    def _get_slide(self) -> Slide:
+        if self._tilecache_slide is None:
+            # The type that the original raises.
+            raise ctypes.ArgumentError(f"the slide {self._filename!r} is closed")
+        return self._tilecache_slide
+
+    @property
+    def level_dimensions(self) -> tuple[Pair, ...]:
+        return self._get_slide().level_dimensions
+
+    @property
+    def level_downsamples(self) -> tuple[float, ...]:
+        return self._get_slide().level_downsamples
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        with _translated():
+            return dict(self._get_slide().properties)
+
+    @property
+    def associated_images(self) -> Mapping[str, Image.Image]:
+        with _translated():
+            return _AssociatedImages(self._get_slide(), self._profile)
+
+    def read_region(self, location: Pair, level: int, size: Pair) -> Image.Image:
+        slide = self._get_slide()
+        if min(size) == 0:
+            return Image.new("RGBA", (size[0], size[1]))
+        try:
+            x, y, level, width, height = region(location, level, size)
+            slide._patch_shape([width, height])
+            pixels = np.empty(width * height * 4, np.uint8)
+            buffer = ctypes.byref(ctypes.c_char.from_buffer(pixels))
+            where = slide.cache._handle, slide._handle, x, y, level, width, height
+            check(lib.tilecache_region_read_rgba(*where, buffer, pixels.nbytes))
+        except TileCacheError as error:
+            raise OpenSlideError(str(error)) from error
+        return self._with_profile(
+            Image.frombuffer("RGBA", (width, height), pixels, "raw", "RGBA", 0, 1)
+        )
+
+    def close(self) -> None:
+        self._tilecache_slide = None
+
+
+class _AssociatedImages(Mapping[str, Image.Image]):
+    def __init__(self, slide: Slide, profile: bytes | None) -> None:
+        self._arrays = slide.associated_images
+        self._properties = slide.properties
+        self._profile = profile
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
+
+    def __getitem__(self, name: str) -> Image.Image:
+        with _translated():
+            pixels = self._arrays[name]
+        if pixels.dtype == np.uint16:
+            pixels = (pixels >> 8).astype(np.uint8)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGBA")
+        size = self._properties.get(f"openslide.associated.{name}.icc-size")
+        if self._profile and size == str(len(self._profile)):
+            image.info["icc_profile"] = self._profile
+        return image
