@@ -57,10 +57,16 @@ def index(value: Any, name: str) -> int:
 
 
 def region(location: Any, level: Any, size: Any) -> tuple[int, int, int, int, int]:
-    """x, y, level, width and height. The usual case is quick, since a hit takes only microseconds."""
+    """x, y, level, width and height. The usual case is quick, as a hit takes microseconds."""
     try:
         (x, y), (width, height) = location, size
-        x, y, level, width, height = _whole(x), _whole(y), _whole(level), _whole(width), _whole(height)
+        x, y, level, width, height = (
+            _whole(x),
+            _whole(y),
+            _whole(level),
+            _whole(width),
+            _whole(height),
+        )
         if abs(x) | abs(y) | level | (width - 1) | (height - 1) in _USUAL:
             return x, y, level, width, height
     except (TypeError, ValueError):

@@ -13,7 +13,7 @@ from ._request import Errors, Images, OnError, Request
 Slides = Image | Iterable[Image]
 
 # The library copies the patches of an iterator, so it gets them about this many at a time.
-WINDOW = 2**16
+_WINDOW = 2**16
 
 
 class FilledBatch(NamedTuple):
@@ -108,11 +108,15 @@ def check_batch_size(batch_size: int) -> int:
     return int(batch_size)
 
 
+def window_of(batch_size: int) -> int:
+    return batch_size * max(1, _WINDOW // batch_size)
+
+
 def stream(
     request: Request, batch_size: int, allocate: Callable[[int], Array]
 ) -> Generator[FilledBatch, None, None]:
     """Yield a request's batches, each in an array that `allocate` makes for so many patches."""
-    window = batch_size * max(1, WINDOW // batch_size)
+    window = window_of(batch_size)
     for start in range(0, len(request), window):
         stop = min(start + window, len(request))
         iterator = request.start(batch_size, start, stop)

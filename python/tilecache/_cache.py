@@ -62,12 +62,10 @@ class Cache:
         With `mask_of`, the file is a label mask. It is read at that slide's locations, levels and
         mpp, whatever its own size, is never interpolated, and is zero outside.
         """
-        handle, name = self._open(path)
+        slide = Slide(self, *self._open(path))
         if mask_of is not None:
-            handle = get(ImageHandle, lib.tilecache_image_pair_mask, handle, mask_of._handle)
-        if mpp is not None:
-            handle = get(ImageHandle, lib.tilecache_image_override_mpp, handle, float(mpp))
-        return Slide(self, handle, name)
+            slide = slide._as_mask_of(mask_of)
+        return slide if mpp is None else slide._with_mpp(mpp)
 
     def open_volume(self, path: PathLike) -> Volume:
         """Open a NIfTI or .npy volume."""

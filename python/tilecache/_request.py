@@ -36,7 +36,7 @@ class Images:
         return Images, (self.images,)
 
 
-def _per_patch(values: Array, count: int, name: str) -> Array:
+def per_patch(values: Array, count: int, name: str) -> Array:
     if values.ndim > 0 and values.shape != (count,):
         raise InvalidArgumentError(
             f"give one {name}, or one for each of the {count} locations, not {values.size}"
@@ -65,7 +65,7 @@ class Request:
         if on_error not in ("raise", "fill"):
             raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {on_error!r}")
         if not images.images:
-            raise InvalidArgumentError("there are no slides to read")
+            raise InvalidArgumentError("there are no slides, so the pixels have no type")
         self._images = images
         self.first = images.images[0]
         self.cache = cache or self.first.cache
@@ -81,12 +81,12 @@ class Request:
         self.patches = np.zeros(count, _native.PATCH)
         self.patches["location"][:, :axes] = places.reshape(count, axes)
         addresses = images.addresses if which is None else images.addresses[np.asarray(which)]
-        self.patches["image"] = _per_patch(addresses, count, "slide")
+        self.patches["image"] = per_patch(addresses, count, "slide")
         for name, values in (("level", level), ("plane", plane)):
             if type(values) is not int or values:
-                self.patches[name] = _per_patch(integers(values, name, 2**31), count, name)
+                self.patches[name] = per_patch(integers(values, name, 2**31), count, name)
         if mpp is not None:
-            self.patches["mpp"] = _per_patch(np.asarray(mpp, np.float64), count, "mpp")
+            self.patches["mpp"] = per_patch(np.asarray(mpp, np.float64), count, "mpp")
             if not (self.patches["mpp"] > 0).all():
                 raise InvalidArgumentError(f"mpp must be positive, not {mpp!r:.80}")
             if self.patches["level"].any():

@@ -13,7 +13,7 @@ from . import _native, _notebook
 from ._arguments import Array, index, region, sides, vector
 from ._batches import read_batch
 from ._image import Image
-from ._native import Bytes, ViewHandle, check, get, lib
+from ._native import Bytes, ImageHandle, ViewHandle, check, get, lib
 
 _read_region = lib.tilecache_region_read
 
@@ -41,6 +41,14 @@ class Slide(Image):
         self._fetched: dict[str, Any] = {}
         #: Micrometres per level-0 pixel: the mean of x and y, which `properties` has apart.
         self.mpp: float | None = sum(info.mpp) / 2 or None
+
+    def _with_mpp(self, mpp: float) -> "Slide":
+        handle = get(ImageHandle, lib.tilecache_image_override_mpp, self._handle, float(mpp))
+        return Slide(self.cache, handle, self.path)
+
+    def _as_mask_of(self, slide: "Slide") -> "Slide":
+        handle = get(ImageHandle, lib.tilecache_image_pair_mask, self._handle, slide._handle)
+        return Slide(self.cache, handle, self.path)
 
     def read_region(
         self,
@@ -115,9 +123,9 @@ class Slide(Image):
         """The whole slide, shrunk to fit (width, height)."""
         shrink = max(1.0, *np.divide(self.dimensions, sides(size, 2)))
         # Whatever the slide's mpp is, this makes it one.
-        unit = get(_native.ImageHandle, lib.tilecache_image_override_mpp, self._handle, 1.0)
+        unit = self._with_mpp(1.0)
         fitted = [max(1, round(side / shrink)) for side in self.dimensions]
-        return Slide(self.cache, unit, self.path).read_at_mpp((0, 0), shrink, fitted)
+        return unit.read_at_mpp((0, 0), shrink, fitted)
 
     @property
     def _metadata(self) -> dict[str, Any]:

@@ -37,8 +37,13 @@ def _open(filename: Filename) -> Slide:
     try:
         slide = default_cache().open(filename)
         # Callers count on this refusal to send ordinary pictures to Pillow.
-        if slide.format in _TIFF_FORMATS and "openslide.level[0].tile-width" not in slide.properties:
-            raise UnsupportedFormatError(f"{slide.path!r} is in strips: read it with tilecache.open")
+        if (
+            slide.format in _TIFF_FORMATS
+            and "openslide.level[0].tile-width" not in slide.properties
+        ):
+            raise UnsupportedFormatError(
+                f"{slide.path!r} is in strips: read it with tilecache.open"
+            )
     except (NotFoundError, UnsupportedFormatError, DamagedFileError) as error:
         raise OpenSlideUnsupportedFormatError(
             f"Unsupported or missing image file: {error}"

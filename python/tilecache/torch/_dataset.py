@@ -1,0 +1,201 @@
+"""A dataset of patches."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch.utils.data import Dataset
+
+from .._arguments import Array, integers, sides
+from .._cache import Cache
+from .._errors import InvalidArgumentError
+from .._image import PathLike
+from .._request import Errors, Images, OnError, Request, per_patch
+from . import _csv, _grid, _h5
+from ._sources import Sources, listed, one_each, open_all, positions
+
+
+class PatchDataset(Dataset[Any]):
+    """Patches of many slides. All that it keeps for each patch is in arrays, which workers share.
+
+    `locations` is an (n, 2) array of level-0 (x, y) for each slide, or one (n, 3) array of
+    (slide number, x, y), or one (n, 2) array for one slide or for n slides. `level` and `mpp` are
+    one value, or one for each patch.
+
+    An item is a tensor of the slide's type, or the tuple (patch, mask, label, error) of those that
+    were asked for. Labels that are text become indexes into `classes`. With `on_error="fill"`,
+    `error` is "" or says why the patch is blank. `transform` takes the patch, or the patch and its
+    mask, and returns the same.
+    """
+
+    def __init__(
+        self,
+        slides: Sources,
+        locations: ArrayLike | Sequence[ArrayLike],
+        size: ArrayLike,
+        level: ArrayLike = 0,
+        *,
+        mpp: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        slide_labels: ArrayLike | None = None,
+        masks: Sources | None = None,
+        transform: Callable[..., Any] | None = None,
+        channels_first: bool = True,
+        fill: ArrayLike | None = None,
+        on_error: OnError = "raise",
+        cache: Cache | None = None,
+    ) -> None:
+        given = open_all(slides, cache)
+        which, self.locations = positions(locations, given)
+        self.size = tuple(sides(size, 2))
+        self.transform = transform
+        self.channels_first = channels_first
+        self._level = per_patch(integers(level, "level", 2**31), len(self), "level")
+        self._mpp = None if mpp is None else per_patch(np.asarray(mpp, float), len(self), "mpp")
+        self._options: dict[str, Any] = {"on_error": on_error, "cache": cache}
+        self._fill = fill
+
+        if slide_labels is not None:
+            if labels is not None:
+                raise InvalidArgumentError("give labels or slide_labels, not both")
+            labels = np.asarray(one_each(list(np.asarray(slide_labels)), given, "labels"))[which]
+        self.labels, self.classes = (None, None) if labels is None else self._encode(labels)
+
+        columns = [given]
+        if masks is not None:
+            columns.append(one_each(open_all(masks, cache), given, "masks"))
+        numbers: dict[tuple[Any, ...], int] = {}
+        distinct = [numbers.setdefault(row, len(numbers)) for row in zip(*columns, strict=True)]
+        self.slides = [row[0] for row in numbers]
+        #: For each patch, its slide's place in `slides`.
+        self.slide_index: Array = np.array(distinct, np.int32)[which]
+        self._images = [Images(self.slides)]
+        if masks is not None:
+            self._images.append(Images([mask._as_mask_of(slide) for slide, mask in numbers]))
+        if len(self):
+            # A bad option is reported now, and not from a worker.
+            self._requests(np.zeros(1, np.int64), channels_first)
+
+    def _encode(self, labels: ArrayLike) -> tuple[Array, list[str] | None]:
+        values = np.array(labels)
+        if values.dtype == object:
+            values = np.array(values.tolist())
+        if values.ndim == 0 or len(values) != len(self):
+            raise InvalidArgumentError(f"there are {len(self)} patches, but {values.size} labels")
+        if values.dtype.kind in "biuf":
+            return values, None
+        classes, codes = np.unique(values.astype(str), return_inverse=True)
+        return codes.astype(np.int64), classes.tolist()
+
+    @classmethod
+    def from_grid(
+        cls,
+        slides: Sources,
+        size: ArrayLike,
+        level: int = 0,
+        *,
+        mpp: float | None = None,
+        stride: ArrayLike | None = None,
+        tissue: Any = None,
+        min_tissue: float = 0.5,
+        edges: bool = False,
+        **options: Any,
+    ) -> "PatchDataset":
+        """Patches in rows, `stride` of their own pixels apart: by default, side by side.
+
+        `tissue` has a mask for each slide, an array or a TIFF that spans the slide at any
+        resolution. It keeps the patches of which at least `min_tissue` is not zero. `edges` adds
+        those that reach past the right and bottom edges.
+        """
+        opened = open_all(slides, options.get("cache"))
+        grid = _grid.Grid(sides(size, 2), sides(size if stride is None else stride, 2), edges)
+        masks = [None] * len(opened) if tissue is None else _grid.masks_of(tissue, opened)
+        locations = [
+            grid.locations(slide, level, mpp, mask, min_tissue)
+            for slide, mask in zip(opened, masks, strict=True)
+        ]
+        return cls(opened, locations, size, level, mpp=mpp, **options)
+
+    @classmethod
+    def from_h5(
+        cls,
+        slides: Sources,
+        files: PathLike | Sequence[PathLike],
+        size: ArrayLike | None = None,
+        level: int | None = None,
+        *,
+        mpp: float | None = None,
+        **options: Any,
+    ) -> "PatchDataset":
+        """The patches that CLAM or TRIDENT listed, in one .h5 file for each slide.
+
+        The size and the resolution are the files' own, unless they are given.
+        """
+        opened = open_all(slides, options.get("cache"))
+        found = [_h5.read(file) for file in one_each(listed(files), opened, ".h5 files")]
+        size = _h5.common_size(found) if size is None else size
+        if level is None and mpp is None:
+            opened, scale = _h5.scale(opened, found)
+        else:
+            scale = {"level": level or 0, "mpp": mpp}
+        return cls(opened, [each.locations for each in found], size, **scale, **options)
+
+    @classmethod
+    def from_csv(
+        cls,
+        file: PathLike,
+        size: ArrayLike,
+        level: int = 0,
+        *,
+        encoding: str = "utf-8-sig",
+        **options: Any,
+    ) -> "PatchDataset":
+        """The patches in a table of slide, x, y and perhaps label. Paths may be relative to it."""
+        table = _csv.read(file, encoding)
+        return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **options})
+
+    def __len__(self) -> int:
+        return len(self.locations)
+
+    def _requests(self, indexes: Array, channels_first: bool) -> list[Request]:
+        """One for the patches, and one for their masks if there are any."""
+
+        def pick(values: Any) -> Any:
+            return values[indexes] if np.ndim(values) else values
+
+        where = self.slide_index[indexes], self.locations[indexes], self.size, pick(self._level)
+        options = {"mpp": pick(self._mpp), "channels_first": channels_first, **self._options}
+        fills = zip(self._images, (self._fill, None), strict=False)
+        return [Request(images, *where, fill=fill, **options) for images, fill in fills]
+
+    def _extras(self, indexes: Array, errors: list[Errors]) -> list[Any]:
+        """The columns of a batch that follow its pixels."""
+        columns: list[Any] = [] if self.labels is None else [torch.from_numpy(self.labels[indexes])]
+        if self._options["on_error"] == "fill":
+            either = errors[-1] | errors[0]
+            columns.append(tuple(str(either.get(at, "")) for at in range(len(indexes))))
+        return columns
+
+    def _transformed(self, pixels: list[torch.Tensor]) -> list[Any]:
+        """For each patch, the sequence of it and its mask."""
+        rows = list(zip(*pixels, strict=True))
+        if self.transform is None:
+            return rows
+        return [self.transform(*row) if len(row) > 1 else [self.transform(*row)] for row in rows]
+
+    def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
+        """Read the patches of a batch in one call. A DataLoader uses this."""
+        picked = np.asarray(indexes, np.int64)
+        pixels, errors = [], []
+        for request in self._requests(picked, self.channels_first):
+            out = request.output(len(request))
+            errors.append(request.read(out))
+            pixels.append(torch.from_numpy(out))
+        rows = zip(self._transformed(pixels), *self._extras(picked, errors), strict=True)
+        items = [(*tensors, *extras) for tensors, *extras in rows]
+        return [item if len(item) > 1 else item[0] for item in items]
+
+    def __getitem__(self, index: int) -> Any:
+        return self.__getitems__([range(len(self))[index]])[0]

@@ -1,0 +1,93 @@
+"""Patch positions on a grid."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._arguments import Array
+from .._errors import InvalidArgumentError
+from .._slide import Slide
+from ._sources import one_each, open_all
+
+# A mask in a file is shrunk until a patch is about this many of its pixels wide.
+_SAMPLES = 8
+
+
+def masks_of(tissue: Any, slides: list[Slide]) -> list[Any]:
+    masks = list(tissue) if isinstance(tissue, list | tuple) else [tissue]
+    return one_each(masks, slides, "tissue masks")
+
+
+def _downsample(slide: Slide, level: int, mpp: float | None) -> float:
+    if mpp is None and not 0 <= level < slide.level_count:
+        raise InvalidArgumentError(
+            f"{slide.path!r}: there is no level {level}: "
+            f"the levels are 0 to {slide.level_count - 1}"
+        )
+    if mpp is None:
+        return slide.level_downsamples[level]
+    if not mpp > 0:
+        raise InvalidArgumentError(f"mpp must be positive, not {mpp}")
+    if slide.mpp is None:
+        raise InvalidArgumentError(
+            f"{slide.path!r}: the file gives no mpp: supply it, as in `open(path, mpp=0.25)`"
+        )
+    return mpp / slide.mpp
+
+
+def _tissue(mask: Any, slide: Slide, span: Array) -> Array:
+    if isinstance(mask, Slide | str | bytes | os.PathLike):
+        opened = open_all(mask, slide.cache)[0]
+        mask = opened._as_mask_of(opened).thumbnail(np.ceil(slide.dimensions / span * _SAMPLES))
+    pixels = np.asarray(mask)
+    if pixels.ndim not in (2, 3) or not pixels.size:
+        raise InvalidArgumentError(
+            f"{slide.path!r}: its tissue mask must be a picture, not of shape {pixels.shape}"
+        )
+    # A fourth channel is opacity, and says nothing of tissue.
+    return np.asarray(pixels[..., :3].any(axis=2) if pixels.ndim == 3 else pixels != 0)
+
+
+def _means(values: Array, starts: Array, span: float, side: int) -> Array:
+    """The mean of the rows under each patch. `values` spans `side` level-0 pixels."""
+    scale = len(values) / side
+    sums = np.cumsum(values, axis=0, dtype=np.float32)
+
+    def up_to(position: Array) -> Array:
+        exact = np.minimum(position * scale, len(values))
+        row = np.minimum(exact.astype(int), len(values) - 1)
+        return np.asarray(sums[row] - values[row] * (row + 1 - exact)[:, None])
+
+    return np.asarray((up_to(starts + span) - up_to(starts)) / (span * scale))
+
+
+@dataclass(frozen=True)
+class Grid:
+    size: list[int]
+    stride: list[int]
+    edges: bool
+
+    def locations(
+        self, slide: Slide, level: int, mpp: float | None, mask: Any, min_tissue: float
+    ) -> Array:
+        """Level-0 (x, y), row by row."""
+        downsample = _downsample(slide, level, mpp)
+        extent = np.array(slide.level_dimensions[level] if mpp is None else slide.dimensions)
+        if mpp is not None:
+            extent = np.rint(extent / downsample)
+        last = extent - self.size
+        if self.edges:
+            last = np.minimum(np.maximum(last, 0) + self.stride, extent) - 1
+        xs, ys = (
+            np.rint(np.arange(0, end + 1, step) * downsample).astype(np.int64)
+            for end, step in zip(last, self.stride, strict=True)
+        )
+        grid = np.stack(np.meshgrid(xs, ys), axis=-1)
+        if mask is None:
+            return grid.reshape(-1, 2)
+        (width, height), span = slide.dimensions, np.multiply(self.size, downsample)
+        rows = _means(_tissue(mask, slide, span), ys, span[1], height)
+        share = _means(rows.T, xs, span[0], width).T
+        return np.asarray(grid[share > max(min_tissue - 1e-4, 1e-4)])

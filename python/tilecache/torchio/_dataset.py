@@ -1,0 +1,95 @@
+"""Random patches, in place of `tio.Queue`."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+import torchio as tio
+from torch.utils.data import Dataset, Sampler
+
+from .._arguments import Array, index
+from .._cache import Cache
+from .._errors import InvalidArgumentError
+from ._subject import CachedSubject
+from ._weights import Weights
+
+
+def _generator() -> np.random.Generator:
+    """Follows PyTorch's seed, which a DataLoader makes differ by worker and by epoch."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
+
+
+class PatchDataset(Dataset[tio.Subject]):
+    """`samples_per_volume` random patches of each subject, or its own `num_samples`.
+
+    `sampler` is a `tio.UniformSampler`, `LabelSampler` or `WeightedSampler`. For the last two, each
+    subject's map is read once, here. `transform` gets each patch; by default it is that of
+    `subjects`, if they are a `tio.SubjectsDataset`.
+    """
+
+    def __init__(
+        self,
+        subjects: Sequence[tio.Subject] | tio.SubjectsDataset,
+        samples_per_volume: int,
+        sampler: tio.data.PatchSampler,
+        *,
+        transform: Callable[[tio.Subject], tio.Subject] | None = None,
+        cache: Cache | None = None,
+    ) -> None:
+        if not isinstance(sampler, tio.UniformSampler | tio.WeightedSampler):
+            raise InvalidArgumentError(
+                "the sampler must be a tio.UniformSampler, LabelSampler or WeightedSampler, not "
+                f"{type(sampler).__name__}: for a grid, use tilecache.torchio.GridSampler"
+            )
+        if isinstance(subjects, tio.SubjectsDataset):
+            transform, subjects = transform or subjects._transform, subjects.dry_iter()
+        self.transform = transform
+        size = sampler.patch_size.tolist()
+        self._subjects = [CachedSubject(subject, size, cache) for subject in subjects]
+        for subject in self._subjects:
+            subject.check_fits(subject.spatial_shape)
+        weighted = isinstance(sampler, tio.WeightedSampler)
+        self._weights = [Weights(each, sampler) for each in self._subjects] if weighted else None
+        counts = [each.subject.get("num_samples", samples_per_volume) for each in self._subjects]
+        if any(index(count, "number of samples") < 0 for count in counts):
+            raise InvalidArgumentError(f"the number of samples cannot be {min(counts)}")
+        self._ends = np.cumsum([0, *counts])
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def __getitem__(self, index: int) -> tio.Subject:
+        number = int(np.searchsorted(self._ends, range(len(self))[index], "right")) - 1
+        subject = self._subjects[number]
+        if self._weights:
+            origin = self._weights[number].draw(_generator())
+        else:
+            origin = _generator().integers(np.subtract(subject.spatial_shape, subject.size) + 1)
+        patch = subject.patch(origin)
+        return self.transform(patch) if self.transform else patch
+
+    def shuffled(self, subjects_at_once: int) -> Sampler[int]:
+        """A loader's sampler that mixes the patches of a few subjects at a time, as a Queue does.
+
+        Use it in place of `shuffle=True` if the subjects do not all fit in the cache.
+        """
+        if index(subjects_at_once, "number of subjects") < 1:
+            raise InvalidArgumentError(f"subjects_at_once cannot be {subjects_at_once}")
+        return _InGroups(self._ends, subjects_at_once)
+
+
+class _InGroups(Sampler[int]):
+    def __init__(self, ends: Array, group: int) -> None:
+        self._ends = ends
+        self._group = group
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def __iter__(self) -> Iterator[int]:
+        generator = _generator()
+        subjects = generator.permutation(len(self._ends) - 1)
+        for first in range(0, len(subjects), self._group):
+            group = subjects[first : first + self._group]
+            indexes = [np.arange(self._ends[at], self._ends[at + 1]) for at in group]
+            yield from generator.permutation(np.concatenate(indexes)).tolist()

@@ -1,0 +1,62 @@
+"""A grid of patches, for inference."""
+
+import itertools
+import numbers
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import numpy as np
+import torchio as tio
+from numpy.typing import ArrayLike
+from torch.utils.data import Dataset
+
+from .._arguments import sides, vector
+from .._cache import Cache
+from .._errors import InvalidArgumentError
+from ._subject import CachedSubject
+
+
+class GridSampler(Dataset[tio.Subject]):
+    """The patches of `tio.GridSampler`, which `tio.GridAggregator` puts together again.
+
+    `padding_mode` is None, or the number to pad the volume with by half the overlap.
+    """
+
+    def __init__(
+        self,
+        subject: tio.Subject,
+        patch_size: ArrayLike,
+        patch_overlap: ArrayLike = 0,
+        padding_mode: float | None = None,
+        *,
+        transform: Callable[[tio.Subject], tio.Subject] | None = None,
+        cache: Cache | None = None,
+    ) -> None:
+        self.patch_size = size = np.array(sides(patch_size, 3))
+        overlap = [patch_overlap] * 3 if np.isscalar(patch_overlap) else patch_overlap
+        self.patch_overlap = overlap = np.array(vector(overlap, 3, "overlap"))
+        if ((overlap < 0) | (overlap >= size) | (overlap % 2 == 1)).any():
+            raise InvalidArgumentError(
+                f"the overlap must be even and less than the patch size, not {patch_overlap}"
+            )
+        if not isinstance(padding_mode, numbers.Real | None):
+            raise InvalidArgumentError(f"padding_mode must be a number, not {padding_mode!r}")
+        self.padding_mode = padding_mode
+        self.transform = transform
+        self._subject = CachedSubject(subject, size.tolist(), cache)
+        self._border = overlap // 2 * (padding_mode is not None)
+        shape = (self._subject.spatial_shape + 2 * self._border).tolist()
+        self._subject.check_fits(shape)
+        # All that the aggregator asks of it.
+        self.subject = SimpleNamespace(spatial_shape=tuple(shape))
+        steps = zip(shape - size, size - overlap, strict=True)
+        origins = np.array([*itertools.product(*([*range(0, end, by), end] for end, by in steps))])
+        self.locations = np.hstack([origins, origins + size])
+
+    def __len__(self) -> int:
+        return len(self.locations)
+
+    def __getitem__(self, index: int) -> tio.Subject:
+        patch = self._subject.patch(self.locations[index, :3] - self._border, self.padding_mode)
+        patch[tio.LOCATION] += patch[tio.LOCATION].new_tensor([*self._border] * 2)
+        return self.transform(patch) if self.transform else patch
