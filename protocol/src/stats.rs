@@ -30,6 +30,8 @@ pub struct Stats {
     pub slots: u64,
     /// Slots that hold a tile.
     pub slots_used: u64,
+    /// Slots that cannot be reused now: pinned, waiting to be copied, or being written.
+    pub slots_held: u64,
     /// The arena's size.
     pub arena_bytes: u64,
     /// Files that the daemon knows.

@@ -96,7 +96,7 @@ def batches(
     Closing or dropping the iterator cancels its look-ahead.
     """
     if not isinstance(slides, Image) and not (slides := list(slides)):
-        return (nothing for nothing in ())
+        return (nothing for nothing in slides)
     request = _request(slides, locations, size, level, **options)
     found = stream(request, check_batch_size(batch_size), request.output)
     return (batch if request.fills_errors else batch.pixels for batch in found)

@@ -21,8 +21,8 @@ Self = TypeVar("Self", bound="Image")
 # Past this many samples, the library checks a size before NumPy tries to allocate it.
 _LARGE = 2**26
 
-# When a list of patches is dropped, glibc gives its memory back, and faulting it in again costs more
-# than reading the next list. Freeing one large block, as most programs soon do, makes it keep some.
+# When a list of patches is dropped, glibc gives its memory back, and faulting it in again costs
+# more than reading the next list. Freeing one large block, as most programs do, makes it keep some.
 np.empty(2**24, np.uint8)
 
 

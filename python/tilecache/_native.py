@@ -128,6 +128,11 @@ _declare()
 _interrupt.install(lib.tilecache_interrupt_set)
 
 
+def pointer_to(array: Any) -> object:
+    """Much quicker than `array.ctypes`."""
+    return ctypes.byref(c_char.from_buffer(array))
+
+
 def check(status: int) -> None:
     if status == _INTERRUPTED:
         _interrupt.raise_pending()
@@ -148,7 +153,7 @@ def get(kind: type[T], function: Callable[..., int], *arguments: object) -> T:
 class _Owned(c_void_p):
     """Closes its object once the last reference is gone, so no call can outlive it."""
 
-    close: ClassVar[Callable[[object], None]]
+    close: ClassVar[Any]
 
     def __del__(self) -> None:
         self.close(self)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from ctypes import byref, c_char
 from types import MappingProxyType
 from typing import Any
 
@@ -13,7 +12,7 @@ from . import _native, _notebook
 from ._arguments import Array, index, region, sides, vector
 from ._batches import read_batch
 from ._image import Image
-from ._native import Bytes, ImageHandle, ViewHandle, check, get, lib
+from ._native import Bytes, ImageHandle, ViewHandle, check, get, lib, pointer_to
 
 _read_region = lib.tilecache_region_read
 
@@ -70,7 +69,7 @@ class Slide(Image):
         if fill is not None or plane:
             read_batch(self, [(x, y)], size, level, out[None], fill=fill, plane=plane)
             return out
-        buffer = byref(c_char.from_buffer(out))
+        buffer = pointer_to(out)
         check(
             _read_region(
                 self.cache._handle, self._handle, x, y, level, width, height, buffer, out.nbytes

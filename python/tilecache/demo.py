@@ -54,7 +54,7 @@ def _read(job: tuple[int, int]) -> tuple[int, list[str]]:
 
 def _memory(pids: set[int]) -> int:
     """Summed proportional set size in MiB, which counts shared pages once."""
-    lines = (line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").open())
+    lines = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids).splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) // 1024
 
 

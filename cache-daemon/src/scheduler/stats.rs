@@ -65,6 +65,7 @@ impl Scheduler {
         stats.queued = self.jobs.len() as u64;
         stats.slots = slots as u64;
         stats.slots_used = (slots - self.store.policy.free_slots()) as u64;
+        stats.slots_held = self.store.policy.held_slots() as u64;
         stats.arena_bytes = Arena::bytes_for(slots) as u64;
         stats.images = self.images.count() as u64;
         stats.threads = self.pool.permits as u64;

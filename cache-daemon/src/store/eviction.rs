@@ -78,6 +78,11 @@ impl Policy {
         self.free.len()
     }
 
+    /// Slots that are locked or being written.
+    pub fn held_slots(&self) -> usize {
+        self.nodes.len() - self.free.len() - self.lists[0].len - self.lists[1].len
+    }
+
     /// Takes a slot to write, and says whether it held a tile. `None` if all are locked or taken.
     pub fn take(&mut self) -> Option<(u32, bool)> {
         let (slot, evicted) = match self.free.pop() {

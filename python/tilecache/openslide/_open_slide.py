@@ -11,7 +11,7 @@ from PIL import Image
 from .._arguments import region
 from .._cache import default_cache
 from .._errors import DamagedFileError, NotFoundError, TileCacheError, UnsupportedFormatError
-from .._native import check, lib
+from .._native import check, lib, pointer_to
 from .._slide import Slide
 from ._abstract import AbstractSlide, Pair
 from .lowlevel import Filename, OpenSlideError, OpenSlideUnsupportedFormatError
@@ -99,14 +99,13 @@ class OpenSlide(AbstractSlide):
     def read_region(self, location: Pair, level: int, size: Pair) -> Image.Image:
         slide = self._get_slide()
         if min(size) == 0:
-            return Image.new("RGBA", (size[0], size[1]))
+            return self._with_profile(Image.new("RGBA", (size[0], size[1])))
         try:
             x, y, level, width, height = region(location, level, size)
             slide._patch_shape([width, height])
             pixels = np.empty(width * height * 4, np.uint8)
-            buffer = ctypes.byref(ctypes.c_char.from_buffer(pixels))
             where = slide.cache._handle, slide._handle, x, y, level, width, height
-            check(lib.tilecache_region_read_rgba(*where, buffer, pixels.nbytes))
+            check(lib.tilecache_region_read_rgba(*where, pointer_to(pixels), pixels.nbytes))
         except TileCacheError as error:
             raise OpenSlideError(str(error)) from error
         return self._with_profile(

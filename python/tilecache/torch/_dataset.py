@@ -61,7 +61,10 @@ class PatchDataset(Dataset[Any]):
             if labels is not None:
                 raise InvalidArgumentError("give labels or slide_labels, not both")
             labels = np.asarray(one_each(list(np.asarray(slide_labels)), given, "labels"))[which]
-        self.labels, self.classes = (None, None) if labels is None else self._encode(labels)
+        self.labels: Array | None = None
+        self.classes: list[str] | None = None
+        if labels is not None:
+            self.labels, self.classes = self._encode(labels)
 
         columns = [given]
         if masks is not None:

@@ -48,10 +48,14 @@ class PatchDataset(Dataset[tio.Subject]):
         self._subjects = [CachedSubject(subject, size, cache) for subject in subjects]
         for subject in self._subjects:
             subject.check_fits(subject.spatial_shape)
-        weighted = isinstance(sampler, tio.WeightedSampler)
-        self._weights = [Weights(each, sampler) for each in self._subjects] if weighted else None
-        counts = [each.subject.get("num_samples", samples_per_volume) for each in self._subjects]
-        if any(index(count, "number of samples") < 0 for count in counts):
+        self._weights: list[Weights] = []
+        if isinstance(sampler, tio.WeightedSampler):
+            self._weights = [Weights(subject, sampler) for subject in self._subjects]
+        counts = [
+            index(each.subject.get("num_samples", samples_per_volume), "number of samples")
+            for each in self._subjects
+        ]
+        if min(counts, default=0) < 0:
             raise InvalidArgumentError(f"the number of samples cannot be {min(counts)}")
         self._ends = np.cumsum([0, *counts])
 

@@ -37,7 +37,7 @@ class GridSampler(Dataset[tio.Subject]):
         self.patch_overlap = overlap = np.array(vector(overlap, 3, "overlap"))
         if ((overlap < 0) | (overlap >= size) | (overlap % 2 == 1)).any():
             raise InvalidArgumentError(
-                f"the overlap must be even and less than the patch size, not {patch_overlap}"
+                f"the overlap must be even and less than the patch size, not {overlap.tolist()}"
             )
         if not isinstance(padding_mode, numbers.Real | None):
             raise InvalidArgumentError(f"padding_mode must be a number, not {padding_mode!r}")
@@ -57,6 +57,5 @@ class GridSampler(Dataset[tio.Subject]):
         return len(self.locations)
 
     def __getitem__(self, index: int) -> tio.Subject:
-        patch = self._subject.patch(self.locations[index, :3] - self._border, self.padding_mode)
-        patch[tio.LOCATION] += patch[tio.LOCATION].new_tensor([*self._border] * 2)
+        patch = self._subject.patch(self.locations[index, :3], self._border, self.padding_mode)
         return self.transform(patch) if self.transform else patch

@@ -24,18 +24,12 @@ class CachedImage:
         #: The shape and the affine of each file.
         self.spaces = [(tuple(part.spatial_shape), part.affine) for part in parts]
 
-    def read(self, origin: Array, size: Sequence[int], fill: float | None = None) -> Array:
+    def read(self, origin: Array, size: Sequence[int]) -> Array:
+        """A box that lies inside the image."""
         if self.tensor is None:
-            parts = [volume.read(origin, size, fill=fill) for volume in self.volumes]
+            parts = [volume.read(origin, size) for volume in self.volumes]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
-        whole = self.tensor.numpy()
-        out = np.full((len(whole), *size), fill or 0, whole.dtype)
-        start = np.clip(origin, 0, whole.shape[1:])
-        stop = np.clip(origin + size, start, whole.shape[1:])
-        out[(..., *map(slice, start - origin, stop - origin))] = whole[
-            (..., *map(slice, start, stop))
-        ]
-        return out
+        return self.tensor[(slice(None), *map(slice, origin, origin + size))].numpy().copy()
 
 
 class CachedSubject:
@@ -65,15 +59,24 @@ class CachedSubject:
                 f"{self.name!r}: a patch of {tuple(self.size)} is larger than its {tuple(shape)}"
             )
 
-    def patch(self, origin: Array, fill: float | None = None) -> tio.Subject:
+    def patch(
+        self, location: Array, border: Array | int = 0, fill: float | None = None
+    ) -> tio.Subject:
+        """`location` is in the volume as padded by `border`."""
+        origin = location - border
+        start, stop = np.maximum(origin, 0), np.minimum(origin + self.size, self.spatial_shape)
+        padding = np.stack([start - origin, origin + self.size - stop], axis=1)[::-1].ravel()
         # Tensors are about to be replaced, so they need no copy.
         kept = {id(image.tensor): image.tensor for image in self.images.values()}
         patch = copy.deepcopy(self.subject, kept)
         for name, image in self.images.items():
             affine = image.spaces[0][1].copy()
             affine[:3, 3] += affine[:3, :3] @ origin
-            patch[name].set_data(image.read(origin, self.size, fill))
-            patch[name].affine = affine
-        patch[tio.LOCATION] = torch.as_tensor(np.concatenate([origin, origin + self.size]))
+            target = patch.get_image(name)
+            target.set_data(image.read(start, (stop - start).tolist()))
+            if padding.any():
+                target.set_data(torch.nn.functional.pad(target.data, padding.tolist(), value=fill))
+            target.affine = affine
+        patch[tio.LOCATION] = torch.as_tensor(np.concatenate([location, location + self.size]))
         patch.update_attributes()
         return patch

@@ -100,6 +100,7 @@ impl Report {
             ("queued", now.queued as f64, "Decodes waiting or running."),
             ("slots", now.slots as f64, "Slots in the arena."),
             ("slots_used", now.slots_used as f64, "Slots that hold a tile."),
+            ("slots_held", now.slots_held as f64, "Slots that cannot be reused now."),
             ("arena_bytes", now.arena_bytes as f64, "The arena's size."),
             ("images", now.images as f64, "Files that the daemon knows."),
             ("threads", now.threads as f64, "Decodes that may run at once."),

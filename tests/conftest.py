@@ -1,0 +1,76 @@
+import contextlib
+import os
+import socket
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+import tilecache
+
+pytest.register_assert_rewrite("support")
+
+from support import ROOT  # noqa: E402
+from support.daemon import Daemon, command  # noqa: E402
+from support.pixels import openslide_level, picture, write_pyramid  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_daemon():
+    """What `tilecache.open` uses, so that no test touches the user's own daemon."""
+    with Daemon("128MiB") as daemon:
+        os.environ["TILECACHE_SOCKET"] = daemon.socket
+        yield daemon
+
+
+@pytest.fixture
+def daemon():
+    with Daemon() as started:
+        yield started
+
+
+@pytest.fixture
+def free_socket(tmp_path_factory):
+    """An address where nobody listens. A daemon that a client starts there is stopped."""
+    path = str(tmp_path_factory.mktemp("s") / "socket")
+    yield path
+    command("stop", "--socket", path)
+
+
+@pytest.fixture(params=["daemon", "in-process"])
+def make_cache(request):
+    with contextlib.ExitStack() as stack:
+
+        def make(memory):
+            if request.param == "in-process":
+                return stack.enter_context(tilecache.in_process(memory))
+            return stack.enter_context(Daemon(memory)).connect()
+
+        yield make
+
+
+@pytest.fixture
+def cache(make_cache):
+    return make_cache("64MiB")
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    """A JPEG slide, and OpenSlide's pixels of its two levels."""
+    path = write_pyramid(tmp_path_factory.mktemp("sample") / "sample.svs", picture(2000, 1600))
+    return SimpleNamespace(path=path, pixels=openslide_level(path), level1=openslide_level(path, 1))
+
+
+@pytest.fixture(scope="session")
+def bad_storage(tmp_path_factory):
+    """The environment of a daemon whose reads can be made to stall or crash."""
+    library = tmp_path_factory.mktemp("storage") / "storage.so"
+    source = ROOT / "tests/support/storage.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return {"LD_PRELOAD": str(library)}
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

@@ -1,0 +1,109 @@
+"""Made-up files, and the pixels that they should give."""
+
+import numpy as np
+import tifffile
+
+APERIO = "Aperio Image Library v12\n1x1|AppMag = 20|MPP = 0.5"
+RGB_JPEG = {
+    "compression": "jpeg",
+    "subsampling": (1, 1),
+    "compressionargs": {"level": 70, "outcolorspace": "rgb"},
+}
+YCBCR_JPEG = {"compression": "jpeg", "subsampling": (2, 2), "compressionargs": {"level": 85}}
+DEFLATE = {"compression": "zlib", "compressionargs": {"level": 1}}
+
+
+def picture(width, height, channels=3, dtype="uint8", seed=0):
+    """Waves and noise: no two tiles are alike, and JPEG has work to do."""
+    rng = np.random.default_rng(seed)
+    y, x = np.ogrid[:height, :width]
+    rates = rng.uniform(0.01, 0.09, (channels, 2))
+    waves = np.stack([np.sin(x * a + seed) * np.cos(y * b) for a, b in rates], axis=-1)
+    unit = 0.5 + 0.4 * waves + rng.uniform(-0.09, 0.09, waves.shape)
+    if np.dtype(dtype).kind == "f":
+        return (unit * 2000 - 1000).astype(dtype)
+    limits = np.iinfo(dtype)
+    return (limits.min + unit * (float(limits.max) - limits.min)).astype(dtype)
+
+
+def write_pyramid(path, pixels, *, tile=240, steps=(1, 4), codec=RGB_JPEG, mpp=0.5, **writer):
+    """An Aperio slide if the name ends in .svs, else a generic TIFF."""
+    aperio = path.suffix == ".svs"
+    with tifffile.TiffWriter(path, **writer) as file:
+        for step in steps:
+            level = pixels[::step, ::step]
+            file.write(
+                level[..., 0] if level.shape[2] == 1 else level,
+                tile=(tile, tile),
+                photometric="rgb" if level.shape[2] == 3 else "minisblack",
+                description=APERIO if aperio else None,
+                subfiletype=int(step > 1 and not aperio),
+                resolution=(1e4 / mpp / step,) * 2 if mpp else None,
+                resolutionunit="centimeter" if mpp else None,
+                metadata=None,
+                **codec,
+            )
+    return path
+
+
+def edit_tag(path, name, change, page=0):
+    with tifffile.TiffFile(path, mode="r+") as file:
+        tag = file.pages[page].tags[name]
+        tag.overwrite(change(tag.value))
+
+
+def edit_chunk(path, name, index, change, page=0):
+    """Changes one entry of TileOffsets or TileByteCounts."""
+    edit_tag(
+        path, name, lambda all: [change(v) if i == index else v for i, v in enumerate(all)], page
+    )
+
+
+def overwrite(path, offset, data):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def chunk_span(path, index, page=0):
+    with tifffile.TiffFile(path) as file:
+        return file.pages[page].dataoffsets[index], file.pages[page].databytecounts[index]
+
+
+def openslide_level(path, level=0):
+    """A whole level as OpenSlide gives it, white where it is transparent."""
+    import openslide
+
+    with openslide.OpenSlide(path) as slide:
+        rgba = np.asarray(slide.read_region((0, 0), level, slide.level_dimensions[level]))
+    return np.where(rgba[..., 3:] == 0, np.uint8(255), rgba[..., :3])
+
+
+def box(array, start, shape, fill):
+    """A box along the array's first axes. It may reach outside."""
+    out = np.full((*shape, *array.shape[len(shape) :]), fill, array.dtype)
+    low = np.clip(start, 0, array.shape[: len(shape)])
+    high = np.clip(np.add(start, shape), low, array.shape[: len(shape)])
+    if (high > low).all():
+        out[tuple(map(slice, low - start, high - start))] = array[tuple(map(slice, low, high))]
+    return out
+
+
+def crop(pixels, location, size, fill=255):
+    return box(pixels, location[::-1], size[::-1], fill)
+
+
+def crops(pixels, locations, size, fill=255):
+    return np.stack([crop(pixels, location, size, fill) for location in locations])
+
+
+def places(pixels, count, seed=0, margin=100):
+    """Random (x, y), some of them outside."""
+    return np.random.default_rng(seed).integers(-margin, pixels.shape[1::-1], (count, 2))
+
+
+def same(found, expected, tolerance=0):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    if not np.array_equal(found, expected, equal_nan=True):
+        worst = np.abs(found.astype(float) - expected).max()
+        assert worst <= tolerance, f"off by {worst}"

@@ -1,0 +1,144 @@
+"""Patch positions from grids, .h5 files and tables."""
+
+import h5py
+import numpy as np
+import pytest
+from support.pixels import DEFLATE, picture, same, write_pyramid
+
+import tilecache
+from tilecache.torch import PatchDataset
+
+
+@pytest.mark.parametrize(
+    ("options", "xs", "ys"),
+    [
+        ({"size": 700}, [0, 700], [0, 700]),
+        ({"size": 700, "edges": True}, [0, 700, 1400], [0, 700, 1400]),
+        ({"size": 1000, "stride": (500, 600), "edges": True}, [0, 500, 1000], [0, 600]),
+        ({"size": 200, "level": 1}, [0, 800], [0, 800]),
+        ({"size": 400, "mpp": 1, "stride": 300}, [0, 600, 1200], [0, 600]),
+        ({"size": 3000}, [], []),
+        ({"size": 3000, "edges": True}, [0], [0]),
+    ],
+)
+def test_a_grid(sample, options, xs, ys):
+    found = PatchDataset.from_grid(sample.path, **options).locations
+    assert found.tolist() == [[x, y] for y in ys for x in xs]
+
+
+def test_a_grid_keeps_the_patches_on_tissue(sample, tmp_path):
+    tissue = np.zeros((16, 20, 1), np.uint8)
+    tissue[4:8, 5:13] = 1
+    file = write_pyramid(tmp_path / "m.tif", tissue.repeat(50, 0).repeat(50, 1), codec=DEFLATE)
+    for mask in (tissue, tissue[..., 0] > 0, file):
+        for share, xs in [(1, [800]), (0.75, [400, 800]), (0, [400, 800, 1200])]:
+            found = PatchDataset.from_grid([sample.path], 400, tissue=[mask], min_tissue=share)
+            assert found.locations.tolist() == [[x, 400] for x in xs]
+
+
+def write_h5(path, coords, **attributes):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("coords", data=coords).attrs.update(attributes)
+    return path
+
+
+def test_clam_files_and_empty_ones(sample, tmp_path):
+    h5py.File(tmp_path / "blank.h5", "w").close()
+    files = [
+        write_h5(tmp_path / "none.h5", []),
+        write_h5(tmp_path / "clam.h5", [[40, 80], [0, 0]], patch_size=32, patch_level=1),
+        tmp_path / "blank.h5",
+    ]
+    dataset = PatchDataset.from_h5([sample.path] * 3, files, slide_labels=[5, 6, 7])
+    assert (len(dataset), dataset[0][1]) == (2, 6)
+    same(dataset[0][0].numpy(), sample.level1[20:52, 10:42].transpose(2, 0, 1))
+    assert len(PatchDataset.from_h5(sample.path, files[0])) == 0
+    assert PatchDataset.from_h5(sample.path, files[1], 8, 0)[0].shape == (3, 8, 8)
+
+
+def test_trident_files_shrink_level_0_whatever_the_mpp(tmp_path):
+    path = write_pyramid(tmp_path / "a.tif", picture(300, 300), mpp=None)
+    file = write_h5(tmp_path / "a.h5", [[10, 20]], patch_size=32, patch_size_level0=64)
+    expected = tilecache.open(path, mpp=1).read_at_mpp((10, 20), 2, 32)
+    same(PatchDataset.from_h5(path, file, channels_first=False)[0].numpy(), expected)
+
+
+def test_bad_h5_files_are_named(sample, tmp_path):
+    causes = {
+        write_h5(tmp_path / "bare.h5", [[1, 2]]): "no patch_size",
+        write_h5(tmp_path / "wide.h5", [[1, 2, 3]]): r"shape \(1, 3\)",
+        tmp_path / "gone.h5": "no such file",
+        sample.path: "cannot be read as HDF5",
+    }
+    for file, cause in causes.items():
+        with pytest.raises(tilecache.TileCacheError, match=f"{file.name}.*{cause}"):
+            PatchDataset.from_h5(sample.path, file)
+
+
+@pytest.fixture
+def load(sample, tmp_path):
+    (tmp_path / "in here").mkdir()
+    for name in ("é.svs", "in here/b.svs"):
+        (tmp_path / name).symlink_to(sample.path)
+
+    def load(text, saved_as="utf-8", **options):
+        (tmp_path / "table.csv").write_bytes(text.encode(saved_as))
+        return PatchDataset.from_csv(tmp_path / "table.csv", 8, **options)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "slide,x,y,label\né.svs,12,1300,1\nin here/b.svs,-4,0,0\n",
+        "\ufeffSlide;X;Y;Label\r\né.svs;12,0;1300;1\r\n;;;\r\nin here\\b.svs;-4;0;0",
+        "slide\tx\ty\tlabel\r\ré.svs\t12.0\t1.3e3\t1.0\rin here/b.svs\t-4\t0\t0\r",
+        ',Label , Y,x,"Slide path",note\n0,1, 1300 ,12,é.svs,"a,\nb"\n1,0,0,-4,./in here/b.svs\n',
+        "sep=|\nMy patches\n\nslide|x|y|label|\né.svs|12|1300|1|\n# more\nin here/b.svs|-4|0|0|\n",
+        'slide x  y label\né.svs 12 1300 1\nslide x y label\n"in here/b.svs" -4 0 0\n',
+        "é.svs,12,1300,1\nin here/b.svs,-4,0,0\n",
+    ],
+)
+def test_tables_as_people_save_them(load, tmp_path, text):
+    dataset = load(text)
+    paths = [dataset.slides[number].path for number in dataset.slide_index]
+    assert paths == [f"{tmp_path}/é.svs", f"{tmp_path}/in here/b.svs"]
+    assert dataset.locations.tolist() == [[12, 1300], [-4, 0]]
+    same(dataset.labels, np.array([1, 0]))
+
+
+def test_labels_may_be_text_fractions_or_absent(load):
+    named = load("slide,x,y,label\né.svs,0,0,tumour\né.svs,0,0,3+4\né.svs,0,0,tumour")
+    assert (named.classes, named.labels.tolist()) == (["3+4", "tumour"], [1, 0, 1])
+    assert load("slide;x;y;label\né.svs;0;0;0,25").labels.tolist() == [0.25]
+    assert load("slide,x,y\né.svs,0,0").labels is load("slide,x,y,label\né.svs,0,0,").labels is None
+    assert len(load("slide,x,y,label\n")) == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "row 1: expected a header"),
+        ("slide,row,column\né.svs,1,2", "row 1: expected a header.*slide,row,column"),
+        ("path,file,x,y\n", "row 1: 'path' and 'file' could each be the slide"),
+        ("slide,x,y\n\né.svs,1.5,2", "row 3: x must be a whole number.*'1.5'"),
+        ("slide,x,y\né.svs,1,", "row 2: y must be a whole number"),
+        ("slide;x;y\né.svs;1.000;2", "row 2: '1.000' may have a decimal or a thousands mark"),
+        ('slide,x,y\né.svs,"1,200",2', "row 2: '1,200' may have"),
+        ("slide,x,y\né.svs,1,200,2", "row 2: it has 4 cells"),
+        ("slide,x,y\nc.svs,1,2", "row 2: there is no slide 'c.svs'"),
+        ("slide,x,y,label\né.svs,1,2,1\né.svs,1,2,NA", "row 3: the label is missing"),
+        ("slide,x,y,label\né.svs,1,2,A\né.svs,1,2,a", "row 3: the label 'a' is 'A' in row 2"),
+    ],
+)
+def test_what_is_ambiguous_names_its_row(load, text, message):
+    with pytest.raises(tilecache.TileCacheError, match=f"table.csv', {message}"):
+        load(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_other_encodings_must_be_named(load, encoding):
+    with pytest.raises(tilecache.InvalidArgumentError, match=f"pass encoding=.*{encoding}"):
+        load("slide,x,y\né.svs,1,2", encoding)
+    assert len(load("slide,x,y\né.svs,1,2", encoding, encoding=encoding)) == 1

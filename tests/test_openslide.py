@@ -1,0 +1,197 @@
+"""`tilecache.openslide` against OpenSlide."""
+
+import copy
+import ctypes
+import pickle
+import random
+
+import numpy as np
+import openslide as theirs
+import pytest
+import tifffile
+from openslide.deepzoom import DeepZoomGenerator
+from PIL import Image, ImageCms
+from support import corpus
+from support.daemon import output_of, python
+from support.pixels import APERIO, DEFLATE, YCBCR_JPEG, edit_chunk, picture, same, write_pyramid
+
+import tilecache.openslide as ours
+
+
+def same_image(found, expected, tolerance=0):
+    assert (found.mode, found.size, found.info) == (expected.mode, expected.size, expected.info)
+    same(np.asarray(found), np.asarray(expected), tolerance)
+
+
+def compare(path, tolerance=0):
+    found, expected, rng = ours.OpenSlide(path), theirs.OpenSlide(path), random.Random(0)
+    for name in ("dimensions", "level_count", "level_dimensions", "level_downsamples", "_filename"):
+        assert getattr(found, name) == getattr(expected, name)
+    assert repr(found) == repr(expected)
+    assert found.properties == dict(expected.properties)
+    assert ours.detect_format(path) == theirs.OpenSlide.detect_format(path)
+    assert (found.color_profile is None) == (expected.color_profile is None)
+    assert list(found.associated_images) == list(expected.associated_images)
+    for name, image in expected.associated_images.items():
+        same_image(found.associated_images[name], image)
+    for downsample in (*expected.level_downsamples, 0.1, 3.99999, 4, 1e9):
+        best = expected.get_best_level_for_downsample(downsample)
+        assert found.get_best_level_for_downsample(downsample) == best
+    for _ in range(60):
+        location = [rng.randrange(-side // 8, side + 9) for side in expected.dimensions]
+        level = rng.randrange(-1, expected.level_count + 1)
+        arguments = location, level, (rng.randrange(300), rng.randrange(300))
+        allowed = max(tolerance, level > 0)
+        same_image(found.read_region(*arguments), expected.read_region(*arguments), allowed)
+    for level, size in enumerate(expected.level_dimensions):
+        arguments = (0, 0), level, [min(side, 4400) for side in size]
+        same_image(found.read_region(*arguments), expected.read_region(*arguments), tolerance)
+    same_image(found.get_thumbnail((90, 70)), expected.get_thumbnail((90, 70)), tolerance)
+
+
+@pytest.mark.parametrize(
+    "path",
+    corpus("svs/*.svs", "ndpi/*", "dicom/*/*", "tiff/boxes*", "tiff/panimg*", "tiff/test_orient*"),
+)
+def test_the_corpus(path):
+    compare(path)
+
+
+@pytest.fixture
+def aperio(tmp_path):
+    """With all that a scanner adds."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    pixels, text = picture(1024, 768), APERIO + "|ICC Profile = sRGB|Note = a=b"
+    with tifffile.TiffWriter(tmp_path / "a.svs") as file:
+        tiled = {"tile": (64, 64), "metadata": None, **DEFLATE}
+        file.write(pixels, description=text, iccprofile=profile, **tiled)
+        file.write(pixels[::9, ::9], description=text, metadata=None)
+        file.write(pixels[::4, ::4], description="Aperio", **tiled)
+        for name, kind in [("label", 1), ("macro", 9)]:
+            file.write(pixels[:50, :kind], description=f"Aperio\n{name} 1x1", subfiletype=kind)
+    return tmp_path / "a.svs"
+
+
+def test_an_aperio_slide(aperio):
+    compare(aperio)
+
+
+def test_aperios_missing_chunks_are_drawn_from_the_level_below(aperio):
+    edit_chunk(aperio, "TileByteCounts", 1, lambda _: 0)
+    edit_chunk(aperio, "TileByteCounts", 0, lambda _: 0, page=2)
+    arguments = (0, 0), 1, (100, 100)
+    found, expected = (each.OpenSlide(aperio).read_region(*arguments) for each in (ours, theirs))
+    assert (expected.getpixel((5, 5))[3], expected.getpixel((20, 5))[3]) == (255, 0)
+    same_image(found, expected, 1)
+
+
+def test_fractional_downsamples_missing_chunks_and_large_levels(tmp_path):
+    pixels = np.tile(picture(1283, 301), (1, 7, 1))
+    path = write_pyramid(tmp_path / "a.tif", pixels, tile=64, steps=(1, 2, 7), codec=YCBCR_JPEG)
+    for page in range(3):
+        edit_chunk(path, "TileByteCounts", 1, lambda _: 0, page)
+    compare(path, 1)
+
+
+@pytest.mark.parametrize("missing", [[0, 1], [1, 3], [0, 1, 2, 3]])
+def test_the_bounds_of_a_sparse_tiff(tmp_path, missing):
+    path = write_pyramid(tmp_path / "a.tif", picture(120, 100), tile=64, codec=DEFLATE)
+    for index in missing:
+        edit_chunk(path, "TileByteCounts", index, lambda _: 0)
+    compare(path)
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "options"),
+    [
+        (1, "uint8", {"photometric": "miniswhite"}),
+        (1, "int8", {}),
+        (1, "uint16", {}),
+        (1, "uint8", {"photometric": "palette", "colormap": picture(256, 3, 1, "uint16")[..., 0]}),
+        (3, "uint16", {"photometric": "rgb"}),
+        (4, "uint8", {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
+        (4, "uint8", {"photometric": "rgb", "extrasamples": ["assocalpha"]}),
+    ],
+)
+def test_other_colours(tmp_path, channels, dtype, options):
+    pixels = np.sort(picture(128, 128, channels, dtype), axis=2).squeeze()
+    tifffile.imwrite(tmp_path / "a.tif", pixels, tile=(64, 64), **DEFLATE, **options)
+    compare(tmp_path / "a.tif")
+
+
+def test_the_public_names():
+    for name in dir(theirs):
+        if name.startswith("PROPERTY_NAME"):
+            assert getattr(ours, name) == getattr(theirs, name)
+        elif name[0] != "_" and "slide" in name.lower():
+            members = {member for member in vars(getattr(theirs, name)) if member[0] != "_"}
+            assert members <= set(dir(getattr(ours, name)))
+    assert ours.lowlevel.OpenSlideError is ours.OpenSlideError
+
+
+@pytest.mark.parametrize("module", [ours, theirs])
+def test_errors_and_closing(module, sample, tmp_path):
+    tifffile.imwrite(tmp_path / "strips.tif", picture(30, 20))
+    for path in (tmp_path / "gone.svs", tmp_path / "strips.tif", __file__):
+        assert module.OpenSlide.detect_format(path) is None
+        with pytest.raises(module.OpenSlideUnsupportedFormatError, match="Unsupported or missing"):
+            module.OpenSlide(path)
+    with module.open_slide(sample.path) as slide:
+        slide.set_cache(module.OpenSlideCache(1))
+        with pytest.raises(TypeError):
+            slide.set_cache(None)
+        with pytest.raises(module.OpenSlideError):
+            slide.read_region((0, 0), 0, (-1, 1))
+        with pytest.raises(KeyError):
+            slide.associated_images["label"]
+    with pytest.raises(ctypes.ArgumentError):
+        slide.read_region((0, 0), 0, (1, 1))
+
+
+def test_ordinary_pictures_go_to_pillow(tmp_path):
+    Image.fromarray(picture(80, 60)).save(path := tmp_path / "a.png")
+    found, expected = ours.open_slide(path), theirs.open_slide(path)
+    assert found.detect_format(path) == "PNG"
+    for at in [(-5, -9), (70, 50), (200, 0)]:
+        same_image(found.read_region(at, 0, (30, 30)), expected.read_region(at, 0, (30, 30)))
+    same_image(found.get_thumbnail((20, 20)), expected.get_thumbnail((20, 20)))
+
+
+class Named(ours.OpenSlide):
+    def __init__(self, path, name):
+        super().__init__(path)
+        self.name = name
+
+
+def test_a_subclass_pickles_and_its_images_can_be_drawn_on(sample):
+    slide = copy.deepcopy(pickle.loads(pickle.dumps(Named(sample.path, "mine"))))
+    image = slide.read_region((0, 0), 0, (9, 9))
+    image.putpixel((0, 0), (1, 2, 3, 4))
+    assert slide.name == "mine"
+    same(np.asarray(slide.read_region((0, 0), 0, (9, 9)))[..., :3], sample.pixels[:9, :9])
+
+
+def test_deep_zoom(sample):
+    found, expected = (DeepZoomGenerator(each.OpenSlide(sample.path)) for each in (ours, theirs))
+    assert found.get_dzi("png") == expected.get_dzi("png")
+    for level, (columns, rows) in enumerate(expected.level_tiles):
+        address = (columns - 1, rows // 2)
+        same_image(found.get_tile(level, address), expected.get_tile(level, address))
+
+
+@pytest.mark.parametrize("before", ["", "import openslide as early, openslide.deepzoom"])
+def test_install_gives_libraries_our_module(sample, before):
+    code = f"""
+import sys, tilecache.openslide as early
+{before}
+import tilecache.openslide
+tilecache.openslide.install()
+import openslide.lowlevel, openslide.deepzoom
+from openslide.lowlevel import OpenSlideError
+slide = openslide.open_slide(sys.argv[1])
+print(early.OpenSlide is openslide.OpenSlide, type(slide).__module__, OpenSlideError.__module__)
+print(openslide.deepzoom.DeepZoomGenerator(slide).get_tile(11, (0, 0)).size)
+"""
+    shared, slide, error, size = output_of(python(code, sample.path)).split(maxsplit=3)
+    assert (shared, size) == ("True", "(255, 255)\n")
+    assert slide.startswith("tilecache") and error.startswith("tilecache")

@@ -1,0 +1,115 @@
+"""Volumes equal nibabel's and NumPy's values."""
+
+import gzip
+import pickle
+
+import nibabel as nib
+import numpy as np
+import pytest
+from support import corpus
+from support.pixels import box, same
+
+import tilecache
+
+
+def voxels(shape, dtype="float32"):
+    return np.random.default_rng(0).uniform(0, 120, shape).astype(dtype)
+
+
+def check(volume, expected):
+    """`expected` is (i, j, k, channels)."""
+    rng, shape = np.random.default_rng(0), expected.shape[:3]
+    assert volume.shape == (expected.shape[3], *shape)
+    for _ in range(12):
+        origin, size = rng.integers(-9, shape), rng.integers(1, 70, 3)
+        same(volume.read(origin, size), np.moveaxis(box(expected, origin, size, 0), 3, 0))
+    same(volume.read((0, 0, 0), shape), np.moveaxis(expected, 3, 0))
+
+
+def check_against_nibabel(path, cache=tilecache):
+    image, volume = nib.load(path), cache.open_volume(path)
+    values = np.asarray(image.dataobj)
+    if values.dtype.names:
+        values = np.stack([values[name] for name in values.dtype.names], axis=-1)
+    scaled = (image.dataobj.slope, image.dataobj.inter) != (1, 0)
+    values = values.astype("float32" if scaled else values.dtype.newbyteorder("="))
+    check(volume, values.reshape(*values.shape[:3], -1))
+    np.testing.assert_allclose(volume.affine, image.affine, atol=1e-6)
+    np.testing.assert_allclose(volume.spacing, nib.affines.voxel_sizes(image.affine), atol=1e-6)
+
+
+@pytest.mark.parametrize("path", corpus("nifti/*"))
+def test_the_corpus_equals_nibabel(path):
+    check_against_nibabel(path)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.hdr", "a.img.gz"])
+@pytest.mark.parametrize(
+    ("kind", "order", "dtype", "shape"),
+    [
+        (nib.Nifti1Image, "<", "float32", (70, 45, 101)),
+        (nib.Nifti1Image, ">", "int16", (33, 70, 50, 3)),
+        (nib.Nifti2Image, "<", "uint8", (1, 70, 50, 1, 2)),
+        (nib.Nifti2Image, ">", "float64", (40, 33, 49)),
+    ],
+)
+def test_nifti_equals_nibabel(tmp_path, name, kind, order, dtype, shape):
+    header = kind.header_class(endianness=order)
+    header.set_data_dtype(dtype)
+    nib.save(kind(voxels(shape, dtype), np.diag([-1, 2, 3, 1]), header), tmp_path / name)
+    check_against_nibabel(tmp_path / name)
+
+
+@pytest.mark.parametrize(("sform", "qform"), [(1, 1), (0, 1), (2, 0), (0, 0)])
+def test_the_affine_and_the_scale_are_nibabels(tmp_path, sform, qform):
+    image = nib.Nifti1Image(voxels((9, 8, 7)), None, dtype="int16")
+    turned = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.3, 1, 2) * [2, 3, -4], [5, 6, 7])
+    image.header.set_qform(turned, qform)
+    image.header.set_sform(np.diag([7, 8, 9, 1]), sform)
+    nib.save(image, tmp_path / "a.nii")
+    assert nib.load(tmp_path / "a.nii").dataobj.slope != 1
+    check_against_nibabel(tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("dtype", "shape"), [(">i4", (50, 60, 70)), ("<f4", (2, 20, 40, 55))])
+def test_npy_equals_numpy(tmp_path, order, dtype, shape):
+    values = voxels(shape, dtype)
+    np.save(tmp_path / "a.npy", np.asarray(values, order=order))
+    expected = np.moveaxis(values.astype(dtype[1:]).reshape(-1, *shape[-3:]), 0, 3)
+    check(tilecache.open_volume(tmp_path / "a.npy"), expected)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+def test_a_volume_may_be_larger_than_the_arena(make_cache, tmp_path, name):
+    nib.save(nib.Nifti1Image(voxels((130, 120, 110)), np.eye(4)), tmp_path / name)
+    check_against_nibabel(tmp_path / name, make_cache("2MiB"))
+
+
+def test_batches_prefetch_and_pickles(tmp_path):
+    np.save(tmp_path / "a.npy", values := voxels((50, 60, 70)))
+    volume = pickle.loads(pickle.dumps(tilecache.open_volume(tmp_path / "a.npy")))
+    origins = np.random.default_rng(0).integers(-5, 50, (7, 3))
+    expected = np.stack([box(values, origin, (8, 9, 10), -1)[None] for origin in origins])
+    assert tilecache.prefetch(volume, origins, (8, 9, 10)) == 7
+    same(tilecache.read_batch(volume, origins, (8, 9, 10), fill=-1), expected)
+    batches = tilecache.batches(volume, origins, (8, 9, 10), batch_size=3, fill=-1)
+    same(np.concatenate(list(batches)), expected)
+    with pytest.raises(tilecache.TileCacheError, match="use open_volume"):
+        tilecache.open(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("a.nii", lambda data: data[:-1], "truncated"),
+        ("a.nii.gz", lambda data: gzip.compress(data)[:-999], "truncated|cut"),
+        ("a.nii.gz", lambda data: gzip.compress(data[:-999]), "truncated|cut"),
+        ("a.nii.gz", lambda data: gzip.compress(data, 0).replace(data[-8:], bytes(8)), "corrupt"),
+    ],
+)
+def test_a_damaged_volume_is_an_error_even_at_its_start(tmp_path, name, spoil, message):
+    data = nib.Nifti1Image(voxels((40, 40, 100)), np.eye(4)).to_bytes()
+    (tmp_path / name).write_bytes(spoil(data))
+    with pytest.raises(tilecache.DamagedFileError, match=f"{name}: .*({message})"):
+        tilecache.open_volume(tmp_path / name).read((0, 0, 0), 4)
