@@ -1,0 +1,63 @@
+//! What the fuzzers of files share.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use tilecache_formats::{Fetched, Region, Source, Workspace};
+
+/// Larger chunks are legal, but decoding them would only slow the search.
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// Opens the bytes as a file, and reads its metadata and the corners of its levels.
+pub fn read_file(bytes: &[u8]) {
+    let mut file = File::from(memfd_create("fuzz", MFdFlags::empty()).unwrap());
+    file.write_all(bytes).unwrap();
+    let Ok(source) = Source::open(Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd()))) else {
+        return;
+    };
+    let description = source.description();
+    assert!(tilecache_daemon::image_info(description).is_consistent());
+    let _ = source.icc_profile();
+    for name in source.metadata().unwrap_or_default().associated {
+        let _ = source.associated(&name);
+    }
+    let (mut fetched, mut work) = (Fetched::default(), Workspace::default());
+    for (number, level) in description.levels.iter().enumerate() {
+        let bytes =
+            level.chunk.map(u64::from).iter().product::<u64>() * description.pixel_bytes() as u64;
+        let first = ([0; 3], level.size.map(|side| side.min(9)));
+        let last = (level.size.map(|side| side.saturating_sub(9)), level.size);
+        for (start, end) in [first, last].into_iter().filter(|_| bytes <= CHUNK_BYTES) {
+            let region =
+                Region { level: number, plane: description.planes as usize - 1, start, end };
+            if source.fetch(&region, &mut fetched).is_ok()
+                && source.decode(&region, &fetched, &mut work).is_ok()
+            {
+                work.pixels.copy_to(&region, &mut vec![0; 9 * 9 * 9 * description.pixel_bytes()]);
+            }
+        }
+    }
+}
+
+/// A TIFF of four 16 px grey tiles, one in each directory. Each has this software and description.
+pub fn tiff(software: &str, description: &[u8]) -> Vec<u8> {
+    let texts = [software.as_bytes(), b"\0", description, b"\0\0\0\0\0"].concat();
+    let (start, split) = (8 + 256, software.len() as u32 + 1);
+    let first = start + texts.len() as u32;
+    let mut file = [&b"II*\0"[..], &first.to_le_bytes(), &[0; 256], &texts].concat();
+    let numbers = [(256, 16), (257, 16), (258, 8), (322, 16), (323, 16), (324, 8), (325, 256)];
+    let mut tags = numbers.map(|(tag, value)| (tag, 4, 1, value)).to_vec();
+    tags.extend([(305, 2, split, start), (270, 2, texts.len() as u32 - split, start + split)]);
+    tags.sort();
+    for is_last in [false, false, false, true] {
+        file.extend((tags.len() as u16).to_le_bytes());
+        for &(tag, kind, count, value) in &tags {
+            file.extend([tag | kind << 16, count, value].map(u32::to_le_bytes).concat());
+        }
+        file.extend(if is_last { 0 } else { file.len() as u32 + 4 }.to_le_bytes());
+    }
+    file
+}

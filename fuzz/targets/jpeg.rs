@@ -1,0 +1,49 @@
+//! The JPEG walk against libjpeg-turbo, on a sound stream that the input damages.
+#![no_main]
+
+use tilecache_formats::{JpegPath, Workspace, decode_jpeg_window};
+use turbojpeg::{Image, PixelFormat, Subsamp};
+
+type Input<'a> = ([u8; 8], &'a [u8], Vec<(u16, u8, &'a [u8])>);
+
+libfuzzer_sys::fuzz_target!(|input: Input| {
+    let ([width, height, left, top, right, bottom, kind, quality], seed, edits) = input;
+    let span = |side: u8, start: u8, end: u8| {
+        let (side, start) = (side % 50 + 1, start % (side % 50 + 1));
+        [side, start, start + 1 + end % (side - start)].map(u32::from)
+    };
+    let ([width, left, right], [height, top, bottom]) =
+        (span(width, left, right), span(height, top, bottom));
+    let subsampling =
+        [Subsamp::Gray, Subsamp::None, Subsamp::Sub2x1, Subsamp::Sub2x2][usize::from(kind % 4)];
+    let pixels: Vec<u8> = seed.iter().chain(&[0]).copied().cycle().take(50 * 50 * 3).collect();
+    let image = Image {
+        pixels: &pixels[..],
+        width: width as usize,
+        pitch: 150,
+        height: height as usize,
+        format: PixelFormat::RGB,
+    };
+    let mut stream =
+        turbojpeg::compress(image, i32::from(quality % 100 + 1), subsampling).unwrap().to_vec();
+    for (at, cut, insert) in edits {
+        let at = usize::from(at) % (stream.len() + 1);
+        stream.splice(at..stream.len().min(at + usize::from(cut)), insert.iter().copied());
+    }
+    let (samples, window) = (if kind % 4 == 0 { 1 } else { 3 }, [left, top, right, bottom]);
+    let decode = |path| {
+        decode_jpeg_window(
+            &stream,
+            [width, height],
+            samples,
+            window,
+            false,
+            path,
+            &mut Workspace::default(),
+        )
+        .map(|(pixels, _)| pixels)
+    };
+    let expected = decode(JpegPath::Library);
+    assert_eq!(decode(JpegPath::Usual), expected);
+    assert_eq!(decode(JpegPath::Portable), expected);
+});

@@ -1,0 +1,24 @@
+//! The descriptions of Aperio, OME and QPTIFF files. The input is spliced into a sound one.
+#![no_main]
+
+const SOUND: [(&str, &str); 3] = [
+    ("software", "Aperio Image Library\nlabel 16x16|AppMag = 20|MPP = 0,5|ICC Profile = A"),
+    (
+        "software",
+        r#"<?xml version="1.0"?><OME UUID="a"><Image><Pixels DimensionOrder="XYZCT" SizeX="16" SizeY="16" SizeC="2" SizeZ="2" SizeT="1" PhysicalSizeX="0.5" PhysicalSizeXUnit="nm" PhysicalSizeY="1"><Channel Name="a&amp;b" SamplesPerPixel="1"/><TiffData IFD="0" FirstC="0" FirstZ="0" FirstT="0" PlaneCount="4"><UUID FileName="a">a</UUID></TiffData></Pixels></Image></OME>"#,
+    ),
+    (
+        "PerkinElmer-QPI",
+        "<PerkinElmer-QPI-ImageDescription><ImageType>FullResolution</ImageType><Name>DAPI</Name></PerkinElmer-QPI-ImageDescription>",
+    ),
+];
+
+libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u16, u8, &[u8])>)| {
+    let (software, sound) = SOUND[usize::from(input.0) % SOUND.len()];
+    let mut text = sound.as_bytes().to_vec();
+    for (at, cut, insert) in input.1 {
+        let at = usize::from(at) % (text.len() + 1);
+        text.splice(at..text.len().min(at + usize::from(cut)), insert.iter().copied());
+    }
+    tilecache_fuzz::read_file(&tilecache_fuzz::tiff(software, &text));
+});
