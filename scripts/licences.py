@@ -34,6 +34,8 @@ def main() -> None:
         if " OR " in package["license"].replace("/", " OR "):
             files = [file for file in files if "apache" not in file.name.lower()] or files
         texts = [file.read_text(errors="replace").strip() for file in files]
+        # Zstandard offers BSD or the GPL, and is used under BSD.
+        texts = [text for text in texts if not text.startswith("GNU GENERAL PUBLIC")]
         for text in texts or ["The package names its licence, and comes without the text."]:
             users[text].add(label)
     print(HEADING)

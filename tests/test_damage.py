@@ -1,13 +1,16 @@
 """Damaged files get an error that names the cause, and cost nothing else."""
 
+import io
 import os
 import random
 import shutil
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 from support import SOAK, corpus
 from support.pixels import (
     DEFLATE,
@@ -110,6 +113,43 @@ def test_a_bad_tile_fails_only_the_reads_that_touch_it(tmp_path, codec, tile):
         assert list(errors) == [1] and "tile (1, 1)" in str(errors[1])
         assert (batch[1] == 255).all()
         same(batch[2], crop(pixels, locations[2], (20, 20)))
+
+
+def write_streams(path, streams, side, **options):
+    layout = {"shape": (side, side), "dtype": "uint8", "photometric": "minisblack"}
+    tifffile.imwrite(path, iter(streams), **layout, **options)
+    return path
+
+
+def test_damage_in_any_inner_tile_of_a_jpeg_2000_chunk_is_reported(tmp_path):
+    pixels, saved = picture(256, 256, 1), io.BytesIO()
+    Image.fromarray(pixels[..., 0]).save(saved, "JPEG2000", tile_size=(128, 128), no_jp2=True)
+    stream = saved.getvalue()
+    last = stream.rindex(b"\xff\x90\x00\x0a")
+
+    def read(name, stream):
+        path = write_streams(tmp_path / name, [stream], 256, tile=(256, 256), compression=34712)
+        return tilecache.open(path).read_region((0, 0), 0, 9)
+
+    same(read("good", stream), pixels[:9, :9])
+    ended, cut = stream[:last] + b"\xff\xd9", stream[: last + 2]
+    for number, bad in enumerate(
+        [ended, cut, stream[: last + 14] + b"\xff" * 512 + stream[last + 526 :]]
+    ):
+        with pytest.raises(tilecache.DamagedFileError):
+            read(str(number), bad)
+
+
+def test_inflated_byte_counts_take_little_memory(daemon, tmp_path):
+    pixels = picture(128, 128, 1)
+    path = write_pyramid(tmp_path / "a.tif", pixels, tile=16, steps=[1], codec={}, bigtiff=True)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags["TileByteCounts"].overwrite([4 << 20] * 64, dtype=4)
+    os.truncate(path, 5 << 20)
+    with pytest.raises(tilecache.UnsupportedFormatError, match="stored size in bytes is too large"):
+        daemon.connect().open(path).read_region((0, 0), 0, 128)
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    assert int(status.split("VmHWM:")[1].split()[0]) < 96 * 1024
 
 
 @pytest.mark.parametrize(

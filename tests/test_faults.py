@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tifffile
 from support import SOAK
 from support.daemon import Daemon, has_ended, output_of, python, wait_until
 from support.pixels import crop, crops, picture, places, same, write_pyramid
@@ -152,6 +153,28 @@ except KeyboardInterrupt:
     assert output_of(waiting) == "interrupted\n"
 
 
+def test_signal_handlers_may_wait_and_their_errors_are_never_lost(daemon, sample):
+    code = """
+import os, signal, sys, tilecache
+def handle(*_):
+    try:
+        hasty.stats()
+    except tilecache.WaitTimeoutError:
+        sys.exit(0)
+hasty, slide = tilecache.connect(timeout=0.2), tilecache.open(sys.argv[1])
+slide.read_region((0, 0), 0, 9)
+# The look-ahead comes to a handle of another daemon, and has to ask about it.
+slides = [slide] * 256 + [tilecache.in_process().open(sys.argv[1])]
+batches = tilecache.batches(slides, [(0, 0)] * 257, 9, 0, 1)
+os.kill(hasty.stats()["pid"], signal.SIGSTOP)
+signal.signal(signal.SIGALRM, handle)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+next(batches)
+print("it went on")
+"""
+    assert output_of(python(code, sample.path, TILECACHE_SOCKET=daemon.socket)) == ""
+
+
 @ARENAS
 def test_a_stalled_file_times_out_and_others_go_on(sample, tmp_path, bad_storage, memory):
     with Daemon(memory, **bad_storage) as daemon:
@@ -270,6 +293,37 @@ def test_a_changed_file_never_gives_stale_pixels(cache, tmp_path, change):
     path.write_bytes(other.read_bytes())
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     same(cache.open(path).read_region((0, 0), 0, 500), picture(500, 500, seed=1))
+
+
+def test_a_link_that_is_pointed_elsewhere_spoils_no_other_handle(cache, tmp_path):
+    """OpenSlide, which reads this vendor's files, goes by the path."""
+    for value in (10, 200):
+        vendor = {"software": "MedScan", "description": "OverlapsXY= 0 0", "metadata": None}
+        pixels = np.full((512, 512, 3), value, np.uint8)
+        tifffile.imwrite(
+            tmp_path / f"{value}.tif", pixels, tile=(256, 256), compression=8, **vendor
+        )
+    (link := tmp_path / "link.tif").symlink_to("10.tif")
+    slide = cache.open(link)
+    assert slide.format == "trestle"
+    link.unlink()
+    link.symlink_to("200.tif")
+    with pytest.raises(tilecache.FileChangedError):
+        slide.read_region((0, 0), 0, 512)
+    assert (cache.open(tmp_path / "10.tif").read_region((0, 0), 0, 512) == 10).all()
+
+
+def test_a_child_of_an_in_process_cache_can_start_its_own(sample):
+    def read():
+        with tilecache.in_process(threads=32) as own:
+            same(own.open(sample.path).read_region((0, 0), 0, (2000, 1600)), sample.pixels)
+
+    with tilecache.in_process(threads=32) as cache:
+        cache.open(sample.path).read_region((0, 0), 0, 2000)
+        for _ in range(6):
+            (child := fork.Process(target=read, daemon=True)).start()
+            child.join(60)
+            assert child.exitcode == 0
 
 
 def test_a_budget_above_the_memory_limit_is_refused(free_socket, monkeypatch):

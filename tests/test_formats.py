@@ -206,6 +206,13 @@ def test_files_are_recognised_by_content(sample, tmp_path, name):
         same(tilecache.open(spelling).read_region((0, 0), 0, 9), sample.pixels[:9, :9])
 
 
+@pytest.mark.parametrize("folder", ["/proc/self/fd", "/dev/fd"])
+def test_a_path_to_a_descriptor_is_the_clients_own(sample, folder):
+    with open(sample.path) as file:
+        slide = tilecache.open(f"{folder}/{file.fileno()}")
+        same(slide.read_region((0, 0), 0, 9), sample.pixels[:9, :9])
+
+
 def test_a_vendors_tiff_is_never_read_as_a_generic_one(tmp_path):
     path = write_pyramid(tmp_path / "a.tif", picture(300, 300))
     edit_tag(path, "Software", lambda _: "Philips DP v1.0")

@@ -31,7 +31,9 @@ def test_a_weaker_ordering_fails(tmp_path, file, function, ordering, model):
     shutil.copytree(ROOT / "protocol", tmp_path / "protocol", copy_function=shutil.copy)
     shutil.copy(ROOT / "Cargo.lock", tmp_path)
     workspace = (ROOT / "Cargo.toml").read_text()
-    (tmp_path / "Cargo.toml").write_text(re.sub("members = .*", 'members = ["protocol"]', workspace))
+    (tmp_path / "Cargo.toml").write_text(
+        re.sub("members = .*", 'members = ["protocol"]', workspace)
+    )
     source = tmp_path / f"protocol/src/{file}.rs"
     weaker = "" if "fence" in ordering else "Ordering::Relaxed"
     pattern = rf"(?s)(fn {function}\(.*?){ordering}"

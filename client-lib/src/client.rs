@@ -1,7 +1,7 @@
 //! Finds the daemon, keeps connections to it, and asks it about files.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
@@ -107,7 +107,7 @@ impl Client {
     /// Opens a slide or a volume.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Image> {
         let given = path.as_ref();
-        let path = std::path::absolute(given)
+        let path = for_the_daemon(given)
             .map_err(|error| Error::invalid(format!("cannot open the path {given:?}: {error}")))?;
         if path.as_os_str().len() > MAX_PATH_BYTES {
             return Err(Error::invalid(format!(
@@ -279,6 +279,17 @@ impl Client {
         };
         attempt().map_err(|trouble| self.explain(trouble, &"a connection"))
     }
+}
+
+/// Spells a path so that it names the same file in another process.
+fn for_the_daemon(path: &Path) -> std::io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    for own in ["/proc/self", "/proc/thread-self", "/dev/fd"] {
+        if let Ok(rest) = path.strip_prefix(own) {
+            return Ok(std::fs::canonicalize(own)?.join(rest));
+        }
+    }
+    Ok(path)
 }
 
 pub(crate) fn file_call(path: &Path, expected: Option<Fingerprint>, question: Question) -> Call {

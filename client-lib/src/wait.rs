@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::os::fd::AsFd;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
@@ -11,7 +10,7 @@ use tilecache_protocol::{Error, ErrorKind};
 /// Well under the time for which the daemon holds a finished tile.
 const NAP: Duration = Duration::from_millis(50);
 
-type Check = Rc<dyn Fn() -> bool>;
+type Check = Box<dyn Fn() -> bool>;
 
 thread_local! {
     static INTERRUPT: RefCell<Option<Check>> = const { RefCell::new(None) };
@@ -20,7 +19,15 @@ thread_local! {
 /// Sets a function that this thread's waits call about every 50 ms. If it returns true, the call
 /// that waits fails with [`ErrorKind::Interrupted`].
 pub fn set_interrupt_check(check: Option<Box<dyn Fn() -> bool>>) {
-    INTERRUPT.set(check.map(Rc::from));
+    INTERRUPT.set(check);
+}
+
+/// The check is taken out while it runs, since it may itself wait in tilecache.
+fn is_interrupted(cell: &RefCell<Option<Check>>) -> bool {
+    let Some(check) = cell.take() else { return false };
+    let interrupted = check();
+    cell.borrow_mut().get_or_insert(check);
+    interrupted
 }
 
 /// Why talking to the daemon stopped.
@@ -62,13 +69,7 @@ impl Patience {
         let now = Instant::now();
         if now - *self.checked.get_or_insert(now) >= NAP {
             self.checked = Some(now);
-            // Cloned, since the check may itself read through tilecache.
-            if INTERRUPT
-                .try_with(|check| check.borrow().clone())
-                .ok()
-                .flatten()
-                .is_some_and(|check| check())
-            {
+            if INTERRUPT.try_with(is_interrupted).unwrap_or(false) {
                 return Err(Error::new(ErrorKind::Interrupted, "the wait was interrupted").into());
             }
         }

@@ -1,6 +1,6 @@
 //! An open file, read with `pread`: a mapping would turn a truncated file into SIGBUS.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -19,6 +19,7 @@ const CACHED_PAGES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 type Page = Arc<[u8]>;
 
 /// Directories and chunk tables of all files share these 16 MiB: whole tables would take gigabytes.
+/// Nobody waits for the lock, since a forked child may inherit it locked.
 static PAGES: LazyLock<Mutex<LruCache<(u64, u64), Page>>> =
     LazyLock::new(|| Mutex::new(LruCache::new(CACHED_PAGES)));
 
@@ -32,8 +33,7 @@ struct Status {
 }
 
 impl Status {
-    fn of(file: &File) -> Result<Self> {
-        let found = file.metadata()?;
+    fn of(found: Metadata) -> Result<Self> {
         if !found.is_file() {
             let what = if found.is_dir() { "a directory" } else { "a device, pipe or socket" };
             return Err(unsupported!("it is {what}, not an image file"));
@@ -89,7 +89,7 @@ impl SourceFile {
             // Without O_NONBLOCK, opening a pipe would wait for a writer.
             let file =
                 OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
-            let status = Status::of(&file)?;
+            let status = Status::of(file.metadata()?)?;
             let mut head = vec![0; status.size.min(PAGE_BYTES as u64) as usize];
             file.read_exact_at(&mut head, 0)?;
             Ok((file, status, head))
@@ -134,10 +134,20 @@ impl SourceFile {
 
     /// Fails if the file was written, replaced or deleted since it was opened.
     pub(crate) fn check_unchanged(&self) -> Result<()> {
-        if Status::of(&self.file).ok() != Some(self.status) {
-            return Err(Error::new(ErrorKind::Changed, "the file changed after it was opened"));
-        }
+        self.check_is(self.file.metadata())?;
         self.companion().map_or(Ok(()), Self::check_unchanged)
+    }
+
+    /// Fails if the path now leads to another file, as when a link was changed.
+    pub(crate) fn check_path(&self) -> Result<()> {
+        self.check_is(self.path.metadata())
+    }
+
+    fn check_is(&self, found: std::io::Result<Metadata>) -> Result<()> {
+        match found.map(Status::of) {
+            Ok(Ok(status)) if status == self.status => Ok(()),
+            _ => Err(Error::new(ErrorKind::Changed, "the file changed after it was opened")),
+        }
     }
 
     /// Fails unless the file has `bytes` bytes at `offset`.
@@ -177,14 +187,16 @@ impl SourceFile {
             return Ok(self.head.clone());
         }
         let key = (self.identity.digest, number);
-        if let Some(page) = PAGES.lock().get(&key) {
-            return Ok(page.clone());
+        if let Some(page) = PAGES.try_lock().and_then(|mut pages| pages.get(&key).cloned()) {
+            return Ok(page);
         }
         let start = number * PAGE_BYTES as u64;
         let bytes = &mut [0; PAGE_BYTES][..(self.len() - start).min(PAGE_BYTES as u64) as usize];
         self.read(start, bytes)?;
         let page = Page::from(&*bytes);
-        PAGES.lock().put(key, page.clone());
+        if let Some(mut pages) = PAGES.try_lock() {
+            pages.put(key, page.clone());
+        }
         Ok(page)
     }
 }

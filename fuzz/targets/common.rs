@@ -9,7 +9,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use tilecache_formats::{Fetched, Region, Source, Workspace};
 
 /// Larger chunks are legal, but decoding them would only slow the search.
-const CHUNK_BYTES: u64 = 1 << 20;
+const CHUNK_BYTES: u64 = 1 << 17;
 
 /// Opens the bytes as a file, and reads its metadata and the corners of its levels.
 pub fn read_file(bytes: &[u8]) {

@@ -1,4 +1,4 @@
-//! Runs the shared-memory structures through every interleaving and reordering that loom knows.
+//! Runs the shared-memory structures through loom's interleavings and reorderings.
 //! Build with `RUSTFLAGS="--cfg loom"`. `tests/test_orderings.py` shows that each model can fail.
 #![cfg(loom)]
 
@@ -40,6 +40,13 @@ impl Slot {
     }
 }
 
+/// Loom still lets each load see every stale value. More preemptions would take minutes.
+fn model(run: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = builder.preemption_bound.or(Some(2));
+    builder.check(run);
+}
+
 /// Runs `writer` on a thread, beside `reader`.
 fn race<T: 'static>(shared: T, writer: fn(&T), reader: fn(&T)) -> Arc<T> {
     let shared = Arc::new(shared);
@@ -52,7 +59,7 @@ fn race<T: 'static>(shared: T, writer: fn(&T), reader: fn(&T)) -> Arc<T> {
 
 #[test]
 fn a_read_that_passes_the_generation_check_is_not_torn() {
-    loom::model(|| {
+    model(|| {
         let slot = Slot::default();
         slot.write(1);
         let check = |slot: &Slot| assert!(slot.read().is_none_or(|(key, pixels)| key == pixels));
@@ -62,7 +69,7 @@ fn a_read_that_passes_the_generation_check_is_not_torn() {
 
 #[test]
 fn the_index_leads_only_to_published_slots_even_while_entries_move() {
-    loom::model(|| {
+    model(|| {
         let shared = (words(4), Slot::default());
         Index(&shared.0).insert(4, 9);
         let write = |(index, slot): &(Vec<AtomicU64>, Slot)| {
@@ -80,7 +87,7 @@ fn the_index_leads_only_to_published_slots_even_while_entries_move() {
 
 #[test]
 fn a_ring_delivers_whole_entries_in_order_as_it_wraps() {
-    loom::model(|| {
+    model(|| {
         let produce = |words: &Vec<AtomicU64>| {
             let (ring, mut cursor) = (Ring::<2>(words), 0);
             for value in 1..=2 {
@@ -100,7 +107,7 @@ fn a_ring_delivers_whole_entries_in_order_as_it_wraps() {
 
 #[test]
 fn a_consumer_that_sleeps_is_woken() {
-    loom::model(|| {
+    model(|| {
         let produce = |(words, [_, woken]): &(Vec<AtomicU64>, [AtomicU64; 2])| {
             let (ring, mut cursor) = (Ring::<1>(words), 0);
             assert!(ring.push(&mut cursor, [1]));

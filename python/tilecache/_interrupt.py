@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Generator
 
 _Check = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
-_pending: list[BaseException] = []
+pending: list[BaseException] = []
 
 
 def _watch() -> Generator[bool, object, None]:
@@ -15,11 +15,11 @@ def _watch() -> Generator[bool, object, None]:
     while True:
         try:
             while True:
-                yield bool(_pending)
+                yield bool(pending)
         except GeneratorExit:
             raise
         except BaseException as error:
-            _pending.append(error)
+            pending.append(error)
 
 
 _watcher = _watch()
@@ -41,7 +41,7 @@ def claim() -> None:
 
 
 def raise_pending() -> None:
-    if _pending:
-        error = _pending.pop()
-        _pending.clear()
+    if pending and threading.current_thread() is threading.main_thread():
+        error = pending.pop()
+        pending.clear()
         raise error

@@ -25,7 +25,6 @@ from ._errors import error_for
 lib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "libtilecache.so"))
 
 NO_AUTOSTART = 1
-_INTERRUPTED = 8
 DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 PATCH = np.dtype(
     [("image", np.uintp), ("location", "i8", 3), ("level", "u4"), ("plane", "u4"), ("mpp", "f8")],
@@ -134,7 +133,8 @@ def pointer_to(array: Any) -> object:
 
 
 def check(status: int) -> None:
-    if status == _INTERRUPTED:
+    # Whatever the status: a call succeeds if only its look-ahead was interrupted.
+    if _interrupt.pending:
         _interrupt.raise_pending()
     if status:
         raise error_for(status, lib.tilecache_error_get())

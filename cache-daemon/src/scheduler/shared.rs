@@ -2,11 +2,9 @@
 //! a woken thread often takes the waker's CPU, and the waker must not be holding the lock then.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::pool::Pool;
 use super::{Scheduler, worker};
@@ -17,12 +15,18 @@ use crate::store::Store;
 /// How long shutting down waits for threads, which may be stuck in storage.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// The locks are the standard library's. Threads that sleep on parking_lot's are listed in a global
+/// table, which would be corrupt in a forked child that starts a cache of its own.
 pub struct Shared {
     scheduler: Mutex<Scheduler>,
     pub(super) images: Arc<Images>,
     pub(super) job_ready: Condvar,
     pub(super) permit_free: Condvar,
     threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shared {
@@ -48,7 +52,7 @@ impl Shared {
     }
 
     pub fn lock<'a>(self: &'a Arc<Self>) -> Guard<'a> {
-        Guard { shared: self, inner: Some(self.scheduler.lock()) }
+        Guard { shared: self, inner: Some(lock(&self.scheduler)) }
     }
 
     fn spawn(self: &Arc<Self>) {
@@ -58,23 +62,23 @@ impl Shared {
             .spawn(move || worker::run(&shared))
         {
             Ok(thread) => {
-                let mut threads = self.threads.lock();
+                let mut threads = lock(&self.threads);
                 threads.retain(|thread| !thread.is_finished());
                 threads.push(thread);
             }
             Err(error) => {
                 tracing::warn!("cannot start a thread: {error}");
-                self.scheduler.lock().pool.threads -= 1;
+                lock(&self.scheduler).pool.threads -= 1;
             }
         }
     }
 
     pub fn shut_down(&self) {
-        self.scheduler.lock().stopping = true;
+        lock(&self.scheduler).stopping = true;
         self.job_ready.notify_all();
         self.permit_free.notify_all();
         let (deadline, threads) =
-            (Instant::now() + GRACE, std::mem::take(&mut *self.threads.lock()));
+            (Instant::now() + GRACE, std::mem::take(&mut *lock(&self.threads)));
         for thread in threads {
             while !thread.is_finished() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_micros(200));
@@ -94,7 +98,8 @@ pub struct Guard<'a> {
 impl Guard<'_> {
     /// Sleeps, unlocked. Nobody is woken on the way, so change nothing that others wait for first.
     pub(super) fn wait(&mut self, condition: &Condvar, limit: Duration) {
-        condition.wait_for(self.inner.as_mut().expect("locked until dropped"), limit);
+        let woken = condition.wait_timeout(self.inner.take().expect("locked until dropped"), limit);
+        self.inner = Some(woken.unwrap_or_else(PoisonError::into_inner).0);
     }
 }
 

@@ -165,7 +165,13 @@ impl Raster {
         let tables = self.tables.map_or(0, |entry| entry.byte_count());
         limits::check("the size of JPEGTables", tables, HEADER_BYTES)?;
         // No codec needs more, and padding or a wrong count must not cost memory.
-        count = count.min(4 * self.encoding.chunk_bytes() as u64 + HEADER_BYTES);
+        let most = 4 * self.encoding.chunk_bytes() as u64;
+        count = count.min(most + HEADER_BYTES);
+        limits::check(
+            "the stored size in bytes",
+            fetched.bytes.len() as u64 + tables + count,
+            (fetched.pieces.len() as u64 + 1) * most + 2 * HEADER_BYTES,
+        )?;
         let piece = Piece {
             tables: fetched.append(tables as usize, |out| {
                 self.tables.map_or(Ok(()), |entry| entry.read(file, out))

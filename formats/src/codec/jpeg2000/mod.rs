@@ -15,6 +15,7 @@ pub const CODEC: Codec = Codec {
 
 /// Start of codestream, then the SIZ marker.
 const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
+const START_OF_TILE_PART: u8 = 0x90;
 const MOST_INNER_TILES: u64 = 4096;
 
 /// Finds the codestream. The TIFF tags say all that the JP2 boxes around it could.
@@ -31,9 +32,27 @@ fn codestream(mut bytes: &[u8]) -> Option<&[u8]> {
     Some(bytes)
 }
 
-/// Checks the SIZ segment before OpenJPEG allocates by it. Returns the image's size and the
-/// largest subsampling factor.
-fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32)> {
+/// Follows the chain of tile-parts. OpenJPEG would give zeros for a tile that is missing from it.
+fn has_every_tile(stream: &[u8], tiles: u64) -> Option<()> {
+    let (mut rest, mut seen) = (&stream[2..], vec![false; tiles as usize]);
+    while let &[0xFF, marker @ ..0xD9, a, b, ..] = rest {
+        let mut length = 2 + usize::from(u16::from_be_bytes([a, b]));
+        if marker == START_OF_TILE_PART {
+            let &[_, _, _, _, high, low, ref size @ ..] = rest.first_chunk::<10>()?;
+            *seen.get_mut(usize::from(u16::from_be_bytes([high, low])))? = true;
+            // The last part need not give its size.
+            length = Some(u32::from_be_bytes(*size) as usize)
+                .filter(|&size| size > 0)
+                .unwrap_or(rest.len());
+        }
+        rest = rest.get(length..)?;
+    }
+    seen.iter().all(|&seen| seen).then_some(())
+}
+
+/// Checks the SIZ segment before OpenJPEG allocates by it. Returns the image's size, the largest
+/// subsampling factor, and the number of inner tiles.
+fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32, u64)> {
     let cut = || damaged!("the stream is truncated in its header");
     let fixed = stream.get(..42).ok_or_else(cut)?;
     let [width, height, left, top, tile_width, tile_height] =
@@ -51,19 +70,19 @@ fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32)> {
         ));
     }
     let factor = components.iter().flat_map(|component| &component[1..]).max();
-    Ok(([width, height], factor.map_or(1, |&factor| factor.max(1).into())))
+    Ok(([width, height], factor.map_or(1, |&factor| factor.max(1).into()), tiles))
 }
 
 fn decode(chunk: &Chunk, _: &mut State, out: &mut Vec<u8>) -> Result<Window> {
     let stream =
         codestream(chunk.bytes).ok_or_else(|| damaged!("the stream has no valid header"))?;
-    let (size, factor) = check_header(stream, chunk)?;
+    let (size, factor, tiles) = check_header(stream, chunk)?;
+    has_every_tile(stream, tiles).ok_or_else(|| damaged!("the stream is truncated or corrupt"))?;
+    // OpenJPEG skips the inner tiles outside an area, and would miss their damage.
+    let want = if tiles > 1 && !chunk.sound { Window::of(size) } else { chunk.want };
     // Start on a chroma sample, so that the first pixel has one.
-    let window = Window {
-        left: chunk.want.left / factor * factor,
-        top: chunk.want.top / factor * factor,
-        ..chunk.want
-    };
+    let window =
+        Window { left: want.left / factor * factor, top: want.top / factor * factor, ..want };
     let image = openjpeg::decode(stream, (window != Window::of(size)).then_some(window))?;
 
     let encoding = chunk.encoding;
