@@ -18,7 +18,7 @@ def missing_tools() -> list[str]:
     return [tool for tool, names in needed.items() if not any(map(shutil.which, names))]
 
 
-class BuildRust(build_rust):
+class BuildRust(build_rust):  # type: ignore[misc]
     def run(self) -> None:
         if missing := missing_tools():
             raise SystemExit(

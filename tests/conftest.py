@@ -1,7 +1,6 @@
 import contextlib
 import os
 import socket
-import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +10,7 @@ import tilecache
 pytest.register_assert_rewrite("support")
 
 from support import ROOT  # noqa: E402
-from support.daemon import Daemon, command  # noqa: E402
+from support.daemon import Daemon, command, run  # noqa: E402
 from support.pixels import openslide_level, picture, write_pyramid  # noqa: E402
 
 
@@ -66,8 +65,16 @@ def bad_storage(tmp_path_factory):
     """The environment of a daemon whose reads can be made to stall or crash."""
     library = tmp_path_factory.mktemp("storage") / "storage.so"
     source = ROOT / "tests/support/storage.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    run("cc", "-shared", "-fPIC", "-o", library, source)
     return {"LD_PRELOAD": str(library)}
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """Where the C library is installed."""
+    folder = tmp_path_factory.mktemp("prefix")
+    run(ROOT / "scripts/install", folder)
+    return folder
 
 
 @pytest.fixture

@@ -201,9 +201,9 @@ def test_a_file_that_crashes_the_daemon_fails_by_name(
     cache = tilecache.connect(free_socket)
     bad, good = cache.open(shutil.copy(sample.path, "bad.svs")), cache.open(sample.path)
     (tmp_path / "bad.svs.crash").touch()
-    with bystander(tilecache.connect(free_socket).open(sample.path), sample.pixels):
-        with pytest.raises(tilecache.DaemonError, match="died 3 times.*bad.svs"):
-            bad.read_region((0, 0), 0, 999)
+    other = bystander(tilecache.connect(free_socket).open(sample.path), sample.pixels)
+    with other, pytest.raises(tilecache.DaemonError, match="died 3 times.*bad.svs"):
+        bad.read_region((0, 0), 0, 999)
     pixels, errors = cache.read_batch([good, bad, good], [(0, 0)] * 3, 300, on_error="fill")
     assert list(errors) == [1]
     same(pixels[2], sample.pixels[:300, :300])

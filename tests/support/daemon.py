@@ -26,6 +26,13 @@ def command(*arguments, **environment):
     )
 
 
+def run(*arguments, **options):
+    """Runs a program that must succeed, and gives its output."""
+    done = subprocess.run(arguments, capture_output=True, **{"text": True, **options})
+    assert done.returncode == 0, f"{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
+    return done.stdout
+
+
 def python(code, *arguments, **environment):
     """Starts a separate interpreter."""
     return subprocess.Popen(

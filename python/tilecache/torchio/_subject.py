@@ -65,7 +65,7 @@ class CachedSubject:
         """`location` is in the volume as padded by `border`."""
         origin = location - border
         start, stop = np.maximum(origin, 0), np.minimum(origin + self.size, self.spatial_shape)
-        padding = np.stack([start - origin, origin + self.size - stop], axis=1)[::-1].ravel()
+        padding: Array = np.stack([start - origin, origin + self.size - stop], axis=1)[::-1].ravel()
         # Tensors are about to be replaced, so they need no copy.
         kept = {id(image.tensor): image.tensor for image in self.images.values()}
         patch = copy.deepcopy(self.subject, kept)

@@ -1,0 +1,91 @@
+"""A benchmark's processes: the daemon, workers, and their memory."""
+
+import contextlib
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+MIB = 2**20
+PROGRAM = str(Path(sys.executable).with_name("tilecache"))
+T = TypeVar("T")
+
+
+def _start() -> None:
+    multiprocessing.set_start_method("fork", force=True)
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+
+
+def alone(function: Callable[..., T], *arguments: Any) -> T:
+    """Runs a measurement in a fresh interpreter, so that it inherits nothing from the last."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+@contextlib.contextmanager
+def daemon(mib: int, prefix: Sequence[str] = ()) -> Iterator[int]:
+    """Starts the daemon that `tilecache.open` will use, and gives its pid."""
+    with tempfile.TemporaryDirectory() as folder:
+        socket = os.environ["TILECACHE_SOCKET"] = f"{folder}/socket"
+        command = [*prefix, PROGRAM, "serve", f"--memory={mib}MiB"]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            try:
+                while subprocess.run([PROGRAM, "stats", "--json"], capture_output=True).returncode:
+                    if process.poll() is not None:
+                        raise RuntimeError(f"no daemon of {mib} MiB can be started on {socket}")
+                    time.sleep(0.02)
+                yield process.pid
+            finally:
+                process.terminate()
+
+
+def mib_of(pid: int, file: str, *fields: str) -> float:
+    lines = map(str.split, Path(f"/proc/{pid}/{file}").read_text().splitlines())
+    return sum(int(line[1]) for line in lines if line and line[0][:-1] in fields) / 1024
+
+
+def memory() -> float:
+    """The summed PSS of this process and all below it, in MiB, without pages of files."""
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(mib_of(each.pid, "smaps_rollup", "Pss_Anon", "Pss_Shmem") for each in processes)
+
+
+class Workers:
+    """Forked as a DataLoader's are. Each runs `work(rank, task)` for every task."""
+
+    def __init__(self, count: int, work: Callable[[int, Any], Any]) -> None:
+        def serve(rank: int, pipe: Connection) -> None:
+            while True:
+                pipe.send(work(rank, pipe.recv()))
+
+        context = multiprocessing.get_context("fork")
+        self._pipes, self._processes = [], []
+        for rank in range(count):
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            self._processes.append(context.Process(target=serve, args=(rank, theirs)))
+            self._processes[-1].start()
+            theirs.close()
+
+    def run(self, task: Any) -> list[Any]:
+        for pipe in self._pipes:
+            pipe.send(task)
+        return [pipe.recv() for pipe in self._pipes]
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for process in self._processes:
+            process.kill()
+            process.join()

@@ -1,0 +1,98 @@
+/* Calls the C interface, against the daemon or, with an argument, a cache in this process. */
+#include <string.h>
+#include <tilecache.h>
+
+#include "check.h"
+
+#define OK(call) CHECK((call) == TILECACHE_OK)
+#define FAILS(call, status, words) CHECK((call) == (status) && strstr(tilecache_error_get(), words))
+
+static unsigned char *expected, pixels[3][100 * 100 * 3];
+static tilecache_cache *cache;
+static tilecache_image *slide;
+
+static void metadata(void) {
+    tilecache_image_info info;
+    tilecache_level_info level;
+    tilecache_bytes bytes;
+    OK(tilecache_image_get_info(slide, &info));
+    CHECK(info.size[0] == WIDTH && info.levels == 2 && info.mpp[0] == 0.5);
+    CHECK(info.sample_type == TILECACHE_UINT8 && !strcmp(info.format, "aperio"));
+    OK(tilecache_image_get_level(slide, 1, &level));
+    CHECK(level.height == HEIGHT / 4 && level.downsample == 4);
+    OK(tilecache_property_get(cache, slide, "aperio.AppMag", &bytes));
+    CHECK(!strcmp((char *)bytes.data, "20"));
+    tilecache_bytes_free(&bytes);
+
+    OK(tilecache_image_save(slide, &bytes));
+    tilecache_image_close(slide);
+    OK(tilecache_image_restore(bytes.data, bytes.size, &slide));
+    tilecache_bytes_free(&bytes);
+}
+
+static void reads(void) {
+    OK(tilecache_region_read(cache, slide, -9, 200, 0, 100, 100, pixels, sizeof pixels[0]));
+    CHECK(is_region(expected, pixels, -9, 200, 100));
+
+    tilecache_patch patches[3];
+    for (int n = 0; n < 3; n++) patches[n] = (tilecache_patch){.image = slide, .location = {970 * n, 430}};
+    tilecache_read_options options = {.size = {100, 100}};
+    size_t count;
+    OK(tilecache_batch_prefetch(cache, patches, 3, &options, &count));
+    OK(tilecache_batch_read(cache, patches, 3, &options, pixels, sizeof pixels, NULL));
+    for (int n = 0; n < 3; n++) CHECK(is_region(expected, pixels[n], 970 * n, 430, 100));
+
+    tilecache_batches *batches;
+    OK(tilecache_batches_start(cache, patches, 3, &options, 2, &batches));
+    for (size_t left = 3; left-- > 0;) {
+        OK(tilecache_batches_next(batches, pixels, sizeof pixels, NULL, &count));
+        CHECK(count == left);
+    }
+    CHECK(is_region(expected, pixels, 1940, 430, 100));
+    tilecache_batches_close(batches);
+
+    tilecache_image *volume;
+    int32_t voxels[2];
+    OK(tilecache_image_open(cache, "volume.npy", &volume));
+    OK(tilecache_volume_read(cache, volume, 1, 2, 9, 1, 1, 2, voxels, sizeof voxels));
+    CHECK(voxels[0] == 129 && voxels[1] == 0);
+    tilecache_image_close(volume);
+}
+
+static void errors(void) {
+    const tilecache_status invalid = TILECACHE_ERROR_INVALID_ARGUMENT;
+    tilecache_image *untouched = NULL;
+    FAILS(tilecache_image_open(cache, "gone", &untouched), TILECACHE_ERROR_NOT_FOUND, "gone");
+    FAILS(tilecache_image_restore(pixels[0], 9, &untouched), invalid, "handle");
+    CHECK(!untouched);
+    FAILS(tilecache_region_read(cache, slide, 0, 0, 0, 9, 9, pixels, 242), invalid, "too small");
+    FAILS(tilecache_region_read(cache, slide, 0, 0, 5, 9, 9, pixels, 243), invalid, "no level 5");
+    FAILS(tilecache_region_read(cache, NULL, 0, 0, 0, 9, 9, pixels, 243), invalid, "NULL");
+    FAILS(tilecache_region_read(cache, slide, 0, 0, 0, 9, 9, NULL, 243), invalid, "NULL");
+    FAILS(tilecache_stats_get(cache, NULL), invalid, "NULL");
+    tilecache_view_close(NULL);
+}
+
+int main(int argc, char **argv) {
+    (void)argv;
+    expected = read_expected();
+    OK(argc > 1 ? tilecache_cache_start(8 << 20, 2, &cache) : tilecache_cache_connect(NULL, 0, 0, &cache));
+    OK(tilecache_image_open(cache, "slide.svs", &slide));
+    metadata();
+    errors();
+    reads();
+
+    tilecache_view *view;
+    tilecache_view_info tile;
+    tilecache_stats stats;
+    OK(tilecache_view_open(cache, slide, 0, 1, 2, 0, &view));
+    OK(tilecache_stats_get(cache, &stats));
+    CHECK(stats.pinned == 1);
+    tilecache_image_close(slide);
+    tilecache_cache_close(cache);
+    OK(tilecache_view_get_info(view, &tile));
+    CHECK(tile.is_pinned && is_region(expected, tile.data, 240, 480, 240));
+    tilecache_view_close(view);
+    free(expected);
+    return 0;
+}

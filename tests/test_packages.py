@@ -1,0 +1,68 @@
+"""Each way to install runs the main job outside the checkout, with only NumPy."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pytest
+from support import ROOT, SOAK
+from support.daemon import run
+
+pytestmark = pytest.mark.timeout(2400)
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(ROOT / "scripts/package", folder)
+    return folder
+
+
+def check_install(source, folder, socket, path):
+    run(sys.executable, "-m", "venv", folder / "env")
+    # Builds share their compiled dependencies.
+    environment = os.environ | {"PATH": path, "CARGO_TARGET_DIR": str(ROOT / "target/packages")}
+    run(folder / "env/bin/pip", "install", source, cwd=folder, env=environment)
+    installed = run(folder / "env/bin/pip", "freeze").splitlines()
+    assert [line.split("=")[0].split()[0] for line in installed] == ["libtilecache", "numpy"]
+    demo = [folder / "env/bin/python", "-m", "tilecache.demo", "--patches=500"]
+    assert "patches/s" in run(*demo, cwd=folder, env={"TILECACHE_SOCKET": socket, "PATH": ""})
+
+
+def test_the_wheel_needs_no_compiler(packages, tmp_path, free_socket):
+    [wheel] = packages.glob("*-py3-none-manylinux*.whl")
+    names = "\n".join(zipfile.ZipFile(wheel).namelist())
+    assert "THIRD-PARTY-LICENSES.txt" in names and "py.typed" in names
+    check_install(wheel, tmp_path, free_socket, "")
+
+
+def test_the_sdist(packages, tmp_path, free_socket):
+    [sdist] = packages.glob("*.tar.gz")
+    with tarfile.open(sdist) as archive:
+        assert any(name.endswith(".cargo/config.toml") for name in archive.getnames())
+    check_install(sdist, tmp_path, free_socket, os.environ["PATH"])
+
+
+@pytest.mark.skipif(not SOAK, reason="it is part of scripts/soak")
+def test_git_and_cargo_install(tmp_path, free_socket):
+    check_install(f"git+file://{ROOT}", tmp_path, free_socket, os.environ["PATH"])
+    run("cargo", "install", "--path", "cache-daemon", "--root", tmp_path, cwd=ROOT)
+    assert "libjpeg-turbo" in run(tmp_path / "bin/tilecache", "--version")
+
+
+def test_a_build_without_cmake_and_nasm_says_what_to_install(packages, tmp_path):
+    (tmp_path / "cargo").symlink_to(shutil.which("cargo"))
+    pip = [sys.executable, "-m", "pip", "wheel", "--no-deps", *packages.glob("*.tar.gz")]
+    environment = os.environ | {"PATH": str(tmp_path)}
+    done = subprocess.run(pip, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode and "apt install cmake nasm" in done.stdout + done.stderr
+
+
+def test_the_third_party_licences_are_current():
+    assert (
+        run(sys.executable, ROOT / "scripts/licences.py")
+        == (ROOT / "THIRD-PARTY-LICENSES.txt").read_text()
+    )
