@@ -120,10 +120,13 @@ impl Region {
 
     /// The positions of the cells that the region touches, in a grid of cells of `shape`.
     pub fn cells(&self, shape: [u32; 3]) -> impl Iterator<Item = [u32; 3]> + use<> {
-        let [xs, ys, zs] =
-            [0, 1, 2].map(|a| (self.start[a] / shape[a], self.end[a].div_ceil(shape[a])));
-        (zs.0..zs.1)
-            .flat_map(move |z| (ys.0..ys.1).flat_map(move |y| (xs.0..xs.1).map(move |x| [x, y, z])))
+        let first = [0, 1, 2].map(|a| self.start[a] / shape[a]);
+        let [across, down, deep] =
+            [0, 1, 2].map(|a| u64::from(self.end[a].div_ceil(shape[a]).saturating_sub(first[a])));
+        (0..across * down * deep).map(move |index| {
+            let steps = [index % across, index / across % down, index / across / down];
+            [0, 1, 2].map(|a| first[a] + steps[a] as u32)
+        })
     }
 
     /// The part of the region inside one cell of such a grid.
