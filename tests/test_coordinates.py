@@ -130,6 +130,7 @@ def test_labels_may_be_text_fractions_or_absent(load):
         ("slide,x,y\nc.svs,1,2", "row 2: there is no slide 'c.svs'"),
         ("slide,x,y,label\né.svs,1,2,1\né.svs,1,2,NA", "row 3: the label is missing"),
         ("slide,x,y,label\né.svs,1,2,A\né.svs,1,2,a", "row 3: the label 'a' is 'A' in row 2"),
+        ("slide,x,y,label\né.svs,1,2,A\né.svs,1,2,Ａ.", "row 3: the label 'Ａ.' is 'A' in row 2"),
     ],
 )
 def test_what_is_ambiguous_names_its_row(load, text, message):

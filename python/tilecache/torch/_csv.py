@@ -4,6 +4,7 @@ import csv
 import itertools
 import os
 import re
+import unicodedata
 from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -114,7 +115,8 @@ class _Reader:
         for text, self.row in first_rows.items():
             if text.lower() in _NOT_A_VALUE:
                 raise self.error(f"the label is missing ({text!r}): give one, or drop the row")
-            if (other := spellings.setdefault(text.lower(), text)) != text:
+            plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+            if (other := spellings.setdefault(plain, text)) != text:
                 raise self.error(f"the label {text!r} is {other!r} in row {first_rows[other]}")
             numbers[text] = self.number(text)
         if None in numbers.values():
