@@ -14,7 +14,7 @@ use crate::scan::ScanDetector;
 use crate::wait::Outcome;
 use crate::{Client, Failures, Patch, ReadOptions, read};
 
-/// How far to look ahead, if a quarter of the arena has room for it.
+/// How far to look ahead, if two fifths of the arena have room for it.
 const AHEAD_BATCHES: usize = 4;
 const AHEAD_PATCHES: usize = 256;
 
@@ -117,7 +117,7 @@ impl Batches {
         let mailbox = &connection.channel.mailbox;
         mailbox.add(Counter::Delivered, self.delivered as u64 - mailbox.get(Counter::Delivered));
         let mut room =
-            (connection.channel.arena.slots() / 4).saturating_sub(self.ahead.iter().sum());
+            (connection.channel.arena.slots() * 2 / 5).saturating_sub(self.ahead.iter().sum());
         let mut announcer = Announcer {
             purpose: Purpose::Ahead,
             scan: &mut self.scan,

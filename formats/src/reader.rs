@@ -88,7 +88,10 @@ impl Fetched {
         self.bytes.clear();
         self.pieces.clear();
         self.missing.clear();
-        self.bytes.shrink_to(KEPT_BYTES / 16);
+        // Many threads have one each. Shrinking in place would leave holes in the heap.
+        if self.bytes.capacity() > KEPT_BYTES / 32 {
+            self.bytes = Vec::new();
+        }
     }
 
     /// Appends `count` bytes that `read` fills.

@@ -18,9 +18,10 @@ use super::queue::{JobId, Lane, Lanes};
 use crate::images::Image;
 use crate::tiling;
 
-/// The most jobs that run on one file, and the most pixels that they may be for together.
-const FILE_JOBS: usize = 64;
-const FILE_BYTES: u64 = 32 << 20;
+/// About the most that the running jobs of a device may have fetched. A file gets half.
+const DEVICE_BYTES: u64 = 48 << 20;
+/// The least that JPEG and JPEG 2000 are taken to compress by.
+const COMPRESSION: u64 = 4;
 
 #[derive(Clone, Copy)]
 pub struct Waiter {
@@ -60,17 +61,13 @@ pub enum Placement {
 }
 
 impl Scheduler {
-    fn add_job(
-        &mut self,
-        work: Work,
-        unit: Option<TileKey>,
-        file: (Lane, usize),
-        device: Lane,
-    ) -> JobId {
+    fn add_job(&mut self, work: Work, unit: Option<TileKey>, [file, device]: Lanes) -> JobId {
         self.last_job += 1;
-        let threads = self.pool.most_threads();
-        let lanes =
-            [(file.0, file.1.min(threads / 3).max(self.pool.permits)), (device, threads * 3 / 4)];
+        let (threads, permits) = (self.pool.most_threads(), self.pool.permits);
+        let lanes = [
+            (file.0, file.1.min(threads / 2).max(permits)),
+            (device.0, device.1.max(2 * permits).min(threads * 3 / 4)),
+        ];
         self.queue.add(self.last_job, lanes);
         self.joinable.extend(unit.map(|unit| (unit, self.last_job)));
         self.jobs.insert(self.last_job, Job { work, waiters: SmallVec::new(), unit });
@@ -96,8 +93,7 @@ impl Scheduler {
         let id = self.add_job(
             Work::Call(Box::new(call)),
             None,
-            (Lane::Path(path.finish()), 8),
-            Lane::Opening,
+            [(Lane::Path(path.finish()), 8), (Lane::Opening, usize::MAX)],
         );
         self.queue.list(id, peer, true);
     }
@@ -130,13 +126,11 @@ impl Scheduler {
                 shape.iter().fold(image.info.stored_pixel_bytes() as u64, |bytes, &side| {
                     bytes * u64::from(side)
                 });
-            let file = (Lane::Image(image.id), FILE_JOBS.min((FILE_BYTES / bytes) as usize));
-            self.add_job(
-                Work::Decode(image.clone(), region),
-                unit,
-                file,
-                Lane::Device(image.identity.device),
-            )
+            let compressed = image.info.kind == ImageKind::Slide && image.crops[key.level as usize];
+            let most = (DEVICE_BYTES * if compressed { COMPRESSION } else { 1 } / bytes) as usize;
+            let lanes =
+                [(Lane::Image(image.id), most / 2), (Lane::Device(image.identity.device), most)];
+            self.add_job(Work::Decode(image.clone(), region), unit, lanes)
         });
 
         let Some(Job { work: Work::Decode(_, planned), waiters, .. }) = self.jobs.get_mut(&id)

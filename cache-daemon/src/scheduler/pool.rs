@@ -61,7 +61,7 @@ impl Pool {
     }
 
     pub fn most_threads(&self) -> usize {
-        (64 + 64 * self.permits).min(self.thread_limit).max(2 * self.permits)
+        (128 + 128 * self.permits).min(self.thread_limit).max(2 * self.permits)
     }
 
     /// How many more jobs may start now.
@@ -117,11 +117,10 @@ impl Pool {
     /// Finds threads for `jobs` waiting jobs: how many to wake, and how many to spawn.
     pub fn staff(&mut self, jobs: usize) -> (usize, usize) {
         let looking = self.threads - self.working - self.sleeping;
-        let wanted = jobs.min(self.room()).saturating_sub(looking);
+        // Each thread that finds a job staffs the pool in its turn, until the lanes are full.
+        let wanted = jobs.min(self.room()).min(self.permits).saturating_sub(looking);
         let wake = wanted.min(self.sleeping);
-        // Each new thread staffs the pool in its turn, and stops when the lanes are full.
-        let spawn =
-            (wanted - wake).min(self.permits).min(self.most_threads().saturating_sub(self.threads));
+        let spawn = (wanted - wake).min(self.most_threads().saturating_sub(self.threads));
         (self.sleeping, self.wake_ups, self.threads) =
             (self.sleeping - wake, self.wake_ups + wake, self.threads + spawn);
         (wake, spawn)

@@ -43,6 +43,8 @@ pub struct Queue {
     /// The lanes of each job that has yet to start.
     waiting: HashMap<JobId, Lanes>,
     running: HashMap<Lane, usize>,
+    /// Jobs were listed or lanes freed since `start` last found nothing.
+    hopeful: bool,
 }
 
 /// Appends to a list, making room by dropping dead listings before it grows.
@@ -55,8 +57,9 @@ fn append(list: &mut VecDeque<JobId>, id: JobId, waiting: &HashMap<JobId, Lanes>
 }
 
 impl Queue {
-    pub fn len(&self) -> usize {
-        self.waiting.len()
+    /// The most jobs that could start now.
+    pub fn startable(&self) -> usize {
+        if self.hopeful { self.waiting.len() } else { 0 }
     }
 
     pub fn add(&mut self, id: JobId, lanes: Lanes) {
@@ -75,6 +78,7 @@ impl Queue {
             class.turns.push_back(peer);
         }
         append(list, id, &self.waiting);
+        self.hopeful = true;
     }
 
     pub fn cancel(&mut self, id: JobId) {
@@ -105,10 +109,12 @@ impl Queue {
                 return Some((id, lanes));
             }
         }
+        self.hopeful = false;
         None
     }
 
     pub fn finish(&mut self, lanes: Lanes) {
+        self.hopeful = true;
         for (lane, _) in lanes {
             if let Some(count @ 2..) = self.running.remove(&lane) {
                 self.running.insert(lane, count - 1);
@@ -182,7 +188,9 @@ mod tests {
             (3, 7, true, lanes(2, 1)),
         ]);
         assert_eq!(drain(&mut queue), [1, 3]);
+        assert_eq!(queue.startable(), 0, "threads would be woken for nothing");
         queue.finish(lanes(1, 1));
+        assert_eq!(queue.startable(), 1);
         assert_eq!(drain(&mut queue), [2]);
     }
 }

@@ -119,7 +119,7 @@ impl DerefMut for Guard<'_> {
 
 impl Drop for Guard<'_> {
     fn drop(&mut self) {
-        let jobs = if self.stopping { 0 } else { self.queue.len() };
+        let jobs = if self.stopping { 0 } else { self.queue.startable() };
         let (wake, spawn) = self.pool.staff(jobs);
         let decode = self.pool.fetched.min(self.pool.free_permits());
         let mail = std::mem::take(&mut self.mail);

@@ -1,6 +1,8 @@
 """A subject whose images stay in their files."""
 
 import copy
+import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,19 @@ import torchio as tio
 from .._arguments import Array
 from .._cache import Cache, default_cache
 from .._errors import InvalidArgumentError
+
+_M_MMAP_THRESHOLD = -3
+
+
+@functools.cache
+def _unmap_freed_blocks() -> None:
+    """Stops a worker's heap from growing by a batch at a time, up to most of a gigabyte.
+
+    glibc does not reuse the aligned blocks that TorchIO's loader stacks patches into. With a fixed
+    threshold it maps each large block by itself, and gives it back.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
 class CachedImage:
@@ -63,6 +78,8 @@ class CachedSubject:
         self, location: Array, border: Array | int = 0, fill: float | None = None
     ) -> tio.Subject:
         """`location` is in the volume as padded by `border`."""
+        if torch.utils.data.get_worker_info():
+            _unmap_freed_blocks()
         origin = location - border
         start, stop = np.maximum(origin, 0), np.minimum(origin + self.size, self.spatial_shape)
         padding: Array = np.stack([start - origin, origin + self.size - stop], axis=1)[::-1].ravel()
