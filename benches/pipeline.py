@@ -1,6 +1,7 @@
 """What surrounds the reads: loaders end to end, slow storage, and attaching."""
 
 import argparse
+import itertools
 import os
 import statistics
 import subprocess
@@ -23,13 +24,11 @@ LOADERS = ["openslide-shared", "pyvips", "cucim", "cucim-uncached", "PatchDatase
 
 
 def _rate(batches: Iterable[Any]) -> float:
-    """Patches per second over 4 s, once the first batch has come."""
+    """Patches per second over 100 batches, once the first has come."""
     iterator = iter(batches)
     next(iterator)
-    done, began = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - began) < 4:
-        done += len(next(iterator))
-    return done / seconds
+    began = time.perf_counter()
+    return sum(map(len, itertools.islice(iterator, 100))) / (time.perf_counter() - began)
 
 
 def _patches(count: int) -> list[Patch]:
@@ -67,7 +66,7 @@ def storage(paths: list[str], slow: bool) -> float:
         for path, link in zip(paths, links, strict=True):
             os.link(path, link)
             Path(link + (".slow" if slow else ".fast")).touch()
-        with job.daemon(256, ["env", f"LD_PRELOAD={folder}/shim.so"] if slow else []):
+        with job.daemon(256, ["env", f"LD_PRELOAD={folder}/shim.so"]):
             opened, rows = [*map(tilecache.open, links)], np.array(_patches(len(paths)))
             return _rate(tilecache.batches([opened[n] for n in rows[:, 0]], rows[:, 1:], SIZE))
 

@@ -30,19 +30,30 @@ pub fn unpremultiplied(pixel: Rgba) -> Rgba {
 pub fn widen(info: &ImageInfo, pixels: &[u8], opacity: &[u8], out: &mut [Rgba]) {
     let out = &mut out[..opacity.len()];
     if info.is_rgb() && info.colouring == Colouring::Rgb {
-        // Reading four bytes at a time is much faster, and only the last pixel may lack a fourth.
-        for (at, (to, &alpha)) in out.iter_mut().zip(opacity).enumerate() {
-            let rgb = pixels[at * 3..].first_chunk().copied();
-            let rgb =
-                rgb.unwrap_or_else(|| [pixels[at * 3], pixels[at * 3 + 1], pixels[at * 3 + 2], 0]);
-            let rgba = u32::from_le_bytes(rgb) & 0xFF_FFFF | u32::from(alpha) << 24;
-            *to = if alpha == 0 { [0; 4] } else { rgba.to_le_bytes() };
-        }
-        return;
+        return widen_rgb(&pixels[..3 * out.len()], opacity, out);
     }
     let pixels = pixels.chunks_exact(info.pixel_bytes());
     for ((to, pixel), &alpha) in out.iter_mut().zip(pixels).zip(opacity) {
         *to = if alpha == 0 { [0; 4] } else { show(info, pixel) };
+    }
+}
+
+fn widen_rgb(pixels: &[u8], opacity: &[u8], out: &mut [Rgba]) {
+    // Four pixels at a time, as three words, is several times faster.
+    let (fours, rest) = out.as_chunks_mut::<4>();
+    let (groups, last) = pixels.as_chunks::<12>();
+    for (to, from) in fours.iter_mut().zip(groups) {
+        let [a, b, c] = [0, 1, 2].map(|word| u32::from_le_bytes(from.as_chunks().0[word]));
+        *to = [a, a >> 24 | b << 8, b >> 16 | c << 16, c >> 8]
+            .map(|rgb| (rgb | 0xFF << 24).to_le_bytes());
+    }
+    for (to, &[red, green, blue]) in rest.iter_mut().zip(last.as_chunks().0) {
+        *to = [red, green, blue, 255];
+    }
+    if opacity.iter().fold(255, |all, alpha| all & alpha) != 255 {
+        for (to, &alpha) in out.iter_mut().zip(opacity) {
+            *to = if alpha == 0 { [0; 4] } else { [to[0], to[1], to[2], alpha] };
+        }
     }
 }
 

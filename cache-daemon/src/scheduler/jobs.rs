@@ -173,6 +173,10 @@ impl Scheduler {
         Some((id, lanes, self.jobs[&id].work.clone()))
     }
 
+    pub(super) fn is_demand(&self, id: JobId) -> bool {
+        self.jobs[&id].waiters.iter().any(|waiter| waiter.request.purpose.is_demand())
+    }
+
     /// Finds a slot for a decoded tile. One that nobody waits for gets a slot only if it is
     /// `spare`, is free to have, and takes nothing from what the store has of that tile.
     pub(super) fn place(&mut self, id: JobId, tile: &SlotContents, spare: bool) -> Placement {

@@ -4,18 +4,23 @@
 //! permit as it reads, so no thread switches. When reads block, jobs read without one, on as many
 //! more threads as it takes to keep the decoders fed.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use nix::sched::CpuSet;
 use tilecache_formats::Workspace;
 
 use super::queue::JobId;
+use super::worker::Ready;
 
 /// A job that keeps its permit longer than this is taken to be stalled, and loses it.
 const FETCH_LEASE: Duration = Duration::from_millis(20);
 const DECODE_LEASE: Duration = Duration::from_secs(10);
 /// Fetched jobs that may wait for each permit: enough to ride out a round trip to storage.
-const BACKLOG: usize = 32;
+const BACKLOG: usize = 64;
+/// Above this many, no more threads are woken to fetch. Those that are at it go on, so that their
+/// number settles at what the decoders need, with no wake-ups.
+const LOW_BACKLOG: usize = 16;
 /// A read that blocks adds the first to `slowness`, and a fast one takes away one.
 const BLOCKED_READ: u32 = 16;
 const SLOW: u32 = 2 * BLOCKED_READ;
@@ -30,9 +35,9 @@ pub struct Pool {
     thread_limit: usize,
     pub threads: usize,
     /// Threads that have a job.
-    pub working: usize,
-    /// Of those, the ones that have fetched and wait for a permit.
-    pub fetched: usize,
+    working: usize,
+    /// Jobs that wait for a permit: demand, then prefetch.
+    ready: [VecDeque<(JobId, Ready)>; 2],
     /// Threads that sleep, and wake-ups that were sent to others and not yet taken.
     sleeping: usize,
     wake_ups: usize,
@@ -40,7 +45,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(permits: usize, cpus: CpuSet, thread_limit: usize) -> Self {
-        let (leases, workspaces) = Default::default();
+        let (leases, workspaces, ready) = Default::default();
         Self {
             permits,
             cpus,
@@ -50,7 +55,7 @@ impl Pool {
             thread_limit,
             threads: 0,
             working: 0,
-            fetched: 0,
+            ready,
             sleeping: 0,
             wake_ups: 0,
         }
@@ -67,14 +72,18 @@ impl Pool {
     /// How many more jobs may start now.
     pub fn room(&self) -> usize {
         match self.slowness > SLOW {
-            true if self.fetched < BACKLOG * self.permits => {
+            true if self.backlog() < BACKLOG * self.permits => {
                 self.most_threads().saturating_sub(self.working)
             }
-            _ => self.free_permits().saturating_sub(self.fetched),
+            _ => self.free_permits().saturating_sub(self.backlog()),
         }
     }
 
-    pub fn free_permits(&self) -> usize {
+    fn backlog(&self) -> usize {
+        self.ready[0].len() + self.ready[1].len()
+    }
+
+    fn free_permits(&self) -> usize {
         self.permits.saturating_sub(self.leases.len())
     }
 
@@ -93,19 +102,27 @@ impl Pool {
         };
     }
 
-    /// `None` while no permit is free.
-    pub fn begin_decode(&mut self, job: JobId) -> Option<Workspace> {
-        self.leases.retain(|(holder, _)| *holder != job);
-        (self.free_permits() > 0).then(|| {
-            self.leases.push((job, Instant::now() + DECODE_LEASE));
-            self.workspaces.pop().unwrap_or_default()
-        })
+    pub fn line_up(&mut self, id: JobId, job: Ready, demand: bool) {
+        self.ready[usize::from(!demand)].push_back((id, job));
     }
 
-    pub fn finish(&mut self, job: JobId, workspace: Option<Workspace>) {
+    /// The next fetched job, if there is one and a permit is free.
+    pub fn begin_decode(&mut self) -> Option<(Ready, Workspace)> {
+        let (id, job) = (self.free_permits() > 0)
+            .then(|| self.ready.iter_mut().find_map(VecDeque::pop_front))??;
+        self.working += 1;
+        self.leases.push((id, Instant::now() + DECODE_LEASE));
+        Some((job, self.workspaces.pop().unwrap_or_default()))
+    }
+
+    /// Ends a fetch or a decode.
+    pub fn release(&mut self, job: JobId) {
         self.working -= 1;
         self.leases.retain(|(holder, _)| *holder != job);
-        self.workspaces.extend(workspace.filter(|_| self.workspaces.len() < self.permits));
+    }
+
+    pub fn keep(&mut self, workspace: Workspace) {
+        self.workspaces.extend((self.workspaces.len() < self.permits).then_some(workspace));
     }
 
     pub fn revoke_stalled(&mut self) {
@@ -118,7 +135,10 @@ impl Pool {
     pub fn staff(&mut self, jobs: usize) -> (usize, usize) {
         let looking = self.threads - self.working - self.sleeping;
         // Each thread that finds a job staffs the pool in its turn, until the lanes are full.
-        let wanted = jobs.min(self.room()).min(self.permits).saturating_sub(looking);
+        let fetches =
+            if self.backlog() < LOW_BACKLOG * self.permits { jobs.min(self.room()) } else { 0 };
+        let work = fetches + self.backlog().min(self.free_permits());
+        let wanted = work.min(self.permits).saturating_sub(looking);
         let wake = wanted.min(self.sleeping);
         let spawn = (wanted - wake).min(self.most_threads().saturating_sub(self.threads));
         (self.sleeping, self.wake_ups, self.threads) =

@@ -21,7 +21,7 @@ pub struct Shared {
     scheduler: Mutex<Scheduler>,
     pub(super) images: Arc<Images>,
     pub(super) job_ready: Condvar,
-    pub(super) permit_free: Condvar,
+
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -46,7 +46,7 @@ impl Shared {
             scheduler: Mutex::new(scheduler),
             images,
             job_ready: Condvar::new(),
-            permit_free: Condvar::new(),
+
             threads: Mutex::default(),
         }))
     }
@@ -76,7 +76,7 @@ impl Shared {
     pub fn shut_down(&self) {
         lock(&self.scheduler).stopping = true;
         self.job_ready.notify_all();
-        self.permit_free.notify_all();
+
         let (deadline, threads) =
             (Instant::now() + GRACE, std::mem::take(&mut *lock(&self.threads)));
         for thread in threads {
@@ -96,6 +96,10 @@ pub struct Guard<'a> {
 }
 
 impl Guard<'_> {
+    pub(super) fn has_mail(&self) -> bool {
+        !self.mail.is_empty()
+    }
+
     /// Sleeps, unlocked. Nobody is woken on the way, so change nothing that others wait for first.
     pub(super) fn wait(&mut self, condition: &Condvar, limit: Duration) {
         let woken = condition.wait_timeout(self.inner.take().expect("locked until dropped"), limit);
@@ -119,21 +123,15 @@ impl DerefMut for Guard<'_> {
 
 impl Drop for Guard<'_> {
     fn drop(&mut self) {
-        let jobs = if self.stopping { 0 } else { self.queue.startable() };
-        let (wake, spawn) = self.pool.staff(jobs);
-        let decode = self.pool.fetched.min(self.pool.free_permits());
+        let jobs = self.queue.startable();
+        let (wake, spawn) = if self.stopping { (0, 0) } else { self.pool.staff(jobs) };
+
         let mail = std::mem::take(&mut self.mail);
         self.inner = None;
         for (link, reply) in mail {
             reply.map_or_else(|| link.wake(), |reply| link.send(&reply));
         }
-        for (condition, count) in
-            [(&self.shared.permit_free, decode), (&self.shared.job_ready, wake)]
-        {
-            for _ in 0..count {
-                condition.notify_one();
-            }
-        }
+        (0..wake).for_each(|_| self.shared.job_ready.notify_one());
         (0..spawn).for_each(|_| self.shared.spawn());
     }
 }

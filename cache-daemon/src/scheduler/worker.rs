@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use nix::sched::CpuSet;
 use nix::sys::resource::{UsageWho, getrusage};
-use tilecache_formats::{Fetched, Pixels, Region, Workspace};
+use tilecache_formats::{Fetched, Pixels, Region, Source, Workspace};
+use tilecache_protocol::message::Reply;
 use tilecache_protocol::slot::SlotContents;
 use tilecache_protocol::{Error, ErrorKind, Level, Result, TileKey};
 
 use super::Shared;
-use super::jobs::{Placement, Work};
+use super::jobs::{FileCall, Placement, Work};
 use super::queue::{JobId, Lanes};
+use super::shared::Guard;
 use crate::images::{Image, to_protocol_error};
 use crate::{machine, tiling};
 
@@ -22,45 +24,55 @@ const IDLE: Duration = Duration::from_secs(10);
 const BLOCKED: Duration = Duration::from_micros(200);
 const SLOT_POLL: Duration = Duration::from_micros(200);
 
+/// A job whose bytes are fetched. It waits for a permit without a thread, and any thread decodes it.
+pub struct Ready {
+    id: JobId,
+    lanes: Lanes,
+    image: Arc<Image>,
+    region: Region,
+    source: Arc<Source>,
+    fetched: Fetched,
+}
+
 struct Worker<'a> {
     shared: &'a Arc<Shared>,
     cpus: CpuSet,
+    /// The buffer for its next fetch.
     fetched: Fetched,
-    /// Held from the start of a decode to the end of its job.
-    workspace: Option<(Workspace, Instant)>,
 }
 
+/// Each step unlocks the scheduler for its work, and gives it back locked.
 pub fn run(shared: &Arc<Shared>) {
-    let mut worker =
-        Worker { shared, cpus: machine::own_cpus(), fetched: Fetched::default(), workspace: None };
-    while let Some((id, lanes, work)) = worker.next_job() {
-        let outcome = match &work {
-            Work::Call(call) => guarded(
-                || call.path.clone(),
-                || shared.images.answer(&call.path, call.expected, &call.question),
-            )
-            .map(Some),
-            Work::Decode(image, region) => {
-                guarded(|| image.path(), || worker.decode(id, image, region)).map(|()| None)
-            }
-        };
-        match (&outcome, &work) {
-            (Err(error), Work::Decode(image, _)) if error.kind() == ErrorKind::Changed => {
-                shared.images.close(image.id)
-            }
-            (Err(error), _) => tracing::warn!("{error}"),
-            _ => {}
+    let mut worker = Worker { shared, cpus: machine::own_cpus(), fetched: Fetched::default() };
+    let (mut scheduler, mut needed) = (shared.lock(), true);
+    while !scheduler.stopping {
+        if std::mem::replace(&mut worker.cpus, scheduler.pool.cpus) != worker.cpus {
+            machine::run_on(&worker.cpus);
         }
-        worker.fetched.clear();
-        let (mut workspace, began) = worker.workspace.take().unzip();
-        workspace.iter_mut().for_each(Workspace::trim);
-
-        let mut scheduler = shared.lock();
-        scheduler.counters.totals.decode_seconds +=
-            began.map_or(0.0, |began| began.elapsed().as_secs_f64());
-        scheduler.pool.finish(id, workspace);
-        scheduler.finish(id, lanes, outcome);
+        if let Some((job, workspace)) = scheduler.pool.begin_decode() {
+            let spare = scheduler.store.arena.slots() / 2;
+            drop(scheduler);
+            scheduler = worker.decode(job, workspace, spare);
+        } else if let Some((id, lanes, work)) = scheduler.start_job() {
+            drop(scheduler);
+            scheduler = match work {
+                Work::Call(call) => worker.answer(id, lanes, &call),
+                Work::Decode(image, region) => worker.fetch(id, lanes, image, region),
+            };
+        } else if needed || scheduler.pool.threads <= scheduler.pool.permits {
+            if scheduler.has_mail() {
+                drop(scheduler);
+                scheduler = shared.lock();
+                continue;
+            }
+            scheduler.pool.fall_asleep();
+            scheduler.wait(&shared.job_ready, IDLE);
+            needed = scheduler.pool.wake_up();
+        } else {
+            break;
+        }
     }
+    scheduler.pool.threads -= 1;
 }
 
 /// Turns a bug in a parser or codec into an error for that file alone.
@@ -84,70 +96,94 @@ fn sleeps() -> i64 {
     getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.voluntary_context_switches())
 }
 
-impl Worker<'_> {
-    fn next_job(&mut self) -> Option<(JobId, Lanes, Work)> {
-        let (mut scheduler, mut needed) = (self.shared.lock(), true);
-        while !scheduler.stopping {
-            if let Some(job) = scheduler.start_job() {
-                if std::mem::replace(&mut self.cpus, scheduler.pool.cpus) != self.cpus {
-                    machine::run_on(&self.cpus);
-                }
-                return Some(job);
-            }
-            if !needed && scheduler.pool.threads > scheduler.pool.permits {
-                break;
-            }
-            scheduler.pool.fall_asleep();
-            scheduler.wait(&self.shared.job_ready, IDLE);
-            needed = scheduler.pool.wake_up();
-        }
-        scheduler.pool.threads -= 1;
-        None
+impl<'a> Worker<'a> {
+    fn answer(&self, id: JobId, lanes: Lanes, call: &FileCall) -> Guard<'a> {
+        let answer = || self.shared.images.answer(&call.path, call.expected, &call.question);
+        self.finish(id, lanes, None, guarded(|| call.path.clone(), answer).map(Some))
     }
 
-    fn decode(&mut self, id: JobId, image: &Image, region: &Region) -> Result<()> {
-        let (began, slept) = (Instant::now(), sleeps());
-        let source = self.shared.images.source(image)?;
-        source.fetch(region, &mut self.fetched).map_err(to_protocol_error)?;
+    fn fetch(&mut self, id: JobId, lanes: Lanes, image: Arc<Image>, region: Region) -> Guard<'a> {
+        let (began, slept, mut fetched) =
+            (Instant::now(), sleeps(), std::mem::take(&mut self.fetched));
+        let fetch = || {
+            let source = self.shared.images.source(&image)?;
+            source.fetch(&region, &mut fetched).map_err(to_protocol_error).map(|()| source)
+        };
+        let source = match guarded(|| image.path(), fetch) {
+            Ok(source) => source,
+            Err(error) => return self.finish(id, lanes, Some(&image), Err(error)),
+        };
         let took = began.elapsed();
         let blocked = took > BLOCKED && sleeps() > slept;
+        let chunks =
+            region.cells(image.info.levels[region.level].chunk).count() - fetched.missing.len();
 
-        let level = &image.info.levels[region.level];
         let mut scheduler = self.shared.lock();
-        scheduler.pool.note_read(blocked);
         let totals = &mut scheduler.counters.totals;
         *if blocked { &mut totals.storage_seconds } else { &mut totals.decode_seconds } +=
             took.as_secs_f64();
-        totals.chunks_decoded +=
-            (region.cells(level.chunk).count() - self.fetched.missing.len()) as u64;
-        scheduler.pool.fetched += 1;
-        let mut workspace = scheduler.pool.begin_decode(id);
-        while workspace.is_none() && !scheduler.stopping {
-            scheduler.wait(&self.shared.permit_free, IDLE);
-            workspace = scheduler.pool.begin_decode(id);
-        }
-        scheduler.pool.fetched -= 1;
-        let spare = scheduler.store.arena.slots() / 2;
-        drop(scheduler);
+        totals.chunks_decoded += chunks as u64;
+        let demand = scheduler.is_demand(id);
+        scheduler.pool.note_read(blocked);
+        scheduler.pool.release(id);
+        scheduler.pool.line_up(id, Ready { id, lanes, image, region, source, fetched }, demand);
+        scheduler
+    }
 
-        let (workspace, _) = self.workspace.insert((workspace.unwrap_or_default(), Instant::now()));
-        source.decode(region, &self.fetched, workspace).map_err(to_protocol_error)?;
-        let decoded = Decoded {
-            shared: self.shared,
-            id,
-            image,
-            level,
-            region,
-            pixels: &workspace.pixels,
-            missing: &self.fetched.missing,
+    /// At most `spare` tiles that nobody waits for are stored.
+    fn decode(&mut self, job: Ready, mut workspace: Workspace, spare: usize) -> Guard<'a> {
+        let (Ready { id, lanes, image, region, source, mut fetched }, began) =
+            (job, Instant::now());
+        let decode = || {
+            source.decode(&region, &fetched, &mut workspace).map_err(to_protocol_error)?;
+            let level = &image.info.levels[region.level];
+            let decoded = Decoded {
+                shared: self.shared,
+                id,
+                image: &image,
+                level,
+                region: &region,
+                pixels: &workspace.pixels,
+                missing: &fetched.missing,
+            };
+            // First the tiles that somebody waits for, then those that came with them, but not so
+            // many that they push each other out.
+            if region.cells(level.tile).nth(1).is_some() {
+                region.cells(level.tile).for_each(|position| decoded.store(position, false));
+            }
+            region.cells(level.tile).take(spare).for_each(|position| decoded.store(position, true));
+            Ok(None)
         };
-        // First the tiles that somebody waits for, then those that came with them, but not so many
-        // that they push each other out.
-        if region.cells(level.tile).nth(1).is_some() {
-            region.cells(level.tile).for_each(|position| decoded.store(position, false));
+        let outcome = guarded(|| image.path(), decode);
+        // This may close the file, which must not happen under the lock.
+        drop(source);
+        fetched.clear();
+        workspace.trim();
+        self.fetched = fetched;
+        let mut scheduler = self.finish(id, lanes, Some(&image), outcome);
+        scheduler.counters.totals.decode_seconds += began.elapsed().as_secs_f64();
+        scheduler.pool.keep(workspace);
+        scheduler
+    }
+
+    fn finish(
+        &self,
+        id: JobId,
+        lanes: Lanes,
+        image: Option<&Image>,
+        outcome: Result<Option<Reply>>,
+    ) -> Guard<'a> {
+        match (&outcome, image) {
+            (Err(error), Some(image)) if error.kind() == ErrorKind::Changed => {
+                self.shared.images.close(image.id)
+            }
+            (Err(error), _) => tracing::warn!("{error}"),
+            _ => {}
         }
-        region.cells(level.tile).take(spare).for_each(|position| decoded.store(position, true));
-        Ok(())
+        let mut scheduler = self.shared.lock();
+        scheduler.pool.release(id);
+        scheduler.finish(id, lanes, outcome);
+        scheduler
     }
 }
 
