@@ -9,7 +9,7 @@ LABELS = {
     "cucim-uncached": "cuCIM, no cache",
     "tilecache-batch": "tilecache, batches",
 }
-TITLES = {"cold": "random, all misses", "grid": "grid scan", "hot": "random, all hits"}
+TITLES = {"cold": "random, nearly all misses", "grid": "grid scan", "hot": "random, all hits"}
 OURS, THEIRS = "#1565c0", "#9e9e9e"
 plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "savefig.dpi": 110})
 
