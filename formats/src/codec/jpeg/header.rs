@@ -181,6 +181,7 @@ impl<'a> Header<'a> {
     }
 
     /// Whether the stream defines every table that its first scan uses.
+    #[cfg(feature = "turbojpeg")]
     pub fn has_own_tables(&self) -> bool {
         let defined = |class: usize, number: u8| {
             self.huffman[class].get(usize::from(number)).is_some_and(Option::is_some)
