@@ -1,4 +1,4 @@
-//! What the fuzzers of files share.
+//! What the fuzzers share.
 
 use std::fs::File;
 use std::io::Write;
@@ -10,6 +10,18 @@ use tilecache_formats::{Fetched, Region, Source, Workspace};
 
 /// Larger chunks are legal, but decoding them would only slow the search.
 const CHUNK_BYTES: u64 = 1 << 17;
+
+/// Where to cut, how many bytes, and what to put in their place.
+pub type Edits<'a> = Vec<(u16, u8, &'a [u8])>;
+
+pub fn edited(sound: &[u8], edits: Edits) -> Vec<u8> {
+    let mut bytes = sound.to_vec();
+    for (at, cut, insert) in edits {
+        let at = usize::from(at) % (bytes.len() + 1);
+        bytes.splice(at..bytes.len().min(at + usize::from(cut)), insert.iter().copied());
+    }
+    bytes
+}
 
 /// Opens the bytes as a file, and reads its metadata and the corners of its levels.
 pub fn read_file(bytes: &[u8]) {

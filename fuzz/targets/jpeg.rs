@@ -4,7 +4,7 @@
 use tilecache_formats::{JpegPath, Workspace, decode_jpeg_window};
 use turbojpeg::{Image, PixelFormat, Subsamp};
 
-type Input<'a> = ([u8; 8], &'a [u8], Vec<(u16, u8, &'a [u8])>);
+type Input<'a> = ([u8; 8], &'a [u8], tilecache_fuzz::Edits<'a>);
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
     let ([width, height, left, top, right, bottom, kind, quality], seed, edits) = input;
@@ -24,12 +24,8 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         height: height as usize,
         format: PixelFormat::RGB,
     };
-    let mut stream =
-        turbojpeg::compress(image, i32::from(quality % 100 + 1), subsampling).unwrap().to_vec();
-    for (at, cut, insert) in edits {
-        let at = usize::from(at) % (stream.len() + 1);
-        stream.splice(at..stream.len().min(at + usize::from(cut)), insert.iter().copied());
-    }
+    let sound = turbojpeg::compress(image, i32::from(quality % 100 + 1), subsampling).unwrap();
+    let stream = tilecache_fuzz::edited(&sound, edits);
     let (samples, window) = (if kind % 4 == 0 { 1 } else { 3 }, [left, top, right, bottom]);
     let decode = |path| {
         decode_jpeg_window(

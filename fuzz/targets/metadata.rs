@@ -13,12 +13,8 @@ const SOUND: [(&str, &str); 3] = [
     ),
 ];
 
-libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u16, u8, &[u8])>)| {
+libfuzzer_sys::fuzz_target!(|input: (u8, tilecache_fuzz::Edits)| {
     let (software, sound) = SOUND[usize::from(input.0) % SOUND.len()];
-    let mut text = sound.as_bytes().to_vec();
-    for (at, cut, insert) in input.1 {
-        let at = usize::from(at) % (text.len() + 1);
-        text.splice(at..text.len().min(at + usize::from(cut)), insert.iter().copied());
-    }
+    let text = tilecache_fuzz::edited(sound.as_bytes(), input.1);
     tilecache_fuzz::read_file(&tilecache_fuzz::tiff(software, &text));
 });
