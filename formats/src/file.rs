@@ -65,6 +65,15 @@ pub struct Identity {
     pub(crate) digest: u64,
 }
 
+fn open_for_reading(path: &Path) -> std::io::Result<File> {
+    // Without O_NONBLOCK, opening a pipe would wait for a writer.
+    match OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path) {
+        // Samba or an NFS server has a lease on the file, and was just asked to give it up.
+        Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => File::open(path),
+        opened => opened,
+    }
+}
+
 /// An open file, with the file of its pixels if they are apart from the header.
 pub struct SourceFile {
     path: PathBuf,
@@ -86,9 +95,7 @@ impl SourceFile {
 
     fn open_one(path: &Path, companion: Option<Box<Self>>) -> Result<Self> {
         let open = || {
-            // Without O_NONBLOCK, opening a pipe would wait for a writer.
-            let file =
-                OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+            let file = open_for_reading(path)?;
             let status = Status::of(file.metadata()?)?;
             let mut head = vec![0; status.size.min(PAGE_BYTES as u64) as usize];
             file.read_exact_at(&mut head, 0)?;

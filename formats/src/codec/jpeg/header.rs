@@ -78,7 +78,7 @@ impl<'a> Header<'a> {
             .read(chunk.bytes, false, out)
             .filter(|scan| !scan.is_empty() && header.count > 0)
             .ok_or_else(|| damaged!("the stream's header is truncated or corrupt"))?;
-        if !matches!(header.count, 1 | 3 | 4) {
+        if !matches!(header.count, 1..=4) {
             return Err(unsupported!("streams of {} components are not supported", header.count));
         }
         header.ycbcr = header.count == 3 && header.is_ycbcr(chunk.encoding.colour);
@@ -166,6 +166,11 @@ impl<'a> Header<'a> {
         &self.components[..self.count]
     }
 
+    /// Neither library has a pixel format for two components.
+    pub fn suits_library(&self) -> bool {
+        self.count != 2
+    }
+
     fn is_ycbcr(&self, colour: Colour) -> bool {
         let named_rgb = self.components().iter().map(|component| component.id).eq(*b"RGB");
         let marked =
@@ -200,10 +205,12 @@ impl<'a> Header<'a> {
         (*self.quantisation.get(usize::from(component.quantisation))?)?.try_into().ok()
     }
 
-    /// Whether it is what scanners write: 8-bit, sequential, and grey, 4:4:4, 4:2:2 or 4:2:0.
+    /// Whether it is what scanners write: 8-bit, sequential, and grey (with or without alpha),
+    /// 4:4:4, 4:2:2 or 4:2:0.
     pub fn is_plain(&self) -> bool {
         let sampling = match self.components() {
             [_] => true,
+            [grey, alpha] => [grey.blocks, alpha.blocks] == [[1, 1]; 2] && grey.id != alpha.id,
             [first, second, third] => {
                 matches!([first.blocks, second.blocks, third.blocks], [[1, 1] | [2, 1 | 2], [1, 1], [1, 1]])
                     && first.id != second.id && second.id != third.id && third.id != first.id

@@ -26,6 +26,7 @@ compile_error!(
 use self::header::Header;
 use super::{Chunk, Codec, Colour, Encoding, Method, Window, sized};
 use crate::container::ByteOrder;
+use crate::error::{damaged, unsupported};
 use crate::{Result, Sample, Workspace};
 
 pub const CODEC: Codec = Codec {
@@ -66,6 +67,12 @@ fn decode_by(
     chunk.check_stream(header.size, header.components().len(), header.precision)?;
     if partly(&mut state.partial, &header, chunk, out).is_some() {
         return Ok(chunk.want);
+    }
+    if !header.suits_library() {
+        return Err(match header.is_plain() {
+            true => damaged!("the stream is truncated or corrupt"),
+            false => unsupported!("two components are supported only in 8-bit baseline streams"),
+        });
     }
     let whole = Window::of(header.size);
     state.stream.extend_from_slice(header.scan);

@@ -35,7 +35,10 @@ impl Decoder {
         }
         let share =
             chunk.want.area() as f64 / f64::from(header.size[0]) / f64::from(header.size[1]);
-        (share <= PORTABLE_SHARE).then(|| self.decode_with(header, chunk, out, idct::portable))?
+        if share > PORTABLE_SHARE && header.suits_library() {
+            return None;
+        }
+        self.decode_with(header, chunk, out, idct::portable)
     }
 
     #[cfg(target_arch = "x86_64")]

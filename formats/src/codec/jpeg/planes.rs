@@ -40,6 +40,13 @@ pub fn to_pixels(
     let (left, right) = (want.left as usize, want.right as usize);
     for (y, out) in (want.top as usize..).zip(out.chunks_exact_mut(want.width() * planes.len())) {
         let first = planes[0].row(y, left, right);
+        if let [_, alpha] = planes {
+            let pairs = first.iter().zip(alpha.row(y, left, right));
+            for (pixel, (&grey, &alpha)) in out.as_chunks_mut().0.iter_mut().zip(pairs) {
+                *pixel = [grey, alpha];
+            }
+            continue;
+        }
         let [_, second, third] = planes else {
             out.copy_from_slice(first);
             continue;

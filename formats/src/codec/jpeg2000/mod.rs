@@ -15,39 +15,64 @@ pub const CODEC: Codec = Codec {
 
 /// Start of codestream, then the SIZ marker.
 const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
+const CAPABILITIES: u8 = 0x50;
+const CODING_STYLE: u8 = 0x52;
 const START_OF_TILE_PART: u8 = 0x90;
+/// Bits of the SIZ segment's capabilities, and of a code block's style.
+const EXTENSIONS: u8 = 0xC0;
+const HIGH_THROUGHPUT: u8 = 0x40;
+/// JP2's number for full-range YCbCr.
+const SYCC: u8 = 18;
 const MOST_INNER_TILES: u64 = 4096;
 
-/// Finds the codestream. The TIFF tags say all that the JP2 boxes around it could.
-fn codestream(mut bytes: &[u8]) -> Option<&[u8]> {
-    while !bytes.starts_with(&START) {
+/// The body of the first box of this name, in a row of JP2 boxes, and all that follows it.
+fn find_box<'a>(mut bytes: &'a [u8], name: &[u8; 4]) -> Option<&'a [u8]> {
+    loop {
         let (length, rest) = bytes.split_first_chunk()?;
-        bytes = match (u32::from_be_bytes(*length), rest.get(..4)?) {
-            (1, b"jp2c") => bytes.get(16..)?,
-            (_, b"jp2c") => &bytes[8..],
-            (length @ 8.., _) => bytes.get(length as usize..)?,
+        bytes = match (u32::from_be_bytes(*length), rest.starts_with(name)) {
+            (1, true) => return bytes.get(16..),
+            (_, true) => return bytes.get(8..),
+            (length @ 8.., false) => bytes.get(length as usize..)?,
             _ => return None,
         };
     }
-    Some(bytes)
 }
 
-/// Follows the chain of tile-parts. OpenJPEG would give zeros for a tile that is missing from it.
-fn has_every_tile(stream: &[u8], tiles: u64) -> Option<()> {
-    let (mut rest, mut seen) = (&stream[2..], vec![false; tiles as usize]);
+fn codestream(bytes: &[u8]) -> Option<&[u8]> {
+    let stream = if bytes.starts_with(&START) { bytes } else { find_box(bytes, b"jp2c")? };
+    stream.starts_with(&START).then_some(stream)
+}
+
+/// Whether JP2 boxes say that the components are YCbCr. The TIFF tags say all else that they could.
+fn is_boxed_as_ycbcr(bytes: &[u8]) -> bool {
+    let colour = find_box(bytes, b"jp2h").and_then(|header| find_box(header, b"colr"));
+    matches!(colour, Some([1, _, _, 0, 0, 0, SYCC, ..]))
+}
+
+/// Follows the main header and the chain of tile-parts, and says whether the stream is of the plain
+/// kind of Part 1. `None` if a tile is missing from the chain: OpenJPEG would give zeros for it.
+fn survey(stream: &[u8], tiles: u64) -> Option<bool> {
+    let mut rest = &stream[2..];
+    let mut seen = vec![false; tiles as usize];
+    let mut plain = stream[6] & EXTENSIONS == 0;
     while let &[0xFF, marker @ ..0xD9, a, b, ..] = rest {
         let mut length = 2 + usize::from(u16::from_be_bytes([a, b]));
-        if marker == START_OF_TILE_PART {
-            let &[_, _, _, _, high, low, ref size @ ..] = rest.first_chunk::<10>()?;
-            *seen.get_mut(usize::from(u16::from_be_bytes([high, low])))? = true;
-            // The last part need not give its size.
-            length = Some(u32::from_be_bytes(*size) as usize)
-                .filter(|&size| size > 0)
-                .unwrap_or(rest.len());
+        match marker {
+            CAPABILITIES => plain = false,
+            CODING_STYLE => plain &= rest.get(12)? & HIGH_THROUGHPUT == 0,
+            START_OF_TILE_PART => {
+                let &[_, _, _, _, high, low, ref size @ ..] = rest.first_chunk::<10>()?;
+                *seen.get_mut(usize::from(u16::from_be_bytes([high, low])))? = true;
+                // The last part need not give its size.
+                length = Some(u32::from_be_bytes(*size) as usize)
+                    .filter(|&size| size > 0)
+                    .unwrap_or(rest.len());
+            }
+            _ => {}
         }
         rest = rest.get(length..)?;
     }
-    seen.iter().all(|&seen| seen).then_some(())
+    seen.iter().all(|&seen| seen).then_some(plain)
 }
 
 /// Checks the SIZ segment before OpenJPEG allocates by it. Returns the image's size, the largest
@@ -77,9 +102,12 @@ fn decode(chunk: &Chunk, _: &mut State, out: &mut Vec<u8>) -> Result<Window> {
     let stream =
         codestream(chunk.bytes).ok_or_else(|| damaged!("the stream has no valid header"))?;
     let (size, factor, tiles) = check_header(stream, chunk)?;
-    has_every_tile(stream, tiles).ok_or_else(|| damaged!("the stream is truncated or corrupt"))?;
-    // OpenJPEG skips the inner tiles outside an area, and would miss their damage.
-    let want = if tiles > 1 && !chunk.sound { Window::of(size) } else { chunk.want };
+    let plain =
+        survey(stream, tiles).ok_or_else(|| damaged!("the stream is truncated or corrupt"))?;
+    // Asked for an area, OpenJPEG leaves high-throughput blocks grey. It also skips the inner tiles
+    // outside, and would miss their damage. Factors of up to 2 all divide the largest.
+    let crops = plain && factor <= 2 && (tiles == 1 || chunk.sound);
+    let want = if crops { chunk.want } else { Window::of(size) };
     // Start on a chroma sample, so that the first pixel has one.
     let window =
         Window { left: want.left / factor * factor, top: want.top / factor * factor, ..want };
@@ -99,7 +127,8 @@ fn decode(chunk: &Chunk, _: &mut State, out: &mut Vec<u8>) -> Result<Window> {
             _ => interleave(&component, &window, channel, encoding.samples, out, i32::to_ne_bytes),
         }
     }
-    if encoding.colour == Colour::YCbCr || (factor > 1 && encoding.samples == 3) {
+    let ycbcr = encoding.colour == Colour::YCbCr || factor > 1 || is_boxed_as_ycbcr(chunk.bytes);
+    if ycbcr && encoding.samples == 3 {
         if encoding.sample.bytes != 1 {
             return Err(unsupported!("YCbCr of more than 8 bits is not supported"));
         }
