@@ -32,7 +32,7 @@ def on_a_terminal(*arguments, until):
 
 
 def test_version_help_and_completions():
-    assert all(word in command("--version").stdout for word in ("protocol version 1", "JPEG 2000"))
+    assert all(word in command("--version").stdout for word in ("protocol version 2", "JPEG 2000"))
     for name in ("serve", "stats", "info", "read", "warm", "generate", "completions"):
         assert f"tilecache {name} " in command(name, "--help").stdout.split("Example")[1]
     script = command("completions", "bash").stdout
@@ -117,6 +117,8 @@ def test_stats_for_people_and_machines(daemon, sample):
     families = text_string_to_metric_families(stats("--prometheus"))
     values = {sample.name: sample.value for family in families for sample in family.samples}
     assert (values["tilecache_hits_total"], values["tilecache_patches_total"]) == (3, 4)
+    assert values["tilecache_miss_seconds_count"] == 1
+    assert values["tilecache_miss_seconds_sum"] == pytest.approx(values["tilecache_miss_seconds"])
     assert "\x1b[2J" in on_a_terminal(
         "stats", "--watch", until=lambda text: text.count("advice") > 1
     )

@@ -48,6 +48,10 @@ pub struct Stats {
     pub miss_seconds_p90: f64,
     /// Its 99th percentile.
     pub miss_seconds_p99: f64,
+    /// The time from a miss to its tile, summed over all misses that were timed.
+    pub miss_seconds_sum: f64,
+    /// Their number.
+    pub miss_seconds_count: u64,
     /// Time since the daemon started.
     pub uptime_seconds: f64,
     /// The daemon's process id.

@@ -30,6 +30,8 @@ impl Counters {
     }
 
     pub fn note_miss(&mut self, latency: Duration) {
+        self.totals.miss_seconds_sum += latency.as_secs_f64();
+        self.totals.miss_seconds_count += 1;
         match self.latencies.get_mut(self.next_latency) {
             Some(oldest) => *oldest = latency.as_secs_f32(),
             None => self.latencies.push(latency.as_secs_f32()),

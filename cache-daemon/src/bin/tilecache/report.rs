@@ -114,12 +114,14 @@ impl Report {
                 "# HELP tilecache_{name} {help}\n# TYPE tilecache_{name} {kind}\ntilecache_{name} {value}"
             );
         }
-        text += "# HELP tilecache_miss_seconds Time from a miss to its tile, over recent misses.\n# TYPE tilecache_miss_seconds summary";
+        text += "# HELP tilecache_miss_seconds Time from a miss to its tile. Quantiles are of recent misses.\n# TYPE tilecache_miss_seconds summary";
         for (quantile, value) in
             [(0.5, now.miss_seconds_p50), (0.9, now.miss_seconds_p90), (0.99, now.miss_seconds_p99)]
         {
             let _ = write!(text, "\ntilecache_miss_seconds{{quantile=\"{quantile}\"}} {value}");
         }
+        let _ = write!(text, "\ntilecache_miss_seconds_sum {}", now.miss_seconds_sum);
+        let _ = write!(text, "\ntilecache_miss_seconds_count {}", now.miss_seconds_count);
         text
     }
 }
