@@ -10,6 +10,14 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools_rust import Binding, RustBin, RustExtension
 from setuptools_rust.build import build_rust
 
+LIBRARY = RustExtension(
+    "tilecache.libtilecache",
+    "ffi/Cargo.toml",
+    args=["--locked"],
+    binding=Binding.NoBinding,
+    debug=False,
+)
+
 
 def missing_tools() -> list[str]:
     needed = {"cargo": ["cargo"], "cmake": [os.environ.get("CMAKE", "cmake")]}
@@ -27,6 +35,11 @@ class BuildRust(build_rust):  # type: ignore[misc]
                 "`conda install -c conda-forge cmake nasm`, and cargo with rustup."
             )
         super().run()
+        library = self.get_dylib_ext_path(LIBRARY, LIBRARY.name)
+        # A program that is linked against it asks for it by its soname, and wheels hold no links.
+        shutil.copy(library, f"{library}.0")
+        headers = os.path.join(os.path.dirname(library), "include")
+        shutil.copytree("include", headers, dirs_exist_ok=True)
 
     def get_dylib_ext_path(self, ext: RustExtension, target_fname: str) -> str:
         folder = os.path.dirname(super().get_dylib_ext_path(ext, target_fname))
@@ -41,13 +54,7 @@ class Wheel(bdist_wheel):  # type: ignore[misc]
 setup(
     rust_extensions=[
         RustBin("tilecache", "cache-daemon/Cargo.toml", args=["--locked"], debug=False),
-        RustExtension(
-            "tilecache.libtilecache",
-            "ffi/Cargo.toml",
-            args=["--locked"],
-            binding=Binding.NoBinding,
-            debug=False,
-        ),
+        LIBRARY,
     ],
     cmdclass={"build_rust": BuildRust, "bdist_wheel": Wheel},
 )

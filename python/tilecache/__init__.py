@@ -6,6 +6,7 @@
 The functions here use the daemon that the environment names, and start it if need be.
 """
 
+import os
 from typing import Any
 
 from . import _native
@@ -41,6 +42,8 @@ __all__ = [
     "WaitTimeoutError",
     "batches",
     "connect",
+    "get_include",
+    "get_library_dir",
     "in_process",
     "open",
     "open_volume",
@@ -63,3 +66,13 @@ def open_volume(path: PathLike) -> Volume:
 def stats() -> dict[str, Any]:
     """The daemon's counters: hits, misses, tiles_decoded, evictions, pinned, clients and more."""
     return default_cache().stats()
+
+
+def get_library_dir() -> str:
+    """The folder of `libtilecache.so`, for linking C and C++ programs."""
+    return os.path.dirname(os.path.abspath(__file__))
+
+
+def get_include() -> str:
+    """The folder of `tilecache.h` and `tilecache.hpp`."""
+    return os.path.join(get_library_dir(), "include")
