@@ -217,6 +217,20 @@ typedef struct tilecache_stats {
 } tilecache_stats;
 
 /**
+ * An option of a call. One that the library does not know is an error.
+ */
+typedef struct tilecache_option {
+  /**
+   * Its name.
+   */
+  const char *name;
+  /**
+   * Its value, as text.
+   */
+  const char *value;
+} tilecache_option;
+
+/**
  * What an image holds.
  */
 typedef struct tilecache_image_info {
@@ -257,6 +271,24 @@ typedef struct tilecache_image_info {
    */
   char format[32];
 } tilecache_image_info;
+
+/**
+ * An image's place among those of its file.
+ */
+typedef struct tilecache_image_numbers {
+  /**
+   * Its own number.
+   */
+  uint32_t own;
+  /**
+   * How many the file has.
+   */
+  uint32_t count;
+  /**
+   * The first of those with the most pixels.
+   */
+  uint32_t largest;
+} tilecache_image_numbers;
 
 /**
  * One level of a slide.
@@ -467,11 +499,24 @@ const char *tilecache_error_get_patch(size_t index);
 void tilecache_interrupt_set(bool (*check)(void *context), void *context);
 
 /**
- * Opens a slide or a volume. Close the image when done.
+ * Opens a slide or a volume: the first image, if the file has several. Close it when done.
  */
 enum tilecache_status tilecache_image_open(const struct tilecache_cache *cache,
                                            const char *path,
                                            struct tilecache_image **out);
+
+/**
+ * Opens a slide or a volume with `count` options. Close the image when done.
+ *
+ * - "image": its number, in a file that holds several.
+ * - "as_openslide": "true" takes the levels that OpenSlide would. A file that is no slide at all,
+ *   such as a TIFF in strips, is then TILECACHE_ERROR_NOT_FOUND.
+ */
+enum tilecache_status tilecache_image_open_with(const struct tilecache_cache *cache,
+                                                const char *path,
+                                                const struct tilecache_option *options,
+                                                size_t count,
+                                                struct tilecache_image **out);
 
 /**
  * Makes a new image that has `mpp` in place of what the file says. Close both.
@@ -482,7 +527,7 @@ enum tilecache_status tilecache_image_override_mpp(const struct tilecache_image 
 
 /**
  * Makes a new image that reads `mask` at the locations, levels and mpp of `slide`, whatever its
- * own size, without interpolation. Close all three, in any order.
+ * own size, without interpolation. A transposed mask is refused. Close all three, in any order.
  */
 enum tilecache_status tilecache_image_pair_mask(const struct tilecache_image *mask,
                                                 const struct tilecache_image *slide,
@@ -493,6 +538,12 @@ enum tilecache_status tilecache_image_pair_mask(const struct tilecache_image *ma
  */
 enum tilecache_status tilecache_image_get_info(const struct tilecache_image *image,
                                                struct tilecache_image_info *out);
+
+/**
+ * Tells which of its file's images this is, and how many there are.
+ */
+enum tilecache_status tilecache_image_get_numbers(const struct tilecache_image *image,
+                                                  struct tilecache_image_numbers *out);
 
 /**
  * Describes one level of a slide.

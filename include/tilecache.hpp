@@ -16,6 +16,7 @@
 
 namespace tilecache {
 
+using Option = tilecache_option;
 using Patch = tilecache_patch;
 using ReadOptions = tilecache_read_options;
 /// Samples of the image's type, in this machine's byte order.
@@ -76,6 +77,9 @@ class Image : public detail::Handle<tilecache_image, tilecache_image_close> {
   tilecache_image_info info() const {
     return detail::call<tilecache_image_info>(tilecache_image_get_info, get());
   }
+  tilecache_image_numbers numbers() const {
+    return detail::call<tilecache_image_numbers>(tilecache_image_get_numbers, get());
+  }
   tilecache_level_info level(std::uint32_t level) const {
     return detail::call<tilecache_level_info>(tilecache_image_get_level, get(), level);
   }
@@ -134,6 +138,11 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
 
   Image open(const std::string& path) const {
     return Image(detail::call<tilecache_image*>(tilecache_image_open, get(), path.c_str()));
+  }
+  /// For example, `open_with(path, {{"image", "1"}})`.
+  Image open_with(const std::string& path, const std::vector<Option>& options) const {
+    return Image(detail::call<tilecache_image*>(tilecache_image_open_with, get(), path.c_str(),
+                                                options.data(), options.size()));
   }
   std::string property(const Image& image, const std::string& name) const {
     return detail::take(

@@ -1,15 +1,17 @@
 //! The files that clients have opened. Both the record of them and those kept open are bounded.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use tilecache_formats::{self as formats, Identity, Source, SourceFile};
-use tilecache_protocol::message::{Question, Reply};
+use tilecache_formats::{
+    self as formats, Identity, OpenSlideSearch, Selection, Source, SourceFile,
+};
+use tilecache_protocol::message::{Query, Question, Reply};
 use tilecache_protocol::{
-    AssociatedImage, Error, ErrorKind, Fingerprint, ImageInfo, Metadata, Result,
+    self as protocol, AssociatedImage, Details, Error, ErrorKind, Fingerprint, ImageInfo, Metadata,
+    Result, install,
 };
 
 use crate::tiling;
@@ -19,14 +21,30 @@ const MOST_IMAGES: usize = 32_768;
 /// The memory that open files may take together.
 const OPEN_BYTES: usize = 32 << 20;
 
-/// Lets `openslide-bin` be found in the Python environment that tilecache is installed in.
+/// Lets libopenslide be found in the Python or conda environment of this process.
 pub fn find_openslide() {
-    formats::search_for_openslide_in(tilecache_protocol::install::folders());
+    formats::search_for_openslide_in(to_search(&install::OpenSlideSearch::from_env()).folders);
+}
+
+fn to_search(search: &install::OpenSlideSearch) -> OpenSlideSearch {
+    OpenSlideSearch {
+        named: search.named.as_ref().map(PathBuf::from),
+        folders: search.folders.iter().map(PathBuf::from).collect(),
+    }
+}
+
+fn to_selection(selection: protocol::Selection) -> Selection {
+    match selection {
+        protocol::Selection::Image(number) => Selection::Image(number),
+        protocol::Selection::OpenSlide => Selection::OpenSlide,
+        protocol::Selection::Legacy => Selection::Legacy,
+    }
 }
 
 /// A file's error, as clients get it.
 pub fn to_protocol_error(error: formats::Error) -> Error {
     let kind = match error.kind {
+        formats::ErrorKind::InvalidArgument => ErrorKind::InvalidArgument,
         formats::ErrorKind::NotFound => ErrorKind::NotFound,
         formats::ErrorKind::Unsupported => ErrorKind::Unsupported,
         formats::ErrorKind::Damaged => ErrorKind::Damaged,
@@ -43,11 +61,13 @@ fn changed(path: &Path) -> Error {
     )
 }
 
-/// One version of one file.
+/// One image of one version of one file.
 pub struct Image {
     pub id: u64,
     pub identity: Identity,
+    selection: Selection,
     pub info: ImageInfo,
+    details: Details,
     /// For each level, whether part of a chunk costs less than all of it.
     pub crops: Box<[bool]>,
     /// Where it was last seen.
@@ -62,12 +82,38 @@ impl Image {
     }
 }
 
+/// What an image is asked for by. Several keys may lead to one image.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    identity: Identity,
+    selection: Selection,
+    /// For OpenSlide, which reads by path, and takes in the files beside it.
+    path: Option<PathBuf>,
+}
+
 struct Tables {
     next_id: u64,
-    ids: HashMap<Identity, u64>,
+    ids: LruCache<Key, u64>,
     known: LruCache<u64, Arc<Image>>,
     open: LruCache<u64, Arc<Source>>,
     open_bytes: usize,
+}
+
+impl Tables {
+    fn find(&mut self, key: &Key) -> Option<Arc<Image>> {
+        self.known.get(self.ids.get(key)?).cloned()
+    }
+
+    fn add(&mut self, key: Key, image: Arc<Image>) {
+        self.ids.put(key, image.id);
+        self.known.put(image.id, image);
+        if self.ids.len() > 2 * MOST_IMAGES {
+            self.ids.pop_lru();
+        }
+        if self.known.len() > MOST_IMAGES {
+            self.known.pop_lru();
+        }
+    }
 }
 
 /// Nothing waits for storage while the tables are locked.
@@ -80,7 +126,7 @@ impl Images {
     pub fn new(first_id: u64, most_open: usize) -> Self {
         let tables = Tables {
             next_id: first_id,
-            ids: HashMap::new(),
+            ids: LruCache::unbounded(),
             known: LruCache::unbounded(),
             open: LruCache::unbounded(),
             open_bytes: 0,
@@ -109,7 +155,9 @@ impl Images {
         let path = image.path();
         match SourceFile::open(&path) {
             Ok(file) if file.identity() == image.identity => {
-                Ok(self.keep(image.id, Source::parse(file).map_err(to_protocol_error)?))
+                // If it needs OpenSlide, that was loaded when it was first opened.
+                let source = Source::parse(file, image.selection, &OpenSlideSearch::default());
+                Ok(self.keep(image.id, source.map_err(to_protocol_error)?))
             }
             Err(error) if error.kind == formats::ErrorKind::Io => Err(to_protocol_error(error)),
             _ => Err(changed(&path)),
@@ -142,21 +190,29 @@ impl Images {
         }
     }
 
-    fn open(&self, file: SourceFile) -> Result<Arc<Image>> {
-        let (identity, path) = (file.identity(), file.path().to_owned());
-        let find = |tables: &mut Tables| tables.known.get(tables.ids.get(&identity)?).cloned();
-        let known = find(&mut self.tables.lock());
+    fn open(&self, file: SourceFile, query: &Query) -> Result<Arc<Image>> {
+        let identity = file.identity();
+        let path = file.path().to_owned();
+        let selection = to_selection(query.selection);
+        let anywhere = Key { identity, selection, path: None };
+        let here = Key { identity, selection, path: Some(path.clone()) };
+        let known = [&anywhere, &here].into_iter().find_map(|key| self.tables.lock().find(key));
         if let Some(image) = known {
             *image.path.lock() = path;
             return Ok(image);
         }
-        let source = Source::parse(file).map_err(to_protocol_error)?;
-        let info = tiling::image_info(source.description());
-        let crops = source.description().levels.iter().map(|level| level.crops).collect();
+        let source =
+            Source::parse(file, selection, &to_search(&query.search)).map_err(to_protocol_error)?;
+        let description = source.description();
+        let asked = if description.through_openslide { here } else { anywhere };
+        let plainest = Key { selection: source.selection(), ..asked.clone() };
+        let info = tiling::image_info(description);
 
         let mut tables = self.tables.lock();
-        // Another client may have opened it meanwhile, and they must share one id.
-        if let Some(image) = find(&mut tables) {
+        // Another client may have opened it meanwhile, or by other rules, and they must share one id.
+        if let Some(image) = tables.find(&plainest) {
+            *image.path.lock() = path;
+            tables.add(asked, image.clone());
             return Ok(image);
         }
         let id = tables.next_id;
@@ -164,39 +220,34 @@ impl Images {
         let image = Arc::new(Image {
             id,
             identity,
+            selection: plainest.selection,
             info,
-            crops,
+            details: tiling::details(description),
+            crops: description.levels.iter().map(|level| level.crops).collect(),
             path: Mutex::new(path),
             reopening: Mutex::new(()),
         });
-        tables.ids.insert(identity, id);
-        tables.known.put(id, image.clone());
-        if tables.known.len() > MOST_IMAGES
-            && let Some((_, forgotten)) = tables.known.pop_lru()
-        {
-            tables.ids.remove(&forgotten.identity);
-        }
+        tables.add(plainest, image.clone());
+        tables.add(asked, image.clone());
         drop(tables);
         self.keep(id, source);
         Ok(image)
     }
 
     /// Answers a client's question about a file.
-    pub fn answer(
-        &self,
-        path: &Path,
-        expected: Option<Fingerprint>,
-        question: &Question,
-    ) -> Result<Reply> {
+    pub fn answer(&self, query: &Query) -> Result<Reply> {
+        let path = Path::new(&query.path);
         let file = SourceFile::open(path).map_err(to_protocol_error)?;
         let Identity { size, modified, header, .. } = file.identity();
         let fingerprint = Fingerprint { size, modified, header };
-        if expected.is_some_and(|expected| expected != fingerprint) {
+        if query.expected.is_some_and(|expected| expected != fingerprint) {
             return Err(changed(path));
         }
-        let image = self.open(file)?;
-        match question {
-            Question::Open => Ok(Reply::Opened(image.id, fingerprint, image.info.clone())),
+        let image = self.open(file, query)?;
+        match &query.question {
+            Question::Open => {
+                Ok(Reply::Opened(image.id, fingerprint, image.info.clone(), image.details))
+            }
             Question::IccProfile => self.source(&image)?.icc_profile().map(Reply::IccProfile),
             Question::Metadata => self.source(&image)?.metadata().map(|found| {
                 Reply::Metadata(Metadata {
@@ -205,16 +256,17 @@ impl Images {
                 })
             }),
             Question::Associated(name) => self.source(&image)?.associated(name).map(|found| {
-                let ([width, height], sample_type) =
-                    (found.size, tiling::sample_type(found.sample));
                 Reply::Associated(AssociatedImage {
-                    width,
-                    height,
+                    width: found.size[0],
+                    height: found.size[1],
                     channels: found.channels,
-                    sample_type,
+                    sample_type: tiling::sample_type(found.sample),
                     pixels: found.pixels,
                 })
             }),
+            &Question::Paint { location, level, size } => {
+                self.source(&image)?.paint(location, level, size).map(Reply::Painted)
+            }
         }
         .map_err(to_protocol_error)
     }

@@ -2,7 +2,8 @@
 
 use tilecache_formats::{Description, Number, Region};
 use tilecache_protocol::{
-    Colouring, ImageInfo, ImageKind, Level, Rect, SLOT_BYTES, SampleType, TileKey,
+    Colouring, Details, ImageInfo, ImageKind, ImageNumbers, Level, Rect, SLOT_BYTES, SampleType,
+    TileKey,
 };
 
 /// Small chunks are grouped up to this side.
@@ -62,6 +63,11 @@ pub fn image_info(description: &Description) -> ImageInfo {
         mpp: description.mpp,
         affine: description.affine.map(Box::new),
     }
+}
+
+pub fn details(description: &Description) -> Details {
+    let tilecache_formats::ImageNumbers { own, count, largest } = description.numbers;
+    Details { numbers: ImageNumbers { own, count, largest }, regular: description.regular }
 }
 
 /// A side of at most `most` pixels: up to `group` whole chunks, or an even part of one.

@@ -30,6 +30,8 @@ pub fn start(address: &Address, patience: &mut Patience) -> Outcome<()> {
     let mut child = Command::new(&program)
         .args(["serve", "--detach", "--socket"])
         .arg(address.as_os_str())
+        // Other jobs share the daemon, so each one names its library in its calls instead.
+        .env_remove("TILECACHE_OPENSLIDE")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())

@@ -1,6 +1,5 @@
 //! Finds the daemon, keeps connections to it, and asks it about files.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
@@ -9,8 +8,9 @@ use crossbeam_queue::ArrayQueue;
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::ArenaReader;
 use tilecache_protocol::fork::PerProcess;
-use tilecache_protocol::message::{Call, Question, Reply};
-use tilecache_protocol::{AssociatedImage, Error, ErrorKind, Fingerprint, Metadata, Result, Stats};
+use tilecache_protocol::install::OpenSlideSearch;
+use tilecache_protocol::message::{Call, Query, Question, Reply};
+use tilecache_protocol::{AssociatedImage, Error, ErrorKind, Metadata, Result, Selection, Stats};
 
 use crate::connection::Connection;
 use crate::wait::{Outcome, Patience, Trouble};
@@ -63,6 +63,27 @@ impl ConnectOptions {
     }
 }
 
+/// How to open a file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// Which image, in a file that holds several.
+    pub image: u32,
+    /// Take the levels that OpenSlide would. A file that is no slide at all, such as a TIFF in
+    /// strips, is then [`ErrorKind::NotFound`].
+    pub as_openslide: bool,
+}
+
+impl OpenOptions {
+    fn selection(&self) -> Result<Selection> {
+        match (self.as_openslide, self.image) {
+            (false, number) => Ok(Selection::Image(number)),
+            (true, 0) => Ok(Selection::OpenSlide),
+            (true, _) => Err(Error::invalid("OpenSlide knows only one image in a file")),
+        }
+    }
+}
+
 /// What a forked child must not share with its parent.
 struct Local {
     /// Tells the daemon which connections are one client.
@@ -81,10 +102,16 @@ impl Default for Local {
     }
 }
 
+struct Shared {
+    options: ConnectOptions,
+    search: Arc<OpenSlideSearch>,
+    local: PerProcess<Local>,
+}
+
 /// A client of one daemon. It is cheap to clone, safe to share between threads, and works in a
 /// forked child. Each thread that is inside a call has a connection of its own.
 #[derive(Clone)]
-pub struct Client(Arc<(ConnectOptions, PerProcess<Local>)>);
+pub struct Client(Arc<Shared>);
 
 impl Client {
     /// Connects to the daemon that the environment names, and starts it if need be.
@@ -94,18 +121,24 @@ impl Client {
 
     /// Connects to a daemon.
     pub fn connect(options: ConnectOptions) -> Result<Self> {
-        let client = Self(Arc::new((options, PerProcess::default())));
+        let search = Arc::new(OpenSlideSearch::from_env());
+        let client = Self(Arc::new(Shared { options, search, local: PerProcess::default() }));
         client.with_connection(|_| Ok(()))?;
         Ok(client)
     }
 
     /// How this client reaches its daemon.
     pub fn options(&self) -> &ConnectOptions {
-        &self.0.0
+        &self.0.options
     }
 
-    /// Opens a slide or a volume.
+    /// Opens a slide or a volume: the first image, if the file has several.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Image> {
+        self.open_with(path, &OpenOptions::default())
+    }
+
+    /// Opens a slide or a volume, with options.
+    pub fn open_with(&self, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Image> {
         let given = path.as_ref();
         let path = for_the_daemon(given)
             .map_err(|error| Error::invalid(format!("cannot open the path {given:?}: {error}")))?;
@@ -114,8 +147,18 @@ impl Client {
                 "the path is too long: Linux allows {MAX_PATH_BYTES} bytes"
             )));
         }
-        match self.ask(&path, None, Question::Open)? {
-            Reply::Opened(id, fingerprint, info) => Image::new(path, fingerprint, info, id),
+        let selection = options.selection()?;
+        let query = Query {
+            path: path.clone().into(),
+            selection,
+            expected: None,
+            search: (*self.0.search).clone(),
+            question: Question::Open,
+        };
+        match self.call(&Call::File(Box::new(query)), &path.display())? {
+            Reply::Opened(id, fingerprint, info, details) => {
+                Image::new(path, selection, fingerprint, info, details, id)
+            }
             _ => Err(unexpected_reply()),
         }
     }
@@ -165,27 +208,31 @@ impl Client {
     }
 
     fn ask_about(&self, image: &Image, question: Question) -> Result<Reply> {
-        self.ask(image.path(), Some(image.fingerprint()), question)
-    }
-
-    fn ask(&self, path: &Path, expected: Option<Fingerprint>, question: Question) -> Result<Reply> {
-        self.call(&file_call(path, expected, question), &path.display())
+        self.call(&image.query(&self.0.search, question), &image.path().display())
     }
 
     fn call(&self, call: &Call, subject: &dyn std::fmt::Display) -> Result<Reply> {
-        self.with_connection(|connection| {
-            let mut deaths = 0;
-            loop {
-                match connection.call(call, &mut self.patience()) {
-                    Ok(reply) => return reply,
-                    Err(Trouble::Lost) if deaths + 1 < ATTEMPTS => {
-                        deaths += 1;
-                        self.reconnect(connection, deaths)?;
-                    }
-                    Err(trouble) => return Err(self.explain(trouble, subject)),
+        self.with_connection(|connection| self.call_on(connection, call, subject))
+    }
+
+    /// Makes a call, on a new connection if the daemon dies.
+    pub(crate) fn call_on(
+        &self,
+        connection: &mut Connection,
+        call: &Call,
+        subject: &dyn std::fmt::Display,
+    ) -> Result<Reply> {
+        let mut deaths = 0;
+        loop {
+            match connection.call(call, &mut self.patience()) {
+                Ok(reply) => return reply,
+                Err(Trouble::Lost) if deaths + 1 < ATTEMPTS => {
+                    deaths += 1;
+                    self.reconnect(connection, deaths)?;
                 }
+                Err(trouble) => return Err(self.explain(trouble, subject)),
             }
-        })
+        }
     }
 
     pub(crate) fn patience(&self) -> Patience {
@@ -216,7 +263,7 @@ impl Client {
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T>,
     ) -> Result<T> {
-        let idle = &self.0.1.get().idle;
+        let idle = &self.0.local.get().idle;
         let mut connection =
             idle.pop().map_or_else(|| self.new_connection(Duration::ZERO).map(Box::new), Ok)?;
         let result = work(&mut connection);
@@ -229,7 +276,7 @@ impl Client {
 
     /// Replaces a connection whose daemon has died for the `deaths`th time under one request.
     pub(crate) fn reconnect(&self, connection: &mut Connection, deaths: u8) -> Result<()> {
-        while self.0.1.get().idle.pop().is_some() {}
+        while self.0.local.get().idle.pop().is_some() {}
         connection.unanswered += 1;
         if deaths > 1 {
             // Clients come back at different times, so that one whose file kills the daemon does
@@ -242,7 +289,7 @@ impl Client {
 
     /// Connects. If nobody listens and autostart is off, it keeps trying for `grace`.
     pub(crate) fn new_connection(&self, grace: Duration) -> Result<Connection> {
-        let (options, local) = (self.options(), self.0.1.get());
+        let (options, local) = (self.options(), self.0.local.get());
         let share = |arena: ArenaReader| {
             let mut shared = local.arena.lock().unwrap_or_else(PoisonError::into_inner);
             let arena = shared
@@ -255,7 +302,13 @@ impl Client {
         let (mut patience, began, mut starts) = (self.patience(), std::time::Instant::now(), 0);
         let mut attempt = || -> Outcome<Connection> {
             loop {
-                match Connection::open(&options.address, local.name, &mut patience, share) {
+                match Connection::open(
+                    &options.address,
+                    local.name,
+                    &self.0.search,
+                    &mut patience,
+                    share,
+                ) {
                     Ok(Some(connection)) => return Ok(connection),
                     // It was on its way out when we came.
                     Err(Trouble::Lost) => patience.sleep(Duration::from_millis(10))?,
@@ -290,10 +343,6 @@ fn for_the_daemon(path: &Path) -> std::io::Result<PathBuf> {
         }
     }
     Ok(path)
-}
-
-pub(crate) fn file_call(path: &Path, expected: Option<Fingerprint>, question: Question) -> Call {
-    Call::File { path: path.as_os_str().as_bytes().into(), expected, question }
 }
 
 pub(crate) fn unexpected_reply() -> Error {

@@ -14,6 +14,7 @@ use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::ArenaReader;
 use tilecache_protocol::fork::ProcessLocal;
 use tilecache_protocol::handshake::{self, Greeting};
+use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::mailbox::{Completion, Mailbox, Request};
 use tilecache_protocol::message::{self, Call, MAX_REPLY_BYTES, Reply, WAKE};
 use tilecache_protocol::{Error, ErrorKind, VERSION};
@@ -40,6 +41,8 @@ pub enum Answer {
 
 pub struct Connection {
     pub channel: Arc<Channel>,
+    /// Goes with each question about a file.
+    pub search: Arc<OpenSlideSearch>,
     pub scan: ScanDetector,
     /// Buffers that reads reuse.
     pub lists: Lists,
@@ -87,6 +90,7 @@ impl Connection {
     pub fn open(
         address: &Address,
         client: u64,
+        search: &Arc<OpenSlideSearch>,
         patience: &mut Patience,
         share: impl FnOnce(ArenaReader) -> Arc<ArenaReader>,
     ) -> Outcome<Option<Self>> {
@@ -148,6 +152,7 @@ impl Connection {
         let (scan, lists, scratch, staging, inbox, refusals) = Default::default();
         Ok(Some(Self {
             channel,
+            search: search.clone(),
             scan,
             lists,
             scratch,

@@ -6,24 +6,48 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
-use tilecache_protocol::message::{Question, Reply};
-use tilecache_protocol::{Error, ErrorKind, Fingerprint, ImageInfo, ImageKind, Result};
+use tilecache_protocol::install::OpenSlideSearch;
+use tilecache_protocol::message::{Call, Query, Question, Reply};
+use tilecache_protocol::{
+    Details, Error, ErrorKind, Fingerprint, ImageInfo, ImageKind, ImageNumbers, Result, Selection,
+};
 
-use crate::client::{file_call, unexpected_reply};
+use crate::client::unexpected_reply;
 use crate::connection::Connection;
+use crate::mask;
 use crate::wait::{Outcome, Patience};
 
 /// The first byte of a saved handle.
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Handle {
     path: OsString,
+    selection: Selection,
     fingerprint: Fingerprint,
     info: ImageInfo,
+    details: Details,
     mpp: Option<[f64; 2]>,
     /// For a mask, the slide whose coordinates it is read in.
     frame: Option<Box<ImageInfo>>,
+}
+
+/// A saved handle of version 1.
+#[derive(Deserialize)]
+struct HandleV1 {
+    path: OsString,
+    fingerprint: Fingerprint,
+    info: ImageInfo,
+    mpp: Option<[f64; 2]>,
+    frame: Option<Box<ImageInfo>>,
+}
+
+impl From<HandleV1> for Handle {
+    fn from(HandleV1 { path, fingerprint, info, mpp, frame }: HandleV1) -> Self {
+        let numbers = ImageNumbers { own: 0, count: 1, largest: 0 };
+        let details = Details { numbers, regular: !info.opacity };
+        Self { path, selection: Selection::Legacy, fingerprint, info, details, mpp, frame }
+    }
 }
 
 /// An open slide or volume: a path, a fingerprint and the geometry. It holds no descriptor and
@@ -35,11 +59,15 @@ impl Image {
     /// `id` is a hint: what some daemon last called the file.
     pub(crate) fn new(
         path: PathBuf,
+        selection: Selection,
         fingerprint: Fingerprint,
         info: ImageInfo,
+        details: Details,
         id: u64,
     ) -> Result<Self> {
-        Self::of(Handle { path: path.into(), fingerprint, mpp: info.mpp, info, frame: None }, id)
+        let path = path.into();
+        let mpp = info.mpp;
+        Self::of(Handle { path, selection, fingerprint, info, details, mpp, frame: None }, id)
     }
 
     fn of(handle: Handle, id: u64) -> Result<Self> {
@@ -65,6 +93,11 @@ impl Image {
         &self.0.0.info
     }
 
+    /// Its place among the images of its file.
+    pub fn numbers(&self) -> ImageNumbers {
+        self.0.0.details.numbers
+    }
+
     /// Micrometres per level-0 pixel, in x and y.
     pub fn mpp(&self) -> Option<[f64; 2]> {
         self.0.0.mpp
@@ -76,10 +109,12 @@ impl Image {
     }
 
     /// The same image as a label mask of `slide`. It takes the slide's locations, levels and mpp,
-    /// whatever its own size, is never interpolated, and is zero outside.
+    /// whatever its own size, is never interpolated, and is zero outside. A mask that has the
+    /// shape of the slide's transpose is refused.
     pub fn as_mask_of(&self, slide: &Self) -> Result<Self> {
         self.expect(ImageKind::Slide)?;
         slide.expect(ImageKind::Slide)?;
+        mask::check_orientation(self, slide)?;
         Self::of(
             Handle {
                 mpp: slide.mpp(),
@@ -110,10 +145,17 @@ impl Image {
 
     /// Restores a saved handle, without touching the file or a daemon.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        match postcard::from_bytes(bytes) {
-            Ok((FORMAT, handle, id)) => Self::of(handle, id),
-            _ => Err(Error::invalid("these bytes are no saved tilecache handle")),
-        }
+        let saved = match bytes {
+            [1, rest @ ..] => {
+                postcard::from_bytes(rest).ok().map(|(old, id)| (HandleV1::into(old), id))
+            }
+            [FORMAT, rest @ ..] => postcard::from_bytes(rest).ok(),
+            _ => None,
+        };
+        let (handle, id) = saved.ok_or_else(|| {
+            Error::invalid("these bytes are no saved tilecache handle, or one of a later release")
+        })?;
+        Self::of(handle, id)
     }
 
     /// The geometry that locations and levels refer to.
@@ -127,8 +169,21 @@ impl Image {
         self.0.0.frame.is_some()
     }
 
-    pub(crate) fn fingerprint(&self) -> Fingerprint {
-        self.0.0.fingerprint
+    /// See [`Details::regular`].
+    pub(crate) fn is_regular(&self) -> bool {
+        self.0.0.details.regular
+    }
+
+    /// The call that asks about this image, in this version of its file.
+    pub(crate) fn query(&self, search: &OpenSlideSearch, question: Question) -> Call {
+        let handle = &self.0.0;
+        Call::File(Box::new(Query {
+            path: handle.path.clone(),
+            selection: handle.selection,
+            expected: Some(handle.fingerprint),
+            search: search.clone(),
+            question,
+        }))
     }
 
     #[inline]
@@ -146,10 +201,10 @@ impl Image {
         connection: &mut Connection,
         patience: &mut Patience,
     ) -> Outcome<Result<()>> {
-        let reply = connection
-            .call(&file_call(self.path(), Some(self.fingerprint()), Question::Open), patience)?;
+        let call = self.query(&connection.search, Question::Open);
+        let reply = connection.call(&call, patience)?;
         Ok(reply.and_then(|reply| match reply {
-            Reply::Opened(id, _, info) if has_same_tiles(&info, self.info()) => {
+            Reply::Opened(id, _, info, _) if has_tiles_of(&info, self.info()) => {
                 self.0.1.store(id, Relaxed);
                 Ok(())
             }
@@ -165,9 +220,12 @@ impl Image {
     }
 }
 
-fn has_same_tiles(a: &ImageInfo, b: &ImageInfo) -> bool {
-    (a.sample_type, a.channels, a.opacity, a.planes, &a.levels)
-        == (b.sample_type, b.channels, b.opacity, b.planes, &b.levels)
+/// The daemon may find more levels and planes in a file than an older handle knows.
+fn has_tiles_of(found: &ImageInfo, known: &ImageInfo) -> bool {
+    let pixels = |info: &ImageInfo| (info.sample_type, info.channels, info.opacity);
+    pixels(found) == pixels(known)
+        && found.planes >= known.planes
+        && found.levels.starts_with(&known.levels)
 }
 
 pub(crate) fn positive_mpp(mpp: f64) -> Result<f64> {

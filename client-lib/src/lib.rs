@@ -20,11 +20,11 @@ mod colour;
 mod connection;
 mod fill;
 mod image;
+mod mask;
 mod patch;
 mod plan;
 mod prefetch;
 mod read;
-mod redraw;
 mod region;
 mod resample;
 mod rgba;
@@ -36,14 +36,14 @@ mod view;
 mod wait;
 
 pub use batches::Batches;
-pub use client::{Client, ConnectOptions};
+pub use client::{Client, ConnectOptions, OpenOptions};
 pub use image::Image;
 pub use patch::{Failures, Patch, ReadOptions, Scale};
 pub use plan::MAX_REGION_BYTES;
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{
-    AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, Level, Metadata, Result,
-    SampleType, Stats,
+    AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers, Level,
+    Metadata, Result, SampleType, Stats,
 };
 pub use view::View;
 pub use wait::set_interrupt_check;

@@ -4,12 +4,12 @@ use tilecache_protocol::{ImageInfo, ImageKind, Result};
 
 use crate::image::positive_mpp;
 use crate::region::{Extent, Region};
-use crate::{Image, Patch, ReadOptions, Scale};
+use crate::{Image, Patch, ReadOptions, Scale, mask};
 
 /// The most that one patch may take, before or after resizing.
 pub const MAX_REGION_BYTES: u64 = 16 << 30;
 /// Far outside any image, and far from overflow.
-const FAR: f64 = (1u64 << 48) as f64;
+pub const FAR: f64 = (1u64 << 48) as f64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Resize {
@@ -65,7 +65,7 @@ impl<'a> Plan<'a> {
         };
         let step = [source[0] as f64 / a as f64, source[1] as f64 / b as f64];
         let (region, resize) = match (image.is_mask(), source == [a, b]) {
-            (true, _) => onto_mask(region, step, [a, b]),
+            (true, _) => mask::locate(region, step, [a, b]),
             (_, true) => (region, Resize::None),
             _ if info.is_rgb() => (region, Resize::Bilinear),
             _ => (region, Resize::Nearest { start: [0.0; 2], step }),
@@ -150,40 +150,4 @@ fn level_for_mpp(image: &Image, mpp: f64, size: [usize; 2]) -> Result<(u32, [usi
     };
     let level = (0..levels.len()).rev().find(suits).unwrap_or(0);
     Ok((level as u32, source(level)))
-}
-
-/// Finds a region of the slide in its mask, whose size and levels may differ from the slide's.
-fn onto_mask(region: Region<'_>, step: [f64; 2], size: [usize; 2]) -> (Region<'_>, Resize) {
-    let (slide, levels) =
-        (&region.image.frame().levels[region.level as usize], &region.image.info().levels);
-    let ratio = |level: usize| {
-        [0, 1].map(|axis| f64::from(levels[level].size[axis]) / f64::from(slide.size[axis]))
-    };
-    // Writers round level sizes differently, so a level that is one pixel off is the same level.
-    let is_twin = |&level: &usize| {
-        (0..2).all(|axis| levels[level].size[axis].abs_diff(slide.size[axis]) <= 1)
-    };
-    let twin = (0..levels.len()).find(is_twin);
-    let level = twin
-        .or_else(|| (0..levels.len()).rev().find(|&level| ratio(level)[0] * step[0] >= 1.0))
-        .unwrap_or(0);
-    let ratio = if twin.is_some() { [1.0; 2] } else { ratio(level) };
-
-    let (corner, step) = (
-        [0, 1].map(|axis| (region.extent.origin[axis] as f64 * ratio[axis]).clamp(-FAR, FAR)),
-        [0, 1].map(|axis| step[axis] * ratio[axis]),
-    );
-    let start = corner.map(|at| at - at.floor());
-    let [width, height] = [0, 1]
-        .map(|axis| (start[axis] + (size[axis] as f64 - 0.5) * step[axis]).min(FAR) as usize + 1);
-    let extent = Extent {
-        origin: [corner[0].floor() as i64, corner[1].floor() as i64, 0],
-        shape: [width, height, 1],
-    };
-    let resize = if (start, step) == ([0.0; 2], [1.0; 2]) {
-        Resize::None
-    } else {
-        Resize::Nearest { start, step }
-    };
-    (Region { level: level as u32, extent, ..region }, resize)
 }

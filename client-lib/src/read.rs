@@ -8,7 +8,7 @@ use crate::fill::Fill;
 use crate::plan::{Plan, Resize};
 use crate::region::Region;
 use crate::stitch::{Stitcher, Target};
-use crate::{Client, Failures, Patch, ReadOptions, resample, transfer};
+use crate::{Client, Failures, Patch, ReadOptions, resample};
 
 /// Patches that must be resized or reordered are stitched in groups of this size first.
 const STAGING_BYTES: usize = 16 << 20;
@@ -148,11 +148,10 @@ impl Batch<'_> {
             }
         }
         let failures = self.options.fill_errors.then_some(&mut self.failures);
-        transfer::run(
+        Stitcher { failures, ..Stitcher::new(&targets, out) }.run(
             self.client,
             connection,
             &regions,
-            &mut Stitcher { targets: &targets, out, opacity: None, failures },
         )?;
         for target in targets.iter().filter(|target| self.failures.contains_key(&target.patch)) {
             target.fill.apply(&mut out[target.bytes.clone()]);

@@ -18,6 +18,18 @@ pub struct Piece {
     pub rect: Rect,
 }
 
+impl Piece {
+    /// Where it lies in a slide's level.
+    pub fn extent(&self, level: &Level) -> Extent {
+        let x = self.position[0] * level.tile[0] + u32::from(self.rect.left);
+        let y = self.position[1] * level.tile[1] + u32::from(self.rect.top);
+        Extent {
+            origin: [x.into(), y.into(), 0],
+            shape: [self.rect.width(), self.rect.height(), 1],
+        }
+    }
+}
+
 impl Extent {
     pub fn pixels(&self) -> usize {
         self.shape.iter().product()

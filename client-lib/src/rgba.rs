@@ -2,8 +2,10 @@
 //! fraction of a pixel where the location falls between a level's pixels.
 
 use tilecache_protocol::mailbox::Counter;
+use tilecache_protocol::message::{Question, Reply};
 use tilecache_protocol::{ImageKind, Result};
 
+use crate::client::unexpected_reply;
 use crate::colour::{self, Rgba, widen};
 use crate::connection::Connection;
 use crate::fill::Fill;
@@ -11,7 +13,7 @@ use crate::read::{check_buffer, out_of_memory, sized};
 use crate::region::{Extent, Region};
 use crate::shift::Shift;
 use crate::stitch::{Stitcher, Target};
-use crate::{Client, Image, redraw, transfer};
+use crate::{Client, Image};
 
 /// OpenSlide paints a large region in blocks of this side, each from a whole level-0 position.
 const BLOCK: usize = 4096;
@@ -24,6 +26,13 @@ fn locate(position: i64, downsample: f64) -> (i64, f32) {
     }
     let steps = (exact * 65536.0).round() as i64;
     (steps >> 16, (steps & 0xFFFF) as f32 / 65536.0)
+}
+
+/// Whether the cached pixels of a level tell what OpenSlide paints at these weights. Its own tiles
+/// were painted from whole level-0 positions, which a fractional downsample puts between pixels.
+fn can_repaint(image: &Image, downsample: f64, weights: [f32; 2]) -> bool {
+    let through_openslide = image.info().opacity;
+    !through_openslide || (downsample.fract() == 0.0 && (image.is_regular() || weights == [0.0; 2]))
 }
 
 impl Client {
@@ -58,23 +67,21 @@ impl Client {
                 .step_by(BLOCK)
                 .flat_map(|top| (0..width).step_by(BLOCK).map(move |left| (top, left)))
             {
-                let at = |axis: usize, offset: usize| {
-                    locate(
-                        (location[axis] as f64 + offset as f64 * downsample).clamp(-1e14, 1e14)
-                            as i64,
-                        downsample,
-                    )
-                };
-                let ((x, across), (y, down)) = (at(0, left), at(1, top));
-                let [columns, rows] = [BLOCK.min(width - left), BLOCK.min(height - top)];
+                let position = [(location[0], left), (location[1], top)].map(|(start, offset)| {
+                    (start as f64 + offset as f64 * downsample).clamp(-1e14, 1e14) as i64
+                });
+                let [(x, across), (y, down)] = position.map(|at| locate(at, downsample));
+                let size = [BLOCK.min(width - left), BLOCK.min(height - top)];
+                let rows = out[top * width..].chunks_mut(width).take(size[1]);
+                let rows = rows.map(|row| &mut row[left..left + size[0]]);
+                if !can_repaint(image, downsample, [across, down]) {
+                    self.let_openslide_paint(connection, image, position, level, size, rows)?;
+                    continue;
+                }
                 let shape =
-                    [columns + usize::from(across > 0.0), rows + usize::from(down > 0.0), 1];
+                    [size[0] + usize::from(across > 0.0), size[1] + usize::from(down > 0.0), 1];
                 let region =
                     Region { image, level, plane: 0, extent: Extent { origin: [x, y, 0], shape } };
-                let rows = out[top * width..]
-                    .chunks_mut(width)
-                    .take(rows)
-                    .map(|row| &mut row[left..left + columns]);
                 self.paint(connection, region, [across, down], rows)?;
             }
             connection.channel.mailbox.add(Counter::Patches, 1);
@@ -82,8 +89,30 @@ impl Client {
         })
     }
 
+    fn let_openslide_paint<'o>(
+        &self,
+        connection: &mut Connection,
+        image: &Image,
+        location: [i64; 2],
+        level: u32,
+        size: [usize; 2],
+        rows: impl Iterator<Item = &'o mut [Rgba]>,
+    ) -> Result<()> {
+        let question = Question::Paint { location, level, size: size.map(|side| side as u32) };
+        let call = image.query(&connection.search, question);
+        match self.call_on(connection, &call, &image.path().display())? {
+            Reply::Painted(bytes) if bytes.len() == size[0] * size[1] * 4 => {
+                for (row, painted) in rows.zip(bytes.as_chunks().0.chunks(size[0])) {
+                    row.copy_from_slice(painted);
+                }
+                Ok(())
+            }
+            _ => Err(unexpected_reply()),
+        }
+    }
+
     /// Writes a region's stored pixels, and the opacity of each.
-    pub(crate) fn stitch_with_opacity(
+    fn stitch_with_opacity(
         &self,
         connection: &mut Connection,
         region: Region,
@@ -102,18 +131,8 @@ impl Client {
         opacity.fill(0);
         ys.for_each(|y| opacity[y * width..][xs.clone()].fill(255));
         let targets = [Target { bytes: 0..region.bytes(), fill: Fill::ZERO, patch: 0 }];
-        transfer::run(
-            self,
-            connection,
-            &[region],
-            &mut Stitcher {
-                targets: &targets,
-                out: pixels,
-                opacity: Some(opacity),
-                failures: None,
-            },
-        )?;
-        redraw::missing_chunks(self, connection, region, pixels, opacity)
+        let stitcher = Stitcher { opacity: Some(opacity), ..Stitcher::new(&targets, pixels) };
+        stitcher.run(self, connection, &[region])
     }
 
     fn paint<'o>(

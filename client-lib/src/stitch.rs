@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use tilecache_protocol::arena::Rows;
 use tilecache_protocol::mailbox::{Completion, Purpose};
-use tilecache_protocol::{Error, Result, TileKey};
+use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
-use crate::Failures;
 use crate::connection::Connection;
 use crate::fill::Fill;
-use crate::region::{Piece, Region};
-use crate::transfer::Sink;
+use crate::region::{Extent, Piece, Region};
+use crate::transfer::{self, Sink};
+use crate::{Client, Failures};
 
 /// Where a region goes.
 pub struct Target {
@@ -28,6 +28,68 @@ pub struct Stitcher<'a> {
     pub opacity: Option<&'a mut [u8]>,
     /// Collects the errors of files, which otherwise end the read.
     pub failures: Option<&'a mut Failures>,
+    /// Pieces that were copied and have holes, each with the index of its region.
+    pub translucent: Vec<(usize, Piece)>,
+}
+
+impl<'a> Stitcher<'a> {
+    pub fn new(targets: &'a [Target], out: &'a mut [u8]) -> Self {
+        Self { targets, out, opacity: None, failures: None, translucent: Vec::new() }
+    }
+
+    /// Writes each region to its target.
+    pub fn run(
+        mut self,
+        client: &Client,
+        connection: &mut Connection,
+        regions: &[Region],
+    ) -> Result<()> {
+        transfer::run(client, connection, regions, &mut self)?;
+        for (index, piece) in std::mem::take(&mut self.translucent) {
+            let region = &regions[index];
+            let plane = region.image.info().opacity_plane(region.plane);
+            let part = Region { plane, extent: piece.extent(region.level()), ..*region };
+            let mut opacity = vec![0; part.bytes()];
+            let targets = [Target { bytes: 0..part.bytes(), fill: Fill::ZERO, patch: 0 }];
+            match transfer::run(
+                client,
+                connection,
+                &[part],
+                &mut Stitcher::new(&targets, &mut opacity),
+            ) {
+                Ok(()) => self.apply_opacity(index, region, &part.extent, &opacity),
+                Err(error) if is_about_the_file(&error) => self.fail(index, error)?,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// `found` has the pixels of the opacity plane in `part` of region `index`.
+    fn apply_opacity(&mut self, index: usize, region: &Region, part: &Extent, found: &[u8]) {
+        let target = &self.targets[index];
+        let info = region.image.info();
+        let [left, top] =
+            [0, 1].map(|axis| (part.origin[axis] - region.extent.origin[axis]) as usize);
+        for (number, &alpha) in found.iter().step_by(info.pixel_bytes()).enumerate() {
+            let at = (top + number / part.shape[0]) * region.extent.shape[0]
+                + left
+                + number % part.shape[0];
+            let start = target.bytes.start + at * info.pixel_bytes();
+            let pixel = &mut self.out[start..start + info.pixel_bytes()];
+            if let Some(opacity) = &mut self.opacity {
+                opacity[at] = alpha;
+            } else if info.is_rgb() {
+                blend(pixel, alpha, target.fill.rgb());
+            } else if alpha < 128 {
+                target.fill.apply(pixel);
+            }
+        }
+    }
+}
+
+fn is_about_the_file(error: &Error) -> bool {
+    !matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted | ErrorKind::Daemon)
 }
 
 impl Sink for Stitcher<'_> {
@@ -104,6 +166,9 @@ impl Sink for Stitcher<'_> {
             let opacity = self.opacity.as_mut().map(|opacity| &mut opacity[at..]);
             drop_opacity(row, out[at * 3..].as_chunks_mut().0, opacity, target.fill.rgb());
         }
+        if held.translucent {
+            self.translucent.push((index, *piece));
+        }
         if held.missing != 0 {
             for y in rect.top..rect.bottom {
                 let mut x = rect.left;
@@ -148,11 +213,15 @@ fn drop_opacity(
         if let Some(opacity) = &mut opacity {
             opacity[at] = alpha;
         } else if alpha != 255 {
-            let blend = |value: u8, fill: u8| {
-                (u32::from(value) * u32::from(alpha) + u32::from(fill) * u32::from(!alpha) + 127)
-                    / 255
-            };
-            *pixel = [0, 1, 2].map(|channel| blend(pixel[channel], fill[channel]) as u8);
+            blend(pixel, alpha, fill);
         }
+    }
+}
+
+/// Lays an RGB pixel over `fill`.
+fn blend(pixel: &mut [u8], alpha: u8, fill: [u8; 3]) {
+    for (value, fill) in pixel.iter_mut().zip(fill) {
+        let sum = u32::from(*value) * u32::from(alpha) + u32::from(fill) * u32::from(!alpha);
+        *value = ((sum + 127) / 255) as u8;
     }
 }

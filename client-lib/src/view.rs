@@ -74,6 +74,8 @@ impl View {
 struct Viewer {
     target: Target,
     storage: Storage,
+    /// Whether the copy still lacks its opacity.
+    is_translucent: bool,
 }
 
 impl Sink for Viewer {
@@ -90,7 +92,10 @@ impl Sink for Viewer {
     ) -> bool {
         let channel = &connection.channel;
         let pin = found.pinned.then(|| Pin { channel: channel.clone(), slot: found.slot });
-        let whole = channel.arena.contents(found.slot).is_some_and(|held| held.missing == 0);
+        let whole = channel
+            .arena
+            .contents(found.slot)
+            .is_some_and(|held| held.missing == 0 && !held.translucent);
         if whole
             && !region.image.info().opacity
             && let Some(pin) = pin
@@ -100,13 +105,9 @@ impl Sink for Viewer {
             return true;
         }
         let mut out = vec![0; region.bytes()];
-        let mut stitcher = Stitcher {
-            targets: std::slice::from_ref(&self.target),
-            out: &mut out,
-            opacity: None,
-            failures: None,
-        };
+        let mut stitcher = Stitcher::new(std::slice::from_ref(&self.target), &mut out);
         let taken = stitcher.take(connection, index, region, piece, key, found);
+        self.is_translucent = !stitcher.translucent.is_empty();
         self.storage = Storage::Copied(out);
         taken
     }
@@ -139,8 +140,18 @@ impl Client {
             extent: Extent { origin, shape: shape.map(|side| side as usize) },
         };
         let target = Target { bytes: 0..region.bytes(), fill: Fill::new(image, &[])?, patch: 0 };
-        let mut viewer = Viewer { target, storage: Storage::Copied(Vec::new()) };
-        self.with_connection(|connection| transfer::run(self, connection, &[region], &mut viewer))?;
+        let mut viewer =
+            Viewer { target, storage: Storage::Copied(Vec::new()), is_translucent: false };
+        self.with_connection(|connection| {
+            transfer::run(self, connection, &[region], &mut viewer)?;
+            match &mut viewer.storage {
+                Storage::Copied(out) if viewer.is_translucent => {
+                    let targets = std::slice::from_ref(&viewer.target);
+                    Stitcher::new(targets, out).run(self, connection, &[region])
+                }
+                _ => Ok(()),
+            }
+        })?;
         Ok(View { storage: viewer.storage, size: [shape[0], shape[1]] })
     }
 }

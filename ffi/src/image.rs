@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use tilecache_client::{Error, Image, ImageKind, Result, SampleType};
+use tilecache_client::{Error, Image, ImageKind, ImageNumbers, OpenOptions, Result, SampleType};
 
 use crate::arguments::{array, give, required, text};
 use crate::bytes::tilecache_bytes;
@@ -92,7 +92,37 @@ pub struct tilecache_level_info {
     pub downsample: f64,
 }
 
-/// Opens a slide or a volume. Close the image when done.
+/// An image's place among those of its file.
+#[repr(C)]
+pub struct tilecache_image_numbers {
+    /// Its own number.
+    pub own: u32,
+    /// How many the file has.
+    pub count: u32,
+    /// The first of those with the most pixels.
+    pub largest: u32,
+}
+
+/// An option of a call. One that the library does not know is an error.
+#[repr(C)]
+pub struct tilecache_option {
+    /// Its name.
+    pub name: *const c_char,
+    /// Its value, as text.
+    pub value: *const c_char,
+}
+
+fn set_option(options: &mut OpenOptions, name: &str, value: &str) -> Result<()> {
+    let bad = |wanted| Error::invalid(format!("{name} must be {wanted}, not {value:?}"));
+    match name {
+        "image" => options.image = value.parse().map_err(|_| bad("a number from 0"))?,
+        "as_openslide" => options.as_openslide = value.parse().map_err(|_| bad("true or false"))?,
+        _ => return Err(Error::invalid(format!("there is no option {name:?}"))),
+    }
+    Ok(())
+}
+
+/// Opens a slide or a volume: the first image, if the file has several. Close it when done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_image_open(
     cache: Option<&tilecache_cache>,
@@ -101,6 +131,35 @@ pub unsafe extern "C" fn tilecache_image_open(
 ) -> tilecache_status {
     // SAFETY: the header's rules.
     call(|| give_image(out, client(cache)?.open(required(unsafe { text(path) }, "path")?)?))
+}
+
+/// Opens a slide or a volume with `count` options. Close the image when done.
+///
+/// - "image": its number, in a file that holds several.
+/// - "as_openslide": "true" takes the levels that OpenSlide would. A file that is no slide at all,
+///   such as a TIFF in strips, is then TILECACHE_ERROR_NOT_FOUND.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_image_open_with(
+    cache: Option<&tilecache_cache>,
+    path: *const c_char,
+    options: *const tilecache_option,
+    count: usize,
+    out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
+) -> tilecache_status {
+    call(|| {
+        let mut chosen = OpenOptions::default();
+        // SAFETY: the header's rules.
+        for option in unsafe { array(options, count, "array of options") }? {
+            // SAFETY: the header's rules.
+            let [name, value] = [option.name, option.value].map(|string| unsafe { text(string) });
+            let name = required(name, "option's name")?.to_string_lossy();
+            let value = required(value, "option's value")?.to_string_lossy();
+            set_option(&mut chosen, &name, &value)?;
+        }
+        // SAFETY: the header's rules.
+        let path = required(unsafe { text(path) }, "path")?;
+        give_image(out, client(cache)?.open_with(path, &chosen)?)
+    })
 }
 
 /// Makes a new image that has `mpp` in place of what the file says. Close both.
@@ -114,7 +173,7 @@ pub extern "C" fn tilecache_image_override_mpp(
 }
 
 /// Makes a new image that reads `mask` at the locations, levels and mpp of `slide`, whatever its
-/// own size, without interpolation. Close all three, in any order.
+/// own size, without interpolation. A transposed mask is refused. Close all three, in any order.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_pair_mask(
     mask: Option<&tilecache_image>,
@@ -159,6 +218,18 @@ pub extern "C" fn tilecache_image_get_info(
                 format,
             },
         )
+    })
+}
+
+/// Tells which of its file's images this is, and how many there are.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_image_get_numbers(
+    image: Option<&tilecache_image>,
+    out: Option<&mut MaybeUninit<tilecache_image_numbers>>,
+) -> tilecache_status {
+    call(|| {
+        let ImageNumbers { own, count, largest } = inner(image)?.numbers();
+        give(out, tilecache_image_numbers { own, count, largest })
     })
 }
 

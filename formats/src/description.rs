@@ -55,6 +55,28 @@ pub enum Colouring {
     Unknown,
 }
 
+/// An image's place among those of its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ImageNumbers {
+    /// Its own number.
+    pub own: u32,
+    /// How many the file has.
+    pub count: u32,
+    /// The first of those with the most pixels.
+    pub largest: u32,
+}
+
+impl ImageNumbers {
+    pub(crate) const ONLY: Self = Self { own: 0, count: 1, largest: 0 };
+
+    /// `pixels` has the number of pixels of each image.
+    pub(crate) fn new(own: usize, pixels: &[u128]) -> Self {
+        let most = pixels.iter().max();
+        let largest = pixels.iter().position(|count| Some(count) == most).unwrap_or(0);
+        Self { own: own as u32, count: pixels.len() as u32, largest: largest as u32 }
+    }
+}
+
 /// What a file holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
@@ -64,6 +86,11 @@ pub struct Description {
     pub codec: &'static str,
     /// Whether OpenSlide reads it for us. Pixels then end in a sample of opacity.
     pub through_openslide: bool,
+    /// Whether the scanner's tiles lie side by side on whole pixels, and OpenSlide interpolates
+    /// between those. Only then do a level's pixels tell what it paints at a fractional position.
+    pub regular: bool,
+    /// Its place among the file's images.
+    pub numbers: ImageNumbers,
     /// The type of a sample.
     pub sample: Sample,
     /// Samples per pixel, without opacity.
@@ -74,7 +101,7 @@ pub struct Description {
     pub planes: u32,
     /// The levels, largest first.
     pub levels: Vec<Level>,
-    /// Micrometres per level-0 pixel, in x and y.
+    /// Micrometres per level-0 pixel, in x and y, unless the file gives only a placeholder.
     pub mpp: Option<[f64; 2]>,
     /// For volumes alone: the map from (i, j, k, 1) to the world. (i, j, k) is (z, y, x).
     pub affine: Option<[[f64; 4]; 4]>,
@@ -92,7 +119,8 @@ impl Description {
 pub struct Region {
     /// The level.
     pub level: usize,
-    /// The plane.
+    /// The plane. Where a decode reports translucent chunks, plane `planes + n` has the opacity
+    /// of plane `n`, in every byte of its pixels.
     pub plane: usize,
     /// The first pixel.
     pub start: [u32; 3],

@@ -8,6 +8,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// The kind of failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
+    /// The caller asked for something that the file does not have.
+    InvalidArgument,
     /// There is no such file or associated image.
     NotFound,
     /// The file is no image that we read, or it is past a limit.
@@ -32,6 +34,11 @@ pub struct Error {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    /// The same failure, as another kind.
+    pub(crate) fn into_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Puts the place where it happened before the message.

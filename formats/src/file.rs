@@ -96,7 +96,8 @@ impl SourceFile {
     fn open_one(path: &Path, companion: Option<Box<Self>>) -> Result<Self> {
         let open = || {
             let file = open_for_reading(path)?;
-            let status = Status::of(file.metadata()?)?;
+            let status = Status::of(file.metadata()?)
+                .map_err(|error| vendor::refused::folder(path).unwrap_or(error))?;
             let mut head = vec![0; status.size.min(PAGE_BYTES as u64) as usize];
             file.read_exact_at(&mut head, 0)?;
             Ok((file, status, head))
@@ -105,7 +106,10 @@ impl SourceFile {
         let pixels = companion.as_ref().map(|companion| companion.identity);
         let header = u64::from(crc32fast::hash(&head)) | pixels.map_or(0, |p| p.header << 32);
         let mut hasher = DefaultHasher::new();
-        (status, header, pixels).hash(&mut hasher);
+        // The file of an MRXS is a mere stub, which other slides may share.
+        let folder = vendor::foreign::data_folder(path).and_then(|folder| folder.metadata().ok());
+        let folder = folder.map(|found| (found.ino(), found.mtime(), found.mtime_nsec()));
+        (status, header, pixels, folder).hash(&mut hasher);
         let identity = Identity {
             device: status.device,
             size: status.size + pixels.map_or(0, |p| p.size),

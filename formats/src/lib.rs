@@ -14,6 +14,7 @@ mod error;
 mod file;
 pub mod limits;
 mod reader;
+mod selection;
 mod sound;
 mod source;
 #[cfg(feature = "turbojpeg")]
@@ -21,12 +22,13 @@ pub mod synthetic;
 mod vendor;
 
 pub use codec::codecs;
-pub use description::{Colouring, Description, Level, Number, Region, Sample};
+pub use description::{Colouring, Description, ImageNumbers, Level, Number, Region, Sample};
 pub use error::{Error, ErrorKind, Result};
 pub use file::{Identity, SourceFile};
 pub use reader::{Associated, Fetched, Metadata, Pixels, Workspace};
+pub use selection::Selection;
 pub use source::Source;
-pub use vendor::openslide::{openslide_version, search_for_openslide_in};
+pub use vendor::openslide::{OpenSlideSearch, openslide_version, search_for_openslide_in};
 
 #[doc(hidden)]
 pub use codec::jpeg::{Path as JpegPath, decode_window as decode_jpeg_window};

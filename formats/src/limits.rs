@@ -21,6 +21,10 @@ pub const TAGS: u64 = 1 << 21;
 pub const TAG_BYTES: u64 = 64 << 20;
 /// Bytes in a decoded associated image.
 pub const ASSOCIATED_BYTES: u64 = 128 << 20;
+/// Pixels along one side of what OpenSlide paints in one call.
+pub const PAINTED_SIDE: u64 = 4096;
+/// Bytes that one chunk takes while it is redrawn: four for each sample and each opacity.
+pub const REDRAWN_BYTES: u64 = 64 << 20;
 
 /// Refuses `value` if it is above `limit`.
 pub(crate) fn check(what: &str, value: impl Into<u128>, limit: u64) -> Result<()> {

@@ -25,6 +25,21 @@ pub trait Reader: Send + Sync {
         work: &mut Workspace,
     ) -> Result<()>;
 
+    /// Fails for a chunk that reads pass over as missing, but that looks lost, not left out.
+    fn check_missing(&self, _file: &SourceFile, _region: &Region) -> Result<()> {
+        Ok(())
+    }
+
+    /// Has OpenSlide paint RGBA pixels, from a level-0 position.
+    fn paint(&self, _: &SourceFile, _: [i64; 2], _level: usize, _: [usize; 2]) -> Result<Vec<u8>> {
+        Err(Error::new(ErrorKind::InvalidArgument, "it is not read through OpenSlide"))
+    }
+
+    /// Whether [`Region::plane`] may name a plane's opacity.
+    fn has_opacity_planes(&self) -> bool {
+        false
+    }
+
     /// Roughly the memory that it keeps.
     fn weight(&self) -> usize;
 
@@ -78,6 +93,8 @@ pub struct Piece {
 pub struct Fetched {
     pub(crate) bytes: Vec<u8>,
     pub(crate) pieces: Vec<Piece>,
+    /// Whether the region has a chunk that must be redrawn. Decoding then reads what it needs.
+    pub(crate) redraw: bool,
     /// The positions of the region's chunks that the file leaves out. Their pixels are zero.
     pub missing: Vec<[u32; 3]>,
 }
@@ -88,6 +105,7 @@ impl Fetched {
         self.bytes.clear();
         self.pieces.clear();
         self.missing.clear();
+        self.redraw = false;
         // Many threads have one each. Shrinking in place would leave holes in the heap.
         if self.bytes.capacity() > KEPT_BYTES / 32 {
             self.bytes = Vec::new();
@@ -150,6 +168,8 @@ impl Pixels {
 pub struct Workspace {
     /// The result of the last decode.
     pub pixels: Pixels,
+    /// The positions of its chunks that are not wholly opaque. See [`Region::plane`].
+    pub translucent: Vec<[u32; 3]>,
     /// A chunk on its way into `pixels`.
     pub(crate) part: Pixels,
     pub(crate) codecs: codec::State,

@@ -5,26 +5,37 @@ use std::path::Path;
 use crate::error::unsupported;
 use crate::reader::Reader;
 use crate::{
-    Associated, Description, Fetched, Metadata, Region, Result, SourceFile, Workspace, limits,
-    vendor,
+    Associated, Description, Fetched, Metadata, OpenSlideSearch, Region, Result, Selection,
+    SourceFile, Workspace, limits, vendor,
 };
 
 /// An opened slide or volume. Any number of threads can read it at once.
 pub struct Source {
     file: SourceFile,
     reader: Box<dyn Reader>,
+    selection: Selection,
 }
 
 impl Source {
-    /// Opens a file, recognising its format by content.
+    /// Opens a file's first image, recognising its format by content.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::parse(SourceFile::open(path)?)
+        Self::parse(SourceFile::open(path)?, Selection::FIRST, &OpenSlideSearch::default())
     }
 
     /// Parses a file that is open already.
-    pub fn parse(file: SourceFile) -> Result<Self> {
-        let reader = settle(&file, vendor::open(&file).and_then(within_limits))?;
-        Ok(Self { file, reader })
+    pub fn parse(file: SourceFile, selection: Selection, search: &OpenSlideSearch) -> Result<Self> {
+        let open = || {
+            let (reader, plainest) = vendor::open(&file, selection, search)?;
+            selection.among(reader.description().numbers.count as usize)?;
+            Ok((within_limits(reader)?, plainest))
+        };
+        let (reader, selection) = settle(&file, open())?;
+        Ok(Self { file, reader, selection })
+    }
+
+    /// [`Selection::FIRST`] if that gives the same image, or else what was asked for.
+    pub fn selection(&self) -> Selection {
+        self.selection
     }
 
     /// What the file holds.
@@ -40,16 +51,22 @@ impl Source {
     /// Reads the stored bytes behind `region`.
     pub fn fetch(&self, region: &Region, fetched: &mut Fetched) -> Result<()> {
         fetched.clear();
+        let fetch = |()| self.reader.fetch(&self.file, region, fetched);
+        settle(&self.file, self.check_inside(region).and_then(fetch))
+    }
+
+    fn check_inside(&self, region: &Region) -> Result<()> {
         let description = self.description();
         let inside = description.levels.get(region.level).is_some_and(|level| {
             (0..3).all(|axis| {
                 region.start[axis] < region.end[axis] && region.end[axis] <= level.size[axis]
             })
         });
-        if !inside || region.plane >= description.planes as usize {
-            return settle(&self.file, Err(unsupported!("{region:?} is not inside the image")));
+        let sets = if self.reader.has_opacity_planes() { 2 } else { 1 };
+        if !inside || region.plane >= sets * description.planes as usize {
+            return Err(unsupported!("{region:?} is not inside the image"));
         }
-        settle(&self.file, self.reader.fetch(&self.file, region, fetched))
+        Ok(())
     }
 
     /// Decodes `region` into the workspace, from what [`Self::fetch`] read for it.
@@ -59,7 +76,24 @@ impl Source {
         fetched: &Fetched,
         workspace: &mut Workspace,
     ) -> Result<()> {
+        workspace.translucent.clear();
         settle(&self.file, self.reader.decode(&self.file, region, fetched, workspace))
+    }
+
+    /// Fails if a chunk of `region` has an offset and no bytes. Reads take it to be left out, as
+    /// other readers do, but so does a zeroed block of the file look.
+    pub fn check_missing(&self, region: &Region) -> Result<()> {
+        let check = |()| self.reader.check_missing(&self.file, region);
+        settle(&self.file, self.check_inside(region).and_then(check))
+    }
+
+    /// Has OpenSlide paint rows of RGBA pixels, from a level-0 `location`.
+    pub fn paint(&self, location: [i64; 2], level: u32, size: [u32; 2]) -> Result<Vec<u8>> {
+        let paint = || {
+            limits::check("a side of the region", size[0].max(size[1]), limits::PAINTED_SIDE)?;
+            self.reader.paint(&self.file, location, level as usize, size.map(|side| side as usize))
+        };
+        settle(&self.file, paint())
     }
 
     /// The properties, and the names of the associated images.

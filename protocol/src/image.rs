@@ -115,6 +115,37 @@ pub struct Fingerprint {
     pub header: u64,
 }
 
+/// Which image of a file is meant, and by whose rules its levels are found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Selection {
+    /// The image of this number.
+    Image(u32),
+    /// What OpenSlide makes of the file.
+    OpenSlide,
+    /// The first image as handles of version 1 know it.
+    Legacy,
+}
+
+/// An image's place among those of its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageNumbers {
+    /// Its own number.
+    pub own: u32,
+    /// How many the file has.
+    pub count: u32,
+    /// The first of those with the most pixels.
+    pub largest: u32,
+}
+
+/// What a handle knows beside [`ImageInfo`], whose fields are fixed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Details {
+    /// Its place among the file's images.
+    pub numbers: ImageNumbers,
+    /// Whether a level's pixels tell what OpenSlide paints at a fractional position.
+    pub regular: bool,
+}
+
 /// How a slide's samples are shown as colours. Only RGBA reads apply it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -170,6 +201,11 @@ impl ImageInfo {
     #[inline]
     pub fn stored_pixel_bytes(&self) -> usize {
         self.pixel_bytes() + usize::from(self.opacity)
+    }
+
+    /// The plane that has the opacity of `plane`'s translucent tiles, in every byte of its pixels.
+    pub fn opacity_plane(&self, plane: u32) -> u32 {
+        self.planes + plane
     }
 
     /// Whether pixels are three 8-bit samples.

@@ -26,7 +26,8 @@ pub mod slot;
 
 pub use error::{Error, ErrorKind, Result, printable};
 pub use image::{
-    AssociatedImage, Colouring, Fingerprint, ImageInfo, ImageKind, Level, Metadata, SampleType,
+    AssociatedImage, Colouring, Details, Fingerprint, ImageInfo, ImageKind, ImageNumbers, Level,
+    Metadata, SampleType, Selection,
 };
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};

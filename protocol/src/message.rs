@@ -1,9 +1,12 @@
 //! What travels over the socket after the handshake: wake-up bytes and framed messages.
 
+use std::ffi::OsString;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{AssociatedImage, Error, Fingerprint, ImageInfo, Metadata, Stats};
+use crate::install::OpenSlideSearch;
+use crate::{AssociatedImage, Details, Error, Fingerprint, ImageInfo, Metadata, Selection, Stats};
 
 /// Stands alone, and says only "look at your ring".
 pub const WAKE: u8 = 0;
@@ -26,20 +29,37 @@ pub enum Question {
     IccProfile,
     /// One of its associated images.
     Associated(String),
+    /// RGBA pixels that OpenSlide paints. They are not cached.
+    Paint {
+        /// The top left corner, in level-0 pixels.
+        location: [i64; 2],
+        /// The level.
+        level: u32,
+        /// Width and height, in the level's pixels.
+        size: [u32; 2],
+    },
+}
+
+/// A question about a file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Query {
+    /// The file's absolute path.
+    pub path: OsString,
+    /// Which of its images.
+    pub selection: Selection,
+    /// The version of the file that the client knows. Any other is an error.
+    pub expected: Option<Fingerprint>,
+    /// Where the client would find libopenslide, should the daemon need it and have none.
+    pub search: OpenSlideSearch,
+    /// What is asked.
+    pub question: Question,
 }
 
 /// A message from a client. It sends the next only after the reply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
     /// Asks about a file.
-    File {
-        /// The file's absolute path.
-        path: Vec<u8>,
-        /// The version of the file that the client knows. Any other is an error.
-        expected: Option<Fingerprint>,
-        /// What is asked.
-        question: Question,
-    },
+    File(Box<Query>),
     /// Asks for the counters.
     Stats,
     /// Asks the daemon to exit.
@@ -49,8 +69,8 @@ pub enum Call {
 /// A message from the daemon.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
-    /// Answers [`Question::Open`] with the image id, the file's version and its geometry.
-    Opened(u64, Fingerprint, ImageInfo),
+    /// Answers [`Question::Open`] with the image id, the file's version and what it holds.
+    Opened(u64, Fingerprint, ImageInfo, Details),
     /// Answers [`Question::Metadata`].
     Metadata(Metadata),
     /// Answers [`Question::IccProfile`].
@@ -66,6 +86,8 @@ pub enum Reply {
     /// The request with this ticket named an image id that is no longer good. The client opens
     /// the file again.
     Stale(u32),
+    /// Answers [`Question::Paint`].
+    Painted(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 /// The peer sent bytes that are no message.

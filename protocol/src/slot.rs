@@ -18,6 +18,8 @@ pub struct SlotContents {
     pub rect: Rect,
     /// A bit for each of the tile's chunks that the file leaves out.
     pub missing: u64,
+    /// Whether it was redrawn and has holes. See [`crate::ImageInfo::opacity_plane`].
+    pub translucent: bool,
 }
 
 /// A view of one header: the generation, then the contents.
@@ -36,7 +38,8 @@ impl SlotHeader<'_> {
 
     /// Records the contents and makes the generation even again.
     pub fn publish(&self, contents: &SlotContents) {
-        let words = contents.key.pack().into_iter().chain([contents.rect.pack(), contents.missing]);
+        let rest = [contents.rect.pack(), contents.missing, contents.translucent.into()];
+        let words = contents.key.pack().into_iter().chain(rest);
         for (word, value) in self.0[1..].iter().zip(words) {
             word.store(value, Ordering::Relaxed);
         }
@@ -52,7 +55,8 @@ impl SlotHeader<'_> {
         fence(Ordering::Acquire);
         let word = |i: usize| self.0[i].load(Ordering::Relaxed);
         let key = TileKey::unpack([1, 2, 3, 4].map(word));
-        let contents = SlotContents { key, rect: Rect::unpack(word(5)), missing: word(6) };
+        let rect = Rect::unpack(word(5));
+        let contents = SlotContents { key, rect, missing: word(6), translucent: word(7) != 0 };
         (generation & 1 == 0).then_some((generation, contents))
     }
 

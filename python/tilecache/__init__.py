@@ -53,9 +53,15 @@ __all__ = [
 ]
 
 
-def open(path: PathLike, *, mpp: float | None = None, mask_of: Slide | None = None) -> Slide:
+def open(
+    path: PathLike,
+    image: int | None = None,
+    *,
+    mpp: float | None = None,
+    mask_of: Slide | None = None,
+) -> Slide:
     """Open a slide. See `Cache.open`."""
-    return default_cache().open(path, mpp=mpp, mask_of=mask_of)
+    return default_cache().open(path, image, mpp=mpp, mask_of=mask_of)
 
 
 def open_volume(path: PathLike) -> Volume:

@@ -11,9 +11,10 @@ from . import _batches, _interrupt
 from ._arguments import index
 from ._errors import InvalidArgumentError
 from ._image import PathLike
-from ._native import NO_AUTOSTART, Bytes, CacheHandle, ImageHandle, get, lib
+from ._native import NO_AUTOSTART, Bytes, CacheHandle, ImageHandle, Option, get, lib
 from ._slide import Slide
 from ._volume import Volume
+from ._warn import warn
 
 
 def _encode(path: PathLike) -> bytes:
@@ -49,20 +50,35 @@ class Cache:
         """Where the cache listens, as `connect` and `tilecache --socket` take it."""
         return os.fsdecode(get(Bytes, lib.tilecache_cache_get_socket, self._handle).take())
 
-    def _open(self, path: PathLike) -> tuple[ImageHandle, str]:
+    def _open(self, path: PathLike, **options: str) -> tuple[ImageHandle, str]:
         _interrupt.claim()
-        handle = get(ImageHandle, lib.tilecache_image_open, self._handle, _encode(path))
+        pairs = [Option(name.encode(), value.encode()) for name, value in options.items()]
+        arguments = self._handle, _encode(path), (Option * len(pairs))(*pairs), len(pairs)
+        handle = get(ImageHandle, lib.tilecache_image_open_with, *arguments)
         return handle, os.path.abspath(os.fsdecode(path))
 
     def open(
-        self, path: PathLike, *, mpp: float | None = None, mask_of: Slide | None = None
+        self,
+        path: PathLike,
+        image: int | None = None,
+        *,
+        mpp: float | None = None,
+        mask_of: Slide | None = None,
     ) -> Slide:
         """Open a slide. `mpp` replaces the file's micrometres per pixel.
 
-        With `mask_of`, the file is a label mask. It is read at that slide's locations, levels and
-        mpp, whatever its own size, is never interpolated, and is zero outside.
+        `image` picks one in a file of several. The default is 0, with a warning if another is
+        larger. With `mask_of`, the file is a label mask. It is read at that slide's locations,
+        levels and mpp, whatever its own size, is never interpolated, and is zero outside.
         """
-        slide = Slide(self, *self._open(path))
+        number = 0 if image is None else index(image, "image")
+        slide = Slide(self, *self._open(path, image=str(number)))
+        if image is None and slide._largest_image != 0:
+            warn(
+                f"{slide.path!r} holds {slide.image_count} images. This is image 0, of "
+                f"{slide.dimensions[0]} x {slide.dimensions[1]} pixels, and "
+                f"`tilecache.open(path, image={slide._largest_image})` gives a larger one"
+            )
         if mask_of is not None:
             slide = slide._as_mask_of(mask_of)
         return slide if mpp is None else slide._with_mpp(mpp)

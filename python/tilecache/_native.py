@@ -57,6 +57,14 @@ class ImageInfo(ctypes.Structure):
     ]
 
 
+class ImageNumbers(ctypes.Structure):
+    _fields_ = [("own", c_uint32), ("count", c_uint32), ("largest", c_uint32)]
+
+
+class Option(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("value", c_char_p)]
+
+
 class LevelInfo(ctypes.Structure):
     _fields_ = [("size", c_uint32 * 2), ("tile", c_uint32 * 2), ("downsample", c_double)]
 
@@ -106,6 +114,7 @@ def _declare() -> None:
         "error_get_patch": [size],
         "image_get_level": [pointer, u32, pointer],
         "image_get_patch_size": [pointer, u32, u32, u32, pointer],
+        "image_open_with": [pointer, c_char_p, pointer, size, pointer],
         "image_override_mpp": [pointer, c_double, pointer],
         "image_restore": [c_char_p, size, pointer],
         "region_read": region,

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from . import _native, _notebook
 from ._arguments import Array, index, region, sides, vector
 from ._batches import read_batch
+from ._errors import InvalidArgumentError
 from ._image import Image
 from ._native import Bytes, ImageHandle, ViewHandle, check, get, lib, pointer_to
 
@@ -37,6 +38,11 @@ class Slide(Image):
         )
         self.dimensions = self.level_dimensions[0]
         self.planes: int = info.planes
+        numbers = get(_native.ImageNumbers, lib.tilecache_image_get_numbers, self._handle)
+        #: Which of the file's `image_count` images this is.
+        self.image: int = numbers.own
+        self.image_count: int = numbers.count
+        self._largest_image: int = numbers.largest
         self._fetched: dict[str, Any] = {}
         #: Micrometres per level-0 pixel: the mean of x and y, which `properties` has apart.
         self.mpp: float | None = sum(info.mpp) / 2 or None
@@ -92,6 +98,8 @@ class Slide(Image):
         The smallest level that has enough pixels is resized: 8-bit RGB as Pillow's bilinear filter
         does it, and masks and all else by nearest neighbour.
         """
+        if mpp is None:
+            raise InvalidArgumentError("mpp is None: give micrometres per pixel, such as 0.5")
         out = self._output(self._patch_shape(sides(size, 2)), out)
         read_batch(
             self,

@@ -1,7 +1,6 @@
 //! A job's life: requests join it, a thread takes it, its tiles are published, its waiters answered.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,9 +8,9 @@ use smallvec::SmallVec;
 use tilecache_formats::Region;
 use tilecache_protocol::arena::Draft;
 use tilecache_protocol::mailbox::{Purpose, Request};
-use tilecache_protocol::message::{Question, Reply};
+use tilecache_protocol::message::{Query, Reply};
 use tilecache_protocol::slot::SlotContents;
-use tilecache_protocol::{Error, ErrorKind, Fingerprint, ImageKind, Result, TileKey};
+use tilecache_protocol::{Error, ErrorKind, ImageKind, Result, TileKey};
 
 use super::Scheduler;
 use super::queue::{JobId, Lane, Lanes};
@@ -33,9 +32,7 @@ pub struct Waiter {
 #[derive(Clone)]
 pub struct FileCall {
     pub peer: u64,
-    pub path: PathBuf,
-    pub expected: Option<Fingerprint>,
-    pub question: Question,
+    pub query: Query,
 }
 
 #[derive(Clone)]
@@ -89,7 +86,7 @@ impl Scheduler {
             return peer.link.cut_off("it did not wait for a reply");
         }
         let (peer, mut path) = (call.peer, DefaultHasher::new());
-        call.path.hash(&mut path);
+        call.query.path.hash(&mut path);
         let id = self.add_job(
             Work::Call(Box::new(call)),
             None,

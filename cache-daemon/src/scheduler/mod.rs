@@ -59,7 +59,7 @@ fn is_inside(request: &Request, info: &ImageInfo) -> bool {
     let inside = |level: &tilecache_protocol::Level| {
         level.tile_shape(position)[2] > 0 && level.tile_rect(position).covers(&request.rect)
     };
-    plane < info.planes
+    plane < info.opacity_plane(info.planes)
         && request.rect.area() > 0
         && info.levels.get(level as usize).is_some_and(inside)
 }

@@ -98,8 +98,8 @@ fn sleeps() -> i64 {
 
 impl<'a> Worker<'a> {
     fn answer(&self, id: JobId, lanes: Lanes, call: &FileCall) -> Guard<'a> {
-        let answer = || self.shared.images.answer(&call.path, call.expected, &call.question);
-        self.finish(id, lanes, None, guarded(|| call.path.clone(), answer).map(Some))
+        let answer = || self.shared.images.answer(&call.query);
+        self.finish(id, lanes, None, guarded(|| call.query.path.clone().into(), answer).map(Some))
     }
 
     fn fetch(&mut self, id: JobId, lanes: Lanes, image: Arc<Image>, region: Region) -> Guard<'a> {
@@ -145,6 +145,7 @@ impl<'a> Worker<'a> {
                 region: &region,
                 pixels: &workspace.pixels,
                 missing: &fetched.missing,
+                translucent: &workspace.translucent,
             };
             // First the tiles that somebody waits for, then those that came with them, but not so
             // many that they push each other out.
@@ -195,6 +196,7 @@ struct Decoded<'a> {
     region: &'a Region,
     pixels: &'a Pixels,
     missing: &'a [[u32; 3]],
+    translucent: &'a [[u32; 3]],
 }
 
 impl Decoded<'_> {
@@ -214,7 +216,9 @@ impl Decoded<'_> {
             plane: region.plane as u32,
             position,
         };
-        let tile = SlotContents { key, rect: tiling::rect_of(level, position, &part), missing };
+        let translucent = part.cells(level.chunk).any(|chunk| self.translucent.contains(&chunk));
+        let rect = tiling::rect_of(level, position, &part);
+        let tile = SlotContents { key, rect, missing, translucent };
         loop {
             let placement = self.shared.lock().place(self.id, &tile, spare);
             match placement {

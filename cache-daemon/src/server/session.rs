@@ -1,9 +1,7 @@
 //! Reads one client's socket: its greeting, then wake-ups and calls.
 
-use std::ffi::OsString;
 use std::io::{ErrorKind, Read};
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
 use tilecache_protocol::VERSION;
@@ -59,9 +57,8 @@ impl Session {
                     stats.log = log.map(Into::into);
                     self.link.send(&Reply::Stats(Box::new(stats)));
                 }
-                Ok(Some(Call::File { path, expected, question })) => {
-                    let path = OsString::from_vec(path).into();
-                    shared.lock().call(FileCall { peer: self.link.id, path, expected, question });
+                Ok(Some(Call::File(query))) => {
+                    shared.lock().call(FileCall { peer: self.link.id, query: *query });
                 }
                 Err(_) => {
                     self.link.cut_off("it sent bytes that are no message");

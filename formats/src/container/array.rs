@@ -83,6 +83,8 @@ pub fn open(file: &SourceFile, layout: Layout, gzipped: bool) -> Result<Box<dyn 
         format: layout.format.into(),
         codec: if gzipped { "gzip" } else { "uncompressed" },
         through_openslide: false,
+        regular: true,
+        numbers: crate::ImageNumbers::ONLY,
         colouring: crate::Colouring::Unknown,
         sample: layout.scale.map_or(layout.sample, |_| Sample { number: Number::Float, bytes: 4 }),
         channels: 1,

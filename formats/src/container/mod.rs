@@ -2,8 +2,10 @@
 
 pub mod array;
 pub mod gzip;
+pub mod padding;
 pub mod pyramid;
 pub mod raster;
+pub mod redraw;
 pub mod tiff;
 
 /// The order of the bytes in a file's numbers.

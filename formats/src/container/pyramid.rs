@@ -1,37 +1,56 @@
 //! An image put together from TIFF directories: levels, each with planes, each with channels.
 
+use std::collections::BTreeMap;
+
 use super::raster::Raster;
 use crate::codec::{Chunk, Window};
 use crate::error::unsupported;
 use crate::reader::Piece;
-use crate::{Fetched, Level, Pixels, Region, Result, SourceFile, Workspace, codec};
+use crate::{Error, Fetched, Level, Pixels, Region, Result, SourceFile, Workspace, codec};
 
 pub struct Pyramid {
     /// Each level's rasters: those of plane 0 in channel order, then those of plane 1, and so on.
     pub levels: Vec<Vec<Raster>>,
     pub planes: usize,
+    /// Why a level of a plane cannot be read. The level's first raster stands in for its own.
+    faults: BTreeMap<(usize, usize), Error>,
 }
 
 impl Pyramid {
-    /// Checks that the rasters fit together. There is a level, and a raster for each plane.
-    pub fn new(levels: Vec<Vec<Raster>>, planes: usize) -> Result<Self> {
-        let base = &levels[0];
-        for (number, level) in levels.iter().enumerate() {
-            let shape = |raster: &Raster| (raster.size, raster.encoding.chunk);
-            let alike = |raster: &Raster| {
-                raster.has_pixels_like(&base[0]) && shape(raster) == shape(&level[0])
-            };
-            if level.len() != base.len() || !level.iter().all(alike) {
-                return Err(unsupported!(
-                    "the directories of level {number} differ in size, chunk shape, channels or sample type"
-                ));
+    /// Checks that the rasters fit together. There is a level, and a raster for each plane. A bad
+    /// raster fails only the reads of its plane, which keeps its number, unless that is plane 0.
+    pub fn new(found: Vec<Vec<Result<Raster>>>, planes: usize) -> Result<Self> {
+        let count = found[0].len();
+        let base = found[0][0].clone()?;
+        let mut pyramid = Self { levels: Vec::new(), planes, faults: BTreeMap::new() };
+        for (level, rasters) in found.into_iter().enumerate() {
+            let at_level = |error: Error| error.at(format_args!("level {level}"));
+            let first = rasters[0].clone().map_err(at_level)?;
+            if rasters.len() != count || !first.has_pixels_like(&base) {
+                return Err(at_level(unsupported!(
+                    "its channels or sample type are not level 0's"
+                )));
             }
+            let mut kept = Vec::with_capacity(count);
+            for (number, raster) in rasters.into_iter().enumerate() {
+                let plane = number / (count / planes);
+                match raster.and_then(|raster| matching(raster, &first)) {
+                    Ok(raster) => kept.push(raster),
+                    Err(error) if plane == 0 => return Err(at_level(error)),
+                    Err(error) => {
+                        let error = at_level(error.at(format_args!("plane {plane}")));
+                        pyramid.faults.insert((level, plane), error);
+                        kept.push(first.clone());
+                    }
+                }
+            }
+            pyramid.levels.push(kept);
         }
-        Ok(Self { levels, planes })
+        Ok(pyramid)
     }
 
     /// A pyramid with one raster for each level.
-    pub fn of(levels: Vec<Raster>) -> Result<Self> {
+    pub fn of(levels: impl IntoIterator<Item = Result<Raster>>) -> Result<Self> {
         Self::new(levels.into_iter().map(|raster| vec![raster]).collect(), 1)
     }
 
@@ -58,6 +77,21 @@ impl Pyramid {
         self.levels.iter().map(level).collect()
     }
 
+    /// Whether both get the same pixels from the same bytes.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let counts = |pyramid: &Self| (pyramid.levels.len(), pyramid.levels[0].len());
+        let mut pairs = self.levels.iter().flatten().zip(other.levels.iter().flatten());
+        counts(self) == counts(other) && pairs.all(|(ours, theirs)| ours.is_same(theirs))
+    }
+
+    /// The first raster of a level of a plane, unless that cannot be read.
+    pub fn raster(&self, level: usize, plane: usize) -> Result<&Raster> {
+        match self.faults.get(&(level, plane)) {
+            Some(fault) => Err(fault.clone()),
+            None => Ok(&self.rasters(&Region { level, plane, ..Region::default() })[0]),
+        }
+    }
+
     fn rasters(&self, region: &Region) -> &[Raster] {
         let level = &self.levels[region.level];
         let per_plane = level.len() / self.planes;
@@ -72,18 +106,27 @@ impl Pyramid {
     }
 
     pub fn fetch(&self, file: &SourceFile, region: &Region, fetched: &mut Fetched) -> Result<()> {
-        for cell in region.cells(chunk_shape(&self.rasters(region)[0])) {
+        for cell in region.cells(chunk_shape(self.raster(region.level, region.plane)?)) {
             let first = fetched.pieces.len();
             for (raster, layer) in self.streams(region) {
-                let index = layer as u64 * raster.chunks()
-                    + u64::from(cell[1]) * u64::from(raster.grid()[0])
-                    + u64::from(cell[0]);
                 raster
-                    .fetch(file, index, fetched)
+                    .fetch(file, raster.index(layer, [cell[0], cell[1]]), fetched)
                     .map_err(|error| error.at(place(raster, region, cell)))?;
             }
             if fetched.pieces[first..].iter().all(|piece| piece.bytes.is_empty()) {
                 fetched.missing.push(cell);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a chunk of the region has an offset and no bytes.
+    pub fn check_missing(&self, file: &SourceFile, region: &Region) -> Result<()> {
+        for cell in region.cells(chunk_shape(self.raster(region.level, region.plane)?)) {
+            for (raster, layer) in self.streams(region) {
+                raster
+                    .check_missing(file, raster.index(layer, [cell[0], cell[1]]))
+                    .map_err(|error| error.at(place(raster, region, cell)))?;
             }
         }
         Ok(())
@@ -115,11 +158,22 @@ impl Pyramid {
     }
 }
 
-fn chunk_shape(raster: &Raster) -> [u32; 3] {
+/// Refuses a raster that cannot share a level with `first`.
+fn matching(raster: Raster, first: &Raster) -> Result<Raster> {
+    let shape = |raster: &Raster| (raster.size, raster.encoding.chunk);
+    if !raster.has_pixels_like(first) || shape(&raster) != shape(first) {
+        return Err(unsupported!(
+            "its directories differ in size, chunk shape, channels or sample type"
+        ));
+    }
+    Ok(raster)
+}
+
+pub fn chunk_shape(raster: &Raster) -> [u32; 3] {
     [raster.encoding.chunk[0], raster.encoding.chunk[1], 1]
 }
 
-fn place(raster: &Raster, region: &Region, [column, row, _]: [u32; 3]) -> String {
+pub fn place(raster: &Raster, region: &Region, [column, row, _]: [u32; 3]) -> String {
     let kind = if raster.tiled { "tile" } else { "strip" };
     format!("level {}, {kind} ({column}, {row})", region.level)
 }
@@ -160,7 +214,7 @@ fn decode_piece(
 }
 
 /// Copies `part` of `from` into the channels of `to` that start `offset` bytes into each pixel.
-fn paste(from: &Pixels, part: &Region, offset: usize, to: &mut Pixels) {
+pub fn paste(from: &Pixels, part: &Region, offset: usize, to: &mut Pixels) {
     fn scatter<const N: usize>(source: &[u8], target: &mut [u8], stride: usize) {
         for (sample, pixel) in source.as_chunks::<N>().0.iter().zip(target.chunks_mut(stride)) {
             pixel[..N].copy_from_slice(sample);

@@ -1,5 +1,7 @@
 //! The pixels of one TIFF directory: a grid of chunks, be they tiles or strips.
 
+use std::ops::Range;
+
 use super::tiff::{Directory, Entry, Tag};
 use crate::codec::{self, Codec, Colour, Encoding};
 use crate::error::{damaged, unsupported};
@@ -7,6 +9,7 @@ use crate::reader::Piece;
 use crate::sound::Stream;
 use crate::{Fetched, Number, Result, Sample, SourceFile, limits};
 
+const UNCOMPRESSED: u64 = 1;
 const YCBCR: u64 = 6;
 /// Room for a stream's headers and tables, beyond its pixels.
 const HEADER_BYTES: u64 = 4 << 20;
@@ -16,9 +19,15 @@ pub struct Raster {
     pub size: [u32; 2],
     pub channels: u32,
     pub tiled: bool,
+    /// The value of the Compression tag.
+    pub compression: u64,
     pub codec: &'static Codec,
     pub encoding: Encoding,
+    /// Pixels across for each unit of length.
+    pub resolution: Option<f64>,
     offsets: Entry,
+    /// Added to each offset.
+    shift: u64,
     byte_counts: Entry,
     tables: Option<Entry>,
 }
@@ -72,7 +81,8 @@ impl Raster {
             return Err(unsupported!("TIFF images with an ImageDepth are not supported"));
         }
 
-        let codec = codec::find(integer_or(Tag::Compression, 1)?)?;
+        let compression = integer_or(Tag::Compression, UNCOMPRESSED)?;
+        let codec = codec::find(compression)?;
         let samples =
             if integer_or(Tag::PlanarConfiguration, 1)? == 2 { 1 } else { channels as usize };
         let ycbcr = integer_or(Tag::PhotometricInterpretation, 1)? == YCBCR && channels == 3;
@@ -110,8 +120,11 @@ impl Raster {
             size,
             channels: channels as u32,
             tiled,
+            compression,
             codec,
             encoding,
+            resolution: directory.real(file, Tag::XResolution),
+            shift: 0,
             offsets: table(Tag::TileOffsets, Tag::StripOffsets)?,
             byte_counts: table(Tag::TileByteCounts, Tag::StripByteCounts)?,
             tables: directory.get(Tag::JPEGTables),
@@ -128,6 +141,23 @@ impl Raster {
             table.check_range(file)?;
         }
         Ok(raster)
+    }
+
+    /// `count` rasters whose plain pixels follow each other, from this one on. Some writers give a
+    /// large stack only its first directory. `None` if this one is not stored in one plain piece.
+    pub fn with_followers(&self, file: &SourceFile, count: u64) -> Result<Option<Vec<Self>>> {
+        let last = self.chunks() * self.layers() as u64 - 1;
+        let start = self.offsets.integer(file, 0)?;
+        let end = self.offsets.integer(file, last)?.saturating_add(self.byte_count(file, last)?);
+        let row_bits = u64::from(self.size[0]) * u64::from(self.channels * self.encoding.bits);
+        let bytes = row_bits.div_ceil(8).saturating_mul(self.size[1].into());
+        if self.tiled || self.compression != UNCOMPRESSED || end.checked_sub(start) != Some(bytes) {
+            return Ok(None);
+        }
+        limits::check("the number of pages", count, limits::DIRECTORIES)?;
+        file.check_range(start, bytes.saturating_mul(count))
+            .map_err(|error| error.at(format_args!("its stack of {count} pages")))?;
+        Ok(Some((0..count).map(|page| Self { shift: page * bytes, ..self.clone() }).collect()))
     }
 
     /// Streams per chunk: one, or one per channel if they are stored apart.
@@ -149,15 +179,53 @@ impl Raster {
         (self.channels, self.encoding.sample) == (other.channels, other.encoding.sample)
     }
 
+    /// Whether both get the same pixels from the same bytes.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.offsets, self.shift, self.encoding.colour)
+            == (other.offsets, other.shift, other.encoding.colour)
+    }
+
+    /// The number of a stream. They run by layer, row and column.
+    pub fn index(&self, layer: usize, [column, row]: [u32; 2]) -> u64 {
+        layer as u64 * self.chunks()
+            + u64::from(row) * u64::from(self.grid()[0])
+            + u64::from(column)
+    }
+
+    /// Whether the file leaves out any chunk in these columns and rows.
+    pub fn has_gap(&self, file: &SourceFile, [columns, rows]: &[Range<u32>; 2]) -> Result<bool> {
+        // Whole rows follow each other in the table.
+        let together = if columns.len() == self.grid()[0] as usize { rows.len() } else { 1 };
+        for row in rows.clone().step_by(together.max(1)) {
+            let first = self.index(0, [columns.start, row]);
+            let count = columns.len() as u64 * together as u64;
+            if self.byte_counts.has_zero(file, first..first + count)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Fails if a stream has an offset and no bytes.
+    pub fn check_missing(&self, file: &SourceFile, index: u64) -> Result<()> {
+        if self.byte_count(file, index)? == 0 && self.offsets.integer(file, index)? != 0 {
+            return Err(damaged!("it has an offset but no bytes: its pixels are lost"));
+        }
+        Ok(())
+    }
+
     /// The stored size of a stream. Zero if the file leaves it out.
     pub fn byte_count(&self, file: &SourceFile, index: u64) -> Result<u64> {
         self.byte_counts.integer(file, index)
     }
 
-    /// Appends one stream to `fetched`. Streams are numbered by layer, row and column.
+    /// Appends one stream to `fetched`.
     pub fn fetch(&self, file: &SourceFile, index: u64, fetched: &mut Fetched) -> Result<()> {
         let mut count = self.byte_count(file, index)?;
-        let offset = if count == 0 { 0 } else { self.offsets.integer(file, index)? };
+        let offset = match count {
+            0 => 0,
+            _ => self.offsets.integer(file, index)?.saturating_add(self.shift),
+        };
         file.check_range(offset, count)?;
         if count > 0 && offset == 0 {
             return Err(damaged!("it has {count} bytes but no offset"));

@@ -2,6 +2,7 @@
 //! tables can take many megabytes.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 pub use tiff::tags::Tag;
 
@@ -10,9 +11,11 @@ use crate::error::{damaged, unsupported};
 use crate::{Result, SourceFile, limits};
 
 const RATIONAL: u16 = 5;
+/// Values that a search reads at once.
+const SEARCHED: u64 = 1 << 14;
 
 /// A tag's values.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry {
     tag: u16,
     kind: u16,
@@ -72,6 +75,20 @@ impl Entry {
         Ok(self.order.unsigned(bytes))
     }
 
+    /// Whether any of these values is zero. The entry has them all.
+    pub fn has_zero(&self, file: &SourceFile, indexes: Range<u64>) -> Result<bool> {
+        let size = self.value_bytes();
+        for first in indexes.clone().step_by(SEARCHED as usize) {
+            let count = SEARCHED.min(indexes.end - first);
+            let part = Self { offset: self.offset + first * size, count, ..*self };
+            let bytes = part.prefix(file, count * size)?;
+            if bytes.chunks(size as usize).any(|value| value.iter().all(|&byte| byte == 0)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn real(&self, file: &SourceFile) -> Result<f64> {
         let bytes = self.prefix(file, self.value_bytes())?;
         Ok(match (self.kind, bytes.len()) {
@@ -115,6 +132,11 @@ impl Directory {
 
     pub fn text(&self, file: &SourceFile, tag: Tag) -> Result<Option<String>> {
         self.get(tag).map(|entry| Ok(text_of(&entry.bytes(file)?))).transpose()
+    }
+
+    /// Fails if the tag is there, and its values are not: the file was cut.
+    pub fn check_whole(&self, file: &SourceFile, tag: Tag) -> Result<()> {
+        self.get(tag).map_or(Ok(()), |entry| entry.check_range(file))
     }
 
     /// The start of a text, which is enough to recognise a vendor. Empty if there is none.

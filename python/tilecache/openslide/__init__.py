@@ -2,6 +2,7 @@
 
 import sys
 
+from .._errors import NotFoundError
 from . import lowlevel
 from ._abstract import (
     PROPERTY_NAME_BACKGROUND_COLOR,
@@ -65,7 +66,10 @@ def open_slide(filename: Filename) -> OpenSlide | ImageSlide:
     """Open a slide, or else an ordinary image with Pillow."""
     try:
         return OpenSlide(filename)
-    except OpenSlideUnsupportedFormatError:
+    except OpenSlideUnsupportedFormatError as error:
+        # Of a slide that cannot be read, Pillow would give a preview or the first page.
+        if not isinstance(error.__cause__, NotFoundError):
+            raise
         return ImageSlide(filename)
 
 

@@ -10,13 +10,17 @@ from PIL import Image
 
 from .._arguments import region
 from .._cache import default_cache
-from .._errors import DamagedFileError, NotFoundError, TileCacheError, UnsupportedFormatError
+from .._errors import (
+    DaemonError,
+    NotFoundError,
+    TileCacheError,
+    UnsupportedFormatError,
+    WaitTimeoutError,
+)
 from .._native import check, lib, pointer_to
 from .._slide import Slide
 from ._abstract import AbstractSlide, Pair
 from .lowlevel import Filename, OpenSlideError, OpenSlideUnsupportedFormatError
-
-_TIFF_FORMATS = ("generic-tiff", "ome-tiff", "qptiff")
 
 
 @contextmanager
@@ -34,23 +38,14 @@ def _shared(profile: bytes | None) -> bytes | None:
 
 
 def _open(filename: Filename) -> Slide:
+    cache = default_cache()
     try:
-        slide = default_cache().open(filename)
-        # Callers count on this refusal to send ordinary pictures to Pillow.
-        if (
-            slide.format in _TIFF_FORMATS
-            and "openslide.level[0].tile-width" not in slide.properties
-        ):
-            raise UnsupportedFormatError(
-                f"{slide.path!r} is in strips: read it with tilecache.open"
-            )
-    except (NotFoundError, UnsupportedFormatError, DamagedFileError) as error:
-        raise OpenSlideUnsupportedFormatError(
-            f"Unsupported or missing image file: {error}"
-        ) from error
+        return Slide(cache, *cache._open(filename, as_openslide="true"))
+    except (NotFoundError, UnsupportedFormatError) as error:
+        message = f"Unsupported or missing image file: {error}"
+        raise OpenSlideUnsupportedFormatError(message) from error
     except TileCacheError as error:
         raise OpenSlideError(str(error)) from error
-    return slide
 
 
 class OpenSlide(AbstractSlide):
@@ -69,7 +64,9 @@ class OpenSlide(AbstractSlide):
     def detect_format(cls, filename: Filename) -> str | None:
         try:
             return _open(filename).format
-        except OpenSlideUnsupportedFormatError:
+        except OpenSlideError as error:
+            if isinstance(error.__cause__, DaemonError | WaitTimeoutError):
+                raise
             return None
 
     def _get_slide(self) -> Slide:

@@ -7,9 +7,10 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use tilecache_client::{Error, ImageInfo, Result};
 use tilecache_daemon::{image_info, to_protocol_error};
-use tilecache_formats::{Metadata, Source};
+use tilecache_formats::{ImageNumbers, Metadata, OpenSlideSearch, Selection, Source, SourceFile};
 use tilecache_protocol::printable;
 
+use crate::image::Choice;
 use crate::say;
 use crate::verify::{Damage, verify};
 
@@ -28,10 +29,13 @@ pub struct Info {
     /// Decode every chunk
     #[arg(long)]
     verify: bool,
+    #[command(flatten)]
+    image: Choice,
 }
 
 struct Found {
     info: ImageInfo,
+    numbers: ImageNumbers,
     reader: &'static str,
     codec: &'static str,
     metadata: Metadata,
@@ -81,10 +85,15 @@ impl Info {
     }
 
     fn inspect(&self, path: &Path) -> Result<Found> {
-        let source = Source::open(path).map_err(to_protocol_error)?;
+        let selection = Selection::Image(self.image.number());
+        let source = SourceFile::open(path)
+            .and_then(|file| Source::parse(file, selection, &OpenSlideSearch::default()))
+            .map_err(to_protocol_error)?;
         let description = source.description();
+        self.image.mention_larger(path, description.numbers.largest);
         Ok(Found {
             info: image_info(description),
+            numbers: description.numbers,
             reader: if description.through_openslide { "openslide" } else { "native" },
             codec: description.codec,
             metadata: source.metadata().map_err(to_protocol_error)?,
@@ -99,9 +108,13 @@ fn volume_shape(info: &ImageInfo) -> [u32; 4] {
     [info.planes, i, j, k]
 }
 
-fn to_text(path: &Path, Found { info, reader, codec, metadata, damage }: &Found) -> String {
+fn to_text(path: &Path, found: &Found) -> String {
+    let Found { info, numbers, reader, codec, metadata, damage } = found;
     let mut lines =
         vec![("format", format!("{}, codec {codec}", info.format)), ("reader", reader.to_string())];
+    if numbers.count > 1 {
+        lines.push(("image", format!("{}, of 0 to {}", numbers.own, numbers.count - 1)));
+    }
     let sample = info.sample_type.name();
     if let Some(affine) = &info.affine {
         let [channels, i, j, k] = volume_shape(info);
@@ -145,13 +158,15 @@ fn to_text(path: &Path, Found { info, reader, codec, metadata, damage }: &Found)
 
 fn to_json(path: &Path, found: Option<&Found>, error: Option<&Error>) -> Value {
     let mut all = json!({ "path": path.to_string_lossy(), "error": error.map(Error::to_string) });
-    let Some(Found { info, reader, codec, metadata, damage }) = found else { return all };
+    let Some(Found { info, numbers, reader, codec, metadata, damage }) = found else { return all };
     let levels = || info.levels.iter();
     let common = json!({ "format": info.format, "reader": reader, "codec": codec, "dtype": info.sample_type.name() });
     let specific = match &info.affine {
         Some(affine) => json!({ "kind": "volume", "shape": volume_shape(info), "affine": affine }),
         None => json!({
             "kind": "slide",
+            "image": numbers.own,
+            "image_count": numbers.count,
             "channels": info.channels,
             "planes": info.planes,
             "mpp": info.mpp.map(|[x, y]| (x + y) / 2.0),

@@ -3,6 +3,7 @@
 mod detach;
 #[cfg(feature = "turbojpeg")]
 mod generate;
+mod image;
 mod info;
 mod read;
 mod report;

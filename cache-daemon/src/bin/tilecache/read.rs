@@ -7,6 +7,7 @@ use png::{BitDepth, ColorType};
 use tilecache_client::{Error, ImageKind, Patch, ReadOptions, Result, SampleType};
 
 use crate::Socket;
+use crate::image::Choice;
 
 /// Save a region of a slide as PNG
 #[derive(clap::Args)]
@@ -28,6 +29,8 @@ pub struct Read {
     /// The Z or T plane
     #[arg(long, value_name = "P", default_value_t = 0)]
     plane: u32,
+    #[command(flatten)]
+    image: Choice,
     /// The file to write
     #[arg(short, long, value_name = "OUT.png")]
     output: PathBuf,
@@ -44,7 +47,7 @@ fn pair<T: FromStr>(text: &str) -> std::result::Result<[T; 2], &'static str> {
 impl Read {
     pub fn run(self, socket: &Socket) -> Result<()> {
         let client = socket.connect(true)?;
-        let slide = client.open(&self.file)?;
+        let slide = self.image.open(&client, &self.file)?;
         slide.expect(ImageKind::Slide)?;
         let info = slide.info();
         let colours =

@@ -31,7 +31,8 @@ pub fn verify(source: &Source) -> Damage {
         let (mut fetched, mut workspace) = (Fetched::default(), Workspace::default());
         while let Some(chunk) = next() {
             if let Err(error) = source
-                .fetch(&chunk, &mut fetched)
+                .check_missing(&chunk)
+                .and_then(|()| source.fetch(&chunk, &mut fetched))
                 .and_then(|()| source.decode(&chunk, &fetched, &mut workspace))
             {
                 let mut damage = damage.lock();

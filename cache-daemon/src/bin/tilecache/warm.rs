@@ -1,11 +1,13 @@
 //! `tilecache warm`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use tilecache_client::{Client, Error, Image, ImageKind, Level, Patch, ReadOptions, Result};
 use tilecache_daemon::format_size;
 use tilecache_protocol::SLOT_BYTES;
+
+use crate::image::Choice;
 
 /// Tiles in each step of a slide, along x and y.
 const STEP: [u32; 2] = [64, 4];
@@ -20,6 +22,8 @@ pub struct Warm {
     /// The level of each slide
     #[arg(long, value_name = "L", default_value_t = 0)]
     level: u32,
+    #[command(flatten)]
+    image: Choice,
 }
 
 /// A patch to warm, and the number of its tiles.
@@ -108,8 +112,8 @@ impl Warm {
         Ok(ExitCode::from(u8::from(failed)))
     }
 
-    fn open(&self, client: &Client, path: &PathBuf) -> Result<(Image, u32, Level)> {
-        let image = client.open(path)?;
+    fn open(&self, client: &Client, path: &Path) -> Result<(Image, u32, Level)> {
+        let image = self.image.open(client, path)?;
         let (info, last) = (image.info(), image.info().levels.len() - 1);
         let number = if info.kind == ImageKind::Volume { 0 } else { self.level };
         let level = info.levels.get(number as usize).cloned();

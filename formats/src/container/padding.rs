@@ -1,0 +1,112 @@
+//! Some writers round each level's size up to whole tiles, as Philips does. The ratio of such sizes
+//! is not the level's scale, which must be found again: a whole number that pads to that size.
+
+use super::pyramid::Pyramid;
+use super::raster::Raster;
+use crate::Level;
+
+/// A reduced level's stored size and tile size, beside level 0's size.
+struct Reduced {
+    base: [u32; 2],
+    size: [u32; 2],
+    tile: [u32; 2],
+    /// The downsample that its resolution tag gives.
+    stated: Option<f64>,
+}
+
+impl Reduced {
+    fn new(raster: &Raster, base: &Raster) -> Self {
+        let stated = base.resolution.zip(raster.resolution).map(|(base, own)| base / own);
+        Self {
+            base: base.size,
+            size: raster.size,
+            tile: if raster.tiled { raster.encoding.chunk } else { [u32::MAX; 2] },
+            stated: stated.filter(|stated| (1.01..1e9).contains(stated)),
+        }
+    }
+
+    fn is_whole_tiles(&self) -> bool {
+        (0..2).all(|axis| self.size[axis].is_multiple_of(self.tile[axis]))
+    }
+
+    /// Whether this downsample gives its size with no padding, but for rounding.
+    fn is_exact(&self, downsample: f64) -> bool {
+        let error =
+            |axis: usize| f64::from(self.base[axis]) / downsample - f64::from(self.size[axis]);
+        (0..2).all(|axis| error(axis).abs() <= 1.0)
+    }
+
+    /// The whole downsample that needs no padding, if there is one.
+    fn exact(&self) -> Option<u32> {
+        let nearest = (f64::from(self.base[0]) / f64::from(self.size[0])).round();
+        self.is_exact(nearest).then_some(nearest as u32)
+    }
+
+    /// Whether this downsample gives its size once that is padded.
+    fn pads_from(&self, downsample: u32) -> bool {
+        (0..2).all(|axis| {
+            let roundings = [self.base[axis] / downsample, self.base[axis].div_ceil(downsample)];
+            let tiles = roundings.map(|side| side.max(1).div_ceil(self.tile[axis]));
+            tiles.contains(&(self.size[axis] / self.tile[axis]))
+        })
+    }
+
+    /// The least downsample that could have been padded to its size.
+    fn least(&self) -> u32 {
+        (self.base[0] / self.size[0]).max(self.base[1] / self.size[1])
+    }
+
+    /// The likeliest downsample, after a level of `previous`, which was `step` times the one before.
+    /// Small levels fit many: the file's word comes first, then a regular pyramid.
+    fn downsample(&self, previous: u32, step: u32) -> Option<u32> {
+        let stated = self.stated.filter(|stated| (stated / stated.round() - 1.0).abs() < 0.01);
+        let likeliest = [stated.map(|stated| stated.round() as u32), previous.checked_mul(step)];
+        let doublings = (1..u32::BITS).map(|power| 1 << power);
+        let others = [self.least(), self.least() + 1];
+        let mut all = likeliest.into_iter().flatten().chain(doublings).chain(others);
+        all.find(|&downsample| downsample > previous && self.pads_from(downsample))
+    }
+}
+
+/// Whether the sizes are better explained by padding than by their ratios.
+fn is_padded(levels: &[Reduced]) -> bool {
+    let mut previous = 1;
+    let mut is_odd = false;
+    for level in levels {
+        if !level.is_whole_tiles() {
+            // Only a level inside one tile may be left as it is by a writer that pads.
+            if (0..2).any(|axis| level.size[axis] > level.tile[axis]) {
+                return false;
+            }
+            continue;
+        }
+        let as_stated = level.stated.is_some_and(|stated| level.is_exact(stated));
+        let exact = level.exact().filter(|&exact| exact > previous && exact % previous == 0);
+        is_odd |= !as_stated && (exact.is_none() || level.stated.is_some());
+        previous = exact.unwrap_or(previous);
+    }
+    is_odd
+}
+
+/// Gives padded levels their true downsample, and a size without the padding.
+pub fn trim(pyramid: &Pyramid, levels: &mut [Level]) {
+    let reduced = |rasters: &Vec<Raster>| Reduced::new(&rasters[0], pyramid.base());
+    let stored: Vec<_> = pyramid.levels[1..].iter().map(reduced).collect();
+    if !is_padded(&stored) {
+        return;
+    }
+    let mut previous = 1;
+    let mut step = 1;
+    for (stored, level) in stored.iter().zip(&mut levels[1..]) {
+        if !stored.is_whole_tiles() {
+            continue;
+        }
+        let Some(downsample) = stored.downsample(previous, step) else { continue };
+        level.downsample = downsample.into();
+        for axis in 0..2 {
+            level.size[axis] = stored.base[axis].div_ceil(downsample).min(stored.size[axis]);
+        }
+        step = downsample / previous;
+        previous = downsample;
+    }
+}
