@@ -4,15 +4,17 @@ import copy
 import ctypes
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 import torchio as tio
+from torchio.data.io import read_affine, read_image
 
 from .._arguments import Array
 from .._cache import Cache, default_cache
 from .._errors import InvalidArgumentError
+from .._volume import Volume
+from .._warn import warn
 
 _M_MMAP_THRESHOLD = -3
 
@@ -28,16 +30,29 @@ def _unmap_freed_blocks() -> None:
         mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
+def _affine(volume: Volume) -> Array:
+    """TorchIO's, which is ITK's where that differs from nibabel's. It does not read .npy."""
+    return volume.affine if volume.format == "npy" else read_affine(volume.path)
+
+
 class CachedImage:
     """An image of one file, of a file for each channel, or of a tensor."""
 
     def __init__(self, image: tio.Image, cache: Cache | None) -> None:
+        if not image._loaded and image.reader is not read_image:
+            warn(
+                "an image with its own `reader` is loaded whole and kept in memory: to have it "
+                "cached, save what the reader gives as NIfTI"
+            )
+            image = copy.deepcopy(image)
+            image.load()
         self.tensor: torch.Tensor | None = image.data if image._loaded else None
         paths = [] if image._loaded else image._as_path_list()
         self.volumes = [(cache or default_cache()).open_volume(path) for path in paths]
-        parts: list[Any] = self.volumes or [image]
         #: The shape and the affine of each file.
-        self.spaces = [(tuple(part.spatial_shape), part.affine) for part in parts]
+        self.spaces = [(volume.spatial_shape, _affine(volume)) for volume in self.volumes]
+        if image._loaded:
+            self.spaces = [(tuple(image.spatial_shape), image.affine)]
 
     def read(self, origin: Array, size: Sequence[int]) -> Array:
         """A box that lies inside the image."""
