@@ -48,8 +48,9 @@ def _split(lines: Iterator[str] | list[str], separator: str) -> Any:
 
 
 class _Reader:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, classes: list[str]) -> None:
         self.path = path
+        self.classes = set(classes)
         self.row = 0
         self.separator = ","
 
@@ -111,8 +112,12 @@ class _Reader:
 
     def labels(self, first_rows: dict[str, int]) -> Array:
         """The value of each distinct label: numbers if all are, or else the texts."""
-        numbers, spellings = {}, dict[str, str]()
+        numbers: dict[str, float | None] = {}
+        spellings: dict[str, str] = {}
         for text, self.row in first_rows.items():
+            if text in self.classes:
+                numbers[text] = None
+                continue
             if text.lower() in _NOT_A_VALUE:
                 raise self.error(f"the label is missing ({text!r}): give one, or drop the row")
             plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
@@ -149,8 +154,9 @@ class _Reader:
         return Table(list(paths), np.array(rows).reshape(-1, 3), found)
 
 
-def read(file: PathLike, encoding: str) -> Table:
-    reader = _Reader(os.fsdecode(file))
+def read(file: PathLike, encoding: str, classes: list[str]) -> Table:
+    """A label that is among `classes` stays as it is written."""
+    reader = _Reader(os.fsdecode(file), classes)
     try:
         with open(file, encoding=encoding, newline="") as opened:
             return reader.table(opened)

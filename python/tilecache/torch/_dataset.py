@@ -1,6 +1,6 @@
 """A dataset of patches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from .._cache import Cache
 from .._errors import InvalidArgumentError
 from .._image import PathLike
 from .._request import Errors, Images, OnError, Request, per_patch
-from . import _csv, _grid, _h5
+from . import _checks, _csv, _grid, _h5, _labels, _transform
 from ._sources import Sources, listed, one_each, open_all, positions
 
 
@@ -25,9 +25,9 @@ class PatchDataset(Dataset[Any]):
     one value, or one for each patch.
 
     An item is a tensor of the slide's type, or the tuple (patch, mask, label, error) of those that
-    were asked for. Labels that are text become indexes into `classes`. With `on_error="fill"`,
-    `error` is "" or says why the patch is blank. `transform` takes the patch, or the patch and its
-    mask, and returns the same.
+    were asked for. Labels that are text become indexes into `classes`, which are sorted unless they
+    are given. With `on_error="fill"`, `error` is "" or says why the patch is blank. `transform`
+    takes the patch, or the patch and its mask, and returns the same.
     """
 
     def __init__(
@@ -40,6 +40,7 @@ class PatchDataset(Dataset[Any]):
         mpp: ArrayLike | None = None,
         labels: ArrayLike | None = None,
         slide_labels: ArrayLike | None = None,
+        classes: Iterable[Any] | None = None,
         masks: Sources | None = None,
         transform: Callable[..., Any] | None = None,
         channels_first: bool = True,
@@ -52,19 +53,27 @@ class PatchDataset(Dataset[Any]):
         self.size = tuple(sides(size, 2))
         self.transform = transform
         self.channels_first = channels_first
-        self._level = per_patch(integers(level, "level", 2**31), len(self), "level")
-        self._mpp = None if mpp is None else per_patch(np.asarray(mpp, float), len(self), "mpp")
+        count = len(self.locations)
+        self._level = per_patch(integers(level, "level", 2**31), count, "level")
+        self._mpp = None if mpp is None else per_patch(np.asarray(mpp, float), count, "mpp")
         self._options: dict[str, Any] = {"on_error": on_error, "cache": cache}
         self._fill = fill
 
-        if slide_labels is not None:
-            if labels is not None:
-                raise InvalidArgumentError("give labels or slide_labels, not both")
-            labels = np.asarray(one_each(list(np.asarray(slide_labels)), given, "labels"))[which]
         self.labels: Array | None = None
-        self.classes: list[str] | None = None
+        self.classes = _labels.class_names(classes)
+        if labels is not None and slide_labels is not None:
+            raise InvalidArgumentError("give labels or slide_labels, not both")
+        if slide_labels is not None:
+            # A slide's class counts even if it has no patches.
+            values, self.classes = _labels.encode(slide_labels, self.classes, "slide")
+            one_each(list(values), given, "labels")
+            self.labels = values[which]
         if labels is not None:
-            self.labels, self.classes = self._encode(labels)
+            self.labels, self.classes = _labels.encode(labels, self.classes, "patch")
+            if len(self.labels) != count:
+                raise InvalidArgumentError(
+                    f"there are {count} patches, but {self.labels.size} labels"
+                )
 
         columns = [given]
         if masks is not None:
@@ -77,20 +86,19 @@ class PatchDataset(Dataset[Any]):
         self._images = [Images(self.slides)]
         if masks is not None:
             self._images.append(Images([mask._as_mask_of(slide) for slide, mask in numbers]))
-        if len(self):
-            # A bad option is reported now, and not from a worker.
-            self._requests(np.zeros(1, np.int64), channels_first)
+        if masks is not None and transform is not None:
+            # Imported once, before workers are forked.
+            _transform.mask_type()
+        if count:
+            self._check()
 
-    def _encode(self, labels: ArrayLike) -> tuple[Array, list[str] | None]:
-        values = np.array(labels)
-        if values.dtype == object:
-            values = np.array(values.tolist())
-        if values.ndim == 0 or len(values) != len(self):
-            raise InvalidArgumentError(f"there are {len(self)} patches, but {values.size} labels")
-        if values.dtype.kind in "biuf":
-            return values, None
-        classes, codes = np.unique(values.astype(str), return_inverse=True)
-        return codes.astype(np.int64), classes.tolist()
+    def _check(self) -> None:
+        """Reports now what would otherwise end an epoch, or pass unnoticed."""
+        self._requests(np.zeros(1, np.int64), self.channels_first)
+        _checks.check_scales(self.slides, self.slide_index, self._level, self._mpp)
+        _checks.warn_if_outside(self.slides, self.slide_index, self.locations)
+        for images in self._images:
+            _checks.warn_if_mixed(images.images)
 
     @classmethod
     def from_grid(
@@ -112,6 +120,8 @@ class PatchDataset(Dataset[Any]):
         resolution. It keeps the patches of which at least `min_tissue` is not zero. `edges` adds
         those that reach past the right and bottom edges.
         """
+        if not 0 <= min_tissue <= 1:
+            raise InvalidArgumentError(f"min_tissue is a share from 0 to 1, not {min_tissue}")
         opened = open_all(slides, options.get("cache"))
         grid = _grid.Grid(sides(size, 2), sides(size if stride is None else stride, 2), edges)
         masks = [None] * len(opened) if tissue is None else _grid.masks_of(tissue, opened)
@@ -134,10 +144,12 @@ class PatchDataset(Dataset[Any]):
     ) -> "PatchDataset":
         """The patches that CLAM or TRIDENT listed, in one .h5 file for each slide.
 
-        The size and the resolution are the files' own, unless they are given.
+        The size and the resolution are the files' own, unless they are given. A file that was
+        made for another slide is refused.
         """
         opened = open_all(slides, options.get("cache"))
         found = [_h5.read(file) for file in one_each(listed(files), opened, ".h5 files")]
+        found = _h5.match(opened, found)
         size = _h5.common_size(found) if size is None else size
         if level is None and mpp is None:
             opened, scale = _h5.scale(opened, found)
@@ -156,7 +168,8 @@ class PatchDataset(Dataset[Any]):
         **options: Any,
     ) -> "PatchDataset":
         """The patches in a table of slide, x, y and perhaps label. Paths may be relative to it."""
-        table = _csv.read(file, encoding)
+        classes = options["classes"] = _labels.class_names(options.get("classes"))
+        table = _csv.read(file, encoding, classes or [])
         return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **options})
 
     def __len__(self) -> int:
@@ -186,10 +199,19 @@ class PatchDataset(Dataset[Any]):
         rows = list(zip(*pixels, strict=True))
         if self.transform is None:
             return rows
-        return [self.transform(*row) if len(row) > 1 else [self.transform(*row)] for row in rows]
+        return [_transform.apply(self.transform, row) for row in rows]
 
-    def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
-        """Read the patches of a batch in one call. A DataLoader uses this."""
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(PatchDataset, method)
+
+    def _prefetch(self, indexes: Sequence[int]) -> None:
+        """Lets patches that a subclass reads one by one decode together."""
+        # With another length, its indexes are not ours.
+        if len(self) == len(self.locations):
+            for request in self._requests(np.asarray(indexes, np.int64), self.channels_first):
+                request.prefetch()
+
+    def _items(self, indexes: Sequence[int]) -> list[Any]:
         picked = np.asarray(indexes, np.int64)
         pixels, errors = [], []
         for request in self._requests(picked, self.channels_first):
@@ -200,5 +222,13 @@ class PatchDataset(Dataset[Any]):
         items = [(*tensors, *extras) for tensors, *extras in rows]
         return [item if len(item) > 1 else item[0] for item in items]
 
+    def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
+        """Read the patches of a batch in one call. A DataLoader uses this."""
+        if self._overrides("__getitem__") and not self._overrides("__getitems__"):
+            self._prefetch(indexes)
+            return [self[index] for index in indexes]
+        return self._items(indexes)
+
     def __getitem__(self, index: int) -> Any:
-        return self.__getitems__([range(len(self))[index]])[0]
+        read = self._items if self._overrides("__getitem__") else self.__getitems__
+        return read([range(len(self.locations))[index]])[0]

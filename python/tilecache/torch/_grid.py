@@ -1,5 +1,6 @@
 """Patch positions on a grid."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from .._arguments import Array
 from .._errors import InvalidArgumentError
 from .._slide import Slide
+from ._checks import check_level, check_mpp, mpp_of
 from ._sources import one_each, open_all
 
 # A mask in a file is shrunk until a patch is about this many of its pixels wide.
@@ -21,20 +23,20 @@ def masks_of(tissue: Any, slides: list[Slide]) -> list[Any]:
 
 
 def _downsample(slide: Slide, level: int, mpp: float | None) -> float:
-    if mpp is None and not 0 <= level < slide.level_count:
-        raise InvalidArgumentError(
-            f"{slide.path!r}: there is no level {level}: "
-            f"the levels are 0 to {slide.level_count - 1}"
-        )
     if mpp is None:
+        check_level(slide, level)
         return slide.level_downsamples[level]
-    if not mpp > 0:
-        raise InvalidArgumentError(f"mpp must be positive, not {mpp}")
-    if slide.mpp is None:
-        raise InvalidArgumentError(
-            f"{slide.path!r}: the file gives no mpp: supply it, as in `open(path, mpp=0.25)`"
-        )
-    return mpp / slide.mpp
+    check_mpp(mpp)
+    return mpp / mpp_of(slide)
+
+
+def _is_transposed(width: int, height: int, slide: Slide) -> bool:
+    """The library's rule for label masks: it fits only with width and height swapped."""
+    own = math.log(width / height)
+    theirs = math.log(slide.dimensions[0] / slide.dimensions[1])
+    rounding = 1 / width + 1 / height
+    error = abs(own - theirs)
+    return error > rounding and abs(own + theirs) <= max(rounding, error / 10)
 
 
 def _tissue(mask: Any, slide: Slide, span: Array) -> Array:
@@ -42,9 +44,16 @@ def _tissue(mask: Any, slide: Slide, span: Array) -> Array:
         opened = open_all(mask, slide.cache)[0]
         mask = opened._as_mask_of(opened).thumbnail(np.ceil(slide.dimensions / span * _SAMPLES))
     pixels = np.asarray(mask)
-    if pixels.ndim not in (2, 3) or not pixels.size:
+    has_channels_first = pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]
+    if pixels.ndim not in (2, 3) or not pixels.size or has_channels_first:
         raise InvalidArgumentError(
-            f"{slide.path!r}: its tissue mask must be a picture, not of shape {pixels.shape}"
+            f"{slide.path!r}: its tissue mask must be a picture of (height, width) or "
+            f"(height, width, channels), not of shape {pixels.shape}"
+        )
+    if _is_transposed(pixels.shape[1], pixels.shape[0], slide):
+        raise InvalidArgumentError(
+            f"{slide.path!r} is {slide.dimensions[0]} wide and {slide.dimensions[1]} high, and its "
+            f"tissue mask has (height, width) = {pixels.shape[:2]}: it looks transposed"
         )
     # A fourth channel is opacity, and says nothing of tissue.
     return np.asarray(pixels[..., :3].any(axis=2) if pixels.ndim == 3 else pixels != 0)

@@ -1,23 +1,79 @@
 """The lists of patches that CLAM and TRIDENT save."""
 
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arguments import Array, integers
-from .._errors import DamagedFileError, InvalidArgumentError, NotFoundError
+from .._errors import DamagedFileError, InvalidArgumentError, NotFoundError, UnsupportedFormatError
 from .._image import PathLike
 from .._slide import Slide
+from ._checks import check_level
+
+Size = tuple[int, int]
 
 
 class Patches(NamedTuple):
     path: str
     locations: Array
     size: int | None = None
-    #: CLAM reads a level, and TRIDENT shrinks level 0 by a factor.
+    #: The level that is read, and the factor that it is then shrunk by.
     level: int = 0
     shrink: float = 1
+    #: What the file says of its slide: its name, its size, and the size of that level.
+    name: str = ""
+    slide_size: Size | None = None
+    level_size: Size | None = None
+
+
+class _Attributes:
+    def __init__(self, path: str, found: dict[str, Any]) -> None:
+        self.path = path
+        self.found = found
+
+    def numbers(self, name: str, count: int) -> list[float]:
+        """Zeros if it is not there."""
+        try:
+            values = np.ravel(self.found.get(name, [0] * count)).astype(float)
+        except (ValueError, TypeError):
+            values = np.empty(0)
+        if len(values) < count or not (np.isfinite(values) & (values >= 0)).all():
+            raise InvalidArgumentError(f"{self.path!r}: {name} is {self.found[name]!r}, no number")
+        return [float(value) for value in values[:count]]
+
+    def number(self, name: str) -> float:
+        return self.numbers(name, 1)[0]
+
+    def name(self) -> str:
+        name = self.found.get("name", self.found.get("wsi_name", ""))
+        return os.fsdecode(name) if isinstance(name, str | bytes) else ""
+
+    def shrink(self) -> float:
+        if self.number("patch_size") and self.number("patch_size_level0"):
+            return self.number("patch_size_level0") / self.number("patch_size")
+        if self.number("target_magnification") and self.number("level0_magnification"):
+            return self.number("level0_magnification") / self.number("target_magnification")
+        return self.number("custom_downsample") or 1
+
+
+def _size(width: float, height: float) -> Size | None:
+    return (int(width), int(height)) if width and height else None
+
+
+def _of_stored_patches(path: str, images: Any) -> dict[str, Any]:
+    """CLAM's create_patches.py keeps its attributes on `imgs`, beside the pixels."""
+    said = _Attributes(path, dict(images.attrs))
+    is_shrunk = "downsampled_level_dim" in said.found and (
+        said.numbers("downsampled_level_dim", 2) != said.numbers("level_dim", 2)
+    )
+    if said.number("patch_level") or said.number("downsample") > 1 or is_shrunk:
+        raise InvalidArgumentError(
+            f"{path!r} is from CLAM's create_patches.py, and its coords are not in level-0 pixels: "
+            "make it again with create_patches_fp.py, or read the patches from its 'imgs'"
+        )
+    return {**said.found, "patch_size": images.shape[1] if images.ndim > 2 else 0}
 
 
 def read(file: PathLike) -> Patches:
@@ -31,7 +87,10 @@ def read(file: PathLike) -> Patches:
             if not isinstance(opened.get("coords"), h5py.Dataset):
                 raise InvalidArgumentError(f"{path!r} has no dataset 'coords', only {[*opened]}")
             coords = opened["coords"]
-            values, found = coords[()] if coords.size else [], {**opened.attrs, **coords.attrs}
+            values = coords[()] if coords.size else []
+            found = {**opened.attrs, **coords.attrs}
+            if isinstance(opened.get("imgs"), h5py.Dataset):
+                found = _of_stored_patches(path, opened["imgs"]) | found
     except FileNotFoundError:
         raise NotFoundError(f"{path!r}: no such file") from None
     except OSError as error:
@@ -39,20 +98,67 @@ def read(file: PathLike) -> Patches:
     locations = integers(values, f"coords of {path!r}")
     if locations.size and locations.shape[1:] != (2,):
         raise InvalidArgumentError(f"{path!r}: coords has shape {locations.shape}, not (n, 2)")
+    said = _Attributes(path, found)
+    # TRIDENT's factor is of level 0, whatever else a file says.
+    is_tridents = "patch_size_level0" in found or "target_magnification" in found
+    shrink = said.shrink()
+    return Patches(
+        path,
+        locations.reshape(-1, 2),
+        size=int(said.number("patch_size")) or None,
+        level=0 if is_tridents and shrink != 1 else int(said.number("patch_level")),
+        shrink=shrink,
+        name=said.name(),
+        slide_size=_size(said.number("level0_width"), said.number("level0_height")),
+        level_size=_size(*said.numbers("level_dim", 2)),
+    )
 
-    def number(name: str) -> float:
-        try:
-            return float(np.ravel(found.get(name, 0))[0])
-        except (ValueError, TypeError, IndexError):
-            raise InvalidArgumentError(f"{path!r}: {name} is {found[name]!r}, no number") from None
 
-    size, shrink = number("patch_size"), 1.0
-    if size and number("patch_size_level0"):
-        shrink = number("patch_size_level0") / size
-    elif number("target_magnification") and number("level0_magnification"):
-        shrink = number("level0_magnification") / number("target_magnification")
-    level = int(number("patch_level"))
-    return Patches(path, locations.reshape(-1, 2), int(size) or None, level, shrink)
+def _wrong_slide(patches: Patches, slide: Slide, cause: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{patches.path!r} is not for {slide.path!r}, which is {slide.dimensions[0]} x "
+        f"{slide.dimensions[1]}: {cause}. Are the slides and the files in the same order?"
+    )
+
+
+def _has_level(slide: Slide, level: int, size: Size) -> bool:
+    """Readers round the sizes of some formats differently."""
+    sizes = slide.level_dimensions
+    return level < len(sizes) and bool(np.abs(np.subtract(sizes[level], size)).max() <= 1)
+
+
+def _own_level(patches: Patches, slide: Slide) -> int:
+    """Our number for the file's level, which is OpenSlide's. Its size must fit the slide."""
+    level = patches.level
+    size = patches.level_size
+    if size is None or _has_level(slide, level, size) or _has_level(slide, 0, size):
+        return level
+    try:
+        theirs = Slide(slide.cache, *slide.cache._open(slide.path, as_openslide="true"))
+    except (NotFoundError, UnsupportedFormatError):
+        theirs = slide
+    if theirs.dimensions != slide.dimensions or not _has_level(theirs, level, size):
+        raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]} at level {level}")
+    # If none has that size, the level is padded, and keeps its number.
+    return next((own for own in range(slide.level_count) if _has_level(slide, own, size)), level)
+
+
+def match(slides: list[Slide], found: list[Patches]) -> list[Patches]:
+    """Checks that each file is for its slide, and gives it our number for its level."""
+    names = {Path(slide.path).stem for slide in slides}
+    matched = []
+    for slide, patches in zip(slides, found, strict=True):
+        size = patches.slide_size
+        if size is not None and not _has_level(slide, 0, size):
+            raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]}")
+        level = _own_level(patches, slide)
+        # Slides get renamed, so only the name of another one proves a mistake.
+        if patches.name in names and patches.name != Path(slide.path).stem:
+            raise _wrong_slide(patches, slide, f"it names the slide {patches.name!r}")
+        if not (size or patches.level_size) and (patches.locations >= slide.dimensions).any():
+            raise _wrong_slide(patches, slide, "some of its patches lie outside")
+        matched.append(patches._replace(level=level))
+    return matched
 
 
 def common_size(found: list[Patches]) -> int:
@@ -70,12 +176,11 @@ def scale(slides: list[Slide], found: list[Patches]) -> tuple[list[Slide], dict[
     counts = [len(each.locations) for each in found]
     if all(each.shrink == 1 for each in found):
         return slides, {"level": np.repeat([each.level for each in found], counts)}
-    if odd := [each.path for each in found if each.level and len(each.locations)]:
-        raise InvalidArgumentError(
-            f"{odd[0]!r} names a level, and other files a magnification: pass a level or an mpp"
-        )
-    # The factor is what counts, so any mpp will do for a slide that has none.
-    bases = [slide.mpp or 1.0 for slide in slides]
-    mpps = np.multiply(bases, [each.shrink for each in found])
-    square = [slide._with_mpp(base) for slide, base in zip(slides, bases, strict=True)]
+    square, mpps = [], []
+    for slide, patches in zip(slides, found, strict=True):
+        check_level(slide, patches.level)
+        # The factor is what counts, so any mpp will do for a slide that has none.
+        base = slide.mpp or 1.0
+        square.append(slide._with_mpp(base))
+        mpps.append(base * slide.level_downsamples[patches.level] * patches.shrink)
     return square, {"mpp": np.repeat(mpps, counts)}

@@ -3,14 +3,16 @@
 import os
 import socket
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch.distributed as distributed
-from torch.utils.data import Sampler
+from torch.utils.data import DistributedSampler
 
 from .._arguments import Array
 from .._errors import InvalidArgumentError
 from ._dataset import PatchDataset
+from ._ranks import Place, in_group, own_place
 
 
 def _machines(dataset: PatchDataset) -> list[Hashable]:
@@ -30,15 +32,50 @@ def _deal(patches: Array, ranks: Array) -> Array:
     return owners
 
 
-class SlideSampler(Sampler[int]):
-    """In place of DistributedSampler: each slide is read on one machine, in every epoch.
+class _Share(NamedTuple):
+    #: Those of a rank's machine, and the rank's place there.
+    patches: Array
+    place: Place
+    length: int
+
+
+def _share(
+    dataset: PatchDataset, rank: int, machines: Sequence[Hashable], drop_last: bool
+) -> _Share:
+    if not 0 <= rank < len(machines):
+        raise InvalidArgumentError(f"there is no rank {rank} among {len(machines)}")
+    names = list(dict.fromkeys(machines))
+    machine_of = np.array([names.index(name) for name in machines])
+    ranks = np.bincount(machine_of)
+    machine = machine_of[rank]
+
+    if len(dataset) == len(dataset.slide_index):
+        owners = _deal(np.bincount(dataset.slide_index), ranks)[dataset.slide_index]
+    else:
+        # A subclass numbers its items in its own way, so their slides are unknown.
+        owners = machine_of[np.arange(len(dataset)) % len(machines)]
+    patches = np.bincount(owners, minlength=len(ranks))
+    if len(dataset) and not patches.all():
+        raise InvalidArgumentError(
+            f"there are fewer slides than the {len(ranks)} machines: use DistributedSampler"
+        )
+    length = (patches // ranks).min() if drop_last else (-(-patches // ranks)).max()
+    place = Place(int((machine_of[:rank] == machine).sum()), int(ranks[machine]))
+    return _Share(np.flatnonzero(owners == machine), place, int(length))
+
+
+class SlideSampler(DistributedSampler[int]):
+    """A DistributedSampler that has each slide read on one machine, in every epoch.
 
     Every rank gets the same number of patches. Those with fewer repeat some, or with `drop_last`
     those with more leave some out; which ones changes with `set_epoch`.
 
     All ranks must make it together, as they tell each other their machine. To avoid that, pass
-    `rank`, and as `machines` any name for the machine of each rank.
+    `rank`, and as `machines` any name for the machine of each rank. If it is made before the
+    process group, it finds its rank when it is used, and takes all ranks to share a machine.
     """
+
+    dataset: PatchDataset
 
     def __init__(
         self,
@@ -50,40 +87,29 @@ class SlideSampler(Sampler[int]):
         rank: int | None = None,
         machines: Sequence[Hashable] | None = None,
     ) -> None:
-        in_group = distributed.is_available() and distributed.is_initialized()
-        if machines is None:
-            machines = _machines(dataset) if in_group else [None]
-        if rank is None:
-            rank = distributed.get_rank() if in_group else 0
-        if not 0 <= rank < len(machines):
-            raise InvalidArgumentError(f"there is no rank {rank} among {len(machines)}")
-        names = list(dict.fromkeys(machines))
-        machine_of = np.array([names.index(name) for name in machines])
-        ranks, machine = np.bincount(machine_of), machine_of[rank]
+        super().__init__(dataset, 1, 0, shuffle, seed, drop_last)
+        self._given_rank = rank
+        self._machines = _machines(dataset) if machines is None and in_group() else machines
+        self._shares: dict[Place, _Share] = {}
+        self._own_share()
 
-        owners = _deal(np.bincount(dataset.slide_index), ranks)[dataset.slide_index]
-        patches = np.bincount(owners, minlength=len(ranks))
-        if len(dataset) and not patches.all():
-            raise InvalidArgumentError(
-                f"there are fewer slides than the {len(ranks)} machines: use DistributedSampler"
-            )
-        self._length = int((patches // ranks).min() if drop_last else (-(-patches // ranks)).max())
-        self._patches = np.flatnonzero(owners == machine)
-        self._ranks = int(ranks[machine])
-        self._place = int((machine_of[:rank] == machine).sum())
-        self.shuffle = shuffle
-        self.seed = seed
-        self.epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's order. Call it on every rank."""
-        self.epoch = epoch
+    def _own_share(self) -> _Share:
+        place = own_place()
+        machines = [None] * place.ranks if self._machines is None else self._machines
+        rank = place.rank if self._given_rank is None else self._given_rank
+        if place not in self._shares:
+            self._shares = {place: _share(self.dataset, rank, machines, self.drop_last)}
+        self.rank = rank
+        self.num_replicas = len(machines)
+        self.num_samples = self._shares[place].length
+        self.total_size = self.num_samples * self.num_replicas
+        return self._shares[place]
 
     def __len__(self) -> int:
-        return self._length
+        return self._own_share().length
 
     def __iter__(self) -> Iterator[int]:
-        order = self._patches
+        order, place, length = self._own_share()
         if self.shuffle:
             order = np.random.default_rng([self.seed % 2**64, self.epoch]).permutation(order)
-        return map(int, np.resize(order, self._length * self._ranks)[self._place :: self._ranks])
+        return map(int, place.share(np.resize(order, length * place.ranks)))

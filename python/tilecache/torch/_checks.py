@@ -1,0 +1,65 @@
+"""What can be known to be wrong when a dataset is made, and not first in the middle of an epoch."""
+
+import numpy as np
+
+from .._arguments import Array
+from .._errors import InvalidArgumentError
+from .._image import Image
+from .._slide import Slide
+from .._warn import warn
+
+
+def check_level(slide: Slide, level: int) -> None:
+    if not 0 <= level < slide.level_count:
+        raise InvalidArgumentError(
+            f"{slide.path!r}: there is no level {level}: "
+            f"the levels are 0 to {slide.level_count - 1}"
+        )
+
+
+def check_mpp(mpp: Array | float) -> None:
+    is_sound = np.isfinite(mpp) & np.greater(mpp, 0)
+    if not is_sound.all():
+        bad = np.asarray(mpp)[~is_sound].flat[0]
+        raise InvalidArgumentError(f"mpp must be positive and finite, not {bad}")
+
+
+def mpp_of(slide: Slide) -> float:
+    if slide.mpp is None:
+        raise InvalidArgumentError(
+            f"{slide.path!r}: the file gives no mpp: supply it, as in `open(path, mpp=0.25)`"
+        )
+    return slide.mpp
+
+
+def check_scales(slides: list[Slide], which: Array, level: Array, mpp: Array | None) -> None:
+    """`which` has the slide of each patch. `level` and `mpp` are one value, or one for each."""
+    if mpp is not None:
+        check_mpp(mpp)
+        for number in np.flatnonzero(np.bincount(which)):
+            mpp_of(slides[number])
+        return
+    counts = np.array([slide.level_count for slide in slides], np.int32)
+    levels = np.broadcast_to(level, which.shape)
+    for patch in np.flatnonzero((levels < 0) | (levels >= counts[which]))[:1]:
+        check_level(slides[which[patch]], int(levels[patch]))
+
+
+def warn_if_outside(slides: list[Slide], which: Array, locations: Array) -> None:
+    sizes = np.array([slide.dimensions for slide in slides], np.int32)
+    outside = np.flatnonzero((locations >= sizes[which]).any(axis=1))
+    if len(outside):
+        slide = slides[which[outside[0]]]
+        x, y = locations[outside[0]]
+        warn(
+            f"{len(outside)} of {len(locations)} patches start beyond their slide, and are blank: "
+            f"the first is at ({x}, {y}) of {slide.path!r}, which is "
+            f"{slide.dimensions[0]} x {slide.dimensions[1]}"
+        )
+
+
+def warn_if_mixed(slides: list[Image]) -> None:
+    kinds = {f"{slide.channels} channels of {slide.dtype}": slide.path for slide in slides}
+    if len(kinds) > 1:
+        listing = ", and ".join(f"{path!r} has {kind}" for kind, path in kinds.items())
+        warn(f"{listing}: a batch that mixes them will fail")

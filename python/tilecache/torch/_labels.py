@@ -1,0 +1,93 @@
+"""Labels, and the numbering of their classes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arguments import Array
+from .._errors import InvalidArgumentError
+
+# What an empty cell, and a NaN in a list of texts, have become by the time that we see them.
+_MISSING_TEXTS = ("", "nan")
+
+
+def _is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:
+        # pandas' NA is neither true nor false.
+        return True
+    except (ValueError, RuntimeError):
+        # An array or a tensor.
+        return False
+
+
+def _refuse_missing(values: Array, missing: Array, owner: str) -> None:
+    if missing.any():
+        at = tuple(np.argwhere(missing)[0])
+        raise InvalidArgumentError(
+            f"the label of {owner} {at[0]} is missing ({values.item(at)!r}): "
+            f"give it one, or leave that {owner} out"
+        )
+
+
+def _name(value: Any) -> str:
+    """1, 1.0 and "1" are one class."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def class_names(classes: Iterable[Any] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    if isinstance(classes, str | bytes | set | frozenset | dict):
+        raise InvalidArgumentError(
+            f"classes must be a list, in the order of their numbers, not a {type(classes).__name__}"
+        )
+    names = []
+    for value in classes:
+        if _is_missing(value):
+            raise InvalidArgumentError(f"{value!r} cannot be a class")
+        names.append(_name(value.item() if hasattr(value, "item") else value))
+    if len(set(names)) != len(names):
+        raise InvalidArgumentError(f"a class is named twice in {names!r:.200}")
+    return names
+
+
+def _numbers(found: list[str], classes: list[str]) -> Array:
+    numbers = {name: number for number, name in enumerate(classes)}
+    if not any(map(str.isdigit, classes)):
+        # Labels may be numbered already.
+        numbers |= {str(number): number for number in range(len(classes))}
+    if unknown := [name for name in found if name not in numbers]:
+        raise InvalidArgumentError(
+            f"the label {unknown[0]!r} is not among the classes {classes!r:.200}"
+        )
+    return np.array([numbers[name] for name in found], np.int64)
+
+
+def encode(
+    labels: ArrayLike, classes: list[str] | None, owner: str
+) -> tuple[Array, list[str] | None]:
+    """A number or numbers for each `owner`, and the classes that they stand for."""
+    values = np.atleast_1d(np.array(labels))
+    if values.dtype == object:
+        _refuse_missing(values, np.vectorize(_is_missing, [bool])(values), owner)
+        values = np.array(values.tolist())
+    # In a row of several targets, NaN is the usual mark of one that is not known.
+    if values.dtype.kind == "f" and values.ndim == 1:
+        _refuse_missing(values, np.isnan(values), owner)
+    if values.dtype.kind in "biuf" and classes is None:
+        return values, None
+    if values.dtype.kind not in "biufS":
+        values = values.astype(str)
+    distinct, codes = np.unique(values, return_inverse=True)
+    codes = codes.reshape(values.shape)
+    found = [_name(value) for value in distinct.tolist()]
+    if classes is None:
+        _refuse_missing(values, np.isin(found, _MISSING_TEXTS)[codes], owner)
+        classes = found
+    return _numbers(found, classes)[codes], classes

@@ -1,0 +1,81 @@
+"""This process's place among the ranks of a job."""
+
+import hashlib
+import os
+import time
+from typing import NamedTuple
+
+import numpy as np
+import torch.distributed as distributed
+
+from .._arguments import Array
+from ._dataset import PatchDataset
+
+#: How long a rank waits for the others to show their datasets.
+WAIT_SECONDS = 60.0
+_POLL_SECONDS = 0.02
+
+
+class Place(NamedTuple):
+    rank: int
+    ranks: int
+
+    def length(self, count: int) -> int:
+        return -(-count // self.ranks)
+
+    def share(self, order: Array) -> Array:
+        """Every rank's is equally long, so a few from the start may come twice."""
+        return np.resize(order, self.length(len(order)) * self.ranks)[self.rank :: self.ranks]
+
+
+ALONE = Place(0, 1)
+
+
+def in_group() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def own_place() -> Place:
+    """By the process group or, before there is one, by the launcher's variables."""
+    if in_group():
+        return Place(distributed.get_rank(), distributed.get_world_size())
+    rank = os.environ.get("RANK", "")
+    ranks = os.environ.get("WORLD_SIZE", "")
+    if rank.isdecimal() and ranks.isdecimal() and int(rank) < int(ranks):
+        return Place(int(rank), int(ranks))
+    return ALONE
+
+
+def _digest(dataset: PatchDataset) -> str:
+    digest = hashlib.sha256(ascii([len(dataset), *(each.path for each in dataset.slides)]).encode())
+    digest.update(np.ascontiguousarray(dataset.slide_index).data)
+    digest.update(np.ascontiguousarray(dataset.locations).data)
+    return digest.hexdigest()
+
+
+def all_have(dataset: PatchDataset) -> bool:
+    """Whether every rank of the group has these patches. All that do get the same answer.
+
+    It goes through the group's store, as a collective call would hang if only some ranks made it.
+    """
+    # A build of PyTorch without distributed support has neither.
+    from torch._C._distributed_c10d import PrefixStore
+    from torch.distributed.distributed_c10d import _get_default_store
+
+    own, ranks = own_place()
+    store = PrefixStore("tilecache", _get_default_store())
+    digest = _digest(dataset)
+    store.set(f"has/{digest}/{own}", "")
+    turn = store.add(f"turns/{own}", 1)
+    store.add(f"came/{turn}", 1)
+    holders = [f"has/{digest}/{rank}" for rank in range(ranks)]
+    deadline = time.monotonic() + WAIT_SECONDS
+    while not (
+        store.check(holders)
+        or store.check([f"verdict/{digest}"])
+        or store.add(f"came/{turn}", 0) == ranks
+        or time.monotonic() > deadline
+    ):
+        time.sleep(_POLL_SECONDS)
+    verdict = "all" if store.check(holders) else "some"
+    return store.compare_set(f"verdict/{digest}", "", verdict) == b"all"
