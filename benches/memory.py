@@ -121,7 +121,7 @@ def page_tables(folder: str, scale: int) -> Figures:
     gib = 16 if scale == 1 else 3
     tiles = int((gib * 2**30 / 196_608) ** 0.5) - 1
     with job.daemon(1024 * gib):
-        slide, out = tilecache.open(*slides.hollow(folder, 1, tiles, True)), None
+        slide, out = tilecache.open(slides.hollow(folder, 1, tiles, True)[0]), None
         before = job.mib_of(os.getpid(), "status", "VmPTE")
         for row in range(tiles):
             out = slide.read_region((0, 256 * row), 0, (256 * tiles, 256), out=out)

@@ -12,6 +12,8 @@ from support import ROOT
 from support.daemon import run
 from support.pixels import same
 
+import tilecache
+
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-g"]
 VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
 VALGRIND += ["--show-leak-kinds=definite,indirect", "--errors-for-leak-kinds=definite,indirect"]
@@ -54,6 +56,13 @@ def test_the_c_example_starts_the_daemon_that_was_installed_with_it(sample, free
     program = build("cc", "c99", "examples/c/patch.c")
     ppm = run(program, text=False, env={"TILECACHE_SOCKET": free_socket, "PATH": ""})
     same(np.asarray(Image.open(io.BytesIO(ppm))), sample.pixels[500:724, 1000:1224])
+
+
+def test_a_program_builds_against_the_python_package(sample):
+    folder = tilecache.get_library_dir()
+    flags = [f"-I{tilecache.get_include()}", f"-L{folder}", f"-Wl,-rpath,{folder}", "-ltilecache"]
+    run("c++", "-std=c++17", ROOT / "examples/cpp/scan.cpp", *flags, "-o", "program")
+    assert float(run("./program")) == pytest.approx(sample.pixels.mean(), abs=1e-3)
 
 
 def test_the_cpp_example_with_cmake(sample, prefix):

@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 import pytest
-from support.pixels import DEFLATE, picture, same, write_pyramid
+from support.pixels import DEFLATE, padded, picture, reduced, same, write_pages, write_pyramid
 
 import tilecache
 from tilecache.torch import PatchDataset
@@ -61,6 +61,69 @@ def test_trident_files_shrink_level_0_whatever_the_mpp(tmp_path):
     file = write_h5(tmp_path / "a.h5", [[10, 20]], patch_size=32, patch_size_level0=64)
     expected = tilecache.open(path, mpp=1).read_at_mpp((10, 20), 2, 32)
     same(PatchDataset.from_h5(path, file, channels_first=False)[0].numpy(), expected)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"patch_level": 0, "level_dim": [1600, 2000]},
+        {"patch_level": 1, "level_dim": [510, 400]},
+        {"patch_level": 5, "level_dim": [62, 50]},
+        {"level0_width": 2000, "level0_height": 1700},
+        {"name": "other"},
+        {"coords": [[0, 0], [2000, 0]]},
+    ],
+)
+def test_another_slides_file_is_refused(sample, tmp_path, attributes):
+    (tmp_path / "other.svs").symlink_to(sample.path)
+    slides = [tmp_path / "other.svs", sample.path]
+    sizes = {"level_dim": [500, 400], "level0_width": 2000, "level0_height": 1600}
+    right = write_h5(tmp_path / "a.h5", [[0, 0]], patch_size=8, patch_level=1, name="old", **sizes)
+    wrong = write_h5(tmp_path / "b.h5", **{"coords": [[0, 0]], "patch_size": 8, **attributes})
+    assert len(PatchDataset.from_h5(slides, [right, right])) == 2
+    with pytest.raises(tilecache.InvalidArgumentError, match="b.h5' is not for .*sample.svs"):
+        PatchDataset.from_h5(slides, [right, wrong])
+
+
+def test_a_files_level_is_openslides(tmp_path):
+    pixels = picture(320, 192)
+    half, quarter = pixels[::2, ::2], pixels[::4, ::4]
+    layouts = [
+        ([(pixels, {"subifds": 1}), reduced(half), reduced(quarter)], (80, 48), quarter[10:, 20:]),
+        ([pixels, reduced(padded(half, 64))], (192, 128), half[20:, 40:]),
+    ]
+    for number, (pages, size, expected) in enumerate(layouts):
+        path = write_pages(tmp_path / f"{number}.tif", pages)
+        file = write_h5(tmp_path / "a.h5", [[80, 40]], patch_size=9, patch_level=1, level_dim=size)
+        same(PatchDataset.from_h5(path, file, channels_first=False)[0].numpy(), expected[:9, :9])
+
+
+def test_a_custom_downsample_beside_a_plain_level(sample, tmp_path):
+    scales = [(0, 2), (1, 2), (1, 1)]
+    files = [
+        write_h5(
+            tmp_path / f"{n}.h5", [[40, 80]], patch_size=32, patch_level=a, custom_downsample=b
+        )
+        for n, (a, b) in enumerate(scales)
+    ]
+    dataset = PatchDataset.from_h5([sample.path] * 3, files, channels_first=False)
+    for patch, mpp in zip(dataset, (1, 4, 2), strict=True):
+        same(patch.numpy(), tilecache.open(sample.path).read_at_mpp((40, 80), mpp, 32))
+
+
+@pytest.mark.parametrize(("level", "shrink"), [(0, 1), (0, 2), (1, 1)])
+def test_clams_files_of_stored_patches(sample, tmp_path, level, shrink):
+    path = write_h5(tmp_path / "a.h5", [[40, 80]])
+    size = np.array([2000, 1600]) // 4**level
+    with h5py.File(path, "a") as file:
+        images = file.create_dataset("imgs", data=sample.pixels[None, 80:96, 40:56])
+        images.attrs.update(patch_level=level, level_dim=size, downsampled_level_dim=size // shrink)
+    if (level, shrink) == (0, 1):
+        found = PatchDataset.from_h5(sample.path, path, channels_first=False)[0]
+        same(found.numpy(), sample.pixels[80:96, 40:56])
+    else:
+        with pytest.raises(tilecache.InvalidArgumentError, match="create_patches.py"):
+            PatchDataset.from_h5(sample.path, path, 16)
 
 
 def test_bad_h5_files_are_named(sample, tmp_path):

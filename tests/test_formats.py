@@ -10,8 +10,9 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
+from PIL import Image
 from support import corpus
-from support.daemon import Daemon, command
+from support.daemon import Daemon, command, output_of, python
 from support.pixels import (
     APERIO,
     DEFLATE,
@@ -147,6 +148,73 @@ def test_aperios_ycbcr_jpeg_2000_equals_openslide(tmp_path):
         path := tmp_path / "a.svs", iter(tiles), **shape, compression=33003, description=APERIO
     )
     check(tilecache.open(path), openslide_level(path))
+
+
+def write_streams(path, encode, compression, channels=3, **options):
+    """Four tiles, each encoded by itself."""
+    pixels = picture(512, 512, channels)
+    tiles = [pixels[y : y + 256, x : x + 256].copy() for y in (0, 256) for x in (0, 256)]
+    shape = {"shape": pixels.shape, "dtype": "uint8", "tile": (256, 256), "metadata": None}
+    tifffile.imwrite(path, map(encode, tiles), **shape, compression=compression, **options)
+    return pixels
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda tile: imagecodecs.htj2k_encode(tile, reversible=True),
+        lambda tile: imagecodecs.htj2k_encode(tile, reversible=False),
+        lambda tile: imagecodecs.jpeg2k_encode(tile, codecformat="jp2", reversible=True),
+        lambda tile: imagecodecs.jpeg2k_encode(tile, 30, codecformat="j2k", resolutions=1),
+    ],
+)
+def test_a_partial_decode_of_jpeg_2000_equals_the_whole(tmp_path, encode):
+    write_streams(path := tmp_path / "a.svs", encode, 33005, description=APERIO)
+    with tilecache.in_process() as cache:
+        expected = cache.open(path).read_region((0, 0), 0, 512)
+    same(expected, tifffile.imread(path), 1)
+    check(tilecache.open(path), expected)
+
+
+def test_libvips_stores_jpeg_2000_as_ycbcr(tmp_path):
+    def encode(tile):
+        planes = np.asarray(Image.fromarray(tile).convert("YCbCr"))
+        return imagecodecs.jpeg2k_encode(planes, codecformat="j2k", mct=False)
+
+    pixels = write_streams(tmp_path / "a.tif", encode, 33004, photometric="rgb", software=False)
+    check(tilecache.open(tmp_path / "a.tif"), pixels, tolerance=3)
+
+
+@pytest.mark.parametrize("path", corpus("odd/small_la.tiff"))
+def test_a_jpeg_of_grey_and_alpha(path):
+    check(tilecache.open(path), tifffile.imread(path))
+
+
+def test_verify_reports_chunks_with_an_offset_and_no_bytes(tmp_path):
+    path = write_pyramid(tmp_path / "a.tif", picture(300, 300), tile=64, codec=DEFLATE)
+    edit_chunk(path, "TileByteCounts", 6, lambda _: 0)
+    done = command("info", "--verify", "--json", path)
+    assert (done.returncode, json.loads(done.stdout)["bad_chunks"]) == (1, 1)
+    assert "tile (1, 1)" in done.stderr
+    # A writer that leaves a chunk out gives it no offset either.
+    edit_chunk(path, "TileOffsets", 6, lambda _: 0)
+    assert command("info", "--verify", path).returncode == 0
+
+
+LEASE = """
+import fcntl, os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+fcntl.fcntl(os.open(sys.argv[1], os.O_RDWR), fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print(flush=True)
+assert signal.sigtimedwait([signal.SIGIO], 60)
+"""
+
+
+def test_opening_waits_for_a_file_servers_lease(sample, tmp_path):
+    holder = python(LEASE, path := shutil.copy(sample.path, tmp_path))
+    holder.stdout.readline()
+    assert tilecache.open(path).dimensions == (2000, 1600)
+    output_of(holder)
 
 
 def test_missing_chunks_give_the_fill(tmp_path):

@@ -13,7 +13,18 @@ from openslide.deepzoom import DeepZoomGenerator
 from PIL import Image, ImageCms
 from support import corpus
 from support.daemon import output_of, python
-from support.pixels import APERIO, DEFLATE, YCBCR_JPEG, edit_chunk, picture, same, write_pyramid
+from support.pixels import (
+    APERIO,
+    DEFLATE,
+    YCBCR_JPEG,
+    edit_chunk,
+    padded,
+    picture,
+    reduced,
+    same,
+    write_pages,
+    write_pyramid,
+)
 
 import tilecache.openslide as ours
 
@@ -55,6 +66,33 @@ def compare(path, tolerance=0):
 )
 def test_the_corpus(path):
     compare(path)
+
+
+@pytest.mark.parametrize("path", corpus("odd/patch.tif", "odd/small_la.tiff", "ome/*visinity*"))
+def test_corpus_files_that_native_reads_see_otherwise(path):
+    compare(path)
+
+
+def odd_layouts():
+    pixels = picture(448, 320)
+    half, quarter = pixels[::2, ::2], pixels[::4, ::4]
+    xml = '<OME><Image><Pixels SizeX="448" SizeY="320" SizeC="3"/></Image></OME>'
+    resolution = {"resolution": (2e4, 2e4), "resolutionunit": "centimeter"}
+    return {
+        "SubIFDs and chain": [(pixels, {"subifds": 1}), reduced(half), reduced(quarter)],
+        "padded": [pixels, reduced(padded(half, 64)), reduced(padded(quarter, 64))],
+        "72 dpi": [(pixels, {"resolution": (72, 72), "resolutionunit": "inch"})],
+        "OME": [(pixels, {"description": xml, **resolution}), reduced(half)],
+        "Motic": [(pixels, {"description": "Motic V1|MPP = 0.26"}), half],
+        "planes": [pixels, pixels[::-1], reduced(half), reduced(half[::-1])],
+        "a larger image": [half, pixels],
+    }
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("layout", odd_layouts())
+def test_levels_and_mpp_are_openslides_where_native_reads_know_better(tmp_path, layout):
+    compare(write_pages(tmp_path / "a.tif", odd_layouts()[layout]))
 
 
 @pytest.fixture
@@ -117,6 +155,17 @@ def test_other_colours(tmp_path, channels, dtype, options):
     pixels = np.sort(picture(128, 128, channels, dtype), axis=2).squeeze()
     tifffile.imwrite(tmp_path / "a.tif", pixels, tile=(64, 64), **DEFLATE, **options)
     compare(tmp_path / "a.tif")
+
+
+def test_lowlevels_optional_functions(aperio):
+    for module in (ours, theirs):
+        assert module.lowlevel.cache_create.available and module.lowlevel.get_version.available
+    slide, reference = ours.OpenSlide(aperio), theirs.OpenSlide(aperio)._osr
+    calls = [("read_icc_profile", ()), ("read_associated_image_icc_profile", ("thumbnail",))]
+    calls += [("get_icc_profile_size", ()), ("get_associated_image_icc_profile_size", ("label",))]
+    for name, arguments in calls:
+        found, expected = getattr(ours.lowlevel, name), getattr(theirs.lowlevel, name)
+        assert found.available and found(slide, *arguments) == expected(reference, *arguments)
 
 
 def test_the_public_names():

@@ -35,7 +35,8 @@ def check_install(source, folder, socket, path):
 def test_the_wheel_needs_no_compiler(packages, tmp_path, free_socket):
     [wheel] = packages.glob("*-py3-none-manylinux*.whl")
     names = "\n".join(zipfile.ZipFile(wheel).namelist())
-    assert "THIRD-PARTY-LICENSES.txt" in names and "py.typed" in names
+    for name in ("THIRD-PARTY-LICENSES.txt", "py.typed", "libtilecache.so.0", "tilecache.hpp"):
+        assert name in names
     check_install(wheel, tmp_path, free_socket, "")
 
 

@@ -107,3 +107,39 @@ def test_mistakes_are_named(make_subject):
     for subject, sampler, message in cases:
         with pytest.raises(tilecache.InvalidArgumentError, match=message):
             PatchDataset([subject], 1, sampler)
+
+
+@pytest.mark.filterwarnings("ignore:Error loading image")
+@pytest.mark.parametrize(
+    ("qform", "sform"),
+    [
+        ((np.eye(4), 1), (AFFINE, 2)),
+        ((np.eye(4), 1), (AFFINE + 0.1 * np.eye(4, k=2), 2)),
+        ((None, 0), (AFFINE + 0.1 * np.eye(4, k=2), 2)),
+        ((None, 0), (None, 0)),
+    ],
+)
+def test_the_affine_is_torchios_where_nibabel_differs(tmp_path, qform, sform):
+    image = nib.Nifti1Image(np.arange(512, dtype="f4").reshape(8, 8, 8), None)
+    image.set_qform(*qform)
+    image.set_sform(*sform)
+    nib.save(image, path := tmp_path / "a.nii")
+    found, expected = (
+        kind(tio.Subject(one=tio.ScalarImage(path)), 4)[5].one
+        for kind in (GridSampler, tio.GridSampler)
+    )
+    assert torch.equal(found.data, expected.data)
+    np.testing.assert_allclose(found.affine, expected.affine, atol=1e-5)
+
+
+def test_an_images_reader_is_followed(make_subject, tmp_path):
+    def doubled(path):
+        return 2 * nib.load(path).get_fdata(dtype="f4")[None], AFFINE
+
+    def subject():
+        return make_subject(own=tio.ScalarImage(tmp_path / "a.nii", reader=doubled))
+
+    with pytest.warns(UserWarning, match="loaded whole"):
+        grid = GridSampler(subject(), 32)
+    same_patch(grid[3], tio.GridSampler(subject(), 32)[3])
+    assert torch.equal(grid[3].own.data, 2 * grid[3].one.data)

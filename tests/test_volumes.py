@@ -113,3 +113,10 @@ def test_a_damaged_volume_is_an_error_even_at_its_start(tmp_path, name, spoil, m
     (tmp_path / name).write_bytes(spoil(data))
     with pytest.raises(tilecache.DamagedFileError, match=f"{name}: .*({message})"):
         tilecache.open_volume(tmp_path / name).read((0, 0, 0), 4)
+
+
+def test_a_header_pairs_with_the_image_that_is_compressed_as_it_is(tmp_path):
+    for value, name in enumerate(["a.img", "a.img.gz"]):
+        nib.save(nib.Nifti1Pair(np.full((4, 4, 4), value, "i2"), np.eye(4)), tmp_path / name)
+    for value, name in enumerate(["a.hdr", "a.hdr.gz"]):
+        assert (tilecache.open_volume(tmp_path / name).read((0, 0, 0), 4) == value).all()

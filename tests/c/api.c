@@ -24,6 +24,17 @@ static void metadata(void) {
     CHECK(!strcmp((char *)bytes.data, "20"));
     tilecache_bytes_free(&bytes);
 
+    tilecache_image *first;
+    tilecache_image_numbers numbers;
+    tilecache_option options[] = {{"image", "0"}, {"image", "1"}, {"colour", "red"}};
+    const tilecache_status invalid = TILECACHE_ERROR_INVALID_ARGUMENT;
+    FAILS(tilecache_image_open_with(cache, "slide.svs", options + 1, 1, &first), invalid, "no image 1");
+    FAILS(tilecache_image_open_with(cache, "slide.svs", options + 2, 1, &first), invalid, "colour");
+    OK(tilecache_image_open_with(cache, "slide.svs", options, 1, &first));
+    OK(tilecache_image_get_numbers(first, &numbers));
+    CHECK(numbers.own == 0 && numbers.count == 1);
+    tilecache_image_close(first);
+
     OK(tilecache_image_save(slide, &bytes));
     tilecache_image_close(slide);
     OK(tilecache_image_restore(bytes.data, bytes.size, &slide));

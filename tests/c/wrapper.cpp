@@ -11,6 +11,7 @@ int main() {
   auto opened = cache.open("slide.svs");
   auto slide = std::move(opened);
   CHECK(slide.with_mpp(2).info().mpp[0] == 2 && cache.property(slide, "aperio.AppMag") == "20");
+  CHECK(cache.open_with("slide.svs", {{"as_openslide", "true"}}).numbers().count == 1);
   CHECK(is_region(expected, cache.read_region(slide, {200, -5}, 0, {64, 64}).data(), 200, -5, 64));
   CHECK(cache.read_region(slide.as_mask_of(slide), {-1, -1}, 0, {1, 1})[0] == 0);
   CHECK(cache.read_volume(cache.open("volume.npy"), {1, 2, 3}, {1, 1, 1})[0] == 123);

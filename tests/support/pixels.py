@@ -107,3 +107,40 @@ def same(found, expected, tolerance=0):
     if not np.array_equal(found, expected, equal_nan=True):
         worst = np.abs(found.astype(float) - expected).max()
         assert worst <= tolerance, f"off by {worst}"
+
+
+def shrunk(pixels, step):
+    """The mean of each square of `step` pixels."""
+    height, width, channels = pixels.shape
+    blocks = pixels.reshape(height // step, step, width // step, step, channels)
+    return blocks.mean((1, 3)).round().astype(pixels.dtype)
+
+
+def padded(pixels, tile, value=0):
+    """Grown to whole tiles."""
+    margins = [(0, -side % tile) for side in pixels.shape[:2]]
+    return np.pad(pixels, [*margins, (0, 0)], constant_values=value)
+
+
+def write_pages(path, pages, tile=64, **options):
+    """Each page is an array, or an array and options of its own."""
+    with tifffile.TiffWriter(path) as file:
+        for page in pages:
+            pixels, own = page if isinstance(page, tuple) else (page, {})
+            usual = {
+                "tile": tile and (tile, tile),
+                "photometric": "rgb" if pixels.shape[2] == 3 else "minisblack",
+                "metadata": None,
+                **DEFLATE,
+            }
+            file.write(pixels[..., 0] if pixels.shape[2] == 1 else pixels, **usual | options | own)
+    return path
+
+
+def reduced(pixels):
+    """A page that is marked as a smaller copy."""
+    return pixels, {"subfiletype": 1}
+
+
+def whole(slide, level=0, **options):
+    return slide.read_region((0, 0), level, slide.level_dimensions[level], **options)

@@ -5,6 +5,9 @@ use super::pyramid::Pyramid;
 use super::raster::Raster;
 use crate::Level;
 
+/// How many times its true size padding is believed to make a level's side.
+const MOST_PADDING: u32 = 32;
+
 /// A reduced level's stored size and tile size, beside level 0's size.
 struct Reduced {
     base: [u32; 2],
@@ -51,6 +54,15 @@ impl Reduced {
         })
     }
 
+    /// The stated downsample, if it is whole and pads to its size. A writer that sets only level
+    /// 0's resolution leaves a default in the others, which gives a huge one.
+    fn stated_padded(&self) -> Option<u32> {
+        let stated = self.stated.filter(|stated| (stated / stated.round() - 1.0).abs() < 0.01)?;
+        let whole = stated.round() as u32;
+        let is_likely = whole / self.least().max(1) <= MOST_PADDING;
+        (is_likely && self.pads_from(whole)).then_some(whole)
+    }
+
     /// The least downsample that could have been padded to its size.
     fn least(&self) -> u32 {
         (self.base[0] / self.size[0]).max(self.base[1] / self.size[1])
@@ -59,8 +71,7 @@ impl Reduced {
     /// The likeliest downsample, after a level of `previous`, which was `step` times the one before.
     /// Small levels fit many: the file's word comes first, then a regular pyramid.
     fn downsample(&self, previous: u32, step: u32) -> Option<u32> {
-        let stated = self.stated.filter(|stated| (stated / stated.round() - 1.0).abs() < 0.01);
-        let likeliest = [stated.map(|stated| stated.round() as u32), previous.checked_mul(step)];
+        let likeliest = [self.stated_padded(), previous.checked_mul(step)];
         let doublings = (1..u32::BITS).map(|power| 1 << power);
         let others = [self.least(), self.least() + 1];
         let mut all = likeliest.into_iter().flatten().chain(doublings).chain(others);
@@ -82,7 +93,7 @@ fn is_padded(levels: &[Reduced]) -> bool {
         }
         let as_stated = level.stated.is_some_and(|stated| level.is_exact(stated));
         let exact = level.exact().filter(|&exact| exact > previous && exact % previous == 0);
-        is_odd |= !as_stated && (exact.is_none() || level.stated.is_some());
+        is_odd |= !as_stated && (exact.is_none() || level.stated_padded().is_some());
         previous = exact.unwrap_or(previous);
     }
     is_odd

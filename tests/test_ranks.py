@@ -1,0 +1,79 @@
+"""Each patch is seen once an epoch across ranks, under plain DDP and under Lightning."""
+
+import json
+import os
+import socket
+import sys
+
+import pytest
+from support import ROOT
+from support.daemon import run
+
+LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+@pytest.fixture(scope="module")
+def ddp(sample, tmp_path_factory):
+    """For each kind of loader, each rank's patches and warnings."""
+    folder = tmp_path_factory.mktemp("ddp")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    job = ROOT / "tests/jobs/ddp_job.py"
+    run(*torchrun, job, sample.path, cwd=folder, env=os.environ | LOOPBACK)
+    ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+    return {name: [rank[name] for rank in ranks if name in rank] for name in ranks[0]}
+
+
+@pytest.mark.parametrize("kind", ["early sampler", "first", "second", "in order, sharded"])
+def test_ranks_share_an_epoch_equally(ddp, kind):
+    first, second = ddp[kind]
+    assert len(first["seen"]) == len(second["seen"]) == 11
+    assert set(first["seen"] + second["seen"]) == set(range(21))
+    assert first["warned"] == second["warned"] == []
+
+
+def test_ranks_are_dealt_anew_each_epoch(ddp):
+    assert set(ddp["first"][0]["seen"]) != set(ddp["second"][0]["seen"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "reason"),
+    [
+        ("no group", 21, "no process group"),
+        ("own datasets", 10, "other datasets"),
+        ("in order", 21, "does not shuffle"),
+        ("list", 3, "no DistributedSampler"),
+        ("alone", 6, "in time"),
+    ],
+)
+def test_a_loader_that_cannot_know_reads_all_and_warns(ddp, kind, count, reason):
+    for rank in ddp[kind]:
+        [warning] = rank["warned"]
+        assert len(set(rank["seen"])) == count and reason in warning and "shard=True" in warning
+
+
+def test_sharding_can_be_turned_off(ddp):
+    for rank in ddp["not sharded"]:
+        assert (sorted(rank["seen"]), rank["warned"]) == (list(range(21)), [])
+
+
+@pytest.fixture(scope="module")
+def lightning(sample, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lightning")
+    job = ROOT / "tests/jobs/lightning_job.py"
+    run(sys.executable, job, sample.path, cwd=folder, env=os.environ | LOOPBACK)
+    return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
+
+
+@pytest.mark.parametrize("kind", ["shuffle", "sampler", "dataloader"])
+def test_a_lightning_trainer_on_two_ranks(lightning, kind):
+    whole, resumed = (
+        [lightning[f"{kind}-{run}-{n}"] for n in (0, 1)] for run in ("whole", "resumed")
+    )
+    for epoch in "012":
+        assert sorted(whole[0][epoch] + whole[1][epoch]) == list(range(48))
+        assert len(whole[0][epoch]) == 24
+    assert len({tuple(order) for order in whole[0].values()}) == 3
+    assert resumed == [{epoch: rank[epoch] for epoch in "12"} for rank in whole]

@@ -1,0 +1,108 @@
+"""What earlier releases stored still opens.
+
+`stored/version-1.pickle` is what `objects` gave under the release whose handles are version 1.
+"""
+
+import pickle
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from support.pixels import (
+    DEFLATE,
+    padded,
+    picture,
+    reduced,
+    same,
+    whole,
+    write_pages,
+    write_pyramid,
+)
+
+import tilecache
+import tilecache.openslide
+from tilecache.torch import PatchDataset, PatchLoader
+
+PIXELS = picture(320, 192)
+STACK = picture(40, 30, 6).transpose(2, 0, 1)
+
+
+def write_files(folder):
+    write_pyramid(folder / "a.svs", PIXELS, codec=DEFLATE)
+    write_pages(folder / "mask.tif", [PIXELS[::2, ::2, :1] // 99])
+    write_pages(folder / "padded.tif", [PIXELS, reduced(padded(PIXELS[::2, ::2], 64))])
+    tifffile.imwrite(folder / "stack.tif", STACK.reshape(3, 2, 30, 40), imagej=True)
+    np.save(folder / "a.npy", STACK.copy())
+
+
+def objects(folder):
+    masks = [folder / "mask.tif"]
+    return {
+        "slide": tilecache.open(folder / "a.svs", mpp=2),
+        "padded": tilecache.open(folder / "padded.tif"),
+        "stack": tilecache.open(folder / "stack.tif"),
+        "volume": tilecache.open_volume(folder / "a.npy"),
+        "drop-in": tilecache.openslide.OpenSlide(str(folder / "a.svs")),
+        "dataset": PatchDataset.from_grid(folder / "a.svs", 64, masks=masks, slide_labels=["x"]),
+    }
+
+
+def varint(number):
+    low = bytes([number & 127 | (128 if number > 127 else 0)])
+    return low + varint(number >> 7) if number > 127 else low
+
+
+def moved(saved, path):
+    """A handle of version 1, with the path and the fingerprint of a copy of its file."""
+    assert saved[:2] == b"\1\0"
+    rest = saved[3 + saved[2] :]
+    for _ in range(3):
+        rest = rest.lstrip(bytes(range(128, 256)))[1:]
+    status = path.stat()
+    numbers = status.st_size, 2 * status.st_mtime_ns, zlib.crc32(path.read_bytes()[:4096])
+    name = bytes(path)
+    return saved[:2] + varint(len(name)) + name + b"".join(map(varint, numbers)) + rest
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    write_files(folder)
+
+    class Mover(pickle.Unpickler):
+        def find_class(self, module, name):
+            found = super().find_class(module, name)
+
+            def restore(kind, cache, saved, path):
+                return found(kind, cache, moved(saved, folder / Path(path).name), path)
+
+            return restore if name == "_restore" else found
+
+    with open(Path(__file__).with_name("stored") / "version-1.pickle", "rb") as file:
+        return Mover(file).load(), objects(folder)
+
+
+def test_handles_of_version_1(stored):
+    old, _ = stored
+    same(whole(old["slide"], 1), PIXELS[::4, ::4])
+    assert (old["slide"].mpp, old["slide"].image_count) == (2, 1)
+    same(old["volume"].read((0, 0, 0), STACK.shape)[0], STACK)
+    same(np.asarray(old["drop-in"].read_region((0, 0), 0, (320, 192)))[..., :3], PIXELS)
+
+
+def test_they_keep_the_geometry_that_they_had(stored):
+    old, new = stored
+    old = pickle.loads(pickle.dumps(old))
+    same(whole(old["padded"], 1), padded(PIXELS[::2, ::2], 64))
+    same(whole(new["padded"], 1), PIXELS[::2, ::2])
+    assert (old["stack"].planes, new["stack"].planes) == (6, 3)
+    same(whole(old["stack"], plane=5)[..., 0], STACK[5])
+
+
+def test_a_dataset_of_version_1(stored):
+    [found], [expected] = (PatchLoader(each["dataset"], shuffle=True, seed=0) for each in stored)
+    for column, wanted in zip(found, expected, strict=True):
+        same(column.numpy(), wanted.numpy())
+    assert stored[0]["dataset"].classes == ["x"]
