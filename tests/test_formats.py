@@ -185,6 +185,12 @@ def test_libvips_stores_jpeg_2000_as_ycbcr(tmp_path):
     check(tilecache.open(tmp_path / "a.tif"), pixels, tolerance=3)
 
 
+def test_others_store_rgb_under_the_same_code(tmp_path):
+    options = {"tile": (256, 256), "compression": 33004, "photometric": "rgb", "metadata": None}
+    tifffile.imwrite(path := tmp_path / "a.tif", picture(300, 300) // 2 + 128, **options)
+    check(tilecache.open(path), tifffile.imread(path), tolerance=1)
+
+
 @pytest.mark.parametrize("path", corpus("odd/small_la.tiff"))
 def test_a_jpeg_of_grey_and_alpha(path):
     check(tilecache.open(path), tifffile.imread(path))

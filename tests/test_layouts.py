@@ -12,6 +12,8 @@ from support import corpus
 from support.daemon import command
 from support.pixels import (
     APERIO,
+    DEFLATE,
+    YCBCR_JPEG,
     edit_tag,
     padded,
     picture,
@@ -103,6 +105,13 @@ def test_an_ome_pyramid_may_be_in_the_main_chain(tmp_path):
     assert (slide.format, slide.mpp) == ("ome-tiff", 0.5)
 
 
+def test_a_label_among_the_subifds_is_no_level(tmp_path):
+    pixels = picture(128, 128, 1)
+    first = {"description": ome('<TiffData IFD="0"/>'), "subifds": 2}
+    pages = [(pixels, first), reduced(pixels[::2, ::2]), reduced(pixels[:9, :40])]
+    check_planes(tilecache.open(write_pages(tmp_path / "a.tif", pages)), [pixels], (1, 2))
+
+
 @pytest.mark.parametrize("lost", [1, 100, 500])
 def test_a_cut_description_is_damage(tmp_path, lost):
     path = tmp_path / "a.ome.tif"
@@ -137,6 +146,14 @@ def test_several_images_in_a_file(scenes, cache):
     for number, message in [(3, "images are 0 to 2"), (-1, "image must be")]:
         with pytest.raises(tilecache.InvalidArgumentError, match=message):
             cache.open(path, image=number)
+
+
+def test_only_an_image_called_macro_is_the_macro(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for name, side in [("Macrophages 1", 32), ("Macrophages 2", 64), ("macro image", 99)]:
+            file.write(picture(side, side), metadata={"Name": name})
+    with pytest.warns(UserWarning, match="image=1"):
+        assert tilecache.open(tmp_path / "a.ome.tif").associated_images["macro"].shape[0] == 99
 
 
 def test_an_image_outlives_its_daemon(scenes, daemon):
@@ -179,6 +196,47 @@ def test_padded_levels_have_their_true_scale(tmp_path, size, steps, tile, pad):
     assert slide.level_downsamples == pytest.approx(steps, rel=0 if pad else 0.005)
     for level, step in enumerate(steps):
         same(whole(slide, level), pixels[::step, ::step])
+
+
+@pytest.mark.parametrize(
+    ("sides", "tile"),
+    [((1280, 640, 256, 128), 128), ((768, 384, 256, 128), 128), ((768, 512, 256), 256)],
+)
+@pytest.mark.parametrize("codec", [DEFLATE, YCBCR_JPEG])
+def test_the_pixels_of_a_square_slide_tell_whether_it_is_padded(tmp_path, sides, tile, codec):
+    pixels = picture(sides[0], sides[0])
+    resized = [np.asarray(Image.fromarray(pixels).resize((side, side))) for side in sides[1:]]
+    path = write_pages(tmp_path / "a.tif", [pixels, *map(reduced, resized)], tile, **codec)
+    assert tilecache.open(path).level_downsamples == tuple(sides[0] / side for side in sides)
+    levels = [padded(pixels[::step, ::step], tile, 255) for step in (4, 16)]
+    path = write_pages(tmp_path / "b.tif", [pixels, *map(reduced, levels)], tile, **codec)
+    assert tilecache.open(path).level_downsamples == (1, 4, 16)
+
+
+@pytest.mark.parametrize(
+    ("size", "pad_slide", "pad_mask", "shrink"),
+    [
+        ((1040, 1040), True, False, 1),
+        ((1040, 1040), False, True, 1),
+        ((1152, 1408), True, True, 4),
+        ((1152, 1408), False, True, 2),
+        ((1040, 800), True, False, 4),
+    ],
+)
+def test_a_padded_mask_of_any_scale(tmp_path, size, pad_slide, pad_mask, shrink):
+    labels = np.zeros((size[1], size[0], 1), np.uint8)
+    labels[-208:-48, -208:-48] = 1
+    slide = tilecache.open(write_levels(tmp_path / "a.tif", labels, (1, 2, 4), 128, pad_slide))
+    path = write_levels(tmp_path / "m.tif", labels[::shrink, ::shrink], (1, 2), 128, pad_mask)
+    same(tilecache.open(path, mask_of=slide).read_region((0, 0), 0, size), labels)
+
+
+def test_a_mask_that_was_resized_to_a_round_size_is_stretched(sample, tmp_path):
+    labels = picture(256, 256, 1) // 99
+    path = write_pages(tmp_path / "m.tif", [labels], 256)
+    found = tilecache.open(path, mask_of=tilecache.open(sample.path))
+    expected = Image.fromarray(labels[..., 0]).resize((500, 400), Image.NEAREST)
+    assert (found.read_region((0, 0), 1, (500, 400))[..., 0] == expected).mean() > 0.99
 
 
 @pytest.mark.parametrize("slide_kind", ["philips", "padded", "exact"])

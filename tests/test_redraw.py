@@ -58,9 +58,11 @@ def test_the_drop_in_redraws_what_openslide_does(holed):
     for level in (1, 2):
         for location in [(0, 0), (21, 7), (-30, 13)]:
             images = (each.read_region(location, level, (60, 60)) for each in (ours, theirs))
-            # Dividing by a low opacity magnifies a difference of one at the hole's edge.
-            found, expected = (np.asarray(image.convert("RGBa")) for image in images)
-            same(found, expected, 1)
+            found, expected = map(np.asarray, images)
+            same(found[..., 3], expected[..., 3], 1)
+            # At the hole's edge, dividing by the opacity magnifies a difference of one.
+            opacity = np.maximum(expected[..., 3:], 1) / 255
+            assert (np.abs(found.astype(int) - expected) <= np.ceil(1 / opacity)).all()
 
 
 def test_other_tiffs_are_left_as_they_are(tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tifffile
 from support.pixels import (
+    APERIO,
     DEFLATE,
     padded,
     picture,
@@ -34,6 +35,8 @@ def write_files(folder):
     write_pages(folder / "mask.tif", [PIXELS[::2, ::2, :1] // 99])
     write_pages(folder / "padded.tif", [PIXELS, reduced(padded(PIXELS[::2, ::2], 64))])
     tifffile.imwrite(folder / "stack.tif", STACK.reshape(3, 2, 30, 40), imagej=True)
+    planes = [plane[::step, ::step] for plane in (PIXELS, PIXELS[::-1]) for step in (1, 4)]
+    write_pages(folder / "planes.svs", planes, description=APERIO)
     np.save(folder / "a.npy", STACK.copy())
 
 
@@ -43,6 +46,7 @@ def objects(folder):
         "slide": tilecache.open(folder / "a.svs", mpp=2),
         "padded": tilecache.open(folder / "padded.tif"),
         "stack": tilecache.open(folder / "stack.tif"),
+        "planes": tilecache.open(folder / "planes.svs"),
         "volume": tilecache.open_volume(folder / "a.npy"),
         "drop-in": tilecache.openslide.OpenSlide(str(folder / "a.svs")),
         "dataset": PatchDataset.from_grid(folder / "a.svs", 64, masks=masks, slide_labels=["x"]),
@@ -99,6 +103,7 @@ def test_they_keep_the_geometry_that_they_had(stored):
     same(whole(new["padded"], 1), PIXELS[::2, ::2])
     assert (old["stack"].planes, new["stack"].planes) == (6, 3)
     same(whole(old["stack"], plane=5)[..., 0], STACK[5])
+    same(whole(old["planes"], 2), whole(new["planes"], plane=1))
 
 
 def test_a_dataset_of_version_1(stored):

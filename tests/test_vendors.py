@@ -47,6 +47,13 @@ def test_a_corpus_mrxs(path):
     compare_anywhere(path, range(2, 10))
 
 
+def test_the_last_fraction_of_a_level_is_painted(mrxs):
+    for level in (1, 2):
+        box = (0, 0), level, (300, 300)
+        found, expected = (each.OpenSlide(mrxs).read_region(*box) for each in (ours, theirs))
+        same(np.asarray(found), np.asarray(expected))
+
+
 def test_a_painted_region_may_be_larger_than_one_block(mrxs):
     box = (-16_001, 3), 2, (4200, 40)
     found, expected = (each.OpenSlide(mrxs).read_region(*box) for each in (ours, theirs))

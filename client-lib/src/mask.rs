@@ -32,14 +32,38 @@ pub fn check_orientation(mask: &Image, slide: &Image) -> Result<()> {
     Ok(())
 }
 
-/// Whether one has the other's pixels, with padding to whole tiles. It is then not to be stretched.
-fn differ_by_padding(mask: &Level, slide: &Level) -> bool {
-    let is_padded = |padded: &Level, bare: &Level| {
-        let pad = |axis: usize| bare.size[axis].checked_next_multiple_of(padded.seams[axis]);
-        (0..2).all(|axis| pad(axis) == Some(padded.size[axis]))
+/// Whether a size is what `bare` becomes when it is scaled, rounded and padded to whole tiles.
+fn is_padding_of(padded: &Level, bare: &Level, scale: f64) -> bool {
+    let fits = |axis: usize| {
+        let tile = f64::from(padded.seams[axis]);
+        let size = f64::from(padded.size[axis]);
+        let exact = f64::from(bare.size[axis]) * scale;
+        let rounding = scale.max(1.0);
+        size % tile == 0.0 && exact - rounding < size && exact + rounding - 1.0 > size - tile
     };
-    (is_padded(mask, slide) || is_padded(slide, mask))
-        && (aspect(mask) - aspect(slide)).abs() > rounding(mask)
+    // The sides of a TIFF's tiles are multiples of 16, and those of its strips seldom both are.
+    padded.seams.iter().all(|side| side % 16 == 0) && (0..2).all(fits)
+}
+
+/// The slide's level-0 pixels for each of the mask's, if padding to whole tiles explains their
+/// sizes better than stretching does.
+fn scale_without_padding(mask_levels: &[Level], slide: &Level) -> Option<f64> {
+    let mask = &mask_levels[0];
+    if mask.size == slide.size {
+        return None;
+    }
+    let is_large = |level: &Level| (0..2).all(|axis| level.size[axis] / level.seams[axis] > 4);
+    let fits = |scale: &f64| {
+        // A small mask with no pyramid is more likely a picture that was resized to a round size.
+        let may_be_padded = *scale == 1.0 || mask_levels.len() > 1 || is_large(mask);
+        is_padding_of(slide, mask, *scale)
+            || (may_be_padded && is_padding_of(mask, slide, 1.0 / scale))
+    };
+    if (aspect(mask) - aspect(slide)).abs() <= rounding(mask) {
+        // Both readings fit, but nobody resizes a large mask by a few percent.
+        return Some(1.0).filter(|_| is_large(mask) || is_large(slide)).filter(fits);
+    }
+    (0..8).map(|power| f64::from(1 << power)).find(fits)
 }
 
 /// Finds a region of the slide in its mask. A patch of `size` takes `step` pixels of it at a time.
@@ -47,10 +71,10 @@ pub fn locate(region: Region<'_>, step: [f64; 2], size: [usize; 2]) -> (Region<'
     let slide_levels = &region.image.frame().levels;
     let slide = &slide_levels[region.level as usize];
     let levels = &region.image.info().levels;
-    let has_same_scale = differ_by_padding(&levels[0], &slide_levels[0]);
+    let scale = scale_without_padding(levels, &slide_levels[0]);
     let ratio = |level: usize| {
-        if has_same_scale {
-            return [slide.downsample / levels[level].downsample; 2];
+        if let Some(scale) = scale {
+            return [slide.downsample / (scale * levels[level].downsample); 2];
         }
         [0, 1].map(|axis| f64::from(levels[level].size[axis]) / f64::from(slide.size[axis]))
     };

@@ -28,11 +28,20 @@ fn locate(position: i64, downsample: f64) -> (i64, f32) {
     (steps >> 16, (steps & 0xFFFF) as f32 / 65536.0)
 }
 
-/// Whether the cached pixels of a level tell what OpenSlide paints at these weights. Its own tiles
-/// were painted from whole level-0 positions, which a fractional downsample puts between pixels.
-fn can_repaint(image: &Image, downsample: f64, weights: [f32; 2]) -> bool {
-    let through_openslide = image.info().opacity;
-    !through_openslide || (downsample.fract() == 0.0 && (image.is_regular() || weights == [0.0; 2]))
+/// Whether the cached pixels of a region tell what OpenSlide paints there, at these weights.
+fn can_repaint(region: &Region, weights: [f32; 2]) -> bool {
+    let level = region.level();
+    if !region.image.info().opacity {
+        return true;
+    }
+    // OpenSlide painted the tiles from whole level-0 positions, which may lie between their pixels.
+    if level.downsample.fract() != 0.0 {
+        return false;
+    }
+    // A scanner's overlapping tiles can end a fraction of a pixel past the level's size.
+    let end = |axis: usize| region.extent.origin[axis] + region.extent.shape[axis] as i64;
+    let is_within = (0..2).all(|axis| end(axis) <= level.size[axis].into());
+    region.image.is_regular() || (weights == [0.0; 2] && is_within)
 }
 
 impl Client {
@@ -74,15 +83,15 @@ impl Client {
                 let size = [BLOCK.min(width - left), BLOCK.min(height - top)];
                 let rows = out[top * width..].chunks_mut(width).take(size[1]);
                 let rows = rows.map(|row| &mut row[left..left + size[0]]);
-                if !can_repaint(image, downsample, [across, down]) {
-                    self.let_openslide_paint(connection, image, position, level, size, rows)?;
-                    continue;
-                }
                 let shape =
                     [size[0] + usize::from(across > 0.0), size[1] + usize::from(down > 0.0), 1];
                 let region =
                     Region { image, level, plane: 0, extent: Extent { origin: [x, y, 0], shape } };
-                self.paint(connection, region, [across, down], rows)?;
+                if can_repaint(&region, [across, down]) {
+                    self.paint(connection, region, [across, down], rows)?;
+                } else {
+                    self.let_openslide_paint(connection, image, position, level, size, rows)?;
+                }
             }
             connection.channel.mailbox.add(Counter::Patches, 1);
             Ok(())

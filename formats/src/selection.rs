@@ -9,8 +9,8 @@ pub enum Selection {
     Image(u32),
     /// What OpenSlide makes of the file. If it is no slide at all, the error is `NotFound`.
     OpenSlide,
-    /// The first image as handles of version 1 know it: padded levels are whole, and each of
-    /// ImageJ's channels is a plane.
+    /// The first image as handles of version 1 know it: padded levels are whole, and each
+    /// page of a stack is a plane.
     Legacy,
 }
 

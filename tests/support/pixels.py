@@ -131,7 +131,7 @@ def write_pages(path, pages, tile=64, **options):
                 "tile": tile and (tile, tile),
                 "photometric": "rgb" if pixels.shape[2] == 3 else "minisblack",
                 "metadata": None,
-                **DEFLATE,
+                **({} if "compression" in options else DEFLATE),
             }
             file.write(pixels[..., 0] if pixels.shape[2] == 1 else pixels, **usual | options | own)
     return path

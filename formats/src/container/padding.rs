@@ -1,12 +1,17 @@
 //! Some writers round each level's size up to whole tiles, as Philips does. The ratio of such sizes
 //! is not the level's scale, which must be found again: a whole number that pads to that size.
+//!
+//! Sizes tell, unless the slide is about square. The pixels of its small levels then decide.
 
 use super::pyramid::Pyramid;
 use super::raster::Raster;
-use crate::Level;
+use crate::{Level, SourceFile};
 
 /// How many times its true size padding is believed to make a level's side.
 const MOST_PADDING: u32 = 32;
+
+/// How far a lossy codec blurs the picture's edge into the padding, in pixels and in grey levels.
+const BLUR: (u32, u8) = (16, 8);
 
 /// A reduced level's stored size and tile size, beside level 0's size.
 struct Reduced {
@@ -80,32 +85,22 @@ impl Reduced {
 }
 
 /// Whether the sizes are better explained by padding than by their ratios.
-fn is_padded(levels: &[Reduced]) -> bool {
+fn has_odd_ratios(levels: &[Reduced]) -> bool {
     let mut previous = 1;
-    let mut is_odd = false;
-    for level in levels {
-        if !level.is_whole_tiles() {
-            // Only a level inside one tile may be left as it is by a writer that pads.
-            if (0..2).any(|axis| level.size[axis] > level.tile[axis]) {
-                return false;
-            }
-            continue;
-        }
+    for level in levels.iter().filter(|level| level.is_whole_tiles()) {
         let as_stated = level.stated.is_some_and(|stated| level.is_exact(stated));
         let exact = level.exact().filter(|&exact| exact > previous && exact % previous == 0);
-        is_odd |= !as_stated && (exact.is_none() || level.stated_padded().is_some());
+        if !as_stated && (exact.is_none() || level.stated_padded().is_some()) {
+            return true;
+        }
         previous = exact.unwrap_or(previous);
     }
-    is_odd
+    false
 }
 
-/// Gives padded levels their true downsample, and a size without the padding.
-pub fn trim(pyramid: &Pyramid, levels: &mut [Level]) {
-    let reduced = |rasters: &Vec<Raster>| Reduced::new(&rasters[0], pyramid.base());
-    let stored: Vec<_> = pyramid.levels[1..].iter().map(reduced).collect();
-    if !is_padded(&stored) {
-        return;
-    }
+/// The levels as they are if they are padded.
+fn trimmed(stored: &[Reduced], levels: &[Level]) -> Vec<Level> {
+    let mut levels = levels.to_vec();
     let mut previous = 1;
     let mut step = 1;
     for (stored, level) in stored.iter().zip(&mut levels[1..]) {
@@ -119,5 +114,56 @@ pub fn trim(pyramid: &Pyramid, levels: &mut [Level]) {
         }
         step = downsample / previous;
         previous = downsample;
+    }
+    levels
+}
+
+/// Whether the picture in a stored level ends where `trimmed` does. `None` if it ends earlier, as
+/// that of a mask may in any case.
+fn ends_at(pixels: &[u8], stored: &Reduced, trimmed: &Level) -> Option<bool> {
+    let [width, height] = stored.size.map(|side| side as usize);
+    let pixel_bytes = pixels.len() / (width * height);
+    let corner = &pixels[pixels.len() - pixel_bytes..];
+    let (margin, noise) = if trimmed.crops { BLUR } else { (1, 0) };
+    let mut end = [0; 2];
+    for (at, pixel) in pixels.chunks(pixel_bytes).enumerate() {
+        if pixel.iter().zip(corner).any(|(own, blank)| own.abs_diff(*blank) > noise) {
+            end = [end[0].max((at % width) as u32 + 1), (at / width) as u32 + 1];
+        }
+    }
+    if (0..2).any(|axis| end[axis] > trimmed.size[axis] + margin) {
+        return Some(false);
+    }
+    // Level 0 may have up to a tile of padding too.
+    let slack = |axis: usize| (f64::from(stored.tile[axis]) / trimmed.downsample) as u32;
+    let is_telling = |axis: usize| trimmed.size[axis] + margin < stored.size[axis];
+    let reaches = |axis: usize| end[axis] > 0 && end[axis] + slack(axis) >= trimmed.size[axis];
+    ((0..2).any(is_telling) && (0..2).all(reaches)).then_some(true)
+}
+
+/// Gives padded levels their true downsample, and a size without the padding.
+pub fn trim(file: &SourceFile, pyramid: &Pyramid, levels: &mut Vec<Level>) {
+    let reduced = |rasters: &Vec<Raster>| Reduced::new(&rasters[0], pyramid.base());
+    let stored: Vec<_> = pyramid.levels[1..].iter().map(reduced).collect();
+    // Only a level inside one tile may be left as it is by a writer that pads.
+    let is_one_tile = |level: &Reduced| (0..2).all(|axis| level.size[axis] <= level.tile[axis]);
+    if !stored.iter().all(|level| level.is_whole_tiles() || is_one_tile(level)) {
+        return;
+    }
+    let trimmed = trimmed(&stored, levels);
+    let has_one_ratio =
+        |level: &Reduced| level.is_exact(f64::from(level.base[0]) / f64::from(level.size[0]));
+    let mut verdicts = Vec::new();
+    if stored.iter().all(has_one_ratio) {
+        for (number, level) in (1..).zip(&stored) {
+            if trimmed[number].size != levels[number].size
+                && let Some(pixels) = pyramid.sample(file, number, level.size)
+            {
+                verdicts.extend(ends_at(&pixels, level, &trimmed[number]));
+            }
+        }
+    }
+    if !verdicts.contains(&false) && (verdicts.contains(&true) || has_odd_ratios(&stored)) {
+        *levels = trimmed;
     }
 }

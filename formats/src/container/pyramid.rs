@@ -8,6 +8,8 @@ use crate::error::unsupported;
 use crate::reader::Piece;
 use crate::{Error, Fetched, Level, Pixels, Region, Result, SourceFile, Workspace, codec};
 
+const SAMPLE_BYTES: usize = 4 << 20;
+
 pub struct Pyramid {
     /// Each level's rasters: those of plane 0 in channel order, then those of plane 1, and so on.
     pub levels: Vec<Vec<Raster>>,
@@ -118,6 +120,26 @@ impl Pyramid {
             }
         }
         Ok(())
+    }
+
+    /// The pixels of a region that starts at a level's corner, for a look at them while opening.
+    /// `None` if that takes too much, or if any are missing or damaged.
+    pub fn sample(&self, file: &SourceFile, level: usize, size: [u32; 2]) -> Option<Vec<u8>> {
+        let region = Region { level, end: [size[0], size[1], 1], ..Region::default() };
+        let pixel_bytes = self.channels() as usize * self.base().encoding.sample.bytes;
+        let bytes =
+            |region: Region| region.shape().into_iter().try_fold(pixel_bytes, usize::checked_mul);
+        if bytes(region.aligned(chunk_shape(&self.levels[level][0]), [u32::MAX; 3]))? > SAMPLE_BYTES
+        {
+            return None;
+        }
+        let mut fetched = Fetched::default();
+        self.fetch(file, &region, &mut fetched).ok().filter(|()| fetched.missing.is_empty())?;
+        let mut work = Workspace::default();
+        self.decode(&region, &fetched, &mut work).ok()?;
+        let mut pixels = vec![0; bytes(region)?];
+        work.pixels.copy_to(&region, &mut pixels);
+        Some(pixels)
     }
 
     /// Fails if a chunk of the region has an offset and no bytes.

@@ -89,7 +89,7 @@ impl Redrawer<'_> {
         let raster = self.pyramid.raster(region.level, region.plane)?;
         let sample = raster.encoding.sample;
         if sample.number != Number::Unsigned || sample.bytes > 2 {
-            return Err(unsupported!("only samples of 8 and 16 bits can be redrawn"));
+            return Err(unsupported!("only unsigned samples of 8 and 16 bits can be redrawn"));
         }
         let pixel_bytes = self.channels() * sample.bytes;
         work.pixels.reshape(&region, pixel_bytes);

@@ -110,6 +110,12 @@ class _Reader:
                 return os.path.normpath(path) if ".." not in path else path
         raise NotFoundError(*self.error(f"there is no slide {text!r} (from {folder!r})").args)
 
+    def class_of(self, text: str, number: float | None) -> str:
+        """2.0 may stand for the class 2."""
+        if number is not None and number.is_integer() and str(int(number)) in self.classes:
+            return str(int(number))
+        return text
+
     def labels(self, first_rows: dict[str, int]) -> Array:
         """The value of each distinct label: numbers if all are, or else the texts."""
         numbers: dict[str, float | None] = {}
@@ -125,7 +131,7 @@ class _Reader:
                 raise self.error(f"the label {text!r} is {other!r} in row {first_rows[other]}")
             numbers[text] = self.number(text)
         if None in numbers.values():
-            return np.array(list(first_rows))
+            return np.array([self.class_of(text, number) for text, number in numbers.items()])
         values = np.array(list(numbers.values()), np.float64)
         return values.astype(np.int64 if (values == np.rint(values)).all() else np.float32)
 
