@@ -68,6 +68,8 @@ def test_trident_files_shrink_level_0_whatever_the_mpp(tmp_path):
     [
         {"patch_level": 0, "level_dim": [1600, 2000]},
         {"patch_level": 1, "level_dim": [510, 400]},
+        {"patch_level": 1, "level_dim": [2000, 1600]},
+        {"patch_level": 1, "level_dim": [2000, 1600], "downsampled_level_dim": [1000, 800]},
         {"patch_level": 5, "level_dim": [62, 50]},
         {"level0_width": 2000, "level0_height": 1700},
         {"name": "other"},

@@ -5,6 +5,7 @@ import pytest
 import torch
 from support.pixels import picture, same, write_pages
 from torch.utils.data import DataLoader, Subset
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import tilecache
@@ -45,6 +46,15 @@ def test_a_mask_follows_its_patch_through_torchvision(squares, load, move):
     assert agree.float().mean() > 0.95
 
 
+def test_torchvisions_options_by_type(squares):
+    slide, mask = squares
+    pad = v2.Pad(1, fill={tv_tensors.Image: 255, tv_tensors.Mask: 9})
+    patch, labels = PatchDataset(slide, WHERE, 8, masks=mask, transform=pad)[0]
+    assert (type(patch), patch[0, 0, 0], labels[0, 0, 0]) == (torch.Tensor, 255, 9)
+    with pytest.warns(UserWarning, match="channels_first is false"):
+        PatchDataset(slide, WHERE, 8, transform=pad, channels_first=False)
+
+
 def test_a_transform_must_return_the_mask_too(squares):
     slide, mask = squares
     dataset = PatchDataset(slide, WHERE, 8, masks=mask, transform=lambda patch, mask: patch)
@@ -59,6 +69,7 @@ def test_a_transform_must_return_the_mask_too(squares):
         (np.array([b"c", b"b", b"c"]), np.array(["a", "b", "c"]), [2, 1, 2]),
         ([5, 3.0, 5], [3, 4, 5], [2, 0, 2]),
         ([1, 0, 1], ["benign", "tumour"], [1, 0, 1]),
+        ([True, False, True], ["benign", "tumour"], [1, 0, 1]),
         (["", "None", ""], ["None", ""], [1, 0, 1]),
     ],
 )
@@ -97,6 +108,7 @@ def test_classes_number_a_tables_labels(sample, tmp_path, cells, classes):
         ({"labels": [0, 1, 2], "classes": ["a", "b"]}, "'2' is not among"),
         ({"labels": list("aaa"), "classes": ["a", "a"]}, "named twice"),
         ({"labels": list("aaa"), "classes": ["a", None]}, "cannot be a class"),
+        ({"labels": list("aaa"), "classes": np.unique(["a", np.nan])}, "cannot be a class"),
         ({"labels": list("aaa"), "classes": {"a", "b"}}, "not a set"),
         ({"level": [0, 1, 2]}, "no level 2"),
         ({"mpp": [1, 1, np.inf]}, "finite"),
@@ -110,7 +122,7 @@ def test_bad_labels_and_scales_are_refused(sample, options, message):
 
 def test_a_row_of_targets_may_have_unknown_ones(sample):
     targets = np.array([[1, np.nan], [0, 1], [np.nan, 0]])
-    same(PatchDataset(sample.path, WHERE, 8, labels=targets).labels, targets)
+    same(PatchDataset(sample.path, WHERE, 8, labels=targets, classes=["a", "b"]).labels, targets)
 
 
 @pytest.mark.parametrize(
@@ -163,18 +175,48 @@ class ByBatch(PatchDataset):
         ]
 
 
-class Both(ByItem, ByBatch):
+class OnBatches(ByBatch):
+    def __getitem__(self, index):
+        return {**super().__getitem__(index), "own": True}
+
+
+class ThroughBatches(PatchDataset):
+    def __getitem__(self, index):
+        return {"image": self.__getitems__([index])[0] / 2, "index": index}
+
+
+class Both(PatchDataset):
+    def __getitem__(self, index):
+        return {"image": super().__getitem__(index) / 2, "index": index}
+
+    def __getitems__(self, indexes):
+        return [self[index] for index in indexes]
+
+
+class Halving:
+    def __getitem__(self, index):
+        return {"image": super().__getitem__(index) / 2, "index": index}
+
+
+class Mixed(Halving, PatchDataset):
+    pass
+
+
+class Grandchild(ByItem):
     pass
 
 
 @LOADERS
-@pytest.mark.parametrize("kind", [ByItem, ByBatch, Both])
+@pytest.mark.parametrize(
+    "kind", [ByItem, ByBatch, OnBatches, ThroughBatches, Both, Mixed, Grandchild]
+)
 def test_a_subclass_makes_its_own_items(sample, load, kind):
     dataset = kind(sample.path, WHERE, 8)
     expected = torch.stack(list(PatchDataset(sample.path, WHERE, 8))) / 2
     batches = list(load(dataset, 2))
     assert [batch["index"].tolist() for batch in batches] == [[0, 1], [2]]
     assert torch.equal(torch.cat([batch["image"] for batch in batches]), expected)
+    assert batches[0].keys() == dataset[0].keys()
     assert torch.equal(dataset[2]["image"], expected[2])
     [batch] = DataLoader(Subset(dataset, [1]))
     assert torch.equal(batch["image"][0], expected[1])
@@ -191,3 +233,12 @@ def test_a_subclass_may_have_its_own_length(sample, load):
 
     batches = list(load(Twice(sample.path, WHERE, 8, labels=[7, 8, 9]), 4, shuffle=True))
     assert sorted(torch.cat([labels for _, labels in batches]).tolist()) == [7, 7, 8, 8, 9, 9]
+
+
+def test_a_subclass_may_have_its_own_indexes(sample):
+    class Named(PatchDataset):
+        def __getitem__(self, name):
+            return super().__getitem__("abc".index(name))[1]
+
+    dataset = Named(sample.path, WHERE, 8, labels=[7, 8, 9])
+    assert [each.tolist() for each in DataLoader(dataset, 2, sampler="ca")] == [[9, 7]]

@@ -34,8 +34,13 @@ def test_ranks_share_an_epoch_equally(ddp, kind):
     assert first["warned"] == second["warned"] == []
 
 
-def test_ranks_are_dealt_anew_each_epoch(ddp):
-    assert set(ddp["first"][0]["seen"]) != set(ddp["second"][0]["seen"])
+def test_each_epoch_has_a_new_order(ddp):
+    assert ddp["first"][0]["seen"] != ddp["second"][0]["seen"]
+
+
+def test_a_sampler_without_a_group_follows_the_launcher_and_warns(ddp):
+    for rank, later in zip(ddp["sampler without group"], ddp["early sampler"], strict=True):
+        assert rank["seen"] == later["seen"] and "WORLD_SIZE" in rank["warned"][0]
 
 
 @pytest.mark.parametrize(
@@ -75,5 +80,7 @@ def test_a_lightning_trainer_on_two_ranks(lightning, kind):
     for epoch in "012":
         assert sorted(whole[0][epoch] + whole[1][epoch]) == list(range(48))
         assert len(whole[0][epoch]) == 24
+    validated = [lightning[f"{kind}-whole-{n}-validated"] for n in (0, 1)]
+    assert validated == [3 * list(range(n, 48, 2)) for n in (0, 1)]
     assert len({tuple(order) for order in whole[0].values()}) == 3
     assert resumed == [{epoch: rank[epoch] for epoch in "12"} for rank in whole]

@@ -132,6 +132,13 @@ def test_the_affine_is_torchios_where_nibabel_differs(tmp_path, qform, sform):
     np.testing.assert_allclose(found.affine, expected.affine, atol=1e-5)
 
 
+def test_nan_and_infinity_are_zero_as_in_torchio(tmp_path):
+    values = np.resize(np.float32([1, np.nan, np.inf, -np.inf, 2]), (4, 4, 4))
+    nib.save(nib.Nifti1Image(values, AFFINE), path := tmp_path / "a.nii")
+    found = GridSampler(tio.Subject(one=tio.ScalarImage(path)), 4)[0]
+    assert torch.equal(found.one.data, tio.ScalarImage(path).data)
+
+
 def test_an_images_reader_is_followed(make_subject, tmp_path):
     def doubled(path):
         return 2 * nib.load(path).get_fdata(dtype="f4")[None], AFFINE

@@ -29,12 +29,15 @@ def record(name, loader):
 common = dataset(range(21))
 early = PatchLoader(common, 4, sampler=SlideSampler(common))
 record("no group", PatchLoader(common, 4, shuffle=True))
+record("sampler without group", early)
 distributed.init_process_group("gloo")
 record("early sampler", early)
 
 loader = PatchLoader(common, 4, shuffle=True, seed=rank)
+len(loader)
 if rank == 0:
     next(iter(loader))
+    list(loader)
 record("first", loader)
 record("second", loader)
 

@@ -24,16 +24,26 @@ class Model(lightning.LightningModule):
         self.layer = torch.nn.Linear(3, 1)
         self.name = name
         self.seen = {}
+        self.validated = []
 
     def training_step(self, batch, _):
         self.seen.setdefault(self.current_epoch, []).extend(batch[1].tolist())
         return self.layer(batch[0].float().mean((2, 3))).mean()
+
+    def val_dataloader(self):
+        return PatchLoader(DATASET, 5, shard=True)
+
+    def validation_step(self, batch, _):
+        self.validated += batch[1].tolist()
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0)
 
     def on_train_end(self):
         Path(f"{self.name}-{self.global_rank}.json").write_text(json.dumps(self.seen))
+        Path(f"{self.name}-{self.global_rank}-validated.json").write_text(
+            json.dumps(self.validated)
+        )
 
 
 def fit(kind, run, checkpoint=None):
@@ -44,6 +54,7 @@ def fit(kind, run, checkpoint=None):
         strategy="ddp_fork",
         max_epochs=3,
         callbacks=[saver],
+        num_sanity_val_steps=0,
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,

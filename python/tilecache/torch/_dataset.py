@@ -1,6 +1,7 @@
 """A dataset of patches."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._cache import Cache
 from .._errors import InvalidArgumentError
 from .._image import PathLike
 from .._request import Errors, Images, OnError, Request, per_patch
-from . import _checks, _csv, _grid, _h5, _labels, _transform
+from . import _checks, _csv, _grid, _h5, _labels, _subclass, _transform
 from ._sources import Sources, listed, one_each, open_all, positions
 
 
@@ -88,7 +89,8 @@ class PatchDataset(Dataset[Any]):
             self._images.append(Images([mask._as_mask_of(slide) for slide, mask in numbers]))
         if masks is not None and transform is not None:
             # Imported once, before workers are forked.
-            _transform.mask_type()
+            _transform.tensor_types()
+        _transform.warn_if_channels_last(transform, channels_first)
         if count:
             self._check()
 
@@ -201,17 +203,15 @@ class PatchDataset(Dataset[Any]):
             return rows
         return [_transform.apply(self.transform, row) for row in rows]
 
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(PatchDataset, method)
-
     def _prefetch(self, indexes: Sequence[int]) -> None:
-        """Lets patches that a subclass reads one by one decode together."""
-        # With another length, its indexes are not ours.
+        """Lets patches that a subclass reads singly decode together, if its indexes are ours."""
         if len(self) == len(self.locations):
-            for request in self._requests(np.asarray(indexes, np.int64), self.channels_first):
-                request.prefetch()
+            with suppress(IndexError, TypeError, ValueError):
+                for request in self._requests(np.asarray(indexes, np.int64), self.channels_first):
+                    request.prefetch()
 
-    def _items(self, indexes: Sequence[int]) -> list[Any]:
+    def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
+        """Read the patches of a batch in one call. A DataLoader uses this."""
         picked = np.asarray(indexes, np.int64)
         pixels, errors = [], []
         for request in self._requests(picked, self.channels_first):
@@ -222,13 +222,9 @@ class PatchDataset(Dataset[Any]):
         items = [(*tensors, *extras) for tensors, *extras in rows]
         return [item if len(item) > 1 else item[0] for item in items]
 
-    def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
-        """Read the patches of a batch in one call. A DataLoader uses this."""
-        if self._overrides("__getitem__") and not self._overrides("__getitems__"):
-            self._prefetch(indexes)
-            return [self[index] for index in indexes]
-        return self._items(indexes)
-
     def __getitem__(self, index: int) -> Any:
-        read = self._items if self._overrides("__getitem__") else self.__getitems__
-        return read([range(len(self.locations))[index]])[0]
+        return _subclass.batch_reader(self).__getitems__([range(len(self.locations))[index]])[0]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _subclass.adopt(cls, PatchDataset)

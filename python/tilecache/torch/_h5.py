@@ -102,6 +102,12 @@ def read(file: PathLike) -> Patches:
     # TRIDENT's factor is of level 0, whatever else a file says.
     is_tridents = "patch_size_level0" in found or "target_magnification" in found
     shrink = said.shrink()
+    slide_size = _size(said.number("level0_width"), said.number("level0_height"))
+    level_size = _size(*said.numbers("level_dim", 2))
+    reduced_size = _size(*said.numbers("downsampled_level_dim", 2))
+    if shrink == 1 and reduced_size not in (None, level_size):
+        slide_size = slide_size or level_size
+        level_size = reduced_size
     return Patches(
         path,
         locations.reshape(-1, 2),
@@ -109,8 +115,8 @@ def read(file: PathLike) -> Patches:
         level=0 if is_tridents and shrink != 1 else int(said.number("patch_level")),
         shrink=shrink,
         name=said.name(),
-        slide_size=_size(said.number("level0_width"), said.number("level0_height")),
-        level_size=_size(*said.numbers("level_dim", 2)),
+        slide_size=slide_size,
+        level_size=level_size,
     )
 
 
@@ -131,7 +137,7 @@ def _own_level(patches: Patches, slide: Slide) -> int:
     """Our number for the file's level, which is OpenSlide's. Its size must fit the slide."""
     level = patches.level
     size = patches.level_size
-    if size is None or _has_level(slide, level, size) or _has_level(slide, 0, size):
+    if size is None or _has_level(slide, level, size):
         return level
     try:
         theirs = Slide(slide.cache, *slide.cache._open(slide.path, as_openslide="true"))

@@ -49,7 +49,7 @@ def class_names(classes: Iterable[Any] | None) -> list[str] | None:
         )
     names = []
     for value in classes:
-        if _is_missing(value):
+        if _is_missing(value) or _name(value) == "nan":
             raise InvalidArgumentError(f"{value!r} cannot be a class")
         names.append(_name(value.item() if hasattr(value, "item") else value))
     if len(set(names)) != len(names):
@@ -80,8 +80,11 @@ def encode(
     # In a row of several targets, NaN is the usual mark of one that is not known.
     if values.dtype.kind == "f" and values.ndim == 1:
         _refuse_missing(values, np.isnan(values), owner)
-    if values.dtype.kind in "biuf" and classes is None:
-        return values, None
+    # The classes of such a row name its columns.
+    if values.dtype.kind in "biuf" and (classes is None or values.ndim > 1):
+        return values, classes
+    if values.dtype == bool and not {"False", "True"} & set(classes or []):
+        values = values.astype(np.int64)
     if values.dtype.kind not in "biufS":
         values = values.astype(str)
     distinct, codes = np.unique(values, return_inverse=True)

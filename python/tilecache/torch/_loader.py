@@ -17,6 +17,7 @@ from .._request import Errors, Request
 from ._dataset import PatchDataset
 from ._ranks import ALONE, Place
 from ._sharding import Sharding
+from ._transform import warn_if_channels_last
 
 
 def _pinned(batch: Any) -> Any:
@@ -54,6 +55,9 @@ class PatchLoader:
     loader shuffles and all ranks have the same dataset; else there is a warning.
     """
 
+    #: Lightning expects this of whatever has a `sampler`.
+    batch_sampler = None
+
     def __init__(
         self,
         dataset: PatchDataset,
@@ -86,18 +90,17 @@ class PatchLoader:
         self.pin_memory = pin_memory
         self.channels_first = dataset.channels_first if channels_first is None else channels_first
         self.epoch = 0
-        # Ranks are dealt their shares by this epoch. Only whole passes count it up, so that they
-        # still agree after one of them has had a look at a batch.
-        self._deal = 0
         self._sharding = Sharding(shard)
         if self._is_subclassed() and self.channels_first != dataset.channels_first:
             raise InvalidArgumentError(
                 f"{type(dataset).__name__} makes its own items: give channels_first to the dataset"
             )
+        if dataset.channels_first:
+            warn_if_channels_last(dataset.transform, self.channels_first)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order, and the sampler's if it has `set_epoch`."""
-        self.epoch = self._deal = epoch
+        self.epoch = epoch
         if set_epoch := getattr(self._given_sampler(), "set_epoch", None):
             set_epoch(epoch)
 
@@ -106,7 +109,7 @@ class PatchLoader:
         return None if is_own else self.sampler
 
     def _is_subclassed(self) -> bool:
-        return self.dataset._overrides("__getitem__") or self.dataset._overrides("__getitems__")
+        return type(self.dataset).__getitems__ is not PatchDataset.__getitems__
 
     def _place(self) -> Place:
         return self._sharding.place(self.dataset, self._given_sampler(), self.shuffle)
@@ -123,8 +126,9 @@ class PatchLoader:
             return order if place == ALONE else place.share(np.fromiter(order, np.int64))
         own = np.arange(len(self.dataset))
         if place != ALONE:
-            # The seed has no part in this, as each rank may have its own.
-            own = place.share(np.random.default_rng(self._deal).permutation(own))
+            # Ranks may differ in their seed, and in the passes that they have made. Neither may
+            # make their shares overlap, so those are fixed.
+            own = place.share(np.random.default_rng(0).permutation(own))
         return np.random.default_rng([self.seed % 2**64, self.epoch]).permutation(own)
 
     def __len__(self) -> int:
@@ -139,7 +143,6 @@ class PatchLoader:
         size = self.batch_size
         while len(indexes := np.fromiter(itertools.islice(order, window_of(size)), np.int64)):
             yield from read(indexes[: len(indexes) // size * size] if self.drop_last else indexes)
-        self._deal += 1
 
     def _collated_batches(self, indexes: Array) -> Iterator[Any]:
         size = self.batch_size

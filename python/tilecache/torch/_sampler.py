@@ -11,6 +11,7 @@ from torch.utils.data import DistributedSampler
 
 from .._arguments import Array
 from .._errors import InvalidArgumentError
+from .._warn import warn
 from ._dataset import PatchDataset
 from ._ranks import Place, in_group, own_place
 
@@ -96,7 +97,9 @@ class SlideSampler(DistributedSampler[int]):
     def _own_share(self) -> _Share:
         place = own_place()
         machines = [None] * place.ranks if self._machines is None else self._machines
-        rank = place.rank if self._given_rank is None else self._given_rank
+        rank = self._given_rank
+        if rank is None:
+            rank = place.rank if in_group() or len(machines) > 1 else 0
         if place not in self._shares:
             self._shares = {place: _share(self.dataset, rank, machines, self.drop_last)}
         self.rank = rank
@@ -110,6 +113,12 @@ class SlideSampler(DistributedSampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         order, place, length = self._own_share()
+        if self._machines is None and place.ranks > 1 and not in_group():
+            warn(
+                f"there is no process group, so SlideSampler takes rank {self.rank} of "
+                f"{self.num_replicas} from RANK and WORLD_SIZE. To read all of a dataset that is "
+                "this process's own, pass machines=[0]"
+            )
         if self.shuffle:
             order = np.random.default_rng([self.seed % 2**64, self.epoch]).permutation(order)
         return map(int, place.share(np.resize(order, length * place.ranks)))

@@ -46,5 +46,5 @@ def _doubt(dataset: PatchDataset, sampler: Iterable[int] | None, shuffle: bool) 
     if not in_group():
         return "there is no process group yet"
     if not all_have(dataset):
-        return "the other ranks have other datasets, or did not start their loaders in time"
+        return "the ranks have other datasets, or did not all start this loader in time"
     return None

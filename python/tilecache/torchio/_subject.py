@@ -35,11 +35,25 @@ def _affine(volume: Volume) -> Array:
     return volume.affine if volume.format == "npy" else read_affine(volume.path)
 
 
+def _has_own_reader(image: tio.Image) -> bool:
+    methods = "read_and_check", "load"
+    overrides = any(getattr(type(image), name) is not getattr(tio.Image, name) for name in methods)
+    return overrides or image.reader is not read_image
+
+
+def _read(volume: Volume, origin: Array, size: Sequence[int]) -> Array:
+    values = volume.read(origin, size)
+    if values.dtype.kind == "f" and volume.format != "npy":
+        # As ITK reads them.
+        values[~np.isfinite(values)] = 0
+    return values
+
+
 class CachedImage:
     """An image of one file, of a file for each channel, or of a tensor."""
 
     def __init__(self, image: tio.Image, cache: Cache | None) -> None:
-        if not image._loaded and image.reader is not read_image:
+        if not image._loaded and _has_own_reader(image):
             warn(
                 "an image with its own `reader` is loaded whole and kept in memory: to have it "
                 "cached, save what the reader gives as NIfTI"
@@ -57,7 +71,7 @@ class CachedImage:
     def read(self, origin: Array, size: Sequence[int]) -> Array:
         """A box that lies inside the image."""
         if self.tensor is None:
-            parts = [volume.read(origin, size) for volume in self.volumes]
+            parts = [_read(volume, origin, size) for volume in self.volumes]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         return self.tensor[(slice(None), *map(slice, origin, origin + size))].numpy().copy()
 
