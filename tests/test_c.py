@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT
+from support import BUILDS, ROOT
 from support.daemon import run
 from support.pixels import same
 
@@ -18,7 +18,7 @@ STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-g"]
 VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
 VALGRIND += ["--show-leak-kinds=definite,indirect", "--errors-for-leak-kinds=definite,indirect"]
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = [pytest.mark.timeout(1200), BUILDS]
 
 
 @pytest.fixture(autouse=True)

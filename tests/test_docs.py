@@ -11,7 +11,7 @@ import h5py
 import nibabel as nib
 import numpy as np
 import pytest
-from support import ROOT
+from support import BUILDS, ROOT
 from support.daemon import run
 from support.pixels import DEFLATE, write_pyramid
 
@@ -46,6 +46,7 @@ def files(sample, tmp_path, monkeypatch, free_socket, prefix):
         nib.save(nib.Nifti1Image(np.ones((100, 100, 100), "u1"), np.eye(4)), f"{name}.nii.gz")
 
 
+@BUILDS
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets_run(page, files, tmp_path):

@@ -23,6 +23,7 @@ from support.raw_client import RawClient
 
 import tilecache
 
+pytestmark = pytest.mark.alone
 fork = multiprocessing.get_context("fork")
 ARENAS = pytest.mark.parametrize("memory", ["1MiB", "8MiB", "64MiB"])
 

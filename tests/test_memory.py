@@ -3,8 +3,11 @@
 import json
 import sys
 
+import pytest
 from support import ROOT
 from support.daemon import run
+
+pytestmark = pytest.mark.alone
 
 
 def measure(scenario):

@@ -8,10 +8,10 @@ import tarfile
 import zipfile
 
 import pytest
-from support import ROOT, SOAK
+from support import BUILDS, ROOT, SOAK
 from support.daemon import run
 
-pytestmark = pytest.mark.timeout(2400)
+pytestmark = [pytest.mark.timeout(2400), BUILDS]
 
 
 @pytest.fixture(scope="module")

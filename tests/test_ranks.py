@@ -9,6 +9,8 @@ import pytest
 from support import ROOT
 from support.daemon import run
 
+# In one process, each job runs only once.
+pytestmark = pytest.mark.xdist_group("ranks")
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 

@@ -8,6 +8,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 #: The long versions of the fault and memory tests.
 SOAK = bool(os.environ.get("TILECACHE_SOAK"))
+#: Tests that write to `target` or `build` take turns.
+BUILDS = pytest.mark.xdist_group("builds")
 
 
 def corpus(*patterns):
