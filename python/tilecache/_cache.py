@@ -57,6 +57,9 @@ class Cache:
         handle = get(ImageHandle, lib.tilecache_image_open_with, *arguments)
         return handle, os.path.abspath(os.fsdecode(path))
 
+    def _open_as_openslide(self, path: PathLike) -> Slide:
+        return Slide(self, *self._open(path, as_openslide="true"))
+
     def open(
         self,
         path: PathLike,

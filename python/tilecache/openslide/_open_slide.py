@@ -40,7 +40,7 @@ def _shared(profile: bytes | None) -> bytes | None:
 def _open(filename: Filename) -> Slide:
     cache = default_cache()
     try:
-        return Slide(cache, *cache._open(filename, as_openslide="true"))
+        return cache._open_as_openslide(filename)
     except (NotFoundError, UnsupportedFormatError) as error:
         message = f"Unsupported or missing image file: {error}"
         raise OpenSlideUnsupportedFormatError(message) from error

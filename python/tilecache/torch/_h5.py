@@ -140,7 +140,7 @@ def _own_level(patches: Patches, slide: Slide) -> int:
     if size is None or _has_level(slide, level, size):
         return level
     try:
-        theirs = Slide(slide.cache, *slide.cache._open(slide.path, as_openslide="true"))
+        theirs = slide.cache._open_as_openslide(slide.path)
     except (NotFoundError, UnsupportedFormatError):
         theirs = slide
     if theirs.dimensions != slide.dimensions or not _has_level(theirs, level, size):

@@ -1,7 +1,6 @@
 """Batches without worker processes."""
 
 import itertools
-import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from typing import Any
@@ -14,6 +13,7 @@ from .._arguments import Array
 from .._batches import check_batch_size, stream, window_of
 from .._errors import InvalidArgumentError
 from .._request import Errors, Request
+from .._warn import warn
 from ._dataset import PatchDataset
 from ._ranks import ALONE, Place
 from ._sharding import Sharding
@@ -79,7 +79,7 @@ class PatchLoader:
         if shuffle and sampler is not None:
             raise InvalidArgumentError("give shuffle or a sampler, not both")
         if pin_memory and not torch.cuda.is_available():
-            warnings.warn("pin_memory has no effect: there is no GPU", stacklevel=2)
+            warn("pin_memory has no effect: there is no GPU")
             pin_memory = False
         self.dataset = dataset
         self.batch_size = check_batch_size(batch_size)
