@@ -161,6 +161,20 @@ def test_the_sampler_deals_whole_slides_to_machines(cohort, drop_last):
     assert list(samplers[0]) != dealt[0]
 
 
+def test_the_sampler_warns_of_an_epoch_that_is_set_too_late(cohort, recwarn):
+    dataset = PatchDataset(cohort.paths, cohort.rows, 8)
+    late, peeked, timely = (SlideSampler(dataset) for _ in range(3))
+    next(iter(DataLoader(dataset, 2, sampler=peeked)))
+    peeked.set_epoch(3)
+    timely.set_epoch(3)
+    passes = [iter(DataLoader(dataset, 2, sampler=each, num_workers=1)) for each in (late, timely)]
+    timely.set_epoch(4)
+    assert not [found for found in recwarn if "set_epoch" in str(found.message)]
+    with pytest.warns(UserWarning, match=r"order of epoch 0.*set_epoch\(3\)"):
+        late.set_epoch(3)
+    assert [len(list(batches)) for batches in passes] == [23, 23]
+
+
 TRAINING = """
 import json, sys, numpy as np, torch, torch.distributed as dist
 from tilecache.torch import PatchDataset, PatchLoader, SlideSampler

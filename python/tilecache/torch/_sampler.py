@@ -93,6 +93,19 @@ class SlideSampler(DistributedSampler[int]):
         self._machines = _machines(dataset) if machines is None and in_group() else machines
         self._shares: dict[Place, _Share] = {}
         self._own_share()
+        self._has_epoch = False
+        self._open_passes = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's order. Call it on every rank."""
+        if self.shuffle and self._open_passes and not self._has_epoch and epoch != self.epoch:
+            warn(
+                f"epoch {epoch} was set after a pass began, so that pass keeps the order of epoch "
+                f"{self.epoch}. A resuming Lightning does this to a DataLoader with workers: call "
+                f"`sampler.set_epoch({epoch})` before `fit`, or use PatchLoader"
+            )
+        self._has_epoch = True
+        super().set_epoch(epoch)
 
     def _own_share(self) -> _Share:
         place = own_place()
@@ -121,4 +134,11 @@ class SlideSampler(DistributedSampler[int]):
             )
         if self.shuffle:
             order = np.random.default_rng([self.seed % 2**64, self.epoch]).permutation(order)
-        return map(int, place.share(np.resize(order, length * place.ranks)))
+        return self._pass(place.share(np.resize(order, length * place.ranks)))
+
+    def _pass(self, order: Array) -> Iterator[int]:
+        self._open_passes += 1
+        try:
+            yield from map(int, order)
+        finally:
+            self._open_passes -= 1
