@@ -6,7 +6,7 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use tempfile::TempDir;
 use tilecache_client::{Client, ConnectOptions, Patch, ReadOptions};
 use tilecache_daemon::{Config, Server};
-use tilecache_formats::{Fetched, Region, Source, Workspace, synthetic};
+use tilecache_formats::{Progress, Region, Source, Target, Workspace, synthetic};
 use tilecache_protocol::TileKey;
 use tilecache_protocol::arena::ArenaWriter;
 use tilecache_protocol::mailbox::Mailbox;
@@ -21,15 +21,21 @@ fn slide() -> (TempDir, std::path::PathBuf) {
 
 fn decode(criterion: &mut Criterion) {
     let (_folder, path) = slide();
-    let (source, mut fetched, mut work) =
-        (Source::open(&path).unwrap(), Fetched::default(), Workspace::default());
+    let source = Source::open(&path).unwrap();
+    let mut work = Workspace::default();
+    let mut progress = Progress::default();
+    let mut pixels = vec![0; 240 * 240 * 3];
     for (name, start, end) in
         [("whole", 0, 240), ("first quarter", 0, 120), ("last quarter", 120, 240)]
     {
         let region = Region { start: [start, start, 0], end: [end, end, 1], ..Region::default() };
-        source.fetch(&region, &mut fetched).unwrap();
+        let recipe = source.plan(&region, &mut progress).unwrap();
+        let fetched = source.fetch(&recipe).unwrap();
+        let mut target = Target::new(&mut pixels, region, 3);
         criterion.bench_function(&format!("decode/{name}"), |bencher| {
-            bencher.iter(|| source.decode(&region, &fetched, &mut work).unwrap());
+            bencher.iter(|| {
+                source.decode(&recipe, &fetched, &mut progress, &mut work, &mut target).unwrap()
+            });
         });
     }
 }

@@ -5,53 +5,19 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use tilecache_formats::{
-    self as formats, Identity, OpenSlideSearch, Selection, Source, SourceFile,
-};
+use tilecache_formats::{Blob, Grid, Identity, Source, open_blob};
+use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{Query, Question, Reply};
-use tilecache_protocol::{
-    self as protocol, AssociatedImage, Details, Error, ErrorKind, Fingerprint, ImageInfo, Metadata,
-    Result, install,
-};
-
-use crate::tiling;
+use tilecache_protocol::{Details, Error, ErrorKind, ImageInfo, Result, Selection};
 
 /// A client that uses a forgotten image opens it again, unnoticed by its caller.
 const MOST_IMAGES: usize = 32_768;
 /// The memory that open files may take together.
 const OPEN_BYTES: usize = 32 << 20;
 
-/// Lets libopenslide be found in the Python or conda environment of this process.
-pub fn find_openslide() {
-    formats::search_for_openslide_in(to_search(&install::OpenSlideSearch::from_env()).folders);
-}
-
-fn to_search(search: &install::OpenSlideSearch) -> OpenSlideSearch {
-    OpenSlideSearch {
-        named: search.named.as_ref().map(PathBuf::from),
-        folders: search.folders.iter().map(PathBuf::from).collect(),
-    }
-}
-
-fn to_selection(selection: protocol::Selection) -> Selection {
-    match selection {
-        protocol::Selection::Image(number) => Selection::Image(number),
-        protocol::Selection::OpenSlide => Selection::OpenSlide,
-        protocol::Selection::Legacy => Selection::Legacy,
-    }
-}
-
 /// A file's error, as clients get it.
-pub fn to_protocol_error(error: formats::Error) -> Error {
-    let kind = match error.kind {
-        formats::ErrorKind::InvalidArgument => ErrorKind::InvalidArgument,
-        formats::ErrorKind::NotFound => ErrorKind::NotFound,
-        formats::ErrorKind::Unsupported => ErrorKind::Unsupported,
-        formats::ErrorKind::Damaged => ErrorKind::Damaged,
-        formats::ErrorKind::Changed => ErrorKind::Changed,
-        formats::ErrorKind::Io => ErrorKind::Io,
-    };
-    Error::new(kind, error.message)
+pub fn to_protocol_error(error: Error) -> Error {
+    error
 }
 
 fn changed(path: &Path) -> Error {
@@ -68,8 +34,7 @@ pub struct Image {
     selection: Selection,
     pub info: ImageInfo,
     details: Details,
-    /// For each level, whether part of a chunk costs less than all of it.
-    pub crops: Box<[bool]>,
+    pub grids: Box<[Grid]>,
     /// Where it was last seen.
     path: Mutex<PathBuf>,
     /// Keeps concurrent misses from each opening the file.
@@ -85,7 +50,7 @@ impl Image {
 /// What an image is asked for by. Several keys may lead to one image.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
-    identity: Identity,
+    identity: u64,
     selection: Selection,
     /// For OpenSlide, which reads by path, and takes in the files beside it.
     path: Option<PathBuf>,
@@ -153,13 +118,13 @@ impl Images {
             return Ok(source);
         }
         let path = image.path();
-        match SourceFile::open(&path) {
+        match open_blob(&path) {
             Ok(file) if file.identity() == image.identity => {
                 // If it needs OpenSlide, that was loaded when it was first opened.
                 let source = Source::parse(file, image.selection, &OpenSlideSearch::default());
-                Ok(self.keep(image.id, source.map_err(to_protocol_error)?))
+                Ok(self.keep(image.id, source?))
             }
-            Err(error) if error.kind == formats::ErrorKind::Io => Err(to_protocol_error(error)),
+            Err(error) if error.kind() == ErrorKind::Io => Err(error),
             _ => Err(changed(&path)),
         }
     }
@@ -190,23 +155,22 @@ impl Images {
         }
     }
 
-    fn open(&self, file: SourceFile, query: &Query) -> Result<Arc<Image>> {
+    fn open(&self, file: Blob, query: &Query) -> Result<Arc<Image>> {
         let identity = file.identity();
         let path = file.path().to_owned();
-        let selection = to_selection(query.selection);
-        let anywhere = Key { identity, selection, path: None };
-        let here = Key { identity, selection, path: Some(path.clone()) };
+        let selection = query.selection;
+        let anywhere = Key { identity: identity.digest, selection, path: None };
+        let here = Key { identity: identity.digest, selection, path: Some(path.clone()) };
         let known = [&anywhere, &here].into_iter().find_map(|key| self.tables.lock().find(key));
         if let Some(image) = known {
             *image.path.lock() = path;
             return Ok(image);
         }
-        let source =
-            Source::parse(file, selection, &to_search(&query.search)).map_err(to_protocol_error)?;
+        let source = Source::parse(file, selection, &query.search)?;
         let description = source.description();
-        let asked = if description.through_openslide { here } else { anywhere };
+        let asked = if description.info.opacity { here } else { anywhere };
         let plainest = Key { selection: source.selection(), ..asked.clone() };
-        let info = tiling::image_info(description);
+        let info = description.info.clone();
 
         let mut tables = self.tables.lock();
         // Another client may have opened it meanwhile, or by other rules, and they must share one id.
@@ -222,8 +186,8 @@ impl Images {
             identity,
             selection: plainest.selection,
             info,
-            details: tiling::details(description),
-            crops: description.levels.iter().map(|level| level.crops).collect(),
+            details: description.details,
+            grids: Grid::all(description),
             path: Mutex::new(path),
             reopening: Mutex::new(()),
         });
@@ -237,9 +201,8 @@ impl Images {
     /// Answers a client's question about a file.
     pub fn answer(&self, query: &Query) -> Result<Reply> {
         let path = Path::new(&query.path);
-        let file = SourceFile::open(path).map_err(to_protocol_error)?;
-        let Identity { size, modified, header, .. } = file.identity();
-        let fingerprint = Fingerprint { size, modified, header };
+        let file = open_blob(path)?;
+        let fingerprint = file.identity().fingerprint;
         if query.expected.is_some_and(|expected| expected != fingerprint) {
             return Err(changed(path));
         }
@@ -249,25 +212,13 @@ impl Images {
                 Ok(Reply::Opened(image.id, fingerprint, image.info.clone(), image.details))
             }
             Question::IccProfile => self.source(&image)?.icc_profile().map(Reply::IccProfile),
-            Question::Metadata => self.source(&image)?.metadata().map(|found| {
-                Reply::Metadata(Metadata {
-                    properties: found.properties,
-                    associated: found.associated,
-                })
-            }),
-            Question::Associated(name) => self.source(&image)?.associated(name).map(|found| {
-                Reply::Associated(AssociatedImage {
-                    width: found.size[0],
-                    height: found.size[1],
-                    channels: found.channels,
-                    sample_type: tiling::sample_type(found.sample),
-                    pixels: found.pixels,
-                })
-            }),
+            Question::Metadata => self.source(&image)?.metadata().map(Reply::Metadata),
+            Question::Associated(name) => {
+                self.source(&image)?.associated(name).map(Reply::Associated)
+            }
             &Question::Paint { location, level, size } => {
                 self.source(&image)?.paint(location, level, size).map(Reply::Painted)
             }
         }
-        .map_err(to_protocol_error)
     }
 }

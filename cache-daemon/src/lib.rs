@@ -14,6 +14,7 @@ mod store;
 mod tiling;
 
 pub use config::{Config, format_size, parse_size};
-pub use images::{find_openslide, to_protocol_error};
+pub use images::to_protocol_error;
 pub use server::{Background, Server, Stopper};
+pub use tilecache_formats::find_openslide;
 pub use tiling::image_info;

@@ -1,34 +1,47 @@
-//! Turns slides and volumes into pixels. Knows nothing of shared memory.
+//! Turns slides and volumes into pixels, in four layers:
 //!
-//! - `vendor`: recognises a file, and says which of its images are the levels.
-//! - `container`: finds the bytes of a chunk.
-//! - `codec`: turns a chunk's bytes into pixels.
+//! - `bytes`: a named, versioned blob, and ranges of it.
+//! - `layout`: recognises a file, and turns a region into a recipe. It reads only metadata.
+//! - `recipe`: a plain value: byte ranges, their codec, and where the pixels go.
+//! - `decode`: turns a recipe and its bytes into pixels, through a `codec`. It reads nothing.
 //!
-//! A read has two steps, so that a caller can wait for storage without idling a decoder:
-//! [`Source::fetch`], then [`Source::decode`].
+//! The caller takes a read through [`Source::plan`], [`Source::fetch`] and [`Source::decode`], so
+//! it knows when it waits for storage and when it computes.
 
+mod bytes;
 mod codec;
-mod container;
+mod decode;
 mod description;
 mod error;
-mod file;
+mod grid;
+mod layout;
 pub mod limits;
-mod reader;
-mod selection;
+mod order;
+mod recipe;
+mod region;
 mod sound;
 mod source;
 #[cfg(feature = "turbojpeg")]
 pub mod synthetic;
-mod vendor;
+mod tiling;
 
+pub use bytes::{Blob, Fetched, Identity};
 pub use codec::codecs;
-pub use description::{Colouring, Description, ImageNumbers, Level, Number, Region, Sample};
-pub use error::{Error, ErrorKind, Result};
-pub use file::{Identity, SourceFile};
-pub use reader::{Associated, Fetched, Metadata, Pixels, Workspace};
-pub use selection::Selection;
+pub use decode::{Target, Workspace};
+pub use description::{Access, Description};
+pub use grid::Grid;
+pub use layout::open_blob;
+pub use layout::openslide::{find_openslide, openslide_version};
+pub use recipe::{Progress, Recipe};
+pub use region::Region;
 pub use source::Source;
-pub use vendor::openslide::{OpenSlideSearch, openslide_version, search_for_openslide_in};
+use tilecache_protocol::install::OpenSlideSearch;
+use tilecache_protocol::{
+    AssociatedImage, Colouring, Details, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers,
+    Level, Metadata, Result, SampleType, Selection,
+};
 
 #[doc(hidden)]
-pub use codec::jpeg::{Path as JpegPath, decode_window as decode_jpeg_window};
+pub use codec::jpeg::{
+    Buffers as JpegBuffers, Path as JpegPath, decode_window as decode_jpeg_window,
+};

@@ -5,7 +5,7 @@ use crate::error::unsupported;
 
 /// Pixels along one side of an image.
 pub const SIDE: u64 = 1 << 30;
-/// Bytes in one decoded chunk, all channels together.
+/// Bytes in one decoded chunk, all channels together. An uncompressed one may be larger.
 pub const CHUNK_BYTES: u64 = 512 << 20;
 /// Channels of a slide.
 pub const CHANNELS: u64 = 1024;

@@ -3,25 +3,25 @@
 //! The record is a fixed table that forgets: a forgotten stream is only checked again.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::LazyLock;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::SourceFile;
+use crate::Blob;
 
 const ENTRIES: usize = 1 << 18;
 
-static RECORD: LazyLock<Box<[AtomicU64]>> =
-    LazyLock::new(|| (0..ENTRIES).map(|_| AtomicU64::new(u64::MAX)).collect());
+static RECORD: [AtomicU64; ENTRIES] = [const { AtomicU64::new(0) }; ENTRIES];
 
 /// Names a run of bytes in one version of a file.
 #[derive(Clone, Copy)]
-pub struct Stream(u64);
+pub struct StreamId(u64);
 
-impl Stream {
-    pub fn new(file: &SourceFile, offset: u64, bytes: u64) -> Self {
+impl StreamId {
+    pub fn new(file: &Blob, bytes: &Range<u64>) -> Self {
         let mut hasher = DefaultHasher::new();
-        (file.identity().digest, offset, bytes).hash(&mut hasher);
-        Self(hasher.finish())
+        (file.identity().digest, bytes).hash(&mut hasher);
+        // Never zero, which stands for an empty entry.
+        Self(hasher.finish() | 1 << 63)
     }
 
     pub fn is_sound(self) -> bool {

@@ -3,34 +3,50 @@
 use std::path::Path;
 
 use crate::error::unsupported;
-use crate::reader::Reader;
+use crate::layout::{self, Layout};
 use crate::{
-    Associated, Description, Fetched, Metadata, OpenSlideSearch, Region, Result, Selection,
-    SourceFile, Workspace, limits, vendor,
+    Access, AssociatedImage, Blob, Description, Fetched, Metadata, OpenSlideSearch, Progress,
+    Recipe, Region, Result, Selection, Target, Workspace, decode, limits, tiling,
 };
 
 /// An opened slide or volume. Any number of threads can read it at once.
 pub struct Source {
-    file: SourceFile,
-    reader: Box<dyn Reader>,
+    file: Blob,
+    layout: Box<dyn Layout>,
+    description: Description,
     selection: Selection,
 }
 
 impl Source {
     /// Opens a file's first image, recognising its format by content.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::parse(SourceFile::open(path)?, Selection::FIRST, &OpenSlideSearch::default())
+        Self::parse(layout::open_blob(path)?, Selection::FIRST, &OpenSlideSearch::default())
     }
 
     /// Parses a file that is open already.
-    pub fn parse(file: SourceFile, selection: Selection, search: &OpenSlideSearch) -> Result<Self> {
+    pub fn parse(file: Blob, asked: Selection, search: &OpenSlideSearch) -> Result<Self> {
         let open = || {
-            let (reader, plainest) = vendor::open(&file, selection, search)?;
-            selection.among(reader.description().numbers.count as usize)?;
-            Ok((within_limits(reader)?, plainest))
+            let (layout, plainest) = layout::open(&file, asked, search)?;
+            asked.among(layout.description().details.numbers.count as usize)?;
+            check_limits(layout.description())?;
+            Ok((layout, plainest))
         };
-        let (reader, selection) = settle(&file, open())?;
-        Ok(Self { file, reader, selection })
+        let (layout, mut selection) = checked(&file, open())?;
+        let mut description = layout.description().clone();
+        tiling::cut(&mut description.info, selection);
+        if asked != selection {
+            let plainest = description.info.levels.clone();
+            tiling::cut(&mut description.info, asked);
+            if description.info.levels != plainest {
+                selection = asked;
+            }
+        }
+        Ok(Self { file, layout, description, selection })
+    }
+
+    /// The file.
+    pub fn file(&self) -> &Blob {
+        &self.file
     }
 
     /// [`Selection::FIRST`] if that gives the same image, or else what was asked for.
@@ -40,95 +56,114 @@ impl Source {
 
     /// What the file holds.
     pub fn description(&self) -> &Description {
-        self.reader.description()
+        &self.description
     }
 
     /// Roughly the memory that keeping it open takes.
     pub fn weight(&self) -> usize {
-        (8 << 10) + self.reader.weight()
+        (8 << 10) + self.layout.weight()
     }
 
-    /// Reads the stored bytes behind `region`.
-    pub fn fetch(&self, region: &Region, fetched: &mut Fetched) -> Result<()> {
-        fetched.clear();
-        let fetch = |()| self.reader.fetch(&self.file, region, fetched);
-        settle(&self.file, self.check_inside(region).and_then(fetch))
+    /// The next recipe for `region`. Fetch and decode each, until [`Progress::is_done`].
+    pub fn plan(&self, region: &Region, progress: &mut Progress) -> Result<Recipe> {
+        self.check_inside(region)
+            .and_then(|()| self.layout.plan(&self.file, region, progress))
+            .or_else(|error| checked(&self.file, Err(error)))
+    }
+
+    /// Reads the bytes that a recipe needs, and makes sure that the file is the one it was made for.
+    pub fn fetch(&self, recipe: &Recipe) -> Result<Fetched> {
+        checked(&self.file, Fetched::read(self.file.data(), recipe.ranges()))
+    }
+
+    /// Follows a recipe. The target is that of the region, and the same for all its recipes.
+    pub fn decode(
+        &self,
+        recipe: &Recipe,
+        fetched: &Fetched,
+        progress: &mut Progress,
+        workspace: &mut Workspace,
+        target: &mut Target,
+    ) -> Result<()> {
+        decode::decode(recipe, fetched, progress, workspace, target)
+            .map_err(|error| error.at(self.file.path().display()))
+    }
+
+    /// Takes a region through all steps, on this thread, and returns its packed pixels.
+    pub fn read(&self, region: &Region, workspace: &mut Workspace) -> Result<Vec<u8>> {
+        let pixel_bytes = self.description.info.stored_pixel_bytes();
+        let mut pixels = vec![0; region.pixels() * pixel_bytes];
+        let mut target = Target::new(&mut pixels, *region, pixel_bytes);
+        let mut progress = Progress::default();
+        while !progress.is_done {
+            let recipe = self.plan(region, &mut progress)?;
+            let fetched = self.fetch(&recipe)?;
+            self.decode(&recipe, &fetched, &mut progress, workspace, &mut target)?;
+        }
+        Ok(pixels)
     }
 
     fn check_inside(&self, region: &Region) -> Result<()> {
-        let description = self.description();
-        let inside = description.levels.get(region.level).is_some_and(|level| {
+        let info = &self.description.info;
+        let inside = info.levels.get(region.level).is_some_and(|level| {
             (0..3).all(|axis| {
                 region.start[axis] < region.end[axis] && region.end[axis] <= level.size[axis]
             })
         });
-        let sets = if self.reader.has_opacity_planes() { 2 } else { 1 };
-        if !inside || region.plane >= sets * description.planes as usize {
+        let sets = if self.layout.has_opacity_planes() { 2 } else { 1 };
+        if !inside || region.plane >= sets * info.planes as usize {
             return Err(unsupported!("{region:?} is not inside the image"));
         }
         Ok(())
     }
 
-    /// Decodes `region` into the workspace, from what [`Self::fetch`] read for it.
-    pub fn decode(
-        &self,
-        region: &Region,
-        fetched: &Fetched,
-        workspace: &mut Workspace,
-    ) -> Result<()> {
-        workspace.translucent.clear();
-        settle(&self.file, self.reader.decode(&self.file, region, fetched, workspace))
-    }
-
     /// Fails if a chunk of `region` has an offset and no bytes. Reads take it to be left out, as
     /// other readers do, but so does a zeroed block of the file look.
     pub fn check_missing(&self, region: &Region) -> Result<()> {
-        let check = |()| self.reader.check_missing(&self.file, region);
-        settle(&self.file, self.check_inside(region).and_then(check))
+        let check = |()| self.layout.check_missing(&self.file, region);
+        checked(&self.file, self.check_inside(region).and_then(check))
     }
 
     /// Has OpenSlide paint rows of RGBA pixels, from a level-0 `location`.
     pub fn paint(&self, location: [i64; 2], level: u32, size: [u32; 2]) -> Result<Vec<u8>> {
         let paint = || {
             limits::check("a side of the region", size[0].max(size[1]), limits::PAINTED_SIDE)?;
-            self.reader.paint(&self.file, location, level as usize, size.map(|side| side as usize))
+            self.layout.paint(location, level as usize, size.map(|side| side as usize))
         };
-        settle(&self.file, paint())
+        checked(&self.file, paint())
     }
 
     /// The properties, and the names of the associated images.
     pub fn metadata(&self) -> Result<Metadata> {
-        settle(&self.file, self.reader.metadata(&self.file))
+        checked(&self.file, self.layout.metadata(&self.file))
     }
 
     /// The ICC profile's bytes.
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
-        settle(&self.file, self.reader.icc_profile(&self.file))
+        checked(&self.file, self.layout.icc_profile(&self.file))
     }
 
     /// Decodes a label, macro or thumbnail image.
-    pub fn associated(&self, name: &str) -> Result<Associated> {
-        settle(&self.file, self.reader.associated(&self.file, name))
+    pub fn associated(&self, name: &str) -> Result<AssociatedImage> {
+        checked(&self.file, self.layout.associated(&self.file, name))
     }
 }
 
 /// Whatever was read from a file that changed meanwhile is void, errors included.
-fn settle<T>(file: &SourceFile, result: Result<T>) -> Result<T> {
+fn checked<T>(file: &Blob, result: Result<T>) -> Result<T> {
     file.check_unchanged().and(result).map_err(|error| error.at(file.path().display()))
 }
 
-fn within_limits(reader: Box<dyn Reader>) -> Result<Box<dyn Reader>> {
-    let description = reader.description();
-    limits::check("the number of levels", description.levels.len() as u64, limits::LEVELS)?;
-    limits::check("the number of channels", description.channels, limits::CHANNELS)?;
-    limits::check("the number of planes", description.planes, limits::PLANES)?;
-    for level in &description.levels {
-        let pixels: u128 = level.chunk.iter().map(|&side| u128::from(side)).product();
-        limits::check(
-            "a chunk's size in bytes",
-            pixels * description.pixel_bytes() as u128,
-            limits::CHUNK_BYTES,
-        )?;
+fn check_limits(Description { info, costs, .. }: &Description) -> Result<()> {
+    limits::check("the number of levels", info.levels.len() as u64, limits::LEVELS)?;
+    limits::check("the number of channels", info.channels, limits::CHANNELS)?;
+    limits::check("the number of planes", info.planes, limits::PLANES)?;
+    for (level, cost) in info.levels.iter().zip(costs) {
+        if cost.access != Access::Direct {
+            let pixels: u128 = level.chunk.iter().map(|&side| u128::from(side)).product();
+            let bytes = pixels * info.stored_pixel_bytes() as u128;
+            limits::check("a chunk's size in bytes", bytes, limits::CHUNK_BYTES)?;
+        }
     }
-    Ok(reader)
+    Ok(())
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use tilecache_formats::{Fetched, Region, Source, Workspace};
+use tilecache_formats::{Region, Source, Workspace};
 
 /// Larger chunks are legal, but decoding them would only slow the search.
 const CHUNK_BYTES: u64 = 1 << 17;
@@ -30,26 +30,21 @@ pub fn read_file(bytes: &[u8]) {
     let Ok(source) = Source::open(Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd()))) else {
         return;
     };
-    let description = source.description();
-    assert!(tilecache_daemon::image_info(description).is_consistent());
+    let info = &source.description().info;
+    assert!(info.is_consistent());
     let _ = source.icc_profile();
     for name in source.metadata().unwrap_or_default().associated {
         let _ = source.associated(&name);
     }
-    let (mut fetched, mut work) = (Fetched::default(), Workspace::default());
-    for (number, level) in description.levels.iter().enumerate() {
+    let mut work = Workspace::default();
+    for (number, level) in info.levels.iter().enumerate() {
         let bytes =
-            level.chunk.map(u64::from).iter().product::<u64>() * description.pixel_bytes() as u64;
+            level.chunk.map(u64::from).iter().product::<u64>() * info.stored_pixel_bytes() as u64;
         let first = ([0; 3], level.size.map(|side| side.min(9)));
         let last = (level.size.map(|side| side.saturating_sub(9)), level.size);
         for (start, end) in [first, last].into_iter().filter(|_| bytes <= CHUNK_BYTES) {
-            let region =
-                Region { level: number, plane: description.planes as usize - 1, start, end };
-            if source.fetch(&region, &mut fetched).is_ok()
-                && source.decode(&region, &fetched, &mut work).is_ok()
-            {
-                work.pixels.copy_to(&region, &mut vec![0; 9 * 9 * 9 * description.pixel_bytes()]);
-            }
+            let region = Region { level: number, plane: info.planes as usize - 1, start, end };
+            let _ = source.read(&region, &mut work);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The JPEG walk against libjpeg-turbo, on a sound stream that the input damages.
 #![no_main]
 
-use tilecache_formats::{JpegPath, Workspace, decode_jpeg_window};
+use tilecache_formats::{JpegBuffers, JpegPath, decode_jpeg_window};
 use turbojpeg::{Image, PixelFormat, Subsamp};
 
 type Input<'a> = ([u8; 8], &'a [u8], tilecache_fuzz::Edits<'a>);
@@ -35,7 +35,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
             window,
             false,
             path,
-            &mut Workspace::default(),
+            &mut JpegBuffers::default(),
         )
         .map(|(pixels, _)| pixels)
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Rect, SLOT_BYTES};
+use crate::{Error, Rect, Result, SLOT_BYTES};
 
 /// Whether a file is read in two dimensions or three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,14 +116,31 @@ pub struct Fingerprint {
 }
 
 /// Which image of a file is meant, and by whose rules its levels are found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Selection {
     /// The image of this number.
     Image(u32),
-    /// What OpenSlide makes of the file.
+    /// What OpenSlide makes of the file. If it is no slide at all, the error is `NotFound`.
     OpenSlide,
-    /// The first image as handles of version 1 know it.
+    /// The first image as handles of version 1 know it: padded levels are whole, and each page of
+    /// a stack is a plane.
     Legacy,
+}
+
+impl Selection {
+    /// The first image, which most files have alone.
+    pub const FIRST: Self = Self::Image(0);
+
+    /// The image's number, if a file of `count` images has it.
+    pub fn among(self, count: usize) -> Result<usize> {
+        let number = if let Self::Image(number) = self { number as usize } else { 0 };
+        if number >= count {
+            let last = count.saturating_sub(1);
+            let message = format!("there is no image {number}: the images are 0 to {last}");
+            return Err(Error::invalid(message));
+        }
+        Ok(number)
+    }
 }
 
 /// An image's place among those of its file.
@@ -137,12 +154,25 @@ pub struct ImageNumbers {
     pub largest: u32,
 }
 
+impl ImageNumbers {
+    /// Those of a file's only image.
+    pub const ONLY: Self = Self { own: 0, count: 1, largest: 0 };
+
+    /// `pixels` has the number of pixels of each image.
+    pub fn new(own: usize, pixels: &[u128]) -> Self {
+        let most = pixels.iter().max();
+        let largest = pixels.iter().position(|count| Some(count) == most).unwrap_or(0);
+        Self { own: own as u32, count: pixels.len() as u32, largest: largest as u32 }
+    }
+}
+
 /// What a handle knows beside [`ImageInfo`], whose fields are fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Details {
     /// Its place among the file's images.
     pub numbers: ImageNumbers,
-    /// Whether a level's pixels tell what OpenSlide paints at a fractional position.
+    /// Whether the scanner's tiles lie side by side on whole pixels, and OpenSlide interpolates
+    /// between those. Only then do a level's pixels tell what it paints at a fractional position.
     pub regular: bool,
 }
 
@@ -176,7 +206,8 @@ pub struct ImageInfo {
     pub sample_type: SampleType,
     /// Samples per pixel, as reads return them.
     pub channels: u32,
-    /// Whether tiles hold one more sample than reads return: the scanned area's opacity.
+    /// Whether tiles hold one more sample than reads return: the scanned area's opacity. They do
+    /// in the files that OpenSlide reads for us.
     pub opacity: bool,
     /// How the samples are shown.
     pub colouring: Colouring,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use tilecache_formats::Region;
+use tilecache_formats::{Access, Region};
 use tilecache_protocol::arena::Draft;
 use tilecache_protocol::mailbox::{Purpose, Request};
 use tilecache_protocol::message::{Query, Reply};
@@ -99,7 +99,8 @@ impl Scheduler {
     pub(super) fn decode_for(&mut self, waiter: Waiter, image: Arc<Image>, alone: bool) {
         let Request { key, rect, scanning, purpose, .. } = waiter.request;
         let level = &image.info.levels[key.level as usize];
-        let shape = tiling::unit(level);
+        let grid = image.grids[key.level as usize];
+        let shape = grid.unit();
         let mut region = tiling::region_of(level, &key, rect);
         if !alone {
             // A tile that is asked for again is likely to be asked for yet again.
@@ -109,9 +110,7 @@ impl Scheduler {
             {
                 region = region.aligned(if scanning { shape } else { level.tile }, level.size);
             }
-            if !image.crops[key.level as usize] {
-                region = region.aligned(level.chunk, level.size);
-            }
+            region = grid.decoded_with(&region);
         }
         let unit = Some(TileKey {
             position: [0, 1, 2].map(|axis| region.start[axis] / shape[axis]),
@@ -123,7 +122,7 @@ impl Scheduler {
                 shape.iter().fold(image.info.stored_pixel_bytes() as u64, |bytes, &side| {
                     bytes * u64::from(side)
                 });
-            let compressed = image.info.kind == ImageKind::Slide && image.crops[key.level as usize];
+            let compressed = image.info.kind == ImageKind::Slide && grid.access == Access::Cropped;
             let most = (DEVICE_BYTES * if compressed { COMPRESSION } else { 1 } / bytes) as usize;
             let lanes =
                 [(Lane::Image(image.id), most / 2), (Lane::Device(image.identity.device), most)];

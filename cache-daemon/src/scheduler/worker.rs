@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::sched::CpuSet;
 use nix::sys::resource::{UsageWho, getrusage};
-use tilecache_formats::{Fetched, Pixels, Region, Source, Workspace};
+use tilecache_formats::{Fetched, Progress, Recipe, Region, Source, Target, Workspace};
 use tilecache_protocol::message::Reply;
 use tilecache_protocol::slot::SlotContents;
 use tilecache_protocol::{Error, ErrorKind, Level, Result, TileKey};
@@ -15,13 +15,14 @@ use super::Shared;
 use super::jobs::{FileCall, Placement, Work};
 use super::queue::{JobId, Lanes};
 use super::shared::Guard;
-use crate::images::{Image, to_protocol_error};
+use crate::images::Image;
 use crate::{machine, tiling};
 
 /// Threads beyond the permits end after this long without a job.
 const IDLE: Duration = Duration::from_secs(10);
 /// A read that sleeps for less is not worth a switch of threads.
 const BLOCKED: Duration = Duration::from_micros(200);
+const KEPT_BYTES: usize = 4 << 20;
 const SLOT_POLL: Duration = Duration::from_micros(200);
 
 /// A job whose bytes are fetched. It waits for a permit without a thread, and any thread decodes it.
@@ -31,19 +32,21 @@ pub struct Ready {
     image: Arc<Image>,
     region: Region,
     source: Arc<Source>,
+    recipe: Recipe,
     fetched: Fetched,
+    progress: Progress,
 }
 
 struct Worker<'a> {
     shared: &'a Arc<Shared>,
     cpus: CpuSet,
-    /// The buffer for its next fetch.
-    fetched: Fetched,
+    /// The region that it last decoded.
+    pixels: Vec<u8>,
 }
 
 /// Each step unlocks the scheduler for its work, and gives it back locked.
 pub fn run(shared: &Arc<Shared>) {
-    let mut worker = Worker { shared, cpus: machine::own_cpus(), fetched: Fetched::default() };
+    let mut worker = Worker { shared, cpus: machine::own_cpus(), pixels: Vec::new() };
     let (mut scheduler, mut needed) = (shared.lock(), true);
     while !scheduler.stopping {
         if std::mem::replace(&mut worker.cpus, scheduler.pool.cpus) != worker.cpus {
@@ -103,49 +106,62 @@ impl<'a> Worker<'a> {
     }
 
     fn fetch(&mut self, id: JobId, lanes: Lanes, image: Arc<Image>, region: Region) -> Guard<'a> {
-        let (began, slept, mut fetched) =
-            (Instant::now(), sleeps(), std::mem::take(&mut self.fetched));
+        let began = Instant::now();
+        let slept = sleeps();
+        let mut progress = Progress::default();
         let fetch = || {
             let source = self.shared.images.source(&image)?;
-            source.fetch(&region, &mut fetched).map_err(to_protocol_error).map(|()| source)
+            let recipe = source.plan(&region, &mut progress)?;
+            Ok((source.fetch(&recipe)?, recipe, source))
         };
-        let source = match guarded(|| image.path(), fetch) {
-            Ok(source) => source,
+        let (fetched, recipe, source) = match guarded(|| image.path(), fetch) {
+            Ok(read) => read,
             Err(error) => return self.finish(id, lanes, Some(&image), Err(error)),
         };
         let took = began.elapsed();
         let blocked = took > BLOCKED && sleeps() > slept;
-        let chunks =
-            region.cells(image.info.levels[region.level].chunk).count() - fetched.missing.len();
 
         let mut scheduler = self.shared.lock();
         let totals = &mut scheduler.counters.totals;
         *if blocked { &mut totals.storage_seconds } else { &mut totals.decode_seconds } +=
             took.as_secs_f64();
-        totals.chunks_decoded += chunks as u64;
         let demand = scheduler.is_demand(id);
         scheduler.pool.note_read(blocked);
         scheduler.pool.release(id);
-        scheduler.pool.line_up(id, Ready { id, lanes, image, region, source, fetched }, demand);
+        scheduler.pool.line_up(
+            id,
+            Ready { id, lanes, image, region, source, recipe, fetched, progress },
+            demand,
+        );
         scheduler
     }
 
     /// At most `spare` tiles that nobody waits for are stored.
     fn decode(&mut self, job: Ready, mut workspace: Workspace, spare: usize) -> Guard<'a> {
-        let (Ready { id, lanes, image, region, source, mut fetched }, began) =
-            (job, Instant::now());
+        let Ready { id, lanes, image, region, source, mut recipe, mut fetched, mut progress } = job;
+        let began = Instant::now();
+        let mut chunks = 0;
         let decode = || {
-            source.decode(&region, &fetched, &mut workspace).map_err(to_protocol_error)?;
+            let pixel_bytes = image.info.stored_pixel_bytes();
+            self.pixels.resize(self.pixels.len().max(region.pixels() * pixel_bytes), 0);
+            let mut target = Target::new(&mut self.pixels, region, pixel_bytes);
+            source.decode(&recipe, &fetched, &mut progress, &mut workspace, &mut target)?;
+            while !progress.is_done {
+                recipe = source.plan(&region, &mut progress)?;
+                fetched = source.fetch(&recipe)?;
+                source.decode(&recipe, &fetched, &mut progress, &mut workspace, &mut target)?;
+            }
             let level = &image.info.levels[region.level];
+            chunks = region.cells(level.chunk).count() - progress.missing.len();
             let decoded = Decoded {
                 shared: self.shared,
                 id,
                 image: &image,
                 level,
                 region: &region,
-                pixels: &workspace.pixels,
-                missing: &fetched.missing,
-                translucent: &workspace.translucent,
+                pixels: &self.pixels,
+                missing: &progress.missing,
+                translucent: &progress.translucent,
             };
             // First the tiles that somebody waits for, then those that came with them, but not so
             // many that they push each other out.
@@ -158,11 +174,14 @@ impl<'a> Worker<'a> {
         let outcome = guarded(|| image.path(), decode);
         // This may close the file, which must not happen under the lock.
         drop(source);
-        fetched.clear();
-        workspace.trim();
-        self.fetched = fetched;
+        drop(recipe);
+        workspace.trim(KEPT_BYTES);
+        if self.pixels.len() > KEPT_BYTES {
+            self.pixels = Vec::new();
+        }
         let mut scheduler = self.finish(id, lanes, Some(&image), outcome);
         scheduler.counters.totals.decode_seconds += began.elapsed().as_secs_f64();
+        scheduler.counters.totals.chunks_decoded += chunks as u64;
         scheduler.pool.keep(workspace);
         scheduler
     }
@@ -194,7 +213,7 @@ struct Decoded<'a> {
     image: &'a Image,
     level: &'a Level,
     region: &'a Region,
-    pixels: &'a Pixels,
+    pixels: &'a [u8],
     missing: &'a [[u32; 3]],
     translucent: &'a [[u32; 3]],
 }
@@ -225,7 +244,8 @@ impl Decoded<'_> {
                 Placement::Skip => return,
                 Placement::Wait => std::thread::sleep(SLOT_POLL),
                 Placement::Write(mut draft) => {
-                    self.pixels.copy_to(&part, draft.pixels());
+                    let pixel_bytes = self.image.info.stored_pixel_bytes();
+                    region.copy_part(self.pixels, pixel_bytes, &part, draft.pixels());
                     return self.shared.lock().publish(self.id, draft, &tile);
                 }
             }

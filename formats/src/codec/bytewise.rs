@@ -1,57 +1,83 @@
 //! Turns the plain bytes of a TIFF chunk into samples: byte order, predictors and packed bits.
 
-use super::{Chunk, Colour, Encoding, Window, colour, sized};
-use crate::Result;
-use crate::container::ByteOrder;
+use super::{Chunk, Colour, Encoding, State, Strided, Window, colour, sized};
 use crate::error::{damaged, unsupported};
+use crate::order::ByteOrder;
+use crate::{Error, Result};
 
-pub fn decode(
-    expand: fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>,
-    chunk: &Chunk,
-    scratch: &mut Vec<u8>,
-    out: &mut Vec<u8>,
-) -> Result<Window> {
+type Expand = fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>;
+
+pub fn decode(expand: Expand, chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
     let encoding = chunk.encoding;
-    let window = Window::of([encoding.chunk[0], chunk.visible[1]]);
-    let row_samples = window.width() * encoding.samples;
-    let stored_row = (row_samples * encoding.bits as usize).div_ceil(8);
     let packed = !encoding.bits.is_multiple_of(8);
-
-    // A byte to spare lets a codec reach its checksum, and shows a stream that is too long.
-    let (least, most) = (stored_row * window.height(), stored_row * encoding.chunk[1] as usize);
-    let stored = sized(if packed { &mut *scratch } else { &mut *out }, most + 1);
-    let found = expand(chunk.bytes, stored).map_err(|cause| damaged!("{cause}"))?;
-    if found < least || found > most {
-        let (expected, found) =
-            if found > most { (most, "more".into()) } else { (least, found.to_string()) };
-        return Err(damaged!(
-            "the stream's size disagrees with the tags, or it is truncated: expected {expected} bytes, found {found}"
+    if encoding.predictor > if packed { 1 } else { 3 } {
+        return Err(unsupported!(
+            "predictor {} on {}-bit samples is not supported",
+            encoding.predictor,
+            encoding.bits
         ));
     }
+    let stored_row = encoding.stored_row_bytes();
+    let needed = stored_row * encoding.chunk[1] as usize + 1;
 
-    let row_bytes = window.width() * encoding.pixel_bytes();
-    let pixels = sized(out, row_bytes * window.height());
-    for (number, row) in pixels.chunks_exact_mut(row_bytes).enumerate() {
-        match (encoding.predictor, packed) {
-            (0 | 1, true) => unpack(&scratch[number * stored_row..], encoding, row),
-            (0 | 1, false) => encoding.order.to_native(row, encoding.sample.bytes),
-            (2, false) => {
-                encoding.order.to_native(row, encoding.sample.bytes);
-                accumulate(row, encoding.sample.bytes, encoding.samples);
-            }
-            (3, false) => undo_float_predictor(row, encoding, scratch),
-            (other, _) => {
-                return Err(unsupported!(
-                    "predictor {other} on {}-bit samples is not supported",
-                    encoding.bits
-                ));
-            }
-        }
+    // A strip can be huge, so it is expanded in place if the target takes all of it.
+    let is_all = chunk.want == Window::of(encoding.chunk) && out.pitch == out.row_bytes;
+    if is_all && !packed && out.bytes.len() >= needed {
+        let after = out.bytes[needed - 1];
+        expand_all(expand, chunk, &mut out.bytes[..needed])?;
+        out.bytes[needed - 1] = after;
+        out.each_row().for_each(|row| to_samples(row, encoding, &mut state.scratch));
+        return Ok(());
+    }
+
+    let stored = sized(&mut state.whole, needed);
+    expand_all(expand, chunk, stored)?;
+    let left = chunk.want.left as usize * encoding.pixel_bytes();
+    let rows = stored.chunks_exact_mut(stored_row).skip(chunk.want.top as usize);
+    for (stored, target) in rows.zip(out.each_row()) {
+        let row = if packed {
+            let row = sized(&mut state.scratch, left + target.len());
+            unpack(stored, encoding, row);
+            row
+        } else {
+            to_samples(stored, encoding, &mut state.scratch);
+            stored
+        };
+        target.copy_from_slice(&row[left..left + target.len()]);
+    }
+    Ok(())
+}
+
+/// `stored` has a byte to spare, which lets a codec reach its checksum, and shows a stream that is
+/// too long.
+fn expand_all(expand: Expand, chunk: &Chunk, stored: &mut [u8]) -> Result<()> {
+    let most = stored.len() - 1;
+    let least = chunk.encoding.stored_row_bytes() * chunk.visible[1] as usize;
+    match expand(chunk.bytes, stored).map_err(|cause| damaged!("{cause}"))? {
+        found if found > most => Err(wrong_size(most, "more")),
+        found if found < least => Err(wrong_size(least, found)),
+        _ => Ok(()),
+    }
+}
+
+pub fn wrong_size(expected: usize, found: impl std::fmt::Display) -> Error {
+    damaged!(
+        "the stream's size disagrees with the tags, or it is truncated: expected {expected} bytes, found {found}"
+    )
+}
+
+/// Turns a stored row of whole bytes into samples, in place.
+fn to_samples(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
+    match encoding.predictor {
+        3 => undo_float_predictor(row, encoding, scratch),
+        _ => encoding.order.to_native(row, encoding.sample.bytes()),
+    }
+    if encoding.predictor == 2 {
+        accumulate(row, encoding.sample.bytes(), encoding.samples);
     }
     if encoding.colour == Colour::YCbCr {
-        colour::ycbcr_to_rgb(pixels);
+        colour::ycbcr_to_rgb(row);
     }
-    Ok(window)
 }
 
 /// Adds to each sample of `size` bytes the one `stride` samples before it.
@@ -77,7 +103,7 @@ fn accumulate(row: &mut [u8], size: usize, stride: usize) {
 /// The row holds differences of bytes: every sample's highest byte first, then every second one.
 fn undo_float_predictor(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
     accumulate(row, 1, encoding.samples);
-    let (size, planes) = (encoding.sample.bytes, sized(scratch, row.len()));
+    let (size, planes) = (encoding.sample.bytes(), sized(scratch, row.len()));
     planes.copy_from_slice(row);
     for (byte, plane) in planes.chunks_exact(row.len() / size).enumerate() {
         row.chunks_exact_mut(size).zip(plane).for_each(|(sample, &value)| sample[byte] = value);
@@ -88,7 +114,7 @@ fn undo_float_predictor(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u
 /// Widens samples of 1 to 15 bits, highest bit first, without scaling them.
 fn unpack(stored: &[u8], encoding: &Encoding, row: &mut [u8]) {
     let (mut bytes, mut buffer, mut held) = (stored.iter(), 0u32, 0);
-    for sample in row.chunks_exact_mut(encoding.sample.bytes) {
+    for sample in row.chunks_exact_mut(encoding.sample.bytes()) {
         while held < encoding.bits {
             buffer = buffer << 8 | u32::from(bytes.next().copied().unwrap_or(0));
             held += 8;

@@ -2,10 +2,15 @@
 
 use miniz_oxide::inflate::{TINFLStatus, decompress_slice_iter_to_slice};
 
-use super::{Codec, Method};
+use super::{Codec, Method, WHOLE};
 
-pub const CODEC: Codec =
-    Codec { name: "deflate", library: None, codes: &[8, 32946], method: Method::Bytes(expand) };
+pub const CODEC: Codec = Codec {
+    name: "deflate",
+    library: None,
+    codes: &[8, 32946],
+    cost: WHOLE,
+    method: Method::Bytes(expand),
+};
 
 fn expand(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     match decompress_slice_iter_to_slice(out, std::iter::once(stream), true, false) {

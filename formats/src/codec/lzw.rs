@@ -3,10 +3,10 @@
 use weezl::decode::Configuration;
 use weezl::{BitOrder, LzwStatus};
 
-use super::{Codec, Method};
+use super::{Codec, Method, WHOLE};
 
 pub const CODEC: Codec =
-    Codec { name: "LZW", library: None, codes: &[5], method: Method::Bytes(expand) };
+    Codec { name: "LZW", library: None, codes: &[5], cost: WHOLE, method: Method::Bytes(expand) };
 
 fn expand(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     // A stream starts with code 256, which shows the order of its bits.

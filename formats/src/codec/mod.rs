@@ -3,6 +3,7 @@
 mod bytewise;
 mod colour;
 mod deflate;
+pub mod gzip;
 pub mod jpeg;
 mod jpeg2000;
 mod lzw;
@@ -11,9 +12,11 @@ mod uncompressed;
 mod webp;
 mod zstd;
 
-use crate::container::ByteOrder;
+pub use self::bytewise::wrong_size;
+use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
-use crate::{Result, Sample};
+use crate::order::ByteOrder;
+use crate::{Result, SampleType};
 
 const ALL: &[&Codec] = &[
     &jpeg::CODEC,
@@ -26,24 +29,24 @@ const ALL: &[&Codec] = &[
     &packbits::CODEC,
 ];
 
+/// That of a codec which expands all of a chunk into a buffer.
+const WHOLE: Cost = Cost { access: Access::Whole, stored: 1.0, working: 1.0 };
+
 pub struct Codec {
     pub name: &'static str,
     /// The library that does the work, where it decides the pixels.
     library: Option<&'static str>,
     /// Its values of TIFF's Compression tag.
     pub codes: &'static [u64],
+    pub cost: Cost,
     method: Method,
 }
-
-type DecodeImage = fn(&Chunk, &mut State, &mut Vec<u8>) -> Result<Window>;
 
 enum Method {
     /// Yields plain bytes. It fills the buffer as far as the stream goes, and says how far.
     Bytes(fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>),
-    /// Yields all of an image.
-    Whole(DecodeImage),
-    /// Yields part of an image for less than the cost of all.
-    Cropping(DecodeImage),
+    /// Writes the pixels that are wanted.
+    Image(fn(&Chunk, &mut State, &mut Strided) -> Result<()>),
 }
 
 impl Codec {
@@ -51,16 +54,11 @@ impl Codec {
         matches!(self.method, Method::Bytes(_))
     }
 
-    pub fn crops(&self) -> bool {
-        matches!(self.method, Method::Cropping(_))
-    }
-
-    /// Packs a window that covers `chunk.want` into the start of `out`, and returns that window.
-    /// It reports any damage that decoding the whole chunk would.
-    pub fn decode(&self, chunk: &Chunk, state: &mut State, out: &mut Vec<u8>) -> Result<Window> {
+    /// Writes the pixels of `chunk.want`. It reports any damage that decoding all of it would.
+    pub fn decode(&self, chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
         match self.method {
-            Method::Bytes(expand) => bytewise::decode(expand, chunk, &mut state.scratch, out),
-            Method::Whole(decode) | Method::Cropping(decode) => decode(chunk, state, out),
+            Method::Bytes(expand) => bytewise::decode(expand, chunk, state, out),
+            Method::Image(decode) => decode(chunk, state, out),
         }
         .map_err(|error| error.at(format_args!("cannot decode its {} data", self.name)))
     }
@@ -102,12 +100,12 @@ pub enum Colour {
 }
 
 /// How a raster's chunks are stored.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Encoding {
     pub chunk: [u32; 2],
     /// Samples per pixel in one stream.
     pub samples: usize,
-    pub sample: Sample,
+    pub sample: SampleType,
     pub bits: u32,
     pub order: ByteOrder,
     pub predictor: u64,
@@ -116,7 +114,12 @@ pub struct Encoding {
 
 impl Encoding {
     pub fn pixel_bytes(&self) -> usize {
-        self.samples * self.sample.bytes
+        self.samples * self.sample.bytes()
+    }
+
+    /// The size of a row before it is compressed. Samples may take less than whole bytes there.
+    pub fn stored_row_bytes(&self) -> usize {
+        (self.chunk[0] as usize * self.samples * self.bits as usize).div_ceil(8)
     }
 
     pub fn chunk_bytes(&self) -> usize {
@@ -170,7 +173,7 @@ impl Chunk<'_> {
     fn check_stream(&self, size: [u32; 2], samples: usize, bits: u32) -> Result<()> {
         let Encoding { chunk, sample, .. } = *self.encoding;
         let fits = (0..2).all(|axis| (self.visible[axis]..=chunk[axis]).contains(&size[axis]));
-        if fits && samples == self.encoding.samples && bits.div_ceil(8) as usize == sample.bytes {
+        if fits && samples == self.encoding.samples && bits.div_ceil(8) as usize == sample.bytes() {
             return Ok(());
         }
         Err(damaged!(
@@ -188,8 +191,46 @@ impl Chunk<'_> {
 /// What codecs keep between chunks.
 #[derive(Default)]
 pub struct State {
-    pub scratch: Vec<u8>,
-    pub jpeg: jpeg::State,
+    /// A chunk of which the target takes only part.
+    whole: Vec<u8>,
+    scratch: Vec<u8>,
+    jpeg: jpeg::State,
+}
+
+impl State {
+    /// About the memory that it has.
+    pub fn capacity(&self) -> usize {
+        self.whole.capacity() + self.scratch.capacity() + self.jpeg.capacity()
+    }
+}
+
+/// Equally spaced rows, which take the pixels of [`Chunk::want`].
+pub struct Strided<'a> {
+    pub bytes: &'a mut [u8],
+    pub pitch: usize,
+    pub row_bytes: usize,
+    pub rows: usize,
+}
+
+impl<'a> Strided<'a> {
+    pub fn packed(bytes: &'a mut [u8], row_bytes: usize) -> Self {
+        Self { rows: bytes.len() / row_bytes, bytes, pitch: row_bytes, row_bytes }
+    }
+
+    #[inline(always)]
+    pub fn each_row(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        self.bytes.chunks_mut(self.pitch).take(self.rows).map(|row| &mut row[..self.row_bytes])
+    }
+
+    /// Takes `want` out of the packed pixels of a window around it.
+    fn copy_from(&mut self, pixels: &[u8], around: &Window, want: &Window) {
+        let pixel_bytes = self.row_bytes / want.width();
+        let left = (want.left - around.left) as usize * pixel_bytes;
+        let rows = pixels.chunks(around.width() * pixel_bytes);
+        for (row, source) in self.each_row().zip(rows.skip((want.top - around.top) as usize)) {
+            row.copy_from_slice(&source[left..left + row.len()]);
+        }
+    }
 }
 
 /// The first `len` bytes of `buffer`, which never shrinks, so that it is not zeroed again and again.

@@ -1,9 +1,14 @@
 //! PackBits run-length coding.
 
-use super::{Codec, Method};
+use super::{Codec, Method, WHOLE};
 
-pub const CODEC: Codec =
-    Codec { name: "PackBits", library: None, codes: &[32773], method: Method::Bytes(expand) };
+pub const CODEC: Codec = Codec {
+    name: "PackBits",
+    library: None,
+    codes: &[32773],
+    cost: WHOLE,
+    method: Method::Bytes(expand),
+};
 
 fn expand(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     let mut written = 0;

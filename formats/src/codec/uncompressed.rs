@@ -1,9 +1,15 @@
 //! Samples as they are.
 
 use super::{Codec, Method};
+use crate::description::{Access, Cost};
 
-pub const CODEC: Codec =
-    Codec { name: "uncompressed", library: None, codes: &[1], method: Method::Bytes(expand) };
+pub const CODEC: Codec = Codec {
+    name: "uncompressed",
+    library: None,
+    codes: &[1],
+    cost: Cost { access: Access::Direct, stored: 1.0, working: 0.0 },
+    method: Method::Bytes(expand),
+};
 
 fn expand(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     // Aperio pads its raw tiles, so extra bytes are no sign of damage.

@@ -2,14 +2,20 @@
 
 use image_webp::WebPDecoder;
 
-use super::{Chunk, Codec, Method, State, Window, sized};
+use super::{Chunk, Codec, Method, State, Strided, WHOLE, Window, sized};
 use crate::Result;
+use crate::description::Cost;
 use crate::error::damaged;
 
-pub const CODEC: Codec =
-    Codec { name: "WebP", library: None, codes: &[50001, 34927], method: Method::Whole(decode) };
+pub const CODEC: Codec = Codec {
+    name: "WebP",
+    library: None,
+    codes: &[50001, 34927],
+    cost: Cost { working: 4.0, ..WHOLE },
+    method: Method::Image(decode),
+};
 
-fn decode(chunk: &Chunk, state: &mut State, out: &mut Vec<u8>) -> Result<Window> {
+fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
     let corrupt = |error| damaged!("the stream is truncated or corrupt: {error}");
     let mut decoder = WebPDecoder::new(std::io::Cursor::new(chunk.bytes)).map_err(corrupt)?;
     let size = decoder.dimensions().into();
@@ -18,14 +24,16 @@ fn decode(chunk: &Chunk, state: &mut State, out: &mut Vec<u8>) -> Result<Window>
         (3 + usize::from(decoder.has_alpha()), chunk.encoding.samples.clamp(3, 4));
     chunk.check_stream(size, wanted, 8)?;
     let window = Window::of(size);
-    let out = sized(out, window.area() * wanted);
+    let pixels = sized(&mut state.whole, window.area() * wanted);
     if stored == wanted {
-        return decoder.read_image(out).map(|()| window).map_err(corrupt);
+        decoder.read_image(pixels).map_err(corrupt)?;
+    } else {
+        let decoded = sized(&mut state.scratch, window.area() * stored);
+        decoder.read_image(decoded).map_err(corrupt)?;
+        for (from, to) in decoded.chunks_exact(stored).zip(pixels.chunks_exact_mut(wanted)) {
+            to.copy_from_slice(&[from[0], from[1], from[2], 255][..wanted]);
+        }
     }
-    let decoded = sized(&mut state.scratch, window.area() * stored);
-    decoder.read_image(decoded).map_err(corrupt)?;
-    for (from, to) in decoded.chunks_exact(stored).zip(out.chunks_exact_mut(wanted)) {
-        to.copy_from_slice(&[from[0], from[1], from[2], 255][..wanted]);
-    }
-    Ok(window)
+    out.copy_from(pixels, &window, &chunk.want);
+    Ok(())
 }

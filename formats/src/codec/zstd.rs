@@ -1,9 +1,14 @@
 //! Zstandard.
 
-use super::{Codec, Method};
+use super::{Codec, Method, WHOLE};
 
-pub const CODEC: Codec =
-    Codec { name: "zstd", library: None, codes: &[50000, 34926], method: Method::Bytes(expand) };
+pub const CODEC: Codec = Codec {
+    name: "zstd",
+    library: None,
+    codes: &[50000, 34926],
+    cost: WHOLE,
+    method: Method::Bytes(expand),
+};
 
 fn expand(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     zstd::bulk::decompress_to_buffer(stream, out)

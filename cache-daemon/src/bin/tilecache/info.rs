@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use tilecache_client::{Error, ImageInfo, Result};
-use tilecache_daemon::{image_info, to_protocol_error};
-use tilecache_formats::{ImageNumbers, Metadata, OpenSlideSearch, Selection, Source, SourceFile};
-use tilecache_protocol::printable;
+use tilecache_client::{Error, ImageInfo, ImageNumbers, Metadata, Result};
+use tilecache_formats::{Description, Source, open_blob};
+use tilecache_protocol::install::OpenSlideSearch;
+use tilecache_protocol::{Selection, printable};
 
 use crate::image::Choice;
 use crate::say;
@@ -86,17 +86,15 @@ impl Info {
 
     fn inspect(&self, path: &Path) -> Result<Found> {
         let selection = Selection::Image(self.image.number());
-        let source = SourceFile::open(path)
-            .and_then(|file| Source::parse(file, selection, &OpenSlideSearch::default()))
-            .map_err(to_protocol_error)?;
-        let description = source.description();
-        self.image.mention_larger(path, description.numbers.largest);
+        let source = Source::parse(open_blob(path)?, selection, &OpenSlideSearch::default())?;
+        let Description { info, details, codec, .. } = source.description();
+        self.image.mention_larger(path, details.numbers.largest);
         Ok(Found {
-            info: image_info(description),
-            numbers: description.numbers,
-            reader: if description.through_openslide { "openslide" } else { "native" },
-            codec: description.codec,
-            metadata: source.metadata().map_err(to_protocol_error)?,
+            info: info.clone(),
+            numbers: details.numbers,
+            reader: if info.opacity { "openslide" } else { "native" },
+            codec,
+            metadata: source.metadata()?,
             damage: self.verify.then(|| verify(&source)),
         })
     }

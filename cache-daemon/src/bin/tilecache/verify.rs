@@ -1,9 +1,9 @@
 //! Decodes every chunk of a file, on all CPUs.
 
-use parking_lot::Mutex;
-use tilecache_client::Error;
-use tilecache_daemon::to_protocol_error;
-use tilecache_formats::{Fetched, Region, Source, Workspace};
+use std::sync::{Mutex, PoisonError};
+
+use tilecache_client::{Error, Result};
+use tilecache_formats::{Access, Grid, Region, Source, Workspace};
 
 #[derive(Default)]
 pub struct Damage {
@@ -12,32 +12,40 @@ pub struct Damage {
     pub first: Option<Error>,
 }
 
+fn read_chunk(source: &Source, grid: &Grid, chunk: &Region, work: &mut Workspace) -> Result<()> {
+    source.check_missing(chunk)?;
+    // A plain strip may be as large as its file.
+    let shape = if grid.access == Access::Direct { grid.unit() } else { grid.chunk };
+    for cell in chunk.cells(shape) {
+        source.read(&chunk.within(cell, shape), work)?;
+    }
+    Ok(())
+}
+
 pub fn verify(source: &Source) -> Damage {
-    let description = source.description();
-    let chunks = description.levels.iter().enumerate().flat_map(|(number, level)| {
-        (0..description.planes as usize).flat_map(move |plane| {
-            let whole = Region { level: number, plane, start: [0; 3], end: level.size };
-            whole.cells(level.chunk).map(move |cell| whole.within(cell, level.chunk))
+    let grids = Grid::all(source.description());
+    let planes = source.description().info.planes;
+    let chunks = grids.iter().enumerate().flat_map(|(level, grid)| {
+        (0..planes as usize).flat_map(move |plane| {
+            let whole = Region { level, plane, start: [0; 3], end: grid.size };
+            whole.cells(grid.chunk).map(move |cell| whole.within(cell, grid.chunk))
         })
     });
-    let count = |level: &tilecache_formats::Level| {
-        (0..3).map(|axis| u64::from(level.size[axis].div_ceil(level.chunk[axis]))).product::<u64>()
+    let count = |grid: &Grid| {
+        (0..3).map(|axis| u64::from(grid.size[axis].div_ceil(grid.chunk[axis]))).product::<u64>()
     };
-    let total = description.levels.iter().map(count).sum::<u64>() * u64::from(description.planes);
-    let (bar, chunks) = (crate::progress_bar(total, "chunks"), Mutex::new(chunks));
+    let total = grids.iter().map(count).sum::<u64>() * u64::from(planes);
+    let bar = crate::progress_bar(total, "chunks");
+    let chunks = Mutex::new(chunks);
     let damage = Mutex::new(Damage { chunks: total, ..Damage::default() });
-    let next = || chunks.lock().next();
+    let next = || chunks.lock().ok()?.next();
     let work = || {
-        let (mut fetched, mut workspace) = (Fetched::default(), Workspace::default());
+        let mut workspace = Workspace::default();
         while let Some(chunk) = next() {
-            if let Err(error) = source
-                .check_missing(&chunk)
-                .and_then(|()| source.fetch(&chunk, &mut fetched))
-                .and_then(|()| source.decode(&chunk, &fetched, &mut workspace))
-            {
-                let mut damage = damage.lock();
+            if let Err(error) = read_chunk(source, &grids[chunk.level], &chunk, &mut workspace) {
+                let mut damage = damage.lock().unwrap_or_else(PoisonError::into_inner);
                 damage.bad += 1;
-                damage.first.get_or_insert_with(|| to_protocol_error(error));
+                damage.first.get_or_insert(error);
             }
             bar.inc(1);
         }
@@ -48,5 +56,5 @@ pub fn verify(source: &Source) -> Damage {
         }
     });
     bar.finish_and_clear();
-    damage.into_inner()
+    damage.into_inner().unwrap_or_else(PoisonError::into_inner)
 }

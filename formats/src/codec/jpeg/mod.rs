@@ -24,16 +24,18 @@ compile_error!(
 );
 
 use self::header::Header;
-use super::{Chunk, Codec, Colour, Encoding, Method, Window, sized};
-use crate::container::ByteOrder;
+use super::{Chunk, Codec, Colour, Encoding, Method, Strided, Window, sized};
+use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
-use crate::{Result, Sample, Workspace};
+use crate::order::ByteOrder;
+use crate::{Result, SampleType};
 
 pub const CODEC: Codec = Codec {
     name: "JPEG",
     library: Some(library::NAME),
     codes: &[7, 34892],
-    method: Method::Cropping(decode),
+    cost: Cost { access: Access::Cropped, stored: 0.25, working: 1.0 },
+    method: Method::Image(decode),
 };
 
 #[derive(Default)]
@@ -45,28 +47,25 @@ pub struct State {
 }
 
 impl State {
-    /// Frees the buffers if a large chunk left one of over `bytes` behind.
-    pub fn trim(&mut self, bytes: usize) {
-        if self.stream.capacity().max(self.partial.largest_buffer()) > bytes {
-            *self = Self::default();
-        }
+    pub fn capacity(&self) -> usize {
+        self.stream.capacity() + self.partial.capacity()
     }
 }
 
-fn decode(chunk: &Chunk, state: &mut super::State, out: &mut Vec<u8>) -> Result<Window> {
-    decode_by(chunk, &mut state.jpeg, out, partial::Decoder::decode)
+fn decode(chunk: &Chunk, state: &mut super::State, out: &mut Strided) -> Result<()> {
+    decode_by(chunk, state, out, partial::Decoder::decode)
 }
 
 fn decode_by(
     chunk: &Chunk,
-    state: &mut State,
-    out: &mut Vec<u8>,
-    partly: impl FnOnce(&mut partial::Decoder, &Header, &Chunk, &mut Vec<u8>) -> Option<()>,
-) -> Result<Window> {
+    super::State { jpeg: state, whole, .. }: &mut super::State,
+    out: &mut Strided,
+    partly: impl FnOnce(&mut partial::Decoder, &Header, &Chunk, &mut Strided) -> Option<()>,
+) -> Result<()> {
     let header = Header::parse(chunk, &mut state.stream)?;
     chunk.check_stream(header.size, header.components().len(), header.precision)?;
     if partly(&mut state.partial, &header, chunk, out).is_some() {
-        return Ok(chunk.want);
+        return Ok(());
     }
     if !header.suits_library() {
         return Err(match header.is_plain() {
@@ -74,14 +73,12 @@ fn decode_by(
             false => unsupported!("two components are supported only in 8-bit baseline streams"),
         });
     }
-    let whole = Window::of(header.size);
+    let window = Window::of(header.size);
+    let pixels = sized(whole, window.area() * chunk.encoding.pixel_bytes());
     state.stream.extend_from_slice(header.scan);
-    state.library.decode(
-        &state.stream,
-        &header,
-        sized(out, whole.area() * chunk.encoding.pixel_bytes()),
-    )?;
-    Ok(whole)
+    state.library.decode(&state.stream, &header, pixels)?;
+    out.copy_from(pixels, &window, &chunk.want);
+    Ok(())
 }
 
 /// Who decodes for [`decode_window`].
@@ -95,6 +92,10 @@ pub enum Path {
     Portable,
 }
 
+/// What [`decode_window`] keeps between calls.
+#[derive(Default)]
+pub struct Buffers(super::State);
+
 /// Decodes `[left, top, right, bottom]` of a bare 8-bit stream into packed pixels, and says whether
 /// that took the library. It gives tests and fuzzers the codec without a file around it.
 pub fn decode_window(
@@ -104,12 +105,12 @@ pub fn decode_window(
     [left, top, right, bottom]: [u32; 4],
     sound: bool,
     path: Path,
-    work: &mut Workspace,
+    state: &mut Buffers,
 ) -> Result<(Vec<u8>, bool)> {
     let encoding = Encoding {
         chunk: size,
         samples,
-        sample: Sample::U8,
+        sample: SampleType::U8,
         bits: 8,
         order: ByteOrder::Big,
         predictor: 1,
@@ -118,26 +119,15 @@ pub fn decode_window(
     let want = Window { left, top, right, bottom };
     let chunk = Chunk { bytes, tables: &[], encoding: &encoding, visible: size, want, sound };
     let mut by_library = true;
-    let got = decode_by(
-        &chunk,
-        &mut work.codecs.jpeg,
-        &mut work.part.bytes,
-        |partial, header, chunk, out| {
-            match path {
-                Path::Library => None,
-                Path::Usual => partial.decode(header, chunk, out),
-                Path::Portable => partial.decode_with(header, chunk, out, idct::portable),
-            }
-            .inspect(|()| by_library = false)
-        },
-    )?;
-    let rows = work
-        .part
-        .bytes
-        .chunks(got.width() * samples)
-        .skip((top - got.top) as usize)
-        .take(want.height());
-    let rows =
-        rows.map(|row| &row[(left - got.left) as usize * samples..][..want.width() * samples]);
-    Ok((rows.collect::<Vec<_>>().concat(), by_library))
+    let mut pixels = vec![0; want.area() * samples];
+    let mut out = Strided::packed(&mut pixels, want.width() * samples);
+    decode_by(&chunk, &mut state.0, &mut out, |partial, header, chunk, out| {
+        match path {
+            Path::Library => None,
+            Path::Usual => partial.decode(header, chunk, out),
+            Path::Portable => partial.decode_with(header, chunk, out, idct::portable),
+        }
+        .inspect(|()| by_library = false)
+    })?;
+    Ok((pixels, by_library))
 }

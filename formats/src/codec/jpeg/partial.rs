@@ -5,7 +5,7 @@ use super::huffman::Cache;
 use super::idct::{self, PLACES, Pair, Samples};
 use super::planes::{self, Plane, Rows};
 use super::walk::{Coded, MOST_BLOCKS, Scan};
-use crate::codec::{Chunk, sized};
+use crate::codec::{Chunk, Strided, sized};
 
 /// Without AVX2, the library's SIMD is the faster for more than this share of a chunk.
 const PORTABLE_SHARE: f64 = 0.5;
@@ -21,13 +21,14 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn largest_buffer(&self) -> usize {
-        self.coded.capacity().max(self.planes[0].samples.capacity())
+    pub fn capacity(&self) -> usize {
+        let planes = self.planes.iter().map(|plane| plane.samples.capacity());
+        self.coded.capacity() + planes.sum::<usize>()
     }
 
     /// Writes the pixels of `chunk.want`, unless the stream must be left to the library.
     #[allow(unsafe_code)]
-    pub fn decode(&mut self, header: &Header, chunk: &Chunk, out: &mut Vec<u8>) -> Option<()> {
+    pub fn decode(&mut self, header: &Header, chunk: &Chunk, out: &mut Strided) -> Option<()> {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
             // SAFETY: this CPU has the features that the function is compiled for.
@@ -47,7 +48,7 @@ impl Decoder {
         &mut self,
         header: &Header,
         chunk: &Chunk,
-        out: &mut Vec<u8>,
+        out: &mut Strided,
     ) -> Option<()> {
         self.decode_with(header, chunk, out, |pair, steps, out| idct::avx2(pair, steps, out))
     }
@@ -58,7 +59,7 @@ impl Decoder {
         &mut self,
         header: &Header,
         chunk: &Chunk,
-        out: &mut Vec<u8>,
+        out: &mut Strided,
         transform: impl Fn(&Pair, &Pair, Samples) -> Option<()>,
     ) -> Option<()> {
         let Self { tables, coded, pairs, planes, rows } = self;
@@ -137,7 +138,6 @@ impl Decoder {
         if !chunk.sound {
             walk.skip_to(across * down, scan.blocks(), false)?;
         }
-        let out = sized(out, chunk.want.area() * planes.len());
         planes::to_pixels(header, planes, &chunk.want, rows, out);
         Some(())
     }

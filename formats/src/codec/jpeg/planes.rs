@@ -2,7 +2,7 @@
 //! colour conversion. The loops are written for the compiler to vectorise.
 
 use super::header::Header;
-use crate::codec::{Window, sized};
+use crate::codec::{Strided, Window, sized};
 
 /// One component's samples, from the corner of the first MCU that was decoded.
 #[derive(Default)]
@@ -35,10 +35,10 @@ pub fn to_pixels(
     planes: &[Plane],
     want: &Window,
     rows: &mut Rows,
-    out: &mut [u8],
+    out: &mut Strided,
 ) {
     let (left, right) = (want.left as usize, want.right as usize);
-    for (y, out) in (want.top as usize..).zip(out.chunks_exact_mut(want.width() * planes.len())) {
+    for (y, out) in (want.top as usize..).zip(out.each_row()) {
         let first = planes[0].row(y, left, right);
         if let [_, alpha] = planes {
             let pairs = first.iter().zip(alpha.row(y, left, right));

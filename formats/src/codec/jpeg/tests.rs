@@ -50,7 +50,7 @@ impl Case {
     }
 
     fn decode(&self, stream: &[u8], sound: bool, path: Path) -> Result<(Vec<u8>, bool)> {
-        let work = &mut Workspace::default();
+        let work = &mut Buffers::default();
         decode_window(stream, self.size, self.samples(), self.window, sound, path, work)
     }
 
@@ -166,11 +166,11 @@ fn a_stream_without_tables_does_not_borrow_those_of_the_last() {
         restart: 0,
         noise: 9,
     };
-    let (mut stream, mut work) = (case.stream(), Workspace::default());
+    let (mut stream, mut work) = (case.stream(), Buffers::default());
     decode_window(&stream, case.size, 1, case.window, false, Path::Library, &mut work).unwrap();
     let table = stream.windows(2).position(|marker| marker == [0xFF, 0xDB]).unwrap();
     stream.drain(table..table + 69);
     let error = decode_window(&stream, case.size, 1, case.window, false, Path::Library, &mut work)
         .unwrap_err();
-    assert!(error.message.contains("Quantization table"), "{error}");
+    assert!(error.to_string().contains("Quantization table"), "{error}");
 }

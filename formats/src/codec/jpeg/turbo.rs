@@ -9,7 +9,7 @@ use turbojpeg::raw;
 use super::header::Header;
 use crate::Result;
 use crate::codec::Window;
-use crate::error::{damaged, unsupported};
+use crate::error::{damaged, from_io, unsupported};
 
 pub const NAME: &str = "libjpeg-turbo with SIMD";
 
@@ -34,7 +34,7 @@ impl Handle {
         unsafe {
             let handle = raw::tj3Init(raw::TJINIT_TJINIT_DECOMPRESS as c_int);
             if handle.is_null() {
-                return Err(std::io::Error::from(std::io::ErrorKind::OutOfMemory).into());
+                return Err(from_io(std::io::ErrorKind::OutOfMemory.into()));
             }
             raw::tj3Set(handle, raw::TJPARAM_TJPARAM_STOPONWARNING as c_int, 1);
             raw::tj3Set(handle, raw::TJPARAM_TJPARAM_SCANLIMIT as c_int, MOST_SCANS);

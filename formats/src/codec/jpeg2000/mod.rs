@@ -2,15 +2,18 @@
 
 mod openjpeg;
 
-use super::{Chunk, Codec, Colour, Method, State, Window, colour, sized};
+use super::{Chunk, Codec, Colour, Method, State, Strided, Window, colour, sized};
 use crate::Result;
+use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
 
 pub const CODEC: Codec = Codec {
     name: "JPEG 2000",
     library: Some("OpenJPEG"),
     codes: &[33003, 33004, 33005, 34712],
-    method: Method::Cropping(decode),
+    // OpenJPEG has four bytes for each sample, and its coded blocks.
+    cost: Cost { access: Access::Cropped, stored: 0.25, working: 6.0 },
+    method: Method::Image(decode),
 };
 
 /// Start of codestream, then the SIZ marker.
@@ -98,7 +101,7 @@ fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32, u64)> {
     Ok(([width, height], factor.map_or(1, |&factor| factor.max(1).into()), tiles))
 }
 
-fn decode(chunk: &Chunk, _: &mut State, out: &mut Vec<u8>) -> Result<Window> {
+fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> {
     let stream =
         codestream(chunk.bytes).ok_or_else(|| damaged!("the stream has no valid header"))?;
     let (size, factor, tiles) = check_header(stream, chunk)?;
@@ -114,12 +117,12 @@ fn decode(chunk: &Chunk, _: &mut State, out: &mut Vec<u8>) -> Result<Window> {
     let image = openjpeg::decode(stream, (window != Window::of(size)).then_some(window))?;
 
     let encoding = chunk.encoding;
-    let out = sized(out, window.area() * encoding.pixel_bytes());
+    let out = sized(&mut state.whole, window.area() * encoding.pixel_bytes());
     for channel in 0..encoding.samples {
         let component = image
             .component(channel, &window)
             .ok_or_else(|| damaged!("component {channel} is missing"))?;
-        match encoding.sample.bytes {
+        match encoding.sample.bytes() {
             1 => interleave(&component, &window, channel, encoding.samples, out, |v| [v as u8]),
             2 => interleave(&component, &window, channel, encoding.samples, out, |v| {
                 (v as u16).to_ne_bytes()
@@ -129,12 +132,13 @@ fn decode(chunk: &Chunk, _: &mut State, out: &mut Vec<u8>) -> Result<Window> {
     }
     let ycbcr = encoding.colour == Colour::YCbCr || factor > 1 || is_boxed_as_ycbcr(chunk.bytes);
     if ycbcr && encoding.samples == 3 {
-        if encoding.sample.bytes != 1 {
+        if encoding.sample.bytes() != 1 {
             return Err(unsupported!("YCbCr of more than 8 bits is not supported"));
         }
         colour::ycbcr_to_rgb(out);
     }
-    Ok(window)
+    target.copy_from(out, &window, &chunk.want);
+    Ok(())
 }
 
 /// Writes one channel of `out`. Subsampled values are repeated, not interpolated, as in OpenSlide.

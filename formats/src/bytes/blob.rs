@@ -1,0 +1,172 @@
+//! An open blob, whichever source it is from.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tilecache_protocol::Fingerprint;
+
+use super::pages::{self, PAGE_BYTES, Page};
+use super::source::Bytes;
+use crate::error::damaged;
+use crate::{Error, ErrorKind, Result};
+
+/// One version of one file on this machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// The device that holds the file.
+    pub device: u64,
+    /// What a copy of it has too.
+    pub fingerprint: Fingerprint,
+    /// A hash of all that tells it from other files and versions.
+    pub digest: u64,
+}
+
+impl Identity {
+    fn mix(&mut self, other: u64) {
+        self.digest = self.digest.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29) ^ other;
+    }
+}
+
+/// An open file, with the file of its pixels if they are apart from the header.
+#[derive(Clone)]
+pub struct Blob {
+    path: PathBuf,
+    bytes: Arc<dyn Bytes>,
+    len: u64,
+    identity: Identity,
+    head: Page,
+    companion: Option<Box<Blob>>,
+}
+
+fn changed() -> Error {
+    Error::new(ErrorKind::Changed, "the file changed after it was opened")
+}
+
+impl Blob {
+    pub(super) fn new(path: &Path, bytes: Box<dyn Bytes>) -> Result<Self> {
+        let version = bytes.version();
+        let mut head = vec![0; version.size.min(PAGE_BYTES as u64) as usize];
+        bytes.read(0, &mut head)?;
+        let header = crc32fast::hash(&head).into();
+        let fingerprint = Fingerprint { size: version.size, modified: version.modified, header };
+        let mut identity = Identity { device: version.device, fingerprint, digest: version.digest };
+        identity.mix(header);
+        Ok(Self {
+            path: path.into(),
+            bytes: bytes.into(),
+            len: version.size,
+            identity,
+            head: head.into(),
+            companion: None,
+        })
+    }
+
+    /// The pair of this header and the file of its pixels.
+    pub(crate) fn with_companion(mut self, pixels: Self) -> Self {
+        let own = &mut self.identity.fingerprint;
+        let other = pixels.identity.fingerprint;
+        own.size += other.size;
+        own.modified = own.modified.wrapping_add(other.modified);
+        own.header |= other.header << 32;
+        self.identity.mix(pixels.identity.digest);
+        self.companion = Some(Box::new(pixels));
+        self
+    }
+
+    /// The same blob, as another version for each `stamp` of something that belongs to it.
+    pub(crate) fn with_stamp(mut self, stamp: u64) -> Self {
+        self.identity.mix(stamp);
+        self
+    }
+
+    /// The path that was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The version that was opened.
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The first 4 KiB.
+    pub(crate) fn head(&self) -> &[u8] {
+        &self.head
+    }
+
+    pub(crate) fn companion(&self) -> Option<&Self> {
+        self.companion.as_deref()
+    }
+
+    /// The blob that has the pixels.
+    pub(crate) fn data(&self) -> &Self {
+        self.companion().unwrap_or(self)
+    }
+
+    /// Whether the file is gone, but for our use of it.
+    pub fn is_deleted(&self) -> bool {
+        self.bytes.is_deleted() || self.companion().is_some_and(Self::is_deleted)
+    }
+
+    /// Fails if the file was written, replaced or deleted since it was opened.
+    pub fn check_unchanged(&self) -> Result<()> {
+        if !self.bytes.is_unchanged() {
+            return Err(changed());
+        }
+        self.companion().map_or(Ok(()), Self::check_unchanged)
+    }
+
+    /// Fails if the path now leads to another file, as when a link was changed.
+    pub fn check_path(&self) -> Result<()> {
+        if self.bytes.is_named(&self.path) { Ok(()) } else { Err(changed()) }
+    }
+
+    /// Fails unless the file has `bytes` bytes at `offset`.
+    pub(crate) fn check_range(&self, offset: u64, bytes: u64) -> Result<()> {
+        if offset.checked_add(bytes).is_none_or(|end| end > self.len) {
+            return Err(damaged!(
+                "{bytes} bytes at offset {offset} lie past the end of the file, which has {}: it is truncated or corrupt",
+                self.len
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn read_range(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        self.check_range(range.start, range.end - range.start)?;
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.bytes.read(range.start, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Reads bytes that will be wanted again: directories and tables, not pixels.
+    pub(crate) fn read_cached(&self, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
+        self.check_range(offset, out.len() as u64)?;
+        if out.len() > 2 * PAGE_BYTES {
+            return self.bytes.read(offset, out);
+        }
+        while !out.is_empty() {
+            let page = self.page(offset / PAGE_BYTES as u64)?;
+            let part = &page[offset as usize % PAGE_BYTES..];
+            let (now, later) = out.split_at_mut(part.len().min(out.len()));
+            now.copy_from_slice(&part[..now.len()]);
+            offset += now.len() as u64;
+            out = later;
+        }
+        Ok(())
+    }
+
+    fn page(&self, number: u64) -> Result<Page> {
+        if number == 0 {
+            return Ok(self.head.clone());
+        }
+        let start = number * PAGE_BYTES as u64;
+        let end = self.len.min(start + PAGE_BYTES as u64);
+        pages::get(self.identity.digest, number, || Ok(self.read_range(start..end)?.into()))
+    }
+}

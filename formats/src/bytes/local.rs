@@ -1,0 +1,92 @@
+//! Local files, read with `pread`: a mapping would turn a truncated file into SIGBUS.
+
+use std::fs::{File, Metadata, OpenOptions};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use super::source::{ByteSource, Bytes, Version};
+use crate::Result;
+use crate::error::{from_io, unsupported};
+
+pub const SOURCE: ByteSource = ByteSource { claims: |_| true, open, stamp };
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Status {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: i64,
+    changed: i64,
+}
+
+impl Status {
+    fn of(found: &Metadata) -> Self {
+        let nanoseconds =
+            |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest);
+        Self {
+            device: found.dev(),
+            inode: found.ino(),
+            size: found.size(),
+            modified: nanoseconds(found.mtime(), found.mtime_nsec()),
+            changed: nanoseconds(found.ctime(), found.ctime_nsec()),
+        }
+    }
+}
+
+struct LocalFile {
+    file: File,
+    status: Status,
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+fn open_for_reading(path: &Path) -> io::Result<File> {
+    // Without O_NONBLOCK, opening a pipe would wait for a writer.
+    match OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path) {
+        // Samba or an NFS server has a lease on the file, and was just asked to give it up.
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => File::open(path),
+        opened => opened,
+    }
+}
+
+fn open(path: &Path) -> Result<Box<dyn Bytes>> {
+    let file = open_for_reading(path).map_err(from_io)?;
+    let found = file.metadata().map_err(from_io)?;
+    if !found.is_file() {
+        let what = if found.is_dir() { "a directory" } else { "a device, pipe or socket" };
+        return Err(unsupported!("it is {what}, not an image file"));
+    }
+    Ok(Box::new(LocalFile { file, status: Status::of(&found) }))
+}
+
+fn stamp(path: &Path) -> Option<u64> {
+    let status = Status::of(&path.metadata().ok()?);
+    Some(hash((status.inode, status.modified)))
+}
+
+impl Bytes for LocalFile {
+    fn version(&self) -> Version {
+        let Status { device, size, modified, .. } = self.status;
+        Version { device, size, modified, digest: hash(self.status) }
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(out, offset).map_err(from_io)
+    }
+
+    fn is_unchanged(&self) -> bool {
+        self.file.metadata().is_ok_and(|found| Status::of(&found) == self.status)
+    }
+
+    fn is_named(&self, name: &Path) -> bool {
+        name.metadata().is_ok_and(|found| Status::of(&found) == self.status)
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|found| found.nlink() == 0)
+    }
+}

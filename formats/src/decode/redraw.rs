@@ -1,0 +1,138 @@
+//! Draws chunks from finer ones: each pixel gets the mean of the area under it.
+//!
+//! What the finest level lacks stays transparent, so a redrawn chunk can have holes.
+
+use super::chunks;
+use super::target::{Target, Workspace};
+use crate::recipe::{Picture, Progress, Redraw, Step, Use};
+use crate::{Fetched, Region, Result, limits};
+
+pub fn run(
+    redraw: &Redraw,
+    fetched: &Fetched,
+    progress: &mut Progress,
+    workspace: &mut Workspace,
+    target: &mut Target,
+) -> Result<()> {
+    let count = redraw.channels + 1;
+    let pixel_bytes = target.pixel_bytes;
+    let pictures = &mut progress.pictures;
+    for step in &redraw.steps {
+        match step {
+            Step::Blank(region) => pictures.push(Picture { region: *region, values: Vec::new() }),
+            Step::Stored(region, stored) => {
+                let mut values = transparent(region, count)?;
+                let mut pixels = vec![0; region.pixels() * pixel_bytes];
+                let mut own = Target::new(&mut pixels, *region, pixel_bytes);
+                chunks::decode(stored, fetched, workspace, &mut own)?;
+                for (pixel, values) in pixels.chunks(pixel_bytes).zip(values.chunks_mut(count)) {
+                    read_pixel(pixel, values);
+                }
+                pictures.push(Picture { region: *region, values });
+            }
+            Step::Pop(Use::Shrink(step)) => {
+                if let Some(finer) = pictures.pop().filter(|finer| !finer.values.is_empty())
+                    && let Some(sum) = pictures.last_mut()
+                {
+                    allocate(sum, count)?;
+                    add_shrunk(&finer, *step, count, sum);
+                }
+            }
+            Step::Pop(Use::Write(cell)) => {
+                let Some(mut picture) = pictures.pop() else { continue };
+                allocate(&mut picture, count)?;
+                if !write(&picture, redraw, target) && !redraw.wants_opacity {
+                    progress.translucent.push(*cell);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn transparent(region: &Region, count: usize) -> Result<Vec<f32>> {
+    let values = region.pixels() * count;
+    limits::check("a redrawn chunk's size in bytes", 4 * values as u64, limits::REDRAWN_BYTES)?;
+    Ok(vec![0.0; values])
+}
+
+fn allocate(picture: &mut Picture, count: usize) -> Result<()> {
+    if picture.values.is_empty() {
+        picture.values = transparent(&picture.region, count)?;
+    }
+    Ok(())
+}
+
+/// True if all of it is opaque.
+fn write(picture: &Picture, redraw: &Redraw, target: &mut Target) -> bool {
+    let pixel_bytes = target.pixel_bytes;
+    let mut window = target.window(&picture.region);
+    let pixels = window.each_row().flat_map(|row| row.chunks_exact_mut(pixel_bytes));
+    let mut is_opaque = true;
+    for (values, pixel) in picture.values.chunks_exact(redraw.channels + 1).zip(pixels) {
+        let opacity = write_pixel(values, pixel);
+        is_opaque &= opacity == u8::MAX;
+        if redraw.wants_opacity {
+            pixel.fill(opacity);
+        }
+    }
+    is_opaque
+}
+
+/// Each overlap of a pixel of `from` with one of `to`, along one axis: the places of both in their
+/// regions, and the share of the coarser one.
+fn overlaps(from: &Region, to: &Region, axis: usize, step: f64) -> Vec<(usize, usize, f32)> {
+    let mut found = Vec::new();
+    for (target, at) in (to.start[axis]..to.end[axis]).enumerate() {
+        let start = f64::from(at) * step;
+        let end = start + step;
+        for pixel in (start as u32).max(from.start[axis])..(end.ceil() as u32).min(from.end[axis]) {
+            let length = end.min(f64::from(pixel + 1)) - start.max(pixel.into());
+            found.push(((pixel - from.start[axis]) as usize, target, (length / step) as f32));
+        }
+    }
+    found
+}
+
+/// Adds a finer picture to `sum`. A pixel has `count` values.
+fn add_shrunk(finer: &Picture, step: f64, count: usize, sum: &mut Picture) {
+    let [columns, rows] = [0, 1].map(|axis| overlaps(&finer.region, &sum.region, axis, step));
+    for (source_row, target_row, height) in rows {
+        let source = &finer.values[source_row * finer.region.shape()[0] * count..];
+        let target = &mut sum.values[target_row * sum.region.shape()[0] * count..];
+        for &(from, to, width) in &columns {
+            let totals = &mut target[to * count..][..count];
+            for (total, value) in totals.iter_mut().zip(&source[from * count..]) {
+                *total += value * width * height;
+            }
+        }
+    }
+}
+
+/// Turns a stored pixel into a picture's values.
+fn read_pixel(pixel: &[u8], values: &mut [f32]) {
+    let channels = values.len() - 1;
+    for (value, sample) in values.iter_mut().zip(pixel.chunks(pixel.len() / channels)) {
+        *value = match *sample {
+            [first, second] => u16::from_ne_bytes([first, second]).into(),
+            _ => sample[0].into(),
+        };
+    }
+    values[channels] = 1.0;
+}
+
+/// Turns a picture's values into a stored pixel, and returns its opacity. Both are rounded before
+/// the one is divided by the other, as OpenSlide's are.
+fn write_pixel(values: &[f32], pixel: &mut [u8]) -> u8 {
+    let channels = values.len() - 1;
+    let opacity = (255.0 * values[channels]).round() as u8;
+    let sample_bytes = pixel.len() / channels;
+    for (value, sample) in values.iter().zip(pixel.chunks_mut(sample_bytes)) {
+        let plain = (255 * value.round() as u32).checked_div(opacity.into()).unwrap_or(0);
+        match sample {
+            [byte] => *byte = plain.min(u8::MAX.into()) as u8,
+            _ => sample.copy_from_slice(&(plain.min(u16::MAX.into()) as u16).to_ne_bytes()),
+        }
+    }
+    opacity
+}

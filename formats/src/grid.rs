@@ -1,0 +1,82 @@
+//! All that a scheduler must know of a level, small enough to keep for every file of a cohort.
+
+use std::array::from_fn;
+
+use crate::bytes::MERGED_GAP;
+use crate::description::{Access, Cost, Description};
+use crate::{Level, Region};
+
+/// Tiles side by side in a unit of [`Access::Direct`]. They share the rows that are read.
+const DIRECT_TILES: u32 = 16;
+
+/// How a level is cut, and what decoding it takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    /// The level's size.
+    pub size: [u32; 3],
+    /// The shape of its chunks.
+    pub chunk: [u32; 3],
+    tile: [u16; 3],
+    /// How much must be decoded to get some pixels.
+    pub access: Access,
+    /// About the bytes that are fetched for one unit.
+    pub stored_bytes: u32,
+    /// About the memory that decoding one unit takes besides, its pixels included.
+    pub working_bytes: u32,
+}
+
+impl Grid {
+    /// One for each level.
+    pub fn all(description: &Description) -> Box<[Self]> {
+        let pixel_bytes = description.info.stored_pixel_bytes();
+        let levels = description.info.levels.iter().zip(&description.costs);
+        levels.map(|(level, cost)| Self::new(level, cost, pixel_bytes)).collect()
+    }
+
+    fn new(level: &Level, cost: &Cost, pixel_bytes: usize) -> Self {
+        let mut grid = Self {
+            size: level.size,
+            chunk: level.chunk,
+            tile: level.tile.map(|side| side as u16),
+            access: cost.access,
+            stored_bytes: 0,
+            working_bytes: 0,
+        };
+        let [width, height, depth] = grid.unit().map(|side| side as f32);
+        let row = width * pixel_bytes as f32;
+        // What lies between the rows is read along with them.
+        let between = match cost.access {
+            Access::Direct => (level.chunk[0] as f32 * pixel_bytes as f32 - row).max(0.0),
+            _ => 0.0,
+        };
+        let stored_row = row * cost.stored + between.min(MERGED_GAP as f32);
+        grid.stored_bytes = (stored_row * height * depth) as u32;
+        grid.working_bytes = (row * (1.0 + cost.working) * height * depth) as u32;
+        grid
+    }
+
+    /// The shape of its tiles.
+    pub fn tile(&self) -> [u32; 3] {
+        self.tile.map(u32::from)
+    }
+
+    /// What is decoded together at most: as a rule, the smallest box of whole tiles and chunks.
+    pub fn unit(&self) -> [u32; 3] {
+        let tile = self.tile();
+        match self.access {
+            Access::Direct => {
+                let across = (self.chunk[0].div_ceil(tile[0])).min(DIRECT_TILES);
+                [across * tile[0], tile[1], tile[2]]
+            }
+            _ => from_fn(|axis| tile[axis].max(self.chunk[axis])),
+        }
+    }
+
+    /// A region, and all that comes with it at no further cost.
+    pub fn decoded_with(&self, region: &Region) -> Region {
+        match self.access {
+            Access::Cropped | Access::Direct => *region,
+            _ => region.aligned(self.chunk, self.size),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Formats that we recognise and do not read. A refusal names each, and says what to do.
+
+use std::path::Path;
+
+use memchr::memmem;
+
+use crate::error::unsupported;
+use crate::{Blob, Error, Result, bytes};
+
+const TO_TIFF: &str = "convert it to OME-TIFF";
+const TO_NIFTI: &str = "convert it to NIfTI";
+const ZARR_FILES: [&str; 4] = [".zarray", ".zgroup", ".zattrs", "zarr.json"];
+
+/// Starts a DICOM file's MediaStorageSOPClassUID, before its length.
+const DICOM_CLASS: &[u8] = b"\x02\0\x02\0UI";
+const DICOM_STORAGE: &str = "1.2.840.10008.5.1.4.1.1.";
+
+fn refusal(format: &str, advice: &str) -> Error {
+    unsupported!("it is {format}, which tilecache does not read: {advice}")
+}
+
+/// The refusal of a folder that holds an image.
+pub fn folder(path: &Path) -> Option<Error> {
+    let is_zarr = ZARR_FILES.iter().any(|name| bytes::exists(&path.join(name)));
+    is_zarr.then(|| refusal("a Zarr store", TO_TIFF))
+}
+
+/// Some of these are valid TIFF, whose first page is a mere preview.
+pub fn check(file: &Blob) -> Result<()> {
+    let head = file.head();
+    let name = file.path().file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_tiff = head.starts_with(b"II*\0");
+    let is_zarr =
+        ZARR_FILES.contains(&&*name) || (head.starts_with(b"PK") && name.contains(".zarr"));
+    let (format, advice) = if is_tiff && head.get(8..12) == Some(b"\x18\0IS") {
+        ("an Olympus VSI slide", TO_TIFF)
+    } else if head.starts_with(b"SIS\0") {
+        ("part of an Olympus VSI slide", TO_TIFF)
+    } else if is_zarr {
+        ("a Zarr store", TO_TIFF)
+    } else if head.starts_with(b"NRRD000") {
+        ("an NRRD volume", TO_NIFTI)
+    } else if is_metaimage(head) {
+        ("a MetaImage volume", TO_NIFTI)
+    } else if let Some(other) = other_dicom(head) {
+        (other, TO_NIFTI)
+    } else {
+        return Ok(());
+    };
+    Err(refusal(format, advice))
+}
+
+/// Its header is lines of text, in any order.
+fn is_metaimage(head: &[u8]) -> bool {
+    let lines = head.split(|&byte| byte == b'\n').take_while(|line| line.contains(&b'='));
+    !head.starts_with(b"II")
+        && !head.starts_with(b"MM")
+        && lines.take(16).any(|line| line.starts_with(b"NDims"))
+}
+
+/// What a DICOM file is, unless it is a slide or does not say.
+fn other_dicom(head: &[u8]) -> Option<&'static str> {
+    let meta = head.get(128..)?.strip_prefix(b"DICM")?;
+    let (length, rest) =
+        meta[memmem::find(meta, DICOM_CLASS)? + DICOM_CLASS.len()..].split_first_chunk()?;
+    let class = str::from_utf8(rest.get(..u16::from_le_bytes(*length).into())?).ok()?;
+    Some(match class.trim_end_matches(['\0', ' ']).strip_prefix(DICOM_STORAGE)? {
+        "77.1.6" => return None,
+        "2" | "2.1" | "2.2" => "a DICOM CT image",
+        "4" | "4.1" | "4.4" => "a DICOM MR image",
+        "128" | "128.1" | "130" => "a DICOM PET image",
+        _ => "a DICOM file that is no whole-slide image",
+    })
+}

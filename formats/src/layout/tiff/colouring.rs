@@ -1,0 +1,91 @@
+//! What a TIFF's samples mean, and how they are to be shown.
+
+use super::directory::{Directory, Tag, Tiff};
+use super::pyramid::Pyramid;
+use super::raster::Raster;
+use crate::codec::Colour;
+use crate::{Blob, Colouring, Result, SampleType};
+
+// Values of PhotometricInterpretation.
+const WHITE_IS_ZERO: u64 = 0;
+const BLACK_IS_ZERO: u64 = 1;
+const RGB: u64 = 2;
+const PALETTE: u64 = 3;
+const YCBCR: u64 = 6;
+/// A value of ExtraSamples.
+const UNASSOCIATED_ALPHA: u64 = 2;
+/// A value of Compression.
+const JPEG_2000_LOSSY: u64 = 33004;
+/// How far lossy coding may push a true colour out of range, in grey levels.
+const GAMUT_SLACK: f32 = 32.0;
+
+/// Corrects the photometric tag of writers for which it describes the decoded pixels, and not what
+/// the streams hold.
+pub fn follow_writer(tiff: &Tiff, pyramid: &mut Pyramid) {
+    let software = tiff.first().text_start(tiff.file, Tag::Software);
+    let description = tiff.first().text_start(tiff.file, Tag::ImageDescription);
+    let is_bio_formats_ome = description.contains("<OME") && description.contains("Bio-Formats");
+    // libvips stores YCbCr under a code that others use for RGB, and names no software.
+    let is_tifffiles = software.starts_with("tifffile")
+        && (description.starts_with("{\"shape\"") || description.contains("Creator=\"tifffile"));
+    let is_libvips = pyramid.base().compression == JPEG_2000_LOSSY
+        && pyramid.base().encoding.samples == 3
+        && !is_tifffiles
+        && !software.contains("Bio-Formats")
+        && !is_surely_rgb(tiff.file, pyramid);
+    for raster in pyramid.levels.iter_mut().flatten() {
+        let encoding = &mut raster.encoding;
+        if raster.compression == JPEG_2000_LOSSY && is_libvips {
+            encoding.colour = Colour::YCbCr;
+        } else if encoding.colour == Colour::Plain && is_bio_formats_ome {
+            encoding.colour = Colour::Marked;
+        }
+    }
+}
+
+/// Read as YCbCr, white glass, black and most stains are no colours at all.
+fn is_surely_rgb(file: &Blob, pyramid: &Pyramid) -> bool {
+    let level = pyramid.levels.len() - 1;
+    let raster = &pyramid.levels[level][0];
+    if raster.encoding.colour != Colour::Plain || raster.encoding.sample != SampleType::U8 {
+        return false;
+    }
+    let size = [0, 1].map(|axis| raster.size[axis].min(raster.encoding.chunk[axis]));
+    let Some(pixels) = pyramid.sample(file, level, size) else { return false };
+    let is_impossible = |pixel: &&[u8; 3]| {
+        let [luma, blue, red] = pixel.map(f32::from);
+        let [blue, red] = [blue - 128.0, red - 128.0];
+        let rgb = [1.402 * red, -0.344 * blue - 0.714 * red, 1.772 * blue].map(|term| luma + term);
+        rgb.iter().any(|value| !(-GAMUT_SLACK..=255.0 + GAMUT_SLACK).contains(value))
+    };
+    let pixels = pixels.as_chunks().0;
+    pixels.iter().filter(is_impossible).count() > pixels.len() / 10
+}
+
+pub fn of(file: &Blob, first: &Directory, base: &Raster) -> Result<Colouring> {
+    let bits = base.encoding.bits;
+    let photometric = first.integer_or(file, Tag::PhotometricInterpretation, BLACK_IS_ZERO)?;
+    Ok(match (photometric, base.channels, bits) {
+        (BLACK_IS_ZERO, _, 8 | 16) => Colouring::Grey,
+        (WHITE_IS_ZERO | BLACK_IS_ZERO, _, ..=8) => {
+            let last = (1u32 << bits) - 1;
+            let flip = if photometric == WHITE_IS_ZERO { 255 } else { 0 };
+            Colouring::Palette((0..=last).map(|at| [(at * 255 / last) as u8 ^ flip; 3]).collect())
+        }
+        (PALETTE, _, ..=8) => {
+            let (map, count) = (first.require(Tag::ColorMap)?, 1usize << bits);
+            let values = (0..3 * count).map(|at| map.integer(file, at as u64));
+            let values = values.collect::<Result<Vec<_>>>()?;
+            // Some writers store 8-bit colours where 16 are due.
+            let shift = if values.iter().any(|&value| value > 255) { 8 } else { 0 };
+            let colour =
+                |at| [0, 1, 2].map(|channel| (values[channel * count + at] >> shift) as u8);
+            Colouring::Palette((0..count).map(colour).collect())
+        }
+        (RGB | YCBCR, 3, 8 | 16) => Colouring::Rgb,
+        (RGB, 4.., 8 | 16) => Colouring::Rgba {
+            premultiplied: first.integer_or(file, Tag::ExtraSamples, 0)? != UNASSOCIATED_ALPHA,
+        },
+        _ => Colouring::Unknown,
+    })
+}

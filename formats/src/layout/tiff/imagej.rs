@@ -1,0 +1,50 @@
+//! ImageJ's description: lines of `key=value`, with the stack's axes and the unit of length.
+
+use super::axes::Axes;
+use super::directory::{Directory, Tag, Tiff};
+use super::resolution;
+use crate::{Blob, Result};
+
+pub struct ImageJ(String);
+
+impl ImageJ {
+    /// `None` if another program wrote the file.
+    pub fn read(tiff: &Tiff) -> Result<Option<Self>> {
+        let start = tiff.first().text_start(tiff.file, Tag::ImageDescription);
+        if !start.starts_with("ImageJ=") && !start.starts_with("SCIFIO=") {
+            return Ok(None);
+        }
+        Ok(tiff.first().text(tiff.file, Tag::ImageDescription)?.map(Self))
+    }
+
+    fn text(&self, key: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim()))
+    }
+
+    fn count(&self, key: &str) -> u64 {
+        self.text(key).and_then(|text| text.parse().ok()).unwrap_or(1u32).max(1).into()
+    }
+
+    pub fn pages(&self) -> u64 {
+        self.count("images")
+    }
+
+    /// The page of each channel of plane `z + t * slices`, and the number of planes. `None` if the
+    /// axes do not describe `pages` pages.
+    pub fn order(&self, pages: usize) -> Option<(Vec<usize>, usize)> {
+        let sizes = ["channels", "slices", "frames"].map(|key| self.count(key) as usize);
+        if sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size)) != Some(pages)
+        {
+            return None;
+        }
+        let axes = Axes::new(sizes, &self.text("order").unwrap_or("czt").to_uppercase())?;
+        Some((axes.positions().map(|position| axes.index(position)).collect(), axes.planes()))
+    }
+
+    pub fn mpp(&self, file: &Blob, directory: &Directory) -> Option<[f64; 2]> {
+        let x = self.text("unit")?;
+        let y = self.text("yunit").unwrap_or(x);
+        let units = [resolution::micrometres_in(x)?, resolution::micrometres_in(y)?];
+        resolution::in_units(file, directory, units)
+    }
+}

@@ -1,0 +1,273 @@
+//! An image put together from TIFF directories: levels, each with planes, each with channels.
+
+use std::collections::BTreeMap;
+
+use super::raster::{HEADER_BYTES, Raster};
+use crate::codec::{Encoding, wrong_size};
+use crate::decode::decode;
+use crate::description::{Access, Cost};
+use crate::error::unsupported;
+use crate::recipe::{Chunks, Method, Progress, Recipe, Stream};
+use crate::sound::StreamId;
+use crate::{Blob, Error, Fetched, Level, Region, Result, Target, Workspace, limits};
+
+const SAMPLE_BYTES: usize = 4 << 20;
+/// A plain row of up to this size is taken whole, which is cheaper than taking part of it.
+const SHORT_ROW_BYTES: usize = 2048;
+
+pub struct Pyramid {
+    /// Each level's rasters: those of plane 0 in channel order, then those of plane 1, and so on.
+    pub levels: Vec<Vec<Raster>>,
+    pub planes: usize,
+    /// Why a level of a plane cannot be read. The level's first raster stands in for its own.
+    faults: BTreeMap<(usize, usize), Error>,
+}
+
+impl Pyramid {
+    /// Checks that the rasters fit together. There is a level, and a raster for each plane. A bad
+    /// raster fails only the reads of its plane, which keeps its number, unless that is plane 0.
+    pub fn new(found: Vec<Vec<Result<Raster>>>, planes: usize) -> Result<Self> {
+        let count = found[0].len();
+        let base = found[0][0].clone()?;
+        let mut pyramid = Self { levels: Vec::new(), planes, faults: BTreeMap::new() };
+        for (level, rasters) in found.into_iter().enumerate() {
+            let at_level = |error: Error| error.at(format_args!("level {level}"));
+            let first = rasters[0].clone().map_err(at_level)?;
+            if rasters.len() != count || !first.has_pixels_like(&base) {
+                return Err(at_level(unsupported!(
+                    "its channels or sample type are not level 0's"
+                )));
+            }
+            let mut kept = Vec::with_capacity(count);
+            for (number, raster) in rasters.into_iter().enumerate() {
+                let plane = number / (count / planes);
+                match raster.and_then(|raster| matching(raster, &first)) {
+                    Ok(raster) => kept.push(raster),
+                    Err(error) if plane == 0 => return Err(at_level(error)),
+                    Err(error) => {
+                        let error = at_level(error.at(format_args!("plane {plane}")));
+                        pyramid.faults.insert((level, plane), error);
+                        kept.push(first.clone());
+                    }
+                }
+            }
+            pyramid.levels.push(kept);
+        }
+        Ok(pyramid)
+    }
+
+    /// A pyramid with one raster for each level.
+    pub fn of(levels: impl IntoIterator<Item = Result<Raster>>) -> Result<Self> {
+        Self::new(levels.into_iter().map(|raster| vec![raster]).collect(), 1)
+    }
+
+    pub fn base(&self) -> &Raster {
+        &self.levels[0][0]
+    }
+
+    pub fn channels(&self) -> u32 {
+        (self.levels[0].len() / self.planes) as u32 * self.base().channels
+    }
+
+    pub fn geometry(&self) -> Vec<Level> {
+        let level = |rasters: &Vec<Raster>| {
+            let (raster, base) = (&rasters[0], self.base());
+            let ratio = |axis: usize| f64::from(base.size[axis]) / f64::from(raster.size[axis]);
+            Level {
+                size: [raster.size[0], raster.size[1], 1],
+                chunk: chunk_shape(raster),
+                tile: [0; 3],
+                seams: raster.encoding.chunk,
+                downsample: (ratio(1) + ratio(0)) / 2.0,
+            }
+        };
+        self.levels.iter().map(level).collect()
+    }
+
+    pub fn pixel_bytes(&self) -> usize {
+        self.channels() as usize * self.base().encoding.sample.bytes()
+    }
+
+    /// For each level, that of a codec which cannot be read directly, if it has one.
+    pub fn costs(&self) -> Vec<Cost> {
+        let cost = |rasters: &Vec<Raster>| {
+            rasters.iter().find(|raster| !raster.is_direct()).unwrap_or(&rasters[0]).codec.cost
+        };
+        self.levels.iter().map(cost).collect()
+    }
+
+    /// Whether both get the same pixels from the same bytes.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let counts = |pyramid: &Self| (pyramid.levels.len(), pyramid.levels[0].len());
+        let mut pairs = self.levels.iter().flatten().zip(other.levels.iter().flatten());
+        counts(self) == counts(other) && pairs.all(|(ours, theirs)| ours.is_same(theirs))
+    }
+
+    /// The first raster of a level of a plane, unless that cannot be read.
+    pub fn raster(&self, level: usize, plane: usize) -> Result<&Raster> {
+        match self.faults.get(&(level, plane)) {
+            Some(fault) => Err(fault.clone()),
+            None => Ok(&self.rasters(&Region { level, plane, ..Region::default() })[0]),
+        }
+    }
+
+    fn rasters(&self, region: &Region) -> &[Raster] {
+        let level = &self.levels[region.level];
+        let per_plane = level.len() / self.planes;
+        &level[region.plane * per_plane..][..per_plane]
+    }
+
+    /// The streams of one chunk, in channel order: each one's raster and layer.
+    fn streams(&self, region: &Region) -> impl Iterator<Item = (&Raster, usize)> {
+        self.rasters(region)
+            .iter()
+            .flat_map(|raster| (0..raster.layers()).map(move |layer| (raster, layer)))
+    }
+
+    /// Finds the streams under a region.
+    pub fn plan(&self, file: &Blob, region: &Region) -> Result<Chunks> {
+        let shape = chunk_shape(self.raster(region.level, region.plane)?);
+        let mut chunks = Chunks::default();
+        let mut tables = Vec::new();
+        let mut room = 2 * HEADER_BYTES;
+        let mut stored = 0;
+        for cell in region.cells(shape) {
+            let part = region.within(cell, shape);
+            let before = chunks.streams.len();
+            let mut channel_offset = 0;
+            for (number, (raster, layer)) in self.streams(region).enumerate() {
+                let place = raster.place(region.level, cell);
+                let mut add = || {
+                    if number == tables.len() {
+                        tables.push(raster.read_tables(file, &mut chunks.tables)?);
+                    }
+                    let bytes = raster.locate(file, raster.index(layer, [cell[0], cell[1]]))?;
+                    room += raster.most_bytes();
+                    stored += bytes.end - bytes.start;
+                    limits::check("the stored size in bytes", stored, room)?;
+                    let corner = [0, 1].map(|axis| cell[axis] * shape[axis]);
+                    let stream = Stream {
+                        id: StreamId::new(file, &bytes),
+                        bytes,
+                        codec: raster.codec,
+                        encoding: raster.encoding,
+                        tables: tables[number].clone(),
+                        corner,
+                        visible: [0, 1]
+                            .map(|axis| shape[axis].min(raster.size[axis] - corner[axis])),
+                        part,
+                        channel_offset,
+                        place,
+                    };
+                    add_stream(stream, &mut chunks)
+                };
+                add().map_err(|error| error.at(place))?;
+                channel_offset += raster.encoding.pixel_bytes();
+            }
+            if chunks.streams.len() == before {
+                chunks.missing.push(cell);
+            }
+        }
+        Ok(chunks)
+    }
+
+    /// Packs a region's pixels into `out`, here and now: for small images that are no tiles.
+    pub fn read(
+        &self,
+        file: &Blob,
+        region: &Region,
+        workspace: &mut Workspace,
+        out: &mut [u8],
+    ) -> Result<Progress> {
+        let recipe = Recipe(Method::Chunks(self.plan(file, region)?));
+        let fetched = Fetched::read(file, recipe.ranges())?;
+        let mut progress = Progress::default();
+        let mut target = Target::new(out, *region, self.pixel_bytes());
+        decode(&recipe, &fetched, &mut progress, workspace, &mut target)?;
+        Ok(progress)
+    }
+
+    /// The pixels of a region that starts at a level's corner, for a look at them while opening.
+    /// `None` if that takes too much, or if any are missing or damaged.
+    pub fn sample(&self, file: &Blob, level: usize, size: [u32; 2]) -> Option<Vec<u8>> {
+        let region = Region { level, end: [size[0], size[1], 1], ..Region::default() };
+        let chunks = region.aligned(chunk_shape(&self.levels[level][0]), [u32::MAX; 3]);
+        if chunks.pixels().checked_mul(self.pixel_bytes())? > SAMPLE_BYTES {
+            return None;
+        }
+        let mut pixels = vec![0; region.pixels() * self.pixel_bytes()];
+        let read = self.read(file, &region, &mut Workspace::default(), &mut pixels).ok()?;
+        read.missing.is_empty().then_some(pixels)
+    }
+
+    /// Fails if a chunk of the region has an offset and no bytes.
+    pub fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
+        for cell in region.cells(chunk_shape(self.raster(region.level, region.plane)?)) {
+            for (raster, layer) in self.streams(region) {
+                raster
+                    .check_missing(file, raster.index(layer, [cell[0], cell[1]]))
+                    .map_err(|error| error.at(raster.place(region.level, cell)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a raster that cannot share a level with `first`.
+fn matching(raster: Raster, first: &Raster) -> Result<Raster> {
+    let shape = |raster: &Raster| (raster.size, raster.encoding.chunk);
+    if !raster.has_pixels_like(first) || shape(&raster) != shape(first) {
+        return Err(unsupported!(
+            "its directories differ in size, chunk shape, channels or sample type"
+        ));
+    }
+    Ok(raster)
+}
+
+fn chunk_shape(raster: &Raster) -> [u32; 3] {
+    [raster.encoding.chunk[0], raster.encoding.chunk[1], 1]
+}
+
+/// Plain pixels are cut down to the bytes that are wanted: whole rows, or part of each row.
+fn add_stream(stream: Stream, chunks: &mut Chunks) -> Result<()> {
+    if stream.bytes.is_empty() {
+        chunks.has_gaps = true;
+        return Ok(());
+    }
+    if stream.codec.cost.access != Access::Direct {
+        chunks.streams.push(stream);
+        return Ok(());
+    }
+    let Stream { encoding, corner, part, .. } = stream;
+    let pitch = encoding.stored_row_bytes();
+    let needed = pitch * stream.visible[1] as usize;
+    let found = stream.bytes.end - stream.bytes.start;
+    if found < needed as u64 {
+        return Err(wrong_size(needed, found).at("cannot decode its uncompressed data"));
+    }
+    let [width, height, _] = part.shape().map(|side| side as u32);
+    // Packed bits and predictors need a row from its start.
+    let starts_anywhere = encoding.bits.is_multiple_of(8) && encoding.predictor <= 1;
+    let in_parts = starts_anywhere && width < encoding.chunk[0] && pitch > SHORT_ROW_BYTES;
+    let left = if in_parts { part.start[0] } else { corner[0] };
+    let chunk = if in_parts { [width, 1] } else { [encoding.chunk[0], height] };
+    let encoding = Encoding { chunk, ..encoding };
+    for top in (part.start[1]..part.end[1]).step_by(chunk[1] as usize) {
+        let above = (top - corner[1]) as usize * pitch;
+        let before = (left - corner[0]) as usize * encoding.pixel_bytes();
+        let start = stream.bytes.start + (above + before) as u64;
+        let mut part = part;
+        part.start[1] = top;
+        part.end[1] = top + chunk[1];
+        chunks.streams.push(Stream {
+            bytes: start..start + (encoding.stored_row_bytes() * chunk[1] as usize) as u64,
+            encoding,
+            tables: 0..0,
+            corner: [left, top],
+            visible: chunk,
+            part,
+            ..stream
+        });
+    }
+    Ok(())
+}

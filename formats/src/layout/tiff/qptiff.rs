@@ -1,0 +1,65 @@
+//! PerkinElmer and Akoya QPTIFF. Each channel of each level is a directory that says what it is.
+
+use super::directory::{Directory, Tag, Tiff};
+use super::properties::Properties;
+use super::pyramid::Pyramid;
+use super::raster::Raster;
+use super::slide::TiffSlide;
+use super::{resolution, xml};
+use crate::{Blob, Result, Selection, limits};
+
+fn image_type(file: &Blob, directory: &Directory) -> Option<String> {
+    let start = directory.text_start(file, Tag::ImageDescription);
+    Some(start.split_once("<ImageType>")?.1.split_once('<')?.0.trim().into())
+}
+
+pub fn open(tiff: &Tiff, _: Selection) -> Result<Option<TiffSlide>> {
+    let file = tiff.file;
+    let marked = tiff.first().text_start(file, Tag::Software).starts_with("PerkinElmer-QPI")
+        || tiff.first().text_start(file, Tag::ImageDescription).contains("<PerkinElmer-QPI");
+    if !marked || image_type(file, tiff.first()).as_deref() != Some("FullResolution") {
+        return Ok(None);
+    }
+    let (mut levels, mut associated) = (Vec::<Vec<Raster>>::new(), Vec::new());
+    for directory in &tiff.directories {
+        directory.check_whole(file, Tag::ImageDescription)?;
+        match image_type(file, directory).as_deref() {
+            Some("FullResolution" | "ReducedResolution") => {
+                let raster = Raster::new(file, directory)?;
+                match levels.last_mut() {
+                    Some(level) if level[0].size == raster.size => level.push(raster),
+                    _ => levels.push(vec![raster]),
+                }
+            }
+            Some("Thumbnail") => associated.push(("thumbnail", directory)),
+            Some("Overview") => associated.push(("macro", directory)),
+            Some("Label") => associated.push(("label", directory)),
+            _ => {}
+        }
+    }
+    let levels = levels.into_iter().map(|level| level.into_iter().map(Ok).collect()).collect();
+    let mpp = resolution::from_tags(file, tiff.first());
+    let mut slide = TiffSlide::new("qptiff", tiff, tiff.first(), Pyramid::new(levels, 1)?, mpp);
+    slide.describe = describe;
+    associated.into_iter().for_each(|(name, directory)| slide.associate(name, directory));
+    Ok(Some(slide))
+}
+
+fn describe(_: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
+    let directories = Tiff::open(file)?.map_or_else(Vec::new, |tiff| tiff.directories);
+    let channels = directories
+        .iter()
+        .filter(|directory| image_type(file, directory).as_deref() == Some("FullResolution"));
+    for (index, directory) in channels.take(limits::CHANNELS as usize).enumerate() {
+        let text = directory.text(file, Tag::ImageDescription)?.unwrap_or_default();
+        for element in xml::elements(text.trim(), &["Name", "Biomarker"]).unwrap_or_default() {
+            if element.depth == 1 {
+                properties.set(
+                    format!("qptiff.channel[{index}].{}", element.name.to_lowercase()),
+                    xml::unescape(element.text),
+                );
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Boxes of pixels. Shapes and positions are (x, y, z).
+
+use std::array::from_fn;
+use std::ops::Range;
+
+/// A box of pixels inside one plane of one level. It is never empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Region {
+    /// The level.
+    pub level: usize,
+    /// The plane. Where a decode reports translucent chunks, plane `planes + n` has the opacity
+    /// of plane `n`, in every byte of its pixels.
+    pub plane: usize,
+    /// The first pixel.
+    pub start: [u32; 3],
+    /// One past the last pixel.
+    pub end: [u32; 3],
+}
+
+impl Region {
+    /// The size in pixels.
+    pub fn shape(&self) -> [usize; 3] {
+        from_fn(|axis| self.end[axis].saturating_sub(self.start[axis]) as usize)
+    }
+
+    /// The number of pixels.
+    pub fn pixels(&self) -> usize {
+        self.shape().iter().product()
+    }
+
+    /// Whether every pixel of `other` is inside.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.union(other) == *self
+    }
+
+    /// The smallest region that covers both.
+    pub fn union(&self, other: &Self) -> Self {
+        let start = from_fn(|axis| self.start[axis].min(other.start[axis]));
+        let end = from_fn(|axis| self.end[axis].max(other.end[axis]));
+        Self { start, end, ..*self }
+    }
+
+    /// The positions of the cells that the region touches, in a grid of cells of `shape`.
+    pub fn cells(&self, shape: [u32; 3]) -> Cells {
+        let first: [u32; 3] = from_fn(|axis| self.start[axis] / shape[axis]);
+        let counts: [u64; 3] =
+            from_fn(|axis| self.end[axis].div_ceil(shape[axis]).saturating_sub(first[axis]).into());
+        Cells { first, counts, left: 0..counts.iter().product() }
+    }
+
+    /// The part of the region inside one cell of such a grid.
+    pub fn within(&self, cell: [u32; 3], shape: [u32; 3]) -> Self {
+        let start = from_fn(|axis| self.start[axis].max(cell[axis] * shape[axis]));
+        let end = from_fn(|axis| self.end[axis].min((cell[axis] + 1).saturating_mul(shape[axis])));
+        Self { start, end, ..*self }
+    }
+
+    /// The region grown to whole cells of `shape`, but not past `size`.
+    pub fn aligned(&self, shape: [u32; 3], size: [u32; 3]) -> Self {
+        let start = from_fn(|axis| self.start[axis] / shape[axis] * shape[axis]);
+        let end = from_fn(|axis| {
+            self.end[axis].div_ceil(shape[axis]).saturating_mul(shape[axis]).min(size[axis])
+        });
+        Self { start, end, ..*self }
+    }
+
+    /// Where a pixel starts, in a buffer that has the region's pixels packed.
+    pub(crate) fn offset_of(&self, pixel: [u32; 3], pixel_bytes: usize) -> usize {
+        let [width, height, _] = self.shape();
+        let [x, y, z] = from_fn(|axis| (pixel[axis] - self.start[axis]) as usize);
+        ((z * height + y) * width + x) * pixel_bytes
+    }
+
+    /// Packs `part` of the region's packed `pixels` into the start of `out`.
+    pub fn copy_part(&self, pixels: &[u8], pixel_bytes: usize, part: &Self, out: &mut [u8]) {
+        let mut rows = out.chunks_exact_mut(part.shape()[0] * pixel_bytes);
+        for z in part.start[2]..part.end[2] {
+            for (y, row) in (part.start[1]..part.end[1]).zip(&mut rows) {
+                let start = self.offset_of([part.start[0], y, z], pixel_bytes);
+                row.copy_from_slice(&pixels[start..start + row.len()]);
+            }
+        }
+    }
+}
+
+/// Positions in a grid, x fastest.
+pub struct Cells {
+    first: [u32; 3],
+    counts: [u64; 3],
+    left: Range<u64>,
+}
+
+impl Iterator for Cells {
+    type Item = [u32; 3];
+
+    fn next(&mut self) -> Option<[u32; 3]> {
+        let index = self.left.next()?;
+        let [across, down, _] = self.counts;
+        let steps = [index % across, index / across % down, index / across / down];
+        Some(from_fn(|axis| self.first[axis] + steps[axis] as u32))
+    }
+}
