@@ -5,12 +5,13 @@ use std::hint::black_box;
 use criterion::{Criterion, criterion_group, criterion_main};
 use tempfile::TempDir;
 use tilecache_client::{Client, ConnectOptions, Patch, ReadOptions};
-use tilecache_daemon::{Config, Server};
 use tilecache_formats::{Progress, Region, Source, Target, Workspace, synthetic};
 use tilecache_protocol::TileKey;
-use tilecache_protocol::arena::ArenaWriter;
+use tilecache_protocol::arena::{Arena, ArenaWriter};
 use tilecache_protocol::mailbox::Mailbox;
+use tilecache_protocol::settings::Settings;
 use tilecache_protocol::slot::SlotContents;
+use tilecache_server::{Config, Server};
 
 fn slide() -> (TempDir, std::path::PathBuf) {
     let folder = tempfile::tempdir().unwrap();
@@ -42,7 +43,9 @@ fn decode(criterion: &mut Criterion) {
 
 fn lookup(criterion: &mut Criterion) {
     const SLOTS: u32 = 5000;
-    let arena = ArenaWriter::create(SLOTS as usize).unwrap();
+    let memory = Arena::bytes_for(SLOTS as usize) as u64;
+    let arena =
+        ArenaWriter::create(Settings { memory, threads: 1, has_fixed_threads: true }).unwrap();
     let key = |at: u32| TileKey { position: [at % 100, at / 100, 0], ..TileKey::default() };
     for slot in 0..SLOTS {
         let contents = SlotContents { key: key(slot), ..SlotContents::default() };
@@ -65,7 +68,8 @@ fn stitch(criterion: &mut Criterion) {
     let slide = client.open(&path).unwrap();
     client.warm(&Patch::new(&slide, [0, 0]), &ReadOptions::new([4000, 4000])).unwrap();
     let mut patches = (0..).map(|n: i64| Patch::new(&slide, [n * 613 % 3776, n * 1409 % 3767]));
-    let (options, mut out) = (ReadOptions::new([224, 224]), vec![0; 224 * 224 * 3]);
+    let options = ReadOptions::new([224, 224]);
+    let mut out = vec![0; 224 * 224 * 3];
     criterion.bench_function("stitch/224 px patch", |bencher| {
         bencher.iter(|| client.read_into(&patches.next().unwrap(), &options, &mut out).unwrap());
     });
@@ -73,7 +77,9 @@ fn stitch(criterion: &mut Criterion) {
 
 fn ring(criterion: &mut Criterion) {
     let (mailbox, _descriptor) = Mailbox::create().unwrap();
-    let (ring, mut head, mut tail) = (mailbox.requests(), 0, 0);
+    let ring = mailbox.requests();
+    let mut head = 0;
+    let mut tail = 0;
     criterion.bench_function("ring/one request", |bencher| {
         bencher.iter(|| {
             black_box(ring.push(&mut head, [1; 6]) & ring.publish(head));

@@ -25,6 +25,11 @@
 #define TILECACHE_NO_AUTOSTART 1
 
 /**
+ * A flag of tilecache_cache_connect(): keep tilecache_cache_get_warning() off standard error.
+ */
+#define TILECACHE_QUIET 2
+
+/**
  * How a call ended.
  */
 typedef enum tilecache_status {
@@ -217,20 +222,6 @@ typedef struct tilecache_stats {
 } tilecache_stats;
 
 /**
- * An option of a call. One that the library does not know is an error.
- */
-typedef struct tilecache_option {
-  /**
-   * Its name.
-   */
-  const char *name;
-  /**
-   * Its value, as text.
-   */
-  const char *value;
-} tilecache_option;
-
-/**
  * What an image holds.
  */
 typedef struct tilecache_image_info {
@@ -343,6 +334,20 @@ typedef struct tilecache_associated {
 } tilecache_associated;
 
 /**
+ * An option of a call. One that the library does not know is an error.
+ */
+typedef struct tilecache_option {
+  /**
+   * Its name.
+   */
+  const char *name;
+  /**
+   * Its value, as text.
+   */
+  const char *value;
+} tilecache_option;
+
+/**
  * A view's pixels.
  */
 typedef struct tilecache_view_info {
@@ -439,7 +444,8 @@ enum tilecache_status tilecache_size_parse(const char *size, uint64_t *out);
 /**
  * Connects to the daemon on `socket`, and starts it if nobody listens. NULL means TILECACHE_SOCKET
  * or the default. `timeout` is how many seconds a call may wait without progress; zero means
- * TILECACHE_TIMEOUT or 60. `flags` is zero or TILECACHE_NO_AUTOSTART. Close the cache when done.
+ * TILECACHE_TIMEOUT or 60. `flags` is any of TILECACHE_NO_AUTOSTART and TILECACHE_QUIET. Close the
+ * cache when done.
  */
 enum tilecache_status tilecache_cache_connect(const char *socket,
                                               double timeout,
@@ -460,6 +466,13 @@ enum tilecache_status tilecache_cache_start(uint64_t memory,
  */
 enum tilecache_status tilecache_cache_get_socket(const struct tilecache_cache *cache,
                                                  struct tilecache_bytes *out);
+
+/**
+ * Empty, unless the daemon that was found has another budget or number of threads than
+ * TILECACHE_MEMORY and TILECACHE_THREADS ask for. Free the bytes.
+ */
+enum tilecache_status tilecache_cache_get_warning(const struct tilecache_cache *cache,
+                                                  struct tilecache_bytes *out);
 
 /**
  * Disconnects, and stops a cache that this process started; a forked child leaves it running.
@@ -486,7 +499,7 @@ enum tilecache_status tilecache_stats_get_json(const struct tilecache_cache *cac
 const char *tilecache_error_get(void);
 
 /**
- * Why patch `index` failed in this thread's last read that took statuses, or "". It is the
+ * Why patch or file `index` failed in this thread's last call that took statuses, or "". It is the
  * library's, and lasts until the thread's next call.
  */
 const char *tilecache_error_get_patch(size_t index);
@@ -497,26 +510,6 @@ const char *tilecache_error_get_patch(size_t index);
  * must last until they are replaced. A forked child keeps them.
  */
 void tilecache_interrupt_set(bool (*check)(void *context), void *context);
-
-/**
- * Opens a slide or a volume: the first image, if the file has several. Close it when done.
- */
-enum tilecache_status tilecache_image_open(const struct tilecache_cache *cache,
-                                           const char *path,
-                                           struct tilecache_image **out);
-
-/**
- * Opens a slide or a volume with `count` options. Close the image when done.
- *
- * - "image": its number, in a file that holds several.
- * - "as_openslide": "true" takes the levels that OpenSlide would. A file that is no slide at all,
- *   such as a TIFF in strips, is then TILECACHE_ERROR_NOT_FOUND.
- */
-enum tilecache_status tilecache_image_open_with(const struct tilecache_cache *cache,
-                                                const char *path,
-                                                const struct tilecache_option *options,
-                                                size_t count,
-                                                struct tilecache_image **out);
 
 /**
  * Makes a new image that has `mpp` in place of what the file says. Close both.
@@ -608,6 +601,40 @@ enum tilecache_status tilecache_associated_read(const struct tilecache_cache *ca
                                                 const struct tilecache_image *image,
                                                 const char *name,
                                                 struct tilecache_associated *out);
+
+/**
+ * Opens a slide or a volume: the first image, if the file has several. Close it when done.
+ */
+enum tilecache_status tilecache_image_open(const struct tilecache_cache *cache,
+                                           const char *path,
+                                           struct tilecache_image **out);
+
+/**
+ * Opens a slide or a volume with `count` options. Close the image when done.
+ *
+ * - "image": its number, in a file that holds several.
+ * - "as_openslide": "true" takes the levels that OpenSlide would. A file that is no slide at all,
+ *   such as a TIFF in strips, is then TILECACHE_ERROR_NOT_FOUND.
+ */
+enum tilecache_status tilecache_image_open_with(const struct tilecache_cache *cache,
+                                                const char *path,
+                                                const struct tilecache_option *options,
+                                                size_t count,
+                                                struct tilecache_image **out);
+
+/**
+ * Opens `count` files at once, with the options of tilecache_image_open_with(). On slow storage
+ * that is many times quicker. `out` gets `count` images, to be closed when done, and `statuses` as
+ * many statuses. Where a file cannot be opened, its image is NULL and tilecache_error_get_patch()
+ * has the message. The call itself fails only for a bad argument, or if no answer comes.
+ */
+enum tilecache_status tilecache_image_open_many(const struct tilecache_cache *cache,
+                                                const char *const *paths,
+                                                size_t count,
+                                                const struct tilecache_option *options,
+                                                size_t option_count,
+                                                struct tilecache_image **out,
+                                                enum tilecache_status *statuses);
 
 /**
  * Reads a region of a slide into your buffer, as (height, width, channels). `x` and `y` are level-0

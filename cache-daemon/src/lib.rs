@@ -1,20 +1,17 @@
-//! The tilecache daemon: it owns the arena, and decodes the tiles that clients miss.
-//!
-//! - `server`: sockets. One thread accepts clients and reads their messages.
-//! - `scheduler`: turns requests into jobs, runs them on a pool of threads and answers.
-//! - `store`: the arena's slots, index and eviction.
-//! - `images`: the files that clients have opened.
+//! The in-process server, under the name of the command's package. It lives in `tilecache-server`.
 
-mod config;
-mod images;
-mod machine;
-mod scheduler;
-mod server;
-mod store;
-mod tiling;
-
-pub use config::{Config, format_size, parse_size};
-pub use images::to_protocol_error;
-pub use server::{Background, Server, Stopper};
+use tilecache_formats::Description;
 pub use tilecache_formats::find_openslide;
-pub use tiling::image_info;
+pub use tilecache_protocol::size::{format_size, parse_size};
+use tilecache_protocol::{Error, ImageInfo};
+pub use tilecache_server::{Background, Config, Server, Stopper};
+
+/// What clients are told of a file.
+pub fn image_info(description: &Description) -> ImageInfo {
+    description.info.clone()
+}
+
+/// A file's error, as clients get it.
+pub fn to_protocol_error(error: Error) -> Error {
+    error
+}

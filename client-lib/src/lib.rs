@@ -10,40 +10,30 @@
 //! # Ok::<(), tilecache_client::Error>(())
 //! ```
 //!
-//! A read goes `read` (the calls), `plan` (a patch becomes regions of a level), `region` (a region
-//! becomes pieces of tiles), `transfer` (look up, ask, wait), `stitch` (copy).
+//! Each folder uses only those below it in this list.
+//!
+//! - `api`: the calls.
+//! - `openslide`: RGBA reads, as OpenSlide paints them.
+//! - `pixels`: stitches tiles into patches, and resizes those.
+//! - `link`: gets tiles from the arena, or else from the daemon.
+//! - `geometry`: handles, and the pieces of tiles that a patch is made of.
 
-mod autostart;
-mod batches;
-mod client;
-mod colour;
-mod connection;
-mod fill;
-mod image;
-mod mask;
-mod patch;
-mod plan;
-mod prefetch;
-mod read;
-mod region;
-mod resample;
-mod rgba;
-mod scan;
-mod shift;
-mod stitch;
-mod transfer;
-mod view;
-mod wait;
+mod api;
+mod geometry;
+mod link;
+mod openslide;
+mod pixels;
 
-pub use batches::Batches;
-pub use client::{Client, ConnectOptions, OpenOptions};
-pub use image::Image;
-pub use patch::{Failures, Patch, ReadOptions, Scale};
-pub use plan::MAX_REGION_BYTES;
+pub use api::batches::Batches;
+pub use api::client::{Client, OpenOptions};
+pub use api::view::View;
+pub use geometry::image::Image;
+pub use geometry::patch::{Failures, Patch, ReadOptions, Scale};
+pub use geometry::plan::MAX_REGION_BYTES;
+pub use link::options::ConnectOptions;
+pub use link::wait::set_interrupt_check;
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{
     AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers, Level,
     Metadata, Result, SampleType, Stats,
 };
-pub use view::View;
-pub use wait::set_interrupt_check;

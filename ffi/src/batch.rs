@@ -67,8 +67,9 @@ pub(crate) unsafe fn convert(
     {
         options.size[2] = options.size[2].max(1);
     }
-    (options.fill, options.channels_first, options.fill_errors) =
-        (fill.into(), given.channels_first, given.fill_errors);
+    options.fill = fill.into();
+    options.channels_first = given.channels_first;
+    options.fill_errors = given.fill_errors;
     Ok((patches, options))
 }
 

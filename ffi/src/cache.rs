@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use tilecache_client::{Address, Client, ConnectOptions, Error, Result};
-use tilecache_daemon::{Background, Config, Server};
+use tilecache_server::{Background, Config, Server};
 
 use crate::arguments::{give, required, text};
 use crate::bytes::tilecache_bytes;
@@ -24,6 +24,8 @@ pub(crate) fn client(cache: Option<&tilecache_cache>) -> Result<&Client> {
 
 /// A flag of tilecache_cache_connect(): fail if no daemon listens, rather than start one.
 pub const TILECACHE_NO_AUTOSTART: u32 = 1;
+/// A flag of tilecache_cache_connect(): keep tilecache_cache_get_warning() off standard error.
+pub const TILECACHE_QUIET: u32 = 2;
 
 /// The daemon's main counters. tilecache_stats_get_json() has all of them.
 #[repr(C)]
@@ -60,12 +62,15 @@ pub unsafe extern "C" fn tilecache_size_parse(
 ) -> tilecache_status {
     // SAFETY: the header's rules.
     let size = unsafe { text(size) };
-    call(|| give(out, tilecache_daemon::parse_size(&required(size, "size")?.to_string_lossy())?))
+    call(|| {
+        give(out, tilecache_protocol::size::parse_size(&required(size, "size")?.to_string_lossy())?)
+    })
 }
 
 /// Connects to the daemon on `socket`, and starts it if nobody listens. NULL means TILECACHE_SOCKET
 /// or the default. `timeout` is how many seconds a call may wait without progress; zero means
-/// TILECACHE_TIMEOUT or 60. `flags` is zero or TILECACHE_NO_AUTOSTART. Close the cache when done.
+/// TILECACHE_TIMEOUT or 60. `flags` is any of TILECACHE_NO_AUTOSTART and TILECACHE_QUIET. Close the
+/// cache when done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_cache_connect(
     socket: *const c_char,
@@ -78,6 +83,7 @@ pub unsafe extern "C" fn tilecache_cache_connect(
         // SAFETY: the header's rules.
         options.address = unsafe { text(socket) }.map_or(options.address, Address::new);
         options.autostart &= flags & TILECACHE_NO_AUTOSTART == 0;
+        options.quiet = flags & TILECACHE_QUIET != 0;
         if timeout != 0.0 {
             options.timeout = Duration::try_from_secs_f64(timeout).map_err(|_| {
                 Error::invalid(format!(
@@ -99,11 +105,13 @@ pub extern "C" fn tilecache_cache_start(
     out: Option<&mut MaybeUninit<Box<tilecache_cache>>>,
 ) -> tilecache_status {
     call(|| {
-        let (mut config, mut options) = (Config::private(), ConnectOptions::from_env()?);
-        (config.memory, config.threads) =
-            ((memory > 0).then_some(memory), (threads > 0).then_some(threads as usize));
+        let mut options = ConnectOptions::from_env()?;
+        let mut config = Config::private();
+        config.memory = (memory > 0).then_some(memory);
+        config.threads = (threads > 0).then_some(threads as usize);
         let server = Server::bind(config)?.spawn()?;
-        (options.address, options.autostart) = (server.address().clone(), false);
+        options.address = server.address().clone();
+        options.autostart = false;
         give(
             out,
             Box::new(tilecache_cache { client: Client::connect(options)?, _server: Some(server) }),
@@ -120,6 +128,16 @@ pub extern "C" fn tilecache_cache_get_socket(
     call(|| {
         give(out, tilecache_bytes::new(client(cache)?.options().address.as_os_str().as_bytes()))
     })
+}
+
+/// Empty, unless the daemon that was found has another budget or number of threads than
+/// TILECACHE_MEMORY and TILECACHE_THREADS ask for. Free the bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_cache_get_warning(
+    cache: Option<&tilecache_cache>,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
+    call(|| give(out, tilecache_bytes::new(client(cache)?.warning().unwrap_or_default())))
 }
 
 /// Disconnects, and stops a cache that this process started; a forked child leaves it running.

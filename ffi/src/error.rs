@@ -99,7 +99,7 @@ pub extern "C" fn tilecache_error_get() -> *const c_char {
     MESSAGE.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// Why patch `index` failed in this thread's last read that took statuses, or "". It is the
+/// Why patch or file `index` failed in this thread's last call that took statuses, or "". It is the
 /// library's, and lasts until the thread's next call.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_get_patch(index: usize) -> *const c_char {

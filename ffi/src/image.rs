@@ -3,21 +3,23 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use tilecache_client::{Error, Image, ImageKind, ImageNumbers, OpenOptions, Result, SampleType};
+use tilecache_client::{Error, Image, ImageKind, ImageNumbers, Result, SampleType};
 
-use crate::arguments::{array, give, required, text};
+use crate::arguments::{array, give, required};
 use crate::bytes::tilecache_bytes;
-use crate::cache::{client, tilecache_cache};
 use crate::error::{call, tilecache_status};
 
 /// An open slide or volume. It holds no descriptor, and works with any cache.
-pub struct tilecache_image(Image);
+pub struct tilecache_image(pub(crate) Image);
 
 pub(crate) fn inner(image: Option<&tilecache_image>) -> Result<&Image> {
     Ok(&required(image, "image")?.0)
 }
 
-fn give_image(out: Option<&mut MaybeUninit<Box<tilecache_image>>>, image: Image) -> Result<()> {
+pub(crate) fn give_image(
+    out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
+    image: Image,
+) -> Result<()> {
     give(out, Box::new(tilecache_image(image)))
 }
 
@@ -103,65 +105,6 @@ pub struct tilecache_image_numbers {
     pub largest: u32,
 }
 
-/// An option of a call. One that the library does not know is an error.
-#[repr(C)]
-pub struct tilecache_option {
-    /// Its name.
-    pub name: *const c_char,
-    /// Its value, as text.
-    pub value: *const c_char,
-}
-
-fn set_option(options: &mut OpenOptions, name: &str, value: &str) -> Result<()> {
-    let bad = |wanted| Error::invalid(format!("{name} must be {wanted}, not {value:?}"));
-    match name {
-        "image" => options.image = value.parse().map_err(|_| bad("a number from 0"))?,
-        "as_openslide" => options.as_openslide = value.parse().map_err(|_| bad("true or false"))?,
-        _ => return Err(Error::invalid(format!("there is no option {name:?}"))),
-    }
-    Ok(())
-}
-
-/// Opens a slide or a volume: the first image, if the file has several. Close it when done.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tilecache_image_open(
-    cache: Option<&tilecache_cache>,
-    path: *const c_char,
-    out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
-) -> tilecache_status {
-    // SAFETY: the header's rules.
-    call(|| give_image(out, client(cache)?.open(required(unsafe { text(path) }, "path")?)?))
-}
-
-/// Opens a slide or a volume with `count` options. Close the image when done.
-///
-/// - "image": its number, in a file that holds several.
-/// - "as_openslide": "true" takes the levels that OpenSlide would. A file that is no slide at all,
-///   such as a TIFF in strips, is then TILECACHE_ERROR_NOT_FOUND.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tilecache_image_open_with(
-    cache: Option<&tilecache_cache>,
-    path: *const c_char,
-    options: *const tilecache_option,
-    count: usize,
-    out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
-) -> tilecache_status {
-    call(|| {
-        let mut chosen = OpenOptions::default();
-        // SAFETY: the header's rules.
-        for option in unsafe { array(options, count, "array of options") }? {
-            // SAFETY: the header's rules.
-            let [name, value] = [option.name, option.value].map(|string| unsafe { text(string) });
-            let name = required(name, "option's name")?.to_string_lossy();
-            let value = required(value, "option's value")?.to_string_lossy();
-            set_option(&mut chosen, &name, &value)?;
-        }
-        // SAFETY: the header's rules.
-        let path = required(unsafe { text(path) }, "path")?;
-        give_image(out, client(cache)?.open_with(path, &chosen)?)
-    })
-}
-
 /// Makes a new image that has `mpp` in place of what the file says. Close both.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_override_mpp(
@@ -190,8 +133,10 @@ pub extern "C" fn tilecache_image_get_info(
     out: Option<&mut MaybeUninit<tilecache_image_info>>,
 ) -> tilecache_status {
     call(|| {
-        let (image, info) = inner(image).map(|image| (image, image.info()))?;
-        let (is_volume, [x, y, z]) = (info.kind == ImageKind::Volume, info.levels[0].size);
+        let image = inner(image)?;
+        let info = image.info();
+        let is_volume = info.kind == ImageKind::Volume;
+        let [x, y, z] = info.levels[0].size;
         let (size, channels, planes) = if is_volume {
             ([z, y, x], info.planes, 1)
         } else {
@@ -202,8 +147,8 @@ pub extern "C" fn tilecache_image_get_info(
             .iter_mut()
             .zip(info.format.bytes())
             .for_each(|(to, from)| *to = from as c_char);
-        let (mpp, affine) =
-            (image.mpp().unwrap_or_default(), info.affine.as_deref().copied().unwrap_or_default());
+        let mpp = image.mpp().unwrap_or_default();
+        let affine = info.affine.as_deref().copied().unwrap_or_default();
         give(
             out,
             tilecache_image_info {
@@ -246,7 +191,8 @@ pub extern "C" fn tilecache_image_get_level(
         let found = image.info().levels.get(level as usize).ok_or_else(|| {
             Error::invalid(format!("{}: there is no level {level}", image.path().display()))
         })?;
-        let ([width, height, _], [tile_width, tile_height, _]) = (found.size, found.tile);
+        let [width, height, _] = found.size;
+        let [tile_width, tile_height, _] = found.tile;
         give(
             out,
             tilecache_level_info {

@@ -13,5 +13,6 @@ pub mod cache;
 pub mod error;
 pub mod image;
 pub mod metadata;
+pub mod open;
 pub mod region;
 pub mod view;

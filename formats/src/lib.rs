@@ -25,7 +25,7 @@ mod source;
 pub mod synthetic;
 mod tiling;
 
-pub use bytes::{Blob, Fetched, Identity};
+pub use bytes::{Blob, Fetched, Identity, exists};
 pub use codec::codecs;
 pub use decode::{Target, Workspace};
 pub use description::{Access, Description};

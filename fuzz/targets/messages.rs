@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = Greeting::parse(bytes);
     let framed = [&[1][..], &(bytes.len() as u32).to_le_bytes(), bytes].concat();
     for stream in [bytes, &framed] {
-        let (mut calls, mut replies) = (stream.to_vec(), stream.to_vec());
+        let mut calls = stream.to_vec();
+let mut replies = stream.to_vec();
         while let Ok(Some(_)) = decode::<Call>(&mut calls, MAX_CALL_BYTES) {}
         while let Ok(Some(_)) = decode::<Reply>(&mut replies, MAX_REPLY_BYTES) {}
     }
@@ -23,7 +24,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let words = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
     let words: Vec<_> =
         words.chain(std::iter::repeat(0)).take(Ring::<6>::words(4)).map(AtomicU64::new).collect();
-    let (ring, mut cursor) = (Ring::<6>(&words), 0);
+    let ring = Ring::<6>(&words);
+let mut cursor = 0;
     while let Ok(Some(entry)) = ring.peek(cursor) {
         ring.consume(&mut cursor);
         if let Some(request) = Request::unpack(entry) {

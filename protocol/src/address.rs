@@ -10,6 +10,8 @@ use nix::sys::socket::UnixAddr;
 
 use crate::{Error, Result, VERSION};
 
+const PRIVATE: &str = "@tilecache-private-";
+
 /// A Unix socket: a path, or `@name` for an abstract socket, which leaves no file behind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address(PathBuf);
@@ -37,6 +39,16 @@ impl Address {
             name.extend([OsStr::new("-"), &job]);
         }
         Self::new(name)
+    }
+
+    /// A name that no other daemon has.
+    pub fn private() -> Self {
+        Self::new(format!("{PRIVATE}{:016x}", crate::random()))
+    }
+
+    /// Whether it is from [`Address::private`].
+    pub fn is_private(&self) -> bool {
+        self.as_os_str().as_bytes().starts_with(PRIVATE.as_bytes())
     }
 
     /// The address as [`Address::new`] reads it.

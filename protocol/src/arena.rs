@@ -5,16 +5,17 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::fork::ProcessLocal;
 use crate::index::Index;
 use crate::memory::{Access, Mapping};
+use crate::settings::Settings;
 use crate::slot::{HEADER_WORDS, SlotContents, SlotHeader};
 use crate::{Rect, SLOT_BYTES, TileKey, VERSION};
 
-/// The header holds the protocol version, the number of slots and the first image id.
+/// The header holds the protocol version, the number of slots, the first image id and the settings.
 const PREAMBLE_WORDS: usize = 8;
 /// The largest page size that Linux uses.
 const PAGE_BYTES: usize = 64 * 1024;
@@ -65,6 +66,12 @@ impl Arena {
         self.mapping.words(PREAMBLE_WORDS)[2].load(Relaxed)
     }
 
+    /// What the daemon was started with.
+    pub fn settings(&self) -> Settings {
+        let word = |i: usize| self.mapping.words(PREAMBLE_WORDS)[i].load(Relaxed);
+        Settings { memory: word(3), threads: word(4) as usize, has_fixed_threads: word(5) != 0 }
+    }
+
     /// Whether this arena's daemon could have given out the id.
     #[inline]
     pub fn may_know(&self, image: u64) -> bool {
@@ -112,10 +119,12 @@ impl Arena {
     }
 }
 
-/// A client's read-only arena.
+/// A client's read-only arena. A forked child does not inherit it, and so cannot keep that of a
+/// dead daemon in memory.
 pub struct ArenaReader {
     arena: Arena,
     file: ProcessLocal<File>,
+    views: Mutex<usize>,
 }
 
 impl std::ops::Deref for ArenaReader {
@@ -137,7 +146,20 @@ impl ArenaReader {
         if !(MIN_SLOTS..=MAX_SLOTS).contains(&slots) || mapping.len() != Arena::bytes_for(slots) {
             return Err(io::Error::other("the arena has an unknown layout"));
         }
-        Ok(Self { arena: Arena::new(mapping, slots), file })
+        mapping.set_inherited(false)?;
+        Ok(Self { arena: Arena::new(mapping, slots), file, views: Mutex::new(0) })
+    }
+
+    /// Counts a view that begins (1) or ends (-1). While there is any, a forked child inherits
+    /// the mapping after all, as it may look at the view.
+    pub fn count_view(&self, change: isize) {
+        let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
+        let had_views = *views > 0;
+        *views = views.saturating_add_signed(change);
+        if had_views != (*views > 0) {
+            // It worked on the same range when the arena was opened.
+            let _ = self.mapping.set_inherited(*views > 0);
+        }
     }
 
     /// Copies `rows` out of a slot. They may be torn unless the slot's generation is confirmed
@@ -207,10 +229,19 @@ impl std::ops::Deref for ArenaWriter {
 
 impl ArenaWriter {
     /// Makes an empty arena. A slot takes memory when it is first written.
-    pub fn create(slots: usize) -> io::Result<Self> {
+    pub fn create(settings: Settings) -> io::Result<Self> {
+        let Settings { memory, threads, has_fixed_threads } = settings;
+        let slots = Arena::slots_within(memory as usize);
         let bytes = Arena::bytes_for(slots);
         let (mapping, descriptor) = Mapping::create("tilecache-arena", bytes, Access::Read)?;
-        let preamble = [VERSION.into(), slots as u64, crate::random()];
+        let preamble = [
+            VERSION.into(),
+            slots as u64,
+            crate::random(),
+            memory,
+            threads as u64,
+            has_fixed_threads.into(),
+        ];
         for (word, value) in mapping.words(PREAMBLE_WORDS).iter().zip(preamble) {
             word.store(value, Relaxed);
         }
@@ -246,7 +277,8 @@ impl Draft {
 
     /// The slot's pixels.
     pub fn pixels(&mut self) -> &mut [u8] {
-        let (mapping, offset) = (&self.arena.mapping, self.arena.offset(self.slot));
+        let mapping = &self.arena.mapping;
+        let offset = self.arena.offset(self.slot);
         // SAFETY: the slot is mapped writable, `begin_write` allows one draft of it at a time, and
         // readers use their own mappings and discard what they read meanwhile.
         let pixels =

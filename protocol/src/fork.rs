@@ -122,15 +122,16 @@ pub struct PerProcess<T> {
     owns: PhantomData<T>,
 }
 
-impl<T: Default> Default for PerProcess<T> {
+impl<T> Default for PerProcess<T> {
     fn default() -> Self {
-        Self { current: AtomicPtr::new(Self::fresh()), owns: PhantomData }
+        Self::new()
     }
 }
 
-impl<T: Default> PerProcess<T> {
-    fn fresh() -> *mut (Process, T) {
-        Box::into_raw(Box::new((Process::current(), T::default())))
+impl<T> PerProcess<T> {
+    /// Each process makes its value at its first use.
+    pub const fn new() -> Self {
+        Self { current: AtomicPtr::new(std::ptr::null_mut()), owns: PhantomData }
     }
 }
 
@@ -141,11 +142,12 @@ impl<T: Default + Send> PerProcess<T> {
         loop {
             let seen = self.current.load(Ordering::Acquire);
             // SAFETY: a value that was ever stored is freed only when `self` is dropped.
-            let (owner, value) = unsafe { &*seen };
-            if owner.is_current() {
+            if let Some((owner, value)) = unsafe { seen.as_ref() }
+                && owner.is_current()
+            {
                 return value;
             }
-            let fresh = Self::fresh();
+            let fresh = Box::into_raw(Box::new((Process::current(), T::default())));
             if self
                 .current
                 .compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire)
@@ -160,10 +162,12 @@ impl<T: Default + Send> PerProcess<T> {
 
 impl<T> Drop for PerProcess<T> {
     fn drop(&mut self) {
-        // SAFETY: the pointer came from `Box::into_raw`, and no borrow of it outlives `self`.
-        let value = unsafe { Box::from_raw(*self.current.get_mut()) };
-        if !value.0.is_current() {
-            std::mem::forget(value);
+        let current = *self.current.get_mut();
+        // SAFETY: it is null or came from `Box::into_raw`, and no borrow of it outlives `self`.
+        unsafe {
+            if current.as_ref().is_some_and(|(owner, _)| owner.is_current()) {
+                drop(Box::from_raw(current));
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ const MAGIC: &[u8; 8] = b"tilecach";
 /// The size of a greeting.
 pub const GREETING_BYTES: usize = 20;
 
-/// The daemon accepts, and sends the arena and a mailbox.
+/// The daemon accepts, and sends the arena, a mailbox, and a pipe that closes when it ends.
 pub const WELCOME: u64 = 0;
 /// The client speaks another protocol version.
 pub const WRONG_VERSION: u64 = 1;
@@ -60,7 +60,7 @@ impl Greeting {
     /// Receives the daemon's greeting and descriptors, once the socket is readable.
     pub fn receive(socket: &UnixStream) -> io::Result<(Option<Self>, Vec<File>)> {
         let mut bytes = [0; GREETING_BYTES];
-        let mut control = nix::cmsg_space!([RawFd; 2]);
+        let mut control = nix::cmsg_space!([RawFd; 3]);
         let mut parts = [IoSliceMut::new(&mut bytes)];
         let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_DONTWAIT;
         let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), flags)?;

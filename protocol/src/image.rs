@@ -115,6 +115,13 @@ pub struct Fingerprint {
     pub header: u64,
 }
 
+impl Fingerprint {
+    /// Whether a handle of one version may go on with the other. `touch` makes no other file.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.size == other.size && self.header == other.header
+    }
+}
+
 /// Which image of a file is meant, and by whose rules its levels are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Selection {

@@ -22,6 +22,8 @@ pub mod mailbox;
 mod memory;
 pub mod message;
 pub mod ring;
+pub mod settings;
+pub mod size;
 pub mod slot;
 
 pub use error::{Error, ErrorKind, Result, printable};
@@ -33,7 +35,7 @@ pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// Changes with any layout or message in this crate. Peers of different versions refuse each other.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The size of every slot: 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;

@@ -27,6 +27,11 @@ pub fn window(slots: usize) -> usize {
     (slots / 4).clamp(1, CREDITS)
 }
 
+/// How many tiles a client may have announced that still wait for its share of the arena.
+pub fn most_deferred(slots: usize) -> usize {
+    slots.clamp(64, 1 << 16)
+}
+
 /// Why a client asks for a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -113,7 +118,7 @@ impl Completion {
     }
 }
 
-/// A number that only the client writes.
+/// A number that one side writes: the client, unless it says otherwise.
 #[derive(Clone, Copy)]
 pub enum Counter {
     /// Lookups that the arena answered.
@@ -126,6 +131,10 @@ pub enum Counter {
     Delivered,
     /// Entries ever written to the record of touched slots.
     Touches,
+    /// From the daemon: announced tiles that wait for the client's share of the arena.
+    Deferred,
+    /// From the daemon: 1 if it was asked to stop.
+    Stopped,
 }
 
 /// A mapped mailbox.
@@ -176,10 +185,16 @@ impl Mailbox {
         self.words()[counter as usize].load(Relaxed)
     }
 
-    /// Client: adds to a counter.
+    /// Sets a counter.
+    #[inline]
+    pub fn set(&self, counter: Counter, value: u64) {
+        self.words()[counter as usize].store(value, Relaxed);
+    }
+
+    /// Adds to a counter.
     #[inline]
     pub fn add(&self, counter: Counter, amount: u64) {
-        self.words()[counter as usize].store(self.get(counter).wrapping_add(amount), Relaxed);
+        self.set(counter, self.get(counter).wrapping_add(amount));
     }
 
     /// Client: records that `pixels` were copied from a slot. The record is lossy: it only

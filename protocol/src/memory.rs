@@ -3,16 +3,32 @@
 
 use std::fs::File;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+use crate::fork::Process;
+
 /// A mapping of a memfd that can never shrink, so that touching it cannot fault.
-pub struct Mapping(MmapRaw);
+pub struct Mapping {
+    raw: ManuallyDrop<MmapRaw>,
+    owner: Process,
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // A child that did not inherit it may have something else at its address.
+        if self.owner.is_current() {
+            // SAFETY: `raw` is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.raw) }
+        }
+    }
+}
 
 /// What the holder of a descriptor may do.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,12 +38,16 @@ pub enum Access {
 }
 
 impl Mapping {
+    fn new(raw: MmapRaw) -> Self {
+        Self { raw: ManuallyDrop::new(raw), owner: Process::current() }
+    }
+
     /// Makes zeroed memory, mapped writable here, and a descriptor that gives `others` to a peer.
     pub fn create(name: &str, bytes: usize, others: Access) -> io::Result<(Self, OwnedFd)> {
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let mut file = File::from(memfd_create(name, flags)?);
         file.set_len(bytes as u64)?;
-        let mapping = Self(MmapRaw::map_raw(&file)?);
+        let mapping = Self::new(MmapRaw::map_raw(&file)?);
         let seal = |file: &File, seals| fcntl(file, FcntlArg::F_ADD_SEALS(seals));
         let unsealed = others == Access::Read
             && match seal(&file, SealFlag::F_SEAL_FUTURE_WRITE) {
@@ -44,7 +64,7 @@ impl Mapping {
                 Err(_) => {}
             }
             // A worker forked from an in-process server must not inherit the right to write.
-            mapping.0.advise(memmap2::Advice::DontFork)?;
+            mapping.set_inherited(false)?;
         }
         Ok((mapping, file.into()))
     }
@@ -55,14 +75,19 @@ impl Mapping {
         if !seals.contains(SealFlag::F_SEAL_SHRINK) {
             return Err(io::Error::other("the memory is not sealed"));
         }
-        Ok(Self(match access {
+        Ok(Self::new(match access {
             Access::Read => MmapOptions::new().map_raw_read_only(file)?,
             Access::Write => MmapRaw::map_raw(file)?,
         }))
     }
 
+    /// Whether forked children get the mapping. Nothing may touch it in one that did not.
+    pub fn set_inherited(&self, is_inherited: bool) -> io::Result<()> {
+        self.raw.advise(if is_inherited { Advice::DoFork } else { Advice::DontFork })
+    }
+
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.raw.len()
     }
 
     /// The first `count` words. On a read-only mapping, only `Relaxed` loads are allowed.
@@ -71,18 +96,18 @@ impl Mapping {
         assert!(count <= self.len() / 8);
         // SAFETY: the range is mapped, page-aligned and alive as long as `self`; every bit pattern
         // is a valid atomic, and atomics may change under a shared reference.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), count) }
+        unsafe { std::slice::from_raw_parts(self.raw.as_ptr().cast(), count) }
     }
 
     /// The address of `bytes` mapped bytes at `offset`.
     #[inline]
     pub fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
         assert!(offset <= self.len() && bytes <= self.len() - offset);
-        self.0.as_mut_ptr().wrapping_add(offset)
+        self.raw.as_mut_ptr().wrapping_add(offset)
     }
 
     /// Gives a range its pages in one call. False on kernels before 5.14.
     pub fn populate(&self, offset: usize, bytes: usize) -> bool {
-        self.0.advise_range(memmap2::Advice::PopulateWrite, offset, bytes).is_ok()
+        self.raw.advise_range(Advice::PopulateWrite, offset, bytes).is_ok()
     }
 }

@@ -13,6 +13,8 @@ pub const WAKE: u8 = 0;
 /// Is followed by a 32-bit length and a message.
 const FRAME: u8 = 1;
 
+/// The most questions that a connection may have unanswered.
+pub const MAX_QUESTIONS: usize = 64;
 /// The longest [`Call`].
 pub const MAX_CALL_BYTES: usize = 16 * 1024;
 /// The longest [`Reply`].
@@ -47,7 +49,7 @@ pub struct Query {
     pub path: OsString,
     /// Which of its images.
     pub selection: Selection,
-    /// The version of the file that the client knows. Any other is an error.
+    /// The version of the file that the client knows. Any that is not like it is an error.
     pub expected: Option<Fingerprint>,
     /// Where the client would find libopenslide, should the daemon need it and have none.
     pub search: OpenSlideSearch,
@@ -55,11 +57,39 @@ pub struct Query {
     pub question: Question,
 }
 
-/// A message from a client. It sends the next only after the reply.
+/// An image that the daemon has opened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Opened {
+    /// What tiles' keys call this version of it.
+    pub id: u64,
+    /// The file's version.
+    pub fingerprint: Fingerprint,
+    /// Its geometry.
+    pub info: ImageInfo,
+    /// The rest of what a handle knows.
+    pub details: Details,
+}
+
+/// The answer to a [`Question`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    /// Answers [`Question::Open`].
+    Opened(Box<Opened>),
+    /// Answers [`Question::Metadata`].
+    Metadata(Metadata),
+    /// Answers [`Question::IccProfile`].
+    IccProfile(Option<Vec<u8>>),
+    /// Answers [`Question::Associated`].
+    Associated(AssociatedImage),
+    /// Answers [`Question::Paint`], with the id of the version that was painted.
+    Painted(u64, #[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+/// A message from a client.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
-    /// Asks about a file.
-    File(Box<Query>),
+    /// Asks about a file. The ticket comes back in the reply.
+    File(u32, Box<Query>),
     /// Asks for the counters.
     Stats,
     /// Asks the daemon to exit.
@@ -69,25 +99,17 @@ pub enum Call {
 /// A message from the daemon.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
-    /// Answers [`Question::Open`] with the image id, the file's version and what it holds.
-    Opened(u64, Fingerprint, ImageInfo, Details),
-    /// Answers [`Question::Metadata`].
-    Metadata(Metadata),
-    /// Answers [`Question::IccProfile`].
-    IccProfile(Option<Vec<u8>>),
-    /// Answers [`Question::Associated`].
-    Associated(AssociatedImage),
+    /// Answers the [`Call::File`] with this ticket.
+    File(u32, Result<Answer, Error>),
     /// Answers [`Call::Stats`].
     Stats(Box<Stats>),
-    /// The call failed.
-    Failed(Error),
     /// The request with this ticket failed.
     TileFailed(u32, Error),
     /// The request with this ticket named an image id that is no longer good. The client opens
     /// the file again.
     Stale(u32),
-    /// Answers [`Question::Paint`].
-    Painted(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Look-ahead was dropped, as it named this image id, which is no longer good.
+    Forgotten(u64),
 }
 
 /// The peer sent bytes that are no message.
@@ -135,7 +157,8 @@ mod tests {
         encode(&Call::Stats, &mut wire);
         wire.push(WAKE);
         encode(&Call::Stop, &mut wire);
-        let (mut inbox, mut calls) = (Vec::new(), Vec::<Call>::new());
+        let mut inbox = Vec::new();
+        let mut calls = Vec::<Call>::new();
         for byte in wire {
             inbox.push(byte);
             calls.extend(decode(&mut inbox, MAX_CALL_BYTES).unwrap());

@@ -100,7 +100,9 @@ mod tests {
     #[test]
     fn fills_wraps_and_wakes_at_the_asked_count() {
         let words: Vec<_> = (0..Ring::<1>::words(2)).map(|_| AtomicU64::new(0)).collect();
-        let (ring, mut head, mut tail) = (Ring::<1>(&words), 0, 0);
+        let ring = Ring::<1>(&words);
+        let mut head = 0;
+        let mut tail = 0;
         for round in 0..3 {
             assert!(ring.may_sleep(tail + 2));
             assert!(ring.push(&mut head, [round]) && !ring.publish(head));

@@ -7,6 +7,7 @@ The functions here use the daemon that the environment names, and start it if ne
 """
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from . import _native
@@ -46,6 +47,7 @@ __all__ = [
     "get_library_dir",
     "in_process",
     "open",
+    "open_many",
     "open_volume",
     "prefetch",
     "read_batch",
@@ -62,6 +64,11 @@ def open(
 ) -> Slide:
     """Open a slide. See `Cache.open`."""
     return default_cache().open(path, image, mpp=mpp, mask_of=mask_of)
+
+
+def open_many(paths: Iterable[PathLike]) -> list[Slide]:
+    """Open slides, many at a time. See `Cache.open_many`."""
+    return default_cache().open_many(paths)
 
 
 def open_volume(path: PathLike) -> Volume:

@@ -4,17 +4,21 @@ import ctypes
 import json
 import os
 import weakref
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 from . import _batches, _interrupt
 from ._arguments import index
-from ._errors import InvalidArgumentError
+from ._errors import InvalidArgumentError, error_for
 from ._image import PathLike
-from ._native import NO_AUTOSTART, Bytes, CacheHandle, ImageHandle, Option, get, lib
+from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, Option, check, get, lib
+from ._progress import Progress
 from ._slide import Slide
 from ._volume import Volume
 from ._warn import warn
+
+# Files that are opened between two reports of progress.
+_OPENED_TOGETHER = 256
 
 
 def _encode(path: PathLike) -> bytes:
@@ -22,6 +26,15 @@ def _encode(path: PathLike) -> bytes:
     if b"\0" in encoded:
         raise InvalidArgumentError(f"the path {path!r} holds a zero byte")
     return encoded
+
+
+def _warn_of_larger_image(slide: Slide) -> None:
+    if slide._largest_image != 0:
+        warn(
+            f"{slide.path!r} holds {slide.image_count} images. This is image 0, of "
+            f"{slide.dimensions[0]} x {slide.dimensions[1]} pixels, and "
+            f"`tilecache.open(path, image={slide._largest_image})` gives a larger one"
+        )
 
 
 class Cache:
@@ -40,9 +53,11 @@ class Cache:
         return self._connect()
 
     def _connect(self) -> CacheHandle:
-        handle: CacheHandle = self.__dict__.setdefault(
-            "_handle", get(CacheHandle, lib.tilecache_cache_connect, *self._settings)
-        )
+        socket, timeout, flags = self._settings
+        new = get(CacheHandle, lib.tilecache_cache_connect, socket, timeout, flags | QUIET)
+        handle: CacheHandle = self.__dict__.setdefault("_handle", new)
+        if warning := get(Bytes, lib.tilecache_cache_get_warning, new).take():
+            warn(warning.decode())
         return handle
 
     @property
@@ -76,15 +91,42 @@ class Cache:
         """
         number = 0 if image is None else index(image, "image")
         slide = Slide(self, *self._open(path, image=str(number)))
-        if image is None and slide._largest_image != 0:
-            warn(
-                f"{slide.path!r} holds {slide.image_count} images. This is image 0, of "
-                f"{slide.dimensions[0]} x {slide.dimensions[1]} pixels, and "
-                f"`tilecache.open(path, image={slide._largest_image})` gives a larger one"
-            )
+        if image is None:
+            _warn_of_larger_image(slide)
         if mask_of is not None:
             slide = slide._as_mask_of(mask_of)
         return slide if mpp is None else slide._with_mpp(mpp)
+
+    def open_many(self, paths: Iterable[PathLike]) -> list[Slide]:
+        """Open slides, many at a time. If that takes long, progress shows on standard error."""
+        if isinstance(paths, str | bytes | os.PathLike):
+            raise InvalidArgumentError(f"give a list of paths, not the one path {paths!r}")
+        paths = list(paths)
+        slides: list[Slide] = []
+        with Progress("opening slides", len(paths)) as progress:
+            for first in range(0, len(paths), _OPENED_TOGETHER):
+                slides += self._open_together(paths[first : first + _OPENED_TOGETHER])
+                progress.show(len(slides))
+        for slide in slides:
+            _warn_of_larger_image(slide)
+        return slides
+
+    def _open_together(self, paths: Sequence[PathLike]) -> list[Slide]:
+        _interrupt.claim()
+        names = (ctypes.c_char_p * len(paths))(*map(_encode, paths))
+        addresses = (ctypes.c_void_p * len(paths))()
+        statuses = (ctypes.c_int * len(paths))()
+        arguments = self._handle, names, len(paths), None, 0, addresses, statuses
+        status = lib.tilecache_image_open_many(*arguments)
+        handles = [ImageHandle(address) for address in addresses]
+        check(status)
+        for number, status in enumerate(statuses):
+            if status:
+                raise error_for(status, lib.tilecache_error_get_patch(number))
+        return [
+            Slide(self, handle, os.path.abspath(os.fsdecode(path)))
+            for handle, path in zip(handles, paths, strict=True)
+        ]
 
     def open_volume(self, path: PathLike) -> Volume:
         """Open a NIfTI or .npy volume."""

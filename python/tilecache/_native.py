@@ -25,6 +25,7 @@ from ._errors import error_for
 lib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "libtilecache.so"))
 
 NO_AUTOSTART = 1
+QUIET = 2
 DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 PATCH = np.dtype(
     [("image", np.uintp), ("location", "i8", 3), ("level", "u4"), ("plane", "u4"), ("mpp", "f8")],
@@ -114,6 +115,7 @@ def _declare() -> None:
         "error_get_patch": [size],
         "image_get_level": [pointer, u32, pointer],
         "image_get_patch_size": [pointer, u32, u32, u32, pointer],
+        "image_open_many": [pointer, pointer, size, pointer, size, pointer, pointer],
         "image_open_with": [pointer, c_char_p, pointer, size, pointer],
         "image_override_mpp": [pointer, c_double, pointer],
         "image_restore": [c_char_p, size, pointer],

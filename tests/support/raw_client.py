@@ -11,12 +11,12 @@ PUBLISHED, CONSUMED, ENTRIES, CAPACITY = 8, 16, 32, 1024
 
 
 class RawClient:
-    def __init__(self, path, version=2):
+    def __init__(self, path, version=3):
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(30)
         self.socket.connect(path)
         self.socket.sendall(struct.pack("=8sIQ", b"tilecach", version, 7))
-        greeting, descriptors, _, _ = socket.recv_fds(self.socket, 20, 2)
+        greeting, descriptors, _, _ = socket.recv_fds(self.socket, 20, 3)
         _, self.version, self.verdict = struct.unpack("=8sIQ", greeting)
         if descriptors:
             self.words = np.frombuffer(mmap.mmap(descriptors[1], 0), np.uint64)

@@ -32,6 +32,7 @@ pub fn stamp(name: &Path) -> Option<u64> {
     (source_of(name)?.stamp)(name)
 }
 
+/// Whether there is a blob or folder of this name.
 pub fn exists(name: &Path) -> bool {
     stamp(name).is_some()
 }

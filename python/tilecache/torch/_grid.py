@@ -19,7 +19,14 @@ _SAMPLES = 8
 
 def masks_of(tissue: Any, slides: list[Slide]) -> list[Any]:
     masks = list(tissue) if isinstance(tissue, list | tuple) else [tissue]
-    return one_each(masks, slides, "tissue masks")
+    one_each(masks, slides, "tissue masks")
+    files = {
+        at: mask for at, mask in enumerate(masks) if isinstance(mask, str | bytes | os.PathLike)
+    }
+    if files:
+        for at, opened in zip(files, open_all(files.values(), slides[0].cache), strict=True):
+            masks[at] = opened
+    return masks
 
 
 def _downsample(slide: Slide, level: int, mpp: float | None) -> float:
@@ -40,9 +47,8 @@ def _is_transposed(width: int, height: int, slide: Slide) -> bool:
 
 
 def _tissue(mask: Any, slide: Slide, span: Array) -> Array:
-    if isinstance(mask, Slide | str | bytes | os.PathLike):
-        opened = open_all(mask, slide.cache)[0]
-        mask = opened._as_mask_of(opened).thumbnail(np.ceil(slide.dimensions / span * _SAMPLES))
+    if isinstance(mask, Slide):
+        mask = mask._as_mask_of(mask).thumbnail(np.ceil(slide.dimensions / span * _SAMPLES))
     pixels = np.asarray(mask)
     has_channels_first = pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]
     if pixels.ndim not in (2, 3) or not pixels.size or has_channels_first:

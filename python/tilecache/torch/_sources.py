@@ -23,11 +23,9 @@ def listed(sources: Sources) -> list[Source]:
 def open_all(sources: Sources, cache: Cache | None) -> list[Slide]:
     """One slide for each source. A path that repeats is opened once."""
     sources = listed(sources)
-    opened = {
-        source: source if isinstance(source, Slide) else (cache or default_cache()).open(source)
-        for source in dict.fromkeys(sources)
-    }
-    return [opened[source] for source in sources]
+    paths = [source for source in dict.fromkeys(sources) if not isinstance(source, Slide)]
+    opened = dict(zip(paths, (cache or default_cache()).open_many(paths), strict=True))
+    return [source if isinstance(source, Slide) else opened[source] for source in sources]
 
 
 def one_each(values: list[Any], slides: list[Slide], name: str) -> list[Any]:

@@ -89,6 +89,8 @@ impl Socket {
         let mut options = ConnectOptions::from_env()?;
         options.address = self.address();
         options.autostart &= autostart;
+        // Only a command that would have started a daemon cares what that has.
+        options.quiet = !autostart;
         Client::connect(options)
     }
 }

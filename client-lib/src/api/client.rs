@@ -1,0 +1,206 @@
+//! Connecting, opening files, and asking about them.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tilecache_protocol::message::{Answer, Call, Query, Question, Reply};
+use tilecache_protocol::{AssociatedImage, Error, ErrorKind, Metadata, Result, Selection, Stats};
+
+use crate::geometry::image::Image;
+use crate::link::daemon::{Daemon, unexpected_reply};
+use crate::link::files::{ask_all, opened};
+use crate::link::options::ConnectOptions;
+use crate::link::wait::LinkError;
+
+const MAX_PATH_BYTES: usize = 4096;
+
+/// How to open a file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// Which image, in a file that holds several.
+    pub image: u32,
+    /// Take the levels that OpenSlide would. A file that is no slide at all, such as a TIFF in
+    /// strips, is then [`ErrorKind::NotFound`].
+    pub as_openslide: bool,
+}
+
+impl OpenOptions {
+    fn selection(&self) -> Result<Selection> {
+        match (self.as_openslide, self.image) {
+            (false, number) => Ok(Selection::Image(number)),
+            (true, 0) => Ok(Selection::OpenSlide),
+            (true, _) => Err(Error::invalid("OpenSlide knows only one image in a file")),
+        }
+    }
+}
+
+/// A client of one daemon. It is cheap to clone, safe to share between threads, and works in a
+/// forked child. Each thread that is inside a call has a connection of its own.
+#[derive(Clone)]
+pub struct Client {
+    pub(super) daemon: Arc<Daemon>,
+}
+
+impl Client {
+    /// Connects to the daemon that the environment names, and starts it if need be.
+    pub fn from_env() -> Result<Self> {
+        Self::connect(ConnectOptions::from_env()?)
+    }
+
+    /// Connects to a daemon.
+    pub fn connect(options: ConnectOptions) -> Result<Self> {
+        let daemon = Daemon::connect(options)?;
+        if let Some(warning) = daemon.warning.as_ref().filter(|_| !daemon.options.quiet) {
+            let _ = writeln!(std::io::stderr(), "tilecache: warning: {warning}");
+        }
+        Ok(Self { daemon: Arc::new(daemon) })
+    }
+
+    /// How this client reaches its daemon.
+    pub fn options(&self) -> &ConnectOptions {
+        &self.daemon.options
+    }
+
+    /// Tells if the daemon that was found has another budget or number of threads than
+    /// `TILECACHE_MEMORY` and `TILECACHE_THREADS` ask for.
+    pub fn warning(&self) -> Option<&str> {
+        self.daemon.warning.as_deref()
+    }
+
+    /// Opens a slide or a volume: the first image, if the file has several.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Image> {
+        self.open_with(path, &OpenOptions::default())
+    }
+
+    /// Opens a slide or a volume, with options.
+    pub fn open_with(&self, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Image> {
+        let path = for_the_daemon(path.as_ref())?;
+        let selection = options.selection()?;
+        let found = opened(self.ask(self.query(path.clone(), selection)))?;
+        Image::new(path.into(), selection, found)
+    }
+
+    /// Opens many files at once, and gives an image or an error for each. The call itself fails
+    /// only if the daemon does not answer.
+    pub fn open_many(
+        &self,
+        paths: &[impl AsRef<Path>],
+        options: &OpenOptions,
+    ) -> Result<Vec<Result<Image>>> {
+        let selection = options.selection()?;
+        let mut images: Vec<Option<Result<Image>>> = Vec::new();
+        // Each with its index in `images`.
+        let mut asked = Vec::new();
+        for (index, path) in paths.iter().enumerate() {
+            let path = for_the_daemon(path.as_ref()).map(|path| asked.push((index, path)));
+            images.push(path.err().map(Err));
+        }
+        let query = |at: usize| self.query(asked[at].1.clone(), selection);
+        self.daemon.with_connection(|connection| {
+            let take = |at: usize, answer| {
+                let (index, path) = &asked[at];
+                images[*index] = Some(
+                    opened(answer).and_then(|found| Image::new(path.into(), selection, found)),
+                );
+            };
+            match ask_all(
+                &mut connection.wire,
+                asked.len(),
+                query,
+                &mut self.daemon.deadline(),
+                take,
+            ) {
+                Ok(()) => Ok(()),
+                Err(LinkError::Lost) => self.daemon.reconnect(connection, 1),
+                Err(error) => {
+                    let late = asked.iter().find(|(index, _)| images[*index].is_none());
+                    Err(self
+                        .daemon
+                        .explain(error, &late.map_or(Path::new(""), |(_, path)| path).display()))
+                }
+            }
+        })?;
+        // After a death the rest go one by one, so that a file that kills the daemon is named.
+        let finish = |(image, path): (Option<_>, _)| match image
+            .unwrap_or_else(|| self.open_with(path, options))
+        {
+            Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted) => {
+                Err(error)
+            }
+            image => Ok(image),
+        };
+        images.into_iter().zip(paths).map(finish).collect()
+    }
+
+    fn query(&self, path: PathBuf, selection: Selection) -> Query {
+        let search = self.daemon.search.clone();
+        Query { path: path.into(), selection, expected: None, search, question: Question::Open }
+    }
+
+    /// An image's properties, and the names of its associated images.
+    pub fn metadata(&self, image: &Image) -> Result<Metadata> {
+        let Answer::Metadata(metadata) = self.ask_about(image, Question::Metadata)? else {
+            return Err(unexpected_reply());
+        };
+        Ok(metadata)
+    }
+
+    /// The bytes of an image's ICC profile.
+    pub fn icc_profile(&self, image: &Image) -> Result<Option<Vec<u8>>> {
+        let Answer::IccProfile(profile) = self.ask_about(image, Question::IccProfile)? else {
+            return Err(unexpected_reply());
+        };
+        Ok(profile)
+    }
+
+    /// Decodes a slide's label, macro or thumbnail image.
+    pub fn associated_image(&self, image: &Image, name: &str) -> Result<AssociatedImage> {
+        let name = name.chars().take(256).collect();
+        let Answer::Associated(found) = self.ask_about(image, Question::Associated(name))? else {
+            return Err(unexpected_reply());
+        };
+        Ok(found)
+    }
+
+    /// The daemon's counters.
+    pub fn stats(&self) -> Result<Stats> {
+        let daemon = &self.daemon;
+        match daemon
+            .with_connection(|connection| daemon.call(connection, &Call::Stats, &"its counters"))?
+        {
+            Reply::Stats(stats) => Ok(*stats),
+            _ => Err(unexpected_reply()),
+        }
+    }
+
+    /// Asks the daemon to exit, and waits until it no longer serves.
+    pub fn stop_daemon(&self) -> Result<()> {
+        self.daemon.stop()
+    }
+
+    fn ask_about(&self, image: &Image, question: Question) -> Result<Answer> {
+        self.ask(image.query(&self.daemon.search, question))
+    }
+
+    fn ask(&self, query: Query) -> Result<Answer> {
+        self.daemon.with_connection(|connection| self.daemon.ask(connection, query))
+    }
+}
+
+/// Spells a path so that it names the same file in another process.
+fn for_the_daemon(given: &Path) -> Result<PathBuf> {
+    let invalid = |error| Error::invalid(format!("cannot open the path {given:?}: {error}"));
+    let mut path = std::path::absolute(given).map_err(invalid)?;
+    for own in ["/proc/self", "/proc/thread-self", "/dev/fd"] {
+        if let Ok(rest) = path.strip_prefix(own) {
+            path = std::fs::canonicalize(own).map_err(invalid)?.join(rest);
+        }
+    }
+    if path.as_os_str().len() > MAX_PATH_BYTES {
+        let message = format!("the path is too long: Linux allows {MAX_PATH_BYTES} bytes");
+        return Err(Error::invalid(message));
+    }
+    Ok(path)
+}

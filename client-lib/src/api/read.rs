@@ -1,0 +1,54 @@
+//! Reading patches.
+
+use tilecache_protocol::Result;
+
+use super::client::Client;
+use crate::geometry::image::Image;
+use crate::geometry::patch::{Failures, Patch, ReadOptions};
+use crate::openslide::paint::read_rgba;
+use crate::pixels::batch::read_batch;
+use crate::pixels::buffer::sized;
+
+impl Client {
+    /// Reads one patch.
+    pub fn read(&self, patch: &Patch, options: &ReadOptions) -> Result<Vec<u8>> {
+        let mut pixels = Vec::new();
+        self.read_into(
+            patch,
+            options,
+            sized(&mut pixels, patch.image.patch_bytes(options.size)?)?,
+        )?;
+        Ok(pixels)
+    }
+
+    /// Reads one patch into the start of `out`.
+    pub fn read_into(&self, patch: &Patch, options: &ReadOptions, out: &mut [u8]) -> Result<()> {
+        let failures = self.read_batch(std::slice::from_ref(patch), options, out)?;
+        failures.into_values().next().map_or(Ok(()), Err)
+    }
+
+    /// Reads patches, one after the other, into the start of `out`. Their misses are decoded
+    /// together. The images must agree in kind, channels and sample type.
+    pub fn read_batch(
+        &self,
+        patches: &[Patch],
+        options: &ReadOptions,
+        out: &mut [u8],
+    ) -> Result<Failures> {
+        let daemon = &self.daemon;
+        daemon.with_connection(|connection| read_batch(daemon, connection, patches, options, out))
+    }
+
+    /// Reads (height, width, 4) bytes, as openslide-python's `read_region` does. A level that does
+    /// not exist is transparent. The image must be grey, palette, RGB or RGBA, of up to 16 bits.
+    pub fn read_rgba(
+        &self,
+        image: &Image,
+        location: [i64; 2],
+        level: u32,
+        size: [u32; 2],
+        out: &mut [u8],
+    ) -> Result<()> {
+        read_rgba(&self.daemon, image, location, level, size, out)
+    }
+}

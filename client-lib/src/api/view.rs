@@ -1,0 +1,166 @@
+//! Tiles viewed in place, in the arena.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, PoisonError};
+
+use tilecache_protocol::arena::ArenaReader;
+use tilecache_protocol::mailbox::Purpose;
+use tilecache_protocol::{ImageKind, Result};
+
+use super::client::Client;
+use crate::geometry::cutout::{Cutout, Extent};
+use crate::geometry::image::Image;
+use crate::geometry::plan;
+use crate::link::connection::{Channel, Connection};
+use crate::link::transfer::{self, Found, Sink};
+use crate::pixels::fill::Fill;
+use crate::pixels::report::Report;
+use crate::pixels::stitch::{Destination, Stitcher};
+
+struct Pin {
+    channel: Arc<Channel>,
+    arena: Arc<ArenaReader>,
+    slot: u32,
+}
+
+impl Pin {
+    fn new(connection: &Connection, slot: u32) -> Self {
+        connection.arena.count_view(1);
+        Self { channel: connection.wire.channel.clone(), arena: connection.arena.clone(), slot }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        // In a forked child the pin is the parent's, and so is the mailbox.
+        if !self.channel.socket.is_inherited() {
+            let ring = self.channel.mailbox.unpins();
+            let mut cursor = self.channel.unpins.lock().unwrap_or_else(PoisonError::into_inner);
+            ring.push(&mut cursor, [self.slot.into()]);
+            let _ = ring.publish(*cursor);
+            self.arena.count_view(-1);
+        }
+    }
+}
+
+enum Storage {
+    Pinned(Pin, usize),
+    Copied(Vec<u8>),
+}
+
+/// A whole tile, cut at the level's edge: (height, width, channels).
+///
+/// Its slot is pinned while it lives. It is a copy instead once half the arena is pinned, and for
+/// tiles with missing or transparent parts. A view that a child inherits through a fork is not
+/// protected: its pixels change once the parent drops its own.
+pub struct View {
+    storage: Storage,
+    size: [u32; 2],
+}
+
+impl View {
+    /// Width and height.
+    pub fn size(&self) -> [u32; 2] {
+        self.size
+    }
+
+    /// Whether the pixels are the arena's, not a copy.
+    pub fn is_pinned(&self) -> bool {
+        matches!(self.storage, Storage::Pinned(..))
+    }
+
+    /// The pixels.
+    pub fn bytes(&self) -> &[u8] {
+        match &self.storage {
+            // SAFETY: the pin keeps the mapping alive, the tile fits its slot, and the daemon does
+            // not write a pinned slot while the pin's connection is open.
+            Storage::Pinned(pin, len) => unsafe {
+                std::slice::from_raw_parts(pin.arena.address(pin.slot), *len)
+            },
+            Storage::Copied(bytes) => bytes,
+        }
+    }
+}
+
+struct Viewer {
+    destination: Destination,
+    storage: Storage,
+    /// Whether the copy still lacks its opacity.
+    is_translucent: bool,
+}
+
+impl Sink for Viewer {
+    const PURPOSE: Purpose = Purpose::Pin;
+
+    fn take(&mut self, connection: &mut Connection, found: &Found) -> bool {
+        let &Found { cutout, piece, slot, pinned, .. } = found;
+        let pin = pinned.then(|| Pin::new(connection, slot));
+        let held = connection.arena.contents(slot);
+        if held.is_some_and(|held| held.missing == 0 && !held.translucent)
+            && !cutout.image.info().opacity
+            && let Some(pin) = pin
+        {
+            connection.wire.mailbox().touch(slot, piece.rect.area() as u32);
+            self.storage = Storage::Pinned(pin, cutout.bytes());
+            return true;
+        }
+        let mut out = vec![0; cutout.bytes()];
+        let mut report = Report::new(1, false);
+        let mut stitcher =
+            Stitcher::new(std::slice::from_ref(&self.destination), &mut out, &mut report);
+        let taken = stitcher.take(connection, found);
+        self.is_translucent = !stitcher.translucent.is_empty();
+        self.storage = Storage::Copied(out);
+        taken
+    }
+}
+
+impl Client {
+    /// Views the tile in a column and row of a slide's level.
+    pub fn view(
+        &self,
+        image: &Image,
+        level: u32,
+        [column, row]: [u32; 2],
+        plane: u32,
+    ) -> Result<View> {
+        image.expect(ImageKind::Slide)?;
+        image.check_plane(plane)?;
+        let geometry =
+            &image.info().levels[plan::check_level(image, image.info(), level)? as usize];
+        let shape = geometry.tile_shape([column, row, 0]);
+        if shape.contains(&0) {
+            let [columns, rows, _] = geometry.tiles();
+            let [column, row] = [column as i32, row as i32];
+            return Err(image.invalid(format_args!("there is no tile ({column}, {row}): level {level} has {columns} columns and {rows} rows")));
+        }
+        let origin = [column * geometry.tile[0], row * geometry.tile[1], 0].map(i64::from);
+        let cutout = Cutout {
+            image,
+            level,
+            plane,
+            extent: Extent { origin, shape: shape.map(|side| side as usize) },
+        };
+        let destination =
+            Destination { bytes: 0..cutout.bytes(), fill: Fill::new(image, &[])?, patch: 0 };
+        let mut viewer =
+            Viewer { destination, storage: Storage::Copied(Vec::new()), is_translucent: false };
+        self.daemon.with_connection(|connection| {
+            transfer::run(&self.daemon, connection, &[cutout], &mut viewer)?;
+            match &mut viewer.storage {
+                Storage::Copied(out) if viewer.is_translucent => {
+                    let destinations = std::slice::from_ref(&viewer.destination);
+                    Report::read_one(image, |report| {
+                        Stitcher::new(destinations, out, report).run(
+                            &self.daemon,
+                            connection,
+                            &[cutout],
+                        )
+                    })
+                }
+                _ => Ok(()),
+            }
+        })?;
+        Ok(View { storage: viewer.storage, size: [shape[0], shape[1]] })
+    }
+}

@@ -1,0 +1,168 @@
+//! Cutouts of a level, and the pieces of tiles that they are made of. Axes are (x, y, z).
+
+use tilecache_protocol::{Level, Rect, TileKey};
+
+use super::image::Image;
+
+/// Far outside any image, and far from overflow.
+pub const FAR: f64 = (1u64 << 48) as f64;
+
+/// How a cutout becomes a patch.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Resize {
+    None,
+    Bilinear,
+    Nearest(Sampling),
+}
+
+/// Where a patch's pixels are in its cutout, along x and y.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Sampling {
+    pub start: [f64; 2],
+    pub step: [f64; 2],
+}
+
+impl Sampling {
+    /// The pixel, of a cutout's `side`, under the middle of pixel `n` of the patch.
+    #[inline]
+    pub fn pick(&self, axis: usize, n: usize, side: usize) -> usize {
+        ((self.start[axis] + (n as f64 + 0.5) * self.step[axis]) as usize).min(side - 1)
+    }
+}
+
+/// A box in a level's own pixels. It may reach outside the level.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Extent {
+    pub origin: [i64; 3],
+    pub shape: [usize; 3],
+}
+
+/// The part of one tile that a cutout needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Piece {
+    pub position: [u32; 3],
+    pub rect: Rect,
+}
+
+impl Piece {
+    /// Where it lies in a slide's level.
+    pub fn extent(&self, level: &Level) -> Extent {
+        let x = self.position[0] * level.tile[0] + u32::from(self.rect.left);
+        let y = self.position[1] * level.tile[1] + u32::from(self.rect.top);
+        Extent {
+            origin: [x.into(), y.into(), 0],
+            shape: [self.rect.width(), self.rect.height(), 1],
+        }
+    }
+}
+
+impl Extent {
+    pub fn pixels(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The first pixel inside the level, and one past the last.
+    #[inline]
+    pub fn clipped(&self, level: &Level) -> [(u32, u32); 3] {
+        [0, 1, 2].map(|axis| {
+            let clip = |at: i64| at.clamp(0, level.size[axis].into()) as u32;
+            (clip(self.origin[axis]), clip(self.origin[axis] + self.shape[axis] as i64))
+        })
+    }
+
+    pub fn is_inside(&self, level: &Level) -> bool {
+        self.clipped(level).map(|(start, end)| (end - start) as usize) == self.shape
+    }
+
+    /// The pieces, in the order of rows.
+    pub fn pieces(&self, level: &Level) -> impl ExactSizeIterator<Item = Piece> + use<> {
+        let spans = self.clipped(level);
+        let tile = level.tile;
+        let first = [0, 1, 2].map(|axis| spans[axis].0 / tile[axis]);
+        let [across, down, deep] = [0, 1, 2].map(|axis| match spans[axis] {
+            (start, end) if start < end => (end.div_ceil(tile[axis]) - first[axis]) as usize,
+            _ => 0,
+        });
+        (0..across * down * deep).map(move |index| {
+            let steps = [index % across, index / across % down, index / across / down];
+            let position = [0, 1, 2].map(|axis| first[axis] + steps[axis] as u32);
+            let local = |axis: usize, at: u32| {
+                at.saturating_sub(position[axis] * tile[axis]).min(tile[axis]) as u16
+            };
+            let rect = Rect {
+                left: local(0, spans[0].0),
+                top: local(1, spans[1].0),
+                right: local(0, spans[0].1),
+                bottom: local(1, spans[1].1),
+            };
+            Piece { position, rect }
+        })
+    }
+}
+
+/// An extent of one plane of one level.
+#[derive(Clone, Copy)]
+pub struct Cutout<'a> {
+    pub image: &'a Image,
+    pub level: u32,
+    pub plane: u32,
+    pub extent: Extent,
+}
+
+impl<'a> Cutout<'a> {
+    #[inline]
+    pub fn level(&self) -> &'a Level {
+        &self.image.info().levels[self.level as usize]
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.extent.pixels() * self.image.info().pixel_bytes()
+    }
+
+    pub fn pieces(&self) -> impl ExactSizeIterator<Item = Piece> + use<> {
+        self.extent.pieces(self.level())
+    }
+
+    #[inline]
+    pub fn key(&self, piece: &Piece) -> TileKey {
+        TileKey {
+            image: self.image.id(),
+            level: self.level,
+            plane: self.plane,
+            position: piece.position,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn pieces_cover_each_pixel_inside_the_level_once(size in [1..20u32, 1..20, 1..6], tile in [1..9u32, 1..9, 1..4], origin in [-9..22i64, -9..22, -2..7], shape in [1..25usize, 1..25, 1..6]) {
+            let level = Level { size, chunk: tile, tile, seams: [1; 2], downsample: 1.0 };
+            let extent = Extent { origin, shape };
+            let inside = |axis: usize, at: u32| (origin[axis]..origin[axis] + shape[axis] as i64).contains(&at.into());
+            let mut covered = Vec::new();
+            for Piece { position, rect } in extent.pieces(&level) {
+                prop_assert!(rect.area() > 0 && level.tile_rect(position).covers(&rect));
+                for z in (0..level.tile_shape(position)[2]).map(|z| position[2] * tile[2] + z).filter(|&z| inside(2, z)) {
+                    for y in rect.top..rect.bottom {
+                        covered.extend((rect.left..rect.right).map(|x| [z, position[1] * tile[1] + u32::from(y), position[0] * tile[0] + u32::from(x)]));
+                    }
+                }
+            }
+            covered.sort();
+            let all = (0..size[2]).flat_map(|z| (0..size[1]).flat_map(move |y| (0..size[0]).map(move |x| [z, y, x])));
+            let expected: Vec<_> = all.filter(|&[z, y, x]| inside(0, x) && inside(1, y) && inside(2, z)).collect();
+            prop_assert_eq!(extent.is_inside(&level), expected.len() == extent.pixels());
+            prop_assert_eq!(covered, expected);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! A handle to a slide or a volume.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+use tilecache_protocol::install::OpenSlideSearch;
+use tilecache_protocol::message::{Opened, Query, Question};
+use tilecache_protocol::{
+    Details, Error, ErrorKind, Fingerprint, ImageInfo, ImageKind, ImageNumbers, Result, Selection,
+};
+
+/// The first byte of a saved handle.
+const FORMAT: u8 = 2;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Handle {
+    path: OsString,
+    selection: Selection,
+    fingerprint: Fingerprint,
+    info: ImageInfo,
+    details: Details,
+    mpp: Option<[f64; 2]>,
+    /// For a mask, the slide whose coordinates it is read in.
+    frame: Option<Box<ImageInfo>>,
+}
+
+/// A saved handle of version 1.
+#[derive(Deserialize)]
+struct HandleV1 {
+    path: OsString,
+    fingerprint: Fingerprint,
+    info: ImageInfo,
+    mpp: Option<[f64; 2]>,
+    frame: Option<Box<ImageInfo>>,
+}
+
+impl From<HandleV1> for Handle {
+    fn from(HandleV1 { path, fingerprint, info, mpp, frame }: HandleV1) -> Self {
+        let numbers = ImageNumbers { own: 0, count: 1, largest: 0 };
+        let details = Details { numbers, regular: !info.opacity };
+        Self { path, selection: Selection::Legacy, fingerprint, info, details, mpp, frame }
+    }
+}
+
+/// An open slide or volume: a path, a fingerprint and the geometry. It holds no descriptor and
+/// belongs to no client, so it is cheap to keep, and it outlives daemons.
+#[derive(Clone, Debug)]
+pub struct Image(Arc<(Handle, AtomicU64)>);
+
+impl Image {
+    pub(crate) fn new(path: OsString, selection: Selection, opened: Opened) -> Result<Self> {
+        let Opened { id, fingerprint, info, details } = opened;
+        let mpp = info.mpp;
+        Self::of(Handle { path, selection, fingerprint, info, details, mpp, frame: None }, id)
+    }
+
+    /// `id` is a hint: what some daemon last called the file.
+    fn of(handle: Handle, id: u64) -> Result<Self> {
+        if !handle.info.is_consistent()
+            || handle.frame.as_ref().is_some_and(|frame| !frame.is_consistent())
+        {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{}: its geometry is impossible", handle.path.display()),
+            ));
+        }
+        Ok(Self(Arc::new((handle, id.into()))))
+    }
+
+    /// The file's absolute path.
+    pub fn path(&self) -> &Path {
+        Path::new(&self.0.0.path)
+    }
+
+    /// The geometry and the type of the pixels.
+    #[inline]
+    pub fn info(&self) -> &ImageInfo {
+        &self.0.0.info
+    }
+
+    /// Its place among the images of its file.
+    pub fn numbers(&self) -> ImageNumbers {
+        self.0.0.details.numbers
+    }
+
+    /// Micrometres per level-0 pixel, in x and y.
+    pub fn mpp(&self) -> Option<[f64; 2]> {
+        self.0.0.mpp
+    }
+
+    /// The same image, with `mpp` in place of what its file says.
+    pub fn with_mpp(&self, mpp: f64) -> Result<Self> {
+        Self::of(Handle { mpp: Some([positive_mpp(mpp)?; 2]), ..self.0.0.clone() }, self.id())
+    }
+
+    /// The same image, read at the locations, levels and mpp of `slide`.
+    pub(super) fn in_frame_of(&self, slide: &Self) -> Result<Self> {
+        let frame = Some(Box::new(slide.info().clone()));
+        Self::of(Handle { mpp: slide.mpp(), frame, ..self.0.0.clone() }, self.id())
+    }
+
+    /// Fails unless the image is of this kind.
+    pub fn expect(&self, kind: ImageKind) -> Result<()> {
+        match self.info().kind {
+            found if found == kind => Ok(()),
+            ImageKind::Slide => {
+                Err(self.invalid("it is a slide, not a volume: use `open` and `read_region`"))
+            }
+            ImageKind::Volume => {
+                Err(self.invalid("it is a volume, not a slide: use `open_volume` and `read`"))
+            }
+        }
+    }
+
+    /// Saves the handle, for another process or host.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_stdvec(&(FORMAT, &self.0.0, self.id())).expect("handles always serialise")
+    }
+
+    /// Restores a saved handle, without touching the file or a daemon.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let saved = match bytes {
+            [1, rest @ ..] => {
+                postcard::from_bytes(rest).ok().map(|(old, id)| (HandleV1::into(old), id))
+            }
+            [FORMAT, rest @ ..] => postcard::from_bytes(rest).ok(),
+            _ => None,
+        };
+        let (handle, id) = saved.ok_or_else(|| {
+            Error::invalid("these bytes are no saved tilecache handle, or one of a later release")
+        })?;
+        Self::of(handle, id)
+    }
+
+    /// The geometry that locations and levels refer to.
+    #[inline]
+    pub(crate) fn frame(&self) -> &ImageInfo {
+        self.0.0.frame.as_deref().unwrap_or(self.info())
+    }
+
+    #[inline]
+    pub(crate) fn is_mask(&self) -> bool {
+        self.0.0.frame.is_some()
+    }
+
+    /// See [`Details::regular`].
+    pub(crate) fn is_regular(&self) -> bool {
+        self.0.0.details.regular
+    }
+
+    /// A question about this image, in a version of its file that is like the one it knows.
+    pub(crate) fn query(&self, search: &OpenSlideSearch, question: Question) -> Query {
+        let handle = &self.0.0;
+        Query {
+            path: handle.path.clone(),
+            selection: handle.selection,
+            expected: Some(handle.fingerprint),
+            search: search.clone(),
+            question,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.0.1.load(Relaxed)
+    }
+
+    pub(crate) fn invalid(&self, message: impl std::fmt::Display) -> Error {
+        Error::invalid(format!("{}: {message}", self.path().display()))
+    }
+
+    pub(crate) fn keeps_changing(&self) -> Error {
+        Error::new(ErrorKind::Changed, "the file keeps changing").at(self.path().display())
+    }
+
+    /// Takes a daemon's id for the file as it is now, unless the geometry has changed.
+    pub(crate) fn go_on_with(&self, found: &Opened) -> Result<()> {
+        let Handle { fingerprint, info, .. } = &self.0.0;
+        // Of an unchanged file, a later release may read the spacing better than the handle's did.
+        let has_same_spacing =
+            found.fingerprint == *fingerprint || spacing(&found.info) == spacing(info);
+        if !has_tiles_of(&found.info, info) || !has_same_spacing {
+            let message = "its geometry changed after it was opened: open it again";
+            return Err(Error::new(ErrorKind::Changed, message).at(self.path().display()));
+        }
+        self.0.1.store(found.id, Relaxed);
+        Ok(())
+    }
+}
+
+/// As bits, since a file's numbers may be NaN.
+fn spacing(info: &ImageInfo) -> Vec<u64> {
+    let affine = info.affine.iter().flat_map(|rows| rows.as_flattened());
+    info.mpp.iter().flatten().chain(affine).map(|number| number.to_bits()).collect()
+}
+
+/// The daemon may find more levels and planes in a file than an older handle knows.
+fn has_tiles_of(found: &ImageInfo, known: &ImageInfo) -> bool {
+    let pixels = |info: &ImageInfo| (info.sample_type, info.channels, info.opacity);
+    pixels(found) == pixels(known)
+        && found.planes >= known.planes
+        && found.levels.starts_with(&known.levels)
+}
+
+pub(crate) fn positive_mpp(mpp: f64) -> Result<f64> {
+    Some(mpp)
+        .filter(|mpp| mpp.is_normal() && *mpp > 0.0)
+        .ok_or_else(|| Error::invalid(format!("mpp must be a positive number, not {mpp}")))
+}

@@ -1,0 +1,8 @@
+//! Handles, and the arithmetic that turns a patch into pieces of tiles. Nothing here talks to a daemon.
+
+pub mod cutout;
+pub mod image;
+mod mask;
+pub mod patch;
+pub mod plan;
+pub mod scan;

@@ -1,0 +1,151 @@
+//! Turns a patch into the stored pixels that it needs, and says how to resize them.
+
+use tilecache_protocol::{ImageInfo, ImageKind, Result};
+
+use super::cutout::{Cutout, Extent, FAR, Resize, Sampling};
+use super::image::{Image, positive_mpp};
+use super::mask;
+use super::patch::{Patch, ReadOptions, Scale};
+
+/// The most that one patch may take. So may the stored pixels that are resized for it, unless they
+/// are little more than their whole level.
+pub const MAX_REGION_BYTES: u64 = 16 << 30;
+
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    /// For a volume, the cutout of its first channel.
+    pub cutout: Cutout<'a>,
+    /// How many planes follow each other in the patch.
+    pub planes: u32,
+    pub resize: Resize,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(patch: &'a Patch, options: &ReadOptions) -> Result<Self> {
+        let image = &patch.image;
+        let info = image.info();
+        let frame = image.frame();
+        let [a, b, c] = options.size.map(|side| side as usize);
+        image.patch_bytes(options.size)?;
+        if info.kind == ImageKind::Volume {
+            if patch.scale != Scale::Level(0) || patch.plane != 0 {
+                return Err(image.invalid("a volume has no levels, planes or mpp"));
+            }
+            let [i, j, k] = patch.location.map(|at| at.clamp(-FAR as i64, FAR as i64));
+            let cutout = Cutout {
+                image,
+                level: 0,
+                plane: 0,
+                extent: Extent { origin: [k, j, i], shape: [c, b, a] },
+            };
+            return Ok(Self { cutout, planes: info.planes, resize: Resize::None });
+        }
+        image.check_plane(patch.plane)?;
+        let (level, source) = match patch.scale {
+            Scale::Level(level) => (check_level(image, frame, level)?, [a, b]),
+            Scale::Mpp(mpp) => level_for_mpp(image, positive_mpp(mpp)?, [a, b])?,
+        };
+        let downsample = frame.levels[level as usize].downsample;
+        let [x, y] = [0, 1].map(|axis| {
+            (patch.location[axis] as f64 / downsample + 0.5).floor().clamp(-FAR, FAR) as i64
+        });
+        let cutout = Cutout {
+            image,
+            level,
+            plane: patch.plane,
+            extent: Extent { origin: [x, y, 0], shape: [source[0], source[1], 1] },
+        };
+        let step = [source[0] as f64 / a as f64, source[1] as f64 / b as f64];
+        let (cutout, resize) = match (image.is_mask(), source == [a, b]) {
+            (true, _) => mask::locate(cutout, step, [a, b]),
+            (_, true) => (cutout, Resize::None),
+            _ if info.is_rgb() => (cutout, Resize::Bilinear),
+            _ => (cutout, Resize::Nearest(Sampling { start: [0.0; 2], step })),
+        };
+        let shape = cutout.extent.shape.map(|side| side as u128);
+        // It is resized in bands, so its size costs only time.
+        let is_about_a_level =
+            (0..2).all(|axis| shape[axis] <= 2 * u128::from(cutout.level().size[axis]));
+        let held = if is_about_a_level { [shape[0], 1, 1] } else { shape };
+        check_bytes(image, held, "at this scale, the stored region")?;
+        Ok(Self { cutout, planes: 1, resize })
+    }
+
+    /// The number of tiles that it needs.
+    pub fn tiles(&self) -> usize {
+        self.cutout.pieces().len() * self.planes as usize
+    }
+
+    pub fn cutouts(&self) -> impl Iterator<Item = Cutout<'a>> + use<'a> {
+        let cutout = self.cutout;
+        (0..self.planes).map(move |plane| Cutout { plane: cutout.plane + plane, ..cutout })
+    }
+}
+
+impl Image {
+    /// The size in bytes of one patch of `size`, as [`ReadOptions::size`] has it.
+    pub fn patch_bytes(&self, size: [u32; 3]) -> Result<usize> {
+        let is_slide = self.info().kind == ImageKind::Slide;
+        if size.contains(&0) || (is_slide && size[2] != 1) {
+            let size = &size[..if is_slide && size[2] == 1 { 2 } else { 3 }];
+            let wanted =
+                if is_slide { "a positive width and height" } else { "three positive sides" };
+            return Err(self.invalid(format_args!("the size must be {wanted}, not {size:?}")));
+        }
+        check_bytes(self, size.map(u128::from), "a region of this size")
+    }
+
+    pub(crate) fn check_plane(&self, plane: u32) -> Result<()> {
+        let last = self.info().planes - 1;
+        (plane <= last).then_some(()).ok_or_else(|| {
+            self.invalid(format_args!(
+                "there is no plane {}: the planes are 0 to {last}",
+                plane as i32
+            ))
+        })
+    }
+}
+
+fn check_bytes(image: &Image, shape: [u128; 3], what: &str) -> Result<usize> {
+    let info = image.info();
+    let planes = if info.kind == ImageKind::Volume { info.planes } else { 1 };
+    match shape
+        .into_iter()
+        .fold(u128::from(planes) * info.pixel_bytes() as u128, u128::saturating_mul)
+    {
+        bytes if bytes <= MAX_REGION_BYTES.into() => Ok(bytes as usize),
+        bytes => Err(image.invalid(format_args!(
+            "{what} is too large: it takes {bytes} bytes, and the limit is {MAX_REGION_BYTES}"
+        ))),
+    }
+}
+
+pub fn check_level(image: &Image, info: &ImageInfo, level: u32) -> Result<u32> {
+    let last = info.levels.len() - 1;
+    // A C caller's negative level is shown as it was written.
+    (level as usize <= last).then_some(level).ok_or_else(|| {
+        image
+            .invalid(format_args!("there is no level {}: the levels are 0 to {last}", level as i32))
+    })
+}
+
+/// The smallest level that needs no enlarging, and the patch's size in it.
+fn level_for_mpp(image: &Image, mpp: f64, size: [usize; 2]) -> Result<(u32, [usize; 2])> {
+    let base = image.mpp().ok_or_else(|| image.invalid("the file gives no mpp (micrometres per pixel): supply it, as in `open(path, mpp=0.25)`"))?;
+    let levels = &image.frame().levels;
+    let source = |level: usize| {
+        [0, 1].map(|axis| {
+            (size[axis] as f64 * mpp / (base[axis] * levels[level].downsample))
+                .round()
+                .clamp(1.0, FAR) as usize
+        })
+    };
+    // Rounding alone would let a tiny patch come from any level.
+    let suits = |&level: &usize| {
+        (0..2).all(|axis| {
+            source(level)[axis] >= size[axis] && base[axis] * levels[level].downsample <= mpp * 1.01
+        })
+    };
+    let level = (0..levels.len()).rev().find(suits).unwrap_or(0);
+    Ok((level as u32, source(level)))
+}

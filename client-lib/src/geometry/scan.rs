@@ -1,0 +1,85 @@
+//! Notices a grid scan, whose chunks should be decoded whole at their first miss, and a little early.
+//!
+//! Patches of a grid follow each other along a row or a column, even when workers take turns.
+//! Random patches almost never do.
+
+use tilecache_protocol::ImageKind;
+
+use super::cutout::{Cutout, Extent};
+
+/// Patches that still count as a scan after a jump to the next row, or the worker's next batch.
+const CREDIT: u8 = 3;
+/// The longest step, in patches.
+const STRIDE: u64 = 32;
+/// A row may guess one patch ahead for every so many in it and the row before. What is wasted past
+/// the ends of rows is then at most a tenth.
+const PATCHES_PER_GUESS: i64 = 20;
+const MOST_GUESSES: i64 = 8;
+
+#[derive(Default)]
+pub struct ScanDetector {
+    last: Option<(u64, u32, [i64; 3])>,
+    credit: u8,
+    /// The last step, and how often in a row it was taken.
+    step: [i64; 2],
+    streak: i64,
+    /// The length of the last streak that ended.
+    earlier: i64,
+    /// How many of the patches after the last were guessed already.
+    guessed: i64,
+}
+
+/// The step that leads to `cutout`, if a scan would take it.
+fn step_to(cutout: &Cutout, last: Option<(u64, u32, [i64; 3])>) -> Option<[i64; 2]> {
+    let Extent { origin, shape } = cutout.extent;
+    let (image, level, from) = last?;
+    let step = [0, 1].map(|axis| origin[axis] - from[axis]);
+    let is_along = |axis: usize| {
+        step[1 - axis] == 0
+            && (1..=STRIDE * shape[axis] as u64).contains(&step[axis].unsigned_abs())
+    };
+    ((image, level) == (cutout.image.id(), cutout.level) && (is_along(0) || is_along(1)))
+        .then_some(step)
+}
+
+impl ScanDetector {
+    /// Whether `cutout` is part of a scan, given the one after it if that is known.
+    pub fn observe(&mut self, cutout: &Cutout, next: Option<&Cutout>) -> bool {
+        if cutout.image.info().kind == ImageKind::Volume {
+            return false;
+        }
+        let step = step_to(
+            cutout,
+            self.last.replace((cutout.image.id(), cutout.level, cutout.extent.origin)),
+        );
+        if step == Some(self.step) {
+            self.streak += 1;
+            self.guessed = (self.guessed - 1).max(0);
+        } else if self.streak > 0 {
+            self.earlier = std::mem::take(&mut self.streak);
+            self.guessed = 0;
+        }
+        self.step = step.unwrap_or_default();
+        let in_step = step.is_some() || next.is_some_and(|next| step_to(next, self.last).is_some());
+        self.credit = if in_step { CREDIT } else { self.credit.saturating_sub(1) };
+        self.credit > 0
+    }
+
+    /// Cutouts that will probably follow `last`, the last one observed. Each is given once, and
+    /// several at a time, to save wake-ups.
+    pub fn guess<'a>(&mut self, last: Cutout<'a>) -> impl Iterator<Item = Cutout<'a>> + use<'a> {
+        let earned = ((self.streak + self.earlier) / PATCHES_PER_GUESS).min(MOST_GUESSES);
+        let known = self.guessed;
+        if self.streak > 0 && known <= earned / 2 {
+            self.guessed = earned;
+        }
+        let step = self.step;
+        let mut cutout = last;
+        (known + 1..=self.guessed).map(move |ahead| {
+            for (axis, step) in step.into_iter().enumerate() {
+                cutout.extent.origin[axis] = last.extent.origin[axis] + ahead * step;
+            }
+            cutout
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! Connects to a daemon's socket, and greets it.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, sockopt::PeerCredentials};
+use tilecache_protocol::address::Address;
+use tilecache_protocol::arena::ArenaReader;
+use tilecache_protocol::fork::ProcessLocal;
+use tilecache_protocol::handshake::{self, Greeting};
+use tilecache_protocol::mailbox::Mailbox;
+use tilecache_protocol::{Error, ErrorKind, VERSION};
+
+use super::attachment::Attachment;
+use super::wait::{Deadline, LinkError, LinkResult};
+
+/// What a daemon gives a client that it accepts.
+pub struct Welcome {
+    pub socket: ProcessLocal<UnixStream>,
+    pub mailbox: Mailbox,
+    pub attachment: Arc<Attachment>,
+}
+
+fn refused(address: &Address, reason: impl Display) -> LinkError {
+    Error::new(ErrorKind::Daemon, format!("cannot use the daemon on {address}: {reason}")).into()
+}
+
+/// `None` if nobody listens. The connections of one `client` count as one.
+pub fn dial(
+    address: &Address,
+    client: u64,
+    deadline: &mut Deadline,
+) -> LinkResult<Option<Welcome>> {
+    let Some(socket) = connect(address, deadline)? else { return Ok(None) };
+    let [arena, mailbox, lifeline] = greet(address, &socket, client, deadline)?;
+    let map = || {
+        let arena = ArenaReader::open(ProcessLocal::create(|| Ok(arena))?)?;
+        let attachment = Attachment::share(arena, ProcessLocal::create(|| Ok(lifeline))?)?;
+        io::Result::Ok(Welcome { socket, mailbox: Mailbox::open(&mailbox)?, attachment })
+    };
+    map()
+        .map(Some)
+        .map_err(|error| refused(address, format_args!("cannot map its memory: {error}")))
+}
+
+fn connect(
+    address: &Address,
+    deadline: &mut Deadline,
+) -> LinkResult<Option<ProcessLocal<UnixStream>>> {
+    let target = address.to_socket()?;
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let stream = ProcessLocal::create(|| {
+        Ok(UnixStream::from(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?))
+    });
+    let stream = stream.map_err(|error| Error::io("make a socket", error))?;
+    loop {
+        match socket::connect(stream.as_raw_fd(), &target) {
+            Ok(()) => return Ok(Some(stream)),
+            Err(Errno::ECONNREFUSED | Errno::ENOENT) => return Ok(None),
+            Err(Errno::EAGAIN | Errno::EINTR) => deadline.sleep(Duration::from_millis(1))?,
+            Err(Errno::EACCES) => {
+                let reason = "permission denied: the socket belongs to another user (uid)";
+                return Err(refused(address, reason));
+            }
+            Err(error) => return Err(refused(address, io::Error::from(error))),
+        }
+    }
+}
+
+fn greet(
+    address: &Address,
+    socket: &UnixStream,
+    client: u64,
+    deadline: &mut Deadline,
+) -> LinkResult<[File; 3]> {
+    let credentials = socket::getsockopt(socket, PeerCredentials);
+    let owner = credentials.map_err(|error| refused(address, error))?.uid();
+    let user = nix::unistd::geteuid().as_raw();
+    if owner != user {
+        let reason = format!("it runs as another user: uid {owner}, and this is uid {user}");
+        return Err(refused(address, reason));
+    }
+    // A daemon that refuses us may have closed already, and its answer says why.
+    let _ = Greeting::new(client).send(socket, &[]);
+    while !deadline.readable(socket)? {}
+    let (greeting, files) = Greeting::receive(socket).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => LinkError::Lost,
+        _ => refused(address, error),
+    })?;
+    let reason = match (greeting, files.try_into()) {
+        (Some(Greeting { version, .. }), _) if version != VERSION => &format!(
+            "it speaks protocol version {version}, and this client version {VERSION}: restart it from the same installation"
+        ),
+        (Some(Greeting { detail: handshake::WELCOME, .. }), Ok(files)) => return Ok(files),
+        (Some(Greeting { detail: handshake::WRONG_USER, .. }), _) => "it serves another user (uid)",
+        (Some(Greeting { detail: handshake::FULL, .. }), _) => {
+            "it has too many clients: raise its limit on open files"
+        }
+        _ => "what listens there does not speak tilecache's protocol",
+    };
+    Err(refused(address, reason))
+}

@@ -1,0 +1,82 @@
+//! Questions about files.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use tilecache_protocol::Result;
+use tilecache_protocol::message::{Answer, Call, MAX_QUESTIONS, Opened, Query, Question, Reply};
+
+use super::connection::{Connection, Wire};
+use super::daemon::{Daemon, unexpected_reply};
+use super::wait::{Deadline, LinkError, LinkResult};
+use crate::geometry::image::Image;
+
+pub fn opened(answer: Result<Answer>) -> Result<Opened> {
+    let Answer::Opened(opened) = answer? else { return Err(unexpected_reply()) };
+    Ok(*opened)
+}
+
+/// Asks `count` questions, many at a time. Answers are taken with their index, in any order.
+pub fn ask_all(
+    wire: &mut Wire,
+    count: usize,
+    query: impl Fn(usize) -> Query,
+    deadline: &mut Deadline,
+    mut take: impl FnMut(usize, Result<Answer>),
+) -> LinkResult<()> {
+    let mut asked = 0;
+    for answered in 0..count {
+        while asked < count.min(answered + MAX_QUESTIONS) {
+            wire.call(&Call::File(asked as u32, Box::new(query(asked))), deadline)?;
+            asked += 1;
+        }
+        match wire.reply(deadline)? {
+            Reply::File(ticket, answer) if (ticket as usize) < asked => {
+                take(ticket as usize, answer)
+            }
+            _ => return Err(LinkError::Lost),
+        }
+    }
+    Ok(())
+}
+
+impl Daemon {
+    /// Asks one question, on a new connection if the daemon dies.
+    pub fn ask(&self, connection: &mut Connection, query: Query) -> Result<Answer> {
+        let path = query.path.clone();
+        match self.call(connection, &Call::File(0, Box::new(query)), &Path::new(&path).display())? {
+            Reply::File(_, answer) => answer,
+            _ => Err(unexpected_reply()),
+        }
+    }
+
+    /// Learns this daemon's ids for images. The inner error says why one of them cannot be had.
+    pub fn bind(
+        &self,
+        wire: &mut Wire,
+        images: &[&Image],
+        deadline: &mut Deadline,
+    ) -> LinkResult<Result<()>> {
+        let mut result = Ok(());
+        let query = |index: usize| images[index].query(&self.search, Question::Open);
+        ask_all(wire, images.len(), query, deadline, |index, answer| {
+            if let Err(error) = opened(answer).and_then(|found| images[index].go_on_with(&found)) {
+                result = Err(error);
+            }
+        })?;
+        Ok(result)
+    }
+}
+
+/// Each of the `images` whose id `is_unknown`, once.
+pub fn unbound<'a>(
+    images: impl Iterator<Item = &'a Image>,
+    is_unknown: impl Fn(u64) -> bool,
+) -> Vec<&'a Image> {
+    let mut unknown: Vec<_> = images.filter(|image| is_unknown(image.id())).collect();
+    if unknown.len() > 1 {
+        let mut seen = HashSet::new();
+        unknown.retain(|image| seen.insert(std::ptr::from_ref(image.info())));
+    }
+    unknown
+}

@@ -1,0 +1,23 @@
+//! Buffers whose size comes from the caller.
+
+use tilecache_protocol::{Error, ErrorKind, Result};
+
+/// The first `len` bytes of a buffer that is kept between reads.
+pub fn sized(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
+    buffer.try_reserve_exact(len.saturating_sub(buffer.len())).map_err(|_| out_of_memory())?;
+    buffer.resize(len.max(buffer.len()), 0);
+    Ok(&mut buffer[..len])
+}
+
+pub fn out_of_memory() -> Error {
+    Error::new(ErrorKind::Io, "there is not enough memory for a region of this size")
+}
+
+pub fn check_buffer(out: &[u8], needed: usize) -> Result<()> {
+    match out.len() {
+        found if found < needed => Err(Error::invalid(format!(
+            "the buffer is too small: the read needs {needed} bytes, and it has {found}"
+        ))),
+        _ => Ok(()),
+    }
+}

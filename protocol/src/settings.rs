@@ -1,0 +1,35 @@
+//! What a daemon is started with, and what the environment asks of it.
+
+use crate::size::parse_size;
+use crate::{Error, Result};
+
+/// The settings of a running daemon. Its arena has them, so that clients can pass them on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The arena's budget in bytes.
+    pub memory: u64,
+    /// The decodes that could run at once when it started.
+    pub threads: usize,
+    /// Whether that number was asked for. If not, it grows with the clients' CPUs.
+    pub has_fixed_threads: bool,
+}
+
+/// `TILECACHE_MEMORY`.
+pub fn memory_from_env() -> Result<Option<u64>> {
+    variable("TILECACHE_MEMORY", parse_size)
+}
+
+/// `TILECACHE_THREADS`.
+pub fn threads_from_env() -> Result<Option<usize>> {
+    variable("TILECACHE_THREADS", |text| {
+        let invalid = |_| Error::invalid(format!("{text:?} is not a number of threads"));
+        text.trim().parse().map_err(invalid)
+    })
+}
+
+fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    match std::env::var_os(name).filter(|text| !text.is_empty()) {
+        Some(text) => parse(&text.to_string_lossy()).map(Some).map_err(|error| error.at(name)),
+        None => Ok(None),
+    }
+}

@@ -1,0 +1,84 @@
+//! A daemon's settings.
+
+use std::time::Duration;
+
+use tilecache_protocol::address::Address;
+use tilecache_protocol::arena::{Arena, MIN_SLOTS};
+use tilecache_protocol::settings::{Settings, memory_from_env, threads_from_env};
+use tilecache_protocol::size::format_size;
+use tilecache_protocol::{Error, Result};
+
+use crate::machine;
+
+const DEFAULT_MEMORY: u64 = 1 << 30;
+/// The least that the daemon needs beside the arena.
+const OVERHEAD: u64 = 96 << 20;
+
+/// A daemon's settings. What is `None` comes from the environment, or has a default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Where to listen.
+    pub address: Address,
+    /// The arena's budget in bytes. Else `TILECACHE_MEMORY`, else 1 GiB or a quarter of the limit.
+    pub memory: Option<u64>,
+    /// Decodes at once. Else `TILECACHE_THREADS`, else the CPUs that the clients may use.
+    pub threads: Option<usize>,
+    /// Exit after this long without a client.
+    pub idle_exit: Option<Duration>,
+    /// Where the log is, for `stats` to tell.
+    pub log: Option<String>,
+}
+
+impl Config {
+    /// Default settings for a daemon at `address`.
+    pub fn new(address: Address) -> Self {
+        Self { address, memory: None, threads: None, idle_exit: None, log: None }
+    }
+
+    /// Default settings on a socket that no other daemon has.
+    pub fn private() -> Self {
+        Self::new(Address::private())
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let memory = self.budget()?;
+        let fixed = match self.threads {
+            None => threads_from_env()?,
+            given => given,
+        };
+        if let Some(threads @ (0 | 1025..)) = fixed {
+            return Err(Error::invalid(format!("threads must be 1 to 1024, not {threads}")));
+        }
+        let threads = fixed.unwrap_or_else(machine::parallelism);
+        Ok(Settings { memory, threads, has_fixed_threads: fixed.is_some() })
+    }
+
+    fn budget(&self) -> Result<u64> {
+        let limit = machine::memory_limit();
+        let memory = match self.memory {
+            Some(memory) => memory,
+            None => memory_from_env()?.unwrap_or(DEFAULT_MEMORY.min(limit / 4)),
+        };
+        let budget = format_size(memory);
+        if memory.saturating_add(OVERHEAD.min(limit / 2)) > limit {
+            let limit = format_size(limit);
+            return Err(Error::invalid(format!(
+                "a memory budget of {budget} does not fit in the memory limit of {limit}: lower --memory or TILECACHE_MEMORY"
+            )));
+        }
+        if Arena::slots_within(memory as usize) < MIN_SLOTS {
+            let least = format_size(Arena::bytes_for(MIN_SLOTS) as u64);
+            return Err(Error::invalid(format!(
+                "a memory budget of {budget} is too small: the least is {least}"
+            )));
+        }
+        Ok(memory)
+    }
+}
+
+/// The memory that all fetches and decodes may take together, beside an arena of `budget`.
+pub(crate) fn working_bytes(budget: u64) -> u64 {
+    let room = machine::memory_limit().saturating_sub(budget) / 2;
+    (budget / 4).max(192 << 20).min(room.max(32 << 20))
+}

@@ -1,0 +1,92 @@
+//! What is kept of an image while its file is closed: little, as a cohort has very many.
+
+use std::array::from_fn;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use tilecache_formats::{Grid, Identity, Region, Source};
+use tilecache_protocol::{ImageKind, Rect, Selection, TileKey};
+
+use crate::lock::{Kind, Lock};
+
+/// Its entries in the tables, and what the allocator adds.
+const ENTRY_BYTES: usize = 256;
+
+/// One image of one version of one file.
+pub struct Image {
+    pub id: u64,
+    pub identity: Identity,
+    pub selection: Selection,
+    pub kind: ImageKind,
+    /// Those of opacity too.
+    planes: u32,
+    pub pixel_bytes: usize,
+    pub grids: Box<[Grid]>,
+    /// Roughly the memory that this record takes.
+    pub bytes: usize,
+    /// Where it was last seen.
+    pub path: Lock<Arc<Path>>,
+    /// Keeps concurrent misses from each opening the file.
+    pub reopening: Mutex<()>,
+}
+
+impl Image {
+    pub fn new(id: u64, source: &Source) -> Self {
+        let info = &source.description().info;
+        let grids = Grid::all(source.description());
+        let path = source.file().path();
+        Self {
+            id,
+            identity: source.file().identity(),
+            selection: source.selection(),
+            kind: info.kind,
+            planes: info.opacity_plane(info.planes),
+            pixel_bytes: info.stored_pixel_bytes(),
+            bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + path.as_os_str().len(),
+            grids,
+            path: Lock::new(Kind::Other, path.into()),
+            reopening: Mutex::new(()),
+        }
+    }
+
+    pub fn path(&self) -> Arc<Path> {
+        self.path.lock().clone()
+    }
+
+    /// The pixels of `rect` in a tile, if the image has them. Both come from a client.
+    pub fn region_of(&self, key: &TileKey, rect: Rect) -> Option<Region> {
+        let grid = self.grids.get(key.level as usize)?;
+        let tile = grid.tile();
+        let corner: [u32; 3] = from_fn(|axis| key.position[axis].saturating_mul(tile[axis]));
+        let [width, height, depth] =
+            from_fn(|axis| grid.size[axis].saturating_sub(corner[axis]).min(tile[axis]));
+        let whole = Rect { left: 0, top: 0, right: width as u16, bottom: height as u16 };
+        if key.plane >= self.planes || depth == 0 || rect.area() == 0 || !whole.covers(&rect) {
+            return None;
+        }
+        let [x, y, z] = corner;
+        Some(Region {
+            level: key.level as usize,
+            plane: key.plane as usize,
+            start: [x + u32::from(rect.left), y + u32::from(rect.top), z],
+            end: [x + u32::from(rect.right), y + u32::from(rect.bottom), z + depth],
+        })
+    }
+
+    /// The tile that `part` starts in, and where it lies there.
+    pub fn tile_of(&self, part: &Region) -> (TileKey, Rect) {
+        let tile = self.grids[part.level].tile();
+        let position: [u32; 3] = from_fn(|axis| part.start[axis] / tile[axis]);
+        let local =
+            |pixel: [u32; 3]| from_fn(|axis| (pixel[axis] - position[axis] * tile[axis]) as u16);
+        let [left, top] = local(part.start);
+        let [right, bottom] = local(part.end);
+        let key = TileKey {
+            image: self.id,
+            level: part.level as u32,
+            plane: part.plane as u32,
+            position,
+        };
+        (key, Rect { left, top, right, bottom })
+    }
+}

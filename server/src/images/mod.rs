@@ -1,0 +1,153 @@
+//! The files that clients have opened. Both the record of them and those kept open are bounded.
+
+mod image;
+mod known;
+mod open;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError};
+
+use tilecache_formats::{Blob, Source, open_blob};
+use tilecache_protocol::install::OpenSlideSearch;
+use tilecache_protocol::message::{Answer, Opened, Query, Question};
+use tilecache_protocol::{Error, ErrorKind, Result};
+
+pub use self::image::Image;
+use self::known::{Key, Known};
+pub use self::open::Listed;
+use self::open::OpenFiles;
+use crate::lock::{Kind, Lock};
+
+/// How often a file may change while one question about it is answered.
+const ATTEMPTS: usize = 4;
+
+pub fn hash_path(path: &Path) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(path)
+}
+
+fn changed(path: &Path) -> Error {
+    let message = "the file changed after it was opened: open it again";
+    Error::new(ErrorKind::Changed, message).at(path.display())
+}
+
+pub struct Images {
+    next_id: AtomicU64,
+    known: Lock<Known>,
+    pub open: OpenFiles,
+}
+
+impl Images {
+    pub fn new(first_id: u64, most_open: usize) -> Self {
+        Self {
+            next_id: AtomicU64::new(first_id),
+            known: Lock::new(Kind::Images, Known::new()),
+            open: OpenFiles::new(most_open),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.known.lock().len()
+    }
+
+    pub fn get(&self, id: u64) -> Option<Arc<Image>> {
+        self.known.lock().get(id)
+    }
+
+    /// Closes a file that has changed. Clients get another id for what it has become. False if
+    /// it was forgotten already.
+    pub fn forget(&self, id: u64) -> bool {
+        let was_known = self.known.lock().remove(id);
+        self.open.close(id);
+        was_known
+    }
+
+    /// The open file, opened again if need be.
+    pub fn source(&self, image: &Image) -> Result<Arc<Source>> {
+        self.kept_or(image, || {
+            let path = image.path();
+            match open_blob(&path) {
+                Ok(file) if file.identity() == image.identity => Ok(file),
+                Err(error) if error.kind() == ErrorKind::Io => Err(error),
+                _ => Err(changed(&path)),
+            }
+        })
+    }
+
+    fn kept_or(&self, image: &Image, open: impl FnOnce() -> Result<Blob>) -> Result<Arc<Source>> {
+        if let Some(source) = self.open.get(image.id) {
+            return Ok(source);
+        }
+        let _alone = image.reopening.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(source) = self.open.get(image.id) {
+            return Ok(source);
+        }
+        // If it needs OpenSlide, that was loaded when it was first opened.
+        let source = Source::parse(open()?, image.selection, &OpenSlideSearch::default())?;
+        Ok(self.open.keep(image.id, source))
+    }
+
+    fn identify(&self, file: Blob, query: &Query) -> Result<(u64, Arc<Source>)> {
+        let path = Path::new(&query.path);
+        let anywhere =
+            Key { identity: file.identity().digest, selection: query.selection, path: None };
+        let here = Key { path: Some(hash_path(path)), ..anywhere };
+        if let Some(image) = [anywhere, here].iter().find_map(|key| self.known.lock().find(key)) {
+            *image.path.lock() = path.into();
+            return Ok((image.id, self.kept_or(&image, || Ok(file))?));
+        }
+        let source = Source::parse(file, query.selection, &query.search)?;
+        let asked = if source.description().info.opacity { here } else { anywhere };
+        let plainest = Key { selection: source.selection(), ..asked };
+        let new = Arc::new(Image::new(self.next_id.fetch_add(1, Relaxed), &source));
+
+        let mut known = self.known.lock();
+        // Another client may have opened it meanwhile, or by other rules, and they must share one id.
+        let image = known.find(&plainest).unwrap_or(new);
+        known.add(plainest, &image);
+        known.add(asked, &image);
+        drop(known);
+        *image.path.lock() = path.into();
+        let kept = self.open.get(image.id);
+        Ok((image.id, kept.unwrap_or_else(|| self.open.keep(image.id, source))))
+    }
+
+    /// Answers a client's question about a file, whose path was opened as `file`.
+    pub fn answer(&self, query: &Query, mut file: Blob) -> Result<Answer> {
+        let path = Path::new(&query.path);
+        for _ in 0..ATTEMPTS {
+            let found = file.identity().fingerprint;
+            if query.expected.is_some_and(|expected| !expected.is_like(&found)) {
+                break;
+            }
+            match self.answer_once(query, file) {
+                Err(error) if error.kind() == ErrorKind::Changed => file = open_blob(path)?,
+                answer => return answer,
+            }
+        }
+        Err(changed(path))
+    }
+
+    fn answer_once(&self, query: &Query, file: Blob) -> Result<Answer> {
+        let fingerprint = file.identity().fingerprint;
+        let (id, source) = self.identify(file, query)?;
+        let answer = match &query.question {
+            Question::Open => {
+                let info = source.description().info.clone();
+                let details = source.description().details;
+                Ok(Answer::Opened(Box::new(Opened { id, fingerprint, info, details })))
+            }
+            Question::IccProfile => source.icc_profile().map(Answer::IccProfile),
+            Question::Metadata => source.metadata().map(Answer::Metadata),
+            Question::Associated(name) => source.associated(name).map(Answer::Associated),
+            &Question::Paint { location, level, size } => {
+                source.paint(location, level, size).map(|pixels| Answer::Painted(id, pixels))
+            }
+        };
+        if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed) {
+            self.open.close(id);
+        }
+        answer
+    }
+}

@@ -1,0 +1,105 @@
+//! What the scheduler is given, and what it keeps. It never looks inside an `A` or an `F`.
+
+use smallvec::SmallVec;
+use tilecache_protocol::TileKey;
+
+slotmap::new_key_type! {
+    pub struct JobId;
+    pub struct RunId;
+}
+
+pub type PeerId = u64;
+
+/// Demand goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Demand,
+    Prefetch,
+}
+
+/// One peer's wish for a job.
+pub struct Ask<A> {
+    pub peer: PeerId,
+    pub class: Class,
+    pub what: A,
+}
+
+pub type Asks<A> = SmallVec<[Ask<A>; 1]>;
+
+/// What a job takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    pub file: u64,
+    pub device: u64,
+    /// The bytes that it fetches.
+    pub stored_bytes: u32,
+    /// The memory that it takes besides, while it decodes.
+    pub working_bytes: u32,
+    /// It may share a run with others of its file.
+    pub is_quick: bool,
+    /// Others of its file would repeat its work, and had better wait for it.
+    pub goes_first: bool,
+}
+
+impl Needs {
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.stored_bytes) + u64::from(self.working_bytes)
+    }
+
+    /// Those of a run that has one more job, if it may. It fetches all, and decodes one at a time.
+    pub fn with(&self, more: &Self) -> Option<Self> {
+        (more.is_quick && more.file == self.file).then(|| Self {
+            stored_bytes: self.stored_bytes.saturating_add(more.stored_bytes),
+            working_bytes: self.working_bytes.max(more.working_bytes),
+            ..*self
+        })
+    }
+}
+
+pub struct Job<A> {
+    pub needs: Needs,
+    /// Asks with the same unit join it, so that concurrent misses decode once.
+    pub unit: Option<TileKey>,
+    /// Once it has started, only those that came later.
+    pub asks: Asks<A>,
+    pub run: Option<RunId>,
+}
+
+/// Jobs in a run, and in a peer's turn: a patch's worth. With turns of one, peers that read single
+/// patches would all finish together, and leave the decoders idle while they copy.
+pub const RUN_JOBS: usize = 4;
+
+/// Jobs of one file that go through their stages together, for one use of the lock.
+pub struct Run<F> {
+    pub jobs: SmallVec<[JobId; RUN_JOBS]>,
+    /// Those of all its jobs.
+    pub needs: Needs,
+    /// What it was started as.
+    pub started_as: Class,
+    /// Demand, once any of its jobs has that.
+    pub class: Class,
+    pub stage: Stage<F>,
+    /// Whether its bytes are counted. A stalled run may have given them up.
+    pub has_memory: bool,
+}
+
+pub enum Stage<F> {
+    /// It has a thread.
+    Fetching,
+    /// It has a thread and a permit.
+    Computing,
+    /// It has a thread that storage does not give back.
+    Stalled,
+    /// It was stalled, and waits for its memory.
+    Returned(F),
+    /// It waits for a permit.
+    Ready(F),
+}
+
+/// What a thread does next.
+pub enum Task<A, F> {
+    /// Fetches for a run, given the asks of each job. With a permit, it may go on to compute.
+    Start { run: RunId, jobs: SmallVec<[Asks<A>; RUN_JOBS]>, has_permit: bool },
+    /// Computes what was fetched, with a permit.
+    Resume { run: RunId, fetched: F },
+}

@@ -1,0 +1,87 @@
+//! Keeps stalled storage from taking every thread. A thread that is stuck in a read cannot be
+//! called back, so a file has to earn its threads, and a device with too many stuck gets no more.
+
+use foldhash::HashMap;
+
+use super::job::{Class, Needs};
+
+/// The runs that a file may have at first. Each that ends while jobs are parked earns one more.
+pub const FIRST_WINDOW: usize = 8;
+/// How long an idle file keeps what it has earned.
+const IDLE_TICKS: u32 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    File(u64),
+    Device(u64),
+}
+
+pub struct File {
+    /// Its runs, by the class that they were started as.
+    pub runs: [usize; 2],
+    window: usize,
+    idle_ticks: u32,
+}
+
+#[derive(Default)]
+pub struct Lanes {
+    pub files: HashMap<u64, File>,
+    /// The stalled runs of each device that has any.
+    pub stalled: HashMap<u64, usize>,
+    /// The number at which a device gets no more runs.
+    pub most_stalled: usize,
+}
+
+impl Lanes {
+    /// The lane that keeps a job from starting, if any does.
+    pub fn full(&self, needs: &Needs, class: Class) -> Option<Lane> {
+        if self.stalled_on(needs.device) >= self.most_stalled {
+            return Some(Lane::Device(needs.device));
+        }
+        let File { runs: [demand, prefetch], window, .. } = *self.files.get(&needs.file)?;
+        // Prefetch may wait long for a permit, and demand must not wait for that.
+        let runs = if class == Class::Demand { demand } else { demand + prefetch };
+        (runs >= window).then_some(Lane::File(needs.file))
+    }
+
+    fn stalled_on(&self, device: u64) -> usize {
+        self.stalled.get(&device).copied().unwrap_or(0)
+    }
+
+    pub fn enter(&mut self, needs: &Needs, class: Class) {
+        let is_suspect = self.stalled_on(needs.device) >= self.most_stalled / 4;
+        let window = if needs.goes_first || is_suspect { 1 } else { FIRST_WINDOW };
+        let new = File { runs: [0; 2], window, idle_ticks: 0 };
+        let file = self.files.entry(needs.file).or_insert(new);
+        file.runs[class as usize] += 1;
+        file.idle_ticks = 0;
+    }
+
+    pub fn leave(&mut self, needs: &Needs, class: Class, has_parked: bool) {
+        let Some(file) = self.files.get_mut(&needs.file) else { return };
+        let was_full = file.runs[0] + file.runs[1] >= file.window;
+        file.runs[class as usize] -= 1;
+        if has_parked && was_full {
+            file.window = (file.window + 1).max(FIRST_WINDOW);
+        } else if !has_parked && file.runs == [0; 2] && file.window <= FIRST_WINDOW {
+            self.files.remove(&needs.file);
+        }
+    }
+
+    pub fn stall(&mut self, device: u64) {
+        *self.stalled.entry(device).or_default() += 1;
+    }
+
+    pub fn end_stall(&mut self, device: u64) {
+        if let Some(count @ 2..) = self.stalled.remove(&device) {
+            self.stalled.insert(device, count - 1);
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.files.retain(|_, file| {
+            file.idle_ticks += u32::from(file.runs == [0; 2]);
+            file.idle_ticks < IDLE_TICKS
+        });
+    }
+}

@@ -1,0 +1,387 @@
+//! Decides which job runs when. It is a plain state machine, with no socket, clock or thread in it:
+//! each method is an event, and what must be done about it is in the values that come back.
+//!
+//! A job waits in a `queue` until its `lanes`, the `memory` and the `threads` have room. It then
+//! starts as part of a run, whose stages are in [`job::Stage`]. After any events, the caller asks
+//! [`Scheduler::call_threads`] which threads are needed.
+
+mod job;
+mod lanes;
+mod memory;
+mod queue;
+#[cfg(test)]
+mod simulation;
+mod threads;
+mod turns;
+#[cfg(test)]
+mod validate;
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use slotmap::SlotMap;
+use smallvec::SmallVec;
+use tilecache_protocol::TileKey;
+
+pub use self::job::{Ask, Asks, Class, Needs, RunId, Task};
+use self::job::{Job, JobId, PeerId, RUN_JOBS, Run, Stage};
+use self::lanes::{Lane, Lanes};
+use self::memory::{Memory, Weight};
+use self::queue::{Queue, Verdict};
+pub use self::threads::Calls;
+use self::threads::Threads;
+
+/// Ready runs for each permit, at which no more start: enough to ride out a round trip to storage.
+const BACKLOG: usize = 64;
+/// Above this many, no more threads are called to fetch. Those that are at it go on, so that their
+/// number comes to what the decoders need, with no wake-ups.
+const LOW_BACKLOG: usize = 16;
+
+/// `A` is what an ask is for, and `F` what a run has fetched.
+pub struct Scheduler<A, F> {
+    jobs: SlotMap<JobId, Job<A>>,
+    units: HashMap<TileKey, JobId>,
+    /// The number of jobs that have not started.
+    waiting: usize,
+    /// By weight, then by class.
+    queues: [[Queue; 2]; 2],
+    /// Between equals, the weights alternate.
+    last_weight: Weight,
+    runs: SlotMap<RunId, Run<F>>,
+    /// The runs that wait for a permit, by class.
+    ready: [VecDeque<RunId>; 2],
+    /// The runs that wait for their memory. Nothing starts before they have it.
+    returned: VecDeque<RunId>,
+    lanes: Lanes,
+    memory: Memory,
+    threads: Threads,
+}
+
+/// A job that can start, and where it is listed.
+#[derive(Clone, Copy)]
+struct Head {
+    job: JobId,
+    weight: Weight,
+    class: Class,
+    lane: Option<Lane>,
+}
+
+impl<A, F> Scheduler<A, F> {
+    pub fn new(permits: usize, most_threads: usize, most_bytes: u64) -> Self {
+        let mut scheduler = Self {
+            jobs: SlotMap::with_key(),
+            units: HashMap::default(),
+            waiting: 0,
+            queues: Default::default(),
+            last_weight: Weight::Light,
+            runs: SlotMap::with_key(),
+            ready: Default::default(),
+            returned: VecDeque::new(),
+            lanes: Lanes::default(),
+            memory: Memory { bound: most_bytes, used: [0; 2] },
+            threads: Threads::new(permits, most_threads),
+        };
+        scheduler.set_permits(permits);
+        scheduler
+    }
+
+    /// The number of permits may only grow.
+    pub fn set_permits(&mut self, permits: usize) {
+        self.threads.permits = permits.max(self.threads.permits);
+        let spare = self.threads.most_alive() - self.threads.most_working();
+        self.lanes.most_stalled = spare / 2;
+    }
+
+    /// The jobs that wait or run.
+    pub fn jobs(&self) -> usize {
+        self.jobs.len()
+    }
+
+    /// Adds an ask to the job of its unit, or to a new one. Demand promotes a job at any stage.
+    pub fn submit(&mut self, ask: Ask<A>, unit: Option<TileKey>, needs: Needs) {
+        let mut add = || {
+            self.waiting += 1;
+            self.jobs.insert(Job { needs, unit, asks: Asks::new(), run: None })
+        };
+        let id = match unit {
+            Some(unit) => *self.units.entry(unit).or_insert_with(add),
+            None => add(),
+        };
+        let Ask { peer, class, .. } = ask;
+        let job = &mut self.jobs[id];
+        let is_listed = job.asks.iter().rev().any(|old| old.peer == peer && old.class <= class);
+        job.asks.push(ask);
+        match job.run {
+            Some(run) if class == Class::Demand => self.promote(run),
+            None if !is_listed => {
+                let weight = self.memory.weight(&job.needs);
+                let is_waiting = |id| self.jobs.get(id).is_some_and(|job| job.run.is_none());
+                self.queues[weight as usize][class as usize].fresh.push(peer, id, is_waiting);
+            }
+            _ => {}
+        }
+    }
+
+    fn promote(&mut self, id: RunId) {
+        let run = &mut self.runs[id];
+        let [demand, prefetch] = &mut self.ready;
+        if run.class == Class::Prefetch
+            && let Stage::Ready(_) = run.stage
+            && let Some(place) = prefetch.iter().position(|&other| other == id)
+        {
+            prefetch.remove(place);
+            demand.push_back(id);
+        }
+        run.class = Class::Demand;
+    }
+
+    /// Takes back a peer's asks, and cancels the waiting jobs that only it wanted.
+    pub fn remove_peer(&mut self, peer: PeerId) -> Vec<Ask<A>> {
+        for queue in self.queues.as_flattened_mut() {
+            queue.remove_peer(peer);
+        }
+        let mut removed = Vec::new();
+        self.jobs.retain(|_, job| {
+            removed.extend(job.asks.drain_filter(|ask| ask.peer == peer));
+            let is_cancelled = job.asks.is_empty() && job.run.is_none();
+            if is_cancelled {
+                self.waiting -= 1;
+                if let Some(unit) = &job.unit {
+                    self.units.remove(unit);
+                }
+            }
+            !is_cancelled
+        });
+        removed
+    }
+
+    /// A thread is free. If there is no task, it must sleep until it is called.
+    pub fn next(&mut self) -> Option<Task<A, F>> {
+        let task = self.resume().or_else(|| self.start());
+        self.threads.sleeping += usize::from(task.is_none());
+        task
+    }
+
+    fn resume(&mut self) -> Option<Task<A, F>> {
+        if self.threads.free_permits() == 0 {
+            return None;
+        }
+        let run = self.ready.iter_mut().find_map(VecDeque::pop_front)?;
+        self.threads.computing += 1;
+        match std::mem::replace(&mut self.runs[run].stage, Stage::Computing) {
+            Stage::Ready(fetched) => Some(Task::Resume { run, fetched }),
+            _ => unreachable!("only ready runs are listed as ready"),
+        }
+    }
+
+    /// The job to start next, unless `backlog` runs for each permit are ready before it.
+    fn head(&mut self, backlog: usize) -> Option<Head> {
+        if self.waiting == 0 || self.threads.room() == 0 || !self.returned.is_empty() {
+            return None;
+        }
+        let light = self.head_of(Weight::Light);
+        let heavy = self.head_of(Weight::Heavy);
+        let may_start = |head: &Head| {
+            let before: usize = self.ready[..=head.class as usize].iter().map(VecDeque::len).sum();
+            before < backlog * self.threads.permits
+                && self.memory.fits(&self.jobs[head.job].needs, heavy.is_some())
+        };
+        let heads = [light, heavy].into_iter().flatten().filter(may_start);
+        heads.min_by_key(|head| (head.class, head.weight == self.last_weight))
+    }
+
+    fn head_of(&mut self, weight: Weight) -> Option<Head> {
+        [Class::Demand, Class::Prefetch].into_iter().find_map(|class| {
+            let judge = |id| match self.jobs.get(id) {
+                Some(Job { needs, run: None, .. }) => {
+                    self.lanes.full(needs, class).map_or(Verdict::Start, Verdict::Park)
+                }
+                _ => Verdict::Drop,
+            };
+            let (job, lane) = self.queues[weight as usize][class as usize].head(judge)?;
+            Some(Head { job, weight, class, lane })
+        })
+    }
+
+    fn start(&mut self) -> Option<Task<A, F>> {
+        let Head { job, weight, class, lane } = self.head(BACKLOG)?;
+        let has_permit = !self.threads.is_slow();
+        let queue = &mut self.queues[weight as usize][class as usize];
+        let turns = queue.turns(lane);
+        let peer = turns.peek()?.0;
+        turns.pop(true);
+        self.waiting -= 1;
+        let mut ids = SmallVec::from_elem(job, 1);
+        let mut needs = self.jobs[job].needs;
+        // More jobs come along only if that leaves no other thread without work.
+        while has_permit
+            && needs.is_quick
+            && ids.len() < RUN_JOBS
+            && self.waiting > 2 * self.threads.permits
+            && let Some((_, id)) = turns.peek().filter(|(next, _)| *next == peer)
+            && let Some(Job { needs: more, run: None, .. }) = self.jobs.get(id)
+            && let Some(sum) = needs.with(more).filter(|_| !ids.contains(&id))
+            && self.memory.weight(&sum) == Weight::Light
+            && self.memory.fits(&sum, false)
+        {
+            turns.pop(true);
+            self.waiting -= 1;
+            ids.push(id);
+            needs = sum;
+        }
+        queue.note_start(lane);
+        self.last_weight = weight;
+        self.lanes.enter(&needs, class);
+        self.memory.take(&needs);
+        let stage = if has_permit {
+            self.threads.computing += 1;
+            Stage::Computing
+        } else {
+            self.threads.fetching += 1;
+            Stage::Fetching
+        };
+        let run = Run { jobs: ids, needs, started_as: class, class, stage, has_memory: true };
+        let run = self.runs.insert(run);
+        let mut jobs = SmallVec::new();
+        for &id in &self.runs[run].jobs {
+            self.jobs[id].run = Some(run);
+            jobs.push(std::mem::take(&mut self.jobs[id].asks));
+        }
+        if jobs.iter().flatten().any(|ask: &Ask<A>| ask.class == Class::Demand) {
+            self.promote(run);
+        }
+        Some(Task::Start { run, jobs, has_permit })
+    }
+
+    /// A read has come back, or was seen to block. This decides whether runs start with a permit.
+    pub fn note_read(&mut self, blocked: bool) {
+        self.threads.note_read(blocked);
+    }
+
+    /// A run has its bytes, and gives up its thread until there is a permit for it.
+    pub fn line_up(&mut self, id: RunId, fetched: F) {
+        self.release_thread(id);
+        let run = &mut self.runs[id];
+        if run.has_memory {
+            run.stage = Stage::Ready(fetched);
+            self.ready[run.class as usize].push_back(id);
+        } else {
+            run.stage = Stage::Returned(fetched);
+            self.returned.push_back(id);
+            self.readmit();
+        }
+    }
+
+    /// The asks that have joined a run since its start, for it to answer too.
+    pub fn take_late_asks(&mut self, id: RunId) -> Vec<Ask<A>> {
+        let mut late = Vec::new();
+        for &job in &self.runs[id].jobs {
+            late.extend(self.jobs[job].asks.drain(..));
+        }
+        late
+    }
+
+    /// A run is over. The asks that came after its start are added to `late`, unanswered.
+    pub fn finish(&mut self, id: RunId, late: &mut Vec<Ask<A>>) {
+        self.release_thread(id);
+        let Some(run) = self.runs.remove(id) else { return };
+        for job in run.jobs.iter().filter_map(|&id| self.jobs.remove(id)) {
+            if let Some(unit) = &job.unit {
+                self.units.remove(unit);
+            }
+            late.extend(job.asks);
+        }
+        let has_parked = self.reopen(Lane::File(run.needs.file));
+        self.lanes.leave(&run.needs, run.started_as, has_parked);
+        if run.has_memory {
+            self.memory.give_back(&run.needs);
+            self.readmit();
+        }
+    }
+
+    fn release_thread(&mut self, id: RunId) {
+        let run = &self.runs[id];
+        match run.stage {
+            Stage::Fetching => self.threads.fetching -= 1,
+            Stage::Computing => self.threads.computing -= 1,
+            Stage::Stalled => {
+                self.threads.stalled -= 1;
+                self.lanes.end_stall(run.needs.device);
+                self.reopen(Lane::Device(run.needs.device));
+            }
+            Stage::Returned(_) | Stage::Ready(_) => unreachable!("the run has no thread"),
+        }
+    }
+
+    fn reopen(&mut self, lane: Lane) -> bool {
+        let mut has_parked = false;
+        for queue in self.queues.as_flattened_mut() {
+            has_parked |= queue.reopen(lane);
+        }
+        has_parked
+    }
+
+    fn readmit(&mut self) {
+        while let Some(&id) = self.returned.front()
+            && self.memory.fits(&self.runs[id].needs, false)
+        {
+            self.returned.pop_front();
+            let run = &mut self.runs[id];
+            self.memory.take(&run.needs);
+            run.has_memory = true;
+            if let Stage::Returned(fetched) = std::mem::replace(&mut run.stage, Stage::Stalled) {
+                run.stage = Stage::Ready(fetched);
+            }
+            self.ready[run.class as usize].push_back(id);
+        }
+    }
+
+    /// A run's thread has been stuck in storage for long. Others get its place, its permit and its
+    /// memory, unless it is heavy and `uses_memory` already.
+    pub fn stall(&mut self, id: RunId, uses_memory: bool) {
+        let Some(Run { stage: Stage::Fetching | Stage::Computing, .. }) = self.runs.get(id) else {
+            return;
+        };
+        self.release_thread(id);
+        let run = &mut self.runs[id];
+        run.stage = Stage::Stalled;
+        self.threads.stalled += 1;
+        self.lanes.stall(run.needs.device);
+        if !uses_memory || self.memory.weight(&run.needs) == Weight::Light {
+            run.has_memory = false;
+            self.memory.give_back(&run.needs);
+            self.readmit();
+        }
+    }
+
+    /// Time has passed, and so many holders of permits are `asleep`.
+    pub fn tick(&mut self, asleep: usize) {
+        self.threads.lend(asleep);
+        self.lanes.tick();
+    }
+
+    /// The threads that the events so far have made work for.
+    pub fn call_threads(&mut self) -> Calls {
+        let ready = self.ready[0].len() + self.ready[1].len();
+        let mut tasks = ready.min(self.threads.free_permits());
+        if self.head(LOW_BACKLOG).is_some() {
+            tasks += self.waiting.min(self.threads.room());
+        }
+        self.threads.call(tasks)
+    }
+
+    /// A thread has slept for long. True if it may end.
+    pub fn retire_thread(&mut self) -> bool {
+        let is_spare = self.threads.sleeping > self.threads.permits;
+        if is_spare {
+            self.threads.sleeping -= 1;
+            self.threads.alive -= 1;
+        }
+        is_spare
+    }
+
+    /// A thread that was called for could not be started.
+    pub fn lose_thread(&mut self) {
+        self.threads.alive -= 1;
+    }
+}

@@ -1,0 +1,368 @@
+//! Clients, threads and storage around a scheduler, on a clock of their own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use foldhash::HashMap;
+use tilecache_protocol::TileKey;
+
+use crate::scheduler::{Ask, Class, Needs, RunId, Scheduler, Task};
+
+/// Times are in microseconds.
+pub const MILLISECOND: u64 = 1000;
+pub const SECOND: u64 = 1000 * MILLISECOND;
+const TICK: u64 = 20 * MILLISECOND;
+const STALL: u64 = 12 * TICK;
+const WAKE_UP: u64 = 50;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Storage {
+    Fast,
+    /// A read takes about this long.
+    Slow(u64),
+    /// Reads come back when the world ends.
+    Stalled,
+}
+
+/// What a client does: it asks for a batch of random tiles, waits for them, and starts again.
+#[derive(Clone)]
+pub struct Habit {
+    pub batch: usize,
+    /// It announces each batch while it waits for the one before.
+    pub looks_ahead: bool,
+    /// Its files are so many, from this number on. Each has `tiles` tiles.
+    pub files: (u64, u64),
+    pub tiles: u32,
+    pub device: u64,
+    pub storage: Storage,
+    pub working_bytes: u32,
+    pub decode: u64,
+    /// It is killed about this often, and comes back as another peer.
+    pub lifetime: Option<u64>,
+}
+
+pub struct Client {
+    pub habit: Habit,
+    /// The demands that were answered, and the longest that a batch took.
+    pub served: u64,
+    pub longest_wait: u64,
+    peer: u64,
+    waiting: usize,
+    since: u64,
+    next_batch: Vec<TileKey>,
+}
+
+/// What the scheduler carries for an ask.
+struct Wish {
+    number: u64,
+    client: usize,
+    needs: Needs,
+}
+
+struct Running {
+    asks: Vec<Ask<Wish>>,
+    jobs: u64,
+    needs: Needs,
+    habit: Habit,
+    has_permit: bool,
+    /// `None` once it has its bytes.
+    fetching_since: Option<u64>,
+    is_stalled: bool,
+}
+
+enum Event {
+    /// A thread that was called arrives.
+    Arrive,
+    Fetched(RunId),
+    Decoded(RunId),
+    Death(usize),
+    Tick,
+}
+
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub permits: usize,
+    pub threads: usize,
+    pub bytes: u64,
+}
+
+pub struct World {
+    pub clients: Vec<Client>,
+    /// The time spent decoding, the most runs that decoded at once, and the most threads.
+    pub busy: u64,
+    pub most_decoding: usize,
+    pub most_threads: usize,
+    scheduler: Scheduler<Wish, ()>,
+    machine: Machine,
+    rng: Rng,
+    now: u64,
+    end: u64,
+    /// By time, then by number.
+    events: BTreeMap<(u64, u64), Event>,
+    last_number: u64,
+    /// The numbers of the asks that were neither answered nor taken back.
+    open_asks: BTreeSet<u64>,
+    runs: HashMap<RunId, Running>,
+    decoding: usize,
+    threads: usize,
+}
+
+impl World {
+    /// Lets the clients work for `duration`. Then storage recovers, and all must come to an end.
+    pub fn run(seed: u64, machine: Machine, habits: Vec<Habit>, duration: u64) -> Self {
+        let client = |habit| Client {
+            habit,
+            served: 0,
+            longest_wait: 0,
+            peer: 0,
+            waiting: 0,
+            since: 0,
+            next_batch: Vec::new(),
+        };
+        let mut world = Self {
+            clients: habits.into_iter().map(client).collect(),
+            busy: 0,
+            most_decoding: 0,
+            most_threads: 0,
+            scheduler: Scheduler::new(machine.permits, machine.threads, machine.bytes),
+            machine,
+            rng: Rng::with_seed(seed),
+            now: 0,
+            end: duration,
+            events: BTreeMap::new(),
+            last_number: 0,
+            open_asks: BTreeSet::new(),
+            runs: HashMap::default(),
+            decoding: 0,
+            threads: 0,
+        };
+        (0..world.clients.len()).for_each(|client| world.connect(client));
+        world.after(0, Event::Tick);
+        // A check takes as long as there are jobs, so the more of them, the fewer checks.
+        let mut until_check = 0;
+        while let Some(((time, _), event)) = world.events.pop_first() {
+            assert!(time < duration + 600 * SECOND, "seed {seed}: the jobs never end");
+            world.now = time;
+            world.handle(event);
+            world.call_threads();
+            if until_check == 0 {
+                world.validate();
+                until_check = world.scheduler.jobs() / 16 * (1 + world.scheduler.jobs() / 512);
+            } else {
+                until_check -= 1;
+            }
+        }
+        world.validate();
+        assert!(world.open_asks.is_empty(), "seed {seed}: an ask was lost");
+        world
+    }
+
+    fn validate(&self) {
+        self.scheduler.validate();
+        let counted = self.runs.values().filter(|run| !run.is_stalled).map(|run| run.needs.bytes());
+        // A run that is larger than the bound has only light ones beside it.
+        let bytes: u64 = counted.map(|bytes| bytes.min(self.machine.bytes * 7 / 8)).sum();
+        assert!(bytes <= self.machine.bytes);
+    }
+
+    fn number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    fn after(&mut self, delay: u64, event: Event) {
+        let number = self.number();
+        self.events.insert((self.now + delay, number), event);
+    }
+
+    fn about(&mut self, time: u64) -> u64 {
+        self.rng.u64(time / 2..=time * 3 / 2)
+    }
+
+    fn call_threads(&mut self) {
+        let calls = self.scheduler.call_threads();
+        self.threads += calls.spawn;
+        self.most_threads = self.most_threads.max(self.threads);
+        (0..calls.wake + calls.spawn).for_each(|_| self.after(WAKE_UP, Event::Arrive));
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Arrive => self.take_task(),
+            Event::Fetched(id) => self.end_fetch(id),
+            Event::Decoded(id) => self.end_decode(id),
+            Event::Death(client) => {
+                for ask in self.scheduler.remove_peer(self.clients[client].peer) {
+                    assert!(self.open_asks.remove(&ask.what.number));
+                }
+                self.connect(client);
+            }
+            Event::Tick => self.tick(),
+        }
+    }
+
+    fn connect(&mut self, client: usize) {
+        self.clients[client].peer = self.number();
+        self.clients[client].next_batch.clear();
+        self.ask_for_batch(client);
+        if let Some(lifetime) = self.clients[client].habit.lifetime.filter(|_| self.now < self.end)
+        {
+            let left = self.about(lifetime);
+            self.after(left, Event::Death(client));
+        }
+    }
+
+    fn draw_batch(&mut self, client: usize) -> Vec<TileKey> {
+        let Habit { batch, files: (first, count), tiles, .. } = self.clients[client].habit;
+        let mut image = 0;
+        let draw = |number| {
+            // Four tiles make a patch.
+            if number % 4 == 0 {
+                image = first + self.rng.u64(..count);
+            }
+            TileKey { image, position: [self.rng.u32(..tiles), 0, 0], ..TileKey::default() }
+        };
+        (0..batch).map(draw).collect()
+    }
+
+    fn ask_for_batch(&mut self, client: usize) {
+        if self.now >= self.end {
+            return;
+        }
+        let mut batch = std::mem::take(&mut self.clients[client].next_batch);
+        if batch.is_empty() {
+            batch = self.draw_batch(client);
+        }
+        self.clients[client].waiting = batch.len();
+        self.clients[client].since = self.now;
+        batch.iter().for_each(|&key| self.ask(client, Class::Demand, key));
+        if self.clients[client].habit.looks_ahead {
+            let next = self.draw_batch(client);
+            next.iter().for_each(|&key| self.ask(client, Class::Prefetch, key));
+            self.clients[client].next_batch = next;
+        }
+    }
+
+    fn ask(&mut self, client: usize, class: Class, key: TileKey) {
+        let number = self.number();
+        let Client { habit: Habit { device, working_bytes, .. }, peer, .. } = self.clients[client];
+        let is_quick = working_bytes < 1 << 20;
+        let needs = Needs {
+            file: key.image,
+            device,
+            stored_bytes: 20_000,
+            working_bytes,
+            is_quick,
+            goes_first: !is_quick,
+        };
+        self.open_asks.insert(number);
+        self.scheduler.submit(
+            Ask { peer, class, what: Wish { number, client, needs } },
+            Some(key),
+            needs,
+        );
+    }
+
+    fn take_task(&mut self) {
+        match self.scheduler.next() {
+            None if self.rng.u8(..) == 0 && self.scheduler.retire_thread() => self.threads -= 1,
+            None => {}
+            Some(Task::Resume { run, .. }) => self.begin_decode(run),
+            Some(Task::Start { run, jobs, has_permit }) => {
+                let needs = jobs.iter().map(|asks| asks[0].what.needs);
+                let needs = needs.reduce(|sum, more| sum.with(&more).unwrap()).unwrap();
+                let habit = self.clients[jobs[0][0].what.client].habit.clone();
+                let count = jobs.len() as u64;
+                let took = match habit.storage {
+                    Storage::Fast => count * 5,
+                    Storage::Slow(latency) => count * self.about(latency),
+                    Storage::Stalled => {
+                        self.end.saturating_sub(self.now) + self.about(SECOND) / 100
+                    }
+                };
+                self.after(took, Event::Fetched(run));
+                let asks = jobs.into_iter().flatten().collect();
+                let fetching_since = Some(self.now);
+                self.runs.insert(
+                    run,
+                    Running {
+                        asks,
+                        jobs: count,
+                        needs,
+                        habit,
+                        has_permit,
+                        fetching_since,
+                        is_stalled: false,
+                    },
+                );
+            }
+        }
+    }
+
+    fn end_fetch(&mut self, id: RunId) {
+        let run = self.runs.get_mut(&id).unwrap();
+        run.fetching_since = None;
+        self.scheduler.note_read(run.habit.storage != Storage::Fast);
+        if run.has_permit && !run.is_stalled {
+            return self.begin_decode(id);
+        }
+        self.scheduler.line_up(id, ());
+        self.take_task();
+    }
+
+    fn begin_decode(&mut self, id: RunId) {
+        let run = self.runs.get_mut(&id).unwrap();
+        run.is_stalled = false;
+        let usual = run.jobs * run.habit.decode;
+        let took = self.about(usual);
+        self.busy += took.min(self.end.saturating_sub(self.now));
+        self.decoding += 1;
+        self.most_decoding = self.most_decoding.max(self.decoding);
+        self.after(took, Event::Decoded(id));
+    }
+
+    fn end_decode(&mut self, id: RunId) {
+        self.decoding -= 1;
+        let mut asks = self.runs.remove(&id).unwrap().asks;
+        if self.rng.bool() {
+            asks.extend(self.scheduler.take_late_asks(id));
+        }
+        self.scheduler.finish(id, &mut asks);
+        for Ask { peer, class, what } in asks {
+            assert!(self.open_asks.remove(&what.number), "an ask was answered twice");
+            let client = &mut self.clients[what.client];
+            if class == Class::Demand && client.peer == peer {
+                client.served += u64::from(self.now < self.end);
+                client.waiting -= 1;
+                if client.waiting == 0 {
+                    client.longest_wait = client.longest_wait.max(self.now - client.since);
+                    self.ask_for_batch(what.client);
+                }
+            }
+        }
+        self.take_task();
+    }
+
+    /// What the probes do.
+    fn tick(&mut self) {
+        let is_old = |run: &Running| {
+            !run.is_stalled && run.fetching_since.is_some_and(|since| since + TICK <= self.now)
+        };
+        let mut old: Vec<_> = self.runs.iter_mut().filter(|(_, run)| is_old(run)).collect();
+        old.sort_by_key(|(id, _)| **id);
+        let mut asleep = 0;
+        for (&id, run) in old {
+            if run.fetching_since.is_some_and(|since| since + STALL <= self.now) {
+                run.is_stalled = true;
+                self.scheduler.stall(id, false);
+            } else if run.has_permit {
+                asleep += 1;
+                self.scheduler.note_read(true);
+            }
+        }
+        self.scheduler.tick(asleep);
+        if self.now < self.end || self.scheduler.jobs() > 0 {
+            self.after(TICK, Event::Tick);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The scheduler's invariants.
+
+use std::collections::HashSet;
+
+use super::job::Stage;
+use super::lanes::Lane;
+use super::{Class, Scheduler};
+
+impl<A, F> Scheduler<A, F> {
+    /// Panics unless every count agrees with what it counts, and every job and run is where
+    /// something will come for it.
+    pub fn validate(&self) {
+        self.validate_jobs();
+        self.validate_queues();
+        self.validate_runs();
+        self.validate_lanes();
+    }
+
+    fn validate_jobs(&self) {
+        for (id, job) in &self.jobs {
+            match job.run {
+                Some(run) => assert!(self.runs[run].jobs.contains(&id)),
+                None => assert!(!job.asks.is_empty(), "nobody wants a waiting job"),
+            }
+            if job.asks.iter().any(|ask| ask.class == Class::Demand) {
+                assert!(job.run.is_none_or(|run| self.runs[run].class == Class::Demand));
+            }
+            assert!(job.unit.is_none_or(|unit| self.units[&unit] == id));
+        }
+        assert_eq!(self.units.len(), self.jobs.values().filter(|job| job.unit.is_some()).count());
+        assert_eq!(self.waiting, self.jobs.values().filter(|job| job.run.is_none()).count());
+    }
+
+    fn validate_queues(&self) {
+        let mut listed = HashSet::new();
+        for (weight, queues) in self.queues.iter().enumerate() {
+            for (class, queue) in queues.iter().enumerate() {
+                listed.extend(queue.fresh.validated().map(|listing| (listing, weight, class)));
+                for (lane, parked) in &queue.parked {
+                    listed.extend(parked.turns.validated().map(|listing| (listing, weight, class)));
+                    assert_eq!(parked.is_reopened, queue.reopened.contains(lane));
+                    let will_reopen = match lane {
+                        Lane::File(file) => {
+                            self.lanes.files.get(file).is_some_and(|file| file.runs != [0; 2])
+                        }
+                        Lane::Device(device) => self.lanes.stalled.contains_key(device),
+                    };
+                    assert!(parked.is_reopened || will_reopen, "{lane:?} is closed for ever");
+                }
+            }
+        }
+        for (id, job) in self.jobs.iter().filter(|(_, job)| job.run.is_none()) {
+            let weight = self.memory.weight(&job.needs) as usize;
+            for ask in &job.asks {
+                let mut classes = 0..=ask.class as usize;
+                assert!(classes.any(|class| listed.contains(&((ask.peer, id), weight, class))));
+            }
+        }
+    }
+
+    fn validate_runs(&self) {
+        let mut stages = [0; 5];
+        let mut used = [0; 2];
+        for (id, run) in &self.runs {
+            assert!(run.jobs.iter().all(|&job| self.jobs[job].run == Some(id)));
+            let (stage, has_memory) = match run.stage {
+                Stage::Fetching => (0, true),
+                Stage::Computing => (1, true),
+                Stage::Stalled => (2, run.has_memory),
+                Stage::Returned(_) => (3, false),
+                Stage::Ready(_) => (4, true),
+            };
+            stages[stage] += 1;
+            assert_eq!(run.has_memory, has_memory);
+            if has_memory {
+                used[self.memory.weight(&run.needs) as usize] += self.memory.charge(&run.needs);
+            }
+        }
+        for (class, ready) in self.ready.iter().enumerate() {
+            for run in ready.iter().map(|&id| &self.runs[id]) {
+                assert!(matches!(run.stage, Stage::Ready(_)) && run.class as usize == class);
+            }
+        }
+        assert!(self.returned.iter().all(|&id| matches!(self.runs[id].stage, Stage::Returned(_))));
+        let threads = &self.threads;
+        let at_work = [threads.fetching, threads.computing, threads.stalled];
+        assert_eq!(stages[..3], at_work);
+        assert_eq!(stages[3..], [self.returned.len(), self.ready[0].len() + self.ready[1].len()]);
+        assert!(at_work.iter().sum::<usize>() + threads.sleeping <= threads.alive);
+        assert!(threads.alive <= threads.most_alive());
+        assert_eq!(used, self.memory.used);
+        assert!(used[0] + used[1] <= self.memory.bound);
+    }
+
+    fn validate_lanes(&self) {
+        let mut files = foldhash::HashMap::<u64, [usize; 2]>::default();
+        let mut stalled = foldhash::HashMap::default();
+        for run in self.runs.values() {
+            files.entry(run.needs.file).or_default()[run.started_as as usize] += 1;
+            if let Stage::Stalled = run.stage {
+                *stalled.entry(run.needs.device).or_default() += 1;
+            }
+        }
+        for (id, file) in &self.lanes.files {
+            assert_eq!(file.runs, files.remove(id).unwrap_or_default());
+        }
+        assert!(files.is_empty());
+        assert_eq!(stalled, self.lanes.stalled);
+    }
+}

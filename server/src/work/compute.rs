@@ -1,0 +1,235 @@
+//! A run's second stage, under a permit: decode, store and answer.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tilecache_formats::{Progress, Region, Target};
+use tilecache_protocol::Result;
+use tilecache_protocol::arena::Draft;
+use tilecache_protocol::slot::SlotContents;
+
+use super::courier::Courier;
+use super::fetch::{self, Begun, Load, Order, guarded};
+use super::probe::{Phase, Probe};
+use super::shared::Buffers;
+use super::wish::{Waiter, Wish};
+use crate::scheduler::RunId;
+use crate::store::{Batch, Written};
+
+const SLOT_POLL: Duration = Duration::from_micros(200);
+
+pub struct Computer<'a> {
+    pub run: RunId,
+    pub courier: &'a mut Courier,
+    pub probe: &'a Probe,
+    pub buffers: &'a mut Buffers,
+}
+
+/// Whether a job's one decode fills one tile.
+fn fits_a_slot(order: &Order, begun: &Begun) -> bool {
+    let tile = order.image.grids[order.region.level].tile();
+    begun.recipe.is_complete() && order.region.cells(tile).nth(1).is_none()
+}
+
+/// The header for the slot that gets `part` of what was decoded.
+fn contents(order: &Order, begun: &Begun, part: &Region) -> SlotContents {
+    let (key, rect) = order.image.tile_of(part);
+    let level = &begun.source.description().info.levels[part.level];
+    let Progress { missing, translucent, .. } = &begun.progress;
+    let mut contents = SlotContents { key, rect, missing: 0, translucent: false };
+    for chunk in part.cells(level.chunk) {
+        if missing.contains(&chunk) {
+            let (_, inside) = order.image.tile_of(&part.within(chunk, level.chunk));
+            contents.missing |= level.chunk_bit(inside.left.into(), inside.top.into());
+        }
+        contents.translucent |= translucent.contains(&chunk);
+    }
+    contents
+}
+
+impl Computer<'_> {
+    pub fn compute(&mut self, load: Load) {
+        match load {
+            Load::Call(call, file) => {
+                self.probe.enter(Phase::Mixed);
+                let images = &self.courier.shared.images;
+                let answer = guarded(|| call.path(), || images.answer(&call.query, file?));
+                self.courier.answer(&call, answer);
+            }
+            Load::Tiles(jobs) => self.compute_tiles(jobs),
+        }
+        let kept = self.courier.shared.kept_bytes();
+        if self.buffers.pixels.len() > kept {
+            self.buffers.pixels = Vec::new();
+        }
+        self.buffers.workspace.trim(kept - self.buffers.pixels.len());
+    }
+
+    /// Decodes straight into slots where it can. Those are published before anything waits for one.
+    fn compute_tiles(&mut self, jobs: Batch<(Order, Option<Result<Begun>>)>) {
+        let is_direct = |(order, begun): &&(Order, Option<Result<Begun>>)| matches!(begun, Some(Ok(begun)) if fits_a_slot(order, begun));
+        let mut drafts = self.courier.shared.store.allocate(jobs.iter().filter(is_direct).count());
+        let mut written = Batch::new();
+        let mut waiters = Batch::new();
+        let mut others = Vec::new();
+        for (order, begun) in jobs {
+            let begun = begun.unwrap_or_else(|| {
+                self.probe.enter(Phase::Mixed);
+                fetch::begin(&self.courier.shared.images, &order)
+            });
+            let mut begun = match begun {
+                Ok(begun) => begun,
+                Err(error) => {
+                    self.courier.fail(order, &error);
+                    continue;
+                }
+            };
+            let Some(mut draft) = fits_a_slot(&order, &begun).then(|| drafts.pop()).flatten()
+            else {
+                others.push((order, begun));
+                continue;
+            };
+            if let Err(error) = self.decode(&order, &mut begun, draft.pixels()) {
+                self.courier.shared.store.discard(draft);
+                self.courier.fail(order, &error);
+                continue;
+            }
+            let keep = order.waiters.iter().any(|waiter| waiter.wants_it_kept());
+            written.push(Written {
+                draft,
+                contents: contents(&order, &begun, &order.region),
+                keep,
+            });
+            waiters.extend(order.waiters);
+        }
+        if !written.is_empty() {
+            self.courier.publish(written, waiters);
+        }
+        for (order, begun) in others {
+            self.decode_and_cut(order, begun);
+        }
+    }
+
+    /// Takes a read through its remaining recipes.
+    fn decode(&mut self, order: &Order, begun: &mut Begun, pixels: &mut [u8]) -> Result<()> {
+        let Order { image, region, .. } = order;
+        let Begun { source, progress, recipe, fetched } = begun;
+        let began = Instant::now();
+        let decode = || {
+            let mut target = Target::new(pixels, *region, image.pixel_bytes);
+            self.probe.enter(if recipe.is_complete() { Phase::Computing } else { Phase::Mixed });
+            loop {
+                source.decode(
+                    recipe,
+                    fetched,
+                    progress,
+                    &mut self.buffers.workspace,
+                    &mut target,
+                )?;
+                if progress.is_done {
+                    return Ok(());
+                }
+                self.probe.enter(Phase::Mixed);
+                *recipe = source.plan(region, progress)?;
+                *fetched = source.fetch(recipe)?;
+            }
+        };
+        let result = guarded(|| image.path(), decode);
+        let counts = &mut self.courier.counts;
+        counts.decoding += began.elapsed();
+        result?;
+        let chunks = region.cells(image.grids[region.level].chunk).count();
+        counts.chunks += chunks.saturating_sub(progress.missing.len()) as u64;
+        Ok(())
+    }
+
+    fn decode_and_cut(&mut self, mut order: Order, mut begun: Begun) {
+        let mut pixels = std::mem::take(&mut self.buffers.pixels);
+        let bytes = order.region.pixels() * order.image.pixel_bytes;
+        if pixels.len() < bytes {
+            drop(pixels);
+            pixels = vec![0; bytes];
+        }
+        match self.decode(&order, &mut begun, &mut pixels) {
+            Ok(()) => self.cut(&mut order, &begun, &pixels),
+            Err(error) => self.courier.fail(order, &error),
+        }
+        self.buffers.pixels = pixels;
+    }
+
+    /// Stores the tiles that somebody waits for, then those that came with them, but not so many
+    /// that they push each other out.
+    fn cut(&mut self, order: &mut Order, begun: &Begun, pixels: &[u8]) {
+        let region = order.region;
+        let shape = order.image.grids[region.level].tile();
+        if region.cells(shape).nth(1).is_some() {
+            // Their tiles may be pushed out again before the run ends.
+            let late = self.courier.shared.scheduler.lock().take_late_asks(self.run);
+            for ask in late {
+                match ask.what {
+                    Wish::Tile(waiter) if region.covers(&waiter.region) => {
+                        order.waiters.push(waiter)
+                    }
+                    Wish::Tile(waiter) => self.courier.resubmit(waiter),
+                    Wish::Call(_) => unreachable!("a call joins no job"),
+                }
+            }
+        }
+        let keep = order.waiters.iter().any(|waiter| waiter.wants_it_kept());
+        let mut wanted = BTreeMap::<[u32; 3], Batch<Box<Waiter>>>::new();
+        for waiter in order.waiters.drain(..) {
+            wanted.entry(waiter.request.key.position).or_default().push(waiter);
+        }
+        let most_spare = self.courier.shared.store.arena.slots() / 2;
+        // Readers go on rather than back, so those before the first wanted one come last.
+        let is_before = |at: &[u32; 3]| !wanted.contains_key(at);
+        let spare = region
+            .cells(shape)
+            .skip_while(is_before)
+            .chain(region.cells(shape).take_while(is_before));
+        let spare = spare.take(most_spare).filter(|at| !wanted.contains_key(at));
+        let spare: Vec<_> = spare.map(|position| (position, Batch::new())).collect();
+        for (position, waiters) in wanted.into_iter().chain(spare) {
+            let part = region.within(position, shape);
+            let contents = contents(order, begun, &part);
+            let draft = match waiters.is_empty() {
+                true => self.slot_if_useful(&contents),
+                false => self.wait_for_slot(),
+            };
+            if let Some(mut draft) = draft {
+                region.copy_part(pixels, order.image.pixel_bytes, &part, draft.pixels());
+                let written = Batch::from_iter([Written { draft, contents, keep }]);
+                self.courier.publish(written, waiters);
+            }
+        }
+    }
+
+    /// A slot that is free to have, for a tile that has more than the arena has of it.
+    fn slot_if_useful(&self, tile: &SlotContents) -> Option<Draft> {
+        let store = &self.courier.shared.store;
+        match store.arena.find(&tile.key) {
+            Some((_, held)) if held == tile.rect || !tile.rect.covers(&held) => None,
+            _ => store.allocate(1).pop(),
+        }
+    }
+
+    /// Holds run out, so there will be one, unless the daemon stops.
+    fn wait_for_slot(&self) -> Option<Draft> {
+        let shared = &self.courier.shared;
+        let mut has_swept = false;
+        while !shared.is_stopping.load(Relaxed) {
+            self.probe.enter(Phase::Computing);
+            if let Some(draft) = shared.store.allocate(1).pop() {
+                return Some(draft);
+            }
+            if has_swept {
+                shared.peers().iter().for_each(|peer| peer.wake_if_holding());
+                std::thread::sleep(SLOT_POLL);
+            }
+            shared.sweep_peers();
+            has_swept = true;
+        }
+        None
+    }
+}

@@ -1,0 +1,175 @@
+//! Takes requests to the arena or to the scheduler, and tiles and errors back to clients.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tilecache_formats::Region;
+use tilecache_protocol::mailbox::{Purpose, Request};
+use tilecache_protocol::message::{Answer, Query};
+use tilecache_protocol::{Error, ErrorKind, Result};
+
+use super::fetch::{Order, Waiters};
+use super::shared::Shared;
+use super::tally::Counts;
+use super::wish::{FileCall, Submission, Waiter, Wish};
+use crate::images::Image;
+use crate::peers::Peer;
+use crate::scheduler::Asks;
+use crate::store::{Batch, Written};
+
+/// Each thread has its own. It collects what needs a lock, so that one use of that serves many.
+pub struct Courier {
+    pub(super) shared: Arc<Shared>,
+    pub(super) submissions: Vec<Submission>,
+    pub(super) counts: Counts,
+}
+
+impl Courier {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, submissions: Vec::new(), counts: Counts::default() }
+    }
+
+    /// Answers a peer's requests from the arena, or else submits them.
+    pub fn take_requests(&mut self, peer: &Arc<Peer>, requests: &[Request], now: Instant) {
+        let mut image: Option<Arc<Image>> = None;
+        for &request in requests {
+            if self.deliver_if_cached(peer, &request, now) {
+                continue;
+            }
+            if image.as_ref().is_none_or(|last| last.id != request.key.image) {
+                image = self.shared.images.get(request.key.image);
+            }
+            let Some(image) = image.clone() else {
+                let error = Error::new(ErrorKind::Changed, "unknown image");
+                peer.fail(&request, &error, &self.shared.store);
+                continue;
+            };
+            let Some(region) = image.region_of(&request.key, request.rect) else {
+                let error = Error::invalid("the request lies outside its image");
+                peer.fail(&request, &error, &self.shared.store);
+                continue;
+            };
+            let weak = Arc::downgrade(peer);
+            let waiter = Waiter { peer: weak, image, request, region, since: now, is_alone: false };
+            self.submissions.push(Box::new(waiter).into_submission(peer.id()));
+        }
+    }
+
+    pub fn take_question(&mut self, peer: &Arc<Peer>, ticket: u32, query: Query) {
+        let call = Box::new(FileCall { peer: Arc::downgrade(peer), ticket, query });
+        self.submissions.push(call.into_submission(peer.id()));
+    }
+
+    fn deliver_if_cached(&self, peer: &Peer, request: &Request, now: Instant) -> bool {
+        let Some(slot) = self.shared.store.hold(&request.key, &request.rect) else { return false };
+        self.deliver(peer, request, slot, now);
+        self.shared.store.usage.release(slot);
+        true
+    }
+
+    fn deliver(&self, peer: &Peer, request: &Request, slot: u32, now: Instant) {
+        if request.purpose == Purpose::Pin && !self.shared.store.may_pin() {
+            // Views that were dropped may not have been noticed yet.
+            self.shared.sweep_peers();
+        }
+        peer.deliver(request, slot, &self.shared.store, now);
+    }
+
+    /// The waiter's peer, unless it has gone, has got past the tile, or gets it from the arena now.
+    fn still_waiting(&self, waiter: &Waiter, now: Instant) -> Option<Arc<Peer>> {
+        let peer = waiter.peer.upgrade()?;
+        let is_over = peer.drop_if_passed(&waiter.request, &self.shared.store)
+            || self.deliver_if_cached(&peer, &waiter.request, now);
+        (!is_over).then_some(peer)
+    }
+
+    /// What a job that starts has to decode, if anything is left.
+    pub(super) fn order(&self, asks: Asks<Wish>, now: Instant) -> Option<Order> {
+        let mut waiters = Waiters::new();
+        for ask in asks {
+            if let Wish::Tile(waiter) = ask.what
+                && self.still_waiting(&waiter, now).is_some()
+            {
+                waiters.push(waiter);
+            }
+        }
+        let regions = waiters.iter().map(|waiter| waiter.widened(&self.shared.store.arena));
+        let region = regions.reduce(|all, one| all.union(&one))?;
+        Some(Order { image: waiters[0].image.clone(), region, waiters })
+    }
+
+    /// Finds another job for a waiter that its own has left unanswered.
+    pub(super) fn resubmit(&mut self, waiter: Box<Waiter>) {
+        if let Some(peer) = self.still_waiting(&waiter, Instant::now()) {
+            self.submissions.push(waiter.into_submission(peer.id()));
+        }
+    }
+
+    /// Counts go to the totals before the answers go out, so that a client finds its own there.
+    pub(super) fn add_counts(&mut self) {
+        self.shared.tally.lock().add(std::mem::take(&mut self.counts));
+    }
+
+    /// Publishes tiles, and gives them to the waiters. Those whom they do not serve try again.
+    pub(super) fn publish(&mut self, tiles: Batch<Written>, waiters: Batch<Box<Waiter>>) {
+        let published = self.shared.store.publish(tiles);
+        let slot_for = |waiter: &Waiter| {
+            published.iter().find(|(_, tile)| waiter.is_served_by(tile)).map(|&(slot, _)| slot)
+        };
+        let now = Instant::now();
+        self.counts.tiles += published.len() as u64;
+        for waiter in &waiters {
+            if waiter.request.purpose.is_demand() && slot_for(waiter).is_some() {
+                self.counts.misses.push(now - waiter.since);
+            }
+        }
+        self.add_counts();
+        for waiter in waiters {
+            match (slot_for(&waiter), waiter.peer.upgrade()) {
+                (Some(slot), Some(peer)) => self.deliver(&peer, &waiter.request, slot, now),
+                _ => self.resubmit(waiter),
+            }
+        }
+        for &(slot, _) in &published {
+            self.shared.store.usage.release(slot);
+        }
+    }
+
+    fn note_error(&mut self, error: &Error) {
+        if error.kind() != ErrorKind::Changed {
+            tracing::warn!("{error}");
+            self.counts.errors += 1;
+        }
+    }
+
+    /// A bad chunk fails only the reads that touch it: a waiter that needs other chunks than the
+    /// failed job did tries again with just its own.
+    pub(super) fn fail(&mut self, Order { image, region, waiters }: Order, error: &Error) {
+        let has_changed = error.kind() == ErrorKind::Changed;
+        if has_changed {
+            self.shared.forget(&image);
+        }
+        self.note_error(error);
+        self.add_counts();
+        let grid = &image.grids[region.level];
+        let chunks = |region: &Region| region.aligned(grid.chunk, grid.size);
+        for mut waiter in waiters {
+            if !has_changed && chunks(&waiter.region) != chunks(&region) {
+                waiter.is_alone = true;
+                self.resubmit(waiter);
+            } else if let Some(peer) = waiter.peer.upgrade() {
+                peer.fail(&waiter.request, error, &self.shared.store);
+            }
+        }
+    }
+
+    pub(super) fn answer(&mut self, call: &FileCall, answer: Result<Answer>) {
+        if let Err(error) = &answer {
+            self.note_error(error);
+        }
+        self.add_counts();
+        if let Some(peer) = call.peer.upgrade() {
+            peer.answer(call.ticket, answer);
+        }
+    }
+}

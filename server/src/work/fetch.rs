@@ -1,0 +1,88 @@
+//! A run's first stage: all that waits for storage, and next to no computing.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tilecache_formats::{Access, Blob, Fetched, Progress, Recipe, Region, Source, open_blob};
+use tilecache_protocol::{Error, ErrorKind, Result};
+
+use super::wish::{FileCall, Waiter};
+use crate::images::{Image, Images};
+use crate::store::Batch;
+
+pub type Waiters = SmallVec<[Box<Waiter>; 1]>;
+
+/// One region to decode, and those who wait for it.
+pub struct Order {
+    pub image: Arc<Image>,
+    pub region: Region,
+    pub waiters: Waiters,
+}
+
+/// A read that has its first bytes.
+pub struct Begun {
+    pub source: Arc<Source>,
+    pub progress: Progress,
+    pub recipe: Recipe,
+    pub fetched: Fetched,
+}
+
+/// What a run has fetched. Failures are kept for the second stage, which gives all answers.
+#[allow(clippy::large_enum_variant)]
+pub enum Load {
+    Call(Box<FileCall>, Result<Blob>),
+    /// `None` for a library that does its own reading.
+    Tiles(Batch<(Order, Option<Result<Begun>>)>),
+}
+
+/// Turns a bug in a parser or codec into an error for that file alone.
+pub fn guarded<T, P: AsRef<Path>>(
+    path: impl FnOnce() -> P,
+    read: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| {
+        let message = "reading it hit a bug in tilecache: see the daemon's log";
+        Err(Error::new(ErrorKind::Internal, message).at(path().as_ref().display()))
+    })
+}
+
+pub fn begin(images: &Images, Order { image, region, .. }: &Order) -> Result<Begun> {
+    let read = || {
+        let source = images.source(image)?;
+        let mut progress = Progress::default();
+        let recipe = source.plan(region, &mut progress)?;
+        let fetched = source.fetch(&recipe)?;
+        Ok(Begun { source, progress, recipe, fetched })
+    };
+    guarded(|| image.path(), read)
+}
+
+impl Load {
+    pub fn for_call(call: Box<FileCall>) -> Self {
+        let file = guarded(|| call.path(), || open_blob(call.path()));
+        Self::Call(call, file)
+    }
+
+    /// `before_each` is called before each job's reads.
+    pub fn for_tiles(images: &Images, orders: Batch<Order>, before_each: impl Fn()) -> Self {
+        let fetch = |order: Order| {
+            if order.image.grids[order.region.level].access == Access::Opaque {
+                return (order, None);
+            }
+            before_each();
+            let begun = begin(images, &order);
+            (order, Some(begun))
+        };
+        Self::Tiles(orders.into_iter().map(fetch).collect())
+    }
+
+    /// Whether storage was asked for anything.
+    pub fn has_read(&self) -> bool {
+        match self {
+            Self::Call(..) => true,
+            Self::Tiles(jobs) => jobs.iter().any(|(_, begun)| begun.is_some()),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What clients wait for, and what the scheduler is told of it.
+
+use std::array::from_fn;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use tilecache_formats::{Access, Grid, Region};
+use tilecache_protocol::arena::Arena;
+use tilecache_protocol::mailbox::{Purpose, Request};
+use tilecache_protocol::message::{Query, Question};
+use tilecache_protocol::slot::SlotContents;
+use tilecache_protocol::{ImageKind, TileKey};
+
+use crate::images::{Image, hash_path};
+use crate::peers::Peer;
+use crate::scheduler::{Ask, Class, Needs};
+
+/// About the memory that it takes to parse a file, and to decode a label or macro image.
+const OPENING_BYTES: u32 = 256 << 10;
+const ASSOCIATED_BYTES: u32 = 16 << 20;
+/// A painted pixel is in OpenSlide's buffer, in the answer and in the outbox.
+const PAINTED_PIXEL_BYTES: u32 = 12;
+
+/// Peers are held weakly, so that a job in stalled storage keeps no connection's memory.
+pub enum Wish {
+    Tile(Box<Waiter>),
+    Call(Box<FileCall>),
+}
+
+/// A wish on its way to the scheduler.
+pub struct Submission {
+    pub ask: Ask<Wish>,
+    pub unit: Option<TileKey>,
+    pub needs: Needs,
+}
+
+pub struct Waiter {
+    pub peer: Weak<Peer>,
+    pub image: Arc<Image>,
+    pub request: Request,
+    /// The pixels of the request.
+    pub region: Region,
+    pub since: Instant,
+    /// A job that it shared has failed, so it gets one for just its own pixels.
+    pub is_alone: bool,
+}
+
+impl Waiter {
+    pub fn grid(&self) -> &Grid {
+        &self.image.grids[self.region.level]
+    }
+
+    pub fn is_served_by(&self, tile: &SlotContents) -> bool {
+        self.request.key == tile.key && tile.rect.covers(&self.request.rect)
+    }
+
+    /// Whether its tile is spared probation.
+    pub fn wants_it_kept(&self) -> bool {
+        matches!(self.request.purpose, Purpose::Warm | Purpose::Prefetch)
+    }
+
+    /// What is decoded for it.
+    pub fn widened(&self, arena: &Arena) -> Region {
+        let grid = self.grid();
+        let mut region = self.region;
+        if self.is_alone {
+            return region;
+        }
+        if self.request.scanning {
+            region = region.aligned(grid.unit(), grid.size);
+        } else if self.image.kind == ImageKind::Volume || arena.find(&self.request.key).is_some() {
+            // A tile that is asked for again is likely to be asked for yet again.
+            region = region.aligned(grid.tile(), grid.size);
+        }
+        grid.decoded_with(&region)
+    }
+
+    pub fn into_submission(self: Box<Self>, peer: u64) -> Submission {
+        let grid = self.grid();
+        let shape = grid.unit();
+        let position = from_fn(|axis| self.region.start[axis] / shape[axis]);
+        let unit = (!self.is_alone).then_some(TileKey { position, ..self.request.key });
+        let needs = Needs {
+            file: self.image.id,
+            device: self.image.identity.device,
+            stored_bytes: grid.stored_bytes,
+            working_bytes: grid.working_bytes,
+            is_quick: shape == grid.tile()
+                && matches!(grid.access, Access::Whole | Access::Cropped),
+            goes_first: grid.access == Access::Streamed,
+        };
+        let class = if self.request.purpose.is_demand() { Class::Demand } else { Class::Prefetch };
+        Submission { ask: Ask { peer, class, what: Wish::Tile(self) }, unit, needs }
+    }
+}
+
+/// A question about a file.
+pub struct FileCall {
+    pub peer: Weak<Peer>,
+    pub ticket: u32,
+    pub query: Query,
+}
+
+impl FileCall {
+    pub fn path(&self) -> &Path {
+        Path::new(&self.query.path)
+    }
+
+    pub fn into_submission(self: Box<Self>, peer: u64) -> Submission {
+        let working_bytes = match self.query.question {
+            Question::Associated(_) => ASSOCIATED_BYTES,
+            Question::Paint { size: [width, height], .. } => {
+                width.saturating_mul(height).saturating_mul(PAINTED_PIXEL_BYTES)
+            }
+            _ => 0,
+        };
+        // Asking for the device could stall too, so the start of the path stands for it.
+        let mount: PathBuf = self.path().components().take(3).collect();
+        let needs = Needs {
+            file: hash_path(self.path()),
+            device: hash_path(&mount),
+            stored_bytes: OPENING_BYTES,
+            working_bytes,
+            is_quick: false,
+            goes_first: false,
+        };
+        let ask = Ask { peer, class: Class::Demand, what: Wish::Call(self) };
+        Submission { ask, unit: None, needs }
+    }
+}

@@ -1,0 +1,222 @@
+//! The threads that fetch and compute. Each uses the scheduler's lock once between two runs.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::bell::Sleeper;
+use super::compute::Computer;
+use super::courier::Courier;
+use super::fetch::Load;
+use super::probe::{Phase, Probe};
+use super::shared::{Buffers, Shared};
+use super::wish::{Submission, Wish};
+use crate::machine;
+use crate::scheduler::{Ask, Asks, Calls, RunId, Task};
+use crate::store::Batch;
+
+/// Threads beyond the permits end after this long without a run.
+const IDLE: Duration = Duration::from_secs(10);
+/// A read that sleeps for less is not worth a switch of threads.
+const BLOCKED: Duration = Duration::from_micros(200);
+/// Submissions for one use of the lock.
+const SUBMITTED_TOGETHER: usize = 64;
+
+/// Hands what a courier has collected to the scheduler. False if that was nothing.
+pub fn submit(courier: &mut Courier) -> bool {
+    let has_any = !courier.submissions.is_empty();
+    let mut submissions = courier.submissions.drain(..);
+    while submissions.len() > 0 {
+        let mut scheduler = courier.shared.scheduler.lock();
+        for Submission { ask, unit, needs } in submissions.by_ref().take(SUBMITTED_TOGETHER) {
+            scheduler.submit(ask, unit, needs);
+        }
+        let calls = scheduler.call_threads();
+        drop(scheduler);
+        call(&courier.shared, calls);
+    }
+    has_any
+}
+
+/// Looks for workers that storage holds up, once a tick. False if there are no jobs.
+pub fn watch(shared: &Arc<Shared>) -> bool {
+    let probes = shared.probes.lock().clone();
+    let stall = |run, phase| {
+        let uses_memory = matches!(phase, Phase::Mixed | Phase::Computing);
+        shared.scheduler.lock().stall(run, uses_memory);
+    };
+    let asleep: Vec<Phase> = probes.iter().filter_map(|probe| probe.look(stall)).collect();
+    let mut scheduler = shared.scheduler.lock();
+    for _ in asleep.iter().filter(|&&phase| phase == Phase::FetchingWithPermit) {
+        scheduler.note_read(true);
+    }
+    scheduler.tick(asleep.len());
+    let has_jobs = scheduler.jobs() > 0;
+    let calls = scheduler.call_threads();
+    drop(scheduler);
+    call(shared, calls);
+    has_jobs
+}
+
+fn call(shared: &Arc<Shared>, Calls { wake, spawn }: Calls) {
+    shared.bell.ring(wake);
+    for _ in 0..spawn {
+        let own = shared.clone();
+        if let Err(error) = shared.spawn("tilecache-work", || Worker::new(own).run()) {
+            tracing::warn!("cannot start a thread: {error}");
+            shared.scheduler.lock().lose_thread();
+        }
+    }
+}
+
+/// How a worker left its last run.
+enum Left {
+    Fetched(RunId, Box<Load>),
+    Finished(RunId),
+}
+
+struct Worker {
+    shared: Arc<Shared>,
+    courier: Courier,
+    probe: Arc<Probe>,
+    buffers: Option<Buffers>,
+    /// Whether its last read blocked, until the scheduler is told.
+    blocked: Option<bool>,
+    cpu_changes: Option<u64>,
+}
+
+impl Worker {
+    fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            courier: Courier::new(shared.clone()),
+            shared,
+            probe: Arc::new(Probe::this_thread()),
+            buffers: None,
+            blocked: None,
+            cpu_changes: None,
+        }
+    }
+
+    fn run(mut self) {
+        self.shared.probes.lock().push(self.probe.clone());
+        let sleeper = Sleeper::this_thread();
+        let mut left = None;
+        while !self.shared.is_stopping.load(Relaxed) {
+            let task = self.next(left.take());
+            self.follow_cpus();
+            left = match task {
+                Some(Task::Start { run, jobs, has_permit }) => {
+                    Some(self.start(run, jobs, has_permit))
+                }
+                Some(Task::Resume { run, fetched }) => {
+                    self.probe.begin(run, Phase::Computing);
+                    Some(self.compute(run, *fetched))
+                }
+                None if self.sleep(&sleeper) => None,
+                None => break,
+            };
+            self.probe.end();
+        }
+        self.shared.probes.lock().retain(|probe| !Arc::ptr_eq(probe, &self.probe));
+    }
+
+    fn next(&mut self, left: Option<Left>) -> Option<Task<Wish, Box<Load>>> {
+        let mut late = Vec::new();
+        let mut scheduler = self.shared.scheduler.lock();
+        if let Some(blocked) = self.blocked.take() {
+            scheduler.note_read(blocked);
+        }
+        match left {
+            Some(Left::Fetched(run, load)) => scheduler.line_up(run, load),
+            Some(Left::Finished(run)) => scheduler.finish(run, &mut late),
+            None => {}
+        }
+        // Only now, or they would join the run that left them unanswered.
+        for Submission { ask, unit, needs } in self.courier.submissions.drain(..) {
+            scheduler.submit(ask, unit, needs);
+        }
+        if !late.is_empty() {
+            drop(scheduler);
+            for Ask { what, .. } in late {
+                if let Wish::Tile(waiter) = what {
+                    self.courier.resubmit(waiter);
+                }
+            }
+            return self.next(None);
+        }
+        let task = scheduler.next();
+        let calls = scheduler.call_threads();
+        drop(scheduler);
+        call(&self.shared, calls);
+        task
+    }
+
+    /// False if the thread is no longer needed.
+    fn sleep(&mut self, sleeper: &Arc<Sleeper>) -> bool {
+        self.put_buffers_back();
+        while !self.shared.bell.wait(sleeper, IDLE) {
+            if self.shared.scheduler.lock().retire_thread() {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn put_buffers_back(&mut self) {
+        if let Some(buffers) = self.buffers.take() {
+            let mut spare = self.shared.spare_buffers.lock();
+            if spare.len() < self.shared.permits() {
+                spare.push(buffers);
+            }
+        }
+    }
+
+    fn follow_cpus(&mut self) {
+        let changes = Some(self.shared.cpu_changes.load(Relaxed));
+        if std::mem::replace(&mut self.cpu_changes, changes) != changes {
+            let cpus = *self.shared.cpus.lock();
+            machine::run_on(&cpus);
+        }
+    }
+
+    fn start(&mut self, run: RunId, jobs: Batch<Asks<Wish>>, has_permit: bool) -> Left {
+        let phase = if has_permit { Phase::FetchingWithPermit } else { Phase::Fetching };
+        if !has_permit {
+            self.put_buffers_back();
+        }
+        self.probe.begin(run, phase);
+        let began = Instant::now();
+        let sleeps = machine::sleeps();
+        let load = self.fetch(jobs, phase, began);
+        let took = began.elapsed();
+        let blocked = took > BLOCKED && machine::sleeps() > sleeps;
+        if blocked {
+            self.courier.counts.storage += took;
+        } else {
+            self.courier.counts.decoding += took;
+        }
+        self.blocked = load.has_read().then_some(blocked);
+        if has_permit && self.probe.enter(Phase::Computing) {
+            return self.compute(run, load);
+        }
+        self.courier.add_counts();
+        Left::Fetched(run, Box::new(load))
+    }
+
+    fn fetch(&self, mut jobs: Batch<Asks<Wish>>, phase: Phase, now: Instant) -> Load {
+        if let Some(Ask { what: Wish::Call(_), .. }) = jobs[0].first()
+            && let Wish::Call(call) = jobs[0].remove(0).what
+        {
+            return Load::for_call(call);
+        }
+        let orders = jobs.into_iter().filter_map(|asks| self.courier.order(asks, now)).collect();
+        Load::for_tiles(&self.shared.images, orders, || _ = self.probe.enter(phase))
+    }
+
+    fn compute(&mut self, run: RunId, load: Load) -> Left {
+        let spare = || self.shared.spare_buffers.lock().pop().unwrap_or_default();
+        let buffers = self.buffers.get_or_insert_with(spare);
+        Computer { run, courier: &mut self.courier, probe: &self.probe, buffers }.compute(load);
+        Left::Finished(run)
+    }
+}
