@@ -82,11 +82,20 @@ pub struct ProcessLocal<T: AsFd> {
 impl<T: AsFd> ProcessLocal<T> {
     /// Runs `open`, which must not block, while no thread can fork.
     pub fn create(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
+        let ((), mut one) = Self::create_all(|| Ok(((), vec![open()?])))?;
+        Ok(one.remove(0))
+    }
+
+    /// The same for several descriptors, and something else that comes with them.
+    pub fn create_all<R>(
+        open: impl FnOnce() -> io::Result<(R, Vec<T>)>,
+    ) -> io::Result<(R, Vec<Self>)> {
         let owner = Process::current();
         let mut descriptors = descriptors();
-        let inner = open()?;
-        descriptors.push(inner.as_fd().as_raw_fd());
-        Ok(Self { inner: ManuallyDrop::new(inner), owner })
+        let (rest, all) = open()?;
+        descriptors.extend(all.iter().map(|inner| inner.as_fd().as_raw_fd()));
+        let own = |inner| Self { inner: ManuallyDrop::new(inner), owner };
+        Ok((rest, all.into_iter().map(own).collect()))
     }
 
     /// Whether this is a forked child, where the descriptor is gone.

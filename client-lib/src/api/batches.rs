@@ -125,18 +125,19 @@ impl Batches {
         };
         let plan = |index: usize| Plan::new(self.patches.get(index)?, &self.options).ok();
 
-        // What the daemon dropped, as a file had changed, is announced again.
+        // A patch whose file has changed is announced again, if the file can still be had.
         let forgotten = connection.wire.take_forgotten()?;
-        for (index, announced) in (self.delivered..).zip(&mut self.ahead) {
-            if forgotten.binary_search(&announced.image).is_ok()
+        let first = self.delivered + self.ahead.len();
+        let images = self.patches[self.delivered..first].iter().map(|patch| &patch.image);
+        announcer.bind_forgotten(connection, images.clone(), &forgotten)?;
+        for ((index, announced), image) in (self.delivered..).zip(&mut self.ahead).zip(images) {
+            if announced.image != image.id()
                 && let Some(again) = plan(index)
             {
-                announcer.bind(connection, &[again], &forgotten)?;
                 announced.image = announcer.announce(connection, &again, None, index as u32)?;
             }
         }
 
-        let first = self.delivered + self.ahead.len();
         let reach = self.batch_size.saturating_mul(AHEAD_BATCHES).max(AHEAD_PATCHES);
         let announced = self.ahead.iter().map(|patch| patch.tiles).sum();
         let room = mailbox::most_deferred(connection.arena.slots()).saturating_sub(announced);

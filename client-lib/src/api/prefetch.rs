@@ -50,7 +50,8 @@ impl Client {
             scan: &mut ScanDetector::default(),
             deadline: self.daemon.deadline(),
         };
-        announcer.bind(connection, &taken, &[])?;
+        let forgotten = connection.wire.take_forgotten()?;
+        announcer.bind(connection, &taken, &forgotten)?;
         for (index, plan) in taken.iter().enumerate() {
             announcer.announce(connection, plan, plans.get(index + 1), 0)?;
         }

@@ -6,6 +6,7 @@ use super::connection::Connection;
 use super::daemon::Daemon;
 use super::files::unbound;
 use super::wait::{Deadline, LinkResult};
+use crate::geometry::image::Image;
 use crate::geometry::plan::Plan;
 use crate::geometry::scan::ScanDetector;
 
@@ -34,8 +35,22 @@ impl Announcer<'_> {
         let is_unknown =
             |id| !connection.arena.may_know(id) || forgotten.binary_search(&id).is_ok();
         let images = unbound(plans.iter().map(|plan| plan.cutout.image), is_unknown);
-        // A file that cannot be had is reported by the read that follows.
-        self.daemon.bind(&mut connection.wire, &images, &mut self.deadline).map(drop)
+        self.try_to_bind(connection, &images)
+    }
+
+    /// Learns new ids for those that are among the sorted `forgotten`.
+    pub fn bind_forgotten<'i>(
+        &mut self,
+        connection: &mut Connection,
+        images: impl Iterator<Item = &'i Image>,
+        forgotten: &[u64],
+    ) -> LinkResult<()> {
+        self.try_to_bind(connection, &unbound(images, |id| forgotten.binary_search(&id).is_ok()))
+    }
+
+    /// A file that cannot be had is reported by the read that follows.
+    fn try_to_bind(&mut self, connection: &mut Connection, images: &[&Image]) -> LinkResult<()> {
+        self.daemon.bind(&mut connection.wire, images, &mut self.deadline).map(drop)
     }
 
     /// Asks for a patch's tiles, and returns the image id that it used.

@@ -89,6 +89,10 @@ impl Wire {
         self.unanswered == 0 && !self.channel.socket.is_inherited()
     }
 
+    pub fn shares_daemon_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.attachment, &other.attachment)
+    }
+
     /// Gives the wire back if its daemon is gone.
     #[inline]
     pub fn into_connection(self: Box<Self>) -> Result<Connection, Box<Self>> {

@@ -142,7 +142,13 @@ impl Daemon {
     }
 
     fn find_successor(&self, dead: &Wire) -> Result<Connection> {
-        while self.local.get().idle.pop().is_some() {}
+        // Those to a successor may have prefetches under way.
+        let idle = &self.local.get().idle;
+        for wire in (0..idle.len()).map_while(|_| idle.pop()) {
+            if !wire.shares_daemon_with(dead) {
+                let _ = idle.push(wire);
+            }
+        }
         if dead.mailbox().get(Counter::Stopped) != 0 {
             self.settings.clear();
         }
@@ -151,16 +157,19 @@ impl Daemon {
 
     /// Asks the daemon to exit, and waits until it no longer serves.
     pub fn stop(&self) -> Result<()> {
-        self.with_connection(|connection| {
-            match connection.wire.ask(&Call::Stop, &mut self.deadline()) {
-                Err(LinkError::Lost) => {
-                    self.settings.clear();
-                    Ok(())
-                }
-                Err(error) => Err(self.explain(error, &"it to stop")),
-                Ok(_) => Err(unexpected_reply()),
+        // Not by way of `resume`, which would replace a dead daemon only to stop it.
+        let mut wire = match self.local.get().idle.pop() {
+            Some(wire) => wire,
+            None => self.new_connection(Duration::ZERO)?.wire,
+        };
+        match wire.ask(&Call::Stop, &mut self.deadline()) {
+            Err(LinkError::Lost) => {
+                self.settings.clear();
+                Ok(())
             }
-        })
+            Err(error) => Err(self.explain(error, &"it to stop")),
+            Ok(_) => Err(unexpected_reply()),
+        }
     }
 
     /// Connects. If nobody listens and autostart is off, it keeps trying for `grace`.

@@ -40,8 +40,8 @@ pub fn dial(
     let Some(socket) = connect(address, deadline)? else { return Ok(None) };
     let [arena, mailbox, lifeline] = greet(address, &socket, client, deadline)?;
     let map = || {
-        let arena = ArenaReader::open(ProcessLocal::create(|| Ok(arena))?)?;
-        let attachment = Attachment::share(arena, ProcessLocal::create(|| Ok(lifeline))?)?;
+        let arena = ArenaReader::open(arena)?;
+        let attachment = Attachment::share(arena, lifeline)?;
         io::Result::Ok(Welcome { socket, mailbox: Mailbox::open(&mailbox)?, attachment })
     };
     map()
@@ -78,7 +78,7 @@ fn greet(
     socket: &UnixStream,
     client: u64,
     deadline: &mut Deadline,
-) -> LinkResult<[File; 3]> {
+) -> LinkResult<[ProcessLocal<File>; 3]> {
     let credentials = socket::getsockopt(socket, PeerCredentials);
     let owner = credentials.map_err(|error| refused(address, error))?.uid();
     let user = nix::unistd::geteuid().as_raw();
@@ -89,7 +89,8 @@ fn greet(
     // A daemon that refuses us may have closed already, and its answer says why.
     let _ = Greeting::new(client).send(socket, &[]);
     while !deadline.readable(socket)? {}
-    let (greeting, files) = Greeting::receive(socket).map_err(|error| match error.kind() {
+    let received = ProcessLocal::create_all(|| Greeting::receive(socket));
+    let (greeting, files) = received.map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => LinkError::Lost,
         _ => refused(address, error),
     })?;

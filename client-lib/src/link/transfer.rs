@@ -92,14 +92,22 @@ pub fn run<S: Sink>(
         transfer.recover(connection)?;
         result = transfer.drive(connection, &mut needs);
     }
-    result.map_err(|error| {
-        daemon.explain(error, &transfer.waited_for(connection).path().display())
-    })?;
+    match result {
+        Ok(()) => {}
+        // This may be a child that an interrupt check has forked, which must not touch the arena.
+        Err(LinkError::Failed(error)) => return Err(error),
+        Err(error) => {
+            return Err(daemon.explain(error, &transfer.waited_for(connection).path().display()));
+        }
+    }
     drop(needs);
     // A caller that reads patch by patch would otherwise wait for each decode in turn.
     if let ([cutout], Purpose::Read) = (cutouts, S::PURPOSE) {
         // Trouble with the daemon shows again at the next read.
-        let _ = send_guesses(connection, scan.guess(*cutout), &mut transfer.deadline);
+        let sent = send_guesses(connection, scan.guess(*cutout), &mut transfer.deadline);
+        if let Err(LinkError::Failed(interruption)) = sent {
+            return Err(interruption);
+        }
     }
     connection.wire.kept.needs = transfer.lists;
     connection.wire.kept.scan = scan;

@@ -11,6 +11,7 @@ use crate::geometry::cutout::{Cutout, Extent};
 use crate::geometry::image::Image;
 use crate::link::connection::Connection;
 use crate::link::daemon::{Daemon, unexpected_reply};
+use crate::link::files::opened;
 use crate::pixels::buffer::{check_buffer, sized};
 use crate::pixels::fill::Fill;
 use crate::pixels::report::Report;
@@ -130,6 +131,14 @@ impl Painter<'_> {
         match self.daemon.ask(self.connection, self.image.query(&self.daemon.search, question))? {
             Answer::Painted(id, bytes) if bytes.len() == size[0] * size[1] * 4 => {
                 self.report.note_version(0, id);
+                if id != self.image.id() {
+                    // Or the cached blocks would go on being those of the old version.
+                    let found = opened(self.daemon.ask(
+                        self.connection,
+                        self.image.query(&self.daemon.search, Question::Open),
+                    ))?;
+                    self.image.go_on_with(&found)?;
+                }
                 for (row, painted) in rows.zip(bytes.as_chunks().0.chunks(size[0])) {
                     row.copy_from_slice(painted);
                 }

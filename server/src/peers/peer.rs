@@ -132,7 +132,7 @@ impl Peer {
         });
         let is_stale = error.kind() == ErrorKind::Changed;
         let reply = match request.purpose {
-            Purpose::Ahead if is_stale => Reply::Forgotten(request.key.image),
+            Purpose::Ahead | Purpose::Prefetch if is_stale => Reply::Forgotten(request.key.image),
             Purpose::Ahead | Purpose::Prefetch | Purpose::Guess => return,
             _ if is_stale => Reply::Stale(request.ticket),
             _ => Reply::TileFailed(request.ticket, error.clone()),

@@ -46,6 +46,11 @@ impl Needs {
         u64::from(self.stored_bytes) + u64::from(self.working_bytes)
     }
 
+    /// Whether it takes more than a slide's usual tile.
+    pub fn is_large(&self) -> bool {
+        self.stored_bytes > 128 << 10 || self.working_bytes > 4 << 20
+    }
+
     /// Those of a run that has one more job, if it may. It fetches all, and decodes one at a time.
     pub fn with(&self, more: &Self) -> Option<Self> {
         (more.is_quick && more.file == self.file).then(|| Self {
@@ -79,8 +84,8 @@ pub struct Run<F> {
     /// Demand, once any of its jobs has that.
     pub class: Class,
     pub stage: Stage<F>,
-    /// Whether its bytes are counted. A stalled run may have given them up.
-    pub has_memory: bool,
+    /// While it is stalled, the bytes that count against its device.
+    pub held_up: u64,
 }
 
 pub enum Stage<F> {
@@ -94,6 +99,13 @@ pub enum Stage<F> {
     Returned(F),
     /// It waits for a permit.
     Ready(F),
+}
+
+impl<F> Stage<F> {
+    /// Whether the run's bytes count against the bound.
+    pub fn has_memory(&self) -> bool {
+        !matches!(self, Self::Stalled | Self::Returned(_))
+    }
 }
 
 /// What a thread does next.

@@ -1,5 +1,8 @@
 //! Keeps stalled storage from taking every thread. A thread that is stuck in a read cannot be
 //! called back, so a file has to earn its threads, and a device with too many stuck gets no more.
+//!
+//! A stalled run gives up its share of the memory, so that it holds up no others. But its buffers
+//! may be filling slowly, so its device starts no large job while many bytes are held up there.
 
 use foldhash::HashMap;
 
@@ -14,6 +17,8 @@ const IDLE_TICKS: u32 = 100;
 pub enum Lane {
     File(u64),
     Device(u64),
+    /// The large jobs of a device.
+    Bytes(u64),
 }
 
 pub struct File {
@@ -30,6 +35,10 @@ pub struct Lanes {
     pub stalled: HashMap<u64, usize>,
     /// The number at which a device gets no more runs.
     pub most_stalled: usize,
+    /// The bytes of the recently stalled runs of each device that has any.
+    pub held_up: HashMap<u64, u64>,
+    /// The number at which a device gets no more large runs.
+    pub most_held_up: u64,
 }
 
 impl Lanes {
@@ -37,6 +46,10 @@ impl Lanes {
     pub fn full(&self, needs: &Needs, class: Class) -> Option<Lane> {
         if self.stalled_on(needs.device) >= self.most_stalled {
             return Some(Lane::Device(needs.device));
+        }
+        let held_up = || self.held_up.get(&needs.device).copied().unwrap_or(0);
+        if needs.is_large() && held_up() >= self.most_held_up {
+            return Some(Lane::Bytes(needs.device));
         }
         let File { runs: [demand, prefetch], window, .. } = *self.files.get(&needs.file)?;
         // Prefetch may wait long for a permit, and demand must not wait for that.
@@ -75,6 +88,16 @@ impl Lanes {
     pub fn end_stall(&mut self, device: u64) {
         if let Some(count @ 2..) = self.stalled.remove(&device) {
             self.stalled.insert(device, count - 1);
+        }
+    }
+
+    pub fn hold_up(&mut self, device: u64, bytes: u64) {
+        *self.held_up.entry(device).or_default() += bytes;
+    }
+
+    pub fn end_hold_up(&mut self, device: u64, bytes: u64) {
+        if let Some(left @ 1..) = self.held_up.remove(&device).map(|held| held - bytes) {
+            self.held_up.insert(device, left);
         }
     }
 

@@ -11,6 +11,7 @@ mod memory;
 mod queue;
 #[cfg(test)]
 mod simulation;
+mod stalls;
 mod threads;
 mod turns;
 #[cfg(test)]
@@ -50,8 +51,11 @@ pub struct Scheduler<A, F> {
     runs: SlotMap<RunId, Run<F>>,
     /// The runs that wait for a permit, by class.
     ready: [VecDeque<RunId>; 2],
-    /// The runs that wait for their memory. Nothing starts before they have it.
-    returned: VecDeque<RunId>,
+    /// The runs that wait for their memory, by weight. No more of it start before they have that.
+    returned: [VecDeque<RunId>; 2],
+    /// The runs whose bytes may still count against their device, each with the tick of its stall.
+    stalls: VecDeque<(u64, RunId)>,
+    ticks: u64,
     lanes: Lanes,
     memory: Memory,
     threads: Threads,
@@ -76,8 +80,10 @@ impl<A, F> Scheduler<A, F> {
             last_weight: Weight::Light,
             runs: SlotMap::with_key(),
             ready: Default::default(),
-            returned: VecDeque::new(),
-            lanes: Lanes::default(),
+            returned: Default::default(),
+            stalls: VecDeque::new(),
+            ticks: 0,
+            lanes: Lanes { most_held_up: most_bytes / 2, ..Lanes::default() },
             memory: Memory { bound: most_bytes, used: [0; 2] },
             threads: Threads::new(permits, most_threads),
         };
@@ -176,15 +182,17 @@ impl<A, F> Scheduler<A, F> {
 
     /// The job to start next, unless `backlog` runs for each permit are ready before it.
     fn head(&mut self, backlog: usize) -> Option<Head> {
-        if self.waiting == 0 || self.threads.room() == 0 || !self.returned.is_empty() {
+        if self.waiting == 0 || self.threads.room() == 0 {
             return None;
         }
         let light = self.head_of(Weight::Light);
         let heavy = self.head_of(Weight::Heavy);
+        let heavy_job_waits = heavy.is_some() || !self.returned[Weight::Heavy as usize].is_empty();
         let may_start = |head: &Head| {
             let before: usize = self.ready[..=head.class as usize].iter().map(VecDeque::len).sum();
             before < backlog * self.threads.permits
-                && self.memory.fits(&self.jobs[head.job].needs, heavy.is_some())
+                && self.returned[head.weight as usize].is_empty()
+                && self.memory.fits(&self.jobs[head.job].needs, heavy_job_waits)
         };
         let heads = [light, heavy].into_iter().flatten().filter(may_start);
         heads.min_by_key(|head| (head.class, head.weight == self.last_weight))
@@ -240,7 +248,7 @@ impl<A, F> Scheduler<A, F> {
             self.threads.fetching += 1;
             Stage::Fetching
         };
-        let run = Run { jobs: ids, needs, started_as: class, class, stage, has_memory: true };
+        let run = Run { jobs: ids, needs, started_as: class, class, stage, held_up: 0 };
         let run = self.runs.insert(run);
         let mut jobs = SmallVec::new();
         for &id in &self.runs[run].jobs {
@@ -262,12 +270,12 @@ impl<A, F> Scheduler<A, F> {
     pub fn line_up(&mut self, id: RunId, fetched: F) {
         self.release_thread(id);
         let run = &mut self.runs[id];
-        if run.has_memory {
+        if run.stage.has_memory() {
             run.stage = Stage::Ready(fetched);
             self.ready[run.class as usize].push_back(id);
         } else {
             run.stage = Stage::Returned(fetched);
-            self.returned.push_back(id);
+            self.returned[self.memory.weight(&run.needs) as usize].push_back(id);
             self.readmit();
         }
     }
@@ -293,7 +301,7 @@ impl<A, F> Scheduler<A, F> {
         }
         let has_parked = self.reopen(Lane::File(run.needs.file));
         self.lanes.leave(&run.needs, run.started_as, has_parked);
-        if run.has_memory {
+        if run.stage.has_memory() {
             self.memory.give_back(&run.needs);
             self.readmit();
         }
@@ -304,11 +312,7 @@ impl<A, F> Scheduler<A, F> {
         match run.stage {
             Stage::Fetching => self.threads.fetching -= 1,
             Stage::Computing => self.threads.computing -= 1,
-            Stage::Stalled => {
-                self.threads.stalled -= 1;
-                self.lanes.end_stall(run.needs.device);
-                self.reopen(Lane::Device(run.needs.device));
-            }
+            Stage::Stalled => self.end_stall(id),
             Stage::Returned(_) | Stage::Ready(_) => unreachable!("the run has no thread"),
         }
     }
@@ -321,43 +325,12 @@ impl<A, F> Scheduler<A, F> {
         has_parked
     }
 
-    fn readmit(&mut self) {
-        while let Some(&id) = self.returned.front()
-            && self.memory.fits(&self.runs[id].needs, false)
-        {
-            self.returned.pop_front();
-            let run = &mut self.runs[id];
-            self.memory.take(&run.needs);
-            run.has_memory = true;
-            if let Stage::Returned(fetched) = std::mem::replace(&mut run.stage, Stage::Stalled) {
-                run.stage = Stage::Ready(fetched);
-            }
-            self.ready[run.class as usize].push_back(id);
-        }
-    }
-
-    /// A run's thread has been stuck in storage for long. Others get its place, its permit and its
-    /// memory, unless it is heavy and `uses_memory` already.
-    pub fn stall(&mut self, id: RunId, uses_memory: bool) {
-        let Some(Run { stage: Stage::Fetching | Stage::Computing, .. }) = self.runs.get(id) else {
-            return;
-        };
-        self.release_thread(id);
-        let run = &mut self.runs[id];
-        run.stage = Stage::Stalled;
-        self.threads.stalled += 1;
-        self.lanes.stall(run.needs.device);
-        if !uses_memory || self.memory.weight(&run.needs) == Weight::Light {
-            run.has_memory = false;
-            self.memory.give_back(&run.needs);
-            self.readmit();
-        }
-    }
-
     /// Time has passed, and so many holders of permits are `asleep`.
     pub fn tick(&mut self, asleep: usize) {
         self.threads.lend(asleep);
         self.lanes.tick();
+        self.ticks += 1;
+        self.forget_old_stalls();
     }
 
     /// The threads that the events so far have made work for.

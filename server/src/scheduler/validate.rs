@@ -44,6 +44,7 @@ impl<A, F> Scheduler<A, F> {
                             self.lanes.files.get(file).is_some_and(|file| file.runs != [0; 2])
                         }
                         Lane::Device(device) => self.lanes.stalled.contains_key(device),
+                        Lane::Bytes(device) => self.lanes.held_up.contains_key(device),
                     };
                     assert!(parked.is_reopened || will_reopen, "{lane:?} is closed for ever");
                 }
@@ -63,16 +64,14 @@ impl<A, F> Scheduler<A, F> {
         let mut used = [0; 2];
         for (id, run) in &self.runs {
             assert!(run.jobs.iter().all(|&job| self.jobs[job].run == Some(id)));
-            let (stage, has_memory) = match run.stage {
-                Stage::Fetching => (0, true),
-                Stage::Computing => (1, true),
-                Stage::Stalled => (2, run.has_memory),
-                Stage::Returned(_) => (3, false),
-                Stage::Ready(_) => (4, true),
-            };
-            stages[stage] += 1;
-            assert_eq!(run.has_memory, has_memory);
-            if has_memory {
+            stages[match run.stage {
+                Stage::Fetching => 0,
+                Stage::Computing => 1,
+                Stage::Stalled => 2,
+                Stage::Returned(_) => 3,
+                Stage::Ready(_) => 4,
+            }] += 1;
+            if run.stage.has_memory() {
                 used[self.memory.weight(&run.needs) as usize] += self.memory.charge(&run.needs);
             }
         }
@@ -81,11 +80,19 @@ impl<A, F> Scheduler<A, F> {
                 assert!(matches!(run.stage, Stage::Ready(_)) && run.class as usize == class);
             }
         }
-        assert!(self.returned.iter().all(|&id| matches!(self.runs[id].stage, Stage::Returned(_))));
+        for (weight, returned) in self.returned.iter().enumerate() {
+            for run in returned.iter().map(|&id| &self.runs[id]) {
+                assert!(matches!(run.stage, Stage::Returned(_)));
+                assert_eq!(self.memory.weight(&run.needs) as usize, weight);
+            }
+        }
         let threads = &self.threads;
         let at_work = [threads.fetching, threads.computing, threads.stalled];
         assert_eq!(stages[..3], at_work);
-        assert_eq!(stages[3..], [self.returned.len(), self.ready[0].len() + self.ready[1].len()]);
+        assert_eq!(
+            stages[3..],
+            [&self.returned, &self.ready].map(|[one, other]| one.len() + other.len())
+        );
         assert!(at_work.iter().sum::<usize>() + threads.sleeping <= threads.alive);
         assert!(threads.alive <= threads.most_alive());
         assert_eq!(used, self.memory.used);
@@ -95,7 +102,12 @@ impl<A, F> Scheduler<A, F> {
     fn validate_lanes(&self) {
         let mut files = foldhash::HashMap::<u64, [usize; 2]>::default();
         let mut stalled = foldhash::HashMap::default();
+        let mut held_up = foldhash::HashMap::default();
         for run in self.runs.values() {
+            if run.held_up > 0 {
+                assert!(matches!(run.stage, Stage::Stalled));
+                *held_up.entry(run.needs.device).or_default() += run.held_up;
+            }
             files.entry(run.needs.file).or_default()[run.started_as as usize] += 1;
             if let Stage::Stalled = run.stage {
                 *stalled.entry(run.needs.device).or_default() += 1;
@@ -106,5 +118,6 @@ impl<A, F> Scheduler<A, F> {
         }
         assert!(files.is_empty());
         assert_eq!(stalled, self.lanes.stalled);
+        assert_eq!(held_up, self.lanes.held_up);
     }
 }

@@ -24,7 +24,10 @@ impl Chores {
     fn run(mut self, shared: &Shared) {
         for Listed { image: id, source, .. } in self.open {
             let Some(source) = source.upgrade() else { continue };
-            if source.file().is_deleted() || source.file().check_unchanged().is_err() {
+            let file = source.file();
+            // A temporary file that is known by its descriptor never had a name to lose.
+            if file.check_unchanged().is_err() || (file.is_deleted() && file.check_path().is_err())
+            {
                 self.outdated.extend(shared.images.get(id));
                 shared.images.forget(id);
             }
@@ -61,7 +64,10 @@ impl Janitor {
         }
         let outdated = std::mem::take(&mut *shared.outdated.lock());
         for image in outdated {
-            devices.entry(image.identity.device).or_default().outdated.push(image);
+            match image.identity.device {
+                device if self.at_work.contains_key(&device) => shared.outdated.lock().push(image),
+                device => devices.entry(device).or_default().outdated.push(image),
+            }
         }
         devices.retain(|device, _| !self.at_work.contains_key(device));
         for (device, chores) in devices {

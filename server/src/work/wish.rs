@@ -16,6 +16,8 @@ use crate::images::{Image, hash_path};
 use crate::peers::Peer;
 use crate::scheduler::{Ask, Class, Needs};
 
+/// What is read to tell which file a path leads to.
+const HEAD_BYTES: u32 = 4096;
 /// About the memory that it takes to parse a file, and to decode a label or macro image.
 const OPENING_BYTES: u32 = 256 << 10;
 const ASSOCIATED_BYTES: u32 = 16 << 20;
@@ -113,14 +115,14 @@ impl FileCall {
             Question::Paint { size: [width, height], .. } => {
                 width.saturating_mul(height).saturating_mul(PAINTED_PIXEL_BYTES)
             }
-            _ => 0,
+            _ => OPENING_BYTES,
         };
         // Asking for the device could stall too, so the start of the path stands for it.
         let mount: PathBuf = self.path().components().take(3).collect();
         let needs = Needs {
             file: hash_path(self.path()),
             device: hash_path(&mount),
-            stored_bytes: OPENING_BYTES,
+            stored_bytes: HEAD_BYTES,
             working_bytes,
             is_quick: false,
             goes_first: false,

@@ -42,8 +42,8 @@ pub fn submit(courier: &mut Courier) -> bool {
 pub fn watch(shared: &Arc<Shared>) -> bool {
     let probes = shared.probes.lock().clone();
     let stall = |run, phase| {
-        let uses_memory = matches!(phase, Phase::Mixed | Phase::Computing);
-        shared.scheduler.lock().stall(run, uses_memory);
+        let is_decoding = matches!(phase, Phase::Mixed | Phase::Computing);
+        shared.scheduler.lock().stall(run, is_decoding);
     };
     let asleep: Vec<Phase> = probes.iter().filter_map(|probe| probe.look(stall)).collect();
     let mut scheduler = shared.scheduler.lock();

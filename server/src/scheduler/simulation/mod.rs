@@ -18,6 +18,7 @@ const WORKER: Habit = Habit {
     tiles: 100_000,
     device: 0,
     storage: Storage::Fast,
+    stored_bytes: 20_000,
     working_bytes: 400_000,
     decode: 4 * MILLISECOND,
     lifetime: None,
@@ -111,6 +112,38 @@ fn large_and_small_jobs_do_not_starve_each_other() {
     assert!(world.clients.iter().all(|client| client.served > 0 && client.longest_wait < SECOND));
 }
 
+/// Chunks that are whole volumes or single strips.
+const HEAVY_WORKER: Habit = Habit {
+    batch: 8,
+    stored_bytes: 32 << 20,
+    working_bytes: 64 << 20,
+    decode: 100 * MILLISECOND,
+    ..WORKER
+};
+
+#[test]
+fn storage_that_is_slow_enough_to_look_stalled_does_not_lift_the_bound() {
+    let habit = Habit { storage: Storage::Slow(3 * SECOND), batch: 1, ..HEAVY_WORKER };
+    let world = World::run(8, NODE, vec![habit; 64], 20 * SECOND);
+    assert!(world.clients.iter().any(|client| client.served > 0));
+    assert!(world.most_stored <= NODE.bytes * 3 / 2, "{} MiB", world.most_stored >> 20);
+}
+
+#[test]
+fn heavy_jobs_that_hang_delay_others_only_on_their_device_and_not_for_ever() {
+    let hung = Habit { files: (1000, 3), storage: Storage::Stalled, ..HEAVY_WORKER };
+    let elsewhere = Habit { files: (2000, 100), device: 1, batch: 2, ..HEAVY_WORKER };
+    let beside = Habit { files: (3000, 100), batch: 2, ..HEAVY_WORKER };
+    let world = World::run(
+        9,
+        NODE,
+        vec![hung, Habit { batch: 4, ..WORKER }, elsewhere, beside],
+        30 * SECOND,
+    );
+    let waits: Vec<_> = world.clients.iter().map(|client| client.longest_wait).collect();
+    assert!(waits[1] < SECOND / 2 && waits[2] < 2 * SECOND && waits[3] < 12 * SECOND, "{waits:?}");
+}
+
 /// Few files and tiles, so that asks meet. A file's storage and size follow from its number.
 fn random_habit(rng: &mut Rng) -> Habit {
     let kind = rng.u64(..12);
@@ -125,6 +158,7 @@ fn random_habit(rng: &mut Rng) -> Habit {
             1 => Storage::Slow(rng.u64(1..300) * MILLISECOND),
             _ => Storage::Fast,
         },
+        stored_bytes: [20_000, 1 << 20, 30 << 20][kind as usize % 3],
         working_bytes: [300_000, 20 << 20, 900 << 20][kind as usize % 3],
         decode: rng.u64(1..20) * MILLISECOND,
         lifetime: [None, Some(rng.u64(20..600) * MILLISECOND)][rng.usize(..2)],

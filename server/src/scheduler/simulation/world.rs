@@ -35,6 +35,7 @@ pub struct Habit {
     pub tiles: u32,
     pub device: u64,
     pub storage: Storage,
+    pub stored_bytes: u32,
     pub working_bytes: u32,
     pub decode: u64,
     /// It is killed about this often, and comes back as another peer.
@@ -92,6 +93,8 @@ pub struct World {
     pub busy: u64,
     pub most_decoding: usize,
     pub most_threads: usize,
+    /// The most bytes that were fetched and not yet decoded, those of stalled runs included.
+    pub most_stored: u64,
     scheduler: Scheduler<Wish, ()>,
     machine: Machine,
     rng: Rng,
@@ -124,6 +127,7 @@ impl World {
             busy: 0,
             most_decoding: 0,
             most_threads: 0,
+            most_stored: 0,
             scheduler: Scheduler::new(machine.permits, machine.threads, machine.bytes),
             machine,
             rng: Rng::with_seed(seed),
@@ -157,8 +161,10 @@ impl World {
         world
     }
 
-    fn validate(&self) {
+    fn validate(&mut self) {
         self.scheduler.validate();
+        let stored = self.runs.values().map(|run| u64::from(run.needs.stored_bytes)).sum();
+        self.most_stored = self.most_stored.max(stored);
         let counted = self.runs.values().filter(|run| !run.is_stalled).map(|run| run.needs.bytes());
         // A run that is larger than the bound has only light ones beside it.
         let bytes: u64 = counted.map(|bytes| bytes.min(self.machine.bytes * 7 / 8)).sum();
@@ -245,12 +251,13 @@ impl World {
 
     fn ask(&mut self, client: usize, class: Class, key: TileKey) {
         let number = self.number();
-        let Client { habit: Habit { device, working_bytes, .. }, peer, .. } = self.clients[client];
+        let Client { habit: Habit { device, stored_bytes, working_bytes, .. }, peer, .. } =
+            self.clients[client];
         let is_quick = working_bytes < 1 << 20;
         let needs = Needs {
             file: key.image,
             device,
-            stored_bytes: 20_000,
+            stored_bytes,
             working_bytes,
             is_quick,
             goes_first: !is_quick,
@@ -354,7 +361,7 @@ impl World {
         for (&id, run) in old {
             if run.fetching_since.is_some_and(|since| since + STALL <= self.now) {
                 run.is_stalled = true;
-                self.scheduler.stall(id, false);
+                self.scheduler.stall(id, run.needs.goes_first && self.rng.bool());
             } else if run.has_permit {
                 asleep += 1;
                 self.scheduler.note_read(true);
