@@ -25,8 +25,10 @@ enum Calls {
 fn make_slides(folder: &Path) -> Vec<PathBuf> {
     let paths: Vec<_> = (0..SLIDES).map(|number| folder.join(format!("{number}.svs"))).collect();
     synthetic::write_slide(&paths[0], SIDE, 0).unwrap();
+    // Written out, since a copy might share its blocks and so be missing from the page cache.
+    let bytes = std::fs::read(&paths[0]).unwrap();
     for copy in &paths[1..] {
-        std::fs::copy(&paths[0], copy).unwrap();
+        std::fs::write(copy, &bytes).unwrap();
     }
     paths
 }

@@ -5,6 +5,7 @@
 //! - `server`: the thread that accepts clients, and reads their sockets and rings.
 //! - `work`: turns requests into jobs, and has threads fetch, decode, store and answer.
 //! - `peers`: what is kept for each connection: its holds, pins and look-ahead.
+//! - `units`: joins the requests that one decode answers.
 //! - `scheduler`: a state machine that decides which job runs when.
 //! - `images`: the files that clients have opened.
 //! - `store`: the arena's slots, index and eviction.
@@ -18,6 +19,7 @@ mod peers;
 mod scheduler;
 mod server;
 mod store;
+mod units;
 mod work;
 
 pub use config::Config;

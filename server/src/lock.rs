@@ -16,6 +16,8 @@ pub const PREEMPTED: Duration = Duration::from_micros(200);
 pub enum Kind {
     /// The scheduler.
     Scheduler,
+    /// A shard of the table of wanted decodes.
+    Units,
     /// The arena's index and eviction policy.
     Store,
     /// The table of images, or that of open files.
@@ -26,7 +28,8 @@ pub enum Kind {
     Other,
 }
 
-const KINDS: [Kind; 5] = [Kind::Scheduler, Kind::Store, Kind::Images, Kind::Peer, Kind::Other];
+const KINDS: [Kind; 6] =
+    [Kind::Scheduler, Kind::Units, Kind::Store, Kind::Images, Kind::Peer, Kind::Other];
 
 static IS_TIMING: AtomicBool = AtomicBool::new(false);
 /// For each kind, for usual and for preempted holds: their number and nanoseconds.

@@ -1,10 +1,9 @@
-//! What the scheduler is given, and what it keeps. It never looks inside an `A` or an `F`.
+//! What the scheduler is given, and what it keeps. An `A` says what a job is for, and an `F` is what
+//! a run has fetched.
 
 use smallvec::SmallVec;
-use tilecache_protocol::TileKey;
 
 slotmap::new_key_type! {
-    pub struct JobId;
     pub struct RunId;
 }
 
@@ -17,14 +16,10 @@ pub enum Class {
     Prefetch,
 }
 
-/// One peer's wish for a job.
-pub struct Ask<A> {
-    pub peer: PeerId,
-    pub class: Class,
-    pub what: A,
+/// Something that may have become needless while it waited.
+pub trait Wanted {
+    fn is_wanted(&self) -> bool;
 }
-
-pub type Asks<A> = SmallVec<[Ask<A>; 1]>;
 
 /// What a job takes.
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +48,7 @@ impl Needs {
 
     /// Those of a run that has one more job, if it may. It fetches all, and decodes one at a time.
     pub fn with(&self, more: &Self) -> Option<Self> {
-        (more.is_quick && more.file == self.file).then(|| Self {
+        (self.is_quick && more.is_quick && more.file == self.file).then(|| Self {
             stored_bytes: self.stored_bytes.saturating_add(more.stored_bytes),
             working_bytes: self.working_bytes.max(more.working_bytes),
             ..*self
@@ -63,11 +58,7 @@ impl Needs {
 
 pub struct Job<A> {
     pub needs: Needs,
-    /// Asks with the same unit join it, so that concurrent misses decode once.
-    pub unit: Option<TileKey>,
-    /// Once it has started, only those that came later.
-    pub asks: Asks<A>,
-    pub run: Option<RunId>,
+    pub what: A,
 }
 
 /// Jobs in a run, and in a peer's turn: a patch's worth. With turns of one, peers that read single
@@ -76,12 +67,11 @@ pub const RUN_JOBS: usize = 4;
 
 /// Jobs of one file that go through their stages together, for one use of the lock.
 pub struct Run<F> {
-    pub jobs: SmallVec<[JobId; RUN_JOBS]>,
     /// Those of all its jobs.
     pub needs: Needs,
     /// What it was started as.
     pub started_as: Class,
-    /// Demand, once any of its jobs has that.
+    /// Demand, once it is promoted.
     pub class: Class,
     pub stage: Stage<F>,
     /// While it is stalled, the bytes that count against its device.
@@ -110,8 +100,8 @@ impl<F> Stage<F> {
 
 /// What a thread does next.
 pub enum Task<A, F> {
-    /// Fetches for a run, given the asks of each job. With a permit, it may go on to compute.
-    Start { run: RunId, jobs: SmallVec<[Asks<A>; RUN_JOBS]>, has_permit: bool },
+    /// Fetches for the jobs of a run. With a permit, it may go on to compute.
+    Start { run: RunId, jobs: SmallVec<[A; RUN_JOBS]>, has_permit: bool },
     /// Computes what was fetched, with a permit.
     Resume { run: RunId, fetched: F },
 }

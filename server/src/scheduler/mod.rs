@@ -19,16 +19,13 @@ mod validate;
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
 use slotmap::SlotMap;
-use smallvec::SmallVec;
-use tilecache_protocol::TileKey;
 
-pub use self::job::{Ask, Asks, Class, Needs, RunId, Task};
-use self::job::{Job, JobId, PeerId, RUN_JOBS, Run, Stage};
+pub use self::job::{Class, Job, Needs, PeerId, RunId, Task, Wanted};
+use self::job::{Run, Stage};
 use self::lanes::{Lane, Lanes};
 use self::memory::{Memory, Weight};
-use self::queue::{Queue, Verdict};
+use self::queue::Queue;
 pub use self::threads::Calls;
 use self::threads::Threads;
 
@@ -38,14 +35,9 @@ const BACKLOG: usize = 64;
 /// number comes to what the decoders need, with no wake-ups.
 const LOW_BACKLOG: usize = 16;
 
-/// `A` is what an ask is for, and `F` what a run has fetched.
 pub struct Scheduler<A, F> {
-    jobs: SlotMap<JobId, Job<A>>,
-    units: HashMap<TileKey, JobId>,
-    /// The number of jobs that have not started.
-    waiting: usize,
     /// By weight, then by class.
-    queues: [[Queue; 2]; 2],
+    queues: [[Queue<A>; 2]; 2],
     /// Between equals, the weights alternate.
     last_weight: Weight,
     runs: SlotMap<RunId, Run<F>>,
@@ -64,18 +56,15 @@ pub struct Scheduler<A, F> {
 /// A job that can start, and where it is listed.
 #[derive(Clone, Copy)]
 struct Head {
-    job: JobId,
+    needs: Needs,
     weight: Weight,
     class: Class,
     lane: Option<Lane>,
 }
 
-impl<A, F> Scheduler<A, F> {
+impl<A: Wanted, F> Scheduler<A, F> {
     pub fn new(permits: usize, most_threads: usize, most_bytes: u64) -> Self {
         let mut scheduler = Self {
-            jobs: SlotMap::with_key(),
-            units: HashMap::default(),
-            waiting: 0,
             queues: Default::default(),
             last_weight: Weight::Light,
             runs: SlotMap::with_key(),
@@ -98,38 +87,22 @@ impl<A, F> Scheduler<A, F> {
         self.lanes.most_stalled = spare / 2;
     }
 
-    /// The jobs that wait or run.
-    pub fn jobs(&self) -> usize {
-        self.jobs.len()
+    pub fn is_idle(&self) -> bool {
+        self.waiting() == 0 && self.runs.is_empty()
     }
 
-    /// Adds an ask to the job of its unit, or to a new one. Demand promotes a job at any stage.
-    pub fn submit(&mut self, ask: Ask<A>, unit: Option<TileKey>, needs: Needs) {
-        let mut add = || {
-            self.waiting += 1;
-            self.jobs.insert(Job { needs, unit, asks: Asks::new(), run: None })
-        };
-        let id = match unit {
-            Some(unit) => *self.units.entry(unit).or_insert_with(add),
-            None => add(),
-        };
-        let Ask { peer, class, .. } = ask;
-        let job = &mut self.jobs[id];
-        let is_listed = job.asks.iter().rev().any(|old| old.peer == peer && old.class <= class);
-        job.asks.push(ask);
-        match job.run {
-            Some(run) if class == Class::Demand => self.promote(run),
-            None if !is_listed => {
-                let weight = self.memory.weight(&job.needs);
-                let is_waiting = |id| self.jobs.get(id).is_some_and(|job| job.run.is_none());
-                self.queues[weight as usize][class as usize].fresh.push(peer, id, is_waiting);
-            }
-            _ => {}
-        }
+    fn waiting(&self) -> usize {
+        self.queues.as_flattened().iter().map(|queue| queue.len).sum()
     }
 
-    fn promote(&mut self, id: RunId) {
-        let run = &mut self.runs[id];
+    pub fn submit(&mut self, peer: PeerId, class: Class, job: Job<A>) {
+        let weight = self.memory.weight(&job.needs);
+        self.queues[weight as usize][class as usize].push(None, peer, job);
+    }
+
+    /// Somebody has begun to wait for a run, whatever its stage. It may be over.
+    pub fn promote(&mut self, id: RunId) {
+        let Some(run) = self.runs.get_mut(id) else { return };
         let [demand, prefetch] = &mut self.ready;
         if run.class == Class::Prefetch
             && let Stage::Ready(_) = run.stage
@@ -141,23 +114,12 @@ impl<A, F> Scheduler<A, F> {
         run.class = Class::Demand;
     }
 
-    /// Takes back a peer's asks, and cancels the waiting jobs that only it wanted.
-    pub fn remove_peer(&mut self, peer: PeerId) -> Vec<Ask<A>> {
-        for queue in self.queues.as_flattened_mut() {
-            queue.remove_peer(peer);
-        }
+    /// Takes back a peer's waiting jobs.
+    pub fn remove_peer(&mut self, peer: PeerId) -> Vec<A> {
         let mut removed = Vec::new();
-        self.jobs.retain(|_, job| {
-            removed.extend(job.asks.drain_filter(|ask| ask.peer == peer));
-            let is_cancelled = job.asks.is_empty() && job.run.is_none();
-            if is_cancelled {
-                self.waiting -= 1;
-                if let Some(unit) = &job.unit {
-                    self.units.remove(unit);
-                }
-            }
-            !is_cancelled
-        });
+        for queue in self.queues.as_flattened_mut() {
+            queue.remove_peer(peer, &mut removed);
+        }
         removed
     }
 
@@ -182,7 +144,7 @@ impl<A, F> Scheduler<A, F> {
 
     /// The job to start next, unless `backlog` runs for each permit are ready before it.
     fn head(&mut self, backlog: usize) -> Option<Head> {
-        if self.waiting == 0 || self.threads.room() == 0 {
+        if self.threads.room() == 0 {
             return None;
         }
         let light = self.head_of(Weight::Light);
@@ -192,7 +154,7 @@ impl<A, F> Scheduler<A, F> {
             let before: usize = self.ready[..=head.class as usize].iter().map(VecDeque::len).sum();
             before < backlog * self.threads.permits
                 && self.returned[head.weight as usize].is_empty()
-                && self.memory.fits(&self.jobs[head.job].needs, heavy_job_waits)
+                && self.memory.fits(&head.needs, heavy_job_waits)
         };
         let heads = [light, heavy].into_iter().flatten().filter(may_start);
         heads.min_by_key(|head| (head.class, head.weight == self.last_weight))
@@ -200,44 +162,27 @@ impl<A, F> Scheduler<A, F> {
 
     fn head_of(&mut self, weight: Weight) -> Option<Head> {
         [Class::Demand, Class::Prefetch].into_iter().find_map(|class| {
-            let judge = |id| match self.jobs.get(id) {
-                Some(Job { needs, run: None, .. }) => {
-                    self.lanes.full(needs, class).map_or(Verdict::Start, Verdict::Park)
-                }
-                _ => Verdict::Drop,
-            };
-            let (job, lane) = self.queues[weight as usize][class as usize].head(judge)?;
-            Some(Head { job, weight, class, lane })
+            let queue = &mut self.queues[weight as usize][class as usize];
+            let (needs, lane) = queue.head(|needs| self.lanes.full(needs, class))?;
+            Some(Head { needs, weight, class, lane })
         })
     }
 
     fn start(&mut self) -> Option<Task<A, F>> {
-        let Head { job, weight, class, lane } = self.head(BACKLOG)?;
+        let Head { mut needs, weight, class, lane } = self.head(BACKLOG)?;
         let has_permit = !self.threads.is_slow();
-        let queue = &mut self.queues[weight as usize][class as usize];
-        let turns = queue.turns(lane);
-        let peer = turns.peek()?.0;
-        turns.pop(true);
-        self.waiting -= 1;
-        let mut ids = SmallVec::from_elem(job, 1);
-        let mut needs = self.jobs[job].needs;
         // More jobs come along only if that leaves no other thread without work.
-        while has_permit
-            && needs.is_quick
-            && ids.len() < RUN_JOBS
-            && self.waiting > 2 * self.threads.permits
-            && let Some((_, id)) = turns.peek().filter(|(next, _)| *next == peer)
-            && let Some(Job { needs: more, run: None, .. }) = self.jobs.get(id)
-            && let Some(sum) = needs.with(more).filter(|_| !ids.contains(&id))
-            && self.memory.weight(&sum) == Weight::Light
-            && self.memory.fits(&sum, false)
-        {
-            turns.pop(true);
-            self.waiting -= 1;
-            ids.push(id);
-            needs = sum;
-        }
-        queue.note_start(lane);
+        let threads = if has_permit { self.threads.permits } else { self.threads.most_working() };
+        let is_busy = self.waiting() > 2 * threads + 1;
+        let may_join = |more: &Needs| {
+            let fits = |sum: &Needs| {
+                self.memory.weight(sum) == Weight::Light && self.memory.fits(sum, false)
+            };
+            let sum = needs.with(more).filter(|sum| is_busy && fits(sum));
+            needs = sum.unwrap_or(needs);
+            sum.is_some()
+        };
+        let jobs = self.queues[weight as usize][class as usize].take(lane, may_join);
         self.last_weight = weight;
         self.lanes.enter(&needs, class);
         self.memory.take(&needs);
@@ -248,16 +193,7 @@ impl<A, F> Scheduler<A, F> {
             self.threads.fetching += 1;
             Stage::Fetching
         };
-        let run = Run { jobs: ids, needs, started_as: class, class, stage, held_up: 0 };
-        let run = self.runs.insert(run);
-        let mut jobs = SmallVec::new();
-        for &id in &self.runs[run].jobs {
-            self.jobs[id].run = Some(run);
-            jobs.push(std::mem::take(&mut self.jobs[id].asks));
-        }
-        if jobs.iter().flatten().any(|ask: &Ask<A>| ask.class == Class::Demand) {
-            self.promote(run);
-        }
+        let run = self.runs.insert(Run { needs, started_as: class, class, stage, held_up: 0 });
         Some(Task::Start { run, jobs, has_permit })
     }
 
@@ -280,25 +216,9 @@ impl<A, F> Scheduler<A, F> {
         }
     }
 
-    /// The asks that have joined a run since its start, for it to answer too.
-    pub fn take_late_asks(&mut self, id: RunId) -> Vec<Ask<A>> {
-        let mut late = Vec::new();
-        for &job in &self.runs[id].jobs {
-            late.extend(self.jobs[job].asks.drain(..));
-        }
-        late
-    }
-
-    /// A run is over. The asks that came after its start are added to `late`, unanswered.
-    pub fn finish(&mut self, id: RunId, late: &mut Vec<Ask<A>>) {
+    pub fn finish(&mut self, id: RunId) {
         self.release_thread(id);
         let Some(run) = self.runs.remove(id) else { return };
-        for job in run.jobs.iter().filter_map(|&id| self.jobs.remove(id)) {
-            if let Some(unit) = &job.unit {
-                self.units.remove(unit);
-            }
-            late.extend(job.asks);
-        }
         let has_parked = self.reopen(Lane::File(run.needs.file));
         self.lanes.leave(&run.needs, run.started_as, has_parked);
         if run.stage.has_memory() {
@@ -338,7 +258,7 @@ impl<A, F> Scheduler<A, F> {
         let ready = self.ready[0].len() + self.ready[1].len();
         let mut tasks = ready.min(self.threads.free_permits());
         if self.head(LOW_BACKLOG).is_some() {
-            tasks += self.waiting.min(self.threads.room());
+            tasks += self.waiting().min(self.threads.room());
         }
         self.threads.call(tasks)
     }

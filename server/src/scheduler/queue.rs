@@ -3,77 +3,110 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
-use super::job::{JobId, PeerId};
+use super::job::{Job, Needs, PeerId, RUN_JOBS, Wanted};
 use super::lanes::Lane;
 use super::turns::Turns;
 
-/// What becomes of a listing that has come up.
-pub enum Verdict {
-    Start,
-    Park(Lane),
-    /// Its job has started or was cancelled.
-    Drop,
-}
-
-#[derive(Default)]
-pub struct Parked {
-    pub turns: Turns,
+pub struct Parked<A> {
+    pub turns: Turns<A>,
     /// Whether its lane is in [`Queue::reopened`].
     pub is_reopened: bool,
 }
 
-#[derive(Default)]
-pub struct Queue {
-    pub fresh: Turns,
-    pub parked: HashMap<Lane, Parked>,
+impl<A> Default for Parked<A> {
+    fn default() -> Self {
+        Self { turns: Turns::default(), is_reopened: false }
+    }
+}
+
+pub struct Queue<A> {
+    /// The number of jobs.
+    pub len: usize,
+    pub fresh: Turns<A>,
+    pub parked: HashMap<Lane, Parked<A>>,
     /// Lanes with parked jobs that may have room again.
     pub reopened: VecDeque<Lane>,
     /// Parked and fresh jobs alternate, so that neither starve.
     prefers_parked: bool,
 }
 
-impl Queue {
-    /// The next job that its lanes let start, and where it is parked. It stays listed.
-    pub fn head(&mut self, judge: impl Fn(JobId) -> Verdict) -> Option<(JobId, Option<Lane>)> {
-        loop {
-            let from_parked = self.prefers_parked || self.fresh.is_empty();
-            let lane = self.reopened.front().copied().filter(|_| from_parked);
-            let turns = self.turns(lane);
-            let Some((peer, job)) = turns.peek() else {
-                self.parked.remove(&lane?);
-                self.reopened.pop_front();
-                continue;
-            };
-            match judge(job) {
-                Verdict::Start => return Some((job, lane)),
-                Verdict::Drop => turns.pop(false),
-                Verdict::Park(full) if Some(full) == lane => {
-                    self.reopened.pop_front();
-                    self.parked.entry(full).or_default().is_reopened = false;
-                }
-                Verdict::Park(full) => {
-                    turns.pop(false);
-                    let is_waiting = |job| !matches!(judge(job), Verdict::Drop);
-                    self.parked.entry(full).or_default().turns.push(peer, job, is_waiting);
-                }
-            }
+impl<A> Default for Queue<A> {
+    fn default() -> Self {
+        Self {
+            len: 0,
+            fresh: Turns::default(),
+            parked: HashMap::default(),
+            reopened: VecDeque::new(),
+            prefers_parked: false,
         }
     }
+}
 
-    pub fn turns(&mut self, lane: Option<Lane>) -> &mut Turns {
+impl<A: Wanted> Queue<A> {
+    /// Adds a job, and parks it if a `lane` is given.
+    pub fn push(&mut self, lane: Option<Lane>, peer: PeerId, job: Job<A>) {
+        let dropped = self.turns(lane).push(peer, job);
+        self.len = self.len + 1 - dropped;
+    }
+
+    fn turns(&mut self, lane: Option<Lane>) -> &mut Turns<A> {
         match lane {
             Some(lane) => &mut self.parked.entry(lane).or_default().turns,
             None => &mut self.fresh,
         }
     }
 
-    /// Moves on, after a run was taken from where [`Self::head`] said.
-    pub fn note_start(&mut self, lane: Option<Lane>) {
+    /// The needs of the next job that has no `full` lane, and where it is parked. It stays listed.
+    pub fn head(&mut self, full: impl Fn(&Needs) -> Option<Lane>) -> Option<(Needs, Option<Lane>)> {
+        loop {
+            let from_parked = self.prefers_parked || self.fresh.is_empty();
+            let lane = self.reopened.front().copied().filter(|_| from_parked);
+            let turns = self.turns(lane);
+            let Some((peer, needs)) = turns.peek() else {
+                self.parked.remove(&lane?);
+                self.reopened.pop_front();
+                continue;
+            };
+            match full(needs) {
+                None => return Some((*needs, lane)),
+                Some(full) if Some(full) == lane => {
+                    self.reopened.pop_front();
+                    self.parked.entry(full).or_default().is_reopened = false;
+                }
+                full => {
+                    let job = turns.pop(false)?;
+                    self.len -= 1;
+                    self.push(full, peer, job);
+                }
+            }
+        }
+    }
+
+    /// Takes the job that [`Self::head`] showed, and those of its peer that follow, as long as
+    /// they `may_join` it.
+    pub fn take(
+        &mut self,
+        lane: Option<Lane>,
+        mut may_join: impl FnMut(&Needs) -> bool,
+    ) -> SmallVec<[A; RUN_JOBS]> {
+        let turns = self.turns(lane);
+        let first = turns.peek().map(|(peer, _)| peer);
+        let mut jobs = SmallVec::new();
+        while jobs.len() < RUN_JOBS
+            && let Some((peer, needs)) = turns.peek()
+            && (jobs.is_empty() || (Some(peer) == first && may_join(needs)))
+            && let Some(job) = turns.pop(true)
+        {
+            jobs.push(job.what);
+        }
+        self.len -= jobs.len();
         self.prefers_parked = lane.is_none();
         if lane.is_some() {
             self.reopened.rotate_left(1);
         }
+        jobs
     }
 
     /// Has a lane's parked jobs tried again. False if there are none.
@@ -86,10 +119,12 @@ impl Queue {
         true
     }
 
-    pub fn remove_peer(&mut self, peer: PeerId) {
-        self.fresh.remove_peer(peer);
-        for parked in self.parked.values_mut() {
-            parked.turns.remove_peer(peer);
+    pub fn remove_peer(&mut self, peer: PeerId, removed: &mut Vec<A>) {
+        let parked = self.parked.values_mut().map(|parked| &mut parked.turns);
+        for turns in parked.chain([&mut self.fresh]) {
+            let jobs = turns.remove_peer(peer);
+            self.len -= jobs.len();
+            removed.extend(jobs.into_iter().map(|job| job.what));
         }
     }
 }

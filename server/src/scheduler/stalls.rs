@@ -1,14 +1,14 @@
 //! Runs that storage holds up, and their return.
 
 use super::Scheduler;
-use super::job::{Run, RunId, Stage};
+use super::job::{Run, RunId, Stage, Wanted};
 use super::lanes::Lane;
 
 /// A read that takes so many ticks is taken to hang, not to fill its buffer, which then costs no
 /// memory.
 const HUNG_TICKS: u64 = 500;
 
-impl<A, F> Scheduler<A, F> {
+impl<A: Wanted, F> Scheduler<A, F> {
     /// A run's thread has been stuck in storage for long. Others get its place, its permit and its
     /// memory. It has only its stored bytes so far, unless it `is_decoding`.
     pub fn stall(&mut self, id: RunId, is_decoding: bool) {

@@ -4,69 +4,94 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::job::{JobId, PeerId, RUN_JOBS};
+use super::job::{Job, Needs, PeerId, RUN_JOBS, Wanted};
 
-#[derive(Default)]
-pub struct Turns {
-    /// None of these is empty.
-    lists: HashMap<PeerId, VecDeque<JobId>>,
-    /// The peers that have a list. It is the first one's turn.
+/// A list that is this long drops its needless jobs before it grows.
+const LONG: usize = 1024;
+
+pub struct Turns<A> {
+    /// The peer whose turn it is, and its list. `None` if there are no jobs.
+    current: Option<(PeerId, VecDeque<Job<A>>)>,
+    /// The jobs that were started in this turn.
+    started: usize,
+    /// The lists of the others, none of which is empty, and their order.
+    lists: HashMap<PeerId, VecDeque<Job<A>>>,
     order: VecDeque<PeerId>,
-    /// The jobs that were taken in this turn.
-    taken: usize,
 }
 
-impl Turns {
+impl<A> Default for Turns<A> {
+    fn default() -> Self {
+        Self { current: None, started: 0, lists: HashMap::default(), order: VecDeque::new() }
+    }
+}
+
+impl<A: Wanted> Turns<A> {
     pub fn is_empty(&self) -> bool {
-        self.order.is_empty()
+        self.current.is_none()
     }
 
-    /// A job stays listed after it has started or was cancelled, until it comes up or the list
-    /// would have to grow.
-    pub fn push(&mut self, peer: PeerId, job: JobId, is_waiting: impl Fn(JobId) -> bool) {
-        let list = self.lists.entry(peer).or_insert_with(|| {
-            self.order.push_back(peer);
-            VecDeque::with_capacity(16)
-        });
-        if list.len() == list.capacity() {
-            list.retain(|&job| is_waiting(job));
+    /// Returns the number of needless jobs that it dropped.
+    pub fn push(&mut self, peer: PeerId, job: Job<A>) -> usize {
+        let new = || VecDeque::with_capacity(RUN_JOBS);
+        let list = match self.current.get_or_insert_with(|| (peer, new())) {
+            (current, list) if *current == peer => list,
+            _ => self.lists.entry(peer).or_insert_with(|| {
+                self.order.push_back(peer);
+                new()
+            }),
+        };
+        let before = list.len();
+        if before >= LONG && before == list.capacity() {
+            list.retain(|job| job.what.is_wanted());
             list.reserve(list.len());
         }
         list.push_back(job);
+        before + 1 - list.len()
     }
 
-    pub fn peek(&self) -> Option<(PeerId, JobId)> {
-        let peer = *self.order.front()?;
-        Some((peer, *self.lists.get(&peer)?.front()?))
+    pub fn peek(&self) -> Option<(PeerId, &Needs)> {
+        let (peer, list) = self.current.as_ref()?;
+        Some((*peer, &list.front()?.needs))
     }
 
-    /// Drops what [`Self::peek`] gave. One that is not `started` does not use up the turn.
-    pub fn pop(&mut self, started: bool) {
-        let Some(&peer) = self.order.front() else { return };
-        let Some(list) = self.lists.get_mut(&peer) else { return };
-        list.pop_front();
-        self.taken += usize::from(started);
-        if list.is_empty() {
-            self.lists.remove(&peer);
-            self.order.pop_front();
-            self.taken = 0;
-        } else if self.taken == RUN_JOBS {
-            self.order.rotate_left(1);
-            self.taken = 0;
+    /// Takes what [`Self::peek`] showed. One that does not `start` does not use up the turn.
+    pub fn pop(&mut self, starts: bool) -> Option<Job<A>> {
+        let (_, list) = self.current.as_mut()?;
+        let job = list.pop_front();
+        self.started += usize::from(starts);
+        if list.is_empty() || self.started == RUN_JOBS {
+            self.pass_turn();
         }
+        job
     }
 
-    pub fn remove_peer(&mut self, peer: PeerId) {
-        if self.lists.remove(&peer).is_some() {
-            self.order.retain(|&other| other != peer);
+    fn pass_turn(&mut self) {
+        self.started = 0;
+        if let Some((peer, list)) = self.current.take().filter(|(_, list)| !list.is_empty()) {
+            self.lists.insert(peer, list);
+            self.order.push_back(peer);
         }
+        self.current = self.order.pop_front().and_then(|peer| self.lists.remove_entry(&peer));
+    }
+
+    pub fn remove_peer(&mut self, peer: PeerId) -> VecDeque<Job<A>> {
+        if let Some((_, list)) = self.current.take_if(|(current, _)| *current == peer) {
+            self.pass_turn();
+            return list;
+        }
+        self.order.retain(|&other| other != peer);
+        self.lists.remove(&peer).unwrap_or_default()
     }
 
     /// All that is listed, once the order is known to agree with the lists.
     #[cfg(test)]
-    pub fn validated(&self) -> impl Iterator<Item = (PeerId, JobId)> {
+    pub fn validated(&self) -> impl Iterator<Item = &Job<A>> {
         assert_eq!(self.order.len(), self.lists.len());
         assert!(self.order.iter().all(|peer| !self.lists[peer].is_empty()));
-        self.lists.iter().flat_map(|(&peer, list)| list.iter().map(move |&job| (peer, job)))
+        match &self.current {
+            Some((peer, list)) => assert!(!list.is_empty() && !self.lists.contains_key(peer)),
+            None => assert!(self.lists.is_empty()),
+        }
+        self.current.iter().map(|(_, list)| list).chain(self.lists.values()).flatten()
     }
 }

@@ -1,43 +1,26 @@
 //! The scheduler's invariants.
 
-use std::collections::HashSet;
-
 use super::job::Stage;
 use super::lanes::Lane;
-use super::{Class, Scheduler};
+use super::{Scheduler, Wanted};
 
-impl<A, F> Scheduler<A, F> {
+impl<A: Wanted, F> Scheduler<A, F> {
     /// Panics unless every count agrees with what it counts, and every job and run is where
     /// something will come for it.
     pub fn validate(&self) {
-        self.validate_jobs();
         self.validate_queues();
         self.validate_runs();
         self.validate_lanes();
     }
 
-    fn validate_jobs(&self) {
-        for (id, job) in &self.jobs {
-            match job.run {
-                Some(run) => assert!(self.runs[run].jobs.contains(&id)),
-                None => assert!(!job.asks.is_empty(), "nobody wants a waiting job"),
-            }
-            if job.asks.iter().any(|ask| ask.class == Class::Demand) {
-                assert!(job.run.is_none_or(|run| self.runs[run].class == Class::Demand));
-            }
-            assert!(job.unit.is_none_or(|unit| self.units[&unit] == id));
-        }
-        assert_eq!(self.units.len(), self.jobs.values().filter(|job| job.unit.is_some()).count());
-        assert_eq!(self.waiting, self.jobs.values().filter(|job| job.run.is_none()).count());
-    }
-
     fn validate_queues(&self) {
-        let mut listed = HashSet::new();
         for (weight, queues) in self.queues.iter().enumerate() {
-            for (class, queue) in queues.iter().enumerate() {
-                listed.extend(queue.fresh.validated().map(|listing| (listing, weight, class)));
+            for queue in queues {
+                let parked = queue.parked.values().flat_map(|parked| parked.turns.validated());
+                let jobs: Vec<_> = queue.fresh.validated().chain(parked).collect();
+                assert_eq!(jobs.len(), queue.len);
+                assert!(jobs.iter().all(|job| self.memory.weight(&job.needs) as usize == weight));
                 for (lane, parked) in &queue.parked {
-                    listed.extend(parked.turns.validated().map(|listing| (listing, weight, class)));
                     assert_eq!(parked.is_reopened, queue.reopened.contains(lane));
                     let will_reopen = match lane {
                         Lane::File(file) => {
@@ -50,20 +33,12 @@ impl<A, F> Scheduler<A, F> {
                 }
             }
         }
-        for (id, job) in self.jobs.iter().filter(|(_, job)| job.run.is_none()) {
-            let weight = self.memory.weight(&job.needs) as usize;
-            for ask in &job.asks {
-                let mut classes = 0..=ask.class as usize;
-                assert!(classes.any(|class| listed.contains(&((ask.peer, id), weight, class))));
-            }
-        }
     }
 
     fn validate_runs(&self) {
         let mut stages = [0; 5];
         let mut used = [0; 2];
-        for (id, run) in &self.runs {
-            assert!(run.jobs.iter().all(|&job| self.jobs[job].run == Some(id)));
+        for run in self.runs.values() {
             stages[match run.stage {
                 Stage::Fetching => 0,
                 Stage::Computing => 1,

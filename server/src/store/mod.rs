@@ -107,7 +107,7 @@ impl Store {
     }
 
     /// Makes each slot the one that has its tile. The caller must release them.
-    pub fn publish(&self, tiles: Batch<Written>) -> Batch<(u32, SlotContents)> {
+    pub fn publish(&self, tiles: Batch<Written>) -> Batch<u32> {
         let mut published = Batch::new();
         let mut entries = Batch::new();
         for Written { draft, contents, keep } in tiles {
@@ -130,7 +130,7 @@ impl Store {
             policy.admit(*slot, digest, contents.rect.area() as u32, keep);
         }
         drop(policy);
-        published
+        published.iter().map(|&(slot, _)| slot).collect()
     }
 
     /// Drops all tiles of the images that are `outdated`.

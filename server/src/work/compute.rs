@@ -13,14 +13,12 @@ use super::courier::Courier;
 use super::fetch::{self, Begun, Load, Order, guarded};
 use super::probe::{Phase, Probe};
 use super::shared::Buffers;
-use super::wish::{Waiter, Wish};
-use crate::scheduler::RunId;
+use super::wish::Waiter;
 use crate::store::{Batch, Written};
 
 const SLOT_POLL: Duration = Duration::from_micros(200);
 
 pub struct Computer<'a> {
-    pub run: RunId,
     pub courier: &'a mut Courier,
     pub probe: &'a Probe,
     pub buffers: &'a mut Buffers,
@@ -67,11 +65,11 @@ impl Computer<'_> {
     }
 
     /// Decodes straight into slots where it can. Those are published before anything waits for one.
-    fn compute_tiles(&mut self, jobs: Batch<(Order, Option<Result<Begun>>)>) {
+    fn compute_tiles(&mut self, jobs: Vec<(Order, Option<Result<Begun>>)>) {
         let is_direct = |(order, begun): &&(Order, Option<Result<Begun>>)| matches!(begun, Some(Ok(begun)) if fits_a_slot(order, begun));
         let mut drafts = self.courier.shared.store.allocate(jobs.iter().filter(is_direct).count());
         let mut written = Batch::new();
-        let mut waiters = Batch::new();
+        let mut served = Vec::with_capacity(jobs.len());
         let mut others = Vec::new();
         for (order, begun) in jobs {
             let begun = begun.unwrap_or_else(|| {
@@ -101,10 +99,14 @@ impl Computer<'_> {
                 contents: contents(&order, &begun, &order.region),
                 keep,
             });
-            waiters.extend(order.waiters);
+            served.push(order);
         }
         if !written.is_empty() {
-            self.courier.publish(written, waiters);
+            let waiters: Batch<_> = served.iter().map(|order| &order.waiters[..]).collect();
+            self.courier.publish(written, &waiters);
+        }
+        for order in served {
+            self.courier.end(&order.unit);
         }
         for (order, begun) in others {
             self.decode_and_cut(order, begun);
@@ -144,7 +146,7 @@ impl Computer<'_> {
         Ok(())
     }
 
-    fn decode_and_cut(&mut self, mut order: Order, mut begun: Begun) {
+    fn decode_and_cut(&mut self, order: Order, mut begun: Begun) {
         let mut pixels = std::mem::take(&mut self.buffers.pixels);
         let bytes = order.region.pixels() * order.image.pixel_bytes;
         if pixels.len() < bytes {
@@ -152,7 +154,7 @@ impl Computer<'_> {
             pixels = vec![0; bytes];
         }
         match self.decode(&order, &mut begun, &mut pixels) {
-            Ok(()) => self.cut(&mut order, &begun, &pixels),
+            Ok(()) => self.cut(order, &begun, &pixels),
             Err(error) => self.courier.fail(order, &error),
         }
         self.buffers.pixels = pixels;
@@ -160,24 +162,15 @@ impl Computer<'_> {
 
     /// Stores the tiles that somebody waits for, then those that came with them, but not so many
     /// that they push each other out.
-    fn cut(&mut self, order: &mut Order, begun: &Begun, pixels: &[u8]) {
+    fn cut(&mut self, mut order: Order, begun: &Begun, pixels: &[u8]) {
         let region = order.region;
         let shape = order.image.grids[region.level].tile();
-        if region.cells(shape).nth(1).is_some() {
-            // Their tiles may be pushed out again before the run ends.
-            let late = self.courier.shared.scheduler.lock().take_late_asks(self.run);
-            for ask in late {
-                match ask.what {
-                    Wish::Tile(waiter) if region.covers(&waiter.region) => {
-                        order.waiters.push(waiter)
-                    }
-                    Wish::Tile(waiter) => self.courier.resubmit(waiter),
-                    Wish::Call(_) => unreachable!("a call joins no job"),
-                }
-            }
+        // The tiles of those who came late may be pushed out again before the run ends.
+        for ask in order.unit.take_late_asks(|waiter| region.covers(&waiter.region)) {
+            order.waiters.push(ask.what);
         }
         let keep = order.waiters.iter().any(|waiter| waiter.wants_it_kept());
-        let mut wanted = BTreeMap::<[u32; 3], Batch<Box<Waiter>>>::new();
+        let mut wanted = BTreeMap::<[u32; 3], Vec<Waiter>>::new();
         for waiter in order.waiters.drain(..) {
             wanted.entry(waiter.request.key.position).or_default().push(waiter);
         }
@@ -189,10 +182,10 @@ impl Computer<'_> {
             .skip_while(is_before)
             .chain(region.cells(shape).take_while(is_before));
         let spare = spare.take(most_spare).filter(|at| !wanted.contains_key(at));
-        let spare: Vec<_> = spare.map(|position| (position, Batch::new())).collect();
+        let spare: Vec<_> = spare.map(|position| (position, Vec::new())).collect();
         for (position, waiters) in wanted.into_iter().chain(spare) {
             let part = region.within(position, shape);
-            let contents = contents(order, begun, &part);
+            let contents = contents(&order, begun, &part);
             let draft = match waiters.is_empty() {
                 true => self.slot_if_useful(&contents),
                 false => self.wait_for_slot(),
@@ -200,9 +193,10 @@ impl Computer<'_> {
             if let Some(mut draft) = draft {
                 region.copy_part(pixels, order.image.pixel_bytes, &part, draft.pixels());
                 let written = Batch::from_iter([Written { draft, contents, keep }]);
-                self.courier.publish(written, waiters);
+                self.courier.publish(written, &[&waiters]);
             }
         }
+        self.courier.end(&order.unit);
     }
 
     /// A slot that is free to have, for a tile that has more than the arena has of it.

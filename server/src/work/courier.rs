@@ -14,8 +14,9 @@ use super::tally::Counts;
 use super::wish::{FileCall, Submission, Waiter, Wish};
 use crate::images::Image;
 use crate::peers::Peer;
-use crate::scheduler::Asks;
+use crate::scheduler::{Class, Job, PeerId, RunId};
 use crate::store::{Batch, Written};
+use crate::units::{Ask, Joined, Unit};
 
 /// Each thread has its own. It collects what needs a lock, so that one use of that serves many.
 pub struct Courier {
@@ -51,13 +52,30 @@ impl Courier {
             };
             let weak = Arc::downgrade(peer);
             let waiter = Waiter { peer: weak, image, request, region, since: now, is_alone: false };
-            self.submissions.push(Box::new(waiter).into_submission(peer.id()));
+            self.submit(peer.id(), waiter);
         }
     }
 
     pub fn take_question(&mut self, peer: &Arc<Peer>, ticket: u32, query: Query) {
         let call = Box::new(FileCall { peer: Arc::downgrade(peer), ticket, query });
-        self.submissions.push(call.into_submission(peer.id()));
+        let job = Job { needs: call.needs(), what: Wish::Call(call) };
+        self.submissions.push(Submission::Job(peer.id(), Class::Demand, job));
+    }
+
+    fn submit(&mut self, peer: PeerId, waiter: Waiter) {
+        let class = waiter.class();
+        let needs = waiter.needs();
+        match self.shared.units.join(waiter.unit(), Ask { peer, class, what: waiter }) {
+            Joined::List(unit) => {
+                self.submissions.push(Submission::Job(
+                    peer,
+                    class,
+                    Job { needs, what: Wish::Tiles(unit) },
+                ));
+            }
+            Joined::Promote(run) => self.submissions.push(Submission::Promotion(run)),
+            Joined::Nothing => {}
+        }
     }
 
     fn deliver_if_cached(&self, peer: &Peer, request: &Request, now: Instant) -> bool {
@@ -83,25 +101,34 @@ impl Courier {
         (!is_over).then_some(peer)
     }
 
-    /// What a job that starts has to decode, if anything is left.
-    pub(super) fn order(&self, asks: Asks<Wish>, now: Instant) -> Option<Order> {
-        let mut waiters = Waiters::new();
-        for ask in asks {
-            if let Wish::Tile(waiter) = ask.what
-                && self.still_waiting(&waiter, now).is_some()
-            {
-                waiters.push(waiter);
-            }
-        }
+    /// Gives a unit to a run, if anything of it is left to decode.
+    pub(super) fn start(
+        &mut self,
+        unit: Arc<Unit<Waiter>>,
+        run: RunId,
+        now: Instant,
+    ) -> Option<Order> {
+        let asks = unit.start(run)?.into_iter().map(|ask| ask.what);
+        let waiters: Waiters =
+            asks.filter(|waiter| self.still_waiting(waiter, now).is_some()).collect();
         let regions = waiters.iter().map(|waiter| waiter.widened(&self.shared.store.arena));
-        let region = regions.reduce(|all, one| all.union(&one))?;
-        Some(Order { image: waiters[0].image.clone(), region, waiters })
+        let Some(region) = regions.reduce(|all, one| all.union(&one)) else {
+            self.end(&unit);
+            return None;
+        };
+        Some(Order { unit, image: waiters[0].image.clone(), region, waiters })
     }
 
-    /// Finds another job for a waiter that its own has left unanswered.
-    pub(super) fn resubmit(&mut self, waiter: Box<Waiter>) {
+    /// Ends a unit. Those who joined it after its start find their tiles, or try again.
+    pub(super) fn end(&mut self, unit: &Unit<Waiter>) {
+        for ask in self.shared.units.end(unit) {
+            self.resubmit(ask.what);
+        }
+    }
+
+    fn resubmit(&mut self, waiter: Waiter) {
         if let Some(peer) = self.still_waiting(&waiter, Instant::now()) {
-            self.submissions.push(waiter.into_submission(peer.id()));
+            self.submit(peer.id(), waiter);
         }
     }
 
@@ -110,27 +137,21 @@ impl Courier {
         self.shared.tally.lock().add(std::mem::take(&mut self.counts));
     }
 
-    /// Publishes tiles, and gives them to the waiters. Those whom they do not serve try again.
-    pub(super) fn publish(&mut self, tiles: Batch<Written>, waiters: Batch<Box<Waiter>>) {
-        let published = self.shared.store.publish(tiles);
-        let slot_for = |waiter: &Waiter| {
-            published.iter().find(|(_, tile)| waiter.is_served_by(tile)).map(|&(slot, _)| slot)
-        };
+    /// Publishes tiles, and gives each to those who wait for it.
+    pub(super) fn publish(&mut self, tiles: Batch<Written>, waiters: &[&[Waiter]]) {
+        let slots = self.shared.store.publish(tiles);
         let now = Instant::now();
-        self.counts.tiles += published.len() as u64;
-        for waiter in &waiters {
-            if waiter.request.purpose.is_demand() && slot_for(waiter).is_some() {
-                self.counts.misses.push(now - waiter.since);
-            }
-        }
+        self.counts.tiles += slots.len() as u64;
+        let demands =
+            waiters.iter().copied().flatten().filter(|waiter| waiter.class() == Class::Demand);
+        self.counts.misses.extend(demands.map(|waiter| now - waiter.since));
         self.add_counts();
-        for waiter in waiters {
-            match (slot_for(&waiter), waiter.peer.upgrade()) {
-                (Some(slot), Some(peer)) => self.deliver(&peer, &waiter.request, slot, now),
-                _ => self.resubmit(waiter),
+        for (slot, waiters) in slots.into_iter().zip(waiters) {
+            for waiter in *waiters {
+                if let Some(peer) = waiter.peer.upgrade() {
+                    self.deliver(&peer, &waiter.request, slot, now);
+                }
             }
-        }
-        for &(slot, _) in &published {
             self.shared.store.usage.release(slot);
         }
     }
@@ -144,13 +165,14 @@ impl Courier {
 
     /// A bad chunk fails only the reads that touch it: a waiter that needs other chunks than the
     /// failed job did tries again with just its own.
-    pub(super) fn fail(&mut self, Order { image, region, waiters }: Order, error: &Error) {
+    pub(super) fn fail(&mut self, Order { unit, image, region, waiters }: Order, error: &Error) {
         let has_changed = error.kind() == ErrorKind::Changed;
         if has_changed {
             self.shared.forget(&image);
         }
         self.note_error(error);
         self.add_counts();
+        self.end(&unit);
         let grid = &image.grids[region.level];
         let chunks = |region: &Region| region.aligned(grid.chunk, grid.size);
         for mut waiter in waiters {

@@ -10,12 +10,13 @@ use tilecache_protocol::{Error, ErrorKind, Result};
 
 use super::wish::{FileCall, Waiter};
 use crate::images::{Image, Images};
-use crate::store::Batch;
+use crate::units::Unit;
 
-pub type Waiters = SmallVec<[Box<Waiter>; 1]>;
+pub type Waiters = SmallVec<[Waiter; 1]>;
 
 /// One region to decode, and those who wait for it.
 pub struct Order {
+    pub unit: Arc<Unit<Waiter>>,
     pub image: Arc<Image>,
     pub region: Region,
     pub waiters: Waiters,
@@ -30,11 +31,10 @@ pub struct Begun {
 }
 
 /// What a run has fetched. Failures are kept for the second stage, which gives all answers.
-#[allow(clippy::large_enum_variant)]
 pub enum Load {
     Call(Box<FileCall>, Result<Blob>),
     /// `None` for a library that does its own reading.
-    Tiles(Batch<(Order, Option<Result<Begun>>)>),
+    Tiles(Vec<(Order, Option<Result<Begun>>)>),
 }
 
 /// Turns a bug in a parser or codec into an error for that file alone.
@@ -66,7 +66,7 @@ impl Load {
     }
 
     /// `before_each` is called before each job's reads.
-    pub fn for_tiles(images: &Images, orders: Batch<Order>, before_each: impl Fn()) -> Self {
+    pub fn for_tiles(images: &Images, orders: Vec<Order>, before_each: impl Fn()) -> Self {
         let fetch = |order: Order| {
             if order.image.grids[order.region.level].access == Access::Opaque {
                 return (order, None);
@@ -76,6 +76,13 @@ impl Load {
             (order, Some(begun))
         };
         Self::Tiles(orders.into_iter().map(fetch).collect())
+    }
+
+    pub fn is_demanded(&self) -> bool {
+        let Self::Tiles(jobs) = self else { return true };
+        jobs.iter()
+            .flat_map(|(order, _)| &order.waiters)
+            .any(|waiter| waiter.request.purpose.is_demand())
     }
 
     /// Whether storage was asked for anything.

@@ -1,5 +1,5 @@
-//! What the server thread and the workers share. No two of its locks are held at once, but for a
-//! peer's or a probe's around another.
+//! What the server thread and the workers share. Only the lock of a peer, a probe, a shard or the
+//! store is ever held around another, and that other is around none.
 
 use std::collections::HashSet;
 use std::io;
@@ -18,7 +18,7 @@ use super::bell::Bell;
 use super::fetch::Load;
 use super::probe::Probe;
 use super::tally::{Tally, add_client_counts, set_percentiles};
-use super::wish::Wish;
+use super::wish::{Waiter, Wish};
 use crate::config::working_bytes;
 use crate::images::{Image, Images};
 use crate::lock::{Kind, Lock};
@@ -26,6 +26,7 @@ use crate::machine::{self, Descriptors};
 use crate::peers::Peer;
 use crate::scheduler::Scheduler;
 use crate::store::Store;
+use crate::units::Units;
 
 /// How long shutting down waits for threads, which may be stuck in storage.
 const GRACE: Duration = Duration::from_secs(1);
@@ -42,6 +43,7 @@ pub struct Buffers {
 pub struct Shared {
     pub store: Store,
     pub images: Images,
+    pub(super) units: Units<Waiter>,
     pub(super) scheduler: Lock<Scheduler<Wish, Box<Load>>>,
     pub(super) bell: Bell,
     pub(super) probes: Lock<Vec<Arc<Probe>>>,
@@ -72,6 +74,7 @@ impl Shared {
             images: Images::new(arena.first_image(), descriptors.files),
             store: Store::new(arena),
             scheduler: Lock::new(Kind::Scheduler, scheduler),
+            units: Units::new(),
             bell: Bell::default(),
             probes: Lock::default(),
             spare_buffers: Lock::default(),
@@ -124,7 +127,12 @@ impl Shared {
         let _before = std::mem::replace(&mut *self.peers.lock(), peers);
         peer.close(&self.store);
         add_client_counts(&mut self.tally.lock().totals, &peer.mailbox);
-        let _cancelled = self.scheduler.lock().remove_peer(peer.id());
+        let cancelled = self.scheduler.lock().remove_peer(peer.id());
+        for wish in cancelled {
+            if let Wish::Tiles(unit) = wish {
+                self.units.leave(&unit, peer.id());
+            }
+        }
     }
 
     /// Releases the slots that any client is done with.
@@ -177,7 +185,7 @@ impl Shared {
         }
         self.store.add_counts(&mut stats);
         stats.clients = clients.len() as u64;
-        stats.queued = self.scheduler.lock().jobs() as u64;
+        stats.queued = self.units.count() as u64;
         stats.threads = self.permits() as u64;
         stats.arena_bytes = Arena::bytes_for(self.store.arena.slots()) as u64;
         stats.images = self.images.count() as u64;

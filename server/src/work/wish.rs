@@ -9,12 +9,12 @@ use tilecache_formats::{Access, Grid, Region};
 use tilecache_protocol::arena::Arena;
 use tilecache_protocol::mailbox::{Purpose, Request};
 use tilecache_protocol::message::{Query, Question};
-use tilecache_protocol::slot::SlotContents;
 use tilecache_protocol::{ImageKind, TileKey};
 
 use crate::images::{Image, hash_path};
 use crate::peers::Peer;
-use crate::scheduler::{Ask, Class, Needs};
+use crate::scheduler::{Class, Job, Needs, PeerId, RunId, Wanted};
+use crate::units::Unit;
 
 /// What is read to tell which file a path leads to.
 const HEAD_BYTES: u32 = 4096;
@@ -24,20 +24,29 @@ const ASSOCIATED_BYTES: u32 = 16 << 20;
 /// A painted pixel is in OpenSlide's buffer, in the answer and in the outbox.
 const PAINTED_PIXEL_BYTES: u32 = 12;
 
-/// Peers are held weakly, so that a job in stalled storage keeps no connection's memory.
+/// What a job is for.
 pub enum Wish {
-    Tile(Box<Waiter>),
+    Tiles(Arc<Unit<Waiter>>),
     Call(Box<FileCall>),
 }
 
-/// A wish on its way to the scheduler.
-pub struct Submission {
-    pub ask: Ask<Wish>,
-    pub unit: Option<TileKey>,
-    pub needs: Needs,
+impl Wanted for Wish {
+    fn is_wanted(&self) -> bool {
+        match self {
+            Self::Tiles(unit) => unit.is_wanted(),
+            Self::Call(_) => true,
+        }
+    }
+}
+
+/// An event on its way to the scheduler.
+pub enum Submission {
+    Job(PeerId, Class, Job<Wish>),
+    Promotion(RunId),
 }
 
 pub struct Waiter {
+    /// Weak, so that a job in stalled storage keeps no connection's memory.
     pub peer: Weak<Peer>,
     pub image: Arc<Image>,
     pub request: Request,
@@ -48,13 +57,15 @@ pub struct Waiter {
     pub is_alone: bool,
 }
 
+impl Wanted for Waiter {
+    fn is_wanted(&self) -> bool {
+        self.peer.strong_count() > 0
+    }
+}
+
 impl Waiter {
     pub fn grid(&self) -> &Grid {
         &self.image.grids[self.region.level]
-    }
-
-    pub fn is_served_by(&self, tile: &SlotContents) -> bool {
-        self.request.key == tile.key && tile.rect.covers(&self.request.rect)
     }
 
     /// Whether its tile is spared probation.
@@ -78,22 +89,28 @@ impl Waiter {
         grid.decoded_with(&region)
     }
 
-    pub fn into_submission(self: Box<Self>, peer: u64) -> Submission {
-        let grid = self.grid();
-        let shape = grid.unit();
+    pub fn class(&self) -> Class {
+        if self.request.purpose.is_demand() { Class::Demand } else { Class::Prefetch }
+    }
+
+    /// The key of the unit that it may share with others.
+    pub fn unit(&self) -> Option<TileKey> {
+        let shape = self.grid().unit();
         let position = from_fn(|axis| self.region.start[axis] / shape[axis]);
-        let unit = (!self.is_alone).then_some(TileKey { position, ..self.request.key });
-        let needs = Needs {
+        (!self.is_alone).then_some(TileKey { position, ..self.request.key })
+    }
+
+    pub fn needs(&self) -> Needs {
+        let grid = self.grid();
+        Needs {
             file: self.image.id,
             device: self.image.identity.device,
             stored_bytes: grid.stored_bytes,
             working_bytes: grid.working_bytes,
-            is_quick: shape == grid.tile()
+            is_quick: grid.unit() == grid.tile()
                 && matches!(grid.access, Access::Whole | Access::Cropped),
             goes_first: grid.access == Access::Streamed,
-        };
-        let class = if self.request.purpose.is_demand() { Class::Demand } else { Class::Prefetch };
-        Submission { ask: Ask { peer, class, what: Wish::Tile(self) }, unit, needs }
+        }
     }
 }
 
@@ -109,7 +126,7 @@ impl FileCall {
         Path::new(&self.query.path)
     }
 
-    pub fn into_submission(self: Box<Self>, peer: u64) -> Submission {
+    pub fn needs(&self) -> Needs {
         let working_bytes = match self.query.question {
             Question::Associated(_) => ASSOCIATED_BYTES,
             Question::Paint { size: [width, height], .. } => {
@@ -119,15 +136,13 @@ impl FileCall {
         };
         // Asking for the device could stall too, so the start of the path stands for it.
         let mount: PathBuf = self.path().components().take(3).collect();
-        let needs = Needs {
+        Needs {
             file: hash_path(self.path()),
             device: hash_path(&mount),
             stored_bytes: HEAD_BYTES,
             working_bytes,
             is_quick: false,
             goes_first: false,
-        };
-        let ask = Ask { peer, class: Class::Demand, what: Wish::Call(self) };
-        Submission { ask, unit: None, needs }
+        }
     }
 }

@@ -12,7 +12,7 @@ use super::probe::{Phase, Probe};
 use super::shared::{Buffers, Shared};
 use super::wish::{Submission, Wish};
 use crate::machine;
-use crate::scheduler::{Ask, Asks, Calls, RunId, Task};
+use crate::scheduler::{Calls, RunId, Scheduler, Task};
 use crate::store::Batch;
 
 /// Threads beyond the permits end after this long without a run.
@@ -28,14 +28,24 @@ pub fn submit(courier: &mut Courier) -> bool {
     let mut submissions = courier.submissions.drain(..);
     while submissions.len() > 0 {
         let mut scheduler = courier.shared.scheduler.lock();
-        for Submission { ask, unit, needs } in submissions.by_ref().take(SUBMITTED_TOGETHER) {
-            scheduler.submit(ask, unit, needs);
-        }
+        apply(&mut scheduler, submissions.by_ref().take(SUBMITTED_TOGETHER));
         let calls = scheduler.call_threads();
         drop(scheduler);
         call(&courier.shared, calls);
     }
     has_any
+}
+
+fn apply(
+    scheduler: &mut Scheduler<Wish, Box<Load>>,
+    submissions: impl Iterator<Item = Submission>,
+) {
+    for submission in submissions {
+        match submission {
+            Submission::Job(peer, class, job) => scheduler.submit(peer, class, job),
+            Submission::Promotion(run) => scheduler.promote(run),
+        }
+    }
 }
 
 /// Looks for workers that storage holds up, once a tick. False if there are no jobs.
@@ -51,7 +61,7 @@ pub fn watch(shared: &Arc<Shared>) -> bool {
         scheduler.note_read(true);
     }
     scheduler.tick(asleep.len());
-    let has_jobs = scheduler.jobs() > 0;
+    let has_jobs = !scheduler.is_idle();
     let calls = scheduler.call_threads();
     drop(scheduler);
     call(shared, calls);
@@ -121,29 +131,16 @@ impl Worker {
     }
 
     fn next(&mut self, left: Option<Left>) -> Option<Task<Wish, Box<Load>>> {
-        let mut late = Vec::new();
         let mut scheduler = self.shared.scheduler.lock();
         if let Some(blocked) = self.blocked.take() {
             scheduler.note_read(blocked);
         }
         match left {
             Some(Left::Fetched(run, load)) => scheduler.line_up(run, load),
-            Some(Left::Finished(run)) => scheduler.finish(run, &mut late),
+            Some(Left::Finished(run)) => scheduler.finish(run),
             None => {}
         }
-        // Only now, or they would join the run that left them unanswered.
-        for Submission { ask, unit, needs } in self.courier.submissions.drain(..) {
-            scheduler.submit(ask, unit, needs);
-        }
-        if !late.is_empty() {
-            drop(scheduler);
-            for Ask { what, .. } in late {
-                if let Wish::Tile(waiter) = what {
-                    self.courier.resubmit(waiter);
-                }
-            }
-            return self.next(None);
-        }
+        apply(&mut scheduler, self.courier.submissions.drain(..));
         let task = scheduler.next();
         let calls = scheduler.call_threads();
         drop(scheduler);
@@ -179,7 +176,7 @@ impl Worker {
         }
     }
 
-    fn start(&mut self, run: RunId, jobs: Batch<Asks<Wish>>, has_permit: bool) -> Left {
+    fn start(&mut self, run: RunId, jobs: Batch<Wish>, has_permit: bool) -> Left {
         let phase = if has_permit { Phase::FetchingWithPermit } else { Phase::Fetching };
         if !has_permit {
             self.put_buffers_back();
@@ -187,7 +184,7 @@ impl Worker {
         self.probe.begin(run, phase);
         let began = Instant::now();
         let sleeps = machine::sleeps();
-        let load = self.fetch(jobs, phase, began);
+        let Some(load) = self.fetch(run, jobs, phase, began) else { return Left::Finished(run) };
         let took = began.elapsed();
         let blocked = took > BLOCKED && machine::sleeps() > sleeps;
         if blocked {
@@ -200,23 +197,30 @@ impl Worker {
             return self.compute(run, load);
         }
         self.courier.add_counts();
+        if load.is_demanded() {
+            // It may have been started by a listing of look-ahead.
+            self.courier.submissions.push(Submission::Promotion(run));
+        }
         Left::Fetched(run, Box::new(load))
     }
 
-    fn fetch(&self, mut jobs: Batch<Asks<Wish>>, phase: Phase, now: Instant) -> Load {
-        if let Some(Ask { what: Wish::Call(_), .. }) = jobs[0].first()
-            && let Wish::Call(call) = jobs[0].remove(0).what
-        {
-            return Load::for_call(call);
+    /// `None` if there is nothing left to do.
+    fn fetch(&mut self, run: RunId, jobs: Batch<Wish>, phase: Phase, now: Instant) -> Option<Load> {
+        let mut orders = Vec::with_capacity(jobs.len());
+        for wish in jobs {
+            match wish {
+                Wish::Call(call) => return Some(Load::for_call(call)),
+                Wish::Tiles(unit) => orders.extend(self.courier.start(unit, run, now)),
+            }
         }
-        let orders = jobs.into_iter().filter_map(|asks| self.courier.order(asks, now)).collect();
-        Load::for_tiles(&self.shared.images, orders, || _ = self.probe.enter(phase))
+        let next_step = || _ = self.probe.enter(phase);
+        (!orders.is_empty()).then(|| Load::for_tiles(&self.shared.images, orders, next_step))
     }
 
     fn compute(&mut self, run: RunId, load: Load) -> Left {
         let spare = || self.shared.spare_buffers.lock().pop().unwrap_or_default();
         let buffers = self.buffers.get_or_insert_with(spare);
-        Computer { run, courier: &mut self.courier, probe: &self.probe, buffers }.compute(load);
+        Computer { courier: &mut self.courier, probe: &self.probe, buffers }.compute(load);
         Left::Finished(run)
     }
 }

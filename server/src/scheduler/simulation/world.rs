@@ -1,12 +1,14 @@
 //! Clients, threads and storage around a scheduler, on a clock of their own.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fastrand::Rng;
 use foldhash::HashMap;
 use tilecache_protocol::TileKey;
 
-use crate::scheduler::{Ask, Class, Needs, RunId, Scheduler, Task};
+use crate::scheduler::{Class, Job, Needs, RunId, Scheduler, Task, Wanted};
+use crate::units::{Ask, Joined, Unit, Units};
 
 /// Times are in microseconds.
 pub const MILLISECOND: u64 = 1000;
@@ -53,16 +55,33 @@ pub struct Client {
     next_batch: Vec<TileKey>,
 }
 
-/// What the scheduler carries for an ask.
 struct Wish {
     number: u64,
+    client: usize,
+}
+
+impl Wanted for Wish {
+    fn is_wanted(&self) -> bool {
+        true
+    }
+}
+
+/// What the scheduler carries for a job.
+struct Listing {
+    unit: Arc<Unit<Wish>>,
     client: usize,
     needs: Needs,
 }
 
+impl Wanted for Listing {
+    fn is_wanted(&self) -> bool {
+        self.unit.is_wanted()
+    }
+}
+
 struct Running {
+    units: Vec<Arc<Unit<Wish>>>,
     asks: Vec<Ask<Wish>>,
-    jobs: u64,
     needs: Needs,
     habit: Habit,
     has_permit: bool,
@@ -95,7 +114,8 @@ pub struct World {
     pub most_threads: usize,
     /// The most bytes that were fetched and not yet decoded, those of stalled runs included.
     pub most_stored: u64,
-    scheduler: Scheduler<Wish, ()>,
+    scheduler: Scheduler<Listing, ()>,
+    units: Units<Wish>,
     machine: Machine,
     rng: Rng,
     now: u64,
@@ -129,6 +149,7 @@ impl World {
             most_threads: 0,
             most_stored: 0,
             scheduler: Scheduler::new(machine.permits, machine.threads, machine.bytes),
+            units: Units::new(),
             machine,
             rng: Rng::with_seed(seed),
             now: 0,
@@ -151,13 +172,14 @@ impl World {
             world.call_threads();
             if until_check == 0 {
                 world.validate();
-                until_check = world.scheduler.jobs() / 16 * (1 + world.scheduler.jobs() / 512);
+                until_check = world.open_asks.len() / 16 * (1 + world.open_asks.len() / 512);
             } else {
                 until_check -= 1;
             }
         }
         world.validate();
         assert!(world.open_asks.is_empty(), "seed {seed}: an ask was lost");
+        assert_eq!(world.units.count(), 0);
         world
     }
 
@@ -198,8 +220,11 @@ impl World {
             Event::Fetched(id) => self.end_fetch(id),
             Event::Decoded(id) => self.end_decode(id),
             Event::Death(client) => {
-                for ask in self.scheduler.remove_peer(self.clients[client].peer) {
-                    assert!(self.open_asks.remove(&ask.what.number));
+                let peer = self.clients[client].peer;
+                for listing in self.scheduler.remove_peer(peer) {
+                    for ask in self.units.leave(&listing.unit, peer) {
+                        assert!(self.open_asks.remove(&ask.what.number));
+                    }
                 }
                 self.connect(client);
             }
@@ -263,11 +288,15 @@ impl World {
             goes_first: !is_quick,
         };
         self.open_asks.insert(number);
-        self.scheduler.submit(
-            Ask { peer, class, what: Wish { number, client, needs } },
-            Some(key),
-            needs,
-        );
+        match self.units.join(Some(key), Ask { peer, class, what: Wish { number, client } }) {
+            Joined::List(unit) => self.scheduler.submit(
+                peer,
+                class,
+                Job { needs, what: Listing { unit, client, needs } },
+            ),
+            Joined::Promote(run) => self.scheduler.promote(run),
+            Joined::Nothing => {}
+        }
     }
 
     fn take_task(&mut self) {
@@ -275,35 +304,41 @@ impl World {
             None if self.rng.u8(..) == 0 && self.scheduler.retire_thread() => self.threads -= 1,
             None => {}
             Some(Task::Resume { run, .. }) => self.begin_decode(run),
-            Some(Task::Start { run, jobs, has_permit }) => {
-                let needs = jobs.iter().map(|asks| asks[0].what.needs);
-                let needs = needs.reduce(|sum, more| sum.with(&more).unwrap()).unwrap();
-                let habit = self.clients[jobs[0][0].what.client].habit.clone();
-                let count = jobs.len() as u64;
-                let took = match habit.storage {
-                    Storage::Fast => count * 5,
-                    Storage::Slow(latency) => count * self.about(latency),
-                    Storage::Stalled => {
-                        self.end.saturating_sub(self.now) + self.about(SECOND) / 100
-                    }
-                };
-                self.after(took, Event::Fetched(run));
-                let asks = jobs.into_iter().flatten().collect();
-                let fetching_since = Some(self.now);
-                self.runs.insert(
-                    run,
-                    Running {
-                        asks,
-                        jobs: count,
-                        needs,
-                        habit,
-                        has_permit,
-                        fetching_since,
-                        is_stalled: false,
-                    },
-                );
+            Some(Task::Start { run, jobs, has_permit }) => self.begin_fetch(run, &jobs, has_permit),
+        }
+    }
+
+    fn begin_fetch(&mut self, id: RunId, jobs: &[Listing], has_permit: bool) {
+        let needs = jobs.iter().map(|job| job.needs).reduce(|sum, more| sum.with(&more).unwrap());
+        let mut run = Running {
+            units: Vec::new(),
+            asks: Vec::new(),
+            needs: needs.unwrap(),
+            habit: self.clients[jobs[0].client].habit.clone(),
+            has_permit,
+            fetching_since: Some(self.now),
+            is_stalled: false,
+        };
+        for Listing { unit, .. } in jobs {
+            if let Some(asks) = unit.start(id) {
+                run.units.push(unit.clone());
+                run.asks.extend(asks);
             }
         }
+        if run.units.is_empty() {
+            self.scheduler.finish(id);
+            return self.after(1, Event::Arrive);
+        }
+        if run.asks.iter().any(|ask| ask.class == Class::Demand) {
+            self.scheduler.promote(id);
+        }
+        let took = match run.habit.storage {
+            Storage::Fast => run.units.len() as u64 * 5,
+            Storage::Slow(latency) => run.units.len() as u64 * self.about(latency),
+            Storage::Stalled => self.end.saturating_sub(self.now) + self.about(SECOND) / 100,
+        };
+        self.after(took, Event::Fetched(id));
+        self.runs.insert(id, run);
     }
 
     fn end_fetch(&mut self, id: RunId) {
@@ -320,7 +355,7 @@ impl World {
     fn begin_decode(&mut self, id: RunId) {
         let run = self.runs.get_mut(&id).unwrap();
         run.is_stalled = false;
-        let usual = run.jobs * run.habit.decode;
+        let usual = run.units.len() as u64 * run.habit.decode;
         let took = self.about(usual);
         self.busy += took.min(self.end.saturating_sub(self.now));
         self.decoding += 1;
@@ -330,11 +365,9 @@ impl World {
 
     fn end_decode(&mut self, id: RunId) {
         self.decoding -= 1;
-        let mut asks = self.runs.remove(&id).unwrap().asks;
-        if self.rng.bool() {
-            asks.extend(self.scheduler.take_late_asks(id));
-        }
-        self.scheduler.finish(id, &mut asks);
+        let Running { units, mut asks, .. } = self.runs.remove(&id).unwrap();
+        asks.extend(units.iter().flat_map(|unit| self.units.end(unit)));
+        self.scheduler.finish(id);
         for Ask { peer, class, what } in asks {
             assert!(self.open_asks.remove(&what.number), "an ask was answered twice");
             let client = &mut self.clients[what.client];
@@ -368,7 +401,7 @@ impl World {
             }
         }
         self.scheduler.tick(asleep);
-        if self.now < self.end || self.scheduler.jobs() > 0 {
+        if self.now < self.end || !self.scheduler.is_idle() {
             self.after(TICK, Event::Tick);
         }
     }
