@@ -77,7 +77,9 @@ fn main() {
     }
 
     println!(
-        "For each patch. A hold of over {PREEMPTED:?} has lost its CPU, and counts only in `all`."
+        "For each patch. A hold of over {PREEMPTED:?} has lost its CPU, and counts only in `all`.\n\
+         Scheduler and Store are one lock each. The others are sums: Images of two locks, Units of\n\
+         64 shards, Peer of one for each client, and Other of one for each unit, thread and image."
     );
     for calls in [Calls::OneByOne, Calls::Batches, Calls::LookingAhead] {
         let before = stats().patches;

@@ -18,6 +18,8 @@ mod machine;
 mod peers;
 mod scheduler;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod units;
 mod work;

@@ -9,8 +9,6 @@ mod job;
 mod lanes;
 mod memory;
 mod queue;
-#[cfg(test)]
-mod simulation;
 mod stalls;
 mod threads;
 mod turns;
@@ -171,9 +169,12 @@ impl<A: Wanted, F> Scheduler<A, F> {
     fn start(&mut self) -> Option<Task<A, F>> {
         let Head { mut needs, weight, class, lane } = self.head(BACKLOG)?;
         let has_permit = !self.threads.is_slow();
-        // More jobs come along only if that leaves no other thread without work.
-        let threads = if has_permit { self.threads.permits } else { self.threads.most_working() };
-        let is_busy = self.waiting() > 2 * threads + 1;
+        // More jobs come along only if that leaves no other permit without work.
+        let others = 2 * self.threads.permits;
+        let is_busy = match has_permit {
+            true => self.waiting() > others + 1,
+            false => self.ready[class as usize].len() > others,
+        };
         let may_join = |more: &Needs| {
             let fits = |sum: &Needs| {
                 self.memory.weight(sum) == Weight::Light && self.memory.fits(sum, false)
