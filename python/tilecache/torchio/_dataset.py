@@ -10,6 +10,7 @@ from torch.utils.data import Dataset, Sampler
 from .._arguments import Array, index
 from .._cache import Cache
 from .._errors import InvalidArgumentError
+from .._progress import Progress
 from ._subject import CachedSubject
 from ._weights import Weights
 
@@ -45,7 +46,12 @@ class PatchDataset(Dataset[tio.Subject]):
             transform, subjects = transform or subjects._transform, subjects.dry_iter()
         self.transform = transform
         size = sampler.patch_size.tolist()
-        self._subjects = [CachedSubject(subject, size, cache) for subject in subjects]
+        self._subjects: list[CachedSubject] = []
+        subjects = list(subjects)
+        with Progress("opening subjects", len(subjects)) as progress:
+            for given in subjects:
+                self._subjects.append(CachedSubject(given, size, cache))
+                progress.show(len(self._subjects))
         for subject in self._subjects:
             subject.check_fits(subject.spatial_shape)
         self._weights: list[Weights] = []
