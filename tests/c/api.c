@@ -35,6 +35,18 @@ static void metadata(void) {
     CHECK(numbers.own == 0 && numbers.count == 1);
     tilecache_image_close(first);
 
+    const char *paths[] = {"nowhere.svs", "slide.svs"};
+    tilecache_image *many[2];
+    tilecache_status statuses[2];
+    FAILS(tilecache_image_open_many(cache, paths, 2, NULL, 0, many, NULL), invalid, "statuses");
+    OK(tilecache_image_open_many(cache, paths, 2, options, 1, many, statuses));
+    CHECK(!many[0] && statuses[0] == TILECACHE_ERROR_NOT_FOUND && many[1] && !statuses[1]);
+    CHECK(strstr(tilecache_error_get_patch(0), "nowhere.svs"));
+    tilecache_image_close(many[1]);
+    OK(tilecache_cache_get_warning(cache, &bytes));
+    CHECK(bytes.size == 0);
+    tilecache_bytes_free(&bytes);
+
     OK(tilecache_image_save(slide, &bytes));
     tilecache_image_close(slide);
     OK(tilecache_image_restore(bytes.data, bytes.size, &slide));
