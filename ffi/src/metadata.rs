@@ -99,7 +99,8 @@ pub unsafe extern "C" fn tilecache_associated_read(
             inner(image)?,
             &required(unsafe { text(name) }, "name")?.to_string_lossy(),
         )?;
-        let (pixels, sample_type) = (tilecache_bytes::new(found.pixels), found.sample_type.into());
+        let pixels = tilecache_bytes::new(found.pixels);
+        let sample_type = found.sample_type.into();
         give(
             out,
             tilecache_associated {

@@ -24,8 +24,9 @@ pub unsafe extern "C" fn tilecache_region_read(
     buffer_size: usize,
 ) -> tilecache_status {
     call(|| {
+        let image = inner(image)?;
         // SAFETY: the header's rules.
-        let (image, out) = (inner(image)?, unsafe { arguments::buffer(buffer, buffer_size) }?);
+        let out = unsafe { arguments::buffer(buffer, buffer_size) }?;
         image.expect(ImageKind::Slide)?;
         client(cache)?.read_into(
             &Patch::new(image, [x, y]).level(level),
@@ -69,8 +70,9 @@ pub unsafe extern "C" fn tilecache_volume_read(
     buffer_size: usize,
 ) -> tilecache_status {
     call(|| {
+        let image = inner(image)?;
         // SAFETY: the header's rules.
-        let (image, out) = (inner(image)?, unsafe { arguments::buffer(buffer, buffer_size) }?);
+        let out = unsafe { arguments::buffer(buffer, buffer_size) }?;
         image.expect(ImageKind::Volume)?;
         client(cache)?.read_into(
             &Patch::new(image, [i, j, k]),

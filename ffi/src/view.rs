@@ -61,7 +61,8 @@ pub extern "C" fn tilecache_view_get_info(
 ) -> tilecache_status {
     call(|| {
         let view = &required(view, "view")?.0;
-        let (bytes, [width, height]) = (view.bytes(), view.size());
+        let bytes = view.bytes();
+        let [width, height] = view.size();
         give(
             out,
             tilecache_view_info {

@@ -82,17 +82,20 @@ pub fn write_slide(path: &Path, side: u32, seed: u32) -> io::Result<()> {
     compressor.set_subsamp(Subsamp::None).map_err(io::Error::other)?;
     compressor.set_colorspace(Colorspace::RGB).map_err(io::Error::other)?;
     append(&mut out, b"II*\0\0\0\0\0")?;
-    let (mut link, mut pixels) = (4, vec![[0; 3]; CHUNK * CHUNK]);
+    let mut link = 4;
+    let mut pixels = vec![[0; 3]; CHUNK * CHUNK];
     for step in [1, 4, 16] {
         let size = side.div_ceil(step as u32);
         let corners = || (0..size as usize).step_by(CHUNK);
-        let (mut offsets, mut counts) = (Vec::new(), Vec::new());
+        let mut offsets = Vec::new();
+        let mut counts = Vec::new();
         for (left, top) in corners().flat_map(|top| corners().map(move |left| (left, top))) {
             for (y, row) in (top..).zip(pixels.chunks_mut(CHUNK)) {
                 let line = &picture[y * step % PERIOD * PERIOD..];
                 (left..).zip(row).for_each(|(x, pixel)| *pixel = line[x * step % PERIOD]);
             }
-            let (pixels, format) = (pixels.as_flattened(), PixelFormat::RGB);
+            let pixels = pixels.as_flattened();
+            let format = PixelFormat::RGB;
             let image = Image { pixels, width: CHUNK, pitch: 3 * CHUNK, height: CHUNK, format };
             let stream = compressor.compress_to_owned(image).map_err(io::Error::other)?;
             offsets.push(append(&mut out, &stream)?);

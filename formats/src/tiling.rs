@@ -112,7 +112,8 @@ mod tests {
 
         #[test]
         fn tiles_fit_a_slot_and_line_up(size in [1..200_000u32, 1..200_000], chunk in [1..18u32, 1..18], odd in [0..17u32, 0..17], pixel_bytes in prop_oneof![1..9usize, 1..8193usize]) {
-            let (size, chunk) = ([size[0], size[1], 1], [(1 << chunk[0] >> 1) + odd[0], (1 << chunk[1] >> 1) + odd[1], 1]);
+            let size = [size[0], size[1], 1];
+            let chunk = [(1 << chunk[0] >> 1) + odd[0], (1 << chunk[1] >> 1) + odd[1], 1];
             let tile = tile_shape(size, chunk, pixel_bytes);
             prop_assert!(tile[0] as usize * tile[1] as usize * pixel_bytes <= SLOT_BYTES);
             prop_assert!(tile[0].div_ceil(chunk[0]) * tile[1].div_ceil(chunk[1]) <= MOST_CHUNKS);

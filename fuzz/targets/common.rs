@@ -52,7 +52,8 @@ pub fn read_file(bytes: &[u8]) {
 /// A TIFF of four 16 px grey tiles, one in each directory. Each has this software and description.
 pub fn tiff(software: &str, description: &[u8]) -> Vec<u8> {
     let texts = [software.as_bytes(), b"\0", description, b"\0\0\0\0\0"].concat();
-    let (start, split) = (8 + 256, software.len() as u32 + 1);
+    let start = 8 + 256;
+    let split = software.len() as u32 + 1;
     let first = start + texts.len() as u32;
     let mut file = [&b"II*\0"[..], &first.to_le_bytes(), &[0; 256], &texts].concat();
     let numbers = [(256, 16), (257, 16), (258, 8), (322, 16), (323, 16), (324, 8), (325, 256)];

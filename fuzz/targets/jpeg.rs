@@ -26,7 +26,8 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     };
     let sound = turbojpeg::compress(image, i32::from(quality % 100 + 1), subsampling).unwrap();
     let stream = tilecache_fuzz::edited(&sound, edits);
-    let (samples, window) = (if kind % 4 == 0 { 1 } else { 3 }, [left, top, right, bottom]);
+    let samples = if kind % 4 == 0 { 1 } else { 3 };
+    let window = [left, top, right, bottom];
     let decode = |path| {
         decode_jpeg_window(
             &stream,

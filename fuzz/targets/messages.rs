@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let framed = [&[1][..], &(bytes.len() as u32).to_le_bytes(), bytes].concat();
     for stream in [bytes, &framed] {
         let mut calls = stream.to_vec();
-let mut replies = stream.to_vec();
+        let mut replies = stream.to_vec();
         while let Ok(Some(_)) = decode::<Call>(&mut calls, MAX_CALL_BYTES) {}
         while let Ok(Some(_)) = decode::<Reply>(&mut replies, MAX_REPLY_BYTES) {}
     }
@@ -25,7 +25,7 @@ let mut replies = stream.to_vec();
     let words: Vec<_> =
         words.chain(std::iter::repeat(0)).take(Ring::<6>::words(4)).map(AtomicU64::new).collect();
     let ring = Ring::<6>(&words);
-let mut cursor = 0;
+    let mut cursor = 0;
     while let Ok(Some(entry)) = ring.peek(cursor) {
         ring.consume(&mut cursor);
         if let Some(request) = Request::unpack(entry) {

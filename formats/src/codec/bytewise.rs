@@ -103,7 +103,8 @@ fn accumulate(row: &mut [u8], size: usize, stride: usize) {
 /// The row holds differences of bytes: every sample's highest byte first, then every second one.
 fn undo_float_predictor(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
     accumulate(row, 1, encoding.samples);
-    let (size, planes) = (encoding.sample.bytes(), sized(scratch, row.len()));
+    let size = encoding.sample.bytes();
+    let planes = sized(scratch, row.len());
     planes.copy_from_slice(row);
     for (byte, plane) in planes.chunks_exact(row.len() / size).enumerate() {
         row.chunks_exact_mut(size).zip(plane).for_each(|(sample, &value)| sample[byte] = value);
@@ -113,7 +114,9 @@ fn undo_float_predictor(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u
 
 /// Widens samples of 1 to 15 bits, highest bit first, without scaling them.
 fn unpack(stored: &[u8], encoding: &Encoding, row: &mut [u8]) {
-    let (mut bytes, mut buffer, mut held) = (stored.iter(), 0u32, 0);
+    let mut bytes = stored.iter();
+    let mut buffer = 0u32;
+    let mut held = 0;
     for sample in row.chunks_exact_mut(encoding.sample.bytes()) {
         while held < encoding.bits {
             buffer = buffer << 8 | u32::from(bytes.next().copied().unwrap_or(0));

@@ -44,7 +44,8 @@ pub fn by_tags(tiff: &Tiff) -> Result<Option<&'static str>> {
         tiff.first().check_whole(tiff.file, tag)?;
     }
     let text = |tag| tiff.first().text_start(tiff.file, tag);
-    let (software, description) = (text(Tag::Software), text(Tag::ImageDescription));
+    let software = text(Tag::Software);
+    let description = text(Tag::ImageDescription);
     let signs = [
         (software.starts_with("Philips") || description.contains("DPUfsImport"), "Philips TIFF"),
         (

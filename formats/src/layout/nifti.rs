@@ -134,7 +134,8 @@ impl Header<'_> {
 
     /// The sform, else the qform, else a grid around the centre, as nibabel chooses.
     fn affine(&self, sizes: [u64; 7], rank: usize) -> [[f64; 4]; 4] {
-        let (at, [_, real, code]) = (self.version.transforms, self.version.widths);
+        let at = self.version.transforms;
+        let [_, real, code] = self.version.widths;
         let [has_qform, has_sform] =
             [0, code].map(|offset| (1..=5).contains(&self.integer(at + offset, code)));
         let [handedness, spacing @ ..] = self.reals::<4>(self.version.spacing);
@@ -233,7 +234,8 @@ pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
         8 => header.integer(version.offset, 8).max(0) as u64,
         _ => header.reals::<1>(version.offset)[0] as u64,
     };
-    let ((sample, interleaved), (sizes, rank)) = (header.sample()?, header.dimensions()?);
+    let (sample, interleaved) = header.sample()?;
+    let (sizes, rank) = header.dimensions()?;
     let [slope, intercept] =
         header.reals(version.scale).map(|value| if value.is_finite() { value } else { 0.0 });
     let array = array::Header {

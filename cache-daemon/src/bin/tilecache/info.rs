@@ -45,7 +45,9 @@ struct Found {
 impl Info {
     pub fn run(self) -> ExitCode {
         tilecache_daemon::find_openslide();
-        let (mut formats, mut failed, mut without_mpp) = (BTreeMap::<String, usize>::new(), 0, 0);
+        let mut formats = BTreeMap::<String, usize>::new();
+        let mut failed = 0;
+        let mut without_mpp = 0;
         for path in &self.files {
             let found = self.inspect(path);
             let error =
@@ -132,7 +134,8 @@ fn to_text(path: &Path, found: &Found) -> String {
             info.mpp.map_or_else(|| "unknown".into(), |[x, y]| format!("{x:.4} x {y:.4}")),
         ));
         lines.extend(info.levels.iter().enumerate().map(|(number, level)| {
-            let ([width, height, _], [across, down, _]) = (level.size, level.chunk);
+            let [width, height, _] = level.size;
+            let [across, down, _] = level.chunk;
             (
                 "level",
                 format!(

@@ -31,7 +31,8 @@ type Step = (Patch, ReadOptions, u64);
 
 /// Cuts an image into steps of whole chunks.
 fn steps(image: Image, number: u32, level: Level) -> impl Iterator<Item = Step> {
-    let (is_volume, planes) = (image.info().kind == ImageKind::Volume, image.info().planes);
+    let is_volume = image.info().kind == ImageKind::Volume;
+    let planes = image.info().planes;
     let shape = [0, 1, 2].map(|axis| match is_volume {
         true => level.chunk[axis].max(level.tile[axis]),
         false => level.chunk[axis].max(level.tile[axis] * STEP.get(axis).unwrap_or(&1)),
@@ -65,7 +66,9 @@ fn steps(image: Image, number: u32, level: Level) -> impl Iterator<Item = Step> 
 
 impl Warm {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
-        let (mut failed, mut images, mut needed) = (false, Vec::new(), 0);
+        let mut failed = false;
+        let mut images = Vec::new();
+        let mut needed = 0;
         let mut complain = |error: Error| {
             eprintln!("error: {error}");
             failed = true;
@@ -88,7 +91,8 @@ impl Warm {
                 "warning: the files do not fit: they need {needed}, and the arena has {arena}. Warming only what fits; give the daemon more --memory, or use a higher --level"
             );
         }
-        let (bar, mut warmed) = (crate::progress_bar(needed.min(stats.slots), "tiles"), 0);
+        let bar = crate::progress_bar(needed.min(stats.slots), "tiles");
+        let mut warmed = 0;
         for (image, number, level) in images {
             for (patch, options, tiles) in steps(image, number, level) {
                 if warmed >= stats.slots {
@@ -114,7 +118,8 @@ impl Warm {
 
     fn open(&self, client: &Client, path: &Path) -> Result<(Image, u32, Level)> {
         let image = self.image.open(client, path)?;
-        let (info, last) = (image.info(), image.info().levels.len() - 1);
+        let info = image.info();
+        let last = image.info().levels.len() - 1;
         let number = if info.kind == ImageKind::Volume { 0 } else { self.level };
         let level = info.levels.get(number as usize).cloned();
         let level = level.ok_or_else(|| {

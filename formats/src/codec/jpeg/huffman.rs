@@ -97,9 +97,11 @@ impl Table {
                 (*first, *before) = (code, index);
             }
             fill(&mut table.short, code, length, (length as u8, symbol));
-            let (size, advance) = (u32::from(symbol & 15), advance(symbol) as u8);
+            let size = u32::from(symbol & 15);
+            let advance = advance(symbol) as u8;
             if length + size <= STEP_BITS {
-                let (bits, positive) = ((length + size) as u8, code << size);
+                let bits = (length + size) as u8;
+                let positive = code << size;
                 let value = |offset: u32| Value { bits, advance, offset: offset as u16 };
                 // A value whose highest bit is clear is negative.
                 fill(&mut table.values, code, length, value(positive));

@@ -10,7 +10,9 @@ pub type Samples<'a> = [&'a mut [u8; 16]; 8];
 
 /// Where the coefficients of a pair's first block go, in the zigzag order of the stream.
 pub const PLACES: [u8; 64] = {
-    let (mut places, mut count, mut diagonal) = ([0; 64], 0, 0);
+    let mut places = [0; 64];
+    let mut count = 0;
+    let mut diagonal = 0;
     while diagonal < 15 {
         let mut step = 0;
         while step <= diagonal {

@@ -64,12 +64,14 @@ impl Decoder {
     ) -> Option<()> {
         let Self { tables, coded, pairs, planes, rows } = self;
         let scan = header.is_plain().then(|| Scan::new(header, tables))??;
-        let (mcu, window) = (header.mcu(), header.blocks_around(&chunk.want));
+        let mcu = header.mcu();
+        let window = header.blocks_around(&chunk.want);
         let [across, down] = [0, 1].map(|axis| header.size[axis].div_ceil(mcu[axis]));
         let [left, top] = [window.left / mcu[0], window.top / mcu[1]];
         let [right, bottom] = [window.right.div_ceil(mcu[0]), window.bottom.div_ceil(mcu[1])];
 
-        let (planes, mut steps) = (&mut planes[..header.components().len()], [[0; 128]; 3]);
+        let planes = &mut planes[..header.components().len()];
+        let mut steps = [[0; 128]; 3];
         for ((component, plane), steps) in
             header.components().iter().zip(&mut *planes).zip(&mut steps)
         {
@@ -83,7 +85,8 @@ impl Decoder {
             }
         }
         // For each block of an MCU: the number of the first among all blocks, and the distance between them.
-        let (mut columns, mut count) = ([(0, 0); MOST_BLOCKS], 0);
+        let mut columns = [(0, 0); MOST_BLOCKS];
+        let mut count = 0;
         for (block, column) in scan.blocks().iter().zip(&mut columns) {
             let in_row = planes[block.component].pitch / 8;
             count += if block.place[0] == 0 { in_row } else { 0 };
@@ -98,7 +101,8 @@ impl Decoder {
         let mut walk = coded.walk(&scan, across * down, header.restart_interval)?;
         for row in top..bottom {
             walk.skip_to(row * across + left, scan.blocks(), chunk.sound)?;
-            let (mut next, coefficients) = (columns, pairs.as_flattened_mut());
+            let mut next = columns;
+            let coefficients = pairs.as_flattened_mut();
             walk.visit(
                 row * across + right,
                 #[inline(always)]

@@ -37,7 +37,8 @@ pub fn to_pixels(
     rows: &mut Rows,
     out: &mut Strided,
 ) {
-    let (left, right) = (want.left as usize, want.right as usize);
+    let left = want.left as usize;
+    let right = want.right as usize;
     for (y, out) in (want.top as usize..).zip(out.each_row()) {
         let first = planes[0].row(y, left, right);
         if let [_, alpha] = planes {
@@ -63,8 +64,11 @@ pub fn to_pixels(
         if header.ycbcr {
             let [red, green, blue] = colours;
             let count = first.len();
-            let (red, green, blue) = (sized(red, count), sized(green, count), sized(blue, count));
-            let (second, third) = (&second[..count], &third[..count]);
+            let red = sized(red, count);
+            let green = sized(green, count);
+            let blue = sized(blue, count);
+            let second = &second[..count];
+            let third = &third[..count];
             for x in 0..count {
                 (red[x], green[x], blue[x]) = to_rgb(first[x], second[x], third[x]);
             }
@@ -87,7 +91,9 @@ fn interleave(red: &[u8], green: &[u8], blue: &[u8], out: &mut [u8]) {
 /// The weights are 1.402, 0.34414, 0.71414 and 1.772, less their whole parts, so as to fit 16 bits.
 #[inline(always)]
 fn to_rgb(luma: u8, blue: u8, red: u8) -> (u8, u8, u8) {
-    let (luma, blue, red) = (i16::from(luma), i16::from(blue) - 128, i16::from(red) - 128);
+    let luma = i16::from(luma);
+    let blue = i16::from(blue) - 128;
+    let red = i16::from(red) - 128;
     let high = |value: i16, weight: i16| ((i32::from(value) * i32::from(weight)) >> 16) as i16;
     let green = (i32::from(blue) * -22554 + i32::from(red) * 18734 + 32768) >> 16;
     (
@@ -117,7 +123,8 @@ fn upsample<'a>(
         8 => (y, y, [4, 8]),
         _ => (y / 2, neighbour(y, last_y), [8, 7]),
     };
-    let (left, last) = (want.left as usize, want.right as usize - 1);
+    let left = want.left as usize;
+    let last = want.right as usize - 1;
     let (start, end) =
         (neighbour(left, last_x).min(left / 2), neighbour(last, last_x).max(last / 2) + 1);
     // One more sum on either side stands for the edge, or feeds a pixel that is not wanted.

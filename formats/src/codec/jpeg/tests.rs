@@ -25,7 +25,9 @@ impl Case {
     fn stream(&self) -> Vec<u8> {
         let [width, height] = self.size.map(|side| side as usize);
         let value = |at: u32| {
-            let (x, y, channel) = (at / 3 % self.size[0], at / 3 / self.size[0], at % 3);
+            let x = at / 3 % self.size[0];
+            let y = at / 3 / self.size[0];
+            let channel = at % 3;
             let random =
                 at.wrapping_mul(0x9E37_79B1).rotate_left(13).wrapping_mul(0x85EB_CA6B) >> 16;
             (x * (channel + 1) + y * (3 - channel) + random % self.noise) as u8
@@ -166,7 +168,8 @@ fn a_stream_without_tables_does_not_borrow_those_of_the_last() {
         restart: 0,
         noise: 9,
     };
-    let (mut stream, mut work) = (case.stream(), Buffers::default());
+    let mut stream = case.stream();
+    let mut work = Buffers::default();
     decode_window(&stream, case.size, 1, case.window, false, Path::Library, &mut work).unwrap();
     let table = stream.windows(2).position(|marker| marker == [0xFF, 0xDB]).unwrap();
     stream.drain(table..table + 69);

@@ -58,7 +58,8 @@ pub struct Decoder(Option<Handle>);
 impl Decoder {
     /// Decodes `stream` into `out`, which has the size of its frame.
     pub fn decode(&mut self, stream: &[u8], header: &Header, out: &mut [u8]) -> Result<()> {
-        let (samples, window) = (header.components().len(), Window::of(header.size));
+        let samples = header.components().len();
+        let window = Window::of(header.size);
         let format = match samples {
             1 => raw::TJPF_TJPF_GRAY,
             3 => raw::TJPF_TJPF_RGB,

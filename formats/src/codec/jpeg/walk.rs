@@ -60,13 +60,12 @@ impl<'a> Scan<'a> {
         }
         let cache = &*cache;
         let block = |component| {
-            let (dc, ac) = (
-                cache.get(definition(component, 0)?, false)?,
-                cache.get(definition(component, 1)?, true)?,
-            );
+            let dc = cache.get(definition(component, 0)?, false)?;
+            let ac = cache.get(definition(component, 1)?, true)?;
             Some(Block { component, place: [0; 2], dc, ac })
         };
-        let (mut blocks, mut count) = ([block(0)?; MOST_BLOCKS], 0);
+        let mut blocks = [block(0)?; MOST_BLOCKS];
+        let mut count = 0;
         for (index, component) in components.iter().enumerate() {
             let [across, down] = component.blocks.map(|count| count as usize);
             for at in 0..across * down {

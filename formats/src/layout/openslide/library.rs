@@ -163,7 +163,8 @@ impl Handle {
         // SAFETY: the handle is open, and the outputs are live.
         self.check(unsafe {
             let level = |level| {
-                let (mut width, mut height) = (0, 0);
+                let mut width = 0;
+                let mut height = 0;
                 (self.call.get_level_dimensions)(self.raw, level, &mut width, &mut height);
                 ([width, height], (self.call.get_level_downsample)(self.raw, level))
             };
@@ -214,7 +215,9 @@ impl Handle {
 
     /// The size and premultiplied ARGB of an associated image, if there is one of that name.
     pub fn associated(&self, name: &str) -> Result<Option<([u32; 2], Vec<u32>)>> {
-        let (name, mut width, mut height) = (c_string(name.as_bytes()), -1, -1);
+        let name = c_string(name.as_bytes());
+        let mut width = -1;
+        let mut height = -1;
         // SAFETY: the handle is open, and the outputs are live.
         unsafe {
             (self.call.get_associated_image_dimensions)(

@@ -73,7 +73,8 @@ pub fn of(file: &Blob, first: &Directory, base: &Raster) -> Result<Colouring> {
             Colouring::Palette((0..=last).map(|at| [(at * 255 / last) as u8 ^ flip; 3]).collect())
         }
         (PALETTE, _, ..=8) => {
-            let (map, count) = (first.require(Tag::ColorMap)?, 1usize << bits);
+            let map = first.require(Tag::ColorMap)?;
+            let count = 1usize << bits;
             let values = (0..3 * count).map(|at| map.integer(file, at as u64));
             let values = values.collect::<Result<Vec<_>>>()?;
             // Some writers store 8-bit colours where 16 are due.

@@ -220,8 +220,10 @@ impl<'a> Tiff<'a> {
 
     /// Reads a directory, and the offset of the next.
     fn directory_at(&self, offset: u64) -> Result<(Directory, u64)> {
-        let (order, word) = (self.order, self.word);
-        let (count_bytes, entry_bytes) = (if word == 8 { 8 } else { 2 }, 4 + 2 * word);
+        let order = self.order;
+        let word = self.word;
+        let count_bytes = if word == 8 { 8 } else { 2 };
+        let entry_bytes = 4 + 2 * word;
         let count = self.number(offset, count_bytes)?;
         if count > u16::MAX.into() {
             return Err(unsupported!("it claims {count} tags, past the limit of {}", u16::MAX));

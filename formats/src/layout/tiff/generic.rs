@@ -66,7 +66,8 @@ fn stacks<'a>(tiff: &'a Tiff, first_children: &'a [Directory]) -> Result<Vec<Sta
 
 /// How many pages MetaMorph, or tifffile with `truncate`, says that the first directory stands for.
 fn pages_behind_one_directory(tiff: &Tiff, shape: &Shape) -> Result<u64> {
-    let (file, first) = (tiff.file, tiff.first());
+    let file = tiff.file;
+    let first = tiff.first();
     if let Some(entry) = first.get(METAMORPH_PAGES).filter(|_| tiff.directories.len() == 1) {
         return Ok(entry.count);
     }
@@ -112,7 +113,8 @@ fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) 
 /// Gives a sparse image the bounds of the chunks that it has, unless they span all of it.
 fn describe(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
     let base = slide.pyramid.base();
-    let (mut start, mut end) = ([u64::MAX; 2], [0; 2]);
+    let mut start = [u64::MAX; 2];
+    let mut end = [0; 2];
     for index in 0..base.chunks() {
         if base.byte_count(file, index)? == 0 {
             continue;

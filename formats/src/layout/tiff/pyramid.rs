@@ -71,7 +71,8 @@ impl Pyramid {
 
     pub fn geometry(&self) -> Vec<Level> {
         let level = |rasters: &Vec<Raster>| {
-            let (raster, base) = (&rasters[0], self.base());
+            let raster = &rasters[0];
+            let base = self.base();
             let ratio = |axis: usize| f64::from(base.size[axis]) / f64::from(raster.size[axis]);
             Level {
                 size: [raster.size[0], raster.size[1], 1],

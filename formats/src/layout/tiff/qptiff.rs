@@ -20,7 +20,8 @@ pub fn open(tiff: &Tiff, _: Selection) -> Result<Option<TiffSlide>> {
     if !marked || image_type(file, tiff.first()).as_deref() != Some("FullResolution") {
         return Ok(None);
     }
-    let (mut levels, mut associated) = (Vec::<Vec<Raster>>::new(), Vec::new());
+    let mut levels = Vec::<Vec<Raster>>::new();
+    let mut associated = Vec::new();
     for directory in &tiff.directories {
         directory.check_whole(file, Tag::ImageDescription)?;
         match image_type(file, directory).as_deref() {

@@ -33,7 +33,9 @@ impl Element<'_> {
 
 /// The elements whose names are in `wanted`, in document order.
 pub fn elements<'a>(text: &'a str, wanted: &[&str]) -> Result<Vec<Element<'a>>> {
-    let (mut found, mut depth, mut inside) = (Vec::<Element>::new(), 0usize, false);
+    let mut found = Vec::<Element>::new();
+    let mut depth = 0usize;
+    let mut inside = false;
     for token in Tokenizer::from(text) {
         let current = found.last_mut().filter(|_| inside);
         match (token.map_err(|error| damaged!("the XML description is corrupt: {error}"))?, current)
