@@ -167,6 +167,6 @@ impl Blob {
         }
         let start = number * PAGE_BYTES as u64;
         let end = self.len.min(start + PAGE_BYTES as u64);
-        pages::get(self.identity.digest, number, || Ok(self.read_range(start..end)?.into()))
+        pages::get(self.identity.digest, number, || self.read_range(start..end))
     }
 }

@@ -1,4 +1,4 @@
-//! Sets up the daemon's process: apart from the client that started it, and frugal with memory.
+//! Sets the daemon's process apart from the client that started it.
 #![allow(unsafe_code)]
 
 use std::fs::{File, OpenOptions};
@@ -69,19 +69,4 @@ pub fn log_writer(capped: bool) -> Stderr {
         let _ = unistd::ftruncate(io::stderr(), 0);
     }
     io::stderr()
-}
-
-/// Left alone, glibc gives each of many reading threads a heap, and after one large chunk keeps
-/// up to 64 MiB in each. Codecs' working buffers should stay in the heap, and no more.
-pub fn tune_allocator() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: `mallopt` takes plain numbers, and no other thread is allocating.
-    unsafe {
-        libc::mallopt(
-            libc::M_ARENA_MAX,
-            std::thread::available_parallelism().map_or(2, |cpus| cpus.get() as i32 + 1),
-        );
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-    }
 }

@@ -3,6 +3,8 @@
 mod detach;
 #[cfg(feature = "turbojpeg")]
 mod generate;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod image;
 mod info;
 mod read;

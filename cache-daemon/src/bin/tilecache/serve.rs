@@ -30,11 +30,13 @@ pub struct Serve {
 impl Serve {
     pub fn run(self, address: Address) -> Result<()> {
         let mut config = Config::new(address);
-        (config.memory, config.threads) = (self.memory, self.threads);
+        config.memory = self.memory;
+        config.threads = self.threads;
         let mut starter = None;
         if self.detach {
             let detached = detach::detach().map_err(|error| Error::io("detach", error))?;
-            (config.idle_exit, config.log) = (Some(LINGER), Some(detached.log_path.clone()));
+            config.idle_exit = Some(LINGER);
+            config.log = Some(detached.log_path.clone());
             starter = Some(detached);
         }
         let capped = starter.as_ref().is_some_and(|starter| starter.log_is_in_memory);
@@ -43,13 +45,14 @@ impl Serve {
             .with_writer(move || detach::log_writer(capped))
             .log_internal_errors(false)
             .init();
-        detach::tune_allocator();
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         }
         // Blocked before any thread starts, so that only the one below takes them.
         let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
         signals.thread_block().map_err(|error| Error::io("block signals", error))?;
+        #[cfg(target_env = "gnu")]
+        crate::heap::tune();
 
         let bound = Server::bind(config);
         if let Some(starter) = starter {
