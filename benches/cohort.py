@@ -1,10 +1,8 @@
 """Very many slides: the cost of opening them, and of reading from all."""
 
 import argparse
-import itertools
 import json
 import os
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -12,7 +10,6 @@ from pathlib import Path
 import job
 import numpy as np
 import slides
-from pipeline import SHIM
 from readers import SIZE
 
 import tilecache
@@ -35,31 +32,25 @@ def scale(paths: list[str]) -> dict[str, float]:
         rng = np.random.default_rng(0)
         chosen = [opened[number] for number in rng.integers(len(opened), size=30_000)]
         places = rng.integers(256 * TILES - SIZE, size=(len(chosen), 2))
-        batches = tilecache.batches(chosen, places, SIZE)
-        next(batches)
-        began = time.perf_counter()
-        patches = sum(map(len, itertools.islice(batches, 400)))
-        reading = time.perf_counter() - began
-        outside = job.mib_of(pid, "status", "VmHWM") - job.mib_of(pid, "status", "RssShmem")
+        rate = job.rate(tilecache.batches(chosen, places, SIZE), 400)
+        outside = job.peak_mib_outside_arena(pid)
     return {
         "slides": len(paths),
         "open_seconds": round(opening, 2),
         "from_grid_seconds": round(gridding, 2),
-        "patches_per_second": round(patches / reading),
+        "patches_per_second": round(rate),
         "peak_mib_outside_arena": round(outside),
     }
 
 
 def slow_opening(paths: list[str], together: bool) -> float:
     """Slides per second, with 10 ms added to each read of a file."""
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", f"{folder}/shim.so", SHIM], check=True)
-        for path in paths:
-            Path(f"{path}.slow").touch()
-        with job.daemon(256, ["env", f"LD_PRELOAD={folder}/shim.so"]):
-            began = time.perf_counter()
-            opened = tilecache.open_many(paths) if together else [*map(tilecache.open, paths)]
-            return round(len(opened) / (time.perf_counter() - began))
+    for path in paths:
+        Path(f"{path}.slow").touch()
+    with job.slowed_daemon(256):
+        began = time.perf_counter()
+        opened = tilecache.open_many(paths) if together else [*map(tilecache.open, paths)]
+        return round(len(opened) / (time.perf_counter() - began))
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
-"""A benchmark's processes: the daemon, workers, and their memory."""
+"""A benchmark's processes: the daemon, workers, and their speed and memory."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,6 +19,7 @@ import psutil
 
 MIB = 2**20
 PROGRAM = str(Path(sys.executable).with_name("tilecache"))
+SHIM = Path(__file__).resolve().parent.parent / "tests/support/storage.c"
 T = TypeVar("T")
 
 
@@ -49,9 +51,30 @@ def daemon(mib: int, prefix: Sequence[str] = ()) -> Iterator[int]:
                 process.terminate()
 
 
+@contextlib.contextmanager
+def slowed_daemon(mib: int) -> Iterator[int]:
+    """A daemon whose reads of a file take 10 ms more if there is a FILE.slow beside it."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", f"{folder}/shim.so", SHIM], check=True)
+        with daemon(mib, ["env", f"LD_PRELOAD={folder}/shim.so"]) as pid:
+            yield pid
+
+
+def rate(batches: Iterable[Any], count: int = 100) -> float:
+    """Patches per second over so many batches, once the first has come."""
+    iterator = iter(batches)
+    next(iterator)
+    began = time.perf_counter()
+    return sum(map(len, itertools.islice(iterator, count))) / (time.perf_counter() - began)
+
+
 def mib_of(pid: int, file: str, *fields: str) -> float:
     lines = map(str.split, Path(f"/proc/{pid}/{file}").read_text().splitlines())
     return sum(int(line[1]) for line in lines if line and line[0][:-1] in fields) / 1024
+
+
+def peak_mib_outside_arena(pid: int) -> float:
+    return mib_of(pid, "status", "VmHWM") - mib_of(pid, "status", "RssShmem")
 
 
 def memory() -> float:

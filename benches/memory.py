@@ -112,7 +112,7 @@ def many_slides(folder: str, scale: int) -> Figures:
         sizes = [tilecache.open(path).dimensions for path in paths]
         for batch in readers.in_batches(readers.random_patches(sizes, 100_000 // scale)):
             read(batch)
-        outside = job.mib_of(pid, "status", "VmHWM") - job.mib_of(pid, "status", "RssShmem")
+        outside = job.peak_mib_outside_arena(pid)
         return {"peak_mib_outside_arena": round(outside, 1), "images": tilecache.stats()["images"]}
 
 

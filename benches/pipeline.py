@@ -1,13 +1,10 @@
 """What surrounds the reads: loaders end to end, slow storage, and attaching."""
 
 import argparse
-import itertools
 import os
 import statistics
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +16,7 @@ from readers import BATCH, SIZE, Patch
 
 import tilecache
 
-SHIM = Path(__file__).resolve().parent.parent / "tests/support/storage.c"
 LOADERS = ["openslide-shared", "pyvips", "cucim", "cucim-uncached", "PatchDataset", "PatchLoader"]
-
-
-def _rate(batches: Iterable[Any]) -> float:
-    """Patches per second over 100 batches, once the first has come."""
-    iterator = iter(batches)
-    next(iterator)
-    began = time.perf_counter()
-    return sum(map(len, itertools.islice(iterator, 100))) / (time.perf_counter() - began)
 
 
 def _patches(count: int) -> list[Patch]:
@@ -46,29 +34,28 @@ def loader(name: str, paths: list[str]) -> float:
     with job.daemon(256), tempfile.TemporaryDirectory() as scratch:
         dataset = PatchDataset(paths, patches, SIZE, channels_first=False)
         if name == "PatchLoader":
-            return _rate(PatchLoader(dataset, BATCH))
+            return job.rate(PatchLoader(dataset, BATCH))
         if name == "PatchDataset":
-            return _rate(DataLoader(dataset, BATCH, num_workers=workers))
+            return job.rate(DataLoader(dataset, BATCH, num_workers=workers))
         read = readers.open_reader(name, paths, 256 // workers, scratch)
 
         def collate(batch: list[Patch]) -> torch.Tensor:
             return torch.from_numpy(np.stack(read(batch)))
 
         items: Any = patches
-        return _rate(DataLoader(items, BATCH, num_workers=workers, collate_fn=collate))
+        return job.rate(DataLoader(items, BATCH, num_workers=workers, collate_fn=collate))
 
 
 def storage(paths: list[str], slow: bool) -> float:
     """`tilecache.batches`, with or without 10 ms added to each read of a file."""
     with tempfile.TemporaryDirectory(dir=slides.FOLDER) as folder:
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", f"{folder}/shim.so", SHIM], check=True)
         links = [f"{folder}/{number}" for number in range(len(paths))]
         for path, link in zip(paths, links, strict=True):
             os.link(path, link)
             Path(link + (".slow" if slow else ".fast")).touch()
-        with job.daemon(256, ["env", f"LD_PRELOAD={folder}/shim.so"]):
+        with job.slowed_daemon(256):
             opened, rows = [*map(tilecache.open, links)], np.array(_patches(len(paths)))
-            return _rate(tilecache.batches([opened[n] for n in rows[:, 0]], rows[:, 1:], SIZE))
+            return job.rate(tilecache.batches([opened[n] for n in rows[:, 0]], rows[:, 1:], SIZE))
 
 
 def attach(path: str) -> float:
