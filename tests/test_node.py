@@ -15,6 +15,7 @@ import pytest
 import tifffile
 from support.daemon import Daemon, command, has_ended, output_of, python, wait_until
 from support.pixels import DEFLATE, crops, picture, places, same, write_pyramid
+from support.vendors import write_philips
 
 import tilecache
 import tilecache.openslide
@@ -126,6 +127,20 @@ def test_gzip_takes_a_permit(tmp_path):
         volumes = [cache.open_volume(p) for p in copies(tmp_path / "volume.nii.gz", tmp_path, 24)]
         same(cache.read_batch(volumes, [(0, 0, 0)] * 24, 8)[-1, 0], volume[:8, :8, :8])
         assert psutil.Process(daemon.process.pid).num_threads() < 8
+
+
+@pytest.mark.alone
+def test_openslide_takes_a_permit(tmp_path):
+    """Its chunks are large, so that a decode lasts as long as a slow read would."""
+    write_philips(tmp_path / "philips.tif", picture(2048, 2048), tile=2048)
+    with Daemon(TILECACHE_THREADS="1") as daemon:
+        cache = daemon.connect()
+        slides = cache.open_many(copies(tmp_path / "philips.tif", tmp_path, 16))
+        process = psutil.Process(daemon.process.pid)
+        process.cpu_percent()
+        found = cache.read_batch(slides, [(0, 0)] * 16, 224)
+        assert process.cpu_percent() < 130
+        assert found.any() and (found == found[0]).all()
 
 
 def test_eight_ranks_all_find_their_next_batch_ready(sample, tmp_path):
