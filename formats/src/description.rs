@@ -1,6 +1,6 @@
 //! What a layout says of its image.
 
-use crate::{Details, ImageInfo};
+use crate::{Details, ImageInfo, Level, Region};
 
 /// How much of a level must be decoded to get some pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct Cost {
     pub stored: f32,
     /// The decoder's own buffers.
     pub working: f32,
+    /// The access at half the resolution, if the codec can give that.
+    pub halved: Option<Access>,
 }
 
 /// What a file holds.
@@ -32,10 +34,28 @@ pub struct Cost {
 pub struct Description {
     /// The geometry. A layout leaves the levels' tiles to [`crate::Source`].
     pub info: ImageInfo,
-    /// The rest of what a handle knows.
+    /// The rest of what a handle knows. Which levels can be halved is also left to that.
     pub details: Details,
     /// The name of level 0's codec.
     pub codec: &'static str,
     /// One for each level.
     pub(crate) costs: Vec<Cost>,
+}
+
+impl Description {
+    /// The geometry that a region's pixels are counted in, if there is such.
+    pub fn level_of(&self, region: &Region) -> Option<Level> {
+        let level = self.info.levels.get(region.level)?;
+        match region.is_halved {
+            true => self.can_halve(region.level).then(|| level.halved()),
+            false => Some(level.clone()),
+        }
+    }
+
+    pub(crate) fn can_halve(&self, level: usize) -> bool {
+        let Level { size, chunk, .. } = self.info.levels[level];
+        self.info.is_rgb()
+            && self.costs[level].halved.is_some()
+            && (0..2).all(|axis| chunk[axis] % 2 == 0 && size[axis] >= 2)
+    }
 }

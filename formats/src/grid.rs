@@ -2,6 +2,8 @@
 
 use std::array::from_fn;
 
+use tilecache_protocol::halved_tile;
+
 use crate::bytes::MERGED_GAP;
 use crate::description::{Access, Cost, Description};
 use crate::{Level, Region};
@@ -19,6 +21,7 @@ pub struct Grid {
     tile: [u16; 3],
     /// How much must be decoded to get some pixels.
     pub access: Access,
+    halved: Option<Access>,
     /// About the bytes that are fetched for one unit.
     pub stored_bytes: u32,
     /// About the memory that decoding one unit takes besides, its pixels included.
@@ -30,7 +33,27 @@ impl Grid {
     pub fn all(description: &Description) -> Box<[Self]> {
         let pixel_bytes = description.info.stored_pixel_bytes();
         let levels = description.info.levels.iter().zip(&description.costs);
-        levels.map(|(level, cost)| Self::new(level, cost, pixel_bytes)).collect()
+        let grid = |(number, (level, cost)): (usize, (&Level, &Cost))| Self {
+            halved: cost.halved.filter(|_| description.can_halve(number)),
+            ..Self::new(level, cost, pixel_bytes)
+        };
+        levels.enumerate().map(grid).collect()
+    }
+
+    /// That of the level at half the resolution, if it can be read so.
+    pub fn halved(&self) -> Option<Self> {
+        let halve = |[x, y, z]: [u32; 3]| [x / 2, y / 2, z];
+        let mut grid = Self {
+            size: halve(self.size),
+            chunk: halve(self.chunk),
+            tile: halved_tile(self.tile(), self.chunk).map(|side| side as u16),
+            access: self.halved?,
+            halved: None,
+            ..*self
+        };
+        let area = |grid: &Self| grid.unit().iter().map(|&side| side as f32).product::<f32>();
+        grid.stored_bytes = (self.stored_bytes as f32 * 4.0 * area(&grid) / area(self)) as u32;
+        Some(grid)
     }
 
     fn new(level: &Level, cost: &Cost, pixel_bytes: usize) -> Self {
@@ -39,6 +62,7 @@ impl Grid {
             chunk: level.chunk,
             tile: level.tile.map(|side| side as u16),
             access: cost.access,
+            halved: None,
             stored_bytes: 0,
             working_bytes: 0,
         };

@@ -42,6 +42,4 @@ use tilecache_protocol::{
 };
 
 #[doc(hidden)]
-pub use codec::jpeg::{
-    Buffers as JpegBuffers, Path as JpegPath, decode_window as decode_jpeg_window,
-};
+pub use codec::bare;

@@ -74,8 +74,9 @@ pub struct Stream {
     pub encoding: Encoding,
     /// Where in [`Chunks::tables`] its codec's tables are.
     pub tables: Range<usize>,
-    /// Its first pixel in the level, and how many across and down are inside the image.
+    /// Its first pixel, counted as those of `part` are.
     pub corner: [u32; 2],
+    /// How many of its own pixels are inside the image, across and down.
     pub visible: [u32; 2],
     /// The pixels that are wanted.
     pub part: Region,
@@ -174,6 +175,8 @@ pub struct Progress {
 
 pub struct Area {
     pub region: Region,
+    /// Its pixels across each of the picture that it is shrunk into.
+    pub step: f64,
     /// Its chunks that are left.
     pub cells: Cells,
     /// What becomes of the picture that they make up. `None` for the region that is read.

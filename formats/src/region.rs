@@ -8,6 +8,8 @@ use std::ops::Range;
 pub struct Region {
     /// The level.
     pub level: usize,
+    /// Whether it counts that level's pixels at half the resolution.
+    pub is_halved: bool,
     /// The plane. Where a decode reports translucent chunks, plane `planes + n` has the opacity
     /// of plane `n`, in every byte of its pixels.
     pub plane: usize,
@@ -21,6 +23,12 @@ impl Region {
     /// The size in pixels.
     pub fn shape(&self) -> [usize; 3] {
         from_fn(|axis| self.end[axis].saturating_sub(self.start[axis]) as usize)
+    }
+
+    /// A flat shape of the level's own pixels, in those of the region.
+    pub(crate) fn scaled(&self, [width, height, depth]: [u32; 3]) -> [u32; 3] {
+        let shift = u32::from(self.is_halved);
+        [width >> shift, height >> shift, depth]
     }
 
     /// The number of pixels.

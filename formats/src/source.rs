@@ -41,6 +41,8 @@ impl Source {
                 selection = asked;
             }
         }
+        let halvable = (0..description.info.levels.len()).filter(|&at| description.can_halve(at));
+        description.details.halvable = halvable.map(|level| 1 << level).sum();
         Ok(Self { file, layout, description, selection })
     }
 
@@ -105,7 +107,7 @@ impl Source {
 
     fn check_inside(&self, region: &Region) -> Result<()> {
         let info = &self.description.info;
-        let inside = info.levels.get(region.level).is_some_and(|level| {
+        let inside = self.description.level_of(region).is_some_and(|level| {
             (0..3).all(|axis| {
                 region.start[axis] < region.end[axis] && region.end[axis] <= level.size[axis]
             })

@@ -116,10 +116,14 @@ mod tests {
             let chunk = [(1 << chunk[0] >> 1) + odd[0], (1 << chunk[1] >> 1) + odd[1], 1];
             let tile = tile_shape(size, chunk, pixel_bytes);
             prop_assert!(tile[0] as usize * tile[1] as usize * pixel_bytes <= SLOT_BYTES);
-            prop_assert!(tile[0].div_ceil(chunk[0]) * tile[1].div_ceil(chunk[1]) <= MOST_CHUNKS);
-            for axis in 0..2 {
-                prop_assert!((1..=65535).contains(&tile[axis]));
-                prop_assert!(tile[axis].is_multiple_of(chunk[axis]) || chunk[axis].is_multiple_of(tile[axis]) || chunk[axis] >= size[axis].max(tile[axis]));
+            let level = Level { size, chunk, tile, seams: [1; 2], downsample: 1.0 };
+            let half = (chunk[0] % 2 == 0 && chunk[1] % 2 == 0).then(|| level.halved());
+            for Level { size, chunk, tile, .. } in [level].into_iter().chain(half) {
+                prop_assert!(tile[0].div_ceil(chunk[0]) * tile[1].div_ceil(chunk[1]) <= MOST_CHUNKS);
+                for axis in 0..2 {
+                    prop_assert!((1..=65535).contains(&tile[axis]));
+                    prop_assert!(tile[axis].is_multiple_of(chunk[axis]) || chunk[axis].is_multiple_of(tile[axis]) || chunk[axis] >= size[axis].max(tile[axis]));
+                }
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The JPEG walk against libjpeg-turbo, on a sound stream that the input damages.
 #![no_main]
 
-use tilecache_formats::{JpegBuffers, JpegPath, decode_jpeg_window};
+use tilecache_formats::bare::{Part, Path, State};
 use turbojpeg::{Image, PixelFormat, Subsamp};
 
 type Input<'a> = ([u8; 8], &'a [u8], tilecache_fuzz::Edits<'a>);
@@ -28,19 +28,10 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let stream = tilecache_fuzz::edited(&sound, edits);
     let samples = if kind % 4 == 0 { 1 } else { 3 };
     let window = [left, top, right, bottom];
-    let decode = |path| {
-        decode_jpeg_window(
-            &stream,
-            [width, height],
-            samples,
-            window,
-            false,
-            path,
-            &mut JpegBuffers::default(),
-        )
-        .map(|(pixels, _)| pixels)
-    };
-    let expected = decode(JpegPath::Library);
-    assert_eq!(decode(JpegPath::Usual), expected);
-    assert_eq!(decode(JpegPath::Portable), expected);
+    let size = [width, height];
+    let part = Part { compression: 7, size, samples, window, is_halved: false, sound: false };
+    let decode = |path| part.decode(&stream, path, &mut State::default()).map(|(pixels, _)| pixels);
+    let expected = decode(Path::Library);
+    assert_eq!(decode(Path::Usual), expected);
+    assert_eq!(decode(Path::Portable), expected);
 });

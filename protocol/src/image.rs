@@ -76,6 +76,18 @@ pub struct Level {
 }
 
 impl Level {
+    /// What the codec makes of a level with even chunks, at half the resolution.
+    pub fn halved(&self) -> Self {
+        let halve = |[x, y, z]: [u32; 3]| [x / 2, y / 2, z].map(|side| side.max(1));
+        Self {
+            size: halve(self.size),
+            chunk: halve(self.chunk),
+            tile: halved_tile(self.tile, self.chunk),
+            seams: self.seams.map(|side| side.div_ceil(2)),
+            downsample: 2.0 * self.downsample,
+        }
+    }
+
     /// The number of tiles along each axis.
     pub fn tiles(&self) -> [u32; 3] {
         [0, 1, 2].map(|axis| self.size[axis].div_ceil(self.tile[axis]))
@@ -102,6 +114,19 @@ impl Level {
         let across = self.tile[0].div_ceil(self.chunk[0]);
         1 << ((y / self.chunk[1] * across + x / self.chunk[0]) % 64)
     }
+}
+
+/// A halved level keeps its tiles' shape, so that slots stay full, as long as that lines up with its
+/// chunks and takes at most 64 of them.
+pub fn halved_tile(tile: [u32; 3], chunk: [u32; 3]) -> [u32; 3] {
+    let has_room = tile[0].div_ceil(chunk[0]).saturating_mul(tile[1].div_ceil(chunk[1])) <= 16;
+    let side = |axis: usize| {
+        let half = (chunk[axis] / 2).max(1);
+        let lines_up =
+            half.is_multiple_of(tile[axis]) || (has_room && tile[axis].is_multiple_of(half));
+        if lines_up { tile[axis] } else { tile[axis] / 2 }
+    };
+    [side(0), side(1), tile[2]]
 }
 
 /// Tells versions of a file apart, on any host that has a copy.
@@ -181,6 +206,8 @@ pub struct Details {
     /// Whether the scanner's tiles lie side by side on whole pixels, and OpenSlide interpolates
     /// between those. Only then do a level's pixels tell what it paints at a fractional position.
     pub regular: bool,
+    /// A bit for each level that can be read [`Level::halved`].
+    pub halvable: u64,
 }
 
 /// How a slide's samples are shown as colours. Only RGBA reads apply it.

@@ -29,13 +29,13 @@ pub mod slot;
 pub use error::{Error, ErrorKind, Result, printable};
 pub use image::{
     AssociatedImage, Colouring, Details, Fingerprint, ImageInfo, ImageKind, ImageNumbers, Level,
-    Metadata, SampleType, Selection,
+    Metadata, SampleType, Selection, halved_tile,
 };
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// Changes with any layout or message in this crate. Peers of different versions refuse each other.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// The size of every slot: 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;

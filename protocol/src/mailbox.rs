@@ -60,6 +60,21 @@ impl Purpose {
     }
 }
 
+/// The order in which a client reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pattern {
+    /// It tells nothing.
+    Random,
+    /// The rest of the chunk is wanted next.
+    Scan,
+    /// The rest of the chunk is wanted before the arena has turned over once, and then never again.
+    Blocks,
+}
+
+impl Pattern {
+    const ALL: [Self; 3] = [Self::Random, Self::Scan, Self::Blocks];
+}
+
 /// A client's request for part of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -71,15 +86,15 @@ pub struct Request {
     pub ticket: u32,
     /// What the tile is for.
     pub purpose: Purpose,
-    /// The client is scanning, so the rest of the chunk will be wanted too.
-    pub scanning: bool,
+    /// What else the client will want.
+    pub pattern: Pattern,
 }
 
 impl Request {
     /// The ring entry.
     pub fn pack(&self) -> [u64; 6] {
         let [a, b, c, d] = self.key.pack();
-        let flags = (self.purpose as u64) << 1 | u64::from(self.scanning);
+        let flags = (self.purpose as u64) << 2 | self.pattern as u64;
         [a, b, c, d, self.rect.pack(), flags << 32 | u64::from(self.ticket)]
     }
 
@@ -89,8 +104,8 @@ impl Request {
             key: TileKey::unpack([a, b, c, d]),
             rect: Rect::unpack(rect),
             ticket: rest as u32,
-            purpose: *Purpose::ALL.get((rest >> 33) as usize)?,
-            scanning: rest >> 32 & 1 == 1,
+            purpose: *Purpose::ALL.get((rest >> 34) as usize)?,
+            pattern: *Pattern::ALL.get((rest >> 32) as usize % 4)?,
         })
     }
 }

@@ -5,7 +5,7 @@
 pub struct TileKey {
     /// The daemon's id for one version of one file.
     pub image: u64,
-    /// The pyramid level.
+    /// The pyramid level, perhaps with [`Self::HALVED`].
     pub level: u32,
     /// A slide's Z or T plane, or a volume's channel.
     pub plane: u32,
@@ -14,6 +14,9 @@ pub struct TileKey {
 }
 
 impl TileKey {
+    /// Added to a level's number for its tiles at half the resolution.
+    pub const HALVED: u32 = 1 << 31;
+
     /// The words that a key takes in shared memory.
     pub(crate) fn pack(&self) -> [u64; 4] {
         let [column, row, depth] = self.position.map(u64::from);

@@ -135,12 +135,8 @@ impl Client {
             return Err(image.invalid(format_args!("there is no tile ({column}, {row}): level {level} has {columns} columns and {rows} rows")));
         }
         let origin = [column * geometry.tile[0], row * geometry.tile[1], 0].map(i64::from);
-        let cutout = Cutout {
-            image,
-            level,
-            plane,
-            extent: Extent { origin, shape: shape.map(|side| side as usize) },
-        };
+        let extent = Extent { origin, shape: shape.map(|side| side as usize) };
+        let cutout = Cutout::new(image, level, plane, extent);
         let destination =
             Destination { bytes: 0..cutout.bytes(), fill: Fill::new(image, &[])?, patch: 0 };
         let mut viewer =

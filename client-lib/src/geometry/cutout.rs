@@ -105,14 +105,27 @@ impl Extent {
 pub struct Cutout<'a> {
     pub image: &'a Image,
     pub level: u32,
+    /// It counts that level's pixels at half the resolution.
+    pub is_halved: bool,
     pub plane: u32,
     pub extent: Extent,
+    /// See [`ReadOptions::in_blocks`](crate::ReadOptions::in_blocks).
+    pub in_blocks: bool,
 }
 
 impl<'a> Cutout<'a> {
+    pub fn new(image: &'a Image, level: u32, plane: u32, extent: Extent) -> Self {
+        Self { image, level, is_halved: false, plane, extent, in_blocks: false }
+    }
+
     #[inline]
-    pub fn level(&self) -> &'a Level {
-        &self.image.info().levels[self.level as usize]
+    pub fn level(&self) -> Level {
+        let level = &self.image.info().levels[self.level as usize];
+        if self.is_halved { level.halved() } else { level.clone() }
+    }
+
+    pub fn is_inside(&self) -> bool {
+        self.extent.is_inside(&self.level())
     }
 
     pub fn bytes(&self) -> usize {
@@ -120,14 +133,14 @@ impl<'a> Cutout<'a> {
     }
 
     pub fn pieces(&self) -> impl ExactSizeIterator<Item = Piece> + use<> {
-        self.extent.pieces(self.level())
+        self.extent.pieces(&self.level())
     }
 
     #[inline]
     pub fn key(&self, piece: &Piece) -> TileKey {
         TileKey {
             image: self.image.id(),
-            level: self.level,
+            level: self.level + if self.is_halved { TileKey::HALVED } else { 0 },
             plane: self.plane,
             position: piece.position,
         }

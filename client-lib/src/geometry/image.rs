@@ -40,7 +40,7 @@ struct HandleV1 {
 impl From<HandleV1> for Handle {
     fn from(HandleV1 { path, fingerprint, info, mpp, frame }: HandleV1) -> Self {
         let numbers = ImageNumbers { own: 0, count: 1, largest: 0 };
-        let details = Details { numbers, regular: !info.opacity };
+        let details = Details { numbers, regular: !info.opacity, halvable: 0 };
         Self { path, selection: Selection::Legacy, fingerprint, info, details, mpp, frame }
     }
 }
@@ -99,7 +99,8 @@ impl Image {
     /// The same image, read at the locations, levels and mpp of `slide`.
     pub(super) fn in_frame_of(&self, slide: &Self) -> Result<Self> {
         let frame = Some(Box::new(slide.info().clone()));
-        Self::of(Handle { mpp: slide.mpp(), frame, ..self.0.0.clone() }, self.id())
+        let details = Details { halvable: slide.0.0.details.halvable, ..self.0.0.details };
+        Self::of(Handle { mpp: slide.mpp(), frame, details, ..self.0.0.clone() }, self.id())
     }
 
     /// Fails unless the image is of this kind.
@@ -149,6 +150,11 @@ impl Image {
     /// See [`Details::regular`].
     pub(crate) fn is_regular(&self) -> bool {
         self.0.0.details.regular
+    }
+
+    /// Whether a level of [`Self::frame`] can be read at half the resolution.
+    pub(crate) fn can_halve(&self, level: usize) -> bool {
+        self.0.0.details.halvable.checked_shr(level as u32).is_some_and(|bits| bits & 1 == 1)
     }
 
     /// A question about this image, in a version of its file that is like the one it knows.

@@ -5,4 +5,5 @@ pub mod image;
 mod mask;
 pub mod patch;
 pub mod plan;
+pub mod scale;
 pub mod scan;

@@ -17,6 +17,18 @@ pub enum Scale {
     Mpp(f64),
 }
 
+/// How 8-bit RGB is shrunk to an mpp.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Resample {
+    /// Bilinearly, from the stored pixels.
+    #[default]
+    Bilinear,
+    /// JPEG and JPEG 2000 are decoded at half the resolution where that is enough, and the rest
+    /// is bilinear. The pixels differ by a few grey levels.
+    Fast,
+}
+
 /// A place in an image. Its size is in [`ReadOptions`], as a batch shares it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -79,12 +91,27 @@ pub struct ReadOptions {
     pub channels_first: bool,
     /// Fill the patches that cannot be read and report them, rather than fail the read.
     pub fill_errors: bool,
+    /// A level whose mpp is within this share of the one asked for is read as it is stored.
+    pub mpp_tolerance: f64,
+    /// How pixels are shrunk to an mpp.
+    pub resample: Resample,
+    /// The patches come in the order of dense `Blocks`, so chunks are decoded
+    /// whole and kept for one turn of the arena. It changes no pixel.
+    pub in_blocks: bool,
 }
 
 impl ReadOptions {
     /// Default options for patches of `[width, height]`, or of `[i, j, k]` voxels.
     pub fn new<const N: usize>(size: [u32; N]) -> Self {
-        Self { size: padded(size, 1), fill: Vec::new(), channels_first: false, fill_errors: false }
+        Self {
+            size: padded(size, 1),
+            fill: Vec::new(),
+            channels_first: false,
+            fill_errors: false,
+            mpp_tolerance: 0.0,
+            resample: Resample::Bilinear,
+            in_blocks: false,
+        }
     }
 }
 

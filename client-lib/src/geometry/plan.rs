@@ -3,9 +3,10 @@
 use tilecache_protocol::{ImageInfo, ImageKind, Result};
 
 use super::cutout::{Cutout, Extent, FAR, Resize, Sampling};
-use super::image::{Image, positive_mpp};
+use super::image::Image;
 use super::mask;
 use super::patch::{Patch, ReadOptions, Scale};
+use super::scale::{Stored, check_tolerance};
 
 /// The most that one patch may take. So may the stored pixels that are resized for it, unless they
 /// are little more than their whole level.
@@ -27,33 +28,34 @@ impl<'a> Plan<'a> {
         let frame = image.frame();
         let [a, b, c] = options.size.map(|side| side as usize);
         image.patch_bytes(options.size)?;
+        check_tolerance(options.mpp_tolerance)?;
         if info.kind == ImageKind::Volume {
             if patch.scale != Scale::Level(0) || patch.plane != 0 {
                 return Err(image.invalid("a volume has no levels, planes or mpp"));
             }
             let [i, j, k] = patch.location.map(|at| at.clamp(-FAR as i64, FAR as i64));
-            let cutout = Cutout {
-                image,
-                level: 0,
-                plane: 0,
-                extent: Extent { origin: [k, j, i], shape: [c, b, a] },
-            };
+            let cutout = Cutout::new(image, 0, 0, Extent { origin: [k, j, i], shape: [c, b, a] });
             return Ok(Self { cutout, planes: info.planes, resize: Resize::None });
         }
         image.check_plane(patch.plane)?;
-        let (level, source) = match patch.scale {
-            Scale::Level(level) => (check_level(image, frame, level)?, [a, b]),
-            Scale::Mpp(mpp) => level_for_mpp(image, positive_mpp(mpp)?, [a, b])?,
+        let stored = match patch.scale {
+            Scale::Level(level) => {
+                Stored::at_level(image, check_level(image, frame, level)? as usize, [a, b])
+            }
+            Scale::Mpp(mpp) => image.stored_at_mpp(mpp, options)?,
         };
-        let downsample = frame.levels[level as usize].downsample;
+        // A mask is never halved, but covers the same place as its slide's patch.
+        let factor = if stored.is_halved && image.is_mask() { 2 } else { 1 };
+        let source = stored.size.map(|side| side * factor);
         let [x, y] = [0, 1].map(|axis| {
-            (patch.location[axis] as f64 / downsample + 0.5).floor().clamp(-FAR, FAR) as i64
+            let nearest = (patch.location[axis] as f64 / stored.downsample + 0.5).floor();
+            nearest.clamp(-FAR, FAR) as i64 * factor as i64
         });
+        let extent = Extent { origin: [x, y, 0], shape: [source[0], source[1], 1] };
         let cutout = Cutout {
-            image,
-            level,
-            plane: patch.plane,
-            extent: Extent { origin: [x, y, 0], shape: [source[0], source[1], 1] },
+            is_halved: stored.is_halved && !image.is_mask(),
+            in_blocks: options.in_blocks,
+            ..Cutout::new(image, stored.level, patch.plane, extent)
         };
         let step = [source[0] as f64 / a as f64, source[1] as f64 / b as f64];
         let (cutout, resize) = match (image.is_mask(), source == [a, b]) {
@@ -127,25 +129,4 @@ pub fn check_level(image: &Image, info: &ImageInfo, level: u32) -> Result<u32> {
         image
             .invalid(format_args!("there is no level {}: the levels are 0 to {last}", level as i32))
     })
-}
-
-/// The smallest level that needs no enlarging, and the patch's size in it.
-fn level_for_mpp(image: &Image, mpp: f64, size: [usize; 2]) -> Result<(u32, [usize; 2])> {
-    let base = image.mpp().ok_or_else(|| image.invalid("the file gives no mpp (micrometres per pixel): supply it, as in `open(path, mpp=0.25)`"))?;
-    let levels = &image.frame().levels;
-    let source = |level: usize| {
-        [0, 1].map(|axis| {
-            (size[axis] as f64 * mpp / (base[axis] * levels[level].downsample))
-                .round()
-                .clamp(1.0, FAR) as usize
-        })
-    };
-    // Rounding alone would let a tiny patch come from any level.
-    let suits = |&level: &usize| {
-        (0..2).all(|axis| {
-            source(level)[axis] >= size[axis] && base[axis] * levels[level].downsample <= mpp * 1.01
-        })
-    };
-    let level = (0..levels.len()).rev().find(suits).unwrap_or(0);
-    Ok((level as u32, source(level)))
 }

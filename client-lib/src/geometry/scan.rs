@@ -4,6 +4,7 @@
 //! Random patches almost never do.
 
 use tilecache_protocol::ImageKind;
+use tilecache_protocol::mailbox::Pattern;
 
 use super::cutout::{Cutout, Extent};
 
@@ -43,10 +44,13 @@ fn step_to(cutout: &Cutout, last: Option<(u64, u32, [i64; 3])>) -> Option<[i64; 
 }
 
 impl ScanDetector {
-    /// Whether `cutout` is part of a scan, given the one after it if that is known.
-    pub fn observe(&mut self, cutout: &Cutout, next: Option<&Cutout>) -> bool {
+    /// What `cutout` is part of, given the one after it if that is known.
+    pub fn observe(&mut self, cutout: &Cutout, next: Option<&Cutout>) -> Pattern {
+        if cutout.in_blocks {
+            return Pattern::Blocks;
+        }
         if cutout.image.info().kind == ImageKind::Volume {
-            return false;
+            return Pattern::Random;
         }
         let step = step_to(
             cutout,
@@ -62,7 +66,7 @@ impl ScanDetector {
         self.step = step.unwrap_or_default();
         let in_step = step.is_some() || next.is_some_and(|next| step_to(next, self.last).is_some());
         self.credit = if in_step { CREDIT } else { self.credit.saturating_sub(1) };
-        self.credit > 0
+        if self.credit > 0 { Pattern::Scan } else { Pattern::Random }
     }
 
     /// Cutouts that will probably follow `last`, the last one observed. Each is given once, and

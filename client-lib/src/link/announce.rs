@@ -65,12 +65,12 @@ impl Announcer<'_> {
         if !connection.arena.may_know(id) {
             return Ok(id);
         }
-        let scanning = self.scan.observe(&plan.cutout, next.map(|plan| &plan.cutout));
+        let pattern = self.scan.observe(&plan.cutout, next.map(|plan| &plan.cutout));
         for cutout in plan.cutouts() {
             for piece in cutout.pieces() {
                 let key = cutout.key(&piece);
                 let request =
-                    Request { key, rect: piece.rect, ticket, purpose: self.purpose, scanning };
+                    Request { key, rect: piece.rect, ticket, purpose: self.purpose, pattern };
                 connection.wire.request(&request, &mut self.deadline)?;
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use tilecache_protocol::TileKey;
+use tilecache_protocol::mailbox::Pattern;
 
 use super::wait::{LinkError, LinkResult};
 use crate::geometry::cutout::Piece;
@@ -14,7 +15,7 @@ pub struct Need {
     pub piece: Piece,
     /// The key under which it was last looked up or requested.
     pub key: TileKey,
-    pub scanning: bool,
+    pub pattern: Pattern,
     pub counted: bool,
     /// Daemons that died while it was in flight. Such a need is a suspect, and travels alone.
     pub deaths: u8,

@@ -3,7 +3,7 @@
 //! Misses are sent first, so that they decode while hits are copied. Only a window of them is in
 //! flight, so the cutouts can be larger than the arena.
 
-use tilecache_protocol::mailbox::{self, Completion, Counter, Purpose, Request};
+use tilecache_protocol::mailbox::{self, Completion, Counter, Pattern, Purpose, Request};
 use tilecache_protocol::{Error, Result, TileKey};
 
 use super::connection::{Connection, TileAnswer};
@@ -67,12 +67,15 @@ pub fn run<S: Sink>(
 ) -> Result<()> {
     let mut scan = std::mem::take(&mut connection.wire.kept.scan);
     let mut needs = cutouts.iter().enumerate().flat_map(|(index, cutout)| {
-        let scanning = S::PURPOSE == Purpose::Warm || scan.observe(cutout, cutouts.get(index + 1));
+        let pattern = match S::PURPOSE {
+            Purpose::Warm => Pattern::Scan,
+            _ => scan.observe(cutout, cutouts.get(index + 1)),
+        };
         cutout.pieces().map(move |piece| Need {
             cutout: index,
             piece,
             key: TileKey::default(),
-            scanning,
+            pattern,
             counted: false,
             deaths: 0,
             stale: 0,
@@ -126,8 +129,13 @@ fn send_guesses<'a>(
             let key = cutout.key(&piece);
             let rect = piece.rect;
             if connection.arena.covering(&key, &rect).is_none() {
-                let request =
-                    Request { key, rect, ticket: 0, purpose: Purpose::Guess, scanning: true };
+                let request = Request {
+                    key,
+                    rect,
+                    ticket: 0,
+                    purpose: Purpose::Guess,
+                    pattern: Pattern::Scan,
+                };
                 connection.wire.request(&request, deadline)?;
             }
         }
@@ -227,7 +235,7 @@ impl<S: Sink> Transfer<'_, S> {
                 rect: need.piece.rect,
                 ticket: self.lists.send(need),
                 purpose: S::PURPOSE,
-                scanning: need.scanning,
+                pattern: need.pattern,
             };
             connection.wire.request(&request, &mut self.deadline)?;
             self.suspect_in_flight = need.deaths > 0;

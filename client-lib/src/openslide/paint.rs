@@ -108,8 +108,7 @@ impl Painter<'_> {
                 let rows = rows.map(|row| &mut row[left..left + size[0]]);
                 let shape =
                     [size[0] + usize::from(across > 0.0), size[1] + usize::from(down > 0.0), 1];
-                let cutout =
-                    Cutout { image, level, plane: 0, extent: Extent { origin: [x, y, 0], shape } };
+                let cutout = Cutout::new(image, level, 0, Extent { origin: [x, y, 0], shape });
                 if can_repaint(&cutout, [across, down]) {
                     self.repaint(cutout, [across, down], rows)?;
                 } else {
@@ -154,7 +153,7 @@ impl Painter<'_> {
         let [xs, ys] = [0, 1].map(|axis| {
             let local =
                 |at: u32| (i64::from(at) - origin[axis]).clamp(0, shape[axis] as i64) as usize;
-            let (start, end) = cutout.extent.clipped(cutout.level())[axis];
+            let (start, end) = cutout.extent.clipped(&cutout.level())[axis];
             local(start)..local(end)
         });
         opacity.fill(0);

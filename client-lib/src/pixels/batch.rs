@@ -154,7 +154,7 @@ impl Batch<'_> {
         for (patch, (plan, fill)) in (first..).zip(plans) {
             for cutout in plan.cutouts() {
                 let bytes = end..end + cutout.bytes();
-                if !cutout.extent.is_inside(cutout.level()) {
+                if !cutout.is_inside() {
                     fill.apply(&mut out[bytes.clone()]);
                 }
                 end = bytes.end;

@@ -48,7 +48,7 @@ impl<'a> Stitcher<'a> {
         for (index, piece) in std::mem::take(&mut self.translucent) {
             let cutout = &cutouts[index];
             let plane = cutout.image.info().opacity_plane(cutout.plane);
-            let part = Cutout { plane, extent: piece.extent(cutout.level()), ..*cutout };
+            let part = Cutout { plane, extent: piece.extent(&cutout.level()), ..*cutout };
             let mut opacity = vec![0; part.bytes()];
             let patch = self.destinations[index].patch;
             let destinations = [Destination { bytes: 0..part.bytes(), fill: Fill::ZERO, patch }];

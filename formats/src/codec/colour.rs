@@ -20,3 +20,12 @@ pub fn ycbcr_to_rgb(pixels: &mut [u8]) {
             [cr[0], (cr[2] + cb[3]) >> 16, cb[1]].map(|term| (luma + term).clamp(0, 255) as u8);
     }
 }
+
+#[inline(always)]
+pub fn interleave(red: &[u8], green: &[u8], blue: &[u8], out: &mut [u8]) {
+    for (((pixel, &red), &green), &blue) in
+        out.as_chunks_mut().0.iter_mut().zip(red).zip(green).zip(blue)
+    {
+        *pixel = [red, green, blue];
+    }
+}

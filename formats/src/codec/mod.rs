@@ -1,10 +1,11 @@
 //! Chunk codecs. To add one, write a module with a `CODEC`, and give it a line in [`ALL`].
 
+pub mod bare;
 mod bytewise;
 mod colour;
 mod deflate;
 pub mod gzip;
-pub mod jpeg;
+mod jpeg;
 mod jpeg2000;
 mod lzw;
 mod packbits;
@@ -30,7 +31,7 @@ const ALL: &[&Codec] = &[
 ];
 
 /// That of a codec which expands all of a chunk into a buffer.
-const WHOLE: Cost = Cost { access: Access::Whole, stored: 1.0, working: 1.0 };
+const WHOLE: Cost = Cost { access: Access::Whole, stored: 1.0, working: 1.0, halved: None };
 
 pub struct Codec {
     pub name: &'static str,
@@ -154,6 +155,18 @@ impl Window {
     }
 }
 
+/// Who decodes a stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Path {
+    /// Our own decoder, and the library for what that declines.
+    #[default]
+    Usual,
+    /// The same, as on a CPU without AVX2.
+    Portable,
+    /// The library alone, which is the reference.
+    Library,
+}
+
 /// One stream to decode.
 pub struct Chunk<'a> {
     pub bytes: &'a [u8],
@@ -163,11 +176,21 @@ pub struct Chunk<'a> {
     /// The part of the chunk that is inside the image.
     pub visible: [u32; 2],
     pub want: Window,
+    /// `want` counts pixels of half the resolution, whose samples are bytes.
+    pub is_halved: bool,
     /// The stream was checked to its end before.
     pub sound: bool,
 }
 
 impl Chunk<'_> {
+    /// The stream's own pixels under those that are wanted.
+    fn under(&self) -> Window {
+        let Window { left, top, right, bottom } = self.want;
+        let [left, top, right, bottom] =
+            [left, top, right, bottom].map(|edge| edge << u32::from(self.is_halved));
+        Window { left, top, right, bottom }
+    }
+
     /// Checks what a stream says of itself against the tags. At the image's edge, writers may
     /// leave the padding out.
     fn check_stream(&self, size: [u32; 2], samples: usize, bits: u32) -> Result<()> {
@@ -195,12 +218,19 @@ pub struct State {
     whole: Vec<u8>,
     scratch: Vec<u8>,
     jpeg: jpeg::State,
+    jpeg2000: jpeg2000::Decoder,
+    /// Tests choose the path, and ask whether it ended at the library.
+    path: Path,
+    took_library: bool,
 }
 
 impl State {
     /// About the memory that it has.
     pub fn capacity(&self) -> usize {
-        self.whole.capacity() + self.scratch.capacity() + self.jpeg.capacity()
+        self.whole.capacity()
+            + self.scratch.capacity()
+            + self.jpeg.capacity()
+            + self.jpeg2000.capacity()
     }
 }
 
@@ -222,21 +252,39 @@ impl<'a> Strided<'a> {
         self.bytes.chunks_mut(self.pitch).take(self.rows).map(|row| &mut row[..self.row_bytes])
     }
 
-    /// Takes `want` out of the packed pixels of a window around it.
-    fn copy_from(&mut self, pixels: &[u8], around: &Window, want: &Window) {
-        let pixel_bytes = self.row_bytes / want.width();
-        let left = (want.left - around.left) as usize * pixel_bytes;
-        let rows = pixels.chunks(around.width() * pixel_bytes);
-        for (row, source) in self.each_row().zip(rows.skip((want.top - around.top) as usize)) {
-            row.copy_from_slice(&source[left..left + row.len()]);
+    /// Takes what `chunk` wants out of the packed pixels of a window around that.
+    fn copy_from(&mut self, pixels: &[u8], around: &Window, chunk: &Chunk) {
+        let pixel_bytes = self.row_bytes / chunk.want.width();
+        let under = chunk.under();
+        let pitch = around.width() * pixel_bytes;
+        let left = (under.left - around.left) as usize * pixel_bytes;
+        let pixels = &pixels[(under.top - around.top) as usize * pitch + left..];
+        for (y, row) in self.each_row().enumerate() {
+            if chunk.is_halved {
+                let (upper, lower) = pixels[2 * y * pitch..].split_at(pitch);
+                average(upper, lower, pixel_bytes, row);
+            } else {
+                row.copy_from_slice(&pixels[y * pitch..][..row.len()]);
+            }
         }
     }
 }
 
-/// The first `len` bytes of `buffer`, which never shrinks, so that it is not zeroed again and again.
-pub fn sized(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+/// Halves two rows, for a stream that only a library decodes.
+fn average(upper: &[u8], lower: &[u8], channels: usize, out: &mut [u8]) {
+    let squares = upper.chunks(2 * channels).zip(lower.chunks(2 * channels));
+    for (pixel, (upper, lower)) in out.chunks_exact_mut(channels).zip(squares) {
+        for (at, sample) in pixel.iter_mut().enumerate() {
+            let four = [upper[at], upper[at + channels], lower[at], lower[at + channels]];
+            *sample = ((four.map(u16::from).iter().sum::<u16>() + 2) / 4) as u8;
+        }
+    }
+}
+
+/// The first `len` items of `buffer`, which never shrinks, so that it is not zeroed again and again.
+pub fn sized<T: Default + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
     if buffer.len() < len {
-        *buffer = vec![0; len];
+        *buffer = vec![T::default(); len];
     }
     &mut buffer[..len]
 }

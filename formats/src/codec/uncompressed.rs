@@ -7,7 +7,7 @@ pub const CODEC: Codec = Codec {
     name: "uncompressed",
     library: None,
     codes: &[1],
-    cost: Cost { access: Access::Direct, stored: 1.0, working: 0.0 },
+    cost: Cost { access: Access::Direct, stored: 1.0, working: 0.0, halved: None },
     method: Method::Bytes(expand),
 };
 

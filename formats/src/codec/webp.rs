@@ -34,6 +34,6 @@ fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
             to.copy_from_slice(&[from[0], from[1], from[2], 255][..wanted]);
         }
     }
-    out.copy_from(pixels, &window, &chunk.want);
+    out.copy_from(pixels, &window, chunk);
     Ok(())
 }

@@ -27,6 +27,7 @@ pub fn decode(
                 right: stream.part.end[0] - x,
                 bottom: stream.part.end[1] - y,
             },
+            is_halved: stream.part.is_halved,
             sound: stream.id.is_sound(),
         };
         decode_one(stream, &chunk, workspace, target).map_err(|error| error.at(stream.place))?;

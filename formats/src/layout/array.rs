@@ -84,8 +84,10 @@ pub fn open(file: &Blob, header: Header, gzipped: bool) -> Result<Box<dyn Layout
     // Slices are loaded in groups that are up to half of a chunk.
     let stored = header.interleaved as f32;
     let cost = match gzipped {
-        true => Cost { access: Access::Streamed, stored: 0.05, working: stored / 2.0 },
-        false => Cost { access: Access::Cropped, stored, working: stored / 2.0 },
+        true => {
+            Cost { access: Access::Streamed, stored: 0.05, working: stored / 2.0, halved: None }
+        }
+        false => Cost { access: Access::Cropped, stored, working: stored / 2.0, halved: None },
     };
     let description = Description {
         info: ImageInfo {
@@ -100,7 +102,7 @@ pub fn open(file: &Blob, header: Header, gzipped: bool) -> Result<Box<dyn Layout
             mpp: None,
             affine: Some(Box::new(header.affine)),
         },
-        details: Details { numbers: ImageNumbers::ONLY, regular: true },
+        details: Details { numbers: ImageNumbers::ONLY, regular: true, halvable: 0 },
         codec: if gzipped { "gzip" } else { "uncompressed" },
         costs: vec![cost],
     };

@@ -21,7 +21,7 @@ pub struct Image {
     /// Those of opacity too.
     planes: u32,
     pub pixel_bytes: usize,
-    pub grids: Box<[Grid]>,
+    grids: Box<[Grid]>,
     /// Roughly the memory that this record takes.
     pub bytes: usize,
     /// Where it was last seen.
@@ -53,9 +53,21 @@ impl Image {
         self.path.lock().clone()
     }
 
+    fn find_grid(&self, level: usize, is_halved: bool) -> Option<Grid> {
+        let grid = self.grids.get(level)?;
+        if is_halved { grid.halved() } else { Some(*grid) }
+    }
+
+    /// That of a region which came from [`Self::region_of`].
+    pub fn grid(&self, region: &Region) -> Grid {
+        self.find_grid(region.level, region.is_halved).expect("the region was checked")
+    }
+
     /// The pixels of `rect` in a tile, if the image has them. Both come from a client.
     pub fn region_of(&self, key: &TileKey, rect: Rect) -> Option<Region> {
-        let grid = self.grids.get(key.level as usize)?;
+        let level = (key.level & !TileKey::HALVED) as usize;
+        let is_halved = key.level & TileKey::HALVED != 0;
+        let grid = self.find_grid(level, is_halved)?;
         let tile = grid.tile();
         let corner: [u32; 3] = from_fn(|axis| key.position[axis].saturating_mul(tile[axis]));
         let [width, height, depth] =
@@ -66,7 +78,8 @@ impl Image {
         }
         let [x, y, z] = corner;
         Some(Region {
-            level: key.level as usize,
+            level,
+            is_halved,
             plane: key.plane as usize,
             start: [x + u32::from(rect.left), y + u32::from(rect.top), z],
             end: [x + u32::from(rect.right), y + u32::from(rect.bottom), z + depth],
@@ -75,7 +88,7 @@ impl Image {
 
     /// The tile that `part` starts in, and where it lies there.
     pub fn tile_of(&self, part: &Region) -> (TileKey, Rect) {
-        let tile = self.grids[part.level].tile();
+        let tile = self.grid(part).tile();
         let position: [u32; 3] = from_fn(|axis| part.start[axis] / tile[axis]);
         let local =
             |pixel: [u32; 3]| from_fn(|axis| (pixel[axis] - position[axis] * tile[axis]) as u16);
@@ -83,7 +96,7 @@ impl Image {
         let [right, bottom] = local(part.end);
         let key = TileKey {
             image: self.id,
-            level: part.level as u32,
+            level: part.level as u32 + if part.is_halved { TileKey::HALVED } else { 0 },
             plane: part.plane as u32,
             position,
         };

@@ -12,6 +12,17 @@ const NONE: u32 = u32::MAX;
 /// Rounds of the main list that a much-used tile can sit out.
 const MOST_CREDIT: u32 = 3;
 
+/// How a new tile is listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stay {
+    Probation,
+    /// It goes through the main list once, however it is used. Tiles of shuffled blocks are needed
+    /// for longer than probation lasts, and reuse does not tell that they will be again.
+    OneRound,
+    /// It is spared probation.
+    Proven,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Standing {
     Probation,
@@ -37,6 +48,7 @@ struct Node {
     older: u32,
     newer: u32,
     digest: u32,
+    /// The pixels that it must serve to count as reused.
     area: u32,
 }
 
@@ -113,7 +125,8 @@ impl Policy {
             }
             self.unlink(slot);
             let Node { area, digest, .. } = *self.node(slot);
-            let served = usage.served(slot).min(area + MOST_CREDIT * (area / 2));
+            let served =
+                usage.served(slot).min(area.saturating_add((area / 2).saturating_mul(MOST_CREDIT)));
             if served > area {
                 usage.set_served(slot, served - area / 2 - 1);
                 self.node(slot).standing = Standing::Main;
@@ -129,13 +142,13 @@ impl Policy {
         }
     }
 
-    /// Lists a taken slot. `keep` spares it probation.
-    pub fn admit(&mut self, slot: u32, digest: u32, area: u32, keep: bool) {
-        let is_proven = keep || *self.ghost(digest) == digest;
+    /// Lists a taken slot.
+    pub fn admit(&mut self, slot: u32, digest: u32, area: u32, stay: Stay) {
+        let is_proven = stay != Stay::Probation || *self.ghost(digest) == digest;
         let node = self.node(slot);
         node.standing = if is_proven { Standing::Main } else { Standing::Probation };
         node.digest = digest;
-        node.area = area;
+        node.area = if stay == Stay::OneRound { u32::MAX } else { area };
         self.link(slot);
     }
 
@@ -242,7 +255,7 @@ mod tests {
     fn admit(policy: &mut Policy, usage: &Usage, slot: u32, digest: u32, area: u32, keep: bool) {
         usage.open(slot);
         usage.set_served(slot, 0);
-        policy.admit(slot, digest, area, keep);
+        policy.admit(slot, digest, area, if keep { Stay::Proven } else { Stay::Probation });
         usage.release(slot);
     }
 

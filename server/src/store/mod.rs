@@ -13,6 +13,7 @@ use tilecache_protocol::slot::SlotContents;
 use tilecache_protocol::{Rect, Stats, TileKey};
 
 use self::eviction::Policy;
+pub use self::eviction::Stay;
 use self::usage::Usage;
 use crate::lock::{Kind, Lock};
 
@@ -24,8 +25,7 @@ pub type Batch<T> = SmallVec<[T; BATCH]>;
 pub struct Written {
     pub draft: Draft,
     pub contents: SlotContents,
-    /// Spares it probation.
-    pub keep: bool,
+    pub stay: Stay,
 }
 
 pub struct Store {
@@ -110,24 +110,26 @@ impl Store {
     pub fn publish(&self, tiles: Batch<Written>) -> Batch<u32> {
         let mut published = Batch::new();
         let mut entries = Batch::new();
-        for Written { draft, contents, keep } in tiles {
+        for Written { draft, contents, stay } in tiles {
             let slot = draft.slot();
             draft.publish(&contents);
             let earlier = self.arena.find(&contents.key);
             self.usage.set_served(slot, earlier.map_or(0, |(old, _)| self.usage.served(old)));
             self.usage.open(slot);
             published.push((slot, contents));
-            entries.push((contents.key.digest(), keep));
+            entries.push((contents.key.digest(), stay));
         }
         let mut policy = self.policy.lock();
-        for ((slot, contents), (digest, mut keep)) in published.iter().zip(entries) {
+        for ((slot, contents), (digest, mut stay)) in published.iter().zip(entries) {
             let replaced = self.arena.find(&contents.key);
             self.arena.index().insert(digest, *slot);
             if let Some((old, _)) = replaced {
                 self.arena.index().remove(digest, old);
-                keep |= policy.retire(old, &self.usage);
+                if policy.retire(old, &self.usage) && stay == Stay::Probation {
+                    stay = Stay::Proven;
+                }
             }
-            policy.admit(*slot, digest, contents.rect.area() as u32, keep);
+            policy.admit(*slot, digest, contents.rect.area() as u32, stay);
         }
         drop(policy);
         published.iter().map(|&(slot, _)| slot).collect()

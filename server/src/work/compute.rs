@@ -26,14 +26,14 @@ pub struct Computer<'a> {
 
 /// Whether a job's one decode fills one tile.
 fn fits_a_slot(order: &Order, begun: &Begun) -> bool {
-    let tile = order.image.grids[order.region.level].tile();
+    let tile = order.image.grid(&order.region).tile();
     begun.recipe.is_complete() && order.region.cells(tile).nth(1).is_none()
 }
 
 /// The header for the slot that gets `part` of what was decoded.
 fn contents(order: &Order, begun: &Begun, part: &Region) -> SlotContents {
     let (key, rect) = order.image.tile_of(part);
-    let level = &begun.source.description().info.levels[part.level];
+    let level = begun.source.description().level_of(part).expect("the region was decoded");
     let Progress { missing, translucent, .. } = &begun.progress;
     let mut contents = SlotContents { key, rect, missing: 0, translucent: false };
     for chunk in part.cells(level.chunk) {
@@ -93,11 +93,11 @@ impl Computer<'_> {
                 self.courier.fail(order, &error);
                 continue;
             }
-            let keep = order.waiters.iter().any(|waiter| waiter.wants_it_kept());
+            let stay = order.stay();
             written.push(Written {
                 draft,
                 contents: contents(&order, &begun, &order.region),
-                keep,
+                stay,
             });
             served.push(order);
         }
@@ -141,7 +141,7 @@ impl Computer<'_> {
         let counts = &mut self.courier.counts;
         counts.decoding += began.elapsed();
         result?;
-        let chunks = region.cells(image.grids[region.level].chunk).count();
+        let chunks = region.cells(image.grid(region).chunk).count();
         counts.chunks += chunks.saturating_sub(progress.missing.len()) as u64;
         Ok(())
     }
@@ -164,12 +164,12 @@ impl Computer<'_> {
     /// that they push each other out.
     fn cut(&mut self, mut order: Order, begun: &Begun, pixels: &[u8]) {
         let region = order.region;
-        let shape = order.image.grids[region.level].tile();
+        let shape = order.image.grid(&region).tile();
         // The tiles of those who came late may be pushed out again before the run ends.
         for ask in order.unit.take_late_asks(|waiter| region.covers(&waiter.region)) {
             order.waiters.push(ask.what);
         }
-        let keep = order.waiters.iter().any(|waiter| waiter.wants_it_kept());
+        let stay = order.stay();
         let mut wanted = BTreeMap::<[u32; 3], Vec<Waiter>>::new();
         for waiter in order.waiters.drain(..) {
             wanted.entry(waiter.request.key.position).or_default().push(waiter);
@@ -192,7 +192,7 @@ impl Computer<'_> {
             };
             if let Some(mut draft) = draft {
                 region.copy_part(pixels, order.image.pixel_bytes, &part, draft.pixels());
-                let written = Batch::from_iter([Written { draft, contents, keep }]);
+                let written = Batch::from_iter([Written { draft, contents, stay }]);
                 self.courier.publish(written, &[&waiters]);
             }
         }

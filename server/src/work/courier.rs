@@ -173,7 +173,7 @@ impl Courier {
         self.note_error(error);
         self.add_counts();
         self.end(&unit);
-        let grid = &image.grids[region.level];
+        let grid = image.grid(&region);
         let chunks = |region: &Region| region.aligned(grid.chunk, grid.size);
         for mut waiter in waiters {
             if !has_changed && chunks(&waiter.region) != chunks(&region) {

@@ -10,6 +10,7 @@ use tilecache_protocol::{Error, ErrorKind, Result};
 
 use super::wish::{FileCall, Waiter};
 use crate::images::{Image, Images};
+use crate::store::Stay;
 use crate::units::Unit;
 
 pub type Waiters = SmallVec<[Waiter; 1]>;
@@ -20,6 +21,13 @@ pub struct Order {
     pub image: Arc<Image>,
     pub region: Region,
     pub waiters: Waiters,
+}
+
+impl Order {
+    /// The longest that any of its waiters asks for.
+    pub fn stay(&self) -> Stay {
+        self.waiters.iter().map(Waiter::stay).max().unwrap_or(Stay::Probation)
+    }
 }
 
 /// A read that has its first bytes.
@@ -68,7 +76,7 @@ impl Load {
     /// `before_each` is called before each job's reads.
     pub fn for_tiles(images: &Images, orders: Vec<Order>, before_each: impl Fn()) -> Self {
         let fetch = |order: Order| {
-            if order.image.grids[order.region.level].access == Access::Opaque {
+            if order.image.grid(&order.region).access == Access::Opaque {
                 return (order, None);
             }
             before_each();

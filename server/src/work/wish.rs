@@ -7,13 +7,14 @@ use std::time::Instant;
 
 use tilecache_formats::{Access, Grid, Region};
 use tilecache_protocol::arena::Arena;
-use tilecache_protocol::mailbox::{Purpose, Request};
+use tilecache_protocol::mailbox::{Pattern, Purpose, Request};
 use tilecache_protocol::message::{Query, Question};
 use tilecache_protocol::{ImageKind, TileKey};
 
 use crate::images::{Image, hash_path};
 use crate::peers::Peer;
 use crate::scheduler::{Class, Job, Needs, PeerId, RunId, Wanted};
+use crate::store::Stay;
 use crate::units::Unit;
 
 /// What is read to tell which file a path leads to.
@@ -64,13 +65,17 @@ impl Wanted for Waiter {
 }
 
 impl Waiter {
-    pub fn grid(&self) -> &Grid {
-        &self.image.grids[self.region.level]
+    pub fn grid(&self) -> Grid {
+        self.image.grid(&self.region)
     }
 
-    /// Whether its tile is spared probation.
-    pub fn wants_it_kept(&self) -> bool {
-        matches!(self.request.purpose, Purpose::Warm | Purpose::Prefetch)
+    /// How long its tile should stay.
+    pub fn stay(&self) -> Stay {
+        match (self.request.purpose, self.request.pattern) {
+            (Purpose::Warm | Purpose::Prefetch, _) => Stay::Proven,
+            (_, Pattern::Blocks) => Stay::OneRound,
+            _ => Stay::Probation,
+        }
     }
 
     /// What is decoded for it.
@@ -80,7 +85,7 @@ impl Waiter {
         if self.is_alone {
             return region;
         }
-        if self.request.scanning {
+        if self.request.pattern != Pattern::Random {
             region = region.aligned(grid.unit(), grid.size);
         } else if self.image.kind == ImageKind::Volume || arena.find(&self.request.key).is_some() {
             // A tile that is asked for again is likely to be asked for yet again.

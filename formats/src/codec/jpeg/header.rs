@@ -232,12 +232,23 @@ impl<'a> Header<'a> {
         [8 * across, 8 * down]
     }
 
-    /// The whole MCUs that the pixels of `want` depend on.
-    pub fn blocks_around(&self, want: &Window) -> Window {
+    /// Along which axes a plain stream's chroma has half as many samples as there are pixels. At
+    /// half the resolution, 4:2:0 chroma is not halved, and so has one for each.
+    #[inline]
+    pub fn subsampled(&self, is_halved: bool) -> [bool; 2] {
+        match self.components[0].blocks {
+            [2, 2] if is_halved => [false; 2],
+            blocks => blocks.map(|count| count == 2),
+        }
+    }
+
+    /// The whole MCUs that the wanted pixels depend on.
+    pub fn blocks_around(&self, chunk: &Chunk) -> Window {
         let mcu = self.mcu();
+        let want = chunk.under();
         let span = |axis: usize, start: u32, end: u32| {
             // Smooth upsampling looks at the next chroma sample.
-            let margin = u32::from(mcu[axis] > 8);
+            let margin = u32::from(self.subsampled(chunk.is_halved)[axis]);
             let end = (end + margin).next_multiple_of(mcu[axis]).min(self.size[axis]);
             (start.saturating_sub(margin) / mcu[axis] * mcu[axis], end)
         };

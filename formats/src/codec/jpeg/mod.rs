@@ -24,17 +24,21 @@ compile_error!(
 );
 
 use self::header::Header;
-use super::{Chunk, Codec, Colour, Encoding, Method, Strided, Window, sized};
+use super::{Chunk, Codec, Method, Path, Strided, Window, sized};
+use crate::Result;
 use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
-use crate::order::ByteOrder;
-use crate::{Result, SampleType};
 
 pub const CODEC: Codec = Codec {
     name: "JPEG",
     library: Some(library::NAME),
     codes: &[7, 34892],
-    cost: Cost { access: Access::Cropped, stored: 0.25, working: 1.0 },
+    cost: Cost {
+        access: Access::Cropped,
+        stored: 0.25,
+        working: 1.0,
+        halved: Some(Access::Cropped),
+    },
     method: Method::Image(decode),
 };
 
@@ -52,19 +56,16 @@ impl State {
     }
 }
 
-fn decode(chunk: &Chunk, state: &mut super::State, out: &mut Strided) -> Result<()> {
-    decode_by(chunk, state, out, partial::Decoder::decode)
-}
-
-fn decode_by(
-    chunk: &Chunk,
-    super::State { jpeg: state, whole, .. }: &mut super::State,
-    out: &mut Strided,
-    partly: impl FnOnce(&mut partial::Decoder, &Header, &Chunk, &mut Strided) -> Option<()>,
-) -> Result<()> {
+fn decode(chunk: &Chunk, shared: &mut super::State, out: &mut Strided) -> Result<()> {
+    let state = &mut shared.jpeg;
     let header = Header::parse(chunk, &mut state.stream)?;
     chunk.check_stream(header.size, header.components().len(), header.precision)?;
-    if partly(&mut state.partial, &header, chunk, out).is_some() {
+    let decoded = match shared.path {
+        Path::Usual => state.partial.decode(&header, chunk, out),
+        Path::Portable => state.partial.decode_portably(&header, chunk, out),
+        Path::Library => None,
+    };
+    if decoded.is_some() {
         return Ok(());
     }
     if !header.suits_library() {
@@ -73,61 +74,11 @@ fn decode_by(
             false => unsupported!("two components are supported only in 8-bit baseline streams"),
         });
     }
+    shared.took_library = true;
     let window = Window::of(header.size);
-    let pixels = sized(whole, window.area() * chunk.encoding.pixel_bytes());
+    let pixels = sized(&mut shared.whole, window.area() * chunk.encoding.pixel_bytes());
     state.stream.extend_from_slice(header.scan);
     state.library.decode(&state.stream, &header, pixels)?;
-    out.copy_from(pixels, &window, &chunk.want);
+    out.copy_from(pixels, &window, chunk);
     Ok(())
-}
-
-/// Who decodes for [`decode_window`].
-#[derive(Clone, Copy, Debug)]
-pub enum Path {
-    /// The library alone, which is the reference.
-    Library,
-    /// Whoever would for a file.
-    Usual,
-    /// Whoever would for a file, on a CPU without AVX2.
-    Portable,
-}
-
-/// What [`decode_window`] keeps between calls.
-#[derive(Default)]
-pub struct Buffers(super::State);
-
-/// Decodes `[left, top, right, bottom]` of a bare 8-bit stream into packed pixels, and says whether
-/// that took the library. It gives tests and fuzzers the codec without a file around it.
-pub fn decode_window(
-    bytes: &[u8],
-    size: [u32; 2],
-    samples: usize,
-    [left, top, right, bottom]: [u32; 4],
-    sound: bool,
-    path: Path,
-    state: &mut Buffers,
-) -> Result<(Vec<u8>, bool)> {
-    let encoding = Encoding {
-        chunk: size,
-        samples,
-        sample: SampleType::U8,
-        bits: 8,
-        order: ByteOrder::Big,
-        predictor: 1,
-        colour: Colour::Marked,
-    };
-    let want = Window { left, top, right, bottom };
-    let chunk = Chunk { bytes, tables: &[], encoding: &encoding, visible: size, want, sound };
-    let mut by_library = true;
-    let mut pixels = vec![0; want.area() * samples];
-    let mut out = Strided::packed(&mut pixels, want.width() * samples);
-    decode_by(&chunk, &mut state.0, &mut out, |partial, header, chunk, out| {
-        match path {
-            Path::Library => None,
-            Path::Usual => partial.decode(header, chunk, out),
-            Path::Portable => partial.decode_with(header, chunk, out, idct::portable),
-        }
-        .inspect(|()| by_library = false)
-    })?;
-    Ok((pixels, by_library))
 }

@@ -2,7 +2,7 @@
 
 use super::header::Header;
 use super::huffman::Cache;
-use super::idct::{self, PLACES, Pair, Samples};
+use super::idct::{self, Halves, PLACES, Pair, Samples};
 use super::planes::{self, Plane, Rows};
 use super::walk::{Coded, MOST_BLOCKS, Scan};
 use crate::codec::{Chunk, Strided, sized};
@@ -36,10 +36,19 @@ impl Decoder {
         }
         let share =
             chunk.want.area() as f64 / f64::from(header.size[0]) / f64::from(header.size[1]);
-        if share > PORTABLE_SHARE && header.suits_library() {
+        if share > PORTABLE_SHARE && header.suits_library() && !chunk.is_halved {
             return None;
         }
-        self.decode_with(header, chunk, out, idct::portable)
+        self.decode_portably(header, chunk, out)
+    }
+
+    pub fn decode_portably(
+        &mut self,
+        header: &Header,
+        chunk: &Chunk,
+        out: &mut Strided,
+    ) -> Option<()> {
+        self.decode_with(header, chunk, out, idct::portable, idct::halve_portably)
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -50,22 +59,29 @@ impl Decoder {
         chunk: &Chunk,
         out: &mut Strided,
     ) -> Option<()> {
-        self.decode_with(header, chunk, out, |pair, steps, out| idct::avx2(pair, steps, out))
+        self.decode_with(
+            header,
+            chunk,
+            out,
+            |pair, steps, out| idct::avx2(pair, steps, out),
+            |pair, steps| idct::halve_with_avx2(pair, steps),
+        )
     }
 
     /// All that this calls in its loops is inlined, so that it is compiled for the caller's CPU.
     #[inline(always)]
-    pub fn decode_with(
+    fn decode_with(
         &mut self,
         header: &Header,
         chunk: &Chunk,
         out: &mut Strided,
         transform: impl Fn(&Pair, &Pair, Samples) -> Option<()>,
+        halve: impl Fn(&Pair, &Pair) -> Option<Halves>,
     ) -> Option<()> {
         let Self { tables, coded, pairs, planes, rows } = self;
         let scan = header.is_plain().then(|| Scan::new(header, tables))??;
         let mcu = header.mcu();
-        let window = header.blocks_around(&chunk.want);
+        let window = header.blocks_around(chunk);
         let [across, down] = [0, 1].map(|axis| header.size[axis].div_ceil(mcu[axis]));
         let [left, top] = [window.left / mcu[0], window.top / mcu[1]];
         let [right, bottom] = [window.right.div_ceil(mcu[0]), window.bottom.div_ceil(mcu[1])];
@@ -75,8 +91,10 @@ impl Decoder {
         for ((component, plane), steps) in
             header.components().iter().zip(&mut *planes).zip(&mut steps)
         {
-            let [wide, high] = component.blocks.map(|count| 8 * count as usize);
-            plane.pitch = ((right - left) as usize * wide).next_multiple_of(16);
+            let has_half_already = mcu == [16, 16] && component.blocks == [1, 1];
+            plane.side = if chunk.is_halved && !has_half_already { 4 } else { 8 };
+            let [wide, high] = component.blocks.map(|count| plane.side * count as usize);
+            plane.pitch = ((right - left) as usize * wide).next_multiple_of(2 * plane.side);
             plane.corner = [left as usize * wide, top as usize * high];
             sized(&mut plane.samples, plane.pitch * high * (bottom - top) as usize);
             for (place, &step) in PLACES.iter().zip(header.quantisation(component)?) {
@@ -88,7 +106,7 @@ impl Decoder {
         let mut columns = [(0, 0); MOST_BLOCKS];
         let mut count = 0;
         for (block, column) in scan.blocks().iter().zip(&mut columns) {
-            let in_row = planes[block.component].pitch / 8;
+            let in_row = planes[block.component].pitch / planes[block.component].side;
             count += if block.place[0] == 0 { in_row } else { 0 };
             *column = (
                 count - in_row + block.place[0],
@@ -125,16 +143,15 @@ impl Decoder {
                 let high = component.blocks[1] as usize;
                 for band in plane
                     .samples
-                    .chunks_exact_mut(8 * plane.pitch)
+                    .chunks_exact_mut(plane.side * plane.pitch)
                     .skip((row - top) as usize * high)
                     .take(high)
                 {
-                    transform_band(
-                        rest.split_off_mut(..plane.pitch / 16)?,
-                        steps,
-                        band,
-                        &transform,
-                    )?;
+                    let pairs = rest.split_off_mut(..plane.pitch / plane.side / 2)?;
+                    match plane.side {
+                        8 => transform_band(pairs, steps, band, &transform)?,
+                        _ => halve_band(pairs, steps, band, &halve)?,
+                    }
                 }
             }
         }
@@ -142,7 +159,7 @@ impl Decoder {
         if !chunk.sound {
             walk.skip_to(across * down, scan.blocks(), false)?;
         }
-        planes::to_pixels(header, planes, &chunk.want, rows, out);
+        planes::to_pixels(header, planes, chunk, rows, out);
         Some(())
     }
 }
@@ -175,6 +192,23 @@ fn transform_band(
                 &mut h[x],
             ],
         )?;
+        *pair = [0; 128];
+    }
+    Some(())
+}
+
+/// The same, into 4 rows of half the length.
+#[inline(always)]
+fn halve_band(
+    pairs: &mut [Pair],
+    steps: &Pair,
+    band: &mut [u8],
+    halve: impl Fn(&Pair, &Pair) -> Option<Halves>,
+) -> Option<()> {
+    let mut rows = band.as_chunks_mut().0.chunks_exact_mut(pairs.len());
+    let [a, b, c, d] = [rows.next()?, rows.next()?, rows.next()?, rows.next()?];
+    for (x, pair) in pairs.iter_mut().enumerate() {
+        [a[x], b[x], c[x], d[x]] = halve(pair, steps)?;
         *pair = [0; 128];
     }
     Some(())

@@ -2,13 +2,16 @@
 //! colour conversion. The loops are written for the compiler to vectorise.
 
 use super::header::Header;
-use crate::codec::{Strided, Window, sized};
+use crate::codec::colour::interleave;
+use crate::codec::{Chunk, Strided, sized};
 
 /// One component's samples, from the corner of the first MCU that was decoded.
 #[derive(Default)]
 pub struct Plane {
     pub samples: Vec<u8>,
     pub pitch: usize,
+    /// The samples along a side of a block.
+    pub side: usize,
     /// The position of the first sample in the whole component.
     pub corner: [usize; 2],
 }
@@ -28,15 +31,16 @@ pub struct Rows {
     colours: [Vec<u8>; 3],
 }
 
-/// Writes the pixels of `want`. The planes hold [`Header::blocks_around`] it.
+/// Writes the wanted pixels. The planes hold [`Header::blocks_around`] them.
 #[inline(always)]
 pub fn to_pixels(
     header: &Header,
     planes: &[Plane],
-    want: &Window,
+    chunk: &Chunk,
     rows: &mut Rows,
     out: &mut Strided,
 ) {
+    let want = &chunk.want;
     let left = want.left as usize;
     let right = want.right as usize;
     for (y, out) in (want.top as usize..).zip(out.each_row()) {
@@ -53,12 +57,12 @@ pub fn to_pixels(
             continue;
         };
         let Rows { sums, chroma: [blue, red], colours } = rows;
-        let (second, third) = if header.mcu() == [8, 8] {
+        let (second, third) = if header.subsampled(chunk.is_halved) == [false; 2] {
             (second.row(y, left, right), third.row(y, left, right))
         } else {
             (
-                upsample(header, second, y, want, sums, blue),
-                upsample(header, third, y, want, sums, red),
+                upsample(header, second, y, chunk, sums, blue),
+                upsample(header, third, y, chunk, sums, red),
             )
         };
         if header.ycbcr {
@@ -76,15 +80,6 @@ pub fn to_pixels(
         } else {
             interleave(first, second, third, out);
         }
-    }
-}
-
-#[inline(always)]
-fn interleave(red: &[u8], green: &[u8], blue: &[u8], out: &mut [u8]) {
-    for (((pixel, &red), &green), &blue) in
-        out.as_chunks_mut().0.iter_mut().zip(red).zip(green).zip(blue)
-    {
-        *pixel = [red, green, blue];
     }
 }
 
@@ -110,11 +105,13 @@ fn upsample<'a>(
     header: &Header,
     plane: &Plane,
     y: usize,
-    want: &Window,
+    chunk: &Chunk,
     sums: &mut Vec<u16>,
     out: &'a mut Vec<u8>,
 ) -> &'a [u8] {
-    let [last_x, last_y] = header.size.map(|side| (side as usize - 1) / 2);
+    let want = &chunk.want;
+    let [last_x, last_y] =
+        header.size.map(|side| (side as usize - 1) / (2 << u32::from(chunk.is_halved)));
     let neighbour = |at: usize, last: usize| match at % 2 {
         0 => (at / 2).saturating_sub(1),
         _ => (at / 2 + 1).min(last),

@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use turbojpeg::{Compressor, Image, PixelFormat, Subsamp};
 
-use super::*;
+use crate::Result;
+use crate::codec::bare::{Part, Path, State};
 
 #[derive(Debug, Clone)]
 struct Case {
@@ -52,8 +53,13 @@ impl Case {
     }
 
     fn decode(&self, stream: &[u8], sound: bool, path: Path) -> Result<(Vec<u8>, bool)> {
-        let work = &mut Buffers::default();
-        decode_window(stream, self.size, self.samples(), self.window, sound, path, work)
+        Part { sound, ..self.part() }.decode(stream, path, &mut State::default())
+    }
+
+    fn part(&self) -> Part {
+        let Self { size, window, .. } = *self;
+        let samples = self.samples();
+        Part { compression: 7, size, samples, window, is_halved: false, sound: false }
     }
 
     /// Whether the partial decoder should take the stream.
@@ -135,7 +141,7 @@ fn cases() -> impl Strategy<Value = Case> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 3000, max_global_rejects: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn a_part_equals_that_part_of_the_whole(case in cases(), sound: bool) {
@@ -143,6 +149,25 @@ proptest! {
         let (expected, _) = case.decode(&stream, false, Path::Library).unwrap();
         prop_assert_eq!(&case.decode(&stream, sound, Path::Usual).unwrap().0, &expected);
         prop_assert_eq!(case.decode(&stream, sound, Path::Portable).unwrap(), (expected, !case.is_plain()));
+    }
+
+    #[test]
+    fn a_halved_part_equals_that_part_of_the_halved_whole(case in cases()) {
+        let [width, height] = case.size.map(|side| side / 2);
+        let window @ [left, top, right, bottom] = case.window.map(|edge| edge / 2);
+        prop_assume!(left < right && top < bottom);
+        let stream = case.stream();
+        let decode = |window, path| {
+            let part = Part { window, is_halved: true, ..case.part() };
+            part.decode(&stream, path, &mut State::default()).unwrap()
+        };
+        let (whole, took_library) = decode([0, 0, width, height], Path::Portable);
+        prop_assert_eq!(took_library, !case.is_plain());
+        let samples = case.samples();
+        let rows = whole.chunks(width as usize * samples).take(bottom as usize).skip(top as usize);
+        let expected: Vec<u8> =
+            rows.flat_map(|row| &row[left as usize * samples..right as usize * samples]).copied().collect();
+        prop_assert_eq!(decode(window, Path::Usual).0, expected);
     }
 
     #[test]
@@ -169,11 +194,10 @@ fn a_stream_without_tables_does_not_borrow_those_of_the_last() {
         noise: 9,
     };
     let mut stream = case.stream();
-    let mut work = Buffers::default();
-    decode_window(&stream, case.size, 1, case.window, false, Path::Library, &mut work).unwrap();
+    let mut work = State::default();
+    case.part().decode(&stream, Path::Library, &mut work).unwrap();
     let table = stream.windows(2).position(|marker| marker == [0xFF, 0xDB]).unwrap();
     stream.drain(table..table + 69);
-    let error = decode_window(&stream, case.size, 1, case.window, false, Path::Library, &mut work)
-        .unwrap_err();
+    let error = case.part().decode(&stream, Path::Library, &mut work).unwrap_err();
     assert!(error.to_string().contains("Quantization table"), "{error}");
 }

@@ -1,8 +1,25 @@
 //! JPEG 2000, as a bare codestream or in JP2 boxes. Only the area that is wanted is decoded.
+//!
+//! `plain` decodes the streams that scanners write, to OpenJPEG's pixels: `markers` and `packets`
+//! find the code blocks, `block` decodes those that are needed, and `wavelet` makes samples of them.
+//! Anything else goes to OpenJPEG, which alone decides what is damage.
 
+mod block;
+mod contexts;
+pub mod encode;
+mod markers;
+mod mq;
 mod openjpeg;
+mod packets;
+mod plain;
+mod tags;
+#[cfg(test)]
+mod tests;
+mod wavelet;
 
-use super::{Chunk, Codec, Colour, Method, State, Strided, Window, colour, sized};
+use self::markers::{CODING_STYLE, START_OF_TILE_PART};
+pub use self::plain::Decoder;
+use super::{Chunk, Codec, Colour, Method, Path, State, Strided, Window, colour, sized};
 use crate::Result;
 use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
@@ -11,16 +28,15 @@ pub const CODEC: Codec = Codec {
     name: "JPEG 2000",
     library: Some("OpenJPEG"),
     codes: &[33003, 33004, 33005, 34712],
-    // OpenJPEG has four bytes for each sample, and its coded blocks.
-    cost: Cost { access: Access::Cropped, stored: 0.25, working: 6.0 },
+    // OpenJPEG has four bytes for each sample, and its coded blocks. Without its finest resolution
+    // a chunk has so few blocks that any part needs most of them.
+    cost: Cost { access: Access::Cropped, stored: 0.25, working: 6.0, halved: Some(Access::Whole) },
     method: Method::Image(decode),
 };
 
 /// Start of codestream, then the SIZ marker.
 const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
 const CAPABILITIES: u8 = 0x50;
-const CODING_STYLE: u8 = 0x52;
-const START_OF_TILE_PART: u8 = 0x90;
 /// Bits of the SIZ segment's capabilities, and of a code block's style.
 const EXTENSIONS: u8 = 0xC0;
 const HIGH_THROUGHPUT: u8 = 0x40;
@@ -105,18 +121,31 @@ fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> 
     let stream =
         codestream(chunk.bytes).ok_or_else(|| damaged!("the stream has no valid header"))?;
     let (size, factor, tiles) = check_header(stream, chunk)?;
+    let encoding = chunk.encoding;
+    let ycbcr = encoding.colour == Colour::YCbCr || factor > 1 || is_boxed_as_ycbcr(chunk.bytes);
+    let ycbcr = ycbcr && encoding.samples == 3;
+    let decoded = match state.path {
+        Path::Usual => state.jpeg2000.decode(stream, chunk, target),
+        Path::Portable => state.jpeg2000.decode_portably(stream, chunk, target),
+        Path::Library => None,
+    };
+    if decoded.is_some() {
+        target.each_row().filter(|_| ycbcr).for_each(colour::ycbcr_to_rgb);
+        return Ok(());
+    }
+
+    state.took_library = true;
     let plain =
         survey(stream, tiles).ok_or_else(|| damaged!("the stream is truncated or corrupt"))?;
     // Asked for an area, OpenJPEG leaves high-throughput blocks grey. It also skips the inner tiles
     // outside, and would miss their damage. Factors of up to 2 all divide the largest.
     let crops = plain && factor <= 2 && (tiles == 1 || chunk.sound);
-    let want = if crops { chunk.want } else { Window::of(size) };
+    let want = if crops { chunk.under() } else { Window::of(size) };
     // Start on a chroma sample, so that the first pixel has one.
     let window =
         Window { left: want.left / factor * factor, top: want.top / factor * factor, ..want };
     let image = openjpeg::decode(stream, (window != Window::of(size)).then_some(window))?;
 
-    let encoding = chunk.encoding;
     let out = sized(&mut state.whole, window.area() * encoding.pixel_bytes());
     for channel in 0..encoding.samples {
         let component = image
@@ -130,14 +159,13 @@ fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> 
             _ => interleave(&component, &window, channel, encoding.samples, out, i32::to_ne_bytes),
         }
     }
-    let ycbcr = encoding.colour == Colour::YCbCr || factor > 1 || is_boxed_as_ycbcr(chunk.bytes);
-    if ycbcr && encoding.samples == 3 {
+    if ycbcr {
         if encoding.sample.bytes() != 1 {
             return Err(unsupported!("YCbCr of more than 8 bits is not supported"));
         }
         colour::ycbcr_to_rgb(out);
     }
-    target.copy_from(out, &window, &chunk.want);
+    target.copy_from(out, &window, chunk);
     Ok(())
 }
 

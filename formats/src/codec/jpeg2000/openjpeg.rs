@@ -11,7 +11,7 @@ use crate::Result;
 use crate::error::damaged;
 
 /// Frees an OpenJPEG object when it is dropped.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+pub struct Owned<T>(pub *mut T, pub unsafe extern "C" fn(*mut T));
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {

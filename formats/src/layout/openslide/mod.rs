@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// OpenSlide's picture of the region, and the tiles that it decodes for it.
-const COST: Cost = Cost { access: Access::Opaque, stored: 0.0, working: 3.0 };
+const COST: Cost = Cost { access: Access::Opaque, stored: 0.0, working: 3.0, halved: None };
 /// What a handle is taken to weigh, which bounds how many are kept open.
 const HANDLE_WEIGHT: usize = 1 << 20;
 /// See [`Details::regular`].
@@ -126,6 +126,7 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
     let format = handle.property("openslide.vendor").unwrap_or_else(|| format.into());
     let description = Description {
         details: Details {
+            halvable: 0,
             numbers: ImageNumbers::ONLY,
             regular: REGULAR_VENDORS.contains(&&*format),
         },

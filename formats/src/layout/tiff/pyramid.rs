@@ -92,7 +92,10 @@ impl Pyramid {
     /// For each level, that of a codec which cannot be read directly, if it has one.
     pub fn costs(&self) -> Vec<Cost> {
         let cost = |rasters: &Vec<Raster>| {
-            rasters.iter().find(|raster| !raster.is_direct()).unwrap_or(&rasters[0]).codec.cost
+            let first = rasters.iter().find(|raster| !raster.is_direct()).unwrap_or(&rasters[0]);
+            let cost = first.codec.cost;
+            let all_halve = rasters.iter().all(|raster| raster.codec.cost.halved.is_some());
+            Cost { halved: cost.halved.filter(|_| all_halve), ..cost }
         };
         self.levels.iter().map(cost).collect()
     }
@@ -127,7 +130,8 @@ impl Pyramid {
 
     /// Finds the streams under a region.
     pub fn plan(&self, file: &Blob, region: &Region) -> Result<Chunks> {
-        let shape = chunk_shape(self.raster(region.level, region.plane)?);
+        let whole = chunk_shape(self.raster(region.level, region.plane)?);
+        let shape = region.scaled(whole);
         let mut chunks = Chunks::default();
         let mut tables = Vec::new();
         let mut room = 2 * HEADER_BYTES;
@@ -154,8 +158,9 @@ impl Pyramid {
                         encoding: raster.encoding,
                         tables: tables[number].clone(),
                         corner,
-                        visible: [0, 1]
-                            .map(|axis| shape[axis].min(raster.size[axis] - corner[axis])),
+                        visible: [0, 1].map(|axis| {
+                            whole[axis].min(raster.size[axis] - cell[axis] * whole[axis])
+                        }),
                         part,
                         channel_offset,
                         place,

@@ -34,7 +34,7 @@ pub struct Redrawer<'a> {
 impl Redrawer<'_> {
     /// Whether reading `region` takes more than decoding its own chunks.
     pub fn is_needed(&self, region: &Region) -> Result<bool> {
-        let chunk = self.levels[region.level].chunk;
+        let chunk = self.chunk(region);
         let cells = [0, 1]
             .map(|axis| region.start[axis] / chunk[axis]..region.end[axis].div_ceil(chunk[axis]));
         Ok(region.plane >= self.pyramid.planes
@@ -89,17 +89,21 @@ impl Redrawer<'_> {
             return Err(unsupported!("only unsigned samples of 8 and 16 bits can be redrawn"));
         }
         if areas.is_empty() {
-            areas.push(self.area(region, None));
+            areas.push(self.area(region, 1.0, None));
         }
-        let [width, height] = raster.encoding.chunk;
+        let [width, height, _] = self.chunk(&region);
         let place =
             raster.place(region.level, [region.start[0] / width, region.start[1] / height, 0]);
         let steps = self.steps(areas).map_err(|error| error.at(place))?;
         Ok(Redraw { steps, channels: self.pyramid.channels() as usize, wants_opacity, place })
     }
 
-    fn area(&self, region: Region, then: Option<Use>) -> Area {
-        Area { region, cells: region.cells(self.levels[region.level].chunk), then }
+    fn chunk(&self, region: &Region) -> [u32; 3] {
+        region.scaled(self.levels[region.level].chunk)
+    }
+
+    fn area(&self, region: Region, step: f64, then: Option<Use>) -> Area {
+        Area { region, step, cells: region.cells(self.chunk(&region)), then }
     }
 
     /// Goes depth first, down to the chunks that are sound.
@@ -115,15 +119,15 @@ impl Redrawer<'_> {
                 areas.pop();
                 continue;
             };
-            let part = area.region.within(cell, self.levels[area.region.level].chunk);
+            let part = area.region.within(cell, self.chunk(&area.region));
             let then = match area.then {
-                Some(_) => Use::Shrink(self.step(part.level + 1)),
+                Some(_) => Use::Shrink(area.step),
                 None => Use::Write(cell),
             };
             if self.is_needed(&part)? {
                 steps.push(Step::Blank(part));
                 match self.below(&part) {
-                    Some(below) => areas.push(self.area(below, Some(then))),
+                    Some((below, step)) => areas.push(self.area(below, step, Some(then))),
                     None => steps.push(Step::Pop(then)),
                 }
                 continue;
@@ -137,15 +141,19 @@ impl Redrawer<'_> {
         Ok(steps)
     }
 
-    /// What lies under `part` in the next finer level, if anything does.
-    fn below(&self, part: &Region) -> Option<Region> {
-        let step = self.step(part.level);
-        let mut below = Region { level: part.level - 1, ..*part };
+    /// What lies under `part` in the next finer level, if anything does, and the step to that.
+    /// Under a halved level lies the level itself.
+    fn below(&self, part: &Region) -> Option<(Region, f64)> {
+        let (level, step) = match part.is_halved {
+            true => (part.level, 2.0),
+            false => (part.level - 1, self.step(part.level)),
+        };
+        let mut below = Region { level, is_halved: false, ..*part };
         for axis in 0..2 {
             let end = (f64::from(part.end[axis]) * step).ceil();
             below.start[axis] = (f64::from(part.start[axis]) * step) as u32;
             below.end[axis] = (end as u32).min(self.levels[below.level].size[axis]);
         }
-        Some(below).filter(|below| below.pixels() > 0)
+        (below.pixels() > 0).then_some((below, step))
     }
 }

@@ -1,0 +1,195 @@
+//! The header of a plain codestream: one tile in one part, of 8-bit samples, in the usual style.
+//!
+//! Every function gives `None` for any other stream.
+
+use super::block;
+
+const COMMENT: u8 = 0x64;
+const QUANTISATION: u8 = 0x5C;
+const COMPONENT_QUANTISATION: u8 = 0x5D;
+pub const CODING_STYLE: u8 = 0x52;
+pub const START_OF_TILE_PART: u8 = 0x90;
+const SIZE: u8 = 0x51;
+const START_OF_DATA: [u8; 2] = [0xFF, 0x93];
+const END: [u8; 2] = [0xFF, 0xD9];
+
+pub const MOST_COMPONENTS: usize = 4;
+const MOST_LEVELS: u8 = 16;
+/// The exponent of a precinct's sides, where the stream gives none.
+const WHOLE_PRECINCT: u8 = 0xFF;
+
+#[derive(Clone, Copy, Default)]
+pub struct Component<'a> {
+    /// Pixels for each sample, across and down.
+    pub step: [usize; 2],
+    /// The body of its quantisation segment.
+    quantisation: &'a [u8],
+}
+
+/// How a subband is quantised.
+#[derive(Clone, Copy)]
+pub struct Quantiser {
+    pub planes: u32,
+    pub step: f32,
+}
+
+impl Component<'_> {
+    /// Subbands are numbered from the coarsest on.
+    pub fn quantiser(&self, band: usize) -> Option<Quantiser> {
+        let (&style, steps) = self.quantisation.split_first()?;
+        let word = |at: usize| Some(u16::from_be_bytes(*steps.as_chunks().0.get(at)?));
+        let word = match style & 31 {
+            0 => u16::from(*steps.get(band)? >> 3) << 11,
+            1 => word(0)?.checked_sub((band.saturating_sub(1) as u16 / 3) << 11)?,
+            _ => word(band)?,
+        };
+        let exponent = word >> 11;
+        let mantissa = 1.0 + f32::from(word & 0x7FF) / 2048.0;
+        Some(Quantiser {
+            planes: (u32::from(exponent) + u32::from(style >> 5)).checked_sub(1)?,
+            step: mantissa * 256.0 / (1u32 << exponent) as f32,
+        })
+    }
+
+    fn has_steps_for(&self, bands: usize) -> bool {
+        match self.quantisation.split_first().map(|(style, steps)| (style & 31, steps.len())) {
+            Some((0, length)) => length == bands,
+            Some((1, length)) => length == 2,
+            Some((2, length)) => length == 2 * bands,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Header<'a> {
+    pub size: [usize; 2],
+    components: [Component<'a>; MOST_COMPONENTS],
+    count: usize,
+    pub progression: u8,
+    pub layers: usize,
+    /// Whether the first three components went through a colour transform.
+    pub is_mixed: bool,
+    /// How often the wavelet was applied.
+    pub levels: usize,
+    pub is_reversible: bool,
+    /// The exponents of a code block's sides.
+    pub block: [u32; 2],
+    precincts: &'a [u8],
+    pub packets: &'a [u8],
+}
+
+/// Splits off a segment: its marker, its body, and what follows.
+fn split_segment(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
+    let (&[0xFF, marker, high, low], rest) = bytes.split_first_chunk()? else { return None };
+    let length = usize::from(u16::from_be_bytes([high, low])).checked_sub(2)?;
+    let (body, rest) = rest.split_at_checked(length)?;
+    Some((marker, body, rest))
+}
+
+impl<'a> Header<'a> {
+    pub fn parse(stream: &'a [u8]) -> Option<Self> {
+        let mut header = Self::default();
+        let (SIZE, body, mut rest) = split_segment(stream.get(2..)?)? else { return None };
+        header.read_size(body)?;
+        let mut shared = None;
+        loop {
+            let (marker, body, after) = split_segment(rest)?;
+            match (marker, body) {
+                (CODING_STYLE, _) if header.layers == 0 => header.read_style(body)?,
+                (QUANTISATION, _) if shared.is_none() => shared = Some(body),
+                (COMPONENT_QUANTISATION, [number, own @ ..]) if shared.is_some() => {
+                    let component = header.components[..header.count].get_mut(*number as usize)?;
+                    if own.is_empty() || !component.quantisation.is_empty() {
+                        return None;
+                    }
+                    component.quantisation = own;
+                }
+                (COMMENT, _) => {}
+                (START_OF_TILE_PART, &[0, 0, a, b, c, d, 0, 0 | 1]) => {
+                    let length = u32::from_be_bytes([a, b, c, d]) as usize;
+                    let (part, end) = rest.split_at_checked(length)?;
+                    header.packets = part.get(12..)?.strip_prefix(&START_OF_DATA)?;
+                    return header.complete(shared?).filter(|_| end.starts_with(&END));
+                }
+                _ => return None,
+            }
+            rest = after;
+        }
+    }
+
+    fn read_size(&mut self, body: &[u8]) -> Option<()> {
+        let (fixed, components) = body.split_first_chunk::<36>()?;
+        let numbers = std::array::from_fn(|at| u32::from_be_bytes(fixed[2..].as_chunks().0[at]));
+        let [width @ (1..), height @ (1..), 0, 0, tile_width, tile_height, 0, 0] = numbers else {
+            return None;
+        };
+        self.size = [width as usize, height as usize];
+        self.count = u16::from_be_bytes([fixed[34], fixed[35]]).into();
+        if tile_width < width || tile_height < height || components.len() != 3 * self.count {
+            return None;
+        }
+        for (number, &given) in components.as_chunks().0.iter().enumerate() {
+            let [7, across @ 1..=2, down @ 1..=2] = given else { return None };
+            self.components.get_mut(number)?.step = [across.into(), down.into()];
+        }
+        Some(())
+    }
+
+    fn read_style(&mut self, body: &'a [u8]) -> Option<()> {
+        let (fixed, precincts) = body.split_first_chunk()?;
+        let [style @ 0..=1, progression @ 0..=4, high, low, mixed @ 0..=1, ref blocks @ ..] =
+            *fixed as [u8; 10]
+        else {
+            return None;
+        };
+        let [levels @ 0..=MOST_LEVELS, width, height, 0, reversible @ 0..=1] = *blocks else {
+            return None;
+        };
+        self.progression = progression;
+        self.layers = u16::from_be_bytes([high, low]).into();
+        self.is_mixed = mixed == 1;
+        self.levels = levels.into();
+        self.is_reversible = reversible == 1;
+        self.block = [width, height].map(|exponent| u32::from(exponent) + 2);
+        self.precincts = precincts;
+        let is_plain = self.layers > 0
+            && self.block.iter().all(|&exponent| exponent <= block::SIDE.ilog2())
+            && precincts.len() == usize::from(style) * (self.levels + 1)
+            && precincts.iter().skip(1).all(|sides| sides & 15 > 0 && sides >> 4 > 0);
+        is_plain.then_some(())
+    }
+
+    fn complete(mut self, shared: &'a [u8]) -> Option<Self> {
+        for component in &mut self.components[..self.count] {
+            if component.quantisation.is_empty() {
+                component.quantisation = shared;
+            }
+        }
+        let bands = 3 * self.levels + 1;
+        let shared = Component { quantisation: shared, ..Component::default() };
+        let may_mix =
+            matches!(self.components(), [a, b, c, ..] if a.step == b.step && b.step == c.step);
+        let is_plain = self.layers > 0
+            && self.count > 0
+            && (may_mix || !self.is_mixed)
+            && self.components().iter().chain([&shared]).all(|each| each.has_steps_for(bands));
+        is_plain.then_some(self)
+    }
+
+    pub fn components(&self) -> &[Component<'a>] {
+        &self.components[..self.count]
+    }
+
+    /// A component's size at a resolution. The coarsest is number 0.
+    pub fn size_at(&self, component: usize, resolution: usize) -> [usize; 2] {
+        let step = self.components[component].step;
+        [0, 1].map(|axis| self.size[axis].div_ceil(step[axis] << (self.levels - resolution)))
+    }
+
+    /// The exponents of a precinct's sides.
+    pub fn precinct(&self, resolution: usize) -> [u32; 2] {
+        let sides = self.precincts.get(resolution).copied().unwrap_or(WHOLE_PRECINCT);
+        [sides & 15, sides >> 4].map(u32::from)
+    }
+}

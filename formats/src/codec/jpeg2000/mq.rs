@@ -1,0 +1,140 @@
+//! The MQ arithmetic decoder. Its decisions cannot be predicted, so it takes no branch on them.
+
+use std::hint::select_unpredictable as select;
+
+/// For each state: the odds of the less probable symbol, and the states after the more and the less
+/// probable one. This is table C.2 of ISO 15444-1.
+#[rustfmt::skip]
+const STATES: [(u16, u8, u8); 47] = [
+    (0x5601, 1, 1), (0x3401, 2, 6), (0x1801, 3, 9), (0x0AC1, 4, 12), (0x0521, 5, 29),
+    (0x0221, 38, 33), (0x5601, 7, 6), (0x5401, 8, 14), (0x4801, 9, 14), (0x3801, 10, 14),
+    (0x3001, 11, 17), (0x2401, 12, 18), (0x1C01, 13, 20), (0x1601, 29, 21), (0x5601, 15, 14),
+    (0x5401, 16, 14), (0x5101, 17, 15), (0x4801, 18, 16), (0x3801, 19, 17), (0x3401, 20, 18),
+    (0x3001, 21, 19), (0x2801, 22, 19), (0x2401, 23, 20), (0x2201, 24, 21), (0x1C01, 25, 22),
+    (0x1801, 26, 23), (0x1601, 27, 24), (0x1401, 28, 25), (0x1201, 29, 26), (0x1101, 30, 27),
+    (0x0AC1, 31, 28), (0x09C1, 32, 29), (0x08A1, 33, 30), (0x0521, 34, 31), (0x0441, 35, 32),
+    (0x02A1, 36, 33), (0x0221, 37, 34), (0x0141, 38, 35), (0x0111, 39, 36), (0x0085, 40, 37),
+    (0x0049, 41, 38), (0x0025, 42, 39), (0x0015, 43, 40), (0x0009, 44, 41), (0x0005, 45, 42),
+    (0x0001, 45, 43), (0x5601, 46, 46),
+];
+/// The states in which a less probable symbol becomes the more probable one.
+const SWITCHING: [usize; 3] = [0, 6, 14];
+
+/// The interval has 16 bits, which are kept at the top of a word.
+const LOW_BITS: i32 = 48;
+
+/// What is known of one kind of decision: its odds at the top, and in the lowest byte twice its
+/// state's number plus its more probable symbol.
+#[derive(Clone, Copy)]
+pub struct Context(u64);
+
+impl Context {
+    pub const fn new(state: usize, symbol: usize) -> Self {
+        Self((STATES[state].0 as u64) << LOW_BITS | (2 * state + symbol) as u64)
+    }
+
+    #[inline(always)]
+    fn odds(self) -> u64 {
+        self.0 & (u64::MAX << LOW_BITS)
+    }
+}
+
+/// By a context's lowest byte: what it becomes after the more, and the less probable symbol.
+static NEXT: [[Context; 2]; 256] = {
+    let mut next = [[Context(0); 2]; 256];
+    let mut at = 0;
+    while at < 2 * STATES.len() {
+        let state = at / 2;
+        let (_, likely, unlikely) = STATES[state];
+        let switches = state == SWITCHING[0] || state == SWITCHING[1] || state == SWITCHING[2];
+        next[at] = [
+            Context::new(likely as usize, at % 2),
+            Context::new(unlikely as usize, (at + switches as usize) % 2),
+        ];
+        at += 1;
+    }
+    next
+};
+
+/// The bytes that the decoder has yet to take. They are apart from it, so that it fits in registers.
+pub struct Input<'a> {
+    rest: &'a [u8],
+    last: u8,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes, last: 0 }
+    }
+
+    /// Fills the low bits of `code`. After 0xFF a byte has only 7 bits, and a carry; a marker or
+    /// the end gives ones for ever.
+    #[inline(never)]
+    fn refill(&mut self, mut code: u64, mut spare: i32) -> (u64, i32) {
+        while spare <= LOW_BITS - 8 {
+            let byte = match *self.rest {
+                [byte, ref rest @ ..] if self.last != 0xFF || byte <= 0x8F => {
+                    spare -= i32::from(self.last == 0xFF);
+                    self.rest = rest;
+                    byte
+                }
+                _ => 0xFF,
+            };
+            self.last = byte;
+            spare += 8;
+            code = code.wrapping_add(u64::from(byte) << (LOW_BITS - spare));
+        }
+        (code, spare)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Decoder {
+    interval: u64,
+    code: u64,
+    /// The bits of `code` that are loaded, below those of the interval.
+    spare: i32,
+}
+
+impl Decoder {
+    pub fn new(input: &mut Input) -> Self {
+        // The code starts with a zero bit.
+        let (code, spare) = input.refill(0, 1 - 16);
+        Self { interval: 1 << 63, code, spare }
+    }
+
+    #[inline(always)]
+    pub fn decide(&mut self, context: &mut Context, input: &mut Input) -> bool {
+        let before = *context;
+        let odds = before.odds();
+        let [likely, unlikely] = NEXT[usize::from(before.0 as u8)];
+        let rest = self.interval - odds;
+        let is_low = self.code < odds;
+        // The larger part of the interval stands for the more probable symbol.
+        let is_unlikely = is_low != (rest < odds);
+        let interval = select(is_low, odds, rest);
+        let code = select(is_low, self.code, self.code.wrapping_sub(odds));
+        let shift = interval.leading_zeros();
+        let changed = select(is_unlikely, unlikely.0, likely.0);
+        context.0 = select((interval as i64) < 0, before.0, changed);
+        self.interval = interval << shift;
+        self.code = code << shift;
+        self.spare -= shift as i32;
+        if self.spare < 0 {
+            (self.code, self.spare) = input.refill(self.code, self.spare);
+        }
+        is_unlikely != (before.0 & 1 == 1)
+    }
+
+    /// Takes `count` decisions at once if all are false and none changes the context.
+    #[inline(always)]
+    pub fn skip_if_false(&mut self, context: Context, count: u32) -> bool {
+        let total = context.odds().saturating_mul(count.into());
+        let may_skip = context.0 & 1 == 0 && total <= self.code.min(self.interval - (1 << 63));
+        if may_skip {
+            self.interval -= total;
+            self.code -= total;
+        }
+        may_skip
+    }
+}

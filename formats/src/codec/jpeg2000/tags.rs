@@ -1,0 +1,78 @@
+//! What packet headers are written in: stuffed bits, and tag trees.
+
+/// Reads bits, highest first. A byte that follows 0xFF has only seven.
+pub struct Bits<'a> {
+    rest: &'a [u8],
+    byte: u8,
+    held: u32,
+}
+
+impl<'a> Bits<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes, byte: 0, held: 0 }
+    }
+
+    pub fn bit(&mut self) -> Option<bool> {
+        if self.held == 0 {
+            self.held = if self.byte == 0xFF { 7 } else { 8 };
+            self.byte = *self.rest.split_off_first()?;
+        }
+        self.held -= 1;
+        Some(self.byte >> self.held & 1 == 1)
+    }
+
+    pub fn number(&mut self, bits: u32) -> Option<u32> {
+        (0..bits).try_fold(0, |number, _| Some(number << 1 | u32::from(self.bit()?)))
+    }
+
+    /// What follows the header. That never ends in 0xFF.
+    pub fn finish(self) -> Option<&'a [u8]> {
+        self.rest.get(usize::from(self.byte == 0xFF)..)
+    }
+}
+
+/// A node of a tag tree, which has the least of the values under it.
+#[derive(Clone, Copy, Default)]
+pub struct Node {
+    /// The value is no less, and just this once it is known.
+    least: u32,
+    is_known: bool,
+}
+
+/// The shape of a tree over a grid of code blocks. Its nodes are stored from the root on.
+#[derive(Clone, Copy)]
+pub struct Tree(pub [usize; 2]);
+
+impl Tree {
+    /// For each level, how far a leaf's position is shifted, and the level's size.
+    fn levels(self) -> impl Iterator<Item = (u32, [usize; 2])> {
+        let height = self.0[0].max(self.0[1]).next_power_of_two().ilog2();
+        (0..=height).rev().map(move |shift| (shift, self.0.map(|side| side.div_ceil(1 << shift))))
+    }
+
+    pub fn nodes(self) -> usize {
+        self.levels().map(|(_, [across, down])| across * down).sum()
+    }
+
+    /// Reads as far as it takes to tell a leaf's value, or that it is at least `limit`.
+    pub fn read(
+        self,
+        mut nodes: &mut [Node],
+        [x, y]: [usize; 2],
+        limit: u32,
+        bits: &mut Bits,
+    ) -> Option<u32> {
+        let mut least = 0;
+        for (shift, [across, down]) in self.levels() {
+            let level = nodes.split_off_mut(..across * down)?;
+            let node = &mut level[(y >> shift) * across + (x >> shift)];
+            node.least = node.least.max(least);
+            while !node.is_known && node.least < limit {
+                node.is_known = bits.bit()?;
+                node.least += u32::from(!node.is_known);
+            }
+            least = node.least;
+        }
+        Some(least)
+    }
+}

@@ -1,0 +1,105 @@
+//! Our decoder must give OpenJPEG's pixels, and leave all damage to it.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::Result;
+use crate::codec::bare::{Jpeg2000, Part, Path, State};
+
+#[derive(Debug, Clone)]
+struct Case {
+    style: Jpeg2000,
+    window: [u32; 4],
+    noise: u32,
+}
+
+impl Case {
+    fn stream(&self) -> Vec<u8> {
+        self.style.encode(|x, y, channel| {
+            let at = (y * 999 + x) * 4 + channel;
+            let random =
+                at.wrapping_mul(0x9E37_79B1).rotate_left(13).wrapping_mul(0x85EB_CA6B) >> 16;
+            // Flat stretches give runs.
+            let noise = if (x / 20 + y / 30) % 3 == 0 { 0 } else { random % self.noise };
+            (x / 2 * (channel + 1) + y / 3 * (4 - channel) + noise) as u8
+        })
+    }
+
+    fn decode(&self, stream: &[u8], is_halved: bool, path: Path) -> Result<(Vec<u8>, bool)> {
+        let Jpeg2000 { size, samples, .. } = self.style;
+        let window = self.window;
+        let part = Part { compression: 33005, size, samples, window, is_halved, sound: false };
+        part.decode(stream, path, &mut State::default())
+    }
+}
+
+fn cases() -> impl Strategy<Value = Case> {
+    let span = || {
+        (8..150u32).prop_flat_map(|side| {
+            (0..side).prop_flat_map(move |start| (Just(side), Just(start), start + 1..=side))
+        })
+    };
+    let step = prop::sample::select(&[[1, 1], [1, 1], [2, 1], [2, 2]][..]);
+    let colour = (prop_oneof![Just(3), 1..=4usize], step, any::<bool>());
+    let shape = (0..6u32, [2..7u32, 2..7], prop::option::of([5..8u32, 5..8]));
+    let order = (0..5u8, 1..5usize, any::<bool>(), 1..40u32);
+    (span(), span(), colour, shape, order, 1..256u32).prop_map(
+        |(x, y, (samples, step, is_mixed), (levels, block, precinct), order, noise)| Case {
+            style: Jpeg2000 {
+                size: [x.0, y.0],
+                samples,
+                step,
+                is_mixed: is_mixed && samples >= 3 && step == [1, 1],
+                levels: levels.min(x.0.min(y.0).ilog2()),
+                block,
+                precinct: precinct.map(|sides| sides.map(|side| side + 1)),
+                progression: order.0,
+                layers: order.1,
+                is_reversible: order.2,
+                ratio: order.3,
+            },
+            window: [x.1, y.1, x.2, y.2],
+            noise,
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_part_equals_that_part_of_the_whole(case in cases()) {
+        let stream = case.stream();
+        let (expected, _) = case.decode(&stream, false, Path::Library).unwrap();
+        for path in [Path::Usual, Path::Portable] {
+            let (pixels, took_library) = case.decode(&stream, false, path).unwrap();
+            prop_assert!(!took_library);
+            prop_assert!(pixels == expected);
+        }
+    }
+
+    #[test]
+    fn a_halved_part_equals_that_part_of_the_halved_whole(case in cases()) {
+        let [width, height] = case.style.size.map(|side| side / 2);
+        let window @ [left, top, right, bottom] = case.window.map(|edge| edge / 2);
+        prop_assume!(left < right && top < bottom);
+        let stream = case.stream();
+        let decode = |window| Case { window, ..case.clone() }.decode(&stream, true, Path::Usual).unwrap();
+        let (whole, took_library) = decode([0, 0, width, height]);
+        prop_assert_eq!(took_library, case.style.levels == 0);
+        let samples = case.style.samples;
+        let rows = whole.chunks(width as usize * samples).take(bottom as usize).skip(top as usize);
+        let expected = rows.flat_map(|row| &row[left as usize * samples..right as usize * samples]);
+        prop_assert!(decode(window).0.iter().eq(expected));
+    }
+
+    #[test]
+    fn a_part_reports_the_damage_that_the_library_does(case in cases(), at: prop::sample::Index, length in 1..40usize, value in 0..255u8, cut: bool, is_in_header: bool) {
+        let mut stream = case.stream();
+        let start = at.index(if is_in_header { stream.len().min(120) } else { stream.len() });
+        let span = start..stream.len().min(start + if is_in_header { 1 } else { length });
+        if cut { drop(stream.drain(span)) } else { stream[span].fill(value) }
+        let pixels = |path| case.decode(&stream, false, path).map(|(pixels, _)| pixels);
+        prop_assert!(pixels(Path::Usual) == pixels(Path::Library));
+    }
+}

@@ -1,0 +1,153 @@
+//! The inverse wavelets and colour transforms. Sums are taken in OpenJPEG's order and with its
+//! constants, so the floating-point results are the same to the last bit.
+
+use bytemuck::Pod;
+
+/// How far a wrong sample at the edge of a window spreads.
+pub const MARGIN: usize = 4;
+
+/// A coefficient: `f32` for the 9/7 wavelet, and `i32` for the reversible 5/3.
+pub trait Sample: Pod {
+    /// The lifting steps. The first changes the low samples, and then they take turns.
+    const STEPS: usize;
+
+    fn dequantise(twice: i32, step: f32) -> Self;
+    fn scale(self, is_high: bool) -> Self;
+    fn lift(self, step: usize, before: Self, after: Self) -> Self;
+    fn unmix(mixed: [Self; 3]) -> [Self; 3];
+    fn to_byte(self) -> u8;
+}
+
+impl Sample for f32 {
+    const STEPS: usize = 4;
+
+    #[inline(always)]
+    fn dequantise(twice: i32, step: f32) -> Self {
+        twice as f32 * (0.5 * step)
+    }
+
+    #[inline(always)]
+    fn scale(self, is_high: bool) -> Self {
+        self * if is_high { 1.625_732_4 } else { 1.230_174_1 }
+    }
+
+    #[inline(always)]
+    fn lift(self, step: usize, before: Self, after: Self) -> Self {
+        self + (before + after) * [-0.443_506_87, -0.882_911_1, 0.052_980_117, 1.586_134_3][step]
+    }
+
+    #[inline(always)]
+    fn unmix([luma, blue, red]: [Self; 3]) -> [Self; 3] {
+        [luma + red * 1.402, luma - blue * 0.34413 - red * 0.71414, luma + blue * 1.772]
+    }
+
+    #[inline(always)]
+    fn to_byte(self) -> u8 {
+        // Adding this leaves the nearest whole number in the lowest bits. A cast would not vectorise.
+        const WHOLE: f32 = (3 << 22) as f32 + 128.0;
+        (self.clamp(-128.0, 127.0) + WHOLE).to_bits() as u8
+    }
+}
+
+impl Sample for i32 {
+    const STEPS: usize = 2;
+
+    #[inline(always)]
+    fn dequantise(twice: i32, _: f32) -> Self {
+        twice / 2
+    }
+
+    #[inline(always)]
+    fn scale(self, _: bool) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn lift(self, step: usize, before: Self, after: Self) -> Self {
+        let sum = before.wrapping_add(after);
+        match step {
+            0 => self.wrapping_sub(sum.wrapping_add(2) >> 2),
+            _ => self.wrapping_add(sum >> 1),
+        }
+    }
+
+    #[inline(always)]
+    fn unmix([luma, blue, red]: [Self; 3]) -> [Self; 3] {
+        let green = luma.wrapping_sub(blue.wrapping_add(red) >> 2);
+        [red.wrapping_add(green), green, blue.wrapping_add(green)]
+    }
+
+    #[inline(always)]
+    fn to_byte(self) -> u8 {
+        (self.clamp(-128, 127) + 128) as u8
+    }
+}
+
+#[inline(always)]
+fn lift_all<S: Sample>(step: usize, samples: &mut [S], before: &[S], after: &[S]) {
+    for ((sample, &before), &after) in samples.iter_mut().zip(before).zip(after) {
+        *sample = sample.lift(step, before, after);
+    }
+}
+
+#[inline(always)]
+fn scale_all<S: Sample>(samples: &mut [S], is_high: bool) {
+    for sample in samples {
+        *sample = sample.scale(is_high);
+    }
+}
+
+/// Makes a row of its low and high halves, which it spoils. The ends are mirrored.
+#[inline(always)]
+fn synthesise_row<S: Sample>(low: &mut [S], high: &mut [S], out: &mut [S]) {
+    if !high.is_empty() {
+        scale_all(low, false);
+        scale_all(high, true);
+        let last = high.len() - 1;
+        for step in (0..S::STEPS).step_by(2) {
+            low[0] = low[0].lift(step, high[0], high[0]);
+            lift_all(step, &mut low[1..], high, &high[1..]);
+            if let Some(odd) = low.get_mut(last + 1) {
+                *odd = odd.lift(step, high[last], high[last]);
+            }
+            lift_all(step + 1, high, low, &low[1..]);
+            if low.len() == high.len() {
+                high[last] = high[last].lift(step + 1, low[last], low[last]);
+            }
+        }
+    }
+    let (pairs, odd) = out.as_chunks_mut();
+    for ((pair, &low), &high) in pairs.iter_mut().zip(&*low).zip(&*high) {
+        *pair = [low, high];
+    }
+    odd.copy_from_slice(&low[high.len()..]);
+}
+
+/// Makes a picture of `width` of its subbands, which it spoils. Each even row of `bands` has a row
+/// of those that are low downwards, and each odd row of the others; the low half comes first.
+#[inline(always)]
+pub fn synthesise<S: Sample>(bands: &mut [S], width: usize, out: &mut [S]) {
+    let height = bands.len() / width;
+    // Each step follows a row behind the one before, so the rows are still in the CPU's cache.
+    for y in 0..height + S::STEPS {
+        if y < height {
+            let (low, high) = bands[y * width..][..width].split_at_mut(width.div_ceil(2));
+            let row = &mut out[y * width..][..width];
+            synthesise_row(low, high, row);
+            if height > 1 {
+                scale_all(row, y % 2 == 1);
+            }
+        }
+        if y % 2 == 0 || height == 1 {
+            continue;
+        }
+        for step in 0..S::STEPS {
+            let Some(y) = y.checked_sub(step + 1).filter(|&y| y < height) else { continue };
+            let (earlier, rest) = out[..height * width].split_at_mut(y * width);
+            let (row, later) = rest.split_at_mut(width);
+            let above = if y > 0 { &earlier[earlier.len() - width..] } else { &*later };
+            let below = if y + 1 < height { &*later } else { above };
+            lift_all(step, row, above, below);
+        }
+    }
+}
