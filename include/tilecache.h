@@ -96,9 +96,15 @@ typedef enum tilecache_sample_type {
 } tilecache_sample_type;
 
 /**
- * Batches in order, with the next ones decoding meanwhile. One thread may use it at a time.
+ * Batches in order, while threads of its own read the next ones. One thread may use it at a time.
  */
 typedef struct tilecache_batches tilecache_batches;
+
+/**
+ * Patches, grouped into blocks of their slides, to be shuffled so that each chunk is decoded about
+ * once. One thread may use it at a time.
+ */
+typedef struct tilecache_blocks tilecache_blocks;
 
 /**
  * A client of a daemon, or of a cache inside this process.
@@ -167,6 +173,20 @@ typedef struct tilecache_read_options {
    */
   size_t fill_count;
 } tilecache_read_options;
+
+/**
+ * An option of a call. One that the library does not know is an error.
+ */
+typedef struct tilecache_option {
+  /**
+   * Its name.
+   */
+  const char *name;
+  /**
+   * Its value, as text.
+   */
+  const char *value;
+} tilecache_option;
 
 /**
  * Bytes that a call made. They are yours: pass them to tilecache_bytes_free(). A zero byte follows
@@ -334,18 +354,26 @@ typedef struct tilecache_associated {
 } tilecache_associated;
 
 /**
- * An option of a call. One that the library does not know is an error.
+ * The pixels that a patch is made of.
  */
-typedef struct tilecache_option {
+typedef struct tilecache_stored {
   /**
-   * Its name.
+   * Level-0 pixels across each of them.
    */
-  const char *name;
+  double downsample;
   /**
-   * Its value, as text.
+   * Their level.
    */
-  const char *value;
-} tilecache_option;
+  uint32_t level;
+  /**
+   * Whether the codec halves that level's resolution.
+   */
+  bool is_halved;
+  /**
+   * Whether the tolerance chose them, so that they are not resized.
+   */
+  bool is_tolerated;
+} tilecache_stored;
 
 /**
  * A view's pixels.
@@ -390,6 +418,25 @@ enum tilecache_status tilecache_batch_read(const struct tilecache_cache *cache,
                                            enum tilecache_status *statuses);
 
 /**
+ * The same, with `more_count` further options.
+ *
+ * - "mpp_tolerance": a share, such as "0.05". A level whose mpp is that near to a patch's is read
+ *   as it is stored.
+ * - "resample": "bilinear", or "fast", which lets JPEG and JPEG 2000 be decoded at half the
+ *   resolution. The pixels then differ by a few grey levels.
+ * - "in_blocks": "true" for patches in the order of dense tilecache_blocks.
+ */
+enum tilecache_status tilecache_batch_read_with(const struct tilecache_cache *cache,
+                                                const struct tilecache_patch *patches,
+                                                size_t count,
+                                                const struct tilecache_read_options *options,
+                                                const struct tilecache_option *more,
+                                                size_t more_count,
+                                                void *buffer,
+                                                size_t buffer_size,
+                                                enum tilecache_status *statuses);
+
+/**
  * Has patches decoded behind all demand, and returns at once. It takes them in order until their
  * tiles would fill half the arena. `taken` is NULL, or gets how many that is.
  */
@@ -398,6 +445,17 @@ enum tilecache_status tilecache_batch_prefetch(const struct tilecache_cache *cac
                                                size_t count,
                                                const struct tilecache_read_options *options,
                                                size_t *taken);
+
+/**
+ * The same, with the further options of tilecache_batch_read_with().
+ */
+enum tilecache_status tilecache_batch_prefetch_with(const struct tilecache_cache *cache,
+                                                    const struct tilecache_patch *patches,
+                                                    size_t count,
+                                                    const struct tilecache_read_options *options,
+                                                    const struct tilecache_option *more,
+                                                    size_t more_count,
+                                                    size_t *taken);
 
 /**
  * Starts to read `count` patches in batches of `batch_size`. It copies what it needs of its
@@ -411,9 +469,20 @@ enum tilecache_status tilecache_batches_start(const struct tilecache_cache *cach
                                               struct tilecache_batches **out);
 
 /**
- * Reads the next batch into your buffer. `count` gets its number of patches: zero at the end.
- * `statuses` is NULL, or has room for a batch. After an error the same batch is next again. Only
- * one thread may call this on an iterator at a time.
+ * The same, with the further options of tilecache_batch_read_with().
+ */
+enum tilecache_status tilecache_batches_start_with(const struct tilecache_cache *cache,
+                                                   const struct tilecache_patch *patches,
+                                                   size_t count,
+                                                   const struct tilecache_read_options *options,
+                                                   const struct tilecache_option *more,
+                                                   size_t more_count,
+                                                   size_t batch_size,
+                                                   struct tilecache_batches **out);
+
+/**
+ * Copies the next batch into your buffer. `count` gets its number of patches: zero at the end.
+ * `statuses` is NULL, or has room for a batch. After an error the same batch is next again.
  */
 enum tilecache_status tilecache_batches_next(struct tilecache_batches *batches,
                                              void *buffer,
@@ -422,9 +491,66 @@ enum tilecache_status tilecache_batches_next(struct tilecache_batches *batches,
                                              size_t *count);
 
 /**
- * Closes an iterator, and cancels its look-ahead.
+ * Gives the number of patches that the next buffer to be lent takes: zero if the iterator has
+ * enough for now, or if all batches have one.
+ */
+enum tilecache_status tilecache_batches_get_wanted(const struct tilecache_batches *batches,
+                                                   size_t *count);
+
+/**
+ * Has the first batch that lacks a buffer written straight into yours, and returns at once. Do not
+ * touch or free the buffer until tilecache_batches_take_back() has given it back, or the iterator
+ * is closed. These calls take the place of tilecache_batches_next(), and save its copy.
+ */
+enum tilecache_status tilecache_batches_lend(struct tilecache_batches *batches,
+                                             void *buffer,
+                                             size_t buffer_size);
+
+/**
+ * Waits until the oldest lent buffer has its batch. It is then yours, and never written again.
+ * `statuses` and `count` are those of tilecache_batches_next(). After an error it stays lent.
+ */
+enum tilecache_status tilecache_batches_take_back(struct tilecache_batches *batches,
+                                                  enum tilecache_status *statuses,
+                                                  size_t *count);
+
+/**
+ * Closes an iterator: cancels its look-ahead, and waits for its threads to let go of lent buffers.
  */
 void tilecache_batches_close(struct tilecache_batches *batches);
+
+/**
+ * Makes one that has no patches. Close it when done.
+ */
+enum tilecache_status tilecache_blocks_create(struct tilecache_blocks **out);
+
+/**
+ * Adds `count` patches, with the options that they will be read with. They are numbered from 0 as
+ * they come, over all calls.
+ */
+enum tilecache_status tilecache_blocks_add(struct tilecache_blocks *blocks,
+                                           const struct tilecache_patch *patches,
+                                           size_t count,
+                                           const struct tilecache_read_options *options,
+                                           const struct tilecache_option *more,
+                                           size_t more_count);
+
+/**
+ * Writes the numbers of all patches to `order`, which has room for `capacity`. The blocks that are
+ * under way at any time take `window` bytes of the arena: three quarters of your share is a good
+ * choice. If `is_dense` gets true, read the patches with the option "in_blocks".
+ */
+enum tilecache_status tilecache_blocks_shuffle(const struct tilecache_blocks *blocks,
+                                               uint64_t seed,
+                                               uint64_t window,
+                                               uint32_t *order,
+                                               size_t capacity,
+                                               bool *is_dense);
+
+/**
+ * Frees it.
+ */
+void tilecache_blocks_close(struct tilecache_blocks *blocks);
 
 /**
  * Frees the bytes and empties the struct, so that a second call does nothing.
@@ -677,6 +803,28 @@ enum tilecache_status tilecache_volume_read(const struct tilecache_cache *cache,
                                             uint32_t size_k,
                                             void *buffer,
                                             size_t buffer_size);
+
+/**
+ * Tells which pixels a patch of `width` x `height` at `mpp` is made of, with the further options of
+ * tilecache_batch_read_with().
+ */
+enum tilecache_status tilecache_image_get_stored(const struct tilecache_image *image,
+                                                 double mpp,
+                                                 uint32_t width,
+                                                 uint32_t height,
+                                                 const struct tilecache_option *more,
+                                                 size_t more_count,
+                                                 struct tilecache_stored *out);
+
+/**
+ * Gives a sentence for the user if a tolerance of 5% would save most of the work of such a read,
+ * and else no text. Free it when done.
+ */
+enum tilecache_status tilecache_image_get_advice(const struct tilecache_image *image,
+                                                 double mpp,
+                                                 uint32_t width,
+                                                 uint32_t height,
+                                                 struct tilecache_bytes *out);
 
 /**
  * Views the tile in a column and row of a slide's level. Close the view when done. A forked child

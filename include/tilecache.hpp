@@ -105,7 +105,35 @@ class View : public detail::Handle<tilecache_view, tilecache_view_close> {
   }
 };
 
-/// Batches in order, with the next ones decoding meanwhile.
+/// Patches to be shuffled so that each chunk is decoded about once.
+class Blocks : public detail::Handle<tilecache_blocks, tilecache_blocks_close> {
+ public:
+  struct Order {
+    std::vector<std::uint32_t> patches;
+    /// If so, read them with the option "in_blocks".
+    bool is_dense;
+  };
+
+  Blocks() : Handle(detail::call<tilecache_blocks*>(tilecache_blocks_create)) {}
+
+  void add(const std::vector<Patch>& patches, const ReadOptions& options,
+           const std::vector<Option>& more = {}) {
+    check(tilecache_blocks_add(get(), patches.data(), patches.size(), &options, more.data(),
+                               more.size()));
+    count_ += patches.size();
+  }
+  Order shuffle(std::uint64_t seed, std::uint64_t window) const {
+    Order order{std::vector<std::uint32_t>(count_), false};
+    check(tilecache_blocks_shuffle(get(), seed, window, order.patches.data(), count_,
+                                   &order.is_dense));
+    return order;
+  }
+
+ private:
+  std::size_t count_ = 0;
+};
+
+/// Batches in order, while threads of its own read the next ones.
 class Batches : public detail::Handle<tilecache_batches, tilecache_batches_close> {
  public:
   Batches(tilecache_batches* batches, std::size_t patch_size, std::size_t batch_size) noexcept
@@ -170,21 +198,37 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
   }
   Pixels read_batch(const std::vector<Patch>& patches, const ReadOptions& options,
                     tilecache_status* statuses = nullptr) const {
+    return read_batch_with(patches, options, {}, statuses);
+  }
+  /// For example, `read_batch_with(patches, options, {{"resample", "fast"}})`.
+  Pixels read_batch_with(const std::vector<Patch>& patches, const ReadOptions& options,
+                         const std::vector<Option>& more,
+                         tilecache_status* statuses = nullptr) const {
     Pixels pixels(patch_size(patches, options) * patches.size());
-    check(tilecache_batch_read(get(), patches.data(), patches.size(), &options, pixels.data(),
-                               pixels.size(), statuses));
+    check(tilecache_batch_read_with(get(), patches.data(), patches.size(), &options, more.data(),
+                                    more.size(), pixels.data(), pixels.size(), statuses));
     return pixels;
   }
   std::size_t prefetch(const std::vector<Patch>& patches, const ReadOptions& options) const {
-    return detail::call<std::size_t>(tilecache_batch_prefetch, get(), patches.data(),
-                                     patches.size(), &options);
+    return prefetch_with(patches, options, {});
+  }
+  std::size_t prefetch_with(const std::vector<Patch>& patches, const ReadOptions& options,
+                            const std::vector<Option>& more) const {
+    return detail::call<std::size_t>(tilecache_batch_prefetch_with, get(), patches.data(),
+                                     patches.size(), &options, more.data(), more.size());
   }
   Batches batches(const std::vector<Patch>& patches, const ReadOptions& options,
                   std::size_t batch_size) const {
+    return batches_with(patches, options, {}, batch_size);
+  }
+  Batches batches_with(const std::vector<Patch>& patches, const ReadOptions& options,
+                       const std::vector<Option>& more, std::size_t batch_size) const {
     auto bytes = patch_size(patches, options);
-    return Batches(detail::call<tilecache_batches*>(tilecache_batches_start, get(), patches.data(),
-                                                    patches.size(), &options, batch_size),
-                   bytes, batch_size < patches.size() ? batch_size : patches.size());
+    auto started =
+        detail::call<tilecache_batches*>(tilecache_batches_start_with, get(), patches.data(),
+                                         patches.size(), &options, more.data(), more.size(),
+                                         batch_size);
+    return Batches(started, bytes, batch_size < patches.size() ? batch_size : patches.size());
   }
   View view(const Image& slide, std::uint32_t level, std::uint32_t column, std::uint32_t row,
             std::uint32_t plane = 0) const {

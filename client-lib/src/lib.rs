@@ -13,6 +13,7 @@
 //! Each folder uses only those below it in this list.
 //!
 //! - `api`: the calls.
+//! - `loader`: the threads of an iterator, and its look-ahead.
 //! - `openslide`: RGBA reads, as OpenSlide paints them.
 //! - `pixels`: stitches tiles into patches, and resizes those.
 //! - `link`: gets tiles from the arena, or else from the daemon.
@@ -21,12 +22,14 @@
 mod api;
 mod geometry;
 mod link;
+mod loader;
 mod openslide;
 mod pixels;
 
 pub use api::batches::Batches;
 pub use api::client::{Client, OpenOptions};
 pub use api::view::View;
+pub use geometry::blocks::Blocks;
 pub use geometry::image::Image;
 pub use geometry::patch::{Failures, Patch, ReadOptions, Resample, Scale};
 pub use geometry::plan::MAX_REGION_BYTES;

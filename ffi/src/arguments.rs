@@ -1,6 +1,6 @@
 //! Checks and converts what C passes.
 
-use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::ffi::{CStr, OsStr, c_char};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 
@@ -41,12 +41,12 @@ pub unsafe fn array<'a, T>(start: *const T, count: usize, name: &str) -> Result<
 }
 
 /// # Safety
-/// `start` is null, or points to `size` bytes that nothing else uses during `'a`.
-pub unsafe fn buffer<'a>(start: *mut c_void, size: usize) -> Result<&'a mut [u8]> {
+/// `start` is null, or points to `size` values that nothing else uses during `'a`.
+pub unsafe fn buffer<'a, T>(start: *mut T, size: usize) -> Result<&'a mut [T]> {
     if size == 0 {
         return Ok(&mut []);
     }
-    // SAFETY: the caller's promise, and the checks. Bytes are read only after they are written.
-    check_array(start.cast::<u8>(), size, "buffer")
-        .map(|()| unsafe { std::slice::from_raw_parts_mut(start.cast(), size) })
+    // SAFETY: the caller's promise, and the checks. Values are read only after they are written.
+    check_array(start, size, "buffer")
+        .map(|()| unsafe { std::slice::from_raw_parts_mut(start, size) })
 }

@@ -2,13 +2,15 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ptr::null;
 
-use tilecache_client::{Patch, ReadOptions, Result};
+use tilecache_client::{Patch, ReadOptions, Resample, Result};
 
 use crate::arguments::{self, array, give, required};
 use crate::cache::{client, tilecache_cache};
 use crate::error::{call, report_patches, tilecache_status};
 use crate::image::{inner, tilecache_image};
+use crate::option::{self, Setting, tilecache_option};
 
 /// A place in a slide or a volume. Leave the fields that you do not need zero.
 #[repr(C)]
@@ -42,11 +44,35 @@ pub struct tilecache_read_options {
 }
 
 /// # Safety
+/// The options, and the strings in them, keep the header's rules.
+pub(crate) unsafe fn with_more(
+    mut options: ReadOptions,
+    more: *const tilecache_option,
+    count: usize,
+) -> Result<ReadOptions> {
+    let set = |setting: Setting| {
+        match (setting.name, setting.value) {
+            ("mpp_tolerance", _) => options.mpp_tolerance = setting.parse("a number")?,
+            ("resample", "bilinear") => options.resample = Resample::Bilinear,
+            ("resample", "fast") => options.resample = Resample::Fast,
+            ("resample", _) => return Err(setting.is_not(r#""bilinear" or "fast""#)),
+            ("in_blocks", _) => options.in_blocks = setting.parse("true or false")?,
+            _ => return Err(setting.unknown()),
+        }
+        Ok(())
+    };
+    // SAFETY: the caller's promise.
+    unsafe { option::for_each(more, count, set) }.map(|()| options)
+}
+
+/// # Safety
 /// The pointers, and those in what they point to, keep the header's rules.
 pub(crate) unsafe fn convert(
     patches: *const tilecache_patch,
     count: usize,
     options: Option<&tilecache_read_options>,
+    more: *const tilecache_option,
+    more_count: usize,
 ) -> Result<(Vec<Patch>, ReadOptions)> {
     let given = required(options, "options pointer")?;
     // SAFETY: the caller's promise.
@@ -70,7 +96,8 @@ pub(crate) unsafe fn convert(
     options.fill = fill.into();
     options.channels_first = given.channels_first;
     options.fill_errors = given.fill_errors;
-    Ok((patches, options))
+    // SAFETY: the caller's promise.
+    Ok((patches, unsafe { with_more(options, more, more_count) }?))
 }
 
 /// Errors must not be filled silently.
@@ -94,14 +121,49 @@ pub unsafe extern "C" fn tilecache_batch_read(
     statuses: *mut tilecache_status,
 ) -> tilecache_status {
     // SAFETY: the header's rules.
+    unsafe {
+        tilecache_batch_read_with(
+            cache,
+            patches,
+            count,
+            options,
+            null(),
+            0,
+            buffer,
+            buffer_size,
+            statuses,
+        )
+    }
+}
+
+/// The same, with `more_count` further options.
+///
+/// - "mpp_tolerance": a share, such as "0.05". A level whose mpp is that near to a patch's is read
+///   as it is stored.
+/// - "resample": "bilinear", or "fast", which lets JPEG and JPEG 2000 be decoded at half the
+///   resolution. The pixels then differ by a few grey levels.
+/// - "in_blocks": "true" for patches in the order of dense tilecache_blocks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_batch_read_with(
+    cache: Option<&tilecache_cache>,
+    patches: *const tilecache_patch,
+    count: usize,
+    options: Option<&tilecache_read_options>,
+    more: *const tilecache_option,
+    more_count: usize,
+    buffer: *mut c_void,
+    buffer_size: usize,
+    statuses: *mut tilecache_status,
+) -> tilecache_status {
+    // SAFETY: the header's rules.
     call(|| unsafe {
-        let (patches, options) = convert(patches, count, options)?;
+        let (patches, options) = convert(patches, count, options, more, more_count)?;
         check_statuses(options.fill_errors, statuses)?;
         report_patches(
             &client(cache)?.read_batch(
                 &patches,
                 &options,
-                arguments::buffer(buffer, buffer_size)?,
+                arguments::buffer(buffer.cast(), buffer_size)?,
             )?,
             statuses,
             count,
@@ -120,9 +182,24 @@ pub unsafe extern "C" fn tilecache_batch_prefetch(
     options: Option<&tilecache_read_options>,
     taken: Option<&mut MaybeUninit<usize>>,
 ) -> tilecache_status {
+    // SAFETY: the header's rules.
+    unsafe { tilecache_batch_prefetch_with(cache, patches, count, options, null(), 0, taken) }
+}
+
+/// The same, with the further options of tilecache_batch_read_with().
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_batch_prefetch_with(
+    cache: Option<&tilecache_cache>,
+    patches: *const tilecache_patch,
+    count: usize,
+    options: Option<&tilecache_read_options>,
+    more: *const tilecache_option,
+    more_count: usize,
+    taken: Option<&mut MaybeUninit<usize>>,
+) -> tilecache_status {
     call(|| {
         // SAFETY: the header's rules.
-        let (patches, options) = unsafe { convert(patches, count, options) }?;
+        let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
         let count = client(cache)?.prefetch(&patches, &options)?;
         if taken.is_some() { give(taken, count) } else { Ok(()) }
     })

@@ -1,16 +1,18 @@
-//! An iterator of batches, which prefetches.
+//! An iterator of batches, which reads ahead.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::ptr::{null, slice_from_raw_parts_mut};
 
-use tilecache_client::Batches;
+use tilecache_client::{Batches, Failures, Result};
 
 use crate::arguments::{self, give, required};
 use crate::batch::{check_statuses, convert, tilecache_patch, tilecache_read_options};
 use crate::cache::{client, tilecache_cache};
 use crate::error::{call, report_patches, tilecache_status};
+use crate::option::tilecache_option;
 
-/// Batches in order, with the next ones decoding meanwhile. One thread may use it at a time.
+/// Batches in order, while threads of its own read the next ones. One thread may use it at a time.
 pub struct tilecache_batches {
     batches: Batches,
     fill_errors: bool,
@@ -27,9 +29,27 @@ pub unsafe extern "C" fn tilecache_batches_start(
     batch_size: usize,
     out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
 ) -> tilecache_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        tilecache_batches_start_with(cache, patches, count, options, null(), 0, batch_size, out)
+    }
+}
+
+/// The same, with the further options of tilecache_batch_read_with().
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_batches_start_with(
+    cache: Option<&tilecache_cache>,
+    patches: *const tilecache_patch,
+    count: usize,
+    options: Option<&tilecache_read_options>,
+    more: *const tilecache_option,
+    more_count: usize,
+    batch_size: usize,
+    out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
+) -> tilecache_status {
     call(|| {
         // SAFETY: the header's rules.
-        let (patches, options) = unsafe { convert(patches, count, options) }?;
+        let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
         let fill_errors = options.fill_errors;
         give(
             out,
@@ -41,9 +61,8 @@ pub unsafe extern "C" fn tilecache_batches_start(
     })
 }
 
-/// Reads the next batch into your buffer. `count` gets its number of patches: zero at the end.
-/// `statuses` is NULL, or has room for a batch. After an error the same batch is next again. Only
-/// one thread may call this on an iterator at a time.
+/// Copies the next batch into your buffer. `count` gets its number of patches: zero at the end.
+/// `statuses` is NULL, or has room for a batch. After an error the same batch is next again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batches_next(
     batches: Option<&mut tilecache_batches>,
@@ -52,24 +71,72 @@ pub unsafe extern "C" fn tilecache_batches_next(
     statuses: *mut tilecache_status,
     count: Option<&mut MaybeUninit<usize>>,
 ) -> tilecache_status {
-    call(|| {
-        let (tilecache_batches { batches, fill_errors }, count) =
-            (required(batches, "iterator")?, required(count, "count pointer")?);
-        check_statuses(*fill_errors, statuses)?;
-        let next = batches.next_len();
-        // SAFETY: the header's rules.
-        unsafe {
-            report_patches(
-                &batches.next_into(arguments::buffer(buffer, buffer_size)?)?.unwrap_or_default(),
-                statuses,
-                next,
-            )
-        };
-        give(Some(count), next)
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        deliver(batches, statuses, count, |batches| {
+            batches.next_into(arguments::buffer(buffer.cast(), buffer_size)?)
+        })
     })
 }
 
-/// Closes an iterator, and cancels its look-ahead.
+/// # Safety
+/// `statuses` is null, or has room for a batch.
+unsafe fn deliver(
+    batches: Option<&mut tilecache_batches>,
+    statuses: *mut tilecache_status,
+    count: Option<&mut MaybeUninit<usize>>,
+    wait: impl FnOnce(&mut Batches) -> Result<Option<Failures>>,
+) -> Result<()> {
+    let tilecache_batches { batches, fill_errors } = required(batches, "iterator")?;
+    let count = required(count, "count pointer")?;
+    check_statuses(*fill_errors, statuses)?;
+    let next = batches.next_len();
+    let failures = wait(batches)?.unwrap_or_default();
+    // SAFETY: the caller's promise.
+    unsafe { report_patches(&failures, statuses, next) };
+    give(Some(count), next)
+}
+
+/// Gives the number of patches that the next buffer to be lent takes: zero if the iterator has
+/// enough for now, or if all batches have one.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_batches_get_wanted(
+    batches: Option<&tilecache_batches>,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> tilecache_status {
+    call(|| give(count, required(batches, "iterator")?.batches.wanted_len()))
+}
+
+/// Has the first batch that lacks a buffer written straight into yours, and returns at once. Do not
+/// touch or free the buffer until tilecache_batches_take_back() has given it back, or the iterator
+/// is closed. These calls take the place of tilecache_batches_next(), and save its copy.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_batches_lend(
+    batches: Option<&mut tilecache_batches>,
+    buffer: *mut c_void,
+    buffer_size: usize,
+) -> tilecache_status {
+    call(|| {
+        let buffer = required((!buffer.is_null()).then_some(buffer), "buffer")?;
+        let batches = &mut required(batches, "iterator")?.batches;
+        // SAFETY: the rule above.
+        unsafe { batches.lend(slice_from_raw_parts_mut(buffer.cast(), buffer_size)) }
+    })
+}
+
+/// Waits until the oldest lent buffer has its batch. It is then yours, and never written again.
+/// `statuses` and `count` are those of tilecache_batches_next(). After an error it stays lent.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_batches_take_back(
+    batches: Option<&mut tilecache_batches>,
+    statuses: *mut tilecache_status,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> tilecache_status {
+    // SAFETY: the header's rules.
+    call(|| unsafe { deliver(batches, statuses, count, Batches::take_back) })
+}
+
+/// Closes an iterator: cancels its look-ahead, and waits for its threads to let go of lent buffers.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_batches_close(batches: Option<Box<tilecache_batches>>) {
     drop(batches);

@@ -8,11 +8,14 @@
 mod arguments;
 pub mod batch;
 pub mod batches;
+pub mod blocks;
 pub mod bytes;
 pub mod cache;
 pub mod error;
 pub mod image;
 pub mod metadata;
 pub mod open;
+pub mod option;
 pub mod region;
+pub mod scale;
 pub mod view;

@@ -4,45 +4,28 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use tilecache_client::{Error, Failures, OpenOptions, Result};
+use tilecache_client::{Failures, OpenOptions, Result};
 
 use crate::arguments::{array, required, text};
 use crate::cache::{client, tilecache_cache};
 use crate::error::{call, report_patches, tilecache_status};
 use crate::image::{give_image, tilecache_image};
-
-/// An option of a call. One that the library does not know is an error.
-#[repr(C)]
-pub struct tilecache_option {
-    /// Its name.
-    pub name: *const c_char,
-    /// Its value, as text.
-    pub value: *const c_char,
-}
-
-fn set_option(options: &mut OpenOptions, name: &str, value: &str) -> Result<()> {
-    let bad = |wanted| Error::invalid(format!("{name} must be {wanted}, not {value:?}"));
-    match name {
-        "image" => options.image = value.parse().map_err(|_| bad("a number from 0"))?,
-        "as_openslide" => options.as_openslide = value.parse().map_err(|_| bad("true or false"))?,
-        _ => return Err(Error::invalid(format!("there is no option {name:?}"))),
-    }
-    Ok(())
-}
+use crate::option::{self, Setting, tilecache_option};
 
 /// # Safety
 /// The options, and the strings in them, keep the header's rules.
 unsafe fn convert(options: *const tilecache_option, count: usize) -> Result<OpenOptions> {
     let mut chosen = OpenOptions::default();
+    let set = |setting: Setting| {
+        match setting.name {
+            "image" => chosen.image = setting.parse("a number from 0")?,
+            "as_openslide" => chosen.as_openslide = setting.parse("true or false")?,
+            _ => return Err(setting.unknown()),
+        }
+        Ok(())
+    };
     // SAFETY: the caller's promise.
-    for option in unsafe { array(options, count, "array of options") }? {
-        // SAFETY: the caller's promise.
-        let [name, value] = [option.name, option.value].map(|string| unsafe { text(string) });
-        let name = required(name, "option's name")?.to_string_lossy();
-        let value = required(value, "option's value")?.to_string_lossy();
-        set_option(&mut chosen, &name, &value)?;
-    }
-    Ok(chosen)
+    unsafe { option::for_each(options, count, set) }.map(|()| chosen)
 }
 
 /// Opens a slide or a volume: the first image, if the file has several. Close it when done.

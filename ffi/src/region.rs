@@ -26,7 +26,7 @@ pub unsafe extern "C" fn tilecache_region_read(
     call(|| {
         let image = inner(image)?;
         // SAFETY: the header's rules.
-        let out = unsafe { arguments::buffer(buffer, buffer_size) }?;
+        let out = unsafe { arguments::buffer(buffer.cast(), buffer_size) }?;
         image.expect(ImageKind::Slide)?;
         client(cache)?.read_into(
             &Patch::new(image, [x, y]).level(level),
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn tilecache_region_read_rgba(
     buffer_size: usize,
 ) -> tilecache_status {
     // SAFETY: the header's rules.
-    let out = unsafe { arguments::buffer(buffer, buffer_size) };
+    let out = unsafe { arguments::buffer(buffer.cast(), buffer_size) };
     call(|| client(cache)?.read_rgba(inner(image)?, [x, y], level, [width, height], out?))
 }
 
@@ -72,7 +72,7 @@ pub unsafe extern "C" fn tilecache_volume_read(
     call(|| {
         let image = inner(image)?;
         // SAFETY: the header's rules.
-        let out = unsafe { arguments::buffer(buffer, buffer_size) }?;
+        let out = unsafe { arguments::buffer(buffer.cast(), buffer_size) }?;
         image.expect(ImageKind::Volume)?;
         client(cache)?.read_into(
             &Patch::new(image, [i, j, k]),

@@ -1,13 +1,17 @@
 """Reading many patches at once."""
 
+import ctypes
+import itertools
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Literal, NamedTuple, overload
 
 from numpy.typing import ArrayLike
 
+from . import _scale
 from ._arguments import Array, index
 from ._errors import InvalidArgumentError
 from ._image import Image
+from ._native import BatchesHandle, check, get, lib
 from ._request import Errors, Images, OnError, Request
 
 Slides = Image | Iterable[Image]
@@ -23,10 +27,16 @@ class FilledBatch(NamedTuple):
     errors: Errors
 
 
-def _request(slides: Slides, *arguments: Any, **options: Any) -> Request:
-    if isinstance(slides, Image):
-        return Request(Images([slides]), 0, *arguments, **options)
-    return Request(Images(list(slides)), None, *arguments, **options)
+def _request(
+    slides: Slides, locations: ArrayLike, size: ArrayLike, level: ArrayLike, **options: Any
+) -> Request:
+    is_one = isinstance(slides, Image)
+    images = Images([slides] if isinstance(slides, Image) else list(slides))
+    request = Request(images, 0 if is_one else None, locations, size, level, **options)
+    if options.get("mpp") is not None and not options.get("mpp_tolerance"):
+        reads = zip(itertools.cycle(images.images), request.patches["mpp"].tolist())
+        _scale.advise(request.cache, reads, request.size[:2])
+    return request
 
 
 @overload
@@ -64,8 +74,9 @@ def read_batch(
     """Read patches in one call, as (n, height, width, channels), or (n, channels, i, j, k).
 
     `slides` (or volumes) and `level` are one value, or one for each location; so are the options
-    `mpp` and `plane`. The other options are `fill` and `channels_first`. With `on_error="fill"`,
-    patches that a file's error spoils are filled, and the result is a `FilledBatch`.
+    `mpp` and `plane`. The other options are `mpp_tolerance`, `resample`, `fill` and
+    `channels_first`. With `on_error="fill"`, patches that a file's error spoils are filled, and the
+    result is a `FilledBatch`.
     """
     request = _request(slides, locations, size, level, on_error=on_error, **options)
     out = request.output(len(request), out)
@@ -91,9 +102,9 @@ def batches(
     batch_size: int = 64,
     **options: Any,
 ) -> Generator[Any, None, None]:
-    """Yield what `read_batch` would, batch by batch and in order, while the next ones decode.
+    """Yield what `read_batch` would, batch by batch and in order, while threads read the next.
 
-    Closing or dropping the iterator cancels its look-ahead.
+    Each batch is a new array. Closing or dropping the iterator cancels what is under way.
     """
     if not isinstance(slides, Image) and not (slides := list(slides)):
         return (nothing for nothing in slides)
@@ -121,9 +132,18 @@ def stream(
         stop = min(start + window, len(request))
         iterator = request.start(batch_size, start, stop)
         try:
-            for first in range(start, stop, batch_size):
-                out = allocate(min(batch_size, stop - first))
-                yield FilledBatch(out, request.read_next(iterator, out))
+            _lend(iterator, allocate)
+            while iterator.lent:
+                batch = FilledBatch(*request.take_back(iterator))
+                _lend(iterator, allocate)
+                yield batch
         finally:
-            # A traceback would keep this frame, and with it the look-ahead.
-            del iterator
+            # A traceback would keep the iterator, and with it the threads and the look-ahead.
+            iterator.close_now()
+
+
+def _lend(iterator: BatchesHandle, allocate: Callable[[int], Array]) -> None:
+    while count := get(ctypes.c_size_t, lib.tilecache_batches_get_wanted, iterator).value:
+        out = allocate(count)
+        iterator.lent.append(out)
+        check(lib.tilecache_batches_lend(iterator, out.ctypes.data, out.nbytes))

@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
-from . import _batches, _interrupt
+from . import _batches, _interrupt, _native
 from ._arguments import index
 from ._errors import InvalidArgumentError, error_for
 from ._image import PathLike
-from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, Option, check, get, lib
+from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, check, get, lib
 from ._progress import Progress
 from ._slide import Slide
 from ._volume import Volume
@@ -43,6 +43,8 @@ class Cache:
     It is safe in threads and forked children. It pickles as its address, along with its slides.
     """
 
+    _has_advised = False
+
     def __init__(self, socket: bytes | None, timeout: float = 0, flags: int = 0) -> None:
         self._settings = (socket, timeout, flags)
 
@@ -67,8 +69,7 @@ class Cache:
 
     def _open(self, path: PathLike, **options: str) -> tuple[ImageHandle, str]:
         _interrupt.claim()
-        pairs = [Option(name.encode(), value.encode()) for name, value in options.items()]
-        arguments = self._handle, _encode(path), (Option * len(pairs))(*pairs), len(pairs)
+        arguments = self._handle, _encode(path), *_native.options(**options)
         handle = get(ImageHandle, lib.tilecache_image_open_with, *arguments)
         return handle, os.path.abspath(os.fsdecode(path))
 
@@ -203,7 +204,7 @@ def connect(
 
 def in_process(memory: int | str = "64MiB", *, threads: int | None = None) -> Cache:
     """Run a cache on threads of this process. Workers can use it too, until it is closed."""
-    size = get(ctypes.c_uint64, lib.tilecache_size_parse, str(memory).encode()).value
+    size = _native.parse_size(memory)
     if size == 0 or (threads is not None and index(threads, "number of threads") < 1):
         raise InvalidArgumentError(
             f"memory and threads must be positive, not {memory!r} and {threads!r}"

@@ -30,6 +30,8 @@ class Image:
     """An open file. It holds no descriptor, so there is nothing to close."""
 
     axes: ClassVar[int]
+    #: The last mpp that was found to need no advice.
+    _sound_mpp: float | None = None
 
     def __init__(self, cache: "Cache", handle: ImageHandle, path: str) -> None:
         info = get(_native.ImageInfo, lib.tilecache_image_get_info, handle)

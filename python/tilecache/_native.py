@@ -66,6 +66,21 @@ class Option(ctypes.Structure):
     _fields_ = [("name", c_char_p), ("value", c_char_p)]
 
 
+def options(**values: str) -> tuple[object, int]:
+    """The two arguments that pass options by name."""
+    pairs = [Option(name.encode(), value.encode()) for name, value in values.items()]
+    return (Option * len(pairs))(*pairs) if pairs else None, len(pairs)
+
+
+class Stored(ctypes.Structure):
+    _fields_ = [
+        ("downsample", c_double),
+        ("level", c_uint32),
+        ("is_halved", c_bool),
+        ("is_tolerated", c_bool),
+    ]
+
+
 class LevelInfo(ctypes.Structure):
     _fields_ = [("size", c_uint32 * 2), ("tile", c_uint32 * 2), ("downsample", c_double)]
 
@@ -103,18 +118,23 @@ class ReadOptions(ctypes.Structure):
 def _declare() -> None:
     pointer, u32, size = c_void_p, c_uint32, c_size_t
     region = [pointer, pointer, c_int64, c_int64, u32, u32, u32, pointer, size]
-    batch = [pointer, pointer, size, pointer]
+    batch = [pointer, pointer, size, pointer, pointer, size]
     arguments: dict[str, list[Any]] = {
         "associated_read": [pointer, pointer, c_char_p, pointer],
-        "batch_prefetch": [*batch, pointer],
-        "batch_read": [*batch, pointer, size, pointer],
-        "batches_next": [pointer, pointer, size, pointer, pointer],
-        "batches_start": [*batch, size, pointer],
+        "batch_prefetch_with": [*batch, pointer],
+        "batch_read_with": [*batch, pointer, size, pointer],
+        "batches_lend": [pointer, pointer, size],
+        "batches_start_with": [*batch, size, pointer],
+        "batches_take_back": [pointer, pointer, pointer],
+        "blocks_add": batch,
+        "blocks_shuffle": [pointer, c_uint64, c_uint64, pointer, size, pointer],
         "cache_connect": [c_char_p, c_double, u32, pointer],
         "cache_start": [c_uint64, u32, pointer],
         "error_get_patch": [size],
+        "image_get_advice": [pointer, c_double, u32, u32, pointer],
         "image_get_level": [pointer, u32, pointer],
         "image_get_patch_size": [pointer, u32, u32, u32, pointer],
+        "image_get_stored": [pointer, c_double, u32, u32, pointer, size, pointer],
         "image_open_many": [pointer, pointer, size, pointer, size, pointer, pointer],
         "image_open_with": [pointer, c_char_p, pointer, size, pointer],
         "image_override_mpp": [pointer, c_double, pointer],
@@ -161,6 +181,10 @@ def get(kind: type[T], function: Callable[..., int], *arguments: object) -> T:
     return out
 
 
+def parse_size(size: int | str) -> int:
+    return get(c_uint64, lib.tilecache_size_parse, str(size).encode()).value
+
+
 class _Owned(c_void_p):
     """Closes its object once the last reference is gone, so no call can outlive it."""
 
@@ -180,6 +204,18 @@ class ImageHandle(_Owned):
 
 class BatchesHandle(_Owned):
     close = lib.tilecache_batches_close
+    #: The arrays that its threads may be writing, oldest first. They are freed only after it.
+    lent: list[Any]
+
+    def close_now(self) -> None:
+        # An interruption must not let it be closed twice.
+        address = c_void_p(self.value)
+        self.value = None
+        self.close(address)
+
+
+class BlocksHandle(_Owned):
+    close = lib.tilecache_blocks_close
 
 
 class ViewHandle(_Owned):

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _native
+from . import _native, _scale
 from ._arguments import Array, integers, sides
 from ._errors import InvalidArgumentError, TileCacheError, error_for
 from ._image import Image
-from ._native import check, get, lib
+from ._native import BatchesHandle, BlocksHandle, check, get, lib
 
 if TYPE_CHECKING:
     from ._cache import Cache
@@ -56,11 +56,14 @@ class Request:
         level: ArrayLike = 0,
         *,
         mpp: ArrayLike | None = None,
+        mpp_tolerance: float = 0.0,
+        resample: _scale.Resample = "bilinear",
         plane: ArrayLike = 0,
         fill: ArrayLike | None = None,
         channels_first: bool = False,
         on_error: OnError = "raise",
         cache: "Cache | None" = None,
+        in_blocks: bool = False,
     ) -> None:
         if on_error not in ("raise", "fill"):
             raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {on_error!r}")
@@ -92,9 +95,11 @@ class Request:
             if self.patches["level"].any():
                 raise InvalidArgumentError("give a level or an mpp, not both")
 
-        extent = sides(size, axes)
-        self.shape = self.first._patch_shape(extent, channels_first)
-        self._options = _native.ReadOptions(tuple(extent), channels_first, self.fills_errors)
+        self.size = sides(size, axes)
+        self.shape = self.first._patch_shape(self.size, channels_first)
+        self._options = _native.ReadOptions(tuple(self.size), channels_first, self.fills_errors)
+        named = _scale.named(mpp_tolerance, resample)
+        self._more = _native.options(**named, **({"in_blocks": "true"} if in_blocks else {}))
         if fill is not None:
             values = np.asarray(fill, np.float64).ravel().tolist()
             self._options.fill = (ctypes.c_double * len(values))(*values)
@@ -105,43 +110,35 @@ class Request:
 
     def _arguments(self, start: int = 0, stop: int | None = None) -> tuple[object, ...]:
         patches = self.patches[start:stop]
-        return self.cache._handle, patches.ctypes.data, len(patches), ctypes.byref(self._options)
+        return patches.ctypes.data, len(patches), ctypes.byref(self._options), *self._more
 
     def output(self, count: int, out: Array | None = None) -> Array:
         return self.first._output((count, *self.shape), out)
 
     def read(self, out: Array) -> Errors:
         statuses = np.empty(len(self), np.intc)
-        check(
-            lib.tilecache_batch_read(
-                *self._arguments(), out.ctypes.data, out.nbytes, statuses.ctypes.data
-            )
-        )
+        outputs = out.ctypes.data, out.nbytes, statuses.ctypes.data
+        check(lib.tilecache_batch_read_with(self.cache._handle, *self._arguments(), *outputs))
         return self._errors(statuses)
 
     def prefetch(self) -> int:
-        return get(ctypes.c_size_t, lib.tilecache_batch_prefetch, *self._arguments()).value
+        arguments = self.cache._handle, *self._arguments()
+        return get(ctypes.c_size_t, lib.tilecache_batch_prefetch_with, *arguments).value
 
-    def start(self, batch_size: int, start: int, stop: int) -> _native.BatchesHandle:
-        return get(
-            _native.BatchesHandle,
-            lib.tilecache_batches_start,
-            *self._arguments(start, stop),
-            batch_size,
-        )
+    def add_to(self, blocks: BlocksHandle) -> None:
+        check(lib.tilecache_blocks_add(blocks, *self._arguments()))
 
-    def read_next(self, iterator: _native.BatchesHandle, out: Array) -> Errors:
-        """`out` has room for exactly the iterator's next batch."""
-        statuses = np.empty(len(out), np.intc)
-        get(
-            ctypes.c_size_t,
-            lib.tilecache_batches_next,
-            iterator,
-            out.ctypes.data,
-            out.nbytes,
-            statuses.ctypes.data,
-        )
-        return self._errors(statuses)
+    def start(self, batch_size: int, start: int, stop: int) -> BatchesHandle:
+        arguments = self.cache._handle, *self._arguments(start, stop), batch_size
+        iterator = get(BatchesHandle, lib.tilecache_batches_start_with, *arguments)
+        iterator.lent = []
+        return iterator
+
+    def take_back(self, iterator: BatchesHandle) -> tuple[Array, Errors]:
+        """Wait for the oldest array that was lent."""
+        statuses = np.empty(len(iterator.lent[0]), np.intc)
+        get(ctypes.c_size_t, lib.tilecache_batches_take_back, iterator, statuses.ctypes.data)
+        return iterator.lent.pop(0), self._errors(statuses)
 
     def _errors(self, statuses: Array) -> Errors:
         failed = np.flatnonzero(statuses).tolist() if self.fills_errors else []

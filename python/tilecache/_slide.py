@@ -14,6 +14,7 @@ from ._batches import read_batch
 from ._errors import InvalidArgumentError
 from ._image import Image
 from ._native import Bytes, ImageHandle, ViewHandle, check, get, lib, pointer_to
+from ._scale import Resample
 
 _read_region = lib.tilecache_region_read
 
@@ -88,6 +89,8 @@ class Slide(Image):
         location: ArrayLike,
         mpp: float,
         size: ArrayLike,
+        mpp_tolerance: float = 0.0,
+        resample: Resample = "bilinear",
         *,
         out: Array | None = None,
         fill: ArrayLike | None = None,
@@ -96,7 +99,9 @@ class Slide(Image):
         """Read (height, width, channels) pixels of `mpp` micrometres each.
 
         The smallest level that has enough pixels is resized: 8-bit RGB as Pillow's bilinear filter
-        does it, and masks and all else by nearest neighbour.
+        does it, and masks and all else by nearest neighbour. A level within `mpp_tolerance`, such
+        as 0.05 for 5%, is read as it is stored. `resample="fast"` lets the codec halve a level
+        first, which changes the pixels a little.
         """
         if mpp is None:
             raise InvalidArgumentError("mpp is None: give micrometres per pixel, such as 0.5")
@@ -107,6 +112,8 @@ class Slide(Image):
             size,
             out=out[None],
             mpp=mpp,
+            mpp_tolerance=mpp_tolerance,
+            resample=resample,
             fill=fill,
             plane=plane,
         )
@@ -132,6 +139,8 @@ class Slide(Image):
         # Whatever the slide's mpp is, this makes it one.
         unit = self._with_mpp(1.0)
         fitted = [max(1, round(side / shrink)) for side in self.dimensions]
+        # Nobody asked for an mpp, so there is no advice to give.
+        unit._sound_mpp = shrink
         return unit.read_at_mpp((0, 0), shrink, fitted)
 
     @property

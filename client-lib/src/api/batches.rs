@@ -1,46 +1,34 @@
-//! Batches in order, with the next ones decoding meanwhile.
+//! Batches in order, with the next ones being read meanwhile.
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use tilecache_protocol::mailbox::{self, Counter, Purpose};
 use tilecache_protocol::{Error, Result};
 
 use super::client::Client;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
-use crate::geometry::plan::Plan;
-use crate::geometry::scan::ScanDetector;
-use crate::link::announce::{Announcer, fitting};
-use crate::link::connection::{Connection, Wire};
-use crate::link::wait::LinkResult;
-use crate::pixels::batch::{patch_bytes, read_batch};
+use crate::loader::crew::{Crew, Lent};
+use crate::loader::job::Job;
 use crate::pixels::buffer::{check_buffer, sized};
 
-/// How far ahead patches are announced. The daemon decodes as many as this iterator's share of the
-/// arena holds, and the others as that makes room.
-const AHEAD_BATCHES: usize = 4;
-const AHEAD_PATCHES: usize = 256;
-
-/// A patch that was announced and not yet delivered.
-struct Announced {
-    tiles: usize,
-    /// The id that its image had.
-    image: u64,
-}
-
-/// Reads patches batch by batch. The daemon decodes ahead, behind all demand, and holds those
-/// tiles until they are delivered. Dropping it cancels what is outstanding.
+/// Reads patches batch by batch. Threads of its own write the next few batches into a ring of
+/// buffers, and the daemon decodes ahead of them, behind all demand. Dropping it cancels both.
+///
+/// The ring's buffers are its own, unless the caller lends them: see [`Self::lend`].
 pub struct Batches {
-    client: Client,
-    /// Its own, so that closing it cancels and releases exactly its look-ahead.
-    wire: Option<Box<Wire>>,
-    patches: Vec<Patch>,
-    options: ReadOptions,
-    batch_size: usize,
-    patch_bytes: usize,
+    /// It comes first, so that its threads have ended when the buffers are freed.
+    crew: Crew,
+    job: Arc<Job>,
+    /// The batches that were handed out.
     delivered: usize,
-    ahead: VecDeque<Announced>,
-    scan: ScanDetector,
+    /// The buffers of the next ones.
+    ring: VecDeque<Lent>,
+    /// Their memory, unless that is the caller's.
+    own: VecDeque<Vec<u8>>,
+    /// A buffer of its own that is free again.
+    spare: Vec<u8>,
+    has_ended: bool,
 }
 
 impl Client {
@@ -51,104 +39,129 @@ impl Client {
         options: ReadOptions,
         batch_size: usize,
     ) -> Result<Batches> {
-        if batch_size == 0 || patches.len() > u32::MAX as usize {
-            return Err(Error::invalid(
-                "the batch size must be positive, and the patches fewer than 2^32",
-            ));
-        }
-        let patch_bytes = patch_bytes(&patches, &options)?;
-        let mut batches = Batches {
-            client: self.clone(),
-            wire: None,
-            patches,
-            options,
-            batch_size,
-            patch_bytes,
+        let job = Arc::new(Job::new(self.daemon.clone(), patches, options, batch_size)?);
+        Ok(Batches {
+            crew: Crew::new(job.clone(), 0)?,
+            job,
             delivered: 0,
-            ahead: VecDeque::new(),
-            scan: ScanDetector::default(),
-        };
-        if batches.next_len() > 0 {
-            batches.park(self.daemon.resume(None)?);
-        }
-        Ok(batches)
+            ring: VecDeque::new(),
+            own: VecDeque::new(),
+            spare: Vec::new(),
+            has_ended: false,
+        })
     }
+}
+
+fn mixed_calls() -> Error {
+    Error::invalid("an iterator writes either lent buffers or its own: do not mix the calls")
 }
 
 impl Batches {
     /// The number of patches in the next batch: zero at the end.
     pub fn next_len(&self) -> usize {
-        self.batch_size.min(self.patches.len() - self.delivered)
+        if self.has_ended { 0 } else { self.job.batch(self.delivered).len() }
     }
 
     /// The size of one patch in bytes.
     pub fn patch_bytes(&self) -> usize {
-        self.patch_bytes
+        self.job.patch_bytes
     }
 
-    /// Writes the next batch to the start of `out`. Failures are numbered within the batch. After
+    /// Copies the next batch to the start of `out`. Failures are numbered within the batch. After
     /// an error the same batch is next again.
     pub fn next_into(&mut self, out: &mut [u8]) -> Result<Option<Failures>> {
-        let count @ 1.. = self.next_len() else { return Ok(None) };
-        check_buffer(out, count.saturating_mul(self.patch_bytes))?;
-        let daemon = &self.client.daemon;
-        let before = self.wire.as_ref().map(|wire| Arc::downgrade(&wire.channel));
-        let mut connection = daemon.resume(self.wire.take())?;
-        let patches = &self.patches[self.delivered..][..count];
-        let failures = read_batch(daemon, &mut connection, patches, &self.options, out)?;
-
-        self.delivered += count;
-        // A new connection has none of the old one's look-ahead.
-        let unbroken =
-            before.is_some_and(|before| before.as_ptr() == Arc::as_ptr(&connection.wire.channel));
-        self.ahead.drain(..if unbroken { count.min(self.ahead.len()) } else { self.ahead.len() });
-        if self.next_len() > 0 {
-            self.park(connection);
-        }
+        check_buffer(out.len(), self.next_len().saturating_mul(self.patch_bytes()))?;
+        let Some((pixels, failures)) = self.next_own()? else { return Ok(None) };
+        out[..pixels.len()].copy_from_slice(&pixels);
+        self.spare = pixels;
         Ok(Some(failures))
     }
 
-    /// Tops up the look-ahead, and keeps the connection for the next batch.
-    fn park(&mut self, mut connection: Connection) {
-        // Trouble with the daemon shows again when the next batch is read, which knows what to do.
-        let _ = self.look_ahead(&mut connection);
-        self.wire = Some(connection.wire);
+    /// The number of patches that the next buffer to be lent takes: zero if the ring is full, or
+    /// if all batches have one.
+    pub fn wanted_len(&self) -> usize {
+        let has_room = self.ring.len() < self.job.depth() && !self.has_ended;
+        if has_room { self.job.batch(self.delivered + self.ring.len()).len() } else { 0 }
     }
 
-    fn look_ahead(&mut self, connection: &mut Connection) -> LinkResult<()> {
-        connection.wire.mailbox().set(Counter::Delivered, self.delivered as u64);
-        let mut announcer = Announcer {
-            daemon: &self.client.daemon,
-            purpose: Purpose::Ahead,
-            scan: &mut self.scan,
-            deadline: self.client.daemon.deadline(),
-        };
-        let plan = |index: usize| Plan::new(self.patches.get(index)?, &self.options).ok();
+    /// Has the first batch that lacks a buffer written straight into `buffer`, which saves a copy.
+    ///
+    /// # Safety
+    /// Nothing else uses or frees the buffer until [`Self::take_back`] has succeeded for its batch,
+    /// or the iterator is dropped.
+    pub unsafe fn lend(&mut self, buffer: *mut [u8]) -> Result<()> {
+        if !self.own.is_empty() {
+            return Err(mixed_calls());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.add_to_ring(buffer) }
+    }
 
-        // A patch whose file has changed is announced again, if the file can still be had.
-        let forgotten = connection.wire.take_forgotten()?;
-        let first = self.delivered + self.ahead.len();
-        let images = self.patches[self.delivered..first].iter().map(|patch| &patch.image);
-        announcer.bind_forgotten(connection, images.clone(), &forgotten)?;
-        for ((index, announced), image) in (self.delivered..).zip(&mut self.ahead).zip(images) {
-            if announced.image != image.id()
-                && let Some(again) = plan(index)
-            {
-                announced.image = announcer.announce(connection, &again, None, index as u32)?;
+    /// Waits until the oldest lent buffer has its batch, and gives it back for good. After an
+    /// error it stays lent, and its batch is next again. `None` at the end.
+    pub fn take_back(&mut self) -> Result<Option<Failures>> {
+        match (self.next_len(), self.own.len(), self.ring.len()) {
+            (0, ..) => Ok(None),
+            (_, 1.., _) => Err(mixed_calls()),
+            (.., 0) => Err(Error::invalid("no buffer is lent for the next batch")),
+            _ => self.wait().map(Some),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::lend`].
+    unsafe fn add_to_ring(&mut self, buffer: *mut [u8]) -> Result<()> {
+        let batch = self.job.batch(self.delivered + self.ring.len());
+        if self.wanted_len() == 0 {
+            return Err(Error::invalid("the iterator wants no buffer just now"));
+        }
+        check_buffer(buffer.len(), batch.len().saturating_mul(self.patch_bytes()))?;
+        let lent = Lent(buffer.cast());
+        // SAFETY: the caller's promise, and the check.
+        unsafe { self.crew()?.assign(batch, lent) };
+        self.ring.push_back(lent);
+        Ok(())
+    }
+
+    /// In a forked child, a new crew writes the ring's batches again.
+    fn crew(&mut self) -> Result<&mut Crew> {
+        if self.crew.is_inherited() {
+            self.crew = Crew::new(self.job.clone(), self.job.batch(self.delivered).start)?;
+            for (number, &lent) in (self.delivered..).zip(&self.ring) {
+                // SAFETY: they are still lent, and the old crew does not exist here.
+                unsafe { self.crew.assign(self.job.batch(number), lent) };
             }
         }
+        Ok(&mut self.crew)
+    }
 
-        let reach = self.batch_size.saturating_mul(AHEAD_BATCHES).max(AHEAD_PATCHES);
-        let announced = self.ahead.iter().map(|patch| patch.tiles).sum();
-        let room = mailbox::most_deferred(connection.arena.slots()).saturating_sub(announced);
-        let plans = fitting((first..self.delivered.saturating_add(reach)).map_while(plan), room);
-        announcer.bind(connection, &plans, &forgotten)?;
-        for (index, next) in (first..).zip(&plans) {
-            let image =
-                announcer.announce(connection, next, plan(index + 1).as_ref(), index as u32)?;
-            self.ahead.push_back(Announced { tiles: next.tiles(), image });
+    fn wait(&mut self) -> Result<Failures> {
+        let batch = self.job.batch(self.delivered);
+        let failures = self.crew()?.wait(batch)?;
+        self.ring.pop_front();
+        self.delivered += 1;
+        Ok(failures)
+    }
+
+    fn next_own(&mut self) -> Result<Option<(Vec<u8>, Failures)>> {
+        if self.own.len() != self.ring.len() {
+            return Err(mixed_calls());
         }
-        connection.wire.flush()
+        if self.next_len() == 0 {
+            return Ok(None);
+        }
+        while let count @ 1.. = self.wanted_len() {
+            let bytes = count.saturating_mul(self.patch_bytes());
+            let mut pixels = std::mem::take(&mut self.spare);
+            pixels.truncate(bytes);
+            sized(&mut pixels, bytes)?;
+            let buffer = std::ptr::slice_from_raw_parts_mut(pixels.as_mut_ptr(), bytes);
+            // SAFETY: `own` keeps it, untouched, until its batch is written or the crew is gone.
+            unsafe { self.add_to_ring(buffer) }?;
+            self.own.push_back(pixels);
+        }
+        let failures = self.wait()?;
+        Ok(self.own.pop_front().map(|pixels| (pixels, failures)))
     }
 }
 
@@ -157,12 +170,9 @@ impl Iterator for Batches {
 
     /// The next batch in a new buffer. An error ends the iteration.
     fn next(&mut self) -> Option<Self::Item> {
-        let mut pixels = Vec::new();
-        let bytes = self.next_len().saturating_mul(self.patch_bytes);
-        let failures = sized(&mut pixels, bytes).and_then(|out| self.next_into(out)).transpose()?;
-        if failures.is_err() {
-            self.delivered = self.patches.len();
+        if self.has_ended {
+            return None;
         }
-        Some(failures.map(|failures| (pixels, failures)))
+        self.next_own().inspect_err(|_| self.has_ended = true).transpose()
     }
 }

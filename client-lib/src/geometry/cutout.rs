@@ -136,11 +136,17 @@ impl<'a> Cutout<'a> {
         self.extent.pieces(&self.level())
     }
 
+    /// See [`TileKey::level`].
+    #[inline]
+    pub fn level_key(&self) -> u32 {
+        self.level + if self.is_halved { TileKey::HALVED } else { 0 }
+    }
+
     #[inline]
     pub fn key(&self, piece: &Piece) -> TileKey {
         TileKey {
             image: self.image.id(),
-            level: self.level + if self.is_halved { TileKey::HALVED } else { 0 },
+            level: self.level_key(),
             plane: self.plane,
             position: piece.position,
         }

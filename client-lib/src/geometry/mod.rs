@@ -1,5 +1,6 @@
 //! Handles, and the arithmetic that turns a patch into pieces of tiles. Nothing here talks to a daemon.
 
+pub mod blocks;
 pub mod cutout;
 pub mod image;
 mod mask;

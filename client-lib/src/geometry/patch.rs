@@ -95,7 +95,7 @@ pub struct ReadOptions {
     pub mpp_tolerance: f64,
     /// How pixels are shrunk to an mpp.
     pub resample: Resample,
-    /// The patches come in the order of dense `Blocks`, so chunks are decoded
+    /// The patches come in the order of dense [`Blocks`](crate::Blocks), so chunks are decoded
     /// whole and kept for one turn of the arena. It changes no pixel.
     pub in_blocks: bool,
 }

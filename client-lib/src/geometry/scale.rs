@@ -39,9 +39,8 @@ impl Stored {
         Self { is_halved: true, downsample: 2.0 * self.downsample, ..self }
     }
 
-    /// The pixels that its codec goes through.
-    fn work(&self) -> f64 {
-        self.size[0] as f64 * self.size[1] as f64 * if self.is_halved { 4.0 } else { 1.0 }
+    fn pixels(&self) -> f64 {
+        self.size[0] as f64 * self.size[1] as f64
     }
 }
 
@@ -92,13 +91,14 @@ impl Image {
         Ok(if has_enough && may_halve(&stored) { resized(stored.halved()) } else { stored })
     }
 
-    /// Says so if reads at `mpp` have no tolerance, and one of 5% would save most of their work.
-    pub fn advice_at_mpp(&self, mpp: f64, options: &ReadOptions) -> Option<String> {
-        let tolerant = ReadOptions { mpp_tolerance: ADVISED_TOLERANCE, ..options.clone() };
-        let exact = self.stored_at_mpp(mpp, options).ok()?;
-        let near = self.stored_at_mpp(mpp, &tolerant).ok()?;
-        let saving = exact.work() / near.work();
-        (options.mpp_tolerance == 0.0 && saving >= ADVISED_SAVING).then(|| {
+    /// A sentence for the user, if a tolerance of 5% would save most of the work of such a read.
+    pub fn advice_at_mpp(&self, mpp: f64, size: [u32; 2]) -> Option<String> {
+        let mut options = ReadOptions::new(size);
+        let exact = self.stored_at_mpp(mpp, &options).ok()?;
+        options.mpp_tolerance = ADVISED_TOLERANCE;
+        let near = self.stored_at_mpp(mpp, &options).ok()?;
+        let saving = exact.pixels() / near.pixels();
+        (saving >= ADVISED_SAVING).then(|| {
             format!(
                 "{}: {mpp} mpp is read from level {}, because level {} falls just short of it. \
                  With mpp_tolerance={ADVISED_TOLERANCE} its pixels of {:.4} mpp are taken as they \

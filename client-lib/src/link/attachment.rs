@@ -13,9 +13,10 @@ use std::thread::JoinHandle;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use tilecache_protocol::arena::ArenaReader;
 use tilecache_protocol::fork::{PerProcess, ProcessLocal};
+
+use super::thread;
 
 static ATTACHMENTS: PerProcess<Mutex<Vec<Weak<Attachment>>>> = PerProcess::new();
 
@@ -59,11 +60,7 @@ impl Attachment {
             }
             drop(arena);
         };
-        // The thread starts with all signals blocked, so that they reach the program's own.
-        let signals = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let watcher = std::thread::Builder::new().name("tilecache-watch".into()).spawn(watch);
-        signals.thread_set_mask()?;
-        attachment.watcher = Some(watcher?);
+        attachment.watcher = Some(thread::spawn("tilecache-watch", watch)?);
         Ok(attachment)
     }
 

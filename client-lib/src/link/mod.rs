@@ -10,5 +10,6 @@ pub mod files;
 mod needs;
 pub mod options;
 mod settings;
+pub mod thread;
 pub mod transfer;
 pub mod wait;

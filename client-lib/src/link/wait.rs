@@ -9,7 +9,7 @@ use tilecache_protocol::fork::Process;
 use tilecache_protocol::{Error, ErrorKind};
 
 /// Well under the time for which the daemon holds a finished tile.
-const NAP: Duration = Duration::from_millis(50);
+pub const NAP: Duration = Duration::from_millis(50);
 
 type Check = Box<dyn Fn() -> bool>;
 
@@ -29,6 +29,15 @@ fn is_interrupted(cell: &RefCell<Option<Check>>) -> bool {
     let interrupted = check();
     cell.borrow_mut().get_or_insert(check);
     interrupted
+}
+
+/// Runs this thread's check. That may fork, and the child has nothing of what was waited for.
+pub fn check_interrupt() -> Result<(), Error> {
+    let process = Process::current();
+    if INTERRUPT.try_with(is_interrupted).unwrap_or(false) || !process.is_current() {
+        return Err(Error::new(ErrorKind::Interrupted, "the wait was interrupted"));
+    }
+    Ok(())
 }
 
 /// Why talking to the daemon stopped.
@@ -70,11 +79,7 @@ impl Deadline {
         let now = Instant::now();
         if now - *self.checked.get_or_insert(now) >= NAP {
             self.checked = Some(now);
-            // The check may fork, and the child has neither the socket nor the arena of this wait.
-            let process = Process::current();
-            if INTERRUPT.try_with(is_interrupted).unwrap_or(false) || !process.is_current() {
-                return Err(Error::new(ErrorKind::Interrupted, "the wait was interrupted").into());
-            }
+            check_interrupt()?;
         }
         let left = self
             .timeout

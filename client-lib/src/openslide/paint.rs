@@ -65,7 +65,7 @@ pub fn read_rgba(
     }
     let size = size.map(|side| side as usize);
     let bytes = (size[0] * size[1]).saturating_mul(4);
-    check_buffer(out, bytes)?;
+    check_buffer(out.len(), bytes)?;
     let out = out[..bytes].as_chunks_mut().0;
     if level as usize >= info.levels.len() {
         out.fill([0; 4]);

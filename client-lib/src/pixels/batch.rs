@@ -46,7 +46,7 @@ pub fn read_batch(
     out: &mut [u8],
 ) -> Result<Failures> {
     let size = patch_bytes(patches, options)?;
-    check_buffer(out, size.saturating_mul(patches.len()))?;
+    check_buffer(out.len(), size.saturating_mul(patches.len()))?;
     let plans = patches
         .iter()
         .map(|patch| Ok((Plan::new(patch, options)?, Fill::new(&patch.image, &options.fill)?)));

@@ -13,11 +13,11 @@ pub fn out_of_memory() -> Error {
     Error::new(ErrorKind::Io, "there is not enough memory for a region of this size")
 }
 
-pub fn check_buffer(out: &[u8], needed: usize) -> Result<()> {
-    match out.len() {
-        found if found < needed => Err(Error::invalid(format!(
+pub fn check_buffer(found: usize, needed: usize) -> Result<()> {
+    if found < needed {
+        return Err(Error::invalid(format!(
             "the buffer is too small: the read needs {needed} bytes, and it has {found}"
-        ))),
-        _ => Ok(()),
+        )));
     }
+    Ok(())
 }

@@ -1,5 +1,7 @@
 """What can be known to be wrong when a dataset is made, and not first in the middle of an epoch."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from .._arguments import Array
@@ -7,6 +9,8 @@ from .._errors import InvalidArgumentError
 from .._image import Image
 from .._slide import Slide
 from .._warn import warn
+
+_SAMPLED_PATCHES = 2**14
 
 
 def check_level(slide: Slide, level: int) -> None:
@@ -43,6 +47,14 @@ def check_scales(slides: list[Slide], which: Array, level: Array, mpp: Array | N
     levels = np.broadcast_to(level, which.shape)
     for patch in np.flatnonzero((levels < 0) | (levels >= counts[which]))[:1]:
         check_level(slides[which[patch]], int(levels[patch]))
+
+
+def some_reads(slides: list[Slide], which: Array, mpp: Array) -> Iterator[tuple[Slide, float]]:
+    """Each slide with the one mpp, or a sample of the patches' slides, each with its own."""
+    if mpp.ndim == 0:
+        return ((slides[number], float(mpp)) for number in np.flatnonzero(np.bincount(which)))
+    sample = np.random.default_rng(0).integers(len(which), size=_SAMPLED_PATCHES)
+    return ((slides[which[patch]], float(mpp[patch])) for patch in np.unique(sample))
 
 
 def warn_if_outside(slides: list[Slide], which: Array, locations: Array) -> None:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
+from .. import _scale
 from .._arguments import Array, integers, sides
 from .._cache import Cache
 from .._errors import InvalidArgumentError
@@ -18,12 +19,18 @@ from . import _checks, _csv, _grid, _h5, _labels, _subclass, _transform
 from ._sources import Sources, listed, one_each, open_all, positions
 
 
+class InBlocks(int):
+    """An index from a dense order of blocks. Its type takes that news to a DataLoader's workers."""
+
+    __slots__ = ()
+
+
 class PatchDataset(Dataset[Any]):
     """Patches of many slides. All that it keeps for each patch is in arrays, which workers share.
 
     `locations` is an (n, 2) array of level-0 (x, y) for each slide, or one (n, 3) array of
     (slide number, x, y), or one (n, 2) array for one slide or for n slides. `level` and `mpp` are
-    one value, or one for each patch.
+    one value, or one for each patch. `mpp_tolerance` and `resample` are those of `read_at_mpp`.
 
     An item is a tensor of the slide's type, or the tuple (patch, mask, label, error) of those that
     were asked for. Labels that are text become indexes into `classes`, which are sorted unless they
@@ -39,6 +46,8 @@ class PatchDataset(Dataset[Any]):
         level: ArrayLike = 0,
         *,
         mpp: ArrayLike | None = None,
+        mpp_tolerance: float = 0.0,
+        resample: _scale.Resample = "bilinear",
         labels: ArrayLike | None = None,
         slide_labels: ArrayLike | None = None,
         classes: Iterable[Any] | None = None,
@@ -58,6 +67,7 @@ class PatchDataset(Dataset[Any]):
         self._level = per_patch(integers(level, "level", 2**31), count, "level")
         self._mpp = None if mpp is None else per_patch(np.asarray(mpp, float), count, "mpp")
         self._options: dict[str, Any] = {"on_error": on_error, "cache": cache}
+        self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
         self._fill = fill
 
         self.labels: Array | None = None
@@ -96,8 +106,11 @@ class PatchDataset(Dataset[Any]):
 
     def _check(self) -> None:
         """Reports now what would otherwise end an epoch, or pass unnoticed."""
-        self._requests(np.zeros(1, np.int64), self.channels_first)
+        cache = self._requests([0], self.channels_first)[0].cache
         _checks.check_scales(self.slides, self.slide_index, self._level, self._mpp)
+        if self._mpp is not None and not self._options["mpp_tolerance"]:
+            reads = _checks.some_reads(self.slides, self.slide_index, self._mpp)
+            _scale.advise(cache, reads, self.size)
         _checks.warn_if_outside(self.slides, self.slide_index, self.locations)
         for images in self._images:
             _checks.warn_if_mixed(images.images)
@@ -125,7 +138,9 @@ class PatchDataset(Dataset[Any]):
         if not 0 <= min_tissue <= 1:
             raise InvalidArgumentError(f"min_tissue is a share from 0 to 1, not {min_tissue}")
         opened = open_all(slides, options.get("cache"))
-        grid = _grid.Grid(sides(size, 2), sides(size if stride is None else stride, 2), edges)
+        scale = _scale.named(options.get("mpp_tolerance", 0.0), options.get("resample", "bilinear"))
+        steps = sides(size if stride is None else stride, 2)
+        grid = _grid.Grid(sides(size, 2), steps, edges, scale)
         masks = [None] * len(opened) if tissue is None else _grid.masks_of(tissue, opened)
         locations = [
             grid.locations(slide, level, mpp, mask, min_tissue)
@@ -177,14 +192,16 @@ class PatchDataset(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.locations)
 
-    def _requests(self, indexes: Array, channels_first: bool) -> list[Request]:
+    def _requests(self, numbers: Sequence[int] | Array, channels_first: bool) -> list[Request]:
         """One for the patches, and one for their masks if there are any."""
+        indexes = np.asarray(numbers, np.int64)
 
         def pick(values: Any) -> Any:
             return values[indexes] if np.ndim(values) else values
 
         where = self.slide_index[indexes], self.locations[indexes], self.size, pick(self._level)
         options = {"mpp": pick(self._mpp), "channels_first": channels_first, **self._options}
+        options["in_blocks"] = len(numbers) > 0 and isinstance(numbers[0], InBlocks)
         fills = zip(self._images, (self._fill, None), strict=False)
         return [Request(images, *where, fill=fill, **options) for images, fill in fills]
 
@@ -207,14 +224,14 @@ class PatchDataset(Dataset[Any]):
         """Lets patches that a subclass reads singly decode together, if its indexes are ours."""
         if len(self) == len(self.locations):
             with suppress(IndexError, TypeError, ValueError):
-                for request in self._requests(np.asarray(indexes, np.int64), self.channels_first):
+                for request in self._requests(indexes, self.channels_first):
                     request.prefetch()
 
     def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
         """Read the patches of a batch in one call. A DataLoader uses this."""
         picked = np.asarray(indexes, np.int64)
         pixels, errors = [], []
-        for request in self._requests(picked, self.channels_first):
+        for request in self._requests(indexes, self.channels_first):
             out = request.output(len(request))
             errors.append(request.read(out))
             pixels.append(torch.from_numpy(out))

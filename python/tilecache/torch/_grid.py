@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _scale
 from .._arguments import Array
 from .._errors import InvalidArgumentError
 from .._slide import Slide
@@ -27,14 +28,6 @@ def masks_of(tissue: Any, slides: list[Slide]) -> list[Any]:
         for at, opened in zip(files, open_all(files.values(), slides[0].cache), strict=True):
             masks[at] = opened
     return masks
-
-
-def _downsample(slide: Slide, level: int, mpp: float | None) -> float:
-    if mpp is None:
-        check_level(slide, level)
-        return slide.level_downsamples[level]
-    check_mpp(mpp)
-    return mpp / mpp_of(slide)
 
 
 def _is_transposed(width: int, height: int, slide: Slide) -> bool:
@@ -83,12 +76,23 @@ class Grid:
     size: list[int]
     stride: list[int]
     edges: bool
+    #: The library's options for reads by mpp.
+    scale: dict[str, str]
+
+    def _downsample(self, slide: Slide, level: int, mpp: float | None) -> float:
+        if mpp is None:
+            check_level(slide, level)
+            return slide.level_downsamples[level]
+        check_mpp(mpp)
+        exact = mpp / mpp_of(slide)
+        stored = _scale.stored(slide, mpp, self.size, self.scale)
+        return float(stored.downsample) if stored.is_tolerated else exact
 
     def locations(
         self, slide: Slide, level: int, mpp: float | None, mask: Any, min_tissue: float
     ) -> Array:
         """Level-0 (x, y), row by row."""
-        downsample = _downsample(slide, level, mpp)
+        downsample = self._downsample(slide, level, mpp)
         extent = np.array(slide.level_dimensions[level] if mpp is None else slide.dimensions)
         if mpp is not None:
             extent = np.rint(extent / downsample)

@@ -1,7 +1,9 @@
 """Batches without worker processes."""
 
+import collections
+import functools
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -9,23 +11,20 @@ import numpy as np
 import torch
 from torch.utils.data import Sampler, default_collate
 
-from .._arguments import Array
+from .._arguments import Array, index
 from .._batches import check_batch_size, stream, window_of
 from .._errors import InvalidArgumentError
 from .._request import Errors, Request
 from .._warn import warn
-from ._dataset import PatchDataset
-from ._ranks import ALONE, Place
+from . import _blocks, _device
+from ._ahead import on_threads
+from ._dataset import InBlocks, PatchDataset
+from ._ranks import ALONE, Place, ranks_on_machine
 from ._sharding import Sharding
 from ._transform import warn_if_channels_last
 
-
-def _pinned(batch: Any) -> Any:
-    if isinstance(batch, list):
-        return [_pinned(part) for part in batch]
-    if isinstance(batch, Mapping):
-        return {name: _pinned(part) for name, part in batch.items()}
-    return batch.pin_memory() if torch.is_tensor(batch) else batch
+#: What is left to do in Python for one batch.
+Task = Callable[[], Any]
 
 
 class _Shuffle(Sampler[int]):
@@ -41,15 +40,19 @@ class _Shuffle(Sampler[int]):
         return self._loader._count()
 
     def __iter__(self) -> Iterator[int]:
-        return map(int, self._loader._order())
+        return (at if isinstance(at, InBlocks) else int(at) for at in self._loader._order())
 
 
 class PatchLoader:
-    """The batches that a DataLoader would give, read straight into tensors while the next decode.
+    """The batches that a DataLoader would give, read straight into tensors by threads of their own.
 
     With `shuffle`, the order follows from `seed` and the epoch, which counts up by itself unless
-    `set_epoch` is called. Without a seed, one is drawn from PyTorch's generator. `channels_first`
-    overrides the dataset's. A transform runs in this process, so heavy ones belong on the GPU.
+    `set_epoch` is called. Without a seed, one is drawn from PyTorch's generator. `shuffle="blocks"`
+    keeps neighbouring patches within a `window` of the arena's bytes, so that each chunk is decoded
+    about once. `channels_first` overrides the dataset's.
+
+    A transform runs on the calling thread, or on so many `transform_threads`. With `device`, the
+    batches' tensors are there.
 
     With `shard`, each rank of a job gets an equal share of the patches. By default it does if the
     loader shuffles and all ranks have the same dataset; else there is a warning.
@@ -57,19 +60,26 @@ class PatchLoader:
 
     #: Lightning expects this of whatever has a `sampler`.
     batch_sampler = None
+    # For pickles that lack them.
+    device: torch.device | None = None
+    transform_threads = 0
+    _window: int | None = None
 
     def __init__(
         self,
         dataset: PatchDataset,
         batch_size: int = 64,
         *,
-        shuffle: bool = False,
+        shuffle: _blocks.Shuffle = False,
         seed: int | None = None,
         sampler: Iterable[int] | None = None,
         drop_last: bool = False,
         pin_memory: bool = False,
         channels_first: bool | None = None,
         shard: bool | None = None,
+        window: int | str | None = None,
+        device: _device.Device | None = None,
+        transform_threads: int = 0,
     ) -> None:
         if not isinstance(dataset, PatchDataset):
             raise InvalidArgumentError(
@@ -81,13 +91,18 @@ class PatchLoader:
         if pin_memory and not torch.cuda.is_available():
             warn("pin_memory has no effect: there is no GPU")
             pin_memory = False
+        self.transform_threads = index(transform_threads, "number of transform threads")
+        if self.transform_threads < 0:
+            raise InvalidArgumentError(f"transform_threads is negative: {transform_threads}")
+        self.device = None if device is None else _device.check(device)
+        self._window = _blocks.check(dataset, shuffle, window)
         self.dataset = dataset
         self.batch_size = check_batch_size(batch_size)
         self.shuffle = shuffle
         self.seed = int(torch.randint(2**62, ())) if seed is None and shuffle else seed or 0
         self.sampler = _Shuffle(self) if shuffle else sampler
         self.drop_last = drop_last
-        self.pin_memory = pin_memory
+        self.pin_memory = pin_memory or (self.device is not None and self.device.type == "cuda")
         self.channels_first = dataset.channels_first if channels_first is None else channels_first
         self.epoch = 0
         self._sharding = Sharding(shard)
@@ -97,6 +112,13 @@ class PatchLoader:
             )
         if dataset.channels_first:
             warn_if_channels_last(dataset.transform, self.channels_first)
+
+    @property
+    def window(self) -> int | None:
+        """The bytes of the arena that blocks are shuffled in."""
+        if self.shuffle != "blocks" or self._window is not None:
+            return self._window
+        return _blocks.default_window(self.dataset, ranks_on_machine())
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order, and the sampler's if it has `set_epoch`."""
@@ -112,7 +134,7 @@ class PatchLoader:
         return type(self.dataset).__getitems__ is not PatchDataset.__getitems__
 
     def _place(self) -> Place:
-        return self._sharding.place(self.dataset, self._given_sampler(), self.shuffle)
+        return self._sharding.place(self.dataset, self._given_sampler(), bool(self.shuffle))
 
     def _count(self) -> int:
         sampler: Any = self._given_sampler()
@@ -125,9 +147,13 @@ class PatchLoader:
             order = range(len(self.dataset)) if sampler is None else sampler
             return order if place == ALONE else place.share(np.fromiter(order, np.int64))
         own = np.arange(len(self.dataset))
+        # Ranks may differ in their seed, and in the passes that they have made. Neither may make
+        # their shares overlap, so those are fixed.
+        if (window := self.window) is not None:
+            if place != ALONE:
+                own = _blocks.share(self.dataset, own, [0], place.rank, place.length(len(own)))
+            return _blocks.shuffled(self.dataset, own, [self.seed, self.epoch], window)
         if place != ALONE:
-            # Ranks may differ in their seed, and in the passes that they have made. Neither may
-            # make their shares overlap, so those are fixed.
             own = place.share(np.random.default_rng(0).permutation(own))
         return np.random.default_rng([self.seed % 2**64, self.epoch]).permutation(own)
 
@@ -139,45 +165,71 @@ class PatchLoader:
         # A generator, since a resuming Lightning sets the epoch only after it has called `iter`.
         order = iter(self._order())
         self.epoch += 1
-        read = self._collated_batches if self._is_subclassed() else self._batches
-        size = self.batch_size
-        while len(indexes := np.fromiter(itertools.islice(order, window_of(size)), np.int64)):
-            yield from read(indexes[: len(indexes) // size * size] if self.drop_last else indexes)
+        device = _device.current(self.device)
+        with ExitStack() as stack:
+            tasks = stack.enter_context(closing(self._tasks(order, device)))
+            batches = (task() for task in tasks)
+            if self.transform_threads:
+                batches = stack.enter_context(closing(on_threads(tasks, self.transform_threads)))
+            yield from batches if device is None else _device.moved(batches, device)
 
-    def _collated_batches(self, indexes: Array) -> Iterator[Any]:
+    def _tasks(
+        self, order: Iterator[int], device: torch.device | None
+    ) -> Generator[Task, None, None]:
         size = self.batch_size
-        for first in range(0, len(indexes), size):
-            items = self.dataset.__getitems__(indexes[first : first + size].tolist())
-            self.dataset._prefetch(indexes[first + size : first + 2 * size].tolist())
-            batch = default_collate(items)
-            yield _pinned(batch) if self.pin_memory else batch
+        while indexes := list(itertools.islice(order, window_of(size))):
+            if self.drop_last:
+                del indexes[len(indexes) // size * size :]
+            if self._is_subclassed():
+                indexes = [at if isinstance(at, InBlocks) else int(at) for at in indexes]
+                for first in range(0, len(indexes), size):
+                    yield functools.partial(self._collated, indexes, first, device)
+            else:
+                yield from self._read(indexes, device)
 
-    def _batches(self, indexes: Array) -> Iterator[Any]:
+    def _collated(self, indexes: list[int], first: int, device: torch.device | None) -> Any:
+        end = first + self.batch_size
+        items = self.dataset.__getitems__(indexes[first:end])
+        self.dataset._prefetch(indexes[end : end + self.batch_size])
+        batch = default_collate(items)
+        return _device.pinned(batch, device) if self.pin_memory else batch
+
+    def _read(self, indexes: list[int], device: torch.device | None) -> Iterator[Task]:
         size = self.batch_size
         with ExitStack() as stack:
-            requests = self.dataset._requests(indexes, self.channels_first)
-            streams = [stack.enter_context(closing(self._tensors(each))) for each in requests]
+            streams = [
+                stack.enter_context(closing(self._tensors(request, device)))
+                for request in self.dataset._requests(indexes, self.channels_first)
+            ]
             for first in range(0, len(indexes), size):
-                yield self._batch(indexes[first : first + size], list(map(next, streams)))
+                own = np.array(indexes[first : first + size], np.int64)
+                yield functools.partial(self._batch, own, list(map(next, streams)), device)
 
-    def _tensors(self, request: Request) -> Generator[tuple[torch.Tensor, Errors], None, None]:
+    def _tensors(
+        self, request: Request, device: torch.device | None
+    ) -> Generator[tuple[torch.Tensor, Errors], None, None]:
         dtype = torch.from_numpy(np.empty(0, request.first.dtype)).dtype
+        pins = self.pin_memory and self.dataset.transform is None
         # The tensor itself is handed on: PyTorch reuses pinned memory only after its copies end.
-        made: list[torch.Tensor] = []
+        made: collections.deque[torch.Tensor] = collections.deque()
 
         def allocate(count: int) -> Array:
-            made.append(torch.empty(count, *request.shape, dtype=dtype, pin_memory=self.pin_memory))
+            shape = count, *request.shape
+            with _device.using(device):
+                made.append(torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pins))
             return made[-1].numpy()
 
         with closing(stream(request, self.batch_size, allocate)) as batches:
             for batch in batches:
-                yield made.pop(), batch.errors
+                yield made.popleft(), batch.errors
 
-    def _batch(self, indexes: Array, parts: list[tuple[torch.Tensor, Errors]]) -> Any:
+    def _batch(
+        self, indexes: Array, parts: list[tuple[torch.Tensor, Errors]], device: torch.device | None
+    ) -> Any:
         pixels = [tensor for tensor, _ in parts]
         if self.dataset.transform is not None:
             pixels = list(default_collate(self.dataset._transformed(pixels)))
-            if self.pin_memory:
-                pixels = _pinned(pixels)
         columns = pixels + self.dataset._extras(indexes, [errors for _, errors in parts])
+        if self.pin_memory:
+            columns = _device.pinned(columns, device)
         return columns if len(columns) > 1 else columns[0]

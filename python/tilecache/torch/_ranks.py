@@ -14,6 +14,7 @@ from ._dataset import PatchDataset
 #: How long a rank waits for the others to show their datasets.
 WAIT_SECONDS = 60.0
 _POLL_SECONDS = 0.02
+_MOST_GPUS = 8
 
 
 class Place(NamedTuple):
@@ -44,6 +45,13 @@ def own_place() -> Place:
     if rank.isdecimal() and ranks.isdecimal() and int(rank) < int(ranks):
         return Place(int(rank), int(ranks))
     return ALONE
+
+
+def ranks_on_machine() -> int:
+    """By the launcher's word, or else the most that a machine is likely to have."""
+    ranks = own_place().ranks
+    local = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(1, min(ranks, int(local) if local.isdecimal() else _MOST_GPUS))
 
 
 def _digest(dataset: PatchDataset) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch.utils.data import DistributedSampler
 from .._arguments import Array
 from .._errors import InvalidArgumentError
 from .._warn import warn
+from . import _blocks
 from ._dataset import PatchDataset
 from ._ranks import Place, in_group, own_place
 
@@ -69,7 +70,8 @@ class SlideSampler(DistributedSampler[int]):
     """A DistributedSampler that has each slide read on one machine, in every epoch.
 
     Every rank gets the same number of patches. Those with fewer repeat some, or with `drop_last`
-    those with more leave some out; which ones changes with `set_epoch`.
+    those with more leave some out; which ones changes with `set_epoch`. `shuffle="blocks"` and
+    `window` are those of `PatchLoader`.
 
     All ranks must make it together, as they tell each other their machine. To avoid that, pass
     `rank`, and as `machines` any name for the machine of each rank. If it is made before the
@@ -77,24 +79,37 @@ class SlideSampler(DistributedSampler[int]):
     """
 
     dataset: PatchDataset
+    # For pickles that lack them.
+    _window: int | None = None
+    _by_blocks = False
 
     def __init__(
         self,
         dataset: PatchDataset,
         *,
-        shuffle: bool = True,
+        shuffle: _blocks.Shuffle = True,
         seed: int = 0,
         drop_last: bool = False,
         rank: int | None = None,
         machines: Sequence[Hashable] | None = None,
+        window: int | str | None = None,
     ) -> None:
-        super().__init__(dataset, 1, 0, shuffle, seed, drop_last)
+        super().__init__(dataset, 1, 0, bool(shuffle), seed, drop_last)
+        self._window = _blocks.check(dataset, shuffle, window)
+        self._by_blocks = shuffle == "blocks"
         self._given_rank = rank
         self._machines = _machines(dataset) if machines is None and in_group() else machines
         self._shares: dict[Place, _Share] = {}
         self._own_share()
         self._has_epoch = False
         self._open_passes = 0
+
+    @property
+    def window(self) -> int | None:
+        """The bytes of the arena that this rank shuffles its blocks in."""
+        if not self._by_blocks or self._window is not None:
+            return self._window
+        return _blocks.default_window(self.dataset, self._own_share().place.ranks)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Call it on every rank."""
@@ -132,13 +147,18 @@ class SlideSampler(DistributedSampler[int]):
                 f"{self.num_replicas} from RANK and WORLD_SIZE. To read all of a dataset that is "
                 "this process's own, pass machines=[0]"
             )
+        if (window := self.window) is not None:
+            seeds = [self.seed, self.epoch]
+            if (place.ranks, length) != (1, len(order)):
+                order = _blocks.share(self.dataset, order, seeds, place.rank, length)
+            return self._pass(_blocks.shuffled(self.dataset, order, seeds, window))
         if self.shuffle:
             order = np.random.default_rng([self.seed % 2**64, self.epoch]).permutation(order)
-        return self._pass(place.share(np.resize(order, length * place.ranks)))
+        return self._pass(map(int, place.share(np.resize(order, length * place.ranks))))
 
-    def _pass(self, order: Array) -> Iterator[int]:
+    def _pass(self, order: Iterable[int]) -> Iterator[int]:
         self._open_passes += 1
         try:
-            yield from map(int, order)
+            yield from order
         finally:
             self._open_passes -= 1

@@ -27,7 +27,7 @@ pub fn verify(source: &Source) -> Damage {
     let planes = source.description().info.planes;
     let chunks = grids.iter().enumerate().flat_map(|(level, grid)| {
         (0..planes as usize).flat_map(move |plane| {
-            let whole = Region { level, plane, start: [0; 3], end: grid.size };
+            let whole = Region { level, plane, end: grid.size, ..Region::default() };
             whole.cells(grid.chunk).map(move |cell| whole.within(cell, grid.chunk))
         })
     });
