@@ -14,7 +14,7 @@ use crate::option::tilecache_option;
 /// The pixels that a patch is made of.
 #[repr(C)]
 pub struct tilecache_stored {
-    /// Level-0 pixels across each of them.
+    /// Level-0 pixels across each of their level's.
     pub downsample: f64,
     /// Their level.
     pub level: u32,

@@ -1,6 +1,6 @@
 //! What a layout says of its image.
 
-use crate::{Details, ImageInfo, Level, Region};
+use crate::{Details, Halving, ImageInfo, Level, Region};
 
 /// How much of a level must be decoded to get some pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +25,8 @@ pub struct Cost {
     pub stored: f32,
     /// The decoder's own buffers.
     pub working: f32,
-    /// The access at half the resolution, if the codec can give that.
-    pub halved: Option<Access>,
+    /// What the codec gives at half the resolution, if it can.
+    pub halved: Option<Halving>,
 }
 
 /// What a file holds.
@@ -47,15 +47,14 @@ impl Description {
     pub fn level_of(&self, region: &Region) -> Option<Level> {
         let level = self.info.levels.get(region.level)?;
         match region.is_halved {
-            true => self.can_halve(region.level).then(|| level.halved()),
+            true => self.halving(region.level).map(|_| level.halved()),
             false => Some(level.clone()),
         }
     }
 
-    pub(crate) fn can_halve(&self, level: usize) -> bool {
+    pub(crate) fn halving(&self, level: usize) -> Option<Halving> {
         let Level { size, chunk, .. } = self.info.levels[level];
-        self.info.is_rgb()
-            && self.costs[level].halved.is_some()
-            && (0..2).all(|axis| chunk[axis] % 2 == 0 && size[axis] >= 2)
+        let is_even = (0..2).all(|axis| chunk[axis] % 2 == 0 && size[axis] >= 2);
+        self.costs[level].halved.filter(|_| self.info.is_rgb() && is_even)
     }
 }

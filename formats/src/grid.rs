@@ -6,7 +6,7 @@ use tilecache_protocol::halved_tile;
 
 use crate::bytes::MERGED_GAP;
 use crate::description::{Access, Cost, Description};
-use crate::{Level, Region};
+use crate::{Halving, Level, Region};
 
 /// Tiles side by side in a unit of [`Access::Direct`]. They share the rows that are read.
 const DIRECT_TILES: u32 = 16;
@@ -21,7 +21,7 @@ pub struct Grid {
     tile: [u16; 3],
     /// How much must be decoded to get some pixels.
     pub access: Access,
-    halved: Option<Access>,
+    halved: Option<Halving>,
     /// About the bytes that are fetched for one unit.
     pub stored_bytes: u32,
     /// About the memory that decoding one unit takes besides, its pixels included.
@@ -34,7 +34,7 @@ impl Grid {
         let pixel_bytes = description.info.stored_pixel_bytes();
         let levels = description.info.levels.iter().zip(&description.costs);
         let grid = |(number, (level, cost)): (usize, (&Level, &Cost))| Self {
-            halved: cost.halved.filter(|_| description.can_halve(number)),
+            halved: description.halving(number),
             ..Self::new(level, cost, pixel_bytes)
         };
         levels.enumerate().map(grid).collect()
@@ -47,7 +47,11 @@ impl Grid {
             size: halve(self.size),
             chunk: halve(self.chunk),
             tile: halved_tile(self.tile(), self.chunk).map(|side| side as u16),
-            access: self.halved?,
+            access: match self.halved? {
+                Halving::Centred => self.access,
+                // Without its finest wavelet, a chunk has so few blocks that any part needs most.
+                Halving::Cosited => Access::Whole,
+            },
             halved: None,
             ..*self
         };

@@ -37,8 +37,8 @@ pub use region::Region;
 pub use source::Source;
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::{
-    AssociatedImage, Colouring, Details, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers,
-    Level, Metadata, Result, SampleType, Selection,
+    AssociatedImage, Colouring, Details, Error, ErrorKind, Halving, ImageInfo, ImageKind,
+    ImageNumbers, Level, Metadata, Result, SampleType, Selection,
 };
 
 #[doc(hidden)]

@@ -41,8 +41,8 @@ impl Source {
                 selection = asked;
             }
         }
-        let halvable = (0..description.info.levels.len()).filter(|&at| description.can_halve(at));
-        description.details.halvable = halvable.map(|level| 1 << level).sum();
+        let levels = 0..description.info.levels.len();
+        description.details.halvings = levels.map(|level| description.halving(level)).collect();
         Ok(Self { file, layout, description, selection })
     }
 

@@ -198,16 +198,25 @@ impl ImageNumbers {
     }
 }
 
-/// What a handle knows beside [`ImageInfo`], whose fields are fixed.
+/// Where a pixel of half the resolution lies among the four that it stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Halving {
+    /// In their middle, as that of a scaled IDCT does.
+    Centred,
+    /// On the first, as that of a wavelet does.
+    Cosited,
+}
+
+/// What a handle knows beside [`ImageInfo`], whose fields are fixed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Details {
     /// Its place among the file's images.
     pub numbers: ImageNumbers,
     /// Whether the scanner's tiles lie side by side on whole pixels, and OpenSlide interpolates
     /// between those. Only then do a level's pixels tell what it paints at a fractional position.
     pub regular: bool,
-    /// A bit for each level that can be read [`Level::halved`].
-    pub halvable: u64,
+    /// For the first levels: how each is read [`Level::halved`], if it can be.
+    pub halvings: Vec<Option<Halving>>,
 }
 
 /// How a slide's samples are shown as colours. Only RGBA reads apply it.

@@ -28,8 +28,8 @@ pub mod slot;
 
 pub use error::{Error, ErrorKind, Result, printable};
 pub use image::{
-    AssociatedImage, Colouring, Details, Fingerprint, ImageInfo, ImageKind, ImageNumbers, Level,
-    Metadata, SampleType, Selection, halved_tile,
+    AssociatedImage, Colouring, Details, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers,
+    Level, Metadata, SampleType, Selection, halved_tile,
 };
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};

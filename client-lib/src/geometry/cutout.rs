@@ -11,7 +11,7 @@ pub const FAR: f64 = (1u64 << 48) as f64;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Resize {
     None,
-    Bilinear,
+    Bilinear(Sampling),
     Nearest(Sampling),
 }
 

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{Opened, Query, Question};
 use tilecache_protocol::{
-    Details, Error, ErrorKind, Fingerprint, ImageInfo, ImageKind, ImageNumbers, Result, Selection,
+    Details, Error, ErrorKind, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers, Result,
+    Selection,
 };
 
 /// The first byte of a saved handle.
@@ -40,7 +41,7 @@ struct HandleV1 {
 impl From<HandleV1> for Handle {
     fn from(HandleV1 { path, fingerprint, info, mpp, frame }: HandleV1) -> Self {
         let numbers = ImageNumbers { own: 0, count: 1, largest: 0 };
-        let details = Details { numbers, regular: !info.opacity, halvable: 0 };
+        let details = Details { numbers, regular: !info.opacity, halvings: Vec::new() };
         Self { path, selection: Selection::Legacy, fingerprint, info, details, mpp, frame }
     }
 }
@@ -99,7 +100,8 @@ impl Image {
     /// The same image, read at the locations, levels and mpp of `slide`.
     pub(super) fn in_frame_of(&self, slide: &Self) -> Result<Self> {
         let frame = Some(Box::new(slide.info().clone()));
-        let details = Details { halvable: slide.0.0.details.halvable, ..self.0.0.details };
+        let halvings = slide.0.0.details.halvings.clone();
+        let details = Details { halvings, ..self.0.0.details };
         Self::of(Handle { mpp: slide.mpp(), frame, details, ..self.0.0.clone() }, self.id())
     }
 
@@ -152,9 +154,9 @@ impl Image {
         self.0.0.details.regular
     }
 
-    /// Whether a level of [`Self::frame`] can be read at half the resolution.
-    pub(crate) fn can_halve(&self, level: usize) -> bool {
-        self.0.0.details.halvable.checked_shr(level as u32).is_some_and(|bits| bits & 1 == 1)
+    /// How a level of [`Self::frame`] is read at half the resolution, if it can be.
+    pub(crate) fn halving(&self, level: usize) -> Option<Halving> {
+        *self.0.0.details.halvings.get(level)?
     }
 
     /// A question about this image, in a version of its file that is like the one it knows.

@@ -1,6 +1,6 @@
 //! Turns a patch into the stored pixels that it needs, and says how to resize them.
 
-use tilecache_protocol::{ImageInfo, ImageKind, Result};
+use tilecache_protocol::{Halving, ImageInfo, ImageKind, Result};
 
 use super::cutout::{Cutout, Extent, FAR, Resize, Sampling};
 use super::image::Image;
@@ -44,25 +44,19 @@ impl<'a> Plan<'a> {
             }
             Scale::Mpp(mpp) => image.stored_at_mpp(mpp, options)?,
         };
-        // A mask is never halved, but covers the same place as its slide's patch.
-        let factor = if stored.is_halved && image.is_mask() { 2 } else { 1 };
-        let source = stored.size.map(|side| side * factor);
-        let [x, y] = [0, 1].map(|axis| {
-            let nearest = (patch.location[axis] as f64 / stored.downsample + 0.5).floor();
-            nearest.clamp(-FAR, FAR) as i64 * factor as i64
-        });
+        let [x, y] = [0, 1].map(|axis| stored.nearest(patch.location[axis]));
+        let source = stored.size;
         let extent = Extent { origin: [x, y, 0], shape: [source[0], source[1], 1] };
-        let cutout = Cutout {
-            is_halved: stored.is_halved && !image.is_mask(),
-            in_blocks: options.in_blocks,
-            ..Cutout::new(image, stored.level, patch.plane, extent)
-        };
+        let cutout = Cutout::new(image, stored.level, patch.plane, extent);
+        let cutout = Cutout { in_blocks: options.in_blocks, ..cutout };
         let step = [source[0] as f64 / a as f64, source[1] as f64 / b as f64];
-        let (cutout, resize) = match (image.is_mask(), source == [a, b]) {
-            (true, _) => mask::locate(cutout, step, [a, b]),
-            (_, true) => (cutout, Resize::None),
-            _ if info.is_rgb() => (cutout, Resize::Bilinear),
-            _ => (cutout, Resize::Nearest(Sampling { start: [0.0; 2], step })),
+        let sampling = Sampling { start: [0.0; 2], step };
+        let (cutout, resize) = match source == [a, b] {
+            _ if image.is_mask() => mask::locate(cutout, step, [a, b]),
+            _ if stored.is_halved => halve(cutout, step, stored.is_tolerated),
+            true => (cutout, Resize::None),
+            false if info.is_rgb() => (cutout, Resize::Bilinear(sampling)),
+            false => (cutout, Resize::Nearest(sampling)),
         };
         let shape = cutout.extent.shape.map(|side| side as u128);
         // It is resized in bands, so its size costs only time.
@@ -82,6 +76,22 @@ impl<'a> Plan<'a> {
         let cutout = self.cutout;
         (0..self.planes).map(move |plane| Cutout { plane: cutout.plane + plane, ..cutout })
     }
+}
+
+/// The halved pixels over a cutout, and how to get a patch that lies exactly where that does.
+fn halve(cutout: Cutout<'_>, step: [f64; 2], as_stored: bool) -> (Cutout<'_>, Resize) {
+    let is_cosited = cutout.image.halving(cutout.level as usize) == Some(Halving::Cosited);
+    let mut half = Cutout { is_halved: true, ..cutout };
+    let mut sampling = Sampling { start: [0.0; 2], step: step.map(|step| step / 2.0) };
+    for axis in 0..2 {
+        let origin = cutout.extent.origin[axis];
+        let odd = origin.rem_euclid(2) as usize;
+        half.extent.origin[axis] = origin.div_euclid(2);
+        half.extent.shape[axis] = (odd + cutout.extent.shape[axis]).div_ceil(2);
+        sampling.start[axis] = odd as f64 / 2.0 + if is_cosited { 0.25 } else { 0.0 };
+    }
+    let is_exact = sampling == Sampling { start: [0.0; 2], step: [1.0; 2] };
+    (half, if as_stored || is_exact { Resize::None } else { Resize::Bilinear(sampling) })
 }
 
 impl Image {

@@ -21,9 +21,9 @@ pub struct Stored {
     pub level: u32,
     /// Whether the codec halves that level's resolution.
     pub is_halved: bool,
-    /// Level-0 pixels across each of them.
+    /// Level-0 pixels across each of that level's.
     pub downsample: f64,
-    /// How many the patch takes, across and down.
+    /// How many of that level's pixels the patch covers, across and down.
     pub size: [usize; 2],
     /// Whether the tolerance chose them, so that they are not resized.
     pub is_tolerated: bool,
@@ -35,8 +35,11 @@ impl Stored {
         Self { level: level as u32, is_halved: false, downsample, size, is_tolerated: false }
     }
 
-    fn halved(self) -> Self {
-        Self { is_halved: true, downsample: 2.0 * self.downsample, ..self }
+    /// The pixel of the level that a patch starts at. Halved pixels that are not resized cannot
+    /// start at an odd one.
+    pub(super) fn nearest(&self, location: i64) -> i64 {
+        let unit = if self.is_halved && self.is_tolerated { 2.0 } else { 1.0 };
+        ((location as f64 / (self.downsample * unit) + 0.5).floor().clamp(-FAR, FAR) * unit) as i64
     }
 
     fn pixels(&self) -> f64 {
@@ -54,17 +57,20 @@ impl Image {
         let tolerance = check_tolerance(options.mpp_tolerance)?;
         let levels = (0..self.frame().levels.len()).map(|at| Stored::at_level(self, at, size));
         let may_halve = |stored: &Stored| {
-            options.resample == Resample::Fast && self.can_halve(stored.level as usize)
+            options.resample == Resample::Fast && self.halving(stored.level as usize).is_some()
         };
         let own_mpp = |stored: &Stored| base.map(|side| side * stored.downsample);
 
         if tolerance > 0.0 {
             let error = |stored: &Stored| {
-                let [x, y] = own_mpp(stored).map(|own| (own / mpp - 1.0).abs());
+                let factor = if stored.is_halved { 2.0 } else { 1.0 };
+                let [x, y] = own_mpp(stored).map(|own| (own * factor / mpp - 1.0).abs());
                 x.max(y)
             };
             // A level of its own decodes fewer pixels than the half of a finer one.
-            let halves = levels.clone().filter(may_halve).map(Stored::halved);
+            let half =
+                |stored| Stored { is_halved: true, size: size.map(|side| 2 * side), ..stored };
+            let halves = levels.clone().filter(may_halve).map(half);
             let near = levels.clone().chain(halves).filter(|stored| error(stored) <= tolerance);
             let nearest = near
                 .min_by(|a, b| a.is_halved.cmp(&b.is_halved).then(error(a).total_cmp(&error(b))));
@@ -88,7 +94,7 @@ impl Image {
         let found = levels.rev().map(resized).find(suits);
         let stored = found.unwrap_or_else(|| resized(Stored::at_level(self, 0, size)));
         let has_enough = own_mpp(&stored).iter().all(|own| own * LEAST_HALVED_SHRINK <= mpp);
-        Ok(if has_enough && may_halve(&stored) { resized(stored.halved()) } else { stored })
+        Ok(Stored { is_halved: has_enough && may_halve(&stored), ..stored })
     }
 
     /// A sentence for the user, if a tolerance of 5% would save most of the work of such a read.

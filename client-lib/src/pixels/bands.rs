@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use tilecache_protocol::Result;
 
+use super::bilinear::Resizer;
 use super::buffer::sized;
 use super::resample;
-use super::shrink::RowMixer;
+use super::triangle::Triangle;
 use crate::geometry::cutout::{Cutout, Resize};
 use crate::geometry::plan::Plan;
 
@@ -65,15 +66,14 @@ pub fn resize<'a>(
         }
         return Ok(());
     }
-    let mut mixer = RowMixer::new(height, to[1], out);
-    let mut narrow = Vec::new();
+    let Resize::Bilinear(sampling) = plan.resize else { return Ok(()) };
+    let mut resizer = Resizer::default();
+    resizer.start(Triangle::both([width, height], to, sampling))?;
     for band in split(&plan.cutout) {
         if !read_rows(&band, &mut buffer)? {
             break;
         }
-        let narrow = sized(&mut narrow, to[0] * band.len() * 3)?;
-        resample::bilinear_pass(&buffer, [width, band.len()], narrow, [to[0], band.len()])?;
-        mixer.add(narrow);
+        resizer.add(&buffer[..width * band.len() * 3], out)?;
     }
     Ok(())
 }

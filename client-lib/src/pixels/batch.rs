@@ -3,10 +3,12 @@
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::{ImageKind, Result};
 
+use super::bilinear::Resizer;
 use super::buffer::{check_buffer, sized};
 use super::fill::Fill;
 use super::report::Report;
 use super::stitch::{Destination, Stitcher};
+use super::triangle::Triangle;
 use super::{bands, resample};
 use crate::geometry::cutout::Resize;
 use crate::geometry::image::Image;
@@ -15,8 +17,10 @@ use crate::geometry::plan::Plan;
 use crate::link::connection::Connection;
 use crate::link::daemon::Daemon;
 
-/// Patches that must be resized or reordered are stitched in groups of this size first. One that is
-/// larger by itself is resized in bands.
+/// Patches that must be resized or reordered are stitched in groups first: large enough to keep the
+/// decoders busy, and else small enough for the CPU's cache. One that is larger than the largest
+/// group is resized in bands.
+const STAGING_BYTES_PER_DECODER: usize = 1 << 20;
 const STAGING_BYTES: usize = 16 << 20;
 
 /// The size of each patch of a batch, once it is known that they have the same.
@@ -58,6 +62,7 @@ pub fn read_batch(
         size: [0, 1].map(|axis| options.size[axis] as usize),
         patch_bytes: size,
         reorder: options.channels_first && has_channels,
+        resizer: Resizer::default(),
     };
     let mut report = Report::new(plans.len(), options.fill_errors);
     batch.write(&plans, 0, out, &mut report)?;
@@ -87,6 +92,7 @@ struct Batch<'a> {
     size: [usize; 2],
     patch_bytes: usize,
     reorder: bool,
+    resizer: Resizer,
 }
 
 impl Batch<'_> {
@@ -102,7 +108,9 @@ impl Batch<'_> {
             return self.stitch(plans, first, out, report);
         }
         let largest = plans.iter().map(|(plan, _)| plan.cutout.bytes()).max().unwrap_or(1);
-        let group = (STAGING_BYTES / largest).max(1);
+        let decoders = self.connection.arena.settings().threads;
+        let room = decoders.saturating_mul(STAGING_BYTES_PER_DECODER).min(STAGING_BYTES);
+        let group = (room / largest).max(1);
         let outs = out.chunks_mut(group.saturating_mul(self.patch_bytes));
         let mut staging = std::mem::take(&mut self.connection.wire.kept.staging);
         for ((first, plans), out) in (first..).step_by(group).zip(plans.chunks(group)).zip(outs) {
@@ -171,22 +179,27 @@ impl Batch<'_> {
             let source;
             (source, staged) = staged.split_at(plan.cutout.bytes());
             let from = [0, 1].map(|axis| plan.cutout.extent.shape[axis]);
+            let info = plan.cutout.image.info();
+            if self.reorder && plan.resize == Resize::None {
+                resample::to_channels_first(source, out, info);
+                continue;
+            }
+            let scratch = &mut self.connection.wire.kept.scratch;
+            let resized = if self.reorder { sized(scratch, out.len())? } else { &mut *out };
             match plan.resize {
-                Resize::None if self.reorder => {
-                    resample::to_channels_first(source, out, plan.cutout.image.info());
-                    continue;
-                }
-                Resize::None => out.copy_from_slice(source),
-                Resize::Bilinear => {
-                    let scratch = &mut self.connection.wire.kept.scratch;
-                    resample::bilinear(source, from, out, self.size, scratch)?;
+                Resize::None => resized.copy_from_slice(source),
+                Resize::Bilinear(sampling) => {
+                    self.resizer.start(Triangle::both(from, self.size, sampling))?;
+                    self.resizer.add(source, resized)?;
                 }
                 Resize::Nearest(sampling) => {
                     let row = |y| sampling.pick(1, y, from[1]);
-                    resample::nearest(source, from[0], out, self.size, sampling, row);
+                    resample::nearest(source, from[0], resized, self.size, sampling, row);
                 }
             }
-            self.reorder(plan, out);
+            if self.reorder {
+                resample::to_channels_first(&scratch[..out.len()], out, info);
+            }
         }
         Ok(())
     }

@@ -1,10 +1,13 @@
 //! Copies tiles out of the arena, and makes patches of them.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod bands;
 pub mod batch;
+mod bilinear;
 pub mod buffer;
 pub mod fill;
 pub mod report;
 mod resample;
-mod shrink;
 pub mod stitch;
+mod triangle;

@@ -102,7 +102,7 @@ pub fn open(file: &Blob, header: Header, gzipped: bool) -> Result<Box<dyn Layout
             mpp: None,
             affine: Some(Box::new(header.affine)),
         },
-        details: Details { numbers: ImageNumbers::ONLY, regular: true, halvable: 0 },
+        details: Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() },
         codec: if gzipped { "gzip" } else { "uncompressed" },
         costs: vec![cost],
     };

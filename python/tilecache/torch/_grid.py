@@ -86,7 +86,8 @@ class Grid:
         check_mpp(mpp)
         exact = mpp / mpp_of(slide)
         stored = _scale.stored(slide, mpp, self.size, self.scale)
-        return float(stored.downsample) if stored.is_tolerated else exact
+        as_stored = float(stored.downsample) * (2 if stored.is_halved else 1)
+        return as_stored if stored.is_tolerated else exact
 
     def locations(
         self, slide: Slide, level: int, mpp: float | None, mask: Any, min_tissue: float

@@ -135,7 +135,7 @@ impl Images {
         let answer = match &query.question {
             Question::Open => {
                 let info = source.description().info.clone();
-                let details = source.description().details;
+                let details = source.description().details.clone();
                 Ok(Answer::Opened(Box::new(Opened { id, fingerprint, info, details })))
             }
             Question::IccProfile => source.icc_profile().map(Answer::IccProfile),

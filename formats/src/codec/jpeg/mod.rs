@@ -25,9 +25,9 @@ compile_error!(
 
 use self::header::Header;
 use super::{Chunk, Codec, Method, Path, Strided, Window, sized};
-use crate::Result;
 use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
+use crate::{Halving, Result};
 
 pub const CODEC: Codec = Codec {
     name: "JPEG",
@@ -37,7 +37,7 @@ pub const CODEC: Codec = Codec {
         access: Access::Cropped,
         stored: 0.25,
         working: 1.0,
-        halved: Some(Access::Cropped),
+        halved: Some(Halving::Centred),
     },
     method: Method::Image(decode),
 };

@@ -86,15 +86,16 @@ pub static SIGNIFICANCE: [[u8; 256]; 4] = {
 /// of two neighbours' signs.
 #[inline(always)]
 pub fn for_sign(horizontal: i8, vertical: i8) -> (usize, bool) {
-    static TABLE: [i8; 32] = {
-        let mut table = [0; 32];
+    static TABLE: [(u8, bool); 32] = {
+        let mut table = [(0, false); 32];
         let mut at = 0;
         while at < 25 {
-            table[at as usize] = 3 * (at / 5 - 2i8).signum() + (at % 5 - 2).signum();
+            let leaning = 3 * (at / 5 - 2i8).signum() + (at % 5 - 2).signum();
+            table[at as usize] = (SIGNS + leaning.unsigned_abs(), leaning < 0);
             at += 1;
         }
         table
     };
-    let leaning = TABLE[(5 * horizontal + vertical + 12) as usize % 32];
-    (usize::from(SIGNS + leaning.unsigned_abs()) % 32, leaning < 0)
+    let (context, is_turned) = TABLE[(5 * horizontal + vertical + 12) as usize % 32];
+    (context.into(), is_turned)
 }

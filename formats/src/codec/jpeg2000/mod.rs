@@ -20,17 +20,21 @@ mod wavelet;
 use self::markers::{CODING_STYLE, START_OF_TILE_PART};
 pub use self::plain::Decoder;
 use super::{Chunk, Codec, Colour, Method, Path, State, Strided, Window, colour, sized};
-use crate::Result;
 use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
+use crate::{Halving, Result};
 
 pub const CODEC: Codec = Codec {
     name: "JPEG 2000",
     library: Some("OpenJPEG"),
     codes: &[33003, 33004, 33005, 34712],
-    // OpenJPEG has four bytes for each sample, and its coded blocks. Without its finest resolution
-    // a chunk has so few blocks that any part needs most of them.
-    cost: Cost { access: Access::Cropped, stored: 0.25, working: 6.0, halved: Some(Access::Whole) },
+    // Four bytes for each sample, and the subbands or the coded blocks.
+    cost: Cost {
+        access: Access::Cropped,
+        stored: 0.25,
+        working: 6.0,
+        halved: Some(Halving::Cosited),
+    },
     method: Method::Image(decode),
 };
 

@@ -39,18 +39,17 @@ impl Context {
     }
 }
 
-/// By a context's lowest byte: what it becomes after the more, and the less probable symbol.
-static NEXT: [[Context; 2]; 256] = {
-    let mut next = [[Context(0); 2]; 256];
+/// By a context's lowest byte: what it becomes after the more probable symbol, and the bits that
+/// differ after the other. Given two contexts, the compiler would load only once it has chosen.
+static NEXT: [[u64; 256]; 2] = {
+    let mut next = [[0; 256]; 2];
     let mut at = 0;
     while at < 2 * STATES.len() {
         let state = at / 2;
         let (_, likely, unlikely) = STATES[state];
         let switches = state == SWITCHING[0] || state == SWITCHING[1] || state == SWITCHING[2];
-        next[at] = [
-            Context::new(likely as usize, at % 2),
-            Context::new(unlikely as usize, (at + switches as usize) % 2),
-        ];
+        next[0][at] = Context::new(likely as usize, at % 2).0;
+        next[1][at] = next[0][at] ^ Context::new(unlikely as usize, (at + switches as usize) % 2).0;
         at += 1;
     }
     next
@@ -107,7 +106,8 @@ impl Decoder {
     pub fn decide(&mut self, context: &mut Context, input: &mut Input) -> bool {
         let before = *context;
         let odds = before.odds();
-        let [likely, unlikely] = NEXT[usize::from(before.0 as u8)];
+        let likely = NEXT[0][usize::from(before.0 as u8)];
+        let difference = NEXT[1][usize::from(before.0 as u8)];
         let rest = self.interval - odds;
         let is_low = self.code < odds;
         // The larger part of the interval stands for the more probable symbol.
@@ -115,7 +115,7 @@ impl Decoder {
         let interval = select(is_low, odds, rest);
         let code = select(is_low, self.code, self.code.wrapping_sub(odds));
         let shift = interval.leading_zeros();
-        let changed = select(is_unlikely, unlikely.0, likely.0);
+        let changed = select(is_unlikely, likely ^ difference, likely);
         context.0 = select((interval as i64) < 0, before.0, changed);
         self.interval = interval << shift;
         self.code = code << shift;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::block::{Block, Coded};
 use super::markers::{Header, MOST_COMPONENTS};
 use super::packets::Index;
-use super::wavelet::{MARGIN, Sample, synthesise};
+use super::wavelet::{MARGIN, Sample, row_room, synthesise};
 use crate::codec::colour::interleave;
 use crate::codec::{Chunk, Strided, sized};
 
@@ -44,6 +44,7 @@ pub struct Decoder {
     joined: Vec<u8>,
     /// The subbands of one resolution.
     bands: Plane,
+    halves: Vec<u32>,
     planes: [Plane; MOST_COMPONENTS],
     rows: [Vec<u8>; MOST_COMPONENTS],
     repeated: Vec<u8>,
@@ -202,9 +203,10 @@ impl Decoder {
                     }
                 }
             }
+            let room = bytemuck::cast_slice_mut(sized(&mut self.halves, row_room(width)));
             match resolution {
                 0 => plane.reset(area).copy_from_slice(bands),
-                _ => synthesise(bands, width, plane.reset(area)),
+                _ => synthesise(bands, width, room, plane.reset(area)),
             }
         }
     }

@@ -97,43 +97,51 @@ fn scale_all<S: Sample>(samples: &mut [S], is_high: bool) {
     }
 }
 
-/// Makes a row of its low and high halves, which it spoils. The ends are mirrored.
-#[inline(always)]
-fn synthesise_row<S: Sample>(low: &mut [S], high: &mut [S], out: &mut [S]) {
-    if !high.is_empty() {
-        scale_all(low, false);
-        scale_all(high, true);
-        let last = high.len() - 1;
-        for step in (0..S::STEPS).step_by(2) {
-            low[0] = low[0].lift(step, high[0], high[0]);
-            lift_all(step, &mut low[1..], high, &high[1..]);
-            if let Some(odd) = low.get_mut(last + 1) {
-                *odd = odd.lift(step, high[last], high[last]);
-            }
-            lift_all(step + 1, high, low, &low[1..]);
-            if low.len() == high.len() {
-                high[last] = high[last].lift(step + 1, low[last], low[last]);
-            }
-        }
-    }
-    let (pairs, odd) = out.as_chunks_mut();
-    for ((pair, &low), &high) in pairs.iter_mut().zip(&*low).zip(&*high) {
-        *pair = [low, high];
-    }
-    odd.copy_from_slice(&low[high.len()..]);
+/// Room for the low and the high half of a row. They are lifted in lengths that leave the
+/// compiler's loops no samples for scalar code.
+pub fn row_room(width: usize) -> usize {
+    2 * (width.div_ceil(2).next_multiple_of(32) + 2)
 }
 
-/// Makes a picture of `width` of its subbands, which it spoils. Each even row of `bands` has a row
+/// Makes a row of its halves, of which the low one comes first. The ends are mirrored.
+#[inline(always)]
+fn synthesise_row<S: Sample>(halves: &[S], room: &mut [S], out: &mut [S]) {
+    let highs = halves.len() / 2;
+    let lows = halves.len() - highs;
+    if highs == 0 {
+        return out.copy_from_slice(halves);
+    }
+    room.fill(S::zeroed());
+    let (low, high) = room.split_at_mut(room.len() / 2);
+    let count = low.len() - 2;
+    low[..lows].copy_from_slice(&halves[..lows]);
+    high[1..=highs].copy_from_slice(&halves[lows..]);
+    scale_all(&mut low[..count], false);
+    scale_all(&mut high[1..=count], true);
+    for step in (0..S::STEPS).step_by(2) {
+        high[0] = high[1];
+        high[highs + 1] = high[highs];
+        lift_all(step, &mut low[..count], high, &high[1..]);
+        low[lows] = low[lows - 1];
+        lift_all(step + 1, &mut high[1..=count], low, &low[1..]);
+    }
+    let (pairs, odd) = out.as_chunks_mut();
+    for ((pair, &low), &high) in pairs.iter_mut().zip(&*low).zip(&high[1..]) {
+        *pair = [low, high];
+    }
+    odd.copy_from_slice(&low[highs..lows]);
+}
+
+/// Makes a picture of `width` of its subbands. Each even row of `bands` has a row
 /// of those that are low downwards, and each odd row of the others; the low half comes first.
 #[inline(always)]
-pub fn synthesise<S: Sample>(bands: &mut [S], width: usize, out: &mut [S]) {
+pub fn synthesise<S: Sample>(bands: &[S], width: usize, room: &mut [S], out: &mut [S]) {
     let height = bands.len() / width;
     // Each step follows a row behind the one before, so the rows are still in the CPU's cache.
     for y in 0..height + S::STEPS {
         if y < height {
-            let (low, high) = bands[y * width..][..width].split_at_mut(width.div_ceil(2));
             let row = &mut out[y * width..][..width];
-            synthesise_row(low, high, row);
+            synthesise_row(&bands[y * width..][..width], room, row);
             if height > 1 {
                 scale_all(row, y % 2 == 1);
             }

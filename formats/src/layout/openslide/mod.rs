@@ -126,7 +126,7 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
     let format = handle.property("openslide.vendor").unwrap_or_else(|| format.into());
     let description = Description {
         details: Details {
-            halvable: 0,
+            halvings: Vec::new(),
             numbers: ImageNumbers::ONLY,
             regular: REGULAR_VENDORS.contains(&&*format),
         },

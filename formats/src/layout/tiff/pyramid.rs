@@ -94,7 +94,7 @@ impl Pyramid {
         let cost = |rasters: &Vec<Raster>| {
             let first = rasters.iter().find(|raster| !raster.is_direct()).unwrap_or(&rasters[0]);
             let cost = first.codec.cost;
-            let all_halve = rasters.iter().all(|raster| raster.codec.cost.halved.is_some());
+            let all_halve = rasters.iter().all(|raster| raster.codec.cost.halved == cost.halved);
             Cost { halved: cost.halved.filter(|_| all_halve), ..cost }
         };
         self.levels.iter().map(cost).collect()

@@ -53,7 +53,7 @@ impl TiffSlide {
         };
         let description = Description {
             info,
-            details: Details { numbers: ImageNumbers::ONLY, regular: true, halvable: 0 },
+            details: Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() },
             codec: pyramid.base().codec.name,
             costs: pyramid.costs(),
         };
