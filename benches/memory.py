@@ -39,7 +39,7 @@ def open_slides(folder: str, scale: int) -> Figures:
     """2,000 slides open through tilecache.openslide, and random patches in 4 workers."""
     paths = slides.hollow(folder, 2000 // scale, 40)
     with job.daemon(256 // scale):
-        read = readers.open_reader("tilecache.openslide", paths, 0, folder)
+        read = readers.open_reader("tilecache.openslide", paths, 0, 1, folder)
         sizes, seeds = [(10240, 10240)] * len(paths), itertools.count()
 
         def work(rank: int, count: int) -> None:
@@ -108,7 +108,7 @@ def many_slides(folder: str, scale: int) -> Figures:
     """10,000 slides, a tenth of them with 100,000 chunks, under a limit of 256 descriptors."""
     paths = slides.hollow(folder, 9000 // scale, 30) + slides.hollow(folder, 1000 // scale, 317)
     with job.daemon(64, ["prlimit", "--nofile=256"]) as pid:
-        read = readers.open_reader("tilecache-batch", paths, 0, folder)
+        read = readers.open_reader("tilecache-batch", paths, 0, 1, folder)
         sizes = [tilecache.open(path).dimensions for path in paths]
         for batch in readers.in_batches(readers.random_patches(sizes, 100_000 // scale)):
             read(batch)
@@ -145,7 +145,7 @@ def _point(name: str, paths: list[str], count: int) -> float:
     """Each worker reads 8 random patches of each slide, and at least 600."""
     gc.disable()
     with job.daemon(256) if "tilecache" in name else contextlib.nullcontext():
-        read = readers.open_reader(name, paths, 256 // count, "")
+        read = readers.open_reader(name, paths, 256, count, "")
 
         def work(rank: int, _: None) -> None:
             sizes = [(10240, 10240)] * len(paths)

@@ -37,7 +37,7 @@ def loader(name: str, paths: list[str]) -> float:
             return job.rate(PatchLoader(dataset, BATCH))
         if name == "PatchDataset":
             return job.rate(DataLoader(dataset, BATCH, num_workers=workers))
-        read = readers.open_reader(name, paths, 256 // workers, scratch)
+        read = readers.open_reader(name, paths, 256, workers, scratch)
 
         def collate(batch: list[Patch]) -> torch.Tensor:
             return torch.from_numpy(np.stack(read(batch)))

@@ -6,10 +6,16 @@ LABELS = {
     "openslide-default": "OpenSlide",
     "openslide-shared": "OpenSlide, one shared cache",
     "cucim": "cuCIM",
+    "cucim-shared": "cuCIM, shared cache",
     "cucim-uncached": "cuCIM, no cache",
     "tilecache-batch": "tilecache, batches",
+    "tilecache-fast": 'tilecache, resample="fast"',
 }
-TITLES = {"cold": "random, nearly all misses", "grid": "grid scan", "hot": "random, all hits"}
+TITLES = {
+    "cohort": "3,000 JPEG slides, 40x at 0.5 mpp",
+    "tcga": "JPEG 2000, 40x at 0.5 mpp",
+    "grid": "JPEG, grid scan",
+}
 OURS, THEIRS = "#1565c0", "#9e9e9e"
 plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "savefig.dpi": 110})
 
@@ -17,7 +23,7 @@ plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "save
 def speed(results: dict[str, dict[str, dict[str, float]]], path: str) -> None:
     shown = [name for name in results if name in TITLES] or list(results)
     figure, axes = plt.subplots(
-        1, len(shown), figsize=(10, 3.2), sharey=True, squeeze=False, layout="constrained"
+        1, len(shown), figsize=(10, 3.6), sharey=True, squeeze=False, layout="constrained"
     )
     for axis, name in zip(axes[0], shown, strict=True):
         rows = results[name]

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import resource
 import statistics
 import sys
 import tempfile
@@ -16,7 +17,7 @@ import job
 import numpy as np
 import readers
 import slides
-from readers import SIZE, Patch
+from readers import SIZE, STORED, Form, Patch
 
 SECONDS = 2.5
 
@@ -31,12 +32,18 @@ class Workload:
     in_order: bool = False
     #: Batches that each worker reads before the clock starts.
     warm_up: int = 0
+    #: No chunk is met twice.
+    apart: bool = False
+    form: Form = STORED
 
 
 WORKLOADS = {
+    "cohort": Workload("small.svs", 3000, apart=True, form=Form(2, channels_first=True)),
+    "many": Workload("small.svs", 3000, apart=True),
+    "mpp": Workload(files=4, form=Form(2)),
+    "tcga": Workload("j2k.svs", 8, mib=64, form=Form(2)),
     "cold": Workload(files=4),
     "cold-ycbcr": Workload("ycbcr.tif", 4),
-    "cold-j2k": Workload("j2k.svs", 4, mib=32),
     "ten-times": Workload(reach=15000, mib=64, warm_up=4),
     "grid": Workload(in_order=True),
     "hot": Workload(reach=4000, warm_up=12),
@@ -47,10 +54,14 @@ def patches_of(load: Workload, paths: list[str]) -> list[Patch]:
     import tilecache
 
     with tilecache.in_process() as cache:
-        sizes = [cache.open(path).dimensions for path in paths]
+        opened = cache.open_many(paths)
+    sizes = [slide.dimensions for slide in opened]
+    span = SIZE * load.form.shrink
+    if load.apart:
+        return readers.patches_apart(sizes, opened[0].level_tile_sizes[0][0], span)
     sizes = [(min(width, load.reach), min(height, load.reach)) for width, height in sizes]
     if not load.in_order:
-        return readers.random_patches(sizes, 200_000)
+        return readers.random_patches(sizes, 200_000, span=span)
     xs, ys = (range(0, max(side - SIZE, 1), SIZE) for side in sizes[0])
     return [(0, x, y) for y in ys for x in xs]
 
@@ -63,7 +74,7 @@ def measure(
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         if name.startswith("tilecache"):
             stack.enter_context(job.daemon(load.mib))
-        read = readers.open_reader(name, paths, load.mib // count, scratch)
+        read = readers.open_reader(name, paths, load.mib, count, scratch, load.form)
 
         def work(rank: int, task: str) -> Any:
             if task == "sample":
@@ -82,8 +93,13 @@ def measure(
         began = time.perf_counter()
         rate = sum(workers.run("race")) / (time.perf_counter() - began)
         mib, found = job.memory(), workers.run("sample")[0].astype(int)
-        expected = readers.open_reader("openslide-default", paths, 1, scratch)(batches[0][:16])
-        return {"rate": rate, "mib": mib, "diff": int(np.abs(found - expected).max())}
+        # Only their slides are opened, as OpenSlide keeps 32 MiB for each.
+        some = [paths[number] for number, _, _ in batches[0][:16]]
+        reference = readers.open_reader("openslide-default", some, 1, 1, scratch, load.form)
+        errors = np.abs(
+            found - reference([(n, x, y) for n, (_, x, y) in enumerate(batches[0][:16])])
+        )
+        return {"rate": rate, "mib": mib, "diff": int(errors.max()), "mean": float(errors.mean())}
 
 
 def race(
@@ -92,6 +108,8 @@ def race(
     """Readers take turns, so that a slow spell of the machine hits all. Gives their medians."""
     patches = patches_of(load, paths)
     runs: dict[str, list[dict[str, float]]] = {n: [] for n in readers.installed(options.readers)}
+    if load.form.shrink == 1:
+        runs.pop("tilecache-fast", None)
     for _ in range(options.rounds):
         for name in list(runs):
             try:
@@ -116,8 +134,13 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="a line of JSON for each workload")
     parser.add_argument("--plot", metavar="OUT.png")
     options = parser.parse_args()
+    # Other readers keep a descriptor for each slide.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     results = {}
-    for name in options.workloads or (["cold", "grid", "hot"] if options.slides else WORKLOADS):
+    for name in options.workloads or (
+        ["mpp", "cold", "grid", "hot"] if options.slides else WORKLOADS
+    ):
         load = WORKLOADS[name]
         own = options.slides if load.files > 1 else options.slides[:1]
         paths = own or slides.mosaics(load.kind, load.files, options.tissue)
@@ -126,11 +149,13 @@ def main() -> None:
             print(json.dumps({"workload": name, **rows}), flush=True)
             continue
         others = [row["rate"] for reader, row in rows.items() if "tilecache" not in reader]
-        print(f"\n{name:<22}{'patches/s':>10}{'vs others':>11}{'MiB':>8}{'max diff':>10}")
+        print(
+            f"\n{name:<22}{'patches/s':>10}{'vs others':>11}{'MiB':>8}{'max diff':>10}{'mean':>7}"
+        )
         for reader, row in rows.items():
             ratio = f"{row['rate'] / max(others):.2f}x" if others else "-"
             line = f"{reader:<22}{row['rate']:>10.0f}{ratio:>11}{row['mib']:>8.0f}"
-            print(f"{line}{row['diff']:>10.0f}", flush=True)
+            print(f"{line}{row['diff']:>10.0f}{row['mean']:>7.2f}", flush=True)
     if options.plot:
         import plots
 

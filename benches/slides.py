@@ -16,11 +16,13 @@ from numpy.typing import NDArray
 
 FOLDER = Path(__file__).resolve().parent.parent / "target/bench-data"
 _RGB = {"level": 30, "outcolorspace": "rgb"}
-_LOSSY = {"level": 38, "codecformat": "j2k", "reversible": False}
+# About 14 kB a tile of real tissue, as a slide of TCGA has.
+_LOSSY = {"level": 29, "codecformat": "j2k", "reversible": False}
 #: The side of each kind's slides and of their tiles, and its codec.
 KINDS: dict[str, tuple[int, int, dict[str, Any]]] = {
     "rgb.svs": (24000, 240, {"compression": 7, "subsampling": (1, 1), "compressionargs": _RGB}),
     "ycbcr.tif": (24000, 512, {"compression": 7, "compressionargs": {"level": 80}}),
+    "small.svs": (1440, 240, {"compression": 7, "subsampling": (1, 1), "compressionargs": _RGB}),
     "j2k.svs": (8000, 256, {"compression": 33005, "compressionargs": _LOSSY}),
 }
 
@@ -46,7 +48,7 @@ def _write(path: Path, block: NDArray[np.uint8], side: int, tile: int, **codec: 
         for y, x in itertools.product(range(0, side, tile), repeat=2):
             yield padded[y % block.shape[0] :][:tile, x % block.shape[1] :][:, :tile].copy()
 
-    header = f"Aperio Image Library\n{side}x{side}|AppMag = 20|MPP = 0.5"
+    header = f"Aperio Image Library\n{side}x{side}|AppMag = 40|MPP = 0.25"
     tifffile.imwrite(
         path,
         tiles(),

@@ -82,6 +82,40 @@ static void reads(void) {
     tilecache_image_close(volume);
 }
 
+static void lent_buffers(void) {
+    const tilecache_status invalid = TILECACHE_ERROR_INVALID_ARGUMENT;
+    tilecache_patch patches[3];
+    for (int n = 0; n < 3; n++) patches[n] = (tilecache_patch){.image = slide, .location = {970 * n, 430}, .mpp = 0.51};
+    tilecache_read_options options = {.size = {100, 100}};
+    tilecache_option more[] = {{"mpp_tolerance", "0.05"}, {"resample", "fast"}, {"resample", "slow"}};
+    tilecache_batches *batches;
+    size_t count;
+    FAILS(tilecache_batches_start_with(cache, patches, 3, &options, more, 3, 1, &batches), invalid, "slow");
+    OK(tilecache_batches_start_with(cache, patches, 3, &options, more, 2, 1, &batches));
+    FAILS(tilecache_batches_take_back(batches, NULL, &count), invalid, "no buffer is lent");
+    FAILS(tilecache_batches_lend(batches, pixels[0], 99), invalid, "too small");
+    for (int n = 0; n < 3; n++) {
+        OK(tilecache_batches_get_wanted(batches, &count));
+        CHECK(count == 1);
+        OK(tilecache_batches_lend(batches, pixels[n], sizeof pixels[n]));
+    }
+    FAILS(tilecache_batches_lend(batches, pixels[0], sizeof pixels[0]), invalid, "wants no buffer");
+    FAILS(tilecache_batches_next(batches, pixels, sizeof pixels, NULL, &count), invalid, "do not mix");
+    for (int n = 0; n < 4; n++) {
+        OK(tilecache_batches_take_back(batches, NULL, &count));
+        CHECK(n < 3 ? count == 1 && is_region(expected, pixels[n], 970 * n, 430, 100) : count == 0);
+    }
+    tilecache_batches_close(batches);
+
+    tilecache_stored stored;
+    OK(tilecache_image_get_stored(slide, 1.0, 100, 100, more + 1, 1, &stored));
+    CHECK(stored.level == 0 && stored.is_halved && !stored.is_tolerated);
+    tilecache_bytes advice;
+    OK(tilecache_image_get_advice(slide, 1.95, 100, 100, &advice));
+    CHECK(strstr((char *)advice.data, "mpp_tolerance"));
+    tilecache_bytes_free(&advice);
+}
+
 static void errors(void) {
     const tilecache_status invalid = TILECACHE_ERROR_INVALID_ARGUMENT;
     tilecache_image *untouched = NULL;
@@ -104,6 +138,7 @@ int main(int argc, char **argv) {
     metadata();
     errors();
     reads();
+    lent_buffers();
 
     tilecache_view *view;
     tilecache_view_info tile;

@@ -20,6 +20,13 @@ int main() {
   std::vector patches{slide.patch(0, 0), slide.patch(700, 900)};
   CHECK(cache.prefetch(patches, options) == 2);
   CHECK(is_region(expected, &cache.read_batch(patches, options)[64 * 64 * 3], 700, 900, 64));
+  tilecache::Blocks blocks;
+  blocks.add(patches, options);
+  auto order = blocks.shuffle(0, 1 << 20);
+  CHECK(order.patches.size() == 2 && order.patches[0] + order.patches[1] == 1 && !order.is_dense);
+  tilecache::Pixels batch;
+  CHECK(cache.batches_with(patches, options, {{"in_blocks", "true"}}, 9).next(batch) == 2);
+  CHECK(batch == cache.read_batch_with(patches, options, {{"resample", "fast"}}));
   {
     auto view = cache.view(slide, 0, 0, 0);
     CHECK(is_region(expected, view.info().data, 0, 0, 240) && cache.stats().pinned == 1);
