@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import job
 import slides
@@ -59,7 +60,8 @@ def main() -> None:
     batch = [torch.randint(256, shape, dtype=torch.uint8), torch.randint(2, shape[:1])]
     alone = train(itertools.repeat([part.to(device) for part in batch]), device, options.steps)
     print(f"{'the device alone':<32}{alone:>10.0f} patches/s")
-    for shuffle, resample in itertools.product((True, "blocks"), ("bilinear", "fast")):
+    orders: list[Any] = [True, "blocks"]
+    for shuffle, resample in itertools.product(orders, ("bilinear", "fast")):
         with job.daemon(1024):
             dataset = PatchDataset.from_grid(
                 paths, SIZE, mpp=0.5, resample=resample, slide_labels=labels

@@ -103,6 +103,9 @@ impl LookAhead {
     /// Gives up what is over the allowance, and adds what it now has room for to `asks`.
     pub fn fit(&mut self, allowance: usize, store: &Store, asks: &mut Vec<Request>) {
         let allowance = if self.is_idle { 0 } else { allowance };
+        if self.held.len() > allowance {
+            self.hold_successors(store);
+        }
         while self.held.len() > allowance
             && let Some((place, (request, slot))) = self.held.pop_last()
         {
@@ -114,6 +117,15 @@ impl LookAhead {
         {
             self.deferred.pop_first();
             asks.push(request);
+        }
+    }
+
+    /// A part of a tile gives way to all of it, which only a later patch may be holding.
+    fn hold_successors(&mut self, store: &Store) {
+        for (request, slot) in self.held.values_mut() {
+            if let Some(current) = store.hold(&request.key, &request.rect) {
+                store.usage.release(std::mem::replace(slot, current));
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use turbojpeg::{Compressor, Image, PixelFormat, Subsamp};
 
 use crate::Result;
-use crate::codec::bare::{Part, Path, State};
+use crate::bare::{Part, Path, State};
 
 #[derive(Debug, Clone)]
 struct Case {

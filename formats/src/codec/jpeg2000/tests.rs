@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::Result;
-use crate::codec::bare::{Jpeg2000, Part, Path, State};
+use crate::bare::{Jpeg2000, Part, Path, State};
 
 #[derive(Debug, Clone)]
 struct Case {
