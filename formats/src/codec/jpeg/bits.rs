@@ -77,12 +77,15 @@ impl<'a> Reader<'a> {
         let mut last = 0;
         macro_rules! step {
             () => {
-                let found = table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
+                let found = &table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
                 let at = last + u32::from(found.advance);
+                let earlier = (last + u32::from(found.earlier_advance)) as usize % 64;
                 if at < 63 {
+                    out[usize::from(table.places[earlier])] = found.earlier;
                     let value = self.take(found.bits.into()).wrapping_sub(found.offset);
                     (out[usize::from(table.places[at as usize])], last) = (value as i16, at);
-                } else if u32::from(found.advance) == END_OF_BLOCK {
+                } else if (END_OF_BLOCK..END_OF_BLOCK + 63).contains(&at) {
+                    out[usize::from(table.places[earlier])] = found.earlier;
                     self.skip(found.bits.into());
                     return Some(());
                 } else {

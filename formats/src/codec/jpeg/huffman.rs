@@ -3,7 +3,7 @@
 use super::idct::PLACES;
 
 /// Bits that index [`Table::values`].
-pub const VALUE_BITS: u32 = 11;
+pub const VALUE_BITS: u32 = 10;
 /// Bits that index [`Table::skips`].
 pub const SKIP_BITS: u32 = 12;
 /// The most bits that one lookup may pass over, so that three fit in a full reader.
@@ -15,16 +15,23 @@ pub const TOO_LONG: u8 = 255;
 const SHORT_BITS: u32 = 9;
 const CACHED_TABLES: usize = 16;
 
-/// One symbol and its value.
+/// One symbol and its value, and perhaps an AC symbol that comes before it.
 #[derive(Clone, Copy)]
-#[repr(C, align(4))]
+#[repr(C, align(8))]
 pub struct Value {
     /// The bits that they take.
     pub bits: u8,
-    /// The coefficients that the symbol covers.
+    /// The coefficients that they cover.
     pub advance: u8,
     /// Those bits as a number, less this, are the value. The lookup has seen its sign.
     pub offset: u16,
+    /// The earlier symbol's advance and value. Without one, they put a zero where there is one.
+    pub earlier_advance: u8,
+    pub earlier: i16,
+}
+
+impl Value {
+    const NOTHING: Self = Self { bits: 0, advance: 0, offset: 0, earlier_advance: 1, earlier: 0 };
 }
 
 /// Several AC symbols at once.
@@ -68,10 +75,11 @@ pub fn advance(symbol: u8) -> u32 {
     if symbol & 15 != 0 || symbol == 0xF0 { u32::from(symbol >> 4) + 1 } else { END_OF_BLOCK }
 }
 
-/// Fills the entries of a lookup that start with `code`. False if the code is too long for it.
-fn fill<T: Copy>(lookup: &mut [T], code: u32, length: u32, entry: T) -> bool {
-    let spare = lookup.len().ilog2().checked_sub(length);
-    spare.map(|spare| lookup[(code << spare) as usize..][..1 << spare].fill(entry)).is_some()
+/// Fills the entries of a lookup that start with `code`, unless that is too long for it.
+fn fill<T: Copy>(lookup: &mut [T], code: u32, length: u32, entry: T) {
+    if let Some(spare) = lookup.len().ilog2().checked_sub(length) {
+        lookup[(code << spare) as usize..][..1 << spare].fill(entry);
+    }
 }
 
 impl Table {
@@ -83,7 +91,7 @@ impl Table {
             short: [(0, 0); _],
             lengths: [(0, 0, 0); _],
             places: PLACES,
-            values: [Value { bits: 0, advance: TOO_LONG, offset: 0 }; _],
+            values: [Value { advance: TOO_LONG, ..Value::NOTHING }; _],
             skips: [Skip { bits: 0, advance: TOO_LONG }; _],
         });
         let mut symbols = Vec::new();
@@ -98,27 +106,13 @@ impl Table {
             }
             fill(&mut table.short, code, length, (length as u8, symbol));
             let size = u32::from(symbol & 15);
-            let advance = advance(symbol) as u8;
             if length + size <= STEP_BITS {
-                let bits = (length + size) as u8;
-                let positive = code << size;
-                let value = |offset: u32| Value { bits, advance, offset: offset as u16 };
-                // A value whose highest bit is clear is negative.
-                fill(&mut table.values, code, length, value(positive));
-                if size > 0
-                    && !fill(
-                        &mut table.values,
-                        code << 1,
-                        length + 1,
-                        value(positive + (1 << size) - 1),
-                    )
-                {
-                    fill(&mut table.values, code, length, Value { advance: TOO_LONG, ..value(0) });
-                }
-                symbols.push((code, length, size, u32::from(advance)));
+                symbols.push((code, length, size, advance(symbol)));
             }
         }
+        add_values(&mut table.values, &symbols, 0, Value::NOTHING);
         if is_ac {
+            add_twos(&mut table.values, &symbols);
             add_skips(&mut table.skips, &symbols, 0, 0, 0);
         }
         Some(table)
@@ -149,15 +143,54 @@ impl Table {
     }
 }
 
+/// A code, its length, the size of its value, and its advance.
+type Symbol = (u32, u32, u32, u32);
+
+/// Records each symbol that can follow `prefix`, which is what `before` says. They come shortest first.
+fn add_values(values: &mut [Value], symbols: &[Symbol], prefix: u32, before: Value) {
+    let known = u32::from(before.bits);
+    for &(code, length, size, advance) in symbols.iter().take_while(|s| known + s.1 <= VALUE_BITS) {
+        let coded = prefix << length | code;
+        let bits = known + length + size;
+        let value = |offset: u32| Value {
+            bits: bits as u8,
+            advance: before.advance + advance as u8,
+            offset: offset as u16,
+            ..before
+        };
+        if size == 0 {
+            fill(values, coded, bits, value(coded));
+        } else if bits <= STEP_BITS {
+            // A value whose highest bit is clear is negative.
+            fill(values, coded << 1, known + length + 1, value(((coded + 1) << size) - 1));
+            fill(values, coded << 1 | 1, known + length + 1, value(coded << size));
+        }
+    }
+}
+
+/// Records two symbols at once, where the first one's value is short enough to be looked up.
+fn add_twos(values: &mut [Value], symbols: &[Symbol]) {
+    let is_short = |&&(_, length, size, advance): &&Symbol| {
+        length + size < VALUE_BITS && advance != END_OF_BLOCK
+    };
+    for &(code, length, size, advance) in symbols.iter().filter(is_short) {
+        let largest: i16 = (1 << size) - 1;
+        for raw in 0..=largest {
+            let before = Value {
+                bits: (length + size) as u8,
+                advance: advance as u8,
+                offset: 0,
+                earlier_advance: advance as u8,
+                earlier: if raw > largest / 2 { raw } else { raw - largest },
+            };
+            add_values(values, symbols, code << size | raw as u32, before);
+        }
+    }
+}
+
 /// Records each symbol that can follow the `bits` bits of `prefix`, which cover `covered`
 /// coefficients, and then what can follow it. Symbols come shortest first.
-fn add_skips(
-    skips: &mut [Skip],
-    symbols: &[(u32, u32, u32, u32)],
-    prefix: u32,
-    bits: u32,
-    covered: u32,
-) {
+fn add_skips(skips: &mut [Skip], symbols: &[Symbol], prefix: u32, bits: u32, covered: u32) {
     for &(code, length, size, advance) in symbols.iter().take_while(|s| bits + s.1 <= SKIP_BITS) {
         let (coded, total, covered) =
             (prefix << length | code, bits + length + size, covered + advance);

@@ -3,12 +3,22 @@
 //! That method is a product with a matrix of 13-bit fractions, down the columns and then along the
 //! rows, rounded once after each. So any way of summing the products gives its values.
 
-/// Two blocks side by side: 8 rows of 16 coefficients.
+/// Two blocks side by side: 8 vectors of 16 coefficients, in the order of [`place`].
 pub type Pair = [i16; 128];
 /// Where their samples go, row by row.
 pub type Samples<'a> = [&'a mut [u8; 16]; 8];
 /// Their samples at half the resolution.
 pub type Halves = [[u8; 8]; 4];
+
+/// Where each frequency is, among those that are multiplied and added in twos.
+const TWOS: [usize; 8] = [0, 4, 2, 5, 1, 6, 3, 7];
+
+/// Where a coefficient of a pair's first block is. That of the second is 8 further on. Rows are
+/// interleaved and columns sorted as the two passes take them, which saves half of all shuffles.
+const fn place(row: usize, column: usize) -> usize {
+    let vector = TWOS[row] / 2 * 2 + TWOS[column] / 4;
+    16 * vector + TWOS[column] % 4 * 2 + TWOS[row] % 2
+}
 
 /// Where the coefficients of a pair's first block go, in the zigzag order of the stream.
 pub const PLACES: [u8; 64] = {
@@ -20,7 +30,7 @@ pub const PLACES: [u8; 64] = {
         while step <= diagonal {
             let row = if diagonal % 2 == 1 { step } else { diagonal - step };
             if row < 8 && diagonal - row < 8 {
-                places[count] = row * 16 + diagonal - row;
+                places[count] = place(row, diagonal - row) as u8;
                 count += 1;
             }
             step += 1;
@@ -73,8 +83,12 @@ fn multiply<const N: usize>(
     weights: &[[i16; 8]; N],
     shifts: [i32; 2],
 ) -> Option<[[u8; 16]; 8]> {
-    let mut rows: [[i16; 16]; 8] =
-        bytemuck::cast(std::array::from_fn::<_, 128, _>(|at| pair[at].wrapping_mul(steps[at])));
+    let mut rows: [[i16; 16]; 8] = std::array::from_fn(|y| {
+        std::array::from_fn(|x| {
+            let at = place(y, x % 8) + x / 8 * 8;
+            pair[at].wrapping_mul(steps[at])
+        })
+    });
     for shift in shifts {
         if rows.as_flattened().iter().fold(0, |all, value| all | value.unsigned_abs()) >= TOO_LARGE
         {
@@ -103,25 +117,29 @@ pub use x86::{avx2, halve_with_avx2};
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{HALF_WEIGHTS, Halves, Pair, SHIFTS, Samples, TOO_LARGE, WEIGHTS};
+    use super::{HALF_WEIGHTS, Halves, Pair, SHIFTS, Samples, TOO_LARGE, TWOS, WEIGHTS};
 
-    type Rows = [__m256i; 8];
+    type Vectors = [__m256i; 8];
+    /// Each two frequencies of four columns, or four rows of those.
+    type Four = [__m256i; 4];
 
     /// Transforms with one block in each half of a register.
     #[inline]
     #[target_feature(enable = "avx2")]
     pub fn avx2(pair: &Pair, steps: &Pair, out: Samples) -> Option<()> {
         let mut sizes = _mm256_setzero_si256();
-        let rows = pass::<{ SHIFTS[0] }>(dequantise(pair, steps), &mut sizes);
-        let rows = pass::<{ SHIFTS[1] }>(rows, &mut sizes);
-        for at in [0, 2, 4, 6] {
-            let packed = _mm256_xor_si256(
-                _mm256_packs_epi16(rows[at], rows[at + 1]),
-                _mm256_set1_epi8(-128),
-            );
-            let two_rows = _mm256_permute4x64_epi64::<0xD8>(packed);
-            *out[at] = bytemuck::cast(_mm256_castsi256_si128(two_rows));
-            *out[at + 1] = bytemuck::cast(_mm256_extracti128_si256::<1>(two_rows));
+        let [a, b, c, d, e, f, g, h] = down::<{ SHIFTS[0] }, 4>(pair, steps, &WEIGHTS, &mut sizes);
+        for (half, rows) in [[a, b, c, d], [e, f, g, h]].into_iter().enumerate() {
+            let [a, b, c, d, e, f, g, h] =
+                sums::<{ SHIFTS[1] }, 4>(transpose(rows), &WEIGHTS, &mut sizes);
+            let left = to_bytes([a, b, c, d]);
+            let right = to_bytes([e, f, g, h]);
+            let twos = [_mm256_unpacklo_epi32(left, right), _mm256_unpackhi_epi32(left, right)];
+            for (at, two) in [4 * half, 4 * half + 2].into_iter().zip(twos) {
+                let two = _mm256_permute4x64_epi64::<0xD8>(two);
+                *out[at] = bytemuck::cast(_mm256_castsi256_si128(two));
+                *out[at + 1] = bytemuck::cast(_mm256_extracti128_si256::<1>(two));
+            }
         }
         check(sizes)
     }
@@ -129,43 +147,13 @@ mod x86 {
     #[inline]
     #[target_feature(enable = "avx2")]
     pub fn halve_with_avx2(pair: &Pair, steps: &Pair) -> Option<Halves> {
-        const FIRST: i32 = SHIFTS[0] + 1;
-        const SECOND: i32 = SHIFTS[1] + 1;
         let mut sizes = _mm256_setzero_si256();
-        let mut rows = dequantise(pair, steps);
-        note_sizes(rows, &mut sizes);
-        let left = sums::<FIRST, 2>(rows, false, &HALF_WEIGHTS);
-        let right = sums::<FIRST, 2>(rows, true, &HALF_WEIGHTS);
-        for at in 0..4 {
-            rows[at] = _mm256_packs_epi32(left[at], right[at]);
-            rows[at + 4] = _mm256_setzero_si256();
-        }
-        note_sizes(rows, &mut sizes);
-        let [a, b, c, d, ..] = sums::<SECOND, 2>(transpose(rows), false, &HALF_WEIGHTS);
-        let columns = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
-        let turn: [u8; 32] = std::array::from_fn(|at| (at % 4 * 4 + at / 4 % 4) as u8);
-        let blocks = _mm256_shuffle_epi8(columns, bytemuck::cast(turn));
-        let rows = _mm256_permutevar8x32_epi32(blocks, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-        check(sizes).map(|()| bytemuck::cast(_mm256_xor_si256(rows, _mm256_set1_epi8(-128))))
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn dequantise(pair: &Pair, steps: &Pair) -> Rows {
-        let mut rows = [_mm256_setzero_si256(); 8];
-        for (at, row) in rows.iter_mut().enumerate() {
-            let load = |from: &Pair| bytemuck::cast(from.as_chunks::<16>().0[at]);
-            *row = _mm256_mullo_epi16(load(pair), load(steps));
-        }
-        rows
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn note_sizes(rows: Rows, sizes: &mut __m256i) {
-        for row in rows {
-            *sizes = _mm256_or_si256(*sizes, _mm256_abs_epi16(row));
-        }
+        let [a, b, c, d, ..] = down::<{ SHIFTS[0] + 1 }, 2>(pair, steps, &HALF_WEIGHTS, &mut sizes);
+        let [a, b, c, d, ..] =
+            sums::<{ SHIFTS[1] + 1 }, 2>(transpose([a, b, c, d]), &HALF_WEIGHTS, &mut sizes);
+        let side_by_side = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+        let rows = _mm256_permutevar8x32_epi32(to_bytes([a, b, c, d]), side_by_side);
+        check(sizes).map(|()| bytemuck::cast(rows))
     }
 
     #[inline]
@@ -175,35 +163,43 @@ mod x86 {
         (_mm256_testz_si256(sizes, too_large) == 1).then_some(())
     }
 
-    /// Transforms the columns, and transposes. The inputs' sizes are or-ed into `sizes`.
+    /// Transforms the columns into `2 * N` rows of 16-bit values.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn pass<const SHIFT: i32>(mut rows: Rows, sizes: &mut __m256i) -> Rows {
-        note_sizes(rows, sizes);
-        let left = sums::<SHIFT, 4>(rows, false, &WEIGHTS);
-        let right = sums::<SHIFT, 4>(rows, true, &WEIGHTS);
-        for (at, row) in rows.iter_mut().enumerate() {
-            *row = _mm256_packs_epi32(left[at], right[at]);
+    fn down<const SHIFT: i32, const N: usize>(
+        pair: &Pair,
+        steps: &Pair,
+        weights: &[[i16; 8]; N],
+        sizes: &mut __m256i,
+    ) -> Vectors {
+        let one = |at: usize| {
+            let load = |from: &Pair| bytemuck::cast(from.as_chunks::<16>().0[at]);
+            _mm256_mullo_epi16(load(pair), load(steps))
+        };
+        let mut rows = sums::<SHIFT, N>([one(0), one(2), one(4), one(6)], weights, sizes);
+        let right = sums::<SHIFT, N>([one(1), one(3), one(5), one(7)], weights, sizes);
+        for (row, right) in rows.iter_mut().zip(right) {
+            *row = _mm256_packs_epi32(*row, right);
         }
-        transpose(rows)
+        rows
     }
 
-    /// Transforms four columns of each block into `2 * N` rows of 32-bit values.
+    /// Gives `2 * N` outputs of 32 bits. The inputs' sizes are or-ed into `sizes`.
     #[inline]
     #[target_feature(enable = "avx2")]
     fn sums<const SHIFT: i32, const N: usize>(
-        rows: Rows,
-        is_right: bool,
+        twos: Four,
         weights: &[[i16; 8]; N],
-    ) -> Rows {
-        let mut sums = rows;
+        sizes: &mut __m256i,
+    ) -> Vectors {
+        for two in twos {
+            *sizes = _mm256_or_si256(*sizes, _mm256_abs_epi16(two));
+        }
+        let mut sums = [_mm256_setzero_si256(); 8];
         for (output, weights) in weights.iter().enumerate() {
             let products = |a: usize, b: usize| {
-                let both = match is_right {
-                    false => _mm256_unpacklo_epi16(rows[a], rows[b]),
-                    true => _mm256_unpackhi_epi16(rows[a], rows[b]),
-                };
-                _mm256_madd_epi16(both, _mm256_set1_epi32(bytemuck::cast([weights[a], weights[b]])))
+                let weights = _mm256_set1_epi32(bytemuck::cast([weights[a], weights[b]]));
+                _mm256_madd_epi16(twos[TWOS[a] / 2], weights)
             };
             let rounded = _mm256_add_epi32(products(0, 4), _mm256_set1_epi32(1 << SHIFT >> 1));
             let even = _mm256_add_epi32(rounded, products(2, 6));
@@ -214,17 +210,25 @@ mod x86 {
         sums
     }
 
-    /// Three perfect shuffles transpose 8 x 8.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn transpose(mut rows: Rows) -> Rows {
-        for _ in 0..3 {
-            let before = rows;
-            for at in 0..4 {
-                rows[2 * at] = _mm256_unpacklo_epi16(before[at], before[at + 4]);
-                rows[2 * at + 1] = _mm256_unpackhi_epi16(before[at], before[at + 4]);
-            }
-        }
-        rows
+    fn transpose([a, b, c, d]: Four) -> Four {
+        let low = [_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d)];
+        let high = [_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d)];
+        [
+            _mm256_unpacklo_epi64(low[0], low[1]),
+            _mm256_unpackhi_epi64(low[0], low[1]),
+            _mm256_unpacklo_epi64(high[0], high[1]),
+            _mm256_unpackhi_epi64(high[0], high[1]),
+        ]
+    }
+
+    /// Turns four columns of four values into rows of samples.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn to_bytes([a, b, c, d]: Four) -> __m256i {
+        let columns = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+        let turn = [[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2];
+        _mm256_xor_si256(_mm256_shuffle_epi8(columns, bytemuck::cast(turn)), _mm256_set1_epi8(-128))
     }
 }
