@@ -184,6 +184,10 @@ impl ArenaReader {
             }
         }
         for row in 0..rows.count {
+            if row + ROWS_AHEAD < rows.count {
+                prefetch(source.wrapping_add((row + ROWS_AHEAD) * rows.pitch), rows.bytes);
+                prefetch(out.as_ptr().wrapping_add((row + ROWS_AHEAD) * out_pitch), rows.bytes);
+            }
             let target = &mut out[row * out_pitch..][..rows.bytes];
             // SAFETY: `source` has `span` readable bytes, apart from `out`. The daemon may be
             // writing them, as in any sequence lock: no reference to them is made, any byte is a
@@ -198,6 +202,21 @@ impl ArenaReader {
     pub fn address(&self, slot: u32) -> *const u8 {
         self.mapping.at(self.offset(slot), SLOT_BYTES)
     }
+}
+
+/// Rows are short and have gaps, so the CPU does not see by itself which memory comes next.
+const ROWS_AHEAD: usize = 6;
+
+#[inline]
+fn prefetch(start: *const u8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for at in (0..bytes.min(1024)).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has it, and it takes any address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(at).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (start, bytes);
 }
 
 /// Equally spaced runs of bytes in a slot.
