@@ -12,8 +12,8 @@ LABELS = {
     "tilecache-fast": 'tilecache, resample="fast"',
 }
 TITLES = {
-    "cohort": "3,000 JPEG slides, 40x at 0.5 mpp",
-    "tcga": "JPEG 2000, 40x at 0.5 mpp",
+    "cohort": "3,000 JPEG slides, by mpp",
+    "tcga": "JPEG 2000, by mpp",
     "grid": "JPEG, grid scan",
 }
 OURS, THEIRS = "#1565c0", "#9e9e9e"
@@ -26,6 +26,7 @@ def speed(results: dict[str, dict[str, dict[str, float]]], path: str) -> None:
         1, len(shown), figsize=(10, 3.6), sharey=True, squeeze=False, layout="constrained"
     )
     for axis, name in zip(axes[0], shown, strict=True):
+        # The axes share their labels, so a reader that one lacks only leaves a gap.
         rows = results[name]
         bars = axis.barh(
             [LABELS.get(reader, reader) for reader in rows],
