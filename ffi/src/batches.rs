@@ -110,6 +110,7 @@ pub extern "C" fn tilecache_batches_get_wanted(
 /// Has the first batch that lacks a buffer written straight into yours, and returns at once. Do not
 /// touch or free the buffer until tilecache_batches_take_back() has given it back, or the iterator
 /// is closed. These calls take the place of tilecache_batches_next(), and save its copy.
+/// A forked child may go on only if the buffers are private memory, of which it has its own copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batches_lend(
     batches: Option<&mut tilecache_batches>,

@@ -43,7 +43,8 @@ pub fn read_file(bytes: &[u8]) {
         let first = ([0; 3], level.size.map(|side| side.min(9)));
         let last = (level.size.map(|side| side.saturating_sub(9)), level.size);
         for (start, end) in [first, last].into_iter().filter(|_| bytes <= CHUNK_BYTES) {
-            let region = Region { level: number, plane: info.planes as usize - 1, start, end };
+            let plane = info.planes as usize - 1;
+            let region = Region { level: number, is_halved: false, plane, start, end };
             let _ = source.read(&region, &mut work);
         }
     }

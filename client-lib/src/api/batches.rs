@@ -88,7 +88,7 @@ impl Batches {
     ///
     /// # Safety
     /// Nothing else uses or frees the buffer until [`Self::take_back`] has succeeded for its batch,
-    /// or the iterator is dropped.
+    /// or the iterator is dropped. A forked child may go on only if it has its own copy of it.
     pub unsafe fn lend(&mut self, buffer: *mut [u8]) -> Result<()> {
         if !self.own.is_empty() {
             return Err(mixed_calls());

@@ -16,6 +16,7 @@ use crate::geometry::patch::{Failures, Patch, ReadOptions};
 use crate::geometry::plan::Plan;
 use crate::link::connection::Connection;
 use crate::link::daemon::Daemon;
+use crate::link::wait::check_interrupt;
 
 /// Patches that must be resized or reordered are stitched in groups first: large enough to keep the
 /// decoders busy, and else small enough for the CPU's cache. One that is larger than the largest
@@ -143,6 +144,8 @@ impl Batch<'_> {
             return self.stitch(std::slice::from_ref(patch), index, out, report);
         }
         bands::resize(plan, out, self.size, |cutout, band| {
+            // The bands may all be cached, so that nothing ever waits.
+            check_interrupt()?;
             self.stitch(&[(Plan { cutout, ..*plan }, fill.clone())], index, band, report)?;
             Ok(!report.has_failed(index))
         })

@@ -29,6 +29,14 @@ def ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:
         yield taken.popleft()
 
 
+def refuse_fork(process: int, option: str) -> None:
+    """Fail in a child of the process that began a pass."""
+    if os.getpid() != process:
+        raise InvalidArgumentError(
+            f"a pass with {option} cannot go on in a forked child: start a new pass there"
+        )
+
+
 def _use_one_core() -> None:
     """As in a DataLoader's workers. `torch.set_num_threads` would change the whole process."""
     # This makes PyTorch set the thread up now, and not over our choice.
@@ -44,11 +52,8 @@ def on_threads(tasks: Iterator[Callable[[], T]], threads: int) -> Generator[T, N
     try:
         for future in ahead(map(pool.submit, tasks), threads):
             yield future.result()
-            if os.getpid() != process:
-                raise InvalidArgumentError(
-                    "a pass with transform_threads cannot go on in a forked child, where its "
-                    "transforms were left half done: start a new pass there"
-                )
+            # Its transforms were left half done.
+            refuse_fork(process, "transform_threads")
     finally:
         if os.getpid() == process:
             pool.shutdown(wait=False, cancel_futures=True)

@@ -59,9 +59,15 @@ def moved(batches: Iterator[Any], device: torch.device) -> Generator[Any, None, 
         return
     side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
+    def send(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_cuda:
+            # A transform's thread may still be making it.
+            side.wait_stream(torch.cuda.default_stream(tensor.device))
+        return tensor.to(device, non_blocking=True)
+
     def start(batch: Any) -> tuple[Any, torch.cuda.Event]:
         with torch.cuda.stream(side):
-            copy = _each_tensor(batch, lambda each: each.to(device, non_blocking=True))
+            copy = _each_tensor(batch, send)
         return copy, side.record_event()
 
     def finish(batch: Any, copied: torch.cuda.Event) -> Any:

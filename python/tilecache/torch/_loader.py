@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
@@ -17,7 +18,7 @@ from .._errors import InvalidArgumentError
 from .._request import Errors, Request
 from .._warn import warn
 from . import _blocks, _device
-from ._ahead import on_threads
+from ._ahead import on_threads, refuse_fork
 from ._dataset import InBlocks, PatchDataset
 from ._ranks import ALONE, Place, ranks_on_machine
 from ._sharding import Sharding
@@ -219,9 +220,13 @@ class PatchLoader:
                 made.append(torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pins))
             return made[-1].numpy()
 
+        process = os.getpid()
         with closing(stream(request, self.batch_size, allocate)) as batches:
             for batch in batches:
                 yield made.popleft(), batch.errors
+                # A child does not get its own copy of pinned memory.
+                if pins:
+                    refuse_fork(process, "pinned memory")
 
     def _batch(
         self, indexes: Array, parts: list[tuple[torch.Tensor, Errors]], device: torch.device | None

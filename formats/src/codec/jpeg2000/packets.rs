@@ -12,6 +12,8 @@ use super::tags::{Bits, Node, Tree};
 const MOST_PLANES: u32 = 30;
 /// Precincts and blocks of a few samples would take more memory than the pixels.
 const MOST_BLOCKS: usize = 1 << 16;
+/// Each layer visits each block, and need not take a bit for that.
+const MOST_VISITS: usize = 1 << 20;
 
 /// What the packets say of a code block.
 pub struct Entry {
@@ -189,7 +191,9 @@ impl Index {
     }
 
     fn sort_packets(&mut self, header: &Header) -> Option<()> {
-        if self.precincts.len() * header.layers > MOST_BLOCKS.min(header.packets.len()) {
+        if self.precincts.len() * header.layers > MOST_BLOCKS.min(header.packets.len())
+            || self.entries.len() * header.layers > MOST_VISITS
+        {
             return None;
         }
         self.order.clear();

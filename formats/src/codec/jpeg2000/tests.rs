@@ -3,6 +3,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use super::markers::Header;
+use super::packets::Index;
 use crate::Result;
 use crate::bare::{Jpeg2000, Part, Path, State};
 
@@ -101,5 +103,30 @@ proptest! {
         if cut { drop(stream.drain(span)) } else { stream[span].fill(value) }
         let pixels = |path| case.decode(&stream, false, path).map(|(pixels, _)| pixels);
         prop_assert!(pixels(Path::Usual) == pixels(Path::Library));
+    }
+}
+
+#[test]
+fn many_layers_of_many_blocks_are_declined_at_once() {
+    let style = Jpeg2000 {
+        size: [256, 256],
+        samples: 1,
+        step: [1, 1],
+        is_mixed: false,
+        levels: 0,
+        block: [2, 2],
+        precinct: None,
+        progression: 0,
+        layers: 1,
+        is_reversible: true,
+        ratio: 1,
+    };
+    let stream = style.encode(|_, _, _| 0);
+    let mut header = Header::parse(&stream).unwrap();
+    // Each packet says that it is not empty, and that no block is in it yet.
+    for (layers, is_taken) in [(200, true), (300, false)] {
+        header.layers = layers;
+        header.packets = &[0x80; 300][..layers];
+        assert_eq!(Index::default().read(&header).is_some(), is_taken);
     }
 }
