@@ -358,7 +358,7 @@ typedef struct tilecache_associated {
  */
 typedef struct tilecache_stored {
   /**
-   * Level-0 pixels across each of them.
+   * Level-0 pixels across each of their level's.
    */
   double downsample;
   /**
