@@ -11,7 +11,7 @@ PUBLISHED, CONSUMED, ENTRIES, CAPACITY = 8, 16, 32, 1024
 
 
 class RawClient:
-    def __init__(self, path, version=3):
+    def __init__(self, path, version=4):
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(30)
         self.socket.connect(path)
@@ -37,7 +37,7 @@ class RawClient:
     def flood(self, image, purpose):
         """Fills the ring with requests for whole tiles of a 240 px grid."""
         entries = self.words[ENTRIES : ENTRIES + 6 * CAPACITY].reshape(-1, 6)
-        entries[:] = [image, 0, 0, 0, 240 << 48 | 240 << 32, purpose << 33]
+        entries[:] = [image, 0, 0, 0, 240 << 48 | 240 << 32, purpose << 34]
         entries[:, 2] = [n % 8 << 32 | n // 8 % 6 for n in range(CAPACITY)]
         self.words[PUBLISHED] = self.words[CONSUMED] + np.uint64(CAPACITY)
         return self.wake()
