@@ -7,14 +7,13 @@ from typing import Literal
 import numpy as np
 
 from .._arguments import Array
+from .._batches import window_of
 from .._errors import InvalidArgumentError
 from .._native import BlocksHandle, get, lib, parse_size
 from ._dataset import InBlocks, PatchDataset
 
 Shuffle = bool | Literal["blocks"]
 
-# The library copies the patches that it is given, so it gets this many at a time.
-_ADDED_TOGETHER = 2**16
 # The default window's share of the arena. With masks, those take some of it.
 _SHARE = 3 / 4
 _SHARE_WITH_MASKS = 1 / 2
@@ -49,8 +48,9 @@ def _shuffle(
     dataset: PatchDataset, indexes: Array, seeds: list[int], window: int
 ) -> tuple[Array, bool]:
     blocks = get(BlocksHandle, lib.tilecache_blocks_create)
-    for first in range(0, len(indexes), _ADDED_TOGETHER):
-        dataset._requests(indexes[first : first + _ADDED_TOGETHER], True)[0].add_to(blocks)
+    count = window_of(1)
+    for first in range(0, len(indexes), count):
+        dataset._requests(indexes[first : first + count], True)[0].add_to(blocks)
     seed = np.random.SeedSequence([seed % 2**64 for seed in seeds]).generate_state(1, np.uint64)
     order = np.empty(len(indexes), np.uint32)
     arguments = blocks, int(seed[0]), window, order.ctypes.data, len(order)

@@ -28,6 +28,11 @@ from ._transform import warn_if_channels_last
 Task = Callable[[], Any]
 
 
+def _plain(index: int) -> int:
+    """NumPy's and PyTorch's numbers become Python's, and an index of blocks stays one."""
+    return index if isinstance(index, InBlocks) else int(index)
+
+
 class _Shuffle(Sampler[int]):
     """A shuffling loader's `sampler`, through which Lightning chooses the epoch."""
 
@@ -41,7 +46,7 @@ class _Shuffle(Sampler[int]):
         return self._loader._count()
 
     def __iter__(self) -> Iterator[int]:
-        return (at if isinstance(at, InBlocks) else int(at) for at in self._loader._order())
+        return map(_plain, self._loader._order())
 
 
 class PatchLoader:
@@ -182,7 +187,7 @@ class PatchLoader:
             if self.drop_last:
                 del indexes[len(indexes) // size * size :]
             if self._is_subclassed():
-                indexes = [at if isinstance(at, InBlocks) else int(at) for at in indexes]
+                indexes = list(map(_plain, indexes))
                 for first in range(0, len(indexes), size):
                     yield functools.partial(self._collated, indexes, first, device)
             else:
