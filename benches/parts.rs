@@ -44,8 +44,13 @@ fn decode(criterion: &mut Criterion) {
 fn lookup(criterion: &mut Criterion) {
     const SLOTS: u32 = 5000;
     let memory = Arena::bytes_for(SLOTS as usize) as u64;
-    let arena =
-        ArenaWriter::create(Settings { memory, threads: 1, has_fixed_threads: true }).unwrap();
+    let arena = ArenaWriter::create(Settings {
+        memory,
+        threads: 1,
+        has_fixed_threads: true,
+        file_memory: 0,
+    })
+    .unwrap();
     let key = |at: u32| TileKey { position: [at % 100, at / 100, 0], ..TileKey::default() };
     for slot in 0..SLOTS {
         let contents = SlotContents { key: key(slot), ..SlotContents::default() };

@@ -596,7 +596,7 @@ enum tilecache_status tilecache_cache_get_socket(const struct tilecache_cache *c
 
 /**
  * Empty, unless the daemon that was found has another budget or number of threads than
- * TILECACHE_MEMORY and TILECACHE_THREADS ask for. Free the bytes.
+ * TILECACHE_MEMORY, TILECACHE_FILE_MEMORY and TILECACHE_THREADS ask for. Free the bytes.
  */
 enum tilecache_status tilecache_cache_get_warning(const struct tilecache_cache *cache,
                                                   struct tilecache_bytes *out);
@@ -742,6 +742,7 @@ enum tilecache_status tilecache_image_open(const struct tilecache_cache *cache,
  * - "image": its number, in a file that holds several.
  * - "as_openslide": "true" takes the levels that OpenSlide would. A file that is no slide at all,
  *   such as a TIFF in strips, is then TILECACHE_ERROR_NOT_FOUND.
+ * - "srgb": "true" converts a slide's pixels to sRGB by its ICC profile, if it has one.
  */
 enum tilecache_status tilecache_image_open_with(const struct tilecache_cache *cache,
                                                 const char *path,

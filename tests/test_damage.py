@@ -153,7 +153,9 @@ def test_inflated_byte_counts_take_little_memory(daemon, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "path", corpus("svs/small.svs", "tiff/boxes.tiff", "ome/qupath*", "ome/rand*", "nifti/*.nii")
+    "path",
+    corpus("svs/small.svs", "tiff/boxes.tiff", "ome/qupath*", "ome/rand*", "nifti/*.nii")
+    + corpus("dicom/boxes/*0.dcm", "dicom-wsi/*_bot/*", "ndpi/*"),
 )
 def test_random_damage_never_harms_the_daemon(daemon, path, tmp_path):
     cache, original, rng = daemon.connect(), path.read_bytes(), random.Random(0)

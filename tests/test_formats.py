@@ -27,6 +27,8 @@ from support.pixels import (
     same,
     write_pyramid,
 )
+from support.reference import reader_of
+from support.vendors import write_scn
 
 import tilecache
 
@@ -80,8 +82,7 @@ def test_corpus_slides_equal_openslide(path):
         size = tuple(np.minimum(size, 4096).tolist())
         expected = np.asarray(reference.read_region((0, 0), level, size))[..., :3]
         same(slide.read_region((0, 0), level, size), expected)
-    reader = json.loads(command("info", "--json", path).stdout)["reader"]
-    assert reader == ("native" if path.suffix == ".svs" else "openslide")
+    assert reader_of(path) == "native"
 
 
 @pytest.mark.parametrize("path", corpus("ome/bfconvert-XYC-jpeg*"))
@@ -290,19 +291,17 @@ def test_a_path_to_a_descriptor_is_the_clients_own(sample, folder):
 def test_a_vendors_tiff_is_never_read_as_a_generic_one(tmp_path):
     path = write_pyramid(tmp_path / "a.tif", picture(300, 300))
     edit_tag(path, "Software", lambda _: "Philips DP v1.0")
-    assert json.loads(command("info", "--json", path).stdout)["reader"] == "openslide"
+    assert reader_of(path) == "openslide"
     without = Daemon(TILECACHE_OPENSLIDE=str(tmp_path / "none.so"))
     with without, pytest.raises(tilecache.UnsupportedFormatError, match=r"Philips.*\[openslide\]"):
         without.connect().open(path)
 
 
-@pytest.mark.parametrize("path", corpus("dicom/camelyon-jpeg/*"))
-def test_an_error_does_not_spoil_an_openslide_handle(path, tmp_path):
-    data = bytearray(path.read_bytes())
-    last = data.rindex(b"\xff\xd8\xff")
-    data[last : last + 40] = bytes(40)
-    (tmp_path / "a.dcm").write_bytes(data)
-    slide = tilecache.open(tmp_path / "a.dcm")
-    with pytest.raises(tilecache.DamagedFileError, match=r"a.dcm: level 0, tile \(4, 2\)"):
-        slide.read_region((1100, 600), 0, 10)
-    same(slide.read_region((0, 0), 0, 500), openslide_level(path)[:500, :500])
+def test_an_error_does_not_spoil_an_openslide_handle(tmp_path):
+    good = write_scn(tmp_path / "good.scn", picture(1280, 1024))
+    bad = shutil.copy(good, tmp_path / "a.scn")
+    overwrite(bad, chunk_span(bad, 79)[0], bytes(40))
+    slide = tilecache.open(bad)
+    with pytest.raises(tilecache.DamagedFileError, match=r"a.scn: level 0, tile \(1, 1\)"):
+        slide.read_region((1250, 1000), 0, 10)
+    same(slide.read_region((0, 0), 0, 300), openslide_level(good)[:300, :300])

@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image
 from support import corpus
 from support.daemon import command
+from support.philips import write_philips
 from support.pixels import (
     APERIO,
     DEFLATE,
@@ -23,7 +24,6 @@ from support.pixels import (
     write_pages,
     write_pyramid,
 )
-from support.vendors import write_philips
 
 import tilecache
 

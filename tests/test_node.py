@@ -15,7 +15,7 @@ import pytest
 import tifffile
 from support.daemon import Daemon, command, has_ended, output_of, python, wait_until
 from support.pixels import DEFLATE, crops, picture, places, same, write_pyramid
-from support.vendors import write_philips
+from support.vendors import write_scn
 
 import tilecache
 import tilecache.openslide
@@ -75,7 +75,7 @@ os.wait()
 
 @pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGTERM, "stop"])
 def test_a_successor_has_the_same_settings_unless_a_stop_was_asked_for(sample, end):
-    with Daemon("48MiB", TILECACHE_THREADS="7") as daemon:
+    with Daemon("48MiB", TILECACHE_THREADS="7", TILECACHE_FILE_MEMORY="5MiB") as daemon:
         cache = tilecache.connect(daemon.socket)
         slide = cache.open(sample.path)
         before = cache.stats()
@@ -89,6 +89,7 @@ def test_a_successor_has_the_same_settings_unless_a_stop_was_asked_for(sample, e
         command("stop", "--socket", daemon.socket)
         wait_until(lambda: has_ended(after["pid"]))
     assert (after["slots"] == before["slots"]) == (after["threads"] == 7) == (end != "stop")
+    assert (after["file_memory"] == 5 * 2**20) == (end != "stop")
 
 
 def test_asking_for_other_settings_than_the_daemon_has_warns(daemon, sample, monkeypatch, tmp_path):
@@ -100,7 +101,9 @@ def test_asking_for_other_settings_than_the_daemon_has_warns(daemon, sample, mon
         with tilecache.in_process("8MiB") as private:
             tilecache.connect(private.socket)
     monkeypatch.setenv("TILECACHE_THREADS", "999")
-    with pytest.warns(UserWarning, match="64 MiB, not the 2 GiB.*not the 999.*tilecache stop"):
+    monkeypatch.setenv("TILECACHE_FILE_MEMORY", "7M")
+    differences = "64 MiB, not the 2 GiB.*not the 999.*not the 7 MiB.*tilecache stop"
+    with pytest.warns(UserWarning, match=differences):
         daemon.connect()
     assert "not the 2 GiB" in command("warm", sample.path, "--socket", daemon.socket).stderr
     assert command("stats", "--socket", daemon.socket).stderr == ""
@@ -132,10 +135,10 @@ def test_gzip_takes_a_permit(tmp_path):
 @pytest.mark.alone
 def test_openslide_takes_a_permit(tmp_path):
     """Its chunks are large, so that a decode lasts as long as a slow read would."""
-    write_philips(tmp_path / "philips.tif", picture(2048, 2048), tile=2048)
+    write_scn(tmp_path / "large.scn", picture(2048, 2048), tile=2048)
     with Daemon(TILECACHE_THREADS="1") as daemon:
         cache = daemon.connect()
-        slides = cache.open_many(copies(tmp_path / "philips.tif", tmp_path, 16))
+        slides = cache.open_many(copies(tmp_path / "large.scn", tmp_path, 16))
         process = psutil.Process(daemon.process.pid)
         process.cpu_percent()
         found = cache.read_batch(slides, [(0, 0)] * 16, 224)

@@ -1,6 +1,7 @@
 """What earlier releases stored still opens.
 
-`stored/version-1.pickle` is what `objects` gave under the release whose handles are version 1.
+`stored/version-1.pickle` is what `objects` gave under the release whose handles are version 1, and
+`version-1-vendors.pickle` what it opened of `write_vendors_files`.
 """
 
 import pickle
@@ -10,6 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+from support.dicom import write_dicom
+from support.ndpi import write_ndpi
+from support.philips import write_philips
 from support.pixels import (
     APERIO,
     DEFLATE,
@@ -21,6 +25,7 @@ from support.pixels import (
     write_pages,
     write_pyramid,
 )
+from support.vendors import write_mrxs, write_scn
 
 import tilecache
 import tilecache.openslide
@@ -38,6 +43,16 @@ def write_files(folder):
     planes = [plane[::step, ::step] for plane in (PIXELS, PIXELS[::-1]) for step in (1, 4)]
     write_pages(folder / "planes.svs", planes, description=APERIO)
     np.save(folder / "a.npy", STACK.copy())
+
+
+def write_vendors_files(folder):
+    return [
+        write_dicom(folder / "a.dcm", PIXELS),
+        write_ndpi(folder / "a.ndpi", PIXELS, interval=64),
+        write_philips(folder / "a.tif", PIXELS),
+        write_scn(folder / "a.scn", PIXELS),
+        write_mrxs(folder / "a.mrxs", picture(4 * 67, 4 * 67), overlap=0),
+    ]
 
 
 def objects(folder):
@@ -70,11 +85,7 @@ def moved(saved, path):
     return saved[:2] + varint(len(name)) + name + b"".join(map(varint, numbers)) + rest
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    write_files(folder)
-
+def load(name, folder):
     class Mover(pickle.Unpickler):
         def find_class(self, module, name):
             found = super().find_class(module, name)
@@ -84,8 +95,15 @@ def stored(tmp_path_factory):
 
             return restore if name == "_restore" else found
 
-    with open(Path(__file__).with_name("stored") / "version-1.pickle", "rb") as file:
-        return Mover(file).load(), objects(folder)
+    with open(Path(__file__).with_name("stored") / name, "rb") as file:
+        return Mover(file).load()
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    write_files(folder)
+    return load("version-1.pickle", folder), objects(folder)
 
 
 def test_handles_of_version_1(stored):
@@ -111,3 +129,10 @@ def test_a_dataset_of_version_1(stored):
     for column, wanted in zip(found, expected, strict=True):
         same(column.numpy(), wanted.numpy())
     assert stored[0]["dataset"].classes == ["x"]
+
+
+def test_handles_of_vendors_formats(tmp_path):
+    paths = write_vendors_files(tmp_path)
+    for path, old in zip(paths, load("version-1-vendors.pickle", tmp_path), strict=True):
+        for level in (0, 1):
+            same(whole(old, level), whole(tilecache.open(path), level))

@@ -1,23 +1,36 @@
 """Formats that OpenSlide reads for us, and finding OpenSlide."""
 
+import functools
 import importlib.util
+import json
 import os
 import random
 import shutil
+from ctypes.util import find_library
 from pathlib import Path
 
 import numpy as np
 import openslide as theirs
 import pytest
 from support import corpus
-from support.daemon import PROGRAM, Daemon, output_of, python, run
-from support.pixels import openslide_level, picture, same, whole
-from support.vendors import write_mrxs, write_philips, write_scn
+from support.daemon import PROGRAM, Daemon, output_of, python, run, wait_until
+from support.dicom import write_instance
+from support.ndpi import write_ndpi
+from support.philips import write_philips
+from support.pixels import crop, openslide_level, picture, places, same, whole
+from support.vendors import linked, write_bif, write_mrxs, write_scn
 
 import tilecache
 import tilecache.openslide as ours
 
-WRITERS = {"a.scn": write_scn, "a.mrxs": write_mrxs, "a.tif": write_philips}
+WRITERS = {
+    "a.scn": write_scn,
+    "a.mrxs": write_mrxs,
+    "a.bif": write_bif,
+    "a.tif": write_philips,
+    "a.dcm": write_instance,
+    "a.ndpi": functools.partial(write_ndpi, interval=64),
+}
 
 
 @pytest.fixture
@@ -88,10 +101,85 @@ def test_a_slide_whose_folder_has_moved(tmp_path, name):
     same(whole(tilecache.open(tmp_path / "new" / name)), expected, 1)
 
 
-@pytest.mark.parametrize("path", corpus("dicom-wsi/*grayscale/*", "dicom-wsi/*jpegls/*"))
-def test_a_sound_file_that_openslide_refuses_is_unsupported(path):
-    with pytest.raises(tilecache.UnsupportedFormatError, match="OpenSlide"):
-        tilecache.open(path)
+@pytest.mark.parametrize("name", ["a.scn", "a.mrxs", "a.bif"])
+def test_a_patch_is_painted_alone_and_as_in_the_whole_level(tmp_path, name):
+    # An odd side, which no tile divides.
+    path = WRITERS[name](tmp_path / name, picture(4 * 263, 4 * 263))
+    with tilecache.in_process() as cache:
+        slide = cache.open(path)
+        assert min(slide.level_tile_sizes[0]) >= 64
+        for level, downsample in enumerate(slide.level_downsamples):
+            pixels = whole(tilecache.open(path), level)
+            for location in places(pixels, 10, margin=0):
+                before = cache.stats()["tiles_decoded"]
+                found = slide.read_region(np.ceil(location * downsample).astype(int), level, 9)
+                same(found, crop(pixels, location, (9, 9)))
+                assert cache.stats()["tiles_decoded"] - before <= 4
+
+
+def test_a_leica_level_of_a_fractional_downsample_is_exact_from_any_start(tmp_path):
+    pixels = picture(1055, 1053)
+    path = write_scn(tmp_path / "a.scn", pixels)
+    expected = openslide_level(path, 1)
+    for start in range(24):
+        with tilecache.in_process("8MiB") as cache:
+            slide = cache.open(path)
+            assert not slide.level_downsamples[1].is_integer()
+            location = [round(start * slide.level_downsamples[1])] * 2
+            same(slide.read_region(location, 1, 40), crop(expected, (start, start), (40, 40)))
+
+
+def read_in_turn(slides, rounds=3):
+    for step in range(rounds):
+        for slide in slides:
+            slide.read_region((150 * step, 150 * step), 0, 8)
+
+
+def test_hundreds_of_handles_stay_open(daemon, mrxs):
+    cache = daemon.connect()
+    read_in_turn(cache.open_many(linked(mrxs, 300)))
+    stats = cache.stats()
+    assert (stats["images_open"], stats["reopens"]) == (300, 0)
+    assert 0 < stats["file_bytes"] < 300 * 2**20
+
+
+def anonymous_bytes(daemon):
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return 1024 * int(status.split("RssAnon:")[1].split()[0])
+
+
+def test_handles_keep_to_their_budget_by_what_they_take(tmp_path):
+    paths = linked(write_mrxs(tmp_path / "a.mrxs", picture(512, 512), overlap=0, repeats=32), 40)
+    with Daemon() as roomy, Daemon(TILECACHE_FILE_MEMORY="24MiB") as tight:
+        before = anonymous_bytes(roomy)
+        roomy.connect().open_many(paths)
+        taken = anonymous_bytes(roomy) - before
+        assert taken > 96 * 2**20
+        assert roomy.connect().stats()["file_bytes"] == pytest.approx(taken, rel=0.25)
+
+        cache = tight.connect()
+        read_in_turn(cache.open_many(paths))
+        stats = cache.stats()
+        assert stats["file_bytes"] <= stats["file_memory"] == 24 * 2**20
+        assert stats["reopens"] >= 80
+        # The daemon hands freed memory back every few seconds.
+        wait_until(lambda: anonymous_bytes(tight) - before < 48 * 2**20)
+
+
+@pytest.mark.skipif(find_library("openslide") != "libopenslide.so.0", reason="needs OpenSlide 3")
+def test_the_caches_of_openslide_3_keep_to_the_budget(tmp_path):
+    paths = linked(write_mrxs(tmp_path / "a.mrxs", picture(1024, 1024), overlap=0, repeats=4), 12)
+    with Daemon(TILECACHE_OPENSLIDE="libopenslide.so.0", TILECACHE_FILE_MEMORY="80MiB") as daemon:
+        for slide in daemon.connect().open_many(paths):
+            slide.read_region((0, 0), 0, 3000)
+        wait_until(lambda: anonymous_bytes(daemon) < 112 * 2**20)
+
+
+def test_stats_say_when_the_budget_is_too_small(mrxs):
+    with Daemon(TILECACHE_FILE_MEMORY="1MiB") as daemon:
+        read_in_turn(daemon.connect().open_many(linked(mrxs, 30)))
+        report = json.loads(run(PROGRAM, "stats", "--json", "--socket", daemon.socket))
+    assert report["reopens"] == 90 and "raise TILECACHE_FILE_MEMORY" in report["advice"]
 
 
 @pytest.fixture

@@ -131,7 +131,7 @@ pub extern "C" fn tilecache_cache_get_socket(
 }
 
 /// Empty, unless the daemon that was found has another budget or number of threads than
-/// TILECACHE_MEMORY and TILECACHE_THREADS ask for. Free the bytes.
+/// TILECACHE_MEMORY, TILECACHE_FILE_MEMORY and TILECACHE_THREADS ask for. Free the bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_cache_get_warning(
     cache: Option<&tilecache_cache>,

@@ -20,6 +20,7 @@ unsafe fn convert(options: *const tilecache_option, count: usize) -> Result<Open
         match setting.name {
             "image" => chosen.image = setting.parse("a number from 0")?,
             "as_openslide" => chosen.as_openslide = setting.parse("true or false")?,
+            "srgb" => chosen.srgb = setting.parse("true or false")?,
             _ => return Err(setting.unknown()),
         }
         Ok(())
@@ -44,6 +45,7 @@ pub unsafe extern "C" fn tilecache_image_open(
 /// - "image": its number, in a file that holds several.
 /// - "as_openslide": "true" takes the levels that OpenSlide would. A file that is no slide at all,
 ///   such as a TIFF in strips, is then TILECACHE_ERROR_NOT_FOUND.
+/// - "srgb": "true" converts a slide's pixels to sRGB by its ICC profile, if it has one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_image_open_with(
     cache: Option<&tilecache_cache>,

@@ -1,6 +1,6 @@
 //! What a layout says of its image.
 
-use crate::{Details, Halving, ImageInfo, Level, Region};
+use crate::{Details, Halving, ImageInfo, ImageNumbers, Level, Region};
 
 /// How much of a level must be decoded to get some pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub enum Access {
     Streamed,
     /// Whole chunks, by a library that does its own reading as it decodes.
     Opaque,
+    /// Only those pixels, by such a library.
+    Painted,
 }
 
 /// What reading a level takes. Memory is counted for each decoded byte.
@@ -29,10 +31,16 @@ pub struct Cost {
     pub halved: Option<Halving>,
 }
 
+/// A level's downsample, to the last bit as OpenSlide gives it: callers truncate it.
+pub fn downsample(base: [u32; 2], size: [u32; 2]) -> f64 {
+    let ratio = |axis: usize| f64::from(base[axis]) / f64::from(size[axis]);
+    (ratio(1) + ratio(0)) / 2.0
+}
+
 /// What a file holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
-    /// The geometry. A layout leaves the levels' tiles to [`crate::Source`].
+    /// The geometry. A layout may leave the levels' tiles zero, for [`crate::Source`] to choose.
     pub info: ImageInfo,
     /// The rest of what a handle knows. Which levels can be halved is also left to that.
     pub details: Details,
@@ -43,6 +51,12 @@ pub struct Description {
 }
 
 impl Description {
+    /// That of a file's only image, whose chunks lie side by side.
+    pub(crate) fn new(info: ImageInfo, codec: &'static str, costs: Vec<Cost>) -> Self {
+        let details = Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() };
+        Self { info, details, codec, costs }
+    }
+
     /// The geometry that a region's pixels are counted in, if there is such.
     pub fn level_of(&self, region: &Region) -> Option<Level> {
         let level = self.info.levels.get(region.level)?;

@@ -88,7 +88,7 @@ impl Grid {
         self.tile.map(u32::from)
     }
 
-    /// What is decoded together at most: as a rule, the smallest box of whole tiles and chunks.
+    /// What is decoded together: as a rule, the smallest box of whole tiles and chunks.
     pub fn unit(&self) -> [u32; 3] {
         let tile = self.tile();
         match self.access {
@@ -103,7 +103,7 @@ impl Grid {
     /// A region, and all that comes with it at no further cost.
     pub fn decoded_with(&self, region: &Region) -> Region {
         match self.access {
-            Access::Cropped | Access::Direct => *region,
+            Access::Cropped | Access::Direct | Access::Painted => *region,
             _ => region.aligned(self.chunk, self.size),
         }
     }

@@ -21,6 +21,7 @@ mod recipe;
 mod region;
 mod sound;
 mod source;
+mod srgb;
 #[cfg(feature = "turbojpeg")]
 pub mod synthetic;
 mod tiling;

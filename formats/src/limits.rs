@@ -19,6 +19,12 @@ pub const DIRECTORIES: u64 = 1 << 16;
 pub const TAGS: u64 = 1 << 21;
 /// Bytes in a description, an ICC profile or any other value of a tag.
 pub const TAG_BYTES: u64 = 64 << 20;
+/// Restart intervals in a level of an NDPI, or frames in a level of a DICOM slide.
+pub const INDEXED_CHUNKS: u64 = 1 << 24;
+/// Files in a DICOM series.
+pub const SERIES_FILES: u64 = 1024;
+/// DICOM sequences inside each other.
+pub const NESTING: u64 = 32;
 /// Bytes in a decoded associated image.
 pub const ASSOCIATED_BYTES: u64 = 128 << 20;
 /// Pixels along one side of what OpenSlide paints in one call.

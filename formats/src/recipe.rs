@@ -46,7 +46,7 @@ impl Recipe {
         }
     }
 
-    /// Whether its decode gives all of the region, and never waits.
+    /// Whether its decode never waits, and gives all of the region unless a hint was wrong.
     pub fn is_complete(&self) -> bool {
         matches!(self.0, Method::Chunks(_) | Method::Voxels(_))
     }
@@ -67,9 +67,24 @@ impl fmt::Display for Place {
     }
 }
 
+/// What surrounds a stream in its file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Framing {
+    Bare,
+    /// It is cut into DICOM items.
+    Items,
+    /// It is the restart interval of this number in a JPEG, with the two bytes before it and the
+    /// marker after it. Its tables are a header that makes it a JPEG of its own.
+    Interval {
+        number: u64,
+        is_last: bool,
+    },
+}
+
 /// A rectangle of pixels that decodes by itself: as a rule, a chunk or one channel of it.
 pub struct Stream {
     pub bytes: Range<u64>,
+    pub framing: Framing,
     pub codec: &'static Codec,
     pub encoding: Encoding,
     /// Where in [`Chunks::tables`] its codec's tables are.
@@ -95,6 +110,8 @@ pub struct Chunks {
     pub missing: Vec<[u32; 3]>,
     /// Whether the streams leave any sample out.
     pub has_gaps: bool,
+    /// A table gave the streams' places, and the layout has a slower way to find them.
+    pub has_hints: bool,
 }
 
 impl Chunks {
@@ -167,6 +184,8 @@ pub struct Progress {
     pub missing: Vec<[u32; 3]>,
     /// The positions of its chunks that are not wholly opaque. See [`Region::plane`].
     pub translucent: Vec<[u32; 3]>,
+    /// A stream was not where its hint said. See [`Chunks::has_hints`].
+    pub(crate) doubts_hints: bool,
     /// A redraw's areas that are not yet planned to their end, and its stack.
     pub(crate) areas: Vec<Area>,
     pub(crate) pictures: Vec<Picture>,

@@ -41,6 +41,12 @@ impl Region {
         self.union(other) == *self
     }
 
+    /// Whether the two overlap or lie side by side, in one plane of one level.
+    pub fn touches(&self, other: &Self) -> bool {
+        Self { start: other.start, end: other.end, ..*self } == *other
+            && (0..3).all(|at| self.start[at] <= other.end[at] && other.start[at] <= self.end[at])
+    }
+
     /// The smallest region that covers both.
     pub fn union(&self, other: &Self) -> Self {
         let start = from_fn(|axis| self.start[axis].min(other.start[axis]));

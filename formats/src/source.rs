@@ -1,9 +1,11 @@
 //! An opened slide or volume.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::error::unsupported;
 use crate::layout::{self, Layout};
+use crate::srgb::{self, Converter};
 use crate::{
     Access, AssociatedImage, Blob, Description, Fetched, Metadata, OpenSlideSearch, Progress,
     Recipe, Region, Result, Selection, Target, Workspace, decode, limits, tiling,
@@ -15,16 +17,29 @@ pub struct Source {
     layout: Box<dyn Layout>,
     description: Description,
     selection: Selection,
+    to_srgb: Option<Arc<Converter>>,
 }
 
 impl Source {
     /// Opens a file's first image, recognising its format by content.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::parse(layout::open_blob(path)?, Selection::FIRST, &OpenSlideSearch::default())
+        let file = layout::open_blob(path, Selection::FIRST)?;
+        Self::parse(file, Selection::FIRST, &OpenSlideSearch::default())
     }
 
     /// Parses a file that is open already.
     pub fn parse(file: Blob, asked: Selection, search: &OpenSlideSearch) -> Result<Self> {
+        let Selection::Srgb(number) = asked else { return Self::as_stored(file, asked, search) };
+        let mut source = Self::as_stored(file, Selection::Image(number), search)?;
+        if let Some(profile) = source.icc_profile()? {
+            let converter = Converter::shared(&profile, &source.description.info);
+            source.to_srgb = Some(checked(&source.file, converter)?);
+            source.selection = asked;
+        }
+        Ok(source)
+    }
+
+    fn as_stored(file: Blob, asked: Selection, search: &OpenSlideSearch) -> Result<Self> {
         let open = || {
             let (layout, plainest) = layout::open(&file, asked, search)?;
             asked.among(layout.description().details.numbers.count as usize)?;
@@ -32,18 +47,18 @@ impl Source {
             Ok((layout, plainest))
         };
         let (layout, mut selection) = checked(&file, open())?;
-        let mut description = layout.description().clone();
-        tiling::cut(&mut description.info, selection);
-        if asked != selection {
-            let plainest = description.info.levels.clone();
-            tiling::cut(&mut description.info, asked);
-            if description.info.levels != plainest {
-                selection = asked;
-            }
+        let cut_for = |selection| {
+            let mut description = layout.description().clone();
+            tiling::cut(&mut description.info, selection);
+            description
+        };
+        let mut description = cut_for(asked);
+        if asked != selection && description.info.levels != cut_for(selection).info.levels {
+            selection = asked;
         }
         let levels = 0..description.info.levels.len();
         description.details.halvings = levels.map(|level| description.halving(level)).collect();
-        Ok(Self { file, layout, description, selection })
+        Ok(Self { file, layout, description, selection, to_srgb: None })
     }
 
     /// The file.
@@ -61,9 +76,14 @@ impl Source {
         &self.description
     }
 
-    /// Roughly the memory that keeping it open takes.
+    /// Roughly the memory that keeping it open takes. A read may add to that.
     pub fn weight(&self) -> usize {
-        (8 << 10) + self.layout.weight()
+        (8 << 10) + self.layout.weight() + self.to_srgb.as_ref().map_or(0, |_| srgb::WEIGHT)
+    }
+
+    /// Whether opening it again would cost far more than a read. A read may make it so.
+    pub fn is_slow_to_open(&self) -> bool {
+        self.to_srgb.is_some() || self.layout.is_slow_to_open()
     }
 
     /// The next recipe for `region`. Fetch and decode each, until [`Progress::is_done`].
@@ -88,7 +108,12 @@ impl Source {
         target: &mut Target,
     ) -> Result<()> {
         decode::decode(recipe, fetched, progress, workspace, target)
-            .map_err(|error| error.at(self.file.path().display()))
+            .map_err(|error| error.at(self.file.path().display()))?;
+        let is_opacity = target.plane() >= self.description.info.planes as usize;
+        if let Some(converter) = self.to_srgb.as_ref().filter(|_| progress.is_done && !is_opacity) {
+            converter.convert(target.bytes());
+        }
+        Ok(())
     }
 
     /// Takes a region through all steps, on this thread, and returns its packed pixels.
@@ -132,7 +157,9 @@ impl Source {
             limits::check("a side of the region", size[0].max(size[1]), limits::PAINTED_SIDE)?;
             self.layout.paint(location, level as usize, size.map(|side| side as usize))
         };
-        checked(&self.file, paint())
+        let mut pixels = checked(&self.file, paint())?;
+        self.to_srgb.iter().for_each(|converter| converter.convert(&mut pixels));
+        Ok(pixels)
     }
 
     /// The properties, and the names of the associated images.

@@ -13,16 +13,29 @@ const GROUP_BYTES: u64 = 4 << 20;
 /// A volume's bricks along x and y. They take what depth fits.
 const BRICK: [u32; 2] = [48, 32];
 
-/// Gives each level its tiles. A saved handle has them, so old ones keep what they had.
+/// Gives tiles to the levels that have none. A saved handle has them, so old ones keep what they had.
 pub fn cut(info: &mut ImageInfo, selection: Selection) {
     let pixel_bytes = info.stored_pixel_bytes();
-    for Level { size, chunk, tile, .. } in &mut info.levels {
+    for Level { size, chunk, tile, .. } in info.levels.iter_mut().filter(|level| level.tile[0] == 0)
+    {
         *tile = match (info.kind, selection) {
             (ImageKind::Volume, _) => brick_shape(*size, *chunk, pixel_bytes),
             (_, Selection::Legacy) => even_shape(*size, *chunk, pixel_bytes),
             _ => tile_shape(*size, *chunk, pixel_bytes),
         };
     }
+}
+
+/// Tiles about as square as patches, for RGB chunks of a few rows that decode in part. `None` if
+/// the chunks are tall, or have no even part that is wide enough.
+pub fn across_flat_chunks(size: [u32; 3], chunk: [u32; 3]) -> Option<[u32; 3]> {
+    let down = (SIDE / chunk[1]).min(MOST_CHUNKS);
+    if down < 2 {
+        return None;
+    }
+    let width = side(size[0], chunk[0], SIDE, MOST_CHUNKS / down);
+    let height = side(size[1], chunk[1], SIDE, down);
+    (width >= chunk[0].min(SIDE / 4)).then_some([width, height, 1])
 }
 
 /// A side of at most `most` pixels: up to `group` whole chunks, or an even part of one.

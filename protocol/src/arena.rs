@@ -69,7 +69,12 @@ impl Arena {
     /// What the daemon was started with.
     pub fn settings(&self) -> Settings {
         let word = |i: usize| self.mapping.words(PREAMBLE_WORDS)[i].load(Relaxed);
-        Settings { memory: word(3), threads: word(4) as usize, has_fixed_threads: word(5) != 0 }
+        Settings {
+            memory: word(3),
+            threads: word(4) as usize,
+            has_fixed_threads: word(5) != 0,
+            file_memory: word(6),
+        }
     }
 
     /// Whether this arena's daemon could have given out the id.
@@ -249,7 +254,7 @@ impl std::ops::Deref for ArenaWriter {
 impl ArenaWriter {
     /// Makes an empty arena. A slot takes memory when it is first written.
     pub fn create(settings: Settings) -> io::Result<Self> {
-        let Settings { memory, threads, has_fixed_threads } = settings;
+        let Settings { memory, threads, has_fixed_threads, file_memory } = settings;
         let slots = Arena::slots_within(memory as usize);
         let bytes = Arena::bytes_for(slots);
         let (mapping, descriptor) = Mapping::create("tilecache-arena", bytes, Access::Read)?;
@@ -260,6 +265,7 @@ impl ArenaWriter {
             memory,
             threads as u64,
             has_fixed_threads.into(),
+            file_memory,
         ];
         for (word, value) in mapping.words(PREAMBLE_WORDS).iter().zip(preamble) {
             word.store(value, Relaxed);
@@ -292,6 +298,11 @@ impl Draft {
     /// The slot's number.
     pub fn slot(&self) -> u32 {
         self.slot
+    }
+
+    /// Has a new slot take its pages only as they are written.
+    pub fn take_pages_lazily(&mut self) {
+        self.unused = false;
     }
 
     /// The slot's pixels.

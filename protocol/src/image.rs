@@ -157,6 +157,8 @@ pub enum Selection {
     /// The first image as handles of version 1 know it: padded levels are whole, and each page of
     /// a stack is a plane.
     Legacy,
+    /// The image of this number, converted to sRGB if it has an ICC profile.
+    Srgb(u32),
 }
 
 impl Selection {
@@ -165,7 +167,10 @@ impl Selection {
 
     /// The image's number, if a file of `count` images has it.
     pub fn among(self, count: usize) -> Result<usize> {
-        let number = if let Self::Image(number) = self { number as usize } else { 0 };
+        let number = match self {
+            Self::Image(number) | Self::Srgb(number) => number as usize,
+            Self::OpenSlide | Self::Legacy => 0,
+        };
         if number >= count {
             let last = count.saturating_sub(1);
             let message = format!("there is no image {number}: the images are 0 to {last}");

@@ -35,7 +35,7 @@ pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// Changes with any layout or message in this crate. Peers of different versions refuse each other.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The size of every slot: 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;

@@ -12,11 +12,18 @@ pub struct Settings {
     pub threads: usize,
     /// Whether that number was asked for. If not, it grows with the clients' CPUs.
     pub has_fixed_threads: bool,
+    /// The budget in bytes for keeping files open that are slow to open.
+    pub file_memory: u64,
 }
 
 /// `TILECACHE_MEMORY`.
 pub fn memory_from_env() -> Result<Option<u64>> {
     variable("TILECACHE_MEMORY", parse_size)
+}
+
+/// `TILECACHE_FILE_MEMORY`.
+pub fn file_memory_from_env() -> Result<Option<u64>> {
+    variable("TILECACHE_FILE_MEMORY", parse_size)
 }
 
 /// `TILECACHE_THREADS`.

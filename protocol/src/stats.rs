@@ -36,6 +36,14 @@ pub struct Stats {
     pub arena_bytes: u64,
     /// Files that the daemon knows.
     pub images: u64,
+    /// Those of them that it keeps open.
+    pub images_open: u64,
+    /// The memory of the open files that are slow to open, such as OpenSlide's.
+    pub file_bytes: u64,
+    /// The budget for that.
+    pub file_memory: u64,
+    /// How often such a file was opened again, since there had been no room to keep it open.
+    pub reopens: u64,
     /// Decodes that may run at once.
     pub threads: u64,
     /// Time spent decoding, summed over threads.

@@ -61,14 +61,15 @@ def open(
     *,
     mpp: float | None = None,
     mask_of: Slide | None = None,
+    srgb: bool = False,
 ) -> Slide:
     """Open a slide. See `Cache.open`."""
-    return default_cache().open(path, image, mpp=mpp, mask_of=mask_of)
+    return default_cache().open(path, image, mpp=mpp, mask_of=mask_of, srgb=srgb)
 
 
-def open_many(paths: Iterable[PathLike]) -> list[Slide]:
+def open_many(paths: Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
     """Open slides, many at a time. See `Cache.open_many`."""
-    return default_cache().open_many(paths)
+    return default_cache().open_many(paths, srgb=srgb)
 
 
 def open_volume(path: PathLike) -> Volume:

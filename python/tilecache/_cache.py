@@ -28,6 +28,10 @@ def _encode(path: PathLike) -> bytes:
     return encoded
 
 
+def _flag(value: bool) -> str:
+    return "true" if value else "false"
+
+
 def _warn_of_larger_image(slide: Slide) -> None:
     if slide._largest_image != 0:
         warn(
@@ -83,22 +87,24 @@ class Cache:
         *,
         mpp: float | None = None,
         mask_of: Slide | None = None,
+        srgb: bool = False,
     ) -> Slide:
         """Open a slide. `mpp` replaces the file's micrometres per pixel.
 
         `image` picks one in a file of several. The default is 0, with a warning if another is
         larger. With `mask_of`, the file is a label mask. It is read at that slide's locations,
         levels and mpp, whatever its own size, is never interpolated, and is zero outside.
+        `srgb` converts the pixels to sRGB by the slide's ICC profile, if it has one.
         """
         number = 0 if image is None else index(image, "image")
-        slide = Slide(self, *self._open(path, image=str(number)))
+        slide = Slide(self, *self._open(path, image=str(number), srgb=_flag(srgb)))
         if image is None:
             _warn_of_larger_image(slide)
         if mask_of is not None:
             slide = slide._as_mask_of(mask_of)
         return slide if mpp is None else slide._with_mpp(mpp)
 
-    def open_many(self, paths: Iterable[PathLike]) -> list[Slide]:
+    def open_many(self, paths: Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
         """Open slides, many at a time. If that takes long, progress shows on standard error."""
         if isinstance(paths, str | bytes | os.PathLike):
             raise InvalidArgumentError(f"give a list of paths, not the one path {paths!r}")
@@ -106,18 +112,19 @@ class Cache:
         slides: list[Slide] = []
         with Progress("opening slides", len(paths)) as progress:
             for first in range(0, len(paths), _OPENED_TOGETHER):
-                slides += self._open_together(paths[first : first + _OPENED_TOGETHER])
+                slides += self._open_together(paths[first : first + _OPENED_TOGETHER], srgb)
                 progress.show(len(slides))
         for slide in slides:
             _warn_of_larger_image(slide)
         return slides
 
-    def _open_together(self, paths: Sequence[PathLike]) -> list[Slide]:
+    def _open_together(self, paths: Sequence[PathLike], srgb: bool) -> list[Slide]:
         _interrupt.claim()
         names = (ctypes.c_char_p * len(paths))(*map(_encode, paths))
         addresses = (ctypes.c_void_p * len(paths))()
         statuses = (ctypes.c_int * len(paths))()
-        arguments = self._handle, names, len(paths), None, 0, addresses, statuses
+        options = _native.options(srgb=_flag(srgb))
+        arguments = self._handle, names, len(paths), *options, addresses, statuses
         status = lib.tilecache_image_open_many(*arguments)
         handles = [ImageHandle(address) for address in addresses]
         check(status)

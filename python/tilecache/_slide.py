@@ -162,7 +162,7 @@ class Slide(Image):
 
     @property
     def icc_profile(self) -> bytes | None:
-        """The bytes of the ICC profile. Reads do not apply it."""
+        """The bytes of the file's ICC profile. With `srgb=True`, reads have applied it already."""
         return (
             get(Bytes, lib.tilecache_icc_profile_read, self.cache._handle, self._handle).take()
             or None

@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::{Arena, MIN_SLOTS};
-use tilecache_protocol::settings::{Settings, memory_from_env, threads_from_env};
+use tilecache_protocol::settings::{
+    Settings, file_memory_from_env, memory_from_env, threads_from_env,
+};
 use tilecache_protocol::size::format_size;
 use tilecache_protocol::{Error, Result};
 
 use crate::machine;
 
 const DEFAULT_MEMORY: u64 = 1 << 30;
+/// Room for some 400 large slides in OpenSlide. Only what is used is taken.
+const DEFAULT_FILE_MEMORY: u64 = 4 << 30;
 /// The least that the daemon needs beside the arena.
 const OVERHEAD: u64 = 96 << 20;
 
@@ -24,6 +28,9 @@ pub struct Config {
     pub memory: Option<u64>,
     /// Decodes at once. Else `TILECACHE_THREADS`, else the CPUs that the clients may use.
     pub threads: Option<usize>,
+    /// The budget in bytes for keeping files open that are slow to open. Else
+    /// `TILECACHE_FILE_MEMORY`, else 4 GiB or a quarter of what the arena leaves of the limit.
+    pub file_memory: Option<u64>,
     /// Exit after this long without a client.
     pub idle_exit: Option<Duration>,
     /// Where the log is, for `stats` to tell.
@@ -33,7 +40,7 @@ pub struct Config {
 impl Config {
     /// Default settings for a daemon at `address`.
     pub fn new(address: Address) -> Self {
-        Self { address, memory: None, threads: None, idle_exit: None, log: None }
+        Self { address, memory: None, threads: None, file_memory: None, idle_exit: None, log: None }
     }
 
     /// Default settings on a socket that no other daemon has.
@@ -51,7 +58,12 @@ impl Config {
             return Err(Error::invalid(format!("threads must be 1 to 1024, not {threads}")));
         }
         let threads = fixed.unwrap_or_else(machine::parallelism);
-        Ok(Settings { memory, threads, has_fixed_threads: fixed.is_some() })
+        let room = machine::memory_limit().saturating_sub(memory);
+        let file_memory = match self.file_memory {
+            Some(file_memory) => file_memory,
+            None => file_memory_from_env()?.unwrap_or(DEFAULT_FILE_MEMORY.min(room / 4)),
+        };
+        Ok(Settings { memory, threads, has_fixed_threads: fixed.is_some(), file_memory })
     }
 
     fn budget(&self) -> Result<u64> {

@@ -46,7 +46,7 @@ impl Descriptors {
     pub fn share_out() -> Self {
         let limit =
             getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.min(1 << 20) as usize);
-        let files = (limit / 8).clamp(1, 2048);
+        let files = (limit / 8).max(1);
         let threads = (limit / 4).clamp(4, 8192);
         Self { files, threads, clients: limit.saturating_sub(files + threads + 16).max(1) }
     }

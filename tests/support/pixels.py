@@ -1,7 +1,10 @@
 """Made-up files, and the pixels that they should give."""
 
+import io
+
 import numpy as np
 import tifffile
+from PIL import Image
 
 APERIO = "Aperio Image Library v12\n1x1|AppMag = 20|MPP = 0.5"
 RGB_JPEG = {
@@ -24,6 +27,12 @@ def picture(width, height, channels=3, dtype="uint8", seed=0):
         return (unit * 2000 - 1000).astype(dtype)
     limits = np.iinfo(dtype)
     return (limits.min + unit * (float(limits.max) - limits.min)).astype(dtype)
+
+
+def jpeg(pixels, **options):
+    out = io.BytesIO()
+    Image.fromarray(pixels).save(out, "JPEG", quality=90, **options)
+    return out.getvalue()
 
 
 def write_pyramid(path, pixels, *, tile=240, steps=(1, 4), codec=RGB_JPEG, mpp=0.5, **writer):

@@ -1,18 +1,15 @@
 """Small slides in formats that OpenSlide reads for us."""
 
 import configparser
-import io
+import shutil
 import struct
 
 import numpy as np
-from PIL import Image
 
-from .pixels import YCBCR_JPEG, padded, reduced, shrunk, write_pages
-
-LEVELS = 3
+from .pixels import YCBCR_JPEG, jpeg, shrunk, write_pages
 
 
-def write_scn(path, pixels):
+def write_scn(path, pixels, tile=128, **options):
     """Leica: one scanned image, a little inside its collection. A pixel is 500 nm."""
     height, width, _ = pixels.shape
     steps = (1, 4)
@@ -31,44 +28,15 @@ def write_scn(path, pixels):
           </illuminationSettings>
         </scanSettings>
       </image></collection></scn>"""
-    levels = [shrunk(pixels, step) for step in steps]
-    return write_pages(path, levels, 128, description=text, **YCBCR_JPEG)
+    levels = [shrunk(pixels[: height // n * n, : width // n * n], n) for n in steps]
+    return write_pages(path, levels, tile, description=text, **YCBCR_JPEG, **options)
 
 
-def write_philips(path, pixels, tile=128):
-    """Each level is half the last, and is padded to whole tiles."""
-
-    def attribute(name, body, kind="IString"):
-        tag = f'Name="{name}" Group="0x301D" Element="0x1000" PMSVR="{kind}"'
-        return f"<Attribute {tag}>{body}</Attribute>"
-
-    def objects(name, kind, bodies):
-        items = "".join(f'<DataObject ObjectType="{kind}">{body}</DataObject>' for body in bodies)
-        return attribute(name, f"<Array>{items}</Array>", "IDataObjectArray")
-
-    spacings = [
-        attribute("DICOM_PIXEL_SPACING", '"{0}" "{0}"'.format(0.00025 * 2**n))
-        for n in range(LEVELS)
-    ]
-    image = attribute("PIM_DP_IMAGE_TYPE", "WSI") + spacings[0]
-    image += objects("PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE", "PixelDataRepresentation", spacings)
-    images = objects("PIM_DP_SCANNED_IMAGES", "DPScannedImage", [image])
-    text = f'<?xml version="1.0"?><DataObject ObjectType="DPUfsImport">{images}</DataObject>'
-    first, *rest = (padded(pixels[:: 2**n, :: 2**n], tile, 255) for n in range(LEVELS))
-    pages = [(first, {"description": text}), *map(reduced, rest)]
-    return write_pages(path, pages, tile, software="Philips DP v1.0", **YCBCR_JPEG)
-
-
-def _jpeg(pixels):
-    out = io.BytesIO()
-    Image.fromarray(pixels).save(out, "JPEG", quality=90)
-    return out.getvalue()
-
-
-def _mrxs_settings(photos, side, overlap):
+def _mrxs_settings(photos, side, overlap, levels):
     sections = {
         "GENERAL": {
             "SLIDE_ID": "id",
+            "SLIDE_VERSION": "1.9",
             "IMAGENUMBER_X": photos,
             "IMAGENUMBER_Y": photos,
             "OBJECTIVE_MAGNIFICATION": 20,
@@ -79,10 +47,10 @@ def _mrxs_settings(photos, side, overlap):
             "HIER_COUNT": 1,
             "NONHIER_COUNT": 0,
             "HIER_0_NAME": "Slide zoom level",
-            "HIER_0_COUNT": LEVELS,
+            "HIER_0_COUNT": levels,
         },
     }
-    for level in range(LEVELS):
+    for level in range(levels):
         sections["HIERARCHICAL"][f"HIER_0_VAL_{level}_SECTION"] = f"ZOOM_{level}"
         sections[f"ZOOM_{level}"] = {
             "IMAGE_FORMAT": "JPEG",
@@ -99,28 +67,76 @@ def _mrxs_settings(photos, side, overlap):
     return settings
 
 
-def write_mrxs(path, pixels, photos=4, overlap=9):
-    """MIRAX: `pixels` is cut into a square of photos, which overlap once they are placed."""
-    side = len(pixels) // photos
+def write_mrxs(path, pixels, photos=4, overlap=9, repeats=1):
+    """MIRAX: `pixels` is cut into a square of photos, which overlap once they are placed.
+
+    That square is there `repeats` times along each side, at no cost in data.
+    """
+    side, across = len(pixels) // photos, photos * repeats
+    levels = across.bit_length()
     folder = path.with_suffix("")
     folder.mkdir()
     with open(folder / "Slidedat.ini", "w") as file:
-        _mrxs_settings(photos, side, overlap).write(file, space_around_delimiters=False)
+        _mrxs_settings(across, side, overlap, levels).write(file, space_around_delimiters=False)
 
     # The version and the slide's id, two tables' places, and the table of levels.
-    index = bytearray(b"01.02id" + struct.pack("<2i", 15, 0) + bytes(4 * LEVELS))
+    index = bytearray(b"01.02id" + struct.pack("<2i", 15, 0) + bytes(4 * levels))
     data = bytearray()
-    for level in range(LEVELS):
+    for level in range(levels):
         step = 2**level
-        count = photos // step
+        count = across // step
         struct.pack_into("<i", index, 15 + 4 * level, len(index))
         # An empty page that leads to the full one.
         index += struct.pack("<4i", 0, len(index) + 8, count**2, 0)
-        for row, column in np.ndindex(count, count):
-            photo = _jpeg(shrunk(pixels, step)[row * side :, column * side :][:side, :side])
-            index += struct.pack("<4i", (row * photos + column) * step, len(data), len(photo), 0)
+        sheet, spans = np.tile(shrunk(pixels, step), (step, step, 1)), {}
+        for row, column in np.ndindex(photos, photos):
+            photo = jpeg(sheet[row * side :, column * side :][:side, :side])
+            spans[row, column] = len(data), len(photo)
             data += photo
+        for row, column in np.ndindex(count, count):
+            span = spans[row % photos, column % photos]
+            index += struct.pack("<4i", (row * across + column) * step, *span, 0)
     (folder / "Index.dat").write_bytes(index)
     (folder / "Data0000.dat").write_bytes(data)
-    path.write_bytes(_jpeg(pixels[::8, ::8]))
+    path.write_bytes(jpeg(pixels[::8, ::8]))
     return path
+
+
+def write_bif(path, pixels, tile=128, overlap=5):
+    """Ventana: one area of tiles that overlap. They are numbered in a snake from the lower left."""
+    rows, columns = (-(-side // tile) for side in pixels.shape[:2])
+    numbers = np.arange(1, rows * columns + 1).reshape(rows, columns)
+    numbers[1::2] = numbers[1::2, ::-1]
+    joints = "".join(
+        f'<TileJointInfo FlagJoined="1" Confidence="100" Direction="{direction}" Tile1="{first}" '
+        f'Tile2="{second}" OverlapX="{across}" OverlapY="{down}"/>'
+        for direction, firsts, seconds, across, down in [
+            ("RIGHT", numbers[:, :-1], numbers[:, 1:], overlap, 0),
+            ("UP", numbers[:-1], numbers[1:], 0, overlap),
+        ]
+        for first, second in zip(firsts.flat, seconds.flat, strict=True)
+    )
+    stitching = f"""<EncodeInfo Ver="2"><SlideStitchInfo>
+      <ImageInfo AOIScanned="1" Width="{tile}" Height="{tile}" NumRows="{rows}" NumCols="{columns}"
+        Pos-X="0" Pos-Y="0">{joints}</ImageInfo></SlideStitchInfo>
+      <AoiOrigin><AOI0 OriginX="0" OriginY="0"/></AoiOrigin></EncodeInfo>"""
+
+    def page(pixels, description, xml=""):
+        tags = [(700, "B", len(xml), xml.encode())] if xml else []
+        return pixels, {"description": description, "extratags": tags}
+
+    pages = [
+        page(pixels[::8, ::8], "Label Image", '<iScan Magnification="40" ScanRes="0.25"/>'),
+        page(pixels, "level=0 mag=40 quality=85", stitching),
+        page(pixels[::2, ::2], "level=1 mag=20 quality=85"),
+    ]
+    pages[0][1]["tile"] = None
+    return write_pages(path, pages, tile, **YCBCR_JPEG)
+
+
+def linked(path, count):
+    """MIRAX slides that share their data."""
+    paths = [shutil.copy(path, path.with_stem(f"copy-{number}")) for number in range(count)]
+    for copy in paths:
+        copy.with_suffix("").symlink_to(path.with_suffix(""))
+    return paths

@@ -24,14 +24,18 @@ pub struct OpenOptions {
     /// Take the levels that OpenSlide would. A file that is no slide at all, such as a TIFF in
     /// strips, is then [`ErrorKind::NotFound`].
     pub as_openslide: bool,
+    /// Convert a slide's pixels to sRGB by its ICC profile. One that has none stays as it is.
+    pub srgb: bool,
 }
 
 impl OpenOptions {
     fn selection(&self) -> Result<Selection> {
-        match (self.as_openslide, self.image) {
-            (false, number) => Ok(Selection::Image(number)),
-            (true, 0) => Ok(Selection::OpenSlide),
-            (true, _) => Err(Error::invalid("OpenSlide knows only one image in a file")),
+        match (self.as_openslide, self.srgb, self.image) {
+            (false, false, number) => Ok(Selection::Image(number)),
+            (false, true, number) => Ok(Selection::Srgb(number)),
+            (true, false, 0) => Ok(Selection::OpenSlide),
+            (true, false, _) => Err(Error::invalid("OpenSlide knows only one image in a file")),
+            (true, true, _) => Err(Error::invalid("OpenSlide does not convert colours to sRGB")),
         }
     }
 }
@@ -64,7 +68,7 @@ impl Client {
     }
 
     /// Tells if the daemon that was found has another budget or number of threads than
-    /// `TILECACHE_MEMORY` and `TILECACHE_THREADS` ask for.
+    /// `TILECACHE_MEMORY`, `TILECACHE_FILE_MEMORY` and `TILECACHE_THREADS` ask for.
     pub fn warning(&self) -> Option<&str> {
         self.daemon.warning.as_deref()
     }

@@ -75,9 +75,12 @@ impl Blocks {
         let level = cutout.level();
         let position = std::array::from_fn(|axis| {
             let tile = u64::from(level.tile[axis]);
-            // Strips are as wide as the slide, and blocks of several would be too large.
-            let is_strip = level.chunk[0] >= level.size[0];
-            let chunks = if is_strip { 1 } else { CHUNKS };
+            // Blocks of many strips, or of an NDPI's long intervals, would be too large.
+            let chunks = match level.chunk[0] {
+                width if width >= level.size[0] => 1,
+                width if width / TILES >= level.tile[0] => 2,
+                _ => CHUNKS,
+            };
             let side =
                 (u64::from(TILES) * tile).max(u64::from(chunks) * u64::from(level.chunk[axis]));
             let middle = cutout.extent.origin[axis] + cutout.extent.shape[axis] as i64 / 2;

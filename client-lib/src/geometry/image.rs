@@ -99,6 +99,9 @@ impl Image {
 
     /// The same image, read at the locations, levels and mpp of `slide`.
     pub(super) fn in_frame_of(&self, slide: &Self) -> Result<Self> {
+        if matches!(self.0.0.selection, Selection::Srgb(_)) {
+            return Err(self.invalid("a mask's labels cannot be converted to sRGB"));
+        }
         let frame = Some(Box::new(slide.info().clone()));
         let halvings = slide.0.0.details.halvings.clone();
         let details = Details { halvings, ..self.0.0.details };

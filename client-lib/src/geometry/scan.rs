@@ -72,7 +72,9 @@ impl ScanDetector {
     /// Cutouts that will probably follow `last`, the last one observed. Each is given once, and
     /// several at a time, to save wake-ups.
     pub fn guess<'a>(&mut self, last: Cutout<'a>) -> impl Iterator<Item = Cutout<'a>> + use<'a> {
-        let earned = ((self.streak + self.earlier) / PATCHES_PER_GUESS).min(MOST_GUESSES);
+        // What OpenSlide paints comes in chunks of many patches, which the next rows need too.
+        let patches_per_guess = if last.image.info().opacity { 1 } else { PATCHES_PER_GUESS };
+        let earned = ((self.streak + self.earlier) / patches_per_guess).min(MOST_GUESSES);
         let known = self.guessed;
         if self.streak > 0 && known <= earned / 2 {
             self.guessed = earned;

@@ -46,6 +46,27 @@ fn can_repaint(cutout: &Cutout, weights: [f32; 2]) -> bool {
     cutout.image.is_regular() || (weights == [0.0; 2] && is_within)
 }
 
+/// Whether the tiles have all of a cutout's RGBA pixels, just as OpenSlide gave them.
+fn is_stored_as_painted(cutout: &Cutout) -> bool {
+    let Extent { origin, shape } = cutout.extent;
+    let level = cutout.level();
+    let is_inside = |axis: usize| {
+        origin[axis] >= 0 && origin[axis] + shape[axis] as i64 <= level.size[axis].into()
+    };
+    cutout.image.info().opacity && level.downsample.fract() == 0.0 && (0..2).all(is_inside)
+}
+
+/// Whether one of the scanner's tiles has all of a cutout, and the next pixel of each that is painted.
+fn is_inside_one_tile(cutout: &Cutout, weights: [f32; 2]) -> bool {
+    let Extent { origin, shape } = cutout.extent;
+    let level = cutout.level();
+    (0..2).all(|axis| {
+        let last = origin[axis] + shape[axis] as i64 - i64::from(weights[axis] > 0.0);
+        let side = i64::from(level.seams[axis]);
+        last < level.size[axis].into() && origin[axis].max(0) / side == last / side
+    })
+}
+
 pub fn read_rgba(
     daemon: &Daemon,
     image: &Image,
@@ -104,11 +125,15 @@ impl Painter<'_> {
                 });
                 let [(x, across), (y, down)] = position.map(|at| locate(at, downsample));
                 let size = [BLOCK.min(width - left), BLOCK.min(height - top)];
-                let rows = out[top * width..].chunks_mut(width).take(size[1]);
-                let rows = rows.map(|row| &mut row[left..left + size[0]]);
                 let shape =
                     [size[0] + usize::from(across > 0.0), size[1] + usize::from(down > 0.0), 1];
                 let cutout = Cutout::new(image, level, 0, Extent { origin: [x, y, 0], shape });
+                let is_all = size == [width, height] && [across, down] == [0.0; 2];
+                if is_all && is_stored_as_painted(&cutout) {
+                    return self.copy(cutout, out);
+                }
+                let rows = out[top * width..].chunks_mut(width).take(size[1]);
+                let rows = rows.map(|row| &mut row[left..left + size[0]]);
                 if can_repaint(&cutout, [across, down]) {
                     self.repaint(cutout, [across, down], rows)?;
                 } else {
@@ -145,6 +170,14 @@ impl Painter<'_> {
             }
             _ => Err(unexpected_reply()),
         }
+    }
+
+    fn copy(&mut self, cutout: Cutout, out: &mut [Rgba]) -> Result<()> {
+        let out = out.as_flattened_mut();
+        let destinations = [Destination { bytes: 0..out.len(), fill: Fill::ZERO, patch: 0 }];
+        let stitcher =
+            Stitcher { is_as_stored: true, ..Stitcher::new(&destinations, out, self.report) };
+        stitcher.run(self.daemon, self.connection, &[cutout])
     }
 
     /// Writes a cutout's stored pixels, and the opacity of each.
@@ -184,7 +217,12 @@ impl Painter<'_> {
         };
         let mut upper = Vec::new();
         let mut lower = Vec::new();
-        let shift = Shift { weights, origin: cutout.extent.origin, seams: cutout.level().seams };
+        let shift = Shift {
+            weights,
+            origin: cutout.extent.origin,
+            seams: cutout.level().seams,
+            is_coarse: info.format == "hamamatsu" && is_inside_one_tile(&cutout, weights),
+        };
         for (y, row) in rows.enumerate() {
             if weights == [0.0; 2] {
                 widen_row(y, row);

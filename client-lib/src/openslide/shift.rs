@@ -9,6 +9,8 @@ pub struct Shift {
     /// Where the source rows start, in the level.
     pub origin: [i64; 3],
     pub seams: [u32; 2],
+    /// Whether all comes from inside one tile of an NDPI, where the weights have only 7 bits.
+    pub is_coarse: bool,
 }
 
 /// Colours mix by their opacity.
@@ -34,6 +36,17 @@ fn add(painted: Rgba, corners: &[[f32; 4]; 4], weights: [f32; 4]) -> Rgba {
     })
 }
 
+/// Mixes opaque pixels in whole numbers.
+fn mix_coarsely(corners: [Rgba; 4], weights: [f32; 2]) -> Rgba {
+    let [right, down] = weights.map(|weight| (weight * 128.0) as u32);
+    let [left, up] = [128 - right, 128 - down];
+    let weights = [left * up, right * up, left * down, right * down];
+    std::array::from_fn(|channel| {
+        let sum: u32 = (0..4).map(|at| u32::from(corners[at][channel]) * weights[at]).sum();
+        (sum >> 14) as u8
+    })
+}
+
 impl Shift {
     /// Whether the pixel after `at` is in another of the scanner's tiles.
     fn is_seam(&self, axis: usize, at: usize) -> bool {
@@ -48,7 +61,12 @@ impl Shift {
         let weights = [left * up, right * up, left * down, right * down];
         for (x, ((upper, lower), to)) in upper.windows(2).zip(lower.windows(2)).zip(out).enumerate()
         {
-            let corners = [upper[0], upper[1], lower[0], lower[1]].map(premultiplied);
+            let corners = [upper[0], upper[1], lower[0], lower[1]];
+            if self.is_coarse {
+                *to = mix_coarsely(corners, self.weights);
+                continue;
+            }
+            let corners = corners.map(premultiplied);
             // Each of those tiles is painted and rounded by itself, the last one first.
             let mixed = match usize::from(self.is_seam(0, x)) | usize::from(seam_below) << 1 {
                 0 => add([0; 4], &corners, weights),

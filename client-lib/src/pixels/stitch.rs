@@ -27,6 +27,8 @@ pub struct Stitcher<'a> {
     pub out: &'a mut [u8],
     /// For a single cutout: gets each pixel's opacity, and pixels are then not blended with the fill.
     pub opacity: Option<&'a mut [u8]>,
+    /// Pixels that are stored with their opacity keep it, as a fourth sample.
+    pub is_as_stored: bool,
     pub report: &'a mut Report,
     /// Pieces that were copied and have holes, each with the index of its cutout.
     pub translucent: Vec<(usize, Piece)>,
@@ -34,7 +36,14 @@ pub struct Stitcher<'a> {
 
 impl<'a> Stitcher<'a> {
     pub fn new(destinations: &'a [Destination], out: &'a mut [u8], report: &'a mut Report) -> Self {
-        Self { destinations, out, opacity: None, report, translucent: Vec::new() }
+        Self {
+            destinations,
+            out,
+            opacity: None,
+            is_as_stored: false,
+            report,
+            translucent: Vec::new(),
+        }
     }
 
     /// Writes each cutout to its destination.
@@ -102,8 +111,8 @@ impl Sink for Stitcher<'_> {
         };
 
         let destination = &self.destinations[index];
-        let pixel = info.pixel_bytes();
         let stored = info.stored_pixel_bytes();
+        let pixel = if self.is_as_stored { stored } else { info.pixel_bytes() };
         let out = &mut self.out[destination.bytes.clone()];
         let [width, height, _] = cutout.extent.shape;
         let corner = [0, 1, 2].map(|axis| {
@@ -129,7 +138,7 @@ impl Sink for Stitcher<'_> {
                 bytes: rect.width() * stored,
                 count: rect.height(),
             };
-            if info.opacity {
+            if stored > pixel {
                 scanned.resize(rect.area() * stored, 0);
                 arena.copy_rows(
                     slot,
@@ -195,16 +204,29 @@ impl Sink for Stitcher<'_> {
 fn drop_opacity(
     source: &[[u8; 4]],
     out: &mut [[u8; 3]],
-    mut opacity: Option<&mut [u8]>,
+    opacity: Option<&mut [u8]>,
     fill: [u8; 3],
 ) {
-    for (at, (&[red, green, blue, alpha], pixel)) in source.iter().zip(out).enumerate() {
-        *pixel = [red, green, blue];
-        if let Some(opacity) = &mut opacity {
-            opacity[at] = alpha;
-        } else if alpha != 255 {
-            blend(pixel, alpha, fill);
-        }
+    // Four pixels at a time, as three words, is several times faster.
+    let (fours, rest) = source.as_chunks::<4>();
+    let (groups, last) = out[..source.len()].as_flattened_mut().as_chunks_mut::<12>();
+    let mut common = u32::MAX;
+    for (to, from) in groups.iter_mut().zip(fours) {
+        let [a, b, c, d] = from.map(u32::from_le_bytes);
+        common &= a & b & c & d;
+        let words = [a & 0xFF_FFFF | b << 24, b >> 8 & 0xFFFF | c << 16, c >> 16 & 0xFF | d << 8];
+        to.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+    }
+    for (to, from) in last.as_chunks_mut::<3>().0.iter_mut().zip(rest) {
+        common &= u32::from_le_bytes(*from);
+        to.copy_from_slice(&from[..3]);
+    }
+    let alphas = source.iter().map(|pixel| pixel[3]);
+    match opacity {
+        Some(opacity) if common >> 24 == 255 => opacity[..source.len()].fill(255),
+        Some(opacity) => opacity.iter_mut().zip(alphas).for_each(|(to, alpha)| *to = alpha),
+        None if common >> 24 == 255 => {}
+        None => out.iter_mut().zip(alphas).for_each(|(pixel, alpha)| blend(pixel, alpha, fill)),
     }
 }
 

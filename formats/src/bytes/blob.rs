@@ -37,6 +37,8 @@ pub struct Blob {
     identity: Identity,
     head: Page,
     companion: Option<Box<Blob>>,
+    /// The files that it is joined from, if it is.
+    members: Option<Arc<[Blob]>>,
 }
 
 fn changed() -> Error {
@@ -59,6 +61,7 @@ impl Blob {
             identity,
             head: head.into(),
             companion: None,
+            members: None,
         })
     }
 
@@ -71,6 +74,19 @@ impl Blob {
         own.header |= other.header << 32;
         self.identity.mix(pixels.identity.digest);
         self.companion = Some(Box::new(pixels));
+        self
+    }
+
+    /// Makes a joined blob another version for each change to a member.
+    pub(super) fn with_members(mut self, members: Arc<[Self]>) -> Self {
+        for member in members.iter() {
+            let own = &mut self.identity.fingerprint;
+            let other = member.identity.fingerprint;
+            own.modified = own.modified.wrapping_add(other.modified);
+            own.header = own.header.rotate_left(7) ^ other.header;
+            self.identity.mix(member.identity.digest);
+        }
+        self.members = Some(members);
         self
     }
 
@@ -101,6 +117,16 @@ impl Blob {
 
     pub(crate) fn companion(&self) -> Option<&Self> {
         self.companion.as_deref()
+    }
+
+    /// The files that it is joined from. Most blobs have none.
+    pub(crate) fn members(&self) -> &[Self] {
+        self.members.as_deref().unwrap_or_default()
+    }
+
+    /// The files that it keeps open.
+    pub fn files(&self) -> usize {
+        self.members().len().max(1) + usize::from(self.companion.is_some())
     }
 
     /// The blob that has the pixels.
@@ -135,6 +161,11 @@ impl Blob {
             ));
         }
         Ok(())
+    }
+
+    pub(crate) fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.check_range(offset, out.len() as u64)?;
+        self.bytes.read(offset, out)
     }
 
     pub(crate) fn read_range(&self, range: Range<u64>) -> Result<Vec<u8>> {

@@ -4,13 +4,16 @@ use std::fs::{File, Metadata, OpenOptions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
 
 use super::source::{ByteSource, Bytes, Version};
 use crate::Result;
 use crate::error::{from_io, unsupported};
 
-pub const SOURCE: ByteSource = ByteSource { claims: |_| true, open, stamp };
+pub const SOURCE: ByteSource =
+    ByteSource { claims: |_| true, open, stamp, is_folder: Path::is_dir, list };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Status {
@@ -63,9 +66,29 @@ fn open(path: &Path) -> Result<Box<dyn Bytes>> {
     Ok(Box::new(LocalFile { file, status: Status::of(&found) }))
 }
 
+fn stamp_of(found: &Metadata) -> u64 {
+    let status = Status::of(found);
+    // A folder's ctime moves when it is renamed.
+    let changed = found.is_file().then_some(status.changed);
+    hash((status.inode, status.size, status.modified, changed))
+}
+
 fn stamp(path: &Path) -> Option<u64> {
-    let status = Status::of(&path.metadata().ok()?);
-    Some(hash((status.inode, status.modified)))
+    path.metadata().ok().as_ref().map(stamp_of)
+}
+
+fn list(folder: &Path) -> Result<Vec<(PathBuf, u64)>> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir().map_err(from_io)? {
+        let path = entry.map_err(from_io)?.path();
+        if let Ok(found) = path.metadata()
+            && found.is_file()
+            && access(&path, AccessFlags::R_OK).is_ok()
+        {
+            files.push((path, stamp_of(&found)));
+        }
+    }
+    Ok(files)
 }
 
 impl Bytes for LocalFile {

@@ -3,14 +3,16 @@
 
 mod blob;
 mod fetched;
+mod joined;
 mod local;
 mod pages;
 mod source;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use self::blob::{Blob, Identity};
 pub use self::fetched::{Fetched, MERGED_GAP};
+pub use self::joined::join;
 use self::source::ByteSource;
 use crate::Result;
 use crate::error::unsupported;
@@ -18,18 +20,27 @@ use crate::error::unsupported;
 /// The first that claims a name has it.
 const SOURCES: &[ByteSource] = &[local::SOURCE];
 
-fn source_of(name: &Path) -> Option<&'static ByteSource> {
-    SOURCES.iter().find(|source| (source.claims)(name))
+fn source_of(name: &Path) -> Result<&'static ByteSource> {
+    let found = SOURCES.iter().find(|source| (source.claims)(name));
+    found.ok_or_else(|| unsupported!("no source has such names"))
 }
 
 pub fn open(name: &Path) -> Result<Blob> {
-    let source = source_of(name).ok_or_else(|| unsupported!("no source has such names"))?;
-    Blob::new(name, (source.open)(name)?)
+    Blob::new(name, (source_of(name)?.open)(name)?)
 }
 
 /// See [`ByteSource::stamp`].
 pub fn stamp(name: &Path) -> Option<u64> {
-    (source_of(name)?.stamp)(name)
+    (source_of(name).ok()?.stamp)(name)
+}
+
+pub fn is_folder(name: &Path) -> bool {
+    source_of(name).is_ok_and(|source| (source.is_folder)(name))
+}
+
+/// See [`ByteSource::list`].
+pub fn list(folder: &Path) -> Result<Vec<(PathBuf, u64)>> {
+    (source_of(folder)?.list)(folder)
 }
 
 /// Whether there is a blob or folder of this name.

@@ -1,6 +1,6 @@
 //! What a source of bytes implements.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::Result;
 
@@ -11,7 +11,12 @@ pub struct ByteSource {
     pub open: fn(&Path) -> Result<Box<dyn Bytes>>,
     /// A number that changes with the blob or folder of this name, if there is one.
     pub stamp: fn(&Path) -> Option<u64>,
+    pub is_folder: fn(&Path) -> bool,
+    pub list: fn(&Path) -> Result<Listed>,
 }
+
+/// The blobs in a folder that may be read, each with its stamp.
+pub type Listed = Vec<(PathBuf, u64)>;
 
 /// What tells one version of a blob from all others.
 #[derive(Clone, Copy)]

@@ -3,8 +3,7 @@
 pub use super::jpeg2000::encode::Jpeg2000;
 use super::{Chunk, Colour, Encoding, Strided, Window, find};
 pub use super::{Path, State};
-use crate::order::ByteOrder;
-use crate::{Result, SampleType};
+use crate::Result;
 
 /// A part of an 8-bit stream.
 #[derive(Clone, Copy, Debug)]
@@ -28,15 +27,7 @@ impl Part {
     pub fn decode(&self, bytes: &[u8], path: Path, state: &mut State) -> Result<(Vec<u8>, bool)> {
         let Self { size, samples, window: [left, top, right, bottom], is_halved, sound, .. } =
             *self;
-        let encoding = &Encoding {
-            chunk: size,
-            samples,
-            sample: SampleType::U8,
-            bits: 8,
-            order: ByteOrder::Big,
-            predictor: 1,
-            colour: Colour::Marked,
-        };
+        let encoding = &Encoding { samples, ..Encoding::rgb(size, Colour::Marked) };
         let want = Window { left, top, right, bottom };
         let chunk = Chunk { bytes, tables: &[], encoding, visible: size, want, is_halved, sound };
         let mut pixels = vec![0; want.area() * samples];

@@ -5,11 +5,11 @@ mod bytewise;
 mod colour;
 mod deflate;
 pub mod gzip;
-mod jpeg;
-mod jpeg2000;
+pub mod jpeg;
+pub mod jpeg2000;
 mod lzw;
 mod packbits;
-mod uncompressed;
+pub mod uncompressed;
 mod webp;
 mod zstd;
 
@@ -96,6 +96,8 @@ pub enum Colour {
     Plain,
     /// They need converting to RGB.
     YCbCr,
+    /// So they do, unless the stream says that it gives RGB: by a colour transform, or by a marker.
+    YCbCrOnce,
     /// The stream's own markers decide.
     Marked,
 }
@@ -111,9 +113,18 @@ pub struct Encoding {
     pub order: ByteOrder,
     pub predictor: u64,
     pub colour: Colour,
+    /// How often a scaled IDCT halves a JPEG, to give the pixels of its level.
+    pub halvings: u32,
 }
 
 impl Encoding {
+    /// That of 8-bit RGB pixels.
+    pub fn rgb(chunk: [u32; 2], colour: Colour) -> Self {
+        let sample = SampleType::U8;
+        let order = ByteOrder::Little;
+        Self { chunk, samples: 3, sample, bits: 8, order, predictor: 1, colour, halvings: 0 }
+    }
+
     pub fn pixel_bytes(&self) -> usize {
         self.samples * self.sample.bytes()
     }
@@ -138,7 +149,7 @@ pub struct Window {
 }
 
 impl Window {
-    fn of([width, height]: [u32; 2]) -> Self {
+    pub fn of([width, height]: [u32; 2]) -> Self {
         Self { left: 0, top: 0, right: width, bottom: height }
     }
 
@@ -168,6 +179,7 @@ pub enum Path {
 }
 
 /// One stream to decode.
+#[derive(Clone, Copy)]
 pub struct Chunk<'a> {
     pub bytes: &'a [u8],
     /// JPEG tables that the raster's streams share.

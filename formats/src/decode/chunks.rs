@@ -1,9 +1,15 @@
 //! Stored chunks, each through its codec.
 
+use super::framing;
 use super::target::{Target, Workspace};
 use crate::codec::{Chunk, Strided, Window, sized};
 use crate::recipe::{Chunks, Stream};
 use crate::{Fetched, Result};
+
+pub fn are_in_place(chunks: &Chunks, fetched: &Fetched) -> bool {
+    let is_whole = |stream: &Stream| framing::is_whole(stream.framing, fetched.get(&stream.bytes));
+    chunks.streams.iter().all(is_whole)
+}
 
 pub fn decode(
     chunks: &Chunks,
@@ -15,22 +21,9 @@ pub fn decode(
         target.bytes().fill(0);
     }
     for stream in &chunks.streams {
-        let [x, y] = stream.corner;
-        let chunk = Chunk {
-            bytes: fetched.get(&stream.bytes),
-            tables: &chunks.tables[stream.tables.clone()],
-            encoding: &stream.encoding,
-            visible: stream.visible,
-            want: Window {
-                left: stream.part.start[0] - x,
-                top: stream.part.start[1] - y,
-                right: stream.part.end[0] - x,
-                bottom: stream.part.end[1] - y,
-            },
-            is_halved: stream.part.is_halved,
-            sound: stream.id.is_sound(),
-        };
-        decode_one(stream, &chunk, workspace, target).map_err(|error| error.at(stream.place))?;
+        let tables = &chunks.tables[stream.tables.clone()];
+        decode_one(stream, fetched.get(&stream.bytes), tables, workspace, target)
+            .map_err(|error| error.at(stream.place))?;
         stream.id.mark_sound();
     }
     Ok(())
@@ -38,10 +31,27 @@ pub fn decode(
 
 fn decode_one(
     stream: &Stream,
-    chunk: &Chunk,
+    bytes: &[u8],
+    tables: &[u8],
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
+    let (bytes, tables) = framing::unwrap(stream.framing, bytes, tables, &mut workspace.joined)?;
+    let [x, y] = stream.corner;
+    let chunk = &Chunk {
+        bytes,
+        tables,
+        encoding: &stream.encoding,
+        visible: stream.visible,
+        want: Window {
+            left: stream.part.start[0] - x,
+            top: stream.part.start[1] - y,
+            right: stream.part.end[0] - x,
+            bottom: stream.part.end[1] - y,
+        },
+        is_halved: stream.part.is_halved,
+        sound: stream.id.is_sound(),
+    };
     let size = stream.encoding.pixel_bytes();
     let stride = target.pixel_bytes;
     let mut out = target.window(&stream.part);

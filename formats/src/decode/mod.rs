@@ -1,6 +1,7 @@
 //! Turns a recipe and its bytes into pixels. Nothing here reads a file.
 
 mod chunks;
+pub mod framing;
 mod inflate;
 mod redraw;
 mod target;
@@ -18,6 +19,10 @@ pub fn decode(
     target: &mut Target,
 ) -> Result<()> {
     progress.is_done = match &recipe.0 {
+        Method::Chunks(stored) if stored.has_hints && !chunks::are_in_place(stored, fetched) => {
+            progress.doubts_hints = true;
+            false
+        }
         Method::Chunks(stored) => {
             chunks::decode(stored, fetched, workspace, target)?;
             progress.missing.clone_from(&stored.missing);

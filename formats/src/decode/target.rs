@@ -17,7 +17,11 @@ impl<'a> Target<'a> {
         Self { bytes, region, pixel_bytes }
     }
 
-    pub(super) fn bytes(&mut self) -> &mut [u8] {
+    pub(crate) fn plane(&self) -> usize {
+        self.region.plane
+    }
+
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
         &mut self.bytes[..self.region.pixels() * self.pixel_bytes]
     }
 
@@ -38,13 +42,15 @@ impl<'a> Target<'a> {
 pub struct Workspace {
     /// Samples on their way into the target.
     pub(super) part: Vec<u8>,
+    /// A stream that its file has in pieces.
+    pub(super) joined: Vec<u8>,
     pub(super) codecs: codec::State,
 }
 
 impl Workspace {
     /// Frees the buffers if they have grown past `bytes` together.
     pub fn trim(&mut self, bytes: usize) {
-        if self.part.capacity() + self.codecs.capacity() > bytes {
+        if self.part.capacity() + self.joined.capacity() + self.codecs.capacity() > bytes {
             *self = Self::default();
         }
     }

@@ -22,7 +22,7 @@ pub fn open(tiff: &Tiff, search: &OpenSlideSearch) -> Result<Opened> {
         return Err(refusal.with_kind(ErrorKind::NotFound));
     }
     let by_openslide = || {
-        let reader = openslide::open(tiff.file, "TIFF", search).ok()?;
+        let reader = openslide::open(tiff.file, "TIFF", Selection::OpenSlide, search).ok()?;
         Some((reader, Selection::OpenSlide))
     };
     let first_image =

@@ -1,12 +1,18 @@
-//! Recognises the formats that OpenSlide reads for us, whether or not it is installed.
+//! Recognises the formats that may need OpenSlide, whether or not it is installed.
 //!
 //! Several are valid TIFF whose tiles overlap, are padded or are placed by XML. Read as generic
 //! TIFF they would give plausible pixels in the wrong places.
 
 use std::path::{Path, PathBuf};
 
-use super::tiff::directory::{Tag, Tiff};
+use super::dicom::is_dicom;
+use super::tiff::directory::{NDPI_FORMAT, Tag, Tiff};
 use crate::{Blob, Result};
+
+/// These three are read natively, but for unusual variants.
+pub const DICOM: &str = "DICOM";
+pub const NDPI: &str = "Hamamatsu NDPI";
+pub const PHILIPS: &str = "Philips TIFF";
 
 /// The folder that is the slide, if `path` names an MRXS. That file is only a preview, or empty.
 pub fn data_folder(path: &Path) -> Option<PathBuf> {
@@ -17,8 +23,8 @@ pub fn by_signature(file: &Blob) -> Option<&'static str> {
     let head = file.head();
     let is_ini =
         |section: &[u8]| memchr::memmem::find(&head[..head.len().min(64)], section).is_some();
-    if head.get(128..132) == Some(b"DICM") {
-        Some("DICOM")
+    if is_dicom(file) {
+        Some(DICOM)
     } else if head.starts_with(b"ZISRAWFILE") {
         Some("Zeiss CZI")
     } else if is_ini(b"[Virtual Microscope Specimen]")
@@ -34,10 +40,9 @@ pub fn by_signature(file: &Blob) -> Option<&'static str> {
 
 pub fn by_tags(tiff: &Tiff) -> Result<Option<&'static str>> {
     const XMP: Tag = Tag::Unknown(700);
-    const NDPI_FORMAT: Tag = Tag::Unknown(65420);
     const ARGOS_METADATA: Tag = Tag::Unknown(65000);
     if tiff.first().get(NDPI_FORMAT).is_some() {
-        return Ok(Some("Hamamatsu NDPI"));
+        return Ok(Some(NDPI));
     }
     // These say how the file is laid out. Cut off, they would let it pass for a generic TIFF.
     for tag in [Tag::ImageDescription, Tag::Software, Tag::Make, XMP, ARGOS_METADATA] {
@@ -47,7 +52,7 @@ pub fn by_tags(tiff: &Tiff) -> Result<Option<&'static str>> {
     let software = text(Tag::Software);
     let description = text(Tag::ImageDescription);
     let signs = [
-        (software.starts_with("Philips") || description.contains("DPUfsImport"), "Philips TIFF"),
+        (software.starts_with("Philips") || description.contains("DPUfsImport"), PHILIPS),
         (
             description.contains("leica-microsystems.com/scn") && !description.contains("<OME"),
             "Leica SCN",

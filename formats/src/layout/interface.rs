@@ -25,8 +25,13 @@ pub trait Layout: Send + Sync {
         false
     }
 
-    /// Roughly the memory that it keeps.
+    /// Roughly the memory that it keeps. A read may add to that.
     fn weight(&self) -> usize;
+
+    /// Whether opening it again would cost many reads.
+    fn is_slow_to_open(&self) -> bool {
+        false
+    }
 
     fn metadata(&self, _file: &Blob) -> Result<Metadata> {
         Ok(Metadata::default())

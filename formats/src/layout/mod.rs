@@ -3,12 +3,16 @@
 
 mod array;
 mod as_openslide;
+mod dicom;
 mod foreign;
 mod interface;
 mod nifti;
 mod npy;
+mod offsets;
 pub mod openslide;
+mod properties;
 mod refused;
+mod streams;
 mod tiff;
 
 use std::path::Path;
@@ -17,42 +21,80 @@ pub use self::interface::Layout;
 use self::interface::Opened;
 use self::tiff::directory::Tiff;
 use crate::error::unsupported;
-use crate::{Blob, ErrorKind, OpenSlideSearch, Result, Selection, bytes};
+use crate::{Blob, Error, ErrorKind, OpenSlideSearch, Result, Selection, bytes};
 
 /// Each gives `None` for a file that is not its own.
 type Opener = fn(&Blob) -> Result<Option<Box<dyn Layout>>>;
 const OTHER_LAYOUTS: &[Opener] = &[npy::open, nifti::open];
 
 /// Opens a file with those that belong to it, and learns its identity, without parsing it.
-pub fn open_blob(path: &Path) -> Result<Blob> {
-    let open = |path: &Path| {
-        bytes::open(path).map_err(|error| refused::folder(path).unwrap_or(error).at(path.display()))
-    };
+pub fn open_blob(path: &Path, selection: Selection) -> Result<Blob> {
+    let at_path = |error: Error| error.at(path.display());
     if let Some((header, pixels)) = nifti::pair(path) {
+        let open = |path: &Path| bytes::open(path).map_err(|error| error.at(path.display()));
         let pixels = open(&pixels)?;
         return Ok(open(&header)?.with_companion(pixels));
     }
-    let file = open(path)?;
+    let file = match bytes::open(path) {
+        Ok(file) => file,
+        Err(error) if bytes::is_folder(path) => return open_folder(path, error).map_err(at_path),
+        Err(error) => return Err(at_path(error)),
+    };
     // The file of an MRXS is a mere stub, which other slides may share.
     match foreign::data_folder(path).and_then(|folder| bytes::stamp(&folder)) {
         Some(stamp) => Ok(file.with_stamp(stamp)),
-        None => Ok(file),
+        // A stored handle has the fingerprint of one file.
+        None if selection == Selection::Legacy => Ok(file),
+        None => dicom::series::around(file).map_err(at_path),
+    }
+}
+
+fn open_folder(path: &Path, otherwise: Error) -> Result<Blob> {
+    match refused::folder(path) {
+        Some(refusal) => Err(refusal),
+        None => dicom::series::in_folder(path)?.ok_or(otherwise),
+    }
+}
+
+/// Reads a vendor's TIFF natively where we can.
+fn open_vendors(tiff: &Tiff, format: &str, search: &OpenSlideSearch) -> Result<Box<dyn Layout>> {
+    let native = match format {
+        foreign::PHILIPS => tiff::philips::open(tiff),
+        foreign::NDPI => tiff::ndpi::open(tiff).map(Some),
+        _ => Ok(None),
+    };
+    let by_openslide = || openslide::open(tiff.file, format, Selection::FIRST, search);
+    match native {
+        Ok(Some(slide)) => Ok(slide),
+        Ok(None) => by_openslide(),
+        Err(error) if error.kind() == ErrorKind::Unsupported => by_openslide().or(Err(error)),
+        Err(error) => Err(error),
     }
 }
 
 pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
-    let through_openslide = |format| Ok((openslide::open(file, format, search)?, Selection::FIRST));
     // A stored handle goes on with what it had.
-    if selection != Selection::Legacy {
+    let is_legacy = selection == Selection::Legacy;
+    let plainest = if is_legacy { selection } else { Selection::FIRST };
+    let through_openslide =
+        |format| Ok((openslide::open(file, format, plainest, search)?, plainest));
+    if !is_legacy {
         refused::check(file)?;
     }
-    if let Some(format) = foreign::by_signature(file) {
-        return through_openslide(format);
+    match foreign::by_signature(file) {
+        Some(foreign::DICOM) if !is_legacy && dicom::series::is_taken_for_tiff(file) => {}
+        Some(foreign::DICOM) if !is_legacy => {
+            let otherwise = |file: &_| openslide::open(file, foreign::DICOM, plainest, search).ok();
+            return Ok((dicom::open(file, otherwise)?, plainest));
+        }
+        Some(format) => return through_openslide(format),
+        None => {}
     }
     let failure = match Tiff::open(file) {
         Ok(Some(tiff)) => {
             return match foreign::by_tags(&tiff)? {
-                Some(format) => through_openslide(format),
+                Some(format) if is_legacy => through_openslide(format),
+                Some(format) => Ok((open_vendors(&tiff, format, search)?, plainest)),
                 None if selection == Selection::OpenSlide => as_openslide::open(&tiff, search),
                 None => tiff::open(&tiff, selection)
                     .map(|slide| tiff::plainest(&tiff, slide, selection)),
@@ -66,7 +108,6 @@ pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Resu
                 "unsupported format: it is not a TIFF or any other image that tilecache recognises"
             ),
         },
-        // Hamamatsu's files are not valid TIFF once they pass 4 GiB.
         Err(error) => error,
     };
     let detected = openslide::detect(file, search);

@@ -2,6 +2,7 @@
 
 use std::array::from_fn;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use tilecache_formats::{Grid, Identity, Region, Source};
@@ -24,6 +25,8 @@ pub struct Image {
     grids: Box<[Grid]>,
     /// Roughly the memory that this record takes.
     pub bytes: usize,
+    /// Whether its file was ever kept as one that is slow to open.
+    pub was_slow_to_open: AtomicBool,
     /// Where it was last seen.
     pub path: Lock<Arc<Path>>,
     /// Keeps concurrent misses from each opening the file.
@@ -44,6 +47,7 @@ impl Image {
             pixel_bytes: info.stored_pixel_bytes(),
             bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + path.as_os_str().len(),
             grids,
+            was_slow_to_open: AtomicBool::new(false),
             path: Lock::new(Kind::Other, path.into()),
             reopening: Mutex::new(()),
         }

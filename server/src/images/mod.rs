@@ -16,8 +16,7 @@ use tilecache_protocol::{Error, ErrorKind, Result};
 
 pub use self::image::Image;
 use self::known::{Key, Known};
-pub use self::open::Listed;
-use self::open::OpenFiles;
+pub use self::open::{Listed, OpenFiles};
 use crate::lock::{Kind, Lock};
 
 /// How often a file may change while one question about it is answered.
@@ -39,11 +38,11 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn new(first_id: u64, most_open: usize) -> Self {
+    pub fn new(first_id: u64, open: OpenFiles) -> Self {
         Self {
             next_id: AtomicU64::new(first_id),
             known: Lock::new(Kind::Images, Known::new()),
-            open: OpenFiles::new(most_open),
+            open,
         }
     }
 
@@ -67,7 +66,7 @@ impl Images {
     pub fn source(&self, image: &Image) -> Result<Arc<Source>> {
         self.kept_or(image, || {
             let path = image.path();
-            match open_blob(&path) {
+            match open_blob(&path, image.selection) {
                 Ok(file) if file.identity() == image.identity => Ok(file),
                 Err(error) if error.kind() == ErrorKind::Io => Err(error),
                 _ => Err(changed(&path)),
@@ -85,17 +84,17 @@ impl Images {
         }
         // If it needs OpenSlide, that was loaded when it was first opened.
         let source = Source::parse(open()?, image.selection, &OpenSlideSearch::default())?;
-        Ok(self.open.keep(image.id, source))
+        Ok(self.open.keep(image, source))
     }
 
-    fn identify(&self, file: Blob, query: &Query) -> Result<(u64, Arc<Source>)> {
+    fn identify(&self, file: Blob, query: &Query) -> Result<(Arc<Image>, Arc<Source>)> {
         let path = Path::new(&query.path);
         let anywhere =
             Key { identity: file.identity().digest, selection: query.selection, path: None };
         let here = Key { path: Some(hash_path(path)), ..anywhere };
         if let Some(image) = [anywhere, here].iter().find_map(|key| self.known.lock().find(key)) {
             *image.path.lock() = path.into();
-            return Ok((image.id, self.kept_or(&image, || Ok(file))?));
+            return self.kept_or(&image, || Ok(file)).map(|source| (image, source));
         }
         let source = Source::parse(file, query.selection, &query.search)?;
         let asked = if source.description().info.opacity { here } else { anywhere };
@@ -109,8 +108,8 @@ impl Images {
         known.add(asked, &image);
         drop(known);
         *image.path.lock() = path.into();
-        let kept = self.open.get(image.id);
-        Ok((image.id, kept.unwrap_or_else(|| self.open.keep(image.id, source))))
+        let kept = self.open.get(image.id).unwrap_or_else(|| self.open.keep(&image, source));
+        Ok((image, kept))
     }
 
     /// Answers a client's question about a file, whose path was opened as `file`.
@@ -122,7 +121,9 @@ impl Images {
                 break;
             }
             match self.answer_once(query, file) {
-                Err(error) if error.kind() == ErrorKind::Changed => file = open_blob(path)?,
+                Err(error) if error.kind() == ErrorKind::Changed => {
+                    file = open_blob(path, query.selection)?
+                }
                 answer => return answer,
             }
         }
@@ -131,7 +132,8 @@ impl Images {
 
     fn answer_once(&self, query: &Query, file: Blob) -> Result<Answer> {
         let fingerprint = file.identity().fingerprint;
-        let (id, source) = self.identify(file, query)?;
+        let (image, source) = self.identify(file, query)?;
+        let id = image.id;
         let answer = match &query.question {
             Question::Open => {
                 let info = source.description().info.clone();
@@ -145,6 +147,7 @@ impl Images {
                 source.paint(location, level, size).map(|pixels| Answer::Painted(id, pixels))
             }
         };
+        self.open.weigh_again(&image, &source);
         if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed) {
             self.open.close(id);
         }

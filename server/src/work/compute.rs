@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tilecache_formats::{Progress, Region, Target};
+use tilecache_formats::{Access, Progress, Region, Target};
 use tilecache_protocol::Result;
 use tilecache_protocol::arena::Draft;
 use tilecache_protocol::slot::SlotContents;
@@ -138,6 +138,7 @@ impl Computer<'_> {
             }
         };
         let result = guarded(|| image.path(), decode);
+        self.courier.shared.images.open.weigh_again(image, source);
         let counts = &mut self.courier.counts;
         counts.decoding += began.elapsed();
         result?;
@@ -164,7 +165,8 @@ impl Computer<'_> {
     /// that they push each other out.
     fn cut(&mut self, mut order: Order, begun: &Begun, pixels: &[u8]) {
         let region = order.region;
-        let shape = order.image.grid(&region).tile();
+        let grid = order.image.grid(&region);
+        let shape = grid.tile();
         // The tiles of those who came late may be pushed out again before the run ends.
         for ask in order.unit.take_late_asks(|waiter| region.covers(&waiter.region)) {
             order.waiters.push(ask.what);
@@ -191,6 +193,11 @@ impl Computer<'_> {
                 false => self.wait_for_slot(),
             };
             if let Some(mut draft) = draft {
+                // A painted patch fills a fifth of its slots, and has no faster decode to pay for
+                // the rest.
+                if grid.access == Access::Painted {
+                    draft.take_pages_lazily();
+                }
                 region.copy_part(pixels, order.image.pixel_bytes, &part, draft.pixels());
                 let written = Batch::from_iter([Written { draft, contents, stay }]);
                 self.courier.publish(written, &[&waiters]);

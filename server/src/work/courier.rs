@@ -6,12 +6,12 @@ use std::time::Instant;
 use tilecache_formats::Region;
 use tilecache_protocol::mailbox::{Purpose, Request};
 use tilecache_protocol::message::{Answer, Query};
-use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
 use super::fetch::{Order, Waiters};
 use super::shared::Shared;
 use super::tally::Counts;
-use super::wish::{FileCall, Submission, Waiter, Wish};
+use super::wish::{FileCall, Stroke, Submission, Waiter, Wish};
 use crate::images::Image;
 use crate::peers::Peer;
 use crate::scheduler::{Class, Job, PeerId, RunId};
@@ -33,6 +33,7 @@ impl Courier {
     /// Answers a peer's requests from the arena, or else submits them.
     pub fn take_requests(&mut self, peer: &Arc<Peer>, requests: &[Request], now: Instant) {
         let mut image: Option<Arc<Image>> = None;
+        let mut stroke = None;
         for &request in requests {
             if self.deliver_if_cached(peer, &request, now) {
                 continue;
@@ -52,7 +53,7 @@ impl Courier {
             };
             let weak = Arc::downgrade(peer);
             let waiter = Waiter { peer: weak, image, request, region, since: now, is_alone: false };
-            self.submit(peer.id(), waiter);
+            self.submit(peer.id(), Stroke::unit_for(&waiter, &mut stroke), waiter);
         }
     }
 
@@ -62,10 +63,10 @@ impl Courier {
         self.submissions.push(Submission::Job(peer.id(), Class::Demand, job));
     }
 
-    fn submit(&mut self, peer: PeerId, waiter: Waiter) {
+    fn submit(&mut self, peer: PeerId, unit: Option<TileKey>, waiter: Waiter) {
         let class = waiter.class();
         let needs = waiter.needs();
-        match self.shared.units.join(waiter.unit(), Ask { peer, class, what: waiter }) {
+        match self.shared.units.join(unit, Ask { peer, class, what: waiter }) {
             Joined::List(unit) => {
                 self.submissions.push(Submission::Job(
                     peer,
@@ -128,7 +129,7 @@ impl Courier {
 
     fn resubmit(&mut self, waiter: Waiter) {
         if let Some(peer) = self.still_waiting(&waiter, Instant::now()) {
-            self.submit(peer.id(), waiter);
+            self.submit(peer.id(), waiter.unit(), waiter);
         }
     }
 

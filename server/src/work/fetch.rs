@@ -69,14 +69,14 @@ pub fn begin(images: &Images, Order { image, region, .. }: &Order) -> Result<Beg
 
 impl Load {
     pub fn for_call(call: Box<FileCall>) -> Self {
-        let file = guarded(|| call.path(), || open_blob(call.path()));
+        let file = guarded(|| call.path(), || open_blob(call.path(), call.query.selection));
         Self::Call(call, file)
     }
 
     /// `before_each` is called before each job's reads.
     pub fn for_tiles(images: &Images, orders: Vec<Order>, before_each: impl Fn()) -> Self {
         let fetch = |order: Order| {
-            if order.image.grid(&order.region).access == Access::Opaque {
+            if matches!(order.image.grid(&order.region).access, Access::Opaque | Access::Painted) {
                 return (order, None);
             }
             before_each();

@@ -20,7 +20,7 @@ use super::probe::Probe;
 use super::tally::{Tally, add_client_counts, set_percentiles};
 use super::wish::{Waiter, Wish};
 use crate::config::working_bytes;
-use crate::images::{Image, Images};
+use crate::images::{Image, Images, OpenFiles};
 use crate::lock::{Kind, Lock};
 use crate::machine::{self, Descriptors};
 use crate::peers::Peer;
@@ -70,8 +70,9 @@ impl Shared {
         let arena = ArenaWriter::create(settings)?;
         let working_bytes = working_bytes(settings.memory);
         let scheduler = Scheduler::new(settings.threads, descriptors.threads, working_bytes);
+        let open = OpenFiles::new(descriptors.files, settings.file_memory as usize);
         Ok(Arc::new(Self {
-            images: Images::new(arena.first_image(), descriptors.files),
+            images: Images::new(arena.first_image(), open),
             store: Store::new(arena),
             scheduler: Lock::new(Kind::Scheduler, scheduler),
             units: Units::new(),
@@ -184,6 +185,7 @@ impl Shared {
             clients.insert(peer.client);
         }
         self.store.add_counts(&mut stats);
+        self.images.open.add_counts(&mut stats);
         stats.clients = clients.len() as u64;
         stats.queued = self.units.count() as u64;
         stats.threads = self.permits() as u64;

@@ -25,6 +25,9 @@ const ASSOCIATED_BYTES: u32 = 16 << 20;
 /// A painted pixel is in OpenSlide's buffer, in the answer and in the outbox.
 const PAINTED_PIXEL_BYTES: u32 = 12;
 
+/// The longest side of a [`Stroke`].
+const STROKE_SIDE: usize = 1024;
+
 /// What a job is for.
 pub enum Wish {
     Tiles(Arc<Unit<Waiter>>),
@@ -116,6 +119,32 @@ impl Waiter {
                 && matches!(grid.access, Access::Whole | Access::Cropped),
             goes_first: grid.access == Access::Streamed,
         }
+    }
+}
+
+/// Pieces of a patch that OpenSlide paints in one call, in the unit of the first. Its own tiles are
+/// large and lie across ours, so a call for each piece would decode them several times.
+pub struct Stroke {
+    unit: TileKey,
+    bounds: Region,
+}
+
+impl Stroke {
+    /// The unit for a waiter. `last` is the stroke of the request before.
+    pub fn unit_for(waiter: &Waiter, last: &mut Option<Self>) -> Option<TileKey> {
+        let own = waiter.unit()?;
+        if waiter.request.pattern != Pattern::Random || waiter.grid().access != Access::Painted {
+            return Some(own);
+        }
+        let goes_on = |last: &Self| {
+            last.unit.image == own.image
+                && last.bounds.touches(&waiter.region)
+                && last.bounds.union(&waiter.region).shape().iter().all(|&side| side <= STROKE_SIDE)
+        };
+        let Self { unit, bounds } =
+            last.take().filter(goes_on).unwrap_or(Self { unit: own, bounds: waiter.region });
+        *last = Some(Self { unit, bounds: bounds.union(&waiter.region) });
+        Some(unit)
     }
 }
 

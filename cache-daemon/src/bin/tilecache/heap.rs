@@ -14,9 +14,12 @@ pub fn tune() {
     // SAFETY: `mallopt` takes plain numbers, and no other thread is allocating.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, heaps);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
     }
+    // Before version 2.76, GLib keeps what OpenSlide frees, and the next handle seems to take nothing.
+    // SAFETY: there is no other thread yet.
+    unsafe { std::env::set_var("G_SLICE", "always-malloc") };
     // Cached tables and open files move to the heaps of whichever threads are at work. glibc would
     // keep the holes that they leave in the others.
     std::thread::spawn(|| {

@@ -88,7 +88,8 @@ impl Info {
 
     fn inspect(&self, path: &Path) -> Result<Found> {
         let selection = Selection::Image(self.image.number());
-        let source = Source::parse(open_blob(path)?, selection, &OpenSlideSearch::default())?;
+        let source =
+            Source::parse(open_blob(path, selection)?, selection, &OpenSlideSearch::default())?;
         let Description { info, details, codec, .. } = source.description();
         self.image.mention_larger(path, details.numbers.largest);
         Ok(Found {

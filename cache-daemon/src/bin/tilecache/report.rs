@@ -17,6 +17,8 @@ pub struct Report {
     /// Reads that waited for storage at any moment, on average.
     storage_wait: f64,
     evicting: bool,
+    /// Slides that were opened again, for each patch.
+    reopening: f64,
 }
 
 fn share(part: u64, rest: u64) -> Option<f64> {
@@ -30,8 +32,10 @@ fn percent(share: Option<f64>) -> String {
 impl Report {
     pub fn new(now: Stats, earlier: &Stats) -> Self {
         let seconds = (now.uptime_seconds - earlier.uptime_seconds).max(1e-3);
+        let patches = now.patches.saturating_sub(earlier.patches) as f64;
         Self {
-            patch_rate: now.patches.saturating_sub(earlier.patches) as f64 / seconds,
+            patch_rate: patches / seconds,
+            reopening: now.reopens.saturating_sub(earlier.reopens) as f64 / patches.max(1.0),
             hit_rate: share(
                 now.hits.saturating_sub(earlier.hits),
                 now.misses.saturating_sub(earlier.misses),
@@ -48,7 +52,15 @@ impl Report {
 
     fn advice(&self) -> &'static str {
         let busy = self.decoder_load > 0.7;
+        let is_full = self.now.file_bytes > self.now.file_memory / 2;
         match self.hit_rate {
+            // Opening such a slide takes as long as ten patches or more.
+            Some(_) if self.reopening > 0.02 && is_full => {
+                "more file memory: slides are opened again and again; raise TILECACHE_FILE_MEMORY"
+            }
+            Some(_) if self.reopening > 0.02 => {
+                "more descriptors: slides are opened again and again; raise `ulimit -Hn`"
+            }
             None if self.now.queued > 0 => "slow storage: reads are waiting, and none is finishing",
             None => "idle: nothing is being read",
             // Hits among evictions show that tiles come back, so more of them could be kept.
@@ -89,6 +101,7 @@ impl Report {
             ),
             ("evictions_total", now.evictions as f64, "Tiles dropped to make room."),
             ("errors_total", now.errors as f64, "Decodes and opens that failed."),
+            ("reopens_total", now.reopens as f64, "Files opened again that are slow to open."),
             ("decode_seconds_total", now.decode_seconds, "Time spent decoding, over all threads."),
             (
                 "storage_seconds_total",
@@ -103,6 +116,9 @@ impl Report {
             ("slots_held", now.slots_held as f64, "Slots that cannot be reused now."),
             ("arena_bytes", now.arena_bytes as f64, "The arena's size."),
             ("images", now.images as f64, "Files that the daemon knows."),
+            ("images_open", now.images_open as f64, "Files that it keeps open."),
+            ("file_bytes", now.file_bytes as f64, "Memory of open files that are slow to open."),
+            ("file_memory_bytes", now.file_memory as f64, "The budget for that."),
             ("threads", now.threads as f64, "Decodes that may run at once."),
             ("uptime_seconds", now.uptime_seconds, "Time since the daemon started."),
         ];
@@ -167,6 +183,14 @@ impl fmt::Display for Report {
             now.slots,
             now.evictions,
             now.pinned
+        )?;
+        writeln!(
+            f,
+            "open files    {}, {} of {} file memory used, {} reopens",
+            now.images_open,
+            format_size(now.file_bytes),
+            format_size(now.file_memory),
+            now.reopens
         )?;
         writeln!(f, "errors        {}", now.errors)?;
         if let Some(log) = &now.log {

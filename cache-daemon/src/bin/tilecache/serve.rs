@@ -22,6 +22,9 @@ pub struct Serve {
     /// Decodes at once [default: $TILECACHE_THREADS, else the CPUs that clients may use]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
+    /// The memory for keeping slides open that are slow to open, such as OpenSlide's [default: $TILECACHE_FILE_MEMORY, else 4GiB or a quarter of what the arena leaves]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    file_memory: Option<u64>,
     /// How a client starts a daemon: in the background, to exit when it is no longer used
     #[arg(long, hide = true)]
     detach: bool,
@@ -32,6 +35,7 @@ impl Serve {
         let mut config = Config::new(address);
         config.memory = self.memory;
         config.threads = self.threads;
+        config.file_memory = self.file_memory;
         let mut starter = None;
         if self.detach {
             let detached = detach::detach().map_err(|error| Error::io("detach", error))?;

@@ -5,14 +5,14 @@ use crate::Result;
 use crate::codec::{Chunk, Colour, Window};
 use crate::error::{damaged, unsupported};
 
-const DHT: u8 = 0xC4;
+pub const DHT: u8 = 0xC4;
 pub const EOI: u8 = 0xD9;
-const DRI: u8 = 0xDD;
-const SOI: u8 = 0xD8;
-const SOS: u8 = 0xDA;
-const DQT: u8 = 0xDB;
-const JFIF: u8 = 0xE0;
-const ADOBE: u8 = 0xEE;
+pub const DRI: u8 = 0xDD;
+pub const SOI: u8 = 0xD8;
+pub const SOS: u8 = 0xDA;
+pub const DQT: u8 = 0xDB;
+pub const JFIF: u8 = 0xE0;
+pub const ADOBE: u8 = 0xEE;
 /// The longest side that libjpeg takes.
 const MOST_PIXELS: u32 = 65_500;
 
@@ -51,7 +51,7 @@ pub struct Header<'a> {
 }
 
 /// Appends a segment.
-fn write_segment(out: &mut Vec<u8>, marker: u8, body: &[u8]) {
+pub fn write_segment(out: &mut Vec<u8>, marker: u8, body: &[u8]) {
     out.extend([0xFF, marker]);
     out.extend((body.len() as u16 + 2).to_be_bytes());
     out.extend_from_slice(body);
@@ -175,13 +175,14 @@ impl<'a> Header<'a> {
         let named_rgb = self.components().iter().map(|component| component.id).eq(*b"RGB");
         let marked =
             self.jfif || self.adobe_transform.map_or(!named_rgb, |transform| transform != 0);
+        let is_subsampled = self.components().iter().any(|c| c.blocks != self.components[0].blocks);
         match colour {
             Colour::YCbCr => true,
+            // Converters to DICOM label Aperio's RGB streams as YCbCr.
+            Colour::YCbCrOnce => marked || is_subsampled,
             Colour::Marked => marked,
             // Bio-Formats writes 4:2:0 YCbCr under photometric RGB.
-            Colour::Plain => {
-                marked && self.components().iter().any(|c| c.blocks != self.components[0].blocks)
-            }
+            Colour::Plain => marked && is_subsampled,
         }
     }
 

@@ -48,15 +48,11 @@ const WEIGHTS: [[i16; 8]; 4] = [
     [8192, 2260, -10703, -6436, 8192, 9633, -4433, -11363],
 ];
 /// The same for half the resolution: each output is the sum of two, and one more bit is rounded away.
-const HALF_WEIGHTS: [[i16; 8]; 2] = {
-    let mut sums = [[0; 8]; 2];
-    let mut at = 0;
-    while at < 32 {
-        sums[at / 16][at % 8] += WEIGHTS[at / 8][at % 8];
-        at += 1;
-    }
-    sums
-};
+/// The sums are rounded as for libjpeg's scaled IDCT, whose values are levels of an NDPI.
+const HALF_WEIGHTS: [[i16; 8]; 2] = [
+    [16384, 20995, 15137, 7373, 0, -4926, -6270, -4176],
+    [16384, 8697, -15137, -17799, 0, 11893, 6270, -1730],
+];
 /// The bits that are rounded away after each pass.
 const SHIFTS: [i32; 2] = [11, 18];
 /// No picture gives a pass such an input. The library's 16-bit sums overflow on them, so those

@@ -12,6 +12,7 @@ mod idct;
 #[cfg_attr(not(feature = "turbojpeg"), path = "portable.rs")]
 #[cfg_attr(feature = "turbojpeg", path = "turbo.rs")]
 mod library;
+mod outline;
 mod partial;
 mod planes;
 #[cfg(all(test, feature = "turbojpeg"))]
@@ -24,6 +25,7 @@ compile_error!(
 );
 
 use self::header::Header;
+pub use self::outline::Outline;
 use super::{Chunk, Codec, Method, Path, Strided, Window, sized};
 use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
@@ -60,9 +62,12 @@ fn decode(chunk: &Chunk, shared: &mut super::State, out: &mut Strided) -> Result
     let state = &mut shared.jpeg;
     let header = Header::parse(chunk, &mut state.stream)?;
     chunk.check_stream(header.size, header.components().len(), header.precision)?;
+    let halvings = chunk.encoding.halvings;
+    let own = &Chunk { is_halved: chunk.is_halved || halvings == 1, ..*chunk };
     let decoded = match shared.path {
-        Path::Usual => state.partial.decode(&header, chunk, out),
-        Path::Portable => state.partial.decode_portably(&header, chunk, out),
+        _ if halvings > 1 => None,
+        Path::Usual => state.partial.decode(&header, own, out),
+        Path::Portable => state.partial.decode_portably(&header, own, out),
         Path::Library => None,
     };
     if decoded.is_some() {
@@ -75,10 +80,11 @@ fn decode(chunk: &Chunk, shared: &mut super::State, out: &mut Strided) -> Result
         });
     }
     shared.took_library = true;
-    let window = Window::of(header.size);
-    let pixels = sized(&mut shared.whole, window.area() * chunk.encoding.pixel_bytes());
+    let bytes = Window::of(header.size).area() * chunk.encoding.pixel_bytes();
+    let pixels = sized(&mut shared.whole, bytes);
     state.stream.extend_from_slice(header.scan);
-    state.library.decode(&state.stream, &header, pixels)?;
+    state.library.decode(&state.stream, &header, halvings, pixels)?;
+    let window = Window::of(header.size.map(|side| side.div_ceil(1 << halvings)));
     out.copy_from(pixels, &window, chunk);
     Ok(())
 }

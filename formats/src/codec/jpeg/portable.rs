@@ -12,8 +12,14 @@ pub const NAME: &str = "jpeg-decoder for unusual and damaged streams: not exact"
 pub struct Decoder {}
 
 impl Decoder {
-    /// Decodes `stream` into `out`, which has the size of its frame.
-    pub fn decode(&mut self, stream: &[u8], header: &Header, out: &mut [u8]) -> Result<()> {
+    /// Decodes `stream` into `out`, which has the size of its frame before any `halvings`.
+    pub fn decode(
+        &mut self,
+        stream: &[u8],
+        header: &Header,
+        halvings: u32,
+        out: &mut [u8],
+    ) -> Result<()> {
         let mut decoder = jpeg_decoder::Decoder::new(stream);
         decoder.set_max_decoding_buffer_size(out.len());
         match header.components().len() {
@@ -25,13 +31,18 @@ impl Decoder {
             }),
             _ => return Err(unsupported!("this build does not decode four components")),
         }
-        let pixels = decoder
-            .decode()
-            .map_err(|cause| damaged!("the stream is truncated or corrupt: {cause}"))?;
-        if pixels.len() != out.len() {
-            return Err(damaged!("expected {} bytes of pixels, found {}", out.len(), pixels.len()));
+        let corrupt = |cause| damaged!("the stream is truncated or corrupt: {cause}");
+        let [width, height] = header.size.map(|side| side.div_ceil(1 << halvings) as u16);
+        if halvings > 0 {
+            decoder.scale(width, height).map_err(corrupt)?;
         }
-        out.copy_from_slice(&pixels);
+        let pixels = decoder.decode().map_err(corrupt)?;
+        let pixel_bytes = header.components().len() * header.precision.div_ceil(8) as usize;
+        let bytes = usize::from(width) * usize::from(height) * pixel_bytes;
+        if pixels.len() != bytes {
+            return Err(damaged!("expected {bytes} bytes of pixels, found {}", pixels.len()));
+        }
+        out[..bytes].copy_from_slice(&pixels);
         Ok(())
     }
 }

@@ -56,8 +56,14 @@ impl Handle {
 pub struct Decoder(Option<Handle>);
 
 impl Decoder {
-    /// Decodes `stream` into `out`, which has the size of its frame.
-    pub fn decode(&mut self, stream: &[u8], header: &Header, out: &mut [u8]) -> Result<()> {
+    /// Decodes `stream` into `out`, which has the size of its frame before any `halvings`.
+    pub fn decode(
+        &mut self,
+        stream: &[u8],
+        header: &Header,
+        halvings: u32,
+        out: &mut [u8],
+    ) -> Result<()> {
         let samples = header.components().len();
         let window = Window::of(header.size);
         let format = match samples {
@@ -74,10 +80,11 @@ impl Decoder {
             self.0.take().filter(|_| header.has_own_tables()).map_or_else(Handle::new, Ok)?;
         let (tj, source, size, target) =
             (handle.0, stream.as_ptr(), stream.len() as raw::size_t, out.as_mut_ptr());
-        // SAFETY: with no pitch, the library writes width x height x samples values. It refuses a
-        // frame of more pixels than `out` was made for, or of another precision than the call's.
+        // SAFETY: with no pitch, the library writes at most width x height x samples values. It
+        // refuses a frame of more pixels than `out` was made for, or of another precision.
         let status = unsafe {
             raw::tj3Set(tj, raw::TJPARAM_TJPARAM_MAXPIXELS as c_int, window.area() as c_int);
+            raw::tj3SetScalingFactor(tj, raw::tjscalingfactor { num: 1, denom: 1 << halvings });
             match header.precision {
                 ..=8 => raw::tj3Decompress8(tj, source, size, target, 0, format),
                 9..=12 => raw::tj3Decompress12(tj, source, size, target.cast(), 0, format),

@@ -39,7 +39,7 @@ pub const CODEC: Codec = Codec {
 };
 
 /// Start of codestream, then the SIZ marker.
-const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
+pub const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
 const CAPABILITIES: u8 = 0x50;
 /// Bits of the SIZ segment's capabilities, and of a code block's style.
 const EXTENSIONS: u8 = 0xC0;
@@ -70,6 +70,18 @@ fn codestream(bytes: &[u8]) -> Option<&[u8]> {
 fn is_boxed_as_ycbcr(bytes: &[u8]) -> bool {
     let colour = find_box(bytes, b"jp2h").and_then(|header| find_box(header, b"colr"));
     matches!(colour, Some([1, _, _, 0, 0, 0, SYCC, ..]))
+}
+
+/// What the main header's coding style says.
+fn has_colour_transform(stream: &[u8]) -> Option<bool> {
+    let mut rest = &stream[2..];
+    loop {
+        let &[0xFF, marker, high, low, ..] = rest else { return None };
+        if marker == CODING_STYLE {
+            return Some(*rest.get(8)? != 0);
+        }
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..)?;
+    }
 }
 
 /// Follows the main header and the chain of tile-parts, and says whether the stream is of the plain
@@ -126,7 +138,12 @@ fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> 
         codestream(chunk.bytes).ok_or_else(|| damaged!("the stream has no valid header"))?;
     let (size, factor, tiles) = check_header(stream, chunk)?;
     let encoding = chunk.encoding;
-    let ycbcr = encoding.colour == Colour::YCbCr || factor > 1 || is_boxed_as_ycbcr(chunk.bytes);
+    let is_said_ycbcr = match encoding.colour {
+        Colour::YCbCr => true,
+        Colour::YCbCrOnce => has_colour_transform(stream) == Some(false),
+        Colour::Plain | Colour::Marked => false,
+    };
+    let ycbcr = is_said_ycbcr || factor > 1 || is_boxed_as_ycbcr(chunk.bytes);
     let ycbcr = ycbcr && encoding.samples == 3;
     let decoded = match state.path {
         Path::Usual => state.jpeg2000.decode(stream, chunk, target),

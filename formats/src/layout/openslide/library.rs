@@ -5,13 +5,17 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::heap;
 use super::search::candidates;
 use crate::error::damaged;
 use crate::{OpenSlideSearch, Result};
 
-/// All handles share this much of OpenSlide's own cache. The arena is the real one.
-const CACHE_BYTES: usize = 4 << 20;
+/// OpenSlide's own cache of decoded tiles, which each handle has before version 4.
+const CACHE_BYTES: usize = 32 << 20;
+/// From then on they share one, which has that much for each CPU, up to so many.
+const MOST_CACHES: usize = 8;
 
 type Raw = *mut c_void;
 type Text = *const c_char;
@@ -100,9 +104,10 @@ impl Library {
                 .into_iter()
                 .find_map(|path| unsafe { libloading::Library::new(path) }.ok())?;
             let functions = Functions::find(Box::leak(Box::new(library)))?;
+            let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+            let bytes = CACHE_BYTES * cpus.min(MOST_CACHES);
             // SAFETY: the function takes a plain number.
-            let cache =
-                functions.cache_create.map(|create| unsafe { create(CACHE_BYTES) } as usize);
+            let cache = functions.cache_create.map(|create| unsafe { create(bytes) } as usize);
             Some(LIBRARY.get_or_init(|| Self { functions, cache }))
         })
     }
@@ -116,12 +121,14 @@ impl Library {
 
     /// `None` if OpenSlide does not recognise the file.
     pub fn open(&'static self, path: &Path) -> Result<Option<Handle>> {
+        let path = c_string(path.as_os_str().as_bytes());
         // SAFETY: it takes a C string.
-        let raw = unsafe { (self.functions.open)(c_string(path.as_os_str().as_bytes()).as_ptr()) };
+        let (raw, bytes) = heap::weigh(|| unsafe { (self.functions.open)(path.as_ptr()) });
         if raw.is_null() {
             return Ok(None);
         }
-        let handle = Handle { raw, call: &self.functions };
+        let cached = self.cache.is_none().then(AtomicUsize::default);
+        let handle = Handle { raw, call: &self.functions, bytes, cached };
         handle.check(())?;
         if let Some((set_cache, cache)) = self.functions.set_cache.zip(self.cache) {
             // SAFETY: the handle is open, and the cache is never released.
@@ -135,6 +142,10 @@ impl Library {
 pub struct Handle {
     raw: Raw,
     call: &'static Functions,
+    /// What opening it took.
+    bytes: usize,
+    /// If it has a cache of its own: about the bytes that went into that.
+    cached: Option<AtomicUsize>,
 }
 
 // SAFETY: OpenSlide documents every call but `close` as safe from any thread.
@@ -145,11 +156,20 @@ unsafe impl Sync for Handle {}
 impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: the handle is open, and nothing else uses it.
-        unsafe { (self.call.close)(self.raw) }
+        heap::disturb(|| unsafe { (self.call.close)(self.raw) });
     }
 }
 
 impl Handle {
+    /// The memory that it keeps.
+    pub fn weight(&self) -> usize {
+        self.bytes + self.cached.as_ref().map_or(0, |bytes| bytes.load(Relaxed).min(CACHE_BYTES))
+    }
+
+    pub fn note_decoded(&self, pixels: usize) {
+        self.cached.iter().for_each(|bytes| _ = bytes.fetch_add(4 * pixels, Relaxed));
+    }
+
     fn check<T>(&self, value: T) -> Result<T> {
         // SAFETY: the handle is open; the result is null or a C string.
         match unsafe { text((self.call.get_error)(self.raw)) } {

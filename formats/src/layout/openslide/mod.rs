@@ -1,12 +1,15 @@
 //! Formats that OpenSlide reads for us.
 
+mod heap;
 mod library;
+mod placing;
 mod search;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use self::library::openslide_version;
 use self::library::{Handle, Library};
+use self::placing::Placing;
 pub use self::search::find_openslide;
 use super::foreign;
 use super::interface::{Layout, no_associated};
@@ -16,13 +19,13 @@ use crate::error::{damaged, unsupported};
 use crate::recipe::{Method, Progress, Recipe};
 use crate::{
     AssociatedImage, Blob, Colouring, Details, Error, ErrorKind, ImageInfo, ImageKind,
-    ImageNumbers, Level, Metadata, OpenSlideSearch, Region, Result, SampleType, limits,
+    ImageNumbers, Level, Metadata, OpenSlideSearch, Region, Result, SampleType, Selection, limits,
 };
 
 /// OpenSlide's picture of the region, and the tiles that it decodes for it.
 const COST: Cost = Cost { access: Access::Opaque, stored: 0.0, working: 3.0, halved: None };
-/// What a handle is taken to weigh, which bounds how many are kept open.
-const HANDLE_WEIGHT: usize = 1 << 20;
+/// The side that stored tiles are taken to have, where OpenSlide does not tell.
+const LARGE_TILE: u32 = 1024;
 /// See [`Details::regular`].
 const REGULAR_VENDORS: [&str; 5] = ["aperio", "dicom", "generic-tiff", "hamamatsu", "philips"];
 /// OpenSlide has one kind of error. These words in it, at opening, blame OpenSlide and not the file.
@@ -43,6 +46,7 @@ const LIMITATIONS: [&str; 11] = [
 
 struct Slide {
     description: Description,
+    placing: Placing,
     reader: Arc<Reader>,
 }
 
@@ -87,7 +91,21 @@ fn with_kind_of_cause(error: Error, file: &Blob) -> Error {
     }
 }
 
-pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<dyn Layout>> {
+fn placing_of(handle: &Handle, format: &str) -> Placing {
+    if format != "leica" {
+        return Placing::Interpolated;
+    }
+    let start = |name: &str| handle.property(&format!("openslide.region{name}"))?.parse().ok();
+    let only = start("[0].x").zip(start("[0].y")).filter(|_| start("[1].x").is_none());
+    Placing::Truncated(only.map(Into::into))
+}
+
+pub fn open(
+    file: &Blob,
+    format: &str,
+    selection: Selection,
+    search: &OpenSlideSearch,
+) -> Result<Box<dyn Layout>> {
     let library = Library::get(search).ok_or_else(|| {
         unsupported!("{format} files are read through OpenSlide, which is not installed: run `pip install 'libtilecache[openslide]'` (it brings openslide-bin), or install your system's libopenslide")
     })?;
@@ -99,6 +117,8 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
             .ok()
             .filter(|n| n.is_normal() && *n > 0.0)
     };
+    let format = handle.property("openslide.vendor").unwrap_or_else(|| format.into());
+    let placing = placing_of(&handle, &format);
     let mut levels = Vec::new();
     for (index, ([width, height], downsample)) in handle.levels()?.into_iter().enumerate() {
         if width <= 0 || height <= 0 || !(downsample.is_normal() && downsample > 0.0) {
@@ -109,9 +129,7 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
             number(&format!("level[{index}].tile-{side}"))
                 .map_or(u32::MAX, |side| side.ceil() as u32)
         });
-        // Follow the stored tiles, as OpenSlide decodes those whole, but make each call worth its cost.
-        let [across, down] =
-            seams.map(|side| if side <= 4096 { 64u32.next_multiple_of(side) } else { 256 });
+        let [across, down] = placing::chunk(seams, selection, placing.is_exact(downsample));
         levels.push(Level {
             size: [width as u32, height as u32, 1],
             chunk: [across, down, 1],
@@ -123,7 +141,10 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
     if levels.is_empty() {
         return Err(damaged!("OpenSlide finds no level in it"));
     }
-    let format = handle.property("openslide.vendor").unwrap_or_else(|| format.into());
+    let cost = |level: &Level| match placing.is_exact(level.downsample) {
+        true => Cost { access: Access::Painted, ..COST },
+        false => COST,
+    };
     let description = Description {
         details: Details {
             halvings: Vec::new(),
@@ -131,7 +152,7 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
             regular: REGULAR_VENDORS.contains(&&*format),
         },
         codec: "OpenSlide's",
-        costs: vec![COST; levels.len()],
+        costs: levels.iter().map(cost).collect(),
         info: ImageInfo {
             kind: ImageKind::Slide,
             format: format.clone(),
@@ -146,12 +167,27 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
         },
     };
     let reader = Reader { file: file.clone(), format, library, handle: Mutex::new(Some(handle)) };
-    Ok(Box::new(Slide { description, reader: Arc::new(reader) }))
+    Ok(Box::new(Slide { description, placing, reader: Arc::new(reader) }))
 }
 
 impl Reader {
     fn handle(&self) -> MutexGuard<'_, Option<Arc<Handle>>> {
         self.handle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `seams` is the size of the stored tiles, which OpenSlide decodes whole.
+    fn read(
+        &self,
+        at: [i64; 2],
+        level: usize,
+        size: [usize; 2],
+        seams: [u32; 2],
+    ) -> Result<Vec<u32>> {
+        let [width, height] = [0, 1].map(|axis| size[axis] + seams[axis].min(LARGE_TILE) as usize);
+        self.with_handle(|handle| {
+            handle.note_decoded(width * height);
+            handle.read(at, level, size)
+        })
     }
 
     /// One error spoils a handle for all its users, so a failure counts only on a fresh one.
@@ -181,6 +217,19 @@ fn to_rgba(pixel: u32) -> [u8; 4] {
     [plain(red), plain(green), plain(blue), alpha]
 }
 
+/// The same for many. Opaque runs take a loop that vectorises.
+fn write_rgba(pixels: &[u32], out: &mut [u8]) {
+    for (run, out) in pixels.chunks(256).zip(out.as_chunks_mut().0.chunks_mut(256)) {
+        let pairs = out.iter_mut().zip(run);
+        if run.iter().fold(u32::MAX, |all, pixel| all & pixel) >> 24 == 255 {
+            let swapped = |pixel: u32| pixel & 0xFF00_FF00 | (pixel & 0x00FF_00FF).rotate_left(16);
+            pairs.for_each(|(to, &from)| *to = swapped(from).to_le_bytes());
+        } else {
+            pairs.for_each(|(to, &from)| *to = to_rgba(from));
+        }
+    }
+}
+
 impl Layout for Slide {
     fn description(&self) -> &Description {
         &self.description
@@ -190,34 +239,38 @@ impl Layout for Slide {
         let number = region.level;
         let level = &self.description.info.levels[number];
         let [width, height, _] = region.shape();
-        // Leica's positions are truncated, so one that falls short is off by a whole pixel.
-        let whole = if self.reader.format == "leica" { f64::ceil } else { f64::round };
-        let origin =
-            [0, 1].map(|axis| whole(f64::from(region.start[axis]) * level.downsample) as i64);
+        let [(x, left), (y, top)] =
+            [0, 1].map(|axis| self.placing.start(axis, region.start[axis], level.downsample));
+        let size = [left + width, top + height];
+        let seams = level.seams;
         let [column, row] = [0, 1].map(|axis| region.start[axis] / level.chunk[axis]);
         let reader = self.reader.clone();
         Ok(Recipe(Method::Opaque(Box::new(move |out| {
-            let pixels =
-                reader.with_handle(|handle| handle.read(origin, number, [width, height])).map_err(
-                    |error| error.at(format_args!("level {number}, tile ({column}, {row})")),
-                )?;
-            for (to, from) in out.as_chunks_mut().0.iter_mut().zip(pixels) {
-                *to = to_rgba(from);
+            let pixels = reader.read([x, y], number, size, seams).map_err(|error| {
+                error.at(format_args!("level {number}, tile ({column}, {row})"))
+            })?;
+            for (row, out) in pixels.chunks(size[0]).skip(top).zip(out.chunks_mut(4 * width)) {
+                write_rgba(&row[left..], out);
             }
             Ok(())
         }))))
     }
 
     fn paint(&self, location: [i64; 2], level: usize, size: [usize; 2]) -> Result<Vec<u8>> {
-        let pixels = self
-            .reader
-            .with_handle(|handle| handle.read(location, level, size))
+        let seams = self.description.info.levels.get(level).map_or([1; 2], |level| level.seams);
+        let pixels = (self.reader.read(location, level, size, seams))
             .map_err(|error| error.at(format_args!("level {level}, at {location:?}")))?;
-        Ok(pixels.into_iter().map(to_rgba).collect::<Vec<_>>().into_flattened())
+        let mut out = vec![0; 4 * pixels.len()];
+        write_rgba(&pixels, &mut out);
+        Ok(out)
     }
 
     fn weight(&self) -> usize {
-        HANDLE_WEIGHT
+        self.reader.handle().as_ref().map_or(0, |handle| handle.weight())
+    }
+
+    fn is_slow_to_open(&self) -> bool {
+        true
     }
 
     fn metadata(&self, _: &Blob) -> Result<Metadata> {

@@ -10,6 +10,10 @@ use crate::error::{damaged, unsupported};
 use crate::order::ByteOrder;
 use crate::{Blob, Result, limits};
 
+/// Marks Hamamatsu's NDPI.
+pub const NDPI_FORMAT: Tag = Tag::Unknown(65420);
+const ASCII: u16 = 2;
+const LONG: u16 = 4;
 const RATIONAL: u16 = 5;
 /// Values that a search reads at once.
 const SEARCHED: u64 = 1 << 14;
@@ -23,6 +27,8 @@ pub struct Entry {
     pub count: u64,
     /// Where the values are in the file, be it inside the directory.
     offset: u64,
+    /// In an NDPI, the high half of a lone value.
+    high: u32,
 }
 
 impl Entry {
@@ -72,7 +78,13 @@ impl Entry {
         let bytes = &mut [0; 8][..self.value_bytes() as usize];
         let offset = self.offset.saturating_add(index.saturating_mul(self.value_bytes()));
         Self { offset, ..*self }.read(file, bytes)?;
-        Ok(self.order.unsigned(bytes))
+        Ok(self.order.unsigned(bytes) | u64::from(self.high) << 32)
+    }
+
+    /// The first value, of a type with a sign.
+    pub fn signed(&self, file: &Blob) -> Result<i64> {
+        self.integer(file, 0)?;
+        Ok(self.order.signed(&self.prefix(file, self.value_bytes())?))
     }
 
     /// Whether any of these values is zero. The entry has them all.
@@ -125,6 +137,12 @@ impl Directory {
         self.get(tag).map_or(Ok(default), |entry| entry.integer(file, 0))
     }
 
+    /// The width and height, or zero where they cannot be read.
+    pub fn size(&self, file: &Blob) -> [u32; 2] {
+        let side = |tag| self.integer_or(file, tag, 0).ok()?.try_into().ok();
+        [Tag::ImageWidth, Tag::ImageLength].map(|tag| side(tag).unwrap_or(0))
+    }
+
     /// A descriptive number. A damaged one counts as absent, as pixels do not depend on it.
     pub fn real(&self, file: &Blob, tag: Tag) -> Option<f64> {
         self.get(tag)?.real(file).ok().filter(|value| value.is_finite())
@@ -159,6 +177,9 @@ pub struct Tiff<'a> {
     order: ByteOrder,
     /// The size of an offset: 4, or 8 in BigTIFF.
     word: usize,
+    /// It is an NDPI that passes 4 GiB. Its links have 64 bits, and the high halves of a
+    /// directory's values follow its link.
+    has_high_halves: bool,
     /// Directories and tags read so far, SubIFDs included.
     read: std::cell::Cell<(u64, u64)>,
 }
@@ -173,10 +194,12 @@ impl<'a> Tiff<'a> {
             [b'M', b'M', 0, 43, ..] => (ByteOrder::Big, 8),
             _ => return Ok(None),
         };
+        let read = Default::default();
         let mut tiff =
-            Self { file, directories: Vec::new(), order, word, read: Default::default() };
-        let mut next =
-            tiff.number(word as u64, word).map_err(|error| error.at("the TIFF header"))?;
+            Self { file, directories: Vec::new(), order, word, has_high_halves: false, read };
+        tiff.has_high_halves = word == 4 && file.len() > u32::MAX.into() && tiff.is_ndpi();
+        let first = tiff.number(word as u64, tiff.link_bytes());
+        let mut next = first.map_err(|error| error.at("the TIFF header"))?;
         let mut seen = HashSet::new();
         while next != 0 {
             let place = format!("directory {}", tiff.directories.len());
@@ -195,6 +218,15 @@ impl<'a> Tiff<'a> {
             ));
         }
         Ok(Some(tiff))
+    }
+
+    fn is_ndpi(&self) -> bool {
+        let first = self.number(4, 8).and_then(|link| self.directory_at(link));
+        first.is_ok_and(|(directory, _)| directory.get(NDPI_FORMAT).is_some())
+    }
+
+    fn link_bytes(&self) -> usize {
+        if self.has_high_halves { 8 } else { self.word }
     }
 
     pub fn first(&self) -> &Directory {
@@ -234,9 +266,14 @@ impl<'a> Tiff<'a> {
         limits::check("the number of tags", tags + count, limits::TAGS)?;
 
         let start = offset + count_bytes as u64;
-        let mut bytes = vec![0; count as usize * entry_bytes + word];
+        let table_bytes = count as usize * entry_bytes;
+        let high_bytes = if self.has_high_halves { 4 * count as usize } else { 0 };
+        let mut bytes = vec![0; table_bytes + self.link_bytes() + high_bytes];
         self.file.read_cached(start, &mut bytes)?;
-        let (table, next) = bytes.split_at(bytes.len() - word);
+        let (table, rest) = bytes.split_at(table_bytes);
+        let (next, halves) = rest.split_at(self.link_bytes());
+        let is_ndpi = (table.chunks_exact(entry_bytes))
+            .any(|raw| order.unsigned(&raw[..2]) == u64::from(NDPI_FORMAT.to_u16()));
         let entries = table.chunks_exact(entry_bytes).enumerate().map(|(index, raw)| {
             let mut entry = Entry {
                 tag: order.unsigned(&raw[..2]) as u16,
@@ -244,9 +281,20 @@ impl<'a> Tiff<'a> {
                 order,
                 count: order.unsigned(&raw[4..4 + word]),
                 offset: order.unsigned(&raw[4 + word..]),
+                high: 0,
             };
-            if entry.byte_count() <= word as u64 {
+            let high = halves.as_chunks::<4>().0.get(index).map_or(0, |half| order.unsigned(half));
+            // Hamamatsu stores even the shortest texts apart, but other programs do not.
+            let is_text_apart = || {
+                let last = (entry.offset | high << 32).saturating_add(entry.count - 1);
+                entry.offset > 0 && self.number(last, 1) == Ok(0)
+            };
+            let is_ndpi_text = is_ndpi && entry.kind == ASCII && entry.count > 0;
+            if entry.byte_count() <= word as u64 && !(is_ndpi_text && is_text_apart()) {
                 entry.offset = start + (index * entry_bytes + 4 + word) as u64;
+                entry.high = if entry.kind == LONG { high as u32 } else { 0 };
+            } else {
+                entry.offset |= high << 32;
             }
             entry
         });

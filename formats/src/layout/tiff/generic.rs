@@ -3,12 +3,12 @@
 use super::directory::{Directory, Tag, Tiff};
 use super::imagej::ImageJ;
 use super::pages::{self, Page, Shape, Stack};
-use super::properties::Properties;
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::resolution;
 use super::slide::TiffSlide;
 use crate::error::damaged;
+use crate::layout::properties::Properties;
 use crate::{Blob, Result, Selection};
 
 /// Has one value for each page of a MetaMorph stack.

@@ -6,11 +6,11 @@ use std::collections::{HashMap, HashSet};
 use super::axes::Axes;
 use super::directory::{Directory, Tag, Tiff};
 use super::pages::{self, Page, Shape};
-use super::properties::Properties;
 use super::resolution;
 use super::slide::TiffSlide;
 use super::xml::{self, Element};
 use crate::error::{damaged, unsupported};
+use crate::layout::properties::Properties;
 use crate::{Blob, Error, ImageNumbers, Result, Selection, limits};
 
 const ELEMENTS: &[&str] = &["OME", "BinaryOnly", "Image", "Pixels", "Channel", "TiffData", "UUID"];

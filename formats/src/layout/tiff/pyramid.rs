@@ -2,18 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::raster::{HEADER_BYTES, Raster};
-use crate::codec::{Encoding, wrong_size};
-use crate::decode::decode;
-use crate::description::{Access, Cost};
+use super::raster::Raster;
+use crate::description::{Cost, downsample};
 use crate::error::unsupported;
-use crate::recipe::{Chunks, Method, Progress, Recipe, Stream};
+use crate::layout::streams::{self, HEADER_BYTES, most_bytes};
+use crate::recipe::{Chunks, Framing, Stream};
 use crate::sound::StreamId;
-use crate::{Blob, Error, Fetched, Level, Region, Result, Target, Workspace, limits};
+use crate::{Blob, Error, Level, Region, Result, Target, Workspace, limits};
 
 const SAMPLE_BYTES: usize = 4 << 20;
-/// A plain row of up to this size is taken whole, which is cheaper than taking part of it.
-const SHORT_ROW_BYTES: usize = 2048;
 
 pub struct Pyramid {
     /// Each level's rasters: those of plane 0 in channel order, then those of plane 1, and so on.
@@ -72,14 +69,12 @@ impl Pyramid {
     pub fn geometry(&self) -> Vec<Level> {
         let level = |rasters: &Vec<Raster>| {
             let raster = &rasters[0];
-            let base = self.base();
-            let ratio = |axis: usize| f64::from(base.size[axis]) / f64::from(raster.size[axis]);
             Level {
                 size: [raster.size[0], raster.size[1], 1],
                 chunk: chunk_shape(raster),
                 tile: [0; 3],
                 seams: raster.encoding.chunk,
-                downsample: (ratio(1) + ratio(0)) / 2.0,
+                downsample: downsample(self.base().size, raster.size),
             }
         };
         self.levels.iter().map(level).collect()
@@ -143,17 +138,22 @@ impl Pyramid {
             for (number, (raster, layer)) in self.streams(region).enumerate() {
                 let place = raster.place(region.level, cell);
                 let mut add = || {
+                    if !raster.has(cell) {
+                        chunks.has_gaps = true;
+                        return Ok(());
+                    }
                     if number == tables.len() {
                         tables.push(raster.read_tables(file, &mut chunks.tables)?);
                     }
                     let bytes = raster.locate(file, raster.index(layer, [cell[0], cell[1]]))?;
-                    room += raster.most_bytes();
+                    room += most_bytes(&raster.encoding);
                     stored += bytes.end - bytes.start;
                     limits::check("the stored size in bytes", stored, room)?;
                     let corner = [0, 1].map(|axis| cell[axis] * shape[axis]);
                     let stream = Stream {
                         id: StreamId::new(file, &bytes),
                         bytes,
+                        framing: Framing::Bare,
                         codec: raster.codec,
                         encoding: raster.encoding,
                         tables: tables[number].clone(),
@@ -165,7 +165,7 @@ impl Pyramid {
                         channel_offset,
                         place,
                     };
-                    add_stream(stream, &mut chunks)
+                    streams::add(stream, &mut chunks)
                 };
                 add().map_err(|error| error.at(place))?;
                 channel_offset += raster.encoding.pixel_bytes();
@@ -177,22 +177,6 @@ impl Pyramid {
         Ok(chunks)
     }
 
-    /// Packs a region's pixels into `out`, here and now: for small images that are no tiles.
-    pub fn read(
-        &self,
-        file: &Blob,
-        region: &Region,
-        workspace: &mut Workspace,
-        out: &mut [u8],
-    ) -> Result<Progress> {
-        let recipe = Recipe(Method::Chunks(self.plan(file, region)?));
-        let fetched = Fetched::read(file, recipe.ranges())?;
-        let mut progress = Progress::default();
-        let mut target = Target::new(out, *region, self.pixel_bytes());
-        decode(&recipe, &fetched, &mut progress, workspace, &mut target)?;
-        Ok(progress)
-    }
-
     /// The pixels of a region that starts at a level's corner, for a look at them while opening.
     /// `None` if that takes too much, or if any are missing or damaged.
     pub fn sample(&self, file: &Blob, level: usize, size: [u32; 2]) -> Option<Vec<u8>> {
@@ -202,14 +186,16 @@ impl Pyramid {
             return None;
         }
         let mut pixels = vec![0; region.pixels() * self.pixel_bytes()];
-        let read = self.read(file, &region, &mut Workspace::default(), &mut pixels).ok()?;
+        let mut target = Target::new(&mut pixels, region, self.pixel_bytes());
+        let plan = |_: &_| self.plan(file, &region);
+        let read = streams::read(file, plan, &mut Workspace::default(), &mut target).ok()?;
         read.missing.is_empty().then_some(pixels)
     }
 
     /// Fails if a chunk of the region has an offset and no bytes.
     pub fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
         for cell in region.cells(chunk_shape(self.raster(region.level, region.plane)?)) {
-            for (raster, layer) in self.streams(region) {
+            for (raster, layer) in self.streams(region).filter(|(raster, _)| raster.has(cell)) {
                 raster
                     .check_missing(file, raster.index(layer, [cell[0], cell[1]]))
                     .map_err(|error| error.at(raster.place(region.level, cell)))?;
@@ -232,48 +218,4 @@ fn matching(raster: Raster, first: &Raster) -> Result<Raster> {
 
 fn chunk_shape(raster: &Raster) -> [u32; 3] {
     [raster.encoding.chunk[0], raster.encoding.chunk[1], 1]
-}
-
-/// Plain pixels are cut down to the bytes that are wanted: whole rows, or part of each row.
-fn add_stream(stream: Stream, chunks: &mut Chunks) -> Result<()> {
-    if stream.bytes.is_empty() {
-        chunks.has_gaps = true;
-        return Ok(());
-    }
-    if stream.codec.cost.access != Access::Direct {
-        chunks.streams.push(stream);
-        return Ok(());
-    }
-    let Stream { encoding, corner, part, .. } = stream;
-    let pitch = encoding.stored_row_bytes();
-    let needed = pitch * stream.visible[1] as usize;
-    let found = stream.bytes.end - stream.bytes.start;
-    if found < needed as u64 {
-        return Err(wrong_size(needed, found).at("cannot decode its uncompressed data"));
-    }
-    let [width, height, _] = part.shape().map(|side| side as u32);
-    // Packed bits and predictors need a row from its start.
-    let starts_anywhere = encoding.bits.is_multiple_of(8) && encoding.predictor <= 1;
-    let in_parts = starts_anywhere && width < encoding.chunk[0] && pitch > SHORT_ROW_BYTES;
-    let left = if in_parts { part.start[0] } else { corner[0] };
-    let chunk = if in_parts { [width, 1] } else { [encoding.chunk[0], height] };
-    let encoding = Encoding { chunk, ..encoding };
-    for top in (part.start[1]..part.end[1]).step_by(chunk[1] as usize) {
-        let above = (top - corner[1]) as usize * pitch;
-        let before = (left - corner[0]) as usize * encoding.pixel_bytes();
-        let start = stream.bytes.start + (above + before) as u64;
-        let mut part = part;
-        part.start[1] = top;
-        part.end[1] = top + chunk[1];
-        chunks.streams.push(Stream {
-            bytes: start..start + (encoding.stored_row_bytes() * chunk[1] as usize) as u64,
-            encoding,
-            tables: 0..0,
-            corner: [left, top],
-            visible: chunk,
-            part,
-            ..stream
-        });
-    }
-    Ok(())
 }

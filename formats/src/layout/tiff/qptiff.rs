@@ -1,11 +1,11 @@
 //! PerkinElmer and Akoya QPTIFF. Each channel of each level is a directory that says what it is.
 
 use super::directory::{Directory, Tag, Tiff};
-use super::properties::Properties;
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::slide::TiffSlide;
 use super::{resolution, xml};
+use crate::layout::properties::Properties;
 use crate::{Blob, Result, Selection, limits};
 
 fn image_type(file: &Blob, directory: &Directory) -> Option<String> {

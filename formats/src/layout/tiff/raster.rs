@@ -6,13 +6,12 @@ use super::directory::{Directory, Entry, Tag};
 use crate::codec::{self, Codec, Colour, Encoding};
 use crate::description::Access;
 use crate::error::{damaged, unsupported};
+use crate::layout::streams::{HEADER_BYTES, most_bytes};
 use crate::recipe::Place;
 use crate::{Blob, Result, SampleType, limits};
 
 const UNCOMPRESSED: u64 = 1;
 const YCBCR: u64 = 6;
-/// Room for a stream's headers and tables, beyond its pixels.
-pub const HEADER_BYTES: u64 = 4 << 20;
 
 #[derive(Clone)]
 pub struct Raster {
@@ -123,6 +122,7 @@ impl Raster {
             order: directory.order,
             predictor: integer_or(Tag::Predictor, 1)?,
             colour: if ycbcr { Colour::YCbCr } else { Colour::Plain },
+            halvings: 0,
         };
 
         // Some writers keep their tiles under the tags for strips.
@@ -178,6 +178,11 @@ impl Raster {
 
     pub fn grid(&self) -> [u32; 2] {
         [0, 1].map(|axis| self.size[axis].div_ceil(self.encoding.chunk[axis]))
+    }
+
+    /// A vendor may give a level more pixels than it stores.
+    pub fn has(&self, cell: [u32; 3]) -> bool {
+        (0..2).all(|axis| cell[axis] * self.encoding.chunk[axis] < self.size[axis])
     }
 
     /// Chunks per layer.
@@ -251,12 +256,7 @@ impl Raster {
             return Err(damaged!("it has {count} bytes but no offset"));
         }
         // Padding or a wrong count must not cost memory.
-        Ok(offset..offset + count.min(self.most_bytes() + HEADER_BYTES))
-    }
-
-    /// No codec needs more for a stream's pixels.
-    pub fn most_bytes(&self) -> u64 {
-        4 * self.encoding.chunk_bytes() as u64
+        Ok(offset..offset + count.min(most_bytes(&self.encoding) + HEADER_BYTES))
     }
 
     /// Appends the tables that its streams share, and says where they are.

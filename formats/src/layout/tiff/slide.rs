@@ -1,16 +1,16 @@
 //! The layout that all TIFF dialects share, once they have said which directories are what.
 
 use super::directory::{Directory, Tag, Tiff};
-use super::properties::Properties;
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::redraw::{Redrawer, Spread};
 use super::{colouring, resolution};
 use crate::layout::interface::{Layout, no_associated};
+use crate::layout::properties::Properties;
+use crate::layout::streams;
 use crate::recipe::{Method, Progress, Recipe};
 use crate::{
-    AssociatedImage, Blob, Colouring, Description, Details, ImageInfo, ImageKind, ImageNumbers,
-    Metadata, Region, Result, Workspace, limits,
+    AssociatedImage, Blob, Colouring, Description, ImageInfo, ImageKind, Metadata, Region, Result,
 };
 
 pub struct TiffSlide {
@@ -51,18 +51,13 @@ impl TiffSlide {
             mpp: mpp.filter(resolution::is_real),
             affine: None,
         };
-        let description = Description {
-            info,
-            details: Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() },
-            codec: pyramid.base().codec.name,
-            costs: pyramid.costs(),
-        };
+        let description = Description::new(info, pyramid.base().codec.name, pyramid.costs());
         Self {
             description,
             pyramid,
             header: tiff.first().clone(),
             first: first.clone(),
-            stated_mpp: mpp.filter(|mpp| mpp.iter().all(|side| side.is_normal() && *side > 0.0)),
+            stated_mpp: mpp,
             redraw: None,
             associated: Vec::new(),
             describe: |_, _, _| Ok(()),
@@ -83,6 +78,10 @@ impl TiffSlide {
     fn redrawer<'a>(&'a self, file: &'a Blob) -> Option<Redrawer<'a>> {
         let levels = &self.description.info.levels;
         Some(Redrawer { pyramid: &self.pyramid, levels, file, spread: self.redraw? })
+    }
+
+    pub fn has_associated(&self, name: &str) -> bool {
+        self.associated.iter().any(|(own, _)| *own == name)
     }
 
     /// A later image of the same name replaces the earlier.
@@ -123,22 +122,16 @@ impl Layout for TiffSlide {
     fn metadata(&self, file: &Blob) -> Result<Metadata> {
         let mut properties = Properties::default();
         properties.add_tags(file, &self.header, &self.first)?;
-        properties.add_levels(file, &self.description.info, &self.pyramid);
-        if let Some([x, y]) = self.stated_mpp {
-            properties.set_real("openslide.mpp-x", x);
-            properties.set_real("openslide.mpp-y", y);
-        }
+        let smallest = &self.pyramid.levels[self.pyramid.levels.len() - 1][0];
+        properties.add_quickhash(file, smallest);
+        let is_tiled = |level: usize| self.pyramid.levels[level][0].tiled;
+        properties.add_levels(&self.description.info, is_tiled);
+        properties.add_mpp(self.stated_mpp);
         for (name, directory) in &self.associated {
-            for (side, tag) in [("width", Tag::ImageWidth), ("height", Tag::ImageLength)] {
-                let pixels = directory.integer_or(file, tag, 0).unwrap_or(0);
-                properties.set(format!("openslide.associated.{name}.{side}"), pixels);
-            }
+            properties.add_associated(name, directory.size(file));
         }
         (self.describe)(self, file, &mut properties)?;
-        let mut associated: Vec<String> =
-            self.associated.iter().map(|(name, _)| (*name).into()).collect();
-        associated.sort();
-        Ok(Metadata { properties: properties.0, associated })
+        Ok(properties.into_metadata())
     }
 
     fn icc_profile(&self, file: &Blob) -> Result<Option<Vec<u8>>> {
@@ -157,18 +150,6 @@ impl Layout for TiffSlide {
 
 fn read_whole(file: &Blob, directory: &Directory) -> Result<AssociatedImage> {
     let pyramid = Pyramid::of([Raster::new(file, directory)])?;
-    let Raster { size: [width, height], channels, encoding, .. } = *pyramid.base();
-    let row_bytes = width as usize * pyramid.pixel_bytes();
-    let bytes = row_bytes as u128 * u128::from(height);
-    limits::check("its size in bytes", bytes, limits::ASSOCIATED_BYTES)?;
-
-    let whole = Region { end: [width, height, 1], ..Region::default() };
-    let shape = [width, encoding.chunk[1], 1];
-    let mut pixels = vec![0; bytes as usize];
-    let mut workspace = Workspace::default();
-    for band in whole.cells(shape).map(|cell| whole.within(cell, shape)) {
-        let out = &mut pixels[band.start[1] as usize * row_bytes..];
-        pyramid.read(file, &band, &mut workspace, out)?;
-    }
-    Ok(AssociatedImage { width, height, channels, sample_type: encoding.sample, pixels })
+    let Raster { size, channels, encoding, .. } = pyramid.base();
+    streams::read_associated(file, *size, *channels, encoding, |band, _| pyramid.plan(file, band))
 }

@@ -13,6 +13,8 @@ pub struct Element<'a> {
     pub depth: usize,
     /// The text before its first child, still escaped.
     pub text: &'a str,
+    /// The same, with the white space around it.
+    pub spaced_text: &'a str,
     attributes: Vec<(&'a str, &'a str)>,
 }
 
@@ -52,7 +54,10 @@ pub fn elements<'a>(text: &'a str, wanted: &[&str]) -> Result<Vec<Element<'a>>> 
             (Token::Attribute { local, value, .. }, Some(element)) => {
                 element.attributes.push((local.as_str(), value.as_str()))
             }
-            (Token::Text { text }, Some(element)) => element.text = text.as_str().trim(),
+            (Token::Text { text }, Some(element)) => {
+                element.spaced_text = text.as_str();
+                element.text = text.as_str().trim();
+            }
             (Token::ElementEnd { end: ElementEnd::Close(..) | ElementEnd::Empty, .. }, _) => {
                 (depth, inside) = (depth.saturating_sub(1), false)
             }

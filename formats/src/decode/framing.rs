@@ -1,0 +1,75 @@
+//! Takes streams out of what surrounds them in their files.
+
+use crate::Result;
+use crate::error::damaged;
+use crate::recipe::Framing;
+
+/// The tags of a DICOM item, and of the end of them all.
+pub const ITEM: [u8; 4] = [0xFE, 0xFF, 0x00, 0xE0];
+pub const END_OF_ITEMS: [u8; 4] = [0xFE, 0xFF, 0xDD, 0xE0];
+pub const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
+
+/// The marker that follows a JPEG's restart interval.
+pub fn restart_marker(number: u64) -> [u8; 2] {
+    [0xFF, 0xD0 + (number % 8) as u8]
+}
+
+/// Splits off the first item's contents.
+fn split_item(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.strip_prefix(&ITEM)?.split_first_chunk()?;
+    rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+}
+
+fn interval(bytes: &[u8], number: u64, is_last: bool) -> Option<&[u8]> {
+    let coded = match number.checked_sub(1) {
+        Some(before) => bytes.strip_prefix(&restart_marker(before))?,
+        None => bytes.get(2..)?,
+    };
+    if is_last { Some(coded) } else { coded.strip_suffix(&restart_marker(number)) }
+}
+
+/// Whether the bytes start and end as such a stream does.
+pub fn is_whole(framing: Framing, mut bytes: &[u8]) -> bool {
+    match framing {
+        Framing::Bare => true,
+        Framing::Interval { number, is_last } => interval(bytes, number, is_last).is_some(),
+        Framing::Items => {
+            while let Some((_, rest)) = split_item(bytes) {
+                bytes = rest;
+            }
+            bytes.is_empty()
+        }
+    }
+}
+
+/// The stream and the tables for its codec. `joined` takes a stream that is in pieces.
+pub fn unwrap<'a>(
+    framing: Framing,
+    mut bytes: &'a [u8],
+    tables: &'a [u8],
+    joined: &'a mut Vec<u8>,
+) -> Result<(&'a [u8], &'a [u8])> {
+    joined.clear();
+    match framing {
+        Framing::Bare => return Ok((bytes, tables)),
+        Framing::Interval { number, is_last } => {
+            let coded = interval(bytes, number, is_last)
+                .ok_or_else(|| damaged!("a restart marker is missing: the stream is corrupt"))?;
+            joined.extend_from_slice(tables);
+            joined.extend_from_slice(coded);
+            joined.extend_from_slice(&END_OF_IMAGE);
+        }
+        Framing::Items => {
+            while !bytes.is_empty() {
+                let (fragment, rest) = split_item(bytes)
+                    .ok_or_else(|| damaged!("the frame's items are truncated or corrupt"))?;
+                if joined.is_empty() && rest.is_empty() {
+                    return Ok((fragment, &[]));
+                }
+                joined.extend_from_slice(fragment);
+                bytes = rest;
+            }
+        }
+    }
+    Ok((joined, &[]))
+}

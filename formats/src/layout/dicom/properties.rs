@@ -1,0 +1,106 @@
+//! A file's elements as properties, spelled as OpenSlide was found to spell them.
+
+use dicom_core::dictionary::{DataDictionary, TagRange};
+use dicom_core::{Tag, VR};
+use dicom_dictionary_std::{StandardDataDictionary, tags};
+
+use super::elements::{Element, Reader};
+use crate::layout::properties::{Properties, format_real};
+use crate::order::ByteOrder;
+use crate::{Blob, Result, limits};
+
+/// The only private creator and group length that get a name.
+const NAMED: [Tag; 2] = [Tag(0x0009, 0x0010), Tag(0x0008, 0x0000)];
+const SKIPPED: [Tag; 2] =
+    [tags::FILE_META_INFORMATION_GROUP_LENGTH, tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE];
+/// What a property takes beside its texts.
+const ENTRY_BYTES: usize = 64;
+
+fn keyword(tag: Tag) -> Option<&'static str> {
+    let entry = StandardDataDictionary.by_tag(tag)?;
+    let is_named = matches!(entry.tag, TagRange::Single(_)) || NAMED.contains(&tag);
+    (is_named && !SKIPPED.contains(&tag)).then_some(entry.alias)
+}
+
+/// One character of padding is dropped, and nothing else.
+fn text(vr: VR, bytes: &[u8]) -> String {
+    let is_padded = vr != VR::UI && bytes.last().is_some_and(u8::is_ascii_whitespace);
+    let bytes = &bytes[..bytes.len() - usize::from(is_padded)];
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
+}
+
+type Values<'a> = Box<dyn Iterator<Item = String> + 'a>;
+
+fn values(vr: VR, bytes: &[u8]) -> Values<'_> {
+    use VR::*;
+    let numbers = |size: usize, spell: fn(&[u8]) -> String| -> Values {
+        Box::new(bytes.chunks_exact(size).map(spell))
+    };
+    let unsigned = |bytes: &[u8]| ByteOrder::Little.unsigned(bytes).to_string();
+    let signed = |bytes: &[u8]| ByteOrder::Little.signed(bytes).to_string();
+    let real = |bytes: &[u8]| format_real(ByteOrder::Little.float(bytes));
+    match vr {
+        US | AT => numbers(2, unsigned),
+        UL => numbers(4, unsigned),
+        UV => numbers(8, unsigned),
+        SS => numbers(2, signed),
+        SL => numbers(4, signed),
+        SV => numbers(8, signed),
+        FL => numbers(4, real),
+        FD => numbers(8, real),
+        AE | CS | DS | DT | PN | SH | TM | UC | UI => {
+            let count = bytes.iter().filter(|&&byte| byte == b'\\').count();
+            let parts = bytes.split(|&byte| byte == b'\\').enumerate();
+            // Only the last is padded.
+            Box::new(parts.map(move |(at, part)| text(if at == count { vr } else { UI }, part)))
+        }
+        _ => Box::new([text(vr, bytes)].into_iter()),
+    }
+}
+
+struct Writer<'a> {
+    reader: Reader<'a>,
+    properties: &'a mut Properties,
+    bytes: usize,
+}
+
+impl Writer<'_> {
+    fn add(&mut self, prefix: &str, element: &Element) -> Result<()> {
+        let is_binary =
+            matches!(element.vr, VR::OB | VR::OD | VR::OF | VR::OL | VR::OV | VR::OW | VR::UN);
+        let Some(keyword) = keyword(element.tag).filter(|_| !is_binary) else { return Ok(()) };
+        let name = format!("{prefix}.{keyword}");
+        if element.vr == VR::SQ {
+            return self.add_items(&name, element);
+        }
+        let mut values = values(element.vr, self.reader.value(element)?).enumerate().peekable();
+        while let Some((index, value)) = values.next() {
+            let is_alone = index == 0 && values.peek().is_none();
+            let name = if is_alone { name.clone() } else { format!("{name}[{index}]") };
+            self.bytes += ENTRY_BYTES + name.len() + value.len();
+            limits::check("the properties' size in bytes", self.bytes as u64, limits::TAG_BYTES)?;
+            self.properties.set(name, value);
+        }
+        Ok(())
+    }
+
+    fn add_items(&mut self, name: &str, sequence: &Element) -> Result<()> {
+        let mut index = 0u64;
+        while let Some(item) = self.reader.next_in(sequence)? {
+            let prefix = format!("{name}[{index}]");
+            while let Some(element) = self.reader.next_in(&item)? {
+                self.add(&prefix, &element)?;
+            }
+            index += 1;
+        }
+        Ok(())
+    }
+}
+
+pub fn add(properties: &mut Properties, file: &Blob) -> Result<()> {
+    let mut writer = Writer { reader: Reader::new(file), properties, bytes: 0 };
+    while let Some(element) = writer.reader.next()?.filter(|next| next.tag < tags::PIXEL_DATA) {
+        writer.add("dicom", &element)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,198 @@
+//! Finds the files of a slide: those in its folder that have its SeriesInstanceUID.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use dicom_dictionary_std::tags;
+use lru::LruCache;
+
+use super::elements::is_dicom;
+use super::header::Header;
+use crate::error::unsupported;
+use crate::layout::tiff::directory::Tiff;
+use crate::{Blob, ErrorKind, Result, bytes, limits};
+
+/// A cohort may share one folder, which is then not searched again for each slide. A folder with
+/// no more files than this always is.
+const FEW_FILES: usize = 32;
+/// The files of all folders that are remembered.
+const REMEMBERED_FILES: usize = 1 << 17;
+/// A file can change without its folder showing it. So a listing is trusted only for so many times
+/// as long as it took to make, or for a second.
+const TRUST: u32 = 20;
+const LEAST_TRUST: Duration = Duration::from_secs(1);
+
+/// A file's place in a slide. Files that agree in all of it are copies.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Role {
+    series: String,
+    instance: String,
+    is_level: bool,
+    size: [u32; 2],
+    part: u32,
+}
+
+struct Entry {
+    path: PathBuf,
+    stamp: u64,
+    /// `None` for a file that is no part of a slide.
+    role: Option<Role>,
+}
+
+impl Entry {
+    fn series(&self) -> Option<&str> {
+        self.role.as_ref().map(|role| &*role.series)
+    }
+}
+
+struct Listing {
+    stamp: Option<u64>,
+    trusted_until: Instant,
+    /// By series, then by path.
+    entries: Vec<Entry>,
+}
+
+/// Nobody waits for it, since a forked child may inherit it locked.
+static LISTINGS: LazyLock<Mutex<LruCache<PathBuf, Arc<Listing>>>> =
+    LazyLock::new(|| Mutex::new(LruCache::unbounded()));
+
+/// A DICOM file can be a TIFF too. OpenSlide then goes by its name.
+pub fn is_taken_for_tiff(file: &Blob) -> bool {
+    let extension = file.path().extension().unwrap_or_default().to_ascii_lowercase();
+    (extension == "tif" || extension == "tiff") && matches!(Tiff::open(file), Ok(Some(_)))
+}
+
+fn role_of(file: &Blob) -> Result<Option<Role>> {
+    if !is_dicom(file) || is_taken_for_tiff(file) {
+        return Ok(None);
+    }
+    // A damaged file is still of its series, as long as it names that.
+    let mut header = Header::default();
+    let is_whole = match header.read(file, tags::TOTAL_PIXEL_MATRIX_ROWS) {
+        Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+        read => read.is_ok(),
+    };
+    let is_level = header.is_level();
+    // An anonymiser may have emptied the series' UID.
+    let is_member = header.is_slide() && (is_whole || !header.series.is_empty());
+    let Header { series, instance, size, part, .. } = header;
+    Ok(is_member.then_some(Role { series, instance, is_level, size, part }))
+}
+
+fn role_at(path: &Path) -> Result<Option<Role>> {
+    match bytes::open(path) {
+        Ok(file) => role_of(&file),
+        Err(error) if error.kind() == ErrorKind::Io => Err(error.at(path.display())),
+        Err(_) => Ok(None),
+    }
+}
+
+impl Listing {
+    /// Files that are as they were in an `earlier` one are not opened again.
+    fn new(folder: &Path, earlier: Option<&Self>) -> Result<Self> {
+        let began = Instant::now();
+        let stamp = bytes::stamp(folder);
+        let known = earlier.iter().flat_map(|listing| &listing.entries);
+        let known: HashMap<_, _> = known.map(|old| ((&old.path, old.stamp), &old.role)).collect();
+        let mut entries = Vec::new();
+        for (path, stamp) in bytes::list(folder)? {
+            let role = match known.get(&(&path, stamp)) {
+                Some(&role) => role.clone(),
+                None => role_at(&path)?,
+            };
+            entries.push(Entry { path, stamp, role });
+        }
+        entries.sort_by(|a, b| (a.series(), &a.path).cmp(&(b.series(), &b.path)));
+        let trusted_until = Instant::now() + LEAST_TRUST.max(TRUST * began.elapsed());
+        Ok(Self { stamp, trusted_until, entries })
+    }
+
+    fn of_series(&self, series: &str) -> &[Entry] {
+        let start = self.entries.partition_point(|entry| entry.series() < Some(series));
+        let end = self.entries.partition_point(|entry| entry.series() <= Some(series));
+        &self.entries[start..end]
+    }
+
+    fn is_current(&self, folder: &Path, series: &str) -> bool {
+        let members = self.of_series(series);
+        Instant::now() < self.trusted_until
+            && self.stamp == bytes::stamp(folder)
+            && !members.is_empty()
+            && members.iter().all(|entry| bytes::stamp(&entry.path) == Some(entry.stamp))
+    }
+}
+
+fn remember(folder: &Path, listing: &Arc<Listing>) {
+    let Ok(mut listings) = LISTINGS.try_lock() else { return };
+    listings.put(folder.into(), listing.clone());
+    let mut files: usize = listings.iter().map(|(_, listing)| listing.entries.len()).sum();
+    while files > REMEMBERED_FILES
+        && listings.len() > 1
+        && let Some((_, oldest)) = listings.pop_lru()
+    {
+        files -= oldest.entries.len();
+    }
+}
+
+/// A listing that is right about this series, or about all.
+fn listing(folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
+    let earlier = LISTINGS.try_lock().ok().and_then(|mut all| all.get(folder).cloned());
+    if let Some((earlier, series)) = earlier.as_ref().zip(series)
+        && earlier.is_current(folder, series)
+    {
+        return Ok(earlier.clone());
+    }
+    let listing = Arc::new(Listing::new(folder, earlier.as_deref())?);
+    if listing.entries.len() > FEW_FILES {
+        remember(folder, &listing);
+    }
+    Ok(listing)
+}
+
+/// Opens a series' files. Of copies it takes that which was `opened`, or else the longest: the others
+/// may be on their way.
+fn join(path: &Path, entries: &[Entry], opened: Option<(&Blob, &Role)>) -> Result<Blob> {
+    limits::check("the number of files in its series", entries.len() as u64, limits::SERIES_FILES)?;
+    let own = opened.map(|(_, role)| role);
+    let mut longest = HashMap::<_, Blob>::new();
+    for entry in entries.iter().filter(|entry| entry.role.as_ref() != own) {
+        let file = bytes::open(&entry.path).map_err(|error| error.at(entry.path.display()))?;
+        if longest.get(&entry.role).is_none_or(|other| other.len() < file.len()) {
+            longest.insert(&entry.role, file);
+        }
+    }
+    let mut members: Vec<_> =
+        longest.into_values().chain(opened.map(|(file, _)| file.clone())).collect();
+    members.sort_by(|a, b| a.path().file_name().cmp(&b.path().file_name()));
+    bytes::join(path, members)
+}
+
+/// The slide that `file` is part of, or else the file itself.
+pub fn around(file: Blob) -> Result<Blob> {
+    let Some(role) = role_of(&file)? else { return Ok(file) };
+    let folder = file.path().parent().filter(|folder| !folder.as_os_str().is_empty());
+    let listing = listing(folder.unwrap_or(Path::new(".")), Some(&role.series))?;
+    join(file.path(), listing.of_series(&role.series), Some((&file, &role)))
+}
+
+/// The slide in a folder, if it has one.
+pub fn in_folder(folder: &Path) -> Result<Option<Blob>> {
+    let listing = listing(folder, None)?;
+    let is_level = |entry: &&Entry| entry.role.as_ref().is_some_and(|role| role.is_level);
+    let mut levels: Vec<_> = listing.entries.iter().filter(is_level).collect();
+    levels.dedup_by_key(|entry| entry.series());
+    match levels[..] {
+        [] => Ok(None),
+        [only] => {
+            join(folder, listing.of_series(only.series().unwrap_or_default()), None).map(Some)
+        }
+        [first, second, ..] => Err(unsupported!(
+            "it holds {} DICOM series, each a slide: open a file of one, such as {} or {}",
+            levels.len(),
+            first.path.display(),
+            second.path.display()
+        )),
+    }
+}

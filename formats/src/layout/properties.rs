@@ -1,0 +1,102 @@
+//! A slide's properties, with the names and strings that OpenSlide gives.
+
+use sha2::{Digest, Sha256};
+
+use crate::{ImageInfo, Metadata};
+
+#[derive(Default)]
+pub struct Properties(Metadata);
+
+impl Properties {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.properties.get(name).map(String::as_str)
+    }
+
+    pub fn set(&mut self, name: impl Into<String>, value: impl ToString) {
+        self.0.properties.insert(name.into(), value.to_string());
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.properties.remove(name);
+    }
+
+    pub fn set_real(&mut self, name: impl Into<String>, value: f64) {
+        self.set(name, format_real(value));
+    }
+
+    pub fn set_quickhash(&mut self, hash: Sha256) {
+        let digits: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        self.set("openslide.quickhash-1", digits);
+    }
+
+    /// `is_tiled` tells that of a level.
+    pub fn add_levels(&mut self, info: &ImageInfo, is_tiled: impl Fn(usize) -> bool) {
+        self.set("openslide.vendor", &info.format);
+        self.set("openslide.level-count", info.levels.len());
+        for (number, level) in info.levels.iter().enumerate() {
+            let name = |what| format!("openslide.level[{number}].{what}");
+            self.set(name("width"), level.size[0]);
+            self.set(name("height"), level.size[1]);
+            self.set_real(name("downsample"), level.downsample);
+            if is_tiled(number) {
+                self.set(name("tile-width"), level.chunk[0]);
+                self.set(name("tile-height"), level.chunk[1]);
+            }
+        }
+    }
+
+    /// The file's word, be it a placeholder.
+    pub fn add_mpp(&mut self, mpp: Option<[f64; 2]>) {
+        let is_positive = |side: &f64| side.is_normal() && *side > 0.0;
+        if let Some([x, y]) = mpp.filter(|mpp| mpp.iter().all(is_positive)) {
+            self.set_real("openslide.mpp-x", x);
+            self.set_real("openslide.mpp-y", y);
+        }
+    }
+
+    pub fn add_associated(&mut self, name: &str, [width, height]: [u32; 2]) {
+        self.set(format!("openslide.associated.{name}.width"), width);
+        self.set(format!("openslide.associated.{name}.height"), height);
+        self.0.associated.push(name.into());
+    }
+
+    pub fn into_metadata(mut self) -> Metadata {
+        self.0.associated.sort();
+        self.0
+    }
+}
+
+/// Formats as C's `%.17g` does.
+pub fn format_real(value: f64) -> String {
+    let trim = |digits: &str| match digits.contains('.') {
+        true => digits.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        false => digits.to_owned(),
+    };
+    let scientific = format!("{value:.16e}");
+    match scientific
+        .split_once('e')
+        .and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)))
+    {
+        Some((_, exponent @ -4..17)) => trim(&format!("{value:.*}", (16 - exponent) as usize)),
+        Some((digits, exponent)) => format!("{}e{exponent:+03}", trim(digits)),
+        None => scientific,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn reals_are_written_as_c_writes_them() {
+        let cases = [
+            (0.4646, "0.46460000000000001"),
+            (0.499, "0.499"),
+            (20.0, "20"),
+            (0.0, "0"),
+            (1e-5, "1.0000000000000001e-05"),
+            (1e20, "1e+20"),
+        ];
+        for (value, text) in cases {
+            assert_eq!(super::format_real(value), text);
+        }
+    }
+}

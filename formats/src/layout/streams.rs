@@ -1,0 +1,129 @@
+//! What the layouts of chunked images share.
+
+use crate::codec::jpeg::{self, Outline};
+use crate::codec::{Chunk, Colour, Encoding, State, Strided, Window, wrong_size};
+use crate::decode::decode;
+use crate::description::Access;
+use crate::error::damaged;
+use crate::recipe::{Chunks, Method, Progress, Recipe, Stream};
+use crate::{
+    AssociatedImage, Blob, Fetched, Region, Result, SampleType, Target, Workspace, limits,
+};
+
+/// Room for a stream's headers and tables, beyond its pixels.
+pub const HEADER_BYTES: u64 = 4 << 20;
+/// A plain row of up to this size is taken whole, which is cheaper than taking part of it.
+const SHORT_ROW_BYTES: usize = 2048;
+
+/// No codec needs more for a stream's pixels.
+pub fn most_bytes(encoding: &Encoding) -> u64 {
+    4 * encoding.chunk_bytes() as u64
+}
+
+/// Plain pixels are cut down to the bytes that are wanted: whole rows, or part of each row.
+pub fn add(stream: Stream, chunks: &mut Chunks) -> Result<()> {
+    if stream.bytes.is_empty() {
+        chunks.has_gaps = true;
+        return Ok(());
+    }
+    if stream.codec.cost.access != Access::Direct {
+        chunks.streams.push(stream);
+        return Ok(());
+    }
+    let Stream { encoding, corner, part, .. } = stream;
+    let pitch = encoding.stored_row_bytes();
+    let needed = pitch * stream.visible[1] as usize;
+    let found = stream.bytes.end - stream.bytes.start;
+    if found < needed as u64 {
+        return Err(wrong_size(needed, found).at("cannot decode its uncompressed data"));
+    }
+    let [width, height, _] = part.shape().map(|side| side as u32);
+    // Packed bits and predictors need a row from its start.
+    let starts_anywhere = encoding.bits.is_multiple_of(8) && encoding.predictor <= 1;
+    let in_parts = starts_anywhere && width < encoding.chunk[0] && pitch > SHORT_ROW_BYTES;
+    let left = if in_parts { part.start[0] } else { corner[0] };
+    let chunk = if in_parts { [width, 1] } else { [encoding.chunk[0], height] };
+    let encoding = Encoding { chunk, ..encoding };
+    for top in (part.start[1]..part.end[1]).step_by(chunk[1] as usize) {
+        let above = (top - corner[1]) as usize * pitch;
+        let before = (left - corner[0]) as usize * encoding.pixel_bytes();
+        let start = stream.bytes.start + (above + before) as u64;
+        let mut part = part;
+        part.start[1] = top;
+        part.end[1] = top + chunk[1];
+        chunks.streams.push(Stream {
+            bytes: start..start + (encoding.stored_row_bytes() * chunk[1] as usize) as u64,
+            encoding,
+            tables: 0..0,
+            corner: [left, top],
+            visible: chunk,
+            part,
+            ..stream
+        });
+    }
+    Ok(())
+}
+
+/// Fails if a region's streams together are larger than their pixels could need.
+pub fn check_size(chunks: &Chunks) -> Result<()> {
+    let room: u64 = chunks.streams.iter().map(|stream| most_bytes(&stream.encoding)).sum();
+    limits::check("the stored size in bytes", chunks.stored_bytes(), room + 2 * HEADER_BYTES)
+}
+
+/// Reads chunks here and now: for small images that are no tiles.
+pub fn read(
+    file: &Blob,
+    plan: impl Fn(&Progress) -> Result<Chunks>,
+    workspace: &mut Workspace,
+    target: &mut Target,
+) -> Result<Progress> {
+    let mut progress = Progress::default();
+    while !progress.is_done {
+        let recipe = Recipe(Method::Chunks(plan(&progress)?));
+        let fetched = Fetched::read(file, recipe.ranges())?;
+        decode(&recipe, &fetched, &mut progress, workspace, target)?;
+    }
+    Ok(progress)
+}
+
+/// Reads all of an associated image, one row of chunks at a time.
+pub fn read_associated(
+    file: &Blob,
+    [width, height]: [u32; 2],
+    channels: u32,
+    encoding: &Encoding,
+    plan: impl Fn(&Region, &Progress) -> Result<Chunks>,
+) -> Result<AssociatedImage> {
+    let pixel_bytes = channels as usize * encoding.sample.bytes();
+    let row_bytes = width as usize * pixel_bytes;
+    let bytes = row_bytes as u128 * u128::from(height);
+    limits::check("its size in bytes", bytes, limits::ASSOCIATED_BYTES)?;
+
+    let whole = Region { end: [width, height, 1], ..Region::default() };
+    let shape = [width, encoding.chunk[1], 1];
+    let mut pixels = vec![0; bytes as usize];
+    let mut workspace = Workspace::default();
+    for band in whole.cells(shape).map(|cell| whole.within(cell, shape)) {
+        let out = &mut pixels[band.start[1] as usize * row_bytes..];
+        let mut target = Target::new(out, band, pixel_bytes);
+        read(file, |progress| plan(&band, progress), &mut workspace, &mut target)?;
+    }
+    Ok(AssociatedImage { width, height, channels, sample_type: encoding.sample, pixels })
+}
+
+/// Decodes an associated image that is one 8-bit JPEG.
+pub fn read_jpeg(bytes: &[u8]) -> Result<AssociatedImage> {
+    let outline = Outline::of(bytes).filter(|outline| !outline.size.contains(&0));
+    let Outline { size, components, .. } = outline.ok_or_else(|| damaged!("it is no JPEG"))?;
+    let encoding = &Encoding { samples: components, ..Encoding::rgb(size, Colour::Marked) };
+    limits::check("its size in bytes", encoding.chunk_bytes() as u64, limits::ASSOCIATED_BYTES)?;
+    let want = Window::of(size);
+    let chunk =
+        Chunk { bytes, tables: &[], encoding, visible: size, want, is_halved: false, sound: false };
+    let mut pixels = vec![0; encoding.chunk_bytes()];
+    let mut out = Strided::packed(&mut pixels, encoding.stored_row_bytes());
+    jpeg::CODEC.decode(&chunk, &mut State::default(), &mut out)?;
+    let [width, height] = size;
+    let channels = components as u32;
+    Ok(AssociatedImage { width, height, channels, sample_type: SampleType::U8, pixels })
+}

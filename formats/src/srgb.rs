@@ -1,0 +1,80 @@
+//! Converts pixels to sRGB by an ICC profile, with Little CMS.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use lcms2::{
+    ColorSpaceSignature, DisallowCache, Flags, GlobalContext, Intent, PixelFormat, Profile,
+    Transform,
+};
+use sha2::{Digest, Sha256};
+
+use crate::error::{damaged, unsupported};
+use crate::{Colouring, ImageInfo, Result, SampleType};
+
+/// Roughly what a transform's tables take.
+pub const WEIGHT: usize = 256 << 10;
+
+/// The slides of one scanner have one profile, and a transform takes long to make. Nobody waits
+/// for this, since a forked child may inherit it locked.
+static IN_USE: Mutex<Vec<Weak<Converter>>> = Mutex::new(Vec::new());
+
+pub struct Converter {
+    /// A hash of the profile, and how pixels are laid out.
+    key: ([u8; 32], PixelFormat),
+    transform: Transform<u8, u8, GlobalContext, DisallowCache>,
+}
+
+fn pixel_format(info: &ImageInfo) -> Result<PixelFormat> {
+    let samples = info.channels + u32::from(info.opacity);
+    match (&info.colouring, samples, info.sample_type) {
+        (Colouring::Rgb, 3, SampleType::U8) => Ok(PixelFormat::RGB_8),
+        (Colouring::Rgb, 3, SampleType::U16) => Ok(PixelFormat::RGB_16),
+        (Colouring::Rgb | Colouring::Rgba { premultiplied: false }, 4, SampleType::U8) => {
+            Ok(PixelFormat::RGBA_8)
+        }
+        _ => Err(unsupported!(
+            "only RGB pixels can be converted to sRGB, and it has {} channels of {}",
+            info.channels,
+            info.sample_type.name()
+        )),
+    }
+}
+
+impl Converter {
+    pub fn shared(profile: &[u8], info: &ImageInfo) -> Result<Arc<Self>> {
+        let key = (Sha256::digest(profile).into(), pixel_format(info)?);
+        if let Ok(all) = IN_USE.try_lock()
+            && let Some(found) = all.iter().filter_map(Weak::upgrade).find(|old| old.key == key)
+        {
+            return Ok(found);
+        }
+        let new = Arc::new(Self { key, transform: transform(profile, key.1)? });
+        if let Ok(mut all) = IN_USE.try_lock() {
+            all.retain(|old| old.strong_count() > 0);
+            all.push(Arc::downgrade(&new));
+        }
+        Ok(new)
+    }
+
+    /// A fourth sample stays as it is.
+    pub fn convert(&self, pixels: &mut [u8]) {
+        self.transform.transform_in_place(pixels);
+    }
+}
+
+/// With the perceptual intent, which is Pillow's default.
+fn transform(
+    profile: &[u8],
+    format: PixelFormat,
+) -> Result<Transform<u8, u8, GlobalContext, DisallowCache>> {
+    let corrupt = |_| damaged!("its ICC profile is truncated or corrupt");
+    let profile = Profile::new_icc(profile).map_err(corrupt)?;
+    if profile.color_space() != ColorSpaceSignature::RgbData {
+        return Err(unsupported!("its ICC profile is not one for RGB pixels"));
+    }
+    let srgb = Profile::new_srgb();
+    let context = GlobalContext::new();
+    let intent = Intent::Perceptual;
+    Transform::new_flags_context(context, &profile, format, &srgb, format, intent, Flags::NO_CACHE)
+        .map_err(corrupt)
+}
