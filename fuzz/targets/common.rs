@@ -50,15 +50,19 @@ pub fn read_file(bytes: &[u8]) {
     }
 }
 
-/// A TIFF of four 16 px grey tiles, one in each directory. Each has this software and description.
+/// A TIFF of four 16 px tiles, one in each directory. Each has this software and description. They
+/// are grey, unless they are Philips's.
 pub fn tiff(software: &str, description: &[u8]) -> Vec<u8> {
     let texts = [software.as_bytes(), b"\0", description, b"\0\0\0\0\0"].concat();
-    let start = 8 + 256;
+    let samples = if software == "Philips" { 3 } else { 1 };
+    let pixels = vec![0; 256 * samples as usize];
+    let start = 8 + 256 * samples;
     let split = software.len() as u32 + 1;
     let first = start + texts.len() as u32;
-    let mut file = [&b"II*\0"[..], &first.to_le_bytes(), &[0; 256], &texts].concat();
-    let numbers = [(256, 16), (257, 16), (258, 8), (322, 16), (323, 16), (324, 8), (325, 256)];
+    let mut file = [&b"II*\0"[..], &first.to_le_bytes(), &pixels, &texts].concat();
+    let numbers = [(256, 16), (257, 16), (258, 8), (322, 16), (323, 16), (324, 8)];
     let mut tags = numbers.map(|(tag, value)| (tag, 4, 1, value)).to_vec();
+    tags.extend([(262, 4, 1, samples.min(2)), (277, 4, 1, samples), (325, 4, 1, 256 * samples)]);
     tags.extend([(305, 2, split, start), (270, 2, texts.len() as u32 - split, start + split)]);
     tags.sort();
     for is_last in [false, false, false, true] {
@@ -69,4 +73,37 @@ pub fn tiff(software: &str, description: &[u8]) -> Vec<u8> {
         file.extend(if is_last { 0 } else { file.len() as u32 + 4 }.to_le_bytes());
     }
     file
+}
+
+/// A JPEG of 32 x 16 pixels, with a restart marker after every so many blocks.
+pub fn jpeg(restart_blocks: i32) -> Vec<u8> {
+    use turbojpeg::raw;
+    let pixels: Vec<u8> = (0..32 * 16 * 3).map(|at| (at % 251) as u8).collect();
+    let mut stream = vec![0; 8192];
+    let mut start = stream.as_mut_ptr();
+    let mut length = stream.len() as raw::size_t;
+    // SAFETY: the buffers have the sizes that are given, and the library may not replace the second.
+    unsafe {
+        let handle = raw::tj3Init(raw::TJINIT_TJINIT_COMPRESS as i32);
+        raw::tj3Set(handle, raw::TJPARAM_TJPARAM_NOREALLOC as i32, 1);
+        raw::tj3Set(handle, raw::TJPARAM_TJPARAM_QUALITY as i32, 20);
+        raw::tj3Set(handle, raw::TJPARAM_TJPARAM_SUBSAMP as i32, raw::TJSAMP_TJSAMP_444);
+        raw::tj3Set(handle, raw::TJPARAM_TJPARAM_RESTARTBLOCKS as i32, restart_blocks);
+        let rgb = raw::TJPF_TJPF_RGB;
+        let status =
+            raw::tj3Compress8(handle, pixels.as_ptr(), 32, 0, 16, rgb, &mut start, &mut length);
+        raw::tj3Destroy(handle);
+        assert_eq!(status, 0);
+    }
+    stream.truncate(length as usize);
+    stream
+}
+
+/// Where to write, and what. Unlike [`Edits`], they keep a file's offsets right.
+pub type Changes = Vec<(u16, u8)>;
+
+pub fn changed(mut bytes: Vec<u8>, changes: Changes) -> Vec<u8> {
+    let length = bytes.len();
+    changes.into_iter().for_each(|(at, byte)| bytes[usize::from(at) % length] = byte);
+    bytes
 }

@@ -1,7 +1,7 @@
-//! The descriptions of Aperio, OME and QPTIFF files. The input is spliced into a sound one.
+//! The descriptions of Aperio, OME, QPTIFF and Philips files. The input is spliced into a sound one.
 #![no_main]
 
-const SOUND: [(&str, &str); 3] = [
+const SOUND: [(&str, &str); 4] = [
     ("software", "Aperio Image Library\nlabel 16x16|AppMag = 20|MPP = 0,5|ICC Profile = A"),
     (
         "software",
@@ -10,6 +10,10 @@ const SOUND: [(&str, &str); 3] = [
     (
         "PerkinElmer-QPI",
         "<PerkinElmer-QPI-ImageDescription><ImageType>FullResolution</ImageType><Name>DAPI</Name></PerkinElmer-QPI-ImageDescription>",
+    ),
+    (
+        "Philips",
+        r#"<DataObject ObjectType="DPUfsImport"><Attribute Name="PIM_DP_SCANNED_IMAGES"><Array><DataObject><Attribute Name="PIM_DP_IMAGE_TYPE">WSI</Attribute><Attribute Name="DICOM_PIXEL_SPACING">"1e-3" "1e-3"</Attribute><Attribute Name="DICOM_DERIVATION_DESCRIPTION">a-levels=40,20</Attribute><Attribute Name="PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE"><Array><DataObject><Attribute Name="DICOM_PIXEL_SPACING">"1" "1"</Attribute></DataObject></Array></Attribute></DataObject><DataObject><Attribute Name="PIM_DP_IMAGE_TYPE">LABELIMAGE</Attribute><Attribute Name="PIM_DP_IMAGE_DATA">/9j/wAALCAAIAAgBAREA/9oACAEBAAA/AA==</Attribute></DataObject></Array></Attribute></DataObject>"#,
     ),
 ];
 
