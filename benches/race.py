@@ -47,6 +47,15 @@ WORKLOADS = {
     "ten-times": Workload(reach=15000, mib=64, warm_up=4),
     "grid": Workload(in_order=True),
     "hot": Workload(reach=4000, warm_up=12),
+    "philips": Workload("philips.tif", 100),
+    "dicom": Workload("wsi.dcm", 100),
+    "ndpi": Workload("hamamatsu.ndpi", 100),
+    "mrxs": Workload("mirax.mrxs", 200),
+    "mrxs-grid": Workload("mirax.mrxs", in_order=True),
+    "scn": Workload("leica.scn", 200),
+    "scn-grid": Workload("wide-leica.scn", 4, in_order=True),
+    "bif": Workload("ventana.bif", 200),
+    "bif-grid": Workload("wide-ventana.bif", 4, in_order=True),
 }
 
 
@@ -62,8 +71,12 @@ def patches_of(load: Workload, paths: list[str]) -> list[Patch]:
     sizes = [(min(width, load.reach), min(height, load.reach)) for width, height in sizes]
     if not load.in_order:
         return readers.random_patches(sizes, 200_000, span=span)
-    xs, ys = (range(0, max(side - SIZE, 1), SIZE) for side in sizes[0])
-    return [(0, x, y) for y in ys for x in xs]
+    return [
+        (number, x, y)
+        for number, (width, height) in enumerate(sizes)
+        for y in range(0, max(height - SIZE, 1), SIZE)
+        for x in range(0, max(width - SIZE, 1), SIZE)
+    ]
 
 
 def measure(
@@ -143,7 +156,8 @@ def main() -> None:
     ):
         load = WORKLOADS[name]
         own = options.slides if load.files > 1 else options.slides[:1]
-        paths = own or slides.mosaics(load.kind, load.files, options.tissue)
+        make = slides.mosaics if load.kind in slides.KINDS else slides.of_vendor
+        paths = own or make(load.kind, load.files, options.tissue)
         results[name] = rows = race(load, paths, options)
         if options.json:
             print(json.dumps({"workload": name, **rows}), flush=True)

@@ -1,11 +1,13 @@
 """The benchmarks' slides. They are kept under target/, since some take minutes to write."""
 
+import functools
 import itertools
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +80,50 @@ def mosaics(kind: str, count: int, tissue: Path | None) -> list[str]:
             partial.rename(path)
         path.read_bytes()
     return [str(path) for path in paths]
+
+
+def _vendors_writers() -> dict[str, Callable[[Path, NDArray[np.uint8]], object]]:
+    """The tests' own."""
+    sys.path.append(str(FOLDER.parents[1] / "tests"))
+    from support import dicom, ndpi, philips, vendors
+
+    return {
+        "philips.tif": functools.partial(philips.write_philips, tile=512),
+        "wsi.dcm": functools.partial(dicom.write_dicom, tile=256),
+        "hamamatsu.ndpi": functools.partial(ndpi.write_ndpi, interval=2048),
+        # It has the index of a slide of 65,000 px.
+        "mirax.mrxs": functools.partial(vendors.write_mrxs, photos=16, overlap=0, repeats=16),
+        "leica.scn": functools.partial(vendors.write_scn, tile=512),
+        "ventana.bif": functools.partial(vendors.write_bif, tile=1024),
+    }
+
+
+def _copy(source: str, target: str) -> None:
+    """The data of an MRXS are large, and no reader can tell that they are shared."""
+    copy = os.link if source.endswith(".dat") else shutil.copy
+    copy(source, target)
+
+
+def of_vendor(kind: str, count: int, tissue: Path | None) -> list[str]:
+    """Distinct slides of the same pixels, each in a folder, read into the page cache."""
+    folders = [
+        FOLDER / (tissue.stem if tissue else "made-up") / f"{n}-{kind}" for n in range(count)
+    ]
+    partial = folders[0].with_name(f"partial-{kind}")
+    for folder in folders:
+        if not folder.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            if folder == folders[0]:
+                partial.mkdir(parents=True)
+                width = 32768 if kind.startswith("wide-") else 4096
+                pixels = np.tile(_tissue(tissue), (1, 21, 1))[:4096, :width]
+                _vendors_writers()[kind.removeprefix("wide-")](partial / kind, pixels)
+            else:
+                shutil.copytree(folders[0], partial, copy_function=_copy)
+            partial.rename(folder)
+        for path in filter(Path.is_file, folder.rglob("*")):
+            path.read_bytes()
+    return [str(folder / kind) for folder in folders]
 
 
 def hollow(folder: str, count: int, tiles: int, raw: bool = False) -> list[str]:
