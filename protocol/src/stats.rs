@@ -67,3 +67,10 @@ pub struct Stats {
     /// Where a daemon that a client started keeps its log.
     pub log: Option<String>,
 }
+
+impl Stats {
+    /// Whether [`reopens`](Self::reopens) are for want of file memory, rather than of descriptors.
+    pub fn lacks_file_memory(&self) -> bool {
+        self.file_bytes > self.file_memory / 2
+    }
+}

@@ -4,11 +4,11 @@ use std::fs::{File, Metadata, OpenOptions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
 
-use super::source::{ByteSource, Bytes, Version};
+use super::source::{ByteSource, Bytes, Listed, Version};
 use crate::Result;
 use crate::error::{from_io, unsupported};
 
@@ -77,7 +77,7 @@ fn stamp(path: &Path) -> Option<u64> {
     path.metadata().ok().as_ref().map(stamp_of)
 }
 
-fn list(folder: &Path) -> Result<Vec<(PathBuf, u64)>> {
+fn list(folder: &Path) -> Result<Listed> {
     let mut files = Vec::new();
     for entry in folder.read_dir().map_err(from_io)? {
         let path = entry.map_err(from_io)?.path();

@@ -8,12 +8,12 @@ mod local;
 mod pages;
 mod source;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use self::blob::{Blob, Identity};
 pub use self::fetched::{Fetched, MERGED_GAP};
 pub use self::joined::join;
-use self::source::ByteSource;
+use self::source::{ByteSource, Listed};
 use crate::Result;
 use crate::error::unsupported;
 
@@ -39,7 +39,7 @@ pub fn is_folder(name: &Path) -> bool {
 }
 
 /// See [`ByteSource::list`].
-pub fn list(folder: &Path) -> Result<Vec<(PathBuf, u64)>> {
+pub fn list(folder: &Path) -> Result<Listed> {
     (source_of(folder)?.list)(folder)
 }
 

@@ -143,15 +143,18 @@ impl OpenFiles {
         };
         quick.trim(is_over, &mut closed);
         let is_thrashing = is_reopened && *reopens >= FEW_REOPENS && reopens.is_power_of_two();
-        let counts = (*reopens, slow.sources.len(), slow.bytes);
+        let open = slow.sources.len();
         drop(guard);
         if is_thrashing {
-            self.warn(counts);
+            self.warn(open);
         }
     }
 
-    fn warn(&self, (reopens, open, bytes): (u64, usize, usize)) {
-        let cause = match bytes > self.slow_bytes / 2 {
+    fn warn(&self, open: usize) {
+        let mut stats = Stats::default();
+        self.add_counts(&mut stats);
+        let reopens = stats.reopens;
+        let cause = match stats.lacks_file_memory() {
             true => format!("{}: raise TILECACHE_FILE_MEMORY", format_size(self.slow_bytes as u64)),
             false => format!("{} descriptors: raise `ulimit -Hn`", self.descriptors),
         };

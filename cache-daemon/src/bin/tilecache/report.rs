@@ -52,10 +52,9 @@ impl Report {
 
     fn advice(&self) -> &'static str {
         let busy = self.decoder_load > 0.7;
-        let is_full = self.now.file_bytes > self.now.file_memory / 2;
         match self.hit_rate {
             // Opening such a slide takes as long as ten patches or more.
-            Some(_) if self.reopening > 0.02 && is_full => {
+            Some(_) if self.reopening > 0.02 && self.now.lacks_file_memory() => {
                 "more file memory: slides are opened again and again; raise TILECACHE_FILE_MEMORY"
             }
             Some(_) if self.reopening > 0.02 => {

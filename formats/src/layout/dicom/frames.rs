@@ -57,9 +57,7 @@ impl Item {
 
     /// Either sign will do, so that damage to one shifts no frame. A stream may be padded by a byte.
     fn starts_a_frame(&self) -> bool {
-        self.contents.starts_with(&START_OF_JPEG)
-            || self.contents == jpeg2000::START
-            || self.before[1..].windows(2).any(|two| two == END_OF_IMAGE)
+        is_stream(&self.contents) || self.before[1..].windows(2).any(|two| two == END_OF_IMAGE)
     }
 }
 
@@ -212,14 +210,16 @@ fn walk(file: &Blob, first: u64, count: u64, starts: &mut Offsets) -> Result<(u6
     }
 }
 
+fn is_stream(bytes: &[u8]) -> bool {
+    bytes.starts_with(&START_OF_JPEG) || bytes.starts_with(&jpeg2000::START)
+}
+
 /// The next item whose contents start a stream.
 fn next_frame(file: &Blob, from: u64) -> Result<Option<u64>> {
     for at in (from..file.len()).step_by(SEARCHED_BYTES as usize) {
         let bytes = file.read_range(at..file.len().min(at + SEARCHED_BYTES + 2 * ITEM_HEADER))?;
-        let starts_a_stream = |place: &usize| {
-            let contents = bytes.get(place + ITEM_HEADER as usize..).unwrap_or_default();
-            contents.starts_with(&START_OF_JPEG) || contents.starts_with(&jpeg2000::START)
-        };
+        let starts_a_stream =
+            |place: &usize| bytes.get(place + ITEM_HEADER as usize..).is_some_and(is_stream);
         if let Some(place) = memchr::memmem::find_iter(&bytes, &ITEM).find(starts_a_stream) {
             return Ok(Some(at + place as u64));
         }

@@ -4,14 +4,12 @@
 use super::directory::{Directory, Tag, Tiff};
 use super::pages::{self, Shape};
 use super::pyramid::Pyramid;
-use super::raster::Raster;
+use super::raster::{JPEG_2000_YCBCR, Raster};
 use super::redraw::Spread;
 use super::slide::TiffSlide;
 use crate::codec::Colour;
 use crate::layout::properties::Properties;
 use crate::{Blob, ImageNumbers, Result, Selection};
-
-const JPEG_2000_YCBCR: u64 = 33003;
 
 /// The `key = value` fields that follow the description's first `|`.
 fn fields(description: &str) -> impl Iterator<Item = (&str, &str)> {

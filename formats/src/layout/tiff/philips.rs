@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::directory::{Directory, Tag, Tiff};
 use super::pages::is_reduced;
 use super::pyramid::Pyramid;
-use super::raster::Raster;
+use super::raster::{JPEG_2000_YCBCR, Raster};
 use super::slide::TiffSlide;
 use super::xml::{self, Element};
 use crate::codec::jpeg::Outline;
@@ -23,7 +23,6 @@ const SPACING: &str = "DICOM_PIXEL_SPACING";
 /// Our name, its type in the XML, and how its directory's description starts.
 const ASSOCIATED: [(&str, &str, &str); 2] =
     [("label", "LABELIMAGE", "Label"), ("macro", "MACROIMAGE", "Macro")];
-const JPEG_2000_YCBCR: u64 = 33003;
 /// Parsing more than this takes longer than a read.
 const QUICK_XML_BYTES: usize = 64 << 10;
 

@@ -11,6 +11,8 @@ use crate::recipe::Place;
 use crate::{Blob, Result, SampleType, limits};
 
 const UNCOMPRESSED: u64 = 1;
+/// The compression by which scanners mark JPEG 2000 streams of YCbCr samples.
+pub const JPEG_2000_YCBCR: u64 = 33003;
 const YCBCR: u64 = 6;
 
 #[derive(Clone)]

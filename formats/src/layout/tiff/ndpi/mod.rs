@@ -117,11 +117,9 @@ fn twin(file: &Blob, plane: &[&Directory], model: &Strip) -> Result<Strip> {
 
 /// The JPEG of a small image. Its tags may not tell the truth about it.
 fn stream_of(file: &Blob, directory: &Directory) -> Result<Vec<u8>> {
-    let start = directory.require(Tag::StripOffsets)?.integer(file, 0)?;
-    let length = directory.require(Tag::StripByteCounts)?.integer(file, 0)?;
-    file.check_range(start, length)?;
-    limits::check("its stored size in bytes", length, limits::ASSOCIATED_BYTES)?;
-    file.read_range(start..start + length)
+    let bytes = strip::bytes_of(file, directory)?;
+    limits::check("its stored size in bytes", bytes.end - bytes.start, limits::ASSOCIATED_BYTES)?;
+    file.read_range(bytes)
 }
 
 pub fn open(tiff: &Tiff) -> Result<Box<dyn Layout>> {

@@ -37,6 +37,14 @@ pub struct Strip {
     starts: Search,
 }
 
+/// Where a directory's first strip is in the file.
+pub fn bytes_of(file: &Blob, directory: &Directory) -> Result<Range<u64>> {
+    let start = directory.require(Tag::StripOffsets)?.integer(file, 0)?;
+    let length = directory.require(Tag::StripByteCounts)?.integer(file, 0)?;
+    file.check_range(start, length)?;
+    Ok(start..start + length)
+}
+
 fn outline(file: &Blob, bytes: &Range<u64>) -> Result<Outline> {
     for most in HEADER_READS {
         let start = file.read_range(bytes.start..bytes.end.min(bytes.start + most))?;
@@ -65,15 +73,12 @@ impl Strip {
             return Err(damaged!("a dimension is zero or missing"));
         }
         limits::check("a dimension", size[0].max(size[1]), limits::SIDE)?;
-        let offsets = directory.require(Tag::StripOffsets)?;
-        if offsets.count > 1 || directory.integer_or(file, Tag::Compression, 1)? != JPEG {
+        let count = directory.require(Tag::StripOffsets)?.count;
+        if count > 1 || directory.integer_or(file, Tag::Compression, 1)? != JPEG {
             return Err(unsupported!("it is not one JPEG strip"));
         }
-        let start = offsets.integer(file, 0)?;
-        let length = directory.require(Tag::StripByteCounts)?.integer(file, 0)?;
-        file.check_range(start, length)?;
-        let bytes = start..start + length;
-
+        let bytes = bytes_of(file, directory)?;
+        let length = bytes.end - bytes.start;
         let outline = outline(file, &bytes)?;
         if (outline.components, outline.precision) != (3, 8) {
             return Err(unsupported!("its JPEG is not of three 8-bit components"));
@@ -88,7 +93,7 @@ impl Strip {
         let mut strip = Self {
             size,
             interval,
-            first: start + outline.start as u64,
+            first: bytes.start + outline.start as u64,
             bytes,
             header: outline.header_for(interval.map(|side| side as u16)),
             hints: None,
