@@ -12,8 +12,8 @@ import pytest
 from pydicom import uid
 from support import corpus
 from support.daemon import Daemon, command, wait_until
-from support.dicom import CODECS, frames_of, item, jpeg2000, write_dicom, write_instance
-from support.pixels import overwrite, picture, same, whole
+from support.dicom import CODECS, frames_of, item, write_dicom, write_instance
+from support.pixels import jpeg2000, overwrite, picture, same, whole, ycbcr_stream
 from support.reference import compare_native
 
 import tilecache
@@ -135,12 +135,6 @@ def test_a_concatenation(tmp_path, sparse, codec):
     parts[1].unlink()
     with pytest.raises(tilecache.DamagedFileError, match="part 2 of its concatenation is missing"):
         tilecache.open(parts[0])
-
-
-def ycbcr_stream(tile):
-    """As Aperio's: the codestream does not say that it is YCbCr."""
-    weights = [[0.299, -0.168736, 0.5], [0.587, -0.331264, -0.418688], [0.114, 0.5, -0.081312]]
-    return jpeg2000((tile @ weights + [0, 128, 128]).round().astype("uint8"), mct=False)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from support.daemon import Daemon
 from support.ndpi import ASCII, LONG, SIGNED, page, write_ndpi, write_ndpi_pages
-from support.pixels import overwrite, picture, same, whole
+from support.pixels import jpeg, overwrite, picture, same, whole
 from support.reference import compare_native
 
 import tilecache
@@ -150,6 +150,19 @@ def test_damage_is_named(tmp_path, tags, message):
     path = write_ndpi(tmp_path / "a.ndpi", PIXELS, [1], tags=tags)
     with pytest.raises(tilecache.TileCacheError, match=f"a.ndpi: .*{message}"):
         tilecache.open(path)
+
+
+@pytest.mark.parametrize(
+    ("pages", "message"),
+    [
+        ([(jpeg(PIXELS[..., 0]), page(PIXELS, 20)[1])], "not of three 8-bit components"),
+        ([page(PIXELS, 20), page(PIXELS[:320], 20)], "have the same width"),
+        ([page(PIXELS, 20, interval=24)], "do not divide its rows"),
+    ],
+)
+def test_a_variant_that_openslide_refuses_too_is_named(tmp_path, pages, message):
+    with pytest.raises(tilecache.UnsupportedFormatError, match=f"a.ndpi: .*{message}"):
+        tilecache.open(write_ndpi_pages(tmp_path / "a.ndpi", pages))
 
 
 def test_a_cut_file(tmp_path):

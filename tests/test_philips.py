@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 from support.daemon import Daemon
 from support.philips import attribute, description, spacing, write_philips
 from support.pixels import (
@@ -11,6 +12,7 @@ from support.pixels import (
     picture,
     same,
     whole,
+    ycbcr_stream,
 )
 from support.reference import compare, compare_native, reader_of
 
@@ -55,6 +57,17 @@ def test_jpeg_2000_needs_no_openslide(tmp_path, compression):
         assert slide.format == "philips"
         same(whole(slide)[:530, :700], PIXELS)
         same(whole(slide, 2)[:133, :175], PIXELS[::4, ::4])
+
+
+def test_jpeg_2000_of_ycbcr_samples(tmp_path):
+    pixels = PIXELS[:256, :256]
+    tiles = (ycbcr_stream(pixels[y : y + 128, x : x + 128]) for y in (0, 128) for x in (0, 128))
+    tags = {"software": "Philips DP v1.0", "description": description(SPACINGS[:1])}
+    shape = {"shape": pixels.shape, "dtype": "uint8", "tile": (128, 128), "metadata": None}
+    tifffile.imwrite(path := tmp_path / "a.tif", tiles, compression=33003, **shape, **tags)
+    slide = tilecache.open(path)
+    assert slide.format == "philips"
+    same(whole(slide), pixels, 2)
 
 
 def test_a_file_without_the_xml_goes_to_openslide(tmp_path):

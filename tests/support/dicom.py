@@ -2,16 +2,10 @@
 
 import struct
 
-import imagecodecs
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, encaps, uid
 
-from .pixels import jpeg, padded
-
-
-def jpeg2000(pixels, **options):
-    return imagecodecs.jpeg2k_encode(pixels, codecformat="j2k", **options)
-
+from .pixels import jpeg, jpeg2000, padded
 
 # Transfer syntax, photometric interpretation, and what makes a frame.
 CODECS = {

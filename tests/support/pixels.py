@@ -2,6 +2,7 @@
 
 import io
 
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image
@@ -33,6 +34,16 @@ def jpeg(pixels, **options):
     out = io.BytesIO()
     Image.fromarray(pixels).save(out, "JPEG", quality=90, **options)
     return out.getvalue()
+
+
+def jpeg2000(pixels, **options):
+    return imagecodecs.jpeg2k_encode(pixels, codecformat="j2k", **options)
+
+
+def ycbcr_stream(tile):
+    """As Aperio's: the codestream does not say that it is YCbCr."""
+    weights = [[0.299, -0.168736, 0.5], [0.587, -0.331264, -0.418688], [0.114, 0.5, -0.081312]]
+    return jpeg2000((tile @ weights + [0, 128, 128]).round().astype("uint8"), mct=False)
 
 
 def write_pyramid(path, pixels, *, tile=240, steps=(1, 4), codec=RGB_JPEG, mpp=0.5, **writer):
