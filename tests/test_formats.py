@@ -26,6 +26,7 @@ from support.pixels import (
     places,
     same,
     write_pyramid,
+    write_streams,
 )
 from support.reference import reader_of
 from support.vendors import write_scn
@@ -149,15 +150,6 @@ def test_aperios_ycbcr_jpeg_2000_equals_openslide(tmp_path):
         path := tmp_path / "a.svs", iter(tiles), **shape, compression=33003, description=APERIO
     )
     check(tilecache.open(path), openslide_level(path))
-
-
-def write_streams(path, encode, compression, channels=3, **options):
-    """Four tiles, each encoded by itself."""
-    pixels = picture(512, 512, channels)
-    tiles = [pixels[y : y + 256, x : x + 256].copy() for y in (0, 256) for x in (0, 256)]
-    shape = {"shape": pixels.shape, "dtype": "uint8", "tile": (256, 256), "metadata": None}
-    tifffile.imwrite(path, map(encode, tiles), **shape, compression=compression, **options)
-    return pixels
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import tifffile
 from support.daemon import Daemon
 from support.philips import attribute, description, spacing, write_philips
 from support.pixels import (
@@ -12,6 +11,7 @@ from support.pixels import (
     picture,
     same,
     whole,
+    write_streams,
     ycbcr_stream,
 )
 from support.reference import compare, compare_native, reader_of
@@ -60,11 +60,8 @@ def test_jpeg_2000_needs_no_openslide(tmp_path, compression):
 
 
 def test_jpeg_2000_of_ycbcr_samples(tmp_path):
-    pixels = PIXELS[:256, :256]
-    tiles = (ycbcr_stream(pixels[y : y + 128, x : x + 128]) for y in (0, 128) for x in (0, 128))
     tags = {"software": "Philips DP v1.0", "description": description(SPACINGS[:1])}
-    shape = {"shape": pixels.shape, "dtype": "uint8", "tile": (128, 128), "metadata": None}
-    tifffile.imwrite(path := tmp_path / "a.tif", tiles, compression=33003, **shape, **tags)
+    pixels = write_streams(path := tmp_path / "a.tif", ycbcr_stream, 33003, **tags)
     slide = tilecache.open(path)
     assert slide.format == "philips"
     same(whole(slide), pixels, 2)

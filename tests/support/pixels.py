@@ -46,6 +46,15 @@ def ycbcr_stream(tile):
     return jpeg2000((tile @ weights + [0, 128, 128]).round().astype("uint8"), mct=False)
 
 
+def write_streams(path, encode, compression, channels=3, **options):
+    """Four tiles, each encoded by itself."""
+    pixels = picture(512, 512, channels)
+    tiles = [pixels[y : y + 256, x : x + 256].copy() for y in (0, 256) for x in (0, 256)]
+    shape = {"shape": pixels.shape, "dtype": "uint8", "tile": (256, 256), "metadata": None}
+    tifffile.imwrite(path, map(encode, tiles), **shape, compression=compression, **options)
+    return pixels
+
+
 def write_pyramid(path, pixels, *, tile=240, steps=(1, 4), codec=RGB_JPEG, mpp=0.5, **writer):
     """An Aperio slide if the name ends in .svs, else a generic TIFF."""
     aperio = path.suffix == ".svs"
