@@ -328,6 +328,32 @@ typedef struct tilecache_level_info {
 } tilecache_level_info;
 
 /**
+ * A closed line. Where it crosses itself, all that it winds around is inside.
+ */
+typedef struct tilecache_ring {
+  /**
+   * Its `count` corners, each a level-0 x and y.
+   */
+  const double *points;
+  /**
+   * The number of corners.
+   */
+  size_t count;
+  /**
+   * The value of the pixels whose middles are inside.
+   */
+  int32_t label;
+  /**
+   * Rings that follow each other with the same number are one shape.
+   */
+  uint32_t shape;
+  /**
+   * A hole is cut out of its shape's other rings, but for those within its bounds: the islands.
+   */
+  bool is_hole;
+} tilecache_ring;
+
+/**
  * A label, macro or thumbnail image.
  */
 typedef struct tilecache_associated {
@@ -354,6 +380,58 @@ typedef struct tilecache_associated {
 } tilecache_associated;
 
 /**
+ * Where a slide has tissue: a picture of one bit a pixel that spans it.
+ */
+typedef struct tilecache_tissue {
+  /**
+   * Each row is whole bytes, and starts at the lowest bit of its first.
+   */
+  const uint8_t *bits;
+  /**
+   * The width in pixels.
+   */
+  uint32_t width;
+  /**
+   * The height in pixels.
+   */
+  uint32_t height;
+} tilecache_tissue;
+
+/**
+ * The patches that are to be placed on a slide. Leave the fields that you do not need zero.
+ */
+typedef struct tilecache_placing {
+  /**
+   * Their width and height.
+   */
+  uint32_t size[2];
+  /**
+   * Their level.
+   */
+  uint32_t level;
+  /**
+   * If not zero, their micrometres per pixel, in place of `level`.
+   */
+  double mpp;
+  /**
+   * If not NULL, they keep to it.
+   */
+  const struct tilecache_tissue *tissue;
+  /**
+   * The share of a patch that must be tissue.
+   */
+  double min_tissue;
+  /**
+   * The further options of tilecache_batch_read_with() that they will be read with.
+   */
+  const struct tilecache_option *more;
+  /**
+   * The number of those.
+   */
+  size_t more_count;
+} tilecache_placing;
+
+/**
  * The pixels that a patch is made of.
  */
 typedef struct tilecache_stored {
@@ -374,6 +452,24 @@ typedef struct tilecache_stored {
    */
   bool is_tolerated;
 } tilecache_stored;
+
+/**
+ * A picture that a call made.
+ */
+typedef struct tilecache_picture {
+  /**
+   * Its rows. Free them when done.
+   */
+  struct tilecache_bytes pixels;
+  /**
+   * The width in pixels.
+   */
+  uint32_t width;
+  /**
+   * The height in pixels.
+   */
+  uint32_t height;
+} tilecache_picture;
 
 /**
  * A view's pixels.
@@ -479,6 +575,19 @@ enum tilecache_status tilecache_batches_start_with(const struct tilecache_cache 
                                                    size_t more_count,
                                                    size_t batch_size,
                                                    struct tilecache_batches **out);
+
+/**
+ * The same, in `batch_count` batches of these `sizes`, which add up to `count`.
+ */
+enum tilecache_status tilecache_batches_start_sized(const struct tilecache_cache *cache,
+                                                    const struct tilecache_patch *patches,
+                                                    size_t count,
+                                                    const struct tilecache_read_options *options,
+                                                    const struct tilecache_option *more,
+                                                    size_t more_count,
+                                                    const size_t *sizes,
+                                                    size_t batch_count,
+                                                    struct tilecache_batches **out);
 
 /**
  * Copies the next batch into your buffer. `count` gets its number of patches: zero at the end.
@@ -639,6 +748,12 @@ const char *tilecache_error_get_patch(size_t index);
 void tilecache_interrupt_set(bool (*check)(void *context), void *context);
 
 /**
+ * Gives the sorted paths of the slides in a folder and below it, or of those that match a glob.
+ * Each ends in a zero byte. A DICOM series or an MRXS counts once. Free them when done.
+ */
+enum tilecache_status tilecache_slides_find(const char *place, struct tilecache_bytes *out);
+
+/**
  * Makes a new image that has `mpp` in place of what the file says. Close both.
  */
 enum tilecache_status tilecache_image_override_mpp(const struct tilecache_image *image,
@@ -698,6 +813,32 @@ enum tilecache_status tilecache_image_restore(const uint8_t *data,
  * Closes an image. Views and batch iterators of it stay valid.
  */
 void tilecache_image_close(struct tilecache_image *image);
+
+/**
+ * Makes a label mask of `slide` that is drawn from `count` rings, patch by patch. Later ones cover
+ * earlier ones. Its samples are uint8 if all labels fit, and else int32. Errors call it `name`.
+ * Close it when done.
+ */
+enum tilecache_status tilecache_mask_from_rings(const struct tilecache_image *slide,
+                                                const char *name,
+                                                const struct tilecache_ring *rings,
+                                                size_t count,
+                                                struct tilecache_image **out);
+
+/**
+ * Makes a label mask of `slide` from a picture that spans it: `size` bytes of (height, width,
+ * channels) samples, of a tilecache_sample_type. It keeps only the runs of equal pixels. Errors
+ * call it `name`. Close it when done.
+ */
+enum tilecache_status tilecache_mask_from_pixels(const struct tilecache_image *slide,
+                                                 const char *name,
+                                                 const void *pixels,
+                                                 size_t size,
+                                                 uint32_t width,
+                                                 uint32_t height,
+                                                 uint32_t channels,
+                                                 uint32_t sample_type,
+                                                 struct tilecache_image **out);
 
 /**
  * A JSON object with an image's "properties", and the names of its "associated" images. Free the bytes.
@@ -765,6 +906,29 @@ enum tilecache_status tilecache_image_open_many(const struct tilecache_cache *ca
                                                 enum tilecache_status *statuses);
 
 /**
+ * Gives the level-0 (x, y) of a grid as pairs of int64_t, row by row, a stride of the patches'
+ * pixels apart. `edges` adds those that reach past the right and the bottom edge. Free them.
+ */
+enum tilecache_status tilecache_places_get_grid(const struct tilecache_image *slide,
+                                                const struct tilecache_placing *placing,
+                                                uint32_t stride_x,
+                                                uint32_t stride_y,
+                                                bool edges,
+                                                struct tilecache_bytes *out);
+
+/**
+ * Gives random level-0 (x, y) as pairs of int64_t, wholly on the slide and with their middles in
+ * the tissue. They come in `blocks`, each of `side` x `side` places within a square of so many
+ * patches. There are none if no patch has enough tissue. Free them.
+ */
+enum tilecache_status tilecache_places_get_random(const struct tilecache_image *slide,
+                                                  const struct tilecache_placing *placing,
+                                                  uint64_t seed,
+                                                  size_t blocks,
+                                                  uint32_t side,
+                                                  struct tilecache_bytes *out);
+
+/**
  * Reads a region of a slide into your buffer, as (height, width, channels). `x` and `y` are level-0
  * pixels and may lie outside; `width` and `height` are the level's pixels.
  */
@@ -827,6 +991,33 @@ enum tilecache_status tilecache_image_get_advice(const struct tilecache_image *i
                                                  uint32_t width,
                                                  uint32_t height,
                                                  struct tilecache_bytes *out);
+
+/**
+ * Finds a slide's tissue, by Otsu's threshold on a thumbnail that fits `width` x `height`. `out`
+ * gets the bits and the size of a tilecache_tissue. A part that cannot be read counts as glass:
+ * `damage` gets why, or else no text. Free both.
+ */
+enum tilecache_status tilecache_tissue_find(const struct tilecache_cache *cache,
+                                            const struct tilecache_image *slide,
+                                            uint32_t width,
+                                            uint32_t height,
+                                            struct tilecache_bytes *damage,
+                                            struct tilecache_picture *out);
+
+/**
+ * Draws a slide's thumbnail with the outlines of its `tissue` and of `count` patches, and beside it
+ * some of those, as 8-bit RGB. A label `mask` tints both. `tissue` and `mask` may be NULL.
+ */
+enum tilecache_status tilecache_preview_draw(const struct tilecache_cache *cache,
+                                             const struct tilecache_image *slide,
+                                             const struct tilecache_tissue *tissue,
+                                             const struct tilecache_image *mask,
+                                             const struct tilecache_patch *patches,
+                                             size_t count,
+                                             const struct tilecache_read_options *options,
+                                             const struct tilecache_option *more,
+                                             size_t more_count,
+                                             struct tilecache_picture *out);
 
 /**
  * Views the tile in a column and row of a slide's level. Close the view when done. A forked child

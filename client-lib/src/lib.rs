@@ -12,19 +12,23 @@
 //!
 //! Each folder uses only those below it in this list.
 //!
+//! - `tissue`: finds tissue, places patches in it, and shows both.
 //! - `api`: the calls.
 //! - `loader`: the threads of an iterator, and its look-ahead.
 //! - `openslide`: RGBA reads, as OpenSlide paints them.
 //! - `pixels`: stitches tiles into patches, and resizes those.
 //! - `link`: gets tiles from the arena, or else from the daemon.
 //! - `geometry`: handles, and the pieces of tiles that a patch is made of.
+//! - `labels`: draws masks from polygons, or from pictures in memory.
 
 mod api;
 mod geometry;
+mod labels;
 mod link;
 mod loader;
 mod openslide;
 mod pixels;
+mod tissue;
 
 pub use api::batches::Batches;
 pub use api::client::{Client, OpenOptions};
@@ -34,6 +38,7 @@ pub use geometry::image::Image;
 pub use geometry::patch::{Failures, Patch, ReadOptions, Resample, Scale};
 pub use geometry::plan::MAX_REGION_BYTES;
 pub use geometry::scale::Stored;
+pub use labels::Ring;
 pub use link::options::ConnectOptions;
 pub use link::wait::set_interrupt_check;
 pub use tilecache_protocol::address::Address;
@@ -41,3 +46,7 @@ pub use tilecache_protocol::{
     AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers, Level,
     Metadata, Result, SampleType, Stats,
 };
+pub use tissue::detect::Detection;
+pub use tissue::mask::Tissue;
+pub use tissue::picture::Picture;
+pub use tissue::places::Placing;

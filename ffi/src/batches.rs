@@ -61,6 +61,30 @@ pub unsafe extern "C" fn tilecache_batches_start_with(
     })
 }
 
+/// The same, in `batch_count` batches of these `sizes`, which add up to `count`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_batches_start_sized(
+    cache: Option<&tilecache_cache>,
+    patches: *const tilecache_patch,
+    count: usize,
+    options: Option<&tilecache_read_options>,
+    more: *const tilecache_option,
+    more_count: usize,
+    sizes: *const usize,
+    batch_count: usize,
+    out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
+) -> tilecache_status {
+    call(|| {
+        // SAFETY: the header's rules.
+        let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
+        // SAFETY: the header's rules.
+        let sizes = unsafe { arguments::array(sizes, batch_count, "array of sizes") }?;
+        let fill_errors = options.fill_errors;
+        let batches = client(cache)?.batches_of_sizes(patches, options, sizes)?;
+        give(out, Box::new(tilecache_batches { batches, fill_errors }))
+    })
+}
+
 /// Copies the next batch into your buffer. `count` gets its number of patches: zero at the end.
 /// `statuses` is NULL, or has room for a batch. After an error the same batch is next again.
 #[unsafe(no_mangle)]

@@ -39,8 +39,28 @@ impl Client {
         options: ReadOptions,
         batch_size: usize,
     ) -> Result<Batches> {
-        let job = Arc::new(Job::new(self.daemon.clone(), patches, options, batch_size)?);
-        Ok(Batches {
+        Batches::new(Job::new(self.daemon.clone(), patches, options, batch_size)?)
+    }
+
+    /// The same, in batches of these `sizes`, as when none may mix slides.
+    pub fn batches_of_sizes(
+        &self,
+        patches: Vec<Patch>,
+        options: ReadOptions,
+        sizes: &[usize],
+    ) -> Result<Batches> {
+        Batches::new(Job::with_sizes(self.daemon.clone(), patches, options, sizes)?)
+    }
+}
+
+fn mixed_calls() -> Error {
+    Error::invalid("an iterator writes either lent buffers or its own: do not mix the calls")
+}
+
+impl Batches {
+    fn new(job: Job) -> Result<Self> {
+        let job = Arc::new(job);
+        Ok(Self {
             crew: Crew::new(job.clone(), 0)?,
             job,
             delivered: 0,
@@ -50,13 +70,7 @@ impl Client {
             has_ended: false,
         })
     }
-}
 
-fn mixed_calls() -> Error {
-    Error::invalid("an iterator writes either lent buffers or its own: do not mix the calls")
-}
-
-impl Batches {
     /// The number of patches in the next batch: zero at the end.
     pub fn next_len(&self) -> usize {
         if self.has_ended { 0 } else { self.job.batch(self.delivered).len() }

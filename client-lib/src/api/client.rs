@@ -145,6 +145,9 @@ impl Client {
 
     /// An image's properties, and the names of its associated images.
     pub fn metadata(&self, image: &Image) -> Result<Metadata> {
+        if image.labels().is_some() {
+            return Ok(Metadata::default());
+        }
         let Answer::Metadata(metadata) = self.ask_about(image, Question::Metadata)? else {
             return Err(unexpected_reply());
         };
@@ -153,6 +156,9 @@ impl Client {
 
     /// The bytes of an image's ICC profile.
     pub fn icc_profile(&self, image: &Image) -> Result<Option<Vec<u8>>> {
+        if image.labels().is_some() {
+            return Ok(None);
+        }
         let Answer::IccProfile(profile) = self.ask_about(image, Question::IccProfile)? else {
             return Err(unexpected_reply());
         };
@@ -185,6 +191,7 @@ impl Client {
     }
 
     fn ask_about(&self, image: &Image, question: Question) -> Result<Answer> {
+        image.expect_file()?;
         self.ask(image.query(&self.daemon.search, question))
     }
 

@@ -125,6 +125,7 @@ impl Client {
         plane: u32,
     ) -> Result<View> {
         image.expect(ImageKind::Slide)?;
+        image.expect_file()?;
         image.check_plane(plane)?;
         let geometry =
             &image.info().levels[plan::check_level(image, image.info(), level)? as usize];

@@ -11,6 +11,7 @@ use tilecache_protocol::{Error, Result, SLOT_BYTES};
 
 use super::patch::{Patch, ReadOptions};
 use super::plan::Plan;
+use super::random::Random;
 
 /// The least side of a block, in tiles and in chunks. Those along its edge are shared with its
 /// neighbours, and are decoded for both: (9 / 8)² and (7 / 6)² decodes for each.
@@ -163,30 +164,5 @@ impl Blocks {
         let mut timed: Vec<_> = shuffled.into_iter().map(with_time).collect();
         timed.sort_by_key(|&(time, _)| time);
         timed.into_iter().map(|(_, patch)| patch).collect()
-    }
-}
-
-/// SplitMix64. A library's generator might change between releases, and the order with it.
-struct Random(u64);
-
-impl Random {
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-        mixed ^ mixed >> 31
-    }
-
-    /// From 0 to below 1.
-    fn share(&mut self) -> f64 {
-        (self.next() >> 11) as f64 / (1u64 << 53) as f64
-    }
-
-    fn permutation(&mut self, count: usize) -> Vec<u32> {
-        let mut numbers: Vec<u32> = (0..count as u32).collect();
-        for last in 1..count {
-            numbers.swap(last, (self.next() % (last as u64 + 1)) as usize);
-        }
-        numbers
     }
 }

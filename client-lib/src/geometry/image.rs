@@ -13,8 +13,12 @@ use tilecache_protocol::{
     Selection,
 };
 
+use crate::labels::Labels;
+
 /// The first byte of a saved handle.
 const FORMAT: u8 = 2;
+/// That of one which has its labels after it.
+const FORMAT_WITH_LABELS: u8 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Handle {
@@ -26,6 +30,9 @@ struct Handle {
     mpp: Option<[f64; 2]>,
     /// For a mask, the slide whose coordinates it is read in.
     frame: Option<Box<ImageInfo>>,
+    /// For a mask that is no file, what it is drawn from.
+    #[serde(skip)]
+    labels: Option<Arc<Labels>>,
 }
 
 /// A saved handle of version 1.
@@ -42,7 +49,8 @@ impl From<HandleV1> for Handle {
     fn from(HandleV1 { path, fingerprint, info, mpp, frame }: HandleV1) -> Self {
         let numbers = ImageNumbers { own: 0, count: 1, largest: 0 };
         let details = Details { numbers, regular: !info.opacity, halvings: Vec::new() };
-        Self { path, selection: Selection::Legacy, fingerprint, info, details, mpp, frame }
+        let selection = Selection::Legacy;
+        Self { path, selection, fingerprint, info, details, mpp, frame, labels: None }
     }
 }
 
@@ -55,7 +63,24 @@ impl Image {
     pub(crate) fn new(path: OsString, selection: Selection, opened: Opened) -> Result<Self> {
         let Opened { id, fingerprint, info, details } = opened;
         let mpp = info.mpp;
-        Self::of(Handle { path, selection, fingerprint, info, details, mpp, frame: None }, id)
+        Self::of(
+            Handle { path, selection, fingerprint, info, details, mpp, frame: None, labels: None },
+            id,
+        )
+    }
+
+    pub(super) fn drawn(name: &Path, info: ImageInfo, labels: Labels) -> Result<Self> {
+        let handle = Handle {
+            path: name.into(),
+            selection: Selection::FIRST,
+            fingerprint: Fingerprint { size: 0, modified: 0, header: 0 },
+            info,
+            details: Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() },
+            mpp: None,
+            frame: None,
+            labels: Some(Arc::new(labels)),
+        };
+        Self::of(handle, 0)
     }
 
     /// `id` is a hint: what some daemon last called the file.
@@ -123,7 +148,11 @@ impl Image {
 
     /// Saves the handle, for another process or host.
     pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_stdvec(&(FORMAT, &self.0.0, self.id())).expect("handles always serialise")
+        let saved = match self.labels() {
+            Some(labels) => postcard::to_stdvec(&(FORMAT_WITH_LABELS, &self.0.0, labels)),
+            None => postcard::to_stdvec(&(FORMAT, &self.0.0, self.id())),
+        };
+        saved.expect("handles always serialise")
     }
 
     /// Restores a saved handle, without touching the file or a daemon.
@@ -133,6 +162,7 @@ impl Image {
                 postcard::from_bytes(rest).ok().map(|(old, id)| (HandleV1::into(old), id))
             }
             [FORMAT, rest @ ..] => postcard::from_bytes(rest).ok(),
+            [FORMAT_WITH_LABELS, rest @ ..] => with_labels(rest).map(|handle| (handle, 0)),
             _ => None,
         };
         let (handle, id) = saved.ok_or_else(|| {
@@ -150,6 +180,11 @@ impl Image {
     #[inline]
     pub(crate) fn is_mask(&self) -> bool {
         self.0.0.frame.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn labels(&self) -> Option<&Labels> {
+        self.0.0.labels.as_deref()
     }
 
     /// See [`Details::regular`].
@@ -200,6 +235,16 @@ impl Image {
         self.0.1.store(found.id, Relaxed);
         Ok(())
     }
+}
+
+fn with_labels(saved: &[u8]) -> Option<Handle> {
+    let (handle, labels): (Handle, Labels) = postcard::from_bytes(saved).ok()?;
+    let has_levels = match labels {
+        Labels::Shapes(_) => handle.frame.as_ref()?.levels.len() == handle.info.levels.len(),
+        Labels::Runs(_) => handle.frame.is_some(),
+    };
+    let is_sound = has_levels && labels.is_consistent(handle.info.pixel_bytes());
+    is_sound.then(|| Handle { labels: Some(Arc::new(labels)), ..handle })
 }
 
 /// As bits, since a file's numbers may be NaN.

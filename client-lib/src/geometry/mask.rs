@@ -13,6 +13,11 @@ impl Image {
         self.expect(ImageKind::Slide)?;
         slide.expect(ImageKind::Slide)?;
         check_orientation(self, slide)?;
+        let sizes = |image: &Self| Vec::from_iter(image.info().levels.iter().map(|own| own.size));
+        if self.has_shapes() && sizes(self) != sizes(slide) {
+            let other = slide.path().display();
+            return Err(self.invalid(format_args!("it was opened for another slide than {other}")));
+        }
         self.in_frame_of(slide)
     }
 }

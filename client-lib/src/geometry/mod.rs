@@ -2,9 +2,11 @@
 
 pub mod blocks;
 pub mod cutout;
+mod drawn;
 pub mod image;
 mod mask;
 pub mod patch;
 pub mod plan;
+pub mod random;
 pub mod scale;
 pub mod scan;

@@ -16,7 +16,7 @@ pub const MAX_REGION_BYTES: u64 = 16 << 30;
 pub struct Plan<'a> {
     /// For a volume, the cutout of its first channel.
     pub cutout: Cutout<'a>,
-    /// How many planes follow each other in the patch.
+    /// How many planes follow each other in the patch: none if it is drawn, as it has no tiles.
     pub planes: u32,
     pub resize: Resize,
 }
@@ -52,12 +52,16 @@ impl<'a> Plan<'a> {
         let step = [source[0] as f64 / a as f64, source[1] as f64 / b as f64];
         let sampling = Sampling { start: [0.0; 2], step };
         let (cutout, resize) = match source == [a, b] {
+            _ if image.has_shapes() => (cutout, Resize::Nearest(sampling)),
             _ if image.is_mask() => mask::locate(cutout, step, [a, b]),
             _ if stored.is_halved => halve(cutout, step, stored.is_tolerated),
             true => (cutout, Resize::None),
             false if info.is_rgb() => (cutout, Resize::Bilinear(sampling)),
             false => (cutout, Resize::Nearest(sampling)),
         };
+        if image.labels().is_some() {
+            return Ok(Self { cutout, planes: 0, resize });
+        }
         let shape = cutout.extent.shape.map(|side| side as u128);
         // It is resized in bands, so its size costs only time.
         let is_about_a_level =
@@ -69,7 +73,7 @@ impl<'a> Plan<'a> {
 
     /// The number of tiles that it needs.
     pub fn tiles(&self) -> usize {
-        self.cutout.pieces().len() * self.planes as usize
+        self.cutouts().map(|cutout| cutout.pieces().len()).sum()
     }
 
     pub fn cutouts(&self) -> impl Iterator<Item = Cutout<'a>> + use<'a> {

@@ -73,7 +73,8 @@ pub fn unbound<'a>(
     images: impl Iterator<Item = &'a Image>,
     is_unknown: impl Fn(u64) -> bool,
 ) -> Vec<&'a Image> {
-    let mut unknown: Vec<_> = images.filter(|image| is_unknown(image.id())).collect();
+    let mut unknown: Vec<_> =
+        images.filter(|image| image.labels().is_none() && is_unknown(image.id())).collect();
     if unknown.len() > 1 {
         let mut seen = HashSet::new();
         unknown.retain(|image| seen.insert(std::ptr::from_ref(image.info())));

@@ -26,7 +26,10 @@ pub struct Job {
     pub daemon: Arc<Daemon>,
     pub patches: Vec<Patch>,
     pub options: ReadOptions,
+    /// That of the largest batch.
     pub batch_size: usize,
+    /// Where each batch ends, if they differ in size.
+    ends: Vec<usize>,
     pub patch_bytes: usize,
     pub threads: usize,
     /// The patches that a thread takes at a time.
@@ -52,12 +55,33 @@ impl Job {
         let slice = (SLICE_BYTES / largest).clamp(1, MOST_SLICE_PATCHES.min(batch_size));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = cores.clamp(2, MOST_THREADS);
-        Ok(Self { daemon, patches, options, batch_size, patch_bytes, threads, slice })
+        let ends = Vec::new();
+        Ok(Self { daemon, patches, options, batch_size, ends, patch_bytes, threads, slice })
+    }
+
+    pub fn with_sizes(
+        daemon: Arc<Daemon>,
+        patches: Vec<Patch>,
+        options: ReadOptions,
+        sizes: &[usize],
+    ) -> Result<Self> {
+        let mut ends = Vec::with_capacity(sizes.len());
+        for size in sizes {
+            ends.push(size.saturating_add(*ends.last().unwrap_or(&0)));
+        }
+        if sizes.contains(&0) || *ends.last().unwrap_or(&0) != patches.len() {
+            return Err(Error::invalid("the sizes must be positive, and add up to the patches"));
+        }
+        let largest = *sizes.iter().max().unwrap_or(&1);
+        Ok(Self { ends, ..Self::new(daemon, patches, options, largest)? })
     }
 
     /// The patches of a batch: none past the end.
     pub fn batch(&self, number: usize) -> Range<usize> {
-        let edge = |number: usize| number.saturating_mul(self.batch_size).min(self.patches.len());
+        let edge = |number: usize| match number.checked_sub(1).and_then(|at| self.ends.get(at)) {
+            Some(&end) => end,
+            None => number.saturating_mul(self.batch_size).min(self.patches.len()),
+        };
         edge(number)..edge(number + 1)
     }
 

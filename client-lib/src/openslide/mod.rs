@@ -1,5 +1,5 @@
 //! RGBA reads, as OpenSlide paints them.
 
-mod colour;
+pub mod colour;
 pub mod paint;
 mod shift;

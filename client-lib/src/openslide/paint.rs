@@ -76,6 +76,7 @@ pub fn read_rgba(
     out: &mut [u8],
 ) -> Result<()> {
     image.expect(ImageKind::Slide)?;
+    image.expect_file()?;
     let info = image.info();
     if !colour::can_show(info) {
         return Err(image.invalid(format_args!(

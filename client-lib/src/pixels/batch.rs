@@ -66,7 +66,17 @@ pub fn read_batch(
         resizer: Resizer::default(),
     };
     let mut report = Report::new(plans.len(), options.fill_errors);
-    batch.write(&plans, 0, out, &mut report)?;
+    let is_drawn = |(plan, _): &(Plan, Fill)| plan.planes == 0;
+    let mut first = 0;
+    for alike in plans.chunk_by(|a, b| is_drawn(a) == is_drawn(b)) {
+        let out = &mut out[first * size..];
+        if is_drawn(&alike[0]) {
+            batch.draw(alike, out);
+        } else {
+            batch.write(alike, first, out, &mut report)?;
+        }
+        first += alike.len();
+    }
     for (index, (plan, fill)) in plans.iter().enumerate() {
         let out = &mut out[index * size..][..size];
         let again = |report: &mut Report| batch.write(&plans[index..=index], index, out, report);
@@ -130,6 +140,16 @@ impl Batch<'_> {
         }
         self.connection.wire.kept.staging = staging;
         Ok(())
+    }
+
+    fn draw(&mut self, plans: &[(Plan, Fill)], out: &mut [u8]) {
+        for ((plan, fill), out) in plans.iter().zip(out.chunks_exact_mut(self.patch_bytes)) {
+            fill.apply(out);
+            if let Some(labels) = plan.cutout.image.labels() {
+                labels.draw(&mut plan.canvas(self.size, out));
+            }
+            self.reorder(plan, out);
+        }
     }
 
     fn write_large(

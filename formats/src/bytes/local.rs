@@ -8,12 +8,12 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
 
-use super::source::{ByteSource, Bytes, Listed, Version};
+use super::source::{ByteSource, Bytes, Entry, Listed, Version};
 use crate::Result;
 use crate::error::{from_io, unsupported};
 
 pub const SOURCE: ByteSource =
-    ByteSource { claims: |_| true, open, stamp, is_folder: Path::is_dir, list };
+    ByteSource { claims: |_| true, open, stamp, is_folder: Path::is_dir, list, entries };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Status {
@@ -89,6 +89,18 @@ fn list(folder: &Path) -> Result<Listed> {
         }
     }
     Ok(files)
+}
+
+fn entries(folder: &Path) -> Result<Vec<Entry>> {
+    let mut all = Vec::new();
+    for entry in folder.read_dir().map_err(from_io)? {
+        let entry = entry.map_err(from_io)?;
+        let path = entry.path();
+        // The listing tells a plain file's type, which saves a round trip on a network.
+        let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
+        all.push(Entry { is_folder: !is_file && path.is_dir(), path });
+    }
+    Ok(all)
 }
 
 impl Bytes for LocalFile {

@@ -13,6 +13,7 @@ use std::path::Path;
 pub use self::blob::{Blob, Identity};
 pub use self::fetched::{Fetched, MERGED_GAP};
 pub use self::joined::join;
+pub use self::source::Entry;
 use self::source::{ByteSource, Listed};
 use crate::Result;
 use crate::error::unsupported;
@@ -41,6 +42,11 @@ pub fn is_folder(name: &Path) -> bool {
 /// See [`ByteSource::list`].
 pub fn list(folder: &Path) -> Result<Listed> {
     (source_of(folder)?.list)(folder)
+}
+
+/// See [`ByteSource::entries`].
+pub fn entries(folder: &Path) -> Result<Vec<Entry>> {
+    (source_of(folder)?.entries)(folder)
 }
 
 /// Whether there is a blob or folder of this name.

@@ -13,6 +13,13 @@ pub struct ByteSource {
     pub stamp: fn(&Path) -> Option<u64>,
     pub is_folder: fn(&Path) -> bool,
     pub list: fn(&Path) -> Result<Listed>,
+    /// All that a folder holds, whether or not it can be read.
+    pub entries: fn(&Path) -> Result<Vec<Entry>>,
+}
+
+pub struct Entry {
+    pub path: PathBuf,
+    pub is_folder: bool,
 }
 
 /// The blobs in a folder that may be read, each with its stamp.

@@ -17,6 +17,8 @@ mod tiff;
 
 use std::path::Path;
 
+pub use self::dicom::series::{DicomPart, dicom_part};
+pub use self::foreign::data_folder;
 pub use self::interface::Layout;
 use self::interface::Opened;
 use self::tiff::directory::Tiff;

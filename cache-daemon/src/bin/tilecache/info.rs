@@ -11,16 +11,16 @@ use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::{Selection, printable};
 
 use crate::image::Choice;
-use crate::say;
 use crate::verify::{Damage, verify};
+use crate::{files, say};
 
 /// Describe files, and check that they can be read
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  tilecache info slide.svs --json\n  tilecache info --verify cohort/*.svs"
+    after_help = "Examples:\n  tilecache info slide.svs --json\n  tilecache info --verify cohort/"
 )]
 pub struct Info {
-    /// Slides or volumes
+    /// Slides or volumes, folders of slides, or globs
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print one line of JSON for each file, with its properties
@@ -48,7 +48,8 @@ impl Info {
         let mut formats = BTreeMap::<String, usize>::new();
         let mut failed = 0;
         let mut without_mpp = 0;
-        for path in &self.files {
+        let files = files::expand(&self.files);
+        for path in &files.paths {
             let found = self.inspect(path);
             let error =
                 found.as_ref().map_or_else(Some, |found| found.damage.as_ref()?.first.as_ref());
@@ -69,7 +70,7 @@ impl Info {
                 (None, Err(_)) => {}
             }
         }
-        if self.files.len() > 1 && !self.json {
+        if files.paths.len() > 1 && !self.json {
             let formats: Vec<_> =
                 formats.iter().map(|(format, count)| format!("{count} {format}")).collect();
             let formats = if formats.is_empty() {
@@ -77,13 +78,13 @@ impl Info {
             } else {
                 format!(" ({})", formats.join(", "))
             };
-            let total = self.files.len();
+            let total = files.paths.len();
             say(format_args!(
                 "{total} files: {} readable{formats}, {failed} failed, {without_mpp} without mpp",
                 total - failed
             ));
         }
-        ExitCode::from(u8::from(failed > 0))
+        ExitCode::from(u8::from(failed > 0 || files.has_failed))
     }
 
     fn inspect(&self, path: &Path) -> Result<Found> {

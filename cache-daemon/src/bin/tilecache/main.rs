@@ -1,14 +1,18 @@
 //! The `tilecache` command.
 
+mod caption;
 mod detach;
+mod files;
 #[cfg(feature = "turbojpeg")]
 mod generate;
 #[cfg(target_env = "gnu")]
 mod heap;
 mod image;
 mod info;
+mod preview;
 mod read;
 mod report;
+mod save;
 mod serve;
 mod stats;
 mod verify;
@@ -27,7 +31,8 @@ const EXAMPLES: &str = "\
 Examples:
   tilecache serve --memory 8G              run a daemon with a budget of 8 GiB
   tilecache stats --watch                  see why the GPU is idle
-  tilecache info --verify cohort/*.svs     check every chunk before training
+  tilecache info --verify cohort/          check every chunk before training
+  tilecache preview cohort/ -o seen.png    see the tissue and the patches
   tilecache read a.svs --at 1000,2000 --size 512,512 -o patch.png
 
 Exit codes: 0 success, 1 a file cannot be read, 2 bad usage, 3 no daemon can be reached or started";
@@ -63,6 +68,7 @@ enum Command {
     /// Ask the daemon to exit
     Stop,
     Info(info::Info),
+    Preview(preview::Preview),
     Read(read::Read),
     Warm(warm::Warm),
     #[cfg(feature = "turbojpeg")]
@@ -124,6 +130,7 @@ fn run(Arguments { version, socket, command }: Arguments) -> Result<ExitCode> {
         Some(Command::Stats(stats)) => stats.run(&socket.connect(false)?)?,
         Some(Command::Stop) => socket.connect(false)?.stop_daemon()?,
         Some(Command::Info(info)) => return Ok(info.run()),
+        Some(Command::Preview(preview)) => return preview.run(&socket),
         Some(Command::Read(read)) => read.run(&socket)?,
         Some(Command::Warm(warm)) => return warm.run(&socket.connect(true)?),
         #[cfg(feature = "turbojpeg")]

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use png::{BitDepth, ColorType};
 use tilecache_client::{Error, ImageKind, Patch, ReadOptions, Result, SampleType};
 
-use crate::Socket;
 use crate::image::Choice;
+use crate::{Socket, save};
 
 /// Save a region of a slide as PNG
 #[derive(clap::Args)]
@@ -73,14 +73,7 @@ impl Read {
                 .iter_mut()
                 .for_each(|sample| *sample = u16::from_ne_bytes(*sample).to_be_bytes());
         }
-        let write = || {
-            let mut encoded = Vec::new();
-            let mut encoder = png::Encoder::new(&mut encoded, self.size[0], self.size[1]);
-            encoder.set_color(colour);
-            encoder.set_depth(if wide { BitDepth::Sixteen } else { BitDepth::Eight });
-            encoder.write_header()?.write_image_data(&pixels)?;
-            std::fs::write(&self.output, encoded)
-        };
-        write().map_err(|error| Error::io(format_args!("write {}", self.output.display()), error))
+        let depth = if wide { BitDepth::Sixteen } else { BitDepth::Eight };
+        save::png(&self.output, &pixels, self.size, colour, depth)
     }
 }

@@ -14,9 +14,9 @@ const STEP: [u32; 2] = [64, 4];
 
 /// Decode files into the cache before they are needed
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tilecache warm cohort/*.svs --level 2")]
+#[command(after_help = "Example:\n  tilecache warm cohort/ --level 2")]
 pub struct Warm {
-    /// Slides or volumes
+    /// Slides or volumes, folders of slides, or globs
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The level of each slide
@@ -66,14 +66,15 @@ fn steps(image: Image, number: u32, level: Level) -> impl Iterator<Item = Step> 
 
 impl Warm {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
-        let mut failed = false;
+        let files = crate::files::expand(&self.files);
+        let mut failed = files.has_failed;
         let mut images = Vec::new();
         let mut needed = 0;
         let mut complain = |error: Error| {
             eprintln!("error: {error}");
             failed = true;
         };
-        for path in &self.files {
+        for path in &files.paths {
             match self.open(client, path) {
                 Ok((image, number, level)) => {
                     needed += level.tiles().map(u64::from).iter().product::<u64>()

@@ -11,6 +11,7 @@ use lru::LruCache;
 use super::elements::is_dicom;
 use super::header::Header;
 use crate::error::unsupported;
+use crate::layout::refused;
 use crate::layout::tiff::directory::Tiff;
 use crate::{Blob, ErrorKind, Result, bytes, limits};
 
@@ -86,6 +87,27 @@ fn role_at(path: &Path) -> Result<Option<Role>> {
         Ok(file) => role_of(&file),
         Err(error) if error.kind() == ErrorKind::Io => Err(error.at(path.display())),
         Err(_) => Ok(None),
+    }
+}
+
+/// What a file is to a search for slides.
+pub enum DicomPart {
+    Level {
+        series: String,
+        size: [u32; 2],
+    },
+    /// A label, a CT image or the like.
+    Other,
+    Unreadable,
+}
+
+pub fn dicom_part(path: &Path) -> DicomPart {
+    let Ok(file) = bytes::open(path) else { return DicomPart::Unreadable };
+    match role_of(&file) {
+        Ok(Some(Role { series, size, is_level: true, .. })) => DicomPart::Level { series, size },
+        Ok(Some(_)) => DicomPart::Other,
+        _ if refused::check(&file).is_err() => DicomPart::Other,
+        _ => DicomPart::Unreadable,
     }
 }
 

@@ -1,0 +1,46 @@
+//! A line of text as a picture.
+
+use std::convert::Infallible;
+
+use embedded_graphics::mono_font::MonoTextStyle;
+use embedded_graphics::mono_font::iso_8859_1::FONT_8X13;
+use embedded_graphics::pixelcolor::BinaryColor;
+use embedded_graphics::prelude::{DrawTarget, Drawable, OriginDimensions, Pixel, Point, Size};
+use embedded_graphics::text::Text;
+use tilecache_client::Picture;
+
+const HEIGHT: usize = 28;
+const START: Point = Point::new(4, 20);
+
+struct Strip(Picture);
+
+impl OriginDimensions for Strip {
+    fn size(&self) -> Size {
+        self.0.size().map(|side| side as u32).into()
+    }
+}
+
+impl DrawTarget for Strip {
+    type Color = BinaryColor;
+    type Error = Infallible;
+
+    fn draw_iter<I: IntoIterator<Item = Pixel<BinaryColor>>>(
+        &mut self,
+        pixels: I,
+    ) -> Result<(), Infallible> {
+        for Pixel(point, _) in pixels {
+            self.0.blend([point.x as usize, point.y as usize], [0; 3], 1.0);
+        }
+        Ok(())
+    }
+}
+
+/// Text that is too long loses its start, which is the least telling part of a path.
+pub fn caption(text: &str, width: usize) -> Picture {
+    let room = (width / FONT_8X13.character_size.width as usize).saturating_sub(1);
+    let shown: String = text.chars().skip(text.chars().count().saturating_sub(room)).collect();
+    let mut strip = Strip(Picture::blank([width, HEIGHT], [255; 3]));
+    let style = MonoTextStyle::new(&FONT_8X13, BinaryColor::On);
+    let Ok(_) = Text::new(&shown, START, style).draw(&mut strip);
+    strip.0
+}

@@ -1,0 +1,125 @@
+//! `tilecache preview`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use tilecache_client::{
+    Client, Error, ErrorKind, Patch, Picture, Placing, ReadOptions, Result, Scale,
+};
+use tilecache_protocol::printable;
+
+use crate::caption::caption;
+use crate::image::Choice;
+use crate::{Socket, files, save};
+
+/// That of Python's `tissue="otsu"`.
+const THUMBNAIL: [u32; 2] = [1024; 2];
+/// Viewers refuse a picture that is much higher.
+const MOST_SLIDES: usize = 100;
+
+/// Show slides with their tissue, a grid of patches and some samples
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tilecache preview slides/ --mpp 0.5 -o preview.png")]
+pub struct Preview {
+    /// Slides, folders of slides, or globs
+    #[arg(required = true, value_name = "SLIDE")]
+    slides: Vec<PathBuf>,
+    /// The side of a patch, in pixels
+    #[arg(long, value_name = "N", default_value_t = 224, value_parser = clap::value_parser!(u32).range(1..=8192))]
+    size: u32,
+    /// The patches' level
+    #[arg(long, value_name = "L", default_value_t = 0, conflicts_with = "mpp")]
+    level: u32,
+    /// The patches' micrometres per pixel
+    #[arg(long, value_parser = positive)]
+    mpp: Option<f64>,
+    /// The micrometres per pixel of the slides that give none
+    #[arg(long, value_name = "MPP", value_parser = positive)]
+    default_mpp: Option<f64>,
+    /// The share of a patch that must be tissue
+    #[arg(long, value_name = "SHARE", default_value_t = 0.5, value_parser = share)]
+    min_tissue: f64,
+    #[command(flatten)]
+    image: Choice,
+    /// The file to write
+    #[arg(short, long, value_name = "OUT.png")]
+    output: PathBuf,
+}
+
+fn positive(text: &str) -> std::result::Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_normal() && *number > 0.0);
+    number.ok_or("expected a positive number, like 0.5")
+}
+
+fn share(text: &str) -> std::result::Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number| (0.0..=1.0).contains(number));
+    number.ok_or("expected a share from 0 to 1, like 0.5")
+}
+
+impl Preview {
+    pub fn run(self, socket: &Socket) -> Result<ExitCode> {
+        let files = files::expand(&self.slides);
+        let count = files.paths.len();
+        if count > MOST_SLIDES {
+            return Err(Error::invalid(format!(
+                "there are {count} slides, and a picture holds {MOST_SLIDES}: name fewer, as with a glob"
+            )));
+        }
+        let client = socket.connect(true)?;
+        let mut has_failed = files.has_failed;
+        let mut strips = Vec::new();
+        let bar = crate::progress_bar(count as u64, "slides");
+        for path in bar.wrap_iter(files.paths.iter()) {
+            match self.show(&client, path) {
+                Ok((text, picture)) => {
+                    bar.suspend(|| crate::say(&text));
+                    strips.extend([caption(&text, picture.size()[0]), picture]);
+                }
+                Err(error) if error.kind() == ErrorKind::Daemon => return Err(error),
+                Err(error) => {
+                    bar.suspend(|| eprintln!("error: {error}"));
+                    has_failed = true;
+                }
+            }
+        }
+        bar.finish_and_clear();
+        if let Some(first) = strips.first() {
+            let height: usize = strips.iter().map(|strip| strip.size()[1]).sum();
+            let size = [first.size()[0] as u32, height as u32];
+            let pixels = Vec::from_iter(strips.iter().map(Picture::pixels)).concat();
+            save::png(&self.output, &pixels, size, png::ColorType::Rgb, png::BitDepth::Eight)?;
+        }
+        Ok(ExitCode::from(u8::from(has_failed)))
+    }
+
+    fn show(&self, client: &Client, path: &Path) -> Result<(String, Picture)> {
+        let mut slide = self.image.open(client, path)?;
+        if slide.mpp().is_none() && self.mpp.is_some() {
+            let missing = || Error::invalid("the file gives no mpp: pass --default-mpp");
+            slide =
+                slide.with_mpp(self.default_mpp.ok_or_else(|| missing().at(path.display()))?)?;
+        }
+        let options = ReadOptions::new([self.size; 2]);
+        let scale = self.mpp.map_or(Scale::Level(self.level), Scale::Mpp);
+        let placing = Placing::new(&slide, scale, &options)?;
+        let found = client.find_tissue(&slide, THUMBNAIL)?;
+        if let Some(damage) = &found.damage {
+            eprintln!("warning: a part that cannot be read counts as glass: {damage}");
+        }
+        let grid = placing.within(&found.tissue, self.min_tissue)?.grid([self.size; 2], false)?;
+        let patch = |location| {
+            let mut patch = Patch::new(&slide, location);
+            patch.scale = scale;
+            patch
+        };
+        let patches: Vec<_> = grid.into_iter().map(patch).collect();
+        let picture = client.preview(&slide, Some(&found.tissue), None, &patches, &options)?;
+        let resolution = match self.mpp {
+            Some(mpp) => format!("{mpp} mpp"),
+            None => format!("level {}", self.level),
+        };
+        let name = printable(&path.to_string_lossy());
+        let text = format!("{name}: {} patches of {} px at {resolution}", patches.len(), self.size);
+        Ok((text, picture))
+    }
+}

@@ -1,0 +1,11 @@
+//! Finds a slide's tissue, places patches in it, and shows both.
+
+pub mod detect;
+mod display;
+pub mod mask;
+mod otsu;
+pub mod picture;
+pub mod places;
+mod preview;
+mod stain;
+mod thumbnail;

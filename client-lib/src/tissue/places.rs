@@ -1,0 +1,215 @@
+//! The positions of patches: on a grid, or at random.
+
+use tilecache_protocol::{Error, ImageKind, Result};
+
+use super::mask::Tissue;
+use crate::geometry::image::Image;
+use crate::geometry::patch::{ReadOptions, Scale};
+use crate::geometry::plan::check_level;
+use crate::geometry::random::Random;
+
+/// Shares that differ by less are the same, and a smaller one is none.
+const ROUNDING: f64 = 1e-4;
+/// The most positions that a grid tries.
+const MOST_POSITIONS: f64 = (1u64 << 32) as f64;
+/// How often a random place is tried before one that is known to be good is taken.
+const TRIES: usize = 4096;
+
+/// Level-0 (x, y).
+type Location = [i64; 2];
+
+/// Places patches of one size and resolution on a slide.
+pub struct Placing<'a> {
+    slide: [f64; 2],
+    /// The sizes of the slide and of a patch, in the patch's pixels.
+    extent: [f64; 2],
+    size: [f64; 2],
+    downsample: f64,
+    tissue: Option<&'a Tissue<'a>>,
+    min_tissue: f64,
+}
+
+impl<'a> Placing<'a> {
+    /// For patches that are read at `scale` with these options.
+    pub fn new(slide: &Image, scale: Scale, options: &ReadOptions) -> Result<Self> {
+        slide.expect(ImageKind::Slide)?;
+        slide.patch_bytes(options.size)?;
+        let frame = slide.frame();
+        let sides = |level: u32| [0, 1].map(|axis| frame.levels[level as usize].size[axis].into());
+        let (downsample, extent) = match scale {
+            Scale::Level(level) => {
+                let level = check_level(slide, frame, level)?;
+                (frame.levels[level as usize].downsample, sides(level))
+            }
+            Scale::Mpp(mpp) => {
+                let stored = slide.stored_at_mpp(mpp, options)?;
+                let downsample = match slide.mpp() {
+                    Some([x, y]) if !stored.is_tolerated => mpp / ((x + y) / 2.0),
+                    _ if stored.is_halved => 2.0 * stored.downsample,
+                    _ => stored.downsample,
+                };
+                (downsample, sides(0).map(|side: f64| (side / downsample).round_ties_even()))
+            }
+        };
+        let size = [0, 1].map(|axis| options.size[axis].into());
+        Ok(Self { slide: sides(0), extent, size, downsample, tissue: None, min_tissue: 0.0 })
+    }
+
+    /// Keeps to the patches of which the share `min_tissue`, and more than nothing, is tissue.
+    pub fn within(self, tissue: &'a Tissue<'a>, min_tissue: f64) -> Result<Self> {
+        if !(0.0..=1.0).contains(&min_tissue) {
+            let message = format!("min_tissue is a share from 0 to 1, not {min_tissue}");
+            return Err(Error::invalid(message));
+        }
+        Ok(Self { tissue: Some(tissue), min_tissue, ..self })
+    }
+
+    /// A patch's width and height in level-0 pixels.
+    pub fn span(&self) -> [f64; 2] {
+        self.size.map(|side| side * self.downsample)
+    }
+
+    /// From level-0 pixels to those of the mask.
+    fn in_mask(&self, tissue: &Tissue, point: [f64; 2]) -> [f64; 2] {
+        [0, 1].map(|axis| point[axis] * f64::from(tissue.size()[axis]) / self.slide[axis])
+    }
+
+    fn has_tissue(&self, location: Location) -> bool {
+        self.tissue.is_none_or(|tissue| {
+            let corner = self.in_mask(tissue, location.map(|at| at as f64));
+            let share = tissue.share(corner, self.in_mask(tissue, self.span()));
+            share > ROUNDING.max(self.min_tissue - ROUNDING)
+        })
+    }
+
+    /// Row by row, `stride` of the patches' pixels apart. `edges` adds those that reach past the
+    /// right and the bottom edge.
+    pub fn grid(&self, stride: [u32; 2], edges: bool) -> Result<Vec<Location>> {
+        if stride.contains(&0) {
+            return Err(Error::invalid("the stride must be positive"));
+        }
+        let counts = [0, 1].map(|axis| {
+            let stride = f64::from(stride[axis]);
+            let mut last = self.extent[axis] - self.size[axis];
+            if edges {
+                last = (last.max(0.0) + stride).min(self.extent[axis]) - 1.0;
+            }
+            ((last / stride).floor() + 1.0).max(0.0)
+        });
+        let too_many = || {
+            let [columns, rows] = counts;
+            Error::invalid(format!(
+                "a grid of {columns} x {rows} patches is too large: check the mpp and the stride"
+            ))
+        };
+        if counts[0].max(1.0) * counts[1].max(1.0) > MOST_POSITIONS {
+            return Err(too_many());
+        }
+        let start = |axis: usize, number: u64| {
+            ((number * u64::from(stride[axis])) as f64 * self.downsample).round_ties_even() as i64
+        };
+        let mut locations = Vec::new();
+        for row in 0..counts[1] as u64 {
+            locations.try_reserve(counts[0] as usize).map_err(|_| too_many())?;
+            let all = (0..counts[0] as u64).map(|column| [start(0, column), start(1, row)]);
+            locations.extend(all.filter(|&location| self.has_tissue(location)));
+        }
+        Ok(locations)
+    }
+
+    /// Places that are spread evenly over the tissue, each with its middle in it, and wholly on the
+    /// slide. They come in `blocks`, each of `side` x `side` places within a square of so many
+    /// patches. There are none, whatever the seed, if no patch has enough tissue.
+    pub fn random(&self, seed: u64, blocks: usize, side: u32) -> Result<Vec<Location>> {
+        let each = side as usize * side as usize;
+        let mut locations = Vec::new();
+        if side == 0 || locations.try_reserve(blocks.saturating_mul(each)).is_err() {
+            return Err(Error::invalid(format!("cannot draw {blocks} blocks of {each} places")));
+        }
+        let sampler = Sampler::new(self);
+        let Some(known) = sampler.anywhere(&mut Random(0)) else { return Ok(locations) };
+        let mut random = Random(seed);
+        let block = self.span().map(|span| span * f64::from(side));
+        for _ in 0..blocks {
+            // So a block is as likely as all the places in it, and each place is as likely as ever.
+            let first = sampler.anywhere(&mut random).unwrap_or(known);
+            let corner =
+                [0, 1].map(|axis| (first[axis] as f64 / block[axis]).floor() * block[axis]);
+            locations.push(first);
+            for _ in 1..each {
+                locations.push(sampler.inside(corner, block, &mut random).unwrap_or(first));
+            }
+        }
+        Ok(locations)
+    }
+}
+
+struct Sampler<'a> {
+    placing: &'a Placing<'a>,
+    /// The last x and y at which a patch is wholly on the slide.
+    last: [f64; 2],
+    /// The pixels of tissue up to the end of each row of the mask.
+    totals: Vec<u64>,
+}
+
+impl<'a> Sampler<'a> {
+    fn new(placing: &'a Placing<'a>) -> Self {
+        let last = [0, 1].map(|axis| (placing.slide[axis] - placing.span()[axis]).round());
+        let mut totals = Vec::new();
+        if let Some(tissue) = placing.tissue {
+            let [width, height] = tissue.size().map(|side| side as usize);
+            for y in 0..height {
+                totals.push(totals.last().unwrap_or(&0) + u64::from(tissue.count(y, 0..width)));
+            }
+        }
+        Self { placing, last, totals }
+    }
+
+    fn anywhere(&self, random: &mut Random) -> Option<Location> {
+        if self.last.iter().any(|&last| last < 0.0) {
+            return None;
+        }
+        let Some(tissue) = self.placing.tissue else {
+            return self.inside([0.0; 2], self.placing.slide, random);
+        };
+        for attempt in 0..TRIES {
+            let pixel = self.pixel_of_tissue(tissue, random)?;
+            let scale = self.placing.in_mask(tissue, [1.0; 2]);
+            let span = self.placing.span();
+            let mut corner =
+                [0, 1].map(|at| (pixel[at] as f64 + random.share()) / scale[at] - span[at] / 2.0);
+            // A slide may be hardly larger than a patch, or have its tissue along an edge.
+            if attempt >= TRIES / 2 {
+                corner = [0, 1].map(|axis| corner[axis].clamp(0.0, self.last[axis]));
+            }
+            let location = corner.map(|at| at.floor() as i64);
+            let fits = (0..2).all(|axis| (0..=self.last[axis] as i64).contains(&location[axis]));
+            if fits && self.placing.has_tissue(location) {
+                return Some(location);
+            }
+        }
+        None
+    }
+
+    fn pixel_of_tissue(&self, tissue: &Tissue, random: &mut Random) -> Option<[usize; 2]> {
+        let total = self.totals.last().filter(|&&total| total > 0)?;
+        let number = ((random.share() * *total as f64) as u64).min(total - 1);
+        let y = self.totals.partition_point(|&total| total <= number);
+        let above = self.totals[..y].last().unwrap_or(&0);
+        Some([tissue.column_of(y, (number - above) as u32)?, y])
+    }
+
+    fn inside(&self, corner: [f64; 2], size: [f64; 2], random: &mut Random) -> Option<Location> {
+        let room = [0, 1].map(|axis| size[axis].min(self.last[axis] + 1.0 - corner[axis]));
+        let mut draw = || [0, 1].map(|axis| (corner[axis] + room[axis] * random.share()) as i64);
+        let is_good = |&at: &Location| self.has_middle_in_tissue(at) && self.placing.has_tissue(at);
+        (0..TRIES).map(|_| draw()).find(is_good)
+    }
+
+    fn has_middle_in_tissue(&self, location: Location) -> bool {
+        self.placing.tissue.is_none_or(|tissue| {
+            let middle = [0, 1].map(|axis| location[axis] as f64 + self.placing.span()[axis] / 2.0);
+            tissue.has(self.placing.in_mask(tissue, middle).map(|at| at as usize))
+        })
+    }
+}
