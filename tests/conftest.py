@@ -10,6 +10,7 @@ import tilecache
 pytest.register_assert_rewrite("support")
 
 from support import ROOT  # noqa: E402
+from support.cohort import write_cohort  # noqa: E402
 from support.daemon import Daemon, command, run  # noqa: E402
 from support.pixels import openslide_level, picture, write_pyramid  # noqa: E402
 
@@ -58,6 +59,12 @@ def sample(tmp_path_factory):
     """A JPEG slide, and OpenSlide's pixels of its two levels."""
     path = write_pyramid(tmp_path_factory.mktemp("sample") / "sample.svs", picture(2000, 1600))
     return SimpleNamespace(path=path, pixels=openslide_level(path), level1=openslide_level(path, 1))
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """A folder of slides. Their annotations are beside it."""
+    return write_cohort(tmp_path_factory.mktemp("cohort"))
 
 
 @pytest.fixture(scope="session")

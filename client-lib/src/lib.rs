@@ -50,3 +50,4 @@ pub use tissue::detect::Detection;
 pub use tissue::mask::Tissue;
 pub use tissue::picture::Picture;
 pub use tissue::places::Placing;
+pub use tissue::preview::Preview;

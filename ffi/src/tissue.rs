@@ -88,8 +88,9 @@ pub unsafe extern "C" fn tilecache_preview_draw(
         // SAFETY: the header's rules.
         let tissue = tissue.map(|tissue| unsafe { tissue.borrow() }).transpose()?;
         let mask = mask.map(|mask| &mask.0);
-        let picture =
-            client(cache)?.preview(inner(slide)?, tissue.as_ref(), mask, &patches, &options)?;
+        let picture = client(cache)?
+            .preview(inner(slide)?, tissue.as_ref(), mask, &patches, &options)?
+            .picture;
         let [width, height] = picture.size().map(|side| side as u32);
         give(
             out,

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import _native
+from ._annotations import open_annotations
 from ._batches import FilledBatch, batches, prefetch, read_batch
 from ._cache import Cache, connect, default_cache, in_process
 from ._errors import (
@@ -23,7 +24,9 @@ from ._errors import (
     UnsupportedFormatError,
     WaitTimeoutError,
 )
+from ._find import find_slides
 from ._image import PathLike
+from ._places import grid, random_places
 from ._slide import Slide
 from ._volume import Volume
 
@@ -43,13 +46,17 @@ __all__ = [
     "WaitTimeoutError",
     "batches",
     "connect",
+    "find_slides",
     "get_include",
     "get_library_dir",
+    "grid",
     "in_process",
     "open",
+    "open_annotations",
     "open_many",
     "open_volume",
     "prefetch",
+    "random_places",
     "read_batch",
     "stats",
 ]
@@ -67,7 +74,7 @@ def open(
     return default_cache().open(path, image, mpp=mpp, mask_of=mask_of, srgb=srgb)
 
 
-def open_many(paths: Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
+def open_many(paths: PathLike | Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
     """Open slides, many at a time. See `Cache.open_many`."""
     return default_cache().open_many(paths, srgb=srgb)
 

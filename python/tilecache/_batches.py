@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, overload
 
 from numpy.typing import ArrayLike
@@ -109,7 +109,7 @@ def batches(
     if not isinstance(slides, Image) and not (slides := list(slides)):
         return (nothing for nothing in slides)
     request = _request(slides, locations, size, level, **options)
-    found = stream(request, check_batch_size(batch_size), request.output)
+    found = _in_windows(request, check_batch_size(batch_size))
     return (batch if request.fills_errors else batch.pixels for batch in found)
 
 
@@ -123,23 +123,32 @@ def window_of(batch_size: int) -> int:
     return batch_size * max(1, _WINDOW // batch_size)
 
 
-def stream(
-    request: Request, batch_size: int, allocate: Callable[[int], Array]
-) -> Generator[FilledBatch, None, None]:
-    """Yield a request's batches, each in an array that `allocate` makes for so many patches."""
+def sizes_of(count: int, batch_size: int) -> list[int]:
+    """Those of the batches that `count` patches make."""
+    return [min(batch_size, count - first) for first in range(0, count, batch_size)]
+
+
+def _in_windows(request: Request, batch_size: int) -> Generator[FilledBatch, None, None]:
     window = window_of(batch_size)
-    for start in range(0, len(request), window):
-        stop = min(start + window, len(request))
-        iterator = request.start(batch_size, start, stop)
-        try:
+    for first in range(0, len(request), window):
+        sizes = sizes_of(min(window, len(request) - first), batch_size)
+        yield from stream(request, sizes, request.output, first)
+
+
+def stream(
+    request: Request, sizes: Sequence[int], allocate: Callable[[int], Array], first: int = 0
+) -> Generator[FilledBatch, None, None]:
+    """Yield batches of these sizes, each in an array that `allocate` makes for so many patches."""
+    iterator = request.start(sizes, first)
+    try:
+        _lend(iterator, allocate)
+        while iterator.lent:
+            batch = FilledBatch(*request.take_back(iterator))
             _lend(iterator, allocate)
-            while iterator.lent:
-                batch = FilledBatch(*request.take_back(iterator))
-                _lend(iterator, allocate)
-                yield batch
-        finally:
-            # A traceback would keep the iterator, and with it the threads and the look-ahead.
-            iterator.close_now()
+            yield batch
+    finally:
+        # A traceback would keep the iterator, and with it the threads and the look-ahead.
+        iterator.close_now()
 
 
 def _lend(iterator: BatchesHandle, allocate: Callable[[int], Array]) -> None:

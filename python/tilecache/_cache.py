@@ -5,11 +5,13 @@ import json
 import os
 import weakref
 from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from typing import Any
 
 from . import _batches, _interrupt, _native
 from ._arguments import index
-from ._errors import InvalidArgumentError, error_for
+from ._errors import InvalidArgumentError, TileCacheError, error_for
+from ._find import encode_path, expand, is_listing
 from ._image import PathLike
 from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, check, get, lib
 from ._progress import Progress
@@ -19,13 +21,6 @@ from ._warn import warn
 
 # Files that are opened between two reports of progress.
 _OPENED_TOGETHER = 256
-
-
-def _encode(path: PathLike) -> bytes:
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise InvalidArgumentError(f"the path {path!r} holds a zero byte")
-    return encoded
 
 
 def _flag(value: bool) -> str:
@@ -73,7 +68,7 @@ class Cache:
 
     def _open(self, path: PathLike, **options: str) -> tuple[ImageHandle, str]:
         _interrupt.claim()
-        arguments = self._handle, _encode(path), *_native.options(**options)
+        arguments = self._handle, encode_path(path), *_native.options(**options)
         handle = get(ImageHandle, lib.tilecache_image_open_with, *arguments)
         return handle, os.path.abspath(os.fsdecode(path))
 
@@ -104,23 +99,35 @@ class Cache:
             slide = slide._as_mask_of(mask_of)
         return slide if mpp is None else slide._with_mpp(mpp)
 
-    def open_many(self, paths: Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
-        """Open slides, many at a time. If that takes long, progress shows on standard error."""
+    def open_many(self, paths: PathLike | Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
+        """Open slides, many at a time. A folder or a glob stands for the slides that it has.
+
+        If that takes long, progress shows on standard error.
+        """
         if isinstance(paths, str | bytes | os.PathLike):
-            raise InvalidArgumentError(f"give a list of paths, not the one path {paths!r}")
-        paths = list(paths)
-        slides: list[Slide] = []
-        with Progress("opening slides", len(paths)) as progress:
-            for first in range(0, len(paths), _OPENED_TOGETHER):
-                slides += self._open_together(paths[first : first + _OPENED_TOGETHER], srgb)
-                progress.show(len(slides))
-        for slide in slides:
-            _warn_of_larger_image(slide)
+            if not is_listing(paths):
+                raise InvalidArgumentError(f"give a list of paths, not the one path {paths!r}")
+            paths = [paths]
+        slides = []
+        with closing(self._open_each(expand(paths), srgb)) as results:
+            for result in results:
+                if isinstance(result, TileCacheError):
+                    raise result
+                slides.append(result)
         return slides
 
-    def _open_together(self, paths: Sequence[PathLike], srgb: bool) -> list[Slide]:
+    def _open_each(
+        self, paths: Sequence[PathLike], srgb: bool = False
+    ) -> Generator[Slide | TileCacheError, None, None]:
+        with Progress("opening slides", len(paths)) as progress:
+            for first in range(0, len(paths), _OPENED_TOGETHER):
+                results = self._open_together(paths[first : first + _OPENED_TOGETHER], srgb)
+                yield from results
+                progress.show(first + len(results))
+
+    def _open_together(self, paths: Sequence[PathLike], srgb: bool) -> list[Slide | TileCacheError]:
         _interrupt.claim()
-        names = (ctypes.c_char_p * len(paths))(*map(_encode, paths))
+        names = (ctypes.c_char_p * len(paths))(*map(encode_path, paths))
         addresses = (ctypes.c_void_p * len(paths))()
         statuses = (ctypes.c_int * len(paths))()
         options = _native.options(srgb=_flag(srgb))
@@ -128,13 +135,20 @@ class Cache:
         status = lib.tilecache_image_open_many(*arguments)
         handles = [ImageHandle(address) for address in addresses]
         check(status)
-        for number, status in enumerate(statuses):
-            if status:
-                raise error_for(status, lib.tilecache_error_get_patch(number))
-        return [
-            Slide(self, handle, os.path.abspath(os.fsdecode(path)))
-            for handle, path in zip(handles, paths, strict=True)
-        ]
+        errors = {
+            at: error_for(status, lib.tilecache_error_get_patch(at))
+            for at, status in enumerate(statuses)
+            if status
+        }
+        return [errors.get(at) or self._slide(handles[at], path) for at, path in enumerate(paths)]
+
+    def _slide(self, handle: ImageHandle, path: PathLike) -> Slide | TileCacheError:
+        try:
+            slide = Slide(self, handle, os.path.abspath(os.fsdecode(path)))
+        except TileCacheError as error:
+            return error
+        _warn_of_larger_image(slide)
+        return slide
 
     def open_volume(self, path: PathLike) -> Volume:
         """Open a NIfTI or .npy volume."""
@@ -200,7 +214,9 @@ def connect(
             f"the timeout must be a positive number of seconds, not {timeout}"
         )
     cache = Cache(
-        None if socket is None else _encode(socket), timeout or 0, 0 if autostart else NO_AUTOSTART
+        None if socket is None else encode_path(socket),
+        timeout or 0,
+        0 if autostart else NO_AUTOSTART,
     )
     cache._connect()
     if socket is not None:

@@ -31,6 +31,10 @@ PATCH = np.dtype(
     [("image", np.uintp), ("location", "i8", 3), ("level", "u4"), ("plane", "u4"), ("mpp", "f8")],
     align=True,
 )
+RING = np.dtype(
+    [("points", np.uintp), ("count", np.uintp), ("label", "i4"), ("shape", "u4"), ("is_hole", "?")],
+    align=True,
+)
 
 
 class Bytes(ctypes.Structure):
@@ -115,6 +119,26 @@ class ReadOptions(ctypes.Structure):
     ]
 
 
+class Tissue(ctypes.Structure):
+    _fields_ = [("bits", c_char_p), ("width", c_uint32), ("height", c_uint32)]
+
+
+class Picture(ctypes.Structure):
+    _fields_ = [("pixels", Bytes), ("width", c_uint32), ("height", c_uint32)]
+
+
+class Placing(ctypes.Structure):
+    _fields_ = [
+        ("size", c_uint32 * 2),
+        ("level", c_uint32),
+        ("mpp", c_double),
+        ("tissue", ctypes.POINTER(Tissue)),
+        ("min_tissue", c_double),
+        ("more", ctypes.POINTER(Option)),
+        ("more_count", c_size_t),
+    ]
+
+
 def _declare() -> None:
     pointer, u32, size = c_void_p, c_uint32, c_size_t
     region = [pointer, pointer, c_int64, c_int64, u32, u32, u32, pointer, size]
@@ -124,7 +148,7 @@ def _declare() -> None:
         "batch_prefetch_with": [*batch, pointer],
         "batch_read_with": [*batch, pointer, size, pointer],
         "batches_lend": [pointer, pointer, size],
-        "batches_start_with": [*batch, size, pointer],
+        "batches_start_sized": [*batch, pointer, size, pointer],
         "batches_take_back": [pointer, pointer, pointer],
         "blocks_add": batch,
         "blocks_shuffle": [pointer, c_uint64, c_uint64, pointer, size, pointer],
@@ -139,8 +163,14 @@ def _declare() -> None:
         "image_open_with": [pointer, c_char_p, pointer, size, pointer],
         "image_override_mpp": [pointer, c_double, pointer],
         "image_restore": [c_char_p, size, pointer],
+        "mask_from_pixels": [pointer, c_char_p, pointer, size, u32, u32, u32, u32, pointer],
+        "mask_from_rings": [pointer, c_char_p, pointer, size, pointer],
+        "places_get_grid": [pointer, pointer, u32, u32, c_bool, pointer],
+        "places_get_random": [pointer, pointer, c_uint64, size, u32, pointer],
+        "preview_draw": [pointer, pointer, pointer, *batch, pointer],
         "region_read": region,
         "region_read_rgba": region,
+        "tissue_find": [pointer, pointer, u32, u32, pointer, pointer],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
     }
     # The other calls take only pointers, which ctypes passes rightly by itself.

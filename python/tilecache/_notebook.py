@@ -4,6 +4,7 @@ import base64
 import html
 import struct
 import zlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,15 +36,20 @@ def _png(pixels: Array) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
-def _picture(slide: "Slide") -> str:
+def picture(slide: "Slide", draw: Callable[[], Array]) -> str:
+    """The HTML of what `draw` makes of a slide's thumbnail, or else of why there is none."""
     width, height = slide.level_dimensions[-1]
     if width * height > _MOST_PIXELS:
         return "<p>No level is small enough for a thumbnail.</p>"
     try:
-        encoded = base64.b64encode(_png(slide.thumbnail(384))).decode()
+        encoded = base64.b64encode(_png(draw())).decode()
     except TileCacheError as error:
-        return f"<p>{html.escape(str(error))}</p>"
+        return f"<p>{text(str(error))}</p>"
     return f'<img alt="thumbnail" src="data:image/png;base64,{encoded}">'
+
+
+def text(plain: str) -> str:
+    return html.escape(plain.encode(errors="replace").decode())
 
 
 def describe(slide: "Slide") -> str:
@@ -53,7 +59,7 @@ def describe(slide: "Slide") -> str:
         f"<td>{f'{slide.mpp * downsample:.4g}' if slide.mpp else '?'}</td></tr>"
         for level, ((width, height), downsample) in enumerate(levels)
     )
-    name = slide.path.encode(errors="replace").decode()
-    title = html.escape(f"{name} ({slide.format}, {slide.channels} x {slide.dtype})")
+    shown = picture(slide, lambda: slide.thumbnail(384))
+    title = text(f"{slide.path} ({slide.format}, {slide.channels} x {slide.dtype})")
     head = "<tr><th>level</th><th>size</th><th>downsample</th><th>mpp</th></tr>"
-    return f"<div><p><b>{title}</b></p>{_picture(slide)}<table>{head}{rows}</table></div>"
+    return f"<div><p><b>{title}</b></p>{shown}<table>{head}{rows}</table></div>"

@@ -7,6 +7,7 @@ import time
 # Work shows once it has taken so many seconds, or at once if it has so many steps.
 _LONG_SECONDS = 0.5
 _MANY_STEPS = 1000
+_BAR = 20
 
 
 def _is_wanted() -> bool:
@@ -17,7 +18,7 @@ def _is_wanted() -> bool:
 
 
 class Progress:
-    """One line that is rewritten on a screen. A log gets a new line every ten seconds."""
+    """A bar that is rewritten on a screen. A log gets a new line every ten seconds."""
 
     def __init__(self, action: str, total: int) -> None:
         self._action = action
@@ -37,7 +38,8 @@ class Progress:
         self._due = now + (0.1 if self._rewrites else 10)
         self._has_shown = True
         line = f"tilecache: {self._action}: {done}/{self._total} in {now - self._began:.0f} s"
-        sys.stderr.write(f"\r{line}" if self._rewrites else f"{line}\n")
+        bar = "#" * (_BAR * done // max(self._total, 1))
+        sys.stderr.write(f"\r[{bar:<{_BAR}}] {line}" if self._rewrites else f"{line}\n")
         sys.stderr.flush()
 
     def __enter__(self) -> "Progress":

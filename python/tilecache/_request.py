@@ -128,9 +128,18 @@ class Request:
     def add_to(self, blocks: BlocksHandle) -> None:
         check(lib.tilecache_blocks_add(blocks, *self._arguments()))
 
-    def start(self, batch_size: int, start: int, stop: int) -> BatchesHandle:
-        arguments = self.cache._handle, *self._arguments(start, stop), batch_size
-        iterator = get(BatchesHandle, lib.tilecache_batches_start_with, *arguments)
+    def preview(self, slide: Image, tissue: object, mask: Image | None) -> Array:
+        shown = self.cache._handle, slide._handle, tissue, mask and mask._handle
+        picture = get(_native.Picture, lib.tilecache_preview_draw, *shown, *self._arguments())
+        pixels = np.frombuffer(picture.pixels.take(), np.uint8)
+        return pixels.reshape(picture.height, picture.width, 3)
+
+    def start(self, sizes: Sequence[int], first: int) -> BatchesHandle:
+        """Batches of these sizes, from the patch `first` on."""
+        patches = self._arguments(first, first + sum(sizes))
+        arguments = *patches, (ctypes.c_size_t * len(sizes))(*sizes), len(sizes)
+        start = lib.tilecache_batches_start_sized
+        iterator = get(BatchesHandle, start, self.cache._handle, *arguments)
         iterator.lent = []
         return iterator
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _native, _notebook
+from . import _native, _notebook, _tissue
 from ._arguments import Array, index, region, sides, vector
 from ._batches import read_batch
 from ._errors import InvalidArgumentError
 from ._image import Image
 from ._native import Bytes, ImageHandle, ViewHandle, check, get, lib, pointer_to
 from ._scale import Resample
+from ._warn import warn
 
 _read_region = lib.tilecache_region_read
 
@@ -142,6 +143,16 @@ class Slide(Image):
         # Nobody asked for an mpp, so there is no advice to give.
         unit._sound_mpp = shrink
         return unit.read_at_mpp((0, 0), shrink, fitted)
+
+    def tissue_mask(self, size: ArrayLike = _tissue.THUMBNAIL) -> Array:
+        """A bool array that spans the slide and fits (width, height): true where there is tissue.
+
+        It is found by Otsu's threshold on a thumbnail. What cannot be read counts as glass.
+        """
+        tissue, damage = _tissue.find(self, size)
+        if damage:
+            warn(f"{_tissue.DAMAGED}: {damage}")
+        return tissue.array()
 
     @property
     def _metadata(self) -> dict[str, Any]:

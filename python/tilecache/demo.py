@@ -1,4 +1,4 @@
-"""An epoch of random patches, read by several workers: `python -m tilecache.demo [SLIDE...]`."""
+"""An epoch of random patches of tissue, read by workers: `python -m tilecache.demo [FOLDER]`."""
 
 import argparse
 import multiprocessing
@@ -14,42 +14,48 @@ import numpy as np
 
 import tilecache
 
-_SIZE, _BATCH = 224, 64
+from ._arguments import Array
+from ._cohort import Cohort
+from ._places import placings
+
+_SIZE = 224
+_BATCH = 64
 _slides: list[tilecache.Slide] = []
 
 
-def _generate(folder: str) -> list[str]:
+def _generate(folder: str) -> str:
     paths = [os.path.join(folder, f"slide-{number}.svs") for number in range(4)]
     beside = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     print(f"No slides were named: generating {len(paths)}.", flush=True)
     subprocess.run([shutil.which("tilecache", path=beside) or "tilecache", "generate", *paths])
-    return paths
+    return folder
 
 
-def _open(paths: list[str]) -> None:
-    """Fills `_slides`. What cannot be used is reported and left out."""
-    for path in map(Path, paths):
-        for file in sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]:
-            try:
-                _slides.append(tilecache.open(file))
-            except tilecache.DaemonError:
-                raise
-            except tilecache.TileCacheError as error:
-                print(f"skipped: {error}", file=sys.stderr)
-    if not _slides:
+def _sample(places: list[str], total: int) -> Array:
+    """Fills `_slides`, and gives rows of (slide number, x, y). What cannot be used is left out."""
+    cohort = Cohort(places, None, skip_bad=True)
+    [placing] = placings(_SIZE, 0, None, 0.5)
+    cohort.suit(placing)
+    each = -(-total // max(len(cohort.slides), 1))
+    found = cohort.in_tissue("otsu", placing, lambda one, mask: placing.random(one, mask, 0, each))
+    for at, locations in found.items():
+        if not len(locations):
+            cohort.note_empty(at, True)
+    for reason in cohort.skipped.values():
+        print(f"skipped: {reason}", file=sys.stderr)
+    found = {at: locations for at, locations in found.items() if len(locations)}
+    if not found:
         raise tilecache.TileCacheError("there is no slide to read")
+    _slides.extend(cohort.slides[at] for at in found)
+    rows = np.column_stack([np.arange(len(found)).repeat(each), np.concatenate([*found.values()])])
+    return np.resize(np.random.default_rng(0).permutation(rows), (total, 3))
 
 
-def _read(job: tuple[int, int]) -> tuple[int, list[str]]:
+def _read(rows: Array) -> tuple[int, list[str]]:
     """A worker reads a batch. Returns its size, and the errors of its patches."""
-    seed, count = job
-    generator = np.random.default_rng(seed)
-    first = _slides[generator.integers(len(_slides))]
-    alike = [s for s in _slides if (s.channels, s.dtype) == (first.channels, first.dtype)]
-    slides = [alike[at] for at in generator.integers(len(alike), size=count)]
-    room = np.maximum(np.array([slide.dimensions for slide in slides]) - _SIZE, 1)
-    batch = tilecache.read_batch(slides, generator.integers(room), _SIZE, on_error="fill")
-    return count, [str(error) for error in batch.errors.values()]
+    slides = [_slides[number] for number in rows[:, 0]]
+    batch = tilecache.read_batch(slides, rows[:, 1:], _SIZE, on_error="fill")
+    return len(rows), [str(error) for error in batch.errors.values()]
 
 
 def _memory(pids: set[int]) -> int:
@@ -65,11 +71,12 @@ def _show(done: int, total: int) -> None:
         print(f"\r[{bar:<40}] {done:,}/{total:,} patches", end=end, file=sys.stderr, flush=True)
 
 
-def _epoch(total: int, workers: int) -> int:
+def _epoch(rows: Array, workers: int) -> int:
     """Returns the number of patches that could not be read."""
+    total = len(rows)
     print(f"Reading {total:,} random {_SIZE} px patches of {len(_slides)} slides", end=" ")
-    print(f"with {workers} workers.", flush=True)
-    jobs = [(first, min(_BATCH, total - first)) for first in range(0, total, _BATCH)]
+    print(f"from their tissue, with {workers} workers.", flush=True)
+    jobs = [rows[first : first + _BATCH] for first in range(0, total, _BATCH)]
     done, errors, before = 0, [], tilecache.stats()
     with multiprocessing.get_context("fork").Pool(workers) as pool:
         began = time.perf_counter()
@@ -97,15 +104,17 @@ def _positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tilecache.demo", description=__doc__)
-    parser.add_argument("slides", nargs="*", help="slides or folders; with none, some are made")
+    parser.add_argument(
+        "slides", nargs="*", help="folders, globs or slides; with none, some are made"
+    )
     parser.add_argument("--patches", type=_positive, default=20_000, help="default: %(default)s")
     parser.add_argument("--workers", type=_positive, default=4, help="default: %(default)s")
     arguments = parser.parse_args()
     os.environ.setdefault("TILECACHE_MEMORY", "256MiB")
     try:
         with tempfile.TemporaryDirectory() as folder:
-            _open(arguments.slides or _generate(folder))
-            sys.exit(1 if _epoch(arguments.patches, arguments.workers) else 0)
+            rows = _sample(arguments.slides or [_generate(folder)], arguments.patches)
+            sys.exit(1 if _epoch(rows, arguments.workers) else 0)
     except (tilecache.TileCacheError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -6,6 +6,6 @@ pub mod mask;
 mod otsu;
 pub mod picture;
 pub mod places;
-mod preview;
+pub mod preview;
 mod stain;
 mod thumbnail;

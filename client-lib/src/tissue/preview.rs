@@ -9,7 +9,7 @@ use super::places::Placing;
 use super::thumbnail::Thumbnail;
 use crate::api::client::Client;
 use crate::geometry::image::Image;
-use crate::geometry::patch::{Patch, ReadOptions};
+use crate::geometry::patch::{Failures, Patch, ReadOptions};
 use crate::geometry::random::Random;
 
 /// The thumbnail's room, and beside it that of the samples.
@@ -24,12 +24,23 @@ const PAPER: Rgb = [255; 3];
 const TISSUE: Rgb = [0, 170, 0];
 const PATCH: Rgb = [0, 70, 255];
 const SAMPLED: Rgb = [255, 140, 0];
+const FAILED: Rgb = [230, 0, 0];
 const LABELS: [Rgb; 6] =
     [[255, 230, 0], [0, 220, 220], [230, 0, 0], [90, 220, 0], [0, 0, 200], [255, 255, 255]];
 
+/// What [`Client::preview`] drew.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The thumbnail, and the samples on its right.
+    pub picture: Picture,
+    /// Why a sample could not be read.
+    pub damage: Option<Error>,
+}
+
 impl Client {
     /// A thumbnail with the outlines of the tissue and of the slide's `patches`, and beside it some
-    /// of those. A label `mask` tints both. A sample that cannot be read is black.
+    /// of those. A label `mask` tints both. A sample that cannot be read is crossed out.
     pub fn preview(
         &self,
         slide: &Image,
@@ -37,7 +48,7 @@ impl Client {
         mask: Option<&Image>,
         patches: &[Patch],
         options: &ReadOptions,
-    ) -> Result<Picture> {
+    ) -> Result<Preview> {
         if patches.iter().any(|patch| patch.image.info() != slide.info()) {
             return Err(Error::invalid("a preview shows the patches of one slide"));
         }
@@ -49,7 +60,7 @@ impl Client {
             tint(&mut picture, mask.info(), &Thumbnail::read(self, mask, fit)?.pixels);
         }
         let mut map = Map::new(picture, slide);
-        map.show(patches, options, PATCH, 0.45)?;
+        map.show(patches, options, PATCH)?;
         if let Some(tissue) = tissue {
             map.outline(tissue);
         }
@@ -58,43 +69,62 @@ impl Client {
         picked.truncate(SHEET[0] * SHEET[1]);
         picked.sort_unstable();
         let picked: Vec<_> = picked.iter().map(|&at| patches[at as usize].clone()).collect();
-        map.show(&picked, options, SAMPLED, 1.0)?;
+        map.show(&picked, options, SAMPLED)?;
 
         let mut page = Picture::blank([MAP[0] + SHEET[0] * (SAMPLE + GAP), MAP[1]], PAPER);
         page.paste(&map.picture, [MAP[0] - map.picture.size()[0], 0]);
+        let mut damage = None;
         for (number, patch) in picked.iter().enumerate() {
-            let sample = self.sample(patch, mask, options, &display)?;
+            let sample = match self.sample(patch, mask, options, &display)? {
+                Ok(sample) => fitted(&sample, [SAMPLE; 2]),
+                Err(error) => {
+                    damage.get_or_insert(error);
+                    cross()
+                }
+            };
             let cell = [number % SHEET[0], number / SHEET[0]].map(|at| at * (SAMPLE + GAP));
-            page.paste(&fitted(&sample, [SAMPLE; 2]), [MAP[0] + GAP + cell[0], cell[1]]);
+            page.paste(&sample, [MAP[0] + GAP + cell[0], cell[1]]);
         }
-        Ok(page)
+        Ok(Preview { picture: page, damage })
     }
 
+    /// The inner error is a file's.
     fn sample(
         &self,
         patch: &Patch,
         mask: Option<&Image>,
         options: &ReadOptions,
         display: &Display,
-    ) -> Result<Picture> {
+    ) -> Result<Result<Picture>> {
         let options = ReadOptions {
             fill: vec![0.0],
             channels_first: false,
             fill_errors: true,
             ..options.clone()
         };
-        let read = |image: &Image| {
+        let mut failures = Failures::new();
+        let mut read = |image: &Image| -> Result<Vec<u8>> {
             let mut pixels = vec![0; image.patch_bytes(options.size)?];
             let patch = Patch { image: image.clone(), ..patch.clone() };
-            self.read_batch(&[patch], &options, &mut pixels).map(|_| pixels)
+            failures.extend(self.read_batch(&[patch], &options, &mut pixels)?);
+            Ok(pixels)
         };
         let size = [0, 1].map(|axis| options.size[axis] as usize);
         let mut picture = Picture::of(size, display.rgb(read(&patch.image)?));
         if let Some(mask) = mask {
             tint(&mut picture, mask.info(), &read(mask)?);
         }
-        Ok(picture)
+        Ok(failures.into_values().next().map_or(Ok(picture), Err))
     }
+}
+
+fn cross() -> Picture {
+    let mut picture = Picture::blank([SAMPLE; 2], [200; 3]);
+    for at in 0..SAMPLE {
+        picture.blend([at, at], FAILED, 1.0);
+        picture.blend([at, SAMPLE - 1 - at], FAILED, 1.0);
+    }
+    picture
 }
 
 fn fitted(picture: &Picture, room: [usize; 2]) -> Picture {
@@ -128,16 +158,10 @@ impl Map {
         Self { picture, scale: width.max(height) as f64 / f64::from(longest) }
     }
 
-    fn show(
-        &mut self,
-        patches: &[Patch],
-        options: &ReadOptions,
-        colour: Rgb,
-        opacity: f32,
-    ) -> Result<()> {
+    fn show(&mut self, patches: &[Patch], options: &ReadOptions, colour: Rgb) -> Result<()> {
         let size = self.picture.size();
         // Each pixel is painted once, however many patches meet there.
-        let mut marked = vec![false; size[0] * size[1]];
+        let mut opacities = vec![0.0; size[0] * size[1]];
         for patch in patches {
             let span = Placing::new(&patch.image, patch.scale, options)?.span();
             let [columns, rows] = [0, 1].map(|axis| {
@@ -148,12 +172,15 @@ impl Map {
             let is_outlined = span[0] * self.scale >= LEAST_OUTLINED;
             for y in rows[0]..=rows[1] {
                 for x in columns[0]..=columns[1] {
-                    let is_edge = columns.contains(&x) || rows.contains(&y);
-                    marked[y * size[0] + x] |= is_edge || !is_outlined;
+                    if !is_outlined {
+                        opacities[y * size[0] + x] = if colour == PATCH { 0.3 } else { 1.0 };
+                    } else if columns.contains(&x) || rows.contains(&y) {
+                        opacities[y * size[0] + x] = 1.0;
+                    }
                 }
             }
         }
-        for (point, _) in self.picture.points().zip(marked).filter(|&(_, is_marked)| is_marked) {
+        for (point, opacity) in self.picture.points().zip(opacities) {
             self.picture.blend(point, colour, opacity);
         }
         Ok(())

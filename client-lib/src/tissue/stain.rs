@@ -54,7 +54,10 @@ fn tint_of_glass(mut sample: Vec<Rgb>) -> Rgb {
         [0, 1, 2].map(|at| brightest.select_nth_unstable_by_key(middle, |pixel| pixel[at]).1[at]);
     let [red, green, blue] = glass;
     let weakest = red.min(green).min(blue);
-    let is_eosin = green.saturating_add(GREY) < red.min(blue);
+    // Pink is pale eosin, unless it is faint beside a strong stain.
+    let is_pink = green.saturating_add(GREY) < red.min(blue);
+    let stronger = sample.iter().filter(|&&pixel| chroma(pixel) / 3 >= chroma(glass)).count();
+    let is_eosin = is_pink && stronger < sample.len() / 50;
     let is_even = brightness(&glass) <= least + GLASS_SPREAD;
     let is_glass = weakest >= LEAST_GLASS && chroma(glass) <= MOST_TINT && is_even && !is_eosin;
     if is_glass { glass.map(|value| value - weakest) } else { [0; 3] }

@@ -19,11 +19,11 @@ _SHARE = 3 / 4
 _SHARE_WITH_MASKS = 1 / 2
 
 
-def check(dataset: PatchDataset, shuffle: Shuffle, window: int | str | None) -> int | None:
-    """The window in bytes, if one is given."""
+def check(dataset: PatchDataset | None, shuffle: Shuffle, window: int | str | None) -> int | None:
+    """The window in bytes, if one is given. An endless dataset is None."""
     if isinstance(shuffle, str) and shuffle != "blocks":
         raise InvalidArgumentError(f"shuffle must be True, False or 'blocks', not {shuffle!r}")
-    if shuffle == "blocks" and len(dataset) != len(dataset.slide_index):
+    if shuffle == "blocks" and dataset is not None and len(dataset) != len(dataset.slide_index):
         raise InvalidArgumentError(
             f"{type(dataset).__name__} numbers its items in its own way, so their blocks are "
             "unknown: use shuffle=True"

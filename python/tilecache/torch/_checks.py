@@ -5,35 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._arguments import Array
-from .._errors import InvalidArgumentError
 from .._image import Image
+from .._places import check_level, check_mpp, mpp_of
 from .._slide import Slide
 from .._warn import warn
 
 _SAMPLED_PATCHES = 2**14
-
-
-def check_level(slide: Slide, level: int) -> None:
-    if not 0 <= level < slide.level_count:
-        raise InvalidArgumentError(
-            f"{slide.path!r}: there is no level {level}: "
-            f"the levels are 0 to {slide.level_count - 1}"
-        )
-
-
-def check_mpp(mpp: Array | float) -> None:
-    is_sound = np.isfinite(mpp) & np.greater(mpp, 0)
-    if not is_sound.all():
-        bad = np.asarray(mpp)[~is_sound].flat[0]
-        raise InvalidArgumentError(f"mpp must be positive and finite, not {bad}")
-
-
-def mpp_of(slide: Slide) -> float:
-    if slide.mpp is None:
-        raise InvalidArgumentError(
-            f"{slide.path!r}: the file gives no mpp: supply it, as in `open(path, mpp=0.25)`"
-        )
-    return slide.mpp
 
 
 def check_scales(slides: list[Slide], which: Array, level: Array, mpp: Array | None) -> None:

@@ -1,8 +1,9 @@
 """A dataset of patches."""
 
-from collections.abc import Callable, Iterable, Sequence
+import copy
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,13 +11,21 @@ from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
 from .. import _scale
+from .._annotations import Classes
 from .._arguments import Array, integers, sides
 from .._cache import Cache
+from .._cohort import Cohort, Sources, listed, one_each
 from .._errors import InvalidArgumentError
 from .._image import PathLike
 from .._request import Errors, Images, OnError, Request, per_patch
-from . import _checks, _csv, _grid, _h5, _labels, _subclass, _transform
-from ._sources import Sources, listed, one_each, open_all, positions
+from .._slide import Slide
+from .._tissue import Outline, Tissue
+from . import _checks, _csv, _h5, _labels, _parts, _placed, _preview, _subclass, _transform
+from ._sources import positions
+from ._transform import ByPart, Output, Transform
+
+Self = TypeVar("Self", bound="PatchDataset")
+BySlide = Mapping[Any, Any] | Callable[[Slide], Any]
 
 
 class InBlocks(int):
@@ -32,11 +41,21 @@ class PatchDataset(Dataset[Any]):
     (slide number, x, y), or one (n, 2) array for one slide or for n slides. `level` and `mpp` are
     one value, or one for each patch. `mpp_tolerance` and `resample` are those of `read_at_mpp`.
 
-    An item is a tensor of the slide's type, or the tuple (patch, mask, label, error) of those that
-    were asked for. Labels that are text become indexes into `classes`, which are sorted unless they
-    are given. With `on_error="fill"`, `error` is "" or says why the patch is blank. `transform`
-    takes the patch, or the patch and its mask, and returns the same.
+    An item is a tensor of the slide's type, or the tuple (patch, mask, label, error, location) of
+    those that were asked for. Labels that are text become indexes into `classes`, which are sorted
+    unless they are given. With `on_error="fill"`, `error` is "" or says why the patch is blank.
+    `transform` takes the patch, or the patch and its mask, and returns the same.
+
+    `slide_labels` and `masks` are a list, a mapping by the slides' names, or a function of the
+    slide; `masks` may be a folder too. A mask is a TIFF, a PNG, an array, None for an empty one, or
+    a file of annotations, whose classes `mask_classes` maps to labels.
     """
+
+    # For pickles that lack them.
+    skipped: dict[str, str] = {}
+    _outlines: dict[Slide, Outline] = {}
+    _output: Output = "tensor"
+    _with_locations = False
 
     def __init__(
         self,
@@ -49,19 +68,24 @@ class PatchDataset(Dataset[Any]):
         mpp_tolerance: float = 0.0,
         resample: _scale.Resample = "bilinear",
         labels: ArrayLike | None = None,
-        slide_labels: ArrayLike | None = None,
+        slide_labels: ArrayLike | BySlide | None = None,
         classes: Iterable[Any] | None = None,
-        masks: Sources | None = None,
-        transform: Callable[..., Any] | None = None,
+        masks: Any = None,
+        mask_classes: Classes | None = None,
+        default_mpp: float | None = None,
+        transform: Transform | None = None,
+        output: Output = "tensor",
+        with_locations: bool = False,
         channels_first: bool = True,
         fill: ArrayLike | None = None,
         on_error: OnError = "raise",
         cache: Cache | None = None,
     ) -> None:
-        given = open_all(slides, cache)
+        cohort = Cohort(slides, cache, default_mpp)
+        given = list(cohort.slides.values())
         which, self.locations = positions(locations, given)
         self.size = tuple(sides(size, 2))
-        self.transform = transform
+        self.transform: Transform | ByPart | None = transform
         self.channels_first = channels_first
         count = len(self.locations)
         self._level = per_patch(integers(level, "level", 2**31), count, "level")
@@ -69,6 +93,10 @@ class PatchDataset(Dataset[Any]):
         self._options: dict[str, Any] = {"on_error": on_error, "cache": cache}
         self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
         self._fill = fill
+        self._output = output
+        self._with_locations = with_locations
+        #: The slides that give no patches: why, by their paths.
+        self.skipped = {}
 
         self.labels: Array | None = None
         self.classes = _labels.class_names(classes)
@@ -76,8 +104,8 @@ class PatchDataset(Dataset[Any]):
             raise InvalidArgumentError("give labels or slide_labels, not both")
         if slide_labels is not None:
             # A slide's class counts even if it has no patches.
-            values, self.classes = _labels.encode(slide_labels, self.classes, "slide")
-            one_each(list(values), given, "labels")
+            found = cohort.kept(cohort.labels(slide_labels))
+            values, self.classes = _labels.encode(found, self.classes, "slide")
             self.labels = values[which]
         if labels is not None:
             self.labels, self.classes = _labels.encode(labels, self.classes, "patch")
@@ -88,21 +116,30 @@ class PatchDataset(Dataset[Any]):
 
         columns = [given]
         if masks is not None:
-            columns.append(one_each(open_all(masks, cache), given, "masks"))
+            columns.append(cohort.kept(cohort.masks(masks, mask_classes)))
+        elif mask_classes is not None:
+            raise InvalidArgumentError("mask_classes is for the annotations in masks=: pass those")
         numbers: dict[tuple[Any, ...], int] = {}
         distinct = [numbers.setdefault(row, len(numbers)) for row in zip(*columns, strict=True)]
         self.slides = [row[0] for row in numbers]
         #: For each patch, its slide's place in `slides`.
         self.slide_index: Array = np.array(distinct, np.int32)[which]
-        self._images = [Images(self.slides)]
-        if masks is not None:
-            self._images.append(Images([mask._as_mask_of(slide) for slide, mask in numbers]))
-        if masks is not None and transform is not None:
-            # Imported once, before workers are forked.
-            _transform.tensor_types()
-        _transform.warn_if_channels_last(transform, channels_first)
+        self._images = [Images([row[at] for row in numbers]) for at in range(len(columns))]
+        _transform.check_output(output, [image for row in numbers for image in row])
+        self._prepare_transform()
         if count:
             self._check()
+
+    def _prepare_transform(self) -> None:
+        if self.transform is not None and not callable(self.transform):
+            raise InvalidArgumentError(
+                f"the transform must be callable, as Compose([...]) is, not {self.transform!r:.80}"
+            )
+        if len(self._images) > 1 and self.transform is not None:
+            # Imported once, before workers are forked.
+            _transform.tensor_types()
+        if self._output == "tensor":
+            _transform.warn_if_channels_last(self.transform, self.channels_first)
 
     def _check(self) -> None:
         """Reports now what would otherwise end an epoch, or pass unnoticed."""
@@ -122,31 +159,34 @@ class PatchDataset(Dataset[Any]):
         size: ArrayLike,
         level: int = 0,
         *,
-        mpp: float | None = None,
+        mpp: float | Sequence[float] | None = None,
         stride: ArrayLike | None = None,
         tissue: Any = None,
         min_tissue: float = 0.5,
         edges: bool = False,
+        skip_bad: bool = False,
         **options: Any,
     ) -> "PatchDataset":
         """Patches in rows, `stride` of their own pixels apart: by default, side by side.
 
-        `tissue` has a mask for each slide, an array or a TIFF that spans the slide at any
-        resolution. It keeps the patches of which at least `min_tissue` is not zero. `edges` adds
-        those that reach past the right and bottom edges.
+        There is a grid for each `mpp`. `tissue` is "otsu", a function that gives a slide's mask, or
+        masks as `masks` takes them. It keeps the patches of which at least `min_tissue` is not
+        zero. `edges` adds those that reach past the right and bottom edges. `skip_bad` leaves out
+        the slides that cannot be used, and `skipped` tells of them.
         """
-        if not 0 <= min_tissue <= 1:
-            raise InvalidArgumentError(f"min_tissue is a share from 0 to 1, not {min_tissue}")
-        opened = open_all(slides, options.get("cache"))
-        scale = _scale.named(options.get("mpp_tolerance", 0.0), options.get("resample", "bilinear"))
         steps = sides(size if stride is None else stride, 2)
-        grid = _grid.Grid(sides(size, 2), steps, edges, scale)
-        masks = [None] * len(opened) if tissue is None else _grid.masks_of(tissue, opened)
-        locations = [
-            grid.locations(slide, level, mpp, mask, min_tissue)
-            for slide, mask in zip(opened, masks, strict=True)
-        ]
-        return cls(opened, locations, size, level, mpp=mpp, **options)
+        placings = _placed.placings(size, level, mpp, min_tissue, options)
+
+        def place(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Outline | None]:
+            grids = [placing.grid(slide, mask, steps, edges) for placing in placings]
+            return grids, mask and Outline.of(mask)
+
+        placed = _placed.place(slides, placings, tissue, skip_bad, options, place)
+        dataset = cls(placed.slides, placed.locations, size, level, **placed.options)
+        dataset.skipped = placed.skipped
+        outlines = zip(placed.slides, placed.kept, strict=True)
+        dataset._outlines = {slide: outline for slide, outline in outlines if outline}
+        return dataset
 
     @classmethod
     def from_h5(
@@ -164,8 +204,9 @@ class PatchDataset(Dataset[Any]):
         The size and the resolution are the files' own, unless they are given. A file that was
         made for another slide is refused.
         """
-        opened = open_all(slides, options.get("cache"))
-        found = [_h5.read(file) for file in one_each(listed(files), opened, ".h5 files")]
+        cohort = Cohort(slides, options.get("cache"), options.get("default_mpp"))
+        opened = list(cohort.slides.values())
+        found = [_h5.read(file) for file in one_each(listed(files), len(opened), ".h5 files")]
         found = _h5.match(opened, found)
         size = _h5.common_size(found) if size is None else size
         if level is None and mpp is None:
@@ -189,6 +230,47 @@ class PatchDataset(Dataset[Any]):
         table = _csv.read(file, encoding, classes or [])
         return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **options})
 
+    def subset(self: Self, indexes: ArrayLike) -> Self:
+        """The patches that `indexes`, or an array of bools, picks. Slides keep their numbers."""
+        return _parts.subset(self, _parts.picked(self, indexes))
+
+    def split(
+        self: Self, share: float, seed: int = 0, *, by: Callable[[Slide], Hashable] | None = None
+    ) -> tuple[Self, Self]:
+        """The rest of the slides, and that `share` of them, with their labels in proportion.
+
+        Slides for which `by` gives the same, such as their patient, stay together.
+        """
+        rest, chosen = _parts.split(self, share, seed, by)
+        return _parts.of_slides(self, rest), _parts.of_slides(self, chosen)
+
+    def with_transform(self: Self, transform: Transform | None) -> Self:
+        """The same patches, with this transform in place of their own."""
+        other = copy.copy(self)
+        other.transform = transform
+        other._prepare_transform()
+        return other
+
+    def __add__(self, other: Dataset[Any]) -> Any:
+        """A PatchDataset if both have the same kind of items, and else PyTorch's ConcatDataset."""
+        if type(self) is type(other) is PatchDataset and not _parts.difference(self, other):
+            return _parts.joined(self, other)
+        return super().__add__(other)
+
+    @property
+    def patch_mpp(self) -> Array | None:
+        """Each patch's mpp, or None if they are read by level."""
+        return None if self._mpp is None else np.broadcast_to(self._mpp, len(self.locations))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.locations):,} patches {_preview.summary(self)}>"
+
+    def _repr_html_(self) -> str:
+        def outline(slide: Slide) -> Tissue | None:
+            return self._outlines[slide].tissue() if slide in self._outlines else None
+
+        return _preview.describe(self, repr(self)[1:-1], outline)
+
     def __len__(self) -> int:
         return len(self.locations)
 
@@ -200,6 +282,7 @@ class PatchDataset(Dataset[Any]):
             return values[indexes] if np.ndim(values) else values
 
         where = self.slide_index[indexes], self.locations[indexes], self.size, pick(self._level)
+        channels_first = channels_first and self._output == "tensor"
         options = {"mpp": pick(self._mpp), "channels_first": channels_first, **self._options}
         options["in_blocks"] = len(numbers) > 0 and isinstance(numbers[0], InBlocks)
         fills = zip(self._images, (self._fill, None), strict=False)
@@ -211,14 +294,25 @@ class PatchDataset(Dataset[Any]):
         if self._options["on_error"] == "fill":
             either = errors[-1] | errors[0]
             columns.append(tuple(str(either.get(at, "")) for at in range(len(indexes))))
+        if self._with_locations:
+            places = np.column_stack([self.slide_index[indexes], self.locations[indexes]])
+            columns.append(torch.from_numpy(places.astype(np.int64)))
         return columns
 
-    def _transformed(self, pixels: list[torch.Tensor]) -> list[Any]:
+    def _is_as_read(self) -> bool:
+        return self.transform is None and self._output == "tensor"
+
+    def _transformed(self, indexes: Array, pixels: list[torch.Tensor]) -> list[Any]:
         """For each patch, the sequence of it and its mask."""
         rows = list(zip(*pixels, strict=True))
-        if self.transform is None:
+        if self._is_as_read():
             return rows
-        return [_transform.apply(self.transform, row) for row in rows]
+        if isinstance(self.transform, ByPart):
+            transforms = [self.transform.transforms[at] for at in self.transform.which[indexes]]
+        else:
+            transforms = [self.transform] * len(rows)
+        pairs = zip(transforms, rows, strict=True)
+        return [_transform.apply(transform, row, self._output) for transform, row in pairs]
 
     def _prefetch(self, indexes: Sequence[int]) -> None:
         """Lets patches that a subclass reads singly decode together, if its indexes are ours."""
@@ -235,7 +329,7 @@ class PatchDataset(Dataset[Any]):
             out = request.output(len(request))
             errors.append(request.read(out))
             pixels.append(torch.from_numpy(out))
-        rows = zip(self._transformed(pixels), *self._extras(picked, errors), strict=True)
+        rows = zip(self._transformed(picked, pixels), *self._extras(picked, errors), strict=True)
         items = [(*tensors, *extras) for tensors, *extras in rows]
         return [item if len(item) > 1 else item[0] for item in items]
 

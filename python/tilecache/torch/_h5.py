@@ -9,8 +9,8 @@ import numpy as np
 from .._arguments import Array, integers
 from .._errors import DamagedFileError, InvalidArgumentError, NotFoundError, UnsupportedFormatError
 from .._image import PathLike
+from .._places import check_level
 from .._slide import Slide
-from ._checks import check_level
 
 Size = tuple[int, int]
 

@@ -1,9 +1,10 @@
 """This process's place among the ranks of a job."""
 
 import hashlib
+import json
 import os
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch.distributed as distributed
@@ -61,17 +62,36 @@ def _digest(dataset: PatchDataset) -> str:
     return digest.hexdigest()
 
 
+def _store() -> Any:
+    # A build of PyTorch without distributed support has neither.
+    from torch._C._distributed_c10d import PrefixStore
+    from torch.distributed.distributed_c10d import _get_default_store
+
+    return PrefixStore("tilecache", _get_default_store())
+
+
+def tell(topic: str, value: Any) -> None:
+    """Leaves plain data for the other ranks of a group."""
+    if in_group():
+        _store().set(f"told/{topic}/{own_place().rank}", json.dumps(value))
+
+
+def heard(topic: str) -> list[Any]:
+    """What each rank of a group has told so far, or None. It waits for none."""
+    if not in_group():
+        return []
+    store = _store()
+    keys = [f"told/{topic}/{rank}" for rank in range(own_place().ranks)]
+    return [json.loads(store.get(key)) if store.check([key]) else None for key in keys]
+
+
 def all_have(dataset: PatchDataset) -> bool:
     """Whether every rank of the group has these patches. All that do get the same answer.
 
     It goes through the group's store, as a collective call would hang if only some ranks made it.
     """
-    # A build of PyTorch without distributed support has neither.
-    from torch._C._distributed_c10d import PrefixStore
-    from torch.distributed.distributed_c10d import _get_default_store
-
     own, ranks = own_place()
-    store = PrefixStore("tilecache", _get_default_store())
+    store = _store()
     digest = _digest(dataset)
     store.set(f"has/{digest}/{own}", "")
     turn = store.add(f"turns/{own}", 1)
@@ -86,4 +106,4 @@ def all_have(dataset: PatchDataset) -> bool:
     ):
         time.sleep(_POLL_SECONDS)
     verdict = "all" if store.check(holders) else "some"
-    return store.compare_set(f"verdict/{digest}", "", verdict) == b"all"
+    return bool(store.compare_set(f"verdict/{digest}", "", verdict) == b"all")

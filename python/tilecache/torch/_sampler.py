@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch.distributed as distributed
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, IterableDataset
 
 from .._arguments import Array
 from .._errors import InvalidArgumentError
@@ -94,6 +94,8 @@ class SlideSampler(DistributedSampler[int]):
         machines: Sequence[Hashable] | None = None,
         window: int | str | None = None,
     ) -> None:
+        if isinstance(dataset, IterableDataset):
+            raise InvalidArgumentError("an endless dataset needs no sampler: each rank has its own")
         super().__init__(dataset, 1, 0, bool(shuffle), seed, drop_last)
         self._window = _blocks.check(dataset, shuffle, window)
         self._by_blocks = shuffle == "blocks"

@@ -17,6 +17,10 @@ class Sharding:
         self._wanted = wanted
         self._decided: dict[tuple[Place, bool], Place] = {}
 
+    @property
+    def may_shard(self) -> bool:
+        return self._wanted is not False
+
     def place(self, dataset: PatchDataset, sampler: Iterable[int] | None, shuffle: bool) -> Place:
         place = own_place()
         if isinstance(sampler, DistributedSampler):

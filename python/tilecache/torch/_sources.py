@@ -1,37 +1,13 @@
-"""The slides and the patch positions that a dataset is given, in their several forms."""
+"""The patch positions that a dataset is given, in their several forms."""
 
-import os
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from .._arguments import Array, integers
-from .._cache import Cache, default_cache
+from .._cohort import one_each
 from .._errors import InvalidArgumentError
-from .._image import PathLike
 from .._slide import Slide
-
-Source = Slide | PathLike
-Sources = Source | Iterable[Source]
-
-
-def listed(sources: Sources) -> list[Source]:
-    return [sources] if isinstance(sources, Slide | str | bytes | os.PathLike) else list(sources)
-
-
-def open_all(sources: Sources, cache: Cache | None) -> list[Slide]:
-    """One slide for each source. A path that repeats is opened once."""
-    sources = listed(sources)
-    paths = [source for source in dict.fromkeys(sources) if not isinstance(source, Slide)]
-    opened = dict(zip(paths, (cache or default_cache()).open_many(paths), strict=True))
-    return [source if isinstance(source, Slide) else opened[source] for source in sources]
-
-
-def one_each(values: list[Any], slides: list[Slide], name: str) -> list[Any]:
-    if len(values) != len(slides):
-        raise InvalidArgumentError(f"there are {len(slides)} slides, but {len(values)} {name}")
-    return values
 
 
 def _rows(values: Any, widths: tuple[int, ...]) -> Array:
@@ -46,7 +22,8 @@ def _rows(values: Any, widths: tuple[int, ...]) -> Array:
 def positions(locations: Any, slides: list[Slide]) -> tuple[Array, Array]:
     """The number of each patch's slide, and its (x, y)."""
     if len(locations) and (np.ndim(locations[0]) == 2 or np.size(locations[0]) == 0):
-        parts = [_rows(part, (2,)) for part in one_each(list(locations), slides, "location arrays")]
+        arrays = one_each(list(locations), len(slides), "location arrays")
+        parts = [_rows(part, (2,)) for part in arrays]
         return np.repeat(np.arange(len(parts)), list(map(len, parts))), np.concatenate(parts)
     rows = _rows(locations, (2, 3))
     if rows.shape[1] == 3:
@@ -55,4 +32,4 @@ def positions(locations: Any, slides: list[Slide]) -> tuple[Array, Array]:
         return rows[:, 0].copy(), rows[:, 1:].copy()
     if len(slides) == 1 or not len(rows):
         return np.zeros(len(rows), np.int64), rows.copy()
-    return np.arange(len(one_each(list(rows), slides, "rows of (x, y)"))), rows.copy()
+    return np.arange(len(one_each(list(rows), len(slides), "rows of (x, y)"))), rows.copy()

@@ -113,13 +113,16 @@ impl Preview {
             patch
         };
         let patches: Vec<_> = grid.into_iter().map(patch).collect();
-        let picture = client.preview(&slide, Some(&found.tissue), None, &patches, &options)?;
+        let preview = client.preview(&slide, Some(&found.tissue), None, &patches, &options)?;
+        if let Some(damage) = &preview.damage {
+            eprintln!("warning: a sample cannot be read: {damage}");
+        }
         let resolution = match self.mpp {
             Some(mpp) => format!("{mpp} mpp"),
             None => format!("level {}", self.level),
         };
         let name = printable(&path.to_string_lossy());
         let text = format!("{name}: {} patches of {} px at {resolution}", patches.len(), self.size);
-        Ok((text, picture))
+        Ok((text, preview.picture))
     }
 }

@@ -1,0 +1,75 @@
+"""Pairs slides with the labels and files that bear their names."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ._errors import InvalidArgumentError, NotFoundError
+from ._image import PathLike
+from ._masks import ENDINGS, is_path
+from ._slide import Slide
+
+_SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue)$")
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(name.removesuffix(".gz"))[0].removesuffix(".ome")
+
+
+def _names(slide: Slide) -> list[str]:
+    """The most exact comes first. TCGA's files have an id after the dot."""
+    name = os.path.basename(slide.path)
+    return [slide.path, name, _stem(name), name.partition(".")[0]]
+
+
+def _finder(entries: Iterable[tuple[str, Any]], kind: str, missing: str) -> Callable[[Slide], Any]:
+    table: dict[str, list[Any]] = {}
+    for name, value in entries:
+        table.setdefault(name, []).append(value)
+    owners: dict[str, str] = {}
+
+    def find(slide: Slide) -> Any:
+        name = next((name for name in _names(slide) if name in table), None)
+        if name is None:
+            raise NotFoundError(f"{slide.path!r}: {missing}")
+        if len(table[name]) > 1:
+            raise InvalidArgumentError(
+                f"{slide.path!r}: its {kind} could be any of {table[name]!r:.300}: name only one"
+            )
+        if (other := owners.setdefault(name, slide.path)) != slide.path:
+            raise InvalidArgumentError(
+                f"{other!r} and {slide.path!r} would share the {kind} of {name!r}: "
+                "pass a mapping by their paths, or a function of the slide"
+            )
+        return table[name][0]
+
+    return find
+
+
+def in_mapping(mapping: Mapping[Any, Any], kind: str) -> Callable[[Slide], Any]:
+    """Its keys are slides' paths, or their names with or without the extension."""
+    entries = []
+    for key, value in mapping.items():
+        name = (
+            os.fsdecode(key) if is_path(key) else key.path if isinstance(key, Slide) else str(key)
+        )
+        entries.append((os.path.abspath(name) if os.sep in name else name, value))
+    return _finder(entries, kind, f"no key of the {kind}s is its path or its name: give it one")
+
+
+def in_folder(place: PathLike, slides: Iterable[Slide], kind: str) -> Callable[[Slide], Any]:
+    """Masks in a folder or a glob have their slides' names, perhaps with `_mask` or the like."""
+    name = os.path.expanduser(os.fsdecode(place))
+    pattern = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
+    own = {slide.path for slide in slides}
+    entries = []
+    for path in sorted(map(os.path.abspath, glob.glob(pattern, recursive=True))):
+        if path.lower().endswith(ENDINGS) and path not in own:
+            stem = _stem(os.path.basename(path))
+            entries += [(each, path) for each in {stem, _SUFFIX.sub("", stem)}]
+    if not entries:
+        raise NotFoundError(f"there is no {kind} in {name!r}: no file ends in {', '.join(ENDINGS)}")
+    missing = f"{name!r} has no {kind} of its name: add one, or pass a function that gives None"
+    return _finder(entries, kind, missing)

@@ -1,0 +1,116 @@
+"""Label masks from files of any kind, arrays and None."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._annotations import Classes, open_annotations
+from ._arguments import Array
+from ._errors import DamagedFileError, InvalidArgumentError, NotFoundError, UnsupportedFormatError
+from ._find import encode_path
+from ._native import ImageHandle, get, lib
+from ._slide import Slide
+
+_ANNOTATIONS = (".geojson", ".json", ".xml", ".geojson.gz", ".json.gz")
+_PICTURES = (".png", ".npy")
+ENDINGS = (*_ANNOTATIONS, *_PICTURES, ".tif", ".tiff")
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | bytes | os.PathLike)
+
+
+def _ends_in(source: Any, endings: tuple[str, ...]) -> bool:
+    return is_path(source) and os.fsdecode(source).lower().endswith(endings)
+
+
+def is_picture(source: Any) -> bool:
+    """Whether it is read whole, into an array."""
+    return _ends_in(source, _PICTURES) or not (is_path(source) or isinstance(source, Slide))
+
+
+def _read_png(path: str) -> Array:
+    """A palette's indexes are the labels."""
+    from PIL import Image
+
+    try:
+        with Image.open(path) as image:
+            pixels = np.asarray(image)
+    except Image.DecompressionBombError as error:
+        raise UnsupportedFormatError(f"{path!r}: {error} Save it as a tiled TIFF") from None
+    if pixels.ndim == 2:
+        return pixels
+    # Opacity is no label, and grey is often saved as RGB.
+    colours = pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
+    return colours[..., 0] if (colours == colours[..., :1]).all() else colours
+
+
+def _read(path: str) -> Any:
+    try:
+        return np.load(path) if _ends_in(path, (".npy",)) else _read_png(path)
+    except FileNotFoundError:
+        raise NotFoundError(f"{path!r}: no such file") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise DamagedFileError(f"{path!r} cannot be read as a mask: {error}") from None
+
+
+def picture(source: Any, slide: Slide, kind: str) -> Array:
+    """(height, width, channels)."""
+    pixels = np.asarray(_read(os.fsdecode(source)) if is_path(source) else source)
+    if pixels.dtype.kind not in "biuf":
+        raise InvalidArgumentError(
+            f"{slide.path!r}: its {kind} must be a file, an array of numbers or None, "
+            f"not {source!r:.80}"
+        )
+    has_channels_first = pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]
+    if pixels.ndim not in (2, 3) or not pixels.size or has_channels_first:
+        raise InvalidArgumentError(
+            f"{slide.path!r}: its {kind} must be a picture of (height, width) or "
+            f"(height, width, channels), not of shape {pixels.shape}"
+        )
+    return np.atleast_3d(pixels)
+
+
+def _from_picture(source: Any, pixels: Array, slide: Slide) -> Slide:
+    dtype = pixels.dtype.newbyteorder("=")
+    if dtype not in _native.DTYPES:
+        dtype = np.dtype(np.uint8 if dtype.kind == "b" else np.float32)
+    pixels = np.ascontiguousarray(pixels, dtype)
+    name = os.path.abspath(os.fsdecode(source)) if is_path(source) else "the mask array"
+    height, width, channels = pixels.shape
+    data = pixels.ctypes.data, pixels.nbytes, width, height, channels
+    arguments = slide._handle, encode_path(name), *data, _native.DTYPES.index(pixels.dtype)
+    return Slide(slide.cache, get(ImageHandle, lib.tilecache_mask_from_pixels, *arguments), name)
+
+
+def open_mask(source: Any, slide: Slide, classes: Classes | None = None) -> Slide:
+    if source is None:
+        return _from_picture(None, np.zeros((1, 1, 1), np.uint8), slide)
+    if is_picture(source):
+        return _from_picture(source, picture(source, slide, "mask"), slide)
+    if _ends_in(source, _ANNOTATIONS):
+        return open_annotations(source, mask_of=slide, classes=classes)
+    return (source if isinstance(source, Slide) else slide.cache.open(source))._as_mask_of(slide)
+
+
+def alike(masks: list[Slide], sources: list[Any], slides: list[Slide]) -> list[Slide]:
+    """Gives pictures and None the type of the other masks, if that changes no value."""
+    given = [pair for pair in zip(masks, sources, strict=True) if pair[1] is not None]
+    if not given:
+        return masks
+    fixed = [mask.dtype for mask, source in given if not is_picture(source)]
+    dtype = fixed[0] if fixed else np.result_type(*{mask.dtype for mask, _ in given})
+    blank = np.zeros((1, 1, given[0][0].channels), dtype)
+
+    def converted(mask: Slide, source: Any, slide: Slide) -> Slide:
+        if source is None:
+            return _from_picture(None, blank, slide)
+        if mask.dtype == dtype or not is_picture(source):
+            return mask
+        pixels = picture(source, slide, "mask")
+        is_exact = np.array_equal(pixels.astype(dtype), pixels)
+        return _from_picture(source, pixels.astype(dtype), slide) if is_exact else mask
+
+    return list(map(converted, masks, sources, slides))

@@ -1,0 +1,55 @@
+"""How a dataset shows itself in a notebook."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import _notebook
+from .._arguments import Array
+from .._slide import Slide
+from .._tissue import Tissue
+
+if TYPE_CHECKING:
+    from ._dataset import PatchDataset
+
+_SHOWN_SLIDES = 3
+_SHOWN_SKIPPED = 10
+_LEGEND = (
+    "Green outlines the tissue, blue the patches, and orange the samples on the right. "
+    "Masks tint both. No transform is applied."
+)
+
+
+def summary(dataset: "PatchDataset") -> str:
+    scales = np.unique(dataset._level if dataset._mpp is None else dataset._mpp)
+    listed = ", ".join(f"{scale:g}" for scale in scales[:4]) + (", ..." if len(scales) > 4 else "")
+    scale = f"level {listed}" if dataset._mpp is None else f"{listed} mpp"
+    skipped = f", {len(dataset.skipped)} skipped" if dataset.skipped else ""
+    width, height = dataset.size
+    return f"of {width} x {height} at {scale}, from {len(dataset.slides):,} slides{skipped}"
+
+
+def _draw(dataset: "PatchDataset", number: int, tissue: Tissue | None) -> Array:
+    request = dataset._requests(np.flatnonzero(dataset.slide_index == number), False)[0]
+    mask = dataset._images[1].images[number] if len(dataset._images) > 1 else None
+    return request.preview(dataset.slides[number], tissue and tissue.pointer(), mask)
+
+
+def shown(numbers: Array) -> Array:
+    """Some of these slides, evenly spread."""
+    count = min(len(numbers), _SHOWN_SLIDES)
+    return np.asarray(numbers[np.linspace(0, len(numbers) - 1, count).astype(int)])
+
+
+def describe(dataset: "PatchDataset", title: str, tissue: Callable[[Slide], Tissue | None]) -> str:
+    parts = [f"<p><b>{_notebook.text(title)}</b></p><p>{_LEGEND}</p>"]
+    for number in shown(np.unique(dataset.slide_index)):
+        slide = dataset.slides[number]
+        parts.append(f"<p>{_notebook.text(slide.path)}</p>")
+        draw = functools.partial(_draw, dataset, number, tissue(slide))
+        parts.append(_notebook.picture(slide, draw))
+    for reason in list(dataset.skipped.values())[:_SHOWN_SKIPPED]:
+        parts.append(f"<p>Skipped: {_notebook.text(reason)}</p>")
+    return f"<div>{''.join(parts)}</div>"

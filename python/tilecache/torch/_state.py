@@ -1,0 +1,122 @@
+"""Where a loader is, as plain data for a checkpoint."""
+
+import dataclasses
+import os
+import typing
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._errors import InvalidArgumentError
+from .._warn import warn
+from ._dataset import PatchDataset
+from ._ranks import own_place
+
+VERSION = 1
+BY_SLIDE = "by_slide()"
+
+
+@dataclass
+class State:
+    #: The kind of order, and a checksum of the patches.
+    order: str
+    dataset: int
+    epoch: int
+    seed: int
+    window: int | None
+    #: The rank that saved it, and how many there were.
+    rank: int
+    ranks: int
+    #: Those that the pass has given, and whether they are all.
+    patches: int = 0
+    is_finished: bool = False
+    #: A sampler's epoch, the generator that it drew from, and a checksum of its first indexes.
+    sampler_epoch: int | None = None
+    generator: str | None = None
+    indexes: int | None = None
+    #: Each rank's seed and window, since Lightning gives all ranks the state of the first.
+    of_ranks: list[Any] = field(default_factory=list)
+
+    @property
+    def is_within_pass(self) -> bool:
+        return self.patches > 0 and not self.is_finished
+
+    def plain(self) -> dict[str, Any]:
+        return {"version": VERSION, **dataclasses.asdict(self)}
+
+
+@dataclass
+class Pass:
+    state: State
+    #: Those of a whole pass that make batches, if that is known.
+    length: int | None = None
+    batches: int = 0
+    #: The patches of a batch that the caller has taken early, and not yet used.
+    held: int = 0
+    is_open: bool = True
+
+    def count(self, patches: int) -> None:
+        self.batches += 1
+        self.state.patches += patches
+        self.state.is_finished = self.length is not None and self.state.patches >= self.length
+
+
+def checksum(dataset: PatchDataset, *more: Any) -> int:
+    """It leaves out folders, as a job may go on with a copy of its slides."""
+    slides = [(os.path.basename(slide.path), slide.dimensions) for slide in dataset.slides]
+    total = zlib.crc32(ascii([len(dataset), slides, *more]).encode())
+    for values in (dataset.slide_index, dataset.locations):
+        total = zlib.crc32(np.ascontiguousarray(values).data, total)
+    return total
+
+
+def _parse(plain: Any) -> State:
+    if not isinstance(plain, Mapping) or "version" not in plain:
+        raise InvalidArgumentError(f"pass what a PatchLoader's state_dict gave, not {plain!r:.80}")
+    if plain["version"] != VERSION:
+        raise InvalidArgumentError(
+            f"the state has version {plain['version']!r}, and this release reads {VERSION}: "
+            "upgrade tilecache"
+        )
+    kinds = typing.get_type_hints(State) | {"of_ranks": list}
+    for name, kind in kinds.items():
+        value: Any = plain.get(name, ...)
+        if not isinstance(value, kind) or (name == "patches" and plain[name] < 0):
+            found = "missing" if value is ... else f"{value!r:.80}"
+            raise InvalidArgumentError(f"the state is damaged: its {name} is {found}")
+    return State(**{name: plain[name] for name in kinds})
+
+
+def load(plain: Any, own: State, is_sharded: bool) -> State:
+    """The state as this rank is to take it. `own` is that of the loader as it was made."""
+    state = _parse(plain)
+    is_own = state.rank == own.rank
+    if state.is_within_pass and state.order not in (own.order, BY_SLIDE):
+        raise InvalidArgumentError(
+            f"the state is that of a loader with {state.order}, and this one has {own.order}: "
+            "make it as that one was"
+        )
+    if state.is_within_pass and is_own and state.dataset != own.dataset:
+        raise InvalidArgumentError(
+            "the state is from the middle of a pass over other patches: make the dataset as it "
+            f"was, or start at that epoch with set_epoch({state.epoch})"
+        )
+    if state.is_within_pass and is_sharded and state.ranks != own.ranks:
+        warn(
+            f"the state is that of {state.ranks} ranks, and there are {own.ranks}: "
+            f"epoch {state.epoch} starts again"
+        )
+        return dataclasses.replace(state, patches=0, window=own.window, rank=own.rank)
+    if not is_own:
+        told = dict(enumerate(state.of_ranks)).get(own_place().rank)
+        state.seed, state.window = told or (own.seed, own.window)
+        state.dataset = own.dataset
+        state.rank = own.rank
+        state.indexes = None
+        if state.generator is not None and state.is_within_pass:
+            warn("the state has only another rank's random sampler, so some patches may repeat")
+        state.generator = None
+    return state
