@@ -9,7 +9,9 @@ from torch import nn
 from tilecache.torch import PatchDataset, PatchLoader
 
 slides, checkpoint, *steps = sys.argv[1:]
-dataset = PatchDataset.from_grid(slides, 224, mpp=0.5, tissue="otsu", default_mpp=0.5, skip_bad=True)
+dataset = PatchDataset.from_grid(
+    slides, 224, mpp=0.5, tissue="otsu", default_mpp=0.5, skip_bad=True
+)
 loader = PatchLoader(dataset, 8, shuffle=True, seed=0)
 torch.manual_seed(0)
 model = nn.Sequential(nn.Conv2d(3, 32, 8, 8), nn.ReLU(), nn.ConvTranspose2d(32, 3, 8, 8))

@@ -86,3 +86,22 @@ def test_a_lightning_trainer_on_two_ranks(lightning, kind):
     assert validated == [3 * list(range(n, 48, 2)) for n in (0, 1)]
     assert len({tuple(order) for order in whole[0].values()}) == 3
     assert resumed == [{epoch: rank[epoch] for epoch in "12"} for rank in whole]
+
+
+@pytest.fixture(scope="module")
+def resuming(sample, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("resuming")
+    job = ROOT / "tests/jobs/resuming_job.py"
+    run(sys.executable, job, sample.path, cwd=folder, env=os.environ | LOOPBACK)
+    return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
+
+
+@pytest.mark.parametrize(
+    "kind", ["shuffle", "blocks", "sampler", "limited", "endless", "endless in epochs"]
+)
+def test_lightning_resumes_each_rank_at_its_next_batch(resuming, kind):
+    whole = [resuming[f"{kind}-0-{rank}"] for rank in (0, 1)]
+    assert len(whole[0]) == 8 and not any(batch in whole[1] for batch in whole[0])
+    for step in (4, 5, 7):
+        found = [resuming[f"{kind}-{step}-{rank}"] for rank in (0, 1)]
+        assert found == [batches[step:] for batches in whole], step

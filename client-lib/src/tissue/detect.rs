@@ -1,6 +1,6 @@
 //! Finding a slide's tissue.
 
-use tilecache_protocol::{Error, Result};
+use tilecache_protocol::{Error, Result, SampleType};
 
 use super::display::Display;
 use super::mask::Tissue;
@@ -24,6 +24,9 @@ impl Client {
     pub fn find_tissue(&self, slide: &Image, fit: [u32; 2]) -> Result<Detection> {
         let Thumbnail { pixels, size: [width, _], damage } = Thumbnail::read(self, slide, fit)?;
         let rgb = Display::new(slide.info(), &pixels).rgb(pixels);
-        Ok(Detection { tissue: Tissue::pack(&stain::tissue(&rgb, width), width), damage })
+        // Brightfield scans have 8 bits, and black in any other slide is a lack of fluorescence.
+        let has_margins = slide.info().sample_type == SampleType::U8 && slide.info().channels <= 4;
+        let flags = stain::tissue(&rgb, width, has_margins);
+        Ok(Detection { tissue: Tissue::pack(&flags, width), damage })
     }
 }

@@ -172,23 +172,28 @@ impl<'a> Sampler<'a> {
         let Some(tissue) = self.placing.tissue else {
             return self.inside([0.0; 2], self.placing.slide, random);
         };
-        for attempt in 0..TRIES {
-            let pixel = self.pixel_of_tissue(tissue, random)?;
-            let scale = self.placing.in_mask(tissue, [1.0; 2]);
-            let span = self.placing.span();
-            let mut corner =
-                [0, 1].map(|at| (pixel[at] as f64 + random.share()) / scale[at] - span[at] / 2.0);
-            // A slide may be hardly larger than a patch, or have its tissue along an edge.
-            if attempt >= TRIES / 2 {
-                corner = [0, 1].map(|axis| corner[axis].clamp(0.0, self.last[axis]));
-            }
-            let location = corner.map(|at| at.floor() as i64);
-            let fits = (0..2).all(|axis| (0..=self.last[axis] as i64).contains(&location[axis]));
-            if fits && self.placing.has_tissue(location) {
+        // Each way alone is even. One suits little tissue, and the other a slide of a patch's size.
+        for _ in 0..TRIES {
+            let around = self.around_tissue(tissue, random)?;
+            let uniform = self.uniform([0.0; 2], self.placing.slide, random);
+            if let Some(location) = [around, uniform].into_iter().find(|&at| self.is_good(at)) {
                 return Some(location);
             }
         }
-        None
+        // All tissue may be too near an edge to be in the middle of a patch.
+        let on_slide = |at: Location| [0, 1].map(|axis| at[axis].clamp(0, self.last[axis] as i64));
+        let tries = (0..TRIES).map_while(|_| self.around_tissue(tissue, random));
+        tries.map(on_slide).find(|&at| self.placing.has_tissue(at))
+    }
+
+    /// A place whose middle is a random point of the tissue.
+    fn around_tissue(&self, tissue: &Tissue, random: &mut Random) -> Option<Location> {
+        let pixel = self.pixel_of_tissue(tissue, random)?;
+        let scale = self.placing.in_mask(tissue, [1.0; 2]);
+        let span = self.placing.span();
+        Some([0, 1].map(|axis| {
+            ((pixel[axis] as f64 + random.share()) / scale[axis] - span[axis] / 2.0).floor() as i64
+        }))
     }
 
     fn pixel_of_tissue(&self, tissue: &Tissue, random: &mut Random) -> Option<[usize; 2]> {
@@ -199,11 +204,18 @@ impl<'a> Sampler<'a> {
         Some([tissue.column_of(y, (number - above) as u32)?, y])
     }
 
-    fn inside(&self, corner: [f64; 2], size: [f64; 2], random: &mut Random) -> Option<Location> {
+    fn uniform(&self, corner: [f64; 2], size: [f64; 2], random: &mut Random) -> Location {
         let room = [0, 1].map(|axis| size[axis].min(self.last[axis] + 1.0 - corner[axis]));
-        let mut draw = || [0, 1].map(|axis| (corner[axis] + room[axis] * random.share()) as i64);
-        let is_good = |&at: &Location| self.has_middle_in_tissue(at) && self.placing.has_tissue(at);
-        (0..TRIES).map(|_| draw()).find(is_good)
+        [0, 1].map(|axis| (corner[axis] + room[axis] * random.share()) as i64)
+    }
+
+    fn inside(&self, corner: [f64; 2], size: [f64; 2], random: &mut Random) -> Option<Location> {
+        (0..TRIES).map(|_| self.uniform(corner, size, random)).find(|&at| self.is_good(at))
+    }
+
+    fn is_good(&self, at: Location) -> bool {
+        let fits = (0..2).all(|axis| (0..=self.last[axis] as i64).contains(&at[axis]));
+        fits && self.has_middle_in_tissue(at) && self.placing.has_tissue(at)
     }
 
     fn has_middle_in_tissue(&self, location: Location) -> bool {

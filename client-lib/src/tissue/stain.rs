@@ -29,13 +29,13 @@ fn chroma([red, green, blue]: Rgb) -> u8 {
     red.max(green).max(blue) - red.min(green).min(blue)
 }
 
-/// 1 for each pixel of tissue, and else 0.
-pub fn tissue(rgb: &[u8], width: usize) -> Vec<u8> {
+/// 1 for each pixel of tissue, and else 0. Unless it `has_margins`, black is a dark background.
+pub fn tissue(rgb: &[u8], width: usize, has_margins: bool) -> Vec<u8> {
     let pixels: &[Rgb] = rgb.as_chunks().0;
     let sample: Vec<Rgb> = pixels.iter().step_by(SAMPLING).copied().collect();
     let planes = [0, 1, 2].map(|at| Vec::from_iter(pixels.iter().map(|pixel| pixel[at])));
     let flags = if sample.iter().all(|&pixel| chroma(pixel) <= GREY) {
-        by_brightness(&planes[1], width)
+        by_brightness(&planes[1], width, has_margins)
     } else {
         by_colour(&planes, width, tint_of_glass(sample))
     };
@@ -76,13 +76,14 @@ fn by_colour(planes: &[Vec<u8>; 3], width: usize, tint: Rgb) -> Vec<u8> {
 }
 
 /// Tissue is darker than bright glass, or else it glows in the dark.
-fn by_brightness(grey: &[u8], width: usize) -> Vec<u8> {
+fn by_brightness(grey: &[u8], width: usize, has_margins: bool) -> Vec<u8> {
     let sample = grey.iter().step_by(SAMPLING).copied();
     let mut lit: Vec<u8> = sample.clone().filter(|&value| value > BLACK).collect();
     lit.sort_unstable();
     let Some(&glass) = lit.get(lit.len() * 9 / 10) else { return vec![0; grey.len()] };
     let is_even = glass - lit[lit.len() * 3 / 4] <= GREY_LEVELS * LEAST_THRESHOLD / 2;
-    if glass >= LEAST_GLASS && is_even {
+    let is_all_lit = lit.len() >= sample.len() * 19 / 20;
+    if glass >= LEAST_GLASS && is_even && (has_margins || is_all_lit) {
         // The edge of a black margin is grey.
         let darkest_near = filter(grey, width, |a, b, c| a.min(b).min(c));
         let stain = Vec::from_iter(grey.iter().zip(&darkest_near).map(|(&own, &near)| {

@@ -80,6 +80,8 @@ def _aperio_ring(layer: Element, region: Element, shape: int) -> Ring:
     negative = _text(region, "NegativeROA").lower()
     if negative not in ("", "0", "false", "1", "true"):
         raise Malformed(f"its NegativeROA is {negative!r:.60}, not 0 or 1")
+    if region.find(".//Vertex") is None and region.find("Vertices/*") is not None:
+        raise Malformed("its corners are no <Vertex> elements, as Aperio's are")
     outline = _outline(_APERIO_AREAS[kind], _corners(region.iter("Vertex")))
     own = [_text(region, "Text"), *(_text(each, "Value") for each in region.iter("Attribute"))]
     names = [_text(layer, "Name"), *own]

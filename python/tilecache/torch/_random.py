@@ -29,6 +29,7 @@ from ._transform import Transform
 _SIDE = 6
 _BLOCK = _SIDE**2
 _LEAST_BLOCKS = 1024
+_MOST_OPEN_BLOCKS = 1024
 _SLOT_BYTES = 192 << 10
 # What a DataLoader's worker reads in one call.
 _READ_TOGETHER = 32
@@ -178,7 +179,7 @@ class RandomPatches(IterableDataset[Any]):
         """How many fit in a window of the arena."""
         pairs = map(self._pair, range(len(self._pairs)))
         sizes = [_block_bytes(slide, placing) for slide, _, placing in pairs]
-        return float(window / (self._chances() @ sizes))
+        return min(float(window / (self._chances() @ sizes)), _MOST_OPEN_BLOCKS)
 
     def _locate(self, pairs: Array, random: np.random.Generator, side: int) -> Array:
         """The locations of a block for each of the pairs."""

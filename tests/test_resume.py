@@ -1,0 +1,181 @@
+"""A loader goes on at the next batch."""
+
+import itertools
+import json
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
+
+from tilecache.torch import PatchDataset, PatchLoader, RandomPatches, SlideSampler
+
+BATCHES = 11
+
+
+def generator():
+    return torch.Generator().manual_seed(random.getrandbits(32))
+
+
+def endless(data):
+    return RandomPatches(data.slides, 8, with_locations=True)
+
+
+ORDERS = {
+    "in order": lambda data: PatchLoader(data, 10),
+    "shuffle": lambda data: PatchLoader(data, 10, shuffle=True),
+    "drop_last": lambda data: PatchLoader(data, 9, shuffle=True, drop_last=True),
+    "threads": lambda data: PatchLoader(data, 10, shuffle=True, transform_threads=3),
+    "blocks": lambda data: PatchLoader(data, 10, shuffle="blocks"),
+    "list": lambda data: PatchLoader(data, 10, sampler=list(range(104))[::-1]),
+    "slides": lambda data: PatchLoader(data, 10, sampler=SlideSampler(data)),
+    "slides' blocks": lambda data: PatchLoader(
+        data, 10, sampler=SlideSampler(data, shuffle="blocks")
+    ),
+    "distributed": lambda data: PatchLoader(data, 5, sampler=DistributedSampler(data, 2, 1)),
+    "generator": lambda data: PatchLoader(
+        data, 10, sampler=RandomSampler(data, generator=generator())
+    ),
+    "random": lambda data: PatchLoader(endless(data), 10),
+    "random blocks": lambda data: PatchLoader(endless(data), 10, shuffle="blocks"),
+}
+
+
+def grid(slides, **options):
+    return PatchDataset.from_grid(
+        slides, 8, stride=(112, 180), with_locations=True, **options
+    ).subset(range(104))
+
+
+@pytest.fixture(scope="module")
+def data(cohort):
+    return grid([cohort / "normal"] * 2)
+
+
+def take(batches, count=None):
+    return [places.tolist() for _, places in itertools.islice(batches, count)]
+
+
+def resumed(make, data, loader):
+    text = json.dumps(loader.state_dict())
+    assert len(text) < (6000 if isinstance(loader.sampler, RandomSampler | WeightedRandomSampler) else 400)
+    other = make(data)
+    other.load_state_dict(json.loads(text))
+    assert other.state_dict() == json.loads(text)
+    return other
+
+
+@pytest.mark.parametrize("stop", [0, 3, BATCHES, BATCHES + 1])
+@pytest.mark.parametrize("order", ORDERS)
+def test_it_goes_on_at_the_next_batch_twice(data, order, stop):
+    def passes(loader):
+        while True:
+            yield from loader
+
+    loader = ORDERS[order](data)
+    loader.set_epoch(4)
+    batches = passes(loader)
+    take(batches, stop)
+    first = resumed(ORDERS[order], data, loader)
+    expected = take(batches, 2 * BATCHES)
+    again = passes(first)
+    assert take(again, 2) == expected[:2]
+    assert take(passes(resumed(ORDERS[order], data, first)), 2 * BATCHES - 2) == expected[2:]
+
+
+def test_the_epoch_that_is_set_decides(data):
+    make = ORDERS["shuffle"]
+    loader = make(data)
+    epochs = [take(loader), take(loader)]
+    for stop, epoch, expected in [(3, 0, epochs[0][3:]), (3, 1, epochs[1]), (BATCHES, 0, [])]:
+        loader.set_epoch(0)
+        take(loader, stop)
+        other = resumed(make, data, loader)
+        other.set_epoch(epoch)
+        assert len(other) == BATCHES and take(other) == expected
+    loader.set_epoch(0)
+    assert take(resumed(make, data, loader)) == epochs[0]
+
+
+def test_a_sampler_of_the_global_generator_is_replayed_without_moving_it(data):
+    def make(data):
+        return PatchLoader(data, 10, sampler=WeightedRandomSampler(range(104), 104))
+
+    batches = iter(loader := make(data))
+    take(batches, 3)
+    other = resumed(make, data, loader)
+    torch.rand(1)
+    before = torch.get_rng_state()
+    assert take(other) == take(batches) and torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_sampler_that_cannot_be_replayed_is_warned_of(data):
+    def make(data):
+        return PatchLoader(data, 10, sampler=random.sample(range(104), 104))
+
+    take(loader := make(data), 3)
+    with pytest.warns(UserWarning, match="another order"):
+        assert len(take(resumed(make, data, loader))) == BATCHES - 3
+
+
+@pytest.mark.parametrize("order", ["blocks", "slides' blocks", "random blocks"])
+def test_another_budget_and_batch_size_change_nothing(data, cohort, daemon, order):
+    batches = iter(loader := ORDERS[order](data))
+    take(batches, 2)
+    elsewhere = grid([cohort / "normal"] * 2, cache=daemon.connect())
+    other = resumed(ORDERS[order], elsewhere, loader)
+    other.batch_size = 20
+    assert sum(take(other, 4), []) == sum(take(batches, 8), [])
+
+
+def test_what_is_skipped_is_not_read(cohort, daemon):
+    cache = daemon.connect()
+    data = grid([cohort / "normal"] * 2, cache=cache)
+    loader = PatchLoader(data, 10)
+    loader.load_state_dict(loader.state_dict() | {"patches": 100})
+    assert len(take(loader)[0]) == cache.stats()["patches"] == 4
+    far = PatchLoader(endless(data), 10)
+    far.load_state_dict(far.state_dict() | {"patches": 36864 * 10**6 - 15})
+    later = resumed(ORDERS["random"], data, far)
+    take(later, 2)
+    assert take(resumed(ORDERS["random"], data, later), 2) == take(far, 4)[2:]
+
+
+def test_slide_by_slide(data):
+    def flat(pairs):
+        return ((slide.path, places.tolist()) for slide, own in pairs for _, places in own)
+
+    batches = flat((loader := PatchLoader(data, 10)).by_slide())
+    list(itertools.islice(batches, 8))
+    other = resumed(ORDERS["in order"], data, loader)
+    assert list(flat(other.by_slide())) == list(batches) != []
+
+
+def test_a_state_that_does_not_fit_is_refused(data, monkeypatch):
+    take(loader := ORDERS["shuffle"](data), 3)
+    state = loader.state_dict()
+    for other, given, cause in [
+        (ORDERS["blocks"](data), state, "shuffle=True, and this one has shuffle='blocks'"),
+        (ORDERS["shuffle"](data.subset(range(100))), state, "other patches"),
+        (loader, state | {"version": 2}, "version 2"),
+        (loader, state | {"patches": "3"}, "its patches is '3'"),
+        (loader, {"version": 1}, "missing"),
+        (loader, None, "state_dict gave"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            other.load_state_dict(given)
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    other = PatchLoader(data, 13, shuffle=True, shard=True)
+    with pytest.warns(UserWarning, match="epoch 0 starts again"):
+        other.load_state_dict(state)
+    assert len(take(other)) == 4
+
+
+@pytest.mark.parametrize("order", ["shuffle", "blocks", "random", "random blocks"])
+def test_a_state_of_version_1(data, order):
+    stored = json.loads((Path(__file__).with_name("stored") / "loader-1.json").read_text())[order]
+    loader = ORDERS[order](data)
+    loader.load_state_dict(stored["state"])
+    assert take(loader, 1) == stored["next"]
