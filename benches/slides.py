@@ -25,6 +25,8 @@ KINDS: dict[str, tuple[int, int, dict[str, Any]]] = {
     "rgb.svs": (24000, 240, {"compression": 7, "subsampling": (1, 1), "compressionargs": _RGB}),
     "ycbcr.tif": (24000, 512, {"compression": 7, "compressionargs": {"level": 80}}),
     "small.svs": (1440, 240, {"compression": 7, "subsampling": (1, 1), "compressionargs": _RGB}),
+    "top-3000.svs": (3000, 240, {"compression": 7, "subsampling": (1, 1), "compressionargs": _RGB}),
+    "top-1024.svs": (1024, 256, {"compression": 7, "subsampling": (1, 1), "compressionargs": _RGB}),
     "j2k.svs": (8000, 256, {"compression": 33005, "compressionargs": _LOSSY}),
 }
 

@@ -12,6 +12,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from support import BUILDS, ROOT
+from support.cohort import write_cohort
 from support.daemon import run
 from support.pixels import DEFLATE, write_pyramid
 
@@ -41,6 +42,7 @@ def files(sample, tmp_path, monkeypatch, free_socket, prefix):
         write_pyramid(tmp_path / f"{name}-mask.tif", sample.pixels[..., :1] // 99, codec=DEFLATE)
         with h5py.File(f"{name}.h5", "w") as file:
             file.create_dataset("coords", data=[[0, 0]]).attrs["patch_size"] = 256
+    write_cohort(tmp_path)
     (tmp_path / "patches.csv").write_text("slide,x,y,label\na.svs,0,0,tumour\n")
     for name in ("t1", "labels"):
         nib.save(nib.Nifti1Image(np.ones((100, 100, 100), "u1"), np.eye(4)), f"{name}.nii.gz")

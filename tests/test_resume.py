@@ -59,7 +59,9 @@ def take(batches, count=None):
 
 def resumed(make, data, loader):
     text = json.dumps(loader.state_dict())
-    assert len(text) < (6000 if isinstance(loader.sampler, RandomSampler | WeightedRandomSampler) else 400)
+    assert len(text) < (
+        6000 if isinstance(loader.sampler, RandomSampler | WeightedRandomSampler) else 400
+    )
     other = make(data)
     other.load_state_dict(json.loads(text))
     assert other.state_dict() == json.loads(text)

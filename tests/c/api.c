@@ -116,6 +116,38 @@ static void lent_buffers(void) {
     tilecache_bytes_free(&advice);
 }
 
+static void tissue_and_masks(void) {
+    tilecache_bytes found, damage;
+    OK(tilecache_slides_find("sl*.svs", &found));
+    CHECK(found.size == 10 && !strcmp((char *)found.data, "slide.svs"));
+    tilecache_bytes_free(&found);
+
+    tilecache_picture picture;
+    OK(tilecache_tissue_find(cache, slide, 100, 100, &damage, &picture));
+    CHECK(picture.width == 100 && picture.pixels.size == 13 * picture.height && !damage.size);
+    tilecache_bytes_free(&damage);
+    tilecache_bytes_free(&picture.pixels);
+
+    const uint8_t right_half = 2;
+    tilecache_tissue tissue = {&right_half, 2, 1};
+    tilecache_placing placing = {.size = {1000, 1000}, .tissue = &tissue, .min_tissue = 1};
+    int64_t place[2];
+    OK(tilecache_places_get_grid(slide, &placing, 1000, 1000, false, &found));
+    CHECK(found.size == sizeof place);
+    memcpy(place, found.data, sizeof place);
+    CHECK(place[0] == 1000 && place[1] == 0);
+    tilecache_bytes_free(&found);
+
+    const double corners[] = {1, 0, 3, 0, 3, 1, 1, 1};
+    tilecache_ring ring = {.points = corners, .count = 4, .label = 7};
+    tilecache_image *mask;
+    uint8_t labels[4];
+    OK(tilecache_mask_from_rings(slide, "drawn", &ring, 1, &mask));
+    OK(tilecache_region_read(cache, mask, 0, 0, 0, 4, 1, labels, sizeof labels));
+    CHECK(!memcmp(labels, "\0\7\7\0", 4));
+    tilecache_image_close(mask);
+}
+
 static void errors(void) {
     const tilecache_status invalid = TILECACHE_ERROR_INVALID_ARGUMENT;
     tilecache_image *untouched = NULL;
@@ -139,6 +171,7 @@ int main(int argc, char **argv) {
     errors();
     reads();
     lent_buffers();
+    tissue_and_masks();
 
     tilecache_view *view;
     tilecache_view_info tile;
