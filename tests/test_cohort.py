@@ -6,8 +6,10 @@ import pickle
 import re
 import shutil
 import time
+import weakref
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -196,6 +198,9 @@ def test_a_subclass_with_data_for_each_patch_is_not_cut_up(cohort):
     dataset.weights = np.ones(len(dataset))
     with pytest.raises(ValueError, match="as its sampler"):
         dataset.subset([1])
+    dataset.weights = np.ones(len(dataset.slides))
+    with pytest.raises(ValueError, match="as its sampler"):
+        dataset.split(0.5)
 
 
 def test_pil_images_suit_older_transforms(cohort):
@@ -274,3 +279,63 @@ def test_a_notebook_shows_the_tissue_the_patches_and_the_masks(tmp_path, kind):
         for colour in [(0, 170, 0), (0, 70, 255), (255, 140, 0)]:
             assert (pictures[-1] == colour).all(axis=2).any()
     assert (pictures[0] != pictures[1]).any(axis=2).mean() > 0.7
+
+
+class Column:
+    """As much of a pandas Series as matters."""
+
+    ndim = 1
+
+    def __init__(self, **values):
+        self.items = values.items
+        self.values = list(values.values())
+
+    def __iter__(self):
+        return iter(self.values)
+
+
+def test_a_column_goes_by_name_if_it_has_the_slides_names(cohort):
+    for column, labels in [
+        (Column(b=1, a=2), {"a": 2, "b": 1}),
+        (Column(y=1, x=2), {"a": 1, "b": 2}),
+    ]:
+        dataset = grid(cohort / "normal", slide_labels=column)
+        assert dict(zip(names(dataset), dataset.labels, strict=True)) == labels
+
+
+def test_slide_numbers_that_could_count_folders_are_refused(cohort):
+    with pytest.raises(ValueError, match="could count either"):
+        PatchDataset([cohort / "normal", cohort / "tumour/c.svs"], [(1, 0, 0)], 8)
+    assert names(PatchDataset(cohort / "normal", [(1, 0, 0)], 8)) == ["b"]
+
+
+def test_a_folder_of_h5_files_goes_by_name(cohort, tmp_path):
+    for name, x in [("b_patches.h5", 2), ("a.h5", 1), ("c.h5", 3)]:
+        with h5py.File(tmp_path / name, "w") as file:
+            file["coords"] = [[x, 0]]
+    assert PatchDataset.from_h5(cohort / "normal", tmp_path, 8).locations[:, 0].tolist() == [1, 2]
+
+
+def test_a_slide_that_a_sum_has_twice_comes_once(cohort):
+    both = grid(cohort / "normal", mpp=0.5) + grid(cohort / "normal", mpp=1.0)
+    counts = [sum(map(len, batches)) for _, batches in PatchLoader(both).by_slide()]
+    assert counts == [len(both) // 2] * 2
+
+
+def test_a_much_enlarged_slide_is_warned_of(cohort):
+    with pytest.warns(UserWarning, match=r"enlarged over 4 times.*\n.*e\.tif' has 8 mpp"):
+        grid(cohort / "tumour/e.tif", default_mpp=8)
+
+
+def test_a_functions_masks_are_not_all_held_at_once(cohort):
+    made = []
+
+    def mask(slide):
+        array = np.ones((7, 9), int if "a.svs" in slide.path else bool)
+        made.append(weakref.ref(array))
+        assert sum(each() is not None for each in made) <= 20
+        return array
+
+    slides = tilecache.open_many([cohort / "normal"] * 20)
+    [(_, masks)] = PatchLoader(PatchDataset(slides, [(0, 0)] * 40, 8, masks=mask))
+    assert masks.unique().tolist() == [1]

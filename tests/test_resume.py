@@ -144,7 +144,7 @@ def test_what_is_skipped_is_not_read(cohort, daemon):
     assert take(resumed(ORDERS["random"], data, later), 2) == take(far, 4)[2:]
 
 
-def test_slide_by_slide(data):
+def test_slide_by_slide(data, monkeypatch):
     def flat(pairs):
         return ((slide.path, places.tolist()) for slide, own in pairs for _, places in own)
 
@@ -152,6 +152,16 @@ def test_slide_by_slide(data):
     list(itertools.islice(batches, 8))
     other = resumed(ORDERS["in order"], data, loader)
     assert list(flat(other.by_slide())) == list(batches) != []
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    next(flat((loader := PatchLoader(data, 10, shard=True)).by_slide()))
+    monkeypatch.setenv("RANK", "1")
+    other = PatchLoader(data, 10, shard=True)
+    whole = list(flat(other.by_slide()))
+    with pytest.warns(UserWarning, match="this rank starts again"):
+        other.load_state_dict(loader.state_dict())
+    assert list(flat(other.by_slide())) == whole
 
 
 def test_a_state_that_does_not_fit_is_refused(data, monkeypatch):

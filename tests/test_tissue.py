@@ -165,6 +165,13 @@ def test_random_places_are_spread_evenly_over_the_tissue(slide):
     assert {tuple(each) for each in corners.tolist()} == {(0, 0), (1, 0), (2, 0)}
 
 
+def test_tissue_along_an_edge_still_gives_many_places(slide):
+    strip = np.zeros_like(TISSUE)
+    strip[:, :40] = True
+    found = tilecache.random_places(slide, 2000, 100, tissue=strip, min_tissue=0.3)
+    assert found[:, 0].max() <= 10 and len(np.unique(found, axis=0)) > 600
+
+
 def test_none_of_this_needs_pytorch(cohort):
     code = f"""
 import sys, tilecache

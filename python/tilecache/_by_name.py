@@ -11,7 +11,7 @@ from ._image import PathLike
 from ._masks import ENDINGS, is_path
 from ._slide import Slide
 
-_SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue)$")
+_SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue|patches)$")
 
 
 def _stem(name: str) -> str:
@@ -59,17 +59,26 @@ def in_mapping(mapping: Mapping[Any, Any], kind: str) -> Callable[[Slide], Any]:
     return _finder(entries, kind, f"no key of the {kind}s is its path or its name: give it one")
 
 
-def in_folder(place: PathLike, slides: Iterable[Slide], kind: str) -> Callable[[Slide], Any]:
-    """Masks in a folder or a glob have their slides' names, perhaps with `_mask` or the like."""
+def names_any(table: Any, slides: Iterable[Slide]) -> bool:
+    """Whether it is a column, as of pandas, whose index names some of the slides."""
+    if getattr(table, "ndim", 1) != 1 or not hasattr(table, "items"):
+        return False
+    keys = {os.path.basename(key) for key, _ in table.items() if isinstance(key, str)}
+    return any(not keys.isdisjoint(_names(slide)) for slide in slides)
+
+
+def in_folder(
+    place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...] = ENDINGS
+) -> Callable[[Slide], Any]:
+    """Files in a folder or a glob have their slides' names, perhaps with `_mask` or the like."""
     name = os.path.expanduser(os.fsdecode(place))
     pattern = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
     own = {slide.path for slide in slides}
     entries = []
     for path in sorted(map(os.path.abspath, glob.glob(pattern, recursive=True))):
-        if path.lower().endswith(ENDINGS) and path not in own:
+        if path.lower().endswith(endings) and path not in own:
             stem = _stem(os.path.basename(path))
             entries += [(each, path) for each in {stem, _SUFFIX.sub("", stem)}]
     if not entries:
-        raise NotFoundError(f"there is no {kind} in {name!r}: no file ends in {', '.join(ENDINGS)}")
-    missing = f"{name!r} has no {kind} of its name: add one, or pass a function that gives None"
-    return _finder(entries, kind, missing)
+        raise NotFoundError(f"there is no {kind} in {name!r}: no file ends in {', '.join(endings)}")
+    return _finder(entries, kind, f"{name!r} has no {kind} of its name: add one, or pass a list")

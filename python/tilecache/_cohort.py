@@ -29,6 +29,7 @@ T = TypeVar("T")
 _FATAL = (DaemonError, InvalidArgumentError, WaitTimeoutError)
 _MOST_THREADS = 16
 _SHOWN_REASONS = 3
+_MOST_ENLARGED = 4
 
 
 def listed(sources: Any) -> list[Any]:
@@ -65,6 +66,7 @@ class Cohort:
         self._skip_bad = skip_bad
         self._sources = expand(listed(sources))
         self._damage: list[str] = []
+        self._coarse: list[str] = []
         self.skipped: dict[str, str] = {}
         self.slides: dict[int, Slide] = {}
         opened = self._open(cache)
@@ -142,11 +144,12 @@ class Cohort:
 
     def _values(self, given: Any, kind: str) -> dict[int, Any]:
         """From a mapping by name, a function of the slide, or a list."""
-        if isinstance(given, Mapping):
+        if isinstance(given, Mapping) or _by_name.names_any(given, self.slides.values()):
             given = _by_name.in_mapping(given, kind)
         if callable(given):
             return self._each(lambda at: given(self.slides[at]))
-        return dict(enumerate(one_each(list(given), len(self._sources), f"{kind}s")))
+        values = np.asarray(given) if hasattr(given, "__array__") else given
+        return dict(enumerate(one_each(list(values), len(self._sources), f"{kind}s")))
 
     def labels(self, given: Any) -> dict[int, Any]:
         is_one = isinstance(given, str | bytes) or getattr(given, "ndim", None) == 0
@@ -159,28 +162,36 @@ class Cohort:
         return self._values([given] if not callable(given) and _is_one_mask(given) else given, kind)
 
     def masks(self, given: Any, classes: Classes | None) -> dict[int, Slide]:
-        sources = self._mask_sources(given, "mask")
         slides = dict(self.slides)
+        sources = dict.fromkeys(slides, given)
+        if not callable(given):
+            sources = self._mask_sources(given, "mask")
 
         def pair(at: int) -> tuple[Slide, Any]:
             return slides[at], sources[at] if _masks.is_path(sources[at]) else id(sources[at])
 
-        def work(at: int) -> Slide:
-            return _masks.open_mask(sources[at], slides[at], classes)
+        def work(at: int) -> _masks.Opened:
+            return _masks.Opened.of(sources[at], slides[at], classes)
 
-        masks = self._in_parallel("opening masks", work, pair)
-        distinct = {pair(at): at for at in masks}
-        columns = [[each[at] for at in distinct.values()] for each in (masks, sources, slides)]
-        alike = dict(zip(distinct, _masks.alike(*columns), strict=True))
-        return {at: alike[pair(at)] for at in masks}
+        opened = self._in_parallel("opening masks", work, pair)
+        distinct = {pair(at): each for at, each in opened.items()}
+        alike = dict(zip(distinct, _masks.alike(list(distinct.values())), strict=True))
+        return {at: alike[pair(at)] for at in opened}
 
     def suit(self, placing: Placing) -> None:
         """Leaves out the slides that lack the resolution, or that no batch could hold."""
         self._each(lambda at: placing.check(self.slides[at]), fatal=())
         kinds = {at: (slide.channels, slide.dtype) for at, slide in self.slides.items()}
         counts = collections.Counter(kinds.values())
-        if not self._skip_bad or len(counts) < 2:
-            return
+        if self._skip_bad and len(counts) > 1:
+            self._keep_usual(kinds, counts)
+        self._coarse = [
+            f"{slide.path!r} has {slide.mpp:.4g} mpp"
+            for slide in self.slides.values()
+            if placing.downsample(slide) < 1 / _MOST_ENLARGED
+        ]
+
+    def _keep_usual(self, kinds: dict[int, Any], counts: Mapping[Any, int]) -> None:
         # Masks that lie among the slides may outnumber them.
         usual = max(counts, key=lambda kind: (kind[0] > 1, counts[kind], kind[0] == 3))
         for at, (channels, dtype) in kinds.items():
@@ -230,6 +241,11 @@ class Cohort:
             )
         if self._damage:
             parts.append(f"in {len(self._damage)} slides {_tissue.DAMAGED}: {_some(self._damage)}")
+        if self._coarse:
+            parts.append(
+                f"{len(self._coarse)} slides are enlarged over {_MOST_ENLARGED} times, into many "
+                f"blurred patches: {_some(self._coarse)}"
+            )
         if parts:
             warn("\n".join(parts))
 

@@ -1,7 +1,7 @@
 """Label masks from files of any kind, arrays and None."""
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,22 +95,36 @@ def open_mask(source: Any, slide: Slide, classes: Classes | None = None) -> Slid
     return (source if isinstance(source, Slide) else slide.cache.open(source))._as_mask_of(slide)
 
 
-def alike(masks: list[Slide], sources: list[Any], slides: list[Slide]) -> list[Slide]:
-    """Gives pictures and None the type of the other masks, if that changes no value."""
-    given = [pair for pair in zip(masks, sources, strict=True) if pair[1] is not None]
+class Opened(NamedTuple):
+    mask: Slide
+    slide: Slide
+    #: What it was made of. For an array that a function gave, that function, to save the memory.
+    source: Any
+
+    @classmethod
+    def of(cls, given: Any, slide: Slide, classes: Classes | None) -> "Opened":
+        source = given(slide) if callable(given) else given
+        is_array = not (source is None or is_path(source) or isinstance(source, Slide))
+        return cls(open_mask(source, slide, classes), slide, given if is_array else source)
+
+    def converted(self, blank: Array) -> Slide:
+        """With the type of `blank`, if that changes no value."""
+        if self.source is None:
+            return _from_picture(None, blank, self.slide)
+        if self.mask.dtype == blank.dtype or not is_picture(self.source):
+            return self.mask
+        source = self.source(self.slide) if callable(self.source) else self.source
+        pixels = picture(source, self.slide, "mask")
+        other = pixels.astype(blank.dtype)
+        return _from_picture(source, other, self.slide) if (other == pixels).all() else self.mask
+
+
+def alike(opened: list[Opened]) -> list[Slide]:
+    """Gives pictures and None the type of the other masks, so that one batch can hold all."""
+    given = [each for each in opened if each.source is not None]
     if not given:
-        return masks
-    fixed = [mask.dtype for mask, source in given if not is_picture(source)]
-    dtype = fixed[0] if fixed else np.result_type(*{mask.dtype for mask, _ in given})
-    blank = np.zeros((1, 1, given[0][0].channels), dtype)
-
-    def converted(mask: Slide, source: Any, slide: Slide) -> Slide:
-        if source is None:
-            return _from_picture(None, blank, slide)
-        if mask.dtype == dtype or not is_picture(source):
-            return mask
-        pixels = picture(source, slide, "mask")
-        is_exact = np.array_equal(pixels.astype(dtype), pixels)
-        return _from_picture(source, pixels.astype(dtype), slide) if is_exact else mask
-
-    return list(map(converted, masks, sources, slides))
+        return [each.mask for each in opened]
+    fixed = [each.mask.dtype for each in given if not is_picture(each.source)]
+    dtype = fixed[0] if fixed else np.result_type(*{each.mask.dtype for each in given})
+    blank = np.zeros((1, 1, given[0].mask.channels), dtype)
+    return [each.converted(blank) for each in opened]

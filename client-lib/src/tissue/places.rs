@@ -12,8 +12,9 @@ use crate::geometry::random::Random;
 const ROUNDING: f64 = 1e-4;
 /// The most positions that a grid tries.
 const MOST_POSITIONS: f64 = (1u64 << 32) as f64;
-/// How often a random place is tried before one that is known to be good is taken.
-const TRIES: usize = 4096;
+/// How often a slide's first random place is tried, and each later one.
+const FIRST_TRIES: usize = 4096;
+const TRIES: usize = 128;
 
 /// Level-0 (x, y).
 type Location = [i64; 2];
@@ -126,18 +127,21 @@ impl<'a> Placing<'a> {
         if side == 0 || locations.try_reserve(blocks.saturating_mul(each)).is_err() {
             return Err(Error::invalid(format!("cannot draw {blocks} blocks of {each} places")));
         }
-        let sampler = Sampler::new(self);
-        let Some(known) = sampler.anywhere(&mut Random(0)) else { return Ok(locations) };
+        let mut sampler = Sampler::new(self);
+        let Some(mut first) = sampler.start() else { return Ok(locations) };
         let mut random = Random(seed);
         let block = self.span().map(|span| span * f64::from(side));
         for _ in 0..blocks {
             // So a block is as likely as all the places in it, and each place is as likely as ever.
-            let first = sampler.anywhere(&mut random).unwrap_or(known);
+            first = sampler
+                .anywhere(TRIES, &mut random)
+                .unwrap_or_else(|| sampler.near(first, &mut random));
             let corner =
                 [0, 1].map(|axis| (first[axis] as f64 / block[axis]).floor() * block[axis]);
             locations.push(first);
             for _ in 1..each {
-                locations.push(sampler.inside(corner, block, &mut random).unwrap_or(first));
+                let inside = sampler.inside(corner, block, &mut random);
+                locations.push(inside.unwrap_or_else(|| sampler.near(first, &mut random)));
             }
         }
         Ok(locations)
@@ -150,6 +154,8 @@ struct Sampler<'a> {
     last: [f64; 2],
     /// The pixels of tissue up to the end of each row of the mask.
     totals: Vec<u64>,
+    /// Whether all tissue is too near an edge to be in the middle of a patch.
+    is_at_edge: bool,
 }
 
 impl<'a> Sampler<'a> {
@@ -162,37 +168,50 @@ impl<'a> Sampler<'a> {
                 totals.push(totals.last().unwrap_or(&0) + u64::from(tissue.count(y, 0..width)));
             }
         }
-        Self { placing, last, totals }
+        Self { placing, last, totals, is_at_edge: false }
     }
 
-    fn anywhere(&self, random: &mut Random) -> Option<Location> {
+    /// A good place, if there is one. It depends on no seed.
+    fn start(&mut self) -> Option<Location> {
         if self.last.iter().any(|&last| last < 0.0) {
             return None;
         }
+        self.anywhere(FIRST_TRIES, &mut Random(0)).or_else(|| {
+            self.is_at_edge = true;
+            self.anywhere(FIRST_TRIES, &mut Random(0))
+        })
+    }
+
+    fn anywhere(&self, tries: usize, random: &mut Random) -> Option<Location> {
         let Some(tissue) = self.placing.tissue else {
             return self.inside([0.0; 2], self.placing.slide, random);
         };
         // Each way alone is even. One suits little tissue, and the other a slide of a patch's size.
-        for _ in 0..TRIES {
+        for _ in 0..tries {
             let around = self.around_tissue(tissue, random)?;
             let uniform = self.uniform([0.0; 2], self.placing.slide, random);
             if let Some(location) = [around, uniform].into_iter().find(|&at| self.is_good(at)) {
                 return Some(location);
             }
         }
-        // All tissue may be too near an edge to be in the middle of a patch.
-        let on_slide = |at: Location| [0, 1].map(|axis| at[axis].clamp(0, self.last[axis] as i64));
-        let tries = (0..TRIES).map_while(|_| self.around_tissue(tissue, random));
-        tries.map(on_slide).find(|&at| self.placing.has_tissue(at))
+        None
     }
 
-    /// A place whose middle is a random point of the tissue.
+    /// Where good places are rare, they lie beside each other.
+    fn near(&self, good: Location, random: &mut Random) -> Location {
+        let reach = self.placing.span().map(|span| span / 4.0);
+        let corner = [0, 1].map(|axis| (good[axis] as f64 - reach[axis]).max(0.0));
+        self.inside(corner, reach.map(|reach| 2.0 * reach), random).unwrap_or(good)
+    }
+
+    /// A place whose middle is a random point of the tissue, or at an edge one that covers it.
     fn around_tissue(&self, tissue: &Tissue, random: &mut Random) -> Option<Location> {
         let pixel = self.pixel_of_tissue(tissue, random)?;
         let scale = self.placing.in_mask(tissue, [1.0; 2]);
         let span = self.placing.span();
         Some([0, 1].map(|axis| {
-            ((pixel[axis] as f64 + random.share()) / scale[axis] - span[axis] / 2.0).floor() as i64
+            let before = span[axis] * if self.is_at_edge { random.share() } else { 0.5 };
+            ((pixel[axis] as f64 + random.share()) / scale[axis] - before).floor() as i64
         }))
     }
 
@@ -215,7 +234,7 @@ impl<'a> Sampler<'a> {
 
     fn is_good(&self, at: Location) -> bool {
         let fits = (0..2).all(|axis| (0..=self.last[axis] as i64).contains(&at[axis]));
-        fits && self.has_middle_in_tissue(at) && self.placing.has_tissue(at)
+        fits && (self.is_at_edge || self.has_middle_in_tissue(at)) && self.placing.has_tissue(at)
     }
 
     fn has_middle_in_tissue(&self, location: Location) -> bool {

@@ -39,7 +39,7 @@ def _read(path: str) -> Drawing:
     except Malformed as error:
         raise DamagedFileError(f"{path!r}: {error}") from None
     except (ValueError, SyntaxError, LookupError, RecursionError, EOFError, zlib.error) as error:
-        kind = "XML" if name.endswith(".xml") else "GeoJSON, and its name does not end in .xml"
+        kind = "XML" if name.endswith(".xml") else "GeoJSON"
         raise DamagedFileError(f"{path!r} is not valid {kind}: {error}") from None
     except OSError as error:
         raise TileCacheError(f"{path!r} cannot be read: {error}") from None

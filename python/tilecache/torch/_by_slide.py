@@ -22,13 +22,19 @@ class BySlide:
         self._dataset = dataset
         self._batch_size = batch_size
         self._reader = reader
-        counts = np.bincount(dataset.slide_index, minlength=len(dataset.slides))
+        # A sum of datasets may list a slide twice.
+        firsts: dict[tuple[str, int], int] = {}
+        same = [
+            firsts.setdefault((one.path, one.image), at) for at, one in enumerate(dataset.slides)
+        ]
+        which = np.array(same, np.int32)[dataset.slide_index]
+        counts = np.bincount(which, minlength=len(dataset.slides))
         # The largest go first, to and fro, so that the ranks' shares are about equal.
         turns = np.argsort(np.argsort(-counts, kind="stable")) % (2 * place.ranks)
         is_own = np.minimum(turns, 2 * place.ranks - 1 - turns) == place.rank
         self._numbers = np.flatnonzero(is_own & (counts > 0))
-        order = np.argsort(dataset.slide_index, kind="stable")
-        self.order: Array = order[is_own[dataset.slide_index[order]]]
+        order = np.argsort(which, kind="stable")
+        self.order: Array = order[is_own[which[order]]]
         #: Where each slide's patches end in the order.
         self._ends: list[int] = counts[self._numbers].cumsum().tolist()
         self._stream: Generator[Any, None, None] | None = None

@@ -10,12 +10,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
-from .. import _scale
+from .. import _by_name, _masks, _scale
 from .._annotations import Classes
 from .._arguments import Array, integers, sides
 from .._cache import Cache
 from .._cohort import Cohort, Sources, listed, one_each
 from .._errors import InvalidArgumentError
+from .._find import is_listing
 from .._image import PathLike
 from .._request import Errors, Images, OnError, Request, per_patch
 from .._slide import Slide
@@ -81,9 +82,10 @@ class PatchDataset(Dataset[Any]):
         on_error: OnError = "raise",
         cache: Cache | None = None,
     ) -> None:
-        cohort = Cohort(slides, cache, default_mpp)
+        sources = listed(slides)
+        cohort = Cohort(sources, cache, default_mpp)
         given = list(cohort.slides.values())
-        which, self.locations = positions(locations, given)
+        which, self.locations = positions(locations, given, len(sources))
         self.size = tuple(sides(size, 2))
         self.transform: Transform | ByPart | None = transform
         self.channels_first = channels_first
@@ -206,6 +208,8 @@ class PatchDataset(Dataset[Any]):
         """
         cohort = Cohort(slides, options.get("cache"), options.get("default_mpp"))
         opened = list(cohort.slides.values())
+        if _masks.is_path(files) and is_listing(place := listed(files)[0]):
+            files = list(map(_by_name.in_folder(place, opened, ".h5 file", (".h5",)), opened))
         found = [_h5.read(file) for file in one_each(listed(files), len(opened), ".h5 files")]
         found = _h5.match(opened, found)
         size = _h5.common_size(found) if size is None else size

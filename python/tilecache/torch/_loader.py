@@ -49,7 +49,7 @@ class _Shuffle(Sampler[int]):
         under_way = self._loader._pass
         if under_way and under_way.is_open and under_way.length is None and under_way.batches == 1:
             # If a loader has no length, Lightning has a batch in hand from before the epoch on.
-            under_way.held = self._loader.batch_size
+            self._loader._held_batches = 1
         self._loader.set_epoch(epoch)
 
     def __len__(self) -> int:
@@ -80,6 +80,8 @@ class PatchLoader:
     _window: int | None = None
     #: The last pass, until the next is due. One that was loaded has given no batches.
     _pass: Pass | None = None
+    #: Those that the caller takes early, and has not used yet.
+    _held_batches = 0
     _checksum: int | None = None
 
     def __init__(
@@ -167,7 +169,7 @@ class PatchLoader:
             state = self._fresh_state()
         else:
             state = dataclasses.replace(self._pass.state)
-            state.patches -= self._pass.held
+            state.patches -= min(self._held_batches, self._pass.batches) * self.batch_size
         if not state.is_within_pass:
             state.generator = _replay.between_passes(self._given_sampler())
         state.of_ranks = _ranks.heard(self._topic(state))

@@ -43,21 +43,20 @@ def picked(dataset: "PatchDataset", indexes: ArrayLike | slice) -> Array:
     return numbers
 
 
-def _check_numbering(dataset: "PatchDataset") -> None:
-    """What a subclass keeps for each patch would no longer line up."""
-    count = len(dataset.locations)
+def _check_numbering(dataset: "PatchDataset", count: int) -> None:
+    """What a subclass keeps for each of `count` patches or slides would no longer line up."""
     for name, value in vars(dataset).items():
         is_list = isinstance(value, Sized) and not isinstance(value, str)
         is_column = is_list and getattr(value, "ndim", 1) != 0 and len(value) == count
-        if len(dataset) != count or (is_column and name not in _OWN):
+        if len(dataset) != len(dataset.locations) or (is_column and name not in _OWN):
             raise InvalidArgumentError(
-                f"{type(dataset).__name__} numbers its items, or keeps data for each, in its own "
+                f"{type(dataset).__name__} numbers its items, or keeps data for them, in its own "
                 "way: pass their indexes to a loader as its sampler"
             )
 
 
 def subset(dataset: T, indexes: Array) -> T:
-    _check_numbering(dataset)
+    _check_numbering(dataset, len(dataset.locations))
     part = copy.copy(dataset)
     for name in _COLUMNS:
         if np.ndim(values := getattr(dataset, name)):
@@ -69,6 +68,7 @@ def subset(dataset: T, indexes: Array) -> T:
 
 def of_slides(dataset: T, numbers: Array) -> T:
     """`numbers` is sorted. The part has only those slides, and numbers them anew."""
+    _check_numbering(dataset, len(dataset.slides))
     part = subset(dataset, np.flatnonzero(np.isin(dataset.slide_index, numbers)))
     part.slide_index = np.searchsorted(numbers, part.slide_index).astype(np.int32)
     part.slides = [dataset.slides[number] for number in numbers]
@@ -110,11 +110,13 @@ def split(
 
 
 def _traits(dataset: "PatchDataset") -> dict[str, Any]:
+    firsts = [image for each in dataset._images for image in each.images[:1]]
     label_shape = None if dataset.labels is None else dataset.labels.shape[1:]
     return {
         "size": dataset.size,
         "choice of level or mpp": "level" if dataset._mpp is None else "mpp",
         "having masks": len(dataset._images) > 1,
+        "channels and type": [(one.channels, one.dtype.name) for one in firsts],
         "shape of a label": label_shape,
         "having classes": dataset.classes is not None,
         "classes of a row of labels": dataset.classes if label_shape else None,

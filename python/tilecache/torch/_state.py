@@ -54,8 +54,6 @@ class Pass:
     #: Those of a whole pass that make batches, if that is known.
     length: int | None = None
     batches: int = 0
-    #: The patches of a batch that the caller has taken early, and not yet used.
-    held: int = 0
     is_open: bool = True
 
     def count(self, patches: int) -> None:
@@ -110,6 +108,9 @@ def load(plain: Any, own: State, is_sharded: bool) -> State:
             f"epoch {state.epoch} starts again"
         )
         return dataclasses.replace(state, patches=0, window=own.window, rank=own.rank)
+    if not is_own and state.is_within_pass and state.order == BY_SLIDE:
+        warn(f"the state of by_slide is that of rank {state.rank}, so this rank starts again")
+        state.patches = 0
     if not is_own:
         told = dict(enumerate(state.of_ranks)).get(own_place().rank)
         state.seed, state.window = told or (own.seed, own.window)
