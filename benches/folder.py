@@ -33,9 +33,11 @@ def tissue_seconds(paths: list[str], how: str) -> float:
         began = time.perf_counter()
         if how == "thumbnails":
             list(pool.map(lambda slide: slide.thumbnail(1024).shape, opened))
+        elif how == "tissue_mask":
+            list(pool.map(lambda slide: slide.tissue_mask().shape, opened))
         else:
-            # So many patches across does a 40x slide of 25 mm have.
-            PatchDataset.from_grid(opened, opened[0].dimensions[0] // 220, tissue="otsu")
+            # A slide of 25 mm is about 220 patches wide at 0.5 mpp.
+            PatchDataset.from_grid(opened, round(opened[0].dimensions[0] / 220), tissue="otsu")
         return time.perf_counter() - began
 
 
@@ -107,7 +109,8 @@ def main() -> None:
     for side in LEVELS:
         print(f"Seconds for 100 slides whose smallest level has {side} px a side")
         paths = slides.mosaics(f"top-{side}.svs", 100, options.tissue)
-        compare(tissue_seconds, paths, ["thumbnails", "from_grid with otsu"], options.rounds)
+        ways = ["thumbnails", "tissue_mask", "from_grid with otsu"]
+        compare(tissue_seconds, paths, ways, options.rounds)
     print("Patches per second at 0.5 mpp")
     ways = ["grid", "grid, by_slide", "grid with annotations", "grid, shuffled"]
     ways += ["RandomPatches", "RandomPatches by blocks"]

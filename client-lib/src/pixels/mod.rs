@@ -8,6 +8,6 @@ mod bilinear;
 pub mod buffer;
 pub mod fill;
 pub mod report;
-mod resample;
+pub mod resample;
 pub mod stitch;
 mod triangle;

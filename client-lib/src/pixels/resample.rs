@@ -41,17 +41,19 @@ pub fn to_channels_first(source: &[u8], out: &mut [u8], info: &ImageInfo) {
     }
     let channels = info.channels as usize;
     match (channels, info.sample_type.bytes()) {
-        (3, 1) => {
-            #[cfg(target_arch = "x86_64")]
-            super::avx2::vectorised(|| split_rgb(source, out));
-            #[cfg(not(target_arch = "x86_64"))]
-            split_rgb(source, out);
-        }
+        (3, 1) => rgb_to_channels_first(source, out),
         (_, 1) => split::<1>(source, out, channels),
         (_, 2) => split::<2>(source, out, channels),
         (_, 4) => split::<4>(source, out, channels),
         _ => split::<8>(source, out, channels),
     }
+}
+
+pub fn rgb_to_channels_first(source: &[u8], out: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    super::avx2::vectorised(|| split_rgb(source, out));
+    #[cfg(not(target_arch = "x86_64"))]
+    split_rgb(source, out);
 }
 
 #[inline(always)]

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use tilecache_protocol::{Error, Result};
 
+const GATHER: u64 = 0x0102_0408_1020_4080;
+
 /// A picture of one bit a pixel that spans a slide.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tissue<'a> {
@@ -27,10 +29,15 @@ impl<'a> Tissue<'a> {
 
     /// `flags` is rows of 0 and 1.
     pub(super) fn pack(flags: &[u8], width: usize) -> Self {
-        let byte = |eight: &[u8]| eight.iter().rev().fold(0, |byte, flag| byte << 1 | flag);
         let mut bits = Vec::with_capacity(flags.len() / 8);
         for row in flags.chunks_exact(width) {
-            bits.extend(row.chunks(8).map(byte));
+            let (eights, rest) = row.as_chunks();
+            // The product has the lowest bit of each byte in its highest byte.
+            let gather = |eight| (u64::from_le_bytes(eight).wrapping_mul(GATHER) >> 56) as u8;
+            bits.extend(eights.iter().copied().map(gather));
+            if !rest.is_empty() {
+                bits.push(rest.iter().rev().fold(0, |byte, flag| byte << 1 | flag));
+            }
         }
         Self { bits: bits.into(), size: [width, flags.len() / width] }
     }
@@ -77,23 +84,52 @@ impl<'a> Tissue<'a> {
         None
     }
 
+    /// A box's two edges along an axis, moved inside.
+    fn clipped(&self, axis: usize, start: f64, span: f64) -> [f64; 2] {
+        [start, start + span].map(|at| at.clamp(0.0, self.size[axis] as f64))
+    }
+
+    /// The rows under a box, each with the part of its height that is covered.
+    fn rows(&self, top: f64, height: f64) -> impl Iterator<Item = (usize, f64)> + use<> {
+        let [top, bottom] = self.clipped(1, top, height);
+        let covered = move |y: usize| bottom.min(y as f64 + 1.0) - top.max(y as f64);
+        (top as usize..bottom.ceil() as usize).map(move |y| (y, covered(y)))
+    }
+
     /// The share of a box that is tissue. It is given in the mask's pixels, and may reach outside.
     pub(super) fn share(&self, corner: [f64; 2], span: [f64; 2]) -> f64 {
-        let clipped = |axis: usize| {
-            [corner[axis], corner[axis] + span[axis]]
-                .map(|at| at.clamp(0.0, self.size[axis] as f64))
-        };
-        let [left, right] = clipped(0);
-        let [top, bottom] = clipped(1);
-        let first = left as usize;
-        let last = right as usize;
+        let [left, right] = self.clipped(0, corner[0], span[0]);
         let mut area = 0.0;
-        for y in top as usize..bottom.ceil() as usize {
-            let part = |x: usize, edge: f64| if self.has([x, y]) { edge - x as f64 } else { 0.0 };
-            let length =
-                f64::from(self.count(y, first..last)) - part(first, left) + part(last, right);
-            area += length * (bottom.min(y as f64 + 1.0) - top.max(y as f64));
+        for (y, height) in self.rows(corner[1], span[1]) {
+            let part = |edge: f64| if self.has([edge as usize, y]) { edge.fract() } else { 0.0 };
+            let whole = f64::from(self.count(y, left as usize..right as usize));
+            area += height * (whole - part(left) + part(right));
         }
         area / (span[0] * span[1])
+    }
+
+    /// The same for any box at this `top`, by its left edge. That is quicker for a row of many.
+    pub(super) fn shares(&self, top: f64, span: [f64; 2]) -> impl Fn(f64) -> f64 {
+        let mut columns = vec![0.0f32; self.size[0].next_multiple_of(8) + 1];
+        for (y, height) in self.rows(top, span[1]) {
+            for (eight, byte) in columns.as_chunks_mut::<8>().0.iter_mut().zip(self.row(y)) {
+                for (sum, bit) in eight.iter_mut().zip([1, 2, 4, 8, 16, 32, 64, 128]) {
+                    *sum += if byte & bit != 0 { height as f32 } else { 0.0 };
+                }
+            }
+        }
+        let mut before = Vec::with_capacity(columns.len());
+        let mut total = 0.0;
+        for &column in &columns {
+            before.push(total);
+            total += f64::from(column);
+        }
+        move |left| {
+            let [left, right] = self.clipped(0, left, span[0]).map(|edge| {
+                let x = edge as u32;
+                before[x as usize] + f64::from(columns[x as usize]) * (edge - f64::from(x))
+            });
+            (right - left) / (span[0] * span[1])
+        }
     }
 }

@@ -10,7 +10,8 @@ use crate::geometry::random::Random;
 
 /// Shares that differ by less are the same, and a smaller one is none.
 const ROUNDING: f64 = 1e-4;
-/// The most positions that a grid tries.
+/// The most positions that a grid tries, along a side and in all.
+const MOST_ALONG: f64 = (1u64 << 24) as f64;
 const MOST_POSITIONS: f64 = (1u64 << 32) as f64;
 /// How often a slide's first random place is tried, and each later one.
 const FIRST_TRIES: usize = 4096;
@@ -78,9 +79,12 @@ impl<'a> Placing<'a> {
     fn has_tissue(&self, location: Location) -> bool {
         self.tissue.is_none_or(|tissue| {
             let corner = self.in_mask(tissue, location.map(|at| at as f64));
-            let share = tissue.share(corner, self.in_mask(tissue, self.span()));
-            share > ROUNDING.max(self.min_tissue - ROUNDING)
+            self.is_enough(tissue.share(corner, self.in_mask(tissue, self.span())))
         })
+    }
+
+    fn is_enough(&self, share: f64) -> bool {
+        share > ROUNDING.max(self.min_tissue - ROUNDING)
     }
 
     /// Row by row, `stride` of the patches' pixels apart. `edges` adds those that reach past the
@@ -103,17 +107,24 @@ impl<'a> Placing<'a> {
                 "a grid of {columns} x {rows} patches is too large: check the mpp and the stride"
             ))
         };
-        if counts[0].max(1.0) * counts[1].max(1.0) > MOST_POSITIONS {
+        if counts[0].max(counts[1]) > MOST_ALONG || counts[0] * counts[1] > MOST_POSITIONS {
             return Err(too_many());
         }
         let start = |axis: usize, number: u64| {
             ((number * u64::from(stride[axis])) as f64 * self.downsample).round_ties_even() as i64
         };
+        let columns: Vec<i64> = (0..counts[0] as u64).map(|column| start(0, column)).collect();
         let mut locations = Vec::new();
-        for row in 0..counts[1] as u64 {
-            locations.try_reserve(counts[0] as usize).map_err(|_| too_many())?;
-            let all = (0..counts[0] as u64).map(|column| [start(0, column), start(1, row)]);
-            locations.extend(all.filter(|&location| self.has_tissue(location)));
+        for y in (0..counts[1] as u64).map(|row| start(1, row)) {
+            locations.try_reserve(columns.len()).map_err(|_| too_many())?;
+            let row = columns.iter().map(|&x| [x, y]);
+            let Some(tissue) = self.tissue else {
+                locations.extend(row);
+                continue;
+            };
+            let [across, down] = self.in_mask(tissue, [1.0; 2]);
+            let share = tissue.shares(y as f64 * down, self.in_mask(tissue, self.span()));
+            locations.extend(row.filter(|&[x, _]| self.is_enough(share(x as f64 * across))));
         }
         Ok(locations)
     }

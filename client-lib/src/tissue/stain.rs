@@ -4,6 +4,7 @@
 //! always finds two classes, so it is kept within bounds, which hold where a slide has only one.
 
 use super::otsu;
+use crate::pixels::resample::rgb_to_channels_first;
 
 /// Statistics look at one pixel in so many.
 const SAMPLING: usize = 23;
@@ -33,11 +34,13 @@ fn chroma([red, green, blue]: Rgb) -> u8 {
 pub fn tissue(rgb: &[u8], width: usize, has_margins: bool) -> Vec<u8> {
     let pixels: &[Rgb] = rgb.as_chunks().0;
     let sample: Vec<Rgb> = pixels.iter().step_by(SAMPLING).copied().collect();
-    let planes = [0, 1, 2].map(|at| Vec::from_iter(pixels.iter().map(|pixel| pixel[at])));
+    let mut planar = vec![0; rgb.len()];
+    rgb_to_channels_first(rgb, &mut planar);
+    let planes = [0, 1, 2].map(|at| &planar[at * pixels.len()..][..pixels.len()]);
     let flags = if sample.iter().all(|&pixel| chroma(pixel) <= GREY) {
-        by_brightness(&planes[1], width, has_margins)
+        by_brightness(planes[1], width, has_margins)
     } else {
-        by_colour(&planes, width, tint_of_glass(sample))
+        by_colour(planes, width, tint_of_glass(sample))
     };
     let grown = (0..CLOSING).fold(flags, |flags, _| filter(&flags, width, |a, b, c| a | b | c));
     (0..CLOSING).fold(grown, |flags, _| filter(&flags, width, |a, b, c| a & b & c))
@@ -63,16 +66,16 @@ fn tint_of_glass(mut sample: Vec<Rgb>) -> Rgb {
     if is_glass { glass.map(|value| value - weakest) } else { [0; 3] }
 }
 
-fn by_colour(planes: &[Vec<u8>; 3], width: usize, tint: Rgb) -> Vec<u8> {
-    let stain = |[red, green, blue]: &[Vec<u8>; 3]| {
+fn by_colour(planes: [&[u8]; 3], width: usize, tint: Rgb) -> Vec<u8> {
+    let stain = |[red, green, blue]: [&[u8]; 3]| {
         let pixels = red.iter().zip(green).zip(blue);
         Vec::from_iter(pixels.map(|((&red, &green), &blue)| {
             let pixel = [red, green, blue];
             chroma(pixel).min(chroma([0, 1, 2].map(|at| pixel[at].saturating_sub(tint[at]))))
         }))
     };
-    let smooth = planes.each_ref().map(|plane| blur(plane, width));
-    above_threshold(&stain(planes), &stain(&smooth))
+    let smooth = planes.map(|plane| blur(plane, width));
+    above_threshold(&stain(planes), &stain(smooth.each_ref().map(Vec::as_slice)))
 }
 
 /// Tissue is darker than bright glass, or else it glows in the dark.
