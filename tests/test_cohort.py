@@ -15,7 +15,7 @@ import pytest
 import torch
 from PIL import Image
 from support.cohort import ellipse, stained, write_slide
-from support.pixels import DEFLATE, picture, same, write_pyramid
+from support.pixels import DEFLATE, chunk_span, overwrite, picture, same, write_pyramid
 from torch.utils.data import ConcatDataset, DataLoader
 from torchvision import transforms
 from torchvision.transforms import v2
@@ -89,7 +89,21 @@ def test_every_slide_without_patches_has_a_reason(cohort, tmp_path):
     assert len(caught) == 1 and "no mpp" in reasons["e.tif"] and "tissue" in reasons["glass.svs"]
     assert "1 channels" in reasons["a_mask.tif"] and "d.svs" in reasons
     assert set(zip(names(dataset), dataset.labels, strict=True)) == {("a", 2), ("b", 3), ("c", 4)}
-    assert len(list(PatchLoader(dataset, 1000))) == 1
+    assert len(list(PatchLoader(dataset, 1000))) == 1 and len(dataset.slides) == 3
+    assert len(grid(tmp_path / "glass.svs")) == 0
+    assert len(grid([tmp_path / "glass.svs", cohort / "normal"], skip_bad=False).slides) == 3
+
+
+@pytest.mark.parametrize("kind", [PatchDataset.from_grid, RandomPatches])
+def test_a_slide_is_skipped_for_a_bad_level_and_not_for_a_bad_tile(tmp_path, kind):
+    for name, tiles in [("level.svs", range(12)), ("tile.svs", [5])]:
+        path = write_slide(tmp_path / name)
+        for index in tiles:
+            offset, length = chunk_span(path, index)
+            overwrite(path, offset, bytes(length))
+    dataset = kind(tmp_path, 64, skip_bad=True)
+    assert [Path(slide.path).name for slide in dataset.slides] == ["tile.svs"]
+    assert "level 0, tile" in dataset.skipped[str(tmp_path / "level.svs")]
 
 
 def test_labels_and_masks_go_by_name(cohort, tmp_path):
@@ -245,7 +259,10 @@ def test_batches_slide_by_slide(cohort, threads):
 
 def test_reading_runs_ahead_into_the_next_slide_and_not_into_those_passed_over(cohort, daemon):
     cache = daemon.connect()
-    pairs = PatchLoader(grid(cohort, 200, 0.5, tissue=None, cache=cache), 12).by_slide()
+    plain = {"tissue": None, "skip_bad": False, "cache": cache}
+    pairs = PatchLoader(
+        grid([cohort / "normal", cohort / "*/[ce].*"], 200, 0.5, **plain), 12
+    ).by_slide()
     next(pairs)
     assert cache.stats()["chunks_decoded"] == 0
     assert len(list(next(pairs)[1])) == 1

@@ -221,12 +221,12 @@ class Cohort:
         self._damage += [damage for _, damage in found.values() if damage]
         return {at: result for at, (result, _) in found.items()}
 
-    def note_empty(self, at: int, has_tissue_mask: bool) -> None:
-        slide = self.slides[at]
-        cause = "it is smaller than a patch"
-        if has_tissue_mask:
-            cause = "no patch fits in it with enough tissue: see its preview, or lower min_tissue"
-        self.skipped[slide.path] = f"{slide.path!r}: {cause}"
+    def note_empty(self, empty: list[int], placing: Placing) -> None:
+        """Without `skip_bad`, the slides that give no patches keep their numbers."""
+        leaves_out = self._skip_bad and len(empty) < len(self.slides)
+        for at in empty:
+            slide = self.slides.pop(at) if leaves_out else self.slides[at]
+            self.skipped[slide.path] = f"{slide.path!r}: {placing.why_empty(slide)}"
 
     def report(self) -> None:
         """Gives one warning for all that was left out."""

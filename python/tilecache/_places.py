@@ -12,12 +12,14 @@ from . import _masks, _native, _scale, _tissue
 from ._arguments import Array, index, sides
 from ._errors import InvalidArgumentError
 from ._native import Bytes, get, lib
+from ._request import Images, Request
 from ._slide import Slide
 from ._tissue import Tissue
 from ._warn import warn
 
 # A mask in a file is shrunk until a patch is about this many of its pixels wide.
 _SAMPLES = 8
+_PROBES = 8
 OTSU = "otsu"
 
 
@@ -108,6 +110,28 @@ class Placing(NamedTuple):
             )
         # A fourth channel is opacity, and says nothing of tissue.
         return Tissue.of(np.asarray(pixels[..., :3].any(axis=2))), ""
+
+    def why_empty(self, slide: Slide) -> str:
+        width, height = np.multiply(self.size, self.downsample(slide))
+        if width <= slide.dimensions[0] and height <= slide.dimensions[1]:
+            return "no patch has enough tissue: see its preview, or lower min_tissue"
+        own = "" if self.mpp is None else f" at {slide.mpp:.4g} mpp"
+        return (
+            f"it is {slide.dimensions[0]} x {slide.dimensions[1]}{own}, "
+            f"and a patch covers {width:.0f} x {height:.0f}"
+        )
+
+    def try_reading(self, slide: Slide, tissue: Tissue | None) -> None:
+        """Fails if none of a few patches can be read, as when a level's file is missing."""
+        errors = []
+        for location in self.random(slide, tissue, 0, _PROBES):
+            where = Images([slide]), 0, [location], self.size, self.level
+            request = Request(*where, mpp=self.mpp, on_error="fill")
+            if not (failed := request.read(request.output(1))):
+                return
+            errors.append(failed[0])
+        if errors:
+            raise errors[0]
 
     def _places(self, call: Any, slide: Slide, tissue: Tissue | None, *arguments: object) -> Array:
         placing = _native.Placing(

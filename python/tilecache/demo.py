@@ -17,6 +17,7 @@ import tilecache
 from ._arguments import Array
 from ._cohort import Cohort
 from ._places import placings
+from ._tissue import Tissue
 
 _SIZE = 224
 _BATCH = 64
@@ -37,10 +38,13 @@ def _sample(places: list[str], total: int) -> Array:
     [placing] = placings(_SIZE, 0, None, 0.5)
     cohort.suit(placing)
     each = -(-total // max(len(cohort.slides), 1))
-    found = cohort.in_tissue("otsu", placing, lambda one, mask: placing.random(one, mask, 0, each))
-    for at, locations in found.items():
-        if not len(locations):
-            cohort.note_empty(at, True)
+
+    def draw(slide: tilecache.Slide, tissue: Tissue | None) -> Array:
+        placing.try_reading(slide, tissue)
+        return placing.random(slide, tissue, 0, each)
+
+    found = cohort.in_tissue("otsu", placing, draw)
+    cohort.note_empty([at for at, locations in found.items() if not len(locations)], placing)
     for reason in cohort.skipped.values():
         print(f"skipped: {reason}", file=sys.stderr)
     found = {at: locations for at, locations in found.items() if len(locations)}

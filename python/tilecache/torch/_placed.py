@@ -56,10 +56,16 @@ def place(
         columns["slide_labels"] = cohort.labels(options["slide_labels"])
     if options.get("masks") is not None:
         columns["masks"] = cohort.masks(options["masks"], options.pop("mask_classes", None))
-    found = cohort.in_tissue(tissue, finest, placer)
-    for at, (parts, kept) in found.items():
-        if not any(map(len, parts)):
-            cohort.note_empty(at, kept is not None)
+
+    def work(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Any]:
+        parts, kept = placer(slide, mask)
+        for placing in placings if skip_bad else ():
+            placing.try_reading(slide, mask)
+        return parts, kept
+
+    found = cohort.in_tissue(tissue, finest, work)
+    cohort.note_empty([at for at, (parts, _) in found.items() if not any(map(len, parts))], finest)
+    found = {at: found[at] for at in cohort.slides}
     cohort.report()
 
     options |= {name: cohort.kept(values) for name, values in columns.items()}

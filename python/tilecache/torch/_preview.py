@@ -28,7 +28,8 @@ def summary(dataset: "PatchDataset") -> str:
     scale = f"level {listed}" if dataset._mpp is None else f"{listed} mpp"
     skipped = f", {len(dataset.skipped)} skipped" if dataset.skipped else ""
     width, height = dataset.size
-    return f"of {width} x {height} at {scale}, from {len(dataset.slides):,} slides{skipped}"
+    slides = "1 slide" if len(dataset.slides) == 1 else f"{len(dataset.slides):,} slides"
+    return f"of {width} x {height} at {scale}, from {slides}{skipped}"
 
 
 def _draw(dataset: "PatchDataset", number: int, tissue: Tissue | None) -> Array:
