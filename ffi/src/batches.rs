@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::{null, slice_from_raw_parts_mut};
 
-use tilecache_client::{Batches, Failures, Result};
+use tilecache_client::{Batches, Failures, ReadOptions, Result};
 
 use crate::arguments::{self, give, required};
 use crate::batch::{check_statuses, convert, tilecache_patch, tilecache_read_options};
@@ -16,6 +16,15 @@ use crate::option::tilecache_option;
 pub struct tilecache_batches {
     batches: Batches,
     fill_errors: bool,
+}
+
+fn start(
+    options: ReadOptions,
+    out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
+    begin: impl FnOnce(ReadOptions) -> Result<Batches>,
+) -> Result<()> {
+    let fill_errors = options.fill_errors;
+    give(out, Box::new(tilecache_batches { batches: begin(options)?, fill_errors }))
 }
 
 /// Starts to read `count` patches in batches of `batch_size`. It copies what it needs of its
@@ -50,14 +59,7 @@ pub unsafe extern "C" fn tilecache_batches_start_with(
     call(|| {
         // SAFETY: the header's rules.
         let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
-        let fill_errors = options.fill_errors;
-        give(
-            out,
-            Box::new(tilecache_batches {
-                batches: client(cache)?.batches(patches, options, batch_size)?,
-                fill_errors,
-            }),
-        )
+        start(options, out, |options| client(cache)?.batches(patches, options, batch_size))
     })
 }
 
@@ -79,9 +81,7 @@ pub unsafe extern "C" fn tilecache_batches_start_sized(
         let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
         // SAFETY: the header's rules.
         let sizes = unsafe { arguments::array(sizes, batch_count, "array of sizes") }?;
-        let fill_errors = options.fill_errors;
-        let batches = client(cache)?.batches_of_sizes(patches, options, sizes)?;
-        give(out, Box::new(tilecache_batches { batches, fill_errors }))
+        start(options, out, |options| client(cache)?.batches_of_sizes(patches, options, sizes))
     })
 }
 

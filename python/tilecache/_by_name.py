@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ._errors import InvalidArgumentError, NotFoundError
+from ._find import is_path
 from ._image import PathLike
-from ._masks import ENDINGS, is_path
+from ._masks import ENDINGS
 from ._slide import Slide
 
 _SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue|patches)$")

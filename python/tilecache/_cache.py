@@ -11,7 +11,7 @@ from typing import Any
 from . import _batches, _interrupt, _native
 from ._arguments import index
 from ._errors import InvalidArgumentError, TileCacheError, error_for
-from ._find import encode_path, expand, is_listing
+from ._find import absolute, encode_path, expand, is_listing
 from ._image import PathLike
 from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, check, get, lib
 from ._progress import Progress
@@ -70,7 +70,7 @@ class Cache:
         _interrupt.claim()
         arguments = self._handle, encode_path(path), *_native.options(**options)
         handle = get(ImageHandle, lib.tilecache_image_open_with, *arguments)
-        return handle, os.path.abspath(os.fsdecode(path))
+        return handle, absolute(path)
 
     def _open_as_openslide(self, path: PathLike) -> Slide:
         return Slide(self, *self._open(path, as_openslide="true"))
@@ -144,7 +144,7 @@ class Cache:
 
     def _slide(self, handle: ImageHandle, path: PathLike) -> Slide | TileCacheError:
         try:
-            slide = Slide(self, handle, os.path.abspath(os.fsdecode(path)))
+            slide = Slide(self, handle, absolute(path))
         except TileCacheError as error:
             return error
         _warn_of_larger_image(slide)

@@ -13,7 +13,7 @@ from . import _by_name, _masks, _places, _tissue
 from ._annotations import Classes
 from ._cache import Cache, default_cache
 from ._errors import DaemonError, InvalidArgumentError, TileCacheError, WaitTimeoutError
-from ._find import expand, is_listing
+from ._find import absolute, expand, is_listing, is_path
 from ._image import PathLike
 from ._places import Placing
 from ._progress import Progress
@@ -32,8 +32,12 @@ _SHOWN_REASONS = 3
 _MOST_ENLARGED = 4
 
 
+def _is_source(given: object) -> bool:
+    return isinstance(given, Slide) or is_path(given)
+
+
 def listed(sources: Any) -> list[Any]:
-    return [sources] if isinstance(sources, Slide | str | bytes | os.PathLike) else list(sources)
+    return [sources] if _is_source(sources) else list(sources)
 
 
 def one_each(values: list[T], count: int, name: str) -> list[T]:
@@ -44,7 +48,7 @@ def one_each(values: list[T], count: int, name: str) -> list[T]:
 
 def _is_one_mask(given: Any) -> bool:
     is_array = hasattr(given, "__array__") or hasattr(given, "__array_interface__")
-    is_one = _masks.is_path(given) or not isinstance(given, Iterable)
+    is_one = is_path(given) or not isinstance(given, Iterable)
     return is_one or (is_array and np.asarray(given).dtype.kind in "biuf")
 
 
@@ -78,7 +82,7 @@ class Cohort:
     def _open(self, cache: Cache | None) -> dict[Source, Slide]:
         """A path that repeats is opened once."""
         for source in self._sources:
-            if not isinstance(source, Slide | str | bytes | os.PathLike):
+            if not _is_source(source):
                 raise InvalidArgumentError(
                     "slides must be a folder, a glob, paths or slides from tilecache.open, "
                     f"not {source!r:.80}"
@@ -93,7 +97,7 @@ class Cohort:
                 elif isinstance(result, DaemonError):
                     raise result
                 else:
-                    self._skip(os.path.abspath(os.fsdecode(path)), result)
+                    self._skip(absolute(path), result)
         return opened
 
     def _skip(self, path: str, error: TileCacheError) -> None:
@@ -157,7 +161,7 @@ class Cohort:
         return self._values([given] if is_one else given, "label")
 
     def _mask_sources(self, given: Any, kind: str) -> dict[int, Any]:
-        if _masks.is_path(given) and is_listing(given):
+        if is_path(given) and is_listing(given):
             given = _by_name.in_folder(given, self.slides.values(), kind)
         return self._values([given] if not callable(given) and _is_one_mask(given) else given, kind)
 
@@ -168,7 +172,7 @@ class Cohort:
             sources = self._mask_sources(given, "mask")
 
         def pair(at: int) -> tuple[Slide, Any]:
-            return slides[at], sources[at] if _masks.is_path(sources[at]) else id(sources[at])
+            return slides[at], sources[at] if is_path(sources[at]) else id(sources[at])
 
         def work(at: int) -> _masks.Opened:
             return _masks.Opened.of(sources[at], slides[at], classes)

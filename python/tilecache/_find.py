@@ -1,14 +1,22 @@
-"""Finds the slides in folders and globs."""
+"""Paths, and the slides in folders and globs."""
 
 import os
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from ._errors import InvalidArgumentError, NotFoundError
 from ._image import PathLike
 from ._native import Bytes, get, lib
 
 T = TypeVar("T")
+
+
+def is_path(source: object) -> TypeGuard[PathLike]:
+    return isinstance(source, str | bytes | os.PathLike)
+
+
+def absolute(path: PathLike) -> str:
+    return os.path.abspath(os.fsdecode(path))
 
 
 def encode_path(path: PathLike) -> bytes:
@@ -23,7 +31,7 @@ def find_slides(place: PathLike) -> list[str]:
 
     Files count by their extension. A DICOM series or an MRXS counts once.
     """
-    if not isinstance(place, str | bytes | os.PathLike):
+    if not is_path(place):
         raise InvalidArgumentError(f"give one folder or glob, not a {type(place).__name__}")
     names = get(Bytes, lib.tilecache_slides_find, encode_path(os.path.expanduser(place))).take()
     return [os.fsdecode(name) for name in names.split(b"\0")[:-1]]
@@ -51,7 +59,7 @@ def expand(sources: Iterable[T]) -> list[T | str]:
     expanded: list[T | str] = []
     for source in sources:
         found = None
-        if isinstance(source, str | bytes | os.PathLike):
+        if is_path(source):
             if source not in known:
                 known[source] = _found(source) if is_listing(source) else []
             found = known[source]

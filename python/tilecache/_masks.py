@@ -9,17 +9,13 @@ from . import _native
 from ._annotations import Classes, open_annotations
 from ._arguments import Array
 from ._errors import DamagedFileError, InvalidArgumentError, NotFoundError, UnsupportedFormatError
-from ._find import encode_path
+from ._find import absolute, encode_path, is_path
 from ._native import ImageHandle, get, lib
 from ._slide import Slide
 
 _ANNOTATIONS = (".geojson", ".json", ".xml", ".geojson.gz", ".json.gz")
 _PICTURES = (".png", ".npy")
 ENDINGS = (*_ANNOTATIONS, *_PICTURES, ".tif", ".tiff")
-
-
-def is_path(source: Any) -> bool:
-    return isinstance(source, str | bytes | os.PathLike)
 
 
 def _ends_in(source: Any, endings: tuple[str, ...]) -> bool:
@@ -78,7 +74,7 @@ def _from_picture(source: Any, pixels: Array, slide: Slide) -> Slide:
     if dtype not in _native.DTYPES:
         dtype = np.dtype(np.uint8 if dtype.kind == "b" else np.float32)
     pixels = np.ascontiguousarray(pixels, dtype)
-    name = os.path.abspath(os.fsdecode(source)) if is_path(source) else "the mask array"
+    name = absolute(source) if is_path(source) else "the mask array"
     height, width, channels = pixels.shape
     data = pixels.ctypes.data, pixels.nbytes, width, height, channels
     arguments = slide._handle, encode_path(name), *data, _native.DTYPES.index(pixels.dtype)

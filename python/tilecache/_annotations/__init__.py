@@ -3,7 +3,6 @@
 import gzip
 import json
 import operator
-import os
 import zlib
 from collections.abc import Mapping
 from xml.etree import ElementTree
@@ -13,7 +12,7 @@ import numpy as np
 from .. import _native
 from .._arguments import vector
 from .._errors import DamagedFileError, InvalidArgumentError, NotFoundError, TileCacheError
-from .._find import encode_path
+from .._find import absolute, encode_path
 from .._image import PathLike
 from .._native import ImageHandle, get, lib
 from .._slide import Slide
@@ -104,7 +103,7 @@ def open_annotations(
     """
     if not isinstance(mask_of, Slide):
         raise InvalidArgumentError(f"mask_of must be a slide from tilecache.open, not {mask_of!r}")
-    name = os.path.abspath(os.fsdecode(encode_path(path)))
+    name = absolute(encode_path(path))
     classes = None if classes is None else _checked(classes)
     drawing = _read(name)
     areas = [ring for ring in drawing.rings if len(ring.points) >= 3]

@@ -10,13 +10,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
-from .. import _by_name, _masks, _scale
+from .. import _by_name, _scale
 from .._annotations import Classes
 from .._arguments import Array, integers, sides
 from .._cache import Cache
 from .._cohort import Cohort, Sources, listed, one_each
 from .._errors import InvalidArgumentError
-from .._find import is_listing
+from .._find import is_listing, is_path
 from .._image import PathLike
 from .._request import Errors, Images, OnError, Request, per_patch
 from .._slide import Slide
@@ -121,13 +121,12 @@ class PatchDataset(Dataset[Any]):
             columns.append(cohort.kept(cohort.masks(masks, mask_classes)))
         elif mask_classes is not None:
             raise InvalidArgumentError("mask_classes is for the annotations in masks=: pass those")
-        numbers: dict[tuple[Any, ...], int] = {}
-        distinct = [numbers.setdefault(row, len(numbers)) for row in zip(*columns, strict=True)]
-        self.slides = [row[0] for row in numbers]
+        numbers, distinct = _parts.without_repeats(columns)
+        self.slides = distinct[0]
         #: For each patch, its slide's place in `slides`.
-        self.slide_index: Array = np.array(distinct, np.int32)[which]
-        self._images = [Images([row[at] for row in numbers]) for at in range(len(columns))]
-        _transform.check_output(output, [image for row in numbers for image in row])
+        self.slide_index: Array = numbers[which]
+        self._images = [Images(column) for column in distinct]
+        _transform.check_output(output, [image for column in distinct for image in column])
         self._prepare_transform()
         if count:
             self._check()
@@ -208,8 +207,8 @@ class PatchDataset(Dataset[Any]):
         """
         cohort = Cohort(slides, options.get("cache"), options.get("default_mpp"))
         opened = list(cohort.slides.values())
-        if _masks.is_path(files) and is_listing(place := listed(files)[0]):
-            files = list(map(_by_name.in_folder(place, opened, ".h5 file", (".h5",)), opened))
+        if is_path(files) and is_listing(files):
+            files = list(map(_by_name.in_folder(files, opened, ".h5 file", (".h5",)), opened))
         found = [_h5.read(file) for file in one_each(listed(files), len(opened), ".h5 files")]
         found = _h5.match(opened, found)
         size = _h5.common_size(found) if size is None else size

@@ -25,6 +25,13 @@ _OWN = {*_COLUMNS, "slides", "size", "classes", "skipped", "transform"}
 _OWN |= {"_options", "_fill", "_images", "_outlines", "_output"}
 
 
+def without_repeats(columns: list[list[Any]]) -> tuple[Array, list[list[Any]]]:
+    """Of slides and perhaps their masks: each row's new number, and columns with each row once."""
+    rows: dict[tuple[Any, ...], int] = {}
+    numbers = [rows.setdefault(row, len(rows)) for row in zip(*columns, strict=True)]
+    return np.array(numbers, np.int32), [[row[at] for row in rows] for at in range(len(columns))]
+
+
 def picked(dataset: "PatchDataset", indexes: ArrayLike | slice) -> Array:
     count = len(dataset.locations)
     if isinstance(indexes, slice):
@@ -150,13 +157,11 @@ def joined(first: "PatchDataset", second: "PatchDataset") -> "PatchDataset":
 
     # The second's slides and classes get their numbers in the whole.
     second = copy.copy(second)
-    rows = zip(*(each.images for each in first._images), strict=True)
-    numbers = {row: number for number, row in enumerate(rows)}
-    rows = zip(*(each.images for each in second._images), strict=True)
-    renumbered = np.array([numbers.setdefault(row, len(numbers)) for row in rows], np.int32)
-    second.slide_index = renumbered[second.slide_index]
-    whole.slides = [row[0] for row in numbers]
-    whole._images = [Images([row[at] for row in numbers]) for at in range(len(first._images))]
+    both = zip(first._images, second._images, strict=True)
+    numbers, distinct = without_repeats([[*own.images, *theirs.images] for own, theirs in both])
+    second.slide_index = numbers[len(first.slides) :][second.slide_index]
+    whole.slides = distinct[0]
+    whole._images = [Images(column) for column in distinct]
     if first.classes is not None and second.classes is not None:
         whole.classes = list(dict.fromkeys(first.classes + second.classes))
         if second.labels is not None and second.labels.ndim == 1:

@@ -13,7 +13,6 @@ import numpy as np
 from .._errors import InvalidArgumentError
 from .._warn import warn
 from ._dataset import PatchDataset
-from ._ranks import own_place
 
 VERSION = 1
 BY_SLIDE = "by_slide()"
@@ -112,7 +111,7 @@ def load(plain: Any, own: State, is_sharded: bool) -> State:
         warn(f"the state of by_slide is that of rank {state.rank}, so this rank starts again")
         state.patches = 0
     if not is_own:
-        told = dict(enumerate(state.of_ranks)).get(own_place().rank)
+        told = dict(enumerate(state.of_ranks)).get(own.rank)
         state.seed, state.window = told or (own.seed, own.window)
         state.dataset = own.dataset
         state.rank = own.rank
