@@ -40,6 +40,8 @@ pub use geometry::plan::MAX_REGION_BYTES;
 pub use geometry::scale::Stored;
 pub use labels::Ring;
 pub use link::options::ConnectOptions;
+#[doc(hidden)]
+pub use link::wait::check_interrupt;
 pub use link::wait::set_interrupt_check;
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{

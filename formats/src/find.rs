@@ -8,10 +8,11 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use glob::Pattern;
+use tilecache_protocol::url::{Url, is_url, without_query};
 
-use crate::bytes::{self, Entry};
+use crate::bytes::{self, Entry, strictly};
 use crate::layout::{DicomPart, data_folder, dicom_part};
-use crate::{Error, ErrorKind, Result};
+use crate::{Caller, Error, ErrorKind, Result};
 
 /// The last three are refused by name when they are opened.
 const SLIDE_EXTENSIONS: &[&str] = &[
@@ -21,26 +22,55 @@ const SLIDE_EXTENSIONS: &[&str] = &[
 const DICOM_EXTENSIONS: &[&str] = &["dcm", "dicom"];
 
 /// The slides that `place` stands for, sorted: those in a folder and below it, those that match a
-/// glob, or a file itself.
-pub fn find_slides(place: &Path) -> Result<Vec<PathBuf>> {
-    let mut search = Search::default();
-    if bytes::is_folder(place) {
-        search.walk(place).map_err(|error| error.at(place.display()))?;
-    } else if bytes::exists(place) {
-        search.found.push(place.into());
-    } else if is_glob(place.as_os_str()) {
-        search.glob(place)?;
-    } else {
-        return Err(Error::new(ErrorKind::NotFound, "no such file or folder").at(place.display()));
+/// glob, or a file itself. A bucket's prefix is a folder. The `caller` is for this place.
+pub fn find_slides(caller: &Caller, place: &Path) -> Result<Vec<PathBuf>> {
+    let Search { mut found, groups, .. } = Search::through(caller, place)?;
+    let files = groups.iter().flat_map(|group| &group.files);
+    let dicom: Vec<_> = files.filter(|path| may_be_dicom(path)).cloned().collect();
+    let mut parts =
+        bytes::look_at_all(caller, &dicom, |path| Ok(dicom_part(caller, path)))?.into_iter();
+    for Group { files, folder, takes_all } in groups {
+        let files = Files::new(files, takes_all, &mut parts);
+        match folder {
+            Some(folder) if files.series.len() == 1 && files.slides.is_empty() => {
+                found.push(folder)
+            }
+            _ => found.extend(files.all()),
+        }
     }
-    search.found.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-    search.found.dedup();
-    Ok(search.found)
+    Ok(sorted(found))
+}
+
+/// Like [`find_slides`], but it gives files of every kind.
+pub fn find_files(caller: &Caller, place: &Path) -> Result<Vec<PathBuf>> {
+    let Search { mut found, groups, .. } = Search::through(caller, place)?;
+    found.extend(groups.into_iter().flat_map(|group| group.files));
+    Ok(sorted(found))
+}
+
+fn sorted(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    paths.dedup();
+    paths
 }
 
 /// Whether `place` is a folder or a glob, and not the name of one file.
-pub fn is_listing(place: &Path) -> bool {
-    bytes::is_folder(place) || (is_glob(place.as_os_str()) && !bytes::exists(place))
+pub fn is_listing(caller: &Caller, place: &Path) -> Result<bool> {
+    let place = without_query(place);
+    match strictly(|| Ok(is_pattern(caller, place) || bytes::is_folder(caller, place))) {
+        // Keys that may not list may yet read, and opening it tells of any other fault.
+        Err(error) if error.kind() != ErrorKind::Interrupted => Ok(is_glob(name_in(place))),
+        known => known,
+    }
+}
+
+fn is_pattern(caller: &Caller, place: &Path) -> bool {
+    is_glob(name_in(place)) && !bytes::exists(caller, place)
+}
+
+/// All but a URL's host: an IPv6 address has brackets.
+fn name_in(place: &Path) -> &OsStr {
+    Url::of(place).map_or(place.as_os_str(), |url| url.key.as_ref())
 }
 
 fn is_glob(name: &OsStr) -> bool {
@@ -62,8 +92,8 @@ fn name_of(path: &Path) -> String {
 }
 
 /// A folder's entries, but for the hidden ones and the folders that are parts of slides.
-fn entries(folder: &Path) -> Result<Vec<Entry>> {
-    let mut all = bytes::entries(folder)?;
+fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
+    let mut all = bytes::entries(caller, folder)?;
     let parts: HashSet<_> = all.iter().filter_map(|entry| data_folder(&entry.path)).collect();
     all.retain(|entry| {
         let name = name_of(&entry.path);
@@ -73,28 +103,63 @@ fn entries(folder: &Path) -> Result<Vec<Entry>> {
     Ok(all)
 }
 
-#[derive(Default)]
-struct Search {
+/// The files that were met in one folder.
+struct Group {
+    files: Vec<PathBuf>,
+    /// The folder, if they are all of its files.
+    folder: Option<PathBuf>,
+    /// Whether they count whatever their extension.
+    takes_all: bool,
+}
+
+struct Search<'a> {
+    caller: &'a Caller,
+    /// What counts without a look at it.
     found: Vec<PathBuf>,
+    groups: Vec<Group>,
     /// The stamps of the folders that were met. Links can lead to one twice, or in a circle.
     visited: HashSet<u64>,
 }
 
-impl Search {
+impl<'a> Search<'a> {
+    fn new(caller: &'a Caller) -> Self {
+        Self { caller, found: Vec::new(), groups: Vec::new(), visited: HashSet::new() }
+    }
+
+    fn through(caller: &'a Caller, place: &Path) -> Result<Self> {
+        let mut search = Self::new(caller);
+        let name = without_query(place);
+        let at_place = |error: Error| error.at(name.display());
+        if is_pattern(caller, name) {
+            search.glob(name)?;
+        } else if strictly(|| Ok(bytes::is_folder(caller, name))).map_err(at_place)? {
+            search.walk(name).map_err(at_place)?;
+        } else if strictly(|| Ok(bytes::exists(caller, name))).map_err(at_place)? {
+            search.found.push(place.into());
+        } else {
+            return Err(at_place(Error::new(ErrorKind::NotFound, "no such file or folder")));
+        }
+        Ok(search)
+    }
+
     fn is_new(&mut self, folder: &Path) -> bool {
-        bytes::stamp(folder).is_none_or(|stamp| self.visited.insert(stamp))
+        bytes::stamp(self.caller, folder).is_none_or(|stamp| self.visited.insert(stamp))
+    }
+
+    /// A bucket lists a thousand objects with each request, however many folders they are in.
+    fn list_below(&self, folder: &Path) -> Result<()> {
+        if is_url(folder) { self.caller.list_below(folder) } else { Ok(()) }
     }
 
     fn walk(&mut self, folder: &Path) -> Result<()> {
         if has_extension(folder, &["zarr"]) {
             self.found.push(folder.into());
-        } else if self.is_new(folder) {
-            let files = Files::new(self.enter(entries(folder)?), false);
-            if files.series.len() == 1 && files.slides.is_empty() {
-                self.found.push(folder.into());
-            } else {
-                self.found.extend(files.all());
-            }
+            return Ok(());
+        }
+        self.list_below(folder)?;
+        if self.is_new(folder) {
+            let files = self.enter(entries(self.caller, folder)?);
+            self.groups.push(Group { files, folder: Some(folder.into()), takes_all: false });
         }
         Ok(())
     }
@@ -114,25 +179,34 @@ impl Search {
     }
 
     fn glob(&mut self, pattern: &Path) -> Result<()> {
-        let mut folders = vec![PathBuf::new()];
-        for part in pattern.parent().into_iter().flatten() {
+        let caller = self.caller;
+        let parent = pattern.parent().unwrap_or(pattern);
+        // Of a bucket, only what is below the plain part of the pattern is listed.
+        let plain =
+            parent.ancestors().find(|folder| is_url(folder) && !is_glob(folder.as_os_str()));
+        let start = plain.unwrap_or(Path::new(""));
+        let last = pattern.file_name().unwrap_or_default();
+        // `*.nii` means those files, and `*` only the slides among all.
+        let names_kind = Path::new(last).extension().is_some_and(|ending| ending != "*");
+        if start != parent || !names_kind {
+            self.list_below(start)?;
+        }
+        let mut folders = vec![start.to_path_buf()];
+        for part in parent.iter().skip(start.iter().count()) {
             let mut next = Vec::new();
             for folder in folders {
                 if part == "**" {
-                    Self::default().add_tree(folder, &mut next)?;
+                    Self::new(caller).add_tree(folder, &mut next)?;
                 } else {
-                    let matches = matching(&folder, part)?.into_iter();
+                    let matches = matching(caller, &folder, part)?.into_iter();
                     next.extend(matches.filter(|entry| entry.is_folder).map(|entry| entry.path));
                 }
             }
             folders = next;
         }
-        let last = pattern.file_name().unwrap_or_default();
-        // `*.nii` means those files, and `*` only the slides among all.
-        let names_kind = Path::new(last).extension().is_some_and(|ending| ending != "*");
         for folder in folders {
-            let files = self.enter(matching(&folder, last)?);
-            self.found.extend(Files::new(files, names_kind).all());
+            let files = self.enter(matching(caller, &folder, last)?);
+            self.groups.push(Group { files, folder: None, takes_all: names_kind });
         }
         Ok(())
     }
@@ -140,7 +214,7 @@ impl Search {
     /// Adds a folder, and all that are below it.
     fn add_tree(&mut self, folder: PathBuf, all: &mut Vec<PathBuf>) -> Result<()> {
         if self.is_new(&folder) {
-            let below = matching(&folder, OsStr::new("*"))?;
+            let below = matching(self.caller, &folder, OsStr::new("*"))?;
             all.push(folder);
             for entry in below.into_iter().filter(|entry| entry.is_folder) {
                 self.add_tree(entry.path, all)?;
@@ -151,10 +225,10 @@ impl Search {
 }
 
 /// The entries of a folder that one part of a glob names. A name that exists is no pattern.
-fn matching(folder: &Path, part: &OsStr) -> Result<Vec<Entry>> {
+fn matching(caller: &Caller, folder: &Path, part: &OsStr) -> Result<Vec<Entry>> {
     let path = folder.join(part);
-    if bytes::exists(&path) {
-        return Ok(vec![Entry { is_folder: bytes::is_folder(&path), path }]);
+    if bytes::exists(caller, &path) {
+        return Ok(vec![Entry { is_folder: bytes::is_folder(caller, &path), path }]);
     }
     if !is_glob(part) {
         return Ok(Vec::new());
@@ -164,7 +238,7 @@ fn matching(folder: &Path, part: &OsStr) -> Result<Vec<Entry>> {
             .at(path.display())
     })?;
     let listed = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    let mut found = entries(listed).map_err(|error| error.at(listed.display()))?;
+    let mut found = entries(caller, listed).map_err(|error| error.at(listed.display()))?;
     found.retain(|entry| pattern.matches(&name_of(&entry.path)));
     for entry in &mut found {
         entry.path = folder.join(entry.path.file_name().unwrap_or_default());
@@ -183,11 +257,16 @@ struct Files {
 }
 
 impl Files {
-    fn new(paths: Vec<PathBuf>, takes_all: bool) -> Self {
+    /// `parts` has one for each path that may be DICOM.
+    fn new(
+        paths: Vec<PathBuf>,
+        takes_all: bool,
+        parts: &mut impl Iterator<Item = DicomPart>,
+    ) -> Self {
         let mut files = Self::default();
         for path in paths {
             if may_be_dicom(&path) {
-                files.add_dicom(path);
+                files.add_dicom(path, parts.next().unwrap_or(DicomPart::Unknown));
             } else if takes_all || has_extension(&path, SLIDE_EXTENSIONS) {
                 files.slides.push(path);
             }
@@ -195,8 +274,8 @@ impl Files {
         files
     }
 
-    fn add_dicom(&mut self, path: PathBuf) {
-        match dicom_part(&path) {
+    fn add_dicom(&mut self, path: PathBuf, part: DicomPart) {
+        match part {
             DicomPart::Level { series, size } => {
                 if self.series.get(&series).is_none_or(|(largest, _)| *largest < size) {
                     self.series.insert(series, (size, path));
@@ -205,6 +284,7 @@ impl Files {
             DicomPart::Unreadable if has_extension(&path, DICOM_EXTENSIONS) => {
                 self.damaged.push(path)
             }
+            DicomPart::Unknown => self.damaged.push(path),
             DicomPart::Unreadable | DicomPart::Other => {}
         }
     }

@@ -27,11 +27,11 @@ mod srgb;
 pub mod synthetic;
 mod tiling;
 
-pub use bytes::{Blob, Fetched, Identity, exists};
+pub use bytes::{Blob, Fetched, Identity, read_file};
 pub use codec::codecs;
 pub use decode::{Target, Workspace};
 pub use description::{Access, Description};
-pub use find::{find_slides, is_listing};
+pub use find::{find_files, find_slides, is_listing};
 pub use grid::Grid;
 pub use layout::open_blob;
 pub use layout::openslide::{find_openslide, openslide_version};
@@ -43,6 +43,7 @@ use tilecache_protocol::{
     AssociatedImage, Colouring, Details, Error, ErrorKind, Halving, ImageInfo, ImageKind,
     ImageNumbers, Level, Metadata, Result, SampleType, Selection,
 };
+pub use tilecache_remote::Caller;
 
 #[doc(hidden)]
 pub use codec::bare;

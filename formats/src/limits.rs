@@ -27,6 +27,8 @@ pub const SERIES_FILES: u64 = 1024;
 pub const NESTING: u64 = 32;
 /// Bytes in a decoded associated image.
 pub const ASSOCIATED_BYTES: u64 = 128 << 20;
+/// Bytes in a file that is read whole from a server: annotations, a table or a picture.
+pub const WHOLE_FILE_BYTES: u64 = 1 << 30;
 /// Pixels along one side of what OpenSlide paints in one call.
 pub const PAINTED_SIDE: u64 = 4096;
 /// Bytes that one chunk takes while it is redrawn: four for each sample and each opacity.

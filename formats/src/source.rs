@@ -3,12 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use tilecache_protocol::url::{resolve, without_query};
+use tilecache_remote::{Download, Piece};
+
+use crate::bytes::{self, strictly};
 use crate::error::unsupported;
 use crate::layout::{self, Layout};
 use crate::srgb::{self, Converter};
 use crate::{
-    Access, AssociatedImage, Blob, Description, Fetched, Metadata, OpenSlideSearch, Progress,
-    Recipe, Region, Result, Selection, Target, Workspace, decode, limits, tiling,
+    Access, AssociatedImage, Blob, Caller, Description, Fetched, Metadata, OpenSlideSearch,
+    Progress, Recipe, Region, Result, Selection, Target, Workspace, decode, limits, tiling,
 };
 
 /// An opened slide or volume. Any number of threads can read it at once.
@@ -23,8 +27,14 @@ pub struct Source {
 impl Source {
     /// Opens a file's first image, recognising its format by content.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = layout::open_blob(path, Selection::FIRST)?;
-        Self::parse(file, Selection::FIRST, &OpenSlideSearch::default())
+        Self::open_image(path, Selection::FIRST)
+    }
+
+    /// Opens an image of a path or URL, with this process's own environment.
+    pub fn open_image(path: &Path, selection: Selection) -> Result<Self> {
+        let path = resolve(path)?;
+        let file = layout::open_blob(&Caller::own(&path)?, without_query(&path), selection)?;
+        Self::parse(file, selection, &OpenSlideSearch::default())
     }
 
     /// Parses a file that is open already.
@@ -46,7 +56,7 @@ impl Source {
             check_limits(layout.description())?;
             Ok((layout, plainest))
         };
-        let (layout, mut selection) = checked(&file, open())?;
+        let (layout, mut selection) = checked(&file, strictly(open))?;
         let cut_for = |selection| {
             let mut description = layout.description().clone();
             tiling::cut(&mut description.info, selection);
@@ -78,24 +88,50 @@ impl Source {
 
     /// Roughly the memory that keeping it open takes. A read may add to that.
     pub fn weight(&self) -> usize {
-        (8 << 10) + self.layout.weight() + self.to_srgb.as_ref().map_or(0, |_| srgb::WEIGHT)
+        (4 << 10) * (1 + self.file.members().len().max(1))
+            + self.layout.weight()
+            + self.to_srgb.as_ref().map_or(0, |_| srgb::WEIGHT)
     }
 
     /// Whether opening it again would cost far more than a read. A read may make it so.
     pub fn is_slow_to_open(&self) -> bool {
-        self.to_srgb.is_some() || self.layout.is_slow_to_open()
+        self.to_srgb.is_some() || self.file.is_remote() || self.layout.is_slow_to_open()
     }
 
     /// The next recipe for `region`. Fetch and decode each, until [`Progress::is_done`].
     pub fn plan(&self, region: &Region, progress: &mut Progress) -> Result<Recipe> {
         self.check_inside(region)
-            .and_then(|()| self.layout.plan(&self.file, region, progress))
-            .or_else(|error| checked(&self.file, Err(error)))
+            .and_then(|()| strictly(|| self.layout.plan(&self.file, region, progress)))
+            .or_else(|error| self.check(Err(error)))
+    }
+
+    /// The first recipe, if that takes no request. If not, the pieces of tables to download before
+    /// the next try, or none if only [`Self::plan`] will do.
+    pub fn plan_at_once(
+        &self,
+        region: &Region,
+    ) -> std::result::Result<Result<(Recipe, Progress)>, Vec<Piece>> {
+        let mut progress = Progress::default();
+        let recipe = bytes::without_waiting(|| self.plan(region, &mut progress))?;
+        Ok(recipe.map(|recipe| (recipe, progress)))
+    }
+
+    /// Sets up the requests for recipes of a remote file. Neighbours share one.
+    pub fn download<'a>(&self, recipes: impl Iterator<Item = &'a Recipe>) -> Result<Download> {
+        self.check(bytes::download(self.file.data(), recipes.flat_map(Recipe::ranges).collect()))
+    }
+
+    /// Voids the result of a read if the file has changed, and names the file in an error.
+    pub fn check<T>(&self, result: Result<T>) -> Result<T> {
+        checked(&self.file, result)
     }
 
     /// Reads the bytes that a recipe needs, and makes sure that the file is the one it was made for.
     pub fn fetch(&self, recipe: &Recipe) -> Result<Fetched> {
-        checked(&self.file, Fetched::read(self.file.data(), recipe.ranges()))
+        if self.file.is_remote() {
+            return self.check(self.download([recipe].into_iter())?.wait()).map(Fetched::of);
+        }
+        self.check(Fetched::read(self.file.data(), recipe.ranges()))
     }
 
     /// Follows a recipe. The target is that of the region, and the same for all its recipes.
@@ -147,8 +183,8 @@ impl Source {
     /// Fails if a chunk of `region` has an offset and no bytes. Reads take it to be left out, as
     /// other readers do, but so does a zeroed block of the file look.
     pub fn check_missing(&self, region: &Region) -> Result<()> {
-        let check = |()| self.layout.check_missing(&self.file, region);
-        checked(&self.file, self.check_inside(region).and_then(check))
+        let check = |()| strictly(|| self.layout.check_missing(&self.file, region));
+        self.check(self.check_inside(region).and_then(check))
     }
 
     /// Has OpenSlide paint rows of RGBA pixels, from a level-0 `location`.
@@ -157,24 +193,24 @@ impl Source {
             limits::check("a side of the region", size[0].max(size[1]), limits::PAINTED_SIDE)?;
             self.layout.paint(location, level as usize, size.map(|side| side as usize))
         };
-        let mut pixels = checked(&self.file, paint())?;
+        let mut pixels = self.check(paint())?;
         self.to_srgb.iter().for_each(|converter| converter.convert(&mut pixels));
         Ok(pixels)
     }
 
     /// The properties, and the names of the associated images.
     pub fn metadata(&self) -> Result<Metadata> {
-        checked(&self.file, self.layout.metadata(&self.file))
+        self.check(strictly(|| self.layout.metadata(&self.file)))
     }
 
     /// The ICC profile's bytes.
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
-        checked(&self.file, self.layout.icc_profile(&self.file))
+        self.check(strictly(|| self.layout.icc_profile(&self.file)))
     }
 
     /// Decodes a label, macro or thumbnail image.
     pub fn associated(&self, name: &str) -> Result<AssociatedImage> {
-        checked(&self.file, self.layout.associated(&self.file, name))
+        self.check(strictly(|| self.layout.associated(&self.file, name)))
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::url::hide_queries;
+
 /// The result of a call to tilecache.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -21,7 +23,7 @@ pub enum ErrorKind {
     Damaged,
     /// The file is no longer the one that was opened.
     Changed,
-    /// The operating system refused something.
+    /// The operating system or a server refused something.
     Io,
     /// Nothing arrived within the timeout.
     Timeout,
@@ -41,7 +43,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// Makes an error. Control characters in the message are escaped.
+    /// Makes an error. Its message is made [`printable`].
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         Self { kind, message: printable(message.as_ref()) }
     }
@@ -81,9 +83,10 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// Escapes control characters, so that text from a file cannot drive a terminal or forge a log line.
+/// URLs lose their queries, which may be signatures.
 pub fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
+    for c in hide_queries(text).chars() {
         if c.is_control() { escaped.extend(c.escape_default()) } else { escaped.push(c) }
     }
     escaped

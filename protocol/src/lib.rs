@@ -12,6 +12,7 @@ mod tile;
 pub mod address;
 #[cfg(not(loom))]
 pub mod arena;
+pub mod environment;
 pub mod fork;
 pub mod handshake;
 pub mod index;
@@ -25,6 +26,7 @@ pub mod ring;
 pub mod settings;
 pub mod size;
 pub mod slot;
+pub mod url;
 
 pub use error::{Error, ErrorKind, Result, printable};
 pub use image::{
@@ -35,7 +37,7 @@ pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// Changes with any layout or message in this crate. Peers of different versions refuse each other.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// The size of every slot: 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;

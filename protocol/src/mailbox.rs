@@ -88,6 +88,8 @@ pub struct Request {
     pub purpose: Purpose,
     /// What else the client will want.
     pub pattern: Pattern,
+    /// How many tiles to its left and right will be wanted soon. A server is asked for all at once.
+    pub beside: [u8; 2],
 }
 
 impl Request {
@@ -95,7 +97,8 @@ impl Request {
     pub fn pack(&self) -> [u64; 6] {
         let [a, b, c, d] = self.key.pack();
         let flags = (self.purpose as u64) << 2 | self.pattern as u64;
-        [a, b, c, d, self.rect.pack(), flags << 32 | u64::from(self.ticket)]
+        let beside = u64::from(u16::from_le_bytes(self.beside));
+        [a, b, c, d, self.rect.pack(), beside << 48 | flags << 32 | u64::from(self.ticket)]
     }
 
     /// Reads a ring entry. `None` if it is no request.
@@ -104,8 +107,9 @@ impl Request {
             key: TileKey::unpack([a, b, c, d]),
             rect: Rect::unpack(rect),
             ticket: rest as u32,
-            purpose: *Purpose::ALL.get((rest >> 34) as usize)?,
+            purpose: *Purpose::ALL.get((rest >> 34) as usize % (1 << 14))?,
             pattern: *Pattern::ALL.get((rest >> 32) as usize % 4)?,
+            beside: ((rest >> 48) as u16).to_le_bytes(),
         })
     }
 }

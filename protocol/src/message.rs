@@ -1,11 +1,15 @@
 //! What travels over the socket after the handshake: wake-up bytes and framed messages.
 
 use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::environment::Environment;
 use crate::install::OpenSlideSearch;
+use crate::url::without_query;
 use crate::{AssociatedImage, Details, Error, Fingerprint, ImageInfo, Metadata, Selection, Stats};
 
 /// Stands alone, and says only "look at your ring".
@@ -16,7 +20,7 @@ const FRAME: u8 = 1;
 /// The most questions that a connection may have unanswered.
 pub const MAX_QUESTIONS: usize = 64;
 /// The longest [`Call`].
-pub const MAX_CALL_BYTES: usize = 16 * 1024;
+pub const MAX_CALL_BYTES: usize = 64 * 1024;
 /// The longest [`Reply`].
 pub const MAX_REPLY_BYTES: usize = 256 << 20;
 
@@ -45,8 +49,10 @@ pub enum Question {
 /// A question about a file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Query {
-    /// The file's absolute path.
+    /// The file's absolute path, or its URL without the query.
     pub path: OsString,
+    /// How the client's job reaches it.
+    pub environment: Environment,
     /// Which of its images.
     pub selection: Selection,
     /// The version of the file that the client knows. Any that is not like it is an error.
@@ -55,6 +61,25 @@ pub struct Query {
     pub search: OpenSlideSearch,
     /// What is asked.
     pub question: Question,
+}
+
+impl Query {
+    /// Asks to open a file, for a client that waits so long.
+    pub fn open(
+        path: &Path,
+        selection: Selection,
+        search: &OpenSlideSearch,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            path: without_query(path).into(),
+            environment: Environment::for_file(path, timeout),
+            selection,
+            expected: None,
+            search: search.clone(),
+            question: Question::Open,
+        }
+    }
 }
 
 /// An image that the daemon has opened.
@@ -110,6 +135,8 @@ pub enum Reply {
     Stale(u32),
     /// Look-ahead was dropped, as it named this image id, which is no longer good.
     Forgotten(u64),
+    /// Something that the user should know, though no read has failed.
+    Warning(String),
 }
 
 /// The peer sent bytes that are no message.

@@ -1,7 +1,11 @@
 //! What a daemon is started with, and what the environment asks of it.
 
+use std::time::Duration;
+
 use crate::size::parse_size;
 use crate::{Error, Result};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The settings of a running daemon. Its arena has them, so that clients can pass them on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +36,17 @@ pub fn threads_from_env() -> Result<Option<usize>> {
         let invalid = |_| Error::invalid(format!("{text:?} is not a number of threads"));
         text.trim().parse().map_err(invalid)
     })
+}
+
+/// `TILECACHE_TIMEOUT`, or a minute.
+pub fn timeout_from_env() -> Result<Duration> {
+    let given = variable("TILECACHE_TIMEOUT", |text| {
+        let seconds = text.trim().parse().ok();
+        let timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let invalid = || Error::invalid(format!("{text:?} is not a positive number of seconds"));
+        timeout.filter(|timeout| !timeout.is_zero()).ok_or_else(invalid)
+    });
+    Ok(given?.unwrap_or(DEFAULT_TIMEOUT))
 }
 
 fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {

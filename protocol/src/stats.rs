@@ -44,6 +44,28 @@ pub struct Stats {
     pub file_memory: u64,
     /// How often such a file was opened again, since there had been no room to keep it open.
     pub reopens: u64,
+    /// Requests to servers, retries included.
+    pub remote_requests: u64,
+    /// The bytes that they brought.
+    pub remote_bytes: u64,
+    /// Requests that were made again after a failure.
+    pub remote_retries: u64,
+    /// Ranges that the disk cache had.
+    pub disk_hits: u64,
+    /// Their bytes.
+    pub disk_hit_bytes: u64,
+    /// Bytes that were added to the disk cache.
+    pub disk_written_bytes: u64,
+    /// The folder of the disk cache. If jobs name several, it is the last that a file was opened with.
+    pub disk: Option<String>,
+    /// About the bytes in it, when this daemon last added to it.
+    pub disk_bytes: u64,
+    /// Its budget.
+    pub disk_size: u64,
+    /// The folders whose files it keeps too.
+    pub disk_mounts: Vec<String>,
+    /// Why it was turned off.
+    pub disk_error: Option<String>,
     /// Decodes that may run at once.
     pub threads: u64,
     /// Time spent decoding, summed over threads.

@@ -1,9 +1,11 @@
 //! A daemon's settings.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::{Arena, MIN_SLOTS};
+use tilecache_protocol::environment::{DISK, Environment};
 use tilecache_protocol::settings::{
     Settings, file_memory_from_env, memory_from_env, threads_from_env,
 };
@@ -31,6 +33,10 @@ pub struct Config {
     /// The budget in bytes for keeping files open that are slow to open. Else
     /// `TILECACHE_FILE_MEMORY`, else 4 GiB or a quarter of what the arena leaves of the limit.
     pub file_memory: Option<u64>,
+    /// The disk cache's folder, for jobs that name none. Else `TILECACHE_DISK`.
+    pub disk: Option<PathBuf>,
+    /// Its budget in bytes. Else `TILECACHE_DISK_SIZE`, else a tenth of the disk.
+    pub disk_size: Option<u64>,
     /// Exit after this long without a client.
     pub idle_exit: Option<Duration>,
     /// Where the log is, for `stats` to tell.
@@ -40,7 +46,16 @@ pub struct Config {
 impl Config {
     /// Default settings for a daemon at `address`.
     pub fn new(address: Address) -> Self {
-        Self { address, memory: None, threads: None, file_memory: None, idle_exit: None, log: None }
+        Self {
+            address,
+            memory: None,
+            threads: None,
+            file_memory: None,
+            disk: None,
+            disk_size: None,
+            idle_exit: None,
+            log: None,
+        }
     }
 
     /// Default settings on a socket that no other daemon has.
@@ -64,6 +79,17 @@ impl Config {
             None => file_memory_from_env()?.unwrap_or(DEFAULT_FILE_MEMORY.min(room / 4)),
         };
         Ok(Settings { memory, threads, has_fixed_threads: fixed.is_some(), file_memory })
+    }
+
+    /// The disk cache of jobs that name none.
+    pub(crate) fn disk_defaults(&self) -> Environment {
+        let mut defaults = Environment::for_disk();
+        let folder = self.disk.as_ref().map(|folder| folder.display().to_string());
+        let size = self.disk_size.map(|size| size.to_string());
+        for (name, value) in DISK.into_iter().zip([folder, size]) {
+            defaults.variables.extend(value.map(|value| (name.into(), value)));
+        }
+        defaults
     }
 
     fn budget(&self) -> Result<u64> {

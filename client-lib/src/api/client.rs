@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tilecache_protocol::message::{Answer, Call, Query, Question, Reply};
+use tilecache_protocol::url::{is_url, resolve};
 use tilecache_protocol::{AssociatedImage, Error, ErrorKind, Metadata, Result, Selection, Stats};
 
 use crate::geometry::image::Image;
@@ -14,6 +15,7 @@ use crate::link::options::ConnectOptions;
 use crate::link::wait::LinkError;
 
 const MAX_PATH_BYTES: usize = 4096;
+const MAX_URL_BYTES: usize = 16 << 10;
 
 /// How to open a file.
 #[derive(Clone, Debug, Default)]
@@ -73,7 +75,7 @@ impl Client {
         self.daemon.warning.as_deref()
     }
 
-    /// Opens a slide or a volume: the first image, if the file has several.
+    /// Opens a slide or a volume: the first image, if the file has several. The path may be a URL.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Image> {
         self.open_with(path, &OpenOptions::default())
     }
@@ -82,7 +84,7 @@ impl Client {
     pub fn open_with(&self, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Image> {
         let path = for_the_daemon(path.as_ref())?;
         let selection = options.selection()?;
-        let found = opened(self.ask(self.query(path.clone(), selection)))?;
+        let found = opened(self.ask(self.query(&path, selection)))?;
         Image::new(path.into(), selection, found)
     }
 
@@ -101,7 +103,7 @@ impl Client {
             let path = for_the_daemon(path.as_ref()).map(|path| asked.push((index, path)));
             images.push(path.err().map(Err));
         }
-        let query = |at: usize| self.query(asked[at].1.clone(), selection);
+        let query = |at: usize| self.query(&asked[at].1, selection);
         self.daemon.with_connection(|connection| {
             let take = |at: usize, answer| {
                 let (index, path) = &asked[at];
@@ -138,9 +140,8 @@ impl Client {
         images.into_iter().zip(paths).map(finish).collect()
     }
 
-    fn query(&self, path: PathBuf, selection: Selection) -> Query {
-        let search = self.daemon.search.clone();
-        Query { path: path.into(), selection, expected: None, search, question: Question::Open }
+    fn query(&self, path: &Path, selection: Selection) -> Query {
+        Query::open(path, selection, &self.daemon.search, self.daemon.options.timeout)
     }
 
     /// An image's properties, and the names of its associated images.
@@ -192,7 +193,7 @@ impl Client {
 
     fn ask_about(&self, image: &Image, question: Question) -> Result<Answer> {
         image.expect_file()?;
-        self.ask(image.query(&self.daemon.search, question))
+        self.ask(self.daemon.query_about(image, question))
     }
 
     fn ask(&self, query: Query) -> Result<Answer> {
@@ -203,7 +204,16 @@ impl Client {
 /// Spells a path so that it names the same file in another process.
 fn for_the_daemon(given: &Path) -> Result<PathBuf> {
     let invalid = |error| Error::invalid(format!("cannot open the path {given:?}: {error}"));
-    let mut path = std::path::absolute(given).map_err(invalid)?;
+    let resolved = resolve(given)?;
+    if is_url(&resolved) {
+        if resolved.as_os_str().len() > MAX_URL_BYTES {
+            return Err(Error::invalid(format!(
+                "the URL is too long: the limit is {MAX_URL_BYTES} bytes"
+            )));
+        }
+        return Ok(resolved);
+    }
+    let mut path = std::path::absolute(resolved).map_err(invalid)?;
     for own in ["/proc/self", "/proc/thread-self", "/dev/fd"] {
         if let Ok(rest) = path.strip_prefix(own) {
             path = std::fs::canonicalize(own).map_err(invalid)?.join(rest);

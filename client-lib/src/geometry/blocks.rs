@@ -7,8 +7,10 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use tilecache_protocol::url::without_query;
 use tilecache_protocol::{Error, Result, SLOT_BYTES};
 
+use super::cutout::Cutout;
 use super::patch::{Patch, ReadOptions};
 use super::plan::Plan;
 use super::random::Random;
@@ -50,6 +52,21 @@ impl Block {
     }
 }
 
+/// The number of a cutout's block along an axis, and the side of the blocks there, in pixels.
+pub fn block_of(cutout: &Cutout, axis: usize) -> (i64, i64) {
+    let level = cutout.level();
+    // Blocks of many strips, or of an NDPI's long intervals, would be too large.
+    let chunks = match level.chunk[0] {
+        width if width >= level.size[0] => 1,
+        width if width / TILES >= level.tile[0] => 2,
+        _ => CHUNKS,
+    };
+    let side = (i64::from(TILES) * i64::from(level.tile[axis]))
+        .max(i64::from(chunks) * i64::from(level.chunk[axis]));
+    let middle = cutout.extent.origin[axis] + cutout.extent.shape[axis] as i64 / 2;
+    (middle.div_euclid(side), side)
+}
+
 /// Patches, grouped into blocks of their slides.
 #[derive(Default)]
 pub struct Blocks {
@@ -74,21 +91,10 @@ impl Blocks {
     fn add_one(&mut self, plan: &Plan) {
         let cutout = &plan.cutout;
         let level = cutout.level();
-        let position = std::array::from_fn(|axis| {
-            let tile = u64::from(level.tile[axis]);
-            // Blocks of many strips, or of an NDPI's long intervals, would be too large.
-            let chunks = match level.chunk[0] {
-                width if width >= level.size[0] => 1,
-                width if width / TILES >= level.tile[0] => 2,
-                _ => CHUNKS,
-            };
-            let side =
-                (u64::from(TILES) * tile).max(u64::from(chunks) * u64::from(level.chunk[axis]));
-            let middle = cutout.extent.origin[axis] + cutout.extent.shape[axis] as i64 / 2;
-            middle.div_euclid(side as i64)
-        });
+        let position = std::array::from_fn(|axis| block_of(cutout, axis).0);
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        let image = hasher.hash_one((cutout.image.path().as_os_str(), cutout.image.numbers().own));
+        let image = hasher
+            .hash_one((without_query(cutout.image.path()).as_os_str(), cutout.image.numbers().own));
         let key = Key { image, level: cutout.level_key(), plane: cutout.plane, position };
         let number = *self.numbers.entry(key).or_insert_with(|| {
             let bounds = [(u32::MAX, 0); 3];

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{Opened, Query, Question};
+use tilecache_protocol::url::is_url;
 use tilecache_protocol::{
     Details, Error, ErrorKind, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers, Result,
     Selection,
@@ -96,7 +98,7 @@ impl Image {
         Ok(Self(Arc::new((handle, id.into()))))
     }
 
-    /// The file's absolute path.
+    /// The file's absolute path, or its URL. That has its query, which may be a secret.
     pub fn path(&self) -> &Path {
         Path::new(&self.0.0.path)
     }
@@ -168,6 +170,8 @@ impl Image {
         let (handle, id) = saved.ok_or_else(|| {
             Error::invalid("these bytes are no saved tilecache handle, or one of a later release")
         })?;
+        // With the id, this job would read with the keys of the one that saved it.
+        let id = if is_url(Path::new(&handle.path)) { 0 } else { id };
         Self::of(handle, id)
     }
 
@@ -198,15 +202,15 @@ impl Image {
     }
 
     /// A question about this image, in a version of its file that is like the one it knows.
-    pub(crate) fn query(&self, search: &OpenSlideSearch, question: Question) -> Query {
+    pub(crate) fn query(
+        &self,
+        search: &OpenSlideSearch,
+        timeout: Duration,
+        question: Question,
+    ) -> Query {
         let handle = &self.0.0;
-        Query {
-            path: handle.path.clone(),
-            selection: handle.selection,
-            expected: Some(handle.fingerprint),
-            search: search.clone(),
-            question,
-        }
+        let query = Query::open(self.path(), handle.selection, search, timeout);
+        Query { expected: Some(handle.fingerprint), question, ..query }
     }
 
     #[inline]

@@ -65,12 +65,18 @@ impl Announcer<'_> {
         if !connection.arena.may_know(id) {
             return Ok(id);
         }
-        let pattern = self.scan.observe(&plan.cutout, next.map(|plan| &plan.cutout));
+        let outlook = self.scan.observe(&plan.cutout, next.map(|plan| &plan.cutout));
         for cutout in plan.cutouts() {
             for piece in cutout.pieces() {
                 let key = cutout.key(&piece);
-                let request =
-                    Request { key, rect: piece.rect, ticket, purpose: self.purpose, pattern };
+                let request = Request {
+                    key,
+                    rect: piece.rect,
+                    ticket,
+                    purpose: self.purpose,
+                    pattern: outlook.pattern,
+                    beside: outlook.beside(&key),
+                };
                 connection.wire.request(&request, &mut self.deadline)?;
             }
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use tilecache_protocol::address::Address;
+use tilecache_protocol::environment::is_the_jobs_own;
 use tilecache_protocol::fork::ProcessLocal;
 use tilecache_protocol::{Error, ErrorKind, install};
 
@@ -27,7 +28,14 @@ pub fn start(address: &Address, settings: &[String], deadline: &mut Deadline) ->
     let failed = |cause: &str| {
         Error::new(ErrorKind::Daemon, format!("cannot start a daemon on {address}: {cause}"))
     };
-    let mut child = Command::new(&program)
+    let mut command = Command::new(&program);
+    // Keys go with each question, and have no place in a process that other jobs share.
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(is_the_jobs_own) {
+            command.env_remove(name);
+        }
+    }
+    let mut child = command
         .args(["serve", "--detach", "--socket"])
         .arg(address.as_os_str())
         .args(settings)

@@ -1,7 +1,7 @@
 //! One socket and its mailbox. One thread uses a connection at a time.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use tilecache_protocol::Error;
 use tilecache_protocol::arena::ArenaReader;
 use tilecache_protocol::fork::ProcessLocal;
 use tilecache_protocol::mailbox::{Completion, Mailbox, Request};
-use tilecache_protocol::message::{self, Call, MAX_REPLY_BYTES, Reply, WAKE};
+use tilecache_protocol::message::{self, Call, MAX_CALL_BYTES, MAX_REPLY_BYTES, Reply, WAKE};
 
 use super::attachment::Attachment;
 use super::dial::Welcome;
@@ -190,6 +190,7 @@ impl Wire {
                 }
                 Reply::Stale(ticket) => self.refusals.push(TileAnswer::Stale(ticket)),
                 Reply::Forgotten(image) => self.forgotten.push(image),
+                Reply::Warning(text) => _ = writeln!(io::stderr(), "tilecache: warning: {text}"),
                 Reply::File(..) | Reply::Stats(_) => self.replies.push_back(message),
             }
         }
@@ -210,6 +211,12 @@ impl Wire {
     pub fn call(&mut self, call: &Call, deadline: &mut Deadline) -> LinkResult<()> {
         let mut frame = Vec::new();
         message::encode(call, &mut frame);
+        if frame.len() > MAX_CALL_BYTES {
+            let message = format!(
+                "the URL and the variables that bear on it take more than {MAX_CALL_BYTES} bytes"
+            );
+            return Err(Error::invalid(message).into());
+        }
         self.unanswered += 1;
         while !frame.is_empty() {
             match self.write(&frame) {

@@ -41,6 +41,11 @@ pub fn ask_all(
 }
 
 impl Daemon {
+    /// A question about the file that a handle was made of.
+    pub fn query_about(&self, image: &Image, question: Question) -> Query {
+        image.query(&self.search, self.options.timeout, question)
+    }
+
     /// Asks one question, on a new connection if the daemon dies.
     pub fn ask(&self, connection: &mut Connection, query: Query) -> Result<Answer> {
         let path = query.path.clone();
@@ -58,7 +63,7 @@ impl Daemon {
         deadline: &mut Deadline,
     ) -> LinkResult<Result<()>> {
         let mut result = Ok(());
-        let query = |index: usize| images[index].query(&self.search, Question::Open);
+        let query = |index: usize| self.query_about(images[index], Question::Open);
         ask_all(wire, images.len(), query, deadline, |index, answer| {
             if let Err(error) = opened(answer).and_then(|found| images[index].go_on_with(&found)) {
                 result = Err(error);

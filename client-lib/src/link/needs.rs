@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use tilecache_protocol::TileKey;
-use tilecache_protocol::mailbox::Pattern;
 
 use super::wait::{LinkError, LinkResult};
 use crate::geometry::cutout::Piece;
+use crate::geometry::scan::Outlook;
 
 #[derive(Clone, Copy)]
 pub struct Need {
@@ -15,7 +15,7 @@ pub struct Need {
     pub piece: Piece,
     /// The key under which it was last looked up or requested.
     pub key: TileKey,
-    pub pattern: Pattern,
+    pub outlook: Outlook,
     pub counted: bool,
     /// Daemons that died while it was in flight. Such a need is a suspect, and travels alone.
     pub deaths: u8,

@@ -13,6 +13,7 @@ use super::needs::{Need, Needs};
 use super::wait::{Deadline, LinkError, LinkResult};
 use crate::geometry::cutout::{Cutout, Piece};
 use crate::geometry::image::Image;
+use crate::geometry::scan::Outlook;
 
 /// Hits that are put off until the misses around them are sent.
 const DEFERRED_HITS: usize = 512;
@@ -67,15 +68,15 @@ pub fn run<S: Sink>(
 ) -> Result<()> {
     let mut scan = std::mem::take(&mut connection.wire.kept.scan);
     let mut needs = cutouts.iter().enumerate().flat_map(|(index, cutout)| {
-        let pattern = match S::PURPOSE {
-            Purpose::Warm => Pattern::Scan,
+        let outlook = match S::PURPOSE {
+            Purpose::Warm => Outlook::WHOLE_CHUNKS,
             _ => scan.observe(cutout, cutouts.get(index + 1)),
         };
         cutout.pieces().map(move |piece| Need {
             cutout: index,
             piece,
             key: TileKey::default(),
-            pattern,
+            outlook,
             counted: false,
             deaths: 0,
             stale: 0,
@@ -106,8 +107,9 @@ pub fn run<S: Sink>(
     drop(needs);
     // A caller that reads patch by patch would otherwise wait for each decode in turn.
     if let ([cutout], Purpose::Read) = (cutouts, S::PURPOSE) {
+        let outlook = scan.outlook(Pattern::Scan, cutout, None);
         // Trouble with the daemon shows again at the next read.
-        let sent = send_guesses(connection, scan.guess(*cutout), &mut transfer.deadline);
+        let sent = send_guesses(connection, outlook, scan.guess(*cutout), &mut transfer.deadline);
         if let Err(LinkError::Failed(interruption)) = sent {
             return Err(interruption);
         }
@@ -119,6 +121,7 @@ pub fn run<S: Sink>(
 
 fn send_guesses<'a>(
     connection: &mut Connection,
+    outlook: Outlook,
     cutouts: impl Iterator<Item = Cutout<'a>>,
     deadline: &mut Deadline,
 ) -> LinkResult<()> {
@@ -135,6 +138,7 @@ fn send_guesses<'a>(
                     ticket: 0,
                     purpose: Purpose::Guess,
                     pattern: Pattern::Scan,
+                    beside: outlook.beside(&key),
                 };
                 connection.wire.request(&request, deadline)?;
             }
@@ -235,7 +239,8 @@ impl<S: Sink> Transfer<'_, S> {
                 rect: need.piece.rect,
                 ticket: self.lists.send(need),
                 purpose: S::PURPOSE,
-                pattern: need.pattern,
+                pattern: need.outlook.pattern,
+                beside: need.outlook.beside(&need.key),
             };
             connection.wire.request(&request, &mut self.deadline)?;
             self.suspect_in_flight = need.deaths > 0;

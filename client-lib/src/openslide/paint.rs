@@ -153,14 +153,14 @@ impl Painter<'_> {
     ) -> Result<()> {
         let question =
             Question::Paint { location, level: self.level, size: size.map(|side| side as u32) };
-        match self.daemon.ask(self.connection, self.image.query(&self.daemon.search, question))? {
+        match self.daemon.ask(self.connection, self.daemon.query_about(self.image, question))? {
             Answer::Painted(id, bytes) if bytes.len() == size[0] * size[1] * 4 => {
                 self.report.note_version(0, id);
                 if id != self.image.id() {
                     // Or the cached blocks would go on being those of the old version.
                     let found = opened(self.daemon.ask(
                         self.connection,
-                        self.image.query(&self.daemon.search, Question::Open),
+                        self.daemon.query_about(self.image, Question::Open),
                     ))?;
                     self.image.go_on_with(&found)?;
                 }

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tilecache_protocol::Fingerprint;
+use tilecache_remote::Object;
 
 use super::pages::{self, PAGE_BYTES, Page};
 use super::source::Bytes;
 use crate::error::damaged;
 use crate::{Error, ErrorKind, Result};
 
-/// One version of one file on this machine.
+/// One version of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
-    /// The device that holds the file.
+    /// The device or host that has the file.
     pub device: u64,
     /// What a copy of it has too.
     pub fingerprint: Fingerprint,
@@ -124,8 +125,25 @@ impl Blob {
         self.members.as_deref().unwrap_or_default()
     }
 
+    /// Its members, or else itself.
+    pub(super) fn parts(&self) -> &[Self] {
+        self.members.as_deref().unwrap_or(std::slice::from_ref(self))
+    }
+
+    pub(super) fn object(&self) -> Option<&Arc<Object>> {
+        self.bytes.object()
+    }
+
+    /// Whether it is on a server.
+    pub fn is_remote(&self) -> bool {
+        self.parts()[0].object().is_some()
+    }
+
     /// The files that it keeps open.
     pub fn files(&self) -> usize {
+        if self.is_remote() {
+            return 0;
+        }
         self.members().len().max(1) + usize::from(self.companion.is_some())
     }
 

@@ -1,19 +1,19 @@
 //! Local files, read with `pread`: a mapping would turn a truncated file into SIGBUS.
 
 use std::fs::{File, Metadata, OpenOptions};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
+use tilecache_remote::Kept;
 
-use super::source::{ByteSource, Bytes, Entry, Listed, Version};
-use crate::Result;
+use super::source::{ByteSource, Bytes, Entry, Listed, Version, hash};
 use crate::error::{from_io, unsupported};
+use crate::{Caller, Result};
 
 pub const SOURCE: ByteSource =
-    ByteSource { claims: |_| true, open, stamp, is_folder: Path::is_dir, list, entries };
+    ByteSource { claims: |_| true, open, stamp, is_folder: |_, path| path.is_dir(), list, entries };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Status {
@@ -41,10 +41,8 @@ impl Status {
 struct LocalFile {
     file: File,
     status: Status,
-}
-
-fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+    /// For a file on a network mount, if the user asks for it.
+    kept: Option<Kept>,
 }
 
 fn open_for_reading(path: &Path) -> io::Result<File> {
@@ -56,14 +54,17 @@ fn open_for_reading(path: &Path) -> io::Result<File> {
     }
 }
 
-fn open(path: &Path) -> Result<Box<dyn Bytes>> {
+fn open(caller: &Caller, path: &Path) -> Result<Box<dyn Bytes>> {
     let file = open_for_reading(path).map_err(from_io)?;
     let found = file.metadata().map_err(from_io)?;
     if !found.is_file() {
         let what = if found.is_dir() { "a directory" } else { "a device, pipe or socket" };
         return Err(unsupported!("it is {what}, not an image file"));
     }
-    Ok(Box::new(LocalFile { file, status: Status::of(&found) }))
+    let status = Status::of(&found);
+    // A mount's device number changes each time that it is mounted.
+    let version = (status.inode, status.size, status.modified, status.changed);
+    Ok(Box::new(LocalFile { file, status, kept: caller.keep_file(path, version, status.size)? }))
 }
 
 fn stamp_of(found: &Metadata) -> u64 {
@@ -73,11 +74,11 @@ fn stamp_of(found: &Metadata) -> u64 {
     hash((status.inode, status.size, status.modified, changed))
 }
 
-fn stamp(path: &Path) -> Option<u64> {
+fn stamp(_: &Caller, path: &Path) -> Option<u64> {
     path.metadata().ok().as_ref().map(stamp_of)
 }
 
-fn list(folder: &Path) -> Result<Listed> {
+fn list(_: &Caller, folder: &Path) -> Result<Listed> {
     let mut files = Vec::new();
     for entry in folder.read_dir().map_err(from_io)? {
         let path = entry.map_err(from_io)?.path();
@@ -91,7 +92,7 @@ fn list(folder: &Path) -> Result<Listed> {
     Ok(files)
 }
 
-fn entries(folder: &Path) -> Result<Vec<Entry>> {
+fn entries(_: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
     for entry in folder.read_dir().map_err(from_io)? {
         let entry = entry.map_err(from_io)?;
@@ -106,11 +107,26 @@ fn entries(folder: &Path) -> Result<Vec<Entry>> {
 impl Bytes for LocalFile {
     fn version(&self) -> Version {
         let Status { device, size, modified, .. } = self.status;
-        Version { device, size, modified, digest: hash(self.status) }
+        Version { device, size, modified, digest: hash((self.status, self.kept.is_some())) }
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(out, offset).map_err(from_io)
+        let Some(kept) = self.kept.as_ref().filter(|kept| kept.is_on()) else {
+            return self.file.read_exact_at(out, offset).map_err(from_io);
+        };
+        let range = offset..offset + out.len() as u64;
+        if let Some(bytes) = kept.get(range.clone()) {
+            out.copy_from_slice(&bytes);
+            return Ok(());
+        }
+        let span = kept.in_blocks(range);
+        let mut blocks = vec![0; (span.end - span.start) as usize];
+        self.file.read_exact_at(&mut blocks, span.start).map_err(from_io)?;
+        if self.is_unchanged() {
+            kept.put(span.start, &blocks);
+        }
+        out.copy_from_slice(&blocks[(offset - span.start) as usize..][..out.len()]);
+        Ok(())
     }
 
     fn is_unchanged(&self) -> bool {

@@ -6,50 +6,64 @@ mod fetched;
 mod joined;
 mod local;
 mod pages;
+mod remote;
 mod source;
+mod watch;
 
 use std::path::Path;
 
 pub use self::blob::{Blob, Identity};
-pub use self::fetched::{Fetched, MERGED_GAP};
+pub use self::fetched::{Fetched, MERGED_GAP, download};
 pub use self::joined::join;
-pub use self::source::Entry;
+pub use self::remote::look_at_all;
 use self::source::{ByteSource, Listed};
-use crate::Result;
+pub use self::source::{Entry, hash};
+pub use self::watch::{strictly, without_waiting};
 use crate::error::unsupported;
+use crate::{Caller, Result, limits};
 
 /// The first that claims a name has it.
-const SOURCES: &[ByteSource] = &[local::SOURCE];
+const SOURCES: &[ByteSource] = &[remote::SOURCE, local::SOURCE];
 
 fn source_of(name: &Path) -> Result<&'static ByteSource> {
     let found = SOURCES.iter().find(|source| (source.claims)(name));
     found.ok_or_else(|| unsupported!("no source has such names"))
 }
 
-pub fn open(name: &Path) -> Result<Blob> {
-    Blob::new(name, (source_of(name)?.open)(name)?)
+pub fn open(caller: &Caller, name: &Path) -> Result<Blob> {
+    Blob::new(name, (source_of(name)?.open)(caller, name)?)
+}
+
+/// All the bytes of a small file that is no image, such as one of annotations.
+pub fn read_file(caller: &Caller, name: &Path) -> Result<Vec<u8>> {
+    let read = || {
+        let file = open(caller, name)?;
+        limits::check("its size in bytes", file.len(), limits::WHOLE_FILE_BYTES)?;
+        file.read_range(0..file.len())
+    };
+    read().map_err(|error| error.at(name.display()))
 }
 
 /// See [`ByteSource::stamp`].
-pub fn stamp(name: &Path) -> Option<u64> {
-    (source_of(name).ok()?.stamp)(name)
+pub fn stamp(caller: &Caller, name: &Path) -> Option<u64> {
+    (source_of(name).ok()?.stamp)(caller, name)
 }
 
-pub fn is_folder(name: &Path) -> bool {
-    source_of(name).is_ok_and(|source| (source.is_folder)(name))
+pub fn is_folder(caller: &Caller, name: &Path) -> bool {
+    source_of(name).is_ok_and(|source| (source.is_folder)(caller, name))
 }
 
 /// See [`ByteSource::list`].
-pub fn list(folder: &Path) -> Result<Listed> {
-    (source_of(folder)?.list)(folder)
+pub fn list(caller: &Caller, folder: &Path) -> Result<Listed> {
+    (source_of(folder)?.list)(caller, folder)
 }
 
 /// See [`ByteSource::entries`].
-pub fn entries(folder: &Path) -> Result<Vec<Entry>> {
-    (source_of(folder)?.entries)(folder)
+pub fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
+    (source_of(folder)?.entries)(caller, folder)
 }
 
 /// Whether there is a blob or folder of this name.
-pub fn exists(name: &Path) -> bool {
-    stamp(name).is_some()
+pub fn exists(caller: &Caller, name: &Path) -> bool {
+    stamp(caller, name).is_some()
 }

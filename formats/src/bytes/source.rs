@@ -1,20 +1,28 @@
 //! What a source of bytes implements.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::Result;
+use tilecache_remote::Object;
+
+use crate::{Caller, Result};
+
+pub fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
 
 /// A place where blobs are kept.
 pub struct ByteSource {
     /// Whether a name is one of its own.
     pub claims: fn(&Path) -> bool,
-    pub open: fn(&Path) -> Result<Box<dyn Bytes>>,
+    pub open: fn(&Caller, &Path) -> Result<Box<dyn Bytes>>,
     /// A number that changes with the blob or folder of this name, if there is one.
-    pub stamp: fn(&Path) -> Option<u64>,
-    pub is_folder: fn(&Path) -> bool,
-    pub list: fn(&Path) -> Result<Listed>,
+    pub stamp: fn(&Caller, &Path) -> Option<u64>,
+    pub is_folder: fn(&Caller, &Path) -> bool,
+    pub list: fn(&Caller, &Path) -> Result<Listed>,
     /// All that a folder holds, whether or not it can be read.
-    pub entries: fn(&Path) -> Result<Vec<Entry>>,
+    pub entries: fn(&Caller, &Path) -> Result<Vec<Entry>>,
 }
 
 pub struct Entry {
@@ -52,4 +60,9 @@ pub trait Bytes: Send + Sync {
 
     /// Whether only our use of it keeps its space from being freed.
     fn is_deleted(&self) -> bool;
+
+    /// The object, if it is on a server.
+    fn object(&self) -> Option<&Arc<Object>> {
+        None
+    }
 }

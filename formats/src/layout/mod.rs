@@ -17,44 +17,57 @@ mod tiff;
 
 use std::path::Path;
 
+use tilecache_protocol::url::is_url;
+
 pub use self::dicom::series::{DicomPart, dicom_part};
 pub use self::foreign::data_folder;
 pub use self::interface::Layout;
 use self::interface::Opened;
 use self::tiff::directory::Tiff;
 use crate::error::unsupported;
-use crate::{Blob, Error, ErrorKind, OpenSlideSearch, Result, Selection, bytes};
+use crate::{Blob, Caller, Error, ErrorKind, OpenSlideSearch, Result, Selection, bytes};
 
 /// Each gives `None` for a file that is not its own.
 type Opener = fn(&Blob) -> Result<Option<Box<dyn Layout>>>;
 const OTHER_LAYOUTS: &[Opener] = &[npy::open, nifti::open];
 
 /// Opens a file with those that belong to it, and learns its identity, without parsing it.
-pub fn open_blob(path: &Path, selection: Selection) -> Result<Blob> {
+pub fn open_blob(caller: &Caller, path: &Path, selection: Selection) -> Result<Blob> {
+    bytes::strictly(|| open_with_its_parts(caller, path, selection))
+}
+
+fn open_with_its_parts(caller: &Caller, path: &Path, selection: Selection) -> Result<Blob> {
     let at_path = |error: Error| error.at(path.display());
-    if let Some((header, pixels)) = nifti::pair(path) {
-        let open = |path: &Path| bytes::open(path).map_err(|error| error.at(path.display()));
+    if let Some((header, pixels)) = nifti::pair(caller, path) {
+        let open =
+            |path: &Path| bytes::open(caller, path).map_err(|error| error.at(path.display()));
         let pixels = open(&pixels)?;
         return Ok(open(&header)?.with_companion(pixels));
     }
-    let file = match bytes::open(path) {
+    let file = match bytes::open(caller, path) {
         Ok(file) => file,
-        Err(error) if bytes::is_folder(path) => return open_folder(path, error).map_err(at_path),
+        Err(error) if bytes::is_folder(caller, path) => {
+            return open_folder(caller, path, error).map_err(at_path);
+        }
         Err(error) => return Err(at_path(error)),
     };
     // The file of an MRXS is a mere stub, which other slides may share.
-    match foreign::data_folder(path).and_then(|folder| bytes::stamp(&folder)) {
+    match foreign::data_folder(path).and_then(|folder| bytes::stamp(caller, &folder)) {
         Some(stamp) => Ok(file.with_stamp(stamp)),
         // A stored handle has the fingerprint of one file.
         None if selection == Selection::Legacy => Ok(file),
-        None => dicom::series::around(file).map_err(at_path),
+        None => dicom::series::around(caller, file).map_err(at_path),
     }
 }
 
-fn open_folder(path: &Path, otherwise: Error) -> Result<Blob> {
-    match refused::folder(path) {
+fn open_folder(caller: &Caller, path: &Path, otherwise: Error) -> Result<Blob> {
+    if is_url(path) {
+        // One request answers all that follows.
+        bytes::entries(caller, path)?;
+    }
+    match refused::folder(caller, path) {
         Some(refusal) => Err(refusal),
-        None => dicom::series::in_folder(path)?.ok_or(otherwise),
+        None => dicom::series::in_folder(caller, path)?.ok_or(otherwise),
     }
 }
 

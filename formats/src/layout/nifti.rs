@@ -9,7 +9,7 @@ use super::interface::Layout;
 use crate::codec::gzip;
 use crate::error::{damaged, unsupported};
 use crate::order::ByteOrder;
-use crate::{Blob, Result, SampleType, bytes};
+use crate::{Blob, Caller, Result, SampleType, bytes};
 
 /// Where a version of the header keeps its fields.
 struct Version {
@@ -54,7 +54,7 @@ const VERSIONS: [Version; 2] = [
 
 /// The header and the image, if `path` names one of such a pair. An image file has no signature,
 /// so this alone goes by name.
-pub fn pair(path: &Path) -> Option<(PathBuf, PathBuf)> {
+pub fn pair(caller: &Caller, path: &Path) -> Option<(PathBuf, PathBuf)> {
     let name = path.as_os_str().as_bytes();
     let (plain, own, other) = match name.strip_suffix(b".gz") {
         Some(plain) => (plain, ".gz", ""),
@@ -63,7 +63,7 @@ pub fn pair(path: &Path) -> Option<(PathBuf, PathBuf)> {
     let (stem, extension) = plain.split_last_chunk::<4>()?;
     let existing = |extension: &[u8], suffix: &str| {
         let name = [stem, extension, suffix.as_bytes()].concat();
-        Some(PathBuf::from(OsStr::from_bytes(&name))).filter(|path| bytes::exists(path))
+        Some(PathBuf::from(OsStr::from_bytes(&name))).filter(|path| bytes::exists(caller, path))
     };
     // One of a pair may be gzipped alone, unless that file has a partner of its own kind.
     let sibling = |wanted: &[u8]| {

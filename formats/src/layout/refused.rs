@@ -5,7 +5,7 @@ use std::path::Path;
 use memchr::memmem;
 
 use crate::error::unsupported;
-use crate::{Blob, Error, Result, bytes};
+use crate::{Blob, Caller, Error, Result, bytes};
 
 const TO_TIFF: &str = "convert it to OME-TIFF";
 const TO_NIFTI: &str = "convert it to NIfTI";
@@ -20,8 +20,8 @@ fn refusal(format: &str, advice: &str) -> Error {
 }
 
 /// The refusal of a folder that holds an image.
-pub fn folder(path: &Path) -> Option<Error> {
-    let is_zarr = ZARR_FILES.iter().any(|name| bytes::exists(&path.join(name)));
+pub fn folder(caller: &Caller, path: &Path) -> Option<Error> {
+    let is_zarr = ZARR_FILES.iter().any(|name| bytes::exists(caller, &path.join(name)));
     is_zarr.then(|| refusal("a Zarr store", TO_TIFF))
 }
 

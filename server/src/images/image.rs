@@ -6,18 +6,23 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use tilecache_formats::{Grid, Identity, Region, Source};
+use tilecache_protocol::environment::Environment;
 use tilecache_protocol::{ImageKind, Rect, Selection, TileKey};
 
 use crate::lock::{Kind, Lock};
 
 /// Its entries in the tables, and what the allocator adds.
 const ENTRY_BYTES: usize = 256;
+const VARIABLE_BYTES: usize = 128;
 
 /// One image of one version of one file.
 pub struct Image {
     pub id: u64,
     pub identity: Identity,
     pub selection: Selection,
+    /// That of the job which opened it, for opening it again.
+    pub environment: Environment,
+    pub is_remote: bool,
     pub kind: ImageKind,
     /// Those of opacity too.
     planes: u32,
@@ -34,18 +39,26 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn new(id: u64, source: &Source) -> Self {
+    pub fn new(id: u64, source: &Source, environment: &Environment) -> Self {
         let info = &source.description().info;
         let grids = Grid::all(source.description());
         let path = source.file().path();
+        let variables = environment.variables.iter();
+        let text = path.as_os_str().len()
+            + environment.query.len()
+            + variables
+                .map(|(name, value)| VARIABLE_BYTES + name.len() + value.len())
+                .sum::<usize>();
         Self {
             id,
             identity: source.file().identity(),
             selection: source.selection(),
+            environment: environment.clone(),
+            is_remote: source.file().is_remote(),
             kind: info.kind,
             planes: info.opacity_plane(info.planes),
             pixel_bytes: info.stored_pixel_bytes(),
-            bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + path.as_os_str().len(),
+            bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + text,
             grids,
             was_slow_to_open: AtomicBool::new(false),
             path: Lock::new(Kind::Other, path.into()),

@@ -16,7 +16,7 @@ const KNOWN_BYTES: usize = 128 << 20;
 pub struct Key {
     pub identity: u64,
     pub selection: Selection,
-    /// A hash of the path, for OpenSlide, which reads by path and takes in the files beside it.
+    /// A hash of the path, for a URL and for OpenSlide, which takes in the files beside it.
     pub path: Option<u64>,
 }
 
@@ -53,7 +53,7 @@ impl Known {
         {
             self.bytes -= oldest.bytes;
         }
-        while self.ids.len() > 2 * self.images.len() + 1024 {
+        while self.ids.len() > 3 * self.images.len() + 1024 {
             self.ids.pop_lru();
         }
     }

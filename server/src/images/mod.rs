@@ -4,15 +4,17 @@ mod image;
 mod known;
 mod open;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError};
 
-use tilecache_formats::{Blob, Source, open_blob};
+use tilecache_formats::{Blob, Caller, Source, open_blob};
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{Answer, Opened, Query, Question};
+use tilecache_protocol::url::is_url;
 use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_remote::Network;
 
 pub use self::image::Image;
 use self::known::{Key, Known};
@@ -22,8 +24,17 @@ use crate::lock::{Kind, Lock};
 /// How often a file may change while one question about it is answered.
 const ATTEMPTS: usize = 4;
 
-pub fn hash_path(path: &Path) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(path)
+pub fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+/// What a job knows an object by.
+fn url_key(query: &Query) -> Key {
+    Key {
+        identity: hash(&query.environment),
+        selection: query.selection,
+        path: Some(hash(&query.path)),
+    }
 }
 
 fn changed(path: &Path) -> Error {
@@ -35,14 +46,16 @@ pub struct Images {
     next_id: AtomicU64,
     known: Lock<Known>,
     pub open: OpenFiles,
+    pub network: Arc<Network>,
 }
 
 impl Images {
-    pub fn new(first_id: u64, open: OpenFiles) -> Self {
+    pub fn new(first_id: u64, open: OpenFiles, network: Arc<Network>) -> Self {
         Self {
             next_id: AtomicU64::new(first_id),
             known: Lock::new(Kind::Images, Known::new()),
             open,
+            network,
         }
     }
 
@@ -66,12 +79,37 @@ impl Images {
     pub fn source(&self, image: &Image) -> Result<Arc<Source>> {
         self.kept_or(image, || {
             let path = image.path();
-            match open_blob(&path, image.selection) {
+            let caller = Caller::new(self.network.clone(), image.environment.clone());
+            match open_blob(&caller, &path, image.selection) {
                 Ok(file) if file.identity() == image.identity => Ok(file),
                 Err(error) if error.kind() == ErrorKind::Io => Err(error),
                 _ => Err(changed(&path)),
             }
         })
+    }
+
+    /// Whether an image's object has gone, or the keys that it was opened with no longer work.
+    pub fn is_lost(&self, image: &Image) -> bool {
+        image.is_remote && self.open.get(image.id).is_some_and(|source| source.file().is_deleted())
+    }
+
+    /// The file that a question is about.
+    pub fn file_for(&self, query: &Query) -> Result<Blob> {
+        self.open_object(query).map_or_else(|| self.open_anew(query), Ok)
+    }
+
+    /// Each worker of a job asks about the objects that it has handles to, and that costs no request.
+    fn open_object(&self, query: &Query) -> Option<Blob> {
+        let expected = query.expected.filter(|_| is_url(Path::new(&query.path)))?;
+        let image = self.known.lock().find(&url_key(query))?;
+        let file = self.open.get(image.id)?.file().clone();
+        let is_current = file.check_unchanged().is_ok() && !file.is_deleted();
+        (is_current && file.identity().fingerprint == expected).then_some(file)
+    }
+
+    fn open_anew(&self, query: &Query) -> Result<Blob> {
+        let caller = Caller::new(self.network.clone(), query.environment.clone());
+        open_blob(&caller, Path::new(&query.path), query.selection)
     }
 
     fn kept_or(&self, image: &Image, open: impl FnOnce() -> Result<Blob>) -> Result<Arc<Source>> {
@@ -91,15 +129,19 @@ impl Images {
         let path = Path::new(&query.path);
         let anywhere =
             Key { identity: file.identity().digest, selection: query.selection, path: None };
-        let here = Key { path: Some(hash_path(path)), ..anywhere };
+        let here = Key { path: Some(hash(path)), ..anywhere };
         if let Some(image) = [anywhere, here].iter().find_map(|key| self.known.lock().find(key)) {
+            if self.is_lost(&image) {
+                self.open.close(image.id);
+            }
             *image.path.lock() = path.into();
             return self.kept_or(&image, || Ok(file)).map(|source| (image, source));
         }
         let source = Source::parse(file, query.selection, &query.search)?;
         let asked = if source.description().info.opacity { here } else { anywhere };
         let plainest = Key { selection: source.selection(), ..asked };
-        let new = Arc::new(Image::new(self.next_id.fetch_add(1, Relaxed), &source));
+        let new =
+            Arc::new(Image::new(self.next_id.fetch_add(1, Relaxed), &source, &query.environment));
 
         let mut known = self.known.lock();
         // Another client may have opened it meanwhile, or by other rules, and they must share one id.
@@ -121,9 +163,7 @@ impl Images {
                 break;
             }
             match self.answer_once(query, file) {
-                Err(error) if error.kind() == ErrorKind::Changed => {
-                    file = open_blob(path, query.selection)?
-                }
+                Err(error) if error.kind() == ErrorKind::Changed => file = self.open_anew(query)?,
                 answer => return answer,
             }
         }
@@ -133,6 +173,9 @@ impl Images {
     fn answer_once(&self, query: &Query, file: Blob) -> Result<Answer> {
         let fingerprint = file.identity().fingerprint;
         let (image, source) = self.identify(file, query)?;
+        if image.is_remote {
+            self.known.lock().add(url_key(query), &image);
+        }
         let id = image.id;
         let answer = match &query.question {
             Question::Open => {

@@ -21,11 +21,31 @@ pub trait Wanted {
     fn is_wanted(&self) -> bool;
 }
 
+/// Tiles side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// A hash of the level, the plane and the row.
+    pub row: u64,
+    pub start: u32,
+    pub end: u32,
+}
+
+/// How a job gets its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Local,
+    /// Its thread waits for a server.
+    Waiting,
+    /// They come from a server while it has no thread.
+    Away(Span),
+}
+
 /// What a job takes.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
     pub file: u64,
     pub device: u64,
+    pub reach: Reach,
     /// The bytes that it fetches.
     pub stored_bytes: u32,
     /// The memory that it takes besides, while it decodes.
@@ -48,11 +68,28 @@ impl Needs {
 
     /// Those of a run that has one more job, if it may. It fetches all, and decodes one at a time.
     pub fn with(&self, more: &Self) -> Option<Self> {
-        (self.is_quick && more.is_quick && more.file == self.file).then(|| Self {
+        let reach = match self.reach {
+            Reach::Local if self.is_quick && more.is_quick => Reach::Local,
+            _ => Reach::Away(self.span_with(more)?),
+        };
+        (more.file == self.file).then(|| Self {
+            reach,
             stored_bytes: self.stored_bytes.saturating_add(more.stored_bytes),
             working_bytes: self.working_bytes.max(more.working_bytes),
             ..*self
         })
+    }
+
+    /// The span of both, if `more` goes on where this ends, so that one request gets them.
+    pub fn span_with(&self, more: &Self) -> Option<Span> {
+        let (Reach::Away(own), Reach::Away(next)) = (self.reach, more.reach) else { return None };
+        let goes_on = more.file == self.file && next.row == own.row && next.start == own.end;
+        goes_on.then_some(Span { end: next.end, ..own })
+    }
+
+    /// Whether it takes no thread while its bytes come.
+    pub fn goes_away(&self) -> bool {
+        matches!(self.reach, Reach::Away(_))
     }
 }
 
@@ -64,6 +101,8 @@ pub struct Job<A> {
 /// Jobs in a run, and in a peer's turn: a patch's worth. With turns of one, peers that read single
 /// patches would all finish together, and leave the decoders idle while they copy.
 pub const RUN_JOBS: usize = 4;
+/// Jobs that share a request may be more.
+pub const SPAN_JOBS: usize = 16;
 
 /// Jobs of one file that go through their stages together, for one use of the lock.
 pub struct Run<F> {
@@ -85,7 +124,9 @@ pub enum Stage<F> {
     Computing,
     /// It has a thread that storage does not give back.
     Stalled,
-    /// It was stalled, and waits for its memory.
+    /// It waits for a server, with no thread.
+    Away,
+    /// It was stalled or away, and waits for its memory.
     Returned(F),
     /// It waits for a permit.
     Ready(F),
@@ -94,7 +135,7 @@ pub enum Stage<F> {
 impl<F> Stage<F> {
     /// Whether the run's bytes count against the bound.
     pub fn has_memory(&self) -> bool {
-        !matches!(self, Self::Stalled | Self::Returned(_))
+        !matches!(self, Self::Stalled | Self::Away | Self::Returned(_))
     }
 }
 

@@ -19,7 +19,7 @@ use std::collections::VecDeque;
 
 use slotmap::SlotMap;
 
-pub use self::job::{Class, Job, Needs, PeerId, RunId, Task, Wanted};
+pub use self::job::{Class, Job, Needs, PeerId, Reach, RunId, Span, Task, Wanted};
 use self::job::{Run, Stage};
 use self::lanes::{Lane, Lanes};
 use self::memory::{Memory, Weight};
@@ -123,9 +123,18 @@ impl<A: Wanted, F> Scheduler<A, F> {
 
     /// A thread is free. If there is no task, it must sleep until it is called.
     pub fn next(&mut self) -> Option<Task<A, F>> {
-        let task = self.resume().or_else(|| self.start());
+        let task = self.send_ahead().or_else(|| self.resume()).or_else(|| self.start());
         self.threads.sleeping += usize::from(task.is_none());
         task
+    }
+
+    /// Requests go out before more is decoded, or the decoders would later wait for them.
+    fn send_ahead(&mut self) -> Option<Task<A, F>> {
+        if self.lanes.hosts.is_empty() || self.ready.iter().all(VecDeque::is_empty) {
+            return None;
+        }
+        let head = self.head(BACKLOG).filter(|head| head.needs.goes_away())?;
+        Some(self.begin_run(head, false))
     }
 
     fn resume(&mut self) -> Option<Task<A, F>> {
@@ -167,8 +176,12 @@ impl<A: Wanted, F> Scheduler<A, F> {
     }
 
     fn start(&mut self) -> Option<Task<A, F>> {
-        let Head { mut needs, weight, class, lane } = self.head(BACKLOG)?;
-        let has_permit = !self.threads.is_slow();
+        let head = self.head(BACKLOG)?;
+        Some(self.begin_run(head, !self.threads.is_slow() && head.needs.reach != Reach::Waiting))
+    }
+
+    fn begin_run(&mut self, head: Head, has_permit: bool) -> Task<A, F> {
+        let Head { mut needs, weight, class, lane } = head;
         // More jobs come along only if that leaves no other permit without work.
         let others = 2 * self.threads.permits;
         let is_busy = match has_permit {
@@ -179,7 +192,7 @@ impl<A: Wanted, F> Scheduler<A, F> {
             let fits = |sum: &Needs| {
                 self.memory.weight(sum) == Weight::Light && self.memory.fits(sum, false)
             };
-            let sum = needs.with(more).filter(|sum| is_busy && fits(sum));
+            let sum = needs.with(more).filter(|sum| (is_busy || sum.goes_away()) && fits(sum));
             needs = sum.unwrap_or(needs);
             sum.is_some()
         };
@@ -195,7 +208,7 @@ impl<A: Wanted, F> Scheduler<A, F> {
             Stage::Fetching
         };
         let run = self.runs.insert(Run { needs, started_as: class, class, stage, held_up: 0 });
-        Some(Task::Start { run, jobs, has_permit })
+        Task::Start { run, jobs, has_permit }
     }
 
     /// A read has come back, or was seen to block. This decides whether runs start with a permit.
@@ -206,6 +219,21 @@ impl<A: Wanted, F> Scheduler<A, F> {
     /// A run has its bytes, and gives up its thread until there is a permit for it.
     pub fn line_up(&mut self, id: RunId, fetched: F) {
         self.release_thread(id);
+        self.arrive(id, fetched);
+    }
+
+    /// A run gives up its thread and its memory until its bytes [`Self::arrive`].
+    pub fn go_away(&mut self, id: RunId) {
+        self.release_thread(id);
+        let run = &mut self.runs[id];
+        if std::mem::replace(&mut run.stage, Stage::Away).has_memory() {
+            self.memory.give_back(&run.needs);
+            self.readmit();
+        }
+    }
+
+    /// A run that has no thread has its bytes.
+    pub fn arrive(&mut self, id: RunId, fetched: F) {
         let run = &mut self.runs[id];
         if run.stage.has_memory() {
             run.stage = Stage::Ready(fetched);
@@ -222,6 +250,9 @@ impl<A: Wanted, F> Scheduler<A, F> {
         let Some(run) = self.runs.remove(id) else { return };
         let has_parked = self.reopen(Lane::File(run.needs.file));
         self.lanes.leave(&run.needs, run.started_as, has_parked);
+        if run.needs.goes_away() {
+            self.reopen(Lane::Host(run.needs.device));
+        }
         if run.stage.has_memory() {
             self.memory.give_back(&run.needs);
             self.readmit();
@@ -234,7 +265,9 @@ impl<A: Wanted, F> Scheduler<A, F> {
             Stage::Fetching => self.threads.fetching -= 1,
             Stage::Computing => self.threads.computing -= 1,
             Stage::Stalled => self.end_stall(id),
-            Stage::Returned(_) | Stage::Ready(_) => unreachable!("the run has no thread"),
+            Stage::Away | Stage::Returned(_) | Stage::Ready(_) => {
+                unreachable!("the run has no thread")
+            }
         }
     }
 

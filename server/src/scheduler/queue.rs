@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::job::{Job, Needs, PeerId, RUN_JOBS, Wanted};
+use super::job::{Job, Needs, PeerId, RUN_JOBS, SPAN_JOBS, Wanted};
 use super::lanes::Lane;
 use super::turns::Turns;
 
@@ -94,8 +94,8 @@ impl<A: Wanted> Queue<A> {
         let turns = self.turns(lane);
         let first = turns.peek().map(|(peer, _)| peer);
         let mut jobs = SmallVec::new();
-        while jobs.len() < RUN_JOBS
-            && let Some((peer, needs)) = turns.peek()
+        while let Some((peer, needs)) = turns.peek()
+            && jobs.len() < if needs.goes_away() { SPAN_JOBS } else { RUN_JOBS }
             && (jobs.is_empty() || (Some(peer) == first && may_join(needs)))
             && let Some(job) = turns.pop(true)
         {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::job::{Job, Needs, PeerId, RUN_JOBS, Wanted};
+use super::job::{Job, Needs, PeerId, RUN_JOBS, SPAN_JOBS, Wanted};
 
 /// A list that is this long drops its needless jobs before it grows.
 const LONG: usize = 1024;
@@ -57,12 +57,13 @@ impl<A: Wanted> Turns<A> {
     /// Takes what [`Self::peek`] showed. One that does not `start` does not use up the turn.
     pub fn pop(&mut self, starts: bool) -> Option<Job<A>> {
         let (_, list) = self.current.as_mut()?;
-        let job = list.pop_front();
+        let job = list.pop_front()?;
+        let goes_on = list.front().is_some_and(|next| job.needs.span_with(&next.needs).is_some());
         self.started += usize::from(starts);
-        if list.is_empty() || self.started == RUN_JOBS {
+        if list.is_empty() || self.started >= if goes_on { SPAN_JOBS } else { RUN_JOBS } {
             self.pass_turn();
         }
-        job
+        Some(job)
     }
 
     fn pass_turn(&mut self) {

@@ -1,7 +1,7 @@
 //! The scheduler's invariants.
 
 use super::job::Stage;
-use super::lanes::Lane;
+use super::lanes::{Lane, host_bytes};
 use super::{Scheduler, Wanted};
 
 impl<A: Wanted, F> Scheduler<A, F> {
@@ -28,6 +28,7 @@ impl<A: Wanted, F> Scheduler<A, F> {
                         }
                         Lane::Device(device) => self.lanes.stalled.contains_key(device),
                         Lane::Bytes(device) => self.lanes.held_up.contains_key(device),
+                        Lane::Host(device) => self.lanes.hosts.contains_key(device),
                     };
                     assert!(parked.is_reopened || will_reopen, "{lane:?} is closed for ever");
                 }
@@ -36,7 +37,7 @@ impl<A: Wanted, F> Scheduler<A, F> {
     }
 
     fn validate_runs(&self) {
-        let mut stages = [0; 5];
+        let mut stages = [0; 6];
         let mut used = [0; 2];
         for run in self.runs.values() {
             stages[match run.stage {
@@ -45,6 +46,7 @@ impl<A: Wanted, F> Scheduler<A, F> {
                 Stage::Stalled => 2,
                 Stage::Returned(_) => 3,
                 Stage::Ready(_) => 4,
+                Stage::Away => 5,
             }] += 1;
             if run.stage.has_memory() {
                 used[self.memory.weight(&run.needs) as usize] += self.memory.charge(&run.needs);
@@ -65,7 +67,7 @@ impl<A: Wanted, F> Scheduler<A, F> {
         let at_work = [threads.fetching, threads.computing, threads.stalled];
         assert_eq!(stages[..3], at_work);
         assert_eq!(
-            stages[3..],
+            stages[3..5],
             [&self.returned, &self.ready].map(|[one, other]| one.len() + other.len())
         );
         assert!(at_work.iter().sum::<usize>() + threads.sleeping <= threads.alive);
@@ -78,7 +80,11 @@ impl<A: Wanted, F> Scheduler<A, F> {
         let mut files = foldhash::HashMap::<u64, [usize; 2]>::default();
         let mut stalled = foldhash::HashMap::default();
         let mut held_up = foldhash::HashMap::default();
+        let mut hosts = foldhash::HashMap::default();
         for run in self.runs.values() {
+            if run.needs.goes_away() {
+                *hosts.entry(run.needs.device).or_default() += host_bytes(&run.needs);
+            }
             if run.held_up > 0 {
                 assert!(matches!(run.stage, Stage::Stalled));
                 *held_up.entry(run.needs.device).or_default() += run.held_up;
@@ -94,5 +100,6 @@ impl<A: Wanted, F> Scheduler<A, F> {
         assert!(files.is_empty());
         assert_eq!(stalled, self.lanes.stalled);
         assert_eq!(held_up, self.lanes.held_up);
+        assert_eq!(hosts, self.lanes.hosts);
     }
 }

@@ -21,6 +21,7 @@ use tilecache_protocol::fork::{Process, ProcessLocal};
 use tilecache_protocol::handshake::{FULL, Greeting, WRONG_USER};
 use tilecache_protocol::size::format_size;
 use tilecache_protocol::{Error, Result};
+use tilecache_remote::Network;
 
 use self::desk::Desk;
 use self::listener::Listener;
@@ -82,7 +83,7 @@ impl Server {
         tilecache_formats::find_openslide();
         let settings = config.settings()?;
         let descriptors = Descriptors::share_out();
-        let shared = Shared::new(settings, descriptors)
+        let shared = Shared::new(settings, descriptors, Network::new(&config.disk_defaults())?)
             .map_err(|error| Error::io("make the arena", error))?;
         let listener = Listener::bind(&config.address)?;
         let watch = || {

@@ -144,6 +144,30 @@ fn heavy_jobs_that_hang_delay_others_only_on_their_device_and_not_for_ever() {
     assert!(waits[1] < SECOND / 2 && waits[2] < 2 * SECOND && waits[3] < 12 * SECOND, "{waits:?}");
 }
 
+const REMOTE_WORKER: Habit = Habit { storage: Storage::Remote(30 * MILLISECOND), ..WORKER };
+
+#[test]
+fn a_server_keeps_the_cores_busy_with_a_request_a_row_and_no_more_threads() {
+    let world = World::run(10, NODE, vec![REMOTE_WORKER; 64], 2 * SECOND);
+    assert_fair(&world.clients);
+    assert!(busy_share(&world, NODE, 2 * SECOND) > 0.9);
+    assert_eq!(world.most_threads, NODE.permits);
+    let tiles: u64 = world.clients.iter().map(|client| client.served + 64).sum();
+    assert!(world.requests * 2 <= tiles + tiles / 100);
+}
+
+#[test]
+fn a_slow_host_takes_bounded_bytes_and_stops_no_other() {
+    let storage = Storage::Remote(20 * SECOND);
+    let slow = Habit { files: (1000, 1000), device: 1, storage, batch: 4096, ..WORKER };
+    let mut habits = vec![slow; 8];
+    habits[..2].fill(REMOTE_WORKER);
+    let world = World::run(11, LAPTOP, habits, 5 * SECOND);
+    assert!(world.clients[..2].iter().all(|client| client.longest_wait < SECOND));
+    assert!(busy_share(&world, LAPTOP, 5 * SECOND) > 0.9);
+    assert!(world.most_stored <= 64 << 20, "{} MiB", world.most_stored >> 20);
+}
+
 /// Few files and tiles, so that asks meet. A file's storage and size follow from its number.
 fn random_habit(rng: &mut Rng) -> Habit {
     let kind = rng.u64(..12);
@@ -156,6 +180,7 @@ fn random_habit(rng: &mut Rng) -> Habit {
         storage: match kind % 4 {
             0 => Storage::Stalled,
             1 => Storage::Slow(rng.u64(1..300) * MILLISECOND),
+            2 => Storage::Remote(rng.u64(1..300) * MILLISECOND),
             _ => Storage::Fast,
         },
         stored_bytes: [20_000, 1 << 20, 30 << 20][kind as usize % 3],

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use foldhash::HashMap;
 use tilecache_protocol::TileKey;
 
-use crate::scheduler::{Class, Job, Needs, RunId, Scheduler, Task, Wanted};
+use crate::scheduler::{Class, Job, Needs, Reach, RunId, Scheduler, Span, Task, Wanted};
 use crate::units::{Ask, Joined, Unit, Units};
 
 /// Times are in microseconds.
@@ -24,6 +24,8 @@ pub enum Storage {
     Slow(u64),
     /// Reads come back when the world ends.
     Stalled,
+    /// A request takes about this long, and no thread.
+    Remote(u64),
 }
 
 /// What a client does: it asks for a batch of random tiles, waits for them, and starts again.
@@ -87,6 +89,7 @@ struct Running {
     has_permit: bool,
     /// `None` once it has its bytes.
     fetching_since: Option<u64>,
+    /// It is stalled or away, and its memory does not count.
     is_stalled: bool,
 }
 
@@ -94,6 +97,7 @@ enum Event {
     /// A thread that was called arrives.
     Arrive,
     Fetched(RunId),
+    Downloaded(RunId),
     Decoded(RunId),
     Death(usize),
     Tick,
@@ -114,6 +118,8 @@ pub struct World {
     pub most_threads: usize,
     /// The most bytes that were fetched and not yet decoded, those of stalled runs included.
     pub most_stored: u64,
+    /// The runs that went away to a server.
+    pub requests: u64,
     scheduler: Scheduler<Listing, ()>,
     units: Units<Wish>,
     machine: Machine,
@@ -148,6 +154,7 @@ impl World {
             most_decoding: 0,
             most_threads: 0,
             most_stored: 0,
+            requests: 0,
             scheduler: Scheduler::new(machine.permits, machine.threads, machine.bytes),
             units: Units::new(),
             machine,
@@ -218,6 +225,7 @@ impl World {
         match event {
             Event::Arrive => self.take_task(),
             Event::Fetched(id) => self.end_fetch(id),
+            Event::Downloaded(id) => self.scheduler.arrive(id, ()),
             Event::Decoded(id) => self.end_decode(id),
             Event::Death(client) => {
                 let peer = self.clients[client].peer;
@@ -244,14 +252,21 @@ impl World {
     }
 
     fn draw_batch(&mut self, client: usize) -> Vec<TileKey> {
-        let Habit { batch, files: (first, count), tiles, .. } = self.clients[client].habit;
+        let Habit { batch, files: (first, count), tiles, storage, .. } = self.clients[client].habit;
         let mut image = 0;
+        let mut corner = 0;
         let draw = |number| {
             // Four tiles make a patch.
             if number % 4 == 0 {
                 image = first + self.rng.u64(..count);
             }
-            TileKey { image, position: [self.rng.u32(..tiles), 0, 0], ..TileKey::default() }
+            let part = number as u32 % 4;
+            let is_square = matches!(storage, Storage::Remote(_));
+            if part == 0 || !is_square {
+                corner = self.rng.u32(..tiles);
+            }
+            let [x, y] = if is_square { [corner + part % 2, part / 2] } else { [corner, 0] };
+            TileKey { image, position: [x, y, 0], ..TileKey::default() }
         };
         (0..batch).map(draw).collect()
     }
@@ -276,12 +291,18 @@ impl World {
 
     fn ask(&mut self, client: usize, class: Class, key: TileKey) {
         let number = self.number();
-        let Client { habit: Habit { device, stored_bytes, working_bytes, .. }, peer, .. } =
-            self.clients[client];
+        let Client {
+            habit: Habit { device, storage, stored_bytes, working_bytes, .. }, peer, ..
+        } = self.clients[client];
         let is_quick = working_bytes < 1 << 20;
+        let [x, y, _] = key.position;
         let needs = Needs {
             file: key.image,
             device,
+            reach: match storage {
+                Storage::Remote(_) => Reach::Away(Span { row: y.into(), start: x, end: x + 1 }),
+                _ => Reach::Local,
+            },
             stored_bytes,
             working_bytes,
             is_quick,
@@ -336,9 +357,19 @@ impl World {
             Storage::Fast => run.units.len() as u64 * 5,
             Storage::Slow(latency) => run.units.len() as u64 * self.about(latency),
             Storage::Stalled => self.end.saturating_sub(self.now) + self.about(SECOND) / 100,
+            Storage::Remote(latency) => return self.go_away(id, run, latency),
         };
         self.after(took, Event::Fetched(id));
         self.runs.insert(id, run);
+    }
+
+    fn go_away(&mut self, id: RunId, run: Running, latency: u64) {
+        self.runs.insert(id, Running { fetching_since: None, is_stalled: true, ..run });
+        self.scheduler.go_away(id);
+        self.requests += 1;
+        let took = self.about(latency);
+        self.after(took, Event::Downloaded(id));
+        self.after(5, Event::Arrive);
     }
 
     fn end_fetch(&mut self, id: RunId) {

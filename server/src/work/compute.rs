@@ -51,9 +51,7 @@ impl Computer<'_> {
         match load {
             Load::Call(call, file) => {
                 self.probe.enter(Phase::Mixed);
-                let images = &self.courier.shared.images;
-                let answer = guarded(|| call.path(), || images.answer(&call.query, file?));
-                self.courier.answer(&call, answer);
+                self.courier.answer(&call, file);
             }
             Load::Tiles(jobs) => self.compute_tiles(jobs),
         }

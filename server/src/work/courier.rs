@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tilecache_formats::Region;
+use tilecache_formats::{Blob, Region};
 use tilecache_protocol::mailbox::{Purpose, Request};
-use tilecache_protocol::message::{Answer, Query};
+use tilecache_protocol::message::{Query, Reply};
 use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
-use super::fetch::{Order, Waiters};
+use super::fetch::{Order, Waiters, guarded};
 use super::shared::Shared;
 use super::tally::Counts;
 use super::wish::{FileCall, Stroke, Submission, Waiter, Wish};
@@ -150,10 +150,17 @@ impl Courier {
         for (slot, waiters) in slots.into_iter().zip(waiters) {
             for waiter in *waiters {
                 if let Some(peer) = waiter.peer.upgrade() {
+                    self.pass_on_warning(&peer);
                     self.deliver(&peer, &waiter.request, slot, now);
                 }
             }
             self.shared.store.usage.release(slot);
+        }
+    }
+
+    fn pass_on_warning(&self, peer: &Peer) {
+        if let Some(warning) = self.shared.images.network.take_warning() {
+            peer.link.send(&Reply::Warning(warning));
         }
     }
 
@@ -168,16 +175,20 @@ impl Courier {
     /// failed job did tries again with just its own.
     pub(super) fn fail(&mut self, Order { unit, image, region, waiters }: Order, error: &Error) {
         let has_changed = error.kind() == ErrorKind::Changed;
-        if has_changed {
+        // The job's next read opens it again, with the keys that it has then.
+        if has_changed || self.shared.images.is_lost(&image) {
             self.shared.forget(&image);
         }
         self.note_error(error);
         self.add_counts();
         self.end(&unit);
+        // A server that has failed all retries would only fail them again.
+        let is_of_server =
+            image.is_remote && matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound);
         let grid = image.grid(&region);
         let chunks = |region: &Region| region.aligned(grid.chunk, grid.size);
         for mut waiter in waiters {
-            if !has_changed && chunks(&waiter.region) != chunks(&region) {
+            if !has_changed && !is_of_server && chunks(&waiter.region) != chunks(&region) {
                 waiter.is_alone = true;
                 self.resubmit(waiter);
             } else if let Some(peer) = waiter.peer.upgrade() {
@@ -186,12 +197,14 @@ impl Courier {
         }
     }
 
-    pub(super) fn answer(&mut self, call: &FileCall, answer: Result<Answer>) {
+    pub(super) fn answer(&mut self, call: &FileCall, file: Result<Blob>) {
+        let answer = guarded(|| call.path(), || self.shared.images.answer(&call.query, file?));
         if let Err(error) = &answer {
             self.note_error(error);
         }
         self.add_counts();
         if let Some(peer) = call.peer.upgrade() {
+            self.pass_on_warning(&peer);
             peer.answer(call.ticket, answer);
         }
     }

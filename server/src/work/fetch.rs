@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tilecache_formats::{Access, Blob, Fetched, Progress, Recipe, Region, Source, open_blob};
+use tilecache_formats::{Access, Blob, Fetched, Progress, Recipe, Region, Source};
 use tilecache_protocol::{Error, ErrorKind, Result};
 
 use super::wish::{FileCall, Waiter};
@@ -27,6 +27,10 @@ impl Order {
     /// The longest that any of its waiters asks for.
     pub fn stay(&self) -> Stay {
         self.waiters.iter().map(Waiter::stay).max().unwrap_or(Stay::Probation)
+    }
+
+    pub fn is_demanded(&self) -> bool {
+        self.waiters.iter().any(|waiter| waiter.request.purpose.is_demand())
     }
 }
 
@@ -68,8 +72,8 @@ pub fn begin(images: &Images, Order { image, region, .. }: &Order) -> Result<Beg
 }
 
 impl Load {
-    pub fn for_call(call: Box<FileCall>) -> Self {
-        let file = guarded(|| call.path(), || open_blob(call.path(), call.query.selection));
+    pub fn for_call(images: &Images, call: Box<FileCall>) -> Self {
+        let file = guarded(|| call.path(), || images.file_for(&call.query));
         Self::Call(call, file)
     }
 
@@ -84,13 +88,6 @@ impl Load {
             (order, Some(begun))
         };
         Self::Tiles(orders.into_iter().map(fetch).collect())
-    }
-
-    pub fn is_demanded(&self) -> bool {
-        let Self::Tiles(jobs) = self else { return true };
-        jobs.iter()
-            .flat_map(|(order, _)| &order.waiters)
-            .any(|waiter| waiter.request.purpose.is_demand())
     }
 
     /// Whether storage was asked for anything.

@@ -6,7 +6,6 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
-use tilecache_formats::exists;
 
 use super::shared::Shared;
 use crate::images::{Image, Listed};
@@ -33,7 +32,8 @@ impl Chores {
             }
         }
         // The tiles of a deleted file stay, since there are no newer pixels that they could hide.
-        let replaced = self.outdated.iter().filter(|image| exists(&image.path()));
+        let replaced =
+            self.outdated.iter().filter(|image| image.is_remote || image.path().exists());
         let replaced: HashSet<u64> = replaced.map(|image| image.id).collect();
         if !replaced.is_empty() {
             shared.store.drop_tiles(|image| replaced.contains(&image));

@@ -2,7 +2,8 @@
 //!
 //! A request that the arena cannot answer becomes a `wish` for a job. A `worker` takes a run of
 //! jobs through `fetch` and `compute`, and its `courier` hands the tiles to those who wait. The
-//! `probe` on each worker tells when storage has stalled it.
+//! `probe` on each worker tells when storage has stalled it. For a server's bytes, a run makes a
+//! `trip` instead of a fetch.
 
 mod bell;
 mod compute;
@@ -12,6 +13,7 @@ mod janitor;
 mod probe;
 mod shared;
 mod tally;
+mod trip;
 mod wish;
 mod worker;
 

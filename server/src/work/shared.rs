@@ -13,11 +13,12 @@ use tilecache_formats::Workspace;
 use tilecache_protocol::Stats;
 use tilecache_protocol::arena::{Arena, ArenaWriter};
 use tilecache_protocol::settings::Settings;
+use tilecache_remote::Network;
 
 use super::bell::Bell;
-use super::fetch::Load;
 use super::probe::Probe;
 use super::tally::{Tally, add_client_counts, set_percentiles};
+use super::trip::Cargo;
 use super::wish::{Waiter, Wish};
 use crate::config::working_bytes;
 use crate::images::{Image, Images, OpenFiles};
@@ -44,7 +45,7 @@ pub struct Shared {
     pub store: Store,
     pub images: Images,
     pub(super) units: Units<Waiter>,
-    pub(super) scheduler: Lock<Scheduler<Wish, Box<Load>>>,
+    pub(super) scheduler: Lock<Scheduler<Wish, Box<Cargo>>>,
     pub(super) bell: Bell,
     pub(super) probes: Lock<Vec<Arc<Probe>>>,
     /// Those of workers that have no permit just now.
@@ -66,13 +67,17 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(settings: Settings, descriptors: Descriptors) -> io::Result<Arc<Self>> {
+    pub fn new(
+        settings: Settings,
+        descriptors: Descriptors,
+        network: Arc<Network>,
+    ) -> io::Result<Arc<Self>> {
         let arena = ArenaWriter::create(settings)?;
         let working_bytes = working_bytes(settings.memory);
         let scheduler = Scheduler::new(settings.threads, descriptors.threads, working_bytes);
         let open = OpenFiles::new(descriptors.files, settings.file_memory as usize);
         Ok(Arc::new(Self {
-            images: Images::new(arena.first_image(), open),
+            images: Images::new(arena.first_image(), open, network),
             store: Store::new(arena),
             scheduler: Lock::new(Kind::Scheduler, scheduler),
             units: Units::new(),
@@ -163,6 +168,7 @@ impl Shared {
 
     pub fn shut_down(&self) {
         self.is_stopping.store(true, Relaxed);
+        self.images.network.shut_down();
         self.bell.ring(usize::MAX);
         let deadline = Instant::now() + GRACE;
         // A worker may start one more as it ends.
@@ -186,6 +192,7 @@ impl Shared {
         }
         self.store.add_counts(&mut stats);
         self.images.open.add_counts(&mut stats);
+        self.images.network.add_counts(&mut stats);
         stats.clients = clients.len() as u64;
         stats.queued = self.units.count() as u64;
         stats.threads = self.permits() as u64;

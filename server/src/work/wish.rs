@@ -9,11 +9,12 @@ use tilecache_formats::{Access, Grid, Region};
 use tilecache_protocol::arena::Arena;
 use tilecache_protocol::mailbox::{Pattern, Purpose, Request};
 use tilecache_protocol::message::{Query, Question};
+use tilecache_protocol::url::Url;
 use tilecache_protocol::{ImageKind, TileKey};
 
-use crate::images::{Image, hash_path};
+use crate::images::{Image, hash};
 use crate::peers::Peer;
-use crate::scheduler::{Class, Job, Needs, PeerId, RunId, Wanted};
+use crate::scheduler::{Class, Job, Needs, PeerId, Reach, RunId, Span, Wanted};
 use crate::store::Stay;
 use crate::units::Unit;
 
@@ -24,6 +25,9 @@ const OPENING_BYTES: u32 = 256 << 10;
 const ASSOCIATED_BYTES: u32 = 16 << 20;
 /// A painted pixel is in OpenSlide's buffer, in the answer and in the outbox.
 const PAINTED_PIXEL_BYTES: u32 = 12;
+
+/// The most memory that a row of tiles may take which is fetched for one of them.
+const ROW_BYTES: u64 = 8 << 20;
 
 /// The longest side of a [`Stroke`].
 const STROKE_SIDE: usize = 1024;
@@ -88,13 +92,48 @@ impl Waiter {
         if self.is_alone {
             return region;
         }
-        if self.request.pattern != Pattern::Random {
+        if let Some(row) = self.row() {
+            region = self.without_cached_ends(row, arena);
+        } else if self.request.pattern != Pattern::Random {
             region = region.aligned(grid.unit(), grid.size);
         } else if self.image.kind == ImageKind::Volume || arena.find(&self.request.key).is_some() {
             // A tile that is asked for again is likely to be asked for yet again.
             region = region.aligned(grid.tile(), grid.size);
         }
         grid.decoded_with(&region)
+    }
+
+    /// Its unit and those beside it that will be wanted soon, if they save requests to a server.
+    fn row(&self) -> Option<Region> {
+        if self.request.beside == [0; 2] || self.is_alone || !self.goes_away() {
+            return None;
+        }
+        let grid = self.grid();
+        let [left, right] = self.request.beside.map(|tiles| u32::from(tiles) * grid.tile()[0]);
+        let mut row = self.region;
+        row.start[0] = row.start[0].saturating_sub(left);
+        row.end[0] = row.end[0].saturating_add(right).min(grid.size[0]);
+        let row = row.aligned(grid.unit(), grid.size);
+        let units = row.shape()[0].div_ceil(grid.unit()[0] as usize) as u64;
+        (units * u64::from(grid.working_bytes) <= ROW_BYTES).then_some(row)
+    }
+
+    /// Rows of neighbouring blocks share their ends.
+    fn without_cached_ends(&self, row: Region, arena: &Arena) -> Region {
+        let grid = self.grid();
+        let is_missing = |part: &Region| {
+            let (key, rect) = self.image.tile_of(part);
+            arena.covering(&key, &rect).is_none()
+        };
+        let parts = row.cells(grid.tile()).map(|position| row.within(position, grid.tile()));
+        let missing = parts.filter(is_missing).fold(self.region, |all, part| all.union(&part));
+        missing.aligned(grid.unit(), grid.size)
+    }
+
+    /// Whether its bytes can come from a server while it has no thread.
+    pub fn goes_away(&self) -> bool {
+        self.image.is_remote
+            && matches!(self.grid().access, Access::Whole | Access::Cropped | Access::Direct)
     }
 
     pub fn class(&self) -> Class {
@@ -104,17 +143,29 @@ impl Waiter {
     /// The key of the unit that it may share with others.
     pub fn unit(&self) -> Option<TileKey> {
         let shape = self.grid().unit();
-        let position = from_fn(|axis| self.region.start[axis] / shape[axis]);
+        let start = self.row().unwrap_or(self.region).start;
+        let position = from_fn(|axis| start[axis] / shape[axis]);
         (!self.is_alone).then_some(TileKey { position, ..self.request.key })
     }
 
     pub fn needs(&self) -> Needs {
         let grid = self.grid();
+        let mut reach = Reach::Local;
+        let mut units = 1;
+        if self.goes_away() {
+            let Region { level, is_halved, plane, start, end } = self.row().unwrap_or(self.region);
+            let [width, height, depth] = grid.unit();
+            let row = hash((level, is_halved, plane, start[1] / height, start[2] / depth));
+            let span = Span { row, start: start[0] / width, end: end[0].div_ceil(width) };
+            reach = Reach::Away(span);
+            units = span.end - span.start;
+        }
         Needs {
             file: self.image.id,
             device: self.image.identity.device,
-            stored_bytes: grid.stored_bytes,
-            working_bytes: grid.working_bytes,
+            reach,
+            stored_bytes: grid.stored_bytes.saturating_mul(units),
+            working_bytes: grid.working_bytes.saturating_mul(units),
             is_quick: grid.unit() == grid.tile()
                 && matches!(grid.access, Access::Whole | Access::Cropped),
             goes_first: grid.access == Access::Streamed,
@@ -170,9 +221,11 @@ impl FileCall {
         };
         // Asking for the device could stall too, so the start of the path stands for it.
         let mount: PathBuf = self.path().components().take(3).collect();
+        let url = Url::of(self.path());
         Needs {
-            file: hash_path(self.path()),
-            device: hash_path(&mount),
+            file: hash(self.path()),
+            device: url.map_or_else(|| hash(mount), |url| hash(url.origin)),
+            reach: if url.is_some() { Reach::Waiting } else { Reach::Local },
             stored_bytes: HEAD_BYTES,
             working_bytes,
             is_quick: false,

@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use tilecache_protocol::url::is_url;
+use tilecache_remote::Download;
+
 use super::bell::Sleeper;
 use super::compute::Computer;
 use super::courier::Courier;
-use super::fetch::Load;
+use super::fetch::{Load, Order, guarded};
 use super::probe::{Phase, Probe};
 use super::shared::{Buffers, Shared};
+use super::trip::{Cargo, Step, Trip};
 use super::wish::{Submission, Wish};
 use crate::machine;
 use crate::scheduler::{Calls, RunId, Scheduler, Task};
@@ -37,7 +41,7 @@ pub fn submit(courier: &mut Courier) -> bool {
 }
 
 fn apply(
-    scheduler: &mut Scheduler<Wish, Box<Load>>,
+    scheduler: &mut Scheduler<Wish, Box<Cargo>>,
     submissions: impl Iterator<Item = Submission>,
 ) {
     for submission in submissions {
@@ -79,9 +83,25 @@ fn call(shared: &Arc<Shared>, Calls { wake, spawn }: Calls) {
     }
 }
 
+/// Has a run's bytes downloaded, and lines it up once they are here.
+fn send_away(shared: &Arc<Shared>, run: RunId, trip: Trip, download: Download) {
+    let own = shared.clone();
+    let began = Instant::now();
+    shared.images.network.spawn(download.run(), move |arrived| {
+        own.tally.lock().totals.storage_seconds += began.elapsed().as_secs_f64();
+        let cargo = Box::new(Cargo::Arrived(trip, arrived));
+        let mut scheduler = own.scheduler.lock();
+        scheduler.arrive(run, cargo);
+        let calls = scheduler.call_threads();
+        drop(scheduler);
+        call(&own, calls);
+    });
+}
+
 /// How a worker left its last run.
 enum Left {
-    Fetched(RunId, Box<Load>),
+    Fetched(RunId, Box<Cargo>),
+    Away(RunId, Box<(Trip, Download)>),
     Finished(RunId),
 }
 
@@ -118,10 +138,7 @@ impl Worker {
                 Some(Task::Start { run, jobs, has_permit }) => {
                     Some(self.start(run, jobs, has_permit))
                 }
-                Some(Task::Resume { run, fetched }) => {
-                    self.probe.begin(run, Phase::Computing);
-                    Some(self.compute(run, *fetched))
-                }
+                Some(Task::Resume { run, fetched }) => Some(self.resume(run, *fetched)),
                 None if self.sleep(&sleeper) => None,
                 None => break,
             };
@@ -130,12 +147,17 @@ impl Worker {
         self.shared.probes.lock().retain(|probe| !Arc::ptr_eq(probe, &self.probe));
     }
 
-    fn next(&mut self, left: Option<Left>) -> Option<Task<Wish, Box<Load>>> {
+    fn next(&mut self, left: Option<Left>) -> Option<Task<Wish, Box<Cargo>>> {
         let mut scheduler = self.shared.scheduler.lock();
         if let Some(blocked) = self.blocked.take() {
             scheduler.note_read(blocked);
         }
+        let mut away = None;
         match left {
+            Some(Left::Away(run, trip)) => {
+                scheduler.go_away(run);
+                away = Some((run, *trip));
+            }
             Some(Left::Fetched(run, load)) => scheduler.line_up(run, load),
             Some(Left::Finished(run)) => scheduler.finish(run),
             None => {}
@@ -144,6 +166,9 @@ impl Worker {
         let task = scheduler.next();
         let calls = scheduler.call_threads();
         drop(scheduler);
+        if let Some((run, (trip, download))) = away {
+            send_away(&self.shared, run, trip, download);
+        }
         call(&self.shared, calls);
         task
     }
@@ -184,7 +209,29 @@ impl Worker {
         self.probe.begin(run, phase);
         let began = Instant::now();
         let sleeps = machine::sleeps();
-        let Some(load) = self.fetch(run, jobs, phase, began) else { return Left::Finished(run) };
+        let mut orders = Vec::with_capacity(jobs.len());
+        let mut call = None;
+        for wish in jobs {
+            match wish {
+                Wish::Call(one) => call = Some(one),
+                Wish::Tiles(unit) => orders.extend(self.courier.start(unit, run, began)),
+            }
+        }
+        let is_demanded = call.is_some() || orders.iter().any(Order::is_demanded);
+        let images = &self.shared.images;
+        let step = match call {
+            // Parsing it waits for the server too, so it takes no permit.
+            Some(call) if is_url(call.path()) => {
+                let file = guarded(|| call.path(), || images.file_for(&call.query));
+                self.courier.answer(&call, file);
+                return Left::Finished(run);
+            }
+            Some(call) => Step::Compute(Load::for_call(images, call)),
+            None if orders.is_empty() => return Left::Finished(run),
+            None if orders[0].waiters[0].goes_away() => Trip::begin(images, orders),
+            None => Step::Wait(orders),
+        };
+        let fetched = self.fetch(step, phase);
         let took = began.elapsed();
         let blocked = took > BLOCKED && machine::sleeps() > sleeps;
         if blocked {
@@ -192,29 +239,46 @@ impl Worker {
         } else {
             self.courier.counts.decoding += took;
         }
-        self.blocked = load.has_read().then_some(blocked);
-        if has_permit && self.probe.enter(Phase::Computing) {
-            return self.compute(run, load);
-        }
+        self.blocked = fetched.as_ref().map_or(true, Load::has_read).then_some(blocked);
+        let left = match fetched {
+            Ok(load) if has_permit && self.probe.enter(Phase::Computing) => {
+                return self.compute(run, load);
+            }
+            Ok(load) => Left::Fetched(run, Box::new(Cargo::Load(load))),
+            Err(trip) => Left::Away(run, trip),
+        };
         self.courier.add_counts();
-        if load.is_demanded() {
+        if is_demanded {
             // It may have been started by a listing of look-ahead.
             self.courier.submissions.push(Submission::Promotion(run));
         }
-        Left::Fetched(run, Box::new(load))
+        left
     }
 
-    /// `None` if there is nothing left to do.
-    fn fetch(&mut self, run: RunId, jobs: Batch<Wish>, phase: Phase, now: Instant) -> Option<Load> {
-        let mut orders = Vec::with_capacity(jobs.len());
-        for wish in jobs {
-            match wish {
-                Wish::Call(call) => return Some(Load::for_call(call)),
-                Wish::Tiles(unit) => orders.extend(self.courier.start(unit, run, now)),
-            }
-        }
+    /// The run's bytes, or else the trip that it must make for them.
+    fn fetch(&self, step: Step, phase: Phase) -> Result<Load, Box<(Trip, Download)>> {
         let next_step = || _ = self.probe.enter(phase);
-        (!orders.is_empty()).then(|| Load::for_tiles(&self.shared.images, orders, next_step))
+        match step {
+            Step::Compute(load) => Ok(load),
+            Step::Wait(orders) => Ok(Load::for_tiles(&self.shared.images, orders, next_step)),
+            Step::GoAway(trip, download) => Err(Box::new((trip, download))),
+        }
+    }
+
+    fn resume(&mut self, run: RunId, cargo: Cargo) -> Left {
+        let (trip, arrived) = match cargo {
+            Cargo::Load(load) => {
+                self.probe.begin(run, Phase::Computing);
+                return self.compute(run, load);
+            }
+            Cargo::Arrived(trip, arrived) => (trip, arrived),
+        };
+        self.probe.begin(run, Phase::Mixed);
+        match self.fetch(trip.go_on(arrived), Phase::Mixed) {
+            Ok(load) if self.probe.enter(Phase::Computing) => self.compute(run, load),
+            Ok(load) => Left::Fetched(run, Box::new(Cargo::Load(load))),
+            Err(trip) => Left::Away(run, trip),
+        }
     }
 
     fn compute(&mut self, run: RunId, load: Load) -> Left {

@@ -1,9 +1,12 @@
 //! Folders and globs among a command's files.
 
-use std::path::PathBuf;
+use std::panic::resume_unwind;
+use std::path::{Path, PathBuf};
+use std::thread::ScopedJoinHandle;
 
-use tilecache_client::{Error, ErrorKind};
-use tilecache_formats::{find_slides, is_listing};
+use tilecache_client::{Error, ErrorKind, Result};
+use tilecache_formats::{Caller, find_slides, is_listing};
+use tilecache_protocol::url::{is_url, resolve};
 
 pub struct Files {
     pub paths: Vec<PathBuf>,
@@ -14,23 +17,46 @@ pub struct Files {
 pub fn expand(places: &[PathBuf]) -> Files {
     let mut files = Files { paths: Vec::new(), has_failed: false };
     for place in places {
-        if !is_listing(place) {
-            files.paths.push(place.clone());
-            continue;
+        match slides_in(place) {
+            Ok(found) => files.paths.extend(found),
+            Err(error) => {
+                eprintln!("error: {error}");
+                files.has_failed = true;
+            }
         }
-        let error = match find_slides(place) {
-            Ok(found) if found.is_empty() => {
-                let advice = "no slide is there: name files, or a glob such as '*.nii.gz'";
-                Error::new(ErrorKind::NotFound, advice).at(place.display())
-            }
-            Ok(found) => {
-                files.paths.extend(found);
-                continue;
-            }
-            Err(error) => error,
-        };
-        eprintln!("error: {error}");
-        files.has_failed = true;
     }
     files
+}
+
+fn slides_in(place: &Path) -> Result<Vec<PathBuf>> {
+    let place = resolve(place)?;
+    let caller = Caller::own(&place)?;
+    if !is_listing(&caller, &place)? {
+        return Ok(vec![place]);
+    }
+    let found = find_slides(&caller, &place)?;
+    if found.is_empty() {
+        let advice = "no slide is there: name files, or a glob such as '*.nii.gz'";
+        return Err(Error::new(ErrorKind::NotFound, advice).at(place.display()));
+    }
+    Ok(found)
+}
+
+/// Does `work` for each path, in order. That for URLs waits for servers, so many are at it together.
+pub fn each<'a, T: Send>(
+    paths: &'a [PathBuf],
+    work: &'a (impl Fn(&Path) -> T + Sync),
+) -> impl Iterator<Item = (&'a PathBuf, T)> {
+    const TOGETHER: usize = 64;
+    let together = if paths.iter().any(|path| is_url(path)) { TOGETHER } else { 1 };
+    paths.chunks(together).flat_map(move |paths| {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                paths.iter().map(|path| scope.spawn(move || (path, work(path)))).collect();
+            let join = |thread: ScopedJoinHandle<_>| {
+                thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+            };
+            threads.into_iter().map(join).collect::<Vec<_>>()
+        })
+    })
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use tilecache_client::{Error, ImageInfo, ImageNumbers, Metadata, Result};
-use tilecache_formats::{Description, Source, open_blob};
-use tilecache_protocol::install::OpenSlideSearch;
+use tilecache_client::{Error, ImageInfo, ImageNumbers, Metadata};
+use tilecache_formats::{Description, Source};
+use tilecache_protocol::url::without_query;
 use tilecache_protocol::{Selection, printable};
 
 use crate::image::Choice;
@@ -20,7 +20,7 @@ use crate::{files, say};
     after_help = "Examples:\n  tilecache info slide.svs --json\n  tilecache info --verify cohort/"
 )]
 pub struct Info {
-    /// Slides or volumes, folders of slides, or globs
+    /// Slides or volumes, folders of slides, or globs. Any may be a URL
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print one line of JSON for each file, with its properties
@@ -49,8 +49,14 @@ impl Info {
         let mut failed = 0;
         let mut without_mpp = 0;
         let files = files::expand(&self.files);
-        for path in &files.paths {
-            let found = self.inspect(path);
+        let selection = Selection::Image(self.image.number());
+        let open = |path: &Path| {
+            let source = Source::open_image(path, selection)?;
+            Ok((source.metadata()?, source))
+        };
+        for (path, opened) in files::each(&files.paths, &open) {
+            let path = without_query(path);
+            let found = opened.map(|(metadata, source)| self.inspect(path, &source, metadata));
             let error =
                 found.as_ref().map_or_else(Some, |found| found.damage.as_ref()?.first.as_ref());
             match &found {
@@ -87,20 +93,17 @@ impl Info {
         ExitCode::from(u8::from(failed > 0 || files.has_failed))
     }
 
-    fn inspect(&self, path: &Path) -> Result<Found> {
-        let selection = Selection::Image(self.image.number());
-        let source =
-            Source::parse(open_blob(path, selection)?, selection, &OpenSlideSearch::default())?;
+    fn inspect(&self, path: &Path, source: &Source, metadata: Metadata) -> Found {
         let Description { info, details, codec, .. } = source.description();
         self.image.mention_larger(path, details.numbers.largest);
-        Ok(Found {
+        Found {
             info: info.clone(),
             numbers: details.numbers,
             reader: if info.opacity { "openslide" } else { "native" },
             codec,
-            metadata: source.metadata()?,
-            damage: self.verify.then(|| verify(&source)),
-        })
+            metadata,
+            damage: self.verify.then(|| verify(source)),
+        }
     }
 }
 

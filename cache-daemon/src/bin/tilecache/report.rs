@@ -19,6 +19,9 @@ pub struct Report {
     evicting: bool,
     /// Slides that were opened again, for each patch.
     reopening: f64,
+    /// Requests to servers, and the bytes that they bring, in each second.
+    request_rate: f64,
+    byte_rate: f64,
 }
 
 fn share(part: u64, rest: u64) -> Option<f64> {
@@ -36,6 +39,9 @@ impl Report {
         Self {
             patch_rate: patches / seconds,
             reopening: now.reopens.saturating_sub(earlier.reopens) as f64 / patches.max(1.0),
+            request_rate: now.remote_requests.saturating_sub(earlier.remote_requests) as f64
+                / seconds,
+            byte_rate: now.remote_bytes.saturating_sub(earlier.remote_bytes) as f64 / seconds,
             hit_rate: share(
                 now.hits.saturating_sub(earlier.hits),
                 now.misses.saturating_sub(earlier.misses),
@@ -67,6 +73,9 @@ impl Report {
                 "more memory: tiles are reused but evicted; if that does not help, more cores"
             }
             Some(_) if busy => "more cores: the decoders are the limit",
+            Some(_) if self.storage_wait > 0.5 && self.request_rate > 1.0 => {
+                "slow server: decoders wait for requests; use PatchLoader, shuffle=\"blocks\" or TILECACHE_DISK"
+            }
             Some(_) if self.storage_wait > 0.5 => {
                 "slow storage: decoders wait for reads; use batches or PatchLoader, or a local disk"
             }
@@ -107,6 +116,19 @@ impl Report {
                 now.storage_seconds,
                 "Time spent waiting for storage, over all threads.",
             ),
+            ("remote_requests_total", now.remote_requests as f64, "Requests to servers."),
+            ("remote_bytes_total", now.remote_bytes as f64, "Bytes that they brought."),
+            ("remote_retries_total", now.remote_retries as f64, "Requests that were made again."),
+            ("disk_hits_total", now.disk_hits as f64, "Ranges that the disk cache had."),
+            ("disk_hit_bytes_total", now.disk_hit_bytes as f64, "Their bytes."),
+            (
+                "disk_written_bytes_total",
+                now.disk_written_bytes as f64,
+                "Bytes added to the disk cache.",
+            ),
+            ("disk_bytes", now.disk_bytes as f64, "Bytes in the disk cache."),
+            ("disk_size_bytes", now.disk_size as f64, "The budget for that."),
+            ("disk_failed", f64::from(now.disk_error.is_some()), "1 if a fault turned it off."),
             ("pinned", now.pinned as f64, "Pins held."),
             ("clients", now.clients as f64, "Clients connected."),
             ("queued", now.queued as f64, "Decodes waiting or running."),
@@ -191,6 +213,30 @@ impl fmt::Display for Report {
             format_size(now.file_memory),
             now.reopens
         )?;
+        if now.remote_requests > 0 {
+            writeln!(
+                f,
+                "servers       {:.0} requests/s, {}/s ({} requests, {} and {} retries in all)",
+                self.request_rate,
+                format_size(self.byte_rate as u64),
+                now.remote_requests,
+                format_size(now.remote_bytes),
+                now.remote_retries
+            )?;
+        }
+        if let Some(error) = &now.disk_error {
+            writeln!(f, "disk cache    off: {}", printable(error))?;
+        } else if let Some(folder) = &now.disk {
+            writeln!(
+                f,
+                "disk cache    {}, {} of {} used, {} hits of {}",
+                printable(folder),
+                format_size(now.disk_bytes),
+                format_size(now.disk_size),
+                now.disk_hits,
+                format_size(now.disk_hit_bytes)
+            )?;
+        }
         writeln!(f, "errors        {}", now.errors)?;
         if let Some(log) = &now.log {
             writeln!(f, "log           {}", printable(log))?;

@@ -1,5 +1,6 @@
 //! `tilecache serve`
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -25,6 +26,12 @@ pub struct Serve {
     /// The memory for keeping slides open that are slow to open, such as OpenSlide's [default: $TILECACHE_FILE_MEMORY, else 4GiB or a quarter of what the arena leaves]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     file_memory: Option<u64>,
+    /// The disk cache's folder, for jobs that name none [default: $TILECACHE_DISK]
+    #[arg(long, value_name = "FOLDER")]
+    disk: Option<PathBuf>,
+    /// The disk cache's budget [default: $TILECACHE_DISK_SIZE, else a tenth of the disk]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    disk_size: Option<u64>,
     /// How a client starts a daemon: in the background, to exit when it is no longer used
     #[arg(long, hide = true)]
     detach: bool,
@@ -36,6 +43,8 @@ impl Serve {
         config.memory = self.memory;
         config.threads = self.threads;
         config.file_memory = self.file_memory;
+        config.disk = self.disk;
+        config.disk_size = self.disk_size;
         let mut starter = None;
         if self.detach {
             let detached = detach::detach().map_err(|error| Error::io("detach", error))?;
@@ -54,7 +63,10 @@ impl Serve {
         }
         // Blocked before any thread starts, so that only the one below takes them.
         let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-        signals.thread_block().map_err(|error| Error::io("block signals", error))?;
+        // With this blocked, a write past `ulimit -f` only fails.
+        (signals | Signal::SIGXFSZ)
+            .thread_block()
+            .map_err(|error| Error::io("block signals", error))?;
         #[cfg(target_env = "gnu")]
         crate::heap::tune();
 

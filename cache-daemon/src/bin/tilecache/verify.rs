@@ -2,8 +2,13 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use tilecache_client::{Error, Result};
+use tilecache_client::{Error, ErrorKind, Result};
 use tilecache_formats::{Access, Grid, Region, Source, Workspace};
+
+/// A server is asked for the chunks of a row together, as far as they take so many bytes, by so
+/// many threads.
+const ROW_BYTES: u32 = 4 << 20;
+const WAITING_THREADS: usize = 32;
 
 #[derive(Default)]
 pub struct Damage {
@@ -22,13 +27,48 @@ fn read_chunk(source: &Source, grid: &Grid, chunk: &Region, work: &mut Workspace
     Ok(())
 }
 
+/// Tries a row in one read, and only if that fails each of its chunks. It fails if the server does.
+fn errors_in(
+    source: &Source,
+    grid: &Grid,
+    row: &Region,
+    work: &mut Workspace,
+) -> Result<Vec<Error>> {
+    let chunks: Vec<_> = row.cells(grid.chunk).map(|cell| row.within(cell, grid.chunk)).collect();
+    if chunks.len() > 1 {
+        match source.check_missing(row).and_then(|()| source.read(row, work)) {
+            Ok(_) => return Ok(Vec::new()),
+            Err(error) if is_of_server(source, &error) => return Err(error),
+            Err(_) => {}
+        }
+    }
+    let mut errors = Vec::new();
+    for chunk in chunks {
+        match read_chunk(source, grid, &chunk, work) {
+            Err(error) if is_of_server(source, &error) => return Err(error),
+            read => errors.extend(read.err()),
+        }
+    }
+    Ok(errors)
+}
+
+fn is_of_server(source: &Source, error: &Error) -> bool {
+    source.file().is_remote()
+        && matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound | ErrorKind::Changed)
+}
+
 pub fn verify(source: &Source) -> Damage {
     let grids = Grid::all(source.description());
     let planes = source.description().info.planes;
-    let chunks = grids.iter().enumerate().flat_map(|(level, grid)| {
+    let is_remote = source.file().is_remote();
+    let rows = grids.iter().enumerate().flat_map(|(level, grid)| {
+        let mut shape = grid.chunk;
+        if is_remote && grid.access != Access::Direct {
+            shape[0] = shape[0].saturating_mul((ROW_BYTES / grid.working_bytes.max(1)).max(1));
+        }
         (0..planes as usize).flat_map(move |plane| {
             let whole = Region { level, plane, end: grid.size, ..Region::default() };
-            whole.cells(grid.chunk).map(move |cell| whole.within(cell, grid.chunk))
+            whole.cells(shape).map(move |cell| whole.within(cell, shape))
         })
     });
     let count = |grid: &Grid| {
@@ -36,22 +76,30 @@ pub fn verify(source: &Source) -> Damage {
     };
     let total = grids.iter().map(count).sum::<u64>() * u64::from(planes);
     let bar = crate::progress_bar(total, "chunks");
-    let chunks = Mutex::new(chunks);
+    let rows = Mutex::new(Some(rows));
     let damage = Mutex::new(Damage { chunks: total, ..Damage::default() });
-    let next = || chunks.lock().ok()?.next();
+    let next = || rows.lock().ok()?.as_mut()?.next();
     let work = || {
         let mut workspace = Workspace::default();
-        while let Some(chunk) = next() {
-            if let Err(error) = read_chunk(source, &grids[chunk.level], &chunk, &mut workspace) {
+        while let Some(row) = next() {
+            let grid = &grids[row.level];
+            let errors = errors_in(source, grid, &row, &mut workspace).unwrap_or_else(|error| {
+                // Each of the others would take as long to fail.
+                drop(rows.lock().map(|mut rows| rows.take()));
+                vec![error]
+            });
+            for error in errors {
                 let mut damage = damage.lock().unwrap_or_else(PoisonError::into_inner);
                 damage.bad += 1;
                 damage.first.get_or_insert(error);
             }
-            bar.inc(1);
+            bar.inc(row.cells(grid.chunk).count() as u64);
         }
     };
     std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let is_light = grids.iter().all(|grid| grid.working_bytes <= ROW_BYTES);
+        for _ in 0..if is_remote && is_light { cpus.max(WAITING_THREADS) } else { cpus } {
             scope.spawn(work);
         }
     });

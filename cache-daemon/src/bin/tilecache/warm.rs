@@ -1,22 +1,26 @@
 //! `tilecache warm`
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use tilecache_client::{Client, Error, Image, ImageKind, Level, Patch, ReadOptions, Result};
+use tilecache_client::{Client, Error, Image, ImageKind, Level, Patch, ReadOptions, Result, Stats};
 use tilecache_daemon::format_size;
 use tilecache_protocol::SLOT_BYTES;
+use tilecache_protocol::url::is_url;
 
+use crate::files;
 use crate::image::Choice;
 
 /// Tiles in each step of a slide, along x and y.
 const STEP: [u32; 2] = [64, 4];
+const STEPS_TOGETHER: usize = 8;
 
-/// Decode files into the cache before they are needed
+/// Decode files into the cache before they are needed, and fill the disk cache
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilecache warm cohort/ --level 2")]
 pub struct Warm {
-    /// Slides or volumes, folders of slides, or globs
+    /// Slides or volumes, folders of slides, or globs. Any may be a URL
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The level of each slide
@@ -64,52 +68,101 @@ fn steps(image: Image, number: u32, level: Level) -> impl Iterator<Item = Step> 
         })
 }
 
+/// An image, and the level to warm with its number.
+type Opened = (Image, u32, Level);
+
+fn tiles_of((image, _, level): &Opened) -> u64 {
+    level.tiles().map(u64::from).iter().product::<u64>() * u64::from(image.info().planes)
+}
+
+/// Whether the disk cache keeps an image's bytes.
+fn is_kept(image: &Image, stats: &Stats) -> bool {
+    let is_mounted = stats.disk_mounts.iter().any(|mount| image.path().starts_with(mount));
+    stats.disk.is_some() && stats.disk_error.is_none() && (is_url(image.path()) || is_mounted)
+}
+
+/// Warms steps together, so that a server always has requests.
+fn warm_all(client: &Client, steps: &[Step]) -> Result<()> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = steps
+            .iter()
+            .map(|(patch, options, _)| scope.spawn(|| client.warm(patch, options)))
+            .collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
+}
+
+/// Why more would push out of the disk cache what was warmed since the `start`, if it would.
+fn lack_of_disk(start: &Stats, now: &Stats) -> Option<String> {
+    let taken = |stats: &Stats| stats.disk_written_bytes + stats.disk_hit_bytes;
+    let is_full = taken(now).saturating_sub(taken(start)) >= now.disk_size / 4 * 3;
+    let advice = || {
+        format!(
+            "the files do not fit the disk cache, which has {}: raise TILECACHE_DISK_SIZE",
+            format_size(now.disk_size)
+        )
+    };
+    now.disk_error.as_ref().map(|_| "the disk cache is off".into()).or(is_full.then(advice))
+}
+
 impl Warm {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
-        let files = crate::files::expand(&self.files);
+        let files = files::expand(&self.files);
         let mut failed = files.has_failed;
-        let mut images = Vec::new();
-        let mut needed = 0;
         let mut complain = |error: Error| {
             eprintln!("error: {error}");
             failed = true;
         };
-        for path in &files.paths {
-            match self.open(client, path) {
-                Ok((image, number, level)) => {
-                    needed += level.tiles().map(u64::from).iter().product::<u64>()
-                        * u64::from(image.info().planes);
-                    images.push((image, number, level));
-                }
-                Err(error) => complain(error),
-            }
+        let mut images = Vec::new();
+        for (_, opened) in files::each(&files.paths, &|path| self.open(client, path)) {
+            images.extend(opened.map_err(&mut complain));
         }
         let stats = client.stats()?;
-        if needed > stats.slots {
+        let (on_disk, in_arena): (Vec<_>, Vec<_>) =
+            images.into_iter().partition(|(image, ..)| is_kept(image, &stats));
+        let [for_disk, for_arena] =
+            [&on_disk, &in_arena].map(|images| images.iter().map(tiles_of).sum::<u64>());
+        if for_arena > stats.slots {
             let (needed, arena) =
-                (format_size(needed * SLOT_BYTES as u64), format_size(stats.arena_bytes));
+                (format_size(for_arena * SLOT_BYTES as u64), format_size(stats.arena_bytes));
             eprintln!(
                 "warning: the files do not fit: they need {needed}, and the arena has {arena}. Warming only what fits; give the daemon more --memory, or use a higher --level"
             );
         }
-        let bar = crate::progress_bar(needed.min(stats.slots), "tiles");
-        let mut warmed = 0;
-        for (image, number, level) in images {
+        let bar = crate::progress_bar(for_disk + for_arena.min(stats.slots), "tiles");
+        'files: for (image, number, level) in on_disk {
+            let steps: Vec<_> = steps(image, number, level).collect();
+            for steps in steps.chunks(STEPS_TOGETHER) {
+                if let Some(lack) = lack_of_disk(&stats, &client.stats()?) {
+                    bar.suspend(|| eprintln!("warning: warming stops, as {lack}"));
+                    break 'files;
+                }
+                if let Err(error) = warm_all(client, steps) {
+                    bar.suspend(|| complain(error));
+                    break;
+                }
+                bar.inc(steps.iter().map(|(.., tiles)| tiles).sum());
+            }
+        }
+        let most = bar.position() + stats.slots;
+        for (image, number, level) in in_arena {
             for (patch, options, tiles) in steps(image, number, level) {
-                if warmed >= stats.slots {
+                if bar.position() >= most {
                     break;
                 }
                 if let Err(error) = client.warm(&patch, &options) {
                     bar.suspend(|| complain(error));
                     break;
                 }
-                warmed += tiles;
-                bar.set_position(warmed.min(stats.slots));
+                bar.inc(tiles.min(most - bar.position()));
             }
         }
+        let warmed = bar.position();
         bar.finish_and_clear();
-        crate::say(format_args!("warmed {} of {needed} tiles", warmed.min(stats.slots)));
-        if stats.log.is_some() {
+        crate::say(format_args!("warmed {warmed} of {} tiles", for_disk + for_arena));
+        if stats.log.is_some() && for_disk == 0 {
             eprintln!(
                 "note: this daemon was started on demand, and exits 30 s after its last client. To keep the tiles, run `tilecache serve` first"
             );
@@ -117,7 +170,7 @@ impl Warm {
         Ok(ExitCode::from(u8::from(failed)))
     }
 
-    fn open(&self, client: &Client, path: &Path) -> Result<(Image, u32, Level)> {
+    fn open(&self, client: &Client, path: &Path) -> Result<Opened> {
         let image = self.image.open(client, path)?;
         let info = image.info();
         let last = image.info().levels.len() - 1;

@@ -2,18 +2,20 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use dicom_dictionary_std::tags;
 use lru::LruCache;
+use tilecache_protocol::fork::PerProcess;
+use tilecache_protocol::url::is_url;
 
 use super::elements::is_dicom;
 use super::header::Header;
 use crate::error::unsupported;
 use crate::layout::refused;
 use crate::layout::tiff::directory::Tiff;
-use crate::{Blob, ErrorKind, Result, bytes, limits};
+use crate::{Blob, Caller, ErrorKind, Result, bytes, limits};
 
 /// A cohort may share one folder, which is then not searched again for each slide. A folder with
 /// no more files than this always is.
@@ -59,6 +61,10 @@ struct Listing {
 static LISTINGS: LazyLock<Mutex<LruCache<PathBuf, Arc<Listing>>>> =
     LazyLock::new(|| Mutex::new(LruCache::unbounded()));
 
+/// The slides under one prefix are opened together. They take turns, so that only the first has to
+/// ask for all its files.
+static TURNS: PerProcess<[Mutex<()>; 32]> = PerProcess::new();
+
 /// A DICOM file can be a TIFF too. OpenSlide then goes by its name.
 pub fn is_taken_for_tiff(file: &Blob) -> bool {
     let extension = file.path().extension().unwrap_or_default().to_ascii_lowercase();
@@ -82,8 +88,8 @@ fn role_of(file: &Blob) -> Result<Option<Role>> {
     Ok(is_member.then_some(Role { series, instance, is_level, size, part }))
 }
 
-fn role_at(path: &Path) -> Result<Option<Role>> {
-    match bytes::open(path) {
+fn role_at(caller: &Caller, path: &Path) -> Result<Option<Role>> {
+    match bytes::open(caller, path) {
         Ok(file) => role_of(&file),
         Err(error) if error.kind() == ErrorKind::Io => Err(error.at(path.display())),
         Err(_) => Ok(None),
@@ -99,10 +105,16 @@ pub enum DicomPart {
     /// A label, a CT image or the like.
     Other,
     Unreadable,
+    /// Its server did not give it, so it may be anything.
+    Unknown,
 }
 
-pub fn dicom_part(path: &Path) -> DicomPart {
-    let Ok(file) = bytes::open(path) else { return DicomPart::Unreadable };
+pub fn dicom_part(caller: &Caller, path: &Path) -> DicomPart {
+    bytes::strictly(|| Ok(part_at(caller, path))).unwrap_or(DicomPart::Unknown)
+}
+
+fn part_at(caller: &Caller, path: &Path) -> DicomPart {
+    let Ok(file) = bytes::open(caller, path) else { return DicomPart::Unreadable };
     match role_of(&file) {
         Ok(Some(Role { series, size, is_level: true, .. })) => DicomPart::Level { series, size },
         Ok(Some(_)) => DicomPart::Other,
@@ -111,24 +123,33 @@ pub fn dicom_part(path: &Path) -> DicomPart {
     }
 }
 
+/// A prefix has none, so its listing is trusted by the time alone.
+fn folder_stamp(caller: &Caller, folder: &Path) -> Option<u64> {
+    if is_url(folder) { None } else { bytes::stamp(caller, folder) }
+}
+
 impl Listing {
     /// Files that are as they were in an `earlier` one are not opened again.
-    fn new(folder: &Path, earlier: Option<&Self>) -> Result<Self> {
-        let began = Instant::now();
-        let stamp = bytes::stamp(folder);
+    fn entries(
+        caller: &Caller,
+        files: Vec<(PathBuf, u64)>,
+        earlier: Option<&Self>,
+    ) -> Result<Vec<Entry>> {
         let known = earlier.iter().flat_map(|listing| &listing.entries);
         let known: HashMap<_, _> = known.map(|old| ((&old.path, old.stamp), &old.role)).collect();
         let mut entries = Vec::new();
-        for (path, stamp) in bytes::list(folder)? {
+        let new = files.iter().filter(|(path, stamp)| !known.contains_key(&(path, *stamp)));
+        let new: Vec<_> = new.map(|(path, _)| path.clone()).collect();
+        let mut roles = bytes::look_at_all(caller, &new, |path| role_at(caller, path))?.into_iter();
+        for (path, stamp) in files {
             let role = match known.get(&(&path, stamp)) {
                 Some(&role) => role.clone(),
-                None => role_at(&path)?,
+                None => roles.next().flatten(),
             };
             entries.push(Entry { path, stamp, role });
         }
         entries.sort_by(|a, b| (a.series(), &a.path).cmp(&(b.series(), &b.path)));
-        let trusted_until = Instant::now() + LEAST_TRUST.max(TRUST * began.elapsed());
-        Ok(Self { stamp, trusted_until, entries })
+        Ok(entries)
     }
 
     fn of_series(&self, series: &str) -> &[Entry] {
@@ -137,12 +158,14 @@ impl Listing {
         &self.entries[start..end]
     }
 
-    fn is_current(&self, folder: &Path, series: &str) -> bool {
+    fn is_current(&self, caller: &Caller, folder: &Path, series: &str) -> bool {
         let members = self.of_series(series);
+        let paths: Vec<_> = members.iter().map(|entry| entry.path.clone()).collect();
+        let stamps = || bytes::look_at_all(caller, &paths, |path| Ok(bytes::stamp(caller, path)));
         Instant::now() < self.trusted_until
-            && self.stamp == bytes::stamp(folder)
+            && self.stamp == folder_stamp(caller, folder)
             && !members.is_empty()
-            && members.iter().all(|entry| bytes::stamp(&entry.path) == Some(entry.stamp))
+            && stamps().is_ok_and(|stamps| members.iter().map(|entry| Some(entry.stamp)).eq(stamps))
     }
 }
 
@@ -159,14 +182,22 @@ fn remember(folder: &Path, listing: &Arc<Listing>) {
 }
 
 /// A listing that is right about this series, or about all.
-fn listing(folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
-    let earlier = LISTINGS.try_lock().ok().and_then(|mut all| all.get(folder).cloned());
-    if let Some((earlier, series)) = earlier.as_ref().zip(series)
-        && earlier.is_current(folder, series)
+fn listing(caller: &Caller, folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
+    let earlier = || LISTINGS.try_lock().ok().and_then(|mut all| all.get(folder).cloned());
+    if let Some((earlier, series)) = earlier().zip(series)
+        && earlier.is_current(caller, folder, series)
     {
-        return Ok(earlier.clone());
+        return Ok(earlier);
     }
-    let listing = Arc::new(Listing::new(folder, earlier.as_deref())?);
+    let began = Instant::now();
+    let stamp = folder_stamp(caller, folder);
+    let files = bytes::list(caller, folder)?;
+    let turn = &TURNS.get()[bytes::hash(folder) as usize % TURNS.get().len()];
+    let is_costly = is_url(folder) && files.len() > FEW_FILES;
+    let _turn = is_costly.then(|| turn.lock().unwrap_or_else(PoisonError::into_inner));
+    let entries = Listing::entries(caller, files, earlier().as_deref())?;
+    let trusted_until = Instant::now() + LEAST_TRUST.max(TRUST * began.elapsed());
+    let listing = Arc::new(Listing { stamp, trusted_until, entries });
     if listing.entries.len() > FEW_FILES {
         remember(folder, &listing);
     }
@@ -175,12 +206,19 @@ fn listing(folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
 
 /// Opens a series' files. Of copies it takes that which was `opened`, or else the longest: the others
 /// may be on their way.
-fn join(path: &Path, entries: &[Entry], opened: Option<(&Blob, &Role)>) -> Result<Blob> {
+fn join(
+    caller: &Caller,
+    path: &Path,
+    entries: &[Entry],
+    opened: Option<(&Blob, &Role)>,
+) -> Result<Blob> {
     limits::check("the number of files in its series", entries.len() as u64, limits::SERIES_FILES)?;
     let own = opened.map(|(_, role)| role);
     let mut longest = HashMap::<_, Blob>::new();
-    for entry in entries.iter().filter(|entry| entry.role.as_ref() != own) {
-        let file = bytes::open(&entry.path).map_err(|error| error.at(entry.path.display()))?;
+    let others = entries.iter().filter(|entry| entry.role.as_ref() != own);
+    let paths: Vec<_> = others.clone().map(|entry| entry.path.clone()).collect();
+    let open = |path: &Path| bytes::open(caller, path).map_err(|error| error.at(path.display()));
+    for (entry, file) in others.zip(bytes::look_at_all(caller, &paths, open)?) {
         if longest.get(&entry.role).is_none_or(|other| other.len() < file.len()) {
             longest.insert(&entry.role, file);
         }
@@ -192,24 +230,23 @@ fn join(path: &Path, entries: &[Entry], opened: Option<(&Blob, &Role)>) -> Resul
 }
 
 /// The slide that `file` is part of, or else the file itself.
-pub fn around(file: Blob) -> Result<Blob> {
+pub fn around(caller: &Caller, file: Blob) -> Result<Blob> {
     let Some(role) = role_of(&file)? else { return Ok(file) };
     let folder = file.path().parent().filter(|folder| !folder.as_os_str().is_empty());
-    let listing = listing(folder.unwrap_or(Path::new(".")), Some(&role.series))?;
-    join(file.path(), listing.of_series(&role.series), Some((&file, &role)))
+    let listing = listing(caller, folder.unwrap_or(Path::new(".")), Some(&role.series))?;
+    join(caller, file.path(), listing.of_series(&role.series), Some((&file, &role)))
 }
 
 /// The slide in a folder, if it has one.
-pub fn in_folder(folder: &Path) -> Result<Option<Blob>> {
-    let listing = listing(folder, None)?;
+pub fn in_folder(caller: &Caller, folder: &Path) -> Result<Option<Blob>> {
+    let listing = listing(caller, folder, None)?;
     let is_level = |entry: &&Entry| entry.role.as_ref().is_some_and(|role| role.is_level);
     let mut levels: Vec<_> = listing.entries.iter().filter(is_level).collect();
     levels.dedup_by_key(|entry| entry.series());
     match levels[..] {
         [] => Ok(None),
-        [only] => {
-            join(folder, listing.of_series(only.series().unwrap_or_default()), None).map(Some)
-        }
+        [only] => join(caller, folder, listing.of_series(only.series().unwrap_or_default()), None)
+            .map(Some),
         [first, second, ..] => Err(unsupported!(
             "it holds {} DICOM series, each a slide: open a file of one, such as {} or {}",
             levels.len(),

@@ -60,6 +60,9 @@ struct Reader {
 
 /// OpenSlide's name for the file's format, if it is installed and knows it.
 pub fn detect(file: &Blob, search: &OpenSlideSearch) -> Option<String> {
+    if file.is_remote() {
+        return None;
+    }
     Library::get(search)?.detect(file.path())
 }
 
@@ -106,6 +109,11 @@ pub fn open(
     selection: Selection,
     search: &OpenSlideSearch,
 ) -> Result<Box<dyn Layout>> {
+    if file.is_remote() {
+        return Err(unsupported!(
+            "this {format} file is read through OpenSlide, which takes only local files: copy it, or mount its bucket"
+        ));
+    }
     let library = Library::get(search).ok_or_else(|| {
         unsupported!("{format} files are read through OpenSlide, which is not installed: run `pip install 'libtilecache[openslide]'` (it brings openslide-bin), or install your system's libopenslide")
     })?;

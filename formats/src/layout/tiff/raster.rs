@@ -1,6 +1,7 @@
 //! The pixels of one TIFF directory: a grid of chunks, be they tiles or strips.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::directory::{Directory, Entry, Tag};
 use crate::codec::{self, Codec, Colour, Encoding};
@@ -14,6 +15,7 @@ const UNCOMPRESSED: u64 = 1;
 /// The compression by which scanners mark JPEG 2000 streams of YCbCr samples.
 pub const JPEG_2000_YCBCR: u64 = 33003;
 const YCBCR: u64 = 6;
+const MOST_KEPT_TABLE_BYTES: u64 = 1024;
 
 #[derive(Clone)]
 pub struct Raster {
@@ -31,6 +33,8 @@ pub struct Raster {
     shift: u64,
     byte_counts: Entry,
     tables: Option<Entry>,
+    /// Those of a remote file, which in a large cohort would cost each patch a request.
+    kept_tables: OnceLock<Box<[u8]>>,
 }
 
 fn sample_of(file: &Blob, directory: &Directory, channels: u64) -> Result<(SampleType, u32)> {
@@ -141,6 +145,7 @@ impl Raster {
             offsets: table(Tag::TileOffsets, Tag::StripOffsets)?,
             byte_counts: table(Tag::TileByteCounts, Tag::StripByteCounts)?,
             tables: directory.get(Tag::JPEGTables),
+            kept_tables: OnceLock::new(),
         };
         let needed = u128::from(raster.chunks()) * raster.layers() as u128;
         for table in [raster.offsets, raster.byte_counts] {
@@ -248,11 +253,13 @@ impl Raster {
 
     /// Where a stream is. The range is empty if the file leaves it out.
     pub fn locate(&self, file: &Blob, index: u64) -> Result<Range<u64>> {
+        // Read before either can fail, so that a server is asked for both tables at once.
+        let offset = self.offsets.integer(file, index);
         let count = self.byte_count(file, index)?;
         if count == 0 {
             return Ok(0..0);
         }
-        let offset = self.offsets.integer(file, index)?.saturating_add(self.shift);
+        let offset = offset?.saturating_add(self.shift);
         file.check_range(offset, count)?;
         if offset == 0 {
             return Err(damaged!("it has {count} bytes but no offset"));
@@ -264,11 +271,16 @@ impl Raster {
     /// Appends the tables that its streams share, and says where they are.
     pub fn read_tables(&self, file: &Blob, out: &mut Vec<u8>) -> Result<Range<usize>> {
         let start = out.len();
-        if let Some(entry) = self.tables {
+        if let Some(kept) = self.kept_tables.get() {
+            out.extend(kept);
+        } else if let Some(entry) = self.tables {
             let total = entry.byte_count().saturating_add(start as u64);
             limits::check("the size of JPEGTables", total, HEADER_BYTES)?;
             out.resize(total as usize, 0);
             entry.read(file, &mut out[start..])?;
+            if file.is_remote() && entry.byte_count() <= MOST_KEPT_TABLE_BYTES {
+                let _ = self.kept_tables.set(out[start..].into());
+            }
         }
         Ok(start..out.len())
     }

@@ -1,0 +1,115 @@
+//! What the disk cache has of one version of one file.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::folder::{Disk, make_private};
+use super::segment::{BLOCK_BYTES, SEGMENT_BYTES, Segment};
+
+/// A large range is written in parts, so that each finds room in the smallest budget.
+const PART_BYTES: u64 = 256 << 10;
+
+/// The place of one version of one file in the disk cache. No call fails: a disk that does is
+/// turned off.
+pub struct Kept {
+    disk: Arc<Disk>,
+    group: PathBuf,
+    name: String,
+    seed: u32,
+    size: u64,
+}
+
+/// Cuts a range at the multiples of `step`.
+fn parts(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let numbers = range.start / step..range.end.div_ceil(step);
+    numbers.map(move |number| range.start.max(number * step)..range.end.min((number + 1) * step))
+}
+
+impl Kept {
+    /// Its name is a hash of all that is known `about` the file, and of its `head`.
+    pub(crate) fn new(disk: Arc<Disk>, about: &impl Serialize, head: &[u8], size: u64) -> Self {
+        let about = serde_json::to_vec(about).expect("texts and numbers always serialise");
+        let digest = Sha256::new().chain_update(about).chain_update(head).finalize();
+        let name: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        let seed = crc32fast::hash(&digest);
+        Self { group: disk.folder.join(&name[..2]), disk, name, seed, size }
+    }
+
+    /// The segment that has an offset, and the number of the block there.
+    fn segment(&self, offset: u64) -> (Segment, usize) {
+        let number = offset / SEGMENT_BYTES;
+        let path = self.group.join(format!("{}-{number}", self.name));
+        let seed = self.seed.wrapping_add((number * SEGMENT_BYTES / BLOCK_BYTES as u64) as u32);
+        (Segment { path, seed }, (offset % SEGMENT_BYTES) as usize / BLOCK_BYTES)
+    }
+
+    /// False once the disk has failed.
+    pub fn is_on(&self) -> bool {
+        self.disk.is_on()
+    }
+
+    /// What must be fetched so that a range can be kept.
+    pub fn in_blocks(&self, range: Range<u64>) -> Range<u64> {
+        let block = BLOCK_BYTES as u64;
+        range.start / block * block..self.size.min(range.end.div_ceil(block).saturating_mul(block))
+    }
+
+    fn read(&self, range: Range<u64>) -> Option<Bytes> {
+        let span = self.in_blocks(range.clone());
+        let read = || {
+            let mut bytes = Vec::new();
+            for part in parts(span.clone(), SEGMENT_BYTES) {
+                let (segment, first) = self.segment(part.start);
+                let before = bytes.len();
+                bytes.resize((part.end - span.start) as usize, 0);
+                if !segment.read(first, &mut bytes[before..])? {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(Bytes::from(bytes)))
+        };
+        let bytes = self.disk.attempt(read)??;
+        Some(bytes.slice((range.start - span.start) as usize..(range.end - span.start) as usize))
+    }
+
+    /// A range that lies inside the file, if all of it is there and sound.
+    pub fn get(&self, range: Range<u64>) -> Option<Bytes> {
+        let bytes = self.read(range)?;
+        self.disk.counters.disk_hits.add(1);
+        self.disk.counters.disk_hit_bytes.add(bytes.len());
+        Some(bytes)
+    }
+
+    /// Keeps the bytes of a range that came from [`Self::in_blocks`].
+    pub fn put(&self, offset: u64, bytes: &[u8]) {
+        for part in parts(offset..offset + bytes.len() as u64, PART_BYTES) {
+            let blocks = &bytes[(part.start - offset) as usize..(part.end - offset) as usize];
+            let (segment, first) = self.segment(part.start);
+            let write = || segment.write(first, blocks, &self.disk.budget);
+            let write_in_folder = || match write() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    make_private(&self.disk.folder)?;
+                    make_private(&self.group)?;
+                    write()
+                }
+                result => result,
+            };
+            if self.disk.attempt(write_in_folder) == Some(true) {
+                self.disk.counters.disk_written_bytes.add(blocks.len());
+            }
+        }
+    }
+
+    /// For bytes that were fetched without a look at the disk.
+    pub(crate) fn put_if_missing(&self, offset: u64, bytes: &[u8]) {
+        if self.read(offset..offset + bytes.len() as u64).is_none() {
+            self.put(offset, bytes);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What all of a daemon's objects share.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tilecache_protocol::environment::Environment;
+use tilecache_protocol::{Error, ErrorKind, Result, Stats};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::counters::Counters;
+use crate::disk::Disks;
+use crate::lock;
+use crate::pieces::Pieces;
+use crate::store::Stores;
+
+const CHECK_EVERY: Duration = Duration::from_millis(50);
+
+enum Threads {
+    Unstarted,
+    Running(Runtime),
+    Ended,
+}
+
+/// The threads that wait for servers, and the connections and caches. It starts no thread before
+/// its first request.
+pub struct Network {
+    threads: Mutex<Threads>,
+    counters: Arc<Counters>,
+    pub(crate) stores: Stores,
+    pub(crate) pieces: Pieces,
+    pub(crate) disks: Disks,
+}
+
+fn start_threads() -> Result<Runtime> {
+    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    Builder::new_multi_thread()
+        .thread_name("tilecache-net")
+        .worker_threads(cpus.div_ceil(4).min(8))
+        // These look up hosts' names.
+        .max_blocking_threads(8)
+        .enable_all()
+        .build()
+        .map_err(|error| Error::io("start the network's threads", error))
+}
+
+impl Network {
+    /// Jobs that name no disk cache get that of `defaults`.
+    pub fn new(defaults: &Environment) -> Result<Arc<Self>> {
+        let counters = Arc::<Counters>::default();
+        Ok(Arc::new(Self {
+            threads: Mutex::new(Threads::Unstarted),
+            stores: Stores::new(counters.clone()),
+            pieces: Pieces::new(),
+            disks: Disks::new(defaults, counters.clone())?,
+            counters,
+        }))
+    }
+
+    /// Has `work` done, and calls `then` with the result. That must not wait for anything.
+    pub fn spawn<T>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+        then: impl FnOnce(Result<T>) + Send + 'static,
+    ) {
+        let mut threads = lock(&self.threads);
+        let mut failure = None;
+        if let Threads::Unstarted = *threads {
+            match start_threads() {
+                Ok(runtime) => *threads = Threads::Running(runtime),
+                Err(error) => failure = Some(error),
+            }
+        }
+        let Threads::Running(runtime) = &*threads else {
+            drop(threads);
+            return then(Err(failure.unwrap_or_else(stopping)));
+        };
+        let handle = runtime.handle().clone();
+        drop(threads);
+        handle.spawn(async move {
+            let bug = |_| {
+                Err(Error::new(
+                    ErrorKind::Internal,
+                    "a request hit a bug in tilecache: see the daemon's log",
+                ))
+            };
+            then(AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(bug));
+        });
+    }
+
+    /// Has `work` done, and waits for it, unless a `check` fails meanwhile.
+    pub(crate) fn wait<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+        check: fn() -> Result<()>,
+    ) -> Result<T> {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        let (_is_wanted, unwanted) = tokio::sync::oneshot::channel::<()>();
+        let while_wanted = async move {
+            tokio::select! {
+                result = work => result,
+                _ = unwanted => Err(stopping()),
+            }
+        };
+        self.spawn(while_wanted, move |result| drop(sender.send(result)));
+        loop {
+            match receiver.recv_timeout(CHECK_EVERY) {
+                Ok(result) => return check().and(result),
+                Err(RecvTimeoutError::Timeout) => check()?,
+                Err(RecvTimeoutError::Disconnected) => return Err(stopping()),
+            }
+        }
+    }
+
+    /// Drops all requests, and ends the threads.
+    pub fn shut_down(&self) {
+        let threads = std::mem::replace(&mut *lock(&self.threads), Threads::Ended);
+        if let Threads::Running(runtime) = threads {
+            runtime.shutdown_background();
+        }
+    }
+
+    /// Fills in what it counts.
+    pub fn add_counts(&self, stats: &mut Stats) {
+        self.counters.copy_to(stats);
+        self.disks.describe(stats);
+    }
+
+    /// Says that a disk cache was turned off, to the first who asks.
+    #[inline]
+    pub fn take_warning(&self) -> Option<String> {
+        self.disks.take_warning()
+    }
+}
+
+fn stopping() -> Error {
+    Error::new(ErrorKind::Io, "the daemon is stopping")
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}

@@ -1,0 +1,89 @@
+//! Makes a client for a bucket from a job's environment. Nothing is taken from the daemon's own.
+
+mod azure;
+mod google;
+mod renewing;
+mod s3;
+
+use std::sync::Arc;
+
+use object_store::{ObjectStore, RetryConfig};
+use tilecache_protocol::environment::Environment;
+use tilecache_protocol::url::{Service, Url};
+
+use crate::failure::{Cause, Failure, Outcome};
+use crate::transport::Transport;
+
+pub struct Bucket {
+    pub client: Arc<dyn ObjectStore>,
+    /// What tells it from buckets of its name elsewhere.
+    pub endpoint: String,
+}
+
+/// The transport does the retrying.
+fn no_retries() -> RetryConfig {
+    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+}
+
+/// Whether `TILECACHE_ANONYMOUS` or one of a service's own `switches` is on.
+fn is_anonymous(environment: &Environment, switches: &[&str]) -> bool {
+    let value = environment.get("TILECACHE_ANONYMOUS").or(environment.first(switches));
+    value.is_some_and(|value| !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off"))
+}
+
+/// `None` for a web server. A `region` that a server has named goes before the job's.
+pub async fn bucket(
+    url: Url<'_>,
+    environment: &Environment,
+    region: Option<&str>,
+    transport: Transport,
+) -> Outcome<Option<Bucket>> {
+    let is_name =
+        url.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte));
+    match url.service {
+        Service::Web => Ok(None),
+        _ if !is_name => Err(Failure::new(Cause::Other, "that is no name of a bucket")),
+        Service::S3 => s3::bucket(url.host, environment, region, transport).await.map(Some),
+        Service::Google => google::bucket(url.host, environment, transport).map(Some),
+        Service::Azure => azure::bucket(url.host, environment, transport).map(Some),
+    }
+}
+
+/// A client whose root is one object, so that its URL goes out as it was signed.
+pub fn web_object(url: String, transport: Transport) -> Outcome<Arc<dyn ObjectStore>> {
+    let builder = object_store::http::HttpBuilder::new().with_url(url).with_retry(no_retries());
+    let built = builder.with_http_connector(transport).build();
+    Ok(Arc::new(built.map_err(|_| Failure::new(Cause::Other, "it is no valid URL"))?))
+}
+
+/// What to do when access is refused.
+pub fn advice(service: Service) -> &'static str {
+    match service {
+        Service::S3 => {
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, to credentials that may read it; for a public bucket, go anonymous with TILECACHE_ANONYMOUS=1 or AWS_SKIP_SIGNATURE=true"
+        }
+        Service::Google => {
+            "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`; for a public bucket, go anonymous with TILECACHE_ANONYMOUS=1"
+        }
+        Service::Azure => {
+            "set AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_TOKEN; for a public container, go anonymous with TILECACHE_ANONYMOUS=1"
+        }
+        Service::Web => "if the URL is signed, it may have expired",
+    }
+}
+
+/// `object_store` takes any text, and panics when it comes to sign.
+fn checked_endpoint(endpoint: &str) -> Outcome<&str> {
+    match endpoint.parse::<http::Uri>() {
+        Ok(uri)
+            if matches!(uri.scheme_str(), Some("http" | "https"))
+                && reqwest::Url::parse(endpoint).is_ok() =>
+        {
+            Ok(endpoint)
+        }
+        _ => Err(Failure::new(
+            Cause::Other,
+            "the endpoint is no URL: write it like https://host:9000",
+        )),
+    }
+}

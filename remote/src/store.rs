@@ -1,0 +1,202 @@
+//! A bucket or a web server, as one job sees it.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use lru::LruCache;
+use nix::sys::resource::{Resource, getrlimit};
+use object_store::path::Path as Key;
+use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore};
+use tilecache_protocol::environment::Environment;
+use tilecache_protocol::url::{Service, Url};
+use tokio::sync::Semaphore;
+
+use crate::counters::Counters;
+use crate::failure::{Cause, Failure, Outcome};
+use crate::services::{self, Bucket};
+use crate::transport::{Pool, Settings, Transport};
+use crate::{hash, lock};
+
+/// What may be on its way from one host: so many requests, and so many bytes.
+const MOST_REQUESTS: u64 = 512;
+const MOST_BYTES: u64 = 24 << 20;
+const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+pub struct Store {
+    service: Service,
+    bucket: Option<Bucket>,
+    transport: Transport,
+    /// Where it is, whoever asks.
+    pub address: String,
+    /// Has a permit for each byte that may be on its way.
+    room: Arc<Semaphore>,
+    /// What a request takes of that, however small it is.
+    least_room: u64,
+    /// A request has failed, perhaps for settings that the user has mended since.
+    is_doubted: AtomicBool,
+}
+
+/// Where an object is.
+pub struct Location {
+    client: Arc<dyn ObjectStore>,
+    key: Key,
+}
+
+fn key_of(url: Url) -> Outcome<Key> {
+    Key::parse(url.key).map_err(|_| {
+        Failure::new(Cause::Other, "a key must not have `//`, `.` or `..`, or a control character")
+    })
+}
+
+impl Store {
+    pub fn locate(&self, url: Url, query: &str) -> Outcome<Location> {
+        if let Some(Bucket { client, .. }) = &self.bucket {
+            return Ok(Location { client: client.clone(), key: key_of(url)? });
+        }
+        let mark = if query.is_empty() { "" } else { "?" };
+        let client =
+            services::web_object(format!("{}{mark}{query}", url.name), self.transport.clone())?;
+        Ok(Location { client, key: Key::default() })
+    }
+
+    fn advise(&self, error: object_store::Error) -> Failure {
+        let mut failure = Failure::from(error);
+        if matches!(failure.cause, Cause::Refused | Cause::Unreachable) {
+            self.is_doubted.store(true, Relaxed);
+        }
+        if failure.cause == Cause::Refused {
+            failure.message += &format!(": {}", services::advice(self.service));
+        }
+        failure
+    }
+
+    /// The bytes of a range, as far as the object has them.
+    pub async fn get(&self, at: &Location, range: Range<u64>) -> Outcome<(ObjectMeta, Bytes)> {
+        let bytes = (range.end - range.start).clamp(self.least_room, MOST_BYTES);
+        let _room = self.room.acquire_many(bytes as u32).await;
+        let get = async {
+            let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
+            let result = at.client.get_opts(&at.key, options).await?;
+            Ok((result.meta.clone(), result.bytes().await?))
+        };
+        get.await.map_err(|error| self.advise(error))
+    }
+
+    /// What is under a prefix: the objects at any depth, or else one level with its prefixes.
+    pub async fn list(
+        &self,
+        folder: Url<'_>,
+        at_any_depth: bool,
+    ) -> Outcome<(Vec<ObjectMeta>, Vec<Key>)> {
+        let Some(Bucket { client, .. }) = &self.bucket else {
+            return Err(Failure::new(
+                Cause::Other,
+                "a web server cannot be listed: name each file",
+            ));
+        };
+        let key = key_of(folder)?;
+        let listed = if at_any_depth {
+            client.list(Some(&key)).try_collect().await.map(|objects| (objects, Vec::new()))
+        } else {
+            let listed = client.list_with_delimiter(Some(&key)).await;
+            listed.map(|ListResult { objects, common_prefixes, .. }| (objects, common_prefixes))
+        };
+        listed.map_err(|error| {
+            let failure = self.advise(error);
+            Failure { message: format!("cannot list {}: {failure}", folder.name), ..failure }
+        })
+    }
+}
+
+pub struct Stores {
+    /// By a hash of the origin and the job's variables.
+    stores: Mutex<LruCache<u64, Arc<Store>>>,
+    pools: Mutex<LruCache<Settings, Arc<Pool>>>,
+    /// By address, since all jobs share what a host may have on its way.
+    rooms: Mutex<HashMap<String, Weak<Semaphore>>>,
+    counters: Arc<Counters>,
+}
+
+/// Each request has a connection, and most descriptors are for other things.
+fn most_requests() -> u64 {
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
+    (descriptors / 8).clamp(1, MOST_REQUESTS)
+}
+
+impl Stores {
+    pub fn new(counters: Arc<Counters>) -> Self {
+        Self {
+            stores: Mutex::new(LruCache::new(KEPT)),
+            pools: Mutex::new(LruCache::new(KEPT)),
+            rooms: Mutex::default(),
+            counters,
+        }
+    }
+
+    /// Makes a first request to a store, and again in another region if the bucket is there.
+    pub async fn ask<T, F: Future<Output = Outcome<T>>>(
+        &self,
+        url: Url<'_>,
+        environment: &Environment,
+        request: impl Fn(Arc<Store>) -> F,
+    ) -> Outcome<T> {
+        match request(self.store(url, environment, None).await?).await {
+            Err(Failure { cause: Cause::Region(region), .. }) => {
+                request(self.store(url, environment, Some(&region)).await?).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn store(
+        &self,
+        url: Url<'_>,
+        environment: &Environment,
+        region: Option<&str>,
+    ) -> Outcome<Arc<Store>> {
+        let key = hash((url.origin, &environment.variables, environment.timeout));
+        let kept = || {
+            let found = lock(&self.stores).get(&key).cloned();
+            found.filter(|store| region.is_none() && !store.is_doubted.load(Relaxed))
+        };
+        if let Some(store) = kept() {
+            return Ok(store);
+        }
+        let settings = Settings::new(environment, url.service == Service::Web);
+        let new_pool = || Pool::new(&settings, most_requests() as usize).map(Arc::new);
+        let pool = lock(&self.pools).try_get_or_insert(settings.clone(), new_pool)?.clone();
+        let transport = Transport::new(pool, self.counters.clone());
+        let bucket = services::bucket(url, environment, region, transport.clone()).await?;
+        // The first slides of a cohort come together, and should share their credentials.
+        if let Some(store) = kept() {
+            return Ok(store);
+        }
+        let address = format!("{} {}", url.origin, bucket.as_ref().map_or("", |own| &own.endpoint));
+        let store = Arc::new(Store {
+            service: url.service,
+            bucket,
+            transport,
+            room: self.room(&address),
+            least_room: MOST_BYTES / most_requests(),
+            address,
+            is_doubted: AtomicBool::new(false),
+        });
+        lock(&self.stores).put(key, store.clone());
+        Ok(store)
+    }
+
+    fn room(&self, address: &str) -> Arc<Semaphore> {
+        let mut rooms = lock(&self.rooms);
+        rooms.retain(|_, room| room.strong_count() > 0);
+        rooms.get(address).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let room = Arc::new(Semaphore::new(MOST_BYTES as usize));
+            rooms.insert(address.into(), Arc::downgrade(&room));
+            room
+        })
+    }
+}
