@@ -46,3 +46,15 @@ need_package() {
     rm -rf "$root/build"
     "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" "$root[openslide]"
 }
+
+# SeaweedFS, from conda-forge.
+need_s3_server() {
+    if command -v weed >/dev/null || [ -x "$root/.tools/s3/bin/weed" ]; then
+        return
+    fi
+    local conda
+    conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+        { need micromamba && conda=micromamba; }
+    echo "Installing SeaweedFS into .tools." >&2
+    "$conda" create --yes --quiet --prefix "$root/.tools/s3" --override-channels -c conda-forge seaweedfs=4.18 >/dev/null
+}

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import socket
 from types import SimpleNamespace
 
@@ -13,6 +14,20 @@ from support import ROOT  # noqa: E402
 from support.cohort import write_cohort  # noqa: E402
 from support.daemon import Daemon, command, run  # noqa: E402
 from support.pixels import openslide_level, picture, write_pyramid  # noqa: E402
+from support.web import Web  # noqa: E402
+
+# No test uses the user's keys or disk cache, or asks a cloud's instance for credentials.
+_OWN = ("AWS_", "GOOGLE_", "AZURE_", "STORAGE_EMULATOR_", "TILECACHE_DISK", "TILECACHE_ANONYMOUS")
+for _name in [name for name in os.environ if name.startswith(_OWN)]:
+    del os.environ[_name]
+os.environ |= {
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "CLOUDSDK_CONFIG": os.devnull,
+    "GCE_METADATA_HOST": "127.0.0.1:1",
+    "AZURE_MSI_ENDPOINT": "http://127.0.0.1:1",
+}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -82,6 +97,14 @@ def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
     run(ROOT / "scripts/install", folder)
     return folder
+
+
+@pytest.fixture
+def web(sample, tmp_path):
+    """It serves the test's folder, which has the sample as a.svs."""
+    shutil.copy(sample.path, tmp_path / "a.svs")
+    with Web(tmp_path) as server:
+        yield server
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from support import BUILDS, ROOT
 from support.cohort import write_cohort
 from support.daemon import run
 from support.pixels import DEFLATE, write_pyramid
+from support.web import Web
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
@@ -43,9 +44,14 @@ def files(sample, tmp_path, monkeypatch, free_socket, prefix):
         with h5py.File(f"{name}.h5", "w") as file:
             file.create_dataset("coords", data=[[0, 0]]).attrs["patch_size"] = 256
     write_cohort(tmp_path)
+    (tmp_path / "cohort").symlink_to(".")
     (tmp_path / "patches.csv").write_text("slide,x,y,label\na.svs,0,0,tumour\n")
     for name in ("t1", "labels"):
         nib.save(nib.Nifti1Image(np.ones((100, 100, 100), "u1"), np.eye(4)), f"{name}.nii.gz")
+    with Web(tmp_path) as bucket:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.url)
+        monkeypatch.setenv("TILECACHE_ANONYMOUS", "1")
+        yield
 
 
 @BUILDS

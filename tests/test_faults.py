@@ -343,7 +343,7 @@ def test_other_protocol_versions_are_refused(daemon, tmp_path):
         with server.accept()[0] as connection:
             connection.sendall(struct.pack("=8sIQ", b"tilecach", 999, 1))
             with pytest.raises(
-                tilecache.DaemonError, match="version 999, and this client version 5"
+                tilecache.DaemonError, match="version 999, and this client version 6"
             ):
                 client.result()
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ._errors import InvalidArgumentError, NotFoundError
-from ._find import is_path
+from ._find import absolute, find_files, in_home, is_path
 from ._image import PathLike
 from ._masks import ENDINGS
 from ._slide import Slide
+from ._url import Url, without_secrets
 
 _SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue|patches)$")
 
@@ -21,8 +22,9 @@ def _stem(name: str) -> str:
 
 def _names(slide: Slide) -> list[str]:
     """The most exact comes first. TCGA's files have an id after the dot."""
-    name = os.path.basename(slide.path)
-    return [slide.path, name, _stem(name), name.partition(".")[0]]
+    plain = without_secrets(slide.path)
+    name = os.path.basename(plain)
+    return [slide.path, plain, name, _stem(name), name.partition(".")[0]]
 
 
 def _finder(entries: Iterable[tuple[str, Any]], kind: str, missing: str) -> Callable[[Slide], Any]:
@@ -56,7 +58,7 @@ def in_mapping(mapping: Mapping[Any, Any], kind: str) -> Callable[[Slide], Any]:
         name = (
             os.fsdecode(key) if is_path(key) else key.path if isinstance(key, Slide) else str(key)
         )
-        entries.append((os.path.abspath(name) if os.sep in name else name, value))
+        entries.append((absolute(name) if os.sep in name else name, value))
     return _finder(entries, kind, f"no key of the {kind}s is its path or its name: give it one")
 
 
@@ -68,15 +70,21 @@ def names_any(table: Any, slides: Iterable[Slide]) -> bool:
     return any(not keys.isdisjoint(_names(slide)) for slide in slides)
 
 
+def _files_in(name: str) -> list[str]:
+    if isinstance(name, Url):
+        return find_files(name)
+    pattern = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
+    return sorted(map(os.path.abspath, glob.glob(pattern, recursive=True)))
+
+
 def in_folder(
     place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...] = ENDINGS
 ) -> Callable[[Slide], Any]:
     """Files in a folder or a glob have their slides' names, perhaps with `_mask` or the like."""
-    name = os.path.expanduser(os.fsdecode(place))
-    pattern = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
+    name = in_home(place)
     own = {slide.path for slide in slides}
     entries = []
-    for path in sorted(map(os.path.abspath, glob.glob(pattern, recursive=True))):
+    for path in _files_in(name):
         if path.lower().endswith(endings) and path not in own:
             stem = _stem(os.path.basename(path))
             entries += [(each, path) for each in {stem, _SUFFIX.sub("", stem)}]

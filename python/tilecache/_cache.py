@@ -11,7 +11,7 @@ from typing import Any
 from . import _batches, _interrupt, _native
 from ._arguments import index
 from ._errors import InvalidArgumentError, TileCacheError, error_for
-from ._find import absolute, encode_path, expand, is_listing
+from ._find import absolute, encode_path, expand, is_listing, name_of
 from ._image import PathLike
 from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, check, get, lib
 from ._progress import Progress
@@ -84,7 +84,7 @@ class Cache:
         mask_of: Slide | None = None,
         srgb: bool = False,
     ) -> Slide:
-        """Open a slide. `mpp` replaces the file's micrometres per pixel.
+        """Open a slide, by its path or URL. `mpp` replaces the file's micrometres per pixel.
 
         `image` picks one in a file of several. The default is 0, with a warning if another is
         larger. With `mask_of`, the file is a label mask. It is read at that slide's locations,
@@ -106,7 +106,9 @@ class Cache:
         """
         if isinstance(paths, str | bytes | os.PathLike):
             if not is_listing(paths):
-                raise InvalidArgumentError(f"give a list of paths, not the one path {paths!r}")
+                raise InvalidArgumentError(
+                    f"give a list of paths, not the one path {name_of(paths)!r}"
+                )
             paths = [paths]
         slides = []
         with closing(self._open_each(expand(paths), srgb)) as results:

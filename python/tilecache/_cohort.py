@@ -13,7 +13,7 @@ from . import _by_name, _masks, _places, _tissue
 from ._annotations import Classes
 from ._cache import Cache, default_cache
 from ._errors import DaemonError, InvalidArgumentError, TileCacheError, WaitTimeoutError
-from ._find import absolute, expand, is_listing, is_path
+from ._find import absolute, expand, is_listing, is_path, is_url
 from ._image import PathLike
 from ._places import Placing
 from ._progress import Progress
@@ -126,6 +126,8 @@ class Cohort:
     ) -> dict[int, T]:
         """Slides with the same `key` share one result."""
         threads = min(_MOST_THREADS, 2 * len(os.sched_getaffinity(0)))
+        if any(is_url(slide.path) for slide in self.slides.values()):
+            threads = _MOST_THREADS
         pool = ThreadPoolExecutor(threads, "tilecache-slides")
         tasks = {key(at): at for at in self.slides}
         places = {at: place for place, at in enumerate(self.slides, 1)}

@@ -1,67 +1,113 @@
-"""Paths, and the slides in folders and globs."""
+"""Paths and URLs, and the slides in folders and globs."""
 
+import ctypes
+import io
 import os
-from collections.abc import Iterable
-from typing import TypeGuard, TypeVar
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO, TypeGuard, TypeVar
 
+from . import _interrupt
 from ._errors import InvalidArgumentError, NotFoundError
 from ._image import PathLike
 from ._native import Bytes, get, lib
+from ._url import Url, spelled
 
 T = TypeVar("T")
+
+# URLs that a server is asked about at once.
+_ASKED_TOGETHER = 32
 
 
 def is_path(source: object) -> TypeGuard[PathLike]:
     return isinstance(source, str | bytes | os.PathLike)
 
 
+def name_of(path: PathLike) -> str:
+    return spelled(os.fsdecode(path))
+
+
+def is_url(source: object) -> bool:
+    return is_path(source) and isinstance(name_of(source), Url)
+
+
 def absolute(path: PathLike) -> str:
-    return os.path.abspath(os.fsdecode(path))
+    name = name_of(path)
+    return name if isinstance(name, Url) else os.path.abspath(name)
+
+
+def in_home(place: PathLike) -> str:
+    return spelled(os.path.expanduser(os.fsdecode(place)))
 
 
 def encode_path(path: PathLike) -> bytes:
     encoded = os.fsencode(path)
     if b"\0" in encoded:
-        raise InvalidArgumentError(f"the path {path!r} holds a zero byte")
+        raise InvalidArgumentError(f"the path {name_of(path)!r} holds a zero byte")
     return encoded
+
+
+def open_file(path: PathLike) -> BinaryIO:
+    """A small file that is no image, such as one of annotations."""
+    if not is_url(path):
+        return open(name_of(path), "rb")
+    _interrupt.claim()
+    return io.BytesIO(get(Bytes, lib.tilecache_file_read, encode_path(path)).take())
+
+
+def _listed(find: Callable[..., int], place: PathLike) -> list[str]:
+    _interrupt.claim()
+    names = get(Bytes, find, encode_path(in_home(place))).take()
+    return [name_of(name) for name in names.split(b"\0")[:-1]]
+
+
+def find_files(place: PathLike) -> list[str]:
+    return _listed(lib.tilecache_files_find, place)
 
 
 def find_slides(place: PathLike) -> list[str]:
     """The sorted paths of the slides in a folder and below it, or of those that match a glob.
 
-    Files count by their extension. A DICOM series or an MRXS counts once.
+    Files count by their extension. A DICOM series or an MRXS counts once. A bucket's prefix, as in
+    `s3://bucket/slides`, is a folder.
     """
     if not is_path(place):
         raise InvalidArgumentError(f"give one folder or glob, not a {type(place).__name__}")
-    names = get(Bytes, lib.tilecache_slides_find, encode_path(os.path.expanduser(place))).take()
-    return [os.fsdecode(name) for name in names.split(b"\0")[:-1]]
+    return _listed(lib.tilecache_slides_find, place)
 
 
 def is_listing(place: PathLike) -> bool:
     """Whether it is a folder or a glob, and not the name of one file."""
-    name = os.path.expanduser(os.fsdecode(place))
+    name = in_home(place)
+    if isinstance(name, Url):
+        _interrupt.claim()
+        return get(ctypes.c_bool, lib.tilecache_is_listing, encode_path(name)).value
     is_pattern = any(mark in name for mark in "*?[")
     return os.path.isdir(name) or (is_pattern and not os.path.exists(name))
 
 
 def _found(place: PathLike) -> list[str]:
+    """None for the name of one file."""
+    if not is_listing(place):
+        return []
     if found := find_slides(place):
         return found
     raise NotFoundError(
-        f"there is no slide in {os.fsdecode(place)!r}: pass a folder that has files such as .svs, "
+        f"there is no slide in {name_of(place)!r}: pass a folder that has files such as .svs, "
         ".ndpi, .tif or .dcm, or a glob that ends in another extension, or a list of files"
     )
 
 
 def expand(sources: Iterable[T]) -> list[T | str]:
     """Puts the slides of each folder and glob in its place."""
-    known: dict[PathLike, list[str]] = {}
+    sources = list(sources)
+    paths = list(dict.fromkeys(source for source in sources if is_path(source)))
+    if sum(map(is_url, paths)) > 1:
+        with ThreadPoolExecutor(_ASKED_TOGETHER, "tilecache-find") as pool:
+            known = dict(zip(paths, pool.map(_found, paths), strict=True))
+    else:
+        known = {path: _found(path) for path in paths}
     expanded: list[T | str] = []
     for source in sources:
-        found = None
-        if is_path(source):
-            if source not in known:
-                known[source] = _found(source) if is_listing(source) else []
-            found = known[source]
-        expanded += found or [source]
+        expanded += (known[source] if is_path(source) else None) or [source]
     return expanded

@@ -1,17 +1,23 @@
 """Label masks from files of any kind, arrays and None."""
 
-import os
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from . import _native
 from ._annotations import Classes, open_annotations
 from ._arguments import Array
-from ._errors import DamagedFileError, InvalidArgumentError, NotFoundError, UnsupportedFormatError
-from ._find import absolute, encode_path, is_path
+from ._errors import (
+    DamagedFileError,
+    InvalidArgumentError,
+    NotFoundError,
+    TileCacheError,
+    UnsupportedFormatError,
+)
+from ._find import absolute, encode_path, is_path, name_of, open_file
 from ._native import ImageHandle, get, lib
 from ._slide import Slide
+from ._url import without_secrets
 
 _ANNOTATIONS = (".geojson", ".json", ".xml", ".geojson.gz", ".json.gz")
 _PICTURES = (".png", ".npy")
@@ -19,7 +25,7 @@ ENDINGS = (*_ANNOTATIONS, *_PICTURES, ".tif", ".tiff")
 
 
 def _ends_in(source: Any, endings: tuple[str, ...]) -> bool:
-    return is_path(source) and os.fsdecode(source).lower().endswith(endings)
+    return is_path(source) and without_secrets(name_of(source)).lower().endswith(endings)
 
 
 def is_picture(source: Any) -> bool:
@@ -27,12 +33,12 @@ def is_picture(source: Any) -> bool:
     return _ends_in(source, _PICTURES) or not (is_path(source) or isinstance(source, Slide))
 
 
-def _read_png(path: str) -> Array:
+def _read_png(path: str, file: BinaryIO) -> Array:
     """A palette's indexes are the labels."""
     from PIL import Image
 
     try:
-        with Image.open(path) as image:
+        with Image.open(file) as image:
             pixels = np.asarray(image)
     except Image.DecompressionBombError as error:
         raise UnsupportedFormatError(f"{path!r}: {error} Save it as a tiled TIFF") from None
@@ -45,7 +51,10 @@ def _read_png(path: str) -> Array:
 
 def _read(path: str) -> Any:
     try:
-        return np.load(path) if _ends_in(path, (".npy",)) else _read_png(path)
+        with open_file(path) as file:
+            return np.load(file) if _ends_in(path, (".npy",)) else _read_png(path, file)
+    except TileCacheError:
+        raise
     except FileNotFoundError:
         raise NotFoundError(f"{path!r}: no such file") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
@@ -54,7 +63,7 @@ def _read(path: str) -> Any:
 
 def picture(source: Any, slide: Slide, kind: str) -> Array:
     """(height, width, channels)."""
-    pixels = np.asarray(_read(os.fsdecode(source)) if is_path(source) else source)
+    pixels = np.asarray(_read(name_of(source)) if is_path(source) else source)
     if pixels.dtype.kind not in "biuf":
         raise InvalidArgumentError(
             f"{slide.path!r}: its {kind} must be a file, an array of numbers or None, "

@@ -11,6 +11,7 @@ import numpy as np
 
 from ._arguments import Array
 from ._errors import TileCacheError
+from ._url import without_secrets
 
 if TYPE_CHECKING:
     from ._slide import Slide
@@ -60,6 +61,8 @@ def describe(slide: "Slide") -> str:
         for level, ((width, height), downsample) in enumerate(levels)
     )
     shown = picture(slide, lambda: slide.thumbnail(384))
-    title = text(f"{slide.path} ({slide.format}, {slide.channels} x {slide.dtype})")
+    title = text(
+        f"{without_secrets(slide.path)} ({slide.format}, {slide.channels} x {slide.dtype})"
+    )
     head = "<tr><th>level</th><th>size</th><th>downsample</th><th>mpp</th></tr>"
     return f"<div><p><b>{title}</b></p>{shown}<table>{head}{rows}</table></div>"

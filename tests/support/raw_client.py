@@ -11,7 +11,7 @@ PUBLISHED, CONSUMED, ENTRIES, CAPACITY = 8, 16, 32, 1024
 
 
 class RawClient:
-    def __init__(self, path, version=5):
+    def __init__(self, path, version=6):
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(30)
         self.socket.connect(path)

@@ -7,7 +7,6 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use tilecache_protocol::url::without_query;
 use tilecache_protocol::{Error, Result, SLOT_BYTES};
 
 use super::cutout::Cutout;
@@ -93,8 +92,7 @@ impl Blocks {
         let level = cutout.level();
         let position = std::array::from_fn(|axis| block_of(cutout, axis).0);
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        let image = hasher
-            .hash_one((without_query(cutout.image.path()).as_os_str(), cutout.image.numbers().own));
+        let image = hasher.hash_one((cutout.image.path().as_os_str(), cutout.image.numbers().own));
         let key = Key { image, level: cutout.level_key(), plane: cutout.plane, position };
         let number = *self.numbers.entry(key).or_insert_with(|| {
             let bounds = [(u32::MAX, 0); 3];

@@ -12,10 +12,11 @@ import numpy as np
 from .. import _native
 from .._arguments import vector
 from .._errors import DamagedFileError, InvalidArgumentError, NotFoundError, TileCacheError
-from .._find import absolute, encode_path
+from .._find import absolute, encode_path, open_file
 from .._image import PathLike
 from .._native import ImageHandle, get, lib
 from .._slide import Slide
+from .._url import without_secrets
 from .._warn import warn
 from . import _geojson, _xml
 from ._shape import Drawing, Malformed, Ring
@@ -24,15 +25,17 @@ Classes = Mapping[str | None, int | None]
 
 
 def _read(path: str) -> Drawing:
-    name = path.lower()
+    name = without_secrets(path).lower()
     try:
-        with gzip.open(path) if name.endswith(".gz") else open(path, "rb") as file:
-            data = file.read()
+        with open_file(path) as file:
+            data = gzip.decompress(file.read()) if name.endswith(".gz") else file.read()
         if not data.strip():
             raise Malformed("the file is empty")
         if name.endswith(".xml"):
             return _xml.read(ElementTree.fromstring(data))
         return _geojson.read(json.loads(data))
+    except TileCacheError:
+        raise
     except FileNotFoundError:
         raise NotFoundError(f"{path!r}: no such file") from None
     except Malformed as error:

@@ -2,7 +2,10 @@
 
 import sys
 
+from PIL import Image
+
 from .._errors import NotFoundError
+from .._find import is_url, name_of, open_file
 from . import lowlevel
 from ._abstract import (
     PROPERTY_NAME_BACKGROUND_COLOR,
@@ -70,7 +73,9 @@ def open_slide(filename: Filename) -> OpenSlide | ImageSlide:
         # Of a slide that cannot be read, Pillow would give a preview or the first page.
         if not isinstance(error.__cause__, NotFoundError):
             raise
-        return ImageSlide(filename)
+        return ImageSlide(
+            Image.open(open_file(filename)) if is_url(filename) else name_of(filename)
+        )
 
 
 def install() -> None:

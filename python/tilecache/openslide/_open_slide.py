@@ -17,6 +17,7 @@ from .._errors import (
     UnsupportedFormatError,
     WaitTimeoutError,
 )
+from .._find import is_url, name_of
 from .._native import check, lib, pointer_to
 from .._slide import Slide
 from ._abstract import AbstractSlide, Pair
@@ -52,7 +53,7 @@ class OpenSlide(AbstractSlide):
     """A slide that holds no pixels and no descriptor. It pickles, and works in forked children."""
 
     def __init__(self, filename: Filename) -> None:
-        self._filename = filename
+        self._filename = name_of(filename) if is_url(filename) else filename
         self._tilecache_slide: Slide | None = _open(filename)
         with _translated():
             self._profile = _shared(self._tilecache_slide.icc_profile)

@@ -1,6 +1,7 @@
 """Tables of slide, x, y and label, as spreadsheets and scripts save them."""
 
 import csv
+import io
 import itertools
 import os
 import re
@@ -13,7 +14,9 @@ import numpy as np
 
 from .._arguments import Array
 from .._errors import InvalidArgumentError, NotFoundError
+from .._find import name_of, open_file
 from .._image import PathLike
+from .._url import Url, spelled, without_secrets
 
 # Each column's own name, and those that stand in if no column has it.
 _NAMES = {
@@ -45,6 +48,11 @@ class _Layout(NamedTuple):
 
 def _split(lines: Iterator[str] | list[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _beside(table: Url, name: str) -> Url:
+    scheme, _, rest = without_secrets(table).partition("://")
+    return Url(f"{scheme}://{os.path.normpath(os.path.join(os.path.dirname(rest), name))}")
 
 
 class _Reader:
@@ -85,7 +93,7 @@ class _Reader:
                     columns = dict(zip(_NAMES, range(len(cells)), strict=False))
                     return _Layout(separator, columns, None, self.row)
         self.row = 1
-        start = lines[0].strip()[:80] if lines else ""
+        start = without_secrets(lines[0].strip())[:80] if lines else ""
         raise self.error(f"expected a header with the columns slide, x and y, not {start!r}")
 
     def number(self, text: str) -> float | None:
@@ -103,7 +111,12 @@ class _Reader:
         return int(value)
 
     def slide(self, text: str) -> str:
-        folder = os.path.dirname(os.path.abspath(self.path))
+        text = spelled(text)
+        if isinstance(text, Url):
+            return text
+        if isinstance(self.path, Url) and not os.path.isabs(text):
+            return _beside(self.path, text.replace("\\", "/"))
+        folder = os.path.dirname(os.path.abspath(without_secrets(self.path)))
         spellings = (os.path.expanduser(text), text.replace("\\", "/"))
         for path in (os.path.join(folder, spelling) for spelling in spellings):
             if os.path.isfile(path):
@@ -162,9 +175,9 @@ class _Reader:
 
 def read(file: PathLike, encoding: str, classes: list[str]) -> Table:
     """A label that is among `classes` stays as it is written."""
-    reader = _Reader(os.fsdecode(file), classes)
+    reader = _Reader(name_of(file), classes)
     try:
-        with open(file, encoding=encoding, newline="") as opened:
+        with io.TextIOWrapper(open_file(file), encoding, newline="") as opened:
             return reader.table(opened)
     except FileNotFoundError as error:
         raise NotFoundError(f"{reader.path!r}: no such file") if error.errno else error from None

@@ -7,10 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arguments import Array, integers
-from .._errors import DamagedFileError, InvalidArgumentError, NotFoundError, UnsupportedFormatError
+from .._errors import (
+    DamagedFileError,
+    InvalidArgumentError,
+    NotFoundError,
+    TileCacheError,
+    UnsupportedFormatError,
+)
+from .._find import is_url, name_of, open_file
 from .._image import PathLike
 from .._places import check_level
 from .._slide import Slide
+from .._url import without_secrets
 
 Size = tuple[int, int]
 
@@ -79,9 +87,9 @@ def _of_stored_patches(path: str, images: Any) -> dict[str, Any]:
 def read(file: PathLike) -> Patches:
     import h5py
 
-    path = os.fsdecode(file)
+    path = name_of(file)
     try:
-        with h5py.File(path, "r") as opened:
+        with h5py.File(open_file(path) if is_url(path) else path, "r") as opened:
             if not len(opened):
                 return Patches(path, np.empty((0, 2), np.int64))
             if not isinstance(opened.get("coords"), h5py.Dataset):
@@ -91,6 +99,8 @@ def read(file: PathLike) -> Patches:
             found = {**opened.attrs, **coords.attrs}
             if isinstance(opened.get("imgs"), h5py.Dataset):
                 found = _of_stored_patches(path, opened["imgs"]) | found
+    except TileCacheError:
+        raise
     except FileNotFoundError:
         raise NotFoundError(f"{path!r}: no such file") from None
     except OSError as error:
@@ -149,9 +159,13 @@ def _own_level(patches: Patches, slide: Slide) -> int:
     return next((own for own in range(slide.level_count) if _has_level(slide, own, size)), level)
 
 
+def _stem(slide: Slide) -> str:
+    return Path(without_secrets(slide.path)).stem
+
+
 def match(slides: list[Slide], found: list[Patches]) -> list[Patches]:
     """Checks that each file is for its slide, and gives it our number for its level."""
-    names = {Path(slide.path).stem for slide in slides}
+    names = {_stem(slide) for slide in slides}
     matched = []
     for slide, patches in zip(slides, found, strict=True):
         size = patches.slide_size
@@ -159,7 +173,7 @@ def match(slides: list[Slide], found: list[Patches]) -> list[Patches]:
             raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]}")
         level = _own_level(patches, slide)
         # Slides get renamed, so only the name of another one proves a mistake.
-        if patches.name in names and patches.name != Path(slide.path).stem:
+        if patches.name in names and patches.name != _stem(slide):
             raise _wrong_slide(patches, slide, f"it names the slide {patches.name!r}")
         if not (size or patches.level_size) and (patches.locations >= slide.dimensions).any():
             raise _wrong_slide(patches, slide, "some of its patches lie outside")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._arguments import Array, integers
 from .._errors import InvalidArgumentError
+from .._find import is_url
 from .._request import Images
 from .._slide import Slide
 from ._transform import ByPart
@@ -84,7 +85,7 @@ def of_slides(dataset: T, numbers: Array) -> T:
 
 
 def _file(slide: Slide) -> Hashable:
-    return os.path.realpath(slide.path)
+    return slide.path if is_url(slide.path) else os.path.realpath(slide.path)
 
 
 def split(

@@ -10,6 +10,7 @@ from .. import _notebook
 from .._arguments import Array
 from .._slide import Slide
 from .._tissue import Tissue
+from .._url import without_secrets
 
 if TYPE_CHECKING:
     from ._dataset import PatchDataset
@@ -48,7 +49,7 @@ def describe(dataset: "PatchDataset", title: str, tissue: Callable[[Slide], Tiss
     parts = [f"<p><b>{_notebook.text(title)}</b></p><p>{_LEGEND}</p>"]
     for number in shown(np.unique(dataset.slide_index)):
         slide = dataset.slides[number]
-        parts.append(f"<p>{_notebook.text(slide.path)}</p>")
+        parts.append(f"<p>{_notebook.text(without_secrets(slide.path))}</p>")
         draw = functools.partial(_draw, dataset, number, tissue(slide))
         parts.append(_notebook.picture(slide, draw))
     for reason in list(dataset.skipped.values())[:_SHOWN_SKIPPED]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InvalidArgumentError
+from .._url import without_secrets
 from .._warn import warn
 from ._dataset import PatchDataset
 
@@ -63,7 +64,9 @@ class Pass:
 
 def checksum(dataset: PatchDataset, *more: Any) -> int:
     """It leaves out folders, as a job may go on with a copy of its slides."""
-    slides = [(os.path.basename(slide.path), slide.dimensions) for slide in dataset.slides]
+    slides = [
+        (os.path.basename(without_secrets(one.path)), one.dimensions) for one in dataset.slides
+    ]
     total = zlib.crc32(ascii([len(dataset), slides, *more]).encode())
     for values in (dataset.slide_index, dataset.locations):
         total = zlib.crc32(np.ascontiguousarray(values).data, total)

@@ -1,0 +1,185 @@
+"""Whatever a server does, a read gives the right pixels or an error that names the cause."""
+
+import itertools
+import os
+import ssl
+import threading
+import time
+
+import pytest
+import trustme
+from support.daemon import command, wait_until
+from support.pixels import (
+    chunk_span,
+    crops,
+    openslide_level,
+    overwrite,
+    picture,
+    places,
+    same,
+    whole,
+    write_pyramid,
+)
+from support.web import Request, Web
+
+import tilecache
+
+SIZE = (224, 224)
+#: What a server may do for a while, and the words for it if it never stops.
+PASSING = {
+    "429": (lambda request: request.reply(429), "HTTP 429"),
+    "500": (lambda request: request.reply(500), "HTTP 500"),
+    "503": (
+        lambda request: request.reply(503, b"<Error><Code>SlowDown</Code></Error>"),
+        "503.*Slow",
+    ),
+    "reset": (Request.reset, "connection broke"),
+    "cut": (lambda request: request.serve(cut=10), "cut the reply short"),
+    "short": (lambda request: request.serve(cut=10, headers={"Content-Length": 10}), "is short"),
+    "stall": (Request.stall, "stalled"),
+    "half a body": (lambda request: (request.serve(cut=10), request.stall()), "stalled"),
+    "other range": (lambda request: request.serve(shift=1), "another range"),
+}
+LASTING = {
+    "403": (lambda request: request.reply(403), "HTTP 403"),
+    "404": (lambda request: request.reply(404), "HTTP 404"),
+    "no ranges": (lambda request: request.reply(200, request.file.read_bytes()), "ignores ranges"),
+    "loop": (lambda request: request.reply(302, headers={"Location": "/a.svs"}), "redirects"),
+    "no HTTP": (lambda request: request.wfile.write(b"\xff\0hello\r\n\r\n"), "connection broke"),
+}
+
+
+@pytest.mark.parametrize("fault", PASSING)
+def test_a_fault_that_passes_is_retried(fault, web, sample, daemon):
+    seen = set()
+
+    def fail_once(request):
+        is_new = request.headers["Range"] not in seen
+        seen.add(request.headers["Range"])
+        (PASSING[fault][0] if is_new else Request.serve)(request)
+
+    web.behaviour = fail_once
+    cache = daemon.connect(timeout=6)
+    slide = cache.open(f"{web.url}/a.svs")
+    locations = places(sample.pixels, 8)
+    same(cache.read_batch(slide, locations, SIZE), crops(sample.pixels, locations, SIZE))
+    assert slide.mpp == 0.5
+    assert cache.stats()["remote_retries"] >= len(seen)
+
+
+@pytest.mark.parametrize("fault", PASSING | LASTING)
+def test_a_fault_that_lasts_is_named_and_nothing_is_lost(fault, web, sample, daemon):
+    behaviour, cause = (PASSING | LASTING)[fault]
+    cache = daemon.connect(timeout=3)
+    slide = cache.open(f"{web.url}/a.svs")
+    slide.read_region((0, 0), 0, (9, 9))
+    web.behaviour = behaviour
+    for read in (lambda: slide.read_region((300, 500), 0, (9, 9)), lambda: cache.open(slide.path)):
+        web.forget()
+        with pytest.raises(tilecache.TileCacheError, match=f"a.svs.*{cause}"):
+            read()
+        assert len(web.requests) <= 12
+    web.behaviour = Request.serve
+    same(whole(slide), sample.pixels)
+
+
+def test_retries_back_off_as_long_as_the_server_asks(web, daemon):
+    times = []
+
+    def busy(request):
+        times.append(time.monotonic())
+        request.reply(429, headers={"Retry-After": 1}) if len(times) == 1 else request.serve()
+
+    web.behaviour = busy
+    daemon.connect().open(f"{web.url}/a.svs")
+    assert times[1] - times[0] >= 1
+
+
+def test_a_failure_at_any_request_of_an_opening_is_reported(web, daemon):
+    """A parser passes over optional tags that it cannot read, but not for this reason."""
+    cache = daemon.connect()
+    cache.open(f"{web.url}/a.svs")
+    for number in range(len(web.requests)):
+        (web.folder / f"{number}.svs").symlink_to("a.svs")
+        left = itertools.count(number, -1)
+        web.behaviour = lambda one, left=left: one.serve() if next(left) else one.reply(403)
+        with pytest.raises(tilecache.TileCacheError, match="403"):
+            cache.open(f"{web.url}/{number}.svs")
+
+
+def test_redirects_are_followed(web, sample):
+    with Web(web.folder) as front:
+        front.behaviour = lambda one: one.reply(307, headers={"Location": f"{web.url}/a.svs"})
+        same(whole(tilecache.open(f"{front.url}/moved")), sample.pixels)
+
+
+@pytest.mark.parametrize("lacking", [["ETag"], ["ETag", "Last-Modified"]])
+def test_a_server_need_not_name_versions(lacking, web, sample):
+    web.behaviour = lambda request: request.serve(headers=dict.fromkeys(lacking))
+    same(whole(tilecache.open(f"{web.url}/a.svs")), sample.pixels)
+
+
+def test_a_replaced_object_never_mixes_with_the_old(web, sample, daemon):
+    cache = daemon.connect()
+    slide = cache.open(f"{web.url}/a.svs")
+    slide.read_region((0, 0), 0, SIZE)
+    new = write_pyramid(web.folder / "new.svs", picture(2000, 1600, seed=1))
+    expected = openslide_level(new)
+    os.replace(new, web.folder / "a.svs")
+    with pytest.raises(tilecache.FileChangedError, match="a.svs.*changed"):
+        slide.read_region((0, 0), 0, (900, 900))
+    same(whole(cache.open(slide.path)), expected)
+
+
+def test_a_bad_chunk_fails_only_its_own_reads(web, sample, daemon):
+    overwrite(web.folder / "a.svs", chunk_span(sample.path, 10)[0], b"\0" * 99)
+    slide = daemon.connect().open(f"{web.url}/a.svs")
+    with pytest.raises(tilecache.DamagedFileError):
+        slide.read_region((0, 240), 0, (720, 240))
+    same(slide.read_region((480, 240), 0, SIZE), sample.pixels[240:464, 480:704])
+    assert "69 chunks, 1 bad" in command("info", "--verify", slide.path).stdout
+
+
+def test_a_stalled_host_stops_no_other(web, sample, daemon):
+    cache = daemon.connect(timeout=200)
+    with Web(web.folder) as slow:
+        for number in range(200):
+            (web.folder / f"{number}.svs").symlink_to("a.svs")
+        urls = [f"{slow.url}/{number}.svs" for number in range(200)]
+        stuck = cache.open_many(urls[:100])
+        slow.behaviour = Request.stall
+        slow.forget()
+        cache.prefetch(stuck, [(100, 100)] * 100, SIZE)
+        results = []
+        opening = threading.Thread(target=lambda: results.extend(cache._open_each(urls[100:])))
+        opening.start()
+        wait_until(lambda: len(slow.requests) > 100)
+        same(whole(cache.open(f"{web.url}/a.svs")), sample.pixels)
+        same(whole(cache.open(sample.path)), sample.pixels)
+        assert opening.is_alive() and not cache.stats()["remote_retries"]
+        slow.behaviour = Request.serve
+        slow.is_closed.set()
+        opening.join()
+        assert all(isinstance(result, tilecache.Slide) for result in results)
+
+
+def test_certificates_are_checked(web, sample, monkeypatch):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(web.folder / "ca.pem")
+
+    def serve(name):
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert(name).configure_cert(context)
+        return Web(web.folder, context)
+
+    with serve("127.0.0.1") as secure, serve("other.test") as misnamed:
+        with pytest.raises(tilecache.TileCacheError, match="certificate"):
+            tilecache.open(f"{secure.url}/a.svs")
+        monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
+        monkeypatch.setenv("SSL_CERT_FILE", str(web.folder / "ca.pem"))
+        same(whole(tilecache.open(f"{secure.url}/a.svs")), sample.pixels)
+        with pytest.raises(tilecache.TileCacheError, match="certificate"):
+            tilecache.open(f"{misnamed.url}/a.svs")
+        secure.behaviour = lambda one: one.reply(302, headers={"Location": f"{web.url}/a.svs"})
+        with pytest.raises(tilecache.TileCacheError, match="https to plain http"):
+            tilecache.open(f"{secure.url}/b.svs")
