@@ -67,8 +67,8 @@ def test_after_a_kill_it_serves_all_with_one_request(web, sample, disk):
 
 def test_it_is_tied_to_the_version_and_to_what_the_query_names(web, sample, disk):
     url = f"{web.url}/a.svs"
-    read_anew(url)
-    assert read_anew(f"{url}?id=2")[1]["disk_hits"] == 0
+    fetched = read_anew(url)[1]["remote_bytes"]
+    assert read_anew(f"{url}?id=2")[1]["remote_bytes"] == fetched
     new = write_pyramid(web.folder / "a.svs", picture(2000, 1600, seed=1))
     same(read_anew(url)[0], openslide_level(new))
 

@@ -89,19 +89,16 @@ def test_layouts_read_as_their_files_do(name, web, daemon):
 
 
 @pytest.mark.parametrize("path", corpus("**/*.svs", "**/*.ndpi", "**/*.tiff", "**/*.dcm"))
-def test_real_files_read_as_on_a_disk(path):
-    with Web(path.parent) as web:
-        [local] = map(json.loads, command("info", "--json", path).stdout.splitlines())
-        found = command("info", "--json", f"{web.url}/{path.name}")
-        if local["error"] or local["reader"] == "openslide":
-            assert found.returncode == 1
-            return
-        remote, local = tilecache.open(f"{web.url}/{path.name}", 0), tilecache.open(path, 0)
-        if remote.dimensions == local.dimensions:
-            at = np.random.default_rng(0).integers(0, local.dimensions, (20, 2))
-            same(tilecache.read_batch(remote, at, SIZE), tilecache.read_batch(local, at, SIZE))
-        else:
-            assert path.suffix == ".dcm", "only a series needs a listing"
+def test_real_files_read_as_on_a_disk(path, web, monkeypatch):
+    (web.folder / "b").symlink_to(path.parent)
+    url = f"{bucket(web, monkeypatch)}/{path.name}"
+    remote, local = (json.loads(command("info", "--json", one).stdout) for one in (url, path))
+    if local["error"] or local["reader"] == "openslide":
+        assert remote["error"]
+        return
+    assert remote | {"path": None} == local | {"path": None}
+    at = np.random.default_rng(0).integers(0, local["dimensions"], (20, 2))
+    same(*(tilecache.read_batch(tilecache.open(one, 0), at, SIZE) for one in (url, path)))
 
 
 @pytest.mark.parametrize("name", ["v.nii", "v.nii.gz", "v.npy", "v.hdr"])

@@ -51,6 +51,8 @@ class S3:
             "-s3.port.iceberg=0",
         ]
         command += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"]
+        # It would wait for an election.
+        command += ["-master.peers=none"]
         command += [f"-{name}={port}" for name, port in ports.items()]
         with (folder / "log").open("w") as log:
             self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)

@@ -102,7 +102,7 @@ impl ScanDetector {
     pub fn outlook(&self, pattern: Pattern, cutout: &Cutout, next: Option<&Cutout>) -> Outlook {
         let is_gapless = |step: [i64; 2]| {
             let reach = cutout.extent.shape[0] as u64 + u64::from(cutout.level().tile[0]);
-            step[1] == 0 && step[0].unsigned_abs() <= reach
+            step[1] == 0 && (1..=reach).contains(&step[0].unsigned_abs())
         };
         let step = || next.and_then(|next| step_to(next, self.last)).unwrap_or(self.step);
         let row = match pattern {
