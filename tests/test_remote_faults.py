@@ -175,7 +175,6 @@ def test_certificates_are_checked(web, sample, monkeypatch):
     with serve("127.0.0.1") as secure, serve("other.test") as misnamed:
         with pytest.raises(tilecache.TileCacheError, match="certificate"):
             tilecache.open(f"{secure.url}/a.svs")
-        monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
         monkeypatch.setenv("SSL_CERT_FILE", str(web.folder / "ca.pem"))
         same(whole(tilecache.open(f"{secure.url}/a.svs")), sample.pixels)
         with pytest.raises(tilecache.TileCacheError, match="certificate"):

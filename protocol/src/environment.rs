@@ -12,7 +12,7 @@ use crate::url::{Service, Url};
 
 /// The variables that name the disk cache's folder, its budget, and the folders that it is for.
 pub const DISK: [&str; 3] = ["TILECACHE_DISK", "TILECACHE_DISK_SIZE", "TILECACHE_DISK_MOUNTS"];
-/// Those that name a file of certificates. The first that is set counts.
+/// Those that name a file of certificates. Only S3 gets the first.
 pub const CERTIFICATES: [&str; 4] =
     ["AWS_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
@@ -30,7 +30,7 @@ fn is_for(service: Service, name: &str) -> bool {
     };
     starts.iter().any(|start| name.starts_with(start))
         || name.to_ascii_lowercase().ends_with("_proxy")
-        || [&DISK[..], &CERTIFICATES, &["SSL_CERT_DIR", "TILECACHE_ANONYMOUS"]]
+        || [&DISK[..], &CERTIFICATES[1..], &["SSL_CERT_DIR", "TILECACHE_ANONYMOUS"]]
             .concat()
             .contains(&name)
 }

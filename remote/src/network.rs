@@ -1,6 +1,7 @@
 //! What all of a daemon's objects share.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,6 +18,10 @@ use crate::pieces::Pieces;
 use crate::store::Stores;
 
 const CHECK_EVERY: Duration = Duration::from_millis(50);
+/// With so much under way, replies gather for a moment. A wake-up for each would add a fifth to
+/// their cost.
+const MANY: usize = 32;
+const GATHERING: Duration = Duration::from_millis(1);
 
 enum Threads {
     Unstarted,
@@ -28,13 +33,14 @@ enum Threads {
 /// its first request.
 pub struct Network {
     threads: Mutex<Threads>,
+    under_way: Arc<AtomicUsize>,
     counters: Arc<Counters>,
     pub(crate) stores: Stores,
     pub(crate) pieces: Pieces,
     pub(crate) disks: Disks,
 }
 
-fn start_threads() -> Result<Runtime> {
+fn start_threads(under_way: Arc<AtomicUsize>) -> Result<Runtime> {
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     Builder::new_multi_thread()
         .thread_name("tilecache-net")
@@ -42,6 +48,11 @@ fn start_threads() -> Result<Runtime> {
         // These look up hosts' names.
         .max_blocking_threads(8)
         .enable_all()
+        .on_thread_park(move || {
+            if under_way.load(Relaxed) >= MANY {
+                std::thread::sleep(GATHERING);
+            }
+        })
         .build()
         .map_err(|error| Error::io("start the network's threads", error))
 }
@@ -52,6 +63,7 @@ impl Network {
         let counters = Arc::<Counters>::default();
         Ok(Arc::new(Self {
             threads: Mutex::new(Threads::Unstarted),
+            under_way: Arc::default(),
             stores: Stores::new(counters.clone()),
             pieces: Pieces::new(),
             disks: Disks::new(defaults, counters.clone())?,
@@ -68,7 +80,7 @@ impl Network {
         let mut threads = lock(&self.threads);
         let mut failure = None;
         if let Threads::Unstarted = *threads {
-            match start_threads() {
+            match start_threads(self.under_way.clone()) {
                 Ok(runtime) => *threads = Threads::Running(runtime),
                 Err(error) => failure = Some(error),
             }
@@ -79,6 +91,8 @@ impl Network {
         };
         let handle = runtime.handle().clone();
         drop(threads);
+        let under_way = self.under_way.clone();
+        under_way.fetch_add(1, Relaxed);
         handle.spawn(async move {
             let bug = |_| {
                 Err(Error::new(
@@ -87,6 +101,7 @@ impl Network {
                 ))
             };
             then(AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(bug));
+            under_way.fetch_sub(1, Relaxed);
         });
     }
 

@@ -113,3 +113,59 @@ impl Kept {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::disk::settings::Settings;
+
+    const SIZE: u64 = 2 * SEGMENT_BYTES + 12_345;
+
+    fn kept(folder: &tempfile::TempDir, budget: u64) -> Kept {
+        let settings =
+            Settings { folder: folder.path().into(), size: Some(budget), mounts: Vec::new() };
+        let disk = Disk::open(&settings, Arc::default(), Arc::default());
+        Kept::new(Arc::new(disk), &"object", &[], SIZE)
+    }
+
+    fn any_range(rng: &mut Rng) -> Range<u64> {
+        let near = [0, SEGMENT_BYTES, SIZE, rng.u64(..SIZE)][rng.usize(..4)];
+        let start = (near + rng.u64(..50_000)).saturating_sub(50_000).min(SIZE - 1);
+        start..SIZE.min(start + rng.u64(1..90_000))
+    }
+
+    #[test]
+    fn whatever_happens_to_its_files_it_gives_the_right_bytes_or_none() {
+        let mut rng = Rng::with_seed(1);
+        let mut object = vec![0; SIZE as usize];
+        rng.fill(&mut object);
+        let part = |range: &Range<u64>| &object[range.start as usize..range.end as usize];
+        let folder = tempfile::tempdir().unwrap();
+        let writers = [kept(&folder, 4 << 20), kept(&folder, 4 << 20)];
+        let mut hits = 0;
+        for _ in 0..2000 {
+            let kept = &writers[rng.usize(..2)];
+            let range = any_range(&mut rng);
+            if let Some(bytes) = kept.get(range.clone()) {
+                assert!(bytes == part(&range));
+                hits += 1;
+                continue;
+            }
+            let blocks = kept.in_blocks(range.clone());
+            kept.put(blocks.start, part(&blocks));
+            let path = kept.segment(range.start).0.path;
+            let Ok(mut stored) = std::fs::read(&path) else { continue };
+            let at = rng.usize(..stored.len());
+            match rng.u8(..20) {
+                0 => stored.truncate(at),
+                1 => rng.fill(&mut stored[at / 2..at]),
+                2 => stored[at] ^= 1,
+                _ => continue,
+            }
+            std::fs::write(path, stored).unwrap();
+        }
+        assert!(hits > 200 && writers.iter().all(Kept::is_on), "{hits} hits");
+    }
+}

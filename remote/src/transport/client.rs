@@ -1,11 +1,13 @@
 //! A pool of connections, with a job's certificates and proxies.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Client, NoProxy, Proxy};
+use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tilecache_protocol::environment::{CERTIFICATES, Environment};
 
 use crate::failure::{Cause, Failure, Outcome};
@@ -19,7 +21,7 @@ const NEVER_PROXIED: &str = "localhost,127.0.0.0/8,::1,169.254.0.0/16,metadata.g
 /// All that a pool depends on. Jobs that agree in it share one.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Settings {
-    certificate_file: Option<String>,
+    certificate_files: BTreeSet<String>,
     certificate_folder: Option<String>,
     http_proxy: Option<String>,
     https_proxy: Option<String>,
@@ -44,7 +46,7 @@ impl Settings {
     pub fn new(environment: &Environment, follows_redirects: bool) -> Self {
         let first = |names: &[&str]| environment.first(names).map(String::from);
         Self {
-            certificate_file: first(&CERTIFICATES),
+            certificate_files: CERTIFICATES.iter().filter_map(|name| first(&[name])).collect(),
             certificate_folder: first(&["SSL_CERT_DIR"]),
             http_proxy: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
             https_proxy: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
@@ -60,14 +62,17 @@ impl Settings {
     }
 
     fn tls(&self) -> Outcome<rustls::ClientConfig> {
-        let file = self.certificate_file.as_ref().map(Path::new);
         let folder = self.certificate_folder.as_ref().map(Path::new);
-        let found = match (file, folder) {
-            (None, None) => rustls_native_certs::load_native_certs(),
-            _ => rustls_native_certs::load_certs_from_paths(file, folder),
-        };
         let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
+        roots.add_parsable_certificates(match folder {
+            None if self.certificate_files.is_empty() => load_native_certs().certs,
+            _ => load_certs_from_paths(None, folder).certs,
+        });
+        for file in &self.certificate_files {
+            roots.add_parsable_certificates(
+                load_certs_from_paths(Some(Path::new(file)), None).certs,
+            );
+        }
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let builder = rustls::ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
