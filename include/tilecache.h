@@ -749,9 +749,25 @@ void tilecache_interrupt_set(bool (*check)(void *context), void *context);
 
 /**
  * Gives the sorted paths of the slides in a folder and below it, or of those that match a glob.
- * Each ends in a zero byte. A DICOM series or an MRXS counts once. Free them when done.
+ * A bucket's prefix is a folder. Each path ends in a zero byte. A DICOM series or an MRXS counts
+ * once. Free them when done.
  */
 enum tilecache_status tilecache_slides_find(const char *place, struct tilecache_bytes *out);
+
+/**
+ * Like tilecache_slides_find(), but it gives files of every kind.
+ */
+enum tilecache_status tilecache_files_find(const char *place, struct tilecache_bytes *out);
+
+/**
+ * Tells whether a path or URL is a folder or a glob, and not the name of one file.
+ */
+enum tilecache_status tilecache_is_listing(const char *place, bool *out);
+
+/**
+ * Gives all the bytes of a path or URL, such as those of annotations. Free them when done.
+ */
+enum tilecache_status tilecache_file_read(const char *path, struct tilecache_bytes *out);
 
 /**
  * Makes a new image that has `mpp` in place of what the file says. Close both.

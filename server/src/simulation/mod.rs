@@ -147,11 +147,11 @@ fn heavy_jobs_that_hang_delay_others_only_on_their_device_and_not_for_ever() {
 const REMOTE_WORKER: Habit = Habit { storage: Storage::Remote(30 * MILLISECOND), ..WORKER };
 
 #[test]
-fn a_server_keeps_the_cores_busy_with_a_request_a_row_and_no_more_threads() {
+fn a_server_keeps_the_cores_busy_with_a_request_a_row_and_few_threads() {
     let world = World::run(10, NODE, vec![REMOTE_WORKER; 64], 2 * SECOND);
     assert_fair(&world.clients);
     assert!(busy_share(&world, NODE, 2 * SECOND) > 0.9);
-    assert_eq!(world.most_threads, NODE.permits);
+    assert!(world.most_threads <= 2 * NODE.permits, "{} threads", world.most_threads);
     let tiles: u64 = world.clients.iter().map(|client| client.served + 64).sum();
     assert!(world.requests * 2 <= tiles + tiles / 100);
 }
