@@ -296,3 +296,41 @@ def test_a_bad_url_is_refused_at_once(url, cause):
     with pytest.raises(tilecache.TileCacheError, match=cause):
         tilecache.open(url)
     assert time.monotonic() - began < 10
+
+
+def test_odd_keys_spoil_no_listing(web, monkeypatch):
+    keys = ["s/a&amp;b.svs", "s/logs//x.txt", "s/./x.svs", "s/Icon&#13;", "s/marker.svs/"]
+    rest = "<Size>1</Size><LastModified>2020-01-01T00:00:00Z</LastModified>"
+    entries = "".join(f"<Contents><Key>{key}</Key>{rest}</Contents>" for key in keys)
+    odd_folder = "<CommonPrefixes><Prefix>s//</Prefix></CommonPrefixes>"
+    page = f"<?xml version='1.0'?><ListBucketResult>{entries}{odd_folder}</ListBucketResult>"
+    web.behaviour = lambda one: one.reply(200, page.encode()) if "?" in one.path else one.reply(404)
+    root = bucket(web, monkeypatch)
+    for place in ("s", "s/*.svs"):
+        assert tilecache.find_slides(f"{root}/{place}") == [f"{root}/s/a&b.svs"]
+
+
+def test_a_prefix_that_cannot_be_had_gives_its_cause(web, monkeypatch):
+    root = bucket(web, monkeypatch)
+    with pytest.raises(tilecache.NotFoundError):
+        tilecache.open_many(f"{root}/mistyped")
+    shutil.copy(web.folder / "a.svs", web.folder / "b/0a1b")
+    web.behaviour = lambda one: one.serve() if one.path == "/b/0a1b" else one.reply(403)
+    with pytest.raises(tilecache.TileCacheError, match="cannot list.*403"):
+        PatchDataset.from_grid([f"{root}/0a1b", f"{root}/slides"], 224, skip_bad=True)
+    assert len(tilecache.open_many([f"{root}/0a1b"])) == 1
+
+
+def test_a_dicom_slide_asks_for_no_other_kind_of_object(web, monkeypatch):
+    root = bucket(web, monkeypatch)
+    write_dicom(web.folder / "b/a.dcm", picture(600, 500))
+    (web.folder / "b/a.png").write_text("?")
+    assert tilecache.open(f"{root}/a.dcm").level_count == 2
+    assert not any("png" in path for path, _ in web.requests)
+
+
+def test_a_range_that_has_all_of_a_file_may_be_answered_with_200(web, sample):
+    np.save(web.folder / "m.npy", np.ones((16, 20), "u1"))
+    web.behaviour = lambda request: request.reply(200, request.file.read_bytes())
+    dataset = PatchDataset([sample.path], [[(0, 0)]], 9, masks=[f"{web.url}/m.npy"])
+    assert dataset[0][1].sum() == 81

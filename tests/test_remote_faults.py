@@ -2,13 +2,18 @@
 
 import itertools
 import os
+import signal
 import ssl
 import threading
 import time
 
+import numpy as np
 import pytest
+import tifffile
 import trustme
-from support.daemon import command, wait_until
+from support.daemon import Daemon, command, python, wait_until
+from support.dicom import write_dicom
+from support.ndpi import write_ndpi
 from support.pixels import (
     chunk_span,
     crops,
@@ -33,6 +38,10 @@ PASSING = {
         lambda request: request.reply(503, b"<Error><Code>SlowDown</Code></Error>"),
         "503.*Slow",
     ),
+    "late": (
+        lambda request: request.reply(400, b"<Error><Code>RequestTimeout</Code></Error>"),
+        "RequestTimeout",
+    ),
     "reset": (Request.reset, "connection broke"),
     "cut": (lambda request: request.serve(cut=10), "cut the reply short"),
     "short": (lambda request: request.serve(cut=10, headers={"Content-Length": 10}), "is short"),
@@ -43,6 +52,14 @@ PASSING = {
 LASTING = {
     "403": (lambda request: request.reply(403), "HTTP 403"),
     "404": (lambda request: request.reply(404), "HTTP 404"),
+    "archived": (
+        lambda request: request.reply(403, b"<Error><Code>InvalidObjectState</Code></Error>"),
+        "archived",
+    ),
+    "come back tomorrow": (
+        lambda request: request.reply(429, headers={"Retry-After": 86400}),
+        "retry after 86400 s",
+    ),
     "no ranges": (lambda request: request.reply(200, request.file.read_bytes()), "ignores ranges"),
     "loop": (lambda request: request.reply(302, headers={"Location": "/a.svs"}), "redirects"),
     "no HTTP": (lambda request: request.wfile.write(b"\xff\0hello\r\n\r\n"), "connection broke"),
@@ -182,3 +199,67 @@ def test_certificates_are_checked(web, sample, monkeypatch):
         secure.behaviour = lambda one: one.reply(302, headers={"Location": f"{web.url}/a.svs"})
         with pytest.raises(tilecache.TileCacheError, match="https to plain http"):
             tilecache.open(f"{secure.url}/b.svs")
+
+
+def test_an_object_that_is_replaced_by_its_like_is_noticed(web, daemon):
+    tifffile.imwrite(web.folder / "m.tif", np.ones((1024, 1024), "u1"), tile=(256, 256))
+    mask = daemon.connect().open(f"{web.url}/m.tif")
+    overwrite(web.folder / "m.tif", chunk_span(web.folder / "m.tif", 15)[0], b"\2")
+    with pytest.raises(tilecache.FileChangedError):
+        whole(mask)
+
+
+def test_a_stalled_search_for_chunks_stops_no_local_read(web, sample):
+    write_dicom(web.folder / "a.dcm", picture(2000, 2000), steps=())
+    few_threads = "sh", "-c", 'ulimit -n 1024; exec "$@"', "-"
+    with Daemon("256MiB", few_threads) as daemon:
+        cache = daemon.connect(timeout=200)
+        slides = cache.open_many([f"{web.url}/a.dcm?{number}" for number in range(8)])
+        web.behaviour = Request.stall
+        web.forget()
+        cache.prefetch(slides * 64, places(sample.pixels, 512), SIZE)
+        wait_until(lambda: len(web.requests) >= 8)
+        same(whole(daemon.connect(timeout=20).open(sample.path)), sample.pixels)
+        assert not cache.stats()["remote_retries"]
+
+
+def test_those_who_wait_for_a_search_share_its_failure(web, daemon):
+    write_ndpi(web.folder / "a.ndpi", picture(2048, 1536), starts=False)
+    slide = daemon.connect(timeout=4).open(f"{web.url}/a.ndpi")
+    web.behaviour = PASSING["503"][0]
+    with pytest.raises(tilecache.TileCacheError, match="503"):
+        slide.read_region((0, 900), 0, (600, 600))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "tilecache.find_slides('s3://b/slides')",
+        "tilecache.open_many(['s3://b/one', 's3://b/two'])",
+        "tilecache.open('s3://b/a.svs')",
+    ],
+)
+def test_ctrl_c_ends_a_wait_for_a_server(call, web):
+    code = f"""
+import signal, tilecache
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    {call}
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    web.behaviour = Request.stall
+    server = {"AWS_ENDPOINT_URL": web.url, "TILECACHE_ANONYMOUS": "1"}
+    waiting = python(code, TILECACHE_TIMEOUT="9999", **server)
+    wait_until(lambda: web.requests)
+    waiting.send_signal(signal.SIGINT)
+    assert waiting.communicate(timeout=20)[0] == "interrupted\n"
+
+
+def test_a_listing_that_never_ends_is_refused(web, monkeypatch):
+    page = b"<ListBucketResult><NextContinuationToken>a</NextContinuationToken></ListBucketResult>"
+    web.behaviour = lambda request: request.reply(200, page)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
+    monkeypatch.setenv("TILECACHE_ANONYMOUS", "1")
+    with pytest.raises(tilecache.TileCacheError, match="repeats a page"):
+        tilecache.find_slides("s3://b/slides/")

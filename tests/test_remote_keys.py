@@ -190,19 +190,23 @@ def test_a_signed_url(s3, sample):
         tilecache.open(url.replace("Signature=", "Signature=0"))
 
 
-def test_new_keys_are_taken_once_the_old_ones_fail(web, sample, setenv):
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_new_keys_are_taken_once_the_old_ones_fail(is_closed, web, sample, setenv):
     valid = ["old"]
     web.behaviour = lambda one: (
         one.serve() if f"={valid[0]}/" in one.headers["Authorization"] else one.reply(403)
     )
     (web.folder / "b").symlink_to(".")
     setenv(AWS_ENDPOINT_URL=web.url, AWS_ACCESS_KEY_ID="old", AWS_SECRET_ACCESS_KEY="x")
-    slide = tilecache.open("s3://b/a.svs")
-    valid[0] = "new"
-    with pytest.raises(tilecache.TileCacheError, match="403"):
-        whole(slide)
-    setenv(AWS_ACCESS_KEY_ID="new")
-    same(whole(slide), sample.pixels)
+    with Daemon(TILECACHE_FILE_MEMORY="1") as daemon:
+        slide = daemon.connect().open("s3://b/a.svs")
+        if is_closed:
+            slide.cache.open("s3://b/b/a.svs")
+        valid[0] = "new"
+        with pytest.raises(tilecache.TileCacheError, match="403"):
+            whole(slide)
+        setenv(AWS_ACCESS_KEY_ID="new")
+        same(whole(slide), sample.pixels)
 
 
 def test_secrets_are_never_shown_or_kept(web, setenv, capfd, tmp_path_factory):
@@ -253,3 +257,35 @@ def test_secrets_are_never_shown_or_kept(web, setenv, capfd, tmp_path_factory):
     assert [text for text in [*shown, *capfd.readouterr()] if "HUSH" in text] == []
     for path in disk.rglob("*"):
         assert "HUSH" not in str(path) and (path.is_dir() or b"HUSH" not in path.read_bytes())
+
+
+def test_a_credential_process_gets_nothing_of_the_daemon_s_job(web, setenv, tmp_path):
+    (tmp_path / "issue").write_text('#!/bin/sh\nexit "${ROLE:-3}"')
+    (tmp_path / "issue").chmod(0o700)
+    (tmp_path / "config").write_text(f"[default]\ncredential_process = {tmp_path}/issue\n")
+    setenv(AWS_CONFIG_FILE=tmp_path / "config", AWS_ENDPOINT_URL=web.url)
+    with Daemon(ROLE="7") as daemon, pytest.raises(tilecache.TileCacheError, match="status: 3"):
+        daemon.connect().open("s3://b/a.svs")
+
+
+def test_an_azure_connection_string_with_a_signature(web, sample, setenv):
+    (web.folder / "account").mkdir()
+    (web.folder / "account/b").symlink_to("..")
+    parts = f"BlobEndpoint={web.url}/account/;SharedAccessSignature=sv=1&sig=s1g"
+    setenv(AZURE_STORAGE_CONNECTION_STRING=parts)
+    same(whole(tilecache.open("az://b/a.svs")), sample.pixels)
+    assert {path for path, _ in web.requests} == {"/account/b/a.svs?sv=1&sig=s1g"}
+
+
+def test_a_bucket_s_region_is_found_once(web, setenv):
+    def in_ireland(request):
+        if "/eu-west-1/" in request.headers["Authorization"]:
+            return request.serve()
+        request.reply(301, headers={"x-amz-bucket-region": "eu-west-1"})
+
+    web.behaviour = in_ireland
+    (web.folder / "b").symlink_to(".")
+    setenv(AWS_ENDPOINT_URL=web.url, **KEYS)
+    for _ in range(2):
+        whole(tilecache.open("s3://b/a.svs"))
+    assert sum("/us-east-1/" in headers["Authorization"] for _, headers in web.requests) == 1

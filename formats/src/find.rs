@@ -11,7 +11,7 @@ use glob::Pattern;
 use tilecache_protocol::url::{Url, is_url, without_query};
 
 use crate::bytes::{self, Entry, strictly};
-use crate::layout::{DicomPart, data_folder, dicom_part};
+use crate::layout::{DicomPart, data_folder, dicom_part, is_named_as_dicom, may_be_dicom};
 use crate::{Caller, Error, ErrorKind, Result};
 
 /// The last three are refused by name when they are opened.
@@ -19,7 +19,6 @@ const SLIDE_EXTENSIONS: &[&str] = &[
     "avs", "bif", "btf", "czi", "mrxs", "ndpi", "qptiff", "scn", "svs", "svslide", "tf2", "tf8",
     "tif", "tiff", "vms", "vmu", "isyntax", "vsi", "zarr",
 ];
-const DICOM_EXTENSIONS: &[&str] = &["dcm", "dicom"];
 
 /// The slides that `place` stands for, sorted: those in a folder and below it, those that match a
 /// glob, or a file itself. A bucket's prefix is a folder. The `caller` is for this place.
@@ -58,19 +57,18 @@ fn sorted(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
 pub fn is_listing(caller: &Caller, place: &Path) -> Result<bool> {
     let place = without_query(place);
     match strictly(|| Ok(is_pattern(caller, place) || bytes::is_folder(caller, place))) {
-        // Keys that may not list may yet read, and opening it tells of any other fault.
-        Err(error) if error.kind() != ErrorKind::Interrupted => Ok(is_glob(name_in(place))),
-        known => known,
+        // Keys that may not list may yet read.
+        Err(error) if error.kind() != ErrorKind::Interrupted && bytes::exists(caller, place) => {
+            Ok(false)
+        }
+        known => known.map_err(|error| error.at(place.display())),
     }
 }
 
 fn is_pattern(caller: &Caller, place: &Path) -> bool {
-    is_glob(name_in(place)) && !bytes::exists(caller, place)
-}
-
-/// All but a URL's host: an IPv6 address has brackets.
-fn name_in(place: &Path) -> &OsStr {
-    Url::of(place).map_or(place.as_os_str(), |url| url.key.as_ref())
+    // An IPv6 address has brackets.
+    let name = Url::of(place).map_or(place.as_os_str(), |url| url.key.as_ref());
+    is_glob(name) && !bytes::exists(caller, place)
 }
 
 fn is_glob(name: &OsStr) -> bool {
@@ -79,12 +77,6 @@ fn is_glob(name: &OsStr) -> bool {
 
 fn has_extension(path: &Path, among: &[&str]) -> bool {
     path.extension().is_some_and(|own| among.iter().any(|one| own.eq_ignore_ascii_case(one)))
-}
-
-/// A DICOM file is often named by its UID, or has no extension.
-fn may_be_dicom(path: &Path) -> bool {
-    let is_number = |text: &OsStr| text.as_encoded_bytes().iter().all(u8::is_ascii_digit);
-    has_extension(path, DICOM_EXTENSIONS) || path.extension().is_none_or(is_number)
 }
 
 fn name_of(path: &Path) -> String {
@@ -281,9 +273,7 @@ impl Files {
                     self.series.insert(series, (size, path));
                 }
             }
-            DicomPart::Unreadable if has_extension(&path, DICOM_EXTENSIONS) => {
-                self.damaged.push(path)
-            }
+            DicomPart::Unreadable if is_named_as_dicom(&path) => self.damaged.push(path),
             DicomPart::Unknown => self.damaged.push(path),
             DicomPart::Unreadable | DicomPart::Other => {}
         }

@@ -26,6 +26,7 @@ pub mod ring;
 pub mod settings;
 pub mod size;
 pub mod slot;
+pub mod turn;
 pub mod url;
 
 pub use error::{Error, ErrorKind, Result, printable};

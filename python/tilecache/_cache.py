@@ -11,7 +11,7 @@ from typing import Any
 from . import _batches, _interrupt, _native
 from ._arguments import index
 from ._errors import InvalidArgumentError, TileCacheError, error_for
-from ._find import absolute, encode_path, expand, is_listing, name_of
+from ._find import absolute, encode_path, expand, find_slides, is_listing, is_url, name_of
 from ._image import PathLike
 from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, check, get, lib
 from ._progress import Progress
@@ -105,7 +105,8 @@ class Cache:
         If that takes long, progress shows on standard error.
         """
         if isinstance(paths, str | bytes | os.PathLike):
-            if not is_listing(paths):
+            # A mistyped prefix is not found, and is no file either.
+            if not is_listing(paths) and (not is_url(paths) or find_slides(paths)):
                 raise InvalidArgumentError(
                     f"give a list of paths, not the one path {name_of(paths)!r}"
                 )

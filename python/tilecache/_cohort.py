@@ -3,7 +3,6 @@
 import collections
 import os
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from ._errors import DaemonError, InvalidArgumentError, TileCacheError, WaitTime
 from ._find import absolute, expand, is_listing, is_path, is_url
 from ._image import PathLike
 from ._places import Placing
+from ._pool import thread_pool
 from ._progress import Progress
 from ._slide import Slide
 from ._tissue import Tissue
@@ -128,10 +128,9 @@ class Cohort:
         threads = min(_MOST_THREADS, 2 * len(os.sched_getaffinity(0)))
         if any(is_url(slide.path) for slide in self.slides.values()):
             threads = _MOST_THREADS
-        pool = ThreadPoolExecutor(threads, "tilecache-slides")
         tasks = {key(at): at for at in self.slides}
         places = {at: place for place, at in enumerate(self.slides, 1)}
-        try:
+        with thread_pool(threads, "tilecache-slides") as pool:
             futures = {name: pool.submit(work, at) for name, at in tasks.items()}
             with Progress(action, len(places)) as progress:
 
@@ -142,8 +141,6 @@ class Cohort:
                     return future.result()
 
                 return self._each(result)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
     def kept(self, values: Mapping[int, T]) -> list[T]:
         return [values[at] for at in self.slides]

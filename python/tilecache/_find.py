@@ -4,13 +4,13 @@ import ctypes
 import io
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, TypeGuard, TypeVar
 
 from . import _interrupt
 from ._errors import InvalidArgumentError, NotFoundError
 from ._image import PathLike
 from ._native import Bytes, get, lib
+from ._pool import thread_pool
 from ._url import Url, spelled
 
 T = TypeVar("T")
@@ -87,7 +87,7 @@ def is_listing(place: PathLike) -> bool:
 
 
 def _found(place: PathLike) -> list[str]:
-    """None for the name of one file."""
+    """Empty for the name of one file."""
     if not is_listing(place):
         return []
     if found := find_slides(place):
@@ -103,7 +103,7 @@ def expand(sources: Iterable[T]) -> list[T | str]:
     sources = list(sources)
     paths = list(dict.fromkeys(source for source in sources if is_path(source)))
     if sum(map(is_url, paths)) > 1:
-        with ThreadPoolExecutor(_ASKED_TOGETHER, "tilecache-find") as pool:
+        with thread_pool(_ASKED_TOGETHER, "tilecache-find") as pool:
             known = dict(zip(paths, pool.map(_found, paths), strict=True))
     else:
         known = {path: _found(path) for path in paths}

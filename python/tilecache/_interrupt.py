@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Generator
 
-_Check = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
+Check = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
 pending: list[BaseException] = []
 
 
@@ -24,7 +24,7 @@ def _watch() -> Generator[bool, object, None]:
 
 _watcher = _watch()
 next(_watcher)
-_check = _Check(_watcher.send)
+_check = Check(_watcher.send)
 _setter: list[Callable[..., object]] = []
 
 

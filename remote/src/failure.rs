@@ -34,6 +34,9 @@ pub type Outcome<T> = Result<T, Failure>;
 /// What S3 may say, in place of a redirect, of a request to the wrong region.
 const ELSEWHERE: [&str; 2] = ["AuthorizationHeaderMalformed", "IllegalLocationConstraintException"];
 
+/// These come as a bad request.
+const BAD_TOKEN: [&str; 3] = ["ExpiredToken", "InvalidToken", "TokenRefreshRequired"];
+
 /// The body of a cloud's refusal.
 #[derive(Deserialize)]
 struct Refusal {
@@ -73,11 +76,19 @@ impl Failure {
             || code.as_deref().is_some_and(|code| ELSEWHERE.contains(&code));
         let region = header("x-amz-bucket-region").filter(|region| is_elsewhere && is_word(region));
         let pause = header("retry-after").and_then(|seconds| seconds.parse::<u32>().ok());
+        let is = |codes: &[&str]| code.as_deref().is_some_and(|code| codes.contains(&code));
         let (cause, meaning) = match (status.as_u16(), region) {
             (_, Some(region)) => (Cause::Region(region.into()), "the bucket is in another region"),
             (300..400, _) => (Cause::Other, "the server gave a redirect that cannot be followed"),
-            // An expired session is a bad request to S3.
-            (400 | 401 | 403, _) => (Cause::Refused, "access was denied"),
+            _ if is(&["RequestTimeout"]) => {
+                (Cause::Passing(Duration::ZERO), "the request was late")
+            }
+            _ if is(&["RequestTimeTooSkewed"]) => (Cause::Other, "this machine's clock is wrong"),
+            _ if is(&["InvalidObjectState", "BlobArchived"]) => {
+                (Cause::Other, "it is archived: restore it first")
+            }
+            (400, _) if is(&BAD_TOKEN) => (Cause::Refused, "access was denied"),
+            (401 | 403, _) => (Cause::Refused, "access was denied"),
             (404 | 410, _) => (Cause::Missing, "no such object (not found)"),
             (416, _) => (Cause::PastTheEnd, "the server refused a range"),
             (408 | 429 | 500 | 502..=504, _) => {
@@ -87,7 +98,8 @@ impl Failure {
             _ => (Cause::Other, "the server refused the request"),
         };
         let code = code.map(|code| format!(", {code}")).unwrap_or_default();
-        Self::new(cause, format!("{meaning}: HTTP {status}{code}"))
+        let pause = pause.map(|seconds| format!(", retry after {seconds} s")).unwrap_or_default();
+        Self::new(cause, format!("{meaning}: HTTP {status}{code}{pause}"))
     }
 
     pub fn of_request(error: reqwest::Error) -> Self {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tilecache_protocol::environment::Environment;
+use tilecache_protocol::fork::Process;
 use tilecache_protocol::{Error, ErrorKind, Result, Stats};
 use tokio::runtime::{Builder, Runtime};
 
@@ -33,6 +34,8 @@ enum Threads {
 /// its first request.
 pub struct Network {
     threads: Mutex<Threads>,
+    /// A forked child has none of the threads.
+    owner: Process,
     under_way: Arc<AtomicUsize>,
     counters: Arc<Counters>,
     pub(crate) stores: Stores,
@@ -45,8 +48,8 @@ fn start_threads(under_way: Arc<AtomicUsize>) -> Result<Runtime> {
     Builder::new_multi_thread()
         .thread_name("tilecache-net")
         .worker_threads(cpus.div_ceil(4).min(8))
-        // These look up hosts' names.
-        .max_blocking_threads(8)
+        // These look up hosts' names, and one that hangs should leave some for the others.
+        .max_blocking_threads(128)
         .enable_all()
         .on_thread_park(move || {
             if under_way.load(Relaxed) >= MANY {
@@ -63,6 +66,7 @@ impl Network {
         let counters = Arc::<Counters>::default();
         Ok(Arc::new(Self {
             threads: Mutex::new(Threads::Unstarted),
+            owner: Process::current(),
             under_way: Arc::default(),
             stores: Stores::new(counters.clone()),
             pieces: Pieces::new(),
@@ -77,6 +81,12 @@ impl Network {
         work: impl Future<Output = Result<T>> + Send + 'static,
         then: impl FnOnce(Result<T>) + Send + 'static,
     ) {
+        if !self.owner.is_current() {
+            return then(Err(Error::new(
+                ErrorKind::Io,
+                "it was opened before a fork: open it again",
+            )));
+        }
         let mut threads = lock(&self.threads);
         let mut failure = None;
         if let Threads::Unstarted = *threads {

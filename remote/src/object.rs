@@ -162,6 +162,11 @@ impl Object {
         hash(&self.version)
     }
 
+    /// A checksum of the ETag or date, which stays the same in every release.
+    pub fn mark(&self) -> u32 {
+        crc32fast::hash(self.version.mark.as_bytes())
+    }
+
     /// Differs between objects, versions and jobs' environments, so that no job reads with another's keys.
     pub fn digest(&self) -> u64 {
         self.digest

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use lru::LruCache;
 use nix::sys::resource::{Resource, getrlimit};
+use object_store::list::PaginatedListOptions;
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore};
+use object_store::{GetOptions, ObjectMeta, ObjectStore};
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::url::{Service, Url};
 use tokio::sync::Semaphore;
@@ -25,11 +25,15 @@ use crate::{hash, lock};
 /// What may be on its way from one host: so many requests, and so many bytes.
 const MOST_REQUESTS: u64 = 512;
 const MOST_BYTES: u64 = 24 << 20;
+/// The objects of one listing. Its pages have a thousand as a rule.
+const MOST_LISTED: usize = 2_000_000;
 const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 pub struct Store {
     service: Service,
     bucket: Option<Bucket>,
+    /// The one that a server has named.
+    region: Option<String>,
     transport: Transport,
     /// Where it is, whoever asks.
     pub address: String,
@@ -93,23 +97,43 @@ impl Store {
         folder: Url<'_>,
         at_any_depth: bool,
     ) -> Outcome<(Vec<ObjectMeta>, Vec<Key>)> {
-        let Some(Bucket { client, .. }) = &self.bucket else {
+        let Some(Bucket { lister, .. }) = &self.bucket else {
             return Err(Failure::new(
                 Cause::Other,
                 "a web server cannot be listed: name each file",
             ));
         };
         let key = key_of(folder)?;
-        let listed = if at_any_depth {
-            client.list(Some(&key)).try_collect().await.map(|objects| (objects, Vec::new()))
-        } else {
-            let listed = client.list_with_delimiter(Some(&key)).await;
-            listed.map(|ListResult { objects, common_prefixes, .. }| (objects, common_prefixes))
+        let prefix = Some(format!("{key}/")).filter(|prefix| prefix != "/");
+        let cannot_list = |failure: Failure| Failure {
+            message: format!("cannot list {}: {failure}", folder.name),
+            ..failure
         };
-        listed.map_err(|error| {
-            let failure = self.advise(error);
-            Failure { message: format!("cannot list {}: {failure}", folder.name), ..failure }
-        })
+        let mut options = PaginatedListOptions {
+            delimiter: (!at_any_depth).then_some("/".into()),
+            ..Default::default()
+        };
+        let mut objects = Vec::new();
+        let mut prefixes = Vec::new();
+        for _ in 0..MOST_LISTED / 100 {
+            let page = lister.list_paginated(prefix.as_deref(), options.clone()).await;
+            let page = page.map_err(|error| cannot_list(self.advise(error)))?;
+            objects.extend(page.result.objects);
+            prefixes.extend(page.result.common_prefixes);
+            let Some(next) = page.page_token.filter(|token| !token.is_empty()) else {
+                return Ok((objects, prefixes));
+            };
+            if options.page_token.replace(next.clone()) == Some(next) {
+                return Err(cannot_list(Failure::new(Cause::Other, "the server repeats a page")));
+            }
+            if objects.len() + prefixes.len() > MOST_LISTED {
+                break;
+            }
+        }
+        let message = format!(
+            "it has more than {MOST_LISTED} objects, which is the limit: name a longer prefix"
+        );
+        Err(cannot_list(Failure::new(Cause::Other, message)))
     }
 }
 
@@ -162,7 +186,9 @@ impl Stores {
         let key = hash((url.origin, &environment.variables, environment.timeout));
         let kept = || {
             let found = lock(&self.stores).get(&key).cloned();
-            found.filter(|store| region.is_none() && !store.is_doubted.load(Relaxed))
+            let is_there =
+                |store: &Arc<Store>| region.is_none() || region == store.region.as_deref();
+            found.filter(|store| is_there(store) && !store.is_doubted.load(Relaxed))
         };
         if let Some(store) = kept() {
             return Ok(store);
@@ -180,6 +206,7 @@ impl Stores {
         let store = Arc::new(Store {
             service: url.service,
             bucket,
+            region: region.map(String::from),
             transport,
             room: self.room(&address),
             least_room: MOST_BYTES / most_requests(),

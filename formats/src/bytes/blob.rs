@@ -51,7 +51,8 @@ impl Blob {
         let version = bytes.version();
         let mut head = vec![0; version.size.min(PAGE_BYTES as u64) as usize];
         bytes.read(0, &mut head)?;
-        let header = crc32fast::hash(&head).into();
+        // Nobody touches an object: another ETag means other bytes, which no handle may go on with.
+        let header = (crc32fast::hash(&head) ^ bytes.object().map_or(0, |own| own.mark())).into();
         let fingerprint = Fingerprint { size: version.size, modified: version.modified, header };
         let mut identity = Identity { device: version.device, fingerprint, digest: version.digest };
         identity.mix(header);

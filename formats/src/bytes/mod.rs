@@ -18,7 +18,7 @@ pub use self::joined::join;
 pub use self::remote::look_at_all;
 use self::source::{ByteSource, Listed};
 pub use self::source::{Entry, hash};
-pub use self::watch::{strictly, without_waiting};
+pub use self::watch::{expect_to_wait, strictly, without_waiting};
 use crate::error::unsupported;
 use crate::{Caller, Result, limits};
 

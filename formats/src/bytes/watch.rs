@@ -56,6 +56,11 @@ pub fn without_waiting<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Ve
     WATCH.take().and_then(|watch| watch.missed).map_or(Ok(done), Err)
 }
 
+/// Fails if this thread may not wait, as a long search does.
+pub fn expect_to_wait() -> Result<()> {
+    if may_wait() { Ok(()) } else { Err(miss(None)) }
+}
+
 pub(super) fn may_wait() -> bool {
     WATCH.with_borrow(|watch| watch.as_ref().is_none_or(|watch| !watch.must_not_wait))
 }

@@ -19,7 +19,7 @@ use std::path::Path;
 
 use tilecache_protocol::url::is_url;
 
-pub use self::dicom::series::{DicomPart, dicom_part};
+pub use self::dicom::series::{DicomPart, dicom_part, is_named_as_dicom, may_be_dicom};
 pub use self::foreign::data_folder;
 pub use self::interface::Layout;
 use self::interface::Opened;

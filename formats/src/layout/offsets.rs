@@ -1,9 +1,11 @@
 //! Where chunks start, for files that must be searched for them.
 
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
-use crate::{ErrorKind, Result};
+use tilecache_protocol::turn::Turn;
+
+use crate::{ErrorKind, Result, bytes};
 
 /// Offsets that never fall, in four bytes each.
 #[derive(Default)]
@@ -55,14 +57,17 @@ impl Offsets {
 #[derive(Default)]
 pub struct Search {
     found: OnceLock<Result<Offsets>>,
-    running: Mutex<()>,
+    running: Turn,
 }
 
 impl Search {
     pub fn get(&self, search: impl FnOnce() -> Result<Offsets>) -> Result<&Offsets> {
         if !self.is_done() {
-            let _alone = self.running.lock().unwrap_or_else(PoisonError::into_inner);
-            if !self.is_done() {
+            bytes::expect_to_wait()?;
+            self.running.take(|| {
+                if self.is_done() {
+                    return Ok(());
+                }
                 let mut found = match search() {
                     // Storage may recover.
                     Err(error) if error.kind() == ErrorKind::Io => return Err(error),
@@ -70,7 +75,8 @@ impl Search {
                 };
                 found.iter_mut().for_each(|offsets| offsets.low.shrink_to_fit());
                 let _ = self.found.set(found);
-            }
+                Ok(())
+            })?;
         }
         self.found.wait().as_ref().map_err(Clone::clone)
     }

@@ -1,7 +1,5 @@
 //! Azure Blob Storage.
 
-use std::sync::Arc;
-
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use tilecache_protocol::environment::Environment;
 
@@ -26,21 +24,32 @@ pub fn bucket(name: &str, environment: &Environment, transport: Transport) -> Ou
     let parts = connection.split(';').filter_map(|part| part.split_once('='));
     let variables = environment.variables.iter().map(|(name, value)| (&**name, &**value));
     let mut builder = MicrosoftAzureBuilder::new();
-    for (name, value) in parts.chain(variables) {
+    for (name, value) in parts.clone().chain(variables) {
         if let Some(key) = key_of(name) {
             builder = builder.with_config(key, value);
         }
     }
-    let account = builder.get_config_value(&AzureConfigKey::AccountName).ok_or_else(|| {
-        Failure::new(Cause::Other, "its account is unknown: set AZURE_STORAGE_ACCOUNT_NAME")
-    })?;
-    let endpoint = builder.get_config_value(&AzureConfigKey::Endpoint);
-    endpoint.as_deref().map(checked_endpoint).transpose()?;
+    let part = |name| parts.clone().find(|(own, _)| *own == name).map(|(_, value)| value);
+    let account = builder.get_config_value(&AzureConfigKey::AccountName);
+    let in_other_cloud = account.as_ref().zip(part("EndpointSuffix")).map(|(account, suffix)| {
+        format!("{}://{account}.blob.{suffix}", part("DefaultEndpointsProtocol").unwrap_or("https"))
+    });
+    let endpoint = builder.get_config_value(&AzureConfigKey::Endpoint).or(in_other_cloud);
+    if let Some(endpoint) = &endpoint {
+        builder = builder.with_endpoint(checked_endpoint(endpoint)?.into());
+    }
+    // Only a key's signatures have the account in them.
+    let has_key = builder.get_config_value(&AzureConfigKey::AccessKey).is_some();
+    let account =
+        account.or((endpoint.is_some() && !has_key).then(String::new)).ok_or_else(|| {
+            Failure::new(Cause::Other, "its account is unknown: set AZURE_STORAGE_ACCOUNT_NAME")
+        })?;
     let client = builder
+        .with_account(&account)
         .with_container_name(name)
         .with_skip_signature(is_anonymous(environment, &["AZURE_SKIP_SIGNATURE"]))
         .with_retry(no_retries())
         .with_http_connector(transport)
         .build()?;
-    Ok(Bucket { client: Arc::new(client), endpoint: endpoint.unwrap_or(account) })
+    Ok(Bucket::new(client, endpoint.unwrap_or(account)))
 }

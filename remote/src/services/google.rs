@@ -80,7 +80,9 @@ pub fn bucket(name: &str, environment: &Environment, transport: Transport) -> Ou
     };
     let endpoint = environment.first(&["GOOGLE_BASE_URL", "STORAGE_EMULATOR_HOST"]);
     if let Some(endpoint) = endpoint {
-        builder = builder.with_base_url(checked_endpoint(endpoint)?.trim_end_matches('/'));
+        // Google's own tools take an emulator's host with no scheme.
+        let scheme = if endpoint.contains("://") { "" } else { "http://" };
+        builder = builder.with_base_url(checked_endpoint(&format!("{scheme}{endpoint}"))?);
     }
     let built = builder
         .with_bucket_name(name)
@@ -96,5 +98,5 @@ pub fn bucket(name: &str, environment: &Environment, transport: Transport) -> Ou
         ),
         None => error.into(),
     })?;
-    Ok(Bucket { client: Arc::new(client), endpoint: endpoint.unwrap_or_default().into() })
+    Ok(Bucket::new(client, endpoint.unwrap_or_default().into()))
 }

@@ -7,6 +7,7 @@ mod s3;
 
 use std::sync::Arc;
 
+use object_store::list::PaginatedListStore;
 use object_store::{ObjectStore, RetryConfig};
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::url::{Service, Url};
@@ -16,8 +17,16 @@ use crate::transport::Transport;
 
 pub struct Bucket {
     pub client: Arc<dyn ObjectStore>,
+    pub lister: Arc<dyn PaginatedListStore>,
     /// What tells it from buckets of its name elsewhere.
     pub endpoint: String,
+}
+
+impl Bucket {
+    fn new(client: impl ObjectStore + PaginatedListStore, endpoint: String) -> Self {
+        let client = Arc::new(client);
+        Self { client: client.clone(), lister: client, endpoint }
+    }
 }
 
 /// The transport does the retrying.
@@ -79,7 +88,7 @@ fn checked_endpoint(endpoint: &str) -> Outcome<&str> {
             if matches!(uri.scheme_str(), Some("http" | "https"))
                 && reqwest::Url::parse(endpoint).is_ok() =>
         {
-            Ok(endpoint)
+            Ok(endpoint.trim_end_matches('/'))
         }
         _ => Err(Failure::new(
             Cause::Other,

@@ -8,6 +8,7 @@ use object_store::CredentialProvider;
 use tokio::sync::Mutex;
 
 use crate::failure::Outcome;
+use crate::lock;
 
 /// Those that never expire may still be replaced in their file.
 const LASTING: Duration = Duration::from_secs(60);
@@ -28,23 +29,54 @@ struct Held<T> {
     expiry: Option<Instant>,
 }
 
+impl<T> Clone for Held<T> {
+    fn clone(&self) -> Self {
+        Self { outcome: self.outcome.clone(), ..*self }
+    }
+}
+
+impl<T> Held<T> {
+    fn is_good(&self) -> bool {
+        self.outcome.is_ok() && self.expiry.is_none_or(|end| Instant::now() < end)
+    }
+}
+
 pub struct Renewing<I: Issuer> {
     issuer: I,
-    held: Mutex<Option<Held<I::Credential>>>,
+    held: std::sync::Mutex<Option<Held<I::Credential>>>,
+    renewing: Mutex<()>,
 }
 
 impl<I: Issuer> Renewing<I> {
     pub fn new(issuer: I) -> Arc<Self> {
-        Arc::new(Self { issuer, held: Mutex::new(None) })
+        Arc::new(Self { issuer, held: None.into(), renewing: Mutex::new(()) })
+    }
+
+    /// While one request renews them, the others go on with the old ones, if those are still good.
+    async fn current(&self) -> Held<I::Credential> {
+        let held = || lock(&self.held).clone();
+        let is_fresh = |held: &Held<_>| Instant::now() < held.renewal;
+        let may_do = |held: &Held<_>| {
+            is_fresh(held) || (held.is_good() && self.renewing.try_lock().is_err())
+        };
+        if let Some(held) = held().filter(may_do) {
+            return held;
+        }
+        let _alone = self.renewing.lock().await;
+        match held() {
+            Some(held) if is_fresh(&held) => held,
+            old => {
+                let new = self.renew(old.as_ref()).await;
+                lock(&self.held).insert(new).clone()
+            }
+        }
     }
 
     async fn renew(&self, old: Option<&Held<I::Credential>>) -> Held<I::Credential> {
         let issued = self.issuer.issue().await;
         let now = Instant::now();
-        let is_good =
-            |old: &&Held<_>| old.outcome.is_ok() && old.expiry.is_none_or(|end| now < end);
         let renewal = now + AFTER_FAILURE;
-        match (issued, old.filter(is_good)) {
+        match (issued, old.filter(|old| old.is_good())) {
             (Ok((credential, left)), _) => {
                 let left = left.map(|left| left.min(Duration::from_secs(24 * 3600)));
                 let usable = left.map_or(LASTING, |left| left - MARGIN.min(left / 2));
@@ -68,16 +100,8 @@ impl<I: Issuer> CredentialProvider for Renewing<I> {
     type Credential = I::Credential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<I::Credential>> {
-        let mut held = self.held.lock().await;
-        let current = match &*held {
-            Some(current) if Instant::now() < current.renewal => current,
-            old => {
-                let new = self.renew(old.as_ref()).await;
-                held.insert(new)
-            }
-        };
         let failed =
             |failure| object_store::Error::Generic { store: "", source: Box::new(failure) };
-        current.outcome.clone().map_err(failed)
+        self.current().await.outcome.map_err(failed)
     }
 }

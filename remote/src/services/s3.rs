@@ -2,7 +2,7 @@
 
 use std::io::Error as IoError;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -14,11 +14,12 @@ use reqsign_core::{
 };
 use reqsign_crypto_rustcrypto::RustCryptoProvider;
 use reqsign_file_read_tokio::TokioFileRead;
-use tilecache_protocol::environment::{Environment, is_the_jobs_own};
+use tilecache_protocol::environment::Environment;
 
 use super::renewing::{Issuer, Renewing};
 use super::{Bucket, checked_endpoint, is_anonymous, no_retries};
 use crate::failure::{Cause, Failure, Outcome, is_word};
+use crate::lock;
 use crate::transport::{Pool, Transport};
 
 /// What `reqsign` reaches the world through.
@@ -26,6 +27,8 @@ use crate::transport::{Pool, Transport};
 struct Outside {
     pool: Arc<Pool>,
     environment: Environment,
+    /// How `credential_process` last failed. `reqsign` would not tell, and its output may be secret.
+    process_fault: Arc<Mutex<Option<String>>>,
 }
 
 impl HttpSend for Outside {
@@ -45,22 +48,26 @@ impl CommandExecute for Outside {
         program: &str,
         arguments: &[&str],
     ) -> reqsign_core::Result<CommandOutput> {
-        let others =
-            std::env::vars_os().filter(|(name, _)| !is_the_jobs_own(&name.to_string_lossy()));
         let mut command = tokio::process::Command::new(program);
-        command.args(arguments).env_clear().envs(others).envs(&self.environment.variables);
+        // The daemon's variables may be another job's, and make it sign as that.
+        command.args(arguments).env_clear().envs(&self.environment.variables);
         let running = command.stdin(Stdio::null()).kill_on_drop(true).output();
-        let output =
-            tokio::time::timeout(self.pool.timeout / 2, running).await.map_err(IoError::from)??;
+        let ended = tokio::time::timeout(self.pool.timeout / 2, running).await;
+        let ended = ended.map_err(IoError::from).and_then(|output| output);
+        *lock(&self.process_fault) = match &ended {
+            Ok(output) => (!output.status.success()).then(|| output.status.to_string()),
+            Err(error) => Some(error.to_string()),
+        };
+        let output = ended?;
         let status = output.status.code().unwrap_or(-1);
         Ok(CommandOutput { status, stdout: output.stdout, stderr: output.stderr })
     }
 }
 
-fn context(environment: &Environment, pool: Arc<Pool>) -> Context {
+fn context(outside: Outside) -> Context {
+    let environment = &outside.environment;
     let home_dir = environment.get("HOME").map(Into::into);
     let envs = environment.variables.clone().into_iter().collect();
-    let outside = Outside { pool, environment: environment.clone() };
     Context::new()
         .with_env(StaticEnv { home_dir, envs })
         .with_file_read(TokioFileRead)
@@ -72,16 +79,19 @@ fn context(environment: &Environment, pool: Arc<Pool>) -> Context {
 struct Chain {
     context: Context,
     provider: DefaultCredentialProvider,
+    process_fault: Arc<Mutex<Option<String>>>,
 }
 
 impl Chain {
-    fn new(context: Context) -> Self {
+    fn new(outside: Outside) -> Self {
+        let process_fault = outside.process_fault.clone();
+        let context = context(outside);
         let mut builder = DefaultCredentialProvider::builder();
         // Who names a profile or a key does not mean the instance's role, should those not work.
         if ["AWS_PROFILE", "AWS_ACCESS_KEY_ID"].iter().any(|name| context.env_var(name).is_some()) {
             builder = builder.no_imds();
         }
-        Self { context, provider: builder.build() }
+        Self { context, provider: builder.build(), process_fault }
     }
 }
 
@@ -95,7 +105,10 @@ impl Issuer for Chain {
         let refused = |message| Failure::new(Cause::Refused, message);
         let found = (self.provider.provide_credential(&self.context).await)
             .map_err(|error| refused(format!("cannot get credentials{whose}: {error}")))?
-            .ok_or_else(|| refused(format!("no credentials were found{whose}")))?;
+            .ok_or_else(|| match &*lock(&self.process_fault) {
+                Some(fault) => refused(format!("the credential_process{whose} failed ({fault})")),
+                None => refused(format!("no credentials were found{whose}")),
+            })?;
         let token = found.session_token.as_deref().unwrap_or_default();
         // The signer would panic.
         if ![&found.access_key_id, token]
@@ -121,11 +134,15 @@ pub async fn bucket(
     region: Option<&str>,
     transport: Transport,
 ) -> Outcome<Bucket> {
-    let context = context(environment, transport.pool.clone());
+    let outside = Outside {
+        pool: transport.pool.clone(),
+        environment: environment.clone(),
+        process_fault: Arc::default(),
+    };
     // The parser's message may quote the file.
     let unreadable =
         |_| Failure::new(Cause::Other, "the AWS config or credentials file is malformed");
-    let profile = SharedConfig::new().load(&context).await.map_err(unreadable)?;
+    let profile = SharedConfig::new().load(&context(outside.clone())).await.map_err(unreadable)?;
     let endpoint = environment.first(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]);
     let endpoint = endpoint.or(profile.endpoint_url());
 
@@ -150,9 +167,9 @@ pub async fn bucket(
             environment,
             &["AWS_SKIP_SIGNATURE", "AWS_NO_SIGN_REQUEST"],
         ))
-        .with_credentials(Renewing::new(Chain::new(context)))
+        .with_credentials(Renewing::new(Chain::new(outside)))
         .with_retry(no_retries())
         .with_http_connector(transport)
         .build()?;
-    Ok(Bucket { client: Arc::new(client), endpoint: endpoint.unwrap_or_default().into() })
+    Ok(Bucket::new(client, endpoint.unwrap_or_default().into()))
 }

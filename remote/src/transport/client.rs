@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Client, NoProxy, Proxy};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
@@ -97,8 +98,13 @@ impl Settings {
                 Policy::none()
             })
             .referer(false)
+            .default_headers(HeaderMap::from_iter([(
+                ACCEPT_ENCODING,
+                HeaderValue::from_static("identity"),
+            )]))
             .no_proxy();
         let exceptions = match self.no_proxy.as_deref() {
+            Some("*") => "*,0.0.0.0/0,::/0".into(),
             Some(own) => format!("{own},{NEVER_PROXIED}"),
             None => NEVER_PROXIED.into(),
         };

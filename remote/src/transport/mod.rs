@@ -2,6 +2,7 @@
 //! reply is whole and checked before anybody sees it.
 
 mod client;
+mod listing;
 mod pool;
 
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_RANGE, RANGE};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, RANGE};
 use http::{HeaderMap, Request, Response, StatusCode};
 use object_store::ClientOptions;
 use object_store::client::{
@@ -28,6 +29,7 @@ const FIRST_CONTACT_TRIES: u32 = 3;
 /// Of a reply to no range, such as a page of a listing, and of a refusal.
 const MOST_BYTES: usize = 16 << 20;
 const MOST_REFUSAL_BYTES: usize = 16 << 10;
+const COMPRESSED: &str = "the server compresses ranges: serve the file with no Content-Encoding";
 
 /// The way to one bucket or server.
 #[derive(Clone, Debug)]
@@ -52,7 +54,7 @@ impl Transport {
 
     /// It gives up early enough for the job to learn the cause before its own timeout.
     async fn send(&self, request: &Request<Bytes>) -> Outcome<Response<Bytes>> {
-        let deadline = Instant::now() + self.pool.timeout / 4;
+        let began = Instant::now();
         let mut longest = FIRST_PAUSE;
         let mut tries = 1;
         loop {
@@ -69,7 +71,9 @@ impl Transport {
             // Requests that failed together come back apart.
             let share = 0.5 + (tilecache_protocol::random() % 512) as f64 / 1024.0;
             let pause = least + longest.mul_f64(share);
-            if Instant::now() + pause > deadline {
+            // A server that names a time is likely to be back by then.
+            let patience = self.pool.timeout / if least > self.pool.timeout / 8 { 2 } else { 4 };
+            if began.elapsed() + pause > patience {
                 failure.message += &format!(" (tries: {tries})");
                 return Err(failure);
             }
@@ -94,19 +98,41 @@ impl Transport {
             return Err(Failure::of_status(status, response.headers(), &body));
         }
         let length = match asked {
+            // A server may leave it at that if the range has all of the file.
+            Some((0, count)) if is_whole(&response, count) => {
+                let length = response.content_length().unwrap_or(0);
+                let range = format!("bytes 0-{}/{length}", length - 1);
+                response.headers_mut().insert(CONTENT_RANGE, range.parse().expect("it is ASCII"));
+                Some(length as usize)
+            }
             Some(asked) => Some(check_range(asked, &response)?),
             None => None,
         };
-        let body = Pool::body(&mut response, length.unwrap_or(MOST_BYTES)).await?;
+        let mut body = Pool::body(&mut response, length.unwrap_or(MOST_BYTES)).await?;
         self.counters.bytes.add(body.len());
         if let Some(length) = length.filter(|&length| length != body.len()) {
+            if response.headers().contains_key(CONTENT_ENCODING) {
+                return Err(Failure::new(Cause::Other, COMPRESSED));
+            }
             let found = body.len();
             return Err(Failure::passing(format!("the reply is short: {found} bytes of {length}")));
         }
+        if asked.is_none() && listing::is_listing(request.uri()) {
+            body = listing::without_odd_keys(&body).unwrap_or(body);
+        }
         // A reply in chunks has none, and `object_store` wants it.
         response.headers_mut().insert(CONTENT_LENGTH, body.len().into());
-        Ok(Pool::with_body(response, body))
+        let mut response = Pool::with_body(response, body);
+        if asked.is_some() {
+            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+        }
+        Ok(response)
     }
+}
+
+fn is_whole(response: &reqwest::Response, count: usize) -> bool {
+    response.status() == StatusCode::OK
+        && response.content_length().is_some_and(|length| (1..=count as u64).contains(&length))
 }
 
 /// The length that the body must have.

@@ -2,11 +2,12 @@
 
 use std::array::from_fn;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 
 use tilecache_formats::{Grid, Identity, Region, Source};
 use tilecache_protocol::environment::Environment;
+use tilecache_protocol::turn::Turn;
 use tilecache_protocol::{ImageKind, Rect, Selection, TileKey};
 
 use crate::lock::{Kind, Lock};
@@ -35,7 +36,7 @@ pub struct Image {
     /// Where it was last seen.
     pub path: Lock<Arc<Path>>,
     /// Keeps concurrent misses from each opening the file.
-    pub reopening: Mutex<()>,
+    pub reopening: Turn,
 }
 
 impl Image {
@@ -62,7 +63,7 @@ impl Image {
             grids,
             was_slow_to_open: AtomicBool::new(false),
             path: Lock::new(Kind::Other, path.into()),
-            reopening: Mutex::new(()),
+            reopening: Turn::default(),
         }
     }
 

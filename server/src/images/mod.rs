@@ -6,8 +6,8 @@ mod open;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
 
 use tilecache_formats::{Blob, Caller, Source, open_blob};
 use tilecache_protocol::install::OpenSlideSearch;
@@ -88,9 +88,10 @@ impl Images {
         })
     }
 
-    /// Whether an image's object has gone, or the keys that it was opened with no longer work.
+    /// Whether an image's object has gone, or the keys that it was opened with no longer work. One
+    /// that could not be opened again counts too.
     pub fn is_lost(&self, image: &Image) -> bool {
-        image.is_remote && self.open.get(image.id).is_some_and(|source| source.file().is_deleted())
+        image.is_remote && self.open.get(image.id).is_none_or(|source| source.file().is_deleted())
     }
 
     /// The file that a question is about.
@@ -116,13 +117,14 @@ impl Images {
         if let Some(source) = self.open.get(image.id) {
             return Ok(source);
         }
-        let _alone = image.reopening.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(source) = self.open.get(image.id) {
-            return Ok(source);
-        }
-        // If it needs OpenSlide, that was loaded when it was first opened.
-        let source = Source::parse(open()?, image.selection, &OpenSlideSearch::default())?;
-        Ok(self.open.keep(image, source))
+        image.reopening.take(|| {
+            if let Some(source) = self.open.get(image.id) {
+                return Ok(source);
+            }
+            // If it needs OpenSlide, that was loaded when it was first opened.
+            let source = Source::parse(open()?, image.selection, &OpenSlideSearch::default())?;
+            Ok(self.open.keep(image, source))
+        })
     }
 
     fn identify(&self, file: Blob, query: &Query) -> Result<(Arc<Image>, Arc<Source>)> {

@@ -52,7 +52,15 @@ impl Courier {
                 continue;
             };
             let weak = Arc::downgrade(peer);
-            let waiter = Waiter { peer: weak, image, request, region, since: now, is_alone: false };
+            let waiter = Waiter {
+                peer: weak,
+                image,
+                request,
+                region,
+                since: now,
+                is_alone: false,
+                must_wait: false,
+            };
             self.submit(peer.id(), Stroke::unit_for(&waiter, &mut stroke), waiter);
         }
     }
@@ -124,6 +132,14 @@ impl Courier {
     pub(super) fn end(&mut self, unit: &Unit<Waiter>) {
         for ask in self.shared.units.end(unit) {
             self.resubmit(ask.what);
+        }
+    }
+
+    /// Lists an order again, as a job that takes a thread, so that the limits on those apply.
+    pub(super) fn send_back(&mut self, Order { unit, waiters, .. }: Order) {
+        let late = self.shared.units.end(&unit).into_iter().map(|ask| ask.what);
+        for waiter in waiters.into_iter().chain(late) {
+            self.resubmit(Waiter { must_wait: true, ..waiter });
         }
     }
 

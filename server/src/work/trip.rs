@@ -10,7 +10,7 @@ use tilecache_remote::Download;
 use super::fetch::{Begun, Load, Order, guarded};
 use crate::images::Images;
 
-/// Each piece of a table may point to another. A run that needs more trips waits on its thread.
+/// Each piece of a table may point to another. Jobs that need more trips wait on a thread.
 const MOST_TRIPS: u8 = 6;
 
 type Plans = Vec<Result<(Recipe, Progress)>>;
@@ -28,7 +28,7 @@ pub struct Trip {
 pub enum Step {
     Compute(Load),
     GoAway(Trip, Download),
-    /// Its thread must fetch for these, as for a local file.
+    /// Only a thread that waits can fetch for these.
     Wait(Vec<Order>),
 }
 

@@ -32,6 +32,11 @@ const ROW_BYTES: u64 = 8 << 20;
 /// The longest side of a [`Stroke`].
 const STROKE_SIDE: usize = 1024;
 
+/// The device of all jobs for a URL.
+fn host_of(path: &Path) -> Option<u64> {
+    Url::of(path).map(|url| hash(url.origin))
+}
+
 /// What a job is for.
 pub enum Wish {
     Tiles(Arc<Unit<Waiter>>),
@@ -63,6 +68,8 @@ pub struct Waiter {
     pub since: Instant,
     /// A job that it shared has failed, so it gets one for just its own pixels.
     pub is_alone: bool,
+    /// Its bytes are on a server, and only a thread that waits can find them.
+    pub must_wait: bool,
 }
 
 impl Wanted for Waiter {
@@ -133,6 +140,7 @@ impl Waiter {
     /// Whether its bytes can come from a server while it has no thread.
     pub fn goes_away(&self) -> bool {
         self.image.is_remote
+            && !self.must_wait
             && matches!(self.grid().access, Access::Whole | Access::Cropped | Access::Direct)
     }
 
@@ -150,7 +158,8 @@ impl Waiter {
 
     pub fn needs(&self) -> Needs {
         let grid = self.grid();
-        let mut reach = Reach::Local;
+        let host = self.image.is_remote.then(|| host_of(&self.image.path())).flatten();
+        let mut reach = if host.is_some() { Reach::Waiting } else { Reach::Local };
         let mut units = 1;
         if self.goes_away() {
             let Region { level, is_halved, plane, start, end } = self.row().unwrap_or(self.region);
@@ -162,7 +171,7 @@ impl Waiter {
         }
         Needs {
             file: self.image.id,
-            device: self.image.identity.device,
+            device: host.unwrap_or(self.image.identity.device),
             reach,
             stored_bytes: grid.stored_bytes.saturating_mul(units),
             working_bytes: grid.working_bytes.saturating_mul(units),
@@ -221,11 +230,11 @@ impl FileCall {
         };
         // Asking for the device could stall too, so the start of the path stands for it.
         let mount: PathBuf = self.path().components().take(3).collect();
-        let url = Url::of(self.path());
+        let host = host_of(self.path());
         Needs {
             file: hash(self.path()),
-            device: url.map_or_else(|| hash(mount), |url| hash(url.origin)),
-            reach: if url.is_some() { Reach::Waiting } else { Reach::Local },
+            device: host.unwrap_or_else(|| hash(mount)),
+            reach: if host.is_some() { Reach::Waiting } else { Reach::Local },
             stored_bytes: HEAD_BYTES,
             working_bytes,
             is_quick: false,

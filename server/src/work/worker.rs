@@ -14,7 +14,7 @@ use super::fetch::{Load, Order, guarded};
 use super::probe::{Phase, Probe};
 use super::shared::{Buffers, Shared};
 use super::trip::{Cargo, Step, Trip};
-use super::wish::{Submission, Wish};
+use super::wish::{Submission, Waiter, Wish};
 use crate::machine;
 use crate::scheduler::{Calls, RunId, Scheduler, Task};
 use crate::store::Batch;
@@ -217,6 +217,7 @@ impl Worker {
                 Wish::Tiles(unit) => orders.extend(self.courier.start(unit, run, began)),
             }
         }
+        let goes_away = orders.iter().flat_map(|order| &order.waiters).all(Waiter::goes_away);
         let is_demanded = call.is_some() || orders.iter().any(Order::is_demanded);
         let images = &self.shared.images;
         let step = match call {
@@ -228,10 +229,9 @@ impl Worker {
             }
             Some(call) => Step::Compute(Load::for_call(images, call)),
             None if orders.is_empty() => return Left::Finished(run),
-            None if orders[0].waiters[0].goes_away() => Trip::begin(images, orders),
-            None => Step::Wait(orders),
+            None if goes_away => Trip::begin(images, orders),
+            None => Step::Compute(Load::for_tiles(images, orders, || _ = self.probe.enter(phase))),
         };
-        let fetched = self.fetch(step, phase);
         let took = began.elapsed();
         let blocked = took > BLOCKED && machine::sleeps() > sleeps;
         if blocked {
@@ -239,45 +239,43 @@ impl Worker {
         } else {
             self.courier.counts.decoding += took;
         }
-        self.blocked = fetched.as_ref().map_or(true, Load::has_read).then_some(blocked);
-        let left = match fetched {
-            Ok(load) if has_permit && self.probe.enter(Phase::Computing) => {
-                return self.compute(run, load);
+        let has_read = !matches!(&step, Step::Compute(load) if !load.has_read());
+        self.blocked = has_read.then_some(blocked);
+        let left = self.go_on(run, step, has_permit);
+        if !matches!(left, Left::Finished(_)) {
+            self.courier.add_counts();
+            if is_demanded {
+                // It may have been started by a listing of look-ahead.
+                self.courier.submissions.push(Submission::Promotion(run));
             }
-            Ok(load) => Left::Fetched(run, Box::new(Cargo::Load(load))),
-            Err(trip) => Left::Away(run, trip),
-        };
-        self.courier.add_counts();
-        if is_demanded {
-            // It may have been started by a listing of look-ahead.
-            self.courier.submissions.push(Submission::Promotion(run));
         }
         left
     }
 
-    /// The run's bytes, or else the trip that it must make for them.
-    fn fetch(&self, step: Step, phase: Phase) -> Result<Load, Box<(Trip, Download)>> {
-        let next_step = || _ = self.probe.enter(phase);
+    fn go_on(&mut self, run: RunId, step: Step, has_permit: bool) -> Left {
         match step {
-            Step::Compute(load) => Ok(load),
-            Step::Wait(orders) => Ok(Load::for_tiles(&self.shared.images, orders, next_step)),
-            Step::GoAway(trip, download) => Err(Box::new((trip, download))),
+            Step::Compute(load) if has_permit && self.probe.enter(Phase::Computing) => {
+                self.compute(run, load)
+            }
+            Step::Compute(load) => Left::Fetched(run, Box::new(Cargo::Load(load))),
+            Step::GoAway(trip, download) => Left::Away(run, Box::new((trip, download))),
+            Step::Wait(orders) => {
+                orders.into_iter().for_each(|order| self.courier.send_back(order));
+                Left::Finished(run)
+            }
         }
     }
 
     fn resume(&mut self, run: RunId, cargo: Cargo) -> Left {
-        let (trip, arrived) = match cargo {
+        match cargo {
             Cargo::Load(load) => {
                 self.probe.begin(run, Phase::Computing);
-                return self.compute(run, load);
+                self.compute(run, load)
             }
-            Cargo::Arrived(trip, arrived) => (trip, arrived),
-        };
-        self.probe.begin(run, Phase::Mixed);
-        match self.fetch(trip.go_on(arrived), Phase::Mixed) {
-            Ok(load) if self.probe.enter(Phase::Computing) => self.compute(run, load),
-            Ok(load) => Left::Fetched(run, Box::new(Cargo::Load(load))),
-            Err(trip) => Left::Away(run, trip),
+            Cargo::Arrived(trip, arrived) => {
+                self.probe.begin(run, Phase::Mixed);
+                self.go_on(run, trip.go_on(arrived), true)
+            }
         }
     }
 

@@ -1,8 +1,9 @@
 //! Finds the files of a slide: those in its folder that have its SeriesInstanceUID.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use dicom_dictionary_std::tags;
@@ -63,7 +64,27 @@ static LISTINGS: LazyLock<Mutex<LruCache<PathBuf, Arc<Listing>>>> =
 
 /// The slides under one prefix are opened together. They take turns, so that only the first has to
 /// ask for all its files.
-static TURNS: PerProcess<[Mutex<()>; 32]> = PerProcess::new();
+static TURNS: PerProcess<Mutex<HashMap<u64, Weak<Mutex<()>>>>> = PerProcess::new();
+
+fn turn_at(files: &[(PathBuf, u64)]) -> Arc<Mutex<()>> {
+    let key = bytes::hash(files);
+    let mut turns = TURNS.get().lock().unwrap_or_else(PoisonError::into_inner);
+    turns.retain(|_, turn| turn.strong_count() > 0);
+    let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+    turns.insert(key, Arc::downgrade(&turn));
+    turn
+}
+
+pub fn is_named_as_dicom(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["dcm", "dicom"].iter().any(|one| extension.eq_ignore_ascii_case(one))
+}
+
+/// A DICOM file is often named by its UID, or has no extension.
+pub fn may_be_dicom(path: &Path) -> bool {
+    let is_number = |text: &OsStr| text.as_encoded_bytes().iter().all(u8::is_ascii_digit);
+    is_named_as_dicom(path) || path.extension().is_none_or(is_number)
+}
 
 /// A DICOM file can be a TIFF too. OpenSlide then goes by its name.
 pub fn is_taken_for_tiff(file: &Blob) -> bool {
@@ -191,10 +212,11 @@ fn listing(caller: &Caller, folder: &Path, series: Option<&str>) -> Result<Arc<L
     }
     let began = Instant::now();
     let stamp = folder_stamp(caller, folder);
-    let files = bytes::list(caller, folder)?;
-    let turn = &TURNS.get()[bytes::hash(folder) as usize % TURNS.get().len()];
-    let is_costly = is_url(folder) && files.len() > FEW_FILES;
-    let _turn = is_costly.then(|| turn.lock().unwrap_or_else(PoisonError::into_inner));
+    let mut files = bytes::list(caller, folder)?;
+    // A look at an object costs a request.
+    files.retain(|(path, _)| !is_url(path) || may_be_dicom(path));
+    let turn = (is_url(folder) && files.len() > FEW_FILES).then(|| turn_at(&files));
+    let _alone = turn.as_ref().map(|turn| turn.lock().unwrap_or_else(PoisonError::into_inner));
     let entries = Listing::entries(caller, files, earlier().as_deref())?;
     let trusted_until = Instant::now() + LEAST_TRUST.max(TRUST * began.elapsed());
     let listing = Arc::new(Listing { stamp, trusted_until, entries });
