@@ -21,10 +21,9 @@ RANDOM_PATCHES = 100 * BATCH
 WORKERS = 2
 
 
-def random_places(count: int) -> Any:
-    """For each of four slides."""
+def random_places(count: int, slide_count: int = 4) -> Any:
     side = slides.KINDS["rgb.svs"][0]
-    return np.random.default_rng(0).integers(0, side - SIZE, (4, count // 4, 2))
+    return np.random.default_rng(0).integers(0, side - SIZE, (slide_count, count // slide_count, 2))
 
 
 def chunk_bytes(path: str, places: Any) -> float:
@@ -48,7 +47,7 @@ def epoch(paths: list[str], shuffle: Any, disk: str = "") -> list[float]:
         if shuffle == "blocks":
             dataset = PatchDataset.from_grid(paths, SIZE)
         else:
-            dataset = PatchDataset(paths, random_places(RANDOM_PATCHES), SIZE)
+            dataset = PatchDataset(paths, random_places(RANDOM_PATCHES, len(paths)), SIZE)
         began = time.perf_counter()
         count = sum(map(len, PatchLoader(dataset, BATCH, shuffle=shuffle, seed=0)))
         rate = count / (time.perf_counter() - began)
@@ -95,13 +94,14 @@ def opening(urls: list[str]) -> list[float]:
         return [len(urls) / seconds, tilecache.stats()["remote_requests"] / len(urls)]
 
 
-def loaders(paths: list[str], urls: list[str]) -> dict[str, list[float]]:
+def loaders(paths: list[str], urls: list[str], cohort: list[str]) -> dict[str, list[float]]:
     with tempfile.TemporaryDirectory(dir=slides.FOLDER) as disk:
         cases = {
             "random, local": (paths, True),
             "random, server": (urls, True),
             "random, filling the disk": (urls, True, disk),
             "random, from the disk": (urls, True, disk),
+            "random, 3,000 slides": (cohort, True),
             "blocks, local": (paths, "blocks"),
             "blocks, server": (urls, "blocks"),
         }
@@ -117,7 +117,8 @@ def main() -> None:
     paths = slides.mosaics("rgb.svs", 4, options.tissue)
     with store.serving(Path(paths[0]).parent, options.delay_ms / 1000) as root:
         urls = [f"{root}/{Path(path).name}" for path in paths]
-        rounds = [loaders(paths, urls) for _ in range(options.rounds)]
+        cohort = [f"{root}/{number}/{Path(paths[0]).name}" for number in range(3000)]
+        rounds = [loaders(paths, urls, cohort) for _ in range(options.rounds)]
         print(
             f"{'PatchLoader':<26}{'patches/s':>10}{'requests':>10}{'each':>8}{'bytes':>8}{'MiB':>6}"
         )
@@ -130,9 +131,7 @@ def main() -> None:
             print(
                 f"{WORKERS} workers, {reader}: {job.alone(in_workers, urls, reader):.0f} patches/s"
             )
-        rate, requests = job.alone(
-            opening, [f"{root}/{n}/{Path(paths[0]).name}" for n in range(3000)]
-        )
+        rate, requests = job.alone(opening, cohort)
         print(f"open_many: {rate:.0f} slides/s, with {requests:.1f} requests for each")
 
 
