@@ -38,6 +38,11 @@ pub fn threads_from_env() -> Result<Option<usize>> {
     })
 }
 
+/// Whether a variable's value turns its switch on.
+pub fn is_on(value: &str) -> bool {
+    !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off")
+}
+
 /// `TILECACHE_TIMEOUT`, or a minute.
 pub fn timeout_from_env() -> Result<Duration> {
     let given = variable("TILECACHE_TIMEOUT", |text| {

@@ -10,7 +10,7 @@ use tilecache_protocol::environment::Environment;
 use tilecache_protocol::fork::PerProcess;
 use tilecache_protocol::settings::timeout_from_env;
 use tilecache_protocol::url::Url;
-use tilecache_protocol::{Error, Result};
+use tilecache_protocol::{Error, Result, hash};
 
 use crate::disk::Kept;
 use crate::lock;
@@ -155,8 +155,7 @@ impl Caller {
         };
         let (objects, prefixes) = self.network.wait(listing, self.check)?;
 
-        let objects =
-            objects.iter().map(|found| (&found.location, Some(crate::hash(Version::of(found)))));
+        let objects = objects.iter().map(|found| (&found.location, Some(hash(Version::of(found)))));
         let mut folders =
             HashMap::<_, BTreeMap<_, _>>::from([(folder.to_path_buf(), BTreeMap::new())]);
         for (key, stamp) in objects.chain(prefixes.iter().map(|prefix| (prefix, None))) {

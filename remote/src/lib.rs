@@ -24,7 +24,6 @@ mod services;
 mod store;
 mod transport;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use caller::{Caller, Listed};
@@ -32,10 +31,6 @@ pub use disk::Kept;
 pub use download::{Download, merge};
 pub use network::Network;
 pub use object::{Object, Piece};
-
-fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
-}
 
 /// All that is kept under a lock here is a cache, which no panic leaves wrong.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -9,14 +9,14 @@ use bytes::Bytes;
 use object_store::ObjectMeta;
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::url::Url;
-use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_protocol::{Error, ErrorKind, Result, hash};
 
 use crate::disk::{Disk, Kept};
 use crate::failure::{Cause, Failure, Outcome};
+use crate::lock;
 use crate::network::Network;
 use crate::pieces::{Cell, PIECE_BYTES};
 use crate::store::{Location, Store};
-use crate::{hash, lock};
 
 /// A read that goes through a file gets more pieces with each request, up to so many.
 const MOST_AHEAD: u64 = 64;

@@ -13,14 +13,15 @@ use object_store::list::PaginatedListOptions;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 use tilecache_protocol::environment::Environment;
+use tilecache_protocol::hash;
 use tilecache_protocol::url::{Service, Url};
 use tokio::sync::Semaphore;
 
 use crate::counters::Counters;
 use crate::failure::{Cause, Failure, Outcome};
+use crate::lock;
 use crate::services::{self, Bucket};
 use crate::transport::{Pool, Settings, Transport};
-use crate::{hash, lock};
 
 /// What may be on its way from one host: so many requests, and so many bytes.
 const MOST_REQUESTS: u64 = 512;

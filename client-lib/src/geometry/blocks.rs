@@ -5,9 +5,8 @@
 //! uses of a tile come within one window, and a batch draws on all the blocks that a window holds.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use tilecache_protocol::{Error, Result, SLOT_BYTES};
+use tilecache_protocol::{Error, Result, SLOT_BYTES, hash};
 
 use super::cutout::Cutout;
 use super::patch::{Patch, ReadOptions};
@@ -91,8 +90,7 @@ impl Blocks {
         let cutout = &plan.cutout;
         let level = cutout.level();
         let position = std::array::from_fn(|axis| block_of(cutout, axis).0);
-        let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        let image = hasher.hash_one((cutout.image.path().as_os_str(), cutout.image.numbers().own));
+        let image = hash((cutout.image.path().as_os_str(), cutout.image.numbers().own));
         let key = Key { image, level: cutout.level_key(), plane: cutout.plane, position };
         let number = *self.numbers.entry(key).or_insert_with(|| {
             let bounds = [(u32::MAX, 0); 3];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tilecache_protocol::Result;
 use tilecache_protocol::address::Address;
-use tilecache_protocol::settings::timeout_from_env;
+use tilecache_protocol::settings::{is_on, timeout_from_env};
 
 /// How to reach a daemon.
 #[derive(Clone, Debug)]
@@ -27,9 +27,7 @@ impl ConnectOptions {
         Ok(Self {
             address: Address::from_env(),
             timeout: timeout_from_env()?,
-            autostart: variable("TILECACHE_AUTOSTART").is_none_or(|value| {
-                !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off")
-            }),
+            autostart: variable("TILECACHE_AUTOSTART").is_none_or(|value| is_on(&value)),
             quiet: false,
         })
     }

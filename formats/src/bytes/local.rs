@@ -6,9 +6,10 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
+use tilecache_protocol::hash;
 use tilecache_remote::Kept;
 
-use super::source::{ByteSource, Bytes, Entry, Listed, Version, hash};
+use super::source::{ByteSource, Bytes, Entry, Listed, Version};
 use crate::error::{from_io, unsupported};
 use crate::{Caller, Result};
 

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tilecache_protocol::hash;
 use tilecache_protocol::url::{Service, Url, is_url};
 use tilecache_remote::{Caller, Download, Object};
 
-use super::source::{ByteSource, Bytes, Entry, Listed, Version, hash};
+use super::source::{ByteSource, Bytes, Entry, Listed, Version};
 use super::watch;
 use crate::{Error, ErrorKind, Result};
 

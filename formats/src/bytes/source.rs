@@ -1,16 +1,11 @@
 //! What a source of bytes implements.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tilecache_remote::Object;
 
 use crate::{Caller, Result};
-
-pub fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
-}
 
 /// A place where blobs are kept.
 pub struct ByteSource {

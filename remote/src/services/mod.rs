@@ -10,6 +10,7 @@ use std::sync::Arc;
 use object_store::list::PaginatedListStore;
 use object_store::{ObjectStore, RetryConfig};
 use tilecache_protocol::environment::Environment;
+use tilecache_protocol::settings::is_on;
 use tilecache_protocol::url::{Service, Url};
 
 use crate::failure::{Cause, Failure, Outcome};
@@ -37,7 +38,7 @@ fn no_retries() -> RetryConfig {
 /// Whether `TILECACHE_ANONYMOUS` or one of a service's own `switches` is on.
 fn is_anonymous(environment: &Environment, switches: &[&str]) -> bool {
     let value = environment.get("TILECACHE_ANONYMOUS").or(environment.first(switches));
-    value.is_some_and(|value| !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off"))
+    value.is_some_and(is_on)
 }
 
 /// `None` for a web server. A `region` that a server has named goes before the job's.

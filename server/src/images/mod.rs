@@ -4,7 +4,6 @@ mod image;
 mod known;
 mod open;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,7 +12,7 @@ use tilecache_formats::{Blob, Caller, Source, open_blob};
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{Answer, Opened, Query, Question};
 use tilecache_protocol::url::is_url;
-use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_protocol::{Error, ErrorKind, Result, hash};
 use tilecache_remote::Network;
 
 pub use self::image::Image;
@@ -23,10 +22,6 @@ use crate::lock::{Kind, Lock};
 
 /// How often a file may change while one question about it is answered.
 const ATTEMPTS: usize = 4;
-
-pub fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
-}
 
 /// What a job knows an object by.
 fn url_key(query: &Query) -> Key {

@@ -10,9 +10,9 @@ use tilecache_protocol::arena::Arena;
 use tilecache_protocol::mailbox::{Pattern, Purpose, Request};
 use tilecache_protocol::message::{Query, Question};
 use tilecache_protocol::url::Url;
-use tilecache_protocol::{ImageKind, TileKey};
+use tilecache_protocol::{ImageKind, TileKey, hash};
 
-use crate::images::{Image, hash};
+use crate::images::Image;
 use crate::peers::Peer;
 use crate::scheduler::{Class, Job, Needs, PeerId, Reach, RunId, Span, Wanted};
 use crate::store::Stay;

@@ -1,12 +1,12 @@
 //! Folders and globs among a command's files.
 
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::thread::ScopedJoinHandle;
 
 use tilecache_client::{Error, ErrorKind, Result};
 use tilecache_formats::{Caller, find_slides, is_listing};
 use tilecache_protocol::url::{is_url, resolve};
+
+use crate::threads::together;
 
 pub struct Files {
     pub paths: Vec<PathBuf>,
@@ -48,15 +48,6 @@ pub fn each<'a, T: Send>(
     work: &'a (impl Fn(&Path) -> T + Sync),
 ) -> impl Iterator<Item = (&'a PathBuf, T)> {
     const TOGETHER: usize = 64;
-    let together = if paths.iter().any(|path| is_url(path)) { TOGETHER } else { 1 };
-    paths.chunks(together).flat_map(move |paths| {
-        std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                paths.iter().map(|path| scope.spawn(move || (path, work(path)))).collect();
-            let join = |thread: ScopedJoinHandle<_>| {
-                thread.join().unwrap_or_else(|panic| resume_unwind(panic))
-            };
-            threads.into_iter().map(join).collect::<Vec<_>>()
-        })
-    })
+    let count = if paths.iter().any(|path| is_url(path)) { TOGETHER } else { 1 };
+    paths.chunks(count).flat_map(move |paths| paths.iter().zip(together(paths, |path| work(path))))
 }

@@ -15,6 +15,7 @@ mod report;
 mod save;
 mod serve;
 mod stats;
+mod threads;
 mod verify;
 mod warm;
 

@@ -1,6 +1,5 @@
 //! `tilecache warm`
 
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -11,6 +10,7 @@ use tilecache_protocol::url::is_url;
 
 use crate::files;
 use crate::image::Choice;
+use crate::threads::together;
 
 /// Tiles in each step of a slide, along x and y.
 const STEP: [u32; 2] = [64, 4];
@@ -83,15 +83,7 @@ fn is_kept(image: &Image, stats: &Stats) -> bool {
 
 /// Warms steps together, so that a server always has requests.
 fn warm_all(client: &Client, steps: &[Step]) -> Result<()> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = steps
-            .iter()
-            .map(|(patch, options, _)| scope.spawn(|| client.warm(patch, options)))
-            .collect();
-        threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
-    })
+    together(steps, |(patch, options, _)| client.warm(patch, options)).into_iter().collect()
 }
 
 /// Why more would push out of the disk cache what was warmed since the `start`, if it would.

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use dicom_dictionary_std::tags;
 use lru::LruCache;
 use tilecache_protocol::fork::PerProcess;
+use tilecache_protocol::hash;
 use tilecache_protocol::url::is_url;
 
 use super::elements::is_dicom;
@@ -67,7 +68,7 @@ static LISTINGS: LazyLock<Mutex<LruCache<PathBuf, Arc<Listing>>>> =
 static TURNS: PerProcess<Mutex<HashMap<u64, Weak<Mutex<()>>>>> = PerProcess::new();
 
 fn turn_at(files: &[(PathBuf, u64)]) -> Arc<Mutex<()>> {
-    let key = bytes::hash(files);
+    let key = hash(files);
     let mut turns = TURNS.get().lock().unwrap_or_else(PoisonError::into_inner);
     turns.retain(|_, turn| turn.strong_count() > 0);
     let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
