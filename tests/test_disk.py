@@ -167,6 +167,12 @@ def test_a_daemon_s_own_folder_serves_jobs_that_name_none(web, tmp_path):
     assert stats["disk_written_bytes"] > 0 and segments(tmp_path / "own")
 
 
+def test_serve_takes_the_folder_and_its_budget_as_flags(web, tmp_path):
+    with_flags = "sh", "-c", f'exec "$@" --disk {tmp_path}/own --disk-size 9M', "-"
+    _, stats = read_anew(f"{web.url}/a.svs", prefix=with_flags)
+    assert stats["disk_size"] == 9 * MIB and segments(tmp_path / "own")
+
+
 def test_files_are_kept_only_under_the_mounts(web, sample, disk, monkeypatch):
     path = web.folder / "a.svs"
     assert read_anew(path)[1]["disk_written_bytes"] == 0
