@@ -11,12 +11,21 @@ pub enum Access {
     Cropped,
     /// Only those pixels, however large their chunk is: they are stored as they are.
     Direct,
-    /// Whole chunks, and the first read goes through the whole file to check it.
-    Streamed,
+    /// Whole stretches of a stream, and the first read goes through the whole file to check it.
+    Streamed(Stretch),
     /// Whole chunks, by a library that does its own reading as it decodes.
     Opaque,
     /// Only those pixels, by such a library.
     Painted,
+}
+
+/// What lies between two places where a stream can be entered: whole slices of some planes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    /// Its extent along x.
+    pub slices: u32,
+    /// Its planes. The first is a multiple of this.
+    pub planes: u32,
 }
 
 /// What reading a level takes. Memory is counted for each decoded byte.

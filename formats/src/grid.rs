@@ -6,10 +6,12 @@ use tilecache_protocol::halved_tile;
 
 use crate::bytes::MERGED_GAP;
 use crate::description::{Access, Cost, Description};
-use crate::{Halving, Level, Region};
+use crate::{Halving, Level, Region, gzipped};
 
 /// Tiles side by side in a unit of [`Access::Direct`]. They share the rows that are read.
 const DIRECT_TILES: u32 = 16;
+/// The most of a stretch that a read of [`Access::Streamed`] may keep outside the arena.
+pub const STRETCH_BYTES: u32 = 64 << 20;
 
 /// How a level is cut, and what decoding it takes.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +74,13 @@ impl Grid {
         };
         let [width, height, depth] = grid.unit().map(|side| side as f32);
         let row = width * pixel_bytes as f32;
+        if let Access::Streamed(stretch) = cost.access {
+            let bytes = row * height * depth * stretch.planes as f32;
+            let loaded = (bytes * cost.working).min(gzipped::LOADED_BYTES as f32);
+            grid.stored_bytes = gzipped::INPUT_BYTES as u32;
+            grid.working_bytes = (bytes as u32).min(STRETCH_BYTES) + loaded as u32;
+            return grid;
+        }
         // What lies between the rows is read along with them.
         let between = match cost.access {
             Access::Direct => (level.chunk[0] as f32 * pixel_bytes as f32 - row).max(0.0),
@@ -96,7 +105,16 @@ impl Grid {
                 let across = (self.chunk[0].div_ceil(tile[0])).min(DIRECT_TILES);
                 [across * tile[0], tile[1], tile[2]]
             }
+            Access::Streamed(stretch) => [stretch.slices, self.size[1], self.size[2]],
             _ => from_fn(|axis| tile[axis].max(self.chunk[axis])),
+        }
+    }
+
+    /// The planes that are decoded together.
+    pub fn unit_planes(&self) -> u32 {
+        match self.access {
+            Access::Streamed(stretch) => stretch.planes,
+            _ => 1,
         }
     }
 

@@ -15,6 +15,7 @@ mod description;
 mod error;
 mod find;
 mod grid;
+mod gzipped;
 mod layout;
 pub mod limits;
 mod order;
@@ -26,13 +27,14 @@ mod srgb;
 #[cfg(feature = "turbojpeg")]
 pub mod synthetic;
 mod tiling;
+mod voxels;
 
 pub use bytes::{Blob, Fetched, Identity, read_file};
 pub use codec::codecs;
 pub use decode::{Target, Workspace};
-pub use description::{Access, Description};
+pub use description::{Access, Description, Stretch};
 pub use find::{find_files, find_slides, is_listing};
-pub use grid::Grid;
+pub use grid::{Grid, STRETCH_BYTES};
 pub use layout::open_blob;
 pub use layout::openslide::{find_openslide, openslide_version};
 pub use recipe::{Progress, Recipe};
@@ -44,6 +46,7 @@ use tilecache_protocol::{
     ImageNumbers, Level, Metadata, Result, SampleType, Selection,
 };
 pub use tilecache_remote::Caller;
+pub use voxels::Rows;
 
 #[doc(hidden)]
 pub use codec::bare;

@@ -7,11 +7,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::codec::{Codec, Encoding, gzip};
-use crate::order::ByteOrder;
+use crate::Result;
+use crate::codec::{Codec, Encoding};
+use crate::gzipped::{Gzipped, Pass};
 use crate::region::{Cells, Region};
 use crate::sound::StreamId;
-use crate::{Result, SampleType};
+use crate::voxels::Storage;
 
 /// How to get a region's pixels, or to get further with them.
 pub struct Recipe(pub(crate) Method);
@@ -20,8 +21,8 @@ pub enum Method {
     Chunks(Chunks),
     Redraw(Redraw),
     Voxels(Voxels),
-    /// The next stretch of a gzip file, in which the voxels' offsets count inflated bytes.
-    Inflate(Voxels, Range<u64>, Arc<gzip::Index>),
+    /// The next bytes of a gzip file.
+    Inflate(Arc<Gzipped>, Range<u64>),
     /// Writes the region's packed pixels, and reads what it likes.
     Opaque(Painter),
 }
@@ -41,9 +42,19 @@ impl Recipe {
                 stored.flat_map(Chunks::ranges).collect()
             }
             Method::Voxels(voxels) => (0..voxels.slices).map(|slice| voxels.range(slice)).collect(),
-            Method::Inflate(_, input, _) => vec![input.clone()],
+            Method::Inflate(_, input) => vec![input.clone()],
             Method::Opaque(_) => Vec::new(),
         }
+    }
+
+    /// For a stream, all that its read inflates: the stretch that was asked for, and the rest.
+    pub fn inflated(
+        &self,
+        progress: &Progress,
+    ) -> Option<(Vec<Region>, impl Iterator<Item = Region> + use<'_>)> {
+        let Method::Inflate(file, _) = &self.0 else { return None };
+        let pass = progress.pass.as_ref()?;
+        Some((file.own_regions(pass).collect(), file.other_regions(pass)))
     }
 
     /// Whether its decode never waits, and gives all of the region unless a hint was wrong.
@@ -157,15 +168,7 @@ pub struct Voxels {
     pub slice_bytes: u64,
     pub run_bytes: usize,
     pub slices: usize,
-    pub row_bytes: usize,
-    /// The axis, x or z, along which the slices follow each other.
-    pub slow: usize,
-    /// Channels side by side in each voxel.
-    pub interleaved: usize,
-    pub sample: SampleType,
-    pub order: ByteOrder,
-    /// Slope and intercept, if they change the values. The result is `f32`.
-    pub scale: Option<(f64, f64)>,
+    pub storage: Storage,
 }
 
 impl Voxels {
@@ -189,7 +192,7 @@ pub struct Progress {
     /// A redraw's areas that are not yet planned to their end, and its stack.
     pub(crate) areas: Vec<Area>,
     pub(crate) pictures: Vec<Picture>,
-    pub(crate) inflating: Option<Box<Inflating>>,
+    pub(crate) pass: Option<Box<Pass>>,
 }
 
 pub struct Area {
@@ -207,24 +210,4 @@ pub struct Picture {
     /// For each pixel, its samples multiplied by its opacity, and then that, from 0 to 1. Empty
     /// while all is transparent.
     pub values: Vec<f32>,
-}
-
-#[derive(Default)]
-pub struct Inflating {
-    pub inflater: gzip::Inflater,
-    /// The slices that are whole, and the bytes that the next one has.
-    pub slices: usize,
-    pub filled: usize,
-    /// The latest slices, on their way to the target.
-    pub loaded: Vec<u8>,
-}
-
-impl Inflating {
-    /// The offset of the next inflated byte that is needed. Past the voxels, that is the last.
-    pub fn wanted(&self, voxels: &Voxels) -> u64 {
-        match self.slices < voxels.slices {
-            true => voxels.range(self.slices).start + self.filled as u64,
-            false => u64::MAX,
-        }
-    }
 }

@@ -54,6 +54,13 @@ impl Region {
         Self { start, end, ..*self }
     }
 
+    /// What it shares with the box of `other`. That alone may be empty.
+    pub(crate) fn overlap(&self, other: &Self) -> Self {
+        let start = from_fn(|axis| self.start[axis].max(other.start[axis]));
+        let end = from_fn(|axis| self.end[axis].min(other.end[axis]));
+        Self { start, end, ..*self }
+    }
+
     /// The positions of the cells that the region touches, in a grid of cells of `shape`.
     pub fn cells(&self, shape: [u32; 3]) -> Cells {
         let first: [u32; 3] = from_fn(|axis| self.start[axis] / shape[axis]);

@@ -12,7 +12,7 @@ use crate::layout::{self, Layout};
 use crate::srgb::{self, Converter};
 use crate::{
     Access, AssociatedImage, Blob, Caller, Description, Fetched, Metadata, OpenSlideSearch,
-    Progress, Recipe, Region, Result, Selection, Target, Workspace, decode, limits, tiling,
+    Progress, Recipe, Region, Result, Rows, Selection, Target, Workspace, decode, limits, tiling,
 };
 
 /// An opened slide or volume. Any number of threads can read it at once.
@@ -150,6 +150,19 @@ impl Source {
             converter.convert(target.bytes());
         }
         Ok(())
+    }
+
+    /// In place of [`Self::decode`] for [`Access::Streamed`]: shows `sink` the rows of all that
+    /// [`Recipe::inflated`] names. They are known to be right only once the read is done.
+    pub fn inflate(
+        &self,
+        recipe: &Recipe,
+        fetched: &Fetched,
+        progress: &mut Progress,
+        sink: &mut dyn FnMut(&Rows),
+    ) -> Result<()> {
+        decode::inflate(recipe, fetched, progress, sink)
+            .map_err(|error| error.at(self.file.path().display()))
     }
 
     /// Takes a region through all steps, on this thread, and returns its packed pixels.

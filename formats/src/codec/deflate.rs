@@ -1,7 +1,6 @@
 //! Deflate, in a zlib stream.
 
-use miniz_oxide::inflate::{TINFLStatus, decompress_slice_iter_to_slice};
-
+use super::zlib::{State, Wrapper};
 use super::{Codec, Method, WHOLE};
 
 pub const CODEC: Codec = Codec {
@@ -13,12 +12,11 @@ pub const CODEC: Codec = Codec {
 };
 
 fn expand(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
-    match decompress_slice_iter_to_slice(out, std::iter::once(stream), true, false) {
-        Ok(written) => Ok(written),
-        Err(TINFLStatus::HasMoreOutput) => Ok(out.len()),
-        Err(TINFLStatus::Adler32Mismatch) => {
-            Err("the checksum is wrong: the stream is corrupt".into())
-        }
-        Err(_) => Err("the stream is truncated or corrupt".into()),
+    let step = State::new(Wrapper::Zlib).inflate(stream, out);
+    let step = step.map_err(|cause| format!("the stream is corrupt: {cause}"))?;
+    let has_more_than_fits = step.written == out.len() && step.read < stream.len();
+    if !step.has_ended && !has_more_than_fits {
+        return Err("the stream is truncated or corrupt".into());
     }
+    Ok(step.written)
 }

@@ -11,6 +11,7 @@ mod lzw;
 mod packbits;
 pub mod uncompressed;
 mod webp;
+pub mod zlib;
 mod zstd;
 
 pub use self::bytewise::wrong_size;

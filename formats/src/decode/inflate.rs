@@ -1,50 +1,63 @@
-//! Voxels of a gzipped array. Only the checksum at a file's end shows that any of it is right, so
-//! the first read of a file goes on to there.
+//! Voxels of a gzipped array.
 
-use super::target::Target;
-use super::voxels::{self, GROUP};
-use crate::codec::gzip::Index;
-use crate::recipe::{Inflating, Voxels};
+use crate::codec::sized;
+use crate::gzipped::{Gzipped, Pass};
+use crate::voxels::Rows;
 use crate::{Fetched, Result};
 
-/// What is inflated at once of the data that is passed over.
-const SKIPPED_BYTES: usize = 256 << 10;
+/// What is inflated at once of the data before and after the voxels.
+const SKIPPED_BYTES: u64 = 64 << 10;
 
-/// Inflates as far as the fetched bytes go. True once the target is full and the file is sound.
-pub fn decode(
-    stored: &Voxels,
-    index: &Index,
+/// Inflates as far as the fetched bytes go, and shows all rows to `sink`. True once the pass is over:
+/// only then are they known to be right.
+pub fn run(
+    file: &Gzipped,
     fetched: &Fetched,
-    state: &mut Inflating,
-    target: &mut Target,
+    pass: &mut Pass,
+    sink: &mut dyn FnMut(&Rows),
 ) -> Result<bool> {
-    let pitch = voxels::pitch(stored);
-    state.loaded.resize(GROUP.min(stored.slices) * pitch, 0);
-    let mut skipped = vec![0; SKIPPED_BYTES];
-    while state.slices < stored.slices || !index.is_sound() {
-        let wanted = state.wanted(stored);
-        let inflater = &mut state.inflater;
-        index.skip_towards(inflater, wanted);
-        let is_wanted = inflater.output == wanted;
-        let out = if is_wanted {
-            &mut state.loaded[state.slices % GROUP * pitch..][state.filled..stored.run_bytes]
-        } else {
-            let left = wanted.min(index.next_point(inflater)) - inflater.output;
-            &mut skipped[..left.min(SKIPPED_BYTES as u64) as usize]
+    let end = file.offset(pass.stretches.end);
+    while pass.inflater.output < end || pass.is_check {
+        let input = fetched.starting_at(pass.inflater.input);
+        let has_stepped = match file.bytes.contains(&pass.inflater.output) {
+            true => load(file, input, pass, sink)?,
+            false => skip(file, input, pass)?,
         };
-        let input = fetched.starting_at(inflater.input);
-        let Some(written) = index.inflate(inflater, input, out)? else { return Ok(false) };
-        if is_wanted {
-            state.filled += written;
+        if pass.inflater.has_ended() {
+            file.note_end(&pass.inflater)?;
+            break;
         }
-        if state.filled == stored.run_bytes {
-            let first = state.slices / GROUP * GROUP;
-            state.filled = 0;
-            state.slices += 1;
-            if state.slices == stored.slices.min(first + GROUP) {
-                voxels::place(stored, first..state.slices, &mut state.loaded, target);
-            }
+        if !has_stepped {
+            return Ok(false);
         }
     }
     Ok(true)
+}
+
+fn load(
+    file: &Gzipped,
+    input: &[u8],
+    pass: &mut Pass,
+    sink: &mut dyn FnMut(&Rows),
+) -> Result<bool> {
+    let region = file.rows_at(pass.inflater.output - pass.filled as u64);
+    let slices = region.shape()[0];
+    let run_bytes = file.storage.run_bytes(&region);
+    let pitch = file.storage.pitch(&region);
+    let loaded = sized(&mut pass.loaded, slices * pitch);
+    let out = &mut loaded[pass.filled / run_bytes * pitch..][pass.filled % run_bytes..run_bytes];
+    let Some(written) = pass.inflater.step(input, file.file_bytes, out)? else { return Ok(false) };
+    pass.filled += written;
+    if pass.filled == slices * run_bytes {
+        pass.filled = 0;
+        file.note_place(&pass.inflater);
+        sink(&Rows::new(&file.storage, region, loaded));
+    }
+    Ok(true)
+}
+
+fn skip(file: &Gzipped, input: &[u8], pass: &mut Pass) -> Result<bool> {
+    let before = file.bytes.start.checked_sub(pass.inflater.output).unwrap_or(SKIPPED_BYTES);
+    let out = sized(&mut pass.loaded, before.min(SKIPPED_BYTES) as usize);
+    Ok(pass.inflater.step(input, file.file_bytes, out)?.is_some())
 }

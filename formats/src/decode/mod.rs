@@ -1,15 +1,15 @@
 //! Turns a recipe and its bytes into pixels. Nothing here reads a file.
 
+mod array;
 mod chunks;
 pub mod framing;
 mod inflate;
 mod redraw;
 mod target;
-mod voxels;
 
 pub use self::target::{Target, Workspace};
 use crate::recipe::{Method, Progress, Recipe};
-use crate::{Fetched, Result};
+use crate::{Error, Fetched, Result, Rows};
 
 pub fn decode(
     recipe: &Recipe,
@@ -34,18 +34,31 @@ pub fn decode(
             progress.areas.is_empty()
         }
         Method::Voxels(stored) => {
-            voxels::decode(stored, fetched, workspace, target);
+            array::decode(stored, fetched, workspace, target);
             true
         }
-        Method::Inflate(stored, _, index) => {
-            let inflating = progress.inflating.get_or_insert_default();
-            inflate::decode(stored, index, fetched, inflating, target)
-                .inspect_err(|error| index.note_damage(error))?
+        Method::Inflate(..) => {
+            return inflate(recipe, fetched, progress, &mut |rows| rows.copy_to(target));
         }
         Method::Opaque(paint) => {
             paint(target.bytes())?;
             true
         }
     };
+    Ok(())
+}
+
+/// Follows the recipe of a stream, and shows `sink` all rows that it passes.
+pub fn inflate(
+    recipe: &Recipe,
+    fetched: &Fetched,
+    progress: &mut Progress,
+    sink: &mut dyn FnMut(&Rows),
+) -> Result<()> {
+    let (Method::Inflate(file, _), Some(pass)) = (&recipe.0, &mut progress.pass) else {
+        return Err(Error::invalid("it is no stream"));
+    };
+    progress.is_done =
+        inflate::run(file, fetched, pass, sink).inspect_err(|error| file.note_damage(error))?;
     Ok(())
 }

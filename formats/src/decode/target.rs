@@ -6,7 +6,7 @@ use crate::codec::{self, Strided};
 /// Where a region's pixels go: interleaved samples, x fastest.
 pub struct Target<'a> {
     bytes: &'a mut [u8],
-    pub(super) region: Region,
+    pub(crate) region: Region,
     pub(super) pixel_bytes: usize,
 }
 

@@ -6,9 +6,10 @@ use super::interface::Layout;
 use crate::codec::gzip;
 use crate::description::{Access, Cost, Description};
 use crate::error::damaged;
+use crate::gzipped::Gzipped;
 use crate::order::ByteOrder;
 use crate::recipe::{Method, Progress, Recipe, Voxels};
-use crate::sound::StreamId;
+use crate::voxels::Storage;
 use crate::{
     Blob, Colouring, Details, ImageInfo, ImageKind, ImageNumbers, Level, Region, Result,
     SampleType, limits,
@@ -16,10 +17,8 @@ use crate::{
 
 /// A chunk's extent along x, y and z, where it does not span the axis.
 const CHUNK: [u32; 3] = [48, 32, 32];
-/// A gzipped chunk spans as many rows as fit here, since they are inflated anyway.
+/// A gzipped chunk spans as many rows as fit here. Saved handles rely on that.
 const GZIP_CHUNK_BYTES: u64 = 64 << 20;
-/// What one recipe takes of a gzip file.
-const GZIP_INPUT_BYTES: u64 = 1 << 20;
 
 /// What a header says of its array.
 pub struct Header {
@@ -40,15 +39,14 @@ pub struct Header {
 }
 
 struct Array {
-    header: Header,
+    offset: u64,
     description: Description,
-    /// The axis, x or z, along which the file's slices follow each other.
-    slow: usize,
-    row_bytes: u64,
-    gzip: Option<Arc<gzip::Index>>,
+    storage: Storage,
+    gzipped: Option<Arc<Gzipped>>,
 }
 
-pub fn open(file: &Blob, header: Header, gzipped: bool) -> Result<Box<dyn Layout>> {
+/// One that `is_gzipped` has i fastest.
+pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Layout>> {
     let [i, j, k] = header.shape;
     let planes = u128::from(header.volumes) * u128::from(header.interleaved);
     if header.shape.contains(&0) || planes == 0 {
@@ -69,7 +67,13 @@ pub fn open(file: &Blob, header: Header, gzipped: bool) -> Result<Box<dyn Layout
     limits::check("a chunk's size in bytes", band_bytes, limits::CHUNK_BYTES)?;
     let mut chunk = CHUNK;
     chunk[2 - slow] = size[2 - slow];
-    if gzipped {
+    if is_gzipped {
+        let file_bytes = file.data().len();
+        if end / gzip::BEST_RATIO > file_bytes {
+            return Err(damaged!(
+                "the file is truncated: its header needs {end} bytes, which {file_bytes} cannot inflate to"
+            ));
+        }
         chunk[1] *= (GZIP_CHUNK_BYTES / band_bytes).clamp(1, 1 << 20) as u32;
     } else {
         file.data().check_range(header.offset, end - header.offset)?;
@@ -81,13 +85,23 @@ pub fn open(file: &Blob, header: Header, gzipped: bool) -> Result<Box<dyn Layout
         seams: [1; 2],
         downsample: 1.0,
     };
+    let storage = Storage {
+        row_bytes: row_bytes as usize,
+        slow,
+        interleaved: header.interleaved as usize,
+        sample: header.sample,
+        order: header.order,
+        scale: header.scale,
+    };
+    let gzipped = is_gzipped
+        .then(|| Arc::new(Gzipped::new(file.data(), storage, size, header.offset..end, CHUNK[0])));
     // Slices are loaded in groups that are up to half of a chunk.
     let stored = header.interleaved as f32;
-    let cost = match gzipped {
-        true => {
-            Cost { access: Access::Streamed, stored: 0.05, working: stored / 2.0, halved: None }
+    let cost = match &gzipped {
+        Some(file) => {
+            Cost { access: Access::Streamed(file.stretch), stored, working: 1.0, halved: None }
         }
-        false => Cost { access: Access::Cropped, stored, working: stored / 2.0, halved: None },
+        None => Cost { access: Access::Cropped, stored, working: stored / 2.0, halved: None },
     };
     let description = Description {
         info: ImageInfo {
@@ -103,36 +117,26 @@ pub fn open(file: &Blob, header: Header, gzipped: bool) -> Result<Box<dyn Layout
             affine: Some(Box::new(header.affine)),
         },
         details: Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() },
-        codec: if gzipped { "gzip" } else { "uncompressed" },
+        codec: if is_gzipped { "gzip" } else { "uncompressed" },
         costs: vec![cost],
     };
-    let gzip = gzipped.then(|| {
-        let unit = row_bytes * j * u64::from(CHUNK[slow]);
-        let file_bytes = file.data().len();
-        let id = StreamId::new(file.data(), &(0..file_bytes));
-        Arc::new(gzip::Index::new(header.offset, end, unit, file_bytes, id))
-    });
-    Ok(Box::new(Array { header, description, slow, row_bytes, gzip }))
+    Ok(Box::new(Array { offset: header.offset, description, storage, gzipped }))
 }
 
 impl Array {
     /// The region's rows are read whole, in one piece from each slice.
     fn voxels(&self, region: &Region) -> Voxels {
-        let Header { offset, interleaved, sample, order, scale, .. } = self.header;
+        let Storage { slow, interleaved, .. } = self.storage;
+        let row_bytes = self.storage.row_bytes as u64;
         let size = self.description.info.levels[0].size.map(u64::from);
-        let volume = region.plane as u64 / interleaved;
-        let slice = volume * size[self.slow] + u64::from(region.start[self.slow]);
+        let volume = (region.plane / interleaved) as u64;
+        let slice = volume * size[slow] + u64::from(region.start[slow]);
         Voxels {
-            start: offset + (slice * size[1] + u64::from(region.start[1])) * self.row_bytes,
-            slice_bytes: size[1] * self.row_bytes,
-            run_bytes: region.shape()[1] * self.row_bytes as usize,
-            slices: region.shape()[self.slow],
-            row_bytes: self.row_bytes as usize,
-            slow: self.slow,
-            interleaved: interleaved as usize,
-            sample,
-            order,
-            scale,
+            start: self.offset + (slice * size[1] + u64::from(region.start[1])) * row_bytes,
+            slice_bytes: size[1] * row_bytes,
+            run_bytes: self.storage.run_bytes(region),
+            slices: region.shape()[slow],
+            storage: self.storage,
         }
     }
 }
@@ -142,19 +146,23 @@ impl Layout for Array {
         &self.description
     }
 
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
-        let voxels = self.voxels(region);
-        let Some(index) = &self.gzip else { return Ok(Recipe(Method::Voxels(voxels))) };
-        index.check_damage()?;
-        let state = progress.inflating.get_or_insert_default();
-        let wanted = state.wanted(&voxels);
-        index.skip_towards(&mut state.inflater, wanted);
-        let start = state.inflater.input;
-        let input = start..file.data().len().min(start + GZIP_INPUT_BYTES);
-        Ok(Recipe(Method::Inflate(voxels, input, index.clone())))
+    fn plan(&self, _: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
+        let Some(file) = &self.gzipped else {
+            return Ok(Recipe(Method::Voxels(self.voxels(region))));
+        };
+        let pass = match &mut progress.pass {
+            Some(pass) => pass,
+            none => none.insert(Box::new(file.begin(region)?)),
+        };
+        Ok(Recipe(Method::Inflate(file.clone(), file.input(pass))))
     }
 
     fn weight(&self) -> usize {
-        self.gzip.as_deref().map_or(0, gzip::Index::weight)
+        self.gzipped.as_deref().map_or(0, Gzipped::weight)
+    }
+
+    /// Its seek points would be lost.
+    fn is_slow_to_open(&self) -> bool {
+        self.weight() > 0
     }
 }

@@ -11,6 +11,9 @@ use crate::error::{damaged, unsupported};
 use crate::order::ByteOrder;
 use crate::{Blob, Caller, Result, SampleType, bytes};
 
+/// What is read at once of a gzip file whose first bytes do not give the header.
+const HEADER_INPUT_BYTES: u64 = 128 << 10;
+
 /// Where a version of the header keeps its fields.
 struct Version {
     size: usize,
@@ -191,7 +194,7 @@ fn inflate_header(file: &Blob) -> Result<Vec<u8>> {
         if inflater.step(&input, file.len(), out)?.is_some() {
             input.drain(..(inflater.input - start) as usize);
         } else {
-            input = file.read_range(start..file.len().min(start + gzip::HEADER_BYTES as u64))?;
+            input = file.read_range(start..file.len().min(start + HEADER_INPUT_BYTES))?;
         }
     }
     header.truncate(inflater.output as usize);

@@ -33,6 +33,8 @@ pub struct Store {
     pub usage: Usage,
     policy: Lock<Policy>,
     pins: AtomicUsize,
+    /// Pins and reserved drafts. Neither runs out, so together they have half the arena.
+    lent: AtomicUsize,
     evictions: AtomicU64,
 }
 
@@ -43,6 +45,7 @@ impl Store {
             policy: Lock::new(Kind::Store, Policy::new(arena.slots())),
             arena,
             pins: AtomicUsize::new(0),
+            lent: AtomicUsize::new(0),
             evictions: AtomicU64::new(0),
         }
     }
@@ -61,7 +64,7 @@ impl Store {
 
     /// Whether views have less than their half of the arena.
     pub fn may_pin(&self) -> bool {
-        self.pins() < self.arena.slots() / 2
+        self.lent.load(Relaxed) < self.arena.slots() / 2
     }
 
     pub fn pins(&self) -> usize {
@@ -70,13 +73,39 @@ impl Store {
 
     /// Holds a slot that the caller holds once more, for a view. False if there are too many.
     pub fn pin(&self, slot: u32) -> bool {
-        let add = |pins| (pins < self.arena.slots() / 2).then_some(pins + 1);
-        self.pins.fetch_update(Relaxed, Relaxed, add).is_ok() && self.usage.hold(slot)
+        if !self.lend() {
+            return false;
+        }
+        self.pins.fetch_add(1, Relaxed);
+        self.usage.hold(slot)
     }
 
     pub fn unpin(&self, slot: u32) {
         self.usage.release(slot);
         self.pins.fetch_sub(1, Relaxed);
+        self.lent.fetch_sub(1, Relaxed);
+    }
+
+    fn lend(&self) -> bool {
+        let add = |lent| (lent < self.arena.slots() / 2).then_some(lent + 1);
+        self.lent.fetch_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    /// A slot to write, that may be kept while storage is read.
+    pub fn reserve(&self) -> Option<Draft> {
+        if !self.lend() {
+            return None;
+        }
+        let draft = self.allocate(1).pop();
+        if draft.is_none() {
+            self.end_reservations(1);
+        }
+        draft
+    }
+
+    /// So many reserved slots are about to be published or discarded.
+    pub fn end_reservations(&self, count: usize) {
+        self.lent.fetch_sub(count, Relaxed);
     }
 
     /// Up to `count` slots to write: fewer if the others are in use.

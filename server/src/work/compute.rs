@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tilecache_formats::{Access, Progress, Region, Target};
-use tilecache_protocol::Result;
+use foldhash::HashMap;
+use tilecache_formats::{Access, Progress, Region, Target, Workspace};
 use tilecache_protocol::arena::Draft;
 use tilecache_protocol::slot::SlotContents;
+use tilecache_protocol::{Result, TileKey};
 
+use super::bricks::{Brick, Bricks, Room};
 use super::courier::Courier;
 use super::fetch::{self, Begun, Load, Order, guarded};
 use super::probe::{Phase, Probe};
 use super::shared::Buffers;
 use super::wish::Waiter;
-use crate::store::{Batch, Written};
+use crate::store::{Batch, Stay, Written};
 
 const SLOT_POLL: Duration = Duration::from_micros(200);
 
@@ -107,42 +109,94 @@ impl Computer<'_> {
             self.courier.end(&order.unit);
         }
         for (order, begun) in others {
-            self.decode_and_cut(order, begun);
+            match order.image.grid(&order.region).access {
+                Access::Streamed(_) => self.inflate(order, begun),
+                _ => self.decode_and_cut(order, begun),
+            }
         }
     }
 
-    /// Takes a read through its remaining recipes.
-    fn decode(&mut self, order: &Order, begun: &mut Begun, pixels: &mut [u8]) -> Result<()> {
+    /// Takes a read through its remaining recipes. `step` follows one.
+    fn follow(
+        &mut self,
+        order: &Order,
+        begun: &mut Begun,
+        mut step: impl FnMut(&mut Begun, &mut Workspace) -> Result<()>,
+    ) -> Result<()> {
         let Order { image, region, .. } = order;
-        let Begun { source, progress, recipe, fetched } = begun;
         let began = Instant::now();
-        let decode = || {
-            let mut target = Target::new(pixels, *region, image.pixel_bytes);
-            self.probe.enter(if recipe.is_complete() { Phase::Computing } else { Phase::Mixed });
+        let follow = || {
+            let is_complete = begun.recipe.is_complete();
+            self.probe.enter(if is_complete { Phase::Computing } else { Phase::Mixed });
             loop {
-                source.decode(
-                    recipe,
-                    fetched,
-                    progress,
-                    &mut self.buffers.workspace,
-                    &mut target,
-                )?;
-                if progress.is_done {
+                step(begun, &mut self.buffers.workspace)?;
+                if begun.progress.is_done {
                     return Ok(());
                 }
                 self.probe.enter(Phase::Mixed);
-                *recipe = source.plan(region, progress)?;
-                *fetched = source.fetch(recipe)?;
+                begun.recipe = begun.source.plan(region, &mut begun.progress)?;
+                begun.fetched = begun.source.fetch(&begun.recipe)?;
             }
         };
-        let result = guarded(|| image.path(), decode);
-        self.courier.shared.images.open.weigh_again(image, source);
-        let counts = &mut self.courier.counts;
-        counts.decoding += began.elapsed();
-        result?;
+        let result = guarded(|| image.path(), follow);
+        self.courier.shared.images.open.weigh_again(image, &begun.source);
+        self.courier.counts.decoding += began.elapsed();
+        result
+    }
+
+    fn decode(&mut self, order: &Order, begun: &mut Begun, pixels: &mut [u8]) -> Result<()> {
+        let Order { image, region, .. } = order;
+        self.follow(order, begun, |Begun { source, progress, recipe, fetched }, workspace| {
+            let mut target = Target::new(pixels, *region, image.pixel_bytes);
+            source.decode(recipe, fetched, progress, workspace, &mut target)
+        })?;
         let chunks = region.cells(image.grid(region).chunk).count();
-        counts.chunks += chunks.saturating_sub(progress.missing.len()) as u64;
+        self.courier.counts.chunks += chunks.saturating_sub(begun.progress.missing.len()) as u64;
         Ok(())
+    }
+
+    /// Reads a stretch of a gzipped volume, or all of it if it is not checked yet.
+    fn inflate(&mut self, mut order: Order, mut begun: Begun) {
+        let shared = self.courier.shared.clone();
+        let image = order.image.clone();
+        let mut bricks = Bricks::new(&shared.store, &image, &order, &begun);
+        let step = |Begun { source, progress, recipe, fetched }: &mut Begun, _: &mut Workspace| {
+            source.inflate(recipe, fetched, progress, &mut |rows| bricks.write(rows))
+        };
+        if let Err(error) = self.follow(&order, &mut begun, step) {
+            drop(bricks);
+            return self.courier.fail(order, &error);
+        }
+        if let Some((own, others)) = begun.recipe.inflated(&begun.progress) {
+            let chunks = |region: Region| region.cells(image.grid(&region).chunk).count() as u64;
+            self.courier.counts.chunks += own.into_iter().chain(others).map(chunks).sum::<u64>();
+        }
+        for ask in order.unit.take_late_asks(|waiter| bricks.has(&waiter.request.key)) {
+            order.waiters.push(ask.what);
+        }
+        // To miss one is to inflate all its stretch again, so they had better go together.
+        let stay = order.stay().max(Stay::OneRound);
+        let mut wanted = HashMap::<TileKey, Vec<Waiter>>::default();
+        for waiter in order.waiters.drain(..) {
+            wanted.entry(waiter.request.key).or_default().push(waiter);
+        }
+        for Brick { part, room } in bricks.take_all() {
+            let contents = contents(&order, &begun, &part);
+            let waiters = wanted.remove(&contents.key).unwrap_or_default();
+            let draft = match room {
+                Room::Slot(draft) => Some(draft),
+                Room::Heap(pixels) => self.slot_for(&contents, &waiters).map(|mut draft| {
+                    draft.pixels()[..pixels.len()].copy_from_slice(&pixels);
+                    draft
+                }),
+            };
+            if let Some(draft) = draft {
+                let written = Batch::from_iter([Written { draft, contents, stay }]);
+                self.courier.publish(written, &[&waiters]);
+            }
+        }
+        self.courier.end(&order.unit);
+        wanted.into_values().flatten().for_each(|waiter| self.courier.resubmit(waiter));
     }
 
     fn decode_and_cut(&mut self, order: Order, mut begun: Begun) {
@@ -186,11 +240,7 @@ impl Computer<'_> {
         for (position, waiters) in wanted.into_iter().chain(spare) {
             let part = region.within(position, shape);
             let contents = contents(&order, begun, &part);
-            let draft = match waiters.is_empty() {
-                true => self.slot_if_useful(&contents),
-                false => self.wait_for_slot(),
-            };
-            if let Some(mut draft) = draft {
+            if let Some(mut draft) = self.slot_for(&contents, &waiters) {
                 // A painted patch fills a fifth of its slots, and has no faster decode to pay for
                 // the rest.
                 if grid.access == Access::Painted {
@@ -202,6 +252,10 @@ impl Computer<'_> {
             }
         }
         self.courier.end(&order.unit);
+    }
+
+    fn slot_for(&self, tile: &SlotContents, waiters: &[Waiter]) -> Option<Draft> {
+        if waiters.is_empty() { self.slot_if_useful(tile) } else { self.wait_for_slot() }
     }
 
     /// A slot that is free to have, for a tile that has more than the arena has of it.

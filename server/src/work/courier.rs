@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tilecache_formats::{Blob, Region};
+use tilecache_formats::{Access, Blob, Region};
 use tilecache_protocol::mailbox::{Purpose, Request};
 use tilecache_protocol::message::{Query, Reply};
 use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
@@ -143,7 +143,7 @@ impl Courier {
         }
     }
 
-    fn resubmit(&mut self, waiter: Waiter) {
+    pub(super) fn resubmit(&mut self, waiter: Waiter) {
         if let Some(peer) = self.still_waiting(&waiter, Instant::now()) {
             self.submit(peer.id(), waiter.unit(), waiter);
         }
@@ -203,8 +203,9 @@ impl Courier {
             image.is_remote && matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound);
         let grid = image.grid(&region);
         let chunks = |region: &Region| region.aligned(grid.chunk, grid.size);
+        let fails_all = has_changed || is_of_server || matches!(grid.access, Access::Streamed(_));
         for mut waiter in waiters {
-            if !has_changed && !is_of_server && chunks(&waiter.region) != chunks(&region) {
+            if !fails_all && chunks(&waiter.region) != chunks(&region) {
                 waiter.is_alone = true;
                 self.resubmit(waiter);
             } else if let Some(peer) = waiter.peer.upgrade() {

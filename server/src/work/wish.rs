@@ -150,10 +150,12 @@ impl Waiter {
 
     /// The key of the unit that it may share with others.
     pub fn unit(&self) -> Option<TileKey> {
-        let shape = self.grid().unit();
+        let grid = self.grid();
+        let shape = grid.unit();
+        let plane = self.request.key.plane / grid.unit_planes() * grid.unit_planes();
         let start = self.row().unwrap_or(self.region).start;
         let position = from_fn(|axis| start[axis] / shape[axis]);
-        (!self.is_alone).then_some(TileKey { position, ..self.request.key })
+        (!self.is_alone).then_some(TileKey { position, plane, ..self.request.key })
     }
 
     pub fn needs(&self) -> Needs {
@@ -177,7 +179,7 @@ impl Waiter {
             working_bytes: grid.working_bytes.saturating_mul(units),
             is_quick: grid.unit() == grid.tile()
                 && matches!(grid.access, Access::Whole | Access::Cropped),
-            goes_first: grid.access == Access::Streamed,
+            goes_first: matches!(grid.access, Access::Streamed(_)),
         }
     }
 }

@@ -75,6 +75,12 @@ pub fn verify(source: &Source) -> Damage {
         (0..3).map(|axis| u64::from(grid.size[axis].div_ceil(grid.chunk[axis]))).product::<u64>()
     };
     let total = grids.iter().map(count).sum::<u64>() * u64::from(planes);
+    if let [Grid { access: Access::Streamed(_), .. }] = *grids {
+        // One checksum covers all of it, and any read checks that.
+        let corner = Region { end: [1; 3], ..Region::default() };
+        let first = source.read(&corner, &mut Workspace::default()).err();
+        return Damage { chunks: total, bad: if first.is_some() { total } else { 0 }, first };
+    }
     let bar = crate::progress_bar(total, "chunks");
     let rows = Mutex::new(Some(rows));
     let damage = Mutex::new(Damage { chunks: total, ..Damage::default() });
