@@ -138,7 +138,7 @@ typedef struct tilecache_patch {
    */
   uint32_t level;
   /**
-   * A slide's Z or T plane.
+   * A slide's Z or T plane, or a volume's channel with the option "one_channel".
    */
   uint32_t plane;
   /**
@@ -521,6 +521,7 @@ enum tilecache_status tilecache_batch_read(const struct tilecache_cache *cache,
  * - "resample": "bilinear", or "fast", which lets JPEG and JPEG 2000 be decoded at half the
  *   resolution. The pixels then differ by a few grey levels.
  * - "in_blocks": "true" for patches in the order of dense tilecache_blocks.
+ * - "one_channel": "true" to get, of a volume, only the channel that a patch's `plane` names.
  */
 enum tilecache_status tilecache_batch_read_with(const struct tilecache_cache *cache,
                                                 const struct tilecache_patch *patches,

@@ -21,7 +21,7 @@ pub struct tilecache_patch {
     pub location: [i64; 3],
     /// A slide's level.
     pub level: u32,
-    /// A slide's Z or T plane.
+    /// A slide's Z or T plane, or a volume's channel with the option "one_channel".
     pub plane: u32,
     /// If not zero, the micrometres per pixel to resize to, in place of `level`.
     pub mpp: f64,
@@ -57,6 +57,7 @@ pub(crate) unsafe fn with_more(
             ("resample", "fast") => options.resample = Resample::Fast,
             ("resample", _) => return Err(setting.is_not(r#""bilinear" or "fast""#)),
             ("in_blocks", _) => options.in_blocks = setting.parse("true or false")?,
+            ("one_channel", _) => options.one_channel = setting.parse("true or false")?,
             _ => return Err(setting.unknown()),
         }
         Ok(())
@@ -143,6 +144,7 @@ pub unsafe extern "C" fn tilecache_batch_read(
 /// - "resample": "bilinear", or "fast", which lets JPEG and JPEG 2000 be decoded at half the
 ///   resolution. The pixels then differ by a few grey levels.
 /// - "in_blocks": "true" for patches in the order of dense tilecache_blocks.
+/// - "one_channel": "true" to get, of a volume, only the channel that a patch's `plane` names.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batch_read_with(
     cache: Option<&tilecache_cache>,

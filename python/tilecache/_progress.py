@@ -20,14 +20,19 @@ def _is_wanted() -> bool:
 class Progress:
     """A bar that is rewritten on a screen. A log gets a new line every ten seconds."""
 
-    def __init__(self, action: str, total: int) -> None:
+    def __init__(self, action: str, total: int, is_wanted: bool = True) -> None:
         self._action = action
         self._total = total
-        self._is_wanted = _is_wanted()
+        self._is_wanted = is_wanted and _is_wanted()
         self._rewrites = self._is_wanted and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self._began = time.monotonic()
         self._due = self._began + (0 if total >= _MANY_STEPS else _LONG_SECONDS)
         self._has_shown = False
+
+    def begin(self, done: int) -> None:
+        """Shows at once, for work whose every step is long."""
+        self._due = 0
+        self.show(done)
 
     def show(self, done: int) -> None:
         now = time.monotonic()

@@ -64,6 +64,7 @@ class Request:
         on_error: OnError = "raise",
         cache: "Cache | None" = None,
         in_blocks: bool = False,
+        one_channel: bool = False,
     ) -> None:
         if on_error not in ("raise", "fill"):
             raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {on_error!r}")
@@ -96,10 +97,15 @@ class Request:
                 raise InvalidArgumentError("give a level or an mpp, not both")
 
         self.size = sides(size, axes)
-        self.shape = self.first._patch_shape(self.size, channels_first)
+        self.shape = (
+            tuple(self.size) if one_channel else self.first._patch_shape(self.size, channels_first)
+        )
         self._options = _native.ReadOptions(tuple(self.size), channels_first, self.fills_errors)
         named = _scale.named(mpp_tolerance, resample)
-        self._more = _native.options(**named, **({"in_blocks": "true"} if in_blocks else {}))
+        switches = {"in_blocks": in_blocks, "one_channel": one_channel}
+        self._more = _native.options(
+            **named, **{name: "true" for name in switches if switches[name]}
+        )
         if fill is not None:
             values = np.asarray(fill, np.float64).ravel().tolist()
             self._options.fill = (ctypes.c_double * len(values))(*values)

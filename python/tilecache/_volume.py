@@ -1,5 +1,7 @@
 """Volumes."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,6 +9,7 @@ from . import _native
 from ._arguments import Array, sides, vector
 from ._batches import read_batch
 from ._image import Image
+from ._slicing import sliced
 
 
 class Volume(Image):
@@ -35,6 +38,10 @@ class Volume(Image):
         out = self._output(self._patch_shape(sides(size, 3)), out)
         read_batch(self, [vector(origin, 3, "origin")], size, out=out[None], fill=fill)
         return out
+
+    def __getitem__(self, key: Any) -> Any:
+        """What NumPy gives for an array of `shape`. Only what is needed is read."""
+        return sliced(self, self.shape, key)
 
     def __repr__(self) -> str:
         return f"<tilecache.Volume {self.path!r}: {self.shape} {self.dtype}>"

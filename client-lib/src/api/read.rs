@@ -13,11 +13,7 @@ impl Client {
     /// Reads one patch.
     pub fn read(&self, patch: &Patch, options: &ReadOptions) -> Result<Vec<u8>> {
         let mut pixels = Vec::new();
-        self.read_into(
-            patch,
-            options,
-            sized(&mut pixels, patch.image.patch_bytes(options.size)?)?,
-        )?;
+        self.read_into(patch, options, sized(&mut pixels, patch.image.bytes_with(options)?)?)?;
         Ok(pixels)
     }
 

@@ -39,7 +39,7 @@ pub struct Patch {
     pub location: [i64; 3],
     /// The resolution. Volumes have only level 0.
     pub scale: Scale,
-    /// A slide's Z or T plane.
+    /// A slide's Z or T plane, or a volume's channel with [`ReadOptions::one_channel`].
     pub plane: u32,
 }
 
@@ -98,6 +98,8 @@ pub struct ReadOptions {
     /// The patches come in the order of dense [`Blocks`](crate::Blocks), so chunks are decoded
     /// whole and kept for one turn of the arena. It changes no pixel.
     pub in_blocks: bool,
+    /// Write a volume's patch as (i, j, k), of the channel that its [`Patch::plane`] names.
+    pub one_channel: bool,
 }
 
 impl ReadOptions {
@@ -111,6 +113,7 @@ impl ReadOptions {
             mpp_tolerance: 0.0,
             resample: Resample::Bilinear,
             in_blocks: false,
+            one_channel: false,
         }
     }
 }

@@ -27,15 +27,17 @@ impl<'a> Plan<'a> {
         let info = image.info();
         let frame = image.frame();
         let [a, b, c] = options.size.map(|side| side as usize);
-        image.patch_bytes(options.size)?;
+        image.bytes_with(options)?;
         check_tolerance(options.mpp_tolerance)?;
         if info.kind == ImageKind::Volume {
-            if patch.scale != Scale::Level(0) || patch.plane != 0 {
+            if patch.scale != Scale::Level(0) || (patch.plane != 0 && !options.one_channel) {
                 return Err(image.invalid("a volume has no levels, planes or mpp"));
             }
+            image.check_plane(patch.plane)?;
             let [i, j, k] = patch.location.map(|at| at.clamp(-FAR as i64, FAR as i64));
-            let cutout = Cutout::new(image, 0, 0, Extent { origin: [k, j, i], shape: [c, b, a] });
-            return Ok(Self { cutout, planes: info.planes, resize: Resize::None });
+            let extent = Extent { origin: [k, j, i], shape: [c, b, a] };
+            let cutout = Cutout::new(image, 0, patch.plane, extent);
+            return Ok(Self { cutout, planes: image.planes_with(options), resize: Resize::None });
         }
         image.check_plane(patch.plane)?;
         let stored = match patch.scale {
@@ -67,7 +69,7 @@ impl<'a> Plan<'a> {
         let is_about_a_level =
             (0..2).all(|axis| shape[axis] <= 2 * u128::from(cutout.level().size[axis]));
         let held = if is_about_a_level { [shape[0], 1, 1] } else { shape };
-        check_bytes(image, held, "at this scale, the stored region")?;
+        check_bytes(image, held, 1, "at this scale, the stored region")?;
         Ok(Self { cutout, planes: 1, resize })
     }
 
@@ -101,6 +103,12 @@ fn halve(cutout: Cutout<'_>, step: [f64; 2], as_stored: bool) -> (Cutout<'_>, Re
 impl Image {
     /// The size in bytes of one patch of `size`, as [`ReadOptions::size`] has it.
     pub fn patch_bytes(&self, size: [u32; 3]) -> Result<usize> {
+        self.bytes_with(&ReadOptions::new(size))
+    }
+
+    /// The size in bytes of one patch that is read with these options.
+    pub(crate) fn bytes_with(&self, options: &ReadOptions) -> Result<usize> {
+        let size = options.size;
         let is_slide = self.info().kind == ImageKind::Slide;
         if size.contains(&0) || (is_slide && size[2] != 1) {
             let size = &size[..if is_slide && size[2] == 1 { 2 } else { 3 }];
@@ -108,7 +116,13 @@ impl Image {
                 if is_slide { "a positive width and height" } else { "three positive sides" };
             return Err(self.invalid(format_args!("the size must be {wanted}, not {size:?}")));
         }
-        check_bytes(self, size.map(u128::from), "a region of this size")
+        check_bytes(self, size.map(u128::from), self.planes_with(options), "a region of this size")
+    }
+
+    /// How many planes follow each other in such a patch.
+    pub(crate) fn planes_with(&self, options: &ReadOptions) -> u32 {
+        let info = self.info();
+        if info.kind == ImageKind::Volume && !options.one_channel { info.planes } else { 1 }
     }
 
     pub(crate) fn check_plane(&self, plane: u32) -> Result<()> {
@@ -122,9 +136,8 @@ impl Image {
     }
 }
 
-fn check_bytes(image: &Image, shape: [u128; 3], what: &str) -> Result<usize> {
+fn check_bytes(image: &Image, shape: [u128; 3], planes: u32, what: &str) -> Result<usize> {
     let info = image.info();
-    let planes = if info.kind == ImageKind::Volume { info.planes } else { 1 };
     match shape
         .into_iter()
         .fold(u128::from(planes) * info.pixel_bytes() as u128, u128::saturating_mul)

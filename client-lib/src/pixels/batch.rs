@@ -29,7 +29,9 @@ pub fn patch_bytes(patches: &[Patch], options: &ReadOptions) -> Result<usize> {
     let mut images = patches.iter().map(|patch| &patch.image);
     let Some(first) = images.next() else { return Ok(0) };
     let pixels = |image: &Image| match image.info() {
-        info if info.kind == ImageKind::Volume => (info.planes, info.sample_type.name(), "volume"),
+        info if info.kind == ImageKind::Volume => {
+            (image.planes_with(options), info.sample_type.name(), "volume")
+        }
         info => (info.channels, info.sample_type.name(), "slide"),
     };
     if let Some(odd) = images.find(|image| pixels(image) != pixels(first)) {
@@ -40,7 +42,7 @@ pub fn patch_bytes(patches: &[Patch], options: &ReadOptions) -> Result<usize> {
             odd.invalid(format_args!("it is {found}, but the batch's first image is {expected}"))
         );
     }
-    first.patch_bytes(options.size)
+    first.bytes_with(options)
 }
 
 pub fn read_batch(

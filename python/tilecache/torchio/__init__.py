@@ -1,6 +1,6 @@
 """Patches of TorchIO subjects, cut from the cache, so that no process holds a whole volume.
 
-Transforms see a patch, not the volume that it comes from.
+`preprocess` sees each whole subject, once. `transform` sees a patch.
 """
 
 from ._dataset import PatchDataset

@@ -1,6 +1,6 @@
 """Random patches, in place of `tio.Queue`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,7 +10,9 @@ from torch.utils.data import Dataset, Sampler
 from .._arguments import Array, index
 from .._cache import Cache
 from .._errors import InvalidArgumentError
+from .._image import PathLike
 from .._progress import Progress
+from ._preprocess import Transform, preprocessed
 from ._subject import CachedSubject
 from ._weights import Weights
 
@@ -25,7 +27,8 @@ class PatchDataset(Dataset[tio.Subject]):
 
     `sampler` is a `tio.UniformSampler`, `LabelSampler` or `WeightedSampler`. For the last two, each
     subject's map is read once, here. `transform` gets each patch; by default it is that of
-    `subjects`, if they are a `tio.SubjectsDataset`.
+    `subjects`, if they are a `tio.SubjectsDataset`. `preprocess` gets each whole subject once, and
+    the result is kept in `cache_dir`.
     """
 
     def __init__(
@@ -34,7 +37,9 @@ class PatchDataset(Dataset[tio.Subject]):
         samples_per_volume: int,
         sampler: tio.data.PatchSampler,
         *,
-        transform: Callable[[tio.Subject], tio.Subject] | None = None,
+        transform: Transform | None = None,
+        preprocess: Transform | None = None,
+        cache_dir: PathLike | None = None,
         cache: Cache | None = None,
     ) -> None:
         if not isinstance(sampler, tio.UniformSampler | tio.WeightedSampler):
@@ -48,9 +53,10 @@ class PatchDataset(Dataset[tio.Subject]):
         size = sampler.patch_size.tolist()
         self._subjects: list[CachedSubject] = []
         subjects = list(subjects)
+        prepared = preprocessed(subjects, preprocess, cache_dir)
         with Progress("opening subjects", len(subjects)) as progress:
-            for given in subjects:
-                self._subjects.append(CachedSubject(given, size, cache))
+            for given, arrays in prepared:
+                self._subjects.append(CachedSubject(given, arrays, size, cache))
                 progress.show(len(self._subjects))
         for subject in self._subjects:
             subject.check_fits(subject.spatial_shape)

@@ -2,7 +2,6 @@
 
 import itertools
 import numbers
-from collections.abc import Callable
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,16 +9,19 @@ import torchio as tio
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
-from .._arguments import sides, vector
+from .._arguments import Array, sides, vector
 from .._cache import Cache
 from .._errors import InvalidArgumentError
+from .._image import PathLike
+from ._preprocess import Transform, preprocessed
 from ._subject import CachedSubject
 
 
 class GridSampler(Dataset[tio.Subject]):
     """The patches of `tio.GridSampler`, which `tio.GridAggregator` puts together again.
 
-    `padding_mode` is None, or the number to pad the volume with by half the overlap.
+    `padding_mode` is None, or the number to pad the volume with by half the overlap. `preprocess`
+    gets the whole subject once, and the result is kept in `cache_dir`.
     """
 
     def __init__(
@@ -29,7 +31,9 @@ class GridSampler(Dataset[tio.Subject]):
         patch_overlap: ArrayLike = 0,
         padding_mode: float | None = None,
         *,
-        transform: Callable[[tio.Subject], tio.Subject] | None = None,
+        transform: Transform | None = None,
+        preprocess: Transform | None = None,
+        cache_dir: PathLike | None = None,
         cache: Cache | None = None,
     ) -> None:
         self.patch_size = size = np.array(sides(patch_size, 3))
@@ -43,7 +47,8 @@ class GridSampler(Dataset[tio.Subject]):
             raise InvalidArgumentError(f"padding_mode must be a number, not {padding_mode!r}")
         self.padding_mode = padding_mode
         self.transform = transform
-        self._subject = CachedSubject(subject, size.tolist(), cache)
+        [(subject, arrays)] = preprocessed([subject], preprocess, cache_dir)
+        self._subject = CachedSubject(subject, arrays, size.tolist(), cache)
         self._border = overlap // 2 * (padding_mode is not None)
         shape = (self._subject.spatial_shape + 2 * self._border).tolist()
         self._subject.check_fits(shape)
@@ -52,6 +57,11 @@ class GridSampler(Dataset[tio.Subject]):
         steps = zip(shape - size, size - overlap, strict=True)
         origins = np.array([*itertools.product(*([*range(0, end, by), end] for end, by in steps))])
         self.locations = np.hstack([origins, origins + size])
+
+    @property
+    def affine(self) -> Array:
+        """That of the aggregator's output: the subject's, after `preprocess`."""
+        return next(iter(self._subject.images.values())).spaces[0][1].copy()
 
     def __len__(self) -> int:
         return len(self.locations)

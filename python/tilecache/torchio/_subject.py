@@ -3,7 +3,10 @@
 import copy
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +14,10 @@ import torchio as tio
 from torchio.data.io import read_affine, read_image
 
 from .._arguments import Array
+from .._batches import read_batch
 from .._cache import Cache, default_cache
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, UnsupportedFormatError
+from .._prepared import StoredArray
 from .._volume import Volume
 from .._warn import warn
 
@@ -41,12 +46,29 @@ def _has_own_reader(image: tio.Image) -> bool:
     return overrides or image.reader is not read_image
 
 
-def _read(volume: Volume, origin: Array, size: Sequence[int]) -> Array:
-    values = volume.read(origin, size)
-    if values.dtype.kind == "f" and volume.format != "npy":
-        # As ITK reads them.
-        values[~np.isfinite(values)] = 0
-    return values
+def _open(path: Path, cache: Cache) -> Volume:
+    try:
+        return cache.open_volume(path)
+    except UnsupportedFormatError as error:
+        raise UnsupportedFormatError(
+            f"{error}. With `cache_dir=`, TorchIO loads it once, and that is cached"
+        ) from None
+
+
+def _read(volumes: Sequence[Volume], origin: Array, size: Sequence[int]) -> Iterator[Array]:
+    """Volumes of one kind are read in one call, so that their files are inflated side by side."""
+    kinds = defaultdict(list)
+    for volume in volumes:
+        kinds[volume.dtype, volume.channels].append(volume)
+    boxes = {
+        kind: iter(read_batch(each, [origin] * len(each), size)) for kind, each in kinds.items()
+    }
+    for volume in volumes:
+        values = next(boxes[volume.dtype, volume.channels])
+        if values.dtype.kind == "f" and volume.format != "npy":
+            # As ITK reads them.
+            values[~np.isfinite(values)] = 0
+        yield values
 
 
 class CachedImage:
@@ -56,13 +78,13 @@ class CachedImage:
         if not image._loaded and _has_own_reader(image):
             warn(
                 "an image with its own `reader` is loaded whole and kept in memory: to have it "
-                "cached, save what the reader gives as NIfTI"
+                "cached, give a `cache_dir`"
             )
             image = copy.deepcopy(image)
             image.load()
         self.tensor: torch.Tensor | None = image.data if image._loaded else None
         paths = [] if image._loaded else image._as_path_list()
-        self.volumes = [(cache or default_cache()).open_volume(path) for path in paths]
+        self.volumes = [_open(path, cache or default_cache()) for path in paths]
         #: The shape and the affine of each file.
         self.spaces = [(volume.spatial_shape, _affine(volume)) for volume in self.volumes]
         if image._loaded:
@@ -70,20 +92,46 @@ class CachedImage:
 
     def read(self, origin: Array, size: Sequence[int]) -> Array:
         """A box that lies inside the image."""
+        return self.join(_read(self.volumes, origin, size), origin, size)
+
+    def join(self, boxes: Iterator[Array], origin: Array, size: Sequence[int]) -> Array:
+        """Takes the next box for each of its volumes."""
         if self.tensor is None:
-            parts = [_read(volume, origin, size) for volume in self.volumes]
+            parts = [next(boxes) for _ in self.volumes]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         return self.tensor[(slice(None), *map(slice, origin, origin + size))].numpy().copy()
 
 
+class PreparedImage(CachedImage):
+    """An image whose voxels are in the store."""
+
+    def __init__(self, image: tio.Image, array: StoredArray, cache: Cache | None) -> None:
+        self.tensor = None
+        self.volumes = [array.open(cache or default_cache())]
+        self.spaces = [(self.volumes[0].spatial_shape, image.affine)]
+        self._dtype: np.dtype[Any] = array.values.dtype
+
+    def join(self, boxes: Iterator[Array], origin: Array, size: Sequence[int]) -> Array:
+        return next(boxes).view(self._dtype)
+
+
 class CachedSubject:
-    def __init__(self, subject: tio.Subject, size: Sequence[int], cache: Cache | None) -> None:
-        if not isinstance(subject, tio.Subject):
-            raise InvalidArgumentError(f"expected a tio.Subject, not {type(subject).__name__}")
+    """`arrays` has the voxels of its images, if they were prepared."""
+
+    def __init__(
+        self,
+        subject: tio.Subject,
+        arrays: Mapping[str, StoredArray],
+        size: Sequence[int],
+        cache: Cache | None,
+    ) -> None:
         self.subject = subject
         self.size = size
         images = subject.get_images_dict(intensity_only=False)
-        self.images = {name: CachedImage(image, cache) for name, image in images.items()}
+        self.images = {
+            name: PreparedImage(image, arrays[name], cache) if arrays else CachedImage(image, cache)
+            for name, image in images.items()
+        }
         self.name = str(subject.get_first_image().path or "a subject")
         first = next(iter(self.images))
         self.spatial_shape, affine = self.images[first].spaces[0]
@@ -94,7 +142,7 @@ class CachedSubject:
                 ):
                     raise InvalidArgumentError(
                         f"{self.name!r}: the images {first!r} and {name!r} differ in shape or "
-                        "affine: resample them to one grid, and save them"
+                        f"affine: `preprocess=tio.Resample({first!r})` puts them on one grid"
                     )
 
     def check_fits(self, shape: Sequence[int]) -> None:
@@ -115,11 +163,15 @@ class CachedSubject:
         # Tensors are about to be replaced, so they need no copy.
         kept = {id(image.tensor): image.tensor for image in self.images.values()}
         patch = copy.deepcopy(self.subject, kept)
+        size = (stop - start).tolist()
+        boxes = _read(
+            [each for image in self.images.values() for each in image.volumes], start, size
+        )
         for name, image in self.images.items():
             affine = image.spaces[0][1].copy()
             affine[:3, 3] += affine[:3, :3] @ origin
             target = patch.get_image(name)
-            target.set_data(image.read(start, (stop - start).tolist()))
+            target.set_data(image.join(boxes, start, size))
             if padding.any():
                 target.set_data(torch.nn.functional.pad(target.data, padding.tolist(), value=fill))
             target.affine = affine

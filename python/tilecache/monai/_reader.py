@@ -5,9 +5,7 @@ from typing import Any
 from monai.data.wsi_reader import BaseWSIReader, OpenSlideWSIReader
 from monai.utils.misc import ensure_tuple
 
-from .openslide import OpenSlide
-
-__all__ = ["TileCacheWSIReader"]
+from ..openslide import OpenSlide
 
 
 class TileCacheWSIReader(OpenSlideWSIReader):

@@ -1,0 +1,125 @@
+"""In place of MONAI's CacheDataset, SmartCacheDataset and PersistentDataset."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from monai.data.dataset import Dataset
+
+from .._arguments import index
+from .._cache import Cache, default_cache
+from .._image import PathLike
+from .._prepared import Entry, NotStorableError, Recipe, Store
+from .._warn import warn
+from . import _crops
+from ._kinds import KINDS
+from ._pipeline import Pipeline
+
+# These tell MONAI's datasets how much to keep, and how. Here every item is kept, on disk.
+_UNUSED = {
+    *("cache_num", "cache_rate", "copy_cache", "as_contiguous", "runtime_cache", "hash_as_key"),
+    *("replace_rate", "num_replace_workers", "shuffle", "seed", "hash_func", "hash_transform"),
+    *("pickle_module", "pickle_protocol", "reset_ops_id", "track_meta", "weights_only"),
+}
+
+
+def _texts(item: Any) -> Iterator[str]:
+    if isinstance(item, str | os.PathLike):
+        yield os.fsdecode(item)
+    elif isinstance(item, Mapping | list | tuple):
+        for value in item.values() if isinstance(item, Mapping) else item:
+            yield from _texts(value)
+
+
+class CacheDataset(Dataset):
+    """Runs the transforms before the first random one once for each item, into `cache_dir`.
+
+    If that is one of the usual crops, it then reads only its patches, from the cache. `num_workers`
+    threads prepare items. The other arguments of MONAI's three datasets are taken, and unused.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[Any],
+        transform: Sequence[Callable[..., Any]] | Callable[..., Any] | None = None,
+        *more: Any,
+        cache_dir: PathLike | None = None,
+        num_workers: int | None = 1,
+        progress: bool = True,
+        cache: Cache | None = None,
+        **options: Any,
+    ) -> None:
+        num_workers = options.pop("num_init_workers", num_workers)
+        if unknown := options.keys() - _UNUSED:
+            raise TypeError(f"CacheDataset got an unexpected keyword argument {min(unknown)!r}")
+        # The third is PersistentDataset's folder, and a number for the other two.
+        if more and isinstance(more[0], str | bytes | os.PathLike):
+            cache_dir = more[0]
+        super().__init__(data, transform)
+        self.cache_dir = cache_dir
+        self.num_workers = num_workers
+        self.progress = progress
+        self._cache = cache
+        self.set_data(data)
+
+    def set_data(self, data: Sequence[Any]) -> None:
+        """Prepares these items, or finds them prepared, and serves them from now on."""
+        pipeline = Pipeline(self.transform)
+        why_whole = pipeline.why_whole
+        entries: list[Entry] = []
+        counts: list[Entry] = []
+        try:
+            if pipeline.has_fixed_part or pipeline.crop:
+                recipe = Recipe(pipeline.run_fixed, pipeline.settings, KINDS, _texts)
+                entries = self._prepare(recipe, [data[at] for at in range(len(data))], "volumes")
+        except NotStorableError as error:
+            why_whole = f"{error}, so they all run each time"
+        if entries and (counting := _crops.counting(pipeline.crop)):
+            counts = self._prepare(counting, entries, "counts of labels")
+        if entries and pipeline.crop:
+            why_whole = _why_not_only_patches(pipeline.crop, entries[0])
+        if why_whole and len(data):
+            warn(f"this CacheDataset reads whole volumes, not only patches: {why_whole}")
+        self.data = data
+        self._pipeline = pipeline
+        self._entries = entries
+        self._counts = counts
+
+    def _prepare(self, recipe: Recipe, items: Sequence[Any], what: str) -> list[Entry]:
+        given = self.num_workers
+        threads = len(os.sched_getaffinity(0)) if given is None else index(given, "num_workers")
+        store = Store(self.cache_dir, recipe)
+        return store.prepare(items, f"preparing {what}", max(threads, 1), self.progress)
+
+    def _transform(self, index: int) -> Any:
+        if self.transform is not self._pipeline.given:
+            self.set_data(self.data)
+        pipeline = self._pipeline
+        if not self._entries:
+            return self.transform(self.data[index])
+        if not pipeline.crop:
+            return pipeline.run_rest(self._entries[index].load(KINDS))
+        item, arrays = _crops.open_item(pipeline.crop, self._entries[index])
+        if not isinstance(item, dict):
+            return pipeline.run_rest(item)
+        counts = self._counts[index] if self._counts else None
+        patches = _crops.cut(pipeline.crop, item, arrays, counts, self._cache or default_cache())
+        return pipeline.run_after_crop(patches)
+
+    def start(self) -> None:
+        """Does nothing, like the next two. They let a SmartCacheDataset's loop run."""
+
+    def update_cache(self) -> None:
+        pass
+
+    def shutdown(self) -> None:
+        pass
+
+
+def _why_not_only_patches(crop: Any, entry: Entry) -> str | None:
+    item = _crops.open_item(crop, entry)[0]
+    name = type(crop).__name__
+    if not isinstance(item, dict):
+        return f"{name} gets a {type(item).__name__}, and not a dict"
+    uncut = [key for key in item if key not in crop.keys and getattr(item[key], "ndim", 0) >= 3]
+    return f"{uncut[0]!r} is not among the keys of {name}" if uncut else None

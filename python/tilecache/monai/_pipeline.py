@@ -1,0 +1,91 @@
+"""Splits a Compose into what runs once, the crop, and what runs on each patch."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from monai.data.meta_obj import get_track_meta
+from monai.transforms.compose import Compose
+from monai.transforms.croppad.dictionary import (
+    RandCropByLabelClassesd,
+    RandCropByPosNegLabeld,
+    RandSpatialCropd,
+    RandSpatialCropSamplesd,
+)
+from monai.transforms.traits import RandomizableTrait
+from monai.transforms.transform import Transform
+
+_CROPS = RandCropByPosNegLabeld, RandCropByLabelClassesd, RandSpatialCropd, RandSpatialCropSamplesd
+
+
+def _options(compose: Compose) -> tuple[Any, ...]:
+    return compose.map_items, compose.unpack_items, compose.lazy, compose.overrides
+
+
+def _steps(compose: Compose) -> Iterator[Any]:
+    """With those of the Composes inside it, where that changes nothing. `flatten` would reseed."""
+    for step in compose.transforms:
+        if type(step) is Compose and _options(step) == _options(compose) and step.lazy is False:
+            yield from _steps(step)
+        else:
+            yield step
+
+
+def _may_be_random(step: Any) -> bool:
+    """MONAI's own rule."""
+    return isinstance(step, RandomizableTrait) or not isinstance(step, Transform)
+
+
+class Pipeline:
+    # Without a `__dict__`, MONAI's DataLoader does not find the steps here and seed them again.
+    __slots__ = ("_flat", "_fixed", "crop", "given", "why_whole")
+
+    def __init__(self, given: Compose) -> None:
+        self.given = given
+        if type(given).__call__ is Compose.__call__:
+            self._flat = copy.copy(given)
+            self._flat.transforms = tuple(_steps(given))
+        else:
+            # Such as OneOf, which is one random step.
+            self._flat = Compose(map_items=given.map_items, lazy=given.lazy)
+            self._flat.transforms = (given,)
+        steps = self._flat.transforms
+        self._fixed = next(
+            (at for at, step in enumerate(steps) if _may_be_random(step)), len(steps)
+        )
+        #: Why items are read whole, if they are.
+        self.why_whole = self._find_why_whole()
+        self.crop: Any = None if self.why_whole else steps[self._fixed]
+
+    def _find_why_whole(self) -> str | None:
+        rest = self._flat.transforms[self._fixed :]
+        if not rest:
+            return "it has no random crop, as is usual for validation"
+        step: Any = rest[0]
+        name = getattr(step, "__name__", type(step).__name__)
+        if not isinstance(step, Transform | RandomizableTrait):
+            return f"{name} is no MONAI transform, so it may be random. If it is not, use Lambdad"
+        if type(step) not in _CROPS:
+            crops = ", ".join(crop.__name__ for crop in _CROPS)
+            return f"its first random transform is {name}, and not one of {crops}"
+        if self._flat.lazy or (self._flat.lazy is None and getattr(step, "lazy", False)):
+            return f"{name} is lazy, so later transforms may look beyond the patch"
+        return None
+
+    @property
+    def has_fixed_part(self) -> bool:
+        return self._fixed > 0
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """All that decides what `run_fixed` gives."""
+        return self._flat.transforms[: self._fixed], _options(self._flat), get_track_meta(), Compose
+
+    def run_fixed(self, item: Any) -> Any:
+        return self._flat(item, end=self._fixed, threading=True)
+
+    def run_rest(self, item: Any) -> Any:
+        return self._flat(item, start=self._fixed)
+
+    def run_after_crop(self, patches: Any) -> Any:
+        return self._flat(patches, start=self._fixed + 1)

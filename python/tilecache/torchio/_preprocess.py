@@ -1,0 +1,102 @@
+"""Subjects that TorchIO loads and transforms once, into the store of prepared volumes."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torchio as tio
+from torchio.data.io import read_image
+from torchio.transforms.augmentation import RandomTransform
+
+from .._errors import InvalidArgumentError
+from .._image import PathLike
+from .._prepared import Entry, Kind, Recipe, Store, StoredArray
+
+Transform = Callable[[tio.Subject], tio.Subject]
+Prepared = tuple[tio.Subject, dict[str, StoredArray]]
+
+# What a transform may put into a subject. Among the settings, they are known to the store.
+_OF_TORCHIO = tio.Subject, tio.Image, tio.ScalarImage, tio.LabelMap, read_image
+
+
+def _split(value: tio.Subject | tio.Image) -> list[Any]:
+    # A subject also has each of its keys as an attribute.
+    repeated = value.keys() if isinstance(value, tio.Subject) else ()
+    attributes = {name: each for name, each in vars(value).items() if name not in repeated}
+    return [type(value), attributes, dict(value.items())]
+
+
+def _join(parts: list[Any]) -> Any:
+    """As a copy is made, since a subclass's constructor may take anything."""
+    kind, attributes, keys = parts
+    value: Any = dict.__new__(kind)
+    vars(value).update(attributes)
+    value.update(keys)
+    if isinstance(value, tio.Subject):
+        value.update_attributes()
+    return value
+
+
+_KINDS = {"torchio": Kind(lambda value: isinstance(value, tio.Subject | tio.Image), _split, _join)}
+
+
+def _check_is_fixed(transform: object) -> None:
+    if isinstance(transform, RandomTransform) or getattr(transform, "probability", 1) not in (0, 1):
+        raise InvalidArgumentError(
+            f"preprocess runs once for each subject, but its {type(transform).__name__} is random: "
+            "give that as `transform`"
+        )
+    if isinstance(transform, tio.Compose):
+        for step in transform.transforms:
+            _check_is_fixed(step)
+
+
+def _images(subject: tio.Subject) -> dict[str, tio.Image]:
+    return subject.get_images_dict(intensity_only=False)
+
+
+def _make(preprocess: Transform | None, given: tio.Subject) -> dict[str, Any]:
+    subject = copy.deepcopy(given)
+    subject.load()
+    if preprocess is not None:
+        # Every transform draws a number. A seed's patches must not depend on what was stored.
+        with torch.random.fork_rng(devices=[]):
+            subject = preprocess(subject)
+    if not isinstance(subject, tio.Subject):
+        raise InvalidArgumentError(
+            f"preprocess must give a tio.Subject, not {type(subject).__name__}"
+        )
+    voxels = [image.data for image in _images(subject).values()]
+    # The images may be the caller's own, or one image under two names.
+    hollow = copy.deepcopy(subject, {id(data): torch.empty(0, 0, 0, 0) for data in voxels})
+    return {"subject": hollow, "voxels": voxels}
+
+
+def _paths(subject: tio.Subject) -> list[str]:
+    images = [image for image in _images(subject).values() if image.path]
+    return [str(path) for image in images for path in image._as_path_list()]
+
+
+def _open(entry: Entry) -> Prepared:
+    item, arrays = entry.map(_KINDS, ["voxels"])
+    return item["subject"], dict(zip(_images(item["subject"]), arrays["voxels"], strict=True))
+
+
+def preprocessed(
+    subjects: Sequence[tio.Subject], preprocess: Transform | None, cache_dir: PathLike | None
+) -> Iterator[Prepared]:
+    """Each subject, and the stored voxels of its images. With neither argument, none are stored."""
+    for subject in subjects:
+        if not isinstance(subject, tio.Subject):
+            raise InvalidArgumentError(f"expected a tio.Subject, not {type(subject).__name__}")
+    if preprocess is None and cache_dir is None:
+        return ((subject, {}) for subject in subjects)
+    if not (preprocess is None or callable(preprocess)):
+        raise InvalidArgumentError(
+            f"preprocess must be a transform, such as tio.Compose, not {type(preprocess).__name__}"
+        )
+    _check_is_fixed(preprocess)
+    recipe = Recipe(functools.partial(_make, preprocess), (preprocess, _OF_TORCHIO), _KINDS, _paths)
+    return map(_open, Store(cache_dir, recipe).prepare(subjects, "preparing subjects"))
