@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -81,6 +82,27 @@ def memory() -> float:
     """The summed PSS of this process and all below it, in MiB, without pages of files."""
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     return sum(mib_of(each.pid, "smaps_rollup", "Pss_Anon", "Pss_Shmem") for each in processes)
+
+
+def with_peak(work: Callable[[], int]) -> tuple[float, float]:
+    """Patches per second, and the most memory that was seen meanwhile."""
+    seen, done = [0.0], threading.Event()
+
+    def watch() -> None:
+        while True:
+            try:
+                seen.append(memory())
+            except (OSError, psutil.Error):
+                continue
+            if done.wait(0.5):
+                return
+
+    (watcher := threading.Thread(target=watch)).start()
+    began = time.perf_counter()
+    rate = work() / (time.perf_counter() - began)
+    done.set()
+    watcher.join()
+    return rate, max(seen)
 
 
 class Workers:

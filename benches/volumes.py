@@ -4,15 +4,11 @@ import argparse
 import json
 import shutil
 import statistics
-import threading
-import time
-from collections.abc import Callable
 from typing import Any
 
 import job
 import nibabel as nib
 import numpy as np
-import psutil
 import slides
 import torch
 import torchio as tio
@@ -39,32 +35,11 @@ def write_subjects(count: int, suffix: str) -> list[list[str]]:
     return [[str(path) for path in subject] for subject in paths]
 
 
-def _with_peak(work: Callable[[], int]) -> tuple[float, float]:
-    """Patches per second, and the most memory that was seen meanwhile."""
-    seen, done = [0.0], threading.Event()
-
-    def watch() -> None:
-        while True:
-            try:
-                seen.append(job.memory())
-            except (OSError, psutil.Error):
-                continue
-            if done.wait(0.5):
-                return
-
-    (watcher := threading.Thread(target=watch)).start()
-    began = time.perf_counter()
-    rate = work() / (time.perf_counter() - began)
-    done.set()
-    watcher.join()
-    return rate, max(seen)
-
-
 def _epochs(loader: Any, count: int) -> dict[str, Any]:
     def epoch() -> int:
         return sum(len(batch[tio.LOCATION]) for batch in loader)
 
-    rates, peaks = zip(*(_with_peak(epoch) for _ in range(count)), strict=True)
+    rates, peaks = zip(*(job.with_peak(epoch) for _ in range(count)), strict=True)
     return {
         "first_epoch_patches_per_second": round(rates[0], 1),
         "last_epochs_patches_per_second": round(statistics.median(rates[count // 2 :]), 1),

@@ -38,6 +38,12 @@ def default_daemon():
         yield daemon
 
 
+@pytest.fixture(scope="session", autouse=True)
+def default_store(tmp_path_factory):
+    """Nor does any write prepared volumes into the user's home."""
+    os.environ["TILECACHE_PREPARED"] = str(tmp_path_factory.mktemp("prepared"))
+
+
 @pytest.fixture
 def daemon():
     with Daemon() as started:

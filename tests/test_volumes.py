@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import re
 
 import nibabel as nib
 import numpy as np
@@ -97,6 +98,53 @@ def test_batches_prefetch_and_pickles(tmp_path):
     same(np.concatenate(list(batches)), expected)
     with pytest.raises(tilecache.TileCacheError, match="use open_volume"):
         tilecache.open(tmp_path / "a.npy")
+
+
+def random_key(rng, shape):
+    def part(side):
+        ends = [
+            None if rng.random() < 0.3 else int(rng.integers(-side - 2, side + 2)) for _ in "ab"
+        ]
+        return [
+            slice(*ends),
+            slice(*ends, int(rng.choice([-100, -3, -1, 2, 7, 97]))),
+            int(rng.integers(-side, side)),
+            rng.integers(-side, side, 3).tolist(),
+            rng.integers(side, size=(2, 1)),
+        ][rng.choice(5, p=[0.35, 0.25, 0.2, 0.1, 0.1])]
+
+    parts = [part(side) for side in shape]
+    first, last = sorted(rng.integers(5, size=2))
+    key = [*parts[:first], ..., *parts[last:]] if rng.random() < 0.4 else parts[:last]
+    if rng.random() < 0.2:
+        key.insert(rng.integers(len(key) + 1), None)
+    return tuple(key)
+
+
+def test_a_volume_slices_as_numpy_does(tmp_path):
+    values = voxels((3, 200, 40, 110), "int16")
+    nib.save(nib.Nifti1Image(np.moveaxis(values, 0, 3), np.eye(4)), tmp_path / "a.nii.gz")
+    volume, rng = tilecache.open_volume(tmp_path / "a.nii.gz"), np.random.default_rng(0)
+    keys = [1, ..., (), [], True, (0, False), np.s_[0, 10:74, 20:84, 0:32], (2, 3, 4, np.int8(-5))]
+    keys += [(values[..., 0] > 118, 3), (..., values[0, 0] > 110), np.uint8([2, 0, 2])]
+    for key in keys + [random_key(rng, values.shape) for _ in range(300)]:
+        found, expected = volume[key], values[key]
+        assert type(found) is type(expected), key
+        same(np.asarray(found), np.asarray(expected))
+    for key in [3, (0, -201), (0,) * 5, 1.5, "a", (..., ...), [0, 3], [True], np.s_[::0]]:
+        with pytest.raises((IndexError, ValueError)) as numpys:
+            values[key]
+        with pytest.raises(numpys.type, match=re.escape(str(numpys.value))):
+            volume[key]
+    assert np.array([volume, volume]).shape == (2,)
+
+
+def test_a_slice_reads_only_the_bricks_that_it_touches(tmp_path, daemon):
+    np.save(tmp_path / "a.npy", values := voxels((5, 400, 64, 96)))
+    cache = daemon.connect()
+    key = np.s_[3, ::399, :9, :9]
+    same(cache.open_volume(tmp_path / "a.npy")[key], values[key])
+    assert cache.stats()["tiles_decoded"] == 2
 
 
 @pytest.mark.parametrize(

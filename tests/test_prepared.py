@@ -1,0 +1,283 @@
+"""The store of prepared volumes: never stale, written once and whole, and without pickles."""
+
+import errno
+import fcntl
+import functools
+import json
+import os
+import shutil
+import sys
+import types
+from pathlib import Path
+
+import monai.transforms as mt
+import numpy as np
+import pytest
+import torch
+from support import ROOT
+from support.daemon import output_of, python, wait_until
+
+import tilecache
+from tilecache.monai import CacheDataset
+
+pytestmark = pytest.mark.filterwarnings("ignore:this CacheDataset")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", np.ones((4, 5, 6), "f4"))
+
+
+def prepared(*steps, item="a.npy"):
+    return CacheDataset([item], steps, cache_dir="store")[0]
+
+
+def entries(pattern="*"):
+    return sorted(Path("store/prepared-1").glob(pattern))
+
+
+def rewrite(path, change):
+    """As a careful copy would: the size and the time of modification stay."""
+    before = os.stat(path)
+    wait_until(lambda: os.utime(".") or os.stat(".").st_ctime_ns > before.st_ctime_ns)
+    change()
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def times(factor):
+    return lambda x: x * factor
+
+
+def defined(source):
+    exec(source, namespace := {"__name__": "__main__", "mt": mt, "np": np})
+    return namespace["step"]
+
+
+SOURCES = [
+    "step = mt.Lambda(lambda x: x * {})",
+    "step = mt.Lambda(lambda x, by={}: x * by)",
+    "BY = [{}]\nstep = mt.Lambda(lambda x: sum(x * BY[at] for at in [0]))",
+    "def by(): return {}\nstep = mt.Lambda(lambda x: x * by())",
+    "BY = np.ones(9999)\nBY[5000] = {}\nstep = mt.Lambda(lambda x: x * BY[5000])",
+    "class A(mt.Transform):\n  def __call__(self, x): return x * {}\nstep = A()",
+    "class A:\n  by = {}\n  def f(self, x): return x * self.by\nstep = mt.Lambda(A().f)",
+    "class A(mt.Transform):\n  @property\n  def by(self): return {}\n"
+    "  def __call__(self, x): return x * self.by\n"
+    "class B(A):\n  def __call__(self, x): return super().__call__(x)\nstep = B()",
+    "import dataclasses as d\n@d.dataclass\nclass C:\n  by: int = {}\nc = C()\n"
+    "step = mt.Lambda(lambda x: x * c.by)",
+    "import functools\n@functools.cache\ndef by(): return {}\nstep = mt.Lambda(lambda x: x * by())",
+]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda by: mt.ShiftIntensity(by - 1),
+        lambda by: mt.Lambda(times(by)),
+        lambda by: mt.Lambda(functools.partial(torch.mul, other=torch.tensor(by))),
+        *(lambda by, source=source: defined(source.format(by)) for source in SOURCES),
+    ],
+)
+def test_a_changed_transform_makes_a_new_entry_and_an_equal_one_does_not(make):
+    for by in (2, 3, 2):
+        assert prepared(mt.LoadImage(), make(by)).mean() == by
+    assert len(entries()) == 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import settings\nstep = mt.Lambda(lambda x: x * settings.BY)",
+        "def f(x):\n  from settings import BY\n  return x * BY\nstep = mt.Lambda(f)",
+    ],
+)
+def test_so_does_a_change_in_a_module_of_the_users(source, monkeypatch):
+    monkeypatch.setitem(sys.modules, "settings", settings := types.ModuleType("settings"))
+    for settings.BY, settings.OTHER in [(2, 0), (3, 1), (2, 2)]:
+        assert prepared(mt.LoadImage(), defined(source)).mean() == settings.BY
+    assert len(entries()) == 2
+
+
+@pytest.mark.parametrize(
+    ("item", "steps"),
+    [
+        ("a.npy", [mt.LoadImage()]),
+        ("a", [mt.Lambda(lambda name: np.load(f"{name}.npy"))]),
+        (0, [mt.Lambda(lambda _: np.load("a.npy"))]),
+    ],
+)
+def test_a_changed_file_makes_a_new_entry(item, steps, monkeypatch):
+    for value in (2, 3, 4):
+        rewrite("a.npy", lambda value=value: np.save("a.npy", np.full((4, 5, 6), value, "f4")))
+        assert prepared(*steps, item=item).mean() == prepared(*steps, item=item).mean() == value
+    assert len(entries()) == 3
+    os.mkdir("other")
+    monkeypatch.chdir("other")
+    os.symlink("../store", "store")
+    np.save("a.npy", np.zeros((4, 5, 6), "f4"))
+    assert prepared(*steps, item=item).mean() == 0
+
+
+class Counts(mt.Transform):
+    calls = 0
+
+    def __call__(self, values):
+        Counts.calls += 1
+        with open("calls.log", "a") as log:
+            log.write("called\n")
+        return values
+
+
+def test_what_a_transform_notes_down_is_no_change():
+    for _ in range(3):
+        CacheDataset(["a.npy", "./a.npy", "a.npy"], [mt.LoadImage(), Counts()], cache_dir="store")
+    assert Counts.calls == 2
+
+
+def test_a_transform_that_hides_its_state_is_never_taken_for_another():
+    for value in (2, 3):
+        numbers = (value for _ in range(9))
+        step = mt.Lambda(lambda x, numbers=numbers: x * next(numbers))
+        with pytest.warns(UserWarning, match="cannot be told .*generator"):
+            assert prepared(mt.LoadImage(), step).mean() == value
+
+
+RANK = """
+import os, sys, time, monai.transforms as mt
+from tilecache.monai import CacheDataset
+
+def slowly(item, keys={"a", "b", "c"}):
+    with open("calls.log", "a") as log:
+        print(item["n"], os.getpid(), file=log)
+    time.sleep(float(os.environ["SECONDS_EACH"]))
+    return item
+
+data = [{"image": "a.npy", "n": n} for n in range(6)]
+steps = [mt.LoadImaged("image", ensure_channel_first=True), mt.Lambda(slowly, track_meta=False)]
+print("ready", flush=True)
+sys.stdin.readline()
+dataset = CacheDataset(data, [*steps, mt.RandSpatialCropd("image", 2)], cache_dir="store")
+print(sum(item["image"].sum().item() for item in dataset))
+"""
+
+
+def test_ranks_share_the_work_and_outlive_one_that_is_killed(tmp_path):
+    stuck, *ranks = started = [python(RANK, SECONDS_EACH=each) for each in ("999", "0.3", "0.3")]
+    try:
+        assert [rank.stdout.readline() for rank in started] == ["ready\n"] * 3
+        print(file=stuck.stdin, flush=True)
+        wait_until((tmp_path / "calls.log").exists)
+        for rank in ranks:
+            print(file=rank.stdin, flush=True)
+        wait_until(lambda: len(entries("*/entry.json")) == 5)
+        stuck.kill()
+        assert list(map(output_of, ranks)) == ["48.0\n"] * 2
+    finally:
+        for rank in started:
+            rank.kill()
+    calls = np.loadtxt("calls.log", int)
+    assert sorted(calls[:, 0]) == [0, *range(6)] and len(set(calls[:, 1])) == 3
+    assert len(entries()) == 6
+
+
+def test_a_file_system_without_locks_only_costs_time(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    dataset = CacheDataset(["a.npy"] * 8, mt.LoadImage(), cache_dir="store", num_workers=8)
+    assert [item.mean() for item in dataset] == [1] * 8 and len(entries("*/entry.json")) == 1
+
+
+def test_a_write_that_fails_leaves_no_entry(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "fsync", full)
+        with pytest.raises(tilecache.TileCacheError, match="cannot write to .*store.*No space"):
+            prepared(mt.LoadImage())
+    assert not entries("**/*.npy")
+    assert prepared(mt.LoadImage()).mean() == 1 and len(entries()) == 1
+    with pytest.raises(tilecache.TileCacheError, match="Not a directory"):
+        CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="a.npy")
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("0.npy", os.remove),
+        ("0.npy", lambda path: os.truncate(path, 200)),
+        ("entry.json", os.remove),
+        ("entry.json", lambda path: os.truncate(path, 200)),
+        ("entry.json", lambda path: path.write_text("[]")),
+        ("", shutil.rmtree),
+    ],
+)
+def test_a_spoilt_entry_is_an_error_while_in_use_and_is_then_made_again(name, spoil):
+    dataset = CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="store")
+    spoil(entries()[0] / name)
+    with pytest.raises(tilecache.TileCacheError, match="prepared item .* make the dataset again"):
+        dataset[0]
+    assert prepared(mt.LoadImage()).mean() == 1 and len(entries()) == 1
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+def test_no_pickle_is_loaded_and_nothing_is_called():
+    dataset = CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="store")
+    [entry] = entries()
+    np.save(entry / "0.npy", np.array([Trap()]), allow_pickle=True)
+    record = json.loads((entry / "entry.json").read_text())
+    trees = [{"array": ["|O", [1], "AAAAAAAAAAE="]}, {"given": "os.mkdir"}, {"reduce": ["sprung"]}]
+    for tree in [record["item"], *trees]:
+        (entry / "entry.json").write_text(json.dumps({**record, "item": tree}))
+        with pytest.raises(tilecache.DamagedFileError):
+            dataset[0]
+    assert not os.path.exists("sprung")
+
+
+def test_values_come_back_as_they_were():
+    values = {
+        "plain": [
+            None,
+            True,
+            2**70,
+            float("inf"),
+            "\udc80é",
+            b"\0\xff",
+            {1: {(2, 3)}},
+            slice(1, 5),
+        ],
+        "numpy": [np.float16(2), np.str_(""), np.dtype(">i2"), np.uint8, np.datetime64("2020")],
+        "torch": [torch.Size([1]), torch.int8, torch.device("cpu"), mt.utils.TraceKeys.ID],
+        "arrays": [
+            np.arange(24, dtype=">f4").reshape(2, 3, 4).T,
+            np.zeros((0, 3, 3)),
+            np.ones((2, 2, 2), complex),
+            np.array(["text"] * 999),
+            np.zeros(2, [("a", "i2"), ("b", "f8", (2,))]),
+            np.array([None, 1]),
+            torch.ones(2, 3, 4, dtype=torch.bfloat16).permute(2, 0, 1),
+            torch.tensor(1.5, dtype=torch.bfloat16),
+        ],
+        "path": ROOT,
+    }
+    for _ in range(2):
+        found = prepared(mt.Lambda(dict, track_meta=False), item=values)
+        assert repr(found) == repr(values)
+    assert len(entries()) == 1
+
+
+def test_the_default_folder(monkeypatch, tmp_path):
+    monkeypatch.delenv("TILECACHE_PREPARED")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    CacheDataset(["a.npy"], mt.LoadImage())
+    assert len(os.listdir("tilecache/prepared-1")) == 1
+    with pytest.raises(tilecache.InvalidArgumentError, match="cache_dir must be a folder"):
+        CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="s3://bucket/prepared")
