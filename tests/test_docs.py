@@ -46,8 +46,9 @@ def files(sample, tmp_path, monkeypatch, free_socket, prefix):
     write_cohort(tmp_path)
     (tmp_path / "cohort").symlink_to(".")
     (tmp_path / "patches.csv").write_text("slide,x,y,label\na.svs,0,0,tumour\n")
+    voxels = np.random.default_rng(0).integers(2, size=(100, 100, 100), dtype="u1")
     for name in ("t1", "labels"):
-        nib.save(nib.Nifti1Image(np.ones((100, 100, 100), "u1"), np.eye(4)), f"{name}.nii.gz")
+        nib.save(nib.Nifti1Image(voxels, np.eye(4)), f"{name}.nii.gz")
     with Web(tmp_path) as bucket:
         monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.url)
         monkeypatch.setenv("TILECACHE_ANONYMOUS", "1")
