@@ -274,6 +274,16 @@ def test_values_come_back_as_they_were():
     assert len(entries()) == 1
 
 
+def test_an_entry_of_version_1_opens():
+    prepared(mt.LoadImage())
+    shutil.copytree(ROOT / "tests/stored/prepared-1", entries()[0], dirs_exist_ok=True)
+    item = prepared(mt.LoadImage())
+    values = np.arange(60).reshape(1, 3, 4, 5)
+    assert item["more"] == ("a", 1.5, {1: None}) and (item["mask"] == (values > 29)).all()
+    assert item["image"].affine[0].tolist() == [-2, 0, 0, 4]
+    assert mt.Flip(0).inverse(item["image"]).tolist() == values.tolist()
+
+
 def test_the_default_folder(monkeypatch, tmp_path):
     monkeypatch.delenv("TILECACHE_PREPARED")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
