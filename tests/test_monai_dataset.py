@@ -13,7 +13,7 @@ import pytest
 import torch
 from monai.data import DataLoader, MetaTensor
 
-from tilecache.monai import CacheDataset
+from tilecache.monai import CacheDataset, PersistentDataset, SmartCacheDataset
 
 KEYS, SIZE = ["image", "label"], (16, 20, 12)
 AFFINE = np.array([[0, 2, 0, 5], [-1, 0, 0, -6], [0, 0, 1.5, 7], [0, 0, 0, 1.0]])
@@ -184,6 +184,13 @@ def test_a_compose_inside_another_is_prepared_too(data, daemon):
     assert cache.stats()["patches"]
 
 
+def test_a_function_in_an_inner_compose_runs_each_time_as_in_monai(data):
+    noise = mt.Lambdad("image", lambda x: x + torch.rand(1))
+    with pytest.warns(UserWarning, match="Lambdad is in or after an inner Compose"):
+        dataset = CacheDataset(data, [mt.Compose([*fixed(), noise])])
+    assert not torch.equal(dataset[0]["image"], dataset[0]["image"])
+
+
 def test_without_metadata(data):
     monai.data.set_track_meta(False)
     try:
@@ -220,18 +227,24 @@ def test_a_stored_item_can_be_inverted_and_changed(data):
 
 def test_it_takes_the_place_of_each_of_monais_datasets(data, tmp_path, capfd):
     transform = mt.Compose([*fixed(), pos_neg()])
-    CacheDataset(data, transform, tmp_path / "a", hash_transform=pickle.dumps)
+    PersistentDataset(data, transform, tmp_path / "a", hash_transform=pickle.dumps)
     assert "preparing volumes in" in (shown := capfd.readouterr().err) and "2/2" in shown
     assert len(list(tmp_path.glob("a/*/*/entry.json"))) == 4
     CacheDataset(data, transform, cache_dir=tmp_path / "b", num_workers=2, progress=False)
     CacheDataset(data, transform, cache_dir=tmp_path / "b", cache_rate=0.5, copy_cache=False)
     assert "preparing" not in capfd.readouterr().err
-    smart = CacheDataset(data, transform, 0.5, cache_num=1, num_init_workers=None, shuffle=False)
+    smart = SmartCacheDataset(
+        data, transform, 0.5, cache_num=1, num_init_workers=None, shuffle=False
+    )
     smart.start(), smart.update_cache(), smart.shutdown()
     assert [item[0]["id"] for item in (*smart[1:], smart[-2])] == ["case 1", "case 0"]
     smart.set_data(data[1:])
     smart.transform = mt.Compose([*fixed(), mt.RandSpatialCropd(KEYS, 5)])
     assert [item["label"].shape for item in smart] == [(1, 5, 5, 5)]
+    smart.transform = [*fixed(), mt.RandSpatialCropd(KEYS, 6)]
+    assert smart[0]["label"].shape == (1, 6, 6, 6)
+    smart.transform.transforms += (mt.CenterSpatialCropd(KEYS, 2),)
+    assert smart[0]["label"].shape == (1, 2, 2, 2)
     assert len(CacheDataset([], transform)) == 0
     with pytest.raises(TypeError, match="'cache_dri'"):
         CacheDataset(data, transform, cache_dri=tmp_path)

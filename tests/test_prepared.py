@@ -1,8 +1,10 @@
 """The store of prepared volumes: never stale, written once and whole, and without pickles."""
 
+import copy
 import errno
 import fcntl
 import functools
+import importlib.util
 import json
 import os
 import shutil
@@ -11,6 +13,7 @@ import types
 from pathlib import Path
 
 import monai.transforms as mt
+import nibabel as nib
 import numpy as np
 import pytest
 import torch
@@ -68,6 +71,12 @@ SOURCES = [
     "import dataclasses as d\n@d.dataclass\nclass C:\n  by: int = {}\nc = C()\n"
     "step = mt.Lambda(lambda x: x * c.by)",
     "import functools\n@functools.cache\ndef by(): return {}\nstep = mt.Lambda(lambda x: x * by())",
+    "import argparse, os\nargs = argparse.Namespace(by={}, rank=os.urandom(9))\n"
+    "step = mt.Lambda(lambda x: x * args.by)",
+    "import argparse, os\ndef main(args):\n  return lambda x: sum(x * args.by for _ in [0])\n"
+    "step = mt.Lambda(main(argparse.Namespace(by={}, rank=os.urandom(9))))",
+    "import argparse\nargs = argparse.Namespace(by={})\n"
+    "step = mt.Lambda(lambda x: x * sum(vars(args).values()))",
 ]
 
 
@@ -98,6 +107,71 @@ def test_so_does_a_change_in_a_module_of_the_users(source, monkeypatch):
     for settings.BY, settings.OTHER in [(2, 0), (3, 1), (2, 2)]:
         assert prepared(mt.LoadImage(), defined(source)).mean() == settings.BY
     assert len(entries()) == 2
+
+
+@pytest.mark.parametrize(
+    "function", ["lambda x, given=settings: x * given.BY", "lambda x: x * getattr(settings, 'BY')"]
+)
+def test_a_module_that_is_passed_around_counts_whole(function, monkeypatch):
+    monkeypatch.setitem(sys.modules, "settings", settings := types.ModuleType("settings"))
+    for settings.BY in (2, 3, 2):
+        step = defined(f"import settings\nstep = mt.Lambda({function})")
+        assert prepared(mt.LoadImage(), step).mean() == settings.BY
+    assert len(entries()) == 2
+
+
+def count_or_none(name):
+    try:
+        return len(np.load(f"more/{name}.npy"))
+    except FileNotFoundError:
+        return 0
+
+
+@pytest.mark.parametrize(
+    ("item", "count"),
+    [
+        ("more/b.npy", lambda path: int(os.path.exists(path))),
+        ("b", lambda name: len(list(Path("more").glob(f"{name}*")))),
+        ("b", count_or_none),
+        ("b", lambda _: int(os.path.exists("more/b.npy"))),
+    ],
+)
+def test_a_file_that_appears_makes_a_new_entry(item, count):
+    os.mkdir("more")
+    step = mt.Lambda(count, track_meta=False)
+    assert prepared(step, item=item) == prepared(step, item=item) == 0
+    np.save("more/b.npy", [1])
+    assert prepared(step, item=item) == prepared(step, item=item) == 1
+    assert len(entries()) == 2
+
+
+def test_an_import_does_not_make_its_folder_a_source(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    step = mt.Lambda(lambda name: bool(importlib.util.find_spec(name)), track_meta=False)
+    for name in ("first.log", "second.log"):
+        Path(name).touch()
+        assert prepared(step, item="no_such_module") is False
+    assert len(entries()) == 1
+
+
+def test_an_entry_does_not_grow_with_a_table_of_files():
+    table = [f"{n}.txt" for n in range(200)]
+    for name in table:
+        Path(name).touch()
+    step = mt.Lambda(lambda n: os.path.getsize(table[n]), track_meta=False)
+    assert prepared(step, item=5) == 0
+    assert entries("*/entry.json")[0].stat().st_size < 500
+    Path("5.txt").write_text("abc")
+    assert prepared(step, item=5) == 3
+
+
+def test_a_loader_that_has_run_is_the_same_loader():
+    nib.save(nib.Nifti1Image(np.ones((4, 5, 6), "f4"), np.eye(4)), "a.nii")
+    used = [mt.LoadImage(ensure_channel_first=True), mt.SavitzkyGolaySmooth(3, 1)]
+    prepared(*copy.deepcopy(used), item="a.nii")
+    mt.Compose(used)("a.nii")
+    prepared(*used, item="a.nii")
+    assert len(entries()) == 1
 
 
 @pytest.mark.parametrize(
@@ -289,5 +363,6 @@ def test_the_default_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     CacheDataset(["a.npy"], mt.LoadImage())
     assert len(os.listdir("tilecache/prepared-1")) == 1
+    assert os.stat("tilecache/prepared-1").st_mode & 0o777 == 0o700
     with pytest.raises(tilecache.InvalidArgumentError, match="cache_dir must be a folder"):
         CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="s3://bucket/prepared")

@@ -73,7 +73,8 @@ def test_centres_follow_the_weights(make_subject, sampler, shares):
 def test_transforms_and_the_loader(make_subject):
     transform = tio.Compose([tio.RescaleIntensity((5, 6)), tio.RandomFlip()])
     subjects = tio.SubjectsDataset([make_subject(name=name) for name in "abcd"], transform)
-    dataset = PatchDataset(subjects, 2, tio.UniformSampler(SIZE))
+    with pytest.warns(UserWarning, match="RescaleIntensity .* gets each patch"):
+        dataset = PatchDataset(subjects, 2, tio.UniformSampler(SIZE))
     loader = tio.SubjectsLoader(dataset, batch_size=4, sampler=dataset.shuffled(2), num_workers=2)
     batches = [*loader, *loader]
     assert [len(set(batch["name"])) for batch in batches] == [2] * 4

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import time
 
+import monai.transforms as mt
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -83,6 +84,27 @@ def test_a_grid_is_that_of_the_preprocessed_subject(subject):
             aggregator.add_batch(batch["t1"][tio.DATA], batch[tio.LOCATION])
         assert torch.equal(aggregator.get_output_tensor(), whole.t1.data)
         np.testing.assert_allclose(grid.affine, whole.t1.affine)
+
+
+def test_the_transform_of_a_subjects_dataset_is_split_where_it_turns_random(subject, tmp_path):
+    sampler, flip = tio.UniformSampler(8), tio.RandomFlip(0, flip_probability=1)
+    subjects = tio.SubjectsDataset([subject] * 2, tio.Compose([preprocess(), flip]))
+    whole = preprocess()(subject)
+    for patch in PatchDataset(subjects, 1, sampler, cache_dir=tmp_path, num_workers=2):
+        same_patch(patch, flip(sampler.extract_patch(whole, patch.location[:3].tolist())))
+    subjects.set_transform(tio.Compose([tio.Resample("t1"), flip, tio.ZNormalization()]))
+    with pytest.warns(UserWarning, match="ZNormalization .* gets each patch"):
+        PatchDataset(subjects, 1, sampler, cache_dir=tmp_path)
+
+
+def test_a_transform_of_monais_may_not_be_random_either(subject):
+    def grid(step):
+        steps = [tio.Resample("t1"), tio.MonaiAdapter(mt.Compose([step]), include=["t1"])]
+        return GridSampler(subject, 8, preprocess=tio.Compose(steps))
+
+    assert grid(mt.ScaleIntensity(5, 6))[0].t1.data.min() >= 5
+    with pytest.raises(tilecache.InvalidArgumentError, match="RandGaussianNoise is random"):
+        grid(mt.RandGaussianNoise())
 
 
 def check_whole(path, cache_dir):

@@ -1,5 +1,6 @@
 """What a function, class or module consists of, so that a change to it can be told."""
 
+import argparse
 import contextlib
 import dis
 import functools
@@ -8,9 +9,9 @@ import importlib
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
@@ -21,6 +22,7 @@ _NOT_BEHAVIOUR = {
     *("__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__module__", "__doc__"),
     *("__firstlineno__", "__annotations__", "__annotations_cache__", "__annotate_func__"),
     *("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"),
+    "__signature__",
 }
 
 
@@ -54,13 +56,19 @@ def _release(module: str | None) -> tuple[Any, ...] | None:
 def class_parts(kind: type) -> tuple[Any, ...]:
     if release := _release(kind.__module__):
         return release, kind.__qualname__
-    members = {name: value for name, value in vars(kind).items() if name not in _NOT_BEHAVIOUR}
+    members = {
+        name: value
+        for name, value in vars(kind).items()
+        if name not in _NOT_BEHAVIOUR and not name.startswith("__pydantic_")
+    }
     return kind.__qualname__, kind.__bases__, members
 
 
 def module_parts(module: ModuleType) -> tuple[Any, ...]:
-    """Of the user's own, `function_parts` adds the members that are used."""
-    return _release(module.__name__) or (module.__name__,)
+    if release := _release(module.__name__):
+        return release
+    members = {name: each for name, each in vars(module).items() if not name.startswith("__")}
+    return module.__name__, members
 
 
 def code_parts(code: CodeType) -> tuple[Any, ...]:
@@ -69,19 +77,17 @@ def code_parts(code: CodeType) -> tuple[Any, ...]:
 
 
 def function_parts(function: FunctionType) -> tuple[Any, ...]:
-    enclosed = []
-    for cell in function.__closure__ or ():
+    enclosed = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
-            enclosed.append(cell.cell_contents)
+            enclosed[name] = cell.cell_contents
     # `__module__` may be that of a function which this one wraps.
     if release := _release(function.__globals__.get("__name__")):
         return release, function.__qualname__, enclosed
-    codes = list(_with_nested(function.__code__))
-    used = [*enclosed, *(value for code in codes for value in _outside(code, function))]
-    names = sorted({name for code in codes for name in code.co_names})
-    members = list(_members(used, names))
+    codes = _with_nested(function.__code__)
+    used = [value for code in codes for value in _outside(code, function.__globals__, enclosed)]
     defaults = function.__defaults__, function.__kwdefaults__
-    return function.__code__, defaults, vars(function), used, members
+    return function.__code__, defaults, vars(function), used
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -91,28 +97,33 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(constant)
 
 
-def _outside(code: CodeType, function: FunctionType) -> Iterator[Any]:
-    """The globals that the code reads, and the modules that it imports."""
+def _outside(code: CodeType, globals_: dict[str, Any], enclosed: dict[str, Any]) -> Iterator[Any]:
+    """What the code reads of its globals and its closure, and what it imports."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for at, step in enumerate(steps):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield function.__globals__.get(step.argval)
+            yield _narrowed(globals_.get(step.argval), _attributes(steps, at))
+        elif step.opname.startswith("LOAD_") and step.opname.endswith("DEREF"):
+            yield _narrowed(enclosed.get(step.argval), _attributes(steps, at))
         elif step.opname == "IMPORT_NAME":
             level, wanted = steps[at - 2].argval, steps[at - 1].argval
             with contextlib.suppress(ImportError):
-                yield importlib.__import__(
-                    step.argval, function.__globals__, None, wanted or (), level
-                )
+                module = importlib.__import__(step.argval, globals_, None, wanted or (), level)
+                yield [_narrowed(module, [name]) for name in wanted] if wanted else module
 
 
-def _members(values: list[Any], names: list[str]) -> Iterator[tuple[str, Any]]:
-    """Those members of the user's modules, and of the modules in them, that have these names."""
-    modules = [value for value in values if isinstance(value, ModuleType)]
-    for module in modules:
-        if _release(module.__name__):
-            continue
-        for name in filter(vars(module).__contains__, names):
-            member = vars(module)[name]
-            yield name, member
-            if isinstance(member, ModuleType) and member not in modules:
-                modules.append(member)
+def _attributes(steps: list[dis.Instruction], at: int) -> Iterator[str]:
+    """The `b` and `c` of `a.b.c`, where this step loads `a`."""
+    while steps[at := at + 1].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        yield steps[at].argval
+
+
+def _narrowed(value: Any, attributes: Iterable[str]) -> Any:
+    """Of a module or a program's arguments, only what is read: the rest may differ by rank."""
+    for name in attributes:
+        is_own_module = isinstance(value, ModuleType) and not _release(value.__name__)
+        is_namespace = is_own_module or type(value) in (argparse.Namespace, SimpleNamespace)
+        if not is_namespace or name not in vars(value):
+            break
+        value = vars(value)[name]
+    return value

@@ -17,7 +17,7 @@ import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from .._arguments import Array
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, NotFoundError
 from ._arrays import bits_of
 from ._fingerprint import Fingerprint, OpaqueError
 
@@ -60,6 +60,13 @@ def _enum_named(name: Sequence[str]) -> Any:
     return kind.__members__.get(name[2]) if isinstance(kind, enum.EnumMeta) else None
 
 
+def _member(name: Sequence[str]) -> Any:
+    member = _enum_named(name)
+    if member is None:
+        raise NotFoundError(f"a prepared item holds {'.'.join(name)!r}: import its module first")
+    return member
+
+
 def _is_named_enum(value: Any) -> bool:
     return isinstance(value, enum.Enum) and _enum_named(_enum_name(value)) is value
 
@@ -79,7 +86,7 @@ KINDS = {
     "slice": _exactly(slice, lambda it: [it.start, it.stop, it.step], lambda it: slice(*it)),
     "bytes": _exactly(bytes, lambda it: base64.b64encode(it).decode(), base64.b64decode),
     "path": _exactly(type(Path()), str),
-    "enum": Kind(_is_named_enum, _enum_name, _enum_named),
+    "enum": Kind(_is_named_enum, _enum_name, _member),
     "scalar": Kind(lambda it: isinstance(it, np.generic), np.asarray, lambda it: it[()]),
     "dtype": Kind(lambda it: isinstance(it, np.dtype), dtype_to_descr, _dtype),
     "scalar_type": Kind(
@@ -136,7 +143,8 @@ class Encoder:
             self.given[digest] = self._known[digest]
         except (OpaqueError, KeyError):
             raise NotStorableError(
-                f"the transforms give a {type(value).__qualname__}, which only a pickle could store"
+                f"the transforms give a {type(value).__qualname__}, which only a pickle could "
+                "store (numbers, strings, arrays, tensors, lists and dicts need none)"
             ) from None
         return digest
 

@@ -29,6 +29,7 @@ class Record(NamedTuple):
     """What entry.json has beside its version."""
 
     sources: dict[str, Stamp]
+    named: list[str]
     sizes: list[int]
     given: list[str]
     item: Any
@@ -42,7 +43,8 @@ def _parse(folder: Path) -> Record:
     fields = json.loads((folder / _RECORD).read_bytes())
     if fields["version"] != VERSION:
         raise ValueError(f"its version is {fields['version']!r}")
-    return Record(dict(fields["sources"]), fields["sizes"], list(fields["given"]), fields["item"])
+    sources, named, given = dict(fields["sources"]), list(fields["named"]), list(fields["given"])
+    return Record(sources, named, fields["sizes"], given, fields["item"])
 
 
 def read_record(folder: Path) -> Record | None:

@@ -31,6 +31,12 @@ _INCIDENTAL = (
     type(threading.Lock()),
     type(threading.RLock()),
 )
+# Where MONAI's classes note down their last call.
+_SCRATCH = {
+    "NibabelReader": {"filenames"},
+    "PydicomReader": {"filenames", "has_series"},
+    "SavitzkyGolaySmooth": {"img_t"},
+}
 
 
 class OpaqueError(Exception):
@@ -100,6 +106,9 @@ class Fingerprint:
             return (value.__func__,)
         if isinstance(value, property):
             return value.fget, value.fset
+        if type(value).__module__.startswith("monai.") and type(value).__name__ in _SCRATCH:
+            kept = vars(value).keys() - _SCRATCH[type(value).__name__]
+            return type(value), {name: vars(value)[name] for name in sorted(kept)}
         return _reduced(value)
 
 

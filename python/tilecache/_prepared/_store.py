@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._arguments import index
 from .._errors import InvalidArgumentError, TileCacheError
 from .._find import is_url
 from .._image import PathLike
@@ -21,7 +22,7 @@ from .._progress import Progress
 from .._warn import warn
 from ._encoding import Encoder, Kind
 from ._entry import VERSION, Entry, Record, read_record, write
-from ._files import Sources, stamp
+from ._files import Named, Sources, stamp
 from ._fingerprint import Fingerprint, OpaqueError
 
 _SECONDS_BETWEEN_TRIES = 0.05
@@ -88,15 +89,20 @@ class Store:
 
     def __init__(self, cache_dir: PathLike | None, recipe: Recipe) -> None:
         self._folder = _folder(cache_dir)
+        # Volumes are patients' data. A folder that the user names may be meant for a team.
+        self._mode = 0o700 if cache_dir is None else 0o777
         self._recipe = recipe
         self._settings = _fingerprint(recipe.settings, "the transform")
         self._digest = _BEFORE_RUNNING.get(self._settings.digest, self._settings.digest)
+        self._named = Named(self._settings.texts)
         # Items may share files and folders.
         self._stamp = functools.cache(stamp)
 
     def prepare(
-        self, items: Sequence[Any], action: str, threads: int = 1, progress: bool = True
+        self, items: Sequence[Any], action: str, threads: int | None = 1, progress: bool = True
     ) -> list[Entry]:
+        """With `threads=None`, there is one for each CPU."""
+        threads = len(os.sched_getaffinity(0)) if threads is None else index(threads, "num_workers")
         prints = [_fingerprint(item, "an item") for item in items]
         entries: dict[int, Entry] = {}
         with Progress("checking prepared volumes", len(items), progress) as bar:
@@ -107,7 +113,7 @@ class Store:
         if len(entries) < len(items):
             with Progress(f"{action} in {str(self._folder)!r}", len(items), progress) as bar:
                 bar.begin(len(entries))
-                self._make_missing(items, prints, entries, threads, bar)
+                self._make_missing(items, prints, entries, max(threads, 1), bar)
             with contextlib.suppress(OpaqueError):
                 _BEFORE_RUNNING.setdefault(Fingerprint(self._recipe.settings).digest, self._digest)
         return [entries[at] for at in range(len(items))]
@@ -122,7 +128,7 @@ class Store:
     ) -> None:
         """Ranks share the work: each passes over what another is making, and comes back to it."""
         with self._writing():
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(self._mode, parents=True, exist_ok=True)
         with thread_pool(threads, "tilecache-prepare") as pool:
             # On the caller's own thread, Ctrl-C ends the work at once.
             each: Callable[..., Iterator[Entry | None]] = pool.map if threads > 1 else map
@@ -148,10 +154,12 @@ class Store:
         key = _key(self._digest, item.digest)
         while record := read_record(self._folder / key):
             stamps = {path: self._stamp(path) for path in record.sources}
-            if stamps == record.sources and all(digest in known for digest in record.given):
+            named = self._named.stamp(record.named[1:])
+            is_current = stamps == record.sources and named == record.named
+            if is_current and all(digest in known for digest in record.given):
                 given = {digest: known[digest] for digest in record.given}
                 return self._folder / key, Entry(self._folder / key, given)
-            key = _key(key, stamps)
+            key = _key(key, stamps, named)
         return self._folder / key, None
 
     def _try(self, item: Any, fingerprint: Fingerprint) -> Entry | None:
@@ -173,7 +181,8 @@ class Store:
 
     def _make(self, item: Any, fingerprint: Fingerprint, folder: Path) -> Entry:
         sources = Sources(self._stamp)
-        sources.add_files(fingerprint.texts | self._settings.texts)
+        sources.add_files(fingerprint.texts)
+        sources.add_missing(fingerprint.texts)
         sources.add_folders(self._recipe.folders_of(item))
         with sources.watching():
             prepared = self._recipe.make(item)
@@ -181,8 +190,10 @@ class Store:
         tree = encoder.encode(prepared)
         # A loader notes the file's name, which an earlier transform may have worked out.
         sources.add_files(encoder.texts)
+        named = self._named.stamp(sources.written)
+        record = Record(sources.stamps(), named, [], list(encoder.given), tree)
         with self._writing():
-            write(folder, Record(sources.stamps(), [], list(encoder.given), tree), encoder.arrays)
+            write(folder, record, encoder.arrays)
         return Entry(folder, encoder.given)
 
     @contextlib.contextmanager

@@ -3,4 +3,7 @@
 from ._dataset import CacheDataset
 from ._reader import TileCacheWSIReader
 
-__all__ = ["CacheDataset", "TileCacheWSIReader"]
+# So that the import is the only line that changes.
+PersistentDataset = SmartCacheDataset = CacheDataset
+
+__all__ = ["CacheDataset", "PersistentDataset", "SmartCacheDataset", "TileCacheWSIReader"]

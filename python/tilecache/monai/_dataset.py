@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from monai.data.dataset import Dataset
+from monai.transforms.compose import Compose
 
-from .._arguments import index
 from .._cache import Cache, default_cache
+from .._errors import InvalidArgumentError
 from .._image import PathLike
 from .._prepared import Entry, NotStorableError, Recipe, Store
 from .._warn import warn
@@ -52,6 +53,10 @@ class CacheDataset(Dataset):
         num_workers = options.pop("num_init_workers", num_workers)
         if unknown := options.keys() - _UNUSED:
             raise TypeError(f"CacheDataset got an unexpected keyword argument {min(unknown)!r}")
+        if not isinstance(cache, Cache | None):
+            raise InvalidArgumentError(
+                f"cache must be a Cache, not {cache!r}: a folder is `cache_dir`"
+            )
         # The third is PersistentDataset's folder, and a number for the other two.
         if more and isinstance(more[0], str | bytes | os.PathLike):
             cache_dir = more[0]
@@ -64,6 +69,8 @@ class CacheDataset(Dataset):
 
     def set_data(self, data: Sequence[Any]) -> None:
         """Prepares these items, or finds them prepared, and serves them from now on."""
+        if not isinstance(self.transform, Compose):
+            self.transform = Compose(self.transform)
         pipeline = Pipeline(self.transform)
         why_whole = pipeline.why_whole
         entries: list[Entry] = []
@@ -86,13 +93,11 @@ class CacheDataset(Dataset):
         self._counts = counts
 
     def _prepare(self, recipe: Recipe, items: Sequence[Any], what: str) -> list[Entry]:
-        given = self.num_workers
-        threads = len(os.sched_getaffinity(0)) if given is None else index(given, "num_workers")
         store = Store(self.cache_dir, recipe)
-        return store.prepare(items, f"preparing {what}", max(threads, 1), self.progress)
+        return store.prepare(items, f"preparing {what}", self.num_workers, self.progress)
 
     def _transform(self, index: int) -> Any:
-        if self.transform is not self._pipeline.given:
+        if not self._pipeline.is_of(self.transform):
             self.set_data(self.data)
         pipeline = self._pipeline
         if not self._entries:

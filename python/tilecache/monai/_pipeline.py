@@ -1,7 +1,8 @@
 """Splits a Compose into what runs once, the crop, and what runs on each patch."""
 
 import copy
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from monai.data.meta_obj import get_track_meta
@@ -14,8 +15,12 @@ from monai.transforms.croppad.dictionary import (
 )
 from monai.transforms.traits import RandomizableTrait
 from monai.transforms.transform import Transform
+from monai.transforms.utility.array import CuCIM, Lambda, TorchIO, TorchVision
+from monai.transforms.utility.dictionary import CuCIMd, Lambdad, TorchIOd, TorchVisiond
 
 _CROPS = RandCropByPosNegLabeld, RandCropByLabelClassesd, RandSpatialCropd, RandSpatialCropSamplesd
+# These run whatever they are given.
+_WRAPPERS = Lambda, Lambdad, TorchVision, TorchVisiond, TorchIO, TorchIOd, CuCIM, CuCIMd
 
 
 def _options(compose: Compose) -> tuple[Any, ...]:
@@ -36,26 +41,40 @@ def _may_be_random(step: Any) -> bool:
     return isinstance(step, RandomizableTrait) or not isinstance(step, Transform)
 
 
+def _is_surely_fixed(step: Any) -> bool:
+    is_monais = type(step).__module__.startswith("monai.")
+    return is_monais and not isinstance(step, _WRAPPERS) and not _may_be_random(step)
+
+
+def _count_fixed(given: Sequence[Any], flat: Sequence[Any]) -> int:
+    """MONAI takes an inner Compose for random. From there on, steps may rely on that."""
+    count = len(list(itertools.takewhile(lambda step: not _may_be_random(step), given)))
+    return count + len(list(itertools.takewhile(_is_surely_fixed, flat[count:])))
+
+
 class Pipeline:
     # Without a `__dict__`, MONAI's DataLoader does not find the steps here and seed them again.
-    __slots__ = ("_flat", "_fixed", "crop", "given", "why_whole")
+    __slots__ = ("_flat", "_fixed", "_given", "_steps", "crop", "why_whole")
 
     def __init__(self, given: Compose) -> None:
-        self.given = given
+        self._given = given
+        self._steps = tuple(given.transforms)
         if type(given).__call__ is Compose.__call__:
             self._flat = copy.copy(given)
             self._flat.transforms = tuple(_steps(given))
+            self._fixed = _count_fixed(given.transforms, self._flat.transforms)
         else:
             # Such as OneOf, which is one random step.
             self._flat = Compose(map_items=given.map_items, lazy=given.lazy)
             self._flat.transforms = (given,)
-        steps = self._flat.transforms
-        self._fixed = next(
-            (at for at, step in enumerate(steps) if _may_be_random(step)), len(steps)
-        )
+            self._fixed = 0
         #: Why items are read whole, if they are.
         self.why_whole = self._find_why_whole()
-        self.crop: Any = None if self.why_whole else steps[self._fixed]
+        self.crop: Any = None if self.why_whole else self._flat.transforms[self._fixed]
+
+    def is_of(self, transform: Any) -> bool:
+        """False once the dataset has another transform, or that has other steps."""
+        return transform is self._given and tuple(transform.transforms) == self._steps
 
     def _find_why_whole(self) -> str | None:
         rest = self._flat.transforms[self._fixed :]
@@ -65,6 +84,8 @@ class Pipeline:
         name = getattr(step, "__name__", type(step).__name__)
         if not isinstance(step, Transform | RandomizableTrait):
             return f"{name} is no MONAI transform, so it may be random. If it is not, use Lambdad"
+        if not _may_be_random(step):
+            return f"{name} is in or after an inner Compose, so it may be random. Use one Compose"
         if type(step) not in _CROPS:
             crops = ", ".join(crop.__name__ for crop in _CROPS)
             return f"its first random transform is {name}, and not one of {crops}"

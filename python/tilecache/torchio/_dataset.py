@@ -12,8 +12,9 @@ from .._cache import Cache
 from .._errors import InvalidArgumentError
 from .._image import PathLike
 from .._progress import Progress
-from ._preprocess import Transform, preprocessed
+from ._preprocess import preprocessed
 from ._subject import CachedSubject
+from ._transforms import Transform, split, warn_if_for_whole_subjects
 from ._weights import Weights
 
 
@@ -26,9 +27,11 @@ class PatchDataset(Dataset[tio.Subject]):
     """`samples_per_volume` random patches of each subject, or its own `num_samples`.
 
     `sampler` is a `tio.UniformSampler`, `LabelSampler` or `WeightedSampler`. For the last two, each
-    subject's map is read once, here. `transform` gets each patch; by default it is that of
-    `subjects`, if they are a `tio.SubjectsDataset`. `preprocess` gets each whole subject once, and
-    the result is kept in `cache_dir`.
+    subject's map is read once, here. `transform` gets each patch. `preprocess` gets each whole
+    subject once, on `num_workers` threads, and the result is kept in `cache_dir`.
+
+    Without a `transform`, that of a `tio.SubjectsDataset` is taken. With only a `cache_dir`, its
+    steps before the first random one are the `preprocess`.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class PatchDataset(Dataset[tio.Subject]):
         transform: Transform | None = None,
         preprocess: Transform | None = None,
         cache_dir: PathLike | None = None,
+        num_workers: int | None = 1,
         cache: Cache | None = None,
     ) -> None:
         if not isinstance(sampler, tio.UniformSampler | tio.WeightedSampler):
@@ -48,12 +52,17 @@ class PatchDataset(Dataset[tio.Subject]):
                 f"{type(sampler).__name__}: for a grid, use tilecache.torchio.GridSampler"
             )
         if isinstance(subjects, tio.SubjectsDataset):
-            transform, subjects = transform or subjects._transform, subjects.dry_iter()
+            if not transform:
+                transform = subjects._transform
+                if preprocess is None and cache_dir is not None:
+                    preprocess, transform = split(transform)
+                warn_if_for_whole_subjects(transform)
+            subjects = subjects.dry_iter()
         self.transform = transform
         size = sampler.patch_size.tolist()
         self._subjects: list[CachedSubject] = []
         subjects = list(subjects)
-        prepared = preprocessed(subjects, preprocess, cache_dir)
+        prepared = preprocessed(subjects, preprocess, cache_dir, num_workers)
         with Progress("opening subjects", len(subjects)) as progress:
             for given, arrays in prepared:
                 self._subjects.append(CachedSubject(given, arrays, size, cache))

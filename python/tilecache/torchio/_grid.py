@@ -13,8 +13,9 @@ from .._arguments import Array, sides, vector
 from .._cache import Cache
 from .._errors import InvalidArgumentError
 from .._image import PathLike
-from ._preprocess import Transform, preprocessed
+from ._preprocess import preprocessed
 from ._subject import CachedSubject
+from ._transforms import Transform
 
 
 class GridSampler(Dataset[tio.Subject]):

@@ -2,19 +2,18 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 import torchio as tio
 from torchio.data.io import read_image
-from torchio.transforms.augmentation import RandomTransform
 
 from .._errors import InvalidArgumentError
 from .._image import PathLike
 from .._prepared import Entry, Kind, Recipe, Store, StoredArray
+from ._transforms import Transform, check_is_fixed
 
-Transform = Callable[[tio.Subject], tio.Subject]
 Prepared = tuple[tio.Subject, dict[str, StoredArray]]
 
 # What a transform may put into a subject. Among the settings, they are known to the store.
@@ -42,17 +41,6 @@ def _join(parts: list[Any]) -> Any:
 _KINDS = {"torchio": Kind(lambda value: isinstance(value, tio.Subject | tio.Image), _split, _join)}
 
 
-def _check_is_fixed(transform: object) -> None:
-    if isinstance(transform, RandomTransform) or getattr(transform, "probability", 1) not in (0, 1):
-        raise InvalidArgumentError(
-            f"preprocess runs once for each subject, but its {type(transform).__name__} is random: "
-            "give that as `transform`"
-        )
-    if isinstance(transform, tio.Compose):
-        for step in transform.transforms:
-            _check_is_fixed(step)
-
-
 def _images(subject: tio.Subject) -> dict[str, tio.Image]:
     return subject.get_images_dict(intensity_only=False)
 
@@ -61,9 +49,7 @@ def _make(preprocess: Transform | None, given: tio.Subject) -> dict[str, Any]:
     subject = copy.deepcopy(given)
     subject.load()
     if preprocess is not None:
-        # Every transform draws a number. A seed's patches must not depend on what was stored.
-        with torch.random.fork_rng(devices=[]):
-            subject = preprocess(subject)
+        subject = preprocess(subject)
     if not isinstance(subject, tio.Subject):
         raise InvalidArgumentError(
             f"preprocess must give a tio.Subject, not {type(subject).__name__}"
@@ -85,7 +71,10 @@ def _open(entry: Entry) -> Prepared:
 
 
 def preprocessed(
-    subjects: Sequence[tio.Subject], preprocess: Transform | None, cache_dir: PathLike | None
+    subjects: Sequence[tio.Subject],
+    preprocess: Transform | None,
+    cache_dir: PathLike | None,
+    threads: int | None = 1,
 ) -> Iterator[Prepared]:
     """Each subject, and the stored voxels of its images. With neither argument, none are stored."""
     for subject in subjects:
@@ -93,10 +82,9 @@ def preprocessed(
             raise InvalidArgumentError(f"expected a tio.Subject, not {type(subject).__name__}")
     if preprocess is None and cache_dir is None:
         return ((subject, {}) for subject in subjects)
-    if not (preprocess is None or callable(preprocess)):
-        raise InvalidArgumentError(
-            f"preprocess must be a transform, such as tio.Compose, not {type(preprocess).__name__}"
-        )
-    _check_is_fixed(preprocess)
+    check_is_fixed(preprocess)
     recipe = Recipe(functools.partial(_make, preprocess), (preprocess, _OF_TORCHIO), _KINDS, _paths)
-    return map(_open, Store(cache_dir, recipe).prepare(subjects, "preparing subjects"))
+    # Every transform draws a number. A seed's patches must not depend on what was stored.
+    with torch.random.fork_rng(devices=[]):
+        entries = Store(cache_dir, recipe).prepare(subjects, "preparing subjects", threads)
+    return map(_open, entries)

@@ -1,0 +1,78 @@
+"""Which of TorchIO's transforms belong before a patch is cut, and which after."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torchio as tio
+from torchio.transforms.augmentation import RandomTransform
+from torchio.transforms.preprocessing.intensity.normalization_transform import (
+    NormalizationTransform,
+)
+
+from .._errors import InvalidArgumentError
+from .._warn import warn
+
+Transform = Callable[[tio.Subject], tio.Subject]
+
+_FOR_WHOLE_SUBJECTS = tio.Resample, tio.Resize, tio.CropOrPad, NormalizationTransform
+
+
+def _is_monais_compose(step: object) -> bool:
+    """By name, as MONAI need not be installed."""
+    return type(step).__name__ == "Compose" and type(step).__module__.startswith("monai.")
+
+
+def _with_inner(transform: Any) -> Iterator[object]:
+    yield transform
+    if hasattr(transform, "monai_transform"):
+        yield from _with_inner(transform.monai_transform)
+    elif isinstance(transform, tio.Compose) or _is_monais_compose(transform):
+        for step in transform.transforms:
+            yield from _with_inner(step)
+
+
+def _is_random(step: object) -> bool:
+    if hasattr(step, "set_random_state"):
+        return not _is_monais_compose(step)
+    return isinstance(step, RandomTransform) or getattr(step, "probability", 1) not in (0, 1)
+
+
+def check_is_fixed(preprocess: object) -> None:
+    if not (preprocess is None or callable(preprocess)):
+        raise InvalidArgumentError(
+            f"preprocess must be a transform, such as tio.Compose, not {type(preprocess).__name__}"
+        )
+    for step in filter(_is_random, _with_inner(preprocess)):
+        raise InvalidArgumentError(
+            f"preprocess runs once for each subject, but its {type(step).__name__} is random: "
+            "give that as `transform`"
+        )
+
+
+def _may_be_random(transform: object) -> bool:
+    """A function does not tell."""
+    return any(
+        _is_random(step) or isinstance(step, tio.Lambda) or not isinstance(step, tio.Transform)
+        for step in _with_inner(transform)
+    )
+
+
+def split(transform: Transform | None) -> tuple[Transform | None, Transform | None]:
+    """What comes before the first step that may be random, and the rest."""
+    if transform is None or not _may_be_random(transform):
+        return transform, None
+    if type(transform) is not tio.Compose or _is_random(transform) or transform.keep:
+        return None, transform
+    steps = transform.transforms
+    first = list(map(_may_be_random, steps)).index(True)
+    return tio.Compose(steps[:first]), tio.Compose(steps[first:])
+
+
+def warn_if_for_whole_subjects(transform: Transform | None) -> None:
+    for step in _with_inner(transform):
+        if isinstance(step, _FOR_WHOLE_SUBJECTS):
+            warn(
+                f"the {type(step).__name__} of this SubjectsDataset gets each patch here, and not "
+                "the whole subject as in a Queue: give it as `preprocess`"
+            )
+            return
