@@ -26,9 +26,13 @@ from volumes import CUBE, write_subjects
 
 import tilecache.monai
 
-RANKS, WORKERS, SAMPLES, EPOCHS = 2, 2, 4, 4
+RANKS, WORKERS, EPOCHS = 2, 2, 4
 # Each rank takes so many items in an epoch.
 ITEMS = 16
+# The patches of each item, in turn.
+SAMPLES = 1, 4
+# In MiB. The first is the default, and the second holds all that is prepared.
+BUDGETS = {"tilecache": 1024, "tilecache, 2 GiB": 2048}
 
 DATASETS: dict[str, Callable[[Any, Any, str], Any]] = {
     "CacheDataset": lambda data, steps, _: CacheDataset(data, steps, progress=False),
@@ -36,34 +40,39 @@ DATASETS: dict[str, Callable[[Any, Any, str], Any]] = {
         lambda data, steps, _: CacheDataset(data, steps, progress=False, copy_cache=False)
     ),
     "PersistentDataset": PersistentDataset,
-    "tilecache": functools.partial(tilecache.monai.CacheDataset, progress=False),
+    **dict.fromkeys(BUDGETS, functools.partial(tilecache.monai.CacheDataset, progress=False)),
 }
 
 
 def _rank(name: str, paths: list[list[str]], spacing: float, folder: str, pipe: Connection) -> None:
     # As torchrun does.
     torch.set_num_threads(1)
+    crop = RandSpatialCropSamplesd("image", CUBE, 1)
     steps = [
         LoadImaged("image", ensure_channel_first=True),
         Spacingd("image", [spacing] * 3),
         NormalizeIntensityd("image"),
-        RandSpatialCropSamplesd("image", CUBE, SAMPLES),
+        crop,
     ]
     dataset = DATASETS[name]([{"image": each} for each in paths], Compose(steps), folder)
     sampler = torch.utils.data.RandomSampler(dataset, num_samples=ITEMS)
-    loader = DataLoader(
-        dataset, WORKERS, sampler=sampler, persistent_workers=True, multiprocessing_context="fork"
-    )
-    while pipe.recv():
-        pipe.send(sum(len(batch["image"]) for batch in loader))
+    options = {"sampler": sampler, "persistent_workers": True, "multiprocessing_context": "fork"}
+    for crop.cropper.num_samples in SAMPLES:
+        loader = DataLoader(dataset, WORKERS, **options)
+        for _ in range(1 + EPOCHS):
+            pipe.recv()
+            pipe.send(sum(len(batch["image"]) for batch in loader))
+        # Its workers' memory is still being measured.
+        pipe.recv()
+        del loader
 
 
 def measure(name: str, paths: list[list[str]], spacing: float) -> dict[str, Any]:
     context = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir=slides.FOLDER))
-        if name == "tilecache":
-            stack.enter_context(job.daemon(1024))
+        if name in BUDGETS:
+            stack.enter_context(job.daemon(BUDGETS[name]))
         began = time.perf_counter()
         pipes = []
         for _ in range(RANKS):
@@ -72,23 +81,26 @@ def measure(name: str, paths: list[list[str]], spacing: float) -> dict[str, Any]
             rank.start()
             theirs.close()
             stack.callback(rank.join)
-            stack.callback(ours.send, False)
+            stack.callback(ours.close)
             pipes.append(ours)
 
-        def epoch() -> int:
+        def go_on() -> None:
             for pipe in pipes:
-                pipe.send(True)
+                pipe.send(None)
+
+        def epoch() -> int:
+            go_on()
             return sum(pipe.recv() for pipe in pipes)
 
-        epoch()
-        cold = time.perf_counter() - began
-        os.sync()
-        rate, peak = job.with_peak(lambda: sum(epoch() for _ in range(EPOCHS)))
-    return {
-        "seconds_until_the_first_epoch_ends": round(cold),
-        "warm_patches_per_second": round(rate, 1),
-        "warm_peak_mib": round(peak),
-    }
+        found: dict[str, Any] = {}
+        for samples in SAMPLES:
+            epoch()
+            found.setdefault("seconds_to_prepare_and_warm", round(time.perf_counter() - began))
+            os.sync()
+            rate, peak = job.with_peak(lambda: sum(epoch() for _ in range(EPOCHS)))
+            found[f"{samples}_an_item"] = {"per_second": round(rate, 1), "peak_mib": round(peak)}
+            go_on()
+    return found
 
 
 def main() -> None:

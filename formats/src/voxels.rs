@@ -44,8 +44,13 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     /// `bytes` has the rows of `region` as they are stored, [`Storage::pitch`] apart.
-    pub(crate) fn new(storage: &'a Storage, mut region: Region, bytes: &'a mut [u8]) -> Self {
+    pub(crate) fn new(storage: &'a Storage, region: Region, bytes: &'a mut [u8]) -> Self {
         storage.order.to_native(bytes, storage.sample.bytes());
+        Self::of_native(storage, region, bytes)
+    }
+
+    /// The same, where the bytes are in this machine's order already.
+    pub(crate) fn of_native(storage: &'a Storage, mut region: Region, bytes: &'a [u8]) -> Self {
         region.plane -= region.plane % storage.interleaved;
         Self { storage, region, bytes }
     }

@@ -1,7 +1,10 @@
 //! Voxels of a plain array.
 
+use std::ops::Range;
+
 use super::target::Workspace;
 use crate::codec::sized;
+use crate::order::ByteOrder;
 use crate::recipe::Voxels;
 use crate::voxels::{GROUP, Rows};
 use crate::{Fetched, Target};
@@ -9,6 +12,20 @@ use crate::{Fetched, Target};
 pub fn decode(voxels: &Voxels, fetched: &Fetched, workspace: &mut Workspace, target: &mut Target) {
     let storage = &voxels.storage;
     let whole = target.region;
+    let region_of = |slices: Range<usize>| {
+        let mut region = whole;
+        region.start[storage.slow] += slices.start as u32;
+        region.end[storage.slow] = region.start[storage.slow] + slices.len() as u32;
+        region
+    };
+    // With nothing to transpose or swap, the slices need not be loaded side by side.
+    if storage.slow == 2 && storage.order == ByteOrder::NATIVE {
+        for slice in 0..voxels.slices {
+            let run = fetched.get(&voxels.range(slice));
+            Rows::of_native(storage, region_of(slice..slice + 1), run).copy_to(target);
+        }
+        return;
+    }
     let pitch = storage.pitch(&whole);
     for first in (0..voxels.slices).step_by(GROUP) {
         let slices = first..voxels.slices.min(first + GROUP);
@@ -16,9 +33,6 @@ pub fn decode(voxels: &Voxels, fetched: &Fetched, workspace: &mut Workspace, tar
         for (slice, run) in slices.clone().zip(loaded.chunks_mut(pitch)) {
             run[..voxels.run_bytes].copy_from_slice(fetched.get(&voxels.range(slice)));
         }
-        let mut region = whole;
-        region.start[storage.slow] += slices.start as u32;
-        region.end[storage.slow] = region.start[storage.slow] + slices.len() as u32;
-        Rows::new(storage, region, loaded).copy_to(target);
+        Rows::new(storage, region_of(slices), loaded).copy_to(target);
     }
 }
