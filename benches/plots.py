@@ -1,4 +1,4 @@
-"""The README's pictures."""
+"""The manual's pictures."""
 
 import matplotlib.pyplot as plt
 
