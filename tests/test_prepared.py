@@ -1,6 +1,7 @@
 """The store of prepared volumes: never stale, written once and whole, and without pickles."""
 
 import copy
+import enum
 import errno
 import fcntl
 import functools
@@ -346,6 +347,18 @@ def test_values_come_back_as_they_were():
         found = prepared(mt.Lambda(dict, track_meta=False), item=values)
         assert repr(found) == repr(values)
     assert len(entries()) == 1
+
+
+def test_an_enum_whose_module_is_not_imported_says_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sides", sides := types.ModuleType("sides"))
+    sides.Side = enum.Enum("Side", "LEFT", module="sides")
+    dataset = CacheDataset([sides.Side.LEFT], mt.Lambda(str, track_meta=False), cache_dir="store")
+    record = json.loads((path := entries("*/entry.json")[0]).read_text())
+    path.write_text(json.dumps({**record, "item": {"enum": ["sides", "Side", "LEFT"]}}))
+    assert dataset[0] is sides.Side.LEFT
+    monkeypatch.delitem(sys.modules, "sides")
+    with pytest.raises(tilecache.TileCacheError, match="sides.Side.LEFT.*import its module"):
+        dataset[0]
 
 
 def test_an_entry_of_version_1_opens():

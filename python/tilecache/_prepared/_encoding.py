@@ -17,7 +17,7 @@ import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from .._arguments import Array
-from .._errors import InvalidArgumentError, NotFoundError
+from .._errors import InvalidArgumentError, TileCacheError
 from ._arrays import bits_of
 from ._fingerprint import Fingerprint, OpaqueError
 
@@ -63,7 +63,7 @@ def _enum_named(name: Sequence[str]) -> Any:
 def _member(name: Sequence[str]) -> Any:
     member = _enum_named(name)
     if member is None:
-        raise NotFoundError(f"a prepared item holds {'.'.join(name)!r}: import its module first")
+        raise TileCacheError(f"a prepared item holds {'.'.join(name)!r}: import its module first")
     return member
 
 
