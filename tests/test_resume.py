@@ -7,39 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
+from support.stored import ORDERS, endless
+from torch.utils.data import RandomSampler, WeightedRandomSampler
 
-from tilecache.torch import PatchDataset, PatchLoader, RandomPatches, SlideSampler
+from tilecache.torch import PatchDataset, PatchLoader
 
 BATCHES = 11
-
-
-def generator():
-    return torch.Generator().manual_seed(random.getrandbits(32))
-
-
-def endless(data):
-    return RandomPatches(data.slides, 8, with_locations=True)
-
-
-ORDERS = {
-    "in order": lambda data: PatchLoader(data, 10),
-    "shuffle": lambda data: PatchLoader(data, 10, shuffle=True),
-    "drop_last": lambda data: PatchLoader(data, 9, shuffle=True, drop_last=True),
-    "threads": lambda data: PatchLoader(data, 10, shuffle=True, transform_threads=3),
-    "blocks": lambda data: PatchLoader(data, 10, shuffle="blocks"),
-    "list": lambda data: PatchLoader(data, 10, sampler=list(range(104))[::-1]),
-    "slides": lambda data: PatchLoader(data, 10, sampler=SlideSampler(data)),
-    "slides' blocks": lambda data: PatchLoader(
-        data, 10, sampler=SlideSampler(data, shuffle="blocks")
-    ),
-    "distributed": lambda data: PatchLoader(data, 5, sampler=DistributedSampler(data, 2, 1)),
-    "generator": lambda data: PatchLoader(
-        data, 10, sampler=RandomSampler(data, generator=generator())
-    ),
-    "random": lambda data: PatchLoader(endless(data), 10),
-    "random blocks": lambda data: PatchLoader(endless(data), 10, shuffle="blocks"),
-}
 
 
 def grid(slides, **options):
@@ -69,7 +42,7 @@ def resumed(make, data, loader):
 
 
 @pytest.mark.parametrize("stop", [0, 3, BATCHES, BATCHES + 1])
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("order", [name for name in ORDERS if name != "weighted"])
 def test_it_goes_on_at_the_next_batch_twice(data, order, stop):
     def passes(loader):
         while True:

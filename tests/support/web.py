@@ -100,12 +100,12 @@ class Web(ThreadingHTTPServer):
 
     request_queue_size = 1024
 
-    def __init__(self, folder, tls=None):
-        super().__init__(("127.0.0.1", 0), Request)
+    def __init__(self, folder, tls=None, address=("127.0.0.1", 0)):
+        super().__init__(address, Request)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.folder = Path(folder)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://{address[0]}:{self.server_port}"
         self.behaviour = Request.serve
         self.is_closed = threading.Event()
         self.requests = []

@@ -1,0 +1,96 @@
+"""What release cc048c3 stored still opens. `stored/cc048c3/write.py` says how it was made."""
+
+import itertools
+import json
+import os
+import pickle
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support.daemon import Daemon
+from support.pixels import same, whole
+from support.stored import DISK_HOST, ORDERS, ORIGIN, grid
+from support.web import Web
+
+import tilecache
+
+STORED = Path(__file__).with_name("stored") / "cc048c3"
+STATES = json.loads((STORED / "loader_states.json").read_text())
+VOXELS = np.arange(12**3).reshape(12, 12, 12)
+
+
+@pytest.fixture(scope="module")
+def folder():
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        assert len(name) == len(ORIGIN)
+        yield Path(shutil.copytree(STORED / "files", name, dirs_exist_ok=True))
+
+
+def pickled_parts(path):
+    """A Path is pickled as its parts, each a short string that is then memoized."""
+    return b"\x94".join(b"\x8c%c%s" % (len(part), part.encode()) for part in path.parts[1:])
+
+
+@pytest.fixture(params=["as stored", "saved again"])
+def load(request, folder):
+    def load(name):
+        data = (STORED / f"{name}.pickle").read_bytes()
+        for spell in (bytes, pickled_parts):
+            data = data.replace(spell(Path(ORIGIN)), spell(folder))
+        found = pickle.loads(data)
+        return found if request.param == "as stored" else pickle.loads(pickle.dumps(found))
+
+    return load
+
+
+def test_handles_read_the_same_pixels(load):
+    handles = load("handles")
+    for slide, expected in handles.values():
+        for level, pixels in enumerate(expected):
+            same(slide.read_region((16, 8), level, 96 >> level), pixels)
+    assert handles["with an mpp"][0].mpp == 2
+
+
+def test_slide_datasets_give_the_same_items(load):
+    for dataset, expected in load("slide_datasets").values():
+        for found, wanted in zip(next(iter(dataset)), expected, strict=True):
+            same(found.numpy(), wanted)
+
+
+def test_volume_datasets_give_patches_of_their_volume(load):
+    stored = load("volume_datasets")
+    same(stored["volume"][0], VOXELS.astype("i2"))
+    [patch] = stored["monai"][0]
+    pairs = [(patch["image"], patch["label"])]
+    for name in ("torchio", "prepared", "grid"):
+        subject = stored[name][1]
+        pairs.append((subject.image.data, subject.label.data))
+    for image, label in pairs:
+        corner = np.unravel_index(int(image.min()), VOXELS.shape)
+        box = tuple(map(slice, corner, np.add(corner, image.shape[1:])))
+        assert (np.asarray(image[0]) == VOXELS[box]).all()
+        assert torch.equal(label > 0, image > 999)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("order", STATES)
+def test_a_loader_state_resumes_at_its_next_batch(folder, order):
+    loader = ORDERS.get(order, ORDERS["in order"])(grid(folder))
+    loader.load_state_dict(STATES[order]["state"])
+    by_slide = order == "by slide"
+    batches = (batch for _, own in loader.by_slide() for batch in own) if by_slide else loader
+    assert [places.tolist() for _, places in itertools.islice(batches, 1)] == STATES[order]["next"]
+
+
+def test_a_disk_cache_serves_its_bytes(folder, tmp_path, monkeypatch):
+    shutil.copytree(STORED / "disk", tmp_path / f"tilecache-1-{os.geteuid()}")
+    monkeypatch.setenv("TILECACHE_DISK", str(tmp_path))
+    os.utime(folder / "a.svs", (0, 0))
+    with Web(folder, address=DISK_HOST) as web, Daemon() as daemon:
+        cache = daemon.connect()
+        same(whole(cache.open(f"{web.url}/a.svs")), whole(tilecache.open(folder / "a.svs")))
+        assert len(web.requests) == 1 and cache.stats()["disk_hits"] > 0
