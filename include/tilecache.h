@@ -354,6 +354,24 @@ typedef struct tilecache_ring {
 } tilecache_ring;
 
 /**
+ * The label of one class of annotations.
+ */
+typedef struct tilecache_class {
+  /**
+   * NULL stands for the shapes with no class.
+   */
+  const char *name;
+  /**
+   * The value of its pixels.
+   */
+  int32_t label;
+  /**
+   * If true, its shapes are not drawn.
+   */
+  bool is_left_out;
+} tilecache_class;
+
+/**
  * A label, macro or thumbnail image.
  */
 typedef struct tilecache_associated {
@@ -751,7 +769,7 @@ void tilecache_interrupt_set(bool (*check)(void *context), void *context);
 /**
  * Gives the sorted paths of the slides in a folder and below it, or of those that match a glob.
  * A bucket's prefix is a folder. Each path ends in a zero byte. A DICOM series or an MRXS counts
- * once. Free them when done.
+ * once, an unfinished download counts too, and another slide's mask does not. Free them when done.
  */
 enum tilecache_status tilecache_slides_find(const char *place, struct tilecache_bytes *out);
 
@@ -778,8 +796,9 @@ enum tilecache_status tilecache_image_override_mpp(const struct tilecache_image 
                                                    struct tilecache_image **out);
 
 /**
- * Makes a new image that reads `mask` at the locations, levels and mpp of `slide`, whatever its
- * own size, without interpolation. A transposed mask is refused. Close all three, in any order.
+ * Makes a new image that reads `mask` at the locations, levels and mpp of `slide`, at any
+ * resolution of its own, without interpolation. The mask must have the proportions of the slide or
+ * of its scanned area. Close all three, in any order.
  */
 enum tilecache_status tilecache_image_pair_mask(const struct tilecache_image *mask,
                                                 const struct tilecache_image *slide,
@@ -798,7 +817,14 @@ enum tilecache_status tilecache_image_get_numbers(const struct tilecache_image *
                                                   struct tilecache_image_numbers *out);
 
 /**
- * Describes one level of a slide.
+ * Gives what the user should know of a file that opened, a line each, or no text: damage that may
+ * have cost it a level or its mpp, or annotations that may be misplaced. Free the bytes.
+ */
+enum tilecache_status tilecache_image_get_warnings(const struct tilecache_image *image,
+                                                   struct tilecache_bytes *out);
+
+/**
+ * Describes one level of a slide. A mask has its slide's levels, and the tiles of its own file.
  */
 enum tilecache_status tilecache_image_get_level(const struct tilecache_image *image,
                                                 uint32_t level,
@@ -827,6 +853,18 @@ enum tilecache_status tilecache_image_restore(const uint8_t *data,
                                               struct tilecache_image **out);
 
 /**
+ * Tells whether an image's levels are final. They are not in a handle that another release saved,
+ * until its first read or tilecache_image_bind().
+ */
+enum tilecache_status tilecache_image_is_bound(const struct tilecache_image *image, bool *out);
+
+/**
+ * Gives a handle that another release saved the levels of this release, which may correct them.
+ */
+enum tilecache_status tilecache_image_bind(const struct tilecache_cache *cache,
+                                           const struct tilecache_image *image);
+
+/**
  * Closes an image. Views and batch iterators of it stay valid.
  */
 void tilecache_image_close(struct tilecache_image *image);
@@ -843,9 +881,9 @@ enum tilecache_status tilecache_mask_from_rings(const struct tilecache_image *sl
                                                 struct tilecache_image **out);
 
 /**
- * Makes a label mask of `slide` from a picture that spans it: `size` bytes of (height, width,
- * channels) samples, of a tilecache_sample_type. It keeps only the runs of equal pixels. Errors
- * call it `name`. Close it when done.
+ * Makes a label mask of `slide` from a picture: `size` bytes of (height, width, channels) samples,
+ * of a tilecache_sample_type. It is placed as by tilecache_image_pair_mask(), and keeps only the
+ * runs of equal pixels. Errors call it `name`. Close it when done.
  */
 enum tilecache_status tilecache_mask_from_pixels(const struct tilecache_image *slide,
                                                  const char *name,
@@ -856,6 +894,45 @@ enum tilecache_status tilecache_mask_from_pixels(const struct tilecache_image *s
                                                  uint32_t channels,
                                                  uint32_t sample_type,
                                                  struct tilecache_image **out);
+
+/**
+ * Like tilecache_mask_from_pixels(), from a PNG file at a path or URL. A palette gives its indexes,
+ * and opacity is dropped.
+ */
+enum tilecache_status tilecache_mask_from_png(const struct tilecache_image *slide,
+                                              const char *path,
+                                              struct tilecache_image **out);
+
+/**
+ * Makes a label mask of `slide` from annotations at a path or URL: those of QuPath, HistomicsTK,
+ * ASAP, Aperio, HALO or Hamamatsu. Smaller shapes cover larger ones. The `count` classes must cover
+ * all in the file; if `classes` is NULL, every shape is 1. `offset` is NULL, or the level-0 x and y
+ * to add in place of the corner of the scanned area. See tilecache_image_get_warnings(), and close
+ * the mask when done.
+ */
+enum tilecache_status tilecache_mask_from_annotations(const struct tilecache_cache *cache,
+                                                      const struct tilecache_image *slide,
+                                                      const char *path,
+                                                      const struct tilecache_class *classes,
+                                                      size_t count,
+                                                      const double *offset,
+                                                      struct tilecache_image **out);
+
+/**
+ * Makes a new mask with one channel from an RGB one whose pixels are all grey or pure red, or else
+ * gives NULL. A TIFF is judged by a sample, and a coloured pixel then fails the read that meets it.
+ */
+enum tilecache_status tilecache_mask_merge_channels(const struct tilecache_cache *cache,
+                                                    const struct tilecache_image *mask,
+                                                    struct tilecache_image **out);
+
+/**
+ * Makes a new mask with another tilecache_sample_type from one that was made of a picture. Gives
+ * NULL for any other mask, or if a value would change.
+ */
+enum tilecache_status tilecache_mask_convert(const struct tilecache_image *mask,
+                                             uint32_t sample_type,
+                                             struct tilecache_image **out);
 
 /**
  * A JSON object with an image's "properties", and the names of its "associated" images. Free the bytes.
@@ -1010,7 +1087,7 @@ enum tilecache_status tilecache_image_get_advice(const struct tilecache_image *i
                                                  struct tilecache_bytes *out);
 
 /**
- * Finds a slide's tissue, by Otsu's threshold on a thumbnail that fits `width` x `height`. `out`
+ * Finds a slide's tissue by its colour, on a thumbnail that fits `width` x `height`. `out`
  * gets the bits and the size of a tilecache_tissue. A part that cannot be read counts as glass:
  * `damage` gets why, or else no text. Free both.
  */
@@ -1020,6 +1097,34 @@ enum tilecache_status tilecache_tissue_find(const struct tilecache_cache *cache,
                                             uint32_t height,
                                             struct tilecache_bytes *damage,
                                             struct tilecache_picture *out);
+
+/**
+ * Like tilecache_tissue_find(), with `count` options. Those that are left out are automatic.
+ *
+ * - "keep_ink": "true" counts pen ink as tissue.
+ * - "min_area": smaller pieces are dropped, in square micrometres.
+ * - "max_hole": holes up to this many square micrometres are filled.
+ * - "threshold": tissue has more grey levels of colour than this, from 0 to 255.
+ */
+enum tilecache_status tilecache_tissue_find_with(const struct tilecache_cache *cache,
+                                                 const struct tilecache_image *slide,
+                                                 uint32_t width,
+                                                 uint32_t height,
+                                                 const struct tilecache_option *options,
+                                                 size_t count,
+                                                 struct tilecache_bytes *damage,
+                                                 struct tilecache_picture *out);
+
+/**
+ * Gives the bits and the size of a tilecache_tissue that is set where a label mask is not zero. A
+ * mask of a picture keeps its resolution, and any other is shrunk to fit `width` x `height`. Free
+ * the bits.
+ */
+enum tilecache_status tilecache_tissue_from_mask(const struct tilecache_cache *cache,
+                                                 const struct tilecache_image *mask,
+                                                 uint32_t width,
+                                                 uint32_t height,
+                                                 struct tilecache_picture *out);
 
 /**
  * Draws a slide's thumbnail with the outlines of its `tissue` and of `count` patches, and beside it

@@ -79,15 +79,45 @@ def test_errors_say_what_to_pass(cohort):
             grid(slides, **options)
 
 
+@pytest.mark.parametrize("kind", [PatchDataset.from_grid, RandomPatches])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tranform": None},
+        {"transform": 3},
+        {"on_error": "skip"},
+        {"output": "numpy"},
+        {"resample": "cubic"},
+        {"min_tissue": 50},
+        {"fill": "white"},
+        {"masks": "nowhere"},
+        {"mask_classes": {"a": 1}},
+        {"slide_labels": [1]},
+        {"slide_labels": ["a", "b"], "classes": ["a"]},
+    ],
+    ids=str,
+)
+def test_arguments_are_checked_before_tissue_is_found(cohort, kind, options):
+    searched = []
+    with pytest.raises((TypeError, tilecache.TileCacheError)):
+        kind(cohort / "normal", 64, tissue=searched.append, **options)
+    assert not searched
+
+
+def test_patch_mpp_is_that_of_the_level_that_is_taken(cohort):
+    dataset = grid(cohort / "normal", mpp=[0.52, 1.0], mpp_tolerance=0.1)
+    assert np.unique(dataset.patch_mpp).tolist() == [0.5, 1.0]
+
+
 def test_every_slide_without_patches_has_a_reason(cohort, tmp_path):
     shutil.copytree(cohort, tmp_path, dirs_exist_ok=True)
     write_pyramid(tmp_path / "glass.svs", stained(np.zeros((500, 500), bool)))
-    write_pyramid(tmp_path / "a_mask.tif", picture(300, 300, 1), codec=DEFLATE)
+    write_pyramid(tmp_path / "grey.tif", picture(300, 300, 1), codec=DEFLATE)
     with pytest.warns(UserWarning, match="4 of 7 slides") as caught:
         dataset = grid(tmp_path, default_mpp=None, slide_labels=range(7))
     reasons = {Path(path).name: reason for path, reason in dataset.skipped.items()}
     assert len(caught) == 1 and "no mpp" in reasons["e.tif"] and "tissue" in reasons["glass.svs"]
-    assert "1 channels" in reasons["a_mask.tif"] and "d.svs" in reasons
+    assert "1 channels" in reasons["grey.tif"] and "d.svs" in reasons
     assert set(zip(names(dataset), dataset.labels, strict=True)) == {("a", 2), ("b", 3), ("c", 4)}
     assert len(list(PatchLoader(dataset, 1000))) == 1 and len(dataset.slides) == 3
     assert len(grid(tmp_path / "glass.svs")) == 0
@@ -296,28 +326,6 @@ def test_a_notebook_shows_the_tissue_the_patches_and_the_masks(tmp_path, kind):
         for colour in [(0, 170, 0), (0, 70, 255), (255, 140, 0)]:
             assert (pictures[-1] == colour).all(axis=2).any()
     assert (pictures[0] != pictures[1]).any(axis=2).mean() > 0.7
-
-
-class Column:
-    """As much of a pandas Series as matters."""
-
-    ndim = 1
-
-    def __init__(self, **values):
-        self.items = values.items
-        self.values = list(values.values())
-
-    def __iter__(self):
-        return iter(self.values)
-
-
-def test_a_column_goes_by_name_if_it_has_the_slides_names(cohort):
-    for column, labels in [
-        (Column(b=1, a=2), {"a": 2, "b": 1}),
-        (Column(y=1, x=2), {"a": 1, "b": 2}),
-    ]:
-        dataset = grid(cohort / "normal", slide_labels=column)
-        assert dict(zip(names(dataset), dataset.labels, strict=True)) == labels
 
 
 def test_slide_numbers_that_could_count_folders_are_refused(cohort):

@@ -196,7 +196,8 @@ def test_half_made_copies_are_passed_over(tmp_path, left, fill):
     if left <= 0:
         (tmp_path / ".a-4.dcm.Xy12").rename(tmp_path / "a-4.dcm")
         os.truncate(tmp_path / "a-4.dcm", len(data) + fill)
-        assert tilecache.open(path).level_count == 1
+        with pytest.warns(UserWarning, match="a lower level is missing.*a-4.dcm"):
+            assert tilecache.open(path).level_count == 1
 
 
 def test_a_cut_level_0_is_never_passed_over(tmp_path):

@@ -231,12 +231,10 @@ def test_a_padded_mask_of_any_scale(tmp_path, size, pad_slide, pad_mask, shrink)
     same(tilecache.open(path, mask_of=slide).read_region((0, 0), 0, size), labels)
 
 
-def test_a_mask_that_was_resized_to_a_round_size_is_stretched(sample, tmp_path):
-    labels = picture(256, 256, 1) // 99
-    path = write_pages(tmp_path / "m.tif", [labels], 256)
-    found = tilecache.open(path, mask_of=tilecache.open(sample.path))
-    expected = Image.fromarray(labels[..., 0]).resize((500, 400), Image.NEAREST)
-    assert (found.read_region((0, 0), 1, (500, 400))[..., 0] == expected).mean() > 0.99
+def test_a_mask_that_was_resized_to_a_round_size_is_refused(sample, tmp_path):
+    path = write_pages(tmp_path / "m.tif", [picture(256, 256, 1) // 99], 256)
+    with pytest.raises(ValueError, match=r"m\.tif.*256.*sample\.svs.*2000"):
+        tilecache.open(path, mask_of=tilecache.open(sample.path))
 
 
 @pytest.mark.parametrize("slide_kind", ["philips", "padded", "exact"])

@@ -257,3 +257,14 @@ def test_a_bad_file_stops_it_by_name_and_keeps_what_was_prepared(data, tmp_path)
     assert "missing.nii" in str(caught.value.__cause__)
     assert len(list(tmp_path.glob("*/*/entry.json"))) == 1
     assert not [each for each in threading.enumerate() if "prepare" in each.name]
+
+
+@pytest.mark.parametrize(
+    "crop",
+    [mt.RandCropByPosNegLabeld(KEYS, "label", SIZE), mt.RandSpatialCropd(KEYS, SIZE)],
+    ids=lambda crop: type(crop).__name__,
+)
+def test_a_label_of_another_shape_is_named(data, crop):
+    item = {"image": data[0]["image"], "label": data[1]["label"]}
+    with pytest.raises(ValueError, match=r"image0.*\(60, 40, 44\).*label1.*\(61, 40, 44\)"):
+        CacheDataset([item], [fixed()[0], crop])[0]

@@ -68,6 +68,12 @@ def test_the_macro_image_goes_by_its_stream(tmp_path):
     compare_native(write_ndpi_pages(tmp_path / "a.ndpi", pages))
 
 
+def test_a_small_level_goes_by_its_stream(tmp_path):
+    pixels = picture(256, 192)
+    small = page(pixels[::4, ::4], 10, tags={257: (LONG, [47]), 278: (LONG, [47])})
+    compare_native(write_ndpi_pages(tmp_path / "a.ndpi", [page(pixels, 40, interval=64), small]))
+
+
 def test_offsets_past_4_gib(tmp_path):
     near = write_ndpi(tmp_path / "near.ndpi", PIXELS)
     # Level 0 lies across the mark.

@@ -102,7 +102,9 @@ def test_fractional_downsamples_missing_chunks_and_large_levels(tmp_path):
 
 @pytest.mark.parametrize("missing", [[0, 1], [1, 3], [0, 1, 2, 3]])
 def test_the_bounds_of_a_sparse_tiff(tmp_path, missing):
-    path = write_pyramid(tmp_path / "a.tif", picture(120, 100), tile=64, codec=DEFLATE)
+    # A level with no tiles is damage, unless it is the only one.
+    steps = (1,) if len(missing) == 4 else (1, 4)
+    path = write_pyramid(tmp_path / "a.tif", picture(120, 100), tile=64, steps=steps, codec=DEFLATE)
     for index in missing:
         edit_chunk(path, "TileByteCounts", index, lambda _: 0)
     compare(path)

@@ -13,7 +13,7 @@ import pytest
 import torch
 from support.daemon import Daemon
 from support.pixels import same, whole
-from support.stored import DISK_HOST, ORDERS, ORIGIN, grid
+from support.stored import DISK_HOST, ORDERS, ORIGIN, STEPS, grid, square
 from support.web import Web
 
 import tilecache
@@ -55,6 +55,18 @@ def test_handles_read_the_same_pixels(load):
     assert handles["with an mpp"][0].mpp == 2
 
 
+def test_a_padded_dicom_gets_its_true_downsamples(load):
+    stored = load("padded_dicom")
+    place = (320, 192), 2, (64, 64)
+    expected = np.pad(square()[192::4, 320::4, 0] < 128, [(0, 2), (0, 4)])
+    assert stored["slide"].level_downsamples == stored["drop-in"].level_downsamples == STEPS
+    assert (stored["slide"].read_region(*place)[..., 0] < 128).tolist() == expected.tolist()
+    for name in ("annotations", "mask"):
+        same(stored[name].read_region(*place)[..., 0], expected.astype("u1"))
+    patch, mask = stored["dataset"][0]
+    assert (patch[0] < 128).tolist() == (mask[0] == 1).tolist() == expected.tolist()
+
+
 def test_slide_datasets_give_the_same_items(load):
     for dataset, expected in load("slide_datasets").values():
         for found, wanted in zip(next(iter(dataset)), expected, strict=True):
@@ -84,6 +96,14 @@ def test_a_loader_state_resumes_at_its_next_batch(folder, order):
     by_slide = order == "by slide"
     batches = (batch for _, own in loader.by_slide() for batch in own) if by_slide else loader
     assert [places.tolist() for _, places in itertools.islice(batches, 1)] == STATES[order]["next"]
+
+
+def test_a_state_whose_patches_are_now_placed_differently_starts_its_epoch_again(folder):
+    data = grid(folder)
+    loader = ORDERS["in order"](data.subset(range(1, len(data))))
+    with pytest.warns(UserWarning, match="epoch 2 starts again"):
+        loader.load_state_dict(STATES["in order"]["state"])
+    assert sum(len(patches) for patches, _ in loader) == len(data) - 1
 
 
 def test_a_disk_cache_serves_its_bytes(folder, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from skimage.filters import gaussian
 from support import corpus
 from support.cohort import EOSIN, GLASS, ellipse, stained
 from support.daemon import command, run
@@ -15,6 +16,7 @@ from support.pixels import (
     chunk_span,
     edit_chunk,
     overwrite,
+    write_pages,
     write_pyramid,
 )
 
@@ -36,8 +38,13 @@ def with_margin(pixels, value):
     return pixels
 
 
-def two_stains():
-    pixels = stained(TISSUE, (236, 222, 234))
+def with_pool(colour):
+    pool = ellipse(960, 720, radii=(0.12, 0.15))
+    return np.where(pool[..., None], stained(pool, colour), stained(TISSUE))
+
+
+def two_stains(pale=(236, 222, 234)):
+    pixels = stained(TISSUE, pale)
     pixels[:360] = stained(TISSUE, (90, 30, 120))[:360]
     return pixels
 
@@ -61,6 +68,20 @@ SLIDES = {
     "black margin on glass": lambda: (with_margin(stained(NONE), 0), NONE),
     "white margin": lambda: (with_margin(stained(TISSUE, glass=(225, 224, 226)), 255), TISSUE),
     "grey": lambda: (stained(TISSUE, (150,) * 3, (240,) * 3, noise=0), TISSUE),
+    "very noisy glass": lambda: (stained(NONE, noise=8), NONE),
+    "noise beside tissue": lambda: (stained(TISSUE, noise=6), TISSUE),
+    "tinted glass, white margin": lambda: (
+        with_margin(stained(TISSUE, glass=(236, 228, 214)), 255),
+        TISSUE,
+    ),
+    "barely coloured": lambda: (stained(TISSUE, (218, 212, 217)), TISSUE),
+    "barely coloured beside dark": lambda: (two_stains((218, 212, 217)), TISSUE),
+    "strong eosin": lambda: (stained(TISSUE, (225, 60, 140)), TISSUE),
+    "blood": lambda: (with_pool((190, 50, 70)), TISSUE),
+    "DAB": lambda: (stained(TISSUE, (130, 85, 50)), TISSUE),
+    "blue haematoxylin": lambda: (stained(TISSUE, (143, 148, 169)), TISSUE),
+    "deep blue counterstain": lambda: (stained(TISSUE, (110, 135, 190)), TISSUE),
+    "light green": lambda: (stained(TISSUE, (110, 180, 175)), TISSUE),
     "fluorescent": lambda: (stained(TISSUE, (20, 20, 120), (12,) * 3, noise=1), TISSUE),
 }
 
@@ -71,6 +92,74 @@ def test_kinds_of_slides(tmp_path, name, codec):
     pixels, expected = SLIDES[name]()
     path = write_pyramid(tmp_path / "a.tif", pixels, codec=codec)
     assert errors(path, expected) <= 0.002 + 0.03 * expected.mean()
+
+
+INKS = {
+    "green": (82, 182, 165),
+    "blue": (116, 155, 216),
+    "navy": (30, 50, 150),
+    "midnight blue": (40, 45, 120),
+    "blue violet": (100, 105, 190),
+    "red": (176, 49, 68),
+    "black": (38, 40, 56),
+    "purple": (120, 40, 160),
+    "orange": (240, 130, 30),
+}
+
+
+def write_inked(path, ink, stroke):
+    """Ink lies on the cover slip, so it is out of focus, and darkens what is below."""
+    cover = gaussian(stroke.astype(float), 2)[..., None]
+    pixels = stained(TISSUE) * np.divide(INKS[ink], GLASS) ** cover
+    return write_pyramid(path, pixels.round().astype("u1"), codec=YCBCR_JPEG)
+
+
+@pytest.mark.parametrize("ink", INKS)
+def test_a_ring_of_ink_around_the_tissue(tmp_path, ink):
+    ring = ellipse(960, 720, radii=(0.39, 0.46)) & ~ellipse(960, 720, radii=(0.36, 0.42))
+    slide = tilecache.open(write_inked(tmp_path / "a.tif", ink, ring))
+    found = slide.tissue_mask()
+    assert found[ring].mean() < 0.02 and found[TISSUE].mean() > 0.98
+    assert slide.tissue_mask(keep_ink=True)[ring].mean() > 0.9
+
+
+@pytest.mark.parametrize("ink", ["green", "navy", "midnight blue", "red", "black"])
+def test_a_stroke_across_the_tissue(tmp_path, ink):
+    stroke = np.zeros_like(TISSUE)
+    stroke[340:380, 30:930] = True
+    found = tilecache.open(write_inked(tmp_path / "a.tif", ink, stroke)).tissue_mask()
+    assert found[stroke].mean() < 0.1 and found[TISSUE & ~stroke].mean() > 0.93
+
+
+#: Boxes of (top, bottom, left, right), as shares of the picture: in the ink, and in plain tissue.
+PICTURES = {
+    "green-pen.png": [(0.5, 0.95, 0.24, 0.36), (0, 1, 0.7, 1)],
+    "red-pen.png": [(0.35, 0.8, 0.08, 0.3), (0.3, 0.6, 0.5, 1)],
+}
+
+
+@pytest.mark.parametrize("path", corpus(*(f"pictures/{name}" for name in PICTURES)))
+def test_real_ink(path, tmp_path):
+    pixels = np.asarray(Image.open(path).convert("RGB"))
+    found = tilecache.open(write_pyramid(tmp_path / "a.tif", pixels, codec=DEFLATE)).tissue_mask()
+    boxes = (np.array(PICTURES[path.name]) * np.repeat(found.shape, 2)).astype(int)
+    ink, tissue = (found[top:bottom, left:right].mean() for top, bottom, left, right in boxes)
+    assert ink < 0.05 and tissue > 0.95
+
+
+def test_the_controls(tmp_path):
+    # At 0.5 mpp, the piece and the hole each have 400 µm².
+    tissue = TISSUE.copy()
+    tissue[40:80, 840:880], tissue[340:380, 400:440] = True, False
+    slide = tilecache.open(write_pyramid(tmp_path / "a.tif", stained(tissue), codec=DEFLATE))
+    for area, is_changed in [(300, False), (500, True)]:
+        assert slide.tissue_mask(min_area=area)[60, 860] != is_changed
+        assert slide.tissue_mask(max_hole=area)[360, 420] == is_changed
+    assert slide.tissue_mask(threshold=60)[tissue].mean() > 0.98
+    assert not slide.tissue_mask(threshold=110).any()
+    for name, value in [("min_area", -1), ("max_hole", "big"), ("threshold", 256)]:
+        with pytest.raises(ValueError, match=name):
+            slide.tissue_mask(**{name: value})
 
 
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 1), ("u2", 1), ("u2", 5), ("f4", 2)])
@@ -151,6 +240,22 @@ def test_a_grid_keeps_exactly_the_patches_with_enough_tissue(slide, least):
     expected = everywhere[shares(everywhere, 50) >= max(least, 1e-4)]
     found = tilecache.grid(slide, 25, mpp=1.0, stride=7, tissue=TISSUE, min_tissue=least)
     assert found.tolist() == expected.tolist()
+
+
+def test_edges_cover_all_tissue(slide):
+    for size in (100, 230, 950):
+        found = tilecache.grid(slide, size, tissue=~NONE, edges=True)
+        assert found.tolist() == tilecache.grid(slide, size, edges=True).tolist()
+        assert (found.max(axis=0) + size >= (960, 720)).all()
+
+
+def test_a_grid_on_pixels_that_are_not_square(tmp_path):
+    resolution = {"resolution": (40_000, 20_000), "resolutionunit": "centimeter"}
+    slide = tilecache.open(write_pages(tmp_path / "a.tif", [stained(TISSUE)], **resolution))
+    found = tilecache.grid(slide, 60, mpp=1.0)
+    assert found.tolist() == [[x, y] for y in range(0, 720, 120) for x in range(0, 960, 240)]
+    corners = tilecache.random_places(slide, 500, 60, mpp=1.0, tissue=~NONE).max(axis=0)
+    assert (corners <= (720, 600)).all() and (corners > (700, 580)).all()
 
 
 def test_random_places_are_spread_evenly_over_the_tissue(slide):

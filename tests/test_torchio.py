@@ -98,6 +98,14 @@ def test_the_aggregator_reassembles_the_grid(make_subject, padding):
     assert torch.equal(aggregator.get_output_tensor(), make_subject().both.data)
 
 
+def test_a_label_of_another_shape_is_named(tmp_path):
+    for name, depth in [("image.nii", 8), ("label.nii", 9)]:
+        nib.save(nib.Nifti1Image(np.ones((8, 8, depth), "u1"), np.eye(4)), tmp_path / name)
+    image, label = tio.ScalarImage(tmp_path / "image.nii"), tio.LabelMap(tmp_path / "label.nii")
+    with pytest.raises(ValueError, match=r"image\.nii.*\(8, 8, 8\).*label\.nii.*\(8, 8, 9\)"):
+        PatchDataset([tio.Subject(image=image, label=label)], 1, tio.UniformSampler(4))
+
+
 def test_mistakes_are_named(make_subject):
     odd = make_subject(odd=tio.ScalarImage(tensor=torch.ones(1, *SHAPE)))
     cases = [

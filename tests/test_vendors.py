@@ -177,7 +177,8 @@ def test_the_caches_of_openslide_3_keep_to_the_budget(tmp_path):
 
 def test_stats_say_when_the_budget_is_too_small(mrxs):
     with Daemon(TILECACHE_FILE_MEMORY="1MiB") as daemon:
-        read_in_turn(daemon.connect().open_many(linked(mrxs, 30)))
+        # One by one, so that the last few are those that stay open.
+        read_in_turn(list(map(daemon.connect().open, linked(mrxs, 30))))
         report = json.loads(run(PROGRAM, "stats", "--json", "--socket", daemon.socket))
     assert report["reopens"] == 90 and "raise TILECACHE_FILE_MEMORY" in report["advice"]
 

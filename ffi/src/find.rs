@@ -16,7 +16,7 @@ use crate::error::{call, tilecache_status};
 ///
 /// # Safety
 /// `place` is null or a C string.
-unsafe fn asking_about(place: *const c_char) -> Result<(Caller, PathBuf)> {
+pub(crate) unsafe fn asking_about(place: *const c_char) -> Result<(Caller, PathBuf)> {
     // SAFETY: as above.
     let place = resolve(Path::new(required(unsafe { text(place) }, "folder or glob")?))?;
     Ok((Caller::own(&place)?.with_check(check_interrupt), place))
@@ -33,7 +33,7 @@ fn joined(paths: Vec<PathBuf>) -> tilecache_bytes {
 
 /// Gives the sorted paths of the slides in a folder and below it, or of those that match a glob.
 /// A bucket's prefix is a folder. Each path ends in a zero byte. A DICOM series or an MRXS counts
-/// once. Free them when done.
+/// once, an unfinished download counts too, and another slide's mask does not. Free them when done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_slides_find(
     place: *const c_char,

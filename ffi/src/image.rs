@@ -7,6 +7,7 @@ use tilecache_client::{Error, Image, ImageKind, ImageNumbers, Result, SampleType
 
 use crate::arguments::{array, give, required};
 use crate::bytes::tilecache_bytes;
+use crate::cache::{client, tilecache_cache};
 use crate::error::{call, tilecache_status};
 
 /// An open slide or volume. It holds no descriptor, and works with any cache.
@@ -54,6 +55,13 @@ impl From<SampleType> for tilecache_sample_type {
             SampleType::F64 => Self::TILECACHE_FLOAT64,
         }
     }
+}
+
+/// The type that a tilecache_sample_type stands for.
+pub(crate) fn sample_type(number: u32) -> Result<SampleType> {
+    use SampleType::{F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+    let found = [U8, I8, U16, I16, U32, I32, U64, I64, F32, F64].get(number as usize).copied();
+    found.ok_or_else(|| Error::invalid(format!("there is no sample type {number}")))
 }
 
 /// What an image holds.
@@ -115,8 +123,9 @@ pub extern "C" fn tilecache_image_override_mpp(
     call(|| give_image(out, inner(image)?.with_mpp(mpp)?))
 }
 
-/// Makes a new image that reads `mask` at the locations, levels and mpp of `slide`, whatever its
-/// own size, without interpolation. A transposed mask is refused. Close all three, in any order.
+/// Makes a new image that reads `mask` at the locations, levels and mpp of `slide`, at any
+/// resolution of its own, without interpolation. The mask must have the proportions of the slide or
+/// of its scanned area. Close all three, in any order.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_pair_mask(
     mask: Option<&tilecache_image>,
@@ -136,7 +145,7 @@ pub extern "C" fn tilecache_image_get_info(
         let image = inner(image)?;
         let info = image.info();
         let is_volume = info.kind == ImageKind::Volume;
-        let [x, y, z] = info.levels[0].size;
+        let [x, y, z] = image.levels()[0].size;
         let (size, channels, planes) = if is_volume {
             ([z, y, x], info.planes, 1)
         } else {
@@ -154,7 +163,7 @@ pub extern "C" fn tilecache_image_get_info(
             tilecache_image_info {
                 size,
                 channels,
-                levels: info.levels.len() as u32,
+                levels: image.levels().len() as u32,
                 planes,
                 sample_type: info.sample_type.into(),
                 is_volume,
@@ -178,7 +187,20 @@ pub extern "C" fn tilecache_image_get_numbers(
     })
 }
 
-/// Describes one level of a slide.
+/// Gives what the user should know of a file that opened, a line each, or no text: damage that may
+/// have cost it a level or its mpp, or annotations that may be misplaced. Free the bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_image_get_warnings(
+    image: Option<&tilecache_image>,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
+    call(|| {
+        let lines = Vec::from_iter(inner(image)?.warnings().iter().map(Error::to_string));
+        give(out, tilecache_bytes::new(lines.join("\n")))
+    })
+}
+
+/// Describes one level of a slide. A mask has its slide's levels, and the tiles of its own file.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_get_level(
     image: Option<&tilecache_image>,
@@ -188,11 +210,12 @@ pub extern "C" fn tilecache_image_get_level(
     call(|| {
         let image = inner(image)?;
         image.expect(ImageKind::Slide)?;
-        let found = image.info().levels.get(level as usize).ok_or_else(|| {
+        let found = image.levels().get(level as usize).ok_or_else(|| {
             Error::invalid(format!("{}: there is no level {level}", image.path().display()))
         })?;
         let [width, height, _] = found.size;
-        let [tile_width, tile_height, _] = found.tile;
+        let stored = &image.info().levels;
+        let [tile_width, tile_height, _] = stored[(level as usize).min(stored.len() - 1)].tile;
         give(
             out,
             tilecache_level_info {
@@ -236,6 +259,25 @@ pub unsafe extern "C" fn tilecache_image_restore(
 ) -> tilecache_status {
     // SAFETY: the header's rules.
     call(|| give_image(out, Image::from_bytes(unsafe { array(data, size, "data") }?)?))
+}
+
+/// Tells whether an image's levels are final. They are not in a handle that another release saved,
+/// until its first read or tilecache_image_bind().
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_image_is_bound(
+    image: Option<&tilecache_image>,
+    out: Option<&mut MaybeUninit<bool>>,
+) -> tilecache_status {
+    call(|| give(out, inner(image)?.is_bound()))
+}
+
+/// Gives a handle that another release saved the levels of this release, which may correct them.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_image_bind(
+    cache: Option<&tilecache_cache>,
+    image: Option<&tilecache_image>,
+) -> tilecache_status {
+    call(|| client(cache)?.bind([inner(image)?]))
 }
 
 /// Closes an image. Views and batch iterators of it stay valid.

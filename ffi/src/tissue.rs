@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use tilecache_client::{Result, Tissue};
+use tilecache_client::{Result, Tissue, TissueOptions};
 
 use crate::arguments::{array, give, required};
 use crate::batch::{convert, tilecache_patch, tilecache_read_options};
@@ -10,7 +10,7 @@ use crate::bytes::tilecache_bytes;
 use crate::cache::{client, tilecache_cache};
 use crate::error::{call, tilecache_status};
 use crate::image::{inner, tilecache_image};
-use crate::option::tilecache_option;
+use crate::option::{self, Setting, tilecache_option};
 
 /// Where a slide has tissue: a picture of one bit a pixel that spans it.
 #[repr(C)]
@@ -44,7 +44,7 @@ pub struct tilecache_picture {
     pub height: u32,
 }
 
-/// Finds a slide's tissue, by Otsu's threshold on a thumbnail that fits `width` x `height`. `out`
+/// Finds a slide's tissue by its colour, on a thumbnail that fits `width` x `height`. `out`
 /// gets the bits and the size of a tilecache_tissue. A part that cannot be read counts as glass:
 /// `damage` gets why, or else no text. Free both.
 #[unsafe(no_mangle)]
@@ -56,15 +56,70 @@ pub extern "C" fn tilecache_tissue_find(
     damage: Option<&mut MaybeUninit<tilecache_bytes>>,
     out: Option<&mut MaybeUninit<tilecache_picture>>,
 ) -> tilecache_status {
+    // SAFETY: there are no options.
+    unsafe {
+        tilecache_tissue_find_with(cache, slide, width, height, std::ptr::null(), 0, damage, out)
+    }
+}
+
+fn picture_of(tissue: &Tissue) -> tilecache_picture {
+    let [width, height] = tissue.size();
+    tilecache_picture { pixels: tilecache_bytes::new(tissue.bits()), width, height }
+}
+
+/// Like tilecache_tissue_find(), with `count` options. Those that are left out are automatic.
+///
+/// - "keep_ink": "true" counts pen ink as tissue.
+/// - "min_area": smaller pieces are dropped, in square micrometres.
+/// - "max_hole": holes up to this many square micrometres are filled.
+/// - "threshold": tissue has more grey levels of colour than this, from 0 to 255.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_tissue_find_with(
+    cache: Option<&tilecache_cache>,
+    slide: Option<&tilecache_image>,
+    width: u32,
+    height: u32,
+    options: *const tilecache_option,
+    count: usize,
+    damage: Option<&mut MaybeUninit<tilecache_bytes>>,
+    out: Option<&mut MaybeUninit<tilecache_picture>>,
+) -> tilecache_status {
     call(|| {
+        let mut chosen = TissueOptions::default();
+        let set = |setting: Setting| {
+            match setting.name {
+                "keep_ink" => chosen.keep_ink = setting.parse("true or false")?,
+                "min_area" => chosen.min_area = Some(setting.parse("an area in µm²")?),
+                "max_hole" => chosen.max_hole = Some(setting.parse("an area in µm²")?),
+                "threshold" => {
+                    chosen.threshold = Some(setting.parse("a grey level from 0 to 255")?)
+                }
+                _ => return Err(setting.unknown()),
+            }
+            Ok(())
+        };
+        // SAFETY: the header's rules.
+        unsafe { option::for_each(options, count, set) }?;
         let damage = required(damage, "pointer for the damage")?;
-        let found = client(cache)?.find_tissue(inner(slide)?, [width, height])?;
-        let [width, height] = found.tissue.size();
-        let pixels = tilecache_bytes::new(found.tissue.bits());
-        give(out, tilecache_picture { pixels, width, height })?;
+        let found = client(cache)?.find_tissue_with(inner(slide)?, [width, height], &chosen)?;
+        give(out, picture_of(&found.tissue))?;
         let cause = found.damage.map(|error| error.to_string());
         give(Some(damage), tilecache_bytes::new(cause.unwrap_or_default()))
     })
+}
+
+/// Gives the bits and the size of a tilecache_tissue that is set where a label mask is not zero. A
+/// mask of a picture keeps its resolution, and any other is shrunk to fit `width` x `height`. Free
+/// the bits.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_tissue_from_mask(
+    cache: Option<&tilecache_cache>,
+    mask: Option<&tilecache_image>,
+    width: u32,
+    height: u32,
+    out: Option<&mut MaybeUninit<tilecache_picture>>,
+) -> tilecache_status {
+    call(|| give(out, picture_of(&client(cache)?.tissue_from_mask(inner(mask)?, [width, height])?)))
 }
 
 /// Draws a slide's thumbnail with the outlines of its `tissue` and of `count` patches, and beside it

@@ -1,6 +1,6 @@
 //! What a layout says of its image.
 
-use crate::{Details, Halving, ImageInfo, ImageNumbers, Level, Region};
+use crate::{Details, Halving, ImageInfo, Level, Region};
 
 /// How much of a level must be decoded to get some pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +62,7 @@ pub struct Description {
 impl Description {
     /// That of a file's only image, whose chunks lie side by side.
     pub(crate) fn new(info: ImageInfo, codec: &'static str, costs: Vec<Cost>) -> Self {
-        let details = Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() };
-        Self { info, details, codec, costs }
+        Self { info, details: Details::default(), codec, costs }
     }
 
     /// The geometry that a region's pixels are counted in, if there is such.

@@ -1,9 +1,10 @@
 //! Finds the slides in a folder, or those that match a glob.
 //!
 //! Files count by their names, so that a damaged slide is reported when it is opened and does not
-//! just go missing. Only DICOM files are looked into, to tell their series.
+//! just go missing. An unfinished download counts for the same reason. Only DICOM files are looked
+//! into, to tell their series.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -11,14 +12,11 @@ use glob::Pattern;
 use tilecache_protocol::url::{Url, is_url, without_query};
 
 use crate::bytes::{self, Entry, strictly};
-use crate::layout::{DicomPart, data_folder, dicom_part, is_named_as_dicom, may_be_dicom};
+use crate::layout::{DicomPart, data_folder, dicom_part};
+use crate::names::{
+    self, has_extension, is_named_as_dicom, is_named_as_slide, may_be_dicom, name_of,
+};
 use crate::{Caller, Error, ErrorKind, Result};
-
-/// The last three are refused by name when they are opened.
-const SLIDE_EXTENSIONS: &[&str] = &[
-    "avs", "bif", "btf", "czi", "mrxs", "ndpi", "qptiff", "scn", "svs", "svslide", "tf2", "tf8",
-    "tif", "tiff", "vms", "vmu", "isyntax", "vsi", "zarr",
-];
 
 /// The slides that `place` stands for, sorted: those in a folder and below it, those that match a
 /// glob, or a file itself. A bucket's prefix is a folder. The `caller` is for this place.
@@ -37,7 +35,27 @@ pub fn find_slides(caller: &Caller, place: &Path) -> Result<Vec<PathBuf>> {
             _ => found.extend(files.all()),
         }
     }
-    Ok(sorted(found))
+    Ok(sorted(without_masks(found)))
+}
+
+/// Leaves out the TIFFs that are named as the mask of another slide among `paths`.
+fn without_masks(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut owners = HashMap::<String, Vec<PathBuf>>::new();
+    for path in &paths {
+        // A slide may itself be called `a_tissue.tif`, but files in `masks/` own no mask.
+        let slide = names::as_mask(path).map(|mask| mask.slide);
+        for stem in names::stems(path).into_iter().filter(|stem| Some(stem) != slide.as_ref()) {
+            owners.entry(stem).or_default().push(path.clone());
+        }
+    }
+    paths.retain(|path| {
+        let Some(mask) = names::as_mask(path) else { return true };
+        let owns = |owner: &PathBuf| {
+            owner != path && (!mask.is_doubtful || owner.parent() == path.parent())
+        };
+        !owners.get(&mask.slide).is_some_and(|owners| owners.iter().any(owns))
+    });
+    paths
 }
 
 /// Like [`find_slides`], but it gives files of every kind.
@@ -75,18 +93,15 @@ fn is_glob(name: &OsStr) -> bool {
     name.as_encoded_bytes().iter().any(|byte| b"*?[".contains(byte))
 }
 
-fn has_extension(path: &Path, among: &[&str]) -> bool {
-    path.extension().is_some_and(|own| among.iter().any(|one| own.eq_ignore_ascii_case(one)))
-}
-
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
 /// A folder's entries, but for the hidden ones and the folders that are parts of slides.
 fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     let mut all = bytes::entries(caller, folder)?;
-    let parts: HashSet<_> = all.iter().filter_map(|entry| data_folder(&entry.path)).collect();
+    let mut parts: HashSet<_> = all.iter().filter_map(|entry| data_folder(&entry.path)).collect();
+    // What is left of a download that was completed later is no further slide.
+    let paths: HashSet<_> = all.iter().map(|entry| &entry.path).collect();
+    let is_left_over =
+        |path: &Path| names::is_unfinished(path) && paths.contains(&names::finished(path));
+    parts.extend(paths.iter().filter(|path| is_left_over(path)).map(|&path| path.clone()));
     all.retain(|entry| {
         let name = name_of(&entry.path);
         !name.starts_with('.') && name != "lost+found" && !parts.contains(&entry.path)
@@ -150,7 +165,13 @@ impl<'a> Search<'a> {
         }
         self.list_below(folder)?;
         if self.is_new(folder) {
-            let files = self.enter(entries(self.caller, folder)?);
+            let entries = entries(self.caller, folder)?;
+            if entries.iter().any(|entry| name_of(&entry.path) == "Slidedat.ini") {
+                // The data of an MRXS. Opening its file will tell if that is missing.
+                self.found.push(folder.with_added_extension("mrxs"));
+                return Ok(());
+            }
+            let files = self.enter(entries);
             self.groups.push(Group { files, folder: Some(folder.into()), takes_all: false });
         }
         Ok(())
@@ -231,7 +252,8 @@ fn matching(caller: &Caller, folder: &Path, part: &OsStr) -> Result<Vec<Entry>> 
     })?;
     let listed = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
     let mut found = entries(caller, listed).map_err(|error| error.at(listed.display()))?;
-    found.retain(|entry| pattern.matches(&name_of(&entry.path)));
+    let matches = |path: &Path| pattern.matches(&name_of(path));
+    found.retain(|entry| matches(&entry.path) || matches(&names::finished(&entry.path)));
     for entry in &mut found {
         entry.path = folder.join(entry.path.file_name().unwrap_or_default());
     }
@@ -244,6 +266,8 @@ struct Files {
     slides: Vec<PathBuf>,
     /// The size and the file of each DICOM series' largest level.
     series: BTreeMap<String, ([u32; 2], PathBuf)>,
+    /// A label or an overview, to report if no file of the folder is a level.
+    picture: Option<PathBuf>,
     /// Named as DICOM, but unreadable.
     damaged: Vec<PathBuf>,
 }
@@ -259,7 +283,7 @@ impl Files {
         for path in paths {
             if may_be_dicom(&path) {
                 files.add_dicom(path, parts.next().unwrap_or(DicomPart::Unknown));
-            } else if takes_all || has_extension(&path, SLIDE_EXTENSIONS) {
+            } else if takes_all || is_named_as_slide(&path) {
                 files.slides.push(path);
             }
         }
@@ -273,6 +297,7 @@ impl Files {
                     self.series.insert(series, (size, path));
                 }
             }
+            DicomPart::Associated => self.picture = self.picture.take().or(Some(path)),
             DicomPart::Unreadable if is_named_as_dicom(&path) => self.damaged.push(path),
             DicomPart::Unknown => self.damaged.push(path),
             DicomPart::Unreadable | DicomPart::Other => {}
@@ -280,7 +305,8 @@ impl Files {
     }
 
     fn all(self) -> impl Iterator<Item = PathBuf> {
+        let picture = self.picture.filter(|_| self.series.is_empty() && self.damaged.is_empty());
         let series = self.series.into_values().map(|(_, path)| path);
-        self.slides.into_iter().chain(series).chain(self.damaged)
+        self.slides.into_iter().chain(series).chain(self.damaged).chain(picture)
     }
 }

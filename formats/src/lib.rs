@@ -16,8 +16,10 @@ mod error;
 mod find;
 mod grid;
 mod gzipped;
+mod labels;
 mod layout;
 pub mod limits;
+mod names;
 mod order;
 mod recipe;
 mod region;
@@ -43,7 +45,7 @@ pub use source::Source;
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::{
     AssociatedImage, Colouring, Details, Error, ErrorKind, Halving, ImageInfo, ImageKind,
-    ImageNumbers, Level, Metadata, Result, SampleType, Selection,
+    ImageNumbers, Level, Metadata, Result, SampleType, ScannedArea, Selection,
 };
 pub use tilecache_remote::Caller;
 pub use voxels::Rows;

@@ -11,8 +11,9 @@ use crate::error::unsupported;
 use crate::layout::{self, Layout};
 use crate::srgb::{self, Converter};
 use crate::{
-    Access, AssociatedImage, Blob, Caller, Description, Fetched, Metadata, OpenSlideSearch,
-    Progress, Recipe, Region, Result, Rows, Selection, Target, Workspace, decode, limits, tiling,
+    Access, AssociatedImage, Blob, Caller, Description, Details, Fetched, Metadata,
+    OpenSlideSearch, Progress, Recipe, Region, Result, Rows, Selection, Target, Workspace, decode,
+    labels, limits, tiling,
 };
 
 /// An opened slide or volume. Any number of threads can read it at once.
@@ -39,9 +40,15 @@ impl Source {
 
     /// Parses a file that is open already.
     pub fn parse(file: Blob, asked: Selection, search: &OpenSlideSearch) -> Result<Self> {
-        let Selection::Srgb(number) = asked else { return Self::as_stored(file, asked, search) };
+        let (Selection::Srgb(number) | Selection::Labels(number)) = asked else {
+            return Self::as_stored(file, asked, search);
+        };
         let mut source = Self::as_stored(file, Selection::Image(number), search)?;
-        if let Some(profile) = source.icc_profile()? {
+        if asked == Selection::Labels(number) {
+            checked(&source.file, labels::describe(&mut source.description))?;
+            source.description.details.halvings.clear();
+            source.selection = asked;
+        } else if let Some(profile) = source.icc_profile()? {
             let converter = Converter::shared(&profile, &source.description.info);
             source.to_srgb = Some(checked(&source.file, converter)?);
             source.selection = asked;
@@ -68,6 +75,9 @@ impl Source {
         }
         let levels = 0..description.info.levels.len();
         description.details.halvings = levels.map(|level| description.halving(level)).collect();
+        for warning in &mut description.details.warnings {
+            *warning = warning.clone().at(file.path().display());
+        }
         Ok(Self { file, layout, description, selection, to_srgb: None })
     }
 
@@ -84,6 +94,12 @@ impl Source {
     /// What the file holds.
     pub fn description(&self) -> &Description {
         &self.description
+    }
+
+    /// The description's details, with the scanned area.
+    pub fn details(&self) -> Result<Details> {
+        let scanned_area = self.check(strictly(|| self.layout.scanned_area(&self.file)))?;
+        Ok(Details { scanned_area, ..self.description.details.clone() })
     }
 
     /// Roughly the memory that keeping it open takes. A read may add to that.
@@ -143,8 +159,17 @@ impl Source {
         workspace: &mut Workspace,
         target: &mut Target,
     ) -> Result<()> {
-        decode::decode(recipe, fetched, progress, workspace, target)
-            .map_err(|error| error.at(self.file.path().display()))?;
+        let mut decode =
+            |target: &mut Target| decode::decode(recipe, fetched, progress, workspace, target);
+        let decoded = if matches!(self.selection, Selection::Labels(_)) {
+            let info = &self.layout.description().info;
+            let mut stored = vec![0; target.region.pixels() * info.pixel_bytes()];
+            decode(&mut Target::new(&mut stored, target.region, info.pixel_bytes()))
+                .and_then(|()| labels::extract(&stored, target.bytes(), info.sample_type.bytes()))
+        } else {
+            decode(target)
+        };
+        decoded.map_err(|error| error.at(self.file.path().display()))?;
         let is_opacity = target.plane() >= self.description.info.planes as usize;
         if let Some(converter) = self.to_srgb.as_ref().filter(|_| progress.is_done && !is_opacity) {
             converter.convert(target.bytes());

@@ -76,6 +76,15 @@ pub struct Level {
 }
 
 impl Level {
+    /// Whether no side is zero, and the downsample is a positive number.
+    pub fn is_consistent(&self) -> bool {
+        let shapes = [self.size, self.chunk, self.tile];
+        shapes.as_flattened().iter().chain(&self.seams).all(|&side| side > 0)
+            && self.tile.iter().all(|&side| side <= u16::MAX.into())
+            && self.downsample.is_normal()
+            && self.downsample > 0.0
+    }
+
     /// What the codec makes of a level with even chunks, at half the resolution.
     pub fn halved(&self) -> Self {
         let halve = |[x, y, z]: [u32; 3]| [x / 2, y / 2, z].map(|side| side.max(1));
@@ -159,6 +168,9 @@ pub enum Selection {
     Legacy,
     /// The image of this number, converted to sRGB if it has an ICC profile.
     Srgb(u32),
+    /// The image of this number, whose RGB pixels are labels, as one channel. A pixel that is
+    /// neither grey nor pure red is an error to read.
+    Labels(u32),
 }
 
 impl Selection {
@@ -168,7 +180,7 @@ impl Selection {
     /// The image's number, if a file of `count` images has it.
     pub fn among(self, count: usize) -> Result<usize> {
         let number = match self {
-            Self::Image(number) | Self::Srgb(number) => number as usize,
+            Self::Image(number) | Self::Srgb(number) | Self::Labels(number) => number as usize,
             Self::OpenSlide | Self::Legacy => 0,
         };
         if number >= count {
@@ -212,7 +224,16 @@ pub enum Halving {
     Cosited,
 }
 
-/// What a handle knows beside [`ImageInfo`], whose fields are fixed.
+/// The rectangle of a slide that was scanned, in level-0 pixels: OpenSlide's `bounds` properties.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScannedArea {
+    /// The top left corner.
+    pub origin: [i64; 2],
+    /// Width and height.
+    pub size: [u32; 2],
+}
+
+/// What a handle knows beside [`ImageInfo`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Details {
     /// Its place among the file's images.
@@ -222,6 +243,23 @@ pub struct Details {
     pub regular: bool,
     /// For the first levels: how each is read [`Level::halved`], if it can be.
     pub halvings: Vec<Option<Halving>>,
+    /// Set if only a part of the slide was scanned.
+    pub scanned_area: Option<ScannedArea>,
+    /// Damage that may have cost the image a lower level or its mpp. Each message names the file.
+    pub warnings: Vec<Error>,
+}
+
+impl Default for Details {
+    /// The details of a sound file's only image, whose chunks lie side by side.
+    fn default() -> Self {
+        Self {
+            numbers: ImageNumbers::ONLY,
+            regular: true,
+            halvings: Vec::new(),
+            scanned_area: None,
+            warnings: Vec::new(),
+        }
+    }
 }
 
 /// How a slide's samples are shown as colours. Only RGBA reads apply it.
@@ -295,13 +333,9 @@ impl ImageInfo {
     /// Whether tile arithmetic can rely on this geometry.
     pub fn is_consistent(&self) -> bool {
         let sound = |level: &Level| {
-            let shapes = [level.size, level.chunk, level.tile];
             let pixels: u128 = level.tile.iter().map(|&side| u128::from(side)).product();
-            shapes.as_flattened().iter().chain(&level.seams).all(|&side| side > 0)
-                && level.tile.iter().all(|&side| side <= u16::MAX.into())
+            level.is_consistent()
                 && pixels * self.stored_pixel_bytes() as u128 <= SLOT_BYTES as u128
-                && level.downsample.is_normal()
-                && level.downsample > 0.0
         };
         self.channels > 0
             && self.planes > 0
@@ -309,6 +343,13 @@ impl ImageInfo {
             && !self.levels.is_empty()
             && self.levels.iter().all(sound)
     }
+}
+
+/// The label in the bytes of an RGB or RGBA pixel: its red sample, if green and blue repeat it or
+/// are both zero. `None` for any other colour.
+pub fn label_in(pixel: &[u8], sample_bytes: usize) -> Option<&[u8]> {
+    let [red, green, blue] = [0, 1, 2].map(|at| &pixel[at * sample_bytes..][..sample_bytes]);
+    (green == blue && (green == red || green.iter().all(|&byte| byte == 0))).then_some(red)
 }
 
 /// A file's descriptive text. It can be large, so handles do not carry it.

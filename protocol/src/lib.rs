@@ -32,13 +32,13 @@ pub mod url;
 pub use error::{Error, ErrorKind, Result, printable};
 pub use image::{
     AssociatedImage, Colouring, Details, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers,
-    Level, Metadata, SampleType, Selection, halved_tile,
+    Level, Metadata, SampleType, ScannedArea, Selection, halved_tile, label_in,
 };
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// Changes with any layout or message in this crate. Peers of different versions refuse each other.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// The size of every slot: 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;

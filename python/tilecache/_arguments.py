@@ -85,3 +85,15 @@ def check_out(out: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         )
     if not (out.flags.c_contiguous and out.flags.writeable):
         raise InvalidArgumentError("out must be a writable, C-contiguous buffer")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether it is None, NaN or the like."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:
+        # pandas' NA is neither true nor false.
+        return True
+    except (ValueError, RuntimeError):
+        # An array or a tensor.
+        return False

@@ -17,7 +17,7 @@ from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, check
 from ._progress import Progress
 from ._slide import Slide
 from ._volume import Volume
-from ._warn import warn
+from ._warn import first_few, warn
 
 # Files that are opened between two reports of progress.
 _OPENED_TOGETHER = 256
@@ -34,6 +34,13 @@ def _warn_of_larger_image(slide: Slide) -> None:
             f"{slide.dimensions[0]} x {slide.dimensions[1]} pixels, and "
             f"`tilecache.open(path, image={slide._largest_image})` gives a larger one"
         )
+
+
+def _warn_of_damage(warnings: list[str]) -> None:
+    if len(warnings) == 1:
+        warn(warnings[0])
+    elif warnings:
+        warn(f"some files are damaged; `tilecache info` lists all:{first_few(warnings)}")
 
 
 class Cache:
@@ -73,7 +80,9 @@ class Cache:
         return handle, absolute(path)
 
     def _open_as_openslide(self, path: PathLike) -> Slide:
-        return Slide(self, *self._open(path, as_openslide="true"))
+        slide = Slide(self, *self._open(path, as_openslide="true"))
+        _warn_of_damage(slide._warnings())
+        return slide
 
     def open(
         self,
@@ -88,11 +97,12 @@ class Cache:
 
         `image` picks one in a file of several. The default is 0, with a warning if another is
         larger. With `mask_of`, the file is a label mask. It is read at that slide's locations,
-        levels and mpp, whatever its own size, is never interpolated, and is zero outside.
+        levels and mpp, at any resolution of its own, is never interpolated, and is zero outside.
         `srgb` converts the pixels to sRGB by the slide's ICC profile, if it has one.
         """
         number = 0 if image is None else index(image, "image")
         slide = Slide(self, *self._open(path, image=str(number), srgb=_flag(srgb)))
+        _warn_of_damage(slide._warnings())
         if image is None:
             _warn_of_larger_image(slide)
         if mask_of is not None:
@@ -122,11 +132,15 @@ class Cache:
     def _open_each(
         self, paths: Sequence[PathLike], srgb: bool = False
     ) -> Generator[Slide | TileCacheError, None, None]:
+        warnings = []
         with Progress("opening slides", len(paths)) as progress:
             for first in range(0, len(paths), _OPENED_TOGETHER):
                 results = self._open_together(paths[first : first + _OPENED_TOGETHER], srgb)
-                yield from results
+                for result in results:
+                    warnings += result._warnings() if isinstance(result, Slide) else []
+                    yield result
                 progress.show(first + len(results))
+        _warn_of_damage(warnings)
 
     def _open_together(self, paths: Sequence[PathLike], srgb: bool) -> list[Slide | TileCacheError]:
         _interrupt.claim()

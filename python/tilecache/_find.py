@@ -33,7 +33,14 @@ def is_url(source: object) -> bool:
 
 def absolute(path: PathLike) -> str:
     name = name_of(path)
-    return name if isinstance(name, Url) else os.path.abspath(name)
+    if isinstance(name, Url):
+        return name
+    parts = name.split(os.sep)
+    if os.pardir in parts:
+        # After a symbolic link, ".." is the parent of the link's target.
+        end = len(parts) - parts[::-1].index(os.pardir)
+        name = os.sep.join([os.path.realpath(os.sep.join(parts[:end])), *parts[end:]])
+    return os.path.abspath(name)
 
 
 def in_home(place: PathLike) -> str:
@@ -68,7 +75,8 @@ def find_files(place: PathLike) -> list[str]:
 def find_slides(place: PathLike) -> list[str]:
     """The sorted paths of the slides in a folder and below it, or of those that match a glob.
 
-    Files count by their extension. A DICOM series or an MRXS counts once. A bucket's prefix, as in
+    Files count by their extension, and so do unfinished downloads, which fail to open. A DICOM
+    series or an MRXS counts once, and another slide's mask not at all. A bucket's prefix, as in
     `s3://bucket/slides`, is a folder.
     """
     if not is_path(place):

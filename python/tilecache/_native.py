@@ -9,6 +9,7 @@ from ctypes import (
     c_char_p,
     c_double,
     c_int,
+    c_int32,
     c_int64,
     c_size_t,
     c_uint32,
@@ -29,10 +30,6 @@ QUIET = 2
 DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 PATCH = np.dtype(
     [("image", np.uintp), ("location", "i8", 3), ("level", "u4"), ("plane", "u4"), ("mpp", "f8")],
-    align=True,
-)
-RING = np.dtype(
-    [("points", np.uintp), ("count", np.uintp), ("label", "i4"), ("shape", "u4"), ("is_hole", "?")],
     align=True,
 )
 
@@ -74,6 +71,10 @@ def options(**values: str) -> tuple[object, int]:
     """The two arguments that pass options by name."""
     pairs = [Option(name.encode(), value.encode()) for name, value in values.items()]
     return (Option * len(pairs))(*pairs) if pairs else None, len(pairs)
+
+
+class Class(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("label", c_int32), ("is_left_out", c_bool)]
 
 
 class Stored(ctypes.Structure):
@@ -163,14 +164,16 @@ def _declare() -> None:
         "image_open_with": [pointer, c_char_p, pointer, size, pointer],
         "image_override_mpp": [pointer, c_double, pointer],
         "image_restore": [c_char_p, size, pointer],
+        "mask_convert": [pointer, u32, pointer],
+        "mask_from_annotations": [pointer, pointer, c_char_p, pointer, size, pointer, pointer],
         "mask_from_pixels": [pointer, c_char_p, pointer, size, u32, u32, u32, u32, pointer],
-        "mask_from_rings": [pointer, c_char_p, pointer, size, pointer],
         "places_get_grid": [pointer, pointer, u32, u32, c_bool, pointer],
         "places_get_random": [pointer, pointer, c_uint64, size, u32, pointer],
         "preview_draw": [pointer, pointer, pointer, *batch, pointer],
         "region_read": region,
         "region_read_rgba": region,
-        "tissue_find": [pointer, pointer, u32, u32, pointer, pointer],
+        "tissue_find_with": [pointer, pointer, u32, u32, pointer, size, pointer, pointer],
+        "tissue_from_mask": [pointer, pointer, u32, u32, pointer],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
     }
     # The other calls take only pointers, which ctypes passes rightly by itself.

@@ -1,6 +1,5 @@
 """The positions of patches in a slide's tissue: on a grid, or at random."""
 
-import math
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from ._warn import warn
 
 # A mask in a file is shrunk until a patch is about this many of its pixels wide.
 _SAMPLES = 8
-_PROBES = 8
+PROBES = 8
 OTSU = "otsu"
 
 
@@ -61,13 +60,18 @@ def check_tissue(source: Any) -> None:
         )
 
 
-def _is_transposed(width: int, height: int, slide: Slide) -> bool:
-    """The library's rule for label masks: it fits only with width and height swapped."""
-    own = math.log(width / height)
-    theirs = math.log(slide.dimensions[0] / slide.dimensions[1])
-    rounding = 1 / width + 1 / height
-    error = abs(own - theirs)
-    return error > rounding and abs(own + theirs) <= max(rounding, error / 10)
+def try_reading(
+    slide: Slide, locations: Array, size: ArrayLike, level: int, mpp: float | None = None
+) -> None:
+    """Fails if none of these patches can be read, as when a level's file is missing."""
+    errors = []
+    for location in locations:
+        request = Request(Images([slide]), 0, [location], size, level, mpp=mpp, on_error="fill")
+        if not (failed := request.read(request.output(1))):
+            return
+        errors.append(failed[0])
+    if errors:
+        raise errors[0]
 
 
 class Placing(NamedTuple):
@@ -98,18 +102,9 @@ class Placing(NamedTuple):
             raise InvalidArgumentError(f"{slide.path!r}: the tissue function gave None, not a mask")
         if source is None:
             return None, ""
-        if not _masks.is_picture(source):
-            mask = source if isinstance(source, Slide) else _masks.open_mask(source, slide)
-            patches = np.divide(slide.dimensions, self.size) / self.downsample(slide)
-            source = mask._as_mask_of(mask).thumbnail(np.ceil(patches * _SAMPLES))
-        pixels = _masks.picture(source, slide, "tissue mask")
-        if _is_transposed(pixels.shape[1], pixels.shape[0], slide):
-            raise InvalidArgumentError(
-                f"{slide.path!r} is {slide.dimensions[0]} wide and {slide.dimensions[1]} high, and "
-                f"its tissue mask has (height, width) = {pixels.shape[:2]}: it looks transposed"
-            )
-        # A fourth channel is opacity, and says nothing of tissue.
-        return Tissue.of(np.asarray(pixels[..., :3].any(axis=2))), ""
+        mask = _masks.open_mask(source, slide, kind="tissue mask")
+        patches = np.divide(slide.dimensions, self.size) / self.downsample(slide)
+        return _tissue.of_mask(mask, np.minimum(np.ceil(patches * _SAMPLES), slide.dimensions)), ""
 
     def why_empty(self, slide: Slide) -> str:
         width, height = np.multiply(self.size, self.downsample(slide))
@@ -122,16 +117,8 @@ class Placing(NamedTuple):
         )
 
     def try_reading(self, slide: Slide, tissue: Tissue | None) -> None:
-        """Fails if none of a few patches can be read, as when a level's file is missing."""
-        errors = []
-        for location in self.random(slide, tissue, 0, _PROBES):
-            where = Images([slide]), 0, [location], self.size, self.level
-            request = Request(*where, mpp=self.mpp, on_error="fill")
-            if not (failed := request.read(request.output(1))):
-                return
-            errors.append(failed[0])
-        if errors:
-            raise errors[0]
+        locations = self.random(slide, tissue, 0, PROBES)
+        try_reading(slide, locations, self.size, self.level, self.mpp)
 
     def _places(self, call: Any, slide: Slide, tissue: Tissue | None, *arguments: object) -> Array:
         placing = _native.Placing(
@@ -212,8 +199,9 @@ def grid(
     least `min_tissue` is not zero. `edges` adds those that reach past the right and bottom edges.
     The options are `mpp_tolerance` and `resample`.
     """
+    steps = sides(size if stride is None else stride, 2)
     placing, mask = _prepared(slide, tissue, placings(size, level, mpp, min_tissue, **options))
-    return placing.grid(slide, mask, sides(size if stride is None else stride, 2), edges).copy()
+    return placing.grid(slide, mask, steps, edges).copy()
 
 
 def random_places(
@@ -234,5 +222,6 @@ def random_places(
     """
     if index(count, "count") < 0:
         raise InvalidArgumentError(f"the count is negative: {count}")
+    seed = int(seed) % 2**64
     placing, mask = _prepared(slide, tissue, placings(size, level, mpp, min_tissue, **options))
-    return placing.random(slide, mask, int(seed) % 2**64, int(count)).copy()
+    return placing.random(slide, mask, seed, int(count)).copy()

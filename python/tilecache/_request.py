@@ -36,6 +36,11 @@ class Images:
         return Images, (self.images,)
 
 
+def check_on_error(on_error: OnError) -> None:
+    if on_error not in ("raise", "fill"):
+        raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {on_error!r}")
+
+
 def per_patch(values: Array, count: int, name: str) -> Array:
     if values.ndim > 0 and values.shape != (count,):
         raise InvalidArgumentError(
@@ -66,8 +71,7 @@ class Request:
         in_blocks: bool = False,
         one_channel: bool = False,
     ) -> None:
-        if on_error not in ("raise", "fill"):
-            raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {on_error!r}")
+        check_on_error(on_error)
         if not images.images:
             raise InvalidArgumentError("there are no slides, so the pixels have no type")
         self._images = images
@@ -107,6 +111,10 @@ class Request:
             **named, **{name: "true" for name in switches if switches[name]}
         )
         if fill is not None:
+            if np.asarray(fill).dtype.kind not in "biuf":
+                raise InvalidArgumentError(
+                    f"fill must be a number, or one per channel: {fill!r:.80}"
+                )
             values = np.asarray(fill, np.float64).ravel().tolist()
             self._options.fill = (ctypes.c_double * len(values))(*values)
             self._options.fill_count = len(values)

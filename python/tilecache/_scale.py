@@ -11,6 +11,7 @@ from ._warn import warn
 
 if TYPE_CHECKING:
     from ._cache import Cache
+    from ._slide import Slide
 
 Resample = Literal["bilinear", "fast"]
 _RESAMPLES = get_args(Resample)
@@ -38,6 +39,15 @@ def stored(
 ) -> _native.Stored:
     arguments = slide._handle, mpp, *size, *_native.options(**options)
     return get(_native.Stored, lib.tilecache_image_get_stored, *arguments)
+
+
+def true_mpp(slide: "Slide", mpp: float, size: Sequence[int], options: dict[str, str]) -> float:
+    """A patch's mpp if `mpp` is asked for: a level within the tolerance is not resized."""
+    slide._bind()
+    found = stored(slide, mpp, size, options)
+    if not found.is_tolerated or slide.mpp is None:
+        return mpp
+    return float(slide.mpp * found.downsample * (2 if found.is_halved else 1))
 
 
 def advise(cache: "Cache", reads: Iterable[tuple[Image, float]], size: Sequence[int]) -> None:

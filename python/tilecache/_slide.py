@@ -1,9 +1,10 @@
 """Slides."""
 
+import ctypes
 import json
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from . import _native, _notebook, _tissue
 from ._arguments import Array, index, region, sides, vector
 from ._batches import read_batch
-from ._errors import InvalidArgumentError
+from ._errors import DaemonError, InvalidArgumentError, WaitTimeoutError
 from ._image import Image
 from ._native import Bytes, ImageHandle, ViewHandle, check, get, lib, pointer_to
 from ._scale import Resample
@@ -20,25 +21,20 @@ from ._warn import warn
 _read_region = lib.tilecache_region_read
 
 
+class _Levels(NamedTuple):
+    dimensions: tuple[tuple[int, int], ...]
+    downsamples: tuple[float, ...]
+    tile_sizes: tuple[tuple[int, int], ...]
+
+
 class Slide(Image):
     """A whole-slide image, or any 2D image. Locations are (x, y) in level-0 pixels."""
 
     axes = 2
 
     def _describe(self, info: _native.ImageInfo) -> None:
-        levels = [
-            get(_native.LevelInfo, lib.tilecache_image_get_level, self._handle, n)
-            for n in range(info.levels)
-        ]
-        self.level_count = len(levels)
-        self.level_dimensions: tuple[tuple[int, int], ...] = tuple(
-            (x.size[0], x.size[1]) for x in levels
-        )
-        self.level_downsamples: tuple[float, ...] = tuple(x.downsample for x in levels)
-        self.level_tile_sizes: tuple[tuple[int, int], ...] = tuple(
-            (x.tile[0], x.tile[1]) for x in levels
-        )
-        self.dimensions = self.level_dimensions[0]
+        self.dimensions: tuple[int, int] = (info.size[0], info.size[1])
+        self._known_levels: _Levels | None = None
         self.planes: int = info.planes
         numbers = get(_native.ImageNumbers, lib.tilecache_image_get_numbers, self._handle)
         #: Which of the file's `image_count` images this is.
@@ -49,11 +45,59 @@ class Slide(Image):
         #: Micrometres per level-0 pixel: the mean of x and y, which `properties` has apart.
         self.mpp: float | None = sum(info.mpp) / 2 or None
 
+    def _bind(self) -> bool:
+        """Has a daemon correct the levels in another release's pickle. False if none answers."""
+        if not get(ctypes.c_bool, lib.tilecache_image_is_bound, self._handle):
+            try:
+                check(lib.tilecache_image_bind(self.cache._handle, self._handle))
+            except (DaemonError, WaitTimeoutError):
+                return False
+        return True
+
+    @property
+    def _levels(self) -> _Levels:
+        if self._known_levels:
+            return self._known_levels
+        is_final = self._bind()
+        count = get(_native.ImageInfo, lib.tilecache_image_get_info, self._handle).levels
+        call = _native.LevelInfo, lib.tilecache_image_get_level, self._handle
+        found = [get(*call, level) for level in range(count)]
+        levels = _Levels(
+            tuple((level.size[0], level.size[1]) for level in found),
+            tuple(level.downsample for level in found),
+            tuple((level.tile[0], level.tile[1]) for level in found),
+        )
+        self._known_levels = levels if is_final else None
+        return levels
+
+    @property
+    def level_count(self) -> int:
+        return len(self._levels.dimensions)
+
+    @property
+    def level_dimensions(self) -> tuple[tuple[int, int], ...]:
+        """Each level's (width, height). A mask has the levels of its slide."""
+        return self._levels.dimensions
+
+    @property
+    def level_downsamples(self) -> tuple[float, ...]:
+        return self._levels.downsamples
+
+    @property
+    def level_tile_sizes(self) -> tuple[tuple[int, int], ...]:
+        """The (width, height) of the tiles that `tile` gives."""
+        return self._levels.tile_sizes
+
+    def _warnings(self) -> list[str]:
+        text = get(Bytes, lib.tilecache_image_get_warnings, self._handle).take().decode()
+        return text.split("\n") if text else []
+
     def _with_mpp(self, mpp: float) -> "Slide":
         handle = get(ImageHandle, lib.tilecache_image_override_mpp, self._handle, float(mpp))
         return Slide(self.cache, handle, self.path)
 
     def _as_mask_of(self, slide: "Slide") -> "Slide":
+        slide._bind()
         handle = get(ImageHandle, lib.tilecache_image_pair_mask, self._handle, slide._handle)
         return Slide(self.cache, handle, self.path)
 
@@ -144,12 +188,22 @@ class Slide(Image):
         unit._sound_mpp = shrink
         return unit.read_at_mpp((0, 0), shrink, fitted)
 
-    def tissue_mask(self, size: ArrayLike = _tissue.THUMBNAIL) -> Array:
+    def tissue_mask(
+        self,
+        size: ArrayLike = _tissue.THUMBNAIL,
+        keep_ink: bool = False,
+        min_area: float | None = None,
+        max_hole: float | None = None,
+        threshold: float | None = None,
+    ) -> Array:
         """A bool array that spans the slide and fits (width, height): true where there is tissue.
 
-        It is found by Otsu's threshold on a thumbnail. What cannot be read counts as glass.
+        Tissue has more than `threshold` grey levels of colour. Pen ink is left out, unless
+        `keep_ink`. Pieces below `min_area` are dropped and holes up to `max_hole` are filled, both
+        in µm². None is automatic. What cannot be read counts as glass.
         """
-        tissue, damage = _tissue.find(self, size)
+        options = _tissue.options(keep_ink, min_area, max_hole, threshold)
+        tissue, damage = _tissue.find(self, size, **options)
         if damage:
             warn(f"{_tissue.DAMAGED}: {damage}")
         return tissue.array()

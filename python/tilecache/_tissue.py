@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import numbers
 import zlib
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._arguments import Array, sides
+from ._errors import InvalidArgumentError
 from ._image import Image
 from ._native import Bytes, get, lib
 
@@ -64,9 +66,37 @@ class Outline(NamedTuple):
         return Tissue(zlib.decompress(self.packed), self.width, self.height)
 
 
-def find(slide: Image, size: ArrayLike = THUMBNAIL) -> tuple[Tissue, str]:
+def options(
+    keep_ink: bool, min_area: float | None, max_hole: float | None, threshold: float | None
+) -> dict[str, str]:
+    """The controls of `Slide.tissue_mask`, as the library takes them."""
+    found = {"keep_ink": "true" if keep_ink else "false"}
+    for name, value, most, meaning in [
+        ("min_area", min_area, math.inf, "an area in µm²"),
+        ("max_hole", max_hole, math.inf, "an area in µm²"),
+        ("threshold", threshold, 255, "a number of grey levels, from 0 to 255"),
+    ]:
+        if value is None:
+            continue
+        if not (isinstance(value, numbers.Real) and 0 <= float(value) <= most):
+            raise InvalidArgumentError(f"{name} must be {meaning} or None, not {value!r:.80}")
+        found[name] = str(int(value) if name == "threshold" else float(value))
+    return found
+
+
+def _taken(picture: _native.Picture) -> Tissue:
+    return Tissue(picture.pixels.take(), picture.width, picture.height)
+
+
+def find(slide: Image, size: ArrayLike = THUMBNAIL, **chosen: str) -> tuple[Tissue, str]:
     """The tissue, and why a part of the slide cannot be read, if one cannot."""
     damage = Bytes()
-    arguments = slide.cache._handle, slide._handle, *sides(size, 2), ctypes.byref(damage)
-    found = get(_native.Picture, lib.tilecache_tissue_find, *arguments)
-    return Tissue(found.pixels.take(), found.width, found.height), damage.take().decode()
+    arguments = slide.cache._handle, slide._handle, *sides(size, 2), *_native.options(**chosen)
+    found = get(_native.Picture, lib.tilecache_tissue_find_with, *arguments, ctypes.byref(damage))
+    return _taken(found), damage.take().decode()
+
+
+def of_mask(mask: Image, size: ArrayLike) -> Tissue:
+    """Where a label mask is not zero. Any but a picture in memory is shrunk to fit `size`."""
+    arguments = mask.cache._handle, mask._handle, *sides(size, 2)
+    return _taken(get(_native.Picture, lib.tilecache_tissue_from_mask, *arguments))

@@ -43,8 +43,9 @@ def _sample(places: list[str], total: int) -> Array:
         placing.try_reading(slide, tissue)
         return placing.random(slide, tissue, 0, each)
 
-    found = cohort.in_tissue("otsu", placing, draw)
-    cohort.note_empty([at for at, locations in found.items() if not len(locations)], placing)
+    found = cohort.in_tissue(cohort.tissue_sources("otsu"), placing, draw)
+    empty = [at for at, locations in found.items() if not len(locations)]
+    cohort.note_empty(empty, placing.why_empty)
     for reason in cohort.skipped.values():
         print(f"skipped: {reason}", file=sys.stderr)
     found = {at: locations for at, locations in found.items() if len(locations)}

@@ -1,4 +1,5 @@
 /* Calls the C interface, against the daemon or, with an argument, a cache in this process. */
+#include <stdio.h>
 #include <string.h>
 #include <tilecache.h>
 
@@ -146,6 +147,40 @@ static void tissue_and_masks(void) {
     OK(tilecache_region_read(cache, mask, 0, 0, 0, 4, 1, labels, sizeof labels));
     CHECK(!memcmp(labels, "\0\7\7\0", 4));
     tilecache_image_close(mask);
+
+    tilecache_option none[] = {{"threshold", "255"}, {"ink", "true"}};
+    OK(tilecache_tissue_find_with(cache, slide, 8, 8, none, 1, &damage, &picture));
+    CHECK(picture.width == 8 && !picture.pixels.data[0]);
+    tilecache_bytes_free(&damage);
+    tilecache_bytes_free(&picture.pixels);
+    FAILS(tilecache_tissue_find_with(cache, slide, 8, 8, none, 2, &damage, &picture),
+          TILECACHE_ERROR_INVALID_ARGUMENT, "ink");
+}
+
+static void annotations(void) {
+    FILE *file = fopen("drawn.json", "w");
+    fputs("{\"elements\": [{\"type\": \"circle\", \"center\": [0, 0], \"radius\": 500, "
+          "\"group\": \"Tumor\"}]}", file);
+    fclose(file);
+    tilecache_class tumour = {.name = "Tumor", .label = 3};
+    const double offset[] = {502, 0};
+    tilecache_image *mask;
+    uint8_t labels[4];
+    OK(tilecache_mask_from_annotations(cache, slide, "drawn.json", &tumour, 1, offset, &mask));
+    OK(tilecache_region_read(cache, mask, 0, 0, 0, 4, 1, labels, sizeof labels));
+    CHECK(!memcmp(labels, "\0\0\3\3", 4));
+
+    tilecache_bytes warnings;
+    OK(tilecache_image_get_warnings(mask, &warnings));
+    CHECK(!warnings.size);
+    tilecache_bytes_free(&warnings);
+
+    tilecache_picture picture;
+    OK(tilecache_tissue_from_mask(cache, mask, 8, 8, &picture));
+    CHECK(picture.pixels.data[0] == 0x0f && !picture.pixels.data[picture.height - 1]);
+    tilecache_bytes_free(&picture.pixels);
+    tilecache_image_close(mask);
+    FAILS(tilecache_mask_from_png(slide, "drawn.json", &mask), TILECACHE_ERROR_DAMAGED, "PNG");
 }
 
 static void errors(void) {
@@ -172,6 +207,7 @@ int main(int argc, char **argv) {
     reads();
     lent_buffers();
     tissue_and_masks();
+    annotations();
 
     tilecache_view *view;
     tilecache_view_info tile;

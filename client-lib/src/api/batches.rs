@@ -39,6 +39,7 @@ impl Client {
         options: ReadOptions,
         batch_size: usize,
     ) -> Result<Batches> {
+        self.bind(patches.iter().map(|patch| &patch.image))?;
         Batches::new(Job::new(self.daemon.clone(), patches, options, batch_size)?)
     }
 
@@ -49,6 +50,7 @@ impl Client {
         options: ReadOptions,
         sizes: &[usize],
     ) -> Result<Batches> {
+        self.bind(patches.iter().map(|patch| &patch.image))?;
         Batches::new(Job::with_sizes(self.daemon.clone(), patches, options, sizes)?)
     }
 }

@@ -1,10 +1,11 @@
 //! Connecting, opening files, and asking about them.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tilecache_protocol::message::{Answer, Call, Query, Question, Reply};
+use tilecache_protocol::message::{Answer, Call, Opened, Query, Question, Reply};
 use tilecache_protocol::url::{is_url, resolve};
 use tilecache_protocol::{AssociatedImage, Error, ErrorKind, Metadata, Result, Selection, Stats};
 
@@ -82,10 +83,62 @@ impl Client {
 
     /// Opens a slide or a volume, with options.
     pub fn open_with(&self, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Image> {
-        let path = for_the_daemon(path.as_ref())?;
-        let selection = options.selection()?;
-        let found = opened(self.ask(self.query(&path, selection)))?;
-        Image::new(path.into(), selection, found)
+        self.open_selection(&for_the_daemon(path.as_ref())?, options.selection()?)
+    }
+
+    pub(crate) fn open_selection(&self, path: &Path, selection: Selection) -> Result<Image> {
+        Image::new(path.into(), selection, opened(self.ask(self.query(path, selection)))?)
+    }
+
+    /// Gives the handles that another release saved the levels and tiles of this one. Every read
+    /// does so first. A file that cannot be opened keeps its saved geometry, and fails when read.
+    pub fn bind<'a>(&self, images: impl IntoIterator<Item = &'a Image>) -> Result<()> {
+        let mut unbound: Vec<_> = images.into_iter().filter(|image| !image.is_bound()).collect();
+        if unbound.is_empty() {
+            return Ok(());
+        }
+        let mut seen = HashSet::new();
+        unbound.retain(|image| seen.insert(std::ptr::from_ref(image.path())));
+        let query = |at: usize| self.daemon.query_about(unbound[at], Question::Open);
+        self.ask_each(unbound.len(), query, |at, found| unbound[at].bind(found.ok()))
+    }
+
+    /// Asks to open `count` files, many at a time, and passes on each answer with its index. Fails
+    /// only if the daemon does not answer.
+    fn ask_each(
+        &self,
+        count: usize,
+        query: impl Fn(usize) -> Query,
+        mut take: impl FnMut(usize, Result<Opened>),
+    ) -> Result<()> {
+        let mut is_answered = vec![false; count];
+        self.daemon.with_connection(|connection| {
+            let take = |at: usize, answer| {
+                is_answered[at] = true;
+                take(at, opened(answer));
+            };
+            match ask_all(&mut connection.wire, count, &query, &mut self.daemon.deadline(), take) {
+                Ok(()) => Ok(()),
+                Err(LinkError::Lost) => self.daemon.reconnect(connection, 1),
+                Err(error) => {
+                    let late = is_answered.iter().position(|is_answered| !is_answered);
+                    let path = late.map(|at| query(at).path).unwrap_or_default();
+                    Err(self.daemon.explain(error, &path.display()))
+                }
+            }
+        })?;
+        // After a death the rest go one by one, so that a file that kills the daemon is named.
+        for at in (0..count).filter(|&at| !is_answered[at]) {
+            match opened(self.ask(query(at))) {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted) =>
+                {
+                    return Err(error);
+                }
+                found => take(at, found),
+            }
+        }
+        Ok(())
     }
 
     /// Opens many files at once, and gives an image or an error for each. The call itself fails
@@ -104,40 +157,12 @@ impl Client {
             images.push(path.err().map(Err));
         }
         let query = |at: usize| self.query(&asked[at].1, selection);
-        self.daemon.with_connection(|connection| {
-            let take = |at: usize, answer| {
-                let (index, path) = &asked[at];
-                images[*index] = Some(
-                    opened(answer).and_then(|found| Image::new(path.into(), selection, found)),
-                );
-            };
-            match ask_all(
-                &mut connection.wire,
-                asked.len(),
-                query,
-                &mut self.daemon.deadline(),
-                take,
-            ) {
-                Ok(()) => Ok(()),
-                Err(LinkError::Lost) => self.daemon.reconnect(connection, 1),
-                Err(error) => {
-                    let late = asked.iter().find(|(index, _)| images[*index].is_none());
-                    Err(self
-                        .daemon
-                        .explain(error, &late.map_or(Path::new(""), |(_, path)| path).display()))
-                }
-            }
+        self.ask_each(asked.len(), query, |at, found| {
+            let (index, path) = &asked[at];
+            images[*index] =
+                Some(found.and_then(|found| Image::new(path.into(), selection, found)));
         })?;
-        // After a death the rest go one by one, so that a file that kills the daemon is named.
-        let finish = |(image, path): (Option<_>, _)| match image
-            .unwrap_or_else(|| self.open_with(path, options))
-        {
-            Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted) => {
-                Err(error)
-            }
-            image => Ok(image),
-        };
-        images.into_iter().zip(paths).map(finish).collect()
+        Ok(images.into_iter().flatten().collect())
     }
 
     fn query(&self, path: &Path, selection: Selection) -> Query {

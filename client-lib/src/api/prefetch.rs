@@ -27,6 +27,7 @@ impl Client {
     /// their tiles would fill half the arena, and returns how many that is. It takes fewer while
     /// much of what it took before is still waiting.
     pub fn prefetch(&self, patches: &[Patch], options: &ReadOptions) -> Result<usize> {
+        self.bind(patches.iter().map(|patch| &patch.image))?;
         let plans =
             patches.iter().map(|patch| Plan::new(patch, options)).collect::<Result<Vec<_>>>()?;
         self.daemon.with_connection(|connection| {
@@ -61,6 +62,7 @@ impl Client {
 
     /// Decodes the whole chunks under a patch into the arena, and waits for them.
     pub fn warm(&self, patch: &Patch, options: &ReadOptions) -> Result<()> {
+        self.bind([&patch.image])?;
         let cutouts: Vec<_> = Plan::new(patch, options)?.cutouts().collect();
         let daemon = &self.daemon;
         daemon

@@ -31,6 +31,7 @@ impl Client {
         options: &ReadOptions,
         out: &mut [u8],
     ) -> Result<Failures> {
+        self.bind(patches.iter().map(|patch| &patch.image))?;
         let daemon = &self.daemon;
         daemon.with_connection(|connection| read_batch(daemon, connection, patches, options, out))
     }
@@ -45,6 +46,7 @@ impl Client {
         size: [u32; 2],
         out: &mut [u8],
     ) -> Result<()> {
+        self.bind([image])?;
         read_rgba(&self.daemon, image, location, level, size, out)
     }
 }

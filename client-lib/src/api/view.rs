@@ -126,9 +126,10 @@ impl Client {
     ) -> Result<View> {
         image.expect(ImageKind::Slide)?;
         image.expect_file()?;
+        self.bind([image])?;
         image.check_plane(plane)?;
         let geometry =
-            &image.info().levels[plan::check_level(image, image.info(), level)? as usize];
+            &image.info().levels[plan::check_level(image, &image.info().levels, level)? as usize];
         let shape = geometry.tile_shape([column, row, 0]);
         if shape.contains(&0) {
             let [columns, rows, _] = geometry.tiles();

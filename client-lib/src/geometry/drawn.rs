@@ -1,13 +1,16 @@
 //! Label masks that are no file: polygons, and pictures in memory. No daemon knows of them.
 
+use std::io::{BufRead, Seek};
 use std::path::Path;
 
 use tilecache_protocol::{Colouring, Error, ImageInfo, ImageKind, Level, Result, SampleType};
 
 use super::cutout::{Resize, Sampling};
 use super::image::Image;
+use super::placement::sides;
 use super::plan::Plan;
-use crate::labels::{Axis, Canvas, Labels, Ring, Runs, Shapes};
+use crate::labels::{Axis, Canvas, Labels, Png, Ring, Runs, Shapes, read_png};
+use crate::sample;
 
 /// A slot must hold a tile, though none is ever made.
 const TILE: [u32; 3] = [16, 16, 1];
@@ -35,15 +38,18 @@ impl Image {
     /// A label mask of this slide that is drawn from polygons. Later ones cover earlier ones. Its
     /// samples are `u8` if all labels fit, and else `i32`. Errors call it by its `name`.
     pub fn mask_from_rings(&self, name: impl AsRef<Path>, rings: Vec<Ring>) -> Result<Self> {
-        let name = name.as_ref();
-        let shapes = Shapes::try_from(rings).map_err(|error| error.at(name.display()))?;
-        let levels = self.info().levels.iter().map(|own| level(own.size, own.downsample));
+        self.mask_from_shapes(name.as_ref(), Shapes::in_order(rings))
+    }
+
+    pub(crate) fn mask_from_shapes(&self, name: &Path, shapes: Result<Shapes>) -> Result<Self> {
+        let shapes = shapes.map_err(|error| error.at(name.display()))?;
+        let levels = self.levels().iter().map(|own| level(own.size, own.downsample));
         let info = info("annotations", shapes.sample_type(), 1, levels.collect());
         Self::drawn(name, info, Labels::Shapes(shapes))?.as_mask_of(self)
     }
 
-    /// A label mask of this slide from a picture of `size` that spans it, in rows of interleaved
-    /// samples. It keeps only the runs of equal pixels.
+    /// A label mask of this slide from a picture of `size`, in rows of interleaved samples. It is
+    /// placed as by [`Self::as_mask_of`], and keeps only the runs of equal pixels.
     pub fn mask_from_pixels(
         &self,
         name: impl AsRef<Path>,
@@ -54,15 +60,59 @@ impl Image {
     ) -> Result<Self> {
         let name = name.as_ref();
         let [width, height] = size;
-        let info = info("array", sample_type, channels, vec![level([width, height, 1], 1.0)]);
-        let bytes = u128::from(width) * u128::from(height) * info.pixel_bytes() as u128;
+        let pixel_bytes = channels as usize * sample_type.bytes();
+        let bytes = u128::from(width) * u128::from(height) * pixel_bytes as u128;
         if bytes == 0 || bytes != pixels.len() as u128 {
             let found = pixels.len();
             let message = format!("{found} bytes are no {width} x {height} x {channels} samples");
             return Err(Error::invalid(message).at(name.display()));
         }
-        let runs = Runs::new(pixels, width as usize, info.pixel_bytes());
-        Self::drawn(name, info, Labels::Runs(runs))?.as_mask_of(self)
+        let mut runs = Runs::new(pixel_bytes);
+        pixels.chunks_exact(width as usize * pixel_bytes).for_each(|row| runs.push_row(row));
+        Self::of_runs(name, runs.finish(), size, channels, sample_type)?.as_mask_of(self)
+    }
+
+    /// Like [`Self::mask_from_pixels`], from a PNG file. A palette gives its indexes, and opacity
+    /// is dropped.
+    pub fn mask_from_png(&self, name: impl AsRef<Path>, file: impl BufRead + Seek) -> Result<Self> {
+        let name = name.as_ref();
+        let Png { size, channels, sample_type, runs } =
+            read_png(file).map_err(|error| error.at(name.display()))?;
+        Self::of_runs(name, runs, size, channels, sample_type)?.as_mask_of(self)
+    }
+
+    fn of_runs(
+        name: &Path,
+        runs: Runs,
+        [width, height]: [u32; 2],
+        channels: u32,
+        sample_type: SampleType,
+    ) -> Result<Self> {
+        let info = info("array", sample_type, channels, vec![level([width, height, 1], 1.0)]);
+        Self::drawn(name, info, Labels::Runs(runs))
+    }
+
+    /// The same mask with samples of another type. `None` unless it was made from a picture, and
+    /// no value changes.
+    pub fn mask_with_sample_type(&self, to: SampleType) -> Result<Option<Self>> {
+        let from = self.info().sample_type;
+        self.map_runs(self.info().channels, to, |pixel, out| sample::convert(pixel, from, to, out))
+    }
+
+    /// The same picture with the pixels that `convert` appends. `None` if that fails for any.
+    pub(crate) fn map_runs(
+        &self,
+        channels: u32,
+        sample_type: SampleType,
+        convert: impl FnMut(&[u8], &mut Vec<u8>) -> Option<()>,
+    ) -> Result<Option<Self>> {
+        let Some(Labels::Runs(runs)) = self.labels() else { return Ok(None) };
+        let Some(runs) = runs.map(channels as usize * sample_type.bytes(), convert) else {
+            return Ok(None);
+        };
+        let size = sides(&self.info().levels[0]);
+        self.with_pixels_of(&Self::of_runs(self.path(), runs, size, channels, sample_type)?)
+            .map(Some)
     }
 
     /// Whether it is drawn from polygons, which have the levels of their slide.

@@ -2,137 +2,158 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{Opened, Query, Question};
 use tilecache_protocol::url::is_url;
 use tilecache_protocol::{
-    Details, Error, ErrorKind, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers, Result,
-    Selection,
+    Details, Error, ErrorKind, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers, Level,
+    Result, ScannedArea, Selection, VERSION,
 };
 
+use super::descriptor::{Contents, Descriptor, Frame, Geometry};
+use super::placement::Placement;
+use super::stored;
 use crate::labels::Labels;
 
-/// The first byte of a saved handle.
-const FORMAT: u8 = 2;
-/// That of one which has its labels after it.
-const FORMAT_WITH_LABELS: u8 = 3;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Handle {
-    path: OsString,
-    selection: Selection,
-    fingerprint: Fingerprint,
-    info: ImageInfo,
-    details: Details,
-    mpp: Option<[f64; 2]>,
-    /// For a mask, the slide whose coordinates it is read in.
-    frame: Option<Box<ImageInfo>>,
-    /// For a mask that is no file, what it is drawn from.
-    #[serde(skip)]
-    labels: Option<Arc<Labels>>,
-}
-
-/// A saved handle of version 1.
-#[derive(Deserialize)]
-struct HandleV1 {
-    path: OsString,
-    fingerprint: Fingerprint,
-    info: ImageInfo,
-    mpp: Option<[f64; 2]>,
-    frame: Option<Box<ImageInfo>>,
-}
-
-impl From<HandleV1> for Handle {
-    fn from(HandleV1 { path, fingerprint, info, mpp, frame }: HandleV1) -> Self {
-        let numbers = ImageNumbers { own: 0, count: 1, largest: 0 };
-        let details = Details { numbers, regular: !info.opacity, halvings: Vec::new() };
-        let selection = Selection::Legacy;
-        Self { path, selection, fingerprint, info, details, mpp, frame, labels: None }
-    }
+#[derive(Debug)]
+struct Shared {
+    contents: Contents,
+    /// Unset while the geometry is that of another release. Set once, before any read: to a
+    /// geometry that replaces the one in `contents`, or to `None`.
+    rebound: OnceLock<Option<Box<Geometry>>>,
+    id: AtomicU64,
 }
 
 /// An open slide or volume: a path, a fingerprint and the geometry. It holds no descriptor and
 /// belongs to no client, so it is cheap to keep, and it outlives daemons.
 #[derive(Clone, Debug)]
-pub struct Image(Arc<(Handle, AtomicU64)>);
+pub struct Image(Arc<Shared>);
 
 impl Image {
-    pub(crate) fn new(path: OsString, selection: Selection, opened: Opened) -> Result<Self> {
+    pub(crate) fn new(location: OsString, selection: Selection, opened: Opened) -> Result<Self> {
         let Opened { id, fingerprint, info, details } = opened;
-        let mpp = info.mpp;
-        Self::of(
-            Handle { path, selection, fingerprint, info, details, mpp, frame: None, labels: None },
+        let descriptor = Descriptor {
+            location,
+            selection,
+            fingerprint,
+            mpp: info.mpp,
+            frame: None,
+            labels: None,
+        };
+        Self::of(Contents {
+            descriptor,
+            geometry: Geometry { info, details },
+            protocol: VERSION,
             id,
-        )
+        })
     }
 
     pub(super) fn drawn(name: &Path, info: ImageInfo, labels: Labels) -> Result<Self> {
-        let handle = Handle {
-            path: name.into(),
+        let descriptor = Descriptor {
+            location: name.into(),
             selection: Selection::FIRST,
             fingerprint: Fingerprint { size: 0, modified: 0, header: 0 },
-            info,
-            details: Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() },
             mpp: None,
             frame: None,
             labels: Some(Arc::new(labels)),
         };
-        Self::of(handle, 0)
+        let geometry = Geometry { info, details: Details::default() };
+        Self::of(Contents { descriptor, geometry, protocol: VERSION, id: 0 })
     }
 
-    /// `id` is a hint: what some daemon last called the file.
-    fn of(handle: Handle, id: u64) -> Result<Self> {
-        if !handle.info.is_consistent()
-            || handle.frame.as_ref().is_some_and(|frame| !frame.is_consistent())
-        {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                format!("{}: its geometry is impossible", handle.path.display()),
-            ));
+    fn of(contents: Contents) -> Result<Self> {
+        let Contents { descriptor, geometry: Geometry { info, .. }, protocol, id } = &contents;
+        let frame = descriptor.frame.as_ref();
+        if !info.is_consistent() || !frame.is_none_or(|frame| is_consistent(frame)) {
+            let error = Error::new(ErrorKind::Unsupported, "its geometry is impossible");
+            return Err(error.at(descriptor.location.display()));
         }
-        Ok(Self(Arc::new((handle, id.into()))))
+        let is_bound = *protocol == VERSION || descriptor.labels.is_some();
+        let rebound = if is_bound { None.into() } else { OnceLock::new() };
+        Ok(Self(Arc::new(Shared { rebound, id: AtomicU64::new(*id), contents })))
+    }
+
+    #[inline]
+    pub(super) fn descriptor(&self) -> &Descriptor {
+        &self.0.contents.descriptor
+    }
+
+    #[inline]
+    fn geometry(&self) -> &Geometry {
+        self.0.rebound.get().and_then(Option::as_deref).unwrap_or(&self.0.contents.geometry)
+    }
+
+    /// A copy, with the geometry and the id as they are now.
+    fn contents(&self) -> Contents {
+        // Read first: a handle that another thread binds meanwhile must not pass for bound.
+        let protocol = if self.is_bound() { VERSION } else { self.0.contents.protocol };
+        let (descriptor, geometry) = (self.descriptor().clone(), self.geometry().clone());
+        Contents { descriptor, geometry, protocol, id: self.id() }
+    }
+
+    /// A new handle that differs from this one by a `change`.
+    pub(super) fn changed(&self, change: impl FnOnce(&mut Contents)) -> Result<Self> {
+        let mut contents = self.contents();
+        change(&mut contents);
+        Self::of(contents)
     }
 
     /// The file's absolute path, or its URL. That has its query, which may be a secret.
     pub fn path(&self) -> &Path {
-        Path::new(&self.0.0.path)
+        Path::new(&self.descriptor().location)
     }
 
-    /// The geometry and the type of the pixels.
+    /// The geometry and the type of the stored pixels.
     #[inline]
     pub fn info(&self) -> &ImageInfo {
-        &self.0.0.info
+        &self.geometry().info
+    }
+
+    /// The levels that locations and level numbers refer to. A mask has those of its slide.
+    #[inline]
+    pub fn levels(&self) -> &[Level] {
+        self.frame().map_or(&self.info().levels, |frame| &frame.levels)
     }
 
     /// Its place among the images of its file.
     pub fn numbers(&self) -> ImageNumbers {
-        self.0.0.details.numbers
+        self.geometry().details.numbers
+    }
+
+    /// What the user should know of the file, though it opened: damage that may have cost it a
+    /// level or its mpp, or annotations that may be misplaced.
+    pub fn warnings(&self) -> &[Error] {
+        &self.geometry().details.warnings
     }
 
     /// Micrometres per level-0 pixel, in x and y.
     pub fn mpp(&self) -> Option<[f64; 2]> {
-        self.0.0.mpp
+        self.descriptor().mpp
     }
 
     /// The same image, with `mpp` in place of what its file says.
     pub fn with_mpp(&self, mpp: f64) -> Result<Self> {
-        Self::of(Handle { mpp: Some([positive_mpp(mpp)?; 2]), ..self.0.0.clone() }, self.id())
+        let mpp = positive_mpp(mpp)?;
+        self.changed(|contents| contents.descriptor.mpp = Some([mpp; 2]))
     }
 
     /// The same image, read at the locations, levels and mpp of `slide`.
-    pub(super) fn in_frame_of(&self, slide: &Self) -> Result<Self> {
-        if matches!(self.0.0.selection, Selection::Srgb(_)) {
-            return Err(self.invalid("a mask's labels cannot be converted to sRGB"));
-        }
-        let frame = Some(Box::new(slide.info().clone()));
-        let halvings = slide.0.0.details.halvings.clone();
-        let details = Details { halvings, ..self.0.0.details };
-        Self::of(Handle { mpp: slide.mpp(), frame, details, ..self.0.0.clone() }, self.id())
+    pub(super) fn in_frame_of(&self, slide: &Self, placement: Placement) -> Result<Self> {
+        let frame =
+            Frame { levels: slide.levels().into(), halvings: slide.halvings().into(), placement };
+        self.changed(|contents| {
+            contents.descriptor.mpp = slide.mpp();
+            contents.descriptor.frame = Some(frame.into());
+        })
+    }
+
+    /// The same image, with one more of [`Self::warnings`].
+    pub(crate) fn with_warning(&self, warning: &str) -> Result<Self> {
+        self.changed(|contents| contents.geometry.details.warnings.push(self.invalid(warning)))
     }
 
     /// Fails unless the image is of this kind.
@@ -150,55 +171,80 @@ impl Image {
 
     /// Saves the handle, for another process or host.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let saved = match self.labels() {
-            Some(labels) => postcard::to_stdvec(&(FORMAT_WITH_LABELS, &self.0.0, labels)),
-            None => postcard::to_stdvec(&(FORMAT, &self.0.0, self.id())),
-        };
-        saved.expect("handles always serialise")
+        stored::encode(&self.contents())
     }
 
-    /// Restores a saved handle, without touching the file or a daemon.
+    /// Restores a saved handle, without touching the file or a daemon. One from another release
+    /// may get other levels at its first read: see [`Self::is_bound`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let saved = match bytes {
-            [1, rest @ ..] => {
-                postcard::from_bytes(rest).ok().map(|(old, id)| (HandleV1::into(old), id))
-            }
-            [FORMAT, rest @ ..] => postcard::from_bytes(rest).ok(),
-            [FORMAT_WITH_LABELS, rest @ ..] => with_labels(rest).map(|handle| (handle, 0)),
-            _ => None,
-        };
-        let (handle, id) = saved.ok_or_else(|| {
+        let mut contents = stored::decode(bytes).filter(has_sound_labels).ok_or_else(|| {
             Error::invalid("these bytes are no saved tilecache handle, or one of a later release")
         })?;
         // With the id, this job would read with the keys of the one that saved it.
-        let id = if is_url(Path::new(&handle.path)) { 0 } else { id };
-        Self::of(handle, id)
+        if is_url(Path::new(&contents.descriptor.location)) {
+            contents.id = 0;
+        }
+        Self::of(contents)
     }
 
-    /// The geometry that locations and levels refer to.
+    /// Whether the levels are final. They are not in a handle that another release saved, until its
+    /// first read or [`Client::bind`](crate::Client::bind).
     #[inline]
-    pub(crate) fn frame(&self) -> &ImageInfo {
-        self.0.0.frame.as_deref().unwrap_or(self.info())
+    pub fn is_bound(&self) -> bool {
+        self.0.rebound.get().is_some()
+    }
+
+    /// Makes the geometry final: that of `found` if it lays out the same picture in another way.
+    /// Otherwise the saved one stays, and reads report any difference.
+    pub(crate) fn bind(&self, found: Option<Opened>) {
+        let saved = &self.0.contents.geometry.info;
+        let picture =
+            |info: &ImageInfo| (info.kind, info.sample_type, info.channels, info.levels[0].size);
+        let geometry = |Opened { info, details, .. }: Opened| {
+            let is_same_picture = info.is_consistent() && picture(&info) == picture(saved);
+            let info = if has_tiles_of(&info, saved) { saved.clone() } else { info };
+            is_same_picture.then(|| Geometry { info, details }.into())
+        };
+        // The saved id is that of another release's daemon.
+        self.0.rebound.get_or_init(|| {
+            self.0.id.store(0, Relaxed);
+            found.clone().and_then(geometry)
+        });
+        let _ = found.map(|found| self.go_on_with(&found));
+    }
+
+    #[inline]
+    pub(super) fn frame(&self) -> Option<&Frame> {
+        self.descriptor().frame.as_deref()
     }
 
     #[inline]
     pub(crate) fn is_mask(&self) -> bool {
-        self.0.0.frame.is_some()
+        self.frame().is_some()
     }
 
     #[inline]
     pub(crate) fn labels(&self) -> Option<&Labels> {
-        self.0.0.labels.as_deref()
+        self.descriptor().labels.as_deref()
     }
 
     /// See [`Details::regular`].
     pub(crate) fn is_regular(&self) -> bool {
-        self.0.0.details.regular
+        self.geometry().details.regular
     }
 
-    /// How a level of [`Self::frame`] is read at half the resolution, if it can be.
+    /// See [`Details::scanned_area`].
+    pub(crate) fn scanned_area(&self) -> Option<ScannedArea> {
+        self.geometry().details.scanned_area.filter(|_| !self.is_mask())
+    }
+
+    fn halvings(&self) -> &[Option<Halving>] {
+        self.frame().map_or(&self.geometry().details.halvings, |frame| &frame.halvings)
+    }
+
+    /// How one of [`Self::levels`] is read at half the resolution, if it can be.
     pub(crate) fn halving(&self, level: usize) -> Option<Halving> {
-        *self.0.0.details.halvings.get(level)?
+        *self.halvings().get(level)?
     }
 
     /// A question about this image, in a version of its file that is like the one it knows.
@@ -208,14 +254,14 @@ impl Image {
         timeout: Duration,
         question: Question,
     ) -> Query {
-        let handle = &self.0.0;
-        let query = Query::open(self.path(), handle.selection, search, timeout);
-        Query { expected: Some(handle.fingerprint), question, ..query }
+        let &Descriptor { selection, fingerprint, .. } = self.descriptor();
+        let query = Query::open(self.path(), selection, search, timeout);
+        Query { expected: Some(fingerprint), question, ..query }
     }
 
     #[inline]
     pub(crate) fn id(&self) -> u64 {
-        self.0.1.load(Relaxed)
+        self.0.id.load(Relaxed)
     }
 
     pub(crate) fn invalid(&self, message: impl std::fmt::Display) -> Error {
@@ -228,7 +274,7 @@ impl Image {
 
     /// Takes a daemon's id for the file as it is now, unless the geometry has changed.
     pub(crate) fn go_on_with(&self, found: &Opened) -> Result<()> {
-        let Handle { fingerprint, info, .. } = &self.0.0;
+        let (fingerprint, info) = (&self.descriptor().fingerprint, self.info());
         // Of an unchanged file, a later release may read the spacing better than the handle's did.
         let has_same_spacing =
             found.fingerprint == *fingerprint || spacing(&found.info) == spacing(info);
@@ -236,19 +282,23 @@ impl Image {
             let message = "its geometry changed after it was opened: open it again";
             return Err(Error::new(ErrorKind::Changed, message).at(self.path().display()));
         }
-        self.0.1.store(found.id, Relaxed);
+        self.0.id.store(found.id, Relaxed);
         Ok(())
     }
 }
 
-fn with_labels(saved: &[u8]) -> Option<Handle> {
-    let (handle, labels): (Handle, Labels) = postcard::from_bytes(saved).ok()?;
-    let has_levels = match labels {
-        Labels::Shapes(_) => handle.frame.as_ref()?.levels.len() == handle.info.levels.len(),
-        Labels::Runs(_) => handle.frame.is_some(),
-    };
-    let is_sound = has_levels && labels.is_consistent(handle.info.pixel_bytes());
-    is_sound.then(|| Handle { labels: Some(Arc::new(labels)), ..handle })
+fn is_consistent(frame: &Frame) -> bool {
+    !frame.levels.is_empty()
+        && frame.levels.iter().all(Level::is_consistent)
+        && frame.placement.is_consistent()
+}
+
+fn has_sound_labels(Contents { descriptor, geometry, .. }: &Contents) -> bool {
+    let Some(labels) = descriptor.labels.as_deref() else { return true };
+    let has_levels = descriptor.frame.as_ref().is_some_and(|frame| {
+        matches!(labels, Labels::Runs(_)) || frame.levels.len() == geometry.info.levels.len()
+    });
+    has_levels && labels.is_consistent(geometry.info.pixel_bytes())
 }
 
 /// As bits, since a file's numbers may be NaN.

@@ -1,103 +1,91 @@
 //! A label mask, whose size and levels may differ from those of its slide.
 
-use tilecache_protocol::{ImageKind, Level, Result};
+use tilecache_protocol::{Error, ImageKind, Result, ScannedArea, Selection};
 
 use super::cutout::{Cutout, Extent, FAR, Resize, Sampling};
+use super::descriptor::Frame;
 use super::image::Image;
+use super::placement::{self, Placement, sides};
 
 impl Image {
     /// The same image as a label mask of `slide`. It takes the slide's locations, levels and mpp,
-    /// whatever its own size, is never interpolated, and is zero outside. A mask that has the
-    /// shape of the slide's transpose is refused.
+    /// at any resolution of its own, is never interpolated, and is zero outside. It must have the
+    /// proportions of the slide, or of the slide's scanned area, where it then lies.
     pub fn as_mask_of(&self, slide: &Self) -> Result<Self> {
         self.expect(ImageKind::Slide)?;
         slide.expect(ImageKind::Slide)?;
-        check_orientation(self, slide)?;
-        let sizes = |image: &Self| Vec::from_iter(image.info().levels.iter().map(|own| own.size));
-        if self.has_shapes() && sizes(self) != sizes(slide) {
+        if matches!(self.descriptor().selection, Selection::Srgb(_)) {
+            return Err(self.invalid("a mask's labels cannot be converted to sRGB"));
+        }
+        let own = &self.info().levels;
+        if self.has_shapes() && !own.iter().map(sides).eq(slide.levels().iter().map(sides)) {
             let other = slide.path().display();
             return Err(self.invalid(format_args!("it was opened for another slide than {other}")));
         }
-        self.in_frame_of(slide)
+        let placement = Placement::find(own, slide.levels(), slide.scanned_area());
+        self.in_frame_of(slide, placement.ok_or_else(|| self.does_not_fit(slide))?)
     }
-}
 
-/// The logarithm of width over height.
-fn aspect(level: &Level) -> f64 {
-    (f64::from(level.size[0]) / f64::from(level.size[1])).ln()
-}
-
-/// How far rounding its sides to whole pixels can move a level's [`aspect`].
-fn rounding(level: &Level) -> f64 {
-    1.0 / f64::from(level.size[0]) + 1.0 / f64::from(level.size[1])
-}
-
-/// Refuses a mask that fits its slide only if width and height are swapped.
-fn check_orientation(mask: &Image, slide: &Image) -> Result<()> {
-    let [own, theirs] = [mask, slide].map(|image| &image.info().levels[0]);
-    let as_it_is = (aspect(own) - aspect(theirs)).abs();
-    let swapped = (aspect(own) + aspect(theirs)).abs();
-    if as_it_is > rounding(own) && swapped <= rounding(own).max(as_it_is / 10.0) {
-        let [own, theirs] =
-            [own, theirs].map(|level| format!("{} x {}", level.size[0], level.size[1]));
-        return Err(mask.invalid(format_args!(
-            "the mask is {own}, and its slide {} is {theirs}: it looks transposed",
-            slide.path().display()
-        )));
+    fn does_not_fit(&self, slide: &Self) -> Error {
+        let spell = |[width, height]: [u32; 2]| format!("{width} x {height}");
+        let (own, theirs) = (sides(&self.info().levels[0]), sides(&slide.levels()[0]));
+        let area = slide
+            .scanned_area()
+            .map(|area| format!(", of which {} were scanned", spell(area.size)));
+        let advice = match placement::fits([own[1], own[0]], theirs) {
+            true => "it looks transposed",
+            false => {
+                "their proportions differ. If it is this slide's mask, resize it to the slide's proportions"
+            }
+        };
+        self.invalid(format_args!(
+            "the mask is {}, and its slide {} is {}{}: {advice}",
+            spell(own),
+            slide.path().display(),
+            spell(theirs),
+            area.unwrap_or_default()
+        ))
     }
-    Ok(())
-}
 
-/// Whether a size is what `bare` becomes when it is scaled, rounded and padded to whole tiles.
-fn is_padding_of(padded: &Level, bare: &Level, scale: f64) -> bool {
-    let fits = |axis: usize| {
-        let tile = f64::from(padded.seams[axis]);
-        let size = f64::from(padded.size[axis]);
-        let exact = f64::from(bare.size[axis]) * scale;
-        let rounding = scale.max(1.0);
-        size % tile == 0.0 && exact - rounding < size && exact + rounding - 1.0 > size - tile
-    };
-    // The sides of a TIFF's tiles are multiples of 16, and those of its strips seldom both are.
-    padded.seams.iter().all(|side| side % 16 == 0) && (0..2).all(fits)
-}
+    /// Whether it is a mask whose pixels span its slide.
+    pub(crate) fn spans_slide(&self) -> bool {
+        self.frame().is_some_and(|frame| frame.placement == Placement::Whole)
+    }
 
-/// The slide's level-0 pixels for each of the mask's, if padding to whole tiles explains their
-/// sizes better than stretching does.
-fn scale_without_padding(mask_levels: &[Level], slide: &Level) -> Option<f64> {
-    let mask = &mask_levels[0];
-    if mask.size == slide.size {
-        return None;
+    /// This mask's frame and mpp around the pixels of `other`, which has the same size.
+    pub(crate) fn with_pixels_of(&self, other: &Self) -> Result<Self> {
+        other.changed(|contents| {
+            contents.descriptor.frame.clone_from(&self.descriptor().frame);
+            contents.descriptor.mpp = self.mpp();
+        })
     }
-    let is_large = |level: &Level| (0..2).all(|axis| level.size[axis] / level.seams[axis] > 4);
-    let fits = |scale: &f64| {
-        // A small mask with no pyramid is more likely a picture that was resized to a round size.
-        let may_be_padded = *scale == 1.0 || mask_levels.len() > 1 || is_large(mask);
-        is_padding_of(slide, mask, *scale)
-            || (may_be_padded && is_padding_of(mask, slide, 1.0 / scale))
-    };
-    if (aspect(mask) - aspect(slide)).abs() <= rounding(mask) {
-        // Both readings fit, but nobody resizes a large mask by a few percent.
-        return Some(1.0).filter(|_| is_large(mask) || is_large(slide)).filter(fits);
-    }
-    (0..8).map(|power| f64::from(1 << power)).find(fits)
 }
 
 /// Finds a cutout of the slide in its mask. A patch of `size` takes `step` pixels of it at a time.
-pub fn locate(cutout: Cutout<'_>, step: [f64; 2], size: [usize; 2]) -> (Cutout<'_>, Resize) {
-    let slide_levels = &cutout.image.frame().levels;
-    let slide = &slide_levels[cutout.level as usize];
+pub fn locate<'a>(
+    cutout: Cutout<'a>,
+    frame: &Frame,
+    step: [f64; 2],
+    size: [usize; 2],
+) -> (Cutout<'a>, Resize) {
+    let slide = &frame.levels[cutout.level as usize];
     let levels = &cutout.image.info().levels;
-    let scale = scale_without_padding(levels, &slide_levels[0]);
-    let ratio = |level: usize| {
-        if let Some(scale) = scale {
-            return [slide.downsample / (scale * levels[level].downsample); 2];
-        }
-        [0, 1].map(|axis| f64::from(levels[level].size[axis]) / f64::from(slide.size[axis]))
+    // The corner and the size of what the mask spans, in pixels of the slide's level.
+    let (origin, span) = match frame.placement {
+        Placement::Scanned(ScannedArea { origin, size }) => (
+            origin.map(|at| at as f64 / slide.downsample),
+            size.map(|side| f64::from(side) / slide.downsample),
+        ),
+        _ => ([0.0; 2], sides(slide).map(f64::from)),
+    };
+    let ratio = |level: usize| match frame.placement {
+        Placement::Padded { scale } => [slide.downsample / (scale * levels[level].downsample); 2],
+        _ => [0, 1].map(|axis| f64::from(levels[level].size[axis]) / span[axis]),
     };
     // Writers round level sizes differently, so a level that is one pixel off is the same level.
     let is_twin = |&level: &usize| {
         let ratio = ratio(level);
-        (0..2).all(|axis| (ratio[axis] - 1.0).abs() * f64::from(slide.size[axis]) < 1.5)
+        (0..2).all(|axis| (ratio[axis] - 1.0).abs() * span[axis] < 1.5)
     };
     let twin = (0..levels.len()).find(is_twin);
     let level = twin
@@ -105,8 +93,8 @@ pub fn locate(cutout: Cutout<'_>, step: [f64; 2], size: [usize; 2]) -> (Cutout<'
         .unwrap_or(0);
     let ratio = if twin.is_some() { [1.0; 2] } else { ratio(level) };
 
-    let corner =
-        [0, 1].map(|axis| (cutout.extent.origin[axis] as f64 * ratio[axis]).clamp(-FAR, FAR));
+    let offset = [0, 1].map(|axis| cutout.extent.origin[axis] as f64 - origin[axis]);
+    let corner = [0, 1].map(|axis| (offset[axis] * ratio[axis]).clamp(-FAR, FAR));
     let step = [0, 1].map(|axis| step[axis] * ratio[axis]);
     let start = corner.map(|at| at - at.floor());
     let [width, height] = [0, 1]

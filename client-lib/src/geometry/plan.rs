@@ -1,6 +1,6 @@
 //! Turns a patch into the stored pixels that it needs, and says how to resize them.
 
-use tilecache_protocol::{Halving, ImageInfo, ImageKind, Result};
+use tilecache_protocol::{Halving, ImageKind, Level, Result};
 
 use super::cutout::{Cutout, Extent, FAR, Resize, Sampling};
 use super::image::Image;
@@ -25,7 +25,6 @@ impl<'a> Plan<'a> {
     pub fn new(patch: &'a Patch, options: &ReadOptions) -> Result<Self> {
         let image = &patch.image;
         let info = image.info();
-        let frame = image.frame();
         let [a, b, c] = options.size.map(|side| side as usize);
         image.bytes_with(options)?;
         check_tolerance(options.mpp_tolerance)?;
@@ -42,7 +41,7 @@ impl<'a> Plan<'a> {
         image.check_plane(patch.plane)?;
         let stored = match patch.scale {
             Scale::Level(level) => {
-                Stored::at_level(image, check_level(image, frame, level)? as usize, [a, b])
+                Stored::at_level(image, check_level(image, image.levels(), level)? as usize, [a, b])
             }
             Scale::Mpp(mpp) => image.stored_at_mpp(mpp, options)?,
         };
@@ -53,13 +52,13 @@ impl<'a> Plan<'a> {
         let cutout = Cutout { in_blocks: options.in_blocks, ..cutout };
         let step = [source[0] as f64 / a as f64, source[1] as f64 / b as f64];
         let sampling = Sampling { start: [0.0; 2], step };
-        let (cutout, resize) = match source == [a, b] {
+        let (cutout, resize) = match image.frame() {
             _ if image.has_shapes() => (cutout, Resize::Nearest(sampling)),
-            _ if image.is_mask() => mask::locate(cutout, step, [a, b]),
-            _ if stored.is_halved => halve(cutout, step, stored.is_tolerated),
-            true => (cutout, Resize::None),
-            false if info.is_rgb() => (cutout, Resize::Bilinear(sampling)),
-            false => (cutout, Resize::Nearest(sampling)),
+            Some(frame) => mask::locate(cutout, frame, step, [a, b]),
+            None if stored.is_halved => halve(cutout, step, stored.is_tolerated),
+            None if source == [a, b] => (cutout, Resize::None),
+            None if info.is_rgb() => (cutout, Resize::Bilinear(sampling)),
+            None => (cutout, Resize::Nearest(sampling)),
         };
         if image.labels().is_some() {
             return Ok(Self { cutout, planes: 0, resize });
@@ -149,8 +148,8 @@ fn check_bytes(image: &Image, shape: [u128; 3], planes: u32, what: &str) -> Resu
     }
 }
 
-pub fn check_level(image: &Image, info: &ImageInfo, level: u32) -> Result<u32> {
-    let last = info.levels.len() - 1;
+pub fn check_level(image: &Image, levels: &[Level], level: u32) -> Result<u32> {
+    let last = levels.len() - 1;
     // A C caller's negative level is shown as it was written.
     (level as usize <= last).then_some(level).ok_or_else(|| {
         image

@@ -31,7 +31,7 @@ pub struct Stored {
 
 impl Stored {
     pub(super) fn at_level(image: &Image, level: usize, size: [usize; 2]) -> Self {
-        let downsample = image.frame().levels[level].downsample;
+        let downsample = image.levels()[level].downsample;
         Self { level: level as u32, is_halved: false, downsample, size, is_tolerated: false }
     }
 
@@ -55,7 +55,7 @@ impl Image {
         let base = self.mpp().ok_or_else(|| self.invalid("the file gives no mpp (micrometres per pixel): supply it, as in `open(path, mpp=0.25)`"))?;
         let size = [0, 1].map(|axis| options.size[axis] as usize);
         let tolerance = check_tolerance(options.mpp_tolerance)?;
-        let levels = (0..self.frame().levels.len()).map(|at| Stored::at_level(self, at, size));
+        let levels = (0..self.levels().len()).map(|at| Stored::at_level(self, at, size));
         let may_halve = |stored: &Stored| {
             options.resample == Resample::Fast && self.halving(stored.level as usize).is_some()
         };
@@ -99,6 +99,10 @@ impl Image {
 
     /// A sentence for the user, if a tolerance of 5% would save most of the work of such a read.
     pub fn advice_at_mpp(&self, mpp: f64, size: [u32; 2]) -> Option<String> {
+        // A mask must be read with its slide's options, and a drawn one decodes nothing.
+        if self.is_mask() {
+            return None;
+        }
         let mut options = ReadOptions::new(size);
         let exact = self.stored_at_mpp(mpp, &options).ok()?;
         options.mpp_tolerance = ADVISED_TOLERANCE;

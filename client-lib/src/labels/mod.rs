@@ -1,12 +1,14 @@
 //! Label masks that a handle holds itself, and that are drawn patch by patch.
 
 mod canvas;
+mod png;
 mod runs;
 mod shapes;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::canvas::{Axis, Canvas};
+pub use self::png::{Png, read_png};
 pub use self::runs::Runs;
 pub use self::shapes::{Ring, Shapes};
 
@@ -14,7 +16,7 @@ pub use self::shapes::{Ring, Shapes};
 pub enum Labels {
     /// In the slide's level-0 pixels.
     Shapes(Shapes),
-    /// A picture that spans the slide.
+    /// A picture, in its own pixels.
     Runs(Runs),
 }
 

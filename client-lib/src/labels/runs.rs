@@ -6,32 +6,59 @@ use super::canvas::Canvas;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Runs {
-    pixel_bytes: usize,
+    pub pixel_bytes: usize,
     /// The first run of each row, and one past the last.
-    rows: Vec<usize>,
+    pub rows: Vec<usize>,
     /// The column after each run, and its pixel.
-    ends: Vec<u32>,
-    values: Vec<u8>,
+    pub ends: Vec<u32>,
+    pub values: Vec<u8>,
 }
 
 impl Runs {
-    /// `pixels` is whole rows of `width`, which is not zero.
-    pub fn new(pixels: &[u8], width: usize, pixel_bytes: usize) -> Self {
-        let mut runs = Self { pixel_bytes, rows: vec![0], ends: Vec::new(), values: Vec::new() };
-        for row in pixels.chunks_exact(width * pixel_bytes) {
-            let mut column = 0;
-            while column < width {
-                let rest = &row[column * pixel_bytes..];
-                let repeats = rest.iter().zip(&rest[pixel_bytes..]).take_while(|(a, b)| a == b);
-                column += 1 + repeats.count() / pixel_bytes;
-                runs.ends.push(column as u32);
-                runs.values.extend(&rest[..pixel_bytes]);
-            }
-            runs.rows.push(runs.ends.len());
+    /// A picture with no rows yet.
+    pub fn new(pixel_bytes: usize) -> Self {
+        Self { pixel_bytes, rows: vec![0], ends: Vec::new(), values: Vec::new() }
+    }
+
+    pub fn push_row(&mut self, row: &[u8]) {
+        let pixel_bytes = self.pixel_bytes;
+        let mut column = 0;
+        while column * pixel_bytes < row.len() {
+            let rest = &row[column * pixel_bytes..];
+            let repeats = rest.iter().zip(&rest[pixel_bytes..]).take_while(|(a, b)| a == b);
+            column += 1 + repeats.count() / pixel_bytes;
+            self.ends.push(column as u32);
+            self.values.extend(&rest[..pixel_bytes]);
         }
-        runs.ends.shrink_to_fit();
-        runs.values.shrink_to_fit();
-        runs
+        self.rows.push(self.ends.len());
+    }
+
+    /// Gives back the spare capacity, after the last row.
+    pub fn finish(mut self) -> Self {
+        self.ends.shrink_to_fit();
+        self.values.shrink_to_fit();
+        self
+    }
+
+    /// The same runs, with the pixels that `convert` appends. `None` if it fails for any.
+    pub fn map(
+        &self,
+        pixel_bytes: usize,
+        mut convert: impl FnMut(&[u8], &mut Vec<u8>) -> Option<()>,
+    ) -> Option<Self> {
+        let mut values = Vec::with_capacity(self.ends.len() * pixel_bytes);
+        for pixel in self.values.chunks_exact(self.pixel_bytes) {
+            convert(pixel, &mut values)?;
+        }
+        Some(Self { pixel_bytes, rows: self.rows.clone(), ends: self.ends.clone(), values })
+    }
+
+    /// Each row's runs: the column after each, and its pixel.
+    pub fn by_row(&self) -> impl Iterator<Item = impl Iterator<Item = (usize, &[u8])>> {
+        let run = |run: usize| {
+            (self.ends[run] as usize, &self.values[run * self.pixel_bytes..][..self.pixel_bytes])
+        };
+        self.rows.windows(2).map(move |row| (row[0]..row[1]).map(run))
     }
 
     pub fn is_consistent(&self, pixel_bytes: usize) -> bool {

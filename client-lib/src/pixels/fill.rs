@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use tilecache_protocol::{ImageKind, Result, SampleType};
+use tilecache_protocol::{ImageKind, Result};
 
 use crate::geometry::image::Image;
+use crate::sample;
 
 /// The bytes of one sample or one pixel, to be repeated.
 #[derive(Clone)]
@@ -32,25 +33,7 @@ impl Fill {
         }
         let mut bytes = Vec::new();
         for &value in values {
-            macro_rules! integer {
-                ($type:ty) => {
-                    (value as $type as f64 == value)
-                        .then(|| bytes.extend((value as $type).to_ne_bytes()))
-                };
-            }
-            match info.sample_type {
-                SampleType::U8 => integer!(u8),
-                SampleType::I8 => integer!(i8),
-                SampleType::U16 => integer!(u16),
-                SampleType::I16 => integer!(i16),
-                SampleType::U32 => integer!(u32),
-                SampleType::I32 => integer!(i32),
-                SampleType::U64 => integer!(u64),
-                SampleType::I64 => integer!(i64),
-                SampleType::F32 => true.then(|| bytes.extend((value as f32).to_ne_bytes())),
-                SampleType::F64 => true.then(|| bytes.extend(value.to_ne_bytes())),
-            }
-            .ok_or_else(|| {
+            sample::push(info.sample_type, value, &mut bytes).ok_or_else(|| {
                 image.invalid(format_args!(
                     "a fill of {value} does not fit its samples, which are {}",
                     info.sample_type.name()

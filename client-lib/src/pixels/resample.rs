@@ -50,10 +50,7 @@ pub fn to_channels_first(source: &[u8], out: &mut [u8], info: &ImageInfo) {
 }
 
 pub fn rgb_to_channels_first(source: &[u8], out: &mut [u8]) {
-    #[cfg(target_arch = "x86_64")]
-    super::avx2::vectorised(|| split_rgb(source, out));
-    #[cfg(not(target_arch = "x86_64"))]
-    split_rgb(source, out);
+    super::vectorised(|| split_rgb(source, out));
 }
 
 #[inline(always)]

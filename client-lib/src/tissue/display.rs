@@ -3,29 +3,14 @@
 use tilecache_protocol::{Colouring, ImageInfo, SampleType};
 
 use crate::openslide::colour::widen;
+use crate::sample;
 
 /// This share of a channel is darker than its white, so that a few hot pixels do not count.
 const BELOW_WHITE: f64 = 0.995;
 
 /// Each sample as a number.
 pub fn samples(sample_type: SampleType, bytes: &[u8]) -> Vec<f32> {
-    macro_rules! read {
-        ($type:ty) => {
-            bytes.as_chunks().0.iter().map(|&one| <$type>::from_ne_bytes(one) as f32).collect()
-        };
-    }
-    match sample_type {
-        SampleType::U8 => read!(u8),
-        SampleType::I8 => read!(i8),
-        SampleType::U16 => read!(u16),
-        SampleType::I16 => read!(i16),
-        SampleType::U32 => read!(u32),
-        SampleType::I32 => read!(i32),
-        SampleType::U64 => read!(u64),
-        SampleType::I64 => read!(i64),
-        SampleType::F32 => bytes.as_chunks().0.iter().map(|&one| f32::from_ne_bytes(one)).collect(),
-        SampleType::F64 => read!(f64),
-    }
+    sample::values(sample_type, bytes).map(|value| value as f32).collect()
 }
 
 /// How a slide's pixels are shown.

@@ -96,7 +96,7 @@ impl<'a> Tissue<'a> {
         (top as usize..bottom.ceil() as usize).map(move |y| (y, covered(y)))
     }
 
-    /// The share of a box that is tissue. It is given in the mask's pixels, and may reach outside.
+    /// The share of tissue in the part of a box that is on the slide. The box is in the mask's pixels.
     pub(super) fn share(&self, corner: [f64; 2], span: [f64; 2]) -> f64 {
         let [left, right] = self.clipped(0, corner[0], span[0]);
         let mut area = 0.0;
@@ -105,7 +105,8 @@ impl<'a> Tissue<'a> {
             let whole = f64::from(self.count(y, left as usize..right as usize));
             area += height * (whole - part(left) + part(right));
         }
-        area / (span[0] * span[1])
+        let [top, bottom] = self.clipped(1, corner[1], span[1]);
+        area / ((right - left) * (bottom - top))
     }
 
     /// The same for any box at this `top`, by its left edge. That is quicker for a row of many.
@@ -124,12 +125,14 @@ impl<'a> Tissue<'a> {
             before.push(total);
             total += f64::from(column);
         }
+        let [top, bottom] = self.clipped(1, top, span[1]);
         move |left| {
-            let [left, right] = self.clipped(0, left, span[0]).map(|edge| {
+            let edges = self.clipped(0, left, span[0]);
+            let [left, right] = edges.map(|edge| {
                 let x = edge as u32;
                 before[x as usize] + f64::from(columns[x as usize]) * (edge - f64::from(x))
             });
-            (right - left) / (span[0] * span[1])
+            (right - left) / ((edges[1] - edges[0]) * (bottom - top))
         }
     }
 }

@@ -26,7 +26,8 @@ pub struct Placing<'a> {
     /// The sizes of the slide and of a patch, in the patch's pixels.
     extent: [f64; 2],
     size: [f64; 2],
-    downsample: f64,
+    /// Level-0 pixels per pixel of a patch, in x and y. They differ if the slide's are not square.
+    downsample: [f64; 2],
     tissue: Option<&'a Tissue<'a>>,
     min_tissue: f64,
 }
@@ -36,21 +37,21 @@ impl<'a> Placing<'a> {
     pub fn new(slide: &Image, scale: Scale, options: &ReadOptions) -> Result<Self> {
         slide.expect(ImageKind::Slide)?;
         slide.patch_bytes(options.size)?;
-        let frame = slide.frame();
-        let sides = |level: u32| [0, 1].map(|axis| frame.levels[level as usize].size[axis].into());
+        let levels = slide.levels();
+        let sides = |level: u32| [0, 1].map(|axis| f64::from(levels[level as usize].size[axis]));
         let (downsample, extent) = match scale {
             Scale::Level(level) => {
-                let level = check_level(slide, frame, level)?;
-                (frame.levels[level as usize].downsample, sides(level))
+                let level = check_level(slide, levels, level)?;
+                ([levels[level as usize].downsample; 2], sides(level))
             }
             Scale::Mpp(mpp) => {
                 let stored = slide.stored_at_mpp(mpp, options)?;
                 let downsample = match slide.mpp() {
-                    Some([x, y]) if !stored.is_tolerated => mpp / ((x + y) / 2.0),
-                    _ if stored.is_halved => 2.0 * stored.downsample,
-                    _ => stored.downsample,
+                    Some(own) if !stored.is_tolerated => own.map(|own| mpp / own),
+                    _ if stored.is_halved => [2.0 * stored.downsample; 2],
+                    _ => [stored.downsample; 2],
                 };
-                (downsample, sides(0).map(|side: f64| (side / downsample).round_ties_even()))
+                (downsample, [0, 1].map(|axis| sides(0)[axis] / downsample[axis]))
             }
         };
         let size = [0, 1].map(|axis| options.size[axis].into());
@@ -68,7 +69,7 @@ impl<'a> Placing<'a> {
 
     /// A patch's width and height in level-0 pixels.
     pub fn span(&self) -> [f64; 2] {
-        self.size.map(|side| side * self.downsample)
+        [0, 1].map(|axis| self.size[axis] * self.downsample[axis])
     }
 
     /// From level-0 pixels to those of the mask.
@@ -88,16 +89,18 @@ impl<'a> Placing<'a> {
     }
 
     /// Row by row, `stride` of the patches' pixels apart. `edges` adds those that reach past the
-    /// right and the bottom edge.
+    /// right and the bottom edge, whose share of tissue is that of their part on the slide.
     pub fn grid(&self, stride: [u32; 2], edges: bool) -> Result<Vec<Location>> {
         if stride.contains(&0) {
             return Err(Error::invalid("the stride must be positive"));
         }
         let counts = [0, 1].map(|axis| {
             let stride = f64::from(stride[axis]);
-            let mut last = self.extent[axis] - self.size[axis];
+            let mut last = self.extent[axis].round_ties_even() - self.size[axis];
             if edges {
-                last = (last.max(0.0) + stride).min(self.extent[axis]) - 1.0;
+                // A fraction of a patch's pixel counts, if it is at least half a level-0 pixel.
+                let extent = (self.extent[axis] - 0.5 / self.downsample[axis].max(1.0)).ceil();
+                last = ((extent - self.size[axis]).max(0.0) + stride).min(extent) - 1.0;
             }
             ((last / stride).floor() + 1.0).max(0.0)
         });
@@ -111,7 +114,8 @@ impl<'a> Placing<'a> {
             return Err(too_many());
         }
         let start = |axis: usize, number: u64| {
-            ((number * u64::from(stride[axis])) as f64 * self.downsample).round_ties_even() as i64
+            let pixels = number * u64::from(stride[axis]);
+            (pixels as f64 * self.downsample[axis]).round_ties_even() as i64
         };
         let columns: Vec<i64> = (0..counts[0] as u64).map(|column| start(0, column)).collect();
         let mut locations = Vec::new();

@@ -153,7 +153,7 @@ struct Map {
 impl Map {
     fn new(thumbnail: Picture, slide: &Image) -> Self {
         let picture = fitted(&thumbnail, MAP);
-        let longest = slide.frame().levels[0].size.into_iter().max().unwrap_or(1);
+        let longest = slide.levels()[0].size.into_iter().max().unwrap_or(1);
         let [width, height] = picture.size();
         Self { picture, scale: width.max(height) as f64 / f64::from(longest) }
     }

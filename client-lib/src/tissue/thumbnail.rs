@@ -29,7 +29,7 @@ impl Thumbnail {
         if fit.contains(&0) {
             return Err(image.invalid("the size must be a positive width and height"));
         }
-        let sides = [0, 1].map(|axis| f64::from(image.frame().levels[0].size[axis]));
+        let sides = [0, 1].map(|axis| f64::from(image.levels()[0].size[axis]));
         let shrink = (0..2).map(|axis| sides[axis] / f64::from(fit[axis])).fold(1.0, f64::max);
         let size = sides.map(|side| (side / shrink).round_ties_even().max(1.0) as usize);
         // An mpp is then a downsample.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tilecache_protocol::Fingerprint;
+use tilecache_protocol::{Fingerprint, hash};
 use tilecache_remote::Object;
 
 use super::pages::{self, PAGE_BYTES, Page};
@@ -29,6 +29,15 @@ impl Identity {
     }
 }
 
+/// A file beside a joined blob's members that may be one of them, but is too damaged to tell.
+#[derive(Clone)]
+pub struct Stray {
+    pub path: PathBuf,
+    pub bytes: u64,
+    /// Its start is overwritten with zeros.
+    pub is_zeroed: bool,
+}
+
 /// An open file, with the file of its pixels if they are apart from the header.
 #[derive(Clone)]
 pub struct Blob {
@@ -40,6 +49,7 @@ pub struct Blob {
     companion: Option<Box<Blob>>,
     /// The files that it is joined from, if it is.
     members: Option<Arc<[Blob]>>,
+    strays: Option<Arc<[Stray]>>,
 }
 
 fn changed() -> Error {
@@ -64,6 +74,7 @@ impl Blob {
             head: head.into(),
             companion: None,
             members: None,
+            strays: None,
         })
     }
 
@@ -89,6 +100,13 @@ impl Blob {
             self.identity.mix(member.identity.digest);
         }
         self.members = Some(members);
+        self
+    }
+
+    /// The same blob, as another version for each set of strays.
+    pub(crate) fn with_strays(mut self, strays: Vec<Stray>) -> Self {
+        strays.iter().for_each(|stray| self.identity.mix(hash(stray.path.file_name())));
+        self.strays = Some(strays.into());
         self
     }
 
@@ -124,6 +142,10 @@ impl Blob {
     /// The files that it is joined from. Most blobs have none.
     pub(crate) fn members(&self) -> &[Self] {
         self.members.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn strays(&self) -> &[Stray] {
+        self.strays.as_deref().unwrap_or_default()
     }
 
     /// Its members, or else itself.

@@ -83,11 +83,10 @@ fn list(_: &Caller, folder: &Path) -> Result<Listed> {
     let mut files = Vec::new();
     for entry in folder.read_dir().map_err(from_io)? {
         let path = entry.map_err(from_io)?.path();
-        if let Ok(found) = path.metadata()
-            && found.is_file()
-            && access(&path, AccessFlags::R_OK).is_ok()
-        {
-            files.push((path, stamp_of(&found)));
+        let found = path.metadata().ok();
+        if found.as_ref().is_none_or(|found| found.is_file()) {
+            let readable = found.filter(|_| access(&path, AccessFlags::R_OK).is_ok());
+            files.push((path, readable.as_ref().map(stamp_of)));
         }
     }
     Ok(files)

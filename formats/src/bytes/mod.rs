@@ -12,7 +12,7 @@ mod watch;
 
 use std::path::Path;
 
-pub use self::blob::{Blob, Identity};
+pub use self::blob::{Blob, Identity, Stray};
 pub use self::fetched::{Fetched, MERGED_GAP, download};
 pub use self::joined::join;
 pub use self::remote::look_at_all;

@@ -78,7 +78,8 @@ fn list(caller: &Caller, folder: &Path) -> Result<Listed> {
         return Ok(Listed::new());
     }
     let listed = watch::request(|| caller.list(folder))?;
-    Ok(listed.iter().filter_map(|(name, stamp)| Some((folder.join(name), (*stamp)?))).collect())
+    let files = listed.iter().filter(|(_, stamp)| stamp.is_some());
+    Ok(files.map(|(name, stamp)| (folder.join(name), *stamp)).collect())
 }
 
 fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {

@@ -25,8 +25,8 @@ pub struct Entry {
     pub is_folder: bool,
 }
 
-/// The blobs in a folder that may be read, each with its stamp.
-pub type Listed = Vec<(PathBuf, u64)>;
+/// The blobs in a folder, each with its stamp, or with `None` if it cannot be opened.
+pub type Listed = Vec<(PathBuf, Option<u64>)>;
 
 /// What tells one version of a blob from all others.
 #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 
 pub mod bare;
 mod bytewise;
+pub mod ccitt;
 mod colour;
 mod deflate;
 pub mod gzip;
@@ -29,6 +30,7 @@ const ALL: &[&Codec] = &[
     &deflate::CODEC,
     &zstd::CODEC,
     &packbits::CODEC,
+    &ccitt::CODEC,
 ];
 
 /// That of a codec which expands all of a chunk into a buffer.
@@ -69,7 +71,6 @@ impl Codec {
 pub fn find(code: u64) -> Result<&'static Codec> {
     ALL.iter().copied().find(|codec| codec.codes.contains(&code)).ok_or_else(|| {
         let name = match code {
-            2..=4 => " (CCITT fax)",
             6 => " (old-style JPEG)",
             22610 | 34934 => " (JPEG XR)",
             34887 => " (LERC)",
@@ -116,6 +117,7 @@ pub struct Encoding {
     pub colour: Colour,
     /// How often a scaled IDCT halves a JPEG, to give the pixels of its level.
     pub halvings: u32,
+    pub ccitt: ccitt::Options,
 }
 
 impl Encoding {
@@ -123,7 +125,8 @@ impl Encoding {
     pub fn rgb(chunk: [u32; 2], colour: Colour) -> Self {
         let sample = SampleType::U8;
         let order = ByteOrder::Little;
-        Self { chunk, samples: 3, sample, bits: 8, order, predictor: 1, colour, halvings: 0 }
+        let ccitt = ccitt::Options::default();
+        Self { chunk, samples: 3, sample, bits: 8, order, predictor: 1, colour, halvings: 0, ccitt }
     }
 
     pub fn pixel_bytes(&self) -> usize {

@@ -11,8 +11,7 @@ use crate::order::ByteOrder;
 use crate::recipe::{Method, Progress, Recipe, Voxels};
 use crate::voxels::Storage;
 use crate::{
-    Blob, Colouring, Details, ImageInfo, ImageKind, ImageNumbers, Level, Region, Result,
-    SampleType, limits,
+    Blob, Colouring, Details, ImageInfo, ImageKind, Level, Region, Result, SampleType, limits,
 };
 
 /// A chunk's extent along x, y and z, where it does not span the axis.
@@ -116,7 +115,7 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
             mpp: None,
             affine: Some(Box::new(header.affine)),
         },
-        details: Details { numbers: ImageNumbers::ONLY, regular: true, halvings: Vec::new() },
+        details: Details::default(),
         codec: if is_gzipped { "gzip" } else { "uncompressed" },
         costs: vec![cost],
     };

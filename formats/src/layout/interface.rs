@@ -1,7 +1,9 @@
 //! What every file layout implements.
 
 use crate::recipe::{Progress, Recipe};
-use crate::{AssociatedImage, Blob, Description, Error, ErrorKind, Metadata, Region, Result};
+use crate::{
+    AssociatedImage, Blob, Description, Error, ErrorKind, Metadata, Region, Result, ScannedArea,
+};
 
 /// A parsed file. Regions that it gets are inside the image.
 pub trait Layout: Send + Sync {
@@ -35,6 +37,11 @@ pub trait Layout: Send + Sync {
 
     fn metadata(&self, _file: &Blob) -> Result<Metadata> {
         Ok(Metadata::default())
+    }
+
+    /// Separate from the description, because finding it may read a whole table of chunks.
+    fn scanned_area(&self, _file: &Blob) -> Result<Option<ScannedArea>> {
+        Ok(self.description().details.scanned_area)
     }
 
     fn icc_profile(&self, _file: &Blob) -> Result<Option<Vec<u8>>> {

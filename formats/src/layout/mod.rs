@@ -19,7 +19,7 @@ use std::path::Path;
 
 use tilecache_protocol::url::is_url;
 
-pub use self::dicom::series::{DicomPart, dicom_part, is_named_as_dicom, may_be_dicom};
+pub use self::dicom::series::{DicomPart, dicom_part};
 pub use self::foreign::data_folder;
 pub use self::interface::Layout;
 use self::interface::Opened;
@@ -100,7 +100,9 @@ pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Resu
         Some(foreign::DICOM) if !is_legacy && dicom::series::is_taken_for_tiff(file) => {}
         Some(foreign::DICOM) if !is_legacy => {
             let otherwise = |file: &_| openslide::open(file, foreign::DICOM, plainest, search).ok();
-            return Ok((dicom::open(file, otherwise)?, plainest));
+            let slide = dicom::open(file, selection, otherwise)?;
+            let number = slide.description().details.numbers.own;
+            return Ok((slide, Selection::Image(number)));
         }
         Some(format) => return through_openslide(format),
         None => {}

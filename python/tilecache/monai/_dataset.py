@@ -12,7 +12,7 @@ from .._errors import InvalidArgumentError
 from .._image import PathLike
 from .._prepared import Entry, NotStorableError, Recipe, Store
 from .._warn import warn
-from . import _crops
+from . import _crops, _shapes
 from ._kinds import KINDS
 from ._pipeline import Pipeline
 
@@ -81,6 +81,9 @@ class CacheDataset(Dataset):
                 entries = self._prepare(recipe, [data[at] for at in range(len(data))], "volumes")
         except NotStorableError as error:
             why_whole = f"{error}, so they all run each time"
+        for at, entry in enumerate(entries if pipeline.crop else []):
+            item = _crops.open_item(pipeline.crop, entry)[0]
+            _shapes.check(item, _shapes.keys_of([pipeline.crop]), data[at])
         if entries and (counting := _crops.counting(pipeline.crop)):
             counts = self._prepare(counting, entries, "counts of labels")
         if entries and pipeline.crop:
@@ -103,7 +106,13 @@ class CacheDataset(Dataset):
         if not self._entries:
             return self.transform(self.data[index])
         if not pipeline.crop:
-            return pipeline.run_rest(self._entries[index].load(KINDS))
+            whole = self._entries[index].load(KINDS)
+            try:
+                return pipeline.run_rest(whole)
+            except RuntimeError:
+                # MONAI's message has neither the files nor the shapes.
+                _shapes.check(whole, _shapes.keys_of(pipeline.rest), self.data[index])
+                raise
         item, arrays = _crops.open_item(pipeline.crop, self._entries[index])
         if not isinstance(item, dict):
             return pipeline.run_rest(item)

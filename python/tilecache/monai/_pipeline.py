@@ -77,7 +77,7 @@ class Pipeline:
         return transform is self._given and tuple(transform.transforms) == self._steps
 
     def _find_why_whole(self) -> str | None:
-        rest = self._flat.transforms[self._fixed :]
+        rest = self.rest
         if not rest:
             return "it has no random crop, as is usual for validation"
         step: Any = rest[0]
@@ -92,6 +92,11 @@ class Pipeline:
         if self._flat.lazy or (self._flat.lazy is None and getattr(step, "lazy", False)):
             return f"{name} is lazy, so later transforms may look beyond the patch"
         return None
+
+    @property
+    def rest(self) -> Sequence[Any]:
+        """The steps that run for each sample."""
+        return self._flat.transforms[self._fixed :]
 
     @property
     def has_fixed_part(self) -> bool:

@@ -37,7 +37,7 @@ def some_reads(slides: list[Slide], which: Array, mpp: Array) -> Iterator[tuple[
 def warn_if_outside(slides: list[Slide], which: Array, locations: Array) -> None:
     widths, heights = np.array([slide.dimensions for slide in slides], np.int32).T
     xs, ys = locations.T
-    outside = np.flatnonzero((xs >= widths.take(which)) | (ys >= heights.take(which)))
+    outside = np.flatnonzero((xs >= widths[which]) | (ys >= heights[which]))
     if len(outside):
         slide = slides[which[outside[0]]]
         x, y = locations[outside[0]]

@@ -3,7 +3,7 @@
 import csv
 import io
 import itertools
-import os
+import operator
 import re
 import unicodedata
 from array import array
@@ -16,7 +16,8 @@ from .._arguments import Array
 from .._errors import InvalidArgumentError, NotFoundError
 from .._find import name_of, open_file
 from .._image import PathLike
-from .._url import Url, spelled, without_secrets
+from .._url import without_secrets
+from ._slide_ids import SlideIds
 
 # Each column's own name, and those that stand in if no column has it.
 _NAMES = {
@@ -50,15 +51,11 @@ def _split(lines: Iterator[str] | list[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _beside(table: Url, name: str) -> Url:
-    scheme, _, rest = without_secrets(table).partition("://")
-    return Url(f"{scheme}://{os.path.normpath(os.path.join(os.path.dirname(rest), name))}")
-
-
 class _Reader:
-    def __init__(self, path: str, classes: list[str]) -> None:
+    def __init__(self, path: str, classes: list[str], slides: SlideIds) -> None:
         self.path = path
         self.classes = set(classes)
+        self.slides = slides
         self.row = 0
         self.separator = ","
 
@@ -106,22 +103,15 @@ class _Reader:
 
     def coordinate(self, text: str, name: str) -> int:
         value = self.number(text)
-        if value is None or not value.is_integer() or abs(value) >= 2**53:
+        if value is None or not value.is_integer() or abs(value) >= 2**31:
             raise self.error(f"{name} must be a whole number of pixels, not {text!r}")
         return int(value)
 
     def slide(self, text: str) -> str:
-        text = spelled(text)
-        if isinstance(text, Url):
-            return text
-        if isinstance(self.path, Url) and not os.path.isabs(text):
-            return _beside(self.path, text.replace("\\", "/"))
-        folder = os.path.dirname(os.path.abspath(without_secrets(self.path)))
-        spellings = (os.path.expanduser(text), text.replace("\\", "/"))
-        for path in (os.path.join(folder, spelling) for spelling in spellings):
-            if os.path.isfile(path):
-                return os.path.normpath(path) if ".." not in path else path
-        raise NotFoundError(*self.error(f"there is no slide {text!r} (from {folder!r})").args)
+        try:
+            return self.slides.path(text)
+        except (NotFoundError, InvalidArgumentError) as error:
+            raise type(error)(*self.error(str(error)).args) from None
 
     def class_of(self, text: str, number: float | None) -> str:
         """2.0 may stand for the class 2."""
@@ -133,6 +123,7 @@ class _Reader:
         """The value of each distinct label: numbers if all are, or else the texts."""
         numbers: dict[str, float | None] = {}
         spellings: dict[str, str] = {}
+        first_spellings = {text: text for text in first_rows}
         for text, self.row in first_rows.items():
             if text in self.classes:
                 numbers[text] = None
@@ -140,11 +131,15 @@ class _Reader:
             if text.lower() in _NOT_A_VALUE:
                 raise self.error(f"the label is missing ({text!r}): give one, or drop the row")
             plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
-            if (other := spellings.setdefault(plain, text)) != text:
+            other = first_spellings[text] = spellings.setdefault(plain, text)
+            # An accent may be a character of its own.
+            if unicodedata.normalize("NFC", other) != unicodedata.normalize("NFC", text):
                 raise self.error(f"the label {text!r} is {other!r} in row {first_rows[other]}")
             numbers[text] = self.number(text)
         if None in numbers.values():
-            return np.array([self.class_of(text, number) for text, number in numbers.items()])
+            # Objects, so that rows share their texts.
+            names = [self.class_of(first_spellings[text], numbers[text]) for text in numbers]
+            return np.array(names, object)
         values = np.array(list(numbers.values()), np.float64)
         return values.astype(np.int64 if (values == np.rint(values)).all() else np.float32)
 
@@ -153,9 +148,20 @@ class _Reader:
         self.separator, columns, header, first = self.layout(start)
         width = max(columns.values()) + 1 if header is None else len(header)
         paths, slides, labels, first_rows = (dict[str, int]() for _ in range(4))
-        rows, codes = array("q"), array("q")
+        rows, codes = array("i"), array("i")
         reader = _split(itertools.chain(start[first - 1 :], file), self.separator)
+        pick = operator.itemgetter(*(columns.get(name, 0) for name in _NAMES))
+        has_labels = "label" in columns
         for raw in reader:
+            if len(raw) == width:
+                # Nearly all rows have plain numbers, and a slide and a label that were met before.
+                name, left, top, label = pick(raw)
+                is_known = name in slides and (label in labels or not has_labels)
+                if is_known and left.isdecimal() and top.isdecimal() and len(left) < 10 > len(top):
+                    rows.extend((slides[name], int(left), int(top)))
+                    if has_labels:
+                        codes.append(labels[label])
+                    continue
             self.row = first - 1 + reader.line_num
             cells = [cell.strip() for cell in raw]
             if not any(cells) or cells == header or (cells[0][:1] == "#" and len(cells) < width):
@@ -166,16 +172,16 @@ class _Reader:
             if (name := cells[columns["slide"]]) not in slides:
                 slides[name] = paths.setdefault(self.slide(name), len(paths))
             rows.extend((slides[name], x, y))
-            if "label" in columns:
+            if has_labels:
                 first_rows.setdefault(label := cells[columns["label"]], self.row)
                 codes.append(labels.setdefault(label, len(labels)))
-        found = self.labels(first_rows)[np.array(codes)] if any(labels) else None
-        return Table(list(paths), np.array(rows).reshape(-1, 3), found)
+        found = self.labels(first_rows)[np.asarray(codes)] if any(labels) else None
+        return Table(list(paths), np.asarray(rows).reshape(-1, 3), found)
 
 
-def read(file: PathLike, encoding: str, classes: list[str]) -> Table:
+def read(file: PathLike, encoding: str, classes: list[str], slides: Any) -> Table:
     """A label that is among `classes` stays as it is written."""
-    reader = _Reader(name_of(file), classes)
+    reader = _Reader(name_of(file), classes, SlideIds(name_of(file), slides))
     try:
         with io.TextIOWrapper(open_file(file), encoding, newline="") as opened:
             return reader.table(opened)

@@ -14,14 +14,25 @@ from .. import _by_name, _scale
 from .._annotations import Classes
 from .._arguments import Array, integers, sides
 from .._cache import Cache
-from .._cohort import Cohort, Sources, listed, one_each
+from .._cohort import Cohort, Sources, check_exists, listed
 from .._errors import InvalidArgumentError
-from .._find import is_listing, is_path
 from .._image import PathLike
 from .._request import Errors, Images, OnError, Request, per_patch
 from .._slide import Slide
 from .._tissue import Outline, Tissue
-from . import _checks, _csv, _h5, _labels, _parts, _placed, _preview, _subclass, _transform
+from . import (
+    _checks,
+    _csv,
+    _h5,
+    _labels,
+    _options,
+    _parts,
+    _placed,
+    _preview,
+    _stored,
+    _subclass,
+    _transform,
+)
 from ._sources import positions
 from ._transform import ByPart, Output, Transform
 
@@ -47,16 +58,10 @@ class PatchDataset(Dataset[Any]):
     unless they are given. With `on_error="fill"`, `error` is "" or says why the patch is blank.
     `transform` takes the patch, or the patch and its mask, and returns the same.
 
-    `slide_labels` and `masks` are a list, a mapping by the slides' names, or a function of the
+    `slide_labels` and `masks` are a list, a table by the slides' names, or a function of the
     slide; `masks` may be a folder too. A mask is a TIFF, a PNG, an array, None for an empty one, or
     a file of annotations, whose classes `mask_classes` maps to labels.
     """
-
-    # For pickles that lack them.
-    skipped: dict[str, str] = {}
-    _outlines: dict[Slide, Outline] = {}
-    _output: Output = "tensor"
-    _with_locations = False
 
     def __init__(
         self,
@@ -82,28 +87,36 @@ class PatchDataset(Dataset[Any]):
         on_error: OnError = "raise",
         cache: Cache | None = None,
     ) -> None:
+        self.size = tuple(sides(size, 2))
+        self._options: dict[str, Any] = {"on_error": on_error, "cache": cache}
+        self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
+        targets = {"labels": labels, "slide_labels": slide_labels, "masks": masks}
+        items = {"mask_classes": mask_classes, "transform": transform, "output": output}
+        _options.check_values(self._options | targets | items)
+        self.classes = _labels.class_names(classes)
+
         sources = listed(slides)
         cohort = Cohort(sources, cache, default_mpp)
+        cohort.report()
         given = list(cohort.slides.values())
-        which, self.locations = positions(locations, given, len(sources))
-        self.size = tuple(sides(size, 2))
+        which, self.locations = positions(locations, cohort, len(sources))
         self.transform: Transform | ByPart | None = transform
         self.channels_first = channels_first
         count = len(self.locations)
         self._level = per_patch(integers(level, "level", 2**31), count, "level")
         self._mpp = None if mpp is None else per_patch(np.asarray(mpp, float), count, "mpp")
-        self._options: dict[str, Any] = {"on_error": on_error, "cache": cache}
-        self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
         self._fill = fill
         self._output = output
         self._with_locations = with_locations
         #: The slides that give no patches: why, by their paths.
-        self.skipped = {}
+        self.skipped: dict[str, str] = {}
+        self._outlines: dict[Slide, Outline] = {}
+        #: The paths of the slides whose mpp is made up, so that they can be shrunk by a factor.
+        self._without_mpp: frozenset[str] = frozenset()
 
         self.labels: Array | None = None
-        self.classes = _labels.class_names(classes)
-        if labels is not None and slide_labels is not None:
-            raise InvalidArgumentError("give labels or slide_labels, not both")
+        if count == len(given) and _by_name.has_a_row_for_each(labels, given):
+            labels, slide_labels = None, labels
         if slide_labels is not None:
             # A slide's class counts even if it has no patches.
             found = cohort.kept(cohort.labels(slide_labels))
@@ -119,8 +132,6 @@ class PatchDataset(Dataset[Any]):
         columns = [given]
         if masks is not None:
             columns.append(cohort.kept(cohort.masks(masks, mask_classes)))
-        elif mask_classes is not None:
-            raise InvalidArgumentError("mask_classes is for the annotations in masks=: pass those")
         numbers, distinct = _parts.without_repeats(columns)
         self.slides = distinct[0]
         #: For each patch, its slide's place in `slides`.
@@ -132,10 +143,7 @@ class PatchDataset(Dataset[Any]):
             self._check()
 
     def _prepare_transform(self) -> None:
-        if self.transform is not None and not callable(self.transform):
-            raise InvalidArgumentError(
-                f"the transform must be callable, as Compose([...]) is, not {self.transform!r:.80}"
-            )
+        _transform.check_callable(self.transform)
         if len(self._images) > 1 and self.transform is not None:
             # Imported once, before workers are forked.
             _transform.tensor_types()
@@ -175,6 +183,7 @@ class PatchDataset(Dataset[Any]):
         zero. `edges` adds those that reach past the right and bottom edges. `skip_bad` leaves out
         the slides that cannot be used, and `skipped` tells of them.
         """
+        options = _options.checked(cls, options)
         steps = sides(size if stride is None else stride, 2)
         placings = _placed.placings(size, level, mpp, min_tissue, options)
 
@@ -193,30 +202,46 @@ class PatchDataset(Dataset[Any]):
     def from_h5(
         cls,
         slides: Sources,
-        files: PathLike | Sequence[PathLike],
+        files: PathLike | Sequence[PathLike] | BySlide,
         size: ArrayLike | None = None,
         level: int | None = None,
         *,
         mpp: float | None = None,
+        skip_bad: bool = False,
         **options: Any,
     ) -> "PatchDataset":
         """The patches that CLAM or TRIDENT listed, in one .h5 file for each slide.
 
         The size and the resolution are the files' own, unless they are given. A file that was
-        made for another slide is refused.
+        made for another slide is refused. `skip_bad` leaves out the slides that cannot be used,
+        such as those with no file, and `skipped` tells of them.
         """
-        cohort = Cohort(slides, options.get("cache"), options.get("default_mpp"))
-        opened = list(cohort.slides.values())
-        if is_path(files) and is_listing(files):
-            files = list(map(_by_name.in_folder(files, opened, ".h5 file", (".h5",)), opened))
-        found = [_h5.read(file) for file in one_each(listed(files), len(opened), ".h5 files")]
-        found = _h5.match(opened, found)
-        size = _h5.common_size(found) if size is None else size
-        if level is None and mpp is None:
-            opened, scale = _h5.scale(opened, found)
+        options = _options.checked(cls, options)
+        # The files give what is missing, so any size and level will do for this check.
+        [placing] = _placed.placings(1 if size is None else size, level or 0, mpp, 0, options)
+        check_exists(files)
+        cohort = _options.open_cohort(slides, options, skip_bad)
+        has_scale = level is not None or mpp is not None
+        if has_scale:
+            cohort.suit(placing)
+        cohort.keep_usual_kind()
+        found = _h5.read_all(cohort, files, skip_bad)
+        columns = _options.take_columns(cohort, options)
+        cohort.report()
+
+        opened, lists = list(cohort.slides.values()), cohort.kept(found)
+        size = _h5.common_size(lists) if size is None else size
+        without_mpp = frozenset(slide.path for slide in opened if slide.mpp is None)
+        if has_scale:
+            options |= {"level": level or 0, "mpp": mpp}
         else:
-            scale = {"level": level or 0, "mpp": mpp}
-        return cls(opened, [each.locations for each in found], size, **scale, **options)
+            opened, scale = _h5.scale(opened, lists)
+            options |= scale
+        options |= {name: cohort.kept(values) for name, values in columns.items()}
+        dataset = cls(opened, [each.locations for each in lists], size, **options)
+        dataset.skipped = cohort.skipped
+        dataset._without_mpp = without_mpp
+        return dataset
 
     @classmethod
     def from_csv(
@@ -225,12 +250,18 @@ class PatchDataset(Dataset[Any]):
         size: ArrayLike,
         level: int = 0,
         *,
+        slides: PathLike | Iterable[PathLike] | None = None,
         encoding: str = "utf-8-sig",
         **options: Any,
     ) -> "PatchDataset":
-        """The patches in a table of slide, x, y and perhaps label. Paths may be relative to it."""
-        classes = options["classes"] = _labels.class_names(options.get("classes"))
-        table = _csv.read(file, encoding, classes or [])
+        """The patches in a table of slide, x, y and perhaps label.
+
+        A slide is a path, which may be relative to the table, or an id: a slide's name, with or
+        without its extension. Ids are looked up in `slides`, by default the table's folder.
+        """
+        options = _options.checked(cls, options)
+        sides(size, 2)
+        table = _csv.read(file, encoding, options.get("classes") or [], slides)
         return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **options})
 
     def subset(self: Self, indexes: ArrayLike) -> Self:
@@ -262,8 +293,29 @@ class PatchDataset(Dataset[Any]):
 
     @property
     def patch_mpp(self) -> Array | None:
-        """Each patch's mpp, or None if they are read by level."""
-        return None if self._mpp is None else np.broadcast_to(self._mpp, len(self.locations))
+        """The mpp of each patch's pixels, or None if they are read by level.
+
+        With `mpp_tolerance`, it is that of the level that is taken. It is NaN where it is unknown.
+        """
+        if self._mpp is None:
+            return None
+        asked = np.broadcast_to(self._mpp, len(self.locations))
+        options = _scale.named(self._options["mpp_tolerance"], self._options["resample"])
+        if "mpp_tolerance" not in options and not self._without_mpp:
+            return asked
+        values, codes = np.unique(asked, return_inverse=True)
+        pairs, places = np.unique(
+            self.slide_index * np.int64(len(values)) + codes, return_inverse=True
+        )
+        found = []
+        for number, code in zip(*np.divmod(pairs, len(values)), strict=True):
+            slide = self.slides[number]
+            true = _scale.true_mpp(slide, float(values[code]), self.size, options)
+            found.append(np.nan if slide.path in self._without_mpp else true)
+        return np.array(found, float)[places]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_stored.migrate_dataset(state))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.locations):,} patches {_preview.summary(self)}>"

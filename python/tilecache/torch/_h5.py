@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arguments import Array, integers
+from .._cohort import NO_ANSWER, Cohort
 from .._errors import (
     DamagedFileError,
     InvalidArgumentError,
@@ -16,7 +17,7 @@ from .._errors import (
 )
 from .._find import is_url, name_of, open_file
 from .._image import PathLike
-from .._places import check_level
+from .._places import PROBES, check_level, try_reading
 from .._slide import Slide
 from .._url import without_secrets
 
@@ -163,22 +164,44 @@ def _stem(slide: Slide) -> str:
     return Path(without_secrets(slide.path)).stem
 
 
-def match(slides: list[Slide], found: list[Patches]) -> list[Patches]:
-    """Checks that each file is for its slide, and gives it our number for its level."""
-    names = {_stem(slide) for slide in slides}
-    matched = []
-    for slide, patches in zip(slides, found, strict=True):
-        size = patches.slide_size
-        if size is not None and not _has_level(slide, 0, size):
-            raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]}")
-        level = _own_level(patches, slide)
-        # Slides get renamed, so only the name of another one proves a mistake.
-        if patches.name in names and patches.name != _stem(slide):
-            raise _wrong_slide(patches, slide, f"it names the slide {patches.name!r}")
-        if not (size or patches.level_size) and (patches.locations >= slide.dimensions).any():
-            raise _wrong_slide(patches, slide, "some of its patches lie outside")
-        matched.append(patches._replace(level=level))
-    return matched
+def _matched(patches: Patches, slide: Slide, names: set[str]) -> Patches:
+    """Checks that the file is for its slide, and gives it our number for its level."""
+    size = patches.slide_size
+    if size is not None and not _has_level(slide, 0, size):
+        raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]}")
+    level = _own_level(patches, slide)
+    # Slides get renamed, so only the name of another one proves a mistake.
+    if patches.name in names and patches.name != _stem(slide):
+        raise _wrong_slide(patches, slide, f"it names the slide {patches.name!r}")
+    if not (size or patches.level_size) and (patches.locations >= slide.dimensions).any():
+        raise _wrong_slide(patches, slide, "some of its patches lie outside")
+    return patches._replace(level=level)
+
+
+def read_all(cohort: Cohort, files: Any, skip_bad: bool) -> dict[int, Patches]:
+    """Each slide's patches. `files` is a folder or a glob, a table by name, or a list."""
+    names = {_stem(slide) for slide in cohort.slides.values()}
+    paths = cohort.files(files, ".h5 file", (".h5",))
+
+    def read_own(at: int) -> Patches:
+        if paths[at] is None:
+            raise NotFoundError(f"{cohort.slides[at].path!r}: its .h5 file is missing")
+        return read(paths[at])
+
+    read_files = cohort.each(read_own, NO_ANSWER)
+    # A file of another slide stops everything, since the others are then in doubt too.
+    found = cohort.each(lambda at: _matched(read_files[at], cohort.slides[at], names))
+
+    def probe(at: int) -> None:
+        slide, patches = cohort.slides[at], found[at]
+        some = patches.locations[:: len(patches.locations) // PROBES + 1]
+        try_reading(slide, some, patches.size or 1, min(patches.level, slide.level_count - 1))
+
+    if skip_bad:
+        cohort.in_parallel("trying slides", probe)
+    empty = [at for at in cohort.slides if not len(found[at].locations)]
+    cohort.note_empty(empty, lambda _: "its .h5 file lists no patch")
+    return found
 
 
 def common_size(found: list[Patches]) -> int:

@@ -6,22 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments import Array
+from .._arguments import Array, is_missing
 from .._errors import InvalidArgumentError
 
 # What an empty cell, and a NaN in a list of texts, have become by the time that we see them.
 _MISSING_TEXTS = ("", "nan")
-
-
-def _is_missing(value: Any) -> bool:
-    try:
-        return value is None or bool(value != value)
-    except TypeError:
-        # pandas' NA is neither true nor false.
-        return True
-    except (ValueError, RuntimeError):
-        # An array or a tensor.
-        return False
 
 
 def _refuse_missing(values: Array, missing: Array, owner: str) -> None:
@@ -49,7 +38,7 @@ def class_names(classes: Iterable[Any] | None) -> list[str] | None:
         )
     names = []
     for value in classes:
-        if _is_missing(value) or _name(value) == "nan":
+        if is_missing(value) or _name(value) == "nan":
             raise InvalidArgumentError(f"{value!r} cannot be a class")
         names.append(_name(value.item() if hasattr(value, "item") else value))
     if len(set(names)) != len(names):
@@ -69,13 +58,31 @@ def _numbers(found: list[str], classes: list[str]) -> Array:
     return np.array([numbers[name] for name in found], np.int64)
 
 
+def _distinct_texts(labels: Any) -> list[str]:
+    """Empty unless the labels are a list or a column of Python strings, none of them missing."""
+    is_column = getattr(labels, "ndim", 0) == 1 and getattr(labels.dtype, "kind", "") == "O"
+    if not (is_column or isinstance(labels, list | tuple)):
+        return []
+    try:
+        distinct = list(dict.fromkeys(labels)) if isinstance(next(iter(labels), 0), str) else []
+    except TypeError:
+        return []
+    is_sound = all(type(text) is str and text not in _MISSING_TEXTS for text in distinct)
+    return distinct if is_sound else []
+
+
 def encode(
     labels: ArrayLike, classes: list[str] | None, owner: str
 ) -> tuple[Array, list[str] | None]:
     """A number or numbers for each `owner`, and the classes that they stand for."""
+    if texts := _distinct_texts(labels):
+        # An array of the texts would spell out the longest for each label, at 4 bytes a letter.
+        classes = sorted(texts) if classes is None else classes
+        numbers = dict(zip(texts, _numbers(texts, classes).tolist(), strict=True))
+        return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels)), classes  # type: ignore[arg-type]
     values = np.atleast_1d(np.array(labels))
     if values.dtype == object:
-        _refuse_missing(values, np.vectorize(_is_missing, [bool])(values), owner)
+        _refuse_missing(values, np.vectorize(is_missing, [bool])(values), owner)
         values = np.array(values.tolist())
     # In a row of several targets, NaN is the usual mark of one that is not known.
     if values.dtype.kind == "f" and values.ndim == 1:

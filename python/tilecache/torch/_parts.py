@@ -23,7 +23,7 @@ T = TypeVar("T", bound="PatchDataset")
 # Each is None, one value or an array with one for each patch.
 _COLUMNS = ("locations", "slide_index", "labels", "_level", "_mpp")
 _OWN = {*_COLUMNS, "slides", "size", "classes", "skipped", "transform"}
-_OWN |= {"_options", "_fill", "_images", "_outlines", "_output"}
+_OWN |= {"_options", "_fill", "_images", "_outlines", "_output", "_without_mpp"}
 
 
 def without_repeats(columns: list[list[Any]]) -> tuple[Array, list[list[Any]]]:
@@ -132,7 +132,7 @@ def _traits(dataset: "PatchDataset") -> dict[str, Any]:
         "output": dataset._output,
         "with_locations": dataset._with_locations,
         "fill": np.asarray(dataset._fill).tolist(),
-        **{"mpp_tolerance": 0.0, "resample": "bilinear", **dataset._options},
+        **dataset._options,
     }
 
 
@@ -155,6 +155,7 @@ def joined(first: "PatchDataset", second: "PatchDataset") -> "PatchDataset":
     whole = copy.copy(first)
     whole.skipped = first.skipped | second.skipped
     whole._outlines = first._outlines | second._outlines
+    whole._without_mpp = first._without_mpp | second._without_mpp
 
     # The second's slides and classes get their numbers in the whole.
     second = copy.copy(second)

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from .. import _places
 from .._arguments import Array
-from .._cohort import Cohort, Sources
+from .._cohort import Sources, check_exists
 from .._places import Placing
 from .._slide import Slide
 from .._tissue import Tissue
+from . import _options
 
 #: Gives a slide's locations for each placing, and what is to be kept of its tissue.
 Placer = Callable[[Slide, Tissue | None], tuple[list[Array], Any]]
@@ -46,16 +47,14 @@ def place(
     options: dict[str, Any],
     placer: Placer,
 ) -> Placed:
-    """`options` are those of a dataset. What they have for each slide follows the slides' fate."""
-    options = dict(options)
-    cohort = Cohort(slides, options.get("cache"), options.pop("default_mpp", None), bool(skip_bad))
+    """`options` are a dataset's, and are changed to hold only for the slides that are kept."""
+    _places.check_tissue(tissue)
+    check_exists(None if _places.is_otsu(tissue) else tissue)
+    cohort = _options.open_cohort(slides, options, skip_bad)
     finest = min(placings, key=lambda placing: placing.mpp or 0)
     cohort.suit(finest)
-    columns: dict[str, dict[int, Any]] = {}
-    if options.get("slide_labels") is not None:
-        columns["slide_labels"] = cohort.labels(options["slide_labels"])
-    if options.get("masks") is not None:
-        columns["masks"] = cohort.masks(options["masks"], options.pop("mask_classes", None))
+    sources = cohort.tissue_sources(tissue)
+    columns = _options.take_columns(cohort, options)
 
     def work(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Any]:
         parts, kept = placer(slide, mask)
@@ -63,8 +62,9 @@ def place(
             placing.try_reading(slide, mask)
         return parts, kept
 
-    found = cohort.in_tissue(tissue, finest, work)
-    cohort.note_empty([at for at, (parts, _) in found.items() if not any(map(len, parts))], finest)
+    found = cohort.in_tissue(sources, finest, work)
+    empty = [at for at, (parts, _) in found.items() if not any(map(len, parts))]
+    cohort.note_empty(empty, finest.why_empty)
     found = {at: found[at] for at in cohort.slides}
     cohort.report()
 

@@ -20,7 +20,7 @@ from .._errors import InvalidArgumentError
 from .._places import Placing
 from .._slide import Slide
 from .._tissue import Tissue
-from . import _parts, _placed, _preview
+from . import _options, _parts, _placed, _preview
 from ._dataset import PatchDataset
 from ._ranks import ALONE, Place, own_place
 from ._transform import Transform
@@ -81,6 +81,7 @@ class RandomPatches(IterableDataset[Any]):
             advice = ": pass slide_labels" if name == "labels" else ""
             raise InvalidArgumentError(f"random patches have no {name}{advice}")
         self.seed = seed % 2**64 if isinstance(seed, int) else vector([seed], 1, "seed")[0] % 2**64
+        options = _options.checked(PatchDataset, options)
         self._placings = _placed.placings(size, level, mpp, min_tissue, options)
 
         def try_out(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Tissue | None]:

@@ -16,6 +16,8 @@ from .._warn import warn
 from ._dataset import PatchDataset
 
 VERSION = 1
+#: Goes up when a release places some datasets' patches differently. A state without it has 1.
+PLACEMENT = 2
 BY_SLIDE = "by_slide()"
 
 
@@ -39,6 +41,7 @@ class State:
     indexes: int | None = None
     #: Each rank's seed and window, since Lightning gives all ranks the state of the first.
     of_ranks: list[Any] = field(default_factory=list)
+    placement: int = PLACEMENT
 
     @property
     def is_within_pass(self) -> bool:
@@ -81,6 +84,7 @@ def _parse(plain: Any) -> State:
             f"the state has version {plain['version']!r}, and this release reads {VERSION}: "
             "upgrade tilecache"
         )
+    plain = {"placement": 1, **plain}
     kinds = typing.get_type_hints(State) | {"of_ranks": list}
     for name, kind in kinds.items():
         value: Any = plain.get(name, ...)
@@ -99,7 +103,16 @@ def load(plain: Any, own: State, is_sharded: bool) -> State:
             f"the state is that of a loader with {state.order}, and this one has {own.order}: "
             "make it as that one was"
         )
-    if state.is_within_pass and is_own and state.dataset != own.dataset:
+    is_outdated, state.placement = state.placement < PLACEMENT, PLACEMENT
+    has_other_patches = state.is_within_pass and state.dataset != own.dataset
+    # Ranks that share a dataset must all start again.
+    if has_other_patches and is_outdated and (is_own or is_sharded):
+        warn(
+            "the state is from a pass over other patches, which this release may place "
+            f"differently: epoch {state.epoch} starts again"
+        )
+        state = dataclasses.replace(state, patches=0, dataset=own.dataset, indexes=None)
+    elif has_other_patches and is_own:
         raise InvalidArgumentError(
             "the state is from the middle of a pass over other patches: make the dataset as it "
             f"was, or start at that epoch with set_epoch({state.epoch})"

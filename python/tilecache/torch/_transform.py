@@ -41,6 +41,13 @@ class ByPart:
         self.which = which
 
 
+def check_callable(transform: object) -> None:
+    if transform is not None and not callable(transform):
+        raise InvalidArgumentError(
+            f"the transform must be callable, as Compose([...]) is, not {transform!r:.80}"
+        )
+
+
 def check_output(output: Output, images: Iterable[Image]) -> None:
     if output not in ("tensor", "pil"):
         raise InvalidArgumentError(f"output must be 'tensor' or 'pil', not {output!r}")

@@ -135,14 +135,20 @@ class CachedSubject:
         self.name = str(subject.get_first_image().path or "a subject")
         first = next(iter(self.images))
         self.spatial_shape, affine = self.images[first].spaces[0]
+
+        def described(name: str, shape: Sequence[int]) -> str:
+            paths = images[name]._as_path_list() if images[name].path else []
+            return f"{', '.join(repr(str(path)) for path in paths) or repr(name)} is {shape}"
+
         for name, image in self.images.items():
-            for own_shape, own_affine in image.spaces:
-                if own_shape != self.spatial_shape or not np.allclose(
-                    own_affine, affine, atol=1e-3
-                ):
+            for shape, own_affine in image.spaces:
+                has_shape = shape == self.spatial_shape
+                if not has_shape or not np.allclose(own_affine, affine, atol=1e-3):
                     raise InvalidArgumentError(
-                        f"{self.name!r}: the images {first!r} and {name!r} differ in shape or "
-                        f"affine: `preprocess=tio.Resample({first!r})` puts them on one grid"
+                        f"the images {first!r} and {name!r} differ in "
+                        f"{'affine' if has_shape else 'shape'}: "
+                        f"{described(first, self.spatial_shape)}, and {described(name, shape)}. "
+                        f"`preprocess=tio.Resample({first!r})` puts them on one grid"
                     )
 
     def check_fits(self, shape: Sequence[int]) -> None:

@@ -175,11 +175,10 @@ impl Images {
         }
         let id = image.id;
         let answer = match &query.question {
-            Question::Open => {
+            Question::Open => source.details().map(|details| {
                 let info = source.description().info.clone();
-                let details = source.description().details.clone();
-                Ok(Answer::Opened(Box::new(Opened { id, fingerprint, info, details })))
-            }
+                Answer::Opened(Box::new(Opened { id, fingerprint, info, details }))
+            }),
             Question::IccProfile => source.icc_profile().map(Answer::IccProfile),
             Question::Metadata => source.metadata().map(Answer::Metadata),
             Question::Associated(name) => source.associated(name).map(Answer::Associated),

@@ -21,6 +21,7 @@ impl Choice {
         let mut options = OpenOptions::default();
         options.image = self.number();
         let image = client.open_with(path, &options)?;
+        image.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         self.mention_larger(path, image.numbers().largest);
         Ok(image)
     }

@@ -12,7 +12,7 @@ use tilecache_protocol::{Selection, printable};
 
 use crate::image::Choice;
 use crate::verify::{Damage, verify};
-use crate::{files, say};
+use crate::{files, json, say};
 
 /// Describe files, and check that they can be read
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Info {
     /// Print one line of JSON for each file, with its properties
     #[arg(long)]
     json: bool,
-    /// Decode every chunk
+    /// Decode every chunk, and fail for damage that is otherwise a warning
     #[arg(long)]
     verify: bool,
     #[command(flatten)]
@@ -39,7 +39,15 @@ struct Found {
     reader: &'static str,
     codec: &'static str,
     metadata: Metadata,
+    warnings: Vec<Error>,
     damage: Option<Damage>,
+}
+
+impl Found {
+    /// With `--verify`, damage that opening only warns of is an error too.
+    fn error(&self) -> Option<&Error> {
+        self.damage.as_ref()?.first.as_ref().or(self.warnings.first())
+    }
 }
 
 impl Info {
@@ -57,10 +65,17 @@ impl Info {
         for (path, opened) in files::each(&files.paths, &open) {
             let path = without_query(path);
             let found = opened.map(|(metadata, source)| self.inspect(path, &source, metadata));
-            let error =
-                found.as_ref().map_or_else(Some, |found| found.damage.as_ref()?.first.as_ref());
+            let error = found.as_ref().map_or_else(Some, Found::error);
+            let warnings = found.iter().flat_map(|found| &found.warnings);
+            warnings
+                .filter(|&warning| Some(warning) != error)
+                .for_each(|warning| eprintln!("warning: {warning}"));
             match &found {
-                _ if self.json => say(to_json(path, found.as_ref().ok(), error)),
+                _ if self.json => {
+                    // A path that is not UTF-8 does not fit in a `Value`.
+                    let rest = json::to_text(&to_json(found.as_ref().ok(), error));
+                    say(format_args!("{{\"path\":{},{}", json::path_to_text(path), &rest[1..]));
+                }
                 Ok(found) => say(to_text(path, found)),
                 Err(_) => {}
             }
@@ -102,6 +117,7 @@ impl Info {
             reader: if info.opacity { "openslide" } else { "native" },
             codec,
             metadata,
+            warnings: details.warnings.clone(),
             damage: self.verify.then(|| verify(source)),
         }
     }
@@ -114,7 +130,7 @@ fn volume_shape(info: &ImageInfo) -> [u32; 4] {
 }
 
 fn to_text(path: &Path, found: &Found) -> String {
-    let Found { info, numbers, reader, codec, metadata, damage } = found;
+    let Found { info, numbers, reader, codec, metadata, damage, .. } = found;
     let mut lines =
         vec![("format", format!("{}, codec {codec}", info.format)), ("reader", reader.to_string())];
     if numbers.count > 1 {
@@ -162,9 +178,12 @@ fn to_text(path: &Path, found: &Found) -> String {
     format!("{}\n{}", printable(&path.to_string_lossy()), lines.collect::<String>())
 }
 
-fn to_json(path: &Path, found: Option<&Found>, error: Option<&Error>) -> Value {
-    let mut all = json!({ "path": path.to_string_lossy(), "error": error.map(Error::to_string) });
-    let Some(Found { info, numbers, reader, codec, metadata, damage }) = found else { return all };
+fn to_json(found: Option<&Found>, error: Option<&Error>) -> Value {
+    let mut all = json!({ "error": error.map(Error::to_string) });
+    let Some(Found { info, numbers, reader, codec, metadata, warnings, damage }) = found else {
+        return all;
+    };
+    all["warnings"] = warnings.iter().map(Error::to_string).collect();
     let levels = || info.levels.iter();
     let common = json!({ "format": info.format, "reader": reader, "codec": codec, "dtype": info.sample_type.name() });
     let specific = match &info.affine {

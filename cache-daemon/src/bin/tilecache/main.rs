@@ -9,6 +9,7 @@ mod generate;
 mod heap;
 mod image;
 mod info;
+mod json;
 mod preview;
 mod read;
 mod report;

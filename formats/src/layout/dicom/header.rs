@@ -28,6 +28,14 @@ pub struct Header {
     pub series: String,
     /// VOLUME, LABEL, OVERVIEW or THUMBNAIL.
     pub kind: String,
+    /// ImageType says that the pixels are the scanner's own, or that they were made from others.
+    pub is_original: bool,
+    pub is_derived: bool,
+    pub pyramid: String,
+    /// The focal planes are merged into one sharp image: ExtendedDepthOfField.
+    pub is_fused: bool,
+    /// Where the first pixel lies on the glass, in millimetres.
+    pub origin: [Option<f64>; 2],
     /// The UID that the parts of a concatenation share, this one's number from 1, and their count.
     pub concatenation: String,
     pub part: u32,
@@ -47,6 +55,8 @@ pub struct Header {
     pub profile: Option<Range<u64>>,
     pub power: Option<f64>,
     pub mpp: Option<[f64; 2]>,
+    /// PixelSpacing has a value, but not two numbers.
+    pub has_corrupt_spacing: bool,
     pub shared: Position,
     /// One for each frame, if the file places them.
     pub positions: Vec<Position>,
@@ -85,8 +95,10 @@ impl Header {
         ["", uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE].contains(&&*self.class)
     }
 
+    /// Some converters write no ImageType.
     pub fn is_level(&self) -> bool {
-        self.kind == "VOLUME"
+        let is_tiled_slide = self.is_slide() && (!self.class.is_empty() || self.size != [0; 2]);
+        self.kind == "VOLUME" || (self.kind.is_empty() && is_tiled_slide)
     }
 
     fn take(&mut self, reader: &mut Reader, element: &Element) -> Result<()> {
@@ -106,6 +118,9 @@ impl Header {
             tags::TOTAL_PIXEL_MATRIX_FOCAL_PLANES => self.focal_planes = count()?,
             tags::NUMBER_OF_OPTICAL_PATHS => self.path_count = count()?,
             tags::MEDIA_STORAGE_SOP_CLASS_UID => self.class = reader.text(element)?,
+            tags::SOP_CLASS_UID if !self.is_slide() => self.class = reader.text(element)?,
+            tags::PYRAMID_UID => self.pyramid = reader.text(element)?,
+            tags::EXTENDED_DEPTH_OF_FIELD => self.is_fused = reader.text(element)? == "YES",
             tags::SOP_INSTANCE_UID => self.instance = reader.text(element)?,
             tags::SERIES_INSTANCE_UID => self.series = reader.text(element)?,
             tags::CONCATENATION_UID => self.concatenation = reader.text(element)?,
@@ -113,8 +128,12 @@ impl Header {
             tags::IMAGE_TYPE => {
                 let values = reader.text(element)?;
                 self.kind = values.split('\\').nth(2).unwrap_or_default().trim().into();
+                self.is_derived = values.starts_with("DERIVED") || values.contains("RESAMPLED");
+                self.is_original = values.starts_with("ORIGINAL") && !self.is_derived;
             }
-            tags::TOTAL_PIXEL_MATRIX_ORIGIN_SEQUENCE => self.shared.take_all(reader, element)?,
+            tags::TOTAL_PIXEL_MATRIX_ORIGIN_SEQUENCE => {
+                reader.for_each_in(element, |reader, offset| self.take_origin(reader, offset))?
+            }
             tags::OPTICAL_PATH_SEQUENCE => self.take_paths(reader, element)?,
             tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE => {
                 reader.for_each_in(element, |reader, group| self.take_shared(reader, group))?
@@ -124,6 +143,17 @@ impl Header {
             tags::PIXEL_DATA => self.pixels = Some(*element),
             _ => {}
         }
+        Ok(())
+    }
+
+    fn take_origin(&mut self, reader: &mut Reader, element: &Element) -> Result<()> {
+        let offset = match element.tag {
+            tags::X_OFFSET_IN_SLIDE_COORDINATE_SYSTEM => &mut self.origin[0],
+            tags::Y_OFFSET_IN_SLIDE_COORDINATE_SYSTEM => &mut self.origin[1],
+            tags::Z_OFFSET_IN_SLIDE_COORDINATE_SYSTEM => &mut self.shared.depth,
+            _ => return Ok(()),
+        };
+        *offset = reader.number(element, 0)?;
         Ok(())
     }
 
@@ -162,6 +192,7 @@ impl Header {
                 // Millimetres, and the rows' first.
                 let spacing = reader.number(element, 1)?.zip(reader.number(element, 0)?);
                 self.mpp = spacing.map(|(across, down)| [1000.0 * across, 1000.0 * down]);
+                self.has_corrupt_spacing = spacing.is_none() && !element.range().is_empty();
             }
             Ok(())
         })
@@ -185,16 +216,11 @@ impl Header {
 
 impl Position {
     fn take_group(&mut self, reader: &mut Reader, group: &Element) -> Result<()> {
-        match group.tag {
-            tags::PLANE_POSITION_SLIDE_SEQUENCE | tags::OPTICAL_PATH_IDENTIFICATION_SEQUENCE => {
-                self.take_all(reader, group)
-            }
-            _ => Ok(()),
+        let own = [tags::PLANE_POSITION_SLIDE_SEQUENCE, tags::OPTICAL_PATH_IDENTIFICATION_SEQUENCE];
+        if !own.contains(&group.tag) {
+            return Ok(());
         }
-    }
-
-    fn take_all(&mut self, reader: &mut Reader, sequence: &Element) -> Result<()> {
-        reader.for_each_in(sequence, |reader, element| {
+        reader.for_each_in(group, |reader, element| {
             match element.tag {
                 tags::COLUMN_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX => {
                     self.corner[0] = reader.number(element, 0)?

@@ -1,18 +1,19 @@
 //! DICOM slides. `series` finds a slide's files, and each gives a `header` from its `elements`. An
 //! `image` is one file or a concatenation: `order` says which frame is where, and `frames` where its
-//! bytes are. A `stack` of images of one size is a level.
+//! bytes are. A `stack` of images of one scale is a level, and each `pyramid` of levels is a slide.
 
 mod elements;
 mod encoding;
 mod frames;
 mod header;
 mod image;
+mod members;
 mod order;
 mod properties;
+mod pyramid;
 pub mod series;
 mod stack;
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -27,11 +28,11 @@ use super::properties::Properties;
 use super::streams;
 use super::tiff::resolution;
 use crate::description::downsample;
-use crate::error::unsupported;
+use crate::error::{damaged, unsupported};
 use crate::recipe::{Method, Progress, Recipe};
 use crate::{
-    AssociatedImage, Blob, Colouring, Description, Error, ErrorKind, ImageInfo, ImageKind, Level,
-    Metadata, Region, Result, limits,
+    AssociatedImage, Blob, Colouring, Description, Error, ImageInfo, ImageKind, ImageNumbers,
+    Level, Metadata, Region, Result, Selection, limits,
 };
 
 /// Our names, by the third value of ImageType.
@@ -59,42 +60,8 @@ struct Slide {
     profile: Option<Range<u64>>,
 }
 
-/// The files of a series whose headers could be read. That of the file that was opened must be, and
-/// that of any level which may be level 0.
-fn members(series: &Blob) -> Result<Vec<Member<'_>>> {
-    let files =
-        if series.members().is_empty() { std::slice::from_ref(series) } else { series.members() };
-    let mut members = Vec::new();
-    let mut failed = Vec::new();
-    let mut offset = 0u64;
-    for file in files {
-        let mut header = Header::default();
-        match header.read_all(file) {
-            Ok(()) => members.push(Member { file, offset, header }),
-            Err(error) => failed.push((file, header, error)),
-        }
-        offset += file.len();
-    }
-    // A whole copy stands in for it, or a larger level.
-    let is_spare = |cut: &Header| {
-        let is_above = |member: &Member| {
-            let Header { size, instance, .. } = &member.header;
-            let is_larger = cut.size[0] > 0 && *size > cut.size;
-            member.header.is_level() && (is_larger || *instance == cut.instance)
-        };
-        members.iter().any(is_above)
-    };
-    for (file, header, error) in failed {
-        let is_needed = file.path() == series.path() || (header.is_level() && !is_spare(&header));
-        if is_needed || members.is_empty() || error.kind() == ErrorKind::Io {
-            return Err(in_member(file, error));
-        }
-    }
-    Ok(members)
-}
-
 /// Each image's files, in order.
-fn parts_of_images<'a>(members: &'a [Member]) -> Vec<Vec<&'a Member<'a>>> {
+fn parts_of_images<'a>(members: &'a [Member]) -> Vec<Parts<'a>> {
     let mut images = BTreeMap::<_, Vec<&Member>>::new();
     for (number, member) in members.iter().enumerate() {
         let Header { concatenation, size, kind, .. } = &member.header;
@@ -105,36 +72,73 @@ fn parts_of_images<'a>(members: &'a [Member]) -> Vec<Vec<&'a Member<'a>>> {
     images.into_values().collect()
 }
 
-fn stacks(images: &[Vec<&Member>]) -> Result<Vec<Stack>> {
-    let mut by_size = BTreeMap::<_, Vec<Image>>::new();
-    for parts in images.iter().filter(|parts| parts[0].header.is_level()) {
-        let image = Image::new(parts)?;
-        by_size.entry(Reverse(image.size)).or_default().push(image);
+/// The files of one image, in order.
+type Parts<'a> = Vec<&'a Member<'a>>;
+
+/// The levels of the pyramid that `selection` means, from the largest. Image 0 is the pyramid of
+/// the file that was opened, and the others follow by size.
+fn select<'a>(
+    series: &Blob,
+    images: &[Parts<'a>],
+    selection: Selection,
+) -> Result<(Vec<Parts<'a>>, ImageNumbers)> {
+    let levels = images.iter().filter(|parts| parts[0].header.is_level()).cloned().collect();
+    let mut pyramids = pyramid::group(levels, |parts: &Parts| &parts[0].header);
+    if pyramids.is_empty() {
+        return Err(unsupported!(
+            "no DICOM file of its series is a level: none has the ImageType VOLUME"
+        ));
     }
-    let levels = by_size.into_values().map(Stack::new).collect::<Result<Vec<_>>>()?;
-    let base = levels.first().ok_or_else(|| {
-        unsupported!("no DICOM file of its series is a level: none has the ImageType VOLUME")
-    })?;
-    let pixels = |stack: &Stack| (stack.channels(), stack.first().encoding.sample);
-    if let Some(other) = levels.iter().find(|level| pixels(level) != pixels(base)) {
-        let error = unsupported!("its channels or sample type are not level 0's");
-        return Err(in_member(other.first().file(), error));
-    }
-    Ok(levels)
+    let is_opened = |member: &&Member| member.file.path() == series.path();
+    let opened = pyramids.iter().position(|levels| levels.iter().flatten().any(is_opened));
+    pyramids[..=opened.unwrap_or(0)].rotate_right(1);
+    let area = |levels: &Vec<Parts>| levels[0][0].header.size.map(u128::from).iter().product();
+    let areas: Vec<u128> = pyramids.iter().map(area).collect();
+    let own = selection.among(pyramids.len())?;
+    Ok((pyramids.swap_remove(own), ImageNumbers::new(own, &areas)))
 }
 
-fn describe(levels: &[Stack], header: &Header) -> Description {
-    let base = levels[0].first();
-    let level = |stack: &Stack| {
-        let image = stack.first();
-        Level {
-            size: [image.size[0], image.size[1], 1],
-            chunk: image.chunk(),
-            tile: [0; 3],
-            seams: image.encoding.chunk,
-            downsample: downsample(base.size, image.size),
-        }
+/// Each level's images, and its geometry. `images` are a pyramid's, from the largest.
+fn stacks(images: &[Parts]) -> Result<(Vec<Stack>, Vec<Level>)> {
+    let base = &images[0][0].header;
+    let scale = |parts: &Parts| {
+        let header = &parts[0].header;
+        (header.size, pyramid::padded_downsample(header, base))
     };
+    let mut levels = Vec::<(Stack, Level)>::new();
+    for alike in images.chunk_by(|a, b| scale(a) == scale(b)) {
+        let stack =
+            Stack::new(alike.iter().map(|parts| Image::new(parts)).collect::<Result<_>>()?)?;
+        if let Some((first, _)) = levels.first() {
+            let pixels = |stack: &Stack| (stack.channels(), stack.first().encoding.sample);
+            if pixels(&stack) != pixels(first) {
+                let error = unsupported!("its channels or sample type are not level 0's");
+                return Err(in_member(stack.first().file(), error));
+            }
+            // Reads by mpp, and thumbnails, must be able to take plane 0 from any level.
+            if stack.plane_of(first, 0).is_none() {
+                continue;
+            }
+        }
+        let (stored, padded) = scale(&alike[0]);
+        let [width, height] = [0, 1].map(|axis| match padded {
+            Some(step) => stored[axis].min((f64::from(base.size[axis]) / step).ceil() as u32),
+            None => stored[axis],
+        });
+        let level = Level {
+            size: [width, height, 1],
+            chunk: stack.first().chunk(),
+            tile: [0; 3],
+            seams: stack.first().encoding.chunk,
+            downsample: padded.unwrap_or_else(|| downsample(base.size, stored)),
+        };
+        levels.push((stack, level));
+    }
+    Ok(levels.into_iter().unzip())
+}
+
+fn describe(levels: &[Stack], geometry: Vec<Level>, header: &Header) -> Description {
+    let base = levels[0].first();
     let channels = levels[0].channels();
     let info = ImageInfo {
         kind: ImageKind::Slide,
@@ -148,7 +152,7 @@ fn describe(levels: &[Stack], header: &Header) -> Description {
             Colouring::Unknown
         },
         planes: levels[0].planes() as u32,
-        levels: levels.iter().map(level).collect(),
+        levels: geometry,
         mpp: header.mpp.filter(resolution::is_real),
         affine: None,
     };
@@ -159,16 +163,22 @@ fn describe(levels: &[Stack], header: &Header) -> Description {
 /// `otherwise` may open a level's file whose compression we lack.
 pub fn open(
     series: &Blob,
+    selection: Selection,
     otherwise: impl Fn(&Blob) -> Option<Box<dyn Layout>>,
 ) -> Result<Box<dyn Layout>> {
-    let members = members(series)?;
-    for Member { file, header, .. } in members.iter().filter(|member| member.header.is_level()) {
+    let (members, mut warnings) = members::read(series)?;
+    let images = parts_of_images(&members);
+    let (pyramid, numbers) = select(series, &images, selection)?;
+    let files: Vec<_> = pyramid.iter().flatten().copied().collect();
+    warnings.extend(members::check_strays(series.strays(), &files)?);
+    for Member { file, header, .. } in files {
         if let Err(error) = encoding::codec(header) {
-            return otherwise(file).ok_or_else(|| in_member(file, error));
+            // OpenSlide would merge the pyramids of a series.
+            let other = if numbers.count == 1 { otherwise(file) } else { None };
+            return other.ok_or_else(|| in_member(file, error));
         }
     }
-    let images = parts_of_images(&members);
-    let levels = stacks(&images)?;
+    let (levels, geometry) = stacks(&pyramid)?;
     let mut associated = BTreeMap::new();
     for parts in &images {
         let Header { kind, size, profile, .. } = &parts[0].header;
@@ -180,8 +190,14 @@ pub fn open(
     }
     let is_base = |member: &&Member| member.file.path() == levels[0].first().file().path();
     let header = &members.iter().find(is_base).expect("images are made of members").header;
+    if header.has_corrupt_spacing {
+        warnings.push(damaged!("its PixelSpacing is not two numbers, so its mpp is missing"));
+    }
+    let mut description = describe(&levels, geometry, header);
+    description.details.numbers = numbers;
+    description.details.warnings = warnings;
     Ok(Box::new(Slide {
-        description: describe(&levels, header),
+        description,
         levels,
         associated,
         files: series.files(),
@@ -211,10 +227,9 @@ impl Layout for Slide {
     fn plan(&self, _: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
         let Region { level, plane, .. } = *region;
         let stack = &self.levels[level];
-        // Some scanners keep their focal planes only at full resolution.
-        if plane > 0 && stack.planes() != self.levels[0].planes() {
-            return Err(unsupported!("level {level} does not have the planes of level 0"));
-        }
+        let plane = stack.plane_of(&self.levels[0], plane).ok_or_else(|| {
+            unsupported!("level {level} does not have plane {plane}: read a finer level")
+        })?;
         let chunks = image::plan(&stack.layers(plane), region, !progress.doubts_hints)?;
         Ok(Recipe(Method::Chunks(chunks)))
     }

@@ -25,6 +25,8 @@ pub struct Order {
     pub paths: Vec<Box<str>>,
     /// Of the first plane.
     pub depth: f64,
+    /// The depths that the file states, by plane. There may be fewer than planes.
+    pub stated_depths: Vec<f64>,
     /// `None` if each place has the frame of its number.
     runs: Option<Vec<Run>>,
 }
@@ -48,6 +50,7 @@ impl Order {
             planes: first.focal_planes.max(1) as usize,
             paths: Vec::new(),
             depth: first.shared.depth.unwrap_or(0.0),
+            stated_depths: first.shared.depth.into_iter().collect(),
             runs: None,
         };
         order.check_layers()?;
@@ -113,6 +116,9 @@ impl Order {
         self.planes = depths.len().max(1);
         self.check_layers()?;
         self.depth = frames.iter().map(|frame| frame.depth).reduce(f64::min).unwrap_or(self.depth);
+        if positions().any(|position| position.depth.is_some()) {
+            self.stated_depths = if depths.is_empty() { vec![self.depth] } else { depths.clone() };
+        }
         let mut places: Vec<_> = (frames.iter())
             .map(|frame| {
                 let plane = depths.partition_point(|&depth| depth < frame.depth);

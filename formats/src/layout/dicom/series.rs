@@ -1,7 +1,6 @@
 //! Finds the files of a slide: those in its folder that have its SeriesInstanceUID.
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -14,9 +13,11 @@ use tilecache_protocol::url::is_url;
 
 use super::elements::is_dicom;
 use super::header::Header;
-use crate::error::unsupported;
+use crate::bytes::Stray;
+use crate::error::{damaged, unsupported};
 use crate::layout::refused;
 use crate::layout::tiff::directory::Tiff;
+use crate::names::{self, is_named_as_dicom, may_be_dicom, name_of};
 use crate::{Blob, Caller, ErrorKind, Result, bytes, limits};
 
 /// A cohort may share one folder, which is then not searched again for each slide. A folder with
@@ -29,6 +30,9 @@ const REMEMBERED_FILES: usize = 1 << 17;
 const TRUST: u32 = 20;
 const LEAST_TRUST: Duration = Duration::from_secs(1);
 
+/// The preamble, and the letters DICM.
+const PREFIX_BYTES: usize = 132;
+
 /// A file's place in a slide. Files that agree in all of it are copies.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Role {
@@ -39,16 +43,28 @@ struct Role {
     part: u32,
 }
 
+/// What a file in a folder of DICOM slides turns out to be.
+#[derive(Clone)]
+enum Content {
+    Member(Role),
+    Stray(Stray),
+    Other,
+}
+
 struct Entry {
     path: PathBuf,
-    stamp: u64,
-    /// `None` for a file that is no part of a slide.
-    role: Option<Role>,
+    /// `None` if the file cannot be opened.
+    stamp: Option<u64>,
+    content: Content,
 }
 
 impl Entry {
+    fn role(&self) -> Option<&Role> {
+        if let Content::Member(role) = &self.content { Some(role) } else { None }
+    }
+
     fn series(&self) -> Option<&str> {
-        self.role.as_ref().map(|role| &*role.series)
+        self.role().map(|role| &*role.series)
     }
 }
 
@@ -57,6 +73,7 @@ struct Listing {
     trusted_until: Instant,
     /// By series, then by path.
     entries: Vec<Entry>,
+    strays: Vec<Stray>,
 }
 
 /// Nobody waits for it, since a forked child may inherit it locked.
@@ -67,7 +84,7 @@ static LISTINGS: LazyLock<Mutex<LruCache<PathBuf, Arc<Listing>>>> =
 /// ask for all its files.
 static TURNS: PerProcess<Mutex<HashMap<u64, Weak<Mutex<()>>>>> = PerProcess::new();
 
-fn turn_at(files: &[(PathBuf, u64)]) -> Arc<Mutex<()>> {
+fn turn_at(files: &[(PathBuf, Option<u64>)]) -> Arc<Mutex<()>> {
     let key = hash(files);
     let mut turns = TURNS.get().lock().unwrap_or_else(PoisonError::into_inner);
     turns.retain(|_, turn| turn.strong_count() > 0);
@@ -76,26 +93,31 @@ fn turn_at(files: &[(PathBuf, u64)]) -> Arc<Mutex<()>> {
     turn
 }
 
-pub fn is_named_as_dicom(path: &Path) -> bool {
-    let extension = path.extension().unwrap_or_default();
-    ["dcm", "dicom"].iter().any(|one| extension.eq_ignore_ascii_case(one))
-}
-
-/// A DICOM file is often named by its UID, or has no extension.
-pub fn may_be_dicom(path: &Path) -> bool {
-    let is_number = |text: &OsStr| text.as_encoded_bytes().iter().all(u8::is_ascii_digit);
-    is_named_as_dicom(path) || path.extension().is_none_or(is_number)
-}
-
 /// A DICOM file can be a TIFF too. OpenSlide then goes by its name.
 pub fn is_taken_for_tiff(file: &Blob) -> bool {
     let extension = file.path().extension().unwrap_or_default().to_ascii_lowercase();
     (extension == "tif" || extension == "tiff") && matches!(Tiff::open(file), Ok(Some(_)))
 }
 
-fn role_of(file: &Blob) -> Result<Option<Role>> {
-    if !is_dicom(file) || is_taken_for_tiff(file) {
-        return Ok(None);
+/// A stray, if the name is that of a DICOM file. A name without the extension counts only if it has
+/// a digit and the content `is_suspect`, so that markers such as `_SUCCESS` do not.
+fn stray(path: &Path, bytes: u64, is_zeroed: bool, is_suspect: bool) -> Content {
+    let name = name_of(path);
+    let is_numbered = may_be_dicom(path) && name.contains(|letter: char| letter.is_ascii_digit());
+    match !name.starts_with('.') && (is_named_as_dicom(path) || (is_numbered && is_suspect)) {
+        true => Content::Stray(Stray { path: path.into(), bytes, is_zeroed }),
+        false => Content::Other,
+    }
+}
+
+fn content_of(file: &Blob) -> Result<Content> {
+    if !is_dicom(file) {
+        let is_blank = file.head().iter().take(PREFIX_BYTES).all(|&byte| byte == 0);
+        let is_zeroed = is_blank && file.len() > PREFIX_BYTES as u64;
+        return Ok(stray(file.path(), file.len(), is_zeroed, is_blank));
+    }
+    if is_taken_for_tiff(file) {
+        return Ok(Content::Other);
     }
     // A damaged file is still of its series, as long as it names that.
     let mut header = Header::default();
@@ -103,18 +125,23 @@ fn role_of(file: &Blob) -> Result<Option<Role>> {
         Err(error) if error.kind() == ErrorKind::Io => return Err(error),
         read => read.is_ok(),
     };
-    let is_level = header.is_level();
+    if !header.is_slide() {
+        return Ok(Content::Other);
+    }
     // An anonymiser may have emptied the series' UID.
-    let is_member = header.is_slide() && (is_whole || !header.series.is_empty());
+    if header.series.is_empty() && !(is_whole && header.frame_size != [0; 2]) {
+        return Ok(stray(file.path(), file.len(), false, true));
+    }
+    let is_level = header.is_level();
     let Header { series, instance, size, part, .. } = header;
-    Ok(is_member.then_some(Role { series, instance, is_level, size, part }))
+    Ok(Content::Member(Role { series, instance, is_level, size, part }))
 }
 
-fn role_at(caller: &Caller, path: &Path) -> Result<Option<Role>> {
+fn content_at(caller: &Caller, path: &Path) -> Result<Content> {
     match bytes::open(caller, path) {
-        Ok(file) => role_of(&file),
+        Ok(file) => content_of(&file),
         Err(error) if error.kind() == ErrorKind::Io => Err(error.at(path.display())),
-        Err(_) => Ok(None),
+        Err(_) => Ok(Content::Other),
     }
 }
 
@@ -124,10 +151,12 @@ pub enum DicomPart {
         series: String,
         size: [u32; 2],
     },
-    /// A label, a CT image or the like.
+    /// A slide's label, overview or thumbnail.
+    Associated,
+    /// A CT image or the like.
     Other,
     Unreadable,
-    /// Its server did not give it, so it may be anything.
+    /// It is damaged, or its server did not give it, so it may be a slide.
     Unknown,
 }
 
@@ -137,10 +166,13 @@ pub fn dicom_part(caller: &Caller, path: &Path) -> DicomPart {
 
 fn part_at(caller: &Caller, path: &Path) -> DicomPart {
     let Ok(file) = bytes::open(caller, path) else { return DicomPart::Unreadable };
-    match role_of(&file) {
-        Ok(Some(Role { series, size, is_level: true, .. })) => DicomPart::Level { series, size },
-        Ok(Some(_)) => DicomPart::Other,
-        _ if refused::check(&file).is_err() => DicomPart::Other,
+    match content_of(&file) {
+        Ok(Content::Member(Role { series, size, is_level: true, .. })) => {
+            DicomPart::Level { series, size }
+        }
+        Ok(Content::Member(_)) => DicomPart::Associated,
+        _ if !names::is_unfinished(path) && refused::check(&file).is_err() => DicomPart::Other,
+        Ok(Content::Stray(_)) => DicomPart::Unknown,
         _ => DicomPart::Unreadable,
     }
 }
@@ -154,24 +186,41 @@ impl Listing {
     /// Files that are as they were in an `earlier` one are not opened again.
     fn entries(
         caller: &Caller,
-        files: Vec<(PathBuf, u64)>,
+        files: Vec<(PathBuf, Option<u64>)>,
         earlier: Option<&Self>,
     ) -> Result<Vec<Entry>> {
         let known = earlier.iter().flat_map(|listing| &listing.entries);
-        let known: HashMap<_, _> = known.map(|old| ((&old.path, old.stamp), &old.role)).collect();
+        let known: HashMap<_, _> =
+            known.map(|old| ((&old.path, old.stamp), &old.content)).collect();
         let mut entries = Vec::new();
-        let new = files.iter().filter(|(path, stamp)| !known.contains_key(&(path, *stamp)));
+        let new = files
+            .iter()
+            .filter(|(path, stamp)| stamp.is_some() && !known.contains_key(&(path, *stamp)));
         let new: Vec<_> = new.map(|(path, _)| path.clone()).collect();
-        let mut roles = bytes::look_at_all(caller, &new, |path| role_at(caller, path))?.into_iter();
+        let mut read =
+            bytes::look_at_all(caller, &new, |path| content_at(caller, path))?.into_iter();
         for (path, stamp) in files {
-            let role = match known.get(&(&path, stamp)) {
-                Some(&role) => role.clone(),
-                None => roles.next().flatten(),
+            let content = match known.get(&(&path, stamp)) {
+                Some(&content) => content.clone(),
+                None if stamp.is_none() => stray(&path, 0, false, true),
+                None => read.next().unwrap_or(Content::Other),
             };
-            entries.push(Entry { path, stamp, role });
+            entries.push(Entry { path, stamp, content });
         }
         entries.sort_by(|a, b| (a.series(), &a.path).cmp(&(b.series(), &b.path)));
         Ok(entries)
+    }
+
+    /// An unfinished download is none if the finished file is there too.
+    fn strays(entries: &[Entry]) -> Vec<Stray> {
+        let paths: HashSet<_> = entries.iter().map(|entry| &entry.path).collect();
+        let is_left_over =
+            |path: &Path| names::is_unfinished(path) && paths.contains(&names::finished(path));
+        let stray = |entry: &Entry| match &entry.content {
+            Content::Stray(stray) if !is_left_over(&stray.path) => Some(stray.clone()),
+            _ => None,
+        };
+        entries.iter().filter_map(stray).collect()
     }
 
     fn of_series(&self, series: &str) -> &[Entry] {
@@ -187,7 +236,7 @@ impl Listing {
         Instant::now() < self.trusted_until
             && self.stamp == folder_stamp(caller, folder)
             && !members.is_empty()
-            && stamps().is_ok_and(|stamps| members.iter().map(|entry| Some(entry.stamp)).eq(stamps))
+            && stamps().is_ok_and(|stamps| members.iter().map(|entry| entry.stamp).eq(stamps))
     }
 }
 
@@ -220,7 +269,8 @@ fn listing(caller: &Caller, folder: &Path, series: Option<&str>) -> Result<Arc<L
     let _alone = turn.as_ref().map(|turn| turn.lock().unwrap_or_else(PoisonError::into_inner));
     let entries = Listing::entries(caller, files, earlier().as_deref())?;
     let trusted_until = Instant::now() + LEAST_TRUST.max(TRUST * began.elapsed());
-    let listing = Arc::new(Listing { stamp, trusted_until, entries });
+    let listing =
+        Arc::new(Listing { stamp, trusted_until, strays: Listing::strays(&entries), entries });
     if listing.entries.len() > FEW_FILES {
         remember(folder, &listing);
     }
@@ -232,44 +282,56 @@ fn listing(caller: &Caller, folder: &Path, series: Option<&str>) -> Result<Arc<L
 fn join(
     caller: &Caller,
     path: &Path,
-    entries: &[Entry],
+    listing: &Listing,
+    series: &str,
     opened: Option<(&Blob, &Role)>,
 ) -> Result<Blob> {
+    let entries = listing.of_series(series);
     limits::check("the number of files in its series", entries.len() as u64, limits::SERIES_FILES)?;
     let own = opened.map(|(_, role)| role);
     let mut longest = HashMap::<_, Blob>::new();
-    let others = entries.iter().filter(|entry| entry.role.as_ref() != own);
+    let others = entries.iter().filter(|entry| entry.role() != own);
     let paths: Vec<_> = others.clone().map(|entry| entry.path.clone()).collect();
     let open = |path: &Path| bytes::open(caller, path).map_err(|error| error.at(path.display()));
     for (entry, file) in others.zip(bytes::look_at_all(caller, &paths, open)?) {
-        if longest.get(&entry.role).is_none_or(|other| other.len() < file.len()) {
-            longest.insert(&entry.role, file);
+        if longest.get(&entry.role()).is_none_or(|other| other.len() < file.len()) {
+            longest.insert(entry.role(), file);
         }
     }
     let mut members: Vec<_> =
         longest.into_values().chain(opened.map(|(file, _)| file.clone())).collect();
     members.sort_by(|a, b| a.path().file_name().cmp(&b.path().file_name()));
-    bytes::join(path, members)
+    let joined = bytes::join(path, members)?.with_strays(listing.strays.clone());
+    // Image 0 is the pyramid of the file that was opened, or else that of the largest level.
+    let rivals = |own: &Role| {
+        let mut levels = entries.iter().filter_map(Entry::role).filter(|role| role.is_level);
+        own.is_level && levels.any(|role| role != own && role.size >= own.size)
+    };
+    Ok(if own.is_some_and(rivals) { joined.with_stamp(hash(own)) } else { joined })
 }
 
 /// The slide that `file` is part of, or else the file itself.
 pub fn around(caller: &Caller, file: Blob) -> Result<Blob> {
-    let Some(role) = role_of(&file)? else { return Ok(file) };
+    let Content::Member(role) = content_of(&file)? else { return Ok(file) };
     let folder = file.path().parent().filter(|folder| !folder.as_os_str().is_empty());
     let listing = listing(caller, folder.unwrap_or(Path::new(".")), Some(&role.series))?;
-    join(caller, file.path(), listing.of_series(&role.series), Some((&file, &role)))
+    join(caller, file.path(), &listing, &role.series, Some((&file, &role)))
 }
 
 /// The slide in a folder, if it has one.
 pub fn in_folder(caller: &Caller, folder: &Path) -> Result<Option<Blob>> {
     let listing = listing(caller, folder, None)?;
-    let is_level = |entry: &&Entry| entry.role.as_ref().is_some_and(|role| role.is_level);
+    let is_level = |entry: &&Entry| entry.role().is_some_and(|role| role.is_level);
     let mut levels: Vec<_> = listing.entries.iter().filter(is_level).collect();
     levels.dedup_by_key(|entry| entry.series());
     match levels[..] {
-        [] => Ok(None),
-        [only] => join(caller, folder, listing.of_series(only.series().unwrap_or_default()), None)
-            .map(Some),
+        [] => listing.strays.first().map_or(Ok(None), |stray| {
+            Err(damaged!(
+                "{} is damaged or unreadable, and no other file is a level",
+                name_of(&stray.path)
+            ))
+        }),
+        [only] => join(caller, folder, &listing, only.series().unwrap_or_default(), None).map(Some),
         [first, second, ..] => Err(unsupported!(
             "it holds {} DICOM series, each a slide: open a file of one, such as {} or {}",
             levels.len(),

@@ -72,6 +72,31 @@ impl Stack {
         self.paths[0].len() * if self.has_paths_as_channels() { 1 } else { self.paths.len() }
     }
 
+    /// The optical path of a plane in colour, and the plane's depth if the file states it.
+    fn position(&self, plane: usize) -> (Option<&str>, Option<f64>) {
+        let (image, layer) = self.layers(plane)[0];
+        let path = (!self.has_paths_as_channels()).then(|| &*image.order.paths[layer.path]);
+        (path, image.order.stated_depths.get(layer.plane).copied())
+    }
+
+    /// The number here of a plane of `base`, which is level 0. Some scanners keep all their focal
+    /// planes only at full resolution.
+    pub fn plane_of(&self, base: &Self, plane: usize) -> Option<usize> {
+        if self.planes() == base.planes() {
+            return Some(plane);
+        }
+        let (path, depth) = base.position(plane);
+        let has_paths = base.paths.len() > 1;
+        (0..self.planes()).find(|&own| {
+            let (own_path, own_depth) = self.position(own);
+            let is_at_depth = match own_depth.zip(depth) {
+                Some((own, depth)) => (own - depth).abs() < 1e-6,
+                None => plane.is_multiple_of(base.paths[0].len()),
+            };
+            is_at_depth && (own_path == path || !has_paths)
+        })
+    }
+
     /// Those of a plane, in the order of the channels.
     pub fn layers(&self, plane: usize) -> Vec<(&Image, Layer)> {
         let depths = self.paths[0].len();

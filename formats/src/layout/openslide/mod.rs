@@ -18,8 +18,8 @@ use crate::description::{Access, Cost, Description};
 use crate::error::{damaged, unsupported};
 use crate::recipe::{Method, Progress, Recipe};
 use crate::{
-    AssociatedImage, Blob, Colouring, Details, Error, ErrorKind, ImageInfo, ImageKind,
-    ImageNumbers, Level, Metadata, OpenSlideSearch, Region, Result, SampleType, Selection, limits,
+    AssociatedImage, Blob, Colouring, Details, Error, ErrorKind, ImageInfo, ImageKind, Level,
+    Metadata, OpenSlideSearch, Region, Result, SampleType, ScannedArea, Selection, limits,
 };
 
 /// OpenSlide's picture of the region, and the tiles that it decodes for it.
@@ -103,6 +103,15 @@ fn placing_of(handle: &Handle, format: &str) -> Placing {
     Placing::Truncated(only.map(Into::into))
 }
 
+fn scanned_area(handle: &Handle) -> Option<ScannedArea> {
+    let bound = |name| handle.property(&format!("openslide.bounds-{name}"))?.parse::<i64>().ok();
+    let side = |name| u32::try_from(bound(name)?).ok().filter(|&side| side > 0);
+    Some(ScannedArea {
+        origin: [bound("x")?, bound("y")?],
+        size: [side("width")?, side("height")?],
+    })
+}
+
 pub fn open(
     file: &Blob,
     format: &str,
@@ -155,9 +164,9 @@ pub fn open(
     };
     let description = Description {
         details: Details {
-            halvings: Vec::new(),
-            numbers: ImageNumbers::ONLY,
             regular: REGULAR_VENDORS.contains(&&*format),
+            scanned_area: scanned_area(&handle),
+            ..Details::default()
         },
         codec: "OpenSlide's",
         costs: levels.iter().map(cost).collect(),

@@ -8,6 +8,7 @@ use super::raster::{JPEG_2000_YCBCR, Raster};
 use super::redraw::Spread;
 use super::slide::TiffSlide;
 use crate::codec::Colour;
+use crate::error::damaged;
 use crate::layout::properties::Properties;
 use crate::{Blob, ImageNumbers, Result, Selection};
 
@@ -69,6 +70,10 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<Option<TiffSlide>> {
     let mpp = number(&description, "MPP").filter(|_| numbers.own == 0).map(|mpp| [mpp; 2]);
     let mut slide = TiffSlide::new(format, tiff, tiff.first(), pyramid, mpp);
     slide.description.details.numbers = numbers;
+    if numbers.own == 0 && mpp.is_none() && fields(&description).any(|(key, _)| key == "MPP") {
+        let warning = damaged!("the MPP in its description is not a number, so its mpp is missing");
+        slide.description.details.warnings.push(warning);
+    }
     slide.describe = describe;
     slide.redraw = Some(spread).filter(|_| format == "aperio");
     for (name, directory) in associated {

@@ -69,7 +69,9 @@ pub fn of(file: &Blob, first: &Directory, base: &Raster) -> Result<Colouring> {
         (BLACK_IS_ZERO, _, 8 | 16) => Colouring::Grey,
         (WHITE_IS_ZERO | BLACK_IS_ZERO, _, ..=8) => {
             let last = (1u32 << bits) - 1;
-            let flip = if photometric == WHITE_IS_ZERO { 255 } else { 0 };
+            // The CCITT codec has inverted such pixels already.
+            let is_inverted = photometric == WHITE_IS_ZERO && !base.encoding.ccitt.is_white_zero;
+            let flip = if is_inverted { 255 } else { 0 };
             Colouring::Palette((0..=last).map(|at| [(at * 255 / last) as u8 ^ flip; 3]).collect())
         }
         (PALETTE, _, ..=8) => {

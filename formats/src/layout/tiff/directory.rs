@@ -1,6 +1,7 @@
 //! TIFF and BigTIFF directories. Values stay in the file until they are asked for, since chunk
 //! tables can take many megabytes.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::ops::Range;
 
@@ -65,7 +66,8 @@ impl Entry {
         self.prefix(file, limits::TAG_BYTES)
     }
 
-    fn prefix(&self, file: &Blob, most: u64) -> Result<Vec<u8>> {
+    /// The first bytes of the values, up to `most`.
+    pub fn prefix(&self, file: &Blob, most: u64) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.byte_count().min(most) as usize];
         self.read(file, &mut bytes)?;
         Ok(bytes)
@@ -87,14 +89,19 @@ impl Entry {
         Ok(self.order.signed(&self.prefix(file, self.value_bytes())?))
     }
 
-    /// Whether any of these values is zero. The entry has them all.
-    pub fn has_zero(&self, file: &Blob, indexes: Range<u64>) -> Result<bool> {
+    /// Whether any of the whole numbers at `indexes` passes the test. The entry has them all.
+    pub fn any(
+        &self,
+        file: &Blob,
+        indexes: Range<u64>,
+        mut test: impl FnMut(u64) -> bool,
+    ) -> Result<bool> {
         let size = self.value_bytes();
         for first in indexes.clone().step_by(SEARCHED as usize) {
             let count = SEARCHED.min(indexes.end - first);
             let part = Self { offset: self.offset + first * size, count, ..*self };
             let bytes = part.prefix(file, count * size)?;
-            if bytes.chunks(size as usize).any(|value| value.iter().all(|&byte| byte == 0)) {
+            if bytes.chunks(size as usize).any(|value| test(self.order.unsigned(value))) {
                 return Ok(true);
             }
         }
@@ -181,7 +188,9 @@ pub struct Tiff<'a> {
     /// directory's values follow its link.
     has_high_halves: bool,
     /// Directories and tags read so far, SubIFDs included.
-    read: std::cell::Cell<(u64, u64)>,
+    read: Cell<(u64, u64)>,
+    /// The offset of the first zeroed directory among those read so far.
+    pub zeroed: Cell<Option<u64>>,
 }
 
 impl<'a> Tiff<'a> {
@@ -194,9 +203,16 @@ impl<'a> Tiff<'a> {
             [b'M', b'M', 0, 43, ..] => (ByteOrder::Big, 8),
             _ => return Ok(None),
         };
-        let read = Default::default();
-        let mut tiff =
-            Self { file, directories: Vec::new(), order, word, has_high_halves: false, read };
+        let (read, zeroed) = Default::default();
+        let mut tiff = Self {
+            file,
+            directories: Vec::new(),
+            order,
+            word,
+            has_high_halves: false,
+            read,
+            zeroed,
+        };
         tiff.has_high_halves = word == 4 && file.len() > u32::MAX.into() && tiff.is_ndpi();
         let first = tiff.number(word as u64, tiff.link_bytes());
         let mut next = first.map_err(|error| error.at("the TIFF header"))?;
@@ -222,6 +238,8 @@ impl<'a> Tiff<'a> {
 
     fn is_ndpi(&self) -> bool {
         let first = self.number(4, 8).and_then(|link| self.directory_at(link));
+        // In any other TIFF, those eight bytes lead to no directory.
+        self.zeroed.take();
         first.is_ok_and(|(directory, _)| directory.get(NDPI_FORMAT).is_some())
     }
 
@@ -233,10 +251,26 @@ impl<'a> Tiff<'a> {
         &self.directories[0]
     }
 
+    /// Notes a directory as zeroed if its values that are stored apart are.
+    pub fn check_values(&self, directory: &Directory) {
+        let bits = directory.get(Tag::BitsPerSample);
+        if let Some(bits) = bits.filter(|bits| bits.integer(self.file, 0) == Ok(0)) {
+            self.note_zeroed(bits.offset);
+        }
+    }
+
+    fn note_zeroed(&self, offset: u64) {
+        self.zeroed.set(self.zeroed.get().or(Some(offset)));
+    }
+
     pub fn sub_directories(&self, parent: &Directory) -> Result<Vec<Directory>> {
         let Some(entry) = parent.get(Tag::SubIfd) else { return Ok(Vec::new()) };
         limits::check("the number of levels", entry.count, limits::LEVELS)?;
-        let read = |index| Ok(self.directory_at(entry.integer(self.file, index)?)?.0);
+        let read = |index| {
+            let (directory, _) = self.directory_at(entry.integer(self.file, index)?)?;
+            self.check_values(&directory);
+            Ok(directory)
+        };
         (0..entry.count)
             .map(|index| {
                 read(index).map_err(|error: crate::Error| error.at(format!("SubIFD {index}")))
@@ -254,6 +288,10 @@ impl<'a> Tiff<'a> {
     fn directory_at(&self, offset: u64) -> Result<(Directory, u64)> {
         let order = self.order;
         let word = self.word;
+        if offset == 0 {
+            self.note_zeroed(offset);
+            return Ok((Directory { order, entries: Vec::new() }, 0));
+        }
         let count_bytes = if word == 8 { 8 } else { 2 };
         let entry_bytes = 4 + 2 * word;
         let count = self.number(offset, count_bytes)?;
@@ -298,6 +336,15 @@ impl<'a> Tiff<'a> {
             }
             entry
         });
-        Ok((Directory { order, entries: entries.collect() }, order.unsigned(next)))
+        let directory = Directory { order, entries: entries.collect() };
+        // Zeros take whole entries, or the link with the count and the value before it.
+        let is_zero = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
+        if table.is_empty()
+            || table.chunks_exact(entry_bytes).any(|raw| is_zero(&raw[..4]))
+            || (is_zero(next) && is_zero(&table[table_bytes - 2 * word..]))
+        {
+            self.note_zeroed(offset);
+        }
+        Ok((directory, order.unsigned(next)))
     }
 }

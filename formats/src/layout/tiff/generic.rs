@@ -9,7 +9,7 @@ use super::resolution;
 use super::slide::TiffSlide;
 use crate::error::damaged;
 use crate::layout::properties::Properties;
-use crate::{Blob, Result, Selection};
+use crate::{Blob, Result, ScannedArea, Selection};
 
 /// Has one value for each page of a MetaMorph stack.
 const METAMORPH_PAGES: Tag = Tag::Unknown(33629);
@@ -44,7 +44,11 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
 }
 
 pub fn slide(tiff: &Tiff, first: &Directory, pyramid: Pyramid, mpp: Option<[f64; 2]>) -> TiffSlide {
-    TiffSlide { describe, ..TiffSlide::new("generic-tiff", tiff, first, pyramid, mpp) }
+    TiffSlide {
+        describe,
+        has_bounds: true,
+        ..TiffSlide::new("generic-tiff", tiff, first, pyramid, mpp)
+    }
 }
 
 /// The stacks of the main chain, and of directory 0's SubIFDs that are not smaller than it.
@@ -110,33 +114,13 @@ fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) 
     pages::pyramid(file, &ordered, planes)
 }
 
-/// Gives a sparse image the bounds of the chunks that it has, unless they span all of it.
+/// Gives a sparse image the bounds of the chunks that it has.
 fn describe(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
-    let base = slide.pyramid.base();
-    let mut start = [u64::MAX; 2];
-    let mut end = [0; 2];
-    for index in 0..base.chunks() {
-        if base.byte_count(file, index)? == 0 {
-            continue;
+    if let Some(ScannedArea { origin: [x, y], size }) = slide.pyramid.base().bounds(file)? {
+        let [width, height] = size.map(i64::from);
+        for (name, value) in [("x", x), ("y", y), ("width", width), ("height", height)] {
+            properties.set(format!("openslide.bounds-{name}"), value);
         }
-        let cell = [index % u64::from(base.grid()[0]), index / u64::from(base.grid()[0])];
-        for axis in 0..2 {
-            let side = u64::from(base.encoding.chunk[axis]);
-            start[axis] = start[axis].min(cell[axis] * side);
-            end[axis] = end[axis].max(((cell[axis] + 1) * side).min(base.size[axis].into()));
-        }
-    }
-    let start = [0, 1].map(|axis| start[axis].min(end[axis]));
-    if (start, end) != ([0; 2], base.size.map(u64::from)) {
-        let bounds = [
-            ("x", start[0]),
-            ("y", start[1]),
-            ("width", end[0] - start[0]),
-            ("height", end[1] - start[1]),
-        ];
-        bounds
-            .into_iter()
-            .for_each(|(name, value)| properties.set(format!("openslide.bounds-{name}"), value));
     }
     Ok(())
 }

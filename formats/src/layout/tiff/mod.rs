@@ -5,6 +5,7 @@
 pub mod aperio;
 mod axes;
 mod colouring;
+mod damage;
 pub mod directory;
 pub mod generic;
 mod imagej;

@@ -144,6 +144,12 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<Option<TiffSlide>> {
     let pyramid = pages::pyramid(file, &pages, planes)?;
     let mut slide = TiffSlide::new("ome-tiff", tiff, first, pyramid, mpp);
     slide.describe = describe;
+    if slide.description.info.mpp.is_none()
+        && image.pixels()?.number::<f64>("PhysicalSizeX").is_err()
+    {
+        let warning = damaged!("its PhysicalSizeX is not a number, so its mpp is missing");
+        slide.description.details.warnings.push(warning);
+    }
 
     let mut areas = Vec::new();
     for (number, &other) in images.iter().enumerate() {

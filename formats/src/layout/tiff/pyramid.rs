@@ -177,11 +177,15 @@ impl Pyramid {
         Ok(chunks)
     }
 
-    /// The pixels of a region that starts at a level's corner, for a look at them while opening.
-    /// `None` if that takes too much, or if any are missing or damaged.
+    /// The pixels of a region that starts at a level's corner: see [`Self::sample_region`].
     pub fn sample(&self, file: &Blob, level: usize, size: [u32; 2]) -> Option<Vec<u8>> {
-        let region = Region { level, end: [size[0], size[1], 1], ..Region::default() };
-        let chunks = region.aligned(chunk_shape(&self.levels[level][0]), [u32::MAX; 3]);
+        self.sample_region(file, Region { level, end: [size[0], size[1], 1], ..Region::default() })
+    }
+
+    /// Decodes a small region on this thread. `None` if that takes too much memory, or if any
+    /// pixels are missing or damaged.
+    pub fn sample_region(&self, file: &Blob, region: Region) -> Option<Vec<u8>> {
+        let chunks = region.aligned(chunk_shape(&self.levels[region.level][0]), [u32::MAX; 3]);
         if chunks.pixels().checked_mul(self.pixel_bytes())? > SAMPLE_BYTES {
             return None;
         }

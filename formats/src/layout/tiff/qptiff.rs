@@ -5,6 +5,7 @@ use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::slide::TiffSlide;
 use super::{resolution, xml};
+use crate::error::damaged;
 use crate::layout::properties::Properties;
 use crate::{Blob, Result, Selection, limits};
 
@@ -22,7 +23,8 @@ pub fn open(tiff: &Tiff, _: Selection) -> Result<Option<TiffSlide>> {
     }
     let mut levels = Vec::<Vec<Raster>>::new();
     let mut associated = Vec::new();
-    for directory in &tiff.directories {
+    let mut warnings = Vec::new();
+    for (number, directory) in tiff.directories.iter().enumerate() {
         directory.check_whole(file, Tag::ImageDescription)?;
         match image_type(file, directory).as_deref() {
             Some("FullResolution" | "ReducedResolution") => {
@@ -35,13 +37,17 @@ pub fn open(tiff: &Tiff, _: Selection) -> Result<Option<TiffSlide>> {
             Some("Thumbnail") => associated.push(("thumbnail", directory)),
             Some("Overview") => associated.push(("macro", directory)),
             Some("Label") => associated.push(("label", directory)),
-            _ => {}
+            Some(_) => {}
+            None => warnings.push(damaged!(
+                "directory {number} has no ImageType in its description, so a level may be missing"
+            )),
         }
     }
     let levels = levels.into_iter().map(|level| level.into_iter().map(Ok).collect()).collect();
     let mpp = resolution::from_tags(file, tiff.first());
     let mut slide = TiffSlide::new("qptiff", tiff, tiff.first(), Pyramid::new(levels, 1)?, mpp);
     slide.describe = describe;
+    slide.description.details.warnings.extend(warnings.into_iter().take(1));
     associated.into_iter().for_each(|(name, directory)| slide.associate(name, directory));
     Ok(Some(slide))
 }

@@ -4,17 +4,18 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::directory::{Directory, Entry, Tag};
-use crate::codec::{self, Codec, Colour, Encoding};
+use crate::codec::{self, Codec, Colour, Encoding, ccitt};
 use crate::description::Access;
 use crate::error::{damaged, unsupported};
 use crate::layout::streams::{HEADER_BYTES, most_bytes};
 use crate::recipe::Place;
-use crate::{Blob, Result, SampleType, limits};
+use crate::{Blob, Result, SampleType, ScannedArea, limits};
 
 const UNCOMPRESSED: u64 = 1;
 /// The compression by which scanners mark JPEG 2000 streams of YCbCr samples.
 pub const JPEG_2000_YCBCR: u64 = 33003;
 const YCBCR: u64 = 6;
+const T4_OPTIONS: Tag = Tag::Unknown(292);
 const MOST_KEPT_TABLE_BYTES: u64 = 1024;
 
 #[derive(Clone)]
@@ -35,6 +36,7 @@ pub struct Raster {
     tables: Option<Entry>,
     /// Those of a remote file, which in a large cohort would cost each patch a request.
     kept_tables: OnceLock<Box<[u8]>>,
+    is_empty: OnceLock<bool>,
 }
 
 fn sample_of(file: &Blob, directory: &Directory, channels: u64) -> Result<(SampleType, u32)> {
@@ -64,6 +66,29 @@ fn sample_of(file: &Blob, directory: &Directory, channels: u64) -> Result<(Sampl
         }
     };
     Ok((sample, bits as u32))
+}
+
+fn ccitt_options(
+    file: &Blob,
+    directory: &Directory,
+    compression: u64,
+    pixel_bits: u64,
+) -> Result<ccitt::Options> {
+    if !ccitt::CODEC.codes.contains(&compression) {
+        return Ok(ccitt::Options::default());
+    }
+    if pixel_bits != 1 {
+        return Err(damaged!(
+            "CCITT compression needs 1 bit a pixel, but the tags give {pixel_bits}"
+        ));
+    }
+    let integer_or = |tag, default| directory.integer_or(file, tag, default);
+    Ok(ccitt::Options {
+        compression: compression as u8,
+        is_two_dimensional: integer_or(T4_OPTIONS, 0)? & 1 == 1,
+        is_reversed: integer_or(Tag::FillOrder, 1)? == 2,
+        is_white_zero: integer_or(Tag::PhotometricInterpretation, 0)? == 0,
+    })
 }
 
 impl Raster {
@@ -129,6 +154,7 @@ impl Raster {
             predictor: integer_or(Tag::Predictor, 1)?,
             colour: if ycbcr { Colour::YCbCr } else { Colour::Plain },
             halvings: 0,
+            ccitt: ccitt_options(file, directory, compression, channels * u64::from(bits))?,
         };
 
         // Some writers keep their tiles under the tags for strips.
@@ -146,6 +172,7 @@ impl Raster {
             byte_counts: table(Tag::TileByteCounts, Tag::StripByteCounts)?,
             tables: directory.get(Tag::JPEGTables),
             kept_tables: OnceLock::new(),
+            is_empty: OnceLock::new(),
         };
         let needed = u128::from(raster.chunks()) * raster.layers() as u128;
         for table in [raster.offsets, raster.byte_counts] {
@@ -222,11 +249,53 @@ impl Raster {
         for row in rows.clone().step_by(together.max(1)) {
             let first = self.index(0, [columns.start, row]);
             let count = columns.len() as u64 * together as u64;
-            if self.byte_counts.has_zero(file, first..first + count)? {
+            if self.byte_counts.any(file, first..first + count, |count| count == 0)? {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Whether the file leaves out every chunk.
+    pub fn is_empty(&self, file: &Blob) -> Result<bool> {
+        if let Some(&known) = self.is_empty.get() {
+            return Ok(known);
+        }
+        let has_chunk = self.byte_counts.any(file, 0..self.chunks(), |count| count > 0)?;
+        Ok(*self.is_empty.get_or_init(|| !has_chunk))
+    }
+
+    /// The cell and the stored size of each chunk of the first layer that the file has.
+    pub fn for_each_chunk(&self, file: &Blob, mut visit: impl FnMut([u32; 2], u64)) -> Result<()> {
+        let across = u64::from(self.grid()[0]);
+        let mut index = 0;
+        let search = self.byte_counts.any(file, 0..self.chunks(), |count| {
+            if count > 0 {
+                visit([(index % across) as u32, (index / across) as u32], count);
+            }
+            index += 1;
+            false
+        });
+        search.map(drop)
+    }
+
+    /// The bounds of the chunks that the file has, unless they span the raster. Both sides are zero
+    /// if it has none.
+    pub fn bounds(&self, file: &Blob) -> Result<Option<ScannedArea>> {
+        if self.byte_count(file, 0)? > 0 && self.byte_count(file, self.chunks() - 1)? > 0 {
+            return Ok(None);
+        }
+        let (mut start, mut end) = ([u32::MAX; 2], [0; 2]);
+        self.for_each_chunk(file, |cell, _| {
+            for axis in 0..2 {
+                let side = self.encoding.chunk[axis];
+                start[axis] = start[axis].min(cell[axis] * side);
+                end[axis] = end[axis].max(((cell[axis] + 1) * side).min(self.size[axis]));
+            }
+        })?;
+        let start = [0, 1].map(|axis| start[axis].min(end[axis]));
+        let size = [0, 1].map(|axis| end[axis] - start[axis]);
+        Ok((size != self.size).then_some(ScannedArea { origin: start.map(i64::from), size }))
     }
 
     /// Fails if a stream has an offset and no bytes.

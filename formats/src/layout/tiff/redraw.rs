@@ -47,8 +47,10 @@ impl Redrawer<'_> {
             return Ok(false);
         }
         for level in (0..=level).rev() {
-            if self.pyramid.raster(level, plane)?.has_gap(self.file, &cells)? {
-                return Ok(true);
+            let raster = self.pyramid.raster(level, plane)?;
+            if raster.has_gap(self.file, &cells)? {
+                // A level with no chunk at all has lost its table. The levels above it are sound.
+                return Ok(!raster.is_empty(self.file)?);
             }
             if level > 0 {
                 cells = [0, 1].map(|axis| self.under(level, axis, &cells[axis]));

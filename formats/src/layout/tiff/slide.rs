@@ -4,13 +4,14 @@ use super::directory::{Directory, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::redraw::{Redrawer, Spread};
-use super::{colouring, resolution};
+use super::{colouring, damage, resolution};
 use crate::layout::interface::{Layout, no_associated};
 use crate::layout::properties::Properties;
 use crate::layout::streams;
 use crate::recipe::{Method, Progress, Recipe};
 use crate::{
     AssociatedImage, Blob, Colouring, Description, ImageInfo, ImageKind, Metadata, Region, Result,
+    ScannedArea,
 };
 
 pub struct TiffSlide {
@@ -23,8 +24,11 @@ pub struct TiffSlide {
     pub stated_mpp: Option<[f64; 2]>,
     /// How to find the chunks that must be redrawn, for a vendor that has such.
     pub redraw: Option<Spread>,
+    /// Whether the chunks that level 0 has mark the scanned area.
+    pub has_bounds: bool,
     /// Parsed only when they are read, so that a bad label does not cost the slide.
     pub associated: Vec<(&'static str, Directory)>,
+    pub empty_levels: damage::EmptyLevels,
     /// Adds the vendor's own properties. They are made on demand, as few callers want them.
     pub describe: fn(&Self, &Blob, &mut Properties) -> Result<()>,
 }
@@ -51,7 +55,9 @@ impl TiffSlide {
             mpp: mpp.filter(resolution::is_real),
             affine: None,
         };
-        let description = Description::new(info, pyramid.base().codec.name, pyramid.costs());
+        let warnings = damage::warnings(tiff, first, &info);
+        let mut description = Description::new(info, pyramid.base().codec.name, pyramid.costs());
+        description.details.warnings = warnings;
         Self {
             description,
             pyramid,
@@ -59,7 +65,9 @@ impl TiffSlide {
             first: first.clone(),
             stated_mpp: mpp,
             redraw: None,
+            has_bounds: false,
             associated: Vec::new(),
+            empty_levels: damage::EmptyLevels::default(),
             describe: |_, _, _| Ok(()),
         }
     }
@@ -97,12 +105,20 @@ impl Layout for TiffSlide {
     }
 
     fn plan(&self, file: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
-        let method = match self.redrawer(file) {
+        let (method, has_gaps) = match self.redrawer(file) {
             Some(redrawer) if !progress.areas.is_empty() || redrawer.is_needed(region)? => {
-                Method::Redraw(redrawer.plan(region, &mut progress.areas)?)
+                (Method::Redraw(redrawer.plan(region, &mut progress.areas)?), true)
             }
-            _ => Method::Chunks(self.pyramid.plan(file, region)?),
+            _ => {
+                let chunks = self.pyramid.plan(file, region)?;
+                let has_gaps = chunks.has_gaps;
+                (Method::Chunks(chunks), has_gaps)
+            }
         };
+        if has_gaps {
+            let plane = region.plane % self.pyramid.planes;
+            self.empty_levels.check(file, &self.pyramid, region.level, plane)?;
+        }
         Ok(Recipe(method))
     }
 
@@ -132,6 +148,11 @@ impl Layout for TiffSlide {
         }
         (self.describe)(self, file, &mut properties)?;
         Ok(properties.into_metadata())
+    }
+
+    fn scanned_area(&self, file: &Blob) -> Result<Option<ScannedArea>> {
+        let bounds = if self.has_bounds { self.pyramid.base().bounds(file)? } else { None };
+        Ok(bounds.filter(|area| !area.size.contains(&0)))
     }
 
     fn icc_profile(&self, file: &Blob) -> Result<Option<Vec<u8>>> {

@@ -11,7 +11,7 @@ use self::properties::LENS;
 use self::strip::Strip;
 use super::directory::{Directory, Tag, Tiff};
 use super::raster::Raster;
-use super::resolution;
+use super::{damage, resolution};
 use crate::codec::jpeg::{self, Outline};
 use crate::description::{Access, Cost, downsample};
 use crate::error::{damaged, unsupported};
@@ -105,10 +105,13 @@ fn cost(Origin { halvings, .. }: &Origin) -> Cost {
     Cost { access, stored: stored * pixels, working: working * pixels, halved: None }
 }
 
-/// The strip of another plane that matches one of plane 0.
-fn twin(file: &Blob, plane: &[&Directory], model: &Strip) -> Result<Strip> {
-    let found = plane.iter().find(|directory| directory.size(file) == model.size);
+/// The strip of another plane that matches one of plane 0, whose tags give the size `tagged`.
+fn twin(file: &Blob, plane: &[&Directory], model: &Strip, tagged: [u32; 2]) -> Result<Strip> {
+    let found = plane.iter().find(|directory| [model.size, tagged].contains(&directory.size(file)));
     let strip = Strip::new(file, found.ok_or_else(|| unsupported!("it lacks this level"))?)?;
+    if strip.size != model.size {
+        return Err(unsupported!("its size is not that of plane 0"));
+    }
     if strip.interval != model.interval {
         return Err(unsupported!("its restart intervals are not those of plane 0"));
     }
@@ -125,11 +128,16 @@ fn stream_of(file: &Blob, directory: &Directory) -> Result<Vec<u8>> {
 pub fn open(tiff: &Tiff) -> Result<Box<dyn Layout>> {
     let file = tiff.file;
     let planes = planes(tiff)?;
-    let stored = &planes[0];
-    let strip = |(number, directory): (usize, &&Directory)| {
-        Strip::new(file, directory).map_err(|error| error.at(format_args!("stored level {number}")))
-    };
-    let in_focus = stored.iter().enumerate().map(strip).collect::<Result<Vec<_>>>()?;
+    let mut levels = Vec::new();
+    for (number, &directory) in planes[0].iter().enumerate() {
+        let strip = Strip::new(file, directory);
+        levels.push((
+            directory,
+            strip.map_err(|error| error.at(format_args!("stored level {number}")))?,
+        ));
+    }
+    levels.sort_by_key(|(_, strip)| Reverse(strip.size));
+    let (stored, in_focus): (Vec<_>, Vec<_>) = levels.into_iter().unzip();
     if in_focus.windows(2).any(|pair| pair[0].size[0] == pair[1].size[0]) {
         return Err(unsupported!("two directories of one focal plane have the same width"));
     }
@@ -148,12 +156,19 @@ pub fn open(tiff: &Tiff) -> Result<Box<dyn Layout>> {
         mpp: resolution::from_tags(file, stored[0]).filter(resolution::is_real),
         affine: None,
     };
-    let twins = |plane: &Vec<_>| in_focus.iter().map(|model| twin(file, plane, model)).collect();
+    let twins = |plane: &Vec<_>| {
+        let models = in_focus.iter().zip(&stored);
+        models.map(|(model, directory)| twin(file, plane, model, directory.size(file))).collect()
+    };
     let mut strips: Vec<_> = planes[1..].iter().map(twins).collect();
     strips.insert(0, in_focus.into_iter().map(Ok).collect());
     let is_macro = |directory: &&Directory| directory.real(file, LENS) == Some(MACRO_LENS);
+    let warnings = damage::warnings(tiff, stored[0], &info);
+    let mut description =
+        Description::new(info, jpeg::CODEC.name, origins.iter().map(cost).collect());
+    description.details.warnings = warnings;
     Ok(Box::new(Slide {
-        description: Description::new(info, jpeg::CODEC.name, origins.iter().map(cost).collect()),
+        description,
         origins,
         strips,
         first: tiff.first().clone(),

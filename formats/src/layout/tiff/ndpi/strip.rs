@@ -68,7 +68,7 @@ fn interval(outline: &Outline, size: [u32; 2]) -> Result<[u32; 2]> {
 
 impl Strip {
     pub fn new(file: &Blob, directory: &Directory) -> Result<Self> {
-        let size = directory.size(file);
+        let mut size = directory.size(file);
         if size.contains(&0) {
             return Err(damaged!("a dimension is zero or missing"));
         }
@@ -82,6 +82,10 @@ impl Strip {
         let outline = outline(file, &bytes)?;
         if (outline.components, outline.precision) != (3, 8) {
             return Err(unsupported!("its JPEG is not of three 8-bit components"));
+        }
+        // The tags of a small level can be off by a pixel. OpenSlide then goes by its JPEG.
+        if outline.restart_interval == 0 && !outline.size.contains(&0) {
+            size = outline.size;
         }
         if (0..2)
             .any(|axis| size[axis] <= MOST_PIXELS && ![0, size[axis]].contains(&outline.size[axis]))

@@ -1,0 +1,31 @@
+//! JSON that is safe in a terminal, and that keeps file names apart.
+
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde_json::Value;
+
+/// JSON allows DEL and the C1 controls unescaped, and a terminal acts on them.
+pub fn to_text(value: &Value) -> String {
+    let mut escaped = String::new();
+    for letter in value.to_string().chars() {
+        match letter.is_control() {
+            true => write!(escaped, "\\u{:04x}", u32::from(letter)).expect("strings take all text"),
+            false => escaped.push(letter),
+        }
+    }
+    escaped
+}
+
+/// A path as a JSON string. A byte that is not UTF-8 becomes a lone surrogate, as in Python's
+/// `os.fsdecode`, so that the path still opens the file.
+pub fn path_to_text(path: &Path) -> String {
+    let mut text = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        let quoted = to_text(&chunk.valid().into());
+        text += &quoted[1..quoted.len() - 1];
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\udc{byte:02x}")));
+    }
+    format!("\"{text}\"")
+}

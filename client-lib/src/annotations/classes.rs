@@ -1,0 +1,85 @@
+//! Turns the classes of shapes into labels.
+
+use std::collections::{HashMap, HashSet};
+
+use tilecache_protocol::{Error, Result};
+
+use super::drawing::{Class, Contour};
+use crate::labels::Ring;
+
+/// The most classes that an error lists.
+const MAX_LISTED: usize = 20;
+
+/// Maps the classes of annotations to labels. A label of `None` leaves a class out.
+#[derive(Clone, Debug, Default)]
+pub struct Classes {
+    named: HashMap<String, Option<i32>>,
+    unclassified: Option<Option<i32>>,
+}
+
+impl Classes {
+    /// Sets the label of a class. A `name` that is `None` or blank stands for the shapes with no class.
+    pub fn insert(&mut self, name: Option<&str>, label: Option<i32>) {
+        match name.map(str::trim).filter(|name| !name.is_empty()) {
+            Some(name) => drop(self.named.insert(name.into(), label)),
+            None => self.unclassified = Some(label),
+        }
+    }
+
+    /// `None` if the class is not mapped.
+    fn label(&self, class: &Class) -> Option<Option<i32>> {
+        let by_key = class.keys.iter().find_map(|key| self.named.get(key).copied());
+        by_key.or(self.unclassified.filter(|_| class.name.is_none()))
+    }
+
+    fn check(&self, contours: &[Contour]) -> Result<()> {
+        let mut seen = HashSet::new();
+        let outlines = contours
+            .iter()
+            .filter(|contour| contour.has_area() && !contour.is_hole)
+            .map(|contour| &*contour.class);
+        let mut lacking: Vec<_> = outlines
+            .filter(|class| self.label(class).is_none() && seen.insert(&class.name))
+            .collect();
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        lacking.sort_by_key(|class| class.name.is_none());
+        let spell = |class: &&Class| match &class.name {
+            Some(name) => format!("'{name:.100}'"),
+            None => {
+                let keys: String =
+                    class.keys.iter().map(|key| format!(" or '{key:.100}'")).collect();
+                format!("None{keys}, for its shapes with no class")
+            }
+        };
+        let names: Vec<_> = lacking.iter().take(MAX_LISTED).map(spell).collect();
+        Err(Error::invalid(format!(
+            "the classes lack {}: map each to a label, or to None to leave it out",
+            names.join(", ")
+        )))
+    }
+
+    /// Gives each contour its label. Without `classes`, every label is 1.
+    pub(crate) fn rings(classes: Option<&Self>, contours: Vec<Contour>) -> Result<Vec<Ring>> {
+        classes.map_or(Ok(()), |classes| classes.check(&contours))?;
+        let mut shape = 0;
+        let ring = |contour: Contour| {
+            shape += u32::from(contour.starts_shape);
+            let Contour { points, is_hole, class, .. } = Some(contour).filter(Contour::has_area)?;
+            let label = match classes {
+                _ if is_hole => 0,
+                Some(classes) => classes.label(&class)??,
+                None => 1,
+            };
+            Some(Ring { points, label, shape, is_hole })
+        };
+        let mut rings: Vec<_> = contours.into_iter().filter_map(ring).collect();
+        // Empty rings make the mask's type suit all labels, whichever of them this file has.
+        let labels =
+            classes.iter().flat_map(|classes| classes.named.values().chain(&classes.unclassified));
+        let empty = |&label| Ring { points: Vec::new(), label, shape: 0, is_hole: false };
+        rings.extend(labels.flatten().map(empty));
+        Ok(rings)
+    }
+}

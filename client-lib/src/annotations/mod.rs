@@ -1,0 +1,105 @@
+//! Reads files of annotations into polygons. To add a format, write a module with a `detect` and a
+//! `read`, and give it a row in [`FORMATS`].
+
+mod aperio;
+mod asap;
+mod classes;
+mod drawing;
+mod geojson;
+mod halo;
+mod histomicstk;
+mod json;
+mod layers;
+mod ndpa;
+mod xml;
+
+use std::io::{Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use roxmltree::Node;
+use tilecache_protocol::{Error, ErrorKind, Result};
+
+pub use self::classes::Classes;
+use self::drawing::Parsed;
+pub use self::drawing::{Contour, Coordinates, Drawing};
+
+/// A format is detected from this much of the text.
+const HEAD_BYTES: u64 = 64 << 10;
+
+enum Format {
+    /// Read as a stream, since an export of cells can take gigabytes.
+    Json {
+        detect: fn(&str) -> bool,
+        read: fn(&mut dyn Read) -> Parsed<Drawing>,
+    },
+    Xml {
+        detect: fn(Node) -> bool,
+        read: fn(Node) -> Parsed<Drawing>,
+    },
+}
+
+/// The first that detects a file reads it.
+const FORMATS: &[Format] = &[
+    Format::Json { detect: histomicstk::detect, read: histomicstk::read },
+    Format::Json { detect: geojson::detect, read: geojson::read },
+    Format::Xml { detect: asap::detect, read: asap::read },
+    Format::Xml { detect: halo::detect, read: halo::read },
+    Format::Xml { detect: aperio::detect, read: aperio::read },
+    Format::Xml { detect: ndpa::detect, read: ndpa::read },
+];
+
+fn unknown(found: impl std::fmt::Display) -> Error {
+    let message = format!(
+        "{found}, so it is none of the annotations that tilecache reads: QuPath, HistomicsTK, ASAP, Aperio, HALO and Hamamatsu"
+    );
+    Error::new(ErrorKind::Unsupported, message)
+}
+
+fn damaged(cause: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::Damaged, cause)
+}
+
+/// The start of a stream, and the whole stream again.
+fn peek<'a>(mut stream: impl Read + 'a) -> Result<(Vec<u8>, Box<dyn Read + 'a>)> {
+    let mut head = Vec::new();
+    let read = stream.by_ref().take(HEAD_BYTES).read_to_end(&mut head);
+    read.map_err(|cause| damaged(format!("it cannot be read: {cause}")))?;
+    Ok((head.clone(), Box::new(Cursor::new(head).chain(stream))))
+}
+
+/// Reads a file of any of the formats, gzipped or not.
+pub fn read(file: impl Read) -> Result<Drawing> {
+    let (mut head, mut bytes) = peek(file)?;
+    if head.starts_with(b"\x1f\x8b") {
+        (head, bytes) = peek(MultiGzDecoder::new(bytes))?;
+    }
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder
+        .encoding(xml::declared_encoding(&head))
+        .bom_override(true)
+        .utf8_passthru(true)
+        .strip_bom(true);
+    let (head, mut text) = peek(decoder.build(bytes))?;
+    let head = String::from_utf8_lossy(&head);
+    match head.trim_start().chars().next() {
+        None => Err(damaged("the file is empty")),
+        Some('<') => xml::with_root(&mut text, |root| {
+            let reader = FORMATS.iter().find_map(|format| match format {
+                Format::Xml { detect, read } if detect(root) => Some(read),
+                _ => None,
+            });
+            let name = root.tag_name().name();
+            reader.ok_or_else(|| unknown(format_args!("its root is <{name:.60}>")))?(root)
+                .map_err(damaged)
+        })
+        .map_err(damaged)?,
+        Some(_) => {
+            let reader = FORMATS.iter().find_map(|format| match format {
+                Format::Json { detect, read } if detect(&head) => Some(read),
+                _ => None,
+            });
+            reader.ok_or_else(|| unknown("it is neither JSON nor XML"))?(&mut text).map_err(damaged)
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! A thumbnail in squares of a few pixels, each with its mean colour and its texture.
+
+use std::ops::Range;
+
+use super::picture::Rgb;
+use crate::pixels::vectorised;
+
+/// The cells along a thumbnail's longer side, about.
+const CELLS_ACROSS: usize = 256;
+/// Keeps a cell's sums within 16 bits.
+const MAX_SIDE: usize = 16;
+/// Texture compares pixels this far apart, so that it sees more than the scanner's noise.
+const LAG: usize = 2;
+/// A [`Cell::texture`] of this value is one grey level.
+pub const TEXTURE_UNIT: u8 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Cell {
+    pub colour: Rgb,
+    /// The mean second difference of green. Ink lies out of focus, so it has little even at its
+    /// edges. Tissue has much.
+    pub texture: u8,
+}
+
+pub struct Cells {
+    pub cells: Vec<Cell>,
+    pub width: usize,
+    /// In pixels.
+    pub side: usize,
+}
+
+/// Adds to each sum its pixel's value.
+#[inline(always)]
+fn add(sums: &mut [u16], values: impl Iterator<Item = u16>) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+}
+
+/// The sums over `rows` of each column's red, green, blue and doubled texture.
+#[inline(always)]
+fn sum_columns(planes: [&[u8]; 3], width: usize, rows: Range<usize>, sums: &mut [Vec<u16>; 4]) {
+    let last = planes[0].len() / width - 1;
+    let row = |plane: usize, y: usize| {
+        planes[plane][y.min(last) * width..][..width].iter().copied().map(u16::from)
+    };
+    sums.iter_mut().for_each(|sums| sums.fill(0));
+    for y in rows {
+        for (plane, sums) in sums[..3].iter_mut().enumerate() {
+            add(sums, row(plane, y));
+        }
+        let around = row(1, y.saturating_sub(LAG)).zip(row(1, y + LAG));
+        let doubled = |(own, (above, below)): (u16, (u16, u16))| (2 * own).abs_diff(above + below);
+        add(&mut sums[3], row(1, y).zip(around).map(doubled).map(|value| value.min(255)));
+    }
+}
+
+impl Cells {
+    pub fn new(planes: [&[u8]; 3], width: usize) -> Self {
+        let height = planes[0].len() / width;
+        let side = width.max(height).div_ceil(CELLS_ACROSS).clamp(2, MAX_SIDE);
+        let mut cells = Vec::with_capacity(width.div_ceil(side) * height.div_ceil(side));
+        let mut columns = [(); 4].map(|()| vec![0; width]);
+        let mut squares = columns.clone();
+        for top in (0..height).step_by(side) {
+            let rows = top..height.min(top + side);
+            vectorised(
+                #[inline(always)]
+                || {
+                    sum_columns(planes, width, rows.clone(), &mut columns);
+                    // It is quicker to sum a square at every column than only at those of cells.
+                    for (squares, columns) in squares.iter_mut().zip(&columns) {
+                        squares.fill(0);
+                        for shift in 0..side.min(width) {
+                            add(squares, columns[shift..].iter().copied());
+                        }
+                    }
+                },
+            );
+            let share = |columns: usize| (1 << 16) / (columns * rows.len()) as u32;
+            let usual = share(side);
+            let [red, green, blue, texture] = &squares;
+            cells.extend((0..width).step_by(side).map(|x| {
+                let share = if x + side <= width { usual } else { share(width - x) };
+                let mean = |sum: u16| (u32::from(sum) * share + (1 << 15)) >> 16;
+                let texture = (u32::from(texture[x]) * share * u32::from(TEXTURE_UNIT / 2)) >> 16;
+                Cell {
+                    colour: [mean(red[x]) as u8, mean(green[x]) as u8, mean(blue[x]) as u8],
+                    texture: texture.min(255) as u8,
+                }
+            }));
+        }
+        Self { cells, width: width.div_ceil(side), side }
+    }
+
+    /// Calls `visit` with each run of pixels whose cell is flagged. `width` is the thumbnail's.
+    pub fn for_each_flagged(
+        &self,
+        flags: &[u8],
+        width: usize,
+        height: usize,
+        mut visit: impl FnMut(Range<usize>),
+    ) {
+        for (at, _) in flags.iter().enumerate().filter(|&(_, &flag)| flag != 0) {
+            let [left, top] = [at % self.width, at / self.width].map(|cell| cell * self.side);
+            for y in top..height.min(top + self.side) {
+                visit(y * width + left..y * width + width.min(left + self.side));
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Takes a label mask as tissue.
+
+use tilecache_protocol::{ImageInfo, Result};
+
+use super::mask::Tissue;
+use super::thumbnail::Thumbnail;
+use crate::api::client::Client;
+use crate::geometry::image::Image;
+use crate::labels::Labels;
+use crate::sample;
+
+/// A picture in memory with up to this many pixels keeps its resolution.
+const MAX_EXACT_PIXELS: u64 = 1 << 26;
+
+/// A fourth channel is opacity, and says nothing of tissue.
+fn is_tissue(info: &ImageInfo, pixel: &[u8]) -> u8 {
+    sample::values(info.sample_type, pixel).take(3).any(|value| value != 0.0).into()
+}
+
+impl Client {
+    /// The pixels of a label mask that are not zero. A picture in memory is taken as it is, and any
+    /// other mask is shrunk to fit (width, height).
+    pub fn tissue_from_mask(&self, mask: &Image, fit: [u32; 2]) -> Result<Tissue<'static>> {
+        let info = mask.info();
+        let [width, height, _] = info.levels[0].size;
+        if let Some(Labels::Runs(runs)) = mask.labels()
+            && mask.spans_slide()
+            && u64::from(width) * u64::from(height) <= MAX_EXACT_PIXELS
+        {
+            let mut flags = vec![0; width as usize * height as usize];
+            for (runs, row) in runs.by_row().zip(flags.chunks_exact_mut(width as usize)) {
+                let mut start = 0;
+                for (end, pixel) in runs {
+                    row.get_mut(start..end).unwrap_or_default().fill(is_tissue(info, pixel));
+                    start = end;
+                }
+            }
+            return Ok(Tissue::pack(&flags, width as usize));
+        }
+        let Thumbnail { pixels, size: [width, _], damage } = Thumbnail::read(self, mask, fit)?;
+        damage.map_or(Ok(()), Err)?;
+        let flags = match info.pixel_bytes() {
+            1 => Vec::from_iter(pixels.into_iter().map(|label| u8::from(label != 0))),
+            bytes => pixels.chunks_exact(bytes).map(|pixel| is_tissue(info, pixel)).collect(),
+        };
+        Ok(Tissue::pack(&flags, width))
+    }
+}

@@ -1,0 +1,92 @@
+//! CCITT fax coding of pictures with one bit a pixel: Group 4, Group 3 and modified Huffman.
+
+use hayro_ccitt::{DecodeSettings, Decoder, EncodingMode};
+
+use super::{Chunk, Codec, Method, State, Strided, WHOLE, Window};
+use crate::Result;
+use crate::error::damaged;
+
+const MODIFIED_HUFFMAN: u64 = 2;
+const GROUP_3: u64 = 3;
+const GROUP_4: u64 = 4;
+
+pub const CODEC: Codec = Codec {
+    name: "CCITT",
+    library: None,
+    codes: &[MODIFIED_HUFFMAN, GROUP_3, GROUP_4],
+    cost: WHOLE,
+    method: Method::Image(decode),
+};
+
+/// What a TIFF's tags say of its fax streams.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// The value of the Compression tag.
+    pub compression: u8,
+    /// Group 3 rows may be coded against the row above.
+    pub is_two_dimensional: bool,
+    /// FillOrder 2: each byte starts at its lowest bit.
+    pub is_reversed: bool,
+    /// A stored zero is white. Pixels are then inverted, as Pillow does, so that white reads as 1.
+    pub is_white_zero: bool,
+}
+
+/// Writes the wanted part of each decoded row.
+struct Rows<'a, 'b> {
+    out: &'a mut Strided<'b>,
+    want: Window,
+    /// The value of a row's first run.
+    first: u8,
+    count: u32,
+}
+
+impl Decoder for Rows<'_, '_> {
+    fn push_row(&mut self, changes: &[u32]) {
+        let Window { left, top, right, bottom } = self.want;
+        if (top..bottom).contains(&self.count) {
+            let row = &mut self.out.bytes[(self.count - top) as usize * self.out.pitch..];
+            let (mut start, mut value) = (left, self.first);
+            for &change in changes.iter().chain([&right]) {
+                let end = change.clamp(start, right);
+                row[(start - left) as usize..(end - left) as usize].fill(value);
+                (start, value) = (end, value ^ 1);
+            }
+        }
+        self.count += 1;
+    }
+}
+
+fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
+    let options = chunk.encoding.ccitt;
+    let compression = u64::from(options.compression);
+    let settings = DecodeSettings {
+        columns: chunk.encoding.chunk[0],
+        rows: chunk.visible[1],
+        end_of_block: false,
+        end_of_line: compression == GROUP_3,
+        rows_are_byte_aligned: compression == MODIFIED_HUFFMAN,
+        encoding: match compression {
+            GROUP_4 => EncodingMode::Group4,
+            GROUP_3 if options.is_two_dimensional => EncodingMode::Group3_2D,
+            _ => EncodingMode::Group3_1D,
+        },
+        strict: true,
+        cancel: None,
+    };
+    let mut bytes = chunk.bytes;
+    if options.is_reversed {
+        state.scratch.clear();
+        state.scratch.extend(bytes.iter().map(|byte| byte.reverse_bits()));
+        bytes = &state.scratch;
+    }
+    let mut rows = Rows { out, want: chunk.want, first: options.is_white_zero.into(), count: 0 };
+    hayro_ccitt::decode(bytes, &mut rows, &settings).map_err(|cause| damaged!("{cause}"))?;
+    if rows.count < settings.rows {
+        return Err(damaged!(
+            "it is truncated: expected {} rows, found {}",
+            settings.rows,
+            rows.count
+        ));
+    }
+    Ok(())
+}

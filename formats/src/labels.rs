@@ -1,0 +1,38 @@
+//! Reads an RGB mask as one channel of labels: see [`Selection::Labels`](crate::Selection::Labels).
+
+use tilecache_protocol::label_in;
+
+use crate::error::unsupported;
+use crate::{Colouring, Description, Result};
+
+/// Turns the description of the stored image into that of its labels.
+pub fn describe(description: &mut Description) -> Result<()> {
+    let Description { info, costs, .. } = description;
+    let is_rgb = matches!(info.colouring, Colouring::Rgb | Colouring::Rgba { .. });
+    // Other formats may need several recipes for one region, and each would get a new buffer.
+    let is_tiff = matches!(&*info.format, "generic-tiff" | "ome-tiff");
+    if !is_rgb || !is_tiff || info.opacity || info.channels > 4 {
+        return Err(unsupported!("it is not an RGB TIFF, so its channels cannot be merged"));
+    }
+    let channels = info.channels as f32;
+    for cost in costs {
+        cost.stored *= channels;
+        cost.working = (cost.working + 1.0) * channels;
+    }
+    info.channels = 1;
+    info.colouring = Colouring::Grey;
+    Ok(())
+}
+
+/// Writes the label of each stored pixel into `labels`.
+pub fn extract(stored: &[u8], labels: &mut [u8], sample_bytes: usize) -> Result<()> {
+    let pixels = stored.chunks_exact(stored.len() / labels.len() * sample_bytes);
+    for (pixel, label) in pixels.zip(labels.chunks_exact_mut(sample_bytes)) {
+        label.copy_from_slice(label_in(pixel, sample_bytes).ok_or_else(|| {
+            unsupported!(
+                "the mask is read as one channel, but some of its pixels are neither grey nor red: to keep its colours, open it with `tilecache.open(path, mask_of=slide)`"
+            )
+        })?);
+    }
+    Ok(())
+}

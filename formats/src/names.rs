@@ -1,0 +1,124 @@
+//! What a file's name says: that it is a slide, an unfinished download or another slide's mask.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The last three are refused by name when they are opened.
+const SLIDE_EXTENSIONS: &[&str] = &[
+    "avs", "bif", "btf", "czi", "mrxs", "ndpi", "qptiff", "scn", "svs", "svslide", "tf2", "tf8",
+    "tif", "tiff", "vms", "vmu", "isyntax", "vsi", "zarr",
+];
+const DICOM_EXTENSIONS: &[&str] = &["dcm", "dicom"];
+const TIFF_EXTENSIONS: &[&str] = &["tif", "tiff"];
+/// What gdc-client, rclone, browsers, WinSCP, gsutil and scripts append until a download is complete.
+const UNFINISHED_EXTENSIONS: &[&str] =
+    &["partial", "part", "crdownload", "download", "filepart", "gstmp", "tmp"];
+/// The last word of a mask's name, or of the name of a folder of masks.
+const MASK_WORDS: &[&str] = &["mask", "masks", "annotation", "annotations", "label", "labels"];
+/// Before one of those, these name a folder of slides.
+const QUALIFIERS: &[&str] = &["no", "non", "with", "without", "has", "missing"];
+
+pub fn has_extension(path: &Path, among: &[&str]) -> bool {
+    path.extension().is_some_and(|own| among.iter().any(|one| own.eq_ignore_ascii_case(one)))
+}
+
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn is_named_as_slide(path: &Path) -> bool {
+    has_extension(&finished(path), SLIDE_EXTENSIONS)
+}
+
+pub fn is_named_as_dicom(path: &Path) -> bool {
+    has_extension(&finished(path), DICOM_EXTENSIONS)
+}
+
+/// A DICOM file is often named by its UID, or has no extension.
+pub fn may_be_dicom(path: &Path) -> bool {
+    is_named_as_dicom(path) || finished(path).extension().is_none_or(is_number)
+}
+
+/// The path that a slide's download will have once it is complete. Any other path stays as it is.
+pub fn finished(path: &Path) -> PathBuf {
+    let bare = path.with_extension("");
+    let is_marked = has_extension(path, UNFINISHED_EXTENSIONS);
+    if is_marked || has_random_extension(path) {
+        // gsutil writes `a.svs_.gstmp`, and rclone `a.svs.1f2e3d4c.partial`.
+        let name = bare.as_os_str().as_bytes();
+        let trimmed = Path::new(OsStr::from_bytes(name.strip_suffix(b"_").unwrap_or(name)));
+        for path in [trimmed.into(), bare.with_extension("")] {
+            if has_extension(&path, SLIDE_EXTENSIONS) || has_extension(&path, DICOM_EXTENSIONS) {
+                return path;
+            }
+        }
+    }
+    // A DICOM file may be named by its UID.
+    if is_marked && bare.extension().is_some_and(is_number) { bare } else { path.into() }
+}
+
+/// The AWS tools append eight hexadecimal digits. With no letter among them, they may be a date.
+fn has_random_extension(path: &Path) -> bool {
+    let is_hex = |text: &OsStr| text.as_bytes().iter().all(u8::is_ascii_hexdigit);
+    path.extension().is_some_and(|own| own.len() == 8 && is_hex(own) && !is_number(own))
+}
+
+fn is_number(text: &OsStr) -> bool {
+    text.as_bytes().iter().all(u8::is_ascii_digit)
+}
+
+pub fn is_unfinished(path: &Path) -> bool {
+    finished(path) != path
+}
+
+/// The names that a slide's mask may start with: `a.ome.tif`, `a.ome` and `a`.
+pub fn stems(path: &Path) -> [String; 3] {
+    let path = finished(path);
+    let name = name_of(&path);
+    let first = name.split('.').next().unwrap_or_default().into();
+    [name, stem(&path), first]
+}
+
+fn stem(path: &Path) -> String {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    stem.strip_suffix(".ome").unwrap_or(&stem).into()
+}
+
+/// Splits `a_mask` into `a` and `mask`.
+fn last_word(name: &str) -> (&str, String) {
+    let (rest, word) = name.rsplit_once(['-', '_', '.', ' ']).unwrap_or(("", name));
+    (rest, word.to_lowercase())
+}
+
+/// Whether a folder is named for masks, as `train_masks` is and `no_masks` is not.
+fn holds_masks(folder: &Path) -> bool {
+    let name = name_of(folder);
+    let (rest, word) = last_word(&name);
+    MASK_WORDS.contains(&&*word) && !QUALIFIERS.contains(&&*last_word(rest).1)
+}
+
+/// A TIFF that is named as a mask.
+pub struct MaskName {
+    /// The name of its slide: `a` for `a_mask.tif` and for `masks/a.tif`.
+    pub slide: String,
+    /// Slides have such names too, so its slide must be in its own folder.
+    pub is_doubtful: bool,
+}
+
+pub fn as_mask(path: &Path) -> Option<MaskName> {
+    let path = finished(path);
+    if !has_extension(&path, TIFF_EXTENSIONS) {
+        return None;
+    }
+    let (stem, folder) = (stem(&path), path.parent()?);
+    let (slide, word) = last_word(&stem);
+    if !slide.is_empty() && (MASK_WORDS.contains(&&*word) || word == "tissue") {
+        let is_in_place = holds_masks(folder) || last_word(&name_of(folder)).1 == word;
+        return Some(MaskName {
+            slide: slide.into(),
+            is_doubtful: word == "tissue" && !is_in_place,
+        });
+    }
+    holds_masks(folder).then_some(MaskName { slide: stem, is_doubtful: false })
+}
