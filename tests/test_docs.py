@@ -17,7 +17,7 @@ from support.daemon import run
 from support.pixels import DEFLATE, write_pyramid
 from support.web import Web
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 # These would run the tests themselves, or are run by test_c.py and test_packages.py.
 SET_UP = re.compile(r"(?m)^(scripts/|pip |cargo ).*\n")
