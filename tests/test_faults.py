@@ -19,7 +19,7 @@ import tifffile
 from support import SOAK
 from support.daemon import Daemon, has_ended, output_of, python, wait_until
 from support.pixels import crop, crops, picture, places, same, write_pyramid
-from support.raw_client import RawClient
+from support.raw_client import VERSION, RawClient
 
 import tilecache
 
@@ -211,10 +211,10 @@ def test_a_file_that_crashes_the_daemon_fails_by_name(
 
 
 def image_id(slide):
-    """The daemon's name for the file ends a saved handle, as a varint."""
+    """The daemon's name for the file ends a saved handle, as a MessagePack integer."""
     saved = slide.__reduce__()[1][2]
-    start = next(at for at in range(len(saved) - 2, 0, -1) if saved[at] < 128) + 1
-    return sum((byte & 127) << 7 * n for n, byte in enumerate(saved[start:]))
+    assert saved[-12:-8] == b"\xa2id\xcf"
+    return int.from_bytes(saved[-8:], "big")
 
 
 @ARENAS
@@ -343,7 +343,7 @@ def test_other_protocol_versions_are_refused(daemon, tmp_path):
         with server.accept()[0] as connection:
             connection.sendall(struct.pack("=8sIQ", b"tilecach", 999, 1))
             with pytest.raises(
-                tilecache.DaemonError, match="version 999, and this client version 6"
+                tilecache.DaemonError, match=f"version 999, and this client version {VERSION}"
             ):
                 client.result()
 

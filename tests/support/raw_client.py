@@ -6,12 +6,13 @@ import struct
 
 import numpy as np
 
+VERSION = 7
 # Words of the mailbox: eight counters, then the ring of requests.
 PUBLISHED, CONSUMED, ENTRIES, CAPACITY = 8, 16, 32, 1024
 
 
 class RawClient:
-    def __init__(self, path, version=6):
+    def __init__(self, path, version=VERSION):
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(30)
         self.socket.connect(path)
