@@ -58,7 +58,7 @@ typedef enum tilecache_status {
    */
   TILECACHE_ERROR_CHANGED = 5,
   /**
-   * The operating system refused something.
+   * The operating system or a server refused something, such as access to this file.
    */
   TILECACHE_ERROR_IO = 6,
   /**
@@ -77,6 +77,11 @@ typedef enum tilecache_status {
    * A bug in tilecache.
    */
   TILECACHE_ERROR_INTERNAL = 10,
+  /**
+   * A server or a file system is down, or the credentials or settings for it do not work. That
+   * says nothing of the file.
+   */
+  TILECACHE_ERROR_UNAVAILABLE = 11,
 } tilecache_status;
 
 /**
@@ -1142,8 +1147,8 @@ enum tilecache_status tilecache_preview_draw(const struct tilecache_cache *cache
                                              struct tilecache_picture *out);
 
 /**
- * Views the tile in a column and row of a slide's level. Close the view when done. A forked child
- * may only close it: there its pixels change once the parent closes its own.
+ * Views the tile in a column and row of a slide's level. Close the view when done. Its pixels never
+ * change. A forked child has a copy of them, at the same address.
  */
 enum tilecache_status tilecache_view_open(const struct tilecache_cache *cache,
                                           const struct tilecache_image *image,

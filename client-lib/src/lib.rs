@@ -54,7 +54,7 @@ pub use masks::annotations::AnnotationOptions;
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{
     AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers, Level,
-    Metadata, Result, SampleType, Stats,
+    Location, Metadata, Result, SampleType, Stats,
 };
 pub use tissue::detect::{Detection, TissueOptions};
 pub use tissue::mask::Tissue;

@@ -23,7 +23,7 @@ pub enum tilecache_status {
     TILECACHE_ERROR_DAMAGED = 4,
     /// The file changed after it was opened.
     TILECACHE_ERROR_CHANGED = 5,
-    /// The operating system refused something.
+    /// The operating system or a server refused something, such as access to this file.
     TILECACHE_ERROR_IO = 6,
     /// Nothing arrived within the timeout.
     TILECACHE_ERROR_TIMEOUT = 7,
@@ -33,6 +33,9 @@ pub enum tilecache_status {
     TILECACHE_ERROR_DAEMON = 9,
     /// A bug in tilecache.
     TILECACHE_ERROR_INTERNAL = 10,
+    /// A server or a file system is down, or the credentials or settings for it do not work. That
+    /// says nothing of the file.
+    TILECACHE_ERROR_UNAVAILABLE = 11,
 }
 
 use tilecache_status::*;
@@ -53,6 +56,7 @@ fn status_of(error: &Error) -> tilecache_status {
         ErrorKind::Timeout => TILECACHE_ERROR_TIMEOUT,
         ErrorKind::Interrupted => TILECACHE_ERROR_INTERRUPTED,
         ErrorKind::Daemon => TILECACHE_ERROR_DAEMON,
+        ErrorKind::Unavailable => TILECACHE_ERROR_UNAVAILABLE,
         _ => TILECACHE_ERROR_INTERNAL,
     }
 }

@@ -4,12 +4,10 @@ use std::cell::Cell;
 use std::ffi::c_char;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
-use std::path::PathBuf;
 use std::rc::Rc;
 
-use tilecache_client::{Error, ErrorKind, Result, check_interrupt};
-use tilecache_formats::read_file;
-use tilecache_protocol::url::{is_url, without_query};
+use tilecache_client::{Error, Location, Result, check_interrupt};
+use tilecache_formats::{from_io, read_file};
 
 use crate::find::asking_about;
 
@@ -20,38 +18,36 @@ pub(crate) trait Stream: Read + Seek {}
 
 impl<T: Read + Seek> Stream for T {}
 
-/// The path as errors give it, and the file. One on a server is downloaded whole.
+/// The file's location, and its bytes. One on a server is downloaded whole.
 ///
 /// # Safety
 /// `path` is null or a C string.
-pub(crate) unsafe fn open(path: *const c_char) -> Result<(PathBuf, Box<dyn Stream>)> {
+pub(crate) unsafe fn open(path: *const c_char) -> Result<(Location, Box<dyn Stream>)> {
     // SAFETY: as above.
     let (caller, path) = unsafe { asking_about(path) }?;
-    if is_url(&path) {
-        let bytes = read_file(&caller, without_query(&path))?;
+    if path.is_url() {
+        let bytes = read_file(&caller, path.name())?;
         return Ok((path, Box::new(Cursor::new(bytes))));
     }
-    let file = File::open(&path).map_err(|cause| match cause.kind() {
-        io::ErrorKind::NotFound => Error::new(ErrorKind::NotFound, "no such file"),
-        _ => Error::io("open it", cause),
-    });
-    let file = file.map_err(|error| error.at(path.display()))?;
+    let file = File::open(path.name()).map_err(|cause| from_io(cause).at(&path))?;
     Ok((path, Box::new(file)))
 }
 
-/// A stream that fails once the thread's interrupt check does.
+/// A stream that fails once the thread's interrupt check does, and notes why a read failed.
 pub(crate) struct Watched {
     stream: Box<dyn Stream>,
-    interruption: Rc<Cell<Option<Error>>>,
+    failure: Rc<Cell<Option<Error>>>,
 }
 
 impl Read for Watched {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if let Err(error) = check_interrupt() {
-            self.interruption.set(Some(error.clone()));
-            return Err(io::Error::other(error));
-        }
-        self.stream.read(out)
+        let error = match check_interrupt().map(|()| self.stream.read(out)) {
+            Ok(Err(cause)) if cause.kind() != io::ErrorKind::Interrupted => from_io(cause),
+            Ok(read) => return read,
+            Err(interruption) => interruption,
+        };
+        self.failure.set(Some(error.clone()));
+        Err(io::Error::other(error))
     }
 }
 
@@ -61,13 +57,15 @@ impl Seek for Watched {
     }
 }
 
-/// Runs a parser that Ctrl-C can stop. The error is then the interruption, whatever the parser made of it.
+/// Runs a parser that Ctrl-C can stop. An interruption or a failed read is the error, whatever the
+/// parser made of it.
 pub(crate) fn interruptibly<T>(
+    location: &Location,
     stream: Box<dyn Stream>,
     parse: impl FnOnce(BufReader<Watched>) -> Result<T>,
 ) -> Result<T> {
-    let interruption = Rc::new(Cell::new(None));
-    let watched = Watched { stream, interruption: interruption.clone() };
+    let failure = Rc::new(Cell::new(None));
+    let watched = Watched { stream, failure: failure.clone() };
     let parsed = parse(BufReader::with_capacity(BUFFER_BYTES, watched));
-    interruption.take().map_or(parsed, Err)
+    failure.take().map_or(parsed, |error| Err(error.at(location)))
 }

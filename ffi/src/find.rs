@@ -2,11 +2,10 @@
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use tilecache_client::{Result, check_interrupt};
+use tilecache_client::{Location, Result, check_interrupt};
 use tilecache_formats::{Caller, find_files, find_slides, is_listing, read_file};
-use tilecache_protocol::url::{resolve, without_query};
 
 use crate::arguments::{give, required, text};
 use crate::bytes::tilecache_bytes;
@@ -16,16 +15,16 @@ use crate::error::{call, tilecache_status};
 ///
 /// # Safety
 /// `place` is null or a C string.
-pub(crate) unsafe fn asking_about(place: *const c_char) -> Result<(Caller, PathBuf)> {
+pub(crate) unsafe fn asking_about(place: *const c_char) -> Result<(Caller, Location)> {
     // SAFETY: as above.
-    let place = resolve(Path::new(required(unsafe { text(place) }, "folder or glob")?))?;
+    let place = Location::parse(Path::new(required(unsafe { text(place) }, "folder or glob")?))?;
     Ok((Caller::own(&place)?.with_check(check_interrupt), place))
 }
 
-fn joined(paths: Vec<PathBuf>) -> tilecache_bytes {
+fn joined(paths: Vec<Location>) -> tilecache_bytes {
     let mut names = Vec::new();
     for path in paths {
-        names.extend(path.as_os_str().as_encoded_bytes());
+        names.extend(path.expose().as_os_str().as_encoded_bytes());
         names.push(0);
     }
     tilecache_bytes::new(names)
@@ -81,6 +80,6 @@ pub unsafe extern "C" fn tilecache_file_read(
     call(|| {
         // SAFETY: the header's rules.
         let (caller, path) = unsafe { asking_about(path) }?;
-        give(out, tilecache_bytes::new(read_file(&caller, without_query(&path))?))
+        give(out, tilecache_bytes::new(read_file(&caller, path.name())?))
     })
 }

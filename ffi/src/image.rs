@@ -211,7 +211,7 @@ pub extern "C" fn tilecache_image_get_level(
         let image = inner(image)?;
         image.expect(ImageKind::Slide)?;
         let found = image.levels().get(level as usize).ok_or_else(|| {
-            Error::invalid(format!("{}: there is no level {level}", image.path().display()))
+            Error::invalid(format!("{}: there is no level {level}", image.location()))
         })?;
         let [width, height, _] = found.size;
         let stored = &image.info().levels;

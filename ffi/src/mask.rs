@@ -93,7 +93,12 @@ pub unsafe extern "C" fn tilecache_mask_from_png(
     call(|| {
         // SAFETY: the header's rules.
         let (path, file) = unsafe { file::open(path) }?;
-        give_image(out, file::interruptibly(file, |file| inner(slide)?.mask_from_png(path, file))?)
+        give_image(
+            out,
+            file::interruptibly(&path, file, |file| {
+                inner(slide)?.mask_from_png(path.name(), file)
+            })?,
+        )
     })
 }
 
@@ -140,8 +145,9 @@ pub unsafe extern "C" fn tilecache_mask_from_annotations(
         }
         // SAFETY: the header's rules.
         let (path, file) = unsafe { file::open(path) }?;
-        let read = |file| client(cache)?.mask_from_annotations(inner(slide)?, path, file, &options);
-        give_image(out, file::interruptibly(file, read)?)
+        let read =
+            |file| client(cache)?.mask_from_annotations(inner(slide)?, path.name(), file, &options);
+        give_image(out, file::interruptibly(&path, file, read)?)
     })
 }
 

@@ -58,7 +58,7 @@ pub unsafe extern "C" fn tilecache_property_get(
         let missing = || {
             Error::new(
                 ErrorKind::NotFound,
-                format!("{}: there is no property {name:?}", image.path().display()),
+                format!("{}: there is no property {name:?}", image.location()),
             )
         };
         give(

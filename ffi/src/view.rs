@@ -28,8 +28,8 @@ pub struct tilecache_view_info {
     pub is_pinned: bool,
 }
 
-/// Views the tile in a column and row of a slide's level. Close the view when done. A forked child
-/// may only close it: there its pixels change once the parent closes its own.
+/// Views the tile in a column and row of a slide's level. Close the view when done. Its pixels never
+/// change. A forked child has a copy of them, at the same address.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_view_open(
     cache: Option<&tilecache_cache>,

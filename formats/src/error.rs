@@ -2,11 +2,35 @@
 
 use std::io;
 
+use nix::libc;
+
 use crate::{Error, ErrorKind};
 
+/// What a file system that is failing, unreachable or overloaded answers, whichever file is read.
+const OUTAGES: &[i32] = &[
+    libc::EIO,
+    libc::ESTALE,
+    libc::ETIMEDOUT,
+    libc::ENOTCONN,
+    libc::ECONNABORTED,
+    libc::ECONNRESET,
+    libc::EHOSTDOWN,
+    libc::EHOSTUNREACH,
+    libc::ESHUTDOWN,
+    libc::EREMOTEIO,
+    libc::EAGAIN,
+    libc::ENOMEM,
+    libc::EMFILE,
+    libc::ENFILE,
+];
+
+/// The error for a local file that cannot be opened or read. It tells an outage from a refusal.
 pub fn from_io(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => Error::new(ErrorKind::NotFound, "no such file (not found)"),
+        _ if error.raw_os_error().is_some_and(|code| OUTAGES.contains(&code)) => {
+            Error::new(ErrorKind::Unavailable, format!("its storage is failing: {error}"))
+        }
         _ => Error::new(ErrorKind::Io, error.to_string()),
     }
 }

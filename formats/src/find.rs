@@ -9,9 +9,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use glob::Pattern;
-use tilecache_protocol::url::{Url, is_url, without_query};
+use tilecache_protocol::Location;
+use tilecache_protocol::url::{Url, is_url};
 
-use crate::bytes::{self, Entry, strictly};
+use crate::bytes::{self, Entry, strictly, unless_unavailable};
 use crate::layout::{DicomPart, data_folder, dicom_part};
 use crate::names::{
     self, has_extension, is_named_as_dicom, is_named_as_slide, may_be_dicom, name_of,
@@ -20,12 +21,12 @@ use crate::{Caller, Error, ErrorKind, Result};
 
 /// The slides that `place` stands for, sorted: those in a folder and below it, those that match a
 /// glob, or a file itself. A bucket's prefix is a folder. The `caller` is for this place.
-pub fn find_slides(caller: &Caller, place: &Path) -> Result<Vec<PathBuf>> {
+pub fn find_slides(caller: &Caller, place: &Location) -> Result<Vec<Location>> {
     let Search { mut found, groups, .. } = Search::through(caller, place)?;
     let files = groups.iter().flat_map(|group| &group.files);
     let dicom: Vec<_> = files.filter(|path| may_be_dicom(path)).cloned().collect();
     let mut parts =
-        bytes::look_at_all(caller, &dicom, |path| Ok(dicom_part(caller, path)))?.into_iter();
+        bytes::look_at_all(caller, &dicom, |path| dicom_part(caller, path))?.into_iter();
     for Group { files, folder, takes_all } in groups {
         let files = Files::new(files, takes_all, &mut parts);
         match folder {
@@ -35,7 +36,7 @@ pub fn find_slides(caller: &Caller, place: &Path) -> Result<Vec<PathBuf>> {
             _ => found.extend(files.all()),
         }
     }
-    Ok(sorted(without_masks(found)))
+    Ok(sorted(without_masks(found), place))
 }
 
 /// Leaves out the TIFFs that are named as the mask of another slide among `paths`.
@@ -59,21 +60,23 @@ fn without_masks(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
 }
 
 /// Like [`find_slides`], but it gives files of every kind.
-pub fn find_files(caller: &Caller, place: &Path) -> Result<Vec<PathBuf>> {
+pub fn find_files(caller: &Caller, place: &Location) -> Result<Vec<Location>> {
     let Search { mut found, groups, .. } = Search::through(caller, place)?;
     found.extend(groups.into_iter().flat_map(|group| group.files));
-    Ok(sorted(found))
+    Ok(sorted(found, place))
 }
 
-fn sorted(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+/// A path that is `place` itself gets its query back.
+fn sorted(mut paths: Vec<PathBuf>, place: &Location) -> Vec<Location> {
     paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     paths.dedup();
-    paths
+    let located = |path| if path == place.name() { place.clone() } else { Location::new(path) };
+    paths.into_iter().map(located).collect()
 }
 
 /// Whether `place` is a folder or a glob, and not the name of one file.
-pub fn is_listing(caller: &Caller, place: &Path) -> Result<bool> {
-    let place = without_query(place);
+pub fn is_listing(caller: &Caller, place: &Location) -> Result<bool> {
+    let place = place.name();
     match strictly(|| Ok(is_pattern(caller, place) || bytes::is_folder(caller, place))) {
         // Keys that may not list may yet read.
         Err(error) if error.kind() != ErrorKind::Interrupted && bytes::exists(caller, place) => {
@@ -133,16 +136,16 @@ impl<'a> Search<'a> {
         Self { caller, found: Vec::new(), groups: Vec::new(), visited: HashSet::new() }
     }
 
-    fn through(caller: &'a Caller, place: &Path) -> Result<Self> {
+    fn through(caller: &'a Caller, place: &Location) -> Result<Self> {
         let mut search = Self::new(caller);
-        let name = without_query(place);
+        let name = place.name();
         let at_place = |error: Error| error.at(name.display());
         if is_pattern(caller, name) {
             search.glob(name)?;
         } else if strictly(|| Ok(bytes::is_folder(caller, name))).map_err(at_place)? {
             search.walk(name).map_err(at_place)?;
         } else if strictly(|| Ok(bytes::exists(caller, name))).map_err(at_place)? {
-            search.found.push(place.into());
+            search.found.push(name.into());
         } else {
             return Err(at_place(Error::new(ErrorKind::NotFound, "no such file or folder")));
         }
@@ -171,24 +174,28 @@ impl<'a> Search<'a> {
                 self.found.push(folder.with_added_extension("mrxs"));
                 return Ok(());
             }
-            let files = self.enter(entries);
+            let files = self.enter(entries)?;
             self.groups.push(Group { files, folder: Some(folder.into()), takes_all: false });
         }
         Ok(())
     }
 
     /// Walks the folders among `entries`, and returns the files.
-    fn enter(&mut self, entries: Vec<Entry>) -> Vec<PathBuf> {
+    fn enter(&mut self, entries: Vec<Entry>) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for Entry { path, is_folder } in entries {
             if !is_folder {
                 files.push(path);
-            } else if self.walk(&path).is_err() {
+                continue;
+            }
+            match self.walk(&path) {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 // Opening it will tell why it cannot be read.
-                self.found.push(path);
+                Err(_) => self.found.push(path),
             }
         }
-        files
+        Ok(files)
     }
 
     fn glob(&mut self, pattern: &Path) -> Result<()> {
@@ -218,7 +225,7 @@ impl<'a> Search<'a> {
             folders = next;
         }
         for folder in folders {
-            let files = self.enter(matching(caller, &folder, last)?);
+            let files = self.enter(matching(caller, &folder, last)?)?;
             self.groups.push(Group { files, folder: None, takes_all: names_kind });
         }
         Ok(())
@@ -240,8 +247,10 @@ impl<'a> Search<'a> {
 /// The entries of a folder that one part of a glob names. A name that exists is no pattern.
 fn matching(caller: &Caller, folder: &Path, part: &OsStr) -> Result<Vec<Entry>> {
     let path = folder.join(part);
-    if bytes::exists(caller, &path) {
-        return Ok(vec![Entry { is_folder: bytes::is_folder(caller, &path), path }]);
+    let look = || bytes::exists(caller, &path).then(|| bytes::is_folder(caller, &path));
+    let found = unless_unavailable(look).map_err(|error| error.at(path.display()))?;
+    if let Some(is_folder) = found.flatten() {
+        return Ok(vec![Entry { is_folder, path }]);
     }
     if !is_glob(part) {
         return Ok(Vec::new());

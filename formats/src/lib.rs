@@ -35,6 +35,7 @@ pub use bytes::{Blob, Fetched, Identity, read_file};
 pub use codec::codecs;
 pub use decode::{Target, Workspace};
 pub use description::{Access, Description, Stretch};
+pub use error::from_io;
 pub use find::{find_files, find_slides, is_listing};
 pub use grid::{Grid, STRETCH_BYTES};
 pub use layout::open_blob;

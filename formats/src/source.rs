@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tilecache_protocol::url::{resolve, without_query};
+use tilecache_protocol::Location;
 use tilecache_remote::{Download, Piece};
 
 use crate::bytes::{self, strictly};
@@ -33,8 +33,8 @@ impl Source {
 
     /// Opens an image of a path or URL, with this process's own environment.
     pub fn open_image(path: &Path, selection: Selection) -> Result<Self> {
-        let path = resolve(path)?;
-        let file = layout::open_blob(&Caller::own(&path)?, without_query(&path), selection)?;
+        let location = Location::parse(path)?;
+        let file = layout::open_blob(&Caller::own(&location)?, location.name(), selection)?;
         Self::parse(file, selection, &OpenSlideSearch::default())
     }
 

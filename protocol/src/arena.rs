@@ -13,7 +13,7 @@ use crate::index::Index;
 use crate::memory::{Access, Mapping};
 use crate::settings::Settings;
 use crate::slot::{HEADER_WORDS, SlotContents, SlotHeader};
-use crate::{Rect, SLOT_BYTES, TileKey, VERSION};
+use crate::{Rect, SLOT_BYTES, TileKey, VERSION, snapshot};
 
 /// The header holds the protocol version, the number of slots, the first image id and the settings.
 const PREAMBLE_WORDS: usize = 8;
@@ -157,7 +157,7 @@ impl ArenaReader {
 
     /// Counts a view that begins (1) or ends (-1). While there is any, a forked child inherits
     /// the mapping after all, as it may look at the view.
-    pub fn count_view(&self, change: isize) {
+    fn count_view(&self, change: isize) {
         let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
         let had_views = *views > 0;
         *views = views.saturating_add_signed(change);
@@ -202,10 +202,44 @@ impl ArenaReader {
             }
         }
     }
+}
 
-    /// The address of a slot's pixels, which stay as they are only while the slot is pinned.
-    pub fn address(&self, slot: u32) -> *const u8 {
-        self.mapping.at(self.offset(slot), SLOT_BYTES)
+/// The pixels of a pinned slot, in place. In a forked child they are a private copy.
+pub struct PinnedPixels {
+    arena: Arc<ArenaReader>,
+    slot: u32,
+    bytes: usize,
+}
+
+impl PinnedPixels {
+    /// # Safety
+    /// The slot stays pinned until this is dropped.
+    pub unsafe fn new(arena: Arc<ArenaReader>, slot: u32, bytes: usize) -> Self {
+        assert!((1..=SLOT_BYTES).contains(&bytes));
+        arena.count_view(1);
+        let pixels = Self { arena, slot, bytes };
+        // SAFETY: it keeps the arena mapped, and the daemon does not write a pinned slot.
+        unsafe { snapshot::add(pixels.address(), bytes) };
+        pixels
+    }
+
+    fn address(&self) -> *const u8 {
+        self.arena.mapping.at(self.arena.offset(self.slot), self.bytes)
+    }
+
+    /// The pixels.
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: as in `new`. A forked child has a copy at the same address.
+        unsafe { std::slice::from_raw_parts(self.address(), self.bytes) }
+    }
+}
+
+impl Drop for PinnedPixels {
+    fn drop(&mut self) {
+        if !self.arena.file.is_inherited() {
+            snapshot::remove(self.address());
+            self.arena.count_view(-1);
+        }
     }
 }
 

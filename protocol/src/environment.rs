@@ -3,11 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Location;
+use crate::settings::is_on;
 use crate::url::{Service, Url};
 
 /// The variables that name the disk cache's folder, its budget, and the folders that it is for.
@@ -15,6 +16,10 @@ pub const DISK: [&str; 3] = ["TILECACHE_DISK", "TILECACHE_DISK_SIZE", "TILECACHE
 /// Those that name a file of certificates. Only S3 gets the first.
 pub const CERTIFICATES: [&str; 4] =
     ["AWS_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
+
+/// Set for a URL of a Hugging Face hub: the hub's address, and the token that only it may get.
+pub const HUB: [&str; 2] = ["HF_ENDPOINT", "HF_TOKEN"];
+const HUB_TOKENS: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
 
 /// Their values are paths, which the daemon would take from another folder.
 const PATH_ENDINGS: [&str; 6] =
@@ -25,7 +30,7 @@ fn is_for(service: Service, name: &str) -> bool {
     let starts: &[&str] = match service {
         Service::S3 => &["AWS_"],
         Service::Google => &["GOOGLE_", "GCE_METADATA_", "CLOUDSDK_CONFIG", "STORAGE_EMULATOR_"],
-        Service::Azure => &["AZURE_"],
+        Service::Azure => &["AZURE_", "MSI_", "IDENTITY_", "DEFAULT_IDENTITY_CLIENT_ID"],
         Service::Web => &[],
     };
     starts.iter().any(|start| name.starts_with(start))
@@ -38,6 +43,7 @@ fn is_for(service: Service, name: &str) -> bool {
 /// Whether a variable goes with a job's questions, so that a daemon should not inherit it.
 pub fn is_the_jobs_own(name: &str) -> bool {
     [Service::S3, Service::Google, Service::Azure].iter().any(|&service| is_for(service, name))
+        || HUB_TOKENS.contains(&name)
 }
 
 /// How one job reaches one file. It holds secrets, so it is neither shown nor stored.
@@ -59,13 +65,18 @@ impl fmt::Debug for Environment {
 
 impl Environment {
     /// What this process has for a path or URL just now.
-    pub fn for_file(path: &Path, timeout: Duration) -> Self {
-        match Url::of(path) {
-            Some(Url { service, query, .. }) => {
+    pub fn for_file(location: &Location, timeout: Duration) -> Self {
+        match Url::of(location.expose()) {
+            Some(Url { service, query, name, .. }) => {
                 let finds_keys =
                     |name: &str| service != Service::Web && ["HOME", "PATH"].contains(&name);
-                let own = Self::of(|name| is_for(service, name) || finds_keys(name));
-                Self { query: query.into(), timeout, ..own }
+                let mut variables =
+                    Self::of(|name| is_for(service, name) || finds_keys(name)).variables;
+                if let Some(hub) = hub_of(name) {
+                    variables.insert(HUB[0].into(), hub);
+                    variables.extend(hub_token().map(|token| (HUB[1].into(), token)));
+                }
+                Self { variables, query: query.into(), timeout }
             }
             None if std::env::var_os(DISK[2]).is_some() => Self::for_disk(),
             None => Self::default(),
@@ -104,6 +115,34 @@ impl Environment {
     pub fn first(&self, names: &[&str]) -> Option<&str> {
         names.iter().find_map(|name| self.get(name))
     }
+}
+
+fn non_blank(text: String) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn variable(name: &str) -> Option<String> {
+    non_blank(std::env::var(name).ok()?)
+}
+
+/// The address of the Hugging Face hub that `url` is on, with a slash at its end.
+fn hub_of(url: &str) -> Option<String> {
+    let hubs = variable(HUB[0]).into_iter().chain(["https://huggingface.co".into()]);
+    hubs.map(|hub| format!("{}/", hub.trim_end_matches('/')))
+        .find(|hub| url.get(..hub.len()).is_some_and(|start| start.eq_ignore_ascii_case(hub)))
+}
+
+/// The token in the environment, or else the one that `hf auth login` has stored.
+fn hub_token() -> Option<String> {
+    if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(|value| is_on(&value)) {
+        return None;
+    }
+    HUB_TOKENS.into_iter().find_map(variable).or_else(|| {
+        let caches = variable("XDG_CACHE_HOME").unwrap_or("~/.cache".into());
+        let home = variable("HF_HOME").unwrap_or(format!("{caches}/huggingface"));
+        let file = variable("HF_TOKEN_PATH").unwrap_or(format!("{home}/token"));
+        non_blank(std::fs::read_to_string(absolute(&file)).ok()?)
+    })
 }
 
 fn absolute(path: &str) -> String {

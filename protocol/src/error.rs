@@ -4,8 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::url::hide_queries;
-
 /// The result of a call to tilecache.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -23,7 +21,7 @@ pub enum ErrorKind {
     Damaged,
     /// The file is no longer the one that was opened.
     Changed,
-    /// The operating system or a server refused something.
+    /// The operating system or a server refused something, such as access to this file.
     Io,
     /// Nothing arrived within the timeout.
     Timeout,
@@ -33,6 +31,16 @@ pub enum ErrorKind {
     Daemon,
     /// A bug in tilecache.
     Internal,
+    /// A server or a file system is down, or the job's credentials or settings for it do not work.
+    /// That says nothing of the file.
+    Unavailable,
+}
+
+impl ErrorKind {
+    /// Whether the bytes could not be had, so that nothing is known of their contents.
+    pub fn is_storage_failure(self) -> bool {
+        matches!(self, Self::Io | Self::Unavailable)
+    }
 }
 
 /// A failure, with a message that names its cause.
@@ -83,10 +91,9 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// Escapes control characters, so that text from a file cannot drive a terminal or forge a log line.
-/// URLs lose their queries, which may be signatures.
 pub fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
-    for c in hide_queries(text).chars() {
+    for c in text.chars() {
         if c.is_control() { escaped.extend(c.escape_default()) } else { escaped.push(c) }
     }
     escaped

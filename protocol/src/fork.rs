@@ -1,4 +1,4 @@
-//! Keeps a forked child away from its parent's sockets and locks.
+//! Keeps a forked child away from its parent's sockets, locks and pins.
 //!
 //! A child that kept a socket open would hide its parent's death from the peer, and a lock that
 //! another thread held at the fork stays locked for ever.
@@ -14,13 +14,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::libc;
 
+use crate::snapshot::Snapshot;
+
 type Descriptors = MutexGuard<'static, Vec<RawFd>>;
 
 static FORKS: AtomicU64 = AtomicU64::new(0);
 static DESCRIPTORS: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static HELD_ACROSS_FORK: RefCell<Option<Descriptors>> = const { RefCell::new(None) };
+    static HELD_ACROSS_FORK: RefCell<Option<(Descriptors, Snapshot)>> = const { RefCell::new(None) };
 }
 
 /// Tells a process from the children that it forks.
@@ -35,7 +37,7 @@ impl Process {
         // handlers twice, which does no harm.
         static INSTALLED: AtomicBool = AtomicBool::new(false);
         if !INSTALLED.load(Ordering::Acquire) {
-            // SAFETY: the handlers only take a lock and close descriptors.
+            // SAFETY: the handlers only take locks, copy viewed tiles and close descriptors.
             unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
             INSTALLED.store(true, Ordering::Release);
         }
@@ -55,7 +57,7 @@ fn descriptors() -> Descriptors {
 
 extern "C" fn before() {
     let _ = HELD_ACROSS_FORK.try_with(|held| {
-        held.borrow_mut().get_or_insert_with(descriptors);
+        held.borrow_mut().get_or_insert_with(|| (descriptors(), Snapshot::take()));
     });
 }
 
@@ -65,7 +67,9 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
-    if let Ok(Some(mut descriptors)) = HELD_ACROSS_FORK.try_with(RefCell::take) {
+    if let Ok(Some((mut descriptors, snapshot))) = HELD_ACROSS_FORK.try_with(RefCell::take) {
+        // SAFETY: this handler runs in the child.
+        unsafe { snapshot.install() };
         for descriptor in descriptors.drain(..) {
             // SAFETY: its `ProcessLocal` neither uses nor closes it in a child.
             unsafe { libc::close(descriptor) };

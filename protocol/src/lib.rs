@@ -5,6 +5,9 @@
 
 mod error;
 mod image;
+mod location;
+#[cfg_attr(loom, allow(dead_code))]
+mod snapshot;
 mod stats;
 mod sync;
 mod tile;
@@ -34,6 +37,7 @@ pub use image::{
     AssociatedImage, Colouring, Details, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers,
     Level, Metadata, SampleType, ScannedArea, Selection, halved_tile, label_in,
 };
+pub use location::Location;
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::memory::{Access, Mapping};
 use crate::ring::Ring;
@@ -15,6 +15,11 @@ pub const CREDITS: usize = 512;
 /// The most pins that a connection may hold, so that its ring of unpins never fills.
 pub const MAX_PINS: usize = 4096;
 const TOUCHES: usize = 2048;
+
+/// The word that counts the client's views, after the [`Counter`]s. Its upper half is `VIEWS_OPEN`
+/// until the daemon releases the pins, so that a mailbox full of garbage keeps none.
+const VIEWS: usize = 7;
+const VIEWS_OPEN: u64 = 0x7669_6577;
 
 const COUNTERS_END: usize = 8;
 const REQUESTS_END: usize = COUNTERS_END + Ring::<6>::words(2 * CREDITS);
@@ -163,6 +168,7 @@ impl Mailbox {
     /// Makes a mailbox, and the descriptor for its client.
     pub fn create() -> io::Result<(Self, OwnedFd)> {
         let (mapping, descriptor) = Mapping::create("tilecache-mailbox", WORDS * 8, Access::Write)?;
+        mapping.words(WORDS)[VIEWS].store(VIEWS_OPEN << 32, Relaxed);
         Ok((Self(mapping), descriptor))
     }
 
@@ -196,6 +202,24 @@ impl Mailbox {
     /// Slots that the client no longer views. The daemon reads them when it needs to.
     pub fn unpins(&self) -> Ring<'_, 1> {
         Ring(&self.words()[COMPLETIONS_END..UNPINS_END])
+    }
+
+    /// Client: counts a view of a slot that the daemon has pinned. False if the connection has ended,
+    /// and its pins with it.
+    pub fn begin_view(&self) -> bool {
+        self.words()[VIEWS].fetch_add(1, Acquire) >> 32 == VIEWS_OPEN
+    }
+
+    /// Client: a view has ended. `Release` puts its reads before the daemon's next write to the slot.
+    pub fn end_view(&self) {
+        self.words()[VIEWS].fetch_sub(1, Release);
+    }
+
+    /// Daemon: rules out further views, unless some are open. True if the pins may be released.
+    pub fn close_views(&self) -> bool {
+        let is_viewing = |word: u64| word >> 32 == VIEWS_OPEN && word as u32 != 0;
+        let close = |word| (!is_viewing(word)).then_some(0);
+        self.words()[VIEWS].fetch_update(AcqRel, Acquire, close).is_ok()
     }
 
     /// Reads a counter.

@@ -1,7 +1,6 @@
 //! What travels over the socket after the handshake: wake-up bytes and framed messages.
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -9,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::install::OpenSlideSearch;
-use crate::url::without_query;
-use crate::{AssociatedImage, Details, Error, Fingerprint, ImageInfo, Metadata, Selection, Stats};
+use crate::{
+    AssociatedImage, Details, Error, Fingerprint, ImageInfo, Location, Metadata, Selection, Stats,
+};
 
 /// Stands alone, and says only "look at your ring".
 pub const WAKE: u8 = 0;
@@ -66,14 +66,14 @@ pub struct Query {
 impl Query {
     /// Asks to open a file, for a client that waits so long.
     pub fn open(
-        path: &Path,
+        location: &Location,
         selection: Selection,
         search: &OpenSlideSearch,
         timeout: Duration,
     ) -> Self {
         Self {
-            path: without_query(path).into(),
-            environment: Environment::for_file(path, timeout),
+            path: location.name().into(),
+            environment: Environment::for_file(location, timeout),
             selection,
             expected: None,
             search: search.clone(),
@@ -137,6 +137,9 @@ pub enum Reply {
     Forgotten(u64),
     /// Something that the user should know, though no read has failed.
     Warning(String),
+    /// A server is being waited for, so the client's timeout starts again. The wait has a limit of
+    /// its own, and its failure names the cause.
+    Retrying,
 }
 
 /// The peer sent bytes that are no message.

@@ -21,6 +21,7 @@ from ._errors import (
     InvalidArgumentError,
     NotFoundError,
     TileCacheError,
+    UnavailableError,
     UnsupportedFormatError,
     WaitTimeoutError,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "NotFoundError",
     "Slide",
     "TileCacheError",
+    "UnavailableError",
     "UnsupportedFormatError",
     "Volume",
     "WaitTimeoutError",

@@ -11,6 +11,7 @@ from ._find import absolute, encode_path
 from ._image import PathLike
 from ._native import ImageHandle, get, lib
 from ._slide import Slide
+from ._url import shown
 from ._warn import warn
 
 Classes = Mapping[str | None, int | None]
@@ -28,7 +29,8 @@ def class_table(classes: Classes) -> "ctypes.Array[_native.Class]":
         is_whole = hasattr(label, "__index__") and -(2**31) <= operator.index(label) < 2**31  # type: ignore[arg-type]
         if label is not None and not is_whole:
             raise InvalidArgumentError(
-                f"the label of {name!r} is {label!r}: it must be a whole number, {example}"
+                f"the label of {shown(name)} is {shown(label)}: it must be a whole number, "
+                f"{example}"
             )
         text = None if name is None else str(name).encode(errors="replace")
         rows.append(_native.Class(text, label or 0, label is None))
@@ -49,7 +51,9 @@ def open_annotations(
     `offset` is added to the coordinates: by default, for QuPath, the corner of the scanned area.
     """
     if not isinstance(mask_of, Slide):
-        raise InvalidArgumentError(f"mask_of must be a slide from tilecache.open, not {mask_of!r}")
+        raise InvalidArgumentError(
+            f"mask_of must be a slide from tilecache.open, not {shown(mask_of)}"
+        )
     name = absolute(encode_path(path))
     table = None if classes is None else class_table(classes)
     shift = None if offset is None else (ctypes.c_double * 2)(*vector(offset, 2, "offset"))

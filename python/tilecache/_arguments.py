@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._errors import InvalidArgumentError
+from ._url import shown
 
 Array = NDArray[Any]
 _whole = operator.index
@@ -22,11 +23,11 @@ def integers(values: ArrayLike, name: str, limit: int = 2**62) -> NDArray[np.int
     if array.dtype.kind not in "iuf" or (
         array.dtype.kind == "f" and (array != np.rint(array)).any()
     ):
-        raise InvalidArgumentError(f"the {name} must be whole numbers, not {values!r:.80}")
+        raise InvalidArgumentError(f"the {name} must be whole numbers, not {shown(values)}")
     if array.size and not (
         -limit <= int(np.nan_to_num(array.min())) and int(np.nan_to_num(array.max())) < limit
     ):
-        raise InvalidArgumentError(f"the {name} is out of range: {values!r:.80}")
+        raise InvalidArgumentError(f"the {name} is out of range: {shown(values)}")
     return array.astype(np.int64, copy=False)
 
 
@@ -39,7 +40,7 @@ def vector(values: Any, length: int, name: str, limit: int = 2**62) -> list[int]
         pass
     array = integers(values, name, limit)
     if array.shape != (length,):
-        raise InvalidArgumentError(f"the {name} must be {length} numbers, not {values!r:.80}")
+        raise InvalidArgumentError(f"the {name} must be {length} numbers, not {shown(values)}")
     return [int(value) for value in array]
 
 

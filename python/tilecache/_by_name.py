@@ -16,7 +16,7 @@ from ._find import absolute, find_files, in_home, is_path
 from ._image import PathLike
 from ._masks import ENDINGS
 from ._slide import Slide
-from ._url import Url, without_secrets
+from ._url import Url, shown, without_secrets
 
 _SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue|patches)$")
 _MASK_WORD = re.compile(
@@ -98,11 +98,11 @@ class Lookup:
         if not all(_is_same(value, other) for _, other in repeats):
             values = [value for _, value in self._entries[name]]
             raise InvalidArgumentError(
-                f"{slide.path!r}: its {self._kind} could be any of {values!r:.300}: name only one"
+                f"{slide.path!r}: its {self._kind} could be any of {shown(values)}: name only one"
             )
         if (other := self._owners.setdefault(number, slide.path)) != slide.path:
             raise InvalidArgumentError(
-                f"{other!r} and {slide.path!r} would share the {self._kind} of {name!r}: "
+                f"{other!r} and {slide.path!r} would share the {self._kind} of {shown(name)}: "
                 "pass a mapping by their paths, or a function of the slide"
             )
         return value
@@ -163,7 +163,7 @@ def in_table(table: Any, slides: Collection[Slide], kind: str) -> Callable[[Slid
     else:
         return lookup
     raise InvalidArgumentError(
-        f"the {kind}s go by name, and {fault}: the keys start with {keys[:3]!r:.200}. Index them "
+        f"the {kind}s go by name, and {fault}: the keys start with {shown(keys[:3])}. Index them "
         "by the slides' names, as with `set_index`, or pass a dict, or a list in the slides' order"
     )
 
@@ -197,8 +197,12 @@ def in_folder(
             stems = _stems(os.path.basename(path))
             entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))
     if not entries:
-        raise NotFoundError(f"there is no {kind} in {name!r}: no file ends in {', '.join(endings)}")
-    return Lookup(entries, kind, f"{name!r} has no {kind} of its name: add one, or pass a list")
+        raise NotFoundError(
+            f"there is no {kind} in {shown(name)}: no file ends in {', '.join(endings)}"
+        )
+    return Lookup(
+        entries, kind, f"{shown(name)} has no {kind} of its name: add one, or pass a list"
+    )
 
 
 def may_be_masks(paths: Collection[str]) -> list[str]:

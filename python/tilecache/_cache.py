@@ -16,6 +16,7 @@ from ._image import PathLike
 from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, check, get, lib
 from ._progress import Progress
 from ._slide import Slide
+from ._url import shown
 from ._volume import Volume
 from ._warn import first_few, warn
 
@@ -247,7 +248,7 @@ def in_process(memory: int | str = "64MiB", *, threads: int | None = None) -> Ca
     size = _native.parse_size(memory)
     if size == 0 or (threads is not None and index(threads, "number of threads") < 1):
         raise InvalidArgumentError(
-            f"memory and threads must be positive, not {memory!r} and {threads!r}"
+            f"memory and threads must be positive, not {shown(memory)} and {shown(threads)}"
         )
     cache = Cache(None)
     cache._handle = get(CacheHandle, lib.tilecache_cache_start, size, threads or 0)

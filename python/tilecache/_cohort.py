@@ -13,12 +13,11 @@ from ._annotations import Classes
 from ._arguments import is_missing
 from ._cache import Cache, default_cache
 from ._errors import (
-    DaemonError,
+    OUTAGES,
     InvalidArgumentError,
     NotFoundError,
     TileCacheError,
     UnsupportedFormatError,
-    WaitTimeoutError,
 )
 from ._find import absolute, expand, is_listing, is_path, is_url
 from ._image import PathLike
@@ -27,15 +26,14 @@ from ._pool import thread_pool
 from ._progress import Progress
 from ._slide import Slide
 from ._tissue import Tissue
+from ._url import shown, with_public_keys
 from ._warn import first_few, warn
 
 Source = Slide | PathLike
 Sources = Source | Iterable[Source]
 T = TypeVar("T")
 
-# These are the fault of no file.
-NO_ANSWER = (DaemonError, WaitTimeoutError)
-_FATAL = (*NO_ANSWER, InvalidArgumentError)
+_FATAL = (*OUTAGES, InvalidArgumentError)
 _MOST_THREADS = 16
 _MOST_ENLARGED = 4
 
@@ -87,7 +85,7 @@ class Cohort:
         self._sources = expand(given)
         self._damage: list[str] = []
         self._coarse: list[str] = []
-        self.skipped: dict[str, str] = {}
+        self._skipped: dict[str, str] = {}
         self.slides: dict[int, Slide] = {}
         opened = self._open(cache)
         if default_mpp is not None:
@@ -97,6 +95,11 @@ class Cohort:
         named = set(given)
         self._found = [at for at, each in enumerate(self._sources) if each not in named]
         self._refuse_masks()
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """Why each slide is left out, by its path."""
+        return with_public_keys(self._skipped)
 
     def _refuse_masks(self) -> None:
         """Catches the masks in a folder that `find_slides` cannot tell by their names alone."""
@@ -119,7 +122,7 @@ class Cohort:
             if not _is_source(source):
                 raise InvalidArgumentError(
                     "slides must be a folder, a glob, paths or slides from tilecache.open, "
-                    f"not {source!r:.80}"
+                    f"not {shown(source)}"
                 )
         distinct = dict.fromkeys(self._sources)
         opened: dict[Source, Slide] = {each: each for each in distinct if isinstance(each, Slide)}
@@ -128,7 +131,7 @@ class Cohort:
             for path, result in zip(paths, results, strict=True):
                 if isinstance(result, Slide):
                     opened[path] = result
-                elif isinstance(result, DaemonError):
+                elif isinstance(result, OUTAGES):
                     raise result
                 else:
                     self._skip(absolute(path), result)
@@ -139,7 +142,7 @@ class Cohort:
             raise error
         if not self._skip_bad:
             raise type(error)(f"{error}. To leave such slides out, pass skip_bad=True") from None
-        self.skipped[path] = str(error)
+        self._skipped[path] = str(error)
 
     def each(
         self, work: Callable[[int], T], fatal: tuple[type[Exception], ...] = _FATAL
@@ -202,7 +205,7 @@ class Cohort:
 
     def _leave_out(self, at: int, reason: str) -> None:
         path = self.slides.pop(at).path
-        self.skipped[path] = f"{path!r}: {reason}"
+        self._skipped[path] = f"{path!r}: {reason}"
 
     def files(self, given: Any, kind: str, endings: tuple[str, ...]) -> dict[int, Any]:
         """As `values`, and also from a folder or a glob, or from one file or array."""
@@ -239,7 +242,7 @@ class Cohort:
 
     def suit(self, placing: Placing) -> None:
         """Leaves out the slides that lack the resolution, or that no batch could hold."""
-        self.each(lambda at: placing.check(self.slides[at]), fatal=())
+        self.each(lambda at: placing.check(self.slides[at]), fatal=OUTAGES)
         self.keep_usual_kind()
         self._coarse = [
             f"{slide.path!r} has {slide.mpp:.4g} mpp"
@@ -258,7 +261,7 @@ class Cohort:
         for at, (channels, dtype) in kinds.items():
             if (channels, dtype) != usual:
                 path = self.slides.pop(at).path
-                self.skipped[path] = (
+                self._skipped[path] = (
                     f"{path!r} has {channels} channels of {dtype}, and the other slides have "
                     f"{usual[0]} of {usual[1]}"
                 )
@@ -289,11 +292,11 @@ class Cohort:
         leaves_out = self._skip_bad and len(empty) < len(self.slides)
         for at in empty:
             slide = self.slides.pop(at) if leaves_out else self.slides[at]
-            self.skipped[slide.path] = f"{slide.path!r}: {why(slide)}"
+            self._skipped[slide.path] = f"{slide.path!r}: {why(slide)}"
 
     def report(self) -> None:
         """Gives one warning for all that was left out."""
-        reasons = list(self.skipped.values())
+        reasons = list(self._skipped.values())
         if reasons and not self.slides:
             raise InvalidArgumentError(f"none of the slides can be used: {first_few(reasons)}")
         parts = []

@@ -9,16 +9,15 @@ from . import _interrupt, _native
 from ._annotations import Classes, open_annotations
 from ._arguments import Array
 from ._errors import (
-    DamagedFileError,
     InvalidArgumentError,
-    NotFoundError,
     TileCacheError,
     UnsupportedFormatError,
+    unreadable,
 )
 from ._find import absolute, encode_path, is_path, name_of, open_file
 from ._native import ImageHandle, get, lib
 from ._slide import Slide
-from ._url import without_secrets
+from ._url import shown, without_secrets
 
 _PLAIN_ANNOTATIONS = (".geojson", ".json", ".xml", ".annotations", ".ndpa")
 _ANNOTATIONS = (*_PLAIN_ANNOTATIONS, *(f"{ending}.gz" for ending in _PLAIN_ANNOTATIONS))
@@ -39,10 +38,8 @@ def _load_npy(path: str) -> Any:
             return np.load(file)
     except TileCacheError:
         raise
-    except FileNotFoundError:
-        raise NotFoundError(f"{path!r}: no such file") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise DamagedFileError(f"{path!r} cannot be read as a mask: {error}") from None
+        raise unreadable(path, "a mask", error) from None
 
 
 def _pixels(source: Any, slide: Slide, kind: str) -> Array:
@@ -51,7 +48,7 @@ def _pixels(source: Any, slide: Slide, kind: str) -> Array:
     if pixels.dtype.kind not in "biuf":
         raise InvalidArgumentError(
             f"{slide.path!r}: its {kind} must be a file, an array of numbers or None, "
-            f"not {source!r:.80}"
+            f"not {shown(source)}"
         )
     has_channels_first = pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]
     if pixels.ndim not in (2, 3) or not pixels.size or has_channels_first:

@@ -14,6 +14,7 @@ from ._native import Bytes, get, lib
 from ._request import Images, Request
 from ._slide import Slide
 from ._tissue import Tissue
+from ._url import shown
 from ._warn import warn
 
 # A mask in a file is shrunk until a patch is about this many of its pixels wide.
@@ -56,7 +57,7 @@ def check_tissue(source: Any) -> None:
     if (is_word and source != OTSU) or isinstance(source, bool):
         raise InvalidArgumentError(
             "tissue must be 'otsu', a function of the slide, masks or None for the whole slide, "
-            f"not {source!r}"
+            f"not {shown(source)}"
         )
 
 
@@ -163,14 +164,14 @@ def placings(
     except (TypeError, ValueError):
         mpps = np.empty(0)
     if mpps.ndim != 1 or not mpps.size:
-        raise InvalidArgumentError(f"mpp must be a number such as 0.5, or a list, not {mpp!r:.80}")
+        raise InvalidArgumentError(f"mpp must be a number such as 0.5, or a list, not {shown(mpp)}")
     check_mpp(mpps)
     return [first._replace(mpp=each) for each in mpps.tolist()]
 
 
 def _prepared(slide: Slide, source: Any, found: list[Placing]) -> tuple[Placing, Tissue | None]:
     if not isinstance(slide, Slide):
-        raise InvalidArgumentError(f"pass a slide from tilecache.open, not {slide!r:.80}")
+        raise InvalidArgumentError(f"pass a slide from tilecache.open, not {shown(slide)}")
     if len(found) > 1:
         raise InvalidArgumentError("give one mpp at a time")
     check_tissue(source)

@@ -12,6 +12,7 @@ from ._arguments import Array, integers, sides
 from ._errors import InvalidArgumentError, TileCacheError, error_for
 from ._image import Image
 from ._native import BatchesHandle, BlocksHandle, check, get, lib
+from ._url import shown
 
 if TYPE_CHECKING:
     from ._cache import Cache
@@ -38,7 +39,7 @@ class Images:
 
 def check_on_error(on_error: OnError) -> None:
     if on_error not in ("raise", "fill"):
-        raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {on_error!r}")
+        raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {shown(on_error)}")
 
 
 def per_patch(values: Array, count: int, name: str) -> Array:
@@ -96,7 +97,7 @@ class Request:
         if mpp is not None:
             self.patches["mpp"] = per_patch(np.asarray(mpp, np.float64), count, "mpp")
             if not (self.patches["mpp"] > 0).all():
-                raise InvalidArgumentError(f"mpp must be positive, not {mpp!r:.80}")
+                raise InvalidArgumentError(f"mpp must be positive, not {shown(mpp)}")
             if self.patches["level"].any():
                 raise InvalidArgumentError("give a level or an mpp, not both")
 
@@ -113,7 +114,7 @@ class Request:
         if fill is not None:
             if np.asarray(fill).dtype.kind not in "biuf":
                 raise InvalidArgumentError(
-                    f"fill must be a number, or one per channel: {fill!r:.80}"
+                    f"fill must be a number, or one per channel: {shown(fill)}"
                 )
             values = np.asarray(fill, np.float64).ravel().tolist()
             self._options.fill = (ctypes.c_double * len(values))(*values)

@@ -7,6 +7,7 @@ from . import _native
 from ._errors import InvalidArgumentError
 from ._image import Image
 from ._native import Bytes, get, lib
+from ._url import shown
 from ._warn import warn
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ _RESAMPLES = get_args(Resample)
 def named(mpp_tolerance: float, resample: Resample) -> dict[str, str]:
     """Those that are not the default, as the library takes them."""
     if resample not in _RESAMPLES:
-        raise InvalidArgumentError(f"resample must be 'bilinear' or 'fast', not {resample!r}")
+        raise InvalidArgumentError(f"resample must be 'bilinear' or 'fast', not {shown(resample)}")
     try:
         is_share = 0 <= mpp_tolerance < 1
     except (TypeError, ValueError):
@@ -28,7 +29,7 @@ def named(mpp_tolerance: float, resample: Resample) -> dict[str, str]:
     if not is_share:
         raise InvalidArgumentError(
             "mpp_tolerance is a share from 0 to below 1, such as 0.05 for 5%, "
-            f"not {mpp_tolerance!r}"
+            f"not {shown(mpp_tolerance)}"
         )
     found = {"mpp_tolerance": repr(float(mpp_tolerance))} if mpp_tolerance else {}
     return found if resample == "bilinear" else {**found, "resample": resample}

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from . import _native, _notebook, _tissue
 from ._arguments import Array, index, region, sides, vector
 from ._batches import read_batch
-from ._errors import DaemonError, InvalidArgumentError, WaitTimeoutError
+from ._errors import OUTAGES, InvalidArgumentError
 from ._image import Image
 from ._native import Bytes, ImageHandle, ViewHandle, check, get, lib, pointer_to
 from ._scale import Resample
@@ -50,7 +50,7 @@ class Slide(Image):
         if not get(ctypes.c_bool, lib.tilecache_image_is_bound, self._handle):
             try:
                 check(lib.tilecache_image_bind(self.cache._handle, self._handle))
-            except (DaemonError, WaitTimeoutError):
+            except OUTAGES:
                 return False
         return True
 
@@ -167,7 +167,7 @@ class Slide(Image):
     def tile(self, level: int, column: int, row: int, *, plane: int = 0) -> Array:
         """A read-only array on the arena, pinned while it lives. `level_tile_sizes` has the grid.
 
-        In a forked child, an inherited array is safe only while the parent keeps its own.
+        Its pixels never change. A forked child has a copy of them.
         """
         where = (
             index(level, "level"),

@@ -14,6 +14,7 @@ from ._arguments import Array, sides
 from ._errors import InvalidArgumentError
 from ._image import Image
 from ._native import Bytes, get, lib
+from ._url import shown
 
 THUMBNAIL = 1024
 DAMAGED = "a part that cannot be read counts as glass"
@@ -79,7 +80,7 @@ def options(
         if value is None:
             continue
         if not (isinstance(value, numbers.Real) and 0 <= float(value) <= most):
-            raise InvalidArgumentError(f"{name} must be {meaning} or None, not {value!r:.80}")
+            raise InvalidArgumentError(f"{name} must be {meaning} or None, not {shown(value)}")
         found[name] = str(int(value) if name == "threshold" else float(value))
     return found
 

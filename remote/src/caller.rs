@@ -10,7 +10,7 @@ use tilecache_protocol::environment::Environment;
 use tilecache_protocol::fork::PerProcess;
 use tilecache_protocol::settings::timeout_from_env;
 use tilecache_protocol::url::Url;
-use tilecache_protocol::{Error, Result, hash};
+use tilecache_protocol::{Error, Location, Result, hash};
 
 use crate::disk::Kept;
 use crate::lock;
@@ -55,7 +55,7 @@ impl Caller {
     }
 
     /// This process itself, asking about a path or URL.
-    pub fn own(place: &Path) -> Result<Self> {
+    pub fn own(place: &Location) -> Result<Self> {
         let network = OWN.get().get_or_init(|| Network::new(&Environment::default())).clone()?;
         Ok(Self::new(network, Environment::for_file(place, timeout_from_env()?)))
     }

@@ -27,7 +27,7 @@ mod transport;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use caller::{Caller, Listed};
-pub use disk::Kept;
+pub use disk::{Disk, Kept};
 pub use download::{Download, merge};
 pub use network::Network;
 pub use object::{Object, Piece};

@@ -153,15 +153,14 @@ impl Network {
         self.disks.describe(stats);
     }
 
-    /// Says that a disk cache was turned off, to the first who asks.
-    #[inline]
-    pub fn take_warning(&self) -> Option<String> {
-        self.disks.take_warning()
+    /// Whether any request is being retried, or waits out a pause that its server has ordered.
+    pub fn is_retrying(&self) -> bool {
+        self.stores.retrier.is_waiting()
     }
 }
 
 fn stopping() -> Error {
-    Error::new(ErrorKind::Io, "the daemon is stopping")
+    Error::new(ErrorKind::Unavailable, "the daemon is stopping")
 }
 
 impl Drop for Network {

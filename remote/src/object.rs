@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use object_store::ObjectMeta;
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::url::Url;
-use tilecache_protocol::{Error, ErrorKind, Result, hash};
+use tilecache_protocol::{Error, ErrorKind, Result, hash, random};
 
 use crate::disk::{Disk, Kept};
 use crate::failure::{Cause, Failure, Outcome};
@@ -65,6 +66,13 @@ impl Version {
         };
         Self { size: found.size, mark }
     }
+}
+
+/// Whether the next version is sure to differ in what the server says of it. A date has whole
+/// seconds, so an object that was just written can change again under the same one.
+fn is_versioned(found: &ObjectMeta) -> bool {
+    let age = SystemTime::from(found.last_modified).elapsed().unwrap_or_default();
+    found.e_tag.is_some() || (found.last_modified.timestamp() != 0 && age > Duration::from_secs(2))
 }
 
 /// An opened object. It holds no connection.
@@ -124,11 +132,13 @@ impl Object {
         let version = Version::of(&found);
         let about =
             (&store.address, url.key, without_signature(query), version.size, &version.mark);
-        let kept = disk
-            .filter(|_| !version.mark.is_empty())
-            .map(|disk| Kept::new(disk, &about, &head, version.size));
+        let is_versioned = is_versioned(&found);
+        let kept =
+            disk.filter(|_| is_versioned).map(|disk| Kept::new(disk, &about, &head, version.size));
+        // Without a version, no earlier opening's bytes or tiles are known to be this one's.
+        let nonce = (!is_versioned).then(random);
         let object = Arc::new(Self {
-            digest: hash((&about, &environment, crc32fast::hash(&head))),
+            digest: hash((&about, &environment, crc32fast::hash(&head), nonce)),
             modified: found.last_modified.timestamp_nanos_opt().unwrap_or(0),
             network,
             store,
@@ -172,6 +182,11 @@ impl Object {
         self.digest
     }
 
+    /// Its place in the disk cache.
+    pub fn kept(&self) -> Option<&Kept> {
+        self.kept.as_ref()
+    }
+
     /// Whether a reply was of another version.
     pub fn has_changed(&self) -> bool {
         self.has_changed.load(Relaxed)
@@ -190,9 +205,13 @@ impl Object {
                 self.has_changed.store(true, Relaxed);
                 Err(Error::new(ErrorKind::Changed, "the object changed after it was opened"))
             }
-            Err(failure) => {
+            Err(mut failure) => {
                 self.is_lost
-                    .fetch_or(matches!(failure.cause, Cause::Refused | Cause::Missing), Relaxed);
+                    .fetch_or(failure.is_denial() || failure.cause == Cause::Missing, Relaxed);
+                // The job could open the object, so its credentials or its link have expired.
+                if failure.cause == Cause::Forbidden {
+                    failure.cause = Cause::Unauthenticated;
+                }
                 Err(failure.into())
             }
         }

@@ -14,14 +14,15 @@ use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::hash;
-use tilecache_protocol::url::{Service, Url};
+use tilecache_protocol::url::Url;
 use tokio::sync::Semaphore;
 
 use crate::counters::Counters;
 use crate::failure::{Cause, Failure, Outcome};
 use crate::lock;
-use crate::services::{self, Bucket};
-use crate::transport::{Pool, Settings, Transport};
+use crate::services::web::{self, Hub};
+use crate::services::{self, Bucket, Provider};
+use crate::transport::{Pool, Retrier, Settings, Transport};
 
 /// What may be on its way from one host: so many requests, and so many bytes.
 const MOST_REQUESTS: u64 = 512;
@@ -31,8 +32,10 @@ const MOST_LISTED: usize = 2_000_000;
 const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 pub struct Store {
-    service: Service,
     bucket: Option<Bucket>,
+    hub: Option<Hub>,
+    /// What to do when access is denied.
+    advice: &'static str,
     /// The one that a server has named.
     region: Option<String>,
     transport: Transport,
@@ -42,7 +45,7 @@ pub struct Store {
     room: Arc<Semaphore>,
     /// What a request takes of that, however small it is.
     least_room: u64,
-    /// A request has failed, perhaps for settings that the user has mended since.
+    /// Access was denied, perhaps for credentials that the user has mended since.
     is_doubted: AtomicBool,
 }
 
@@ -54,7 +57,10 @@ pub struct Location {
 
 fn key_of(url: Url) -> Outcome<Key> {
     Key::parse(url.key).map_err(|_| {
-        Failure::new(Cause::Other, "a key must not have `//`, `.` or `..`, or a control character")
+        Failure::new(
+            Cause::BadObject,
+            "a key must not have `//`, `.` or `..`, or a control character",
+        )
     })
 }
 
@@ -64,18 +70,16 @@ impl Store {
             return Ok(Location { client: client.clone(), key: key_of(url)? });
         }
         let mark = if query.is_empty() { "" } else { "?" };
-        let client =
-            services::web_object(format!("{}{mark}{query}", url.name), self.transport.clone())?;
+        let url = format!("{}{mark}{query}", url.name);
+        let client = web::object(&url, self.hub.clone(), self.transport.clone())?;
         Ok(Location { client, key: Key::default() })
     }
 
     fn advise(&self, error: object_store::Error) -> Failure {
         let mut failure = Failure::from(error);
-        if matches!(failure.cause, Cause::Refused | Cause::Unreachable) {
+        if failure.is_denial() {
             self.is_doubted.store(true, Relaxed);
-        }
-        if failure.cause == Cause::Refused {
-            failure.message += &format!(": {}", services::advice(self.service));
+            failure.message += &format!(": {}", self.advice);
         }
         failure
     }
@@ -100,7 +104,7 @@ impl Store {
     ) -> Outcome<(Vec<ObjectMeta>, Vec<Key>)> {
         let Some(Bucket { lister, .. }) = &self.bucket else {
             return Err(Failure::new(
-                Cause::Other,
+                Cause::BadObject,
                 "a web server cannot be listed: name each file",
             ));
         };
@@ -134,16 +138,17 @@ impl Store {
         let message = format!(
             "it has more than {MOST_LISTED} objects, which is the limit: name a longer prefix"
         );
-        Err(cannot_list(Failure::new(Cause::Other, message)))
+        Err(cannot_list(Failure::new(Cause::BadObject, message)))
     }
 }
 
 pub struct Stores {
-    /// By a hash of the origin and the job's variables.
+    /// By a hash of the origin and the job's settings.
     stores: Mutex<LruCache<u64, Arc<Store>>>,
     pools: Mutex<LruCache<Settings, Arc<Pool>>>,
     /// By address, since all jobs share what a host may have on its way.
     rooms: Mutex<HashMap<String, Weak<Semaphore>>>,
+    pub retrier: Arc<Retrier>,
     counters: Arc<Counters>,
 }
 
@@ -159,6 +164,7 @@ impl Stores {
             stores: Mutex::new(LruCache::new(KEPT)),
             pools: Mutex::new(LruCache::new(KEPT)),
             rooms: Mutex::default(),
+            retrier: Arc::new(Retrier::new(counters.clone())),
             counters,
         }
     }
@@ -184,7 +190,8 @@ impl Stores {
         environment: &Environment,
         region: Option<&str>,
     ) -> Outcome<Arc<Store>> {
-        let key = hash((url.origin, &environment.variables, environment.timeout));
+        let provider = Provider::load(url.service, environment).await?;
+        let key = hash((url.origin, &environment.variables, environment.timeout, &provider));
         let kept = || {
             let found = lock(&self.stores).get(&key).cloned();
             let is_there =
@@ -194,19 +201,20 @@ impl Stores {
         if let Some(store) = kept() {
             return Ok(store);
         }
-        let settings = Settings::new(environment, url.service == Service::Web);
+        let settings = Settings::new(environment);
         let new_pool = || Pool::new(&settings, most_requests() as usize).map(Arc::new);
         let pool = lock(&self.pools).try_get_or_insert(settings.clone(), new_pool)?.clone();
-        let transport = Transport::new(pool, self.counters.clone());
-        let bucket = services::bucket(url, environment, region, transport.clone()).await?;
+        let transport = Transport::new(pool, self.retrier.clone(), self.counters.clone());
+        let bucket = provider.bucket(url.host, environment, region, transport.clone()).await?;
         // The first slides of a cohort come together, and should share their credentials.
         if let Some(store) = kept() {
             return Ok(store);
         }
         let address = format!("{} {}", url.origin, bucket.as_ref().map_or("", |own| &own.endpoint));
         let store = Arc::new(Store {
-            service: url.service,
             bucket,
+            hub: Hub::of(environment)?,
+            advice: services::advice(url.service, environment),
             region: region.map(String::from),
             transport,
             room: self.room(&address),

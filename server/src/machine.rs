@@ -93,6 +93,11 @@ pub fn is_asleep(thread: Pid) -> bool {
     status.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with(['S', 'D']))
 }
 
+/// Whether a process still has its address space. One that exits loses that before its sockets close.
+pub fn has_memory(pid: i32) -> bool {
+    read_to_string(format!("/proc/{pid}/statm")).is_ok_and(|sizes| !sizes.starts_with("0 "))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

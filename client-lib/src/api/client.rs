@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use tilecache_protocol::message::{Answer, Call, Opened, Query, Question, Reply};
-use tilecache_protocol::url::{is_url, resolve};
-use tilecache_protocol::{AssociatedImage, Error, ErrorKind, Metadata, Result, Selection, Stats};
+use tilecache_protocol::{
+    AssociatedImage, Error, ErrorKind, Location, Metadata, Result, Selection, Stats,
+};
 
 use crate::geometry::image::Image;
 use crate::link::daemon::{Daemon, unexpected_reply};
@@ -86,21 +87,27 @@ impl Client {
         self.open_selection(&for_the_daemon(path.as_ref())?, options.selection()?)
     }
 
-    pub(crate) fn open_selection(&self, path: &Path, selection: Selection) -> Result<Image> {
-        Image::new(path.into(), selection, opened(self.ask(self.query(path, selection)))?)
+    pub(crate) fn open_selection(&self, path: &Location, selection: Selection) -> Result<Image> {
+        Image::new(path.clone(), selection, opened(self.ask(self.query(path, selection)))?)
     }
 
     /// Gives the handles that another release saved the levels and tiles of this one. Every read
     /// does so first. A file that cannot be opened keeps its saved geometry, and fails when read.
+    /// An outage is an error, and leaves its handles unbound.
     pub fn bind<'a>(&self, images: impl IntoIterator<Item = &'a Image>) -> Result<()> {
         let mut unbound: Vec<_> = images.into_iter().filter(|image| !image.is_bound()).collect();
         if unbound.is_empty() {
             return Ok(());
         }
         let mut seen = HashSet::new();
-        unbound.retain(|image| seen.insert(std::ptr::from_ref(image.path())));
+        unbound.retain(|image| seen.insert(std::ptr::from_ref(image.location())));
         let query = |at: usize| self.daemon.query_about(unbound[at], Question::Open);
-        self.ask_each(unbound.len(), query, |at, found| unbound[at].bind(found.ok()))
+        let mut outage = Ok(());
+        self.ask_each(unbound.len(), query, |at, found| match found {
+            Err(error) if error.kind() == ErrorKind::Unavailable => outage = Err(error),
+            found => unbound[at].bind(found.ok()),
+        })?;
+        outage
     }
 
     /// Asks to open `count` files, many at a time, and passes on each answer with its index. Fails
@@ -160,12 +167,12 @@ impl Client {
         self.ask_each(asked.len(), query, |at, found| {
             let (index, path) = &asked[at];
             images[*index] =
-                Some(found.and_then(|found| Image::new(path.into(), selection, found)));
+                Some(found.and_then(|found| Image::new(path.clone(), selection, found)));
         })?;
         Ok(images.into_iter().flatten().collect())
     }
 
-    fn query(&self, path: &Path, selection: Selection) -> Query {
+    fn query(&self, path: &Location, selection: Selection) -> Query {
         Query::open(path, selection, &self.daemon.search, self.daemon.options.timeout)
     }
 
@@ -227,18 +234,18 @@ impl Client {
 }
 
 /// Spells a path so that it names the same file in another process.
-fn for_the_daemon(given: &Path) -> Result<PathBuf> {
+fn for_the_daemon(given: &Path) -> Result<Location> {
     let invalid = |error| Error::invalid(format!("cannot open the path {given:?}: {error}"));
-    let resolved = resolve(given)?;
-    if is_url(&resolved) {
-        if resolved.as_os_str().len() > MAX_URL_BYTES {
+    let location = Location::parse(given)?;
+    if location.is_url() {
+        if location.expose().as_os_str().len() > MAX_URL_BYTES {
             return Err(Error::invalid(format!(
                 "the URL is too long: the limit is {MAX_URL_BYTES} bytes"
             )));
         }
-        return Ok(resolved);
+        return Ok(location);
     }
-    let mut path = std::path::absolute(resolved).map_err(invalid)?;
+    let mut path = std::path::absolute(location.name()).map_err(invalid)?;
     for own in ["/proc/self", "/proc/thread-self", "/dev/fd"] {
         if let Ok(rest) = path.strip_prefix(own) {
             path = std::fs::canonicalize(own).map_err(invalid)?.join(rest);
@@ -248,5 +255,5 @@ fn for_the_daemon(given: &Path) -> Result<PathBuf> {
         let message = format!("the path is too long: Linux allows {MAX_PATH_BYTES} bytes");
         return Err(Error::invalid(message));
     }
-    Ok(path)
+    Ok(Location::new(path))
 }

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, PoisonError};
 
-use tilecache_protocol::arena::ArenaReader;
+use tilecache_protocol::arena::PinnedPixels;
 use tilecache_protocol::mailbox::Purpose;
 use tilecache_protocol::{ImageKind, Result};
 
@@ -19,14 +19,14 @@ use crate::pixels::stitch::{Destination, Stitcher};
 
 struct Pin {
     channel: Arc<Channel>,
-    arena: Arc<ArenaReader>,
     slot: u32,
 }
 
 impl Pin {
-    fn new(connection: &Connection, slot: u32) -> Self {
-        connection.arena.count_view(1);
-        Self { channel: connection.wire.channel.clone(), arena: connection.arena.clone(), slot }
+    /// `None` if the daemon has ended the connection since it pinned the slot.
+    fn claim(connection: &Connection, slot: u32) -> Option<Self> {
+        let channel = &connection.wire.channel;
+        channel.mailbox.begin_view().then(|| Self { channel: channel.clone(), slot })
     }
 }
 
@@ -38,21 +38,25 @@ impl Drop for Pin {
             let mut cursor = self.channel.unpins.lock().unwrap_or_else(PoisonError::into_inner);
             ring.push(&mut cursor, [self.slot.into()]);
             let _ = ring.publish(*cursor);
-            self.arena.count_view(-1);
+            self.channel.mailbox.end_view();
         }
     }
 }
 
 enum Storage {
-    Pinned(Pin, usize),
+    /// The pixels come first, so that they are dropped before their pin.
+    Pinned {
+        pixels: PinnedPixels,
+        _pin: Pin,
+    },
     Copied(Vec<u8>),
 }
 
 /// A whole tile, cut at the level's edge: (height, width, channels).
 ///
 /// Its slot is pinned while it lives. It is a copy instead once half the arena is pinned, and for
-/// tiles with missing or transparent parts. A view that a child inherits through a fork is not
-/// protected: its pixels change once the parent drops its own.
+/// tiles with missing or transparent parts. Its pixels never change: not after a disconnect, and
+/// not in a forked child, which gets a copy.
 pub struct View {
     storage: Storage,
     size: [u32; 2],
@@ -66,17 +70,13 @@ impl View {
 
     /// Whether the pixels are the arena's, not a copy.
     pub fn is_pinned(&self) -> bool {
-        matches!(self.storage, Storage::Pinned(..))
+        matches!(self.storage, Storage::Pinned { .. })
     }
 
     /// The pixels.
     pub fn bytes(&self) -> &[u8] {
         match &self.storage {
-            // SAFETY: the pin keeps the mapping alive, the tile fits its slot, and the daemon does
-            // not write a pinned slot while the pin's connection is open.
-            Storage::Pinned(pin, len) => unsafe {
-                std::slice::from_raw_parts(pin.arena.address(pin.slot), *len)
-            },
+            Storage::Pinned { pixels, .. } => pixels.bytes(),
             Storage::Copied(bytes) => bytes,
         }
     }
@@ -94,14 +94,17 @@ impl Sink for Viewer {
 
     fn take(&mut self, connection: &mut Connection, found: &Found) -> bool {
         let &Found { cutout, piece, slot, pinned, .. } = found;
-        let pin = pinned.then(|| Pin::new(connection, slot));
+        let pin = pinned.then(|| Pin::claim(connection, slot)).flatten();
         let held = connection.arena.contents(slot);
         if held.is_some_and(|held| held.missing == 0 && !held.translucent)
             && !cutout.image.info().opacity
             && let Some(pin) = pin
         {
             connection.wire.mailbox().touch(slot, piece.rect.area() as u32);
-            self.storage = Storage::Pinned(pin, cutout.bytes());
+            // SAFETY: the daemon keeps a claimed pin until it is dropped or this process ends.
+            let pixels =
+                unsafe { PinnedPixels::new(connection.arena.clone(), slot, cutout.bytes()) };
+            self.storage = Storage::Pinned { pixels, _pin: pin };
             return true;
         }
         let mut out = vec![0; cutout.bytes()];

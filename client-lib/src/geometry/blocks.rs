@@ -90,7 +90,7 @@ impl Blocks {
         let cutout = &plan.cutout;
         let level = cutout.level();
         let position = std::array::from_fn(|axis| block_of(cutout, axis).0);
-        let image = hash((cutout.image.path().as_os_str(), cutout.image.numbers().own));
+        let image = hash((cutout.image.location(), cutout.image.numbers().own));
         let key = Key { image, level: cutout.level_key(), plane: cutout.plane, position };
         let number = *self.numbers.entry(key).or_insert_with(|| {
             let bounds = [(u32::MAX, 0); 3];

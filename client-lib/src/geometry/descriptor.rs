@@ -1,10 +1,9 @@
 //! What a handle is made of.
 
-use std::ffi::OsString;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tilecache_protocol::{Details, Fingerprint, Halving, ImageInfo, Level, Selection};
+use tilecache_protocol::{Details, Fingerprint, Halving, ImageInfo, Level, Location, Selection};
 
 use super::placement::Placement;
 use crate::labels::Labels;
@@ -13,7 +12,7 @@ use crate::labels::Labels;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Descriptor {
     /// An absolute path or a URL. For a drawn mask, the name that errors use.
-    pub location: OsString,
+    pub location: Location,
     pub selection: Selection,
     pub fingerprint: Fingerprint,
     /// The file's, or the caller's override.

@@ -3,7 +3,9 @@
 use std::io::{BufRead, Seek};
 use std::path::Path;
 
-use tilecache_protocol::{Colouring, Error, ImageInfo, ImageKind, Level, Result, SampleType};
+use tilecache_protocol::{
+    Colouring, Error, ImageInfo, ImageKind, Level, Location, Result, SampleType,
+};
 
 use super::cutout::{Resize, Sampling};
 use super::image::Image;
@@ -38,11 +40,11 @@ impl Image {
     /// A label mask of this slide that is drawn from polygons. Later ones cover earlier ones. Its
     /// samples are `u8` if all labels fit, and else `i32`. Errors call it by its `name`.
     pub fn mask_from_rings(&self, name: impl AsRef<Path>, rings: Vec<Ring>) -> Result<Self> {
-        self.mask_from_shapes(name.as_ref(), Shapes::in_order(rings))
+        self.mask_from_shapes(&Location::new(name), Shapes::in_order(rings))
     }
 
-    pub(crate) fn mask_from_shapes(&self, name: &Path, shapes: Result<Shapes>) -> Result<Self> {
-        let shapes = shapes.map_err(|error| error.at(name.display()))?;
+    pub(crate) fn mask_from_shapes(&self, name: &Location, shapes: Result<Shapes>) -> Result<Self> {
+        let shapes = shapes.map_err(|error| error.at(name))?;
         let levels = self.levels().iter().map(|own| level(own.size, own.downsample));
         let info = info("annotations", shapes.sample_type(), 1, levels.collect());
         Self::drawn(name, info, Labels::Shapes(shapes))?.as_mask_of(self)
@@ -58,14 +60,14 @@ impl Image {
         channels: u32,
         sample_type: SampleType,
     ) -> Result<Self> {
-        let name = name.as_ref();
+        let name = &Location::new(name);
         let [width, height] = size;
         let pixel_bytes = channels as usize * sample_type.bytes();
         let bytes = u128::from(width) * u128::from(height) * pixel_bytes as u128;
         if bytes == 0 || bytes != pixels.len() as u128 {
             let found = pixels.len();
             let message = format!("{found} bytes are no {width} x {height} x {channels} samples");
-            return Err(Error::invalid(message).at(name.display()));
+            return Err(Error::invalid(message).at(name));
         }
         let mut runs = Runs::new(pixel_bytes);
         pixels.chunks_exact(width as usize * pixel_bytes).for_each(|row| runs.push_row(row));
@@ -75,14 +77,14 @@ impl Image {
     /// Like [`Self::mask_from_pixels`], from a PNG file. A palette gives its indexes, and opacity
     /// is dropped.
     pub fn mask_from_png(&self, name: impl AsRef<Path>, file: impl BufRead + Seek) -> Result<Self> {
-        let name = name.as_ref();
+        let name = &Location::new(name);
         let Png { size, channels, sample_type, runs } =
-            read_png(file).map_err(|error| error.at(name.display()))?;
+            read_png(file).map_err(|error| error.at(name))?;
         Self::of_runs(name, runs, size, channels, sample_type)?.as_mask_of(self)
     }
 
     fn of_runs(
-        name: &Path,
+        name: &Location,
         runs: Runs,
         [width, height]: [u32; 2],
         channels: u32,
@@ -111,7 +113,7 @@ impl Image {
             return Ok(None);
         };
         let size = sides(&self.info().levels[0]);
-        self.with_pixels_of(&Self::of_runs(self.path(), runs, size, channels, sample_type)?)
+        self.with_pixels_of(&Self::of_runs(self.location(), runs, size, channels, sample_type)?)
             .map(Some)
     }
 

@@ -1,6 +1,5 @@
 //! A handle to a slide or a volume.
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -8,10 +7,9 @@ use std::time::Duration;
 
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{Opened, Query, Question};
-use tilecache_protocol::url::is_url;
 use tilecache_protocol::{
     Details, Error, ErrorKind, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers, Level,
-    Result, ScannedArea, Selection, VERSION,
+    Location, Result, ScannedArea, Selection, VERSION,
 };
 
 use super::descriptor::{Contents, Descriptor, Frame, Geometry};
@@ -34,7 +32,7 @@ struct Shared {
 pub struct Image(Arc<Shared>);
 
 impl Image {
-    pub(crate) fn new(location: OsString, selection: Selection, opened: Opened) -> Result<Self> {
+    pub(crate) fn new(location: Location, selection: Selection, opened: Opened) -> Result<Self> {
         let Opened { id, fingerprint, info, details } = opened;
         let descriptor = Descriptor {
             location,
@@ -52,9 +50,9 @@ impl Image {
         })
     }
 
-    pub(super) fn drawn(name: &Path, info: ImageInfo, labels: Labels) -> Result<Self> {
+    pub(super) fn drawn(name: &Location, info: ImageInfo, labels: Labels) -> Result<Self> {
         let descriptor = Descriptor {
-            location: name.into(),
+            location: name.clone(),
             selection: Selection::FIRST,
             fingerprint: Fingerprint { size: 0, modified: 0, header: 0 },
             mpp: None,
@@ -70,7 +68,7 @@ impl Image {
         let frame = descriptor.frame.as_ref();
         if !info.is_consistent() || !frame.is_none_or(|frame| is_consistent(frame)) {
             let error = Error::new(ErrorKind::Unsupported, "its geometry is impossible");
-            return Err(error.at(descriptor.location.display()));
+            return Err(error.at(&descriptor.location));
         }
         let is_bound = *protocol == VERSION || descriptor.labels.is_some();
         let rebound = if is_bound { None.into() } else { OnceLock::new() };
@@ -102,9 +100,15 @@ impl Image {
         Self::of(contents)
     }
 
-    /// The file's absolute path, or its URL. That has its query, which may be a secret.
+    /// The file's absolute path, or its URL without the query.
     pub fn path(&self) -> &Path {
-        Path::new(&self.descriptor().location)
+        self.location().name()
+    }
+
+    /// What was opened. Unlike [`Self::path`], it opens a signed URL again.
+    #[inline]
+    pub fn location(&self) -> &Location {
+        &self.descriptor().location
     }
 
     /// The geometry and the type of the stored pixels.
@@ -181,7 +185,7 @@ impl Image {
             Error::invalid("these bytes are no saved tilecache handle, or one of a later release")
         })?;
         // With the id, this job would read with the keys of the one that saved it.
-        if is_url(Path::new(&contents.descriptor.location)) {
+        if contents.descriptor.location.is_url() {
             contents.id = 0;
         }
         Self::of(contents)
@@ -255,7 +259,7 @@ impl Image {
         question: Question,
     ) -> Query {
         let &Descriptor { selection, fingerprint, .. } = self.descriptor();
-        let query = Query::open(self.path(), selection, search, timeout);
+        let query = Query::open(self.location(), selection, search, timeout);
         Query { expected: Some(fingerprint), question, ..query }
     }
 
@@ -265,11 +269,11 @@ impl Image {
     }
 
     pub(crate) fn invalid(&self, message: impl std::fmt::Display) -> Error {
-        Error::invalid(format!("{}: {message}", self.path().display()))
+        Error::invalid(format!("{}: {message}", self.location()))
     }
 
     pub(crate) fn keeps_changing(&self) -> Error {
-        Error::new(ErrorKind::Changed, "the file keeps changing").at(self.path().display())
+        Error::new(ErrorKind::Changed, "the file keeps changing").at(self.location())
     }
 
     /// Takes a daemon's id for the file as it is now, unless the geometry has changed.
@@ -280,7 +284,7 @@ impl Image {
             found.fingerprint == *fingerprint || spacing(&found.info) == spacing(info);
         if !has_tiles_of(&found.info, info) || !has_same_spacing {
             let message = "its geometry changed after it was opened: open it again";
-            return Err(Error::new(ErrorKind::Changed, message).at(self.path().display()));
+            return Err(Error::new(ErrorKind::Changed, message).at(self.location()));
         }
         self.0.id.store(found.id, Relaxed);
         Ok(())

@@ -19,7 +19,7 @@ impl Image {
         }
         let own = &self.info().levels;
         if self.has_shapes() && !own.iter().map(sides).eq(slide.levels().iter().map(sides)) {
-            let other = slide.path().display();
+            let other = slide.location();
             return Err(self.invalid(format_args!("it was opened for another slide than {other}")));
         }
         let placement = Placement::find(own, slide.levels(), slide.scanned_area());
@@ -41,7 +41,7 @@ impl Image {
         self.invalid(format_args!(
             "the mask is {}, and its slide {} is {}{}: {advice}",
             spell(own),
-            slide.path().display(),
+            slide.location(),
             spell(theirs),
             area.unwrap_or_default()
         ))

@@ -1,6 +1,6 @@
 //! Chooses the stored pixels for a read by mpp.
 
-use tilecache_protocol::{Error, Result, printable};
+use tilecache_protocol::{Error, Result};
 
 use super::cutout::FAR;
 use super::image::{Image, positive_mpp};
@@ -113,7 +113,7 @@ impl Image {
                 "{}: {mpp} mpp is read from level {}, because level {} falls just short of it. \
                  With mpp_tolerance={ADVISED_TOLERANCE} its pixels of {:.4} mpp are taken as they \
                  are, and {saving:.0} times fewer are decoded",
-                printable(&self.path().to_string_lossy()),
+                self.location(),
                 exact.level,
                 near.level,
                 self.mpp().map_or(mpp, |base| base[0] * near.downsample),

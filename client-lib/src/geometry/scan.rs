@@ -4,7 +4,6 @@
 //! Random patches almost never do.
 
 use tilecache_protocol::mailbox::Pattern;
-use tilecache_protocol::url::is_url;
 use tilecache_protocol::{ImageKind, TileKey};
 
 use super::blocks::block_of;
@@ -107,7 +106,7 @@ impl ScanDetector {
         let step = || next.and_then(|next| step_to(next, self.last)).unwrap_or(self.step);
         let row = match pattern {
             Pattern::Random => Row::Alone,
-            _ if !is_url(cutout.image.path()) => Row::Alone,
+            _ if !cutout.image.location().is_url() => Row::Alone,
             Pattern::Blocks => row_of_block(cutout),
             Pattern::Scan if is_gapless(step()) => Row::Onwards,
             Pattern::Scan => Row::Alone,

@@ -185,7 +185,7 @@ fn migrate(old: HandleV2, labels: Option<LabelsV3>, id: u64) -> Option<Contents>
     };
     let (size, modified, header) = old.fingerprint;
     let descriptor = Descriptor {
-        location: old.path,
+        location: tilecache_protocol::Location::new(old.path),
         selection: match old.selection {
             SelectionV2::Image(number) => Selection::Image(number),
             SelectionV2::OpenSlide => Selection::OpenSlide,

@@ -1,6 +1,6 @@
 //! One socket and its mailbox. One thread uses a connection at a time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -66,6 +66,17 @@ pub struct Wire {
     replies: VecDeque<Reply>,
     /// The image ids for which look-ahead was dropped.
     forgotten: Vec<u64>,
+    /// Whether the daemon has said since the last nap that it is waiting for a server.
+    is_retrying: bool,
+}
+
+/// The daemon warns each connection. A process has several, and its forked workers inherit this record.
+fn warn_once(text: String) {
+    static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    // Nobody waits for the lock, since a forked child may inherit it locked.
+    if SHOWN.try_lock().is_ok_and(|mut shown| shown.insert(text.clone())) {
+        let _ = writeln!(io::stderr(), "tilecache: warning: {text}");
+    }
 }
 
 impl Wire {
@@ -82,6 +93,7 @@ impl Wire {
             refusals: Vec::new(),
             replies: VecDeque::new(),
             forgotten: Vec::new(),
+            is_retrying: false,
         })
     }
 
@@ -163,8 +175,13 @@ impl Wire {
         let asleep = self.refusals.is_empty() && ring.may_sleep(self.completions + count as u64);
         let readable = if asleep { deadline.readable(&*self.channel.socket) } else { Ok(false) };
         ring.take_sleeper();
-        if readable? {
-            self.read_socket()?;
+        if readable? { self.read_while_waiting(deadline) } else { Ok(()) }
+    }
+
+    fn read_while_waiting(&mut self, deadline: &mut Deadline) -> LinkResult<()> {
+        self.read_socket()?;
+        if std::mem::take(&mut self.is_retrying) {
+            deadline.note_progress();
         }
         Ok(())
     }
@@ -190,7 +207,8 @@ impl Wire {
                 }
                 Reply::Stale(ticket) => self.refusals.push(TileAnswer::Stale(ticket)),
                 Reply::Forgotten(image) => self.forgotten.push(image),
-                Reply::Warning(text) => _ = writeln!(io::stderr(), "tilecache: warning: {text}"),
+                Reply::Warning(text) => warn_once(text),
+                Reply::Retrying => self.is_retrying = true,
                 Reply::File(..) | Reply::Stats(_) => self.replies.push_back(message),
             }
         }
@@ -237,7 +255,7 @@ impl Wire {
                 return Ok(reply);
             }
             if deadline.readable(&*self.channel.socket)? {
-                self.read_socket()?;
+                self.read_while_waiting(deadline)?;
             }
         }
     }

@@ -1,10 +1,11 @@
 //! Questions about files.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use tilecache_protocol::Result;
 use tilecache_protocol::message::{Answer, Call, MAX_QUESTIONS, Opened, Query, Question, Reply};
+use tilecache_protocol::url::Url;
+use tilecache_protocol::{Error, ErrorKind, Result};
 
 use super::connection::{Connection, Wire};
 use super::daemon::{Daemon, unexpected_reply};
@@ -17,6 +18,9 @@ pub fn opened(answer: Result<Answer>) -> Result<Opened> {
 }
 
 /// Asks `count` questions, many at a time. Answers are taken with their index, in any order.
+///
+/// Once a server is unavailable, its other files get that error unasked: each window of questions
+/// would wait out the same outage.
 pub fn ask_all(
     wire: &mut Wire,
     count: usize,
@@ -24,18 +28,34 @@ pub fn ask_all(
     deadline: &mut Deadline,
     mut take: impl FnMut(usize, Result<Answer>),
 ) -> LinkResult<()> {
+    let origin = |query: &Query| Some(Url::of(Path::new(&query.path))?.origin.to_owned());
+    let mut outages = HashMap::<String, Error>::new();
     let mut asked = 0;
-    for answered in 0..count {
-        while asked < count.min(answered + MAX_QUESTIONS) {
-            wire.call(&Call::File(asked as u32, Box::new(query(asked))), deadline)?;
-            asked += 1;
-        }
-        match wire.reply(deadline)? {
-            Reply::File(ticket, answer) if (ticket as usize) < asked => {
-                take(ticket as usize, answer)
+    let mut pending = 0;
+    while asked < count || pending > 0 {
+        if asked < count && pending < MAX_QUESTIONS {
+            let query = query(asked);
+            if let Some(outage) = origin(&query).and_then(|origin| outages.get(&origin)) {
+                take(asked, Err(outage.clone().at("not tried").at(query.path.display())));
+            } else {
+                wire.call(&Call::File(asked as u32, Box::new(query)), deadline)?;
+                pending += 1;
             }
-            _ => return Err(LinkError::Lost),
+            asked += 1;
+            continue;
         }
+        let (index, answer) = match wire.reply(deadline)? {
+            Reply::File(ticket, answer) if (ticket as usize) < asked => (ticket as usize, answer),
+            _ => return Err(LinkError::Lost),
+        };
+        pending -= 1;
+        if let Err(error) = &answer
+            && error.kind() == ErrorKind::Unavailable
+            && let Some(origin) = origin(&query(index))
+        {
+            outages.insert(origin, error.clone());
+        }
+        take(index, answer);
     }
     Ok(())
 }

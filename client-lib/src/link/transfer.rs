@@ -4,7 +4,7 @@
 //! flight, so the cutouts can be larger than the arena.
 
 use tilecache_protocol::mailbox::{self, Completion, Counter, Pattern, Purpose, Request};
-use tilecache_protocol::{Error, Result, TileKey};
+use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
 use super::connection::{Connection, TileAnswer};
 use super::daemon::{ATTEMPTS, Daemon};
@@ -101,7 +101,7 @@ pub fn run<S: Sink>(
         // This may be a child that an interrupt check has forked, which must not touch the arena.
         Err(LinkError::Failed(error)) => return Err(error),
         Err(error) => {
-            return Err(daemon.explain(error, &transfer.waited_for(connection).path().display()));
+            return Err(daemon.explain(error, transfer.waited_for(connection).location()));
         }
     }
     drop(needs);
@@ -149,12 +149,15 @@ fn send_guesses<'a>(
 
 impl<S: Sink> Transfer<'_, S> {
     /// Opens together the files that this daemon does not know yet. One that is alone or cannot be
-    /// had is left to its first need, which takes the blame.
+    /// had is left to its first need, which takes the blame. An outage is not waited out twice.
     fn bind_all(&mut self, connection: &mut Connection) -> LinkResult<()> {
         let images = self.cutouts.iter().map(|cutout| cutout.image);
         let unknown = unbound(images, |id| !connection.arena.may_know(id));
         if unknown.len() > 1 {
-            let _ = self.daemon.bind(&mut connection.wire, &unknown, &mut self.deadline)?;
+            match self.daemon.bind(&mut connection.wire, &unknown, &mut self.deadline)? {
+                Err(outage) if outage.kind() == ErrorKind::Unavailable => return Err(outage.into()),
+                _ => {}
+            }
         }
         Ok(())
     }
@@ -318,9 +321,8 @@ impl<S: Sink> Transfer<'_, S> {
             if need.deaths < ATTEMPTS {
                 self.lists.again.push_front(need);
             } else {
-                let path = self.cutouts[need.cutout].image.path();
-                self.sink
-                    .fail(need.cutout, self.daemon.explain(LinkError::Lost, &path.display()))?;
+                let location = self.cutouts[need.cutout].image.location();
+                self.sink.fail(need.cutout, self.daemon.explain(LinkError::Lost, location))?;
             }
         }
         self.deadline.note_progress();

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use tilecache_protocol::{Result, ScannedArea};
+use tilecache_protocol::{Location, Result, ScannedArea};
 
 use crate::annotations::{self, Classes, Contour, Coordinates};
 use crate::api::client::Client;
@@ -62,8 +62,8 @@ impl Client {
         file: impl Read,
         options: &AnnotationOptions,
     ) -> Result<Image> {
-        let name = name.as_ref();
-        let in_file = |error: tilecache_protocol::Error| error.at(name.display());
+        let name = &Location::new(name);
+        let in_file = |error: tilecache_protocol::Error| error.at(name);
         self.bind([slide])?;
         let drawing = annotations::read(file).map_err(in_file)?;
         let Transform { scale, shift, warning } =
@@ -89,10 +89,7 @@ impl Client {
             (had_shapes && !has_areas)
                 .then(|| "it has only points and lines, so its mask is empty".into()),
             (0..2).any(is_outside).then(|| {
-                format!(
-                    "all its shapes lie outside {}: is it for another slide?",
-                    slide.path().display()
-                )
+                format!("all its shapes lie outside {}: is it for another slide?", slide.location())
             }),
         ];
         let mask = slide.mask_from_shapes(name, Shapes::by_area(rings))?;

@@ -23,10 +23,11 @@ impl Client {
         if mask.labels().is_some() {
             return mask.map_runs(1, sample_type, label);
         }
-        let labels = match self.open_selection(mask.path(), Selection::Labels(mask.numbers().own)) {
-            Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
-            labels => mask.with_pixels_of(&labels?)?,
-        };
+        let labels =
+            match self.open_selection(mask.location(), Selection::Labels(mask.numbers().own)) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
+                labels => mask.with_pixels_of(&labels?)?,
+            };
         // With an mpp of 1, the mpp of a read is its downsample.
         let [width, height, _] = mask.levels()[0].size;
         let step = width.max(height).div_ceil(SAMPLED_SIDE);

@@ -36,7 +36,8 @@ impl Report {
     }
 
     pub fn fail(&mut self, patch: usize, error: Error) -> Result<()> {
-        if !self.fill_errors {
+        // An outage or a refusal would blank every patch, and says nothing of the file.
+        if !self.fill_errors || error.kind().is_storage_failure() {
             return Err(error);
         }
         self.failures.entry(patch).or_insert(error);

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tilecache_protocol::{Fingerprint, hash};
-use tilecache_remote::Object;
+use tilecache_remote::{Disk, Kept, Object};
 
+use super::local::DataFile;
 use super::pages::{self, PAGE_BYTES, Page};
 use super::source::Bytes;
 use crate::error::damaged;
@@ -50,6 +51,7 @@ pub struct Blob {
     /// The files that it is joined from, if it is.
     members: Option<Arc<[Blob]>>,
     strays: Option<Arc<[Stray]>>,
+    data_files: Option<Arc<[DataFile]>>,
 }
 
 fn changed() -> Error {
@@ -75,6 +77,7 @@ impl Blob {
             companion: None,
             members: None,
             strays: None,
+            data_files: None,
         })
     }
 
@@ -107,6 +110,13 @@ impl Blob {
     pub(crate) fn with_strays(mut self, strays: Vec<Stray>) -> Self {
         strays.iter().for_each(|stray| self.identity.mix(hash(stray.path.file_name())));
         self.strays = Some(strays.into());
+        self
+    }
+
+    /// The same blob, as another version for each change to a file that OpenSlide reads with it.
+    pub(crate) fn with_data_files(mut self, files: Vec<DataFile>) -> Self {
+        files.iter().for_each(|file| self.identity.mix(file.digest()));
+        self.data_files = Some(files.into());
         self
     }
 
@@ -157,6 +167,11 @@ impl Blob {
         self.bytes.object()
     }
 
+    /// The disk cache that keeps its bytes.
+    pub fn disk(&self) -> Option<&Arc<Disk>> {
+        self.parts()[0].bytes.kept().map(Kept::disk)
+    }
+
     /// Whether it is on a server.
     pub fn is_remote(&self) -> bool {
         self.parts()[0].object().is_some()
@@ -188,9 +203,13 @@ impl Blob {
         self.companion().map_or(Ok(()), Self::check_unchanged)
     }
 
-    /// Fails if the path now leads to another file, as when a link was changed.
+    /// Fails if the path now leads to another file, as when a link was changed, or if one of its
+    /// data files has changed.
     pub fn check_path(&self) -> Result<()> {
-        if self.bytes.is_named(&self.path) { Ok(()) } else { Err(changed()) }
+        let data_files = self.data_files.as_deref().unwrap_or_default();
+        let is_same =
+            self.bytes.is_named(&self.path) && data_files.iter().all(DataFile::is_unchanged);
+        if is_same { Ok(()) } else { Err(changed()) }
     }
 
     /// Fails unless the file has `bytes` bytes at `offset`.

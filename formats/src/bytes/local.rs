@@ -3,45 +3,54 @@
 use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use tilecache_protocol::hash;
 use tilecache_remote::Kept;
 
 use super::source::{ByteSource, Bytes, Entry, Listed, Version};
+use super::status::{Sighting, Status};
+use super::watch;
 use crate::error::{from_io, unsupported};
-use crate::{Caller, Result};
+use crate::{Caller, ErrorKind, Result};
 
 pub const SOURCE: ByteSource =
-    ByteSource { claims: |_| true, open, stamp, is_folder: |_, path| path.is_dir(), list, entries };
+    ByteSource { claims: |_| true, open, stamp, is_folder, list, entries };
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Status {
-    device: u64,
-    inode: u64,
-    size: u64,
-    modified: i64,
-    changed: i64,
+/// The pauses between the tries of a call that storage fails, as FUSE and soft NFS mounts may.
+const BACKOFF: [Duration; 3] =
+    [Duration::from_millis(10), Duration::from_millis(100), Duration::from_secs(1)];
+
+/// Makes a system call, and again if storage fails it. A lasting failure is noted for the watch.
+fn retrying<T>(mut call: impl FnMut() -> io::Result<T>) -> Result<T> {
+    let mut pauses = BACKOFF.into_iter();
+    loop {
+        let error = match call().map_err(from_io) {
+            Err(error) if error.kind() == ErrorKind::Unavailable => error,
+            result => return result,
+        };
+        watch::check()?;
+        let Some(pause) = pauses.next() else {
+            watch::note_failure(&error);
+            return Err(error);
+        };
+        std::thread::sleep(pause);
+    }
 }
 
-impl Status {
-    fn of(found: &Metadata) -> Self {
-        let nanoseconds =
-            |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest);
-        Self {
-            device: found.dev(),
-            inode: found.ino(),
-            size: found.size(),
-            modified: nanoseconds(found.mtime(), found.mtime_nsec()),
-            changed: nanoseconds(found.ctime(), found.ctime_nsec()),
-        }
+/// `None` if there is no such file, or it may not be looked at.
+fn metadata(path: &Path) -> Result<Option<Metadata>> {
+    match retrying(|| path.metadata()) {
+        Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+        found => Ok(found.ok()),
     }
 }
 
 struct LocalFile {
     file: File,
-    status: Status,
+    seen: Sighting,
     /// For a file on a network mount, if the user asks for it.
     kept: Option<Kept>,
 }
@@ -56,37 +65,49 @@ fn open_for_reading(path: &Path) -> io::Result<File> {
 }
 
 fn open(caller: &Caller, path: &Path) -> Result<Box<dyn Bytes>> {
-    let file = open_for_reading(path).map_err(from_io)?;
-    let found = file.metadata().map_err(from_io)?;
+    let file = retrying(|| open_for_reading(path))?;
+    let found = retrying(|| file.metadata())?;
     if !found.is_file() {
         let what = if found.is_dir() { "a directory" } else { "a device, pipe or socket" };
         return Err(unsupported!("it is {what}, not an image file"));
     }
-    let status = Status::of(&found);
+    let seen = Sighting::of(&found);
     // A mount's device number changes each time that it is mounted.
-    let version = (status.inode, status.size, status.modified, status.changed);
-    Ok(Box::new(LocalFile { file, status, kept: caller.keep_file(path, version, status.size)? }))
+    let Status { inode, size, modified, changed, .. } = seen.status;
+    let kept = caller.keep_file(path, (inode, size, modified, changed), size)?;
+    Ok(Box::new(LocalFile { file, seen, kept: kept.filter(|_| !seen.is_racy()) }))
 }
 
 fn stamp_of(found: &Metadata) -> u64 {
-    let status = Status::of(found);
+    if found.is_file() {
+        return Sighting::of(found).digest();
+    }
     // A folder's ctime moves when it is renamed.
-    let changed = found.is_file().then_some(status.changed);
-    hash((status.inode, status.size, status.modified, changed))
+    let Status { inode, size, modified, .. } = Status::of(found);
+    hash((inode, size, modified))
 }
 
 fn stamp(_: &Caller, path: &Path) -> Option<u64> {
-    path.metadata().ok().as_ref().map(stamp_of)
+    metadata(path).ok()?.as_ref().map(stamp_of)
+}
+
+fn is_folder(_: &Caller, path: &Path) -> bool {
+    metadata(path).ok().flatten().is_some_and(|found| found.is_dir())
+}
+
+fn read_folder(folder: &Path) -> Result<Vec<std::fs::DirEntry>> {
+    retrying(|| folder.read_dir()?.collect())
 }
 
 fn list(_: &Caller, folder: &Path) -> Result<Listed> {
     let mut files = Vec::new();
-    for entry in folder.read_dir().map_err(from_io)? {
-        let path = entry.map_err(from_io)?.path();
-        let found = path.metadata().ok();
+    for entry in read_folder(folder)? {
+        let path = entry.path();
+        let found = metadata(&path)?;
         if found.as_ref().is_none_or(|found| found.is_file()) {
-            let readable = found.filter(|_| access(&path, AccessFlags::R_OK).is_ok());
-            files.push((path, readable.as_ref().map(stamp_of)));
+            let may_read = || retrying(|| Ok(access(&path, AccessFlags::R_OK)?)).is_ok();
+            let stamp = found.filter(|_| may_read()).as_ref().map(stamp_of);
+            files.push((path, stamp));
         }
     }
     Ok(files)
@@ -94,25 +115,53 @@ fn list(_: &Caller, folder: &Path) -> Result<Listed> {
 
 fn entries(_: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
-    for entry in folder.read_dir().map_err(from_io)? {
-        let entry = entry.map_err(from_io)?;
+    for entry in read_folder(folder)? {
         let path = entry.path();
         // The listing tells a plain file's type, which saves a round trip on a network.
         let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
-        all.push(Entry { is_folder: !is_file && path.is_dir(), path });
+        let is_folder = !is_file && metadata(&path)?.is_some_and(|found| found.is_dir());
+        all.push(Entry { is_folder, path });
     }
     Ok(all)
 }
 
+/// A local file that is part of a slide, and that OpenSlide opens for itself.
+pub struct DataFile {
+    path: PathBuf,
+    seen: Sighting,
+}
+
+impl DataFile {
+    /// `None` if `path` is no file.
+    pub fn at(path: PathBuf) -> Result<Option<Self>> {
+        let found = metadata(&path)?.filter(Metadata::is_file);
+        Ok(found.map(|found| Self { path, seen: Sighting::of(&found) }))
+    }
+
+    pub(super) fn digest(&self) -> u64 {
+        self.seen.digest()
+    }
+
+    pub(super) fn is_unchanged(&self) -> bool {
+        self.path.metadata().is_ok_and(|found| self.seen.matches(&found))
+    }
+}
+
+impl LocalFile {
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        retrying(|| self.file.read_exact_at(out, offset)).inspect_err(watch::note_failure)
+    }
+}
+
 impl Bytes for LocalFile {
     fn version(&self) -> Version {
-        let Status { device, size, modified, .. } = self.status;
-        Version { device, size, modified, digest: hash((self.status, self.kept.is_some())) }
+        let Status { device, size, modified, .. } = self.seen.status;
+        Version { device, size, modified, digest: hash((self.seen.digest(), self.kept.is_some())) }
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         let Some(kept) = self.kept.as_ref().filter(|kept| kept.is_on()) else {
-            return self.file.read_exact_at(out, offset).map_err(from_io);
+            return self.read_at(offset, out);
         };
         let range = offset..offset + out.len() as u64;
         if let Some(bytes) = kept.get(range.clone()) {
@@ -121,7 +170,7 @@ impl Bytes for LocalFile {
         }
         let span = kept.in_blocks(range);
         let mut blocks = vec![0; (span.end - span.start) as usize];
-        self.file.read_exact_at(&mut blocks, span.start).map_err(from_io)?;
+        self.read_at(span.start, &mut blocks)?;
         if self.is_unchanged() {
             kept.put(span.start, &blocks);
         }
@@ -130,14 +179,18 @@ impl Bytes for LocalFile {
     }
 
     fn is_unchanged(&self) -> bool {
-        self.file.metadata().is_ok_and(|found| Status::of(&found) == self.status)
+        self.file.metadata().is_ok_and(|found| self.seen.matches(&found))
     }
 
     fn is_named(&self, name: &Path) -> bool {
-        name.metadata().is_ok_and(|found| Status::of(&found) == self.status)
+        name.metadata().is_ok_and(|found| self.seen.matches(&found))
     }
 
     fn is_deleted(&self) -> bool {
         self.file.metadata().is_ok_and(|found| found.nlink() == 0)
+    }
+
+    fn kept(&self) -> Option<&Kept> {
+        self.kept.as_ref()
     }
 }

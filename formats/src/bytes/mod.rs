@@ -8,6 +8,7 @@ mod local;
 mod pages;
 mod remote;
 mod source;
+mod status;
 mod watch;
 
 use std::path::Path;
@@ -15,10 +16,11 @@ use std::path::Path;
 pub use self::blob::{Blob, Identity, Stray};
 pub use self::fetched::{Fetched, MERGED_GAP, download};
 pub use self::joined::join;
+pub use self::local::DataFile;
 pub use self::remote::look_at_all;
 pub use self::source::Entry;
 use self::source::{ByteSource, Listed};
-pub use self::watch::{expect_to_wait, strictly, without_waiting};
+pub use self::watch::{expect_to_wait, strictly, unless_unavailable, without_waiting};
 use crate::error::unsupported;
 use crate::{Caller, Result, limits};
 

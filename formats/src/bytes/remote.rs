@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tilecache_protocol::hash;
 use tilecache_protocol::url::{Service, Url, is_url};
-use tilecache_remote::{Caller, Download, Object};
+use tilecache_remote::{Caller, Download, Kept, Object};
 
 use super::source::{ByteSource, Bytes, Entry, Listed, Version};
 use super::watch;
@@ -150,6 +150,10 @@ impl Bytes for Arc<Object> {
 
     fn is_deleted(&self) -> bool {
         self.is_lost()
+    }
+
+    fn kept(&self) -> Option<&Kept> {
+        Object::kept(self)
     }
 
     fn object(&self) -> Option<&Arc<Object>> {

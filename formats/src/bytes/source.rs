@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tilecache_remote::Object;
+use tilecache_remote::{Kept, Object};
 
 use crate::{Caller, Result};
 
@@ -55,6 +55,11 @@ pub trait Bytes: Send + Sync {
 
     /// Whether only our use of it keeps its space from being freed.
     fn is_deleted(&self) -> bool;
+
+    /// Its place in the disk cache, if it has one.
+    fn kept(&self) -> Option<&Kept> {
+        None
+    }
 
     /// The object, if it is on a server.
     fn object(&self) -> Option<&Arc<Object>> {

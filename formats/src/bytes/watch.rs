@@ -1,7 +1,7 @@
-//! Watches the requests that a thread makes while it parses.
+//! Watches the reads and requests that a thread makes while it parses.
 //!
-//! Parsers pass over optional things that they cannot read. Without this, a failed request would
-//! leave a slide with no mpp, or take it for another format.
+//! Parsers pass over optional things that they cannot read. Without this, a failed read would leave
+//! a slide with no mpp, or take it for another format.
 
 use std::cell::RefCell;
 
@@ -30,7 +30,7 @@ impl Drop for Ending {
     }
 }
 
-/// Fails if any request of `work` did, whatever that made of it.
+/// Fails if any read or request of `work` did, whatever that made of it.
 pub fn strictly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut _ending = None;
     if WATCH.with_borrow(Option::is_none) {
@@ -44,6 +44,14 @@ pub fn strictly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
             Err(failure)
         }
         _ => result,
+    }
+}
+
+/// Like [`strictly`], but only an outage is an error. A request that is refused gives `None`.
+pub fn unless_unavailable<T>(work: impl FnOnce() -> T) -> Result<Option<T>> {
+    match strictly(|| Ok(work())) {
+        Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+        done => Ok(done.ok()),
     }
 }
 
@@ -75,11 +83,14 @@ pub(super) fn miss(piece: Option<Piece>) -> Error {
     Error::new(ErrorKind::Io, "the bytes are not here yet")
 }
 
-/// Makes a request, unless one has failed already: its retries have taken long enough.
+/// Fails if a read or request has failed already: its retries have taken long enough.
+pub(super) fn check() -> Result<()> {
+    WATCH.with_borrow(|watch| watch.as_ref()?.failure.clone()).map_or(Ok(()), Err)
+}
+
+/// Makes a request, and notes its failure.
 pub(super) fn request<T>(make: impl FnOnce() -> Result<T>) -> Result<T> {
-    if let Some(failure) = WATCH.with_borrow(|watch| watch.as_ref()?.failure.clone()) {
-        return Err(failure);
-    }
+    check()?;
     make().inspect_err(|error| {
         if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) {
             note_failure(error);

@@ -7,16 +7,44 @@ use std::path::{Path, PathBuf};
 
 use super::dicom::is_dicom;
 use super::tiff::directory::{NDPI_FORMAT, Tag, Tiff};
-use crate::{Blob, Result};
+use crate::bytes::{self, DataFile};
+use crate::{Blob, Caller, Result};
 
 /// These three are read natively, but for unusual variants.
 pub const DICOM: &str = "DICOM";
 pub const NDPI: &str = "Hamamatsu NDPI";
 pub const PHILIPS: &str = "Philips TIFF";
+const VMS: &str = "Hamamatsu VMS";
+const MRXS: &str = "MIRAX MRXS";
+/// The bytes of a VMS index that are searched for the names of files.
+const MAX_VMS_BYTES: u64 = 64 << 10;
 
 /// The folder that is the slide, if `path` names an MRXS. That file is only a preview, or empty.
 pub fn data_folder(path: &Path) -> Option<PathBuf> {
     path.extension()?.eq_ignore_ascii_case("mrxs").then(|| path.with_extension(""))
+}
+
+/// The files that hold the pixels, if `file` only leads to them.
+pub fn data_files(caller: &Caller, file: &Blob) -> Result<Option<Vec<DataFile>>> {
+    if file.is_remote() {
+        return Ok(None);
+    }
+    let mut paths: Vec<PathBuf> = match by_signature(file) {
+        Some(MRXS) => {
+            let entries = bytes::entries(caller, &file.path().with_extension(""));
+            entries.into_iter().flatten().map(|entry| entry.path).collect()
+        }
+        Some(VMS) => {
+            let index = file.read_range(0..file.len().min(MAX_VMS_BYTES))?;
+            let text = String::from_utf8_lossy(&index);
+            let values = text.lines().filter_map(|line| Some(line.split_once('=')?.1.trim()));
+            values.map(|name| file.path().with_file_name(name)).collect()
+        }
+        _ => return Ok(None),
+    };
+    paths.sort();
+    let files = paths.into_iter().filter_map(|path| DataFile::at(path).transpose());
+    files.collect::<Result<_>>().map(Some)
 }
 
 pub fn by_signature(file: &Blob) -> Option<&'static str> {
@@ -30,9 +58,9 @@ pub fn by_signature(file: &Blob) -> Option<&'static str> {
     } else if is_ini(b"[Virtual Microscope Specimen]")
         || is_ini(b"[Uncompressed Virtual Microscope Specimen]")
     {
-        Some("Hamamatsu VMS")
+        Some(VMS)
     } else if data_folder(file.path()).is_some() {
-        Some("MIRAX MRXS")
+        Some(MRXS)
     } else {
         None
     }

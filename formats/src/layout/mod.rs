@@ -51,9 +51,8 @@ fn open_with_its_parts(caller: &Caller, path: &Path, selection: Selection) -> Re
         }
         Err(error) => return Err(at_path(error)),
     };
-    // The file of an MRXS is a mere stub, which other slides may share.
-    match foreign::data_folder(path).and_then(|folder| bytes::stamp(caller, &folder)) {
-        Some(stamp) => Ok(file.with_stamp(stamp)),
+    match foreign::data_files(caller, &file).map_err(at_path)? {
+        Some(files) => Ok(file.with_data_files(files)),
         // A stored handle has the fingerprint of one file.
         None if selection == Selection::Legacy => Ok(file),
         None => dicom::series::around(caller, file).map_err(at_path),
@@ -130,7 +129,7 @@ pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Resu
     let detected = openslide::detect(file, search);
     match detected.as_deref().filter(|format| !matches!(*format, "aperio" | "generic-tiff")) {
         Some(format) => through_openslide(format),
-        None if selection == Selection::OpenSlide && failure.kind() != ErrorKind::Io => {
+        None if selection == Selection::OpenSlide && !failure.kind().is_storage_failure() => {
             Err(failure.with_kind(ErrorKind::NotFound))
         }
         None => Err(failure),

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use tilecache_protocol::turn::Turn;
 
-use crate::{ErrorKind, Result, bytes};
+use crate::{Result, bytes};
 
 /// Offsets that never fall, in four bytes each.
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Search {
                 }
                 let mut found = match search() {
                     // Storage may recover.
-                    Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+                    Err(error) if error.kind().is_storage_failure() => return Err(error),
                     found => found,
                 };
                 found.iter_mut().for_each(|offsets| offsets.low.shrink_to_fit());

@@ -11,6 +11,7 @@ from .._cache import Cache, default_cache
 from .._errors import InvalidArgumentError
 from .._image import PathLike
 from .._prepared import Entry, NotStorableError, Recipe, Store
+from .._url import shown
 from .._warn import warn
 from . import _crops, _shapes
 from ._kinds import KINDS
@@ -55,7 +56,7 @@ class CacheDataset(Dataset):
             raise TypeError(f"CacheDataset got an unexpected keyword argument {min(unknown)!r}")
         if not isinstance(cache, Cache | None):
             raise InvalidArgumentError(
-                f"cache must be a Cache, not {cache!r}: a folder is `cache_dir`"
+                f"cache must be a Cache, not {shown(cache)}: a folder is `cache_dir`"
             )
         # The third is PersistentDataset's folder, and a number for the other two.
         if more and isinstance(more[0], str | bytes | os.PathLike):

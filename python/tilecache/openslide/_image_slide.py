@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from PIL import Image
 
+from .._url import shown
 from ._abstract import AbstractSlide, Pair
 from .lowlevel import Filename, OpenSlideError
 
@@ -19,7 +20,7 @@ class ImageSlide(AbstractSlide):
         self._profile = self._image.info.get("icc_profile")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._file_arg!r})"
+        return f"{type(self).__name__}({shown(self._file_arg)})"
 
     @classmethod
     def detect_format(cls, filename: Filename) -> str | None:

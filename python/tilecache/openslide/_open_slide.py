@@ -11,11 +11,10 @@ from PIL import Image
 from .._arguments import region
 from .._cache import default_cache
 from .._errors import (
-    DaemonError,
+    OUTAGES,
     NotFoundError,
     TileCacheError,
     UnsupportedFormatError,
-    WaitTimeoutError,
 )
 from .._find import is_url, name_of
 from .._native import check, lib, pointer_to
@@ -66,7 +65,7 @@ class OpenSlide(AbstractSlide):
         try:
             return _open(filename).format
         except OpenSlideError as error:
-            if isinstance(error.__cause__, DaemonError | WaitTimeoutError):
+            if isinstance(error.__cause__, OUTAGES):
                 raise
             return None
 

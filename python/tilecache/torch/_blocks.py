@@ -10,6 +10,7 @@ from .._arguments import Array
 from .._batches import window_of
 from .._errors import InvalidArgumentError
 from .._native import BlocksHandle, get, lib, parse_size
+from .._url import shown
 from ._dataset import InBlocks, PatchDataset
 
 Shuffle = bool | Literal["blocks"]
@@ -22,7 +23,7 @@ _SHARE_WITH_MASKS = 1 / 2
 def check(dataset: PatchDataset | None, shuffle: Shuffle, window: int | str | None) -> int | None:
     """The window in bytes, if one is given. An endless dataset is None."""
     if isinstance(shuffle, str) and shuffle != "blocks":
-        raise InvalidArgumentError(f"shuffle must be True, False or 'blocks', not {shuffle!r}")
+        raise InvalidArgumentError(f"shuffle must be True, False or 'blocks', not {shown(shuffle)}")
     if shuffle == "blocks" and dataset is not None and len(dataset) != len(dataset.slide_index):
         raise InvalidArgumentError(
             f"{type(dataset).__name__} numbers its items in its own way, so their blocks are "

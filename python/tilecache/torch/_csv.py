@@ -16,7 +16,7 @@ from .._arguments import Array
 from .._errors import InvalidArgumentError, NotFoundError
 from .._find import name_of, open_file
 from .._image import PathLike
-from .._url import without_secrets
+from .._url import shown, without_secrets
 from ._slide_ids import SlideIds
 
 # Each column's own name, and those that stand in if no column has it.
@@ -98,13 +98,15 @@ class _Reader:
             return None
         grouped = _THOUSANDS.fullmatch(text)
         if grouped and (grouped[1] == "," or self.separator == ";"):
-            raise self.error(f"{text!r} may have a decimal or a thousands mark: write it without")
+            raise self.error(
+                f"{shown(text)} may have a decimal or a thousands mark: write it without"
+            )
         return float(text.replace(",", "."))
 
     def coordinate(self, text: str, name: str) -> int:
         value = self.number(text)
         if value is None or not value.is_integer() or abs(value) >= 2**31:
-            raise self.error(f"{name} must be a whole number of pixels, not {text!r}")
+            raise self.error(f"{name} must be a whole number of pixels, not {shown(text)}")
         return int(value)
 
     def slide(self, text: str) -> str:
@@ -129,12 +131,12 @@ class _Reader:
                 numbers[text] = None
                 continue
             if text.lower() in _NOT_A_VALUE:
-                raise self.error(f"the label is missing ({text!r}): give one, or drop the row")
+                raise self.error(f"the label is missing ({shown(text)}): give one, or drop the row")
             plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
             other = first_spellings[text] = spellings.setdefault(plain, text)
             # An accent may be a character of its own.
             if unicodedata.normalize("NFC", other) != unicodedata.normalize("NFC", text):
-                raise self.error(f"the label {text!r} is {other!r} in row {first_rows[other]}")
+                raise self.error(f"the label {shown(text)} is {other!r} in row {first_rows[other]}")
             numbers[text] = self.number(text)
         if None in numbers.values():
             # Objects, so that rows share their texts.

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arguments import Array, integers
-from .._cohort import NO_ANSWER, Cohort
+from .._cohort import Cohort
 from .._errors import (
-    DamagedFileError,
+    OUTAGES,
     InvalidArgumentError,
     NotFoundError,
     TileCacheError,
     UnsupportedFormatError,
+    unreadable,
 )
 from .._find import is_url, name_of, open_file
 from .._image import PathLike
@@ -102,10 +103,8 @@ def read(file: PathLike) -> Patches:
                 found = _of_stored_patches(path, opened["imgs"]) | found
     except TileCacheError:
         raise
-    except FileNotFoundError:
-        raise NotFoundError(f"{path!r}: no such file") from None
     except OSError as error:
-        raise DamagedFileError(f"{path!r} cannot be read as HDF5: {error}") from None
+        raise unreadable(path, "HDF5", error) from None
     locations = integers(values, f"coords of {path!r}")
     if locations.size and locations.shape[1:] != (2,):
         raise InvalidArgumentError(f"{path!r}: coords has shape {locations.shape}, not (n, 2)")
@@ -188,7 +187,7 @@ def read_all(cohort: Cohort, files: Any, skip_bad: bool) -> dict[int, Patches]:
             raise NotFoundError(f"{cohort.slides[at].path!r}: its .h5 file is missing")
         return read(paths[at])
 
-    read_files = cohort.each(read_own, NO_ANSWER)
+    read_files = cohort.each(read_own, OUTAGES)
     # A file of another slide stops everything, since the others are then in doubt too.
     found = cohort.each(lambda at: _matched(read_files[at], cohort.slides[at], names))
 

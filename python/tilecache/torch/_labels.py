@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from .._arguments import Array, is_missing
 from .._errors import InvalidArgumentError
+from .._url import shown
 
 # What an empty cell, and a NaN in a list of texts, have become by the time that we see them.
 _MISSING_TEXTS = ("", "nan")
@@ -39,10 +40,10 @@ def class_names(classes: Iterable[Any] | None) -> list[str] | None:
     names = []
     for value in classes:
         if is_missing(value) or _name(value) == "nan":
-            raise InvalidArgumentError(f"{value!r} cannot be a class")
+            raise InvalidArgumentError(f"{shown(value)} cannot be a class")
         names.append(_name(value.item() if hasattr(value, "item") else value))
     if len(set(names)) != len(names):
-        raise InvalidArgumentError(f"a class is named twice in {names!r:.200}")
+        raise InvalidArgumentError(f"a class is named twice in {shown(names)}")
     return names
 
 
@@ -53,7 +54,7 @@ def _numbers(found: list[str], classes: list[str]) -> Array:
         numbers |= {str(number): number for number in range(len(classes))}
     if unknown := [name for name in found if name not in numbers]:
         raise InvalidArgumentError(
-            f"the label {unknown[0]!r} is not among the classes {classes!r:.200}"
+            f"the label {shown(unknown[0])} is not among the classes {shown(classes)}"
         )
     return np.array([numbers[name] for name in found], np.int64)
 

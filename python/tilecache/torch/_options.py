@@ -10,6 +10,7 @@ from .._cache import Cache
 from .._cohort import Cohort, check_exists
 from .._errors import InvalidArgumentError
 from .._request import check_on_error
+from .._url import shown
 from . import _labels, _transform
 
 
@@ -29,7 +30,7 @@ def check_values(options: Mapping[str, Any]) -> None:
     _transform.check_callable(options.get("transform"))
     _scale.named(options.get("mpp_tolerance", 0.0), options.get("resample", "bilinear"))
     if not isinstance(options.get("cache"), Cache | None):
-        raise InvalidArgumentError(f"cache must be a Cache, not {options['cache']!r:.80}")
+        raise InvalidArgumentError(f"cache must be a Cache, not {shown(options['cache'])}")
     if "labels" in given and "slide_labels" in given:
         raise InvalidArgumentError("give labels or slide_labels, not both")
     if "mask_classes" in given:

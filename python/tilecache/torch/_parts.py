@@ -13,6 +13,7 @@ from .._errors import InvalidArgumentError
 from .._find import is_url
 from .._request import Images
 from .._slide import Slide
+from .._url import shown
 from ._transform import ByPart
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def picked(dataset: "PatchDataset", indexes: ArrayLike | slice) -> Array:
     if given.dtype == bool or given.ndim != 1:
         raise InvalidArgumentError(
             f"give a list of indexes, or a bool for each of the {count} patches, "
-            f"not {indexes!r:.80}"
+            f"not {shown(indexes)}"
         )
     numbers = integers(given, "indexes")
     for bad in numbers[(numbers < -count) | (numbers >= count)][:1]:
@@ -94,7 +95,7 @@ def split(
     """The numbers of the slides in the rest, and of those in the share."""
     if not (isinstance(share, float | np.floating) and 0 < share < 1):
         raise InvalidArgumentError(
-            f"the share must lie between 0 and 1, as 0.2 does, not {share!r}"
+            f"the share must lie between 0 and 1, as 0.2 does, not {shown(share)}"
         )
     numbers, firsts = np.unique(dataset.slide_index, return_index=True)
     names: dict[Hashable, int] = {}

@@ -20,6 +20,7 @@ from .._errors import InvalidArgumentError
 from .._places import Placing
 from .._slide import Slide
 from .._tissue import Tissue
+from .._url import shown
 from . import _options, _parts, _placed, _preview
 from ._dataset import PatchDataset
 from ._ranks import ALONE, Place, own_place
@@ -76,7 +77,7 @@ class RandomPatches(IterableDataset[Any]):
         **options: Any,
     ) -> None:
         if not isinstance(weights, str) or weights not in ("equal", "area"):
-            raise InvalidArgumentError(f"weights must be 'equal' or 'area', not {weights!r:.80}")
+            raise InvalidArgumentError(f"weights must be 'equal' or 'area', not {shown(weights)}")
         for name in {"labels", "stride", "edges"} & set(options):
             advice = ": pass slide_labels" if name == "labels" else ""
             raise InvalidArgumentError(f"random patches have no {name}{advice}")

@@ -10,7 +10,7 @@ from .._by_name import as_id, names_of
 from .._cohort import listed
 from .._errors import InvalidArgumentError, NotFoundError, UnsupportedFormatError
 from .._find import absolute, expand, find_slides
-from .._url import Url, spelled, without_secrets
+from .._url import Url, shown, spelled, without_secrets
 
 _EXTENSION = re.compile(r"(?i)\.(?!ome$)[a-z][a-z0-9]{1,6}$")
 
@@ -36,7 +36,8 @@ class _Index:
         best = [path for path, rank in found.items() if rank == min(found.values())]
         if len(best) > 1:
             raise InvalidArgumentError(
-                f"{name!r} could be {best[0]!r} or {best[1]!r}: write its path, or pass slides="
+                f"{shown(name)} could be {best[0]!r} or {best[1]!r}: write its path, or pass "
+                "slides="
             )
         return best[0]
 
@@ -76,11 +77,13 @@ class SlideIds:
         # A table from another machine has paths that lead nowhere here, so only their names count.
         is_another = found and folder and os.path.exists(beside) and not _is_same(found, beside)
         if not found or is_another:
-            raise NotFoundError(f"there is no slide {cell!r} among the given slides")
+            raise NotFoundError(f"there is no slide {shown(cell)} among the given slides")
         if folder and not os.path.exists(beside):
             other = self._moved.setdefault(found, cell)
             if os.path.normpath(os.path.dirname(other)) != os.path.normpath(folder):
-                raise InvalidArgumentError(f"{other!r} and {cell!r} would both be {found!r}")
+                raise InvalidArgumentError(
+                    f"{shown(other)} and {shown(cell)} would both be {found!r}"
+                )
         return found
 
     def path(self, cell: str) -> str:
@@ -97,7 +100,7 @@ class SlideIds:
         found = next(filter(os.path.isfile, paths), None) or (cell and self._by_id(paths[1]))
         if not found:
             raise NotFoundError(
-                f"there is no slide {cell!r} (from {self._folder!r}): if the slides are elsewhere, "
-                "pass their folder as slides="
+                f"there is no slide {shown(cell)} (from {self._folder!r}): if the slides are "
+                "elsewhere, pass their folder as slides="
             )
         return found

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InvalidArgumentError
-from .._url import without_secrets
+from .._url import shown, without_secrets
 from .._warn import warn
 from ._dataset import PatchDataset
 
@@ -78,7 +78,7 @@ def checksum(dataset: PatchDataset, *more: Any) -> int:
 
 def _parse(plain: Any) -> State:
     if not isinstance(plain, Mapping) or "version" not in plain:
-        raise InvalidArgumentError(f"pass what a PatchLoader's state_dict gave, not {plain!r:.80}")
+        raise InvalidArgumentError(f"pass what a PatchLoader's state_dict gave, not {shown(plain)}")
     if plain["version"] != VERSION:
         raise InvalidArgumentError(
             f"the state has version {plain['version']!r}, and this release reads {VERSION}: "
@@ -89,7 +89,7 @@ def _parse(plain: Any) -> State:
     for name, kind in kinds.items():
         value: Any = plain.get(name, ...)
         if not isinstance(value, kind) or (name == "patches" and plain[name] < 0):
-            found = "missing" if value is ... else f"{value!r:.80}"
+            found = "missing" if value is ... else f"{shown(value)}"
             raise InvalidArgumentError(f"the state is damaged: its {name} is {found}")
     return State(**{name: plain[name] for name in kinds})
 

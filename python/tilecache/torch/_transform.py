@@ -11,6 +11,7 @@ from torch.utils.data import default_collate
 from .._arguments import Array
 from .._errors import InvalidArgumentError
 from .._image import Image
+from .._url import shown
 from .._warn import warn
 
 Transform = Callable[..., Any]
@@ -44,13 +45,13 @@ class ByPart:
 def check_callable(transform: object) -> None:
     if transform is not None and not callable(transform):
         raise InvalidArgumentError(
-            f"the transform must be callable, as Compose([...]) is, not {transform!r:.80}"
+            f"the transform must be callable, as Compose([...]) is, not {shown(transform)}"
         )
 
 
 def check_output(output: Output, images: Iterable[Image]) -> None:
     if output not in ("tensor", "pil"):
-        raise InvalidArgumentError(f"output must be 'tensor' or 'pil', not {output!r}")
+        raise InvalidArgumentError(f"output must be 'tensor' or 'pil', not {shown(output)}")
     kinds = {(image.channels, image.dtype): image for image in images} if output == "pil" else {}
     for (channels, dtype), image in kinds.items():
         try:

@@ -13,6 +13,7 @@ from .._arguments import Array, sides, vector
 from .._cache import Cache
 from .._errors import InvalidArgumentError
 from .._image import PathLike
+from .._url import shown
 from ._preprocess import preprocessed
 from ._subject import CachedSubject
 from ._transforms import Transform
@@ -45,7 +46,7 @@ class GridSampler(Dataset[tio.Subject]):
                 f"the overlap must be even and less than the patch size, not {overlap.tolist()}"
             )
         if not isinstance(padding_mode, numbers.Real | None):
-            raise InvalidArgumentError(f"padding_mode must be a number, not {padding_mode!r}")
+            raise InvalidArgumentError(f"padding_mode must be a number, not {shown(padding_mode)}")
         self.padding_mode = padding_mode
         self.transform = transform
         [(subject, arrays)] = preprocessed([subject], preprocess, cache_dir)

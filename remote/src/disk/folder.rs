@@ -4,7 +4,6 @@ use std::fs::{DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use nix::libc::{EMFILE, ENFILE};
@@ -19,15 +18,14 @@ use crate::counters::Counters;
 /// The layout's version. It is in the folder's name, so other versions' files are left alone.
 const VERSION: u32 = 1;
 
+/// One folder of the disk cache.
 pub struct Disk {
     /// Our own, inside the one that the user named.
-    pub folder: PathBuf,
-    pub budget: Budget,
-    pub counters: Arc<Counters>,
+    pub(super) folder: PathBuf,
+    pub(super) budget: Budget,
+    pub(super) counters: Arc<Counters>,
     /// Why it is off.
     failure: OnceLock<String>,
-    has_warned: AtomicBool,
-    has_warning: Arc<AtomicBool>,
 }
 
 /// Makes a folder, or makes sure that it is ours alone.
@@ -44,11 +42,7 @@ pub fn make_private(folder: &Path) -> io::Result<()> {
 }
 
 impl Disk {
-    pub fn open(
-        settings: &Settings,
-        counters: Arc<Counters>,
-        has_warning: Arc<AtomicBool>,
-    ) -> Self {
+    pub(super) fn open(settings: &Settings, counters: Arc<Counters>) -> Self {
         let folder = settings.folder.join(format!("tilecache-{VERSION}-{}", geteuid()));
         let made = make_private(&folder);
         let tenth = || statvfs(&folder).map_or(0, |disk| disk.blocks() * disk.fragment_size() / 10);
@@ -57,19 +51,17 @@ impl Disk {
             folder,
             counters,
             failure: OnceLock::new(),
-            has_warned: AtomicBool::new(false),
-            has_warning,
         };
         disk.attempt(|| made);
         disk
     }
 
-    pub fn is_on(&self) -> bool {
+    pub(super) fn is_on(&self) -> bool {
         self.failure.get().is_none()
     }
 
     /// Does some work, unless it is off. A failure turns it off.
-    pub fn attempt<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Option<T> {
+    pub(super) fn attempt<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Option<T> {
         if !self.is_on() {
             return None;
         }
@@ -86,16 +78,16 @@ impl Disk {
         ));
         if !is_passing && self.failure.set(message.clone()).is_ok() {
             tracing::warn!("{message}");
-            self.has_warning.store(true, Relaxed);
         }
         None
     }
 
-    pub fn take_warning(&self) -> Option<String> {
-        self.failure.get().filter(|_| !self.has_warned.swap(true, Relaxed)).cloned()
+    /// Why it is off, if it is.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
     }
 
-    pub fn describe(&self, stats: &mut Stats) {
+    pub(super) fn describe(&self, stats: &mut Stats) {
         stats.disk_size = self.budget.size;
         stats.disk_bytes = self.budget.used();
         stats.disk_error = self.failure.get().cloned();

@@ -49,6 +49,11 @@ impl Kept {
         (Segment { path, seed }, (offset % SEGMENT_BYTES) as usize / BLOCK_BYTES)
     }
 
+    /// The folder that it is in.
+    pub fn disk(&self) -> &Arc<Disk> {
+        &self.disk
+    }
+
     /// False once the disk has failed.
     pub fn is_on(&self) -> bool {
         self.disk.is_on()
@@ -126,7 +131,7 @@ mod tests {
     fn kept(folder: &tempfile::TempDir, budget: u64) -> Kept {
         let settings =
             Settings { folder: folder.path().into(), size: Some(budget), mounts: Vec::new() };
-        let disk = Disk::open(&settings, Arc::default(), Arc::default());
+        let disk = Disk::open(&settings, Arc::default());
         Kept::new(Arc::new(disk), &"object", &[], SIZE)
     }
 

@@ -11,7 +11,6 @@ mod settings;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tilecache_protocol::environment::Environment;
@@ -31,8 +30,6 @@ pub struct Disks {
     has_default_mounts: bool,
     disks: Mutex<HashMap<FolderAndSize, Arc<Disk>>>,
     last: Mutex<Option<(Settings, Arc<Disk>)>>,
-    /// Set by a disk that is turned off.
-    has_warning: Arc<AtomicBool>,
     counters: Arc<Counters>,
 }
 
@@ -44,7 +41,6 @@ impl Disks {
             has_default_mounts: defaults.get("TILECACHE_DISK_MOUNTS").is_some(),
             disks: Mutex::default(),
             last: Mutex::default(),
-            has_warning: Arc::default(),
             counters,
         };
         // A daemon that was given a folder says at once if that is of no use.
@@ -57,10 +53,8 @@ impl Disks {
         let known = lock(&self.disks).get(&key).cloned();
         // Not under the lock, which the server's thread must always get at once.
         let disk = known.unwrap_or_else(|| {
-            let new = Disk::open(&settings, self.counters.clone(), self.has_warning.clone());
-            let disk = lock(&self.disks).entry(key).or_insert(Arc::new(new)).clone();
-            self.has_warning.store(true, Relaxed);
-            disk
+            let new = Disk::open(&settings, self.counters.clone());
+            lock(&self.disks).entry(key).or_insert(Arc::new(new)).clone()
         });
         *lock(&self.last) = Some((settings, disk.clone()));
         disk
@@ -88,13 +82,5 @@ impl Disks {
             stats.disk_mounts.clone_from(&settings.mounts);
             disk.describe(stats);
         }
-    }
-
-    #[inline]
-    pub fn take_warning(&self) -> Option<String> {
-        if !self.has_warning.load(Relaxed) || !self.has_warning.swap(false, Relaxed) {
-            return None;
-        }
-        lock(&self.disks).values().find_map(|disk| disk.take_warning())
     }
 }

@@ -1,11 +1,19 @@
 //! Azure Blob Storage.
 
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use tilecache_protocol::environment::Environment;
+use std::time::Duration;
 
+use http::Request;
+use object_store::azure::{AzureConfigKey, AzureCredential, MicrosoftAzureBuilder};
+use tilecache_protocol::environment::Environment;
+use tilecache_protocol::settings::is_on;
+
+use super::renewing::{Issuer, Renewing};
+use super::token::Token;
 use super::{Bucket, checked_endpoint, is_anonymous, no_retries};
 use crate::failure::{Cause, Failure, Outcome};
-use crate::transport::Transport;
+use crate::transport::{Silence, Transport};
+
+const METADATA_SERVER: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
 
 /// The names that the `az` command and a connection string have, beside those of `object_store`.
 fn key_of(name: &str) -> Option<AzureConfigKey> {
@@ -16,6 +24,79 @@ fn key_of(name: &str) -> Option<AzureConfigKey> {
         "BlobEndpoint" => Some(AzureConfigKey::Endpoint),
         _ if name.starts_with("AZURE_") => name.to_lowercase().parse().ok(),
         _ => None,
+    }
+}
+
+/// The managed identity of a virtual machine, a container app or an Azure ML job. `object_store`
+/// would look for its endpoint and secret in the daemon's environment, and lacks Azure ML's protocol.
+struct ManagedIdentity {
+    url: String,
+    header: (&'static str, String),
+    transport: Transport,
+}
+
+impl ManagedIdentity {
+    fn new(
+        builder: &MicrosoftAzureBuilder,
+        environment: &Environment,
+        transport: Transport,
+    ) -> Self {
+        let setting = |key| builder.get_config_value(&key);
+        let pair = |names: [&str; 2]| environment.get(names[0]).zip(environment.get(names[1]));
+        let any = (environment.first(&["IDENTITY_ENDPOINT", "MSI_ENDPOINT"]).map(String::from))
+            .or(setting(AzureConfigKey::MsiEndpoint));
+        let (endpoint, header, version, client_id) =
+            if let Some((endpoint, secret)) = pair(["IDENTITY_ENDPOINT", "IDENTITY_HEADER"]) {
+                (endpoint, ("X-IDENTITY-HEADER", secret), "2019-08-01", "client_id")
+            } else if let Some((endpoint, secret)) = pair(["MSI_ENDPOINT", "MSI_SECRET"]) {
+                (endpoint, ("secret", secret), "2017-09-01", "clientid")
+            } else {
+                let endpoint = any.as_deref().unwrap_or(METADATA_SERVER);
+                (endpoint, ("Metadata", "true"), "2019-08-01", "client_id")
+            };
+        let of_job = environment.get("DEFAULT_IDENTITY_CLIENT_ID").map(String::from);
+        let identities = [
+            ("msi_res_id", setting(AzureConfigKey::MsiResourceId)),
+            ("object_id", setting(AzureConfigKey::ObjectId)),
+            (client_id, setting(AzureConfigKey::ClientId).or(of_job)),
+        ];
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([("api-version", version), ("resource", "https://storage.azure.com")])
+            .extend_pairs(identities.into_iter().find_map(|(name, id)| Some((name, id?))))
+            .finish();
+        let mark = if endpoint.contains('?') { '&' } else { '?' };
+        Self {
+            url: format!("{endpoint}{mark}{query}"),
+            header: (header.0, header.1.into()),
+            transport,
+        }
+    }
+}
+
+impl Issuer for ManagedIdentity {
+    type Credential = AzureCredential;
+
+    async fn issue(&self) -> Outcome<(AzureCredential, Option<Duration>)> {
+        let request = Request::get(&self.url).header(self.header.0, &self.header.1);
+        let token = Token::of_instance(&self.transport, request, Silence::NotInTheCloud).await?;
+        let left = token.time_left();
+        Ok((AzureCredential::BearerToken(token.access_token), left))
+    }
+}
+
+/// Whether the job has credentials that go before a managed identity.
+fn has_credentials(builder: &MicrosoftAzureBuilder) -> bool {
+    use AzureConfigKey::*;
+    let setting = |key| builder.get_config_value(&key);
+    match setting(CredentialType).as_deref().unwrap_or("auto") {
+        "auto" => {
+            let has = |key| setting(key).is_some();
+            let is_application = has(ClientId) && has(AuthorityId);
+            [AccessKey, SasKey, Token, FabricSessionToken].into_iter().any(has)
+                || (is_application && (has(ClientSecret) || has(FederatedTokenFile)))
+                || setting(UseAzureCli).is_some_and(|value| is_on(&value))
+        }
+        chosen => chosen != "managed_identity",
     }
 }
 
@@ -44,6 +125,10 @@ pub fn bucket(name: &str, environment: &Environment, transport: Transport) -> Ou
         account.or((endpoint.is_some() && !has_key).then(String::new)).ok_or_else(|| {
             Failure::new(Cause::Other, "its account is unknown: set AZURE_STORAGE_ACCOUNT_NAME")
         })?;
+    if !has_credentials(&builder) {
+        let identity = ManagedIdentity::new(&builder, environment, transport.clone());
+        builder = builder.with_credentials(Renewing::new(identity));
+    }
     let client = builder
         .with_account(&account)
         .with_container_name(name)

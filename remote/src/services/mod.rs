@@ -4,14 +4,16 @@ mod azure;
 mod google;
 mod renewing;
 mod s3;
+mod token;
+pub mod web;
 
 use std::sync::Arc;
 
 use object_store::list::PaginatedListStore;
 use object_store::{ObjectStore, RetryConfig};
-use tilecache_protocol::environment::Environment;
+use tilecache_protocol::environment::{Environment, HUB};
 use tilecache_protocol::settings::is_on;
-use tilecache_protocol::url::{Service, Url};
+use tilecache_protocol::url::Service;
 
 use crate::failure::{Cause, Failure, Outcome};
 use crate::transport::Transport;
@@ -41,33 +43,50 @@ fn is_anonymous(environment: &Environment, switches: &[&str]) -> bool {
     value.is_some_and(is_on)
 }
 
-/// `None` for a web server. A `region` that a server has named goes before the job's.
-pub async fn bucket(
-    url: Url<'_>,
-    environment: &Environment,
-    region: Option<&str>,
-    transport: Transport,
-) -> Outcome<Option<Bucket>> {
-    let is_name =
-        url.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte));
-    match url.service {
-        Service::Web => Ok(None),
-        _ if !is_name => Err(Failure::new(Cause::Other, "that is no name of a bucket")),
-        Service::S3 => s3::bucket(url.host, environment, region, transport).await.map(Some),
-        Service::Google => google::bucket(url.host, environment, transport).map(Some),
-        Service::Azure => azure::bucket(url.host, environment, transport).map(Some),
+/// A kind of server, with the settings that the job has for it in files.
+#[derive(Hash)]
+pub enum Provider {
+    S3(s3::Profile),
+    Google,
+    Azure,
+    Web,
+}
+
+impl Provider {
+    /// Reads the files anew, since a daemon outlives a user's change to them.
+    pub async fn load(service: Service, environment: &Environment) -> Outcome<Self> {
+        Ok(match service {
+            Service::S3 => Self::S3(s3::Profile::load(environment).await?),
+            Service::Google => Self::Google,
+            Service::Azure => Self::Azure,
+            Service::Web => Self::Web,
+        })
+    }
+
+    /// `None` for a web server. A `region` that a server has named goes before the job's.
+    pub async fn bucket(
+        &self,
+        name: &str,
+        environment: &Environment,
+        region: Option<&str>,
+        transport: Transport,
+    ) -> Outcome<Option<Bucket>> {
+        let is_name =
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte));
+        match self {
+            Self::Web => Ok(None),
+            _ if !is_name => Err(Failure::new(Cause::BadObject, "that is no name of a bucket")),
+            Self::S3(profile) => {
+                s3::bucket(name, environment, profile, region, transport).map(Some)
+            }
+            Self::Google => google::bucket(name, environment, transport).await.map(Some),
+            Self::Azure => azure::bucket(name, environment, transport).map(Some),
+        }
     }
 }
 
-/// A client whose root is one object, so that its URL goes out as it was signed.
-pub fn web_object(url: String, transport: Transport) -> Outcome<Arc<dyn ObjectStore>> {
-    let builder = object_store::http::HttpBuilder::new().with_url(url).with_retry(no_retries());
-    let built = builder.with_http_connector(transport).build();
-    Ok(Arc::new(built.map_err(|_| Failure::new(Cause::Other, "it is no valid URL"))?))
-}
-
 /// What to do when access is refused.
-pub fn advice(service: Service) -> &'static str {
+pub fn advice(service: Service, environment: &Environment) -> &'static str {
     match service {
         Service::S3 => {
             "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, to credentials that may read it; for a public bucket, go anonymous with TILECACHE_ANONYMOUS=1 or AWS_SKIP_SIGNATURE=true"
@@ -77,6 +96,9 @@ pub fn advice(service: Service) -> &'static str {
         }
         Service::Azure => {
             "set AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_TOKEN; for a public container, go anonymous with TILECACHE_ANONYMOUS=1"
+        }
+        Service::Web if environment.get(HUB[0]).is_some() => {
+            "set HF_TOKEN to a token that may read the repository, or run `hf auth login`; for a gated one, accept its terms first"
         }
         Service::Web => "if the URL is signed, it may have expired",
     }

@@ -100,8 +100,6 @@ impl<I: Issuer> CredentialProvider for Renewing<I> {
     type Credential = I::Credential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<I::Credential>> {
-        let failed =
-            |failure| object_store::Error::Generic { store: "", source: Box::new(failure) };
-        self.current().await.outcome.map_err(failed)
+        Ok(self.current().await.outcome?)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
-use reqwest::redirect::{Attempt, Policy};
+use reqwest::redirect::Policy;
 use reqwest::{Client, NoProxy, Proxy};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tilecache_protocol::environment::{CERTIFICATES, Environment};
@@ -15,7 +15,6 @@ use crate::failure::{Cause, Failure, Outcome};
 
 /// S3 closes a connection that has been idle for 20 s.
 const IDLE: Duration = Duration::from_secs(15);
-const MOST_REDIRECTS: usize = 10;
 /// This machine, and where the clouds hand out an instance's credentials.
 const NEVER_PROXIED: &str = "localhost,127.0.0.0/8,::1,169.254.0.0/16,metadata.google.internal";
 
@@ -27,24 +26,11 @@ pub struct Settings {
     http_proxy: Option<String>,
     https_proxy: Option<String>,
     no_proxy: Option<String>,
-    /// A bucket's requests carry tokens, which must not go to another host.
-    follows_redirects: bool,
     pub timeout: Duration,
 }
 
-fn redirect(attempt: Attempt) -> reqwest::redirect::Action {
-    let was_secure = attempt.previous().iter().any(|url| url.scheme() == "https");
-    if attempt.previous().len() > MOST_REDIRECTS {
-        attempt.error("there are too many redirects")
-    } else if was_secure && attempt.url().scheme() != "https" {
-        attempt.error("it leads from https to plain http")
-    } else {
-        attempt.follow()
-    }
-}
-
 impl Settings {
-    pub fn new(environment: &Environment, follows_redirects: bool) -> Self {
+    pub fn new(environment: &Environment) -> Self {
         let first = |names: &[&str]| environment.first(names).map(String::from);
         Self {
             certificate_files: CERTIFICATES.iter().filter_map(|name| first(&[name])).collect(),
@@ -52,7 +38,6 @@ impl Settings {
             http_proxy: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
             https_proxy: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
             no_proxy: first(&["no_proxy", "NO_PROXY"]),
-            follows_redirects,
             timeout: environment.timeout.min(Duration::from_secs(24 * 3600)),
         }
     }
@@ -92,12 +77,8 @@ impl Settings {
             .read_timeout(self.silence())
             .pool_idle_timeout(IDLE)
             .pool_max_idle_per_host(connections)
-            .redirect(if self.follows_redirects {
-                Policy::custom(redirect)
-            } else {
-                Policy::none()
-            })
-            .referer(false)
+            // Requests carry tokens, which must not go to another host.
+            .redirect(Policy::none())
             .default_headers(HeaderMap::from_iter([(
                 ACCEPT_ENCODING,
                 HeaderValue::from_static("identity"),

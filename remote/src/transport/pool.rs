@@ -1,34 +1,25 @@
 //! Single requests over a pool of connections.
 
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
 
 use super::client::Settings;
 use crate::failure::{Cause, Failure, Outcome};
-use crate::lock;
 
-/// Outside a cloud, nothing answers at the address where an instance gets its credentials. So it
-/// gets little time, and then some rest, or each slide of a cohort would wait for it.
-const INSTANCE_WAIT: Duration = Duration::from_secs(2);
-const INSTANCE_REST: Duration = Duration::from_secs(5);
 const MOST_CREDENTIAL_BYTES: usize = 1 << 20;
 
-#[derive(Debug)]
 pub struct Pool {
     client: reqwest::Client,
     /// How long the job waits.
     pub timeout: Duration,
-    /// The instance's address that last gave no answer, and when.
-    silent: Mutex<Option<(String, Instant)>>,
 }
 
 impl Pool {
     pub fn new(settings: &Settings, connections: usize) -> Outcome<Self> {
         let client = settings.client(connections)?;
-        Ok(Self { client, timeout: settings.timeout, silent: Mutex::default() })
+        Ok(Self { client, timeout: settings.timeout })
     }
 
     /// Waits for the head of the reply. The `timeout` is for its body too.
@@ -58,13 +49,6 @@ impl Pool {
         Ok(body.into())
     }
 
-    pub fn with_body(mut head: reqwest::Response, body: Bytes) -> Response<Bytes> {
-        let mut response = Response::new(body);
-        *response.status_mut() = head.status();
-        *response.headers_mut() = std::mem::take(head.headers_mut());
-        response
-    }
-
     /// One try, whose status is for the caller to judge.
     pub async fn ask(
         &self,
@@ -72,23 +56,9 @@ impl Pool {
         timeout: Duration,
     ) -> Outcome<Response<Bytes>> {
         let mut head = self.start(request, timeout).await?;
-        let body = Self::body(&mut head, MOST_CREDENTIAL_BYTES).await?;
-        Ok(Self::with_body(head, body))
-    }
-
-    /// Asks the cloud instance that this may be for credentials.
-    pub async fn ask_instance(&self, request: &Request<Bytes>) -> Outcome<Response<Bytes>> {
-        let address = request.uri().authority().map(ToString::to_string).unwrap_or_default();
-        let none = || Failure::new(Cause::Refused, "no credentials were found");
-        if let Some((silent, since)) = &*lock(&self.silent)
-            && *silent == address
-            && since.elapsed() < INSTANCE_REST
-        {
-            return Err(none());
-        }
-        self.ask(request, INSTANCE_WAIT).await.map_err(|_| {
-            *lock(&self.silent) = Some((address, Instant::now()));
-            none()
-        })
+        let mut response = Response::new(Self::body(&mut head, MOST_CREDENTIAL_BYTES).await?);
+        *response.status_mut() = head.status();
+        *response.headers_mut() = std::mem::take(head.headers_mut());
+        Ok(response)
     }
 }

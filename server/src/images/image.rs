@@ -9,6 +9,7 @@ use tilecache_formats::{Grid, Identity, Region, Source};
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::turn::Turn;
 use tilecache_protocol::{ImageKind, Rect, Selection, TileKey};
+use tilecache_remote::Disk;
 
 use crate::lock::{Kind, Lock};
 
@@ -24,6 +25,8 @@ pub struct Image {
     /// That of the job which opened it, for opening it again.
     pub environment: Environment,
     pub is_remote: bool,
+    /// The disk cache that keeps its bytes.
+    pub disk: Option<Arc<Disk>>,
     pub kind: ImageKind,
     /// Those of opacity too.
     planes: u32,
@@ -56,6 +59,7 @@ impl Image {
             selection: source.selection(),
             environment: environment.clone(),
             is_remote: source.file().is_remote(),
+            disk: source.file().disk().cloned(),
             kind: info.kind,
             planes: info.opacity_plane(info.planes),
             pixel_bytes: info.stored_pixel_bytes(),

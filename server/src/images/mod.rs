@@ -77,7 +77,7 @@ impl Images {
             let caller = Caller::new(self.network.clone(), image.environment.clone());
             match open_blob(&caller, &path, image.selection) {
                 Ok(file) if file.identity() == image.identity => Ok(file),
-                Err(error) if error.kind() == ErrorKind::Io => Err(error),
+                Err(error) if error.kind().is_storage_failure() => Err(error),
                 _ => Err(changed(&path)),
             }
         })

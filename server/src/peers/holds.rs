@@ -73,6 +73,10 @@ impl Holds {
         }
     }
 
+    pub fn has_pins(&self) -> bool {
+        self.views > 0
+    }
+
     pub fn release_all(self, store: &Store) {
         for hold in self.copying {
             store.usage.release(hold.slot);

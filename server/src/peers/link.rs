@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
@@ -9,6 +10,8 @@ use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::socket::{MsgFlags, send};
 use tilecache_protocol::fork::ProcessLocal;
 use tilecache_protocol::message::{self, Reply, WAKE};
+
+use crate::machine;
 
 /// A client that leaves this much unread, and causes more, is cut off.
 const MOST_UNREAD_BYTES: usize = 2 << 20;
@@ -33,6 +36,9 @@ struct Outbox {
 pub struct Link {
     pub id: u64,
     pub socket: ProcessLocal<UnixStream>,
+    /// The client's process id, or zero if it is in another pid namespace.
+    pid: i32,
+    is_cut_off: AtomicBool,
     poller: Arc<ProcessLocal<Poller>>,
     outbox: Mutex<Outbox>,
 }
@@ -40,11 +46,12 @@ pub struct Link {
 impl Link {
     pub fn new(
         id: u64,
+        pid: i32,
         socket: ProcessLocal<UnixStream>,
         poller: Arc<ProcessLocal<Poller>>,
     ) -> nix::Result<Self> {
         poller.0.add(&*socket, EpollEvent::new(EpollFlags::EPOLLIN, id))?;
-        Ok(Self { id, socket, poller, outbox: Mutex::default() })
+        Ok(Self { id, socket, pid, is_cut_off: false.into(), poller, outbox: Mutex::default() })
     }
 
     /// It is held across writes, which keeps their bytes apart, and only this client waits for it.
@@ -99,7 +106,14 @@ impl Link {
     /// Ends the connection. The server then sees it close, and cleans up as for any other.
     pub fn cut_off(&self, reason: &str) {
         tracing::warn!("connection {} is cut off: {reason}", self.id);
+        self.is_cut_off.store(true, Relaxed);
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
+    }
+
+    /// Whether the client's process may outlive this connection. One that cannot be seen is taken to
+    /// have died if it hung up.
+    pub fn may_be_alive(&self) -> bool {
+        if self.pid == 0 { self.is_cut_off.load(Relaxed) } else { machine::has_memory(self.pid) }
     }
 
     pub fn close(&self) {

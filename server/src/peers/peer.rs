@@ -6,6 +6,7 @@ use std::time::Instant;
 use tilecache_protocol::mailbox::{CREDITS, Completion, Counter, Mailbox, Purpose, Request};
 use tilecache_protocol::message::{Answer, MAX_QUESTIONS, Reply};
 use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_remote::Disk;
 
 use super::holds::Holds;
 use super::link::Link;
@@ -18,10 +19,20 @@ struct State {
     /// Requests and questions that await an answer.
     requests: usize,
     questions: usize,
+    /// Whether any of them needs a server. It is cleared once all are answered.
+    waits_for_server: bool,
+    /// The last warning that the client got.
+    warning: String,
     /// The cursor of the ring of completions.
     completions: u64,
     holds: Holds,
     ahead: LookAhead,
+}
+
+impl State {
+    fn is_waiting(&self) -> bool {
+        self.requests + self.questions > 0
+    }
 }
 
 pub struct Peer {
@@ -49,6 +60,7 @@ impl Peer {
     /// Takes new requests in, and leaves those that go ahead at once. False if they are too many.
     pub fn admit(&self, requests: &mut Vec<Request>, allowance: usize, store: &Store) -> bool {
         self.with_state(|state| {
+            state.waits_for_server &= state.is_waiting();
             requests.retain(|request| match request.purpose {
                 Purpose::Read | Purpose::Pin | Purpose::Warm => {
                     state.requests += 1;
@@ -140,9 +152,31 @@ impl Peer {
         self.link.send(&reply);
     }
 
+    /// A request or question that was just admitted needs a server.
+    pub fn note_remote_demand(&self) {
+        self.with_state(|state| state.waits_for_server = true);
+    }
+
+    /// Keeps a client that waits for a server from timing out before the retries end.
+    pub fn tell_of_retries(&self) {
+        if self.with_state(|state| state.waits_for_server && state.is_waiting()) {
+            self.link.send(&Reply::Retrying);
+        }
+    }
+
+    /// Warns the client, once, if the disk cache of a file that it reads has been turned off.
+    pub fn warn_if_off(&self, disk: Option<&Disk>) {
+        let Some(failure) = disk.and_then(Disk::failure) else { return };
+        if self.with_state(|state| std::mem::replace(&mut state.warning, failure.into()) != failure)
+        {
+            self.link.send(&Reply::Warning(failure.into()));
+        }
+    }
+
     /// Counts a question about a file. False if they are too many.
     pub fn admit_question(&self) -> bool {
         self.with_state(|state| {
+            state.waits_for_server &= state.is_waiting();
             state.questions += 1;
             state.questions <= MAX_QUESTIONS
         })
@@ -153,12 +187,10 @@ impl Peer {
         self.link.send(&Reply::File(ticket, answer));
     }
 
-    /// Releases everything: the client is gone.
-    pub fn close(&self, store: &Store) {
-        let state = self.state.lock().take();
-        if let Some(state) = state {
-            state.holds.release_all(store);
-            state.ahead.release_all(store);
-        }
+    /// Ends the connection, and releases its look-ahead. The holds and pins are the caller's to release.
+    pub fn close(&self, store: &Store) -> Holds {
+        let State { holds, ahead, .. } = self.state.lock().take().unwrap_or_default();
+        ahead.release_all(store);
+        holds
     }
 }

@@ -10,11 +10,13 @@ use tilecache_protocol::mailbox::{Counter, Request};
 use tilecache_protocol::message::{Call, Reply};
 
 use super::session::{Closed, Session};
-use crate::peers::{Link, Peer, Shares};
+use crate::peers::{Departed, Link, Peer, Shares};
 use crate::work::{self, Courier, Janitor, Shared, TICK};
 
 /// The time between ticks while there are no jobs and nobody looks ahead.
 const IDLE_TICK: Duration = Duration::from_secs(1);
+/// How often clients are told that a server is still being retried.
+const HEARTBEAT: Duration = Duration::from_millis(200);
 
 pub struct Desk {
     shared: Arc<Shared>,
@@ -24,9 +26,11 @@ pub struct Desk {
     /// Those whose rings are to be read.
     due: BTreeSet<u64>,
     shares: Shares,
+    departed: Departed,
     courier: Courier,
     janitor: Janitor,
     last_tick: Instant,
+    last_heartbeat: Instant,
     has_jobs: bool,
     /// Empty between calls.
     requests: Vec<Request>,
@@ -43,8 +47,10 @@ impl Desk {
             sessions: HashMap::default(),
             due: BTreeSet::new(),
             shares: Shares::default(),
+            departed: Departed::default(),
             janitor: Janitor::new(),
             last_tick: Instant::now(),
+            last_heartbeat: Instant::now(),
             has_jobs: false,
             requests: Vec::new(),
             must_stop: false,
@@ -64,6 +70,7 @@ impl Desk {
         session.link.close();
         self.shares.set_want(id, 0);
         if let Some(peer) = session.peer {
+            self.departed.add(peer.clone(), &self.shared.store);
             self.shared.remove_peer(&peer);
         }
     }
@@ -133,8 +140,16 @@ impl Desk {
             self.catch_up(now);
             self.has_jobs = work::watch(&self.shared);
             self.janitor.tick(&self.shared, now);
+            self.tell_of_retries(now);
         }
         if self.due.is_empty() { self.next_tick().duration_since(now) } else { Duration::ZERO }
+    }
+
+    fn tell_of_retries(&mut self, now: Instant) {
+        if now >= self.last_heartbeat + HEARTBEAT && self.shared.images.network.is_retrying() {
+            self.last_heartbeat = now;
+            self.shared.peers().iter().for_each(|peer| peer.tell_of_retries());
+        }
     }
 
     fn next_tick(&self) -> Instant {
@@ -187,6 +202,7 @@ impl Desk {
         for session in self.sessions.values_mut() {
             session.pass_on_touches(&self.shared.store);
         }
+        self.departed.sweep(&self.shared.store, now);
         let peers = self.shared.peers();
         for peer in peers.iter() {
             self.shares.set_want(peer.id(), peer.catch_up(&self.shared.store, now));

@@ -198,7 +198,7 @@ impl Server {
             self.shared.follow_cpus();
         }
         self.last_id += 1;
-        if let Ok(link) = Link::new(self.last_id, socket, self.poller.clone()) {
+        if let Ok(link) = Link::new(self.last_id, client.pid(), socket, self.poller.clone()) {
             self.desk.add(link);
         }
     }

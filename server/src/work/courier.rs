@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use tilecache_formats::{Access, Blob, Region};
 use tilecache_protocol::mailbox::{Purpose, Request};
-use tilecache_protocol::message::{Query, Reply};
+use tilecache_protocol::message::Query;
+use tilecache_protocol::url::is_url;
 use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
 use super::fetch::{Order, Waiters, guarded};
@@ -51,6 +52,9 @@ impl Courier {
                 peer.fail(&request, &error, &self.shared.store);
                 continue;
             };
+            if image.is_remote && request.purpose.is_demand() {
+                peer.note_remote_demand();
+            }
             let weak = Arc::downgrade(peer);
             let waiter = Waiter {
                 peer: weak,
@@ -67,6 +71,9 @@ impl Courier {
 
     pub fn take_question(&mut self, peer: &Arc<Peer>, ticket: u32, query: Query) {
         let call = Box::new(FileCall { peer: Arc::downgrade(peer), ticket, query });
+        if is_url(call.path()) {
+            peer.note_remote_demand();
+        }
         let job = Job { needs: call.needs(), what: Wish::Call(call) };
         self.submissions.push(Submission::Job(peer.id(), Class::Demand, job));
     }
@@ -166,17 +173,11 @@ impl Courier {
         for (slot, waiters) in slots.into_iter().zip(waiters) {
             for waiter in *waiters {
                 if let Some(peer) = waiter.peer.upgrade() {
-                    self.pass_on_warning(&peer);
+                    peer.warn_if_off(waiter.image.disk.as_deref());
                     self.deliver(&peer, &waiter.request, slot, now);
                 }
             }
             self.shared.store.usage.release(slot);
-        }
-    }
-
-    fn pass_on_warning(&self, peer: &Peer) {
-        if let Some(warning) = self.shared.images.network.take_warning() {
-            peer.link.send(&Reply::Warning(warning));
         }
     }
 
@@ -199,8 +200,8 @@ impl Courier {
         self.add_counts();
         self.end(&unit);
         // A server that has failed all retries would only fail them again.
-        let is_of_server =
-            image.is_remote && matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound);
+        let is_of_server = image.is_remote
+            && (error.kind().is_storage_failure() || error.kind() == ErrorKind::NotFound);
         let grid = image.grid(&region);
         let chunks = |region: &Region| region.aligned(grid.chunk, grid.size);
         let fails_all = has_changed || is_of_server || matches!(grid.access, Access::Streamed(_));
@@ -215,13 +216,14 @@ impl Courier {
     }
 
     pub(super) fn answer(&mut self, call: &FileCall, file: Result<Blob>) {
+        let disk = file.as_ref().ok().and_then(Blob::disk).cloned();
         let answer = guarded(|| call.path(), || self.shared.images.answer(&call.query, file?));
         if let Err(error) = &answer {
             self.note_error(error);
         }
         self.add_counts();
         if let Some(peer) = call.peer.upgrade() {
-            self.pass_on_warning(&peer);
+            peer.warn_if_off(disk.as_deref());
             peer.answer(call.ticket, answer);
         }
     }

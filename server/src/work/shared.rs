@@ -127,11 +127,10 @@ impl Shared {
         let _before = std::mem::replace(&mut *self.peers.lock(), peers);
     }
 
-    /// Frees all that a client held, and cancels the jobs that only it wanted.
+    /// Cancels the jobs that only a closed peer wanted.
     pub fn remove_peer(&self, peer: &Peer) {
         let peers = self.peers().iter().filter(|other| other.id() != peer.id()).cloned().collect();
         let _before = std::mem::replace(&mut *self.peers.lock(), peers);
-        peer.close(&self.store);
         add_client_counts(&mut self.tally.lock().totals, &peer.mailbox);
         let cancelled = self.scheduler.lock().remove_peer(peer.id());
         for wish in cancelled {

@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use tilecache_client::{Error, ErrorKind, Result};
+use tilecache_client::{Error, ErrorKind, Location, Result};
 use tilecache_formats::{Caller, find_slides, is_listing};
-use tilecache_protocol::url::{is_url, resolve};
 
 use crate::threads::together;
 
 pub struct Files {
-    pub paths: Vec<PathBuf>,
+    pub paths: Vec<Location>,
     /// Whether a folder or a glob gave nothing, which was reported.
     pub has_failed: bool,
 }
@@ -28,8 +27,8 @@ pub fn expand(places: &[PathBuf]) -> Files {
     files
 }
 
-fn slides_in(place: &Path) -> Result<Vec<PathBuf>> {
-    let place = resolve(place)?;
+fn slides_in(place: &Path) -> Result<Vec<Location>> {
+    let place = Location::parse(place)?;
     let caller = Caller::own(&place)?;
     if !is_listing(&caller, &place)? {
         return Ok(vec![place]);
@@ -37,17 +36,17 @@ fn slides_in(place: &Path) -> Result<Vec<PathBuf>> {
     let found = find_slides(&caller, &place)?;
     if found.is_empty() {
         let advice = "no slide is there: name files, or a glob such as '*.nii.gz'";
-        return Err(Error::new(ErrorKind::NotFound, advice).at(place.display()));
+        return Err(Error::new(ErrorKind::NotFound, advice).at(place));
     }
     Ok(found)
 }
 
 /// Does `work` for each path, in order. That for URLs waits for servers, so many are at it together.
 pub fn each<'a, T: Send>(
-    paths: &'a [PathBuf],
-    work: &'a (impl Fn(&Path) -> T + Sync),
-) -> impl Iterator<Item = (&'a PathBuf, T)> {
+    paths: &'a [Location],
+    work: &'a (impl Fn(&Location) -> T + Sync),
+) -> impl Iterator<Item = (&'a Location, T)> {
     const TOGETHER: usize = 64;
-    let count = if paths.iter().any(|path| is_url(path)) { TOGETHER } else { 1 };
+    let count = if paths.iter().any(Location::is_url) { TOGETHER } else { 1 };
     paths.chunks(count).flat_map(move |paths| paths.iter().zip(together(paths, |path| work(path))))
 }

@@ -1,9 +1,6 @@
 //! The `--image` flag.
 
-use std::path::Path;
-
-use tilecache_client::{Client, Image, OpenOptions, Result};
-use tilecache_protocol::printable;
+use tilecache_client::{Client, Image, Location, OpenOptions, Result};
 
 #[derive(clap::Args)]
 pub struct Choice {
@@ -17,19 +14,18 @@ impl Choice {
         self.image.unwrap_or(0)
     }
 
-    pub fn open(&self, client: &Client, path: &Path) -> Result<Image> {
+    pub fn open(&self, client: &Client, path: &Location) -> Result<Image> {
         let mut options = OpenOptions::default();
         options.image = self.number();
-        let image = client.open_with(path, &options)?;
+        let image = client.open_with(path.expose(), &options)?;
         image.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         self.mention_larger(path, image.numbers().largest);
         Ok(image)
     }
 
     /// Warns if the default passes over the file's `largest` image.
-    pub fn mention_larger(&self, path: &Path, largest: u32) {
+    pub fn mention_larger(&self, path: &Location, largest: u32) {
         if self.image.is_none() && largest != 0 {
-            let path = printable(&path.to_string_lossy());
             eprintln!("warning: {path}: this is image 0, and --image {largest} is larger");
         }
     }

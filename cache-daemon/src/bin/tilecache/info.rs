@@ -1,14 +1,13 @@
 //! `tilecache info`. It reads the files itself, and needs no daemon.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 use tilecache_client::{Error, ImageInfo, ImageNumbers, Metadata};
 use tilecache_formats::{Description, Source};
-use tilecache_protocol::url::without_query;
-use tilecache_protocol::{Selection, printable};
+use tilecache_protocol::{Location, Selection, printable};
 
 use crate::image::Choice;
 use crate::verify::{Damage, verify};
@@ -58,12 +57,11 @@ impl Info {
         let mut without_mpp = 0;
         let files = files::expand(&self.files);
         let selection = Selection::Image(self.image.number());
-        let open = |path: &Path| {
-            let source = Source::open_image(path, selection)?;
+        let open = |path: &Location| {
+            let source = Source::open_image(path.expose(), selection)?;
             Ok((source.metadata()?, source))
         };
         for (path, opened) in files::each(&files.paths, &open) {
-            let path = without_query(path);
             let found = opened.map(|(metadata, source)| self.inspect(path, &source, metadata));
             let error = found.as_ref().map_or_else(Some, Found::error);
             let warnings = found.iter().flat_map(|found| &found.warnings);
@@ -74,7 +72,11 @@ impl Info {
                 _ if self.json => {
                     // A path that is not UTF-8 does not fit in a `Value`.
                     let rest = json::to_text(&to_json(found.as_ref().ok(), error));
-                    say(format_args!("{{\"path\":{},{}", json::path_to_text(path), &rest[1..]));
+                    say(format_args!(
+                        "{{\"path\":{},{}",
+                        json::path_to_text(path.name()),
+                        &rest[1..]
+                    ));
                 }
                 Ok(found) => say(to_text(path, found)),
                 Err(_) => {}
@@ -108,7 +110,7 @@ impl Info {
         ExitCode::from(u8::from(failed > 0 || files.has_failed))
     }
 
-    fn inspect(&self, path: &Path, source: &Source, metadata: Metadata) -> Found {
+    fn inspect(&self, path: &Location, source: &Source, metadata: Metadata) -> Found {
         let Description { info, details, codec, .. } = source.description();
         self.image.mention_larger(path, details.numbers.largest);
         Found {
@@ -129,7 +131,7 @@ fn volume_shape(info: &ImageInfo) -> [u32; 4] {
     [info.planes, i, j, k]
 }
 
-fn to_text(path: &Path, found: &Found) -> String {
+fn to_text(path: &Location, found: &Found) -> String {
     let Found { info, numbers, reader, codec, metadata, damage, .. } = found;
     let mut lines =
         vec![("format", format!("{}, codec {codec}", info.format)), ("reader", reader.to_string())];
@@ -175,7 +177,7 @@ fn to_text(path: &Path, found: &Found) -> String {
             .map(|damage| ("verified", format!("{} chunks, {} bad", damage.chunks, damage.bad))),
     );
     let lines = lines.iter().map(|(name, text)| format!("  {name:<11}{}\n", printable(text)));
-    format!("{}\n{}", printable(&path.to_string_lossy()), lines.collect::<String>())
+    format!("{path}\n{}", lines.collect::<String>())
 }
 
 fn to_json(found: Option<&Found>, error: Option<&Error>) -> Value {

@@ -1,12 +1,12 @@
 //! `tilecache preview`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use tilecache_client::{
     Client, Error, ErrorKind, Patch, Picture, Placing, ReadOptions, Result, Scale,
 };
-use tilecache_protocol::printable;
+use tilecache_protocol::Location;
 
 use crate::caption::caption;
 use crate::image::Choice;
@@ -92,12 +92,11 @@ impl Preview {
         Ok(ExitCode::from(u8::from(has_failed)))
     }
 
-    fn show(&self, client: &Client, path: &Path) -> Result<(String, Picture)> {
+    fn show(&self, client: &Client, path: &Location) -> Result<(String, Picture)> {
         let mut slide = self.image.open(client, path)?;
         if slide.mpp().is_none() && self.mpp.is_some() {
             let missing = || Error::invalid("the file gives no mpp: pass --default-mpp");
-            slide =
-                slide.with_mpp(self.default_mpp.ok_or_else(|| missing().at(path.display()))?)?;
+            slide = slide.with_mpp(self.default_mpp.ok_or_else(|| missing().at(path))?)?;
         }
         let options = ReadOptions::new([self.size; 2]);
         let scale = self.mpp.map_or(Scale::Level(self.level), Scale::Mpp);
@@ -121,7 +120,7 @@ impl Preview {
             Some(mpp) => format!("{mpp} mpp"),
             None => format!("level {}", self.level),
         };
-        let name = printable(&path.to_string_lossy());
+        let name = path.to_string();
         let text = format!("{name}: {} patches of {} px at {resolution}", patches.len(), self.size);
         Ok((text, preview.picture))
     }

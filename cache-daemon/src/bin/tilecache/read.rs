@@ -47,7 +47,7 @@ fn pair<T: FromStr>(text: &str) -> std::result::Result<[T; 2], &'static str> {
 impl Read {
     pub fn run(self, socket: &Socket) -> Result<()> {
         let client = socket.connect(true)?;
-        let slide = self.image.open(&client, &self.file)?;
+        let slide = self.image.open(&client, &tilecache_client::Location::new(&self.file))?;
         slide.expect(ImageKind::Slide)?;
         let info = slide.info();
         let colours =

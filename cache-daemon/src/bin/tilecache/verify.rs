@@ -27,7 +27,7 @@ fn read_chunk(source: &Source, grid: &Grid, chunk: &Region, work: &mut Workspace
     Ok(())
 }
 
-/// Tries a row in one read, and only if that fails each of its chunks. It fails if the server does.
+/// Tries a row in one read, and only if that fails each of its chunks. It fails if storage does.
 fn errors_in(
     source: &Source,
     grid: &Grid,
@@ -38,23 +38,23 @@ fn errors_in(
     if chunks.len() > 1 {
         match source.check_missing(row).and_then(|()| source.read(row, work)) {
             Ok(_) => return Ok(Vec::new()),
-            Err(error) if is_of_server(source, &error) => return Err(error),
+            Err(error) if is_of_storage(source, &error) => return Err(error),
             Err(_) => {}
         }
     }
     let mut errors = Vec::new();
     for chunk in chunks {
         match read_chunk(source, grid, &chunk, work) {
-            Err(error) if is_of_server(source, &error) => return Err(error),
+            Err(error) if is_of_storage(source, &error) => return Err(error),
             read => errors.extend(read.err()),
         }
     }
     Ok(errors)
 }
 
-fn is_of_server(source: &Source, error: &Error) -> bool {
-    source.file().is_remote()
-        && matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound | ErrorKind::Changed)
+fn is_of_storage(source: &Source, error: &Error) -> bool {
+    let is_lost = matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound | ErrorKind::Changed);
+    error.kind() == ErrorKind::Unavailable || (source.file().is_remote() && is_lost)
 }
 
 pub fn verify(source: &Source) -> Damage {

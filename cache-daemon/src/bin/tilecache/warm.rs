@@ -1,12 +1,12 @@
 //! `tilecache warm`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use tilecache_client::{Client, Error, Image, ImageKind, Level, Patch, ReadOptions, Result, Stats};
 use tilecache_daemon::format_size;
+use tilecache_protocol::Location;
 use tilecache_protocol::SLOT_BYTES;
-use tilecache_protocol::url::is_url;
 
 use crate::files;
 use crate::image::Choice;
@@ -78,7 +78,7 @@ fn tiles_of((image, _, level): &Opened) -> u64 {
 /// Whether the disk cache keeps an image's bytes.
 fn is_kept(image: &Image, stats: &Stats) -> bool {
     let is_mounted = stats.disk_mounts.iter().any(|mount| image.path().starts_with(mount));
-    stats.disk.is_some() && stats.disk_error.is_none() && (is_url(image.path()) || is_mounted)
+    stats.disk.is_some() && stats.disk_error.is_none() && (image.location().is_url() || is_mounted)
 }
 
 /// Warms steps together, so that a server always has requests.
@@ -162,7 +162,7 @@ impl Warm {
         Ok(ExitCode::from(u8::from(failed)))
     }
 
-    fn open(&self, client: &Client, path: &Path) -> Result<Opened> {
+    fn open(&self, client: &Client, path: &Location) -> Result<Opened> {
         let image = self.image.open(client, path)?;
         let info = image.info();
         let last = image.info().levels.len() - 1;
@@ -171,7 +171,7 @@ impl Warm {
         let level = level.ok_or_else(|| {
             Error::invalid(format!(
                 "{}: there is no level {number}: the levels are 0 to {last}",
-                path.display()
+                path
             ))
         })?;
         Ok((image, number, level))

@@ -5,7 +5,7 @@ use super::image::{Member, in_member};
 use super::pyramid;
 use crate::bytes::Stray;
 use crate::error::damaged;
-use crate::{Blob, Error, ErrorKind, Result};
+use crate::{Blob, Error, Result};
 
 /// Scans of at most this magnification, and micrometres per pixel, have no finer level.
 const FULL_POWER: f64 = 40.0;
@@ -35,7 +35,7 @@ pub fn read(series: &Blob) -> Result<(Vec<Member<'_>>, Vec<Error>)> {
         let is_above = |level: &Header| level.size > cut.size && pyramid::belongs(&cut, &[level]);
         let is_lower = cut.size[0] > 0 && levels.any(is_above);
         let is_needed = file.path() == series.path() || (is_lost && !is_lower);
-        if is_needed || members.is_empty() || error.kind() == ErrorKind::Io {
+        if is_needed || members.is_empty() || error.kind().is_storage_failure() {
             return Err(in_member(file, error));
         }
         if is_lost {

@@ -18,7 +18,7 @@ use crate::error::{damaged, unsupported};
 use crate::layout::refused;
 use crate::layout::tiff::directory::Tiff;
 use crate::names::{self, is_named_as_dicom, may_be_dicom, name_of};
-use crate::{Blob, Caller, ErrorKind, Result, bytes, limits};
+use crate::{Blob, Caller, Result, bytes, limits};
 
 /// A cohort may share one folder, which is then not searched again for each slide. A folder with
 /// no more files than this always is.
@@ -122,7 +122,7 @@ fn content_of(file: &Blob) -> Result<Content> {
     // A damaged file is still of its series, as long as it names that.
     let mut header = Header::default();
     let is_whole = match header.read(file, tags::TOTAL_PIXEL_MATRIX_ROWS) {
-        Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+        Err(error) if error.kind().is_storage_failure() => return Err(error),
         read => read.is_ok(),
     };
     if !header.is_slide() {
@@ -140,7 +140,7 @@ fn content_of(file: &Blob) -> Result<Content> {
 fn content_at(caller: &Caller, path: &Path) -> Result<Content> {
     match bytes::open(caller, path) {
         Ok(file) => content_of(&file),
-        Err(error) if error.kind() == ErrorKind::Io => Err(error.at(path.display())),
+        Err(error) if error.kind().is_storage_failure() => Err(error.at(path.display())),
         Err(_) => Ok(Content::Other),
     }
 }
@@ -156,12 +156,13 @@ pub enum DicomPart {
     /// A CT image or the like.
     Other,
     Unreadable,
-    /// It is damaged, or its server did not give it, so it may be a slide.
+    /// It is damaged, or its server refused it, so it may be a slide.
     Unknown,
 }
 
-pub fn dicom_part(caller: &Caller, path: &Path) -> DicomPart {
-    bytes::strictly(|| Ok(part_at(caller, path))).unwrap_or(DicomPart::Unknown)
+pub fn dicom_part(caller: &Caller, path: &Path) -> Result<DicomPart> {
+    let part = bytes::unless_unavailable(|| part_at(caller, path));
+    Ok(part.map_err(|error| error.at(path.display()))?.unwrap_or(DicomPart::Unknown))
 }
 
 fn part_at(caller: &Caller, path: &Path) -> DicomPart {

@@ -1,0 +1,82 @@
+//! Tells the versions of a local file apart by what `stat` says.
+//!
+//! File times advance in ticks, so two writes within one tick can leave the same status. Where a
+//! tick is milliseconds, opening waits for it to pass. Where times are whole seconds, as on Lustre,
+//! a version that is seen too early is *racy*, as git calls it: it equals no other, and it expires.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tilecache_protocol::{hash, random};
+
+/// The longest tick of Linux's clock for file times.
+const KERNEL_TICK: Duration = Duration::from_millis(10);
+/// A tick of whole seconds, with a margin for the file server's clock.
+const COARSE_TICK: Duration = Duration::from_secs(2);
+/// A ctime that is further in the future is no recent change, but a copied or made-up time.
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Status {
+    pub device: u64,
+    pub inode: u64,
+    pub size: u64,
+    /// The mtime and the ctime, in nanoseconds.
+    pub modified: i64,
+    pub changed: i64,
+}
+
+impl Status {
+    pub fn of(found: &Metadata) -> Self {
+        let nanoseconds =
+            |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest);
+        Self {
+            device: found.dev(),
+            inode: found.ino(),
+            size: found.size(),
+            modified: nanoseconds(found.mtime(), found.mtime_nsec()),
+            changed: nanoseconds(found.ctime(), found.ctime_nsec()),
+        }
+    }
+}
+
+/// The version of a file that was seen at one moment.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub status: Status,
+    /// For a racy version: a random number that sets it apart, and when it expires.
+    racy: Option<(u64, SystemTime)>,
+}
+
+impl Sighting {
+    /// Call this before the file is read. It waits for up to 10 ms.
+    pub fn of(found: &Metadata) -> Self {
+        let status = Status::of(found);
+        let changed = UNIX_EPOCH + Duration::from_nanos(status.changed.max(0) as u64);
+        let time_left = |tick| (changed + tick).duration_since(SystemTime::now()).ok();
+        if found.ctime_nsec() != 0 {
+            if let Some(left) = time_left(KERNEL_TICK).filter(|&left| left <= KERNEL_TICK) {
+                std::thread::sleep(left);
+            }
+            return Self { status, racy: None };
+        }
+        let is_racy = time_left(COARSE_TICK).is_some_and(|left| left <= MAX_CLOCK_SKEW);
+        Self { status, racy: is_racy.then(|| (random(), changed + COARSE_TICK)) }
+    }
+
+    pub fn is_racy(&self) -> bool {
+        self.racy.is_some()
+    }
+
+    /// A hash that differs between versions.
+    pub fn digest(&self) -> u64 {
+        hash((self.status, self.racy))
+    }
+
+    /// Whether a file that has this metadata now is still the version that was seen.
+    pub fn matches(&self, found: &Metadata) -> bool {
+        Status::of(found) == self.status
+            && self.racy.is_none_or(|(_, expiry)| SystemTime::now() < expiry)
+    }
+}

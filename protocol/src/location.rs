@@ -1,0 +1,164 @@
+//! A path or URL as a user gives it.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::url::{Service, Url, is_url};
+use crate::{Error, Result, printable};
+
+/// A path or URL. A URL's query may be a signature, so `Display` and `Debug` leave it out, and only
+/// [`Self::expose`] gives it.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Location(OsString);
+
+impl Location {
+    /// Takes a path or URL as it is.
+    pub fn new(given: impl AsRef<Path>) -> Self {
+        Self(given.as_ref().into())
+    }
+
+    /// Checks a URL, and gives it one spelling. `file://` becomes a path, and a path stays as it is.
+    pub fn parse(given: &Path) -> Result<Self> {
+        let text = given.to_string_lossy();
+        let invalid = |cause: &str| Err(Error::invalid(cause).at(Self::new(given)));
+        let is_scheme = |(scheme, _): &(&str, &str)| {
+            !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        };
+        let Some((scheme, rest)) = text.split_once(":/").filter(is_scheme) else {
+            if redacted(&text) != text && !given.exists() {
+                return invalid("a URL must start with its scheme, and not with a folder or space");
+            }
+            return Ok(Self::new(given));
+        };
+        // Python's pathlib leaves only one of the slashes.
+        let rest = match rest.strip_prefix('/') {
+            Some(rest) => rest,
+            None if Path::new(&format!("{scheme}:")).is_dir() => return Ok(Self::new(given)),
+            None if scheme.eq_ignore_ascii_case("file") => &text[scheme.len() + 1..],
+            None => rest,
+        };
+        let scheme = scheme.to_ascii_lowercase();
+        if scheme == "file" {
+            let advice = "a file URL has three slashes, as in file:///data/a.svs";
+            return local_path(rest).map_or_else(|| invalid(advice), |path| Ok(Self(path)));
+        }
+        if rest.split(['/', '?']).next().is_some_and(|host| host.contains('@')) {
+            return Err(Error::invalid(format!(
+                "a URL must not hold a user or a key, as this {scheme}:// one does before its `@`: give keys in the environment, or use a signed URL"
+            )));
+        }
+        let spelled = PathBuf::from(format!("{scheme}://{rest}"));
+        match Url::of(&spelled) {
+            None => invalid("tilecache reads paths, and s3, gs, az, http, https and file URLs"),
+            Some(_) if given.to_str().is_none() => invalid("a URL must be UTF-8"),
+            Some(url) if url.host.is_empty() => invalid("it names no host or bucket"),
+            Some(_) if redacted(&text) == text => Ok(Self::new(&spelled)),
+            Some(url) if url.service == Service::Web => {
+                Ok(Self::new(format!("{}?{}", url.name, url.query.replace(' ', "%20"))))
+            }
+            Some(_) => invalid("a bucket's URL takes no query: use the signed https:// URL"),
+        }
+    }
+
+    /// The path, or the URL without its query.
+    pub fn name(&self) -> &Path {
+        Url::of(self.expose()).map_or(self.expose(), |url| Path::new(url.name))
+    }
+
+    /// The path, or the URL with its query. Never put this in a message.
+    #[inline]
+    pub fn expose(&self) -> &Path {
+        Path::new(&self.0)
+    }
+
+    /// Whether it names something on a server.
+    #[inline]
+    pub fn is_url(&self) -> bool {
+        is_url(self.expose())
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(redacted(&self.0.to_string_lossy())))
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        redacted(&self.0.to_string_lossy()).fmt(f)
+    }
+}
+
+/// Cuts the query off a URL, also off one that is misspelled or was joined to a folder.
+fn redacted(text: &str) -> &str {
+    let Some((name, query)) = text.split_once('?') else { return text };
+    let Some((scheme, _)) = name.split_once(":/") else { return text };
+    let scheme = scheme.to_ascii_lowercase();
+    // In a bucket's URL, a question mark may be part of a glob.
+    let is_query = scheme.ends_with("http") || scheme.ends_with("https") || query.contains('=');
+    if is_query { name } else { text }
+}
+
+fn local_path(rest: &str) -> Option<OsString> {
+    let path = rest.strip_prefix("localhost").unwrap_or(rest);
+    let decoded = || OsString::from_vec(percent_encoding::percent_decode_str(path).collect());
+    path.starts_with('/').then(decoded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_get_one_spelling() {
+        let cases = [
+            ("S3://bucket/a b%20.svs", "s3://bucket/a b%20.svs"),
+            ("s3:/bucket/a?.svs", "s3://bucket/a?.svs"),
+            ("https://host/a.svs?name=a b", "https://host/a.svs?name=a%20b"),
+            ("file:///data/a%20b.svs", "/data/a b.svs"),
+            ("file:/data/a.svs", "/data/a.svs"),
+            ("file://localhost/data/a.svs", "/data/a.svs"),
+            ("data/s3://a.svs", "data/s3://a.svs"),
+        ];
+        for (given, spelled) in cases {
+            assert_eq!(Location::parse(Path::new(given)).unwrap().expose().as_os_str(), spelled);
+        }
+    }
+
+    #[test]
+    fn a_refusal_repeats_no_secret() {
+        let cases = [
+            "https://me:secret@host/a.svs",
+            "ftp://me:secret@host/a.svs",
+            "az://box/a.svs?sig=secret",
+            "ftp://host/a.svs?sig=secret",
+            "https:///a.svs?secret",
+            "file://data/a.svs",
+            " https://host/a.svs?secret",
+            "/data/https:/host/a.svs?secret",
+        ];
+        for given in cases {
+            assert!(!Location::parse(Path::new(given)).unwrap_err().to_string().contains("secret"));
+        }
+    }
+
+    #[test]
+    fn queries_are_not_printed_and_globs_are() {
+        let cases = [
+            ("https://h/a b.svs?sig=1?2& x", "https://h/a b.svs"),
+            ("HTTP:/h/a?1", "HTTP:/h/a"),
+            ("s3://b/a?.svs", "s3://b/a?.svs"),
+            ("/data/a?b=c", "/data/a?b=c"),
+        ];
+        for (given, shown) in cases {
+            assert_eq!(Location::new(given).to_string(), shown);
+            assert_eq!(format!("{:?}", Location::new(given)), format!("{shown:?}"));
+        }
+    }
+}
