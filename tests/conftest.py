@@ -17,7 +17,19 @@ from support.pixels import openslide_level, picture, write_pyramid  # noqa: E402
 from support.web import Web  # noqa: E402
 
 # No test uses the user's keys or disk cache, or asks a cloud's instance for credentials.
-_OWN = ("AWS_", "GOOGLE_", "AZURE_", "STORAGE_EMULATOR_", "TILECACHE_DISK", "TILECACHE_ANONYMOUS")
+_OWN = (
+    *(
+        "AWS_",
+        "GOOGLE_",
+        "AZURE_",
+        "STORAGE_EMULATOR_",
+        "MSI_",
+        "IDENTITY_",
+        "HF_",
+        "HUGGING_FACE_",
+    ),
+    *("TILECACHE_DISK", "TILECACHE_ANONYMOUS", "TILECACHE_PREPARED"),
+)
 for _name in [name for name in os.environ if name.startswith(_OWN)]:
     del os.environ[_name]
 os.environ |= {
@@ -25,6 +37,7 @@ os.environ |= {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
     "CLOUDSDK_CONFIG": os.devnull,
+    "HF_HOME": os.devnull,
     "GCE_METADATA_HOST": "127.0.0.1:1",
     "AZURE_MSI_ENDPOINT": "http://127.0.0.1:1",
 }

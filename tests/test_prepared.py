@@ -1,16 +1,16 @@
-"""The store of prepared volumes: never stale, written once and whole, and without pickles."""
+"""Prepared volumes in a `cache_dir`: found by their inputs, written once, and without pickles."""
 
 import copy
 import enum
 import errno
 import fcntl
 import functools
-import importlib.util
 import json
 import os
 import shutil
 import sys
 import types
+import zlib
 from pathlib import Path
 
 import monai.transforms as mt
@@ -20,9 +20,12 @@ import pytest
 import torch
 from support import ROOT
 from support.daemon import output_of, python, wait_until
+from support.pixels import overwrite
 
 import tilecache
+from tilecache._prepared import Recipe, Reuse, Store
 from tilecache.monai import CacheDataset
+from tilecache.monai._kinds import KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore:this CacheDataset")
 
@@ -37,8 +40,17 @@ def prepared(*steps, item="a.npy"):
     return CacheDataset([item], steps, cache_dir="store")[0]
 
 
-def entries(pattern="*"):
-    return sorted(Path("store/prepared-1").glob(pattern))
+def entries():
+    return sorted(path.parent for path in Path("store/prepared-2").glob("*/entry.json"))
+
+
+def forge(entry, **fields):
+    """Changes an entry as its writer could, with checksums that fit."""
+    record = json.loads((entry / "entry.json").read_text()) | fields
+    arrays = [path.read_bytes() for path in sorted(entry.glob("*.npy"))]
+    record |= {"sizes": list(map(len, arrays)), "checksums": list(map(zlib.crc32, arrays))}
+    record["checksum"] = zlib.crc32(json.dumps(record | {"checksum": None}).encode())
+    (entry / "entry.json").write_text(json.dumps(record))
 
 
 def rewrite(path, change):
@@ -121,48 +133,22 @@ def test_a_module_that_is_passed_around_counts_whole(function, monkeypatch):
     assert len(entries()) == 2
 
 
-def count_or_none(name):
-    try:
-        return len(np.load(f"more/{name}.npy"))
-    except FileNotFoundError:
-        return 0
-
-
-@pytest.mark.parametrize(
-    ("item", "count"),
-    [
-        ("more/b.npy", lambda path: int(os.path.exists(path))),
-        ("b", lambda name: len(list(Path("more").glob(f"{name}*")))),
-        ("b", count_or_none),
-        ("b", lambda _: int(os.path.exists("more/b.npy"))),
-    ],
-)
-def test_a_file_that_appears_makes_a_new_entry(item, count):
-    os.mkdir("more")
-    step = mt.Lambda(count, track_meta=False)
-    assert prepared(step, item=item) == prepared(step, item=item) == 0
-    np.save("more/b.npy", [1])
-    assert prepared(step, item=item) == prepared(step, item=item) == 1
+def test_a_file_that_the_item_names_makes_a_new_entry_when_it_appears():
+    step = mt.Lambda(os.path.exists, track_meta=False)
+    assert prepared(step, item="b.npy") is prepared(step, item="b.npy") is False
+    np.save("b.npy", [1])
+    assert prepared(step, item="b.npy") is prepared(step, item="b.npy") is True
     assert len(entries()) == 2
 
 
-def test_an_import_does_not_make_its_folder_a_source(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(tmp_path)
-    step = mt.Lambda(lambda name: bool(importlib.util.find_spec(name)), track_meta=False)
-    for name in ("first.log", "second.log"):
-        Path(name).touch()
-        assert prepared(step, item="no_such_module") is False
-    assert len(entries()) == 1
-
-
 def test_an_entry_does_not_grow_with_a_table_of_files():
-    table = [f"{n}.txt" for n in range(200)]
+    table = [f"{n}.png" for n in range(200)]
     for name in table:
         Path(name).touch()
     step = mt.Lambda(lambda n: os.path.getsize(table[n]), track_meta=False)
     assert prepared(step, item=5) == 0
-    assert entries("*/entry.json")[0].stat().st_size < 500
-    Path("5.txt").write_text("abc")
+    assert (entries()[0] / "entry.json").stat().st_size < 500
+    Path("5.png").write_text("abc")
     assert prepared(step, item=5) == 3
 
 
@@ -179,7 +165,6 @@ def test_a_loader_that_has_run_is_the_same_loader():
     ("item", "steps"),
     [
         ("a.npy", [mt.LoadImage()]),
-        ("a", [mt.Lambda(lambda name: np.load(f"{name}.npy"))]),
         (0, [mt.Lambda(lambda _: np.load("a.npy"))]),
     ],
 )
@@ -187,7 +172,6 @@ def test_a_changed_file_makes_a_new_entry(item, steps, monkeypatch):
     for value in (2, 3, 4):
         rewrite("a.npy", lambda value=value: np.save("a.npy", np.full((4, 5, 6), value, "f4")))
         assert prepared(*steps, item=item).mean() == prepared(*steps, item=item).mean() == value
-    assert len(entries()) == 3
     os.mkdir("other")
     monkeypatch.chdir("other")
     os.symlink("../store", "store")
@@ -246,7 +230,7 @@ def test_ranks_share_the_work_and_outlive_one_that_is_killed(tmp_path):
         wait_until((tmp_path / "calls.log").exists)
         for rank in ranks:
             print(file=rank.stdin, flush=True)
-        wait_until(lambda: len(entries("*/entry.json")) == 5)
+        wait_until(lambda: len(entries()) == 5)
         stuck.kill()
         assert list(map(output_of, ranks)) == ["48.0\n"] * 2
     finally:
@@ -263,7 +247,7 @@ def test_a_file_system_without_locks_only_costs_time(monkeypatch):
 
     monkeypatch.setattr(fcntl, "flock", refuse)
     dataset = CacheDataset(["a.npy"] * 8, mt.LoadImage(), cache_dir="store", num_workers=8)
-    assert [item.mean() for item in dataset] == [1] * 8 and len(entries("*/entry.json")) == 1
+    assert [item.mean() for item in dataset] == [1] * 8 and len(entries()) == 1
 
 
 def test_a_write_that_fails_leaves_no_entry(monkeypatch):
@@ -274,7 +258,7 @@ def test_a_write_that_fails_leaves_no_entry(monkeypatch):
         patched.setattr(os, "fsync", full)
         with pytest.raises(tilecache.TileCacheError, match="cannot write to .*store.*No space"):
             prepared(mt.LoadImage())
-    assert not entries("**/*.npy")
+    assert not list(Path("store").rglob("*.npy"))
     assert prepared(mt.LoadImage()).mean() == 1 and len(entries()) == 1
     with pytest.raises(tilecache.TileCacheError, match="Not a directory"):
         CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="a.npy")
@@ -288,6 +272,8 @@ def test_a_write_that_fails_leaves_no_entry(monkeypatch):
         ("entry.json", os.remove),
         ("entry.json", lambda path: os.truncate(path, 200)),
         ("entry.json", lambda path: path.write_text("[]")),
+        ("0.npy", lambda path: rewrite(path, lambda: overwrite(path, 300, b"\1"))),
+        ("entry.json", lambda path: path.write_text(path.read_text().replace("cpu", "cpv"))),
         ("", shutil.rmtree),
     ],
 )
@@ -311,9 +297,10 @@ def test_no_pickle_is_loaded_and_nothing_is_called():
     record = json.loads((entry / "entry.json").read_text())
     trees = [{"array": ["|O", [1], "AAAAAAAAAAE="]}, {"given": "os.mkdir"}, {"reduce": ["sprung"]}]
     for tree in [record["item"], *trees]:
-        (entry / "entry.json").write_text(json.dumps({**record, "item": tree}))
-        with pytest.raises(tilecache.DamagedFileError):
+        forge(entry, item=tree)
+        with pytest.raises(tilecache.DamagedFileError) as caught:
             dataset[0]
+        assert "checksum" not in str(caught.value)
     assert not os.path.exists("sprung")
 
 
@@ -353,18 +340,20 @@ def test_an_enum_whose_module_is_not_imported_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "sides", sides := types.ModuleType("sides"))
     sides.Side = enum.Enum("Side", "LEFT", module="sides")
     dataset = CacheDataset([sides.Side.LEFT], mt.Lambda(str, track_meta=False), cache_dir="store")
-    record = json.loads((path := entries("*/entry.json")[0]).read_text())
-    path.write_text(json.dumps({**record, "item": {"enum": ["sides", "Side", "LEFT"]}}))
+    forge(entries()[0], item={"enum": ["sides", "Side", "LEFT"]})
     assert dataset[0] is sides.Side.LEFT
     monkeypatch.delitem(sys.modules, "sides")
     with pytest.raises(tilecache.TileCacheError, match="sides.Side.LEFT.*import its module"):
         dataset[0]
 
 
-def test_an_entry_of_version_1_opens():
-    prepared(mt.LoadImage())
-    shutil.copytree(ROOT / "tests/stored/prepared-1", entries()[0], dirs_exist_ok=True)
-    item = prepared(mt.LoadImage())
+def test_an_entry_of_layout_1_is_found_and_opens():
+    # The key that release cc048c3 gives these settings and this item.
+    folder = "store/prepared-1/a5a98e74d2f0f74eae280b781b3db137"
+    shutil.copytree(ROOT / "tests/stored/prepared-1", folder)
+    recipe = Recipe(pytest.fail, ("crop", {"size": 1.5}), KINDS, lambda item: ())
+    [entry] = Store("store", recipe, Reuse.ALWAYS).prepare([{"id": 7}], "preparing")
+    item = entry.load(KINDS)
     values = np.arange(60).reshape(1, 3, 4, 5)
     assert item["more"] == ("a", 1.5, {1: None}) and (item["mask"] == (values > 29)).all()
     assert item["image"].affine[0].tolist() == [-2, 0, 0, 4]
@@ -375,7 +364,7 @@ def test_the_default_folder(monkeypatch, tmp_path):
     monkeypatch.delenv("TILECACHE_PREPARED")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     CacheDataset(["a.npy"], mt.LoadImage())
-    assert len(os.listdir("tilecache/prepared-1")) == 1
-    assert os.stat("tilecache/prepared-1").st_mode & 0o777 == 0o700
+    assert len(list(Path("tilecache/prepared-2").glob("*/entry.json"))) == 1
+    assert os.stat("tilecache/prepared-2").st_mode & 0o777 == 0o700
     with pytest.raises(tilecache.InvalidArgumentError, match="cache_dir must be a folder"):
         CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="s3://bucket/prepared")

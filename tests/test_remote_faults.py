@@ -87,7 +87,7 @@ def test_a_fault_that_passes_is_retried(fault, web, sample, daemon):
 @pytest.mark.parametrize("fault", PASSING | LASTING)
 def test_a_fault_that_lasts_is_named_and_nothing_is_lost(fault, web, sample, daemon):
     behaviour, cause = (PASSING | LASTING)[fault]
-    cache = daemon.connect(timeout=3)
+    cache = daemon.connect(timeout=1)
     slide = cache.open(f"{web.url}/a.svs")
     slide.read_region((0, 0), 0, (9, 9))
     web.behaviour = behaviour

@@ -71,7 +71,7 @@ def test_centres_follow_the_weights(make_subject, sampler, shares):
 
 
 def test_transforms_and_the_loader(make_subject):
-    transform = tio.Compose([tio.RescaleIntensity((5, 6)), tio.RandomFlip()])
+    transform = tio.Compose([tio.RandomFlip(), tio.RescaleIntensity((5, 6))])
     subjects = tio.SubjectsDataset([make_subject(name=name) for name in "abcd"], transform)
     with pytest.warns(UserWarning, match="RescaleIntensity .* gets each patch"):
         dataset = PatchDataset(subjects, 2, tio.UniformSampler(SIZE))

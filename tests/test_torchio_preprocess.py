@@ -70,7 +70,7 @@ def test_patches_are_those_of_the_preprocessed_subject(subject, tmp_path, transf
             )
             assert [each.name for each in patch.history] == [each.name for each in whole.history]
     assert places[0] == places[1] and not subject.t1._loaded
-    assert len(list(tmp_path.glob("prepared-1/*"))) == 1
+    assert len(list(tmp_path.glob("prepared-2/*/entry.json"))) == 1
 
 
 def test_a_grid_is_that_of_the_preprocessed_subject(subject):
@@ -90,8 +90,9 @@ def test_the_transform_of_a_subjects_dataset_is_split_where_it_turns_random(subj
     sampler, flip = tio.UniformSampler(8), tio.RandomFlip(0, flip_probability=1)
     subjects = tio.SubjectsDataset([subject] * 2, tio.Compose([preprocess(), flip]))
     whole = preprocess()(subject)
-    for patch in PatchDataset(subjects, 1, sampler, cache_dir=tmp_path, num_workers=2):
-        same_patch(patch, flip(sampler.extract_patch(whole, patch.location[:3].tolist())))
+    for cache_dir in (tmp_path, None):
+        for patch in PatchDataset(subjects, 1, sampler, cache_dir=cache_dir, num_workers=2):
+            same_patch(patch, flip(sampler.extract_patch(whole, patch.location[:3].tolist())))
     subjects.set_transform(tio.Compose([tio.Resample("t1"), flip, tio.ZNormalization()]))
     with pytest.warns(UserWarning, match="ZNormalization .* gets each patch"):
         PatchDataset(subjects, 1, sampler, cache_dir=tmp_path)

@@ -98,3 +98,10 @@ def is_missing(value: Any) -> bool:
     except (ValueError, RuntimeError):
         # An array or a tensor.
         return False
+
+
+def floats(values: ArrayLike, name: str) -> NDArray[np.float64]:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(f"{name} must be a number, not {shown(values)}") from None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native, _scale
-from ._arguments import Array, integers, sides
+from ._arguments import Array, floats, integers, sides
 from ._errors import InvalidArgumentError, TileCacheError, error_for
 from ._image import Image
 from ._native import BatchesHandle, BlocksHandle, check, get, lib
@@ -95,7 +95,7 @@ class Request:
             if type(values) is not int or values:
                 self.patches[name] = per_patch(integers(values, name, 2**31), count, name)
         if mpp is not None:
-            self.patches["mpp"] = per_patch(np.asarray(mpp, np.float64), count, "mpp")
+            self.patches["mpp"] = per_patch(floats(mpp, "mpp"), count, "mpp")
             if not (self.patches["mpp"] > 0).all():
                 raise InvalidArgumentError(f"mpp must be positive, not {shown(mpp)}")
             if self.patches["level"].any():

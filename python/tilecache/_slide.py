@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native, _notebook, _tissue
-from ._arguments import Array, index, region, sides, vector
+from ._arguments import Array, floats, index, region, sides, vector
 from ._batches import read_batch
 from ._errors import OUTAGES, InvalidArgumentError
 from ._image import Image
@@ -93,7 +93,8 @@ class Slide(Image):
         return text.split("\n") if text else []
 
     def _with_mpp(self, mpp: float) -> "Slide":
-        handle = get(ImageHandle, lib.tilecache_image_override_mpp, self._handle, float(mpp))
+        mpp = float(floats(mpp, "mpp"))
+        handle = get(ImageHandle, lib.tilecache_image_override_mpp, self._handle, mpp)
         return Slide(self.cache, handle, self.path)
 
     def _as_mask_of(self, slide: "Slide") -> "Slide":

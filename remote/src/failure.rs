@@ -12,6 +12,8 @@ use tilecache_protocol::{Error, ErrorKind};
 pub enum Cause {
     /// It may pass. The server has ordered a pause of this length, or of zero.
     Transient(Duration),
+    /// No connection was made. That may pass too.
+    Unreachable,
     /// The job has no credentials, or ones that the server does not accept for anything.
     Unauthenticated,
     /// The job may not read this object.
@@ -169,13 +171,18 @@ impl Failure {
             }
             _ if error.is_builder() => Self::new(Cause::Other, format!("{error}: {root}")),
             _ if error.is_connect() => {
-                Self::transient(format!("cannot connect to the server: {root}"))
+                Self::new(Cause::Unreachable, format!("cannot connect to the server: {root}"))
             }
             _ if error.is_timeout() => {
                 Self::transient("the server stalled, and the request timed out")
             }
             _ => Self::transient(format!("the connection broke, and cut the reply short: {root}")),
         }
+    }
+
+    /// Whether the server is down or busy.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.cause, Cause::Transient(_) | Cause::Unreachable)
     }
 
     /// Whether other credentials may do better.

@@ -25,12 +25,12 @@ class Request(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.path, self.headers))
         with contextlib.suppress(OSError):
             self.server.behaviour(self)
 
-    do_PUT = do_POST = do_GET
+    do_PUT = do_POST = do_CONNECT = do_GET
 
     @property
     def file(self):
@@ -83,6 +83,9 @@ class Request(BaseHTTPRequestHandler):
         self.reply(
             200, f"<ListBucketResult>{''.join(entries.values())}</ListBucketResult>".encode()
         )
+
+    def redirect(self, target):
+        self.reply(302, headers={"Location": target})
 
     def reset(self):
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

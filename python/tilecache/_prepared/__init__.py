@@ -6,6 +6,17 @@ docs/volumes.md has its layout.
 from ._arrays import StoredArray
 from ._encoding import Kind, NotStorableError
 from ._entry import Entry
-from ._store import Recipe, Store
+from ._plain import is_plain, module_of
+from ._store import Recipe, Reuse, Store
 
-__all__ = ["Entry", "Kind", "NotStorableError", "Recipe", "Store", "StoredArray"]
+__all__ = [
+    "Entry",
+    "Kind",
+    "NotStorableError",
+    "Recipe",
+    "Reuse",
+    "Store",
+    "StoredArray",
+    "is_plain",
+    "module_of",
+]

@@ -26,7 +26,7 @@ _NOT_BEHAVIOUR = {
 }
 
 
-def is_installed(path: str) -> bool:
+def _is_installed(path: str) -> bool:
     """Whether the file is Python's own, or of an installed package."""
     return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path
 
@@ -45,10 +45,10 @@ def _release(module: str | None) -> tuple[Any, ...] | None:
     """A library's module is known by its version and source. None for the user's own code."""
     package = (module or "__main__").partition(".")[0]
     file = _file_of(package)
-    if package in sys.stdlib_module_names and (not file or is_installed(file)):
+    if package in sys.stdlib_module_names and (not file or _is_installed(file)):
         return (module,)
     version = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
-    if module and version and (package in _FRAMEWORKS or is_installed(file)):
+    if module and version and (package in _FRAMEWORKS or _is_installed(file)):
         return module, str(version), _source_digest(_file_of(module))
     return None
 

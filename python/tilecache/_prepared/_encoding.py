@@ -110,11 +110,8 @@ class Encoder:
         self.arrays: list[Array] = []
         #: The known objects that are referred to.
         self.given: dict[str, Any] = {}
-        self.texts: set[str] = set()
 
     def encode(self, value: Any) -> Any:
-        if type(value) is str:
-            self.texts.add(value)
         if value is None or type(value) in (bool, int, float, str):
             return value
         if type(value) is list:

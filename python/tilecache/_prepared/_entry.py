@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,47 +19,71 @@ from .._errors import DamagedFileError, NotFoundError
 from . import _arrays
 from ._arrays import StoredArray
 from ._encoding import Decoder, Kind
-from ._files import Stamp
+from ._lease import Lease
 
 #: That of the layout. Each version has a folder of its own.
-VERSION = 1
+VERSION = 2
 _RECORD = "entry.json"
+_READ_BYTES = 2**20
+# What reading raises for contents that are not as they were written.
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError, EOFError
 
 
-class Record(NamedTuple):
-    """What entry.json has beside its version."""
-
-    sources: dict[str, Stamp]
-    named: list[str]
-    sizes: list[int]
-    given: list[str]
-    item: Any
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 def _array_path(folder: Path, number: int) -> Path:
     return folder / f"{number:d}.npy"
 
 
-def _parse(folder: Path) -> Record:
+def read_fields(folder: Path) -> dict[str, Any]:
     fields = json.loads((folder / _RECORD).read_bytes())
-    if fields["version"] != VERSION:
-        raise ValueError(f"its version is {fields['version']!r}")
-    sources, named, given = dict(fields["sources"]), list(fields["named"]), list(fields["given"])
-    return Record(sources, named, fields["sizes"], given, fields["item"])
+    if not isinstance(fields, dict) or fields.get("version") not in (1, VERSION):
+        raise ValueError("it has no known version")
+    return fields
 
 
-def read_record(folder: Path) -> Record | None:
-    """None unless the entry is there, and whole."""
-    with contextlib.suppress(
-        FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError
-    ):
-        record = _parse(folder)
-        sizes = [_array_path(folder, at).stat().st_size for at in range(len(record.sizes))]
-        return record if sizes == record.sizes else None
-    return None
+def _file_checksum(path: Path) -> int:
+    checksum = 0
+    buffer = memoryview(bytearray(_READ_BYTES))
+    with path.open("rb", buffering=0) as file:
+        while count := file.readinto(buffer):
+            checksum = zlib.crc32(buffer[:count], checksum)
+    return checksum
 
 
-def write(folder: Path, record: Record, arrays: list[Array]) -> None:
+def _record_checksum(fields: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps({**fields, "checksum": None}).encode())
+
+
+def _verify(folder: Path) -> None:
+    fields = read_fields(folder)
+    paths = [_array_path(folder, number) for number in range(len(fields["sizes"]))]
+    if [path.stat().st_size for path in paths] != fields["sizes"]:
+        raise ValueError("an array has another size")
+    if "checksum" in fields or fields["version"] > 1:
+        found = _record_checksum(fields), list(map(_file_checksum, paths))
+        if found != (fields["checksum"], fields["checksums"]):
+            raise ValueError("a checksum differs")
+
+
+def is_sound(folder: Path) -> bool:
+    """Whether the entry is there, and as it was written. It reads all of it."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, *_MALFORMED):
+        _verify(folder)
+        return True
+    return False
+
+
+def stamp_of(folder: Path) -> int:
+    """A number that changes with any write to the entry's files."""
+    with os.scandir(folder) as found:
+        statuses = sorted((one.name, one.stat().st_size, one.stat().st_ctime_ns) for one in found)
+    return zlib.crc32(ascii(statuses).encode())
+
+
+def write(folder: Path, fields: dict[str, Any], arrays: list[Array]) -> None:
     """Writes a draft, and renames it. If another writer is first, its entry stands."""
     drafts = folder.with_suffix(".drafts")
     draft = drafts / secrets.token_hex(8)
@@ -67,16 +92,18 @@ def write(folder: Path, record: Record, arrays: list[Array]) -> None:
         paths = [_array_path(draft, number) for number in range(len(arrays))]
         for path, values in zip(paths, arrays, strict=True):
             _arrays.save(path, values)
-        record = record._replace(sizes=[path.stat().st_size for path in paths])
-        (draft / _RECORD).write_text(json.dumps({"version": VERSION, **record._asdict()}))
+        fields = {"version": VERSION, **fields, "sizes": [path.stat().st_size for path in paths]}
+        fields["checksums"] = list(map(_file_checksum, paths))
+        fields["checksum"] = _record_checksum(fields)
+        (draft / _RECORD).write_text(json.dumps(fields))
         for path in [*paths, draft / _RECORD]:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
-        if folder.exists() and not read_record(folder):
+        if folder.exists() and not is_sound(folder):
             folder.rename(draft.with_suffix(".damaged"))
         draft.rename(folder)
     except OSError:
-        if not read_record(folder):
+        if not is_sound(folder):
             raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -84,18 +111,45 @@ def write(folder: Path, record: Record, arrays: list[Array]) -> None:
     shutil.rmtree(drafts, ignore_errors=True)
 
 
-@dataclass(frozen=True, slots=True)
 class Entry:
     """It holds nothing of the item, so a dataset's memory does not grow with its entries."""
 
-    folder: Path
-    #: The objects of the item and its transforms that it refers to.
-    given: Mapping[str, Any]
+    __slots__ = ("_lease", "_stamp", "folder", "given")
+
+    def __init__(
+        self,
+        folder: Path,
+        given: Mapping[str, Any],
+        stamp: int | None = None,
+        lease: Lease | None = None,
+    ) -> None:
+        self.folder = folder
+        #: The objects of the item and its transforms that it refers to.
+        self.given = given
+        #: That of its files when they were last found sound.
+        self._stamp = stamp
+        self._lease = lease
+
+    def __getstate__(self) -> list[Any]:
+        return [self.folder, self.given, self._stamp, self._lease]
+
+    def __setstate__(self, state: list[Any]) -> None:
+        Entry.__init__(self, *state)
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it ends with the job."""
+        return self._lease is not None and self._lease.folder == self.folder.parent
+
+    def check(self) -> None:
+        """Fails if it was removed or written to. Unless so, that costs one `stat` for each file."""
+        with self._reading():
+            pass
 
     def load(self, kinds: Mapping[str, Kind]) -> Any:
         """A new copy of the whole item."""
         with self._reading():
-            return Decoder(kinds, self.given, self._read).decode(_parse(self.folder).item)
+            return Decoder(kinds, self.given, self._read).decode(read_fields(self.folder)["item"])
 
     def map(
         self, kinds: Mapping[str, Kind], keys: Collection[Any]
@@ -105,7 +159,7 @@ class Entry:
         It also gives those arrays, by their key.
         """
         with self._reading():
-            tree = _parse(self.folder).item
+            tree = read_fields(self.folder)["item"]
             decode = Decoder(kinds, self.given, self._read).decode
             if not isinstance(tree, dict) or "dict" not in tree:
                 return decode(tree), {}
@@ -131,11 +185,16 @@ class Entry:
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         name = f"the prepared item {str(self.folder)!r}"
+        if self._lease:
+            self._lease.hold_here()
         try:
+            if (stamp := stamp_of(self.folder)) != self._stamp:
+                _verify(self.folder)
+                self._stamp = stamp
             yield
         except FileNotFoundError as error:
             raise NotFoundError(f"{name} has been removed: make the dataset again") from error
-        except (ValueError, LookupError, TypeError, AttributeError, EOFError) as error:
+        except _MALFORMED as error:
             raise DamagedFileError(
-                f"{name} is damaged ({error!r}): remove it, and make the dataset again"
+                f"{name} is damaged ({error!r}): make the dataset again"
             ) from error

@@ -24,19 +24,20 @@ def _list_keys(crop: Any) -> dict[str, Any]:
     return {name: getattr(crop, name) for name in _LISTS if hasattr(crop, name)}
 
 
-def counting(crop: Any) -> Recipe | None:
-    """How to count the labels of entries, if the crop goes by labels."""
+def counting(crop: Any, entries: Sequence[Entry]) -> Recipe | None:
+    """How to count the labels in the entries' folders, if the crop goes by labels."""
     rule = Rule.of(crop)
     if rule is None:
         return None
     lists = list(_list_keys(crop).values())
+    by_folder = {str(entry.folder): entry for entry in entries}
 
-    def count(entry: Entry) -> dict[str, Any]:
-        item = entry.map(KINDS, [rule.label_key, rule.image_key, *crop.keys, *lists])[0]
+    def count(folder: str) -> dict[str, Any]:
+        item = by_folder[folder].map(KINDS, [rule.label_key, rule.image_key, *crop.keys, *lists])[0]
         is_needed = isinstance(item, dict) and not all(key in item for key in lists)
         return {"counts": rule.count(item) if is_needed else None}
 
-    return Recipe(count, ("counts", vars(rule), lists), {})
+    return Recipe(count, ("counts", vars(rule), lists), {}, lambda folder: [folder])
 
 
 def open_item(crop: Any, entry: Entry) -> tuple[Any, list[StoredArray]]:

@@ -10,12 +10,12 @@ from monai.transforms.compose import Compose
 from .._cache import Cache, default_cache
 from .._errors import InvalidArgumentError
 from .._image import PathLike
-from .._prepared import Entry, NotStorableError, Recipe, Store
+from .._prepared import Entry, NotStorableError, Recipe, Reuse, Store
 from .._url import shown
 from .._warn import warn
 from . import _crops, _shapes
 from ._kinds import KINDS
-from ._pipeline import Pipeline
+from ._pipeline import Pipeline, is_trusted
 
 # These tell MONAI's datasets how much to keep, and how. Here every item is kept, on disk.
 _UNUSED = {
@@ -34,11 +34,16 @@ def _texts(item: Any) -> Iterator[str]:
 
 
 class CacheDataset(Dataset):
-    """Runs the transforms before the first random one once for each item, into `cache_dir`.
+    """Runs the transforms before the first random one once for each item, and stores the results.
 
-    If that is one of the usual crops, it then reads only its patches, from the cache. `num_workers`
-    threads prepare items. The other arguments of MONAI's three datasets are taken, and unused.
+    If that is one of the usual crops, it then reads only its patches, from the cache. A later run
+    reuses the results if only MONAI's own code made them, or if there is a `cache_dir`.
+    `num_workers` threads prepare items. The other arguments of MONAI's datasets are unused.
     """
+
+    _reuse_by_default = Reuse.IF_INPUTS_ARE_KNOWN
+    #: Whether MONAI's would cache nothing, and so run every transform for each sample.
+    _is_caching_off = False
 
     def __init__(
         self,
@@ -62,6 +67,7 @@ class CacheDataset(Dataset):
         if more and isinstance(more[0], str | bytes | os.PathLike):
             cache_dir = more[0]
         super().__init__(data, transform)
+        self._is_caching_off = 0 in (*more[:2], options.get("cache_num"), options.get("cache_rate"))
         self.cache_dir = cache_dir
         self.num_workers = num_workers
         self.progress = progress
@@ -76,17 +82,23 @@ class CacheDataset(Dataset):
         why_whole = pipeline.why_whole
         entries: list[Entry] = []
         counts: list[Entry] = []
+        reuse = self._reuse_by_default if self.cache_dir is None else Reuse.ALWAYS
         try:
-            if pipeline.has_fixed_part or pipeline.crop:
-                recipe = Recipe(pipeline.run_fixed, pipeline.settings, KINDS, _texts)
-                entries = self._prepare(recipe, [data[at] for at in range(len(data))], "volumes")
+            if self._is_caching_off and reuse is not Reuse.ALWAYS and not pipeline.is_all_monais:
+                why_whole = "caching is off, and code that is not MONAI's own may be random"
+            elif pipeline.has_fixed_part or pipeline.crop:
+                recipe = Recipe(pipeline.run_fixed, pipeline.settings, KINDS, _texts, is_trusted)
+                items = [data[at] for at in range(len(data))]
+                entries = self._prepare(recipe, reuse, items, "volumes")
         except NotStorableError as error:
             why_whole = f"{error}, so they all run each time"
         for at, entry in enumerate(entries if pipeline.crop else []):
             item = _crops.open_item(pipeline.crop, entry)[0]
             _shapes.check(item, _shapes.keys_of([pipeline.crop]), data[at])
-        if entries and (counting := _crops.counting(pipeline.crop)):
-            counts = self._prepare(counting, entries, "counts of labels")
+        if entries and (counting := _crops.counting(pipeline.crop, entries)):
+            reuse = Reuse.NEVER if any(entry.is_temporary for entry in entries) else Reuse.ALWAYS
+            folders = [str(entry.folder) for entry in entries]
+            counts = self._prepare(counting, reuse, folders, "counts of labels")
         if entries and pipeline.crop:
             why_whole = _why_not_only_patches(pipeline.crop, entries[0])
         if why_whole and len(data):
@@ -96,8 +108,10 @@ class CacheDataset(Dataset):
         self._entries = entries
         self._counts = counts
 
-    def _prepare(self, recipe: Recipe, items: Sequence[Any], what: str) -> list[Entry]:
-        store = Store(self.cache_dir, recipe)
+    def _prepare(
+        self, recipe: Recipe, reuse: Reuse, items: Sequence[Any], what: str
+    ) -> list[Entry]:
+        store = Store(self.cache_dir, recipe, reuse)
         return store.prepare(items, f"preparing {what}", self.num_workers, self.progress)
 
     def _transform(self, index: int) -> Any:
@@ -129,6 +143,12 @@ class CacheDataset(Dataset):
 
     def shutdown(self) -> None:
         pass
+
+
+class PersistentDataset(CacheDataset):
+    """A `CacheDataset` whose results later runs reuse, even without a `cache_dir`."""
+
+    _reuse_by_default = Reuse.ALWAYS
 
 
 def _why_not_only_patches(crop: Any, entry: Entry) -> str | None:

@@ -18,9 +18,15 @@ from monai.transforms.transform import Transform
 from monai.transforms.utility.array import CuCIM, Lambda, TorchIO, TorchVision
 from monai.transforms.utility.dictionary import CuCIMd, Lambdad, TorchIOd, TorchVisiond
 
+from .._prepared import is_plain, module_of
+
 _CROPS = RandCropByPosNegLabeld, RandCropByLabelClassesd, RandSpatialCropd, RandSpatialCropSamplesd
 # These run whatever they are given.
 _WRAPPERS = Lambda, Lambdad, TorchVision, TorchVisiond, TorchIO, TorchIOd, CuCIM, CuCIMd
+_TRUSTED_MODULES = (
+    *("monai.transforms.", "monai.networks.layers.", "monai.utils."),
+    *("monai.data.image_reader.", "monai.data.meta_tensor."),
+)
 
 
 def _options(compose: Compose) -> tuple[Any, ...]:
@@ -44,6 +50,12 @@ def _may_be_random(step: Any) -> bool:
 def _is_surely_fixed(step: Any) -> bool:
     is_monais = type(step).__module__.startswith("monai.")
     return is_monais and not isinstance(step, _WRAPPERS) and not _may_be_random(step)
+
+
+def is_trusted(value: Any) -> bool:
+    """Whether it is MONAI's own, draws no random numbers, and reads only the files it is given."""
+    is_own = f"{module_of(value)}.".startswith(_TRUSTED_MODULES)
+    return is_own and not isinstance(value, (RandomizableTrait, *_WRAPPERS))
 
 
 def _count_fixed(given: Sequence[Any], flat: Sequence[Any]) -> int:
@@ -106,6 +118,11 @@ class Pipeline:
     def settings(self) -> tuple[Any, ...]:
         """All that decides what `run_fixed` gives."""
         return self._flat.transforms[: self._fixed], _options(self._flat), get_track_meta(), Compose
+
+    @property
+    def is_all_monais(self) -> bool:
+        """Whether `run_fixed` runs only MONAI's own code."""
+        return is_plain(self.settings, is_trusted)
 
     def run_fixed(self, item: Any) -> Any:
         return self._flat(item, end=self._fixed, threading=True)

@@ -1,5 +1,6 @@
 """Tables of slide, x, y and label, as spreadsheets and scripts save them."""
 
+import codecs
 import csv
 import io
 import itertools
@@ -183,12 +184,17 @@ class _Reader:
 
 def read(file: PathLike, encoding: str, classes: list[str], slides: Any) -> Table:
     """A label that is among `classes` stays as it is written."""
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise InvalidArgumentError(f"there is no encoding {shown(encoding)}") from None
     reader = _Reader(name_of(file), classes, SlideIds(name_of(file), slides))
     try:
         with io.TextIOWrapper(open_file(file), encoding, newline="") as opened:
             return reader.table(opened)
     except FileNotFoundError as error:
-        raise NotFoundError(f"{reader.path!r}: no such file") if error.errno else error from None
+        missing = NotFoundError(f"{shown(reader.path)}: no such file")
+        raise missing if error.errno else error from None
     except UnicodeError as error:
         raise InvalidArgumentError(
             f"{reader.path!r} is not in {encoding} ({error}): pass encoding='utf-16' or 'cp1252'"

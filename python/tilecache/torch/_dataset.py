@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from .. import _by_name, _scale
 from .._annotations import Classes
-from .._arguments import Array, integers, sides
+from .._arguments import Array, floats, integers, sides
 from .._cache import Cache
 from .._cohort import Cohort, Sources, check_exists, listed
 from .._errors import InvalidArgumentError
@@ -104,7 +104,7 @@ class PatchDataset(Dataset[Any]):
         self.channels_first = channels_first
         count = len(self.locations)
         self._level = per_patch(integers(level, "level", 2**31), count, "level")
-        self._mpp = None if mpp is None else per_patch(np.asarray(mpp, float), count, "mpp")
+        self._mpp = None if mpp is None else per_patch(floats(mpp, "mpp"), count, "mpp")
         self._fill = fill
         self._output = output
         self._with_locations = with_locations

@@ -16,8 +16,8 @@ Device = torch.device | str | int
 def check(given: Device) -> torch.device:
     try:
         device = torch.device(given)
-    except (RuntimeError, TypeError) as error:
-        raise InvalidArgumentError(f"{shown(given)} is no device: {error}") from None
+    except (RuntimeError, TypeError):
+        raise InvalidArgumentError(f"{shown(given)} is no device, such as 'cuda:0'") from None
     gpus = torch.cuda.device_count() if device.type == "cuda" else None
     if gpus is not None and (device.index or 0) >= gpus:
         raise InvalidArgumentError(f"the device is {str(device)!r}, and PyTorch finds {gpus} GPUs")

@@ -7,9 +7,9 @@ import time
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch.distributed as distributed
 
 from .._arguments import Array
+from .._launch import in_group, rank_and_count
 from ._dataset import PatchDataset
 
 #: How long a rank waits for the others to show their datasets.
@@ -33,19 +33,8 @@ class Place(NamedTuple):
 ALONE = Place(0, 1)
 
 
-def in_group() -> bool:
-    return distributed.is_available() and distributed.is_initialized()
-
-
 def own_place() -> Place:
-    """By the process group or, before there is one, by the launcher's variables."""
-    if in_group():
-        return Place(distributed.get_rank(), distributed.get_world_size())
-    rank = os.environ.get("RANK", "")
-    ranks = os.environ.get("WORLD_SIZE", "")
-    if rank.isdecimal() and ranks.isdecimal() and int(rank) < int(ranks):
-        return Place(int(rank), int(ranks))
-    return ALONE
+    return Place(*rank_and_count())
 
 
 def ranks_on_machine() -> int:

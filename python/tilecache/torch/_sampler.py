@@ -11,10 +11,11 @@ from torch.utils.data import DistributedSampler, IterableDataset
 
 from .._arguments import Array
 from .._errors import InvalidArgumentError
+from .._launch import in_group
 from .._warn import warn
 from . import _blocks
 from ._dataset import PatchDataset
-from ._ranks import Place, in_group, own_place
+from ._ranks import Place, own_place
 
 
 def _machines(dataset: PatchDataset) -> list[Hashable]:

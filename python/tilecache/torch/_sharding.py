@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from torch.utils.data import DistributedSampler
 
 from .._errors import InvalidArgumentError
+from .._launch import in_group
 from .._warn import warn
 from ._dataset import PatchDataset
-from ._ranks import ALONE, Place, all_have, in_group, own_place
+from ._ranks import ALONE, Place, all_have, own_place
 
 
 class Sharding:

@@ -14,7 +14,7 @@ from .._image import PathLike
 from .._progress import Progress
 from ._preprocess import preprocessed
 from ._subject import CachedSubject
-from ._transforms import Transform, split, warn_if_for_whole_subjects
+from ._transforms import Transform, needs_whole_subjects, split, warn_if_for_whole_subjects
 from ._weights import Weights
 
 
@@ -28,10 +28,11 @@ class PatchDataset(Dataset[tio.Subject]):
 
     `sampler` is a `tio.UniformSampler`, `LabelSampler` or `WeightedSampler`. For the last two, each
     subject's map is read once, here. `transform` gets each patch. `preprocess` gets each whole
-    subject once, on `num_workers` threads, and the result is kept in `cache_dir`.
+    subject once, on `num_workers` threads, and the result is stored. A later run reuses it if
+    only TorchIO's own code made it, or if there is a `cache_dir`.
 
-    Without a `transform`, that of a `tio.SubjectsDataset` is taken. With only a `cache_dir`, its
-    steps before the first random one are the `preprocess`.
+    Without a `transform`, that of a `tio.SubjectsDataset` is taken. Its steps before the first
+    random one are the `preprocess`, if they resample or normalise, or if there is a `cache_dir`.
     """
 
     def __init__(
@@ -54,8 +55,9 @@ class PatchDataset(Dataset[tio.Subject]):
         if isinstance(subjects, tio.SubjectsDataset):
             if not transform:
                 transform = subjects._transform
-                if preprocess is None and cache_dir is not None:
-                    preprocess, transform = split(transform)
+                fixed, rest = split(transform)
+                if preprocess is None and (cache_dir is not None or needs_whole_subjects(fixed)):
+                    preprocess, transform = fixed, rest
                 warn_if_for_whole_subjects(transform)
             subjects = subjects.dry_iter()
         self.transform = transform
@@ -64,8 +66,8 @@ class PatchDataset(Dataset[tio.Subject]):
         subjects = list(subjects)
         prepared = preprocessed(subjects, preprocess, cache_dir, num_workers)
         with Progress("opening subjects", len(subjects)) as progress:
-            for given, arrays in prepared:
-                self._subjects.append(CachedSubject(given, arrays, size, cache))
+            for each in prepared:
+                self._subjects.append(CachedSubject(each, size, cache))
                 progress.show(len(self._subjects))
         for subject in self._subjects:
             subject.check_fits(subject.spatial_shape)

@@ -23,7 +23,7 @@ class GridSampler(Dataset[tio.Subject]):
     """The patches of `tio.GridSampler`, which `tio.GridAggregator` puts together again.
 
     `padding_mode` is None, or the number to pad the volume with by half the overlap. `preprocess`
-    gets the whole subject once, and the result is kept in `cache_dir`.
+    gets the whole subject once, and the result is stored as for a `PatchDataset`.
     """
 
     def __init__(
@@ -49,8 +49,8 @@ class GridSampler(Dataset[tio.Subject]):
             raise InvalidArgumentError(f"padding_mode must be a number, not {shown(padding_mode)}")
         self.padding_mode = padding_mode
         self.transform = transform
-        [(subject, arrays)] = preprocessed([subject], preprocess, cache_dir)
-        self._subject = CachedSubject(subject, arrays, size.tolist(), cache)
+        [prepared] = preprocessed([subject], preprocess, cache_dir)
+        self._subject = CachedSubject(prepared, size.tolist(), cache)
         self._border = overlap // 2 * (padding_mode is not None)
         shape = (self._subject.spatial_shape + 2 * self._border).tolist()
         self._subject.check_fits(shape)

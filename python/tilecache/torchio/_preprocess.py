@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torchio as tio
@@ -11,10 +11,17 @@ from torchio.data.io import read_image
 
 from .._errors import InvalidArgumentError
 from .._image import PathLike
-from .._prepared import Entry, Kind, Recipe, Store, StoredArray
+from .._prepared import Entry, Kind, Recipe, Reuse, Store, StoredArray, module_of
 from ._transforms import Transform, check_is_fixed
 
-Prepared = tuple[tio.Subject, dict[str, StoredArray]]
+
+class Prepared(NamedTuple):
+    """A subject. If it was stored, with the voxels of its images and the entry that has them."""
+
+    subject: tio.Subject
+    arrays: dict[str, StoredArray]
+    entry: Entry | None
+
 
 # What a transform may put into a subject. Among the settings, they are known to the store.
 _OF_TORCHIO = tio.Subject, tio.Image, tio.ScalarImage, tio.LabelMap, read_image
@@ -67,7 +74,12 @@ def _paths(subject: tio.Subject) -> list[str]:
 
 def _open(entry: Entry) -> Prepared:
     item, arrays = entry.map(_KINDS, ["voxels"])
-    return item["subject"], dict(zip(_images(item["subject"]), arrays["voxels"], strict=True))
+    by_name = dict(zip(_images(item["subject"]), arrays["voxels"], strict=True))
+    return Prepared(item["subject"], by_name, entry)
+
+
+def _is_trusted(value: Any) -> bool:
+    return module_of(value).startswith("torchio.") and not isinstance(value, tio.Lambda)
 
 
 def preprocessed(
@@ -76,15 +88,17 @@ def preprocessed(
     cache_dir: PathLike | None,
     threads: int | None = 1,
 ) -> Iterator[Prepared]:
-    """Each subject, and the stored voxels of its images. With neither argument, none are stored."""
+    """With neither `preprocess` nor `cache_dir`, nothing is stored."""
     for subject in subjects:
         if not isinstance(subject, tio.Subject):
             raise InvalidArgumentError(f"expected a tio.Subject, not {type(subject).__name__}")
     if preprocess is None and cache_dir is None:
-        return ((subject, {}) for subject in subjects)
+        return (Prepared(subject, {}, None) for subject in subjects)
     check_is_fixed(preprocess)
-    recipe = Recipe(functools.partial(_make, preprocess), (preprocess, _OF_TORCHIO), _KINDS, _paths)
+    make = functools.partial(_make, preprocess)
+    recipe = Recipe(make, (preprocess, _OF_TORCHIO), _KINDS, _paths, _is_trusted)
+    reuse = Reuse.IF_INPUTS_ARE_KNOWN if cache_dir is None else Reuse.ALWAYS
     # Every transform draws a number. A seed's patches must not depend on what was stored.
     with torch.random.fork_rng(devices=[]):
-        entries = Store(cache_dir, recipe).prepare(subjects, "preparing subjects", threads)
+        entries = Store(cache_dir, recipe, reuse).prepare(subjects, "preparing subjects", threads)
     return map(_open, entries)

@@ -4,7 +4,7 @@ import copy
 import ctypes
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from .._arguments import Array
 from .._batches import read_batch
 from .._cache import Cache, default_cache
 from .._errors import InvalidArgumentError, UnsupportedFormatError
-from .._prepared import StoredArray
+from .._prepared import Entry, StoredArray
 from .._volume import Volume
 from .._warn import warn
+from ._preprocess import Prepared
 
 _M_MMAP_THRESHOLD = -3
 
@@ -116,15 +117,11 @@ class PreparedImage(CachedImage):
 
 
 class CachedSubject:
-    """`arrays` has the voxels of its images, if they were prepared."""
+    #: Where its voxels are stored, if they were prepared.
+    _entry: Entry | None = None
 
-    def __init__(
-        self,
-        subject: tio.Subject,
-        arrays: Mapping[str, StoredArray],
-        size: Sequence[int],
-        cache: Cache | None,
-    ) -> None:
+    def __init__(self, prepared: Prepared, size: Sequence[int], cache: Cache | None) -> None:
+        subject, arrays, self._entry = prepared
         self.subject = subject
         self.size = size
         images = subject.get_images_dict(intensity_only=False)
@@ -163,6 +160,8 @@ class CachedSubject:
         """`location` is in the volume as padded by `border`."""
         if torch.utils.data.get_worker_info():
             _unmap_freed_blocks()
+        if self._entry:
+            self._entry.check()
         origin = location - border
         start, stop = np.maximum(origin, 0), np.minimum(origin + self.size, self.spatial_shape)
         padding: Array = np.stack([start - origin, origin + self.size - stop], axis=1)[::-1].ravel()

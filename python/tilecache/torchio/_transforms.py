@@ -68,6 +68,10 @@ def split(transform: Transform | None) -> tuple[Transform | None, Transform | No
     return tio.Compose(steps[:first]), tio.Compose(steps[first:])
 
 
+def needs_whole_subjects(transform: Transform | None) -> bool:
+    return any(isinstance(step, _FOR_WHOLE_SUBJECTS) for step in _with_inner(transform))
+
+
 def warn_if_for_whole_subjects(transform: Transform | None) -> None:
     for step in _with_inner(transform):
         if isinstance(step, _FOR_WHOLE_SUBJECTS):

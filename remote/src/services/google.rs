@@ -88,8 +88,7 @@ impl Issuer for Login {
         let request = Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
         let request = request.body(form.into()).map_err(|_| unusable())?;
         let reply = self.transport.send(&request).await.map_err(|failure| {
-            let is_outage = matches!(failure.cause, Cause::Transient(_));
-            let cause = if is_outage { Cause::Other } else { Cause::Unauthenticated };
+            let cause = if failure.is_transient() { Cause::Other } else { Cause::Unauthenticated };
             Failure::new(cause, format!("cannot renew the gcloud login: {failure}"))
         })?;
         issued(Token::parse(reply.body())?)

@@ -164,7 +164,7 @@ impl WebObject {
                 Err(failure) => failure,
             };
             self.replace(&link, None);
-            if matches!(failure.cause, Cause::Transient(_) | Cause::PastTheEnd) {
+            if failure.is_transient() || failure.cause == Cause::PastTheEnd {
                 return Err(failure);
             }
         }

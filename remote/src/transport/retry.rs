@@ -15,6 +15,8 @@ use crate::lock;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
+/// How long a host that has never answered is tried. It is as likely misspelled as restarting.
+const FIRST_CONTACT: Duration = Duration::from_secs(8);
 /// How many timeouts' worth of ordered pauses a request waits while its host serves nobody. Hugging
 /// Face's window is five default timeouts.
 const MAX_PAUSED: u32 = 10;
@@ -99,6 +101,7 @@ impl Retrier {
         // The pauses in all, and those since the host last served a request.
         let (mut throttled, mut paused) = (Duration::ZERO, Duration::ZERO);
         let mut served = host.served.load(Relaxed);
+        let mut has_connected = served > 0;
         let give_up = |mut failure: Failure, tries| {
             let seconds = began.elapsed().as_secs_f64();
             failure.message += &format!(" ({tries} tries in {seconds:.0} s)");
@@ -120,16 +123,18 @@ impl Retrier {
             self.counters.requests.add(1);
             self.counters.retries.add(usize::from(tries > 0));
             tries += 1;
-            let (ordered, failure) = match attempt().await {
-                Err(failure @ Failure { cause: Cause::Transient(ordered), .. }) => {
-                    (ordered, failure)
-                }
+            let failure = match attempt().await {
+                Err(failure) if failure.is_transient() => failure,
                 outcome => {
                     host.served.fetch_add(1, Relaxed);
                     return outcome;
                 }
             };
-            let left = (timeout + throttled).saturating_sub(began.elapsed());
+            has_connected |= failure.cause != Cause::Unreachable;
+            let patience = if has_connected { timeout } else { timeout.min(FIRST_CONTACT) };
+            let ordered =
+                if let Cause::Transient(pause) = failure.cause { pause } else { Duration::ZERO };
+            let left = (patience + throttled).saturating_sub(began.elapsed());
             if left.is_zero() || ordered > timeout * MAX_PAUSED {
                 return give_up(failure, tries);
             }

@@ -27,7 +27,7 @@ use std::sync::LazyLock;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
-use tilecache_client::{Address, Client, ConnectOptions, Error, ErrorKind, Result};
+use tilecache_client::{Address, Client, ConnectOptions, Error, ErrorKind, Location, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -146,8 +146,16 @@ fn run(Arguments { version, socket, command }: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Parses the command line. A usage error may quote an argument, so URLs lose their queries first.
+fn arguments() -> Arguments {
+    Arguments::try_parse().unwrap_or_else(|error| {
+        let redacted = std::env::args_os().map(|word| Location::new(word).to_string());
+        Arguments::try_parse_from(redacted).err().unwrap_or(error).exit()
+    })
+}
+
 fn main() -> ExitCode {
-    run(Arguments::parse()).unwrap_or_else(|error| {
+    run(arguments()).unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {error}");
         ExitCode::from(match error.kind() {
             ErrorKind::InvalidArgument => 2,
