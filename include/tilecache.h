@@ -58,7 +58,7 @@ typedef enum tilecache_status {
    */
   TILECACHE_ERROR_CHANGED = 5,
   /**
-   * The operating system or a server refused something, such as access to this file.
+   * The operating system or a server refused something, or is down: see tilecache_error_is_outage().
    */
   TILECACHE_ERROR_IO = 6,
   /**
@@ -77,11 +77,6 @@ typedef enum tilecache_status {
    * A bug in tilecache.
    */
   TILECACHE_ERROR_INTERNAL = 10,
-  /**
-   * A server or a file system is down, or the credentials or settings for it do not work. That
-   * says nothing of the file.
-   */
-  TILECACHE_ERROR_UNAVAILABLE = 11,
 } tilecache_status;
 
 /**
@@ -763,6 +758,17 @@ const char *tilecache_error_get(void);
  * library's, and lasts until the thread's next call.
  */
 const char *tilecache_error_get_patch(size_t index);
+
+/**
+ * Whether this thread's last failed call met an outage: a server or a file system is down, or the
+ * credentials or settings for it do not work. That says nothing of the file, so do not skip it.
+ */
+bool tilecache_error_is_outage(void);
+
+/**
+ * The same for file `index` of this thread's last call that took statuses.
+ */
+bool tilecache_error_is_patch_outage(size_t index);
 
 /**
  * Sets a function that this thread's waits call about every 50 ms, or none if it is NULL. If it

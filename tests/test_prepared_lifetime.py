@@ -135,6 +135,22 @@ def test_a_file_of_an_unknown_format_is_prepared_again(capfd):
         assert "preparing" in capfd.readouterr().err
 
 
+def test_paths_in_an_array_are_files_too():
+    for value in (2, 3):
+        np.save("e.npy", np.full(SHAPE, value, "f4"))
+        item = {"image": np.array(["e.npy", "e.npy"])}
+        assert CacheDataset([item], mt.LoadImaged("image"))[0]["image"].max() == value
+
+
+def test_a_folder_that_a_transform_names_is_an_unknown_input(capfd):
+    os.mkdir("series")
+    for _ in range(2):
+        step = tio.Clamp(0, 1)
+        step.reference = tio.ScalarImage("series")
+        GridSampler(subject(), 8, preprocess=step)
+        assert "preparing" in capfd.readouterr().err
+
+
 def test_a_write_within_the_same_second_is_seen(monkeypatch):
     class Coarse:
         def __init__(self, status):
@@ -222,8 +238,8 @@ while print([dataset[0].max().item() for dataset in datasets], flush=True) or sy
 def test_a_holder_on_another_machine_counts_until_it_falls_silent(monkeypatch):
     monkeypatch.setenv("TILECACHE_PREPARED_SIZE", "1")
     CacheDataset(["a.nii"], LOAD)
-    [holder] = Path("store").rglob("*.holder")
-    holder.write_text("elsewhere 1 1")
+    [lease] = Path("store").glob("*/leases/*")
+    (holder := lease / "rank-1.holder").write_text("elsewhere 1 1")
     CacheDataset(["b.nii"], LOAD)
     assert len(arrays()) == 2
     os.utime(holder, (0, 0))
@@ -231,24 +247,23 @@ def test_a_holder_on_another_machine_counts_until_it_falls_silent(monkeypatch):
     assert len(arrays()) == 1
 
 
-def test_a_forked_child_keeps_what_its_parent_drops():
+def test_a_child_keeps_what_its_parent_drops():
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
 
     def read(dataset):
-        for _ in range(2):
-            theirs.send(dataset[0].numpy().max())
-            theirs.recv()
+        theirs.recv()
+        theirs.send(dataset[0].numpy().max())
 
     child = context.Process(target=read, args=[CacheDataset(["a.nii"], [LOAD, mt.Lambda(abs)])])
     child.start()
     theirs.close()
-    assert ours.recv() == 1
     CacheDataset(["b.nii"], LOAD)
     ours.send(None)
     assert ours.recv() == 1
-    ours.send(None)
     child.join()
+    CacheDataset(["c.nii"], LOAD)
+    assert len(arrays()) == 2
 
 
 def test_a_pickle_keeps_its_entries():

@@ -107,3 +107,18 @@ def test_azures_identities(variables, header, version, client, issuer, sample, m
         [version],
         ["cluster"],
     )
+
+
+def test_a_containers_role_is_waited_for_and_never_replaced_by_the_instances(
+    issuer, sample, monkeypatch
+):
+    statuses = [503, 200, 403]
+    issuer.behaviour = lambda one: send(one, statuses.pop(0), **ROLE)
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", issuer.url)
+    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{issuer.url}/one")
+    same(whole(tilecache.open("s3://b/a.svs")), sample.pixels)
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{issuer.url}/two")
+    with pytest.raises(tilecache.UnavailableError, match="credentials.*403"):
+        tilecache.open("s3://b/a.svs")
+    assert [path for path, _ in issuer.requests] == ["/one", "/one", "/two"]

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
 import pytest
+from support.daemon import wait_until
 from support.dicom import write_dicom
 from support.pixels import crops, picture, places, same, whole
 from support.web import Request, Web
@@ -15,12 +16,13 @@ import tilecache
 from tilecache import openslide
 from tilecache.torch import PatchDataset, PatchLoader, RandomPatches
 
-PAGE = b"\n<!DOCTYPE html><html>Back soon</html>"
+PAGE = b"\n<!-- down --><html>Back soon</html>"
 OUTAGES = {
     "503": (lambda one: one.reply(503), "HTTP 503"),
     "a CDN's own status": (lambda one: one.reply(522), "HTTP 522"),
     "reset": (Request.reset, "connection broke"),
     "a page of maintenance": (lambda one: one.reply(200, PAGE), "page"),
+    "an empty reply": (lambda one: one.reply(200), "empty reply"),
     "no login": (lambda one: one.reply(401), "HTTP 401"),
     "an expired token": (
         lambda one: one.reply(400, b"<Error><Code>ExpiredToken</Code></Error>"),
@@ -128,3 +130,19 @@ def test_pauses_without_end_are_an_error(web, daemon):
     with pytest.raises(tilecache.UnavailableError, match="429.*retry after 1 s"):
         daemon.connect(timeout=0.35).open(f"{web.url}/a.svs")
     assert len(web.requests) <= 5
+
+
+def test_a_long_pause_of_one_job_fails_no_other(web, sample, daemon):
+    web.behaviour = lambda one: one.reply(429, headers={"Retry-After": 3000})
+    with ThreadPoolExecutor(1) as pool:
+        patient = pool.submit(daemon.connect(timeout=600).open, f"{web.url}/a.svs")
+        wait_until(lambda: web.sizes)
+        time.sleep(0.2)
+        web.behaviour = Request.serve
+        try:
+            same(whole(daemon.connect().open(f"{web.url}/a.svs")), sample.pixels)
+        finally:
+            # The patient job asks a new daemon again.
+            daemon.kill()
+            daemon.start()
+        assert patient.result().mpp == 0.5

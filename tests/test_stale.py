@@ -103,6 +103,14 @@ def test_failing_storage_is_retried_and_is_no_bad_slide(spoilt, sample, tmp_path
     same(whole(slide), sample.pixels)
 
 
+def test_failing_storage_under_openslide_is_no_damage(spoilt, tmp_path):
+    path = write_mrxs(tmp_path / "a.mrxs", picture(512, 512))
+    slide = spoilt.open(path)
+    Path(f"{min(tmp_path.glob('a/Data*'))}.fail").write_text("0 999")
+    with pytest.raises(tilecache.UnavailableError, match="a.mrxs.*Input/output error"):
+        spoilt.read_batch(slide, [(0, 0)], 8, on_error="fill")
+
+
 def test_a_folder_that_cannot_be_looked_at_is_not_left_out(bad_storage, sample, tmp_path):
     (tmp_path / "more").mkdir()
     for name in ("a.svs", "more/b.svs"):

@@ -23,7 +23,7 @@ pub enum tilecache_status {
     TILECACHE_ERROR_DAMAGED = 4,
     /// The file changed after it was opened.
     TILECACHE_ERROR_CHANGED = 5,
-    /// The operating system or a server refused something, such as access to this file.
+    /// The operating system or a server refused something, or is down: see tilecache_error_is_outage().
     TILECACHE_ERROR_IO = 6,
     /// Nothing arrived within the timeout.
     TILECACHE_ERROR_TIMEOUT = 7,
@@ -33,16 +33,20 @@ pub enum tilecache_status {
     TILECACHE_ERROR_DAEMON = 9,
     /// A bug in tilecache.
     TILECACHE_ERROR_INTERNAL = 10,
-    /// A server or a file system is down, or the credentials or settings for it do not work. That
-    /// says nothing of the file.
-    TILECACHE_ERROR_UNAVAILABLE = 11,
 }
 
 use tilecache_status::*;
 
+/// What a status leaves out of an error.
+#[derive(Default)]
+struct Details {
+    message: CString,
+    is_outage: bool,
+}
+
 thread_local! {
-    static MESSAGE: RefCell<CString> = RefCell::default();
-    static PATCH_MESSAGES: RefCell<BTreeMap<usize, CString>> = RefCell::default();
+    static LAST: RefCell<Details> = RefCell::default();
+    static PATCHES: RefCell<BTreeMap<usize, Details>> = RefCell::default();
 }
 
 fn status_of(error: &Error) -> tilecache_status {
@@ -52,17 +56,23 @@ fn status_of(error: &Error) -> tilecache_status {
         ErrorKind::Unsupported => TILECACHE_ERROR_UNSUPPORTED,
         ErrorKind::Damaged => TILECACHE_ERROR_DAMAGED,
         ErrorKind::Changed => TILECACHE_ERROR_CHANGED,
-        ErrorKind::Io => TILECACHE_ERROR_IO,
+        ErrorKind::Io | ErrorKind::Unavailable => TILECACHE_ERROR_IO,
         ErrorKind::Timeout => TILECACHE_ERROR_TIMEOUT,
         ErrorKind::Interrupted => TILECACHE_ERROR_INTERRUPTED,
         ErrorKind::Daemon => TILECACHE_ERROR_DAEMON,
-        ErrorKind::Unavailable => TILECACHE_ERROR_UNAVAILABLE,
         _ => TILECACHE_ERROR_INTERNAL,
     }
 }
 
-fn message_of(error: &Error) -> CString {
-    CString::new(error.to_string()).unwrap_or_default()
+fn details_of(error: &Error) -> Details {
+    Details {
+        message: CString::new(error.to_string()).unwrap_or_default(),
+        is_outage: error.kind() == ErrorKind::Unavailable,
+    }
+}
+
+fn of_patch<T>(index: usize, get: impl FnOnce(&Details) -> T) -> Option<T> {
+    PATCHES.try_with(|patches| patches.borrow().get(&index).map(get)).ok().flatten()
 }
 
 /// Runs the body of a C call.
@@ -72,7 +82,7 @@ pub(crate) fn call(body: impl FnOnce() -> Result<()>) -> tilecache_status {
     });
     result.map_or_else(
         |error| {
-            let _ = MESSAGE.try_with(|message| message.replace(message_of(&error)));
+            let _ = LAST.try_with(|last| last.replace(details_of(&error)));
             status_of(&error)
         },
         |()| TILECACHE_OK,
@@ -93,25 +103,34 @@ pub(crate) unsafe fn report_patches(
         // SAFETY: the caller's promise.
         unsafe { statuses.add(index).write(failures.get(&index).map_or(TILECACHE_OK, status_of)) };
     }
-    PATCH_MESSAGES.set(failures.iter().map(|(&index, error)| (index, message_of(error))).collect());
+    PATCHES.set(failures.iter().map(|(&index, error)| (index, details_of(error))).collect());
 }
 
 /// The message of this thread's last failed call, in UTF-8. It is the library's, and lasts until
 /// the thread's next call.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_get() -> *const c_char {
-    MESSAGE.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+    LAST.try_with(|last| last.borrow().message.as_ptr()).unwrap_or(c"".as_ptr())
 }
 
 /// Why patch or file `index` failed in this thread's last call that took statuses, or "". It is the
 /// library's, and lasts until the thread's next call.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_get_patch(index: usize) -> *const c_char {
-    PATCH_MESSAGES
-        .try_with(|messages| messages.borrow().get(&index).map(|message| message.as_ptr()))
-        .ok()
-        .flatten()
-        .unwrap_or(c"".as_ptr())
+    of_patch(index, |details| details.message.as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// Whether this thread's last failed call met an outage: a server or a file system is down, or the
+/// credentials or settings for it do not work. That says nothing of the file, so do not skip it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_error_is_outage() -> bool {
+    LAST.try_with(|last| last.borrow().is_outage).unwrap_or(false)
+}
+
+/// The same for file `index` of this thread's last call that took statuses.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_error_is_patch_outage(index: usize) -> bool {
+    of_patch(index, |details| details.is_outage).unwrap_or(false)
 }
 
 /// Sets a function that this thread's waits call about every 50 ms, or none if it is NULL. If it

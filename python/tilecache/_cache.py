@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _batches, _interrupt, _native
 from ._arguments import index
-from ._errors import InvalidArgumentError, TileCacheError, error_for
+from ._errors import InvalidArgumentError, TileCacheError
 from ._find import absolute, encode_path, expand, find_slides, is_listing, is_url, name_of
 from ._image import PathLike
 from ._native import NO_AUTOSTART, QUIET, Bytes, CacheHandle, ImageHandle, check, get, lib
@@ -154,9 +154,7 @@ class Cache:
         handles = [ImageHandle(address) for address in addresses]
         check(status)
         errors = {
-            at: error_for(status, lib.tilecache_error_get_patch(at))
-            for at, status in enumerate(statuses)
-            if status
+            at: _native.patch_error(status, at) for at, status in enumerate(statuses) if status
         }
         return [errors.get(at) or self._slide(handles[at], path) for at, path in enumerate(paths)]
 

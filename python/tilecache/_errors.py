@@ -50,12 +50,12 @@ _BY_STATUS = {
     5: FileChangedError,
     7: WaitTimeoutError,
     9: DaemonError,
-    11: UnavailableError,
 }
 
 
-def error_for(status: int, message: bytes) -> TileCacheError:
-    return _BY_STATUS.get(status, TileCacheError)(message.decode())
+def error_for(status: int, message: bytes, is_outage: bool) -> TileCacheError:
+    kind = UnavailableError if is_outage else _BY_STATUS.get(status, TileCacheError)
+    return kind(message.decode())
 
 
 def unreadable(path: str, kind: str, error: Exception) -> TileCacheError:

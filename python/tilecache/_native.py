@@ -21,7 +21,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from . import _interrupt
-from ._errors import error_for
+from ._errors import TileCacheError, error_for
 
 lib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "libtilecache.so"))
 
@@ -156,6 +156,7 @@ def _declare() -> None:
         "cache_connect": [c_char_p, c_double, u32, pointer],
         "cache_start": [c_uint64, u32, pointer],
         "error_get_patch": [size],
+        "error_is_patch_outage": [size],
         "image_get_advice": [pointer, c_double, u32, u32, pointer],
         "image_get_level": [pointer, u32, pointer],
         "image_get_patch_size": [pointer, u32, u32, u32, pointer],
@@ -179,6 +180,8 @@ def _declare() -> None:
     # The other calls take only pointers, which ctypes passes rightly by itself.
     for name, types in arguments.items():
         getattr(lib, f"tilecache_{name}").argtypes = types
+    for function in (lib.tilecache_error_is_outage, lib.tilecache_error_is_patch_outage):
+        function.restype = ctypes.c_bool
     for function in (
         lib.tilecache_error_get,
         lib.tilecache_error_get_patch,
@@ -201,7 +204,13 @@ def check(status: int) -> None:
     if _interrupt.pending:
         _interrupt.raise_pending()
     if status:
-        raise error_for(status, lib.tilecache_error_get())
+        raise error_for(status, lib.tilecache_error_get(), lib.tilecache_error_is_outage())
+
+
+def patch_error(status: int, index: int) -> TileCacheError:
+    """The error of one patch or file of this thread's last call that took statuses."""
+    message = lib.tilecache_error_get_patch(index)
+    return error_for(status, message, lib.tilecache_error_is_patch_outage(index))
 
 
 T = TypeVar("T", bound="ctypes.Structure | ctypes._SimpleCData[Any]")

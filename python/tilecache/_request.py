@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from . import _native, _scale
 from ._arguments import Array, floats, integers, sides
-from ._errors import InvalidArgumentError, TileCacheError, error_for
+from ._errors import InvalidArgumentError, TileCacheError
 from ._image import Image
 from ._native import BatchesHandle, BlocksHandle, check, get, lib
 from ._url import shown
@@ -166,4 +166,4 @@ class Request:
 
     def _errors(self, statuses: Array) -> Errors:
         failed = np.flatnonzero(statuses).tolist() if self.fills_errors else []
-        return {at: error_for(statuses[at], lib.tilecache_error_get_patch(at)) for at in failed}
+        return {at: _native.patch_error(statuses[at], at) for at in failed}

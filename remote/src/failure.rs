@@ -129,6 +129,7 @@ impl Failure {
                 header("location").map_or(Cause::Other, Cause::Moved),
                 "the server gave a redirect that cannot be followed",
             ),
+            _ if is(ELSEWHERE) => (Cause::Other, "the region is wrong: set AWS_REGION"),
             _ if is(&["RequestTimeout"]) => (Cause::Transient(pause), "the request was late"),
             _ if is(&["RequestTimeTooSkewed"]) => (Cause::Other, "this machine's clock is wrong"),
             _ if is(&["InvalidObjectState", "BlobArchived"]) => {
@@ -237,7 +238,7 @@ mod tests {
     #[test]
     fn pauses_are_read_in_every_form() {
         let date = ("date", "Mon, 01 Jan 2024 00:00:00 GMT");
-        let cases: [(&[(&str, &str)], Option<u64>); 8] = [
+        let cases: [(&[_], _); 8] = [
             (&[("retry-after", "45")], Some(45)),
             (&[date, ("retry-after", "Mon, 01 Jan 2024 00:01:00 GMT")], Some(60)),
             (&[date, ("retry-after", "Sun, 31 Dec 2023 23:00:00 GMT")], None),

@@ -46,6 +46,15 @@ ssize_t pread64(int descriptor, void *buffer, size_t size, off64_t offset) {
     return syscall(SYS_pread64, descriptor, buffer, size, offset);
 }
 
+/* OpenSlide reads with this. */
+size_t fread(void *buffer, size_t size, size_t count, FILE *file) {
+    char path[4096] = "";
+    int saved = errno;
+    if (path_of(fileno(file), path) && must_fail(path, ftell(file))) return errno = EIO, 0;
+    errno = saved;
+    return fread_unlocked(buffer, size, count, file);
+}
+
 int statx(int folder, const char *name, int flags, unsigned mask, struct statx *out) {
     char opened[4096] = "";
     int status = syscall(SYS_statx, folder, name, flags, mask, out);

@@ -86,7 +86,13 @@ impl Daemon {
         let query = |index: usize| self.query_about(images[index], Question::Open);
         ask_all(wire, images.len(), query, deadline, |index, answer| {
             if let Err(error) = opened(answer).and_then(|found| images[index].go_on_with(&found)) {
-                result = Err(error);
+                // An outage ends the whole read, so no file's own error may hide it.
+                if !result
+                    .as_ref()
+                    .is_err_and(|first: &Error| first.kind() == ErrorKind::Unavailable)
+                {
+                    result = Err(error);
+                }
             }
         })?;
         Ok(result)

@@ -143,7 +143,7 @@ impl DataFile {
     }
 
     pub(super) fn is_unchanged(&self) -> bool {
-        self.path.metadata().is_ok_and(|found| self.seen.matches(&found))
+        retrying(|| self.path.metadata()).is_ok_and(|found| self.seen.matches(&found))
     }
 }
 
@@ -179,11 +179,11 @@ impl Bytes for LocalFile {
     }
 
     fn is_unchanged(&self) -> bool {
-        self.file.metadata().is_ok_and(|found| self.seen.matches(&found))
+        retrying(|| self.file.metadata()).is_ok_and(|found| self.seen.matches(&found))
     }
 
     fn is_named(&self, name: &Path) -> bool {
-        name.metadata().is_ok_and(|found| self.seen.matches(&found))
+        retrying(|| name.metadata()).is_ok_and(|found| self.seen.matches(&found))
     }
 
     fn is_deleted(&self) -> bool {

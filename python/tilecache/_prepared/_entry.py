@@ -70,7 +70,7 @@ def _verify(folder: Path) -> None:
 
 def is_sound(folder: Path) -> bool:
     """Whether the entry is there, and as it was written. It reads all of it."""
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError, *_MALFORMED):
+    with contextlib.suppress(OSError, *_MALFORMED):
         _verify(folder)
         return True
     return False

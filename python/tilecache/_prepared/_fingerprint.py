@@ -51,6 +51,8 @@ class Fingerprint:
         self.objects: dict[str, Any] = {}
         #: Every string and path among them, as it may name a file.
         self.texts: set[str] = set()
+        #: Those of them that were given as paths.
+        self.paths: set[str] = set()
         # Holding the objects keeps their ids from being used again.
         self._seen: dict[int, tuple[str, Any]] = {}
         # The objects that lead to the present one, and the place of each among them.
@@ -63,6 +65,10 @@ class Fingerprint:
     def _digest(self, value: Any) -> str:
         if isinstance(value, str | PurePath):
             self.texts.add(os.fspath(value))
+        if isinstance(value, PurePath):
+            self.paths.add(os.fspath(value))
+        if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+            self.texts.update(value.ravel().tolist())
         if type(value) in _PLAIN:
             return repr(value)
         if id(value) in self._above:

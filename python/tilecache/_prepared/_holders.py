@@ -1,4 +1,4 @@
-"""Files that each say that one process uses something, for as long as that process lives.
+"""Files that name the processes which use something, one on each line.
 
 On the holder's own machine, /proc tells whether it lives. Others go by the file's date, which a
 thread renews.
@@ -6,6 +6,7 @@ thread renews.
 
 import contextlib
 import functools
+import multiprocessing
 import os
 import threading
 import time
@@ -15,6 +16,7 @@ RENEWAL_SECONDS = 30
 
 #: The files that are held, each with the process that holds it. A forked child holds none.
 _held: dict[Path, int] = {}
+_dropped: set[Path] = set()
 
 
 def _machine() -> str:
@@ -31,6 +33,10 @@ def _start_time(pid: str) -> str | None:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return None if state == b"Z" else fields[18].decode()
     return None
+
+
+def _line(pid: int | None) -> str:
+    return f"{_machine()} {pid} {_start_time(str(pid))}\n"
 
 
 def _renew(pid: int) -> None:
@@ -51,28 +57,38 @@ def hold(path: Path) -> None:
     """Makes the file. It raises FileExistsError if it was made before."""
     pid = os.getpid()
     with path.open("x") as file:
-        file.write(f"{_machine()} {pid} {_start_time(str(pid))}")
+        file.write(_line(pid))
     _held[path] = pid
     _start_renewing(pid)
 
 
-def release(path: Path) -> None:
-    """Empties the file, if this process holds it."""
-    if _held.pop(path, None) == os.getpid():
-        with contextlib.suppress(OSError):
-            os.truncate(path, 0)
+def drop(path: Path) -> None:
+    """Marks a file for the next `release`. A child that is being started may still need it."""
+    _dropped.add(path)
 
 
-def release_all() -> None:
-    for path in _held.copy():
-        release(path)
+def release(is_exiting: bool = False) -> None:
+    """Hands the dropped files to this process's children, which hold none until they read."""
+    dropped = list(_held if is_exiting else _dropped)
+    children = multiprocessing.active_children() if dropped else []
+    heirs = "".join(_line(child.pid) for child in children if not (is_exiting and child.daemon))
+    for path in dropped:
+        _dropped.discard(path)
+        if _held.pop(path, None) == os.getpid():
+            # Written in place, so that it is never empty while there are heirs.
+            with contextlib.suppress(OSError), path.open("r+") as file:
+                file.write(heirs)
+                file.truncate()
 
 
 def is_held(path: Path, expiry_seconds: float) -> bool:
-    try:
-        machine, pid, start_time = path.read_text().split(" ")
-        if machine and machine == _machine() and start_time != "None":
+    def is_alive(line: str) -> bool:
+        machine, pid, start_time = line.split(" ")
+        if machine and machine == _machine():
             return _start_time(pid) == start_time
         return time.time() - path.stat().st_mtime < expiry_seconds
+
+    try:
+        return any(map(is_alive, path.read_text().splitlines()))
     except (FileNotFoundError, ValueError):
         return False

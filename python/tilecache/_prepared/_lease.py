@@ -80,6 +80,7 @@ class Lease:
     @classmethod
     def take(cls, store: Path, keys: Iterable[str], temporary_keys: Iterable[str]) -> "Lease":
         """Joins the lease that another rank has taken for the same entries, or else takes one."""
+        _holders.release()
         rank, ranks = rank_and_count()
         keys = sorted(keys)
         name = digest([job_name(), ranks, keys, sorted(temporary_keys)])[:32]
@@ -107,7 +108,7 @@ class Lease:
         if not (self.folder / _KEYS).exists():
             (self.folder / _KEYS).write_text(json.dumps(self._keys))
         _holders.hold(self.folder / holder)
-        weakref.finalize(self, _holders.release, self.folder / holder)
+        weakref.finalize(self, _holders.drop, self.folder / holder)
 
     def hold_here(self) -> None:
         """Makes this process a holder too, as it may outlive the one that it got the lease from."""
@@ -147,7 +148,7 @@ def _start_of(folder: Path) -> int:
 @atexit.register
 def _clean_up() -> None:
     """The last holder to exit removes a lease. After a kill, the next eviction does."""
-    _holders.release_all()
+    _holders.release(is_exiting=True)
     for folder, pid in _used.items():
         if pid == os.getpid() and folder.exists() and not was_pickled(folder):
             with contextlib.suppress(OSError), removing(folder.parents[1]) as trash:

@@ -89,7 +89,8 @@ class Store:
         self._stamps = Stamps()
         self._settings, is_told = self._fingerprint(recipe.settings, "the transform")
         files = files_among(self._settings.texts)
-        if not (is_told and self._may_reuse(recipe.settings, files)):
+        has_folder = reuse is not Reuse.ALWAYS and folders_among(self._settings.paths)
+        if has_folder or not (is_told and self._may_reuse(recipe.settings, files)):
             self._reuse = Reuse.NEVER
         self._digest = _BEFORE_RUNNING.get(self._settings.digest, self._settings.digest)
         # Other files that a transform names may be its logs.
@@ -200,7 +201,7 @@ class Store:
         """None unless the entry is there, and sound."""
         lease = self._lease if isinstance(self._lease, Lease) else None
         known = self._known(task)
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+        with contextlib.suppress(OSError, ValueError, KeyError):
             stamp = stamp_of(folder)
             # The folder's date is when it was last made or verified, and so also its last use.
             if not (lease and rank_and_count()[1] > 1 and folder.stat().st_mtime_ns > lease.start):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from monai.data.dataset import Dataset
 from monai.transforms.compose import Compose
 
@@ -28,6 +29,8 @@ _UNUSED = {
 def _texts(item: Any) -> Iterator[str]:
     if isinstance(item, str | os.PathLike):
         yield os.fsdecode(item)
+    elif isinstance(item, np.ndarray) and item.dtype.kind in "UO":
+        yield from _texts(item.tolist())
     elif isinstance(item, Mapping | list | tuple):
         for value in item.values() if isinstance(item, Mapping) else item:
             yield from _texts(value)

@@ -87,9 +87,9 @@ impl Issuer for Login {
         let url = file.token_uri.as_deref().unwrap_or("https://oauth2.googleapis.com/token");
         let request = Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
         let request = request.body(form.into()).map_err(|_| unusable())?;
-        let reply = self.transport.send(&request).await.map_err(|failure| {
-            let cause = if failure.is_transient() { Cause::Other } else { Cause::Unauthenticated };
-            Failure::new(cause, format!("cannot renew the gcloud login: {failure}"))
+        let reply = self.transport.send(&request).await.map_err(|failure| Failure {
+            message: format!("cannot renew the gcloud login: {failure}"),
+            ..failure
         })?;
         issued(Token::parse(reply.body())?)
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
@@ -57,7 +57,14 @@ impl Transport {
 
     /// Sends a request, with retries. Any status but success is a failure, a redirect too.
     pub async fn send(&self, request: &Request<Bytes>) -> Outcome<Response<Bytes>> {
-        self.retrier.run(request.uri(), self.pool.timeout, || self.try_once(request)).await
+        let sent = self.retrier.run(request.uri(), self.pool.timeout, || self.try_once(request));
+        sent.await.map_err(|failure| {
+            match request.method() == Method::GET || failure.is_transient() {
+                true => failure,
+                // Only tokens are asked for by another method, and no object is to blame for those.
+                false => Failure { cause: Cause::Unauthenticated, ..failure },
+            }
+        })
     }
 
     /// Like [`Self::send`], but it reads no body, and gives the target of a redirect if there is one.

@@ -37,8 +37,13 @@ impl Span {
 fn check_head(asked: Span, head: &reqwest::Response) -> Outcome<(Span, u64)> {
     let other = |message| Err(Failure::new(Cause::Other, message));
     if head.status() != StatusCode::PARTIAL_CONTENT {
+        let is_versioned =
+            [ETAG, LAST_MODIFIED].iter().any(|name| head.headers().contains_key(name));
         return match head.content_length() {
-            Some(0) => Err(Failure::new(Cause::PastTheEnd, "the server sent no bytes")),
+            Some(0) if asked.first == 0 && is_versioned => {
+                Err(Failure::new(Cause::PastTheEnd, "the object is empty"))
+            }
+            Some(0) => Err(Failure::transient("the server sent an empty reply")),
             // A server may leave it at that if the range has all of the file.
             Some(size) if asked.first == 0 && size <= asked.length as u64 => {
                 Ok((Span { first: 0, length: size as usize }, size))
@@ -64,11 +69,9 @@ fn check_head(asked: Span, head: &reqwest::Response) -> Outcome<(Span, u64)> {
 }
 
 fn is_web_page(body: &[u8]) -> bool {
-    let text = body.trim_ascii_start();
-    let starts = |tag: &str| {
-        text.get(..tag.len()).is_some_and(|own| own.eq_ignore_ascii_case(tag.as_bytes()))
-    };
-    starts("<!doctype html") || starts("<html")
+    let start = String::from_utf8_lossy(&body[..body.len().min(1024)]).to_ascii_lowercase();
+    start.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']).starts_with('<')
+        && (start.contains("<!doctype html") || start.contains("<html"))
 }
 
 /// Reads the body of a successful reply.

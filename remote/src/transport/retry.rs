@@ -39,12 +39,9 @@ impl Host {
         Some((end.checked_duration_since(Instant::now())?, failure.clone()))
     }
 
+    /// The host's latest word stands.
     fn order_pause(&self, length: Duration, failure: &Failure) {
-        let end = Instant::now() + length;
-        let mut pause = lock(&self.pause);
-        if pause.as_ref().is_none_or(|(known, _)| *known < end) {
-            *pause = Some((end, failure.clone()));
-        }
+        *lock(&self.pause) = Some((Instant::now() + length, failure.clone()));
     }
 }
 
@@ -109,6 +106,10 @@ impl Retrier {
         };
         loop {
             while let Some((left, failure)) = host.pause_left() {
+                // Only a job with a longer timeout takes such a pause. This one asks for itself.
+                if left > timeout * MAX_PAUSED {
+                    break;
+                }
                 if std::mem::replace(&mut served, host.served.load(Relaxed)) != served {
                     paused = Duration::ZERO;
                 }

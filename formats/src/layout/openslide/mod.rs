@@ -7,6 +7,8 @@ mod search;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use nix::errno::Errno;
+
 pub use self::library::openslide_version;
 use self::library::{Handle, Library};
 use self::placing::Placing;
@@ -15,7 +17,7 @@ use super::foreign;
 use super::interface::{Layout, no_associated};
 use super::tiff::resolution;
 use crate::description::{Access, Cost, Description};
-use crate::error::{damaged, unsupported};
+use crate::error::{damaged, from_io, unsupported};
 use crate::recipe::{Method, Progress, Recipe};
 use crate::{
     AssociatedImage, Blob, Colouring, Details, Error, ErrorKind, ImageInfo, ImageKind, Level,
@@ -66,8 +68,22 @@ pub fn detect(file: &Blob, search: &OpenSlideSearch) -> Option<String> {
     Library::get(search)?.detect(file.path())
 }
 
+/// OpenSlide has one kind of error, and may pass over a failed read. Only `errno` tells an outage.
+fn noting_outages<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    Errno::clear();
+    let result = call();
+    match Errno::last() {
+        // Locks and allocators leave these behind.
+        Errno::UnknownErrno | Errno::EAGAIN | Errno::ENOMEM | Errno::ETIMEDOUT => result,
+        code => match from_io(code.into()) {
+            outage if outage.kind() == ErrorKind::Unavailable => Err(outage),
+            _ => result,
+        },
+    }
+}
+
 fn open_handle(library: &'static Library, file: &Blob, format: &str) -> Result<Arc<Handle>> {
-    let opened = library.open(file.path());
+    let opened = noting_outages(|| library.open(file.path()));
     // OpenSlide goes by the path, so a failure may only mean that the file has left it.
     file.check_path()?;
     let handle = opened.map_err(|error| with_kind_of_cause(error, file))?;
@@ -209,6 +225,7 @@ impl Reader {
 
     /// One error spoils a handle for all its users, so a failure counts only on a fresh one.
     fn with_handle<T>(&self, call: impl Fn(&Handle) -> Result<T>) -> Result<T> {
+        let call = |handle: &Handle| noting_outages(|| call(handle));
         let shared = self.handle().clone();
         if let Some(Ok(value)) = shared.map(|handle| call(&handle)) {
             // OpenSlide opens the path again whenever it likes.

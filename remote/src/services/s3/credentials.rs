@@ -27,8 +27,9 @@ use crate::transport::{Silence, Transport};
 struct Outside {
     transport: Transport,
     environment: Environment,
-    /// How `credential_process` last failed. `reqsign` would not tell, and its output may be secret.
-    process_fault: Arc<Mutex<Option<String>>>,
+    /// How a source of credentials has failed. `reqsign` would not tell, and would go on to the
+    /// instance's role, which is another identity.
+    fault: Arc<Mutex<Option<String>>>,
 }
 
 fn for_reqsign(failure: Failure) -> reqsign_core::Error {
@@ -37,15 +38,17 @@ fn for_reqsign(failure: Failure) -> reqsign_core::Error {
 
 impl HttpSend for Outside {
     async fn http_send(&self, request: Request<Bytes>) -> reqsign_core::Result<Response<Bytes>> {
-        let Self { transport, .. } = self;
         if !request.uri().path().starts_with("/latest/") {
-            return transport
-                .pool
-                .ask(&request, transport.pool.timeout / 4)
-                .await
-                .map_err(for_reqsign);
+            let note = |failure: &Failure| {
+                *lock(&self.fault) =
+                    Some(format!("the request for credentials failed ({failure})"));
+            };
+            return self.transport.send(&request).await.inspect_err(note).map_err(for_reqsign);
         }
-        match transport.ask_metadata(&request, Silence::NotInTheCloud).await {
+        if lock(&self.fault).is_some() {
+            return Err(reqsign_core::Error::unexpected("an earlier source has failed"));
+        }
+        match self.transport.ask_metadata(&request, Silence::NotInTheCloud).await {
             // In a container, the token's reply may be dropped for its hop limit. `reqsign` falls
             // back to IMDSv1 only on a refusal.
             Err(_) if request.method() == Method::PUT => {
@@ -82,10 +85,12 @@ impl CommandExecute for Outside {
         let running = command.stdin(Stdio::null()).kill_on_drop(true).output();
         let ended = tokio::time::timeout(self.transport.pool.timeout / 2, running).await;
         let ended = ended.map_err(IoError::from).and_then(|output| output);
-        *lock(&self.process_fault) = match &ended {
+        let cause = match &ended {
             Ok(output) => (!output.status.success()).then(|| output.status.to_string()),
             Err(error) => Some(error.to_string()),
         };
+        // Its output may be secret.
+        *lock(&self.fault) = cause.map(|cause| format!("the credential_process failed ({cause})"));
         let output = ended?;
         let status = output.status.code().unwrap_or(-1);
         Ok(CommandOutput { status, stdout: output.stdout, stderr: output.stderr })
@@ -95,7 +100,7 @@ impl CommandExecute for Outside {
 pub struct Chain {
     context: Context,
     provider: DefaultCredentialProvider,
-    process_fault: Arc<Mutex<Option<String>>>,
+    fault: Arc<Mutex<Option<String>>>,
 }
 
 impl Chain {
@@ -105,12 +110,8 @@ impl Chain {
         for kind in FileKind::ALL {
             envs.extend(kind.path(environment).map(|path| (kind.variable().into(), path)));
         }
-        let process_fault = Arc::<Mutex<_>>::default();
-        let outside = Outside {
-            transport,
-            environment: environment.clone(),
-            process_fault: process_fault.clone(),
-        };
+        let fault = Arc::<Mutex<_>>::default();
+        let outside = Outside { transport, environment: environment.clone(), fault: fault.clone() };
         let context = Context::new()
             .with_env(StaticEnv { home_dir: environment.get("HOME").map(Into::into), envs })
             .with_file_read(outside.clone())
@@ -126,7 +127,7 @@ impl Chain {
         } else {
             builder.imds(IMDSv2CredentialProvider::new().with_imdsv1_fallback())
         };
-        Self { context, provider: builder.build(), process_fault }
+        Self { context, provider: builder.build(), fault }
     }
 }
 
@@ -138,10 +139,11 @@ impl Issuer for Chain {
             self.context.env_var("AWS_PROFILE").map(|name| format!(" for the profile {name:?}"));
         let whose = whose.unwrap_or_default();
         let refused = |message| Failure::new(Cause::Unauthenticated, message);
+        *lock(&self.fault) = None;
         let found = (self.provider.provide_credential(&self.context).await)
             .map_err(|error| refused(format!("cannot get credentials{whose}: {error}")))?
-            .ok_or_else(|| match &*lock(&self.process_fault) {
-                Some(fault) => refused(format!("the credential_process{whose} failed ({fault})")),
+            .ok_or_else(|| match &*lock(&self.fault) {
+                Some(fault) => refused(format!("cannot get credentials{whose}: {fault}")),
                 None => refused(format!("no credentials were found{whose}")),
             })?;
         let token = found.session_token.as_deref().unwrap_or_default();
