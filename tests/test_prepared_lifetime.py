@@ -15,15 +15,17 @@ import numpy as np
 import pytest
 import torch
 import torchio as tio
-from support.daemon import output_of, python, wait_until
+from support.daemon import wait_until
 from support.pixels import overwrite
 
 import tilecache
+from tilecache._prepared import _lease
 from tilecache.monai import CacheDataset, PersistentDataset
 from tilecache.torchio import GridSampler
 
 pytestmark = pytest.mark.filterwarnings("ignore:this CacheDataset")
 
+FORK = multiprocessing.get_context("fork")
 SHAPE = (40, 40, 40)
 BYTES = 4 * 40**3
 LOAD = mt.LoadImage(ensure_channel_first=True)
@@ -168,69 +170,72 @@ def test_a_write_within_the_same_second_is_seen(monkeypatch):
         assert CacheDataset(["e.npy"], LOAD)[0].max() == value
 
 
-RANK = """
-import os, sys, monai.transforms as mt
-from tilecache.monai import CacheDataset
+class Child:
+    """A forked process, which gives the result of `work` each time that it is asked."""
+
+    def __init__(self, work, **environment):
+        def serve():
+            # As in a DataLoader's worker: OpenMP's threads do not survive a fork.
+            torch.set_num_threads(1)
+            os.environ.update(environment)
+            while theirs.recv():
+                theirs.send(work())
+            # As an interpreter does when it exits.
+            _lease._clean_up()
+
+        self.pipe, theirs = FORK.Pipe()
+        self.process = FORK.Process(target=serve, daemon=True)
+        self.process.start()
+        theirs.close()
+
+
+def ask(*children):
+    for child in children:
+        child.pipe.send(True)
+    return [child.pipe.recv() for child in children]
+
 
 def logged(number):
     with open("calls.log", "a") as log:
         print(number, file=log)
-    return number + int(open("offset").read())
-
-datasets = []
-for _ in sys.stdin:
-    datasets.append(CacheDataset(range(4), mt.Lambda(logged, track_meta=False), progress=False))
-    print(sum(datasets[-1]), flush=True)
-"""
+    return number + int(Path("offset").read_text())
 
 
 def test_the_ranks_of_a_job_prepare_once_and_another_job_again():
-    def rank(number, port):
-        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
-        return python(RANK, RANK=number, PYTHONWARNINGS="ignore", **job)
+    datasets = []
 
-    def make(offset, *processes):
+    def make():
+        datasets.append(CacheDataset(range(4), mt.Lambda(logged, track_meta=False)))
+        return sum(datasets[-1])
+
+    def rank(number, port):
+        return Child(make, RANK=number, WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+
+    *job, other = ranks = [rank("0", "1"), rank("1", "1"), rank("1", "2")]
+    for offset, asked in enumerate([job, job, job[:1], [other]]):
         Path("offset").write_text(str(offset))
         Path("calls.log").write_text("")
-        for process in processes:
-            print(file=process.stdin, flush=True)
-        assert {int(process.stdout.readline()) for process in processes} == {6 + 4 * offset}
+        assert set(ask(*asked)) == {6 + 4 * offset}
         assert sorted(Path("calls.log").read_text().split()) == list("0123")
-
-    *job, other = started = [rank("0", "1"), rank("1", "1"), rank("1", "2")]
-    try:
-        make(10, *job)
-        make(20, *job)
-        make(30, job[0])
-        make(40, other)
-        for process in started:
-            output_of(process)
-    finally:
-        for process in started:
-            process.kill()
+    for child in ranks:
+        child.pipe.send(False)
+        child.process.join()
     assert not list(Path("store").rglob("entry.json"))
 
 
 def test_a_running_job_keeps_its_entries_and_a_killed_one_loses_them(monkeypatch):
-    code = """
-import sys, monai.transforms as mt
-from tilecache.monai import CacheDataset
-datasets = [CacheDataset(["a.nii"], [mt.LoadImage(), *more]) for more in ([], [mt.Lambda(abs)])]
-while print([dataset[0].max().item() for dataset in datasets], flush=True) or sys.stdin.readline():
-    pass
-"""
+    @functools.cache
+    def datasets():
+        return [CacheDataset(["a.nii"], [LOAD, *more]) for more in ([], [mt.Lambda(abs)])]
+
     monkeypatch.setenv("TILECACHE_PREPARED_SIZE", "1")
-    job = python(code, PYTHONWARNINGS="ignore")
-    try:
-        assert job.stdout.readline() == "[1.0, 1.0]\n"
-        its_own = arrays()
-        os.utime("a.nii")
-        CacheDataset(["b.nii"], LOAD)
-        print(file=job.stdin, flush=True)
-        assert job.stdout.readline() == "[1.0, 1.0]\n" and len(its_own) == 2
-    finally:
-        job.kill()
-        job.wait()
+    job = Child(lambda: [dataset[0].numpy().max() for dataset in datasets()])
+    assert ask(job) == [[1, 1]] and len(arrays()) == 2
+    os.utime("a.nii")
+    CacheDataset(["b.nii"], LOAD)
+    assert ask(job) == [[1, 1]]
+    job.process.kill()
+    job.process.join()
     CacheDataset(["c.nii"], LOAD)
     assert len(arrays()) == 1
 
@@ -248,14 +253,13 @@ def test_a_holder_on_another_machine_counts_until_it_falls_silent(monkeypatch):
 
 
 def test_a_child_keeps_what_its_parent_drops():
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
+    ours, theirs = FORK.Pipe()
 
     def read(dataset):
         theirs.recv()
         theirs.send(dataset[0].numpy().max())
 
-    child = context.Process(target=read, args=[CacheDataset(["a.nii"], [LOAD, mt.Lambda(abs)])])
+    child = FORK.Process(target=read, args=[CacheDataset(["a.nii"], [LOAD, mt.Lambda(abs)])])
     child.start()
     theirs.close()
     CacheDataset(["b.nii"], LOAD)
