@@ -56,8 +56,9 @@ impl Sighting {
         let changed = UNIX_EPOCH + Duration::from_nanos(status.changed.max(0) as u64);
         let time_left = |tick| (changed + tick).duration_since(SystemTime::now()).ok();
         if found.ctime_nsec() != 0 {
-            if let Some(left) = time_left(KERNEL_TICK).filter(|&left| left <= KERNEL_TICK) {
-                std::thread::sleep(left);
+            // Not a sleep, which the scheduler would take for slow storage, and start threads for.
+            while time_left(KERNEL_TICK).is_some_and(|left| left <= KERNEL_TICK) {
+                std::thread::yield_now();
             }
             return Self { status, racy: None };
         }
