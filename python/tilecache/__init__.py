@@ -3,17 +3,17 @@
     slide = tilecache.open("slide.svs")
     patch = slide.read_region((1000, 2000), 0, (224, 224))
 
-The functions here use the daemon that the environment names, and start it if need be.
+The functions here use the daemon that the environment names, and start it if necessary.
 """
 
 import os
 from collections.abc import Iterable
 from typing import Any
 
-from . import _native
-from ._annotations import open_annotations
-from ._batches import FilledBatch, batches, prefetch, read_batch
-from ._cache import Cache, connect, default_cache, in_process
+from . import _native, _stored
+from ._cohort.annotations import open_annotations
+from ._cohort.placement import grid, random_places
+from ._common.paths import PathLike, find_slides
 from ._errors import (
     DaemonError,
     DamagedFileError,
@@ -25,11 +25,10 @@ from ._errors import (
     UnsupportedFormatError,
     WaitTimeoutError,
 )
-from ._find import find_slides
-from ._image import PathLike
-from ._places import grid, random_places
-from ._slide import Slide
-from ._volume import Volume
+from ._reading.batches import FilledBatch, batches, prefetch, read_batch
+from ._reading.cache import Cache, connect, default_cache, in_process
+from ._reading.slide import Slide
+from ._reading.volume import Volume
 
 __version__: str = _native.lib.tilecache_version_get().decode()
 __all__ = [
@@ -49,8 +48,10 @@ __all__ = [
     "batches",
     "connect",
     "find_slides",
+    "get_cmake_dir",
     "get_include",
     "get_library_dir",
+    "get_pkgconfig_dir",
     "grid",
     "in_process",
     "open",
@@ -62,6 +63,8 @@ __all__ = [
     "read_batch",
     "stats",
 ]
+
+_stored.register_moved_modules()
 
 
 def open(
@@ -77,7 +80,7 @@ def open(
 
 
 def open_many(paths: PathLike | Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
-    """Open slides, many at a time. See `Cache.open_many`."""
+    """Open many slides concurrently. See `Cache.open_many`."""
     return default_cache().open_many(paths, srgb=srgb)
 
 
@@ -87,7 +90,7 @@ def open_volume(path: PathLike) -> Volume:
 
 
 def stats() -> dict[str, Any]:
-    """The daemon's counters: hits, misses, tiles_decoded, evictions, pinned, clients and more."""
+    """The daemon's counters: hits, misses, tiles_decoded, evictions, clients and more."""
     return default_cache().stats()
 
 
@@ -99,3 +102,13 @@ def get_library_dir() -> str:
 def get_include() -> str:
     """The folder of `tilecache.h` and `tilecache.hpp`."""
     return os.path.join(get_library_dir(), "include")
+
+
+def get_cmake_dir() -> str:
+    """The folder of `tilecacheConfig.cmake`, for CMake's `-Dtilecache_DIR=`."""
+    return os.path.join(get_library_dir(), "cmake")
+
+
+def get_pkgconfig_dir() -> str:
+    """The folder of `tilecache.pc`, for `PKG_CONFIG_PATH`."""
+    return os.path.join(get_library_dir(), "pkgconfig")

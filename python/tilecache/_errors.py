@@ -1,26 +1,26 @@
-"""Errors. Each takes one string, so that a DataLoader can raise it again in the main process."""
+"""Exceptions. Each takes one string, so that a DataLoader can re-raise it in the main process."""
 
 import errno
 
 
 class TileCacheError(Exception):
-    """The base of all our errors."""
+    """The base class of all of tilecache's exceptions."""
 
 
 class InvalidArgumentError(TileCacheError, ValueError):
-    """A bad level, size, buffer or setting."""
+    """An argument or setting is invalid, such as a level, a size or a buffer."""
 
 
 class NotFoundError(TileCacheError, FileNotFoundError):
-    """There is no such file."""
+    """The file does not exist."""
 
 
 class UnsupportedFormatError(TileCacheError):
-    """The file is no image that tilecache reads, or it is past a limit."""
+    """The file is not in a format that tilecache reads, or it exceeds a limit."""
 
 
 class DamagedFileError(TileCacheError):
-    """The file is cut short or corrupt."""
+    """The file is truncated or corrupt."""
 
 
 class FileChangedError(TileCacheError):
@@ -28,20 +28,21 @@ class FileChangedError(TileCacheError):
 
 
 class WaitTimeoutError(TileCacheError, TimeoutError):
-    """Nothing arrived within the timeout."""
+    """A call made no progress within the timeout."""
 
 
 class DaemonError(TileCacheError):
-    """The daemon cannot be reached, refused this client or kept dying."""
+    """The daemon cannot be reached, refused this client or crashed repeatedly."""
 
 
 class UnavailableError(TileCacheError):
-    """A server or a file system is down, or the credentials or settings for it do not work."""
+    """A server or a file system is down, or its credentials or settings do not work."""
 
 
-#: These say nothing of the file that was asked for, so it is never skipped for one of them.
+#: Errors that are not the file's fault. `skip_bad` never leaves a slide out because of one.
 OUTAGES = (DaemonError, WaitTimeoutError, UnavailableError)
 
+# The exception for each `tilecache_status` of tilecache.h.
 _BY_STATUS = {
     1: InvalidArgumentError,
     2: NotFoundError,
@@ -59,11 +60,11 @@ def error_for(status: int, message: bytes, is_outage: bool) -> TileCacheError:
 
 
 def unreadable(path: str, kind: str, error: Exception) -> TileCacheError:
-    """The error for a file that another library failed to read as `kind`."""
+    """Translate another library's failure to read a file. `kind` is a phrase such as "a mask"."""
     number = getattr(error, "errno", None)
     if number == errno.ENOENT:
         return NotFoundError(f"{path!r}: no such file")
-    is_of_file = number in (
+    is_file_fault = number in (
         None,
         errno.EACCES,
         errno.EPERM,
@@ -71,5 +72,5 @@ def unreadable(path: str, kind: str, error: Exception) -> TileCacheError:
         errno.ENOTDIR,
         errno.EINVAL,
     )
-    error_type = DamagedFileError if is_of_file else UnavailableError
+    error_type = DamagedFileError if is_file_fault else UnavailableError
     return error_type(f"{path!r} cannot be read as {kind}: {error}")

@@ -1,4 +1,4 @@
-"""An epoch of random patches of tissue, read by workers: `python -m tilecache.demo [FOLDER]`."""
+"""Reads an epoch of random tissue patches with worker processes, and reports speed and memory."""
 
 import argparse
 import multiprocessing
@@ -14,10 +14,11 @@ import numpy as np
 
 import tilecache
 
-from ._arguments import Array
-from ._cohort import Cohort
-from ._places import placings
-from ._tissue import Tissue
+from ._cohort.cohort import Cohort
+from ._cohort.placement import make_placings
+from ._common.arguments import Array
+from ._common.progress import progress_bar
+from ._reading.tissue_mask import Tissue
 
 _SIZE = 224
 _BATCH = 64
@@ -26,26 +27,26 @@ _slides: list[tilecache.Slide] = []
 
 def _generate(folder: str) -> str:
     paths = [os.path.join(folder, f"slide-{number}.svs") for number in range(4)]
-    beside = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    search_path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     print(f"No slides were named: generating {len(paths)}.", flush=True)
-    subprocess.run([shutil.which("tilecache", path=beside) or "tilecache", "generate", *paths])
+    subprocess.run([shutil.which("tilecache", path=search_path) or "tilecache", "generate", *paths])
     return folder
 
 
-def _sample(places: list[str], total: int) -> Array:
-    """Fills `_slides`, and gives rows of (slide number, x, y). What cannot be used is left out."""
-    cohort = Cohort(places, None, skip_bad=True)
-    [placing] = placings(_SIZE, 0, None, 0.5)
-    cohort.suit(placing)
+def _sample(sources: list[str], total: int) -> Array:
+    """Open the usable slides into `_slides`, and return rows of (slide number, x, y)."""
+    cohort = Cohort(sources, None, skip_bad=True)
+    [placing] = make_placings(_SIZE, 0, None, 0.5)
+    cohort.drop_unsuitable(placing)
     each = -(-total // max(len(cohort.slides), 1))
 
     def draw(slide: tilecache.Slide, tissue: Tissue | None) -> Array:
-        placing.try_reading(slide, tissue)
+        placing.check_readable(slide, tissue)
         return placing.random(slide, tissue, 0, each)
 
-    found = cohort.in_tissue(cohort.tissue_sources("otsu"), placing, draw)
+    found = cohort.map_tissue(cohort.tissue_sources("otsu"), placing, draw)
     empty = [at for at, locations in found.items() if not len(locations)]
-    cohort.note_empty(empty, placing.why_empty)
+    cohort.record_empty(empty, placing.why_empty)
     for reason in cohort.skipped.values():
         print(f"skipped: {reason}", file=sys.stderr)
     found = {at: locations for at, locations in found.items() if len(locations)}
@@ -57,38 +58,31 @@ def _sample(places: list[str], total: int) -> Array:
 
 
 def _read(rows: Array) -> tuple[int, list[str]]:
-    """A worker reads a batch. Returns its size, and the errors of its patches."""
+    """Read one batch in a worker. Returns its size, and the errors of its patches."""
     slides = [_slides[number] for number in rows[:, 0]]
     batch = tilecache.read_batch(slides, rows[:, 1:], _SIZE, on_error="fill")
     return len(rows), [str(error) for error in batch.errors.values()]
 
 
 def _memory(pids: set[int]) -> int:
-    """Summed proportional set size in MiB, which counts shared pages once."""
+    """The processes' total proportional set size in MiB, which counts shared pages once."""
     lines = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids).splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) // 1024
 
 
-def _show(done: int, total: int) -> None:
-    if sys.stderr.isatty():
-        bar = "#" * (40 * done // total)
-        end = "\n" if done == total else ""
-        print(f"\r[{bar:<40}] {done:,}/{total:,} patches", end=end, file=sys.stderr, flush=True)
-
-
 def _epoch(rows: Array, workers: int) -> int:
-    """Returns the number of patches that could not be read."""
+    """Read all the rows and print the results. Returns the number of patches that failed."""
     total = len(rows)
     print(f"Reading {total:,} random {_SIZE} px patches of {len(_slides)} slides", end=" ")
     print(f"from their tissue, with {workers} workers.", flush=True)
-    jobs = [rows[first : first + _BATCH] for first in range(0, total, _BATCH)]
-    done, errors, before = 0, [], tilecache.stats()
+    batches = [rows[first : first + _BATCH] for first in range(0, total, _BATCH)]
+    errors, before = [], tilecache.stats()
     with multiprocessing.get_context("fork").Pool(workers) as pool:
         began = time.perf_counter()
-        for count, failed in pool.imap_unordered(_read, jobs):
-            done += count
-            errors += failed
-            _show(done, total)
+        with progress_bar("reading patches", total, sys.stderr.isatty()) as progress:
+            for count, failed in pool.imap_unordered(_read, batches):
+                errors += failed
+                progress.update(count)
         seconds, stats = time.perf_counter() - began, tilecache.stats()
         children = {child.pid or 0 for child in multiprocessing.active_children()}
         memory = _memory({os.getpid(), stats["pid"], *children})
@@ -110,7 +104,9 @@ def _positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tilecache.demo", description=__doc__)
     parser.add_argument(
-        "slides", nargs="*", help="folders, globs or slides; with none, some are made"
+        "slides",
+        nargs="*",
+        help="folders, globs or slides; by default, synthetic slides are generated",
     )
     parser.add_argument("--patches", type=_positive, default=20_000, help="default: %(default)s")
     parser.add_argument("--workers", type=_positive, default=4, help="default: %(default)s")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arguments import Array
-from .._cache import Cache
-from .._volume import Volume
+from .._common.arguments import Array
+from .._reading.cache import Cache
+from .._reading.volume import Volume
 
 _MOST_CHANNELS = 65536
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from .._arguments import Array
+from .._common.arguments import Array
 from .._errors import InvalidArgumentError, TileCacheError
 from ._arrays import bits_of
 from ._fingerprint import Fingerprint, OpaqueError

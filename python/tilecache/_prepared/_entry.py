@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import Array
+from .._common.arguments import Array
 from .._errors import DamagedFileError, NotFoundError
 from . import _arrays
 from ._arrays import StoredArray

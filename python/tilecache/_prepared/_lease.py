@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._launch import job_name, rank_and_count
+from .._common.launcher import job_identity, rank_and_world_size
 from . import _holders
 from ._files import digest
 from ._locks import locked
@@ -81,9 +81,9 @@ class Lease:
     def take(cls, store: Path, keys: Iterable[str], temporary_keys: Iterable[str]) -> "Lease":
         """Joins the lease that another rank has taken for the same entries, or else takes one."""
         _holders.release()
-        rank, ranks = rank_and_count()
+        rank, ranks = rank_and_world_size()
         keys = sorted(keys)
-        name = digest([job_name(), ranks, keys, sorted(temporary_keys)])[:32]
+        name = digest([job_identity(), ranks, keys, sorted(temporary_keys)])[:32]
         holder = f"rank-{rank}.holder"
         with store_locked(store):
             others = store.glob(f"leases/{name}-*") if ranks > 1 else []

@@ -12,15 +12,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._arguments import index
+from .._common.arguments import check_int
+from .._common.launcher import rank_and_world_size
+from .._common.paths import PathLike, is_url
+from .._common.progress import ProgressBar, progress_bar
+from .._common.urls import safe_repr
+from .._common.warn import warn
 from .._errors import InvalidArgumentError, TileCacheError
-from .._find import is_url
-from .._image import PathLike
-from .._launch import rank_and_count
-from .._pool import thread_pool
-from .._progress import Progress
-from .._url import shown
-from .._warn import warn
+from .._native.threads import thread_pool
 from ._encoding import Encoder, Kind
 from ._entry import VERSION, Entry, is_sound, key_of, read_fields, stamp_of, write
 from ._eviction import making_room, size_limit
@@ -74,7 +73,7 @@ def _folder(cache_dir: PathLike | None) -> Path:
         home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
         cache_dir = os.environ.get("TILECACHE_PREPARED") or f"{home}/tilecache"
     if not isinstance(cache_dir, str | bytes | os.PathLike) or is_url(cache_dir):
-        raise InvalidArgumentError(f"cache_dir must be a folder's path, not {shown(cache_dir)}")
+        raise InvalidArgumentError(f"cache_dir must be a folder's path, not {safe_repr(cache_dir)}")
     return Path(os.fsdecode(cache_dir)).expanduser().absolute() / f"prepared-{VERSION}"
 
 
@@ -136,7 +135,9 @@ class Store:
         self, items: Sequence[Any], action: str, threads: int | None = 1, progress: bool = True
     ) -> list[Entry]:
         """With `threads=None`, there is one for each CPU."""
-        threads = len(os.sched_getaffinity(0)) if threads is None else index(threads, "num_workers")
+        threads = (
+            len(os.sched_getaffinity(0)) if threads is None else check_int(threads, "num_workers")
+        )
         tasks = self._plan(items)
         distinct = list({task.key: task for task in tasks}.values())
         self._lease = self._take_lease(distinct)
@@ -145,9 +146,10 @@ class Store:
             with self._writing():
                 limit = size_limit(self._writable_lease().folder, self._is_default)
             self._stamps.settle()
-            bar = Progress(f"{action} in {str(self._folder)!r}", len(distinct), progress)
+            action = f"{action} in {str(self._folder)!r}"
+            bar = progress_bar(action, len(distinct), progress, at_once=True)
             with making_room(self._folder, limit), bar:
-                bar.begin(len(entries))
+                bar.update(len(entries))
                 self._make_missing(distinct, entries, max(threads, 1), bar)
             with contextlib.suppress(OpaqueError):
                 _BEFORE_RUNNING.setdefault(Fingerprint(self._recipe.settings).digest, self._digest)
@@ -173,21 +175,19 @@ class Store:
 
     def _find_all(self, tasks: list[_Task], progress: bool) -> dict[str, Entry]:
         """Each rank starts at another place, and passes over what the others have verified."""
-        rank, ranks = rank_and_count()
+        rank, ranks = rank_and_world_size()
         first = len(tasks) * rank // ranks
         tasks = [task for task in tasks[first:] + tasks[:first] if not task.is_temporary]
         threads = min(len(os.sched_getaffinity(0)), _MAX_CHECKING_THREADS)
         entries = {}
         with (
             thread_pool(threads, "tilecache-check") as pool,
-            Progress("checking prepared volumes", len(tasks), progress) as bar,
+            progress_bar("checking prepared volumes", len(tasks), progress) as bar,
         ):
-            for at, (task, entry) in enumerate(
-                zip(tasks, pool.map(self._find, tasks), strict=True)
-            ):
+            for task, entry in zip(tasks, pool.map(self._find, tasks), strict=True):
                 if entry:
                     entries[task.key] = entry
-                bar.show(at + 1)
+                bar.update()
         return entries
 
     def _find(self, task: _Task) -> Entry | None:
@@ -204,7 +204,9 @@ class Store:
         with contextlib.suppress(OSError, ValueError, KeyError):
             stamp = stamp_of(folder)
             # The folder's date is when it was last made or verified, and so also its last use.
-            if not (lease and rank_and_count()[1] > 1 and folder.stat().st_mtime_ns > lease.start):
+            if not (
+                lease and rank_and_world_size()[1] > 1 and folder.stat().st_mtime_ns > lease.start
+            ):
                 if not is_sound(folder):
                     return None
                 with contextlib.suppress(OSError):
@@ -217,7 +219,7 @@ class Store:
         return ChainMap(task.fingerprint.objects, self._settings.objects)
 
     def _make_missing(
-        self, tasks: list[_Task], entries: dict[str, Entry], threads: int, bar: Progress
+        self, tasks: list[_Task], entries: dict[str, Entry], threads: int, bar: ProgressBar
     ) -> None:
         """Ranks share the work: each passes over what another is making, and comes back to it."""
         with thread_pool(threads, "tilecache-prepare") as pool:
@@ -227,7 +229,7 @@ class Store:
                 for task, entry in zip(missing, each(self._try, missing), strict=True):
                     if entry:
                         entries[task.key] = entry
-                        bar.show(len(entries))
+                        bar.update()
                 if len(entries) < len(tasks):
                     time.sleep(POLL_SECONDS)
 

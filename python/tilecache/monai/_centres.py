@@ -15,7 +15,7 @@ from monai.data.meta_tensor import MetaTensor
 from monai.transforms.croppad.dictionary import RandCropByLabelClassesd, RandCropByPosNegLabeld
 from monai.transforms.utils import map_binary_to_indices, map_classes_to_indices
 
-from .._arguments import Array
+from .._common.arguments import Array
 
 # In voxels, as they follow each other in C order.
 _BLOCK = 8192

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from monai.data.meta_tensor import MetaTensor
 
-from .._cache import Cache
 from .._prepared import Entry, Recipe, StoredArray
+from .._reading.cache import Cache
 from ._centres import Item, Rule
 from ._kinds import KINDS, with_meta
 

@@ -8,12 +8,12 @@ import numpy as np
 from monai.data.dataset import Dataset
 from monai.transforms.compose import Compose
 
-from .._cache import Cache, default_cache
+from .._common.paths import PathLike
+from .._common.urls import safe_repr
+from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._image import PathLike
 from .._prepared import Entry, NotStorableError, Recipe, Reuse, Store
-from .._url import shown
-from .._warn import warn
+from .._reading.cache import Cache, default_cache
 from . import _crops, _shapes
 from ._kinds import KINDS
 from ._pipeline import Pipeline, is_trusted
@@ -64,7 +64,7 @@ class CacheDataset(Dataset):
             raise TypeError(f"CacheDataset got an unexpected keyword argument {min(unknown)!r}")
         if not isinstance(cache, Cache | None):
             raise InvalidArgumentError(
-                f"cache must be a Cache, not {shown(cache)}: a folder is `cache_dir`"
+                f"cache must be a Cache, not {safe_repr(cache)}: a folder is `cache_dir`"
             )
         # The third is PersistentDataset's folder, and a number for the other two.
         if more and isinstance(more[0], str | bytes | os.PathLike):

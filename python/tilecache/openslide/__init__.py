@@ -1,11 +1,11 @@
-"""openslide-python's interface, on tilecache: `import tilecache.openslide as openslide`."""
+"""A drop-in replacement for openslide-python: `import tilecache.openslide as openslide`."""
 
 import sys
 
 from PIL import Image
 
+from .._common.paths import decode_path, is_url, open_file
 from .._errors import NotFoundError
-from .._find import is_url, name_of, open_file
 from . import lowlevel
 from ._abstract import (
     PROPERTY_NAME_BACKGROUND_COLOR,
@@ -32,7 +32,8 @@ from .lowlevel import (
     OpenSlideVersionError,
 )
 
-# The releases whose behaviour this follows. Callers compare them to learn what they can use.
+# The releases of openslide-python and OpenSlide that this module matches. Callers test for features
+# by comparing these.
 __version__ = "1.4.7"
 __library_version__ = lowlevel.get_version()
 
@@ -70,23 +71,24 @@ def open_slide(filename: Filename) -> OpenSlide | ImageSlide:
     try:
         return OpenSlide(filename)
     except OpenSlideUnsupportedFormatError as error:
-        # Of a slide that cannot be read, Pillow would give a preview or the first page.
+        # Fall back only for a file that is not a slide. For a damaged or unsupported slide, Pillow
+        # would silently return a preview or the first page.
         if not isinstance(error.__cause__, NotFoundError):
             raise
         return ImageSlide(
-            Image.open(open_file(filename)) if is_url(filename) else name_of(filename)
+            Image.open(open_file(filename)) if is_url(filename) else decode_path(filename)
         )
 
 
 def install() -> None:
-    """Make `import openslide` give this module, in this process and those that it forks.
+    """Make `import openslide` return this module, in this process and those that it forks.
 
-    Call it before importing the libraries that use OpenSlide. One that has already run
+    Call it before importing the libraries that use OpenSlide. A library that has already run
     `from openslide import OpenSlide` keeps the original.
     """
     ours = sys.modules[__name__]
     original = sys.modules.setdefault("openslide", ours)
-    # Whoever has already run `import openslide` holds the original module.
+    # Code that has already run `import openslide` holds the original module, so patch that too.
     vars(original).update({name: getattr(ours, name) for name in __all__})
     sys.modules.update({"openslide": ours, "openslide.lowlevel": lowlevel})
     if deepzoom := sys.modules.get("openslide.deepzoom"):

@@ -1,4 +1,4 @@
-"""The interface that both kinds of slide have."""
+"""The interface that `OpenSlide` and `ImageSlide` share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from PIL import Image, ImageCms
 
-from .lowlevel import Filename
+from .._common.paths import PathLike as Filename
 
 PROPERTY_NAME_BACKGROUND_COLOR = "openslide.background-color"
 PROPERTY_NAME_BARCODE = "openslide.barcode"
@@ -27,7 +27,7 @@ Self = TypeVar("Self", bound="AbstractSlide")
 
 
 class OpenSlideCache:
-    """Has no effect: the daemon's arena is the only cache."""
+    """Accepted for compatibility, with no effect: the daemon's arena is the only cache."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -37,7 +37,7 @@ class OpenSlideCache:
 
 
 class AbstractSlide(ABC):
-    """A slide, as openslide-python has it."""
+    """openslide-python's base class for slides."""
 
     _profile: bytes | None = None
 
@@ -82,12 +82,12 @@ class AbstractSlide(ABC):
         return ImageCms.getOpenProfile(BytesIO(self._profile)) if self._profile else None
 
     def get_best_level_for_downsample(self, downsample: float) -> int:
-        """The last level whose downsample is at most this one, or else level 0."""
+        """The last level whose downsample is at most `downsample`, or else level 0."""
         levels = enumerate(self.level_downsamples)
         return max((level for level, own in levels if not downsample < own), default=0)
 
     def get_thumbnail(self, size: Pair) -> Image.Image:
-        """The whole slide in RGB, shrunk to fit `size`."""
+        """The whole slide in RGB, downscaled to fit `size`."""
         width, height = self.dimensions
         level = self.get_best_level_for_downsample(max(width / size[0], height / size[1]))
         whole = self.read_region((0, 0), level, self.level_dimensions[level])
@@ -98,8 +98,8 @@ class AbstractSlide(ABC):
         return self._with_profile(flat)
 
     def set_cache(self, cache: OpenSlideCache) -> None:
-        """Has no effect: the daemon's arena is the only cache."""
-        # The original's cache is as good as ours.
+        """Do nothing: the daemon's arena is the only cache."""
+        # Accept openslide-python's own class of that name too.
         if type(cache).__name__ != "OpenSlideCache" and not isinstance(cache, OpenSlideCache):
             raise TypeError(f"expected an OpenSlideCache, not {type(cache).__name__}")
 

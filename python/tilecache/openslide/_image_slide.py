@@ -1,10 +1,10 @@
-"""Ordinary images, which Pillow reads without the cache."""
+"""`ImageSlide`, for ordinary images, which Pillow reads without the daemon."""
 
 from collections.abc import Mapping
 
 from PIL import Image
 
-from .._url import shown
+from .._common.urls import safe_repr
 from ._abstract import AbstractSlide, Pair
 from .lowlevel import Filename, OpenSlideError
 
@@ -20,7 +20,7 @@ class ImageSlide(AbstractSlide):
         self._profile = self._image.info.get("icc_profile")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({shown(self._file_arg)})"
+        return f"{type(self).__name__}({safe_repr(self._file_arg)})"
 
     @classmethod
     def detect_format(cls, filename: Filename) -> str | None:

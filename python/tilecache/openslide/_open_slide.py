@@ -1,4 +1,4 @@
-"""Slides that the cache reads."""
+"""`OpenSlide`, which reads through the daemon."""
 
 import ctypes
 import functools
@@ -8,23 +8,19 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image
 
-from .._arguments import region
-from .._cache import default_cache
-from .._errors import (
-    OUTAGES,
-    NotFoundError,
-    TileCacheError,
-    UnsupportedFormatError,
-)
-from .._find import is_url, name_of
+from .._common.arguments import check_region
+from .._common.paths import decode_path, is_url
+from .._errors import OUTAGES, NotFoundError, TileCacheError, UnsupportedFormatError
 from .._native import check, lib, pointer_to
-from .._slide import Slide
+from .._reading.cache import default_cache
+from .._reading.opening import open_as_openslide
+from .._reading.slide import Slide
 from ._abstract import AbstractSlide, Pair
 from .lowlevel import Filename, OpenSlideError, OpenSlideUnsupportedFormatError
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _as_openslide_errors() -> Iterator[None]:
     try:
         yield
     except TileCacheError as error:
@@ -32,15 +28,14 @@ def _translated() -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=16)
-def _shared(profile: bytes | None) -> bytes | None:
-    """A scanner puts the same profile, which can take megabytes, into all its slides."""
+def _intern(profile: bytes | None) -> bytes | None:
+    """Share equal ICC profiles: a scanner puts the same megabytes into all its slides."""
     return profile
 
 
 def _open(filename: Filename) -> Slide:
-    cache = default_cache()
     try:
-        return cache._open_as_openslide(filename)
+        return open_as_openslide(default_cache(), filename)
     except (NotFoundError, UnsupportedFormatError) as error:
         message = f"Unsupported or missing image file: {error}"
         raise OpenSlideUnsupportedFormatError(message) from error
@@ -49,13 +44,13 @@ def _open(filename: Filename) -> Slide:
 
 
 class OpenSlide(AbstractSlide):
-    """A slide that holds no pixels and no descriptor. It pickles, and works in forked children."""
+    """A slide that holds no pixels and no file descriptor, so it can be pickled or forked."""
 
     def __init__(self, filename: Filename) -> None:
-        self._filename = name_of(filename) if is_url(filename) else filename
+        self._filename = decode_path(filename) if is_url(filename) else filename
         self._tilecache_slide: Slide | None = _open(filename)
-        with _translated():
-            self._profile = _shared(self._tilecache_slide.icc_profile)
+        with _as_openslide_errors():
+            self._profile = _intern(self._tilecache_slide.icc_profile)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._filename!r})"
@@ -71,7 +66,7 @@ class OpenSlide(AbstractSlide):
 
     def _get_slide(self) -> Slide:
         if self._tilecache_slide is None:
-            # The type that the original raises.
+            # openslide-python raises this type for a closed slide.
             raise ctypes.ArgumentError(f"the slide {self._filename!r} is closed")
         return self._tilecache_slide
 
@@ -85,12 +80,12 @@ class OpenSlide(AbstractSlide):
 
     @property
     def properties(self) -> Mapping[str, str]:
-        with _translated():
+        with _as_openslide_errors():
             return dict(self._get_slide().properties)
 
     @property
     def associated_images(self) -> Mapping[str, Image.Image]:
-        with _translated():
+        with _as_openslide_errors():
             return _AssociatedImages(self._get_slide(), self._profile)
 
     def read_region(self, location: Pair, level: int, size: Pair) -> Image.Image:
@@ -98,10 +93,10 @@ class OpenSlide(AbstractSlide):
         if min(size) == 0:
             return self._with_profile(Image.new("RGBA", (size[0], size[1])))
         try:
-            x, y, level, width, height = region(location, level, size)
+            x, y, level, width, height = check_region(location, level, size)
             slide._patch_shape([width, height])
             pixels = np.empty(width * height * 4, np.uint8)
-            where = slide.cache._handle, slide._handle, x, y, level, width, height
+            where = slide._connection._handle, slide._handle, x, y, level, width, height
             check(lib.tilecache_region_read_rgba(*where, pointer_to(pixels), pixels.nbytes))
         except TileCacheError as error:
             raise OpenSlideError(str(error)) from error
@@ -129,7 +124,7 @@ class _AssociatedImages(Mapping[str, Image.Image]):
         return name in self._arrays
 
     def __getitem__(self, name: str) -> Image.Image:
-        with _translated():
+        with _as_openslide_errors():
             pixels = self._arrays[name]
         if pixels.dtype == np.uint16:
             pixels = (pixels >> 8).astype(np.uint8)

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def _load() -> Any:
-    # Found by its path, as the name `openslide` may be ours by now.
+    # Search `sys.path` directly: after `install()`, `import openslide` returns this package.
     package = importlib.machinery.PathFinder.find_spec("openslide")
     folders = package and package.submodule_search_locations
     spec = importlib.machinery.PathFinder.find_spec(__name__, folders) if folders else None

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from .._arguments import Array
-from .._batches import window_of
+from .._common.arguments import Array
+from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
-from .._native import BlocksHandle, get, lib, parse_size
-from .._url import shown
+from .._native import BlocksHandle, call, lib, parse_size
+from .._reading.batches import window_size
 from ._dataset import InBlocks, PatchDataset
 
 Shuffle = bool | Literal["blocks"]
@@ -23,7 +23,9 @@ _SHARE_WITH_MASKS = 1 / 2
 def check(dataset: PatchDataset | None, shuffle: Shuffle, window: int | str | None) -> int | None:
     """The window in bytes, if one is given. An endless dataset is None."""
     if isinstance(shuffle, str) and shuffle != "blocks":
-        raise InvalidArgumentError(f"shuffle must be True, False or 'blocks', not {shown(shuffle)}")
+        raise InvalidArgumentError(
+            f"shuffle must be True, False or 'blocks', not {safe_repr(shuffle)}"
+        )
     if shuffle == "blocks" and dataset is not None and len(dataset) != len(dataset.slide_index):
         raise InvalidArgumentError(
             f"{type(dataset).__name__} numbers its items in its own way, so their blocks are "
@@ -42,20 +44,20 @@ def default_window(dataset: PatchDataset, ranks: int) -> int:
         return 0
     requests = dataset._requests([], True)
     share = _SHARE if len(requests) == 1 else _SHARE_WITH_MASKS
-    return int(requests[0].cache.stats()["arena_bytes"] * share / ranks)
+    return int(requests[0].connection.stats()["arena_bytes"] * share / ranks)
 
 
 def _shuffle(
     dataset: PatchDataset, indexes: Array, seeds: list[int], window: int
 ) -> tuple[Array, bool]:
-    blocks = get(BlocksHandle, lib.tilecache_blocks_create)
-    count = window_of(1)
+    blocks = call(BlocksHandle, lib.tilecache_blocks_create)
+    count = window_size(1)
     for first in range(0, len(indexes), count):
         dataset._requests(indexes[first : first + count], True)[0].add_to(blocks)
     seed = np.random.SeedSequence([seed % 2**64 for seed in seeds]).generate_state(1, np.uint64)
     order = np.empty(len(indexes), np.uint32)
     arguments = blocks, int(seed[0]), window, order.ctypes.data, len(order)
-    is_dense = get(ctypes.c_bool, lib.tilecache_blocks_shuffle, *arguments).value
+    is_dense = call(ctypes.c_bool, lib.tilecache_blocks_shuffle, *arguments).value
     return indexes[order], is_dense
 
 

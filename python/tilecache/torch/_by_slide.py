@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import Array
-from .._batches import sizes_of, window_of
-from .._slide import Slide
+from .._common.arguments import Array
+from .._reading.batches import batch_sizes, window_size
+from .._reading.slide import Slide
 from ._dataset import PatchDataset
 from ._ranks import Place
 from ._reading import Reader, Stretch
@@ -44,16 +44,16 @@ class BySlide:
         sizes: list[int] = []
         stop = first
         for end in self._ends:
-            for size in sizes_of(end - stop, self._batch_size):
+            for size in batch_sizes(end - stop, self._batch_size):
                 sizes.append(size)
                 stop += size
-                if stop - first >= window_of(self._batch_size) or stop == len(self.order):
+                if stop - first >= window_size(self._batch_size) or stop == len(self.order):
                     yield Stretch(self._dataset, self.order[first:stop].tolist(), sizes)
                     first = stop
                     sizes = []
 
     def _batches(self, first: int, end: int, reach: Callable[[int], None]) -> Iterator[Any]:
-        for size in sizes_of(end - first, self._batch_size):
+        for size in batch_sizes(end - first, self._batch_size):
             if self._stream is None or self._next != first:
                 self.close()
                 self._stream = self._reader.batches(self._stretches(first))

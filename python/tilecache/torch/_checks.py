@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._arguments import Array
-from .._image import Image
-from .._places import check_level, check_mpp, mpp_of
-from .._slide import Slide
-from .._warn import warn
+from .._cohort.placement import check_level, check_mpp, require_mpp
+from .._common.arguments import Array
+from .._common.warn import warn
+from .._reading.image import Image
+from .._reading.slide import Slide
 
 _SAMPLED_PATCHES = 2**14
 
@@ -18,7 +18,7 @@ def check_scales(slides: list[Slide], which: Array, level: Array, mpp: Array | N
     if mpp is not None:
         check_mpp(mpp)
         for number in np.flatnonzero(np.bincount(which)):
-            mpp_of(slides[number])
+            require_mpp(slides[number])
         return
     counts = np.array([slide.level_count for slide in slides], np.int32)
     levels = np.broadcast_to(level, which.shape)

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arguments import Array
+from .._common.arguments import Array
+from .._common.paths import PathLike, decode_path, open_file
+from .._common.urls import redact, safe_repr
 from .._errors import InvalidArgumentError, NotFoundError
-from .._find import name_of, open_file
-from .._image import PathLike
-from .._url import shown, without_secrets
 from ._slide_ids import SlideIds
 
 # Each column's own name, and those that stand in if no column has it.
@@ -91,7 +90,7 @@ class _Reader:
                     columns = dict(zip(_NAMES, range(len(cells)), strict=False))
                     return _Layout(separator, columns, None, self.row)
         self.row = 1
-        start = without_secrets(lines[0].strip())[:80] if lines else ""
+        start = redact(lines[0].strip())[:80] if lines else ""
         raise self.error(f"expected a header with the columns slide, x and y, not {start!r}")
 
     def number(self, text: str) -> float | None:
@@ -100,14 +99,14 @@ class _Reader:
         grouped = _THOUSANDS.fullmatch(text)
         if grouped and (grouped[1] == "," or self.separator == ";"):
             raise self.error(
-                f"{shown(text)} may have a decimal or a thousands mark: write it without"
+                f"{safe_repr(text)} may have a decimal or a thousands mark: write it without"
             )
         return float(text.replace(",", "."))
 
     def coordinate(self, text: str, name: str) -> int:
         value = self.number(text)
         if value is None or not value.is_integer() or abs(value) >= 2**31:
-            raise self.error(f"{name} must be a whole number of pixels, not {shown(text)}")
+            raise self.error(f"{name} must be a whole number of pixels, not {safe_repr(text)}")
         return int(value)
 
     def slide(self, text: str) -> str:
@@ -132,12 +131,16 @@ class _Reader:
                 numbers[text] = None
                 continue
             if text.lower() in _NOT_A_VALUE:
-                raise self.error(f"the label is missing ({shown(text)}): give one, or drop the row")
+                raise self.error(
+                    f"the label is missing ({safe_repr(text)}): give one, or drop the row"
+                )
             plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
             other = first_spellings[text] = spellings.setdefault(plain, text)
             # An accent may be a character of its own.
             if unicodedata.normalize("NFC", other) != unicodedata.normalize("NFC", text):
-                raise self.error(f"the label {shown(text)} is {other!r} in row {first_rows[other]}")
+                raise self.error(
+                    f"the label {safe_repr(text)} is {other!r} in row {first_rows[other]}"
+                )
             numbers[text] = self.number(text)
         if None in numbers.values():
             # Objects, so that rows share their texts.
@@ -187,13 +190,13 @@ def read(file: PathLike, encoding: str, classes: list[str], slides: Any) -> Tabl
     try:
         codecs.lookup(encoding or "utf-8")
     except LookupError:
-        raise InvalidArgumentError(f"there is no encoding {shown(encoding)}") from None
-    reader = _Reader(name_of(file), classes, SlideIds(name_of(file), slides))
+        raise InvalidArgumentError(f"there is no encoding {safe_repr(encoding)}") from None
+    reader = _Reader(decode_path(file), classes, SlideIds(decode_path(file), slides))
     try:
         with io.TextIOWrapper(open_file(file), encoding, newline="") as opened:
             return reader.table(opened)
     except FileNotFoundError as error:
-        missing = NotFoundError(f"{shown(reader.path)}: no such file")
+        missing = NotFoundError(f"{safe_repr(reader.path)}: no such file")
         raise missing if error.errno else error from None
     except UnicodeError as error:
         raise InvalidArgumentError(

@@ -10,16 +10,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
-from .. import _by_name, _scale
-from .._annotations import Classes
-from .._arguments import Array, floats, integers, sides
-from .._cache import Cache
-from .._cohort import Cohort, Sources, check_exists, listed
+from .._cohort import matching
+from .._cohort.annotations import Classes
+from .._cohort.cohort import Cohort, Sources, as_list, check_exists
+from .._common.arguments import Array, check_size, float_array, int_array
+from .._common.paths import PathLike
 from .._errors import InvalidArgumentError
-from .._image import PathLike
-from .._request import Errors, Images, OnError, Request, per_patch
-from .._slide import Slide
-from .._tissue import Outline, Tissue
+from .._reading import scaling
+from .._reading.cache import Cache
+from .._reading.request import BatchRequest, ImageTable, OnError, PatchErrors, check_per_patch
+from .._reading.slide import Slide
+from .._reading.tissue_mask import CompressedTissue, Tissue
 from . import (
     _checks,
     _csv,
@@ -72,7 +73,7 @@ class PatchDataset(Dataset[Any]):
         *,
         mpp: ArrayLike | None = None,
         mpp_tolerance: float = 0.0,
-        resample: _scale.Resample = "bilinear",
+        resample: scaling.Resample = "bilinear",
         labels: ArrayLike | None = None,
         slide_labels: ArrayLike | BySlide | None = None,
         classes: Iterable[Any] | None = None,
@@ -87,7 +88,7 @@ class PatchDataset(Dataset[Any]):
         on_error: OnError = "raise",
         cache: Cache | None = None,
     ) -> None:
-        self.size = tuple(sides(size, 2))
+        self.size = tuple(check_size(size, 2))
         self._options: dict[str, Any] = {"on_error": on_error, "cache": cache}
         self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
         targets = {"labels": labels, "slide_labels": slide_labels, "masks": masks}
@@ -95,31 +96,31 @@ class PatchDataset(Dataset[Any]):
         _options.check_values(self._options | targets | items)
         self.classes = _labels.class_names(classes)
 
-        sources = listed(slides)
+        sources = as_list(slides)
         cohort = Cohort(sources, cache, default_mpp)
-        cohort.report()
+        cohort.warn_summary()
         given = list(cohort.slides.values())
         which, self.locations = positions(locations, cohort, len(sources))
         self.transform: Transform | ByPart | None = transform
         self.channels_first = channels_first
         count = len(self.locations)
-        self._level = per_patch(integers(level, "level", 2**31), count, "level")
-        self._mpp = None if mpp is None else per_patch(floats(mpp, "mpp"), count, "mpp")
+        self._level = check_per_patch(int_array(level, "level", 2**31), count, "level")
+        self._mpp = None if mpp is None else check_per_patch(float_array(mpp, "mpp"), count, "mpp")
         self._fill = fill
         self._output = output
         self._with_locations = with_locations
         #: The slides that give no patches: why, by their paths.
         self.skipped: dict[str, str] = {}
-        self._outlines: dict[Slide, Outline] = {}
+        self._outlines: dict[Slide, CompressedTissue] = {}
         #: The paths of the slides whose mpp is made up, so that they can be shrunk by a factor.
         self._without_mpp: frozenset[str] = frozenset()
 
         self.labels: Array | None = None
-        if count == len(given) and _by_name.has_a_row_for_each(labels, given):
+        if count == len(given) and matching.is_indexed_by_slide(labels, given):
             labels, slide_labels = None, labels
         if slide_labels is not None:
             # A slide's class counts even if it has no patches.
-            found = cohort.kept(cohort.labels(slide_labels))
+            found = cohort.select(cohort.labels(slide_labels))
             values, self.classes = _labels.encode(found, self.classes, "slide")
             self.labels = values[which]
         if labels is not None:
@@ -131,12 +132,12 @@ class PatchDataset(Dataset[Any]):
 
         columns = [given]
         if masks is not None:
-            columns.append(cohort.kept(cohort.masks(masks, mask_classes)))
+            columns.append(cohort.select(cohort.masks(masks, mask_classes)))
         numbers, distinct = _parts.without_repeats(columns)
         self.slides = distinct[0]
         #: For each patch, its slide's place in `slides`.
         self.slide_index: Array = numbers[which]
-        self._images = [Images(column) for column in distinct]
+        self._images = [ImageTable(column) for column in distinct]
         _transform.check_output(output, [image for column in distinct for image in column])
         self._prepare_transform()
         if count:
@@ -152,11 +153,11 @@ class PatchDataset(Dataset[Any]):
 
     def _check(self) -> None:
         """Reports now what would otherwise end an epoch, or pass unnoticed."""
-        cache = self._requests([0], self.channels_first)[0].cache
+        cache = self._requests([0], self.channels_first)[0].connection
         _checks.check_scales(self.slides, self.slide_index, self._level, self._mpp)
         if self._mpp is not None and not self._options["mpp_tolerance"]:
             reads = _checks.some_reads(self.slides, self.slide_index, self._mpp)
-            _scale.advise(cache, reads, self.size)
+            scaling.advise_tolerance(cache, reads, self.size)
         _checks.warn_if_outside(self.slides, self.slide_index, self.locations)
         for images in self._images:
             _checks.warn_if_mixed(images.images)
@@ -184,12 +185,12 @@ class PatchDataset(Dataset[Any]):
         the slides that cannot be used, and `skipped` tells of them.
         """
         options = _options.checked(cls, options)
-        steps = sides(size if stride is None else stride, 2)
+        steps = check_size(size if stride is None else stride, 2)
         placings = _placed.placings(size, level, mpp, min_tissue, options)
 
-        def place(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Outline | None]:
+        def place(slide: Slide, mask: Tissue | None) -> tuple[list[Array], CompressedTissue | None]:
             grids = [placing.grid(slide, mask, steps, edges) for placing in placings]
-            return grids, mask and Outline.of(mask)
+            return grids, mask and CompressedTissue.of(mask)
 
         placed = _placed.place(slides, placings, tissue, skip_bad, options, place)
         dataset = cls(placed.slides, placed.locations, size, level, **placed.options)
@@ -223,13 +224,13 @@ class PatchDataset(Dataset[Any]):
         cohort = _options.open_cohort(slides, options, skip_bad)
         has_scale = level is not None or mpp is not None
         if has_scale:
-            cohort.suit(placing)
-        cohort.keep_usual_kind()
+            cohort.drop_unsuitable(placing)
+        cohort.drop_other_pixel_types()
         found = _h5.read_all(cohort, files, skip_bad)
         columns = _options.take_columns(cohort, options)
-        cohort.report()
+        cohort.warn_summary()
 
-        opened, lists = list(cohort.slides.values()), cohort.kept(found)
+        opened, lists = list(cohort.slides.values()), cohort.select(found)
         size = _h5.common_size(lists) if size is None else size
         without_mpp = frozenset(slide.path for slide in opened if slide.mpp is None)
         if has_scale:
@@ -237,7 +238,7 @@ class PatchDataset(Dataset[Any]):
         else:
             opened, scale = _h5.scale(opened, lists)
             options |= scale
-        options |= {name: cohort.kept(values) for name, values in columns.items()}
+        options |= {name: cohort.select(values) for name, values in columns.items()}
         dataset = cls(opened, [each.locations for each in lists], size, **options)
         dataset.skipped = cohort.skipped
         dataset._without_mpp = without_mpp
@@ -260,7 +261,7 @@ class PatchDataset(Dataset[Any]):
         without its extension. Ids are looked up in `slides`, by default the table's folder.
         """
         options = _options.checked(cls, options)
-        sides(size, 2)
+        check_size(size, 2)
         table = _csv.read(file, encoding, options.get("classes") or [], slides)
         return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **options})
 
@@ -300,7 +301,7 @@ class PatchDataset(Dataset[Any]):
         if self._mpp is None:
             return None
         asked = np.broadcast_to(self._mpp, len(self.locations))
-        options = _scale.named(self._options["mpp_tolerance"], self._options["resample"])
+        options = scaling.scaling_options(self._options["mpp_tolerance"], self._options["resample"])
         if "mpp_tolerance" not in options and not self._without_mpp:
             return asked
         values, codes = np.unique(asked, return_inverse=True)
@@ -310,7 +311,7 @@ class PatchDataset(Dataset[Any]):
         found = []
         for number, code in zip(*np.divmod(pairs, len(values)), strict=True):
             slide = self.slides[number]
-            true = _scale.true_mpp(slide, float(values[code]), self.size, options)
+            true = slide._true_mpp(float(values[code]), self.size, options)
             found.append(np.nan if slide.path in self._without_mpp else true)
         return np.array(found, float)[places]
 
@@ -329,7 +330,7 @@ class PatchDataset(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.locations)
 
-    def _requests(self, numbers: Sequence[int] | Array, channels_first: bool) -> list[Request]:
+    def _requests(self, numbers: Sequence[int] | Array, channels_first: bool) -> list[BatchRequest]:
         """One for the patches, and one for their masks if there are any."""
         indexes = np.asarray(numbers, np.int64)
 
@@ -341,9 +342,9 @@ class PatchDataset(Dataset[Any]):
         options = {"mpp": pick(self._mpp), "channels_first": channels_first, **self._options}
         options["in_blocks"] = len(numbers) > 0 and isinstance(numbers[0], InBlocks)
         fills = zip(self._images, (self._fill, None), strict=False)
-        return [Request(images, *where, fill=fill, **options) for images, fill in fills]
+        return [BatchRequest(images, *where, fill=fill, **options) for images, fill in fills]
 
-    def _extras(self, indexes: Array, errors: list[Errors]) -> list[Any]:
+    def _extras(self, indexes: Array, errors: list[PatchErrors]) -> list[Any]:
         """The columns of a batch that follow its pixels."""
         columns: list[Any] = [] if self.labels is None else [torch.from_numpy(self.labels[indexes])]
         if self._options["on_error"] == "fill":

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
-from .._url import shown
 from ._ahead import ahead
 
 Device = torch.device | str | int
@@ -17,7 +17,7 @@ def check(given: Device) -> torch.device:
     try:
         device = torch.device(given)
     except (RuntimeError, TypeError):
-        raise InvalidArgumentError(f"{shown(given)} is no device, such as 'cuda:0'") from None
+        raise InvalidArgumentError(f"{safe_repr(given)} is no device, such as 'cuda:0'") from None
     gpus = torch.cuda.device_count() if device.type == "cuda" else None
     if gpus is not None and (device.index or 0) >= gpus:
         raise InvalidArgumentError(f"the device is {str(device)!r}, and PyTorch finds {gpus} GPUs")

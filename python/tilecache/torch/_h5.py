@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arguments import Array, integers
-from .._cohort import Cohort
+from .._cohort.cohort import Cohort
+from .._cohort.placement import PROBE_PATCHES, check_level, check_readable
+from .._common.arguments import Array, int_array
+from .._common.paths import PathLike, decode_path, is_url, open_file
+from .._common.urls import redact
 from .._errors import (
     OUTAGES,
     InvalidArgumentError,
@@ -16,11 +19,8 @@ from .._errors import (
     UnsupportedFormatError,
     unreadable,
 )
-from .._find import is_url, name_of, open_file
-from .._image import PathLike
-from .._places import PROBES, check_level, try_reading
-from .._slide import Slide
-from .._url import without_secrets
+from .._reading.opening import open_as_openslide
+from .._reading.slide import Slide
 
 Size = tuple[int, int]
 
@@ -89,7 +89,7 @@ def _of_stored_patches(path: str, images: Any) -> dict[str, Any]:
 def read(file: PathLike) -> Patches:
     import h5py
 
-    path = name_of(file)
+    path = decode_path(file)
     try:
         with h5py.File(open_file(path) if is_url(path) else path, "r") as opened:
             if not len(opened):
@@ -105,7 +105,7 @@ def read(file: PathLike) -> Patches:
         raise
     except OSError as error:
         raise unreadable(path, "HDF5", error) from None
-    locations = integers(values, f"coords of {path!r}")
+    locations = int_array(values, f"coords of {path!r}")
     if locations.size and locations.shape[1:] != (2,):
         raise InvalidArgumentError(f"{path!r}: coords has shape {locations.shape}, not (n, 2)")
     said = _Attributes(path, found)
@@ -150,7 +150,7 @@ def _own_level(patches: Patches, slide: Slide) -> int:
     if size is None or _has_level(slide, level, size):
         return level
     try:
-        theirs = slide.cache._open_as_openslide(slide.path)
+        theirs = open_as_openslide(slide._connection, slide.path)
     except (NotFoundError, UnsupportedFormatError):
         theirs = slide
     if theirs.dimensions != slide.dimensions or not _has_level(theirs, level, size):
@@ -160,7 +160,7 @@ def _own_level(patches: Patches, slide: Slide) -> int:
 
 
 def _stem(slide: Slide) -> str:
-    return Path(without_secrets(slide.path)).stem
+    return Path(redact(slide.path)).stem
 
 
 def _matched(patches: Patches, slide: Slide, names: set[str]) -> Patches:
@@ -187,19 +187,19 @@ def read_all(cohort: Cohort, files: Any, skip_bad: bool) -> dict[int, Patches]:
             raise NotFoundError(f"{cohort.slides[at].path!r}: its .h5 file is missing")
         return read(paths[at])
 
-    read_files = cohort.each(read_own, OUTAGES)
+    read_files = cohort.map(read_own, OUTAGES)
     # A file of another slide stops everything, since the others are then in doubt too.
-    found = cohort.each(lambda at: _matched(read_files[at], cohort.slides[at], names))
+    found = cohort.map(lambda at: _matched(read_files[at], cohort.slides[at], names))
 
     def probe(at: int) -> None:
         slide, patches = cohort.slides[at], found[at]
-        some = patches.locations[:: len(patches.locations) // PROBES + 1]
-        try_reading(slide, some, patches.size or 1, min(patches.level, slide.level_count - 1))
+        some = patches.locations[:: len(patches.locations) // PROBE_PATCHES + 1]
+        check_readable(slide, some, patches.size or 1, min(patches.level, slide.level_count - 1))
 
     if skip_bad:
-        cohort.in_parallel("trying slides", probe)
+        cohort.map_parallel("trying slides", probe)
     empty = [at for at in cohort.slides if not len(found[at].locations)]
-    cohort.note_empty(empty, lambda _: "its .h5 file lists no patch")
+    cohort.record_empty(empty, lambda _: "its .h5 file lists no patch")
     return found
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments import Array, is_missing
+from .._common.arguments import Array, is_missing
+from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
-from .._url import shown
 
 # What an empty cell, and a NaN in a list of texts, have become by the time that we see them.
 _MISSING_TEXTS = ("", "nan")
@@ -40,10 +40,10 @@ def class_names(classes: Iterable[Any] | None) -> list[str] | None:
     names = []
     for value in classes:
         if is_missing(value) or _name(value) == "nan":
-            raise InvalidArgumentError(f"{shown(value)} cannot be a class")
+            raise InvalidArgumentError(f"{safe_repr(value)} cannot be a class")
         names.append(_name(value.item() if hasattr(value, "item") else value))
     if len(set(names)) != len(names):
-        raise InvalidArgumentError(f"a class is named twice in {shown(names)}")
+        raise InvalidArgumentError(f"a class is named twice in {safe_repr(names)}")
     return names
 
 
@@ -54,7 +54,7 @@ def _numbers(found: list[str], classes: list[str]) -> Array:
         numbers |= {str(number): number for number in range(len(classes))}
     if unknown := [name for name in found if name not in numbers]:
         raise InvalidArgumentError(
-            f"the label {shown(unknown[0])} is not among the classes {shown(classes)}"
+            f"the label {safe_repr(unknown[0])} is not among the classes {safe_repr(classes)}"
         )
     return np.array([numbers[name] for name in found], np.int64)
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler, ConcatDataset, Sampler
 
-from .._arguments import index
-from .._batches import check_batch_size
+from .._common.arguments import check_int
+from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._slide import Slide
-from .._warn import warn
+from .._reading.batches import check_batch_size
+from .._reading.slide import Slide
 from . import _blocks, _device, _parts, _ranks, _reading, _replay, _state
 from ._by_slide import BySlide
 from ._dataset import InBlocks, PatchDataset
@@ -110,7 +110,7 @@ class PatchLoader:
         if pin_memory and not torch.cuda.is_available():
             warn("pin_memory has no effect: there is no GPU")
             pin_memory = False
-        self.transform_threads = index(transform_threads, "number of transform threads")
+        self.transform_threads = check_int(transform_threads, "number of transform threads")
         if self.transform_threads < 0:
             raise InvalidArgumentError(f"transform_threads is negative: {transform_threads}")
         self.device = None if device is None else _device.check(device)

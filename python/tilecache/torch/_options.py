@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _scale
-from .._annotations import class_table
-from .._cache import Cache
-from .._cohort import Cohort, check_exists
+from .._cohort.annotations import class_table
+from .._cohort.cohort import Cohort, check_exists
+from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
-from .._request import check_on_error
-from .._url import shown
+from .._reading import scaling
+from .._reading.cache import Cache
+from .._reading.request import check_on_error
 from . import _labels, _transform
 
 
@@ -28,9 +28,9 @@ def check_values(options: Mapping[str, Any]) -> None:
     check_on_error(options.get("on_error", "raise"))
     _transform.check_output(options.get("output", "tensor"), [])
     _transform.check_callable(options.get("transform"))
-    _scale.named(options.get("mpp_tolerance", 0.0), options.get("resample", "bilinear"))
+    scaling.scaling_options(options.get("mpp_tolerance", 0.0), options.get("resample", "bilinear"))
     if not isinstance(options.get("cache"), Cache | None):
-        raise InvalidArgumentError(f"cache must be a Cache, not {shown(options['cache'])}")
+        raise InvalidArgumentError(f"cache must be a Cache, not {safe_repr(options['cache'])}")
     if "labels" in given and "slide_labels" in given:
         raise InvalidArgumentError("give labels or slide_labels, not both")
     if "mask_classes" in given:
@@ -64,7 +64,7 @@ def take_columns(cohort: Cohort, options: dict[str, Any]) -> dict[str, dict[int,
     columns = {}
     if options.get("slide_labels") is not None:
         labels = columns["slide_labels"] = cohort.labels(options["slide_labels"])
-        _labels.encode(cohort.kept(labels), options.get("classes"), "slide")
+        _labels.encode(cohort.select(labels), options.get("classes"), "slide")
     if options.get("masks") is not None:
         columns["masks"] = cohort.masks(options["masks"], options.pop("mask_classes", None))
     return columns

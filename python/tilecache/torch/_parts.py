@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments import Array, integers
+from .._common.arguments import Array, int_array
+from .._common.paths import is_url
+from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
-from .._find import is_url
-from .._request import Images
-from .._slide import Slide
-from .._url import shown
+from .._reading.request import ImageTable
+from .._reading.slide import Slide
 from ._transform import ByPart
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ def picked(dataset: "PatchDataset", indexes: ArrayLike | slice) -> Array:
     if given.dtype == bool or given.ndim != 1:
         raise InvalidArgumentError(
             f"give a list of indexes, or a bool for each of the {count} patches, "
-            f"not {shown(indexes)}"
+            f"not {safe_repr(indexes)}"
         )
-    numbers = integers(given, "indexes")
+    numbers = int_array(given, "indexes")
     for bad in numbers[(numbers < -count) | (numbers >= count)][:1]:
         raise InvalidArgumentError(f"there is no patch {bad}: the dataset has {count}")
     return numbers
@@ -81,7 +81,9 @@ def of_slides(dataset: T, numbers: Array) -> T:
     part = subset(dataset, np.flatnonzero(np.isin(dataset.slide_index, numbers)))
     part.slide_index = np.searchsorted(numbers, part.slide_index).astype(np.int32)
     part.slides = [dataset.slides[number] for number in numbers]
-    part._images = [Images([own.images[number] for number in numbers]) for own in dataset._images]
+    part._images = [
+        ImageTable([own.images[number] for number in numbers]) for own in dataset._images
+    ]
     return part
 
 
@@ -95,7 +97,7 @@ def split(
     """The numbers of the slides in the rest, and of those in the share."""
     if not (isinstance(share, float | np.floating) and 0 < share < 1):
         raise InvalidArgumentError(
-            f"the share must lie between 0 and 1, as 0.2 does, not {shown(share)}"
+            f"the share must lie between 0 and 1, as 0.2 does, not {safe_repr(share)}"
         )
     numbers, firsts = np.unique(dataset.slide_index, return_index=True)
     names: dict[Hashable, int] = {}
@@ -164,7 +166,7 @@ def joined(first: "PatchDataset", second: "PatchDataset") -> "PatchDataset":
     numbers, distinct = without_repeats([[*own.images, *theirs.images] for own, theirs in both])
     second.slide_index = numbers[len(first.slides) :][second.slide_index]
     whole.slides = distinct[0]
-    whole._images = [Images(column) for column in distinct]
+    whole._images = [ImageTable(column) for column in distinct]
     if first.classes is not None and second.classes is not None:
         whole.classes = list(dict.fromkeys(first.classes + second.classes))
         if second.labels is not None and second.labels.ndim == 1:

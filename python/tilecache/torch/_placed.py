@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _places
-from .._arguments import Array
-from .._cohort import Sources, check_exists
-from .._places import Placing
-from .._slide import Slide
-from .._tissue import Tissue
+from .._cohort import placement
+from .._cohort.cohort import Sources, check_exists
+from .._cohort.placement import Placing
+from .._common.arguments import Array
+from .._reading.slide import Slide
+from .._reading.tissue_mask import Tissue
 from . import _options
 
 #: Gives a slide's locations for each placing, and what is to be kept of its tissue.
@@ -36,7 +36,7 @@ def placings(
     options: dict[str, Any],
 ) -> list[Placing]:
     of_reads = {name: options[name] for name in ("mpp_tolerance", "resample") if name in options}
-    return _places.placings(size, level, mpp, min_tissue, **of_reads)
+    return placement.make_placings(size, level, mpp, min_tissue, **of_reads)
 
 
 def place(
@@ -48,27 +48,27 @@ def place(
     placer: Placer,
 ) -> Placed:
     """`options` are a dataset's, and are changed to hold only for the slides that are kept."""
-    _places.check_tissue(tissue)
-    check_exists(None if _places.is_otsu(tissue) else tissue)
+    placement.check_tissue(tissue)
+    check_exists(None if placement.is_otsu(tissue) else tissue)
     cohort = _options.open_cohort(slides, options, skip_bad)
     finest = min(placings, key=lambda placing: placing.mpp or 0)
-    cohort.suit(finest)
+    cohort.drop_unsuitable(finest)
     sources = cohort.tissue_sources(tissue)
     columns = _options.take_columns(cohort, options)
 
     def work(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Any]:
         parts, kept = placer(slide, mask)
         for placing in placings if skip_bad else ():
-            placing.try_reading(slide, mask)
+            placing.check_readable(slide, mask)
         return parts, kept
 
-    found = cohort.in_tissue(sources, finest, work)
+    found = cohort.map_tissue(sources, finest, work)
     empty = [at for at, (parts, _) in found.items() if not any(map(len, parts))]
-    cohort.note_empty(empty, finest.why_empty)
+    cohort.record_empty(empty, finest.why_empty)
     found = {at: found[at] for at in cohort.slides}
-    cohort.report()
+    cohort.warn_summary()
 
-    options |= {name: cohort.kept(values) for name, values in columns.items()}
+    options |= {name: cohort.select(values) for name, values in columns.items()}
     counts = np.array([list(map(len, parts)) for parts, _ in found.values()], np.int64)
     mpps = np.array([placing.mpp for placing in placings])
     options["mpp"] = finest.mpp

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _notebook
-from .._arguments import Array
-from .._slide import Slide
-from .._tissue import Tissue
-from .._url import without_secrets
+from .._common.arguments import Array
+from .._common.urls import redact
+from .._reading import notebook
+from .._reading.slide import Slide
+from .._reading.tissue_mask import Tissue
 
 if TYPE_CHECKING:
     from ._dataset import PatchDataset
@@ -46,12 +46,12 @@ def shown(numbers: Array) -> Array:
 
 
 def describe(dataset: "PatchDataset", title: str, tissue: Callable[[Slide], Tissue | None]) -> str:
-    parts = [f"<p><b>{_notebook.text(title)}</b></p><p>{_LEGEND}</p>"]
+    parts = [f"<p><b>{notebook.escape(title)}</b></p><p>{_LEGEND}</p>"]
     for number in shown(np.unique(dataset.slide_index)):
         slide = dataset.slides[number]
-        parts.append(f"<p>{_notebook.text(without_secrets(slide.path))}</p>")
+        parts.append(f"<p>{notebook.escape(redact(slide.path))}</p>")
         draw = functools.partial(_draw, dataset, number, tissue(slide))
-        parts.append(_notebook.picture(slide, draw))
+        parts.append(notebook.image_html(slide.level_dimensions[-1], draw))
     for reason in list(dataset.skipped.values())[:_SHOWN_SKIPPED]:
-        parts.append(f"<p>Skipped: {_notebook.text(reason)}</p>")
+        parts.append(f"<p>Skipped: {notebook.escape(reason)}</p>")
     return f"<div>{''.join(parts)}</div>"

@@ -13,14 +13,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset, get_worker_info
 
-from .. import _scale
-from .._arguments import Array, vector
-from .._cohort import Sources
+from .._cohort.cohort import Sources
+from .._cohort.placement import Placing
+from .._common.arguments import Array, int_vector
+from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
-from .._places import Placing
-from .._slide import Slide
-from .._tissue import Tissue
-from .._url import shown
+from .._reading import scaling
+from .._reading.slide import Slide
+from .._reading.tissue_mask import Tissue
 from . import _options, _parts, _placed, _preview
 from ._dataset import PatchDataset
 from ._ranks import ALONE, Place, own_place
@@ -49,7 +49,7 @@ def _block_bytes(slide: Slide, placing: Placing) -> float:
     """What a block takes of the arena."""
     level = placing.level
     if placing.mpp is not None:
-        level = _scale.stored(slide, placing.mpp, placing.size, placing.options).level
+        level = scaling.source_level(slide, placing.mpp, placing.size, placing.options).level
     patch = np.multiply(placing.size, placing.downsample(slide) / slide.level_downsamples[level])
     return float(np.prod((_SIDE + 1) * patch / slide.level_tile_sizes[level] + 1) * _SLOT_BYTES)
 
@@ -77,16 +77,20 @@ class RandomPatches(IterableDataset[Any]):
         **options: Any,
     ) -> None:
         if not isinstance(weights, str) or weights not in ("equal", "area"):
-            raise InvalidArgumentError(f"weights must be 'equal' or 'area', not {shown(weights)}")
+            raise InvalidArgumentError(
+                f"weights must be 'equal' or 'area', not {safe_repr(weights)}"
+            )
         for name in {"labels", "stride", "edges"} & set(options):
             advice = ": pass slide_labels" if name == "labels" else ""
             raise InvalidArgumentError(f"random patches have no {name}{advice}")
-        self.seed = seed % 2**64 if isinstance(seed, int) else vector([seed], 1, "seed")[0] % 2**64
+        self.seed = (
+            seed % 2**64 if isinstance(seed, int) else int_vector([seed], 1, "seed")[0] % 2**64
+        )
         options = _options.checked(PatchDataset, options)
         self._placings = _placed.placings(size, level, mpp, min_tissue, options)
 
         def try_out(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Tissue | None]:
-            mask = mask and mask.shrunk()
+            mask = mask and mask.downscaled()
             return [placing.random(slide, mask, 0, 1) for placing in self._placings], mask
 
         placed = _placed.place(slides, self._placings, tissue, skip_bad, options, try_out)

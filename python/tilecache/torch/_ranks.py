@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arguments import Array
-from .._launch import in_group, rank_and_count
+from .._common.arguments import Array
+from .._common.launcher import has_process_group, rank_and_world_size
 from ._dataset import PatchDataset
 
 #: How long a rank waits for the others to show their datasets.
@@ -34,7 +34,7 @@ ALONE = Place(0, 1)
 
 
 def own_place() -> Place:
-    return Place(*rank_and_count())
+    return Place(*rank_and_world_size())
 
 
 def ranks_on_machine() -> int:
@@ -61,13 +61,13 @@ def _store() -> Any:
 
 def tell(topic: str, value: Any) -> None:
     """Leaves plain data for the other ranks of a group."""
-    if in_group():
+    if has_process_group():
         _store().set(f"told/{topic}/{own_place().rank}", json.dumps(value))
 
 
 def heard(topic: str) -> list[Any]:
     """What each rank of a group has told so far, or None. It waits for none."""
-    if not in_group():
+    if not has_process_group():
         return []
     store = _store()
     keys = [f"told/{topic}/{rank}" for rank in range(own_place().ranks)]

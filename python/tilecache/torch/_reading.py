@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._arguments import Array
-from .._batches import sizes_of, stream, window_of
-from .._request import Errors, Request
+from .._common.arguments import Array
+from .._reading.batches import batch_sizes, stream_batches, window_size
+from .._reading.request import BatchRequest, PatchErrors
 from . import _device
 from ._ahead import on_threads, refuse_fork
 from ._dataset import InBlocks, PatchDataset
@@ -44,10 +44,10 @@ def is_subclassed(dataset: PatchDataset) -> bool:
 def stretches(
     dataset: PatchDataset, order: Iterator[int], batch_size: int, drop_last: bool = False
 ) -> Iterator[Stretch]:
-    while indexes := list(itertools.islice(order, window_of(batch_size))):
+    while indexes := list(itertools.islice(order, window_size(batch_size))):
         if drop_last:
             del indexes[len(indexes) // batch_size * batch_size :]
-        yield Stretch(dataset, indexes, sizes_of(len(indexes), batch_size))
+        yield Stretch(dataset, indexes, batch_sizes(len(indexes), batch_size))
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ class Reader:
         return _device.pinned(batch, self.device) if self.pin_memory else batch
 
     def _tensors(
-        self, dataset: PatchDataset, request: Request, sizes: list[int]
-    ) -> Generator[tuple[torch.Tensor, Errors], None, None]:
+        self, dataset: PatchDataset, request: BatchRequest, sizes: list[int]
+    ) -> Generator[tuple[torch.Tensor, PatchErrors], None, None]:
         dtype = torch.from_numpy(np.empty(0, request.first.dtype)).dtype
         pins = self.pin_memory and dataset._is_as_read()
         # The tensor itself is handed on: PyTorch reuses pinned memory only after its copies end.
@@ -103,7 +103,7 @@ class Reader:
             return made[-1].numpy()
 
         process = os.getpid()
-        with closing(stream(request, sizes, allocate)) as batches:
+        with closing(stream_batches(request, sizes, allocate)) as batches:
             for batch in batches:
                 yield made.popleft(), batch.errors
                 # A child does not get its own copy of pinned memory.
@@ -111,7 +111,7 @@ class Reader:
                     refuse_fork(process, "pinned memory")
 
     def _batch(
-        self, dataset: PatchDataset, indexes: Array, parts: list[tuple[torch.Tensor, Errors]]
+        self, dataset: PatchDataset, indexes: Array, parts: list[tuple[torch.Tensor, PatchErrors]]
     ) -> Any:
         pixels = [tensor for tensor, _ in parts]
         if not dataset._is_as_read():

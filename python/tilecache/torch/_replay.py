@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._warn import warn
 from ._sampler import SlideSampler
 from ._state import State
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch.distributed as distributed
 from torch.utils.data import DistributedSampler, IterableDataset
 
-from .._arguments import Array
+from .._common.arguments import Array
+from .._common.launcher import has_process_group
+from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._launch import in_group
-from .._warn import warn
 from . import _blocks
 from ._dataset import PatchDataset
 from ._ranks import Place, own_place
@@ -101,7 +101,9 @@ class SlideSampler(DistributedSampler[int]):
         self._window = _blocks.check(dataset, shuffle, window)
         self._by_blocks = shuffle == "blocks"
         self._given_rank = rank
-        self._machines = _machines(dataset) if machines is None and in_group() else machines
+        self._machines = (
+            _machines(dataset) if machines is None and has_process_group() else machines
+        )
         self._shares: dict[Place, _Share] = {}
         self._own_share()
         self._has_epoch = False
@@ -130,7 +132,7 @@ class SlideSampler(DistributedSampler[int]):
         machines = [None] * place.ranks if self._machines is None else self._machines
         rank = self._given_rank
         if rank is None:
-            rank = place.rank if in_group() or len(machines) > 1 else 0
+            rank = place.rank if has_process_group() or len(machines) > 1 else 0
         if place not in self._shares:
             self._shares = {place: _share(self.dataset, rank, machines, self.drop_last)}
         self.rank = rank
@@ -144,7 +146,7 @@ class SlideSampler(DistributedSampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         order, place, length = self._own_share()
-        if self._machines is None and place.ranks > 1 and not in_group():
+        if self._machines is None and place.ranks > 1 and not has_process_group():
             warn(
                 f"there is no process group, so SlideSampler takes rank {self.rank} of "
                 f"{self.num_replicas} from RANK and WORLD_SIZE. To read all of a dataset that is "

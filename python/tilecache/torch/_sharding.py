@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from torch.utils.data import DistributedSampler
 
+from .._common.launcher import has_process_group
+from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._launch import in_group
-from .._warn import warn
 from ._dataset import PatchDataset
 from ._ranks import ALONE, Place, all_have, own_place
 
@@ -30,7 +30,7 @@ class Sharding:
             return ALONE
         if self._wanted is not None or place == ALONE:
             return place if self._wanted else ALONE
-        situation = place, in_group()
+        situation = place, has_process_group()
         if situation not in self._decided:
             doubt = _doubt(dataset, sampler, shuffle)
             if doubt:
@@ -48,7 +48,7 @@ def _doubt(dataset: PatchDataset, sampler: Iterable[int] | None, shuffle: bool) 
         return "its sampler is no DistributedSampler"
     if not shuffle:
         return "it does not shuffle, and may be meant to see them all"
-    if not in_group():
+    if not has_process_group():
         return "there is no process group yet"
     if not all_have(dataset):
         return "the ranks have other datasets, or did not all start this loader in time"

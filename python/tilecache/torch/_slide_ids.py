@@ -6,11 +6,11 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from .._by_name import as_id, names_of
-from .._cohort import listed
+from .._cohort.cohort import as_list
+from .._cohort.matching import parse_integer_id, slide_names
+from .._common.paths import absolute, expand_listings, find_slides
+from .._common.urls import Url, normalise, redact, safe_repr
 from .._errors import InvalidArgumentError, NotFoundError, UnsupportedFormatError
-from .._find import absolute, expand, find_slides
-from .._url import Url, shown, spelled, without_secrets
 
 _EXTENSION = re.compile(r"(?i)\.(?!ome$)[a-z][a-z0-9]{1,6}$")
 
@@ -26,17 +26,17 @@ class _Index:
         #: For each name, the slides that have it, each with how exact a name it is for that slide.
         self._slides: dict[Hashable, dict[str, int]] = {}
         for path in paths:
-            for rank, name in enumerate(names_of(path)):
+            for rank, name in enumerate(slide_names(path)):
                 self._slides.setdefault(name, {}).setdefault(path, rank)
 
     def find(self, name: str) -> str | None:
-        found = self._slides.get(name) or self._slides.get(as_id(name))
+        found = self._slides.get(name) or self._slides.get(parse_integer_id(name))
         if not found:
             return None
         best = [path for path, rank in found.items() if rank == min(found.values())]
         if len(best) > 1:
             raise InvalidArgumentError(
-                f"{shown(name)} could be {best[0]!r} or {best[1]!r}: write its path, or pass "
+                f"{safe_repr(name)} could be {best[0]!r} or {best[1]!r}: write its path, or pass "
                 "slides="
             )
         return best[0]
@@ -46,10 +46,12 @@ class SlideIds:
     """Ids are looked up in `slides`, or else in the folder of the `table` and below it."""
 
     def __init__(self, table: str, slides: Any) -> None:
-        folder = os.path.dirname(absolute(without_secrets(table)))
-        self._folder = spelled(folder)
+        folder = os.path.dirname(absolute(redact(table)))
+        self._folder = normalise(folder)
         self._given = (
-            None if slides is None else _Index(list(map(absolute, expand(listed(slides)))))
+            None
+            if slides is None
+            else _Index(list(map(absolute, expand_listings(as_list(slides)))))
         )
         self._by_folder: dict[str, _Index] = {}
         #: For each slide that a path to no file stands for, that path.
@@ -77,17 +79,17 @@ class SlideIds:
         # A table from another machine has paths that lead nowhere here, so only their names count.
         is_another = found and folder and os.path.exists(beside) and not _is_same(found, beside)
         if not found or is_another:
-            raise NotFoundError(f"there is no slide {shown(cell)} among the given slides")
+            raise NotFoundError(f"there is no slide {safe_repr(cell)} among the given slides")
         if folder and not os.path.exists(beside):
             other = self._moved.setdefault(found, cell)
             if os.path.normpath(os.path.dirname(other)) != os.path.normpath(folder):
                 raise InvalidArgumentError(
-                    f"{shown(other)} and {shown(cell)} would both be {found!r}"
+                    f"{safe_repr(other)} and {safe_repr(cell)} would both be {found!r}"
                 )
         return found
 
     def path(self, cell: str) -> str:
-        cell = spelled(cell)
+        cell = normalise(cell)
         if isinstance(cell, Url):
             return cell
         spellings = [cell, cell.replace("\\", "/")]
@@ -100,7 +102,7 @@ class SlideIds:
         found = next(filter(os.path.isfile, paths), None) or (cell and self._by_id(paths[1]))
         if not found:
             raise NotFoundError(
-                f"there is no slide {shown(cell)} (from {self._folder!r}): if the slides are "
+                f"there is no slide {safe_repr(cell)} (from {self._folder!r}): if the slides are "
                 "elsewhere, pass their folder as slides="
             )
         return found

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import Array, integers
-from .._by_name import is_keyed
-from .._cohort import Cohort, one_each
+from .._cohort.cohort import Cohort, check_one_per_slide
+from .._cohort.matching import is_keyed
+from .._common.arguments import Array, int_array
 from .._errors import InvalidArgumentError
 
 
@@ -14,7 +14,7 @@ def _rows(values: Any, widths: tuple[int, ...]) -> Array:
     rows = np.asarray(values) if hasattr(values, "__array__") else values
     # A table of 32-bit numbers is in range, and is widened only as it is copied.
     if getattr(rows, "dtype", None) != np.int32:
-        rows = integers(rows, "locations")
+        rows = int_array(rows, "locations")
     if rows.size and (rows.ndim != 2 or rows.shape[1] not in widths):
         raise InvalidArgumentError(
             f"the locations must be rows of (x, y) or of (slide, x, y), not of shape {rows.shape}"
@@ -29,9 +29,9 @@ def positions(locations: Any, cohort: Cohort, entries: int) -> tuple[Array, Arra
         # The rows of a table are patches, whatever its index.
         locations = np.asarray(locations)
     elif is_keyed(locations):
-        locations = cohort.kept(cohort.values(locations, "location array"))
+        locations = cohort.select(cohort.per_slide(locations, "location array"))
     if len(locations) and (np.ndim(locations[0]) == 2 or np.size(locations[0]) == 0):
-        arrays = one_each(list(locations), len(slides), "location arrays")
+        arrays = check_one_per_slide(list(locations), len(slides), "location arrays")
         parts = [_rows(part, (2,)) for part in arrays]
         which = np.repeat(np.arange(len(parts)), list(map(len, parts)))
         return which, np.concatenate(parts, dtype=np.int64)
@@ -48,4 +48,4 @@ def positions(locations: Any, cohort: Cohort, entries: int) -> tuple[Array, Arra
         return rows[:, 0], places
     if len(slides) == 1 or not len(rows):
         return np.zeros(len(rows), np.int64), places
-    return np.arange(len(one_each(list(rows), len(slides), "rows of (x, y)"))), places
+    return np.arange(len(check_one_per_slide(list(rows), len(slides), "rows of (x, y)"))), places

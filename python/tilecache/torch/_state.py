@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from .._common.urls import redact, safe_repr
+from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._url import shown, without_secrets
-from .._warn import warn
 from ._dataset import PatchDataset
 
 VERSION = 1
@@ -67,9 +67,7 @@ class Pass:
 
 def checksum(dataset: PatchDataset, *more: Any) -> int:
     """It leaves out folders, as a job may go on with a copy of its slides."""
-    slides = [
-        (os.path.basename(without_secrets(one.path)), one.dimensions) for one in dataset.slides
-    ]
+    slides = [(os.path.basename(redact(one.path)), one.dimensions) for one in dataset.slides]
     total = zlib.crc32(ascii([len(dataset), slides, *more]).encode())
     for values in (dataset.slide_index, dataset.locations):
         total = zlib.crc32(np.ascontiguousarray(values).data, total)
@@ -78,7 +76,9 @@ def checksum(dataset: PatchDataset, *more: Any) -> int:
 
 def _parse(plain: Any) -> State:
     if not isinstance(plain, Mapping) or "version" not in plain:
-        raise InvalidArgumentError(f"pass what a PatchLoader's state_dict gave, not {shown(plain)}")
+        raise InvalidArgumentError(
+            f"pass what a PatchLoader's state_dict gave, not {safe_repr(plain)}"
+        )
     if plain["version"] != VERSION:
         raise InvalidArgumentError(
             f"the state has version {plain['version']!r}, and this release reads {VERSION}: "
@@ -89,7 +89,7 @@ def _parse(plain: Any) -> State:
     for name, kind in kinds.items():
         value: Any = plain.get(name, ...)
         if not isinstance(value, kind) or (name == "patches" and plain[name] < 0):
-            found = "missing" if value is ... else f"{shown(value)}"
+            found = "missing" if value is ... else f"{safe_repr(value)}"
             raise InvalidArgumentError(f"the state is damaged: its {name} is {found}")
     return State(**{name: plain[name] for name in kinds})
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._url import with_public_keys
+from .._common.urls import redact_keys
 
 
 def migrate_dataset(state: dict[str, Any]) -> dict[str, Any]:
@@ -14,5 +14,5 @@ def migrate_dataset(state: dict[str, Any]) -> dict[str, Any]:
         "_without_mpp": frozenset(),
     }
     options = {"mpp_tolerance": 0.0, "resample": "bilinear"} | state["_options"]
-    skipped = with_public_keys(state.get("skipped", {}))
+    skipped = redact_keys(state.get("skipped", {}))
     return added | state | {"_options": options, "skipped": skipped}

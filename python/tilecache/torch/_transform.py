@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from .._arguments import Array
+from .._common.arguments import Array
+from .._common.urls import safe_repr
+from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._image import Image
-from .._url import shown
-from .._warn import warn
+from .._reading.image import Image
 
 Transform = Callable[..., Any]
 Output = Literal["tensor", "pil"]
@@ -45,13 +45,13 @@ class ByPart:
 def check_callable(transform: object) -> None:
     if transform is not None and not callable(transform):
         raise InvalidArgumentError(
-            f"the transform must be callable, as Compose([...]) is, not {shown(transform)}"
+            f"the transform must be callable, as Compose([...]) is, not {safe_repr(transform)}"
         )
 
 
 def check_output(output: Output, images: Iterable[Image]) -> None:
     if output not in ("tensor", "pil"):
-        raise InvalidArgumentError(f"output must be 'tensor' or 'pil', not {shown(output)}")
+        raise InvalidArgumentError(f"output must be 'tensor' or 'pil', not {safe_repr(output)}")
     kinds = {(image.channels, image.dtype): image for image in images} if output == "pil" else {}
     for (channels, dtype), image in kinds.items():
         try:

@@ -7,11 +7,11 @@ import torch
 import torchio as tio
 from torch.utils.data import Dataset, Sampler
 
-from .._arguments import Array, index
-from .._cache import Cache
+from .._common.arguments import Array, check_int
+from .._common.paths import PathLike
+from .._common.progress import progress_bar
 from .._errors import InvalidArgumentError
-from .._image import PathLike
-from .._progress import Progress
+from .._reading.cache import Cache
 from ._preprocess import preprocessed
 from ._subject import CachedSubject
 from ._transforms import Transform, needs_whole_subjects, split, warn_if_for_whole_subjects
@@ -65,17 +65,17 @@ class PatchDataset(Dataset[tio.Subject]):
         self._subjects: list[CachedSubject] = []
         subjects = list(subjects)
         prepared = preprocessed(subjects, preprocess, cache_dir, num_workers)
-        with Progress("opening subjects", len(subjects)) as progress:
+        with progress_bar("opening subjects", len(subjects)) as progress:
             for each in prepared:
                 self._subjects.append(CachedSubject(each, size, cache))
-                progress.show(len(self._subjects))
+                progress.update()
         for subject in self._subjects:
             subject.check_fits(subject.spatial_shape)
         self._weights: list[Weights] = []
         if isinstance(sampler, tio.WeightedSampler):
             self._weights = [Weights(subject, sampler) for subject in self._subjects]
         counts = [
-            index(each.subject.get("num_samples", samples_per_volume), "number of samples")
+            check_int(each.subject.get("num_samples", samples_per_volume), "number of samples")
             for each in self._subjects
         ]
         if min(counts, default=0) < 0:
@@ -100,7 +100,7 @@ class PatchDataset(Dataset[tio.Subject]):
 
         Use it in place of `shuffle=True` if the subjects do not all fit in the cache.
         """
-        if index(subjects_at_once, "number of subjects") < 1:
+        if check_int(subjects_at_once, "number of subjects") < 1:
             raise InvalidArgumentError(f"subjects_at_once cannot be {subjects_at_once}")
         return _InGroups(self._ends, subjects_at_once)
 

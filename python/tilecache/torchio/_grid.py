@@ -9,11 +9,11 @@ import torchio as tio
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
-from .._arguments import Array, sides, vector
-from .._cache import Cache
+from .._common.arguments import Array, check_size, int_vector
+from .._common.paths import PathLike
+from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
-from .._image import PathLike
-from .._url import shown
+from .._reading.cache import Cache
 from ._preprocess import preprocessed
 from ._subject import CachedSubject
 from ._transforms import Transform
@@ -38,15 +38,17 @@ class GridSampler(Dataset[tio.Subject]):
         cache_dir: PathLike | None = None,
         cache: Cache | None = None,
     ) -> None:
-        self.patch_size = size = np.array(sides(patch_size, 3))
+        self.patch_size = size = np.array(check_size(patch_size, 3))
         overlap = [patch_overlap] * 3 if np.isscalar(patch_overlap) else patch_overlap
-        self.patch_overlap = overlap = np.array(vector(overlap, 3, "overlap"))
+        self.patch_overlap = overlap = np.array(int_vector(overlap, 3, "overlap"))
         if ((overlap < 0) | (overlap >= size) | (overlap % 2 == 1)).any():
             raise InvalidArgumentError(
                 f"the overlap must be even and less than the patch size, not {overlap.tolist()}"
             )
         if not isinstance(padding_mode, numbers.Real | None):
-            raise InvalidArgumentError(f"padding_mode must be a number, not {shown(padding_mode)}")
+            raise InvalidArgumentError(
+                f"padding_mode must be a number, not {safe_repr(padding_mode)}"
+            )
         self.padding_mode = padding_mode
         self.transform = transform
         [prepared] = preprocessed([subject], preprocess, cache_dir)

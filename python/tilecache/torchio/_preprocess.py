@@ -9,8 +9,8 @@ import torch
 import torchio as tio
 from torchio.data.io import read_image
 
+from .._common.paths import PathLike
 from .._errors import InvalidArgumentError
-from .._image import PathLike
 from .._prepared import Entry, Kind, Recipe, Reuse, Store, StoredArray, module_of
 from ._transforms import Transform, check_is_fixed
 

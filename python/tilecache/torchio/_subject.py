@@ -13,13 +13,13 @@ import torch
 import torchio as tio
 from torchio.data.io import read_affine, read_image
 
-from .._arguments import Array
-from .._batches import read_batch
-from .._cache import Cache, default_cache
+from .._common.arguments import Array
+from .._common.warn import warn
 from .._errors import InvalidArgumentError, UnsupportedFormatError
 from .._prepared import Entry, StoredArray
-from .._volume import Volume
-from .._warn import warn
+from .._reading.batches import read_batch
+from .._reading.cache import Cache, default_cache
+from .._reading.volume import Volume
 from ._preprocess import Prepared
 
 _M_MMAP_THRESHOLD = -3

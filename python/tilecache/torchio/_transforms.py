@@ -9,8 +9,8 @@ from torchio.transforms.preprocessing.intensity.normalization_transform import (
     NormalizationTransform,
 )
 
+from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._warn import warn
 
 Transform = Callable[[tio.Subject], tio.Subject]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torchio as tio
 
-from .._arguments import Array
+from .._common.arguments import Array
 from .._errors import InvalidArgumentError
 from ._subject import CachedSubject
 

@@ -1,22 +1,22 @@
-"""Threads that stop waiting inside the library once their caller has given up, as on Ctrl-C."""
+"""A thread pool whose waits inside the library are cancelled when it is left, as on Ctrl-C."""
 
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from ._interrupt import Check
-from ._native import lib
+from . import lib
+from .interrupt import Callback
 
 
 @contextmanager
 def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
-    is_over = threading.Event()
-    # Each thread holds its arguments, and so keeps the check alive.
-    check = Check(lambda _: is_over.is_set())
+    cancelled = threading.Event()
+    # Each thread holds its initializer's arguments, which keeps the callback alive.
+    check = Callback(lambda _: cancelled.is_set())
     pool = ThreadPoolExecutor(threads, name, lib.tilecache_interrupt_set, (check, None))
     try:
         yield pool
     finally:
-        is_over.set()
+        cancelled.set()
         pool.shutdown(wait=False, cancel_futures=True)

@@ -1,4 +1,4 @@
-"""Pairs slides with the labels and files that bear their names."""
+"""Matches slides to their labels and files by name."""
 
 import collections
 import glob
@@ -10,61 +10,60 @@ from typing import Any
 
 import numpy as np
 
-from ._arguments import is_missing
-from ._errors import InvalidArgumentError, NotFoundError
-from ._find import absolute, find_files, in_home, is_path
-from ._image import PathLike
-from ._masks import ENDINGS
-from ._slide import Slide
-from ._url import Url, shown, without_secrets
+from .._common.arguments import is_missing
+from .._common.paths import PathLike, absolute, expand_user, find_files, is_path
+from .._common.urls import Url, redact, safe_repr
+from .._errors import InvalidArgumentError, NotFoundError
+from .._reading.slide import Slide
+from .label_masks import MASK_EXTENSIONS
 
 _SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue|patches)$")
 _MASK_WORD = re.compile(
     r"(?i)(?<![a-z])(mask|annotation|label|seg|segmentation|gt|truth)s?(?![a-z])"
 )
 _SEPARATOR = re.compile(r"[-_. ]")
-# pandas writes the ids of a column that has gaps as 17.0.
+# pandas turns the id 17 into 17.0 if its column has missing values.
 _INTEGER = re.compile(r"([0-9]{1,200})(\.0*)?")
 # Digits after a dot, as in a UID or in `S-1.2`, are part of the name.
 _EXTENSION = re.compile(r"\.(?![0-9]*(\.|$))[^./]*$")
-_AFTER_THE_NAME = re.compile(r"\.(?![0-9]+(\.|$)).*")
+_FROM_FIRST_DOT = re.compile(r"\.(?![0-9]+(\.|$)).*")
 
 
 def _stems(name: str) -> list[str]:
-    """`a.ome` and `a` for `a.ome.tif`."""
+    """A file name without its extension, and also without `.ome`: `a.ome` and `a`."""
     stem = _EXTENSION.sub("", name.removesuffix(".gz"))
     return [stem, stem.removesuffix(".ome")]
 
 
-def names_of(path: str) -> list[Hashable]:
-    """All that a table may call a slide, the most exact first."""
-    plain = without_secrets(path)
+def slide_names(path: str) -> list[Hashable]:
+    """Every key by which a table may refer to a slide, the most specific first."""
+    plain = redact(path)
     name = os.path.basename(plain.rstrip("/"))
-    # TCGA's files have an id after the first dot.
-    stems = [*_stems(name), _AFTER_THE_NAME.sub("", name)]
+    # TCGA file names have a UUID after the first dot.
+    stems = [*_stems(name), _FROM_FIRST_DOT.sub("", name)]
     # A table that is read with integer ids has lost their leading zeros.
     ids = [int(stem) for stem in stems if stem.isascii() and stem.isdecimal()]
-    # As in `tumour/a.svs`, from any folder above it.
+    # Relative paths, such as `tumour/a.svs`, from each folder above the slide.
     tails = [plain[slash.end() :] for slash in re.finditer("/(?=[^/]+/.)", plain)]
     paths = [each for whole in (plain, *tails) for each in (whole, *_stems(whole))]
     return [path, *paths, name, *stems, *ids]
 
 
-def as_id(name: str) -> int | None:
-    """17 for `17`, `017` and `17.0`."""
+def parse_integer_id(name: str) -> int | None:
+    """Parse `17`, `017` or `17.0` as 17. Returns None for any other kind of name."""
     found = _INTEGER.fullmatch(name)
     return int(found[1]) if found else None
 
 
-def _names_of_key(key: Any) -> list[Hashable]:
+def _key_names(key: Any) -> list[Hashable]:
     if isinstance(key, Slide):
         return [key.path]
     if isinstance(key, numbers.Real) and not isinstance(key, bool) and float(key).is_integer():
         return [int(key)]  # type: ignore[call-overload]
     name = (os.fsdecode(key) if is_path(key) else str(key)).strip()
     if os.sep in name:
-        return [absolute(in_home(name)), os.path.normpath(name)]
-    return [name, as_id(name)]
+        return [absolute(expand_user(name)), os.path.normpath(name)]
+    return [name, parse_integer_id(name)]
 
 
 def _is_same(first: Any, second: Any) -> bool:
@@ -73,23 +72,24 @@ def _is_same(first: Any, second: Any) -> bool:
     return first is second or bool(np.array_equal(first, second))
 
 
-class Lookup:
-    """Finds each slide's value among entries, each of which has one or more names."""
+class NameLookup:
+    """Looks a slide up among (names, value) entries, and rejects an ambiguous match."""
 
     def __init__(
         self, entries: Iterable[tuple[Iterable[Hashable], Any]], kind: str, missing: str
     ) -> None:
         self._kind = kind
         self._missing = missing
-        #: For each name, the number and the value of each entry that has it.
+        #: Maps a name to the (entry number, value) of each entry with that name.
         self._entries: dict[Hashable, list[tuple[int, Any]]] = {}
+        #: Maps an entry number to the path of the slide that matched it.
         self._owners: dict[int, str] = {}
         for number, (names, value) in enumerate(entries):
             for name in set(names):
                 self._entries.setdefault(name, []).append((number, value))
 
     def name(self, slide: Slide) -> Hashable | None:
-        return next((name for name in names_of(slide.path) if name in self._entries), None)
+        return next((name for name in slide_names(slide.path) if name in self._entries), None)
 
     def __call__(self, slide: Slide) -> Any:
         if (name := self.name(slide)) is None:
@@ -98,11 +98,12 @@ class Lookup:
         if not all(_is_same(value, other) for _, other in repeats):
             values = [value for _, value in self._entries[name]]
             raise InvalidArgumentError(
-                f"{slide.path!r}: its {self._kind} could be any of {shown(values)}: name only one"
+                f"{slide.path!r}: its {self._kind} could be any of {safe_repr(values)}: "
+                "name only one"
             )
         if (other := self._owners.setdefault(number, slide.path)) != slide.path:
             raise InvalidArgumentError(
-                f"{other!r} and {slide.path!r} would share the {self._kind} of {shown(name)}: "
+                f"{other!r} and {slide.path!r} would share the {self._kind} of {safe_repr(name)}: "
                 "pass a mapping by their paths, or a function of the slide"
             )
         return value
@@ -113,69 +114,72 @@ def _is_xarray(table: Any) -> bool:
 
 
 def is_keyed(table: Any) -> bool:
-    """Whether it has keys or an index, as a dict and the tables of pandas and xarray do."""
+    """Whether `table` has keys or an index, like a dict or a pandas or xarray object."""
     return hasattr(table, "items") or _is_xarray(table)
 
 
 def _rows(table: Any) -> list[tuple[Any, Any]]:
     if getattr(table, "ndim", 1) != 2:
         return list(table.items())
-    # The items of a DataFrame are its columns. Numbers stay rows of targets.
+    # `DataFrame.items` yields columns, not rows. A numeric row stays a vector of targets.
     values = table.to_numpy()
     is_one_text = values.shape[1] == 1 and values.dtype.kind not in "biuf"
     return list(zip(table.index, values[:, 0] if is_one_text else values, strict=True))
 
 
-def _lookup(rows: list[tuple[Any, Any]], kind: str) -> Lookup:
-    entries = ((_names_of_key(key), value) for key, value in rows)
-    return Lookup(entries, kind, f"no key of the {kind}s is its path or its name: give it one")
+def _row_lookup(rows: list[tuple[Any, Any]], kind: str) -> NameLookup:
+    entries = ((_key_names(key), value) for key, value in rows)
+    return NameLookup(entries, kind, f"no key of the {kind}s is its path or its name: give it one")
 
 
-def _may_number_rows(table: Any, keys: list[Any]) -> bool:
+def _has_unnamed_integer_keys(table: Any, keys: list[Any]) -> bool:
     has_name = isinstance(table, Mapping) or getattr(getattr(table, "index", None), "name", None)
     return not has_name and all(isinstance(key, numbers.Integral) for key in keys)
 
 
-def _numbers_rows(table: Any, keys: list[Any], slides: Collection[Slide]) -> bool:
-    """Row numbers would pass for the ids of the slides that happen to be called 1, 2 and so on."""
-    if not (_may_number_rows(table, keys) and 0 in keys):
+def _keys_are_row_numbers(table: Any, keys: list[Any], slides: Collection[Slide]) -> bool:
+    """Detect a default index, which would wrongly match slides that are called 1, 2 and so on."""
+    if not (_has_unnamed_integer_keys(table, keys) and 0 in keys):
         return False
     is_range_index = hasattr(getattr(table, "index", None), "step")
-    return is_range_index or not any(0 in names_of(slide.path) for slide in slides)
+    return is_range_index or not any(0 in slide_names(slide.path) for slide in slides)
 
 
 def _as_pandas(table: Any) -> Any:
     return table.to_pandas() if _is_xarray(table) else table
 
 
-def in_table(table: Any, slides: Collection[Slide], kind: str) -> Callable[[Slide], Any]:
-    """The keys are slides' paths, or their names with or without the extension."""
+def table_lookup(table: Any, slides: Collection[Slide], kind: str) -> Callable[[Slide], Any]:
+    """Match slides to a table whose keys are paths, or names with or without the extension."""
     table = _as_pandas(table)
     rows = _rows(table)
     keys = [key for key, _ in rows]
-    lookup = _lookup(rows, kind)
+    lookup = _row_lookup(rows, kind)
     if not slides:
         return lookup
-    if _numbers_rows(table, keys, slides):
+    if _keys_are_row_numbers(table, keys, slides):
         fault = "their keys look like row numbers"
     elif all(lookup.name(slide) is None for slide in slides):
         fault = f"no key names {next(iter(slides)).path!r}"
     else:
         return lookup
     raise InvalidArgumentError(
-        f"the {kind}s go by name, and {fault}: the keys start with {shown(keys[:3])}. Index them "
-        "by the slides' names, as with `set_index`, or pass a dict, or a list in the slides' order"
+        f"the {kind}s go by name, and {fault}: the keys start with {safe_repr(keys[:3])}. "
+        "Index them by the slides' names, as with `set_index`, or pass a dict, or a list in the "
+        "slides' order"
     )
 
 
-def has_a_row_for_each(table: Any, slides: Collection[Slide]) -> bool:
-    """Whether it is a table whose keys are just these slides' names."""
+def is_indexed_by_slide(table: Any, slides: Collection[Slide]) -> bool:
+    """Whether `table` has exactly one key for each slide, which is that slide's name."""
     if not is_keyed(table) or len(table) != len(slides):
         return False
     table = _as_pandas(table)
     rows = _rows(table)
-    names = set(map(_lookup(rows, "value").name, slides)) - {None}
-    return len(names) == len(slides) and not _may_number_rows(table, [key for key, _ in rows])
+    names = set(map(_row_lookup(rows, "value").name, slides)) - {None}
+    return len(names) == len(slides) and not _has_unnamed_integer_keys(
+        table, [key for key, _ in rows]
+    )
 
 
 def _files_in(name: str) -> list[str]:
@@ -185,11 +189,11 @@ def _files_in(name: str) -> list[str]:
     return sorted(map(absolute, glob.glob(pattern, recursive=True)))
 
 
-def in_folder(
-    place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...] = ENDINGS
+def folder_lookup(
+    place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...] = MASK_EXTENSIONS
 ) -> Callable[[Slide], Any]:
-    """Files in a folder or a glob have their slides' names, perhaps with `_mask` or the like."""
-    name = in_home(place)
+    """Match slides to the files of the same name, or with a suffix such as `_mask`, in `place`."""
+    name = expand_user(place)
     own = {slide.path for slide in slides}
     entries = []
     for path in _files_in(name):
@@ -198,19 +202,19 @@ def in_folder(
             entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))
     if not entries:
         raise NotFoundError(
-            f"there is no {kind} in {shown(name)}: no file ends in {', '.join(endings)}"
+            f"there is no {kind} in {safe_repr(name)}: no file ends in {', '.join(endings)}"
         )
-    return Lookup(
-        entries, kind, f"{shown(name)} has no {kind} of its name: add one, or pass a list"
+    return NameLookup(
+        entries, kind, f"{safe_repr(name)} has no {kind} of its name: add one, or pass a list"
     )
 
 
-def may_be_masks(paths: Collection[str]) -> list[str]:
-    """The TIFFs whose paths have a word such as `mask`, or whose names start as another's does."""
-    plain = {path: without_secrets(path) for path in paths}
+def suspected_masks(paths: Collection[str]) -> list[str]:
+    """The TIFFs with a word such as `mask` in their path, or named after another file."""
+    plain = {path: redact(path) for path in paths}
     stems = {path: _stems(os.path.basename(plain[path]))[-1] for path in paths}
     counts = collections.Counter(stems.values())
-    # The folder that all share says nothing of any one.
+    # Ignore the parent folder that all paths share: a word there singles out none of them.
     shared = len(os.path.dirname(os.path.commonprefix(list(plain.values()))))
 
     def is_suspect(path: str) -> bool:

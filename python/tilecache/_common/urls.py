@@ -1,4 +1,4 @@
-"""URLs, which stand wherever a path does. The library checks them; this only names them."""
+"""Keeps the secrets of presigned URLs out of messages."""
 
 import os
 import re
@@ -11,16 +11,16 @@ _FILE = re.compile(r"(?i)file:(?://(?:localhost)?)?(/.*)", re.DOTALL)
 
 
 class Url(str):
-    """Its query may be a signature, so its `repr`, which messages use, leaves that out."""
+    """A URL whose `repr`, which messages use, omits the query: that may be a signature."""
 
     __slots__ = ()
 
     def __repr__(self) -> str:
-        return repr(without_secrets(self))
+        return repr(redact(self))
 
 
-def spelled(name: str) -> str:
-    """A `Url` for what is on a server, and a path for a `file://` URL. A path stays as it is."""
+def normalise(name: str) -> str:
+    """Turn a remote URL into a `Url`, and a `file://` URL into a path. A path is unchanged."""
     if found := _FILE.fullmatch(name):
         return os.fsdecode(unquote_to_bytes(os.fsencode(found[1])))
     if found := _REMOTE.fullmatch(name):
@@ -28,8 +28,8 @@ def spelled(name: str) -> str:
     return name
 
 
-def without_secrets(name: str) -> str:
-    """A path as it is, or a URL without its query and its user, however it is spelled."""
+def redact(name: str) -> str:
+    """Remove the query and the user information from a URL, even a malformed one."""
     if ":/" not in name:
         return name
     plain, mark, query = re.sub(r"(?<=://)[^/?]*@", "", name).partition("?")
@@ -38,34 +38,34 @@ def without_secrets(name: str) -> str:
     return plain if is_query else plain + mark + query
 
 
-def with_public_keys(by_path: Mapping[str, str]) -> dict[str, str]:
-    """The same with no query in a key. URLs that differ only in theirs are numbered."""
+def redact_keys(by_path: Mapping[str, str]) -> dict[str, str]:
+    """Redact each key. Keys that then collide get a number, as in "a.svs (2)"."""
     public: dict[str, str] = {}
     counts: dict[str, int] = {}
     for path, value in by_path.items():
-        name = without_secrets(path)
+        name = redact(path)
         counts[name] = counts.get(name, 0) + 1
         public[name if counts[name] == 1 else f"{name} ({counts[name]})"] = value
     return public
 
 
-class _Brief(reprlib.Repr):
+class _RedactingRepr(reprlib.Repr):
     def repr_str(self, value: str, level: int) -> str:
-        return super().repr_str(without_secrets(value), level)
+        return super().repr_str(redact(value), level)
 
     def repr_instance(self, value: object, level: int) -> str:
         if isinstance(value, str | os.PathLike):
             return self.repr_str(os.fsdecode(value), level)
-        # Nothing is known of how it prints the URLs that it holds.
+        # An arbitrary object's `repr` may hold a URL in a form that cannot be redacted.
         may_hold_query = "?" in (text := repr(value)) or ":/" in text
         return f"a {type(value).__name__}" if may_hold_query else text[: self.maxother]
 
 
-_BRIEF = _Brief()
-_BRIEF.maxstring = 200
-_BRIEF.maxother = 80
+_REPR = _RedactingRepr()
+_REPR.maxstring = 200
+_REPR.maxother = 80
 
 
-def shown(value: object) -> str:
-    """A short `repr` of a caller's argument, for a message. Any text in it may be a signed URL."""
-    return _BRIEF.repr(value)
+def safe_repr(value: object) -> str:
+    """A short `repr` of a user's argument, for a message, with any URL in it redacted."""
+    return _REPR.repr(value)

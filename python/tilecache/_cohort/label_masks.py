@@ -1,35 +1,31 @@
-"""Label masks from files of any kind, arrays and None."""
+"""Opens label masks from images, annotation files and arrays."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _interrupt, _native
-from ._annotations import Classes, open_annotations
-from ._arguments import Array
-from ._errors import (
-    InvalidArgumentError,
-    TileCacheError,
-    UnsupportedFormatError,
-    unreadable,
-)
-from ._find import absolute, encode_path, is_path, name_of, open_file
-from ._native import ImageHandle, get, lib
-from ._slide import Slide
-from ._url import shown, without_secrets
+from .. import _native
+from .._common.arguments import Array
+from .._common.paths import absolute, decode_path, encode_path, is_path, open_file
+from .._common.urls import redact, safe_repr
+from .._errors import InvalidArgumentError, TileCacheError, UnsupportedFormatError, unreadable
+from .._native import ImageHandle, call, interrupt, lib
+from .._reading.opening import open_slide
+from .._reading.slide import Slide
+from .annotations import Classes, open_annotations
 
 _PLAIN_ANNOTATIONS = (".geojson", ".json", ".xml", ".annotations", ".ndpa")
 _ANNOTATIONS = (*_PLAIN_ANNOTATIONS, *(f"{ending}.gz" for ending in _PLAIN_ANNOTATIONS))
 _TIFFS = (".tif", ".tiff")
-#: The files of a folder that may be masks.
-ENDINGS = (*_ANNOTATIONS, ".png", ".npy", *_TIFFS)
-# The format of a mask that was made from a picture.
-_PICTURE = "array"
+#: The extensions of the files in a folder that may be masks.
+MASK_EXTENSIONS = (*_ANNOTATIONS, ".png", ".npy", *_TIFFS)
+# `Slide.format` of a mask that is held in memory, having come from an array or a PNG.
+_IN_MEMORY_FORMAT = "array"
 
 
-def _ends_in(source: Any, endings: str | tuple[str, ...]) -> bool:
-    return is_path(source) and without_secrets(name_of(source)).lower().endswith(endings)
+def _has_extension(source: Any, endings: str | tuple[str, ...]) -> bool:
+    return is_path(source) and redact(decode_path(source)).lower().endswith(endings)
 
 
 def _load_npy(path: str) -> Any:
@@ -43,12 +39,12 @@ def _load_npy(path: str) -> Any:
 
 
 def _pixels(source: Any, slide: Slide, kind: str) -> Array:
-    """(height, width, channels), contiguous, in a type that the library has."""
-    pixels = np.asarray(_load_npy(name_of(source)) if is_path(source) else source)
+    """Convert to a contiguous (height, width, channels) array of a type that the library has."""
+    pixels = np.asarray(_load_npy(decode_path(source)) if is_path(source) else source)
     if pixels.dtype.kind not in "biuf":
         raise InvalidArgumentError(
             f"{slide.path!r}: its {kind} must be a file, an array of numbers or None, "
-            f"not {shown(source)}"
+            f"not {safe_repr(source)}"
         )
     has_channels_first = pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]
     if pixels.ndim not in (2, 3) or not pixels.size or has_channels_first:
@@ -68,21 +64,23 @@ def _from_array(source: Any, slide: Slide, kind: str) -> Slide:
     height, width, channels = pixels.shape
     data = pixels.ctypes.data, pixels.nbytes, width, height, channels
     arguments = slide._handle, encode_path(name), *data, _native.DTYPES.index(pixels.dtype)
-    return Slide(slide.cache, get(ImageHandle, lib.tilecache_mask_from_pixels, *arguments), name)
+    return Slide(
+        slide._connection, call(ImageHandle, lib.tilecache_mask_from_pixels, *arguments), name
+    )
 
 
 def _from_file(path: str, slide: Slide, classes: Classes | None) -> Slide:
-    if _ends_in(path, ".png"):
-        _interrupt.claim()
-        handle = get(ImageHandle, lib.tilecache_mask_from_png, slide._handle, encode_path(path))
-        return Slide(slide.cache, handle, path)
-    if _ends_in(path, _ANNOTATIONS):
+    if _has_extension(path, ".png"):
+        interrupt.enable()
+        handle = call(ImageHandle, lib.tilecache_mask_from_png, slide._handle, encode_path(path))
+        return Slide(slide._connection, handle, path)
+    if _has_extension(path, _ANNOTATIONS):
         return open_annotations(path, slide, classes)
     try:
-        return slide.cache.open(path, mask_of=slide)
+        return open_slide(slide._connection, path)._as_mask_of(slide)
     except UnsupportedFormatError:
-        # Annotations are known by their content, whatever their name.
-        if not _ends_in(path, _TIFFS):
+        # Annotation files are recognised by content, whatever their extension.
+        if not _has_extension(path, _TIFFS):
             with suppress(UnsupportedFormatError):
                 return open_annotations(path, slide, classes)
         raise
@@ -94,43 +92,45 @@ def open_mask(
     if isinstance(source, Slide):
         return source._as_mask_of(slide)
     slide._bind()
-    if is_path(source) and not _ends_in(source, ".npy"):
+    if is_path(source) and not _has_extension(source, ".npy"):
         return _from_file(absolute(source), slide, classes)
     return _from_array(source, slide, kind)
 
 
-def _derived(mask: Slide, handle: ImageHandle) -> Slide | None:
-    return Slide(mask.cache, handle, mask.path) if handle else None
+def _wrap_optional(mask: Slide, handle: ImageHandle) -> Slide | None:
+    return Slide(mask._connection, handle, mask.path) if handle else None
 
 
-class Opened(NamedTuple):
+class OpenedMask(NamedTuple):
+    """A slide's mask, before `unify` makes it match the rest of the cohort."""
+
     slide: Slide
-    #: None for an empty mask, which takes its type from the others.
+    #: None for an empty mask, which takes its type from the cohort's other masks.
     mask: Slide | None
-    #: The same with one channel, for an RGB file whose pixels are grey or pure red.
+    #: A one-channel version of the mask, if it is an RGB file whose pixels are grey or pure red.
     merged: Slide | None = None
 
     @classmethod
-    def of(cls, given: Any, slide: Slide, classes: Classes | None) -> "Opened":
+    def of(cls, given: Any, slide: Slide, classes: Classes | None) -> "OpenedMask":
         source = given(slide) if callable(given) else given
         if source is None:
             return cls(slide, None)
         mask = open_mask(source, slide, classes)
-        if mask.channels == 1 or not is_path(source) or _ends_in(source, ".npy"):
+        if mask.channels == 1 or not is_path(source) or _has_extension(source, ".npy"):
             return cls(slide, mask)
-        arguments = mask.cache._handle, mask._handle
-        merged = get(ImageHandle, lib.tilecache_mask_merge_channels, *arguments)
-        return cls(slide, mask, _derived(mask, merged))
+        arguments = mask._connection._handle, mask._handle
+        merged = call(ImageHandle, lib.tilecache_mask_merge_channels, *arguments)
+        return cls(slide, mask, _wrap_optional(mask, merged))
 
 
-def alike(opened: list[Opened]) -> list[Slide]:
-    """Gives the masks one type and number of channels where no value changes, for one batch."""
+def unify(opened: list[OpenedMask]) -> list[Slide]:
+    """Convert masks to one type and channel count, where that is lossless, so that they batch."""
     masks = [each.merged or each.mask for each in opened]
     if any(mask and mask.channels > 1 for mask in masks):
-        # The cohort is coded in colours, and some of its masks happen to have only black and red.
+        # The cohort's masks are colour-coded, so those with only black and red must stay RGB too.
         masks = [each.mask for each in opened]
     given = [mask for mask in masks if mask]
-    fixed = [mask.dtype for mask in given if mask.format != _PICTURE]
+    fixed = [mask.dtype for mask in given if mask.format != _IN_MEMORY_FORMAT]
     dtype = fixed[0] if fixed else np.result_type(*{mask.dtype for mask in given} or [np.uint8])
     blank = np.zeros((1, 1, given[0].channels if given else 1), dtype)
 
@@ -140,13 +140,15 @@ def alike(opened: list[Opened]) -> list[Slide]:
         if mask.dtype == dtype:
             return mask
         arguments = mask._handle, _native.DTYPES.index(dtype)
-        return _derived(mask, get(ImageHandle, lib.tilecache_mask_convert, *arguments)) or mask
+        return (
+            _wrap_optional(mask, call(ImageHandle, lib.tilecache_mask_convert, *arguments)) or mask
+        )
 
     return [converted(mask, each.slide) for mask, each in zip(masks, opened, strict=True)]
 
 
-def holds_labels(image: Slide) -> bool:
-    """Whether an image looks like a mask: it has few values, and they are small or include zero."""
+def looks_like_mask(image: Slide) -> bool:
+    """Whether an image has few distinct values, and they are all small or include zero."""
     pixels = image._as_mask_of(image).thumbnail(64).reshape(-1, image.channels)
     colours = np.unique(pixels, axis=0)
     return len(colours) <= 32 and bool(colours.max() <= 32 or not colours.any(axis=1).all())

@@ -1,28 +1,27 @@
-"""Patches of many images, in the form that the library takes."""
+"""A batch of patches from many images, validated and converted for the C ABI."""
 
 import ctypes
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _native, _scale
-from ._arguments import Array, floats, integers, sides
-from ._errors import InvalidArgumentError, TileCacheError
-from ._image import Image
-from ._native import BatchesHandle, BlocksHandle, check, get, lib
-from ._url import shown
-
-if TYPE_CHECKING:
-    from ._cache import Cache
+from .. import _native
+from .._common.arguments import Array, check_size, float_array, int_array
+from .._common.urls import safe_repr
+from .._errors import InvalidArgumentError, TileCacheError
+from .._native import BatchesHandle, BlocksHandle, call, check, lib
+from . import scaling
+from .connection import Connection
+from .image import Image
 
 OnError = Literal["raise", "fill"]
-Errors = dict[int, TileCacheError]
+PatchErrors = dict[int, TileCacheError]
 
 
-class Images:
-    """Images, and their addresses as an array, so that picking them takes no Python per patch."""
+class ImageTable:
+    """Images with an array of their C pointers, so that NumPy can pick one for each patch."""
 
     def __init__(self, images: Sequence[Image]) -> None:
         self.images = list(images)
@@ -33,16 +32,16 @@ class Images:
                 "pass slides from tilecache.open, or volumes from open_volume"
             ) from None
 
-    def __reduce__(self) -> tuple[type["Images"], tuple[list[Image]]]:
-        return Images, (self.images,)
+    def __reduce__(self) -> tuple[type["ImageTable"], tuple[list[Image]]]:
+        return ImageTable, (self.images,)
 
 
 def check_on_error(on_error: OnError) -> None:
     if on_error not in ("raise", "fill"):
-        raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {shown(on_error)}")
+        raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {safe_repr(on_error)}")
 
 
-def per_patch(values: Array, count: int, name: str) -> Array:
+def check_per_patch(values: Array, count: int, name: str) -> Array:
     if values.ndim > 0 and values.shape != (count,):
         raise InvalidArgumentError(
             f"give one {name}, or one for each of the {count} locations, not {values.size}"
@@ -50,12 +49,16 @@ def per_patch(values: Array, count: int, name: str) -> Array:
     return values
 
 
-class Request:
-    """A checked batch. `which` picks each location's image; without it they pair up in order."""
+class BatchRequest:
+    """A validated batch of patches.
+
+    `which` has the index into `images` for each location. If it is None, the images and the
+    locations are paired in order.
+    """
 
     def __init__(
         self,
-        images: Images,
+        images: ImageTable,
         which: ArrayLike | None,
         locations: ArrayLike,
         size: ArrayLike,
@@ -63,12 +66,12 @@ class Request:
         *,
         mpp: ArrayLike | None = None,
         mpp_tolerance: float = 0.0,
-        resample: _scale.Resample = "bilinear",
+        resample: scaling.Resample = "bilinear",
         plane: ArrayLike = 0,
         fill: ArrayLike | None = None,
         channels_first: bool = False,
         on_error: OnError = "raise",
-        cache: "Cache | None" = None,
+        cache: Connection | None = None,
         in_blocks: bool = False,
         one_channel: bool = False,
     ) -> None:
@@ -77,44 +80,43 @@ class Request:
             raise InvalidArgumentError("there are no slides, so the pixels have no type")
         self._images = images
         self.first = images.images[0]
-        self.cache = cache or self.first.cache
+        self.connection = cache or self.first._connection
         self.fills_errors = on_error == "fill"
         axes = self.first.axes
-        places = integers(locations, "locations")
-        if places.size and (places.ndim != 2 or places.shape[1] != axes):
+        origins = int_array(locations, "locations")
+        if origins.size and (origins.ndim != 2 or origins.shape[1] != axes):
             raise InvalidArgumentError(
-                f"the locations must have shape (n, {axes}), not {places.shape}"
+                f"the locations must have shape (n, {axes}), not {origins.shape}"
             )
-        count = len(places)
+        count = len(origins)
 
         self.patches = np.zeros(count, _native.PATCH)
-        self.patches["location"][:, :axes] = places.reshape(count, axes)
+        self.patches["location"][:, :axes] = origins.reshape(count, axes)
         addresses = images.addresses if which is None else images.addresses[np.asarray(which)]
-        self.patches["image"] = per_patch(addresses, count, "slide")
+        self.patches["image"] = check_per_patch(addresses, count, "slide")
         for name, values in (("level", level), ("plane", plane)):
             if type(values) is not int or values:
-                self.patches[name] = per_patch(integers(values, name, 2**31), count, name)
+                self.patches[name] = check_per_patch(int_array(values, name, 2**31), count, name)
         if mpp is not None:
-            self.patches["mpp"] = per_patch(floats(mpp, "mpp"), count, "mpp")
+            self.patches["mpp"] = check_per_patch(float_array(mpp, "mpp"), count, "mpp")
             if not (self.patches["mpp"] > 0).all():
-                raise InvalidArgumentError(f"mpp must be positive, not {shown(mpp)}")
+                raise InvalidArgumentError(f"mpp must be positive, not {safe_repr(mpp)}")
             if self.patches["level"].any():
                 raise InvalidArgumentError("give a level or an mpp, not both")
 
-        self.size = sides(size, axes)
+        self.size = check_size(size, axes)
         self.shape = (
             tuple(self.size) if one_channel else self.first._patch_shape(self.size, channels_first)
         )
         self._options = _native.ReadOptions(tuple(self.size), channels_first, self.fills_errors)
-        named = _scale.named(mpp_tolerance, resample)
+        options = scaling.scaling_options(mpp_tolerance, resample)
         switches = {"in_blocks": in_blocks, "one_channel": one_channel}
-        self._more = _native.options(
-            **named, **{name: "true" for name in switches if switches[name]}
-        )
+        options |= {name: "true" for name in switches if switches[name]}
+        self._named_options = _native.named_options(**options)
         if fill is not None:
             if np.asarray(fill).dtype.kind not in "biuf":
                 raise InvalidArgumentError(
-                    f"fill must be a number, or one per channel: {shown(fill)}"
+                    f"fill must be a number, or one per channel: {safe_repr(fill)}"
                 )
             values = np.asarray(fill, np.float64).ravel().tolist()
             self._options.fill = (ctypes.c_double * len(values))(*values)
@@ -125,45 +127,45 @@ class Request:
 
     def _arguments(self, start: int = 0, stop: int | None = None) -> tuple[object, ...]:
         patches = self.patches[start:stop]
-        return patches.ctypes.data, len(patches), ctypes.byref(self._options), *self._more
+        return patches.ctypes.data, len(patches), ctypes.byref(self._options), *self._named_options
 
     def output(self, count: int, out: Array | None = None) -> Array:
         return self.first._output((count, *self.shape), out)
 
-    def read(self, out: Array) -> Errors:
+    def read(self, out: Array) -> PatchErrors:
         statuses = np.empty(len(self), np.intc)
         outputs = out.ctypes.data, out.nbytes, statuses.ctypes.data
-        check(lib.tilecache_batch_read_with(self.cache._handle, *self._arguments(), *outputs))
+        check(lib.tilecache_batch_read_with(self.connection._handle, *self._arguments(), *outputs))
         return self._errors(statuses)
 
     def prefetch(self) -> int:
-        arguments = self.cache._handle, *self._arguments()
-        return get(ctypes.c_size_t, lib.tilecache_batch_prefetch_with, *arguments).value
+        arguments = self.connection._handle, *self._arguments()
+        return call(ctypes.c_size_t, lib.tilecache_batch_prefetch_with, *arguments).value
 
     def add_to(self, blocks: BlocksHandle) -> None:
         check(lib.tilecache_blocks_add(blocks, *self._arguments()))
 
     def preview(self, slide: Image, tissue: object, mask: Image | None) -> Array:
-        shown = self.cache._handle, slide._handle, tissue, mask and mask._handle
-        picture = get(_native.Picture, lib.tilecache_preview_draw, *shown, *self._arguments())
-        pixels = np.frombuffer(picture.pixels.take(), np.uint8)
-        return pixels.reshape(picture.height, picture.width, 3)
+        subjects = self.connection._handle, slide._handle, tissue, mask and mask._handle
+        bitmap = call(_native.Bitmap, lib.tilecache_preview_draw, *subjects, *self._arguments())
+        pixels = np.frombuffer(bitmap.pixels.take(), np.uint8)
+        return pixels.reshape(bitmap.height, bitmap.width, 3)
 
     def start(self, sizes: Sequence[int], first: int) -> BatchesHandle:
-        """Batches of these sizes, from the patch `first` on."""
+        """Start a native iterator over batches of these sizes, beginning at patch `first`."""
         patches = self._arguments(first, first + sum(sizes))
         arguments = *patches, (ctypes.c_size_t * len(sizes))(*sizes), len(sizes)
         start = lib.tilecache_batches_start_sized
-        iterator = get(BatchesHandle, start, self.cache._handle, *arguments)
+        iterator = call(BatchesHandle, start, self.connection._handle, *arguments)
         iterator.lent = []
         return iterator
 
-    def take_back(self, iterator: BatchesHandle) -> tuple[Array, Errors]:
-        """Wait for the oldest array that was lent."""
+    def take_back(self, iterator: BatchesHandle) -> tuple[Array, PatchErrors]:
+        """Wait until the oldest array that was lent to the iterator is filled, and return it."""
         statuses = np.empty(len(iterator.lent[0]), np.intc)
-        get(ctypes.c_size_t, lib.tilecache_batches_take_back, iterator, statuses.ctypes.data)
+        call(ctypes.c_size_t, lib.tilecache_batches_take_back, iterator, statuses.ctypes.data)
         return iterator.lent.pop(0), self._errors(statuses)
 
-    def _errors(self, statuses: Array) -> Errors:
+    def _errors(self, statuses: Array) -> PatchErrors:
         failed = np.flatnonzero(statuses).tolist() if self.fills_errors else []
         return {at: _native.patch_error(statuses[at], at) for at in failed}

@@ -1,15 +1,15 @@
-"""Volumes."""
+"""The public `Volume`."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _native
-from ._arguments import Array, sides, vector
-from ._batches import read_batch
-from ._image import Image
-from ._slicing import sliced
+from .. import _native
+from .._common.arguments import Array, check_size, int_vector
+from .batches import read_batch
+from .image import Image
+from .slicing import read_slice
 
 
 class Volume(Image):
@@ -19,7 +19,7 @@ class Volume(Image):
 
     def _describe(self, info: _native.ImageInfo) -> None:
         self.spatial_shape: tuple[int, ...] = tuple(info.size)
-        #: (channels, i, j, k), as reads give it.
+        #: (channels, i, j, k), which is also the axis order of every read.
         self.shape: tuple[int, ...] = (self.channels, *self.spatial_shape)
         self.affine: Array = np.array(info.affine).reshape(4, 4)
         self.spacing: tuple[float, ...] = tuple(
@@ -35,13 +35,13 @@ class Volume(Image):
         fill: float | None = None,
     ) -> Array:
         """Read a (channels, i, j, k) box. Outside the volume the value is `fill`, or zero."""
-        out = self._output(self._patch_shape(sides(size, 3)), out)
-        read_batch(self, [vector(origin, 3, "origin")], size, out=out[None], fill=fill)
+        out = self._output(self._patch_shape(check_size(size, 3)), out)
+        read_batch(self, [int_vector(origin, 3, "origin")], size, out=out[None], fill=fill)
         return out
 
     def __getitem__(self, key: Any) -> Any:
-        """What NumPy gives for an array of `shape`. Only what is needed is read."""
-        return sliced(self, self.shape, key)
+        """Index the volume like a NumPy array of `shape`, reading only the bricks needed."""
+        return read_slice(self, self.shape, key)
 
     def __repr__(self) -> str:
         return f"<tilecache.Volume {self.path!r}: {self.shape} {self.dtype}>"

@@ -1,4 +1,4 @@
-"""What the launcher or the process group says of this process's job."""
+"""This process's rank and job, from the process group or the launcher's environment."""
 
 import os
 import socket
@@ -11,13 +11,13 @@ _JOB_VARIABLES = (
 )
 
 
-def in_group() -> bool:
+def has_process_group() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 
 
-def rank_and_count() -> tuple[int, int]:
-    """By the process group or, before there is one, by the launcher's variables."""
-    if in_group():
+def rank_and_world_size() -> tuple[int, int]:
+    """Ask the process group or, before there is one, read RANK and WORLD_SIZE."""
+    if has_process_group():
         return distributed.get_rank(), distributed.get_world_size()
     rank = os.environ.get("RANK", "")
     ranks = os.environ.get("WORLD_SIZE", "")
@@ -26,11 +26,11 @@ def rank_and_count() -> tuple[int, int]:
     return 0, 1
 
 
-def job_name() -> list[str]:
-    """What the ranks of a job agree on, and no other job that runs at the same time."""
+def job_identity() -> list[str]:
+    """Strings that are equal on all ranks of a job, and differ between concurrent jobs."""
     name = [os.environ.get(variable, "") for variable in _JOB_VARIABLES]
     address, port = name[:2]
     if not port or address in ("", "localhost", "::1", "0.0.0.0") or address.startswith("127."):
         name.append(socket.gethostname())
-    # Ranks that meet through a file or an address of their own have at least one launcher.
+    # Without MASTER_PORT, as in a file rendezvous, the ranks still share a parent process.
     return name if port else [*name, str(os.getppid())]

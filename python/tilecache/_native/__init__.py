@@ -1,4 +1,4 @@
-"""libtilecache through ctypes, as tilecache.h declares it. Every call releases the GIL."""
+"""The ctypes bindings of libtilecache, which mirror tilecache.h. Every call releases the GIL."""
 
 import ctypes
 import os
@@ -20,10 +20,10 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from . import _interrupt
-from ._errors import TileCacheError, error_for
+from .._errors import TileCacheError, error_for
+from . import interrupt
 
-lib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "libtilecache.so"))
+lib = ctypes.CDLL(os.path.join(os.path.dirname(os.path.dirname(__file__)), "libtilecache.so"))
 
 NO_AUTOSTART = 1
 QUIET = 2
@@ -38,7 +38,7 @@ class Bytes(ctypes.Structure):
     _fields_ = [("data", c_void_p), ("size", c_size_t)]
 
     def take(self) -> bytes:
-        """Copy the bytes out, and free them."""
+        """Return a copy of the bytes, and free the library's buffer."""
         try:
             return ctypes.string_at(self.data, self.size)
         finally:
@@ -67,17 +67,17 @@ class Option(ctypes.Structure):
     _fields_ = [("name", c_char_p), ("value", c_char_p)]
 
 
-def options(**values: str) -> tuple[object, int]:
-    """The two arguments that pass options by name."""
-    pairs = [Option(name.encode(), value.encode()) for name, value in values.items()]
+def named_options(**values: str | bool) -> tuple[object, int]:
+    """The (array, count) pair of arguments that passes options by name to a C function."""
+    pairs = [Option(name.encode(), str(value).lower().encode()) for name, value in values.items()]
     return (Option * len(pairs))(*pairs) if pairs else None, len(pairs)
 
 
-class Class(ctypes.Structure):
+class AnnotationClass(ctypes.Structure):
     _fields_ = [("name", c_char_p), ("label", c_int32), ("is_left_out", c_bool)]
 
 
-class Stored(ctypes.Structure):
+class StoredLevel(ctypes.Structure):
     _fields_ = [
         ("downsample", c_double),
         ("level", c_uint32),
@@ -90,7 +90,7 @@ class LevelInfo(ctypes.Structure):
     _fields_ = [("size", c_uint32 * 2), ("tile", c_uint32 * 2), ("downsample", c_double)]
 
 
-class Associated(ctypes.Structure):
+class AssociatedImage(ctypes.Structure):
     _fields_ = [
         ("pixels", Bytes),
         ("width", c_uint32),
@@ -124,7 +124,7 @@ class Tissue(ctypes.Structure):
     _fields_ = [("bits", c_char_p), ("width", c_uint32), ("height", c_uint32)]
 
 
-class Picture(ctypes.Structure):
+class Bitmap(ctypes.Structure):
     _fields_ = [("pixels", Bytes), ("width", c_uint32), ("height", c_uint32)]
 
 
@@ -140,7 +140,7 @@ class Placing(ctypes.Structure):
     ]
 
 
-def _declare() -> None:
+def _declare_signatures() -> None:
     pointer, u32, size = c_void_p, c_uint32, c_size_t
     region = [pointer, pointer, c_int64, c_int64, u32, u32, u32, pointer, size]
     batch = [pointer, pointer, size, pointer, pointer, size]
@@ -177,7 +177,7 @@ def _declare() -> None:
         "tissue_from_mask": [pointer, pointer, u32, u32, pointer],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
     }
-    # The other calls take only pointers, which ctypes passes rightly by itself.
+    # The other functions take only pointers, which ctypes passes correctly without a signature.
     for name, types in arguments.items():
         getattr(lib, f"tilecache_{name}").argtypes = types
     for function in (lib.tilecache_error_is_outage, lib.tilecache_error_is_patch_outage):
@@ -190,25 +190,26 @@ def _declare() -> None:
         function.restype = c_char_p
 
 
-_declare()
-_interrupt.install(lib.tilecache_interrupt_set)
+_declare_signatures()
+interrupt.install(lib.tilecache_interrupt_set)
 
 
 def pointer_to(array: Any) -> object:
-    """Much quicker than `array.ctypes`."""
+    """A pointer to a writable array's data. This is much faster than `array.ctypes`."""
     return ctypes.byref(c_char.from_buffer(array))
 
 
 def check(status: int) -> None:
-    # Whatever the status: a call succeeds if only its look-ahead was interrupted.
-    if _interrupt.pending:
-        _interrupt.raise_pending()
+    """Raise the exception for a C function's status, unless it is success."""
+    # An interrupt is raised even on success: a read succeeds if only its readahead was interrupted.
+    if interrupt.pending:
+        interrupt.raise_pending()
     if status:
         raise error_for(status, lib.tilecache_error_get(), lib.tilecache_error_is_outage())
 
 
 def patch_error(status: int, index: int) -> TileCacheError:
-    """The error of one patch or file of this thread's last call that took statuses."""
+    """The exception for one failed patch or file in this thread's last batch call."""
     message = lib.tilecache_error_get_patch(index)
     return error_for(status, message, lib.tilecache_error_is_patch_outage(index))
 
@@ -216,19 +217,19 @@ def patch_error(status: int, index: int) -> TileCacheError:
 T = TypeVar("T", bound="ctypes.Structure | ctypes._SimpleCData[Any]")
 
 
-def get(kind: type[T], function: Callable[..., int], *arguments: object) -> T:
-    """Call a function whose last argument is its output."""
+def call(kind: type[T], function: Callable[..., int], *arguments: object) -> T:
+    """Call a C function whose last argument is an output of type `kind`, and return that."""
     out = kind()
     check(function(*arguments, ctypes.byref(out)))
     return out
 
 
 def parse_size(size: int | str) -> int:
-    return get(c_uint64, lib.tilecache_size_parse, str(size).encode()).value
+    return call(c_uint64, lib.tilecache_size_parse, str(size).encode()).value
 
 
-class _Owned(c_void_p):
-    """Closes its object once the last reference is gone, so no call can outlive it."""
+class _Handle(c_void_p):
+    """Owns a C object, and closes it when the last reference is gone, so never during a call."""
 
     close: ClassVar[Any]
 
@@ -236,29 +237,30 @@ class _Owned(c_void_p):
         self.close(self)
 
 
-class CacheHandle(_Owned):
+class CacheHandle(_Handle):
     close = lib.tilecache_cache_close
 
 
-class ImageHandle(_Owned):
+class ImageHandle(_Handle):
     close = lib.tilecache_image_close
 
 
-class BatchesHandle(_Owned):
+class BatchesHandle(_Handle):
     close = lib.tilecache_batches_close
-    #: The arrays that its threads may be writing, oldest first. They are freed only after it.
+    #: The arrays that the iterator's threads may be writing, oldest first. Holding them here keeps
+    #: them alive until the iterator is closed.
     lent: list[Any]
 
     def close_now(self) -> None:
-        # An interruption must not let it be closed twice.
+        # Clear the pointer first, so that Ctrl-C cannot lead to a double free.
         address = c_void_p(self.value)
         self.value = None
         self.close(address)
 
 
-class BlocksHandle(_Owned):
+class BlocksHandle(_Handle):
     close = lib.tilecache_blocks_close
 
 
-class ViewHandle(_Owned):
+class ViewHandle(_Handle):
     close = lib.tilecache_view_close
