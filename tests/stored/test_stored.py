@@ -95,7 +95,7 @@ def load(name, folder):
 
             return restore if name == "_restore" else found
 
-    with open(Path(__file__).with_name("stored") / name, "rb") as file:
+    with open(Path(__file__).with_name(name), "rb") as file:
         return Mover(file).load()
 
 

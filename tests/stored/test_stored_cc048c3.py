@@ -18,7 +18,7 @@ from support.web import Web
 
 import tilecache
 
-STORED = Path(__file__).with_name("stored") / "cc048c3"
+STORED = Path(__file__).with_name("cc048c3")
 STATES = json.loads((STORED / "loader_states.json").read_text())
 VOXELS = np.arange(12**3).reshape(12, 12, 12)
 

@@ -3,10 +3,10 @@
 import itertools
 import json
 import random
-from pathlib import Path
 
 import pytest
 import torch
+from support import ROOT
 from support.stored import ORDERS, endless
 from torch.utils.data import RandomSampler, WeightedRandomSampler
 
@@ -160,7 +160,7 @@ def test_a_state_that_does_not_fit_is_refused(data, monkeypatch):
 
 @pytest.mark.parametrize("order", ["shuffle", "blocks", "random", "random blocks"])
 def test_a_state_of_version_1(data, order):
-    stored = json.loads((Path(__file__).with_name("stored") / "loader-1.json").read_text())[order]
+    stored = json.loads((ROOT / "tests/stored/loader-1.json").read_text())[order]
     loader = ORDERS[order](data)
     loader.load_state_dict(stored["state"])
     assert take(loader, 1) == stored["next"]

@@ -22,7 +22,7 @@ def ddp(sample, tmp_path_factory):
         port = server.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    job = ROOT / "tests/jobs/ddp_job.py"
+    job = ROOT / "tests/pytorch/jobs/ddp_job.py"
     run(*torchrun, job, sample.path, cwd=folder, env=os.environ | LOOPBACK)
     ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
     return {name: [rank[name] for rank in ranks if name in rank] for name in ranks[0]}
@@ -69,7 +69,7 @@ def test_sharding_can_be_turned_off(ddp):
 @pytest.fixture(scope="module")
 def lightning(sample, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lightning")
-    job = ROOT / "tests/jobs/lightning_job.py"
+    job = ROOT / "tests/pytorch/jobs/lightning_job.py"
     run(sys.executable, job, sample.path, cwd=folder, env=os.environ | LOOPBACK)
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
 
@@ -91,7 +91,7 @@ def test_a_lightning_trainer_on_two_ranks(lightning, kind):
 @pytest.fixture(scope="module")
 def resuming(sample, tmp_path_factory):
     folder = tmp_path_factory.mktemp("resuming")
-    job = ROOT / "tests/jobs/resuming_job.py"
+    job = ROOT / "tests/pytorch/jobs/resuming_job.py"
     run(sys.executable, job, sample.path, cwd=folder, env=os.environ | LOOPBACK)
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
 
