@@ -27,14 +27,14 @@ def command(*arguments, **environment):
 
 
 def run(*arguments, **options):
-    """Runs a program that must succeed, and gives its output."""
+    """Run a program that must succeed, and return its output."""
     done = subprocess.run(arguments, capture_output=True, **{"text": True, **options})
     assert done.returncode == 0, f"{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
     return done.stdout
 
 
 def python(code, *arguments, **environment):
-    """Starts a separate interpreter."""
+    """Start `code` in a separate interpreter, and return the process."""
     return subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments)],
         env=os.environ | environment,
@@ -53,7 +53,7 @@ def output_of(process):
 def wait_until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "it never came true"
+        assert time.monotonic() < deadline, "the condition never became true"
         time.sleep(0.01)
 
 
@@ -72,10 +72,10 @@ def is_listening(path):
 class Daemon:
     """`tilecache serve` on a socket of its own. `prefix` is a command that runs it."""
 
-    def __init__(self, memory="64MiB", prefix=(), **environment):
+    def __init__(self, memory="64MiB", prefix=(), program=PROGRAM, **environment):
         self.folder = tempfile.TemporaryDirectory()
         self.socket = f"{self.folder.name}/socket"
-        self._command = [*prefix, PROGRAM, "serve", "--socket", self.socket, "--memory", memory]
+        self._command = [*prefix, program, "serve", "--socket", self.socket, "--memory", memory]
         self._environment = os.environ | environment
         self.start()
 
