@@ -1,4 +1,4 @@
-"""Very many slides: the cost of opening them, and of reading from all."""
+"""The cost of opening thousands of slides, and of reading from all of them."""
 
 import argparse
 import json

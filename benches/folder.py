@@ -18,14 +18,14 @@ from readers import BATCH, SIZE
 
 import tilecache
 
-#: The sides of slides' smallest levels: Aperio's usual one, and the cheapest for a thumbnail.
+#: Sides for a slide's smallest level: Aperio's usual one, and the cheapest for a thumbnail.
 LEVELS = (3000, 1024)
 COHORT = 3000
 CELLS = 100_000
 
 
 def tissue_seconds(paths: list[str], how: str) -> float:
-    """With a daemon of its own, so that nothing is cached."""
+    """Time tissue detection, with a fresh daemon so that nothing is cached."""
     from tilecache.torch import PatchDataset
 
     with job.daemon(1024), ThreadPoolExecutor(2 * len(os.sched_getaffinity(0))) as pool:
@@ -42,7 +42,7 @@ def tissue_seconds(paths: list[str], how: str) -> float:
 
 
 def _annotations(folder: str, side: int) -> str:
-    """An outline of 20,000 corners, and many cells."""
+    """Write annotations with one outline of 20,000 vertices, and many cells."""
     rng = np.random.default_rng(0)
 
     def ring(middle: Any, radius: float, corners: int) -> dict[str, Any]:

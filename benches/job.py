@@ -30,14 +30,14 @@ def _start() -> None:
 
 
 def alone(function: Callable[..., T], *arguments: Any) -> T:
-    """Runs a measurement in a fresh interpreter, so that it inherits nothing from the last."""
+    """Run a measurement in a fresh interpreter, so that earlier ones cannot affect it."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start) as pool:
         return pool.submit(function, *arguments).result()
 
 
 @contextlib.contextmanager
 def daemon(mib: int, prefix: Sequence[str] = ()) -> Iterator[int]:
-    """Starts the daemon that `tilecache.open` will use, and gives its pid."""
+    """Start the daemon that `tilecache.open` will use, and yield its pid."""
     with tempfile.TemporaryDirectory() as folder:
         socket = os.environ["TILECACHE_SOCKET"] = f"{folder}/socket"
         command = [*prefix, PROGRAM, "serve", f"--memory={mib}MiB"]
@@ -54,7 +54,7 @@ def daemon(mib: int, prefix: Sequence[str] = ()) -> Iterator[int]:
 
 @contextlib.contextmanager
 def slowed_daemon(mib: int) -> Iterator[int]:
-    """A daemon whose reads of a file take 10 ms more if there is a FILE.slow beside it."""
+    """Start a daemon whose reads of FILE take 10 ms longer if FILE.slow exists."""
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["cc", "-shared", "-fPIC", "-o", f"{folder}/shim.so", SHIM], check=True)
         with daemon(mib, ["env", f"LD_PRELOAD={folder}/shim.so"]) as pid:
@@ -62,7 +62,7 @@ def slowed_daemon(mib: int) -> Iterator[int]:
 
 
 def rate(batches: Iterable[Any], count: int = 100) -> float:
-    """Patches per second over so many batches, once the first has come."""
+    """Patches per second over `count` batches, not counting the wait for the first."""
     iterator = iter(batches)
     next(iterator)
     began = time.perf_counter()
@@ -79,13 +79,13 @@ def peak_mib_outside_arena(pid: int) -> float:
 
 
 def memory() -> float:
-    """The summed PSS of this process and all below it, in MiB, without pages of files."""
+    """The total PSS of this process and its descendants, in MiB, excluding file-backed pages."""
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     return sum(mib_of(each.pid, "smaps_rollup", "Pss_Anon", "Pss_Shmem") for each in processes)
 
 
 def with_peak(work: Callable[[], int]) -> tuple[float, float]:
-    """Patches per second, and the most memory that was seen meanwhile."""
+    """Run `work`, and return patches per second and the peak memory in MiB."""
     seen, done = [0.0], threading.Event()
 
     def watch() -> None:
@@ -106,7 +106,7 @@ def with_peak(work: Callable[[], int]) -> tuple[float, float]:
 
 
 class Workers:
-    """Forked as a DataLoader's are. Each runs `work(rank, task)` for every task."""
+    """Worker processes, forked like a DataLoader's. Each runs `work(rank, task)` for every task."""
 
     def __init__(self, count: int, work: Callable[[int, Any], Any]) -> None:
         def serve(rank: int, pipe: Connection) -> None:

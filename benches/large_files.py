@@ -19,7 +19,7 @@ MASK_SIDE = 20_000
 
 
 def write_cells(path: Path, side: int) -> None:
-    """As QuPath exports cells: each with a nucleus and measurements."""
+    """Write a GeoJSON file like QuPath's export of cells, each with a nucleus and measurements."""
     rng = np.random.default_rng(0)
     turns = np.linspace(0, 2 * np.pi, 25)
     circle = np.column_stack([np.cos(turns), np.sin(turns)])
@@ -66,7 +66,7 @@ def mebibytes(field: str) -> float:
 
 
 def load(path: Path) -> tuple[float, float, float]:
-    """The seconds until the first item, and the MiB of the process before and at its peak."""
+    """Seconds until the first item, and the process's MiB before loading and at its peak."""
     from tilecache.torch import PatchDataset
 
     with job.daemon(256):

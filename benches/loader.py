@@ -15,7 +15,8 @@ from readers import BATCH, SIZE
 
 import tilecache
 
-#: The slides, the budget in MiB, and the scale. Each has at least six times the budget.
+#: Each grid's kind and number of slides, budget in MiB, and scale options. Each grid decodes to at
+#: least six times its budget.
 GRIDS: dict[str, tuple[str, int, int, dict[str, Any]]] = {
     "JPEG, stored": ("rgb.svs", 4, 1024, {}),
     "JPEG, 0.5 mpp": ("rgb.svs", 4, 1024, {"mpp": 0.5}),
@@ -25,7 +26,7 @@ GRIDS: dict[str, tuple[str, int, int, dict[str, Any]]] = {
 
 
 def epoch(paths: list[str], mib: int, scale: dict[str, Any], shuffle: Any) -> list[float]:
-    """Patches per second, decodes for each chunk, and this thread's percentage of the CPU time."""
+    """Patches per second, decodes per chunk, and this thread's percentage of the CPU time."""
     from tilecache.torch import PatchDataset, PatchLoader
 
     with job.daemon(mib) as daemon:

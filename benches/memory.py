@@ -22,7 +22,7 @@ Figures = dict[str, Any]
 
 
 def _growth(read: Callable[[int], object], warm_up: int, patches: int) -> Figures:
-    """After a warm-up, after so many patches more, and after ten times as many."""
+    """Measure memory after a warm-up, after `patches` more, and after ten times as many."""
     totals = []
     for count in (warm_up, patches, 9 * patches):
         read(count)
@@ -117,7 +117,7 @@ def many_slides(folder: str, scale: int) -> Figures:
 
 
 def page_tables(folder: str, scale: int) -> Figures:
-    """What a worker's page tables grow by, when it reads all of a 16 GiB arena."""
+    """How much a worker's page tables grow when it reads all of a 16 GiB arena."""
     gib = 16 if scale == 1 else 3
     tiles = int((gib * 2**30 / 196_608) ** 0.5) - 1
     with job.daemon(1024 * gib):

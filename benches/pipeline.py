@@ -1,4 +1,4 @@
-"""What surrounds the reads: loaders end to end, slow storage, and attaching."""
+"""The costs around a read: loaders end to end, slow storage, and connecting to the daemon."""
 
 import argparse
 import os
@@ -24,7 +24,7 @@ def _patches(count: int) -> list[Patch]:
 
 
 def loader(name: str, paths: list[str]) -> float:
-    """Batches of uint8 tensors, channels last."""
+    """Patches per second of a loader that yields channels-last uint8 tensors."""
     import torch
     from torch.utils.data import DataLoader
 
@@ -47,7 +47,7 @@ def loader(name: str, paths: list[str]) -> float:
 
 
 def storage(paths: list[str], slow: bool) -> float:
-    """`tilecache.batches`, with or without 10 ms added to each read of a file."""
+    """Patches per second of `tilecache.batches`, optionally with 10 ms added to each file read."""
     with tempfile.TemporaryDirectory(dir=slides.FOLDER) as folder:
         links = [f"{folder}/{number}" for number in range(len(paths))]
         for path, link in zip(paths, links, strict=True):

@@ -1,4 +1,4 @@
-"""The manual's pictures."""
+"""Draws the manual's charts."""
 
 import matplotlib.pyplot as plt
 
@@ -26,7 +26,7 @@ def speed(results: dict[str, dict[str, dict[str, float]]], path: str) -> None:
         1, len(shown), figsize=(10, 3.6), sharey=True, squeeze=False, layout="constrained"
     )
     for axis, name in zip(axes[0], shown, strict=True):
-        # The axes share their labels, so a reader that one lacks only leaves a gap.
+        # The charts share their axis labels, so a reader that is missing from one leaves a gap.
         rows = results[name]
         bars = axis.barh(
             [LABELS.get(reader, reader) for reader in rows],

@@ -27,11 +27,11 @@ from volumes import CUBE, write_subjects
 import tilecache.monai
 
 RANKS, WORKERS, EPOCHS = 2, 2, 4
-# Each rank takes so many items in an epoch.
+# Items per rank and epoch.
 ITEMS = 16
-# The patches of each item, in turn.
+# Patches per item. Each value is measured separately.
 SAMPLES = 1, 4
-# In MiB. The first is the default, and the second holds all that is prepared.
+# Arena sizes in MiB: the default, and one that holds all the prepared volumes.
 BUDGETS = {"tilecache": 1024, "tilecache, 2 GiB": 2048}
 
 DATASETS: dict[str, Callable[[Any, Any, str], Any]] = {
@@ -45,7 +45,7 @@ DATASETS: dict[str, Callable[[Any, Any, str], Any]] = {
 
 
 def _rank(name: str, paths: list[list[str]], spacing: float, folder: str, pipe: Connection) -> None:
-    # As torchrun does.
+    # torchrun sets one thread per process too.
     torch.set_num_threads(1)
     crop = RandSpatialCropSamplesd("image", CUBE, 1)
     steps = [
@@ -62,7 +62,7 @@ def _rank(name: str, paths: list[list[str]], spacing: float, folder: str, pipe: 
         for _ in range(1 + EPOCHS):
             pipe.recv()
             pipe.send(sum(len(batch["image"]) for batch in loader))
-        # Its workers' memory is still being measured.
+        # Keep the loader alive until its workers' memory has been measured.
         pipe.recv()
         del loader
 

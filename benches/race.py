@@ -32,7 +32,7 @@ class Workload:
     in_order: bool = False
     #: Batches that each worker reads before the clock starts.
     warm_up: int = 0
-    #: No chunk is met twice.
+    #: Whether patches are spread out so that no two touch the same chunk.
     apart: bool = False
     form: Form = STORED
 
@@ -106,7 +106,7 @@ def measure(
         began = time.perf_counter()
         rate = sum(workers.run("race")) / (time.perf_counter() - began)
         mib, found = job.memory(), workers.run("sample")[0].astype(int)
-        # Only their slides are opened, as OpenSlide keeps 32 MiB for each.
+        # Open only the sampled patches' slides, because OpenSlide caches 32 MiB for each slide.
         some = [paths[number] for number, _, _ in batches[0][:16]]
         reference = readers.open_reader("openslide-default", some, 1, 1, scratch, load.form)
         errors = np.abs(
@@ -118,7 +118,7 @@ def measure(
 def race(
     load: Workload, paths: list[str], options: argparse.Namespace
 ) -> dict[str, dict[str, float]]:
-    """Readers take turns, so that a slow spell of the machine hits all. Gives their medians."""
+    """Each reader's median results. Readers alternate, so that machine noise affects all alike."""
     patches = patches_of(load, paths)
     runs: dict[str, list[dict[str, float]]] = {n: [] for n in readers.installed(options.readers)}
     if load.form.shrink == 1:

@@ -1,4 +1,4 @@
-"""Each reader, set up in its fastest way that we know, behind one call that reads a batch."""
+"""Each reader, configured to be as fast as we know how, behind one call that reads a batch."""
 
 import functools
 import importlib.util
@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 SIZE, BATCH = 224, 64
-#: The number of a slide, x and y.
+#: A patch is (slide number, x, y).
 Patch = tuple[int, int, int]
 Read = Callable[[list[Patch]], Any]
 
@@ -35,9 +35,9 @@ NAMES = [
 
 @dataclass(frozen=True)
 class Form:
-    """What a patch is to be."""
+    """The scale and format in which a reader must return patches."""
 
-    #: Stored pixels across each of its own. Other readers leave the resize to Pillow.
+    #: Downscale factor: stored pixels per patch pixel. The other readers resize with Pillow.
     shrink: int = 1
     channels_first: bool = False
 
@@ -89,7 +89,7 @@ def open_reader(
     if name == "tiffslide":
         import tiffslide
 
-        # Its handles do not survive a fork.
+        # tiffslide's handles do not survive a fork, so each worker opens its own.
         opened = functools.cache(tiffslide.TiffSlide)
         return singly(paths, lambda p, at: opened(p).read_region(at, 0, size, as_array=True))
     if name == "fastslide":
@@ -99,7 +99,8 @@ def open_reader(
         handles = [fastslide.FastSlide.from_file_path(path, cache=manager) for path in paths]
         return singly(handles, lambda slide, at: slide.read_region(at, 0, size).numpy())
     if name.startswith("cucim"):
-        # Only a file of settings reaches the copy of its library that decodes.
+        # cuCIM's decoding plugin has its own copy of the library, which only a config file can set
+        # up.
         kind = {"cucim-uncached": "nocache", "cucim-shared": "shared_memory"}.get(
             name, "per_process"
         )
@@ -108,7 +109,7 @@ def open_reader(
         os.environ["CUCIM_CONFIG_PATH"] = str(settings)
         from cucim.clara import CuImage
 
-        # Its cache must exist before the fork.
+        # cuCIM's shared cache must exist before the fork.
         CuImage(paths[0]).read_region((0, 0), (1, 1), 0)
         return singly([*map(CuImage, paths)], lambda s, at: np.asarray(s.read_region(at, size, 0)))
     import tilecache.openslide

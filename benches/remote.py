@@ -27,7 +27,7 @@ def random_places(count: int, slide_count: int = 4) -> Any:
 
 
 def chunk_bytes(path: str, places: Any) -> float:
-    """Those of the chunks under a patch, on average."""
+    """The mean number of stored bytes in the chunks under a patch."""
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
         sizes = np.reshape(page.databytecounts, page.chunked[:2])
@@ -39,7 +39,7 @@ def chunk_bytes(path: str, places: Any) -> float:
 
 
 def epoch(paths: list[str], shuffle: Any, disk: str = "") -> list[float]:
-    """Patches per second, requests, requests and bytes for each patch, and the daemon's MiB."""
+    """Patches per second, total requests, requests and bytes per patch, and the daemon's MiB."""
     from tilecache.torch import PatchDataset, PatchLoader
 
     os.environ["TILECACHE_DISK"] = disk
@@ -57,7 +57,7 @@ def epoch(paths: list[str], shuffle: Any, disk: str = "") -> list[float]:
 
 
 def in_workers(urls: list[str], reader: str) -> float:
-    """Patches per second."""
+    """Patches per second of `reader` in forked workers."""
     places = random_places(RANDOM_PATCHES if reader == "read_batch" else 2 * BATCH)
     numbers, locations = np.tile(range(4), places.shape[1]), places.swapaxes(0, 1).reshape(-1, 2)
     opened: list[Any] = []
@@ -86,7 +86,7 @@ def in_workers(urls: list[str], reader: str) -> float:
 
 
 def opening(urls: list[str]) -> list[float]:
-    """Slides per second, and requests for each."""
+    """Slides opened per second, and requests per slide."""
     with job.daemon(BUDGET):
         began = time.perf_counter()
         tilecache.open_many(urls)

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 FOLDER = Path(__file__).resolve().parent.parent / "target/bench-data"
 _RGB = {"level": 30, "outcolorspace": "rgb"}
-# About 14 kB a tile of real tissue, as a slide of TCGA has.
+# This quality gives about 14 kB per tile of real tissue, like a TCGA slide.
 _LOSSY = {"level": 29, "codecformat": "j2k", "reversible": False}
-#: The side of each kind's slides and of their tiles, and its codec.
+#: Each kind of slide's side in pixels, tile side and codec options.
 KINDS: dict[str, tuple[int, int, dict[str, Any]]] = {
     "rgb.svs": (24000, 240, {"compression": 7, "subsampling": (1, 1), "compressionargs": _RGB}),
     "ycbcr.tif": (24000, 512, {"compression": 7, "compressionargs": {"level": 80}}),
@@ -32,7 +32,7 @@ KINDS: dict[str, tuple[int, int, dict[str, Any]]] = {
 
 
 def _tissue(source: Path | None) -> NDArray[np.uint8]:
-    """The middle of a slide, mirrored into a block whose sides are no multiple of a tile's."""
+    """The middle of a slide, mirrored into a block whose sides are not multiples of a tile's."""
     import tilecache
 
     with tempfile.TemporaryDirectory() as folder, tilecache.in_process() as cache:
@@ -85,7 +85,7 @@ def mosaics(kind: str, count: int, tissue: Path | None) -> list[str]:
 
 
 def _vendors_writers() -> dict[str, Callable[[Path, NDArray[np.uint8]], object]]:
-    """The tests' own."""
+    """The test suite's writers of vendors' formats."""
     sys.path.append(str(FOLDER.parents[1] / "tests"))
     from support import dicom, ndpi, philips, vendors
 
@@ -93,7 +93,7 @@ def _vendors_writers() -> dict[str, Callable[[Path, NDArray[np.uint8]], object]]
         "philips.tif": functools.partial(philips.write_philips, tile=512),
         "wsi.dcm": functools.partial(dicom.write_dicom, tile=256),
         "hamamatsu.ndpi": functools.partial(ndpi.write_ndpi, interval=2048),
-        # It has the index of a slide of 65,000 px.
+        # This slide's index is as large as that of a real slide of 65,000 px.
         "mirax.mrxs": functools.partial(vendors.write_mrxs, photos=16, overlap=0, repeats=16),
         "leica.scn": functools.partial(vendors.write_scn, tile=512),
         "ventana.bif": functools.partial(vendors.write_bif, tile=1024),
@@ -101,7 +101,7 @@ def _vendors_writers() -> dict[str, Callable[[Path, NDArray[np.uint8]], object]]
 
 
 def _copy(source: str, target: str) -> None:
-    """The data of an MRXS are large, and no reader can tell that they are shared."""
+    """Copy a slide, but link an MRXS's large data files, which no reader can notice."""
     copy = os.link if source.endswith(".dat") else shutil.copy
     copy(source, target)
 
@@ -129,7 +129,7 @@ def of_vendor(kind: str, count: int, tissue: Path | None) -> list[str]:
 
 
 def hollow(folder: str, count: int, tiles: int, raw: bool = False) -> list[str]:
-    """Slides of `tiles` x `tiles` chunks that take little disk, as all point to the same bytes."""
+    """Slides of `tiles` x `tiles` chunks that use little disk: all chunks share the same bytes."""
     paths = [f"{folder}/{tiles}-{n}.svs" for n in range(count)]
     y, x = np.ogrid[:256, :256]
     block = np.stack(np.broadcast_arrays(x, y, x ^ y), axis=-1).astype(np.uint8)

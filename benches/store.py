@@ -46,9 +46,9 @@ def _serve(listener: socket.socket, folder: Path, delay: float) -> None:
 
 @contextlib.contextmanager
 def serving(folder: Path, delay: float) -> Iterator[str]:
-    """Gives the folder's URL."""
+    """Serve `folder` with `delay` seconds added to each request, and yield its URL."""
     with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
-        # An accepted socket inherits this.
+        # Accepted sockets inherit TCP_NODELAY from the listener.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         context = multiprocessing.get_context("fork")
         process = context.Process(target=_serve, args=(listener, folder, delay))

@@ -17,7 +17,7 @@ from tilecache.torch import PatchDataset, PatchLoader
 
 
 def train(batches: Iterable[list[torch.Tensor]], device: torch.device, steps: int) -> float:
-    """Patches per second, after a fifth as many steps to warm up."""
+    """Patches per second while training, after a warm-up of a fifth as many steps."""
     model = resnet50(num_classes=2).to(device, memory_format=torch.channels_last)
     optimiser = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
 
@@ -32,7 +32,7 @@ def train(batches: Iterable[list[torch.Tensor]], device: torch.device, steps: in
             loss.backward()  # type: ignore[no-untyped-call]
             optimiser.step()
             count += len(patches)
-        # This waits for the device.
+        # Reading the loss waits for the device to finish.
         loss.item()
         return count / (time.perf_counter() - began)
 

@@ -19,7 +19,7 @@ SHAPE, CUBE, WORKERS, SAMPLES = (512, 512, 192), 96, 4, 16
 
 
 def write_subjects(count: int, suffix: str) -> list[list[str]]:
-    """A noisy ball of whole numbers in an empty volume, which compresses about as scans do."""
+    """Write volumes that hold a noisy ball of integers, which compress about as real scans do."""
     (folder := slides.FOLDER / "volumes").mkdir(parents=True, exist_ok=True)
     paths = [[folder / f"{n}-{sequence}{suffix}" for sequence in "abcd"] for n in range(count)]
     first, partial = paths[0][0], folder / f"partial{suffix}"

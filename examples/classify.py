@@ -26,7 +26,7 @@ device = "cuda" if torch.cuda.is_available() else "cpu"
 model = resnet18(num_classes=len(dataset.classes or [])).to(device)
 optimiser = torch.optim.AdamW(model.parameters())
 for patches, labels in PatchLoader(train, 16, shuffle=True, device=device):
-    # Patches travel as bytes, and become floats on the device.
+    # Patches are copied to the device as uint8, and converted to float there.
     loss = torch.nn.functional.cross_entropy(model(patches / 255), labels)
     optimiser.zero_grad()
     torch.autograd.backward(loss)

@@ -1,4 +1,4 @@
-"""Trains for two epochs, and goes on where it stopped: `resume.py slides/ run.pt [STEPS]`."""
+"""Trains for two epochs, resuming from a checkpoint: `resume.py slides/ run.pt [STEPS]`."""
 
 import os
 import sys

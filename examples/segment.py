@@ -1,4 +1,4 @@
-"""Learns to outline what was annotated: `segment.py slides/ annotations/`."""
+"""Trains a segmentation model on annotations: `segment.py slides/ annotations/`."""
 
 import sys
 
@@ -15,7 +15,7 @@ dataset = PatchDataset.from_grid(
     tissue="otsu",
     default_mpp=0.5,
     skip_bad=True,
-    # Every shape is 1. For several classes, add mask_classes={"Tumor": 1, "Stroma": 2}.
+    # Every shape has label 1. For several classes, add mask_classes={"Tumor": 1, "Stroma": 2}.
     masks=sys.argv[2],
     transform=v2.Compose([v2.RandomCrop(224), v2.RandomHorizontalFlip()]),
 )

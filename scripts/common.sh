@@ -20,7 +20,7 @@ install_packages() {
     fi || fail "cannot install $*. Without root, conda-forge has them: put them on PATH, and run this again."
 }
 
-# Installs those of the programs that are missing. Each is in the package of its name.
+# Installs each of the named programs that is missing, from the system package of the same name.
 need() {
     local missing=()
     for program; do

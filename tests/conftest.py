@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import socket
 from types import SimpleNamespace
 
@@ -16,8 +17,8 @@ from support.daemon import Daemon, command, run  # noqa: E402
 from support.pixels import openslide_level, picture, write_pyramid  # noqa: E402
 from support.web import Web  # noqa: E402
 
-# No test uses the user's keys or disk cache, or asks a cloud's instance for credentials.
-_OWN = (
+# No test may use the user's credentials or disk cache, or query a cloud's metadata service.
+_USER_SETTINGS = (
     *(
         "AWS_",
         "GOOGLE_",
@@ -30,7 +31,7 @@ _OWN = (
     ),
     *("TILECACHE_DISK", "TILECACHE_ANONYMOUS", "TILECACHE_PREPARED"),
 )
-for _name in [name for name in os.environ if name.startswith(_OWN)]:
+for _name in [name for name in os.environ if name.startswith(_USER_SETTINGS)]:
     del os.environ[_name]
 os.environ |= {
     "AWS_CONFIG_FILE": os.devnull,
@@ -41,11 +42,14 @@ os.environ |= {
     "GCE_METADATA_HOST": "127.0.0.1:1",
     "AZURE_MSI_ENDPOINT": "http://127.0.0.1:1",
 }
+# A shell's background job starts with SIGINT ignored. The processes that the tests interrupt would
+# inherit that, but they do not inherit a handler.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def default_daemon():
-    """What `tilecache.open` uses, so that no test touches the user's own daemon."""
+    """The daemon that `tilecache.open` uses, so that no test touches the user's own."""
     with Daemon("128MiB") as daemon:
         os.environ["TILECACHE_SOCKET"] = daemon.socket
         yield daemon
@@ -53,7 +57,7 @@ def default_daemon():
 
 @pytest.fixture(scope="session", autouse=True)
 def default_store(tmp_path_factory):
-    """Nor does any write prepared volumes into the user's home."""
+    """A temporary store of prepared volumes, so that no test writes to the user's home."""
     os.environ["TILECACHE_PREPARED"] = str(tmp_path_factory.mktemp("prepared"))
 
 
@@ -65,7 +69,7 @@ def daemon():
 
 @pytest.fixture
 def free_socket(tmp_path_factory):
-    """An address where nobody listens. A daemon that a client starts there is stopped."""
+    """A socket path with no daemon on it. A daemon that a client starts there is stopped."""
     path = str(tmp_path_factory.mktemp("s") / "socket")
     yield path
     command("stop", "--socket", path)
@@ -103,7 +107,7 @@ def cohort(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bad_storage(tmp_path_factory):
-    """The environment of a daemon whose reads can be made to stall or crash."""
+    """Environment variables that preload storage.c, so that a daemon's reads can stall or fail."""
     library = tmp_path_factory.mktemp("storage") / "storage.so"
     source = ROOT / "tests/support/storage.c"
     run("cc", "-shared", "-fPIC", "-o", library, source)
@@ -112,7 +116,7 @@ def bad_storage(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def prefix(tmp_path_factory):
-    """Where the C library is installed."""
+    """A folder into which `scripts/install` has installed the C library."""
     folder = tmp_path_factory.mktemp("prefix")
     run(ROOT / "scripts/install", folder)
     return folder
@@ -120,7 +124,7 @@ def prefix(tmp_path_factory):
 
 @pytest.fixture
 def web(sample, tmp_path):
-    """It serves the test's folder, which has the sample as a.svs."""
+    """A web server for the test's folder, which has the sample slide as a.svs."""
     shutil.copy(sample.path, tmp_path / "a.svs")
     with Web(tmp_path) as server:
         yield server

@@ -215,7 +215,7 @@ def ndpa(*views):
 
 
 def hamamatsu(path, size, offset):
-    """A slide of 0.25 mpp, whose middle lies `offset` nanometres from that of the glass."""
+    """An NDPI slide of 0.25 mpp, whose centre is `offset` nanometres from the glass's centre."""
     tags = {65422: (SIGNED, offset[:1]), 65423: (SIGNED, offset[1:])}
     return tilecache.open(write_ndpi(path, picture(*size), interval=128, tags=tags))
 
@@ -263,7 +263,7 @@ def histomicstk(*shapes):
     return json.dumps({"elements": lines})
 
 
-#: Each takes pairs of a class and a ring.
+#: A writer for each annotation format. Each takes (class, ring) pairs.
 WRITERS = {
     "QuPath": lambda *shapes: json.dumps([feature([ring], name) for name, ring in shapes]),
     "HistomicsTK": histomicstk,
@@ -453,7 +453,7 @@ def test_damaged_saved_masks_are_refused_or_read(slide, tmp_path):
 
 
 def corpus_layers(path):
-    """Each layer's outlines and holes."""
+    """Parse a corpus annotation file into each layer's outlines and holes."""
     if path.suffix == ".geojson":
         outline, *holes = json.loads(path.read_text())["geometry"]["coordinates"]
         return [([outline], holes)]

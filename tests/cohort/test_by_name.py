@@ -13,7 +13,7 @@ from support.cohort import write_slide
 import tilecache
 from tilecache.torch import PatchDataset, RandomPatches
 
-#: Sorted as text, they are in another order than as numbers.
+#: These ids sort differently as text and as numbers.
 LABELS = {"10": "x", "2": "y", "007": "z"}
 TABLE = pd.DataFrame({"id": [2, 7, 10, 11], "label": ["y", "z", "x", "w"]})
 

@@ -1,4 +1,4 @@
-"""Folders and globs stand for their slides."""
+"""Folders and globs expand to the slides in them."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Pictures and arrays read as label masks, and where they lie on their slide."""
+"""Images and arrays read as label masks, and how they are aligned with their slide."""
 
 import itertools
 import pickle
@@ -40,13 +40,13 @@ def slide(tmp_path_factory):
 
 
 def as_read(slide, mask):
-    """The whole mask as a dataset gives it, also after pickling."""
+    """The whole mask as a dataset returns it, checked to be the same after pickling."""
     dataset = PatchDataset(slide, [(0, 0)], slide.dimensions, masks=[mask], channels_first=False)
     return pickle.loads(pickle.dumps(dataset))[0][1].numpy()
 
 
 def saved(folder, pixels, kind):
-    """The mask as an array, or as a file with that ending."""
+    """Return the mask as an array, or save it as a file with the extension `kind`."""
     if kind == "array":
         return pixels
     if kind == "png":
@@ -183,7 +183,7 @@ def test_png_values_are_labels_at_any_depth(slide, tmp_path, bits):
 
 
 def write_png(path, width, height, rows):
-    """8-bit grey, from rows of bytes."""
+    """Write an 8-bit greyscale PNG from rows of bytes."""
     packer = zlib.compressobj(1)
     data = b"".join(packer.compress(b"\0" + row) for row in rows) + packer.flush()
     chunks = [b"IHDR" + struct.pack(">IIB4x", width, height, 8), b"IDAT" + data, b"IEND"]

@@ -1,4 +1,4 @@
-"""Tissue is found, patches are placed in it, and both are shown."""
+"""Tissue detection, the placement of patches in tissue, and previews of both."""
 
 import sys
 
@@ -27,7 +27,7 @@ NONE = np.zeros_like(TISSUE)
 
 
 def errors(path, expected):
-    """The share of the slide that is taken for what it is not."""
+    """The fraction of the slide's pixels that tissue detection misclassifies."""
     found = tilecache.open(path).tissue_mask()
     assert found.dtype == bool and found.shape == expected.shape
     return (found != expected).mean()
@@ -131,7 +131,8 @@ def test_a_stroke_across_the_tissue(tmp_path, ink):
     assert found[stroke].mean() < 0.1 and found[TISSUE & ~stroke].mean() > 0.93
 
 
-#: Boxes of (top, bottom, left, right), as shares of the picture: in the ink, and in plain tissue.
+#: For each picture, a box in the ink and one in plain tissue, as (top, bottom, left, right)
+#: fractions of its size.
 PICTURES = {
     "green-pen.png": [(0.5, 0.95, 0.24, 0.36), (0, 1, 0.7, 1)],
     "red-pen.png": [(0.35, 0.8, 0.08, 0.3), (0.3, 0.6, 0.5, 1)],

@@ -17,7 +17,7 @@ import tilecache
 
 
 def on_a_terminal(*arguments, until):
-    """What the command shows, up to the text `until`."""
+    """Run the command on a pseudo-terminal, and return its output up to the text `until`."""
     ours, theirs = pty.openpty()
     environment, shown = os.environ | {"TERM": "xterm"}, ""
     with subprocess.Popen(

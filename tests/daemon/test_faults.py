@@ -35,7 +35,7 @@ def read_and_check(slide, pixels, seed):
 
 @contextlib.contextmanager
 def bystander(slide, pixels):
-    """Reads on a thread meanwhile. Gives a function that waits for one more read."""
+    """Read continuously on another thread. Yields a function that waits for one more read."""
     done, stop = [], threading.Event()
 
     def read():
@@ -141,7 +141,6 @@ def test_a_stopped_daemon_gives_a_timeout_but_hits_go_on(daemon, sample):
 def test_ctrl_c_interrupts_a_wait(daemon, sample, call):
     code = f"""
 import os, signal, sys, threading, tilecache
-signal.signal(signal.SIGINT, signal.default_int_handler)
 slide = tilecache.open(sys.argv[1])
 os.kill(tilecache.stats()["pid"], signal.SIGSTOP)
 try:
@@ -211,7 +210,7 @@ def test_a_file_that_crashes_the_daemon_fails_by_name(
 
 
 def image_id(slide):
-    """The daemon's name for the file ends a saved handle, as a MessagePack integer."""
+    """The daemon's id for the image, which is the last MessagePack integer in a saved handle."""
     saved = slide.__reduce__()[1][2]
     assert saved[-12:-8] == b"\xa2id\xcf"
     return int.from_bytes(saved[-8:], "big")
@@ -297,7 +296,7 @@ def test_a_changed_file_never_gives_stale_pixels(cache, tmp_path, change):
 
 
 def test_a_link_that_is_pointed_elsewhere_spoils_no_other_handle(cache, tmp_path):
-    """OpenSlide, which reads this vendor's files, goes by the path."""
+    """OpenSlide, which reads this vendor's files, opens them by path and not by descriptor."""
     for value in (10, 200):
         vendor = {"software": "MedScan", "description": "OverlapsXY= 0 0", "metadata": None}
         pixels = np.full((512, 512, 3), value, np.uint8)

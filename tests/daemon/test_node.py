@@ -134,7 +134,7 @@ def test_gzip_takes_a_permit(tmp_path):
 
 @pytest.mark.alone
 def test_openslide_takes_a_permit(tmp_path):
-    """Its chunks are large, so that a decode lasts as long as a slow read would."""
+    """The slide's chunks are large, so that a decode takes as long as a slow read would."""
     write_scn(tmp_path / "large.scn", picture(2048, 2048), tile=2048)
     with Daemon(TILECACHE_THREADS="1") as daemon:
         cache = daemon.connect()
@@ -147,7 +147,7 @@ def test_openslide_takes_a_permit(tmp_path):
 
 
 def test_eight_ranks_all_find_their_next_batch_ready(sample, tmp_path):
-    """Together they announce far more than the 170 slots that look-ahead may have."""
+    """Together, the ranks prefetch far more than the 170 slots that prefetching may hold."""
     with Daemon("64MiB") as daemon:
         cache = daemon.connect()
         slides = cache.open_many(copies(sample.path, tmp_path, 8))
@@ -240,7 +240,7 @@ def test_a_touched_file_goes_on(make_cache, sample, tmp_path):
 
 
 def two_versions(folder):
-    """Files that are alike but for their pixels past the first tile: ones, and twos."""
+    """Two files that differ only in their pixels after the first tile: ones, and twos."""
     for value in (1, 2):
         pixels = np.full((1024, 1024, 3), value, "u1")
         pixels[:256, :256] = 0

@@ -24,7 +24,7 @@ from tilecache.torch import PatchDataset
 
 @pytest.fixture
 def spoilt(bad_storage):
-    """A cache whose storage obeys the markers of storage.c."""
+    """A cache whose daemon has storage.c preloaded, so that marker files inject faults."""
     with Daemon(**bad_storage) as daemon:
         yield daemon.connect()
 
@@ -69,7 +69,7 @@ def write_tiff(path, pixels):
     tifffile.imwrite(
         path, pixels, tile=(64, 64), resolution=(2e4, 2e4), resolutionunit="CENTIMETER"
     )
-    # Moves the description, and so the directory, to the end of the file.
+    # Rewriting the description moves it, and the IFD with it, to the end of the file.
     tifffile.tiffcomment(path, "Aperio Image Library v1\n|MPP = 0.25")
 
 

@@ -1,4 +1,4 @@
-"""Damaged files get an error that names the cause, and cost nothing else."""
+"""A damaged file gives an error that names the cause, and other reads are not affected."""
 
 import io
 import os
@@ -102,7 +102,7 @@ def test_a_bad_tile_fails_only_the_reads_that_touch_it(tmp_path, codec, tile):
     cut_tile(bad := shutil.copy(good, tmp_path / "bad.tif"))
     slide = tilecache.open(bad)
     for _ in range(2):
-        # Even the tile's first pixel, which lies before the cut.
+        # Even the tile's first pixel is an error, although its bytes come before the truncation.
         with pytest.raises(tilecache.DamagedFileError, match=r"bad.tif: level 0, tile \(1, 1\)"):
             slide.read_region((tile, tile), 0, 1)
         same(slide.read_region((0, 0), 0, (3 * tile, tile)), pixels[:tile])

@@ -38,7 +38,7 @@ def test_every_way_to_find_the_frames(tmp_path, codec, table, fragments):
     path = write_instance(tmp_path / "a.dcm", PIXELS, codec=codec, table=table, fragments=fragments)
     with tilecache.in_process() as cache:
         same(whole(cache.open(path)), whole(tilecache.open(plain)))
-        # Only a file with no table gets an index.
+        # The daemon builds a frame index only for a file that has no offset table.
         assert (cache.stats()["file_bytes"] > 0) == (table is None)
 
 
@@ -159,7 +159,7 @@ def test_other_ways_to_store_colours(tmp_path, codec, options, tolerance):
 
 @pytest.fixture
 def series(tmp_path):
-    """With a label and a macro image, a copy of a level, and stray files."""
+    """A series with a label image, a macro image, a duplicate level and unrelated files."""
     paths = [write_dicom(tmp_path / "a.dcm", PIXELS)]
     paths.append(write_instance(tmp_path / "label", picture(64, 64), kind="LABEL"))
     paths.append(write_instance(tmp_path / "macro", picture(96, 96), tile=96, kind="OVERVIEW"))

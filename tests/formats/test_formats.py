@@ -38,7 +38,7 @@ LOSSY = (33003, 33005, 34712, 50001)
 
 
 def check(slide, expected, level=0, plane=0, tolerance=0):
-    """Parts first, while they still have to be decoded alone, and then the whole."""
+    """Check partial reads first, while they still miss the cache, and then the whole level."""
     downsample = slide.level_downsamples[level]
     for location in places(expected, 8, margin=10):
         found = slide.read_region(np.rint(location * downsample), level, 70, plane=plane, fill=0)
@@ -90,7 +90,7 @@ def test_corpus_slides_equal_openslide(path):
 def test_the_bfconvert_twins_show_the_same_colours(path):
     twins = (path, path.with_name("bfconvert-XYC-lzw.ome.tiff"))
     found, expected = (tilecache.open(twin).read_region((0, 0), 0, 512) for twin in twins)
-    # The picture is fine print, which JPEG blurs, so blocks are compared.
+    # The image is fine print, which JPEG blurs, so compare the means of blocks.
     blocks = (found.astype(int) - expected).reshape(32, 16, 32, 16, 3).mean((1, 3))
     assert np.abs(blocks).max() < 3
 

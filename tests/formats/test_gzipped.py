@@ -1,4 +1,4 @@
-"""What a .nii.gz costs to read, and the ways in which it may be compressed."""
+"""The cost of reading a .nii.gz, and the variants of gzip that must work."""
 
 import gzip
 import shutil

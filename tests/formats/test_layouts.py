@@ -123,7 +123,7 @@ def test_a_cut_description_is_damage(tmp_path, lost):
 
 @pytest.fixture(params=["a.ome.tif", "a.tif"])
 def scenes(request, tmp_path):
-    """An overview, and two scenes."""
+    """A file with three images: an overview and two scenes."""
     images = [picture(96, 64), picture(300, 200, seed=1), picture(200, 260, seed=2)]
     with tifffile.TiffWriter(tmp_path / request.param) as file:
         for pixels in images:

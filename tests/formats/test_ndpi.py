@@ -76,7 +76,7 @@ def test_a_small_level_goes_by_its_stream(tmp_path):
 
 def test_offsets_past_4_gib(tmp_path):
     near = write_ndpi(tmp_path / "near.ndpi", PIXELS)
-    # Level 0 lies across the mark.
+    # Level 0 straddles the 4 GiB boundary, where 32-bit offsets wrap.
     far = write_ndpi(tmp_path / "far.ndpi", PIXELS, start=2**32 - 100_000)
     with Daemon(TILECACHE_OPENSLIDE="/none.so") as daemon:
         slide = daemon.connect().open(far)

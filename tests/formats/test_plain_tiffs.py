@@ -1,4 +1,4 @@
-"""TIFFs as ordinary tools write them cost what their pixels do."""
+"""Reading a TIFF from an ordinary tool, with strips or no pyramid, costs only its pixels."""
 
 import zlib
 
@@ -35,7 +35,7 @@ def test_a_prime_strip_height_takes_no_more_slots(daemon, tmp_path, rows, channe
 
 @pytest.fixture(scope="module")
 def flat(tmp_path_factory):
-    """More pixels than are resized in one piece."""
+    """An image with no pyramid, too large to be resized in one piece."""
     pixels = np.tile(picture(700, 500), (7, 5, 1))
     path = tmp_path_factory.mktemp("flat") / "flat.tif"
     tifffile.imwrite(path, pixels, tile=(256, 256))

@@ -1,4 +1,4 @@
-"""Chunks that Aperio leaves out, and the corrupt ones above them, are drawn from a finer level."""
+"""Chunks that Aperio omits, and the corrupt ones above them, are redrawn from a finer level."""
 
 import numpy as np
 import openslide
@@ -13,7 +13,7 @@ LEVELS = [PIXELS, shrunk(PIXELS, 4), shrunk(PIXELS, 16)]
 
 
 def write(path, levels, missing):
-    """`missing` has (level, index of the chunk)."""
+    """`missing` lists the (level, chunk index) pairs to omit."""
     write_pages(path, levels, 32, description=APERIO)
     for level, index in missing:
         edit_chunk(path, "TileByteCounts", index, lambda _: 0, level)
@@ -32,7 +32,7 @@ def test_every_kind_of_read_gets_the_tissue(tmp_path, cache):
 
 @pytest.fixture
 def holed(tmp_path):
-    """Level 0 lacks a chunk, and those above it are garbage."""
+    """A slide whose level 0 lacks a chunk, with garbage in the coarser chunks that cover it."""
     levels = [level.copy() for level in LEVELS]
     levels[1][:32, :32] = levels[2][:32, :32] = 0
     return write(tmp_path / "a.svs", levels, [(0, 33)])
@@ -60,7 +60,7 @@ def test_the_drop_in_redraws_what_openslide_does(holed):
             images = (each.read_region(location, level, (60, 60)) for each in (ours, theirs))
             found, expected = map(np.asarray, images)
             same(found[..., 3], expected[..., 3], 1)
-            # At the hole's edge, dividing by the opacity magnifies a difference of one.
+            # At the hole's edge, dividing by alpha magnifies a difference of one grey level.
             opacity = np.maximum(expected[..., 3:], 1) / 255
             assert (np.abs(found.astype(int) - expected) <= np.ceil(1 / opacity)).all()
 

@@ -16,7 +16,7 @@ from tilecache.torch import PatchDataset
 
 PIXELS = picture(600, 400)
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-#: Its red is sRGB's green, and its green is that red.
+#: The sRGB profile with its red and green primaries swapped.
 PROFILE = SRGB.replace(b"rXYZ", b"....").replace(b"gXYZ", b"rXYZ").replace(b"....", b"gXYZ")
 
 

@@ -1,4 +1,4 @@
-"""Formats that OpenSlide reads for us, and finding OpenSlide."""
+"""The formats that tilecache reads through OpenSlide, and how it finds that library."""
 
 import functools
 import importlib.util
@@ -103,7 +103,7 @@ def test_a_slide_whose_folder_has_moved(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["a.scn", "a.mrxs", "a.bif"])
 def test_a_patch_is_painted_alone_and_as_in_the_whole_level(tmp_path, name):
-    # An odd side, which no tile divides.
+    # Use a side that is not a multiple of any tile size.
     path = WRITERS[name](tmp_path / name, picture(4 * 263, 4 * 263))
     with tilecache.in_process() as cache:
         slide = cache.open(path)
@@ -177,7 +177,7 @@ def test_the_caches_of_openslide_3_keep_to_the_budget(tmp_path):
 
 def test_stats_say_when_the_budget_is_too_small(mrxs):
     with Daemon(TILECACHE_FILE_MEMORY="1MiB") as daemon:
-        # One by one, so that the last few are those that stay open.
+        # Open the slides one by one, so that the last few are the ones that stay open.
         read_in_turn(list(map(daemon.connect().open, linked(mrxs, 30))))
         report = json.loads(run(PROGRAM, "stats", "--json", "--socket", daemon.socket))
     assert report["reopens"] == 90 and "raise TILECACHE_FILE_MEMORY" in report["advice"]
@@ -185,7 +185,7 @@ def test_stats_say_when_the_budget_is_too_small(mrxs):
 
 @pytest.fixture
 def conda(tmp_path):
-    """An environment with libopenslide in its lib/, and the command in one that has none."""
+    """An environment with libopenslide in its lib/, and a copy of the command outside it."""
     package = Path(importlib.util.find_spec("openslide_bin").origin).parent
     for folder in ("conda/lib", "bare/bin"):
         (tmp_path / folder).mkdir(parents=True)
@@ -204,7 +204,7 @@ def test_libopenslide_is_found_in_a_conda_environment(conda, mrxs):
 
 def test_a_job_lends_its_libopenslide_to_another_environments_daemon(conda, mrxs):
     bare = conda.with_name("bare") / "bin/tilecache"
-    # It runs the bare command in place of ours, and with no variables.
+    # The prefix runs the copy instead of the installed command, with an empty environment.
     with Daemon(prefix=["sh", "-c", f'shift; exec env -i {bare} "$@"', "sh"]) as daemon:
         assert daemon.connect().open(mrxs).format == "mirax"
         assert "openslide_bin" in Path(f"/proc/{daemon.process.pid}/maps").read_text()

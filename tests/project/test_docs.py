@@ -19,7 +19,7 @@ from support.web import Web
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
-# These would run the tests themselves, or are run by test_c.py and test_packages.py.
+# Skip these commands: they run the tests themselves, or test_c.py and test_packages.py run them.
 SET_UP = re.compile(r"(?m)^(scripts/|pip |cargo ).*\n")
 # Stand-ins for what CI cannot start. Each runs the command that it is given.
 PRELUDE = """set -e

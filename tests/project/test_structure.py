@@ -19,7 +19,7 @@ def names_after(prefix, code):
 
 
 def imports(folder):
-    """For each module of a folder, those beside it that it or its own modules use."""
+    """Map each module of a folder to the sibling modules that it or its submodules use."""
     modules = {path.stem for path in folder.iterdir()} - set(ROOTS)
     below_src = folder.parts[len(folder.parts) - folder.parts[::-1].index("src") :]
     graph = {module: set() for module in modules}

@@ -1,4 +1,4 @@
-"""What every cache does, whether it is a daemon or runs in this process."""
+"""Behaviour that a separate daemon and an in-process one must share."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor

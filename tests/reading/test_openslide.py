@@ -66,7 +66,7 @@ def test_levels_and_mpp_are_openslides_where_native_reads_know_better(tmp_path, 
 
 @pytest.fixture
 def aperio(tmp_path):
-    """With all that a scanner adds."""
+    """An Aperio slide with a scanner's metadata and associated images."""
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     pixels, text = picture(1024, 768), APERIO + "|ICC Profile = sRGB|Note = a=b"
     with tifffile.TiffWriter(tmp_path / "a.svs") as file:

@@ -53,7 +53,7 @@ def decoded(cache):
 
 @pytest.fixture(scope="module")
 def near(tmp_path_factory):
-    """Level 1 has 2.016 mpp."""
+    """A slide whose level 1 has 2.016 mpp, just short of serving a read at 2.0."""
     path = write_pyramid(tmp_path_factory.mktemp("near") / "a.svs", picture(1920, 1440))
     return lambda cache: cache.open(path, mpp=0.504)
 
@@ -118,7 +118,7 @@ def test_bad_options_are_named(sample, options):
 
 
 def halved_by_pillow(path):
-    """Each chunk through libjpeg-turbo's scaled IDCT, or OpenJPEG without its finest wavelet."""
+    """Decode each chunk at half size: a scaled IDCT, or JPEG 2000 without its finest level."""
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
         data = path.read_bytes()

@@ -1,4 +1,4 @@
-"""Requests go where botocore, the AWS CLI's library, sends them. A proxy on loopback sees ours."""
+"""Requests go where botocore, the AWS CLI's library, sends them. A loopback proxy records ours."""
 
 import itertools
 from urllib.parse import urlsplit
@@ -53,7 +53,7 @@ def configure(web, tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
 
     def refuse(request):
-        # Plain text in a tunnel ends the request at once, as no https server would send it.
+        # Answer a CONNECT tunnel in plain text, which fails the TLS handshake at once.
         if request.command != "CONNECT":
             return request.reply(404)
         request.reply(200)
@@ -65,7 +65,7 @@ def configure(web, tmp_path, monkeypatch):
 
 
 def ours(web, bucket="cohort"):
-    """The URL, or for https only its host and port."""
+    """The URL that tilecache requests, or for https only its host and port."""
     web.forget()
     with pytest.raises(tilecache.TileCacheError):
         tilecache.open(f"s3://{bucket}/a.svs")

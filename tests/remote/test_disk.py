@@ -33,7 +33,7 @@ def disk(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def noise(web):
-    """A slide of 12 MB."""
+    """A slide of noise, which takes 12 MB."""
     pixels = np.random.default_rng(0).integers(0, 256, (2048, 2048, 3), "u1")
     write_pyramid(web.folder / "noise.tif", pixels, tile=128, steps=(1,), codec=DEFLATE)
     return f"{web.url}/noise.tif", pixels
@@ -44,7 +44,7 @@ def segments(disk):
 
 
 def read_anew(url, **environment):
-    """Through a daemon that is then killed."""
+    """Read the slide through a fresh daemon, and then kill that daemon."""
     with Daemon(**environment) as daemon:
         cache = daemon.connect()
         return whole(cache.open(url)), cache.stats()

@@ -33,13 +33,13 @@ SIZE = (224, 224)
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    """Its rows of chunks are far apart, and it is many blocks wide."""
+    """A slide many blocks wide, whose rows of chunks are far apart in the file."""
     path = tmp_path_factory.mktemp("large") / "large.svs"
     return write_pyramid(path, np.tile(picture(1200, 1200), (4, 6, 1)))
 
 
 def bucket(web, monkeypatch, scheme="s3"):
-    """The server's folder `b` is a bucket."""
+    """Serve the web server's folder `b` as a bucket."""
     monkeypatch.setenv("TILECACHE_ANONYMOUS", "1")
     for name in ("AWS_ENDPOINT_URL", "GOOGLE_BASE_URL", "AZURE_STORAGE_ENDPOINT"):
         monkeypatch.setenv(name, web.url)

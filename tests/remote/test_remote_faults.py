@@ -30,7 +30,7 @@ from support.web import Request, Web
 import tilecache
 
 SIZE = (224, 224)
-#: What a server may do for a while, and the words for it if it never stops.
+#: Transient server faults, each with the error message for when it persists.
 PASSING = {
     "429": (lambda request: request.reply(429), "HTTP 429"),
     "500": (lambda request: request.reply(500), "HTTP 500"),
@@ -113,7 +113,7 @@ def test_retries_back_off_as_long_as_the_server_asks(web, daemon):
 
 
 def test_a_failure_at_any_request_of_an_opening_is_reported(web, daemon):
-    """A parser passes over optional tags that it cannot read, but not for this reason."""
+    """Parsers ignore optional tags that they cannot parse, but must not ignore a failed request."""
     cache = daemon.connect()
     cache.open(f"{web.url}/a.svs")
     for number in range(len(web.requests)):
@@ -242,7 +242,6 @@ def test_those_who_wait_for_a_search_share_its_failure(web, daemon):
 def test_ctrl_c_ends_a_wait_for_a_server(call, web):
     code = f"""
 import signal, tilecache
-signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     {call}
 except KeyboardInterrupt:

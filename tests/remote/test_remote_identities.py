@@ -1,4 +1,4 @@
-"""The credentials of cloud instances and of gcloud's login, from mocks on loopback."""
+"""Credentials from cloud metadata services and gcloud's login, mocked on loopback."""
 
 import json
 import time
@@ -22,7 +22,7 @@ def send(request, status=200, **fields):
 
 @pytest.fixture
 def issuer(web, monkeypatch):
-    """Beside it, `web` is bucket `b` of every cloud, and wants the credential `t0ken`."""
+    """A mock token service. `web` becomes bucket `b` of every cloud, and requires `t0ken`."""
     (web.folder / "b").symlink_to(".")
     web.behaviour = lambda one: (
         one.serve() if "t0ken" in one.headers.get("Authorization", "") else one.reply(401)
@@ -94,7 +94,7 @@ def test_an_expired_gcloud_login_is_named_and_a_new_one_is_taken(issuer, sample,
 )
 def test_azures_identities(variables, header, version, client, issuer, sample, monkeypatch):
     issuer.behaviour = lambda one: send(one, access_token="t0ken", expires_on="99999999999")
-    # The daemon starts first, and so has none of them.
+    # The daemon starts before the variables are set, so only the job has them.
     with Daemon() as daemon:
         monkeypatch.setenv(variables[0], f"{issuer.url}/token")
         monkeypatch.setenv(variables[1], "hush")

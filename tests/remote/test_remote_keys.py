@@ -1,4 +1,4 @@
-"""Credentials are the job's, and stay secret. A real S3 server checks the signatures."""
+"""The daemon uses each job's own credentials, and keeps them secret. S3 checks the signatures."""
 
 import json
 import pickle

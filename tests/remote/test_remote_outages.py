@@ -1,4 +1,4 @@
-"""An outage is waited for, then named. It never costs a slide or blanks a patch."""
+"""An outage is waited out or reported. It never causes a skipped slide or a blank patch."""
 
 import shutil
 import threading
@@ -57,7 +57,7 @@ def test_a_refusal_skips_one_slide_but_an_expired_link_blanks_none(web, sample, 
     with pytest.warns(UserWarning, match="403"):
         dataset = PatchDataset.from_grid([sample.path, url], 224, skip_bad=True, cache=cache)
     assert list(dataset.skipped) == [url]
-    # The second read opens it again.
+    # The second read has to open the slide again.
     for _ in range(2):
         with pytest.raises(tilecache.TileCacheError, match="403"):
             cache.read_batch(slide, [(900, 900)], 224, on_error="fill")
@@ -142,7 +142,7 @@ def test_a_long_pause_of_one_job_fails_no_other(web, sample, daemon):
         try:
             same(whole(daemon.connect().open(f"{web.url}/a.svs")), sample.pixels)
         finally:
-            # The patient job asks a new daemon again.
+            # The job with the longer timeout repeats its request to a new daemon.
             daemon.kill()
             daemon.start()
         assert patient.result().mpp == 0.5

@@ -1,4 +1,4 @@
-"""The habits of real services, as mocks on loopback have them."""
+"""The quirks of real services, such as the GDC and Hugging Face, mocked on loopback."""
 
 import itertools
 import os
@@ -52,7 +52,7 @@ def test_a_change_that_the_server_does_not_mark_reaches_a_new_handle(lacking, we
 
 
 class Hub(Web):
-    """Its links lead to `store`. Each is good for the Range that it was asked for with, if any."""
+    """A mock Hugging Face, which redirects to `store`. A link is valid only for its own Range."""
 
     def __init__(self, store):
         super().__init__(store.folder)

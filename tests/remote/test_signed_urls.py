@@ -1,4 +1,4 @@
-"""A signed URL's query is its secret, wherever the URL is passed by mistake."""
+"""A presigned URL's query stays out of messages, even where the URL is passed by mistake."""
 
 import inspect
 import json

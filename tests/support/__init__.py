@@ -1,4 +1,4 @@
-"""What the tests share."""
+"""Fixtures and helpers that the tests share."""
 
 import os
 from pathlib import Path
@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-#: The long versions of the fault and memory tests.
+#: Whether to run the long versions of the fault and memory tests.
 SOAK = bool(os.environ.get("TILECACHE_SOAK"))
-#: Tests that write to `target` or `build` take turns.
+#: Tests that write to `target` or `build` run on one worker, so never at the same time.
 BUILDS = pytest.mark.xdist_group("builds")
 
 

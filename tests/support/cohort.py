@@ -1,4 +1,4 @@
-"""Made-up slides with tissue on glass, and their annotations."""
+"""Synthetic slides with tissue on glass, and their annotations."""
 
 import json
 
@@ -51,7 +51,7 @@ def write_geojson(path, *features):
 
 
 def write_cohort(folder):
-    """As users have it: by class, with a corrupt slide, one with no mpp, and other files."""
+    """A folder sorted by class, with a corrupt slide, one with no mpp, and unrelated files."""
     slides = folder / "slides"
     names = ["normal/a.svs", "normal/b.svs", "tumour/c.svs", "tumour/e.tif"]
     for seed, name in enumerate(names):

@@ -1,4 +1,4 @@
-"""Made-up DICOM slides."""
+"""Synthetic DICOM slides."""
 
 import struct
 
@@ -7,7 +7,7 @@ from pydicom import Dataset, FileMetaDataset, encaps, uid
 
 from .pixels import jpeg, jpeg2000, padded
 
-# Transfer syntax, photometric interpretation, and what makes a frame.
+# Each codec's transfer syntax, photometric interpretation and frame encoder.
 CODECS = {
     "jpeg": (uid.JPEGBaseline8Bit, "YBR_FULL_422", lambda tile: jpeg(tile, subsampling=1)),
     "rgb jpeg": (uid.JPEGBaseline8Bit, "RGB", lambda tile: jpeg(tile, keep_rgb=True)),
@@ -25,7 +25,7 @@ def item(**values):
 
 
 def frames_of(planes, tile):
-    """(plane, row, column) and its pixels, in the order of TILED_FULL."""
+    """Map each (plane, row, column) to its frame's pixels, in TILED_FULL order."""
     return {
         (plane, y // tile, x // tile): np.ascontiguousarray(pixels[y : y + tile, x : x + tile])
         for plane, pixels in enumerate(padded(each, tile) for each in planes)
@@ -59,7 +59,7 @@ def set_pixels(image, frames, table, fragments):
 
 
 def add_tiff_tags(path, frames, size, tile):
-    """As in the Imaging Data Commons: the preamble starts a TIFF, which trailing padding holds."""
+    """Make the file a TIFF too, as the Imaging Data Commons does, in the trailing padding."""
     data = bytearray(path.read_bytes())
     offsets, at = [], data.index(b"\xe0\x7f\x10\x00OB")
     for frame in frames:
@@ -91,7 +91,7 @@ def write_instance(
     mpp=0.25,
     **attributes,
 ):
-    """`pixels` is a picture, or a list of planes. `keys` picks frames, and puts them in order."""
+    """`pixels` is one image, or a list of planes. `keys` selects the frames, and their order."""
     planes = pixels if isinstance(pixels, list) else [pixels]
     height, width, channels = planes[0].shape
     syntax, photometric, encode = CODECS[codec] if isinstance(codec, str) else codec
@@ -138,7 +138,7 @@ def write_instance(
 
 
 def write_dicom(path, pixels, steps=(4,), **options):
-    """Level 0 at `path`, and the others beside it."""
+    """Write level 0 at `path`, and the other levels beside it."""
     for step in steps:
         other = path.with_stem(f"{path.stem}-{step}")
         write_instance(other, pixels[::step, ::step], mpp=step / 4, **options)

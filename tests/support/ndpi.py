@@ -1,4 +1,4 @@
-"""Made-up NDPI slides."""
+"""Synthetic NDPI slides."""
 
 import re
 import struct
@@ -40,7 +40,7 @@ def page(pixels, lens, *, interval=0, subsampling=0, focus=0, starts=True, tags=
 
 
 def write_ndpi_pages(path, pages, start=12):
-    """All but the header lies past `start`, which leaves a hole in the file."""
+    """Everything but the header is written from offset `start`, so the file may be sparse."""
     with open(path, "wb") as file:
         file.write(b"II*\0")
         end, link = start, 4

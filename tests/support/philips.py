@@ -1,4 +1,4 @@
-"""Made-up Philips slides."""
+"""Synthetic Philips slides."""
 
 import base64
 
@@ -20,7 +20,7 @@ def spacing(down, across=None):
 
 
 def description(spacings, embedded=None, more=""):
-    """`embedded` has pictures by their type, such as LABELIMAGE."""
+    """The XML description. `embedded` maps image types, such as LABELIMAGE, to their pixels."""
     image = attribute("PIM_DP_IMAGE_TYPE", "WSI") + more + spacings[0]
     image += objects("PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE", "PixelDataRepresentation", spacings)
     others = [
@@ -34,7 +34,7 @@ def description(spacings, embedded=None, more=""):
 
 
 def write_philips(path, pixels, tile=128, codec=YCBCR_JPEG, text=None, after=()):
-    """Each of three levels is half the last, and is padded to whole tiles."""
+    """Write three levels, each half the size of the one before, and padded to whole tiles."""
     text = text or description([spacing(0.00025 * 2**n) for n in range(3)])
     first, *rest = (padded(pixels[:: 2**n, :: 2**n], tile, 255) for n in range(3))
     pages = [(first, {"description": text}), *map(reduced, rest), *after]

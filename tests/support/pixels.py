@@ -1,4 +1,4 @@
-"""Made-up files, and the pixels that they should give."""
+"""Synthetic TIFF files, and the pixels that reading them should give."""
 
 import io
 
@@ -41,13 +41,13 @@ def jpeg2000(pixels, **options):
 
 
 def ycbcr_stream(tile):
-    """As Aperio's: the codestream does not say that it is YCbCr."""
+    """A JPEG 2000 tile like Aperio's, whose codestream does not declare that it is YCbCr."""
     weights = [[0.299, -0.168736, 0.5], [0.587, -0.331264, -0.418688], [0.114, 0.5, -0.081312]]
     return jpeg2000((tile @ weights + [0, 128, 128]).round().astype("uint8"), mct=False)
 
 
 def write_streams(path, encode, compression, channels=3, **options):
-    """Four tiles, each encoded by itself."""
+    """Write a TIFF of four tiles, each encoded by `encode`."""
     pixels = picture(512, 512, channels)
     tiles = [pixels[y : y + 256, x : x + 256].copy() for y in (0, 256) for x in (0, 256)]
     shape = {"shape": pixels.shape, "dtype": "uint8", "tile": (256, 256), "metadata": None}
@@ -109,7 +109,7 @@ def openslide_level(path, level=0):
 
 
 def box(array, start, shape, fill):
-    """A box along the array's first axes. It may reach outside."""
+    """Crop a box along the array's first axes, with `fill` where it extends outside."""
     out = np.full((*shape, *array.shape[len(shape) :]), fill, array.dtype)
     low = np.clip(start, 0, array.shape[: len(shape)])
     high = np.clip(np.add(start, shape), low, array.shape[: len(shape)])
@@ -127,7 +127,7 @@ def crops(pixels, locations, size, fill=255):
 
 
 def places(pixels, count, seed=0, margin=100):
-    """Random (x, y), some of them outside."""
+    """Random (x, y) locations, some of which are outside the image."""
     return np.random.default_rng(seed).integers(-margin, pixels.shape[1::-1], (count, 2))
 
 
@@ -139,14 +139,14 @@ def same(found, expected, tolerance=0):
 
 
 def shrunk(pixels, step):
-    """The mean of each square of `step` pixels."""
+    """Downscale by averaging each square of `step` x `step` pixels."""
     height, width, channels = pixels.shape
     blocks = pixels.reshape(height // step, step, width // step, step, channels)
     return blocks.mean((1, 3)).round().astype(pixels.dtype)
 
 
 def padded(pixels, tile, value=0):
-    """Grown to whole tiles."""
+    """Pad an image to whole tiles."""
     margins = [(0, -side % tile) for side in pixels.shape[:2]]
     return np.pad(pixels, [*margins, (0, 0)], constant_values=value)
 

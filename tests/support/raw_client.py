@@ -7,7 +7,7 @@ import struct
 import numpy as np
 
 VERSION = 7
-# Words of the mailbox: eight counters, then the ring of requests.
+# Word offsets in the mailbox, which has eight counters and then the request ring.
 PUBLISHED, CONSUMED, ENTRIES, CAPACITY = 8, 16, 32, 1024
 
 
@@ -25,7 +25,7 @@ class RawClient:
             socket.close(descriptor)
 
     def send(self, data):
-        """False once the daemon has hung up."""
+        """Send bytes. Returns False once the daemon has closed the connection."""
         try:
             self.socket.sendall(data)
         except (BrokenPipeError, ConnectionResetError):

@@ -49,14 +49,14 @@ def reader_of(path):
 
 
 def compare_native(path):
-    """Both ways to open it give what OpenSlide does, and neither uses that."""
+    """Check that `open` and the drop-in both match OpenSlide, without falling back to it."""
     assert reader_of(path) == "native"
     slide, reference = tilecache.open(path), theirs.OpenSlide(path)
     assert slide.level_dimensions == reference.level_dimensions
     assert slide.level_downsamples == reference.level_downsamples
     assert slide.properties == dict(reference.properties)
     assert slide.format == reference.properties["openslide.vendor"]
-    # Patches go first, or all their tiles would be cached.
+    # Read patches before whole levels, which would put all their tiles in the cache.
     for level, downsample in enumerate(slide.level_downsamples):
         pixels = openslide_level(path, level)
         for location in places(pixels, 8, margin=0) if downsample.is_integer() else ():

@@ -15,7 +15,7 @@ from . import ROOT
 from .daemon import wait_until
 
 KEY, SECRET = "AKIATESTKEY", "test/Secret+0123456789"
-#: Anybody may read the second.
+#: Bucket names. The public one allows anonymous reads.
 PRIVATE, PUBLIC = "private", "public"
 _IDENTITIES = [
     {
@@ -51,7 +51,7 @@ class S3:
             "-s3.port.iceberg=0",
         ]
         command += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0"]
-        # It would wait for an election.
+        # With peers, the master would wait for a leader election.
         command += ["-master.peers=none"]
         command += [f"-{name}={port}" for name, port in ports.items()]
         with (folder / "log").open("w") as log:
@@ -80,7 +80,7 @@ class S3:
             wait_until(lambda name=name: self._has_bucket(name), 90)
 
     def put(self, path, key, bucket=PRIVATE):
-        """A file, or all that is in a folder."""
+        """Upload a file, or everything in a folder."""
         for file in path.rglob("*") if path.is_dir() else [path]:
             if file.is_file():
                 own = f"{key}/{file.relative_to(path)}" if path.is_dir() else key

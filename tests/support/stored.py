@@ -1,4 +1,4 @@
-"""What the objects in `stored/cc048c3` were made of."""
+"""The inputs from which the objects in `stored/cc048c3` were made."""
 
 import random
 
@@ -10,7 +10,7 @@ from tilecache.torch import PatchDataset, PatchLoader, RandomPatches, SlideSampl
 
 #: The folder that the stored paths start with.
 ORIGIN = "/stored/original"
-#: The disk cache knows an object by its server's address.
+#: The address is fixed, because the disk cache keys each object by its server's address.
 DISK_HOST = ("127.24.0.1", 18024)
 #: The downsamples of the padded DICOM slide.
 STEPS = (1, 2, 4, 8)

@@ -1,4 +1,4 @@
-"""Small slides in formats that OpenSlide reads for us."""
+"""Small slides in the formats that tilecache reads through OpenSlide."""
 
 import configparser
 import shutil
@@ -79,14 +79,14 @@ def write_mrxs(path, pixels, photos=4, overlap=9, repeats=1):
     with open(folder / "Slidedat.ini", "w") as file:
         _mrxs_settings(across, side, overlap, levels).write(file, space_around_delimiters=False)
 
-    # The version and the slide's id, two tables' places, and the table of levels.
+    # Index.dat starts with the version, the slide's id, two table offsets and the level table.
     index = bytearray(b"01.02id" + struct.pack("<2i", 15, 0) + bytes(4 * levels))
     data = bytearray()
     for level in range(levels):
         step = 2**level
         count = across // step
         struct.pack_into("<i", index, 15 + 4 * level, len(index))
-        # An empty page that leads to the full one.
+        # Each list of records starts with an empty page, which links to the full one.
         index += struct.pack("<4i", 0, len(index) + 8, count**2, 0)
         sheet, spans = np.tile(shrunk(pixels, step), (step, step, 1)), {}
         for row, column in np.ndindex(photos, photos):
@@ -135,7 +135,7 @@ def write_bif(path, pixels, tile=128, overlap=5):
 
 
 def linked(path, count):
-    """MIRAX slides that share their data."""
+    """Make `count` MIRAX slides that share their data files through links."""
     paths = [shutil.copy(path, path.with_stem(f"copy-{number}")) for number in range(count)]
     for copy in paths:
         copy.with_suffix("").symlink_to(path.with_suffix(""))

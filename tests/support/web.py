@@ -99,7 +99,7 @@ class Request(BaseHTTPRequestHandler):
 
 
 class Web(ThreadingHTTPServer):
-    """Its `behaviour` answers each request. `tls` is an SSL context."""
+    """A server whose `behaviour` function answers each request. `tls` is an SSL context."""
 
     request_queue_size = 1024
 
