@@ -1,4 +1,4 @@
-//! The steps of a read, each by itself: `cargo bench -p tilecache-benches`.
+//! Microbenchmarks of each step of a read. Run with `cargo bench -p tilecache-benches`.
 
 use std::hint::black_box;
 

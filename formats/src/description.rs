@@ -1,71 +1,79 @@
-//! What a layout says of its image.
+//! An image's geometry and read costs, as its layout reports them.
 
 use crate::{Details, Halving, ImageInfo, Level, Region};
 
-/// How much of a level must be decoded to get some pixels.
+/// How much of a level must be decoded to get a region's pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Whole chunks.
+    /// Every chunk that the region touches is decoded whole.
     Whole,
-    /// Part of a chunk costs less than all of it.
+    /// Part of a chunk can be decoded, and costs less than the whole chunk.
     Cropped,
-    /// Only those pixels, however large their chunk is: they are stored as they are.
+    /// Pixels are uncompressed, so only the region is read, however large its chunk is.
     Direct,
-    /// Whole stretches of a stream, and the first read goes through the whole file to check it.
+    /// Whole gzip segments are inflated. The first read inflates the entire file to verify it.
     Streamed(Stretch),
-    /// Whole chunks, by a library that does its own reading as it decodes.
+    /// OpenSlide reads and decodes whole chunks, doing its own I/O.
+    // RENAME: OpenSlideChunks
     Opaque,
-    /// Only those pixels, by such a library.
+    /// OpenSlide reads and decodes only the region, doing its own I/O.
+    // RENAME: OpenSlideRegion
     Painted,
 }
 
-/// What lies between two places where a stream can be entered: whole slices of some planes.
+/// The extent of a gzip segment: the whole slices that lie between two seek points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: GzipSegmentShape
 pub struct Stretch {
-    /// Its extent along x.
+    /// Slices per segment, along x.
     pub slices: u32,
-    /// Its planes. The first is a multiple of this.
+    /// Planes per segment. A segment's first plane is a multiple of this count.
     pub planes: u32,
 }
 
-/// What reading a level takes. Memory is counted for each decoded byte.
+/// The access pattern and memory cost of reading one level.
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME: ReadCost
 pub struct Cost {
     pub access: Access,
-    /// The bytes that are fetched.
+    /// Bytes fetched per decoded byte.
+    // RENAME: stored_ratio
     pub stored: f32,
-    /// The decoder's own buffers.
+    /// Bytes of decoder buffers per decoded byte.
+    // RENAME: working_ratio
     pub working: f32,
-    /// What the codec gives at half the resolution, if it can.
+    /// Where half-resolution pixels are sited, or `None` if the codec cannot decode at half size.
+    // RENAME: halving
     pub halved: Option<Halving>,
 }
 
-/// A level's downsample, to the last bit as OpenSlide gives it: callers truncate it.
+/// A level's downsample factor. It must equal OpenSlide's bit for bit, because callers truncate it.
 pub fn downsample(base: [u32; 2], size: [u32; 2]) -> f64 {
     let ratio = |axis: usize| f64::from(base[axis]) / f64::from(size[axis]);
     (ratio(1) + ratio(0)) / 2.0
 }
 
-/// What a file holds.
+/// An image's geometry, codec and read costs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
-    /// The geometry. A layout may leave the levels' tiles zero, for [`crate::Source`] to choose.
+    /// The geometry. A layout may leave tile shapes zero, for [`crate::Source`] to choose.
     pub info: ImageInfo,
-    /// The rest of what a handle knows. Which levels can be halved is also left to that.
+    /// The other facts that a handle stores. [`crate::Source`] fills in the `halvings`.
     pub details: Details,
     /// The name of level 0's codec.
     pub codec: &'static str,
-    /// One for each level.
+    /// The read cost of each level.
     pub(crate) costs: Vec<Cost>,
 }
 
 impl Description {
-    /// That of a file's only image, whose chunks lie side by side.
+    /// Describes an image with default [`Details`]: the only image of its file.
     pub(crate) fn new(info: ImageInfo, codec: &'static str, costs: Vec<Cost>) -> Self {
         Self { info, details: Details::default(), codec, costs }
     }
 
-    /// The geometry that a region's pixels are counted in, if there is such.
+    /// The geometry of `region`'s level, at half resolution if the region is. `None` if the image
+    /// has no such level.
     pub fn level_of(&self, region: &Region) -> Option<Level> {
         let level = self.info.levels.get(region.level)?;
         match region.is_halved {
@@ -74,6 +82,7 @@ impl Description {
         }
     }
 
+    /// Where a level's half-resolution pixels are sited, or `None` if it has no half resolution.
     pub(crate) fn halving(&self, level: usize) -> Option<Halving> {
         let Level { size, chunk, .. } = self.info.levels[level];
         let is_even = (0..2).all(|axis| chunk[axis] % 2 == 0 && size[axis] >= 2);

@@ -1,4 +1,4 @@
-//! The usual reasons why a file cannot be read.
+//! Error constructors: for I/O failures, damaged files and unsupported files.
 
 use std::io;
 
@@ -6,7 +6,8 @@ use nix::libc;
 
 use crate::{Error, ErrorKind};
 
-/// What a file system that is failing, unreachable or overloaded answers, whichever file is read.
+/// The errno values that mean a file system is failing, unreachable or overloaded, rather than that
+/// one file is at fault.
 const OUTAGES: &[i32] = &[
     libc::EIO,
     libc::ESTALE,
@@ -24,7 +25,7 @@ const OUTAGES: &[i32] = &[
     libc::ENFILE,
 ];
 
-/// The error for a local file that cannot be opened or read. It tells an outage from a refusal.
+/// Converts an I/O error on a local file. A storage outage becomes [`ErrorKind::Unavailable`].
 pub fn from_io(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => Error::new(ErrorKind::NotFound, "no such file (not found)"),

@@ -1,8 +1,8 @@
-//! Finds the slides in a folder, or those that match a glob.
+//! Finds the slides in a folder, or the slides that match a glob.
 //!
-//! Files count by their names, so that a damaged slide is reported when it is opened and does not
-//! just go missing. An unfinished download counts for the same reason. Only DICOM files are looked
-//! into, to tell their series.
+//! Slides are recognised by file name, so a damaged slide or an unfinished download is listed and
+//! fails when it is opened, rather than silently going missing. Only DICOM files are read, to group
+//! them by series.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -19,8 +19,8 @@ use crate::names::{
 };
 use crate::{Caller, Error, ErrorKind, Result};
 
-/// The slides that `place` stands for, sorted: those in a folder and below it, those that match a
-/// glob, or a file itself. A bucket's prefix is a folder. The `caller` is for this place.
+/// Lists the slides at `location`, sorted. The location may be a folder or bucket prefix (searched
+/// recursively), a glob or one file. `context` must have been made for that location.
 pub fn find_slides(caller: &Caller, place: &Location) -> Result<Vec<Location>> {
     let Search { mut found, groups, .. } = Search::through(caller, place)?;
     let files = groups.iter().flat_map(|group| &group.files);
@@ -39,11 +39,11 @@ pub fn find_slides(caller: &Caller, place: &Location) -> Result<Vec<Location>> {
     Ok(sorted(without_masks(found), place))
 }
 
-/// Leaves out the TIFFs that are named as the mask of another slide among `paths`.
+/// Removes each TIFF whose name marks it as the mask of another slide in `paths`.
 fn without_masks(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     let mut owners = HashMap::<String, Vec<PathBuf>>::new();
     for path in &paths {
-        // A slide may itself be called `a_tissue.tif`, but files in `masks/` own no mask.
+        // A slide may itself be called `a_tissue.tif`, but `masks/a.tif` cannot be the slide `a`.
         let slide = names::as_mask(path).map(|mask| mask.slide);
         for stem in names::stems(path).into_iter().filter(|stem| Some(stem) != slide.as_ref()) {
             owners.entry(stem).or_default().push(path.clone());
@@ -59,14 +59,14 @@ fn without_masks(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths
 }
 
-/// Like [`find_slides`], but it gives files of every kind.
+/// Like [`find_slides`], but lists files of every kind.
 pub fn find_files(caller: &Caller, place: &Location) -> Result<Vec<Location>> {
     let Search { mut found, groups, .. } = Search::through(caller, place)?;
     found.extend(groups.into_iter().flat_map(|group| group.files));
     Ok(sorted(found, place))
 }
 
-/// A path that is `place` itself gets its query back.
+/// Sorts and deduplicates `paths`. A path that names `location` itself keeps its URL query.
 fn sorted(mut paths: Vec<PathBuf>, place: &Location) -> Vec<Location> {
     paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     paths.dedup();
@@ -74,11 +74,11 @@ fn sorted(mut paths: Vec<PathBuf>, place: &Location) -> Vec<Location> {
     paths.into_iter().map(located).collect()
 }
 
-/// Whether `place` is a folder or a glob, and not the name of one file.
+/// Whether `location` is a folder or a glob, rather than one file.
 pub fn is_listing(caller: &Caller, place: &Location) -> Result<bool> {
     let place = place.name();
     match strictly(|| Ok(is_pattern(caller, place) || bytes::is_folder(caller, place))) {
-        // Keys that may not list may yet read.
+        // Credentials that may not list a bucket may still read an object in it.
         Err(error) if error.kind() != ErrorKind::Interrupted && bytes::exists(caller, place) => {
             Ok(false)
         }
@@ -87,7 +87,7 @@ pub fn is_listing(caller: &Caller, place: &Location) -> Result<bool> {
 }
 
 fn is_pattern(caller: &Caller, place: &Path) -> bool {
-    // An IPv6 address has brackets.
+    // Only a URL's key can be a glob: its host has brackets if it is an IPv6 address.
     let name = Url::of(place).map_or(place.as_os_str(), |url| url.key.as_ref());
     is_glob(name) && !bytes::exists(caller, place)
 }
@@ -96,11 +96,11 @@ fn is_glob(name: &OsStr) -> bool {
     name.as_encoded_bytes().iter().any(|byte| b"*?[".contains(byte))
 }
 
-/// A folder's entries, but for the hidden ones and the folders that are parts of slides.
+/// A folder's entries, sorted, without hidden entries and slides' data folders.
 fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     let mut all = bytes::entries(caller, folder)?;
     let mut parts: HashSet<_> = all.iter().filter_map(|entry| data_folder(&entry.path)).collect();
-    // What is left of a download that was completed later is no further slide.
+    // Skip a leftover partial download if the completed file is also there.
     let paths: HashSet<_> = all.iter().map(|entry| &entry.path).collect();
     let is_left_over =
         |path: &Path| names::is_unfinished(path) && paths.contains(&names::finished(path));
@@ -113,21 +113,21 @@ fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     Ok(all)
 }
 
-/// The files that were met in one folder.
+/// The files that a search found in one folder.
 struct Group {
     files: Vec<PathBuf>,
-    /// The folder, if they are all of its files.
+    /// The folder, if `files` is all of its files rather than the matches of a glob.
     folder: Option<PathBuf>,
-    /// Whether they count whatever their extension.
+    /// Whether to accept the files whatever their extension, because the glob named one.
     takes_all: bool,
 }
 
 struct Search<'a> {
     caller: &'a Caller,
-    /// What counts without a look at it.
+    /// Paths that go into the result without further checks.
     found: Vec<PathBuf>,
     groups: Vec<Group>,
-    /// The stamps of the folders that were met. Links can lead to one twice, or in a circle.
+    /// The stamps of visited folders. Symlinks can lead to a folder twice, or form a cycle.
     visited: HashSet<u64>,
 }
 
@@ -156,7 +156,8 @@ impl<'a> Search<'a> {
         bytes::stamp(self.caller, folder).is_none_or(|stamp| self.visited.insert(stamp))
     }
 
-    /// A bucket lists a thousand objects with each request, however many folders they are in.
+    /// Caches a recursive listing of a bucket prefix. One request lists a thousand objects, however
+    /// many folders they are in.
     fn list_below(&self, folder: &Path) -> Result<()> {
         if is_url(folder) { self.caller.list_below(folder) } else { Ok(()) }
     }
@@ -170,7 +171,7 @@ impl<'a> Search<'a> {
         if self.is_new(folder) {
             let entries = entries(self.caller, folder)?;
             if entries.iter().any(|entry| name_of(&entry.path) == "Slidedat.ini") {
-                // The data of an MRXS. Opening its file will tell if that is missing.
+                // An MRXS data folder. If the `.mrxs` file is missing, opening it will say so.
                 self.found.push(folder.with_added_extension("mrxs"));
                 return Ok(());
             }
@@ -180,7 +181,7 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// Walks the folders among `entries`, and returns the files.
+    /// Searches the folders among `entries`, and returns the files among them.
     fn enter(&mut self, entries: Vec<Entry>) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for Entry { path, is_folder } in entries {
@@ -191,7 +192,7 @@ impl<'a> Search<'a> {
             match self.walk(&path) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
-                // Opening it will tell why it cannot be read.
+                // List an unreadable folder as a slide, so that opening it reports the cause.
                 Err(_) => self.found.push(path),
             }
         }
@@ -201,12 +202,12 @@ impl<'a> Search<'a> {
     fn glob(&mut self, pattern: &Path) -> Result<()> {
         let caller = self.caller;
         let parent = pattern.parent().unwrap_or(pattern);
-        // Of a bucket, only what is below the plain part of the pattern is listed.
+        // In a bucket, list only below the longest prefix that has no wildcard.
         let plain =
             parent.ancestors().find(|folder| is_url(folder) && !is_glob(folder.as_os_str()));
         let start = plain.unwrap_or(Path::new(""));
         let last = pattern.file_name().unwrap_or_default();
-        // `*.nii` means those files, and `*` only the slides among all.
+        // `*.nii` matches every such file, whereas `*` matches only slides.
         let names_kind = Path::new(last).extension().is_some_and(|ending| ending != "*");
         if start != parent || !names_kind {
             self.list_below(start)?;
@@ -231,7 +232,7 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// Adds a folder, and all that are below it.
+    /// Appends `folder` and all its descendant folders to `all`, for a `**` in a glob.
     fn add_tree(&mut self, folder: PathBuf, all: &mut Vec<PathBuf>) -> Result<()> {
         if self.is_new(&folder) {
             let below = matching(self.caller, &folder, OsStr::new("*"))?;
@@ -244,7 +245,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The entries of a folder that one part of a glob names. A name that exists is no pattern.
+/// The entries of `folder` that match one component of a glob. If an entry has exactly that name,
+/// the component is taken literally.
 fn matching(caller: &Caller, folder: &Path, part: &OsStr) -> Result<Vec<Entry>> {
     let path = folder.join(part);
     let look = || bytes::exists(caller, &path).then(|| bytes::is_folder(caller, &path));
@@ -269,20 +271,20 @@ fn matching(caller: &Caller, folder: &Path, part: &OsStr) -> Result<Vec<Entry>> 
     Ok(found)
 }
 
-/// The slides among some files of one folder.
+/// The slides among the files of one folder, with DICOM files grouped by series.
 #[derive(Default)]
 struct Files {
     slides: Vec<PathBuf>,
-    /// The size and the file of each DICOM series' largest level.
+    /// By series UID: the size and path of the series' largest level.
     series: BTreeMap<String, ([u32; 2], PathBuf)>,
-    /// A label or an overview, to report if no file of the folder is a level.
+    /// A DICOM label or overview image, which is listed only if the folder has no DICOM level.
     picture: Option<PathBuf>,
-    /// Named as DICOM, but unreadable.
+    /// Files that may be DICOM but cannot be read.
     damaged: Vec<PathBuf>,
 }
 
 impl Files {
-    /// `parts` has one for each path that may be DICOM.
+    /// `parts` yields one item for each path that satisfies [`may_be_dicom`], in order.
     fn new(
         paths: Vec<PathBuf>,
         takes_all: bool,

@@ -1,4 +1,4 @@
-//! All that a scheduler must know of a level, small enough to keep for every file of a cohort.
+//! What the scheduler needs to know about a level, small enough to keep for every file of a cohort.
 
 use std::array::from_fn;
 
@@ -8,30 +8,33 @@ use crate::bytes::MERGED_GAP;
 use crate::description::{Access, Cost, Description};
 use crate::{Halving, Level, Region, gzipped};
 
-/// Tiles side by side in a unit of [`Access::Direct`]. They share the rows that are read.
+/// The maximum width in tiles of an [`Access::Direct`] decode unit. Its tiles share the rows read.
 const DIRECT_TILES: u32 = 16;
-/// The most of a stretch that a read of [`Access::Streamed`] may keep outside the arena.
+/// The most bytes of a gzip segment that one read may keep on the heap, outside the arena.
+// RENAME: MAX_SEGMENT_HEAP_BYTES
 pub const STRETCH_BYTES: u32 = 64 << 20;
 
-/// How a level is cut, and what decoding it takes.
+/// A level's chunk and tile shapes, and the memory that decoding it needs.
 #[derive(Clone, Copy, Debug)]
+// RENAME: LevelGrid
 pub struct Grid {
-    /// The level's size.
+    /// The level's size in pixels.
     pub size: [u32; 3],
-    /// The shape of its chunks.
+    /// The chunk shape in pixels.
     pub chunk: [u32; 3],
     tile: [u16; 3],
-    /// How much must be decoded to get some pixels.
+    /// How much of the level must be decoded to get a region's pixels.
     pub access: Access,
     halved: Option<Halving>,
-    /// About the bytes that are fetched for one unit.
+    /// The estimated bytes fetched for one [`Self::decode_unit`].
     pub stored_bytes: u32,
-    /// About the memory that decoding one unit takes besides, its pixels included.
+    /// The estimated bytes that decoding one unit needs for its pixels and the decoder's buffers.
     pub working_bytes: u32,
 }
 
 impl Grid {
-    /// One for each level.
+    /// Builds the grid of each level.
+    // RENAME: for_levels
     pub fn all(description: &Description) -> Box<[Self]> {
         let pixel_bytes = description.info.stored_pixel_bytes();
         let levels = description.info.levels.iter().zip(&description.costs);
@@ -42,7 +45,7 @@ impl Grid {
         levels.enumerate().map(grid).collect()
     }
 
-    /// That of the level at half the resolution, if it can be read so.
+    /// The grid of the half-resolution level, or `None` if the level has none.
     pub fn halved(&self) -> Option<Self> {
         let halve = |[x, y, z]: [u32; 3]| [x / 2, y / 2, z];
         let mut grid = Self {
@@ -51,7 +54,8 @@ impl Grid {
             tile: halved_tile(self.tile(), self.chunk).map(|side| side as u16),
             access: match self.halved? {
                 Halving::Centred => self.access,
-                // Without its finest wavelet, a chunk has so few blocks that any part needs most.
+                // At half resolution, a JPEG 2000 chunk has few code blocks, and any window needs
+                // most of them.
                 Halving::Cosited => Access::Whole,
             },
             halved: None,
@@ -81,7 +85,7 @@ impl Grid {
             grid.working_bytes = (bytes as u32).min(STRETCH_BYTES) + loaded as u32;
             return grid;
         }
-        // What lies between the rows is read along with them.
+        // Coalesced reads also fetch the gap between rows.
         let between = match cost.access {
             Access::Direct => (level.chunk[0] as f32 * pixel_bytes as f32 - row).max(0.0),
             _ => 0.0,
@@ -92,12 +96,13 @@ impl Grid {
         grid
     }
 
-    /// The shape of its tiles.
+    /// The tile shape in pixels.
     pub fn tile(&self) -> [u32; 3] {
         self.tile.map(u32::from)
     }
 
-    /// What is decoded together: as a rule, the smallest box of whole tiles and chunks.
+    /// The shape that is decoded together: usually the smallest box of whole tiles and chunks.
+    // RENAME: decode_unit
     pub fn unit(&self) -> [u32; 3] {
         let tile = self.tile();
         match self.access {
@@ -110,7 +115,8 @@ impl Grid {
         }
     }
 
-    /// The planes that are decoded together.
+    /// The number of planes that are decoded together.
+    // RENAME: decode_unit_planes
     pub fn unit_planes(&self) -> u32 {
         match self.access {
             Access::Streamed(stretch) => stretch.planes,
@@ -118,7 +124,8 @@ impl Grid {
         }
     }
 
-    /// A region, and all that comes with it at no further cost.
+    /// Expands `region` to all the pixels that decoding it produces anyway.
+    // RENAME: decoded_region
     pub fn decoded_with(&self, region: &Region) -> Region {
         match self.access {
             Access::Cropped | Access::Direct | Access::Painted => *region,

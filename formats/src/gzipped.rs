@@ -1,8 +1,8 @@
-//! A gzipped array, and what reads have learnt of it: where to resume, and whether it is sound.
+//! Random access to a gzipped array, through seek points that reads leave behind.
 //!
-//! It is cut into stretches of whole bricks, each with a seek point at its start. A read inflates its
-//! stretch. Only the checksum at a file's end shows that any of it is right, so the first read
-//! inflates all.
+//! The array is divided into gzip segments of whole bricks, each with a seek point (saved inflate
+//! state) at its start. A read inflates the segment that it needs. Only the checksum at the end of
+//! the file verifies the data, so the first read inflates the whole file.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,49 +17,54 @@ use crate::sound::StreamId;
 use crate::voxels::{GROUP, Storage};
 use crate::{Blob, Error, ErrorKind, Region, Result};
 
-/// A stretch has at least so many bytes, which keeps its seek point under a twentieth of it.
+/// The minimum segment size, which keeps a seek point's memory under a twentieth of its segment.
 const LEAST_STRETCH_BYTES: u64 = 1 << 20;
-/// Those of a stretch of whole volumes. A read wants them all, so little is wasted.
+/// The minimum size of a segment that holds whole volumes. A read needs every volume, so a large
+/// segment wastes little.
 const LEAST_VOLUMES_BYTES: u64 = 4 << 20;
-/// Stretches are longer in a file that would have more.
+/// The target limit on segments per file. A large file gets longer segments instead of more.
 const MOST_STRETCHES: u64 = 1024;
-/// What is inflated before it is moved into bricks, unless one row has more.
+/// The most bytes that are inflated before they are copied into bricks, unless one row is larger.
 pub const LOADED_BYTES: u64 = 16 << 20;
-/// What one recipe takes of the file, at most and at least.
+/// The most compressed bytes that one read plan fetches.
 pub const INPUT_BYTES: u64 = 1 << 20;
 const LEAST_INPUT_BYTES: u64 = 4096;
 
-/// Its slices follow each other along x, and its rows run along z.
+/// A gzipped array and its seek points. Slices follow each other along x, and rows run along z.
+// RENAME: GzipVolume
 pub struct Gzipped {
     pub storage: Storage,
+    // RENAME: segment_shape
     pub stretch: Stretch,
     size: [u32; 3],
     volumes: u64,
-    /// Where the voxels lie in the inflated data.
+    /// The byte range of the voxels in the inflated data.
     pub bytes: Range<u64>,
     pub file_bytes: u64,
     id: StreamId,
-    /// By the stretch that starts there.
+    /// Seek points, keyed by the index of the segment that starts there.
     points: Mutex<BTreeMap<u64, Inflater>>,
     is_sound: AtomicBool,
     damage: OnceLock<Error>,
 }
 
-/// One read's way through the file.
+/// The state of one read as it inflates its way through the file.
 pub struct Pass {
     pub inflater: Inflater,
-    /// The stretch that was asked for, and all that are inflated for it.
+    /// The index of the segment that was requested.
     own: u64,
+    /// The indices of all the segments that the pass inflates.
     pub stretches: Range<u64>,
-    /// Whether it goes on to the end of the file.
+    /// Whether the pass continues to the end of the file, to verify the checksum.
     pub is_check: bool,
-    /// The latest rows, on their way into bricks, and how many bytes they have so far.
+    /// Inflated rows that are waiting to be copied into bricks.
     pub loaded: Vec<u8>,
+    /// The bytes inflated into `staged` so far, not counting the padding between slices.
     pub filled: usize,
 }
 
 impl Gzipped {
-    /// A stretch has a multiple of `slab` slices.
+    /// Segments start at multiples of `brick_slices` slices.
     pub fn new(
         file: &Blob,
         storage: Storage,
@@ -116,13 +121,13 @@ impl Gzipped {
         group * self.stretches_in_a_volume() + u64::from(region.start[0] / self.stretch.slices)
     }
 
-    /// A stretch's first plane and first slice.
+    /// A segment's first plane and first slice.
     fn corner(&self, stretch: u64) -> (u64, u32) {
         let plane = stretch / self.stretches_in_a_volume() * u64::from(self.stretch.planes);
         (plane, (stretch % self.stretches_in_a_volume()) as u32 * self.stretch.slices)
     }
 
-    /// Where a stretch starts in the inflated data, or the one before it ends.
+    /// The offset of a segment in the inflated data. The segment count gives the end of the voxels.
     pub fn offset(&self, stretch: u64) -> u64 {
         let (plane, slice) = self.corner(stretch);
         let volume = plane.min(self.planes()) / self.storage.interleaved as u64;
@@ -130,7 +135,7 @@ impl Gzipped {
         self.bytes.start + slices * self.slice_bytes()
     }
 
-    /// A stretch's voxels, plane by plane.
+    /// A segment's voxels, as one region per plane.
     fn regions(&self, stretch: u64) -> impl Iterator<Item = Region> + use<> {
         let (first, slice) = self.corner(stretch);
         let start = [slice, 0, 0];
@@ -139,18 +144,19 @@ impl Gzipped {
         planes.map(move |plane| Region { plane: plane as usize, start, end, ..Region::default() })
     }
 
-    /// The stretch that a pass is for.
+    /// The regions of the segment that `pass` was started for.
     pub fn own_regions(&self, pass: &Pass) -> impl Iterator<Item = Region> + use<> {
         self.regions(pass.own)
     }
 
-    /// All else that it inflates. Readers go on rather than back, so what lies before comes last.
+    /// The regions of the other segments that `pass` inflates. Later segments come first, because
+    /// readers usually move forwards.
     pub fn other_regions(&self, pass: &Pass) -> impl Iterator<Item = Region> + use<'_> {
         let others = (pass.own + 1..pass.stretches.end).chain(pass.stretches.start..pass.own);
         others.flat_map(|stretch| self.regions(stretch))
     }
 
-    /// The rows that are loaded together from `offset` on. They lie in one stretch.
+    /// The rows that are staged together, starting at inflated `offset`. They lie in one segment.
     pub fn rows_at(&self, offset: u64) -> Region {
         let [slices, rows, _] = self.size;
         let row_bytes = self.storage.row_bytes as u64;
@@ -159,7 +165,7 @@ impl Gzipped {
         let plane = (slice / u64::from(slices)) as usize * self.storage.interleaved;
         let start = [(slice % u64::from(slices)) as u32, (row % u64::from(rows)) as u32, 0];
         let mut end = self.size;
-        // A power of two divides a slab.
+        // A power of two divides a brick's slice count, so the rows never cross a segment boundary.
         let together = (LOADED_BYTES / self.slice_bytes()).clamp(1, GROUP as u64);
         end[0] = slices.min(start[0] + (1 << together.ilog2()));
         end[1] = rows.min(start[1] + (LOADED_BYTES / row_bytes).max(1) as u32);
@@ -170,12 +176,14 @@ impl Gzipped {
         self.points.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The memory of its seek points.
+    /// The bytes of memory that the seek points take.
+    // RENAME: memory_bytes
     pub fn weight(&self) -> usize {
         self.points().len() * STATE_BYTES
     }
 
-    /// A pass for `region`, from the last seek point before it.
+    /// Starts a pass for `region`, from the nearest seek point at or before it.
+    // RENAME: begin_pass
     pub fn begin(&self, region: &Region) -> Result<Pass> {
         if let Some(error) = self.damage.get() {
             return Err(error.clone());
@@ -191,7 +199,8 @@ impl Gzipped {
         Ok(Pass { inflater, own, stretches: first..end, is_check, loaded: Vec::new(), filled: 0 })
     }
 
-    /// The bytes of the file that a pass takes next.
+    /// The range of compressed bytes that `pass` needs next.
+    // RENAME: next_input
     pub fn input(&self, pass: &Pass) -> Range<u64> {
         let start = pass.inflater.input;
         let known_end =
@@ -200,7 +209,7 @@ impl Gzipped {
         start..self.file_bytes.min(start + length)
     }
 
-    /// Keeps a seek point, if the inflater is between two stretches.
+    /// Saves a seek point if `inflater` is at the start of a segment.
     pub fn note_place(&self, inflater: &Inflater) {
         if inflater.output < self.bytes.end {
             let stretch = self.stretch_of(&self.rows_at(inflater.output));
@@ -210,7 +219,7 @@ impl Gzipped {
         }
     }
 
-    /// An inflater has come to the end of the file.
+    /// Marks the file verified once `inflater` has reached its end. Fails if voxels are missing.
     pub fn note_end(&self, inflater: &Inflater) -> Result<()> {
         if inflater.output < self.bytes.end {
             return Err(damaged!(
@@ -224,7 +233,7 @@ impl Gzipped {
         Ok(())
     }
 
-    /// Keeps a damaged file from being inflated again for every read.
+    /// Remembers a damage error, so that later reads fail without inflating the file again.
     pub fn note_damage(&self, error: &Error) {
         if error.kind() == ErrorKind::Damaged {
             let _ = self.damage.set(error.clone());

@@ -5,11 +5,12 @@ use tilecache_protocol::label_in;
 use crate::error::unsupported;
 use crate::{Colouring, Description, Result};
 
-/// Turns the description of the stored image into that of its labels.
+/// Rewrites the description of an RGB image as that of a one-channel label image.
 pub fn describe(description: &mut Description) -> Result<()> {
     let Description { info, costs, .. } = description;
     let is_rgb = matches!(info.colouring, Colouring::Rgb | Colouring::Rgba { .. });
-    // Other formats may need several recipes for one region, and each would get a new buffer.
+    // Other formats may need several read plans for a region, and `Source::decode` does not keep
+    // the RGB buffer between plans.
     let is_tiff = matches!(&*info.format, "generic-tiff" | "ome-tiff");
     if !is_rgb || !is_tiff || info.opacity || info.channels > 4 {
         return Err(unsupported!("it is not an RGB TIFF, so its channels cannot be merged"));

@@ -1,12 +1,12 @@
 //! Turns slides and volumes into pixels, in four layers:
 //!
-//! - `bytes`: a named, versioned blob, and ranges of it.
-//! - `layout`: recognises a file, and turns a region into a recipe. It reads only metadata.
-//! - `recipe`: a plain value: byte ranges, their codec, and where the pixels go.
-//! - `decode`: turns a recipe and its bytes into pixels, through a `codec`. It reads nothing.
+//! - `bytes`: opens one version of a local or remote file (a [`Blob`]), and reads ranges of it.
+//! - `layout`: recognises a file format, and turns a region into a read plan. Reads only metadata.
+//! - `read_plan`: plain data that lists byte ranges, their codec, and where the pixels go.
+//! - `decode`: turns a read plan and its fetched bytes into pixels, using a `codec`. Does no I/O.
 //!
-//! The caller takes a read through [`Source::plan`], [`Source::fetch`] and [`Source::decode`], so
-//! it knows when it waits for storage and when it computes.
+//! The caller drives a read through [`Source::plan`], [`Source::fetch`] and [`Source::decode`], so
+//! it knows when it is waiting for storage and when it is computing.
 
 mod bytes;
 mod codec;

@@ -1,28 +1,29 @@
-//! What a file's name says: that it is a slide, an unfinished download or another slide's mask.
+//! Classifies a file by its name: as a slide, an unfinished download or another slide's mask.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// The last three are refused by name when they are opened.
+/// iSyntax, VSI and Zarr slides are listed too, so that opening one reports it as unsupported.
 const SLIDE_EXTENSIONS: &[&str] = &[
     "avs", "bif", "btf", "czi", "mrxs", "ndpi", "qptiff", "scn", "svs", "svslide", "tf2", "tf8",
     "tif", "tiff", "vms", "vmu", "isyntax", "vsi", "zarr",
 ];
 const DICOM_EXTENSIONS: &[&str] = &["dcm", "dicom"];
 const TIFF_EXTENSIONS: &[&str] = &["tif", "tiff"];
-/// What gdc-client, rclone, browsers, WinSCP, gsutil and scripts append until a download is complete.
+/// Extensions that gdc-client, rclone, browsers, WinSCP, gsutil and scripts add during a download.
 const UNFINISHED_EXTENSIONS: &[&str] =
     &["partial", "part", "crdownload", "download", "filepart", "gstmp", "tmp"];
-/// The last word of a mask's name, or of the name of a folder of masks.
+/// Words that end the name of a mask, or of a folder of masks.
 const MASK_WORDS: &[&str] = &["mask", "masks", "annotation", "annotations", "label", "labels"];
-/// Before one of those, these name a folder of slides.
+/// Words that make a folder one of slides when they precede a mask word, as in `without_masks`.
 const QUALIFIERS: &[&str] = &["no", "non", "with", "without", "has", "missing"];
 
 pub fn has_extension(path: &Path, among: &[&str]) -> bool {
     path.extension().is_some_and(|own| among.iter().any(|one| own.eq_ignore_ascii_case(one)))
 }
 
+// RENAME: file_name
 pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
@@ -35,12 +36,13 @@ pub fn is_named_as_dicom(path: &Path) -> bool {
     has_extension(&finished(path), DICOM_EXTENSIONS)
 }
 
-/// A DICOM file is often named by its UID, or has no extension.
+/// Whether the name allows DICOM, whose files are often named by a UID or have no extension.
 pub fn may_be_dicom(path: &Path) -> bool {
     is_named_as_dicom(path) || finished(path).extension().is_none_or(is_number)
 }
 
-/// The path that a slide's download will have once it is complete. Any other path stays as it is.
+/// The path that an unfinished slide download will have once complete. Other paths are unchanged.
+// RENAME: completed_path
 pub fn finished(path: &Path) -> PathBuf {
     let bare = path.with_extension("");
     let is_marked = has_extension(path, UNFINISHED_EXTENSIONS);
@@ -58,7 +60,8 @@ pub fn finished(path: &Path) -> PathBuf {
     if is_marked && bare.extension().is_some_and(is_number) { bare } else { path.into() }
 }
 
-/// The AWS tools append eight hexadecimal digits. With no letter among them, they may be a date.
+/// Whether the extension is the eight hexadecimal digits that AWS tools add during a download.
+/// Eight decimal digits do not count, because they may be a date.
 fn has_random_extension(path: &Path) -> bool {
     let is_hex = |text: &OsStr| text.as_bytes().iter().all(u8::is_ascii_hexdigit);
     path.extension().is_some_and(|own| own.len() == 8 && is_hex(own) && !is_number(own))
@@ -72,7 +75,7 @@ pub fn is_unfinished(path: &Path) -> bool {
     finished(path) != path
 }
 
-/// The names that a slide's mask may start with: `a.ome.tif`, `a.ome` and `a`.
+/// The stems that a slide's mask may be named after: `a.ome.tif` gives itself and `a`.
 pub fn stems(path: &Path) -> [String; 3] {
     let path = finished(path);
     let name = name_of(&path);
@@ -98,11 +101,12 @@ fn holds_masks(folder: &Path) -> bool {
     MASK_WORDS.contains(&&*word) && !QUALIFIERS.contains(&&*last_word(rest).1)
 }
 
-/// A TIFF that is named as a mask.
+/// The parsed name of a TIFF that appears to be a mask.
 pub struct MaskName {
-    /// The name of its slide: `a` for `a_mask.tif` and for `masks/a.tif`.
+    /// The stem of the mask's slide: `a` for both `a_mask.tif` and `masks/a.tif`.
     pub slide: String,
-    /// Slides have such names too, so its slide must be in its own folder.
+    /// Whether a slide could also have this name, as with `a_tissue.tif`. Such a file counts as a
+    /// mask only if its slide is in the same folder.
     pub is_doubtful: bool,
 }
 

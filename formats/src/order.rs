@@ -1,6 +1,5 @@
-//! Numbers as files store them.
+//! Reads little-endian and big-endian numbers.
 
-/// The order of the bytes in a file's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ByteOrder {
     Little,
@@ -33,7 +32,7 @@ impl ByteOrder {
         }
     }
 
-    /// Puts samples of `size` bytes into this machine's order.
+    /// Converts samples of `size` bytes to native byte order, in place.
     pub fn to_native(self, samples: &mut [u8], size: usize) {
         fn swap<const N: usize>(samples: &mut [u8]) {
             samples.as_chunks_mut::<N>().0.iter_mut().for_each(|sample| sample.reverse());

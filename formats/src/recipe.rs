@@ -1,7 +1,7 @@
-//! What a layout hands to a decoder: byte ranges, their codec, and where the pixels go.
+//! Read plans, which a layout hands to the decoder: byte ranges, their codec, and where pixels go.
 //!
-//! Most regions take one recipe. Those behind which there is no bound on the bytes take one after
-//! the other, and [`Progress`] carries what each leaves for the next.
+//! Most regions need one plan. A region whose stored size is unbounded (a gzip stream or a redraw)
+//! needs a sequence of plans, and [`ReadProgress`] carries the state from each to the next.
 
 use std::fmt;
 use std::ops::Range;
@@ -14,23 +14,26 @@ use crate::region::{Cells, Region};
 use crate::sound::StreamId;
 use crate::voxels::Storage;
 
-/// How to get a region's pixels, or to get further with them.
+/// The byte ranges to fetch and the way to decode them, for a region or the next step towards it.
+// RENAME: ReadPlan
 pub struct Recipe(pub(crate) Method);
 
+// RENAME: PlanKind
 pub enum Method {
     Chunks(Chunks),
     Redraw(Redraw),
     Voxels(Voxels),
-    /// The next bytes of a gzip file.
+    /// Inflates the next range of compressed bytes of a gzip file.
     Inflate(Arc<Gzipped>, Range<u64>),
-    /// Writes the region's packed pixels, and reads what it likes.
+    /// Calls a library (OpenSlide) that does its own I/O and writes the region's packed pixels.
+    // RENAME: External
     Opaque(Painter),
 }
 
 pub type Painter = Box<dyn Fn(&mut [u8]) -> Result<()> + Send>;
 
 impl Recipe {
-    /// The bytes that it needs.
+    /// The byte ranges that must be fetched before the plan is decoded.
     pub fn ranges(&self) -> Vec<Range<u64>> {
         match &self.0 {
             Method::Chunks(chunks) => chunks.ranges().collect(),
@@ -47,7 +50,9 @@ impl Recipe {
         }
     }
 
-    /// For a stream, all that its read inflates: the stretch that was asked for, and the rest.
+    /// For a gzip plan, the regions that the read inflates: those of the requested segment, and
+    /// those of all other segments. `None` for other plans.
+    // RENAME: inflated_regions
     pub fn inflated(
         &self,
         progress: &Progress,
@@ -57,14 +62,16 @@ impl Recipe {
         Some((file.own_regions(pass).collect(), file.other_regions(pass)))
     }
 
-    /// Whether its decode never waits, and gives all of the region unless a hint was wrong.
+    /// Whether decoding the plan does no I/O and finishes the region, unless a hint proves wrong.
+    // RENAME: is_single_step
     pub fn is_complete(&self) -> bool {
         matches!(self.0, Method::Chunks(_) | Method::Voxels(_))
     }
 }
 
-/// A chunk, as errors name it.
+/// Identifies a chunk in error messages.
 #[derive(Clone, Copy)]
+// RENAME: ChunkLocation
 pub struct Place {
     pub level: usize,
     pub cell: [u32; 3],
@@ -78,50 +85,59 @@ impl fmt::Display for Place {
     }
 }
 
-/// What surrounds a stream in its file.
+/// The container bytes that surround a codec's stream in its file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
     Bare,
-    /// It is cut into DICOM items.
+    /// The stream is split into fragments, each in a DICOM item.
+    // RENAME: DicomItems
     Items,
-    /// It is the restart interval of this number in a JPEG, with the two bytes before it and the
-    /// marker after it. Its tables are a header that makes it a JPEG of its own.
+    /// The stream is restart interval `number` of a JPEG, with the two bytes before it and the
+    /// marker after it. The stream's tables hold a header that turns the interval into a complete
+    /// JPEG.
+    // RENAME: RestartInterval
     Interval {
         number: u64,
         is_last: bool,
     },
 }
 
-/// A rectangle of pixels that decodes by itself: as a rule, a chunk or one channel of it.
+/// A rectangle of pixels that can be decoded on its own: usually a chunk, or one channel of one.
+// RENAME: ChunkStream
 pub struct Stream {
     pub bytes: Range<u64>,
     pub framing: Framing,
     pub codec: &'static Codec,
     pub encoding: Encoding,
-    /// Where in [`Chunks::tables`] its codec's tables are.
+    /// The range of [`ChunkPlan::tables`] that holds this stream's JPEG tables.
     pub tables: Range<usize>,
-    /// Its first pixel, counted as those of `part` are.
+    /// The position of the stream's first pixel, in the same coordinates as `region`.
+    // RENAME: origin
     pub corner: [u32; 2],
-    /// How many of its own pixels are inside the image, across and down.
+    /// The width and height of the part of the stream that is inside the image, in stored pixels.
     pub visible: [u32; 2],
-    /// The pixels that are wanted.
+    /// The pixels to decode.
+    // RENAME: region
     pub part: Region,
-    /// How far into each pixel its samples go.
+    /// The byte offset of the stream's samples within each target pixel.
     pub channel_offset: usize,
     pub id: StreamId,
+    // RENAME: location
     pub place: Place,
 }
 
-/// Stored chunks.
+/// A plan that decodes stored chunks.
 #[derive(Default)]
+// RENAME: ChunkPlan
 pub struct Chunks {
     pub streams: Vec<Stream>,
     pub tables: Vec<u8>,
-    /// The positions of the chunks that the file leaves out.
+    /// The grid positions of chunks that the file omits.
     pub missing: Vec<[u32; 3]>,
-    /// Whether the streams leave any sample out.
+    /// Whether the streams leave some samples unwritten, so that the target must be zeroed first.
     pub has_gaps: bool,
-    /// A table gave the streams' places, and the layout has a slower way to find them.
+    /// Whether the streams' offsets are hints from an unverified table. If a hint is wrong, the
+    /// layout falls back to searching the file.
     pub has_hints: bool,
 }
 
@@ -135,35 +151,42 @@ impl Chunks {
     }
 }
 
-/// Chunks that are drawn from finer ones: a program for a stack of pictures.
+/// A plan that rebuilds chunks from a finer level, as a program for a stack of canvases.
+// RENAME: RedrawPlan
 pub struct Redraw {
     pub steps: Vec<Step>,
     pub channels: usize,
-    /// The target takes the opacity, not the colours.
+    /// Whether to write alpha to the target instead of colour.
+    // RENAME: wants_alpha
     pub wants_opacity: bool,
+    // RENAME: location
     pub place: Place,
 }
 
+/// What a redraw does with the canvas that it pops off the stack.
 #[derive(Clone, Copy)]
+// RENAME: PopAction
 pub enum Use {
-    /// Adds it to the picture below, which is so many times coarser.
+    /// Downscales the canvas by this factor, and adds it to the next canvas on the stack.
     Shrink(f64),
-    /// Writes it to the target, as the chunk at this position.
+    /// Writes the canvas to the target, as the chunk at this grid position.
     Write([u32; 3]),
 }
 
+// RENAME: RedrawStep
 pub enum Step {
-    /// Pushes a transparent picture.
+    /// Pushes a transparent canvas.
     Blank(Region),
-    /// Pushes part of a stored chunk.
+    /// Pushes a canvas decoded from part of a stored chunk.
     Stored(Region, Chunks),
     Pop(Use),
 }
 
-/// Part of a plain array: from each of some slices, a run of whole rows.
+/// A plan that reads an uncompressed array: one run of whole rows from each of several slices.
 #[derive(Clone)]
+// RENAME: VoxelPlan
 pub struct Voxels {
-    /// The offset of the first run, the distance between them, and the size of each.
+    /// The file offset of the first slice's run. Each later run is `slice_bytes` further on.
     pub start: u64,
     pub slice_bytes: u64,
     pub run_bytes: usize,
@@ -178,36 +201,45 @@ impl Voxels {
     }
 }
 
-/// How far the read of one region has come. Each read starts with a new one.
+/// The state of one region's read, carried from plan to plan. Each read starts from the default.
 #[derive(Default)]
+// RENAME: ReadProgress
 pub struct Progress {
-    /// Whether the target has all its pixels.
+    /// Whether all of the region's pixels have been written to the target.
     pub is_done: bool,
-    /// The positions of the region's chunks that the file leaves out. Their pixels are zero.
+    /// The grid positions of the region's chunks that the file omits. Their pixels are zero.
     pub missing: Vec<[u32; 3]>,
-    /// The positions of its chunks that are not wholly opaque. See [`Region::plane`].
+    /// The grid positions of chunks that are not fully opaque. See [`Region::plane`] for their
+    /// alpha.
     pub translucent: Vec<[u32; 3]>,
-    /// A stream was not where its hint said. See [`Chunks::has_hints`].
+    /// Whether a stream was not at its hinted offset. See [`ChunkPlan::has_hints`].
+    // RENAME: hints_failed
     pub(crate) doubts_hints: bool,
-    /// A redraw's areas that are not yet planned to their end, and its stack.
+    /// The planner's stack of areas that a redraw has yet to finish.
     pub(crate) areas: Vec<Area>,
+    /// The decoder's stack of canvases for a redraw.
     pub(crate) pictures: Vec<Picture>,
     pub(crate) pass: Option<Box<Pass>>,
 }
 
+/// A region whose chunks a redraw is still planning.
+// RENAME: PendingArea
 pub struct Area {
     pub region: Region,
-    /// Its pixels across each of the picture that it is shrunk into.
+    /// Downscale factor: pixels of this area per pixel of the canvas that it is added to.
+    // RENAME: downscale
     pub step: f64,
-    /// Its chunks that are left.
+    /// The grid positions of the chunks that remain to be planned.
     pub cells: Cells,
-    /// What becomes of the picture that they make up. `None` for the region that is read.
+    /// What to do with the area's canvas once it is complete. `None` for the requested region.
+    // RENAME: on_complete
     pub then: Option<Use>,
 }
 
+/// An image in which a redraw accumulates downscaled chunks.
 pub struct Picture {
     pub region: Region,
-    /// For each pixel, its samples multiplied by its opacity, and then that, from 0 to 1. Empty
-    /// while all is transparent.
+    /// For each pixel, its samples premultiplied by alpha, then alpha from 0 to 1. Empty while the
+    /// whole canvas is transparent.
     pub values: Vec<f32>,
 }

@@ -3,19 +3,19 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-/// A box of pixels inside one plane of one level. It is never empty.
+/// A non-empty box of pixels inside one plane of one level.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Region {
-    /// The level.
+    /// The index of the pyramid level.
     pub level: usize,
-    /// Whether it counts that level's pixels at half the resolution.
+    /// Whether the coordinates are those of the half-resolution level.
     pub is_halved: bool,
-    /// The plane. Where a decode reports translucent chunks, plane `planes + n` has the opacity
-    /// of plane `n`, in every byte of its pixels.
+    /// The index of the plane. If a decode reports translucent chunks, plane `planes + n` holds the
+    /// alpha of plane `n`, repeated in every byte of a pixel.
     pub plane: usize,
-    /// The first pixel.
+    /// The coordinates of the first pixel.
     pub start: [u32; 3],
-    /// One past the last pixel.
+    /// The exclusive end along each axis.
     pub end: [u32; 3],
 }
 
@@ -25,7 +25,8 @@ impl Region {
         from_fn(|axis| self.end[axis].saturating_sub(self.start[axis]) as usize)
     }
 
-    /// A flat shape of the level's own pixels, in those of the region.
+    /// Converts a shape in level pixels to the region's resolution. Depth is never halved.
+    // RENAME: scale_shape
     pub(crate) fn scaled(&self, [width, height, depth]: [u32; 3]) -> [u32; 3] {
         let shift = u32::from(self.is_halved);
         [width >> shift, height >> shift, depth]
@@ -36,25 +37,27 @@ impl Region {
         self.shape().iter().product()
     }
 
-    /// Whether every pixel of `other` is inside.
+    /// Whether every pixel of `other` is inside this region.
     pub fn covers(&self, other: &Self) -> bool {
         self.union(other) == *self
     }
 
-    /// Whether the two overlap or lie side by side, in one plane of one level.
+    /// Whether the two regions overlap or are adjacent, in the same plane of the same level.
     pub fn touches(&self, other: &Self) -> bool {
         Self { start: other.start, end: other.end, ..*self } == *other
             && (0..3).all(|at| self.start[at] <= other.end[at] && other.start[at] <= self.end[at])
     }
 
-    /// The smallest region that covers both.
+    /// The smallest region that covers both `self` and `other`.
     pub fn union(&self, other: &Self) -> Self {
         let start = from_fn(|axis| self.start[axis].min(other.start[axis]));
         let end = from_fn(|axis| self.end[axis].max(other.end[axis]));
         Self { start, end, ..*self }
     }
 
-    /// What it shares with the box of `other`. That alone may be empty.
+    /// The intersection with `other`, ignoring its level and plane. Unlike other regions, the
+    /// result may be empty.
+    // RENAME: intersection
     pub(crate) fn overlap(&self, other: &Self) -> Self {
         let start = from_fn(|axis| self.start[axis].max(other.start[axis]));
         let end = from_fn(|axis| self.end[axis].min(other.end[axis]));
@@ -69,14 +72,15 @@ impl Region {
         Cells { first, counts, left: 0..counts.iter().product() }
     }
 
-    /// The part of the region inside one cell of such a grid.
+    /// The part of the region inside one `cell`, in a grid of cells of `shape`.
+    // RENAME: clip_to_cell
     pub fn within(&self, cell: [u32; 3], shape: [u32; 3]) -> Self {
         let start = from_fn(|axis| self.start[axis].max(cell[axis] * shape[axis]));
         let end = from_fn(|axis| self.end[axis].min((cell[axis] + 1).saturating_mul(shape[axis])));
         Self { start, end, ..*self }
     }
 
-    /// The region grown to whole cells of `shape`, but not past `size`.
+    /// The region expanded to whole cells of `shape`, and clipped to `size`.
     pub fn aligned(&self, shape: [u32; 3], size: [u32; 3]) -> Self {
         let start = from_fn(|axis| self.start[axis] / shape[axis] * shape[axis]);
         let end = from_fn(|axis| {
@@ -85,14 +89,14 @@ impl Region {
         Self { start, end, ..*self }
     }
 
-    /// Where a pixel starts, in a buffer that has the region's pixels packed.
+    /// The byte offset of `pixel` in a packed buffer of the region's pixels.
     pub(crate) fn offset_of(&self, pixel: [u32; 3], pixel_bytes: usize) -> usize {
         let [width, height, _] = self.shape();
         let [x, y, z] = from_fn(|axis| (pixel[axis] - self.start[axis]) as usize);
         ((z * height + y) * width + x) * pixel_bytes
     }
 
-    /// Packs `part` of the region's packed `pixels` into the start of `out`.
+    /// Copies `part` from the region's packed `pixels` to the start of `out`, also packed.
     pub fn copy_part(&self, pixels: &[u8], pixel_bytes: usize, part: &Self, out: &mut [u8]) {
         let mut rows = out.chunks_exact_mut(part.shape()[0] * pixel_bytes);
         for z in part.start[2]..part.end[2] {
@@ -104,7 +108,7 @@ impl Region {
     }
 }
 
-/// Positions in a grid, x fastest.
+/// An iterator over grid positions, with x varying fastest.
 pub struct Cells {
     first: [u32; 3],
     counts: [u64; 3],

@@ -1,6 +1,8 @@
-//! Remembers which streams were checked to their end, so that later reads may stop early.
+//! Records which streams have been decoded to their end without error, so that later reads of them
+//! may stop early.
 //!
-//! The record is a fixed table that forgets: a forgotten stream is only checked again.
+//! The record is a lossy, direct-mapped table. A stream whose entry is overwritten is verified
+//! again.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -12,7 +14,7 @@ const ENTRIES: usize = 1 << 18;
 
 static RECORD: [AtomicU64; ENTRIES] = [const { AtomicU64::new(0) }; ENTRIES];
 
-/// Names a run of bytes in one version of a file.
+/// A hash that identifies a byte range in one version of a file.
 #[derive(Clone, Copy)]
 pub struct StreamId(u64);
 
@@ -20,7 +22,7 @@ impl StreamId {
     pub fn new(file: &Blob, bytes: &Range<u64>) -> Self {
         let mut hasher = DefaultHasher::new();
         (file.identity().digest, bytes).hash(&mut hasher);
-        // Never zero, which stands for an empty entry.
+        // The top bit is set because zero marks an empty table entry.
         Self(hasher.finish() | 1 << 63)
     }
 

@@ -1,4 +1,4 @@
-//! An opened slide or volume.
+//! [`Source`], the entry point for reading an image.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -31,14 +31,14 @@ impl Source {
         Self::open_image(path, Selection::FIRST)
     }
 
-    /// Opens an image of a path or URL, with this process's own environment.
+    /// Opens an image at a path or URL, taking any credentials from this process's environment.
     pub fn open_image(path: &Path, selection: Selection) -> Result<Self> {
         let location = Location::parse(path)?;
         let file = layout::open_blob(&Caller::own(&location)?, location.name(), selection)?;
         Self::parse(file, selection, &OpenSlideSearch::default())
     }
 
-    /// Parses a file that is open already.
+    /// Parses a file that is already open.
     pub fn parse(file: Blob, asked: Selection, search: &OpenSlideSearch) -> Result<Self> {
         let (Selection::Srgb(number) | Selection::Labels(number)) = asked else {
             return Self::as_stored(file, asked, search);
@@ -81,48 +81,53 @@ impl Source {
         Ok(Self { file, layout, description, selection, to_srgb: None })
     }
 
-    /// The file.
+    /// The underlying file.
     pub fn file(&self) -> &Blob {
         &self.file
     }
 
-    /// [`Selection::FIRST`] if that gives the same image, or else what was asked for.
+    /// [`Selection::FIRST`] if that selects the same image, or else the requested selection.
     pub fn selection(&self) -> Selection {
         self.selection
     }
 
-    /// What the file holds.
+    /// The image's geometry, codec and read costs.
     pub fn description(&self) -> &Description {
         &self.description
     }
 
-    /// The description's details, with the scanned area.
+    /// The description's details plus the scanned area, which may take I/O to find.
     pub fn details(&self) -> Result<Details> {
         let scanned_area = self.check(strictly(|| self.layout.scanned_area(&self.file)))?;
         Ok(Details { scanned_area, ..self.description.details.clone() })
     }
 
-    /// Roughly the memory that keeping it open takes. A read may add to that.
+    /// The estimated bytes of memory that the open source takes. Reads may increase it.
+    // RENAME: memory_bytes
     pub fn weight(&self) -> usize {
         (4 << 10) * (1 + self.file.members().len().max(1))
             + self.layout.weight()
             + self.to_srgb.as_ref().map_or(0, |_| srgb::WEIGHT)
     }
 
-    /// Whether opening it again would cost far more than a read. A read may make it so.
+    /// Whether reopening the source would cost far more than a read. A read may make this true.
     pub fn is_slow_to_open(&self) -> bool {
         self.to_srgb.is_some() || self.file.is_remote() || self.layout.is_slow_to_open()
     }
 
-    /// The next recipe for `region`. Fetch and decode each, until [`Progress::is_done`].
+    /// Makes the next read plan for `region`. Plan, fetch and decode until
+    /// [`ReadProgress::is_done`].
     pub fn plan(&self, region: &Region, progress: &mut Progress) -> Result<Recipe> {
         self.check_inside(region)
             .and_then(|()| strictly(|| self.layout.plan(&self.file, region, progress)))
             .or_else(|error| self.check(Err(error)))
     }
 
-    /// The first recipe, if that takes no request. If not, the pieces of tables to download before
-    /// the next try, or none if only [`Self::plan`] will do.
+    /// Makes the first read plan for `region` without blocking on a remote request.
+    ///
+    /// The outer `Err` lists the pieces of chunk tables to download before trying again. If the
+    /// list is empty, the caller must use the blocking [`Self::plan`].
+    // RENAME: try_plan
     pub fn plan_at_once(
         &self,
         region: &Region,
@@ -132,17 +137,17 @@ impl Source {
         Ok(recipe.map(|recipe| (recipe, progress)))
     }
 
-    /// Sets up the requests for recipes of a remote file. Neighbours share one.
+    /// Prepares the requests for read plans of a remote file, coalescing neighbouring ranges.
     pub fn download<'a>(&self, recipes: impl Iterator<Item = &'a Recipe>) -> Result<Download> {
         self.check(bytes::download(self.file.data(), recipes.flat_map(Recipe::ranges).collect()))
     }
 
-    /// Voids the result of a read if the file has changed, and names the file in an error.
+    /// Replaces `result` with an error if the file has changed, and adds the path to any error.
     pub fn check<T>(&self, result: Result<T>) -> Result<T> {
         checked(&self.file, result)
     }
 
-    /// Reads the bytes that a recipe needs, and makes sure that the file is the one it was made for.
+    /// Fetches the bytes that `plan` needs. Fails if the file has changed since it was opened.
     pub fn fetch(&self, recipe: &Recipe) -> Result<Fetched> {
         if self.file.is_remote() {
             return self.check(self.download([recipe].into_iter())?.wait()).map(Fetched::of);
@@ -150,7 +155,7 @@ impl Source {
         self.check(Fetched::read(self.file.data(), recipe.ranges()))
     }
 
-    /// Follows a recipe. The target is that of the region, and the same for all its recipes.
+    /// Decodes a read plan into `target`, which must be the same for all the plans of one region.
     pub fn decode(
         &self,
         recipe: &Recipe,
@@ -177,8 +182,8 @@ impl Source {
         Ok(())
     }
 
-    /// In place of [`Self::decode`] for [`Access::Streamed`]: shows `sink` the rows of all that
-    /// [`Recipe::inflated`] names. They are known to be right only once the read is done.
+    /// An alternative to [`Self::decode`] for [`Access::Streamed`], which passes `sink` the rows of
+    /// all [`ReadPlan::inflated_regions`]. The rows are unverified until the read is done.
     pub fn inflate(
         &self,
         recipe: &Recipe,
@@ -190,7 +195,7 @@ impl Source {
             .map_err(|error| error.at(self.file.path().display()))
     }
 
-    /// Takes a region through all steps, on this thread, and returns its packed pixels.
+    /// Plans, fetches and decodes a region on this thread, and returns its packed pixels.
     pub fn read(&self, region: &Region, workspace: &mut Workspace) -> Result<Vec<u8>> {
         let pixel_bytes = self.description.info.stored_pixel_bytes();
         let mut pixels = vec![0; region.pixels() * pixel_bytes];
@@ -218,14 +223,14 @@ impl Source {
         Ok(())
     }
 
-    /// Fails if a chunk of `region` has an offset and no bytes. Reads take it to be left out, as
-    /// other readers do, but so does a zeroed block of the file look.
+    /// Fails if a chunk of `region` has an offset but a byte count of zero. Reads treat such a
+    /// chunk as omitted, as other readers do, but a zeroed block of the file would look the same.
     pub fn check_missing(&self, region: &Region) -> Result<()> {
         let check = |()| strictly(|| self.layout.check_missing(&self.file, region));
         self.check(self.check_inside(region).and_then(check))
     }
 
-    /// Has OpenSlide paint rows of RGBA pixels, from a level-0 `location`.
+    /// Paints a region as RGBA through OpenSlide. `location` is in level-0 pixels.
     pub fn paint(&self, location: [i64; 2], level: u32, size: [u32; 2]) -> Result<Vec<u8>> {
         let paint = || {
             limits::check("a side of the region", size[0].max(size[1]), limits::PAINTED_SIDE)?;
@@ -236,12 +241,12 @@ impl Source {
         Ok(pixels)
     }
 
-    /// The properties, and the names of the associated images.
+    /// Reads the image's properties and the names of its associated images.
     pub fn metadata(&self) -> Result<Metadata> {
         self.check(strictly(|| self.layout.metadata(&self.file)))
     }
 
-    /// The ICC profile's bytes.
+    /// Reads the image's ICC profile, if it has one.
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
         self.check(strictly(|| self.layout.icc_profile(&self.file)))
     }
@@ -252,7 +257,7 @@ impl Source {
     }
 }
 
-/// Whatever was read from a file that changed meanwhile is void, errors included.
+/// Replaces `result`, even an error, if the file has changed: nothing read from it can be trusted.
 fn checked<T>(file: &Blob, result: Result<T>) -> Result<T> {
     file.check_unchanged().and(result).map_err(|error| error.at(file.path().display()))
 }

@@ -11,15 +11,15 @@ use sha2::{Digest, Sha256};
 use crate::error::{damaged, unsupported};
 use crate::{Colouring, ImageInfo, Result, SampleType};
 
-/// Roughly what a transform's tables take.
+/// The estimated bytes of memory in a transform's lookup tables.
 pub const WEIGHT: usize = 256 << 10;
 
-/// The slides of one scanner have one profile, and a transform takes long to make. Nobody waits
-/// for this, since a forked child may inherit it locked.
+/// Live converters, shared because a scanner's slides have one profile and a transform is slow to
+/// build. Use only `try_lock`: a forked child may inherit the mutex locked.
 static IN_USE: Mutex<Vec<Weak<Converter>>> = Mutex::new(Vec::new());
 
 pub struct Converter {
-    /// A hash of the profile, and how pixels are laid out.
+    /// The profile's SHA-256, and the pixel format.
     key: ([u8; 32], PixelFormat),
     transform: Transform<u8, u8, GlobalContext, DisallowCache>,
 }
@@ -56,13 +56,13 @@ impl Converter {
         Ok(new)
     }
 
-    /// A fourth sample stays as it is.
+    /// Converts `pixels` to sRGB in place, leaving any alpha unchanged.
     pub fn convert(&self, pixels: &mut [u8]) {
         self.transform.transform_in_place(pixels);
     }
 }
 
-/// With the perceptual intent, which is Pillow's default.
+/// Builds a transform to sRGB with the perceptual intent, which is Pillow's default.
 fn transform(
     profile: &[u8],
     format: PixelFormat,

@@ -1,4 +1,4 @@
-//! Writes a made-up Aperio slide, so that tilecache can be tried and measured without data.
+//! Writes a synthetic Aperio slide, so that tilecache can be tried and measured without real data.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
@@ -7,19 +7,19 @@ use std::path::Path;
 use turbojpeg::{Colorspace, Compressor, Image, PixelFormat, Subsamp};
 
 const CHUNK: usize = 240;
-/// The side of the picture that is repeated. It is prime, so that no two near chunks are alike.
+/// The side in pixels of the repeating texture. A prime keeps nearby chunks from being identical.
 const PERIOD: usize = 1021;
 const SHORT: u16 = 3;
 const LONG: u16 = 4;
 
-/// A number from 0 to 1 that depends only on its arguments.
+/// A deterministic pseudo-random number from 0 to 1.
 fn hash(x: usize, y: usize, seed: u32) -> f32 {
     let mixed = (x as u32).wrapping_mul(0x9E37_79B1) ^ (y as u32).wrapping_mul(0x85EB_CA6B);
     let mixed = (mixed ^ mixed >> 15 ^ seed).wrapping_mul(0xC2B2_AE35);
     ((mixed ^ mixed >> 13).wrapping_mul(0x27D4_EB2F) >> 16) as f32 / 65536.0
 }
 
-/// Smooth noise with `cells` bumps in each period.
+/// Periodic value noise, with `cells` lattice cells along each side of the texture.
 fn noise(x: usize, y: usize, cells: usize, seed: u32) -> f32 {
     let [(column, across), (row, down)] =
         [x, y].map(|at| (at * cells / PERIOD, (at * cells % PERIOD) as f32 / PERIOD as f32));
@@ -28,7 +28,8 @@ fn noise(x: usize, y: usize, cells: usize, seed: u32) -> f32 {
     mix(mix(corner(0, 0), corner(1, 0), across), mix(corner(0, 1), corner(1, 1), across), down)
 }
 
-/// Pink fibres and purple nuclei, with enough grain to cost a decoder what tissue does.
+/// A pixel of pink fibres and purple nuclei, grainy enough to cost as much to decode as real
+/// tissue.
 fn tissue(x: usize, y: usize, seed: u32) -> [u8; 3] {
     let octave = |cells: usize| noise(x, y, cells, seed.wrapping_mul(0x0101_0101) ^ cells as u32);
     let eosin = (octave(9) + 0.8 * octave(70) + 0.9 * octave(340) - 0.6).max(0.0);
@@ -37,7 +38,8 @@ fn tissue(x: usize, y: usize, seed: u32) -> [u8; 3] {
         .map(|(pink, purple)| (245.0 * (-pink * eosin - purple * haematoxylin).exp()) as u8)
 }
 
-/// Writes a directory with its values, and returns where it and its link to the next one are.
+/// Writes a TIFF directory and its values. Returns the offsets of the directory and of its link to
+/// the next directory.
 fn write_directory(
     out: &mut BufWriter<File>,
     description: &str,
@@ -64,7 +66,7 @@ fn write_directory(
     Ok((offset, u64::from(offset) + table.len() as u64 - 4))
 }
 
-/// Returns where the bytes are. TIFF wants every offset even.
+/// Appends `bytes`, padded because TIFF offsets must be even, and returns their offset.
 fn append(out: &mut BufWriter<File>, bytes: &[u8]) -> io::Result<u32> {
     let offset = out.seek(SeekFrom::End(0))?;
     out.write_all(bytes)?;
@@ -72,7 +74,7 @@ fn append(out: &mut BufWriter<File>, bytes: &[u8]) -> io::Result<u32> {
     offset.try_into().map_err(|_| io::Error::other("the slide would pass 4 GiB"))
 }
 
-/// Writes a square slide of JPEG chunks, with three levels. It never replaces a file.
+/// Writes a square slide of JPEG chunks, with three levels. Fails if `path` exists.
 pub fn write_slide(path: &Path, side: u32, seed: u32) -> io::Result<()> {
     let mut out = BufWriter::new(File::create_new(path)?);
     let picture: Vec<_> =

@@ -1,41 +1,44 @@
-//! Moves the rows of an array into regions. Its axes (i, j, k) become (z, y, x), so an array with i
-//! fastest is transposed here, once, and not in every read.
+//! Copies the rows of a stored array into regions. Array axes (i, j, k) become (z, y, x), so an
+//! array with i varying fastest is transposed once here, rather than in every read.
 
 use crate::order::ByteOrder;
 use crate::{Region, SampleType, Target};
 
-/// Slices that are loaded side by side, and then transposed together.
+/// The number of slices that are staged in one buffer and transposed together.
 pub const GROUP: usize = 16;
-/// Keeps slices whose size is a power of two out of each other's cache sets.
+/// Bytes between staged slices, so that power-of-two slices do not map to the same CPU cache sets.
 const PADDING: usize = 64;
 
 /// How an array's rows are stored.
 #[derive(Clone, Copy)]
+// RENAME: ArrayStorage
 pub struct Storage {
     pub row_bytes: usize,
-    /// The axis, x or z, along which the slices follow each other.
+    /// The axis along which slices follow each other: 0 (x) or 2 (z).
+    // RENAME: slice_axis
     pub slow: usize,
-    /// Channels side by side in each voxel.
+    /// The number of channels that are interleaved in each voxel.
     pub interleaved: usize,
     pub sample: SampleType,
     pub order: ByteOrder,
-    /// Slope and intercept, if they change the values. The result is `f32`.
+    /// Slope and intercept, unless they are the identity. Scaled samples are `f32`.
     pub scale: Option<(f64, f64)>,
 }
 
 impl Storage {
-    /// The bytes that a region's rows have in each slice.
+    /// The bytes in each slice of the whole rows that `region` touches.
     pub fn run_bytes(&self, region: &Region) -> usize {
         region.shape()[1] * self.row_bytes
     }
 
-    /// The distance between its slices, once they are loaded.
+    /// The distance in bytes between the staged slices of `region`.
     pub fn pitch(&self, region: &Region) -> usize {
         self.run_bytes(region) + PADDING
     }
 }
 
-/// Whole rows of some slices of a volume, in memory.
+/// Whole rows from consecutive slices of a volume, held in memory.
+// RENAME: VoxelRows
 pub struct Rows<'a> {
     storage: &'a Storage,
     region: Region,
@@ -43,25 +46,26 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// `bytes` has the rows of `region` as they are stored, [`Storage::pitch`] apart.
+    /// Wraps the stored rows of `region`, converting them to native byte order in place. Slices are
+    /// [`ArrayStorage::pitch`] bytes apart.
     pub(crate) fn new(storage: &'a Storage, region: Region, bytes: &'a mut [u8]) -> Self {
         storage.order.to_native(bytes, storage.sample.bytes());
         Self::of_native(storage, region, bytes)
     }
 
-    /// The same, where the bytes are in this machine's order already.
+    /// Like [`Self::new`], for bytes that are already in native order.
     pub(crate) fn of_native(storage: &'a Storage, mut region: Region, bytes: &'a [u8]) -> Self {
         region.plane -= region.plane % storage.interleaved;
         Self { storage, region, bytes }
     }
 
-    /// What they have of each plane.
+    /// The regions that the rows cover, one for each interleaved plane.
     pub fn regions(&self) -> impl Iterator<Item = Region> {
         let planes = self.region.plane..self.region.plane + self.storage.interleaved;
         planes.map(|plane| Region { plane, ..self.region })
     }
 
-    /// Writes what they have of the target's region, if anything.
+    /// Copies the voxels that lie inside the target's region, if there are any.
     pub fn copy_to(&self, target: &mut Target) {
         let channel = target.region.plane.wrapping_sub(self.region.plane);
         let part = target.region.overlap(&self.region);
@@ -102,7 +106,7 @@ impl<'a> Rows<'a> {
         let Storage { row_bytes, slow, interleaved, .. } = *self.storage;
         let mut strides = [interleaved, row_bytes / IN, interleaved];
         strides[slow] = self.storage.pitch(&self.region) / IN;
-        // Rows start at the array's edge, wherever their region does.
+        // Rows are whole, so they start at the array's edge even if their region does not.
         let mut origin = self.region.start;
         origin[2 - slow] = 0;
         let before = |axis: usize| (part.start[axis] - origin[axis]) as usize * strides[axis];

@@ -1,4 +1,4 @@
-//! What the fuzzers share.
+//! Input builders and checks that the fuzz targets share.
 
 use std::fs::File;
 use std::io::Write;
@@ -8,10 +8,10 @@ use std::path::Path;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use tilecache_formats::{Region, Source, Workspace};
 
-/// Larger chunks are legal, but decoding them would only slow the search.
+/// Larger chunks are valid, but are skipped because decoding them would slow the fuzzer.
 const CHUNK_BYTES: u64 = 1 << 17;
 
-/// Where to cut, how many bytes, and what to put in their place.
+/// Splices to apply to a file: (offset, number of bytes to remove, bytes to insert).
 pub type Edits<'a> = Vec<(u16, u8, &'a [u8])>;
 
 pub fn edited(sound: &[u8], edits: Edits) -> Vec<u8> {
@@ -50,8 +50,8 @@ pub fn read_file(bytes: &[u8]) {
     }
 }
 
-/// A TIFF of four 16 px tiles, one in each directory. Each has this software and description. They
-/// are grey, unless they are Philips's.
+/// Builds a TIFF of four directories, each with one 16 px tile and the given Software and
+/// ImageDescription tags. The tiles are RGB for Philips, and otherwise grey.
 pub fn tiff(software: &str, description: &[u8]) -> Vec<u8> {
     let texts = [software.as_bytes(), b"\0", description, b"\0\0\0\0\0"].concat();
     let samples = if software == "Philips" { 3 } else { 1 };
@@ -75,14 +75,15 @@ pub fn tiff(software: &str, description: &[u8]) -> Vec<u8> {
     file
 }
 
-/// A JPEG of 32 x 16 pixels, with a restart marker after every so many blocks.
+/// Encodes a 32 x 16 JPEG with a restart interval of `restart_interval` MCUs (zero for none).
 pub fn jpeg(restart_blocks: i32) -> Vec<u8> {
     use turbojpeg::raw;
     let pixels: Vec<u8> = (0..32 * 16 * 3).map(|at| (at % 251) as u8).collect();
     let mut stream = vec![0; 8192];
     let mut start = stream.as_mut_ptr();
     let mut length = stream.len() as raw::size_t;
-    // SAFETY: the buffers have the sizes that are given, and the library may not replace the second.
+    // SAFETY: both buffers have the sizes passed, and NOREALLOC stops the library replacing
+    // `stream`.
     unsafe {
         let handle = raw::tj3Init(raw::TJINIT_TJINIT_COMPRESS as i32);
         raw::tj3Set(handle, raw::TJPARAM_TJPARAM_NOREALLOC as i32, 1);
@@ -99,7 +100,7 @@ pub fn jpeg(restart_blocks: i32) -> Vec<u8> {
     stream
 }
 
-/// Where to write, and what. Unlike [`Edits`], they keep a file's offsets right.
+/// Bytes to overwrite, as (offset, value). Unlike [`Edits`], they keep a file's offsets valid.
 pub type Changes = Vec<(u16, u8)>;
 
 pub fn changed(mut bytes: Vec<u8>, changes: Changes) -> Vec<u8> {

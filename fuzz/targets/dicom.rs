@@ -1,4 +1,4 @@
-//! DICOM's elements, positions and frames. Without seeds, the input changes a sound file.
+//! Fuzzes DICOM elements, frame positions and frames. Input that is not DICOM mutates a valid file.
 #![no_main]
 
 use libfuzzer_sys::arbitrary::{Arbitrary, Unstructured};
@@ -22,7 +22,7 @@ fn sequence(name: u32, vr: &str, items: &[Vec<u8>]) -> Vec<u8> {
     [&bytes[..], &tag(0xFFFE_E0DD), &[0; 4]].concat()
 }
 
-/// Two JPEG frames side by side.
+/// Builds a valid DICOM slide of two JPEG frames side by side.
 fn sound(has_table: bool, is_sparse: bool) -> Vec<u8> {
     let short = |name, value: u16| element(name, "US", &value.to_le_bytes());
     let long = |name, value: u32| element(name, "UL", &value.to_le_bytes());

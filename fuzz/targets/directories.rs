@@ -1,4 +1,4 @@
-//! TIFF directories, and the codecs behind them. Without seeds, the input changes a small TIFF.
+//! Fuzzes TIFF directories and codecs. Input that is not a TIFF mutates a small valid one.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,4 +1,4 @@
-//! The JPEG walk against libjpeg-turbo, on a sound stream that the input damages.
+//! Compares the partial JPEG decoder with libjpeg-turbo, on a valid stream that the input mutates.
 #![no_main]
 
 use tilecache_formats::bare::{Part, Path, State};

@@ -1,4 +1,4 @@
-//! Our JPEG 2000 decoder against OpenJPEG, on a sound stream that the input damages.
+//! Compares the partial JPEG 2000 decoder with OpenJPEG, on a valid stream that the input mutates.
 #![no_main]
 
 use tilecache_formats::bare::{Jpeg2000, Part, Path, State};
@@ -39,7 +39,8 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         is_halved: false,
         sound: false,
     };
-    // No encoder writes such a carry, and decoders make different noise of it.
+    // No encoder writes 0x80 to 0x8F after 0xFF, and MQ decoders differ on it, so compare only
+    // errors.
     let has_carry = stream.windows(2).any(|pair| matches!(pair, [0xFF, 0x80..=0x8F]));
     let decode = |path| {
         let pixels = part.decode(&stream, path, &mut State::default());

@@ -1,4 +1,5 @@
-//! All that crosses between processes: greetings, calls, replies, ring entries and saved handles.
+//! Fuzzes all that passes between processes: handshakes, queries, replies, ring entries and
+//! handles.
 #![no_main]
 
 use std::sync::atomic::AtomicU64;

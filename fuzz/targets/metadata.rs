@@ -1,4 +1,4 @@
-//! The descriptions of Aperio, OME, QPTIFF and Philips files. The input is spliced into a sound one.
+//! Fuzzes Aperio, OME, QPTIFF and Philips descriptions, by splicing the input into a valid one.
 #![no_main]
 
 const SOUND: [(&str, &str); 4] = [

@@ -1,4 +1,4 @@
-//! NDPI's directories, hints and restart markers. The input changes a sound file.
+//! Fuzzes NDPI directories, offset hints and restart markers, by mutating a valid file.
 #![no_main]
 
 use tilecache_fuzz::{Changes, changed, jpeg, read_file};
@@ -7,7 +7,7 @@ const START: u32 = 12;
 const LONG: u32 = 4;
 const FLOAT: u32 = 11;
 
-/// Two focal planes and a macro image, which share one JPEG. Only the second has hints.
+/// Builds an NDPI whose two focal planes and macro image share one JPEG. Only plane 2 has hints.
 fn sound() -> Vec<u8> {
     let stream = jpeg(2);
     let is_marker = |at: &usize| matches!(stream[at - 2..*at], [0xFF, 0xD0..=0xD7]);

@@ -1,4 +1,4 @@
-//! NIfTI and .npy headers, and gzip streams.
+//! Fuzzes NIfTI headers, .npy headers and gzip streams.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

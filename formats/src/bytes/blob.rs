@@ -1,4 +1,4 @@
-//! An open blob, whichever source it is from.
+//! [`Blob`]: one version of an open file, local or remote.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -13,14 +13,15 @@ use super::source::Bytes;
 use crate::error::damaged;
 use crate::{Error, ErrorKind, Result};
 
-/// One version of one file.
+/// Identifies one version of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: FileIdentity
 pub struct Identity {
-    /// The device or host that has the file.
+    /// The device or remote host that stores the file.
     pub device: u64,
-    /// What a copy of it has too.
+    /// The size, modification time and header checksum, which do not depend on where the file is.
     pub fingerprint: Fingerprint,
-    /// A hash of all that tells it from other files and versions.
+    /// A hash that distinguishes this version from all other files and versions.
     pub digest: u64,
 }
 
@@ -30,16 +31,17 @@ impl Identity {
     }
 }
 
-/// A file beside a joined blob's members that may be one of them, but is too damaged to tell.
+/// A file next to a DICOM series that may belong to it, but is too damaged to tell.
 #[derive(Clone)]
+// RENAME: DamagedSibling
 pub struct Stray {
     pub path: PathBuf,
     pub bytes: u64,
-    /// Its start is overwritten with zeros.
+    /// Whether the start of the file is overwritten with zeros.
     pub is_zeroed: bool,
 }
 
-/// An open file, with the file of its pixels if they are apart from the header.
+/// An open file, with its companion file if the pixels are stored apart from the header.
 #[derive(Clone)]
 pub struct Blob {
     path: PathBuf,
@@ -48,7 +50,7 @@ pub struct Blob {
     identity: Identity,
     head: Page,
     companion: Option<Box<Blob>>,
-    /// The files that it is joined from, if it is.
+    /// The member files, if the blob is a concatenation.
     members: Option<Arc<[Blob]>>,
     strays: Option<Arc<[Stray]>>,
     data_files: Option<Arc<[DataFile]>>,
@@ -63,7 +65,8 @@ impl Blob {
         let version = bytes.version();
         let mut head = vec![0; version.size.min(PAGE_BYTES as u64) as usize];
         bytes.read(0, &mut head)?;
-        // Nobody touches an object: another ETag means other bytes, which no handle may go on with.
+        // The fingerprint includes an object's ETag. Objects have no `touch`, so a new ETag means
+        // new bytes, which an existing handle must not accept.
         let header = (crc32fast::hash(&head) ^ bytes.object().map_or(0, |own| own.mark())).into();
         let fingerprint = Fingerprint { size: version.size, modified: version.modified, header };
         let mut identity = Identity { device: version.device, fingerprint, digest: version.digest };
@@ -81,7 +84,7 @@ impl Blob {
         })
     }
 
-    /// The pair of this header and the file of its pixels.
+    /// Pairs this header file with the file that holds its pixels.
     pub(crate) fn with_companion(mut self, pixels: Self) -> Self {
         let own = &mut self.identity.fingerprint;
         let other = pixels.identity.fingerprint;
@@ -93,7 +96,7 @@ impl Blob {
         self
     }
 
-    /// Makes a joined blob another version for each change to a member.
+    /// Attaches a concatenation's members, so that a change to any of them changes the identity.
     pub(super) fn with_members(mut self, members: Arc<[Self]>) -> Self {
         for member in members.iter() {
             let own = &mut self.identity.fingerprint;
@@ -106,21 +109,22 @@ impl Blob {
         self
     }
 
-    /// The same blob, as another version for each set of strays.
+    /// Attaches the damaged files next to a series, and mixes their names into the identity.
+    // RENAME: with_damaged_siblings
     pub(crate) fn with_strays(mut self, strays: Vec<Stray>) -> Self {
         strays.iter().for_each(|stray| self.identity.mix(hash(stray.path.file_name())));
         self.strays = Some(strays.into());
         self
     }
 
-    /// The same blob, as another version for each change to a file that OpenSlide reads with it.
+    /// Attaches the other files that OpenSlide reads, and mixes their versions into the identity.
     pub(crate) fn with_data_files(mut self, files: Vec<DataFile>) -> Self {
         files.iter().for_each(|file| self.identity.mix(file.digest()));
         self.data_files = Some(files.into());
         self
     }
 
-    /// The same blob, as another version for each `stamp` of something that belongs to it.
+    /// Mixes `stamp`, the version of something that the image depends on, into the identity.
     pub(crate) fn with_stamp(mut self, stamp: u64) -> Self {
         self.identity.mix(stamp);
         self
@@ -140,7 +144,7 @@ impl Blob {
         self.len
     }
 
-    /// The first 4 KiB.
+    /// The first 4 KiB of the file, or all of a shorter file.
     pub(crate) fn head(&self) -> &[u8] {
         &self.head
     }
@@ -149,16 +153,17 @@ impl Blob {
         self.companion.as_deref()
     }
 
-    /// The files that it is joined from. Most blobs have none.
+    /// The member files of a concatenation. Empty for any other blob.
     pub(crate) fn members(&self) -> &[Self] {
         self.members.as_deref().unwrap_or_default()
     }
 
+    // RENAME: damaged_siblings
     pub(crate) fn strays(&self) -> &[Stray] {
         self.strays.as_deref().unwrap_or_default()
     }
 
-    /// Its members, or else itself.
+    /// The member files of a concatenation, or else just this blob.
     pub(super) fn parts(&self) -> &[Self] {
         self.members.as_deref().unwrap_or(std::slice::from_ref(self))
     }
@@ -167,17 +172,19 @@ impl Blob {
         self.bytes.object()
     }
 
-    /// The disk cache that keeps its bytes.
+    /// The disk cache that stores the blob's bytes, if there is one.
+    // RENAME: disk_cache
     pub fn disk(&self) -> Option<&Arc<Disk>> {
         self.parts()[0].bytes.kept().map(Kept::disk)
     }
 
-    /// Whether it is on a server.
+    /// Whether the blob is on an HTTP server or in an object store.
     pub fn is_remote(&self) -> bool {
         self.parts()[0].object().is_some()
     }
 
-    /// The files that it keeps open.
+    /// The number of file descriptors that the blob keeps open.
+    // RENAME: descriptor_count
     pub fn files(&self) -> usize {
         if self.is_remote() {
             return 0;
@@ -185,12 +192,13 @@ impl Blob {
         self.members().len().max(1) + usize::from(self.companion.is_some())
     }
 
-    /// The blob that has the pixels.
+    /// The blob that holds the pixels: the companion if there is one, or else this blob.
+    // RENAME: pixel_file
     pub(crate) fn data(&self) -> &Self {
         self.companion().unwrap_or(self)
     }
 
-    /// Whether the file is gone, but for our use of it.
+    /// Whether the file or its companion has been deleted while open.
     pub fn is_deleted(&self) -> bool {
         self.bytes.is_deleted() || self.companion().is_some_and(Self::is_deleted)
     }
@@ -203,8 +211,8 @@ impl Blob {
         self.companion().map_or(Ok(()), Self::check_unchanged)
     }
 
-    /// Fails if the path now leads to another file, as when a link was changed, or if one of its
-    /// data files has changed.
+    /// Fails if the path now resolves to another file (a changed symlink, for example), or if one
+    /// of the blob's data files has changed.
     pub fn check_path(&self) -> Result<()> {
         let data_files = self.data_files.as_deref().unwrap_or_default();
         let is_same =
@@ -235,7 +243,8 @@ impl Blob {
         Ok(bytes)
     }
 
-    /// Reads bytes that will be wanted again: directories and tables, not pixels.
+    /// Reads through the page cache, for bytes that will be reused: directories and tables, not
+    /// pixels.
     pub(crate) fn read_cached(&self, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
         self.check_range(offset, out.len() as u64)?;
         if out.len() > 2 * PAGE_BYTES {

@@ -1,4 +1,4 @@
-//! Ranges of a blob, in memory.
+//! Fetches byte ranges of a blob into memory.
 
 use std::ops::Range;
 
@@ -8,17 +8,18 @@ use tilecache_remote::{Download, merge};
 use super::blob::Blob;
 use crate::Result;
 
-/// Ranges with no more than this between them are read at once.
+/// Local reads that are at most this many bytes apart are coalesced into one.
 pub const MERGED_GAP: u64 = 64 << 10;
 
-/// The bytes that a recipe asked for. Clones share them.
+/// The bytes that were fetched for one or more read plans. Clones share the buffers.
 #[derive(Clone, Default)]
+// RENAME: FetchedBytes
 pub struct Fetched {
-    /// Where each read began, and what it gave. They are in order.
+    /// The file offset and bytes of each read, sorted by offset.
     reads: Vec<(u64, Bytes)>,
 }
 
-/// Sets up the requests for ranges of a remote blob. It reads what the disk cache has of them.
+/// Prepares the requests for ranges of a remote blob, and reads any that the disk cache holds.
 pub fn download(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Download> {
     merge(&mut ranges, 0);
     for range in &ranges {
@@ -42,7 +43,7 @@ pub fn download(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Download> {
 }
 
 impl Fetched {
-    /// Reads one range after the other.
+    /// Reads `ranges` in order on this thread, coalescing nearby ones.
     pub(crate) fn read(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Self> {
         merge(&mut ranges, MERGED_GAP + 1);
         let mut reads = Vec::with_capacity(ranges.len());
@@ -52,19 +53,20 @@ impl Fetched {
         Ok(Self { reads })
     }
 
-    /// Finishes a download that has run, or needs no request.
+    /// Takes the bytes of a download that has finished or needed no request.
+    // RENAME: from_download
     pub fn of(download: Download) -> Self {
         Self { reads: download.finish() }
     }
 
-    /// All that was fetched in one piece from `offset` on. It may be nothing.
+    /// The contiguous fetched bytes from `offset` onwards. Empty if `offset` was not fetched.
     pub(crate) fn starting_at(&self, offset: u64) -> &[u8] {
         let before = &self.reads[..self.reads.partition_point(|(start, _)| *start <= offset)];
         let rest = before.last().and_then(|(start, bytes)| bytes.get((offset - start) as usize..));
         rest.unwrap_or_default()
     }
 
-    /// One of the ranges that were asked for.
+    /// The bytes of `range`, which must have been fetched.
     pub(crate) fn get(&self, range: &Range<u64>) -> &[u8] {
         &self.starting_at(range.start)[..(range.end - range.start) as usize]
     }

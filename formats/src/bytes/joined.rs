@@ -1,4 +1,4 @@
-//! Several files that make one image, as one blob: each follows the last.
+//! Presents the files of one image, such as a DICOM series, as one blob by concatenating them.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,11 +9,12 @@ use crate::Result;
 
 struct Joined {
     members: Arc<[Blob]>,
-    /// Where each member ends.
+    /// The offset at which each member ends.
     ends: Vec<u64>,
 }
 
-/// `members` is not empty. The blob is the same version whichever `path` leads to them.
+/// Concatenates `members`, which must not be empty. The identity does not depend on `path`.
+// RENAME: concatenate
 pub fn join(path: &Path, members: Vec<Blob>) -> Result<Blob> {
     let add = |end: &mut u64, member: &Blob| {
         *end = end.saturating_add(member.len());

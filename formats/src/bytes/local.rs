@@ -19,11 +19,13 @@ use crate::{Caller, ErrorKind, Result};
 pub const SOURCE: ByteSource =
     ByteSource { claims: |_| true, open, stamp, is_folder, list, entries };
 
-/// The pauses between the tries of a call that storage fails, as FUSE and soft NFS mounts may.
+/// The delays between retries of a system call after a storage error, as on FUSE or soft NFS
+/// mounts.
 const BACKOFF: [Duration; 3] =
     [Duration::from_millis(10), Duration::from_millis(100), Duration::from_secs(1)];
 
-/// Makes a system call, and again if storage fails it. A lasting failure is noted for the watch.
+/// Makes a system call, retrying storage errors with backoff. If every retry fails, the I/O monitor
+/// records the error.
 fn retrying<T>(mut call: impl FnMut() -> io::Result<T>) -> Result<T> {
     let mut pauses = BACKOFF.into_iter();
     loop {
@@ -40,7 +42,7 @@ fn retrying<T>(mut call: impl FnMut() -> io::Result<T>) -> Result<T> {
     }
 }
 
-/// `None` if there is no such file, or it may not be looked at.
+/// Stats `path`. `None` if the file is missing or inaccessible; only an outage is an error.
 fn metadata(path: &Path) -> Result<Option<Metadata>> {
     match retrying(|| path.metadata()) {
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
@@ -51,7 +53,7 @@ fn metadata(path: &Path) -> Result<Option<Metadata>> {
 struct LocalFile {
     file: File,
     seen: Sighting,
-    /// For a file on a network mount, if the user asks for it.
+    /// The file's disk cache entry, if the user has enabled caching for its folder.
     kept: Option<Kept>,
 }
 
@@ -72,7 +74,7 @@ fn open(caller: &Caller, path: &Path) -> Result<Box<dyn Bytes>> {
         return Err(unsupported!("it is {what}, not an image file"));
     }
     let seen = Sighting::of(&found);
-    // A mount's device number changes each time that it is mounted.
+    // The cache key omits the device number, which changes on every remount.
     let Status { inode, size, modified, changed, .. } = seen.status;
     let kept = caller.keep_file(path, (inode, size, modified, changed), size)?;
     Ok(Box::new(LocalFile { file, seen, kept: kept.filter(|_| !seen.is_racy()) }))
@@ -82,7 +84,7 @@ fn stamp_of(found: &Metadata) -> u64 {
     if found.is_file() {
         return Sighting::of(found).digest();
     }
-    // A folder's ctime moves when it is renamed.
+    // A folder's stamp omits the ctime, which changes when the folder is renamed.
     let Status { inode, size, modified, .. } = Status::of(found);
     hash((inode, size, modified))
 }
@@ -117,7 +119,7 @@ fn entries(_: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
     for entry in read_folder(folder)? {
         let path = entry.path();
-        // The listing tells a plain file's type, which saves a round trip on a network.
+        // The listing already has a regular file's type, which saves a `stat` over the network.
         let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
         let is_folder = !is_file && metadata(&path)?.is_some_and(|found| found.is_dir());
         all.push(Entry { is_folder, path });
@@ -125,14 +127,14 @@ fn entries(_: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     Ok(all)
 }
 
-/// A local file that is part of a slide, and that OpenSlide opens for itself.
+/// A local file that is part of a slide, and that OpenSlide opens itself.
 pub struct DataFile {
     path: PathBuf,
     seen: Sighting,
 }
 
 impl DataFile {
-    /// `None` if `path` is no file.
+    /// Records the current version of `path`. `None` if it is not a regular file.
     pub fn at(path: PathBuf) -> Result<Option<Self>> {
         let found = metadata(&path)?.filter(Metadata::is_file);
         Ok(found.map(|found| Self { path, seen: Sighting::of(&found) }))

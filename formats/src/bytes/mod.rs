@@ -1,5 +1,5 @@
-//! Where bytes come from. To add a source, write a module with a `SOURCE`, and give it a line in
-//! [`SOURCES`].
+//! Byte sources: local files and remote objects. To add a source, write a module with a `SOURCE`
+//! constant, and list it in [`SOURCES`].
 
 mod blob;
 mod fetched;
@@ -24,7 +24,7 @@ pub use self::watch::{expect_to_wait, strictly, unless_unavailable, without_wait
 use crate::error::unsupported;
 use crate::{Caller, Result, limits};
 
-/// The first that claims a name has it.
+/// A name belongs to the first source in this list that claims it.
 const SOURCES: &[ByteSource] = &[remote::SOURCE, local::SOURCE];
 
 fn source_of(name: &Path) -> Result<&'static ByteSource> {
@@ -36,7 +36,7 @@ pub fn open(caller: &Caller, name: &Path) -> Result<Blob> {
     Blob::new(name, (source_of(name)?.open)(caller, name)?)
 }
 
-/// All the bytes of a small file that is no image, such as one of annotations.
+/// Reads the whole of a small file that is not an image, such as an annotation file.
 pub fn read_file(caller: &Caller, name: &Path) -> Result<Vec<u8>> {
     let read = || {
         let file = open(caller, name)?;

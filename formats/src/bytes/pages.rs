@@ -1,4 +1,5 @@
-//! The cache that all blobs' directories and chunk tables share. Whole tables would take gigabytes.
+//! A process-wide LRU cache of 4 KiB pages of directories and chunk tables. Keeping every file's
+//! whole tables would take gigabytes.
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -8,7 +9,7 @@ use lru::LruCache;
 use crate::Result;
 
 pub const PAGE_BYTES: usize = 4096;
-/// 16 MiB in all.
+/// 64 shards of 64 pages make a 16 MiB cache.
 const SHARDS: usize = 64;
 const SHARD_PAGES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
@@ -18,13 +19,13 @@ type Shard = Option<Pages>;
 
 static PAGES: [Mutex<Shard>; SHARDS] = [const { Mutex::new(None) }; SHARDS];
 
-/// Nobody waits for a shard, since a forked child may inherit it locked.
+/// Locks a page's shard, or gives `None` if it is busy: a forked child may inherit it locked.
 fn shard(blob: u64, number: u64) -> Option<MutexGuard<'static, Shard>> {
     PAGES[blob.wrapping_add(number) as usize % SHARDS].try_lock().ok()
 }
 
-/// A page of the blob that has this digest, padded if it is the last. `read` supplies one that is
-/// not cached.
+/// Returns page `number` of the blob with this digest, calling `read` on a cache miss. The last
+/// page of a file is padded with zeros.
 pub fn get(blob: u64, number: u64, read: impl FnOnce() -> Result<Vec<u8>>) -> Result<Page> {
     let key = (blob, number);
     if let Some(page) = shard(blob, number).and_then(|mut pages| pages.as_mut()?.get(&key).cloned())
@@ -40,8 +41,8 @@ pub fn get(blob: u64, number: u64, read: impl FnOnce() -> Result<Vec<u8>>) -> Re
     Ok(page)
 }
 
-/// A full shard reuses the memory of its oldest page. New pages would be in the heap of whichever
-/// thread read them, and leave holes in all others that are too small to give back.
+/// Inserts a page, reusing the evicted page's memory if the shard is full. A new allocation would
+/// land in the reading thread's heap, and leave holes in other heaps too small to return to the OS.
 fn keep(pages: &mut Pages, key: (u64, u64), page: &Page) {
     if pages.len() == SHARD_PAGES.get()
         && let Some((_, mut oldest)) = pages.pop_lru()

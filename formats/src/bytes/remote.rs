@@ -13,10 +13,10 @@ use crate::{Error, ErrorKind, Result};
 
 pub const SOURCE: ByteSource = ByteSource { claims: is_url, open, stamp, is_folder, list, entries };
 
-/// A longer read is no header or table, and gets a request of its own.
+/// A longer read is not a header or table, so it bypasses the piece cache and gets its own request.
 const MOST_IN_PIECES: usize = 128 << 10;
-/// A name with one of these is taken for an object's, which saves a request for each slide. A slash
-/// at its end makes it a prefix.
+/// A name with one of these extensions is assumed to be an object, which saves a listing request
+/// for each slide. A trailing slash still makes it a prefix.
 const FILE_EXTENSIONS: &[&str] = &[
     "btf", "dcm", "geojson", "gz", "json", "ndpi", "nii", "npy", "png", "qptiff", "svs", "tif",
     "tiff", "xml",
@@ -72,7 +72,7 @@ fn is_folder(caller: &Caller, name: &Path) -> bool {
     !is_file && watch::request(|| caller.list(name)).is_ok_and(|listed| !listed.is_empty())
 }
 
-/// A web server lists nothing, so a DICOM file there stands alone.
+/// A web server cannot list folders, so a DICOM file on one is opened without its series.
 fn list(caller: &Caller, folder: &Path) -> Result<Listed> {
     if is_on_the_web(folder) {
         return Ok(Listed::new());
@@ -90,13 +90,14 @@ fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     Ok(watch::request(|| caller.list(folder))?.iter().map(entry).collect())
 }
 
-/// Calls `look` for each name. Objects are opened many at a time beforehand.
+/// Calls `inspect` on each name. Remote objects are first opened concurrently, in batches.
+// RENAME: inspect_all
 pub fn look_at_all<T>(
     caller: &Caller,
     names: &[PathBuf],
     mut look: impl FnMut(&Path) -> Result<T>,
 ) -> Result<Vec<T>> {
-    // Their first pieces must all fit the cache.
+    // The first pieces of all the objects in a batch must fit in the piece cache.
     const TOGETHER: usize = 128;
     let mut found = Vec::with_capacity(names.len());
     for names in names.chunks(TOGETHER) {

@@ -1,4 +1,4 @@
-//! What a source of bytes implements.
+//! The interface that a byte source implements.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,16 +7,16 @@ use tilecache_remote::{Kept, Object};
 
 use crate::{Caller, Result};
 
-/// A place where blobs are kept.
+/// The operations of one kind of storage, such as local files or remote objects.
 pub struct ByteSource {
-    /// Whether a name is one of its own.
+    /// Whether this source handles the given path or URL.
     pub claims: fn(&Path) -> bool,
     pub open: fn(&Caller, &Path) -> Result<Box<dyn Bytes>>,
-    /// A number that changes with the blob or folder of this name, if there is one.
+    /// A hash that changes when the named blob or folder does. `None` if it does not exist.
     pub stamp: fn(&Caller, &Path) -> Option<u64>,
     pub is_folder: fn(&Caller, &Path) -> bool,
     pub list: fn(&Caller, &Path) -> Result<Listed>,
-    /// All that a folder holds, whether or not it can be read.
+    /// Every file and subfolder in a folder, readable or not.
     pub entries: fn(&Caller, &Path) -> Result<Vec<Entry>>,
 }
 
@@ -28,40 +28,40 @@ pub struct Entry {
 /// The blobs in a folder, each with its stamp, or with `None` if it cannot be opened.
 pub type Listed = Vec<(PathBuf, Option<u64>)>;
 
-/// What tells one version of a blob from all others.
+/// Distinguishes one version of a blob from all others.
 #[derive(Clone, Copy)]
 pub struct Version {
-    /// The disk or host that has it.
+    /// The device or remote host that stores the blob.
     pub device: u64,
     pub size: u64,
-    /// In nanoseconds.
+    /// The modification time in nanoseconds.
     pub modified: i64,
-    /// A hash of all that the source knows of it.
+    /// A hash of everything that the source knows about the version.
     pub digest: u64,
 }
 
-/// One version of one blob, opened.
+/// Reads one version of an open blob.
 pub trait Bytes: Send + Sync {
     fn version(&self) -> Version;
 
-    /// Fills `out` from a range that lies inside it.
+    /// Fills `out` with the bytes at `offset`. The range must lie inside the blob.
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()>;
 
-    /// Whether all that was read so far is of this version.
+    /// Whether every byte read so far belongs to the version that was opened.
     fn is_unchanged(&self) -> bool;
 
-    /// Whether its name still leads to this version.
+    /// Whether `name` still resolves to the version that was opened.
     fn is_named(&self, name: &Path) -> bool;
 
-    /// Whether only our use of it keeps its space from being freed.
+    /// Whether the blob has been deleted while open. A local file's space is freed only on close.
     fn is_deleted(&self) -> bool;
 
-    /// Its place in the disk cache, if it has one.
+    /// The blob's entry in the disk cache, if it has one.
     fn kept(&self) -> Option<&Kept> {
         None
     }
 
-    /// The object, if it is on a server.
+    /// The remote object, or `None` for a local blob.
     fn object(&self) -> Option<&Arc<Object>> {
         None
     }

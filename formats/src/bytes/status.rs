@@ -1,8 +1,9 @@
-//! Tells the versions of a local file apart by what `stat` says.
+//! Distinguishes versions of a local file by their `stat` fields.
 //!
-//! File times advance in ticks, so two writes within one tick can leave the same status. Where a
-//! tick is milliseconds, opening waits for it to pass. Where times are whole seconds, as on Lustre,
-//! a version that is seen too early is *racy*, as git calls it: it equals no other, and it expires.
+//! File timestamps advance in ticks, so two writes within one tick can leave the same fields. Where
+//! a tick lasts milliseconds, opening waits for it to pass. Where timestamps are whole seconds, as
+//! on Lustre, a version observed too soon after a change is *racy*, as git calls it: it equals no
+//! other version, and it expires.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -12,9 +13,9 @@ use tilecache_protocol::{hash, random};
 
 /// The longest tick of Linux's clock for file times.
 const KERNEL_TICK: Duration = Duration::from_millis(10);
-/// A tick of whole seconds, with a margin for the file server's clock.
+/// The tick of whole-second timestamps, plus a margin for the file server's clock.
 const COARSE_TICK: Duration = Duration::from_secs(2);
-/// A ctime that is further in the future is no recent change, but a copied or made-up time.
+/// A ctime further in the future than this is taken to be copied or bogus, not a recent change.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,22 +42,23 @@ impl Status {
     }
 }
 
-/// The version of a file that was seen at one moment.
+/// The version of a file that was observed at one moment.
 #[derive(Clone, Copy)]
 pub struct Sighting {
     pub status: Status,
-    /// For a racy version: a random number that sets it apart, and when it expires.
+    /// For a racy version: a random nonce that makes its digest unique, and its expiry time.
     racy: Option<(u64, SystemTime)>,
 }
 
 impl Sighting {
-    /// Call this before the file is read. It waits for up to 10 ms.
+    /// Records a file's version, waiting up to 10 ms for the tick to pass. Call before reading.
     pub fn of(found: &Metadata) -> Self {
         let status = Status::of(found);
         let changed = UNIX_EPOCH + Duration::from_nanos(status.changed.max(0) as u64);
         let time_left = |tick| (changed + tick).duration_since(SystemTime::now()).ok();
         if found.ctime_nsec() != 0 {
-            // Not a sleep, which the scheduler would take for slow storage, and start threads for.
+            // Yield rather than sleep: the scheduler would mistake a sleep for slow storage, and
+            // start more threads.
             while time_left(KERNEL_TICK).is_some_and(|left| left <= KERNEL_TICK) {
                 std::thread::yield_now();
             }
@@ -75,7 +77,7 @@ impl Sighting {
         hash((self.status, self.racy))
     }
 
-    /// Whether a file that has this metadata now is still the version that was seen.
+    /// Whether a file's current `metadata` shows that it is still the observed version.
     pub fn matches(&self, found: &Metadata) -> bool {
         Status::of(found) == self.status
             && self.racy.is_none_or(|(_, expiry)| SystemTime::now() < expiry)

@@ -1,7 +1,8 @@
-//! Watches the reads and requests that a thread makes while it parses.
+//! A thread-local monitor of the reads and requests that a parser makes.
 //!
-//! Parsers pass over optional things that they cannot read. Without this, a failed read would leave
-//! a slide with no mpp, or take it for another format.
+//! Parsers skip optional data that they cannot read. Without the monitor, a failed read could leave
+//! a slide with no mpp, or have it mistaken for another format. The monitor also has a non-blocking
+//! mode, in which remote reads fail and record what they need.
 
 use std::cell::RefCell;
 
@@ -13,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 struct Watch {
     must_not_wait: bool,
     failure: Option<Error>,
-    /// `Some` once a read would have had to wait.
+    /// The uncached pieces that reads needed. `Some` once any read would have blocked.
     missed: Option<Vec<Piece>>,
 }
 
@@ -21,7 +22,7 @@ thread_local! {
     static WATCH: RefCell<Option<Watch>> = const { RefCell::new(None) };
 }
 
-/// Ends a watch, also in a panic.
+/// Removes this thread's monitor when dropped, even during a panic.
 struct Ending;
 
 impl Drop for Ending {
@@ -30,7 +31,8 @@ impl Drop for Ending {
     }
 }
 
-/// Fails if any read or request of `work` did, whatever that made of it.
+/// Runs `work`, and fails if any of its reads or requests failed, even if `work` ignored the error.
+// RENAME: with_io_check
 pub fn strictly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut _ending = None;
     if WATCH.with_borrow(Option::is_none) {
@@ -39,7 +41,8 @@ pub fn strictly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     }
     let result = work();
     match WATCH.with_borrow(|watch| watch.as_ref()?.failure.clone()) {
-        // It may have passed the error on, and said where it happened.
+        // Prefer `work`'s own error if it is of the same kind, because it may say where it
+        // happened.
         Some(failure) if result.as_ref().err().map(Error::kind) != Some(failure.kind()) => {
             Err(failure)
         }
@@ -47,7 +50,8 @@ pub fn strictly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     }
 }
 
-/// Like [`strictly`], but only an outage is an error. A request that is refused gives `None`.
+/// Like [`with_io_check`], but only an outage is an error. Any other I/O failure gives `None`.
+// RENAME: with_outage_check
 pub fn unless_unavailable<T>(work: impl FnOnce() -> T) -> Result<Option<T>> {
     match strictly(|| Ok(work())) {
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
@@ -55,8 +59,8 @@ pub fn unless_unavailable<T>(work: impl FnOnce() -> T) -> Result<Option<T>> {
     }
 }
 
-/// Does `work` if that takes no request. If not, it gives the pieces that were missed, after which it
-/// may get further. There are none if it must wait in any case.
+/// Runs `work` without letting it make remote requests. If it needed any, returns the pieces to
+/// download before trying again. The list is empty if downloading pieces would not help.
 pub fn without_waiting<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Vec<Piece>> {
     WATCH.set(Some(Watch { must_not_wait: true, ..Watch::default() }));
     let _ending = Ending;
@@ -64,7 +68,8 @@ pub fn without_waiting<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Ve
     WATCH.take().and_then(|watch| watch.missed).map_or(Ok(done), Err)
 }
 
-/// Fails if this thread may not wait, as a long search does.
+/// Fails inside [`without_blocking`]. Call before work that must block, such as searching a file.
+// RENAME: require_blocking
 pub fn expect_to_wait() -> Result<()> {
     if may_wait() { Ok(()) } else { Err(miss(None)) }
 }
@@ -73,7 +78,7 @@ pub(super) fn may_wait() -> bool {
     WATCH.with_borrow(|watch| watch.as_ref().is_none_or(|watch| !watch.must_not_wait))
 }
 
-/// The error for a read that may not wait. Nobody gets to see it.
+/// Records that a read would block, and returns an error that [`without_blocking`] discards.
 pub(super) fn miss(piece: Option<Piece>) -> Error {
     WATCH.with_borrow_mut(|watch| {
         watch
@@ -83,12 +88,12 @@ pub(super) fn miss(piece: Option<Piece>) -> Error {
     Error::new(ErrorKind::Io, "the bytes are not here yet")
 }
 
-/// Fails if a read or request has failed already: its retries have taken long enough.
+/// Fails if an earlier read or request has failed, so that no more time is spent on retries.
 pub(super) fn check() -> Result<()> {
     WATCH.with_borrow(|watch| watch.as_ref()?.failure.clone()).map_or(Ok(()), Err)
 }
 
-/// Makes a request, and notes its failure.
+/// Makes a remote request, and records any failure other than `NotFound` or `Unsupported`.
 pub(super) fn request<T>(make: impl FnOnce() -> Result<T>) -> Result<T> {
     check()?;
     make().inspect_err(|error| {

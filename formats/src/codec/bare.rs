@@ -1,29 +1,29 @@
-//! Gives tests and fuzzers a codec without a file around it.
+//! Lets tests and fuzzers call a codec directly, without a file.
 
 pub use super::jpeg2000::encode::Jpeg2000;
 use super::{Chunk, Colour, Encoding, Strided, Window, find};
 pub use super::{Path, State};
 use crate::Result;
 
-/// A part of an 8-bit stream.
+/// The parameters for decoding a window of an 8-bit stream.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
     /// The codec's value of TIFF's Compression tag.
     pub compression: u64,
-    /// The stream's size.
+    /// The stream's width and height in pixels.
     pub size: [u32; 2],
-    /// Its samples for each pixel.
+    /// Samples per pixel.
     pub samples: usize,
-    /// Left, top, right and bottom.
+    /// The window's left, top, right and bottom edges. Right and bottom are exclusive.
     pub window: [u32; 4],
-    /// The window counts pixels of half the resolution.
+    /// Whether to decode at half resolution, with `window` in half-resolution pixels.
     pub is_halved: bool,
-    /// The stream was checked to its end before.
+    /// Whether the stream is already verified, so that decoding may stop early.
     pub sound: bool,
 }
 
 impl Part {
-    /// Gives the packed pixels, and says whether that took the library.
+    /// Returns the window's packed pixels, and whether the library decoded them.
     pub fn decode(&self, bytes: &[u8], path: Path, state: &mut State) -> Result<(Vec<u8>, bool)> {
         let Self { size, samples, window: [left, top, right, bottom], is_halved, sound, .. } =
             *self;

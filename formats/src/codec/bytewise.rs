@@ -1,4 +1,4 @@
-//! Turns the plain bytes of a TIFF chunk into samples: byte order, predictors and packed bits.
+//! Turns the decompressed bytes of a TIFF chunk into samples: byte order, predictors, packed bits.
 
 use super::{Chunk, Colour, Encoding, State, Strided, Window, colour, sized};
 use crate::error::{damaged, unsupported};
@@ -20,7 +20,7 @@ pub fn decode(expand: Expand, chunk: &Chunk, state: &mut State, out: &mut Stride
     let stored_row = encoding.stored_row_bytes();
     let needed = stored_row * encoding.chunk[1] as usize + 1;
 
-    // A strip can be huge, so it is expanded in place if the target takes all of it.
+    // A strip can be huge, so decompress straight into the target if the whole chunk is requested.
     let is_all = chunk.want == Window::of(encoding.chunk) && out.pitch == out.row_bytes;
     if is_all && !packed && out.bytes.len() >= needed {
         let after = out.bytes[needed - 1];
@@ -48,8 +48,8 @@ pub fn decode(expand: Expand, chunk: &Chunk, state: &mut State, out: &mut Stride
     Ok(())
 }
 
-/// `stored` has a byte to spare, which lets a codec reach its checksum, and shows a stream that is
-/// too long.
+/// Decompresses a chunk and checks its size. `stored` has one spare byte, which lets a codec reach
+/// its checksum and reveals a stream that is too long.
 fn expand_all(expand: Expand, chunk: &Chunk, stored: &mut [u8]) -> Result<()> {
     let most = stored.len() - 1;
     let least = chunk.encoding.stored_row_bytes() * chunk.visible[1] as usize;
@@ -60,13 +60,14 @@ fn expand_all(expand: Expand, chunk: &Chunk, stored: &mut [u8]) -> Result<()> {
     }
 }
 
+// RENAME: size_mismatch
 pub fn wrong_size(expected: usize, found: impl std::fmt::Display) -> Error {
     damaged!(
         "the stream's size disagrees with the tags, or it is truncated: expected {expected} bytes, found {found}"
     )
 }
 
-/// Turns a stored row of whole bytes into samples, in place.
+/// Converts a stored row of byte-aligned samples to native samples, in place.
 fn to_samples(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
     match encoding.predictor {
         3 => undo_float_predictor(row, encoding, scratch),
@@ -80,7 +81,7 @@ fn to_samples(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
     }
 }
 
-/// Adds to each sample of `size` bytes the one `stride` samples before it.
+/// Undoes horizontal differencing: adds to each `size`-byte sample the one `stride` samples before.
 fn accumulate(row: &mut [u8], size: usize, stride: usize) {
     macro_rules! sum {
         ($type:ty) => {{
@@ -100,7 +101,7 @@ fn accumulate(row: &mut [u8], size: usize, stride: usize) {
     }
 }
 
-/// The row holds differences of bytes: every sample's highest byte first, then every second one.
+/// Undoes TIFF predictor 3. The row holds differenced byte planes, most significant first.
 fn undo_float_predictor(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
     accumulate(row, 1, encoding.samples);
     let size = encoding.sample.bytes();
@@ -112,7 +113,7 @@ fn undo_float_predictor(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u
     ByteOrder::Big.to_native(row, size);
 }
 
-/// Widens samples of 1 to 15 bits, highest bit first, without scaling them.
+/// Widens packed samples of 1 to 15 bits (most significant bit first), without scaling them.
 fn unpack(stored: &[u8], encoding: &Encoding, row: &mut [u8]) {
     let mut bytes = stored.iter();
     let mut buffer = 0u32;

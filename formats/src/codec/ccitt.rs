@@ -1,4 +1,4 @@
-//! CCITT fax coding of pictures with one bit a pixel: Group 4, Group 3 and modified Huffman.
+//! CCITT fax coding of bilevel images: Group 4, Group 3 and modified Huffman.
 
 use hayro_ccitt::{DecodeSettings, Decoder, EncodingMode};
 
@@ -18,24 +18,24 @@ pub const CODEC: Codec = Codec {
     method: Method::Image(decode),
 };
 
-/// What a TIFF's tags say of its fax streams.
+/// The TIFF tags that affect CCITT decoding.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     /// The value of the Compression tag.
     pub compression: u8,
-    /// Group 3 rows may be coded against the row above.
+    /// Whether Group 3 rows may be coded relative to the row above.
     pub is_two_dimensional: bool,
-    /// FillOrder 2: each byte starts at its lowest bit.
+    /// Whether FillOrder is 2: the least significant bit of each byte comes first.
     pub is_reversed: bool,
-    /// A stored zero is white. Pixels are then inverted, as Pillow does, so that white reads as 1.
+    /// Whether a stored zero is white. Pixels are then inverted, as in Pillow, so that white is 1.
     pub is_white_zero: bool,
 }
 
-/// Writes the wanted part of each decoded row.
+/// Writes the requested window of each decoded row.
 struct Rows<'a, 'b> {
     out: &'a mut Strided<'b>,
     want: Window,
-    /// The value of a row's first run.
+    /// The sample value of each row's first run.
     first: u8,
     count: u32,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-/// For each value of a chroma sample: what Cr adds to red, Cb to blue, and each to 65536 x green.
+/// Indexed by chroma value: Cr's term for red, Cb's for blue, then Cr's and Cb's for 65536 x green.
 static TERMS: LazyLock<[[i32; 4]; 256]> = LazyLock::new(|| {
     std::array::from_fn(|value| {
         let c = value as f64 - 128.0;

@@ -1,11 +1,12 @@
-//! Inflating a gzip file, of one member or many, a step at a time.
+//! Incrementally inflates a gzip file of one or more members.
 
 use super::zlib::{State, Wrapper};
 use crate::Result;
 use crate::error::damaged;
 
 const MAGIC: [u8; 2] = [0x1F, 0x8B];
-/// Deflate shrinks nothing by more than this.
+/// The highest compression ratio that deflate can reach.
+// RENAME: MAX_RATIO
 pub const BEST_RATIO: u64 = 1032;
 
 pub fn is_gzip(head: &[u8]) -> bool {
@@ -19,14 +20,14 @@ enum Stage {
     End,
 }
 
-/// All that it takes to go on inflating from one place.
+/// Resumable inflate state. A clone serves as a seek point.
 #[derive(Clone)]
 pub struct Inflater {
     state: State,
     stage: Stage,
-    /// The offset in the file.
+    /// The offset of the next compressed byte in the file.
     pub input: u64,
-    /// The offset in the inflated data.
+    /// The offset of the next byte in the inflated data.
     pub output: u64,
 }
 
@@ -37,20 +38,20 @@ impl Default for Inflater {
 }
 
 impl Inflater {
-    /// Whether the file is over, with all its checksums right.
+    /// Whether the end of the file has been reached, with every checksum verified.
     pub fn has_ended(&self) -> bool {
         self.stage == Stage::End
     }
 
-    /// Takes one step in a file of `file_bytes`, and says how much it wrote. `input` starts at
-    /// [`Self::input`], and `out` is not empty. `None` if it needs more input.
+    /// Inflates some of `input`, which starts at [`Self::input_offset`] in a file of `file_bytes`.
+    /// Returns the bytes written, or `None` if more input is needed. `out` must not be empty.
     pub fn step(&mut self, input: &[u8], file_bytes: u64, out: &mut [u8]) -> Result<Option<usize>> {
         let is_at_end = self.input == file_bytes;
         if self.stage != Stage::InMember {
             match input.first() {
                 None if !is_at_end => return Ok(None),
                 Some(&first) if first == MAGIC[0] => self.stage = Stage::InMember,
-                // Anything else is padding.
+                // Bytes after a member that do not start another member are padding.
                 _ => self.stage = Stage::End,
             }
             self.state.reset();

@@ -1,4 +1,4 @@
-//! LZW, as TIFF 6 has it and as early libtiff wrote it.
+//! LZW, in both the TIFF 6 form and the old form that early libtiff wrote.
 
 use weezl::decode::Configuration;
 use weezl::{BitOrder, LzwStatus};
@@ -9,12 +9,12 @@ pub const CODEC: Codec =
     Codec { name: "LZW", library: None, codes: &[5], cost: WHOLE, method: Method::Bytes(expand) };
 
 fn expand(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
-    // A stream starts with code 256, which shows the order of its bits.
+    // A stream starts with the clear code (256), which reveals its bit order.
     let configuration = match stream {
         [0, second, ..] if second & 1 == 1 => Configuration::new(BitOrder::Lsb, 8),
         _ => Configuration::with_tiff_size_switch(BitOrder::Msb, 8),
     };
-    // Some writers leave out the end code, so what follows the last pixel is not read.
+    // Some writers omit the end-of-information code, so stop at the last pixel.
     let (mut decoder, mut written, wanted) =
         (configuration.with_yield_on_full_buffer(true).build(), 0, out.len() - 1);
     while written < wanted {

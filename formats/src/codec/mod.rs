@@ -1,4 +1,4 @@
-//! Chunk codecs. To add one, write a module with a `CODEC`, and give it a line in [`ALL`].
+//! Chunk codecs. To add one, write a module with a `CODEC` constant, and list it in [`CODECS`].
 
 pub mod bare;
 mod bytewise;
@@ -33,23 +33,23 @@ const ALL: &[&Codec] = &[
     &ccitt::CODEC,
 ];
 
-/// That of a codec which expands all of a chunk into a buffer.
+/// The read cost of a codec that decompresses a whole chunk into a buffer.
 const WHOLE: Cost = Cost { access: Access::Whole, stored: 1.0, working: 1.0, halved: None };
 
 pub struct Codec {
     pub name: &'static str,
-    /// The library that does the work, where it decides the pixels.
+    /// The decoding library's name, for codecs whose pixel values depend on the library.
     library: Option<&'static str>,
-    /// Its values of TIFF's Compression tag.
+    /// The values of TIFF's Compression tag that select this codec.
     pub codes: &'static [u64],
     pub cost: Cost,
     method: Method,
 }
 
 enum Method {
-    /// Yields plain bytes. It fills the buffer as far as the stream goes, and says how far.
+    /// Decompresses a stream into the buffer, and returns the number of bytes written.
     Bytes(fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>),
-    /// Writes the pixels that are wanted.
+    /// Decodes the pixels of [`EncodedChunk::window`].
     Image(fn(&Chunk, &mut State, &mut Strided) -> Result<()>),
 }
 
@@ -58,7 +58,7 @@ impl Codec {
         matches!(self.method, Method::Bytes(_))
     }
 
-    /// Writes the pixels of `chunk.want`. It reports any damage that decoding all of it would.
+    /// Decodes `chunk.window` into `out`. Reports any damage that decoding the whole chunk would.
     pub fn decode(&self, chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
         match self.method {
             Method::Bytes(expand) => bytewise::decode(expand, chunk, state, out),
@@ -91,16 +91,20 @@ pub fn codecs() -> Vec<String> {
     ALL.iter().map(name).collect()
 }
 
-/// What the container says of a stream's three components.
+/// What the container says about the colour space of a stream's three components.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: ColourHint
 pub enum Colour {
-    /// They are the channels, unless the stream subsamples them: nobody does that to RGB.
+    /// The components are the channels, unless the stream subsamples them, which implies YCbCr.
+    // RENAME: AsStored
     Plain,
-    /// They need converting to RGB.
+    /// The components are YCbCr, and must be converted to RGB.
     YCbCr,
-    /// So they do, unless the stream says that it gives RGB: by a colour transform, or by a marker.
+    /// YCbCr, unless a JPEG marker or a JPEG 2000 colour transform shows that the stream gives RGB.
+    // RENAME: YCbCrUnlessRgb
     YCbCrOnce,
-    /// The stream's own markers decide.
+    /// The stream's own markers determine the colour space.
+    // RENAME: FromMarkers
     Marked,
 }
 
@@ -115,13 +119,13 @@ pub struct Encoding {
     pub order: ByteOrder,
     pub predictor: u64,
     pub colour: Colour,
-    /// How often a scaled IDCT halves a JPEG, to give the pixels of its level.
+    /// The number of times that a scaled IDCT halves a JPEG to give the level's pixels (for NDPI).
     pub halvings: u32,
     pub ccitt: ccitt::Options,
 }
 
 impl Encoding {
-    /// That of 8-bit RGB pixels.
+    /// The encoding of 8-bit RGB pixels.
     pub fn rgb(chunk: [u32; 2], colour: Colour) -> Self {
         let sample = SampleType::U8;
         let order = ByteOrder::Little;
@@ -133,7 +137,7 @@ impl Encoding {
         self.samples * self.sample.bytes()
     }
 
-    /// The size of a row before it is compressed. Samples may take less than whole bytes there.
+    /// The bytes in a row before compression, where samples may be bit-packed.
     pub fn stored_row_bytes(&self) -> usize {
         (self.chunk[0] as usize * self.samples * self.bits as usize).div_ceil(8)
     }
@@ -143,7 +147,7 @@ impl Encoding {
     }
 }
 
-/// A rectangle in a chunk's pixels, ends excluded.
+/// A rectangle in a chunk's pixel coordinates. `right` and `bottom` are exclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     pub left: u32,
@@ -170,36 +174,39 @@ impl Window {
     }
 }
 
-/// Who decodes a stream.
+/// Selects the JPEG or JPEG 2000 implementation, so that tests can compare them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Path {
-    /// Our own decoder, and the library for what that declines.
+    /// The built-in partial decoder, falling back to the library for streams that it declines.
     #[default]
     Usual,
-    /// The same, as on a CPU without AVX2.
+    /// Like `Auto`, but with the partial decoder's code for CPUs without AVX2.
     Portable,
-    /// The library alone, which is the reference.
+    /// Only the library, which is the reference.
     Library,
 }
 
-/// One stream to decode.
+/// A compressed stream, and the window to decode from it.
 #[derive(Clone, Copy)]
+// RENAME: EncodedChunk
 pub struct Chunk<'a> {
     pub bytes: &'a [u8],
-    /// JPEG tables that the raster's streams share.
+    /// The JPEG tables that all streams of the raster share.
     pub tables: &'a [u8],
     pub encoding: &'a Encoding,
-    /// The part of the chunk that is inside the image.
+    /// The width and height of the part of the chunk that is inside the image.
     pub visible: [u32; 2],
+    // RENAME: window
     pub want: Window,
-    /// `want` counts pixels of half the resolution, whose samples are bytes.
+    /// Whether to decode at half resolution (8-bit only). `window` is then in half-size pixels.
     pub is_halved: bool,
-    /// The stream was checked to its end before.
+    /// Whether the stream has been decoded to its end before, so that decoding may stop early.
+    // RENAME: is_verified
     pub sound: bool,
 }
 
 impl Chunk<'_> {
-    /// The stream's own pixels under those that are wanted.
+    /// The requested window in the stream's full-resolution pixels.
     fn under(&self) -> Window {
         let Window { left, top, right, bottom } = self.want;
         let [left, top, right, bottom] =
@@ -207,8 +214,8 @@ impl Chunk<'_> {
         Window { left, top, right, bottom }
     }
 
-    /// Checks what a stream says of itself against the tags. At the image's edge, writers may
-    /// leave the padding out.
+    /// Checks the size and sample format in a stream's header against the TIFF tags. A chunk at the
+    /// edge of the image may omit its padding.
     fn check_stream(&self, size: [u32; 2], samples: usize, bits: u32) -> Result<()> {
         let Encoding { chunk, sample, .. } = *self.encoding;
         let fits = (0..2).all(|axis| (self.visible[axis]..=chunk[axis]).contains(&size[axis]));
@@ -227,21 +234,23 @@ impl Chunk<'_> {
     }
 }
 
-/// What codecs keep between chunks.
+/// The buffers and decoders that codecs reuse from chunk to chunk.
 #[derive(Default)]
+// RENAME: CodecState
 pub struct State {
-    /// A chunk of which the target takes only part.
+    /// A whole decoded chunk, from which the requested window is copied.
     whole: Vec<u8>,
     scratch: Vec<u8>,
     jpeg: jpeg::State,
     jpeg2000: jpeg2000::Decoder,
-    /// Tests choose the path, and ask whether it ended at the library.
+    /// The implementation to use. Only tests and fuzzers change it.
     path: Path,
+    /// Whether a decode fell back to the library. Only tests and fuzzers read it.
     took_library: bool,
 }
 
 impl State {
-    /// About the memory that it has.
+    /// The approximate bytes that the buffers have allocated.
     pub fn capacity(&self) -> usize {
         self.whole.capacity()
             + self.scratch.capacity()
@@ -250,7 +259,8 @@ impl State {
     }
 }
 
-/// Equally spaced rows, which take the pixels of [`Chunk::want`].
+/// Output rows, `pitch` bytes apart, that receive the pixels of [`EncodedChunk::window`].
+// RENAME: StridedRows
 pub struct Strided<'a> {
     pub bytes: &'a mut [u8],
     pub pitch: usize,
@@ -268,7 +278,8 @@ impl<'a> Strided<'a> {
         self.bytes.chunks_mut(self.pitch).take(self.rows).map(|row| &mut row[..self.row_bytes])
     }
 
-    /// Takes what `chunk` wants out of the packed pixels of a window around that.
+    /// Copies `chunk.window` from the packed `pixels` of the enclosing window `around`, downscaling
+    /// them if the chunk is decoded at half resolution.
     fn copy_from(&mut self, pixels: &[u8], around: &Window, chunk: &Chunk) {
         let pixel_bytes = self.row_bytes / chunk.want.width();
         let under = chunk.under();
@@ -286,7 +297,7 @@ impl<'a> Strided<'a> {
     }
 }
 
-/// Halves two rows, for a stream that only a library decodes.
+/// Averages each 2 x 2 square of two rows, to halve a stream that the library decoded at full size.
 fn average(upper: &[u8], lower: &[u8], channels: usize, out: &mut [u8]) {
     let squares = upper.chunks(2 * channels).zip(lower.chunks(2 * channels));
     for (pixel, (upper, lower)) in out.chunks_exact_mut(channels).zip(squares) {
@@ -297,7 +308,8 @@ fn average(upper: &[u8], lower: &[u8], channels: usize, out: &mut [u8]) {
     }
 }
 
-/// The first `len` items of `buffer`, which never shrinks, so that it is not zeroed again and again.
+/// Returns the first `len` items of `buffer`, with unspecified contents. The buffer never shrinks,
+/// which avoids zeroing it for every use.
 pub fn sized<T: Default + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
     if buffer.len() < len {
         *buffer = vec![T::default(); len];

@@ -1,4 +1,4 @@
-//! Samples as they are.
+//! Uncompressed samples.
 
 use super::{Codec, Method};
 use crate::description::{Access, Cost};
@@ -12,7 +12,7 @@ pub const CODEC: Codec = Codec {
 };
 
 fn expand(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
-    // Aperio pads its raw tiles, so extra bytes are no sign of damage.
+    // Aperio pads its uncompressed tiles, so extra bytes do not indicate damage.
     let count = stream.len().min(out.len() - 1);
     out[..count].copy_from_slice(&stream[..count]);
     Ok(count)

@@ -19,7 +19,7 @@ fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
     let corrupt = |error| damaged!("the stream is truncated or corrupt: {error}");
     let mut decoder = WebPDecoder::new(std::io::Cursor::new(chunk.bytes)).map_err(corrupt)?;
     let size = decoder.dimensions().into();
-    // Encoders drop an alpha channel that is all opaque.
+    // Encoders drop an alpha channel that is fully opaque.
     let (stored, wanted) =
         (3 + usize::from(decoder.has_alpha()), chunk.encoding.samples.clamp(3, 4));
     chunk.check_stream(size, wanted, 8)?;

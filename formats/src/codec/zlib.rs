@@ -1,53 +1,54 @@
-//! A safe call to zlib-rs. Only its C interface can copy a state, which seeking takes.
+//! A safe wrapper for zlib-rs's C interface, which alone can copy inflate state for a seek point.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int, c_uint};
 
 use libz_rs_sys as sys;
 
-/// About the memory of a [`State`]: its window and its tables.
+/// The approximate bytes in a [`ZStream`]: its sliding window and Huffman tables.
 pub const STATE_BYTES: usize = 48 << 10;
 
-/// What surrounds deflated data. The values are zlib's own, for the largest window.
+/// The container around deflate data. The values are zlib's `windowBits` for the largest window.
 #[derive(Clone, Copy)]
 pub enum Wrapper {
     Zlib = 15,
     Gzip = 16 + 15,
 }
 
-/// What one call did.
+/// The result of one call to [`ZStream::inflate`].
 pub struct Step {
     pub read: usize,
     pub written: usize,
-    /// The stream is over, and its checksum is right.
+    /// Whether the stream has ended, with a correct checksum.
     pub has_ended: bool,
 }
 
 pub struct State(Box<sys::z_stream>);
 
-// SAFETY: it owns what it points to, but for the buffers of the last call, which it does not use again.
+// SAFETY: the `z_stream` owns everything that it points to, except the buffers of the last call,
+// which it never uses again.
 unsafe impl Send for State {}
 
 impl State {
     pub fn new(wrapper: Wrapper) -> Self {
         let mut stream = Box::<sys::z_stream>::default();
         let size = size_of::<sys::z_stream>() as c_int;
-        // SAFETY: the stream is a new one, of the library's own version.
+        // SAFETY: the stream is new, and the version and size are the library's own.
         let code =
             unsafe { sys::inflateInit2_(&mut *stream, wrapper as c_int, sys::zlibVersion(), size) };
         assert_eq!(code, sys::Z_OK, "out of memory");
-        // The library copies no stream whose output is null.
+        // `inflateCopy` refuses a stream whose output pointer is null.
         stream.next_out = std::ptr::dangling_mut();
         Self(stream)
     }
 
-    /// Makes it ready for another stream.
+    /// Resets the state for a new stream.
     pub fn reset(&mut self) {
         // SAFETY: the stream was initialised.
         unsafe { sys::inflateReset(&mut *self.0) };
     }
 
-    /// Goes on until the stream or either buffer ends. An error says what is wrong with the data.
+    /// Inflates until the stream or either buffer ends. An error describes the fault in the data.
     pub fn inflate(&mut self, input: &[u8], out: &mut [u8]) -> Result<Step, String> {
         let given = c_uint::try_from(input.len()).unwrap_or(c_uint::MAX);
         let room = c_uint::try_from(out.len()).unwrap_or(c_uint::MAX);
@@ -65,7 +66,7 @@ impl State {
                 has_ended: code == sys::Z_STREAM_END,
             }),
             _ if stream.msg.is_null() => Err(format!("zlib's error {code}")),
-            // SAFETY: a message is a static C string.
+            // SAFETY: a non-null `msg` is a static C string.
             _ => Err(unsafe { CStr::from_ptr(stream.msg) }.to_string_lossy().into()),
         }
     }

@@ -1,4 +1,4 @@
-//! Voxels of a plain array.
+//! Copies voxels from the fetched rows of an uncompressed array.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ pub fn decode(voxels: &Voxels, fetched: &Fetched, workspace: &mut Workspace, tar
         region.end[storage.slow] = region.start[storage.slow] + slices.len() as u32;
         region
     };
-    // With nothing to transpose or swap, the slices need not be loaded side by side.
+    // With no transpose or byte swap to do, copy straight from the fetched bytes without staging.
     if storage.slow == 2 && storage.order == ByteOrder::NATIVE {
         for slice in 0..voxels.slices {
             let run = fetched.get(&voxels.range(slice));

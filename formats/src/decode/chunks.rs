@@ -1,4 +1,4 @@
-//! Stored chunks, each through its codec.
+//! Decodes stored chunks, each with its codec.
 
 use super::framing;
 use super::target::{Target, Workspace};
@@ -6,6 +6,7 @@ use crate::codec::{Chunk, Strided, Window, sized};
 use crate::recipe::{Chunks, Stream};
 use crate::{Fetched, Result};
 
+/// Whether every stream has valid framing, which shows that its hinted offset was right.
 pub fn are_in_place(chunks: &Chunks, fetched: &Fetched) -> bool {
     let is_whole = |stream: &Stream| framing::is_whole(stream.framing, fetched.get(&stream.bytes));
     chunks.streams.iter().all(is_whole)
@@ -58,7 +59,7 @@ fn decode_one(
     if size == stride {
         return stream.codec.decode(chunk, &mut workspace.codecs, &mut out);
     }
-    // It has only some of the channels.
+    // The stream has only some of the channels, so decode it to a buffer and interleave from there.
     let row_bytes = stream.part.shape()[0] * size;
     let samples = sized(&mut workspace.part, stream.part.pixels() * size);
     stream.codec.decode(chunk, &mut workspace.codecs, &mut Strided::packed(samples, row_bytes))?;

@@ -1,25 +1,28 @@
-//! Takes streams out of what surrounds them in their files.
+//! Extracts a codec's stream from its framing: DICOM items or JPEG restart markers.
 
 use crate::Result;
 use crate::error::damaged;
 use crate::recipe::Framing;
 
-/// The tags of a DICOM item, and of the end of them all.
+/// DICOM's Item tag (FFFE,E000), in little-endian order.
+// RENAME: ITEM_TAG
 pub const ITEM: [u8; 4] = [0xFE, 0xFF, 0x00, 0xE0];
+// RENAME: SEQUENCE_DELIMITER_TAG
 pub const END_OF_ITEMS: [u8; 4] = [0xFE, 0xFF, 0xDD, 0xE0];
 pub const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
 
-/// The marker that follows a JPEG's restart interval.
+/// The RSTn marker that follows restart interval `number` of a JPEG.
 pub fn restart_marker(number: u64) -> [u8; 2] {
     [0xFF, 0xD0 + (number % 8) as u8]
 }
 
-/// Splits off the first item's contents.
+/// Splits `bytes` into the value of its first DICOM item and the bytes after it.
 fn split_item(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (length, rest) = bytes.strip_prefix(&ITEM)?.split_first_chunk()?;
     rest.split_at_checked(u32::from_le_bytes(*length) as usize)
 }
 
+/// Strips the markers around a restart interval. `None` if they are not the expected ones.
 fn interval(bytes: &[u8], number: u64, is_last: bool) -> Option<&[u8]> {
     let coded = match number.checked_sub(1) {
         Some(before) => bytes.strip_prefix(&restart_marker(before))?,
@@ -28,7 +31,7 @@ fn interval(bytes: &[u8], number: u64, is_last: bool) -> Option<&[u8]> {
     if is_last { Some(coded) } else { coded.strip_suffix(&restart_marker(number)) }
 }
 
-/// Whether the bytes start and end as such a stream does.
+/// Whether `bytes` starts and ends as `framing` requires.
 pub fn is_whole(framing: Framing, mut bytes: &[u8]) -> bool {
     match framing {
         Framing::Bare => true,
@@ -42,7 +45,7 @@ pub fn is_whole(framing: Framing, mut bytes: &[u8]) -> bool {
     }
 }
 
-/// The stream and the tables for its codec. `joined` takes a stream that is in pieces.
+/// Returns the stream and tables to give the codec. A stream in pieces is assembled in `joined`.
 pub fn unwrap<'a>(
     framing: Framing,
     mut bytes: &'a [u8],

@@ -1,15 +1,15 @@
-//! Voxels of a gzipped array.
+//! Inflates the voxels of a gzipped array.
 
 use crate::codec::sized;
 use crate::gzipped::{Gzipped, Pass};
 use crate::voxels::Rows;
 use crate::{Fetched, Result};
 
-/// What is inflated at once of the data before and after the voxels.
+/// The most bytes that are inflated per step when skipping the data before and after the voxels.
 const SKIPPED_BYTES: u64 = 64 << 10;
 
-/// Inflates as far as the fetched bytes go, and shows all rows to `sink`. True once the pass is over:
-/// only then are they known to be right.
+/// Inflates as far as the fetched bytes allow, passing all rows to `sink`. Returns true once the
+/// pass is finished. Until then, the rows are unverified.
 pub fn run(
     file: &Gzipped,
     fetched: &Fetched,

@@ -1,4 +1,4 @@
-//! Turns a recipe and its bytes into pixels. Nothing here reads a file.
+//! Turns a read plan and its fetched bytes into pixels. Only OpenSlide's plans do I/O here.
 
 mod array;
 mod chunks;
@@ -48,7 +48,7 @@ pub fn decode(
     Ok(())
 }
 
-/// Follows the recipe of a stream, and shows `sink` all rows that it passes.
+/// Runs a gzip read plan, and passes `sink` every row that it inflates.
 pub fn inflate(
     recipe: &Recipe,
     fetched: &Fetched,

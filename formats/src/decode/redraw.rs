@@ -1,6 +1,7 @@
-//! Draws chunks from finer ones: each pixel gets the mean of the area under it.
+//! Rebuilds chunks from a finer level by area averaging (a box filter).
 //!
-//! What the finest level lacks stays transparent, so a redrawn chunk can have holes.
+//! Pixels that are missing from the finest level stay transparent, so a redrawn chunk can have
+//! holes.
 
 use super::chunks;
 use super::target::{Target, Workspace};
@@ -63,7 +64,7 @@ fn allocate(picture: &mut Picture, count: usize) -> Result<()> {
     Ok(())
 }
 
-/// True if all of it is opaque.
+/// Writes a canvas to the target, and returns whether it is fully opaque.
 fn write(picture: &Picture, redraw: &Redraw, target: &mut Target) -> bool {
     let pixel_bytes = target.pixel_bytes;
     let mut window = target.window(&picture.region);
@@ -79,8 +80,8 @@ fn write(picture: &Picture, redraw: &Redraw, target: &mut Target) -> bool {
     is_opaque
 }
 
-/// Each overlap of a pixel of `from` with one of `to`, along one axis: the places of both in their
-/// regions, and the share of the coarser one.
+/// Lists the overlaps of fine pixels in `from` with coarse pixels in `to`, along one axis. Each is
+/// (index in `from`, index in `to`, fraction of the coarse pixel that is covered).
 fn overlaps(from: &Region, to: &Region, axis: usize, step: f64) -> Vec<(usize, usize, f32)> {
     let mut found = Vec::new();
     for (target, at) in (to.start[axis]..to.end[axis]).enumerate() {
@@ -94,7 +95,7 @@ fn overlaps(from: &Region, to: &Region, axis: usize, step: f64) -> Vec<(usize, u
     found
 }
 
-/// Adds a finer picture to `sum`. A pixel has `count` values.
+/// Downscales `finer` and adds it to `sum`. Each pixel has `count` values, including alpha.
 fn add_shrunk(finer: &Picture, step: f64, count: usize, sum: &mut Picture) {
     let [columns, rows] = [0, 1].map(|axis| overlaps(&finer.region, &sum.region, axis, step));
     for (source_row, target_row, height) in rows {
@@ -109,7 +110,7 @@ fn add_shrunk(finer: &Picture, step: f64, count: usize, sum: &mut Picture) {
     }
 }
 
-/// Turns a stored pixel into a picture's values.
+/// Converts a stored pixel to opaque canvas values.
 fn read_pixel(pixel: &[u8], values: &mut [f32]) {
     let channels = values.len() - 1;
     for (value, sample) in values.iter_mut().zip(pixel.chunks(pixel.len() / channels)) {
@@ -121,8 +122,8 @@ fn read_pixel(pixel: &[u8], values: &mut [f32]) {
     values[channels] = 1.0;
 }
 
-/// Turns a picture's values into a stored pixel, and returns its opacity. Both are rounded before
-/// the one is divided by the other, as OpenSlide's are.
+/// Converts canvas values to a stored pixel, and returns its alpha. To match OpenSlide, samples and
+/// alpha are both rounded before unpremultiplying.
 fn write_pixel(values: &[f32], pixel: &mut [u8]) -> u8 {
     let channels = values.len() - 1;
     let opacity = (255.0 * values[channels]).round() as u8;

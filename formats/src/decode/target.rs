@@ -1,9 +1,9 @@
-//! The memory that a decode writes.
+//! The output buffer and scratch memory of a decode.
 
 use crate::Region;
 use crate::codec::{self, Strided};
 
-/// Where a region's pixels go: interleaved samples, x fastest.
+/// The output buffer for a region's pixels: interleaved samples, with x varying fastest.
 pub struct Target<'a> {
     bytes: &'a mut [u8],
     pub(crate) region: Region,
@@ -11,7 +11,7 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// The start of `bytes`, which has room for the region.
+    /// Uses the start of `bytes` as the output. Panics if the region does not fit.
     pub fn new(bytes: &'a mut [u8], region: Region, pixel_bytes: usize) -> Self {
         assert!(bytes.len() >= region.pixels() * pixel_bytes);
         Self { bytes, region, pixel_bytes }
@@ -25,7 +25,7 @@ impl<'a> Target<'a> {
         &mut self.bytes[..self.region.pixels() * self.pixel_bytes]
     }
 
-    /// The rows of a flat part of the region.
+    /// The output rows for `part`, a sub-region with a depth of one.
     pub(super) fn window(&mut self, part: &Region) -> Strided<'_> {
         let [width, height, _] = part.shape();
         Strided {
@@ -37,18 +37,18 @@ impl<'a> Target<'a> {
     }
 }
 
-/// A decoder's state and buffers. Reuse it, and decodes allocate nothing.
+/// Decoder state and scratch buffers. Reuse a workspace to avoid allocating for each decode.
 #[derive(Default)]
 pub struct Workspace {
-    /// Samples on their way into the target.
+    /// Samples that must be interleaved or transposed before they go into the target.
     pub(super) part: Vec<u8>,
-    /// A stream that its file has in pieces.
+    /// A stream assembled from DICOM fragments, or from a JPEG header and a restart interval.
     pub(super) joined: Vec<u8>,
     pub(super) codecs: codec::State,
 }
 
 impl Workspace {
-    /// Frees the buffers if they have grown past `bytes` together.
+    /// Frees all the buffers if their total capacity exceeds `bytes`.
     pub fn trim(&mut self, bytes: usize) {
         if self.part.capacity() + self.joined.capacity() + self.codecs.capacity() > bytes {
             *self = Self::default();

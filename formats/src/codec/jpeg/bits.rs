@@ -1,14 +1,14 @@
-//! Reads or skips the coefficients of one block. Nearly all of a walk's time is spent here.
+//! Huffman-decodes or skips the coefficients of one block. Reading a scan spends most time here.
 
 use super::huffman::{END_OF_BLOCK, SKIP_BITS, TOO_LONG, Table, VALUE_BITS, advance};
 
-/// What must follow the coded bits, since the reader loads ahead.
+/// Bytes that must follow the entropy-coded data, because the reader loads ahead.
 pub const PADDING: [u8; 16] = [0; 16];
 
-/// Reads bits, highest first.
+/// Reads bits from unstuffed entropy-coded data, most significant first.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    /// The bytes that are not counted in `held`.
+    /// The bytes that `bit_count` does not include yet.
     rest: &'a [u8],
     buffer: u64,
     held: u32,
@@ -19,12 +19,12 @@ impl<'a> Reader<'a> {
         Self { rest: data, buffer: 0, held: 0 }
     }
 
-    /// The bytes of which no bit was read.
+    /// The number of bytes of which no bit has been consumed.
     pub fn unread(&self) -> usize {
         self.rest.len() + self.held as usize / 8
     }
 
-    /// Holds at least 56 bits afterwards: enough for three lookups, or any one symbol.
+    /// Fills the buffer to at least 56 bits: enough for three table lookups, or any one symbol.
     #[inline(always)]
     fn refill(&mut self) -> Option<()> {
         self.buffer |= u64::from_be_bytes(*self.rest.first_chunk()?) >> self.held;
@@ -47,7 +47,7 @@ impl<'a> Reader<'a> {
         taken as u16
     }
 
-    /// Reads any symbol, without the lookups: its advance and its value.
+    /// The slow path, which decodes one symbol of any length. Returns its advance and coefficient.
     #[inline(always)]
     fn slowly(&mut self, table: &Table) -> Option<(u32, i16)> {
         self.refill()?;
@@ -58,7 +58,7 @@ impl<'a> Reader<'a> {
         Some((advance(symbol), raw.wrapping_sub(if raw > mask / 2 { 0 } else { mask }) as i16))
     }
 
-    /// Reads a DC difference, and leaves enough bits for two lookups.
+    /// Reads a DC difference, and leaves enough bits buffered for two more lookups.
     #[inline(always)]
     pub fn dc(&mut self, table: &Table) -> Option<i16> {
         self.refill()?;
@@ -70,8 +70,8 @@ impl<'a> Reader<'a> {
         Some(self.take(found.bits.into()).wrapping_sub(found.offset) as i16)
     }
 
-    /// Reads the AC coefficients that follow [`Self::dc`] into the zeroed block at the start of
-    /// `out`, which is so long that no place can miss it.
+    /// Reads the AC coefficients that follow [`Self::read_dc_difference`] into the zeroed block at
+    /// the start of `out`. With 256 elements, `out` needs no bounds check for a `u8` index.
     #[inline(always)]
     pub fn read_ac(&mut self, table: &Table, out: &mut [i16; 256]) -> Option<()> {
         let mut last = 0;
@@ -89,7 +89,8 @@ impl<'a> Reader<'a> {
                     self.skip(found.bits.into());
                     return Some(());
                 } else {
-                    // A long symbol, or the block's last coefficient.
+                    // The symbol is too long for the lookup table, or the block ends within the
+                    // entry.
                     let (advance, value) = self.slowly(table)?;
                     if advance == END_OF_BLOCK {
                         return Some(());
@@ -111,7 +112,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Passes over the AC coefficients that follow [`Self::dc`].
+    /// Skips the AC coefficients that follow [`Self::read_dc_difference`].
     #[inline(always)]
     pub fn skip_ac(&mut self, table: &Table) -> Option<()> {
         let mut last = 0;
@@ -126,7 +127,8 @@ impl<'a> Reader<'a> {
                     self.skip(found.bits.into());
                     return Some(());
                 } else {
-                    // A long symbol, or a block that fills up within the lookup.
+                    // The symbol is too long for the lookup table, or the block ends within the
+                    // entry.
                     let (advance, _) = self.slowly(table)?;
                     last += advance;
                     if last >= 63 {

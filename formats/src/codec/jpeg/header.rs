@@ -1,5 +1,5 @@
-//! Reads the segments before a JPEG's first scan, and writes them out again as one stream with
-//! the shared tables and a colour space that the library cannot mistake.
+//! Parses the marker segments before a JPEG's first scan. Also rewrites them for the library, as
+//! one header with the shared tables and an explicit colour space.
 
 use crate::Result;
 use crate::codec::{Chunk, Colour, Window};
@@ -13,17 +13,17 @@ pub const SOS: u8 = 0xDA;
 pub const DQT: u8 = 0xDB;
 pub const JFIF: u8 = 0xE0;
 pub const ADOBE: u8 = 0xEE;
-/// The longest side that libjpeg takes.
+/// The longest side in pixels that libjpeg accepts.
 const MOST_PIXELS: u32 = 65_500;
 
-/// SOI, then an Adobe segment, whose last byte says whether the components are YCbCr. It is the
-/// only way to tell TurboJPEG that Aperio's unmarked tiles are RGB.
+/// SOI, then an Adobe APP14 segment whose last byte says whether the components are YCbCr. There is
+/// no other way to tell TurboJPEG that Aperio's unmarked tiles are RGB.
 const START: &[u8] = b"\xFF\xD8\xFF\xEE\x00\x0EAdobe\x00\x64\x00\x00\x00\x00\x00";
 
 #[derive(Clone, Copy, Default)]
 pub struct Component {
     pub id: u8,
-    /// Blocks per MCU, across and down.
+    /// The horizontal and vertical sampling factors: the component's blocks per MCU.
     pub blocks: [u32; 2],
     quantisation: u8,
 }
@@ -33,38 +33,40 @@ pub struct Header<'a> {
     pub size: [u32; 2],
     pub precision: u32,
 
-    /// MCUs between restart markers, or zero.
+    /// MCUs per restart interval, or zero if the stream has no restart markers.
     pub restart_interval: u32,
-    /// By class (DC, AC) and number: the counts of codes of each length, then the symbols.
+    /// Huffman tables by class (DC, AC) and identifier: 16 code counts (BITS), then symbols
+    /// (HUFFVAL).
     pub huffman: [[Option<&'a [u8]>; 4]; 2],
-    /// The stream from the first SOS marker on.
+    /// The rest of the stream, starting at the first SOS marker.
     pub scan: &'a [u8],
     pub ycbcr: bool,
     components: [Component; 4],
     count: usize,
-    /// By number: the steps, of one byte each or of two.
+    /// Quantisation tables by identifier, with 8-bit or 16-bit elements in zigzag order.
     quantisation: [Option<&'a [u8]>; 4],
-    /// It has a segment that a sequential Huffman-coded stream does not need.
+    /// Whether the header has a segment that a sequential Huffman-coded stream does not need.
     unusual: bool,
     jfif: bool,
     adobe_transform: Option<u8>,
 }
 
-/// Appends a segment.
+/// Appends a marker segment to `out`.
 pub fn write_segment(out: &mut Vec<u8>, marker: u8, body: &[u8]) {
     out.extend([0xFF, marker]);
     out.extend((body.len() as u16 + 2).to_be_bytes());
     out.extend_from_slice(body);
 }
 
-/// Splits off a segment: its body, and what follows. `bytes` starts at its marker.
+/// Splits `bytes`, which starts at a marker, into the segment's body and the bytes after it.
 pub fn split_segment(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (&[_, _, high, low], rest) = bytes.split_first_chunk()?;
     rest.split_at_checked(usize::from(u16::from_be_bytes([high, low])).checked_sub(2)?)
 }
 
 impl<'a> Header<'a> {
-    /// Leaves in `out` all that goes before [`Self::scan`].
+    /// Parses a chunk's header, and fills `out` with the rewritten header to precede
+    /// [`Self::scan`].
     pub fn parse(chunk: &Chunk<'a>, out: &mut Vec<u8>) -> Result<Self> {
         let mut header = Self::default();
         out.clear();
@@ -86,7 +88,8 @@ impl<'a> Header<'a> {
         Ok(header)
     }
 
-    /// Reads up to SOS, and returns the rest; or up to EOI, and returns nothing.
+    /// Reads marker segments. Returns the stream from SOS onwards, or an empty slice if it ends
+    /// first.
     fn read(&mut self, bytes: &'a [u8], tables_only: bool, out: &mut Vec<u8>) -> Option<&'a [u8]> {
         let mut bytes = bytes.strip_prefix(&[0xFF, SOI])?;
         loop {
@@ -113,7 +116,7 @@ impl<'a> Header<'a> {
                 _ => {}
             }
             self.unusual |= !matches!(marker, 0xC0 | 0xC1 | DHT | DQT | DRI | 0xE0..=0xEF | 0xFE);
-            // Application segments would override our colour space, and comments say nothing.
+            // Drop APPn segments, which would override our colour space, and COM segments.
             if !matches!(marker, 0xE0..=0xEF | 0xFE) {
                 write_segment(out, marker, body);
             }
@@ -155,7 +158,7 @@ impl<'a> Header<'a> {
             if !blocks.iter().all(|count| (1..=4).contains(count)) {
                 return None;
             }
-            // A lone component is never interleaved, whatever its sampling factors say.
+            // A single component is never interleaved, whatever its sampling factors say.
             *component =
                 Component { id, blocks: if count == 1 { [1, 1] } else { blocks }, quantisation };
         }
@@ -166,7 +169,7 @@ impl<'a> Header<'a> {
         &self.components[..self.count]
     }
 
-    /// Neither library has a pixel format for two components.
+    /// Whether the library can decode the stream. Neither back end supports two components.
     pub fn suits_library(&self) -> bool {
         self.count != 2
     }
@@ -178,7 +181,7 @@ impl<'a> Header<'a> {
         let is_subsampled = self.components().iter().any(|c| c.blocks != self.components[0].blocks);
         match colour {
             Colour::YCbCr => true,
-            // Converters to DICOM label Aperio's RGB streams as YCbCr.
+            // DICOM converters label Aperio's RGB streams as YCbCr.
             Colour::YCbCrOnce => marked || is_subsampled,
             Colour::Marked => marked,
             // Bio-Formats writes 4:2:0 YCbCr under photometric RGB.
@@ -201,13 +204,13 @@ impl<'a> Header<'a> {
         })
     }
 
-    /// A component's quantisation steps, if they have one byte each.
+    /// A component's quantisation table, or `None` if it is undefined or has 16-bit elements.
     pub fn quantisation(&self, component: &Component) -> Option<&'a [u8; 64]> {
         (*self.quantisation.get(usize::from(component.quantisation))?)?.try_into().ok()
     }
 
-    /// Whether it is what scanners write: 8-bit, sequential, and grey (with or without alpha),
-    /// 4:4:4, 4:2:2 or 4:2:0.
+    /// Whether the stream is of a kind that scanners write and the partial decoder supports: 8-bit,
+    /// sequential, and grey (with or without alpha), 4:4:4, 4:2:2 or 4:2:0.
     pub fn is_plain(&self) -> bool {
         let sampling = match self.components() {
             [_] => true,
@@ -215,7 +218,7 @@ impl<'a> Header<'a> {
             [first, second, third] => {
                 matches!([first.blocks, second.blocks, third.blocks], [[1, 1] | [2, 1 | 2], [1, 1], [1, 1]])
                     && first.id != second.id && second.id != third.id && third.id != first.id
-                    // libjpeg does not smooth images that are only a few pixels wide.
+                    // libjpeg does not use fancy upsampling on images only a few pixels wide.
                     && (self.size[0] > 4 || first.blocks == [1, 1])
             }
             _ => false,
@@ -226,15 +229,15 @@ impl<'a> Header<'a> {
             && self.size.iter().all(|&side| side <= MOST_PIXELS)
     }
 
-    /// The size of a plain stream's MCU in pixels.
+    /// The size of an MCU in pixels, for a stream that the partial decoder supports.
     #[inline]
     pub fn mcu(&self) -> [u32; 2] {
         let [across, down] = self.components[0].blocks;
         [8 * across, 8 * down]
     }
 
-    /// Along which axes a plain stream's chroma has half as many samples as there are pixels. At
-    /// half the resolution, 4:2:0 chroma is not halved, and so has one for each.
+    /// Whether chroma must be upsampled along x and y. In a half-resolution decode, 4:2:0 chroma is
+    /// decoded at full size, so it already has one sample per pixel.
     #[inline]
     pub fn subsampled(&self, is_halved: bool) -> [bool; 2] {
         match self.components[0].blocks {
@@ -243,12 +246,12 @@ impl<'a> Header<'a> {
         }
     }
 
-    /// The whole MCUs that the wanted pixels depend on.
+    /// The requested window, expanded to the whole MCUs that its pixels depend on.
     pub fn blocks_around(&self, chunk: &Chunk) -> Window {
         let mcu = self.mcu();
         let want = chunk.under();
         let span = |axis: usize, start: u32, end: u32| {
-            // Smooth upsampling looks at the next chroma sample.
+            // Fancy upsampling reads the neighbouring chroma sample.
             let margin = u32::from(self.subsampled(chunk.is_halved)[axis]);
             let end = (end + margin).next_multiple_of(mcu[axis]).min(self.size[axis]);
             (start.saturating_sub(margin) / mcu[axis] * mcu[axis], end)

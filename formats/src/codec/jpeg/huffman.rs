@@ -1,31 +1,35 @@
-//! Huffman tables, with lookups for reading coefficients and for skipping them.
+//! Huffman tables, with multi-symbol lookup tables for decoding and for skipping coefficients.
+//!
+//! A symbol's *advance* is how far it moves along the zigzag sequence: its zero run plus one.
 
 use super::idct::PLACES;
 
-/// Bits that index [`Table::values`].
+/// The number of bits that index [`HuffmanTable::values`].
 pub const VALUE_BITS: u32 = 10;
-/// Bits that index [`Table::skips`].
+/// The number of bits that index [`HuffmanTable::skips`].
 pub const SKIP_BITS: u32 = 12;
-/// The most bits that one lookup may pass over, so that three fit in a full reader.
+/// The most bits that one lookup may consume, so that three lookups fit in a refilled bit buffer.
 const STEP_BITS: u32 = 18;
-/// Added to an advance that ends in an end-of-block code.
+/// The advance of an end-of-block (EOB) code, large enough to stand out in a sum of advances.
 pub const END_OF_BLOCK: u32 = 128;
-/// The advance of a lookup that cannot tell: its code or its value is long.
+/// The advance that marks a lookup entry whose code or magnitude bits need the slow path.
 pub const TOO_LONG: u8 = 255;
 const SHORT_BITS: u32 = 9;
 const CACHED_TABLES: usize = 16;
 
-/// One symbol and its value, and perhaps an AC symbol that comes before it.
+/// A lookup entry that decodes one coefficient, optionally preceded by another AC coefficient.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
 pub struct Value {
-    /// The bits that they take.
+    /// The total bits of the entry's codes and magnitudes.
     pub bits: u8,
-    /// The coefficients that they cover.
+    /// The total advance of the entry's symbols.
     pub advance: u8,
-    /// Those bits as a number, less this, are the value. The lookup has seen its sign.
+    /// Subtracting this from the consumed bits gives the last coefficient. The lookup index
+    /// includes that coefficient's sign bit, so the offset also performs the standard's EXTEND.
     pub offset: u16,
-    /// The earlier symbol's advance and value. Without one, they put a zero where there is one.
+    /// The advance of the first of two symbols. An entry with one symbol has 1 here and 0 in
+    /// `first_value`, which harmlessly zeroes the next coefficient.
     pub earlier_advance: u8,
     pub earlier: i16,
 }
@@ -34,30 +38,31 @@ impl Value {
     const NOTHING: Self = Self { bits: 0, advance: 0, offset: 0, earlier_advance: 1, earlier: 0 };
 }
 
-/// Several AC symbols at once.
+/// A lookup entry that skips one or more AC symbols.
 #[derive(Clone, Copy)]
 pub struct Skip {
-    /// The bits that they take, with their values.
+    /// The total bits of the symbols' codes and magnitudes.
     pub bits: u8,
-    /// The coefficients that they cover.
+    /// The total advance of the symbols.
     pub advance: u8,
 }
 
 pub struct Table {
-    /// As in the stream: the counts of codes of each length, then the symbols.
+    /// The table as a DHT segment stores it: 16 code counts (BITS), then the symbols (HUFFVAL).
     definition: Vec<u8>,
     is_ac: bool,
-    /// The length and symbol of each short code, by its first bits.
+    /// The length and symbol of each short code, indexed by the next `SHORT_CODE_BITS` bits.
     short: [(u8, u8); 1 << SHORT_BITS],
-    /// For each length: its first code, one past its last, and the number of shorter codes.
+    /// For each code length: the first code, one past the last code, and the number of shorter
+    /// codes.
     lengths: [(u32, u32, usize); 17],
-    /// A copy of [`PLACES`], which spares the reader's loop a register.
+    /// A copy of [`ZIGZAG`], which saves a register in the bit reader's loop.
     pub places: [u8; 64],
     pub values: [Value; 1 << VALUE_BITS],
     pub skips: [Skip; 1 << SKIP_BITS],
 }
 
-/// Each symbol with its code and the code's length.
+/// Generates the canonical Huffman codes of a DHT table, as (symbol, code, code length).
 fn codes(definition: &[u8]) -> impl Iterator<Item = (u8, u32, u32)> {
     let lengths = (1..)
         .zip(&definition[..16])
@@ -69,13 +74,14 @@ fn codes(definition: &[u8]) -> impl Iterator<Item = (u8, u32, u32)> {
     })
 }
 
-/// How many coefficients an AC symbol covers.
+/// The number of coefficients that an AC symbol covers (16 for ZRL), or [`END_OF_BLOCK`].
 #[inline]
 pub fn advance(symbol: u8) -> u32 {
     if symbol & 15 != 0 || symbol == 0xF0 { u32::from(symbol >> 4) + 1 } else { END_OF_BLOCK }
 }
 
-/// Fills the entries of a lookup that start with `code`, unless that is too long for it.
+/// Fills the lookup entries whose index starts with `code`, unless the code is longer than an
+/// index.
 fn fill<T: Copy>(lookup: &mut [T], code: u32, length: u32, entry: T) {
     if let Some(spare) = lookup.len().ilog2().checked_sub(length) {
         lookup[(code << spare) as usize..][..1 << spare].fill(entry);
@@ -83,7 +89,7 @@ fn fill<T: Copy>(lookup: &mut [T], code: u32, length: u32, entry: T) {
 }
 
 impl Table {
-    /// `None` if the table is not valid for 8-bit samples.
+    /// Builds the lookup tables. `None` if the definition is not valid for 8-bit samples.
     fn new(definition: &[u8], is_ac: bool) -> Option<Box<Self>> {
         let mut table = Box::new(Self {
             definition: definition.into(),
@@ -96,7 +102,7 @@ impl Table {
         });
         let mut symbols = Vec::new();
         for (index, (symbol, code, length)) in codes(definition).enumerate() {
-            // The code of all ones is reserved.
+            // The all-ones code is reserved, and 8-bit DC differences have at most 11 bits.
             if code + 1 >= 1 << length || (!is_ac && symbol > 11) {
                 return None;
             }
@@ -118,7 +124,7 @@ impl Table {
         Some(table)
     }
 
-    /// The length and symbol of the code in the highest bits of `window`.
+    /// Decodes the code in the highest bits of `window`, as (code length, symbol).
     #[inline(always)]
     pub fn symbol(&self, window: u64) -> Option<(u32, u8)> {
         match self.short[(window >> (64 - SHORT_BITS)) as usize] {
@@ -143,10 +149,11 @@ impl Table {
     }
 }
 
-/// A code, its length, the size of its value, and its advance.
+/// (code, code length, magnitude bits, advance)
 type Symbol = (u32, u32, u32, u32);
 
-/// Records each symbol that can follow `prefix`, which is what `before` says. They come shortest first.
+/// Adds an entry for each symbol that can follow `prefix`, the bits that `before` decodes.
+/// `symbols` is sorted by code length.
 fn add_values(values: &mut [Value], symbols: &[Symbol], prefix: u32, before: Value) {
     let known = u32::from(before.bits);
     for &(code, length, size, advance) in symbols.iter().take_while(|s| known + s.1 <= VALUE_BITS) {
@@ -161,14 +168,14 @@ fn add_values(values: &mut [Value], symbols: &[Symbol], prefix: u32, before: Val
         if size == 0 {
             fill(values, coded, bits, value(coded));
         } else if bits <= STEP_BITS {
-            // A value whose highest bit is clear is negative.
+            // A coefficient is negative if the first of its magnitude bits is 0.
             fill(values, coded << 1, known + length + 1, value(((coded + 1) << size) - 1));
             fill(values, coded << 1 | 1, known + length + 1, value(coded << size));
         }
     }
 }
 
-/// Records two symbols at once, where the first one's value is short enough to be looked up.
+/// Adds two-symbol entries, where the first symbol's code and magnitude fit in the lookup index.
 fn add_twos(values: &mut [Value], symbols: &[Symbol]) {
     let is_short = |&&(_, length, size, advance): &&Symbol| {
         length + size < VALUE_BITS && advance != END_OF_BLOCK
@@ -188,8 +195,8 @@ fn add_twos(values: &mut [Value], symbols: &[Symbol]) {
     }
 }
 
-/// Records each symbol that can follow the `bits` bits of `prefix`, which cover `covered`
-/// coefficients, and then what can follow it. Symbols come shortest first.
+/// Recursively adds a skip entry for each symbol that can follow `prefix`, which is `bits` long and
+/// covers `covered` coefficients. `symbols` is sorted by code length.
 fn add_skips(skips: &mut [Skip], symbols: &[Symbol], prefix: u32, bits: u32, covered: u32) {
     for &(code, length, size, advance) in symbols.iter().take_while(|s| bits + s.1 <= SKIP_BITS) {
         let (coded, total, covered) =
@@ -205,7 +212,7 @@ fn add_skips(skips: &mut [Skip], symbols: &[Symbol], prefix: u32, bits: u32, cov
     }
 }
 
-/// Recently used tables. Most slides use the same ones for every chunk.
+/// An LRU cache of Huffman tables. Most slides use the same tables for every chunk.
 #[derive(Default)]
 #[allow(clippy::vec_box)] // Tables are large, and move within the list.
 pub struct Cache(Vec<Box<Table>>);
@@ -215,7 +222,7 @@ impl Cache {
         self.0.iter().position(|table| table.is_ac == is_ac && table.definition == definition)
     }
 
-    /// Makes sure that [`Self::get`] finds the table for a while.
+    /// Builds the table if needed and marks it most recently used, so that [`Self::get`] finds it.
     pub fn load(&mut self, definition: &[u8], is_ac: bool) -> Option<()> {
         let table = match self.position(definition, is_ac) {
             Some(at) => self.0.remove(at),

@@ -1,26 +1,29 @@
-//! The inverse DCT of two blocks at once, with the values of libjpeg's exact integer method.
+//! The inverse DCT of two blocks at once, bit-exact with libjpeg's accurate integer method (islow).
 //!
-//! That method is a product with a matrix of 13-bit fractions, down the columns and then along the
-//! rows, rounded once after each. So any way of summing the products gives its values.
+//! That method multiplies by a matrix of 13-bit fixed-point weights, first down the columns and
+//! then along the rows, and rounds once after each pass. Any order of summing gives the same
+//! result.
 
-/// Two blocks side by side: 8 vectors of 16 coefficients, in the order of [`place`].
+/// Two adjacent blocks: 8 vectors of 16 coefficients, in the order of [`coefficient_index`].
 pub type Pair = [i16; 128];
-/// Where their samples go, row by row.
+/// The 8 output rows of a block pair, each of 16 samples.
 pub type Samples<'a> = [&'a mut [u8; 16]; 8];
-/// Their samples at half the resolution.
+/// The samples of a block pair at half resolution: 4 rows of 8.
 pub type Halves = [[u8; 8]; 4];
 
-/// Where each frequency is, among those that are multiplied and added in twos.
+/// Each frequency's position in the order (0, 4, 2, 6, 1, 3, 5, 7), which pairs up the frequencies
+/// that one multiply-add instruction combines.
 const TWOS: [usize; 8] = [0, 4, 2, 5, 1, 6, 3, 7];
 
-/// Where a coefficient of a pair's first block is. That of the second is 8 further on. Rows are
-/// interleaved and columns sorted as the two passes take them, which saves half of all shuffles.
+/// The index of a coefficient of the first block in a [`BlockPair`]. Add 8 for the second block.
+/// Rows are interleaved and columns permuted as the two passes need them, which halves the
+/// shuffles.
 const fn place(row: usize, column: usize) -> usize {
     let vector = TWOS[row] / 2 * 2 + TWOS[column] / 4;
     16 * vector + TWOS[column] % 4 * 2 + TWOS[row] % 2
 }
 
-/// Where the coefficients of a pair's first block go, in the zigzag order of the stream.
+/// Maps a position in the zigzag sequence to its [`coefficient_index`].
 pub const PLACES: [u8; 64] = {
     let mut places = [0; 64];
     let mut count = 0;
@@ -40,26 +43,27 @@ pub const PLACES: [u8; 64] = {
     places
 };
 
-/// The weights of outputs 0 to 3. Output `7 - n` has those of `n`, with the odd ones negated.
+/// The IDCT weights of outputs 0 to 3. Output `7 - n` uses those of `n`, with odd frequencies
+/// negated.
 const WEIGHTS: [[i16; 8]; 4] = [
     [8192, 11363, 10703, 9633, 8192, 6437, 4433, 2260],
     [8192, 9633, 4433, -2259, -8192, -11362, -10704, -6436],
     [8192, 6437, -4433, -11362, -8192, 2261, 10704, 9633],
     [8192, 2260, -10703, -6436, 8192, 9633, -4433, -11363],
 ];
-/// The same for half the resolution: each output is the sum of two, and one more bit is rounded away.
-/// The sums are rounded as for libjpeg's scaled IDCT, whose values are levels of an NDPI.
+/// The half-resolution IDCT weights: each output sums two full-size outputs, and shifts one more
+/// bit. The rounding matches libjpeg's scaled IDCT, which defines some levels of an NDPI.
 const HALF_WEIGHTS: [[i16; 8]; 2] = [
     [16384, 20995, 15137, 7373, 0, -4926, -6270, -4176],
     [16384, 8697, -15137, -17799, 0, 11893, 6270, -1730],
 ];
-/// The bits that are rounded away after each pass.
+/// The right shift that descales the result of each pass.
 const SHIFTS: [i32; 2] = [11, 18];
-/// No picture gives a pass such an input. The library's 16-bit sums overflow on them, so those
-/// streams are left to it.
+/// Real images never give a pass an input of this magnitude. The library's 16-bit sums overflow on
+/// such inputs, so those streams are left to the library.
 const TOO_LARGE: u16 = 1 << 14;
 
-/// Transforms on any CPU.
+/// Dequantises and transforms a block pair on any CPU. `None` if an input is too large.
 pub fn portable(pair: &Pair, steps: &Pair, out: Samples) -> Option<()> {
     for (out, row) in out.into_iter().zip(multiply(pair, steps, &WEIGHTS, SHIFTS)?) {
         *out = row;
@@ -72,7 +76,7 @@ pub fn halve_portably(pair: &Pair, steps: &Pair) -> Option<Halves> {
     Some(std::array::from_fn(|y| std::array::from_fn(|x| rows[y][x / 4 * 8 + x % 4])))
 }
 
-/// Each block's samples start at the corner of its place.
+/// Computes both IDCT passes. Each block's `2 * N` x `2 * N` samples start at column 0 or 8.
 fn multiply<const N: usize>(
     pair: &Pair,
     steps: &Pair,
@@ -96,7 +100,7 @@ fn multiply<const N: usize>(
                 let product = |y: usize| i32::from(input[y][x]) * i32::from(weights[y]);
                 let even = [0, 2, 4, 6].map(product).iter().sum::<i32>() + (1 << shift >> 1);
                 let odd: i32 = [1, 3, 5, 7].map(product).iter().sum();
-                // Written transposed, for the other pass.
+                // Write the output transposed, ready for the other pass.
                 for (y, sum) in [(output, even + odd), (2 * N - 1 - output, even - odd)] {
                     rows[x % 8][x / 8 * 8 + y] = (sum >> shift).clamp(-32768, 32767) as i16;
                 }
@@ -116,10 +120,10 @@ mod x86 {
     use super::{HALF_WEIGHTS, Halves, Pair, SHIFTS, Samples, TOO_LARGE, TWOS, WEIGHTS};
 
     type Vectors = [__m256i; 8];
-    /// Each two frequencies of four columns, or four rows of those.
+    /// Four vectors: the four frequency pairs of four columns or rows, or four rows of samples.
     type Four = [__m256i; 4];
 
-    /// Transforms with one block in each half of a register.
+    /// Dequantises and transforms a block pair, with one block in each 128-bit lane.
     #[inline]
     #[target_feature(enable = "avx2")]
     pub fn avx2(pair: &Pair, steps: &Pair, out: Samples) -> Option<()> {
@@ -159,7 +163,7 @@ mod x86 {
         (_mm256_testz_si256(sizes, too_large) == 1).then_some(())
     }
 
-    /// Transforms the columns into `2 * N` rows of 16-bit values.
+    /// Dequantises and transforms the columns, giving `2 * N` rows of 16-bit values.
     #[inline]
     #[target_feature(enable = "avx2")]
     fn down<const SHIFT: i32, const N: usize>(
@@ -180,7 +184,7 @@ mod x86 {
         rows
     }
 
-    /// Gives `2 * N` outputs of 32 bits. The inputs' sizes are or-ed into `sizes`.
+    /// A 1D IDCT with `2 * N` 32-bit outputs. ORs the inputs' absolute values into `magnitudes`.
     #[inline]
     #[target_feature(enable = "avx2")]
     fn sums<const SHIFT: i32, const N: usize>(
@@ -219,7 +223,7 @@ mod x86 {
         ]
     }
 
-    /// Turns four columns of four values into rows of samples.
+    /// Transposes four columns of four values into rows of clamped, level-shifted samples.
     #[inline]
     #[target_feature(enable = "avx2")]
     fn to_bytes([a, b, c, d]: Four) -> __m256i {

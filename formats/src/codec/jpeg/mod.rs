@@ -1,9 +1,9 @@
-//! JPEG. The library decodes only whole chunks, so `partial` decodes the streams that scanners
-//! write, to the same pixels: `walk` goes through the scan, `bits` reads or skips each block, `idct`
-//! transforms those that are needed, and `planes` makes pixels of them.
+//! JPEG. The library decodes only whole chunks, so `partial` decodes a window of the streams that
+//! scanners write, with identical pixels. `scan` steps through the MCUs, `entropy` decodes or skips
+//! each block, `idct` transforms the needed blocks, and `planes` upsamples and converts colour.
 //!
-//! It accepts only what is beyond doubt. Anything else goes to the library, which alone decides
-//! what is damage.
+//! The partial decoder declines any stream that is unusual or may be invalid. Such a stream goes to
+//! the library, which alone decides whether it is damaged.
 
 mod bits;
 mod header;
@@ -48,7 +48,7 @@ pub const CODEC: Codec = Codec {
 pub struct State {
     partial: partial::Decoder,
     library: library::Decoder,
-    /// The stream that the library gets.
+    /// The rewritten header followed by the scan, as passed to the library.
     stream: Vec<u8>,
 }
 

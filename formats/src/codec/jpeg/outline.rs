@@ -1,35 +1,40 @@
-//! What a layout must know of a JPEG whose container does not say how it is cut.
+//! Summarises a JPEG header, for layouts whose container does not give the size or restart
+//! interval.
 
 use super::header::{ADOBE, DHT, DQT, DRI, JFIF, SOI, SOS, split_segment, write_segment};
 
-/// The frames of a DCT with Huffman codes.
+/// SOF0 to SOF2: the frame headers of DCT-based, Huffman-coded streams.
 const FRAMES: [u8; 3] = [0xC0, 0xC1, 0xC2];
-/// The other segments that a decoder heeds: tables, and the marks of JFIF and Adobe.
 const TABLES: [u8; 2] = [DHT, DQT];
 const MARKS: [u8; 2] = [JFIF, ADOBE];
 const MARK_BYTES: usize = 16;
-/// Far more than all tables take.
+/// A limit on the size of the rebuilt header, far above what all valid tables take.
 const MOST_BYTES: usize = 8 << 10;
 
 #[derive(Default)]
+// RENAME: JpegSummary
 pub struct Outline {
-    /// A side that is too long for JPEG may read zero.
+    /// Width and height in pixels. A side that is too long for JPEG's 16 bits may be stored as
+    /// zero.
     pub size: [u32; 2],
     pub components: usize,
     pub precision: u8,
     /// The size of an MCU in pixels.
     pub mcu: [u32; 2],
-    /// MCUs between restart markers, or zero.
+    /// MCUs per restart interval, or zero if the stream has no restart markers.
     pub restart_interval: u32,
-    /// Where the coded data start.
+    /// The offset of the first entropy-coded segment in the stream.
+    // RENAME: scan_offset
     pub start: usize,
-    /// What a decoder needs of the header but its restart interval, and where the size is in that.
+    /// The marker segments that a decoder needs, except DRI.
     header: Vec<u8>,
+    /// The offset of the frame's height and width in `header`.
     size_at: usize,
 }
 
 impl Outline {
-    /// `None` unless `stream` starts with the whole header of a lossy JPEG.
+    /// Parses the header. `None` unless `stream` starts with the complete header of a lossy JPEG.
+    // RENAME: parse
     pub fn of(stream: &[u8]) -> Option<Self> {
         let mut outline = Self { header: vec![0xFF, SOI], ..Self::default() };
         let mut rest = stream.strip_prefix(&[0xFF, SOI])?;
@@ -71,12 +76,12 @@ impl Outline {
         self.components = components.len();
         self.precision = precision;
         self.mcu = [blocks(4)?, blocks(0)?].map(|count| 8 * u32::from(count.max(1)));
-        // The marker, the length and the precision come first.
+        // The marker, the segment length and the precision come before the size.
         self.size_at = self.header.len() + 5;
         Some(())
     }
 
-    /// The header of a stream of this size, which has no restart markers.
+    /// Builds the header for a stream of the given size that has no restart markers.
     pub fn header_for(&self, [width, height]: [u16; 2]) -> Vec<u8> {
         let mut header = self.header.clone();
         let size = [height, width].map(u16::to_be_bytes);

@@ -1,4 +1,4 @@
-//! Decodes the MCUs around a window, and only passes over the others.
+//! The partial JPEG decoder, which decodes the MCUs around a window and skips the others.
 
 use super::header::Header;
 use super::huffman::Cache;
@@ -7,14 +7,14 @@ use super::planes::{self, Plane, Rows};
 use super::walk::{Coded, MOST_BLOCKS, Scan};
 use crate::codec::{Chunk, Strided, sized};
 
-/// Without AVX2, the library's SIMD is the faster for more than this share of a chunk.
+/// Without AVX2, the library's SIMD code is faster for windows above this fraction of a chunk.
 const PORTABLE_SHARE: f64 = 0.5;
 
 #[derive(Default)]
 pub struct Decoder {
     tables: Cache,
     coded: Coded,
-    /// The coefficients of one row of MCUs: each component's rows of blocks, then some to spare.
+    /// The coefficients of one MCU row: each component's block rows, then padding for `read_ac`.
     pairs: Vec<Pair>,
     planes: [Plane; 3],
     rows: Rows,
@@ -26,7 +26,7 @@ impl Decoder {
         self.coded.capacity() + planes.sum::<usize>()
     }
 
-    /// Writes the pixels of `chunk.want`, unless the stream must be left to the library.
+    /// Decodes `chunk.window` into `out`. `None` if the stream must be left to the library.
     #[allow(unsafe_code)]
     pub fn decode(&mut self, header: &Header, chunk: &Chunk, out: &mut Strided) -> Option<()> {
         #[cfg(target_arch = "x86_64")]
@@ -68,7 +68,7 @@ impl Decoder {
         )
     }
 
-    /// All that this calls in its loops is inlined, so that it is compiled for the caller's CPU.
+    /// Everything called in this function's loops is inlined, so it uses the caller's CPU features.
     #[inline(always)]
     fn decode_with(
         &mut self,
@@ -102,7 +102,8 @@ impl Decoder {
                 (steps[place], steps[place + 8]) = (step.into(), step.into());
             }
         }
-        // For each block of an MCU: the number of the first among all blocks, and the distance between them.
+        // For each block of an MCU: its block index in `pairs` for the row's first MCU, and the
+        // stride from one MCU to the next.
         let mut columns = [(0, 0); MOST_BLOCKS];
         let mut count = 0;
         for (block, column) in scan.blocks().iter().zip(&mut columns) {
@@ -155,7 +156,7 @@ impl Decoder {
                 }
             }
         }
-        // Most damage shows only at the stream's end.
+        // Most damage shows only at the end of the scan.
         if !chunk.sound {
             walk.skip_to(across * down, scan.blocks(), false)?;
         }
@@ -164,7 +165,7 @@ impl Decoder {
     }
 }
 
-/// Turns a row of blocks into 8 rows of samples, and zeroes it for the next.
+/// Transforms a row of blocks into 8 rows of samples, and zeroes the blocks for the next MCU row.
 #[inline(always)]
 fn transform_band(
     pairs: &mut [Pair],
@@ -197,7 +198,7 @@ fn transform_band(
     Some(())
 }
 
-/// The same, into 4 rows of half the length.
+/// Like [`transform_band`] at half resolution, giving 4 rows of half the length.
 #[inline(always)]
 fn halve_band(
     pairs: &mut [Pair],

@@ -1,16 +1,16 @@
-//! Turns the planes of a JPEG's components into pixels, with libjpeg's smooth upsampling and its
-//! colour conversion. The loops are written for the compiler to vectorise.
+//! Turns a JPEG's component planes into pixels, matching libjpeg's fancy upsampling and colour
+//! conversion. The loops are written for the compiler to vectorise.
 
 use super::header::Header;
 use crate::codec::colour::interleave;
 use crate::codec::{Chunk, Strided, sized};
 
-/// One component's samples, from the corner of the first MCU that was decoded.
+/// One component's samples, starting at the top left of the first decoded MCU.
 #[derive(Default)]
 pub struct Plane {
     pub samples: Vec<u8>,
     pub pitch: usize,
-    /// The samples along a side of a block.
+    /// The samples along one side of a block: 8, or 4 at half resolution.
     pub side: usize,
     /// The position of the first sample in the whole component.
     pub corner: [usize; 2],
@@ -23,7 +23,7 @@ impl Plane {
     }
 }
 
-/// Rows on their way to pixels.
+/// Scratch rows for upsampling and colour conversion.
 #[derive(Default)]
 pub struct Rows {
     sums: Vec<u16>,
@@ -31,7 +31,7 @@ pub struct Rows {
     colours: [Vec<u8>; 3],
 }
 
-/// Writes the wanted pixels. The planes hold [`Header::blocks_around`] them.
+/// Writes the pixels of `chunk.window`. The planes must cover [`Header::mcu_window`].
 #[inline(always)]
 pub fn to_pixels(
     header: &Header,
@@ -83,7 +83,8 @@ pub fn to_pixels(
     }
 }
 
-/// The weights are 1.402, 0.34414, 0.71414 and 1.772, less their whole parts, so as to fit 16 bits.
+/// Converts YCbCr to RGB. The weights 1.402, 0.34414, 0.71414 and 1.772 are each split into an
+/// integer and a 16-bit fixed-point remainder.
 #[inline(always)]
 fn to_rgb(luma: u8, blue: u8, red: u8) -> (u8, u8, u8) {
     let luma = i16::from(luma);
@@ -98,8 +99,8 @@ fn to_rgb(luma: u8, blue: u8, red: u8) -> (u8, u8, u8) {
     )
 }
 
-/// Row `y` of a plane of half the width, and perhaps half the height. Each pixel takes three parts
-/// of its own sample and one of the next nearest, in each direction; edges repeat.
+/// Upsamples the chroma for pixel row `y` with a triangle filter. Along each subsampled axis, a
+/// pixel is 3/4 of the nearest sample and 1/4 of the next nearest. Edge samples are replicated.
 #[inline(always)]
 fn upsample<'a>(
     header: &Header,
@@ -124,7 +125,7 @@ fn upsample<'a>(
     let last = want.right as usize - 1;
     let (start, end) =
         (neighbour(left, last_x).min(left / 2), neighbour(last, last_x).max(last / 2) + 1);
-    // One more sum on either side stands for the edge, or feeds a pixel that is not wanted.
+    // The extra sum at each end replicates the image's edge, or feeds a pixel outside the window.
     let count = end - start;
     sums.resize(count + 2, 0);
     let columns = plane.row(near, start, end).iter().zip(plane.row(far, start, end));

@@ -1,4 +1,4 @@
-//! `jpeg-decoder`, for builds without cmake and nasm.
+//! The `jpeg-decoder` back end, for builds without cmake and nasm.
 
 use jpeg_decoder::ColorTransform;
 
@@ -12,7 +12,7 @@ pub const NAME: &str = "jpeg-decoder for unusual and damaged streams: not exact"
 pub struct Decoder {}
 
 impl Decoder {
-    /// Decodes `stream` into `out`, which has the size of its frame before any `halvings`.
+    /// Decodes `stream`, halved `halvings` times, into `out`, which must fit the full-size frame.
     pub fn decode(
         &mut self,
         stream: &[u8],

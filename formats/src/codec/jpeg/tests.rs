@@ -1,4 +1,4 @@
-//! Part of a chunk must be that part of the library's whole decode: in pixels, and in damage.
+//! The partial JPEG decoder must give the same pixels and errors as the library's full decode.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -62,7 +62,7 @@ impl Case {
         Part { compression: 7, size, samples, window, is_halved: false, sound: false }
     }
 
-    /// Whether the partial decoder should take the stream.
+    /// Whether the partial decoder should accept the stream.
     fn is_plain(&self) -> bool {
         match self.subsampling {
             Subsamp::None | Subsamp::Gray => true,
@@ -72,7 +72,7 @@ impl Case {
     }
 }
 
-/// The safe wrapper cannot ask for restart markers.
+/// Encodes through the raw API, because the safe wrapper cannot set a restart interval.
 #[allow(unsafe_code)]
 fn with_restarts(pixels: &[u8], case: &Case) -> Vec<u8> {
     use turbojpeg::raw::*;

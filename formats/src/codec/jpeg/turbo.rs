@@ -1,5 +1,5 @@
-//! libjpeg-turbo, with its defaults, which are OpenSlide's: the exact integer DCT and smooth
-//! upsampling. A warning is an error.
+//! The libjpeg-turbo back end. It uses the library's defaults, as OpenSlide does: the accurate
+//! integer IDCT and fancy upsampling. Warnings are treated as errors.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int};
@@ -13,12 +13,12 @@ use crate::error::{damaged, from_io, unsupported};
 
 pub const NAME: &str = "libjpeg-turbo with SIMD";
 
-/// A crafted progressive stream could otherwise take hours.
+/// Limits the scans of a progressive stream, since a crafted one could take hours to decode.
 const MOST_SCANS: c_int = 500;
 
 struct Handle(raw::tjhandle);
 
-// SAFETY: a handle belongs to no thread, and `&mut` keeps its calls apart.
+// SAFETY: a handle is not tied to a thread, and `&mut` prevents concurrent calls.
 unsafe impl Send for Handle {}
 
 impl Drop for Handle {
@@ -30,7 +30,7 @@ impl Drop for Handle {
 
 impl Handle {
     fn new() -> Result<Self> {
-        // SAFETY: the calls take plain numbers, and `tj3Set` a handle that was checked for null.
+        // SAFETY: the calls take only integers, and a handle that has been checked for null.
         unsafe {
             let handle = raw::tj3Init(raw::TJINIT_TJINIT_DECOMPRESS as c_int);
             if handle.is_null() {
@@ -56,7 +56,7 @@ impl Handle {
 pub struct Decoder(Option<Handle>);
 
 impl Decoder {
-    /// Decodes `stream` into `out`, which has the size of its frame before any `halvings`.
+    /// Decodes `stream`, halved `halvings` times, into `out`, which must fit the full-size frame.
     pub fn decode(
         &mut self,
         stream: &[u8],
@@ -75,13 +75,13 @@ impl Decoder {
         if header.precision > 8 && !out.as_ptr().cast::<u16>().is_aligned() {
             return Err(unsupported!("the allocator gave an odd address"));
         }
-        // A handle remembers tables, and would lend another file's to a stream that lacks them.
+        // A handle remembers tables, and would apply another file's to a stream that lacks its own.
         let mut handle =
             self.0.take().filter(|_| header.has_own_tables()).map_or_else(Handle::new, Ok)?;
         let (tj, source, size, target) =
             (handle.0, stream.as_ptr(), stream.len() as raw::size_t, out.as_mut_ptr());
-        // SAFETY: with no pitch, the library writes at most width x height x samples values. It
-        // refuses a frame of more pixels than `out` was made for, or of another precision.
+        // SAFETY: with a pitch of 0, the library writes at most width x height x samples values. It
+        // refuses a frame that has more pixels than `out` was sized for, or another precision.
         let status = unsafe {
             raw::tj3Set(tj, raw::TJPARAM_TJPARAM_MAXPIXELS as c_int, window.area() as c_int);
             raw::tj3SetScalingFactor(tj, raw::tjscalingfactor { num: 1, denom: 1 << halvings });

@@ -1,7 +1,7 @@
-//! Walks a baseline scan, MCU by MCU. Passing over an MCU checks it at a fraction of the cost of
-//! decoding it, and keeps track of the DC predictors.
+//! Steps through a baseline scan, MCU by MCU. Skipping an MCU validates it and updates the DC
+//! predictors, at a fraction of the cost of decoding it.
 //!
-//! Every function gives `None` for a stream that is not plainly sound.
+//! Every function returns `None` for a stream that may be invalid.
 
 use super::bits::{PADDING, Reader};
 use super::header::{EOI, Header, split_segment};
@@ -9,20 +9,21 @@ use super::huffman::{Cache, Table};
 
 pub const MOST_BLOCKS: usize = 6;
 
-/// The last DC value of each component.
+/// The DC predictor of each component: the DC coefficient of its previous block.
 pub type Predictors = [i16; 4];
 
+/// One block (data unit) of an MCU, with its Huffman tables.
 #[derive(Clone, Copy)]
 pub struct Block<'t> {
     pub component: usize,
-    /// Its column and row among its component's blocks in the MCU.
+    /// The block's column and row among its component's blocks in the MCU.
     pub place: [usize; 2],
     pub dc: &'t Table,
     pub ac: &'t Table,
 }
 
 impl Block<'_> {
-    /// Reads the block's DC value.
+    /// Reads the block's DC coefficient, and updates its component's DC predictor.
     #[inline(always)]
     pub fn read_dc(&self, reader: &mut Reader, predictors: &mut Predictors) -> Option<i16> {
         let predictor = &mut predictors[self.component % 4];
@@ -31,7 +32,7 @@ impl Block<'_> {
     }
 }
 
-/// A scan that has all components, in one pass.
+/// A sequential scan that interleaves all the components.
 pub struct Scan<'a> {
     blocks: [Block<'a>; MOST_BLOCKS],
     count: usize,
@@ -84,11 +85,11 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// A scan's coded bits, without stuffing and markers.
+/// A scan's entropy-coded segments, with stuffed zero bytes and restart markers removed.
 #[derive(Default)]
 pub struct Coded {
     data: Vec<u8>,
-    /// Where each restart interval ends in `data`.
+    /// The offset in `data` at which each restart interval ends.
     ends: Vec<usize>,
 }
 
@@ -97,7 +98,7 @@ impl Coded {
         self.data.capacity()
     }
 
-    /// Starts a walk at the first of `total` MCUs.
+    /// Unstuffs `scan`, which must have `total` MCUs, and returns a cursor at the first MCU.
     pub fn walk(&mut self, scan: &Scan, total: u32, restart_interval: u32) -> Option<Walk<'_>> {
         self.unstuff(scan.coded)?;
         let interval = if restart_interval == 0 { total } else { restart_interval };
@@ -112,7 +113,7 @@ impl Coded {
         })
     }
 
-    /// Fills `data` and `ends`. Restart markers must count up, and EOI must close the scan.
+    /// Fills `data` and `ends`. Restart markers must be in sequence, and EOI must end the scan.
     fn unstuff(&mut self, mut coded: &[u8]) -> Option<()> {
         self.data.clear();
         self.ends.clear();
@@ -138,15 +139,14 @@ pub struct Walk<'a> {
     ends: &'a [usize],
     reader: Reader<'a>,
     predictors: Predictors,
-    /// The number of the next MCU.
+    /// The index of the next MCU.
     at: u32,
     interval: u32,
     total: u32,
 }
 
 impl Walk<'_> {
-    /// Passes over the MCUs before `stop`. In a stream that is known to be `sound`, it jumps from
-    /// one restart marker to the next.
+    /// Skips to MCU `stop`. In a verified stream, whole restart intervals are skipped unread.
     #[inline(always)]
     pub fn skip_to(&mut self, stop: u32, blocks: &[Block], sound: bool) -> Option<()> {
         if sound && stop / self.interval > self.at / self.interval {
@@ -165,7 +165,8 @@ impl Walk<'_> {
         )
     }
 
-    /// Has `read` take each MCU before `stop`.
+    /// Calls `read` for each MCU before `stop`, checking that each restart interval ends at its
+    /// marker.
     #[inline(always)]
     pub fn visit(
         &mut self,
@@ -176,7 +177,7 @@ impl Walk<'_> {
             let number = self.at / self.interval;
             let (last, end) =
                 (self.total.min((number + 1) * self.interval), self.ends[number as usize]);
-            // A copy stays in registers.
+            // A local copy of the reader stays in registers.
             let mut reader = self.reader;
             for _ in self.at..last.min(stop) {
                 read(&mut reader, &mut self.predictors)?;

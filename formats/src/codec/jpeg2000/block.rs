@@ -1,29 +1,29 @@
-//! Decodes one code block, bit plane by bit plane. Most of a decode's time is spent here.
+//! Decodes one code block, bit plane by bit plane (EBCOT tier 1). Most decoding time is spent here.
 //!
-//! A block is scanned in stripes of four rows, column by column. One word has a bit for each
-//! coefficient of 16 such columns, in that order. A pass finds its coefficients with a few
-//! operations on those words, and never looks at the others.
+//! A code block is scanned in stripes of four rows, column by column. A *group* is 16 columns of a
+//! stripe, so a `u64` mask has one bit for each of its coefficients, in scan order. A coding pass
+//! finds its coefficients with a few operations on such masks, and never visits the others.
 
 use std::hint::select_unpredictable as select;
 
 use super::contexts::{self, Contexts, DIAGONAL, HORIZONTAL, Orientation, VERTICAL};
 use super::mq::{Decoder, Input};
 
-/// The longest side of a block.
+/// The longest side of a code block, in coefficients.
 pub const SIDE: usize = 64;
-/// The distance between rows, which have a margin.
+/// The row stride of the per-coefficient arrays, in cells, including a margin.
 const PITCH: usize = SIDE + 8;
 const STRIPES: usize = SIDE / 4;
 const GROUPS: usize = SIDE / 16;
-/// From the corner of a group's margin to past its last neighbour.
+/// The cells from a group's top left neighbour to just past its bottom right neighbour.
 const REACH: usize = 5 * PITCH + 20;
 const CELLS: usize = (SIDE + 2) * PITCH;
 
-/// The bits of a group's top and bottom row.
+/// The mask of a group's top row.
 const TOP: u64 = 0x1111_1111_1111_1111;
 const BOTTOM: u64 = TOP << 3;
 
-/// For each coefficient of a group, its neighbours there that come later in the scan.
+/// For each coefficient of a group, the mask of its neighbours that come later in scan order.
 static LATER: [u64; 64] = {
     let in_first_column: [u64; 4] = [0x32, 0x74, 0xE8, 0xC0];
     let mut later = [0; 64];
@@ -35,25 +35,26 @@ static LATER: [u64; 64] = {
     later
 };
 
-/// What the packets have said of a block.
+/// A code block's compressed data, and its parameters from the packet headers.
 pub struct Coded<'a> {
     pub bytes: &'a [u8],
     pub size: [usize; 2],
     pub orientation: Orientation,
-    /// From 1 to 30, and no more passes than those take.
+    /// The number of coded bit planes, from 1 to 30. `passes` is at most `3 * bit_planes - 2`.
     pub planes: u32,
     pub passes: u32,
 }
 
 pub struct Block {
-    /// Twice each coefficient: the middle of the range that its bits leave.
+    /// Twice each coefficient, reconstructed at the midpoint of the range that its decoded bits
+    /// allow.
     values: [i32; CELLS],
-    /// The weighted count of each one's significant neighbours.
+    /// For each coefficient, the weighted count of its significant neighbours.
     counts: [u8; CELLS],
     signs: [i8; CELLS],
-    /// By stripe and group, with a margin.
+    /// The masks of significant coefficients, by stripe and group, with a margin of one.
     significant: [[u64; GROUPS + 2]; STRIPES + 2],
-    /// Those that this plane's first pass took.
+    /// The masks of the coefficients coded in this bit plane's significance propagation pass.
     visited: [[u64; GROUPS]; STRIPES],
 }
 
@@ -69,13 +70,13 @@ impl Default for Block {
     }
 }
 
-/// What a pass decodes with.
+/// The MQ decoder, contexts and current bit plane that a coding pass uses.
 struct Coder<'a> {
     decoder: Decoder,
     input: &'a mut Input<'a>,
     contexts: &'a mut Contexts,
     significance: &'static [u8; 256],
-    /// Twice the value of a bit in this plane.
+    /// Twice the value of a bit in the current bit plane.
     one: i32,
 }
 
@@ -86,14 +87,14 @@ impl Coder<'_> {
     }
 }
 
-/// The cells around one group of coefficients.
+/// The per-coefficient arrays for one group and its neighbours.
 struct Group<'a> {
     values: &'a mut [i32; REACH],
     counts: &'a mut [u8; REACH],
     signs: &'a mut [i8; REACH],
 }
 
-/// The cell of the coefficient that has this bit.
+/// The index in a [`Group`]'s arrays of the coefficient at mask position `bit`.
 #[inline(always)]
 fn cell(bit: u32) -> usize {
     let bit = bit as usize % 64;
@@ -106,7 +107,7 @@ impl Group<'_> {
         coder.significance[usize::from(self.counts[cell(bit)])].into()
     }
 
-    /// A coefficient has turned out significant. Decodes its sign.
+    /// Decodes the sign of a newly significant coefficient, and updates its neighbours' counts.
     #[inline(always)]
     fn begin(&mut self, bit: u32, coder: &mut Coder) {
         const ABOVE: u32 = u32::from_ne_bytes([DIAGONAL, VERTICAL, DIAGONAL, 0]);
@@ -129,7 +130,7 @@ impl Group<'_> {
 }
 
 impl Block {
-    /// Twice the coefficients of a row.
+    /// Row `y` of the decoded coefficients, each doubled.
     #[inline(always)]
     pub fn row(&self, y: usize) -> &[i32] {
         &self.values[(y + 1) * PITCH + 1..][..SIDE]
@@ -154,7 +155,7 @@ impl Block {
             significance: &contexts::SIGNIFICANCE[coded.orientation as usize],
             one: 0,
         };
-        // The first plane has only the last of the three passes.
+        // The first bit plane has only a cleanup pass.
         for pass in 2..coded.passes + 2 {
             coder.one = 1 << (coded.planes - pass / 3);
             for stripe in 0..height.div_ceil(4).min(STRIPES) {
@@ -185,7 +186,7 @@ impl Block {
         }
     }
 
-    /// The coefficients of a group that are significant, or next to one that is.
+    /// The mask of a group's coefficients that are significant or have a significant neighbour.
     #[inline(always)]
     fn near_significant(&self, stripe: usize, group: usize) -> u64 {
         let spread = |group: usize| {
@@ -201,7 +202,7 @@ impl Block {
         own | own << 4 | own >> 4 | spread(group) >> 60 | spread(group + 2) << 60
     }
 
-    /// The first pass takes the coefficients that are next to a significant one.
+    /// Decodes the insignificant coefficients that have a significant neighbour.
     #[inline(always)]
     fn propagate(&mut self, stripe: usize, group: usize, inside: u64, coder: &mut Coder) {
         let open = inside & !self.significant[stripe + 1][group + 1];
@@ -223,7 +224,7 @@ impl Block {
         self.visited[stripe][group] = visited;
     }
 
-    /// The second gives one more bit to those that were significant in an earlier plane.
+    /// Decodes one more bit of each coefficient that became significant in an earlier bit plane.
     #[inline(always)]
     fn refine(&mut self, stripe: usize, group: usize, coder: &mut Coder) {
         let mut left = self.significant[stripe + 1][group + 1] & !self.visited[stripe][group];
@@ -240,8 +241,8 @@ impl Block {
         }
     }
 
-    /// The third takes all others. One decision stands for a whole column that is far from any
-    /// significant coefficient: a run.
+    /// Decodes the coefficients that the other two passes left out. In run-length mode, one
+    /// decision covers a column of four that has no significant neighbour.
     #[inline(always)]
     fn clean_up(&mut self, stripe: usize, group: usize, inside: u64, coder: &mut Coder) {
         let open = inside & !self.significant[stripe + 1][group + 1] & !self.visited[stripe][group];
@@ -249,7 +250,7 @@ impl Block {
         busy |= busy >> 1;
         busy |= busy >> 2;
         let mut runs = TOP & !busy;
-        // Of a run, only the top.
+        // For a run-length column, visit only the top coefficient.
         let mut left = open & !(runs * 0b1110);
         if left == runs
             && coder.decoder.skip_if_false(coder.contexts[contexts::RUN], runs.count_ones())
@@ -271,7 +272,7 @@ impl Block {
             }
             cells.begin(bit, coder);
             found |= 1 << bit;
-            // Neither this column nor the next is a run any more.
+            // The new significant coefficient ends run-length mode for this column and the next.
             let columns = 0xFF << (bit & !3);
             runs &= !columns;
             left |= open & columns & (!1 << bit);

@@ -1,15 +1,16 @@
-//! Which context a code block's decisions take: tables D.1 to D.7 of ISO 15444-1.
+//! Context selection for the coding passes: tables D.1 to D.7 of ISO 15444-1.
 
 use super::mq::Context;
 
-/// Contexts 0 to 8 decide significance, and the next five a sign.
+/// The first of the five sign coding contexts. Contexts 0 to 8 are for significance coding.
 const SIGNS: u8 = 9;
-/// A first refinement with no significant neighbour, with one, and a later refinement.
+/// The first of three magnitude refinement contexts: for a first refinement with no significant
+/// neighbour, a first refinement with one, and any later refinement.
 pub const REFINEMENT: usize = 14;
 pub const RUN: usize = 17;
 pub const UNIFORM: usize = 18;
 
-/// So many that no index needs a check.
+/// The 19 contexts, padded to 32 so that a masked index needs no bounds check.
 pub type Contexts = [Context; 32];
 
 pub const INITIAL: Contexts = {
@@ -20,12 +21,13 @@ pub const INITIAL: Contexts = {
     contexts
 };
 
-/// What a significant neighbour adds to a coefficient's count, by where it is.
+/// The weight of a significant diagonal neighbour in a coefficient's neighbour count. The three
+/// weights pack the diagonal, vertical and horizontal counts into one byte.
 pub const DIAGONAL: u8 = 1;
 pub const VERTICAL: u8 = 5;
 pub const HORIZONTAL: u8 = 15;
 
-/// A subband, by the axes along which it has the high frequencies.
+/// A subband's orientation: low-pass (L) or high-pass (H) horizontally, then vertically.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Orientation {
     Low,
@@ -35,13 +37,14 @@ pub enum Orientation {
 }
 
 impl Orientation {
-    /// Whether it has the high frequencies along x and y.
+    /// Whether the subband is high-pass along x and along y.
     pub fn is_high(self) -> [bool; 2] {
         [matches!(self, Self::Across | Self::Both), matches!(self, Self::Down | Self::Both)]
     }
 }
 
-/// `along` counts the neighbours in the direction that tells most.
+/// The significance context in an LL, LH or HL subband. `primary` counts the significant neighbours
+/// along the more predictive axis, and `secondary` those along the other.
 const fn by_direction(along: u8, against: u8, diagonal: u8) -> u8 {
     match (along, against, diagonal) {
         (2, _, _) => 8,
@@ -55,6 +58,7 @@ const fn by_direction(along: u8, against: u8, diagonal: u8) -> u8 {
     }
 }
 
+/// The significance context in an HH subband. `straight` counts horizontal and vertical neighbours.
 const fn by_diagonals(straight: u8, diagonal: u8) -> u8 {
     match (diagonal, straight) {
         (3.., _) => 8,
@@ -64,7 +68,7 @@ const fn by_diagonals(straight: u8, diagonal: u8) -> u8 {
     }
 }
 
-/// By orientation, and then by the count of a coefficient's neighbours.
+/// The significance contexts, by subband orientation and then by weighted neighbour count.
 pub static SIGNIFICANCE: [[u8; 256]; 4] = {
     let mut tables = [[0; 256]; 4];
     let mut count = 0;
@@ -82,8 +86,8 @@ pub static SIGNIFICANCE: [[u8; 256]; 4] = {
     tables
 };
 
-/// The context of a sign, and whether the decision is to be turned round. The arguments are sums
-/// of two neighbours' signs.
+/// The sign coding context, and the XOR bit to apply to its decision. Each argument is the sum of
+/// the signs of two neighbours.
 #[inline(always)]
 pub fn for_sign(horizontal: i8, vertical: i8) -> (usize, bool) {
     static TABLE: [(u8, bool); 32] = {

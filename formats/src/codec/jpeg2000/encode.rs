@@ -1,4 +1,4 @@
-//! Has OpenJPEG write streams in any plain style, for tests and fuzzers.
+//! Encodes codestreams with OpenJPEG, for tests and fuzzers.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -8,30 +8,30 @@ use openjpeg_sys as sys;
 
 use super::openjpeg::Owned;
 
-/// The style of a stream of 8-bit samples.
+/// The coding parameters for a codestream of 8-bit samples.
 #[derive(Clone, Copy, Debug)]
 pub struct Jpeg2000 {
-    /// Its width and height.
+    /// The image's width and height in pixels.
     pub size: [u32; 2],
-    /// Its number of components.
+    /// The number of components.
     pub samples: usize,
-    /// The subsampling of all but the first.
+    /// The horizontal and vertical subsampling of all components but the first.
     pub step: [u32; 2],
-    /// Whether the first three go through a colour transform.
+    /// Whether to apply the multiple component transform to the first three components.
     pub is_mixed: bool,
-    /// How often the wavelet is applied.
+    /// The number of wavelet decomposition levels.
     pub levels: u32,
-    /// The exponents of a code block's sides.
+    /// The base-2 logarithms of a code block's width and height.
     pub block: [u32; 2],
-    /// Those of a precinct's, at the finest resolution.
+    /// The base-2 logarithms of a precinct's width and height at the highest resolution.
     pub precinct: Option<[u32; 2]>,
-    /// The number of the order of its packets.
+    /// The progression order: 0 to 4 for LRCP, RLCP, RPCL, PCRL and CPRL.
     pub progression: u8,
-    /// Its number of quality layers.
+    /// The number of quality layers.
     pub layers: usize,
-    /// Whether it takes the 5/3 wavelet.
+    /// Whether to use the reversible 5/3 wavelet rather than the 9/7.
     pub is_reversible: bool,
-    /// How much smaller than its pixels it is.
+    /// The compression ratio with all layers included.
     pub ratio: u32,
 }
 
@@ -44,7 +44,7 @@ unsafe extern "C" fn write(buffer: *mut c_void, count: usize, out: *mut c_void) 
 }
 
 impl Jpeg2000 {
-    /// `sample` takes a column, a row and a component. It panics if OpenJPEG refuses the style.
+    /// Encodes the image `sample(x, y, component)`. Panics if OpenJPEG refuses the parameters.
     pub fn encode(&self, sample: impl Fn(u32, u32, u32) -> u8) -> Vec<u8> {
         let mut shapes: Vec<_> = (0..self.samples).map(|number| self.shape(number)).collect();
         let mut parameters = self.parameters();
@@ -89,7 +89,7 @@ impl Jpeg2000 {
 
     fn parameters(&self) -> sys::opj_cparameters_t {
         use sys::PROG_ORDER::*;
-        // SAFETY: all zeros are valid parameters, which the call then fills.
+        // SAFETY: all-zero bytes are a valid parameter struct, which the call then fills.
         let mut parameters = unsafe {
             let mut parameters = zeroed();
             sys::opj_set_default_encoder_parameters(&raw mut parameters);

@@ -1,6 +1,7 @@
-//! The header of a plain codestream: one tile in one part, of 8-bit samples, in the usual style.
+//! Parses the main header of a codestream that the partial decoder supports: one tile in one
+//! tile-part, with unsigned 8-bit samples and the default code block style.
 //!
-//! Every function gives `None` for any other stream.
+//! Every function returns `None` for any other codestream.
 
 use super::block;
 
@@ -15,18 +16,18 @@ const END: [u8; 2] = [0xFF, 0xD9];
 
 pub const MOST_COMPONENTS: usize = 4;
 const MOST_LEVELS: u8 = 16;
-/// The exponent of a precinct's sides, where the stream gives none.
+/// The precinct size exponents (PPx = PPy = 15) that apply if the COD segment gives none.
 const WHOLE_PRECINCT: u8 = 0xFF;
 
 #[derive(Clone, Copy, Default)]
 pub struct Component<'a> {
-    /// Pixels for each sample, across and down.
+    /// Pixels per sample, horizontally and vertically (XRsiz and YRsiz).
     pub step: [usize; 2],
-    /// The body of its quantisation segment.
+    /// The component's quantisation style and step sizes, from a QCC or QCD segment.
     quantisation: &'a [u8],
 }
 
-/// How a subband is quantised.
+/// A subband's number of magnitude bit planes and its quantisation step size.
 #[derive(Clone, Copy)]
 pub struct Quantiser {
     pub planes: u32,
@@ -34,7 +35,7 @@ pub struct Quantiser {
 }
 
 impl Component<'_> {
-    /// Subbands are numbered from the coarsest on.
+    /// The quantiser of subband `band`, counting from 0 for LL at the lowest resolution.
     pub fn quantiser(&self, band: usize) -> Option<Quantiser> {
         let (&style, steps) = self.quantisation.split_first()?;
         let word = |at: usize| Some(u16::from_be_bytes(*steps.as_chunks().0.get(at)?));
@@ -68,18 +69,18 @@ pub struct Header<'a> {
     count: usize,
     pub progression: u8,
     pub layers: usize,
-    /// Whether the first three components went through a colour transform.
+    /// Whether the first three components use the multiple component transform (RCT or ICT).
     pub is_mixed: bool,
-    /// How often the wavelet was applied.
+    /// The number of wavelet decomposition levels.
     pub levels: usize,
     pub is_reversible: bool,
-    /// The exponents of a code block's sides.
+    /// The base-2 logarithms of a code block's width and height.
     pub block: [u32; 2],
     precincts: &'a [u8],
     pub packets: &'a [u8],
 }
 
-/// Splits off a segment: its marker, its body, and what follows.
+/// Splits off a marker segment, as (marker, body, remaining bytes).
 fn split_segment(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
     let (&[0xFF, marker, high, low], rest) = bytes.split_first_chunk()? else { return None };
     let length = usize::from(u16::from_be_bytes([high, low])).checked_sub(2)?;
@@ -181,13 +182,13 @@ impl<'a> Header<'a> {
         &self.components[..self.count]
     }
 
-    /// A component's size at a resolution. The coarsest is number 0.
+    /// A component's size in samples at a resolution level, where 0 is the lowest.
     pub fn size_at(&self, component: usize, resolution: usize) -> [usize; 2] {
         let step = self.components[component].step;
         [0, 1].map(|axis| self.size[axis].div_ceil(step[axis] << (self.levels - resolution)))
     }
 
-    /// The exponents of a precinct's sides.
+    /// The base-2 logarithms of a precinct's width and height at a resolution level.
     pub fn precinct(&self, resolution: usize) -> [u32; 2] {
         let sides = self.precincts.get(resolution).copied().unwrap_or(WHOLE_PRECINCT);
         [sides & 15, sides >> 4].map(u32::from)

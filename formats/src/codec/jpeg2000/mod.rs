@@ -1,8 +1,9 @@
-//! JPEG 2000, as a bare codestream or in JP2 boxes. Only the area that is wanted is decoded.
+//! JPEG 2000, as a raw codestream or in JP2 boxes. Only the requested window is decoded.
 //!
-//! `plain` decodes the streams that scanners write, to OpenJPEG's pixels: `markers` and `packets`
-//! find the code blocks, `block` decodes those that are needed, and `wavelet` makes samples of them.
-//! Anything else goes to OpenJPEG, which alone decides what is damage.
+//! `partial` decodes the codestreams that scanners write, with the same pixels as OpenJPEG.
+//! `markers` and `packets` locate the code blocks, `code_block` decodes the needed ones, and
+//! `wavelet` turns their coefficients into samples. Any other codestream goes to OpenJPEG, which
+//! alone decides whether it is damaged.
 
 mod block;
 mod contexts;
@@ -28,7 +29,7 @@ pub const CODEC: Codec = Codec {
     name: "JPEG 2000",
     library: Some("OpenJPEG"),
     codes: &[33003, 33004, 33005, 34712],
-    // Four bytes for each sample, and the subbands or the coded blocks.
+    // Working memory: four bytes per sample, plus the subbands or the compressed code blocks.
     cost: Cost {
         access: Access::Cropped,
         stored: 0.25,
@@ -38,17 +39,19 @@ pub const CODEC: Codec = Codec {
     method: Method::Image(decode),
 };
 
-/// Start of codestream, then the SIZ marker.
+/// The SOC and SIZ markers, with which every codestream starts.
+// RENAME: CODESTREAM_START
 pub const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
 const CAPABILITIES: u8 = 0x50;
-/// Bits of the SIZ segment's capabilities, and of a code block's style.
+/// The bits in the high byte of Rsiz that signal Part 2 extensions and HTJ2K.
 const EXTENSIONS: u8 = 0xC0;
+/// The bit in the COD segment's code block style that signals HTJ2K.
 const HIGH_THROUGHPUT: u8 = 0x40;
-/// JP2's number for full-range YCbCr.
+/// The enumerated colour space for full-range YCbCr in a JP2 `colr` box.
 const SYCC: u8 = 18;
 const MOST_INNER_TILES: u64 = 4096;
 
-/// The body of the first box of this name, in a row of JP2 boxes, and all that follows it.
+/// Finds the first JP2 box of type `name`, and returns everything from the start of its body.
 fn find_box<'a>(mut bytes: &'a [u8], name: &[u8; 4]) -> Option<&'a [u8]> {
     loop {
         let (length, rest) = bytes.split_first_chunk()?;
@@ -66,13 +69,13 @@ fn codestream(bytes: &[u8]) -> Option<&[u8]> {
     stream.starts_with(&START).then_some(stream)
 }
 
-/// Whether JP2 boxes say that the components are YCbCr. The TIFF tags say all else that they could.
+/// Whether the JP2 boxes declare YCbCr. TIFF tags supply everything else that the boxes hold.
 fn is_boxed_as_ycbcr(bytes: &[u8]) -> bool {
     let colour = find_box(bytes, b"jp2h").and_then(|header| find_box(header, b"colr"));
     matches!(colour, Some([1, _, _, 0, 0, 0, SYCC, ..]))
 }
 
-/// What the main header's coding style says.
+/// Whether the main header's COD segment enables the multiple component transform.
 fn has_colour_transform(stream: &[u8]) -> Option<bool> {
     let mut rest = &stream[2..];
     loop {
@@ -84,8 +87,8 @@ fn has_colour_transform(stream: &[u8]) -> Option<bool> {
     }
 }
 
-/// Follows the main header and the chain of tile-parts, and says whether the stream is of the plain
-/// kind of Part 1. `None` if a tile is missing from the chain: OpenJPEG would give zeros for it.
+/// Scans the main header and tile-parts, and returns whether the codestream uses only Part 1.
+/// `None` if it is malformed or lacks a tile, which OpenJPEG would silently fill with zeros.
 fn survey(stream: &[u8], tiles: u64) -> Option<bool> {
     let mut rest = &stream[2..];
     let mut seen = vec![false; tiles as usize];
@@ -98,7 +101,7 @@ fn survey(stream: &[u8], tiles: u64) -> Option<bool> {
             START_OF_TILE_PART => {
                 let &[_, _, _, _, high, low, ref size @ ..] = rest.first_chunk::<10>()?;
                 *seen.get_mut(usize::from(u16::from_be_bytes([high, low])))? = true;
-                // The last part need not give its size.
+                // The last tile-part may give a length (Psot) of zero.
                 length = Some(u32::from_be_bytes(*size) as usize)
                     .filter(|&size| size > 0)
                     .unwrap_or(rest.len());
@@ -110,8 +113,8 @@ fn survey(stream: &[u8], tiles: u64) -> Option<bool> {
     seen.iter().all(|&seen| seen).then_some(plain)
 }
 
-/// Checks the SIZ segment before OpenJPEG allocates by it. Returns the image's size, the largest
-/// subsampling factor, and the number of inner tiles.
+/// Validates the SIZ segment before OpenJPEG allocates memory from it. Returns the image size, the
+/// largest subsampling factor, and the number of JPEG 2000 tiles.
 fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32, u64)> {
     let cut = || damaged!("the stream is truncated in its header");
     let fixed = stream.get(..42).ok_or_else(cut)?;
@@ -158,11 +161,12 @@ fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> 
     state.took_library = true;
     let plain =
         survey(stream, tiles).ok_or_else(|| damaged!("the stream is truncated or corrupt"))?;
-    // Asked for an area, OpenJPEG leaves high-throughput blocks grey. It also skips the inner tiles
-    // outside, and would miss their damage. Factors of up to 2 all divide the largest.
+    // Decode only the window where that is safe. Given a decode area, OpenJPEG leaves HTJ2K code
+    // blocks grey, and misses damage in the tiles that it skips. With subsampling of at most 2,
+    // every component's factor divides the largest.
     let crops = plain && factor <= 2 && (tiles == 1 || chunk.sound);
     let want = if crops { chunk.under() } else { Window::of(size) };
-    // Start on a chroma sample, so that the first pixel has one.
+    // Align the window to a chroma sample, so that its first pixel has one.
     let window =
         Window { left: want.left / factor * factor, top: want.top / factor * factor, ..want };
     let image = openjpeg::decode(stream, (window != Window::of(size)).then_some(window))?;
@@ -190,7 +194,8 @@ fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> 
     Ok(())
 }
 
-/// Writes one channel of `out`. Subsampled values are repeated, not interpolated, as in OpenSlide.
+/// Writes one channel of `out`. Subsampled values are replicated, not interpolated, as in
+/// OpenSlide.
 fn interleave<const N: usize>(
     component: &openjpeg::Component,
     window: &Window,

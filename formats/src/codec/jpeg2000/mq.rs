@@ -1,9 +1,11 @@
-//! The MQ arithmetic decoder. Its decisions cannot be predicted, so it takes no branch on them.
+//! The MQ arithmetic decoder. Its decisions are unpredictable, so the code avoids branching on
+//! them.
 
 use std::hint::select_unpredictable as select;
 
-/// For each state: the odds of the less probable symbol, and the states after the more and the less
-/// probable one. This is table C.2 of ISO 15444-1.
+/// Table C.2 of ISO 15444-1. For each state: Qe, the probability estimate of the less probable
+/// symbol (LPS), then the next state after the more probable symbol (NMPS) and after the LPS
+/// (NLPS).
 #[rustfmt::skip]
 const STATES: [(u16, u8, u8); 47] = [
     (0x5601, 1, 1), (0x3401, 2, 6), (0x1801, 3, 9), (0x0AC1, 4, 12), (0x0521, 5, 29),
@@ -17,14 +19,13 @@ const STATES: [(u16, u8, u8); 47] = [
     (0x0049, 41, 38), (0x0025, 42, 39), (0x0015, 43, 40), (0x0009, 44, 41), (0x0005, 45, 42),
     (0x0001, 45, 43), (0x5601, 46, 46),
 ];
-/// The states in which a less probable symbol becomes the more probable one.
+/// The states whose SWITCH flag is set: an LPS there inverts the sense of the MPS.
 const SWITCHING: [usize; 3] = [0, 6, 14];
 
-/// The interval has 16 bits, which are kept at the top of a word.
+/// The number of bits below the 16-bit interval, which is kept at the top of a `u64`.
 const LOW_BITS: i32 = 48;
 
-/// What is known of one kind of decision: its odds at the top, and in the lowest byte twice its
-/// state's number plus its more probable symbol.
+/// A context's adaptive state: Qe in the top 16 bits, and `2 * state + MPS` in the lowest byte.
 #[derive(Clone, Copy)]
 pub struct Context(u64);
 
@@ -39,8 +40,9 @@ impl Context {
     }
 }
 
-/// By a context's lowest byte: what it becomes after the more probable symbol, and the bits that
-/// differ after the other. Given two contexts, the compiler would load only once it has chosen.
+/// State transitions, indexed by a context's lowest byte: the next context after an MPS, and its
+/// XOR with the next context after an LPS. Given both contexts, the compiler would delay the load
+/// until the decision is known.
 static NEXT: [[u64; 256]; 2] = {
     let mut next = [[0; 256]; 2];
     let mut at = 0;
@@ -55,7 +57,7 @@ static NEXT: [[u64; 256]; 2] = {
     next
 };
 
-/// The bytes that the decoder has yet to take. They are apart from it, so that it fits in registers.
+/// The MQ decoder's unread bytes. They are a separate struct so that the decoder fits in registers.
 pub struct Input<'a> {
     rest: &'a [u8],
     last: u8,
@@ -66,8 +68,8 @@ impl<'a> Input<'a> {
         Self { rest: bytes, last: 0 }
     }
 
-    /// Fills the low bits of `code`. After 0xFF a byte has only 7 bits, and a carry; a marker or
-    /// the end gives ones for ever.
+    /// The standard's BYTEIN, repeated to fill the low bits of `code`. The byte after 0xFF has 7
+    /// bits and a carry. A marker or the end of the data supplies 1 bits indefinitely.
     #[inline(never)]
     fn refill(&mut self, mut code: u64, mut spare: i32) -> (u64, i32) {
         while spare <= LOW_BITS - 8 {
@@ -89,15 +91,17 @@ impl<'a> Input<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Decoder {
+    /// The interval register, A.
     interval: u64,
+    /// The code register, C.
     code: u64,
-    /// The bits of `code` that are loaded, below those of the interval.
+    /// The number of bits loaded in `code` below the interval's 16 (the standard's CT).
     spare: i32,
 }
 
 impl Decoder {
     pub fn new(input: &mut Input) -> Self {
-        // The code starts with a zero bit.
+        // The code register starts with a zero bit.
         let (code, spare) = input.refill(0, 1 - 16);
         Self { interval: 1 << 63, code, spare }
     }
@@ -110,7 +114,7 @@ impl Decoder {
         let difference = NEXT[1][usize::from(before.0 as u8)];
         let rest = self.interval - odds;
         let is_low = self.code < odds;
-        // The larger part of the interval stands for the more probable symbol.
+        // The larger sub-interval belongs to the MPS (the conditional exchange).
         let is_unlikely = is_low != (rest < odds);
         let interval = select(is_low, odds, rest);
         let code = select(is_low, self.code, self.code.wrapping_sub(odds));
@@ -126,7 +130,8 @@ impl Decoder {
         is_unlikely != (before.0 & 1 == 1)
     }
 
-    /// Takes `count` decisions at once if all are false and none changes the context.
+    /// Consumes `count` decisions at once if all are 0 and none renormalises. Returns whether it
+    /// did.
     #[inline(always)]
     pub fn skip_if_false(&mut self, context: Context, count: u32) -> bool {
         let total = context.odds().saturating_mul(count.into());

@@ -1,4 +1,4 @@
-//! A safe call to OpenJPEG, on a codestream in memory.
+//! A safe wrapper that decodes an in-memory codestream with OpenJPEG.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
@@ -27,12 +27,12 @@ pub struct Image(Owned<sys::opj_image_t>);
 pub struct Component<'a> {
     pub values: &'a [i32],
     pub width: usize,
-    /// Pixels per value, across and down.
+    /// Pixels per sample, horizontally and vertically.
     pub step: [usize; 2],
 }
 
 impl Image {
-    /// `None` unless there is such a component and it fills `window`.
+    /// Component `index`, or `None` if it is missing or does not cover `window`.
     pub fn component(&self, index: usize, window: &Window) -> Option<Component<'_>> {
         // SAFETY: a decoded image has `numcomps` components, which live as long as it does.
         let component =
@@ -62,21 +62,21 @@ unsafe extern "C" fn read(buffer: *mut c_void, wanted: usize, input: *mut c_void
     let input = unsafe { &mut *input.cast::<Input>() };
     let rest = input.bytes.get(input.at..).unwrap_or_default();
     let count = wanted.min(rest.len());
-    // SAFETY: OpenJPEG's buffer has room for `wanted` bytes.
+    // SAFETY: OpenJPEG's buffer has room for `capacity` bytes.
     unsafe { rest.as_ptr().copy_to_nonoverlapping(buffer.cast(), count) };
     input.at += count;
     if count == 0 { usize::MAX } else { count }
 }
 
 unsafe extern "C" fn skip(count: i64, input: *mut c_void) -> i64 {
-    // SAFETY: as in `read`.
+    // SAFETY: `decode` registered its `Input`, which outlives the stream.
     let input = unsafe { &mut *input.cast::<Input>() };
     input.at = input.at.saturating_add_signed(count as isize);
     count
 }
 
 unsafe extern "C" fn seek(to: i64, input: *mut c_void) -> i32 {
-    // SAFETY: as in `read`.
+    // SAFETY: `decode` registered its `Input`, which outlives the stream.
     unsafe { &mut *input.cast::<Input>() }.at = to as usize;
     1
 }
@@ -88,7 +88,7 @@ unsafe extern "C" fn note(message: *const c_char, first: *mut c_void) {
     first.get_or_insert_with(|| message.to_string_lossy().trim().into());
 }
 
-/// Decodes `area`, or everything.
+/// Decodes `area` of a codestream, or the whole image if `area` is `None`.
 pub fn decode(bytes: &[u8], area: Option<Window>) -> Result<Image> {
     let mut input = Input { bytes, at: 0 };
     let mut error: Option<String> = None;

@@ -1,6 +1,6 @@
-//! Reads all packets of a stream, and finds each code block's bytes.
+//! Parses every packet header of a codestream (EBCOT tier 2), to locate each code block's bytes.
 //!
-//! Every function gives `None` for a stream that is not plainly sound.
+//! Every function returns `None` for a codestream that may be invalid.
 
 use std::ops::Range;
 
@@ -8,32 +8,33 @@ use super::contexts::Orientation;
 use super::markers::Header;
 use super::tags::{Bits, Node, Tree};
 
-/// More would overflow a coefficient.
+/// More bit planes would overflow an `i32` coefficient.
 const MOST_PLANES: u32 = 30;
-/// Precincts and blocks of a few samples would take more memory than the pixels.
+/// Limits code blocks, precincts and packets: tiny ones would take more memory than the pixels.
 const MOST_BLOCKS: usize = 1 << 16;
-/// Each layer visits each block, and need not take a bit for that.
+/// Limits code blocks times layers. Each layer visits every code block, possibly consuming no
+/// input.
 const MOST_VISITS: usize = 1 << 20;
 
-/// What the packets say of a code block.
+/// What the packet headers say about one code block.
 pub struct Entry {
-    /// Its columns and rows in its subband.
+    /// The code block's column and row ranges in its subband.
     pub area: [Range<usize>; 2],
     pub planes: u32,
     pub passes: u32,
-    /// The bits that the length of one pass is written in.
+    /// The standard's Lblock: the width in bits of the length field for one coding pass.
     length_bits: u32,
-    /// Its first and last piece, if it has any passes.
+    /// The indices of the code block's first and last contributions, valid if `passes` is not zero.
     pieces: [usize; 2],
 }
 
-/// The bytes that one packet has of a block.
+/// The bytes that one packet contributes to a code block, linked to the block's next contribution.
 struct Piece {
     bytes: Range<usize>,
     next: usize,
 }
 
-/// What one subband has of a precinct.
+/// The code blocks of one subband within one precinct.
 pub struct Part {
     pub component: usize,
     pub resolution: usize,
@@ -42,14 +43,15 @@ pub struct Part {
     planes: u32,
     pub entries: Range<usize>,
     tree: Tree,
-    /// Where its two trees start.
+    /// The index in [`PacketIndex::nodes`] of the inclusion tag tree. The zero bit plane tree
+    /// follows.
     nodes: usize,
 }
 
 struct Precinct {
     component: usize,
     resolution: usize,
-    /// The row and column of its first pixel.
+    /// The row and column of the precinct's first pixel on the reference grid.
     corner: [usize; 2],
     parts: Range<usize>,
 }
@@ -61,11 +63,11 @@ pub struct Index {
     pieces: Vec<Piece>,
     precincts: Vec<Precinct>,
     nodes: Vec<Node>,
-    /// Each packet's place in the progression, its precinct and its layer.
+    /// For each packet: its sort key in the progression order, its precinct and its layer.
     order: Vec<([usize; 5], usize, u32)>,
 }
 
-/// The size of a subband, at a resolution of `size`.
+/// The size of a subband whose resolution level has the given `size`.
 fn band_size(size: [usize; 2], orientation: Orientation) -> [usize; 2] {
     if orientation == Orientation::Low {
         return size;
@@ -100,7 +102,8 @@ impl Index {
         (at == header.packets.len()).then_some(())
     }
 
-    /// The bytes of a block that has passes. `joined` serves one that is in several layers.
+    /// The bytes of a code block with at least one pass. Several layers are concatenated in
+    /// `joined`.
     pub fn bytes<'a>(&self, entry: &Entry, packets: &'a [u8], joined: &'a mut Vec<u8>) -> &'a [u8] {
         let [mut at, last] = entry.pieces;
         if at == last {
@@ -214,7 +217,7 @@ impl Index {
         Some(())
     }
 
-    /// Reads the packet that starts at `start`, and says where it ends.
+    /// Reads the packet at offset `start`, and returns the offset of its end.
     fn read_packet(
         &mut self,
         packets: &[u8],
@@ -259,9 +262,9 @@ impl Index {
 }
 
 impl Entry {
-    /// Reads how many passes a packet adds, and gives their length in bytes.
+    /// Reads the number of coding passes that a packet adds, and returns their length in bytes.
     fn read_passes(&mut self, bits: &mut Bits) -> Option<usize> {
-        // Each field that is all ones is followed by another.
+        // In the pass count's codeword (table B.4), a field of all ones is followed by another.
         let mut passes = 1;
         for width in [1, 1, 2, 5, 7] {
             let field = bits.number(width)?;

@@ -1,5 +1,5 @@
-//! Decodes a window of a plain stream: only the code blocks that reach it, and only that part of
-//! each resolution.
+//! The partial JPEG 2000 decoder, which decodes only the code blocks that affect a window, and
+//! synthesises only that part of each resolution level.
 
 use std::ops::Range;
 
@@ -10,13 +10,13 @@ use super::wavelet::{MARGIN, Sample, row_room, synthesise};
 use crate::codec::colour::interleave;
 use crate::codec::{Chunk, Strided, sized};
 
-/// Columns and rows.
+/// A range of columns and a range of rows.
 type Area = [Range<usize>; 2];
 
-/// Part of a component, at some resolution.
+/// A rectangle of one component's samples at one resolution level.
 #[derive(Default)]
 struct Plane {
-    /// The bits of either kind of sample.
+    /// Storage for `i32` or `f32` samples.
     words: Vec<u32>,
     area: Area,
 }
@@ -42,7 +42,7 @@ pub struct Decoder {
     index: Index,
     block: Option<Box<Block>>,
     joined: Vec<u8>,
-    /// The subbands of one resolution.
+    /// The subbands of the resolution level that is being synthesised.
     bands: Plane,
     halves: Vec<u32>,
     planes: [Plane; MOST_COMPONENTS],
@@ -50,14 +50,14 @@ pub struct Decoder {
     repeated: Vec<u8>,
 }
 
-/// What must be synthesised of a resolution of `size`, for `area` to come out right.
+/// The area to synthesise, in a resolution level of `size`, for every sample in `area` to be exact.
 fn with_margin(area: &Area, size: [usize; 2]) -> Area {
     [0, 1].map(|axis| {
         (area[axis].start.saturating_sub(MARGIN) & !1)..size[axis].min(area[axis].end + MARGIN)
     })
 }
 
-/// What a subband has of such an area.
+/// Maps an area of a resolution level to the corresponding area of one of its subbands.
 fn in_band(area: &Area, is_high: [bool; 2]) -> Area {
     [0, 1].map(|axis| area[axis].start / 2..(area[axis].end + usize::from(!is_high[axis])) / 2)
 }
@@ -73,7 +73,7 @@ impl Decoder {
         4 * words + self.index.capacity() + self.joined.capacity()
     }
 
-    /// Writes the samples that are wanted, unless the stream must be left to the library.
+    /// Decodes `chunk.window` into `out`. `None` if the codestream must be left to OpenJPEG.
     #[allow(unsafe_code)]
     pub fn decode(&mut self, stream: &[u8], chunk: &Chunk, out: &mut Strided) -> Option<()> {
         #[cfg(target_arch = "x86_64")]
@@ -101,7 +101,7 @@ impl Decoder {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
     fn decode_with_avx2(&mut self, stream: &[u8], chunk: &Chunk, out: &mut Strided) -> Option<()> {
-        // In a function of its own, it has all the registers.
+        // The code block decoder is not inlined, so that it has all the registers to itself.
         self.decode_with(
             stream,
             chunk,
@@ -111,7 +111,7 @@ impl Decoder {
         )
     }
 
-    /// All that this calls in its loops is inlined, so that it is compiled for the caller's CPU.
+    /// Everything called in this function's loops is inlined, so it uses the caller's CPU features.
     #[inline(always)]
     fn decode_with(
         &mut self,
@@ -141,7 +141,7 @@ impl Decoder {
         Some(())
     }
 
-    /// Leaves a component's plane with at least `area` of resolution `finest`.
+    /// Decodes at least `area` of resolution level `finest` into the component's plane.
     #[inline(always)]
     fn decode_plane<S: Sample>(
         &mut self,
@@ -211,7 +211,8 @@ impl Decoder {
         }
     }
 
-    /// Interleaves the planes. Subsampled values are repeated, not interpolated, as in OpenSlide.
+    /// Inverts any component transform, and interleaves the planes into `out`. Subsampled values
+    /// are replicated, not interpolated, as in OpenSlide.
     #[inline(always)]
     fn write<S: Sample>(&mut self, header: &Header, want: &Area, out: &mut Strided) {
         let components = header.components();
@@ -260,7 +261,7 @@ impl Decoder {
     }
 }
 
-/// The samples under some pixels.
+/// Maps an area of pixels to the samples of a subsampled component that cover it.
 #[inline(always)]
 fn in_component(pixels: &Area, step: [usize; 2]) -> Area {
     [0, 1].map(|axis| pixels[axis].start / step[axis]..pixels[axis].end.div_ceil(step[axis]))

@@ -1,6 +1,6 @@
-//! What packet headers are written in: stuffed bits, and tag trees.
+//! The building blocks of packet headers: a bit-stuffed reader, and tag trees.
 
-/// Reads bits, highest first. A byte that follows 0xFF has only seven.
+/// Reads packet header bits, most significant first. A byte after 0xFF holds only seven bits.
 pub struct Bits<'a> {
     rest: &'a [u8],
     byte: u8,
@@ -25,26 +25,28 @@ impl<'a> Bits<'a> {
         (0..bits).try_fold(0, |number, _| Some(number << 1 | u32::from(self.bit()?)))
     }
 
-    /// What follows the header. That never ends in 0xFF.
+    /// Returns the bytes after the packet header, skipping the stuffed byte that follows a final
+    /// 0xFF.
     pub fn finish(self) -> Option<&'a [u8]> {
         self.rest.get(usize::from(self.byte == 0xFF)..)
     }
 }
 
-/// A node of a tag tree, which has the least of the values under it.
+/// A tag tree node, whose value is the minimum of the leaves below it.
 #[derive(Clone, Copy, Default)]
 pub struct Node {
-    /// The value is no less, and just this once it is known.
+    /// A lower bound on the node's value, which is exact once `is_known` is set.
     least: u32,
     is_known: bool,
 }
 
-/// The shape of a tree over a grid of code blocks. Its nodes are stored from the root on.
+/// The width and height of a tag tree over a grid of code blocks. Nodes are stored root first.
 #[derive(Clone, Copy)]
 pub struct Tree(pub [usize; 2]);
 
 impl Tree {
-    /// For each level, how far a leaf's position is shifted, and the level's size.
+    /// For each level from the root down: the shift that maps a leaf to its node, and the level's
+    /// size.
     fn levels(self) -> impl Iterator<Item = (u32, [usize; 2])> {
         let height = self.0[0].max(self.0[1]).next_power_of_two().ilog2();
         (0..=height).rev().map(move |shift| (shift, self.0.map(|side| side.div_ceil(1 << shift))))
@@ -54,7 +56,7 @@ impl Tree {
         self.levels().map(|(_, [across, down])| across * down).sum()
     }
 
-    /// Reads as far as it takes to tell a leaf's value, or that it is at least `limit`.
+    /// Decodes the value of leaf (x, y), stopping once it is known to be at least `limit`.
     pub fn read(
         self,
         mut nodes: &mut [Node],

@@ -1,4 +1,4 @@
-//! Our decoder must give OpenJPEG's pixels, and leave all damage to it.
+//! The partial JPEG 2000 decoder must give the same pixels and errors as OpenJPEG.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -21,7 +21,7 @@ impl Case {
             let at = (y * 999 + x) * 4 + channel;
             let random =
                 at.wrapping_mul(0x9E37_79B1).rotate_left(13).wrapping_mul(0x85EB_CA6B) >> 16;
-            // Flat stretches give runs.
+            // Areas without noise exercise the cleanup pass's run-length mode.
             let noise = if (x / 20 + y / 30) % 3 == 0 { 0 } else { random % self.noise };
             (x / 2 * (channel + 1) + y / 3 * (4 - channel) + noise) as u8
         })
@@ -123,7 +123,7 @@ fn many_layers_of_many_blocks_are_declined_at_once() {
     };
     let stream = style.encode(|_, _, _| 0);
     let mut header = Header::parse(&stream).unwrap();
-    // Each packet says that it is not empty, and that no block is in it yet.
+    // Each packet header says that the packet is not empty, but includes no code block.
     for (layers, is_taken) in [(200, true), (300, false)] {
         header.layers = layers;
         header.packets = &[0x80; 300][..layers];

@@ -1,14 +1,14 @@
-//! The inverse wavelets and colour transforms. Sums are taken in OpenJPEG's order and with its
-//! constants, so the floating-point results are the same to the last bit.
+//! The inverse wavelet transforms (DWT) and component transforms (ICT and RCT). They use OpenJPEG's
+//! constants and order of operations, so the floating-point results are bit-exact with OpenJPEG's.
 
 use bytemuck::Pod;
 
-/// How far a wrong sample at the edge of a window spreads.
+/// The distance in samples that an error at a window's edge spreads during one level of synthesis.
 pub const MARGIN: usize = 4;
 
 /// A coefficient: `f32` for the 9/7 wavelet, and `i32` for the reversible 5/3.
 pub trait Sample: Pod {
-    /// The lifting steps. The first changes the low samples, and then they take turns.
+    /// The number of lifting steps. They alternate, starting with the low-pass samples.
     const STEPS: usize;
 
     fn dequantise(twice: i32, step: f32) -> Self;
@@ -43,7 +43,8 @@ impl Sample for f32 {
 
     #[inline(always)]
     fn to_byte(self) -> u8 {
-        // Adding this leaves the nearest whole number in the lowest bits. A cast would not vectorise.
+        // Adding this constant rounds and level-shifts into the low mantissa bits. A cast would not
+        // vectorise.
         const WHOLE: f32 = (3 << 22) as f32 + 128.0;
         (self.clamp(-128.0, 127.0) + WHOLE).to_bits() as u8
     }
@@ -97,13 +98,14 @@ fn scale_all<S: Sample>(samples: &mut [S], is_high: bool) {
     }
 }
 
-/// Room for the low and the high half of a row. They are lifted in lengths that leave the
-/// compiler's loops no samples for scalar code.
+/// The scratch samples needed for a row's low-pass and high-pass halves. Each half is padded to a
+/// multiple of 32, so that the vectorised lifting loops have no scalar tail.
 pub fn row_room(width: usize) -> usize {
     2 * (width.div_ceil(2).next_multiple_of(32) + 2)
 }
 
-/// Makes a row of its halves, of which the low one comes first. The ends are mirrored.
+/// Synthesises a row from its low-pass half followed by its high-pass half, with symmetric
+/// extension.
 #[inline(always)]
 fn synthesise_row<S: Sample>(halves: &[S], room: &mut [S], out: &mut [S]) {
     let highs = halves.len() / 2;
@@ -132,12 +134,13 @@ fn synthesise_row<S: Sample>(halves: &[S], room: &mut [S], out: &mut [S]) {
     odd.copy_from_slice(&low[highs..lows]);
 }
 
-/// Makes a picture of `width` of its subbands. Each even row of `bands` has a row
-/// of those that are low downwards, and each odd row of the others; the low half comes first.
+/// Synthesises a resolution level of `width` columns from its subbands. Even rows of `bands` hold a
+/// row of LL then HL, and odd rows a row of LH then HH.
 #[inline(always)]
 pub fn synthesise<S: Sample>(bands: &[S], width: usize, room: &mut [S], out: &mut [S]) {
     let height = bands.len() / width;
-    // Each step follows a row behind the one before, so the rows are still in the CPU's cache.
+    // Each vertical lifting step runs one row behind the previous step, so rows stay in the CPU
+    // cache.
     for y in 0..height + S::STEPS {
         if y < height {
             let row = &mut out[y * width..][..width];
