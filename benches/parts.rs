@@ -23,19 +23,19 @@ fn slide() -> (TempDir, std::path::PathBuf) {
 fn decode(criterion: &mut Criterion) {
     let (_folder, path) = slide();
     let source = Source::open(&path).unwrap();
-    let mut work = Workspace::default();
+    let mut workspace = Workspace::default();
     let mut progress = Progress::default();
     let mut pixels = vec![0; 240 * 240 * 3];
     for (name, start, end) in
         [("whole", 0, 240), ("first quarter", 0, 120), ("last quarter", 120, 240)]
     {
         let region = Region { start: [start, start, 0], end: [end, end, 1], ..Region::default() };
-        let recipe = source.plan(&region, &mut progress).unwrap();
-        let fetched = source.fetch(&recipe).unwrap();
+        let plan = source.plan(&region, &mut progress).unwrap();
+        let fetched = source.fetch(&plan).unwrap();
         let mut target = Target::new(&mut pixels, region, 3);
         criterion.bench_function(&format!("decode/{name}"), |bencher| {
             bencher.iter(|| {
-                source.decode(&recipe, &fetched, &mut progress, &mut work, &mut target).unwrap()
+                source.decode(&plan, &fetched, &mut progress, &mut workspace, &mut target).unwrap()
             });
         });
     }

@@ -62,7 +62,6 @@ pub struct Description {
     pub details: Details,
     /// The name of level 0's codec.
     pub codec: &'static str,
-    /// The read cost of each level.
     pub(crate) costs: Vec<Cost>,
 }
 
@@ -72,8 +71,7 @@ impl Description {
         Self { info, details: Details::default(), codec, costs }
     }
 
-    /// The geometry of `region`'s level, at half resolution if the region is. `None` if the image
-    /// has no such level.
+    /// The geometry of `region`'s level, at the region's resolution, if the image has that level.
     pub fn level_of(&self, region: &Region) -> Option<Level> {
         let level = self.info.levels.get(region.level)?;
         match region.is_halved {

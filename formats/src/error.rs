@@ -6,9 +6,8 @@ use nix::libc;
 
 use crate::{Error, ErrorKind};
 
-/// The errno values that mean a file system is failing, unreachable or overloaded, rather than that
-/// one file is at fault.
-const OUTAGES: &[i32] = &[
+/// The errno values of a file system that is failing, unreachable or overloaded as a whole.
+const OUTAGE_ERRNOS: &[i32] = &[
     libc::EIO,
     libc::ESTALE,
     libc::ETIMEDOUT,
@@ -29,7 +28,7 @@ const OUTAGES: &[i32] = &[
 pub fn from_io(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => Error::new(ErrorKind::NotFound, "no such file (not found)"),
-        _ if error.raw_os_error().is_some_and(|code| OUTAGES.contains(&code)) => {
+        _ if error.raw_os_error().is_some_and(|code| OUTAGE_ERRNOS.contains(&code)) => {
             Error::new(ErrorKind::Unavailable, format!("its storage is failing: {error}"))
         }
         _ => Error::new(ErrorKind::Io, error.to_string()),

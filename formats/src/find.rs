@@ -21,22 +21,22 @@ use crate::{Caller, Error, ErrorKind, Result};
 
 /// Lists the slides at `location`, sorted. The location may be a folder or bucket prefix (searched
 /// recursively), a glob or one file. `context` must have been made for that location.
-pub fn find_slides(caller: &Caller, place: &Location) -> Result<Vec<Location>> {
-    let Search { mut found, groups, .. } = Search::through(caller, place)?;
+pub fn find_slides(context: &Caller, location: &Location) -> Result<Vec<Location>> {
+    let Search { mut found, groups, .. } = Search::run(context, location)?;
     let files = groups.iter().flat_map(|group| &group.files);
     let dicom: Vec<_> = files.filter(|path| may_be_dicom(path)).cloned().collect();
     let mut parts =
-        bytes::look_at_all(caller, &dicom, |path| dicom_part(caller, path))?.into_iter();
-    for Group { files, folder, takes_all } in groups {
-        let files = Files::new(files, takes_all, &mut parts);
+        bytes::look_at_all(context, &dicom, |path| dicom_part(context, path))?.into_iter();
+    for FolderFiles { files, folder, any_name } in groups {
+        let files = FolderSlides::new(files, any_name, &mut parts);
         match folder {
             Some(folder) if files.series.len() == 1 && files.slides.is_empty() => {
                 found.push(folder)
             }
-            _ => found.extend(files.all()),
+            _ => found.extend(files.into_paths()),
         }
     }
-    Ok(sorted(without_masks(found), place))
+    Ok(sorted(without_masks(found), location))
 }
 
 /// Removes each TIFF whose name marks it as the mask of another slide in `paths`.
@@ -52,7 +52,7 @@ fn without_masks(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths.retain(|path| {
         let Some(mask) = names::as_mask(path) else { return true };
         let owns = |owner: &PathBuf| {
-            owner != path && (!mask.is_doubtful || owner.parent() == path.parent())
+            owner != path && (!mask.is_ambiguous || owner.parent() == path.parent())
         };
         !owners.get(&mask.slide).is_some_and(|owners| owners.iter().any(owns))
     });
@@ -60,36 +60,39 @@ fn without_masks(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
 }
 
 /// Like [`find_slides`], but lists files of every kind.
-pub fn find_files(caller: &Caller, place: &Location) -> Result<Vec<Location>> {
-    let Search { mut found, groups, .. } = Search::through(caller, place)?;
+pub fn find_files(context: &Caller, location: &Location) -> Result<Vec<Location>> {
+    let Search { mut found, groups, .. } = Search::run(context, location)?;
     found.extend(groups.into_iter().flat_map(|group| group.files));
-    Ok(sorted(found, place))
+    Ok(sorted(found, location))
 }
 
 /// Sorts and deduplicates `paths`. A path that names `location` itself keeps its URL query.
-fn sorted(mut paths: Vec<PathBuf>, place: &Location) -> Vec<Location> {
+fn sorted(mut paths: Vec<PathBuf>, location: &Location) -> Vec<Location> {
     paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     paths.dedup();
-    let located = |path| if path == place.name() { place.clone() } else { Location::new(path) };
+    let located =
+        |path| if path == location.name() { location.clone() } else { Location::new(path) };
     paths.into_iter().map(located).collect()
 }
 
 /// Whether `location` is a folder or a glob, rather than one file.
-pub fn is_listing(caller: &Caller, place: &Location) -> Result<bool> {
-    let place = place.name();
-    match strictly(|| Ok(is_pattern(caller, place) || bytes::is_folder(caller, place))) {
+pub fn is_listing(context: &Caller, location: &Location) -> Result<bool> {
+    let location = location.name();
+    match strictly(|| Ok(is_pattern(context, location) || bytes::is_folder(context, location))) {
         // Credentials that may not list a bucket may still read an object in it.
-        Err(error) if error.kind() != ErrorKind::Interrupted && bytes::exists(caller, place) => {
+        Err(error)
+            if error.kind() != ErrorKind::Interrupted && bytes::exists(context, location) =>
+        {
             Ok(false)
         }
-        known => known.map_err(|error| error.at(place.display())),
+        result => result.map_err(|error| error.at(location.display())),
     }
 }
 
-fn is_pattern(caller: &Caller, place: &Path) -> bool {
+fn is_pattern(context: &Caller, location: &Path) -> bool {
     // Only a URL's key can be a glob: its host has brackets if it is an IPv6 address.
-    let name = Url::of(place).map_or(place.as_os_str(), |url| url.key.as_ref());
-    is_glob(name) && !bytes::exists(caller, place)
+    let name = Url::of(location).map_or(location.as_os_str(), |url| url.key.as_ref());
+    is_glob(name) && !bytes::exists(context, location)
 }
 
 fn is_glob(name: &OsStr) -> bool {
@@ -97,69 +100,67 @@ fn is_glob(name: &OsStr) -> bool {
 }
 
 /// A folder's entries, sorted, without hidden entries and slides' data folders.
-fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
-    let mut all = bytes::entries(caller, folder)?;
-    let mut parts: HashSet<_> = all.iter().filter_map(|entry| data_folder(&entry.path)).collect();
+fn entries(context: &Caller, folder: &Path) -> Result<Vec<Entry>> {
+    let mut all = bytes::entries(context, folder)?;
+    let mut skipped: HashSet<_> = all.iter().filter_map(|entry| data_folder(&entry.path)).collect();
     // Skip a leftover partial download if the completed file is also there.
     let paths: HashSet<_> = all.iter().map(|entry| &entry.path).collect();
-    let is_left_over =
+    let is_leftover =
         |path: &Path| names::is_unfinished(path) && paths.contains(&names::finished(path));
-    parts.extend(paths.iter().filter(|path| is_left_over(path)).map(|&path| path.clone()));
+    skipped.extend(paths.iter().filter(|path| is_leftover(path)).map(|&path| path.clone()));
     all.retain(|entry| {
         let name = name_of(&entry.path);
-        !name.starts_with('.') && name != "lost+found" && !parts.contains(&entry.path)
+        !name.starts_with('.') && name != "lost+found" && !skipped.contains(&entry.path)
     });
     all.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(all)
 }
 
-/// The files that a search found in one folder.
-struct Group {
+struct FolderFiles {
     files: Vec<PathBuf>,
     /// The folder, if `files` is all of its files rather than the matches of a glob.
     folder: Option<PathBuf>,
     /// Whether to accept the files whatever their extension, because the glob named one.
-    takes_all: bool,
+    any_name: bool,
 }
 
 struct Search<'a> {
-    caller: &'a Caller,
+    context: &'a Caller,
     /// Paths that go into the result without further checks.
     found: Vec<PathBuf>,
-    groups: Vec<Group>,
+    groups: Vec<FolderFiles>,
     /// The stamps of visited folders. Symlinks can lead to a folder twice, or form a cycle.
     visited: HashSet<u64>,
 }
 
 impl<'a> Search<'a> {
-    fn new(caller: &'a Caller) -> Self {
-        Self { caller, found: Vec::new(), groups: Vec::new(), visited: HashSet::new() }
+    fn new(context: &'a Caller) -> Self {
+        Self { context, found: Vec::new(), groups: Vec::new(), visited: HashSet::new() }
     }
 
-    fn through(caller: &'a Caller, place: &Location) -> Result<Self> {
-        let mut search = Self::new(caller);
-        let name = place.name();
-        let at_place = |error: Error| error.at(name.display());
-        if is_pattern(caller, name) {
+    fn run(context: &'a Caller, location: &Location) -> Result<Self> {
+        let mut search = Self::new(context);
+        let name = location.name();
+        let at_location = |error: Error| error.at(name.display());
+        if is_pattern(context, name) {
             search.glob(name)?;
-        } else if strictly(|| Ok(bytes::is_folder(caller, name))).map_err(at_place)? {
-            search.walk(name).map_err(at_place)?;
-        } else if strictly(|| Ok(bytes::exists(caller, name))).map_err(at_place)? {
+        } else if strictly(|| Ok(bytes::is_folder(context, name))).map_err(at_location)? {
+            search.walk(name).map_err(at_location)?;
+        } else if strictly(|| Ok(bytes::exists(context, name))).map_err(at_location)? {
             search.found.push(name.into());
         } else {
-            return Err(at_place(Error::new(ErrorKind::NotFound, "no such file or folder")));
+            return Err(at_location(Error::new(ErrorKind::NotFound, "no such file or folder")));
         }
         Ok(search)
     }
 
-    fn is_new(&mut self, folder: &Path) -> bool {
-        bytes::stamp(self.caller, folder).is_none_or(|stamp| self.visited.insert(stamp))
+    fn mark_visited(&mut self, folder: &Path) -> bool {
+        bytes::stamp(self.context, folder).is_none_or(|stamp| self.visited.insert(stamp))
     }
 
-    /// Caches a recursive listing of a bucket prefix. One request lists a thousand objects, however
-    /// many folders they are in.
+    /// Caches a recursive listing of a bucket prefix, which takes one request per 1,000 objects.
     fn list_below(&self, folder: &Path) -> Result<()> {
-        if is_url(folder) { self.caller.list_below(folder) } else { Ok(()) }
+        if is_url(folder) { self.context.list_below(folder) } else { Ok(()) }
     }
 
     fn walk(&mut self, folder: &Path) -> Result<()> {
@@ -168,21 +169,21 @@ impl<'a> Search<'a> {
             return Ok(());
         }
         self.list_below(folder)?;
-        if self.is_new(folder) {
-            let entries = entries(self.caller, folder)?;
+        if self.mark_visited(folder) {
+            let entries = entries(self.context, folder)?;
             if entries.iter().any(|entry| name_of(&entry.path) == "Slidedat.ini") {
                 // An MRXS data folder. If the `.mrxs` file is missing, opening it will say so.
                 self.found.push(folder.with_added_extension("mrxs"));
                 return Ok(());
             }
-            let files = self.enter(entries)?;
-            self.groups.push(Group { files, folder: Some(folder.into()), takes_all: false });
+            let files = self.walk_subfolders(entries)?;
+            self.groups.push(FolderFiles { files, folder: Some(folder.into()), any_name: false });
         }
         Ok(())
     }
 
     /// Searches the folders among `entries`, and returns the files among them.
-    fn enter(&mut self, entries: Vec<Entry>) -> Result<Vec<PathBuf>> {
+    fn walk_subfolders(&mut self, entries: Vec<Entry>) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for Entry { path, is_folder } in entries {
             if !is_folder {
@@ -200,45 +201,45 @@ impl<'a> Search<'a> {
     }
 
     fn glob(&mut self, pattern: &Path) -> Result<()> {
-        let caller = self.caller;
+        let context = self.context;
         let parent = pattern.parent().unwrap_or(pattern);
         // In a bucket, list only below the longest prefix that has no wildcard.
-        let plain =
+        let literal_prefix =
             parent.ancestors().find(|folder| is_url(folder) && !is_glob(folder.as_os_str()));
-        let start = plain.unwrap_or(Path::new(""));
+        let start = literal_prefix.unwrap_or(Path::new(""));
         let last = pattern.file_name().unwrap_or_default();
         // `*.nii` matches every such file, whereas `*` matches only slides.
-        let names_kind = Path::new(last).extension().is_some_and(|ending| ending != "*");
-        if start != parent || !names_kind {
+        let names_extension = Path::new(last).extension().is_some_and(|ending| ending != "*");
+        if start != parent || !names_extension {
             self.list_below(start)?;
         }
         let mut folders = vec![start.to_path_buf()];
-        for part in parent.iter().skip(start.iter().count()) {
+        for component in parent.iter().skip(start.iter().count()) {
             let mut next = Vec::new();
             for folder in folders {
-                if part == "**" {
-                    Self::new(caller).add_tree(folder, &mut next)?;
+                if component == "**" {
+                    Self::new(context).collect_folders(folder, &mut next)?;
                 } else {
-                    let matches = matching(caller, &folder, part)?.into_iter();
+                    let matches = matching_entries(context, &folder, component)?.into_iter();
                     next.extend(matches.filter(|entry| entry.is_folder).map(|entry| entry.path));
                 }
             }
             folders = next;
         }
         for folder in folders {
-            let files = self.enter(matching(caller, &folder, last)?)?;
-            self.groups.push(Group { files, folder: None, takes_all: names_kind });
+            let files = self.walk_subfolders(matching_entries(context, &folder, last)?)?;
+            self.groups.push(FolderFiles { files, folder: None, any_name: names_extension });
         }
         Ok(())
     }
 
     /// Appends `folder` and all its descendant folders to `all`, for a `**` in a glob.
-    fn add_tree(&mut self, folder: PathBuf, all: &mut Vec<PathBuf>) -> Result<()> {
-        if self.is_new(&folder) {
-            let below = matching(self.caller, &folder, OsStr::new("*"))?;
+    fn collect_folders(&mut self, folder: PathBuf, all: &mut Vec<PathBuf>) -> Result<()> {
+        if self.mark_visited(&folder) {
+            let below = matching_entries(self.context, &folder, OsStr::new("*"))?;
             all.push(folder);
             for entry in below.into_iter().filter(|entry| entry.is_folder) {
-                self.add_tree(entry.path, all)?;
+                self.collect_folders(entry.path, all)?;
             }
         }
         Ok(())
@@ -247,22 +248,22 @@ impl<'a> Search<'a> {
 
 /// The entries of `folder` that match one component of a glob. If an entry has exactly that name,
 /// the component is taken literally.
-fn matching(caller: &Caller, folder: &Path, part: &OsStr) -> Result<Vec<Entry>> {
-    let path = folder.join(part);
-    let look = || bytes::exists(caller, &path).then(|| bytes::is_folder(caller, &path));
-    let found = unless_unavailable(look).map_err(|error| error.at(path.display()))?;
+fn matching_entries(context: &Caller, folder: &Path, component: &OsStr) -> Result<Vec<Entry>> {
+    let path = folder.join(component);
+    let probe = || bytes::exists(context, &path).then(|| bytes::is_folder(context, &path));
+    let found = unless_unavailable(probe).map_err(|error| error.at(path.display()))?;
     if let Some(is_folder) = found.flatten() {
         return Ok(vec![Entry { is_folder, path }]);
     }
-    if !is_glob(part) {
+    if !is_glob(component) {
         return Ok(Vec::new());
     }
-    let pattern = Pattern::new(&part.to_string_lossy()).map_err(|error| {
+    let pattern = Pattern::new(&component.to_string_lossy()).map_err(|error| {
         Error::invalid(format!("there is no such file, and it is no glob: {}", error.msg))
             .at(path.display())
     })?;
     let listed = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    let mut found = entries(caller, listed).map_err(|error| error.at(listed.display()))?;
+    let mut found = entries(context, listed).map_err(|error| error.at(listed.display()))?;
     let matches = |path: &Path| pattern.matches(&name_of(path));
     found.retain(|entry| matches(&entry.path) || matches(&names::finished(&entry.path)));
     for entry in &mut found {
@@ -273,28 +274,28 @@ fn matching(caller: &Caller, folder: &Path, part: &OsStr) -> Result<Vec<Entry>> 
 
 /// The slides among the files of one folder, with DICOM files grouped by series.
 #[derive(Default)]
-struct Files {
+struct FolderSlides {
     slides: Vec<PathBuf>,
     /// By series UID: the size and path of the series' largest level.
     series: BTreeMap<String, ([u32; 2], PathBuf)>,
     /// A DICOM label or overview image, which is listed only if the folder has no DICOM level.
-    picture: Option<PathBuf>,
+    associated: Option<PathBuf>,
     /// Files that may be DICOM but cannot be read.
     damaged: Vec<PathBuf>,
 }
 
-impl Files {
+impl FolderSlides {
     /// `parts` yields one item for each path that satisfies [`may_be_dicom`], in order.
     fn new(
         paths: Vec<PathBuf>,
-        takes_all: bool,
+        any_name: bool,
         parts: &mut impl Iterator<Item = DicomPart>,
     ) -> Self {
         let mut files = Self::default();
         for path in paths {
             if may_be_dicom(&path) {
                 files.add_dicom(path, parts.next().unwrap_or(DicomPart::Unknown));
-            } else if takes_all || is_named_as_slide(&path) {
+            } else if any_name || is_named_as_slide(&path) {
                 files.slides.push(path);
             }
         }
@@ -308,16 +309,17 @@ impl Files {
                     self.series.insert(series, (size, path));
                 }
             }
-            DicomPart::Associated => self.picture = self.picture.take().or(Some(path)),
+            DicomPart::Associated => self.associated = self.associated.take().or(Some(path)),
             DicomPart::Unreadable if is_named_as_dicom(&path) => self.damaged.push(path),
             DicomPart::Unknown => self.damaged.push(path),
             DicomPart::Unreadable | DicomPart::Other => {}
         }
     }
 
-    fn all(self) -> impl Iterator<Item = PathBuf> {
-        let picture = self.picture.filter(|_| self.series.is_empty() && self.damaged.is_empty());
+    fn into_paths(self) -> impl Iterator<Item = PathBuf> {
+        let associated =
+            self.associated.filter(|_| self.series.is_empty() && self.damaged.is_empty());
         let series = self.series.into_values().map(|(_, path)| path);
-        self.slides.into_iter().chain(series).chain(self.damaged).chain(picture)
+        self.slides.into_iter().chain(series).chain(self.damaged).chain(associated)
     }
 }

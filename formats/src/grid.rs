@@ -4,12 +4,12 @@ use std::array::from_fn;
 
 use tilecache_protocol::halved_tile;
 
-use crate::bytes::MERGED_GAP;
+use crate::bytes::MAX_COALESCE_GAP;
 use crate::description::{Access, Cost, Description};
 use crate::{Halving, Level, Region, gzipped};
 
 /// The maximum width in tiles of an [`Access::Direct`] decode unit. Its tiles share the rows read.
-const DIRECT_TILES: u32 = 16;
+const MAX_DIRECT_UNIT_TILES: u32 = 16;
 /// The most bytes of a gzip segment that one read may keep on the heap, outside the arena.
 // RENAME: MAX_SEGMENT_HEAP_BYTES
 pub const STRETCH_BYTES: u32 = 64 << 20;
@@ -54,8 +54,7 @@ impl Grid {
             tile: halved_tile(self.tile(), self.chunk).map(|side| side as u16),
             access: match self.halved? {
                 Halving::Centred => self.access,
-                // At half resolution, a JPEG 2000 chunk has few code blocks, and any window needs
-                // most of them.
+                // At half resolution JPEG 2000 has few code blocks, and any window needs most.
                 Halving::Cosited => Access::Whole,
             },
             halved: None,
@@ -78,19 +77,19 @@ impl Grid {
         };
         let [width, height, depth] = grid.unit().map(|side| side as f32);
         let row = width * pixel_bytes as f32;
-        if let Access::Streamed(stretch) = cost.access {
-            let bytes = row * height * depth * stretch.planes as f32;
-            let loaded = (bytes * cost.working).min(gzipped::LOADED_BYTES as f32);
-            grid.stored_bytes = gzipped::INPUT_BYTES as u32;
-            grid.working_bytes = (bytes as u32).min(STRETCH_BYTES) + loaded as u32;
+        if let Access::Streamed(segment) = cost.access {
+            let bytes = row * height * depth * segment.planes as f32;
+            let staged = (bytes * cost.working).min(gzipped::MAX_STAGED_BYTES as f32);
+            grid.stored_bytes = gzipped::MAX_INPUT_BYTES as u32;
+            grid.working_bytes = (bytes as u32).min(STRETCH_BYTES) + staged as u32;
             return grid;
         }
         // Coalesced reads also fetch the gap between rows.
-        let between = match cost.access {
+        let row_gap = match cost.access {
             Access::Direct => (level.chunk[0] as f32 * pixel_bytes as f32 - row).max(0.0),
             _ => 0.0,
         };
-        let stored_row = row * cost.stored + between.min(MERGED_GAP as f32);
+        let stored_row = row * cost.stored + row_gap.min(MAX_COALESCE_GAP as f32);
         grid.stored_bytes = (stored_row * height * depth) as u32;
         grid.working_bytes = (row * (1.0 + cost.working) * height * depth) as u32;
         grid
@@ -107,10 +106,10 @@ impl Grid {
         let tile = self.tile();
         match self.access {
             Access::Direct => {
-                let across = (self.chunk[0].div_ceil(tile[0])).min(DIRECT_TILES);
+                let across = (self.chunk[0].div_ceil(tile[0])).min(MAX_DIRECT_UNIT_TILES);
                 [across * tile[0], tile[1], tile[2]]
             }
-            Access::Streamed(stretch) => [stretch.slices, self.size[1], self.size[2]],
+            Access::Streamed(segment) => [segment.slices, self.size[1], self.size[2]],
             _ => from_fn(|axis| tile[axis].max(self.chunk[axis])),
         }
     }
@@ -119,7 +118,7 @@ impl Grid {
     // RENAME: decode_unit_planes
     pub fn unit_planes(&self) -> u32 {
         match self.access {
-            Access::Streamed(stretch) => stretch.planes,
+            Access::Streamed(segment) => segment.planes,
             _ => 1,
         }
     }

@@ -14,21 +14,21 @@ use crate::codec::zlib::STATE_BYTES;
 use crate::description::Stretch;
 use crate::error::damaged;
 use crate::sound::StreamId;
-use crate::voxels::{GROUP, Storage};
+use crate::voxels::{STAGED_SLICES, Storage};
 use crate::{Blob, Error, ErrorKind, Region, Result};
 
 /// The minimum segment size, which keeps a seek point's memory under a twentieth of its segment.
-const LEAST_STRETCH_BYTES: u64 = 1 << 20;
+const MIN_SEGMENT_BYTES: u64 = 1 << 20;
 /// The minimum size of a segment that holds whole volumes. A read needs every volume, so a large
 /// segment wastes little.
-const LEAST_VOLUMES_BYTES: u64 = 4 << 20;
+const MIN_MULTI_VOLUME_BYTES: u64 = 4 << 20;
 /// The target limit on segments per file. A large file gets longer segments instead of more.
-const MOST_STRETCHES: u64 = 1024;
+const MAX_SEGMENTS: u64 = 1024;
 /// The most bytes that are inflated before they are copied into bricks, unless one row is larger.
-pub const LOADED_BYTES: u64 = 16 << 20;
+pub const MAX_STAGED_BYTES: u64 = 16 << 20;
 /// The most compressed bytes that one read plan fetches.
-pub const INPUT_BYTES: u64 = 1 << 20;
-const LEAST_INPUT_BYTES: u64 = 4096;
+pub const MAX_INPUT_BYTES: u64 = 1 << 20;
+const MIN_INPUT_BYTES: u64 = 4096;
 
 /// A gzipped array and its seek points. Slices follow each other along x, and rows run along z.
 // RENAME: GzipVolume
@@ -43,22 +43,21 @@ pub struct Gzipped {
     pub file_bytes: u64,
     id: StreamId,
     /// Seek points, keyed by the index of the segment that starts there.
-    points: Mutex<BTreeMap<u64, Inflater>>,
-    is_sound: AtomicBool,
+    seek_points: Mutex<BTreeMap<u64, Inflater>>,
+    is_verified: AtomicBool,
     damage: OnceLock<Error>,
 }
 
 /// The state of one read as it inflates its way through the file.
-pub struct Pass {
+pub struct InflatePass {
     pub inflater: Inflater,
     /// The index of the segment that was requested.
-    own: u64,
-    /// The indices of all the segments that the pass inflates.
-    pub stretches: Range<u64>,
+    requested: u64,
+    pub segments: Range<u64>,
     /// Whether the pass continues to the end of the file, to verify the checksum.
-    pub is_check: bool,
+    pub verifies_file: bool,
     /// Inflated rows that are waiting to be copied into bricks.
-    pub loaded: Vec<u8>,
+    pub staged: Vec<u8>,
     /// The bytes inflated into `staged` so far, not counting the padding between slices.
     pub filled: usize,
 }
@@ -70,32 +69,32 @@ impl Gzipped {
         storage: Storage,
         size: [u32; 3],
         bytes: Range<u64>,
-        slab: u32,
+        brick_slices: u32,
     ) -> Self {
         let slice_bytes = u64::from(size[1]) * storage.row_bytes as u64;
         let volume_bytes = u64::from(size[0]) * slice_bytes;
-        let all = bytes.end - bytes.start;
-        let least = LEAST_STRETCH_BYTES.max(all / MOST_STRETCHES);
-        let slices = least.div_ceil(slice_bytes).next_multiple_of(slab.into());
+        let total_bytes = bytes.end - bytes.start;
+        let min_bytes = MIN_SEGMENT_BYTES.max(total_bytes / MAX_SEGMENTS);
+        let slices = min_bytes.div_ceil(slice_bytes).next_multiple_of(brick_slices.into());
         let volumes = match slices < size[0].into() {
             true => 1,
-            false => least.max(LEAST_VOLUMES_BYTES).min(all).div_ceil(volume_bytes),
+            false => min_bytes.max(MIN_MULTI_VOLUME_BYTES).min(total_bytes).div_ceil(volume_bytes),
         };
-        let stretch = Stretch {
+        let segment_shape = Stretch {
             slices: slices.min(size[0].into()) as u32,
             planes: volumes as u32 * storage.interleaved as u32,
         };
         let id = StreamId::new(file, &(0..file.len()));
         Self {
             storage,
-            stretch,
+            stretch: segment_shape,
             size,
-            volumes: all / volume_bytes,
+            volumes: total_bytes / volume_bytes,
             bytes,
             file_bytes: file.len(),
             id,
-            points: Mutex::default(),
-            is_sound: id.is_sound().into(),
+            seek_points: Mutex::default(),
+            is_verified: id.is_verified().into(),
             damage: OnceLock::new(),
         }
     }
@@ -108,52 +107,52 @@ impl Gzipped {
         self.volumes * self.storage.interleaved as u64
     }
 
-    fn stretches_in_a_volume(&self) -> u64 {
+    fn segments_per_volume(&self) -> u64 {
         self.size[0].div_ceil(self.stretch.slices).into()
     }
 
-    fn stretch_count(&self) -> u64 {
-        self.planes().div_ceil(self.stretch.planes.into()) * self.stretches_in_a_volume()
+    fn segment_count(&self) -> u64 {
+        self.planes().div_ceil(self.stretch.planes.into()) * self.segments_per_volume()
     }
 
-    fn stretch_of(&self, region: &Region) -> u64 {
+    fn segment_of(&self, region: &Region) -> u64 {
         let group = region.plane as u64 / u64::from(self.stretch.planes);
-        group * self.stretches_in_a_volume() + u64::from(region.start[0] / self.stretch.slices)
+        group * self.segments_per_volume() + u64::from(region.start[0] / self.stretch.slices)
     }
 
     /// A segment's first plane and first slice.
-    fn corner(&self, stretch: u64) -> (u64, u32) {
-        let plane = stretch / self.stretches_in_a_volume() * u64::from(self.stretch.planes);
-        (plane, (stretch % self.stretches_in_a_volume()) as u32 * self.stretch.slices)
+    fn segment_start(&self, segment: u64) -> (u64, u32) {
+        let plane = segment / self.segments_per_volume() * u64::from(self.stretch.planes);
+        (plane, (segment % self.segments_per_volume()) as u32 * self.stretch.slices)
     }
 
     /// The offset of a segment in the inflated data. The segment count gives the end of the voxels.
-    pub fn offset(&self, stretch: u64) -> u64 {
-        let (plane, slice) = self.corner(stretch);
+    pub fn offset(&self, segment: u64) -> u64 {
+        let (plane, slice) = self.segment_start(segment);
         let volume = plane.min(self.planes()) / self.storage.interleaved as u64;
         let slices = volume * u64::from(self.size[0]) + u64::from(slice);
         self.bytes.start + slices * self.slice_bytes()
     }
 
     /// A segment's voxels, as one region per plane.
-    fn regions(&self, stretch: u64) -> impl Iterator<Item = Region> + use<> {
-        let (first, slice) = self.corner(stretch);
+    fn regions(&self, segment: u64) -> impl Iterator<Item = Region> + use<> {
+        let (first, slice) = self.segment_start(segment);
         let start = [slice, 0, 0];
         let end = [self.size[0].min(slice + self.stretch.slices), self.size[1], self.size[2]];
         let planes = first..self.planes().min(first + u64::from(self.stretch.planes));
         planes.map(move |plane| Region { plane: plane as usize, start, end, ..Region::default() })
     }
 
-    /// The regions of the segment that `pass` was started for.
-    pub fn own_regions(&self, pass: &Pass) -> impl Iterator<Item = Region> + use<> {
-        self.regions(pass.own)
+    pub fn requested_regions(&self, pass: &InflatePass) -> impl Iterator<Item = Region> + use<> {
+        self.regions(pass.requested)
     }
 
     /// The regions of the other segments that `pass` inflates. Later segments come first, because
     /// readers usually move forwards.
-    pub fn other_regions(&self, pass: &Pass) -> impl Iterator<Item = Region> + use<'_> {
-        let others = (pass.own + 1..pass.stretches.end).chain(pass.stretches.start..pass.own);
-        others.flat_map(|stretch| self.regions(stretch))
+    pub fn other_regions(&self, pass: &InflatePass) -> impl Iterator<Item = Region> + use<'_> {
+        let others =
+            (pass.requested + 1..pass.segments.end).chain(pass.segments.start..pass.requested);
+        others.flat_map(|segment| self.regions(segment))
     }
 
     /// The rows that are staged together, starting at inflated `offset`. They lie in one segment.
@@ -166,61 +165,67 @@ impl Gzipped {
         let start = [(slice % u64::from(slices)) as u32, (row % u64::from(rows)) as u32, 0];
         let mut end = self.size;
         // A power of two divides a brick's slice count, so the rows never cross a segment boundary.
-        let together = (LOADED_BYTES / self.slice_bytes()).clamp(1, GROUP as u64);
-        end[0] = slices.min(start[0] + (1 << together.ilog2()));
-        end[1] = rows.min(start[1] + (LOADED_BYTES / row_bytes).max(1) as u32);
+        let max_slices = (MAX_STAGED_BYTES / self.slice_bytes()).clamp(1, STAGED_SLICES as u64);
+        end[0] = slices.min(start[0] + (1 << max_slices.ilog2()));
+        end[1] = rows.min(start[1] + (MAX_STAGED_BYTES / row_bytes).max(1) as u32);
         Region { plane, start, end, ..Region::default() }
     }
 
-    fn points(&self) -> MutexGuard<'_, BTreeMap<u64, Inflater>> {
-        self.points.lock().unwrap_or_else(PoisonError::into_inner)
+    fn seek_points(&self) -> MutexGuard<'_, BTreeMap<u64, Inflater>> {
+        self.seek_points.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The bytes of memory that the seek points take.
     // RENAME: memory_bytes
     pub fn weight(&self) -> usize {
-        self.points().len() * STATE_BYTES
+        self.seek_points().len() * STATE_BYTES
     }
 
     /// Starts a pass for `region`, from the nearest seek point at or before it.
     // RENAME: begin_pass
-    pub fn begin(&self, region: &Region) -> Result<Pass> {
+    pub fn begin(&self, region: &Region) -> Result<InflatePass> {
         if let Some(error) = self.damage.get() {
             return Err(error.clone());
         }
-        let (first, inflater) = match self.points().range(..=self.stretch_of(region)).next_back() {
-            Some((&stretch, point)) => (stretch, point.clone()),
-            None => (0, Inflater::default()),
-        };
+        let (first, inflater) =
+            match self.seek_points().range(..=self.segment_of(region)).next_back() {
+                Some((&segment, point)) => (segment, point.clone()),
+                None => (0, Inflater::default()),
+            };
         let last = Region { start: region.end.map(|end| end - 1), ..*region };
-        let is_check = !self.is_sound.load(Relaxed);
-        let end = if is_check { self.stretch_count() } else { self.stretch_of(&last) + 1 };
-        let own = self.stretch_of(region);
-        Ok(Pass { inflater, own, stretches: first..end, is_check, loaded: Vec::new(), filled: 0 })
+        let verifies_file = !self.is_verified.load(Relaxed);
+        let end = if verifies_file { self.segment_count() } else { self.segment_of(&last) + 1 };
+        let requested = self.segment_of(region);
+        Ok(InflatePass {
+            inflater,
+            requested,
+            segments: first..end,
+            verifies_file,
+            staged: Vec::new(),
+            filled: 0,
+        })
     }
 
-    /// The range of compressed bytes that `pass` needs next.
     // RENAME: next_input
-    pub fn input(&self, pass: &Pass) -> Range<u64> {
+    pub fn input(&self, pass: &InflatePass) -> Range<u64> {
         let start = pass.inflater.input;
         let known_end =
-            self.points().get(&pass.stretches.end).map_or(u64::MAX, |point| point.input);
-        let length = known_end.saturating_sub(start).clamp(LEAST_INPUT_BYTES, INPUT_BYTES);
+            self.seek_points().get(&pass.segments.end).map_or(u64::MAX, |point| point.input);
+        let length = known_end.saturating_sub(start).clamp(MIN_INPUT_BYTES, MAX_INPUT_BYTES);
         start..self.file_bytes.min(start + length)
     }
 
     /// Saves a seek point if `inflater` is at the start of a segment.
-    pub fn note_place(&self, inflater: &Inflater) {
+    pub fn save_seek_point(&self, inflater: &Inflater) {
         if inflater.output < self.bytes.end {
-            let stretch = self.stretch_of(&self.rows_at(inflater.output));
-            if self.offset(stretch) == inflater.output {
-                self.points().entry(stretch).or_insert_with(|| inflater.clone());
+            let segment = self.segment_of(&self.rows_at(inflater.output));
+            if self.offset(segment) == inflater.output {
+                self.seek_points().entry(segment).or_insert_with(|| inflater.clone());
             }
         }
     }
 
     /// Marks the file verified once `inflater` has reached its end. Fails if voxels are missing.
-    pub fn note_end(&self, inflater: &Inflater) -> Result<()> {
+    pub fn finish_verification(&self, inflater: &Inflater) -> Result<()> {
         if inflater.output < self.bytes.end {
             return Err(damaged!(
                 "the file is truncated: it inflates to {} bytes, and its header needs {}",
@@ -228,13 +233,13 @@ impl Gzipped {
                 self.bytes.end
             ));
         }
-        self.is_sound.store(true, Relaxed);
-        self.id.mark_sound();
+        self.is_verified.store(true, Relaxed);
+        self.id.mark_verified();
         Ok(())
     }
 
     /// Remembers a damage error, so that later reads fail without inflating the file again.
-    pub fn note_damage(&self, error: &Error) {
+    pub fn record_damage(&self, error: &Error) {
         if error.kind() == ErrorKind::Damaged {
             let _ = self.damage.set(error.clone());
         }

@@ -3,7 +3,7 @@
 //! - `bytes`: opens one version of a local or remote file (a [`Blob`]), and reads ranges of it.
 //! - `layout`: recognises a file format, and turns a region into a read plan. Reads only metadata.
 //! - `read_plan`: plain data that lists byte ranges, their codec, and where the pixels go.
-//! - `decode`: turns a read plan and its fetched bytes into pixels, using a `codec`. Does no I/O.
+//! - `decode`: turns a read plan and its fetched bytes into pixels, using a `codec`.
 //!
 //! The caller drives a read through [`Source::plan`], [`Source::fetch`] and [`Source::decode`], so
 //! it knows when it is waiting for storage and when it is computing.
@@ -52,4 +52,4 @@ pub use tilecache_remote::Caller;
 pub use voxels::Rows;
 
 #[doc(hidden)]
-pub use codec::bare;
+pub use codec::test_support;

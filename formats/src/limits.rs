@@ -39,7 +39,7 @@ pub const NESTING: u64 = 32;
 /// The most bytes in a decoded associated image.
 // RENAME: MAX_ASSOCIATED_BYTES
 pub const ASSOCIATED_BYTES: u64 = 128 << 20;
-/// The most bytes in a remote file that is read whole, such as annotations, a table or a picture.
+/// The most bytes in a file that is read whole, such as annotations, a table or a picture.
 // RENAME: MAX_WHOLE_FILE_BYTES
 pub const WHOLE_FILE_BYTES: u64 = 1 << 30;
 /// The most pixels along one side of a region that OpenSlide paints in one call.
@@ -49,7 +49,6 @@ pub const PAINTED_SIDE: u64 = 4096;
 // RENAME: MAX_REDRAWN_BYTES
 pub const REDRAWN_BYTES: u64 = 64 << 20;
 
-/// Fails with an `Unsupported` error that names `what` if `value` exceeds `limit`.
 pub(crate) fn check(what: &str, value: impl Into<u128>, limit: u64) -> Result<()> {
     match value.into() {
         value if value > limit.into() => {

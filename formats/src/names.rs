@@ -17,10 +17,11 @@ const UNFINISHED_EXTENSIONS: &[&str] =
 /// Words that end the name of a mask, or of a folder of masks.
 const MASK_WORDS: &[&str] = &["mask", "masks", "annotation", "annotations", "label", "labels"];
 /// Words that make a folder one of slides when they precede a mask word, as in `without_masks`.
-const QUALIFIERS: &[&str] = &["no", "non", "with", "without", "has", "missing"];
+const MASK_QUALIFIERS: &[&str] = &["no", "non", "with", "without", "has", "missing"];
 
-pub fn has_extension(path: &Path, among: &[&str]) -> bool {
-    path.extension().is_some_and(|own| among.iter().any(|one| own.eq_ignore_ascii_case(one)))
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension()
+        .is_some_and(|ext| extensions.iter().any(|known| ext.eq_ignore_ascii_case(known)))
 }
 
 // RENAME: file_name
@@ -64,7 +65,7 @@ pub fn finished(path: &Path) -> PathBuf {
 /// Eight decimal digits do not count, because they may be a date.
 fn has_random_extension(path: &Path) -> bool {
     let is_hex = |text: &OsStr| text.as_bytes().iter().all(u8::is_ascii_hexdigit);
-    path.extension().is_some_and(|own| own.len() == 8 && is_hex(own) && !is_number(own))
+    path.extension().is_some_and(|ext| ext.len() == 8 && is_hex(ext) && !is_number(ext))
 }
 
 fn is_number(text: &OsStr) -> bool {
@@ -75,7 +76,7 @@ pub fn is_unfinished(path: &Path) -> bool {
     finished(path) != path
 }
 
-/// The stems that a slide's mask may be named after: `a.ome.tif` gives itself and `a`.
+/// The stems that a slide's mask may be named after: `a.b.svs`, `a.b` and `a` for `a.b.svs`.
 pub fn stems(path: &Path) -> [String; 3] {
     let path = finished(path);
     let name = name_of(&path);
@@ -95,19 +96,18 @@ fn last_word(name: &str) -> (&str, String) {
 }
 
 /// Whether a folder is named for masks, as `train_masks` is and `no_masks` is not.
-fn holds_masks(folder: &Path) -> bool {
+fn is_mask_folder(folder: &Path) -> bool {
     let name = name_of(folder);
     let (rest, word) = last_word(&name);
-    MASK_WORDS.contains(&&*word) && !QUALIFIERS.contains(&&*last_word(rest).1)
+    MASK_WORDS.contains(&&*word) && !MASK_QUALIFIERS.contains(&&*last_word(rest).1)
 }
 
-/// The parsed name of a TIFF that appears to be a mask.
 pub struct MaskName {
     /// The stem of the mask's slide: `a` for both `a_mask.tif` and `masks/a.tif`.
     pub slide: String,
     /// Whether a slide could also have this name, as with `a_tissue.tif`. Such a file counts as a
     /// mask only if its slide is in the same folder.
-    pub is_doubtful: bool,
+    pub is_ambiguous: bool,
 }
 
 pub fn as_mask(path: &Path) -> Option<MaskName> {
@@ -118,11 +118,11 @@ pub fn as_mask(path: &Path) -> Option<MaskName> {
     let (stem, folder) = (stem(&path), path.parent()?);
     let (slide, word) = last_word(&stem);
     if !slide.is_empty() && (MASK_WORDS.contains(&&*word) || word == "tissue") {
-        let is_in_place = holds_masks(folder) || last_word(&name_of(folder)).1 == word;
+        let is_in_mask_folder = is_mask_folder(folder) || last_word(&name_of(folder)).1 == word;
         return Some(MaskName {
             slide: slide.into(),
-            is_doubtful: word == "tissue" && !is_in_place,
+            is_ambiguous: word == "tissue" && !is_in_mask_folder,
         });
     }
-    holds_masks(folder).then_some(MaskName { slide: stem, is_doubtful: false })
+    is_mask_folder(folder).then_some(MaskName { slide: stem, is_ambiguous: false })
 }

@@ -32,7 +32,6 @@ impl ByteOrder {
         }
     }
 
-    /// Converts samples of `size` bytes to native byte order, in place.
     pub fn to_native(self, samples: &mut [u8], size: usize) {
         fn swap<const N: usize>(samples: &mut [u8]) {
             samples.as_chunks_mut::<N>().0.iter_mut().for_each(|sample| sample.reverse());

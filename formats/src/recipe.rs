@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::codec::{Codec, Encoding};
-use crate::gzipped::{Gzipped, Pass};
+use crate::gzipped::{Gzipped, InflatePass};
 use crate::region::{Cells, Region};
 use crate::sound::StreamId;
 use crate::voxels::Storage;
@@ -27,10 +27,10 @@ pub enum Method {
     Inflate(Arc<Gzipped>, Range<u64>),
     /// Calls a library (OpenSlide) that does its own I/O and writes the region's packed pixels.
     // RENAME: External
-    Opaque(Painter),
+    Opaque(ExternalRead),
 }
 
-pub type Painter = Box<dyn Fn(&mut [u8]) -> Result<()> + Send>;
+pub type ExternalRead = Box<dyn Fn(&mut [u8]) -> Result<()> + Send>;
 
 impl Recipe {
     /// The byte ranges that must be fetched before the plan is decoded.
@@ -59,7 +59,7 @@ impl Recipe {
     ) -> Option<(Vec<Region>, impl Iterator<Item = Region> + use<'_>)> {
         let Method::Inflate(file, _) = &self.0 else { return None };
         let pass = progress.pass.as_ref()?;
-        Some((file.own_regions(pass).collect(), file.other_regions(pass)))
+        Some((file.requested_regions(pass).collect(), file.other_regions(pass)))
     }
 
     /// Whether decoding the plan does no I/O and finishes the region, unless a hint proves wrong.
@@ -209,17 +209,15 @@ pub struct Progress {
     pub is_done: bool,
     /// The grid positions of the region's chunks that the file omits. Their pixels are zero.
     pub missing: Vec<[u32; 3]>,
-    /// The grid positions of chunks that are not fully opaque. See [`Region::plane`] for their
-    /// alpha.
+    /// The grid positions of chunks that are not fully opaque. [`Region::plane`] explains alpha.
     pub translucent: Vec<[u32; 3]>,
     /// Whether a stream was not at its hinted offset. See [`ChunkPlan::has_hints`].
     // RENAME: hints_failed
     pub(crate) doubts_hints: bool,
     /// The planner's stack of areas that a redraw has yet to finish.
     pub(crate) areas: Vec<Area>,
-    /// The decoder's stack of canvases for a redraw.
-    pub(crate) pictures: Vec<Picture>,
-    pub(crate) pass: Option<Box<Pass>>,
+    pub(crate) canvases: Vec<Canvas>,
+    pub(crate) pass: Option<Box<InflatePass>>,
 }
 
 /// A region whose chunks a redraw is still planning.
@@ -237,7 +235,7 @@ pub struct Area {
 }
 
 /// An image in which a redraw accumulates downscaled chunks.
-pub struct Picture {
+pub struct Canvas {
     pub region: Region,
     /// For each pixel, its samples premultiplied by alpha, then alpha from 0 to 1. Empty while the
     /// whole canvas is transparent.

@@ -55,8 +55,7 @@ impl Region {
         Self { start, end, ..*self }
     }
 
-    /// The intersection with `other`, ignoring its level and plane. Unlike other regions, the
-    /// result may be empty.
+    /// The intersection with `other`, ignoring its level and plane. The result may be empty.
     // RENAME: intersection
     pub(crate) fn overlap(&self, other: &Self) -> Self {
         let start = from_fn(|axis| self.start[axis].max(other.start[axis]));
@@ -69,7 +68,7 @@ impl Region {
         let first: [u32; 3] = from_fn(|axis| self.start[axis] / shape[axis]);
         let counts: [u64; 3] =
             from_fn(|axis| self.end[axis].div_ceil(shape[axis]).saturating_sub(first[axis]).into());
-        Cells { first, counts, left: 0..counts.iter().product() }
+        Cells { first, counts, remaining: 0..counts.iter().product() }
     }
 
     /// The part of the region inside one `cell`, in a grid of cells of `shape`.
@@ -112,14 +111,14 @@ impl Region {
 pub struct Cells {
     first: [u32; 3],
     counts: [u64; 3],
-    left: Range<u64>,
+    remaining: Range<u64>,
 }
 
 impl Iterator for Cells {
     type Item = [u32; 3];
 
     fn next(&mut self) -> Option<[u32; 3]> {
-        let index = self.left.next()?;
+        let index = self.remaining.next()?;
         let [across, down, _] = self.counts;
         let steps = [index % across, index / across % down, index / across / down];
         Some(from_fn(|axis| self.first[axis] + steps[axis] as u32))

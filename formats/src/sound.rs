@@ -12,7 +12,7 @@ use crate::Blob;
 
 const ENTRIES: usize = 1 << 18;
 
-static RECORD: [AtomicU64; ENTRIES] = [const { AtomicU64::new(0) }; ENTRIES];
+static VERIFIED: [AtomicU64; ENTRIES] = [const { AtomicU64::new(0) }; ENTRIES];
 
 /// A hash that identifies a byte range in one version of a file.
 #[derive(Clone, Copy)]
@@ -26,11 +26,11 @@ impl StreamId {
         Self(hasher.finish() | 1 << 63)
     }
 
-    pub fn is_sound(self) -> bool {
-        RECORD[self.0 as usize % ENTRIES].load(Relaxed) == self.0
+    pub fn is_verified(self) -> bool {
+        VERIFIED[self.0 as usize % ENTRIES].load(Relaxed) == self.0
     }
 
-    pub fn mark_sound(self) {
-        RECORD[self.0 as usize % ENTRIES].store(self.0, Relaxed);
+    pub fn mark_verified(self) {
+        VERIFIED[self.0 as usize % ENTRIES].store(self.0, Relaxed);
     }
 }

@@ -39,39 +39,39 @@ impl Source {
     }
 
     /// Parses a file that is already open.
-    pub fn parse(file: Blob, asked: Selection, search: &OpenSlideSearch) -> Result<Self> {
-        let (Selection::Srgb(number) | Selection::Labels(number)) = asked else {
-            return Self::as_stored(file, asked, search);
+    pub fn parse(file: Blob, requested: Selection, search: &OpenSlideSearch) -> Result<Self> {
+        let (Selection::Srgb(number) | Selection::Labels(number)) = requested else {
+            return Self::parse_as_stored(file, requested, search);
         };
-        let mut source = Self::as_stored(file, Selection::Image(number), search)?;
-        if asked == Selection::Labels(number) {
+        let mut source = Self::parse_as_stored(file, Selection::Image(number), search)?;
+        if requested == Selection::Labels(number) {
             checked(&source.file, labels::describe(&mut source.description))?;
             source.description.details.halvings.clear();
-            source.selection = asked;
+            source.selection = requested;
         } else if let Some(profile) = source.icc_profile()? {
             let converter = Converter::shared(&profile, &source.description.info);
             source.to_srgb = Some(checked(&source.file, converter)?);
-            source.selection = asked;
+            source.selection = requested;
         }
         Ok(source)
     }
 
-    fn as_stored(file: Blob, asked: Selection, search: &OpenSlideSearch) -> Result<Self> {
+    fn parse_as_stored(file: Blob, requested: Selection, search: &OpenSlideSearch) -> Result<Self> {
         let open = || {
-            let (layout, plainest) = layout::open(&file, asked, search)?;
-            asked.among(layout.description().details.numbers.count as usize)?;
+            let (layout, canonical) = layout::open(&file, requested, search)?;
+            requested.among(layout.description().details.numbers.count as usize)?;
             check_limits(layout.description())?;
-            Ok((layout, plainest))
+            Ok((layout, canonical))
         };
         let (layout, mut selection) = checked(&file, strictly(open))?;
-        let cut_for = |selection| {
+        let tiled_for = |selection| {
             let mut description = layout.description().clone();
             tiling::cut(&mut description.info, selection);
             description
         };
-        let mut description = cut_for(asked);
-        if asked != selection && description.info.levels != cut_for(selection).info.levels {
-            selection = asked;
+        let mut description = tiled_for(requested);
+        if requested != selection && description.info.levels != tiled_for(selection).info.levels {
+            selection = requested;
         }
         let levels = 0..description.info.levels.len();
         description.details.halvings = levels.map(|level| description.halving(level)).collect();
@@ -107,7 +107,7 @@ impl Source {
     pub fn weight(&self) -> usize {
         (4 << 10) * (1 + self.file.members().len().max(1))
             + self.layout.weight()
-            + self.to_srgb.as_ref().map_or(0, |_| srgb::WEIGHT)
+            + self.to_srgb.as_ref().map_or(0, |_| srgb::CONVERTER_BYTES)
     }
 
     /// Whether reopening the source would cost far more than a read. A read may make this true.
@@ -115,8 +115,7 @@ impl Source {
         self.to_srgb.is_some() || self.file.is_remote() || self.layout.is_slow_to_open()
     }
 
-    /// Makes the next read plan for `region`. Plan, fetch and decode until
-    /// [`ReadProgress::is_done`].
+    /// The next read plan for `region`. Plan, fetch and decode until [`ReadProgress::is_done`].
     pub fn plan(&self, region: &Region, progress: &mut Progress) -> Result<Recipe> {
         self.check_inside(region)
             .and_then(|()| strictly(|| self.layout.plan(&self.file, region, progress)))
@@ -133,13 +132,13 @@ impl Source {
         region: &Region,
     ) -> std::result::Result<Result<(Recipe, Progress)>, Vec<Piece>> {
         let mut progress = Progress::default();
-        let recipe = bytes::without_waiting(|| self.plan(region, &mut progress))?;
-        Ok(recipe.map(|recipe| (recipe, progress)))
+        let plan = bytes::without_blocking(|| self.plan(region, &mut progress))?;
+        Ok(plan.map(|plan| (plan, progress)))
     }
 
     /// Prepares the requests for read plans of a remote file, coalescing neighbouring ranges.
-    pub fn download<'a>(&self, recipes: impl Iterator<Item = &'a Recipe>) -> Result<Download> {
-        self.check(bytes::download(self.file.data(), recipes.flat_map(Recipe::ranges).collect()))
+    pub fn download<'a>(&self, plans: impl Iterator<Item = &'a Recipe>) -> Result<Download> {
+        self.check(bytes::download(self.file.data(), plans.flat_map(Recipe::ranges).collect()))
     }
 
     /// Replaces `result` with an error if the file has changed, and adds the path to any error.
@@ -148,24 +147,24 @@ impl Source {
     }
 
     /// Fetches the bytes that `plan` needs. Fails if the file has changed since it was opened.
-    pub fn fetch(&self, recipe: &Recipe) -> Result<Fetched> {
+    pub fn fetch(&self, plan: &Recipe) -> Result<Fetched> {
         if self.file.is_remote() {
-            return self.check(self.download([recipe].into_iter())?.wait()).map(Fetched::of);
+            return self.check(self.download([plan].into_iter())?.wait()).map(Fetched::of);
         }
-        self.check(Fetched::read(self.file.data(), recipe.ranges()))
+        self.check(Fetched::read(self.file.data(), plan.ranges()))
     }
 
     /// Decodes a read plan into `target`, which must be the same for all the plans of one region.
     pub fn decode(
         &self,
-        recipe: &Recipe,
+        plan: &Recipe,
         fetched: &Fetched,
         progress: &mut Progress,
         workspace: &mut Workspace,
         target: &mut Target,
     ) -> Result<()> {
         let mut decode =
-            |target: &mut Target| decode::decode(recipe, fetched, progress, workspace, target);
+            |target: &mut Target| decode::decode(plan, fetched, progress, workspace, target);
         let decoded = if matches!(self.selection, Selection::Labels(_)) {
             let info = &self.layout.description().info;
             let mut stored = vec![0; target.region.pixels() * info.pixel_bytes()];
@@ -175,8 +174,8 @@ impl Source {
             decode(target)
         };
         decoded.map_err(|error| error.at(self.file.path().display()))?;
-        let is_opacity = target.plane() >= self.description.info.planes as usize;
-        if let Some(converter) = self.to_srgb.as_ref().filter(|_| progress.is_done && !is_opacity) {
+        let is_alpha = target.region.plane >= self.description.info.planes as usize;
+        if let Some(converter) = self.to_srgb.as_ref().filter(|_| progress.is_done && !is_alpha) {
             converter.convert(target.bytes());
         }
         Ok(())
@@ -186,12 +185,12 @@ impl Source {
     /// all [`ReadPlan::inflated_regions`]. The rows are unverified until the read is done.
     pub fn inflate(
         &self,
-        recipe: &Recipe,
+        plan: &Recipe,
         fetched: &Fetched,
         progress: &mut Progress,
         sink: &mut dyn FnMut(&Rows),
     ) -> Result<()> {
-        decode::inflate(recipe, fetched, progress, sink)
+        decode::inflate(plan, fetched, progress, sink)
             .map_err(|error| error.at(self.file.path().display()))
     }
 
@@ -202,9 +201,9 @@ impl Source {
         let mut target = Target::new(&mut pixels, *region, pixel_bytes);
         let mut progress = Progress::default();
         while !progress.is_done {
-            let recipe = self.plan(region, &mut progress)?;
-            let fetched = self.fetch(&recipe)?;
-            self.decode(&recipe, &fetched, &mut progress, workspace, &mut target)?;
+            let plan = self.plan(region, &mut progress)?;
+            let fetched = self.fetch(&plan)?;
+            self.decode(&plan, &fetched, &mut progress, workspace, &mut target)?;
         }
         Ok(pixels)
     }
@@ -216,8 +215,8 @@ impl Source {
                 region.start[axis] < region.end[axis] && region.end[axis] <= level.size[axis]
             })
         });
-        let sets = if self.layout.has_opacity_planes() { 2 } else { 1 };
-        if !inside || region.plane >= sets * info.planes as usize {
+        let plane_sets = if self.layout.has_opacity_planes() { 2 } else { 1 };
+        if !inside || region.plane >= plane_sets * info.planes as usize {
             return Err(unsupported!("{region:?} is not inside the image"));
         }
         Ok(())

@@ -11,12 +11,11 @@ use sha2::{Digest, Sha256};
 use crate::error::{damaged, unsupported};
 use crate::{Colouring, ImageInfo, Result, SampleType};
 
-/// The estimated bytes of memory in a transform's lookup tables.
-pub const WEIGHT: usize = 256 << 10;
+pub const CONVERTER_BYTES: usize = 256 << 10;
 
 /// Live converters, shared because a scanner's slides have one profile and a transform is slow to
 /// build. Use only `try_lock`: a forked child may inherit the mutex locked.
-static IN_USE: Mutex<Vec<Weak<Converter>>> = Mutex::new(Vec::new());
+static LIVE_CONVERTERS: Mutex<Vec<Weak<Converter>>> = Mutex::new(Vec::new());
 
 pub struct Converter {
     /// The profile's SHA-256, and the pixel format.
@@ -43,13 +42,13 @@ fn pixel_format(info: &ImageInfo) -> Result<PixelFormat> {
 impl Converter {
     pub fn shared(profile: &[u8], info: &ImageInfo) -> Result<Arc<Self>> {
         let key = (Sha256::digest(profile).into(), pixel_format(info)?);
-        if let Ok(all) = IN_USE.try_lock()
+        if let Ok(all) = LIVE_CONVERTERS.try_lock()
             && let Some(found) = all.iter().filter_map(Weak::upgrade).find(|old| old.key == key)
         {
             return Ok(found);
         }
         let new = Arc::new(Self { key, transform: transform(profile, key.1)? });
-        if let Ok(mut all) = IN_USE.try_lock() {
+        if let Ok(mut all) = LIVE_CONVERTERS.try_lock() {
             all.retain(|old| old.strong_count() > 0);
             all.push(Arc::downgrade(&new));
         }

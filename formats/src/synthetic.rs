@@ -28,8 +28,7 @@ fn noise(x: usize, y: usize, cells: usize, seed: u32) -> f32 {
     mix(mix(corner(0, 0), corner(1, 0), across), mix(corner(0, 1), corner(1, 1), across), down)
 }
 
-/// A pixel of pink fibres and purple nuclei, grainy enough to cost as much to decode as real
-/// tissue.
+/// A pixel of pink fibres and purple nuclei, grainy enough to be as slow to decode as real tissue.
 fn tissue(x: usize, y: usize, seed: u32) -> [u8; 3] {
     let octave = |cells: usize| noise(x, y, cells, seed.wrapping_mul(0x0101_0101) ^ cells as u32);
     let eosin = (octave(9) + 0.8 * octave(70) + 0.9 * octave(340) - 0.6).max(0.0);
@@ -38,8 +37,7 @@ fn tissue(x: usize, y: usize, seed: u32) -> [u8; 3] {
         .map(|(pink, purple)| (245.0 * (-pink * eosin - purple * haematoxylin).exp()) as u8)
 }
 
-/// Writes a TIFF directory and its values. Returns the offsets of the directory and of its link to
-/// the next directory.
+/// Writes a TIFF directory and its values. Returns its offset, and that of its next-IFD field.
 fn write_directory(
     out: &mut BufWriter<File>,
     description: &str,
@@ -71,13 +69,13 @@ fn append(out: &mut BufWriter<File>, bytes: &[u8]) -> io::Result<u32> {
     let offset = out.seek(SeekFrom::End(0))?;
     out.write_all(bytes)?;
     out.write_all(&[0][..bytes.len() % 2])?;
-    offset.try_into().map_err(|_| io::Error::other("the slide would pass 4 GiB"))
+    offset.try_into().map_err(|_| io::Error::other("the slide would exceed 4 GiB"))
 }
 
 /// Writes a square slide of JPEG chunks, with three levels. Fails if `path` exists.
 pub fn write_slide(path: &Path, side: u32, seed: u32) -> io::Result<()> {
     let mut out = BufWriter::new(File::create_new(path)?);
-    let picture: Vec<_> =
+    let texture: Vec<_> =
         (0..PERIOD * PERIOD).map(|at| tissue(at % PERIOD, at / PERIOD, seed)).collect();
     let mut compressor = Compressor::new().map_err(io::Error::other)?;
     compressor.set_quality(70).map_err(io::Error::other)?;
@@ -93,7 +91,7 @@ pub fn write_slide(path: &Path, side: u32, seed: u32) -> io::Result<()> {
         let mut counts = Vec::new();
         for (left, top) in corners().flat_map(|top| corners().map(move |left| (left, top))) {
             for (y, row) in (top..).zip(pixels.chunks_mut(CHUNK)) {
-                let line = &picture[y * step % PERIOD * PERIOD..];
+                let line = &texture[y * step % PERIOD * PERIOD..];
                 (left..).zip(row).for_each(|(x, pixel)| *pixel = line[x * step % PERIOD]);
             }
             let pixels = pixels.as_flattened();

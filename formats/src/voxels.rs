@@ -5,9 +5,9 @@ use crate::order::ByteOrder;
 use crate::{Region, SampleType, Target};
 
 /// The number of slices that are staged in one buffer and transposed together.
-pub const GROUP: usize = 16;
+pub const STAGED_SLICES: usize = 16;
 /// Bytes between staged slices, so that power-of-two slices do not map to the same CPU cache sets.
-const PADDING: usize = 64;
+const SLICE_PADDING: usize = 64;
 
 /// How an array's rows are stored.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ impl Storage {
 
     /// The distance in bytes between the staged slices of `region`.
     pub fn pitch(&self, region: &Region) -> usize {
-        self.run_bytes(region) + PADDING
+        self.run_bytes(region) + SLICE_PADDING
     }
 }
 
@@ -50,11 +50,10 @@ impl<'a> Rows<'a> {
     /// [`ArrayStorage::pitch`] bytes apart.
     pub(crate) fn new(storage: &'a Storage, region: Region, bytes: &'a mut [u8]) -> Self {
         storage.order.to_native(bytes, storage.sample.bytes());
-        Self::of_native(storage, region, bytes)
+        Self::from_native(storage, region, bytes)
     }
 
-    /// Like [`Self::new`], for bytes that are already in native order.
-    pub(crate) fn of_native(storage: &'a Storage, mut region: Region, bytes: &'a [u8]) -> Self {
+    pub(crate) fn from_native(storage: &'a Storage, mut region: Region, bytes: &'a [u8]) -> Self {
         region.plane -= region.plane % storage.interleaved;
         Self { storage, region, bytes }
     }

@@ -9,13 +9,13 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use tilecache_formats::{Region, Source, Workspace};
 
 /// Larger chunks are valid, but are skipped because decoding them would slow the fuzzer.
-const CHUNK_BYTES: u64 = 1 << 17;
+const MAX_CHUNK_BYTES: u64 = 1 << 17;
 
 /// Splices to apply to a file: (offset, number of bytes to remove, bytes to insert).
 pub type Edits<'a> = Vec<(u16, u8, &'a [u8])>;
 
-pub fn edited(sound: &[u8], edits: Edits) -> Vec<u8> {
-    let mut bytes = sound.to_vec();
+pub fn edited(valid: &[u8], edits: Edits) -> Vec<u8> {
+    let mut bytes = valid.to_vec();
     for (at, cut, insert) in edits {
         let at = usize::from(at) % (bytes.len() + 1);
         bytes.splice(at..bytes.len().min(at + usize::from(cut)), insert.iter().copied());
@@ -36,16 +36,16 @@ pub fn read_file(bytes: &[u8]) {
     for name in source.metadata().unwrap_or_default().associated {
         let _ = source.associated(&name);
     }
-    let mut work = Workspace::default();
+    let mut workspace = Workspace::default();
     for (number, level) in info.levels.iter().enumerate() {
         let bytes =
             level.chunk.map(u64::from).iter().product::<u64>() * info.stored_pixel_bytes() as u64;
         let first = ([0; 3], level.size.map(|side| side.min(9)));
         let last = (level.size.map(|side| side.saturating_sub(9)), level.size);
-        for (start, end) in [first, last].into_iter().filter(|_| bytes <= CHUNK_BYTES) {
+        for (start, end) in [first, last].into_iter().filter(|_| bytes <= MAX_CHUNK_BYTES) {
             let plane = info.planes as usize - 1;
             let region = Region { level: number, is_halved: false, plane, start, end };
-            let _ = source.read(&region, &mut work);
+            let _ = source.read(&region, &mut workspace);
         }
     }
 }
@@ -76,20 +76,19 @@ pub fn tiff(software: &str, description: &[u8]) -> Vec<u8> {
 }
 
 /// Encodes a 32 x 16 JPEG with a restart interval of `restart_interval` MCUs (zero for none).
-pub fn jpeg(restart_blocks: i32) -> Vec<u8> {
+pub fn jpeg(restart_interval: i32) -> Vec<u8> {
     use turbojpeg::raw;
     let pixels: Vec<u8> = (0..32 * 16 * 3).map(|at| (at % 251) as u8).collect();
     let mut stream = vec![0; 8192];
     let mut start = stream.as_mut_ptr();
     let mut length = stream.len() as raw::size_t;
-    // SAFETY: both buffers have the sizes passed, and NOREALLOC stops the library replacing
-    // `stream`.
+    // SAFETY: both buffers have the sizes passed, and NOREALLOC keeps `stream` in place.
     unsafe {
         let handle = raw::tj3Init(raw::TJINIT_TJINIT_COMPRESS as i32);
         raw::tj3Set(handle, raw::TJPARAM_TJPARAM_NOREALLOC as i32, 1);
         raw::tj3Set(handle, raw::TJPARAM_TJPARAM_QUALITY as i32, 20);
         raw::tj3Set(handle, raw::TJPARAM_TJPARAM_SUBSAMP as i32, raw::TJSAMP_TJSAMP_444);
-        raw::tj3Set(handle, raw::TJPARAM_TJPARAM_RESTARTBLOCKS as i32, restart_blocks);
+        raw::tj3Set(handle, raw::TJPARAM_TJPARAM_RESTARTBLOCKS as i32, restart_interval);
         let rgb = raw::TJPF_TJPF_RGB;
         let status =
             raw::tj3Compress8(handle, pixels.as_ptr(), 32, 0, 16, rgb, &mut start, &mut length);

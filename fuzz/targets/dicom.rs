@@ -23,7 +23,7 @@ fn sequence(name: u32, vr: &str, items: &[Vec<u8>]) -> Vec<u8> {
 }
 
 /// Builds a valid DICOM slide of two JPEG frames side by side.
-fn sound(has_table: bool, is_sparse: bool) -> Vec<u8> {
+fn valid_file(has_table: bool, is_sparse: bool) -> Vec<u8> {
     let short = |name, value: u16| element(name, "US", &value.to_le_bytes());
     let long = |name, value: u32| element(name, "UL", &value.to_le_bytes());
     let position = |column| {
@@ -60,6 +60,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     let input = <(bool, bool, Changes, Edits)>::arbitrary_take_rest(Unstructured::new(bytes));
     if let Ok((has_table, is_sparse, changes, edits)) = input {
-        read_file(&edited(&changed(sound(has_table, is_sparse), changes), edits));
+        read_file(&edited(&changed(valid_file(has_table, is_sparse), changes), edits));
     }
 });

@@ -1,7 +1,7 @@
 //! Compares the partial JPEG decoder with libjpeg-turbo, on a valid stream that the input mutates.
 #![no_main]
 
-use tilecache_formats::bare::{Part, Path, State};
+use tilecache_formats::test_support::{DecodePath, WindowDecode};
 use turbojpeg::{Image, PixelFormat, Subsamp};
 
 type Input<'a> = ([u8; 8], &'a [u8], tilecache_fuzz::Edits<'a>);
@@ -24,14 +24,22 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         height: height as usize,
         format: PixelFormat::RGB,
     };
-    let sound = turbojpeg::compress(image, i32::from(quality % 100 + 1), subsampling).unwrap();
-    let stream = tilecache_fuzz::edited(&sound, edits);
+    let valid = turbojpeg::compress(image, i32::from(quality % 100 + 1), subsampling).unwrap();
+    let stream = tilecache_fuzz::edited(&valid, edits);
     let samples = if kind % 4 == 0 { 1 } else { 3 };
     let window = [left, top, right, bottom];
     let size = [width, height];
-    let part = Part { compression: 7, size, samples, window, is_halved: false, sound: false };
-    let decode = |path| part.decode(&stream, path, &mut State::default()).map(|(pixels, _)| pixels);
-    let expected = decode(Path::Library);
-    assert_eq!(decode(Path::Usual), expected);
-    assert_eq!(decode(Path::Portable), expected);
+    let request = WindowDecode {
+        compression: 7,
+        size,
+        samples,
+        window,
+        is_halved: false,
+        is_verified: false,
+    };
+    let decode =
+        |path| request.decode(&stream, path, &mut Default::default()).map(|(pixels, _)| pixels);
+    let expected = decode(DecodePath::Library);
+    assert_eq!(decode(DecodePath::Auto), expected);
+    assert_eq!(decode(DecodePath::Portable), expected);
 });

@@ -1,7 +1,7 @@
 //! Compares the partial JPEG 2000 decoder with OpenJPEG, on a valid stream that the input mutates.
 #![no_main]
 
-use tilecache_formats::bare::{Jpeg2000, Part, Path, State};
+use tilecache_formats::test_support::{DecodePath, Jpeg2000Params, WindowDecode};
 
 type Input<'a> = ([u8; 10], &'a [u8], tilecache_fuzz::Edits<'a>);
 
@@ -14,11 +14,11 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     };
     let [width, left, right] = span(width, left, right);
     let [height, top, bottom] = span(height, top, bottom);
-    let style = Jpeg2000 {
+    let params = Jpeg2000Params {
         size: [width, height],
         samples: 3,
-        step: [[1, 1], [1, 1], [2, 1], [2, 2]][usize::from(kind % 4)],
-        is_mixed: kind % 4 == 0,
+        subsampling: [[1, 1], [1, 1], [2, 1], [2, 2]][usize::from(kind % 4)],
+        uses_mct: kind % 4 == 0,
         levels: u32::from(shape % 4),
         block: [shape / 4, shape / 16].map(|side| u32::from(side % 4) + 3),
         precinct: (shape >= 128).then_some([5, 5]),
@@ -30,23 +30,22 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let sample = |x: u32, y: u32, channel: u32| {
         seed.get(((y * width + x) * 3 + channel) as usize % seed.len().max(1)).map_or(0, |at| *at)
     };
-    let stream = tilecache_fuzz::edited(&style.encode(sample), edits);
-    let part = Part {
+    let stream = tilecache_fuzz::edited(&params.encode(sample), edits);
+    let request = WindowDecode {
         compression: 33005,
-        size: style.size,
+        size: params.size,
         samples: 3,
         window: [left, top, right, bottom],
         is_halved: false,
-        sound: false,
+        is_verified: false,
     };
-    // No encoder writes 0x80 to 0x8F after 0xFF, and MQ decoders differ on it, so compare only
-    // errors.
+    // MQ decoders differ on 0xFF then 0x80 to 0x8F, which no encoder writes. Compare only errors.
     let has_carry = stream.windows(2).any(|pair| matches!(pair, [0xFF, 0x80..=0x8F]));
     let decode = |path| {
-        let pixels = part.decode(&stream, path, &mut State::default());
+        let pixels = request.decode(&stream, path, &mut Default::default());
         pixels.map(|(pixels, _)| if has_carry { Vec::new() } else { pixels })
     };
-    assert_eq!(decode(Path::Usual), decode(Path::Library));
-    let half = Part { window: [0, 0, width / 2, height / 2], is_halved: true, ..part };
-    let _ = half.decode(&stream, Path::Portable, &mut State::default());
+    assert_eq!(decode(DecodePath::Auto), decode(DecodePath::Library));
+    let half = WindowDecode { window: [0, 0, width / 2, height / 2], is_halved: true, ..request };
+    let _ = half.decode(&stream, DecodePath::Portable, &mut Default::default());
 });

@@ -1,5 +1,4 @@
-//! Fuzzes all that passes between processes: handshakes, queries, replies, ring entries and
-//! handles.
+//! Fuzzes inter-process data: handshakes, queries, replies, ring entries and saved handles.
 #![no_main]
 
 use std::sync::atomic::AtomicU64;

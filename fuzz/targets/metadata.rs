@@ -1,7 +1,7 @@
 //! Fuzzes Aperio, OME, QPTIFF and Philips descriptions, by splicing the input into a valid one.
 #![no_main]
 
-const SOUND: [(&str, &str); 4] = [
+const VALID_DESCRIPTIONS: [(&str, &str); 4] = [
     ("software", "Aperio Image Library\nlabel 16x16|AppMag = 20|MPP = 0,5|ICC Profile = A"),
     (
         "software",
@@ -18,7 +18,7 @@ const SOUND: [(&str, &str); 4] = [
 ];
 
 libfuzzer_sys::fuzz_target!(|input: (u8, tilecache_fuzz::Edits)| {
-    let (software, sound) = SOUND[usize::from(input.0) % SOUND.len()];
-    let text = tilecache_fuzz::edited(sound.as_bytes(), input.1);
+    let (software, valid) = VALID_DESCRIPTIONS[usize::from(input.0) % VALID_DESCRIPTIONS.len()];
+    let text = tilecache_fuzz::edited(valid.as_bytes(), input.1);
     tilecache_fuzz::read_file(&tilecache_fuzz::tiff(software, &text));
 });

@@ -8,7 +8,7 @@ const LONG: u32 = 4;
 const FLOAT: u32 = 11;
 
 /// Builds an NDPI whose two focal planes and macro image share one JPEG. Only plane 2 has hints.
-fn sound() -> Vec<u8> {
+fn valid_file() -> Vec<u8> {
     let stream = jpeg(2);
     let is_marker = |at: &usize| matches!(stream[at - 2..*at], [0xFF, 0xD0..=0xD7]);
     let starts = [0].into_iter().chain((2..stream.len()).filter(is_marker));
@@ -35,4 +35,4 @@ fn sound() -> Vec<u8> {
     file
 }
 
-libfuzzer_sys::fuzz_target!(|changes: Changes| read_file(&changed(sound(), changes)));
+libfuzzer_sys::fuzz_target!(|changes: Changes| read_file(&changed(valid_file(), changes)));

@@ -9,7 +9,7 @@ use tilecache_remote::{Disk, Kept, Object};
 
 use super::local::DataFile;
 use super::pages::{self, PAGE_BYTES, Page};
-use super::source::Bytes;
+use super::source::BlobReader;
 use crate::error::damaged;
 use crate::{Error, ErrorKind, Result};
 
@@ -19,7 +19,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct Identity {
     /// The device or remote host that stores the file.
     pub device: u64,
-    /// The size, modification time and header checksum, which do not depend on where the file is.
+    /// The size, modification time and header checksum, which a copy of the file shares.
     pub fingerprint: Fingerprint,
     /// A hash that distinguishes this version from all other files and versions.
     pub digest: u64,
@@ -37,7 +37,6 @@ impl Identity {
 pub struct Stray {
     pub path: PathBuf,
     pub bytes: u64,
-    /// Whether the start of the file is overwritten with zeros.
     pub is_zeroed: bool,
 }
 
@@ -45,14 +44,13 @@ pub struct Stray {
 #[derive(Clone)]
 pub struct Blob {
     path: PathBuf,
-    bytes: Arc<dyn Bytes>,
+    reader: Arc<dyn BlobReader>,
     len: u64,
     identity: Identity,
     head: Page,
     companion: Option<Box<Blob>>,
-    /// The member files, if the blob is a concatenation.
     members: Option<Arc<[Blob]>>,
-    strays: Option<Arc<[Stray]>>,
+    damaged_siblings: Option<Arc<[Stray]>>,
     data_files: Option<Arc<[DataFile]>>,
 }
 
@@ -61,36 +59,37 @@ fn changed() -> Error {
 }
 
 impl Blob {
-    pub(super) fn new(path: &Path, bytes: Box<dyn Bytes>) -> Result<Self> {
-        let version = bytes.version();
+    pub(super) fn new(path: &Path, reader: Box<dyn BlobReader>) -> Result<Self> {
+        let version = reader.version();
         let mut head = vec![0; version.size.min(PAGE_BYTES as u64) as usize];
-        bytes.read(0, &mut head)?;
+        reader.read(0, &mut head)?;
         // The fingerprint includes an object's ETag. Objects have no `touch`, so a new ETag means
         // new bytes, which an existing handle must not accept.
-        let header = (crc32fast::hash(&head) ^ bytes.object().map_or(0, |own| own.mark())).into();
+        let header =
+            (crc32fast::hash(&head) ^ reader.object().map_or(0, |object| object.mark())).into();
         let fingerprint = Fingerprint { size: version.size, modified: version.modified, header };
         let mut identity = Identity { device: version.device, fingerprint, digest: version.digest };
         identity.mix(header);
         Ok(Self {
             path: path.into(),
-            bytes: bytes.into(),
+            reader: reader.into(),
             len: version.size,
             identity,
             head: head.into(),
             companion: None,
             members: None,
-            strays: None,
+            damaged_siblings: None,
             data_files: None,
         })
     }
 
     /// Pairs this header file with the file that holds its pixels.
     pub(crate) fn with_companion(mut self, pixels: Self) -> Self {
-        let own = &mut self.identity.fingerprint;
+        let combined = &mut self.identity.fingerprint;
         let other = pixels.identity.fingerprint;
-        own.size += other.size;
-        own.modified = own.modified.wrapping_add(other.modified);
-        own.header |= other.header << 32;
+        combined.size += other.size;
+        combined.modified = combined.modified.wrapping_add(other.modified);
+        combined.header |= other.header << 32;
         self.identity.mix(pixels.identity.digest);
         self.companion = Some(Box::new(pixels));
         self
@@ -99,10 +98,10 @@ impl Blob {
     /// Attaches a concatenation's members, so that a change to any of them changes the identity.
     pub(super) fn with_members(mut self, members: Arc<[Self]>) -> Self {
         for member in members.iter() {
-            let own = &mut self.identity.fingerprint;
+            let combined = &mut self.identity.fingerprint;
             let other = member.identity.fingerprint;
-            own.modified = own.modified.wrapping_add(other.modified);
-            own.header = own.header.rotate_left(7) ^ other.header;
+            combined.modified = combined.modified.wrapping_add(other.modified);
+            combined.header = combined.header.rotate_left(7) ^ other.header;
             self.identity.mix(member.identity.digest);
         }
         self.members = Some(members);
@@ -111,9 +110,9 @@ impl Blob {
 
     /// Attaches the damaged files next to a series, and mixes their names into the identity.
     // RENAME: with_damaged_siblings
-    pub(crate) fn with_strays(mut self, strays: Vec<Stray>) -> Self {
-        strays.iter().for_each(|stray| self.identity.mix(hash(stray.path.file_name())));
-        self.strays = Some(strays.into());
+    pub(crate) fn with_strays(mut self, files: Vec<Stray>) -> Self {
+        files.iter().for_each(|file| self.identity.mix(hash(file.path.file_name())));
+        self.damaged_siblings = Some(files.into());
         self
     }
 
@@ -160,27 +159,26 @@ impl Blob {
 
     // RENAME: damaged_siblings
     pub(crate) fn strays(&self) -> &[Stray] {
-        self.strays.as_deref().unwrap_or_default()
+        self.damaged_siblings.as_deref().unwrap_or_default()
     }
 
-    /// The member files of a concatenation, or else just this blob.
-    pub(super) fn parts(&self) -> &[Self] {
+    pub(super) fn members_or_self(&self) -> &[Self] {
         self.members.as_deref().unwrap_or(std::slice::from_ref(self))
     }
 
     pub(super) fn object(&self) -> Option<&Arc<Object>> {
-        self.bytes.object()
+        self.reader.object()
     }
 
     /// The disk cache that stores the blob's bytes, if there is one.
     // RENAME: disk_cache
     pub fn disk(&self) -> Option<&Arc<Disk>> {
-        self.parts()[0].bytes.kept().map(Kept::disk)
+        self.members_or_self()[0].reader.disk_entry().map(Kept::disk)
     }
 
     /// Whether the blob is on an HTTP server or in an object store.
     pub fn is_remote(&self) -> bool {
-        self.parts()[0].object().is_some()
+        self.members_or_self()[0].object().is_some()
     }
 
     /// The number of file descriptors that the blob keeps open.
@@ -200,12 +198,12 @@ impl Blob {
 
     /// Whether the file or its companion has been deleted while open.
     pub fn is_deleted(&self) -> bool {
-        self.bytes.is_deleted() || self.companion().is_some_and(Self::is_deleted)
+        self.reader.is_deleted() || self.companion().is_some_and(Self::is_deleted)
     }
 
     /// Fails if the file was written, replaced or deleted since it was opened.
     pub fn check_unchanged(&self) -> Result<()> {
-        if !self.bytes.is_unchanged() {
+        if !self.reader.is_unchanged() {
             return Err(changed());
         }
         self.companion().map_or(Ok(()), Self::check_unchanged)
@@ -216,7 +214,7 @@ impl Blob {
     pub fn check_path(&self) -> Result<()> {
         let data_files = self.data_files.as_deref().unwrap_or_default();
         let is_same =
-            self.bytes.is_named(&self.path) && data_files.iter().all(DataFile::is_unchanged);
+            self.reader.is_at_path(&self.path) && data_files.iter().all(DataFile::is_unchanged);
         if is_same { Ok(()) } else { Err(changed()) }
     }
 
@@ -233,22 +231,21 @@ impl Blob {
 
     pub(crate) fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         self.check_range(offset, out.len() as u64)?;
-        self.bytes.read(offset, out)
+        self.reader.read(offset, out)
     }
 
     pub(crate) fn read_range(&self, range: Range<u64>) -> Result<Vec<u8>> {
         self.check_range(range.start, range.end - range.start)?;
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.bytes.read(range.start, &mut bytes)?;
+        self.reader.read(range.start, &mut bytes)?;
         Ok(bytes)
     }
 
-    /// Reads through the page cache, for bytes that will be reused: directories and tables, not
-    /// pixels.
+    /// Reads through the page cache. Meant for directories and tables, not pixels.
     pub(crate) fn read_cached(&self, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
         self.check_range(offset, out.len() as u64)?;
         if out.len() > 2 * PAGE_BYTES {
-            return self.bytes.read(offset, out);
+            return self.reader.read(offset, out);
         }
         while !out.is_empty() {
             let page = self.page(offset / PAGE_BYTES as u64)?;

@@ -9,7 +9,7 @@ use super::blob::Blob;
 use crate::Result;
 
 /// Local reads that are at most this many bytes apart are coalesced into one.
-pub const MERGED_GAP: u64 = 64 << 10;
+pub const MAX_COALESCE_GAP: u64 = 64 << 10;
 
 /// The bytes that were fetched for one or more read plans. Clones share the buffers.
 #[derive(Clone, Default)]
@@ -28,14 +28,14 @@ pub fn download(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Download> {
     let mut download = Download::default();
     let mut ranges = ranges.into_iter().peekable();
     let mut base = 0;
-    for file in blob.parts() {
-        let mut own = Vec::new();
+    for file in blob.members_or_self() {
+        let mut file_ranges = Vec::new();
         while let Some(range) = ranges.next_if(|range| range.start < base + file.len()) {
             file.check_range(range.start - base, range.end - range.start)?;
-            own.push(range.start - base..range.end - base);
+            file_ranges.push(range.start - base..range.end - base);
         }
         if let Some(object) = file.object() {
-            download.add(object, base, own);
+            download.add(object, base, file_ranges);
         }
         base += file.len();
     }
@@ -45,7 +45,7 @@ pub fn download(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Download> {
 impl Fetched {
     /// Reads `ranges` in order on this thread, coalescing nearby ones.
     pub(crate) fn read(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Self> {
-        merge(&mut ranges, MERGED_GAP + 1);
+        merge(&mut ranges, MAX_COALESCE_GAP + 1);
         let mut reads = Vec::with_capacity(ranges.len());
         for range in ranges {
             reads.push((range.start, blob.read_range(range)?.into()));

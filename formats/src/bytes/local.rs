@@ -10,51 +10,49 @@ use nix::unistd::{AccessFlags, access};
 use tilecache_protocol::hash;
 use tilecache_remote::Kept;
 
-use super::source::{ByteSource, Bytes, Entry, Listed, Version};
-use super::status::{Sighting, Status};
-use super::watch;
+use super::monitor;
+use super::source::{BlobReader, ByteSource, Entry, Listing, Version};
+use super::stat::{ObservedVersion, Stat};
 use crate::error::{from_io, unsupported};
 use crate::{Caller, ErrorKind, Result};
 
 pub const SOURCE: ByteSource =
     ByteSource { claims: |_| true, open, stamp, is_folder, list, entries };
 
-/// The delays between retries of a system call after a storage error, as on FUSE or soft NFS
-/// mounts.
+/// The delays between retries after a storage error, which FUSE and soft NFS mounts can give.
 const BACKOFF: [Duration; 3] =
     [Duration::from_millis(10), Duration::from_millis(100), Duration::from_secs(1)];
 
-/// Makes a system call, retrying storage errors with backoff. If every retry fails, the I/O monitor
-/// records the error.
-fn retrying<T>(mut call: impl FnMut() -> io::Result<T>) -> Result<T> {
-    let mut pauses = BACKOFF.into_iter();
+/// Makes a system call, retrying storage errors with backoff. The monitor records a final failure.
+fn with_retries<T>(mut call: impl FnMut() -> io::Result<T>) -> Result<T> {
+    let mut delays = BACKOFF.into_iter();
     loop {
         let error = match call().map_err(from_io) {
             Err(error) if error.kind() == ErrorKind::Unavailable => error,
             result => return result,
         };
-        watch::check()?;
-        let Some(pause) = pauses.next() else {
-            watch::note_failure(&error);
+        monitor::check_no_failure()?;
+        let Some(delay) = delays.next() else {
+            monitor::record_failure(&error);
             return Err(error);
         };
-        std::thread::sleep(pause);
+        std::thread::sleep(delay);
     }
 }
 
 /// Stats `path`. `None` if the file is missing or inaccessible; only an outage is an error.
 fn metadata(path: &Path) -> Result<Option<Metadata>> {
-    match retrying(|| path.metadata()) {
+    match with_retries(|| path.metadata()) {
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
-        found => Ok(found.ok()),
+        info => Ok(info.ok()),
     }
 }
 
 struct LocalFile {
     file: File,
-    seen: Sighting,
+    observed: ObservedVersion,
     /// The file's disk cache entry, if the user has enabled caching for its folder.
-    kept: Option<Kept>,
+    disk_entry: Option<Kept>,
 }
 
 fn open_for_reading(path: &Path) -> io::Result<File> {
@@ -66,26 +64,26 @@ fn open_for_reading(path: &Path) -> io::Result<File> {
     }
 }
 
-fn open(caller: &Caller, path: &Path) -> Result<Box<dyn Bytes>> {
-    let file = retrying(|| open_for_reading(path))?;
-    let found = retrying(|| file.metadata())?;
-    if !found.is_file() {
-        let what = if found.is_dir() { "a directory" } else { "a device, pipe or socket" };
+fn open(context: &Caller, path: &Path) -> Result<Box<dyn BlobReader>> {
+    let file = with_retries(|| open_for_reading(path))?;
+    let info = with_retries(|| file.metadata())?;
+    if !info.is_file() {
+        let what = if info.is_dir() { "a directory" } else { "a device, pipe or socket" };
         return Err(unsupported!("it is {what}, not an image file"));
     }
-    let seen = Sighting::of(&found);
+    let observed = ObservedVersion::of(&info);
     // The cache key omits the device number, which changes on every remount.
-    let Status { inode, size, modified, changed, .. } = seen.status;
-    let kept = caller.keep_file(path, (inode, size, modified, changed), size)?;
-    Ok(Box::new(LocalFile { file, seen, kept: kept.filter(|_| !seen.is_racy()) }))
+    let Stat { inode, size, modified, changed, .. } = observed.stat;
+    let entry = context.keep_file(path, (inode, size, modified, changed), size)?;
+    Ok(Box::new(LocalFile { file, observed, disk_entry: entry.filter(|_| !observed.is_racy()) }))
 }
 
-fn stamp_of(found: &Metadata) -> u64 {
-    if found.is_file() {
-        return Sighting::of(found).digest();
+fn stamp_of(info: &Metadata) -> u64 {
+    if info.is_file() {
+        return ObservedVersion::of(info).digest();
     }
     // A folder's stamp omits the ctime, which changes when the folder is renamed.
-    let Status { inode, size, modified, .. } = Status::of(found);
+    let Stat { inode, size, modified, .. } = Stat::of(info);
     hash((inode, size, modified))
 }
 
@@ -94,21 +92,21 @@ fn stamp(_: &Caller, path: &Path) -> Option<u64> {
 }
 
 fn is_folder(_: &Caller, path: &Path) -> bool {
-    metadata(path).ok().flatten().is_some_and(|found| found.is_dir())
+    metadata(path).ok().flatten().is_some_and(|info| info.is_dir())
 }
 
 fn read_folder(folder: &Path) -> Result<Vec<std::fs::DirEntry>> {
-    retrying(|| folder.read_dir()?.collect())
+    with_retries(|| folder.read_dir()?.collect())
 }
 
-fn list(_: &Caller, folder: &Path) -> Result<Listed> {
+fn list(_: &Caller, folder: &Path) -> Result<Listing> {
     let mut files = Vec::new();
     for entry in read_folder(folder)? {
         let path = entry.path();
-        let found = metadata(&path)?;
-        if found.as_ref().is_none_or(|found| found.is_file()) {
-            let may_read = || retrying(|| Ok(access(&path, AccessFlags::R_OK)?)).is_ok();
-            let stamp = found.filter(|_| may_read()).as_ref().map(stamp_of);
+        let info = metadata(&path)?;
+        if info.as_ref().is_none_or(|info| info.is_file()) {
+            let may_read = || with_retries(|| Ok(access(&path, AccessFlags::R_OK)?)).is_ok();
+            let stamp = info.filter(|_| may_read()).as_ref().map(stamp_of);
             files.push((path, stamp));
         }
     }
@@ -121,7 +119,7 @@ fn entries(_: &Caller, folder: &Path) -> Result<Vec<Entry>> {
         let path = entry.path();
         // The listing already has a regular file's type, which saves a `stat` over the network.
         let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
-        let is_folder = !is_file && metadata(&path)?.is_some_and(|found| found.is_dir());
+        let is_folder = !is_file && metadata(&path)?.is_some_and(|info| info.is_dir());
         all.push(Entry { is_folder, path });
     }
     Ok(all)
@@ -130,69 +128,70 @@ fn entries(_: &Caller, folder: &Path) -> Result<Vec<Entry>> {
 /// A local file that is part of a slide, and that OpenSlide opens itself.
 pub struct DataFile {
     path: PathBuf,
-    seen: Sighting,
+    observed: ObservedVersion,
 }
 
 impl DataFile {
     /// Records the current version of `path`. `None` if it is not a regular file.
     pub fn at(path: PathBuf) -> Result<Option<Self>> {
-        let found = metadata(&path)?.filter(Metadata::is_file);
-        Ok(found.map(|found| Self { path, seen: Sighting::of(&found) }))
+        let info = metadata(&path)?.filter(Metadata::is_file);
+        Ok(info.map(|info| Self { path, observed: ObservedVersion::of(&info) }))
     }
 
     pub(super) fn digest(&self) -> u64 {
-        self.seen.digest()
+        self.observed.digest()
     }
 
     pub(super) fn is_unchanged(&self) -> bool {
-        retrying(|| self.path.metadata()).is_ok_and(|found| self.seen.matches(&found))
+        with_retries(|| self.path.metadata()).is_ok_and(|info| self.observed.matches(&info))
     }
 }
 
 impl LocalFile {
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        retrying(|| self.file.read_exact_at(out, offset)).inspect_err(watch::note_failure)
+        with_retries(|| self.file.read_exact_at(out, offset)).inspect_err(monitor::record_failure)
     }
 }
 
-impl Bytes for LocalFile {
+impl BlobReader for LocalFile {
     fn version(&self) -> Version {
-        let Status { device, size, modified, .. } = self.seen.status;
-        Version { device, size, modified, digest: hash((self.seen.digest(), self.kept.is_some())) }
+        let Stat { device, size, modified, .. } = self.observed.stat;
+        let digest = hash((self.observed.digest(), self.disk_entry.is_some()));
+        Version { device, size, modified, digest }
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let Some(kept) = self.kept.as_ref().filter(|kept| kept.is_on()) else {
+        let Some(entry) = self.disk_entry.as_ref().filter(|entry| entry.is_on()) else {
             return self.read_at(offset, out);
         };
         let range = offset..offset + out.len() as u64;
-        if let Some(bytes) = kept.get(range.clone()) {
+        if let Some(bytes) = entry.get(range.clone()) {
             out.copy_from_slice(&bytes);
             return Ok(());
         }
-        let span = kept.in_blocks(range);
+        let span = entry.in_blocks(range);
         let mut blocks = vec![0; (span.end - span.start) as usize];
         self.read_at(span.start, &mut blocks)?;
         if self.is_unchanged() {
-            kept.put(span.start, &blocks);
+            entry.put(span.start, &blocks);
         }
         out.copy_from_slice(&blocks[(offset - span.start) as usize..][..out.len()]);
         Ok(())
     }
 
     fn is_unchanged(&self) -> bool {
-        retrying(|| self.file.metadata()).is_ok_and(|found| self.seen.matches(&found))
+        with_retries(|| self.file.metadata()).is_ok_and(|info| self.observed.matches(&info))
     }
 
-    fn is_named(&self, name: &Path) -> bool {
-        retrying(|| name.metadata()).is_ok_and(|found| self.seen.matches(&found))
+    fn is_at_path(&self, name: &Path) -> bool {
+        with_retries(|| name.metadata()).is_ok_and(|info| self.observed.matches(&info))
     }
 
     fn is_deleted(&self) -> bool {
-        self.file.metadata().is_ok_and(|found| found.nlink() == 0)
+        self.file.metadata().is_ok_and(|info| info.nlink() == 0)
     }
 
-    fn kept(&self) -> Option<&Kept> {
-        self.kept.as_ref()
+    fn disk_entry(&self) -> Option<&Kept> {
+        self.disk_entry.as_ref()
     }
 }

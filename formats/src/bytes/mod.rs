@@ -2,25 +2,25 @@
 //! constant, and list it in [`SOURCES`].
 
 mod blob;
+mod concatenated;
 mod fetched;
-mod joined;
 mod local;
+mod monitor;
 mod pages;
 mod remote;
 mod source;
-mod status;
-mod watch;
+mod stat;
 
 use std::path::Path;
 
 pub use self::blob::{Blob, Identity, Stray};
-pub use self::fetched::{Fetched, MERGED_GAP, download};
-pub use self::joined::join;
+pub use self::concatenated::join;
+pub use self::fetched::{Fetched, MAX_COALESCE_GAP, download};
 pub use self::local::DataFile;
+pub use self::monitor::{expect_to_wait, strictly, unless_unavailable, without_blocking};
 pub use self::remote::look_at_all;
 pub use self::source::Entry;
-use self::source::{ByteSource, Listed};
-pub use self::watch::{expect_to_wait, strictly, unless_unavailable, without_waiting};
+use self::source::{ByteSource, Listing};
 use crate::error::unsupported;
 use crate::{Caller, Result, limits};
 
@@ -29,43 +29,39 @@ const SOURCES: &[ByteSource] = &[remote::SOURCE, local::SOURCE];
 
 fn source_of(name: &Path) -> Result<&'static ByteSource> {
     let found = SOURCES.iter().find(|source| (source.claims)(name));
-    found.ok_or_else(|| unsupported!("no source has such names"))
+    found.ok_or_else(|| unsupported!("no byte source handles this path or URL"))
 }
 
-pub fn open(caller: &Caller, name: &Path) -> Result<Blob> {
-    Blob::new(name, (source_of(name)?.open)(caller, name)?)
+pub fn open(context: &Caller, name: &Path) -> Result<Blob> {
+    Blob::new(name, (source_of(name)?.open)(context, name)?)
 }
 
 /// Reads the whole of a small file that is not an image, such as an annotation file.
-pub fn read_file(caller: &Caller, name: &Path) -> Result<Vec<u8>> {
+pub fn read_file(context: &Caller, name: &Path) -> Result<Vec<u8>> {
     let read = || {
-        let file = open(caller, name)?;
+        let file = open(context, name)?;
         limits::check("its size in bytes", file.len(), limits::WHOLE_FILE_BYTES)?;
         file.read_range(0..file.len())
     };
     read().map_err(|error| error.at(name.display()))
 }
 
-/// See [`ByteSource::stamp`].
-pub fn stamp(caller: &Caller, name: &Path) -> Option<u64> {
-    (source_of(name).ok()?.stamp)(caller, name)
+pub fn stamp(context: &Caller, name: &Path) -> Option<u64> {
+    (source_of(name).ok()?.stamp)(context, name)
 }
 
-pub fn is_folder(caller: &Caller, name: &Path) -> bool {
-    source_of(name).is_ok_and(|source| (source.is_folder)(caller, name))
+pub fn is_folder(context: &Caller, name: &Path) -> bool {
+    source_of(name).is_ok_and(|source| (source.is_folder)(context, name))
 }
 
-/// See [`ByteSource::list`].
-pub fn list(caller: &Caller, folder: &Path) -> Result<Listed> {
-    (source_of(folder)?.list)(caller, folder)
+pub fn list(context: &Caller, folder: &Path) -> Result<Listing> {
+    (source_of(folder)?.list)(context, folder)
 }
 
-/// See [`ByteSource::entries`].
-pub fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
-    (source_of(folder)?.entries)(caller, folder)
+pub fn entries(context: &Caller, folder: &Path) -> Result<Vec<Entry>> {
+    (source_of(folder)?.entries)(context, folder)
 }
 
-/// Whether there is a blob or folder of this name.
-pub fn exists(caller: &Caller, name: &Path) -> bool {
-    stamp(caller, name).is_some()
+pub fn exists(context: &Caller, name: &Path) -> bool {
+    stamp(context, name).is_some()
 }

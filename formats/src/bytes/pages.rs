@@ -36,14 +36,14 @@ pub fn get(blob: u64, number: u64, read: impl FnOnce() -> Result<Vec<u8>>) -> Re
     bytes.resize(PAGE_BYTES, 0);
     let page = Page::from(bytes);
     if let Some(mut pages) = shard(blob, number) {
-        keep(pages.get_or_insert_with(|| LruCache::new(SHARD_PAGES)), key, &page);
+        insert(pages.get_or_insert_with(|| LruCache::new(SHARD_PAGES)), key, &page);
     }
     Ok(page)
 }
 
 /// Inserts a page, reusing the evicted page's memory if the shard is full. A new allocation would
 /// land in the reading thread's heap, and leave holes in other heaps too small to return to the OS.
-fn keep(pages: &mut Pages, key: (u64, u64), page: &Page) {
+fn insert(pages: &mut Pages, key: (u64, u64), page: &Page) {
     if pages.len() == SHARD_PAGES.get()
         && let Some((_, mut oldest)) = pages.pop_lru()
         && let Some(bytes) = Arc::get_mut(&mut oldest)

@@ -7,14 +7,14 @@ use tilecache_protocol::hash;
 use tilecache_protocol::url::{Service, Url, is_url};
 use tilecache_remote::{Caller, Download, Kept, Object};
 
-use super::source::{ByteSource, Bytes, Entry, Listed, Version};
-use super::watch;
+use super::monitor;
+use super::source::{BlobReader, ByteSource, Entry, Listing, Version};
 use crate::{Error, ErrorKind, Result};
 
 pub const SOURCE: ByteSource = ByteSource { claims: is_url, open, stamp, is_folder, list, entries };
 
 /// A longer read is not a header or table, so it bypasses the piece cache and gets its own request.
-const MOST_IN_PIECES: usize = 128 << 10;
+const MAX_PIECEWISE_READ_BYTES: usize = 128 << 10;
 /// A name with one of these extensions is assumed to be an object, which saves a listing request
 /// for each slide. A trailing slash still makes it a prefix.
 const FILE_EXTENSIONS: &[&str] = &[
@@ -22,96 +22,96 @@ const FILE_EXTENSIONS: &[&str] = &[
     "tiff", "xml",
 ];
 
-fn is_on_the_web(name: &Path) -> bool {
+fn is_web_url(name: &Path) -> bool {
     Url::of(name).is_some_and(|url| url.service == Service::Web)
 }
 
-fn is_spelled_as_prefix(name: &Path) -> bool {
+fn is_explicit_prefix(name: &Path) -> bool {
     let is_prefix = |url: Url| url.key.is_empty() || url.key.ends_with('/');
-    !is_on_the_web(name) && Url::of(name).is_some_and(is_prefix)
+    !is_web_url(name) && Url::of(name).is_some_and(is_prefix)
 }
 
-fn object(caller: &Caller, name: &Path) -> Result<Arc<Object>> {
-    if is_spelled_as_prefix(name) {
+fn object(context: &Caller, name: &Path) -> Result<Arc<Object>> {
+    if is_explicit_prefix(name) {
         return Err(Error::new(
             ErrorKind::NotFound,
             "it is a prefix, and no DICOM slide is under it",
         ));
     }
-    watch::request(|| caller.open(name))
+    monitor::request(|| context.open(name))
 }
 
-fn open(caller: &Caller, name: &Path) -> Result<Box<dyn Bytes>> {
-    Ok(Box::new(object(caller, name)?))
+fn open(context: &Caller, name: &Path) -> Result<Box<dyn BlobReader>> {
+    Ok(Box::new(object(context, name)?))
 }
 
-fn stamp(caller: &Caller, name: &Path) -> Option<u64> {
-    let of_folder = || hash(name);
-    if let Some(listed) = caller.listing_of(name.parent()?) {
-        let stamp = listed.get(name.file_name()?.to_str()?)?;
-        return Some(stamp.unwrap_or_else(of_folder));
+fn stamp(context: &Caller, name: &Path) -> Option<u64> {
+    let folder_stamp = || hash(name);
+    if let Some(listing) = context.listing_of(name.parent()?) {
+        let stamp = listing.get(name.file_name()?.to_str()?)?;
+        return Some(stamp.unwrap_or_else(folder_stamp));
     }
-    if caller.listing_of(name).is_none_or(|listed| listed.is_empty())
-        && let Ok(object) = object(caller, name)
+    if context.listing_of(name).is_none_or(|listing| listing.is_empty())
+        && let Ok(object) = object(context, name)
     {
         return Some(object.stamp());
     }
-    is_folder(caller, name).then(of_folder)
+    is_folder(context, name).then(folder_stamp)
 }
 
-fn is_folder(caller: &Caller, name: &Path) -> bool {
-    if is_spelled_as_prefix(name) {
+fn is_folder(context: &Caller, name: &Path) -> bool {
+    if is_explicit_prefix(name) {
         return true;
     }
-    if let Some(listed) = name.parent().and_then(|parent| caller.listing_of(parent)) {
-        return name.file_name().and_then(|own| listed.get(own.to_str()?)) == Some(&None);
+    if let Some(listing) = name.parent().and_then(|parent| context.listing_of(parent)) {
+        return name.file_name().and_then(|key| listing.get(key.to_str()?)) == Some(&None);
     }
     let extension = name.extension().unwrap_or_default();
-    let is_file = is_on_the_web(name)
-        || FILE_EXTENSIONS.iter().any(|one| extension.eq_ignore_ascii_case(one));
-    !is_file && watch::request(|| caller.list(name)).is_ok_and(|listed| !listed.is_empty())
+    let is_file = is_web_url(name)
+        || FILE_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known));
+    !is_file && monitor::request(|| context.list(name)).is_ok_and(|listing| !listing.is_empty())
 }
 
 /// A web server cannot list folders, so a DICOM file on one is opened without its series.
-fn list(caller: &Caller, folder: &Path) -> Result<Listed> {
-    if is_on_the_web(folder) {
-        return Ok(Listed::new());
+fn list(context: &Caller, folder: &Path) -> Result<Listing> {
+    if is_web_url(folder) {
+        return Ok(Listing::new());
     }
-    let listed = watch::request(|| caller.list(folder))?;
-    let files = listed.iter().filter(|(_, stamp)| stamp.is_some());
+    let listing = monitor::request(|| context.list(folder))?;
+    let files = listing.iter().filter(|(_, stamp)| stamp.is_some());
     Ok(files.map(|(name, stamp)| (folder.join(name), *stamp)).collect())
 }
 
-fn entries(caller: &Caller, folder: &Path) -> Result<Vec<Entry>> {
+fn entries(context: &Caller, folder: &Path) -> Result<Vec<Entry>> {
     let entry = |(name, stamp): (&String, &Option<u64>)| Entry {
         path: folder.join(name),
         is_folder: stamp.is_none(),
     };
-    Ok(watch::request(|| caller.list(folder))?.iter().map(entry).collect())
+    Ok(monitor::request(|| context.list(folder))?.iter().map(entry).collect())
 }
 
 /// Calls `inspect` on each name. Remote objects are first opened concurrently, in batches.
 // RENAME: inspect_all
 pub fn look_at_all<T>(
-    caller: &Caller,
+    context: &Caller,
     names: &[PathBuf],
-    mut look: impl FnMut(&Path) -> Result<T>,
+    mut inspect: impl FnMut(&Path) -> Result<T>,
 ) -> Result<Vec<T>> {
     // The first pieces of all the objects in a batch must fit in the piece cache.
-    const TOGETHER: usize = 128;
+    const BATCH_SIZE: usize = 128;
     let mut found = Vec::with_capacity(names.len());
-    for names in names.chunks(TOGETHER) {
+    for names in names.chunks(BATCH_SIZE) {
         if is_url(&names[0]) {
-            watch::request(|| caller.open_all(names))?;
+            monitor::request(|| context.open_all(names))?;
         }
         for name in names {
-            found.push(look(name)?);
+            found.push(inspect(name)?);
         }
     }
     Ok(found)
 }
 
-impl Bytes for Arc<Object> {
+impl BlobReader for Arc<Object> {
     fn version(&self) -> Version {
         Version {
             device: self.host(),
@@ -122,7 +122,7 @@ impl Bytes for Arc<Object> {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let is_small = out.len() <= MOST_IN_PIECES;
+        let is_small = out.len() <= MAX_PIECEWISE_READ_BYTES;
         let read = || {
             if is_small {
                 return Object::read(self, offset, out);
@@ -132,12 +132,12 @@ impl Bytes for Arc<Object> {
             out.copy_from_slice(&download.wait()?.finish()[0].1);
             Ok(())
         };
-        if watch::may_wait() {
-            watch::request(read).inspect_err(watch::note_failure)
+        if monitor::may_block() {
+            monitor::request(read).inspect_err(monitor::record_failure)
         } else if is_small {
-            self.try_read(offset, out).map_err(|piece| watch::miss(Some(piece)))
+            self.try_read(offset, out).map_err(|piece| monitor::would_block(Some(piece)))
         } else {
-            Err(watch::miss(None))
+            Err(monitor::would_block(None))
         }
     }
 
@@ -145,7 +145,7 @@ impl Bytes for Arc<Object> {
         !self.has_changed()
     }
 
-    fn is_named(&self, _: &Path) -> bool {
+    fn is_at_path(&self, _: &Path) -> bool {
         !self.is_lost()
     }
 
@@ -153,7 +153,7 @@ impl Bytes for Arc<Object> {
         self.is_lost()
     }
 
-    fn kept(&self) -> Option<&Kept> {
+    fn disk_entry(&self) -> Option<&Kept> {
         Object::kept(self)
     }
 

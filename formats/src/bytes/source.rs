@@ -11,11 +11,11 @@ use crate::{Caller, Result};
 pub struct ByteSource {
     /// Whether this source handles the given path or URL.
     pub claims: fn(&Path) -> bool,
-    pub open: fn(&Caller, &Path) -> Result<Box<dyn Bytes>>,
+    pub open: fn(&Caller, &Path) -> Result<Box<dyn BlobReader>>,
     /// A hash that changes when the named blob or folder does. `None` if it does not exist.
     pub stamp: fn(&Caller, &Path) -> Option<u64>,
     pub is_folder: fn(&Caller, &Path) -> bool,
-    pub list: fn(&Caller, &Path) -> Result<Listed>,
+    pub list: fn(&Caller, &Path) -> Result<Listing>,
     /// Every file and subfolder in a folder, readable or not.
     pub entries: fn(&Caller, &Path) -> Result<Vec<Entry>>,
 }
@@ -26,7 +26,7 @@ pub struct Entry {
 }
 
 /// The blobs in a folder, each with its stamp, or with `None` if it cannot be opened.
-pub type Listed = Vec<(PathBuf, Option<u64>)>;
+pub type Listing = Vec<(PathBuf, Option<u64>)>;
 
 /// Distinguishes one version of a blob from all others.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ pub struct Version {
 }
 
 /// Reads one version of an open blob.
-pub trait Bytes: Send + Sync {
+pub trait BlobReader: Send + Sync {
     fn version(&self) -> Version;
 
     /// Fills `out` with the bytes at `offset`. The range must lie inside the blob.
@@ -51,17 +51,15 @@ pub trait Bytes: Send + Sync {
     fn is_unchanged(&self) -> bool;
 
     /// Whether `name` still resolves to the version that was opened.
-    fn is_named(&self, name: &Path) -> bool;
+    fn is_at_path(&self, name: &Path) -> bool;
 
     /// Whether the blob has been deleted while open. A local file's space is freed only on close.
     fn is_deleted(&self) -> bool;
 
-    /// The blob's entry in the disk cache, if it has one.
-    fn kept(&self) -> Option<&Kept> {
+    fn disk_entry(&self) -> Option<&Kept> {
         None
     }
 
-    /// The remote object, or `None` for a local blob.
     fn object(&self) -> Option<&Arc<Object>> {
         None
     }

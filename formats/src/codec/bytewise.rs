@@ -1,13 +1,18 @@
 //! Turns the decompressed bytes of a TIFF chunk into samples: byte order, predictors, packed bits.
 
-use super::{Chunk, Colour, Encoding, State, Strided, Window, colour, sized};
+use super::{Chunk, Colour, Encoding, State, Strided, Window, colour, scratch_slice};
 use crate::error::{damaged, unsupported};
 use crate::order::ByteOrder;
 use crate::{Error, Result};
 
-type Expand = fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>;
+type Decompress = fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>;
 
-pub fn decode(expand: Expand, chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
+pub fn decode(
+    codec: Decompress,
+    chunk: &Chunk,
+    state: &mut State,
+    out: &mut Strided,
+) -> Result<()> {
     let encoding = chunk.encoding;
     let packed = !encoding.bits.is_multiple_of(8);
     if encoding.predictor > if packed { 1 } else { 3 } {
@@ -21,22 +26,22 @@ pub fn decode(expand: Expand, chunk: &Chunk, state: &mut State, out: &mut Stride
     let needed = stored_row * encoding.chunk[1] as usize + 1;
 
     // A strip can be huge, so decompress straight into the target if the whole chunk is requested.
-    let is_all = chunk.want == Window::of(encoding.chunk) && out.pitch == out.row_bytes;
-    if is_all && !packed && out.bytes.len() >= needed {
+    let is_whole_chunk = chunk.want == Window::of(encoding.chunk) && out.pitch == out.row_bytes;
+    if is_whole_chunk && !packed && out.bytes.len() >= needed {
         let after = out.bytes[needed - 1];
-        expand_all(expand, chunk, &mut out.bytes[..needed])?;
+        decompress_chunk(codec, chunk, &mut out.bytes[..needed])?;
         out.bytes[needed - 1] = after;
         out.each_row().for_each(|row| to_samples(row, encoding, &mut state.scratch));
         return Ok(());
     }
 
-    let stored = sized(&mut state.whole, needed);
-    expand_all(expand, chunk, stored)?;
+    let stored = scratch_slice(&mut state.whole, needed);
+    decompress_chunk(codec, chunk, stored)?;
     let left = chunk.want.left as usize * encoding.pixel_bytes();
     let rows = stored.chunks_exact_mut(stored_row).skip(chunk.want.top as usize);
     for (stored, target) in rows.zip(out.each_row()) {
         let row = if packed {
-            let row = sized(&mut state.scratch, left + target.len());
+            let row = scratch_slice(&mut state.scratch, left + target.len());
             unpack(stored, encoding, row);
             row
         } else {
@@ -50,12 +55,12 @@ pub fn decode(expand: Expand, chunk: &Chunk, state: &mut State, out: &mut Stride
 
 /// Decompresses a chunk and checks its size. `stored` has one spare byte, which lets a codec reach
 /// its checksum and reveals a stream that is too long.
-fn expand_all(expand: Expand, chunk: &Chunk, stored: &mut [u8]) -> Result<()> {
-    let most = stored.len() - 1;
-    let least = chunk.encoding.stored_row_bytes() * chunk.visible[1] as usize;
-    match expand(chunk.bytes, stored).map_err(|cause| damaged!("{cause}"))? {
-        found if found > most => Err(wrong_size(most, "more")),
-        found if found < least => Err(wrong_size(least, found)),
+fn decompress_chunk(codec: Decompress, chunk: &Chunk, stored: &mut [u8]) -> Result<()> {
+    let max_bytes = stored.len() - 1;
+    let min_bytes = chunk.encoding.stored_row_bytes() * chunk.visible[1] as usize;
+    match codec(chunk.bytes, stored).map_err(|cause| damaged!("{cause}"))? {
+        found if found > max_bytes => Err(wrong_size(max_bytes, "more")),
+        found if found < min_bytes => Err(wrong_size(min_bytes, found)),
         _ => Ok(()),
     }
 }
@@ -74,7 +79,7 @@ fn to_samples(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
         _ => encoding.order.to_native(row, encoding.sample.bytes()),
     }
     if encoding.predictor == 2 {
-        accumulate(row, encoding.sample.bytes(), encoding.samples);
+        undo_differencing(row, encoding.sample.bytes(), encoding.samples);
     }
     if encoding.colour == Colour::YCbCr {
         colour::ycbcr_to_rgb(row);
@@ -82,7 +87,7 @@ fn to_samples(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
 }
 
 /// Undoes horizontal differencing: adds to each `size`-byte sample the one `stride` samples before.
-fn accumulate(row: &mut [u8], size: usize, stride: usize) {
+fn undo_differencing(row: &mut [u8], size: usize, stride: usize) {
     macro_rules! sum {
         ($type:ty) => {{
             let samples = row.as_chunks_mut().0;
@@ -103,9 +108,9 @@ fn accumulate(row: &mut [u8], size: usize, stride: usize) {
 
 /// Undoes TIFF predictor 3. The row holds differenced byte planes, most significant first.
 fn undo_float_predictor(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
-    accumulate(row, 1, encoding.samples);
+    undo_differencing(row, 1, encoding.samples);
     let size = encoding.sample.bytes();
-    let planes = sized(scratch, row.len());
+    let planes = scratch_slice(scratch, row.len());
     planes.copy_from_slice(row);
     for (byte, plane) in planes.chunks_exact(row.len() / size).enumerate() {
         row.chunks_exact_mut(size).zip(plane).for_each(|(sample, &value)| sample[byte] = value);
@@ -117,14 +122,14 @@ fn undo_float_predictor(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u
 fn unpack(stored: &[u8], encoding: &Encoding, row: &mut [u8]) {
     let mut bytes = stored.iter();
     let mut buffer = 0u32;
-    let mut held = 0;
+    let mut bit_count = 0;
     for sample in row.chunks_exact_mut(encoding.sample.bytes()) {
-        while held < encoding.bits {
+        while bit_count < encoding.bits {
             buffer = buffer << 8 | u32::from(bytes.next().copied().unwrap_or(0));
-            held += 8;
+            bit_count += 8;
         }
-        held -= encoding.bits;
-        let value = (buffer >> held & ((1 << encoding.bits) - 1)) as u16;
+        bit_count -= encoding.bits;
+        let value = (buffer >> bit_count & ((1 << encoding.bits) - 1)) as u16;
         match sample {
             [byte] => *byte = value as u8,
             _ => sample.copy_from_slice(&value.to_ne_bytes()),

@@ -2,7 +2,7 @@
 
 use hayro_ccitt::{DecodeSettings, Decoder, EncodingMode};
 
-use super::{Chunk, Codec, Method, State, Strided, WHOLE, Window};
+use super::{BUFFERED_COST, Chunk, Codec, DecodeFn, State, Strided, Window};
 use crate::Result;
 use crate::error::damaged;
 
@@ -14,8 +14,8 @@ pub const CODEC: Codec = Codec {
     name: "CCITT",
     library: None,
     codes: &[MODIFIED_HUFFMAN, GROUP_3, GROUP_4],
-    cost: WHOLE,
-    method: Method::Image(decode),
+    cost: BUFFERED_COST,
+    method: DecodeFn::Image(decode),
 };
 
 /// The TIFF tags that affect CCITT decoding.
@@ -31,18 +31,17 @@ pub struct Options {
     pub is_white_zero: bool,
 }
 
-/// Writes the requested window of each decoded row.
-struct Rows<'a, 'b> {
+struct RowWriter<'a, 'b> {
     out: &'a mut Strided<'b>,
-    want: Window,
+    window: Window,
     /// The sample value of each row's first run.
     first: u8,
     count: u32,
 }
 
-impl Decoder for Rows<'_, '_> {
+impl Decoder for RowWriter<'_, '_> {
     fn push_row(&mut self, changes: &[u32]) {
-        let Window { left, top, right, bottom } = self.want;
+        let Window { left, top, right, bottom } = self.window;
         if (top..bottom).contains(&self.count) {
             let row = &mut self.out.bytes[(self.count - top) as usize * self.out.pitch..];
             let (mut start, mut value) = (left, self.first);
@@ -79,7 +78,8 @@ fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
         state.scratch.extend(bytes.iter().map(|byte| byte.reverse_bits()));
         bytes = &state.scratch;
     }
-    let mut rows = Rows { out, want: chunk.want, first: options.is_white_zero.into(), count: 0 };
+    let mut rows =
+        RowWriter { out, window: chunk.want, first: options.is_white_zero.into(), count: 0 };
     hayro_ccitt::decode(bytes, &mut rows, &settings).map_err(|cause| damaged!("{cause}"))?;
     if rows.count < settings.rows {
         return Err(damaged!(

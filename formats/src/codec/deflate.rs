@@ -1,18 +1,18 @@
 //! Deflate, in a zlib stream.
 
-use super::zlib::{State, Wrapper};
-use super::{Codec, Method, WHOLE};
+use super::zlib::{Wrapper, ZStream};
+use super::{BUFFERED_COST, Codec, DecodeFn};
 
 pub const CODEC: Codec = Codec {
     name: "deflate",
     library: None,
     codes: &[8, 32946],
-    cost: WHOLE,
-    method: Method::Bytes(expand),
+    cost: BUFFERED_COST,
+    method: DecodeFn::Bytes(decompress),
 };
 
-fn expand(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
-    let step = State::new(Wrapper::Zlib).inflate(stream, out);
+fn decompress(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
+    let step = ZStream::new(Wrapper::Zlib).inflate(stream, out);
     let step = step.map_err(|cause| format!("the stream is corrupt: {cause}"))?;
     let has_more_than_fits = step.written == out.len() && step.read < stream.len();
     if !step.has_ended && !has_more_than_fits {

@@ -1,6 +1,6 @@
 //! Incrementally inflates a gzip file of one or more members.
 
-use super::zlib::{State, Wrapper};
+use super::zlib::{Wrapper, ZStream};
 use crate::Result;
 use crate::error::damaged;
 
@@ -23,17 +23,19 @@ enum Stage {
 /// Resumable inflate state. A clone serves as a seek point.
 #[derive(Clone)]
 pub struct Inflater {
-    state: State,
+    state: ZStream,
     stage: Stage,
     /// The offset of the next compressed byte in the file.
+    // RENAME: input_offset
     pub input: u64,
     /// The offset of the next byte in the inflated data.
+    // RENAME: output_offset
     pub output: u64,
 }
 
 impl Default for Inflater {
     fn default() -> Self {
-        Self { state: State::new(Wrapper::Gzip), stage: Stage::InMember, input: 0, output: 0 }
+        Self { state: ZStream::new(Wrapper::Gzip), stage: Stage::InMember, input: 0, output: 0 }
     }
 }
 

@@ -3,22 +3,27 @@
 use weezl::decode::Configuration;
 use weezl::{BitOrder, LzwStatus};
 
-use super::{Codec, Method, WHOLE};
+use super::{BUFFERED_COST, Codec, DecodeFn};
 
-pub const CODEC: Codec =
-    Codec { name: "LZW", library: None, codes: &[5], cost: WHOLE, method: Method::Bytes(expand) };
+pub const CODEC: Codec = Codec {
+    name: "LZW",
+    library: None,
+    codes: &[5],
+    cost: BUFFERED_COST,
+    method: DecodeFn::Bytes(decompress),
+};
 
-fn expand(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
+fn decompress(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     // A stream starts with the clear code (256), which reveals its bit order.
     let configuration = match stream {
         [0, second, ..] if second & 1 == 1 => Configuration::new(BitOrder::Lsb, 8),
         _ => Configuration::with_tiff_size_switch(BitOrder::Msb, 8),
     };
     // Some writers omit the end-of-information code, so stop at the last pixel.
-    let (mut decoder, mut written, wanted) =
+    let (mut decoder, mut written, expected) =
         (configuration.with_yield_on_full_buffer(true).build(), 0, out.len() - 1);
-    while written < wanted {
-        let step = decoder.decode_bytes(stream, &mut out[written..wanted]);
+    while written < expected {
+        let step = decoder.decode_bytes(stream, &mut out[written..expected]);
         (stream, written) = (&stream[step.consumed_in..], written + step.consumed_out);
         if !matches!(step.status.map_err(|error| error.to_string())?, LzwStatus::Ok) {
             break;

@@ -1,6 +1,5 @@
 //! Chunk codecs. To add one, write a module with a `CODEC` constant, and list it in [`CODECS`].
 
-pub mod bare;
 mod bytewise;
 pub mod ccitt;
 mod colour;
@@ -10,6 +9,7 @@ pub mod jpeg;
 pub mod jpeg2000;
 mod lzw;
 mod packbits;
+pub mod test_support;
 pub mod uncompressed;
 mod webp;
 pub mod zlib;
@@ -21,7 +21,7 @@ use crate::error::{damaged, unsupported};
 use crate::order::ByteOrder;
 use crate::{Result, SampleType};
 
-const ALL: &[&Codec] = &[
+const CODECS: &[&Codec] = &[
     &jpeg::CODEC,
     &jpeg2000::CODEC,
     &webp::CODEC,
@@ -34,7 +34,7 @@ const ALL: &[&Codec] = &[
 ];
 
 /// The read cost of a codec that decompresses a whole chunk into a buffer.
-const WHOLE: Cost = Cost { access: Access::Whole, stored: 1.0, working: 1.0, halved: None };
+const BUFFERED_COST: Cost = Cost { access: Access::Whole, stored: 1.0, working: 1.0, halved: None };
 
 pub struct Codec {
     pub name: &'static str,
@@ -43,10 +43,10 @@ pub struct Codec {
     /// The values of TIFF's Compression tag that select this codec.
     pub codes: &'static [u64],
     pub cost: Cost,
-    method: Method,
+    method: DecodeFn,
 }
 
-enum Method {
+enum DecodeFn {
     /// Decompresses a stream into the buffer, and returns the number of bytes written.
     Bytes(fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>),
     /// Decodes the pixels of [`EncodedChunk::window`].
@@ -55,21 +55,21 @@ enum Method {
 
 impl Codec {
     pub fn is_bytewise(&self) -> bool {
-        matches!(self.method, Method::Bytes(_))
+        matches!(self.method, DecodeFn::Bytes(_))
     }
 
-    /// Decodes `chunk.window` into `out`. Reports any damage that decoding the whole chunk would.
+    /// Decodes `chunk.window` into `out`. Also reports damage outside it, unless already verified.
     pub fn decode(&self, chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
         match self.method {
-            Method::Bytes(expand) => bytewise::decode(expand, chunk, state, out),
-            Method::Image(decode) => decode(chunk, state, out),
+            DecodeFn::Bytes(decompress) => bytewise::decode(decompress, chunk, state, out),
+            DecodeFn::Image(decode) => decode(chunk, state, out),
         }
         .map_err(|error| error.at(format_args!("cannot decode its {} data", self.name)))
     }
 }
 
 pub fn find(code: u64) -> Result<&'static Codec> {
-    ALL.iter().copied().find(|codec| codec.codes.contains(&code)).ok_or_else(|| {
+    CODECS.iter().copied().find(|codec| codec.codes.contains(&code)).ok_or_else(|| {
         let name = match code {
             6 => " (old-style JPEG)",
             22610 | 34934 => " (JPEG XR)",
@@ -88,7 +88,7 @@ pub fn codecs() -> Vec<String> {
         Some(library) => format!("{} ({library})", codec.name),
         None => codec.name.into(),
     };
-    ALL.iter().map(name).collect()
+    CODECS.iter().map(name).collect()
 }
 
 /// What the container says about the colour space of a stream's three components.
@@ -125,7 +125,6 @@ pub struct Encoding {
 }
 
 impl Encoding {
-    /// The encoding of 8-bit RGB pixels.
     pub fn rgb(chunk: [u32; 2], colour: Colour) -> Self {
         let sample = SampleType::U8;
         let order = ByteOrder::Little;
@@ -176,13 +175,13 @@ impl Window {
 
 /// Selects the JPEG or JPEG 2000 implementation, so that tests can compare them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Path {
+pub enum DecodePath {
     /// The built-in partial decoder, falling back to the library for streams that it declines.
     #[default]
-    Usual,
-    /// Like `Auto`, but with the partial decoder's code for CPUs without AVX2.
+    Auto,
+    /// The partial decoder's code for CPUs without AVX2, with the same fallback.
     Portable,
-    /// Only the library, which is the reference.
+    /// Decodes with the library alone, which gives the reference pixels.
     Library,
 }
 
@@ -207,7 +206,7 @@ pub struct Chunk<'a> {
 
 impl Chunk<'_> {
     /// The requested window in the stream's full-resolution pixels.
-    fn under(&self) -> Window {
+    fn source_window(&self) -> Window {
         let Window { left, top, right, bottom } = self.want;
         let [left, top, right, bottom] =
             [left, top, right, bottom].map(|edge| edge << u32::from(self.is_halved));
@@ -241,12 +240,12 @@ pub struct State {
     /// A whole decoded chunk, from which the requested window is copied.
     whole: Vec<u8>,
     scratch: Vec<u8>,
-    jpeg: jpeg::State,
+    jpeg: jpeg::JpegState,
     jpeg2000: jpeg2000::Decoder,
     /// The implementation to use. Only tests and fuzzers change it.
-    path: Path,
+    path: DecodePath,
     /// Whether a decode fell back to the library. Only tests and fuzzers read it.
-    took_library: bool,
+    used_library: bool,
 }
 
 impl State {
@@ -282,14 +281,14 @@ impl<'a> Strided<'a> {
     /// them if the chunk is decoded at half resolution.
     fn copy_from(&mut self, pixels: &[u8], around: &Window, chunk: &Chunk) {
         let pixel_bytes = self.row_bytes / chunk.want.width();
-        let under = chunk.under();
+        let source = chunk.source_window();
         let pitch = around.width() * pixel_bytes;
-        let left = (under.left - around.left) as usize * pixel_bytes;
-        let pixels = &pixels[(under.top - around.top) as usize * pitch + left..];
+        let left = (source.left - around.left) as usize * pixel_bytes;
+        let pixels = &pixels[(source.top - around.top) as usize * pitch + left..];
         for (y, row) in self.each_row().enumerate() {
             if chunk.is_halved {
                 let (upper, lower) = pixels[2 * y * pitch..].split_at(pitch);
-                average(upper, lower, pixel_bytes, row);
+                downscale_rows(upper, lower, pixel_bytes, row);
             } else {
                 row.copy_from_slice(&pixels[y * pitch..][..row.len()]);
             }
@@ -298,7 +297,7 @@ impl<'a> Strided<'a> {
 }
 
 /// Averages each 2 x 2 square of two rows, to halve a stream that the library decoded at full size.
-fn average(upper: &[u8], lower: &[u8], channels: usize, out: &mut [u8]) {
+fn downscale_rows(upper: &[u8], lower: &[u8], channels: usize, out: &mut [u8]) {
     let squares = upper.chunks(2 * channels).zip(lower.chunks(2 * channels));
     for (pixel, (upper, lower)) in out.chunks_exact_mut(channels).zip(squares) {
         for (at, sample) in pixel.iter_mut().enumerate() {
@@ -310,7 +309,7 @@ fn average(upper: &[u8], lower: &[u8], channels: usize, out: &mut [u8]) {
 
 /// Returns the first `len` items of `buffer`, with unspecified contents. The buffer never shrinks,
 /// which avoids zeroing it for every use.
-pub fn sized<T: Default + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
+pub fn scratch_slice<T: Default + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
     if buffer.len() < len {
         *buffer = vec![T::default(); len];
     }

@@ -1,16 +1,16 @@
 //! PackBits run-length coding.
 
-use super::{Codec, Method, WHOLE};
+use super::{BUFFERED_COST, Codec, DecodeFn};
 
 pub const CODEC: Codec = Codec {
     name: "PackBits",
     library: None,
     codes: &[32773],
-    cost: WHOLE,
-    method: Method::Bytes(expand),
+    cost: BUFFERED_COST,
+    method: DecodeFn::Bytes(decompress),
 };
 
-fn expand(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
+fn decompress(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     let mut written = 0;
     while let [control, rest @ ..] = stream
         && written + 1 < out.len()

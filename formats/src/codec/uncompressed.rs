@@ -1,6 +1,6 @@
 //! Uncompressed samples.
 
-use super::{Codec, Method};
+use super::{Codec, DecodeFn};
 use crate::description::{Access, Cost};
 
 pub const CODEC: Codec = Codec {
@@ -8,10 +8,10 @@ pub const CODEC: Codec = Codec {
     library: None,
     codes: &[1],
     cost: Cost { access: Access::Direct, stored: 1.0, working: 0.0, halved: None },
-    method: Method::Bytes(expand),
+    method: DecodeFn::Bytes(decompress),
 };
 
-fn expand(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
+fn decompress(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     // Aperio pads its uncompressed tiles, so extra bytes do not indicate damage.
     let count = stream.len().min(out.len() - 1);
     out[..count].copy_from_slice(&stream[..count]);

@@ -2,7 +2,7 @@
 
 use image_webp::WebPDecoder;
 
-use super::{Chunk, Codec, Method, State, Strided, WHOLE, Window, sized};
+use super::{BUFFERED_COST, Chunk, Codec, DecodeFn, State, Strided, Window, scratch_slice};
 use crate::Result;
 use crate::description::Cost;
 use crate::error::damaged;
@@ -11,8 +11,8 @@ pub const CODEC: Codec = Codec {
     name: "WebP",
     library: None,
     codes: &[50001, 34927],
-    cost: Cost { working: 4.0, ..WHOLE },
-    method: Method::Image(decode),
+    cost: Cost { working: 4.0, ..BUFFERED_COST },
+    method: DecodeFn::Image(decode),
 };
 
 fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
@@ -20,18 +20,18 @@ fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
     let mut decoder = WebPDecoder::new(std::io::Cursor::new(chunk.bytes)).map_err(corrupt)?;
     let size = decoder.dimensions().into();
     // Encoders drop an alpha channel that is fully opaque.
-    let (stored, wanted) =
+    let (stored, channels) =
         (3 + usize::from(decoder.has_alpha()), chunk.encoding.samples.clamp(3, 4));
-    chunk.check_stream(size, wanted, 8)?;
+    chunk.check_stream(size, channels, 8)?;
     let window = Window::of(size);
-    let pixels = sized(&mut state.whole, window.area() * wanted);
-    if stored == wanted {
+    let pixels = scratch_slice(&mut state.whole, window.area() * channels);
+    if stored == channels {
         decoder.read_image(pixels).map_err(corrupt)?;
     } else {
-        let decoded = sized(&mut state.scratch, window.area() * stored);
+        let decoded = scratch_slice(&mut state.scratch, window.area() * stored);
         decoder.read_image(decoded).map_err(corrupt)?;
-        for (from, to) in decoded.chunks_exact(stored).zip(pixels.chunks_exact_mut(wanted)) {
-            to.copy_from_slice(&[from[0], from[1], from[2], 255][..wanted]);
+        for (from, to) in decoded.chunks_exact(stored).zip(pixels.chunks_exact_mut(channels)) {
+            to.copy_from_slice(&[from[0], from[1], from[2], 255][..channels]);
         }
     }
     out.copy_from(pixels, &window, chunk);

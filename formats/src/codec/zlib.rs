@@ -15,21 +15,20 @@ pub enum Wrapper {
     Gzip = 16 + 15,
 }
 
-/// The result of one call to [`ZStream::inflate`].
-pub struct Step {
+pub struct InflateResult {
     pub read: usize,
     pub written: usize,
     /// Whether the stream has ended, with a correct checksum.
     pub has_ended: bool,
 }
 
-pub struct State(Box<sys::z_stream>);
+pub struct ZStream(Box<sys::z_stream>);
 
 // SAFETY: the `z_stream` owns everything that it points to, except the buffers of the last call,
 // which it never uses again.
-unsafe impl Send for State {}
+unsafe impl Send for ZStream {}
 
-impl State {
+impl ZStream {
     pub fn new(wrapper: Wrapper) -> Self {
         let mut stream = Box::<sys::z_stream>::default();
         let size = size_of::<sys::z_stream>() as c_int;
@@ -42,37 +41,36 @@ impl State {
         Self(stream)
     }
 
-    /// Resets the state for a new stream.
     pub fn reset(&mut self) {
         // SAFETY: the stream was initialised.
         unsafe { sys::inflateReset(&mut *self.0) };
     }
 
     /// Inflates until the stream or either buffer ends. An error describes the fault in the data.
-    pub fn inflate(&mut self, input: &[u8], out: &mut [u8]) -> Result<Step, String> {
-        let given = c_uint::try_from(input.len()).unwrap_or(c_uint::MAX);
-        let room = c_uint::try_from(out.len()).unwrap_or(c_uint::MAX);
+    pub fn inflate(&mut self, input: &[u8], out: &mut [u8]) -> Result<InflateResult, String> {
+        let input_len = c_uint::try_from(input.len()).unwrap_or(c_uint::MAX);
+        let output_len = c_uint::try_from(out.len()).unwrap_or(c_uint::MAX);
         let stream = &mut *self.0;
         stream.next_in = input.as_ptr();
-        stream.avail_in = given;
+        stream.avail_in = input_len;
         stream.next_out = out.as_mut_ptr();
-        stream.avail_out = room;
+        stream.avail_out = output_len;
         // SAFETY: the stream was initialised, and both buffers have at least the given sizes.
         let code = unsafe { sys::inflate(stream, sys::Z_NO_FLUSH) };
         match code {
-            sys::Z_OK | sys::Z_BUF_ERROR | sys::Z_STREAM_END => Ok(Step {
-                read: (given - stream.avail_in) as usize,
-                written: (room - stream.avail_out) as usize,
+            sys::Z_OK | sys::Z_BUF_ERROR | sys::Z_STREAM_END => Ok(InflateResult {
+                read: (input_len - stream.avail_in) as usize,
+                written: (output_len - stream.avail_out) as usize,
                 has_ended: code == sys::Z_STREAM_END,
             }),
-            _ if stream.msg.is_null() => Err(format!("zlib's error {code}")),
+            _ if stream.msg.is_null() => Err(format!("zlib error {code}")),
             // SAFETY: a non-null `msg` is a static C string.
             _ => Err(unsafe { CStr::from_ptr(stream.msg) }.to_string_lossy().into()),
         }
     }
 }
 
-impl Clone for State {
+impl Clone for ZStream {
     fn clone(&self) -> Self {
         let mut copy = Box::<sys::z_stream>::default();
         // SAFETY: the source was initialised, and the copy owns nothing yet.
@@ -82,7 +80,7 @@ impl Clone for State {
     }
 }
 
-impl Drop for State {
+impl Drop for ZStream {
     fn drop(&mut self) {
         // SAFETY: the stream was initialised, and is not used again.
         unsafe { sys::inflateEnd(&mut *self.0) };

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::target::Workspace;
-use crate::codec::sized;
+use crate::codec::scratch_slice;
 use crate::order::ByteOrder;
 use crate::recipe::Voxels;
-use crate::voxels::{GROUP, Rows};
+use crate::voxels::{Rows, STAGED_SLICES};
 use crate::{Fetched, Target};
 
 pub fn decode(voxels: &Voxels, fetched: &Fetched, workspace: &mut Workspace, target: &mut Target) {
@@ -22,17 +22,17 @@ pub fn decode(voxels: &Voxels, fetched: &Fetched, workspace: &mut Workspace, tar
     if storage.slow == 2 && storage.order == ByteOrder::NATIVE {
         for slice in 0..voxels.slices {
             let run = fetched.get(&voxels.range(slice));
-            Rows::of_native(storage, region_of(slice..slice + 1), run).copy_to(target);
+            Rows::from_native(storage, region_of(slice..slice + 1), run).copy_to(target);
         }
         return;
     }
     let pitch = storage.pitch(&whole);
-    for first in (0..voxels.slices).step_by(GROUP) {
-        let slices = first..voxels.slices.min(first + GROUP);
-        let loaded = sized(&mut workspace.part, slices.len() * pitch);
-        for (slice, run) in slices.clone().zip(loaded.chunks_mut(pitch)) {
+    for first in (0..voxels.slices).step_by(STAGED_SLICES) {
+        let slices = first..voxels.slices.min(first + STAGED_SLICES);
+        let staged = scratch_slice(&mut workspace.samples, slices.len() * pitch);
+        for (slice, run) in slices.clone().zip(staged.chunks_mut(pitch)) {
             run[..voxels.run_bytes].copy_from_slice(fetched.get(&voxels.range(slice)));
         }
-        Rows::new(storage, region_of(slices), loaded).copy_to(target);
+        Rows::new(storage, region_of(slices), staged).copy_to(target);
     }
 }

@@ -2,14 +2,14 @@
 
 use super::framing;
 use super::target::{Target, Workspace};
-use crate::codec::{Chunk, Strided, Window, sized};
+use crate::codec::{Chunk, Strided, Window, scratch_slice};
 use crate::recipe::{Chunks, Stream};
 use crate::{Fetched, Result};
 
 /// Whether every stream has valid framing, which shows that its hinted offset was right.
-pub fn are_in_place(chunks: &Chunks, fetched: &Fetched) -> bool {
-    let is_whole = |stream: &Stream| framing::is_whole(stream.framing, fetched.get(&stream.bytes));
-    chunks.streams.iter().all(is_whole)
+pub fn hints_are_valid(chunks: &Chunks, fetched: &Fetched) -> bool {
+    let check = |stream: &Stream| framing::is_intact(stream.framing, fetched.get(&stream.bytes));
+    chunks.streams.iter().all(check)
 }
 
 pub fn decode(
@@ -25,7 +25,7 @@ pub fn decode(
         let tables = &chunks.tables[stream.tables.clone()];
         decode_one(stream, fetched.get(&stream.bytes), tables, workspace, target)
             .map_err(|error| error.at(stream.place))?;
-        stream.id.mark_sound();
+        stream.id.mark_verified();
     }
     Ok(())
 }
@@ -37,7 +37,7 @@ fn decode_one(
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
-    let (bytes, tables) = framing::unwrap(stream.framing, bytes, tables, &mut workspace.joined)?;
+    let (bytes, tables) = framing::extract(stream.framing, bytes, tables, &mut workspace.joined)?;
     let [x, y] = stream.corner;
     let chunk = &Chunk {
         bytes,
@@ -51,7 +51,7 @@ fn decode_one(
             bottom: stream.part.end[1] - y,
         },
         is_halved: stream.part.is_halved,
-        sound: stream.id.is_sound(),
+        sound: stream.id.is_verified(),
     };
     let size = stream.encoding.pixel_bytes();
     let stride = target.pixel_bytes;
@@ -61,7 +61,7 @@ fn decode_one(
     }
     // The stream has only some of the channels, so decode it to a buffer and interleave from there.
     let row_bytes = stream.part.shape()[0] * size;
-    let samples = sized(&mut workspace.part, stream.part.pixels() * size);
+    let samples = scratch_slice(&mut workspace.samples, stream.part.pixels() * size);
     stream.codec.decode(chunk, &mut workspace.codecs, &mut Strided::packed(samples, row_bytes))?;
     for (source, row) in samples.chunks_exact(row_bytes).zip(out.each_row()) {
         let pixels = row[stream.channel_offset..].chunks_mut(stride);

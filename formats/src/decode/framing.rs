@@ -22,8 +22,8 @@ fn split_item(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     rest.split_at_checked(u32::from_le_bytes(*length) as usize)
 }
 
-/// Strips the markers around a restart interval. `None` if they are not the expected ones.
-fn interval(bytes: &[u8], number: u64, is_last: bool) -> Option<&[u8]> {
+/// A restart interval's entropy-coded segment. `None` if the markers around it are wrong.
+fn strip_markers(bytes: &[u8], number: u64, is_last: bool) -> Option<&[u8]> {
     let coded = match number.checked_sub(1) {
         Some(before) => bytes.strip_prefix(&restart_marker(before))?,
         None => bytes.get(2..)?,
@@ -32,10 +32,10 @@ fn interval(bytes: &[u8], number: u64, is_last: bool) -> Option<&[u8]> {
 }
 
 /// Whether `bytes` starts and ends as `framing` requires.
-pub fn is_whole(framing: Framing, mut bytes: &[u8]) -> bool {
+pub fn is_intact(framing: Framing, mut bytes: &[u8]) -> bool {
     match framing {
         Framing::Bare => true,
-        Framing::Interval { number, is_last } => interval(bytes, number, is_last).is_some(),
+        Framing::Interval { number, is_last } => strip_markers(bytes, number, is_last).is_some(),
         Framing::Items => {
             while let Some((_, rest)) = split_item(bytes) {
                 bytes = rest;
@@ -46,7 +46,7 @@ pub fn is_whole(framing: Framing, mut bytes: &[u8]) -> bool {
 }
 
 /// Returns the stream and tables to give the codec. A stream in pieces is assembled in `joined`.
-pub fn unwrap<'a>(
+pub fn extract<'a>(
     framing: Framing,
     mut bytes: &'a [u8],
     tables: &'a [u8],
@@ -56,7 +56,7 @@ pub fn unwrap<'a>(
     match framing {
         Framing::Bare => return Ok((bytes, tables)),
         Framing::Interval { number, is_last } => {
-            let coded = interval(bytes, number, is_last)
+            let coded = strip_markers(bytes, number, is_last)
                 .ok_or_else(|| damaged!("a restart marker is missing: the stream is corrupt"))?;
             joined.extend_from_slice(tables);
             joined.extend_from_slice(coded);

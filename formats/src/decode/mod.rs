@@ -12,14 +12,14 @@ use crate::recipe::{Method, Progress, Recipe};
 use crate::{Error, Fetched, Result, Rows};
 
 pub fn decode(
-    recipe: &Recipe,
+    plan: &Recipe,
     fetched: &Fetched,
     progress: &mut Progress,
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
-    progress.is_done = match &recipe.0 {
-        Method::Chunks(stored) if stored.has_hints && !chunks::are_in_place(stored, fetched) => {
+    progress.is_done = match &plan.0 {
+        Method::Chunks(stored) if stored.has_hints && !chunks::hints_are_valid(stored, fetched) => {
             progress.doubts_hints = true;
             false
         }
@@ -38,7 +38,7 @@ pub fn decode(
             true
         }
         Method::Inflate(..) => {
-            return inflate(recipe, fetched, progress, &mut |rows| rows.copy_to(target));
+            return inflate(plan, fetched, progress, &mut |rows| rows.copy_to(target));
         }
         Method::Opaque(paint) => {
             paint(target.bytes())?;
@@ -50,15 +50,15 @@ pub fn decode(
 
 /// Runs a gzip read plan, and passes `sink` every row that it inflates.
 pub fn inflate(
-    recipe: &Recipe,
+    plan: &Recipe,
     fetched: &Fetched,
     progress: &mut Progress,
     sink: &mut dyn FnMut(&Rows),
 ) -> Result<()> {
-    let (Method::Inflate(file, _), Some(pass)) = (&recipe.0, &mut progress.pass) else {
-        return Err(Error::invalid("it is no stream"));
+    let (Method::Inflate(file, _), Some(pass)) = (&plan.0, &mut progress.pass) else {
+        return Err(Error::invalid("the read plan is not for a gzip stream"));
     };
     progress.is_done =
-        inflate::run(file, fetched, pass, sink).inspect_err(|error| file.note_damage(error))?;
+        inflate::run(file, fetched, pass, sink).inspect_err(|error| file.record_damage(error))?;
     Ok(())
 }

@@ -5,7 +5,7 @@
 
 use super::chunks;
 use super::target::{Target, Workspace};
-use crate::recipe::{Picture, Progress, Redraw, Step, Use};
+use crate::recipe::{Canvas, Progress, Redraw, Step, Use};
 use crate::{Fetched, Region, Result, limits};
 
 pub fn run(
@@ -17,32 +17,32 @@ pub fn run(
 ) -> Result<()> {
     let count = redraw.channels + 1;
     let pixel_bytes = target.pixel_bytes;
-    let pictures = &mut progress.pictures;
+    let canvases = &mut progress.canvases;
     for step in &redraw.steps {
         match step {
-            Step::Blank(region) => pictures.push(Picture { region: *region, values: Vec::new() }),
+            Step::Blank(region) => canvases.push(Canvas { region: *region, values: Vec::new() }),
             Step::Stored(region, stored) => {
                 let mut values = transparent(region, count)?;
                 let mut pixels = vec![0; region.pixels() * pixel_bytes];
-                let mut own = Target::new(&mut pixels, *region, pixel_bytes);
-                chunks::decode(stored, fetched, workspace, &mut own)?;
+                let mut chunk_target = Target::new(&mut pixels, *region, pixel_bytes);
+                chunks::decode(stored, fetched, workspace, &mut chunk_target)?;
                 for (pixel, values) in pixels.chunks(pixel_bytes).zip(values.chunks_mut(count)) {
                     read_pixel(pixel, values);
                 }
-                pictures.push(Picture { region: *region, values });
+                canvases.push(Canvas { region: *region, values });
             }
-            Step::Pop(Use::Shrink(step)) => {
-                if let Some(finer) = pictures.pop().filter(|finer| !finer.values.is_empty())
-                    && let Some(sum) = pictures.last_mut()
+            Step::Pop(Use::Shrink(downscale)) => {
+                if let Some(finer) = canvases.pop().filter(|finer| !finer.values.is_empty())
+                    && let Some(sum) = canvases.last_mut()
                 {
                     allocate(sum, count)?;
-                    add_shrunk(&finer, *step, count, sum);
+                    add_downscaled(&finer, *downscale, count, sum);
                 }
             }
             Step::Pop(Use::Write(cell)) => {
-                let Some(mut picture) = pictures.pop() else { continue };
-                allocate(&mut picture, count)?;
-                if !write(&picture, redraw, target) && !redraw.wants_opacity {
+                let Some(mut canvas) = canvases.pop() else { continue };
+                allocate(&mut canvas, count)?;
+                if !write(&canvas, redraw, target) && !redraw.wants_opacity {
                     progress.translucent.push(*cell);
                 }
             }
@@ -57,24 +57,24 @@ fn transparent(region: &Region, count: usize) -> Result<Vec<f32>> {
     Ok(vec![0.0; values])
 }
 
-fn allocate(picture: &mut Picture, count: usize) -> Result<()> {
-    if picture.values.is_empty() {
-        picture.values = transparent(&picture.region, count)?;
+fn allocate(canvas: &mut Canvas, count: usize) -> Result<()> {
+    if canvas.values.is_empty() {
+        canvas.values = transparent(&canvas.region, count)?;
     }
     Ok(())
 }
 
 /// Writes a canvas to the target, and returns whether it is fully opaque.
-fn write(picture: &Picture, redraw: &Redraw, target: &mut Target) -> bool {
+fn write(canvas: &Canvas, redraw: &Redraw, target: &mut Target) -> bool {
     let pixel_bytes = target.pixel_bytes;
-    let mut window = target.window(&picture.region);
+    let mut window = target.window(&canvas.region);
     let pixels = window.each_row().flat_map(|row| row.chunks_exact_mut(pixel_bytes));
     let mut is_opaque = true;
-    for (values, pixel) in picture.values.chunks_exact(redraw.channels + 1).zip(pixels) {
-        let opacity = write_pixel(values, pixel);
-        is_opaque &= opacity == u8::MAX;
+    for (values, pixel) in canvas.values.chunks_exact(redraw.channels + 1).zip(pixels) {
+        let alpha = write_pixel(values, pixel);
+        is_opaque &= alpha == u8::MAX;
         if redraw.wants_opacity {
-            pixel.fill(opacity);
+            pixel.fill(alpha);
         }
     }
     is_opaque
@@ -82,22 +82,22 @@ fn write(picture: &Picture, redraw: &Redraw, target: &mut Target) -> bool {
 
 /// Lists the overlaps of fine pixels in `from` with coarse pixels in `to`, along one axis. Each is
 /// (index in `from`, index in `to`, fraction of the coarse pixel that is covered).
-fn overlaps(from: &Region, to: &Region, axis: usize, step: f64) -> Vec<(usize, usize, f32)> {
+fn overlaps(from: &Region, to: &Region, axis: usize, downscale: f64) -> Vec<(usize, usize, f32)> {
     let mut found = Vec::new();
     for (target, at) in (to.start[axis]..to.end[axis]).enumerate() {
-        let start = f64::from(at) * step;
-        let end = start + step;
+        let start = f64::from(at) * downscale;
+        let end = start + downscale;
         for pixel in (start as u32).max(from.start[axis])..(end.ceil() as u32).min(from.end[axis]) {
             let length = end.min(f64::from(pixel + 1)) - start.max(pixel.into());
-            found.push(((pixel - from.start[axis]) as usize, target, (length / step) as f32));
+            found.push(((pixel - from.start[axis]) as usize, target, (length / downscale) as f32));
         }
     }
     found
 }
 
 /// Downscales `finer` and adds it to `sum`. Each pixel has `count` values, including alpha.
-fn add_shrunk(finer: &Picture, step: f64, count: usize, sum: &mut Picture) {
-    let [columns, rows] = [0, 1].map(|axis| overlaps(&finer.region, &sum.region, axis, step));
+fn add_downscaled(finer: &Canvas, downscale: f64, count: usize, sum: &mut Canvas) {
+    let [columns, rows] = [0, 1].map(|axis| overlaps(&finer.region, &sum.region, axis, downscale));
     for (source_row, target_row, height) in rows {
         let source = &finer.values[source_row * finer.region.shape()[0] * count..];
         let target = &mut sum.values[target_row * sum.region.shape()[0] * count..];
@@ -126,14 +126,14 @@ fn read_pixel(pixel: &[u8], values: &mut [f32]) {
 /// alpha are both rounded before unpremultiplying.
 fn write_pixel(values: &[f32], pixel: &mut [u8]) -> u8 {
     let channels = values.len() - 1;
-    let opacity = (255.0 * values[channels]).round() as u8;
+    let alpha = (255.0 * values[channels]).round() as u8;
     let sample_bytes = pixel.len() / channels;
     for (value, sample) in values.iter().zip(pixel.chunks_mut(sample_bytes)) {
-        let plain = (255 * value.round() as u32).checked_div(opacity.into()).unwrap_or(0);
+        let straight = (255 * value.round() as u32).checked_div(alpha.into()).unwrap_or(0);
         match sample {
-            [byte] => *byte = plain.min(u8::MAX.into()) as u8,
-            _ => sample.copy_from_slice(&(plain.min(u16::MAX.into()) as u16).to_ne_bytes()),
+            [byte] => *byte = straight.min(u8::MAX.into()) as u8,
+            _ => sample.copy_from_slice(&(straight.min(u16::MAX.into()) as u16).to_ne_bytes()),
         }
     }
-    opacity
+    alpha
 }

@@ -17,10 +17,6 @@ impl<'a> Target<'a> {
         Self { bytes, region, pixel_bytes }
     }
 
-    pub(crate) fn plane(&self) -> usize {
-        self.region.plane
-    }
-
     pub(crate) fn bytes(&mut self) -> &mut [u8] {
         &mut self.bytes[..self.region.pixels() * self.pixel_bytes]
     }
@@ -41,7 +37,7 @@ impl<'a> Target<'a> {
 #[derive(Default)]
 pub struct Workspace {
     /// Samples that must be interleaved or transposed before they go into the target.
-    pub(super) part: Vec<u8>,
+    pub(super) samples: Vec<u8>,
     /// A stream assembled from DICOM fragments, or from a JPEG header and a restart interval.
     pub(super) joined: Vec<u8>,
     pub(super) codecs: codec::State,
@@ -50,7 +46,7 @@ pub struct Workspace {
 impl Workspace {
     /// Frees all the buffers if their total capacity exceeds `bytes`.
     pub fn trim(&mut self, bytes: usize) {
-        if self.part.capacity() + self.joined.capacity() + self.codecs.capacity() > bytes {
+        if self.samples.capacity() + self.joined.capacity() + self.codecs.capacity() > bytes {
             *self = Self::default();
         }
     }

@@ -11,21 +11,21 @@ pub const DRI: u8 = 0xDD;
 pub const SOI: u8 = 0xD8;
 pub const SOS: u8 = 0xDA;
 pub const DQT: u8 = 0xDB;
-pub const JFIF: u8 = 0xE0;
-pub const ADOBE: u8 = 0xEE;
+pub const APP0: u8 = 0xE0;
+pub const APP14: u8 = 0xEE;
 /// The longest side in pixels that libjpeg accepts.
-const MOST_PIXELS: u32 = 65_500;
+const MAX_SIDE: u32 = 65_500;
 
 /// SOI, then an Adobe APP14 segment whose last byte says whether the components are YCbCr. There is
 /// no other way to tell TurboJPEG that Aperio's unmarked tiles are RGB.
-const START: &[u8] = b"\xFF\xD8\xFF\xEE\x00\x0EAdobe\x00\x64\x00\x00\x00\x00\x00";
+const HEADER_PREFIX: &[u8] = b"\xFF\xD8\xFF\xEE\x00\x0EAdobe\x00\x64\x00\x00\x00\x00\x00";
 
 #[derive(Clone, Copy, Default)]
 pub struct Component {
     pub id: u8,
     /// The horizontal and vertical sampling factors: the component's blocks per MCU.
-    pub blocks: [u32; 2],
-    quantisation: u8,
+    pub sampling: [u32; 2],
+    quant_id: u8,
 }
 
 #[derive(Default)]
@@ -35,8 +35,7 @@ pub struct Header<'a> {
 
     /// MCUs per restart interval, or zero if the stream has no restart markers.
     pub restart_interval: u32,
-    /// Huffman tables by class (DC, AC) and identifier: 16 code counts (BITS), then symbols
-    /// (HUFFVAL).
+    /// Huffman tables by class (DC, AC) and identifier: 16 code counts, then the symbols.
     pub huffman: [[Option<&'a [u8]>; 4]; 2],
     /// The rest of the stream, starting at the first SOS marker.
     pub scan: &'a [u8],
@@ -44,14 +43,13 @@ pub struct Header<'a> {
     components: [Component; 4],
     count: usize,
     /// Quantisation tables by identifier, with 8-bit or 16-bit elements in zigzag order.
-    quantisation: [Option<&'a [u8]>; 4],
+    quant_tables: [Option<&'a [u8]>; 4],
     /// Whether the header has a segment that a sequential Huffman-coded stream does not need.
-    unusual: bool,
+    has_unusual_segment: bool,
     jfif: bool,
     adobe_transform: Option<u8>,
 }
 
-/// Appends a marker segment to `out`.
 pub fn write_segment(out: &mut Vec<u8>, marker: u8, body: &[u8]) {
     out.extend([0xFF, marker]);
     out.extend((body.len() as u16 + 2).to_be_bytes());
@@ -65,12 +63,11 @@ pub fn split_segment(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 impl<'a> Header<'a> {
-    /// Parses a chunk's header, and fills `out` with the rewritten header to precede
-    /// [`Self::scan`].
+    /// Parses a chunk's header, and writes the library's version of it to `out`.
     pub fn parse(chunk: &Chunk<'a>, out: &mut Vec<u8>) -> Result<Self> {
         let mut header = Self::default();
         out.clear();
-        out.extend_from_slice(START);
+        out.extend_from_slice(HEADER_PREFIX);
         if !chunk.tables.is_empty() {
             header
                 .read(chunk.tables, true, out)
@@ -84,12 +81,11 @@ impl<'a> Header<'a> {
             return Err(unsupported!("streams of {} components are not supported", header.count));
         }
         header.ycbcr = header.count == 3 && header.is_ycbcr(chunk.encoding.colour);
-        out[START.len() - 1] = header.ycbcr.into();
+        out[HEADER_PREFIX.len() - 1] = header.ycbcr.into();
         Ok(header)
     }
 
-    /// Reads marker segments. Returns the stream from SOS onwards, or an empty slice if it ends
-    /// first.
+    /// Reads marker segments. Returns the stream from SOS on, or an empty slice if there is no SOS.
     fn read(&mut self, bytes: &'a [u8], tables_only: bool, out: &mut Vec<u8>) -> Option<&'a [u8]> {
         let mut bytes = bytes.strip_prefix(&[0xFF, SOI])?;
         loop {
@@ -111,11 +107,12 @@ impl<'a> Header<'a> {
                 _ if tables_only => continue,
                 DRI => self.restart_interval = u16::from_be_bytes(body.try_into().ok()?).into(),
                 0xC0..=0xC3 | 0xC9..=0xCB => self.read_frame(body)?,
-                JFIF => self.jfif |= body.starts_with(b"JFIF\0"),
-                ADOBE if body.starts_with(b"Adobe") => self.adobe_transform = body.get(11).copied(),
+                APP0 => self.jfif |= body.starts_with(b"JFIF\0"),
+                APP14 if body.starts_with(b"Adobe") => self.adobe_transform = body.get(11).copied(),
                 _ => {}
             }
-            self.unusual |= !matches!(marker, 0xC0 | 0xC1 | DHT | DQT | DRI | 0xE0..=0xEF | 0xFE);
+            self.has_unusual_segment |=
+                !matches!(marker, 0xC0 | 0xC1 | DHT | DQT | DRI | 0xE0..=0xEF | 0xFE);
             // Drop APPn segments, which would override our colour space, and COM segments.
             if !matches!(marker, 0xE0..=0xEF | 0xFE) {
                 write_segment(out, marker, body);
@@ -124,21 +121,21 @@ impl<'a> Header<'a> {
     }
 
     fn read_huffman(&mut self, mut body: &'a [u8]) -> Option<()> {
-        while let [name, rest @ ..] = body {
+        while let [id, rest @ ..] = body {
             let symbols: usize = rest.get(..16)?.iter().map(|&count| usize::from(count)).sum();
             let table;
             (table, body) = rest.split_at_checked(16 + symbols).filter(|_| symbols <= 256)?;
-            *self.huffman.get_mut(usize::from(name >> 4))?.get_mut(usize::from(name & 15))? =
+            *self.huffman.get_mut(usize::from(id >> 4))?.get_mut(usize::from(id & 15))? =
                 Some(table);
         }
         Some(())
     }
 
     fn read_quantisation(&mut self, mut body: &'a [u8]) -> Option<()> {
-        while let [name, rest @ ..] = body {
+        while let [id, rest @ ..] = body {
             let table;
-            (table, body) = rest.split_at_checked(if name >> 4 == 0 { 64 } else { 128 })?;
-            *self.quantisation.get_mut(usize::from(name & 15))? = Some(table);
+            (table, body) = rest.split_at_checked(if id >> 4 == 0 { 64 } else { 128 })?;
+            *self.quant_tables.get_mut(usize::from(id & 15))? = Some(table);
         }
         Some(())
     }
@@ -151,16 +148,16 @@ impl<'a> Header<'a> {
         self.size = [[w1, w0], [h1, h0]].map(|side| u16::from_be_bytes(side).into());
         (self.precision, self.count) = (precision.into(), count.into());
 
-        for (component, &[id, sampling, quantisation]) in
+        for (component, &[id, nibbles, quant_id]) in
             self.components.iter_mut().zip(rest.as_chunks().0)
         {
-            let blocks = [sampling >> 4, sampling & 15].map(u32::from);
-            if !blocks.iter().all(|count| (1..=4).contains(count)) {
+            let sampling = [nibbles >> 4, nibbles & 15].map(u32::from);
+            if !sampling.iter().all(|factor| (1..=4).contains(factor)) {
                 return None;
             }
             // A single component is never interleaved, whatever its sampling factors say.
             *component =
-                Component { id, blocks: if count == 1 { [1, 1] } else { blocks }, quantisation };
+                Component { id, sampling: if count == 1 { [1, 1] } else { sampling }, quant_id };
         }
         Some(())
     }
@@ -178,7 +175,8 @@ impl<'a> Header<'a> {
         let named_rgb = self.components().iter().map(|component| component.id).eq(*b"RGB");
         let marked =
             self.jfif || self.adobe_transform.map_or(!named_rgb, |transform| transform != 0);
-        let is_subsampled = self.components().iter().any(|c| c.blocks != self.components[0].blocks);
+        let is_subsampled =
+            self.components().iter().any(|c| c.sampling != self.components[0].sampling);
         match colour {
             Colour::YCbCr => true,
             // DICOM converters label Aperio's RGB streams as YCbCr.
@@ -197,42 +195,43 @@ impl<'a> Header<'a> {
         };
         let selectors =
             split_segment(self.scan).and_then(|(body, _)| body.get(1..1 + 2 * self.count));
-        self.components().iter().all(|c| {
-            self.quantisation.get(usize::from(c.quantisation)).is_some_and(Option::is_some)
-        }) && selectors.is_some_and(|pairs| {
-            pairs.chunks(2).all(|pair| defined(0, pair[1] >> 4) && defined(1, pair[1] & 15))
-        })
+        self.components()
+            .iter()
+            .all(|c| self.quant_tables.get(usize::from(c.quant_id)).is_some_and(Option::is_some))
+            && selectors.is_some_and(|pairs| {
+                pairs.chunks(2).all(|pair| defined(0, pair[1] >> 4) && defined(1, pair[1] & 15))
+            })
     }
 
     /// A component's quantisation table, or `None` if it is undefined or has 16-bit elements.
     pub fn quantisation(&self, component: &Component) -> Option<&'a [u8; 64]> {
-        (*self.quantisation.get(usize::from(component.quantisation))?)?.try_into().ok()
+        (*self.quant_tables.get(usize::from(component.quant_id))?)?.try_into().ok()
     }
 
     /// Whether the stream is of a kind that scanners write and the partial decoder supports: 8-bit,
     /// sequential, and grey (with or without alpha), 4:4:4, 4:2:2 or 4:2:0.
-    pub fn is_plain(&self) -> bool {
-        let sampling = match self.components() {
+    pub fn suits_partial_decoder(&self) -> bool {
+        let is_supported = match self.components() {
             [_] => true,
-            [grey, alpha] => [grey.blocks, alpha.blocks] == [[1, 1]; 2] && grey.id != alpha.id,
+            [grey, alpha] => [grey.sampling, alpha.sampling] == [[1, 1]; 2] && grey.id != alpha.id,
             [first, second, third] => {
-                matches!([first.blocks, second.blocks, third.blocks], [[1, 1] | [2, 1 | 2], [1, 1], [1, 1]])
+                matches!([first.sampling, second.sampling, third.sampling], [[1, 1] | [2, 1 | 2], [1, 1], [1, 1]])
                     && first.id != second.id && second.id != third.id && third.id != first.id
                     // libjpeg does not use fancy upsampling on images only a few pixels wide.
-                    && (self.size[0] > 4 || first.blocks == [1, 1])
+                    && (self.size[0] > 4 || first.sampling == [1, 1])
             }
             _ => false,
         };
-        sampling
+        is_supported
             && self.precision == 8
-            && !self.unusual
-            && self.size.iter().all(|&side| side <= MOST_PIXELS)
+            && !self.has_unusual_segment
+            && self.size.iter().all(|&side| side <= MAX_SIDE)
     }
 
     /// The size of an MCU in pixels, for a stream that the partial decoder supports.
     #[inline]
-    pub fn mcu(&self) -> [u32; 2] {
-        let [across, down] = self.components[0].blocks;
+    pub fn mcu_size(&self) -> [u32; 2] {
+        let [across, down] = self.components[0].sampling;
         [8 * across, 8 * down]
     }
 
@@ -240,16 +239,16 @@ impl<'a> Header<'a> {
     /// decoded at full size, so it already has one sample per pixel.
     #[inline]
     pub fn subsampled(&self, is_halved: bool) -> [bool; 2] {
-        match self.components[0].blocks {
+        match self.components[0].sampling {
             [2, 2] if is_halved => [false; 2],
-            blocks => blocks.map(|count| count == 2),
+            sampling => sampling.map(|factor| factor == 2),
         }
     }
 
     /// The requested window, expanded to the whole MCUs that its pixels depend on.
-    pub fn blocks_around(&self, chunk: &Chunk) -> Window {
-        let mcu = self.mcu();
-        let want = chunk.under();
+    pub fn mcu_window(&self, chunk: &Chunk) -> Window {
+        let mcu = self.mcu_size();
+        let want = chunk.source_window();
         let span = |axis: usize, start: u32, end: u32| {
             // Fancy upsampling reads the neighbouring chroma sample.
             let margin = u32::from(self.subsampled(chunk.is_halved)[axis]);

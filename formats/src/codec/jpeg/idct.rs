@@ -1,31 +1,30 @@
 //! The inverse DCT of two blocks at once, bit-exact with libjpeg's accurate integer method (islow).
 //!
-//! That method multiplies by a matrix of 13-bit fixed-point weights, first down the columns and
+//! islow multiplies by a matrix of 13-bit fixed-point weights, first down the columns and
 //! then along the rows, and rounds once after each pass. Any order of summing gives the same
 //! result.
 
 /// Two adjacent blocks: 8 vectors of 16 coefficients, in the order of [`coefficient_index`].
-pub type Pair = [i16; 128];
+pub type BlockPair = [i16; 128];
 /// The 8 output rows of a block pair, each of 16 samples.
-pub type Samples<'a> = [&'a mut [u8; 16]; 8];
+pub type OutputRows<'a> = [&'a mut [u8; 16]; 8];
 /// The samples of a block pair at half resolution: 4 rows of 8.
-pub type Halves = [[u8; 8]; 4];
+pub type HalfSamples = [[u8; 8]; 4];
 
 /// Each frequency's position in the order (0, 4, 2, 6, 1, 3, 5, 7), which pairs up the frequencies
 /// that one multiply-add instruction combines.
-const TWOS: [usize; 8] = [0, 4, 2, 5, 1, 6, 3, 7];
+const FREQ_ORDER: [usize; 8] = [0, 4, 2, 5, 1, 6, 3, 7];
 
-/// The index of a coefficient of the first block in a [`BlockPair`]. Add 8 for the second block.
-/// Rows are interleaved and columns permuted as the two passes need them, which halves the
-/// shuffles.
-const fn place(row: usize, column: usize) -> usize {
-    let vector = TWOS[row] / 2 * 2 + TWOS[column] / 4;
-    16 * vector + TWOS[column] % 4 * 2 + TWOS[row] % 2
+/// The index in a [`BlockPair`] of a first-block coefficient. Add 8 for the second block. Rows are
+/// interleaved and columns permuted as the two passes need them, which halves the shuffles.
+const fn coefficient_index(row: usize, column: usize) -> usize {
+    let vector = FREQ_ORDER[row] / 2 * 2 + FREQ_ORDER[column] / 4;
+    16 * vector + FREQ_ORDER[column] % 4 * 2 + FREQ_ORDER[row] % 2
 }
 
 /// Maps a position in the zigzag sequence to its [`coefficient_index`].
-pub const PLACES: [u8; 64] = {
-    let mut places = [0; 64];
+pub const ZIGZAG: [u8; 64] = {
+    let mut zigzag = [0; 64];
     let mut count = 0;
     let mut diagonal = 0;
     while diagonal < 15 {
@@ -33,18 +32,17 @@ pub const PLACES: [u8; 64] = {
         while step <= diagonal {
             let row = if diagonal % 2 == 1 { step } else { diagonal - step };
             if row < 8 && diagonal - row < 8 {
-                places[count] = place(row, diagonal - row) as u8;
+                zigzag[count] = coefficient_index(row, diagonal - row) as u8;
                 count += 1;
             }
             step += 1;
         }
         diagonal += 1;
     }
-    places
+    zigzag
 };
 
-/// The IDCT weights of outputs 0 to 3. Output `7 - n` uses those of `n`, with odd frequencies
-/// negated.
+/// IDCT weights for outputs 0 to 3. Output `7 - n` uses those of `n`, negating odd frequencies.
 const WEIGHTS: [[i16; 8]; 4] = [
     [8192, 11363, 10703, 9633, 8192, 6437, 4433, 2260],
     [8192, 9633, 4433, -2259, -8192, -11362, -10704, -6436],
@@ -61,36 +59,37 @@ const HALF_WEIGHTS: [[i16; 8]; 2] = [
 const SHIFTS: [i32; 2] = [11, 18];
 /// Real images never give a pass an input of this magnitude. The library's 16-bit sums overflow on
 /// such inputs, so those streams are left to the library.
-const TOO_LARGE: u16 = 1 << 14;
+const INPUT_LIMIT: u16 = 1 << 14;
 
 /// Dequantises and transforms a block pair on any CPU. `None` if an input is too large.
-pub fn portable(pair: &Pair, steps: &Pair, out: Samples) -> Option<()> {
-    for (out, row) in out.into_iter().zip(multiply(pair, steps, &WEIGHTS, SHIFTS)?) {
+pub fn portable(pair: &BlockPair, quant: &BlockPair, out: OutputRows) -> Option<()> {
+    for (out, row) in out.into_iter().zip(transform(pair, quant, &WEIGHTS, SHIFTS)?) {
         *out = row;
     }
     Some(())
 }
 
-pub fn halve_portably(pair: &Pair, steps: &Pair) -> Option<Halves> {
-    let rows = multiply(pair, steps, &HALF_WEIGHTS, SHIFTS.map(|shift| shift + 1))?;
+pub fn half_portable(pair: &BlockPair, quant: &BlockPair) -> Option<HalfSamples> {
+    let rows = transform(pair, quant, &HALF_WEIGHTS, SHIFTS.map(|shift| shift + 1))?;
     Some(std::array::from_fn(|y| std::array::from_fn(|x| rows[y][x / 4 * 8 + x % 4])))
 }
 
 /// Computes both IDCT passes. Each block's `2 * N` x `2 * N` samples start at column 0 or 8.
-fn multiply<const N: usize>(
-    pair: &Pair,
-    steps: &Pair,
+fn transform<const N: usize>(
+    pair: &BlockPair,
+    quant: &BlockPair,
     weights: &[[i16; 8]; N],
     shifts: [i32; 2],
 ) -> Option<[[u8; 16]; 8]> {
     let mut rows: [[i16; 16]; 8] = std::array::from_fn(|y| {
         std::array::from_fn(|x| {
-            let at = place(y, x % 8) + x / 8 * 8;
-            pair[at].wrapping_mul(steps[at])
+            let at = coefficient_index(y, x % 8) + x / 8 * 8;
+            pair[at].wrapping_mul(quant[at])
         })
     });
     for shift in shifts {
-        if rows.as_flattened().iter().fold(0, |all, value| all | value.unsigned_abs()) >= TOO_LARGE
+        if rows.as_flattened().iter().fold(0, |all, value| all | value.unsigned_abs())
+            >= INPUT_LIMIT
         {
             return None;
         }
@@ -111,73 +110,83 @@ fn multiply<const N: usize>(
 }
 
 #[cfg(target_arch = "x86_64")]
-pub use x86::{avx2, halve_with_avx2};
+pub use x86::{avx2, half_avx2};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{HALF_WEIGHTS, Halves, Pair, SHIFTS, Samples, TOO_LARGE, TWOS, WEIGHTS};
+    use super::{
+        BlockPair, FREQ_ORDER, HALF_WEIGHTS, HalfSamples, INPUT_LIMIT, OutputRows, SHIFTS, WEIGHTS,
+    };
 
     type Vectors = [__m256i; 8];
     /// Four vectors: the four frequency pairs of four columns or rows, or four rows of samples.
-    type Four = [__m256i; 4];
+    type FourVectors = [__m256i; 4];
 
     /// Dequantises and transforms a block pair, with one block in each 128-bit lane.
     #[inline]
     #[target_feature(enable = "avx2")]
-    pub fn avx2(pair: &Pair, steps: &Pair, out: Samples) -> Option<()> {
-        let mut sizes = _mm256_setzero_si256();
-        let [a, b, c, d, e, f, g, h] = down::<{ SHIFTS[0] }, 4>(pair, steps, &WEIGHTS, &mut sizes);
+    pub fn avx2(pair: &BlockPair, quant: &BlockPair, out: OutputRows) -> Option<()> {
+        let mut magnitudes = _mm256_setzero_si256();
+        let [a, b, c, d, e, f, g, h] =
+            column_pass::<{ SHIFTS[0] }, 4>(pair, quant, &WEIGHTS, &mut magnitudes);
         for (half, rows) in [[a, b, c, d], [e, f, g, h]].into_iter().enumerate() {
             let [a, b, c, d, e, f, g, h] =
-                sums::<{ SHIFTS[1] }, 4>(transpose(rows), &WEIGHTS, &mut sizes);
+                idct_1d::<{ SHIFTS[1] }, 4>(transpose(rows), &WEIGHTS, &mut magnitudes);
             let left = to_bytes([a, b, c, d]);
             let right = to_bytes([e, f, g, h]);
-            let twos = [_mm256_unpacklo_epi32(left, right), _mm256_unpackhi_epi32(left, right)];
-            for (at, two) in [4 * half, 4 * half + 2].into_iter().zip(twos) {
-                let two = _mm256_permute4x64_epi64::<0xD8>(two);
-                *out[at] = bytemuck::cast(_mm256_castsi256_si128(two));
-                *out[at + 1] = bytemuck::cast(_mm256_extracti128_si256::<1>(two));
+            let interleaved =
+                [_mm256_unpacklo_epi32(left, right), _mm256_unpackhi_epi32(left, right)];
+            for (at, vector) in [4 * half, 4 * half + 2].into_iter().zip(interleaved) {
+                let vector = _mm256_permute4x64_epi64::<0xD8>(vector);
+                *out[at] = bytemuck::cast(_mm256_castsi256_si128(vector));
+                *out[at + 1] = bytemuck::cast(_mm256_extracti128_si256::<1>(vector));
             }
         }
-        check(sizes)
+        check_range(magnitudes)
     }
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    pub fn halve_with_avx2(pair: &Pair, steps: &Pair) -> Option<Halves> {
-        let mut sizes = _mm256_setzero_si256();
-        let [a, b, c, d, ..] = down::<{ SHIFTS[0] + 1 }, 2>(pair, steps, &HALF_WEIGHTS, &mut sizes);
+    pub fn half_avx2(pair: &BlockPair, quant: &BlockPair) -> Option<HalfSamples> {
+        let mut magnitudes = _mm256_setzero_si256();
         let [a, b, c, d, ..] =
-            sums::<{ SHIFTS[1] + 1 }, 2>(transpose([a, b, c, d]), &HALF_WEIGHTS, &mut sizes);
+            column_pass::<{ SHIFTS[0] + 1 }, 2>(pair, quant, &HALF_WEIGHTS, &mut magnitudes);
+        let [a, b, c, d, ..] = idct_1d::<{ SHIFTS[1] + 1 }, 2>(
+            transpose([a, b, c, d]),
+            &HALF_WEIGHTS,
+            &mut magnitudes,
+        );
         let side_by_side = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
         let rows = _mm256_permutevar8x32_epi32(to_bytes([a, b, c, d]), side_by_side);
-        check(sizes).map(|()| bytemuck::cast(rows))
+        check_range(magnitudes).map(|()| bytemuck::cast(rows))
     }
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn check(sizes: __m256i) -> Option<()> {
-        let too_large = _mm256_set1_epi16(TOO_LARGE.wrapping_neg() as i16);
-        (_mm256_testz_si256(sizes, too_large) == 1).then_some(())
+    fn check_range(magnitudes: __m256i) -> Option<()> {
+        let too_large = _mm256_set1_epi16(INPUT_LIMIT.wrapping_neg() as i16);
+        (_mm256_testz_si256(magnitudes, too_large) == 1).then_some(())
     }
 
     /// Dequantises and transforms the columns, giving `2 * N` rows of 16-bit values.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn down<const SHIFT: i32, const N: usize>(
-        pair: &Pair,
-        steps: &Pair,
+    fn column_pass<const SHIFT: i32, const N: usize>(
+        pair: &BlockPair,
+        quant: &BlockPair,
         weights: &[[i16; 8]; N],
-        sizes: &mut __m256i,
+        magnitudes: &mut __m256i,
     ) -> Vectors {
-        let one = |at: usize| {
-            let load = |from: &Pair| bytemuck::cast(from.as_chunks::<16>().0[at]);
-            _mm256_mullo_epi16(load(pair), load(steps))
+        let scaled = |at: usize| {
+            let load = |from: &BlockPair| bytemuck::cast(from.as_chunks::<16>().0[at]);
+            _mm256_mullo_epi16(load(pair), load(quant))
         };
-        let mut rows = sums::<SHIFT, N>([one(0), one(2), one(4), one(6)], weights, sizes);
-        let right = sums::<SHIFT, N>([one(1), one(3), one(5), one(7)], weights, sizes);
+        let mut rows =
+            idct_1d::<SHIFT, N>([scaled(0), scaled(2), scaled(4), scaled(6)], weights, magnitudes);
+        let right =
+            idct_1d::<SHIFT, N>([scaled(1), scaled(3), scaled(5), scaled(7)], weights, magnitudes);
         for (row, right) in rows.iter_mut().zip(right) {
             *row = _mm256_packs_epi32(*row, right);
         }
@@ -187,19 +196,19 @@ mod x86 {
     /// A 1D IDCT with `2 * N` 32-bit outputs. ORs the inputs' absolute values into `magnitudes`.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn sums<const SHIFT: i32, const N: usize>(
-        twos: Four,
+    fn idct_1d<const SHIFT: i32, const N: usize>(
+        interleaved: FourVectors,
         weights: &[[i16; 8]; N],
-        sizes: &mut __m256i,
+        magnitudes: &mut __m256i,
     ) -> Vectors {
-        for two in twos {
-            *sizes = _mm256_or_si256(*sizes, _mm256_abs_epi16(two));
+        for vector in interleaved {
+            *magnitudes = _mm256_or_si256(*magnitudes, _mm256_abs_epi16(vector));
         }
         let mut sums = [_mm256_setzero_si256(); 8];
         for (output, weights) in weights.iter().enumerate() {
             let products = |a: usize, b: usize| {
                 let weights = _mm256_set1_epi32(bytemuck::cast([weights[a], weights[b]]));
-                _mm256_madd_epi16(twos[TWOS[a] / 2], weights)
+                _mm256_madd_epi16(interleaved[FREQ_ORDER[a] / 2], weights)
             };
             let rounded = _mm256_add_epi32(products(0, 4), _mm256_set1_epi32(1 << SHIFT >> 1));
             let even = _mm256_add_epi32(rounded, products(2, 6));
@@ -212,7 +221,7 @@ mod x86 {
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn transpose([a, b, c, d]: Four) -> Four {
+    fn transpose([a, b, c, d]: FourVectors) -> FourVectors {
         let low = [_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d)];
         let high = [_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d)];
         [
@@ -226,9 +235,12 @@ mod x86 {
     /// Transposes four columns of four values into rows of clamped, level-shifted samples.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn to_bytes([a, b, c, d]: Four) -> __m256i {
+    fn to_bytes([a, b, c, d]: FourVectors) -> __m256i {
         let columns = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
-        let turn = [[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2];
-        _mm256_xor_si256(_mm256_shuffle_epi8(columns, bytemuck::cast(turn)), _mm256_set1_epi8(-128))
+        let order = [[0u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2];
+        _mm256_xor_si256(
+            _mm256_shuffle_epi8(columns, bytemuck::cast(order)),
+            _mm256_set1_epi8(-128),
+        )
     }
 }

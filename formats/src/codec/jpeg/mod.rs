@@ -5,19 +5,19 @@
 //! The partial decoder declines any stream that is unusual or may be invalid. Such a stream goes to
 //! the library, which alone decides whether it is damaged.
 
-mod bits;
+mod entropy;
 mod header;
 mod huffman;
 mod idct;
-#[cfg_attr(not(feature = "turbojpeg"), path = "portable.rs")]
+#[cfg_attr(not(feature = "turbojpeg"), path = "pure_rust.rs")]
 #[cfg_attr(feature = "turbojpeg", path = "turbo.rs")]
 mod library;
-mod outline;
 mod partial;
 mod planes;
+mod scan;
+mod summary;
 #[cfg(all(test, feature = "turbojpeg"))]
 mod tests;
-mod walk;
 
 #[cfg(not(any(feature = "turbojpeg", feature = "jpeg-decoder")))]
 compile_error!(
@@ -25,8 +25,8 @@ compile_error!(
 );
 
 use self::header::Header;
-pub use self::outline::Outline;
-use super::{Chunk, Codec, Method, Path, Strided, Window, sized};
+pub use self::summary::Outline;
+use super::{Chunk, Codec, DecodeFn, DecodePath, Strided, Window, scratch_slice};
 use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
 use crate::{Halving, Result};
@@ -41,18 +41,18 @@ pub const CODEC: Codec = Codec {
         working: 1.0,
         halved: Some(Halving::Centred),
     },
-    method: Method::Image(decode),
+    method: DecodeFn::Image(decode),
 };
 
 #[derive(Default)]
-pub struct State {
+pub struct JpegState {
     partial: partial::Decoder,
     library: library::Decoder,
     /// The rewritten header followed by the scan, as passed to the library.
     stream: Vec<u8>,
 }
 
-impl State {
+impl JpegState {
     pub fn capacity(&self) -> usize {
         self.stream.capacity() + self.partial.capacity()
     }
@@ -63,25 +63,25 @@ fn decode(chunk: &Chunk, shared: &mut super::State, out: &mut Strided) -> Result
     let header = Header::parse(chunk, &mut state.stream)?;
     chunk.check_stream(header.size, header.components().len(), header.precision)?;
     let halvings = chunk.encoding.halvings;
-    let own = &Chunk { is_halved: chunk.is_halved || halvings == 1, ..*chunk };
+    let scaled = &Chunk { is_halved: chunk.is_halved || halvings == 1, ..*chunk };
     let decoded = match shared.path {
         _ if halvings > 1 => None,
-        Path::Usual => state.partial.decode(&header, own, out),
-        Path::Portable => state.partial.decode_portably(&header, own, out),
-        Path::Library => None,
+        DecodePath::Auto => state.partial.decode(&header, scaled, out),
+        DecodePath::Portable => state.partial.decode_portable(&header, scaled, out),
+        DecodePath::Library => None,
     };
     if decoded.is_some() {
         return Ok(());
     }
     if !header.suits_library() {
-        return Err(match header.is_plain() {
+        return Err(match header.suits_partial_decoder() {
             true => damaged!("the stream is truncated or corrupt"),
             false => unsupported!("two components are supported only in 8-bit baseline streams"),
         });
     }
-    shared.took_library = true;
+    shared.used_library = true;
     let bytes = Window::of(header.size).area() * chunk.encoding.pixel_bytes();
-    let pixels = sized(&mut shared.whole, bytes);
+    let pixels = scratch_slice(&mut shared.whole, bytes);
     state.stream.extend_from_slice(header.scan);
     state.library.decode(&state.stream, &header, halvings, pixels)?;
     let window = Window::of(header.size.map(|side| side.div_ceil(1 << halvings)));

@@ -3,7 +3,7 @@
 
 use super::header::Header;
 use crate::codec::colour::interleave;
-use crate::codec::{Chunk, Strided, sized};
+use crate::codec::{Chunk, Strided, scratch_slice};
 
 /// One component's samples, starting at the top left of the first decoded MCU.
 #[derive(Default)]
@@ -11,21 +11,20 @@ pub struct Plane {
     pub samples: Vec<u8>,
     pub pitch: usize,
     /// The samples along one side of a block: 8, or 4 at half resolution.
-    pub side: usize,
+    pub block_side: usize,
     /// The position of the first sample in the whole component.
-    pub corner: [usize; 2],
+    pub origin: [usize; 2],
 }
 
 impl Plane {
     #[inline(always)]
     fn row(&self, y: usize, left: usize, right: usize) -> &[u8] {
-        &self.samples[(y - self.corner[1]) * self.pitch + left - self.corner[0]..][..right - left]
+        &self.samples[(y - self.origin[1]) * self.pitch + left - self.origin[0]..][..right - left]
     }
 }
 
-/// Scratch rows for upsampling and colour conversion.
 #[derive(Default)]
-pub struct Rows {
+pub struct RowBuffers {
     sums: Vec<u16>,
     chroma: [Vec<u8>; 2],
     colours: [Vec<u8>; 3],
@@ -37,13 +36,13 @@ pub fn to_pixels(
     header: &Header,
     planes: &[Plane],
     chunk: &Chunk,
-    rows: &mut Rows,
+    rows: &mut RowBuffers,
     out: &mut Strided,
 ) {
-    let want = &chunk.want;
-    let left = want.left as usize;
-    let right = want.right as usize;
-    for (y, out) in (want.top as usize..).zip(out.each_row()) {
+    let window = &chunk.want;
+    let left = window.left as usize;
+    let right = window.right as usize;
+    for (y, out) in (window.top as usize..).zip(out.each_row()) {
         let first = planes[0].row(y, left, right);
         if let [_, alpha] = planes {
             let pairs = first.iter().zip(alpha.row(y, left, right));
@@ -56,7 +55,7 @@ pub fn to_pixels(
             out.copy_from_slice(first);
             continue;
         };
-        let Rows { sums, chroma: [blue, red], colours } = rows;
+        let RowBuffers { sums, chroma: [blue, red], colours } = rows;
         let (second, third) = if header.subsampled(chunk.is_halved) == [false; 2] {
             (second.row(y, left, right), third.row(y, left, right))
         } else {
@@ -68,9 +67,9 @@ pub fn to_pixels(
         if header.ycbcr {
             let [red, green, blue] = colours;
             let count = first.len();
-            let red = sized(red, count);
-            let green = sized(green, count);
-            let blue = sized(blue, count);
+            let red = scratch_slice(red, count);
+            let green = scratch_slice(green, count);
+            let blue = scratch_slice(blue, count);
             let second = &second[..count];
             let third = &third[..count];
             for x in 0..count {
@@ -110,19 +109,19 @@ fn upsample<'a>(
     sums: &mut Vec<u16>,
     out: &'a mut Vec<u8>,
 ) -> &'a [u8] {
-    let want = &chunk.want;
+    let window = &chunk.want;
     let [last_x, last_y] =
         header.size.map(|side| (side as usize - 1) / (2 << u32::from(chunk.is_halved)));
     let neighbour = |at: usize, last: usize| match at % 2 {
         0 => (at / 2).saturating_sub(1),
         _ => (at / 2 + 1).min(last),
     };
-    let (near, far, rounding) = match header.mcu()[1] {
+    let (near, far, rounding) = match header.mcu_size()[1] {
         8 => (y, y, [4, 8]),
         _ => (y / 2, neighbour(y, last_y), [8, 7]),
     };
-    let left = want.left as usize;
-    let last = want.right as usize - 1;
+    let left = window.left as usize;
+    let last = window.right as usize - 1;
     let (start, end) =
         (neighbour(left, last_x).min(left / 2), neighbour(last, last_x).max(last / 2) + 1);
     // The extra sum at each end replicates the image's edge, or feeds a pixel outside the window.
@@ -133,7 +132,7 @@ fn upsample<'a>(
         *sum = 3 * u16::from(near) + u16::from(far);
     }
     (sums[0], sums[count + 1]) = (sums[1], sums[count]);
-    let out = sized(out, 2 * count);
+    let out = scratch_slice(out, 2 * count);
     let neighbours = sums.iter().zip(&sums[1..]).zip(&sums[2..]);
     for (two, ((&before, &own), &after)) in out.as_chunks_mut().0.iter_mut().zip(neighbours) {
         *two = [
@@ -141,5 +140,5 @@ fn upsample<'a>(
             ((3 * own + after + rounding[1]) >> 4) as u8,
         ];
     }
-    &out[left - 2 * start..][..want.width()]
+    &out[left - 2 * start..][..window.width()]
 }

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use turbojpeg::{Compressor, Image, PixelFormat, Subsamp};
 
 use crate::Result;
-use crate::bare::{Part, Path, State};
+use crate::test_support::{DecodePath, State, WindowDecode};
 
 #[derive(Debug, Clone)]
 struct Case {
@@ -52,18 +52,23 @@ impl Case {
             .unwrap()
     }
 
-    fn decode(&self, stream: &[u8], sound: bool, path: Path) -> Result<(Vec<u8>, bool)> {
-        Part { sound, ..self.part() }.decode(stream, path, &mut State::default())
+    fn decode(
+        &self,
+        stream: &[u8],
+        is_verified: bool,
+        path: DecodePath,
+    ) -> Result<(Vec<u8>, bool)> {
+        WindowDecode { is_verified, ..self.request() }.decode(stream, path, &mut State::default())
     }
 
-    fn part(&self) -> Part {
+    fn request(&self) -> WindowDecode {
         let Self { size, window, .. } = *self;
         let samples = self.samples();
-        Part { compression: 7, size, samples, window, is_halved: false, sound: false }
+        WindowDecode { compression: 7, size, samples, window, is_halved: false, is_verified: false }
     }
 
     /// Whether the partial decoder should accept the stream.
-    fn is_plain(&self) -> bool {
+    fn suits_partial_decoder(&self) -> bool {
         match self.subsampling {
             Subsamp::None | Subsamp::Gray => true,
             Subsamp::Sub2x1 | Subsamp::Sub2x2 => self.size[0] > 4,
@@ -84,7 +89,7 @@ fn with_restarts(pixels: &[u8], case: &Case) -> Vec<u8> {
     ];
     let (mut buffer, mut size, [width, height]) =
         (std::ptr::null_mut(), 0, case.size.map(|n| n as i32));
-    // SAFETY: `pixels` holds width x height RGB pixels, and the library's buffer is copied, then freed.
+    // SAFETY: `pixels` has width x height RGB pixels. The library's buffer is copied, then freed.
     unsafe {
         let handle = tj3Init(TJINIT_TJINIT_COMPRESS as i32);
         settings
@@ -144,46 +149,46 @@ proptest! {
     #![proptest_config(Config { cases: 3000, max_global_rejects: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_part_equals_that_part_of_the_whole(case in cases(), sound: bool) {
+    fn a_window_matches_the_library(case in cases(), is_verified: bool) {
         let stream = case.stream();
-        let (expected, _) = case.decode(&stream, false, Path::Library).unwrap();
-        prop_assert_eq!(&case.decode(&stream, sound, Path::Usual).unwrap().0, &expected);
-        prop_assert_eq!(case.decode(&stream, sound, Path::Portable).unwrap(), (expected, !case.is_plain()));
+        let (expected, _) = case.decode(&stream, false, DecodePath::Library).unwrap();
+        prop_assert_eq!(&case.decode(&stream, is_verified, DecodePath::Auto).unwrap().0, &expected);
+        prop_assert_eq!(case.decode(&stream, is_verified, DecodePath::Portable).unwrap(), (expected, !case.suits_partial_decoder()));
     }
 
     #[test]
-    fn a_halved_part_equals_that_part_of_the_halved_whole(case in cases()) {
+    fn a_half_resolution_window_matches_the_full_decode(case in cases()) {
         let [width, height] = case.size.map(|side| side / 2);
         let window @ [left, top, right, bottom] = case.window.map(|edge| edge / 2);
         prop_assume!(left < right && top < bottom);
         let stream = case.stream();
         let decode = |window, path| {
-            let part = Part { window, is_halved: true, ..case.part() };
-            part.decode(&stream, path, &mut State::default()).unwrap()
+            let request = WindowDecode { window, is_halved: true, ..case.request() };
+            request.decode(&stream, path, &mut State::default()).unwrap()
         };
-        let (whole, took_library) = decode([0, 0, width, height], Path::Portable);
-        prop_assert_eq!(took_library, !case.is_plain());
+        let (whole, used_library) = decode([0, 0, width, height], DecodePath::Portable);
+        prop_assert_eq!(used_library, !case.suits_partial_decoder());
         let samples = case.samples();
         let rows = whole.chunks(width as usize * samples).take(bottom as usize).skip(top as usize);
         let expected: Vec<u8> =
             rows.flat_map(|row| &row[left as usize * samples..right as usize * samples]).copied().collect();
-        prop_assert_eq!(decode(window, Path::Usual).0, expected);
+        prop_assert_eq!(decode(window, DecodePath::Auto).0, expected);
     }
 
     #[test]
-    fn a_part_reports_the_damage_that_the_whole_does(case in cases(), at: prop::sample::Index, length in 1..40usize, value: u8, cut: bool) {
+    fn damage_matches_the_library(case in cases(), at: prop::sample::Index, length in 1..40usize, value: u8, cut: bool) {
         let mut stream = case.stream();
         let start = at.index(stream.len());
         let span = start..stream.len().min(start + length);
         if cut { drop(stream.drain(span)) } else { stream[span].fill(value) }
         let pixels = |path| case.decode(&stream, false, path).map(|(pixels, _)| pixels);
-        prop_assert_eq!(pixels(Path::Usual), pixels(Path::Library));
-        prop_assert_eq!(pixels(Path::Portable), pixels(Path::Library));
+        prop_assert_eq!(pixels(DecodePath::Auto), pixels(DecodePath::Library));
+        prop_assert_eq!(pixels(DecodePath::Portable), pixels(DecodePath::Library));
     }
 }
 
 #[test]
-fn a_stream_without_tables_does_not_borrow_those_of_the_last() {
+fn a_stream_without_tables_does_not_reuse_the_previous_tables() {
     let case = Case {
         size: [32, 32],
         window: [0, 0, 32, 32],
@@ -194,10 +199,10 @@ fn a_stream_without_tables_does_not_borrow_those_of_the_last() {
         noise: 9,
     };
     let mut stream = case.stream();
-    let mut work = State::default();
-    case.part().decode(&stream, Path::Library, &mut work).unwrap();
+    let mut state = State::default();
+    case.request().decode(&stream, DecodePath::Library, &mut state).unwrap();
     let table = stream.windows(2).position(|marker| marker == [0xFF, 0xDB]).unwrap();
     stream.drain(table..table + 69);
-    let error = case.part().decode(&stream, Path::Library, &mut work).unwrap_err();
+    let error = case.request().decode(&stream, DecodePath::Library, &mut state).unwrap_err();
     assert!(error.to_string().contains("Quantization table"), "{error}");
 }

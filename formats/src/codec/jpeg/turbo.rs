@@ -14,7 +14,7 @@ use crate::error::{damaged, from_io, unsupported};
 pub const NAME: &str = "libjpeg-turbo with SIMD";
 
 /// Limits the scans of a progressive stream, since a crafted one could take hours to decode.
-const MOST_SCANS: c_int = 500;
+const MAX_SCANS: c_int = 500;
 
 struct Handle(raw::tjhandle);
 
@@ -37,7 +37,7 @@ impl Handle {
                 return Err(from_io(std::io::ErrorKind::OutOfMemory.into()));
             }
             raw::tj3Set(handle, raw::TJPARAM_TJPARAM_STOPONWARNING as c_int, 1);
-            raw::tj3Set(handle, raw::TJPARAM_TJPARAM_SCANLIMIT as c_int, MOST_SCANS);
+            raw::tj3Set(handle, raw::TJPARAM_TJPARAM_SCANLIMIT as c_int, MAX_SCANS);
             Ok(Self(handle))
         }
     }
@@ -73,7 +73,7 @@ impl Decoder {
         } as c_int;
         assert_eq!(out.len(), window.area() * samples * header.precision.div_ceil(8) as usize);
         if header.precision > 8 && !out.as_ptr().cast::<u16>().is_aligned() {
-            return Err(unsupported!("the allocator gave an odd address"));
+            return Err(unsupported!("the output buffer is not aligned for 16-bit samples"));
         }
         // A handle remembers tables, and would apply another file's to a stream that lacks its own.
         let mut handle =

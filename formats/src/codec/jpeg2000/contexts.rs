@@ -3,11 +3,11 @@
 use super::mq::Context;
 
 /// The first of the five sign coding contexts. Contexts 0 to 8 are for significance coding.
-const SIGNS: u8 = 9;
+const FIRST_SIGN: u8 = 9;
 /// The first of three magnitude refinement contexts: for a first refinement with no significant
 /// neighbour, a first refinement with one, and any later refinement.
 pub const REFINEMENT: usize = 14;
-pub const RUN: usize = 17;
+pub const RUN_LENGTH: usize = 17;
 pub const UNIFORM: usize = 18;
 
 /// The 19 contexts, padded to 32 so that a masked index needs no bounds check.
@@ -16,7 +16,7 @@ pub type Contexts = [Context; 32];
 pub const INITIAL: Contexts = {
     let mut contexts = [Context::new(0, 0); 32];
     contexts[0] = Context::new(4, 0);
-    contexts[RUN] = Context::new(3, 0);
+    contexts[RUN_LENGTH] = Context::new(3, 0);
     contexts[UNIFORM] = Context::new(46, 0);
     contexts
 };
@@ -30,23 +30,23 @@ pub const HORIZONTAL: u8 = 15;
 /// A subband's orientation: low-pass (L) or high-pass (H) horizontally, then vertically.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Orientation {
-    Low,
-    Across,
-    Down,
-    Both,
+    LL,
+    HL,
+    LH,
+    HH,
 }
 
 impl Orientation {
     /// Whether the subband is high-pass along x and along y.
     pub fn is_high(self) -> [bool; 2] {
-        [matches!(self, Self::Across | Self::Both), matches!(self, Self::Down | Self::Both)]
+        [matches!(self, Self::HL | Self::HH), matches!(self, Self::LH | Self::HH)]
     }
 }
 
 /// The significance context in an LL, LH or HL subband. `primary` counts the significant neighbours
 /// along the more predictive axis, and `secondary` those along the other.
-const fn by_direction(along: u8, against: u8, diagonal: u8) -> u8 {
-    match (along, against, diagonal) {
+const fn directional_context(primary: u8, secondary: u8, diagonal: u8) -> u8 {
+    match (primary, secondary, diagonal) {
         (2, _, _) => 8,
         (1, 1.., _) => 7,
         (1, 0, 1..) => 6,
@@ -59,7 +59,7 @@ const fn by_direction(along: u8, against: u8, diagonal: u8) -> u8 {
 }
 
 /// The significance context in an HH subband. `straight` counts horizontal and vertical neighbours.
-const fn by_diagonals(straight: u8, diagonal: u8) -> u8 {
+const fn diagonal_context(straight: u8, diagonal: u8) -> u8 {
     match (diagonal, straight) {
         (3.., _) => 8,
         (2, 1..) => 7,
@@ -77,29 +77,28 @@ pub static SIGNIFICANCE: [[u8; 256]; 4] = {
         let vertical = count % HORIZONTAL / VERTICAL;
         let diagonal = count % VERTICAL;
         let at = count as usize;
-        tables[Orientation::Low as usize][at] = by_direction(horizontal, vertical, diagonal);
-        tables[Orientation::Across as usize][at] = by_direction(vertical, horizontal, diagonal);
-        tables[Orientation::Down as usize][at] = by_direction(horizontal, vertical, diagonal);
-        tables[Orientation::Both as usize][at] = by_diagonals(horizontal + vertical, diagonal);
+        tables[Orientation::LL as usize][at] = directional_context(horizontal, vertical, diagonal);
+        tables[Orientation::HL as usize][at] = directional_context(vertical, horizontal, diagonal);
+        tables[Orientation::LH as usize][at] = directional_context(horizontal, vertical, diagonal);
+        tables[Orientation::HH as usize][at] = diagonal_context(horizontal + vertical, diagonal);
         count += 1;
     }
     tables
 };
 
-/// The sign coding context, and the XOR bit to apply to its decision. Each argument is the sum of
-/// the signs of two neighbours.
+/// The sign coding context and XOR bit. Each argument is the sum of two neighbours' signs.
 #[inline(always)]
-pub fn for_sign(horizontal: i8, vertical: i8) -> (usize, bool) {
+pub fn sign_context(horizontal: i8, vertical: i8) -> (usize, bool) {
     static TABLE: [(u8, bool); 32] = {
         let mut table = [(0, false); 32];
         let mut at = 0;
         while at < 25 {
-            let leaning = 3 * (at / 5 - 2i8).signum() + (at % 5 - 2).signum();
-            table[at as usize] = (SIGNS + leaning.unsigned_abs(), leaning < 0);
+            let contribution = 3 * (at / 5 - 2i8).signum() + (at % 5 - 2).signum();
+            table[at as usize] = (FIRST_SIGN + contribution.unsigned_abs(), contribution < 0);
             at += 1;
         }
         table
     };
-    let (context, is_turned) = TABLE[(5 * horizontal + vertical + 12) as usize % 32];
-    (context.into(), is_turned)
+    let (context, xor_bit) = TABLE[(5 * horizontal + vertical + 12) as usize % 32];
+    (context.into(), xor_bit)
 }

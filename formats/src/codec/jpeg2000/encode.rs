@@ -10,15 +10,15 @@ use super::openjpeg::Owned;
 
 /// The coding parameters for a codestream of 8-bit samples.
 #[derive(Clone, Copy, Debug)]
-pub struct Jpeg2000 {
+pub struct Jpeg2000Params {
     /// The image's width and height in pixels.
     pub size: [u32; 2],
     /// The number of components.
     pub samples: usize,
     /// The horizontal and vertical subsampling of all components but the first.
-    pub step: [u32; 2],
+    pub subsampling: [u32; 2],
     /// Whether to apply the multiple component transform to the first three components.
-    pub is_mixed: bool,
+    pub uses_mct: bool,
     /// The number of wavelet decomposition levels.
     pub levels: u32,
     /// The base-2 logarithms of a code block's width and height.
@@ -43,7 +43,7 @@ unsafe extern "C" fn write(buffer: *mut c_void, count: usize, out: *mut c_void) 
     count
 }
 
-impl Jpeg2000 {
+impl Jpeg2000Params {
     /// Encodes the image `sample(x, y, component)`. Panics if OpenJPEG refuses the parameters.
     pub fn encode(&self, sample: impl Fn(u32, u32, u32) -> u8) -> Vec<u8> {
         let mut shapes: Vec<_> = (0..self.samples).map(|number| self.shape(number)).collect();
@@ -81,7 +81,7 @@ impl Jpeg2000 {
     }
 
     fn shape(&self, component: usize) -> sys::opj_image_cmptparm_t {
-        let [dx, dy] = if component == 0 { [1, 1] } else { self.step };
+        let [dx, dy] = if component == 0 { [1, 1] } else { self.subsampling };
         let w = self.size[0].div_ceil(dx);
         let h = self.size[1].div_ceil(dy);
         sys::opj_image_cmptparm_t { dx, dy, w, h, x0: 0, y0: 0, prec: 8, bpp: 8, sgnd: 0 }
@@ -95,7 +95,7 @@ impl Jpeg2000 {
             sys::opj_set_default_encoder_parameters(&raw mut parameters);
             parameters
         };
-        parameters.tcp_mct = self.is_mixed as _;
+        parameters.tcp_mct = self.uses_mct as _;
         parameters.numresolution = self.levels as i32 + 1;
         [parameters.cblockw_init, parameters.cblockh_init] = self.block.map(|side| 1 << side);
         if let Some([width, height]) = self.precinct {

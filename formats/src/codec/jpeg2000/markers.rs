@@ -3,26 +3,26 @@
 //!
 //! Every function returns `None` for any other codestream.
 
-use super::block;
+use super::code_block;
 
-const COMMENT: u8 = 0x64;
-const QUANTISATION: u8 = 0x5C;
-const COMPONENT_QUANTISATION: u8 = 0x5D;
-pub const CODING_STYLE: u8 = 0x52;
-pub const START_OF_TILE_PART: u8 = 0x90;
-const SIZE: u8 = 0x51;
-const START_OF_DATA: [u8; 2] = [0xFF, 0x93];
-const END: [u8; 2] = [0xFF, 0xD9];
+const COM: u8 = 0x64;
+const QCD: u8 = 0x5C;
+const QCC: u8 = 0x5D;
+pub const COD: u8 = 0x52;
+pub const SOT: u8 = 0x90;
+const SIZ: u8 = 0x51;
+const SOD: [u8; 2] = [0xFF, 0x93];
+const EOC: [u8; 2] = [0xFF, 0xD9];
 
-pub const MOST_COMPONENTS: usize = 4;
-const MOST_LEVELS: u8 = 16;
+pub const MAX_COMPONENTS: usize = 4;
+const MAX_LEVELS: u8 = 16;
 /// The precinct size exponents (PPx = PPy = 15) that apply if the COD segment gives none.
-const WHOLE_PRECINCT: u8 = 0xFF;
+const DEFAULT_PRECINCT: u8 = 0xFF;
 
 #[derive(Clone, Copy, Default)]
 pub struct Component<'a> {
     /// Pixels per sample, horizontally and vertically (XRsiz and YRsiz).
-    pub step: [usize; 2],
+    pub subsampling: [usize; 2],
     /// The component's quantisation style and step sizes, from a QCC or QCD segment.
     quantisation: &'a [u8],
 }
@@ -30,25 +30,25 @@ pub struct Component<'a> {
 /// A subband's number of magnitude bit planes and its quantisation step size.
 #[derive(Clone, Copy)]
 pub struct Quantiser {
-    pub planes: u32,
-    pub step: f32,
+    pub bit_planes: u32,
+    pub step_size: f32,
 }
 
 impl Component<'_> {
     /// The quantiser of subband `band`, counting from 0 for LL at the lowest resolution.
-    pub fn quantiser(&self, band: usize) -> Option<Quantiser> {
+    pub fn quantiser(&self, subband: usize) -> Option<Quantiser> {
         let (&style, steps) = self.quantisation.split_first()?;
         let word = |at: usize| Some(u16::from_be_bytes(*steps.as_chunks().0.get(at)?));
         let word = match style & 31 {
-            0 => u16::from(*steps.get(band)? >> 3) << 11,
-            1 => word(0)?.checked_sub((band.saturating_sub(1) as u16 / 3) << 11)?,
-            _ => word(band)?,
+            0 => u16::from(*steps.get(subband)? >> 3) << 11,
+            1 => word(0)?.checked_sub((subband.saturating_sub(1) as u16 / 3) << 11)?,
+            _ => word(subband)?,
         };
         let exponent = word >> 11;
         let mantissa = 1.0 + f32::from(word & 0x7FF) / 2048.0;
         Some(Quantiser {
-            planes: (u32::from(exponent) + u32::from(style >> 5)).checked_sub(1)?,
-            step: mantissa * 256.0 / (1u32 << exponent) as f32,
+            bit_planes: (u32::from(exponent) + u32::from(style >> 5)).checked_sub(1)?,
+            step_size: mantissa * 256.0 / (1u32 << exponent) as f32,
         })
     }
 
@@ -65,12 +65,12 @@ impl Component<'_> {
 #[derive(Default)]
 pub struct Header<'a> {
     pub size: [usize; 2],
-    components: [Component<'a>; MOST_COMPONENTS],
+    components: [Component<'a>; MAX_COMPONENTS],
     count: usize,
     pub progression: u8,
     pub layers: usize,
     /// Whether the first three components use the multiple component transform (RCT or ICT).
-    pub is_mixed: bool,
+    pub uses_mct: bool,
     /// The number of wavelet decomposition levels.
     pub levels: usize,
     pub is_reversible: bool,
@@ -91,27 +91,27 @@ fn split_segment(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
 impl<'a> Header<'a> {
     pub fn parse(stream: &'a [u8]) -> Option<Self> {
         let mut header = Self::default();
-        let (SIZE, body, mut rest) = split_segment(stream.get(2..)?)? else { return None };
-        header.read_size(body)?;
-        let mut shared = None;
+        let (SIZ, body, mut rest) = split_segment(stream.get(2..)?)? else { return None };
+        header.read_siz(body)?;
+        let mut qcd = None;
         loop {
             let (marker, body, after) = split_segment(rest)?;
             match (marker, body) {
-                (CODING_STYLE, _) if header.layers == 0 => header.read_style(body)?,
-                (QUANTISATION, _) if shared.is_none() => shared = Some(body),
-                (COMPONENT_QUANTISATION, [number, own @ ..]) if shared.is_some() => {
+                (COD, _) if header.layers == 0 => header.read_cod(body)?,
+                (QCD, _) if qcd.is_none() => qcd = Some(body),
+                (QCC, [number, qcc @ ..]) if qcd.is_some() => {
                     let component = header.components[..header.count].get_mut(*number as usize)?;
-                    if own.is_empty() || !component.quantisation.is_empty() {
+                    if qcc.is_empty() || !component.quantisation.is_empty() {
                         return None;
                     }
-                    component.quantisation = own;
+                    component.quantisation = qcc;
                 }
-                (COMMENT, _) => {}
-                (START_OF_TILE_PART, &[0, 0, a, b, c, d, 0, 0 | 1]) => {
+                (COM, _) => {}
+                (SOT, &[0, 0, a, b, c, d, 0, 0 | 1]) => {
                     let length = u32::from_be_bytes([a, b, c, d]) as usize;
-                    let (part, end) = rest.split_at_checked(length)?;
-                    header.packets = part.get(12..)?.strip_prefix(&START_OF_DATA)?;
-                    return header.complete(shared?).filter(|_| end.starts_with(&END));
+                    let (tile_part, end) = rest.split_at_checked(length)?;
+                    header.packets = tile_part.get(12..)?.strip_prefix(&SOD)?;
+                    return header.complete(qcd?).filter(|_| end.starts_with(&EOC));
                 }
                 _ => return None,
             }
@@ -119,7 +119,7 @@ impl<'a> Header<'a> {
         }
     }
 
-    fn read_size(&mut self, body: &[u8]) -> Option<()> {
+    fn read_siz(&mut self, body: &[u8]) -> Option<()> {
         let (fixed, components) = body.split_first_chunk::<36>()?;
         let numbers = std::array::from_fn(|at| u32::from_be_bytes(fixed[2..].as_chunks().0[at]));
         let [width @ (1..), height @ (1..), 0, 0, tile_width, tile_height, 0, 0] = numbers else {
@@ -132,50 +132,50 @@ impl<'a> Header<'a> {
         }
         for (number, &given) in components.as_chunks().0.iter().enumerate() {
             let [7, across @ 1..=2, down @ 1..=2] = given else { return None };
-            self.components.get_mut(number)?.step = [across.into(), down.into()];
+            self.components.get_mut(number)?.subsampling = [across.into(), down.into()];
         }
         Some(())
     }
 
-    fn read_style(&mut self, body: &'a [u8]) -> Option<()> {
+    fn read_cod(&mut self, body: &'a [u8]) -> Option<()> {
         let (fixed, precincts) = body.split_first_chunk()?;
-        let [style @ 0..=1, progression @ 0..=4, high, low, mixed @ 0..=1, ref blocks @ ..] =
+        let [style @ 0..=1, progression @ 0..=4, high, low, mct @ 0..=1, ref blocks @ ..] =
             *fixed as [u8; 10]
         else {
             return None;
         };
-        let [levels @ 0..=MOST_LEVELS, width, height, 0, reversible @ 0..=1] = *blocks else {
+        let [levels @ 0..=MAX_LEVELS, width, height, 0, reversible @ 0..=1] = *blocks else {
             return None;
         };
         self.progression = progression;
         self.layers = u16::from_be_bytes([high, low]).into();
-        self.is_mixed = mixed == 1;
+        self.uses_mct = mct == 1;
         self.levels = levels.into();
         self.is_reversible = reversible == 1;
         self.block = [width, height].map(|exponent| u32::from(exponent) + 2);
         self.precincts = precincts;
-        let is_plain = self.layers > 0
-            && self.block.iter().all(|&exponent| exponent <= block::SIDE.ilog2())
+        let is_supported = self.layers > 0
+            && self.block.iter().all(|&exponent| exponent <= code_block::MAX_SIDE.ilog2())
             && precincts.len() == usize::from(style) * (self.levels + 1)
             && precincts.iter().skip(1).all(|sides| sides & 15 > 0 && sides >> 4 > 0);
-        is_plain.then_some(())
+        is_supported.then_some(())
     }
 
-    fn complete(mut self, shared: &'a [u8]) -> Option<Self> {
+    fn complete(mut self, qcd: &'a [u8]) -> Option<Self> {
         for component in &mut self.components[..self.count] {
             if component.quantisation.is_empty() {
-                component.quantisation = shared;
+                component.quantisation = qcd;
             }
         }
         let bands = 3 * self.levels + 1;
-        let shared = Component { quantisation: shared, ..Component::default() };
-        let may_mix =
-            matches!(self.components(), [a, b, c, ..] if a.step == b.step && b.step == c.step);
-        let is_plain = self.layers > 0
+        let qcd = Component { quantisation: qcd, ..Component::default() };
+        let allows_mct = matches!(self.components(), [a, b, c, ..]
+            if a.subsampling == b.subsampling && b.subsampling == c.subsampling);
+        let is_supported = self.layers > 0
             && self.count > 0
-            && (may_mix || !self.is_mixed)
-            && self.components().iter().chain([&shared]).all(|each| each.has_steps_for(bands));
-        is_plain.then_some(self)
+            && (allows_mct || !self.uses_mct)
+            && self.components().iter().chain([&qcd]).all(|each| each.has_steps_for(bands));
+        is_supported.then_some(self)
     }
 
     pub fn components(&self) -> &[Component<'a>] {
@@ -184,13 +184,13 @@ impl<'a> Header<'a> {
 
     /// A component's size in samples at a resolution level, where 0 is the lowest.
     pub fn size_at(&self, component: usize, resolution: usize) -> [usize; 2] {
-        let step = self.components[component].step;
-        [0, 1].map(|axis| self.size[axis].div_ceil(step[axis] << (self.levels - resolution)))
+        let subsampling = self.components[component].subsampling;
+        [0, 1].map(|axis| self.size[axis].div_ceil(subsampling[axis] << (self.levels - resolution)))
     }
 
     /// The base-2 logarithms of a precinct's width and height at a resolution level.
     pub fn precinct(&self, resolution: usize) -> [u32; 2] {
-        let sides = self.precincts.get(resolution).copied().unwrap_or(WHOLE_PRECINCT);
+        let sides = self.precincts.get(resolution).copied().unwrap_or(DEFAULT_PRECINCT);
         [sides & 15, sides >> 4].map(u32::from)
     }
 }

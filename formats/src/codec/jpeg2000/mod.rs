@@ -5,22 +5,24 @@
 //! `wavelet` turns their coefficients into samples. Any other codestream goes to OpenJPEG, which
 //! alone decides whether it is damaged.
 
-mod block;
+mod code_block;
 mod contexts;
 pub mod encode;
 mod markers;
 mod mq;
 mod openjpeg;
 mod packets;
-mod plain;
-mod tags;
+mod partial;
+mod tag_tree;
 #[cfg(test)]
 mod tests;
 mod wavelet;
 
-use self::markers::{CODING_STYLE, START_OF_TILE_PART};
-pub use self::plain::Decoder;
-use super::{Chunk, Codec, Colour, Method, Path, State, Strided, Window, colour, sized};
+use self::markers::{COD, SOT};
+pub use self::partial::Decoder;
+use super::{
+    Chunk, Codec, Colour, DecodeFn, DecodePath, State, Strided, Window, colour, scratch_slice,
+};
 use crate::description::{Access, Cost};
 use crate::error::{damaged, unsupported};
 use crate::{Halving, Result};
@@ -36,20 +38,20 @@ pub const CODEC: Codec = Codec {
         working: 6.0,
         halved: Some(Halving::Cosited),
     },
-    method: Method::Image(decode),
+    method: DecodeFn::Image(decode),
 };
 
 /// The SOC and SIZ markers, with which every codestream starts.
 // RENAME: CODESTREAM_START
 pub const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
-const CAPABILITIES: u8 = 0x50;
+const CAP: u8 = 0x50;
 /// The bits in the high byte of Rsiz that signal Part 2 extensions and HTJ2K.
-const EXTENSIONS: u8 = 0xC0;
+const RSIZ_EXTENSIONS: u8 = 0xC0;
 /// The bit in the COD segment's code block style that signals HTJ2K.
 const HIGH_THROUGHPUT: u8 = 0x40;
 /// The enumerated colour space for full-range YCbCr in a JP2 `colr` box.
 const SYCC: u8 = 18;
-const MOST_INNER_TILES: u64 = 4096;
+const MAX_TILES: u64 = 4096;
 
 /// Finds the first JP2 box of type `name`, and returns everything from the start of its body.
 fn find_box<'a>(mut bytes: &'a [u8], name: &[u8; 4]) -> Option<&'a [u8]> {
@@ -70,7 +72,7 @@ fn codestream(bytes: &[u8]) -> Option<&[u8]> {
 }
 
 /// Whether the JP2 boxes declare YCbCr. TIFF tags supply everything else that the boxes hold.
-fn is_boxed_as_ycbcr(bytes: &[u8]) -> bool {
+fn jp2_declares_ycbcr(bytes: &[u8]) -> bool {
     let colour = find_box(bytes, b"jp2h").and_then(|header| find_box(header, b"colr"));
     matches!(colour, Some([1, _, _, 0, 0, 0, SYCC, ..]))
 }
@@ -80,7 +82,7 @@ fn has_colour_transform(stream: &[u8]) -> Option<bool> {
     let mut rest = &stream[2..];
     loop {
         let &[0xFF, marker, high, low, ..] = rest else { return None };
-        if marker == CODING_STYLE {
+        if marker == COD {
             return Some(*rest.get(8)? != 0);
         }
         rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..)?;
@@ -89,16 +91,16 @@ fn has_colour_transform(stream: &[u8]) -> Option<bool> {
 
 /// Scans the main header and tile-parts, and returns whether the codestream uses only Part 1.
 /// `None` if it is malformed or lacks a tile, which OpenJPEG would silently fill with zeros.
-fn survey(stream: &[u8], tiles: u64) -> Option<bool> {
+fn scan_tile_parts(stream: &[u8], tiles: u64) -> Option<bool> {
     let mut rest = &stream[2..];
     let mut seen = vec![false; tiles as usize];
-    let mut plain = stream[6] & EXTENSIONS == 0;
+    let mut is_part_1 = stream[6] & RSIZ_EXTENSIONS == 0;
     while let &[0xFF, marker @ ..0xD9, a, b, ..] = rest {
         let mut length = 2 + usize::from(u16::from_be_bytes([a, b]));
         match marker {
-            CAPABILITIES => plain = false,
-            CODING_STYLE => plain &= rest.get(12)? & HIGH_THROUGHPUT == 0,
-            START_OF_TILE_PART => {
+            CAP => is_part_1 = false,
+            COD => is_part_1 &= rest.get(12)? & HIGH_THROUGHPUT == 0,
+            SOT => {
                 let &[_, _, _, _, high, low, ref size @ ..] = rest.first_chunk::<10>()?;
                 *seen.get_mut(usize::from(u16::from_be_bytes([high, low])))? = true;
                 // The last tile-part may give a length (Psot) of zero.
@@ -110,26 +112,26 @@ fn survey(stream: &[u8], tiles: u64) -> Option<bool> {
         }
         rest = rest.get(length..)?;
     }
-    seen.iter().all(|&seen| seen).then_some(plain)
+    seen.iter().all(|&seen| seen).then_some(is_part_1)
 }
 
 /// Validates the SIZ segment before OpenJPEG allocates memory from it. Returns the image size, the
 /// largest subsampling factor, and the number of JPEG 2000 tiles.
 fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32, u64)> {
-    let cut = || damaged!("the stream is truncated in its header");
-    let fixed = stream.get(..42).ok_or_else(cut)?;
+    let truncated = || damaged!("the stream is truncated in its header");
+    let fixed = stream.get(..42).ok_or_else(truncated)?;
     let [width, height, left, top, tile_width, tile_height] =
         std::array::from_fn(|i| u32::from_be_bytes(fixed[8..].as_chunks().0[i]));
     let count = usize::from(u16::from_be_bytes([fixed[40], fixed[41]]));
-    let components = stream.get(42..42 + 3 * count).ok_or_else(cut)?.as_chunks::<3>().0;
+    let components = stream.get(42..42 + 3 * count).ok_or_else(truncated)?.as_chunks::<3>().0;
     let bits =
         components.iter().map(|component| u32::from(component[0] & 0x7F) + 1).max().unwrap_or(0);
     chunk.check_stream([width, height], count, if bits > 16 { 32 } else { bits })?;
     let tiles = u64::from(width.div_ceil(tile_width.max(1)))
         * u64::from(height.div_ceil(tile_height.max(1)));
-    if (left, top) != (0, 0) || tiles > MOST_INNER_TILES {
+    if (left, top) != (0, 0) || tiles > MAX_TILES {
         return Err(unsupported!(
-            "streams with an offset or over {MOST_INNER_TILES} inner tiles are not supported"
+            "streams with an offset or over {MAX_TILES} inner tiles are not supported"
         ));
     }
     let factor = components.iter().flat_map(|component| &component[1..]).max();
@@ -141,37 +143,37 @@ fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> 
         codestream(chunk.bytes).ok_or_else(|| damaged!("the stream has no valid header"))?;
     let (size, factor, tiles) = check_header(stream, chunk)?;
     let encoding = chunk.encoding;
-    let is_said_ycbcr = match encoding.colour {
+    let is_declared_ycbcr = match encoding.colour {
         Colour::YCbCr => true,
         Colour::YCbCrOnce => has_colour_transform(stream) == Some(false),
         Colour::Plain | Colour::Marked => false,
     };
-    let ycbcr = is_said_ycbcr || factor > 1 || is_boxed_as_ycbcr(chunk.bytes);
+    let ycbcr = is_declared_ycbcr || factor > 1 || jp2_declares_ycbcr(chunk.bytes);
     let ycbcr = ycbcr && encoding.samples == 3;
     let decoded = match state.path {
-        Path::Usual => state.jpeg2000.decode(stream, chunk, target),
-        Path::Portable => state.jpeg2000.decode_portably(stream, chunk, target),
-        Path::Library => None,
+        DecodePath::Auto => state.jpeg2000.decode(stream, chunk, target),
+        DecodePath::Portable => state.jpeg2000.decode_portable(stream, chunk, target),
+        DecodePath::Library => None,
     };
     if decoded.is_some() {
         target.each_row().filter(|_| ycbcr).for_each(colour::ycbcr_to_rgb);
         return Ok(());
     }
 
-    state.took_library = true;
-    let plain =
-        survey(stream, tiles).ok_or_else(|| damaged!("the stream is truncated or corrupt"))?;
+    state.used_library = true;
+    let is_part_1 = scan_tile_parts(stream, tiles)
+        .ok_or_else(|| damaged!("the stream is truncated or corrupt"))?;
     // Decode only the window where that is safe. Given a decode area, OpenJPEG leaves HTJ2K code
     // blocks grey, and misses damage in the tiles that it skips. With subsampling of at most 2,
     // every component's factor divides the largest.
-    let crops = plain && factor <= 2 && (tiles == 1 || chunk.sound);
-    let want = if crops { chunk.under() } else { Window::of(size) };
+    let crops = is_part_1 && factor <= 2 && (tiles == 1 || chunk.sound);
+    let want = if crops { chunk.source_window() } else { Window::of(size) };
     // Align the window to a chroma sample, so that its first pixel has one.
     let window =
         Window { left: want.left / factor * factor, top: want.top / factor * factor, ..want };
     let image = openjpeg::decode(stream, (window != Window::of(size)).then_some(window))?;
 
-    let out = sized(&mut state.whole, window.area() * encoding.pixel_bytes());
+    let out = scratch_slice(&mut state.whole, window.area() * encoding.pixel_bytes());
     for channel in 0..encoding.samples {
         let component = image
             .component(channel, &window)
@@ -194,8 +196,7 @@ fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> 
     Ok(())
 }
 
-/// Writes one channel of `out`. Subsampled values are replicated, not interpolated, as in
-/// OpenSlide.
+/// Writes one channel of `out`. As in OpenSlide, subsampled values are repeated, not interpolated.
 fn interleave<const N: usize>(
     component: &openjpeg::Component,
     window: &Window,
@@ -204,7 +205,7 @@ fn interleave<const N: usize>(
     out: &mut [u8],
     narrow: impl Fn(i32) -> [u8; N],
 ) {
-    let [across, down] = component.step;
+    let [across, down] = component.subsampling;
     for (y, row) in
         out.as_chunks_mut::<N>().0.chunks_exact_mut(window.width() * channels).enumerate()
     {

@@ -1,11 +1,9 @@
-//! The MQ arithmetic decoder. Its decisions are unpredictable, so the code avoids branching on
-//! them.
+//! The MQ arithmetic decoder. It avoids branching on decisions, which the CPU cannot predict.
 
 use std::hint::select_unpredictable as select;
 
-/// Table C.2 of ISO 15444-1. For each state: Qe, the probability estimate of the less probable
-/// symbol (LPS), then the next state after the more probable symbol (NMPS) and after the LPS
-/// (NLPS).
+/// Table C.2 of ISO 15444-1. For each state: Qe, the estimated probability of the less probable
+/// symbol (LPS), then the next state after the more probable symbol (MPS) and after the LPS.
 #[rustfmt::skip]
 const STATES: [(u16, u8, u8); 47] = [
     (0x5601, 1, 1), (0x3401, 2, 6), (0x1801, 3, 9), (0x0AC1, 4, 12), (0x0521, 5, 29),
@@ -20,7 +18,7 @@ const STATES: [(u16, u8, u8); 47] = [
     (0x0001, 45, 43), (0x5601, 46, 46),
 ];
 /// The states whose SWITCH flag is set: an LPS there inverts the sense of the MPS.
-const SWITCHING: [usize; 3] = [0, 6, 14];
+const SWITCH_STATES: [usize; 3] = [0, 6, 14];
 
 /// The number of bits below the 16-bit interval, which is kept at the top of a `u64`.
 const LOW_BITS: i32 = 48;
@@ -30,12 +28,12 @@ const LOW_BITS: i32 = 48;
 pub struct Context(u64);
 
 impl Context {
-    pub const fn new(state: usize, symbol: usize) -> Self {
-        Self((STATES[state].0 as u64) << LOW_BITS | (2 * state + symbol) as u64)
+    pub const fn new(state: usize, mps: usize) -> Self {
+        Self((STATES[state].0 as u64) << LOW_BITS | (2 * state + mps) as u64)
     }
 
     #[inline(always)]
-    fn odds(self) -> u64 {
+    fn qe(self) -> u64 {
         self.0 & (u64::MAX << LOW_BITS)
     }
 }
@@ -43,27 +41,29 @@ impl Context {
 /// State transitions, indexed by a context's lowest byte: the next context after an MPS, and its
 /// XOR with the next context after an LPS. Given both contexts, the compiler would delay the load
 /// until the decision is known.
-static NEXT: [[u64; 256]; 2] = {
+static TRANSITIONS: [[u64; 256]; 2] = {
     let mut next = [[0; 256]; 2];
     let mut at = 0;
     while at < 2 * STATES.len() {
         let state = at / 2;
-        let (_, likely, unlikely) = STATES[state];
-        let switches = state == SWITCHING[0] || state == SWITCHING[1] || state == SWITCHING[2];
-        next[0][at] = Context::new(likely as usize, at % 2).0;
-        next[1][at] = next[0][at] ^ Context::new(unlikely as usize, (at + switches as usize) % 2).0;
+        let (_, after_mps, after_lps) = STATES[state];
+        let switches =
+            state == SWITCH_STATES[0] || state == SWITCH_STATES[1] || state == SWITCH_STATES[2];
+        next[0][at] = Context::new(after_mps as usize, at % 2).0;
+        next[1][at] =
+            next[0][at] ^ Context::new(after_lps as usize, (at + switches as usize) % 2).0;
         at += 1;
     }
     next
 };
 
 /// The MQ decoder's unread bytes. They are a separate struct so that the decoder fits in registers.
-pub struct Input<'a> {
+pub struct MqInput<'a> {
     rest: &'a [u8],
     last: u8,
 }
 
-impl<'a> Input<'a> {
+impl<'a> MqInput<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes, last: 0 }
     }
@@ -71,70 +71,69 @@ impl<'a> Input<'a> {
     /// The standard's BYTEIN, repeated to fill the low bits of `code`. The byte after 0xFF has 7
     /// bits and a carry. A marker or the end of the data supplies 1 bits indefinitely.
     #[inline(never)]
-    fn refill(&mut self, mut code: u64, mut spare: i32) -> (u64, i32) {
-        while spare <= LOW_BITS - 8 {
+    fn refill(&mut self, mut code: u64, mut bit_count: i32) -> (u64, i32) {
+        while bit_count <= LOW_BITS - 8 {
             let byte = match *self.rest {
                 [byte, ref rest @ ..] if self.last != 0xFF || byte <= 0x8F => {
-                    spare -= i32::from(self.last == 0xFF);
+                    bit_count -= i32::from(self.last == 0xFF);
                     self.rest = rest;
                     byte
                 }
                 _ => 0xFF,
             };
             self.last = byte;
-            spare += 8;
-            code = code.wrapping_add(u64::from(byte) << (LOW_BITS - spare));
+            bit_count += 8;
+            code = code.wrapping_add(u64::from(byte) << (LOW_BITS - bit_count));
         }
-        (code, spare)
+        (code, bit_count)
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Decoder {
+pub struct MqDecoder {
     /// The interval register, A.
     interval: u64,
     /// The code register, C.
     code: u64,
-    /// The number of bits loaded in `code` below the interval's 16 (the standard's CT).
-    spare: i32,
+    /// The number of bits loaded in `code` below the interval's 16 (like the standard's CT).
+    bit_count: i32,
 }
 
-impl Decoder {
-    pub fn new(input: &mut Input) -> Self {
+impl MqDecoder {
+    pub fn new(input: &mut MqInput) -> Self {
         // The code register starts with a zero bit.
-        let (code, spare) = input.refill(0, 1 - 16);
-        Self { interval: 1 << 63, code, spare }
+        let (code, bit_count) = input.refill(0, 1 - 16);
+        Self { interval: 1 << 63, code, bit_count }
     }
 
     #[inline(always)]
-    pub fn decide(&mut self, context: &mut Context, input: &mut Input) -> bool {
+    pub fn decode(&mut self, context: &mut Context, input: &mut MqInput) -> bool {
         let before = *context;
-        let odds = before.odds();
-        let likely = NEXT[0][usize::from(before.0 as u8)];
-        let difference = NEXT[1][usize::from(before.0 as u8)];
-        let rest = self.interval - odds;
-        let is_low = self.code < odds;
+        let qe = before.qe();
+        let after_mps = TRANSITIONS[0][usize::from(before.0 as u8)];
+        let difference = TRANSITIONS[1][usize::from(before.0 as u8)];
+        let rest = self.interval - qe;
+        let is_low = self.code < qe;
         // The larger sub-interval belongs to the MPS (the conditional exchange).
-        let is_unlikely = is_low != (rest < odds);
-        let interval = select(is_low, odds, rest);
-        let code = select(is_low, self.code, self.code.wrapping_sub(odds));
+        let is_lps = is_low != (rest < qe);
+        let interval = select(is_low, qe, rest);
+        let code = select(is_low, self.code, self.code.wrapping_sub(qe));
         let shift = interval.leading_zeros();
-        let changed = select(is_unlikely, likely ^ difference, likely);
+        let changed = select(is_lps, after_mps ^ difference, after_mps);
         context.0 = select((interval as i64) < 0, before.0, changed);
         self.interval = interval << shift;
         self.code = code << shift;
-        self.spare -= shift as i32;
-        if self.spare < 0 {
-            (self.code, self.spare) = input.refill(self.code, self.spare);
+        self.bit_count -= shift as i32;
+        if self.bit_count < 0 {
+            (self.code, self.bit_count) = input.refill(self.code, self.bit_count);
         }
-        is_unlikely != (before.0 & 1 == 1)
+        is_lps != (before.0 & 1 == 1)
     }
 
-    /// Consumes `count` decisions at once if all are 0 and none renormalises. Returns whether it
-    /// did.
+    /// Consumes `count` decisions and returns true, if all are 0 and none needs renormalisation.
     #[inline(always)]
-    pub fn skip_if_false(&mut self, context: Context, count: u32) -> bool {
-        let total = context.odds().saturating_mul(count.into());
+    pub fn skip_zero_decisions(&mut self, context: Context, count: u32) -> bool {
+        let total = context.qe().saturating_mul(count.into());
         let may_skip = context.0 & 1 == 0 && total <= self.code.min(self.interval - (1 << 63));
         if may_skip {
             self.interval -= total;

@@ -28,7 +28,7 @@ pub struct Component<'a> {
     pub values: &'a [i32],
     pub width: usize,
     /// Pixels per sample, horizontally and vertically.
-    pub step: [usize; 2],
+    pub subsampling: [usize; 2],
 }
 
 impl Image {
@@ -48,7 +48,7 @@ impl Image {
         }
         // SAFETY: a component with data has `w` x `h` values.
         let values = unsafe { std::slice::from_raw_parts(component.data, width * height) };
-        Some(Component { values, width, step: [across, down] })
+        Some(Component { values, width, subsampling: [across, down] })
     }
 }
 
@@ -57,11 +57,11 @@ struct Input<'a> {
     at: usize,
 }
 
-unsafe extern "C" fn read(buffer: *mut c_void, wanted: usize, input: *mut c_void) -> usize {
+unsafe extern "C" fn read(buffer: *mut c_void, capacity: usize, input: *mut c_void) -> usize {
     // SAFETY: `decode` registered its `Input`, which outlives the stream.
     let input = unsafe { &mut *input.cast::<Input>() };
     let rest = input.bytes.get(input.at..).unwrap_or_default();
-    let count = wanted.min(rest.len());
+    let count = capacity.min(rest.len());
     // SAFETY: OpenJPEG's buffer has room for `capacity` bytes.
     unsafe { rest.as_ptr().copy_to_nonoverlapping(buffer.cast(), count) };
     input.at += count;
@@ -81,7 +81,7 @@ unsafe extern "C" fn seek(to: i64, input: *mut c_void) -> i32 {
     1
 }
 
-unsafe extern "C" fn note(message: *const c_char, first: *mut c_void) {
+unsafe extern "C" fn record_first_error(message: *const c_char, first: *mut c_void) {
     // SAFETY: OpenJPEG passes a C string, and the `Option` that `decode` registered.
     let (message, first) =
         unsafe { (CStr::from_ptr(message), &mut *first.cast::<Option<String>>()) };
@@ -108,7 +108,7 @@ pub fn decode(bytes: &[u8], area: Option<Window>) -> Result<Image> {
             sys::opj_stream_set_read_function(stream.0, Some(read));
             sys::opj_stream_set_skip_function(stream.0, Some(skip));
             sys::opj_stream_set_seek_function(stream.0, Some(seek));
-            sys::opj_set_error_handler(codec.0, Some(note), (&raw mut error).cast());
+            sys::opj_set_error_handler(codec.0, Some(record_first_error), (&raw mut error).cast());
             sys::opj_set_default_decoder_parameters(parameters.as_mut_ptr());
             sys::opj_setup_decoder(codec.0, parameters.as_mut_ptr()) != 0
                 && sys::opj_decoder_set_strict_mode(codec.0, 1) != 0

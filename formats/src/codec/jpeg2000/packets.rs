@@ -6,45 +6,43 @@ use std::ops::Range;
 
 use super::contexts::Orientation;
 use super::markers::Header;
-use super::tags::{Bits, Node, Tree};
+use super::tag_tree::{HeaderBits, TagNode, TagTree};
 
 /// More bit planes would overflow an `i32` coefficient.
-const MOST_PLANES: u32 = 30;
+const MAX_BIT_PLANES: u32 = 30;
 /// Limits code blocks, precincts and packets: tiny ones would take more memory than the pixels.
-const MOST_BLOCKS: usize = 1 << 16;
-/// Limits code blocks times layers. Each layer visits every code block, possibly consuming no
-/// input.
-const MOST_VISITS: usize = 1 << 20;
+const MAX_CODE_BLOCKS: usize = 1 << 16;
+/// Limits code blocks times layers: each layer visits every block, and may consume no input.
+const MAX_BLOCK_VISITS: usize = 1 << 20;
 
 /// What the packet headers say about one code block.
-pub struct Entry {
+pub struct CodeBlock {
     /// The code block's column and row ranges in its subband.
     pub area: [Range<usize>; 2],
-    pub planes: u32,
+    pub bit_planes: u32,
     pub passes: u32,
     /// The standard's Lblock: the width in bits of the length field for one coding pass.
-    length_bits: u32,
+    lblock: u32,
     /// The indices of the code block's first and last contributions, valid if `passes` is not zero.
-    pieces: [usize; 2],
+    contributions: [usize; 2],
 }
 
 /// The bytes that one packet contributes to a code block, linked to the block's next contribution.
-struct Piece {
+struct Contribution {
     bytes: Range<usize>,
     next: usize,
 }
 
 /// The code blocks of one subband within one precinct.
-pub struct Part {
+pub struct PrecinctBand {
     pub component: usize,
     pub resolution: usize,
     pub orientation: Orientation,
-    pub step: f32,
-    planes: u32,
-    pub entries: Range<usize>,
-    tree: Tree,
-    /// The index in [`PacketIndex::nodes`] of the inclusion tag tree. The zero bit plane tree
-    /// follows.
+    pub step_size: f32,
+    bit_planes: u32,
+    pub code_blocks: Range<usize>,
+    tree: TagTree,
+    /// The index of the inclusion tag tree's first node. The zero bit plane tag tree follows it.
     nodes: usize,
 }
 
@@ -53,39 +51,39 @@ struct Precinct {
     resolution: usize,
     /// The row and column of the precinct's first pixel on the reference grid.
     corner: [usize; 2],
-    parts: Range<usize>,
+    bands: Range<usize>,
 }
 
 #[derive(Default)]
-pub struct Index {
-    pub parts: Vec<Part>,
-    pub entries: Vec<Entry>,
-    pieces: Vec<Piece>,
+pub struct PacketIndex {
+    pub bands: Vec<PrecinctBand>,
+    pub code_blocks: Vec<CodeBlock>,
+    contributions: Vec<Contribution>,
     precincts: Vec<Precinct>,
-    nodes: Vec<Node>,
+    nodes: Vec<TagNode>,
     /// For each packet: its sort key in the progression order, its precinct and its layer.
     order: Vec<([usize; 5], usize, u32)>,
 }
 
 /// The size of a subband whose resolution level has the given `size`.
 fn band_size(size: [usize; 2], orientation: Orientation) -> [usize; 2] {
-    if orientation == Orientation::Low {
+    if orientation == Orientation::LL {
         return size;
     }
     [0, 1].map(|axis| (size[axis] + usize::from(!orientation.is_high()[axis])) / 2)
 }
 
-impl Index {
+impl PacketIndex {
     pub fn capacity(&self) -> usize {
-        size_of::<Entry>() * (self.entries.capacity() + self.order.capacity())
-            + size_of::<Part>() * (self.parts.capacity() + self.precincts.capacity())
-            + size_of::<Piece>() * (self.pieces.capacity() + self.nodes.capacity())
+        size_of::<CodeBlock>() * (self.code_blocks.capacity() + self.order.capacity())
+            + size_of::<PrecinctBand>() * (self.bands.capacity() + self.precincts.capacity())
+            + size_of::<Contribution>() * (self.contributions.capacity() + self.nodes.capacity())
     }
 
     pub fn read(&mut self, header: &Header) -> Option<()> {
-        self.parts.clear();
-        self.entries.clear();
-        self.pieces.clear();
+        self.bands.clear();
+        self.code_blocks.clear();
+        self.contributions.clear();
         self.precincts.clear();
         self.nodes.clear();
         for component in 0..header.components().len() {
@@ -102,20 +100,24 @@ impl Index {
         (at == header.packets.len()).then_some(())
     }
 
-    /// The bytes of a code block with at least one pass. Several layers are concatenated in
-    /// `joined`.
-    pub fn bytes<'a>(&self, entry: &Entry, packets: &'a [u8], joined: &'a mut Vec<u8>) -> &'a [u8] {
-        let [mut at, last] = entry.pieces;
+    /// The bytes of a code block that has passes. Several layers are concatenated in `joined`.
+    pub fn bytes<'a>(
+        &self,
+        block: &CodeBlock,
+        packets: &'a [u8],
+        joined: &'a mut Vec<u8>,
+    ) -> &'a [u8] {
+        let [mut at, last] = block.contributions;
         if at == last {
-            return &packets[self.pieces[at].bytes.clone()];
+            return &packets[self.contributions[at].bytes.clone()];
         }
         joined.clear();
         loop {
-            joined.extend_from_slice(&packets[self.pieces[at].bytes.clone()]);
+            joined.extend_from_slice(&packets[self.contributions[at].bytes.clone()]);
             if at == last {
                 return joined;
             }
-            at = self.pieces[at].next;
+            at = self.contributions[at].next;
         }
     }
 
@@ -127,29 +129,29 @@ impl Index {
     ) -> Option<()> {
         let size = header.size_at(component, resolution);
         let sides = header.precinct(resolution);
-        let step = header.components()[component].step;
+        let subsampling = header.components()[component].subsampling;
         for y in 0..size[1].div_ceil(1 << sides[1]) {
             for x in 0..size[0].div_ceil(1 << sides[0]) {
-                let first = self.parts.len();
+                let first = self.bands.len();
                 let orientations = match resolution {
-                    0 => &[Orientation::Low][..],
-                    _ => &[Orientation::Across, Orientation::Down, Orientation::Both],
+                    0 => &[Orientation::LL][..],
+                    _ => &[Orientation::HL, Orientation::LH, Orientation::HH],
                 };
                 for &orientation in orientations {
-                    self.add_part(header, component, resolution, orientation, [x, y])?;
+                    self.add_band(header, component, resolution, orientation, [x, y])?;
                 }
                 let pixel = |axis: usize, at: usize| {
-                    (at * step[axis]) << (sides[axis] as usize + header.levels - resolution)
+                    (at * subsampling[axis]) << (sides[axis] as usize + header.levels - resolution)
                 };
                 let corner = [pixel(1, y), pixel(0, x)];
-                let parts = first..self.parts.len();
-                self.precincts.push(Precinct { component, resolution, corner, parts });
+                let bands = first..self.bands.len();
+                self.precincts.push(Precinct { component, resolution, corner, bands });
             }
         }
         Some(())
     }
 
-    fn add_part(
+    fn add_band(
         &mut self,
         header: &Header,
         component: usize,
@@ -159,34 +161,37 @@ impl Index {
     ) -> Option<()> {
         let size = band_size(header.size_at(component, resolution), orientation);
         let sides = header.precinct(resolution).map(|side| side - u32::from(resolution > 0));
-        let block = [0, 1].map(|axis| 1 << header.block[axis].min(sides[axis]));
+        let block_size = [0, 1].map(|axis| 1 << header.block[axis].min(sides[axis]));
         let [columns, rows] = [0, 1].map(|axis| {
             let edge = |at: usize| (at << sides[axis]).min(size[axis]);
             edge(precinct[axis])..edge(precinct[axis] + 1)
         });
-        let tree = Tree([columns.len().div_ceil(block[0]), rows.len().div_ceil(block[1])]);
-        let entries = self.entries.len()..self.entries.len() + tree.0[0] * tree.0[1];
-        if entries.end.max(self.parts.len()) > MOST_BLOCKS {
+        let tree =
+            TagTree([columns.len().div_ceil(block_size[0]), rows.len().div_ceil(block_size[1])]);
+        let code_blocks = self.code_blocks.len()..self.code_blocks.len() + tree.0[0] * tree.0[1];
+        if code_blocks.end.max(self.bands.len()) > MAX_CODE_BLOCKS {
             return None;
         }
-        for y in rows.clone().step_by(block[1]) {
-            for x in columns.clone().step_by(block[0]) {
-                let area = [x..columns.end.min(x + block[0]), y..rows.end.min(y + block[1])];
-                let entry = Entry { area, planes: 0, passes: 0, length_bits: 3, pieces: [0; 2] };
-                self.entries.push(entry);
+        for y in rows.clone().step_by(block_size[1]) {
+            for x in columns.clone().step_by(block_size[0]) {
+                let area =
+                    [x..columns.end.min(x + block_size[0]), y..rows.end.min(y + block_size[1])];
+                let block =
+                    CodeBlock { area, bit_planes: 0, passes: 0, lblock: 3, contributions: [0; 2] };
+                self.code_blocks.push(block);
             }
         }
-        let band = 3 * resolution.saturating_sub(1) + orientation as usize;
-        let quantiser = header.components()[component].quantiser(band)?;
+        let subband = 3 * resolution.saturating_sub(1) + orientation as usize;
+        let quantiser = header.components()[component].quantiser(subband)?;
         let nodes = self.nodes.len();
-        self.nodes.resize(nodes + 2 * tree.nodes(), Node::default());
-        self.parts.push(Part {
+        self.nodes.resize(nodes + 2 * tree.nodes(), TagNode::default());
+        self.bands.push(PrecinctBand {
             component,
             resolution,
             orientation,
-            step: quantiser.step,
-            planes: quantiser.planes,
-            entries,
+            step_size: quantiser.step_size,
+            bit_planes: quantiser.bit_planes,
+            code_blocks,
             tree,
             nodes,
         });
@@ -194,8 +199,8 @@ impl Index {
     }
 
     fn sort_packets(&mut self, header: &Header) -> Option<()> {
-        if self.precincts.len() * header.layers > MOST_BLOCKS.min(header.packets.len())
-            || self.entries.len() * header.layers > MOST_VISITS
+        if self.precincts.len() * header.layers > MAX_CODE_BLOCKS.min(header.packets.len())
+            || self.code_blocks.len() * header.layers > MAX_BLOCK_VISITS
         {
             return None;
         }
@@ -203,14 +208,14 @@ impl Index {
         for (number, precinct) in self.precincts.iter().enumerate() {
             let Precinct { component, resolution, corner: [y, x], .. } = *precinct;
             for layer in 0..header.layers {
-                let place = match header.progression {
+                let key = match header.progression {
                     0 => [layer, resolution, component, y, x],
                     1 => [resolution, layer, component, y, x],
                     2 => [resolution, y, x, component, layer],
                     3 => [y, x, component, resolution, layer],
                     _ => [component, y, x, resolution, layer],
                 };
-                self.order.push((place, number, layer as u32));
+                self.order.push((key, number, layer as u32));
             }
         }
         self.order.sort_unstable();
@@ -225,35 +230,38 @@ impl Index {
         precinct: usize,
         layer: u32,
     ) -> Option<usize> {
-        let mut bits = Bits::new(&packets[start..]);
-        let first = self.pieces.len();
+        let mut bits = HeaderBits::new(&packets[start..]);
+        let first = self.contributions.len();
         let is_empty = !bits.bit()?;
-        for part in self.parts[self.precincts[precinct].parts.clone()].iter().filter(|_| !is_empty)
+        for band in self.bands[self.precincts[precinct].bands.clone()].iter().filter(|_| !is_empty)
         {
-            let nodes = &mut self.nodes[part.nodes..];
-            let (layers, zeros) = nodes.split_at_mut(part.tree.nodes());
-            for (number, entry) in self.entries[part.entries.clone()].iter_mut().enumerate() {
-                let place = [number % part.tree.0[0], number / part.tree.0[0]];
-                let piece = self.pieces.len();
-                if entry.passes > 0 {
+            let nodes = &mut self.nodes[band.nodes..];
+            let (inclusion_nodes, zero_bit_plane_nodes) = nodes.split_at_mut(band.tree.nodes());
+            for (number, block) in self.code_blocks[band.code_blocks.clone()].iter_mut().enumerate()
+            {
+                let leaf = [number % band.tree.0[0], number / band.tree.0[0]];
+                let contribution = self.contributions.len();
+                if block.passes > 0 {
                     if !bits.bit()? {
                         continue;
                     }
-                    self.pieces[entry.pieces[1]].next = piece;
+                    self.contributions[block.contributions[1]].next = contribution;
                 } else {
-                    if part.tree.read(layers, place, layer + 1, &mut bits)? > layer {
+                    if band.tree.read(inclusion_nodes, leaf, layer + 1, &mut bits)? > layer {
                         continue;
                     }
-                    let zero_planes = part.tree.read(zeros, place, part.planes, &mut bits)?;
-                    entry.planes = part.planes.checked_sub(zero_planes)?;
-                    entry.pieces[0] = piece;
+                    let zero_bit_planes =
+                        band.tree.read(zero_bit_plane_nodes, leaf, band.bit_planes, &mut bits)?;
+                    block.bit_planes = band.bit_planes.checked_sub(zero_bit_planes)?;
+                    block.contributions[0] = contribution;
                 }
-                entry.pieces[1] = piece;
-                self.pieces.push(Piece { bytes: 0..entry.read_passes(&mut bits)?, next: 0 });
+                block.contributions[1] = contribution;
+                self.contributions
+                    .push(Contribution { bytes: 0..block.read_passes(&mut bits)?, next: 0 });
             }
         }
         let mut at = packets.len() - bits.finish()?.len();
-        for Piece { bytes, .. } in &mut self.pieces[first..] {
+        for Contribution { bytes, .. } in &mut self.contributions[first..] {
             *bytes = at..at + bytes.len();
             at = bytes.end;
         }
@@ -261,9 +269,9 @@ impl Index {
     }
 }
 
-impl Entry {
+impl CodeBlock {
     /// Reads the number of coding passes that a packet adds, and returns their length in bytes.
-    fn read_passes(&mut self, bits: &mut Bits) -> Option<usize> {
+    fn read_passes(&mut self, bits: &mut HeaderBits) -> Option<usize> {
         // In the pass count's codeword (table B.4), a field of all ones is followed by another.
         let mut passes = 1;
         for width in [1, 1, 2, 5, 7] {
@@ -275,10 +283,10 @@ impl Entry {
         }
         self.passes += passes;
         while bits.bit()? {
-            self.length_bits += 1;
+            self.lblock += 1;
         }
-        let width = self.length_bits + passes.ilog2();
-        if self.planes > MOST_PLANES || self.passes + 2 > 3 * self.planes || width > 31 {
+        let width = self.lblock + passes.ilog2();
+        if self.bit_planes > MAX_BIT_PLANES || self.passes + 2 > 3 * self.bit_planes || width > 31 {
             return None;
         }
         Some(bits.number(width)? as usize)

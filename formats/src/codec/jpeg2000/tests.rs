@@ -4,20 +4,20 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::markers::Header;
-use super::packets::Index;
+use super::packets::PacketIndex;
 use crate::Result;
-use crate::bare::{Jpeg2000, Part, Path, State};
+use crate::test_support::{DecodePath, Jpeg2000Params, State, WindowDecode};
 
 #[derive(Debug, Clone)]
 struct Case {
-    style: Jpeg2000,
+    params: Jpeg2000Params,
     window: [u32; 4],
     noise: u32,
 }
 
 impl Case {
     fn stream(&self) -> Vec<u8> {
-        self.style.encode(|x, y, channel| {
+        self.params.encode(|x, y, channel| {
             let at = (y * 999 + x) * 4 + channel;
             let random =
                 at.wrapping_mul(0x9E37_79B1).rotate_left(13).wrapping_mul(0x85EB_CA6B) >> 16;
@@ -27,11 +27,18 @@ impl Case {
         })
     }
 
-    fn decode(&self, stream: &[u8], is_halved: bool, path: Path) -> Result<(Vec<u8>, bool)> {
-        let Jpeg2000 { size, samples, .. } = self.style;
+    fn decode(&self, stream: &[u8], is_halved: bool, path: DecodePath) -> Result<(Vec<u8>, bool)> {
+        let Jpeg2000Params { size, samples, .. } = self.params;
         let window = self.window;
-        let part = Part { compression: 33005, size, samples, window, is_halved, sound: false };
-        part.decode(stream, path, &mut State::default())
+        let request = WindowDecode {
+            compression: 33005,
+            size,
+            samples,
+            window,
+            is_halved,
+            is_verified: false,
+        };
+        request.decode(stream, path, &mut State::default())
     }
 }
 
@@ -41,17 +48,17 @@ fn cases() -> impl Strategy<Value = Case> {
             (0..side).prop_flat_map(move |start| (Just(side), Just(start), start + 1..=side))
         })
     };
-    let step = prop::sample::select(&[[1, 1], [1, 1], [2, 1], [2, 2]][..]);
-    let colour = (prop_oneof![Just(3), 1..=4usize], step, any::<bool>());
+    let subsampling = prop::sample::select(&[[1, 1], [1, 1], [2, 1], [2, 2]][..]);
+    let colour = (prop_oneof![Just(3), 1..=4usize], subsampling, any::<bool>());
     let shape = (0..6u32, [2..7u32, 2..7], prop::option::of([5..8u32, 5..8]));
     let order = (0..5u8, 1..5usize, any::<bool>(), 1..40u32);
     (span(), span(), colour, shape, order, 1..256u32).prop_map(
-        |(x, y, (samples, step, is_mixed), (levels, block, precinct), order, noise)| Case {
-            style: Jpeg2000 {
+        |(x, y, (samples, subsampling, uses_mct), (levels, block, precinct), order, noise)| Case {
+            params: Jpeg2000Params {
                 size: [x.0, y.0],
                 samples,
-                step,
-                is_mixed: is_mixed && samples >= 3 && step == [1, 1],
+                subsampling,
+                uses_mct: uses_mct && samples >= 3 && subsampling == [1, 1],
                 levels: levels.min(x.0.min(y.0).ilog2()),
                 block,
                 precinct: precinct.map(|sides| sides.map(|side| side + 1)),
@@ -70,49 +77,49 @@ proptest! {
     #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_part_equals_that_part_of_the_whole(case in cases()) {
+    fn a_window_matches_the_library(case in cases()) {
         let stream = case.stream();
-        let (expected, _) = case.decode(&stream, false, Path::Library).unwrap();
-        for path in [Path::Usual, Path::Portable] {
-            let (pixels, took_library) = case.decode(&stream, false, path).unwrap();
-            prop_assert!(!took_library);
+        let (expected, _) = case.decode(&stream, false, DecodePath::Library).unwrap();
+        for path in [DecodePath::Auto, DecodePath::Portable] {
+            let (pixels, used_library) = case.decode(&stream, false, path).unwrap();
+            prop_assert!(!used_library);
             prop_assert!(pixels == expected);
         }
     }
 
     #[test]
-    fn a_halved_part_equals_that_part_of_the_halved_whole(case in cases()) {
-        let [width, height] = case.style.size.map(|side| side / 2);
+    fn a_half_resolution_window_matches_the_full_decode(case in cases()) {
+        let [width, height] = case.params.size.map(|side| side / 2);
         let window @ [left, top, right, bottom] = case.window.map(|edge| edge / 2);
         prop_assume!(left < right && top < bottom);
         let stream = case.stream();
-        let decode = |window| Case { window, ..case.clone() }.decode(&stream, true, Path::Usual).unwrap();
-        let (whole, took_library) = decode([0, 0, width, height]);
-        prop_assert_eq!(took_library, case.style.levels == 0);
-        let samples = case.style.samples;
+        let decode = |window| Case { window, ..case.clone() }.decode(&stream, true, DecodePath::Auto).unwrap();
+        let (whole, used_library) = decode([0, 0, width, height]);
+        prop_assert_eq!(used_library, case.params.levels == 0);
+        let samples = case.params.samples;
         let rows = whole.chunks(width as usize * samples).take(bottom as usize).skip(top as usize);
         let expected = rows.flat_map(|row| &row[left as usize * samples..right as usize * samples]);
         prop_assert!(decode(window).0.iter().eq(expected));
     }
 
     #[test]
-    fn a_part_reports_the_damage_that_the_library_does(case in cases(), at: prop::sample::Index, length in 1..40usize, value in 0..255u8, cut: bool, is_in_header: bool) {
+    fn damage_matches_the_library(case in cases(), at: prop::sample::Index, length in 1..40usize, value in 0..255u8, cut: bool, is_in_header: bool) {
         let mut stream = case.stream();
         let start = at.index(if is_in_header { stream.len().min(120) } else { stream.len() });
         let span = start..stream.len().min(start + if is_in_header { 1 } else { length });
         if cut { drop(stream.drain(span)) } else { stream[span].fill(value) }
         let pixels = |path| case.decode(&stream, false, path).map(|(pixels, _)| pixels);
-        prop_assert!(pixels(Path::Usual) == pixels(Path::Library));
+        prop_assert!(pixels(DecodePath::Auto) == pixels(DecodePath::Library));
     }
 }
 
 #[test]
-fn many_layers_of_many_blocks_are_declined_at_once() {
-    let style = Jpeg2000 {
+fn too_many_layers_times_code_blocks_are_declined() {
+    let params = Jpeg2000Params {
         size: [256, 256],
         samples: 1,
-        step: [1, 1],
-        is_mixed: false,
+        subsampling: [1, 1],
+        uses_mct: false,
         levels: 0,
         block: [2, 2],
         precinct: None,
@@ -121,12 +128,12 @@ fn many_layers_of_many_blocks_are_declined_at_once() {
         is_reversible: true,
         ratio: 1,
     };
-    let stream = style.encode(|_, _, _| 0);
+    let stream = params.encode(|_, _, _| 0);
     let mut header = Header::parse(&stream).unwrap();
     // Each packet header says that the packet is not empty, but includes no code block.
-    for (layers, is_taken) in [(200, true), (300, false)] {
+    for (layers, is_accepted) in [(200, true), (300, false)] {
         header.layers = layers;
         header.packets = &[0x80; 300][..layers];
-        assert_eq!(Index::default().read(&header).is_some(), is_taken);
+        assert_eq!(PacketIndex::default().read(&header).is_some(), is_accepted);
     }
 }

@@ -11,10 +11,10 @@ pub trait Sample: Pod {
     /// The number of lifting steps. They alternate, starting with the low-pass samples.
     const STEPS: usize;
 
-    fn dequantise(twice: i32, step: f32) -> Self;
+    fn dequantise(doubled: i32, step_size: f32) -> Self;
     fn scale(self, is_high: bool) -> Self;
     fn lift(self, step: usize, before: Self, after: Self) -> Self;
-    fn unmix(mixed: [Self; 3]) -> [Self; 3];
+    fn inverse_mct(components: [Self; 3]) -> [Self; 3];
     fn to_byte(self) -> u8;
 }
 
@@ -22,8 +22,8 @@ impl Sample for f32 {
     const STEPS: usize = 4;
 
     #[inline(always)]
-    fn dequantise(twice: i32, step: f32) -> Self {
-        twice as f32 * (0.5 * step)
+    fn dequantise(doubled: i32, step_size: f32) -> Self {
+        doubled as f32 * (0.5 * step_size)
     }
 
     #[inline(always)]
@@ -37,16 +37,15 @@ impl Sample for f32 {
     }
 
     #[inline(always)]
-    fn unmix([luma, blue, red]: [Self; 3]) -> [Self; 3] {
+    fn inverse_mct([luma, blue, red]: [Self; 3]) -> [Self; 3] {
         [luma + red * 1.402, luma - blue * 0.34413 - red * 0.71414, luma + blue * 1.772]
     }
 
     #[inline(always)]
     fn to_byte(self) -> u8 {
-        // Adding this constant rounds and level-shifts into the low mantissa bits. A cast would not
-        // vectorise.
-        const WHOLE: f32 = (3 << 22) as f32 + 128.0;
-        (self.clamp(-128.0, 127.0) + WHOLE).to_bits() as u8
+        // Adding the bias rounds and level-shifts into the low bits. A cast would not vectorise.
+        const ROUNDING_BIAS: f32 = (3 << 22) as f32 + 128.0;
+        (self.clamp(-128.0, 127.0) + ROUNDING_BIAS).to_bits() as u8
     }
 }
 
@@ -54,8 +53,8 @@ impl Sample for i32 {
     const STEPS: usize = 2;
 
     #[inline(always)]
-    fn dequantise(twice: i32, _: f32) -> Self {
-        twice / 2
+    fn dequantise(doubled: i32, _: f32) -> Self {
+        doubled / 2
     }
 
     #[inline(always)]
@@ -73,7 +72,7 @@ impl Sample for i32 {
     }
 
     #[inline(always)]
-    fn unmix([luma, blue, red]: [Self; 3]) -> [Self; 3] {
+    fn inverse_mct([luma, blue, red]: [Self; 3]) -> [Self; 3] {
         let green = luma.wrapping_sub(blue.wrapping_add(red) >> 2);
         [red.wrapping_add(green), green, blue.wrapping_add(green)]
     }
@@ -100,21 +99,20 @@ fn scale_all<S: Sample>(samples: &mut [S], is_high: bool) {
 
 /// The scratch samples needed for a row's low-pass and high-pass halves. Each half is padded to a
 /// multiple of 32, so that the vectorised lifting loops have no scalar tail.
-pub fn row_room(width: usize) -> usize {
+pub fn row_scratch_len(width: usize) -> usize {
     2 * (width.div_ceil(2).next_multiple_of(32) + 2)
 }
 
-/// Synthesises a row from its low-pass half followed by its high-pass half, with symmetric
-/// extension.
+/// Synthesises a row from its low-pass half then high-pass half, with symmetric extension.
 #[inline(always)]
-fn synthesise_row<S: Sample>(halves: &[S], room: &mut [S], out: &mut [S]) {
+fn synthesise_row<S: Sample>(halves: &[S], scratch: &mut [S], out: &mut [S]) {
     let highs = halves.len() / 2;
     let lows = halves.len() - highs;
     if highs == 0 {
         return out.copy_from_slice(halves);
     }
-    room.fill(S::zeroed());
-    let (low, high) = room.split_at_mut(room.len() / 2);
+    scratch.fill(S::zeroed());
+    let (low, high) = scratch.split_at_mut(scratch.len() / 2);
     let count = low.len() - 2;
     low[..lows].copy_from_slice(&halves[..lows]);
     high[1..=highs].copy_from_slice(&halves[lows..]);
@@ -137,14 +135,13 @@ fn synthesise_row<S: Sample>(halves: &[S], room: &mut [S], out: &mut [S]) {
 /// Synthesises a resolution level of `width` columns from its subbands. Even rows of `bands` hold a
 /// row of LL then HL, and odd rows a row of LH then HH.
 #[inline(always)]
-pub fn synthesise<S: Sample>(bands: &[S], width: usize, room: &mut [S], out: &mut [S]) {
+pub fn synthesise<S: Sample>(bands: &[S], width: usize, scratch: &mut [S], out: &mut [S]) {
     let height = bands.len() / width;
-    // Each vertical lifting step runs one row behind the previous step, so rows stay in the CPU
-    // cache.
+    // Each vertical lifting step runs one row behind the last, so rows stay in the CPU cache.
     for y in 0..height + S::STEPS {
         if y < height {
             let row = &mut out[y * width..][..width];
-            synthesise_row(&bands[y * width..][..width], room, row);
+            synthesise_row(&bands[y * width..][..width], scratch, row);
             if height > 1 {
                 scale_all(row, y % 2 == 1);
             }

@@ -1,21 +1,19 @@
-//! Summarises a JPEG header, for layouts whose container does not give the size or restart
-//! interval.
+//! Summarises a JPEG header, for layouts whose container lacks the size or restart interval.
 
-use super::header::{ADOBE, DHT, DQT, DRI, JFIF, SOI, SOS, split_segment, write_segment};
+use super::header::{APP0, APP14, DHT, DQT, DRI, SOI, SOS, split_segment, write_segment};
 
 /// SOF0 to SOF2: the frame headers of DCT-based, Huffman-coded streams.
-const FRAMES: [u8; 3] = [0xC0, 0xC1, 0xC2];
-const TABLES: [u8; 2] = [DHT, DQT];
-const MARKS: [u8; 2] = [JFIF, ADOBE];
-const MARK_BYTES: usize = 16;
+const SOF_MARKERS: [u8; 3] = [0xC0, 0xC1, 0xC2];
+const TABLE_MARKERS: [u8; 2] = [DHT, DQT];
+const COLOUR_MARKERS: [u8; 2] = [APP0, APP14];
+const MAX_APP_BYTES: usize = 16;
 /// A limit on the size of the rebuilt header, far above what all valid tables take.
-const MOST_BYTES: usize = 8 << 10;
+const MAX_HEADER_BYTES: usize = 8 << 10;
 
 #[derive(Default)]
 // RENAME: JpegSummary
 pub struct Outline {
-    /// Width and height in pixels. A side that is too long for JPEG's 16 bits may be stored as
-    /// zero.
+    /// Width and height in pixels. A side too long for JPEG's 16 bits may be stored as zero.
     pub size: [u32; 2],
     pub components: usize,
     pub precision: u8,
@@ -28,15 +26,14 @@ pub struct Outline {
     pub start: usize,
     /// The marker segments that a decoder needs, except DRI.
     header: Vec<u8>,
-    /// The offset of the frame's height and width in `header`.
-    size_at: usize,
+    size_offset: usize,
 }
 
 impl Outline {
     /// Parses the header. `None` unless `stream` starts with the complete header of a lossy JPEG.
     // RENAME: parse
     pub fn of(stream: &[u8]) -> Option<Self> {
-        let mut outline = Self { header: vec![0xFF, SOI], ..Self::default() };
+        let mut summary = Self { header: vec![0xFF, SOI], ..Self::default() };
         let mut rest = stream.strip_prefix(&[0xFF, SOI])?;
         loop {
             let &[0xFF, marker, ..] = rest else { return None };
@@ -47,23 +44,26 @@ impl Outline {
             let body;
             (body, rest) = split_segment(rest)?;
             if marker == DRI {
-                outline.restart_interval = u16::from_be_bytes(body.try_into().ok()?).into();
+                summary.restart_interval = u16::from_be_bytes(body.try_into().ok()?).into();
                 continue;
             }
-            if FRAMES.contains(&marker) {
-                outline.read_frame(body)?;
+            if SOF_MARKERS.contains(&marker) {
+                summary.read_frame(body)?;
             }
-            if MARKS.contains(&marker) {
-                write_segment(&mut outline.header, marker, &body[..body.len().min(MARK_BYTES)]);
-            } else if FRAMES.contains(&marker) || TABLES.contains(&marker) || marker == SOS {
-                write_segment(&mut outline.header, marker, body);
+            if COLOUR_MARKERS.contains(&marker) {
+                write_segment(&mut summary.header, marker, &body[..body.len().min(MAX_APP_BYTES)]);
+            } else if SOF_MARKERS.contains(&marker)
+                || TABLE_MARKERS.contains(&marker)
+                || marker == SOS
+            {
+                write_segment(&mut summary.header, marker, body);
             }
-            if outline.header.len() > MOST_BYTES {
+            if summary.header.len() > MAX_HEADER_BYTES {
                 return None;
             }
             if marker == SOS {
-                outline.start = stream.len() - rest.len();
-                return (outline.components > 0).then_some(outline);
+                summary.start = stream.len() - rest.len();
+                return (summary.components > 0).then_some(summary);
             }
         }
     }
@@ -71,13 +71,13 @@ impl Outline {
     fn read_frame(&mut self, body: &[u8]) -> Option<()> {
         let (&[precision, h1, h0, w1, w0, _], components) = body.split_first_chunk()?;
         let components = components.as_chunks::<3>().0;
-        let blocks = |shift: u8| components.iter().map(|each| each[1] >> shift & 15).max();
+        let max_factor = |shift: u8| components.iter().map(|each| each[1] >> shift & 15).max();
         self.size = [[w1, w0], [h1, h0]].map(|side| u16::from_be_bytes(side).into());
         self.components = components.len();
         self.precision = precision;
-        self.mcu = [blocks(4)?, blocks(0)?].map(|count| 8 * u32::from(count.max(1)));
+        self.mcu = [max_factor(4)?, max_factor(0)?].map(|count| 8 * u32::from(count.max(1)));
         // The marker, the segment length and the precision come before the size.
-        self.size_at = self.header.len() + 5;
+        self.size_offset = self.header.len() + 5;
         Some(())
     }
 
@@ -85,7 +85,7 @@ impl Outline {
     pub fn header_for(&self, [width, height]: [u16; 2]) -> Vec<u8> {
         let mut header = self.header.clone();
         let size = [height, width].map(u16::to_be_bytes);
-        header[self.size_at..][..4].copy_from_slice(size.as_flattened());
+        header[self.size_offset..][..4].copy_from_slice(size.as_flattened());
         header
     }
 }

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::blob::Blob;
-use super::source::{Bytes, Version};
+use super::source::{BlobReader, Version};
 use crate::Result;
 
-struct Joined {
+struct Concatenation {
     members: Arc<[Blob]>,
     /// The offset at which each member ends.
     ends: Vec<u64>,
@@ -22,10 +22,11 @@ pub fn join(path: &Path, members: Vec<Blob>) -> Result<Blob> {
     };
     let ends = members.iter().scan(0, add).collect();
     let members: Arc<[Blob]> = members.into();
-    Ok(Blob::new(path, Box::new(Joined { members: members.clone(), ends }))?.with_members(members))
+    Ok(Blob::new(path, Box::new(Concatenation { members: members.clone(), ends }))?
+        .with_members(members))
 }
 
-impl Bytes for Joined {
+impl BlobReader for Concatenation {
     fn version(&self) -> Version {
         let first = self.members[0].identity();
         let size = self.ends[self.ends.len() - 1];
@@ -49,7 +50,7 @@ impl Bytes for Joined {
         self.members.iter().all(|member| member.check_unchanged().is_ok())
     }
 
-    fn is_named(&self, _: &Path) -> bool {
+    fn is_at_path(&self, _: &Path) -> bool {
         self.members.iter().all(|member| member.check_path().is_ok())
     }
 

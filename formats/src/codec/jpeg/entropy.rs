@@ -1,42 +1,42 @@
 //! Huffman-decodes or skips the coefficients of one block. Reading a scan spends most time here.
 
-use super::huffman::{END_OF_BLOCK, SKIP_BITS, TOO_LONG, Table, VALUE_BITS, advance};
+use super::huffman::{END_OF_BLOCK, HuffmanTable, SKIP_BITS, TOO_LONG, VALUE_BITS, advance};
 
 /// Bytes that must follow the entropy-coded data, because the reader loads ahead.
 pub const PADDING: [u8; 16] = [0; 16];
 
 /// Reads bits from unstuffed entropy-coded data, most significant first.
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
+pub struct BitReader<'a> {
     /// The bytes that `bit_count` does not include yet.
     rest: &'a [u8],
     buffer: u64,
-    held: u32,
+    bit_count: u32,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> BitReader<'a> {
     pub fn new(data: &'a [u8]) -> Self {
-        Self { rest: data, buffer: 0, held: 0 }
+        Self { rest: data, buffer: 0, bit_count: 0 }
     }
 
     /// The number of bytes of which no bit has been consumed.
     pub fn unread(&self) -> usize {
-        self.rest.len() + self.held as usize / 8
+        self.rest.len() + self.bit_count as usize / 8
     }
 
     /// Fills the buffer to at least 56 bits: enough for three table lookups, or any one symbol.
     #[inline(always)]
     fn refill(&mut self) -> Option<()> {
-        self.buffer |= u64::from_be_bytes(*self.rest.first_chunk()?) >> self.held;
-        self.rest = &self.rest[(!self.held / 8 % 8) as usize..];
-        self.held |= 56;
+        self.buffer |= u64::from_be_bytes(*self.rest.first_chunk()?) >> self.bit_count;
+        self.rest = &self.rest[(!self.bit_count / 8 % 8) as usize..];
+        self.bit_count |= 56;
         Some(())
     }
 
     #[inline(always)]
     fn skip(&mut self, bits: u32) {
         self.buffer <<= bits;
-        self.held -= bits;
+        self.bit_count -= bits;
     }
 
     /// Reads 1 to 31 bits.
@@ -49,7 +49,7 @@ impl<'a> Reader<'a> {
 
     /// The slow path, which decodes one symbol of any length. Returns its advance and coefficient.
     #[inline(always)]
-    fn slowly(&mut self, table: &Table) -> Option<(u32, i16)> {
+    fn read_symbol_slow(&mut self, table: &HuffmanTable) -> Option<(u32, i16)> {
         self.refill()?;
         let (length, symbol) = table.symbol(self.buffer)?;
         let size = u32::from(symbol & 15);
@@ -60,43 +60,42 @@ impl<'a> Reader<'a> {
 
     /// Reads a DC difference, and leaves enough bits buffered for two more lookups.
     #[inline(always)]
-    pub fn dc(&mut self, table: &Table) -> Option<i16> {
+    pub fn read_dc_difference(&mut self, table: &HuffmanTable) -> Option<i16> {
         self.refill()?;
-        let found = table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
-        if found.advance == TOO_LONG {
-            let (_, value) = self.slowly(table)?;
+        let entry = table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
+        if entry.advance == TOO_LONG {
+            let (_, value) = self.read_symbol_slow(table)?;
             return self.refill().map(|()| value);
         }
-        Some(self.take(found.bits.into()).wrapping_sub(found.offset) as i16)
+        Some(self.take(entry.bits.into()).wrapping_sub(entry.offset) as i16)
     }
 
     /// Reads the AC coefficients that follow [`Self::read_dc_difference`] into the zeroed block at
     /// the start of `out`. With 256 elements, `out` needs no bounds check for a `u8` index.
     #[inline(always)]
-    pub fn read_ac(&mut self, table: &Table, out: &mut [i16; 256]) -> Option<()> {
+    pub fn read_ac(&mut self, table: &HuffmanTable, out: &mut [i16; 256]) -> Option<()> {
         let mut last = 0;
         macro_rules! step {
             () => {
-                let found = &table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
-                let at = last + u32::from(found.advance);
-                let earlier = (last + u32::from(found.earlier_advance)) as usize % 64;
+                let entry = &table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
+                let at = last + u32::from(entry.advance);
+                let first_at = (last + u32::from(entry.first_advance)) as usize % 64;
                 if at < 63 {
-                    out[usize::from(table.places[earlier])] = found.earlier;
-                    let value = self.take(found.bits.into()).wrapping_sub(found.offset);
-                    (out[usize::from(table.places[at as usize])], last) = (value as i16, at);
+                    out[usize::from(table.zigzag[first_at])] = entry.first_value;
+                    let value = self.take(entry.bits.into()).wrapping_sub(entry.offset);
+                    (out[usize::from(table.zigzag[at as usize])], last) = (value as i16, at);
                 } else if (END_OF_BLOCK..END_OF_BLOCK + 63).contains(&at) {
-                    out[usize::from(table.places[earlier])] = found.earlier;
-                    self.skip(found.bits.into());
+                    out[usize::from(table.zigzag[first_at])] = entry.first_value;
+                    self.skip(entry.bits.into());
                     return Some(());
                 } else {
-                    // The symbol is too long for the lookup table, or the block ends within the
-                    // entry.
-                    let (advance, value) = self.slowly(table)?;
+                    // A symbol too long for the lookup, or an entry reaching coefficient 63.
+                    let (advance, value) = self.read_symbol_slow(table)?;
                     if advance == END_OF_BLOCK {
                         return Some(());
                     }
                     last += advance;
-                    out[usize::from(*table.places.get(last as usize)?)] = value;
+                    out[usize::from(*table.zigzag.get(last as usize)?)] = value;
                     if last == 63 {
                         return Some(());
                     }
@@ -114,22 +113,21 @@ impl<'a> Reader<'a> {
 
     /// Skips the AC coefficients that follow [`Self::read_dc_difference`].
     #[inline(always)]
-    pub fn skip_ac(&mut self, table: &Table) -> Option<()> {
+    pub fn skip_ac(&mut self, table: &HuffmanTable) -> Option<()> {
         let mut last = 0;
         macro_rules! step {
             () => {
-                let found = table.skips[(self.buffer >> (64 - SKIP_BITS)) as usize];
-                let at = last + u32::from(found.advance);
+                let entry = table.skips[(self.buffer >> (64 - SKIP_BITS)) as usize];
+                let at = last + u32::from(entry.advance);
                 if at < 63 {
-                    self.skip(found.bits.into());
+                    self.skip(entry.bits.into());
                     last = at;
                 } else if (END_OF_BLOCK..END_OF_BLOCK + 63).contains(&at) {
-                    self.skip(found.bits.into());
+                    self.skip(entry.bits.into());
                     return Some(());
                 } else {
-                    // The symbol is too long for the lookup table, or the block ends within the
-                    // entry.
-                    let (advance, _) = self.slowly(table)?;
+                    // A symbol too long for the lookup, or an entry reaching coefficient 63.
+                    let (advance, _) = self.read_symbol_slow(table)?;
                     last += advance;
                     if last >= 63 {
                         return (last == 63 || advance == END_OF_BLOCK).then_some(());

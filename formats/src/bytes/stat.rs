@@ -19,7 +19,7 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Status {
+pub struct Stat {
     pub device: u64,
     pub inode: u64,
     pub size: u64,
@@ -28,44 +28,42 @@ pub struct Status {
     pub changed: i64,
 }
 
-impl Status {
-    pub fn of(found: &Metadata) -> Self {
+impl Stat {
+    pub fn of(metadata: &Metadata) -> Self {
         let nanoseconds =
             |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest);
         Self {
-            device: found.dev(),
-            inode: found.ino(),
-            size: found.size(),
-            modified: nanoseconds(found.mtime(), found.mtime_nsec()),
-            changed: nanoseconds(found.ctime(), found.ctime_nsec()),
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.size(),
+            modified: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
+            changed: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
         }
     }
 }
 
-/// The version of a file that was observed at one moment.
 #[derive(Clone, Copy)]
-pub struct Sighting {
-    pub status: Status,
+pub struct ObservedVersion {
+    pub stat: Stat,
     /// For a racy version: a random nonce that makes its digest unique, and its expiry time.
     racy: Option<(u64, SystemTime)>,
 }
 
-impl Sighting {
+impl ObservedVersion {
     /// Records a file's version, waiting up to 10 ms for the tick to pass. Call before reading.
-    pub fn of(found: &Metadata) -> Self {
-        let status = Status::of(found);
-        let changed = UNIX_EPOCH + Duration::from_nanos(status.changed.max(0) as u64);
+    pub fn of(metadata: &Metadata) -> Self {
+        let stat = Stat::of(metadata);
+        let changed = UNIX_EPOCH + Duration::from_nanos(stat.changed.max(0) as u64);
         let time_left = |tick| (changed + tick).duration_since(SystemTime::now()).ok();
-        if found.ctime_nsec() != 0 {
-            // Yield rather than sleep: the scheduler would mistake a sleep for slow storage, and
-            // start more threads.
+        if metadata.ctime_nsec() != 0 {
+            // The scheduler would mistake a sleep here for slow storage, and start more threads.
             while time_left(KERNEL_TICK).is_some_and(|left| left <= KERNEL_TICK) {
                 std::thread::yield_now();
             }
-            return Self { status, racy: None };
+            return Self { stat, racy: None };
         }
         let is_racy = time_left(COARSE_TICK).is_some_and(|left| left <= MAX_CLOCK_SKEW);
-        Self { status, racy: is_racy.then(|| (random(), changed + COARSE_TICK)) }
+        Self { stat, racy: is_racy.then(|| (random(), changed + COARSE_TICK)) }
     }
 
     pub fn is_racy(&self) -> bool {
@@ -74,12 +72,12 @@ impl Sighting {
 
     /// A hash that differs between versions.
     pub fn digest(&self) -> u64 {
-        hash((self.status, self.racy))
+        hash((self.stat, self.racy))
     }
 
     /// Whether a file's current `metadata` shows that it is still the observed version.
-    pub fn matches(&self, found: &Metadata) -> bool {
-        Status::of(found) == self.status
+    pub fn matches(&self, metadata: &Metadata) -> bool {
+        Stat::of(metadata) == self.stat
             && self.racy.is_none_or(|(_, expiry)| SystemTime::now() < expiry)
     }
 }

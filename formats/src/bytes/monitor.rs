@@ -11,39 +11,38 @@ use tilecache_remote::Piece;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
-struct Watch {
-    must_not_wait: bool,
+struct IoMonitor {
+    is_non_blocking: bool,
     failure: Option<Error>,
     /// The uncached pieces that reads needed. `Some` once any read would have blocked.
-    missed: Option<Vec<Piece>>,
+    missing_pieces: Option<Vec<Piece>>,
 }
 
 thread_local! {
-    static WATCH: RefCell<Option<Watch>> = const { RefCell::new(None) };
+    static MONITOR: RefCell<Option<IoMonitor>> = const { RefCell::new(None) };
 }
 
 /// Removes this thread's monitor when dropped, even during a panic.
-struct Ending;
+struct MonitorGuard;
 
-impl Drop for Ending {
+impl Drop for MonitorGuard {
     fn drop(&mut self) {
-        WATCH.set(None);
+        MONITOR.set(None);
     }
 }
 
 /// Runs `work`, and fails if any of its reads or requests failed, even if `work` ignored the error.
 // RENAME: with_io_check
 pub fn strictly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut _ending = None;
-    if WATCH.with_borrow(Option::is_none) {
-        WATCH.set(Some(Watch::default()));
-        _ending = Some(Ending);
+    let mut _guard = None;
+    if MONITOR.with_borrow(Option::is_none) {
+        MONITOR.set(Some(IoMonitor::default()));
+        _guard = Some(MonitorGuard);
     }
     let result = work();
-    match WATCH.with_borrow(|watch| watch.as_ref()?.failure.clone()) {
-        // Prefer `work`'s own error if it is of the same kind, because it may say where it
-        // happened.
-        Some(failure) if result.as_ref().err().map(Error::kind) != Some(failure.kind()) => {
+    match check_no_failure() {
+        // Keep `work`'s own error if it is of the same kind: it may say where it happened.
+        Err(failure) if result.as_ref().err().map(Error::kind) != Some(failure.kind()) => {
             Err(failure)
         }
         _ => result,
@@ -61,50 +60,50 @@ pub fn unless_unavailable<T>(work: impl FnOnce() -> T) -> Result<Option<T>> {
 
 /// Runs `work` without letting it make remote requests. If it needed any, returns the pieces to
 /// download before trying again. The list is empty if downloading pieces would not help.
-pub fn without_waiting<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Vec<Piece>> {
-    WATCH.set(Some(Watch { must_not_wait: true, ..Watch::default() }));
-    let _ending = Ending;
+pub fn without_blocking<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Vec<Piece>> {
+    MONITOR.set(Some(IoMonitor { is_non_blocking: true, ..IoMonitor::default() }));
+    let _guard = MonitorGuard;
     let done = work();
-    WATCH.take().and_then(|watch| watch.missed).map_or(Ok(done), Err)
+    MONITOR.take().and_then(|monitor| monitor.missing_pieces).map_or(Ok(done), Err)
 }
 
 /// Fails inside [`without_blocking`]. Call before work that must block, such as searching a file.
 // RENAME: require_blocking
 pub fn expect_to_wait() -> Result<()> {
-    if may_wait() { Ok(()) } else { Err(miss(None)) }
+    if may_block() { Ok(()) } else { Err(would_block(None)) }
 }
 
-pub(super) fn may_wait() -> bool {
-    WATCH.with_borrow(|watch| watch.as_ref().is_none_or(|watch| !watch.must_not_wait))
+pub(super) fn may_block() -> bool {
+    MONITOR.with_borrow(|monitor| monitor.as_ref().is_none_or(|monitor| !monitor.is_non_blocking))
 }
 
 /// Records that a read would block, and returns an error that [`without_blocking`] discards.
-pub(super) fn miss(piece: Option<Piece>) -> Error {
-    WATCH.with_borrow_mut(|watch| {
-        watch
-            .iter_mut()
-            .for_each(|watch| watch.missed.get_or_insert_default().extend(piece.clone()));
+pub(super) fn would_block(piece: Option<Piece>) -> Error {
+    MONITOR.with_borrow_mut(|monitor| {
+        if let Some(monitor) = monitor {
+            monitor.missing_pieces.get_or_insert_default().extend(piece);
+        }
     });
-    Error::new(ErrorKind::Io, "the bytes are not here yet")
+    Error::new(ErrorKind::Io, "the read would block")
 }
 
 /// Fails if an earlier read or request has failed, so that no more time is spent on retries.
-pub(super) fn check() -> Result<()> {
-    WATCH.with_borrow(|watch| watch.as_ref()?.failure.clone()).map_or(Ok(()), Err)
+pub(super) fn check_no_failure() -> Result<()> {
+    MONITOR.with_borrow(|monitor| monitor.as_ref()?.failure.clone()).map_or(Ok(()), Err)
 }
 
 /// Makes a remote request, and records any failure other than `NotFound` or `Unsupported`.
 pub(super) fn request<T>(make: impl FnOnce() -> Result<T>) -> Result<T> {
-    check()?;
+    check_no_failure()?;
     make().inspect_err(|error| {
         if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) {
-            note_failure(error);
+            record_failure(error);
         }
     })
 }
 
-pub(super) fn note_failure(error: &Error) {
-    WATCH.with_borrow_mut(|watch| {
-        watch.iter_mut().for_each(|watch| watch.failure = Some(error.clone()));
+pub(super) fn record_failure(error: &Error) {
+    MONITOR.with_borrow_mut(|monitor| {
+        monitor.iter_mut().for_each(|monitor| monitor.failure = Some(error.clone()));
     });
 }

@@ -1,13 +1,13 @@
 //! Lets tests and fuzzers call a codec directly, without a file.
 
-pub use super::jpeg2000::encode::Jpeg2000;
+pub use super::jpeg2000::encode::Jpeg2000Params;
 use super::{Chunk, Colour, Encoding, Strided, Window, find};
-pub use super::{Path, State};
+pub use super::{DecodePath, State};
 use crate::Result;
 
 /// The parameters for decoding a window of an 8-bit stream.
 #[derive(Clone, Copy, Debug)]
-pub struct Part {
+pub struct WindowDecode {
     /// The codec's value of TIFF's Compression tag.
     pub compression: u64,
     /// The stream's width and height in pixels.
@@ -19,22 +19,36 @@ pub struct Part {
     /// Whether to decode at half resolution, with `window` in half-resolution pixels.
     pub is_halved: bool,
     /// Whether the stream is already verified, so that decoding may stop early.
-    pub sound: bool,
+    pub is_verified: bool,
 }
 
-impl Part {
+impl WindowDecode {
     /// Returns the window's packed pixels, and whether the library decoded them.
-    pub fn decode(&self, bytes: &[u8], path: Path, state: &mut State) -> Result<(Vec<u8>, bool)> {
-        let Self { size, samples, window: [left, top, right, bottom], is_halved, sound, .. } =
-            *self;
+    pub fn decode(
+        &self,
+        bytes: &[u8],
+        path: DecodePath,
+        state: &mut State,
+    ) -> Result<(Vec<u8>, bool)> {
+        let Self {
+            size, samples, window: [left, top, right, bottom], is_halved, is_verified, ..
+        } = *self;
         let encoding = &Encoding { samples, ..Encoding::rgb(size, Colour::Marked) };
         let want = Window { left, top, right, bottom };
-        let chunk = Chunk { bytes, tables: &[], encoding, visible: size, want, is_halved, sound };
+        let chunk = Chunk {
+            bytes,
+            tables: &[],
+            encoding,
+            visible: size,
+            want,
+            is_halved,
+            sound: is_verified,
+        };
         let mut pixels = vec![0; want.area() * samples];
         state.path = path;
-        state.took_library = false;
+        state.used_library = false;
         let mut out = Strided::packed(&mut pixels, want.width() * samples);
         find(self.compression)?.decode(&chunk, state, &mut out)?;
-        Ok((pixels, state.took_library))
+        Ok((pixels, state.used_library))
     }
 }

@@ -3,12 +3,12 @@
 
 use std::ops::Range;
 
-use super::block::{Block, Coded};
-use super::markers::{Header, MOST_COMPONENTS};
-use super::packets::Index;
-use super::wavelet::{MARGIN, Sample, row_room, synthesise};
+use super::code_block::{BlockDecoder, CodedBlock};
+use super::markers::{Header, MAX_COMPONENTS};
+use super::packets::PacketIndex;
+use super::wavelet::{MARGIN, Sample, row_scratch_len, synthesise};
 use crate::codec::colour::interleave;
-use crate::codec::{Chunk, Strided, sized};
+use crate::codec::{Chunk, Strided, scratch_slice};
 
 /// A range of columns and a range of rows.
 type Area = [Range<usize>; 2];
@@ -26,7 +26,7 @@ impl Plane {
     fn reset<S: Sample>(&mut self, area: Area) -> &mut [S] {
         let count = area[0].len() * area[1].len();
         self.area = area;
-        bytemuck::cast_slice_mut(sized(&mut self.words, count))
+        bytemuck::cast_slice_mut(scratch_slice(&mut self.words, count))
     }
 
     #[inline(always)]
@@ -39,14 +39,14 @@ impl Plane {
 
 #[derive(Default)]
 pub struct Decoder {
-    index: Index,
-    block: Option<Box<Block>>,
+    index: PacketIndex,
+    block_decoder: Option<Box<BlockDecoder>>,
     joined: Vec<u8>,
     /// The subbands of the resolution level that is being synthesised.
     bands: Plane,
-    halves: Vec<u32>,
-    planes: [Plane; MOST_COMPONENTS],
-    rows: [Vec<u8>; MOST_COMPONENTS],
+    row_scratch: Vec<u32>,
+    planes: [Plane; MAX_COMPONENTS],
+    rows: [Vec<u8>; MAX_COMPONENTS],
     repeated: Vec<u8>,
 }
 
@@ -86,10 +86,10 @@ impl Decoder {
             // SAFETY: this CPU has the features that the function is compiled for.
             return unsafe { self.decode_with_avx2(stream, chunk, out) };
         }
-        self.decode_portably(stream, chunk, out)
+        self.decode_portable(stream, chunk, out)
     }
 
-    pub fn decode_portably(
+    pub fn decode_portable(
         &mut self,
         stream: &[u8],
         chunk: &Chunk,
@@ -118,25 +118,25 @@ impl Decoder {
         stream: &[u8],
         chunk: &Chunk,
         out: &mut Strided,
-        decode_block: impl Fn(&mut Block, &Coded) + Copy,
+        decode_block: impl Fn(&mut BlockDecoder, &CodedBlock) + Copy,
     ) -> Option<()> {
         let header = &Header::parse(stream)?;
         let finest = header.levels.checked_sub(chunk.is_halved.into())?;
         self.index.read(header)?;
-        let want = chunk.want;
-        let want = [want.left..want.right, want.top..want.bottom]
+        let window = chunk.want;
+        let window = [window.left..window.right, window.top..window.bottom]
             .map(|span| span.start as usize..span.end as usize);
         for component in 0..header.components().len() {
-            let step = header.components()[component].step;
-            let area = in_component(&want, step);
+            let subsampling = header.components()[component].subsampling;
+            let area = in_component(&window, subsampling);
             match header.is_reversible {
                 true => self.decode_plane::<i32>(header, component, finest, area, decode_block),
                 false => self.decode_plane::<f32>(header, component, finest, area, decode_block),
             }
         }
         match header.is_reversible {
-            true => self.write::<i32>(header, &want, out),
-            false => self.write::<f32>(header, &want, out),
+            true => self.write::<i32>(header, &window, out),
+            false => self.write::<f32>(header, &window, out),
         }
         Some(())
     }
@@ -149,7 +149,7 @@ impl Decoder {
         component: usize,
         finest: usize,
         mut area: Area,
-        decode_block: impl Fn(&mut Block, &Coded),
+        decode_block: impl Fn(&mut BlockDecoder, &CodedBlock),
     ) {
         let mut areas = Vec::with_capacity(finest + 1);
         for resolution in (1..=finest).rev() {
@@ -169,44 +169,47 @@ impl Decoder {
                     row[..columns.len()].copy_from_slice(plane.row(y, &columns));
                 }
             }
-            let parts = self.index.parts.iter();
-            for part in parts.filter(|p| (p.component, p.resolution) == (component, resolution)) {
-                let is_high = part.orientation.is_high();
+            let all = self.index.bands.iter();
+            for band in all.filter(|p| (p.component, p.resolution) == (component, resolution)) {
+                let is_high = band.orientation.is_high();
                 let (needed, pitch) = match resolution {
                     0 => (area.clone(), width),
                     _ => (in_band(&area, is_high), 2 * width),
                 };
                 let corner =
                     usize::from(is_high[0]) * width.div_ceil(2) + usize::from(is_high[1]) * width;
-                for entry in &self.index.entries[part.entries.clone()] {
-                    let [columns, rows] = [0, 1].map(|at| overlap(&entry.area[at], &needed[at]));
-                    if entry.passes == 0 || columns.is_empty() || rows.is_empty() {
+                for block in &self.index.code_blocks[band.code_blocks.clone()] {
+                    let [columns, rows] = [0, 1].map(|at| overlap(&block.area[at], &needed[at]));
+                    if block.passes == 0 || columns.is_empty() || rows.is_empty() {
                         continue;
                     }
-                    let block = self.block.get_or_insert_default();
-                    let coded = Coded {
-                        bytes: self.index.bytes(entry, header.packets, &mut self.joined),
-                        size: [entry.area[0].len(), entry.area[1].len()],
-                        orientation: part.orientation,
-                        planes: entry.planes,
-                        passes: entry.passes,
+                    let decoder = self.block_decoder.get_or_insert_default();
+                    let coded = CodedBlock {
+                        bytes: self.index.bytes(block, header.packets, &mut self.joined),
+                        size: [block.area[0].len(), block.area[1].len()],
+                        orientation: band.orientation,
+                        bit_planes: block.bit_planes,
+                        passes: block.passes,
                     };
-                    decode_block(block, &coded);
+                    decode_block(decoder, &coded);
                     for y in rows {
-                        let values = block.row(y - entry.area[1].start);
-                        let values = &values[columns.start - entry.area[0].start..];
+                        let values = decoder.row(y - block.area[1].start);
+                        let values = &values[columns.start - block.area[0].start..];
                         let start = (y - needed[1].start) * pitch + columns.start - needed[0].start;
                         let samples = &mut bands[corner + start..][..columns.len()];
-                        for (sample, &twice) in samples.iter_mut().zip(values) {
-                            *sample = S::dequantise(twice, part.step);
+                        for (sample, &doubled) in samples.iter_mut().zip(values) {
+                            *sample = S::dequantise(doubled, band.step_size);
                         }
                     }
                 }
             }
-            let room = bytemuck::cast_slice_mut(sized(&mut self.halves, row_room(width)));
+            let scratch = bytemuck::cast_slice_mut(scratch_slice(
+                &mut self.row_scratch,
+                row_scratch_len(width),
+            ));
             match resolution {
                 0 => plane.reset(area).copy_from_slice(bands),
-                _ => synthesise(bands, width, room, plane.reset(area)),
+                _ => synthesise(bands, width, scratch, plane.reset(area)),
             }
         }
     }
@@ -214,39 +217,41 @@ impl Decoder {
     /// Inverts any component transform, and interleaves the planes into `out`. Subsampled values
     /// are replicated, not interpolated, as in OpenSlide.
     #[inline(always)]
-    fn write<S: Sample>(&mut self, header: &Header, want: &Area, out: &mut Strided) {
+    fn write<S: Sample>(&mut self, header: &Header, window: &Area, out: &mut Strided) {
         let components = header.components();
-        let width = want[0].len();
-        for (y, out) in want[1].clone().zip(out.each_row()) {
+        let width = window[0].len();
+        for (y, out) in window[1].clone().zip(out.each_row()) {
             let samples = |number: usize| {
-                let step = components[number].step;
-                self.planes[number].row::<S>(y / step[1], &in_component(want, step)[0])
+                let subsampling = components[number].subsampling;
+                self.planes[number]
+                    .row::<S>(y / subsampling[1], &in_component(window, subsampling)[0])
             };
-            let unmixed = if header.is_mixed { 3 } else { 0 };
-            if header.is_mixed {
-                let mixed = samples(0).iter().zip(samples(1)).zip(samples(2));
-                let [red, green, blue, _] = self.rows.each_mut().map(|row| sized(row, width));
+            let mct_components = if header.uses_mct { 3 } else { 0 };
+            if header.uses_mct {
+                let transformed = samples(0).iter().zip(samples(1)).zip(samples(2));
+                let [red, green, blue, _] =
+                    self.rows.each_mut().map(|row| scratch_slice(row, width));
                 let colours = red.iter_mut().zip(green).zip(blue);
-                for (((&luma, &cb), &cr), ((red, green), blue)) in mixed.zip(colours) {
-                    let colour = S::unmix([luma, cb, cr]);
+                for (((&luma, &cb), &cr), ((red, green), blue)) in transformed.zip(colours) {
+                    let colour = S::inverse_mct([luma, cb, cr]);
                     *red = colour[0].to_byte();
                     *green = colour[1].to_byte();
                     *blue = colour[2].to_byte();
                 }
             }
-            for number in unmixed..components.len() {
-                let bytes = sized(&mut self.rows[number], width);
+            for number in mct_components..components.len() {
+                let bytes = scratch_slice(&mut self.rows[number], width);
                 for (byte, sample) in bytes.iter_mut().zip(samples(number)) {
                     *byte = sample.to_byte();
                 }
             }
             for (component, row) in components.iter().zip(&mut self.rows) {
-                if component.step[0] == 2 {
-                    let pairs = sized(&mut self.repeated, 2 * width).as_chunks_mut().0;
+                if component.subsampling[0] == 2 {
+                    let pairs = scratch_slice(&mut self.repeated, 2 * width).as_chunks_mut().0;
                     for (pair, &byte) in pairs.iter_mut().zip(&*row).take(width / 2 + 1) {
                         *pair = [byte; 2];
                     }
-                    row[..width].copy_from_slice(&self.repeated[want[0].start % 2..][..width]);
+                    row[..width].copy_from_slice(&self.repeated[window[0].start % 2..][..width]);
                 }
             }
             match &self.rows[..components.len()] {
@@ -263,6 +268,8 @@ impl Decoder {
 
 /// Maps an area of pixels to the samples of a subsampled component that cover it.
 #[inline(always)]
-fn in_component(pixels: &Area, step: [usize; 2]) -> Area {
-    [0, 1].map(|axis| pixels[axis].start / step[axis]..pixels[axis].end.div_ceil(step[axis]))
+fn in_component(pixels: &Area, subsampling: [usize; 2]) -> Area {
+    [0, 1].map(|axis| {
+        pixels[axis].start / subsampling[axis]..pixels[axis].end.div_ceil(subsampling[axis])
+    })
 }

@@ -3,44 +3,44 @@
 //!
 //! Every function returns `None` for a stream that may be invalid.
 
-use super::bits::{PADDING, Reader};
+use super::entropy::{BitReader, PADDING};
 use super::header::{EOI, Header, split_segment};
-use super::huffman::{Cache, Table};
+use super::huffman::{HuffmanTable, TableCache};
 
-pub const MOST_BLOCKS: usize = 6;
+pub const MAX_BLOCKS_PER_MCU: usize = 6;
 
 /// The DC predictor of each component: the DC coefficient of its previous block.
-pub type Predictors = [i16; 4];
+pub type DcPredictors = [i16; 4];
 
 /// One block (data unit) of an MCU, with its Huffman tables.
 #[derive(Clone, Copy)]
 pub struct Block<'t> {
     pub component: usize,
     /// The block's column and row among its component's blocks in the MCU.
-    pub place: [usize; 2],
-    pub dc: &'t Table,
-    pub ac: &'t Table,
+    pub position: [usize; 2],
+    pub dc: &'t HuffmanTable,
+    pub ac: &'t HuffmanTable,
 }
 
 impl Block<'_> {
     /// Reads the block's DC coefficient, and updates its component's DC predictor.
     #[inline(always)]
-    pub fn read_dc(&self, reader: &mut Reader, predictors: &mut Predictors) -> Option<i16> {
+    pub fn read_dc(&self, reader: &mut BitReader, predictors: &mut DcPredictors) -> Option<i16> {
         let predictor = &mut predictors[self.component % 4];
-        *predictor = predictor.wrapping_add(reader.dc(self.dc)?);
+        *predictor = predictor.wrapping_add(reader.read_dc_difference(self.dc)?);
         Some(*predictor)
     }
 }
 
 /// A sequential scan that interleaves all the components.
 pub struct Scan<'a> {
-    blocks: [Block<'a>; MOST_BLOCKS],
+    blocks: [Block<'a>; MAX_BLOCKS_PER_MCU],
     count: usize,
     coded: &'a [u8],
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(header: &Header<'a>, cache: &'a mut Cache) -> Option<Self> {
+    pub fn new(header: &Header<'a>, cache: &'a mut TableCache) -> Option<Self> {
         let (parameters, coded) = split_segment(header.scan)?;
         let components = header.components();
         let pairs =
@@ -63,22 +63,21 @@ impl<'a> Scan<'a> {
         let block = |component| {
             let dc = cache.get(definition(component, 0)?, false)?;
             let ac = cache.get(definition(component, 1)?, true)?;
-            Some(Block { component, place: [0; 2], dc, ac })
+            Some(Block { component, position: [0; 2], dc, ac })
         };
-        let mut blocks = [block(0)?; MOST_BLOCKS];
+        let mut blocks = [block(0)?; MAX_BLOCKS_PER_MCU];
         let mut count = 0;
         for (index, component) in components.iter().enumerate() {
-            let [across, down] = component.blocks.map(|count| count as usize);
+            let [across, down] = component.sampling.map(|count| count as usize);
             for at in 0..across * down {
                 *blocks.get_mut(count)? =
-                    Block { place: [at % across, at / across], ..block(index)? };
+                    Block { position: [at % across, at / across], ..block(index)? };
                 count += 1;
             }
         }
         Some(Self { blocks, count, coded })
     }
 
-    /// The blocks of an MCU, in order.
     #[inline(always)]
     pub fn blocks(&self) -> &[Block<'a>] {
         &self.blocks[..self.count]
@@ -87,27 +86,27 @@ impl<'a> Scan<'a> {
 
 /// A scan's entropy-coded segments, with stuffed zero bytes and restart markers removed.
 #[derive(Default)]
-pub struct Coded {
+pub struct EntropyCodedData {
     data: Vec<u8>,
     /// The offset in `data` at which each restart interval ends.
     ends: Vec<usize>,
 }
 
-impl Coded {
+impl EntropyCodedData {
     pub fn capacity(&self) -> usize {
         self.data.capacity()
     }
 
     /// Unstuffs `scan`, which must have `total` MCUs, and returns a cursor at the first MCU.
-    pub fn walk(&mut self, scan: &Scan, total: u32, restart_interval: u32) -> Option<Walk<'_>> {
+    pub fn cursor(&mut self, scan: &Scan, total: u32, interval: u32) -> Option<McuCursor<'_>> {
         self.unstuff(scan.coded)?;
-        let interval = if restart_interval == 0 { total } else { restart_interval };
-        (self.ends.len() == total.div_ceil(interval) as usize).then(|| Walk {
+        let interval = if interval == 0 { total } else { interval };
+        (self.ends.len() == total.div_ceil(interval) as usize).then(|| McuCursor {
             data: &self.data,
             ends: &self.ends,
-            reader: Reader::new(&self.data),
+            reader: BitReader::new(&self.data),
             predictors: [0; 4],
-            at: 0,
+            next_mcu: 0,
             interval,
             total,
         })
@@ -134,22 +133,21 @@ impl Coded {
     }
 }
 
-pub struct Walk<'a> {
+pub struct McuCursor<'a> {
     data: &'a [u8],
     ends: &'a [usize],
-    reader: Reader<'a>,
-    predictors: Predictors,
-    /// The index of the next MCU.
-    at: u32,
+    reader: BitReader<'a>,
+    predictors: DcPredictors,
+    next_mcu: u32,
     interval: u32,
     total: u32,
 }
 
-impl Walk<'_> {
+impl McuCursor<'_> {
     /// Skips to MCU `stop`. In a verified stream, whole restart intervals are skipped unread.
     #[inline(always)]
-    pub fn skip_to(&mut self, stop: u32, blocks: &[Block], sound: bool) -> Option<()> {
-        if sound && stop / self.interval > self.at / self.interval {
+    pub fn skip_to(&mut self, stop: u32, blocks: &[Block], is_verified: bool) -> Option<()> {
+        if is_verified && stop / self.interval > self.next_mcu / self.interval {
             self.restart(stop / self.interval * self.interval);
         }
         self.visit(
@@ -165,29 +163,28 @@ impl Walk<'_> {
         )
     }
 
-    /// Calls `read` for each MCU before `stop`, checking that each restart interval ends at its
-    /// marker.
+    /// Calls `read` for each MCU before `stop`. Each restart interval must end at its marker.
     #[inline(always)]
     pub fn visit(
         &mut self,
         stop: u32,
-        mut read: impl FnMut(&mut Reader, &mut Predictors) -> Option<()>,
+        mut read: impl FnMut(&mut BitReader, &mut DcPredictors) -> Option<()>,
     ) -> Option<()> {
-        while self.at < stop {
-            let number = self.at / self.interval;
+        while self.next_mcu < stop {
+            let number = self.next_mcu / self.interval;
             let (last, end) =
                 (self.total.min((number + 1) * self.interval), self.ends[number as usize]);
             // A local copy of the reader stays in registers.
             let mut reader = self.reader;
-            for _ in self.at..last.min(stop) {
+            for _ in self.next_mcu..last.min(stop) {
                 read(&mut reader, &mut self.predictors)?;
             }
-            (self.reader, self.at) = (reader, last.min(stop));
+            (self.reader, self.next_mcu) = (reader, last.min(stop));
             let reached = self.data.len() - reader.unread();
-            if reached > end || (self.at == last && reached < end) {
+            if reached > end || (self.next_mcu == last && reached < end) {
                 return None;
             }
-            if self.at == last {
+            if self.next_mcu == last {
                 self.restart(last);
             }
         }
@@ -196,6 +193,7 @@ impl Walk<'_> {
 
     fn restart(&mut self, at: u32) {
         let start = self.ends[((at - 1) / self.interval) as usize];
-        (self.reader, self.predictors, self.at) = (Reader::new(&self.data[start..]), [0; 4], at);
+        (self.reader, self.predictors, self.next_mcu) =
+            (BitReader::new(&self.data[start..]), [0; 4], at);
     }
 }
