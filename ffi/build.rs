@@ -1,16 +1,16 @@
-//! Gives the shared library its soname, and only our own symbols.
+//! Sets the shared library's soname, and hides the symbols of its dependencies.
 
 use std::path::PathBuf;
 
-/// It changes only when the C interface breaks.
+/// The number at the end of the soname changes only when the C ABI breaks.
 const SONAME: &str = "libtilecache.so.0";
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME}");
-    // Some dependencies have a C interface of their own.
+    // Some dependencies export C functions, which could clash with a program's own copies.
     println!("cargo::rustc-cdylib-link-arg=-Wl,--exclude-libs,ALL");
-    // Programs that are linked in the build tree look for the library under that name.
+    // A program that is linked against the build tree loads the library by its soname.
     if let Some(profile) = std::env::var_os("OUT_DIR")
         .map(PathBuf::from)
         .as_deref()

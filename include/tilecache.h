@@ -1,15 +1,29 @@
-/* libtilecache. Generated from the ffi crate by cbindgen: do not edit.
+/* libtilecache: reads patches of whole-slide images and 3D scans through a shared-memory cache.
+ * This file is generated from the ffi crate. Do not edit it.
  *
- * These rules hold for every call, unless it says otherwise.
+ * A typical program calls tilecache_cache_connect(), tilecache_image_open(), and then
+ * tilecache_region_read() for single patches or tilecache_batches_start() for many.
  *
- * Errors     A call returns a status, and writes its outputs only on success; pixel buffers are
- *            unspecified after a failure. tilecache_error_get() gives the message. A NULL where a
- *            pointer is needed is an error, not a crash.
- * Ownership  Pointers that you pass are borrowed for the call alone. An object that a call makes
- *            is yours, until you pass it to its close or free function, which accepts NULL.
- * Threads    Any thread may make any call, on the same objects at the same time. Only closing an
- *            object must wait until no other call is using it.
- * Fork       Objects keep working in a forked child, which connects afresh on first use.
+ * These rules apply to every function, unless its comment says otherwise.
+ *
+ * Errors     A function returns TILECACHE_OK (zero) or an error status, whose message
+ *            tilecache_error_get() returns. Outputs are written only on success, except that a
+ *            failed read may have overwritten its pixel buffer. Passing NULL for a required
+ *            pointer is an error, not a crash.
+ * Arguments  Strings are zero-terminated, and a path may be a URL. Each array must be as long as
+ *            the count or size that is passed with it. A `buffer_size` is in bytes.
+ * Ownership  The library uses your pointers only during the call. You own what a call creates:
+ *            release an object with its close function, and every tilecache_bytes with
+ *            tilecache_bytes_free(). These functions accept NULL.
+ * Threads    Any threads may call any functions at once, even on the same objects. Do not close
+ *            an object while another call is using it.
+ * Fork       Objects keep working in a forked child, which reconnects on first use.
+ *
+ * Terms      level   one resolution of a slide; level 0 is the largest
+ *            mpp     micrometres per pixel
+ *            patch   a rectangle of a slide, or a box of a volume, that you ask for
+ *            tile    the unit that the cache stores
+ *            (a, b)  an array's dimensions are listed with the last one contiguous in memory
  */
 
 #ifndef TILECACHE_H
@@ -19,69 +33,259 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/**
- * A flag of tilecache_cache_connect(): fail if no daemon listens, rather than start one.
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/* ==== Version ====================================================================================
+ *
+ * The macros give the version of this header, and tilecache_version_get() gives that of the
+ * library. A program keeps working with every later library that has the same soname.
  */
+
+#define TILECACHE_VERSION_MAJOR 0
+#define TILECACHE_VERSION_MINOR 1
+#define TILECACHE_VERSION_PATCH 0
+#define TILECACHE_VERSION "0.1.0"
+
+/** Returns the library's version as a static string, in the form "MAJOR.MINOR.PATCH". */
+const char *tilecache_version_get(void);
+
+/* ==== Errors and interruption ====================================================================
+ *
+ * Error details are kept per thread. Copy a message if you need it after the thread's next call.
+ */
+
+/** The result of a call. Zero is success. */
+typedef enum tilecache_status {
+  /** The call succeeded. */
+  TILECACHE_OK = 0,
+  /** A level, size or option is invalid, a pointer is NULL, or a buffer is too small. */
+  TILECACHE_ERROR_INVALID_ARGUMENT = 1,
+  /** The file, property or associated image does not exist. */
+  TILECACHE_ERROR_NOT_FOUND = 2,
+  /** The file is not in a format that tilecache reads, or exceeds one of its limits. */
+  TILECACHE_ERROR_UNSUPPORTED = 3,
+  /** The file is truncated or corrupt. */
+  TILECACHE_ERROR_DAMAGED = 4,
+  /** The file changed after it was opened. */
+  TILECACHE_ERROR_CHANGED = 5,
+  /**
+   * The operating system or a remote server refused a request, or the storage is down.
+   * tilecache_error_is_outage() tells the two cases apart.
+   */
+  TILECACHE_ERROR_IO = 6,
+  /** The call made no progress for the whole timeout. */
+  TILECACHE_ERROR_TIMEOUT = 7,
+  /** The callback given to tilecache_interrupt_set() cancelled the call. */
+  TILECACHE_ERROR_INTERRUPTED = 8,
+  /** The daemon is unreachable, refused this client or crashed repeatedly. */
+  TILECACHE_ERROR_DAEMON = 9,
+  /** A bug in tilecache. */
+  TILECACHE_ERROR_INTERNAL = 10,
+} tilecache_status;
+
+/** Returns the UTF-8 message of this thread's last failed call. The library owns the string. */
+const char *tilecache_error_get(void);
+
+/**
+ * Returns the error message for patch or file number `index` of this thread's last call that
+ * filled in a `statuses` array, or "" if that patch or file succeeded. The library owns the
+ * string.
+ */
+const char *tilecache_error_get_patch(size_t index);
+
+/**
+ * Returns whether this thread's last failed call failed because of an outage: a remote server or a
+ * file system is down, or the credentials or settings for it do not work. The file itself may be
+ * fine, so retry later instead of skipping it.
+ */
+bool tilecache_error_is_outage(void);
+
+/**
+ * Like tilecache_error_is_outage(), for patch or file number `index` of this thread's last call
+ * that filled in a `statuses` array.
+ */
+bool tilecache_error_is_patch_outage(size_t index);
+
+/**
+ * Sets a callback that can cancel this thread's blocking calls, for example on Ctrl-C. A call that
+ * is waiting runs `check(context)` about every 50 ms, and fails with TILECACHE_ERROR_INTERRUPTED
+ * if the result is true. Pass NULL to remove the callback. `check` and `context` must stay valid
+ * until they are replaced. A forked child inherits them.
+ */
+void tilecache_interrupt_set(bool (*check)(void *context), void *context);
+
+/* ==== Results of variable size ================================================================ */
+
+/**
+ * Memory that the library allocated for a result. Release it with tilecache_bytes_free(), even if
+ * `size` is zero. A zero byte follows the data, so text can be used as a C string.
+ */
+typedef struct tilecache_bytes {
+  /** The first byte. Alignment is not guaranteed, so use memcpy() to read wider values. */
+  uint8_t *data;
+  /** The number of bytes, not counting the terminating zero. */
+  size_t size;
+} tilecache_bytes;
+
+/** Frees the data and resets the struct, so a second call does nothing. */
+void tilecache_bytes_free(struct tilecache_bytes *bytes);
+
+/* ==== Named options ==============================================================================
+ *
+ * Functions whose names end in `_with`, and some others, take an array of name-value pairs and its
+ * length. Pass NULL and 0 for no options.
+ */
+
+/** A named option, such as {"resample", "fast"}. An unknown name is an error. */
+typedef struct tilecache_option {
+  /** The option's name. */
+  const char *name;
+  /** The option's value as text, such as "true" or "0.05". */
+  const char *value;
+} tilecache_option;
+
+/* ==== Connecting ============================================================================== */
+
+/** A connection to a daemon, which is either a separate process or runs inside this one. */
+typedef struct tilecache_cache tilecache_cache;
+
+/** Flag for tilecache_cache_connect(): fail if no daemon is running, instead of starting one. */
 #define TILECACHE_NO_AUTOSTART 1
 
 /**
- * A flag of tilecache_cache_connect(): keep tilecache_cache_get_warning() off standard error.
+ * Flag for tilecache_cache_connect(): do not print the text of tilecache_cache_get_warning() to
+ * standard error.
  */
 #define TILECACHE_QUIET 2
 
 /**
- * How a call ended.
+ * Connects to a daemon, and starts one if none is running. Release the result with
+ * tilecache_cache_close().
+ *
+ * - `socket`: the daemon's address. NULL means $TILECACHE_SOCKET, or else the default address.
+ * - `timeout`: the seconds that a call may wait without progress. Zero means $TILECACHE_TIMEOUT,
+ *   or else 60.
+ * - `flags`: zero, or a bitwise OR of TILECACHE_NO_AUTOSTART and TILECACHE_QUIET.
  */
-typedef enum tilecache_status {
-  /**
-   * It succeeded.
-   */
-  TILECACHE_OK = 0,
-  /**
-   * A bad level, size or setting, a NULL, or a buffer that is too small.
-   */
-  TILECACHE_ERROR_INVALID_ARGUMENT = 1,
-  /**
-   * There is no such file, property or associated image.
-   */
-  TILECACHE_ERROR_NOT_FOUND = 2,
-  /**
-   * The file is no image that tilecache reads, or it is past a limit.
-   */
-  TILECACHE_ERROR_UNSUPPORTED = 3,
-  /**
-   * The file is cut short or corrupt.
-   */
-  TILECACHE_ERROR_DAMAGED = 4,
-  /**
-   * The file changed after it was opened.
-   */
-  TILECACHE_ERROR_CHANGED = 5,
-  /**
-   * The operating system or a server refused something, or is down: see tilecache_error_is_outage().
-   */
-  TILECACHE_ERROR_IO = 6,
-  /**
-   * Nothing arrived within the timeout.
-   */
-  TILECACHE_ERROR_TIMEOUT = 7,
-  /**
-   * The thread's interrupt check ended a wait.
-   */
-  TILECACHE_ERROR_INTERRUPTED = 8,
-  /**
-   * The daemon cannot be reached, refused this client or kept dying.
-   */
-  TILECACHE_ERROR_DAEMON = 9,
-  /**
-   * A bug in tilecache.
-   */
-  TILECACHE_ERROR_INTERNAL = 10,
-} tilecache_status;
+enum tilecache_status tilecache_cache_connect(const char *socket,
+                                              double timeout,
+                                              uint32_t flags,
+                                              struct tilecache_cache **out);
 
 /**
- * The type of a sample, in this machine's byte order.
+ * Starts a daemon on threads of this process, and connects to it. `memory` is the budget in bytes
+ * for cached tiles, and `threads` is the number of decodes that may run at once. Zero selects the
+ * default for either. Forked children can use the cache, and other processes can connect to its
+ * socket, until this process calls tilecache_cache_close().
  */
+enum tilecache_status tilecache_cache_start(uint64_t memory,
+                                            uint32_t threads,
+                                            struct tilecache_cache **out);
+
+/** Gets the daemon's address, in the form that tilecache_cache_connect() takes. */
+enum tilecache_status tilecache_cache_get_socket(const struct tilecache_cache *cache,
+                                                 struct tilecache_bytes *out);
+
+/**
+ * Gets a warning if the daemon was already running with other settings than $TILECACHE_MEMORY,
+ * $TILECACHE_FILE_MEMORY or $TILECACHE_THREADS ask for. Otherwise the text is empty.
+ */
+enum tilecache_status tilecache_cache_get_warning(const struct tilecache_cache *cache,
+                                                  struct tilecache_bytes *out);
+
+/**
+ * Disconnects. If this process made the cache with tilecache_cache_start(), the daemon stops too;
+ * closing it in a forked child leaves it running. Images and views stay valid.
+ */
+void tilecache_cache_close(struct tilecache_cache *cache);
+
+/** Converts a size such as "4GiB", "4G" or "512 mb" to bytes. Every unit is a power of 1024. */
+enum tilecache_status tilecache_size_parse(const char *size, uint64_t *out);
+
+/* ==== Finding slides =============================================================================
+ *
+ * A `path` is a file, a folder, a glob or a URL. A prefix in an object store counts as a folder.
+ */
+
+/**
+ * Lists the slides in a folder and its subfolders, or those that match a glob. `out` receives the
+ * sorted paths back to back, each followed by a zero byte. A DICOM series or an MRXS slide is
+ * listed once. Unfinished downloads are listed, and the masks of other slides are not.
+ */
+enum tilecache_status tilecache_slides_find(const char *path, struct tilecache_bytes *out);
+
+/** Like tilecache_slides_find(), but lists files of every kind. */
+enum tilecache_status tilecache_files_find(const char *path, struct tilecache_bytes *out);
+
+/** Sets `out` to true if `path` is a folder or a glob, and to false if it names a single file. */
+enum tilecache_status tilecache_is_listing(const char *path, bool *out);
+
+/** Reads a whole file into memory, such as a table of labels that may be in an object store. */
+enum tilecache_status tilecache_file_read(const char *path, struct tilecache_bytes *out);
+
+/* ==== Opening images ========================================================================== */
+
+/**
+ * An open slide, volume or label mask. An image holds no file descriptor and works with any cache.
+ * Release it with tilecache_image_close().
+ */
+typedef struct tilecache_image tilecache_image;
+
+/**
+ * Opens a slide or a volume by its path or URL. If the file holds several images, the first is
+ * opened.
+ */
+enum tilecache_status tilecache_image_open(const struct tilecache_cache *cache,
+                                           const char *path,
+                                           struct tilecache_image **out);
+
+/**
+ * Like tilecache_image_open(), with `count` named options:
+ *
+ * - "image": which image to open in a file that holds several, counted from 0.
+ * - "as_openslide": "true" gives the image the levels that OpenSlide would. A file that OpenSlide
+ *   would not take for a slide, such as a TIFF in strips, then fails with
+ *   TILECACHE_ERROR_NOT_FOUND.
+ * - "srgb": "true" converts a slide's pixels to sRGB, if the slide has an ICC profile.
+ */
+enum tilecache_status tilecache_image_open_with(const struct tilecache_cache *cache,
+                                                const char *path,
+                                                const struct tilecache_option *options,
+                                                size_t count,
+                                                struct tilecache_image **out);
+
+/**
+ * Opens `count` files concurrently, which on slow storage is many times faster than one by one.
+ * The options are those of tilecache_image_open_with().
+ *
+ * `out` and `statuses` must each have room for `count` entries. For a file that cannot be opened,
+ * the image is NULL, the status is the error and tilecache_error_get_patch() has the message. The
+ * call itself fails only if an argument is invalid or the daemon does not reply.
+ */
+enum tilecache_status tilecache_image_open_many(const struct tilecache_cache *cache,
+                                                const char *const *paths,
+                                                size_t count,
+                                                const struct tilecache_option *options,
+                                                size_t option_count,
+                                                struct tilecache_image **out,
+                                                enum tilecache_status *statuses);
+
+/**
+ * Creates a copy of `image` whose level 0 has `mpp` micrometres per pixel, whatever the file says.
+ * Close the two images separately.
+ */
+enum tilecache_status tilecache_image_override_mpp(const struct tilecache_image *image,
+                                                   double mpp,
+                                                   struct tilecache_image **out);
+
+/** Closes an image. Views, batch iterators and masks that were made from it stay valid. */
+void tilecache_image_close(struct tilecache_image *image);
+
+/* ==== Describing images ======================================================================= */
+
+/** The data type of one channel of one pixel. Samples are in the machine's byte order. */
 typedef enum tilecache_sample_type {
   TILECACHE_UINT8 = 0,
   TILECACHE_INT8 = 1,
@@ -95,754 +299,131 @@ typedef enum tilecache_sample_type {
   TILECACHE_FLOAT64 = 9,
 } tilecache_sample_type;
 
-/**
- * Batches in order, while threads of its own read the next ones. One thread may use it at a time.
- */
-typedef struct tilecache_batches tilecache_batches;
-
-/**
- * Patches, grouped into blocks of their slides, to be shuffled so that each chunk is decoded about
- * once. One thread may use it at a time.
- */
-typedef struct tilecache_blocks tilecache_blocks;
-
-/**
- * A client of a daemon, or of a cache inside this process.
- */
-typedef struct tilecache_cache tilecache_cache;
-
-/**
- * An open slide or volume. It holds no descriptor, and works with any cache.
- */
-typedef struct tilecache_image tilecache_image;
-
-/**
- * A whole tile, pinned in the arena. It is a copy once half the arena is pinned.
- */
-typedef struct tilecache_view tilecache_view;
-
-/**
- * A place in a slide or a volume. Leave the fields that you do not need zero.
- */
-typedef struct tilecache_patch {
-  /**
-   * The slide or volume.
-   */
-  const struct tilecache_image *image;
-  /**
-   * A slide's (x, y, 0) in level-0 pixels, or a volume's (i, j, k).
-   */
-  int64_t location[3];
-  /**
-   * A slide's level.
-   */
-  uint32_t level;
-  /**
-   * A slide's Z or T plane, or a volume's channel with the option "one_channel".
-   */
-  uint32_t plane;
-  /**
-   * If not zero, the micrometres per pixel to resize to, in place of `level`.
-   */
-  double mpp;
-} tilecache_patch;
-
-/**
- * What the patches of a batch have in common. Leave the fields that you do not need zero.
- */
-typedef struct tilecache_read_options {
-  /**
-   * A slide's (width, height, 0 or 1), or a volume's extent along (i, j, k).
-   */
-  uint32_t size[3];
-  /**
-   * Write a slide's patches as (channels, height, width).
-   */
-  bool channels_first;
-  /**
-   * Fill the patches that a file's error spoils, rather than fail. The read must take statuses.
-   */
-  bool fill_errors;
-  /**
-   * The value outside the image: one number, or one for each channel. With none, white for 8-bit
-   * RGB and zero for all else.
-   */
-  const double *fill;
-  /**
-   * The number of values in `fill`.
-   */
-  size_t fill_count;
-} tilecache_read_options;
-
-/**
- * An option of a call. One that the library does not know is an error.
- */
-typedef struct tilecache_option {
-  /**
-   * Its name.
-   */
-  const char *name;
-  /**
-   * Its value, as text.
-   */
-  const char *value;
-} tilecache_option;
-
-/**
- * Bytes that a call made. They are yours: pass them to tilecache_bytes_free(). A zero byte follows
- * them, so text can be used as a C string.
- */
-typedef struct tilecache_bytes {
-  /**
-   * The bytes.
-   */
-  uint8_t *data;
-  /**
-   * How many there are, without the zero.
-   */
-  size_t size;
-} tilecache_bytes;
-
-/**
- * The daemon's main counters. tilecache_stats_get_json() has all of them.
- */
-typedef struct tilecache_stats {
-  /**
-   * Tile lookups that the arena answered.
-   */
-  uint64_t hits;
-  /**
-   * Tile lookups that waited for the daemon.
-   */
-  uint64_t misses;
-  /**
-   * Patches read.
-   */
-  uint64_t patches;
-  /**
-   * Tiles written to the arena.
-   */
-  uint64_t tiles_decoded;
-  /**
-   * Tiles dropped to make room.
-   */
-  uint64_t evictions;
-  /**
-   * Decodes and opens that failed.
-   */
-  uint64_t errors;
-  /**
-   * Pins held now.
-   */
-  uint64_t pinned;
-  /**
-   * Clients connected now.
-   */
-  uint64_t clients;
-} tilecache_stats;
-
-/**
- * What an image holds.
- */
+/** The size, pixel type and resolution of an image. */
 typedef struct tilecache_image_info {
-  /**
-   * A slide's (width, height, 1) at level 0, or a volume's extent along (i, j, k).
-   */
+  /** A slide's (width, height, 1) in level-0 pixels, or a volume's voxels along (i, j, k). */
   uint32_t size[3];
-  /**
-   * The number of channels.
-   */
+  /** The number of channels. */
   uint32_t channels;
-  /**
-   * The number of levels.
-   */
+  /** The number of resolution levels. Level 0 is the largest. */
   uint32_t levels;
-  /**
-   * The number of a slide's Z and T planes.
-   */
+  /** The number of a slide's Z and T planes. A volume has 1. */
   uint32_t planes;
-  /**
-   * The type of each sample.
-   */
+  /** The type of each sample. */
   enum tilecache_sample_type sample_type;
-  /**
-   * Whether it is a volume rather than a slide.
-   */
+  /** True for a volume, and false for a slide or a mask. */
   bool is_volume;
-  /**
-   * Micrometres per level-0 pixel in x and y, or zeros.
-   */
+  /** Micrometres per level-0 pixel in x and y, or zeros if they are unknown. */
   double mpp[2];
-  /**
-   * A volume's map from (i, j, k, 1) to the world, by rows; else zeros.
-   */
+  /** A volume's row-major matrix from (i, j, k, 1) to world coordinates. Zeros for a slide. */
   double affine[4][4];
-  /**
-   * The format's name, such as "aperio", as a C string.
-   */
+  /** The format's name, such as "aperio", as a C string. */
   char format[32];
 } tilecache_image_info;
 
-/**
- * An image's place among those of its file.
- */
-typedef struct tilecache_image_numbers {
-  /**
-   * Its own number.
-   */
-  uint32_t own;
-  /**
-   * How many the file has.
-   */
-  uint32_t count;
-  /**
-   * The first of those with the most pixels.
-   */
-  uint32_t largest;
-} tilecache_image_numbers;
+/** Gets an image's size, pixel type and resolution. */
+enum tilecache_status tilecache_image_get_info(const struct tilecache_image *image,
+                                               struct tilecache_image_info *out);
 
-/**
- * One level of a slide.
- */
+/** The geometry of one resolution level of a slide. */
 typedef struct tilecache_level_info {
-  /**
-   * The width in pixels.
-   */
+  /** The level's width in its own pixels. */
   uint32_t width;
-  /**
-   * The height in pixels.
-   */
+  /** The level's height in its own pixels. */
   uint32_t height;
-  /**
-   * The width of the tiles that views show.
-   */
+  /** The width in pixels of the tiles that tilecache_view_open() gives. */
   uint32_t tile_width;
-  /**
-   * Their height.
-   */
+  /** The height in pixels of the tiles that tilecache_view_open() gives. */
   uint32_t tile_height;
-  /**
-   * Level-0 pixels per pixel of this level.
-   */
+  /** Level-0 pixels per pixel of this level. */
   double downsample;
 } tilecache_level_info;
 
 /**
- * A closed line. Where it crosses itself, all that it winds around is inside.
- */
-typedef struct tilecache_ring {
-  /**
-   * Its `count` corners, each a level-0 x and y.
-   */
-  const double *points;
-  /**
-   * The number of corners.
-   */
-  size_t count;
-  /**
-   * The value of the pixels whose middles are inside.
-   */
-  int32_t label;
-  /**
-   * Rings that follow each other with the same number are one shape.
-   */
-  uint32_t shape;
-  /**
-   * A hole is cut out of its shape's other rings, but for those within its bounds: the islands.
-   */
-  bool is_hole;
-} tilecache_ring;
-
-/**
- * The label of one class of annotations.
- */
-typedef struct tilecache_class {
-  /**
-   * NULL stands for the shapes with no class.
-   */
-  const char *name;
-  /**
-   * The value of its pixels.
-   */
-  int32_t label;
-  /**
-   * If true, its shapes are not drawn.
-   */
-  bool is_left_out;
-} tilecache_class;
-
-/**
- * A label, macro or thumbnail image.
- */
-typedef struct tilecache_associated {
-  /**
-   * Rows of interleaved samples. Free them with tilecache_bytes_free().
-   */
-  struct tilecache_bytes pixels;
-  /**
-   * The width in pixels.
-   */
-  uint32_t width;
-  /**
-   * The height in pixels.
-   */
-  uint32_t height;
-  /**
-   * Samples per pixel.
-   */
-  uint32_t channels;
-  /**
-   * The type of each sample.
-   */
-  enum tilecache_sample_type sample_type;
-} tilecache_associated;
-
-/**
- * Where a slide has tissue: a picture of one bit a pixel that spans it.
- */
-typedef struct tilecache_tissue {
-  /**
-   * Each row is whole bytes, and starts at the lowest bit of its first.
-   */
-  const uint8_t *bits;
-  /**
-   * The width in pixels.
-   */
-  uint32_t width;
-  /**
-   * The height in pixels.
-   */
-  uint32_t height;
-} tilecache_tissue;
-
-/**
- * The patches that are to be placed on a slide. Leave the fields that you do not need zero.
- */
-typedef struct tilecache_placing {
-  /**
-   * Their width and height.
-   */
-  uint32_t size[2];
-  /**
-   * Their level.
-   */
-  uint32_t level;
-  /**
-   * If not zero, their micrometres per pixel, in place of `level`.
-   */
-  double mpp;
-  /**
-   * If not NULL, they keep to it.
-   */
-  const struct tilecache_tissue *tissue;
-  /**
-   * The share of a patch that must be tissue.
-   */
-  double min_tissue;
-  /**
-   * The further options of tilecache_batch_read_with() that they will be read with.
-   */
-  const struct tilecache_option *more;
-  /**
-   * The number of those.
-   */
-  size_t more_count;
-} tilecache_placing;
-
-/**
- * The pixels that a patch is made of.
- */
-typedef struct tilecache_stored {
-  /**
-   * Level-0 pixels across each of their level's.
-   */
-  double downsample;
-  /**
-   * Their level.
-   */
-  uint32_t level;
-  /**
-   * Whether the codec halves that level's resolution.
-   */
-  bool is_halved;
-  /**
-   * Whether the tolerance chose them, so that they are not resized.
-   */
-  bool is_tolerated;
-} tilecache_stored;
-
-/**
- * A picture that a call made.
- */
-typedef struct tilecache_picture {
-  /**
-   * Its rows. Free them when done.
-   */
-  struct tilecache_bytes pixels;
-  /**
-   * The width in pixels.
-   */
-  uint32_t width;
-  /**
-   * The height in pixels.
-   */
-  uint32_t height;
-} tilecache_picture;
-
-/**
- * A view's pixels.
- */
-typedef struct tilecache_view_info {
-  /**
-   * (height, width, channels), read-only, until the view is closed.
-   */
-  const void *data;
-  /**
-   * The number of bytes.
-   */
-  size_t size;
-  /**
-   * The width, which is less than a tile's at the level's edge.
-   */
-  uint32_t width;
-  /**
-   * The height.
-   */
-  uint32_t height;
-  /**
-   * Whether the pixels are the arena's, not a copy.
-   */
-  bool is_pinned;
-} tilecache_view_info;
-
-#ifdef __cplusplus
-extern "C" {
-#endif // __cplusplus
-
-/**
- * Reads `count` patches into your buffer, one after the other; their misses are decoded together.
- * `statuses` is NULL, or gets `count` statuses; tilecache_error_get_patch() has their messages.
- */
-enum tilecache_status tilecache_batch_read(const struct tilecache_cache *cache,
-                                           const struct tilecache_patch *patches,
-                                           size_t count,
-                                           const struct tilecache_read_options *options,
-                                           void *buffer,
-                                           size_t buffer_size,
-                                           enum tilecache_status *statuses);
-
-/**
- * The same, with `more_count` further options.
- *
- * - "mpp_tolerance": a share, such as "0.05". A level whose mpp is that near to a patch's is read
- *   as it is stored.
- * - "resample": "bilinear", or "fast", which lets JPEG and JPEG 2000 be decoded at half the
- *   resolution. The pixels then differ by a few grey levels.
- * - "in_blocks": "true" for patches in the order of dense tilecache_blocks.
- * - "one_channel": "true" to get, of a volume, only the channel that a patch's `plane` names.
- */
-enum tilecache_status tilecache_batch_read_with(const struct tilecache_cache *cache,
-                                                const struct tilecache_patch *patches,
-                                                size_t count,
-                                                const struct tilecache_read_options *options,
-                                                const struct tilecache_option *more,
-                                                size_t more_count,
-                                                void *buffer,
-                                                size_t buffer_size,
-                                                enum tilecache_status *statuses);
-
-/**
- * Has patches decoded behind all demand, and returns at once. It takes them in order until their
- * tiles would fill half the arena. `taken` is NULL, or gets how many that is.
- */
-enum tilecache_status tilecache_batch_prefetch(const struct tilecache_cache *cache,
-                                               const struct tilecache_patch *patches,
-                                               size_t count,
-                                               const struct tilecache_read_options *options,
-                                               size_t *taken);
-
-/**
- * The same, with the further options of tilecache_batch_read_with().
- */
-enum tilecache_status tilecache_batch_prefetch_with(const struct tilecache_cache *cache,
-                                                    const struct tilecache_patch *patches,
-                                                    size_t count,
-                                                    const struct tilecache_read_options *options,
-                                                    const struct tilecache_option *more,
-                                                    size_t more_count,
-                                                    size_t *taken);
-
-/**
- * Starts to read `count` patches in batches of `batch_size`. It copies what it needs of its
- * arguments. Close it when done.
- */
-enum tilecache_status tilecache_batches_start(const struct tilecache_cache *cache,
-                                              const struct tilecache_patch *patches,
-                                              size_t count,
-                                              const struct tilecache_read_options *options,
-                                              size_t batch_size,
-                                              struct tilecache_batches **out);
-
-/**
- * The same, with the further options of tilecache_batch_read_with().
- */
-enum tilecache_status tilecache_batches_start_with(const struct tilecache_cache *cache,
-                                                   const struct tilecache_patch *patches,
-                                                   size_t count,
-                                                   const struct tilecache_read_options *options,
-                                                   const struct tilecache_option *more,
-                                                   size_t more_count,
-                                                   size_t batch_size,
-                                                   struct tilecache_batches **out);
-
-/**
- * The same, in `batch_count` batches of these `sizes`, which add up to `count`.
- */
-enum tilecache_status tilecache_batches_start_sized(const struct tilecache_cache *cache,
-                                                    const struct tilecache_patch *patches,
-                                                    size_t count,
-                                                    const struct tilecache_read_options *options,
-                                                    const struct tilecache_option *more,
-                                                    size_t more_count,
-                                                    const size_t *sizes,
-                                                    size_t batch_count,
-                                                    struct tilecache_batches **out);
-
-/**
- * Copies the next batch into your buffer. `count` gets its number of patches: zero at the end.
- * `statuses` is NULL, or has room for a batch. After an error the same batch is next again.
- */
-enum tilecache_status tilecache_batches_next(struct tilecache_batches *batches,
-                                             void *buffer,
-                                             size_t buffer_size,
-                                             enum tilecache_status *statuses,
-                                             size_t *count);
-
-/**
- * Gives the number of patches that the next buffer to be lent takes: zero if the iterator has
- * enough for now, or if all batches have one.
- */
-enum tilecache_status tilecache_batches_get_wanted(const struct tilecache_batches *batches,
-                                                   size_t *count);
-
-/**
- * Has the first batch that lacks a buffer written straight into yours, and returns at once. Do not
- * touch or free the buffer until tilecache_batches_take_back() has given it back, or the iterator
- * is closed. These calls take the place of tilecache_batches_next(), and save its copy.
- * A forked child may go on only if the buffers are private memory, of which it has its own copy.
- */
-enum tilecache_status tilecache_batches_lend(struct tilecache_batches *batches,
-                                             void *buffer,
-                                             size_t buffer_size);
-
-/**
- * Waits until the oldest lent buffer has its batch. It is then yours, and never written again.
- * `statuses` and `count` are those of tilecache_batches_next(). After an error it stays lent.
- */
-enum tilecache_status tilecache_batches_take_back(struct tilecache_batches *batches,
-                                                  enum tilecache_status *statuses,
-                                                  size_t *count);
-
-/**
- * Closes an iterator: cancels its look-ahead, and waits for its threads to let go of lent buffers.
- */
-void tilecache_batches_close(struct tilecache_batches *batches);
-
-/**
- * Makes one that has no patches. Close it when done.
- */
-enum tilecache_status tilecache_blocks_create(struct tilecache_blocks **out);
-
-/**
- * Adds `count` patches, with the options that they will be read with. They are numbered from 0 as
- * they come, over all calls.
- */
-enum tilecache_status tilecache_blocks_add(struct tilecache_blocks *blocks,
-                                           const struct tilecache_patch *patches,
-                                           size_t count,
-                                           const struct tilecache_read_options *options,
-                                           const struct tilecache_option *more,
-                                           size_t more_count);
-
-/**
- * Writes the numbers of all patches to `order`, which has room for `capacity`. The blocks that are
- * under way at any time take `window` bytes of the arena: three quarters of your share is a good
- * choice. If `is_dense` gets true, read the patches with the option "in_blocks".
- */
-enum tilecache_status tilecache_blocks_shuffle(const struct tilecache_blocks *blocks,
-                                               uint64_t seed,
-                                               uint64_t window,
-                                               uint32_t *order,
-                                               size_t capacity,
-                                               bool *is_dense);
-
-/**
- * Frees it.
- */
-void tilecache_blocks_close(struct tilecache_blocks *blocks);
-
-/**
- * Frees the bytes and empties the struct, so that a second call does nothing.
- */
-void tilecache_bytes_free(struct tilecache_bytes *bytes);
-
-/**
- * The library's version. The string is static.
- */
-const char *tilecache_version_get(void);
-
-/**
- * Reads a size such as "4GiB", "4G" or "512 mb", in bytes.
- */
-enum tilecache_status tilecache_size_parse(const char *size, uint64_t *out);
-
-/**
- * Connects to the daemon on `socket`, and starts it if nobody listens. NULL means TILECACHE_SOCKET
- * or the default. `timeout` is how many seconds a call may wait without progress; zero means
- * TILECACHE_TIMEOUT or 60. `flags` is any of TILECACHE_NO_AUTOSTART and TILECACHE_QUIET. Close the
- * cache when done.
- */
-enum tilecache_status tilecache_cache_connect(const char *socket,
-                                              double timeout,
-                                              uint32_t flags,
-                                              struct tilecache_cache **out);
-
-/**
- * Starts a cache of `memory` bytes on threads of this process. Zero means the default, for
- * `threads` too. Forked children can use it, and so can others through its socket, until this
- * process closes it.
- */
-enum tilecache_status tilecache_cache_start(uint64_t memory,
-                                            uint32_t threads,
-                                            struct tilecache_cache **out);
-
-/**
- * The cache's socket, as tilecache_cache_connect() takes it. Free the bytes.
- */
-enum tilecache_status tilecache_cache_get_socket(const struct tilecache_cache *cache,
-                                                 struct tilecache_bytes *out);
-
-/**
- * Empty, unless the daemon that was found has another budget or number of threads than
- * TILECACHE_MEMORY, TILECACHE_FILE_MEMORY and TILECACHE_THREADS ask for. Free the bytes.
- */
-enum tilecache_status tilecache_cache_get_warning(const struct tilecache_cache *cache,
-                                                  struct tilecache_bytes *out);
-
-/**
- * Disconnects, and stops a cache that this process started; a forked child leaves it running.
- * Images and views stay valid.
- */
-void tilecache_cache_close(struct tilecache_cache *cache);
-
-/**
- * Fills in the daemon's main counters.
- */
-enum tilecache_status tilecache_stats_get(const struct tilecache_cache *cache,
-                                          struct tilecache_stats *out);
-
-/**
- * All of the daemon's counters, as a JSON object. Free the bytes.
- */
-enum tilecache_status tilecache_stats_get_json(const struct tilecache_cache *cache,
-                                               struct tilecache_bytes *out);
-
-/**
- * The message of this thread's last failed call, in UTF-8. It is the library's, and lasts until
- * the thread's next call.
- */
-const char *tilecache_error_get(void);
-
-/**
- * Why patch or file `index` failed in this thread's last call that took statuses, or "". It is the
- * library's, and lasts until the thread's next call.
- */
-const char *tilecache_error_get_patch(size_t index);
-
-/**
- * Whether this thread's last failed call met an outage: a server or a file system is down, or the
- * credentials or settings for it do not work. That says nothing of the file, so do not skip it.
- */
-bool tilecache_error_is_outage(void);
-
-/**
- * The same for file `index` of this thread's last call that took statuses.
- */
-bool tilecache_error_is_patch_outage(size_t index);
-
-/**
- * Sets a function that this thread's waits call about every 50 ms, or none if it is NULL. If it
- * returns true, the waiting call fails with TILECACHE_ERROR_INTERRUPTED. The function and `context`
- * must last until they are replaced. A forked child keeps them.
- */
-void tilecache_interrupt_set(bool (*check)(void *context), void *context);
-
-/**
- * Gives the sorted paths of the slides in a folder and below it, or of those that match a glob.
- * A bucket's prefix is a folder. Each path ends in a zero byte. A DICOM series or an MRXS counts
- * once, an unfinished download counts too, and another slide's mask does not. Free them when done.
- */
-enum tilecache_status tilecache_slides_find(const char *place, struct tilecache_bytes *out);
-
-/**
- * Like tilecache_slides_find(), but it gives files of every kind.
- */
-enum tilecache_status tilecache_files_find(const char *place, struct tilecache_bytes *out);
-
-/**
- * Tells whether a path or URL is a folder or a glob, and not the name of one file.
- */
-enum tilecache_status tilecache_is_listing(const char *place, bool *out);
-
-/**
- * Gives all the bytes of a path or URL, such as those of annotations. Free them when done.
- */
-enum tilecache_status tilecache_file_read(const char *path, struct tilecache_bytes *out);
-
-/**
- * Makes a new image that has `mpp` in place of what the file says. Close both.
- */
-enum tilecache_status tilecache_image_override_mpp(const struct tilecache_image *image,
-                                                   double mpp,
-                                                   struct tilecache_image **out);
-
-/**
- * Makes a new image that reads `mask` at the locations, levels and mpp of `slide`, at any
- * resolution of its own, without interpolation. The mask must have the proportions of the slide or
- * of its scanned area. Close all three, in any order.
- */
-enum tilecache_status tilecache_image_pair_mask(const struct tilecache_image *mask,
-                                                const struct tilecache_image *slide,
-                                                struct tilecache_image **out);
-
-/**
- * Describes an image.
- */
-enum tilecache_status tilecache_image_get_info(const struct tilecache_image *image,
-                                               struct tilecache_image_info *out);
-
-/**
- * Tells which of its file's images this is, and how many there are.
- */
-enum tilecache_status tilecache_image_get_numbers(const struct tilecache_image *image,
-                                                  struct tilecache_image_numbers *out);
-
-/**
- * Gives what the user should know of a file that opened, a line each, or no text: damage that may
- * have cost it a level or its mpp, or annotations that may be misplaced. Free the bytes.
- */
-enum tilecache_status tilecache_image_get_warnings(const struct tilecache_image *image,
-                                                   struct tilecache_bytes *out);
-
-/**
- * Describes one level of a slide. A mask has its slide's levels, and the tiles of its own file.
+ * Gets the geometry of one level of a slide. A mask reports its slide's levels, but the tile size
+ * of its own file.
  */
 enum tilecache_status tilecache_image_get_level(const struct tilecache_image *image,
                                                 uint32_t level,
                                                 struct tilecache_level_info *out);
 
+/** An image's position among the images in its file. Numbers start at 0. */
+typedef struct tilecache_image_numbers {
+  /** The number of this image. */
+  uint32_t own;
+  /** The number of images in the file. */
+  uint32_t count;
+  /** The number of the image with the most pixels, or of the first such image in a tie. */
+  uint32_t largest;
+} tilecache_image_numbers;
+
+/** Gets an image's number, and how many images its file holds. */
+enum tilecache_status tilecache_image_get_numbers(const struct tilecache_image *image,
+                                                  struct tilecache_image_numbers *out);
+
 /**
- * The number of bytes in one patch of this size. A slide's `depth` is 1.
+ * Gets the problems that did not stop a file from opening, one per line, to show to the user:
+ * damage that may have cost a level or the mpp, or annotations that may be misplaced. The text is
+ * empty if there are none.
+ */
+enum tilecache_status tilecache_image_get_warnings(const struct tilecache_image *image,
+                                                   struct tilecache_bytes *out);
+
+/* ==== Metadata and associated images =============================================================
+ *
+ * Images do not store their metadata, so each of these calls queries the daemon.
+ */
+
+/**
+ * Gets the text of one property, such as "openslide.objective-power". Fails with
+ * TILECACHE_ERROR_NOT_FOUND if the image lacks the property.
+ */
+enum tilecache_status tilecache_property_get(const struct tilecache_cache *cache,
+                                             const struct tilecache_image *image,
+                                             const char *name,
+                                             struct tilecache_bytes *out);
+
+/**
+ * Gets an image's metadata as a JSON object. "properties" maps each property's name to its text,
+ * and "associated" lists the names of the associated images.
+ */
+enum tilecache_status tilecache_metadata_get_json(const struct tilecache_cache *cache,
+                                                  const struct tilecache_image *image,
+                                                  struct tilecache_bytes *out);
+
+/** Reads an image's ICC colour profile. The result is empty if the image has none. */
+enum tilecache_status tilecache_icc_profile_read(const struct tilecache_cache *cache,
+                                                 const struct tilecache_image *image,
+                                                 struct tilecache_bytes *out);
+
+/** A decoded associated image: a slide's label, macro photograph or thumbnail. */
+typedef struct tilecache_associated {
+  /** The samples, as (height, width, channels). Release them with tilecache_bytes_free(). */
+  struct tilecache_bytes pixels;
+  /** The width in pixels. */
+  uint32_t width;
+  /** The height in pixels. */
+  uint32_t height;
+  /** Samples per pixel. */
+  uint32_t channels;
+  /** The type of each sample. */
+  enum tilecache_sample_type sample_type;
+} tilecache_associated;
+
+/** Decodes the associated image called `name`, such as "label", "macro" or "thumbnail". */
+enum tilecache_status tilecache_associated_read(const struct tilecache_cache *cache,
+                                                const struct tilecache_image *image,
+                                                const char *name,
+                                                struct tilecache_associated *out);
+
+/* ==== Reading one region =========================================================================
+ *
+ * To read at an mpp, from another plane or with another fill value, use tilecache_batch_read().
+ */
+
+/**
+ * Gets the size in bytes of a region of `width` x `height` x `depth` pixels with all its channels.
+ * Pass a `depth` of 1 for a slide.
  */
 enum tilecache_status tilecache_image_get_patch_size(const struct tilecache_image *image,
                                                      uint32_t width,
@@ -851,191 +432,9 @@ enum tilecache_status tilecache_image_get_patch_size(const struct tilecache_imag
                                                      size_t *out);
 
 /**
- * Saves an image's handle, for another process or host. Free the bytes.
- */
-enum tilecache_status tilecache_image_save(const struct tilecache_image *image,
-                                           struct tilecache_bytes *out);
-
-/**
- * Restores a saved handle, without touching the file. Close the image when done.
- */
-enum tilecache_status tilecache_image_restore(const uint8_t *data,
-                                              size_t size,
-                                              struct tilecache_image **out);
-
-/**
- * Tells whether an image's levels are final. They are not in a handle that another release saved,
- * until its first read or tilecache_image_bind().
- */
-enum tilecache_status tilecache_image_is_bound(const struct tilecache_image *image, bool *out);
-
-/**
- * Gives a handle that another release saved the levels of this release, which may correct them.
- */
-enum tilecache_status tilecache_image_bind(const struct tilecache_cache *cache,
-                                           const struct tilecache_image *image);
-
-/**
- * Closes an image. Views and batch iterators of it stay valid.
- */
-void tilecache_image_close(struct tilecache_image *image);
-
-/**
- * Makes a label mask of `slide` that is drawn from `count` rings, patch by patch. Later ones cover
- * earlier ones. Its samples are uint8 if all labels fit, and else int32. Errors call it `name`.
- * Close it when done.
- */
-enum tilecache_status tilecache_mask_from_rings(const struct tilecache_image *slide,
-                                                const char *name,
-                                                const struct tilecache_ring *rings,
-                                                size_t count,
-                                                struct tilecache_image **out);
-
-/**
- * Makes a label mask of `slide` from a picture: `size` bytes of (height, width, channels) samples,
- * of a tilecache_sample_type. It is placed as by tilecache_image_pair_mask(), and keeps only the
- * runs of equal pixels. Errors call it `name`. Close it when done.
- */
-enum tilecache_status tilecache_mask_from_pixels(const struct tilecache_image *slide,
-                                                 const char *name,
-                                                 const void *pixels,
-                                                 size_t size,
-                                                 uint32_t width,
-                                                 uint32_t height,
-                                                 uint32_t channels,
-                                                 uint32_t sample_type,
-                                                 struct tilecache_image **out);
-
-/**
- * Like tilecache_mask_from_pixels(), from a PNG file at a path or URL. A palette gives its indexes,
- * and opacity is dropped.
- */
-enum tilecache_status tilecache_mask_from_png(const struct tilecache_image *slide,
-                                              const char *path,
-                                              struct tilecache_image **out);
-
-/**
- * Makes a label mask of `slide` from annotations at a path or URL: those of QuPath, HistomicsTK,
- * ASAP, Aperio, HALO or Hamamatsu. Smaller shapes cover larger ones. The `count` classes must cover
- * all in the file; if `classes` is NULL, every shape is 1. `offset` is NULL, or the level-0 x and y
- * to add in place of the corner of the scanned area. See tilecache_image_get_warnings(), and close
- * the mask when done.
- */
-enum tilecache_status tilecache_mask_from_annotations(const struct tilecache_cache *cache,
-                                                      const struct tilecache_image *slide,
-                                                      const char *path,
-                                                      const struct tilecache_class *classes,
-                                                      size_t count,
-                                                      const double *offset,
-                                                      struct tilecache_image **out);
-
-/**
- * Makes a new mask with one channel from an RGB one whose pixels are all grey or pure red, or else
- * gives NULL. A TIFF is judged by a sample, and a coloured pixel then fails the read that meets it.
- */
-enum tilecache_status tilecache_mask_merge_channels(const struct tilecache_cache *cache,
-                                                    const struct tilecache_image *mask,
-                                                    struct tilecache_image **out);
-
-/**
- * Makes a new mask with another tilecache_sample_type from one that was made of a picture. Gives
- * NULL for any other mask, or if a value would change.
- */
-enum tilecache_status tilecache_mask_convert(const struct tilecache_image *mask,
-                                             uint32_t sample_type,
-                                             struct tilecache_image **out);
-
-/**
- * A JSON object with an image's "properties", and the names of its "associated" images. Free the bytes.
- */
-enum tilecache_status tilecache_metadata_get_json(const struct tilecache_cache *cache,
-                                                  const struct tilecache_image *image,
-                                                  struct tilecache_bytes *out);
-
-/**
- * The text of one property, such as "openslide.objective-power". Free the bytes.
- */
-enum tilecache_status tilecache_property_get(const struct tilecache_cache *cache,
-                                             const struct tilecache_image *image,
-                                             const char *name,
-                                             struct tilecache_bytes *out);
-
-/**
- * An image's ICC profile: no bytes if it has none. Free them either way.
- */
-enum tilecache_status tilecache_icc_profile_read(const struct tilecache_cache *cache,
-                                                 const struct tilecache_image *image,
-                                                 struct tilecache_bytes *out);
-
-/**
- * Decodes the associated image of that name. Free its pixels.
- */
-enum tilecache_status tilecache_associated_read(const struct tilecache_cache *cache,
-                                                const struct tilecache_image *image,
-                                                const char *name,
-                                                struct tilecache_associated *out);
-
-/**
- * Opens a slide or a volume: the first image, if the file has several. Close it when done.
- */
-enum tilecache_status tilecache_image_open(const struct tilecache_cache *cache,
-                                           const char *path,
-                                           struct tilecache_image **out);
-
-/**
- * Opens a slide or a volume with `count` options. Close the image when done.
- *
- * - "image": its number, in a file that holds several.
- * - "as_openslide": "true" takes the levels that OpenSlide would. A file that is no slide at all,
- *   such as a TIFF in strips, is then TILECACHE_ERROR_NOT_FOUND.
- * - "srgb": "true" converts a slide's pixels to sRGB by its ICC profile, if it has one.
- */
-enum tilecache_status tilecache_image_open_with(const struct tilecache_cache *cache,
-                                                const char *path,
-                                                const struct tilecache_option *options,
-                                                size_t count,
-                                                struct tilecache_image **out);
-
-/**
- * Opens `count` files at once, with the options of tilecache_image_open_with(). On slow storage
- * that is many times quicker. `out` gets `count` images, to be closed when done, and `statuses` as
- * many statuses. Where a file cannot be opened, its image is NULL and tilecache_error_get_patch()
- * has the message. The call itself fails only for a bad argument, or if no answer comes.
- */
-enum tilecache_status tilecache_image_open_many(const struct tilecache_cache *cache,
-                                                const char *const *paths,
-                                                size_t count,
-                                                const struct tilecache_option *options,
-                                                size_t option_count,
-                                                struct tilecache_image **out,
-                                                enum tilecache_status *statuses);
-
-/**
- * Gives the level-0 (x, y) of a grid as pairs of int64_t, row by row, a stride of the patches'
- * pixels apart. `edges` adds those that reach past the right and the bottom edge. Free them.
- */
-enum tilecache_status tilecache_places_get_grid(const struct tilecache_image *slide,
-                                                const struct tilecache_placing *placing,
-                                                uint32_t stride_x,
-                                                uint32_t stride_y,
-                                                bool edges,
-                                                struct tilecache_bytes *out);
-
-/**
- * Gives random level-0 (x, y) as pairs of int64_t, wholly on the slide and with their middles in
- * the tissue. They come in `blocks`, each of `side` x `side` places within a square of so many
- * patches. There are none if no patch has enough tissue. Free them.
- */
-enum tilecache_status tilecache_places_get_random(const struct tilecache_image *slide,
-                                                  const struct tilecache_placing *placing,
-                                                  uint64_t seed,
-                                                  size_t blocks,
-                                                  uint32_t side,
-                                                  struct tilecache_bytes *out);
-
-/**
- * Reads a region of a slide into your buffer, as (height, width, channels). `x` and `y` are level-0
- * pixels and may lie outside; `width` and `height` are the level's pixels.
+ * Reads a region of a slide into `buffer`, as (height, width, channels). (`x`, `y`) is the top
+ * left corner in level-0 pixels, and `width` and `height` are in pixels of `level`. Pixels outside
+ * the slide are white in 8-bit RGB slides, and zero in other images.
  */
 enum tilecache_status tilecache_region_read(const struct tilecache_cache *cache,
                                             const struct tilecache_image *image,
@@ -1048,8 +447,9 @@ enum tilecache_status tilecache_region_read(const struct tilecache_cache *cache,
                                             size_t buffer_size);
 
 /**
- * Reads a region into your buffer as OpenSlide paints it, but as plain RGBA bytes: transparent
- * where there is no image, and interpolated where the location falls between the level's pixels.
+ * Like tilecache_region_read(), but gives OpenSlide's pixels, as R, G, B and A bytes that are not
+ * premultiplied. Pixels are transparent where there is no image, and interpolated if the corner
+ * falls between the level's pixels. `buffer` needs 4 x `width` x `height` bytes.
  */
 enum tilecache_status tilecache_region_read_rgba(const struct tilecache_cache *cache,
                                                  const struct tilecache_image *image,
@@ -1062,7 +462,8 @@ enum tilecache_status tilecache_region_read_rgba(const struct tilecache_cache *c
                                                  size_t buffer_size);
 
 /**
- * Reads a box of a volume into your buffer, as (channels, i, j, k). It may reach outside.
+ * Reads a box of a volume into `buffer`, as (channels, i, j, k). (`i`, `j`, `k`) is the box's
+ * first voxel. Voxels outside the volume are zero.
  */
 enum tilecache_status tilecache_volume_read(const struct tilecache_cache *cache,
                                             const struct tilecache_image *image,
@@ -1075,9 +476,129 @@ enum tilecache_status tilecache_volume_read(const struct tilecache_cache *cache,
                                             void *buffer,
                                             size_t buffer_size);
 
+/* ==== Reading a batch of patches =================================================================
+ *
+ * The patches of a batch have one size. They may come from different images, which must agree in
+ * kind (slide or volume), channels and sample type. A slide's patch is written as (height, width,
+ * channels), and a volume's as (channels, i, j, k).
+ */
+
+/** The image, location and resolution of one patch. Set the fields that you do not need to zero. */
+typedef struct tilecache_patch {
+  /** The slide, volume or mask to read. */
+  const struct tilecache_image *image;
+  /** The patch's first corner: (x, y, 0) in a slide's level-0 pixels, or a volume's (i, j, k). */
+  int64_t location[3];
+  /** The slide level to read. */
+  uint32_t level;
+  /** A slide's Z or T plane. With the option "one_channel", a volume's channel. */
+  uint32_t plane;
+  /** The micrometres per pixel to resize the patch to. If not zero, `level` is ignored. */
+  double mpp;
+} tilecache_patch;
+
+/** The settings that all patches of a batch share. Set the fields that you do not need to zero. */
+typedef struct tilecache_read_options {
+  /** The size of each patch: (width, height, 0 or 1) for slides, or (i, j, k) for volumes. */
+  uint32_t size[3];
+  /** Whether to write a slide's patches as (channels, height, width). */
+  bool channels_first;
+  /**
+   * Whether a patch that fails because of its file, such as a damaged one, gets the fill value
+   * instead of failing the call. The read then needs a `statuses` array. Outages, refused
+   * access, timeouts and invalid arguments still fail the call.
+   */
+  bool fill_errors;
+  /**
+   * The value of pixels outside the image: one number, or one for each channel. If `fill_count`
+   * is zero, such pixels are white in 8-bit RGB slides, and zero in other images.
+   */
+  const double *fill;
+  /** The number of values in `fill`. */
+  size_t fill_count;
+} tilecache_read_options;
+
 /**
- * Tells which pixels a patch of `width` x `height` at `mpp` is made of, with the further options of
- * tilecache_batch_read_with().
+ * Reads `count` patches into `buffer`, back to back. Tiles that are not cached are decoded in
+ * parallel. `statuses` is NULL, or receives a status for each patch, whose message
+ * tilecache_error_get_patch() returns.
+ */
+enum tilecache_status tilecache_batch_read(const struct tilecache_cache *cache,
+                                           const struct tilecache_patch *patches,
+                                           size_t count,
+                                           const struct tilecache_read_options *options,
+                                           void *buffer,
+                                           size_t buffer_size,
+                                           enum tilecache_status *statuses);
+
+/**
+ * Like tilecache_batch_read(), with `more_count` named options:
+ *
+ * - "mpp_tolerance": a fraction, such as "0.05". If a level's mpp is within this fraction of a
+ *   patch's, the level is read without resizing.
+ * - "resample": "bilinear" (the default), or "fast", which decodes JPEG and JPEG 2000 at half
+ *   resolution where that is enough. The pixels then differ by a few grey levels.
+ * - "in_blocks": "true" if the patches are in an order from tilecache_blocks_shuffle() that was
+ *   reported as dense. The option affects caching, but not the pixels.
+ * - "one_channel": "true" reads only the channel of a volume that the patch's `plane` selects.
+ */
+enum tilecache_status tilecache_batch_read_with(const struct tilecache_cache *cache,
+                                                const struct tilecache_patch *patches,
+                                                size_t count,
+                                                const struct tilecache_read_options *options,
+                                                const struct tilecache_option *more,
+                                                size_t more_count,
+                                                void *buffer,
+                                                size_t buffer_size,
+                                                enum tilecache_status *statuses);
+
+/**
+ * Gets the size in bytes of one patch of `image`, as tilecache_batch_read_with() writes it with
+ * the same options. A batch needs this size times its number of patches.
+ */
+enum tilecache_status tilecache_image_get_patch_size_with(const struct tilecache_image *image,
+                                                          const struct tilecache_read_options *options,
+                                                          const struct tilecache_option *more,
+                                                          size_t more_count,
+                                                          size_t *out);
+
+/**
+ * Asks the daemon to decode patches at low priority, and returns without waiting. Patches are
+ * accepted in order until their tiles would fill half the cache. `taken` is NULL, or receives the
+ * number of patches that were accepted.
+ */
+enum tilecache_status tilecache_batch_prefetch(const struct tilecache_cache *cache,
+                                               const struct tilecache_patch *patches,
+                                               size_t count,
+                                               const struct tilecache_read_options *options,
+                                               size_t *taken);
+
+/** Like tilecache_batch_prefetch(), with the named options of tilecache_batch_read_with(). */
+enum tilecache_status tilecache_batch_prefetch_with(const struct tilecache_cache *cache,
+                                                    const struct tilecache_patch *patches,
+                                                    size_t count,
+                                                    const struct tilecache_read_options *options,
+                                                    const struct tilecache_option *more,
+                                                    size_t more_count,
+                                                    size_t *taken);
+
+/* ==== Which level a read by mpp uses ========================================================== */
+
+/** The stored level that a patch at some mpp is read from. */
+typedef struct tilecache_stored {
+  /** Level-0 pixels per pixel of the level. */
+  double downsample;
+  /** The level's number. */
+  uint32_t level;
+  /** Whether the level is decoded at half resolution, as "resample" = "fast" allows. */
+  bool is_halved;
+  /** Whether the level is within "mpp_tolerance", so that its pixels are not resized. */
+  bool is_tolerated;
+} tilecache_stored;
+
+/**
+ * Gets the level that a patch of `width` x `height` pixels at `mpp` would be read from. `more`
+ * holds named options of tilecache_batch_read_with().
  */
 enum tilecache_status tilecache_image_get_stored(const struct tilecache_image *image,
                                                  double mpp,
@@ -1088,8 +609,8 @@ enum tilecache_status tilecache_image_get_stored(const struct tilecache_image *i
                                                  struct tilecache_stored *out);
 
 /**
- * Gives a sentence for the user if a tolerance of 5% would save most of the work of such a read,
- * and else no text. Free it when done.
+ * Gets a hint to show to the user if an "mpp_tolerance" of 0.05 would avoid most of the decoding
+ * for patches of `width` x `height` pixels at `mpp`. Otherwise the text is empty.
  */
 enum tilecache_status tilecache_image_get_advice(const struct tilecache_image *image,
                                                  double mpp,
@@ -1097,10 +618,172 @@ enum tilecache_status tilecache_image_get_advice(const struct tilecache_image *i
                                                  uint32_t height,
                                                  struct tilecache_bytes *out);
 
+/* ==== Iterating over batches =====================================================================
+ *
+ * An iterator reads a list of patches batch by batch, while background threads prepare the next
+ * batches. Get the batches in one of two ways, which cannot be mixed:
+ *
+ * - tilecache_batches_next() copies each batch into your buffer.
+ * - To avoid that copy, call tilecache_batches_lend() until tilecache_batches_get_wanted() gives
+ *   zero, then call tilecache_batches_take_back(), and repeat.
+ */
+
 /**
- * Finds a slide's tissue by its colour, on a thumbnail that fits `width` x `height`. `out`
- * gets the bits and the size of a tilecache_tissue. A part that cannot be read counts as glass:
- * `damage` gets why, or else no text. Free both.
+ * An iterator over batches, for one thread at a time. Release it with tilecache_batches_close().
+ */
+typedef struct tilecache_batches tilecache_batches;
+
+/**
+ * Creates an iterator over `count` patches in batches of `batch_size`. The last batch may be
+ * smaller. The patches and options are copied, so you can free them and close their images. A
+ * cache from tilecache_cache_start() must stay open while the iterator is used.
+ */
+enum tilecache_status tilecache_batches_start(const struct tilecache_cache *cache,
+                                              const struct tilecache_patch *patches,
+                                              size_t count,
+                                              const struct tilecache_read_options *options,
+                                              size_t batch_size,
+                                              struct tilecache_batches **out);
+
+/** Like tilecache_batches_start(), with the named options of tilecache_batch_read_with(). */
+enum tilecache_status tilecache_batches_start_with(const struct tilecache_cache *cache,
+                                                   const struct tilecache_patch *patches,
+                                                   size_t count,
+                                                   const struct tilecache_read_options *options,
+                                                   const struct tilecache_option *more,
+                                                   size_t more_count,
+                                                   size_t batch_size,
+                                                   struct tilecache_batches **out);
+
+/**
+ * Like tilecache_batches_start_with(), for batches of different sizes. `sizes` holds the number of
+ * patches in each of the `batch_count` batches, and must add up to `count`.
+ */
+enum tilecache_status tilecache_batches_start_sized(const struct tilecache_cache *cache,
+                                                    const struct tilecache_patch *patches,
+                                                    size_t count,
+                                                    const struct tilecache_read_options *options,
+                                                    const struct tilecache_option *more,
+                                                    size_t more_count,
+                                                    const size_t *sizes,
+                                                    size_t batch_count,
+                                                    struct tilecache_batches **out);
+
+/**
+ * Waits for the next batch and copies it into `buffer`. `count` receives the number of patches in
+ * the batch, or zero at the end. `statuses` is NULL, or receives a status for each patch of the
+ * batch. After a failure, the next call tries the same batch again.
+ */
+enum tilecache_status tilecache_batches_next(struct tilecache_batches *batches,
+                                             void *buffer,
+                                             size_t buffer_size,
+                                             enum tilecache_status *statuses,
+                                             size_t *count);
+
+/**
+ * Gets the number of patches that the next lent buffer must hold. The number is zero if the
+ * iterator has enough buffers for now, or if every remaining batch has one.
+ */
+enum tilecache_status tilecache_batches_get_wanted(const struct tilecache_batches *batches,
+                                                   size_t *count);
+
+/**
+ * Lends the iterator a buffer for the first batch that has none, and returns without waiting.
+ * Background threads write to the buffer, so do not use or free it until
+ * tilecache_batches_take_back() has succeeded for its batch or the iterator is closed. A forked
+ * child can continue the iteration only if the lent buffers are private memory, not shared.
+ */
+enum tilecache_status tilecache_batches_lend(struct tilecache_batches *batches,
+                                             void *buffer,
+                                             size_t buffer_size);
+
+/**
+ * Waits until the oldest lent buffer holds its batch, and ends the loan of that buffer. `statuses`
+ * and `count` are as in tilecache_batches_next(). After a failure, the buffer stays lent.
+ */
+enum tilecache_status tilecache_batches_take_back(struct tilecache_batches *batches,
+                                                  enum tilecache_status *statuses,
+                                                  size_t *count);
+
+/**
+ * Closes an iterator. Cancels its prefetching, and waits until no thread writes to a lent buffer.
+ */
+void tilecache_batches_close(struct tilecache_batches *batches);
+
+/* ==== Shuffling by blocks ========================================================================
+ *
+ * A full shuffle decodes each stored chunk once for every patch that overlaps it. Shuffling by
+ * blocks keeps the patches of each square block of a slide close together in the order, so each
+ * chunk is decoded about once, while a batch still mixes many blocks.
+ */
+
+/**
+ * A set of patches grouped into blocks, for one thread at a time. Release it with
+ * tilecache_blocks_close().
+ */
+typedef struct tilecache_blocks tilecache_blocks;
+
+/** Creates an empty set of patches. */
+enum tilecache_status tilecache_blocks_create(struct tilecache_blocks **out);
+
+/**
+ * Adds `count` patches to the set. Pass the options that the patches will be read with. Patches
+ * are numbered from 0 in the order in which they are added, across all calls.
+ */
+enum tilecache_status tilecache_blocks_add(struct tilecache_blocks *blocks,
+                                           const struct tilecache_patch *patches,
+                                           size_t count,
+                                           const struct tilecache_read_options *options,
+                                           const struct tilecache_option *more,
+                                           size_t more_count);
+
+/**
+ * Writes the numbers of all added patches to `order`, shuffled. `capacity` is the length of
+ * `order`. `window` is the number of bytes of the cache that the blocks in progress may occupy: a
+ * larger window mixes better, and three quarters of this process's share of the cache is a good
+ * choice. If `is_dense` is set to true, read the patches with "in_blocks" = "true".
+ */
+enum tilecache_status tilecache_blocks_shuffle(const struct tilecache_blocks *blocks,
+                                               uint64_t seed,
+                                               uint64_t window,
+                                               uint32_t *order,
+                                               size_t capacity,
+                                               bool *is_dense);
+
+/** Frees a set of patches. */
+void tilecache_blocks_close(struct tilecache_blocks *blocks);
+
+/* ==== Finding tissue ========================================================================== */
+
+/** A bitmap that covers a whole slide, with a set bit wherever there is tissue. */
+typedef struct tilecache_tissue {
+  /**
+   * The rows from top to bottom, each (width + 7) / 8 bytes long. Pixel x of a row is bit x % 8
+   * of byte x / 8, where bit 0 is the least significant.
+   */
+  const uint8_t *bits;
+  /** The bitmap's width in pixels. */
+  uint32_t width;
+  /** The bitmap's height in pixels. */
+  uint32_t height;
+} tilecache_tissue;
+
+/** A tissue bitmap or an RGB preview that the library allocated. */
+typedef struct tilecache_picture {
+  /** The rows from top to bottom. Release them with tilecache_bytes_free(). */
+  struct tilecache_bytes pixels;
+  /** The width in pixels. */
+  uint32_t width;
+  /** The height in pixels. */
+  uint32_t height;
+} tilecache_picture;
+
+/**
+ * Detects tissue by its colour, on a thumbnail of the slide that fits in `width` x `height`
+ * pixels. `out` receives the bits, width and height for a tilecache_tissue.
+ *
+ * A damaged part of the slide counts as background. `damage` receives the error message for that
+ * part, or empty text. Free both `damage` and `out->pixels`.
  */
 enum tilecache_status tilecache_tissue_find(const struct tilecache_cache *cache,
                                             const struct tilecache_image *slide,
@@ -1110,12 +793,13 @@ enum tilecache_status tilecache_tissue_find(const struct tilecache_cache *cache,
                                             struct tilecache_picture *out);
 
 /**
- * Like tilecache_tissue_find(), with `count` options. Those that are left out are automatic.
+ * Like tilecache_tissue_find(), with `count` named options. The numbers are chosen automatically
+ * if they are left out.
  *
  * - "keep_ink": "true" counts pen ink as tissue.
- * - "min_area": smaller pieces are dropped, in square micrometres.
- * - "max_hole": holes up to this many square micrometres are filled.
- * - "threshold": tissue has more grey levels of colour than this, from 0 to 255.
+ * - "min_area": pieces of tissue smaller than this area in square micrometres are dropped.
+ * - "max_hole": holes up to this area in square micrometres are filled.
+ * - "threshold": the amount of colour above which a pixel is tissue, in grey levels from 0 to 255.
  */
 enum tilecache_status tilecache_tissue_find_with(const struct tilecache_cache *cache,
                                                  const struct tilecache_image *slide,
@@ -1127,9 +811,9 @@ enum tilecache_status tilecache_tissue_find_with(const struct tilecache_cache *c
                                                  struct tilecache_picture *out);
 
 /**
- * Gives the bits and the size of a tilecache_tissue that is set where a label mask is not zero. A
- * mask of a picture keeps its resolution, and any other is shrunk to fit `width` x `height`. Free
- * the bits.
+ * Converts a label mask to the bits, width and height for a tilecache_tissue. Every label but zero
+ * is tissue. A mask from a PNG file or from pixels keeps its resolution, if it covers the whole
+ * slide and has at most 2^26 pixels. Any other mask is shrunk to fit in `width` x `height`.
  */
 enum tilecache_status tilecache_tissue_from_mask(const struct tilecache_cache *cache,
                                                  const struct tilecache_image *mask,
@@ -1137,9 +821,67 @@ enum tilecache_status tilecache_tissue_from_mask(const struct tilecache_cache *c
                                                  uint32_t height,
                                                  struct tilecache_picture *out);
 
+/* ==== Choosing patch locations ===================================================================
+ *
+ * Both functions give the top left corners of patches in level-0 pixels, as (x, y) pairs of
+ * int64_t. The number of locations is `out->size` / 16.
+ */
+
 /**
- * Draws a slide's thumbnail with the outlines of its `tissue` and of `count` patches, and beside it
- * some of those, as 8-bit RGB. A label `mask` tints both. `tissue` and `mask` may be NULL.
+ * The size and resolution of the patches to place, and the tissue that they must cover. Set the
+ * fields that you do not need to zero.
+ */
+typedef struct tilecache_placing {
+  /** The width and height of each patch, in its own pixels. */
+  uint32_t size[2];
+  /** The level that the patches will be read from. */
+  uint32_t level;
+  /**
+   * The micrometres per pixel that the patches will be read at. If not zero, `level` is ignored.
+   */
+  double mpp;
+  /** The tissue to place the patches on, or NULL for the whole slide. */
+  const struct tilecache_tissue *tissue;
+  /** The fraction of a patch that must be tissue, from 0 to 1. Even 0 requires some tissue. */
+  double min_tissue;
+  /** The named options of tilecache_batch_read_with() that the patches will be read with. */
+  const struct tilecache_option *more;
+  /** The number of options in `more`. */
+  size_t more_count;
+} tilecache_placing;
+
+/**
+ * Gets the locations of a regular grid of patches, row by row. The strides are in the patches' own
+ * pixels, so strides equal to the patch size give no overlap. If `edges` is true, the grid
+ * includes patches that extend past the right and bottom edges of the slide.
+ */
+enum tilecache_status tilecache_places_get_grid(const struct tilecache_image *slide,
+                                                const struct tilecache_placing *placing,
+                                                uint32_t stride_x,
+                                                uint32_t stride_y,
+                                                bool edges,
+                                                struct tilecache_bytes *out);
+
+/**
+ * Gets `blocks` x `side` x `side` random locations. Each patch lies wholly on the slide, with its
+ * centre on tissue. The locations come in `blocks` groups, each within a square that is `side`
+ * patches wide, so a `side` of 1 gives independent locations. The result is empty if no patch has
+ * enough tissue.
+ */
+enum tilecache_status tilecache_places_get_random(const struct tilecache_image *slide,
+                                                  const struct tilecache_placing *placing,
+                                                  uint64_t seed,
+                                                  size_t blocks,
+                                                  uint32_t side,
+                                                  struct tilecache_bytes *out);
+
+/* ==== Previews ================================================================================ */
+
+/**
+ * Draws an 8-bit RGB picture for checking a dataset by eye: the slide's thumbnail with the
+ * outlines of `tissue` and of the `count` patches, and a sample of the patches beside it. The
+ * labels of `mask` tint the thumbnail and the samples. `tissue` and `mask` may be NULL. The
+ * options are those of tilecache_batch_read_with().
  */
 enum tilecache_status tilecache_preview_draw(const struct tilecache_cache *cache,
                                              const struct tilecache_image *slide,
@@ -1152,9 +894,145 @@ enum tilecache_status tilecache_preview_draw(const struct tilecache_cache *cache
                                              size_t more_count,
                                              struct tilecache_picture *out);
 
+/* ==== Label masks ================================================================================
+ *
+ * A mask is a tilecache_image that is read with its slide's locations, levels and mpp. Labels are
+ * never interpolated, and are zero outside the mask. Close each mask with tilecache_image_close(),
+ * before or after the images that it was made from.
+ */
+
 /**
- * Views the tile in a column and row of a slide's level. Close the view when done. Its pixels never
- * change. A forked child has a copy of them, at the same address.
+ * Creates a mask of `slide` from the open image `mask`, which may have any resolution but must
+ * have the aspect ratio of the slide or of its scanned area.
+ */
+enum tilecache_status tilecache_image_pair_mask(const struct tilecache_image *mask,
+                                                const struct tilecache_image *slide,
+                                                struct tilecache_image **out);
+
+/** Maps one class of annotations to a label. */
+typedef struct tilecache_class {
+  /** The class's name in the annotation file, or NULL for shapes that have no class. */
+  const char *name;
+  /** The pixel value for shapes of the class. */
+  int32_t label;
+  /** If true, shapes of the class are not drawn. */
+  bool is_left_out;
+} tilecache_class;
+
+/**
+ * Creates a mask of `slide` from an annotation file of QuPath, HistomicsTK, ASAP, Aperio, HALO or
+ * Hamamatsu. Smaller shapes are drawn over larger ones. Check the result with
+ * tilecache_image_get_warnings().
+ *
+ * - `classes`: `count` entries that cover every class in the file. If `classes` is NULL, every
+ *   shape gets label 1.
+ * - `offset`: an (x, y) in level-0 pixels to add to every coordinate. If NULL, the corner of the
+ *   scanned area is added for programs that count from there.
+ */
+enum tilecache_status tilecache_mask_from_annotations(const struct tilecache_cache *cache,
+                                                      const struct tilecache_image *slide,
+                                                      const char *path,
+                                                      const struct tilecache_class *classes,
+                                                      size_t count,
+                                                      const double *offset,
+                                                      struct tilecache_image **out);
+
+/** A closed polygon outline. A ring that crosses itself is filled by the non-zero winding rule. */
+typedef struct tilecache_ring {
+  /** The vertices, as `count` (x, y) pairs in level-0 pixels. */
+  const double *points;
+  /** The number of vertices. */
+  size_t count;
+  /** The value of the pixels whose centres are inside the ring. */
+  int32_t label;
+  /** Consecutive rings with the same number form one shape. */
+  uint32_t shape;
+  /**
+   * Whether the ring is a hole. A hole is cut out of the other rings of its shape, except for
+   * islands: rings that lie within the hole's bounding box.
+   */
+  bool is_hole;
+} tilecache_ring;
+
+/**
+ * Creates a mask of `slide` from `count` polygon rings, which are rasterised on each read. Later
+ * shapes are drawn over earlier ones. The samples are uint8 if all labels fit, and otherwise
+ * int32. `name` identifies the mask in error messages.
+ */
+enum tilecache_status tilecache_mask_from_rings(const struct tilecache_image *slide,
+                                                const char *name,
+                                                const struct tilecache_ring *rings,
+                                                size_t count,
+                                                struct tilecache_image **out);
+
+/**
+ * Creates a mask of `slide` from `size` bytes of (height, width, channels) samples, which are
+ * copied with run-length encoding. `sample_type` is a tilecache_sample_type. The rule for the
+ * aspect ratio is that of tilecache_image_pair_mask(). `name` identifies the mask in error
+ * messages.
+ */
+enum tilecache_status tilecache_mask_from_pixels(const struct tilecache_image *slide,
+                                                 const char *name,
+                                                 const void *pixels,
+                                                 size_t size,
+                                                 uint32_t width,
+                                                 uint32_t height,
+                                                 uint32_t channels,
+                                                 uint32_t sample_type,
+                                                 struct tilecache_image **out);
+
+/**
+ * Like tilecache_mask_from_pixels(), but reads a PNG file from a path or URL. The labels of a
+ * palette image are its palette indexes. An alpha channel is dropped.
+ */
+enum tilecache_status tilecache_mask_from_png(const struct tilecache_image *slide,
+                                              const char *path,
+                                              struct tilecache_image **out);
+
+/**
+ * Creates a single-channel mask from an RGB mask whose pixels are all grey or pure red. For any
+ * other mask, the call succeeds and sets `out` to NULL. Only a sample of a TIFF mask is checked,
+ * so a pixel of another colour may fail a later read.
+ */
+enum tilecache_status tilecache_mask_merge_channels(const struct tilecache_cache *cache,
+                                                    const struct tilecache_image *mask,
+                                                    struct tilecache_image **out);
+
+/**
+ * Creates a copy of a mask with another tilecache_sample_type. The call succeeds and sets `out` to
+ * NULL if a label would change, or if the mask was not made from pixels or a PNG file.
+ */
+enum tilecache_status tilecache_mask_convert(const struct tilecache_image *mask,
+                                             uint32_t sample_type,
+                                             struct tilecache_image **out);
+
+/* ==== Zero-copy views of tiles ================================================================ */
+
+/**
+ * A read-only view of one whole tile, which is pinned in the cache's shared memory until
+ * tilecache_view_close(). The view holds a copy instead if half the cache is already pinned, or if
+ * parts of the tile are missing or may be transparent.
+ */
+typedef struct tilecache_view tilecache_view;
+
+/** The pixels of a view. */
+typedef struct tilecache_view_info {
+  /** The samples, as (height, width, channels). The pointer is valid until the view is closed. */
+  const void *data;
+  /** The size of `data` in bytes. */
+  size_t size;
+  /** The width in pixels, which may be less than the tile width at the level's right edge. */
+  uint32_t width;
+  /** The height in pixels, which may be less than the tile height at the level's bottom edge. */
+  uint32_t height;
+  /** True if `data` points into shared memory, and false if it points to a copy. */
+  bool is_pinned;
+} tilecache_view_info;
+
+/**
+ * Opens a view of the tile at `column` and `row` of a slide's level, whose tile size
+ * tilecache_image_get_level() gives. The view's pixels never change. A forked child gets a copy of
+ * them at the same address.
  */
 enum tilecache_status tilecache_view_open(const struct tilecache_cache *cache,
                                           const struct tilecache_image *image,
@@ -1164,16 +1042,69 @@ enum tilecache_status tilecache_view_open(const struct tilecache_cache *cache,
                                           uint32_t plane,
                                           struct tilecache_view **out);
 
-/**
- * Gives a view's pixels. They stay the view's.
- */
+/** Gets the address and size of a view's pixels. The view still owns them. */
 enum tilecache_status tilecache_view_get_info(const struct tilecache_view *view,
                                               struct tilecache_view_info *out);
 
-/**
- * Closes a view, and unpins its tile.
- */
+/** Closes a view and unpins its tile. */
 void tilecache_view_close(struct tilecache_view *view);
+
+/* ==== Sending images to other processes ======================================================= */
+
+/**
+ * Serialises an image's handle, so that another process or host can restore it. The handle refers
+ * to the file by its path or URL. A mask that was made from shapes or pixels is saved whole.
+ */
+enum tilecache_status tilecache_image_save(const struct tilecache_image *image,
+                                           struct tilecache_bytes *out);
+
+/** Creates an image from the bytes of tilecache_image_save(), without accessing the file. */
+enum tilecache_status tilecache_image_restore(const uint8_t *data,
+                                              size_t size,
+                                              struct tilecache_image **out);
+
+/**
+ * Sets `out` to whether an image's levels are final. An image that another release of tilecache
+ * saved may get corrected levels at its first read, or from tilecache_image_bind().
+ */
+enum tilecache_status tilecache_image_is_bound(const struct tilecache_image *image, bool *out);
+
+/**
+ * Makes an image's levels final without reading pixels. Call this function before you rely on the
+ * levels of an image that another release of tilecache saved.
+ */
+enum tilecache_status tilecache_image_bind(const struct tilecache_cache *cache,
+                                           const struct tilecache_image *image);
+
+/* ==== Statistics ============================================================================== */
+
+/** The daemon's main counters, summed over all its clients. */
+typedef struct tilecache_stats {
+  /** Tile lookups that found the tile in the cache. */
+  uint64_t hits;
+  /** Tile lookups that had to wait for the daemon. */
+  uint64_t misses;
+  /** Patches and regions read. */
+  uint64_t patches;
+  /** Tiles, whole or partial, written to the cache. */
+  uint64_t tiles_decoded;
+  /** Tiles evicted to make room for others. */
+  uint64_t evictions;
+  /** Decodes and opens that failed. */
+  uint64_t errors;
+  /** Pins that views currently hold. */
+  uint64_t pinned;
+  /** Clients currently connected, including the caller. */
+  uint64_t clients;
+} tilecache_stats;
+
+/** Gets the daemon's main counters. */
+enum tilecache_status tilecache_stats_get(const struct tilecache_cache *cache,
+                                          struct tilecache_stats *out);
+
+/** Gets all of the daemon's counters as a JSON object. */
+enum tilecache_status tilecache_stats_get_json(const struct tilecache_cache *cache,
+                                               struct tilecache_bytes *out);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,107 +1,126 @@
-//! Reading many patches in one call.
+//! Reading a batch of patches
+//!
+//! The patches of a batch have one size. They may come from different images, which must agree in
+//! kind (slide or volume), channels and sample type. A slide's patch is written as (height, width,
+//! channels), and a volume's as (channels, i, j, k).
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::null;
 
-use tilecache_client::{Patch, ReadOptions, Resample, Result};
+use tilecache_client::{Image, ImageKind, MAX_REGION_BYTES, Patch, ReadOptions, Resample, Result};
 
-use crate::arguments::{self, array, give, required};
+use crate::arguments::{self, array, required, set_output};
 use crate::cache::{client, tilecache_cache};
-use crate::error::{call, report_patches, tilecache_status};
-use crate::image::{inner, tilecache_image};
-use crate::option::{self, Setting, tilecache_option};
+use crate::error::{catch_errors, tilecache_status, write_statuses};
+use crate::image::{image_ref, tilecache_image};
+use crate::option::{self, NamedOption, tilecache_option};
 
-/// A place in a slide or a volume. Leave the fields that you do not need zero.
+/// The image, location and resolution of one patch. Set the fields that you do not need to zero.
 #[repr(C)]
 pub struct tilecache_patch {
-    /// The slide or volume.
+    /// The slide, volume or mask to read.
     pub image: *const tilecache_image,
-    /// A slide's (x, y, 0) in level-0 pixels, or a volume's (i, j, k).
+    /// The patch's first corner: (x, y, 0) in a slide's level-0 pixels, or a volume's (i, j, k).
     pub location: [i64; 3],
-    /// A slide's level.
+    /// The slide level to read.
     pub level: u32,
-    /// A slide's Z or T plane, or a volume's channel with the option "one_channel".
+    /// A slide's Z or T plane. With the option "one_channel", a volume's channel.
     pub plane: u32,
-    /// If not zero, the micrometres per pixel to resize to, in place of `level`.
+    /// The micrometres per pixel to resize the patch to. If not zero, `level` is ignored.
     pub mpp: f64,
 }
 
-/// What the patches of a batch have in common. Leave the fields that you do not need zero.
+/// The settings that all patches of a batch share. Set the fields that you do not need to zero.
 #[repr(C)]
 pub struct tilecache_read_options {
-    /// A slide's (width, height, 0 or 1), or a volume's extent along (i, j, k).
+    /// The size of each patch: (width, height, 0 or 1) for slides, or (i, j, k) for volumes.
     pub size: [u32; 3],
-    /// Write a slide's patches as (channels, height, width).
+    /// Whether to write a slide's patches as (channels, height, width).
     pub channels_first: bool,
-    /// Fill the patches that a file's error spoils, rather than fail. The read must take statuses.
+    /// Whether a patch that fails because of its file, such as a damaged one, gets the fill value
+    /// instead of failing the call. The read then needs a `statuses` array. Outages, refused
+    /// access, timeouts and invalid arguments still fail the call.
     pub fill_errors: bool,
-    /// The value outside the image: one number, or one for each channel. With none, white for 8-bit
-    /// RGB and zero for all else.
+    /// The value of pixels outside the image: one number, or one for each channel. If `fill_count`
+    /// is zero, such pixels are white in 8-bit RGB slides, and zero in other images.
     pub fill: *const f64,
     /// The number of values in `fill`.
     pub fill_count: usize,
 }
 
 /// # Safety
-/// The options, and the strings in them, keep the header's rules.
-pub(crate) unsafe fn with_more(
+/// `more` is as for [`option::for_each`].
+pub(crate) unsafe fn apply_named_options(
     mut options: ReadOptions,
     more: *const tilecache_option,
     count: usize,
 ) -> Result<ReadOptions> {
-    let set = |setting: Setting| {
-        match (setting.name, setting.value) {
-            ("mpp_tolerance", _) => options.mpp_tolerance = setting.parse("a number")?,
+    let set = |option: NamedOption| {
+        match (option.name, option.value) {
+            ("mpp_tolerance", _) => options.mpp_tolerance = option.parse("a number")?,
             ("resample", "bilinear") => options.resample = Resample::Bilinear,
             ("resample", "fast") => options.resample = Resample::Fast,
-            ("resample", _) => return Err(setting.is_not(r#""bilinear" or "fast""#)),
-            ("in_blocks", _) => options.in_blocks = setting.parse("true or false")?,
-            ("one_channel", _) => options.one_channel = setting.parse("true or false")?,
-            _ => return Err(setting.unknown()),
+            ("resample", _) => return Err(option.invalid_value(r#""bilinear" or "fast""#)),
+            ("in_blocks", _) => options.in_blocks = option.parse("true or false")?,
+            ("one_channel", _) => options.one_channel = option.parse("true or false")?,
+            _ => return Err(option.unknown()),
         }
         Ok(())
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `more` holds `count` valid options.
     unsafe { option::for_each(more, count, set) }.map(|()| options)
 }
 
 /// # Safety
-/// The pointers, and those in what they point to, keep the header's rules.
-pub(crate) unsafe fn convert(
+/// `raw.fill` is null or holds `raw.fill_count` values. `more` is as for [`option::for_each`].
+unsafe fn parse_read_options(
+    first_image: Option<&Image>,
+    raw: &tilecache_read_options,
+    more: *const tilecache_option,
+    more_count: usize,
+) -> Result<ReadOptions> {
+    let mut options = ReadOptions::new(raw.size);
+    if first_image.is_some_and(|image| image.info().kind == ImageKind::Slide) {
+        options.size[2] = options.size[2].max(1);
+    }
+    // SAFETY: the caller guarantees the length of `fill`.
+    options.fill = unsafe { array(raw.fill, raw.fill_count, "fill") }?.into();
+    options.channels_first = raw.channels_first;
+    options.fill_errors = raw.fill_errors;
+    // SAFETY: the caller guarantees that `more` holds `more_count` valid options.
+    unsafe { apply_named_options(options, more, more_count) }
+}
+
+/// Converts the arguments that every call on a list of patches takes.
+///
+/// # Safety
+/// `patches` is null or holds `count` patches, whose images are null or open. The options are as
+/// for [`parse_read_options`].
+pub(crate) unsafe fn parse_request(
     patches: *const tilecache_patch,
     count: usize,
     options: Option<&tilecache_read_options>,
     more: *const tilecache_option,
     more_count: usize,
 ) -> Result<(Vec<Patch>, ReadOptions)> {
-    let given = required(options, "options pointer")?;
-    // SAFETY: the caller's promise.
-    let (patches, fill) = unsafe {
-        (array(patches, count, "array of patches")?, array(given.fill, given.fill_count, "fill")?)
+    let options = required(options, "options pointer")?;
+    let parse_patch = |raw: &tilecache_patch| {
+        // SAFETY: the caller guarantees that each patch's image is null or open.
+        let image = image_ref(unsafe { raw.image.as_ref() })?;
+        let patch = Patch::new(image, raw.location).plane(raw.plane);
+        Ok(if raw.mpp == 0.0 { patch.level(raw.level) } else { patch.mpp(raw.mpp) })
     };
-    let convert = |from: &tilecache_patch| {
-        // SAFETY: the caller's promise.
-        let patch =
-            Patch::new(inner(unsafe { from.image.as_ref() })?, from.location).plane(from.plane);
-        Ok(if from.mpp == 0.0 { patch.level(from.level) } else { patch.mpp(from.mpp) })
-    };
-    let patches = patches.iter().map(convert).collect::<Result<Vec<_>>>()?;
-    let mut options = ReadOptions::new(given.size);
-    if patches
-        .first()
-        .is_some_and(|patch| patch.image.info().kind == tilecache_client::ImageKind::Slide)
-    {
-        options.size[2] = options.size[2].max(1);
-    }
-    options.fill = fill.into();
-    options.channels_first = given.channels_first;
-    options.fill_errors = given.fill_errors;
-    // SAFETY: the caller's promise.
-    Ok((patches, unsafe { with_more(options, more, more_count) }?))
+    // SAFETY: the caller guarantees the length of `patches`.
+    let patches = unsafe { array(patches, count, "array of patches") }?;
+    let patches = patches.iter().map(parse_patch).collect::<Result<Vec<_>>>()?;
+    let first_image = patches.first().map(|patch| &patch.image);
+    // SAFETY: the caller guarantees that the arrays in the options are valid.
+    let options = unsafe { parse_read_options(first_image, options, more, more_count) }?;
+    Ok((patches, options))
 }
 
-/// Errors must not be filled silently.
+/// Requires `statuses` with `fill_errors`, so that no patch is filled without the caller knowing.
 pub(crate) fn check_statuses(fill_errors: bool, statuses: *mut tilecache_status) -> Result<()> {
     required(
         (!fill_errors || !statuses.is_null()).then_some(()),
@@ -109,8 +128,9 @@ pub(crate) fn check_statuses(fill_errors: bool, statuses: *mut tilecache_status)
     )
 }
 
-/// Reads `count` patches into your buffer, one after the other; their misses are decoded together.
-/// `statuses` is NULL, or gets `count` statuses; tilecache_error_get_patch() has their messages.
+/// Reads `count` patches into `buffer`, back to back. Tiles that are not cached are decoded in
+/// parallel. `statuses` is NULL, or receives a status for each patch, whose message
+/// tilecache_error_get_patch() returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batch_read(
     cache: Option<&tilecache_cache>,
@@ -121,7 +141,7 @@ pub unsafe extern "C" fn tilecache_batch_read(
     buffer_size: usize,
     statuses: *mut tilecache_status,
 ) -> tilecache_status {
-    // SAFETY: the header's rules.
+    // SAFETY: the `_with` function has the same contract, and accepts zero named options.
     unsafe {
         tilecache_batch_read_with(
             cache,
@@ -137,14 +157,15 @@ pub unsafe extern "C" fn tilecache_batch_read(
     }
 }
 
-/// The same, with `more_count` further options.
+/// Like tilecache_batch_read(), with `more_count` named options:
 ///
-/// - "mpp_tolerance": a share, such as "0.05". A level whose mpp is that near to a patch's is read
-///   as it is stored.
-/// - "resample": "bilinear", or "fast", which lets JPEG and JPEG 2000 be decoded at half the
-///   resolution. The pixels then differ by a few grey levels.
-/// - "in_blocks": "true" for patches in the order of dense tilecache_blocks.
-/// - "one_channel": "true" to get, of a volume, only the channel that a patch's `plane` names.
+/// - "mpp_tolerance": a fraction, such as "0.05". If a level's mpp is within this fraction of a
+///   patch's, the level is read without resizing.
+/// - "resample": "bilinear" (the default), or "fast", which decodes JPEG and JPEG 2000 at half
+///   resolution where that is enough. The pixels then differ by a few grey levels.
+/// - "in_blocks": "true" if the patches are in an order from tilecache_blocks_shuffle() that was
+///   reported as dense. The option affects caching, but not the pixels.
+/// - "one_channel": "true" reads only the channel of a volume that the patch's `plane` selects.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batch_read_with(
     cache: Option<&tilecache_cache>,
@@ -157,11 +178,11 @@ pub unsafe extern "C" fn tilecache_batch_read_with(
     buffer_size: usize,
     statuses: *mut tilecache_status,
 ) -> tilecache_status {
-    // SAFETY: the header's rules.
-    call(|| unsafe {
-        let (patches, options) = convert(patches, count, options, more, more_count)?;
+    // SAFETY: tilecache.h requires each array or buffer to have its stated length.
+    catch_errors(|| unsafe {
+        let (patches, options) = parse_request(patches, count, options, more, more_count)?;
         check_statuses(options.fill_errors, statuses)?;
-        report_patches(
+        write_statuses(
             &client(cache)?.read_batch(
                 &patches,
                 &options,
@@ -174,8 +195,38 @@ pub unsafe extern "C" fn tilecache_batch_read_with(
     })
 }
 
-/// Has patches decoded behind all demand, and returns at once. It takes them in order until their
-/// tiles would fill half the arena. `taken` is NULL, or gets how many that is.
+/// Gets the size in bytes of one patch of `image`, as tilecache_batch_read_with() writes it with
+/// the same options. A batch needs this size times its number of patches.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_image_get_patch_size_with(
+    image: Option<&tilecache_image>,
+    options: Option<&tilecache_read_options>,
+    more: *const tilecache_option,
+    more_count: usize,
+    out: Option<&mut MaybeUninit<usize>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        let (image, options) = (image_ref(image)?, required(options, "options pointer")?);
+        // SAFETY: tilecache.h requires each array to be NULL or as long as its count.
+        let options = unsafe { parse_read_options(Some(image), options, more, more_count) }?;
+        set_output(out, patch_bytes(image, &options)?)
+    })
+}
+
+/// [`Image::patch_bytes`], which counts all channels of a volume, corrected for `one_channel`.
+fn patch_bytes(image: &Image, options: &ReadOptions) -> Result<usize> {
+    let sides = options.size.into_iter().map(u64::from);
+    let plane_bytes = sides.fold(image.info().pixel_bytes() as u64, u64::saturating_mul);
+    let is_one_channel = options.one_channel && image.info().kind == ImageKind::Volume;
+    match plane_bytes {
+        1..=MAX_REGION_BYTES if is_one_channel => Ok(plane_bytes as usize),
+        _ => image.patch_bytes(options.size),
+    }
+}
+
+/// Asks the daemon to decode patches at low priority, and returns without waiting. Patches are
+/// accepted in order until their tiles would fill half the cache. `taken` is NULL, or receives the
+/// number of patches that were accepted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batch_prefetch(
     cache: Option<&tilecache_cache>,
@@ -184,11 +235,11 @@ pub unsafe extern "C" fn tilecache_batch_prefetch(
     options: Option<&tilecache_read_options>,
     taken: Option<&mut MaybeUninit<usize>>,
 ) -> tilecache_status {
-    // SAFETY: the header's rules.
+    // SAFETY: the `_with` function has the same contract, and accepts zero named options.
     unsafe { tilecache_batch_prefetch_with(cache, patches, count, options, null(), 0, taken) }
 }
 
-/// The same, with the further options of tilecache_batch_read_with().
+/// Like tilecache_batch_prefetch(), with the named options of tilecache_batch_read_with().
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batch_prefetch_with(
     cache: Option<&tilecache_cache>,
@@ -199,10 +250,11 @@ pub unsafe extern "C" fn tilecache_batch_prefetch_with(
     more_count: usize,
     taken: Option<&mut MaybeUninit<usize>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
+        let (patches, options) =
+            unsafe { parse_request(patches, count, options, more, more_count) }?;
         let count = client(cache)?.prefetch(&patches, &options)?;
-        if taken.is_some() { give(taken, count) } else { Ok(()) }
+        if taken.is_some() { set_output(taken, count) } else { Ok(()) }
     })
 }

@@ -1,4 +1,11 @@
-//! An iterator of batches, which reads ahead.
+//! Iterating over batches
+//!
+//! An iterator reads a list of patches batch by batch, while background threads prepare the next
+//! batches. Get the batches in one of two ways, which cannot be mixed:
+//!
+//! - tilecache_batches_next() copies each batch into your buffer.
+//! - To avoid that copy, call tilecache_batches_lend() until tilecache_batches_get_wanted() gives
+//!   zero, then call tilecache_batches_take_back(), and repeat.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -6,29 +13,30 @@ use std::ptr::{null, slice_from_raw_parts_mut};
 
 use tilecache_client::{Batches, Failures, ReadOptions, Result};
 
-use crate::arguments::{self, give, required};
-use crate::batch::{check_statuses, convert, tilecache_patch, tilecache_read_options};
+use crate::arguments::{self, required, set_output};
+use crate::batch::{check_statuses, parse_request, tilecache_patch, tilecache_read_options};
 use crate::cache::{client, tilecache_cache};
-use crate::error::{call, report_patches, tilecache_status};
+use crate::error::{catch_errors, tilecache_status, write_statuses};
 use crate::option::tilecache_option;
 
-/// Batches in order, while threads of its own read the next ones. One thread may use it at a time.
+/// An iterator over batches, for one thread at a time. Release it with tilecache_batches_close().
 pub struct tilecache_batches {
     batches: Batches,
     fill_errors: bool,
 }
 
-fn start(
+fn start_iterator(
     options: ReadOptions,
     out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
     begin: impl FnOnce(ReadOptions) -> Result<Batches>,
 ) -> Result<()> {
     let fill_errors = options.fill_errors;
-    give(out, Box::new(tilecache_batches { batches: begin(options)?, fill_errors }))
+    set_output(out, Box::new(tilecache_batches { batches: begin(options)?, fill_errors }))
 }
 
-/// Starts to read `count` patches in batches of `batch_size`. It copies what it needs of its
-/// arguments. Close it when done.
+/// Creates an iterator over `count` patches in batches of `batch_size`. The last batch may be
+/// smaller. The patches and options are copied, so you can free them and close their images. A
+/// cache from tilecache_cache_start() must stay open while the iterator is used.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batches_start(
     cache: Option<&tilecache_cache>,
@@ -38,13 +46,13 @@ pub unsafe extern "C" fn tilecache_batches_start(
     batch_size: usize,
     out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
 ) -> tilecache_status {
-    // SAFETY: the header's rules.
+    // SAFETY: the `_with` function has the same contract, and accepts zero named options.
     unsafe {
         tilecache_batches_start_with(cache, patches, count, options, null(), 0, batch_size, out)
     }
 }
 
-/// The same, with the further options of tilecache_batch_read_with().
+/// Like tilecache_batches_start(), with the named options of tilecache_batch_read_with().
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batches_start_with(
     cache: Option<&tilecache_cache>,
@@ -56,14 +64,16 @@ pub unsafe extern "C" fn tilecache_batches_start_with(
     batch_size: usize,
     out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
-        start(options, out, |options| client(cache)?.batches(patches, options, batch_size))
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
+        let (patches, options) =
+            unsafe { parse_request(patches, count, options, more, more_count) }?;
+        start_iterator(options, out, |options| client(cache)?.batches(patches, options, batch_size))
     })
 }
 
-/// The same, in `batch_count` batches of these `sizes`, which add up to `count`.
+/// Like tilecache_batches_start_with(), for batches of different sizes. `sizes` holds the number of
+/// patches in each of the `batch_count` batches, and must add up to `count`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batches_start_sized(
     cache: Option<&tilecache_cache>,
@@ -76,17 +86,21 @@ pub unsafe extern "C" fn tilecache_batches_start_sized(
     batch_count: usize,
     out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
-        // SAFETY: the header's rules.
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
+        let (patches, options) =
+            unsafe { parse_request(patches, count, options, more, more_count) }?;
+        // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let sizes = unsafe { arguments::array(sizes, batch_count, "array of sizes") }?;
-        start(options, out, |options| client(cache)?.batches_of_sizes(patches, options, sizes))
+        start_iterator(options, out, |options| {
+            client(cache)?.batches_of_sizes(patches, options, sizes)
+        })
     })
 }
 
-/// Copies the next batch into your buffer. `count` gets its number of patches: zero at the end.
-/// `statuses` is NULL, or has room for a batch. After an error the same batch is next again.
+/// Waits for the next batch and copies it into `buffer`. `count` receives the number of patches in
+/// the batch, or zero at the end. `statuses` is NULL, or receives a status for each patch of the
+/// batch. After a failure, the next call tries the same batch again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batches_next(
     batches: Option<&mut tilecache_batches>,
@@ -95,17 +109,17 @@ pub unsafe extern "C" fn tilecache_batches_next(
     statuses: *mut tilecache_status,
     count: Option<&mut MaybeUninit<usize>>,
 ) -> tilecache_status {
-    // SAFETY: the header's rules.
-    call(|| unsafe {
-        deliver(batches, statuses, count, |batches| {
+    // SAFETY: tilecache.h requires each array or buffer to have its stated length.
+    catch_errors(|| unsafe {
+        wait_for_batch(batches, statuses, count, |batches| {
             batches.next_into(arguments::buffer(buffer.cast(), buffer_size)?)
         })
     })
 }
 
 /// # Safety
-/// `statuses` is null, or has room for a batch.
-unsafe fn deliver(
+/// `statuses` is null, or has room for the patches of the next batch.
+unsafe fn wait_for_batch(
     batches: Option<&mut tilecache_batches>,
     statuses: *mut tilecache_status,
     count: Option<&mut MaybeUninit<usize>>,
@@ -116,52 +130,52 @@ unsafe fn deliver(
     check_statuses(*fill_errors, statuses)?;
     let next = batches.next_len();
     let failures = wait(batches)?.unwrap_or_default();
-    // SAFETY: the caller's promise.
-    unsafe { report_patches(&failures, statuses, next) };
-    give(Some(count), next)
+    // SAFETY: the caller guarantees that `statuses` has room for every patch.
+    unsafe { write_statuses(&failures, statuses, next) };
+    set_output(Some(count), next)
 }
 
-/// Gives the number of patches that the next buffer to be lent takes: zero if the iterator has
-/// enough for now, or if all batches have one.
+/// Gets the number of patches that the next lent buffer must hold. The number is zero if the
+/// iterator has enough buffers for now, or if every remaining batch has one.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_batches_get_wanted(
     batches: Option<&tilecache_batches>,
     count: Option<&mut MaybeUninit<usize>>,
 ) -> tilecache_status {
-    call(|| give(count, required(batches, "iterator")?.batches.wanted_len()))
+    catch_errors(|| set_output(count, required(batches, "iterator")?.batches.wanted_len()))
 }
 
-/// Has the first batch that lacks a buffer written straight into yours, and returns at once. Do not
-/// touch or free the buffer until tilecache_batches_take_back() has given it back, or the iterator
-/// is closed. These calls take the place of tilecache_batches_next(), and save its copy.
-/// A forked child may go on only if the buffers are private memory, of which it has its own copy.
+/// Lends the iterator a buffer for the first batch that has none, and returns without waiting.
+/// Background threads write to the buffer, so do not use or free it until
+/// tilecache_batches_take_back() has succeeded for its batch or the iterator is closed. A forked
+/// child can continue the iteration only if the lent buffers are private memory, not shared.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batches_lend(
     batches: Option<&mut tilecache_batches>,
     buffer: *mut c_void,
     buffer_size: usize,
 ) -> tilecache_status {
-    call(|| {
+    catch_errors(|| {
         let buffer = required((!buffer.is_null()).then_some(buffer), "buffer")?;
         let batches = &mut required(batches, "iterator")?.batches;
-        // SAFETY: the rule above.
+        // SAFETY: tilecache.h forbids using or freeing the buffer while it is lent.
         unsafe { batches.lend(slice_from_raw_parts_mut(buffer.cast(), buffer_size)) }
     })
 }
 
-/// Waits until the oldest lent buffer has its batch. It is then yours, and never written again.
-/// `statuses` and `count` are those of tilecache_batches_next(). After an error it stays lent.
+/// Waits until the oldest lent buffer holds its batch, and ends the loan of that buffer. `statuses`
+/// and `count` are as in tilecache_batches_next(). After a failure, the buffer stays lent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batches_take_back(
     batches: Option<&mut tilecache_batches>,
     statuses: *mut tilecache_status,
     count: Option<&mut MaybeUninit<usize>>,
 ) -> tilecache_status {
-    // SAFETY: the header's rules.
-    call(|| unsafe { deliver(batches, statuses, count, Batches::take_back) })
+    // SAFETY: tilecache.h requires `statuses` to be NULL or to have room for the batch.
+    catch_errors(|| unsafe { wait_for_batch(batches, statuses, count, Batches::take_back) })
 }
 
-/// Closes an iterator: cancels its look-ahead, and waits for its threads to let go of lent buffers.
+/// Closes an iterator. Cancels its prefetching, and waits until no thread writes to a lent buffer.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_batches_close(batches: Option<Box<tilecache_batches>>) {
     drop(batches);

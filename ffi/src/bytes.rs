@@ -1,12 +1,12 @@
-//! Results whose size the caller cannot know beforehand.
+//! Results of variable size
 
-/// Bytes that a call made. They are yours: pass them to tilecache_bytes_free(). A zero byte follows
-/// them, so text can be used as a C string.
+/// Memory that the library allocated for a result. Release it with tilecache_bytes_free(), even if
+/// `size` is zero. A zero byte follows the data, so text can be used as a C string.
 #[repr(C)]
 pub struct tilecache_bytes {
-    /// The bytes.
+    /// The first byte. Alignment is not guaranteed, so use memcpy() to read wider values.
     pub data: *mut u8,
-    /// How many there are, without the zero.
+    /// The number of bytes, not counting the terminating zero.
     pub size: usize,
 }
 
@@ -21,7 +21,7 @@ impl tilecache_bytes {
 impl Drop for tilecache_bytes {
     fn drop(&mut self) {
         if !self.data.is_null() {
-            // SAFETY: `new` made the pointer from a box of this length.
+            // SAFETY: `new` made the pointer from a boxed slice of `size + 1` bytes.
             drop(unsafe {
                 Box::from_raw(std::ptr::slice_from_raw_parts_mut(self.data, self.size + 1))
             });
@@ -29,7 +29,7 @@ impl Drop for tilecache_bytes {
     }
 }
 
-/// Frees the bytes and empties the struct, so that a second call does nothing.
+/// Frees the data and resets the struct, so a second call does nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_bytes_free(bytes: Option<&mut tilecache_bytes>) {
     if let Some(bytes) = bytes {

@@ -1,4 +1,4 @@
-//! A connection to a daemon, or a cache inside this process.
+//! Connecting
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
@@ -8,69 +8,33 @@ use std::time::Duration;
 use tilecache_client::{Address, Client, ConnectOptions, Error, Result};
 use tilecache_server::{Background, Config, Server};
 
-use crate::arguments::{give, required, text};
+use crate::arguments::{c_string, required, set_output};
 use crate::bytes::tilecache_bytes;
-use crate::error::{call, tilecache_status};
+use crate::error::{catch_errors, tilecache_status};
 
-/// A client of a daemon, or of a cache inside this process.
+/// A connection to a daemon, which is either a separate process or runs inside this one.
 pub struct tilecache_cache {
     client: Client,
-    _server: Option<Background>,
+    _daemon: Option<Background>,
 }
 
 pub(crate) fn client(cache: Option<&tilecache_cache>) -> Result<&Client> {
     Ok(&required(cache, "cache")?.client)
 }
 
-/// A flag of tilecache_cache_connect(): fail if no daemon listens, rather than start one.
+/// Flag for tilecache_cache_connect(): fail if no daemon is running, instead of starting one.
 pub const TILECACHE_NO_AUTOSTART: u32 = 1;
-/// A flag of tilecache_cache_connect(): keep tilecache_cache_get_warning() off standard error.
+/// Flag for tilecache_cache_connect(): do not print the text of tilecache_cache_get_warning() to
+/// standard error.
 pub const TILECACHE_QUIET: u32 = 2;
 
-/// The daemon's main counters. tilecache_stats_get_json() has all of them.
-#[repr(C)]
-pub struct tilecache_stats {
-    /// Tile lookups that the arena answered.
-    pub hits: u64,
-    /// Tile lookups that waited for the daemon.
-    pub misses: u64,
-    /// Patches read.
-    pub patches: u64,
-    /// Tiles written to the arena.
-    pub tiles_decoded: u64,
-    /// Tiles dropped to make room.
-    pub evictions: u64,
-    /// Decodes and opens that failed.
-    pub errors: u64,
-    /// Pins held now.
-    pub pinned: u64,
-    /// Clients connected now.
-    pub clients: u64,
-}
-
-/// The library's version. The string is static.
-#[unsafe(no_mangle)]
-pub extern "C" fn tilecache_version_get() -> *const c_char {
-    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
-}
-
-/// Reads a size such as "4GiB", "4G" or "512 mb", in bytes.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tilecache_size_parse(
-    size: *const c_char,
-    out: Option<&mut MaybeUninit<u64>>,
-) -> tilecache_status {
-    // SAFETY: the header's rules.
-    let size = unsafe { text(size) };
-    call(|| {
-        give(out, tilecache_protocol::size::parse_size(&required(size, "size")?.to_string_lossy())?)
-    })
-}
-
-/// Connects to the daemon on `socket`, and starts it if nobody listens. NULL means TILECACHE_SOCKET
-/// or the default. `timeout` is how many seconds a call may wait without progress; zero means
-/// TILECACHE_TIMEOUT or 60. `flags` is any of TILECACHE_NO_AUTOSTART and TILECACHE_QUIET. Close the
-/// cache when done.
+/// Connects to a daemon, and starts one if none is running. Release the result with
+/// tilecache_cache_close().
+///
+/// - `socket`: the daemon's address. NULL means $TILECACHE_SOCKET, or else the default address.
+/// - `timeout`: the seconds that a call may wait without progress. Zero means $TILECACHE_TIMEOUT,
+///   or else 60.
+/// - `flags`: zero, or a bitwise OR of TILECACHE_NO_AUTOSTART and TILECACHE_QUIET.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_cache_connect(
     socket: *const c_char,
@@ -78,10 +42,10 @@ pub unsafe extern "C" fn tilecache_cache_connect(
     flags: u32,
     out: Option<&mut MaybeUninit<Box<tilecache_cache>>>,
 ) -> tilecache_status {
-    call(|| {
+    catch_errors(|| {
         let mut options = ConnectOptions::from_env()?;
-        // SAFETY: the header's rules.
-        options.address = unsafe { text(socket) }.map_or(options.address, Address::new);
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        options.address = unsafe { c_string(socket) }.map_or(options.address, Address::new);
         options.autostart &= flags & TILECACHE_NO_AUTOSTART == 0;
         options.quiet = flags & TILECACHE_QUIET != 0;
         if timeout != 0.0 {
@@ -91,101 +55,83 @@ pub unsafe extern "C" fn tilecache_cache_connect(
                 ))
             })?;
         }
-        give(out, Box::new(tilecache_cache { client: Client::connect(options)?, _server: None }))
+        set_output(
+            out,
+            Box::new(tilecache_cache { client: Client::connect(options)?, _daemon: None }),
+        )
     })
 }
 
-/// Starts a cache of `memory` bytes on threads of this process. Zero means the default, for
-/// `threads` too. Forked children can use it, and so can others through its socket, until this
-/// process closes it.
+/// Starts a daemon on threads of this process, and connects to it. `memory` is the budget in bytes
+/// for cached tiles, and `threads` is the number of decodes that may run at once. Zero selects the
+/// default for either. Forked children can use the cache, and other processes can connect to its
+/// socket, until this process calls tilecache_cache_close().
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_cache_start(
     memory: u64,
     threads: u32,
     out: Option<&mut MaybeUninit<Box<tilecache_cache>>>,
 ) -> tilecache_status {
-    call(|| {
+    catch_errors(|| {
         let mut options = ConnectOptions::from_env()?;
         let mut config = Config::private();
         config.memory = (memory > 0).then_some(memory);
         config.threads = (threads > 0).then_some(threads as usize);
-        let server = Server::bind(config)?.spawn()?;
-        options.address = server.address().clone();
+        let daemon = Server::bind(config)?.spawn()?;
+        options.address = daemon.address().clone();
         options.autostart = false;
-        give(
+        set_output(
             out,
-            Box::new(tilecache_cache { client: Client::connect(options)?, _server: Some(server) }),
+            Box::new(tilecache_cache { client: Client::connect(options)?, _daemon: Some(daemon) }),
         )
     })
 }
 
-/// The cache's socket, as tilecache_cache_connect() takes it. Free the bytes.
+/// Gets the daemon's address, in the form that tilecache_cache_connect() takes.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_cache_get_socket(
     cache: Option<&tilecache_cache>,
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
-    call(|| {
-        give(out, tilecache_bytes::new(client(cache)?.options().address.as_os_str().as_bytes()))
+    catch_errors(|| {
+        set_output(
+            out,
+            tilecache_bytes::new(client(cache)?.options().address.as_os_str().as_bytes()),
+        )
     })
 }
 
-/// Empty, unless the daemon that was found has another budget or number of threads than
-/// TILECACHE_MEMORY, TILECACHE_FILE_MEMORY and TILECACHE_THREADS ask for. Free the bytes.
+/// Gets a warning if the daemon was already running with other settings than $TILECACHE_MEMORY,
+/// $TILECACHE_FILE_MEMORY or $TILECACHE_THREADS ask for. Otherwise the text is empty.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_cache_get_warning(
     cache: Option<&tilecache_cache>,
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
-    call(|| give(out, tilecache_bytes::new(client(cache)?.warning().unwrap_or_default())))
+    catch_errors(|| {
+        set_output(out, tilecache_bytes::new(client(cache)?.warning().unwrap_or_default()))
+    })
 }
 
-/// Disconnects, and stops a cache that this process started; a forked child leaves it running.
-/// Images and views stay valid.
+/// Disconnects. If this process made the cache with tilecache_cache_start(), the daemon stops too;
+/// closing it in a forked child leaves it running. Images and views stay valid.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_cache_close(cache: Option<Box<tilecache_cache>>) {
     drop(cache);
 }
 
-/// Fills in the daemon's main counters.
+/// Converts a size such as "4GiB", "4G" or "512 mb" to bytes. Every unit is a power of 1024.
 #[unsafe(no_mangle)]
-pub extern "C" fn tilecache_stats_get(
-    cache: Option<&tilecache_cache>,
-    out: Option<&mut MaybeUninit<tilecache_stats>>,
+pub unsafe extern "C" fn tilecache_size_parse(
+    size: *const c_char,
+    out: Option<&mut MaybeUninit<u64>>,
 ) -> tilecache_status {
-    call(|| {
-        let tilecache_client::Stats {
-            hits,
-            misses,
-            patches,
-            tiles_decoded,
-            evictions,
-            errors,
-            pinned,
-            clients,
-            ..
-        } = client(cache)?.stats()?;
-        give(
+    // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+    let size = unsafe { c_string(size) };
+    catch_errors(|| {
+        set_output(
             out,
-            tilecache_stats {
-                hits,
-                misses,
-                patches,
-                tiles_decoded,
-                evictions,
-                errors,
-                pinned,
-                clients,
-            },
+            tilecache_protocol::size::parse_size(&required(size, "size")?.to_string_lossy())?,
         )
     })
-}
-
-/// All of the daemon's counters, as a JSON object. Free the bytes.
-#[unsafe(no_mangle)]
-pub extern "C" fn tilecache_stats_get_json(
-    cache: Option<&tilecache_cache>,
-    out: Option<&mut MaybeUninit<tilecache_bytes>>,
-) -> tilecache_status {
-    call(|| give(out, tilecache_bytes::new(serde_json::json!(client(cache)?.stats()?).to_string())))
 }

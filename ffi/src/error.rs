@@ -1,4 +1,6 @@
-//! Statuses and messages. No panic gets past this module.
+//! Errors and interruption
+//!
+//! Error details are kept per thread. Copy a message if you need it after the thread's next call.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -7,29 +9,30 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tilecache_client::{Error, ErrorKind, Failures, Result};
 
-/// How a call ended.
+/// The result of a call. Zero is success.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub enum tilecache_status {
-    /// It succeeded.
+    /// The call succeeded.
     TILECACHE_OK = 0,
-    /// A bad level, size or setting, a NULL, or a buffer that is too small.
+    /// A level, size or option is invalid, a pointer is NULL, or a buffer is too small.
     TILECACHE_ERROR_INVALID_ARGUMENT = 1,
-    /// There is no such file, property or associated image.
+    /// The file, property or associated image does not exist.
     TILECACHE_ERROR_NOT_FOUND = 2,
-    /// The file is no image that tilecache reads, or it is past a limit.
+    /// The file is not in a format that tilecache reads, or exceeds one of its limits.
     TILECACHE_ERROR_UNSUPPORTED = 3,
-    /// The file is cut short or corrupt.
+    /// The file is truncated or corrupt.
     TILECACHE_ERROR_DAMAGED = 4,
     /// The file changed after it was opened.
     TILECACHE_ERROR_CHANGED = 5,
-    /// The operating system or a server refused something, or is down: see tilecache_error_is_outage().
+    /// The operating system or a remote server refused a request, or the storage is down.
+    /// tilecache_error_is_outage() tells the two cases apart.
     TILECACHE_ERROR_IO = 6,
-    /// Nothing arrived within the timeout.
+    /// The call made no progress for the whole timeout.
     TILECACHE_ERROR_TIMEOUT = 7,
-    /// The thread's interrupt check ended a wait.
+    /// The callback given to tilecache_interrupt_set() cancelled the call.
     TILECACHE_ERROR_INTERRUPTED = 8,
-    /// The daemon cannot be reached, refused this client or kept dying.
+    /// The daemon is unreachable, refused this client or crashed repeatedly.
     TILECACHE_ERROR_DAEMON = 9,
     /// A bug in tilecache.
     TILECACHE_ERROR_INTERNAL = 10,
@@ -37,16 +40,16 @@ pub enum tilecache_status {
 
 use tilecache_status::*;
 
-/// What a status leaves out of an error.
+/// The parts of an error that its status code does not convey.
 #[derive(Default)]
-struct Details {
+struct ErrorDetails {
     message: CString,
     is_outage: bool,
 }
 
 thread_local! {
-    static LAST: RefCell<Details> = RefCell::default();
-    static PATCHES: RefCell<BTreeMap<usize, Details>> = RefCell::default();
+    static LAST_ERROR: RefCell<ErrorDetails> = RefCell::default();
+    static PATCH_ERRORS: RefCell<BTreeMap<usize, ErrorDetails>> = RefCell::default();
 }
 
 fn status_of(error: &Error) -> tilecache_status {
@@ -64,34 +67,37 @@ fn status_of(error: &Error) -> tilecache_status {
     }
 }
 
-fn details_of(error: &Error) -> Details {
-    Details {
+fn details_of(error: &Error) -> ErrorDetails {
+    ErrorDetails {
         message: CString::new(error.to_string()).unwrap_or_default(),
         is_outage: error.kind() == ErrorKind::Unavailable,
     }
 }
 
-fn of_patch<T>(index: usize, get: impl FnOnce(&Details) -> T) -> Option<T> {
-    PATCHES.try_with(|patches| patches.borrow().get(&index).map(get)).ok().flatten()
+fn with_patch_error<T>(index: usize, get: impl FnOnce(&ErrorDetails) -> T) -> Option<T> {
+    PATCH_ERRORS.try_with(|patches| patches.borrow().get(&index).map(get)).ok().flatten()
 }
 
-/// Runs the body of a C call.
-pub(crate) fn call(body: impl FnOnce() -> Result<()>) -> tilecache_status {
+/// Runs the body of a C function, and turns its error or panic into a status. The details are saved
+/// for `tilecache_error_get`.
+pub(crate) fn catch_errors(body: impl FnOnce() -> Result<()>) -> tilecache_status {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
         Err(Error::new(ErrorKind::Internal, "a bug in tilecache: see standard error"))
     });
     result.map_or_else(
         |error| {
-            let _ = LAST.try_with(|last| last.replace(details_of(&error)));
+            let _ = LAST_ERROR.try_with(|last| last.replace(details_of(&error)));
             status_of(&error)
         },
         |()| TILECACHE_OK,
     )
 }
 
+/// Writes a status for each patch or file, and saves the details for `tilecache_error_get_patch`.
+///
 /// # Safety
 /// `statuses` is null, or has room for `count` statuses.
-pub(crate) unsafe fn report_patches(
+pub(crate) unsafe fn write_statuses(
     failures: &Failures,
     statuses: *mut tilecache_status,
     count: usize,
@@ -100,42 +106,45 @@ pub(crate) unsafe fn report_patches(
         return;
     }
     for index in 0..count {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `statuses` has room for every patch.
         unsafe { statuses.add(index).write(failures.get(&index).map_or(TILECACHE_OK, status_of)) };
     }
-    PATCHES.set(failures.iter().map(|(&index, error)| (index, details_of(error))).collect());
+    PATCH_ERRORS.set(failures.iter().map(|(&index, error)| (index, details_of(error))).collect());
 }
 
-/// The message of this thread's last failed call, in UTF-8. It is the library's, and lasts until
-/// the thread's next call.
+/// Returns the UTF-8 message of this thread's last failed call. The library owns the string.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_get() -> *const c_char {
-    LAST.try_with(|last| last.borrow().message.as_ptr()).unwrap_or(c"".as_ptr())
+    LAST_ERROR.try_with(|last| last.borrow().message.as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// Why patch or file `index` failed in this thread's last call that took statuses, or "". It is the
-/// library's, and lasts until the thread's next call.
+/// Returns the error message for patch or file number `index` of this thread's last call that
+/// filled in a `statuses` array, or "" if that patch or file succeeded. The library owns the
+/// string.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_get_patch(index: usize) -> *const c_char {
-    of_patch(index, |details| details.message.as_ptr()).unwrap_or(c"".as_ptr())
+    with_patch_error(index, |details| details.message.as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// Whether this thread's last failed call met an outage: a server or a file system is down, or the
-/// credentials or settings for it do not work. That says nothing of the file, so do not skip it.
+/// Returns whether this thread's last failed call failed because of an outage: a remote server or a
+/// file system is down, or the credentials or settings for it do not work. The file itself may be
+/// fine, so retry later instead of skipping it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_is_outage() -> bool {
-    LAST.try_with(|last| last.borrow().is_outage).unwrap_or(false)
+    LAST_ERROR.try_with(|last| last.borrow().is_outage).unwrap_or(false)
 }
 
-/// The same for file `index` of this thread's last call that took statuses.
+/// Like tilecache_error_is_outage(), for patch or file number `index` of this thread's last call
+/// that filled in a `statuses` array.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_is_patch_outage(index: usize) -> bool {
-    of_patch(index, |details| details.is_outage).unwrap_or(false)
+    with_patch_error(index, |details| details.is_outage).unwrap_or(false)
 }
 
-/// Sets a function that this thread's waits call about every 50 ms, or none if it is NULL. If it
-/// returns true, the waiting call fails with TILECACHE_ERROR_INTERRUPTED. The function and `context`
-/// must last until they are replaced. A forked child keeps them.
+/// Sets a callback that can cancel this thread's blocking calls, for example on Ctrl-C. A call that
+/// is waiting runs `check(context)` about every 50 ms, and fails with TILECACHE_ERROR_INTERRUPTED
+/// if the result is true. Pass NULL to remove the callback. `check` and `context` must stay valid
+/// until they are replaced. A forked child inherits them.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_interrupt_set(
     check: Option<extern "C" fn(context: *mut c_void) -> bool>,

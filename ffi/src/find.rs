@@ -1,4 +1,6 @@
-//! Finding slides and the files that go with them, on a disk or on a server.
+//! Finding slides
+//!
+//! A `path` is a file, a folder, a glob or a URL. A prefix in an object store counts as a folder.
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
@@ -7,21 +9,21 @@ use std::path::Path;
 use tilecache_client::{Location, Result, check_interrupt};
 use tilecache_formats::{Caller, find_files, find_slides, is_listing, read_file};
 
-use crate::arguments::{give, required, text};
+use crate::arguments::{c_string, required, set_output};
 use crate::bytes::tilecache_bytes;
-use crate::error::{call, tilecache_status};
+use crate::error::{catch_errors, tilecache_status};
 
-/// This process, as it asks about a path or URL.
+/// Parses a path or URL, and builds the request context for it from this process's environment.
 ///
 /// # Safety
-/// `place` is null or a C string.
-pub(crate) unsafe fn asking_about(place: *const c_char) -> Result<(Caller, Location)> {
-    // SAFETY: as above.
-    let place = Location::parse(Path::new(required(unsafe { text(place) }, "folder or glob")?))?;
-    Ok((Caller::own(&place)?.with_check(check_interrupt), place))
+/// `path` is null or a C string.
+pub(crate) unsafe fn parse_location(path: *const c_char) -> Result<(Caller, Location)> {
+    // SAFETY: the caller guarantees that `path` is null or a C string.
+    let path = Location::parse(Path::new(required(unsafe { c_string(path) }, "path")?))?;
+    Ok((Caller::own(&path)?.with_check(check_interrupt), path))
 }
 
-fn joined(paths: Vec<Location>) -> tilecache_bytes {
+fn nul_separated(paths: Vec<Location>) -> tilecache_bytes {
     let mut names = Vec::new();
     for path in paths {
         names.extend(path.expose().as_os_str().as_encoded_bytes());
@@ -30,56 +32,56 @@ fn joined(paths: Vec<Location>) -> tilecache_bytes {
     tilecache_bytes::new(names)
 }
 
-/// Gives the sorted paths of the slides in a folder and below it, or of those that match a glob.
-/// A bucket's prefix is a folder. Each path ends in a zero byte. A DICOM series or an MRXS counts
-/// once, an unfinished download counts too, and another slide's mask does not. Free them when done.
+/// Lists the slides in a folder and its subfolders, or those that match a glob. `out` receives the
+/// sorted paths back to back, each followed by a zero byte. A DICOM series or an MRXS slide is
+/// listed once. Unfinished downloads are listed, and the masks of other slides are not.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_slides_find(
-    place: *const c_char,
+    path: *const c_char,
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (caller, place) = unsafe { asking_about(place) }?;
-        give(out, joined(find_slides(&caller, &place)?))
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let (context, path) = unsafe { parse_location(path) }?;
+        set_output(out, nul_separated(find_slides(&context, &path)?))
     })
 }
 
-/// Like tilecache_slides_find(), but it gives files of every kind.
+/// Like tilecache_slides_find(), but lists files of every kind.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_files_find(
-    place: *const c_char,
+    path: *const c_char,
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (caller, place) = unsafe { asking_about(place) }?;
-        give(out, joined(find_files(&caller, &place)?))
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let (context, path) = unsafe { parse_location(path) }?;
+        set_output(out, nul_separated(find_files(&context, &path)?))
     })
 }
 
-/// Tells whether a path or URL is a folder or a glob, and not the name of one file.
+/// Sets `out` to true if `path` is a folder or a glob, and to false if it names a single file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_is_listing(
-    place: *const c_char,
+    path: *const c_char,
     out: Option<&mut MaybeUninit<bool>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (caller, place) = unsafe { asking_about(place) }?;
-        give(out, is_listing(&caller, &place)?)
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let (context, path) = unsafe { parse_location(path) }?;
+        set_output(out, is_listing(&context, &path)?)
     })
 }
 
-/// Gives all the bytes of a path or URL, such as those of annotations. Free them when done.
+/// Reads a whole file into memory, such as a table of labels that may be in an object store.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_file_read(
     path: *const c_char,
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (caller, path) = unsafe { asking_about(path) }?;
-        give(out, tilecache_bytes::new(read_file(&caller, path.name())?))
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let (context, path) = unsafe { parse_location(path) }?;
+        set_output(out, tilecache_bytes::new(read_file(&context, path.name())?))
     })
 }

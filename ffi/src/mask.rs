@@ -1,34 +1,104 @@
-//! Label masks that are drawn: from polygons, annotations and pictures.
+//! Label masks
+//!
+//! A mask is a tilecache_image that is read with its slide's locations, levels and mpp. Labels are
+//! never interpolated, and are zero outside the mask. Close each mask with tilecache_image_close(),
+//! before or after the images that it was made from.
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 
 use tilecache_client::{AnnotationOptions, Classes, Image, Result, Ring};
 
-use crate::arguments::{array, give, required, text};
+use crate::arguments::{array, c_string, required, set_output};
 use crate::cache::{client, tilecache_cache};
-use crate::error::{call, tilecache_status};
+use crate::error::{catch_errors, tilecache_status};
 use crate::file;
-use crate::image::{self, give_image, inner, tilecache_image};
+use crate::image::{image_ref, set_image, tilecache_image};
+use crate::info::parse_sample_type;
 
-/// A closed line. Where it crosses itself, all that it winds around is inside.
+/// Creates a mask of `slide` from the open image `mask`, which may have any resolution but must
+/// have the aspect ratio of the slide or of its scanned area.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_image_pair_mask(
+    mask: Option<&tilecache_image>,
+    slide: Option<&tilecache_image>,
+    out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
+) -> tilecache_status {
+    catch_errors(|| set_image(out, image_ref(mask)?.as_mask_of(image_ref(slide)?)?))
+}
+
+/// Maps one class of annotations to a label.
+#[repr(C)]
+pub struct tilecache_class {
+    /// The class's name in the annotation file, or NULL for shapes that have no class.
+    pub name: *const c_char,
+    /// The pixel value for shapes of the class.
+    pub label: i32,
+    /// If true, shapes of the class are not drawn.
+    pub is_left_out: bool,
+}
+
+/// Creates a mask of `slide` from an annotation file of QuPath, HistomicsTK, ASAP, Aperio, HALO or
+/// Hamamatsu. Smaller shapes are drawn over larger ones. Check the result with
+/// tilecache_image_get_warnings().
+///
+/// - `classes`: `count` entries that cover every class in the file. If `classes` is NULL, every
+///   shape gets label 1.
+/// - `offset`: an (x, y) in level-0 pixels to add to every coordinate. If NULL, the corner of the
+///   scanned area is added for programs that count from there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_mask_from_annotations(
+    cache: Option<&tilecache_cache>,
+    slide: Option<&tilecache_image>,
+    path: *const c_char,
+    classes: *const tilecache_class,
+    count: usize,
+    offset: *const f64,
+    out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        let mut options = AnnotationOptions::default();
+        if !classes.is_null() {
+            let labels = options.classes.insert(Classes::default());
+            // SAFETY: tilecache.h requires each array or buffer to have its stated length.
+            for class in unsafe { array(classes, count, "array of classes") }? {
+                // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+                let name = unsafe { c_string(class.name) }.map(|name| name.to_string_lossy());
+                labels.insert(name.as_deref(), (!class.is_left_out).then_some(class.label));
+            }
+        }
+        if !offset.is_null() {
+            // SAFETY: tilecache.h requires `offset` to point to an x and a y.
+            options.offset = unsafe { array(offset, 2, "offset") }?.try_into().ok();
+        }
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let (path, file) = unsafe { file::open(path) }?;
+        let read = |file| {
+            client(cache)?.mask_from_annotations(image_ref(slide)?, path.name(), file, &options)
+        };
+        set_image(out, file::parse_interruptibly(&path, file, read)?)
+    })
+}
+
+/// A closed polygon outline. A ring that crosses itself is filled by the non-zero winding rule.
 #[repr(C)]
 pub struct tilecache_ring {
-    /// Its `count` corners, each a level-0 x and y.
+    /// The vertices, as `count` (x, y) pairs in level-0 pixels.
     pub points: *const f64,
-    /// The number of corners.
+    /// The number of vertices.
     pub count: usize,
-    /// The value of the pixels whose middles are inside.
+    /// The value of the pixels whose centres are inside the ring.
     pub label: i32,
-    /// Rings that follow each other with the same number are one shape.
+    /// Consecutive rings with the same number form one shape.
     pub shape: u32,
-    /// A hole is cut out of its shape's other rings, but for those within its bounds: the islands.
+    /// Whether the ring is a hole. A hole is cut out of the other rings of its shape, except for
+    /// islands: rings that lie within the hole's bounding box.
     pub is_hole: bool,
 }
 
-/// Makes a label mask of `slide` that is drawn from `count` rings, patch by patch. Later ones cover
-/// earlier ones. Its samples are uint8 if all labels fit, and else int32. Errors call it `name`.
-/// Close it when done.
+/// Creates a mask of `slide` from `count` polygon rings, which are rasterised on each read. Later
+/// shapes are drawn over earlier ones. The samples are uint8 if all labels fit, and otherwise
+/// int32. `name` identifies the mask in error messages.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_mask_from_rings(
     slide: Option<&tilecache_image>,
@@ -39,23 +109,24 @@ pub unsafe extern "C" fn tilecache_mask_from_rings(
 ) -> tilecache_status {
     let convert = |ring: &tilecache_ring| {
         let &tilecache_ring { points, count, label, shape, is_hole } = ring;
-        // SAFETY: the header's rules.
+        // SAFETY: tilecache.h requires `points` to hold `count` pairs.
         let points = unsafe { array(points.cast(), count, "array of points") }?.into();
         Ok(Ring { points, label, shape, is_hole })
     };
-    call(|| {
-        // SAFETY: the header's rules.
-        let name = required(unsafe { text(name) }, "name")?;
-        // SAFETY: the header's rules.
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let name = required(unsafe { c_string(name) }, "name")?;
+        // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let rings = unsafe { array(rings, count, "array of rings") }?;
         let rings = rings.iter().map(convert).collect::<Result<_>>()?;
-        give_image(out, inner(slide)?.mask_from_rings(name, rings)?)
+        set_image(out, image_ref(slide)?.mask_from_rings(name, rings)?)
     })
 }
 
-/// Makes a label mask of `slide` from a picture: `size` bytes of (height, width, channels) samples,
-/// of a tilecache_sample_type. It is placed as by tilecache_image_pair_mask(), and keeps only the
-/// runs of equal pixels. Errors call it `name`. Close it when done.
+/// Creates a mask of `slide` from `size` bytes of (height, width, channels) samples, which are
+/// copied with run-length encoding. `sample_type` is a tilecache_sample_type. The rule for the
+/// aspect ratio is that of tilecache_image_pair_mask(). `name` identifies the mask in error
+/// messages.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_mask_from_pixels(
     slide: Option<&tilecache_image>,
@@ -68,114 +139,73 @@ pub unsafe extern "C" fn tilecache_mask_from_pixels(
     sample_type: u32,
     out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let name = required(unsafe { text(name) }, "name")?;
-        // SAFETY: the header's rules.
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let name = required(unsafe { c_string(name) }, "name")?;
+        // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let pixels = unsafe { array(pixels.cast(), size, "array of pixels") }?;
-        let sample_type = image::sample_type(sample_type)?;
-        let slide = inner(slide)?;
-        give_image(
+        let sample_type = parse_sample_type(sample_type)?;
+        let slide = image_ref(slide)?;
+        set_image(
             out,
             slide.mask_from_pixels(name, pixels, [width, height], channels, sample_type)?,
         )
     })
 }
 
-/// Like tilecache_mask_from_pixels(), from a PNG file at a path or URL. A palette gives its indexes,
-/// and opacity is dropped.
+/// Like tilecache_mask_from_pixels(), but reads a PNG file from a path or URL. The labels of a
+/// palette image are its palette indexes. An alpha channel is dropped.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_mask_from_png(
     slide: Option<&tilecache_image>,
     path: *const c_char,
     out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
         let (path, file) = unsafe { file::open(path) }?;
-        give_image(
+        set_image(
             out,
-            file::interruptibly(&path, file, |file| {
-                inner(slide)?.mask_from_png(path.name(), file)
+            file::parse_interruptibly(&path, file, |file| {
+                image_ref(slide)?.mask_from_png(path.name(), file)
             })?,
         )
     })
 }
 
-/// The label of one class of annotations.
-#[repr(C)]
-pub struct tilecache_class {
-    /// NULL stands for the shapes with no class.
-    pub name: *const c_char,
-    /// The value of its pixels.
-    pub label: i32,
-    /// If true, its shapes are not drawn.
-    pub is_left_out: bool,
-}
-
-/// Makes a label mask of `slide` from annotations at a path or URL: those of QuPath, HistomicsTK,
-/// ASAP, Aperio, HALO or Hamamatsu. Smaller shapes cover larger ones. The `count` classes must cover
-/// all in the file; if `classes` is NULL, every shape is 1. `offset` is NULL, or the level-0 x and y
-/// to add in place of the corner of the scanned area. See tilecache_image_get_warnings(), and close
-/// the mask when done.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tilecache_mask_from_annotations(
-    cache: Option<&tilecache_cache>,
-    slide: Option<&tilecache_image>,
-    path: *const c_char,
-    classes: *const tilecache_class,
-    count: usize,
-    offset: *const f64,
-    out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
-) -> tilecache_status {
-    call(|| {
-        let mut options = AnnotationOptions::default();
-        if !classes.is_null() {
-            let known = options.classes.insert(Classes::default());
-            // SAFETY: the header's rules.
-            for class in unsafe { array(classes, count, "array of classes") }? {
-                // SAFETY: the header's rules.
-                let name = unsafe { text(class.name) }.map(|name| name.to_string_lossy());
-                known.insert(name.as_deref(), (!class.is_left_out).then_some(class.label));
-            }
-        }
-        if !offset.is_null() {
-            // SAFETY: the header's rules.
-            options.offset = unsafe { array(offset, 2, "offset") }?.try_into().ok();
-        }
-        // SAFETY: the header's rules.
-        let (path, file) = unsafe { file::open(path) }?;
-        let read =
-            |file| client(cache)?.mask_from_annotations(inner(slide)?, path.name(), file, &options);
-        give_image(out, file::interruptibly(&path, file, read)?)
-    })
-}
-
-fn give_if_any(
+fn set_optional_image(
     out: Option<&mut MaybeUninit<Option<Box<tilecache_image>>>>,
     image: Option<Image>,
 ) -> Result<()> {
-    give(out, image.map(|image| Box::new(tilecache_image(image))))
+    set_output(out, image.map(|image| Box::new(tilecache_image(image))))
 }
 
-/// Makes a new mask with one channel from an RGB one whose pixels are all grey or pure red, or else
-/// gives NULL. A TIFF is judged by a sample, and a coloured pixel then fails the read that meets it.
+/// Creates a single-channel mask from an RGB mask whose pixels are all grey or pure red. For any
+/// other mask, the call succeeds and sets `out` to NULL. Only a sample of a TIFF mask is checked,
+/// so a pixel of another colour may fail a later read.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_mask_merge_channels(
     cache: Option<&tilecache_cache>,
     mask: Option<&tilecache_image>,
     out: Option<&mut MaybeUninit<Option<Box<tilecache_image>>>>,
 ) -> tilecache_status {
-    call(|| give_if_any(out, client(cache)?.mask_with_one_channel(inner(mask)?)?))
+    catch_errors(|| {
+        set_optional_image(out, client(cache)?.mask_with_one_channel(image_ref(mask)?)?)
+    })
 }
 
-/// Makes a new mask with another tilecache_sample_type from one that was made of a picture. Gives
-/// NULL for any other mask, or if a value would change.
+/// Creates a copy of a mask with another tilecache_sample_type. The call succeeds and sets `out` to
+/// NULL if a label would change, or if the mask was not made from pixels or a PNG file.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_mask_convert(
     mask: Option<&tilecache_image>,
     sample_type: u32,
     out: Option<&mut MaybeUninit<Option<Box<tilecache_image>>>>,
 ) -> tilecache_status {
-    call(|| give_if_any(out, inner(mask)?.mask_with_sample_type(image::sample_type(sample_type)?)?))
+    catch_errors(|| {
+        set_optional_image(
+            out,
+            image_ref(mask)?.mask_with_sample_type(parse_sample_type(sample_type)?)?,
+        )
+    })
 }

@@ -1,20 +1,86 @@
-//! Properties, colour profiles and associated images. Each call asks the daemon.
+//! Metadata and associated images
+//!
+//! Images do not store their metadata, so each of these calls queries the daemon.
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use tilecache_client::{Error, ErrorKind};
 
-use crate::arguments::{give, required, text};
+use crate::arguments::{c_string, required, set_output};
 use crate::bytes::tilecache_bytes;
 use crate::cache::{client, tilecache_cache};
-use crate::error::{call, tilecache_status};
-use crate::image::{inner, tilecache_image, tilecache_sample_type};
+use crate::error::{catch_errors, tilecache_status};
+use crate::image::{image_ref, tilecache_image};
+use crate::info::tilecache_sample_type;
 
-/// A label, macro or thumbnail image.
+/// Gets the text of one property, such as "openslide.objective-power". Fails with
+/// TILECACHE_ERROR_NOT_FOUND if the image lacks the property.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_property_get(
+    cache: Option<&tilecache_cache>,
+    image: Option<&tilecache_image>,
+    name: *const c_char,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires `name` to be NULL or zero-terminated.
+        let (image, name) =
+            (image_ref(image)?, required(unsafe { c_string(name) }, "name")?.to_string_lossy());
+        let missing = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("{}: there is no property {name:?}", image.location()),
+            )
+        };
+        set_output(
+            out,
+            tilecache_bytes::new(
+                client(cache)?.metadata(image)?.properties.remove(&*name).ok_or_else(missing)?,
+            ),
+        )
+    })
+}
+
+/// Gets an image's metadata as a JSON object. "properties" maps each property's name to its text,
+/// and "associated" lists the names of the associated images.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_metadata_get_json(
+    cache: Option<&tilecache_cache>,
+    image: Option<&tilecache_image>,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        set_output(
+            out,
+            tilecache_bytes::new(
+                serde_json::json!(client(cache)?.metadata(image_ref(image)?)?).to_string(),
+            ),
+        )
+    })
+}
+
+/// Reads an image's ICC colour profile. The result is empty if the image has none.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_icc_profile_read(
+    cache: Option<&tilecache_cache>,
+    image: Option<&tilecache_image>,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        set_output(
+            out,
+            tilecache_bytes::new(
+                client(cache)?.icc_profile(image_ref(image)?)?.unwrap_or_default(),
+            ),
+        )
+    })
+}
+
+/// A decoded associated image: a slide's label, macro photograph or thumbnail.
 #[repr(C)]
 pub struct tilecache_associated {
-    /// Rows of interleaved samples. Free them with tilecache_bytes_free().
+    /// The samples, as (height, width, channels). Release them with tilecache_bytes_free().
     pub pixels: tilecache_bytes,
     /// The width in pixels.
     pub width: u32,
@@ -26,66 +92,7 @@ pub struct tilecache_associated {
     pub sample_type: tilecache_sample_type,
 }
 
-/// A JSON object with an image's "properties", and the names of its "associated" images. Free the bytes.
-#[unsafe(no_mangle)]
-pub extern "C" fn tilecache_metadata_get_json(
-    cache: Option<&tilecache_cache>,
-    image: Option<&tilecache_image>,
-    out: Option<&mut MaybeUninit<tilecache_bytes>>,
-) -> tilecache_status {
-    call(|| {
-        give(
-            out,
-            tilecache_bytes::new(
-                serde_json::json!(client(cache)?.metadata(inner(image)?)?).to_string(),
-            ),
-        )
-    })
-}
-
-/// The text of one property, such as "openslide.objective-power". Free the bytes.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tilecache_property_get(
-    cache: Option<&tilecache_cache>,
-    image: Option<&tilecache_image>,
-    name: *const c_char,
-    out: Option<&mut MaybeUninit<tilecache_bytes>>,
-) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (image, name) =
-            (inner(image)?, required(unsafe { text(name) }, "name")?.to_string_lossy());
-        let missing = || {
-            Error::new(
-                ErrorKind::NotFound,
-                format!("{}: there is no property {name:?}", image.location()),
-            )
-        };
-        give(
-            out,
-            tilecache_bytes::new(
-                client(cache)?.metadata(image)?.properties.remove(&*name).ok_or_else(missing)?,
-            ),
-        )
-    })
-}
-
-/// An image's ICC profile: no bytes if it has none. Free them either way.
-#[unsafe(no_mangle)]
-pub extern "C" fn tilecache_icc_profile_read(
-    cache: Option<&tilecache_cache>,
-    image: Option<&tilecache_image>,
-    out: Option<&mut MaybeUninit<tilecache_bytes>>,
-) -> tilecache_status {
-    call(|| {
-        give(
-            out,
-            tilecache_bytes::new(client(cache)?.icc_profile(inner(image)?)?.unwrap_or_default()),
-        )
-    })
-}
-
-/// Decodes the associated image of that name. Free its pixels.
+/// Decodes the associated image called `name`, such as "label", "macro" or "thumbnail".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_associated_read(
     cache: Option<&tilecache_cache>,
@@ -93,15 +100,15 @@ pub unsafe extern "C" fn tilecache_associated_read(
     name: *const c_char,
     out: Option<&mut MaybeUninit<tilecache_associated>>,
 ) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires `name` to be NULL or zero-terminated.
         let found = client(cache)?.associated_image(
-            inner(image)?,
-            &required(unsafe { text(name) }, "name")?.to_string_lossy(),
+            image_ref(image)?,
+            &required(unsafe { c_string(name) }, "name")?.to_string_lossy(),
         )?;
         let pixels = tilecache_bytes::new(found.pixels);
         let sample_type = found.sample_type.into();
-        give(
+        set_output(
             out,
             tilecache_associated {
                 pixels,

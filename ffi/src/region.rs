@@ -1,16 +1,33 @@
-//! Reading one region, with no options.
+//! Reading one region
+//!
+//! To read at an mpp, from another plane or with another fill value, use tilecache_batch_read().
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 
 use tilecache_client::{ImageKind, Patch, ReadOptions};
 
-use crate::arguments;
+use crate::arguments::{self, set_output};
 use crate::cache::{client, tilecache_cache};
-use crate::error::{call, tilecache_status};
-use crate::image::{inner, tilecache_image};
+use crate::error::{catch_errors, tilecache_status};
+use crate::image::{image_ref, tilecache_image};
 
-/// Reads a region of a slide into your buffer, as (height, width, channels). `x` and `y` are level-0
-/// pixels and may lie outside; `width` and `height` are the level's pixels.
+/// Gets the size in bytes of a region of `width` x `height` x `depth` pixels with all its channels.
+/// Pass a `depth` of 1 for a slide.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_image_get_patch_size(
+    image: Option<&tilecache_image>,
+    width: u32,
+    height: u32,
+    depth: u32,
+    out: Option<&mut MaybeUninit<usize>>,
+) -> tilecache_status {
+    catch_errors(|| set_output(out, image_ref(image)?.patch_bytes([width, height, depth])?))
+}
+
+/// Reads a region of a slide into `buffer`, as (height, width, channels). (`x`, `y`) is the top
+/// left corner in level-0 pixels, and `width` and `height` are in pixels of `level`. Pixels outside
+/// the slide are white in 8-bit RGB slides, and zero in other images.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_region_read(
     cache: Option<&tilecache_cache>,
@@ -23,9 +40,9 @@ pub unsafe extern "C" fn tilecache_region_read(
     buffer: *mut c_void,
     buffer_size: usize,
 ) -> tilecache_status {
-    call(|| {
-        let image = inner(image)?;
-        // SAFETY: the header's rules.
+    catch_errors(|| {
+        let image = image_ref(image)?;
+        // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let out = unsafe { arguments::buffer(buffer.cast(), buffer_size) }?;
         image.expect(ImageKind::Slide)?;
         client(cache)?.read_into(
@@ -36,8 +53,9 @@ pub unsafe extern "C" fn tilecache_region_read(
     })
 }
 
-/// Reads a region into your buffer as OpenSlide paints it, but as plain RGBA bytes: transparent
-/// where there is no image, and interpolated where the location falls between the level's pixels.
+/// Like tilecache_region_read(), but gives OpenSlide's pixels, as R, G, B and A bytes that are not
+/// premultiplied. Pixels are transparent where there is no image, and interpolated if the corner
+/// falls between the level's pixels. `buffer` needs 4 x `width` x `height` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_region_read_rgba(
     cache: Option<&tilecache_cache>,
@@ -50,12 +68,15 @@ pub unsafe extern "C" fn tilecache_region_read_rgba(
     buffer: *mut c_void,
     buffer_size: usize,
 ) -> tilecache_status {
-    // SAFETY: the header's rules.
+    // SAFETY: tilecache.h requires each array or buffer to have its stated length.
     let out = unsafe { arguments::buffer(buffer.cast(), buffer_size) };
-    call(|| client(cache)?.read_rgba(inner(image)?, [x, y], level, [width, height], out?))
+    catch_errors(|| {
+        client(cache)?.read_rgba(image_ref(image)?, [x, y], level, [width, height], out?)
+    })
 }
 
-/// Reads a box of a volume into your buffer, as (channels, i, j, k). It may reach outside.
+/// Reads a box of a volume into `buffer`, as (channels, i, j, k). (`i`, `j`, `k`) is the box's
+/// first voxel. Voxels outside the volume are zero.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_volume_read(
     cache: Option<&tilecache_cache>,
@@ -69,9 +90,9 @@ pub unsafe extern "C" fn tilecache_volume_read(
     buffer: *mut c_void,
     buffer_size: usize,
 ) -> tilecache_status {
-    call(|| {
-        let image = inner(image)?;
-        // SAFETY: the header's rules.
+    catch_errors(|| {
+        let image = image_ref(image)?;
+        // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let out = unsafe { arguments::buffer(buffer.cast(), buffer_size) }?;
         image.expect(ImageKind::Volume)?;
         client(cache)?.read_into(

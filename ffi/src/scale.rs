@@ -1,31 +1,31 @@
-//! What a read by mpp takes.
+//! Which level a read by mpp uses
 
 use std::mem::MaybeUninit;
 
 use tilecache_client::{ImageKind, ReadOptions};
 
-use crate::arguments::give;
-use crate::batch::with_more;
+use crate::arguments::set_output;
+use crate::batch::apply_named_options;
 use crate::bytes::tilecache_bytes;
-use crate::error::{call, tilecache_status};
-use crate::image::{inner, tilecache_image};
+use crate::error::{catch_errors, tilecache_status};
+use crate::image::{image_ref, tilecache_image};
 use crate::option::tilecache_option;
 
-/// The pixels that a patch is made of.
+/// The stored level that a patch at some mpp is read from.
 #[repr(C)]
 pub struct tilecache_stored {
-    /// Level-0 pixels across each of their level's.
+    /// Level-0 pixels per pixel of the level.
     pub downsample: f64,
-    /// Their level.
+    /// The level's number.
     pub level: u32,
-    /// Whether the codec halves that level's resolution.
+    /// Whether the level is decoded at half resolution, as "resample" = "fast" allows.
     pub is_halved: bool,
-    /// Whether the tolerance chose them, so that they are not resized.
+    /// Whether the level is within "mpp_tolerance", so that its pixels are not resized.
     pub is_tolerated: bool,
 }
 
-/// Tells which pixels a patch of `width` x `height` at `mpp` is made of, with the further options of
-/// tilecache_batch_read_with().
+/// Gets the level that a patch of `width` x `height` pixels at `mpp` would be read from. `more`
+/// holds named options of tilecache_batch_read_with().
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_image_get_stored(
     image: Option<&tilecache_image>,
@@ -36,13 +36,14 @@ pub unsafe extern "C" fn tilecache_image_get_stored(
     more_count: usize,
     out: Option<&mut MaybeUninit<tilecache_stored>>,
 ) -> tilecache_status {
-    call(|| {
-        let image = inner(image)?;
+    catch_errors(|| {
+        let image = image_ref(image)?;
         image.expect(ImageKind::Slide)?;
-        // SAFETY: the header's rules.
-        let options = unsafe { with_more(ReadOptions::new([width, height]), more, more_count) }?;
+        // SAFETY: tilecache.h requires named options to match their count and hold C strings.
+        let options =
+            unsafe { apply_named_options(ReadOptions::new([width, height]), more, more_count) }?;
         let stored = image.stored_at_mpp(mpp, &options)?;
-        give(
+        set_output(
             out,
             tilecache_stored {
                 downsample: stored.downsample,
@@ -54,8 +55,8 @@ pub unsafe extern "C" fn tilecache_image_get_stored(
     })
 }
 
-/// Gives a sentence for the user if a tolerance of 5% would save most of the work of such a read,
-/// and else no text. Free it when done.
+/// Gets a hint to show to the user if an "mpp_tolerance" of 0.05 would avoid most of the decoding
+/// for patches of `width` x `height` pixels at `mpp`. Otherwise the text is empty.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_get_advice(
     image: Option<&tilecache_image>,
@@ -64,8 +65,8 @@ pub extern "C" fn tilecache_image_get_advice(
     height: u32,
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
-    call(|| {
-        let advice = inner(image)?.advice_at_mpp(mpp, [width, height]);
-        give(out, tilecache_bytes::new(advice.unwrap_or_default()))
+    catch_errors(|| {
+        let advice = image_ref(image)?.advice_at_mpp(mpp, [width, height]);
+        set_output(out, tilecache_bytes::new(advice.unwrap_or_default()))
     })
 }

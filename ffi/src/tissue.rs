@@ -1,42 +1,42 @@
-//! Finding tissue, and showing it.
+//! Finding tissue
 
 use std::mem::MaybeUninit;
 
 use tilecache_client::{Result, Tissue, TissueOptions};
 
-use crate::arguments::{array, give, required};
-use crate::batch::{convert, tilecache_patch, tilecache_read_options};
+use crate::arguments::{array, required, set_output};
 use crate::bytes::tilecache_bytes;
 use crate::cache::{client, tilecache_cache};
-use crate::error::{call, tilecache_status};
-use crate::image::{inner, tilecache_image};
-use crate::option::{self, Setting, tilecache_option};
+use crate::error::{catch_errors, tilecache_status};
+use crate::image::{image_ref, tilecache_image};
+use crate::option::{self, NamedOption, tilecache_option};
 
-/// Where a slide has tissue: a picture of one bit a pixel that spans it.
+/// A bitmap that covers a whole slide, with a set bit wherever there is tissue.
 #[repr(C)]
 pub struct tilecache_tissue {
-    /// Each row is whole bytes, and starts at the lowest bit of its first.
+    /// The rows from top to bottom, each (width + 7) / 8 bytes long. Pixel x of a row is bit x % 8
+    /// of byte x / 8, where bit 0 is the least significant.
     pub bits: *const u8,
-    /// The width in pixels.
+    /// The bitmap's width in pixels.
     pub width: u32,
-    /// The height in pixels.
+    /// The bitmap's height in pixels.
     pub height: u32,
 }
 
 impl tilecache_tissue {
     /// # Safety
-    /// `bits` has all the rows.
+    /// `bits` is null or holds `height` rows of `width` bits, each padded to whole bytes.
     pub(crate) unsafe fn borrow(&self) -> Result<Tissue<'_>> {
         let bytes = self.width.div_ceil(8) as usize * self.height as usize;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `bits` holds every row.
         Tissue::new(unsafe { array(self.bits, bytes, "tissue mask") }?, [self.width, self.height])
     }
 }
 
-/// A picture that a call made.
+/// A tissue bitmap or an RGB preview that the library allocated.
 #[repr(C)]
 pub struct tilecache_picture {
-    /// Its rows. Free them when done.
+    /// The rows from top to bottom. Release them with tilecache_bytes_free().
     pub pixels: tilecache_bytes,
     /// The width in pixels.
     pub width: u32,
@@ -44,9 +44,11 @@ pub struct tilecache_picture {
     pub height: u32,
 }
 
-/// Finds a slide's tissue by its colour, on a thumbnail that fits `width` x `height`. `out`
-/// gets the bits and the size of a tilecache_tissue. A part that cannot be read counts as glass:
-/// `damage` gets why, or else no text. Free both.
+/// Detects tissue by its colour, on a thumbnail of the slide that fits in `width` x `height`
+/// pixels. `out` receives the bits, width and height for a tilecache_tissue.
+///
+/// A damaged part of the slide counts as background. `damage` receives the error message for that
+/// part, or empty text. Free both `damage` and `out->pixels`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_tissue_find(
     cache: Option<&tilecache_cache>,
@@ -56,23 +58,24 @@ pub extern "C" fn tilecache_tissue_find(
     damage: Option<&mut MaybeUninit<tilecache_bytes>>,
     out: Option<&mut MaybeUninit<tilecache_picture>>,
 ) -> tilecache_status {
-    // SAFETY: there are no options.
+    // SAFETY: a null array of zero options is valid.
     unsafe {
         tilecache_tissue_find_with(cache, slide, width, height, std::ptr::null(), 0, damage, out)
     }
 }
 
-fn picture_of(tissue: &Tissue) -> tilecache_picture {
+fn to_picture(tissue: &Tissue) -> tilecache_picture {
     let [width, height] = tissue.size();
     tilecache_picture { pixels: tilecache_bytes::new(tissue.bits()), width, height }
 }
 
-/// Like tilecache_tissue_find(), with `count` options. Those that are left out are automatic.
+/// Like tilecache_tissue_find(), with `count` named options. The numbers are chosen automatically
+/// if they are left out.
 ///
 /// - "keep_ink": "true" counts pen ink as tissue.
-/// - "min_area": smaller pieces are dropped, in square micrometres.
-/// - "max_hole": holes up to this many square micrometres are filled.
-/// - "threshold": tissue has more grey levels of colour than this, from 0 to 255.
+/// - "min_area": pieces of tissue smaller than this area in square micrometres are dropped.
+/// - "max_hole": holes up to this area in square micrometres are filled.
+/// - "threshold": the amount of colour above which a pixel is tissue, in grey levels from 0 to 255.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_tissue_find_with(
     cache: Option<&tilecache_cache>,
@@ -84,33 +87,31 @@ pub unsafe extern "C" fn tilecache_tissue_find_with(
     damage: Option<&mut MaybeUninit<tilecache_bytes>>,
     out: Option<&mut MaybeUninit<tilecache_picture>>,
 ) -> tilecache_status {
-    call(|| {
-        let mut chosen = TissueOptions::default();
-        let set = |setting: Setting| {
-            match setting.name {
-                "keep_ink" => chosen.keep_ink = setting.parse("true or false")?,
-                "min_area" => chosen.min_area = Some(setting.parse("an area in µm²")?),
-                "max_hole" => chosen.max_hole = Some(setting.parse("an area in µm²")?),
-                "threshold" => {
-                    chosen.threshold = Some(setting.parse("a grey level from 0 to 255")?)
-                }
-                _ => return Err(setting.unknown()),
+    catch_errors(|| {
+        let mut parsed = TissueOptions::default();
+        let set = |option: NamedOption| {
+            match option.name {
+                "keep_ink" => parsed.keep_ink = option.parse("true or false")?,
+                "min_area" => parsed.min_area = Some(option.parse("an area in µm²")?),
+                "max_hole" => parsed.max_hole = Some(option.parse("an area in µm²")?),
+                "threshold" => parsed.threshold = Some(option.parse("a grey level from 0 to 255")?),
+                _ => return Err(option.unknown()),
             }
             Ok(())
         };
-        // SAFETY: the header's rules.
+        // SAFETY: tilecache.h requires named options to match their count and hold C strings.
         unsafe { option::for_each(options, count, set) }?;
         let damage = required(damage, "pointer for the damage")?;
-        let found = client(cache)?.find_tissue_with(inner(slide)?, [width, height], &chosen)?;
-        give(out, picture_of(&found.tissue))?;
+        let found = client(cache)?.find_tissue_with(image_ref(slide)?, [width, height], &parsed)?;
+        set_output(out, to_picture(&found.tissue))?;
         let cause = found.damage.map(|error| error.to_string());
-        give(Some(damage), tilecache_bytes::new(cause.unwrap_or_default()))
+        set_output(Some(damage), tilecache_bytes::new(cause.unwrap_or_default()))
     })
 }
 
-/// Gives the bits and the size of a tilecache_tissue that is set where a label mask is not zero. A
-/// mask of a picture keeps its resolution, and any other is shrunk to fit `width` x `height`. Free
-/// the bits.
+/// Converts a label mask to the bits, width and height for a tilecache_tissue. Every label but zero
+/// is tissue. A mask from a PNG file or from pixels keeps its resolution, if it covers the whole
+/// slide and has at most 2^26 pixels. Any other mask is shrunk to fit in `width` x `height`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_tissue_from_mask(
     cache: Option<&tilecache_cache>,
@@ -119,37 +120,10 @@ pub extern "C" fn tilecache_tissue_from_mask(
     height: u32,
     out: Option<&mut MaybeUninit<tilecache_picture>>,
 ) -> tilecache_status {
-    call(|| give(out, picture_of(&client(cache)?.tissue_from_mask(inner(mask)?, [width, height])?)))
-}
-
-/// Draws a slide's thumbnail with the outlines of its `tissue` and of `count` patches, and beside it
-/// some of those, as 8-bit RGB. A label `mask` tints both. `tissue` and `mask` may be NULL.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tilecache_preview_draw(
-    cache: Option<&tilecache_cache>,
-    slide: Option<&tilecache_image>,
-    tissue: Option<&tilecache_tissue>,
-    mask: Option<&tilecache_image>,
-    patches: *const tilecache_patch,
-    count: usize,
-    options: Option<&tilecache_read_options>,
-    more: *const tilecache_option,
-    more_count: usize,
-    out: Option<&mut MaybeUninit<tilecache_picture>>,
-) -> tilecache_status {
-    call(|| {
-        // SAFETY: the header's rules.
-        let (patches, options) = unsafe { convert(patches, count, options, more, more_count) }?;
-        // SAFETY: the header's rules.
-        let tissue = tissue.map(|tissue| unsafe { tissue.borrow() }).transpose()?;
-        let mask = mask.map(|mask| &mask.0);
-        let picture = client(cache)?
-            .preview(inner(slide)?, tissue.as_ref(), mask, &patches, &options)?
-            .picture;
-        let [width, height] = picture.size().map(|side| side as u32);
-        give(
+    catch_errors(|| {
+        set_output(
             out,
-            tilecache_picture { pixels: tilecache_bytes::new(picture.pixels()), width, height },
+            to_picture(&client(cache)?.tissue_from_mask(image_ref(mask)?, [width, height])?),
         )
     })
 }

@@ -1,35 +1,38 @@
-//! Tiles viewed in place.
+//! Zero-copy views of tiles
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use tilecache_client::View;
 
-use crate::arguments::{give, required};
+use crate::arguments::{required, set_output};
 use crate::cache::{client, tilecache_cache};
-use crate::error::{call, tilecache_status};
-use crate::image::{inner, tilecache_image};
+use crate::error::{catch_errors, tilecache_status};
+use crate::image::{image_ref, tilecache_image};
 
-/// A whole tile, pinned in the arena. It is a copy once half the arena is pinned.
+/// A read-only view of one whole tile, which is pinned in the cache's shared memory until
+/// tilecache_view_close(). The view holds a copy instead if half the cache is already pinned, or if
+/// parts of the tile are missing or may be transparent.
 pub struct tilecache_view(View);
 
-/// A view's pixels.
+/// The pixels of a view.
 #[repr(C)]
 pub struct tilecache_view_info {
-    /// (height, width, channels), read-only, until the view is closed.
+    /// The samples, as (height, width, channels). The pointer is valid until the view is closed.
     pub data: *const c_void,
-    /// The number of bytes.
+    /// The size of `data` in bytes.
     pub size: usize,
-    /// The width, which is less than a tile's at the level's edge.
+    /// The width in pixels, which may be less than the tile width at the level's right edge.
     pub width: u32,
-    /// The height.
+    /// The height in pixels, which may be less than the tile height at the level's bottom edge.
     pub height: u32,
-    /// Whether the pixels are the arena's, not a copy.
+    /// True if `data` points into shared memory, and false if it points to a copy.
     pub is_pinned: bool,
 }
 
-/// Views the tile in a column and row of a slide's level. Close the view when done. Its pixels never
-/// change. A forked child has a copy of them, at the same address.
+/// Opens a view of the tile at `column` and `row` of a slide's level, whose tile size
+/// tilecache_image_get_level() gives. The view's pixels never change. A forked child gets a copy of
+/// them at the same address.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_view_open(
     cache: Option<&tilecache_cache>,
@@ -40,11 +43,11 @@ pub extern "C" fn tilecache_view_open(
     plane: u32,
     out: Option<&mut MaybeUninit<Box<tilecache_view>>>,
 ) -> tilecache_status {
-    call(|| {
-        give(
+    catch_errors(|| {
+        set_output(
             out,
             Box::new(tilecache_view(client(cache)?.view(
-                inner(image)?,
+                image_ref(image)?,
                 level,
                 [column, row],
                 plane,
@@ -53,17 +56,17 @@ pub extern "C" fn tilecache_view_open(
     })
 }
 
-/// Gives a view's pixels. They stay the view's.
+/// Gets the address and size of a view's pixels. The view still owns them.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_view_get_info(
     view: Option<&tilecache_view>,
     out: Option<&mut MaybeUninit<tilecache_view_info>>,
 ) -> tilecache_status {
-    call(|| {
+    catch_errors(|| {
         let view = &required(view, "view")?.0;
         let bytes = view.bytes();
         let [width, height] = view.size();
-        give(
+        set_output(
             out,
             tilecache_view_info {
                 data: bytes.as_ptr().cast(),
@@ -76,7 +79,7 @@ pub extern "C" fn tilecache_view_get_info(
     })
 }
 
-/// Closes a view, and unpins its tile.
+/// Closes a view and unpins its tile.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_view_close(view: Option<Box<tilecache_view>>) {
     drop(view);

@@ -1,4 +1,4 @@
-/* Calls the C interface, against the daemon or, with an argument, a cache in this process. */
+/* Tests the C interface against a daemon, or against an in-process cache if given an argument. */
 #include <stdio.h>
 #include <string.h>
 #include <tilecache.h>
@@ -11,6 +11,14 @@
 static unsigned char *expected, pixels[3][100 * 100 * 3];
 static tilecache_cache *cache;
 static tilecache_image *slide;
+
+static void version(void) {
+    char joined[40];
+    sprintf(joined, "%d.%d.%d", TILECACHE_VERSION_MAJOR, TILECACHE_VERSION_MINOR,
+            TILECACHE_VERSION_PATCH);
+    CHECK(!strcmp(TILECACHE_VERSION, tilecache_version_get()));
+    CHECK(!strncmp(TILECACHE_VERSION, joined, strlen(joined)));
+}
 
 static void metadata(void) {
     tilecache_image_info info;
@@ -29,7 +37,8 @@ static void metadata(void) {
     tilecache_image_numbers numbers;
     tilecache_option options[] = {{"image", "0"}, {"image", "1"}, {"colour", "red"}};
     const tilecache_status invalid = TILECACHE_ERROR_INVALID_ARGUMENT;
-    FAILS(tilecache_image_open_with(cache, "slide.svs", options + 1, 1, &first), invalid, "no image 1");
+    FAILS(tilecache_image_open_with(cache, "slide.svs", options + 1, 1, &first), invalid,
+          "no image 1");
     FAILS(tilecache_image_open_with(cache, "slide.svs", options + 2, 1, &first), invalid, "colour");
     OK(tilecache_image_open_with(cache, "slide.svs", options, 1, &first));
     OK(tilecache_image_get_numbers(first, &numbers));
@@ -59,7 +68,8 @@ static void reads(void) {
     CHECK(is_region(expected, pixels, -9, 200, 100));
 
     tilecache_patch patches[3];
-    for (int n = 0; n < 3; n++) patches[n] = (tilecache_patch){.image = slide, .location = {970 * n, 430}};
+    for (int n = 0; n < 3; n++)
+        patches[n] = (tilecache_patch){.image = slide, .location = {970 * n, 430}};
     tilecache_read_options options = {.size = {100, 100}};
     size_t count;
     OK(tilecache_batch_prefetch(cache, patches, 3, &options, &count));
@@ -80,18 +90,25 @@ static void reads(void) {
     OK(tilecache_image_open(cache, "volume.npy", &volume));
     OK(tilecache_volume_read(cache, volume, 1, 2, 9, 1, 1, 2, voxels, sizeof voxels));
     CHECK(voxels[0] == 129 && voxels[1] == 0);
+    OK(tilecache_image_get_patch_size_with(slide, &options, NULL, 0, &count));
+    CHECK(count == sizeof pixels[0]);
+    FAILS(tilecache_image_get_patch_size_with(volume, &options, NULL, 0, &count),
+          TILECACHE_ERROR_INVALID_ARGUMENT, "three positive sides");
     tilecache_image_close(volume);
 }
 
 static void lent_buffers(void) {
     const tilecache_status invalid = TILECACHE_ERROR_INVALID_ARGUMENT;
     tilecache_patch patches[3];
-    for (int n = 0; n < 3; n++) patches[n] = (tilecache_patch){.image = slide, .location = {970 * n, 430}, .mpp = 0.51};
+    for (int n = 0; n < 3; n++)
+        patches[n] = (tilecache_patch){.image = slide, .location = {970 * n, 430}, .mpp = 0.51};
     tilecache_read_options options = {.size = {100, 100}};
-    tilecache_option more[] = {{"mpp_tolerance", "0.05"}, {"resample", "fast"}, {"resample", "slow"}};
+    tilecache_option more[] = {
+        {"mpp_tolerance", "0.05"}, {"resample", "fast"}, {"resample", "slow"}};
     tilecache_batches *batches;
     size_t count;
-    FAILS(tilecache_batches_start_with(cache, patches, 3, &options, more, 3, 1, &batches), invalid, "slow");
+    FAILS(tilecache_batches_start_with(cache, patches, 3, &options, more, 3, 1, &batches), invalid,
+          "slow");
     OK(tilecache_batches_start_with(cache, patches, 3, &options, more, 2, 1, &batches));
     FAILS(tilecache_batches_take_back(batches, NULL, &count), invalid, "no buffer is lent");
     FAILS(tilecache_batches_lend(batches, pixels[0], 99), invalid, "too small");
@@ -101,7 +118,8 @@ static void lent_buffers(void) {
         OK(tilecache_batches_lend(batches, pixels[n], sizeof pixels[n]));
     }
     FAILS(tilecache_batches_lend(batches, pixels[0], sizeof pixels[0]), invalid, "wants no buffer");
-    FAILS(tilecache_batches_next(batches, pixels, sizeof pixels, NULL, &count), invalid, "do not mix");
+    FAILS(tilecache_batches_next(batches, pixels, sizeof pixels, NULL, &count), invalid,
+          "do not mix");
     for (int n = 0; n < 4; n++) {
         OK(tilecache_batches_take_back(batches, NULL, &count));
         CHECK(n < 3 ? count == 1 && is_region(expected, pixels[n], 970 * n, 430, 100) : count == 0);
@@ -132,11 +150,11 @@ static void tissue_and_masks(void) {
     const uint8_t right_half = 2;
     tilecache_tissue tissue = {&right_half, 2, 1};
     tilecache_placing placing = {.size = {1000, 1000}, .tissue = &tissue, .min_tissue = 1};
-    int64_t place[2];
+    int64_t location[2];
     OK(tilecache_places_get_grid(slide, &placing, 1000, 1000, false, &found));
-    CHECK(found.size == sizeof place);
-    memcpy(place, found.data, sizeof place);
-    CHECK(place[0] == 1000 && place[1] == 0);
+    CHECK(found.size == sizeof location);
+    memcpy(location, found.data, sizeof location);
+    CHECK(location[0] == 1000 && location[1] == 0);
     tilecache_bytes_free(&found);
 
     const double corners[] = {1, 0, 3, 0, 3, 1, 1, 1};
@@ -200,8 +218,10 @@ static void errors(void) {
 int main(int argc, char **argv) {
     (void)argv;
     expected = read_expected();
-    OK(argc > 1 ? tilecache_cache_start(8 << 20, 2, &cache) : tilecache_cache_connect(NULL, 0, 0, &cache));
+    OK(argc > 1 ? tilecache_cache_start(8 << 20, 2, &cache)
+                : tilecache_cache_connect(NULL, 0, 0, &cache));
     OK(tilecache_image_open(cache, "slide.svs", &slide));
+    version();
     metadata();
     errors();
     reads();

@@ -1,3 +1,4 @@
+/* Assertions that the C and C++ tests share. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,8 +10,7 @@
         }                                                                                       \
     } while (0)
 
-/* The files that test_c.py writes: the slide's level 0 as OpenSlide reads it, and a volume whose
- * voxels count up. */
+/* The size of slide.svs. test_c.py writes its level 0, as OpenSlide reads it, to expected.rgb. */
 enum { WIDTH = 2000, HEIGHT = 1600 };
 
 static inline unsigned char *read_expected(void) {
@@ -21,7 +21,9 @@ static inline unsigned char *read_expected(void) {
     return pixels;
 }
 
-static inline int is_region(const unsigned char *expected, const void *found, int x, int y, int side) {
+/* Whether `found` is the RGB square at (x, y) of `expected`, with white outside the slide. */
+static inline int is_region(const unsigned char *expected, const void *found, int x, int y,
+                            int side) {
     const unsigned char *sample = (const unsigned char *)found;
     for (int row = y; row < y + side; row++)
         for (int at = 3 * x; at < 3 * (x + side); at++) {

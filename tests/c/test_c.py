@@ -14,7 +14,6 @@ from support.pixels import same
 
 import tilecache
 
-RELEASED = ROOT / "tests/stored/c"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-g"]
 VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
 VALGRIND += ["--show-leak-kinds=definite,indirect", "--errors-for-leak-kinds=definite,indirect"]
@@ -59,24 +58,8 @@ def test_the_c_example_starts_the_daemon_that_was_installed_with_it(sample, free
     same(np.asarray(Image.open(io.BytesIO(ppm))), sample.pixels[500:724, 1000:1224])
 
 
-def test_the_last_releases_example_runs_with_its_own_header(sample, prefix):
-    library = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ltilecache"]
-    run("cc", *STRICT, f"-I{RELEASED}", RELEASED / "patch.c", *library, "-o", "program")
-    ppm = run("./program", text=False)
-    same(np.asarray(Image.open(io.BytesIO(ppm))), sample.pixels[500:724, 1000:1224])
-
-
-def declarations(header):
-    """Structs, enums, functions and constants, without comments or spacing."""
-    text = re.sub(r"(?s)/\*.*?\*/", "", header.read_text())
-    found = re.findall(r"(?m)^#define \w+ .+|^typedef [^;{]*\{[^}]*\}[^;]*;|^[a-z][^;{]*;", text)
-    return {"".join(declaration.split()) for declaration in found}
-
-
-def test_all_that_the_last_release_declared_is_unchanged():
-    released = declarations(RELEASED / "tilecache.h")
-    assert len(released) > 40
-    assert released <= declarations(ROOT / "include/tilecache.h")
+def test_the_abi_is_unchanged():
+    run("cc", "-std=c11", *STRICT, f"-I{ROOT}/include", "-fsyntax-only", ROOT / "tests/c/abi.c")
 
 
 def test_a_program_builds_against_the_python_package(sample):
