@@ -1,8 +1,9 @@
-"""Builds the library and the command into one wheel, which works with any Python 3."""
+"""Builds one wheel for any Python 3, with the library, the command and the files for C and C++."""
 
 import os
 import platform
 import shutil
+from pathlib import Path
 from typing import Any
 
 from setuptools import setup
@@ -26,6 +27,22 @@ def missing_tools() -> list[str]:
     return [tool for tool, names in needed.items() if not any(map(shutil.which, names))]
 
 
+def copy_c_files(package: Path, version: str) -> None:
+    """Adds what a C or C++ build needs to the folder that holds libtilecache.so."""
+    # Linked programs load the library by its soname, and a wheel cannot hold a symbolic link.
+    shutil.copy(package / "libtilecache.so", package / "libtilecache.so.0")
+    shutil.copytree("include", package / "include", dirs_exist_ok=True)
+    # scripts/install fills in the same templates for its own layout.
+    values = {"@VERSION@": version, "@PREFIX@": "..", "@LIBDIR@": "."}
+    for folder, pattern in (("cmake", "*.cmake"), ("pkgconfig", "*.pc")):
+        (package / folder).mkdir(exist_ok=True)
+        for template in Path("packaging").glob(pattern):
+            text = template.read_text()
+            for placeholder, value in values.items():
+                text = text.replace(placeholder, value)
+            (package / folder / template.name).write_text(text)
+
+
 class BuildRust(build_rust):  # type: ignore[misc]
     def run(self) -> None:
         if missing := missing_tools():
@@ -35,11 +52,8 @@ class BuildRust(build_rust):  # type: ignore[misc]
                 "`conda install -c conda-forge cmake nasm`, and cargo with rustup."
             )
         super().run()
-        library = self.get_dylib_ext_path(LIBRARY, LIBRARY.name)
-        # A program that is linked against it asks for it by its soname, and wheels hold no links.
-        shutil.copy(library, f"{library}.0")
-        headers = os.path.join(os.path.dirname(library), "include")
-        shutil.copytree("include", headers, dirs_exist_ok=True)
+        library = Path(self.get_dylib_ext_path(LIBRARY, LIBRARY.name))
+        copy_c_files(library.parent, self.distribution.get_version())
 
     def get_dylib_ext_path(self, ext: RustExtension, target_fname: str) -> str:
         folder = os.path.dirname(super().get_dylib_ext_path(ext, target_fname))

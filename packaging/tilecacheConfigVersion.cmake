@@ -1,4 +1,4 @@
-# A release runs the programs of every earlier one.
+# Releases are backward compatible, so this one satisfies a request for any earlier version.
 set(PACKAGE_VERSION @VERSION@)
 if(NOT PACKAGE_FIND_VERSION VERSION_GREATER PACKAGE_VERSION)
   set(PACKAGE_VERSION_COMPATIBLE TRUE)

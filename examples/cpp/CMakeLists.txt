@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.14)
-project(scan CXX)
+project(tilecache_examples CXX)
 
 find_package(tilecache 0.1 REQUIRED)
-add_executable(scan scan.cpp)
-target_link_libraries(scan PRIVATE tilecache::tilecache)
+foreach(program scan shuffled)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE tilecache::tilecache)
+endforeach()

@@ -1,4 +1,4 @@
-// Prints the mean sample of a slide's 200 px patches, read in batches.
+// Reads a whole slide in batches of 200 px patches, and prints the mean of its samples.
 #include <iostream>
 #include <numeric>
 #include <tilecache.hpp>

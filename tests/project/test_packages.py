@@ -1,4 +1,4 @@
-"""Each way to install runs the main job outside the checkout, with only NumPy."""
+"""Each way of installing gives a package that works outside the checkout, with only NumPy."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ def packages(tmp_path_factory):
 
 def check_install(source, folder, socket, path):
     run(sys.executable, "-m", "venv", folder / "env")
-    # Builds share their compiled dependencies.
+    # A shared target folder saves compiling the dependencies for each installation.
     environment = os.environ | {"PATH": path, "CARGO_TARGET_DIR": str(ROOT / "target/packages")}
     run(folder / "env/bin/pip", "install", source, cwd=folder, env=environment)
     installed = run(folder / "env/bin/pip", "freeze").splitlines()
@@ -32,22 +32,41 @@ def check_install(source, folder, socket, path):
     assert "patches/s" in run(*demo, cwd=folder, env={"TILECACHE_SOCKET": socket, "PATH": ""})
 
 
-def test_the_wheel_needs_no_compiler(packages, tmp_path, free_socket):
+def check_c_builds(folder, sample, socket):
+    """Builds and runs the C++ example with the CMake and pkg-config files of an installation."""
+    code = "import tilecache as t; print(t.get_cmake_dir(), t.get_pkgconfig_dir(), sep='\\n')"
+    cmake_dir, pkgconfig_dir = run(folder / "env/bin/python", "-c", code, cwd=folder).splitlines()
+    example = ROOT / "examples/cpp"
+    run("cmake", "-S", example, "-B", folder, f"-Dtilecache_DIR={cmake_dir}")
+    run("cmake", "--build", folder, "--target", "scan")
+    environment = os.environ | {"PKG_CONFIG_PATH": pkgconfig_dir}
+    flags = run("pkg-config", "--cflags", "--libs", "tilecache", env=environment).split()
+    run("c++", "-std=c++17", example / "scan.cpp", *flags, "-o", folder / "scan-pkgconfig")
+    for program in ("scan", "scan-pkgconfig"):
+        mean = run(folder / program, sample.path, env={"TILECACHE_SOCKET": socket, "PATH": ""})
+        assert float(mean) == pytest.approx(sample.pixels.mean(), abs=1e-3)
+
+
+def test_the_wheel_installs_without_a_compiler_and_serves_c_builds(
+    packages, sample, tmp_path, free_socket
+):
     [wheel] = packages.glob("*-py3-none-manylinux*.whl")
     names = "\n".join(zipfile.ZipFile(wheel).namelist())
     for name in ("THIRD-PARTY-LICENSES.txt", "py.typed", "libtilecache.so.0", "tilecache.hpp"):
         assert name in names
     check_install(wheel, tmp_path, free_socket, "")
+    check_c_builds(tmp_path, sample, free_socket)
 
 
-def test_the_sdist(packages, tmp_path, free_socket):
+def test_the_sdist_builds_and_installs(packages, tmp_path, free_socket):
     [sdist] = packages.glob("*.tar.gz")
     with tarfile.open(sdist) as archive:
-        assert any(name.endswith(".cargo/config.toml") for name in archive.getnames())
+        for needed in (".cargo/config.toml", "packaging/tilecache.pc", "tilecache/cache.hpp"):
+            assert any(name.endswith(needed) for name in archive.getnames())
     check_install(sdist, tmp_path, free_socket, os.environ["PATH"])
 
 
-@pytest.mark.skipif(not SOAK, reason="it is part of scripts/soak")
+@pytest.mark.skipif(not SOAK, reason="runs only in scripts/soak")
 def test_git_and_cargo_install(tmp_path, free_socket):
     check_install(f"git+file://{ROOT}", tmp_path, free_socket, os.environ["PATH"])
     run("cargo", "install", "--path", "cache-daemon", "--root", tmp_path, cwd=ROOT)

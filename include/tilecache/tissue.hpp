@@ -1,0 +1,112 @@
+// Tissue bitmaps, and placing patches on them.
+
+#ifndef TILECACHE_TISSUE_HPP
+#define TILECACHE_TISSUE_HPP
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "detail.hpp"
+#include "image.hpp"
+
+namespace tilecache {
+
+/// A bitmap that covers a whole slide, from Cache::find_tissue() or Cache::tissue_from_mask().
+struct Tissue {
+  /// The rows, in the layout of tilecache_tissue.
+  std::vector<std::uint8_t> bits;
+  std::uint32_t width = 0;
+  std::uint32_t height = 0;
+  /// The error message if a part of the slide was damaged, and so was counted as background.
+  std::optional<std::string> damage{};
+
+  /// The length of each row of `bits`, in bytes.
+  std::size_t row_size() const noexcept { return (std::size_t{width} + 7) / 8; }
+  /// Whether pixel (x, y) of the bitmap is tissue. False outside the bitmap.
+  bool contains(std::uint32_t x, std::uint32_t y) const {
+    return x < width && y < height && (bits.at(y * row_size() + x / 8) >> (x % 8) & 1) != 0;
+  }
+};
+
+namespace detail {
+
+/// The bitmap as a C struct, which points into `tissue`.
+inline std::optional<tilecache_tissue> to_c(const std::optional<Tissue>& tissue) {
+  if (!tissue) return std::nullopt;
+  // The C struct has no length, so the library could not detect a short vector.
+  if (tissue->bits.size() != tissue->row_size() * tissue->height) {
+    throw_invalid("the number of bytes in Tissue::bits does not match its width and height");
+  }
+  return tilecache_tissue{tissue->bits.data(), tissue->width, tissue->height};
+}
+
+inline Tissue take_tissue(tilecache_picture picture) {
+  return {take<std::vector<std::uint8_t>>(picture.pixels), picture.width, picture.height, {}};
+}
+
+}  // namespace detail
+
+/// Places patches of one size and resolution on slides: in a grid, or at random. With a Tissue,
+/// only patches that cover enough of it are kept. See tilecache_placing.
+struct Placing {
+  /// The width and height of each patch, in its own pixels.
+  std::array<std::uint32_t, 2> size{};
+  /// The level of the patches, which is ignored unless `mpp` is zero.
+  std::uint32_t level = 0;
+  /// The micrometres per pixel of the patches, or zero to use `level`.
+  double mpp = 0;
+  /// The fraction of a patch that must be tissue.
+  double min_tissue = 0.5;
+  /// The distance between the patches of a grid, in their own pixels. The default is `size`.
+  std::optional<std::array<std::uint32_t, 2>> stride{};
+  /// Whether a grid includes patches that extend past the right and bottom edges of the slide.
+  bool edges = false;
+  /// The named options that the patches will be read with, such as "mpp_tolerance".
+  Options more{};
+
+  static Placing at_level(std::array<std::uint32_t, 2> patch_size, std::uint32_t patch_level) {
+    return {patch_size, patch_level};
+  }
+  static Placing at_mpp(std::array<std::uint32_t, 2> patch_size, double patch_mpp) {
+    return {patch_size, 0, patch_mpp};
+  }
+
+  /// A regular grid of patches, row by row. See tilecache_places_get_grid().
+  std::vector<Patch> grid(const Image& slide, const std::optional<Tissue>& tissue = {}) const {
+    auto step = stride.value_or(size);
+    return place(tilecache_places_get_grid, slide, tissue, step[0], step[1], edges);
+  }
+  /// `blocks` x `side` x `side` random patches, or none if no patch has enough tissue. See
+  /// tilecache_places_get_random().
+  std::vector<Patch> random(const Image& slide, const std::optional<Tissue>& tissue,
+                            std::uint64_t seed, std::size_t blocks, std::uint32_t side = 1) const {
+    return place(tilecache_places_get_random, slide, tissue, seed, blocks, side);
+  }
+
+ private:
+  template <class Function, class... Arguments>
+  std::vector<Patch> place(Function function, const Image& slide,
+                           const std::optional<Tissue>& tissue, Arguments... arguments) const {
+    auto bitmap = detail::to_c(tissue);
+    auto named = detail::to_c(more);
+    tilecache_placing placing{{size[0], size[1]}, level, mpp, bitmap ? &*bitmap : nullptr,
+                              min_tissue, named.data(), named.size()};
+    auto pairs = detail::call<tilecache_bytes>(function, slide.get(), &placing, arguments...);
+    detail::BytesGuard guard(&pairs, tilecache_bytes_free);
+    constexpr std::size_t pair_size = 2 * sizeof(std::int64_t);
+    std::vector<Patch> patches(pairs.size / pair_size, Patch{slide, {}, level, 0, mpp});
+    for (std::size_t index = 0; index < patches.size(); index++) {
+      std::memcpy(patches[index].location.data(), pairs.data + index * pair_size, pair_size);
+    }
+    return patches;
+  }
+};
+
+}  // namespace tilecache
+
+#endif  // TILECACHE_TISSUE_HPP
