@@ -15,31 +15,31 @@ use tilecache_protocol::{Error, Result};
 use crate::machine;
 
 const DEFAULT_MEMORY: u64 = 1 << 30;
-/// Room for some 400 large slides in OpenSlide. Only what is used is taken.
+/// Enough for about 400 large slides in OpenSlide. The budget is a limit, and is not preallocated.
 const DEFAULT_FILE_MEMORY: u64 = 4 << 30;
-/// The least that the daemon needs beside the arena.
-const OVERHEAD: u64 = 96 << 20;
+/// The minimum memory that the daemon needs outside the arena, in bytes.
+const MIN_OVERHEAD: u64 = 96 << 20;
 
-/// A daemon's settings. What is `None` comes from the environment, or has a default.
+/// A daemon's settings. A field that is `None` falls back to the environment, or to a default.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// Where to listen.
+    /// The socket address to listen on.
     pub address: Address,
-    /// The arena's budget in bytes. Else `TILECACHE_MEMORY`, else 1 GiB or a quarter of the limit.
+    /// The arena's size in bytes. Defaults to `TILECACHE_MEMORY`, or min(1 GiB, memory limit / 4).
     pub memory: Option<u64>,
-    /// Decodes at once. Else `TILECACHE_THREADS`, else the CPUs that the clients may use.
+    /// The number of concurrent decodes. Defaults to `TILECACHE_THREADS`, or to the clients' CPUs.
     pub threads: Option<usize>,
-    /// The budget in bytes for keeping files open that are slow to open. Else
-    /// `TILECACHE_FILE_MEMORY`, else 4 GiB or a quarter of what the arena leaves of the limit.
+    /// The bytes that files which are slow to open may use while they stay open. Defaults to
+    /// `TILECACHE_FILE_MEMORY`, or to 4 GiB but at most a quarter of the memory outside the arena.
     pub file_memory: Option<u64>,
-    /// The disk cache's folder, for jobs that name none. Else `TILECACHE_DISK`.
+    /// The disk cache's folder, for jobs that set none. Defaults to `TILECACHE_DISK`.
     pub disk: Option<PathBuf>,
-    /// Its budget in bytes. Else `TILECACHE_DISK_SIZE`, else a tenth of the disk.
+    /// The disk cache's size in bytes. Defaults to `TILECACHE_DISK_SIZE`, or a tenth of the disk.
     pub disk_size: Option<u64>,
-    /// Exit after this long without a client.
+    /// The daemon exits once it has had no client for this long.
     pub idle_exit: Option<Duration>,
-    /// Where the log is, for `stats` to tell.
+    /// The location of the daemon's log, which `tilecache stats` reports.
     pub log: Option<String>,
 }
 
@@ -58,7 +58,7 @@ impl Config {
         }
     }
 
-    /// Default settings on a socket that no other daemon has.
+    /// Default settings, with a unique socket address.
     pub fn private() -> Self {
         Self::new(Address::private())
     }
@@ -73,15 +73,15 @@ impl Config {
             return Err(Error::invalid(format!("threads must be 1 to 1024, not {threads}")));
         }
         let threads = fixed.unwrap_or_else(machine::parallelism);
-        let room = machine::memory_limit().saturating_sub(memory);
+        let headroom = machine::memory_limit().saturating_sub(memory);
         let file_memory = match self.file_memory {
             Some(file_memory) => file_memory,
-            None => file_memory_from_env()?.unwrap_or(DEFAULT_FILE_MEMORY.min(room / 4)),
+            None => file_memory_from_env()?.unwrap_or(DEFAULT_FILE_MEMORY.min(headroom / 4)),
         };
         Ok(Settings { memory, threads, has_fixed_threads: fixed.is_some(), file_memory })
     }
 
-    /// The disk cache of jobs that name none.
+    /// The disk cache settings for jobs that set none.
     pub(crate) fn disk_defaults(&self) -> Environment {
         let mut defaults = Environment::for_disk();
         let folder = self.disk.as_ref().map(|folder| folder.display().to_string());
@@ -99,24 +99,25 @@ impl Config {
             None => memory_from_env()?.unwrap_or(DEFAULT_MEMORY.min(limit / 4)),
         };
         let budget = format_size(memory);
-        if memory.saturating_add(OVERHEAD.min(limit / 2)) > limit {
+        if memory.saturating_add(MIN_OVERHEAD.min(limit / 2)) > limit {
             let limit = format_size(limit);
             return Err(Error::invalid(format!(
-                "a memory budget of {budget} does not fit in the memory limit of {limit}: lower --memory or TILECACHE_MEMORY"
+                "a memory budget of {budget} does not fit in the memory limit of {limit}: \
+                 lower --memory or TILECACHE_MEMORY"
             )));
         }
         if Arena::slots_within(memory as usize) < MIN_SLOTS {
-            let least = format_size(Arena::bytes_for(MIN_SLOTS) as u64);
+            let minimum = format_size(Arena::bytes_for(MIN_SLOTS) as u64);
             return Err(Error::invalid(format!(
-                "a memory budget of {budget} is too small: the least is {least}"
+                "a memory budget of {budget} is too small: the minimum is {minimum}"
             )));
         }
         Ok(memory)
     }
 }
 
-/// The memory that all fetches and decodes may take together, beside an arena of `budget`.
+/// The memory budget for all fetches and decodes in flight, given an arena of `budget` bytes.
 pub(crate) fn working_bytes(budget: u64) -> u64 {
-    let room = machine::memory_limit().saturating_sub(budget) / 2;
-    (budget / 4).max(192 << 20).min(room.max(32 << 20))
+    let headroom = machine::memory_limit().saturating_sub(budget) / 2;
+    (budget / 4).max(192 << 20).min(headroom.max(32 << 20))
 }

@@ -1,13 +1,13 @@
 //! The tilecache daemon: it owns the arena, and decodes the tiles that clients miss.
 //!
-//! Each module uses only those below it in this list.
+//! Each module uses only the modules below it in this list.
 //!
-//! - `server`: the thread that accepts clients, and reads their sockets and rings.
-//! - `work`: turns requests into jobs, and has threads fetch, decode, store and answer.
-//! - `peers`: what is kept for each connection: its holds, pins and look-ahead.
-//! - `units`: joins the requests that one decode answers.
-//! - `scheduler`: a state machine that decides which job runs when.
-//! - `images`: the files that clients have opened.
+//! - `sessions`: the session loop, which accepts clients and reads their sockets and rings.
+//! - `work`: the miss path, and the worker threads that fetch, decode and deliver tiles.
+//! - `peers`: the state of each client connection, with its holds, pins and prefetches.
+//! - `pending`: coalesces the requests that one decode answers.
+//! - `scheduler`: a state machine that decides which task runs when.
+//! - `images`: the images that clients have opened, and their open files.
 //! - `store`: the arena's slots, index and eviction.
 
 mod config;
@@ -16,13 +16,13 @@ mod images;
 pub mod lock;
 mod machine;
 mod peers;
+mod pending;
 mod scheduler;
-mod server;
+mod sessions;
 #[cfg(test)]
 mod simulation;
 mod store;
-mod units;
 mod work;
 
 pub use config::Config;
-pub use server::{Background, Server, Stopper};
+pub use sessions::{Background, Server, Stopper};

@@ -1,56 +1,57 @@
-//! The daemon's locks, and a stopwatch on them for the benchmark.
+//! The daemon's mutex, which can time itself for the `locks` benchmark.
 //!
-//! They are the standard library's. Threads that sleep on parking_lot's are listed in a global
-//! table, which would be corrupt in a forked child that starts a cache of its own.
+//! `Lock` wraps the standard library's mutex, to be fork-safe. parking_lot lists sleeping threads
+//! in a global table, which would be corrupt in a forked child that starts a daemon of its own.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-/// A thread that holds a lock for longer has lost its CPU meanwhile.
-pub const PREEMPTED: Duration = Duration::from_micros(200);
+use self::LockKind::*;
+
+/// A thread that holds a lock for longer than this is assumed to have been preempted.
+pub const PREEMPTED_AFTER: Duration = Duration::from_micros(200);
 
 /// What a lock guards. All locks of one kind are timed together.
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum LockKind {
     /// The scheduler.
     Scheduler,
-    /// A shard of the table of wanted decodes.
-    Units,
+    /// A shard of the table of pending decodes.
+    Pending,
     /// The arena's index and eviction policy.
     Store,
-    /// The table of images, or that of open files.
+    /// The image registry, or the table of open files.
     Images,
     /// One connection's rings and holds.
     Peer,
-    /// Any other list or flag.
+    /// Any other lock.
     Other,
 }
 
-const KINDS: [Kind; 6] =
-    [Kind::Scheduler, Kind::Units, Kind::Store, Kind::Images, Kind::Peer, Kind::Other];
+const KINDS: [LockKind; 6] = [Scheduler, Pending, Store, Images, Peer, Other];
 
 static IS_TIMING: AtomicBool = AtomicBool::new(false);
-/// For each kind, for usual and for preempted holds: their number and nanoseconds.
+/// `[count, nanoseconds]`, indexed by the kind of lock and by whether the holder was preempted.
 static TOTALS: [[[AtomicU64; 2]; 2]; KINDS.len()] =
     [const { [const { [const { AtomicU64::new(0) }; 2] }; 2] }; KINDS.len()];
 
 /// How often and how long locks were held.
 #[derive(Clone, Copy, Debug)]
-pub struct Holds {
-    /// The number of holds.
+pub struct LockTime {
+    /// The number of acquisitions.
     pub count: u64,
-    /// Their sum.
+    /// The total time for which the locks were held.
     pub time: Duration,
 }
 
-/// Times all locks while `work` runs. For each kind, it gives the usual and the preempted holds.
-pub fn time_locks(work: impl FnOnce()) -> [(Kind, [Holds; 2]); KINDS.len()] {
+/// Times all locks while `work` runs. Returns the `[normal, preempted]` totals for each kind.
+pub fn time_locks(work: impl FnOnce()) -> [(LockKind, [LockTime; 2]); KINDS.len()] {
     IS_TIMING.store(true, Relaxed);
     work();
     IS_TIMING.store(false, Relaxed);
-    let take = |[count, nanoseconds]: &[AtomicU64; 2]| Holds {
+    let take = |[count, nanoseconds]: &[AtomicU64; 2]| LockTime {
         count: count.swap(0, Relaxed),
         time: Duration::from_nanos(nanoseconds.swap(0, Relaxed)),
     };
@@ -61,11 +62,11 @@ pub fn time_locks(work: impl FnOnce()) -> [(Kind, [Holds; 2]); KINDS.len()] {
 #[derive(Debug)]
 pub(crate) struct Lock<T> {
     mutex: Mutex<T>,
-    kind: Kind,
+    kind: LockKind,
 }
 
 impl<T> Lock<T> {
-    pub fn new(kind: Kind, value: T) -> Self {
+    pub fn new(kind: LockKind, value: T) -> Self {
         Self { mutex: Mutex::new(value), kind }
     }
 
@@ -78,13 +79,13 @@ impl<T> Lock<T> {
 
 impl<T: Default> Default for Lock<T> {
     fn default() -> Self {
-        Self::new(Kind::Other, T::default())
+        Self::new(LockKind::Other, T::default())
     }
 }
 
 pub(crate) struct Guard<'a, T> {
     inner: MutexGuard<'a, T>,
-    kind: Kind,
+    kind: LockKind,
     since: Option<Instant>,
 }
 
@@ -106,7 +107,8 @@ impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         if let Some(since) = self.since {
             let held = since.elapsed();
-            let [count, nanoseconds] = &TOTALS[self.kind as usize][usize::from(held > PREEMPTED)];
+            let [count, nanoseconds] =
+                &TOTALS[self.kind as usize][usize::from(held > PREEMPTED_AFTER)];
             count.fetch_add(1, Relaxed);
             nanoseconds.fetch_add(held.as_nanos() as u64, Relaxed);
         }

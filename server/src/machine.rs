@@ -1,4 +1,4 @@
-//! What this process is allowed: memory, descriptors and CPUs.
+//! This process's limits on memory, file descriptors and CPUs, and the state of its threads.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -7,7 +7,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage};
 use nix::unistd::Pid;
 
-/// The least of the machine's memory and every enclosing cgroup's limit.
+/// The lowest of the machine's memory and the limits of all enclosing cgroups, in bytes.
 pub fn memory_limit() -> u64 {
     let total = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total());
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -32,18 +32,18 @@ fn cgroup_limit(groups: &str, root: &Path) -> Option<u64> {
     groups.lines().filter_map(limit_of).min()
 }
 
-/// How the limit on open descriptors is shared out.
+/// How the limit on file descriptors is divided.
 #[derive(Clone, Copy)]
-pub struct Descriptors {
-    /// Files kept open between reads.
+pub struct FdBudget {
+    /// The number of files that may stay open between reads.
     pub files: usize,
-    /// Threads, each of which may hold one more file.
+    /// The number of worker threads, each of which may hold one more file open.
     pub threads: usize,
     pub clients: usize,
 }
 
-impl Descriptors {
-    pub fn share_out() -> Self {
+impl FdBudget {
+    pub fn from_rlimit() -> Self {
         let limit =
             getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.min(1 << 20) as usize);
         let files = (limit / 8).max(1);
@@ -52,38 +52,36 @@ impl Descriptors {
     }
 }
 
-/// The CPUs that the calling thread may run on.
-pub fn own_cpus() -> CpuSet {
+pub fn affinity() -> CpuSet {
     sched_getaffinity(Pid::from_raw(0)).unwrap_or_default()
 }
 
-pub fn run_on(cpus: &CpuSet) {
-    // A cpuset may forbid it, and then the old CPUs still serve.
+pub fn set_affinity(cpus: &CpuSet) {
+    // A cpuset may forbid the change, in which case the thread keeps its old CPUs.
     let _ = sched_setaffinity(Pid::from_raw(0), cpus);
 }
 
-/// Lets the calling thread also run wherever `client` may. False if it already could.
-pub fn widen_to(client: Pid) -> bool {
-    let before = own_cpus();
+/// Adds `client`'s CPUs to the calling thread's affinity. Returns false if it had them all already.
+pub fn widen_affinity(client: Pid) -> bool {
+    let before = affinity();
     let theirs = sched_getaffinity(client).unwrap_or_default();
     let mut wider = before;
     for cpu in (0..CpuSet::count()).filter(|&cpu| theirs.is_set(cpu) == Ok(true)) {
         let _ = wider.set(cpu);
     }
     if wider != before {
-        run_on(&wider);
+        set_affinity(&wider);
     }
     wider != before
 }
 
-/// The calling thread's CPUs, or the cgroup's quota if that is less.
+/// The number of CPUs that the calling thread may use, capped by the cgroup's quota.
 pub fn parallelism() -> usize {
     std::thread::available_parallelism().map_or(1, Into::into)
 }
 
-/// How often the calling thread has gone to sleep. Unlike the clock, it tells blocking from
-/// preemption.
-pub fn sleeps() -> i64 {
+/// The calling thread's voluntary context switches. Blocking adds to them, and preemption does not.
+pub fn voluntary_switches() -> i64 {
     getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.voluntary_context_switches())
 }
 
@@ -93,8 +91,8 @@ pub fn is_asleep(thread: Pid) -> bool {
     status.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with(['S', 'D']))
 }
 
-/// Whether a process still has its address space. One that exits loses that before its sockets close.
-pub fn has_memory(pid: i32) -> bool {
+/// Whether a process still has its address space, which an exit frees before it closes sockets.
+pub fn has_address_space(pid: i32) -> bool {
     read_to_string(format!("/proc/{pid}/statm")).is_ok_and(|sizes| !sizes.starts_with("0 "))
 }
 
@@ -103,7 +101,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_tightest_enclosing_cgroup_sets_the_limit() {
+    fn the_lowest_enclosing_cgroup_limit_applies() {
         let root = tempfile::tempdir().unwrap();
         let files = [
             ("job/memory.max", "5000\n"),

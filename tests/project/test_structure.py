@@ -83,5 +83,5 @@ def test_python_packages_have_no_import_cycles():
 
 def test_the_scheduler_uses_nothing_else_of_the_daemon():
     folder = ROOT / "server/src"
-    assert {"work", "peers"} <= imports(folder)["server"]
+    assert {"work", "peers"} <= imports(folder)["sessions"]
     assert not any("crate::" in path.read_text() for path in folder.glob("scheduler/*.rs"))

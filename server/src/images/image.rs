@@ -1,4 +1,4 @@
-//! What is kept of an image while its file is closed: little, as a cohort has very many.
+//! The record of an image, which outlives its open file. It is small, as a cohort has many images.
 
 use std::array::from_fn;
 use std::path::Path;
@@ -11,35 +11,34 @@ use tilecache_protocol::turn::Turn;
 use tilecache_protocol::{ImageKind, Rect, Selection, TileKey};
 use tilecache_remote::Disk;
 
-use crate::lock::{Kind, Lock};
+use crate::lock::{Lock, LockKind};
 
-/// Its entries in the tables, and what the allocator adds.
+/// Estimated overheads of an image's registry entries, and of each environment variable in it.
 const ENTRY_BYTES: usize = 256;
 const VARIABLE_BYTES: usize = 128;
 
-/// One image of one version of one file.
+/// The daemon's record of one image in one version of a file.
 pub struct Image {
     pub id: u64,
     pub identity: Identity,
     pub selection: Selection,
-    /// That of the job which opened it, for opening it again.
+    /// The environment of the job that opened the image, which is used to reopen it.
     pub environment: Environment,
     pub is_remote: bool,
-    /// The disk cache that keeps its bytes.
-    pub disk: Option<Arc<Disk>>,
+    pub disk_cache: Option<Arc<Disk>>,
     pub kind: ImageKind,
-    /// Those of opacity too.
+    /// The number of planes, including the alpha planes.
     planes: u32,
     pub pixel_bytes: usize,
     grids: Box<[Grid]>,
-    /// Roughly the memory that this record takes.
+    /// The approximate size of this record in memory.
     pub bytes: usize,
-    /// Whether its file was ever kept as one that is slow to open.
+    /// Whether the image has ever been in the pool of files that are slow to open.
     pub was_slow_to_open: AtomicBool,
-    /// Where it was last seen.
+    /// The path by which the image was last opened.
     pub path: Lock<Arc<Path>>,
-    /// Keeps concurrent misses from each opening the file.
-    pub reopening: Turn,
+    /// Single-flight, so that concurrent misses reopen the file only once.
+    pub reopen_once: Turn,
 }
 
 impl Image {
@@ -48,7 +47,7 @@ impl Image {
         let grids = Grid::all(source.description());
         let path = source.file().path();
         let variables = environment.variables.iter();
-        let text = path.as_os_str().len()
+        let string_bytes = path.as_os_str().len()
             + environment.query.len()
             + variables
                 .map(|(name, value)| VARIABLE_BYTES + name.len() + value.len())
@@ -59,15 +58,15 @@ impl Image {
             selection: source.selection(),
             environment: environment.clone(),
             is_remote: source.file().is_remote(),
-            disk: source.file().disk().cloned(),
+            disk_cache: source.file().disk().cloned(),
             kind: info.kind,
             planes: info.opacity_plane(info.planes),
             pixel_bytes: info.stored_pixel_bytes(),
-            bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + text,
+            bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + string_bytes,
             grids,
             was_slow_to_open: AtomicBool::new(false),
-            path: Lock::new(Kind::Other, path.into()),
-            reopening: Turn::default(),
+            path: Lock::new(LockKind::Other, path.into()),
+            reopen_once: Turn::default(),
         }
     }
 
@@ -80,12 +79,12 @@ impl Image {
         if is_halved { grid.halved() } else { Some(*grid) }
     }
 
-    /// That of a region which came from [`Self::region_of`].
+    /// The grid of `region`'s level. The region must have come from [`Self::region_of`].
     pub fn grid(&self, region: &Region) -> Grid {
         self.find_grid(region.level, region.is_halved).expect("the region was checked")
     }
 
-    /// The pixels of `rect` in a tile, if the image has them. Both come from a client.
+    /// Validates a client's `key` and `rect`, and converts them to a region of the level.
     pub fn region_of(&self, key: &TileKey, rect: Rect) -> Option<Region> {
         let level = (key.level & !TileKey::HALVED) as usize;
         let is_halved = key.level & TileKey::HALVED != 0;
@@ -108,7 +107,7 @@ impl Image {
         })
     }
 
-    /// The tile that `part` starts in, and where it lies there.
+    /// The tile in which `part` starts, and the rectangle that `part` covers in that tile.
     pub fn tile_of(&self, part: &Region) -> (TileKey, Rect) {
         let tile = self.grid(part).tile();
         let position: [u32; 3] = from_fn(|axis| part.start[axis] / tile[axis]);

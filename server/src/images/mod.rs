@@ -1,8 +1,8 @@
-//! The files that clients have opened. Both the record of them and those kept open are bounded.
+//! The images that clients have opened: a registry of their ids, and a cache of open files.
 
 mod image;
-mod known;
 mod open;
+mod registry;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,162 +16,161 @@ use tilecache_protocol::{Error, ErrorKind, Result, hash};
 use tilecache_remote::Network;
 
 pub use self::image::Image;
-use self::known::{Key, Known};
-pub use self::open::{Listed, OpenFiles};
-use crate::lock::{Kind, Lock};
+pub use self::open::{OpenFileRef, OpenFiles};
+use self::registry::{ImageKey, ImageRegistry};
+use crate::lock::{Lock, LockKind};
 
-/// How often a file may change while one question about it is answered.
-const ATTEMPTS: usize = 4;
+/// The number of times that a query is tried while its file keeps changing.
+const MAX_QUERY_ATTEMPTS: usize = 4;
 
-/// What a job knows an object by.
-fn url_key(query: &Query) -> Key {
-    Key {
-        identity: hash(&query.environment),
-        selection: query.selection,
-        path: Some(hash(&query.path)),
-    }
+/// The key of a remote object, as a job names it: by URL and environment.
+fn url_key(query: &Query) -> ImageKey {
+    let Query { path, environment, selection, .. } = query;
+    ImageKey { identity: hash(environment), selection: *selection, path: Some(hash(path)) }
 }
 
-fn changed(path: &Path) -> Error {
+fn changed_error(path: &Path) -> Error {
     let message = "the file changed after it was opened: open it again";
     Error::new(ErrorKind::Changed, message).at(path.display())
 }
 
 pub struct Images {
     next_id: AtomicU64,
-    known: Lock<Known>,
-    pub open: OpenFiles,
+    registry: Lock<ImageRegistry>,
+    pub open_files: OpenFiles,
     pub network: Arc<Network>,
 }
 
 impl Images {
-    pub fn new(first_id: u64, open: OpenFiles, network: Arc<Network>) -> Self {
-        Self {
-            next_id: AtomicU64::new(first_id),
-            known: Lock::new(Kind::Images, Known::new()),
-            open,
-            network,
-        }
+    pub fn new(first_id: u64, open_files: OpenFiles, network: Arc<Network>) -> Self {
+        let registry = Lock::new(LockKind::Images, ImageRegistry::new());
+        Self { next_id: first_id.into(), registry, open_files, network }
     }
 
     pub fn count(&self) -> usize {
-        self.known.lock().len()
+        self.registry.lock().len()
     }
 
     pub fn get(&self, id: u64) -> Option<Arc<Image>> {
-        self.known.lock().get(id)
+        self.registry.lock().get(id)
     }
 
-    /// Closes a file that has changed. Clients get another id for what it has become. False if
-    /// it was forgotten already.
+    /// Closes an image's file and invalidates its id, so that the file's next version gets a new
+    /// id. Returns false if the image was not registered.
     pub fn forget(&self, id: u64) -> bool {
-        let was_known = self.known.lock().remove(id);
-        self.open.close(id);
-        was_known
+        let was_registered = self.registry.lock().remove(id);
+        self.open_files.close(id);
+        was_registered
     }
 
-    /// The open file, opened again if need be.
+    /// The image's open file, which is reopened if it has been closed.
     pub fn source(&self, image: &Image) -> Result<Arc<Source>> {
-        self.kept_or(image, || {
+        self.get_or_open(image, || {
             let path = image.path();
             let caller = Caller::new(self.network.clone(), image.environment.clone());
             match open_blob(&caller, &path, image.selection) {
                 Ok(file) if file.identity() == image.identity => Ok(file),
                 Err(error) if error.kind().is_storage_failure() => Err(error),
-                _ => Err(changed(&path)),
+                _ => Err(changed_error(&path)),
             }
         })
     }
 
-    /// Whether an image's object has gone, or the keys that it was opened with no longer work. One
-    /// that could not be opened again counts too.
-    pub fn is_lost(&self, image: &Image) -> bool {
-        image.is_remote && self.open.get(image.id).is_none_or(|source| source.file().is_deleted())
+    /// Whether a remote image's object is gone, refuses our credentials, or is no longer open.
+    pub fn is_unreachable(&self, image: &Image) -> bool {
+        image.is_remote
+            && self.open_files.get(image.id).is_none_or(|source| source.file().is_deleted())
     }
 
-    /// The file that a question is about.
     pub fn file_for(&self, query: &Query) -> Result<Blob> {
-        self.open_object(query).map_or_else(|| self.open_anew(query), Ok)
+        self.cached_object(query).map_or_else(|| self.open_file(query), Ok)
     }
 
-    /// Each worker of a job asks about the objects that it has handles to, and that costs no request.
-    fn open_object(&self, query: &Query) -> Option<Blob> {
+    /// The open object, if it is the version that the query expects. Every worker process of a job
+    /// queries the objects that it has handles to, and this saves each of them a remote request.
+    fn cached_object(&self, query: &Query) -> Option<Blob> {
         let expected = query.expected.filter(|_| is_url(Path::new(&query.path)))?;
-        let image = self.known.lock().find(&url_key(query))?;
-        let file = self.open.get(image.id)?.file().clone();
+        let image = self.registry.lock().find(&url_key(query))?;
+        let file = self.open_files.get(image.id)?.file().clone();
         let is_current = file.check_unchanged().is_ok() && !file.is_deleted();
         (is_current && file.identity().fingerprint == expected).then_some(file)
     }
 
-    fn open_anew(&self, query: &Query) -> Result<Blob> {
+    fn open_file(&self, query: &Query) -> Result<Blob> {
         let caller = Caller::new(self.network.clone(), query.environment.clone());
         open_blob(&caller, Path::new(&query.path), query.selection)
     }
 
-    fn kept_or(&self, image: &Image, open: impl FnOnce() -> Result<Blob>) -> Result<Arc<Source>> {
-        if let Some(source) = self.open.get(image.id) {
+    fn get_or_open(
+        &self,
+        image: &Image,
+        open: impl FnOnce() -> Result<Blob>,
+    ) -> Result<Arc<Source>> {
+        if let Some(source) = self.open_files.get(image.id) {
             return Ok(source);
         }
-        image.reopening.take(|| {
-            if let Some(source) = self.open.get(image.id) {
+        image.reopen_once.take(|| {
+            if let Some(source) = self.open_files.get(image.id) {
                 return Ok(source);
             }
-            // If it needs OpenSlide, that was loaded when it was first opened.
+            // No search is needed: if the file needs OpenSlide, its first open loaded the library.
             let source = Source::parse(open()?, image.selection, &OpenSlideSearch::default())?;
-            Ok(self.open.keep(image, source))
+            Ok(self.open_files.insert(image, source))
         })
     }
 
-    fn identify(&self, file: Blob, query: &Query) -> Result<(Arc<Image>, Arc<Source>)> {
+    fn register(&self, file: Blob, query: &Query) -> Result<(Arc<Image>, Arc<Source>)> {
         let path = Path::new(&query.path);
-        let anywhere =
-            Key { identity: file.identity().digest, selection: query.selection, path: None };
-        let here = Key { path: Some(hash(path)), ..anywhere };
-        if let Some(image) = [anywhere, here].iter().find_map(|key| self.known.lock().find(key)) {
-            if self.is_lost(&image) {
-                self.open.close(image.id);
+        let any_path =
+            ImageKey { identity: file.identity().digest, selection: query.selection, path: None };
+        let this_path = ImageKey { path: Some(hash(path)), ..any_path };
+        let find = |key| self.registry.lock().find(&key);
+        if let Some(image) = find(any_path).or_else(|| find(this_path)) {
+            if self.is_unreachable(&image) {
+                self.open_files.close(image.id);
             }
             *image.path.lock() = path.into();
-            return self.kept_or(&image, || Ok(file)).map(|source| (image, source));
+            return self.get_or_open(&image, || Ok(file)).map(|source| (image, source));
         }
         let source = Source::parse(file, query.selection, &query.search)?;
-        let asked = if source.description().info.opacity { here } else { anywhere };
-        let plainest = Key { selection: source.selection(), ..asked };
+        let requested = if source.description().info.opacity { this_path } else { any_path };
+        let canonical = ImageKey { selection: source.selection(), ..requested };
         let new =
             Arc::new(Image::new(self.next_id.fetch_add(1, Relaxed), &source, &query.environment));
 
-        let mut known = self.known.lock();
-        // Another client may have opened it meanwhile, or by other rules, and they must share one id.
-        let image = known.find(&plainest).unwrap_or(new);
-        known.add(plainest, &image);
-        known.add(asked, &image);
-        drop(known);
+        let mut registry = self.registry.lock();
+        // Reuse the id if the image was opened meanwhile, or with an equivalent selection.
+        let image = registry.find(&canonical).unwrap_or(new);
+        registry.add(canonical, &image);
+        registry.add(requested, &image);
+        drop(registry);
         *image.path.lock() = path.into();
-        let kept = self.open.get(image.id).unwrap_or_else(|| self.open.keep(&image, source));
-        Ok((image, kept))
+        let open = self.open_files.get(image.id);
+        let source = open.unwrap_or_else(|| self.open_files.insert(&image, source));
+        Ok((image, source))
     }
 
-    /// Answers a client's question about a file, whose path was opened as `file`.
-    pub fn answer(&self, query: &Query, mut file: Blob) -> Result<Answer> {
+    /// Runs a client's query on `file`, which was opened from the query's path.
+    pub fn run_query(&self, query: &Query, mut file: Blob) -> Result<Answer> {
         let path = Path::new(&query.path);
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_QUERY_ATTEMPTS {
             let found = file.identity().fingerprint;
             if query.expected.is_some_and(|expected| !expected.is_like(&found)) {
                 break;
             }
-            match self.answer_once(query, file) {
-                Err(error) if error.kind() == ErrorKind::Changed => file = self.open_anew(query)?,
+            match self.try_query(query, file) {
+                Err(error) if error.kind() == ErrorKind::Changed => file = self.open_file(query)?,
                 answer => return answer,
             }
         }
-        Err(changed(path))
+        Err(changed_error(path))
     }
 
-    fn answer_once(&self, query: &Query, file: Blob) -> Result<Answer> {
+    fn try_query(&self, query: &Query, file: Blob) -> Result<Answer> {
         let fingerprint = file.identity().fingerprint;
-        let (image, source) = self.identify(file, query)?;
+        let (image, source) = self.register(file, query)?;
         if image.is_remote {
-            self.known.lock().add(url_key(query), &image);
+            self.registry.lock().add(url_key(query), &image);
         }
         let id = image.id;
         let answer = match &query.question {
@@ -186,9 +185,9 @@ impl Images {
                 source.paint(location, level, size).map(|pixels| Answer::Painted(id, pixels))
             }
         };
-        self.open.weigh_again(&image, &source);
+        self.open_files.update_size(&image, &source);
         if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed) {
-            self.open.close(id);
+            self.open_files.close(id);
         }
         answer
     }

@@ -1,4 +1,4 @@
-//! The files that are kept open between reads.
+//! An LRU cache of the files that stay open between reads.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -9,49 +9,49 @@ use tilecache_protocol::Stats;
 use tilecache_protocol::size::format_size;
 
 use super::image::Image;
-use crate::lock::{Kind, Lock};
+use crate::lock::{Lock, LockKind};
 
-/// The memory of all those that are quick to open, and their number.
-const QUICK_BYTES: usize = 32 << 20;
-const MOST_QUICK: usize = 2048;
-/// From so many on, the log tells of reopens each time that their number doubles.
-const FEW_REOPENS: u64 = 64;
+/// Limits on the total memory and the number of open files that are quick to open.
+const MAX_QUICK_BYTES: usize = 32 << 20;
+const MAX_QUICK_FILES: usize = 2048;
+/// From this number of reopens on, a warning is logged each time that the number doubles.
+const WARN_REOPENS: u64 = 64;
 
-struct Kept {
+struct OpenFile {
     source: Arc<Source>,
-    weight: usize,
-}
-
-struct Pool {
-    /// By image id.
-    sources: LruCache<u64, Kept>,
     bytes: usize,
-    descriptors: usize,
 }
 
-impl Pool {
+struct LruPool {
+    /// Keyed by image id.
+    sources: LruCache<u64, OpenFile>,
+    bytes: usize,
+    fds: usize,
+}
+
+impl LruPool {
     fn new() -> Self {
-        Self { sources: LruCache::unbounded(), bytes: 0, descriptors: 0 }
+        Self { sources: LruCache::unbounded(), bytes: 0, fds: 0 }
     }
 
-    /// The id is in no pool.
-    fn add(&mut self, id: u64, kept: Kept) {
-        self.bytes += kept.weight;
-        self.descriptors += kept.source.file().files();
-        self.sources.put(id, kept);
+    /// The caller must first remove `id` from both pools.
+    fn add(&mut self, id: u64, file: OpenFile) {
+        self.bytes += file.bytes;
+        self.fds += file.source.file().files();
+        self.sources.put(id, file);
     }
 
-    fn remove(&mut self, id: u64) -> Option<Kept> {
-        let kept = self.sources.pop(&id)?;
-        self.bytes -= kept.weight;
-        self.descriptors -= kept.source.file().files();
-        Some(kept)
+    fn remove(&mut self, id: u64) -> Option<OpenFile> {
+        let file = self.sources.pop(&id)?;
+        self.bytes -= file.bytes;
+        self.fds -= file.source.file().files();
+        Some(file)
     }
 
-    /// Takes out the oldest while it `is_over` its bounds. The newest stays, however large.
-    fn trim(&mut self, is_over: impl Fn(&Self) -> bool, closed: &mut Vec<Kept>) {
+    /// Moves the least recently used files to `closed`. The newest file stays, however large it is.
+    fn trim(&mut self, is_over_limit: impl Fn(&Self) -> bool, closed: &mut Vec<OpenFile>) {
         while self.sources.len() > 1
-            && is_over(self)
+            && is_over_limit(self)
             && let Some((&oldest, _)) = self.sources.peek_lru()
         {
             closed.extend(self.remove(oldest));
@@ -59,129 +59,125 @@ impl Pool {
     }
 }
 
-/// Files that are slow to open have a pool of their own, which no cohort of others can empty.
-struct Table {
-    quick: Pool,
-    slow: Pool,
+/// Files that are slow to open have a pool of their own, so that other files cannot evict them.
+struct Pools {
+    quick: LruPool,
+    slow: LruPool,
     reopens: u64,
 }
 
-impl Table {
-    fn remove(&mut self, id: u64) -> Option<Kept> {
+impl Pools {
+    fn remove(&mut self, id: u64) -> Option<OpenFile> {
         self.quick.remove(id).or_else(|| self.slow.remove(id))
     }
 }
 
-/// Closing a file may wait for storage, so none is closed under the lock.
+/// Closing a file may block on storage, so files are dropped only after the lock is released.
 pub struct OpenFiles {
-    table: Lock<Table>,
-    descriptors: usize,
-    /// The budget for those that are slow to open.
-    slow_bytes: usize,
+    pools: Lock<Pools>,
+    max_fds: usize,
+    /// The memory budget for files that are slow to open.
+    max_slow_bytes: usize,
 }
 
-/// An open file that may be closed at any time.
-pub struct Listed {
+/// A weak reference to an open file, which does not keep the file open.
+pub struct OpenFileRef {
     pub image: u64,
     pub device: u64,
     pub source: Weak<Source>,
 }
 
 impl OpenFiles {
-    pub fn new(descriptors: usize, slow_bytes: usize) -> Self {
-        let table = Table { quick: Pool::new(), slow: Pool::new(), reopens: 0 };
-        Self { table: Lock::new(Kind::Images, table), descriptors, slow_bytes }
+    pub fn new(max_fds: usize, max_slow_bytes: usize) -> Self {
+        let pools = Pools { quick: LruPool::new(), slow: LruPool::new(), reopens: 0 };
+        Self { pools: Lock::new(LockKind::Images, pools), max_fds, max_slow_bytes }
     }
 
     pub fn get(&self, id: u64) -> Option<Arc<Source>> {
-        let Table { quick, slow, .. } = &mut *self.table.lock();
-        quick.sources.get(&id).or_else(|| slow.sources.get(&id)).map(|kept| kept.source.clone())
+        let Pools { quick, slow, .. } = &mut *self.pools.lock();
+        quick.sources.get(&id).or_else(|| slow.sources.get(&id)).map(|file| file.source.clone())
     }
 
-    pub fn keep(&self, image: &Image, source: Source) -> Arc<Source> {
+    pub fn insert(&self, image: &Image, source: Source) -> Arc<Source> {
         let source = Arc::new(source);
         self.put(image, &source, |_| true);
         source
     }
 
-    /// A read may have built an index, or filled a cache.
-    pub fn weigh_again(&self, image: &Image, source: &Arc<Source>) {
+    /// Updates a file's size after a read, which may have built an index or filled a cache.
+    pub fn update_size(&self, image: &Image, source: &Arc<Source>) {
         if source.is_slow_to_open() {
-            let is_kept =
-                |kept: Option<&Kept>| kept.is_some_and(|kept| Arc::ptr_eq(&kept.source, source));
-            self.put(image, source, is_kept);
+            self.put(image, source, |old| old.is_some_and(|old| Arc::ptr_eq(&old.source, source)));
         }
     }
 
-    /// Does nothing unless it `may_replace` what is kept of the image.
+    /// Caches `source` and evicts other files, unless `may_replace` rejects the existing entry.
     fn put(
         &self,
         image: &Image,
         source: &Arc<Source>,
-        may_replace: impl Fn(Option<&Kept>) -> bool,
+        may_replace: impl Fn(Option<&OpenFile>) -> bool,
     ) {
-        let kept = Kept { source: source.clone(), weight: source.weight() };
+        let file = OpenFile { source: source.clone(), bytes: source.weight() };
         let is_slow = source.is_slow_to_open();
         let mut closed = Vec::new();
-        let mut guard = self.table.lock();
-        let table = &mut *guard;
-        let as_slow = table.slow.sources.peek(&image.id);
-        if !may_replace(as_slow.or(table.quick.sources.peek(&image.id))) {
+        let mut guard = self.pools.lock();
+        let pools = &mut *guard;
+        let in_slow_pool = pools.slow.sources.peek(&image.id);
+        if !may_replace(in_slow_pool.or(pools.quick.sources.peek(&image.id))) {
             return;
         }
         let is_reopened =
-            is_slow && as_slow.is_none() && image.was_slow_to_open.swap(true, Relaxed);
-        table.reopens += u64::from(is_reopened);
-        closed.extend(table.remove(image.id));
-        let Table { quick, slow, reopens } = table;
-        if is_slow { &mut *slow } else { &mut *quick }.add(image.id, kept);
-        let room = self.descriptors - quick.descriptors.min(self.descriptors / 4);
-        slow.trim(|own| own.bytes > self.slow_bytes || own.descriptors > room, &mut closed);
-        let room = self.descriptors.saturating_sub(slow.descriptors);
-        let is_over = |own: &Pool| {
-            own.bytes > QUICK_BYTES || own.sources.len() > MOST_QUICK || own.descriptors > room
+            is_slow && in_slow_pool.is_none() && image.was_slow_to_open.swap(true, Relaxed);
+        pools.reopens += u64::from(is_reopened);
+        closed.extend(pools.remove(image.id));
+        let Pools { quick, slow, reopens } = pools;
+        if is_slow { &mut *slow } else { &mut *quick }.add(image.id, file);
+        let max_fds = self.max_fds - quick.fds.min(self.max_fds / 4);
+        slow.trim(|pool| pool.bytes > self.max_slow_bytes || pool.fds > max_fds, &mut closed);
+        let max_fds = self.max_fds.saturating_sub(slow.fds);
+        let is_over_limit = |lru: &LruPool| {
+            lru.bytes > MAX_QUICK_BYTES || lru.sources.len() > MAX_QUICK_FILES || lru.fds > max_fds
         };
-        quick.trim(is_over, &mut closed);
-        let is_thrashing = is_reopened && *reopens >= FEW_REOPENS && reopens.is_power_of_two();
+        quick.trim(is_over_limit, &mut closed);
+        let is_thrashing = is_reopened && *reopens >= WARN_REOPENS && reopens.is_power_of_two();
         let open = slow.sources.len();
         drop(guard);
         if is_thrashing {
-            self.warn(open);
+            self.warn_of_thrashing(open);
         }
     }
 
-    fn warn(&self, open: usize) {
+    fn warn_of_thrashing(&self, open: usize) {
         let mut stats = Stats::default();
         self.add_counts(&mut stats);
         let reopens = stats.reopens;
         let cause = match stats.lacks_file_memory() {
-            true => format!("{}: raise TILECACHE_FILE_MEMORY", format_size(self.slow_bytes as u64)),
-            false => format!("{} descriptors: raise `ulimit -Hn`", self.descriptors),
+            true => format!("{}: raise TILECACHE_FILE_MEMORY", format_size(stats.file_memory)),
+            false => format!("{} descriptors: raise `ulimit -Hn`", self.max_fds),
         };
-        tracing::warn!(
-            "slides were opened again {reopens} times, as only {open} stay open in {cause}"
-        );
+        tracing::warn!("slides were reopened {reopens} times, as only {open} fit in {cause}");
     }
 
     pub fn close(&self, id: u64) {
-        let _closed = self.table.lock().remove(id);
+        let _closed = self.pools.lock().remove(id);
     }
 
-    pub fn list(&self) -> Vec<Listed> {
-        let listed = |(&image, Kept { source, .. }): (&u64, &Kept)| Listed {
+    pub fn list(&self) -> Vec<OpenFileRef> {
+        let to_ref = |(&image, OpenFile { source, .. }): (&u64, &OpenFile)| OpenFileRef {
             image,
             device: source.file().identity().device,
             source: Arc::downgrade(source),
         };
-        let table = self.table.lock();
-        table.quick.sources.iter().chain(&table.slow.sources).map(listed).collect()
+        let pools = self.pools.lock();
+        pools.quick.sources.iter().chain(&pools.slow.sources).map(to_ref).collect()
     }
 
     pub fn add_counts(&self, stats: &mut Stats) {
-        let Table { quick, slow, reopens } = &*self.table.lock();
+        let Pools { quick, slow, reopens } = &*self.pools.lock();
         stats.images_open = (quick.sources.len() + slow.sources.len()) as u64;
         stats.file_bytes = slow.bytes as u64;
-        stats.file_memory = self.slow_bytes as u64;
+        stats.file_memory = self.max_slow_bytes as u64;
         stats.reopens = *reopens;
     }
 }

@@ -1,4 +1,4 @@
-//! The slots that are kept for a client while it copies or views them.
+//! The slots that cannot be evicted while a client copies them (holds) or views them (pins).
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -8,12 +8,12 @@ use tilecache_protocol::mailbox::{self, MAX_PINS, Mailbox};
 
 use crate::store::Store;
 
-/// How long a slot is kept for a client that does not copy it.
-const HOLD: Duration = Duration::from_millis(250);
+/// How long a slot stays held for a client that does not copy it.
+const HOLD_TIMEOUT: Duration = Duration::from_millis(250);
 
 struct Hold {
     slot: u32,
-    /// The count of consumed completions that ends it.
+    /// The hold ends once the client has consumed this number of completions in total.
     until: u64,
     since: Instant,
 }
@@ -21,11 +21,10 @@ struct Hold {
 #[derive(Default)]
 pub struct Holds {
     copying: VecDeque<Hold>,
-    /// The views of each pinned slot.
+    /// The number of views of each pinned slot.
     pins: HashMap<u32, usize>,
     views: usize,
-    /// The cursor of the ring of unpins.
-    unpins: u64,
+    unpin_cursor: u64,
 }
 
 impl Holds {
@@ -33,14 +32,14 @@ impl Holds {
         !self.copying.is_empty()
     }
 
-    /// Holds a slot that the caller holds, until the client has consumed so many completions.
+    /// Holds `slot`, which the caller must hold, until the client has consumed `until` completions.
     pub fn hold(&mut self, store: &Store, slot: u32, until: u64, since: Instant) {
         if self.copying.len() < mailbox::window(store.arena.slots()) && store.usage.hold(slot) {
             self.copying.push_back(Hold { slot, until, since });
         }
     }
 
-    /// Pins a slot that the caller holds. False if there are too many pins.
+    /// Pins `slot`, which the caller must hold. Returns false if there are too many pins.
     pub fn pin(&mut self, store: &Store, slot: u32) -> bool {
         let is_pinned = self.views < MAX_PINS && store.pin(slot);
         if is_pinned {
@@ -50,21 +49,21 @@ impl Holds {
         is_pinned
     }
 
-    /// Releases what the client has finished with, or has left for too long.
+    /// Releases the holds and pins that the client has finished with, and the holds that timed out.
     pub fn release_finished(&mut self, store: &Store, mailbox: &Mailbox, now: Instant) {
         let consumed = mailbox.completions().consumed();
         while let Some(hold) = self.copying.front()
-            && (hold.until <= consumed || now >= hold.since + HOLD)
+            && (hold.until <= consumed || now >= hold.since + HOLD_TIMEOUT)
         {
             store.usage.release(hold.slot);
             self.copying.pop_front();
         }
         let ring = mailbox.unpins();
         while self.views > 0
-            && let Ok(Some([slot])) = ring.peek(self.unpins)
+            && let Ok(Some([slot])) = ring.peek(self.unpin_cursor)
             && let Some(count) = self.pins.remove(&(slot as u32))
         {
-            ring.consume(&mut self.unpins);
+            ring.consume(&mut self.unpin_cursor);
             store.unpin(slot as u32);
             self.views -= 1;
             if count > 1 {

@@ -1,15 +1,15 @@
-//! What the daemon keeps for each connection. Each has a lock of its own.
+//! The daemon's state for each client connection. Each peer has a lock of its own.
 //!
-//! Nothing read from a mailbox is trusted. Garbage there can cost only its client some tiles.
+//! Nothing read from a mailbox is trusted. A corrupt mailbox can affect only its own client.
 
-mod departed;
+mod closed;
+mod connection;
 mod holds;
-mod link;
-mod look_ahead;
 mod peer;
-mod shares;
+mod prefetch;
+mod quotas;
 
-pub use self::departed::Departed;
-pub use self::link::{Link, Poller};
+pub use self::closed::ClosedPeers;
+pub use self::connection::{Connection, Poller};
 pub use self::peer::Peer;
-pub use self::shares::Shares;
+pub use self::quotas::PrefetchQuotas;

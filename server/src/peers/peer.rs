@@ -1,5 +1,6 @@
-//! One connection: what it has asked for, and how it is answered.
+//! One connection's outstanding requests and queries, and the delivery of their results.
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,57 +9,57 @@ use tilecache_protocol::message::{Answer, MAX_QUESTIONS, Reply};
 use tilecache_protocol::{Error, ErrorKind, Result};
 use tilecache_remote::Disk;
 
+use super::connection::Connection;
 use super::holds::Holds;
-use super::link::Link;
-use super::look_ahead::{LookAhead, is_passed};
-use crate::lock::{Kind, Lock};
+use super::prefetch::{Prefetches, is_obsolete};
+use crate::lock::{Lock, LockKind};
 use crate::store::Store;
 
 #[derive(Default)]
-struct State {
-    /// Requests and questions that await an answer.
+struct PeerState {
+    /// The numbers of demand requests and of queries that are outstanding.
     requests: usize,
-    questions: usize,
-    /// Whether any of them needs a server. It is cleared once all are answered.
+    queries: usize,
+    /// Whether an outstanding request or query may be for a remote file. Reset once none is left.
     waits_for_server: bool,
-    /// The last warning that the client got.
-    warning: String,
-    /// The cursor of the ring of completions.
-    completions: u64,
+    last_warning: String,
+    completion_cursor: u64,
     holds: Holds,
-    ahead: LookAhead,
+    prefetches: Prefetches,
 }
 
-impl State {
+impl PeerState {
     fn is_waiting(&self) -> bool {
-        self.requests + self.questions > 0
+        self.requests + self.queries > 0
     }
 }
 
 pub struct Peer {
-    pub link: Arc<Link>,
+    pub connection: Arc<Connection>,
     pub mailbox: Mailbox,
-    /// Connections of one client share this.
-    pub client: u64,
-    /// `None` once it is closed.
-    state: Lock<Option<State>>,
+    /// The same for all connections of one client.
+    pub client_id: u64,
+    /// `None` once the peer is closed.
+    state: Lock<Option<PeerState>>,
 }
 
 impl Peer {
-    pub fn new(link: Arc<Link>, mailbox: Mailbox, client: u64) -> Self {
-        Self { link, mailbox, client, state: Lock::new(Kind::Peer, Some(State::default())) }
+    pub fn new(connection: Arc<Connection>, mailbox: Mailbox, client_id: u64) -> Self {
+        let state = Lock::new(LockKind::Peer, Some(PeerState::default()));
+        Self { connection, mailbox, client_id, state }
     }
 
     pub fn id(&self) -> u64 {
-        self.link.id
+        self.connection.id
     }
 
-    fn with_state<T: Default>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn with_state<T: Default>(&self, change: impl FnOnce(&mut PeerState) -> T) -> T {
         self.state.lock().as_mut().map(change).unwrap_or_default()
     }
 
-    /// Takes new requests in, and leaves those that go ahead at once. False if they are too many.
-    pub fn admit(&self, requests: &mut Vec<Request>, allowance: usize, store: &Store) -> bool {
+    /// Admits new requests, and leaves in `requests` those to dispatch at once. Returns false if
+    /// the client has more demand requests outstanding than the protocol allows.
+    pub fn admit(&self, requests: &mut Vec<Request>, quota: usize, store: &Store) -> bool {
         self.with_state(|state| {
             state.waits_for_server &= state.is_waiting();
             requests.retain(|request| match request.purpose {
@@ -66,9 +67,9 @@ impl Peer {
                     state.requests += 1;
                     true
                 }
-                Purpose::Guess => state.ahead.try_ask(request, allowance),
+                Purpose::Guess => state.prefetches.try_start(request, quota),
                 Purpose::Prefetch | Purpose::Ahead => {
-                    state.ahead.announce(*request, store);
+                    state.prefetches.defer(*request, store);
                     false
                 }
             });
@@ -76,45 +77,45 @@ impl Peer {
         })
     }
 
-    /// Releases what the client is done with. Returns the allowance that it could use.
-    pub fn catch_up(&self, store: &Store, now: Instant) -> usize {
+    /// Releases the slots that the client is done with, and returns the prefetch quota it wants.
+    pub fn release_finished(&self, store: &Store, now: Instant) -> usize {
         self.with_state(|state| {
             state.holds.release_finished(store, &self.mailbox, now);
-            state.ahead.advance(self.mailbox.get(Counter::Delivered), store, now);
-            state.ahead.want()
+            state.prefetches.advance(self.mailbox.get(Counter::Delivered), store, now);
+            state.prefetches.wanted_tiles()
         })
     }
 
-    /// Fits its look-ahead to an allowance, and adds the requests that go ahead now.
-    pub fn fit(&self, allowance: usize, store: &Store, requests: &mut Vec<Request>) {
+    /// Applies a prefetch quota, and appends the prefetches that may start to `requests`.
+    pub fn apply_quota(&self, quota: usize, store: &Store, requests: &mut Vec<Request>) {
         self.with_state(|state| {
-            state.ahead.fit(allowance, store, requests);
-            self.mailbox.set(Counter::Deferred, state.ahead.deferred() as u64);
+            state.prefetches.apply_quota(quota, store, requests);
+            self.mailbox.set(Counter::Deferred, state.prefetches.deferred() as u64);
         });
     }
 
-    /// Wakes a client that sleeps on tiles which it could be copying.
+    /// Wakes a sleeping client that has held tiles to copy, so that their slots are freed sooner.
     pub fn wake_if_holding(&self) {
         if self.with_state(|state| state.holds.is_copying())
             && self.mailbox.completions().take_sleeper()
         {
-            self.link.wake();
+            self.connection.wake();
         }
     }
 
-    /// Ends look-ahead that the client has got past. True if it is that.
-    pub fn drop_if_passed(&self, request: &Request, store: &Store) -> bool {
-        let is_passed = is_passed(request, self.mailbox.get(Counter::Delivered));
-        if is_passed {
-            self.with_state(|state| state.ahead.end(request, None, store));
+    /// Ends a prefetch for a patch that the client has already read. Returns true if it was one.
+    pub fn cancel_if_obsolete(&self, request: &Request, store: &Store) -> bool {
+        let is_obsolete = is_obsolete(request, self.mailbox.get(Counter::Delivered));
+        if is_obsolete {
+            self.with_state(|state| state.prefetches.finish(request, None, store));
         }
-        is_passed
+        is_obsolete
     }
 
-    /// Gives the client a tile, whose slot the caller holds.
+    /// Completes a request with `slot`, which the caller must hold.
     pub fn deliver(&self, request: &Request, slot: u32, store: &Store, now: Instant) {
         if !request.purpose.is_demand() {
-            return self.with_state(|state| state.ahead.end(request, Some(slot), store));
+            return self.with_state(|state| state.prefetches.finish(request, Some(slot), store));
         }
         let ring = self.mailbox.completions();
         let must_wake = self.with_state(|state| {
@@ -122,25 +123,25 @@ impl Peer {
             state.holds.release_finished(store, &self.mailbox, now);
             let pinned = request.purpose == Purpose::Pin && state.holds.pin(store, slot);
             let completion = Completion { ticket: request.ticket, slot, pinned };
-            if !ring.push(&mut state.completions, completion.pack()) {
-                self.link.cut_off("it does not take its completions");
+            if !ring.push(&mut state.completion_cursor, completion.pack()) {
+                self.connection.disconnect("its completion ring is full");
                 return false;
             }
             if !pinned && request.purpose != Purpose::Warm {
-                state.holds.hold(store, slot, state.completions, now);
+                state.holds.hold(store, slot, state.completion_cursor, now);
             }
-            ring.publish(state.completions)
+            ring.publish(state.completion_cursor)
         });
         if must_wake {
-            self.link.wake();
+            self.connection.wake();
         }
     }
 
-    /// Look-ahead reports no damage: the read that follows it does.
+    /// Fails a request. A prefetch reports only a stale image, and leaves other errors to the read.
     pub fn fail(&self, request: &Request, error: &Error, store: &Store) {
         self.with_state(|state| match request.purpose.is_demand() {
             true => state.requests -= 1,
-            false => state.ahead.end(request, None, store),
+            false => state.prefetches.finish(request, None, store),
         });
         let is_stale = error.kind() == ErrorKind::Changed;
         let reply = match request.purpose {
@@ -149,48 +150,47 @@ impl Peer {
             _ if is_stale => Reply::Stale(request.ticket),
             _ => Reply::TileFailed(request.ticket, error.clone()),
         };
-        self.link.send(&reply);
+        self.connection.send(&reply);
     }
 
-    /// A request or question that was just admitted needs a server.
-    pub fn note_remote_demand(&self) {
+    /// Records that a request or query that was just admitted is for a remote file.
+    pub fn mark_remote_demand(&self) {
         self.with_state(|state| state.waits_for_server = true);
     }
 
-    /// Keeps a client that waits for a server from timing out before the retries end.
-    pub fn tell_of_retries(&self) {
+    /// Restarts the timeout of a client that waits for a server, so that it outlasts the retries.
+    pub fn send_retry_heartbeat(&self) {
         if self.with_state(|state| state.waits_for_server && state.is_waiting()) {
-            self.link.send(&Reply::Retrying);
+            self.connection.send(&Reply::Retrying);
         }
     }
 
-    /// Warns the client, once, if the disk cache of a file that it reads has been turned off.
-    pub fn warn_if_off(&self, disk: Option<&Disk>) {
+    /// Warns the client, once, if the disk cache of a file that it reads has been disabled.
+    pub fn warn_of_disk_failure(&self, disk: Option<&Disk>) {
         let Some(failure) = disk.and_then(Disk::failure) else { return };
-        if self.with_state(|state| std::mem::replace(&mut state.warning, failure.into()) != failure)
-        {
-            self.link.send(&Reply::Warning(failure.into()));
+        if self.with_state(|state| replace(&mut state.last_warning, failure.into()) != failure) {
+            self.connection.send(&Reply::Warning(failure.into()));
         }
     }
 
-    /// Counts a question about a file. False if they are too many.
-    pub fn admit_question(&self) -> bool {
+    /// Counts a query as outstanding. Returns false if that exceeds the protocol's limit.
+    pub fn admit_query(&self) -> bool {
         self.with_state(|state| {
             state.waits_for_server &= state.is_waiting();
-            state.questions += 1;
-            state.questions <= MAX_QUESTIONS
+            state.queries += 1;
+            state.queries <= MAX_QUESTIONS
         })
     }
 
-    pub fn answer(&self, ticket: u32, answer: Result<Answer>) {
-        self.with_state(|state| state.questions -= 1);
-        self.link.send(&Reply::File(ticket, answer));
+    pub fn reply(&self, ticket: u32, answer: Result<Answer>) {
+        self.with_state(|state| state.queries -= 1);
+        self.connection.send(&Reply::File(ticket, answer));
     }
 
-    /// Ends the connection, and releases its look-ahead. The holds and pins are the caller's to release.
+    /// Closes the peer and releases its prefetches. The caller must release the returned holds.
     pub fn close(&self, store: &Store) -> Holds {
-        let State { holds, ahead, .. } = self.state.lock().take().unwrap_or_default();
-        ahead.release_all(store);
+        let PeerState { holds, prefetches, .. } = self.state.lock().take().unwrap_or_default();
+        prefetches.release_all(store);
         holds
     }
 }

@@ -1,9 +1,9 @@
-//! Bounds the bytes that runs take together.
+//! The memory budget that all batches in flight share.
 //!
-//! Light and heavy jobs wait apart. Heavy runs leave an eighth of the bound to light ones, and
-//! light ones keep to that while a heavy job waits, so neither kind starves the other.
+//! Light and heavy tasks have separate queues. Heavy batches leave an eighth of the budget to light
+//! ones, which keep to that eighth while a heavy task waits, so neither kind starves the other.
 
-use super::job::Needs;
+use super::task::TaskCost;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weight {
@@ -11,37 +11,37 @@ pub enum Weight {
     Heavy,
 }
 
-pub struct Memory {
-    pub bound: u64,
-    /// By weight.
+pub struct MemoryBudget {
+    pub max_bytes: u64,
+    /// The bytes in use, indexed by weight.
     pub used: [u64; 2],
 }
 
-impl Memory {
-    pub fn weight(&self, needs: &Needs) -> Weight {
-        if needs.bytes() > self.bound / 16 { Weight::Heavy } else { Weight::Light }
+impl MemoryBudget {
+    pub fn weight(&self, cost: &TaskCost) -> Weight {
+        if cost.bytes() > self.max_bytes / 16 { Weight::Heavy } else { Weight::Light }
     }
 
-    /// A job that is larger than all heavy runs may be is the only one of them while it runs.
-    pub fn charge(&self, needs: &Needs) -> u64 {
-        needs.bytes().min(self.bound - self.bound / 8)
+    /// The bytes charged for a batch. The cap lets an oversized batch run, as the only heavy one.
+    pub fn charge(&self, cost: &TaskCost) -> u64 {
+        cost.bytes().min(self.max_bytes - self.max_bytes / 8)
     }
 
-    pub fn fits(&self, needs: &Needs, heavy_job_waits: bool) -> bool {
+    pub fn fits(&self, cost: &TaskCost, heavy_waits: bool) -> bool {
         let [light, heavy] = self.used;
-        let bytes = self.charge(needs);
-        let has_share = match self.weight(needs) {
-            Weight::Heavy => heavy + bytes <= self.bound - self.bound / 8,
-            Weight::Light => !heavy_job_waits || light + bytes <= self.bound / 8,
+        let bytes = self.charge(cost);
+        let is_within_share = match self.weight(cost) {
+            Weight::Heavy => heavy + bytes <= self.max_bytes - self.max_bytes / 8,
+            Weight::Light => !heavy_waits || light + bytes <= self.max_bytes / 8,
         };
-        has_share && light + heavy + bytes <= self.bound
+        is_within_share && light + heavy + bytes <= self.max_bytes
     }
 
-    pub fn take(&mut self, needs: &Needs) {
-        self.used[self.weight(needs) as usize] += self.charge(needs);
+    pub fn acquire(&mut self, cost: &TaskCost) {
+        self.used[self.weight(cost) as usize] += self.charge(cost);
     }
 
-    pub fn give_back(&mut self, needs: &Needs) {
-        self.used[self.weight(needs) as usize] -= self.charge(needs);
+    pub fn release(&mut self, cost: &TaskCost) {
+        self.used[self.weight(cost) as usize] -= self.charge(cost);
     }
 }

@@ -1,17 +1,28 @@
-//! Decides which job runs when. It is a plain state machine, with no socket, clock or thread in it:
-//! each method is an event, and what must be done about it is in the values that come back.
+//! Decides which task runs when, and how many worker threads that takes.
 //!
-//! A job waits in a `queue` until its `lanes`, the `memory` and the `threads` have room. It then
-//! starts as part of a run, whose stages are in [`job::Stage`]. After any events, the caller asks
-//! [`Scheduler::call_threads`] which threads are needed.
+//! The scheduler is a state machine with no socket, clock or thread in it, so it can be simulated.
+//! Each method reports an event. After any events, the caller asks [`Scheduler::plan_wakeups`] how
+//! many workers to wake or spawn, and each free worker asks for its [`Scheduler::next_assignment`].
+//!
+//! A [`Task`] is one peer's queue entry for a decode or a query. It waits in a `queue`, where
+//! demand goes before prefetch and peers are served in `round_robin` order. It starts when
+//! `admission` control, the `memory` budget and the supply of `threads` and CPU permits all allow
+//! it, as part of a [`TaskBatch`]. A batch goes through these [`Stage`]s:
+//!
+//! ```text
+//! fast storage    Computing (fetches and decodes under one permit)
+//! slow storage    Fetching ------------------------> Ready -> Computing
+//! object store    FetchingAsync -> AwaitingMemory -> Ready -> Computing
+//! stalled fetch   Stalled -------> AwaitingMemory -> Ready -> Computing
+//! ```
 
-mod job;
-mod lanes;
+mod admission;
 mod memory;
 mod queue;
+mod round_robin;
 mod stalls;
+mod task;
 mod threads;
-mod turns;
 #[cfg(test)]
 mod validate;
 
@@ -19,101 +30,103 @@ use std::collections::VecDeque;
 
 use slotmap::SlotMap;
 
-pub use self::job::{Class, Job, Needs, PeerId, Reach, RunId, Span, Task, Wanted};
-use self::job::{Run, Stage};
-use self::lanes::{Lane, Lanes};
-use self::memory::{Memory, Weight};
-use self::queue::Queue;
-pub use self::threads::Calls;
-use self::threads::Threads;
+use self::admission::{AdmissionControl, Limit};
+use self::memory::{MemoryBudget, Weight};
+use self::queue::TaskQueue;
+pub use self::task::{Assignment, BatchId, FetchMode, PeerId, Priority, Prunable, RowSpan};
+use self::task::{Stage, TaskBatch};
+pub use self::task::{Task, TaskCost};
+use self::threads::ThreadCounts;
+pub use self::threads::Wakeups;
 
-/// Ready runs for each permit, at which no more start: enough to ride out a round trip to storage.
-const BACKLOG: usize = 64;
-/// Above this many, no more threads are called to fetch. Those that are at it go on, so that their
-/// number comes to what the decoders need, with no wake-ups.
-const LOW_BACKLOG: usize = 16;
+/// No task starts while this many ready batches per permit are ahead of it. Such a backlog keeps
+/// the decoders busy for a round trip to storage.
+const MAX_BACKLOG: usize = 64;
+/// No worker is woken to fetch while this many batches per permit are ready. Workers that are awake
+/// go on fetching, so their number settles at what the decoders need, without wake-ups.
+const WAKE_BACKLOG: usize = 16;
 
-pub struct Scheduler<A, F> {
-    /// By weight, then by class.
-    queues: [[Queue<A>; 2]; 2],
-    /// Between equals, the weights alternate.
+/// `P` is a task's payload, and `F` is what a batch has fetched. The scheduler only stores them.
+pub struct Scheduler<P, F> {
+    /// The tasks that have not started, indexed by weight and then by priority.
+    queues: [[TaskQueue<P>; 2]; 2],
+    /// The weight of the last batch started. Light and heavy tasks of equal priority alternate.
     last_weight: Weight,
-    runs: SlotMap<RunId, Run<F>>,
-    /// The runs that wait for a permit, by class.
-    ready: [VecDeque<RunId>; 2],
-    /// The runs that wait for their memory, by weight. No more of it start before they have that.
-    returned: [VecDeque<RunId>; 2],
-    /// The runs whose bytes may still count against their device, each with the tick of its stall.
-    stalls: VecDeque<(u64, RunId)>,
+    batches: SlotMap<BatchId, TaskBatch<F>>,
+    /// The batches that wait for a permit, indexed by priority.
+    ready: [VecDeque<BatchId>; 2],
+    /// The batches that wait for memory, indexed by weight. No task of that weight overtakes them.
+    awaiting_memory: [VecDeque<BatchId>; 2],
+    /// The batches whose bytes may still count against their device, with the tick of each stall.
+    recent_stalls: VecDeque<(u64, BatchId)>,
     ticks: u64,
-    lanes: Lanes,
-    memory: Memory,
-    threads: Threads,
+    admission: AdmissionControl,
+    memory: MemoryBudget,
+    threads: ThreadCounts,
 }
 
-/// A job that can start, and where it is listed.
+/// The task at the head of a queue, and where to find it.
 #[derive(Clone, Copy)]
-struct Head {
-    needs: Needs,
+struct Candidate {
+    cost: TaskCost,
     weight: Weight,
-    class: Class,
-    lane: Option<Lane>,
+    priority: Priority,
+    throttled_by: Option<Limit>,
 }
 
-impl<A: Wanted, F> Scheduler<A, F> {
-    pub fn new(permits: usize, most_threads: usize, most_bytes: u64) -> Self {
+impl<P: Prunable, F> Scheduler<P, F> {
+    pub fn new(permits: usize, max_threads: usize, max_bytes: u64) -> Self {
         let mut scheduler = Self {
             queues: Default::default(),
             last_weight: Weight::Light,
-            runs: SlotMap::with_key(),
+            batches: SlotMap::with_key(),
             ready: Default::default(),
-            returned: Default::default(),
-            stalls: VecDeque::new(),
+            awaiting_memory: Default::default(),
+            recent_stalls: VecDeque::new(),
             ticks: 0,
-            lanes: Lanes { most_held_up: most_bytes / 2, ..Lanes::default() },
-            memory: Memory { bound: most_bytes, used: [0; 2] },
-            threads: Threads::new(permits, most_threads),
+            admission: AdmissionControl { max_stalled_bytes: max_bytes / 2, ..Default::default() },
+            memory: MemoryBudget { max_bytes, used: [0; 2] },
+            threads: ThreadCounts::new(permits, max_threads),
         };
-        scheduler.set_permits(permits);
+        scheduler.raise_permits(permits);
         scheduler
     }
 
-    /// The number of permits may only grow.
-    pub fn set_permits(&mut self, permits: usize) {
+    pub fn raise_permits(&mut self, permits: usize) {
         self.threads.permits = permits.max(self.threads.permits);
-        let spare = self.threads.most_alive() - self.threads.most_working();
-        self.lanes.most_stalled = spare / 2;
+        let spare_threads = self.threads.max_alive() - self.threads.max_working();
+        self.admission.max_stalled_batches = spare_threads as u64 / 2;
     }
 
     pub fn is_idle(&self) -> bool {
-        self.waiting() == 0 && self.runs.is_empty()
+        self.queued_tasks() == 0 && self.batches.is_empty()
     }
 
-    fn waiting(&self) -> usize {
+    fn queued_tasks(&self) -> usize {
         self.queues.as_flattened().iter().map(|queue| queue.len).sum()
     }
 
-    pub fn submit(&mut self, peer: PeerId, class: Class, job: Job<A>) {
-        let weight = self.memory.weight(&job.needs);
-        self.queues[weight as usize][class as usize].push(None, peer, job);
+    pub fn submit(&mut self, peer: PeerId, priority: Priority, task: Task<P>) {
+        let weight = self.memory.weight(&task.cost);
+        self.queues[weight as usize][priority as usize].push(None, peer, task);
     }
 
-    /// Somebody has begun to wait for a run, whatever its stage. It may be over.
-    pub fn promote(&mut self, id: RunId) {
-        let Some(run) = self.runs.get_mut(id) else { return };
+    /// Raises a batch to demand priority, at any stage. Does nothing if the batch has finished.
+    pub fn promote(&mut self, id: BatchId) {
+        let Some(batch) = self.batches.get_mut(id) else { return };
         let [demand, prefetch] = &mut self.ready;
-        if run.class == Class::Prefetch
-            && let Stage::Ready(_) = run.stage
-            && let Some(place) = prefetch.iter().position(|&other| other == id)
+        if batch.priority == Priority::Prefetch
+            && let Stage::Ready(_) = batch.stage
+            && let Some(index) = prefetch.iter().position(|&other| other == id)
         {
-            prefetch.remove(place);
+            prefetch.remove(index);
             demand.push_back(id);
         }
-        run.class = Class::Demand;
+        batch.priority = Priority::Demand;
     }
 
-    /// Takes back a peer's waiting jobs.
-    pub fn remove_peer(&mut self, peer: PeerId) -> Vec<A> {
+    /// Cancels a peer's queued tasks, and returns their payloads.
+    pub fn remove_peer(&mut self, peer: PeerId) -> Vec<P> {
         let mut removed = Vec::new();
         for queue in self.queues.as_flattened_mut() {
             queue.remove_peer(peer, &mut removed);
@@ -121,85 +134,89 @@ impl<A: Wanted, F> Scheduler<A, F> {
         removed
     }
 
-    /// A thread is free. If there is no task, it must sleep until it is called.
-    pub fn next(&mut self) -> Option<Task<A, F>> {
-        let task = self.send_ahead().or_else(|| self.resume()).or_else(|| self.start());
-        self.threads.sleeping += usize::from(task.is_none());
-        task
+    /// Gives a free worker its next batch. On `None`, the worker must sleep until it is woken.
+    pub fn next_assignment(&mut self) -> Option<Assignment<P, F>> {
+        let assignment = self.start_async().or_else(|| self.resume()).or_else(|| self.start());
+        self.threads.idle += usize::from(assignment.is_none());
+        assignment
     }
 
-    /// Requests go out before more is decoded, or the decoders would later wait for them.
-    fn send_ahead(&mut self) -> Option<Task<A, F>> {
-        if self.lanes.hosts.is_empty() || self.ready.iter().all(VecDeque::is_empty) {
+    /// Starts an asynchronous fetch before any ready batch is decoded, to hide the fetch's latency.
+    fn start_async(&mut self) -> Option<Assignment<P, F>> {
+        if self.admission.host_bytes.0.is_empty() || self.ready.iter().all(VecDeque::is_empty) {
             return None;
         }
-        let head = self.head(BACKLOG).filter(|head| head.needs.goes_away())?;
-        Some(self.begin_run(head, false))
+        let first = self.candidate(MAX_BACKLOG).filter(|first| first.cost.is_async())?;
+        Some(self.start_batch(first, false))
     }
 
-    fn resume(&mut self) -> Option<Task<A, F>> {
+    /// Gives a free permit to the oldest ready batch, taking demand before prefetch.
+    fn resume(&mut self) -> Option<Assignment<P, F>> {
         if self.threads.free_permits() == 0 {
             return None;
         }
-        let run = self.ready.iter_mut().find_map(VecDeque::pop_front)?;
+        let batch = self.ready.iter_mut().find_map(VecDeque::pop_front)?;
         self.threads.computing += 1;
-        match std::mem::replace(&mut self.runs[run].stage, Stage::Computing) {
-            Stage::Ready(fetched) => Some(Task::Resume { run, fetched }),
-            _ => unreachable!("only ready runs are listed as ready"),
+        match std::mem::replace(&mut self.batches[batch].stage, Stage::Computing) {
+            Stage::Ready(fetched) => Some(Assignment::Resume { batch, fetched }),
+            _ => unreachable!("a batch in the ready queue is not in the Ready stage"),
         }
     }
 
-    /// The job to start next, unless `backlog` runs for each permit are ready before it.
-    fn head(&mut self, backlog: usize) -> Option<Head> {
-        if self.threads.room() == 0 {
+    fn start(&mut self) -> Option<Assignment<P, F>> {
+        let first = self.candidate(MAX_BACKLOG)?;
+        let will_block = self.threads.is_storage_slow() || first.cost.mode == FetchMode::Blocking;
+        Some(self.start_batch(first, !will_block))
+    }
+
+    /// The task to start next, unless `backlog` ready batches per permit are ahead of it.
+    fn candidate(&mut self, backlog: usize) -> Option<Candidate> {
+        if self.threads.startable_batches() == 0 {
             return None;
         }
-        let light = self.head_of(Weight::Light);
-        let heavy = self.head_of(Weight::Heavy);
-        let heavy_job_waits = heavy.is_some() || !self.returned[Weight::Heavy as usize].is_empty();
-        let may_start = |head: &Head| {
-            let before: usize = self.ready[..=head.class as usize].iter().map(VecDeque::len).sum();
-            before < backlog * self.threads.permits
-                && self.returned[head.weight as usize].is_empty()
-                && self.memory.fits(&head.needs, heavy_job_waits)
+        let light = self.first_admitted(Weight::Light);
+        let heavy = self.first_admitted(Weight::Heavy);
+        let heavy_waits =
+            heavy.is_some() || !self.awaiting_memory[Weight::Heavy as usize].is_empty();
+        let may_start = |task: &Candidate| {
+            let ahead = self.ready[..=task.priority as usize].iter().map(VecDeque::len);
+            ahead.sum::<usize>() < backlog * self.threads.permits
+                && self.awaiting_memory[task.weight as usize].is_empty()
+                && self.memory.fits(&task.cost, heavy_waits)
         };
-        let heads = [light, heavy].into_iter().flatten().filter(may_start);
-        heads.min_by_key(|head| (head.class, head.weight == self.last_weight))
+        let candidates = [light, heavy].into_iter().flatten().filter(may_start);
+        candidates.min_by_key(|task| (task.priority, task.weight == self.last_weight))
     }
 
-    fn head_of(&mut self, weight: Weight) -> Option<Head> {
-        [Class::Demand, Class::Prefetch].into_iter().find_map(|class| {
-            let queue = &mut self.queues[weight as usize][class as usize];
-            let (needs, lane) = queue.head(|needs| self.lanes.full(needs, class))?;
-            Some(Head { needs, weight, class, lane })
+    fn first_admitted(&mut self, weight: Weight) -> Option<Candidate> {
+        [Priority::Demand, Priority::Prefetch].into_iter().find_map(|priority| {
+            let queue = &mut self.queues[weight as usize][priority as usize];
+            let (cost, throttled_by) =
+                queue.peek(|cost| self.admission.limit_on(cost, priority))?;
+            Some(Candidate { cost, weight, priority, throttled_by })
         })
     }
 
-    fn start(&mut self) -> Option<Task<A, F>> {
-        let head = self.head(BACKLOG)?;
-        Some(self.begin_run(head, !self.threads.is_slow() && head.needs.reach != Reach::Waiting))
-    }
-
-    fn begin_run(&mut self, head: Head, has_permit: bool) -> Task<A, F> {
-        let Head { mut needs, weight, class, lane } = head;
-        // More jobs come along only if that leaves no other permit without work.
-        let others = 2 * self.threads.permits;
+    fn start_batch(&mut self, first: Candidate, has_permit: bool) -> Assignment<P, F> {
+        let Candidate { mut cost, weight, priority, throttled_by } = first;
+        // Local tasks are batched only when enough work is left to keep every other permit busy.
+        let enough_work = 2 * self.threads.permits;
         let is_busy = match has_permit {
-            true => self.waiting() > others + 1,
-            false => self.ready[class as usize].len() > others,
+            true => self.queued_tasks() > enough_work + 1,
+            false => self.ready[priority as usize].len() > enough_work,
         };
-        let may_join = |more: &Needs| {
-            let fits = |sum: &Needs| {
+        let try_add = |more: &TaskCost| {
+            let fits = |sum: &TaskCost| {
                 self.memory.weight(sum) == Weight::Light && self.memory.fits(sum, false)
             };
-            let sum = needs.with(more).filter(|sum| (is_busy || sum.goes_away()) && fits(sum));
-            needs = sum.unwrap_or(needs);
+            let sum = cost.plus(more).filter(|sum| (is_busy || sum.is_async()) && fits(sum));
+            cost = sum.unwrap_or(cost);
             sum.is_some()
         };
-        let jobs = self.queues[weight as usize][class as usize].take(lane, may_join);
+        let tasks = self.queues[weight as usize][priority as usize].take(throttled_by, try_add);
         self.last_weight = weight;
-        self.lanes.enter(&needs, class);
-        self.memory.take(&needs);
+        self.admission.start_batch(&cost, priority);
+        self.memory.acquire(&cost);
         let stage = if has_permit {
             self.threads.computing += 1;
             Stage::Computing
@@ -207,108 +224,104 @@ impl<A: Wanted, F> Scheduler<A, F> {
             self.threads.fetching += 1;
             Stage::Fetching
         };
-        let run = self.runs.insert(Run { needs, started_as: class, class, stage, held_up: 0 });
-        Task::Start { run, jobs, has_permit }
+        let batch = TaskBatch { cost, started_as: priority, priority, stage, stalled_bytes: 0 };
+        Assignment::Start { batch: self.batches.insert(batch), tasks, has_permit }
     }
 
-    /// A read has come back, or was seen to block. This decides whether runs start with a permit.
-    pub fn note_read(&mut self, blocked: bool) {
-        self.threads.note_read(blocked);
+    /// Records whether a read blocked. Recent reads decide whether batches start with a permit.
+    pub fn record_read(&mut self, blocked: bool) {
+        self.threads.record_read(blocked);
     }
 
-    /// A run has its bytes, and gives up its thread until there is a permit for it.
-    pub fn line_up(&mut self, id: RunId, fetched: F) {
+    /// Takes a batch that has fetched its bytes off its thread, and queues it for a permit.
+    pub fn suspend(&mut self, id: BatchId, fetched: F) {
         self.release_thread(id);
-        self.arrive(id, fetched);
+        self.enqueue_fetched(id, fetched);
     }
 
-    /// A run gives up its thread and its memory until its bytes [`Self::arrive`].
-    pub fn go_away(&mut self, id: RunId) {
+    /// Releases a batch's thread and memory. [`Self::enqueue_fetched`] ends the asynchronous fetch.
+    pub fn begin_async_fetch(&mut self, id: BatchId) {
         self.release_thread(id);
-        let run = &mut self.runs[id];
-        if std::mem::replace(&mut run.stage, Stage::Away).has_memory() {
-            self.memory.give_back(&run.needs);
-            self.readmit();
+        let batch = &mut self.batches[id];
+        if std::mem::replace(&mut batch.stage, Stage::FetchingAsync).has_memory() {
+            self.memory.release(&batch.cost);
+            self.grant_memory();
         }
     }
 
-    /// A run that has no thread has its bytes.
-    pub fn arrive(&mut self, id: RunId, fetched: F) {
-        let run = &mut self.runs[id];
-        if run.stage.has_memory() {
-            run.stage = Stage::Ready(fetched);
-            self.ready[run.class as usize].push_back(id);
+    /// Queues a batch that has its bytes and no thread: for memory if need be, then for a permit.
+    pub fn enqueue_fetched(&mut self, id: BatchId, fetched: F) {
+        let batch = &mut self.batches[id];
+        if batch.stage.has_memory() {
+            batch.stage = Stage::Ready(fetched);
+            self.ready[batch.priority as usize].push_back(id);
         } else {
-            run.stage = Stage::Returned(fetched);
-            self.returned[self.memory.weight(&run.needs) as usize].push_back(id);
-            self.readmit();
+            batch.stage = Stage::AwaitingMemory(fetched);
+            self.awaiting_memory[self.memory.weight(&batch.cost) as usize].push_back(id);
+            self.grant_memory();
         }
     }
 
-    pub fn finish(&mut self, id: RunId) {
+    pub fn finish(&mut self, id: BatchId) {
         self.release_thread(id);
-        let Some(run) = self.runs.remove(id) else { return };
-        let has_parked = self.reopen(Lane::File(run.needs.file));
-        self.lanes.leave(&run.needs, run.started_as, has_parked);
-        if run.needs.goes_away() {
-            self.reopen(Lane::Host(run.needs.device));
+        let Some(batch) = self.batches.remove(id) else { return };
+        let has_throttled = self.retry_throttled(Limit::FileWindow(batch.cost.file));
+        self.admission.finish_batch(&batch.cost, batch.started_as, has_throttled);
+        if batch.cost.is_async() {
+            self.retry_throttled(Limit::HostBytes(batch.cost.device));
         }
-        if run.stage.has_memory() {
-            self.memory.give_back(&run.needs);
-            self.readmit();
+        if batch.stage.has_memory() {
+            self.memory.release(&batch.cost);
+            self.grant_memory();
         }
     }
 
-    fn release_thread(&mut self, id: RunId) {
-        let run = &self.runs[id];
-        match run.stage {
+    fn release_thread(&mut self, id: BatchId) {
+        match self.batches[id].stage {
             Stage::Fetching => self.threads.fetching -= 1,
             Stage::Computing => self.threads.computing -= 1,
             Stage::Stalled => self.end_stall(id),
-            Stage::Away | Stage::Returned(_) | Stage::Ready(_) => {
-                unreachable!("the run has no thread")
+            Stage::FetchingAsync | Stage::AwaitingMemory(_) | Stage::Ready(_) => {
+                unreachable!("the batch has no thread")
             }
         }
     }
 
-    fn reopen(&mut self, lane: Lane) -> bool {
-        let mut has_parked = false;
-        for queue in self.queues.as_flattened_mut() {
-            has_parked |= queue.reopen(lane);
-        }
-        has_parked
+    /// Marks the tasks that `limit` holds back for another try. Returns false if there are none.
+    fn retry_throttled(&mut self, limit: Limit) -> bool {
+        let queues = self.queues.as_flattened_mut().iter_mut();
+        queues.fold(false, |has_throttled, queue| has_throttled | queue.retry_throttled(limit))
     }
 
-    /// Time has passed, and so many holders of permits are `asleep`.
+    /// Advances time by one tick. `asleep` is the number of permit holders that were seen asleep.
     pub fn tick(&mut self, asleep: usize) {
-        self.threads.lend(asleep);
-        self.lanes.tick();
+        self.threads.adjust_extra_permits(asleep);
+        self.admission.tick();
         self.ticks += 1;
-        self.forget_old_stalls();
+        self.expire_stalled_bytes();
     }
 
-    /// The threads that the events so far have made work for.
-    pub fn call_threads(&mut self) -> Calls {
+    /// The number of workers that the caller must wake and spawn for the work that can run.
+    pub fn plan_wakeups(&mut self) -> Wakeups {
         let ready = self.ready[0].len() + self.ready[1].len();
-        let mut tasks = ready.min(self.threads.free_permits());
-        if self.head(LOW_BACKLOG).is_some() {
-            tasks += self.waiting().min(self.threads.room());
+        let mut runnable = ready.min(self.threads.free_permits());
+        if self.candidate(WAKE_BACKLOG).is_some() {
+            runnable += self.queued_tasks().min(self.threads.startable_batches());
         }
-        self.threads.call(tasks)
+        self.threads.plan_wakeups(runnable)
     }
 
-    /// A thread has slept for long. True if it may end.
-    pub fn retire_thread(&mut self) -> bool {
-        let is_spare = self.threads.sleeping > self.threads.permits;
+    /// Whether a worker that has long been idle may exit. One idle worker per permit stays.
+    pub fn try_retire_worker(&mut self) -> bool {
+        let is_spare = self.threads.idle > self.threads.permits;
         if is_spare {
-            self.threads.sleeping -= 1;
+            self.threads.idle -= 1;
             self.threads.alive -= 1;
         }
         is_spare
     }
 
-    /// A thread that was called for could not be started.
-    pub fn lose_thread(&mut self) {
+    pub fn record_failed_spawn(&mut self) {
         self.threads.alive -= 1;
     }
 }

@@ -1,130 +1,133 @@
-//! Waiting jobs of one class and weight. Those whose lane is full are parked, and hold up no others.
+//! The queued tasks of one priority and weight. A task that admission control refuses is set aside
+//! as throttled, so that it causes no head-of-line blocking.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::job::{Job, Needs, PeerId, RUN_JOBS, SPAN_JOBS, Wanted};
-use super::lanes::Lane;
-use super::turns::Turns;
+use super::admission::Limit;
+use super::round_robin::RoundRobin;
+use super::task::{MAX_ASYNC_BATCH_TASKS, MAX_BATCH_TASKS, PeerId, Prunable, Task, TaskCost};
 
-pub struct Parked<A> {
-    pub turns: Turns<A>,
-    /// Whether its lane is in [`Queue::reopened`].
-    pub is_reopened: bool,
+/// The tasks that one [`Limit`] holds back.
+pub struct Throttled<P> {
+    pub tasks: RoundRobin<P>,
+    /// Whether the limit is listed in [`TaskQueue::to_retry`].
+    pub will_retry: bool,
 }
 
-impl<A> Default for Parked<A> {
+impl<P> Default for Throttled<P> {
     fn default() -> Self {
-        Self { turns: Turns::default(), is_reopened: false }
+        Self { tasks: RoundRobin::default(), will_retry: false }
     }
 }
 
-pub struct Queue<A> {
-    /// The number of jobs.
+pub struct TaskQueue<P> {
+    /// The number of tasks, throttled or not.
     pub len: usize,
-    pub fresh: Turns<A>,
-    pub parked: HashMap<Lane, Parked<A>>,
-    /// Lanes with parked jobs that may have room again.
-    pub reopened: VecDeque<Lane>,
-    /// Parked and fresh jobs alternate, so that neither starve.
-    prefers_parked: bool,
+    pub incoming: RoundRobin<P>,
+    pub throttled: HashMap<Limit, Throttled<P>>,
+    /// The limits that may have eased since they throttled their tasks.
+    pub to_retry: VecDeque<Limit>,
+    /// Throttled and incoming tasks alternate, so that neither kind starves.
+    prefers_throttled: bool,
 }
 
-impl<A> Default for Queue<A> {
+impl<P> Default for TaskQueue<P> {
     fn default() -> Self {
         Self {
             len: 0,
-            fresh: Turns::default(),
-            parked: HashMap::default(),
-            reopened: VecDeque::new(),
-            prefers_parked: false,
+            incoming: RoundRobin::default(),
+            throttled: HashMap::default(),
+            to_retry: VecDeque::new(),
+            prefers_throttled: false,
         }
     }
 }
 
-impl<A: Wanted> Queue<A> {
-    /// Adds a job, and parks it if a `lane` is given.
-    pub fn push(&mut self, lane: Option<Lane>, peer: PeerId, job: Job<A>) {
-        let dropped = self.turns(lane).push(peer, job);
-        self.len = self.len + 1 - dropped;
+impl<P: Prunable> TaskQueue<P> {
+    pub fn push(&mut self, throttled_by: Option<Limit>, peer: PeerId, task: Task<P>) {
+        let pruned = self.tasks(throttled_by).push(peer, task);
+        self.len = self.len + 1 - pruned;
     }
 
-    fn turns(&mut self, lane: Option<Lane>) -> &mut Turns<A> {
-        match lane {
-            Some(lane) => &mut self.parked.entry(lane).or_default().turns,
-            None => &mut self.fresh,
+    fn tasks(&mut self, throttled_by: Option<Limit>) -> &mut RoundRobin<P> {
+        match throttled_by {
+            Some(limit) => &mut self.throttled.entry(limit).or_default().tasks,
+            None => &mut self.incoming,
         }
     }
 
-    /// The needs of the next job that has no `full` lane, and where it is parked. It stays listed.
-    pub fn head(&mut self, full: impl Fn(&Needs) -> Option<Lane>) -> Option<(Needs, Option<Lane>)> {
+    /// Finds the next task for which `limit_on` is `None`, and throttles the tasks before it.
+    /// Returns that task's cost and the limit that it is still filed under, if any.
+    pub fn peek(
+        &mut self,
+        limit_on: impl Fn(&TaskCost) -> Option<Limit>,
+    ) -> Option<(TaskCost, Option<Limit>)> {
         loop {
-            let from_parked = self.prefers_parked || self.fresh.is_empty();
-            let lane = self.reopened.front().copied().filter(|_| from_parked);
-            let turns = self.turns(lane);
-            let Some((peer, needs)) = turns.peek() else {
-                self.parked.remove(&lane?);
-                self.reopened.pop_front();
+            let try_throttled = self.prefers_throttled || self.incoming.is_empty();
+            let throttled_by = self.to_retry.front().copied().filter(|_| try_throttled);
+            let tasks = self.tasks(throttled_by);
+            let Some((peer, cost)) = tasks.peek() else {
+                self.throttled.remove(&throttled_by?);
+                self.to_retry.pop_front();
                 continue;
             };
-            match full(needs) {
-                None => return Some((*needs, lane)),
-                Some(full) if Some(full) == lane => {
-                    self.reopened.pop_front();
-                    self.parked.entry(full).or_default().is_reopened = false;
+            match limit_on(cost) {
+                None => return Some((*cost, throttled_by)),
+                Some(limit) if Some(limit) == throttled_by => {
+                    self.to_retry.pop_front();
+                    self.throttled.entry(limit).or_default().will_retry = false;
                 }
-                full => {
-                    let job = turns.pop(false)?;
+                other_limit => {
+                    let task = tasks.pop(false)?;
                     self.len -= 1;
-                    self.push(full, peer, job);
+                    self.push(other_limit, peer, task);
                 }
             }
         }
     }
 
-    /// Takes the job that [`Self::head`] showed, and those of its peer that follow, as long as
-    /// they `may_join` it.
+    /// Takes the task that [`Self::peek`] found, and its peer's next ones while `try_add` agrees.
     pub fn take(
         &mut self,
-        lane: Option<Lane>,
-        mut may_join: impl FnMut(&Needs) -> bool,
-    ) -> SmallVec<[A; RUN_JOBS]> {
-        let turns = self.turns(lane);
-        let first = turns.peek().map(|(peer, _)| peer);
-        let mut jobs = SmallVec::new();
-        while let Some((peer, needs)) = turns.peek()
-            && jobs.len() < if needs.goes_away() { SPAN_JOBS } else { RUN_JOBS }
-            && (jobs.is_empty() || (Some(peer) == first && may_join(needs)))
-            && let Some(job) = turns.pop(true)
+        throttled_by: Option<Limit>,
+        mut try_add: impl FnMut(&TaskCost) -> bool,
+    ) -> SmallVec<[P; MAX_BATCH_TASKS]> {
+        let tasks = self.tasks(throttled_by);
+        let first_peer = tasks.peek().map(|(peer, _)| peer);
+        let mut batch = SmallVec::new();
+        while let Some((peer, cost)) = tasks.peek()
+            && batch.len() < if cost.is_async() { MAX_ASYNC_BATCH_TASKS } else { MAX_BATCH_TASKS }
+            && (batch.is_empty() || (Some(peer) == first_peer && try_add(cost)))
+            && let Some(task) = tasks.pop(true)
         {
-            jobs.push(job.what);
+            batch.push(task.payload);
         }
-        self.len -= jobs.len();
-        self.prefers_parked = lane.is_none();
-        if lane.is_some() {
-            self.reopened.rotate_left(1);
+        self.len -= batch.len();
+        self.prefers_throttled = throttled_by.is_none();
+        if throttled_by.is_some() {
+            self.to_retry.rotate_left(1);
         }
-        jobs
+        batch
     }
 
-    /// Has a lane's parked jobs tried again. False if there are none.
-    pub fn reopen(&mut self, lane: Lane) -> bool {
-        let Some(parked) = self.parked.get_mut(&lane) else { return false };
-        if !parked.is_reopened {
-            parked.is_reopened = true;
-            self.reopened.push_back(lane);
+    pub fn retry_throttled(&mut self, limit: Limit) -> bool {
+        let Some(throttled) = self.throttled.get_mut(&limit) else { return false };
+        if !throttled.will_retry {
+            throttled.will_retry = true;
+            self.to_retry.push_back(limit);
         }
         true
     }
 
-    pub fn remove_peer(&mut self, peer: PeerId, removed: &mut Vec<A>) {
-        let parked = self.parked.values_mut().map(|parked| &mut parked.turns);
-        for turns in parked.chain([&mut self.fresh]) {
-            let jobs = turns.remove_peer(peer);
-            self.len -= jobs.len();
-            removed.extend(jobs.into_iter().map(|job| job.what));
+    pub fn remove_peer(&mut self, peer: PeerId, removed: &mut Vec<P>) {
+        let throttled = self.throttled.values_mut().map(|throttled| &mut throttled.tasks);
+        for tasks in throttled.chain([&mut self.incoming]) {
+            let cancelled = tasks.remove_peer(peer);
+            self.len -= cancelled.len();
+            removed.extend(cancelled.into_iter().map(|task| task.payload));
         }
     }
 }

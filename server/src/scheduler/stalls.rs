@@ -1,73 +1,72 @@
-//! Runs that storage holds up, and their return.
+//! Takes a stalled batch's permit and memory away, and gives the memory back when its read returns.
 
 use super::Scheduler;
-use super::job::{Run, RunId, Stage, Wanted};
-use super::lanes::Lane;
+use super::admission::Limit;
+use super::task::{BatchId, Prunable, Stage};
 
-/// A read that takes so many ticks is taken to hang, not to fill its buffer, which then costs no
-/// memory.
+/// A read that has been stalled for this many ticks is presumed to hang. It is not filling its
+/// buffer, so its bytes stop counting against its device.
 const HUNG_TICKS: u64 = 500;
 
-impl<A: Wanted, F> Scheduler<A, F> {
-    /// A run's thread has been stuck in storage for long. Others get its place, its permit and its
-    /// memory. It has only its stored bytes so far, unless it `is_decoding`.
-    pub fn stall(&mut self, id: RunId, is_decoding: bool) {
-        let Some(Run { stage: Stage::Fetching | Stage::Computing, .. }) = self.runs.get(id) else {
-            return;
-        };
+impl<P: Prunable, F> Scheduler<P, F> {
+    /// Marks a batch as stalled, so that other batches get its permit, its memory and a thread in
+    /// place of its own. Its working bytes count against its device only if it `is_decoding`.
+    pub fn stall(&mut self, id: BatchId, is_decoding: bool) {
+        let stage = self.batches.get(id).map(|batch| &batch.stage);
+        let Some(Stage::Fetching | Stage::Computing) = stage else { return };
         self.release_thread(id);
-        let run = &mut self.runs[id];
-        run.stage = Stage::Stalled;
-        run.held_up =
-            if is_decoding { run.needs.bytes() } else { run.needs.stored_bytes.into() }.max(1);
+        let batch = &mut self.batches[id];
+        batch.stage = Stage::Stalled;
+        batch.stalled_bytes =
+            if is_decoding { batch.cost.bytes() } else { batch.cost.stored_bytes.into() }.max(1);
         self.threads.stalled += 1;
-        self.lanes.stall(run.needs.device);
-        self.lanes.hold_up(run.needs.device, run.held_up);
-        self.stalls.push_back((self.ticks, id));
-        self.memory.give_back(&run.needs);
-        self.readmit();
+        self.admission.stalled_batches.add(batch.cost.device, 1);
+        self.admission.stalled_bytes.add(batch.cost.device, batch.stalled_bytes);
+        self.recent_stalls.push_back((self.ticks, id));
+        self.memory.release(&batch.cost);
+        self.grant_memory();
     }
 
-    pub(super) fn end_stall(&mut self, id: RunId) {
-        let device = self.runs[id].needs.device;
+    pub(super) fn end_stall(&mut self, id: BatchId) {
+        let device = self.batches[id].cost.device;
         self.threads.stalled -= 1;
-        self.lanes.end_stall(device);
-        self.reopen(Lane::Device(device));
-        self.end_hold_up(id);
+        self.admission.stalled_batches.subtract(device, 1);
+        self.retry_throttled(Limit::StalledBatches(device));
+        self.release_stalled_bytes(id);
     }
 
-    fn end_hold_up(&mut self, id: RunId) {
-        if let Some(run) = self.runs.get_mut(id) {
-            let device = run.needs.device;
-            self.lanes.end_hold_up(device, std::mem::take(&mut run.held_up));
-            self.reopen(Lane::Bytes(device));
+    fn release_stalled_bytes(&mut self, id: BatchId) {
+        if let Some(batch) = self.batches.get_mut(id) {
+            let device = batch.cost.device;
+            self.admission.stalled_bytes.subtract(device, std::mem::take(&mut batch.stalled_bytes));
+            self.retry_throttled(Limit::StalledBytes(device));
         }
     }
 
-    pub(super) fn forget_old_stalls(&mut self) {
-        while let Some(&(tick, id)) = self.stalls.front()
+    pub(super) fn expire_stalled_bytes(&mut self) {
+        while let Some(&(tick, id)) = self.recent_stalls.front()
             && tick + HUNG_TICKS <= self.ticks
         {
-            self.stalls.pop_front();
-            self.end_hold_up(id);
+            self.recent_stalls.pop_front();
+            self.release_stalled_bytes(id);
         }
     }
 
-    /// Gives runs that have come back their memory, as far as there is any.
-    pub(super) fn readmit(&mut self) {
-        // The heavy first, or light ones could keep them out for ever.
-        for returned in self.returned.iter_mut().rev() {
-            while let Some(&id) = returned.front()
-                && self.memory.fits(&self.runs[id].needs, false)
+    /// Moves batches from `AwaitingMemory` to `Ready`, as far as the memory budget allows.
+    pub(super) fn grant_memory(&mut self) {
+        // Heavy batches go first, or light ones could starve them.
+        for waiting in self.awaiting_memory.iter_mut().rev() {
+            while let Some(&id) = waiting.front()
+                && self.memory.fits(&self.batches[id].cost, false)
             {
-                returned.pop_front();
-                let run = &mut self.runs[id];
-                self.memory.take(&run.needs);
-                if let Stage::Returned(fetched) = std::mem::replace(&mut run.stage, Stage::Stalled)
-                {
-                    run.stage = Stage::Ready(fetched);
+                waiting.pop_front();
+                let batch = &mut self.batches[id];
+                self.memory.acquire(&batch.cost);
+                let stage = std::mem::replace(&mut batch.stage, Stage::Stalled);
+                if let Stage::AwaitingMemory(fetched) = stage {
+                    batch.stage = Stage::Ready(fetched);
                 }
-                self.ready[run.class as usize].push_back(id);
+                self.ready[batch.priority as usize].push_back(id);
             }
         }
     }

@@ -1,90 +1,90 @@
-//! Counts threads, and the permits that let them compute.
+//! Counts worker threads and CPU permits.
 //!
-//! There is one permit for each CPU. While storage is fast, a run keeps its permit as it fetches,
-//! so no thread switches. When reads block, runs fetch without one, on as many more threads as it
-//! takes to keep the decoders fed.
+//! There is one permit for each CPU. While storage is fast, a batch keeps its permit as it fetches,
+//! which avoids context switches. When reads block, batches fetch without a permit, on as many
+//! extra threads as it takes to keep the decoders busy.
 
-/// A read that blocks adds the first to `slowness`, and a fast one takes away one.
-const BLOCKED_READ: u32 = 16;
-const SLOW: u32 = 2 * BLOCKED_READ;
+/// What a read that blocks adds to the slowness score. A read that does not block subtracts one.
+const BLOCKED_READ_SCORE: u32 = 16;
+/// Storage counts as slow above this slowness score.
+const SLOW_SCORE: u32 = 2 * BLOCKED_READ_SCORE;
 
-/// Threads that the caller must wake and start, once it has unlocked the scheduler.
+/// How many workers the caller must wake and spawn, once it has unlocked the scheduler.
 #[must_use]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Calls {
+pub struct Wakeups {
     pub wake: usize,
     pub spawn: usize,
 }
 
 #[derive(Default)]
-pub struct Threads {
+pub struct ThreadCounts {
     pub permits: usize,
-    /// More permits, for those whose holders sleep inside a library that does its own reading.
-    pub lent: usize,
-    /// What the limit on descriptors allows.
-    pub allowed: usize,
-    /// All threads. Those that none of the counts below has are on their way to a task.
+    /// Permits that make up for permit holders which sleep, as in a library that does its own I/O.
+    extra_permits: usize,
+    /// The number of threads that the limit on file descriptors allows.
+    allowed: usize,
+    /// All workers. A worker in none of the four counts below is about to ask for an assignment.
     pub alive: usize,
-    pub sleeping: usize,
+    pub idle: usize,
     pub fetching: usize,
     pub computing: usize,
     pub stalled: usize,
     slowness: u32,
 }
 
-impl Threads {
+impl ThreadCounts {
     pub fn new(permits: usize, allowed: usize) -> Self {
         Self { permits, allowed, ..Self::default() }
     }
 
-    /// The most that may be at work, stalled ones aside.
-    pub fn most_working(&self) -> usize {
+    /// No batch starts while this many workers are fetching or computing.
+    pub fn max_working(&self) -> usize {
         (128 + 128 * self.permits).min(1024).min(self.allowed / 2).max(2 * self.permits)
     }
 
-    pub fn most_alive(&self) -> usize {
-        self.allowed.max(2 * self.most_working())
+    pub fn max_alive(&self) -> usize {
+        self.allowed.max(2 * self.max_working())
     }
 
     pub fn free_permits(&self) -> usize {
-        (self.permits + self.lent).saturating_sub(self.computing)
+        (self.permits + self.extra_permits).saturating_sub(self.computing)
     }
 
-    pub fn is_slow(&self) -> bool {
-        self.slowness > SLOW
+    pub fn is_storage_slow(&self) -> bool {
+        self.slowness > SLOW_SCORE
     }
 
-    /// How many more runs may start.
-    pub fn room(&self) -> usize {
-        let threads = self.most_working().saturating_sub(self.fetching + self.computing);
-        if self.is_slow() { threads } else { threads.min(self.free_permits()) }
+    pub fn startable_batches(&self) -> usize {
+        let threads = self.max_working().saturating_sub(self.fetching + self.computing);
+        if self.is_storage_slow() { threads } else { threads.min(self.free_permits()) }
     }
 
-    pub fn note_read(&mut self, blocked: bool) {
+    pub fn record_read(&mut self, blocked: bool) {
         self.slowness = match blocked {
-            true => (self.slowness + BLOCKED_READ).min(8 * SLOW),
+            true => (self.slowness + BLOCKED_READ_SCORE).min(8 * SLOW_SCORE),
             false => self.slowness.saturating_sub(1),
         };
     }
 
-    /// So many holders of permits were seen asleep. The loan outlasts a lull, so that it need not
-    /// build up again for each batch.
-    pub fn lend(&mut self, asleep: usize) {
-        if asleep > self.lent || self.computing.saturating_sub(asleep) > self.permits {
-            self.lent = asleep;
+    /// Grants one extra permit for each permit holder that is `asleep`. The grant shrinks only when
+    /// the CPUs are oversubscribed, so that it need not build up again after each idle moment.
+    pub fn adjust_extra_permits(&mut self, asleep: usize) {
+        if asleep > self.extra_permits || self.computing.saturating_sub(asleep) > self.permits {
+            self.extra_permits = asleep;
         }
     }
 
-    /// Finds threads for so many tasks. Each that gets one calls for more in its turn.
-    pub fn call(&mut self, tasks: usize) -> Calls {
-        let coming = self.alive - self.sleeping - self.fetching - self.computing - self.stalled;
-        let wanted = tasks.min(self.permits).saturating_sub(coming);
-        let wake = wanted.min(self.sleeping);
-        // A ready run must find a thread even if all others fetch.
-        let most = (self.most_working() + self.permits + self.stalled).min(self.most_alive());
-        let spawn = (wanted - wake).min(most.saturating_sub(self.alive));
-        self.sleeping -= wake;
+    /// Finds workers for `runnable` batches, but at most one per permit: each worker that takes an
+    /// assignment plans further wake-ups itself.
+    pub fn plan_wakeups(&mut self, runnable: usize) -> Wakeups {
+        let waking = self.alive - self.idle - self.fetching - self.computing - self.stalled;
+        let needed = runnable.min(self.permits).saturating_sub(waking);
+        let wake = needed.min(self.idle);
+        // A ready batch must find a thread even if all other threads are fetching.
+        let max_threads = (self.max_working() + self.permits + self.stalled).min(self.max_alive());
+        let spawn = (needed - wake).min(max_threads.saturating_sub(self.alive));
+        self.idle -= wake;
         self.alive += spawn;
-        Calls { wake, spawn }
+        Wakeups { wake, spawn }
     }
 }

@@ -1,105 +1,102 @@
 //! The scheduler's invariants.
 
-use super::job::Stage;
-use super::lanes::{Lane, host_bytes};
-use super::{Scheduler, Wanted};
+use super::admission::{DeviceTotals, Limit, host_charge};
+use super::task::Stage;
+use super::{Prunable, Scheduler};
 
-impl<A: Wanted, F> Scheduler<A, F> {
-    /// Panics unless every count agrees with what it counts, and every job and run is where
-    /// something will come for it.
+impl<P: Prunable, F> Scheduler<P, F> {
+    /// Panics if a counter disagrees with what it counts, or a task or batch could wait for ever.
     pub fn validate(&self) {
         self.validate_queues();
-        self.validate_runs();
-        self.validate_lanes();
+        self.validate_batches();
+        self.validate_admission();
     }
 
     fn validate_queues(&self) {
+        let admission = &self.admission;
         for (weight, queues) in self.queues.iter().enumerate() {
             for queue in queues {
-                let parked = queue.parked.values().flat_map(|parked| parked.turns.validated());
-                let jobs: Vec<_> = queue.fresh.validated().chain(parked).collect();
-                assert_eq!(jobs.len(), queue.len);
-                assert!(jobs.iter().all(|job| self.memory.weight(&job.needs) as usize == weight));
-                for (lane, parked) in &queue.parked {
-                    assert_eq!(parked.is_reopened, queue.reopened.contains(lane));
-                    let will_reopen = match lane {
-                        Lane::File(file) => {
-                            self.lanes.files.get(file).is_some_and(|file| file.runs != [0; 2])
+                let throttled = queue.throttled.values().flat_map(|group| group.tasks.validated());
+                let tasks: Vec<_> = queue.incoming.validated().chain(throttled).collect();
+                assert_eq!(tasks.len(), queue.len);
+                assert!(tasks.iter().all(|task| self.memory.weight(&task.cost) as usize == weight));
+                for (limit, group) in &queue.throttled {
+                    assert_eq!(group.will_retry, queue.to_retry.contains(limit));
+                    let will_ease = match *limit {
+                        Limit::FileWindow(file) => {
+                            admission.files.get(&file).is_some_and(|file| file.batches != [0; 2])
                         }
-                        Lane::Device(device) => self.lanes.stalled.contains_key(device),
-                        Lane::Bytes(device) => self.lanes.held_up.contains_key(device),
-                        Lane::Host(device) => self.lanes.hosts.contains_key(device),
+                        Limit::StalledBatches(device) => admission.stalled_batches.get(device) > 0,
+                        Limit::StalledBytes(device) => admission.stalled_bytes.get(device) > 0,
+                        Limit::HostBytes(device) => admission.host_bytes.get(device) > 0,
                     };
-                    assert!(parked.is_reopened || will_reopen, "{lane:?} is closed for ever");
+                    assert!(group.will_retry || will_ease, "{limit:?} throttles tasks for ever");
                 }
             }
         }
     }
 
-    fn validate_runs(&self) {
+    fn validate_batches(&self) {
         let mut stages = [0; 6];
         let mut used = [0; 2];
-        for run in self.runs.values() {
-            stages[match run.stage {
+        for batch in self.batches.values() {
+            stages[match batch.stage {
                 Stage::Fetching => 0,
                 Stage::Computing => 1,
                 Stage::Stalled => 2,
-                Stage::Returned(_) => 3,
+                Stage::AwaitingMemory(_) => 3,
                 Stage::Ready(_) => 4,
-                Stage::Away => 5,
+                Stage::FetchingAsync => 5,
             }] += 1;
-            if run.stage.has_memory() {
-                used[self.memory.weight(&run.needs) as usize] += self.memory.charge(&run.needs);
+            if batch.stage.has_memory() {
+                used[self.memory.weight(&batch.cost) as usize] += self.memory.charge(&batch.cost);
             }
         }
-        for (class, ready) in self.ready.iter().enumerate() {
-            for run in ready.iter().map(|&id| &self.runs[id]) {
-                assert!(matches!(run.stage, Stage::Ready(_)) && run.class as usize == class);
+        for (index, ready) in self.ready.iter().enumerate() {
+            for batch in ready.iter().map(|&id| &self.batches[id]) {
+                assert!(matches!(batch.stage, Stage::Ready(_)) && batch.priority as usize == index);
             }
         }
-        for (weight, returned) in self.returned.iter().enumerate() {
-            for run in returned.iter().map(|&id| &self.runs[id]) {
-                assert!(matches!(run.stage, Stage::Returned(_)));
-                assert_eq!(self.memory.weight(&run.needs) as usize, weight);
+        for (weight, waiting) in self.awaiting_memory.iter().enumerate() {
+            for batch in waiting.iter().map(|&id| &self.batches[id]) {
+                assert!(matches!(batch.stage, Stage::AwaitingMemory(_)));
+                assert_eq!(self.memory.weight(&batch.cost) as usize, weight);
             }
         }
         let threads = &self.threads;
-        let at_work = [threads.fetching, threads.computing, threads.stalled];
-        assert_eq!(stages[..3], at_work);
-        assert_eq!(
-            stages[3..5],
-            [&self.returned, &self.ready].map(|[one, other]| one.len() + other.len())
-        );
-        assert!(at_work.iter().sum::<usize>() + threads.sleeping <= threads.alive);
-        assert!(threads.alive <= threads.most_alive());
+        let busy = [threads.fetching, threads.computing, threads.stalled];
+        assert_eq!(stages[..3], busy);
+        let queued = [&self.awaiting_memory, &self.ready].map(|[a, b]| a.len() + b.len());
+        assert_eq!(stages[3..5], queued);
+        assert!(busy.iter().sum::<usize>() + threads.idle <= threads.alive);
+        assert!(threads.alive <= threads.max_alive());
         assert_eq!(used, self.memory.used);
-        assert!(used[0] + used[1] <= self.memory.bound);
+        assert!(used[0] + used[1] <= self.memory.max_bytes);
     }
 
-    fn validate_lanes(&self) {
+    fn validate_admission(&self) {
         let mut files = foldhash::HashMap::<u64, [usize; 2]>::default();
-        let mut stalled = foldhash::HashMap::default();
-        let mut held_up = foldhash::HashMap::default();
-        let mut hosts = foldhash::HashMap::default();
-        for run in self.runs.values() {
-            if run.needs.goes_away() {
-                *hosts.entry(run.needs.device).or_default() += host_bytes(&run.needs);
+        let [mut stalled_batches, mut stalled_bytes, mut host_bytes] =
+            <[DeviceTotals; 3]>::default();
+        for batch in self.batches.values() {
+            if batch.cost.is_async() {
+                host_bytes.add(batch.cost.device, host_charge(&batch.cost));
             }
-            if run.held_up > 0 {
-                assert!(matches!(run.stage, Stage::Stalled));
-                *held_up.entry(run.needs.device).or_default() += run.held_up;
+            if batch.stalled_bytes > 0 {
+                assert!(matches!(batch.stage, Stage::Stalled));
+                stalled_bytes.add(batch.cost.device, batch.stalled_bytes);
             }
-            files.entry(run.needs.file).or_default()[run.started_as as usize] += 1;
-            if let Stage::Stalled = run.stage {
-                *stalled.entry(run.needs.device).or_default() += 1;
+            files.entry(batch.cost.file).or_default()[batch.started_as as usize] += 1;
+            if let Stage::Stalled = batch.stage {
+                stalled_batches.add(batch.cost.device, 1);
             }
         }
-        for (id, file) in &self.lanes.files {
-            assert_eq!(file.runs, files.remove(id).unwrap_or_default());
+        for (id, file) in &self.admission.files {
+            assert_eq!(file.batches, files.remove(id).unwrap_or_default());
         }
         assert!(files.is_empty());
-        assert_eq!(stalled, self.lanes.stalled);
-        assert_eq!(held_up, self.lanes.held_up);
-        assert_eq!(hosts, self.lanes.hosts);
+        assert_eq!(stalled_batches, self.admission.stalled_batches);
+        assert_eq!(stalled_bytes, self.admission.stalled_bytes);
+        assert_eq!(host_bytes, self.admission.host_bytes);
     }
 }

@@ -1,89 +1,87 @@
-//! Chooses the slot to reuse: S3-FIFO, as a plain structure that knows nothing of shared memory.
+//! The S3-FIFO eviction policy, as a plain data structure that knows nothing of shared memory.
 //!
-//! A new tile waits on probation, and moves to the main list only if it was reused there. A scan
-//! therefore passes through without pushing out the tiles that matter.
+//! A new tile enters the probation queue, and moves to the main queue only if it is reused there. A
+//! scan therefore passes through without evicting frequently used tiles.
 //!
-//! Reuse is counted in pixels. A grid scan asks for each tile several times, once for every patch
-//! that overlaps it, but takes each pixel once: a tile is reused when it has served more than it has.
+//! Reuse is counted in pixels, because a grid scan requests a tile for each patch that overlaps it,
+//! but reads each pixel once. A tile is reused once it has served more pixels than its area.
 
-use super::usage::Usage;
+use super::usage::SlotUsage;
 
-const NONE: u32 = u32::MAX;
-/// Rounds of the main list that a much-used tile can sit out.
-const MOST_CREDIT: u32 = 3;
+const NO_SLOT: u32 = u32::MAX;
+/// The maximum number of further trips through the main queue that a tile earns by past reuse.
+const MAX_SECOND_CHANCES: u32 = 3;
 
-/// How a new tile is listed.
+/// The queue that a new tile enters. When several requests want one tile, the greatest value wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stay {
+pub enum InsertPolicy {
     Probation,
-    /// It goes through the main list once, however it is used. Tiles of shuffled blocks are needed
-    /// for longer than probation lasts, and reuse does not tell that they will be again.
-    OneRound,
-    /// It is spared probation.
-    Proven,
+    /// One pass through the main queue, however much the tile is used. Tiles of shuffled blocks are
+    /// needed for longer than probation lasts, but their reuse does not predict further use.
+    MainOnce,
+    Main,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Standing {
+enum QueueKind {
     Probation,
     Main,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
+enum SlotState {
     Free,
-    /// Being written.
-    Taken,
-    Listed,
-    /// It was held when its turn came, and is listed again once it is released.
+    Writing,
+    Queued,
+    /// The slot was held when eviction reached it, and is queued again once it is released.
     Held,
-    /// Replaced, and free once it is released.
+    /// The slot's tile was replaced or dropped. The slot becomes free once it is released.
     Retired,
 }
 
 #[derive(Clone, Copy)]
 struct Node {
-    state: State,
-    standing: Standing,
+    state: SlotState,
+    queue: QueueKind,
     older: u32,
     newer: u32,
     digest: u32,
-    /// The pixels that it must serve to count as reused.
+    /// The tile counts as reused once it has served more than this number of pixels.
     area: u32,
 }
 
 #[derive(Clone, Copy)]
-struct List {
+struct Fifo {
     oldest: u32,
     newest: u32,
     len: usize,
 }
 
-pub struct Policy {
+pub struct S3Fifo {
     nodes: Vec<Node>,
-    /// By standing.
-    lists: [List; 2],
-    /// The last one freed is taken first, so that unused slots never take memory.
+    /// Indexed by [`QueueKind`].
+    fifos: [Fifo; 2],
+    /// A stack: reusing the last slot freed leaves untouched slots without physical memory.
     free: Vec<u32>,
-    /// Digests of tiles that recently failed probation. They skip it if they come back.
+    /// Digests of the tiles recently evicted from probation. Such a tile skips it if it returns.
     ghosts: Vec<u32>,
-    /// Empty between calls.
+    /// A scratch buffer, which is empty between calls.
     released: Vec<u32>,
 }
 
-impl Policy {
+impl S3Fifo {
     pub fn new(slots: usize) -> Self {
         let node = Node {
-            state: State::Free,
-            standing: Standing::Probation,
-            older: NONE,
-            newer: NONE,
+            state: SlotState::Free,
+            queue: QueueKind::Probation,
+            older: NO_SLOT,
+            newer: NO_SLOT,
             digest: 0,
             area: 0,
         };
         Self {
             nodes: vec![node; slots],
-            lists: [List { oldest: NONE, newest: NONE, len: 0 }; 2],
+            fifos: [Fifo { oldest: NO_SLOT, newest: NO_SLOT, len: 0 }; 2],
             free: (0..slots as u32).rev().collect(),
             ghosts: vec![0; slots],
             released: Vec::new(),
@@ -94,86 +92,86 @@ impl Policy {
         self.free.len()
     }
 
-    /// Takes back the slots that were passed over while they were held.
-    pub fn catch_up(&mut self, usage: &Usage) {
-        usage.released(&mut self.released);
+    /// Requeues or frees the slots that were skipped while they were held, and have been released.
+    pub fn reclaim_released(&mut self, usage: &SlotUsage) {
+        usage.take_released(&mut self.released);
         while let Some(slot) = self.released.pop() {
             match self.node(slot).state {
-                State::Retired => self.free_or_watch(slot, usage),
+                SlotState::Retired => self.free_or_watch(slot, usage),
                 _ => self.link(slot),
             }
         }
     }
 
-    /// Takes a slot to write, with the digest of the tile that it had. `None` if all are in use.
-    pub fn take(&mut self, usage: &Usage) -> Option<(u32, Option<u32>)> {
+    /// A slot to write, and the digest of any tile evicted from it. `None` if all slots are in use.
+    pub fn allocate(&mut self, usage: &SlotUsage) -> Option<(u32, Option<u32>)> {
         let (slot, evicted) = match self.free.pop() {
             Some(slot) => (slot, None),
             None => self.evict(usage).map(|slot| (slot, Some(self.nodes[slot as usize].digest)))?,
         };
-        self.node(slot).state = State::Taken;
+        self.node(slot).state = SlotState::Writing;
         Some((slot, evicted))
     }
 
-    fn evict(&mut self, usage: &Usage) -> Option<u32> {
+    fn evict(&mut self, usage: &SlotUsage) -> Option<u32> {
         loop {
-            let [probation, main] = self.lists;
+            let [probation, main] = self.fifos;
             let on_probation = probation.len > self.nodes.len() / 10 || main.len == 0;
             let slot = if on_probation { probation.oldest } else { main.oldest };
-            if slot == NONE {
+            if slot == NO_SLOT {
                 return None;
             }
             self.unlink(slot);
             let Node { area, digest, .. } = *self.node(slot);
-            let served =
-                usage.served(slot).min(area.saturating_add((area / 2).saturating_mul(MOST_CREDIT)));
-            if served > area {
-                usage.set_served(slot, served - area / 2 - 1);
-                self.node(slot).standing = Standing::Main;
+            let max_used = area.saturating_add((area / 2).saturating_mul(MAX_SECOND_CHANCES));
+            let used = usage.pixels_served(slot).min(max_used);
+            if used > area {
+                usage.set_pixels_served(slot, used - area / 2 - 1);
+                self.node(slot).queue = QueueKind::Main;
                 self.link(slot);
-            } else if usage.take_or_watch(slot) {
+            } else if usage.claim_or_watch(slot) {
                 if on_probation {
                     *self.ghost(digest) = digest;
                 }
                 return Some(slot);
             } else {
-                self.node(slot).state = State::Held;
+                self.node(slot).state = SlotState::Held;
             }
         }
     }
 
-    /// Lists a taken slot.
-    pub fn admit(&mut self, slot: u32, digest: u32, area: u32, stay: Stay) {
-        let is_proven = stay != Stay::Probation || *self.ghost(digest) == digest;
+    /// Queues an allocated slot that has been written.
+    pub fn admit(&mut self, slot: u32, digest: u32, area: u32, policy: InsertPolicy) {
+        let skips_probation = policy != InsertPolicy::Probation || *self.ghost(digest) == digest;
         let node = self.node(slot);
-        node.standing = if is_proven { Standing::Main } else { Standing::Probation };
+        node.queue = if skips_probation { QueueKind::Main } else { QueueKind::Probation };
         node.digest = digest;
-        node.area = if stay == Stay::OneRound { u32::MAX } else { area };
+        node.area = if policy == InsertPolicy::MainOnce { u32::MAX } else { area };
         self.link(slot);
     }
 
-    /// Frees a taken slot that was not written after all.
-    pub fn give_back(&mut self, slot: u32) {
-        self.node(slot).state = State::Free;
+    /// Frees a slot that is in no queue and that nobody holds.
+    pub fn free(&mut self, slot: u32) {
+        self.node(slot).state = SlotState::Free;
         self.free.push(slot);
     }
 
-    /// Frees a tile's slot, as soon as nobody holds it. True if the tile was past probation.
-    pub fn retire(&mut self, slot: u32, usage: &Usage) -> bool {
-        if self.node(slot).state == State::Listed {
+    /// Frees a slot as soon as nobody holds it. Returns true if its tile was in the main queue.
+    pub fn retire(&mut self, slot: u32, usage: &SlotUsage) -> bool {
+        if self.node(slot).state == SlotState::Queued {
             self.unlink(slot);
             self.free_or_watch(slot, usage);
         } else {
-            self.node(slot).state = State::Retired;
+            self.node(slot).state = SlotState::Retired;
         }
-        self.node(slot).standing == Standing::Main
+        self.node(slot).queue == QueueKind::Main
     }
 
-    fn free_or_watch(&mut self, slot: u32, usage: &Usage) {
-        if usage.take_or_watch(slot) {
-            self.give_back(slot);
+    fn free_or_watch(&mut self, slot: u32, usage: &SlotUsage) {
+        if usage.claim_or_watch(slot) {
+            self.free(slot);
         } else {
-            self.node(slot).state = State::Retired;
+            self.node(slot).state = SlotState::Retired;
         }
     }
 
@@ -185,60 +183,63 @@ impl Policy {
         &mut self.ghosts[digest as usize % self.nodes.len()]
     }
 
-    fn list(&mut self, slot: u32) -> &mut List {
-        &mut self.lists[self.nodes[slot as usize].standing as usize]
+    fn fifo(&mut self, slot: u32) -> &mut Fifo {
+        &mut self.fifos[self.nodes[slot as usize].queue as usize]
     }
 
     fn link(&mut self, slot: u32) {
-        let list = self.list(slot);
-        list.len += 1;
-        let older = std::mem::replace(&mut list.newest, slot);
+        let fifo = self.fifo(slot);
+        fifo.len += 1;
+        let older = std::mem::replace(&mut fifo.newest, slot);
         match older {
-            NONE => list.oldest = slot,
+            NO_SLOT => fifo.oldest = slot,
             _ => self.node(older).newer = slot,
         }
         let node = self.node(slot);
-        node.state = State::Listed;
+        node.state = SlotState::Queued;
         node.older = older;
-        node.newer = NONE;
+        node.newer = NO_SLOT;
     }
 
     fn unlink(&mut self, slot: u32) {
         let Node { older, newer, .. } = *self.node(slot);
-        self.list(slot).len -= 1;
+        self.fifo(slot).len -= 1;
         match older {
-            NONE => self.list(slot).oldest = newer,
+            NO_SLOT => self.fifo(slot).oldest = newer,
             _ => self.node(older).newer = newer,
         }
         match newer {
-            NONE => self.list(slot).newest = older,
+            NO_SLOT => self.fifo(slot).newest = older,
             _ => self.node(newer).older = older,
         }
     }
 
-    /// Panics unless every slot is in exactly the place that its state says.
+    /// Panics unless every slot is in exactly the queue or free list that its state implies.
     #[cfg(test)]
     fn validate(&self) {
-        let mut places = vec![0; self.nodes.len()];
-        for (list, standing) in self.lists.iter().zip([Standing::Probation, Standing::Main]) {
-            let mut at = list.oldest;
-            let mut previous = NONE;
-            for _ in 0..list.len {
+        let mut references = vec![0; self.nodes.len()];
+        for (fifo, queue) in self.fifos.iter().zip([QueueKind::Probation, QueueKind::Main]) {
+            let mut at = fifo.oldest;
+            let mut previous = NO_SLOT;
+            for _ in 0..fifo.len {
                 let node = self.nodes[at as usize];
-                assert_eq!(node.state, State::Listed);
-                assert_eq!((node.standing, node.older), (standing, previous));
-                places[at as usize] += 1;
+                assert_eq!(node.state, SlotState::Queued);
+                assert_eq!((node.queue, node.older), (queue, previous));
+                references[at as usize] += 1;
                 previous = at;
                 at = node.newer;
             }
-            assert_eq!((at, previous), (NONE, list.newest));
+            assert_eq!((at, previous), (NO_SLOT, fifo.newest));
         }
         for &slot in &self.free {
-            assert_eq!(self.nodes[slot as usize].state, State::Free);
-            places[slot as usize] += 1;
+            assert_eq!(self.nodes[slot as usize].state, SlotState::Free);
+            references[slot as usize] += 1;
         }
-        for (node, places) in self.nodes.iter().zip(places) {
-            assert_eq!(places, i32::from(matches!(node.state, State::Free | State::Listed)));
+        for (node, references) in self.nodes.iter().zip(references) {
+            assert_eq!(
+                references,
+                i32::from(matches!(node.state, SlotState::Free | SlotState::Queued))
+            );
         }
     }
 }
@@ -252,28 +253,29 @@ mod tests {
 
     use super::*;
 
-    fn admit(policy: &mut Policy, usage: &Usage, slot: u32, digest: u32, area: u32, keep: bool) {
-        usage.open(slot);
-        usage.set_served(slot, 0);
-        policy.admit(slot, digest, area, if keep { Stay::Proven } else { Stay::Probation });
+    fn admit(cache: &mut S3Fifo, usage: &SlotUsage, slot: u32, digest: u32, area: u32, main: bool) {
+        usage.end_write(slot);
+        usage.set_pixels_served(slot, 0);
+        let policy = if main { InsertPolicy::Main } else { InsertPolicy::Probation };
+        cache.admit(slot, digest, area, policy);
         usage.release(slot);
     }
 
     #[test]
-    fn a_grid_scan_leaves_reused_tiles_alone() {
-        let mut policy = Policy::new(100);
-        let usage = Usage::new(100);
+    fn a_grid_scan_does_not_evict_reused_tiles() {
+        let mut cache = S3Fifo::new(100);
+        let usage = SlotUsage::new(100);
         let mut cached = HashMap::new();
         let mut read = |tile: u32, pixels| {
             let known = cached.get(&tile).copied();
             let slot = known.unwrap_or_else(|| {
-                let (slot, _) = policy.take(&usage).unwrap();
+                let (slot, _) = cache.allocate(&usage).unwrap();
                 cached.retain(|_, held| *held != slot);
                 cached.insert(tile, slot);
-                admit(&mut policy, &usage, slot, tile, 400, false);
+                admit(&mut cache, &usage, slot, tile, 400, false);
                 slot
             });
-            usage.touch(slot, pixels);
+            usage.record_hit(slot, pixels);
             known.is_some()
         };
         for tile in (1..=60).chain(1..=60) {
@@ -290,16 +292,16 @@ mod tests {
 
         #[test]
         fn held_slots_are_never_taken_and_none_is_lost(slots in 2..24usize, steps in prop::collection::vec((0..6, any::<u32>()), 0..300)) {
-            let mut policy = Policy::new(slots);
-            let usage = Usage::new(slots);
+            let mut cache = S3Fifo::new(slots);
+            let usage = SlotUsage::new(slots);
             let mut cached = Vec::<u32>::new();
             let mut held = Vec::<u32>::new();
             for (step, number) in steps {
                 let pick = |from: &[u32]| (!from.is_empty()).then(|| number as usize % from.len());
                 match step {
                     0..=2 => {
-                        policy.catch_up(&usage);
-                        let Some((slot, evicted)) = policy.take(&usage) else {
+                        cache.reclaim_released(&usage);
+                        let Some((slot, evicted)) = cache.allocate(&usage) else {
                             prop_assert!((0..slots as u32).all(|slot| held.contains(&slot)));
                             continue;
                         };
@@ -307,12 +309,12 @@ mod tests {
                         prop_assert_eq!(evicted.is_some(), cached.contains(&slot));
                         cached.retain(|&other| other != slot);
                         if let Some(at) = pick(&cached).filter(|_| step == 2) {
-                            policy.retire(cached.swap_remove(at), &usage);
+                            cache.retire(cached.swap_remove(at), &usage);
                         }
-                        admit(&mut policy, &usage, slot, number % 50, 1 + number % 100, step == 1);
+                        admit(&mut cache, &usage, slot, number % 50, 1 + number % 100, step == 1);
                         cached.push(slot);
                     }
-                    3 => usage.touch(number % 30, number),
+                    3 => usage.record_hit(number % 30, number),
                     4 => if let Some(at) = pick(&cached) {
                         prop_assert!(usage.hold(cached[at]));
                         held.push(cached[at]);
@@ -321,7 +323,7 @@ mod tests {
                         usage.release(held.swap_remove(at));
                     },
                 }
-                policy.validate();
+                cache.validate();
             }
         }
     }

@@ -1,6 +1,6 @@
-//! The daemon's side of the arena: which slot holds what, and which to reuse.
+//! The daemon's side of the arena: which slot has which tile, and which slot to reuse next.
 //!
-//! Its lock covers the index and the eviction policy, and is taken for several tiles at a time.
+//! One lock covers index writes and the eviction policy, and is taken for several tiles at once.
 
 mod eviction;
 mod usage;
@@ -12,48 +12,47 @@ use tilecache_protocol::arena::{ArenaWriter, Draft};
 use tilecache_protocol::slot::SlotContents;
 use tilecache_protocol::{Rect, Stats, TileKey};
 
-use self::eviction::Policy;
-pub use self::eviction::Stay;
-use self::usage::Usage;
-use crate::lock::{Kind, Lock};
+pub use self::eviction::InsertPolicy;
+use self::eviction::S3Fifo;
+use self::usage::SlotUsage;
+use crate::lock::{Lock, LockKind};
 
-/// Tiles that are stored together.
-pub const BATCH: usize = 4;
-pub type Batch<T> = SmallVec<[T; BATCH]>;
+/// A list that needs no heap allocation for the tiles of one task batch.
+pub type InlineVec<T> = SmallVec<[T; 4]>;
 
-/// A slot that has its pixels.
-pub struct Written {
+/// A slot whose pixels are written, and which is ready to publish.
+pub struct WrittenTile {
     pub draft: Draft,
     pub contents: SlotContents,
-    pub stay: Stay,
+    pub policy: InsertPolicy,
 }
 
 pub struct Store {
     pub arena: ArenaWriter,
-    pub usage: Usage,
-    policy: Lock<Policy>,
+    pub usage: SlotUsage,
+    eviction: Lock<S3Fifo>,
     pins: AtomicUsize,
-    /// Pins and reserved drafts. Neither runs out, so together they have half the arena.
-    lent: AtomicUsize,
+    /// Pins and reservations never expire, so together they are limited to half of the arena.
+    pinned_or_reserved: AtomicUsize,
     evictions: AtomicU64,
 }
 
 impl Store {
     pub fn new(arena: ArenaWriter) -> Self {
         Self {
-            usage: Usage::new(arena.slots()),
-            policy: Lock::new(Kind::Store, Policy::new(arena.slots())),
+            usage: SlotUsage::new(arena.slots()),
+            eviction: Lock::new(LockKind::Store, S3Fifo::new(arena.slots())),
             arena,
             pins: AtomicUsize::new(0),
-            lent: AtomicUsize::new(0),
+            pinned_or_reserved: AtomicUsize::new(0),
             evictions: AtomicU64::new(0),
         }
     }
 
-    /// The slot that has `rect` of a tile. The caller must release it.
+    /// Finds and holds the slot that has `rect` of a tile. The caller must release the hold.
     pub fn hold(&self, key: &TileKey, rect: &Rect) -> Option<u32> {
         let slot = self.arena.covering(key, rect).filter(|&slot| self.usage.hold(slot))?;
-        // It may have been reused in between.
+        // The slot may have been reused between the lookup and the hold.
         if self.arena.contents(slot).is_some_and(|held| held.key == *key && held.rect.covers(rect))
         {
             return Some(slot);
@@ -62,18 +61,17 @@ impl Store {
         None
     }
 
-    /// Whether views have less than their half of the arena.
     pub fn may_pin(&self) -> bool {
-        self.lent.load(Relaxed) < self.arena.slots() / 2
+        self.pinned_or_reserved.load(Relaxed) < self.arena.slots() / 2
     }
 
     pub fn pins(&self) -> usize {
         self.pins.load(Relaxed)
     }
 
-    /// Holds a slot that the caller holds once more, for a view. False if there are too many.
+    /// Pins `slot`, which the caller must hold. Returns false if too much of the arena is pinned.
     pub fn pin(&self, slot: u32) -> bool {
-        if !self.lend() {
+        if !self.try_pin_or_reserve() {
             return false;
         }
         self.pins.fetch_add(1, Relaxed);
@@ -83,17 +81,17 @@ impl Store {
     pub fn unpin(&self, slot: u32) {
         self.usage.release(slot);
         self.pins.fetch_sub(1, Relaxed);
-        self.lent.fetch_sub(1, Relaxed);
+        self.pinned_or_reserved.fetch_sub(1, Relaxed);
     }
 
-    fn lend(&self) -> bool {
-        let add = |lent| (lent < self.arena.slots() / 2).then_some(lent + 1);
-        self.lent.fetch_update(Relaxed, Relaxed, add).is_ok()
+    fn try_pin_or_reserve(&self) -> bool {
+        let add = |count| (count < self.arena.slots() / 2).then_some(count + 1);
+        self.pinned_or_reserved.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
-    /// A slot to write, that may be kept while storage is read.
+    /// Allocates a slot that the caller may keep while it waits for storage.
     pub fn reserve(&self) -> Option<Draft> {
-        if !self.lend() {
+        if !self.try_pin_or_reserve() {
             return None;
         }
         let draft = self.allocate(1).pop();
@@ -103,19 +101,19 @@ impl Store {
         draft
     }
 
-    /// So many reserved slots are about to be published or discarded.
+    /// Ends the reservation of `count` slots that are about to be published or discarded.
     pub fn end_reservations(&self, count: usize) {
-        self.lent.fetch_sub(count, Relaxed);
+        self.pinned_or_reserved.fetch_sub(count, Relaxed);
     }
 
-    /// Up to `count` slots to write: fewer if the others are in use.
-    pub fn allocate(&self, count: usize) -> Batch<Draft> {
-        let mut slots = Batch::new();
+    /// Allocates up to `count` slots to write, evicting tiles if need be. Held slots are skipped.
+    pub fn allocate(&self, count: usize) -> InlineVec<Draft> {
+        let mut slots = InlineVec::new();
         let mut evictions = 0;
-        let mut policy = self.policy.lock();
-        policy.catch_up(&self.usage);
+        let mut eviction = self.eviction.lock();
+        eviction.reclaim_released(&self.usage);
         while slots.len() < count
-            && let Some((slot, evicted)) = policy.take(&self.usage)
+            && let Some((slot, evicted)) = eviction.allocate(&self.usage)
         {
             if let Some(digest) = evicted {
                 self.arena.index().remove(digest, slot);
@@ -123,64 +121,65 @@ impl Store {
             }
             slots.push(slot);
         }
-        drop(policy);
+        drop(eviction);
         self.evictions.fetch_add(evictions, Relaxed);
         slots.into_iter().filter_map(|slot| self.arena.draft(slot)).collect()
     }
 
-    /// Gives back a slot that could not be written.
+    /// Frees an allocated slot without publishing a tile.
     pub fn discard(&self, draft: Draft) {
         let slot = draft.slot();
         draft.publish(&SlotContents::default());
-        self.policy.lock().give_back(slot);
+        self.eviction.lock().free(slot);
     }
 
-    /// Makes each slot the one that has its tile. The caller must release them.
-    pub fn publish(&self, tiles: Batch<Written>) -> Batch<u32> {
-        let mut published = Batch::new();
-        let mut entries = Batch::new();
-        for Written { draft, contents, stay } in tiles {
+    /// Makes tiles visible, replacing older copies. The caller must release its hold on each slot.
+    pub fn publish(&self, tiles: InlineVec<WrittenTile>) -> InlineVec<u32> {
+        let mut published = InlineVec::new();
+        let mut entries = InlineVec::new();
+        for WrittenTile { draft, contents, policy } in tiles {
             let slot = draft.slot();
             draft.publish(&contents);
-            let earlier = self.arena.find(&contents.key);
-            self.usage.set_served(slot, earlier.map_or(0, |(old, _)| self.usage.served(old)));
-            self.usage.open(slot);
+            let previous = self.arena.find(&contents.key);
+            let served = previous.map_or(0, |(old, _)| self.usage.pixels_served(old));
+            self.usage.set_pixels_served(slot, served);
+            self.usage.end_write(slot);
             published.push((slot, contents));
-            entries.push((contents.key.digest(), stay));
+            entries.push((contents.key.digest(), policy));
         }
-        let mut policy = self.policy.lock();
-        for ((slot, contents), (digest, mut stay)) in published.iter().zip(entries) {
+        let mut eviction = self.eviction.lock();
+        for ((slot, contents), (digest, mut policy)) in published.iter().zip(entries) {
             let replaced = self.arena.find(&contents.key);
             self.arena.index().insert(digest, *slot);
             if let Some((old, _)) = replaced {
                 self.arena.index().remove(digest, old);
-                if policy.retire(old, &self.usage) && stay == Stay::Probation {
-                    stay = Stay::Proven;
+                if eviction.retire(old, &self.usage) && policy == InsertPolicy::Probation {
+                    policy = InsertPolicy::Main;
                 }
             }
-            policy.admit(*slot, digest, contents.rect.area() as u32, stay);
+            eviction.admit(*slot, digest, contents.rect.area() as u32, policy);
         }
-        drop(policy);
+        drop(eviction);
         published.iter().map(|&(slot, _)| slot).collect()
     }
 
-    /// Drops all tiles of the images that are `outdated`.
-    pub fn drop_tiles(&self, outdated: impl Fn(u64) -> bool) {
+    /// Drops all tiles of the images whose ids satisfy `is_stale`.
+    pub fn drop_tiles(&self, is_stale: impl Fn(u64) -> bool) {
         let all = (0..self.arena.slots() as u32).filter_map(|slot| self.arena.contents(slot));
-        for SlotContents { key, .. } in all.filter(|contents| outdated(contents.key.image)) {
-            let mut policy = self.policy.lock();
+        for SlotContents { key, .. } in all.filter(|contents| is_stale(contents.key.image)) {
+            let mut eviction = self.eviction.lock();
             if let Some((slot, _)) = self.arena.find(&key) {
                 self.arena.index().remove(key.digest(), slot);
-                policy.retire(slot, &self.usage);
+                eviction.retire(slot, &self.usage);
             }
         }
     }
 
     pub fn add_counts(&self, stats: &mut Stats) {
-        let mut policy = self.policy.lock();
-        policy.catch_up(&self.usage);
-        let free = policy.free_slots();
-        drop(policy);
+        let mut eviction = self.eviction.lock();
+        eviction.reclaim_released(&self.usage);
+        let free = eviction.free_slots();
+        drop(eviction);
         stats.slots = self.arena.slots() as u64;
         stats.slots_used = stats.slots - free as u64;
         stats.slots_held = self.usage.count_unavailable().saturating_sub(free) as u64;

@@ -1,31 +1,34 @@
-//! Who uses each slot. Any thread can hold and release a slot without the store's lock.
+//! Slots' reference counts and use. Any thread can hold or release a slot without the store's lock.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::lock::Lock;
 
-/// The slot is free or being written, and cannot be held.
-const TAKEN: u32 = 1 << 31;
-/// The eviction policy found it held, and wants to be told when it no longer is.
+/// Flag: the slot is free or being written.
+const UNHOLDABLE: u32 = 1 << 31;
+/// Flag: eviction skipped the slot because it was held, and must be told of its release.
 const WATCHED: u32 = 1 << 30;
 
-struct Slot {
-    /// The number of holds, and the flags above.
+struct SlotCounters {
+    /// The number of holds, combined with the `UNHOLDABLE` and `WATCHED` flags.
     state: AtomicU32,
-    /// The pixels that were copied from it. Updates may be lost: it only steers eviction.
-    served: AtomicU32,
+    /// The number of pixels that clients have copied. Lost updates only affect the eviction order.
+    pixels_served: AtomicU32,
 }
 
-pub struct Usage {
-    slots: Box<[Slot]>,
+pub struct SlotUsage {
+    slots: Box<[SlotCounters]>,
     /// Watched slots whose last hold has ended.
     released: Lock<Vec<u32>>,
 }
 
-impl Usage {
+impl SlotUsage {
     pub fn new(slots: usize) -> Self {
-        let free = |_| Slot { state: AtomicU32::new(TAKEN), served: AtomicU32::new(0) };
+        let free = |_| SlotCounters {
+            state: AtomicU32::new(UNHOLDABLE),
+            pixels_served: AtomicU32::new(0),
+        };
         Self { slots: (0..slots).map(free).collect(), released: Lock::default() }
     }
 
@@ -33,54 +36,55 @@ impl Usage {
         &self.slots[slot as usize].state
     }
 
-    /// Keeps a slot from being reused, until [`Self::release`]. False if it is too late.
+    /// Protects a slot from reuse until [`Self::release`]. Fails if it is free or being written.
     pub fn hold(&self, slot: u32) -> bool {
-        // Acquire: pairs with `open`, so that the holder sees what the slot has now.
-        let add = |state| (state & TAKEN == 0).then_some(state + 1);
+        // Acquire pairs with `end_write`, so that the holder sees the slot's current contents.
+        let add = |state| (state & UNHOLDABLE == 0).then_some(state + 1);
         self.state(slot).fetch_update(Acquire, Relaxed, add).is_ok()
     }
 
     pub fn release(&self, slot: u32) {
         let remove = |state| Some(if state == WATCHED + 1 { 0 } else { state - 1 });
-        // Release: pairs with `take_or_watch`, so that a writer follows all holders.
+        // Release pairs with `claim_or_watch`, so that holders finish before a writer starts.
         if self.state(slot).fetch_update(Release, Relaxed, remove) == Ok(WATCHED + 1) {
             self.released.lock().push(slot);
         }
     }
 
     /// Ends the writing of a slot, and gives the writer its first hold.
-    pub fn open(&self, slot: u32) {
+    pub fn end_write(&self, slot: u32) {
         self.state(slot).store(1, Release);
     }
 
-    /// Takes a slot that nobody holds. Any other will be among [`Self::released`] once.
-    pub fn take_or_watch(&self, slot: u32) -> bool {
-        let mark = |state| Some(if state == 0 { TAKEN } else { state | WATCHED });
+    /// Claims a slot for reuse if nobody holds it. Otherwise returns false, and the slot will
+    /// appear once in [`Self::take_released`] after its last hold ends.
+    pub fn claim_or_watch(&self, slot: u32) -> bool {
+        let mark = |state| Some(if state == 0 { UNHOLDABLE } else { state | WATCHED });
         self.state(slot).fetch_update(AcqRel, Relaxed, mark) == Ok(0)
     }
 
-    /// Swaps the list for an `empty` one.
-    pub fn released(&self, empty: &mut Vec<u32>) {
+    /// Swaps the list of released slots for an `empty` one.
+    pub fn take_released(&self, empty: &mut Vec<u32>) {
         std::mem::swap(&mut *self.released.lock(), empty);
     }
 
-    /// The slots that are free, being written or held.
+    /// The number of slots that are free, being written or held.
     pub fn count_unavailable(&self) -> usize {
         self.slots.iter().filter(|slot| slot.state.load(Relaxed) != 0).count()
     }
 
-    /// Notes that `pixels` were copied from a slot. Both numbers come from clients.
-    pub fn touch(&self, slot: u32, pixels: u32) {
-        if let Some(Slot { served, .. }) = self.slots.get(slot as usize) {
-            served.store(served.load(Relaxed).saturating_add(pixels), Relaxed);
+    /// Records that `pixels` were copied from `slot`. Both come from a client, and are untrusted.
+    pub fn record_hit(&self, slot: u32, pixels: u32) {
+        if let Some(SlotCounters { pixels_served, .. }) = self.slots.get(slot as usize) {
+            pixels_served.store(pixels_served.load(Relaxed).saturating_add(pixels), Relaxed);
         }
     }
 
-    pub fn served(&self, slot: u32) -> u32 {
-        self.slots[slot as usize].served.load(Relaxed)
+    pub fn pixels_served(&self, slot: u32) -> u32 {
+        self.slots[slot as usize].pixels_served.load(Relaxed)
     }
 
-    pub fn set_served(&self, slot: u32, pixels: u32) {
-        self.slots[slot as usize].served.store(pixels, Relaxed);
+    pub fn set_pixels_served(&self, slot: u32, pixels: u32) {
+        self.slots[slot as usize].pixels_served.store(pixels, Relaxed);
     }
 }

@@ -1,121 +1,120 @@
-//! The bricks that a read of a gzipped volume keeps: as many as it may of all that it inflates.
+//! Collects the bricks that a read of a gzipped volume inflates, as many as there is room for.
 //!
-//! They are written as their rows pass, but stored only once the read has ended, since the first
-//! read of a file learns at its end whether any of it is right.
+//! Bricks are written row by row, but published only when the read ends, because the first read of
+//! a file verifies the checksum only at its end.
 
 use foldhash::{HashMap, HashSet};
 use tilecache_formats::{Region, Rows, STRETCH_BYTES, Target};
 use tilecache_protocol::TileKey;
 use tilecache_protocol::arena::Draft;
 
-use super::fetch::{Begun, Order};
+use super::fetch::{FetchedRead, RegionRead};
 use crate::images::Image;
 use crate::store::Store;
 
-pub enum Room {
+pub enum BrickBuffer {
     Slot(Draft),
-    /// For the read's own stretch, while there are no slots to spare.
+    /// The fallback for a brick of the requested gzip segment, when no slot can be reserved.
     Heap(Vec<u8>),
 }
 
 pub struct Brick {
     pub part: Region,
-    pub room: Room,
+    pub buffer: BrickBuffer,
 }
 
-pub struct Bricks<'a> {
+pub struct BrickWriter<'a> {
     store: &'a Store,
     image: &'a Image,
-    tile: [u32; 3],
-    /// Those that are waited for come first.
-    list: Vec<Brick>,
-    places: HashMap<TileKey, usize>,
+    shape: [u32; 3],
+    /// The requested bricks come first.
+    bricks: Vec<Brick>,
+    indices: HashMap<TileKey, usize>,
     heap_bytes: usize,
-    /// How many have a slot.
-    reserved: usize,
+    reserved_slots: usize,
 }
 
-impl<'a> Bricks<'a> {
-    pub fn new(store: &'a Store, image: &'a Image, order: &Order, begun: &Begun) -> Self {
-        let grid = image.grid(&order.region);
-        let tile = grid.tile();
-        let places = HashMap::default();
-        let mut bricks =
-            Self { store, image, tile, list: Vec::new(), places, heap_bytes: 0, reserved: 0 };
-        let mut wanted = HashSet::default();
-        for waiter in &order.waiters {
-            if wanted.insert(waiter.request.key) {
-                bricks.add(waiter.region.aligned(tile, grid.size), true);
+impl<'a> BrickWriter<'a> {
+    pub fn new(store: &'a Store, image: &'a Image, read: &RegionRead, fetch: &FetchedRead) -> Self {
+        let grid = image.grid(&read.region);
+        let shape = grid.tile();
+        let (bricks, indices) = Default::default();
+        let mut writer =
+            Self { store, image, shape, bricks, indices, heap_bytes: 0, reserved_slots: 0 };
+        let mut requested = HashSet::default();
+        for miss in &read.misses {
+            if requested.insert(miss.request.key) {
+                writer.add(miss.region.aligned(shape, grid.size), true);
             }
         }
-        let Some((own, others)) = begun.recipe.inflated(&begun.progress) else { return bricks };
-        let parts = |region: Region| region.cells(tile).map(move |at| region.within(at, tile));
-        let is_before = |part: &Region| !wanted.contains(&image.tile_of(part).0);
-        let own = || own.iter().copied().flat_map(parts);
-        // Readers go on rather than back, so those before the first wanted one come last.
-        let own = own().skip_while(is_before).chain(own().take_while(is_before));
+        let Some((segment, others)) = fetch.plan.inflated(&fetch.progress) else { return writer };
+        let parts = |region: Region| region.cells(shape).map(move |at| region.within(at, shape));
+        let is_extra = |part: &Region| !requested.contains(&image.tile_of(part).0);
+        let segment = || segment.iter().copied().flat_map(parts);
+        // Clients tend to read forwards, so the bricks before the first requested one come last.
+        let segment = segment().skip_while(is_extra).chain(segment().take_while(is_extra));
         let others = others.flat_map(parts).map(|part| (part, false));
-        // More would push each other out.
-        let most = store.arena.slots() / 2;
-        for (part, is_own) in own.map(|part| (part, true)).chain(others).take(most) {
+        // Bricks that filled more than half of the arena would evict each other.
+        let max_bricks = store.arena.slots() / 2;
+        for (part, in_segment) in segment.map(|part| (part, true)).chain(others).take(max_bricks) {
             let (key, rect) = image.tile_of(&part);
-            let is_new = !wanted.contains(&key) && store.arena.covering(&key, &rect).is_none();
-            if is_new && !bricks.add(part, is_own) {
+            let is_new = !requested.contains(&key) && store.arena.covering(&key, &rect).is_none();
+            if is_new && !writer.add(part, in_segment) {
                 break;
             }
         }
-        bricks
+        writer
     }
 
-    /// False if there is no room for it.
+    /// Allocates a buffer for one brick. Returns false if there is no room.
     fn add(&mut self, part: Region, may_use_heap: bool) -> bool {
         let bytes = part.pixels() * self.image.pixel_bytes;
-        let room = if let Some(draft) = self.store.reserve() {
-            self.reserved += 1;
-            Room::Slot(draft)
+        let buffer = if let Some(draft) = self.store.reserve() {
+            self.reserved_slots += 1;
+            BrickBuffer::Slot(draft)
         } else if may_use_heap && self.heap_bytes + bytes <= STRETCH_BYTES as usize {
             self.heap_bytes += bytes;
-            Room::Heap(vec![0; bytes])
+            BrickBuffer::Heap(vec![0; bytes])
         } else {
             return false;
         };
-        self.places.insert(self.image.tile_of(&part).0, self.list.len());
-        self.list.push(Brick { part, room });
+        self.indices.insert(self.image.tile_of(&part).0, self.bricks.len());
+        self.bricks.push(Brick { part, buffer });
         true
     }
 
-    pub fn has(&self, key: &TileKey) -> bool {
-        self.places.contains_key(key)
+    pub fn contains(&self, key: &TileKey) -> bool {
+        self.indices.contains_key(key)
     }
 
     pub fn write(&mut self, rows: &Rows) {
         for region in rows.regions() {
-            for position in region.cells(self.tile) {
-                let (key, _) = self.image.tile_of(&region.within(position, self.tile));
-                let Some(&place) = self.places.get(&key) else { continue };
-                let Brick { part, room } = &mut self.list[place];
-                let pixels = match room {
-                    Room::Slot(draft) => draft.pixels(),
-                    Room::Heap(pixels) => pixels,
+            for position in region.cells(self.shape) {
+                let (key, _) = self.image.tile_of(&region.within(position, self.shape));
+                let Some(&index) = self.indices.get(&key) else { continue };
+                let Brick { part, buffer } = &mut self.bricks[index];
+                let pixels = match buffer {
+                    BrickBuffer::Slot(draft) => draft.pixels(),
+                    BrickBuffer::Heap(pixels) => pixels,
                 };
                 rows.copy_to(&mut Target::new(pixels, *part, self.image.pixel_bytes));
             }
         }
     }
 
-    /// Those in slots come first, so that the others need not wait for a slot in vain.
+    /// Takes the bricks, those in slots first: heap bricks may have to wait for those very slots.
     pub fn take_all(&mut self) -> Vec<Brick> {
-        self.list.sort_by_key(|brick| matches!(brick.room, Room::Heap(_)));
-        self.places.clear();
-        self.store.end_reservations(std::mem::take(&mut self.reserved));
-        std::mem::take(&mut self.list)
+        self.bricks.sort_by_key(|brick| matches!(brick.buffer, BrickBuffer::Heap(_)));
+        self.indices.clear();
+        self.store.end_reservations(std::mem::take(&mut self.reserved_slots));
+        std::mem::take(&mut self.bricks)
     }
 }
 
-impl Drop for Bricks<'_> {
+impl Drop for BrickWriter<'_> {
     fn drop(&mut self) {
         for brick in self.take_all() {
-            if let Room::Slot(draft) = brick.room {
+            if let BrickBuffer::Slot(draft) = brick.buffer {
                 self.store.discard(draft);
             }
         }

@@ -1,4 +1,4 @@
-//! A run's first stage: all that waits for storage, and next to no computing.
+//! A batch's first stage, which waits for storage and uses almost no CPU.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -8,49 +8,61 @@ use smallvec::SmallVec;
 use tilecache_formats::{Access, Blob, Fetched, Progress, Recipe, Region, Source};
 use tilecache_protocol::{Error, ErrorKind, Result};
 
-use super::wish::{FileCall, Waiter};
+use super::miss::Miss;
+use super::task_kind::FileQuery;
 use crate::images::{Image, Images};
-use crate::store::Stay;
-use crate::units::Unit;
+use crate::pending::PendingDecode;
+use crate::store::InsertPolicy;
 
-pub type Waiters = SmallVec<[Waiter; 1]>;
+pub type Misses = SmallVec<[Miss; 1]>;
 
-/// One region to decode, and those who wait for it.
-pub struct Order {
-    pub unit: Arc<Unit<Waiter>>,
+/// A pending decode that a worker has claimed: the region to read, and the misses that it answers.
+pub struct RegionRead {
+    pub pending: Arc<PendingDecode<Miss>>,
     pub image: Arc<Image>,
     pub region: Region,
-    pub waiters: Waiters,
+    pub misses: Misses,
 }
 
-impl Order {
-    /// The longest that any of its waiters asks for.
-    pub fn stay(&self) -> Stay {
-        self.waiters.iter().map(Waiter::stay).max().unwrap_or(Stay::Probation)
+impl RegionRead {
+    pub fn insert_policy(&self) -> InsertPolicy {
+        self.misses.iter().map(Miss::insert_policy).max().unwrap_or(InsertPolicy::Probation)
     }
 
-    pub fn is_demanded(&self) -> bool {
-        self.waiters.iter().any(|waiter| waiter.request.purpose.is_demand())
+    pub fn is_demand(&self) -> bool {
+        self.misses.iter().any(|miss| miss.request.purpose.is_demand())
+    }
+
+    /// Opens the file if need be, makes the first read plan, and fetches its bytes.
+    pub fn fetch(&self, images: &Images) -> Result<FetchedRead> {
+        let fetch = || {
+            let source = images.source(&self.image)?;
+            let mut progress = Progress::default();
+            let plan = source.plan(&self.region, &mut progress)?;
+            let bytes = source.fetch(&plan)?;
+            Ok(FetchedRead { source, progress, plan, bytes })
+        };
+        catch_panic(|| self.image.path(), fetch)
     }
 }
 
-/// A read that has its first bytes.
-pub struct Begun {
+/// The current read plan of a [`RegionRead`], and the stored bytes that the plan needs.
+pub struct FetchedRead {
     pub source: Arc<Source>,
     pub progress: Progress,
-    pub recipe: Recipe,
-    pub fetched: Fetched,
+    pub plan: Recipe,
+    pub bytes: Fetched,
 }
 
-/// What a run has fetched. Failures are kept for the second stage, which gives all answers.
-pub enum Load {
-    Call(Box<FileCall>, Result<Blob>),
-    /// `None` for a library that does its own reading.
-    Tiles(Vec<(Order, Option<Result<Begun>>)>),
+/// What a batch has fetched. Errors are passed on to the decode stage, which reports them.
+pub enum FetchResult {
+    Query(Box<FileQuery>, Result<Blob>),
+    /// A read has `None` if a library such as OpenSlide does its I/O while decoding.
+    Regions(Vec<(RegionRead, Option<Result<FetchedRead>>)>),
 }
 
-/// Turns a bug in a parser or codec into an error for that file alone.
-pub fn guarded<T, P: AsRef<Path>>(
+/// Turns a panic in a parser or codec into an error for the file at `path`.
+pub fn catch_panic<T, P: AsRef<Path>>(
     path: impl FnOnce() -> P,
     read: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
@@ -60,41 +72,24 @@ pub fn guarded<T, P: AsRef<Path>>(
     })
 }
 
-pub fn begin(images: &Images, Order { image, region, .. }: &Order) -> Result<Begun> {
-    let read = || {
-        let source = images.source(image)?;
-        let mut progress = Progress::default();
-        let recipe = source.plan(region, &mut progress)?;
-        let fetched = source.fetch(&recipe)?;
-        Ok(Begun { source, progress, recipe, fetched })
-    };
-    guarded(|| image.path(), read)
-}
-
-impl Load {
-    pub fn for_call(images: &Images, call: Box<FileCall>) -> Self {
-        let file = guarded(|| call.path(), || images.file_for(&call.query));
-        Self::Call(call, file)
-    }
-
-    /// `before_each` is called before each job's reads.
-    pub fn for_tiles(images: &Images, orders: Vec<Order>, before_each: impl Fn()) -> Self {
-        let fetch = |order: Order| {
-            if matches!(order.image.grid(&order.region).access, Access::Opaque | Access::Painted) {
-                return (order, None);
+impl FetchResult {
+    pub fn for_regions(images: &Images, reads: Vec<RegionRead>, before_each: impl Fn()) -> Self {
+        let fetch = |read: RegionRead| {
+            if matches!(read.image.grid(&read.region).access, Access::Opaque | Access::Painted) {
+                return (read, None);
             }
             before_each();
-            let begun = begin(images, &order);
-            (order, Some(begun))
+            let fetched = read.fetch(images);
+            (read, Some(fetched))
         };
-        Self::Tiles(orders.into_iter().map(fetch).collect())
+        Self::Regions(reads.into_iter().map(fetch).collect())
     }
 
-    /// Whether storage was asked for anything.
+    /// Whether the fetch stage accessed storage at all.
     pub fn has_read(&self) -> bool {
         match self {
-            Self::Call(..) => true,
-            Self::Tiles(jobs) => jobs.iter().any(|(_, begun)| begun.is_some()),
+            Self::Query(..) => true,
+            Self::Regions(reads) => reads.iter().any(|(_, fetched)| fetched.is_some()),
         }
     }
 }

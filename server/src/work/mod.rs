@@ -1,25 +1,31 @@
-//! Carries out what the scheduler decides.
+//! The miss path, from a tile request to its completion.
 //!
-//! A request that the arena cannot answer becomes a `wish` for a job. A `worker` takes a run of
-//! jobs through `fetch` and `compute`, and its `courier` hands the tiles to those who wait. The
-//! `probe` on each worker tells when storage has stalled it. For a server's bytes, a run makes a
-//! `trip` instead of a fetch. A read of a gzipped volume writes many `bricks` at once.
+//! 1. The session loop's `dispatcher` answers a request from the arena if it can. Otherwise the
+//!    request becomes a `miss`, subscribes to a pending decode, and gets a task in the scheduler.
+//! 2. A `worker` takes a batch of tasks and claims their pending decodes.
+//! 3. The worker reads the stored bytes in the `fetch` stage, or starts an `async_fetch` from an
+//!    object store. The batch has no slot yet, so stalled storage ties up none.
+//! 4. Under a CPU permit, the `decode` stage writes the pixels into slots.
+//! 5. The worker's own `dispatcher` publishes the slots, and completes each subscriber's request.
+//!
+//! A query about a file is the other `task_kind`, and goes through the same two stages.
 
-mod bell;
+mod async_fetch;
 mod bricks;
-mod compute;
-mod courier;
+mod decode;
+mod dispatcher;
 mod fetch;
-mod janitor;
-mod probe;
+mod idle;
+mod metrics;
+mod miss;
 mod shared;
-mod tally;
-mod trip;
-mod wish;
+mod stall_detector;
+mod sweeper;
+mod task_kind;
 mod worker;
 
-pub use self::courier::Courier;
-pub use self::janitor::Janitor;
-pub use self::probe::TICK;
+pub use self::dispatcher::Dispatcher;
 pub use self::shared::Shared;
-pub use self::worker::{submit, watch};
+pub use self::stall_detector::TICK;
+pub use self::sweeper::FileSweeper;
+pub use self::worker::{submit_tasks, tick_scheduler};

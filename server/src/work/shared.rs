@@ -1,5 +1,7 @@
-//! What the server thread and the workers share. Only the lock of a peer, a probe, a shard or the
-//! store is ever held around another, and that other is around none.
+//! The state that the session loop and the workers share.
+//!
+//! Lock order: only the lock of a peer, a stall detector, a shard of pending decodes or the store
+//! may be held while another lock is taken, and nothing is locked under that second lock.
 
 use std::collections::HashSet;
 use std::io;
@@ -15,79 +17,77 @@ use tilecache_protocol::arena::{Arena, ArenaWriter};
 use tilecache_protocol::settings::Settings;
 use tilecache_remote::Network;
 
-use super::bell::Bell;
-use super::probe::Probe;
-use super::tally::{Tally, add_client_counts, set_percentiles};
-use super::trip::Cargo;
-use super::wish::{Waiter, Wish};
+use super::async_fetch::ResumeData;
+use super::idle::IdleWorkers;
+use super::metrics::{Metrics, add_client_counts, set_percentiles};
+use super::miss::Miss;
+use super::stall_detector::StallDetector;
+use super::task_kind::TaskKind;
 use crate::config::working_bytes;
 use crate::images::{Image, Images, OpenFiles};
-use crate::lock::{Kind, Lock};
-use crate::machine::{self, Descriptors};
+use crate::lock::{Lock, LockKind};
+use crate::machine::{self, FdBudget};
 use crate::peers::Peer;
+use crate::pending::PendingDecodes;
 use crate::scheduler::Scheduler;
 use crate::store::Store;
-use crate::units::Units;
 
-/// How long shutting down waits for threads, which may be stuck in storage.
-const GRACE: Duration = Duration::from_secs(1);
-const MOST_KEPT_BYTES: u64 = 16 << 20;
+/// How long shutdown waits for threads, which may be stuck in a read.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_RETAINED_BYTES: u64 = 16 << 20;
 
-/// What a decode needs beside its slot.
+pub type TaskScheduler = Scheduler<TaskKind, Box<ResumeData>>;
+
 #[derive(Default)]
-pub struct Buffers {
+pub struct DecodeBuffers {
     pub workspace: Workspace,
-    /// For a region that is more than one tile.
+    /// Receives a region that cannot be decoded straight into one slot.
     pub pixels: Vec<u8>,
 }
 
 pub struct Shared {
     pub store: Store,
     pub images: Images,
-    pub(super) units: Units<Waiter>,
-    pub(super) scheduler: Lock<Scheduler<Wish, Box<Cargo>>>,
-    pub(super) bell: Bell,
-    pub(super) probes: Lock<Vec<Arc<Probe>>>,
-    /// Those of workers that have no permit just now.
-    pub(super) spare_buffers: Lock<Vec<Buffers>>,
-    /// Images that were found to have changed, for the janitor.
-    pub(super) outdated: Lock<Vec<Arc<Image>>>,
-    pub(super) tally: Lock<Tally>,
-    /// Where workers run, and how often that has changed.
-    pub(super) cpus: Lock<CpuSet>,
-    pub(super) cpu_changes: AtomicU64,
+    pub(super) pending: PendingDecodes<Miss>,
+    pub(super) scheduler: Lock<TaskScheduler>,
+    pub(super) idle_workers: IdleWorkers,
+    pub(super) stall_detectors: Lock<Vec<Arc<StallDetector>>>,
+    /// The buffers that workers hand back while they have no permit.
+    pub(super) spare_buffers: Lock<Vec<DecodeBuffers>>,
+    /// Images whose files have changed, and whose tiles the file sweeper has yet to drop.
+    pub(super) stale_images: Lock<Vec<Arc<Image>>>,
+    pub(super) metrics: Lock<Metrics>,
+    /// The CPUs that workers may run on. Each change increments `affinity_version`.
+    pub(super) affinity: Lock<CpuSet>,
+    pub(super) affinity_version: AtomicU64,
     pub(super) is_stopping: AtomicBool,
-    /// It is replaced, not changed, so that a sweep does not hold its lock.
+    /// Copy-on-write, so that iterating over the peers holds no lock. Only the session loop writes.
     peers: Lock<Arc<[Arc<Peer>]>>,
     threads: Lock<Vec<JoinHandle<()>>>,
-    /// The scheduler's, readable without its lock.
+    /// A copy of the scheduler's number of permits, which can be read without its lock.
     permits: AtomicU64,
     working_bytes: u64,
     started: Instant,
 }
 
 impl Shared {
-    pub fn new(
-        settings: Settings,
-        descriptors: Descriptors,
-        network: Arc<Network>,
-    ) -> io::Result<Arc<Self>> {
+    pub fn new(settings: Settings, fds: FdBudget, network: Arc<Network>) -> io::Result<Arc<Self>> {
         let arena = ArenaWriter::create(settings)?;
         let working_bytes = working_bytes(settings.memory);
-        let scheduler = Scheduler::new(settings.threads, descriptors.threads, working_bytes);
-        let open = OpenFiles::new(descriptors.files, settings.file_memory as usize);
+        let scheduler = Scheduler::new(settings.threads, fds.threads, working_bytes);
+        let open_files = OpenFiles::new(fds.files, settings.file_memory as usize);
         Ok(Arc::new(Self {
-            images: Images::new(arena.first_image(), open, network),
+            images: Images::new(arena.first_image(), open_files, network),
             store: Store::new(arena),
-            scheduler: Lock::new(Kind::Scheduler, scheduler),
-            units: Units::new(),
-            bell: Bell::default(),
-            probes: Lock::default(),
+            scheduler: Lock::new(LockKind::Scheduler, scheduler),
+            pending: PendingDecodes::new(),
+            idle_workers: IdleWorkers::default(),
+            stall_detectors: Lock::default(),
             spare_buffers: Lock::default(),
-            outdated: Lock::default(),
-            tally: Lock::default(),
-            cpus: Lock::new(Kind::Other, machine::own_cpus()),
-            cpu_changes: AtomicU64::new(0),
+            stale_images: Lock::default(),
+            metrics: Lock::default(),
+            affinity: Lock::new(LockKind::Other, machine::affinity()),
+            affinity_version: AtomicU64::new(0),
             is_stopping: AtomicBool::new(false),
             peers: Lock::default(),
             threads: Lock::default(),
@@ -101,19 +101,19 @@ impl Shared {
         self.permits.load(Relaxed) as usize
     }
 
-    /// The most that one set of [`Buffers`] keeps between runs.
-    pub(super) fn kept_bytes(&self) -> usize {
-        (self.working_bytes / (2 * self.permits.load(Relaxed))).min(MOST_KEPT_BYTES) as usize
+    /// The maximum size of one set of [`DecodeBuffers`] between batches.
+    pub(super) fn max_retained_bytes(&self) -> usize {
+        (self.working_bytes / (2 * self.permits.load(Relaxed))).min(MAX_RETAINED_BYTES) as usize
     }
 
-    /// Has the workers run where the calling thread may.
-    pub fn follow_cpus(&self) {
-        *self.cpus.lock() = machine::own_cpus();
-        self.cpu_changes.fetch_add(1, Relaxed);
+    /// Gives the workers the calling thread's CPU affinity, and adds permits for any new CPUs.
+    pub fn propagate_affinity(&self) {
+        *self.affinity.lock() = machine::affinity();
+        self.affinity_version.fetch_add(1, Relaxed);
         if !self.store.arena.settings().has_fixed_threads {
             let permits = machine::parallelism();
             self.permits.fetch_max(permits as u64, Relaxed);
-            self.scheduler.lock().set_permits(permits);
+            self.scheduler.lock().raise_permits(permits);
         }
     }
 
@@ -121,40 +121,40 @@ impl Shared {
         self.peers.lock().clone()
     }
 
-    /// Only the server thread adds and removes peers.
     pub fn add_peer(&self, peer: Arc<Peer>) {
         let peers = self.peers().iter().cloned().chain([peer]).collect();
-        let _before = std::mem::replace(&mut *self.peers.lock(), peers);
+        let _dropped_after_unlock = std::mem::replace(&mut *self.peers.lock(), peers);
     }
 
-    /// Cancels the jobs that only a closed peer wanted.
+    /// Removes a closed peer, and cancels its queued tasks.
     pub fn remove_peer(&self, peer: &Peer) {
         let peers = self.peers().iter().filter(|other| other.id() != peer.id()).cloned().collect();
-        let _before = std::mem::replace(&mut *self.peers.lock(), peers);
-        add_client_counts(&mut self.tally.lock().totals, &peer.mailbox);
+        let _dropped_after_unlock = std::mem::replace(&mut *self.peers.lock(), peers);
+        add_client_counts(&mut self.metrics.lock().totals, &peer.mailbox);
         let cancelled = self.scheduler.lock().remove_peer(peer.id());
-        for wish in cancelled {
-            if let Wish::Tiles(unit) = wish {
-                self.units.leave(&unit, peer.id());
+        for task in cancelled {
+            if let TaskKind::Decode(decode) = task {
+                self.pending.unsubscribe(&decode, peer.id());
             }
         }
     }
 
-    /// Releases the slots that any client is done with.
-    pub(super) fn sweep_peers(&self) {
+    /// Releases the holds and pins that any client has finished with.
+    pub(super) fn release_finished_slots(&self) {
         let now = Instant::now();
         for peer in self.peers().iter() {
-            peer.catch_up(&self.store, now);
+            peer.release_finished(&self.store, now);
         }
     }
 
-    /// Forgets an image whose file has changed.
-    pub(super) fn forget(&self, image: &Arc<Image>) {
+    /// Forgets an image whose file has changed or gone, and queues it for the file sweeper.
+    pub(super) fn invalidate(&self, image: &Arc<Image>) {
         if self.images.forget(image.id) {
-            self.outdated.lock().push(image.clone());
+            self.stale_images.lock().push(image.clone());
         }
     }
 
+    /// Spawns a thread that [`Self::shut_down`] waits for.
     pub(super) fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let thread = std::thread::Builder::new().name(name.into()).spawn(work)?;
         let mut threads = self.threads.lock();
@@ -168,9 +168,9 @@ impl Shared {
     pub fn shut_down(&self) {
         self.is_stopping.store(true, Relaxed);
         self.images.network.shut_down();
-        self.bell.ring(usize::MAX);
-        let deadline = Instant::now() + GRACE;
-        // A worker may start one more as it ends.
+        self.idle_workers.wake(usize::MAX);
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        // The list is unlocked while we wait, because a worker may spawn another before it exits.
         while let Some(thread) = { self.threads.lock().pop() } {
             while !thread.is_finished() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_micros(200));
@@ -182,18 +182,18 @@ impl Shared {
     }
 
     pub fn stats(&self) -> Stats {
-        let (mut stats, misses) = self.tally.lock().copy();
-        set_percentiles(&mut stats, misses);
+        let Metrics { totals: mut stats, recent_miss_seconds } = self.metrics.lock().clone();
+        set_percentiles(&mut stats, recent_miss_seconds);
         let mut clients = HashSet::new();
         for peer in self.peers().iter() {
             add_client_counts(&mut stats, &peer.mailbox);
-            clients.insert(peer.client);
+            clients.insert(peer.client_id);
         }
         self.store.add_counts(&mut stats);
-        self.images.open.add_counts(&mut stats);
+        self.images.open_files.add_counts(&mut stats);
         self.images.network.add_counts(&mut stats);
         stats.clients = clients.len() as u64;
-        stats.queued = self.units.count() as u64;
+        stats.queued = self.pending.count() as u64;
         stats.threads = self.permits() as u64;
         stats.arena_bytes = Arena::bytes_for(self.store.arena.slots()) as u64;
         stats.images = self.images.count() as u64;

@@ -1,4 +1,15 @@
-//! The threads that fetch and compute. Each uses the scheduler's lock once between two runs.
+//! The worker threads, which carry out the scheduler's decisions.
+//!
+//! A worker locks the scheduler once per assignment. Under that lock it reports its last
+//! [`BatchOutcome`], submits the tasks that its dispatcher has buffered, takes its next assignment,
+//! and learns how many other workers to wake. With no assignment it parks, and may later exit.
+//!
+//! A new batch is fetched first. A worker that holds a CPU permit then decodes the batch itself.
+//! Otherwise it suspends the batch, and whichever worker next gets a permit resumes it. For an
+//! asynchronous fetch, the worker hands the download to the network threads and moves on.
+//!
+//! No thread manages the pool: any thread that changes the scheduler wakes or spawns the workers
+//! that the change calls for. The session loop also calls [`tick_scheduler`] to detect stalls.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,184 +18,184 @@ use std::time::{Duration, Instant};
 use tilecache_protocol::url::is_url;
 use tilecache_remote::Download;
 
-use super::bell::Sleeper;
-use super::compute::Computer;
-use super::courier::Courier;
-use super::fetch::{Load, Order, guarded};
-use super::probe::{Phase, Probe};
-use super::shared::{Buffers, Shared};
-use super::trip::{Cargo, Step, Trip};
-use super::wish::{Submission, Waiter, Wish};
+use super::async_fetch::{AsyncFetch, FetchStep, ResumeData};
+use super::decode::DecodeStage;
+use super::dispatcher::Dispatcher;
+use super::fetch::{FetchResult, RegionRead, catch_panic};
+use super::idle::WakeHandle;
+use super::miss::Miss;
+use super::shared::{DecodeBuffers, Shared, TaskScheduler};
+use super::stall_detector::{Phase, StallDetector};
+use super::task_kind::{Submission, TaskKind};
+use crate::lock::Guard;
 use crate::machine;
-use crate::scheduler::{Calls, RunId, Scheduler, Task};
-use crate::store::Batch;
+use crate::scheduler::{Assignment, BatchId, Wakeups};
+use crate::store::InlineVec;
 
-/// Threads beyond the permits end after this long without a run.
-const IDLE: Duration = Duration::from_secs(10);
-/// A read that sleeps for less is not worth a switch of threads.
-const BLOCKED: Duration = Duration::from_micros(200);
-/// Submissions for one use of the lock.
-const SUBMITTED_TOGETHER: usize = 64;
+/// A surplus worker exits after it has been idle for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A fetch shorter than this does not count as blocked: it is not worth a context switch.
+const MIN_BLOCKED_TIME: Duration = Duration::from_micros(200);
+const MAX_SUBMISSIONS_PER_LOCK: usize = 64;
 
-/// Hands what a courier has collected to the scheduler. False if that was nothing.
-pub fn submit(courier: &mut Courier) -> bool {
-    let has_any = !courier.submissions.is_empty();
-    let mut submissions = courier.submissions.drain(..);
+/// Passes a dispatcher's submissions to the scheduler. Returns false if there were none.
+pub fn submit_tasks(dispatcher: &mut Dispatcher) -> bool {
+    let has_any = !dispatcher.submissions.is_empty();
+    let mut submissions = dispatcher.submissions.drain(..);
     while submissions.len() > 0 {
-        let mut scheduler = courier.shared.scheduler.lock();
-        apply(&mut scheduler, submissions.by_ref().take(SUBMITTED_TOGETHER));
-        let calls = scheduler.call_threads();
-        drop(scheduler);
-        call(&courier.shared, calls);
+        let mut scheduler = dispatcher.shared.scheduler.lock();
+        apply(&mut scheduler, submissions.by_ref().take(MAX_SUBMISSIONS_PER_LOCK));
+        wake_workers(&dispatcher.shared, unlock(scheduler));
     }
     has_any
 }
 
-fn apply(
-    scheduler: &mut Scheduler<Wish, Box<Cargo>>,
-    submissions: impl Iterator<Item = Submission>,
-) {
+fn apply(scheduler: &mut TaskScheduler, submissions: impl Iterator<Item = Submission>) {
     for submission in submissions {
         match submission {
-            Submission::Job(peer, class, job) => scheduler.submit(peer, class, job),
-            Submission::Promotion(run) => scheduler.promote(run),
+            Submission::Task(peer, priority, task) => scheduler.submit(peer, priority, task),
+            Submission::Promotion(batch) => scheduler.promote(batch),
         }
     }
 }
 
-/// Looks for workers that storage holds up, once a tick. False if there are no jobs.
-pub fn watch(shared: &Arc<Shared>) -> bool {
-    let probes = shared.probes.lock().clone();
-    let stall = |run, phase| {
+/// Checks each worker for a stall, and advances the scheduler. Returns false if it has no tasks.
+pub fn tick_scheduler(shared: &Arc<Shared>) -> bool {
+    let detectors = shared.stall_detectors.lock().clone();
+    let on_stall = |batch, phase| {
         let is_decoding = matches!(phase, Phase::Mixed | Phase::Computing);
-        shared.scheduler.lock().stall(run, is_decoding);
+        shared.scheduler.lock().stall(batch, is_decoding);
     };
-    let asleep: Vec<Phase> = probes.iter().filter_map(|probe| probe.look(stall)).collect();
+    let asleep: Vec<_> = detectors.iter().filter_map(|detector| detector.check(on_stall)).collect();
     let mut scheduler = shared.scheduler.lock();
     for _ in asleep.iter().filter(|&&phase| phase == Phase::FetchingWithPermit) {
-        scheduler.note_read(true);
+        scheduler.record_read(true);
     }
     scheduler.tick(asleep.len());
-    let has_jobs = !scheduler.is_idle();
-    let calls = scheduler.call_threads();
-    drop(scheduler);
-    call(shared, calls);
-    has_jobs
+    let has_tasks = !scheduler.is_idle();
+    wake_workers(shared, unlock(scheduler));
+    has_tasks
 }
 
-fn call(shared: &Arc<Shared>, Calls { wake, spawn }: Calls) {
-    shared.bell.ring(wake);
+/// Unlocks the scheduler, and returns the wake-ups that the changes made to it call for.
+fn unlock(mut scheduler: Guard<TaskScheduler>) -> Wakeups {
+    scheduler.plan_wakeups()
+}
+
+fn wake_workers(shared: &Arc<Shared>, Wakeups { wake, spawn }: Wakeups) {
+    shared.idle_workers.wake(wake);
     for _ in 0..spawn {
-        let own = shared.clone();
-        if let Err(error) = shared.spawn("tilecache-work", || Worker::new(own).run()) {
+        let for_worker = shared.clone();
+        if let Err(error) = shared.spawn("tilecache-work", || Worker::new(for_worker).run()) {
             tracing::warn!("cannot start a thread: {error}");
-            shared.scheduler.lock().lose_thread();
+            shared.scheduler.lock().record_failed_spawn();
         }
     }
 }
 
-/// Has a run's bytes downloaded, and lines it up once they are here.
-fn send_away(shared: &Arc<Shared>, run: RunId, trip: Trip, download: Download) {
-    let own = shared.clone();
-    let began = Instant::now();
-    shared.images.network.spawn(download.run(), move |arrived| {
-        own.tally.lock().totals.storage_seconds += began.elapsed().as_secs_f64();
-        let cargo = Box::new(Cargo::Arrived(trip, arrived));
-        let mut scheduler = own.scheduler.lock();
-        scheduler.arrive(run, cargo);
-        let calls = scheduler.call_threads();
-        drop(scheduler);
-        call(&own, calls);
+/// Runs a download on the network threads, and queues its batch for a permit when it ends.
+fn spawn_download(shared: &Arc<Shared>, batch: BatchId, fetch: AsyncFetch, download: Download) {
+    let started = Instant::now();
+    let network = &shared.images.network;
+    let shared = shared.clone();
+    network.spawn(download.run(), move |result| {
+        shared.metrics.lock().totals.storage_seconds += started.elapsed().as_secs_f64();
+        let data = Box::new(ResumeData::Downloaded(fetch, result));
+        let mut scheduler = shared.scheduler.lock();
+        scheduler.enqueue_fetched(batch, data);
+        wake_workers(&shared, unlock(scheduler));
     });
 }
 
-/// How a worker left its last run.
-enum Left {
-    Fetched(RunId, Box<Cargo>),
-    Away(RunId, Box<(Trip, Download)>),
-    Finished(RunId),
+/// The state in which a worker leaves a batch.
+enum BatchOutcome {
+    NeedsPermit(BatchId, Box<ResumeData>),
+    NeedsDownload(BatchId, Box<(AsyncFetch, Download)>),
+    Finished(BatchId),
 }
 
 struct Worker {
     shared: Arc<Shared>,
-    courier: Courier,
-    probe: Arc<Probe>,
-    buffers: Option<Buffers>,
-    /// Whether its last read blocked, until the scheduler is told.
-    blocked: Option<bool>,
-    cpu_changes: Option<u64>,
+    dispatcher: Dispatcher,
+    detector: Arc<StallDetector>,
+    buffers: Option<DecodeBuffers>,
+    /// Whether the last fetch blocked. `None` once the scheduler has been told.
+    fetch_blocked: Option<bool>,
+    affinity_version: Option<u64>,
 }
 
 impl Worker {
     fn new(shared: Arc<Shared>) -> Self {
         Self {
-            courier: Courier::new(shared.clone()),
+            dispatcher: Dispatcher::new(shared.clone()),
             shared,
-            probe: Arc::new(Probe::this_thread()),
+            detector: Arc::new(StallDetector::for_current_thread()),
             buffers: None,
-            blocked: None,
-            cpu_changes: None,
+            fetch_blocked: None,
+            affinity_version: None,
         }
     }
 
     fn run(mut self) {
-        self.shared.probes.lock().push(self.probe.clone());
-        let sleeper = Sleeper::this_thread();
-        let mut left = None;
+        self.shared.stall_detectors.lock().push(self.detector.clone());
+        let wake_handle = WakeHandle::for_current_thread();
+        let mut outcome = None;
         while !self.shared.is_stopping.load(Relaxed) {
-            let task = self.next(left.take());
-            self.follow_cpus();
-            left = match task {
-                Some(Task::Start { run, jobs, has_permit }) => {
-                    Some(self.start(run, jobs, has_permit))
+            let assignment = self.report_and_take_next(outcome.take());
+            self.update_affinity();
+            outcome = match assignment {
+                Some(Assignment::Start { batch, tasks, has_permit }) => {
+                    Some(self.start(batch, tasks, has_permit))
                 }
-                Some(Task::Resume { run, fetched }) => Some(self.resume(run, *fetched)),
-                None if self.sleep(&sleeper) => None,
+                Some(Assignment::Resume { batch, fetched }) => Some(self.resume(batch, *fetched)),
+                None if self.park(&wake_handle) => None,
                 None => break,
             };
-            self.probe.end();
+            self.detector.end();
         }
-        self.shared.probes.lock().retain(|probe| !Arc::ptr_eq(probe, &self.probe));
+        self.shared.stall_detectors.lock().retain(|other| !Arc::ptr_eq(other, &self.detector));
     }
 
-    fn next(&mut self, left: Option<Left>) -> Option<Task<Wish, Box<Cargo>>> {
+    fn report_and_take_next(
+        &mut self,
+        outcome: Option<BatchOutcome>,
+    ) -> Option<Assignment<TaskKind, Box<ResumeData>>> {
         let mut scheduler = self.shared.scheduler.lock();
-        if let Some(blocked) = self.blocked.take() {
-            scheduler.note_read(blocked);
+        if let Some(blocked) = self.fetch_blocked.take() {
+            scheduler.record_read(blocked);
         }
-        let mut away = None;
-        match left {
-            Some(Left::Away(run, trip)) => {
-                scheduler.go_away(run);
-                away = Some((run, *trip));
+        let mut to_download = None;
+        match outcome {
+            Some(BatchOutcome::NeedsDownload(batch, download)) => {
+                scheduler.begin_async_fetch(batch);
+                to_download = Some((batch, *download));
             }
-            Some(Left::Fetched(run, load)) => scheduler.line_up(run, load),
-            Some(Left::Finished(run)) => scheduler.finish(run),
+            Some(BatchOutcome::NeedsPermit(batch, data)) => scheduler.suspend(batch, data),
+            Some(BatchOutcome::Finished(batch)) => scheduler.finish(batch),
             None => {}
         }
-        apply(&mut scheduler, self.courier.submissions.drain(..));
-        let task = scheduler.next();
-        let calls = scheduler.call_threads();
-        drop(scheduler);
-        if let Some((run, (trip, download))) = away {
-            send_away(&self.shared, run, trip, download);
+        apply(&mut scheduler, self.dispatcher.submissions.drain(..));
+        let assignment = scheduler.next_assignment();
+        let wakeups = unlock(scheduler);
+        if let Some((batch, (fetch, download))) = to_download {
+            spawn_download(&self.shared, batch, fetch, download);
         }
-        call(&self.shared, calls);
-        task
+        wake_workers(&self.shared, wakeups);
+        assignment
     }
 
-    /// False if the thread is no longer needed.
-    fn sleep(&mut self, sleeper: &Arc<Sleeper>) -> bool {
-        self.put_buffers_back();
-        while !self.shared.bell.wait(sleeper, IDLE) {
-            if self.shared.scheduler.lock().retire_thread() {
+    /// Sleeps until there is work. Returns false if this worker is surplus and must exit.
+    fn park(&mut self, wake_handle: &Arc<WakeHandle>) -> bool {
+        self.return_buffers();
+        while !self.shared.idle_workers.park(wake_handle, IDLE_TIMEOUT) {
+            if self.shared.scheduler.lock().try_retire_worker() {
                 return false;
             }
         }
         true
     }
 
-    fn put_buffers_back(&mut self) {
+    fn return_buffers(&mut self) {
         if let Some(buffers) = self.buffers.take() {
             let mut spare = self.shared.spare_buffers.lock();
             if spare.len() < self.shared.permits() {
@@ -193,96 +204,104 @@ impl Worker {
         }
     }
 
-    fn follow_cpus(&mut self) {
-        let changes = Some(self.shared.cpu_changes.load(Relaxed));
-        if std::mem::replace(&mut self.cpu_changes, changes) != changes {
-            let cpus = *self.shared.cpus.lock();
-            machine::run_on(&cpus);
+    fn update_affinity(&mut self) {
+        let version = Some(self.shared.affinity_version.load(Relaxed));
+        if std::mem::replace(&mut self.affinity_version, version) != version {
+            let cpus = *self.shared.affinity.lock();
+            machine::set_affinity(&cpus);
         }
     }
 
-    fn start(&mut self, run: RunId, jobs: Batch<Wish>, has_permit: bool) -> Left {
+    /// Fetches for a new batch, and goes on to decode it if this worker has a permit.
+    fn start(&mut self, id: BatchId, tasks: InlineVec<TaskKind>, has_permit: bool) -> BatchOutcome {
         let phase = if has_permit { Phase::FetchingWithPermit } else { Phase::Fetching };
         if !has_permit {
-            self.put_buffers_back();
+            self.return_buffers();
         }
-        self.probe.begin(run, phase);
-        let began = Instant::now();
-        let sleeps = machine::sleeps();
-        let mut orders = Vec::with_capacity(jobs.len());
-        let mut call = None;
-        for wish in jobs {
-            match wish {
-                Wish::Call(one) => call = Some(one),
-                Wish::Tiles(unit) => orders.extend(self.courier.start(unit, run, began)),
+        self.detector.begin(id, phase);
+        let started = Instant::now();
+        let switches = machine::voluntary_switches();
+        let mut reads = Vec::with_capacity(tasks.len());
+        let mut query = None;
+        for task in tasks {
+            match task {
+                TaskKind::Query(task) => query = Some(task),
+                TaskKind::Decode(task) => reads.extend(self.dispatcher.claim(task, id, started)),
             }
         }
-        let goes_away = orders.iter().flat_map(|order| &order.waiters).all(Waiter::goes_away);
-        let is_demanded = call.is_some() || orders.iter().any(Order::is_demanded);
+        let is_async = reads.iter().flat_map(|read| &read.misses).all(Miss::is_async);
+        let is_demand = query.is_some() || reads.iter().any(RegionRead::is_demand);
         let images = &self.shared.images;
-        let step = match call {
-            // Parsing it waits for the server too, so it takes no permit.
-            Some(call) if is_url(call.path()) => {
-                let file = guarded(|| call.path(), || images.file_for(&call.query));
-                self.courier.answer(&call, file);
-                return Left::Finished(run);
+        let restart_timer = || _ = self.detector.enter(phase);
+        let step = match query {
+            Some(query) => {
+                let file = catch_panic(|| query.path(), || images.file_for(&query.query));
+                // Parsing a remote file mostly waits for the server, so it needs no permit.
+                if is_url(query.path()) {
+                    self.dispatcher.reply(&query, file);
+                    return BatchOutcome::Finished(id);
+                }
+                FetchStep::Decode(FetchResult::Query(query, file))
             }
-            Some(call) => Step::Compute(Load::for_call(images, call)),
-            None if orders.is_empty() => return Left::Finished(run),
-            None if goes_away => Trip::begin(images, orders),
-            None => Step::Compute(Load::for_tiles(images, orders, || _ = self.probe.enter(phase))),
+            None if reads.is_empty() => return BatchOutcome::Finished(id),
+            None if is_async => AsyncFetch::begin(images, reads),
+            None => FetchStep::Decode(FetchResult::for_regions(images, reads, restart_timer)),
         };
-        let took = began.elapsed();
-        let blocked = took > BLOCKED && machine::sleeps() > sleeps;
+        let elapsed = started.elapsed();
+        let blocked = elapsed > MIN_BLOCKED_TIME && machine::voluntary_switches() > switches;
         if blocked {
-            self.courier.counts.storage += took;
+            self.dispatcher.metrics.storage_time += elapsed;
         } else {
-            self.courier.counts.decoding += took;
+            self.dispatcher.metrics.decode_time += elapsed;
         }
-        let has_read = !matches!(&step, Step::Compute(load) if !load.has_read());
-        self.blocked = has_read.then_some(blocked);
-        let left = self.go_on(run, step, has_permit);
-        if !matches!(left, Left::Finished(_)) {
-            self.courier.add_counts();
-            if is_demanded {
-                // It may have been started by a listing of look-ahead.
-                self.courier.submissions.push(Submission::Promotion(run));
+        let has_read = !matches!(&step, FetchStep::Decode(result) if !result.has_read());
+        self.fetch_blocked = has_read.then_some(blocked);
+        let outcome = self.advance(id, step, has_permit);
+        if !matches!(outcome, BatchOutcome::Finished(_)) {
+            self.dispatcher.flush_metrics();
+            if is_demand {
+                // A prefetch task may have claimed a decode that also has demand subscribers.
+                self.dispatcher.submissions.push(Submission::Promotion(id));
             }
         }
-        left
+        outcome
     }
 
-    fn go_on(&mut self, run: RunId, step: Step, has_permit: bool) -> Left {
+    fn advance(&mut self, id: BatchId, step: FetchStep, has_permit: bool) -> BatchOutcome {
         match step {
-            Step::Compute(load) if has_permit && self.probe.enter(Phase::Computing) => {
-                self.compute(run, load)
+            // A batch that stalled during its fetch has lost its permit, and must queue for one.
+            FetchStep::Decode(result) if has_permit && self.detector.enter(Phase::Computing) => {
+                self.decode(id, result)
             }
-            Step::Compute(load) => Left::Fetched(run, Box::new(Cargo::Load(load))),
-            Step::GoAway(trip, download) => Left::Away(run, Box::new((trip, download))),
-            Step::Wait(orders) => {
-                orders.into_iter().for_each(|order| self.courier.send_back(order));
-                Left::Finished(run)
+            FetchStep::Decode(result) => {
+                BatchOutcome::NeedsPermit(id, Box::new(ResumeData::Fetched(result)))
             }
-        }
-    }
-
-    fn resume(&mut self, run: RunId, cargo: Cargo) -> Left {
-        match cargo {
-            Cargo::Load(load) => {
-                self.probe.begin(run, Phase::Computing);
-                self.compute(run, load)
-            }
-            Cargo::Arrived(trip, arrived) => {
-                self.probe.begin(run, Phase::Mixed);
-                self.go_on(run, trip.go_on(arrived), true)
+            FetchStep::Download(download) => BatchOutcome::NeedsDownload(id, download),
+            FetchStep::RetryBlocking(reads) => {
+                reads.into_iter().for_each(|read| self.dispatcher.resubmit_as_blocking(read));
+                BatchOutcome::Finished(id)
             }
         }
     }
 
-    fn compute(&mut self, run: RunId, load: Load) -> Left {
+    fn resume(&mut self, id: BatchId, data: ResumeData) -> BatchOutcome {
+        match data {
+            ResumeData::Fetched(result) => {
+                self.detector.begin(id, Phase::Computing);
+                self.decode(id, result)
+            }
+            ResumeData::Downloaded(fetch, download) => {
+                self.detector.begin(id, Phase::Mixed);
+                self.advance(id, fetch.resume(download), true)
+            }
+        }
+    }
+
+    fn decode(&mut self, id: BatchId, result: FetchResult) -> BatchOutcome {
         let spare = || self.shared.spare_buffers.lock().pop().unwrap_or_default();
         let buffers = self.buffers.get_or_insert_with(spare);
-        Computer { courier: &mut self.courier, probe: &self.probe, buffers }.compute(load);
-        Left::Finished(run)
+        let dispatcher = &mut self.dispatcher;
+        DecodeStage { dispatcher, detector: &self.detector, buffers }.run(result);
+        BatchOutcome::Finished(id)
     }
 }

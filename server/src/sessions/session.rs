@@ -1,4 +1,4 @@
-//! Reads one client's socket and rings: its greeting, then requests and calls.
+//! Reads one client's socket and rings: first the handshake, then control messages and requests.
 
 use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,35 +10,35 @@ use tilecache_protocol::mailbox::{CREDITS, Mailbox, Request};
 use tilecache_protocol::message::{self, Call, MAX_CALL_BYTES};
 use tilecache_protocol::ring::Corrupt;
 
-use crate::peers::{Link, Peer};
+use crate::peers::{Connection, Peer};
 use crate::store::Store;
 use crate::work::Shared;
 
-/// Requests that one client gets read before the next has its turn.
-const TURN: usize = CREDITS;
+/// The number of requests that are read from one client before the next client is served.
+const MAX_REQUESTS_PER_ROUND: usize = CREDITS;
 
-/// The connection is over.
+/// The connection has ended, and its session must be removed.
 pub struct Closed;
 
 pub struct Session {
-    pub link: Arc<Link>,
-    /// `None` until it has greeted.
+    pub connection: Arc<Connection>,
+    /// `None` until the handshake is complete.
     pub peer: Option<Arc<Peer>>,
     inbox: Vec<u8>,
-    /// The cursors of the ring of requests, and of the record of touched slots.
-    requests: u64,
-    touches: u64,
+    request_cursor: u64,
+    hit_cursor: u64,
 }
 
 impl Session {
-    pub fn new(link: Link) -> Self {
-        Self { link: Arc::new(link), peer: None, inbox: Vec::new(), requests: 0, touches: 0 }
+    pub fn new(connection: Connection) -> Self {
+        let connection = Arc::new(connection);
+        Self { connection, peer: None, inbox: Vec::new(), request_cursor: 0, hit_cursor: 0 }
     }
 
-    /// Takes one helping from the socket, so that a flood cannot keep other clients waiting.
+    /// Reads the socket only once, so that a client that floods it cannot delay other clients.
     pub fn read(&mut self, shared: &Shared, lifeline: BorrowedFd) -> Result<Vec<Call>, Closed> {
         let mut bytes = [0; 4096];
-        match (&*self.link.socket).read(&mut bytes) {
+        match (&*self.connection.socket).read(&mut bytes) {
             Ok(count @ 1..) => self.inbox.extend_from_slice(&bytes[..count]),
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
@@ -49,8 +49,8 @@ impl Session {
             if self.inbox.len() < GREETING_BYTES {
                 return Ok(calls);
             }
-            if let Err(verdict) = self.greet(shared, lifeline) {
-                let _ = Greeting::new(verdict).send(&self.link.socket, &[]);
+            if let Err(verdict) = self.handshake(shared, lifeline) {
+                let _ = Greeting::new(verdict).send(&self.connection.socket, &[]);
                 return Err(Closed);
             }
         }
@@ -58,52 +58,52 @@ impl Session {
             match message::decode(&mut self.inbox, MAX_CALL_BYTES) {
                 Ok(Some(call)) => calls.push(call),
                 Ok(None) => return Ok(calls),
-                Err(_) => return Err(self.cut_off("it sent bytes that are no message")),
+                Err(_) => return Err(self.disconnect("it sent a malformed message")),
             }
         }
     }
 
-    pub fn cut_off(&self, reason: &str) -> Closed {
-        self.link.cut_off(reason);
+    pub fn disconnect(&self, reason: &str) -> Closed {
+        self.connection.disconnect(reason);
         Closed
     }
 
-    fn greet(&mut self, shared: &Shared, lifeline: BorrowedFd) -> Result<(), u64> {
+    fn handshake(&mut self, shared: &Shared, lifeline: BorrowedFd) -> Result<(), u64> {
         let greeting = Greeting::parse(&self.inbox)
             .filter(|greeting| greeting.version == VERSION)
             .ok_or(WRONG_VERSION)?;
         self.inbox.drain(..GREETING_BYTES);
         let (mailbox, descriptor) = Mailbox::create().map_err(|_| FULL)?;
         let descriptors = [shared.store.arena.descriptor(), descriptor.as_fd(), lifeline];
-        Greeting::new(WELCOME).send(&self.link.socket, &descriptors).map_err(|_| FULL)?;
-        let peer = Arc::new(Peer::new(self.link.clone(), mailbox, greeting.detail));
+        Greeting::new(WELCOME).send(&self.connection.socket, &descriptors).map_err(|_| FULL)?;
+        let peer = Arc::new(Peer::new(self.connection.clone(), mailbox, greeting.detail));
         shared.add_peer(peer.clone());
         self.peer = Some(peer);
         Ok(())
     }
 
-    /// Adds a turn's worth of requests. True if the client will not ring for the next.
+    /// Reads one round of requests. Returns true if more may be waiting, with no wake-up to come.
     pub fn take_requests(&mut self, requests: &mut Vec<Request>) -> Result<bool, Closed> {
         let Some(peer) = &self.peer else { return Ok(false) };
         let ring = peer.mailbox.requests();
-        while requests.len() < TURN {
-            match ring.peek(self.requests).map(|entry| entry.map(Request::unpack)) {
-                Ok(None) => return Ok(!ring.may_sleep(self.requests + 1)),
+        while requests.len() < MAX_REQUESTS_PER_ROUND {
+            match ring.peek(self.request_cursor).map(|entry| entry.map(Request::unpack)) {
+                Ok(None) => return Ok(!ring.may_sleep(self.request_cursor + 1)),
                 Ok(Some(Some(request))) => requests.push(request),
                 Ok(Some(None)) | Err(Corrupt) => {
-                    return Err(self.cut_off("its mailbox holds garbage"));
+                    return Err(self.disconnect("its request ring is corrupt"));
                 }
             }
-            ring.consume(&mut self.requests);
+            ring.consume(&mut self.request_cursor);
         }
         Ok(true)
     }
 
     /// Tells the eviction policy which slots the client has copied from.
-    pub fn pass_on_touches(&mut self, store: &Store) {
+    pub fn record_hits(&mut self, store: &Store) {
         if let Some(peer) = &self.peer {
-            for (slot, pixels) in peer.mailbox.touches(&mut self.touches) {
-                store.usage.touch(slot, pixels);
+            for (slot, pixels) in peer.mailbox.touches(&mut self.hit_cursor) {
+                store.usage.record_hit(slot, pixels);
             }
         }
     }

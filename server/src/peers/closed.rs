@@ -1,4 +1,4 @@
-//! Keeps the pins of a connection that has ended while its client still views their slots.
+//! Keeps the pins of a closed connection for as long as its client still has views of those slots.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,10 +8,10 @@ use super::peer::Peer;
 use crate::store::Store;
 
 #[derive(Default)]
-pub struct Departed(Vec<(Arc<Peer>, Holds)>);
+pub struct ClosedPeers(Vec<(Arc<Peer>, Holds)>);
 
-impl Departed {
-    /// Closes a peer, and frees all that it cannot use any more.
+impl ClosedPeers {
+    /// Closes a peer, and releases its slots unless its client still has views.
     pub fn add(&mut self, peer: Arc<Peer>, store: &Store) {
         let holds = peer.close(store);
         if is_viewing(&peer, &holds) {
@@ -21,7 +21,7 @@ impl Departed {
         }
     }
 
-    /// Frees the slots of the views and clients that have ended since.
+    /// Releases the slots of views that have been dropped, and of clients that have exited.
     pub fn sweep(&mut self, store: &Store, now: Instant) {
         for (_, holds) in self.0.extract_if(.., |(peer, holds)| {
             holds.release_finished(store, &peer.mailbox, now);
@@ -33,5 +33,5 @@ impl Departed {
 }
 
 fn is_viewing(peer: &Peer, holds: &Holds) -> bool {
-    holds.has_pins() && !peer.mailbox.close_views() && peer.link.may_be_alive()
+    holds.has_pins() && !peer.mailbox.close_views() && peer.connection.may_be_alive()
 }

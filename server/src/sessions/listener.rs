@@ -1,4 +1,4 @@
-//! Claims a socket address. Of daemons that start at once, `bind` elects one.
+//! The listening socket. When several daemons start at once, only one succeeds in `bind`.
 
 use std::fs::{self, File};
 use std::io;
@@ -16,7 +16,7 @@ use tilecache_protocol::{Error, ErrorKind, Result};
 
 pub struct Listener {
     pub socket: ProcessLocal<UnixListener>,
-    /// The socket's file and its inode.
+    /// The path and inode of the socket file. `None` for an abstract socket.
     file: Option<(PathBuf, u64)>,
 }
 
@@ -29,8 +29,8 @@ fn new_socket() -> io::Result<OwnedFd> {
     )?)
 }
 
-/// Keeps one starting daemon from removing the socket that another has only just made. The lock is
-/// on the folder, so that it leaves no file.
+/// Stops a starting daemon from removing a socket that another has only just bound. Locking the
+/// folder itself leaves no lock file behind.
 fn lock_folder(path: &Path) -> Option<File> {
     let folder = File::open(path.parent()?).ok()?;
     for _ in 0..400 {
@@ -42,8 +42,7 @@ fn lock_folder(path: &Path) -> Option<File> {
     Some(folder)
 }
 
-/// Removes the socket that a killed daemon left.
-fn remove_if_dead(path: &Path, target: &UnixAddr) -> io::Result<()> {
+fn remove_stale_socket(path: &Path, target: &UnixAddr) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Ok(found) if !found.file_type().is_socket() => {
             Err(io::Error::other("it exists, and is not a socket"))
@@ -60,13 +59,13 @@ impl Listener {
         let target = address.to_socket()?;
         let bind = || {
             let _lock = address.path().and_then(lock_folder);
-            address.path().map_or(Ok(()), |path| remove_if_dead(path, &target))?;
+            address.path().map_or(Ok(()), |path| remove_stale_socket(path, &target))?;
             let socket = ProcessLocal::create(|| new_socket().map(UnixListener::from))?;
             socket::bind(socket.as_raw_fd(), &target)?;
             let mut listener = Self { socket, file: None };
             if let Some(path) = address.path() {
                 listener.file = Some((path.into(), fs::metadata(path)?.ino()));
-                // Nobody can connect before `listen`.
+                // Setting the mode this late is safe, because nobody can connect before `listen`.
                 fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
             }
             socket::listen(&*listener.socket, Backlog::MAXCONN)?;

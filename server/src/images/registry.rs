@@ -1,5 +1,4 @@
-//! The images that have ids. A client that uses a forgotten one opens it again, unnoticed by its
-//! caller.
+//! An LRU registry of image ids. A client that uses an evicted id reopens the image transparently.
 
 use std::sync::Arc;
 
@@ -8,25 +7,25 @@ use tilecache_protocol::Selection;
 
 use super::image::Image;
 
-/// Some 200,000 images.
-const KNOWN_BYTES: usize = 128 << 20;
+/// Enough for about 200,000 images.
+const MAX_REGISTRY_BYTES: usize = 128 << 20;
 
-/// What an image is asked for by. Several keys may lead to one image.
+/// The key by which a query finds an image. Several keys may lead to one image.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct ImageKey {
     pub identity: u64,
     pub selection: Selection,
-    /// A hash of the path, for a URL and for OpenSlide, which takes in the files beside it.
+    /// The path's hash, for URLs and for OpenSlide, which also reads the files next to the path.
     pub path: Option<u64>,
 }
 
-pub struct Known {
-    ids: LruCache<Key, u64>,
+pub struct ImageRegistry {
+    ids: LruCache<ImageKey, u64>,
     images: LruCache<u64, Arc<Image>>,
     bytes: usize,
 }
 
-impl Known {
+impl ImageRegistry {
     pub fn new() -> Self {
         Self { ids: LruCache::unbounded(), images: LruCache::unbounded(), bytes: 0 }
     }
@@ -39,16 +38,16 @@ impl Known {
         self.images.get(&id).cloned()
     }
 
-    pub fn find(&mut self, key: &Key) -> Option<Arc<Image>> {
+    pub fn find(&mut self, key: &ImageKey) -> Option<Arc<Image>> {
         self.images.get(self.ids.get(key)?).cloned()
     }
 
-    pub fn add(&mut self, key: Key, image: &Arc<Image>) {
+    pub fn add(&mut self, key: ImageKey, image: &Arc<Image>) {
         self.ids.put(key, image.id);
         if self.images.put(image.id, image.clone()).is_none() {
             self.bytes += image.bytes;
         }
-        while self.bytes > KNOWN_BYTES
+        while self.bytes > MAX_REGISTRY_BYTES
             && let Some((_, oldest)) = self.images.pop_lru()
         {
             self.bytes -= oldest.bytes;

@@ -1,4 +1,4 @@
-//! The daemon's end of a client's socket. Writing to it never blocks.
+//! The daemon's end of a client's socket. Writes are buffered, so they never block.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -11,12 +11,12 @@ use nix::sys::socket::{MsgFlags, send};
 use tilecache_protocol::fork::ProcessLocal;
 use tilecache_protocol::message::{self, Reply, WAKE};
 
-use crate::machine;
+use crate::machine::has_address_space;
 
-/// A client that leaves this much unread, and causes more, is cut off.
-const MOST_UNREAD_BYTES: usize = 2 << 20;
+/// A client is disconnected if a reply is due while more than this many bytes are still buffered.
+const MAX_UNREAD_BYTES: usize = 2 << 20;
 
-/// What the server thread waits on.
+/// The epoll instance that the session loop waits on.
 pub struct Poller(pub Epoll);
 
 impl AsFd for Poller {
@@ -29,21 +29,21 @@ impl AsFd for Poller {
 struct Outbox {
     bytes: Vec<u8>,
     sent: usize,
-    /// The poller also watches for room to write.
+    /// Whether the socket is full, so that the poller also waits for it to become writable.
     blocked: bool,
 }
 
-pub struct Link {
+pub struct Connection {
     pub id: u64,
     pub socket: ProcessLocal<UnixStream>,
     /// The client's process id, or zero if it is in another pid namespace.
     pid: i32,
-    is_cut_off: AtomicBool,
+    was_dropped: AtomicBool,
     poller: Arc<ProcessLocal<Poller>>,
     outbox: Mutex<Outbox>,
 }
 
-impl Link {
+impl Connection {
     pub fn new(
         id: u64,
         pid: i32,
@@ -51,10 +51,11 @@ impl Link {
         poller: Arc<ProcessLocal<Poller>>,
     ) -> nix::Result<Self> {
         poller.0.add(&*socket, EpollEvent::new(EpollFlags::EPOLLIN, id))?;
-        Ok(Self { id, socket, pid, is_cut_off: false.into(), poller, outbox: Mutex::default() })
+        let (was_dropped, outbox) = Default::default();
+        Ok(Self { id, socket, pid, was_dropped, poller, outbox })
     }
 
-    /// It is held across writes, which keeps their bytes apart, and only this client waits for it.
+    /// The outbox stays locked during a write, so that this client's messages do not interleave.
     fn outbox(&self) -> MutexGuard<'_, Outbox> {
         self.outbox.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -64,7 +65,7 @@ impl Link {
     }
 
     pub fn wake(&self) {
-        // A waiting message wakes the client just as well, and so does a full socket.
+        // A buffered reply or a full socket wakes the client just as well as this byte does.
         let outbox = self.outbox();
         if outbox.bytes.is_empty() {
             let _ = self.write(&[WAKE]);
@@ -73,8 +74,8 @@ impl Link {
 
     pub fn send(&self, reply: &Reply) {
         let mut outbox = self.outbox();
-        if outbox.bytes.len() > MOST_UNREAD_BYTES {
-            return self.cut_off("it does not read its replies");
+        if outbox.bytes.len() > MAX_UNREAD_BYTES {
+            return self.disconnect("it does not read its replies");
         }
         message::encode(reply, &mut outbox.bytes);
         drop(outbox);
@@ -92,28 +93,26 @@ impl Link {
         }
         let blocked = outbox.sent < outbox.bytes.len();
         if std::mem::replace(&mut outbox.blocked, blocked) != blocked {
-            let room = if blocked { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
-            let _ = self
-                .poller
-                .0
-                .modify(&*self.socket, &mut EpollEvent::new(EpollFlags::EPOLLIN | room, self.id));
+            let writable = if blocked { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
+            let mut event = EpollEvent::new(EpollFlags::EPOLLIN | writable, self.id);
+            let _ = self.poller.0.modify(&*self.socket, &mut event);
         }
         if !blocked {
             *outbox = Outbox::default();
         }
     }
 
-    /// Ends the connection. The server then sees it close, and cleans up as for any other.
-    pub fn cut_off(&self, reason: &str) {
-        tracing::warn!("connection {} is cut off: {reason}", self.id);
-        self.is_cut_off.store(true, Relaxed);
+    /// Drops a misbehaving client. The session loop sees the socket close, and cleans up as usual.
+    pub fn disconnect(&self, reason: &str) {
+        tracing::warn!("disconnecting client {}: {reason}", self.id);
+        self.was_dropped.store(true, Relaxed);
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
     }
 
-    /// Whether the client's process may outlive this connection. One that cannot be seen is taken to
-    /// have died if it hung up.
+    /// Whether the client's process may still be running after this connection has closed. A client
+    /// in another pid namespace is presumed dead if it closed the connection itself.
     pub fn may_be_alive(&self) -> bool {
-        if self.pid == 0 { self.is_cut_off.load(Relaxed) } else { machine::has_memory(self.pid) }
+        if self.pid == 0 { self.was_dropped.load(Relaxed) } else { has_address_space(self.pid) }
     }
 
     pub fn close(&self) {

@@ -1,8 +1,9 @@
-//! The thread that owns the sockets. It never waits for a client or for storage.
+//! The session loop: one thread that accepts clients, and reads their sockets and rings under
+//! epoll. It never blocks on a client or on storage.
 
-mod desk;
 mod listener;
 mod session;
+mod session_loop;
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
@@ -23,33 +24,33 @@ use tilecache_protocol::size::format_size;
 use tilecache_protocol::{Error, Result};
 use tilecache_remote::Network;
 
-use self::desk::Desk;
 use self::listener::Listener;
+use self::session_loop::SessionLoop;
 use crate::config::Config;
-use crate::machine::{self, Descriptors};
-use crate::peers::{Link, Poller};
+use crate::machine::{self, FdBudget};
+use crate::peers::{Connection, Poller};
 use crate::work::{Shared, TICK};
 
-const LISTENER: u64 = 0;
-const STOP: u64 = 1;
+const LISTENER_TOKEN: u64 = 0;
+const STOP_TOKEN: u64 = 1;
 
-/// A pipe that nothing is written to. It closes with the daemon, however that ends, and so tells
-/// clients to let go of the arena.
+/// A pipe that is never written. Clients hold its read end, and unmap the arena when they see it
+/// close, which happens however the daemon exits.
 struct Lifeline {
-    for_clients: ProcessLocal<PipeReader>,
-    _own: ProcessLocal<PipeWriter>,
+    read_end: ProcessLocal<PipeReader>,
+    _write_end: ProcessLocal<PipeWriter>,
 }
 
 impl Lifeline {
     fn new() -> io::Result<Self> {
         let mut reader = None;
-        let own = ProcessLocal::create(|| {
+        let write_end = ProcessLocal::create(|| {
             let ends = io::pipe()?;
             reader = Some(ends.0);
             Ok(ends.1)
         })?;
-        let for_clients = ProcessLocal::create(|| reader.ok_or(io::ErrorKind::Other.into()))?;
-        Ok(Self { for_clients, _own: own })
+        let read_end = ProcessLocal::create(|| reader.ok_or(io::ErrorKind::Other.into()))?;
+        Ok(Self { read_end, _write_end: write_end })
     }
 }
 
@@ -58,7 +59,7 @@ impl Lifeline {
 pub struct Stopper(Arc<ProcessLocal<EventFd>>);
 
 impl Stopper {
-    /// Asks the server to stop.
+    /// Asks the daemon to stop.
     pub fn stop(&self) {
         let _ = self.0.write(1);
     }
@@ -72,30 +73,31 @@ pub struct Server {
     stopper: Stopper,
     lifeline: Lifeline,
     shared: Arc<Shared>,
-    desk: Desk,
+    session_loop: SessionLoop,
     last_id: u64,
-    most_sessions: usize,
+    max_sessions: usize,
 }
 
 impl Server {
-    /// Makes the arena and starts to listen. Clients are served once [`Self::run`] is called.
+    /// Creates the arena and starts to listen. Clients are served once [`Self::run`] is called.
     pub fn bind(config: Config) -> Result<Self> {
         tilecache_formats::find_openslide();
         let settings = config.settings()?;
-        let descriptors = Descriptors::share_out();
-        let shared = Shared::new(settings, descriptors, Network::new(&config.disk_defaults())?)
-            .map_err(|error| Error::io("make the arena", error))?;
+        let fds = FdBudget::from_rlimit();
+        let shared = Shared::new(settings, fds, Network::new(&config.disk_defaults())?)
+            .map_err(|error| Error::io("create the arena", error))?;
         let listener = Listener::bind(&config.address)?;
-        let watch = || {
+        let create_poller = || {
             let poller =
                 ProcessLocal::create(|| Ok(Poller(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?)))?;
             let stop = ProcessLocal::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
-            poller.0.add(&*listener.socket, EpollEvent::new(EpollFlags::EPOLLIN, LISTENER))?;
-            poller.0.add(&*stop, EpollEvent::new(EpollFlags::EPOLLIN, STOP))?;
+            let readable = |token| EpollEvent::new(EpollFlags::EPOLLIN, token);
+            poller.0.add(&*listener.socket, readable(LISTENER_TOKEN))?;
+            poller.0.add(&*stop, readable(STOP_TOKEN))?;
             io::Result::Ok((Arc::new(poller), Stopper(Arc::new(stop)), Lifeline::new()?))
         };
         let (poller, stopper, lifeline) =
-            watch().map_err(|error| Error::io("watch the socket", error))?;
+            create_poller().map_err(|error| Error::io("watch the socket", error))?;
         let slots = shared.store.arena.slots();
         tracing::info!(
             "listening on {:?} with {slots} slots in {}, and {} threads",
@@ -104,35 +106,35 @@ impl Server {
             settings.threads
         );
         Ok(Self {
-            desk: Desk::new(shared.clone(), config.log.clone()),
+            session_loop: SessionLoop::new(shared.clone(), config.log.clone()),
             config,
             listener,
             poller,
             stopper,
             lifeline,
             shared,
-            last_id: STOP,
-            most_sessions: descriptors.clients,
+            last_id: STOP_TOKEN,
+            max_sessions: fds.clients,
         })
     }
 
-    /// A handle that stops the server.
+    /// A handle that stops the daemon.
     pub fn stopper(&self) -> Stopper {
         self.stopper.clone()
     }
 
-    /// Serves clients until it is stopped, or has been idle for [`Config::idle_exit`].
+    /// Serves clients until the daemon is stopped, or has been idle for [`Config::idle_exit`].
     pub fn run(mut self) -> Result<()> {
         let result = self.serve();
-        // The address is free before any client learns of the end.
+        // Free the address before any client learns of the shutdown and starts a new daemon.
         drop(self.listener);
         self.shared.shut_down();
-        self.desk.close();
+        self.session_loop.close();
         tracing::info!("stopped");
         result
     }
 
-    /// Runs the server on a thread of this process.
+    /// Runs the daemon on a background thread of this process.
     pub fn spawn(self) -> Result<Background> {
         let address = self.config.address.clone();
         let stopper = self.stopper();
@@ -144,28 +146,27 @@ impl Server {
     fn serve(&mut self) -> Result<()> {
         let mut events = [EpollEvent::empty(); 64];
         let mut last_client = Instant::now();
-        while !self.desk.must_stop {
-            let milliseconds = self.desk.work().as_micros().div_ceil(1000) as u16;
-            let count = match self.poller.0.wait(&mut events, milliseconds) {
+        while !self.session_loop.must_stop {
+            let timeout_ms = self.session_loop.run_once().as_micros().div_ceil(1000) as u16;
+            let count = match self.poller.0.wait(&mut events, timeout_ms) {
                 Err(Errno::EINTR) => 0,
                 other => other.map_err(|error| Error::io("wait for clients", error))?,
             };
-            if self.desk.sessions() > 0 {
+            if self.session_loop.session_count() > 0 {
                 last_client = Instant::now();
             }
             for event in &events[..count] {
                 match event.data() {
-                    LISTENER => self.accept(),
-                    STOP => return Ok(()),
+                    LISTENER_TOKEN => self.accept(),
+                    STOP_TOKEN => return Ok(()),
                     id => {
-                        if event.events().contains(EpollFlags::EPOLLOUT) {
-                            self.desk.flush(id);
-                        }
-                        self.desk.read(id, self.lifeline.for_clients.as_fd());
+                        let is_writable = event.events().contains(EpollFlags::EPOLLOUT);
+                        let lifeline = self.lifeline.read_end.as_fd();
+                        self.session_loop.handle_socket_event(id, is_writable, lifeline);
                     }
                 }
             }
-            if self.desk.sessions() == 0
+            if self.session_loop.session_count() == 0
                 && self.config.idle_exit.is_some_and(|idle| last_client.elapsed() >= idle)
             {
                 break;
@@ -179,32 +180,31 @@ impl Server {
             Ok(socket) => socket,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
             Err(error) => {
-                // The client is still waiting, so without a pause this would spin.
+                // The connection stays in the backlog, so the loop would spin without this sleep.
                 tracing::warn!("cannot accept a client: {error}");
                 return std::thread::sleep(TICK);
             }
         };
         let refuse = |verdict| drop(Greeting::new(verdict).send(&socket, &[]));
-        let Some(client) = getsockopt(&*socket, PeerCredentials)
-            .ok()
-            .filter(|client| client.uid() == geteuid().as_raw())
-        else {
+        let client = getsockopt(&*socket, PeerCredentials).ok();
+        let Some(client) = client.filter(|client| client.uid() == geteuid().as_raw()) else {
             return refuse(WRONG_USER);
         };
-        if self.desk.sessions() >= self.most_sessions {
+        if self.session_loop.session_count() >= self.max_sessions {
             return refuse(FULL);
         }
-        if machine::widen_to(Pid::from_raw(client.pid())) {
-            self.shared.follow_cpus();
+        if machine::widen_affinity(Pid::from_raw(client.pid())) {
+            self.shared.propagate_affinity();
         }
         self.last_id += 1;
-        if let Ok(link) = Link::new(self.last_id, client.pid(), socket, self.poller.clone()) {
-            self.desk.add(link);
+        let poller = self.poller.clone();
+        if let Ok(connection) = Connection::new(self.last_id, client.pid(), socket, poller) {
+            self.session_loop.add(connection);
         }
     }
 }
 
-/// A server on threads of this process. Dropping it stops them.
+/// A daemon that runs on threads of this process. Dropping it stops the daemon.
 pub struct Background {
     address: Address,
     stopper: Stopper,
@@ -213,7 +213,7 @@ pub struct Background {
 }
 
 impl Background {
-    /// Where it listens. Other processes can connect too.
+    /// The address that the daemon listens on. Other processes can connect to it too.
     pub fn address(&self) -> &Address {
         &self.address
     }
@@ -226,7 +226,7 @@ impl Drop for Background {
                 self.stopper.stop();
                 let _ = thread.join();
             }
-            // A forked child has no such thread, and the server is its parent's.
+            // In a forked child the thread does not exist, and the daemon belongs to the parent.
             thread => std::mem::forget(thread),
         }
     }

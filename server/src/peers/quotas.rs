@@ -1,0 +1,58 @@
+//! Divides the slots for prefetching among the peers, by max-min fairness: peers that want little
+//! get all of it, and the others split the rest evenly.
+
+use foldhash::HashMap;
+
+#[derive(Default)]
+pub struct PrefetchQuotas {
+    /// The number of tiles that each prefetching peer wants.
+    wanted: HashMap<u64, usize>,
+}
+
+impl PrefetchQuotas {
+    pub fn is_empty(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
+    pub fn set_wanted(&mut self, peer: u64, tiles: usize) {
+        if tiles == 0 {
+            self.wanted.remove(&peer);
+        } else {
+            self.wanted.insert(peer, tiles);
+        }
+    }
+
+    /// The maximum number of tiles for any one peer, such that all peers together fit in `slots`.
+    pub fn quota(&self, mut slots: usize) -> usize {
+        let mut wanted: Vec<usize> = self.wanted.values().copied().collect();
+        wanted.sort_unstable();
+        let mut unsatisfied = &wanted[..];
+        while let [smallest, others @ ..] = unsatisfied
+            && !others.is_empty()
+            && *smallest <= slots / unsatisfied.len()
+        {
+            slots -= smallest;
+            unsatisfied = others;
+        }
+        slots / unsatisfied.len().max(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unused_quota_goes_to_the_other_peers() {
+        let mut quotas = PrefetchQuotas::default();
+        assert_eq!(quotas.quota(900), 900);
+        for peer in 0..3 {
+            quotas.set_wanted(peer, 5000);
+        }
+        assert_eq!(quotas.quota(900), 300);
+        quotas.set_wanted(0, 100);
+        assert_eq!(quotas.quota(900), 400);
+        quotas.set_wanted(1, 0);
+        assert_eq!(quotas.quota(900), 800);
+    }
+}

@@ -1,0 +1,133 @@
+//! Admission control, which keeps stalled storage from taking every thread and all the memory.
+//!
+//! A thread that is stuck in a read cannot be cancelled, so the limits apply before a batch starts.
+
+use foldhash::HashMap;
+
+use super::task::{Priority, TaskCost};
+
+/// The number of concurrent batches that a file starts with.
+const INITIAL_WINDOW: usize = 8;
+/// The initial window of a file whose fetches are asynchronous, and so hold no thread.
+const INITIAL_ASYNC_WINDOW: usize = 64;
+/// The budget for all asynchronous fetches, which the active hosts share evenly.
+const ASYNC_BYTES: u64 = 48 << 20;
+const MIN_HOST_BYTES: u64 = 2 << 20;
+const MIN_HOST_CHARGE: u32 = 16 << 10;
+/// The number of ticks for which an idle file keeps a window that has grown.
+const IDLE_TICKS: u32 = 100;
+
+/// A reason why a task cannot start, with the file or device that it applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Limit {
+    /// The file has as many batches in flight as its window allows. The window grows by one when a
+    /// batch finishes while the window is full and tasks are throttled.
+    FileWindow(u64),
+    /// The device has too many stalled batches.
+    StalledBatches(u64),
+    /// The task is large, and the device's stalled batches have too many bytes. Their buffers are
+    /// outside the memory budget, but may be filling slowly.
+    StalledBytes(u64),
+    /// The host's asynchronous fetches, which are outside the memory budget, have used its share.
+    HostBytes(u64),
+}
+
+/// The bytes that an asynchronous batch counts against its host.
+pub fn host_charge(cost: &TaskCost) -> u64 {
+    cost.stored_bytes.max(MIN_HOST_CHARGE).into()
+}
+
+pub struct FileLoad {
+    /// The number of batches in flight, indexed by the priority that they started with.
+    pub batches: [usize; 2],
+    window: usize,
+    idle_ticks: u32,
+}
+
+/// A total for each device. A device whose total is zero has no entry.
+#[derive(Debug, Default, PartialEq)]
+pub struct DeviceTotals(pub HashMap<u64, u64>);
+
+impl DeviceTotals {
+    pub fn get(&self, device: u64) -> u64 {
+        self.0.get(&device).copied().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, device: u64, amount: u64) {
+        *self.0.entry(device).or_default() += amount;
+    }
+
+    pub fn subtract(&mut self, device: u64, amount: u64) {
+        if let Some(left @ 1..) = self.0.remove(&device).map(|total| total - amount) {
+            self.0.insert(device, left);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct AdmissionControl {
+    pub files: HashMap<u64, FileLoad>,
+    pub stalled_batches: DeviceTotals,
+    pub max_stalled_batches: u64,
+    /// The bytes of the batches that have stalled recently.
+    pub stalled_bytes: DeviceTotals,
+    pub max_stalled_bytes: u64,
+    /// The bytes of asynchronous batches, from when they start until they have been decoded.
+    pub host_bytes: DeviceTotals,
+}
+
+impl AdmissionControl {
+    /// The limit that keeps a task from starting, if there is one.
+    pub fn limit_on(&self, cost: &TaskCost, priority: Priority) -> Option<Limit> {
+        if self.stalled_batches.get(cost.device) >= self.max_stalled_batches {
+            return Some(Limit::StalledBatches(cost.device));
+        }
+        if cost.is_large() && self.stalled_bytes.get(cost.device) >= self.max_stalled_bytes {
+            return Some(Limit::StalledBytes(cost.device));
+        }
+        if cost.is_async()
+            && let Some(&bytes) = self.host_bytes.0.get(&cost.device)
+            && bytes >= (ASYNC_BYTES / self.host_bytes.0.len() as u64).max(MIN_HOST_BYTES)
+        {
+            return Some(Limit::HostBytes(cost.device));
+        }
+        let FileLoad { batches: [demand, prefetch], window, .. } = *self.files.get(&cost.file)?;
+        // Prefetch batches may wait long for a permit, so they do not count against a demand.
+        let in_flight = if priority == Priority::Demand { demand } else { demand + prefetch };
+        (in_flight >= window).then_some(Limit::FileWindow(cost.file))
+    }
+
+    pub fn start_batch(&mut self, cost: &TaskCost, priority: Priority) {
+        let is_stalling = self.stalled_batches.get(cost.device) >= self.max_stalled_batches / 4;
+        let mut window = if cost.starts_alone || is_stalling { 1 } else { INITIAL_WINDOW };
+        if cost.is_async() {
+            window = INITIAL_ASYNC_WINDOW;
+            self.host_bytes.add(cost.device, host_charge(cost));
+        }
+        let new = FileLoad { batches: [0; 2], window, idle_ticks: 0 };
+        let file = self.files.entry(cost.file).or_insert(new);
+        file.batches[priority as usize] += 1;
+        file.idle_ticks = 0;
+    }
+
+    pub fn finish_batch(&mut self, cost: &TaskCost, priority: Priority, has_throttled: bool) {
+        if cost.is_async() {
+            self.host_bytes.subtract(cost.device, host_charge(cost));
+        }
+        let Some(file) = self.files.get_mut(&cost.file) else { return };
+        let was_full = file.batches[0] + file.batches[1] >= file.window;
+        file.batches[priority as usize] -= 1;
+        if has_throttled && was_full {
+            file.window = (file.window + 1).max(INITIAL_WINDOW);
+        } else if !has_throttled && file.batches == [0; 2] && file.window <= INITIAL_WINDOW {
+            self.files.remove(&cost.file);
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.files.retain(|_, file| {
+            file.idle_ticks += u32::from(file.batches == [0; 2]);
+            file.idle_ticks < IDLE_TICKS
+        });
+    }
+}

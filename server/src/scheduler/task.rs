@@ -1,0 +1,149 @@
+//! Tasks, their costs, and the batches that they run in.
+
+use smallvec::SmallVec;
+
+slotmap::new_key_type! {
+    pub struct BatchId;
+}
+
+pub type PeerId = u64;
+
+/// The most urgent priority sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    Demand,
+    Prefetch,
+}
+
+/// A queue entry that can become unnecessary while it waits, and may then be dropped.
+pub trait Prunable {
+    fn is_needed(&self) -> bool;
+}
+
+/// The columns `start..end` of one row of an image, in steps of the area that one decode covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowSpan {
+    /// A hash of the level, the plane and the row.
+    pub row: u64,
+    pub start: u32,
+    pub end: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FetchMode {
+    /// The worker reads a local file.
+    Local,
+    /// The worker waits for an object store.
+    Blocking,
+    /// The bytes come from an object store while no worker waits for them.
+    Async(RowSpan),
+}
+
+/// The resources that a task or a batch uses.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskCost {
+    pub file: u64,
+    /// The file's storage device, or a hash of its host if the file is remote.
+    pub device: u64,
+    pub mode: FetchMode,
+    /// The number of bytes to fetch.
+    pub stored_bytes: u32,
+    /// The memory that decoding takes on top of `stored_bytes`.
+    pub working_bytes: u32,
+    /// Whether a local task is short enough to share a batch with other tasks of its file.
+    pub is_batchable: bool,
+    /// Whether the file's first batch runs alone, because concurrent ones would repeat its work.
+    pub starts_alone: bool,
+}
+
+impl TaskCost {
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.stored_bytes) + u64::from(self.working_bytes)
+    }
+
+    /// Whether the task needs more memory than a typical slide tile does.
+    pub fn is_large(&self) -> bool {
+        self.stored_bytes > 128 << 10 || self.working_bytes > 4 << 20
+    }
+
+    /// The cost of this batch plus the task `more`, or `None` if they cannot share a batch. A batch
+    /// fetches for all its tasks first, and then decodes them one at a time.
+    pub fn plus(&self, more: &Self) -> Option<Self> {
+        let mode = match self.mode {
+            FetchMode::Local if self.is_batchable && more.is_batchable => FetchMode::Local,
+            _ => FetchMode::Async(self.coalesced_span(more)?),
+        };
+        (more.file == self.file).then(|| Self {
+            mode,
+            stored_bytes: self.stored_bytes.saturating_add(more.stored_bytes),
+            working_bytes: self.working_bytes.max(more.working_bytes),
+            ..*self
+        })
+    }
+
+    /// The span of two asynchronous fetches that are adjacent, so that one request can get both.
+    pub fn coalesced_span(&self, more: &Self) -> Option<RowSpan> {
+        let (FetchMode::Async(own), FetchMode::Async(next)) = (self.mode, more.mode) else {
+            return None;
+        };
+        let is_adjacent = more.file == self.file && next.row == own.row && next.start == own.end;
+        is_adjacent.then_some(RowSpan { end: next.end, ..own })
+    }
+
+    pub fn is_async(&self) -> bool {
+        matches!(self.mode, FetchMode::Async(_))
+    }
+}
+
+pub struct Task<P> {
+    pub cost: TaskCost,
+    pub payload: P,
+}
+
+/// The maximum number of tasks in a batch, and in a peer's round-robin quantum: about one patch.
+/// With a quantum of one, peers that read single patches would all finish together, and leave the
+/// decoders idle while they copy.
+pub const MAX_BATCH_TASKS: usize = 4;
+/// Replaces [`MAX_BATCH_TASKS`] for tasks that one remote request fetches together.
+pub const MAX_ASYNC_BATCH_TASKS: usize = 16;
+
+/// Tasks of one peer and file that run together, so that a worker locks the scheduler less often.
+pub struct TaskBatch<F> {
+    pub cost: TaskCost,
+    /// The priority before any promotion. Admission control counts the batch under this one.
+    pub started_as: Priority,
+    pub priority: Priority,
+    pub stage: Stage<F>,
+    /// The bytes that count against the batch's device while the batch is stalled.
+    pub stalled_bytes: u64,
+}
+
+pub enum Stage<F> {
+    /// The batch has a thread but no permit.
+    Fetching,
+    /// The batch has a thread and a permit.
+    Computing,
+    /// The batch's thread is stuck, usually in a read. Its permit and memory have gone to others.
+    Stalled,
+    /// The batch waits for an object store, and has no thread, permit or memory.
+    FetchingAsync,
+    /// The batch has its bytes after a stall or an asynchronous fetch, and waits for memory.
+    AwaitingMemory(F),
+    /// The batch has its bytes and its memory, and waits for a permit.
+    Ready(F),
+}
+
+impl<F> Stage<F> {
+    /// Whether the batch's bytes are charged to the memory budget.
+    pub fn has_memory(&self) -> bool {
+        !matches!(self, Self::Stalled | Self::FetchingAsync | Self::AwaitingMemory(_))
+    }
+}
+
+/// What a worker does next.
+pub enum Assignment<P, F> {
+    /// Fetch the bytes of a new batch. With a permit, the worker may go on to decode them.
+    Start { batch: BatchId, tasks: SmallVec<[P; MAX_BATCH_TASKS]>, has_permit: bool },
+    /// Decode what a batch has fetched. The worker has a permit.
+    Resume { batch: BatchId, fetched: F },
+}

@@ -1,0 +1,214 @@
+//! Serves the sessions in round-robin order, and runs the daemon's periodic work.
+
+use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use tilecache_protocol::mailbox::{Counter, Request};
+use tilecache_protocol::message::{Call, Reply};
+
+use super::session::{Closed, Session};
+use crate::peers::{ClosedPeers, Connection, Peer, PrefetchQuotas};
+use crate::work::{self, Dispatcher, FileSweeper, Shared, TICK};
+
+/// The time between ticks while there are no tasks and no prefetches.
+const IDLE_TICK: Duration = Duration::from_secs(1);
+/// How often waiting clients are told that a request to a server is still being retried.
+const RETRY_HEARTBEAT: Duration = Duration::from_millis(200);
+
+pub struct SessionLoop {
+    shared: Arc<Shared>,
+    /// The location of the daemon's log, which is reported in the stats.
+    log: Option<String>,
+    sessions: HashMap<u64, Session>,
+    /// The ids of the sessions whose request rings must be read.
+    runnable: BTreeSet<u64>,
+    quotas: PrefetchQuotas,
+    closed: ClosedPeers,
+    dispatcher: Dispatcher,
+    sweeper: FileSweeper,
+    last_tick: Instant,
+    last_heartbeat: Instant,
+    has_tasks: bool,
+    /// A scratch buffer, which is empty between calls.
+    requests: Vec<Request>,
+    /// Whether a client has asked the daemon to stop.
+    pub must_stop: bool,
+}
+
+impl SessionLoop {
+    pub fn new(shared: Arc<Shared>, log: Option<String>) -> Self {
+        Self {
+            dispatcher: Dispatcher::new(shared.clone()),
+            shared,
+            log,
+            sessions: HashMap::default(),
+            runnable: BTreeSet::new(),
+            quotas: PrefetchQuotas::default(),
+            closed: ClosedPeers::default(),
+            sweeper: FileSweeper::new(),
+            last_tick: Instant::now(),
+            last_heartbeat: Instant::now(),
+            has_tasks: false,
+            requests: Vec::new(),
+            must_stop: false,
+        }
+    }
+
+    pub fn session_count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn add(&mut self, connection: Connection) {
+        self.sessions.insert(connection.id, Session::new(connection));
+    }
+
+    fn remove(&mut self, id: u64) {
+        let Some(session) = self.sessions.remove(&id) else { return };
+        session.connection.close();
+        self.quotas.set_wanted(id, 0);
+        if let Some(peer) = session.peer {
+            self.closed.add(peer.clone(), &self.shared.store);
+            self.shared.remove_peer(&peer);
+        }
+    }
+
+    /// Closes all connections. Clients are told whether the stop was requested, in which case they
+    /// do not pass this daemon's settings on to the next one.
+    pub fn close(self) {
+        for session in self.sessions.values() {
+            if let Some(peer) = &session.peer {
+                peer.mailbox.set(Counter::Stopped, self.must_stop.into());
+            }
+            session.connection.close();
+        }
+    }
+
+    pub fn handle_socket_event(&mut self, id: u64, is_writable: bool, lifeline: BorrowedFd) {
+        if is_writable && let Some(session) = self.sessions.get(&id) {
+            session.connection.flush();
+        }
+        match self.handle_calls(id, lifeline) {
+            Ok(()) => drop(self.runnable.insert(id)),
+            Err(Closed) => self.remove(id),
+        }
+    }
+
+    fn handle_calls(&mut self, id: u64, lifeline: BorrowedFd) -> Result<(), Closed> {
+        let session = self.sessions.get_mut(&id).ok_or(Closed)?;
+        let calls = session.read(&self.shared, lifeline)?;
+        let Some(peer) = session.peer.clone() else { return Ok(()) };
+        for call in calls {
+            match call {
+                Call::File(ticket, query) if peer.admit_query() => {
+                    self.dispatcher.dispatch_query(&peer, ticket, *query);
+                }
+                Call::File(..) => {
+                    peer.connection.disconnect("it has too many unanswered queries");
+                    return Err(Closed);
+                }
+                Call::Stats => self.send_stats(&peer),
+                Call::Stop => self.must_stop = true,
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the stats, after processing all requests that the client has made so far.
+    fn send_stats(&mut self, peer: &Peer) {
+        self.runnable.insert(peer.id());
+        self.serve_runnable(Instant::now());
+        self.poll_peers(Instant::now());
+        let mut stats = self.shared.stats();
+        stats.log.clone_from(&self.log);
+        peer.connection.send(&Reply::Stats(Box::new(stats)));
+    }
+
+    /// Serves each runnable session once, and runs the periodic work if a tick is due. Returns the
+    /// longest time that the caller may wait before it calls again.
+    pub fn run_once(&mut self) -> Duration {
+        let now = Instant::now();
+        self.serve_runnable(now);
+        if now >= self.next_tick() {
+            self.last_tick = now;
+            self.poll_peers(now);
+            self.has_tasks = work::tick_scheduler(&self.shared);
+            self.sweeper.tick(&self.shared, now);
+            self.send_retry_heartbeat(now);
+        }
+        if self.runnable.is_empty() { self.next_tick().duration_since(now) } else { Duration::ZERO }
+    }
+
+    fn send_retry_heartbeat(&mut self, now: Instant) {
+        if now >= self.last_heartbeat + RETRY_HEARTBEAT && self.shared.images.network.is_retrying()
+        {
+            self.last_heartbeat = now;
+            self.shared.peers().iter().for_each(|peer| peer.send_retry_heartbeat());
+        }
+    }
+
+    fn next_tick(&self) -> Instant {
+        self.last_tick + if self.has_tasks || !self.quotas.is_empty() { TICK } else { IDLE_TICK }
+    }
+
+    fn serve_runnable(&mut self, now: Instant) {
+        for id in std::mem::take(&mut self.runnable) {
+            match self.serve(id, now) {
+                Ok(true) => drop(self.runnable.insert(id)),
+                Ok(false) => {}
+                Err(Closed) => self.remove(id),
+            }
+            self.requests.clear();
+        }
+        self.has_tasks |= work::submit_tasks(&mut self.dispatcher);
+    }
+
+    /// Reads and dispatches one round of a session's requests. Returns true if it may have more.
+    fn serve(&mut self, id: u64, now: Instant) -> Result<bool, Closed> {
+        let quota = self.quota();
+        let store = &self.shared.store;
+        let session = self.sessions.get_mut(&id).ok_or(Closed)?;
+        let Some(peer) = session.peer.clone() else { return Ok(false) };
+        session.record_hits(store);
+        let has_more = session.take_requests(&mut self.requests)?;
+        if !peer.admit(&mut self.requests, quota, store) {
+            return Err(session.disconnect("it has too many unanswered requests"));
+        }
+        self.quotas.set_wanted(id, peer.release_finished(store, now));
+        self.dispatch(&peer, self.quota(), now);
+        Ok(has_more)
+    }
+
+    /// The number of prefetched tiles that each peer may have. Together the peers get half of the
+    /// unpinned slots, since prefetches that filled the arena would evict tiles before their use.
+    fn quota(&self) -> usize {
+        let store = &self.shared.store;
+        self.quotas.quota(store.arena.slots().saturating_sub(store.pins()) / 2)
+    }
+
+    /// Dispatches `self.requests`, along with the peer's deferred prefetches that fit its quota.
+    fn dispatch(&mut self, peer: &Arc<Peer>, quota: usize, now: Instant) {
+        peer.apply_quota(quota, &self.shared.store, &mut self.requests);
+        self.dispatcher.dispatch_requests(peer, &self.requests, now);
+        self.requests.clear();
+    }
+
+    /// Picks up what clients report without a wake-up: hits, released slots and iterator progress.
+    fn poll_peers(&mut self, now: Instant) {
+        for session in self.sessions.values_mut() {
+            session.record_hits(&self.shared.store);
+        }
+        self.closed.sweep(&self.shared.store, now);
+        let peers = self.shared.peers();
+        for peer in peers.iter() {
+            self.quotas.set_wanted(peer.id(), peer.release_finished(&self.shared.store, now));
+        }
+        let quota = self.quota();
+        for peer in peers.iter() {
+            self.dispatch(peer, quota, now);
+        }
+        self.has_tasks |= work::submit_tasks(&mut self.dispatcher);
+    }
+}

@@ -1,0 +1,230 @@
+//! Routes requests to the arena or the scheduler, and routes tiles and errors back to clients.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tilecache_formats::{Access, Blob, Region};
+use tilecache_protocol::mailbox::{Purpose, Request};
+use tilecache_protocol::message::Query;
+use tilecache_protocol::url::is_url;
+use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
+
+use super::fetch::{Misses, RegionRead, catch_panic};
+use super::metrics::LocalMetrics;
+use super::miss::{Miss, PaintGroup};
+use super::shared::Shared;
+use super::task_kind::{FileQuery, Submission, TaskKind};
+use crate::images::Image;
+use crate::peers::Peer;
+use crate::pending::{PendingDecode, SchedulerAction, Subscriber};
+use crate::scheduler::{BatchId, PeerId, Priority, Task};
+use crate::store::{InlineVec, WrittenTile};
+
+/// The session loop and each worker own one dispatcher. It buffers submissions and metrics, so that
+/// one acquisition of a shared lock covers many.
+pub struct Dispatcher {
+    pub(super) shared: Arc<Shared>,
+    pub(super) submissions: Vec<Submission>,
+    pub(super) metrics: LocalMetrics,
+}
+
+impl Dispatcher {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, submissions: Vec::new(), metrics: LocalMetrics::default() }
+    }
+
+    /// Answers each of a peer's tile requests from the arena, or subscribes it to a pending decode.
+    pub fn dispatch_requests(&mut self, peer: &Arc<Peer>, requests: &[Request], now: Instant) {
+        let mut image: Option<Arc<Image>> = None;
+        let mut paint_group = None;
+        for &request in requests {
+            if self.deliver_if_cached(peer, &request, now) {
+                continue;
+            }
+            if image.as_ref().is_none_or(|last| last.id != request.key.image) {
+                image = self.shared.images.get(request.key.image);
+            }
+            let Some(image) = image.clone() else {
+                let error = Error::new(ErrorKind::Changed, "unknown image");
+                peer.fail(&request, &error, &self.shared.store);
+                continue;
+            };
+            let Some(region) = image.region_of(&request.key, request.rect) else {
+                let error = Error::invalid("the request lies outside its image");
+                peer.fail(&request, &error, &self.shared.store);
+                continue;
+            };
+            if image.is_remote && request.purpose.is_demand() {
+                peer.mark_remote_demand();
+            }
+            let miss = Miss {
+                peer: Arc::downgrade(peer),
+                image,
+                request,
+                region,
+                received: now,
+                is_isolated: false,
+                must_block: false,
+            };
+            self.subscribe(peer.id(), PaintGroup::decode_key(&miss, &mut paint_group), miss);
+        }
+    }
+
+    pub fn dispatch_query(&mut self, peer: &Arc<Peer>, ticket: u32, query: Query) {
+        let query = Box::new(FileQuery { peer: Arc::downgrade(peer), ticket, query });
+        if is_url(query.path()) {
+            peer.mark_remote_demand();
+        }
+        let task = Task { cost: query.cost(), payload: TaskKind::Query(query) };
+        self.submissions.push(Submission::Task(peer.id(), Priority::Demand, task));
+    }
+
+    fn subscribe(&mut self, peer: PeerId, key: Option<TileKey>, miss: Miss) {
+        let (priority, cost) = (miss.priority(), miss.cost());
+        match self.shared.pending.subscribe(key, Subscriber { peer, priority, request: miss }) {
+            SchedulerAction::Submit(decode) => {
+                let task = Task { cost, payload: TaskKind::Decode(decode) };
+                self.submissions.push(Submission::Task(peer, priority, task));
+            }
+            SchedulerAction::Promote(batch) => self.submissions.push(Submission::Promotion(batch)),
+            SchedulerAction::Nothing => {}
+        }
+    }
+
+    fn deliver_if_cached(&self, peer: &Peer, request: &Request, now: Instant) -> bool {
+        let Some(slot) = self.shared.store.hold(&request.key, &request.rect) else { return false };
+        self.deliver(peer, request, slot, now);
+        self.shared.store.usage.release(slot);
+        true
+    }
+
+    fn deliver(&self, peer: &Peer, request: &Request, slot: u32, now: Instant) {
+        if request.purpose == Purpose::Pin && !self.shared.store.may_pin() {
+            // Clients may have dropped views whose pins we have not released yet.
+            self.shared.release_finished_slots();
+        }
+        peer.deliver(request, slot, &self.shared.store, now);
+    }
+
+    /// Settles a miss without a decode if its peer has gone, its prefetch is obsolete, or its tile
+    /// has since been cached. Returns the peer if a decode is still needed.
+    fn recheck(&self, miss: &Miss, now: Instant) -> Option<Arc<Peer>> {
+        let peer = miss.peer.upgrade()?;
+        let is_settled = peer.cancel_if_obsolete(&miss.request, &self.shared.store)
+            || self.deliver_if_cached(&peer, &miss.request, now);
+        (!is_settled).then_some(peer)
+    }
+
+    /// Claims a pending decode for `batch`. `None` if it is taken, or no subscriber still needs it.
+    pub(super) fn claim(
+        &mut self,
+        pending: Arc<PendingDecode<Miss>>,
+        batch: BatchId,
+        now: Instant,
+    ) -> Option<RegionRead> {
+        let misses = pending.claim(batch)?.into_iter().map(|subscriber| subscriber.request);
+        let misses: Misses = misses.filter(|miss| self.recheck(miss, now).is_some()).collect();
+        let regions = misses.iter().map(|miss| miss.region_to_decode(&self.shared.store.arena));
+        let Some(region) = regions.reduce(|all, one| all.union(&one)) else {
+            self.finish(&pending);
+            return None;
+        };
+        Some(RegionRead { pending, image: misses[0].image.clone(), region, misses })
+    }
+
+    /// Ends a pending decode. Its late subscribers are answered from the arena, or resubmitted.
+    pub(super) fn finish(&mut self, pending: &PendingDecode<Miss>) {
+        for subscriber in self.shared.pending.finish(pending) {
+            self.resubmit(subscriber.request);
+        }
+    }
+
+    /// Resubmits a read's misses as blocking fetches, so that the limits on threads apply to them.
+    pub(super) fn resubmit_as_blocking(&mut self, RegionRead { pending, misses, .. }: RegionRead) {
+        let late = self.shared.pending.finish(&pending).into_iter().map(|late| late.request);
+        for miss in misses.into_iter().chain(late) {
+            self.resubmit(Miss { must_block: true, ..miss });
+        }
+    }
+
+    pub(super) fn resubmit(&mut self, miss: Miss) {
+        if let Some(peer) = self.recheck(&miss, Instant::now()) {
+            self.subscribe(peer.id(), miss.decode_key(), miss);
+        }
+    }
+
+    /// Call this before answering a client, so that the stats it reads next include its own work.
+    pub(super) fn flush_metrics(&mut self) {
+        self.shared.metrics.lock().add(std::mem::take(&mut self.metrics));
+    }
+
+    /// Publishes `tiles`, and delivers each to the misses at the same index of `misses`.
+    pub(super) fn publish(&mut self, tiles: InlineVec<WrittenTile>, misses: &[&[Miss]]) {
+        let slots = self.shared.store.publish(tiles);
+        let now = Instant::now();
+        self.metrics.tiles += slots.len() as u64;
+        let demands =
+            misses.iter().copied().flatten().filter(|miss| miss.priority() == Priority::Demand);
+        self.metrics.miss_latencies.extend(demands.map(|miss| now - miss.received));
+        self.flush_metrics();
+        for (slot, misses) in slots.into_iter().zip(misses) {
+            for miss in *misses {
+                if let Some(peer) = miss.peer.upgrade() {
+                    peer.warn_of_disk_failure(miss.image.disk_cache.as_deref());
+                    self.deliver(&peer, &miss.request, slot, now);
+                }
+            }
+            self.shared.store.usage.release(slot);
+        }
+    }
+
+    fn record_error(&mut self, error: &Error) {
+        if error.kind() != ErrorKind::Changed {
+            tracing::warn!("{error}");
+            self.metrics.errors += 1;
+        }
+    }
+
+    /// Reports a failed read to its misses. A corrupt chunk must fail only the requests that touch
+    /// it, so a miss that needs fewer chunks than the read covered is retried in isolation.
+    pub(super) fn fail(&mut self, read: RegionRead, error: &Error) {
+        let RegionRead { pending, image, region, misses } = read;
+        let has_changed = error.kind() == ErrorKind::Changed;
+        // The client's next read then reopens the image, with its current credentials.
+        if has_changed || self.shared.images.is_unreachable(&image) {
+            self.shared.invalidate(&image);
+        }
+        self.record_error(error);
+        self.flush_metrics();
+        self.finish(&pending);
+        // A request to a server has already been retried, so an isolated retry would fail as well.
+        let is_remote_failure = image.is_remote
+            && (error.kind().is_storage_failure() || error.kind() == ErrorKind::NotFound);
+        let grid = image.grid(&region);
+        let chunks = |region: &Region| region.aligned(grid.chunk, grid.size);
+        let is_gzipped = matches!(grid.access, Access::Streamed(_));
+        let fails_all = has_changed || is_remote_failure || is_gzipped;
+        for miss in misses {
+            if !fails_all && chunks(&miss.region) != chunks(&region) {
+                self.resubmit(Miss { is_isolated: true, ..miss });
+            } else if let Some(peer) = miss.peer.upgrade() {
+                peer.fail(&miss.request, error, &self.shared.store);
+            }
+        }
+    }
+
+    /// Runs a query on its opened `file`, and sends the reply.
+    pub(super) fn reply(&mut self, query: &FileQuery, file: Result<Blob>) {
+        let disk_cache = file.as_ref().ok().and_then(Blob::disk).cloned();
+        let run = || self.shared.images.run_query(&query.query, file?);
+        let result = catch_panic(|| query.path(), run);
+        if let Err(error) = &result {
+            self.record_error(error);
+        }
+        self.flush_metrics();
+        if let Some(peer) = query.peer.upgrade() {
+            peer.warn_of_disk_failure(disk_cache.as_deref());
+            peer.reply(query.ticket, result);
+        }
+    }
+}

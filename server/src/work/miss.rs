@@ -1,0 +1,180 @@
+//! A tile request that the arena cannot answer: what to decode for it, and what that costs.
+
+use std::array::from_fn;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use tilecache_formats::{Access, Grid, Region};
+use tilecache_protocol::arena::Arena;
+use tilecache_protocol::mailbox::{Pattern, Purpose, Request};
+use tilecache_protocol::url::Url;
+use tilecache_protocol::{ImageKind, TileKey, hash};
+
+use crate::images::Image;
+use crate::peers::Peer;
+use crate::scheduler::{FetchMode, Priority, Prunable, RowSpan, TaskCost};
+use crate::store::InsertPolicy;
+
+/// The maximum working memory for a row of tiles that is read ahead because of one miss.
+const MAX_READAHEAD_BYTES: u64 = 8 << 20;
+/// The maximum width and height of a [`PaintGroup`], in pixels.
+const MAX_PAINT_SIDE: usize = 1024;
+
+/// A hash of a URL's origin, which the scheduler treats as the device. `None` for a local path.
+pub fn host_of(path: &Path) -> Option<u64> {
+    Url::of(path).map(|url| hash(url.origin))
+}
+
+pub struct Miss {
+    /// Weak, so that a stalled task does not keep a closed connection's memory alive.
+    pub peer: Weak<Peer>,
+    pub image: Arc<Image>,
+    pub request: Request,
+    /// The requested pixels, in the coordinates of their level.
+    pub region: Region,
+    pub received: Instant,
+    /// Set after a shared decode has failed. The retry decodes only the requested pixels.
+    pub is_isolated: bool,
+    /// Set after an asynchronous fetch has proved impossible. The retry blocks a worker instead.
+    pub must_block: bool,
+}
+
+impl Prunable for Miss {
+    fn is_needed(&self) -> bool {
+        self.peer.strong_count() > 0
+    }
+}
+
+impl Miss {
+    pub fn grid(&self) -> Grid {
+        self.image.grid(&self.region)
+    }
+
+    pub fn insert_policy(&self) -> InsertPolicy {
+        match (self.request.purpose, self.request.pattern) {
+            (Purpose::Warm | Purpose::Prefetch, _) => InsertPolicy::Main,
+            (_, Pattern::Blocks) => InsertPolicy::MainOnce,
+            _ => InsertPolicy::Probation,
+        }
+    }
+
+    /// The requested pixels, widened by those that are free to decode or likely to be read soon.
+    pub fn region_to_decode(&self, arena: &Arena) -> Region {
+        let grid = self.grid();
+        let mut region = self.region;
+        if self.is_isolated {
+            return region;
+        }
+        if let Some(row) = self.readahead_row() {
+            region = self.trim_cached_ends(row, arena);
+        } else if self.request.pattern != Pattern::Random {
+            region = region.aligned(grid.unit(), grid.size);
+        } else if self.image.kind == ImageKind::Volume || arena.find(&self.request.key).is_some() {
+            // A brick, or a tile that is already partly cached, is likely to be requested again.
+            region = region.aligned(grid.tile(), grid.size);
+        }
+        grid.decoded_with(&region)
+    }
+
+    /// The requested tile and the neighbours in its row that the client will read soon. `None`
+    /// unless they can share an asynchronous fetch, which saves requests to the object store.
+    fn readahead_row(&self) -> Option<Region> {
+        if self.request.beside == [0; 2] || self.is_isolated || !self.is_async() {
+            return None;
+        }
+        let grid = self.grid();
+        let [left, right] = self.request.beside.map(|tiles| u32::from(tiles) * grid.tile()[0]);
+        let mut row = self.region;
+        row.start[0] = row.start[0].saturating_sub(left);
+        row.end[0] = row.end[0].saturating_add(right).min(grid.size[0]);
+        let row = row.aligned(grid.unit(), grid.size);
+        let columns = row.shape()[0].div_ceil(grid.unit()[0] as usize) as u64;
+        (columns * u64::from(grid.working_bytes) <= MAX_READAHEAD_BYTES).then_some(row)
+    }
+
+    /// Drops the cached tiles from both ends of `row`, where neighbouring blocks' rows overlap.
+    fn trim_cached_ends(&self, row: Region, arena: &Arena) -> Region {
+        let grid = self.grid();
+        let is_missing = |part: &Region| {
+            let (key, rect) = self.image.tile_of(part);
+            arena.covering(&key, &rect).is_none()
+        };
+        let parts = row.cells(grid.tile()).map(|position| row.within(position, grid.tile()));
+        let missing = parts.filter(is_missing).fold(self.region, |all, part| all.union(&part));
+        missing.aligned(grid.unit(), grid.size)
+    }
+
+    pub fn is_async(&self) -> bool {
+        self.image.is_remote
+            && !self.must_block
+            && matches!(self.grid().access, Access::Whole | Access::Cropped | Access::Direct)
+    }
+
+    pub fn priority(&self) -> Priority {
+        if self.request.purpose.is_demand() { Priority::Demand } else { Priority::Prefetch }
+    }
+
+    /// Misses with equal keys share a pending decode. `None` if this miss must not share one.
+    pub fn decode_key(&self) -> Option<TileKey> {
+        let grid = self.grid();
+        let shape = grid.unit();
+        let plane = self.request.key.plane / grid.unit_planes() * grid.unit_planes();
+        let start = self.readahead_row().unwrap_or(self.region).start;
+        let position = from_fn(|axis| start[axis] / shape[axis]);
+        (!self.is_isolated).then_some(TileKey { position, plane, ..self.request.key })
+    }
+
+    pub fn cost(&self) -> TaskCost {
+        let grid = self.grid();
+        let host = self.image.is_remote.then(|| host_of(&self.image.path())).flatten();
+        let mut mode = if host.is_some() { FetchMode::Blocking } else { FetchMode::Local };
+        let mut columns = 1;
+        if self.is_async() {
+            let region = self.readahead_row().unwrap_or(self.region);
+            let Region { level, is_halved, plane, start, end } = region;
+            let [width, height, depth] = grid.unit();
+            let row = hash((level, is_halved, plane, start[1] / height, start[2] / depth));
+            let span = RowSpan { row, start: start[0] / width, end: end[0].div_ceil(width) };
+            mode = FetchMode::Async(span);
+            columns = span.end - span.start;
+        }
+        TaskCost {
+            file: self.image.id,
+            device: host.unwrap_or(self.image.identity.device),
+            mode,
+            stored_bytes: grid.stored_bytes.saturating_mul(columns),
+            working_bytes: grid.working_bytes.saturating_mul(columns),
+            is_batchable: grid.unit() == grid.tile()
+                && matches!(grid.access, Access::Whole | Access::Cropped),
+            starts_alone: matches!(grid.access, Access::Streamed(_)),
+        }
+    }
+}
+
+/// Adjacent misses of one patch that OpenSlide paints in one call. OpenSlide's own tiles are large
+/// and not aligned with ours, so a call for each miss would decode them several times.
+pub struct PaintGroup {
+    /// The decode key of the first miss, which the whole group uses.
+    key: TileKey,
+    bounds: Region,
+}
+
+impl PaintGroup {
+    /// The decode key for `miss`. A painted miss joins the `current` group, or starts a new one.
+    pub fn decode_key(miss: &Miss, current: &mut Option<Self>) -> Option<TileKey> {
+        let key = miss.decode_key()?;
+        if miss.request.pattern != Pattern::Random || miss.grid().access != Access::Painted {
+            return Some(key);
+        }
+        let can_join = |group: &Self| {
+            group.key.image == key.image
+                && group.bounds.touches(&miss.region)
+                && group.bounds.union(&miss.region).shape().iter().all(|&n| n <= MAX_PAINT_SIDE)
+        };
+        let Self { key, bounds } =
+            current.take().filter(can_join).unwrap_or(Self { key, bounds: miss.region });
+        *current = Some(Self { key, bounds: bounds.union(&miss.region) });
+        Some(key)
+    }
+}

@@ -1,0 +1,74 @@
+//! The payloads of the scheduler's tasks.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use tilecache_protocol::hash;
+use tilecache_protocol::message::{Query, Question};
+
+use super::miss::{Miss, host_of};
+use crate::peers::Peer;
+use crate::pending::PendingDecode;
+use crate::scheduler::{BatchId, FetchMode, PeerId, Priority, Prunable, Task, TaskCost};
+
+/// The bytes that are read from the start of a file to fingerprint it.
+const FINGERPRINT_BYTES: u32 = 4096;
+/// Estimates of the memory needed to parse a file, and to decode a label or macro image.
+const PARSE_BYTES: u32 = 256 << 10;
+const ASSOCIATED_IMAGE_BYTES: u32 = 16 << 20;
+/// A painted RGBA pixel is stored three times: in OpenSlide's buffer, the reply and the outbox.
+const PAINTED_PIXEL_BYTES: u32 = 12;
+
+pub enum TaskKind {
+    Decode(Arc<PendingDecode<Miss>>),
+    Query(Box<FileQuery>),
+}
+
+impl Prunable for TaskKind {
+    fn is_needed(&self) -> bool {
+        match self {
+            Self::Decode(decode) => decode.is_needed(),
+            Self::Query(_) => true,
+        }
+    }
+}
+
+/// A call to the scheduler that is buffered until the thread next takes the scheduler's lock.
+pub enum Submission {
+    Task(PeerId, Priority, Task<TaskKind>),
+    Promotion(BatchId),
+}
+
+pub struct FileQuery {
+    pub peer: Weak<Peer>,
+    pub ticket: u32,
+    pub query: Query,
+}
+
+impl FileQuery {
+    pub fn path(&self) -> &Path {
+        Path::new(&self.query.path)
+    }
+
+    pub fn cost(&self) -> TaskCost {
+        let working_bytes = match self.query.question {
+            Question::Associated(_) => ASSOCIATED_IMAGE_BYTES,
+            Question::Paint { size: [width, height], .. } => {
+                width.saturating_mul(height).saturating_mul(PAINTED_PIXEL_BYTES)
+            }
+            _ => PARSE_BYTES,
+        };
+        // A `stat` could stall the session loop, so the start of the path stands in for the device.
+        let mount: PathBuf = self.path().components().take(3).collect();
+        let host = host_of(self.path());
+        TaskCost {
+            file: hash(self.path()),
+            device: host.unwrap_or_else(|| hash(mount)),
+            mode: if host.is_some() { FetchMode::Blocking } else { FetchMode::Local },
+            stored_bytes: FINGERPRINT_BYTES,
+            working_bytes,
+            is_batchable: false,
+            starts_alone: false,
+        }
+    }
+}
