@@ -65,8 +65,6 @@ pub struct S3Fifo {
     free: Vec<u32>,
     /// Digests of the tiles recently evicted from probation. Such a tile skips it if it returns.
     ghosts: Vec<u32>,
-    /// A scratch buffer, which is empty between calls.
-    released: Vec<u32>,
 }
 
 impl S3Fifo {
@@ -84,7 +82,6 @@ impl S3Fifo {
             fifos: [Fifo { oldest: NO_SLOT, newest: NO_SLOT, len: 0 }; 2],
             free: (0..slots as u32).rev().collect(),
             ghosts: vec![0; slots],
-            released: Vec::new(),
         }
     }
 
@@ -94,8 +91,7 @@ impl S3Fifo {
 
     /// Requeues or frees the slots that were skipped while they were held, and have been released.
     pub fn reclaim_released(&mut self, usage: &SlotUsage) {
-        usage.take_released(&mut self.released);
-        while let Some(slot) = self.released.pop() {
+        for slot in usage.take_released().into_iter().rev() {
             match self.node(slot).state {
                 SlotState::Retired => self.free_or_watch(slot, usage),
                 _ => self.link(slot),

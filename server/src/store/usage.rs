@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::lock::Lock;
+use crossbeam_queue::SegQueue;
+use smallvec::SmallVec;
 
 /// Flag: the slot is free or being written.
 const UNHOLDABLE: u32 = 1 << 31;
@@ -20,7 +21,7 @@ struct SlotCounters {
 pub struct SlotUsage {
     slots: Box<[SlotCounters]>,
     /// Watched slots whose last hold has ended.
-    released: Lock<Vec<u32>>,
+    released: SegQueue<u32>,
 }
 
 impl SlotUsage {
@@ -29,7 +30,7 @@ impl SlotUsage {
             state: AtomicU32::new(UNHOLDABLE),
             pixels_served: AtomicU32::new(0),
         };
-        Self { slots: (0..slots).map(free).collect(), released: Lock::default() }
+        Self { slots: (0..slots).map(free).collect(), released: SegQueue::new() }
     }
 
     fn state(&self, slot: u32) -> &AtomicU32 {
@@ -47,7 +48,7 @@ impl SlotUsage {
         let remove = |state| Some(if state == WATCHED + 1 { 0 } else { state - 1 });
         // Release pairs with `claim_or_watch`, so that holders finish before a writer starts.
         if self.state(slot).fetch_update(Release, Relaxed, remove) == Ok(WATCHED + 1) {
-            self.released.lock().push(slot);
+            self.released.push(slot);
         }
     }
 
@@ -63,9 +64,8 @@ impl SlotUsage {
         self.state(slot).fetch_update(AcqRel, Relaxed, mark) == Ok(0)
     }
 
-    /// Swaps the list of released slots for an `empty` one.
-    pub fn take_released(&self, empty: &mut Vec<u32>) {
-        std::mem::swap(&mut *self.released.lock(), empty);
+    pub fn take_released(&self) -> SmallVec<[u32; 32]> {
+        std::iter::from_fn(|| self.released.pop()).collect()
     }
 
     /// The number of slots that are free, being written or held.

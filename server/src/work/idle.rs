@@ -1,5 +1,6 @@
 //! Parks idle workers. They are woken in LIFO order: the last one parked has the warmest CPU
-//! caches, and surplus workers stay parked long enough to exit.
+//! caches, and surplus workers stay parked long enough to exit. We park with the standard library,
+//! as crossbeam's `Parker` takes a mutex for each wake-up, and its channels wake in FIFO order.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -1,7 +1,7 @@
 //! The state that the session loop and the workers share.
 //!
-//! Lock order: only the lock of a peer, a stall detector, a shard of pending decodes or the store
-//! may be held while another lock is taken, and nothing is locked under that second lock.
+//! Lock order: only the lock of a peer, a stall detector or a shard of pending decodes may be held
+//! while another lock is taken, and nothing is locked under that second lock.
 
 use std::collections::HashSet;
 use std::io;
@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use crossbeam_queue::SegQueue;
 use nix::sched::CpuSet;
 use tilecache_formats::Workspace;
 use tilecache_protocol::Stats;
@@ -55,7 +56,7 @@ pub struct Shared {
     /// The buffers that workers hand back while they have no permit.
     pub(super) spare_buffers: Lock<Vec<DecodeBuffers>>,
     /// Images whose files have changed, and whose tiles the file sweeper has yet to drop.
-    pub(super) stale_images: Lock<Vec<Arc<Image>>>,
+    pub(super) stale_images: SegQueue<Arc<Image>>,
     pub(super) metrics: Lock<Metrics>,
     /// The CPUs that workers may run on. Each change increments `affinity_version`.
     pub(super) affinity: Lock<CpuSet>,
@@ -84,7 +85,7 @@ impl Shared {
             idle_workers: IdleWorkers::default(),
             stall_detectors: Lock::default(),
             spare_buffers: Lock::default(),
-            stale_images: Lock::default(),
+            stale_images: SegQueue::new(),
             metrics: Lock::default(),
             affinity: Lock::new(LockKind::Other, machine::affinity()),
             affinity_version: AtomicU64::new(0),
@@ -150,7 +151,7 @@ impl Shared {
     /// Forgets an image whose file has changed or gone, and queues it for the file sweeper.
     pub(super) fn invalidate(&self, image: &Arc<Image>) {
         if self.images.forget(image.id) {
-            self.stale_images.lock().push(image.clone());
+            self.stale_images.push(image.clone());
         }
     }
 

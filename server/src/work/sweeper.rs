@@ -60,10 +60,10 @@ impl FileSweeper {
         for file in shared.images.open_files.list() {
             sweeps.entry(file.device).or_default().open_files.push(file);
         }
-        let stale = std::mem::take(&mut *shared.stale_images.lock());
-        for image in stale {
+        let stale = &shared.stale_images;
+        for image in (0..stale.len()).filter_map(|_| stale.pop()) {
             match image.identity.device {
-                busy if self.running.contains_key(&busy) => shared.stale_images.lock().push(image),
+                busy if self.running.contains_key(&busy) => stale.push(image),
                 device => sweeps.entry(device).or_default().stale.push(image),
             }
         }
