@@ -107,10 +107,9 @@ impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         if let Some(since) = self.since {
             let held = since.elapsed();
-            let [count, nanoseconds] =
-                &TOTALS[self.kind as usize][usize::from(held > PREEMPTED_AFTER)];
+            let [count, nanos] = &TOTALS[self.kind as usize][usize::from(held > PREEMPTED_AFTER)];
             count.fetch_add(1, Relaxed);
-            nanoseconds.fetch_add(held.as_nanos() as u64, Relaxed);
+            nanos.fetch_add(held.as_nanos() as u64, Relaxed);
         }
     }
 }

@@ -150,7 +150,6 @@ impl Images {
         Ok((image, source))
     }
 
-    /// Runs a client's query on `file`, which was opened from the query's path.
     pub fn run_query(&self, query: &Query, mut file: Blob) -> Result<Answer> {
         let path = Path::new(&query.path);
         for _ in 0..MAX_QUERY_ATTEMPTS {

@@ -80,7 +80,6 @@ pub struct OpenFiles {
     max_slow_bytes: usize,
 }
 
-/// A weak reference to an open file, which does not keep the file open.
 pub struct OpenFileRef {
     pub image: u64,
     pub device: u64,
@@ -111,20 +110,15 @@ impl OpenFiles {
         }
     }
 
-    /// Caches `source` and evicts other files, unless `may_replace` rejects the existing entry.
-    fn put(
-        &self,
-        image: &Image,
-        source: &Arc<Source>,
-        may_replace: impl Fn(Option<&OpenFile>) -> bool,
-    ) {
+    /// Caches `source` and evicts other files, if `accept` allows replacing the existing entry.
+    fn put(&self, image: &Image, source: &Arc<Source>, accept: impl Fn(Option<&OpenFile>) -> bool) {
         let file = OpenFile { source: source.clone(), bytes: source.weight() };
         let is_slow = source.is_slow_to_open();
         let mut closed = Vec::new();
         let mut guard = self.pools.lock();
         let pools = &mut *guard;
         let in_slow_pool = pools.slow.sources.peek(&image.id);
-        if !may_replace(in_slow_pool.or(pools.quick.sources.peek(&image.id))) {
+        if !accept(in_slow_pool.or(pools.quick.sources.peek(&image.id))) {
             return;
         }
         let is_reopened =

@@ -11,7 +11,6 @@ use crate::store::Store;
 pub struct ClosedPeers(Vec<(Arc<Peer>, Holds)>);
 
 impl ClosedPeers {
-    /// Closes a peer, and releases its slots unless its client still has views.
     pub fn add(&mut self, peer: Arc<Peer>, store: &Store) {
         let holds = peer.close(store);
         if is_viewing(&peer, &holds) {

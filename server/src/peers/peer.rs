@@ -153,7 +153,6 @@ impl Peer {
         self.connection.send(&reply);
     }
 
-    /// Records that a request or query that was just admitted is for a remote file.
     pub fn mark_remote_demand(&self) {
         self.with_state(|state| state.waits_for_server = true);
     }

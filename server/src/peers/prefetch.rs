@@ -45,7 +45,6 @@ impl Prefetches {
         self.deferred.len()
     }
 
-    /// The quota that this peer could fill.
     pub fn wanted_tiles(&self) -> usize {
         if self.is_idle { 0 } else { self.deferred.len() + self.in_flight + self.held.len() }
     }

@@ -217,13 +217,9 @@ impl<P: Prunable, F> Scheduler<P, F> {
         self.last_weight = weight;
         self.admission.start_batch(&cost, priority);
         self.memory.acquire(&cost);
-        let stage = if has_permit {
-            self.threads.computing += 1;
-            Stage::Computing
-        } else {
-            self.threads.fetching += 1;
-            Stage::Fetching
-        };
+        self.threads.computing += usize::from(has_permit);
+        self.threads.fetching += usize::from(!has_permit);
+        let stage = if has_permit { Stage::Computing } else { Stage::Fetching };
         let batch = TaskBatch { cost, started_as: priority, priority, stage, stalled_bytes: 0 };
         Assignment::Start { batch: self.batches.insert(batch), tasks, has_permit }
     }
@@ -301,7 +297,6 @@ impl<P: Prunable, F> Scheduler<P, F> {
         self.expire_stalled_bytes();
     }
 
-    /// The number of workers that the caller must wake and spawn for the work that can run.
     pub fn plan_wakeups(&mut self) -> Wakeups {
         let ready = self.ready[0].len() + self.ready[1].len();
         let mut runnable = ready.min(self.threads.free_permits());

@@ -20,7 +20,6 @@ const RETRY_HEARTBEAT: Duration = Duration::from_millis(200);
 
 pub struct SessionLoop {
     shared: Arc<Shared>,
-    /// The location of the daemon's log, which is reported in the stats.
     log: Option<String>,
     sessions: HashMap<u64, Session>,
     /// The ids of the sessions whose request rings must be read.
@@ -34,7 +33,6 @@ pub struct SessionLoop {
     has_tasks: bool,
     /// A scratch buffer, which is empty between calls.
     requests: Vec<Request>,
-    /// Whether a client has asked the daemon to stop.
     pub must_stop: bool,
 }
 

@@ -136,7 +136,6 @@ impl S3Fifo {
         }
     }
 
-    /// Queues an allocated slot that has been written.
     pub fn admit(&mut self, slot: u32, digest: u32, area: u32, policy: InsertPolicy) {
         let skips_probation = policy != InsertPolicy::Probation || *self.ghost(digest) == digest;
         let node = self.node(slot);

@@ -20,7 +20,6 @@ use crate::lock::{Lock, LockKind};
 /// A list that needs no heap allocation for the tiles of one task batch.
 pub type InlineVec<T> = SmallVec<[T; 4]>;
 
-/// A slot whose pixels are written, and which is ready to publish.
 pub struct WrittenTile {
     pub draft: Draft,
     pub contents: SlotContents,
@@ -126,7 +125,6 @@ impl Store {
         slots.into_iter().filter_map(|slot| self.arena.draft(slot)).collect()
     }
 
-    /// Frees an allocated slot without publishing a tile.
     pub fn discard(&self, draft: Draft) {
         let slot = draft.slot();
         draft.publish(&SlotContents::default());
@@ -163,7 +161,6 @@ impl Store {
         published.iter().map(|&(slot, _)| slot).collect()
     }
 
-    /// Drops all tiles of the images whose ids satisfy `is_stale`.
     pub fn drop_tiles(&self, is_stale: impl Fn(u64) -> bool) {
         let all = (0..self.arena.slots() as u32).filter_map(|slot| self.arena.contents(slot));
         for SlotContents { key, .. } in all.filter(|contents| is_stale(contents.key.image)) {

@@ -26,10 +26,7 @@ pub struct SlotUsage {
 
 impl SlotUsage {
     pub fn new(slots: usize) -> Self {
-        let free = |_| SlotCounters {
-            state: AtomicU32::new(UNHOLDABLE),
-            pixels_served: AtomicU32::new(0),
-        };
+        let free = |_| SlotCounters { state: UNHOLDABLE.into(), pixels_served: 0.into() };
         Self { slots: (0..slots).map(free).collect(), released: SegQueue::new() }
     }
 

@@ -24,7 +24,6 @@ pub struct AsyncFetch {
     round: u8,
 }
 
-/// What a batch does after a step of its fetch stage.
 pub enum FetchStep {
     Decode(FetchResult),
     Download(Box<(AsyncFetch, Download)>),

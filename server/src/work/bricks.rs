@@ -27,7 +27,6 @@ pub struct BrickWriter<'a> {
     store: &'a Store,
     image: &'a Image,
     shape: [u32; 3],
-    /// The requested bricks come first.
     bricks: Vec<Brick>,
     indices: HashMap<TileKey, usize>,
     heap_bytes: usize,

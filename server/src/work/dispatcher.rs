@@ -213,7 +213,6 @@ impl Dispatcher {
         }
     }
 
-    /// Runs a query on its opened `file`, and sends the reply.
     pub(super) fn reply(&mut self, query: &FileQuery, file: Result<Blob>) {
         let disk_cache = file.as_ref().ok().and_then(Blob::disk).cloned();
         let run = || self.shared.images.run_query(&query.query, file?);

@@ -33,7 +33,6 @@ impl RegionRead {
         self.misses.iter().any(|miss| miss.request.purpose.is_demand())
     }
 
-    /// Opens the file if need be, makes the first read plan, and fetches its bytes.
     pub fn fetch(&self, images: &Images) -> Result<FetchedRead> {
         let fetch = || {
             let source = images.source(&self.image)?;

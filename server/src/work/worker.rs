@@ -107,7 +107,6 @@ fn spawn_download(shared: &Arc<Shared>, batch: BatchId, fetch: AsyncFetch, downl
     });
 }
 
-/// The state in which a worker leaves a batch.
 enum BatchOutcome {
     NeedsPermit(BatchId, Box<ResumeData>),
     NeedsDownload(BatchId, Box<(AsyncFetch, Download)>),
