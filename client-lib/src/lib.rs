@@ -1,4 +1,4 @@
-//! Reads slides and volumes through the tilecache daemon. Links no codec.
+//! Reads slides and volumes through the tilecache daemon. This crate links no codec.
 //!
 //! ```no_run
 //! use tilecache_client::{Client, Patch, ReadOptions};
@@ -10,31 +10,46 @@
 //! # Ok::<(), tilecache_client::Error>(())
 //! ```
 //!
-//! Each folder uses only those below it in this list.
+//! # The read path
 //!
-//! - `tissue`: finds tissue, places patches in it, and shows both.
-//! - `masks`: puts annotations on a slide, and merges the channels of RGB labels.
-//! - `api`: the calls.
-//! - `loader`: the threads of an iterator, and its look-ahead.
-//! - `openslide`: RGBA reads, as OpenSlide paints them.
-//! - `pixels`: stitches tiles into patches, and resizes those.
-//! - `link`: gets tiles from the arena, or else from the daemon.
-//! - `geometry`: handles, and the pieces of tiles that a patch is made of.
-//! - `annotations`: reads files of annotations into polygons.
-//! - `labels`: draws masks from polygons, or from pictures in memory.
-//! - `sample`: converts samples of any type.
+//! The daemon decodes a file's chunks into tiles, and keeps each tile in a slot of the arena:
+//! shared memory that clients map read-only. `pixels::batch::read_batch` drives these steps:
+//!
+//! 1. `geometry::plan` maps each [`Patch`] to its source region: the stored pixels behind it.
+//! 2. `geometry::region` splits the source region into one piece for each tile that it overlaps.
+//! 3. `transport::transfer` looks up each piece in the arena's index. For a miss, it puts a tile
+//!    request in the request ring, and the daemon names the slot in the completion ring.
+//! 4. `pixels::stitch` copies each piece out of its slot under a seqlock. If the slot's generation
+//!    changed during the copy, the piece goes back to step 3.
+//! 5. `pixels::batch` resizes the source region to the patch, and reorders channels if asked to.
+//!
+//! # Modules
+//!
+//! Each module uses only those below it in this list.
+//!
+//! - `tissue`: detects tissue, places patches in it, and draws previews.
+//! - `masks`: aligns annotations with a slide, and reduces RGB masks to one channel.
+//! - `api`: [`Client`] and its methods for opening, reading and prefetching.
+//! - `loader`: the worker threads and the prefetcher behind [`Batches`].
+//! - `openslide`: RGBA reads that match OpenSlide's output.
+//! - `pixels`: stitches tiles into source regions, and resizes those to patches.
+//! - `transport`: connects to the daemon, and gets tiles from the arena or requests them.
+//! - `geometry`: image handles, and the mapping from patches to tiles.
+//! - `annotations`: parses annotation files into polygons.
+//! - `labels`: rasterises in-memory masks, which hold polygons or run-length encoded pixels.
+//! - `sample`: converts between sample types.
 
 mod annotations;
 mod api;
 mod geometry;
 mod labels;
-mod link;
 mod loader;
 mod masks;
 mod openslide;
 mod pixels;
 mod sample;
 mod tissue;
+mod transport;
 
 pub use annotations::Classes;
 pub use api::batches::Batches;
@@ -46,10 +61,6 @@ pub use geometry::patch::{Failures, Patch, ReadOptions, Resample, Scale};
 pub use geometry::plan::MAX_REGION_BYTES;
 pub use geometry::scale::Stored;
 pub use labels::Ring;
-pub use link::options::ConnectOptions;
-#[doc(hidden)]
-pub use link::wait::check_interrupt;
-pub use link::wait::set_interrupt_check;
 pub use masks::annotations::AnnotationOptions;
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{
@@ -59,5 +70,9 @@ pub use tilecache_protocol::{
 pub use tissue::detect::{Detection, TissueOptions};
 pub use tissue::mask::Tissue;
 pub use tissue::picture::Picture;
-pub use tissue::places::Placing;
+pub use tissue::placing::Placing;
 pub use tissue::preview::Preview;
+pub use transport::options::ConnectOptions;
+#[doc(hidden)]
+pub use transport::wait::check_interrupt;
+pub use transport::wait::set_interrupt_check;

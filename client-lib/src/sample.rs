@@ -1,8 +1,8 @@
-//! Samples of any type as numbers, and back.
+//! Converts samples of any type to and from `f64`.
 
 use tilecache_protocol::SampleType;
 
-/// Each sample in `bytes`.
+/// Decodes the native-endian samples in `bytes`.
 pub fn values(sample_type: SampleType, bytes: &[u8]) -> impl Iterator<Item = f64> {
     macro_rules! read {
         ($type:ty, $sample:expr) => {
@@ -23,7 +23,7 @@ pub fn values(sample_type: SampleType, bytes: &[u8]) -> impl Iterator<Item = f64
     })
 }
 
-/// Appends one sample. `None` if an integer type cannot hold the value. Floats are rounded.
+/// Appends one sample, rounding floats. Returns `None` if an integer type cannot hold `value`.
 pub fn push(sample_type: SampleType, value: f64, bytes: &mut Vec<u8>) -> Option<()> {
     macro_rules! integer {
         ($type:ty) => {
@@ -44,9 +44,9 @@ pub fn push(sample_type: SampleType, value: f64, bytes: &mut Vec<u8>) -> Option<
     }
 }
 
-/// Appends the samples of `pixel` in another type. `None` if that would change a value.
+/// Appends the samples of `pixel` as type `to`. Returns `None` if that would change a value.
 pub fn convert(pixel: &[u8], from: SampleType, to: SampleType, bytes: &mut Vec<u8>) -> Option<()> {
-    // Past this, an f64 cannot tell neighbouring integers apart.
+    // From 2^53 on, an f64 cannot tell neighbouring integers apart.
     const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
     let start = bytes.len();
     values(from, pixel)

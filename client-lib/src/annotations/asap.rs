@@ -1,10 +1,10 @@
-//! The XML of ASAP.
+//! Parses ASAP's XML annotations.
 
 use std::sync::Arc;
 
 use roxmltree::Node;
 
-use super::drawing::{Area, Class, Drawing, Parsed};
+use super::model::{Annotations, AreaKind, Class, ParseResult};
 use super::xml::{self, attribute, children};
 
 pub fn detect(root: Node) -> bool {
@@ -13,13 +13,13 @@ pub fn detect(root: Node) -> bool {
         || xml::descendants(root, "Annotation").any(has_coordinates)
 }
 
-fn add(drawing: &mut Drawing, annotation: Node) -> Parsed<()> {
+fn add(parsed: &mut Annotations, annotation: Node) -> ParseResult<()> {
     let area = match &*attribute(annotation, "Type").to_lowercase() {
         // ASAP's own masks join a spline's points with straight lines too.
-        "polygon" | "spline" | "none" | "" => Area::Polygon,
-        "rectangle" => Area::Rectangle,
+        "polygon" | "spline" | "none" | "" => AreaKind::Polygon,
+        "rectangle" => AreaKind::Rectangle,
         "dot" | "pointset" | "measurement" => {
-            drawing.marks += 1;
+            parsed.skipped += 1;
             return Ok(());
         }
         kind => {
@@ -35,16 +35,16 @@ fn add(drawing: &mut Drawing, annotation: Node) -> Parsed<()> {
         "None" => Class::new(None, ["None"]),
         group => Class::new([group], None),
     };
-    drawing.add_polygon([area.outline(xml::corners(corners)?)], &Arc::new(class));
+    parsed.add_polygon([area.outline(xml::corners(corners)?)], &Arc::new(class));
     Ok(())
 }
 
-pub fn read(root: Node) -> Parsed<Drawing> {
-    let mut drawing = Drawing::default();
-    for (number, annotation) in (1..).zip(xml::side_by_side(root, "Annotation")?) {
+pub fn read(root: Node) -> ParseResult<Annotations> {
+    let mut parsed = Annotations::default();
+    for (number, annotation) in (1..).zip(xml::find_unnested(root, "Annotation")?) {
         let name = attribute(annotation, "Name");
-        add(&mut drawing, annotation)
+        add(&mut parsed, annotation)
             .map_err(|cause| format!("annotation {number} ('{name:.60}'): {cause}"))?;
     }
-    Ok(drawing)
+    Ok(parsed)
 }

@@ -1,16 +1,16 @@
-//! Turns the classes of shapes into labels.
+//! Maps annotation classes to integer labels.
 
 use std::collections::{HashMap, HashSet};
 
 use tilecache_protocol::{Error, Result};
 
-use super::drawing::{Class, Contour};
+use super::model::{Class, Contour};
 use crate::labels::Ring;
 
-/// The most classes that an error lists.
+/// The maximum number of class names that an error message lists.
 const MAX_LISTED: usize = 20;
 
-/// Maps the classes of annotations to labels. A label of `None` leaves a class out.
+/// A map from annotation class names to labels. A label of `None` leaves a class out of the mask.
 #[derive(Clone, Debug, Default)]
 pub struct Classes {
     named: HashMap<String, Option<i32>>,
@@ -18,7 +18,7 @@ pub struct Classes {
 }
 
 impl Classes {
-    /// Sets the label of a class. A `name` that is `None` or blank stands for the shapes with no class.
+    /// Sets the label of a class. A `name` that is `None` or blank means the unclassified shapes.
     pub fn insert(&mut self, name: Option<&str>, label: Option<i32>) {
         match name.map(str::trim).filter(|name| !name.is_empty()) {
             Some(name) => drop(self.named.insert(name.into(), label)),
@@ -26,7 +26,7 @@ impl Classes {
         }
     }
 
-    /// `None` if the class is not mapped.
+    /// Looks up a class: `None` if it is not mapped, and `Some(None)` if it is to be left out.
     fn label(&self, class: &Class) -> Option<Option<i32>> {
         let by_key = class.keys.iter().find_map(|key| self.named.get(key).copied());
         by_key.or(self.unclassified.filter(|_| class.name.is_none()))
@@ -38,14 +38,14 @@ impl Classes {
             .iter()
             .filter(|contour| contour.has_area() && !contour.is_hole)
             .map(|contour| &*contour.class);
-        let mut lacking: Vec<_> = outlines
+        let mut unmapped: Vec<_> = outlines
             .filter(|class| self.label(class).is_none() && seen.insert(&class.name))
             .collect();
-        if lacking.is_empty() {
+        if unmapped.is_empty() {
             return Ok(());
         }
-        lacking.sort_by_key(|class| class.name.is_none());
-        let spell = |class: &&Class| match &class.name {
+        unmapped.sort_by_key(|class| class.name.is_none());
+        let describe = |class: &&Class| match &class.name {
             Some(name) => format!("'{name:.100}'"),
             None => {
                 let keys: String =
@@ -53,14 +53,14 @@ impl Classes {
                 format!("None{keys}, for its shapes with no class")
             }
         };
-        let names: Vec<_> = lacking.iter().take(MAX_LISTED).map(spell).collect();
+        let names: Vec<_> = unmapped.iter().take(MAX_LISTED).map(describe).collect();
         Err(Error::invalid(format!(
             "the classes lack {}: map each to a label, or to None to leave it out",
             names.join(", ")
         )))
     }
 
-    /// Gives each contour its label. Without `classes`, every label is 1.
+    /// Converts contours to labelled rings. Without `classes`, every label is 1.
     pub(crate) fn rings(classes: Option<&Self>, contours: Vec<Contour>) -> Result<Vec<Ring>> {
         classes.map_or(Ok(()), |classes| classes.check(&contours))?;
         let mut shape = 0;
@@ -75,7 +75,7 @@ impl Classes {
             Some(Ring { points, label, shape, is_hole })
         };
         let mut rings: Vec<_> = contours.into_iter().filter_map(ring).collect();
-        // Empty rings make the mask's type suit all labels, whichever of them this file has.
+        // An empty ring per label makes the sample type fit labels that this file does not use.
         let labels =
             classes.iter().flat_map(|classes| classes.named.values().chain(&classes.unclassified));
         let empty = |&label| Ring { points: Vec::new(), label, shape: 0, is_hole: false };

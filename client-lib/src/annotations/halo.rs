@@ -1,9 +1,9 @@
-//! The `.annotations` files of HALO. Their root is Aperio's, but their regions' types are words.
+//! Parses HALO's `.annotations` files: like Aperio's XML, but region types are words, not numbers.
 
 use roxmltree::Node;
 
-use super::drawing::{Area, Class, Coordinates, Drawing, Parsed};
 use super::layers::{self, Dialect};
+use super::model::{Annotations, AreaKind, Class, Coordinates, ParseResult};
 use super::xml::{attribute, descendants};
 
 pub fn detect(root: Node) -> bool {
@@ -13,11 +13,11 @@ pub fn detect(root: Node) -> bool {
         && descendants(root, "Vertex").next().is_none()
 }
 
-fn area(kind: &str) -> Parsed<Option<Area>> {
+fn area(kind: &str) -> ParseResult<Option<AreaKind>> {
     match &*kind.to_lowercase() {
-        "polygon" => Ok(Some(Area::Polygon)),
-        "rectangle" => Ok(Some(Area::Rectangle)),
-        "ellipse" => Ok(Some(Area::Ellipse)),
+        "polygon" => Ok(Some(AreaKind::Polygon)),
+        "rectangle" => Ok(Some(AreaKind::Rectangle)),
+        "ellipse" => Ok(Some(AreaKind::Ellipse)),
         "pin" | "ruler" => Ok(None),
         _ => {
             Err(format!("its Type is '{kind:.60}', not Polygon, Rectangle, Ellipse, Pin or Ruler"))
@@ -25,12 +25,12 @@ fn area(kind: &str) -> Parsed<Option<Area>> {
     }
 }
 
-pub fn read(root: Node) -> Parsed<Drawing> {
+pub fn read(root: Node) -> ParseResult<Annotations> {
     let dialect = Dialect {
         vertex: "V",
         area,
         layer_class: |layer| Class::new([attribute(layer, "Name")], None),
         region_names: |_| Vec::new(),
     };
-    Ok(Drawing { coordinates: Coordinates::Halo, ..layers::read(root, &dialect)? })
+    Ok(Annotations { coordinates: Coordinates::Halo, ..layers::read(root, &dialect)? })
 }

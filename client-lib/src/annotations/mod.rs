@@ -1,15 +1,15 @@
-//! Reads files of annotations into polygons. To add a format, write a module with a `detect` and a
-//! `read`, and give it a row in [`FORMATS`].
+//! Parses annotation files into polygons. To add a format, write a module with a `detect` and a
+//! `read` function, and add a row to [`FORMATS`].
 
 mod aperio;
 mod asap;
 mod classes;
-mod drawing;
 mod geojson;
 mod halo;
 mod histomicstk;
 mod json;
 mod layers;
+mod model;
 mod ndpa;
 mod xml;
 
@@ -21,25 +21,25 @@ use roxmltree::Node;
 use tilecache_protocol::{Error, ErrorKind, Result};
 
 pub use self::classes::Classes;
-use self::drawing::Parsed;
-pub use self::drawing::{Contour, Coordinates, Drawing};
+use self::model::ParseResult;
+pub use self::model::{Annotations, Contour, Coordinates};
 
-/// A format is detected from this much of the text.
+/// Format detection sees this many bytes from the start of a file.
 const HEAD_BYTES: u64 = 64 << 10;
 
 enum Format {
-    /// Read as a stream, since an export of cells can take gigabytes.
+    /// JSON is parsed as a stream, because an export of cell outlines can take gigabytes.
     Json {
         detect: fn(&str) -> bool,
-        read: fn(&mut dyn Read) -> Parsed<Drawing>,
+        read: fn(&mut dyn Read) -> ParseResult<Annotations>,
     },
     Xml {
         detect: fn(Node) -> bool,
-        read: fn(Node) -> Parsed<Drawing>,
+        read: fn(Node) -> ParseResult<Annotations>,
     },
 }
 
-/// The first that detects a file reads it.
+/// The supported formats. The first one that detects a file parses it.
 const FORMATS: &[Format] = &[
     Format::Json { detect: histomicstk::detect, read: histomicstk::read },
     Format::Json { detect: geojson::detect, read: geojson::read },
@@ -60,7 +60,7 @@ fn damaged(cause: impl AsRef<str>) -> Error {
     Error::new(ErrorKind::Damaged, cause)
 }
 
-/// The start of a stream, and the whole stream again.
+/// Returns the first `HEAD_BYTES` of a stream, and a reader that still yields the whole stream.
 fn peek<'a>(mut stream: impl Read + 'a) -> Result<(Vec<u8>, Box<dyn Read + 'a>)> {
     let mut head = Vec::new();
     let read = stream.by_ref().take(HEAD_BYTES).read_to_end(&mut head);
@@ -68,8 +68,8 @@ fn peek<'a>(mut stream: impl Read + 'a) -> Result<(Vec<u8>, Box<dyn Read + 'a>)>
     Ok((head.clone(), Box::new(Cursor::new(head).chain(stream))))
 }
 
-/// Reads a file of any of the formats, gzipped or not.
-pub fn read(file: impl Read) -> Result<Drawing> {
+/// Parses an annotation file in any supported format, gzipped or not.
+pub fn read(file: impl Read) -> Result<Annotations> {
     let (mut head, mut bytes) = peek(file)?;
     if head.starts_with(b"\x1f\x8b") {
         (head, bytes) = peek(MultiGzDecoder::new(bytes))?;

@@ -1,4 +1,4 @@
-//! What the XML formats share.
+//! Shared code for the XML formats.
 
 use std::io::Read;
 
@@ -6,30 +6,30 @@ use encoding_rs::Encoding;
 use roxmltree::{Document, Node, ParsingOptions};
 use xmlparser::{ElementEnd, Token, Tokenizer};
 
-use super::drawing::{Parsed, Point};
+use super::model::{ParseResult, Point};
 
-/// The most elements inside each other.
+/// The nesting limit for XML elements.
 const MAX_DEPTH: usize = 64;
 
-/// The encoding that the XML declaration at the start of a file names, unless that is Unicode.
+/// The encoding named in a file's XML declaration, unless that is a Unicode encoding.
 pub fn declared_encoding(head: &[u8]) -> Option<&'static Encoding> {
     let head = String::from_utf8_lossy(head);
     let Token::Declaration { encoding, .. } = Tokenizer::from(&*head).next()?.ok()? else {
         return None;
     };
-    // .NET declares UTF-16 in files that it saves as UTF-8.
+    // `output_encoding` maps UTF-16 to UTF-8: .NET declares UTF-16 in files that it saves as UTF-8.
     let encoding = Encoding::for_label(encoding?.as_bytes())?.output_encoding();
     (encoding != encoding_rs::UTF_8).then_some(encoding)
 }
 
-/// The tree's parser recurses, so the depth is checked first.
-fn check_depth(text: &str) -> Parsed<()> {
+/// Rejects deeply nested XML, which would overflow the stack of roxmltree's recursive parser.
+fn check_depth(text: &str) -> ParseResult<()> {
     let mut depth = 0usize;
     for token in Tokenizer::from(text) {
         match token.map_err(|cause| format!("it is not valid XML: {cause}"))? {
             Token::ElementEnd { end: ElementEnd::Open, .. } => depth += 1,
             Token::ElementEnd { end: ElementEnd::Close(..), .. } => depth = depth.saturating_sub(1),
-            // What an entity stands for would escape the limit.
+            // An entity could expand to elements that this check does not see.
             Token::EntityDeclaration { .. } => return Err("it declares an entity".into()),
             _ => {}
         }
@@ -40,20 +40,18 @@ fn check_depth(text: &str) -> Parsed<()> {
     Ok(())
 }
 
-pub fn with_root<T>(file: &mut dyn Read, read: impl FnOnce(Node) -> T) -> Parsed<T> {
+pub fn with_root<T>(file: &mut dyn Read, read: impl FnOnce(Node) -> T) -> ParseResult<T> {
     let mut text = String::new();
     file.read_to_string(&mut text).map_err(|cause| format!("it cannot be read: {cause}"))?;
     let text = text.trim_start();
     check_depth(text)?;
-    let document = Document::parse_with_options(
-        text,
-        ParsingOptions { allow_dtd: true, ..Default::default() },
-    )
-    .map_err(|cause| format!("it is not valid XML: {cause}"))?;
+    let options = ParsingOptions { allow_dtd: true, ..Default::default() };
+    let document = Document::parse_with_options(text, options)
+        .map_err(|cause| format!("it is not valid XML: {cause}"))?;
     Ok(read(document.root_element()))
 }
 
-/// Trimmed, and empty if it is absent.
+/// An attribute's trimmed value, or an empty string if the attribute is absent.
 pub fn attribute<'a>(element: Node<'a, '_>, name: &str) -> &'a str {
     element.attribute(name).unwrap_or_default().trim()
 }
@@ -72,9 +70,12 @@ pub fn descendants<'a, 'i>(
     parent.descendants().filter(move |child| child.has_tag_name(name))
 }
 
-/// The elements of one name below `parent`. They must not lie inside each other, since their
-/// contents would then be read once for each.
-pub fn side_by_side<'a, 'i>(parent: Node<'a, 'i>, name: &'static str) -> Parsed<Vec<Node<'a, 'i>>> {
+/// Returns the descendants of `parent` called `name`. Fails if one is nested in another, because
+/// the inner one's contents would be read twice.
+pub fn find_unnested<'a, 'i>(
+    parent: Node<'a, 'i>,
+    name: &'static str,
+) -> ParseResult<Vec<Node<'a, 'i>>> {
     let is_nested =
         |element: &Node| element.ancestors().skip(1).any(|outer| outer.has_tag_name(name));
     let all: Vec<_> = descendants(parent, name).collect();
@@ -96,8 +97,8 @@ fn may_be_thousands(text: &str) -> bool {
     })
 }
 
-/// Parses pairs of numbers. Programs on Windows write a decimal comma where the locale has one.
-pub fn points(texts: &[[&str; 2]]) -> Parsed<Vec<Point>> {
+/// Parses pairs of numbers. Accepts the decimal commas that Windows programs write in some locales.
+pub fn points(texts: &[[&str; 2]]) -> ParseResult<Vec<Point>> {
     let mut commas = texts.as_flattened().iter().filter(|text| text.contains(',')).peekable();
     if let Some(&first) = commas.peek()
         && commas.all(|text| may_be_thousands(text))
@@ -111,8 +112,10 @@ pub fn points(texts: &[[&str; 2]]) -> Parsed<Vec<Point>> {
     texts.iter().map(|&[x, y]| Ok([number(x)?, number(y)?])).collect()
 }
 
-/// The points in the `X` and `Y` attributes of elements.
-pub fn corners<'a, 'i: 'a>(elements: impl IntoIterator<Item = Node<'a, 'i>>) -> Parsed<Vec<Point>> {
+/// Parses the `X` and `Y` attributes of each element as a point.
+pub fn corners<'a, 'i: 'a>(
+    elements: impl IntoIterator<Item = Node<'a, 'i>>,
+) -> ParseResult<Vec<Point>> {
     let texts = elements.into_iter().map(|element| ["X", "Y"].map(|axis| attribute(element, axis)));
     points(&Vec::from_iter(texts))
 }

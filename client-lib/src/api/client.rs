@@ -1,4 +1,4 @@
-//! Connecting, opening files, and asking about them.
+//! Connecting to the daemon, opening files and querying their metadata.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -11,24 +11,24 @@ use tilecache_protocol::{
 };
 
 use crate::geometry::image::Image;
-use crate::link::daemon::{Daemon, unexpected_reply};
-use crate::link::files::{ask_all, opened};
-use crate::link::options::ConnectOptions;
-use crate::link::wait::LinkError;
+use crate::transport::daemon::{Daemon, unexpected_reply};
+use crate::transport::options::ConnectOptions;
+use crate::transport::queries::{expect_opened, query_many};
+use crate::transport::wait::TransportError;
 
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_URL_BYTES: usize = 16 << 10;
 
-/// How to open a file.
+/// Options for [`Client::open_with`] and [`Client::open_many`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct OpenOptions {
-    /// Which image, in a file that holds several.
+    /// The number of the image to open, from 0, in a file that holds several.
     pub image: u32,
-    /// Take the levels that OpenSlide would. A file that is no slide at all, such as a TIFF in
-    /// strips, is then [`ErrorKind::NotFound`].
+    /// Use the levels that OpenSlide would report. A file that is not a slide, such as a TIFF
+    /// stored in strips, then fails with [`ErrorKind::NotFound`].
     pub as_openslide: bool,
-    /// Convert a slide's pixels to sRGB by its ICC profile. One that has none stays as it is.
+    /// Convert a slide's pixels to sRGB, using its ICC profile. No effect if it has no profile.
     pub srgb: bool,
 }
 
@@ -44,20 +44,20 @@ impl OpenOptions {
     }
 }
 
-/// A client of one daemon. It is cheap to clone, safe to share between threads, and works in a
-/// forked child. Each thread that is inside a call has a connection of its own.
+/// A client of one daemon. A client is cheap to clone, safe to share between threads, and usable in
+/// a forked child. Concurrent calls each use a connection of their own.
 #[derive(Clone)]
 pub struct Client {
     pub(super) daemon: Arc<Daemon>,
 }
 
 impl Client {
-    /// Connects to the daemon that the environment names, and starts it if need be.
+    /// Connects with [`ConnectOptions::from_env`], which by default starts a daemon if none runs.
     pub fn from_env() -> Result<Self> {
         Self::connect(ConnectOptions::from_env()?)
     }
 
-    /// Connects to a daemon.
+    /// Connects to the daemon at `options.address`.
     pub fn connect(options: ConnectOptions) -> Result<Self> {
         let daemon = Daemon::connect(options)?;
         if let Some(warning) = daemon.warning.as_ref().filter(|_| !daemon.options.quiet) {
@@ -66,34 +66,35 @@ impl Client {
         Ok(Self { daemon: Arc::new(daemon) })
     }
 
-    /// How this client reaches its daemon.
+    /// The options that this client was connected with.
     pub fn options(&self) -> &ConnectOptions {
         &self.daemon.options
     }
 
-    /// Tells if the daemon that was found has another budget or number of threads than
+    /// A warning for the user, if the running daemon's budgets or thread count differ from what
     /// `TILECACHE_MEMORY`, `TILECACHE_FILE_MEMORY` and `TILECACHE_THREADS` ask for.
     pub fn warning(&self) -> Option<&str> {
         self.daemon.warning.as_deref()
     }
 
-    /// Opens a slide or a volume: the first image, if the file has several. The path may be a URL.
+    /// Opens the first image in a slide or volume file. The path may be a URL.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Image> {
         self.open_with(path, &OpenOptions::default())
     }
 
-    /// Opens a slide or a volume, with options.
+    /// Like [`Self::open`], with options.
     pub fn open_with(&self, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Image> {
-        self.open_selection(&for_the_daemon(path.as_ref())?, options.selection()?)
+        self.open_selection(&resolve_location(path.as_ref())?, options.selection()?)
     }
 
     pub(crate) fn open_selection(&self, path: &Location, selection: Selection) -> Result<Image> {
-        Image::new(path.clone(), selection, opened(self.ask(self.query(path, selection)))?)
+        let opened = expect_opened(self.query(self.open_query(path, selection)))?;
+        Image::new(path.clone(), selection, opened)
     }
 
-    /// Gives the handles that another release saved the levels and tiles of this one. Every read
-    /// does so first. A file that cannot be opened keeps its saved geometry, and fails when read.
-    /// An outage is an error, and leaves its handles unbound.
+    /// Updates handles that another release saved to this daemon's levels and tiling. Every read
+    /// does this first. A handle whose file cannot be opened keeps its saved geometry, and fails
+    /// when read. A storage outage is an error, and leaves the affected handles unbound.
     pub fn bind<'a>(&self, images: impl IntoIterator<Item = &'a Image>) -> Result<()> {
         let mut unbound: Vec<_> = images.into_iter().filter(|image| !image.is_bound()).collect();
         if unbound.is_empty() {
@@ -101,55 +102,56 @@ impl Client {
         }
         let mut seen = HashSet::new();
         unbound.retain(|image| seen.insert(std::ptr::from_ref(image.location())));
-        let query = |at: usize| self.daemon.query_about(unbound[at], Question::Open);
+        let query = |index: usize| self.daemon.image_query(unbound[index], Question::Open);
         let mut outage = Ok(());
-        self.ask_each(unbound.len(), query, |at, found| match found {
+        self.open_each(unbound.len(), query, |index, result| match result {
             Err(error) if error.kind() == ErrorKind::Unavailable => outage = Err(error),
-            found => unbound[at].bind(found.ok()),
+            result => unbound[index].bind(result.ok()),
         })?;
         outage
     }
 
-    /// Asks to open `count` files, many at a time, and passes on each answer with its index. Fails
-    /// only if the daemon does not answer.
-    fn ask_each(
+    /// Pipelines `count` open queries, and passes each index and result to `on_reply`. Errors of
+    /// single files go to `on_reply` too: this call fails only if the daemon does not reply.
+    fn open_each(
         &self,
         count: usize,
         query: impl Fn(usize) -> Query,
-        mut take: impl FnMut(usize, Result<Opened>),
+        mut on_reply: impl FnMut(usize, Result<Opened>),
     ) -> Result<()> {
-        let mut is_answered = vec![false; count];
+        let mut has_reply = vec![false; count];
         self.daemon.with_connection(|connection| {
-            let take = |at: usize, answer| {
-                is_answered[at] = true;
-                take(at, opened(answer));
+            let on_reply = |index: usize, reply| {
+                has_reply[index] = true;
+                on_reply(index, expect_opened(reply));
             };
-            match ask_all(&mut connection.wire, count, &query, &mut self.daemon.deadline(), take) {
+            let mut deadline = self.daemon.deadline();
+            match query_many(&mut connection.state, count, &query, &mut deadline, on_reply) {
                 Ok(()) => Ok(()),
-                Err(LinkError::Lost) => self.daemon.reconnect(connection, 1),
+                Err(TransportError::Lost) => self.daemon.reconnect(connection, 1),
                 Err(error) => {
-                    let late = is_answered.iter().position(|is_answered| !is_answered);
-                    let path = late.map(|at| query(at).path).unwrap_or_default();
-                    Err(self.daemon.explain(error, &path.display()))
+                    let pending = has_reply.iter().position(|has_reply| !has_reply);
+                    let path = pending.map(|index| query(index).path).unwrap_or_default();
+                    Err(self.daemon.to_error(error, &path.display()))
                 }
             }
         })?;
-        // After a death the rest go one by one, so that a file that kills the daemon is named.
-        for at in (0..count).filter(|&at| !is_answered[at]) {
-            match opened(self.ask(query(at))) {
+        // If the daemon died, open the rest one by one, to identify a file that crashes it.
+        for index in (0..count).filter(|&index| !has_reply[index]) {
+            match expect_opened(self.query(query(index))) {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted) =>
                 {
                     return Err(error);
                 }
-                found => take(at, found),
+                result => on_reply(index, result),
             }
         }
         Ok(())
     }
 
-    /// Opens many files at once, and gives an image or an error for each. The call itself fails
-    /// only if the daemon does not answer.
+    /// Opens many files concurrently, and returns an image or an error for each path. The call
+    /// itself fails only if the options are invalid or the daemon does not reply.
     pub fn open_many(
         &self,
         paths: &[impl AsRef<Path>],
@@ -157,42 +159,42 @@ impl Client {
     ) -> Result<Vec<Result<Image>>> {
         let selection = options.selection()?;
         let mut images: Vec<Option<Result<Image>>> = Vec::new();
-        // Each with its index in `images`.
-        let mut asked = Vec::new();
+        // The valid locations, each with its index in `images`.
+        let mut locations = Vec::new();
         for (index, path) in paths.iter().enumerate() {
-            let path = for_the_daemon(path.as_ref()).map(|path| asked.push((index, path)));
+            let path = resolve_location(path.as_ref()).map(|path| locations.push((index, path)));
             images.push(path.err().map(Err));
         }
-        let query = |at: usize| self.query(&asked[at].1, selection);
-        self.ask_each(asked.len(), query, |at, found| {
-            let (index, path) = &asked[at];
-            images[*index] =
-                Some(found.and_then(|found| Image::new(path.clone(), selection, found)));
+        let query = |index: usize| self.open_query(&locations[index].1, selection);
+        self.open_each(locations.len(), query, |index, result| {
+            let (position, path) = &locations[index];
+            images[*position] =
+                Some(result.and_then(|opened| Image::new(path.clone(), selection, opened)));
         })?;
         Ok(images.into_iter().flatten().collect())
     }
 
-    fn query(&self, path: &Location, selection: Selection) -> Query {
-        Query::open(path, selection, &self.daemon.search, self.daemon.options.timeout)
+    fn open_query(&self, path: &Location, selection: Selection) -> Query {
+        Query::open(path, selection, &self.daemon.openslide_search, self.daemon.options.timeout)
     }
 
-    /// An image's properties, and the names of its associated images.
+    /// Returns an image's properties and the names of its associated images.
     pub fn metadata(&self, image: &Image) -> Result<Metadata> {
         if image.labels().is_some() {
             return Ok(Metadata::default());
         }
-        let Answer::Metadata(metadata) = self.ask_about(image, Question::Metadata)? else {
+        let Answer::Metadata(metadata) = self.query_image(image, Question::Metadata)? else {
             return Err(unexpected_reply());
         };
         Ok(metadata)
     }
 
-    /// The bytes of an image's ICC profile.
+    /// Returns an image's ICC profile, if it has one.
     pub fn icc_profile(&self, image: &Image) -> Result<Option<Vec<u8>>> {
         if image.labels().is_some() {
             return Ok(None);
         }
-        let Answer::IccProfile(profile) = self.ask_about(image, Question::IccProfile)? else {
+        let Answer::IccProfile(profile) = self.query_image(image, Question::IccProfile)? else {
             return Err(unexpected_reply());
         };
         Ok(profile)
@@ -201,54 +203,52 @@ impl Client {
     /// Decodes a slide's label, macro or thumbnail image.
     pub fn associated_image(&self, image: &Image, name: &str) -> Result<AssociatedImage> {
         let name = name.chars().take(256).collect();
-        let Answer::Associated(found) = self.ask_about(image, Question::Associated(name))? else {
+        let Answer::Associated(decoded) = self.query_image(image, Question::Associated(name))?
+        else {
             return Err(unexpected_reply());
         };
-        Ok(found)
+        Ok(decoded)
     }
 
-    /// The daemon's counters.
+    /// Returns the daemon's counters.
     pub fn stats(&self) -> Result<Stats> {
-        let daemon = &self.daemon;
-        match daemon
-            .with_connection(|connection| daemon.call(connection, &Call::Stats, &"its counters"))?
-        {
+        let call = |connection: &mut _| self.daemon.call(connection, &Call::Stats, &"the counters");
+        match self.daemon.with_connection(call)? {
             Reply::Stats(stats) => Ok(*stats),
             _ => Err(unexpected_reply()),
         }
     }
 
-    /// Asks the daemon to exit, and waits until it no longer serves.
+    /// Asks the daemon to exit, and waits until it has closed the connection.
     pub fn stop_daemon(&self) -> Result<()> {
         self.daemon.stop()
     }
 
-    fn ask_about(&self, image: &Image, question: Question) -> Result<Answer> {
+    fn query_image(&self, image: &Image, question: Question) -> Result<Answer> {
         image.expect_file()?;
-        self.ask(self.daemon.query_about(image, question))
+        self.query(self.daemon.image_query(image, question))
     }
 
-    fn ask(&self, query: Query) -> Result<Answer> {
-        self.daemon.with_connection(|connection| self.daemon.ask(connection, query))
+    fn query(&self, query: Query) -> Result<Answer> {
+        self.daemon.with_connection(|connection| self.daemon.query(connection, query))
     }
 }
 
-/// Spells a path so that it names the same file in another process.
-fn for_the_daemon(given: &Path) -> Result<Location> {
+/// Resolves a path so that it names the same file in the daemon's process. URLs pass through.
+fn resolve_location(given: &Path) -> Result<Location> {
     let invalid = |error| Error::invalid(format!("cannot open the path {given:?}: {error}"));
     let location = Location::parse(given)?;
     if location.is_url() {
         if location.expose().as_os_str().len() > MAX_URL_BYTES {
-            return Err(Error::invalid(format!(
-                "the URL is too long: the limit is {MAX_URL_BYTES} bytes"
-            )));
+            let message = format!("the URL is too long: the limit is {MAX_URL_BYTES} bytes");
+            return Err(Error::invalid(message));
         }
         return Ok(location);
     }
     let mut path = std::path::absolute(location.name()).map_err(invalid)?;
-    for own in ["/proc/self", "/proc/thread-self", "/dev/fd"] {
-        if let Ok(rest) = path.strip_prefix(own) {
-            path = std::fs::canonicalize(own).map_err(invalid)?.join(rest);
+    for prefix in ["/proc/self", "/proc/thread-self", "/dev/fd"] {
+        if let Ok(rest) = path.strip_prefix(prefix) {
+            path = std::fs::canonicalize(prefix).map_err(invalid)?.join(rest);
         }
     }
     if path.as_os_str().len() > MAX_PATH_BYTES {

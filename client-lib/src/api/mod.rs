@@ -1,4 +1,4 @@
-//! The calls that users make.
+//! [`Client`](client::Client) and its methods for opening, reading and prefetching.
 
 pub mod batches;
 pub mod client;

@@ -1,71 +1,76 @@
-//! Asking for tiles before they are read.
+//! Decoding tiles into the arena before they are read.
 
 use tilecache_protocol::Result;
 use tilecache_protocol::mailbox::{self, Counter, Purpose};
 
 use super::client::Client;
 use crate::geometry::patch::{Patch, ReadOptions};
-use crate::geometry::plan::Plan;
+use crate::geometry::plan::PatchPlan;
 use crate::geometry::scan::ScanDetector;
-use crate::link::announce::{Announcer, fitting};
-use crate::link::connection::Connection;
-use crate::link::transfer::{self, Found, Sink};
-use crate::link::wait::{LinkError, LinkResult};
+use crate::transport::connection::Connection;
+use crate::transport::prefetch::{PrefetchSender, take_fitting};
+use crate::transport::transfer::{self, LocatedPiece, PieceSink};
+use crate::transport::wait::{TransportError, TransportResult};
 
-struct Warmer;
+/// Discards every piece, because warming needs only the decode.
+struct WarmSink;
 
-impl Sink for Warmer {
+impl PieceSink for WarmSink {
     const PURPOSE: Purpose = Purpose::Warm;
 
-    fn take(&mut self, _: &mut Connection, _: &Found) -> bool {
+    fn accept(&mut self, _: &mut Connection, _: &LocatedPiece) -> bool {
         true
     }
 }
 
 impl Client {
-    /// Has patches decoded behind all demand, and returns at once. It takes patches in order until
-    /// their tiles would fill half the arena, and returns how many that is. It takes fewer while
-    /// much of what it took before is still waiting.
+    /// Asks the daemon to prefetch patches at a lower priority than reads, and returns at once.
+    ///
+    /// Returns how many patches were accepted: the leading ones whose tiles fit in half the arena,
+    /// or fewer while many earlier prefetches are still queued.
     pub fn prefetch(&self, patches: &[Patch], options: &ReadOptions) -> Result<usize> {
         self.bind(patches.iter().map(|patch| &patch.image))?;
-        let plans =
-            patches.iter().map(|patch| Plan::new(patch, options)).collect::<Result<Vec<_>>>()?;
+        let plans = PatchPlan::for_batch(patches, options)?;
         self.daemon.with_connection(|connection| {
-            let mut taken = self.announce(connection, &plans);
-            if let Err(LinkError::Lost) = taken {
+            let mut accepted = self.send_prefetches(connection, &plans);
+            if let Err(TransportError::Lost) = accepted {
                 self.daemon.reconnect(connection, 1)?;
-                taken = self.announce(connection, &plans);
+                accepted = self.send_prefetches(connection, &plans);
             }
-            taken.map_err(|error| self.daemon.explain(error, &"a prefetch"))
+            accepted.map_err(|error| self.daemon.to_error(error, &"a prefetch"))
         })
     }
 
-    fn announce(&self, connection: &mut Connection, plans: &[Plan]) -> LinkResult<usize> {
+    fn send_prefetches(
+        &self,
+        connection: &mut Connection,
+        plans: &[PatchPlan],
+    ) -> TransportResult<usize> {
         let slots = connection.arena.slots();
-        let waiting = connection.wire.mailbox().get(Counter::Deferred) as usize;
-        let room = mailbox::most_deferred(slots).saturating_sub(waiting).min(slots / 2);
-        let taken = fitting(plans.iter().copied(), room);
-        let mut announcer = Announcer {
+        let deferred = connection.state.mailbox().get(Counter::Deferred) as usize;
+        let max_tiles = mailbox::most_deferred(slots).saturating_sub(deferred).min(slots / 2);
+        let accepted = take_fitting(plans.iter().copied(), max_tiles);
+        let mut sender = PrefetchSender {
             daemon: &self.daemon,
             purpose: Purpose::Prefetch,
             scan: &mut ScanDetector::default(),
             deadline: self.daemon.deadline(),
         };
-        let forgotten = connection.wire.take_forgotten()?;
-        announcer.bind(connection, &taken, &forgotten)?;
-        for (index, plan) in taken.iter().enumerate() {
-            announcer.announce(connection, plan, plans.get(index + 1), 0)?;
+        let forgotten = connection.state.take_forgotten()?;
+        sender.bind(connection, &accepted, &forgotten)?;
+        for (index, plan) in accepted.iter().enumerate() {
+            sender.send(connection, plan, plans.get(index + 1), 0)?;
         }
-        connection.wire.flush()?;
-        Ok(taken.len())
+        connection.state.flush()?;
+        Ok(accepted.len())
     }
 
-    /// Decodes the whole chunks under a patch into the arena, and waits for them.
+    /// Decodes every chunk that a patch overlaps into the arena, in full, and waits until done.
     pub fn warm(&self, patch: &Patch, options: &ReadOptions) -> Result<()> {
         self.bind([&patch.image])?;
-        let cutouts: Vec<_> = Plan::new(patch, options)?.cutouts().collect();
-        let daemon = &self.daemon;
-        daemon
-            .with_connection(|connection| transfer::run(daemon, connection, &cutouts, &mut Warmer))
+        let regions: Vec<_> = PatchPlan::new(patch, options)?.regions().collect();
+        self.daemon.with_connection(|connection| {
+            transfer::run(&self.daemon, connection, &regions, &mut WarmSink)
+        })
     }
 }

@@ -7,13 +7,13 @@ use crate::geometry::image::Image;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
 use crate::openslide::paint::read_rgba;
 use crate::pixels::batch::read_batch;
-use crate::pixels::buffer::sized;
+use crate::pixels::buffer::grow_to;
 
 impl Client {
-    /// Reads one patch.
+    /// Reads one patch into a new buffer. [`ReadOptions`] describes the layout.
     pub fn read(&self, patch: &Patch, options: &ReadOptions) -> Result<Vec<u8>> {
         let mut pixels = Vec::new();
-        self.read_into(patch, options, sized(&mut pixels, patch.image.bytes_with(options)?)?)?;
+        self.read_into(patch, options, grow_to(&mut pixels, patch.image.output_bytes(options)?)?)?;
         Ok(pixels)
     }
 
@@ -23,8 +23,8 @@ impl Client {
         failures.into_values().next().map_or(Ok(()), Err)
     }
 
-    /// Reads patches, one after the other, into the start of `out`. Their misses are decoded
-    /// together. The images must agree in kind, channels and sample type.
+    /// Reads patches into consecutive parts of `out`. Their cache misses are decoded in parallel.
+    /// The images must agree in kind, channel count and sample type.
     pub fn read_batch(
         &self,
         patches: &[Patch],

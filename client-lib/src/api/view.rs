@@ -1,4 +1,4 @@
-//! Tiles viewed in place, in the arena.
+//! Zero-copy views of tiles in the arena.
 #![allow(unsafe_code)]
 
 use std::sync::{Arc, PoisonError};
@@ -8,14 +8,14 @@ use tilecache_protocol::mailbox::Purpose;
 use tilecache_protocol::{ImageKind, Result};
 
 use super::client::Client;
-use crate::geometry::cutout::{Cutout, Extent};
 use crate::geometry::image::Image;
 use crate::geometry::plan;
-use crate::link::connection::{Channel, Connection};
-use crate::link::transfer::{self, Found, Sink};
+use crate::geometry::region::{Extent, SourceRegion};
 use crate::pixels::fill::Fill;
-use crate::pixels::report::Report;
+use crate::pixels::status::ReadStatus;
 use crate::pixels::stitch::{Destination, Stitcher};
+use crate::transport::connection::{Channel, Connection};
+use crate::transport::transfer::{self, LocatedPiece, PieceSink};
 
 struct Pin {
     channel: Arc<Channel>,
@@ -23,16 +23,16 @@ struct Pin {
 }
 
 impl Pin {
-    /// `None` if the daemon has ended the connection since it pinned the slot.
+    /// Takes ownership of a pin. Returns `None` if the daemon has since ended the connection.
     fn claim(connection: &Connection, slot: u32) -> Option<Self> {
-        let channel = &connection.wire.channel;
+        let channel = &connection.state.channel;
         channel.mailbox.begin_view().then(|| Self { channel: channel.clone(), slot })
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        // In a forked child the pin is the parent's, and so is the mailbox.
+        // In a forked child, the pin and the mailbox belong to the parent.
         if !self.channel.socket.is_inherited() {
             let ring = self.channel.mailbox.unpins();
             let mut cursor = self.channel.unpins.lock().unwrap_or_else(PoisonError::into_inner);
@@ -44,7 +44,7 @@ impl Drop for Pin {
 }
 
 enum Storage {
-    /// The pixels come first, so that they are dropped before their pin.
+    /// `pixels` is declared first, so that it is dropped before the slot is unpinned.
     Pinned {
         pixels: PinnedPixels,
         _pin: Pin,
@@ -52,28 +52,28 @@ enum Storage {
     Copied(Vec<u8>),
 }
 
-/// A whole tile, cut at the level's edge: (height, width, channels).
+/// A view of one tile, clipped to the level's edge, as (height, width, channels).
 ///
-/// Its slot is pinned while it lives. It is a copy instead once half the arena is pinned, and for
-/// tiles with missing or transparent parts. Its pixels never change: not after a disconnect, and
-/// not in a forked child, which gets a copy.
+/// The tile's slot stays pinned until the view is dropped. The view holds a copy instead if half
+/// the arena is already pinned, or if the tile has missing or transparent parts. The pixels never
+/// change, even after a disconnect or in a forked child, which gets a copy.
 pub struct View {
     storage: Storage,
     size: [u32; 2],
 }
 
 impl View {
-    /// Width and height.
+    /// The tile's width and height in pixels.
     pub fn size(&self) -> [u32; 2] {
         self.size
     }
 
-    /// Whether the pixels are the arena's, not a copy.
+    /// Whether the view points into the arena, rather than holding a copy.
     pub fn is_pinned(&self) -> bool {
         matches!(self.storage, Storage::Pinned { .. })
     }
 
-    /// The pixels.
+    /// The tile's pixels, row by row.
     pub fn bytes(&self) -> &[u8] {
         match &self.storage {
             Storage::Pinned { pixels, .. } => pixels.bytes(),
@@ -82,44 +82,44 @@ impl View {
     }
 }
 
-struct Viewer {
+struct ViewSink {
     destination: Destination,
     storage: Storage,
-    /// Whether the copy still lacks its opacity.
+    /// Whether the copy has transparent pixels that still need blending with the fill.
     is_translucent: bool,
 }
 
-impl Sink for Viewer {
+impl PieceSink for ViewSink {
     const PURPOSE: Purpose = Purpose::Pin;
 
-    fn take(&mut self, connection: &mut Connection, found: &Found) -> bool {
-        let &Found { cutout, piece, slot, pinned, .. } = found;
+    fn accept(&mut self, connection: &mut Connection, located: &LocatedPiece) -> bool {
+        let &LocatedPiece { region, piece, slot, pinned, .. } = located;
         let pin = pinned.then(|| Pin::claim(connection, slot)).flatten();
-        let held = connection.arena.contents(slot);
-        if held.is_some_and(|held| held.missing == 0 && !held.translucent)
-            && !cutout.image.info().opacity
+        let contents = connection.arena.contents(slot);
+        if contents.is_some_and(|contents| contents.missing == 0 && !contents.translucent)
+            && !region.image.info().opacity
             && let Some(pin) = pin
         {
-            connection.wire.mailbox().touch(slot, piece.rect.area() as u32);
+            connection.state.mailbox().touch(slot, piece.rect.area() as u32);
             // SAFETY: the daemon keeps a claimed pin until it is dropped or this process ends.
             let pixels =
-                unsafe { PinnedPixels::new(connection.arena.clone(), slot, cutout.bytes()) };
+                unsafe { PinnedPixels::new(connection.arena.clone(), slot, region.bytes()) };
             self.storage = Storage::Pinned { pixels, _pin: pin };
             return true;
         }
-        let mut out = vec![0; cutout.bytes()];
-        let mut report = Report::new(1, false);
+        let mut out = vec![0; region.bytes()];
+        let mut status = ReadStatus::new(1, false);
         let mut stitcher =
-            Stitcher::new(std::slice::from_ref(&self.destination), &mut out, &mut report);
-        let taken = stitcher.take(connection, found);
+            Stitcher::new(std::slice::from_ref(&self.destination), &mut out, &mut status);
+        let is_accepted = stitcher.accept(connection, located);
         self.is_translucent = !stitcher.translucent.is_empty();
         self.storage = Storage::Copied(out);
-        taken
+        is_accepted
     }
 }
 
 impl Client {
-    /// Views the tile in a column and row of a slide's level.
+    /// Returns a view of the tile at `[column, row]` in a slide's level.
     pub fn view(
         &self,
         image: &Image,
@@ -131,8 +131,8 @@ impl Client {
         image.expect_file()?;
         self.bind([image])?;
         image.check_plane(plane)?;
-        let geometry =
-            &image.info().levels[plan::check_level(image, &image.info().levels, level)? as usize];
+        let levels = &image.info().levels;
+        let geometry = &levels[plan::check_level(image, levels, level)? as usize];
         let shape = geometry.tile_shape([column, row, 0]);
         if shape.contains(&0) {
             let [columns, rows, _] = geometry.tiles();
@@ -141,27 +141,24 @@ impl Client {
         }
         let origin = [column * geometry.tile[0], row * geometry.tile[1], 0].map(i64::from);
         let extent = Extent { origin, shape: shape.map(|side| side as usize) };
-        let cutout = Cutout::new(image, level, plane, extent);
+        let region = SourceRegion::new(image, level, plane, extent);
         let destination =
-            Destination { bytes: 0..cutout.bytes(), fill: Fill::new(image, &[])?, patch: 0 };
-        let mut viewer =
-            Viewer { destination, storage: Storage::Copied(Vec::new()), is_translucent: false };
+            Destination { bytes: 0..region.bytes(), fill: Fill::new(image, &[])?, patch: 0 };
+        let mut sink =
+            ViewSink { destination, storage: Storage::Copied(Vec::new()), is_translucent: false };
         self.daemon.with_connection(|connection| {
-            transfer::run(&self.daemon, connection, &[cutout], &mut viewer)?;
-            match &mut viewer.storage {
-                Storage::Copied(out) if viewer.is_translucent => {
-                    let destinations = std::slice::from_ref(&viewer.destination);
-                    Report::read_one(image, |report| {
-                        Stitcher::new(destinations, out, report).run(
-                            &self.daemon,
-                            connection,
-                            &[cutout],
-                        )
+            transfer::run(&self.daemon, connection, &[region], &mut sink)?;
+            match &mut sink.storage {
+                Storage::Copied(out) if sink.is_translucent => {
+                    let destinations = std::slice::from_ref(&sink.destination);
+                    ReadStatus::read_one(image, |status| {
+                        let stitcher = Stitcher::new(destinations, out, status);
+                        stitcher.run(&self.daemon, connection, &[region])
                     })
                 }
                 _ => Ok(()),
             }
         })?;
-        Ok(View { storage: viewer.storage, size: [shape[0], shape[1]] })
+        Ok(View { storage: sink.storage, size: [shape[0], shape[1]] })
     }
 }

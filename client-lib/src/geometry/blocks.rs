@@ -1,30 +1,30 @@
-//! Shuffles patches so that each chunk is decoded about once.
+//! The block shuffle: a random order of patches in which each chunk is decoded about once.
 //!
-//! Slides are cut into square blocks, which are lined up in a random order, each as long as it has
-//! tiles. A block's patches are then spread over a window around its place in that line. So all
-//! uses of a tile come within one window, and a batch draws on all the blocks that a window holds.
+//! Slides are divided into square blocks, which are laid along a line in random order, each as long
+//! as its tile count. A block's patches are scattered over a window centred on the block. All uses
+//! of a tile then fall within one window, while each batch mixes all the blocks in a window.
 
 use std::collections::HashMap;
 
 use tilecache_protocol::{Error, Result, SLOT_BYTES, hash};
 
-use super::cutout::Cutout;
 use super::patch::{Patch, ReadOptions};
-use super::plan::Plan;
-use super::random::Random;
+use super::plan::PatchPlan;
+use super::random::Rng;
+use super::region::SourceRegion;
 
-/// The least side of a block, in tiles and in chunks. Those along its edge are shared with its
-/// neighbours, and are decoded for both: (9 / 8)² and (7 / 6)² decodes for each.
-const TILES: u32 = 8;
-const CHUNKS: u32 = 6;
-/// Decoding whole chunks pays if patches cover this share of their blocks' tiles, and if so many
-/// patches take from each tile.
-const DENSE_COVER: f64 = 0.5;
-const DENSE_SHARING: f64 = 1.1;
+/// A block's minimum side, in tiles and in chunks. Those on its border are shared with neighbouring
+/// blocks and decoded for both, which gives (9/8)² decodes per tile and (7/6)² per chunk.
+const MIN_SIDE_TILES: u32 = 8;
+const MIN_SIDE_CHUNKS: u32 = 6;
+/// Decoding whole chunks pays off when patches cover at least `DENSE_COVERAGE` of their blocks'
+/// tile area, and each tile is used by more than `DENSE_PATCHES_PER_TILE` patches on average.
+const DENSE_COVERAGE: f64 = 0.5;
+const DENSE_PATCHES_PER_TILE: f64 = 1.1;
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
-    /// A hash of what the image is. Its id would depend on the daemon.
+struct BlockKey {
+    /// A hash of the image's location and number. Its id would make the order depend on the daemon.
     image: u64,
     level: u32,
     plane: u32,
@@ -33,11 +33,11 @@ struct Key {
 
 struct Block {
     patches: u32,
-    /// The tiles of all its patches, with repeats.
+    /// The sum of the patches' tile counts, in which shared tiles count repeatedly.
     pieces: u64,
-    /// The tiles' worth of pixels in them.
-    cover: f64,
-    /// The first tile of any of them, and one past the last.
+    /// The total area of the patches, in tiles.
+    coverage: f64,
+    /// The range of tile positions that the patches touch along each axis, with the end exclusive.
     bounds: [(u32, u32); 3],
     planes: u32,
 }
@@ -50,119 +50,112 @@ impl Block {
     }
 }
 
-/// The number of a cutout's block along an axis, and the side of the blocks there, in pixels.
-pub fn block_of(cutout: &Cutout, axis: usize) -> (i64, i64) {
-    let level = cutout.level();
-    // Blocks of many strips, or of an NDPI's long intervals, would be too large.
+/// Returns the index of a source region's block along `axis`, and the block's side in pixels.
+pub fn block_of(region: &SourceRegion, axis: usize) -> (i64, i64) {
+    let level = region.level();
+    // Strips and NDPI restart intervals are very wide, so blocks span fewer of them.
     let chunks = match level.chunk[0] {
         width if width >= level.size[0] => 1,
-        width if width / TILES >= level.tile[0] => 2,
-        _ => CHUNKS,
+        width if width / MIN_SIDE_TILES >= level.tile[0] => 2,
+        _ => MIN_SIDE_CHUNKS,
     };
-    let side = (i64::from(TILES) * i64::from(level.tile[axis]))
+    let side = (i64::from(MIN_SIDE_TILES) * i64::from(level.tile[axis]))
         .max(i64::from(chunks) * i64::from(level.chunk[axis]));
-    let middle = cutout.extent.origin[axis] + cutout.extent.shape[axis] as i64 / 2;
-    (middle.div_euclid(side), side)
+    let centre = region.extent.origin[axis] + region.extent.shape[axis] as i64 / 2;
+    (centre.div_euclid(side), side)
 }
 
-/// Patches, grouped into blocks of their slides.
+/// Groups patches into square blocks of their slides, and shuffles them in a cache-friendly order.
 #[derive(Default)]
 pub struct Blocks {
-    numbers: HashMap<Key, u32>,
+    indexes: HashMap<BlockKey, u32>,
     blocks: Vec<Block>,
-    /// Each patch's block.
+    /// The index in `blocks` of each patch's block.
     patches: Vec<u32>,
 }
 
 impl Blocks {
-    /// Adds patches, which are numbered as they come. It keeps four bytes for each.
+    /// Adds patches, which are numbered from 0 in the order added. Stores four bytes per patch.
     pub fn add(&mut self, patches: &[Patch], options: &ReadOptions) -> Result<()> {
         if self.patches.len() + patches.len() > u32::MAX as usize {
             return Err(Error::invalid("the patches must be fewer than 2^32"));
         }
-        let plans: Vec<_> =
-            patches.iter().map(|patch| Plan::new(patch, options)).collect::<Result<_>>()?;
-        plans.iter().for_each(|plan| self.add_one(plan));
+        PatchPlan::for_batch(patches, options)?.iter().for_each(|plan| self.add_one(plan));
         Ok(())
     }
 
-    fn add_one(&mut self, plan: &Plan) {
-        let cutout = &plan.cutout;
-        let level = cutout.level();
-        let position = std::array::from_fn(|axis| block_of(cutout, axis).0);
-        let image = hash((cutout.image.location(), cutout.image.numbers().own));
-        let key = Key { image, level: cutout.level_key(), plane: cutout.plane, position };
-        let number = *self.numbers.entry(key).or_insert_with(|| {
+    fn add_one(&mut self, plan: &PatchPlan) {
+        let region = &plan.region;
+        let level = region.level();
+        let position = std::array::from_fn(|axis| block_of(region, axis).0);
+        let image = hash((region.image.location(), region.image.numbers().own));
+        let key = BlockKey { image, level: region.level_key(), plane: region.plane, position };
+        let number = *self.indexes.entry(key).or_insert_with(|| {
             let bounds = [(u32::MAX, 0); 3];
-            self.blocks.push(Block {
-                patches: 0,
-                pieces: 0,
-                cover: 0.0,
-                bounds,
-                planes: plan.planes,
-            });
+            let planes = plan.planes;
+            self.blocks.push(Block { patches: 0, pieces: 0, coverage: 0.0, bounds, planes });
             self.blocks.len() as u32 - 1
         });
         self.patches.push(number);
 
         let block = &mut self.blocks[number as usize];
         block.patches += 1;
-        block.pieces += plan.tiles() as u64;
-        let mut cover = f64::from(plan.planes);
-        for (axis, (start, end)) in cutout.extent.clipped(&level).into_iter().enumerate() {
+        block.pieces += plan.tile_count() as u64;
+        let mut coverage = f64::from(plan.planes);
+        for (axis, (start, end)) in region.extent.clipped(&level).into_iter().enumerate() {
             let tile = level.tile[axis];
             let (first, last) = block.bounds[axis];
             block.bounds[axis] = (first.min(start / tile), last.max(end.div_ceil(tile)));
-            cover *= f64::from(end - start) / f64::from(tile);
+            coverage *= f64::from(end - start) / f64::from(tile);
         }
-        block.cover += cover;
+        block.coverage += coverage;
     }
 
-    /// The number of patches.
+    /// The number of patches added.
     pub fn len(&self) -> usize {
         self.patches.len()
     }
 
-    /// Whether there are none.
+    /// Whether no patches have been added.
     pub fn is_empty(&self) -> bool {
         self.patches.is_empty()
     }
 
-    /// Whether reads in their order should set [`ReadOptions::in_blocks`].
+    /// Whether the patches are dense enough that reads should set [`ReadOptions::in_blocks`].
     pub fn is_dense(&self) -> bool {
         let sum = |part: fn(&Block) -> f64| self.blocks.iter().map(part).sum::<f64>();
         let tiles = sum(Block::tiles);
-        sum(|block| block.cover) >= DENSE_COVER * tiles
-            && sum(|block| block.pieces as f64) > DENSE_SHARING * tiles
+        sum(|block| block.coverage) >= DENSE_COVERAGE * tiles
+            && sum(|block| block.pieces as f64) > DENSE_PATCHES_PER_TILE * tiles
     }
 
-    /// The numbers of all patches, shuffled so that the blocks that are under way at any time take
-    /// `window` bytes of the arena. It depends on nothing but the patches and its arguments. With a
-    /// window of zero, one block follows the other.
+    /// Returns all patch numbers, shuffled so that the blocks in progress at any time take about
+    /// `window` bytes of the arena. The order depends only on the patches and the arguments. With a
+    /// window of zero, the blocks follow each other without mixing.
     pub fn order(&self, seed: u64, window: u64) -> Vec<u32> {
-        let mut random = Random(seed);
+        let mut random = Rng(seed);
         let total: f64 = self.blocks.iter().map(Block::tiles).sum();
-        let reach = (window / SLOT_BYTES as u64) as f64 / 2.0;
+        let half_window = (window / SLOT_BYTES as u64) as f64 / 2.0;
 
-        // For each block: when its next patch is due, and the time that each one has.
-        let mut turns = vec![(0.0, 0.0); self.blocks.len()];
+        // For each block: the time at which its next patch is due, and the time between patches.
+        let mut schedule = vec![(0.0, 0.0); self.blocks.len()];
         let mut before = 0.0;
         for number in random.permutation(self.blocks.len()) {
             let block = &self.blocks[number as usize];
-            let middle = before + block.tiles() / 2.0;
+            let centre = before + block.tiles() / 2.0;
             before += block.tiles();
-            let start = (middle - reach).max(0.0);
-            let end = (middle + reach).min(total);
-            turns[number as usize] = (start, (end - start) / f64::from(block.patches));
+            let start = (centre - half_window).max(0.0);
+            let end = (centre + half_window).min(total);
+            schedule[number as usize] = (start, (end - start) / f64::from(block.patches));
         }
 
         let with_time = |patch: u32| {
-            let (due, step) = &mut turns[self.patches[patch as usize] as usize];
-            let time = (*due + *step * random.share()) / total;
+            let (due, step) = &mut schedule[self.patches[patch as usize] as usize];
+            let time = (*due + *step * random.next_f64()) / total;
             *due += *step;
             ((time * f64::from(u32::MAX)) as u32, patch)
         };
-        let shuffled = Random(!seed).permutation(self.len());
+        let shuffled = Rng(!seed).permutation(self.len());
         let mut timed: Vec<_> = shuffled.into_iter().map(with_time).collect();
         timed.sort_by_key(|&(time, _)| time);
         timed.into_iter().map(|(_, patch)| patch).collect()

@@ -1,4 +1,4 @@
-//! What a handle is made of.
+//! The contents of an image handle. Saved handles store these structs by field name.
 
 use std::sync::Arc;
 
@@ -8,43 +8,43 @@ use tilecache_protocol::{Details, Fingerprint, Halving, ImageInfo, Level, Locati
 use super::placement::Placement;
 use crate::labels::Labels;
 
-/// Says which pixels are meant. It holds for every release.
+/// Identifies the pixels that the user opened, independently of any daemon or release.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Descriptor {
-    /// An absolute path or a URL. For a drawn mask, the name that errors use.
+    /// An absolute path or a URL. For an in-memory mask, the name to use in errors.
     pub location: Location,
     pub selection: Selection,
     pub fingerprint: Fingerprint,
-    /// The file's, or the caller's override.
+    /// Micrometres per level-0 pixel, from the file or from the caller's override.
     pub mpp: Option<[f64; 2]>,
-    /// Set for a mask.
-    pub frame: Option<Box<Frame>>,
-    /// Set for a mask that is drawn, and not read from a file.
+    /// For a mask, the coordinate system of its slide.
+    pub frame: Option<Box<SlideFrame>>,
+    /// For an in-memory mask, its polygons or pixels.
     pub labels: Option<Arc<Labels>>,
 }
 
-/// The slide whose coordinates a mask is read in.
+/// The levels of the slide in whose coordinates a mask is read, and the mask's position on it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Frame {
+pub struct SlideFrame {
     pub levels: Vec<Level>,
     pub halvings: Vec<Option<Halving>>,
     pub placement: Placement,
 }
 
-/// How a daemon lays an image out in levels and tiles. Another release may do so differently.
+/// How a daemon divides an image into levels and tiles. Another release may divide it differently.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Geometry {
     pub info: ImageInfo,
     pub details: Details,
 }
 
-/// The contents of a handle.
+/// Everything that a handle saves: its descriptor, and its last binding to a daemon.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Contents {
+pub struct HandleContents {
     pub descriptor: Descriptor,
     pub geometry: Geometry,
-    /// The protocol version of the daemon that gave the geometry.
+    /// The protocol version of the daemon that supplied `geometry`.
     pub protocol: u32,
-    /// What that daemon called the image. It is only a hint.
+    /// The last daemon's id for the image. Only a hint: if it is unknown, the file is reopened.
     pub id: u64,
 }

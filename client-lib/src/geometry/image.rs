@@ -1,4 +1,5 @@
-//! A handle to a slide or a volume.
+//! Image handles. A handle is a descriptor, which says what the user opened, and a binding: one
+//! daemon's id, levels and tiling for it. The id is replaced when the daemon or the file changes.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,45 +13,38 @@ use tilecache_protocol::{
     Location, Result, ScannedArea, Selection, VERSION,
 };
 
-use super::descriptor::{Contents, Descriptor, Frame, Geometry};
+use super::descriptor::{Descriptor, Geometry, HandleContents, SlideFrame};
 use super::placement::Placement;
 use super::stored;
 use crate::labels::Labels;
 
 #[derive(Debug)]
-struct Shared {
-    contents: Contents,
-    /// Unset while the geometry is that of another release. Set once, before any read: to a
-    /// geometry that replaces the one in `contents`, or to `None`.
+struct ImageInner {
+    contents: HandleContents,
+    /// Unset while the geometry comes from another release. Set once, before any read: to a
+    /// geometry that replaces the one in `contents`, or to `None` if that one stays.
     rebound: OnceLock<Option<Box<Geometry>>>,
     id: AtomicU64,
 }
 
-/// An open slide or volume: a path, a fingerprint and the geometry. It holds no descriptor and
-/// belongs to no client, so it is cheap to keep, and it outlives daemons.
+/// A handle to a slide, volume or mask: its path, a fingerprint of its file, and its geometry.
+///
+/// A handle holds no file descriptor and belongs to no client, so it is cheap to keep and to clone,
+/// and it stays valid when the daemon restarts.
 #[derive(Clone, Debug)]
-pub struct Image(Arc<Shared>);
+pub struct Image(Arc<ImageInner>);
 
 impl Image {
     pub(crate) fn new(location: Location, selection: Selection, opened: Opened) -> Result<Self> {
         let Opened { id, fingerprint, info, details } = opened;
-        let descriptor = Descriptor {
-            location,
-            selection,
-            fingerprint,
-            mpp: info.mpp,
-            frame: None,
-            labels: None,
-        };
-        Self::of(Contents {
-            descriptor,
-            geometry: Geometry { info, details },
-            protocol: VERSION,
-            id,
-        })
+        let mpp = info.mpp;
+        let descriptor =
+            Descriptor { location, selection, fingerprint, mpp, frame: None, labels: None };
+        let geometry = Geometry { info, details };
+        Self::from_contents(HandleContents { descriptor, geometry, protocol: VERSION, id })
     }
 
-    pub(super) fn drawn(name: &Location, info: ImageInfo, labels: Labels) -> Result<Self> {
+    pub(super) fn in_memory(name: &Location, info: ImageInfo, labels: Labels) -> Result<Self> {
         let descriptor = Descriptor {
             location: name.clone(),
             selection: Selection::FIRST,
@@ -60,19 +54,19 @@ impl Image {
             labels: Some(Arc::new(labels)),
         };
         let geometry = Geometry { info, details: Details::default() };
-        Self::of(Contents { descriptor, geometry, protocol: VERSION, id: 0 })
+        Self::from_contents(HandleContents { descriptor, geometry, protocol: VERSION, id: 0 })
     }
 
-    fn of(contents: Contents) -> Result<Self> {
-        let Contents { descriptor, geometry: Geometry { info, .. }, protocol, id } = &contents;
+    fn from_contents(contents: HandleContents) -> Result<Self> {
+        let HandleContents { descriptor, geometry, protocol, id } = &contents;
         let frame = descriptor.frame.as_ref();
-        if !info.is_consistent() || !frame.is_none_or(|frame| is_consistent(frame)) {
-            let error = Error::new(ErrorKind::Unsupported, "its geometry is impossible");
+        if !geometry.info.is_consistent() || !frame.is_none_or(|frame| is_valid_frame(frame)) {
+            let error = Error::new(ErrorKind::Unsupported, "its geometry is invalid");
             return Err(error.at(&descriptor.location));
         }
         let is_bound = *protocol == VERSION || descriptor.labels.is_some();
         let rebound = if is_bound { None.into() } else { OnceLock::new() };
-        Ok(Self(Arc::new(Shared { rebound, id: AtomicU64::new(*id), contents })))
+        Ok(Self(Arc::new(ImageInner { rebound, id: AtomicU64::new(*id), contents })))
     }
 
     #[inline]
@@ -85,51 +79,51 @@ impl Image {
         self.0.rebound.get().and_then(Option::as_deref).unwrap_or(&self.0.contents.geometry)
     }
 
-    /// A copy, with the geometry and the id as they are now.
-    fn contents(&self) -> Contents {
-        // Read first: a handle that another thread binds meanwhile must not pass for bound.
+    /// Returns a copy of the contents with the current geometry and id.
+    fn contents(&self) -> HandleContents {
+        // Read this first, or a concurrent `bind` could pair the old geometry with the new version.
         let protocol = if self.is_bound() { VERSION } else { self.0.contents.protocol };
         let (descriptor, geometry) = (self.descriptor().clone(), self.geometry().clone());
-        Contents { descriptor, geometry, protocol, id: self.id() }
+        HandleContents { descriptor, geometry, protocol, id: self.id() }
     }
 
-    /// A new handle that differs from this one by a `change`.
-    pub(super) fn changed(&self, change: impl FnOnce(&mut Contents)) -> Result<Self> {
+    /// Returns a new handle whose contents are this one's after `change`.
+    pub(super) fn modified(&self, change: impl FnOnce(&mut HandleContents)) -> Result<Self> {
         let mut contents = self.contents();
         change(&mut contents);
-        Self::of(contents)
+        Self::from_contents(contents)
     }
 
-    /// The file's absolute path, or its URL without the query.
+    /// The file's absolute path, or its URL without the query string.
     pub fn path(&self) -> &Path {
         self.location().name()
     }
 
-    /// What was opened. Unlike [`Self::path`], it opens a signed URL again.
+    /// The full location. Unlike [`Self::path`], it keeps the signature needed to reopen a URL.
     #[inline]
     pub fn location(&self) -> &Location {
         &self.descriptor().location
     }
 
-    /// The geometry and the type of the stored pixels.
+    /// The image's stored levels, tiling and pixel type.
     #[inline]
     pub fn info(&self) -> &ImageInfo {
         &self.geometry().info
     }
 
-    /// The levels that locations and level numbers refer to. A mask has those of its slide.
+    /// The levels that patch locations and level numbers refer to. A mask has those of its slide.
     #[inline]
     pub fn levels(&self) -> &[Level] {
         self.frame().map_or(&self.info().levels, |frame| &frame.levels)
     }
 
-    /// Its place among the images of its file.
+    /// The image's number in its file, the file's image count, and the number of the largest image.
     pub fn numbers(&self) -> ImageNumbers {
         self.geometry().details.numbers
     }
 
-    /// What the user should know of the file, though it opened: damage that may have cost it a
-    /// level or its mpp, or annotations that may be misplaced.
+    /// Problems that did not stop the file from opening: damage that may have cost it a level or
+    /// its mpp, or annotations that may be misplaced.
     pub fn warnings(&self) -> &[Error] {
         &self.geometry().details.warnings
     }
@@ -139,28 +133,27 @@ impl Image {
         self.descriptor().mpp
     }
 
-    /// The same image, with `mpp` in place of what its file says.
+    /// Returns a handle to the same image with `mpp` in place of the file's value.
     pub fn with_mpp(&self, mpp: f64) -> Result<Self> {
         let mpp = positive_mpp(mpp)?;
-        self.changed(|contents| contents.descriptor.mpp = Some([mpp; 2]))
+        self.modified(|contents| contents.descriptor.mpp = Some([mpp; 2]))
     }
 
-    /// The same image, read at the locations, levels and mpp of `slide`.
+    /// Returns a handle that reads these pixels at the locations, levels and mpp of `slide`.
     pub(super) fn in_frame_of(&self, slide: &Self, placement: Placement) -> Result<Self> {
-        let frame =
-            Frame { levels: slide.levels().into(), halvings: slide.halvings().into(), placement };
-        self.changed(|contents| {
+        let (levels, halvings) = (slide.levels().into(), slide.halvings().into());
+        self.modified(|contents| {
             contents.descriptor.mpp = slide.mpp();
-            contents.descriptor.frame = Some(frame.into());
+            contents.descriptor.frame = Some(SlideFrame { levels, halvings, placement }.into());
         })
     }
 
-    /// The same image, with one more of [`Self::warnings`].
+    /// Returns a copy of this handle with `warning` added to [`Self::warnings`].
     pub(crate) fn with_warning(&self, warning: &str) -> Result<Self> {
-        self.changed(|contents| contents.geometry.details.warnings.push(self.invalid(warning)))
+        self.modified(|contents| contents.geometry.details.warnings.push(self.invalid(warning)))
     }
 
-    /// Fails unless the image is of this kind.
+    /// Returns an error unless the image is of the given kind.
     pub fn expect(&self, kind: ImageKind) -> Result<()> {
         match self.info().kind {
             found if found == kind => Ok(()),
@@ -173,52 +166,54 @@ impl Image {
         }
     }
 
-    /// Saves the handle, for another process or host.
+    /// Serialises the handle, so that another process or host can use [`Self::from_bytes`].
     pub fn to_bytes(&self) -> Vec<u8> {
         stored::encode(&self.contents())
     }
 
-    /// Restores a saved handle, without touching the file or a daemon. One from another release
-    /// may get other levels at its first read: see [`Self::is_bound`].
+    /// Restores a saved handle, without touching the file or a daemon. A handle from another
+    /// release may get different levels at its first read: see [`Self::is_bound`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let mut contents = stored::decode(bytes).filter(has_sound_labels).ok_or_else(|| {
-            Error::invalid("these bytes are no saved tilecache handle, or one of a later release")
+        let mut contents = stored::decode(bytes).filter(has_valid_labels).ok_or_else(|| {
+            Error::invalid(
+                "these bytes are not a saved tilecache handle, or a later release saved it",
+            )
         })?;
-        // With the id, this job would read with the keys of the one that saved it.
+        // The saved id would let this job read with the credentials of the job that saved it.
         if contents.descriptor.location.is_url() {
             contents.id = 0;
         }
-        Self::of(contents)
+        Self::from_contents(contents)
     }
 
-    /// Whether the levels are final. They are not in a handle that another release saved, until its
-    /// first read or [`Client::bind`](crate::Client::bind).
+    /// Whether the levels are final. False for a handle that another release saved, until its first
+    /// read or [`Client::bind`](crate::Client::bind).
     #[inline]
     pub fn is_bound(&self) -> bool {
         self.0.rebound.get().is_some()
     }
 
-    /// Makes the geometry final: that of `found` if it lays out the same picture in another way.
-    /// Otherwise the saved one stays, and reads report any difference.
-    pub(crate) fn bind(&self, found: Option<Opened>) {
+    /// Makes the geometry final. Adopts the geometry of `opened` if that has the same kind, size
+    /// and pixel type. Otherwise the saved geometry stays, and reads report any mismatch.
+    pub(crate) fn bind(&self, opened: Option<Opened>) {
         let saved = &self.0.contents.geometry.info;
-        let picture =
+        let identity =
             |info: &ImageInfo| (info.kind, info.sample_type, info.channels, info.levels[0].size);
         let geometry = |Opened { info, details, .. }: Opened| {
-            let is_same_picture = info.is_consistent() && picture(&info) == picture(saved);
-            let info = if has_tiles_of(&info, saved) { saved.clone() } else { info };
-            is_same_picture.then(|| Geometry { info, details }.into())
+            let is_same_image = info.is_consistent() && identity(&info) == identity(saved);
+            let info = if has_compatible_tiles(&info, saved) { saved.clone() } else { info };
+            is_same_image.then(|| Geometry { info, details }.into())
         };
-        // The saved id is that of another release's daemon.
+        // Discard the saved id, which came from another release's daemon.
         self.0.rebound.get_or_init(|| {
             self.0.id.store(0, Relaxed);
-            found.clone().and_then(geometry)
+            opened.clone().and_then(geometry)
         });
-        let _ = found.map(|found| self.go_on_with(&found));
+        let _ = opened.map(|opened| self.adopt_id(&opened));
     }
 
     #[inline]
-    pub(super) fn frame(&self) -> Option<&Frame> {
+    pub(super) fn frame(&self) -> Option<&SlideFrame> {
         self.descriptor().frame.as_deref()
     }
 
@@ -246,12 +241,12 @@ impl Image {
         self.frame().map_or(&self.geometry().details.halvings, |frame| &frame.halvings)
     }
 
-    /// How one of [`Self::levels`] is read at half the resolution, if it can be.
+    /// How `level` of [`Self::levels`] is decoded at half resolution, or `None` if it cannot be.
     pub(crate) fn halving(&self, level: usize) -> Option<Halving> {
         *self.halvings().get(level)?
     }
 
-    /// A question about this image, in a version of its file that is like the one it knows.
+    /// Builds a query about this image, which the daemon checks against the handle's fingerprint.
     pub(crate) fn query(
         &self,
         search: &OpenSlideSearch,
@@ -272,32 +267,32 @@ impl Image {
         Error::invalid(format!("{}: {message}", self.location()))
     }
 
-    pub(crate) fn keeps_changing(&self) -> Error {
+    pub(crate) fn unstable_error(&self) -> Error {
         Error::new(ErrorKind::Changed, "the file keeps changing").at(self.location())
     }
 
-    /// Takes a daemon's id for the file as it is now, unless the geometry has changed.
-    pub(crate) fn go_on_with(&self, found: &Opened) -> Result<()> {
+    /// Adopts the daemon's id for the file's current version. Fails if the geometry has changed.
+    pub(crate) fn adopt_id(&self, opened: &Opened) -> Result<()> {
         let (fingerprint, info) = (&self.descriptor().fingerprint, self.info());
-        // Of an unchanged file, a later release may read the spacing better than the handle's did.
+        // If the file is unchanged, a new spacing only means that another release parsed it.
         let has_same_spacing =
-            found.fingerprint == *fingerprint || spacing(&found.info) == spacing(info);
-        if !has_tiles_of(&found.info, info) || !has_same_spacing {
+            opened.fingerprint == *fingerprint || spacing_bits(&opened.info) == spacing_bits(info);
+        if !has_compatible_tiles(&opened.info, info) || !has_same_spacing {
             let message = "its geometry changed after it was opened: open it again";
             return Err(Error::new(ErrorKind::Changed, message).at(self.location()));
         }
-        self.0.id.store(found.id, Relaxed);
+        self.0.id.store(opened.id, Relaxed);
         Ok(())
     }
 }
 
-fn is_consistent(frame: &Frame) -> bool {
+fn is_valid_frame(frame: &SlideFrame) -> bool {
     !frame.levels.is_empty()
         && frame.levels.iter().all(Level::is_consistent)
         && frame.placement.is_consistent()
 }
 
-fn has_sound_labels(Contents { descriptor, geometry, .. }: &Contents) -> bool {
+fn has_valid_labels(HandleContents { descriptor, geometry, .. }: &HandleContents) -> bool {
     let Some(labels) = descriptor.labels.as_deref() else { return true };
     let has_levels = descriptor.frame.as_ref().is_some_and(|frame| {
         matches!(labels, Labels::Runs(_)) || frame.levels.len() == geometry.info.levels.len()
@@ -305,14 +300,14 @@ fn has_sound_labels(Contents { descriptor, geometry, .. }: &Contents) -> bool {
     has_levels && labels.is_consistent(geometry.info.pixel_bytes())
 }
 
-/// As bits, since a file's numbers may be NaN.
-fn spacing(info: &ImageInfo) -> Vec<u64> {
+/// The mpp and the affine matrix as bit patterns, which compare equal even if a file has NaN.
+fn spacing_bits(info: &ImageInfo) -> Vec<u64> {
     let affine = info.affine.iter().flat_map(|rows| rows.as_flattened());
     info.mpp.iter().flatten().chain(affine).map(|number| number.to_bits()).collect()
 }
 
-/// The daemon may find more levels and planes in a file than an older handle knows.
-fn has_tiles_of(found: &ImageInfo, known: &ImageInfo) -> bool {
+/// Whether tiles of `found` suit a handle that expects `known`. Extra levels and planes are fine.
+fn has_compatible_tiles(found: &ImageInfo, known: &ImageInfo) -> bool {
     let pixels = |info: &ImageInfo| (info.sample_type, info.channels, info.opacity);
     pixels(found) == pixels(known)
         && found.planes >= known.planes

@@ -1,15 +1,15 @@
-//! Handles, and the arithmetic that turns a patch into pieces of tiles. Nothing here talks to a daemon.
+//! Image handles, and the arithmetic that maps a patch to tiles. Nothing here contacts the daemon.
 
 pub mod blocks;
-pub mod cutout;
 mod descriptor;
-mod drawn;
 pub mod image;
+mod in_memory;
 mod mask;
 pub mod patch;
 mod placement;
 pub mod plan;
 pub mod random;
+pub mod region;
 pub mod scale;
 pub mod scan;
 mod stored;

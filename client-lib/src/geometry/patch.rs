@@ -1,4 +1,4 @@
-//! What to read.
+//! The arguments of a read.
 
 use std::collections::BTreeMap;
 
@@ -10,34 +10,35 @@ use super::image::Image;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Scale {
-    /// The stored pixels of this level, from the one nearest to the location.
+    /// The stored pixels of this level, starting at the pixel nearest to the patch's location.
     Level(u32),
-    /// Micrometres per pixel. The smallest level that has enough pixels is resized: 8-bit RGB
-    /// bilinearly with antialiasing, and masks and all else by nearest neighbour.
+    /// Micrometres per pixel. The coarsest level with enough resolution is resized: bilinearly with
+    /// antialiasing for 8-bit RGB, and by nearest neighbour for masks and other pixel types.
     Mpp(f64),
 }
 
-/// How 8-bit RGB is shrunk to an mpp.
+/// How 8-bit RGB is downscaled for a read by mpp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Resample {
-    /// Bilinearly, from the stored pixels.
+    /// Resize the stored pixels bilinearly.
     #[default]
     Bilinear,
-    /// JPEG and JPEG 2000 are decoded at half the resolution where that is enough, and the rest
-    /// is bilinear. The pixels differ by a few grey levels.
+    /// Decode JPEG and JPEG 2000 at half resolution where that is enough, then resize bilinearly.
+    /// The result differs from `Bilinear` by a few grey levels.
     Fast,
 }
 
-/// A place in an image. Its size is in [`ReadOptions`], as a batch shares it.
+/// The position and scale of a patch. Its size is in [`ReadOptions`], which a whole batch shares.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Patch {
-    /// The slide or volume.
+    /// The slide, volume or mask to read.
     pub image: Image,
-    /// A slide's (x, y, 0) in level-0 pixels, or a volume's (i, j, k). It may lie outside.
+    /// The patch's first corner: (x, y, 0) in a slide's level-0 pixels, or (i, j, k) in a volume.
+    /// The patch may lie partly or wholly outside the image.
     pub location: [i64; 3],
-    /// The resolution. Volumes have only level 0.
+    /// The resolution to read at. Volumes have only level 0.
     pub scale: Scale,
     /// A slide's Z or T plane, or a volume's channel with [`ReadOptions::one_channel`].
     pub plane: u32,
@@ -49,56 +50,52 @@ fn padded<T: Copy, const N: usize>(values: [T; N], rest: T) -> [T; 3] {
 }
 
 impl Patch {
-    /// A patch at level 0: at `[x, y]` of a slide, or `[i, j, k]` of a volume.
+    /// Makes a level-0 patch at `[x, y]` of a slide, or at `[i, j, k]` of a volume.
     pub fn new<const N: usize>(image: &Image, location: [i64; N]) -> Self {
-        Self {
-            image: image.clone(),
-            location: padded(location, 0),
-            scale: Scale::Level(0),
-            plane: 0,
-        }
+        let location = padded(location, 0);
+        Self { image: image.clone(), location, scale: Scale::Level(0), plane: 0 }
     }
 
-    /// The same place at another level.
+    /// Sets the level to read from. The location stays in level-0 pixels.
     pub fn level(self, level: u32) -> Self {
         Self { scale: Scale::Level(level), ..self }
     }
 
-    /// The same place at so many micrometres per pixel.
+    /// Sets the resolution in micrometres per pixel. The location stays in level-0 pixels.
     pub fn mpp(self, mpp: f64) -> Self {
         Self { scale: Scale::Mpp(mpp), ..self }
     }
 
-    /// The same place in another plane.
+    /// Sets the plane to read from.
     pub fn plane(self, plane: u32) -> Self {
         Self { plane, ..self }
     }
 }
 
-/// What the patches of one read have in common.
+/// Options that apply to all the patches of a read.
 ///
-/// A slide's patch is written as (height, width, channels), and a volume's as (channels, i, j, k),
-/// with the last index fastest and samples of the image's type.
+/// A slide's patch is written as (height, width, channels), and a volume's as (channels, i, j, k).
+/// The last index varies fastest, and samples have the image's type.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ReadOptions {
-    /// A slide's (width, height, 1), or a volume's extent along (i, j, k).
+    /// The patch size: (width, height, 1) for a slide, or voxels along (i, j, k) for a volume.
     pub size: [u32; 3],
-    /// The value outside the image and in missing chunks: one number, or one for each channel.
-    /// If empty, white for 8-bit RGB and zero for all else.
+    /// The value of pixels outside the image and in missing chunks: one number, or one per channel.
+    /// If empty, the fill is white for 8-bit RGB slides, and zero for masks and other pixel types.
     pub fill: Vec<f64>,
     /// Write a slide's patch as (channels, height, width).
     pub channels_first: bool,
-    /// Fill the patches that cannot be read and report them, rather than fail the read.
+    /// Fill unreadable patches and list them in [`Failures`], instead of failing the whole read.
     pub fill_errors: bool,
-    /// A level whose mpp is within this share of the one asked for is read as it is stored.
+    /// Read a level without resizing if its mpp is within this fraction of the requested mpp.
     pub mpp_tolerance: f64,
-    /// How pixels are shrunk to an mpp.
+    /// How pixels are downscaled for a read by mpp.
     pub resample: Resample,
-    /// The patches come in the order of dense [`Blocks`](crate::Blocks), so chunks are decoded
-    /// whole and kept for one turn of the arena. It changes no pixel.
+    /// A cache hint that the patches follow the order of dense [`Blocks`](crate::Blocks). Chunks
+    /// are then decoded whole and cached until the arena has turned over once. No pixel changes.
     pub in_blocks: bool,
-    /// Write a volume's patch as (i, j, k), of the channel that its [`Patch::plane`] names.
+    /// Read only the volume channel that [`Patch::plane`] names, and write it as (i, j, k).
     pub one_channel: bool,
 }
 
@@ -118,5 +115,5 @@ impl ReadOptions {
     }
 }
 
-/// The patches that [`ReadOptions::fill_errors`] filled, by their index in the batch.
+/// The errors of the patches that [`ReadOptions::fill_errors`] filled, by index in the batch.
 pub type Failures = BTreeMap<usize, Error>;

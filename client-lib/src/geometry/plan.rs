@@ -1,42 +1,42 @@
-//! Turns a patch into the stored pixels that it needs, and says how to resize them.
+//! The first step of a read: validates a patch, and chooses its source region and resize method.
 
 use tilecache_protocol::{Halving, ImageKind, Level, Result};
 
-use super::cutout::{Cutout, Extent, FAR, Resize, Sampling};
 use super::image::Image;
 use super::mask;
 use super::patch::{Patch, ReadOptions, Scale};
+use super::region::{Extent, MAX_COORD, Resize, Sampling, SourceRegion};
 use super::scale::{Stored, check_tolerance};
 
-/// The most that one patch may take. So may the stored pixels that are resized for it, unless they
-/// are little more than their whole level.
+/// The size limit of one patch, in bytes. The limit also applies to the stored pixels that are
+/// resized into a patch, unless they span at most twice their level's width and height.
 pub const MAX_REGION_BYTES: u64 = 16 << 30;
 
 #[derive(Clone, Copy)]
-pub struct Plan<'a> {
-    /// For a volume, the cutout of its first channel.
-    pub cutout: Cutout<'a>,
-    /// How many planes follow each other in the patch: none if it is drawn, as it has no tiles.
+pub struct PatchPlan<'a> {
+    /// The patch's source region. For a volume, that of the first channel to be read.
+    pub region: SourceRegion<'a>,
+    /// The number of consecutive planes to read. Zero for an in-memory mask, which has no tiles.
     pub planes: u32,
     pub resize: Resize,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> PatchPlan<'a> {
     pub fn new(patch: &'a Patch, options: &ReadOptions) -> Result<Self> {
         let image = &patch.image;
         let info = image.info();
         let [a, b, c] = options.size.map(|side| side as usize);
-        image.bytes_with(options)?;
+        image.output_bytes(options)?;
         check_tolerance(options.mpp_tolerance)?;
         if info.kind == ImageKind::Volume {
             if patch.scale != Scale::Level(0) || (patch.plane != 0 && !options.one_channel) {
                 return Err(image.invalid("a volume has no levels, planes or mpp"));
             }
             image.check_plane(patch.plane)?;
-            let [i, j, k] = patch.location.map(|at| at.clamp(-FAR as i64, FAR as i64));
+            let [i, j, k] = patch.location.map(|at| at.clamp(-MAX_COORD as i64, MAX_COORD as i64));
             let extent = Extent { origin: [k, j, i], shape: [c, b, a] };
-            let cutout = Cutout::new(image, 0, patch.plane, extent);
-            return Ok(Self { cutout, planes: image.planes_with(options), resize: Resize::None });
+            let region = SourceRegion::new(image, 0, patch.plane, extent);
+            return Ok(Self { region, planes: image.plane_count(options), resize: Resize::None });
         }
         image.check_plane(patch.plane)?;
         let stored = match patch.scale {
@@ -48,51 +48,58 @@ impl<'a> Plan<'a> {
         let [x, y] = [0, 1].map(|axis| stored.nearest(patch.location[axis]));
         let source = stored.size;
         let extent = Extent { origin: [x, y, 0], shape: [source[0], source[1], 1] };
-        let cutout = Cutout::new(image, stored.level, patch.plane, extent);
-        let cutout = Cutout { in_blocks: options.in_blocks, ..cutout };
+        let region = SourceRegion::new(image, stored.level, patch.plane, extent);
+        let region = SourceRegion { in_blocks: options.in_blocks, ..region };
         let step = [source[0] as f64 / a as f64, source[1] as f64 / b as f64];
         let sampling = Sampling { start: [0.0; 2], step };
-        let (cutout, resize) = match image.frame() {
-            _ if image.has_shapes() => (cutout, Resize::Nearest(sampling)),
-            Some(frame) => mask::locate(cutout, frame, step, [a, b]),
-            None if stored.is_halved => halve(cutout, step, stored.is_tolerated),
-            None if source == [a, b] => (cutout, Resize::None),
-            None if info.is_rgb() => (cutout, Resize::Bilinear(sampling)),
-            None => (cutout, Resize::Nearest(sampling)),
+        let (region, resize) = match image.frame() {
+            _ if image.has_polygons() => (region, Resize::Nearest(sampling)),
+            Some(frame) => mask::locate(region, frame, step, [a, b]),
+            None if stored.is_halved => half_resolution(region, step, stored.is_tolerated),
+            None if source == [a, b] => (region, Resize::None),
+            None if info.is_rgb() => (region, Resize::Bilinear(sampling)),
+            None => (region, Resize::Nearest(sampling)),
         };
         if image.labels().is_some() {
-            return Ok(Self { cutout, planes: 0, resize });
+            return Ok(Self { region, planes: 0, resize });
         }
-        let shape = cutout.extent.shape.map(|side| side as u128);
-        // It is resized in bands, so its size costs only time.
+        let shape = region.extent.shape.map(|side| side as u128);
+        // A region of about a level's size is resized in bands, so check only one row's size.
         let is_about_a_level =
-            (0..2).all(|axis| shape[axis] <= 2 * u128::from(cutout.level().size[axis]));
-        let held = if is_about_a_level { [shape[0], 1, 1] } else { shape };
-        check_bytes(image, held, 1, "at this scale, the stored region")?;
-        Ok(Self { cutout, planes: 1, resize })
+            (0..2).all(|axis| shape[axis] <= 2 * u128::from(region.level().size[axis]));
+        let in_memory = if is_about_a_level { [shape[0], 1, 1] } else { shape };
+        check_bytes(image, in_memory, 1, "at this scale, the stored region")?;
+        Ok(Self { region, planes: 1, resize })
     }
 
-    /// The number of tiles that it needs.
-    pub fn tiles(&self) -> usize {
-        self.cutouts().map(|cutout| cutout.pieces().len()).sum()
+    pub fn for_batch(patches: &'a [Patch], options: &ReadOptions) -> Result<Vec<Self>> {
+        patches.iter().map(|patch| Self::new(patch, options)).collect()
     }
 
-    pub fn cutouts(&self) -> impl Iterator<Item = Cutout<'a>> + use<'a> {
-        let cutout = self.cutout;
-        (0..self.planes).map(move |plane| Cutout { plane: cutout.plane + plane, ..cutout })
+    pub fn tile_count(&self) -> usize {
+        self.regions().map(|region| region.pieces().len()).sum()
+    }
+
+    pub fn regions(&self) -> impl Iterator<Item = SourceRegion<'a>> + use<'a> {
+        let region = self.region;
+        (0..self.planes).map(move |plane| SourceRegion { plane: region.plane + plane, ..region })
     }
 }
 
-/// The halved pixels over a cutout, and how to get a patch that lies exactly where that does.
-fn halve(cutout: Cutout<'_>, step: [f64; 2], as_stored: bool) -> (Cutout<'_>, Resize) {
-    let is_cosited = cutout.image.halving(cutout.level as usize) == Some(Halving::Cosited);
-    let mut half = Cutout { is_halved: true, ..cutout };
+/// Converts a source region to half resolution, with a sampling that keeps the patch's position.
+fn half_resolution(
+    region: SourceRegion,
+    step: [f64; 2],
+    as_stored: bool,
+) -> (SourceRegion, Resize) {
+    let is_cosited = region.image.halving(region.level as usize) == Some(Halving::Cosited);
+    let mut half = SourceRegion { is_halved: true, ..region };
     let mut sampling = Sampling { start: [0.0; 2], step: step.map(|step| step / 2.0) };
     for axis in 0..2 {
-        let origin = cutout.extent.origin[axis];
+        let origin = region.extent.origin[axis];
         let odd = origin.rem_euclid(2) as usize;
         half.extent.origin[axis] = origin.div_euclid(2);
-        half.extent.shape[axis] = (odd + cutout.extent.shape[axis]).div_ceil(2);
+        half.extent.shape[axis] = (odd + region.extent.shape[axis]).div_ceil(2);
         sampling.start[axis] = odd as f64 / 2.0 + if is_cosited { 0.25 } else { 0.0 };
     }
     let is_exact = sampling == Sampling { start: [0.0; 2], step: [1.0; 2] };
@@ -100,26 +107,26 @@ fn halve(cutout: Cutout<'_>, step: [f64; 2], as_stored: bool) -> (Cutout<'_>, Re
 }
 
 impl Image {
-    /// The size in bytes of one patch of `size`, as [`ReadOptions::size`] has it.
+    /// The size in bytes of one patch, for a `size` in the form of [`ReadOptions::size`].
     pub fn patch_bytes(&self, size: [u32; 3]) -> Result<usize> {
-        self.bytes_with(&ReadOptions::new(size))
+        self.output_bytes(&ReadOptions::new(size))
     }
 
-    /// The size in bytes of one patch that is read with these options.
-    pub(crate) fn bytes_with(&self, options: &ReadOptions) -> Result<usize> {
+    /// Validates the patch size in `options`, and returns the size of one patch in bytes.
+    pub(crate) fn output_bytes(&self, options: &ReadOptions) -> Result<usize> {
         let size = options.size;
         let is_slide = self.info().kind == ImageKind::Slide;
         if size.contains(&0) || (is_slide && size[2] != 1) {
             let size = &size[..if is_slide && size[2] == 1 { 2 } else { 3 }];
-            let wanted =
+            let expected =
                 if is_slide { "a positive width and height" } else { "three positive sides" };
-            return Err(self.invalid(format_args!("the size must be {wanted}, not {size:?}")));
+            return Err(self.invalid(format_args!("the size must be {expected}, not {size:?}")));
         }
-        check_bytes(self, size.map(u128::from), self.planes_with(options), "a region of this size")
+        check_bytes(self, size.map(u128::from), self.plane_count(options), "a region of this size")
     }
 
-    /// How many planes follow each other in such a patch.
-    pub(crate) fn planes_with(&self, options: &ReadOptions) -> u32 {
+    /// The number of planes in a patch: all of a volume's channels, unless one is selected.
+    pub(crate) fn plane_count(&self, options: &ReadOptions) -> u32 {
         let info = self.info();
         if info.kind == ImageKind::Volume && !options.one_channel { info.planes } else { 1 }
     }
@@ -127,20 +134,15 @@ impl Image {
     pub(crate) fn check_plane(&self, plane: u32) -> Result<()> {
         let last = self.info().planes - 1;
         (plane <= last).then_some(()).ok_or_else(|| {
-            self.invalid(format_args!(
-                "there is no plane {}: the planes are 0 to {last}",
-                plane as i32
-            ))
+            let plane = plane as i32;
+            self.invalid(format_args!("there is no plane {plane}: the planes are 0 to {last}"))
         })
     }
 }
 
 fn check_bytes(image: &Image, shape: [u128; 3], planes: u32, what: &str) -> Result<usize> {
-    let info = image.info();
-    match shape
-        .into_iter()
-        .fold(u128::from(planes) * info.pixel_bytes() as u128, u128::saturating_mul)
-    {
+    let pixel_bytes = u128::from(planes) * image.info().pixel_bytes() as u128;
+    match shape.into_iter().fold(pixel_bytes, u128::saturating_mul) {
         bytes if bytes <= MAX_REGION_BYTES.into() => Ok(bytes as usize),
         bytes => Err(image.invalid(format_args!(
             "{what} is too large: it takes {bytes} bytes, and the limit is {MAX_REGION_BYTES}"
@@ -150,9 +152,8 @@ fn check_bytes(image: &Image, shape: [u128; 3], planes: u32, what: &str) -> Resu
 
 pub fn check_level(image: &Image, levels: &[Level], level: u32) -> Result<u32> {
     let last = levels.len() - 1;
-    // A C caller's negative level is shown as it was written.
+    // Print the level as signed, so that a C caller's negative level appears as it was passed.
     (level as usize <= last).then_some(level).ok_or_else(|| {
-        image
-            .invalid(format_args!("there is no level {}: the levels are 0 to {last}", level as i32))
+        image.invalid(format!("there is no level {}: the levels are 0 to {last}", level as i32))
     })
 }

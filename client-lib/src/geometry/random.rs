@@ -1,9 +1,9 @@
-//! Random numbers that follow from a seed.
+//! A seeded random number generator.
 
-/// SplitMix64. A library's generator might change between releases, and the order with it.
-pub struct Random(pub u64);
+/// SplitMix64. A library's generator could change between its releases, and every shuffle with it.
+pub struct Rng(pub u64);
 
-impl Random {
+impl Rng {
     fn next(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
@@ -11,8 +11,8 @@ impl Random {
         mixed ^ mixed >> 31
     }
 
-    /// From 0 to below 1.
-    pub fn share(&mut self) -> f64 {
+    /// Returns a uniformly distributed number in `0.0..1.0`.
+    pub fn next_f64(&mut self) -> f64 {
         (self.next() >> 11) as f64 / (1u64 << 53) as f64
     }
 

@@ -1,31 +1,31 @@
-//! Chooses the stored pixels for a read by mpp.
+//! Chooses the level to read for a given mpp.
 
 use tilecache_protocol::{Error, Result};
 
-use super::cutout::FAR;
 use super::image::{Image, positive_mpp};
 use super::patch::{ReadOptions, Resample};
+use super::region::MAX_COORD;
 
-/// The codec halves what is to be shrunk at least so much. Most 40x scans have a little over
-/// 0.25 mpp, so their halves are a little short of 0.5.
-const LEAST_HALVED_SHRINK: f64 = 1.9;
-/// A tolerance is advised if this one decodes so many times fewer pixels.
+/// The smallest downscale factor at which half-resolution decoding is used. Below 2, because most
+/// 40x scans have a little over 0.25 mpp, and should still qualify for a read at 0.5 mpp.
+const MIN_HALVING_FACTOR: f64 = 1.9;
+/// Users are advised to set this tolerance if it cuts the decoded pixels by `ADVISED_SAVING` times.
 const ADVISED_TOLERANCE: f64 = 0.05;
 const ADVISED_SAVING: f64 = 3.0;
 
-/// The pixels that a patch is made of.
+/// The stored pixels from which a patch is read, as [`Image::stored_at_mpp`] chooses them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Stored {
-    /// Their level.
+    /// The level that is read.
     pub level: u32,
-    /// Whether the codec halves that level's resolution.
+    /// Whether the codec decodes the level at half resolution.
     pub is_halved: bool,
-    /// Level-0 pixels across each of that level's.
+    /// The level's downsample: level-0 pixels per level pixel, at the level's full resolution.
     pub downsample: f64,
-    /// How many of that level's pixels the patch covers, across and down.
+    /// The width and height that the patch covers, in the level's full-resolution pixels.
     pub size: [usize; 2],
-    /// Whether the tolerance chose them, so that they are not resized.
+    /// Whether the level is within [`ReadOptions::mpp_tolerance`], and so is read without resizing.
     pub is_tolerated: bool,
 }
 
@@ -35,11 +35,12 @@ impl Stored {
         Self { level: level as u32, is_halved: false, downsample, size, is_tolerated: false }
     }
 
-    /// The pixel of the level that a patch starts at. Halved pixels that are not resized cannot
-    /// start at an odd one.
+    /// Converts a level-0 coordinate to the nearest level pixel. A half-resolution read that is not
+    /// resized can start only at an even pixel.
     pub(super) fn nearest(&self, location: i64) -> i64 {
         let unit = if self.is_halved && self.is_tolerated { 2.0 } else { 1.0 };
-        ((location as f64 / (self.downsample * unit) + 0.5).floor().clamp(-FAR, FAR) * unit) as i64
+        let rounded = (location as f64 / (self.downsample * unit) + 0.5).floor();
+        (rounded.clamp(-MAX_COORD, MAX_COORD) * unit) as i64
     }
 
     fn pixels(&self) -> f64 {
@@ -48,8 +49,8 @@ impl Stored {
 }
 
 impl Image {
-    /// The pixels that a read at `mpp` takes: those of a level within the tolerance, or else of the
-    /// smallest that needs no enlarging.
+    /// Chooses the stored pixels for a read at `mpp`: the closest level within the tolerance, or
+    /// else the coarsest level that needs no upscaling, or else level 0.
     pub fn stored_at_mpp(&self, mpp: f64, options: &ReadOptions) -> Result<Stored> {
         let mpp = positive_mpp(mpp)?;
         let base = self.mpp().ok_or_else(|| self.invalid("the file gives no mpp (micrometres per pixel): supply it, as in `open(path, mpp=0.25)`"))?;
@@ -59,15 +60,15 @@ impl Image {
         let may_halve = |stored: &Stored| {
             options.resample == Resample::Fast && self.halving(stored.level as usize).is_some()
         };
-        let own_mpp = |stored: &Stored| base.map(|side| side * stored.downsample);
+        let level_mpp = |stored: &Stored| base.map(|side| side * stored.downsample);
 
         if tolerance > 0.0 {
             let error = |stored: &Stored| {
                 let factor = if stored.is_halved { 2.0 } else { 1.0 };
-                let [x, y] = own_mpp(stored).map(|own| (own * factor / mpp - 1.0).abs());
+                let [x, y] = level_mpp(stored).map(|side| (side * factor / mpp - 1.0).abs());
                 x.max(y)
             };
-            // A level of its own decodes fewer pixels than the half of a finer one.
+            // Prefer a stored level: it decodes faster than a finer one at half resolution.
             let half =
                 |stored| Stored { is_halved: true, size: size.map(|side| 2 * side), ..stored };
             let halves = levels.clone().filter(may_halve).map(half);
@@ -80,26 +81,26 @@ impl Image {
         }
 
         let resized = |stored: Stored| {
-            let side = |axis: usize| size[axis] as f64 * mpp / own_mpp(&stored)[axis];
-            Stored {
-                size: [0, 1].map(|axis| side(axis).round().clamp(1.0, FAR) as usize),
-                ..stored
-            }
+            let side = |axis: usize| size[axis] as f64 * mpp / level_mpp(&stored)[axis];
+            let size = [0, 1].map(|axis| side(axis).round().clamp(1.0, MAX_COORD) as usize);
+            Stored { size, ..stored }
         };
-        // Rounding alone would let a tiny patch come from any level.
-        let suits = |stored: &Stored| {
-            (0..2)
-                .all(|axis| stored.size[axis] >= size[axis] && own_mpp(stored)[axis] <= mpp * 1.01)
+        // Check the mpp as well as the rounded size, which any level satisfies for a tiny patch.
+        let is_fine_enough = |stored: &Stored| {
+            (0..2).all(|axis| {
+                stored.size[axis] >= size[axis] && level_mpp(stored)[axis] <= mpp * 1.01
+            })
         };
-        let found = levels.rev().map(resized).find(suits);
+        let found = levels.rev().map(resized).find(is_fine_enough);
         let stored = found.unwrap_or_else(|| resized(Stored::at_level(self, 0, size)));
-        let has_enough = own_mpp(&stored).iter().all(|own| own * LEAST_HALVED_SHRINK <= mpp);
+        let has_enough = level_mpp(&stored).iter().all(|side| side * MIN_HALVING_FACTOR <= mpp);
         Ok(Stored { is_halved: has_enough && may_halve(&stored), ..stored })
     }
 
-    /// A sentence for the user, if a tolerance of 5% would save most of the work of such a read.
+    /// Returns advice for the user if an `mpp_tolerance` of 5% would make reads at `mpp` decode at
+    /// most a third as many pixels.
     pub fn advice_at_mpp(&self, mpp: f64, size: [u32; 2]) -> Option<String> {
-        // A mask must be read with its slide's options, and a drawn one decodes nothing.
+        // A mask must be read with its slide's options, and an in-memory mask decodes nothing.
         if self.is_mask() {
             return None;
         }
@@ -125,7 +126,7 @@ impl Image {
 pub(super) fn check_tolerance(tolerance: f64) -> Result<f64> {
     (0.0..1.0).contains(&tolerance).then_some(tolerance).ok_or_else(|| {
         Error::invalid(format!(
-            "mpp_tolerance is a share from 0 to below 1, such as 0.05 for 5%, not {tolerance}"
+            "mpp_tolerance is a fraction from 0 to below 1, such as 0.05 for 5%, not {tolerance}"
         ))
     })
 }

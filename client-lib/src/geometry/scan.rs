@@ -1,160 +1,171 @@
-//! Notices a grid scan, whose chunks should be decoded whole at their first miss, and a little early.
+//! Detects grid scans, so that their chunks are decoded whole at the first miss, and read ahead.
 //!
-//! Patches of a grid follow each other along a row or a column, even when workers take turns.
-//! Random patches almost never do.
+//! Consecutive patches of a grid share a row or a column, even when several workers divide the grid
+//! between them. Random patches almost never do.
 
-use tilecache_protocol::mailbox::Pattern;
-use tilecache_protocol::{ImageKind, TileKey};
+use tilecache_protocol::mailbox::{Pattern, Purpose, Request};
+use tilecache_protocol::{ImageKind, Rect, TileKey};
 
 use super::blocks::block_of;
-use super::cutout::{Cutout, Extent};
+use super::region::{Extent, SourceRegion};
 
-/// Patches that still count as a scan after a jump to the next row, or the worker's next batch.
-const CREDIT: u8 = 3;
-/// The longest step, in patches.
-const STRIDE: u64 = 32;
-/// A row may guess one patch ahead for every so many in it and the row before. What is wasted past
-/// the ends of rows is then at most a tenth.
-const PATCHES_PER_GUESS: i64 = 20;
-const MOST_GUESSES: i64 = 8;
-/// A server is asked for so many tiles of a scan's row at once.
+/// A scan ends after this many patches out of step, so it survives a jump to the next row or batch.
+const SCAN_CREDIT: u8 = 3;
+/// The longest step that counts as a scan, in patch sizes.
+const MAX_STRIDE: u64 = 32;
+/// Readahead grows by one patch for every `PATCHES_PER_READAHEAD` patches in this row and the last.
+/// At most a tenth of the decoding is then wasted past the ends of rows.
+const PATCHES_PER_READAHEAD: i64 = 20;
+const MAX_READAHEAD_PATCHES: i64 = 8;
+/// In a scan of a remote file, one request to the server fetches this many tiles of a row.
 const ROW_TILES: i64 = 8;
 
-/// What else will be wanted with a cutout's tiles.
+/// Tells the daemon which other pixels will be needed soon after a source region's tiles.
 #[derive(Clone, Copy)]
-pub struct Outlook {
-    pub pattern: Pattern,
-    row: Row,
+pub struct ReadaheadHint {
+    pattern: Pattern,
+    span: FetchSpan,
 }
 
-/// The tiles of a row that are worth a server's request together.
+/// The tiles of a row that are worth fetching from a remote server in one request.
 #[derive(Clone, Copy)]
-enum Row {
-    Alone,
-    /// The first column, and the last.
-    Between(i64, i64),
-    Onwards,
+enum FetchSpan {
+    Single,
+    /// The tile columns from the first to the last, inclusive.
+    Columns(i64, i64),
+    /// The aligned group of `ROW_TILES` columns that contains the tile.
+    Aligned,
 }
 
-impl Outlook {
-    /// For a caller that asks for all that it wants.
-    pub const WHOLE_CHUNKS: Self = Self { pattern: Pattern::Scan, row: Row::Alone };
+impl ReadaheadHint {
+    /// Decode whole chunks, and fetch no neighbours. For callers that request every tile they need.
+    pub const WHOLE_CHUNKS: Self = Self { pattern: Pattern::Scan, span: FetchSpan::Single };
 
-    /// See [`Request::beside`](tilecache_protocol::mailbox::Request::beside).
-    pub fn beside(&self, key: &TileKey) -> [u8; 2] {
-        let own = i64::from(key.position[0]);
-        let (first, last) = match self.row {
-            Row::Alone => return [0; 2],
-            Row::Between(first, last) => (first, last),
-            Row::Onwards => (own - own % ROW_TILES, own - own % ROW_TILES + ROW_TILES - 1),
+    /// Builds a tile request that carries this hint.
+    #[inline]
+    pub fn request(&self, key: TileKey, rect: Rect, ticket: u32, purpose: Purpose) -> Request {
+        let column = i64::from(key.position[0]);
+        let (first, last) = match self.span {
+            FetchSpan::Single => (column, column),
+            FetchSpan::Columns(first, last) => (first, last),
+            FetchSpan::Aligned => {
+                let first = column - column % ROW_TILES;
+                (first, first + ROW_TILES - 1)
+            }
         };
-        [own - first, last - own].map(|tiles| tiles.clamp(0, u8::MAX.into()) as u8)
+        let beside = [column - first, last - column].map(|n| n.clamp(0, u8::MAX.into()) as u8);
+        Request { key, rect, ticket, purpose, pattern: self.pattern, beside }
     }
 }
 
-/// The columns of tiles that the patches of a cutout's block may touch.
-fn row_of_block(cutout: &Cutout) -> Row {
-    let (number, side) = block_of(cutout, 0);
-    let Extent { origin: [x, ..], shape: [width, ..] } = cutout.extent;
+/// The tile columns that any patch in a source region's block may touch.
+fn block_columns(region: &SourceRegion) -> FetchSpan {
+    let (number, side) = block_of(region, 0);
+    let Extent { origin: [x, ..], shape: [width, ..] } = region.extent;
     let width = width as i64;
-    let tile = i64::from(cutout.level().tile[0]);
+    let tile = i64::from(region.level().tile[0]);
     let (start, end) = (number * side, (number + 1) * side);
-    // Patches that fit the tiles are taken to be a grid's, and so never to lie across blocks.
+    // Patches that align with the blocks are assumed to form a grid, which never crosses a block.
     let margin = if x % width == 0 && side % width == 0 { 0 } else { width / 2 };
-    Row::Between((start - margin).div_euclid(tile), (end + margin - 1).div_euclid(tile))
+    FetchSpan::Columns((start - margin).div_euclid(tile), (end + margin - 1).div_euclid(tile))
 }
 
 #[derive(Default)]
 pub struct ScanDetector {
     last: Option<(u64, u32, [i64; 3])>,
     credit: u8,
-    /// The last step, and how often in a row it was taken.
+    /// The last step between patches in pixels, and how many times in succession it has repeated.
     step: [i64; 2],
     streak: i64,
-    /// The length of the last streak that ended.
-    earlier: i64,
-    /// How many of the patches after the last were guessed already.
-    guessed: i64,
+    previous_streak: i64,
+    /// How many patches beyond the last observed one have already been read ahead.
+    read_ahead: i64,
 }
 
-/// The step that leads to `cutout`, if a scan would take it.
-fn step_to(cutout: &Cutout, last: Option<(u64, u32, [i64; 3])>) -> Option<[i64; 2]> {
-    let Extent { origin, shape } = cutout.extent;
+/// Returns the step from `last` to `region`, if it is short and along a row or a column.
+fn step_to(region: &SourceRegion, last: Option<(u64, u32, [i64; 3])>) -> Option<[i64; 2]> {
+    let Extent { origin, shape } = region.extent;
     let (image, level, from) = last?;
     let step = [0, 1].map(|axis| origin[axis] - from[axis]);
     let is_along = |axis: usize| {
         step[1 - axis] == 0
-            && (1..=STRIDE * shape[axis] as u64).contains(&step[axis].unsigned_abs())
+            && (1..=MAX_STRIDE * shape[axis] as u64).contains(&step[axis].unsigned_abs())
     };
-    ((image, level) == (cutout.image.id(), cutout.level) && (is_along(0) || is_along(1)))
+    ((image, level) == (region.image.id(), region.level) && (is_along(0) || is_along(1)))
         .then_some(step)
 }
 
 impl ScanDetector {
-    /// What `cutout` is part of, given the one after it if that is known.
-    pub fn observe(&mut self, cutout: &Cutout, next: Option<&Cutout>) -> Outlook {
-        let pattern = self.pattern(cutout, next);
-        self.outlook(pattern, cutout, next)
+    /// Records a read of `region`, and returns its hint. `next` is the following read, if known.
+    pub fn observe(&mut self, region: &SourceRegion, next: Option<&SourceRegion>) -> ReadaheadHint {
+        let pattern = self.pattern(region, next);
+        self.hint(pattern, region, next)
     }
 
-    /// That of the last `cutout` observed, if it is part of a `pattern`.
-    pub fn outlook(&self, pattern: Pattern, cutout: &Cutout, next: Option<&Cutout>) -> Outlook {
+    /// The hint for `region`, which must be the last one observed, given its access `pattern`.
+    pub fn hint(
+        &self,
+        pattern: Pattern,
+        region: &SourceRegion,
+        next: Option<&SourceRegion>,
+    ) -> ReadaheadHint {
         let is_gapless = |step: [i64; 2]| {
-            let reach = cutout.extent.shape[0] as u64 + u64::from(cutout.level().tile[0]);
+            let reach = region.extent.shape[0] as u64 + u64::from(region.level().tile[0]);
             step[1] == 0 && (1..=reach).contains(&step[0].unsigned_abs())
         };
         let step = || next.and_then(|next| step_to(next, self.last)).unwrap_or(self.step);
-        let row = match pattern {
-            Pattern::Random => Row::Alone,
-            _ if !cutout.image.location().is_url() => Row::Alone,
-            Pattern::Blocks => row_of_block(cutout),
-            Pattern::Scan if is_gapless(step()) => Row::Onwards,
-            Pattern::Scan => Row::Alone,
+        let span = match pattern {
+            Pattern::Random => FetchSpan::Single,
+            _ if !region.image.location().is_url() => FetchSpan::Single,
+            Pattern::Blocks => block_columns(region),
+            Pattern::Scan if is_gapless(step()) => FetchSpan::Aligned,
+            Pattern::Scan => FetchSpan::Single,
         };
-        Outlook { pattern, row }
+        ReadaheadHint { pattern, span }
     }
 
-    fn pattern(&mut self, cutout: &Cutout, next: Option<&Cutout>) -> Pattern {
-        if cutout.in_blocks {
+    fn pattern(&mut self, region: &SourceRegion, next: Option<&SourceRegion>) -> Pattern {
+        if region.in_blocks {
             return Pattern::Blocks;
         }
-        if cutout.image.info().kind == ImageKind::Volume {
+        if region.image.info().kind == ImageKind::Volume {
             return Pattern::Random;
         }
-        let step = step_to(
-            cutout,
-            self.last.replace((cutout.image.id(), cutout.level, cutout.extent.origin)),
-        );
+        let previous = self.last.replace((region.image.id(), region.level, region.extent.origin));
+        let step = step_to(region, previous);
         if step == Some(self.step) {
             self.streak += 1;
-            self.guessed = (self.guessed - 1).max(0);
+            self.read_ahead = (self.read_ahead - 1).max(0);
         } else if self.streak > 0 {
-            self.earlier = std::mem::take(&mut self.streak);
-            self.guessed = 0;
+            self.previous_streak = std::mem::take(&mut self.streak);
+            self.read_ahead = 0;
         }
         self.step = step.unwrap_or_default();
         let in_step = step.is_some() || next.is_some_and(|next| step_to(next, self.last).is_some());
-        self.credit = if in_step { CREDIT } else { self.credit.saturating_sub(1) };
+        self.credit = if in_step { SCAN_CREDIT } else { self.credit.saturating_sub(1) };
         if self.credit > 0 { Pattern::Scan } else { Pattern::Random }
     }
 
-    /// Cutouts that will probably follow `last`, the last one observed. Each is given once, and
-    /// several at a time, to save wake-ups.
-    pub fn guess<'a>(&mut self, last: Cutout<'a>) -> impl Iterator<Item = Cutout<'a>> + use<'a> {
-        // What OpenSlide paints comes in chunks of many patches, which the next rows need too.
-        let patches_per_guess = if last.image.info().opacity { 1 } else { PATCHES_PER_GUESS };
-        let earned = ((self.streak + self.earlier) / patches_per_guess).min(MOST_GUESSES);
-        let known = self.guessed;
-        if self.streak > 0 && known <= earned / 2 {
-            self.guessed = earned;
+    /// Predicts the source regions that follow `last`, the last one observed. Each is returned only
+    /// once, and they come in groups, so that the daemon is woken less often.
+    pub fn readahead<'a>(
+        &mut self,
+        last: SourceRegion<'a>,
+    ) -> impl Iterator<Item = SourceRegion<'a>> + use<'a> {
+        // Read further ahead with OpenSlide: its chunks span many patches and serve later rows too.
+        let divisor = if last.image.info().opacity { 1 } else { PATCHES_PER_READAHEAD };
+        let depth = ((self.streak + self.previous_streak) / divisor).min(MAX_READAHEAD_PATCHES);
+        let already_sent = self.read_ahead;
+        if self.streak > 0 && already_sent <= depth / 2 {
+            self.read_ahead = depth;
         }
         let step = self.step;
-        let mut cutout = last;
-        (known + 1..=self.guessed).map(move |ahead| {
+        let mut region = last;
+        (already_sent + 1..=self.read_ahead).map(move |ahead| {
             for (axis, step) in step.into_iter().enumerate() {
-                cutout.extent.origin[axis] = last.extent.origin[axis] + ahead * step;
+                region.extent.origin[axis] = last.extent.origin[axis] + ahead * step;
             }
-            cutout
+            region
         })
     }
 }

@@ -1,7 +1,8 @@
-//! Saved handles. The first byte is the version.
+//! The serialised form of handles. The first byte is the format's version.
 //!
-//! Version 4 is [`Contents`] in MessagePack, with named fields. Versions 1 to 3 are positional, so
-//! their structs are frozen here, and no other module knows of them.
+//! Version 4 is [`HandleContents`] in MessagePack, with named fields. Versions 1 to 3 use postcard,
+//! which stores fields and variants by position, so their structs are frozen here. Only [`migrate`]
+//! reads them, and no other module knows of them.
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -12,37 +13,25 @@ use tilecache_protocol::{
     SampleType, Selection,
 };
 
-use super::descriptor::{Contents, Descriptor, Frame, Geometry};
+use super::descriptor::{Descriptor, Geometry, HandleContents, SlideFrame};
 use super::placement::Placement;
-use crate::labels::{Labels, Ring, Runs, Shapes};
+use crate::labels::{Labels, Ring, RunLengthImage, Shapes};
 
 const VERSION: u8 = 4;
-/// The protocol version of the last release that saved positional handles.
+/// The protocol version of the last release that saved handles of versions 1 to 3.
 const POSITIONAL_PROTOCOL: u32 = 6;
 
-pub fn encode(contents: &Contents) -> Vec<u8> {
+pub fn encode(contents: &HandleContents) -> Vec<u8> {
     let mut bytes = vec![VERSION];
     rmp_serde::encode::write_named(&mut bytes, contents).expect("handles always serialise");
     bytes
 }
 
-/// `None` if the bytes are no handle of any version so far.
-pub fn decode(bytes: &[u8]) -> Option<Contents> {
+/// Decodes a handle of any known version, or returns `None` if the bytes are not one.
+pub fn decode(bytes: &[u8]) -> Option<HandleContents> {
     match bytes.split_first()? {
-        (1, rest) => {
-            let (handle, id): (HandleV1, _) = postcard::from_bytes(rest).ok()?;
-            migrate(handle.into(), None, id)
-        }
-        (2, rest) => {
-            let (handle, id) = postcard::from_bytes(rest).ok()?;
-            migrate(handle, None, id)
-        }
-        (3, rest) => {
-            let (handle, labels) = postcard::from_bytes(rest).ok()?;
-            migrate(handle, Some(labels), 0)
-        }
         (&VERSION, rest) => rmp_serde::from_slice(rest).ok(),
-        _ => None,
+        (&version, rest) => migrate(version, rest),
     }
 }
 
@@ -55,38 +44,38 @@ struct HandleV1 {
     frame: Option<InfoV1>,
 }
 
-/// Version 3 is version 2 with labels in place of the id.
+/// A handle of version 2, which is followed by its id, or of version 3, followed by its labels.
 #[derive(Deserialize)]
 struct HandleV2 {
     path: OsString,
     selection: SelectionV2,
     fingerprint: FingerprintV1,
     info: InfoV1,
-    /// The image's own number, the count, and the number of the largest.
+    /// The image's own number, the file's image count, and the number of the largest image.
     numbers: [u32; 3],
     regular: bool,
-    /// For a mask, those of its slide.
+    /// How each level decodes at half resolution. For a mask, these are the slide's levels.
     halvings: Vec<Option<Halving>>,
     mpp: Option<[f64; 2]>,
     frame: Option<InfoV1>,
 }
 
-/// The size, the time and the header's hash.
+/// The file's size, modification time and header hash.
 type FingerprintV1 = (u64, i64, u64);
-/// The size, the chunk, the tile, the seams and the downsample.
+/// A level's size, chunk shape, tile shape, seams and downsample.
 type LevelV1 = ([u32; 3], [u32; 3], [u32; 3], [u32; 2], f64);
-/// The points, the label, the shape, and whether it is a hole.
+/// A ring's points, label and shape number, and whether it is a hole.
 type RingV3 = (Vec<[f64; 2]>, i32, u32, bool);
 
 #[derive(Deserialize)]
 enum SelectionV2 {
     Image(u32),
     OpenSlide,
-    Legacy,
+    Version1,
     Srgb(u32),
 }
 
-/// Its enums are stored by their variants' positions, so new variants go last.
+/// The enums in this struct are stored by variant position, so their new variants must go last.
 #[derive(Deserialize)]
 struct InfoV1 {
     kind: ImageKind,
@@ -109,7 +98,7 @@ enum LabelsV3 {
 
 impl From<HandleV1> for HandleV2 {
     fn from(HandleV1 { path, fingerprint, info, mpp, frame }: HandleV1) -> Self {
-        let (selection, numbers, regular) = (SelectionV2::Legacy, [0, 1, 0], !info.opacity);
+        let (selection, numbers, regular) = (SelectionV2::Version1, [0, 1, 0], !info.opacity);
         let halvings = Vec::new();
         Self { path, selection, fingerprint, info, numbers, regular, halvings, mpp, frame }
     }
@@ -117,38 +106,32 @@ impl From<HandleV1> for HandleV2 {
 
 impl From<InfoV1> for ImageInfo {
     fn from(old: InfoV1) -> Self {
-        let InfoV1 {
-            kind,
-            format,
-            sample_type,
-            channels,
-            opacity,
-            colouring,
-            planes,
-            mpp,
-            affine,
-            ..
-        } = old;
         let level =
             |(size, chunk, tile, seams, downsample)| Level { size, chunk, tile, seams, downsample };
-        let levels = old.levels.into_iter().map(level).collect();
         Self {
-            kind,
-            format,
-            sample_type,
-            channels,
-            opacity,
-            colouring,
-            planes,
-            levels,
-            mpp,
-            affine,
+            kind: old.kind,
+            format: old.format,
+            sample_type: old.sample_type,
+            channels: old.channels,
+            opacity: old.opacity,
+            colouring: old.colouring,
+            planes: old.planes,
+            levels: old.levels.into_iter().map(level).collect(),
+            mpp: old.mpp,
+            affine: old.affine,
         }
     }
 }
 
-fn migrate(old: HandleV2, labels: Option<LabelsV3>, id: u64) -> Option<Contents> {
-    let info = ImageInfo::from(old.info);
+/// Converts a handle of version 1, 2 or 3, given without its version byte, to the current form.
+fn migrate(version: u8, bytes: &[u8]) -> Option<HandleContents> {
+    let (old, labels, id): (HandleV2, Option<LabelsV3>, u64) = match version {
+        1 => postcard::from_bytes(bytes).map(|(old, id)| (HandleV1::into(old), None, id)).ok()?,
+        2 => postcard::from_bytes(bytes).map(|(old, id)| (old, None, id)).ok()?,
+        3 => postcard::from_bytes(bytes).map(|(old, labels)| (old, Some(labels), 0)).ok()?,
+        _ => return None,
+    };
+    let mut info = ImageInfo::from(old.info);
     let frame = old.frame.map(ImageInfo::from);
     if ![&info].into_iter().chain(&frame).all(ImageInfo::is_consistent) {
         return None;
@@ -156,31 +139,29 @@ fn migrate(old: HandleV2, labels: Option<LabelsV3>, id: u64) -> Option<Contents>
     let (halvings, frame) = match frame {
         None => (old.halvings, None),
         Some(mut slide) => {
-            // Version 1 had OpenSlide read DICOM, and keeps that geometry.
+            // Version 1 read DICOM through OpenSlide (`opacity` is set), and keeps that geometry.
             if slide.format == "dicom" && !slide.opacity {
                 remove_padding(&mut slide.levels);
             }
             let placement = Placement::without_padding(&info.levels, &slide.levels[0]);
             let placement = placement.unwrap_or(Placement::Whole);
-            (
-                Vec::new(),
-                Some(Box::new(Frame { levels: slide.levels, halvings: old.halvings, placement })),
-            )
+            let frame = SlideFrame { levels: slide.levels, halvings: old.halvings, placement };
+            (Vec::new(), Some(Box::new(frame)))
         }
     };
-    let mut info = info;
+
     let labels = match labels {
         None => None,
         Some(LabelsV3::Shapes(rings)) => {
             let ring = |(points, label, shape, is_hole)| Ring { points, label, shape, is_hole };
-            // Polygons have the levels of their slide.
-            for (own, slide) in info.levels.iter_mut().zip(&frame.as_ref()?.levels) {
-                (own.size, own.downsample) = (slide.size, slide.downsample);
+            // A polygon mask has the same levels as its slide.
+            for (level, slide) in info.levels.iter_mut().zip(&frame.as_ref()?.levels) {
+                (level.size, level.downsample) = (slide.size, slide.downsample);
             }
             Some(Labels::Shapes(Shapes::in_order(rings.into_iter().map(ring).collect()).ok()?))
         }
         Some(LabelsV3::Runs { pixel_bytes, rows, ends, values }) => {
-            Some(Labels::Runs(Runs { pixel_bytes, rows, ends, values }))
+            Some(Labels::Runs(RunLengthImage { pixel_bytes, rows, ends, values }))
         }
     };
     let (size, modified, header) = old.fingerprint;
@@ -189,7 +170,7 @@ fn migrate(old: HandleV2, labels: Option<LabelsV3>, id: u64) -> Option<Contents>
         selection: match old.selection {
             SelectionV2::Image(number) => Selection::Image(number),
             SelectionV2::OpenSlide => Selection::OpenSlide,
-            SelectionV2::Legacy => Selection::Legacy,
+            SelectionV2::Version1 => Selection::Legacy,
             SelectionV2::Srgb(number) => Selection::Srgb(number),
         },
         fingerprint: Fingerprint { size, modified, header },
@@ -200,19 +181,15 @@ fn migrate(old: HandleV2, labels: Option<LabelsV3>, id: u64) -> Option<Contents>
     let [own, count, largest] = old.numbers;
     let numbers = ImageNumbers { own, count, largest };
     let details = Details { numbers, regular: old.regular, halvings, ..Details::default() };
-    Some(Contents {
-        descriptor,
-        geometry: Geometry { info, details },
-        protocol: POSITIONAL_PROTOCOL,
-        id,
-    })
+    let geometry = Geometry { info, details };
+    Some(HandleContents { descriptor, geometry, protocol: POSITIONAL_PROTOCOL, id })
 }
 
-/// Corrects the levels of a padded DICOM slide, whose downsamples were the ratios of their sizes.
+/// Corrects the levels of a padded DICOM slide, whose saved downsamples are ratios of padded sizes.
 ///
-/// A slide's own handle gets its levels from the daemon again. A mask does not know its slide's
-/// file, so the sizes must tell: each downsample is the power of two that pads to its level's size,
-/// and repeats the last step where several do.
+/// A slide's handle gets its levels from the daemon again, but a mask does not know its slide's
+/// file, so they are inferred. Each downsample is the power of two that gives the level's size
+/// after padding. If several do, the previous level's step is preferred.
 fn remove_padding(levels: &mut [Level]) {
     let is_whole =
         |level: &Level| (0..2).all(|axis| level.size[axis].is_multiple_of(level.chunk[axis]));
@@ -225,9 +202,9 @@ fn remove_padding(levels: &mut [Level]) {
     for level in &levels[1..] {
         let pads_to_size = |&downsample: &u32| {
             (0..2).all(|axis| {
-                let least = (base.size[axis] - base.chunk[axis]) / downsample;
-                let most = base.size[axis].div_ceil(downsample);
-                least <= level.size[axis] && level.size[axis] - level.chunk[axis] < most
+                let min = (base.size[axis] - base.chunk[axis]) / downsample;
+                let max = base.size[axis].div_ceil(downsample);
+                min <= level.size[axis] && level.size[axis] - level.chunk[axis] < max
             })
         };
         let candidates = [step].into_iter().chain((1..u32::BITS).map(|power| 1 << power));

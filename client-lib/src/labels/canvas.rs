@@ -1,25 +1,25 @@
-//! A patch that labels are drawn on.
+//! The output patch into which an in-memory mask is rasterised.
 
 use std::ops::Range;
 
-/// Where a patch's columns or rows lie among the labels.
+/// The positions of a patch's columns or rows in the mask's coordinates.
 pub struct Axis {
-    /// The middle of each, in rising order.
-    pub middles: Vec<f64>,
-    /// Those that are inside the image.
+    /// The centre of each column or row, in ascending order.
+    pub centres: Vec<f64>,
+    /// The indexes of the columns or rows that lie inside the image.
     pub inside: Range<usize>,
 }
 
 impl Axis {
-    /// The first one inside the image whose middle is at or past `position`.
+    /// The first index inside the image whose centre is at or beyond `position`.
     pub fn first_from(&self, position: f64) -> usize {
-        let inside = &self.middles[self.inside.clone()];
-        self.inside.start + inside.partition_point(|&middle| middle < position)
+        let inside = &self.centres[self.inside.clone()];
+        self.inside.start + inside.partition_point(|&centre| centre < position)
     }
 
-    /// The first and the last middle inside the image.
+    /// The first and last centres inside the image, or `None` if the patch lies outside it.
     pub fn bounds(&self) -> Option<[f64; 2]> {
-        let inside = &self.middles[self.inside.clone()];
+        let inside = &self.centres[self.inside.clone()];
         Some([*inside.first()?, *inside.last()?])
     }
 }
@@ -32,7 +32,7 @@ pub struct Canvas<'a> {
 
 impl Canvas<'_> {
     pub fn paint(&mut self, row: usize, columns: Range<usize>, value: &[u8]) {
-        let start = row * self.columns.middles.len() + columns.start;
+        let start = row * self.columns.centres.len() + columns.start;
         let span = &mut self.pixels[start * value.len()..][..columns.len() * value.len()];
         match value {
             [byte] => span.fill(*byte),

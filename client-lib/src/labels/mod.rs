@@ -1,4 +1,4 @@
-//! Label masks that a handle holds itself, and that are drawn patch by patch.
+//! In-memory label masks, which are stored in their handle and rasterised patch by patch.
 
 mod canvas;
 mod png;
@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 
 pub use self::canvas::{Axis, Canvas};
 pub use self::png::{Png, read_png};
-pub use self::runs::Runs;
+pub use self::runs::RunLengthImage;
 pub use self::shapes::{Ring, Shapes};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Labels {
-    /// In the slide's level-0 pixels.
+    /// Polygons, in the slide's level-0 pixels.
     Shapes(Shapes),
-    /// A picture, in its own pixels.
-    Runs(Runs),
+    /// A run-length encoded image, at its own resolution.
+    Runs(RunLengthImage),
 }
 
 impl Labels {
@@ -28,7 +28,7 @@ impl Labels {
         }
     }
 
-    /// Whether restored labels can be drawn with pixels of this size.
+    /// Whether labels restored from a saved handle are safe to draw with pixels of this size.
     pub fn is_consistent(&self, pixel_bytes: usize) -> bool {
         match self {
             Self::Shapes(shapes) => shapes.sample_type().bytes() == pixel_bytes,

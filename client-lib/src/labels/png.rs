@@ -1,32 +1,30 @@
-//! Reads a PNG mask row by row, so that only its runs take memory.
+//! Decodes a PNG mask row by row into run-length form, so that only its runs take memory.
 
 use std::io::{BufRead, Seek};
 
 use png::{ColorType, Decoder, Limits};
 use tilecache_protocol::{Error, ErrorKind, Result, SampleType};
 
-use super::runs::Runs;
+use super::runs::RunLengthImage;
 
 const MAX_PIXELS: u64 = 1 << 34;
 const MAX_RUNS: usize = 1 << 27;
-/// An interlaced picture is decoded whole.
+/// The size limit of an interlaced PNG, which has to be decoded in one piece.
 const MAX_INTERLACED_BYTES: usize = 1 << 30;
-/// The decoder's own buffers, which hold a few rows.
+/// The size limit of the PNG decoder's own buffers, which hold a few rows.
 const MAX_DECODER_BYTES: usize = 256 << 20;
 
 pub struct Png {
     pub size: [u32; 2],
-    /// 1 or 3: opacity is no label. A palette gives its indexes.
+    /// The channel count: 1 or 3. Alpha is dropped, and a palette image gives its indexes.
     pub channels: u32,
     pub sample_type: SampleType,
-    pub runs: Runs,
+    pub runs: RunLengthImage,
 }
 
 fn too_large(what: &str, limit: impl std::fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::Unsupported,
-        format!("it has over {limit} {what}: save it as a tiled TIFF"),
-    )
+    let message = format!("it has over {limit} {what}: save it as a tiled TIFF");
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 pub fn read_png(file: impl BufRead + Seek) -> Result<Png> {
@@ -42,7 +40,7 @@ pub fn read_png(file: impl BufRead + Seek) -> Result<Png> {
     let bits = bit_depth as usize;
     let channels = if color_type.samples() >= 3 { 3 } else { 1 };
     let sample_type = if bits == 16 { SampleType::U16 } else { SampleType::U8 };
-    let mut runs = Runs::new(channels * sample_type.bytes());
+    let mut runs = RunLengthImage::new(channels * sample_type.bytes());
     let mut row = Vec::new();
     let mut push = |stored: &[u8]| {
         let is_plain = bits == 8 && color_type.samples() == channels;
@@ -70,7 +68,7 @@ pub fn read_png(file: impl BufRead + Seek) -> Result<Png> {
     Ok(Png { size: [width, height], channels: channels as u32, sample_type, runs: runs.finish() })
 }
 
-/// Replaces `row` with the first `channels` samples of each stored pixel, in whole native numbers.
+/// Replaces `row` with the first `channels` samples of each pixel, as `u8` or native-endian `u16`.
 fn unpack(
     stored: &[u8],
     width: usize,
@@ -81,11 +79,11 @@ fn unpack(
 ) {
     row.clear();
     if bits < 8 {
-        let most = (1 << bits) - 1;
-        // Pillow scales grey of 2 and 4 bits to 8, and people choose their labels by what it shows.
-        let scale = if colour == ColorType::Grayscale && bits > 1 { 255 / most } else { 1 };
+        let max = (1 << bits) - 1;
+        // Pillow scales 2- and 4-bit grey to 8 bits, and users choose labels by what it shows.
+        let scale = if colour == ColorType::Grayscale && bits > 1 { 255 / max } else { 1 };
         row.extend(
-            (0..width).map(|x| (stored[x * bits / 8] >> (8 - bits - x * bits % 8) & most) * scale),
+            (0..width).map(|x| (stored[x * bits / 8] >> (8 - bits - x * bits % 8) & max) * scale),
         );
         return;
     }

@@ -1,21 +1,20 @@
-//! A picture of labels as runs of equal pixels, so that a cohort's masks fit in memory.
+//! Run-length encoded label images, which let a whole cohort's masks fit in memory.
 
 use serde::{Deserialize, Serialize};
 
 use super::canvas::Canvas;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Runs {
+pub struct RunLengthImage {
     pub pixel_bytes: usize,
-    /// The first run of each row, and one past the last.
+    /// The index of each row's first run, followed by the total number of runs.
     pub rows: Vec<usize>,
-    /// The column after each run, and its pixel.
+    /// The exclusive end column of each run. `values` holds each run's pixel.
     pub ends: Vec<u32>,
     pub values: Vec<u8>,
 }
 
-impl Runs {
-    /// A picture with no rows yet.
+impl RunLengthImage {
     pub fn new(pixel_bytes: usize) -> Self {
         Self { pixel_bytes, rows: vec![0], ends: Vec::new(), values: Vec::new() }
     }
@@ -33,14 +32,14 @@ impl Runs {
         self.rows.push(self.ends.len());
     }
 
-    /// Gives back the spare capacity, after the last row.
+    /// Frees spare capacity. Call this after the last row.
     pub fn finish(mut self) -> Self {
         self.ends.shrink_to_fit();
         self.values.shrink_to_fit();
         self
     }
 
-    /// The same runs, with the pixels that `convert` appends. `None` if it fails for any.
+    /// Returns the same runs with the pixels that `convert` appends, or `None` if it ever fails.
     pub fn map(
         &self,
         pixel_bytes: usize,
@@ -53,7 +52,7 @@ impl Runs {
         Some(Self { pixel_bytes, rows: self.rows.clone(), ends: self.ends.clone(), values })
     }
 
-    /// Each row's runs: the column after each, and its pixel.
+    /// Iterates over the rows, and in each over the runs as (exclusive end column, pixel).
     pub fn by_row(&self) -> impl Iterator<Item = impl Iterator<Item = (usize, &[u8])>> {
         let run = |run: usize| {
             (self.ends[run] as usize, &self.values[run * self.pixel_bytes..][..self.pixel_bytes])
@@ -71,8 +70,8 @@ impl Runs {
     pub fn draw(&self, canvas: &mut Canvas) {
         let Some([left, right]) = canvas.columns.bounds() else { return };
         for row in canvas.rows.inside.clone() {
-            let own = canvas.rows.middles[row] as usize;
-            let Some(&[first, end, ..]) = self.rows.get(own..) else { return };
+            let source_row = canvas.rows.centres[row] as usize;
+            let Some(&[first, end, ..]) = self.rows.get(source_row..) else { return };
             let before = self.ends[first..end].partition_point(|&end| f64::from(end) <= left);
             let mut column = canvas.columns.inside.start;
             for run in first + before..end {

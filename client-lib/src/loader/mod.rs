@@ -1,5 +1,5 @@
-//! Reads a list of patches in order, on threads of its own.
+//! Reads a list of patches in order, on background threads.
 
-pub mod crew;
-pub mod job;
-mod lookout;
+pub mod pool;
+mod prefetcher;
+pub mod schedule;

@@ -1,4 +1,4 @@
-//! Puts a file of annotations on its slide.
+//! Makes a label mask from an annotation file, in its slide's coordinates.
 
 use std::io::Read;
 use std::path::Path;
@@ -10,26 +10,26 @@ use crate::api::client::Client;
 use crate::geometry::image::Image;
 use crate::labels::Shapes;
 
-/// How to turn annotations into labels.
+/// Options for [`Client::mask_from_annotations`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AnnotationOptions {
-    /// Must map every class in the file. Without it, every shape is 1.
+    /// The label of each class. Must cover every class in the file. If `None`, all labels are 1.
     pub classes: Option<Classes>,
-    /// Level-0 pixels to add to the coordinates, in place of the corner of the scanned area, which
-    /// QuPath and HALO may count from.
+    /// An (x, y) offset in level-0 pixels to add to the coordinates. Overrides the automatic offset
+    /// for QuPath and HALO, which may measure from the corner of the scanned area.
     pub offset: Option<[f64; 2]>,
 }
 
-/// Takes a file's coordinates to level-0 pixels.
+/// Maps an annotation file's coordinates to level-0 pixels.
 struct Transform {
     scale: [f64; 2],
     shift: [f64; 2],
     warning: Option<String>,
 }
 
-/// The shift for programs that crop a slide to its scanned area, and a warning where it is a guess.
-fn crop_of(slide: &Image, coordinates: Coordinates) -> ([f64; 2], Option<String>) {
+/// The offset for programs that crop a slide to its scanned area, and a warning if it is uncertain.
+fn crop_offset(slide: &Image, coordinates: Coordinates) -> ([f64; 2], Option<String>) {
     let area = slide.scanned_area().filter(|area| area.origin != [0; 2]);
     let Some(ScannedArea { origin: [x, y], .. }) = area else { return ([0.0; 2], None) };
     let corner = [x as f64, y as f64];
@@ -52,9 +52,9 @@ fn crop_of(slide: &Image, coordinates: Coordinates) -> ([f64; 2], Option<String>
 }
 
 impl Client {
-    /// A label mask of `slide` from annotations of QuPath, HistomicsTK, ASAP, Aperio, HALO or
-    /// Hamamatsu, which may be gzipped. Smaller shapes cover larger ones. Errors and
-    /// [`Image::warnings`] call the file by its `name`.
+    /// Makes a label mask of `slide` from a QuPath, HistomicsTK, ASAP, Aperio, HALO or Hamamatsu
+    /// annotation file, which may be gzipped. Smaller shapes cover larger ones. Errors and
+    /// [`Image::warnings`] refer to the file by `name`.
     pub fn mask_from_annotations(
         &self,
         slide: &Image,
@@ -65,24 +65,24 @@ impl Client {
         let name = &Location::new(name);
         let in_file = |error: tilecache_protocol::Error| error.at(name);
         self.bind([slide])?;
-        let drawing = annotations::read(file).map_err(in_file)?;
+        let parsed = annotations::read(file).map_err(in_file)?;
         let Transform { scale, shift, warning } =
-            self.transform(slide, drawing.coordinates, options.offset).map_err(in_file)?;
-        let had_shapes = drawing.marks > 0 || !drawing.contours.is_empty();
-        let has_areas = drawing.contours.iter().any(Contour::has_area);
+            self.transform(slide, parsed.coordinates, options.offset).map_err(in_file)?;
+        let had_shapes = parsed.skipped > 0 || !parsed.contours.is_empty();
+        let has_areas = parsed.contours.iter().any(Contour::has_area);
         let mut rings =
-            Classes::rings(options.classes.as_ref(), drawing.contours).map_err(in_file)?;
-        let (mut least, mut most) = ([f64::INFINITY; 2], [f64::NEG_INFINITY; 2]);
+            Classes::rings(options.classes.as_ref(), parsed.contours).map_err(in_file)?;
+        let (mut min, mut max) = ([f64::INFINITY; 2], [f64::NEG_INFINITY; 2]);
         for point in rings.iter_mut().flat_map(|ring| &mut ring.points) {
             for axis in 0..2 {
                 point[axis] = point[axis] * scale[axis] + shift[axis];
-                least[axis] = least[axis].min(point[axis]);
-                most[axis] = most[axis].max(point[axis]);
+                min[axis] = min[axis].min(point[axis]);
+                max[axis] = max[axis].max(point[axis]);
             }
         }
         let size = slide.levels()[0].size;
         let is_outside = |axis: usize| {
-            least[axis].is_finite() && (least[axis] >= size[axis].into() || most[axis] <= 0.0)
+            min[axis].is_finite() && (min[axis] >= size[axis].into() || max[axis] <= 0.0)
         };
         let warnings = [
             warning,
@@ -103,7 +103,7 @@ impl Client {
         offset: Option<[f64; 2]>,
     ) -> Result<Transform> {
         let (shift, warning) =
-            offset.map_or_else(|| crop_of(slide, coordinates), |offset| (offset, None));
+            offset.map_or_else(|| crop_offset(slide, coordinates), |offset| (offset, None));
         let mut transform = Transform { scale: [1.0; 2], shift, warning };
         if coordinates == Coordinates::Hamamatsu {
             let properties = self.metadata(slide)?.properties;

@@ -1,4 +1,4 @@
-//! Labels that were saved as RGB: as grey, or in the red channel alone.
+//! Reduces a mask to one channel if its labels were saved as grey RGB or in the red channel.
 
 use tilecache_protocol::{ErrorKind, Result, Selection, label_in};
 
@@ -6,12 +6,13 @@ use crate::api::client::Client;
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Patch, ReadOptions};
 
-/// A file is judged by a picture of this side.
+/// The longer side, in pixels, of the thumbnail on which a mask file is checked for colour.
 const SAMPLED_SIDE: u32 = 512;
 
 impl Client {
-    /// The same mask with one channel, if it is RGB and its pixels are grey or pure red. A picture
-    /// in memory is checked whole. A TIFF is sampled, and a coloured pixel fails the read that meets it.
+    /// Returns a one-channel version of an RGB mask whose pixels are all grey or pure red, and
+    /// otherwise `None`. An in-memory mask is checked in full. A TIFF is only sampled, so a
+    /// coloured pixel that the sample misses fails the read that reaches it.
     pub fn mask_with_one_channel(&self, mask: &Image) -> Result<Option<Image>> {
         let (channels, sample_type) = (mask.info().channels, mask.info().sample_type);
         if !mask.is_mask() || !(3..=4).contains(&channels) {
@@ -28,13 +29,13 @@ impl Client {
                 Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
                 labels => mask.with_pixels_of(&labels?)?,
             };
-        // With an mpp of 1, the mpp of a read is its downsample.
+        // With the image's mpp set to 1, a read's mpp is its downsample.
         let [width, height, _] = mask.levels()[0].size;
         let step = width.max(height).div_ceil(SAMPLED_SIDE);
         let whole = Patch::new(&labels.with_mpp(1.0)?, [0, 0]).mpp(step.into());
         match self.read(&whole, &ReadOptions::new([width.div_ceil(step), height.div_ceil(step)])) {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
-            // Damage is reported by the reads that meet it.
+            // Ignore damage here: the reads that reach it will report it.
             Err(error) if error.kind() != ErrorKind::Damaged => Err(error),
             _ => Ok(Some(labels)),
         }

@@ -1,4 +1,4 @@
-//! Makes label masks in the ways that need a daemon.
+//! Mask constructors that need the daemon: from annotation files, and from RGB labels.
 
 pub mod annotations;
 mod channels;

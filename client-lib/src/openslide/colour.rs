@@ -1,10 +1,10 @@
-//! Shows stored samples as RGBA, with the rounding that OpenSlide was measured to have.
+//! Converts stored samples to RGBA, with rounding that matches OpenSlide's measured output.
 
 use tilecache_protocol::{Colouring, ImageInfo};
 
 pub type Rgba = [u8; 4];
 
-pub fn can_show(info: &ImageInfo) -> bool {
+pub fn can_convert(info: &ImageInfo) -> bool {
     let channels = match info.colouring {
         Colouring::Grey | Colouring::Palette(_) => 1,
         Colouring::Rgb => 3,
@@ -20,26 +20,26 @@ pub fn unpremultiplied(pixel: Rgba) -> Rgba {
         255 => pixel,
         0 => [0; 4],
         alpha => {
-            let plain = |at: usize| (255 * u32::from(pixel[at]) / u32::from(alpha)) as u8;
-            [plain(0), plain(1), plain(2), alpha]
+            let straight = |at: usize| (255 * u32::from(pixel[at]) / u32::from(alpha)) as u8;
+            [straight(0), straight(1), straight(2), alpha]
         }
     }
 }
 
-/// One row of an image that [`can_show`] accepts. A transparent pixel is all zero.
-pub fn widen(info: &ImageInfo, pixels: &[u8], opacity: &[u8], out: &mut [Rgba]) {
-    let out = &mut out[..opacity.len()];
+/// Converts one row to RGBA, if [`can_convert`] accepts the image. Transparent pixels become zero.
+pub fn row_to_rgba(info: &ImageInfo, pixels: &[u8], alphas: &[u8], out: &mut [Rgba]) {
+    let out = &mut out[..alphas.len()];
     if info.is_rgb() && info.colouring == Colouring::Rgb {
-        return widen_rgb(&pixels[..3 * out.len()], opacity, out);
+        return rgb_row_to_rgba(&pixels[..3 * out.len()], alphas, out);
     }
     let pixels = pixels.chunks_exact(info.pixel_bytes());
-    for ((to, pixel), &alpha) in out.iter_mut().zip(pixels).zip(opacity) {
-        *to = if alpha == 0 { [0; 4] } else { show(info, pixel) };
+    for ((to, pixel), &alpha) in out.iter_mut().zip(pixels).zip(alphas) {
+        *to = if alpha == 0 { [0; 4] } else { pixel_to_rgba(info, pixel) };
     }
 }
 
-fn widen_rgb(pixels: &[u8], opacity: &[u8], out: &mut [Rgba]) {
-    // Four pixels at a time, as three words, is several times faster.
+fn rgb_row_to_rgba(pixels: &[u8], alphas: &[u8], out: &mut [Rgba]) {
+    // Unpacking three words into four pixels is several times faster than copying each pixel.
     let (fours, rest) = out.as_chunks_mut::<4>();
     let (groups, last) = pixels.as_chunks::<12>();
     for (to, from) in fours.iter_mut().zip(groups) {
@@ -50,14 +50,14 @@ fn widen_rgb(pixels: &[u8], opacity: &[u8], out: &mut [Rgba]) {
     for (to, &[red, green, blue]) in rest.iter_mut().zip(last.as_chunks().0) {
         *to = [red, green, blue, 255];
     }
-    if opacity.iter().fold(255, |all, alpha| all & alpha) != 255 {
-        for (to, &alpha) in out.iter_mut().zip(opacity) {
+    if alphas.iter().fold(255, |all, alpha| all & alpha) != 255 {
+        for (to, &alpha) in out.iter_mut().zip(alphas) {
             *to = if alpha == 0 { [0; 4] } else { [to[0], to[1], to[2], alpha] };
         }
     }
 }
 
-fn show(info: &ImageInfo, pixel: &[u8]) -> Rgba {
+fn pixel_to_rgba(info: &ImageInfo, pixel: &[u8]) -> Rgba {
     let wide = |channel: usize| match info.sample_type.bytes() {
         1 => u32::from(pixel[channel]) * 257,
         _ => u16::from_ne_bytes([pixel[2 * channel], pixel[2 * channel + 1]]).into(),

@@ -1,4 +1,4 @@
-//! RGBA reads, as OpenSlide paints them.
+//! RGBA reads that match OpenSlide's output.
 
 pub mod colour;
 pub mod paint;

@@ -1,27 +1,28 @@
-//! Reads with OpenSlide's conventions: RGBA, transparent where there is no image, and shifted by a
-//! fraction of a pixel where the location falls between a level's pixels.
+//! Reads with OpenSlide's conventions: RGBA, transparent where there is no image, and with a
+//! subpixel shift where the location falls between a level's pixels. Cached tiles are used where
+//! they can reproduce OpenSlide's output. Otherwise the daemon has OpenSlide paint the region.
 
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::message::{Answer, Question};
 use tilecache_protocol::{ImageKind, Result};
 
-use super::colour::{self, Rgba, widen};
-use super::shift::Shift;
-use crate::geometry::cutout::{Cutout, Extent};
+use super::colour::{self, Rgba, row_to_rgba};
+use super::shift::SubpixelShift;
 use crate::geometry::image::Image;
-use crate::link::connection::Connection;
-use crate::link::daemon::{Daemon, unexpected_reply};
-use crate::link::files::opened;
-use crate::pixels::buffer::{check_buffer, sized};
+use crate::geometry::region::{Extent, SourceRegion};
+use crate::pixels::buffer::{check_buffer, grow_to};
 use crate::pixels::fill::Fill;
-use crate::pixels::report::Report;
+use crate::pixels::status::ReadStatus;
 use crate::pixels::stitch::{Destination, Stitcher};
+use crate::transport::connection::Connection;
+use crate::transport::daemon::{Daemon, unexpected_reply};
+use crate::transport::queries::expect_opened;
 
-/// OpenSlide paints a large region in blocks of this side, each from a whole level-0 position.
-const BLOCK: usize = 4096;
+/// OpenSlide paints in blocks of this many pixels a side, each at an integer level-0 position.
+const BLOCK_SIDE: usize = 4096;
 
-/// The first level pixel under a block that starts at level-0 `position`, and the weight of the next.
-fn locate(position: i64, downsample: f64) -> (i64, f32) {
+/// Converts a level-0 coordinate to a level pixel, and the interpolation weight of the next pixel.
+fn split_position(position: i64, downsample: f64) -> (i64, f32) {
     let exact = position as f64 / downsample;
     if position < 0 {
         return (exact as i64, 0.0);
@@ -30,36 +31,36 @@ fn locate(position: i64, downsample: f64) -> (i64, f32) {
     (steps >> 16, (steps & 0xFFFF) as f32 / 65536.0)
 }
 
-/// Whether the cached pixels of a cutout tell what OpenSlide paints there, at these weights.
-fn can_repaint(cutout: &Cutout, weights: [f32; 2]) -> bool {
-    let level = cutout.level();
-    if !cutout.image.info().opacity {
+/// Whether cached tiles can reproduce what OpenSlide paints for `region` at these subpixel weights.
+fn can_use_tiles(region: &SourceRegion, weights: [f32; 2]) -> bool {
+    let level = region.level();
+    if !region.image.info().opacity {
         return true;
     }
-    // OpenSlide painted the tiles from whole level-0 positions, which may lie between their pixels.
+    // Tiles are painted at integer level-0 positions, which may fall between level pixels.
     if level.downsample.fract() != 0.0 {
         return false;
     }
     // A scanner's overlapping tiles can end a fraction of a pixel past the level's size.
-    let end = |axis: usize| cutout.extent.origin[axis] + cutout.extent.shape[axis] as i64;
+    let end = |axis: usize| region.extent.origin[axis] + region.extent.shape[axis] as i64;
     let is_within = (0..2).all(|axis| end(axis) <= level.size[axis].into());
-    cutout.image.is_regular() || (weights == [0.0; 2] && is_within)
+    region.image.is_regular() || (weights == [0.0; 2] && is_within)
 }
 
-/// Whether the tiles have all of a cutout's RGBA pixels, just as OpenSlide gave them.
-fn is_stored_as_painted(cutout: &Cutout) -> bool {
-    let Extent { origin, shape } = cutout.extent;
-    let level = cutout.level();
+/// Whether the cached tiles hold all of `region` as RGBA, exactly as OpenSlide painted it.
+fn is_stored_as_painted(region: &SourceRegion) -> bool {
+    let Extent { origin, shape } = region.extent;
+    let level = region.level();
     let is_inside = |axis: usize| {
         origin[axis] >= 0 && origin[axis] + shape[axis] as i64 <= level.size[axis].into()
     };
-    cutout.image.info().opacity && level.downsample.fract() == 0.0 && (0..2).all(is_inside)
+    region.image.info().opacity && level.downsample.fract() == 0.0 && (0..2).all(is_inside)
 }
 
-/// Whether one of the scanner's tiles has all of a cutout, and the next pixel of each that is painted.
-fn is_inside_one_tile(cutout: &Cutout, weights: [f32; 2]) -> bool {
-    let Extent { origin, shape } = cutout.extent;
-    let level = cutout.level();
+/// Whether `region`, with the extra pixel that interpolation reads, lies in one scanner tile.
+fn is_inside_one_tile(region: &SourceRegion, weights: [f32; 2]) -> bool {
+    let Extent { origin, shape } = region.extent;
+    let level = region.level();
     (0..2).all(|axis| {
         let last = origin[axis] + shape[axis] as i64 - i64::from(weights[axis] > 0.0);
         let side = i64::from(level.seams[axis]);
@@ -78,7 +79,7 @@ pub fn read_rgba(
     image.expect(ImageKind::Slide)?;
     image.expect_file()?;
     let info = image.info();
-    if !colour::can_show(info) {
+    if !colour::can_convert(info) {
         return Err(image.invalid(format_args!(
             "{} channels of {} cannot be shown as RGBA: read them with `tilecache.open`",
             info.channels,
@@ -94,10 +95,10 @@ pub fn read_rgba(
         return Ok(());
     }
     daemon.with_connection(|connection| {
-        Report::read_one(image, |report| {
-            Painter { daemon, connection, report, image, level }.paint(location, size, out)
+        ReadStatus::read_one(image, |status| {
+            Painter { daemon, connection, status, image, level }.paint(location, size, out)
         })?;
-        connection.wire.mailbox().add(Counter::Patches, 1);
+        connection.state.mailbox().add(Counter::Patches, 1);
         Ok(())
     })
 }
@@ -105,7 +106,7 @@ pub fn read_rgba(
 struct Painter<'a> {
     daemon: &'a Daemon,
     connection: &'a mut Connection,
-    report: &'a mut Report,
+    status: &'a mut ReadStatus,
     image: &'a Image,
     level: u32,
 }
@@ -119,33 +120,34 @@ impl Painter<'_> {
     ) -> Result<()> {
         let Self { image, level, .. } = *self;
         let downsample = image.info().levels[level as usize].downsample;
-        for top in (0..height).step_by(BLOCK) {
-            for left in (0..width).step_by(BLOCK) {
+        for top in (0..height).step_by(BLOCK_SIDE) {
+            for left in (0..width).step_by(BLOCK_SIDE) {
                 let position = [(location[0], left), (location[1], top)].map(|(start, offset)| {
                     (start as f64 + offset as f64 * downsample).clamp(-1e14, 1e14) as i64
                 });
-                let [(x, across), (y, down)] = position.map(|at| locate(at, downsample));
-                let size = [BLOCK.min(width - left), BLOCK.min(height - top)];
+                let [(x, across), (y, down)] = position.map(|at| split_position(at, downsample));
+                let size = [BLOCK_SIDE.min(width - left), BLOCK_SIDE.min(height - top)];
                 let shape =
                     [size[0] + usize::from(across > 0.0), size[1] + usize::from(down > 0.0), 1];
-                let cutout = Cutout::new(image, level, 0, Extent { origin: [x, y, 0], shape });
-                let is_all = size == [width, height] && [across, down] == [0.0; 2];
-                if is_all && is_stored_as_painted(&cutout) {
-                    return self.copy(cutout, out);
+                let region =
+                    SourceRegion::new(image, level, 0, Extent { origin: [x, y, 0], shape });
+                let is_whole_read = size == [width, height] && [across, down] == [0.0; 2];
+                if is_whole_read && is_stored_as_painted(&region) {
+                    return self.copy(region, out);
                 }
                 let rows = out[top * width..].chunks_mut(width).take(size[1]);
                 let rows = rows.map(|row| &mut row[left..left + size[0]]);
-                if can_repaint(&cutout, [across, down]) {
-                    self.repaint(cutout, [across, down], rows)?;
+                if can_use_tiles(&region, [across, down]) {
+                    self.paint_from_tiles(region, [across, down], rows)?;
                 } else {
-                    self.let_openslide_paint(position, size, rows)?;
+                    self.paint_with_openslide(position, size, rows)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn let_openslide_paint<'o>(
+    fn paint_with_openslide<'o>(
         &mut self,
         location: [i64; 2],
         size: [usize; 2],
@@ -153,16 +155,14 @@ impl Painter<'_> {
     ) -> Result<()> {
         let question =
             Question::Paint { location, level: self.level, size: size.map(|side| side as u32) };
-        match self.daemon.ask(self.connection, self.daemon.query_about(self.image, question))? {
+        match self.daemon.query(self.connection, self.daemon.image_query(self.image, question))? {
             Answer::Painted(id, bytes) if bytes.len() == size[0] * size[1] * 4 => {
-                self.report.note_version(0, id);
+                self.status.note_version(0, id);
                 if id != self.image.id() {
-                    // Or the cached blocks would go on being those of the old version.
-                    let found = opened(self.daemon.ask(
-                        self.connection,
-                        self.daemon.query_about(self.image, Question::Open),
-                    ))?;
-                    self.image.go_on_with(&found)?;
+                    // The file has changed. Rebind, or reads would still use its old tiles.
+                    let query = self.daemon.image_query(self.image, Question::Open);
+                    self.image
+                        .adopt_id(&expect_opened(self.daemon.query(self.connection, query))?)?;
                 }
                 for (row, painted) in rows.zip(bytes.as_chunks().0.chunks(size[0])) {
                     row.copy_from_slice(painted);
@@ -173,70 +173,67 @@ impl Painter<'_> {
         }
     }
 
-    fn copy(&mut self, cutout: Cutout, out: &mut [Rgba]) -> Result<()> {
+    fn copy(&mut self, region: SourceRegion, out: &mut [Rgba]) -> Result<()> {
         let out = out.as_flattened_mut();
         let destinations = [Destination { bytes: 0..out.len(), fill: Fill::ZERO, patch: 0 }];
-        let stitcher =
-            Stitcher { is_as_stored: true, ..Stitcher::new(&destinations, out, self.report) };
-        stitcher.run(self.daemon, self.connection, &[cutout])
+        let stitcher = Stitcher::new(&destinations, out, self.status);
+        Stitcher { keeps_rgba: true, ..stitcher }.run(self.daemon, self.connection, &[region])
     }
 
-    /// Writes a cutout's stored pixels, and the opacity of each.
-    fn stitch(&mut self, cutout: Cutout, pixels: &mut [u8], opacity: &mut [u8]) -> Result<()> {
-        let Extent { origin, shape } = cutout.extent;
+    /// Stitches a source region into `pixels`, and writes each pixel's alpha to `alphas`.
+    fn stitch(&mut self, region: SourceRegion, pixels: &mut [u8], alphas: &mut [u8]) -> Result<()> {
+        let Extent { origin, shape } = region.extent;
         let [xs, ys] = [0, 1].map(|axis| {
             let local =
                 |at: u32| (i64::from(at) - origin[axis]).clamp(0, shape[axis] as i64) as usize;
-            let (start, end) = cutout.extent.clipped(&cutout.level())[axis];
+            let (start, end) = region.extent.clipped(&region.level())[axis];
             local(start)..local(end)
         });
-        opacity.fill(0);
-        ys.for_each(|y| opacity[y * shape[0]..][xs.clone()].fill(255));
-        let destinations = [Destination { bytes: 0..cutout.bytes(), fill: Fill::ZERO, patch: 0 }];
-        let stitcher = Stitcher {
-            opacity: Some(opacity),
-            ..Stitcher::new(&destinations, pixels, self.report)
-        };
-        stitcher.run(self.daemon, self.connection, &[cutout])
+        alphas.fill(0);
+        ys.for_each(|y| alphas[y * shape[0]..][xs.clone()].fill(255));
+        let destinations = [Destination { bytes: 0..region.bytes(), fill: Fill::ZERO, patch: 0 }];
+        let mut stitcher = Stitcher::new(&destinations, pixels, self.status);
+        stitcher.alpha_out = Some(alphas);
+        stitcher.run(self.daemon, self.connection, &[region])
     }
 
-    fn repaint<'o>(
+    fn paint_from_tiles<'o>(
         &mut self,
-        cutout: Cutout,
+        region: SourceRegion,
         weights: [f32; 2],
         rows: impl Iterator<Item = &'o mut [Rgba]>,
     ) -> Result<()> {
-        let info = cutout.image.info();
-        let width = cutout.extent.shape[0];
-        let mut staging = std::mem::take(&mut self.connection.wire.kept.staging);
-        let staged = sized(&mut staging, cutout.bytes() + cutout.extent.pixels())?;
-        let (pixels, opacity) = staged.split_at_mut(cutout.bytes());
-        self.stitch(cutout, pixels, opacity)?;
-        let widen_row = |y: usize, out: &mut [Rgba]| {
+        let info = region.image.info();
+        let width = region.extent.shape[0];
+        let mut staging = std::mem::take(&mut self.connection.state.scratch.staging);
+        let staged = grow_to(&mut staging, region.bytes() + region.extent.pixels())?;
+        let (pixels, alphas) = staged.split_at_mut(region.bytes());
+        self.stitch(region, pixels, alphas)?;
+        let convert_row = |y: usize, out: &mut [Rgba]| {
             let pixels = &pixels[y * width * info.pixel_bytes()..];
-            widen(info, pixels, &opacity[y * width..][..width], out)
+            row_to_rgba(info, pixels, &alphas[y * width..][..width], out)
         };
         let mut upper = Vec::new();
         let mut lower = Vec::new();
-        let shift = Shift {
+        let shift = SubpixelShift {
             weights,
-            origin: cutout.extent.origin,
-            seams: cutout.level().seams,
-            is_coarse: info.format == "hamamatsu" && is_inside_one_tile(&cutout, weights),
+            origin: region.extent.origin,
+            seams: region.level().seams,
+            is_fixed_point: info.format == "hamamatsu" && is_inside_one_tile(&region, weights),
         };
         for (y, row) in rows.enumerate() {
             if weights == [0.0; 2] {
-                widen_row(y, row);
+                convert_row(y, row);
                 continue;
             }
             for (line, y) in [(&mut upper, y), (&mut lower, y + usize::from(weights[1] > 0.0))] {
                 line.resize(width + 1, [0; 4]);
-                widen_row(y, line);
+                convert_row(y, line);
             }
             shift.row(y, &upper, &lower, row);
         }
         if staging.len() <= 4 << 20 {
-            self.connection.wire.kept.staging = staging;
+            self.connection.state.scratch.staging = staging;
         }
         Ok(())
     }

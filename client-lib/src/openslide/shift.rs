@@ -1,43 +1,39 @@
-//! Shifts RGBA pixels by a fraction of a pixel, with the rounding that OpenSlide was measured to
-//! have. Half-transparent edges need it: there, one step of rounding is many grey levels.
+//! Shifts RGBA pixels by a fraction of a pixel, with rounding that matches OpenSlide's measured
+//! output. That matters at translucent edges, where one rounding step is many grey levels.
 
 use super::colour::{Rgba, unpremultiplied};
 
-pub struct Shift {
-    /// The weights of the pixel to the right, and of the one below.
+pub struct SubpixelShift {
+    /// The interpolation weights of the pixel to the right and of the pixel below.
     pub weights: [f32; 2],
-    /// Where the source rows start, in the level.
+    /// The position of the first source pixel, in level pixels.
     pub origin: [i64; 3],
     pub seams: [u32; 2],
-    /// Whether all comes from inside one tile of an NDPI, where the weights have only 7 bits.
-    pub is_coarse: bool,
+    /// Whether to reduce the weights to 7 bits, as OpenSlide does inside a single NDPI tile.
+    pub is_fixed_point: bool,
 }
 
-/// Colours mix by their opacity.
+/// Multiplies the colour by alpha, so that interpolation weights each colour by its coverage.
 fn premultiplied(pixel: Rgba) -> [f32; 4] {
     let alpha = f32::from(pixel[3]) / 255.0;
-    [
-        f32::from(pixel[0]) * alpha,
-        f32::from(pixel[1]) * alpha,
-        f32::from(pixel[2]) * alpha,
-        pixel[3].into(),
-    ]
+    let scaled = |channel: usize| f32::from(pixel[channel]) * alpha;
+    [scaled(0), scaled(1), scaled(2), pixel[3].into()]
 }
 
-/// Adds weighted pixels to what is painted already, up to full opacity.
+/// Adds the weighted sum of four pixels to `painted`, saturating at full alpha.
 #[inline]
-fn add(painted: Rgba, corners: &[[f32; 4]; 4], weights: [f32; 4]) -> Rgba {
+fn accumulate(painted: Rgba, corners: &[[f32; 4]; 4], weights: [f32; 4]) -> Rgba {
     let mix: [f32; 4] =
         std::array::from_fn(|channel| (0..4).map(|at| corners[at][channel] * weights[at]).sum());
-    let room = f32::from(255 - painted[3]);
-    let share = if mix[3] > room { room / mix[3] } else { 1.0 };
+    let headroom = f32::from(255 - painted[3]);
+    let scale = if mix[3] > headroom { headroom / mix[3] } else { 1.0 };
     std::array::from_fn(|channel| {
-        ((f32::from(painted[channel]) + mix[channel] * share) * (256.0 / 255.0)) as u8
+        ((f32::from(painted[channel]) + mix[channel] * scale) * (256.0 / 255.0)) as u8
     })
 }
 
-/// Mixes opaque pixels in whole numbers.
-fn mix_coarsely(corners: [Rgba; 4], weights: [f32; 2]) -> Rgba {
+/// Interpolates four opaque pixels in fixed point, with 7-bit weights.
+fn interpolate_fixed_point(corners: [Rgba; 4], weights: [f32; 2]) -> Rgba {
     let [right, down] = weights.map(|weight| (weight * 128.0) as u32);
     let [left, up] = [128 - right, 128 - down];
     let weights = [left * up, right * up, left * down, right * down];
@@ -47,13 +43,13 @@ fn mix_coarsely(corners: [Rgba; 4], weights: [f32; 2]) -> Rgba {
     })
 }
 
-impl Shift {
-    /// Whether the pixel after `at` is in another of the scanner's tiles.
+impl SubpixelShift {
+    /// Whether the pixel after `at` along `axis` is in a different scanner tile.
     fn is_seam(&self, axis: usize, at: usize) -> bool {
         (self.origin[axis] + at as i64 + 1) % i64::from(self.seams[axis]) == 0
     }
 
-    /// Makes row `y` from source rows `y` and `y + 1`, which are one pixel longer.
+    /// Computes output row `y` from source rows `y` and `y + 1`, which are one pixel longer.
     pub fn row(&self, y: usize, upper: &[Rgba], lower: &[Rgba], out: &mut [Rgba]) {
         let [right, down] = self.weights;
         let [left, up] = self.weights.map(|weight| 1.0 - weight);
@@ -62,17 +58,17 @@ impl Shift {
         for (x, ((upper, lower), to)) in upper.windows(2).zip(lower.windows(2)).zip(out).enumerate()
         {
             let corners = [upper[0], upper[1], lower[0], lower[1]];
-            if self.is_coarse {
-                *to = mix_coarsely(corners, self.weights);
+            if self.is_fixed_point {
+                *to = interpolate_fixed_point(corners, self.weights);
                 continue;
             }
             let corners = corners.map(premultiplied);
-            // Each of those tiles is painted and rounded by itself, the last one first.
+            // At a seam, each scanner tile is painted and rounded separately, the last one first.
             let mixed = match usize::from(self.is_seam(0, x)) | usize::from(seam_below) << 1 {
-                0 => add([0; 4], &corners, weights),
+                0 => accumulate([0; 4], &corners, weights),
                 seams => (0..4).rev().fold([0; 4], |painted, tile| {
-                    let own = |at: usize| if at & seams == tile { weights[at] } else { 0.0 };
-                    add(painted, &corners, std::array::from_fn(own))
+                    let weight = |at: usize| if at & seams == tile { weights[at] } else { 0.0 };
+                    accumulate(painted, &corners, std::array::from_fn(weight))
                 }),
             };
             *to = unpremultiplied(mixed);

@@ -1,62 +1,63 @@
-//! Resizes 8-bit RGB in Pillow's order: across, rounding to 8 bits, then down. Rows may come a few
-//! at a time.
+//! A streaming bilinear resize of 8-bit RGB. Like Pillow, it resizes horizontally, rounds to 8
+//! bits, and then resizes vertically.
 
 use tilecache_protocol::Result;
 
 #[cfg(target_arch = "x86_64")]
 use super::avx2;
-use super::buffer::sized;
-use super::triangle::{Triangle, Weights};
+use super::buffer::grow_to;
+use super::weights::{TriangleFilter, Weights};
 
-/// Rows are narrowed so many at a time, and are still in the CPU's cache when they are mixed.
-const ROWS: usize = 32;
+/// Rows per horizontal pass: few enough to still be in the CPU cache for the vertical pass.
+const ROWS_PER_PASS: usize = 32;
 
 #[derive(Default)]
 pub struct Resizer {
-    across: Weights,
-    down: Weights,
-    /// The narrowed rows that are still needed: those from `first` to `end`.
-    held: Vec<u8>,
+    horizontal: Weights,
+    vertical: Weights,
+    /// Source rows `first..end` after the horizontal pass, which the vertical pass still needs.
+    intermediate: Vec<u8>,
     first: usize,
     end: usize,
-    /// The rows of the result that are written.
+    /// The number of output rows written so far.
     written: usize,
 }
 
 impl Resizer {
-    /// Begins a picture.
-    pub fn start(&mut self, [across, down]: [Triangle; 2]) -> Result<()> {
+    /// Starts a new image, with the given horizontal and vertical filters.
+    pub fn start(&mut self, [horizontal, vertical]: [TriangleFilter; 2]) -> Result<()> {
         self.first = 0;
         self.end = 0;
         self.written = 0;
-        self.across.set(across)?;
-        self.down.set(down)
+        self.horizontal.set(horizontal)?;
+        self.vertical.set(vertical)
     }
 
-    /// Takes its next rows, and writes those of `out` that can now be made.
+    /// Consumes the next source rows, and writes every row of `out` that they complete.
     pub fn add(&mut self, mut rows: &[u8], out: &mut [u8]) -> Result<()> {
-        let source_bytes = 3 * self.across.filter.from;
-        let row_bytes = 3 * self.across.filter.to;
-        // Vectors are stored past a row's end.
+        let source_bytes = 3 * self.horizontal.filter.from;
+        let row_bytes = 3 * self.horizontal.filter.to;
+        // The AVX2 loop stores up to 16 bytes past the end of a row.
         let pitch = row_bytes + 16;
         while !rows.is_empty() {
-            let count = ROWS.min(rows.len() / source_bytes);
+            let count = ROWS_PER_PASS.min(rows.len() / source_bytes);
             let old = (self.end - self.first) * pitch;
-            let held = sized(&mut self.held, old + count * pitch)?;
-            narrow(rows, &self.across, &mut held[old..], pitch);
+            let intermediate = grow_to(&mut self.intermediate, old + count * pitch)?;
+            resize_rows(rows, &self.horizontal, &mut intermediate[old..], pitch);
             rows = &rows[count * source_bytes..];
             self.end += count;
 
-            while let Some(span) = self.down.spans.get(self.written).filter(|s| s.end <= self.end) {
-                let sources = &held[(span.start - self.first) * pitch..];
+            let vertical = &self.vertical;
+            while let Some(span) = vertical.spans.get(self.written).filter(|s| s.end <= self.end) {
+                let sources = &intermediate[(span.start - self.first) * pitch..];
                 let out = &mut out[self.written * row_bytes..][..row_bytes];
-                mix(sources, pitch, self.down.of(self.written), self.down.bits, out);
+                sum_rows(sources, pitch, vertical.of_pixel(self.written), vertical.bits, out);
                 self.written += 1;
             }
-            let next = self.down.spans.get(self.written);
+            let next = self.vertical.spans.get(self.written);
             let needed = next.map_or(self.end, |span| span.start.min(self.end));
             if needed > self.first {
-                held.copy_within((needed - self.first) * pitch.., 0);
+                intermediate.copy_within((needed - self.first) * pitch.., 0);
                 self.first = needed;
             }
         }
@@ -64,17 +65,17 @@ impl Resizer {
     }
 }
 
-/// Fills `out` with the first rows of `source`, resized across.
-fn narrow(source: &[u8], weights: &Weights, out: &mut [u8], pitch: usize) {
+/// Fills `out` with the first rows of `source`, resized horizontally.
+fn resize_rows(source: &[u8], weights: &Weights, out: &mut [u8], pitch: usize) {
     #[cfg(target_arch = "x86_64")]
-    let done = avx2::narrow(source, weights, out, pitch);
+    let done = avx2::resize_rows(source, weights, out, pitch);
     #[cfg(not(target_arch = "x86_64"))]
     let done = 0;
     let rows = source.as_chunks::<3>().0.chunks(weights.filter.from);
     for (row, out) in rows.zip(out.chunks_mut(pitch)).skip(done) {
         for (at, (span, out)) in weights.spans.iter().zip(out.as_chunks_mut().0).enumerate() {
             let mut sums = [1 << (weights.bits - 1); 3];
-            for (pixel, &weight) in row[span.clone()].iter().zip(weights.of(at)) {
+            for (pixel, &weight) in row[span.clone()].iter().zip(weights.of_pixel(at)) {
                 sums = [0, 1, 2].map(|at| sums[at] + i32::from(pixel[at]) * i32::from(weight));
             }
             *out = sums.map(|sum| (sum >> weights.bits).min(255) as u8);
@@ -82,10 +83,10 @@ fn narrow(source: &[u8], weights: &Weights, out: &mut [u8], pitch: usize) {
     }
 }
 
-/// Makes a row of as many as there are weights.
-fn mix(rows: &[u8], pitch: usize, weights: &[i16], bits: u32, out: &mut [u8]) {
+/// Computes one output row as the weighted sum of the first `weights.len()` rows.
+fn sum_rows(rows: &[u8], pitch: usize, weights: &[i16], bits: u32, out: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
-    let done = avx2::mix(rows, pitch, weights, bits, out);
+    let done = avx2::sum_rows(rows, pitch, weights, bits, out);
     #[cfg(not(target_arch = "x86_64"))]
     let done = 0;
     for (start, out) in (done..).step_by(64).zip(out[done..].chunks_mut(64)) {
@@ -110,7 +111,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::geometry::cutout::Sampling;
+    use crate::geometry::region::Sampling;
 
     fn reference(source: &[u8], from: [usize; 2], to: [usize; 2]) -> Vec<u8> {
         let mut out = vec![0; to[0] * to[1] * 3];
@@ -126,7 +127,7 @@ mod tests {
         #![proptest_config(Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
-        fn any_bands_give_the_pixels_of_fast_image_resize(
+        fn resizing_in_bands_matches_fast_image_resize(
             from in prop_oneof![[1..150usize, 1..150usize], [1..9usize, 60..6000usize], [60..6000usize, 1..9usize]],
             to in [1..70usize, 1..70usize],
             band in 1..200usize,
@@ -139,7 +140,7 @@ mod tests {
             let mut found = vec![0; expected.len()];
             let mut resizer = Resizer::default();
             let step = [0, 1].map(|axis| from[axis] as f64 / to[axis] as f64);
-            resizer.start(Triangle::both(from, to, Sampling { start: [0.0; 2], step })).unwrap();
+            resizer.start(TriangleFilter::for_axes(from, to, Sampling { start: [0.0; 2], step })).unwrap();
             for rows in source.chunks(band * from[0] * 3) {
                 resizer.add(rows, &mut found).unwrap();
             }

@@ -1,9 +1,9 @@
-//! Buffers whose size comes from the caller.
+//! Checks and fallible allocation for buffers whose size the caller controls.
 
 use tilecache_protocol::{Error, ErrorKind, Result};
 
-/// The first `len` bytes of a buffer that is kept between reads.
-pub fn sized(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
+/// Returns the first `len` bytes of a reusable buffer, and grows the buffer if it is shorter.
+pub fn grow_to(buffer: &mut Vec<u8>, len: usize) -> Result<&mut [u8]> {
     buffer.try_reserve_exact(len.saturating_sub(buffer.len())).map_err(|_| out_of_memory())?;
     buffer.resize(len.max(buffer.len()), 0);
     Ok(&mut buffer[..len])

@@ -1,4 +1,4 @@
-//! The value of pixels that the image does not have.
+//! The value of pixels outside the image or in missing chunks.
 
 use std::borrow::Cow;
 
@@ -7,43 +7,38 @@ use tilecache_protocol::{ImageKind, Result};
 use crate::geometry::image::Image;
 use crate::sample;
 
-/// The bytes of one sample or one pixel, to be repeated.
+/// The bytes of one sample or one pixel, which are repeated to fill an area.
 #[derive(Clone)]
 pub struct Fill(Cow<'static, [u8]>);
 
 impl Fill {
     pub const ZERO: Self = Self(Cow::Borrowed(&[0]));
+    const WHITE: Self = Self(Cow::Borrowed(&[255]));
 
     pub fn new(image: &Image, values: &[f64]) -> Result<Self> {
         let info = image.info();
         if values.is_empty() {
-            return Ok(if info.is_rgb() && !image.is_mask() {
-                Self(Cow::Borrowed(&[255]))
-            } else {
-                Self::ZERO
-            });
+            return Ok(if info.is_rgb() && !image.is_mask() { Self::WHITE } else { Self::ZERO });
         }
         if values.len() != 1
             && (values.len() != info.channels as usize || info.kind == ImageKind::Volume)
         {
-            return Err(image.invalid(format_args!(
-                "fill has {} values: give one, or one for each channel of a slide",
-                values.len()
-            )));
+            let advice = "give one, or one for each channel of a slide";
+            return Err(image.invalid(format_args!("fill has {} values: {advice}", values.len())));
         }
         let mut bytes = Vec::new();
         for &value in values {
             sample::push(info.sample_type, value, &mut bytes).ok_or_else(|| {
-                image.invalid(format_args!(
-                    "a fill of {value} does not fit its samples, which are {}",
-                    info.sample_type.name()
+                let name = info.sample_type.name();
+                image.invalid(format!(
+                    "a fill of {value} does not fit its samples, which are {name}"
                 ))
             })?;
         }
         Ok(Self(bytes.into()))
     }
 
-    /// Fills whole pixels.
+    /// Overwrites `pixels`, which must be a whole number of pixels, with the fill.
     pub fn apply(&self, pixels: &mut [u8]) {
         match *self.0 {
             [first, ref rest @ ..] if rest.iter().all(|&byte| byte == first) => pixels.fill(first),
@@ -53,7 +48,7 @@ impl Fill {
         }
     }
 
-    /// The fill of an 8-bit RGB image.
+    /// The fill as a colour. Valid only for an 8-bit RGB image.
     pub fn rgb(&self) -> [u8; 3] {
         [0, 1, 2].map(|channel| self.0[channel % self.0.len()])
     }

@@ -1,4 +1,4 @@
-//! Copies tiles out of the arena, and makes patches of them.
+//! Copies tiles out of the arena, and stitches and resizes them into patches.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -7,12 +7,12 @@ pub mod batch;
 mod bilinear;
 pub mod buffer;
 pub mod fill;
-pub mod report;
 pub mod resample;
+pub mod status;
 pub mod stitch;
-mod triangle;
+mod weights;
 
-/// Runs `work`, compiled for the CPU's widest vectors if it is inlined.
+/// Runs `work`, compiled for AVX2 if the CPU supports it. `work` must be inlined to benefit.
 #[inline(always)]
 pub fn vectorised(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]

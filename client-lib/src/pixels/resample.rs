@@ -1,10 +1,10 @@
-//! Picks and reorders the pixels of a patch after it is stitched.
+//! Nearest-neighbour resizing and channel reordering of stitched pixels.
 
 use tilecache_protocol::ImageInfo;
 
-use crate::geometry::cutout::Sampling;
+use crate::geometry::region::Sampling;
 
-/// Picks pixels from rows of `width`. `row` tells which of them each row of `out` is made of.
+/// Nearest-neighbour resize. `source` is `width` pixels wide; `row` maps output rows to its rows.
 pub fn nearest(
     source: &[u8],
     width: usize,
@@ -14,7 +14,7 @@ pub fn nearest(
     row: impl Fn(usize) -> usize,
 ) {
     let pixel = out.len() / (to[0] * to[1]);
-    let columns: Vec<usize> = (0..to[0]).map(|x| sampling.pick(0, x, width) * pixel).collect();
+    let columns: Vec<usize> = (0..to[0]).map(|x| sampling.nearest(0, x, width) * pixel).collect();
     for (y, out) in out.chunks_exact_mut(to[0] * pixel).enumerate() {
         let line = &source[row(y) * width * pixel..];
         match pixel {
@@ -27,16 +27,14 @@ pub fn nearest(
     }
 }
 
-/// From (pixels, channels) to (channels, pixels).
+/// Transposes interleaved (pixels, channels) samples to planar (channels, pixels).
 pub fn to_channels_first(source: &[u8], out: &mut [u8], info: &ImageInfo) {
     fn split<const N: usize>(source: &[u8], out: &mut [u8], channels: usize) {
         let source = source.as_chunks::<N>().0;
         let out = out.as_chunks_mut::<N>().0;
         for (channel, plane) in out.chunks_exact_mut(source.len() / channels).enumerate() {
-            plane
-                .iter_mut()
-                .zip(source.chunks_exact(channels))
-                .for_each(|(to, pixel)| *to = pixel[channel]);
+            let pairs = plane.iter_mut().zip(source.chunks_exact(channels));
+            pairs.for_each(|(to, pixel)| *to = pixel[channel]);
         }
     }
     let channels = info.channels as usize;

@@ -1,4 +1,8 @@
-//! Copies pieces of tiles out of the arena, into their cutouts.
+//! Copies tile pieces out of the arena into their source regions.
+//!
+//! Slots are read under a seqlock, so a copy never blocks the daemon. The stitcher notes the slot's
+//! generation, checks that the slot holds the right tile, copies, and checks the generation again.
+//! If it has changed, the daemon has reused the slot, and the transfer retries the piece.
 
 use std::ops::Range;
 
@@ -7,81 +11,79 @@ use tilecache_protocol::mailbox::Purpose;
 use tilecache_protocol::{Error, Result};
 
 use super::fill::Fill;
-use super::report::Report;
-use crate::geometry::cutout::{Cutout, Extent, Piece};
-use crate::link::connection::Connection;
-use crate::link::daemon::Daemon;
-use crate::link::transfer::{self, Found, Sink};
+use super::status::ReadStatus;
+use crate::geometry::region::{Extent, SourceRegion, TilePiece};
+use crate::transport::connection::Connection;
+use crate::transport::daemon::Daemon;
+use crate::transport::transfer::{self, LocatedPiece, PieceSink};
 
-/// Where a cutout goes.
+/// The part of the output buffer that a source region is stitched into.
 pub struct Destination {
     pub bytes: Range<usize>,
     pub fill: Fill,
-    /// The cutout's patch, in its batch.
+    /// The index in the batch of the patch that the source region belongs to.
     pub patch: usize,
 }
 
 pub struct Stitcher<'a> {
-    /// One for each cutout.
+    /// The destination of each source region, in the same order as the regions.
     pub destinations: &'a [Destination],
     pub out: &'a mut [u8],
-    /// For a single cutout: gets each pixel's opacity, and pixels are then not blended with the fill.
-    pub opacity: Option<&'a mut [u8]>,
-    /// Pixels that are stored with their opacity keep it, as a fourth sample.
-    pub is_as_stored: bool,
-    pub report: &'a mut Report,
-    /// Pieces that were copied and have holes, each with the index of its cutout.
-    pub translucent: Vec<(usize, Piece)>,
+    /// If set, receives each pixel's alpha, and blending is skipped. Needs a single source region.
+    pub alpha_out: Option<&'a mut [u8]>,
+    /// Whether tiles that are stored as RGBA are copied as RGBA, rather than reduced to RGB.
+    pub keeps_rgba: bool,
+    pub status: &'a mut ReadStatus,
+    /// Copied pieces whose transparent pixels still need blending, each with its region's index.
+    pub translucent: Vec<(usize, TilePiece)>,
 }
 
 impl<'a> Stitcher<'a> {
-    pub fn new(destinations: &'a [Destination], out: &'a mut [u8], report: &'a mut Report) -> Self {
-        Self {
-            destinations,
-            out,
-            opacity: None,
-            is_as_stored: false,
-            report,
-            translucent: Vec::new(),
-        }
+    pub fn new(
+        destinations: &'a [Destination],
+        out: &'a mut [u8],
+        status: &'a mut ReadStatus,
+    ) -> Self {
+        let translucent = Vec::new();
+        Self { destinations, out, alpha_out: None, keeps_rgba: false, status, translucent }
     }
 
-    /// Writes each cutout to its destination.
+    /// Stitches each source region into its destination, then applies alpha planes where needed.
     pub fn run(
         mut self,
         daemon: &Daemon,
         connection: &mut Connection,
-        cutouts: &[Cutout],
+        regions: &[SourceRegion],
     ) -> Result<()> {
-        transfer::run(daemon, connection, cutouts, &mut self)?;
+        transfer::run(daemon, connection, regions, &mut self)?;
         for (index, piece) in std::mem::take(&mut self.translucent) {
-            let cutout = &cutouts[index];
-            let plane = cutout.image.info().opacity_plane(cutout.plane);
-            let part = Cutout { plane, extent: piece.extent(&cutout.level()), ..*cutout };
-            let mut opacity = vec![0; part.bytes()];
+            let region = &regions[index];
+            let plane = region.image.info().opacity_plane(region.plane);
+            let part = SourceRegion { plane, extent: piece.extent(&region.level()), ..*region };
+            let mut alphas = vec![0; part.bytes()];
             let patch = self.destinations[index].patch;
             let destinations = [Destination { bytes: 0..part.bytes(), fill: Fill::ZERO, patch }];
-            let mut stitcher = Stitcher::new(&destinations, &mut opacity, self.report);
+            let mut stitcher = Stitcher::new(&destinations, &mut alphas, self.status);
             transfer::run(daemon, connection, &[part], &mut stitcher)?;
-            self.apply_opacity(index, cutout, &part.extent, &opacity);
+            self.apply_alpha(index, region, &part.extent, &alphas);
         }
         Ok(())
     }
 
-    /// `found` has the pixels of the opacity plane in `part` of cutout `index`.
-    fn apply_opacity(&mut self, index: usize, cutout: &Cutout, part: &Extent, found: &[u8]) {
+    /// Applies `alphas`, the alpha plane's pixels in the box `part` of region number `index`.
+    fn apply_alpha(&mut self, index: usize, region: &SourceRegion, part: &Extent, alphas: &[u8]) {
         let destination = &self.destinations[index];
-        let info = cutout.image.info();
+        let info = region.image.info();
         let [left, top] =
-            [0, 1].map(|axis| (part.origin[axis] - cutout.extent.origin[axis]) as usize);
-        for (number, &alpha) in found.iter().step_by(info.pixel_bytes()).enumerate() {
-            let at = (top + number / part.shape[0]) * cutout.extent.shape[0]
+            [0, 1].map(|axis| (part.origin[axis] - region.extent.origin[axis]) as usize);
+        for (number, &alpha) in alphas.iter().step_by(info.pixel_bytes()).enumerate() {
+            let at = (top + number / part.shape[0]) * region.extent.shape[0]
                 + left
                 + number % part.shape[0];
             let start = destination.bytes.start + at * info.pixel_bytes();
             let pixel = &mut self.out[start..start + info.pixel_bytes()];
-            if let Some(opacity) = &mut self.opacity {
-                opacity[at] = alpha;
+            if let Some(alpha_out) = &mut self.alpha_out {
+                alpha_out[at] = alpha;
             } else if info.is_rgb() {
                 blend(pixel, alpha, destination.fill.rgb());
             } else if alpha < 128 {
@@ -91,98 +93,85 @@ impl<'a> Stitcher<'a> {
     }
 }
 
-impl Sink for Stitcher<'_> {
+impl PieceSink for Stitcher<'_> {
     const PURPOSE: Purpose = Purpose::Read;
 
-    fn take(&mut self, connection: &mut Connection, found: &Found) -> bool {
-        let &Found { index, cutout, piece, key, slot, .. } = found;
+    fn accept(&mut self, connection: &mut Connection, located: &LocatedPiece) -> bool {
+        let &LocatedPiece { index, region, piece, key, slot, .. } = located;
         let arena = &connection.arena;
         let rect = piece.rect;
-        let level = cutout.level();
-        let info = cutout.image.info();
+        let level = region.level();
+        let info = region.image.info();
         let Some(header) = arena.header(slot) else { return false };
-        // The header may be torn, so its bounds are checked as well as its key.
-        let Some((generation, held)) = header.begin_read().filter(|(_, held)| {
-            held.key == key
-                && held.rect.covers(&rect)
-                && level.tile_rect(piece.position).covers(&held.rect)
+        // A concurrent write can tear the header, so check its bounds as well as its key.
+        let Some((generation, contents)) = header.begin_read().filter(|(_, contents)| {
+            contents.key == key
+                && contents.rect.covers(&rect)
+                && level.tile_rect(piece.position).covers(&contents.rect)
         }) else {
             return false;
         };
 
         let destination = &self.destinations[index];
         let stored = info.stored_pixel_bytes();
-        let pixel = if self.is_as_stored { stored } else { info.pixel_bytes() };
+        let pixel = if self.keeps_rgba { stored } else { info.pixel_bytes() };
         let out = &mut self.out[destination.bytes.clone()];
-        let [width, height, _] = cutout.extent.shape;
+        let [width, height, _] = region.extent.shape;
         let corner = [0, 1, 2].map(|axis| {
-            i64::from(piece.position[axis] * level.tile[axis]) - cutout.extent.origin[axis]
+            i64::from(piece.position[axis] * level.tile[axis]) - region.extent.origin[axis]
         });
         let slices = (-corner[2]).max(0)
-            ..(cutout.extent.shape[2] as i64 - corner[2])
+            ..(region.extent.shape[2] as i64 - corner[2])
                 .min(level.tile_shape(piece.position)[2].into());
-        // The index in the cutout of a pixel of the tile.
-        let place = |x: u16, y: u16, z: i64| {
+        // Maps a pixel of the tile to its index in the source region.
+        let index_of = |x: u16, y: u16, z: i64| {
             (((corner[2] + z) * height as i64 + corner[1] + i64::from(y)) * width as i64
                 + corner[0]
                 + i64::from(x)) as usize
         };
-        let first = usize::from(rect.top - held.rect.top) * held.rect.width()
-            + usize::from(rect.left - held.rect.left);
-        let mut scanned = Vec::new();
+        let first = usize::from(rect.top - contents.rect.top) * contents.rect.width()
+            + usize::from(rect.left - contents.rect.left);
+        let mut rgba = Vec::new();
+        let buffer = &mut connection.state.scratch.buffer;
         for z in slices.clone() {
-            let start = (z as usize * held.rect.area() + first) * stored;
-            let rows = Rows {
-                start,
-                pitch: held.rect.width() * stored,
-                bytes: rect.width() * stored,
-                count: rect.height(),
-            };
+            let start = (z as usize * contents.rect.area() + first) * stored;
+            let pitch = contents.rect.width() * stored;
+            let rows = Rows { start, pitch, bytes: rect.width() * stored, count: rect.height() };
             if stored > pixel {
-                scanned.resize(rect.area() * stored, 0);
-                arena.copy_rows(
-                    slot,
-                    rows,
-                    &mut scanned,
-                    rows.bytes,
-                    &mut connection.wire.kept.scratch,
-                );
+                rgba.resize(rect.area() * stored, 0);
+                arena.copy_rows(slot, rows, &mut rgba, rows.bytes, buffer);
             } else {
-                arena.copy_rows(
-                    slot,
-                    rows,
-                    &mut out[place(rect.left, rect.top, z) * pixel..],
-                    width * pixel,
-                    &mut connection.wire.kept.scratch,
-                );
+                let target = &mut out[index_of(rect.left, rect.top, z) * pixel..];
+                arena.copy_rows(slot, rows, target, width * pixel, buffer);
             }
         }
+        // The seqlock check: a new generation means that the copy may be torn.
         if !header.is_still(generation) {
             return false;
         }
-        self.report.note_version(destination.patch, key.image);
+        self.status.note_version(destination.patch, key.image);
         let depth = level.tile_shape(piece.position)[2] as usize;
-        connection.wire.mailbox().touch(slot, (rect.area() * slices.count() / depth) as u32);
+        connection.state.mailbox().touch(slot, (rect.area() * slices.count() / depth) as u32);
 
-        for (y, row) in (rect.top..).zip(scanned.as_chunks::<4>().0.chunks(rect.width())) {
-            let at = place(rect.left, y, 0);
-            let opacity = self.opacity.as_mut().map(|opacity| &mut opacity[at..]);
-            drop_opacity(row, out[at * 3..].as_chunks_mut().0, opacity, destination.fill.rgb());
+        for (y, row) in (rect.top..).zip(rgba.as_chunks::<4>().0.chunks(rect.width())) {
+            let at = index_of(rect.left, y, 0);
+            let alpha_out = self.alpha_out.as_mut().map(|alpha_out| &mut alpha_out[at..]);
+            rgba_to_rgb(row, out[at * 3..].as_chunks_mut().0, alpha_out, destination.fill.rgb());
         }
-        if held.translucent {
+        if contents.translucent {
             self.translucent.push((index, piece));
         }
-        if held.missing != 0 {
+        if contents.missing != 0 {
             for y in rect.top..rect.bottom {
                 let mut x = rect.left;
                 while x < rect.right {
                     let end = (u32::from(x) + 1)
                         .next_multiple_of(level.chunk[0])
                         .min(rect.right.into()) as u16;
-                    if held.missing & level.chunk_bit(x.into(), y.into()) != 0 {
-                        let run = place(x, y, 0)..place(end, y, 0);
+                    if contents.missing & level.chunk_bit(x.into(), y.into()) != 0 {
+                        let run = index_of(x, y, 0)..index_of(end, y, 0);
                         destination.fill.apply(&mut out[run.start * pixel..run.end * pixel]);
-                        self.opacity.iter_mut().for_each(|opacity| opacity[run.clone()].fill(0));
+                        self.alpha_out.iter_mut().for_each(|alphas| alphas[run.clone()].fill(0));
                     }
                     x = end;
                 }
@@ -192,45 +181,45 @@ impl Sink for Stitcher<'_> {
     }
 
     fn fail(&mut self, index: usize, error: Error) -> Result<()> {
-        self.report.fail(self.destinations[index].patch, error)
+        self.status.fail(self.destinations[index].patch, error)
     }
 
     fn has_failed(&self, index: usize) -> bool {
-        self.report.has_failed(self.destinations[index].patch)
+        self.status.has_failed(self.destinations[index].patch)
     }
 }
 
-/// From RGBA to RGB: the alpha goes to `opacity`, or else blends the pixel with `fill`.
-fn drop_opacity(
+/// Converts RGBA to RGB. Alpha is written to `alpha_out` if given, or else blended with `fill`.
+fn rgba_to_rgb(
     source: &[[u8; 4]],
     out: &mut [[u8; 3]],
-    opacity: Option<&mut [u8]>,
+    alpha_out: Option<&mut [u8]>,
     fill: [u8; 3],
 ) {
-    // Four pixels at a time, as three words, is several times faster.
+    // Packing four pixels into three words is several times faster than copying each pixel.
     let (fours, rest) = source.as_chunks::<4>();
     let (groups, last) = out[..source.len()].as_flattened_mut().as_chunks_mut::<12>();
-    let mut common = u32::MAX;
+    let mut all_bits = u32::MAX;
     for (to, from) in groups.iter_mut().zip(fours) {
         let [a, b, c, d] = from.map(u32::from_le_bytes);
-        common &= a & b & c & d;
+        all_bits &= a & b & c & d;
         let words = [a & 0xFF_FFFF | b << 24, b >> 8 & 0xFFFF | c << 16, c >> 16 & 0xFF | d << 8];
         to.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
     }
     for (to, from) in last.as_chunks_mut::<3>().0.iter_mut().zip(rest) {
-        common &= u32::from_le_bytes(*from);
+        all_bits &= u32::from_le_bytes(*from);
         to.copy_from_slice(&from[..3]);
     }
     let alphas = source.iter().map(|pixel| pixel[3]);
-    match opacity {
-        Some(opacity) if common >> 24 == 255 => opacity[..source.len()].fill(255),
-        Some(opacity) => opacity.iter_mut().zip(alphas).for_each(|(to, alpha)| *to = alpha),
-        None if common >> 24 == 255 => {}
+    match alpha_out {
+        Some(alpha_out) if all_bits >> 24 == 255 => alpha_out[..source.len()].fill(255),
+        Some(alpha_out) => alpha_out.iter_mut().zip(alphas).for_each(|(to, alpha)| *to = alpha),
+        None if all_bits >> 24 == 255 => {}
         None => out.iter_mut().zip(alphas).for_each(|(pixel, alpha)| blend(pixel, alpha, fill)),
     }
 }
 
-/// Lays an RGB pixel over `fill`.
+/// Alpha-blends an RGB pixel over `fill`.
 fn blend(pixel: &mut [u8], alpha: u8, fill: [u8; 3]) {
     for (value, fill) in pixel.iter_mut().zip(fill) {
         let sum = u32::from(*value) * u32::from(alpha) + u32::from(fill) * u32::from(!alpha);

@@ -1,41 +1,40 @@
-//! A thumbnail in squares of a few pixels, each with its mean colour and its texture.
+//! Divides a thumbnail into square cells of a few pixels, each with a mean colour and a texture.
 
 use std::ops::Range;
 
 use super::picture::Rgb;
 use crate::pixels::vectorised;
 
-/// The cells along a thumbnail's longer side, about.
-const CELLS_ACROSS: usize = 256;
-/// Keeps a cell's sums within 16 bits.
+/// The approximate number of cells along a thumbnail's longer side.
+const TARGET_CELLS_ACROSS: usize = 256;
+/// The largest side of a cell, in pixels, for which its sums still fit 16 bits.
 const MAX_SIDE: usize = 16;
-/// Texture compares pixels this far apart, so that it sees more than the scanner's noise.
-const LAG: usize = 2;
-/// A [`Cell::texture`] of this value is one grey level.
+/// Texture compares pixels this many rows apart, so that it measures more than scanner noise.
+const TEXTURE_LAG: usize = 2;
+/// The value of [`Cell::texture`] that equals one grey level.
 pub const TEXTURE_UNIT: u8 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Cell {
     pub colour: Rgb,
-    /// The mean second difference of green. Ink lies out of focus, so it has little even at its
-    /// edges. Tissue has much.
+    /// The mean absolute second difference of the green channel. High in tissue, and low in ink
+    /// even at its edges, because ink lies out of focus.
     pub texture: u8,
 }
 
 pub struct Cells {
     pub cells: Vec<Cell>,
     pub width: usize,
-    /// In pixels.
+    /// The side of a cell, in pixels.
     pub side: usize,
 }
 
-/// Adds to each sum its pixel's value.
 #[inline(always)]
 fn add(sums: &mut [u16], values: impl Iterator<Item = u16>) {
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
 }
 
-/// The sums over `rows` of each column's red, green, blue and doubled texture.
+/// Sums each column's red, green, blue and doubled texture over `rows`.
 #[inline(always)]
 fn sum_columns(planes: [&[u8]; 3], width: usize, rows: Range<usize>, sums: &mut [Vec<u16>; 4]) {
     let last = planes[0].len() / width - 1;
@@ -47,8 +46,9 @@ fn sum_columns(planes: [&[u8]; 3], width: usize, rows: Range<usize>, sums: &mut 
         for (plane, sums) in sums[..3].iter_mut().enumerate() {
             add(sums, row(plane, y));
         }
-        let around = row(1, y.saturating_sub(LAG)).zip(row(1, y + LAG));
-        let doubled = |(own, (above, below)): (u16, (u16, u16))| (2 * own).abs_diff(above + below);
+        let around = row(1, y.saturating_sub(TEXTURE_LAG)).zip(row(1, y + TEXTURE_LAG));
+        let doubled =
+            |(centre, (above, below)): (u16, (u16, u16))| (2 * centre).abs_diff(above + below);
         add(&mut sums[3], row(1, y).zip(around).map(doubled).map(|value| value.min(255)));
     }
 }
@@ -56,32 +56,32 @@ fn sum_columns(planes: [&[u8]; 3], width: usize, rows: Range<usize>, sums: &mut 
 impl Cells {
     pub fn new(planes: [&[u8]; 3], width: usize) -> Self {
         let height = planes[0].len() / width;
-        let side = width.max(height).div_ceil(CELLS_ACROSS).clamp(2, MAX_SIDE);
+        let side = width.max(height).div_ceil(TARGET_CELLS_ACROSS).clamp(2, MAX_SIDE);
         let mut cells = Vec::with_capacity(width.div_ceil(side) * height.div_ceil(side));
         let mut columns = [(); 4].map(|()| vec![0; width]);
-        let mut squares = columns.clone();
+        let mut boxes = columns.clone();
         for top in (0..height).step_by(side) {
             let rows = top..height.min(top + side);
             vectorised(
                 #[inline(always)]
                 || {
                     sum_columns(planes, width, rows.clone(), &mut columns);
-                    // It is quicker to sum a square at every column than only at those of cells.
-                    for (squares, columns) in squares.iter_mut().zip(&columns) {
-                        squares.fill(0);
+                    // Summing a box at every column is faster than summing only at each cell.
+                    for (boxes, columns) in boxes.iter_mut().zip(&columns) {
+                        boxes.fill(0);
                         for shift in 0..side.min(width) {
-                            add(squares, columns[shift..].iter().copied());
+                            add(boxes, columns[shift..].iter().copied());
                         }
                     }
                 },
             );
-            let share = |columns: usize| (1 << 16) / (columns * rows.len()) as u32;
-            let usual = share(side);
-            let [red, green, blue, texture] = &squares;
+            let scale = |columns: usize| (1 << 16) / (columns * rows.len()) as u32;
+            let full_cell = scale(side);
+            let [red, green, blue, texture] = &boxes;
             cells.extend((0..width).step_by(side).map(|x| {
-                let share = if x + side <= width { usual } else { share(width - x) };
-                let mean = |sum: u16| (u32::from(sum) * share + (1 << 15)) >> 16;
-                let texture = (u32::from(texture[x]) * share * u32::from(TEXTURE_UNIT / 2)) >> 16;
+                let scale = if x + side <= width { full_cell } else { scale(width - x) };
+                let mean = |sum: u16| (u32::from(sum) * scale + (1 << 15)) >> 16;
+                let texture = (u32::from(texture[x]) * scale * u32::from(TEXTURE_UNIT / 2)) >> 16;
                 Cell {
                     colour: [mean(red[x]) as u8, mean(green[x]) as u8, mean(blue[x]) as u8],
                     texture: texture.min(255) as u8,
@@ -91,7 +91,7 @@ impl Cells {
         Self { cells, width: width.div_ceil(side), side }
     }
 
-    /// Calls `visit` with each run of pixels whose cell is flagged. `width` is the thumbnail's.
+    /// Calls `visit` with each run of pixels in a flagged cell. The sizes are the thumbnail's.
     pub fn for_each_flagged(
         &self,
         flags: &[u8],

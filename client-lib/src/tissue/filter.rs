@@ -1,4 +1,4 @@
-//! Filters of 3 x 3 pixels on one plane of bytes.
+//! Separable 3 x 3 filters on one plane of bytes: box blur and binary morphology.
 
 use crate::pixels::vectorised;
 
@@ -6,7 +6,6 @@ pub fn blur(plane: &[u8], width: usize) -> Vec<u8> {
     filter(plane, width, |a, b, c| ((u16::from(a) + u16::from(b) + u16::from(c) + 1) / 3) as u8)
 }
 
-/// Grows the ones of a plane of flags by a pixel.
 pub fn dilate(flags: &[u8], width: usize) -> Vec<u8> {
     filter(flags, width, |a, b, c| a | b | c)
 }
@@ -15,7 +14,7 @@ pub fn erode(flags: &[u8], width: usize) -> Vec<u8> {
     filter(flags, width, |a, b, c| a & b & c)
 }
 
-/// Combines each pixel with its two neighbours, down and then across. Edges are repeated.
+/// Combines each pixel with its two neighbours, vertically then horizontally. Edge pixels repeat.
 pub fn filter(plane: &[u8], width: usize, combine: impl Fn(u8, u8, u8) -> u8) -> Vec<u8> {
     let last = plane.len() / width - 1;
     let row = |y: usize| &plane[y.min(last) * width..][..width];

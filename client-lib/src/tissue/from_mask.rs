@@ -1,4 +1,4 @@
-//! Takes a label mask as tissue.
+//! Converts a label mask to a tissue mask.
 
 use tilecache_protocol::{ImageInfo, Result};
 
@@ -9,17 +9,18 @@ use crate::geometry::image::Image;
 use crate::labels::Labels;
 use crate::sample;
 
-/// A picture in memory with up to this many pixels keeps its resolution.
+/// A run-length mask with at most this many pixels is converted at its full resolution.
 const MAX_EXACT_PIXELS: u64 = 1 << 26;
 
-/// A fourth channel is opacity, and says nothing of tissue.
+/// Returns 1 if any of a pixel's first three channels is non-zero. A fourth channel is alpha.
 fn is_tissue(info: &ImageInfo, pixel: &[u8]) -> u8 {
     sample::values(info.sample_type, pixel).take(3).any(|value| value != 0.0).into()
 }
 
 impl Client {
-    /// The pixels of a label mask that are not zero. A picture in memory is taken as it is, and any
-    /// other mask is shrunk to fit (width, height).
+    /// Treats the non-zero pixels of a label mask as tissue. A mask made from up to 2^26 pixels in
+    /// memory keeps its resolution if it covers the whole slide. Any other mask is downscaled to at
+    /// most `fit` (width, height).
     pub fn tissue_from_mask(&self, mask: &Image, fit: [u32; 2]) -> Result<Tissue<'static>> {
         let info = mask.info();
         let [width, height, _] = info.levels[0].size;

@@ -1,13 +1,13 @@
-//! Where a slide has tissue.
+//! The binary tissue mask, and measurements of how much tissue a box contains.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use tilecache_protocol::{Error, Result};
 
-const GATHER: u64 = 0x0102_0408_1020_4080;
+const PACK_FACTOR: u64 = 0x0102_0408_1020_4080;
 
-/// A picture of one bit a pixel that spans a slide.
+/// A binary tissue mask with one bit per pixel, which covers a whole slide at any resolution.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tissue<'a> {
     bits: Cow<'a, [u8]>,
@@ -15,25 +15,26 @@ pub struct Tissue<'a> {
 }
 
 impl<'a> Tissue<'a> {
-    /// Each row of `bits` is whole bytes, and starts at the lowest bit of its first.
+    /// Wraps a bitmap of `size` (width, height). Each row is padded to whole bytes, and its first
+    /// pixel is the least significant bit of its first byte.
     pub fn new(bits: impl Into<Cow<'a, [u8]>>, size: [u32; 2]) -> Result<Self> {
         let bits = bits.into();
         let [width, height] = size.map(|side| side as usize);
         if bits.is_empty() || bits.len() != width.div_ceil(8) * height {
             let found = bits.len();
-            let message = format!("{found} bytes are no tissue mask of {width} x {height}");
+            let message = format!("a tissue mask of {width} x {height} cannot have {found} bytes");
             return Err(Error::invalid(message));
         }
         Ok(Self { bits, size: [width, height] })
     }
 
-    /// `flags` is rows of 0 and 1.
+    /// Packs rows of `width` bytes, each 0 or 1, into bits.
     pub(super) fn pack(flags: &[u8], width: usize) -> Self {
         let mut bits = Vec::with_capacity(flags.len() / 8);
         for row in flags.chunks_exact(width) {
             let (eights, rest) = row.as_chunks();
-            // The product has the lowest bit of each byte in its highest byte.
-            let gather = |eight| (u64::from_le_bytes(eight).wrapping_mul(GATHER) >> 56) as u8;
+            // The multiplication gathers the lowest bit of each byte into the highest byte.
+            let gather = |eight| (u64::from_le_bytes(eight).wrapping_mul(PACK_FACTOR) >> 56) as u8;
             bits.extend(eights.iter().copied().map(gather));
             if !rest.is_empty() {
                 bits.push(rest.iter().rev().fold(0, |byte, flag| byte << 1 | flag));
@@ -42,12 +43,12 @@ impl<'a> Tissue<'a> {
         Self { bits: bits.into(), size: [width, flags.len() / width] }
     }
 
-    /// As [`Self::new`] takes them.
+    /// The bitmap, in the layout that [`Self::new`] describes.
     pub fn bits(&self) -> &[u8] {
         &self.bits
     }
 
-    /// Width and height.
+    /// The mask's width and height, in its own pixels.
     pub fn size(&self) -> [u32; 2] {
         self.size.map(|side| side as u32)
     }
@@ -57,12 +58,12 @@ impl<'a> Tissue<'a> {
         &self.bits[y * bytes..][..bytes]
     }
 
-    /// False outside.
-    pub(super) fn has(&self, [x, y]: [usize; 2]) -> bool {
+    /// Whether a pixel is tissue. False outside the mask.
+    pub(super) fn contains(&self, [x, y]: [usize; 2]) -> bool {
         x < self.size[0] && y < self.size[1] && self.row(y)[x / 8] >> (x % 8) & 1 == 1
     }
 
-    /// The pixels of tissue among some of a row's.
+    /// Counts the tissue pixels in some columns of row `y`.
     pub(super) fn count(&self, y: usize, columns: Range<usize>) -> u32 {
         let row = self.row(y);
         let before = |x: usize| row.get(x / 8).map_or(0, |byte| byte & ((1 << (x % 8)) - 1));
@@ -72,36 +73,37 @@ impl<'a> Tissue<'a> {
         whole + before(columns.end).count_ones() - before(columns.start).count_ones()
     }
 
-    /// The column of a row's pixel of tissue that has `before` others to its left.
+    /// The column of the tissue pixel in row `y` that has `before` tissue pixels to its left.
     pub(super) fn column_of(&self, y: usize, mut before: u32) -> Option<usize> {
         for start in (0..self.size[0]).step_by(64) {
             let columns = start..self.size[0].min(start + 64);
             match before.checked_sub(self.count(y, columns.clone())) {
                 Some(rest) => before = rest,
-                None => return columns.filter(|&x| self.has([x, y])).nth(before as usize),
+                None => return columns.filter(|&x| self.contains([x, y])).nth(before as usize),
             }
         }
         None
     }
 
-    /// A box's two edges along an axis, moved inside.
+    /// A box's two edges along `axis`, clamped to the mask.
     fn clipped(&self, axis: usize, start: f64, span: f64) -> [f64; 2] {
         [start, start + span].map(|at| at.clamp(0.0, self.size[axis] as f64))
     }
 
-    /// The rows under a box, each with the part of its height that is covered.
+    /// The rows that a box overlaps, each with the fraction of its height that the box covers.
     fn rows(&self, top: f64, height: f64) -> impl Iterator<Item = (usize, f64)> + use<> {
         let [top, bottom] = self.clipped(1, top, height);
         let covered = move |y: usize| bottom.min(y as f64 + 1.0) - top.max(y as f64);
         (top as usize..bottom.ceil() as usize).map(move |y| (y, covered(y)))
     }
 
-    /// The share of tissue in the part of a box that is on the slide. The box is in the mask's pixels.
-    pub(super) fn share(&self, corner: [f64; 2], span: [f64; 2]) -> f64 {
+    /// The tissue fraction of the part of a box that lies on the slide. The box is in mask pixels.
+    pub(super) fn fraction(&self, corner: [f64; 2], span: [f64; 2]) -> f64 {
         let [left, right] = self.clipped(0, corner[0], span[0]);
         let mut area = 0.0;
         for (y, height) in self.rows(corner[1], span[1]) {
-            let part = |edge: f64| if self.has([edge as usize, y]) { edge.fract() } else { 0.0 };
+            let part =
+                |edge: f64| if self.contains([edge as usize, y]) { edge.fract() } else { 0.0 };
             let whole = f64::from(self.count(y, left as usize..right as usize));
             area += height * (whole - part(left) + part(right));
         }
@@ -109,8 +111,8 @@ impl<'a> Tissue<'a> {
         area / ((right - left) * (bottom - top))
     }
 
-    /// The same for any box at this `top`, by its left edge. That is quicker for a row of many.
-    pub(super) fn shares(&self, top: f64, span: [f64; 2]) -> impl Fn(f64) -> f64 {
+    /// Returns [`Self::fraction`] as a function of a box's left edge, using prefix sums for speed.
+    pub(super) fn row_fractions(&self, top: f64, span: [f64; 2]) -> impl Fn(f64) -> f64 {
         let mut columns = vec![0.0f32; self.size[0].next_multiple_of(8) + 1];
         for (y, height) in self.rows(top, span[1]) {
             for (eight, byte) in columns.as_chunks_mut::<8>().0.iter_mut().zip(self.row(y)) {

@@ -1,17 +1,17 @@
-//! Finds a slide's tissue, places patches in it, and shows both.
+//! Detects a slide's tissue, places patches in it, and draws previews of both.
 
+mod background;
 mod cells;
+mod components;
 pub mod detect;
 mod display;
 mod filter;
 mod from_mask;
-mod glass;
 mod ink;
 pub mod mask;
 mod otsu;
 pub mod picture;
-pub mod places;
+pub mod placing;
 pub mod preview;
-mod regions;
-mod stain;
+mod segment;
 mod thumbnail;

@@ -1,6 +1,6 @@
 //! Otsu's threshold.
 
-/// The value up to which the lower of two classes reaches, if they are to differ the most.
+/// Returns the threshold that maximises the between-class variance. The lower class includes it.
 pub fn threshold(values: impl Iterator<Item = u8>) -> u8 {
     let mut histogram = [0.0f64; 256];
     values.for_each(|value| histogram[usize::from(value)] += 1.0);
@@ -8,19 +8,19 @@ pub fn threshold(values: impl Iterator<Item = u8>) -> u8 {
     let sum: f64 = histogram.iter().zip(0u32..).map(|(n, value)| n * f64::from(value)).sum();
     let mut lower_count = 0.0;
     let mut lower_sum = 0.0;
-    let mut most = 0.0;
+    let mut max_variance = 0.0;
     let mut best = 0..0;
     for value in 0..255u8 {
         lower_count += histogram[usize::from(value)];
         lower_sum += histogram[usize::from(value)] * f64::from(value);
         let upper_count = count - lower_count;
         let gap = (sum - lower_sum) / upper_count - lower_sum / lower_count;
-        // It is NaN while a class is empty.
+        // The variance is NaN while either class is empty, so both comparisons below fail.
         let variance = lower_count * upper_count * gap * gap;
-        if variance > most {
-            most = variance;
+        if variance > max_variance {
+            max_variance = variance;
             best = value..value;
-        } else if variance == most && most > 0.0 {
+        } else if variance == max_variance && max_variance > 0.0 {
             best.end = value;
         }
     }
@@ -32,7 +32,7 @@ mod tests {
     use super::threshold;
 
     #[test]
-    fn it_lies_between_the_classes() {
+    fn threshold_lies_between_the_classes() {
         assert_eq!(threshold([10, 10, 11, 9, 50, 51, 49].into_iter()), 29);
         assert_eq!(threshold([0, 255].into_iter()), 127);
         assert_eq!(threshold([7; 5].into_iter()), 0);

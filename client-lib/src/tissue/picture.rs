@@ -1,8 +1,8 @@
-//! An RGB picture to draw on.
+//! An RGB image buffer for drawing previews.
 
 pub type Rgb = [u8; 3];
 
-/// Rows of 8-bit RGB.
+/// An 8-bit RGB image, stored row by row.
 #[derive(Clone, Debug)]
 pub struct Picture {
     size: [usize; 2],
@@ -10,42 +10,42 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// One of a single colour.
+    /// Makes a picture of `size` (width, height), filled with one colour.
     pub fn blank(size: [usize; 2], colour: Rgb) -> Self {
         Self { size, pixels: colour.repeat(size[0] * size[1]) }
     }
 
-    pub(super) fn of(size: [usize; 2], pixels: Vec<u8>) -> Self {
+    pub(super) fn from_pixels(size: [usize; 2], pixels: Vec<u8>) -> Self {
         Self { size, pixels }
     }
 
-    /// Width and height.
+    /// The picture's width and height in pixels.
     pub fn size(&self) -> [usize; 2] {
         self.size
     }
 
-    /// Its bytes.
+    /// The picture's samples, as (height, width, 3) bytes.
     pub fn pixels(&self) -> &[u8] {
         &self.pixels
     }
 
-    /// Moves a pixel towards a colour, by an `opacity` from 0 to 1. One outside is left out.
-    pub fn blend(&mut self, [x, y]: [usize; 2], colour: Rgb, opacity: f32) {
+    /// Blends `colour` over a pixel, with `alpha` from 0 to 1. Ignores out-of-bounds positions.
+    pub fn blend(&mut self, [x, y]: [usize; 2], colour: Rgb, alpha: f32) {
         if x < self.size[0] && y < self.size[1] {
             let pixel = &mut self.pixels[3 * (y * self.size[0] + x)..];
-            for (own, new) in pixel.iter_mut().zip(colour) {
-                *own = (f32::from(*own) * (1.0 - opacity) + f32::from(new) * opacity) as u8;
+            for (old, new) in pixel.iter_mut().zip(colour) {
+                *old = (f32::from(*old) * (1.0 - alpha) + f32::from(new) * alpha) as u8;
             }
         }
     }
 
-    /// Each pixel's (x, y).
+    /// Iterates over the (x, y) of every pixel, in row-major order.
     pub(super) fn points(&self) -> impl Iterator<Item = [usize; 2]> + use<> {
         let [width, height] = self.size;
         (0..width * height).map(move |index| [index % width, index / width])
     }
 
-    /// The same at another size. Each pixel is the mean of those that it covers.
+    /// Resizes with a box filter: each output pixel is the mean of the pixels that it covers.
     pub(super) fn resized(&self, size: [usize; 2]) -> Self {
         let mut resized = Self::blank(size, [0; 3]);
         for point in resized.points() {

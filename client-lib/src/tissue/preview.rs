@@ -1,46 +1,46 @@
-//! Shows what a slide is trained on: its thumbnail with the tissue and the patches, and samples.
+//! Draws a preview: a slide's thumbnail with its tissue and patches marked, and sample patches.
 
 use tilecache_protocol::{Error, ImageInfo, Result};
 
-use super::display::{Display, samples};
+use super::display::{RgbConverter, samples_as_f32};
 use super::mask::Tissue;
 use super::picture::{Picture, Rgb};
-use super::places::Placing;
+use super::placing::Placing;
 use super::thumbnail::Thumbnail;
 use crate::api::client::Client;
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
-use crate::geometry::random::Random;
+use crate::geometry::random::Rng;
 
-/// The thumbnail's room, and beside it that of the samples.
-const MAP: [usize; 2] = [760, 520];
-const SHEET: [usize; 2] = [4, 4];
-const SAMPLE: usize = 124;
+/// The page layout in pixels, except for `SAMPLE_GRID`, which is in columns and rows.
+const OVERVIEW_SIZE: [usize; 2] = [760, 520];
+const SAMPLE_GRID: [usize; 2] = [4, 4];
+const SAMPLE_SIDE: usize = 124;
 const GAP: usize = 8;
-/// Patches that are narrower on the thumbnail are tinted, as their outlines would hide it.
-const LEAST_OUTLINED: f64 = 6.0;
+/// Patches narrower than this many thumbnail pixels are tinted, as outlines would hide the slide.
+const MIN_OUTLINED_WIDTH: f64 = 6.0;
 
-const PAPER: Rgb = [255; 3];
-const TISSUE: Rgb = [0, 170, 0];
-const PATCH: Rgb = [0, 70, 255];
-const SAMPLED: Rgb = [255, 140, 0];
-const FAILED: Rgb = [230, 0, 0];
-const LABELS: [Rgb; 6] =
+const PAGE_COLOUR: Rgb = [255; 3];
+const TISSUE_COLOUR: Rgb = [0, 170, 0];
+const PATCH_COLOUR: Rgb = [0, 70, 255];
+const SAMPLE_COLOUR: Rgb = [255, 140, 0];
+const ERROR_COLOUR: Rgb = [230, 0, 0];
+const LABEL_COLOURS: [Rgb; 6] =
     [[255, 230, 0], [0, 220, 220], [230, 0, 0], [90, 220, 0], [0, 0, 200], [255, 255, 255]];
 
-/// What [`Client::preview`] drew.
+/// The result of [`Client::preview`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Preview {
-    /// The thumbnail, and the samples on its right.
+    /// The marked thumbnail, with the sample patches to its right.
     pub picture: Picture,
-    /// Why a sample could not be read.
+    /// The first error, if any sample patch was unreadable.
     pub damage: Option<Error>,
 }
 
 impl Client {
-    /// A thumbnail with the outlines of the tissue and of the slide's `patches`, and beside it some
-    /// of those. A label `mask` tints both. A sample that cannot be read is crossed out.
+    /// Draws a thumbnail with the outlines of `tissue` and `patches`, beside up to 16 sample
+    /// patches. A label `mask` tints both. Unreadable samples are crossed out.
     pub fn preview(
         &self,
         slide: &Image,
@@ -52,49 +52,50 @@ impl Client {
         if patches.iter().any(|patch| patch.image.info() != slide.info()) {
             return Err(Error::invalid("a preview shows the patches of one slide"));
         }
-        let fit = MAP.map(|side| side as u32);
+        let fit = OVERVIEW_SIZE.map(|side| side as u32);
         let thumbnail = Thumbnail::read(self, slide, fit)?;
-        let display = Display::new(slide.info(), &thumbnail.pixels);
-        let mut picture = Picture::of(thumbnail.size, display.rgb(thumbnail.pixels));
+        let converter = RgbConverter::new(slide.info(), &thumbnail.pixels);
+        let mut picture = Picture::from_pixels(thumbnail.size, converter.convert(thumbnail.pixels));
         if let Some(mask) = mask {
             tint(&mut picture, mask.info(), &Thumbnail::read(self, mask, fit)?.pixels);
         }
-        let mut map = Map::new(picture, slide);
-        map.show(patches, options, PATCH)?;
+        let mut overview = Overview::new(picture, slide);
+        overview.mark(patches, options, PATCH_COLOUR)?;
         if let Some(tissue) = tissue {
-            map.outline(tissue);
+            overview.outline_tissue(tissue);
         }
 
-        let mut picked = Random(0).permutation(patches.len());
-        picked.truncate(SHEET[0] * SHEET[1]);
+        let mut picked = Rng(0).permutation(patches.len());
+        picked.truncate(SAMPLE_GRID[0] * SAMPLE_GRID[1]);
         picked.sort_unstable();
         let picked: Vec<_> = picked.iter().map(|&at| patches[at as usize].clone()).collect();
-        map.show(&picked, options, SAMPLED)?;
+        overview.mark(&picked, options, SAMPLE_COLOUR)?;
 
-        let mut page = Picture::blank([MAP[0] + SHEET[0] * (SAMPLE + GAP), MAP[1]], PAPER);
-        page.paste(&map.picture, [MAP[0] - map.picture.size()[0], 0]);
+        let ([width, height], pitch) = (OVERVIEW_SIZE, SAMPLE_SIDE + GAP);
+        let mut page = Picture::blank([width + SAMPLE_GRID[0] * pitch, height], PAGE_COLOUR);
+        page.paste(&overview.picture, [width - overview.picture.size()[0], 0]);
         let mut damage = None;
         for (number, patch) in picked.iter().enumerate() {
-            let sample = match self.sample(patch, mask, options, &display)? {
-                Ok(sample) => fitted(&sample, [SAMPLE; 2]),
+            let sample = match self.read_sample(patch, mask, options, &converter)? {
+                Ok(sample) => resize_to_fit(&sample, [SAMPLE_SIDE; 2]),
                 Err(error) => {
                     damage.get_or_insert(error);
-                    cross()
+                    error_picture()
                 }
             };
-            let cell = [number % SHEET[0], number / SHEET[0]].map(|at| at * (SAMPLE + GAP));
-            page.paste(&sample, [MAP[0] + GAP + cell[0], cell[1]]);
+            let cell = [number % SAMPLE_GRID[0], number / SAMPLE_GRID[0]].map(|at| at * pitch);
+            page.paste(&sample, [width + GAP + cell[0], cell[1]]);
         }
         Ok(Preview { picture: page, damage })
     }
 
-    /// The inner error is a file's.
-    fn sample(
+    /// Reads and tints one sample. The inner error means that only this patch is unreadable.
+    fn read_sample(
         &self,
         patch: &Patch,
         mask: Option<&Image>,
         options: &ReadOptions,
-        display: &Display,
+        converter: &RgbConverter,
     ) -> Result<Result<Picture>> {
         let options = ReadOptions {
             fill: vec![0.0],
@@ -110,7 +111,7 @@ impl Client {
             Ok(pixels)
         };
         let size = [0, 1].map(|axis| options.size[axis] as usize);
-        let mut picture = Picture::of(size, display.rgb(read(&patch.image)?));
+        let mut picture = Picture::from_pixels(size, converter.convert(read(&patch.image)?));
         if let Some(mask) = mask {
             tint(&mut picture, mask.info(), &read(mask)?);
         }
@@ -118,50 +119,50 @@ impl Client {
     }
 }
 
-fn cross() -> Picture {
-    let mut picture = Picture::blank([SAMPLE; 2], [200; 3]);
-    for at in 0..SAMPLE {
-        picture.blend([at, at], FAILED, 1.0);
-        picture.blend([at, SAMPLE - 1 - at], FAILED, 1.0);
+fn error_picture() -> Picture {
+    let mut picture = Picture::blank([SAMPLE_SIDE; 2], [200; 3]);
+    for at in 0..SAMPLE_SIDE {
+        picture.blend([at, at], ERROR_COLOUR, 1.0);
+        picture.blend([at, SAMPLE_SIDE - 1 - at], ERROR_COLOUR, 1.0);
     }
     picture
 }
 
-fn fitted(picture: &Picture, room: [usize; 2]) -> Picture {
+fn resize_to_fit(picture: &Picture, bounds: [usize; 2]) -> Picture {
     let size = picture.size();
-    let scale = (0..2).map(|axis| room[axis] as f64 / size[axis] as f64).fold(f64::MAX, f64::min);
+    let scale = (0..2).map(|axis| bounds[axis] as f64 / size[axis] as f64).fold(f64::MAX, f64::min);
     picture.resized(size.map(|side| ((side as f64 * scale).round() as usize).max(1)))
 }
 
 fn tint(picture: &mut Picture, mask: &ImageInfo, pixels: &[u8]) {
-    let values = samples(mask.sample_type, pixels);
+    let values = samples_as_f32(mask.sample_type, pixels);
     for (point, pixel) in picture.points().zip(values.chunks_exact(mask.channels as usize)) {
         let label = pixel.iter().sum::<f32>() as i64;
         if label != 0 {
-            let colour = label.wrapping_sub(1).rem_euclid(LABELS.len() as i64);
-            picture.blend(point, LABELS[colour as usize], 0.35);
+            let colour = label.wrapping_sub(1).rem_euclid(LABEL_COLOURS.len() as i64);
+            picture.blend(point, LABEL_COLOURS[colour as usize], 0.35);
         }
     }
 }
 
-struct Map {
+struct Overview {
     picture: Picture,
-    /// Its pixels for each of level 0.
+    /// Thumbnail pixels per level-0 pixel.
     scale: f64,
 }
 
-impl Map {
+impl Overview {
     fn new(thumbnail: Picture, slide: &Image) -> Self {
-        let picture = fitted(&thumbnail, MAP);
+        let picture = resize_to_fit(&thumbnail, OVERVIEW_SIZE);
         let longest = slide.levels()[0].size.into_iter().max().unwrap_or(1);
         let [width, height] = picture.size();
         Self { picture, scale: width.max(height) as f64 / f64::from(longest) }
     }
 
-    fn show(&mut self, patches: &[Patch], options: &ReadOptions, colour: Rgb) -> Result<()> {
+    fn mark(&mut self, patches: &[Patch], options: &ReadOptions, colour: Rgb) -> Result<()> {
         let size = self.picture.size();
-        // Each pixel is painted once, however many patches meet there.
-        let mut opacities = vec![0.0; size[0] * size[1]];
+        // Collect alphas first, so that a pixel is blended once however many patches overlap it.
+        let mut alphas = vec![0.0; size[0] * size[1]];
         for patch in patches {
             let span = Placing::new(&patch.image, patch.scale, options)?.span();
             let [columns, rows] = [0, 1].map(|axis| {
@@ -169,36 +170,36 @@ impl Map {
                 let start = patch.location[axis] as f64;
                 [edge(start), edge(start + span[axis])]
             });
-            let is_outlined = span[0] * self.scale >= LEAST_OUTLINED;
+            let is_outlined = span[0] * self.scale >= MIN_OUTLINED_WIDTH;
             for y in rows[0]..=rows[1] {
                 for x in columns[0]..=columns[1] {
                     if !is_outlined {
-                        opacities[y * size[0] + x] = if colour == PATCH { 0.3 } else { 1.0 };
+                        alphas[y * size[0] + x] = if colour == PATCH_COLOUR { 0.3 } else { 1.0 };
                     } else if columns.contains(&x) || rows.contains(&y) {
-                        opacities[y * size[0] + x] = 1.0;
+                        alphas[y * size[0] + x] = 1.0;
                     }
                 }
             }
         }
-        for (point, opacity) in self.picture.points().zip(opacities) {
-            self.picture.blend(point, colour, opacity);
+        for (point, alpha) in self.picture.points().zip(alphas) {
+            self.picture.blend(point, colour, alpha);
         }
         Ok(())
     }
 
-    fn outline(&mut self, tissue: &Tissue) {
+    fn outline_tissue(&mut self, tissue: &Tissue) {
         let size = self.picture.size();
-        let has = |point: [usize; 2]| {
-            let middle = |axis: usize| {
+        let contains = |point: [usize; 2]| {
+            let centre = |axis: usize| {
                 (2 * point[axis].min(size[axis] - 1) + 1) * tissue.size()[axis] as usize
             };
-            tissue.has([0, 1].map(|axis| middle(axis) / (2 * size[axis])))
+            tissue.contains([0, 1].map(|axis| centre(axis) / (2 * size[axis])))
         };
         for [x, y] in self.picture.points() {
             let around =
                 [[x.saturating_sub(1), y], [x + 1, y], [x, y.saturating_sub(1)], [x, y + 1]];
-            if around.into_iter().any(|other| has(other) != has([x, y])) {
-                self.picture.blend([x, y], TISSUE, 1.0);
+            if around.into_iter().any(|other| contains(other) != contains([x, y])) {
+                self.picture.blend([x, y], TISSUE_COLOUR, 1.0);
             }
         }
     }

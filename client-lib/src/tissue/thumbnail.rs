@@ -1,4 +1,4 @@
-//! A whole slide, shrunk. Damage spoils only the part that it is in.
+//! Reads a thumbnail of a whole slide. Damage blanks only the part that it affects.
 
 use tilecache_protocol::{Error, ErrorKind, ImageKind, Result};
 
@@ -6,16 +6,16 @@ use crate::api::client::Client;
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Patch, ReadOptions};
 
-/// A damaged slide is read in cells of this side, in the thumbnail's pixels.
-const CELL: usize = 32;
-/// A cell that fails is read so many times larger, which takes it from a finer level.
+/// A damaged slide is read in square cells with a side of this many thumbnail pixels.
+const CELL_SIDE: usize = 32;
+/// The magnifications at which a failed cell is retried, so that it comes from a finer level.
 const ZOOMS: [usize; 4] = [1, 2, 4, 8];
 
 pub struct Thumbnail {
-    /// Of the image's channels and type. What is missing is zero.
+    /// Pixels with the image's channels and sample type. Missing and unreadable pixels are zero.
     pub pixels: Vec<u8>,
     pub size: [usize; 2],
-    /// Why a part could not be read at any zoom.
+    /// The error, if part of the slide was unreadable at every magnification.
     pub damage: Option<Error>,
 }
 
@@ -30,13 +30,13 @@ impl Thumbnail {
             return Err(image.invalid("the size must be a positive width and height"));
         }
         let sides = [0, 1].map(|axis| f64::from(image.levels()[0].size[axis]));
-        let shrink = (0..2).map(|axis| sides[axis] / f64::from(fit[axis])).fold(1.0, f64::max);
-        let size = sides.map(|side| (side / shrink).round_ties_even().max(1.0) as usize);
-        // An mpp is then a downsample.
+        let downsample = (0..2).map(|axis| sides[axis] / f64::from(fit[axis])).fold(1.0, f64::max);
+        let size = sides.map(|side| (side / downsample).round_ties_even().max(1.0) as usize);
+        // With the image's mpp set to 1, a read's mpp is its downsample.
         let image = image.with_mpp(1.0)?;
-        match client.read(&Patch::new(&image, [0, 0]).mpp(shrink), &options(size)) {
+        match client.read(&Patch::new(&image, [0, 0]).mpp(downsample), &options(size)) {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                Self::read_in_cells(client, &image, shrink, size)
+                Self::read_in_cells(client, &image, downsample, size)
             }
             pixels => Ok(Self { pixels: pixels?, size, damage: None }),
         }
@@ -45,34 +45,34 @@ impl Thumbnail {
     fn read_in_cells(
         client: &Client,
         image: &Image,
-        shrink: f64,
+        downsample: f64,
         size: [usize; 2],
     ) -> Result<Self> {
         let pixel_bytes = image.info().pixel_bytes();
         let pixels = vec![0; size[0] * size[1] * pixel_bytes];
         let mut thumbnail = Self { pixels, size, damage: None };
         let mut failed = Vec::new();
-        for y in (0..size[1]).step_by(CELL) {
-            failed.extend((0..size[0]).step_by(CELL).map(|x| [x, y]));
+        for y in (0..size[1]).step_by(CELL_SIDE) {
+            failed.extend((0..size[0]).step_by(CELL_SIDE).map(|x| [x, y]));
         }
         let cells = failed.len();
         let mut last_level = None;
         for zoom in ZOOMS {
-            let mpp = shrink / zoom as f64;
-            let options = ReadOptions { fill_errors: true, ..options([CELL * zoom; 2]) };
+            let mpp = downsample / zoom as f64;
+            let options = ReadOptions { fill_errors: true, ..options([CELL_SIDE * zoom; 2]) };
             let level = image.stored_at_mpp(mpp, &options)?.level;
             if last_level.replace(level) == Some(level) {
                 continue;
             }
             thumbnail.damage = None;
             let bytes = image.patch_bytes(options.size)?;
-            for cells in std::mem::take(&mut failed).chunks(CELL) {
-                let location = |cell: &[usize; 2]| cell.map(|at| (at as f64 * shrink) as i64);
+            for cells in std::mem::take(&mut failed).chunks(CELL_SIDE) {
+                let location = |cell: &[usize; 2]| cell.map(|at| (at as f64 * downsample) as i64);
                 let patches = cells.iter().map(|cell| Patch::new(image, location(cell)).mpp(mpp));
                 let mut read = vec![0; bytes * cells.len()];
                 let failures = client.read_batch(&Vec::from_iter(patches), &options, &mut read)?;
                 for (&cell, pixels) in cells.iter().zip(read.chunks_exact(bytes)) {
-                    thumbnail.put(cell, pixels, zoom, pixel_bytes);
+                    thumbnail.paste(cell, pixels, zoom, pixel_bytes);
                 }
                 for (index, error) in failures {
                     failed.push(cells[index]);
@@ -86,12 +86,12 @@ impl Thumbnail {
         }
     }
 
-    fn put(&mut self, [left, top]: [usize; 2], cell: &[u8], zoom: usize, pixel_bytes: usize) {
+    fn paste(&mut self, [left, top]: [usize; 2], cell: &[u8], zoom: usize, pixel_bytes: usize) {
         let [width, height] = self.size;
-        for y in 0..CELL.min(height - top) {
-            for x in 0..CELL.min(width - left) {
+        for y in 0..CELL_SIDE.min(height - top) {
+            for x in 0..CELL_SIDE.min(width - left) {
                 let from =
-                    ((y * zoom + zoom / 2) * CELL * zoom + x * zoom + zoom / 2) * pixel_bytes;
+                    ((y * zoom + zoom / 2) * CELL_SIDE * zoom + x * zoom + zoom / 2) * pixel_bytes;
                 let to = ((top + y) * width + left + x) * pixel_bytes;
                 self.pixels[to..][..pixel_bytes].copy_from_slice(&cell[from..][..pixel_bytes]);
             }

@@ -1,4 +1,4 @@
-//! How to reach a daemon.
+//! Connection options.
 
 use std::time::Duration;
 
@@ -6,22 +6,22 @@ use tilecache_protocol::Result;
 use tilecache_protocol::address::Address;
 use tilecache_protocol::settings::{is_on, timeout_from_env};
 
-/// How to reach a daemon.
+/// Options for [`Client::connect`](crate::Client::connect). Start from [`Self::from_env`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ConnectOptions {
-    /// Where it listens.
+    /// The address of the daemon's socket.
     pub address: Address,
-    /// How long a call may wait without progress.
+    /// How long a call may wait without progress before it fails.
     pub timeout: Duration,
-    /// Whether to start a daemon if nobody listens.
+    /// Whether to start a daemon if none is listening.
     pub autostart: bool,
-    /// Keeps [`crate::Client::warning`] off standard error.
+    /// Do not print [`Client::warning`](crate::Client::warning) to standard error.
     pub quiet: bool,
 }
 
 impl ConnectOptions {
-    /// The options that `TILECACHE_SOCKET`, `TILECACHE_TIMEOUT` and `TILECACHE_AUTOSTART` give.
+    /// Reads `TILECACHE_SOCKET`, `TILECACHE_TIMEOUT` and `TILECACHE_AUTOSTART`.
     pub fn from_env() -> Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         Ok(Self {

@@ -1,26 +1,25 @@
-//! What the readers of annotations give.
+//! The format-independent result of parsing an annotation file.
 
 use std::sync::Arc;
 
 pub type Point = [f64; 2];
-/// The error says what is wrong and where, but not in which file.
-pub type Parsed<T> = Result<T, String>;
+/// A parser's result. The error says what is wrong and where, and the caller adds the file's name.
+pub type ParseResult<T> = Result<T, String>;
 
-/// An ellipse 10,000 pixels wide is then within a twentieth of a pixel. Small ones need fewer.
+/// Enough vertices to approximate an ellipse 10,000 pixels wide to within a twentieth of a pixel.
 const MAX_ELLIPSE_CORNERS: f64 = 720.0;
 const MIN_ELLIPSE_CORNERS: f64 = 32.0;
 
-/// The class of a shape.
 #[derive(Debug, Default)]
 pub struct Class {
-    /// `None` for a shape with no class.
+    /// The class name, or `None` for an unclassified shape.
     pub name: Option<String>,
-    /// All that a mapping of classes may call the shape by, the most specific first.
+    /// Every key under which the user's class map may list the shape, the most specific first.
     pub keys: Vec<String>,
 }
 
 impl Class {
-    /// The first of `names` is the class. `aliases` are further keys, such as ids. Blank texts are dropped.
+    /// The first of `names` is the class, and `aliases` are extra keys. Blank strings are dropped.
     pub fn new<'a>(
         names: impl IntoIterator<Item = &'a str>,
         aliases: impl IntoIterator<Item = &'a str>,
@@ -37,7 +36,7 @@ impl Class {
 pub struct Contour {
     pub points: Vec<Point>,
     pub is_hole: bool,
-    /// False if it shares the holes of the contour before it.
+    /// False if this contour belongs to the same shape as the previous one, and shares its holes.
     pub starts_shape: bool,
     pub class: Arc<Class>,
 }
@@ -48,39 +47,35 @@ impl Contour {
     }
 }
 
-/// What a file's coordinates count.
+/// The coordinate system of an annotation file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Coordinates {
-    /// Level-0 pixels.
+    /// Level-0 pixels of the whole slide.
     #[default]
     Slide,
     /// Level-0 pixels of the slide as QuPath crops it.
     QuPath,
     /// Level-0 pixels of the slide as HALO crops it.
     Halo,
-    /// Nanometres from the middle of the glass.
+    /// Nanometres from the centre of the glass slide.
     Hamamatsu,
 }
 
 #[derive(Default)]
-pub struct Drawing {
+pub struct Annotations {
     pub contours: Vec<Contour>,
-    /// The number of points and lines, which have no area and were passed over.
-    pub marks: usize,
+    /// The number of points and lines, which were skipped because they have no area.
+    pub skipped: usize,
     pub coordinates: Coordinates,
 }
 
-impl Drawing {
-    /// Adds a shape: its outline, then its holes.
+impl Annotations {
+    /// Adds a shape. The first ring is its outline, and the others are its holes.
     pub fn add_polygon(&mut self, rings: impl IntoIterator<Item = Vec<Point>>, class: &Arc<Class>) {
         for (number, points) in rings.into_iter().enumerate() {
             let is_hole = number > 0;
-            self.contours.push(Contour {
-                points,
-                is_hole,
-                starts_shape: !is_hole,
-                class: class.clone(),
-            });
+            let class = class.clone();
+            self.contours.push(Contour { points, is_hole, starts_shape: !is_hole, class });
         }
     }
 
@@ -90,20 +85,20 @@ impl Drawing {
         } else {
             self.contours.append(&mut other.contours);
         }
-        self.marks += other.marks;
+        self.skipped += other.skipped;
         self.coordinates = self.coordinates.max(other.coordinates);
     }
 }
 
-/// Moves points that are given around the origin to `centre`, turned by `angle` radians from +x to +y.
-fn placed(points: impl Iterator<Item = Point>, centre: Point, angle: f64) -> Vec<Point> {
+/// Rotates points about the origin by `angle` radians, from +x to +y, and moves them to `centre`.
+fn rotate_and_move(points: impl Iterator<Item = Point>, centre: Point, angle: f64) -> Vec<Point> {
     let (sin, cos) = angle.sin_cos();
     points.map(|[x, y]| [centre[0] + x * cos - y * sin, centre[1] + x * sin + y * cos]).collect()
 }
 
 pub fn rectangle(centre: Point, [width, height]: Point, angle: f64) -> Vec<Point> {
     let corners = [[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]];
-    placed(corners.into_iter().map(|[x, y]| [x * width, y * height]), centre, angle)
+    rotate_and_move(corners.into_iter().map(|[x, y]| [x * width, y * height]), centre, angle)
 }
 
 pub fn ellipse(centre: Point, [width, height]: Point, angle: f64) -> Vec<Point> {
@@ -114,30 +109,27 @@ pub fn ellipse(centre: Point, [width, height]: Point, angle: f64) -> Vec<Point> 
         let (sin, cos) = (std::f64::consts::TAU * f64::from(number) / corners).sin_cos();
         [cos * width / 2.0, sin * height / 2.0]
     };
-    placed((0..corners as u32).map(point), centre, angle)
+    rotate_and_move((0..corners as u32).map(point), centre, angle)
 }
 
-/// The kinds of area that the XML formats share.
+/// The kinds of filled shape that the XML formats share.
 #[derive(Clone, Copy)]
-pub enum Area {
+pub enum AreaKind {
     Polygon,
     Rectangle,
     Ellipse,
 }
 
-impl Area {
-    /// An ellipse is saved as the corners of its bounds, and a rectangle may be.
+impl AreaKind {
+    /// Expands saved corners to an outline: ellipses and some rectangles are saved as their bounds.
     pub fn outline(self, corners: Vec<Point>) -> Vec<Point> {
         let extreme = |pick: fn(f64, f64) -> f64| {
             [0, 1].map(|axis| corners.iter().map(|corner| corner[axis]).reduce(pick).unwrap_or(0.0))
         };
         let ([left, top], [right, bottom]) = (extreme(f64::min), extreme(f64::max));
+        let centre = [left.midpoint(right), top.midpoint(bottom)];
         match (self, corners.len()) {
-            (Self::Ellipse, 2 | 4) => ellipse(
-                [left.midpoint(right), top.midpoint(bottom)],
-                [right - left, bottom - top],
-                0.0,
-            ),
+            (Self::Ellipse, 2 | 4) => ellipse(centre, [right - left, bottom - top], 0.0),
             (Self::Rectangle, 2) => {
                 vec![[left, top], [right, top], [right, bottom], [left, bottom]]
             }

@@ -1,4 +1,4 @@
-//! Connects to a daemon's socket, and greets it.
+//! Connects to a daemon's socket, checks its user and protocol version, and maps its shared memory.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -17,42 +17,42 @@ use tilecache_protocol::handshake::{self, Greeting};
 use tilecache_protocol::mailbox::Mailbox;
 use tilecache_protocol::{Error, ErrorKind, VERSION};
 
-use super::attachment::Attachment;
-use super::wait::{Deadline, LinkError, LinkResult};
+use super::attachment::ArenaAttachment;
+use super::wait::{Deadline, TransportError, TransportResult};
 
-/// What a daemon gives a client that it accepts.
-pub struct Welcome {
+/// The resources that a client holds after a successful handshake.
+pub struct Handshake {
     pub socket: ProcessLocal<UnixStream>,
     pub mailbox: Mailbox,
-    pub attachment: Arc<Attachment>,
+    pub attachment: Arc<ArenaAttachment>,
 }
 
-fn refused(address: &Address, reason: impl Display) -> LinkError {
+fn refused(address: &Address, reason: impl Display) -> TransportError {
     Error::new(ErrorKind::Daemon, format!("cannot use the daemon on {address}: {reason}")).into()
 }
 
-/// `None` if nobody listens. The connections of one `client` count as one.
-pub fn dial(
+/// Connects, or returns `None` if no daemon listens. `client_id` groups one client's connections.
+pub fn connect(
     address: &Address,
-    client: u64,
+    client_id: u64,
     deadline: &mut Deadline,
-) -> LinkResult<Option<Welcome>> {
-    let Some(socket) = connect(address, deadline)? else { return Ok(None) };
-    let [arena, mailbox, lifeline] = greet(address, &socket, client, deadline)?;
+) -> TransportResult<Option<Handshake>> {
+    let Some(socket) = connect_socket(address, deadline)? else { return Ok(None) };
+    let [arena, mailbox, lifeline] = exchange_greetings(address, &socket, client_id, deadline)?;
     let map = || {
         let arena = ArenaReader::open(arena)?;
-        let attachment = Attachment::share(arena, lifeline)?;
-        io::Result::Ok(Welcome { socket, mailbox: Mailbox::open(&mailbox)?, attachment })
+        let attachment = ArenaAttachment::attach(arena, lifeline)?;
+        io::Result::Ok(Handshake { socket, mailbox: Mailbox::open(&mailbox)?, attachment })
     };
     map()
         .map(Some)
         .map_err(|error| refused(address, format_args!("cannot map its memory: {error}")))
 }
 
-fn connect(
+fn connect_socket(
     address: &Address,
     deadline: &mut Deadline,
-) -> LinkResult<Option<ProcessLocal<UnixStream>>> {
+) -> TransportResult<Option<ProcessLocal<UnixStream>>> {
     let target = address.to_socket()?;
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let stream = ProcessLocal::create(|| {
@@ -73,12 +73,12 @@ fn connect(
     }
 }
 
-fn greet(
+fn exchange_greetings(
     address: &Address,
     socket: &UnixStream,
-    client: u64,
+    client_id: u64,
     deadline: &mut Deadline,
-) -> LinkResult<[ProcessLocal<File>; 3]> {
+) -> TransportResult<[ProcessLocal<File>; 3]> {
     let credentials = socket::getsockopt(socket, PeerCredentials);
     let owner = credentials.map_err(|error| refused(address, error))?.uid();
     let user = nix::unistd::geteuid().as_raw();
@@ -86,12 +86,12 @@ fn greet(
         let reason = format!("it runs as another user: uid {owner}, and this is uid {user}");
         return Err(refused(address, reason));
     }
-    // A daemon that refuses us may have closed already, and its answer says why.
-    let _ = Greeting::new(client).send(socket, &[]);
-    while !deadline.readable(socket)? {}
+    // Ignore send errors: a daemon that rejects us may have closed already, and its reply says why.
+    let _ = Greeting::new(client_id).send(socket, &[]);
+    while !deadline.poll_readable(socket)? {}
     let received = ProcessLocal::create_all(|| Greeting::receive(socket));
     let (greeting, files) = received.map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => LinkError::Lost,
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => TransportError::Lost,
         _ => refused(address, error),
     })?;
     let reason = match (greeting, files.try_into()) {

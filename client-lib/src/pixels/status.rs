@@ -1,14 +1,14 @@
-//! How the patches of a read have fared.
+//! Tracks which patches of a read have failed, and which mix pixels from two versions of a file.
 
 use tilecache_protocol::{Error, Result};
 
 use crate::geometry::image::Image;
 use crate::geometry::patch::Failures;
 
-/// How often a patch is read before its file is taken to change for ever.
-const ATTEMPTS: usize = 8;
+/// How many times a patch is read before it fails because its file keeps changing.
+const MAX_ATTEMPTS: usize = 8;
 
-/// The versions of its file that a patch has pixels of. Each version has its own image id.
+/// The file versions that a patch's pixels have come from. Each version has its own image id.
 #[derive(Clone, Copy, PartialEq)]
 enum Versions {
     None,
@@ -16,27 +16,27 @@ enum Versions {
     Mixed,
 }
 
-pub struct Report {
-    /// Collects the errors of files, which otherwise end the read.
+pub struct ReadStatus {
+    /// Whether a file's errors are collected in `failures` instead of failing the read.
     fill_errors: bool,
     pub failures: Failures,
     versions: Vec<Versions>,
 }
 
-impl Report {
+impl ReadStatus {
     pub fn new(patches: usize, fill_errors: bool) -> Self {
         Self { fill_errors, failures: Failures::new(), versions: vec![Versions::None; patches] }
     }
 
-    /// Reads a single patch, all from one version of its file.
+    /// Reads a single patch, retrying until all its pixels come from one version of the file.
     pub fn read_one(image: &Image, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        let mut report = Self::new(1, false);
-        read(&mut report)?;
-        report.unmix(0, image, read)
+        let mut status = Self::new(1, false);
+        read(&mut status)?;
+        status.retry_if_mixed(0, image, read)
     }
 
     pub fn fail(&mut self, patch: usize, error: Error) -> Result<()> {
-        // An outage or a refusal would blank every patch, and says nothing of the file.
+        // An outage or denied access would blank every patch, and does not mean that a file is bad.
         if !self.fill_errors || error.kind().is_storage_failure() {
             return Err(error);
         }
@@ -49,7 +49,7 @@ impl Report {
         self.failures.contains_key(&patch)
     }
 
-    /// A patch has got pixels of the image with this id.
+    /// Records that `patch` has received pixels from the file version with image id `id`.
     #[inline]
     pub fn note_version(&mut self, patch: usize, id: u64) {
         let versions = &mut self.versions[patch];
@@ -60,8 +60,8 @@ impl Report {
         };
     }
 
-    /// Reads a patch again for as long as its file changes under it.
-    pub fn unmix(
+    /// Rereads a patch while it mixes versions of its file, up to `MAX_ATTEMPTS` reads in all.
+    pub fn retry_if_mixed(
         &mut self,
         patch: usize,
         image: &Image,
@@ -69,8 +69,8 @@ impl Report {
     ) -> Result<()> {
         let mut attempts = 1;
         while self.versions[patch] == Versions::Mixed && !self.has_failed(patch) {
-            if attempts == ATTEMPTS {
-                return self.fail(patch, image.keeps_changing());
+            if attempts == MAX_ATTEMPTS {
+                return self.fail(patch, image.unstable_error());
             }
             attempts += 1;
             self.versions[patch] = Versions::None;

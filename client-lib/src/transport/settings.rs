@@ -1,4 +1,4 @@
-//! The daemon's budgets and threads: what a job asks for, and what it was given.
+//! The daemon's memory budgets and thread count: those that a job asks for, and those in effect.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -9,16 +9,16 @@ use tilecache_protocol::settings::{
 };
 use tilecache_protocol::size::format_size;
 
-/// What the environment asks for. A value that cannot be read is reported when a daemon starts.
-#[derive(Clone, Copy, PartialEq)]
-struct Asked {
+/// The settings in the environment. Invalid values are left for a starting daemon to report.
+#[derive(Default)]
+struct RequestedSettings {
     memory: Option<u64>,
     threads: Option<usize>,
     file_memory: Option<u64>,
 }
 
-impl Asked {
-    fn now() -> Self {
+impl RequestedSettings {
+    fn from_env() -> Self {
         Self {
             memory: memory_from_env().ok().flatten(),
             threads: threads_from_env().ok().flatten(),
@@ -27,23 +27,19 @@ impl Asked {
     }
 }
 
-/// The settings of the last daemon, for its successor. Zero stands for none. Forked children
-/// inherit them, so they are not behind a lock.
-pub struct Remembered {
-    asked: Asked,
+/// The last daemon's settings, used to restart it. Zero means unset. The fields are atomics because
+/// a forked child could inherit a lock in the locked state.
+#[derive(Default)]
+pub struct LastSettings {
+    requested: RequestedSettings,
     memory: AtomicU64,
     threads: AtomicUsize,
     file_memory: AtomicU64,
 }
 
-impl Remembered {
+impl LastSettings {
     pub fn new() -> Self {
-        Self {
-            asked: Asked::now(),
-            memory: AtomicU64::new(0),
-            threads: AtomicUsize::new(0),
-            file_memory: AtomicU64::new(0),
-        }
+        Self { requested: RequestedSettings::from_env(), ..Self::default() }
     }
 
     pub fn set(&self, Settings { memory, threads, has_fixed_threads, file_memory }: Settings) {
@@ -56,22 +52,22 @@ impl Remembered {
         self.set(Settings { memory: 0, threads: 0, has_fixed_threads: false, file_memory: 0 });
     }
 
-    /// Those for `tilecache serve`. A variable that was changed since the client connected wins.
-    pub fn arguments(&self) -> Vec<String> {
-        let asked = Asked::now();
+    /// The flags for `tilecache serve`, except where a variable changed since the client connected.
+    pub fn serve_arguments(&self) -> Vec<String> {
+        let requested = RequestedSettings::from_env();
         let mut arguments = Vec::new();
         if let memory @ 1.. = self.memory.load(Relaxed)
-            && asked.memory == self.asked.memory
+            && requested.memory == self.requested.memory
         {
             arguments.push(format!("--memory={memory}"));
         }
         if let threads @ 1.. = self.threads.load(Relaxed)
-            && asked.threads == self.asked.threads
+            && requested.threads == self.requested.threads
         {
             arguments.push(format!("--threads={threads}"));
         }
         if let memory @ 1.. = self.file_memory.load(Relaxed)
-            && asked.file_memory == self.asked.file_memory
+            && requested.file_memory == self.requested.file_memory
         {
             arguments.push(format!("--file-memory={memory}"));
         }
@@ -79,23 +75,24 @@ impl Remembered {
     }
 }
 
-/// Says so if the environment asks for something else than the running daemon has.
-pub fn mismatch(address: &Address, running: Settings) -> Option<String> {
-    let asked = Asked::now();
+/// Returns a warning if the running daemon's settings differ from those in the environment.
+pub fn mismatch_warning(address: &Address, running: Settings) -> Option<String> {
+    let requested = RequestedSettings::from_env();
     let slots = |memory: u64| Arena::slots_within(memory as usize);
     let mut differences = Vec::new();
-    if let Some(memory) = asked.memory.filter(|&memory| slots(memory) != slots(running.memory)) {
+    if let Some(memory) = requested.memory.filter(|&memory| slots(memory) != slots(running.memory))
+    {
         differences.push(format!(
             "a memory budget of {}, not the {} of TILECACHE_MEMORY",
             format_size(running.memory),
             format_size(memory)
         ));
     }
-    if let Some(threads) = asked.threads.filter(|&threads| threads != running.threads) {
+    if let Some(threads) = requested.threads.filter(|&threads| threads != running.threads) {
         differences
             .push(format!("{} threads, not the {threads} of TILECACHE_THREADS", running.threads));
     }
-    if let Some(memory) = asked.file_memory.filter(|&memory| memory != running.file_memory) {
+    if let Some(memory) = requested.file_memory.filter(|&memory| memory != running.file_memory) {
         differences.push(format!(
             "{} for open files, not the {} of TILECACHE_FILE_MEMORY",
             format_size(running.file_memory),

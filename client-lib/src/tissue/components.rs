@@ -1,41 +1,42 @@
-//! Removes specks from a plane of flags, and fills its holes.
+//! Connected-component filters on a binary mask: removing small objects and filling holes.
 
 use std::ops::Range;
 
-/// The runs of one value, joined into connected regions by a union-find.
-struct Regions {
+/// The 4-connected components of one value, as a union-find over horizontal runs of pixels.
+struct Components {
     runs: Vec<Range<usize>>,
     parents: Vec<usize>,
 }
 
-impl Regions {
+impl Components {
     fn new(flags: &[u8], width: usize, value: u8) -> Self {
-        let mut regions = Self { runs: Vec::new(), parents: Vec::new() };
+        let mut components = Self { runs: Vec::new(), parents: Vec::new() };
         let mut above = 0..0;
         for (y, row) in flags.chunks_exact(width).enumerate() {
-            let first = regions.runs.len();
+            let first = components.runs.len();
             let mut x = 0;
             while let Some(gap) = memchr::memchr(value, &row[x..]) {
                 let start = x + gap;
                 x = memchr::memchr(value ^ 1, &row[start..]).map_or(width, |length| start + length);
-                let (own, run) = (regions.runs.len(), y * width + start..y * width + x);
-                regions.parents.push(own);
-                while above.start < above.end && regions.runs[above.start].end + width <= run.start
+                let (own, run) = (components.runs.len(), y * width + start..y * width + x);
+                components.parents.push(own);
+                while above.start < above.end
+                    && components.runs[above.start].end + width <= run.start
                 {
                     above.start += 1;
                 }
                 for other in above.clone() {
-                    if regions.runs[other].start + width >= run.end {
+                    if components.runs[other].start + width >= run.end {
                         break;
                     }
-                    let (theirs, ours) = (regions.root(other), regions.root(own));
-                    regions.parents[theirs.max(ours)] = theirs.min(ours);
+                    let (other_root, own_root) = (components.root(other), components.root(own));
+                    components.parents[other_root.max(own_root)] = other_root.min(own_root);
                 }
-                regions.runs.push(run);
+                components.runs.push(run);
             }
-            above = first..regions.runs.len();
+            above = first..components.runs.len();
         }
-        regions
+        components
     }
 
     fn root(&mut self, mut run: usize) -> usize {
@@ -46,8 +47,8 @@ impl Regions {
         run
     }
 
-    /// Flips the regions whose runs' `sizes` add up to less than `limit`.
-    fn flip_below(mut self, flags: &mut [u8], limit: f64, size: impl Fn(&Range<usize>) -> f64) {
+    /// Inverts each component whose area, the sum of `size` over its runs, is below `limit`.
+    fn invert_small(mut self, flags: &mut [u8], limit: f64, size: impl Fn(&Range<usize>) -> f64) {
         let mut areas = vec![0.0; self.runs.len()];
         for run in 0..self.runs.len() {
             areas[self.root(run)] += size(&self.runs[run]);
@@ -60,14 +61,14 @@ impl Regions {
     }
 }
 
-/// Clears the connected pieces of fewer than `min_pixels`.
-pub fn remove_specks(flags: &mut [u8], width: usize, min_pixels: f64) {
+/// Clears the connected components that have fewer than `min_pixels` pixels.
+pub fn remove_small_objects(flags: &mut [u8], width: usize, min_pixels: f64) {
     if min_pixels > 1.0 {
-        Regions::new(flags, width, 1).flip_below(flags, min_pixels, |run| run.len() as f64);
+        Components::new(flags, width, 1).invert_small(flags, min_pixels, |run| run.len() as f64);
     }
 }
 
-/// Fills the holes of up to `max_pixels`. Glass that reaches the picture's edge is no hole.
+/// Fills holes of up to `max_pixels`. Background that touches the image's edge is not a hole.
 pub fn fill_holes(flags: &mut [u8], width: usize, max_pixels: f64) {
     let last_row = flags.len() - width;
     let size = |run: &Range<usize>| {
@@ -78,6 +79,6 @@ pub fn fill_holes(flags: &mut [u8], width: usize, max_pixels: f64) {
         if is_at_edge { f64::INFINITY } else { run.len() as f64 }
     };
     if max_pixels >= 1.0 {
-        Regions::new(flags, width, 0).flip_below(flags, max_pixels.floor() + 0.5, size);
+        Components::new(flags, width, 0).invert_small(flags, max_pixels.floor() + 0.5, size);
     }
 }

@@ -1,4 +1,4 @@
-//! Starts a daemon when nobody listens.
+//! Starts a daemon when none is listening.
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -9,27 +9,31 @@ use tilecache_protocol::environment::is_the_jobs_own;
 use tilecache_protocol::fork::ProcessLocal;
 use tilecache_protocol::{Error, ErrorKind, install};
 
-use super::wait::{Deadline, LinkResult};
+use super::wait::{Deadline, TransportResult};
 
-/// The command that was installed with this library, else the one on `PATH`.
+/// Finds the `tilecache` command: in `TILECACHE_PROGRAM`, beside this library, or else on `PATH`.
 fn program() -> PathBuf {
     if let Some(program) = std::env::var_os("TILECACHE_PROGRAM") {
         return program.into();
     }
-    let mut beside = install::folders()
+    let mut candidates = install::folders()
         .into_iter()
         .flat_map(|folder| [folder.join("tilecache"), folder.join("bin/tilecache")]);
-    beside.find(|path| path.is_file()).unwrap_or_else(|| "tilecache".into())
+    candidates.find(|path| path.is_file()).unwrap_or_else(|| "tilecache".into())
 }
 
-/// Returns once a daemon listens at `address`, be it this one or a rival's.
-pub fn start(address: &Address, settings: &[String], deadline: &mut Deadline) -> LinkResult<()> {
+/// Starts a daemon, and returns once it, or one that won the race to bind, listens at `address`.
+pub fn start(
+    address: &Address,
+    settings: &[String],
+    deadline: &mut Deadline,
+) -> TransportResult<()> {
     let program = program();
     let failed = |cause: &str| {
         Error::new(ErrorKind::Daemon, format!("cannot start a daemon on {address}: {cause}"))
     };
     let mut command = Command::new(&program);
-    // Keys go with each question, and have no place in a process that other jobs share.
+    // Other jobs share the daemon, so it must not inherit credentials. Each query carries them.
     for (name, _) in std::env::vars_os() {
         if name.to_str().is_some_and(is_the_jobs_own) {
             command.env_remove(name);
@@ -39,7 +43,7 @@ pub fn start(address: &Address, settings: &[String], deadline: &mut Deadline) ->
         .args(["serve", "--detach", "--socket"])
         .arg(address.as_os_str())
         .args(settings)
-        // Other jobs share the daemon, so each one names its library in its calls instead.
+        // Jobs may use different OpenSlide libraries, so each query names its own.
         .env_remove("TILECACHE_OPENSLIDE")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
@@ -51,25 +55,25 @@ pub fn start(address: &Address, settings: &[String], deadline: &mut Deadline) ->
                 program.display()
             ))
         })?;
-    // This process ends at once. The daemon that it forks writes one line: empty, or its error.
+    // The child forks the daemon and exits. The daemon writes one line: empty, or its error.
     let pipe = child.stderr.take().map(std::os::fd::OwnedFd::from);
     let _ = child.wait();
     let pipe = ProcessLocal::create(|| {
         pipe.map(std::fs::File::from).ok_or(std::io::ErrorKind::BrokenPipe.into())
     });
     let pipe = pipe.map_err(|error| failed(&error.to_string()))?;
-    let mut said = Vec::new();
+    let mut output = Vec::new();
     let mut bytes = [0; 1024];
-    while !said.contains(&b'\n') {
-        if deadline.readable(&*pipe)? {
+    while !output.contains(&b'\n') {
+        if deadline.poll_readable(&*pipe)? {
             match (&*pipe).read(&mut bytes) {
-                Ok(count @ 1..) => said.extend_from_slice(&bytes[..count]),
-                _ => return Err(failed("it exited without a word").into()),
+                Ok(count @ 1..) => output.extend_from_slice(&bytes[..count]),
+                _ => return Err(failed("it exited without an error message").into()),
             }
         }
     }
-    match String::from_utf8_lossy(&said).trim() {
+    match String::from_utf8_lossy(&output).trim() {
         "" => Ok(()),
-        complaint => Err(failed(complaint.trim_start_matches("error: ")).into()),
+        message => Err(failed(message.trim_start_matches("error: ")).into()),
     }
 }

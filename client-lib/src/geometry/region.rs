@@ -1,13 +1,15 @@
-//! Cutouts of a level, and the pieces of tiles that they are made of. Axes are (x, y, z).
+//! Source regions, the stored pixels behind a patch, and how they split into pieces of tiles.
+//!
+//! Axes are (x, y, z), and coordinates are in the pixels of the region's own level.
 
 use tilecache_protocol::{Level, Rect, TileKey};
 
 use super::image::Image;
 
-/// Far outside any image, and far from overflow.
-pub const FAR: f64 = (1u64 << 48) as f64;
+/// Coordinates are clamped to this magnitude: far outside any image, but safe from overflow.
+pub const MAX_COORD: f64 = (1u64 << 48) as f64;
 
-/// How a cutout becomes a patch.
+/// How a source region is resized to its patch.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Resize {
     None,
@@ -15,7 +17,7 @@ pub enum Resize {
     Nearest(Sampling),
 }
 
-/// Where a patch's pixels are in its cutout, along x and y.
+/// Maps a patch onto its source region: along x and y, pixel `n` starts at `start + n * step`.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Sampling {
     pub start: [f64; 2],
@@ -23,36 +25,34 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    /// The pixel, of a cutout's `side`, under the middle of pixel `n` of the patch.
+    /// The source pixel under the centre of patch pixel `n`, in a region `side` pixels long.
     #[inline]
-    pub fn pick(&self, axis: usize, n: usize, side: usize) -> usize {
+    pub fn nearest(&self, axis: usize, n: usize, side: usize) -> usize {
         ((self.start[axis] + (n as f64 + 0.5) * self.step[axis]) as usize).min(side - 1)
     }
 }
 
-/// A box in a level's own pixels. It may reach outside the level.
+/// A box in a level's own pixels, which may extend outside the level.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Extent {
     pub origin: [i64; 3],
     pub shape: [usize; 3],
 }
 
-/// The part of one tile that a cutout needs.
+/// The part of one tile that a source region needs: the tile's grid position, and a box within it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Piece {
+pub struct TilePiece {
     pub position: [u32; 3],
     pub rect: Rect,
 }
 
-impl Piece {
-    /// Where it lies in a slide's level.
+impl TilePiece {
+    /// The piece's box in the pixels of a slide's level.
     pub fn extent(&self, level: &Level) -> Extent {
         let x = self.position[0] * level.tile[0] + u32::from(self.rect.left);
         let y = self.position[1] * level.tile[1] + u32::from(self.rect.top);
-        Extent {
-            origin: [x.into(), y.into(), 0],
-            shape: [self.rect.width(), self.rect.height(), 1],
-        }
+        let shape = [self.rect.width(), self.rect.height(), 1];
+        Extent { origin: [x.into(), y.into(), 0], shape }
     }
 }
 
@@ -61,7 +61,7 @@ impl Extent {
         self.shape.iter().product()
     }
 
-    /// The first pixel inside the level, and one past the last.
+    /// The range of pixels inside the level along each axis, with the end exclusive.
     #[inline]
     pub fn clipped(&self, level: &Level) -> [(u32, u32); 3] {
         [0, 1, 2].map(|axis| {
@@ -74,8 +74,8 @@ impl Extent {
         self.clipped(level).map(|(start, end)| (end - start) as usize) == self.shape
     }
 
-    /// The pieces, in the order of rows.
-    pub fn pieces(&self, level: &Level) -> impl ExactSizeIterator<Item = Piece> + use<> {
+    /// Splits the part inside the level into one piece per tile, in row-major order.
+    pub fn pieces(&self, level: &Level) -> impl ExactSizeIterator<Item = TilePiece> + use<> {
         let spans = self.clipped(level);
         let tile = level.tile;
         let first = [0, 1, 2].map(|axis| spans[axis].0 / tile[axis]);
@@ -95,17 +95,17 @@ impl Extent {
                 right: local(0, spans[0].1),
                 bottom: local(1, spans[1].1),
             };
-            Piece { position, rect }
+            TilePiece { position, rect }
         })
     }
 }
 
-/// An extent of one plane of one level.
+/// The stored pixels behind a patch: a box in one plane of one level.
 #[derive(Clone, Copy)]
-pub struct Cutout<'a> {
+pub struct SourceRegion<'a> {
     pub image: &'a Image,
     pub level: u32,
-    /// It counts that level's pixels at half the resolution.
+    /// Whether the level is decoded at half resolution, in which case `extent` counts those pixels.
     pub is_halved: bool,
     pub plane: u32,
     pub extent: Extent,
@@ -113,7 +113,7 @@ pub struct Cutout<'a> {
     pub in_blocks: bool,
 }
 
-impl<'a> Cutout<'a> {
+impl<'a> SourceRegion<'a> {
     pub fn new(image: &'a Image, level: u32, plane: u32, extent: Extent) -> Self {
         Self { image, level, is_halved: false, plane, extent, in_blocks: false }
     }
@@ -132,24 +132,20 @@ impl<'a> Cutout<'a> {
         self.extent.pixels() * self.image.info().pixel_bytes()
     }
 
-    pub fn pieces(&self) -> impl ExactSizeIterator<Item = Piece> + use<> {
+    pub fn pieces(&self) -> impl ExactSizeIterator<Item = TilePiece> + use<> {
         self.extent.pieces(&self.level())
     }
 
-    /// See [`TileKey::level`].
+    /// The value for [`TileKey::level`]: the level's number, plus a flag for half resolution.
     #[inline]
     pub fn level_key(&self) -> u32 {
         self.level + if self.is_halved { TileKey::HALVED } else { 0 }
     }
 
     #[inline]
-    pub fn key(&self, piece: &Piece) -> TileKey {
-        TileKey {
-            image: self.image.id(),
-            level: self.level_key(),
-            plane: self.plane,
-            position: piece.position,
-        }
+    pub fn key(&self, piece: &TilePiece) -> TileKey {
+        let (image, level) = (self.image.id(), self.level_key());
+        TileKey { image, level, plane: self.plane, position: piece.position }
     }
 }
 
@@ -169,7 +165,7 @@ mod tests {
             let extent = Extent { origin, shape };
             let inside = |axis: usize, at: u32| (origin[axis]..origin[axis] + shape[axis] as i64).contains(&at.into());
             let mut covered = Vec::new();
-            for Piece { position, rect } in extent.pieces(&level) {
+            for TilePiece { position, rect } in extent.pieces(&level) {
                 prop_assert!(rect.area() > 0 && level.tile_rect(position).covers(&rect));
                 for z in (0..level.tile_shape(position)[2]).map(|z| position[2] * tile[2] + z).filter(|&z| inside(2, z)) {
                     for y in rect.top..rect.bottom {

@@ -1,0 +1,83 @@
+//! A process's mapping of a daemon's arena, shared by all its connections to that daemon.
+//!
+//! An arena stays in memory while any process maps it. An idle process, such as a trainer whose
+//! workers do the reading, would keep a dead daemon's arena alive beside its replacement's. So a
+//! watcher thread polls a pipe from the daemon (the lifeline), and drops the arena when it closes.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::thread::JoinHandle;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use tilecache_protocol::arena::ArenaReader;
+use tilecache_protocol::fork::{PerProcess, ProcessLocal};
+
+use super::thread;
+
+static ATTACHMENTS: PerProcess<Mutex<Vec<Weak<ArenaAttachment>>>> = PerProcess::new();
+
+pub struct ArenaAttachment {
+    /// The daemon's first image id, which is random and so identifies the daemon.
+    daemon_id: u64,
+    /// The watcher thread owns the arena. Calls and views hold it only while they last.
+    arena: Weak<ArenaReader>,
+    stop: Arc<ProcessLocal<EventFd>>,
+    watcher: Option<JoinHandle<()>>,
+}
+
+impl ArenaAttachment {
+    /// Returns this process's attachment to the arena's daemon, and creates it if there is none.
+    pub fn attach(arena: ArenaReader, lifeline: ProcessLocal<File>) -> io::Result<Arc<Self>> {
+        let mut attachments = ATTACHMENTS.get().lock().unwrap_or_else(PoisonError::into_inner);
+        attachments.retain(|attachment| attachment.strong_count() > 0);
+        let mut alive = attachments.iter().filter_map(Weak::upgrade);
+        if let Some(known) = alive.find(|known| known.daemon_id == arena.first_image()) {
+            return Ok(known);
+        }
+        let attachment = Arc::new(Self::new(Arc::new(arena), lifeline)?);
+        attachments.push(Arc::downgrade(&attachment));
+        Ok(attachment)
+    }
+
+    fn new(arena: Arc<ArenaReader>, lifeline: ProcessLocal<File>) -> io::Result<Self> {
+        let stop = ProcessLocal::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
+        let stop = Arc::new(stop);
+        let mut attachment = Self {
+            daemon_id: arena.first_image(),
+            arena: Arc::downgrade(&arena),
+            stop: stop.clone(),
+            watcher: None,
+        };
+        let watch = move || {
+            let mut fds =
+                [lifeline.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            while matches!(poll(&mut fds, PollTimeout::NONE), Err(Errno::EINTR | Errno::ENOMEM)) {}
+            drop(arena);
+        };
+        attachment.watcher = Some(thread::spawn("tilecache-watch", watch)?);
+        Ok(attachment)
+    }
+
+    /// Returns the arena, or `None` once the daemon has exited.
+    #[inline]
+    pub fn arena(&self) -> Option<Arc<ArenaReader>> {
+        self.arena.upgrade().filter(|_| self.watcher.as_ref().is_some_and(|it| !it.is_finished()))
+    }
+}
+
+impl Drop for ArenaAttachment {
+    fn drop(&mut self) {
+        match self.watcher.take() {
+            Some(watcher) if !self.stop.is_inherited() => {
+                let _ = self.stop.write(1);
+                let _ = watcher.join();
+            }
+            // A forked child has no watcher thread to join.
+            watcher => std::mem::forget(watcher),
+        }
+    }
+}

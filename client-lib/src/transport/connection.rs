@@ -1,0 +1,270 @@
+//! A connection to the daemon, used by one thread at a time.
+//!
+//! Tile requests and completions travel through rings in the mailbox, which is shared memory. The
+//! socket carries queries, replies, tile errors, and single bytes that wake a sleeping peer.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::socket::{self, MsgFlags};
+use tilecache_protocol::Error;
+use tilecache_protocol::arena::ArenaReader;
+use tilecache_protocol::fork::ProcessLocal;
+use tilecache_protocol::mailbox::{Completion, Mailbox, Request};
+use tilecache_protocol::message::{self, Call, MAX_CALL_BYTES, MAX_REPLY_BYTES, Reply, WAKE};
+
+use super::attachment::ArenaAttachment;
+use super::handshake::Handshake;
+use super::pending::PieceQueues;
+use super::wait::{Deadline, TransportError, TransportResult};
+use crate::geometry::scan::ScanDetector;
+
+/// A connection in use. An idle one keeps only `state`, and so does not keep the arena mapped.
+pub struct Connection {
+    pub arena: Arc<ArenaReader>,
+    pub state: Box<ConnectionState>,
+}
+
+/// The part of a connection that views keep alive.
+pub struct Channel {
+    pub socket: ProcessLocal<UnixStream>,
+    pub mailbox: Mailbox,
+    /// The write cursor of the unpin ring. Locked because any thread may drop a view.
+    pub unpins: Mutex<u64>,
+}
+
+/// The outcome of a tile request, with its ticket. `Stale` means that the image id is out of date.
+pub enum TileResult {
+    Ready(Completion),
+    Failed(u32, Error),
+    Stale(u32),
+}
+
+/// Buffers and scan history that a connection carries from one read to the next.
+#[derive(Default)]
+pub struct Scratch {
+    pub scan: ScanDetector,
+    pub queues: PieceQueues,
+    pub buffer: Vec<u8>,
+    pub staging: Vec<u8>,
+}
+
+pub struct ConnectionState {
+    pub channel: Arc<Channel>,
+    pub scratch: Scratch,
+    /// The number of demand requests and queries in flight. Must be zero for reuse.
+    pub outstanding: usize,
+    attachment: Arc<ArenaAttachment>,
+    request_cursor: u64,
+    published_cursor: u64,
+    completion_cursor: u64,
+    inbox: Vec<u8>,
+    failures: Vec<TileResult>,
+    replies: VecDeque<Reply>,
+    /// The ids of images whose prefetch requests the daemon dropped, because it has forgotten them.
+    forgotten: Vec<u64>,
+    /// Set when the daemon reports that it is retrying a remote request. Restarts the timeout.
+    is_retrying: bool,
+}
+
+/// Prints a daemon's warning once, although every connection and forked worker receives it.
+fn warn_once(text: String) {
+    static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    // Never block on this lock: a forked child may have inherited it in the locked state.
+    if SHOWN.try_lock().is_ok_and(|mut shown| shown.insert(text.clone())) {
+        let _ = writeln!(io::stderr(), "tilecache: warning: {text}");
+    }
+}
+
+impl ConnectionState {
+    pub fn new(Handshake { socket, mailbox, attachment }: Handshake) -> Box<Self> {
+        Box::new(Self {
+            channel: Arc::new(Channel { socket, mailbox, unpins: Mutex::new(0) }),
+            scratch: Scratch::default(),
+            outstanding: 0,
+            attachment,
+            request_cursor: 0,
+            published_cursor: 0,
+            completion_cursor: 0,
+            inbox: Vec::new(),
+            failures: Vec::new(),
+            replies: VecDeque::new(),
+            forgotten: Vec::new(),
+            is_retrying: false,
+        })
+    }
+
+    pub fn is_reusable(&self) -> bool {
+        self.outstanding == 0 && !self.channel.socket.is_inherited()
+    }
+
+    pub fn shares_daemon_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.attachment, &other.attachment)
+    }
+
+    /// Pairs this state with the arena. Returns the state as the error if the daemon has exited.
+    #[inline]
+    pub fn into_connection(self: Box<Self>) -> Result<Connection, Box<Self>> {
+        match self.attachment.arena() {
+            Some(arena) => Ok(Connection { arena, state: self }),
+            None => Err(self),
+        }
+    }
+
+    #[inline]
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.channel.mailbox
+    }
+
+    fn write(&self, bytes: &[u8]) -> nix::Result<usize> {
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        socket::send(self.channel.socket.as_raw_fd(), bytes, flags)
+    }
+
+    /// Queues a tile request, waiting if the ring is full. [`Self::flush`] publishes it.
+    pub fn request(&mut self, request: &Request, deadline: &mut Deadline) -> TransportResult<()> {
+        while !self.channel.mailbox.requests().push(&mut self.request_cursor, request.pack()) {
+            self.flush()?;
+            deadline.sleep(Duration::from_micros(200))?;
+            self.read_socket()?;
+        }
+        self.outstanding += usize::from(request.purpose.is_demand());
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> TransportResult<()> {
+        if std::mem::replace(&mut self.published_cursor, self.request_cursor) == self.request_cursor
+            || !self.mailbox().requests().publish(self.request_cursor)
+        {
+            return Ok(());
+        }
+        match self.write(&[WAKE]) {
+            Ok(_) | Err(Errno::EAGAIN) => Ok(()),
+            Err(_) => Err(TransportError::Lost),
+        }
+    }
+
+    /// Returns a tile result, if any. The daemon holds a ready tile until [`Self::consume`].
+    pub fn next_result(&mut self) -> TransportResult<Option<TileResult>> {
+        let result = match self.mailbox().completions().peek(self.completion_cursor) {
+            Ok(Some(entry)) => Some(TileResult::Ready(Completion::unpack(entry))),
+            Ok(None) => self.failures.pop(),
+            Err(_) => return Err(TransportError::Lost),
+        };
+        if result.is_some() {
+            self.finish_request()?;
+        }
+        Ok(result)
+    }
+
+    fn finish_request(&mut self) -> TransportResult<()> {
+        self.outstanding = self.outstanding.checked_sub(1).ok_or(TransportError::Lost)?;
+        Ok(())
+    }
+
+    pub fn consume(&mut self) {
+        self.channel.mailbox.completions().consume(&mut self.completion_cursor);
+    }
+
+    /// Sleeps until `count` more tiles are ready, a message arrives or the poll interval ends.
+    pub fn wait(&mut self, count: usize, deadline: &mut Deadline) -> TransportResult<()> {
+        let ring = self.mailbox().completions();
+        let sleeps =
+            self.failures.is_empty() && ring.may_sleep(self.completion_cursor + count as u64);
+        let readable =
+            if sleeps { deadline.poll_readable(&*self.channel.socket) } else { Ok(false) };
+        ring.take_sleeper();
+        if readable? { self.read_while_waiting(deadline) } else { Ok(()) }
+    }
+
+    fn read_while_waiting(&mut self, deadline: &mut Deadline) -> TransportResult<()> {
+        self.read_socket()?;
+        if std::mem::take(&mut self.is_retrying) {
+            deadline.note_progress();
+        }
+        Ok(())
+    }
+
+    /// Reads from the socket without blocking, and queues the messages. False if there was no data.
+    fn read_socket(&mut self) -> TransportResult<bool> {
+        let start = self.inbox.len();
+        // A partly received message may be a large one, so read more at a time.
+        self.inbox.resize(start + if start == 0 { 1024 } else { 1 << 16 }, 0);
+        let read = (&*self.channel.socket).read(&mut self.inbox[start..]);
+        self.inbox.truncate(start + read.as_ref().map_or(0, |count| *count));
+        match read.map_err(|error| error.kind()) {
+            Ok(1..) => {}
+            Err(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => return Ok(false),
+            _ => return Err(TransportError::Lost),
+        }
+        while let Some(message) =
+            message::decode(&mut self.inbox, MAX_REPLY_BYTES).map_err(|_| TransportError::Lost)?
+        {
+            match message {
+                Reply::TileFailed(ticket, error) => {
+                    self.failures.push(TileResult::Failed(ticket, error))
+                }
+                Reply::Stale(ticket) => self.failures.push(TileResult::Stale(ticket)),
+                Reply::Forgotten(image) => self.forgotten.push(image),
+                Reply::Warning(text) => warn_once(text),
+                Reply::Retrying => self.is_retrying = true,
+                Reply::File(..) | Reply::Stats(_) => self.replies.push_back(message),
+            }
+        }
+        if self.inbox.is_empty() {
+            self.inbox.shrink_to(1024);
+        }
+        Ok(true)
+    }
+
+    /// Takes the sorted ids of the images whose prefetch requests the daemon has dropped.
+    pub fn take_forgotten(&mut self) -> TransportResult<Vec<u64>> {
+        while self.read_socket()? {}
+        self.forgotten.sort_unstable();
+        Ok(std::mem::take(&mut self.forgotten))
+    }
+
+    /// Sends a control message. [`Self::wait_reply`] receives its reply.
+    pub fn send_call(&mut self, call: &Call, deadline: &mut Deadline) -> TransportResult<()> {
+        let mut frame = Vec::new();
+        message::encode(call, &mut frame);
+        if frame.len() > MAX_CALL_BYTES {
+            let message =
+                format!("the URL and its environment variables exceed {MAX_CALL_BYTES} bytes");
+            return Err(Error::invalid(message).into());
+        }
+        self.outstanding += 1;
+        while !frame.is_empty() {
+            match self.write(&frame) {
+                Ok(count) => drop(frame.drain(..count)),
+                Err(Errno::EAGAIN | Errno::EINTR) => deadline.sleep(Duration::from_millis(1))?,
+                Err(_) => return Err(TransportError::Lost),
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the next reply to a control message.
+    pub fn wait_reply(&mut self, deadline: &mut Deadline) -> TransportResult<Reply> {
+        loop {
+            if let Some(reply) = self.replies.pop_front() {
+                self.finish_request()?;
+                deadline.note_progress();
+                return Ok(reply);
+            }
+            if deadline.poll_readable(&*self.channel.socket)? {
+                self.read_while_waiting(deadline)?;
+            }
+        }
+    }
+
+    pub fn call(&mut self, call: &Call, deadline: &mut Deadline) -> TransportResult<Reply> {
+        self.send_call(call, deadline)?;
+        self.wait_reply(deadline)
+    }
+}
