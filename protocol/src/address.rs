@@ -1,4 +1,4 @@
-//! Where a daemon listens.
+//! The socket address at which a daemon listens.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -10,14 +10,14 @@ use nix::sys::socket::UnixAddr;
 
 use crate::{Error, Result, VERSION};
 
-const PRIVATE: &str = "@tilecache-private-";
+const PRIVATE_PREFIX: &str = "@tilecache-private-";
 
-/// A Unix socket: a path, or `@name` for an abstract socket, which leaves no file behind.
+/// A Unix socket's address: a path, or `@name` for an abstract socket, which has no file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address(PathBuf);
 
 impl Address {
-    /// Reads an address. A relative path is fixed against today's working directory.
+    /// Parses an address. A relative path is resolved against the current working directory.
     pub fn new(text: impl AsRef<OsStr>) -> Self {
         let address = Self(text.as_ref().into());
         match address.path().map(std::path::absolute) {
@@ -26,37 +26,37 @@ impl Address {
         }
     }
 
-    /// `TILECACHE_SOCKET`, else a name shared by processes that can share a daemon: those of one
-    /// user, protocol version, view of the file system and SLURM job.
+    /// The address in `TILECACHE_SOCKET`. The default is an abstract socket shared by all processes
+    /// with the same user, protocol version, mount namespace and SLURM job.
     pub fn from_env() -> Self {
         if let Some(socket) = std::env::var_os("TILECACHE_SOCKET").filter(|s| !s.is_empty()) {
             return Self::new(socket);
         }
-        let mounts = std::fs::metadata("/proc/self/ns/mnt").map_or(0, |ns| ns.ino());
+        let mount_namespace = std::fs::metadata("/proc/self/ns/mnt").map_or(0, |ns| ns.ino());
         let user = nix::unistd::geteuid();
-        let mut name = OsString::from(format!("@tilecache-v{VERSION}-{user}-{mounts}"));
+        let mut name = OsString::from(format!("@tilecache-v{VERSION}-{user}-{mount_namespace}"));
         if let Some(job) = std::env::var_os("SLURM_JOB_ID") {
             name.extend([OsStr::new("-"), &job]);
         }
         Self::new(name)
     }
 
-    /// A name that no other daemon has.
+    /// A random abstract address, for a daemon that is not shared.
     pub fn private() -> Self {
-        Self::new(format!("{PRIVATE}{:016x}", crate::random()))
+        Self::new(format!("{PRIVATE_PREFIX}{:016x}", crate::random()))
     }
 
-    /// Whether it is from [`Address::private`].
+    /// Whether this address was made by [`Address::private`].
     pub fn is_private(&self) -> bool {
-        self.as_os_str().as_bytes().starts_with(PRIVATE.as_bytes())
+        self.as_os_str().as_bytes().starts_with(PRIVATE_PREFIX.as_bytes())
     }
 
-    /// The address as [`Address::new`] reads it.
+    /// The address in the form that [`Address::new`] parses.
     pub fn as_os_str(&self) -> &OsStr {
         self.0.as_os_str()
     }
 
-    /// The socket's file, unless it is abstract.
+    /// The socket's path, or `None` for an abstract socket.
     pub fn path(&self) -> Option<&Path> {
         (!self.as_os_str().as_bytes().starts_with(b"@")).then_some(&self.0)
     }

@@ -1,4 +1,5 @@
-//! The arena: a header, the index, the slot headers, then the slots.
+//! The arena: the shared memory that holds decoded tiles. Its layout is a preamble, the index, the
+//! slot headers, and then the slots' pixels.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -10,25 +11,25 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::fork::ProcessLocal;
 use crate::index::Index;
-use crate::memory::{Access, Mapping};
+use crate::memfd::{Access, Mapping};
 use crate::settings::Settings;
 use crate::slot::{HEADER_WORDS, SlotContents, SlotHeader};
-use crate::{Rect, SLOT_BYTES, TileKey, VERSION, snapshot};
+use crate::{Rect, SLOT_BYTES, TileKey, VERSION, view_snapshot};
 
-/// The header holds the protocol version, the number of slots, the first image id and the settings.
+/// The preamble holds the protocol version, the slot count, the first image id and the settings.
 const PREAMBLE_WORDS: usize = 8;
 /// The largest page size that Linux uses.
-const PAGE_BYTES: usize = 64 * 1024;
-/// Page tables cost each process 2 MiB per GiB that it touches, so clients read slots past the
-/// first 2 GiB with `pread`.
+const MAX_PAGE_BYTES: usize = 64 * 1024;
+/// The number of slots that clients copy through their mapping. Page tables cost each process 2 MiB
+/// per GiB that it touches, so slots past the first 2 GiB are read with `pread`.
 const MAPPED_SLOTS: u32 = ((2 << 30) / SLOT_BYTES) as u32;
 
-/// The fewest slots that an arena can have.
+/// The minimum number of slots in an arena.
 pub const MIN_SLOTS: usize = 2;
-/// The most slots that an arena can have: 12 TiB.
+/// The maximum number of slots in an arena: 12 TiB of pixels.
 pub const MAX_SLOTS: usize = 1 << 26;
 
-/// The part of the arena that both sides read.
+/// Read access to the arena's index and slot headers, for both the daemon and its clients.
 pub struct Arena {
     mapping: Mapping,
     slots: usize,
@@ -42,16 +43,17 @@ impl Arena {
         Self { mapping, slots, index_words: Index::words(slots), pixels_start }
     }
 
-    /// The size of an arena of `slots` slots.
+    /// The size in bytes of an arena with `slots` slots.
     pub fn bytes_for(slots: usize) -> usize {
         let words = PREAMBLE_WORDS + Index::words(slots) + slots * HEADER_WORDS;
-        (words * 8).next_multiple_of(PAGE_BYTES) + slots * SLOT_BYTES
+        (words * 8).next_multiple_of(MAX_PAGE_BYTES) + slots * SLOT_BYTES
     }
 
-    /// The most slots that fit in `budget` bytes.
+    /// The number of slots in the largest arena that fits in `budget` bytes.
+    // RENAME: slots_for_budget
     pub fn slots_within(budget: usize) -> usize {
-        let most = (budget / SLOT_BYTES).min(MAX_SLOTS);
-        (1..=most).rev().find(|&slots| Self::bytes_for(slots) <= budget).unwrap_or(0)
+        let upper_bound = (budget / SLOT_BYTES).min(MAX_SLOTS);
+        (1..=upper_bound).rev().find(|&slots| Self::bytes_for(slots) <= budget).unwrap_or(0)
     }
 
     /// The number of slots.
@@ -59,14 +61,14 @@ impl Arena {
         self.slots
     }
 
-    /// The id of the daemon's first image. It is random and ids count up from it, so an id from
-    /// one daemon names nothing in another.
+    /// The random id from which the daemon numbers its images, so that daemons' ids do not overlap.
     #[inline]
+    // RENAME: first_image_id
     pub fn first_image(&self) -> u64 {
         self.mapping.words(PREAMBLE_WORDS)[2].load(Relaxed)
     }
 
-    /// What the daemon was started with.
+    /// The settings that the daemon was started with.
     pub fn settings(&self) -> Settings {
         let word = |i: usize| self.mapping.words(PREAMBLE_WORDS)[i].load(Relaxed);
         Settings {
@@ -77,19 +79,20 @@ impl Arena {
         }
     }
 
-    /// Whether this arena's daemon could have given out the id.
+    /// Whether `image` is in the range of ids that this arena's daemon issues.
     #[inline]
+    // RENAME: is_own_image_id
     pub fn may_know(&self, image: u64) -> bool {
         image.wrapping_sub(self.first_image()) < 1 << 40
     }
 
-    /// The index.
+    /// The hash table from tiles to slots.
     #[inline]
     pub fn index(&self) -> Index<'_> {
         Index(&self.mapping.words(PREAMBLE_WORDS + self.index_words)[PREAMBLE_WORDS..])
     }
 
-    /// A slot's header, if there is such a slot.
+    /// A slot's header, or `None` if `slot` is out of range.
     #[inline]
     pub fn header(&self, slot: u32) -> Option<SlotHeader<'_>> {
         let start = PREAMBLE_WORDS + self.index_words;
@@ -97,25 +100,27 @@ impl Arena {
         headers.as_chunks().0.get(slot as usize).map(SlotHeader)
     }
 
-    /// What a slot holds, unless it is being written. Only the daemon can rely on the answer.
+    /// A slot's contents, or `None` while the slot is being written. The generation is not checked
+    /// afterwards, so a client must treat the result as a hint.
     #[inline]
     pub fn contents(&self, slot: u32) -> Option<SlotContents> {
         Some(self.header(slot)?.begin_read()?.1)
     }
 
-    /// The slot that holds a tile, and how much of the tile it holds.
+    /// Looks up a tile, and returns its slot and the rectangle of the tile that the slot holds.
     #[inline]
     pub fn find(&self, key: &TileKey) -> Option<(u32, Rect)> {
-        let held = |slot| {
-            self.contents(slot).filter(|held| held.key == *key).map(|held| (slot, held.rect))
+        let verify = |slot| {
+            self.contents(slot).filter(|found| found.key == *key).map(|found| (slot, found.rect))
         };
-        self.index().candidates(key.digest()).find_map(held)
+        self.index().candidates(key.digest()).find_map(verify)
     }
 
-    /// The slot that holds `rect` of a tile.
+    /// Looks up a tile, and returns its slot only if the slot holds all of `rect`.
     #[inline]
+    // RENAME: find_covering
     pub fn covering(&self, key: &TileKey, rect: &Rect) -> Option<u32> {
-        self.find(key).filter(|(_, held)| held.covers(rect)).map(|(slot, _)| slot)
+        self.find(key).filter(|(_, found)| found.covers(rect)).map(|(slot, _)| slot)
     }
 
     #[inline]
@@ -124,8 +129,8 @@ impl Arena {
     }
 }
 
-/// A client's read-only arena. A forked child does not inherit it, and so cannot keep that of a
-/// dead daemon in memory.
+/// A client's read-only mapping of the arena. A forked child inherits the mapping only while there
+/// are views, so that it does not needlessly keep a dead daemon's arena in memory.
 pub struct ArenaReader {
     arena: Arena,
     file: ProcessLocal<File>,
@@ -146,8 +151,8 @@ impl ArenaReader {
     pub fn open(file: ProcessLocal<File>) -> io::Result<Self> {
         let mapping = Mapping::open(&file, Access::Read)?;
         let word = |i: usize| mapping.words(PREAMBLE_WORDS)[i].load(Relaxed);
-        let known = mapping.len() >= PAGE_BYTES && word(0) == u64::from(VERSION);
-        let slots = if known { word(1) as usize } else { 0 };
+        let is_known_layout = mapping.len() >= MAX_PAGE_BYTES && word(0) == u64::from(VERSION);
+        let slots = if is_known_layout { word(1) as usize } else { 0 };
         if !(MIN_SLOTS..=MAX_SLOTS).contains(&slots) || mapping.len() != Arena::bytes_for(slots) {
             return Err(io::Error::other("the arena has an unknown layout"));
         }
@@ -155,20 +160,21 @@ impl ArenaReader {
         Ok(Self { arena: Arena::new(mapping, slots), file, views: Mutex::new(0) })
     }
 
-    /// Counts a view that begins (1) or ends (-1). While there is any, a forked child inherits
-    /// the mapping after all, as it may look at the view.
+    /// Adds `change` (1 or -1) to the number of live views. While there are any, forked children
+    /// inherit the mapping, because they may read those views.
     fn count_view(&self, change: isize) {
         let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
         let had_views = *views > 0;
         *views = views.saturating_add_signed(change);
         if had_views != (*views > 0) {
-            // It worked on the same range when the arena was opened.
+            // Errors are ignored: `madvise` already succeeded on this range in `open`.
             let _ = self.mapping.set_inherited(*views > 0);
         }
     }
 
-    /// Copies `rows` out of a slot. They may be torn unless the slot's generation is confirmed
-    /// afterwards. `scratch` serves slots that are read by system call.
+    /// Copies `rows` from a slot to `out`, whose rows start `out_pitch` bytes apart. The copy may
+    /// be torn, so the caller must check the slot's generation afterwards. `scratch` is the buffer
+    /// for slots that are read with `pread`.
     #[inline]
     pub fn copy_rows(
         &self,
@@ -189,14 +195,14 @@ impl ArenaReader {
             }
         }
         for row in 0..rows.count {
-            if row + ROWS_AHEAD < rows.count {
-                prefetch(source.wrapping_add((row + ROWS_AHEAD) * rows.pitch), rows.bytes);
-                prefetch(out.as_ptr().wrapping_add((row + ROWS_AHEAD) * out_pitch), rows.bytes);
+            if row + PREFETCH_ROWS < rows.count {
+                prefetch(source.wrapping_add((row + PREFETCH_ROWS) * rows.pitch), rows.bytes);
+                prefetch(out.as_ptr().wrapping_add((row + PREFETCH_ROWS) * out_pitch), rows.bytes);
             }
             let target = &mut out[row * out_pitch..][..rows.bytes];
-            // SAFETY: `source` has `span` readable bytes, apart from `out`. The daemon may be
-            // writing them, as in any sequence lock: no reference to them is made, any byte is a
-            // valid `u8`, and the caller discards the copy unless the generation still stands.
+            // SAFETY: `source` has `span` readable bytes that do not overlap `out`. As in any
+            // seqlock, the daemon may be writing them. No reference to them is made, every byte is
+            // a valid `u8`, and the caller discards the copy if the generation changed.
             unsafe {
                 source.add(row * rows.pitch).copy_to_nonoverlapping(target.as_mut_ptr(), rows.bytes)
             }
@@ -204,7 +210,7 @@ impl ArenaReader {
     }
 }
 
-/// The pixels of a pinned slot, in place. In a forked child they are a private copy.
+/// A zero-copy view of a pinned slot's pixels. A forked child sees a snapshot of them instead.
 pub struct PinnedPixels {
     arena: Arc<ArenaReader>,
     slot: u32,
@@ -212,14 +218,16 @@ pub struct PinnedPixels {
 }
 
 impl PinnedPixels {
+    /// Views the first `bytes` bytes of a slot.
+    ///
     /// # Safety
-    /// The slot stays pinned until this is dropped.
+    /// The slot must stay pinned until the returned value is dropped.
     pub unsafe fn new(arena: Arc<ArenaReader>, slot: u32, bytes: usize) -> Self {
         assert!((1..=SLOT_BYTES).contains(&bytes));
         arena.count_view(1);
         let pixels = Self { arena, slot, bytes };
-        // SAFETY: it keeps the arena mapped, and the daemon does not write a pinned slot.
-        unsafe { snapshot::add(pixels.address(), bytes) };
+        // SAFETY: `pixels` keeps the arena mapped, and the daemon does not write a pinned slot.
+        unsafe { view_snapshot::add(pixels.address(), bytes) };
         pixels
     }
 
@@ -227,9 +235,10 @@ impl PinnedPixels {
         self.arena.mapping.at(self.arena.offset(self.slot), self.bytes)
     }
 
-    /// The pixels.
+    /// The viewed pixels, packed row by row.
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: as in `new`. A forked child has a copy at the same address.
+        // SAFETY: `self` keeps the arena mapped, and the daemon does not write a pinned slot. A
+        // forked child has a copy of the pixels at the same address.
         unsafe { std::slice::from_raw_parts(self.address(), self.bytes) }
     }
 }
@@ -237,41 +246,42 @@ impl PinnedPixels {
 impl Drop for PinnedPixels {
     fn drop(&mut self) {
         if !self.arena.file.is_inherited() {
-            snapshot::remove(self.address());
+            view_snapshot::remove(self.address());
             self.arena.count_view(-1);
         }
     }
 }
 
-/// Rows are short and have gaps, so the CPU does not see by itself which memory comes next.
-const ROWS_AHEAD: usize = 6;
+/// How many rows ahead a copy prefetches into the CPU cache. Rows are short and not contiguous, so
+/// the hardware prefetcher does not predict them.
+const PREFETCH_ROWS: usize = 6;
 
 #[inline]
 fn prefetch(start: *const u8, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
     for at in (0..bytes.min(1024)).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has it, and it takes any address.
+        // SAFETY: every x86-64 CPU has the prefetch instruction, which accepts any address.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(at).cast()) };
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = (start, bytes);
 }
 
-/// Equally spaced runs of bytes in a slot.
+/// A strided range of bytes in a slot: `count` equally spaced rows.
 #[derive(Clone, Copy)]
 pub struct Rows {
-    /// The offset of the first run.
+    /// The byte offset of the first row in the slot.
     pub start: usize,
-    /// The distance between runs.
+    /// The distance in bytes from the start of one row to the start of the next.
     pub pitch: usize,
-    /// The length of a run.
+    /// The length of each row in bytes.
     pub bytes: usize,
-    /// The number of runs, at least one.
+    /// The number of rows, at least one.
     pub count: usize,
 }
 
-/// The daemon's writable arena.
+/// The daemon's writable mapping of the arena.
 pub struct ArenaWriter {
     arena: Arc<Arena>,
     descriptor: ProcessLocal<OwnedFd>,
@@ -286,7 +296,7 @@ impl std::ops::Deref for ArenaWriter {
 }
 
 impl ArenaWriter {
-    /// Makes an empty arena. A slot takes memory when it is first written.
+    /// Creates an empty arena. A slot uses no memory until it is first written.
     pub fn create(settings: Settings) -> io::Result<Self> {
         let Settings { memory, threads, has_fixed_threads, file_memory } = settings;
         let slots = Arena::slots_within(memory as usize);
@@ -308,24 +318,28 @@ impl ArenaWriter {
         Ok(Self { arena: Arc::new(Arena::new(mapping, slots)), descriptor })
     }
 
-    /// The descriptor for clients, which cannot be mapped writable.
+    /// The file descriptor to send to clients, which cannot map it writable.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }
 
-    /// Takes a slot away from readers. `None` if it has a draft already.
+    /// Starts writing a slot, which invalidates it for readers. Returns `None` if the slot is
+    /// already being written, or is out of range.
+    // RENAME: begin_write
     pub fn draft(&self, slot: u32) -> Option<Draft> {
         let header = self.header(slot)?;
-        let unused = header.is_still(0);
-        header.begin_write().then(|| Draft { arena: self.arena.clone(), slot, unused })
+        let needs_prefault = header.is_still(0);
+        header.begin_write().then(|| Draft { arena: self.arena.clone(), slot, needs_prefault })
     }
 }
 
-/// The only right to write one slot.
+/// Exclusive write access to one slot. Readers ignore the slot until it is published.
+// RENAME: SlotWriter
 pub struct Draft {
     arena: Arc<Arena>,
     slot: u32,
-    unused: bool,
+    /// Whether the slot was never written, so that `pixels` should first fault in all its pages.
+    needs_prefault: bool,
 }
 
 impl Draft {
@@ -334,27 +348,28 @@ impl Draft {
         self.slot
     }
 
-    /// Has a new slot take its pages only as they are written.
+    /// Lets a never-used slot fault in its pages as they are written, rather than all at once.
+    // RENAME: skip_prefault
     pub fn take_pages_lazily(&mut self) {
-        self.unused = false;
+        self.needs_prefault = false;
     }
 
-    /// The slot's pixels.
+    /// The slot's whole pixel buffer.
     pub fn pixels(&mut self) -> &mut [u8] {
         let mapping = &self.arena.mapping;
         let offset = self.arena.offset(self.slot);
-        // SAFETY: the slot is mapped writable, `begin_write` allows one draft of it at a time, and
-        // readers use their own mappings and discard what they read meanwhile.
+        // SAFETY: the slot is mapped writable, `begin_write` admits one writer at a time, and
+        // readers use their own mappings and discard whatever they read during the write.
         let pixels =
             unsafe { std::slice::from_raw_parts_mut(mapping.at(offset, SLOT_BYTES), SLOT_BYTES) };
-        // Taking all of a slot's pages at once keeps memory level as small tiles give way to large.
-        if std::mem::take(&mut self.unused) && !mapping.populate(offset, SLOT_BYTES) {
+        // Fault in the whole slot, so that memory use does not grow as large tiles replace small.
+        if std::mem::take(&mut self.needs_prefault) && !mapping.populate(offset, SLOT_BYTES) {
             pixels.fill(0);
         }
         pixels
     }
 
-    /// Hands the slot to readers.
+    /// Ends the write, and makes the slot valid for readers.
     pub fn publish(self, contents: &SlotContents) {
         if let Some(header) = self.arena.header(self.slot) {
             header.publish(contents);

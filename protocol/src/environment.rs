@@ -1,5 +1,5 @@
-//! What a job's environment says of how to reach a file. It goes with each question, because jobs
-//! with other keys may share the daemon.
+//! A job's environment variables for accessing a file: credentials, endpoints, proxies and the disk
+//! cache. Each query carries them, because jobs with different credentials may share a daemon.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,49 +11,55 @@ use crate::Location;
 use crate::settings::is_on;
 use crate::url::{Service, Url};
 
-/// The variables that name the disk cache's folder, its budget, and the folders that it is for.
+/// The variables that set the disk cache's folder, its budget, and the mounts that it caches.
+// RENAME: DISK_VARIABLES
 pub const DISK: [&str; 3] = ["TILECACHE_DISK", "TILECACHE_DISK_SIZE", "TILECACHE_DISK_MOUNTS"];
-/// Those that name a file of certificates. Only S3 gets the first.
-pub const CERTIFICATES: [&str; 4] =
+/// The variables that name a file of CA certificates. `AWS_CA_BUNDLE` applies only to S3.
+pub const CERTIFICATE_VARIABLES: [&str; 4] =
     ["AWS_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
 
-/// Set for a URL of a Hugging Face hub: the hub's address, and the token that only it may get.
-pub const HUB: [&str; 2] = ["HF_ENDPOINT", "HF_TOKEN"];
-const HUB_TOKENS: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
+/// The variables for a Hugging Face hub's address and token. An environment has them only for URLs
+/// on that hub, because no other server may receive the token.
+pub const HUB_VARIABLES: [&str; 2] = ["HF_ENDPOINT", "HF_TOKEN"];
+const HUB_TOKEN_VARIABLES: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
 
-/// Their values are paths, which the daemon would take from another folder.
-const PATH_ENDINGS: [&str; 6] =
+/// Variables with these suffixes hold paths. The client makes them absolute, because the daemon has
+/// a different working directory.
+const PATH_SUFFIXES: [&str; 6] =
     ["_FILE", "_BUNDLE", "_CREDENTIALS", "_SERVICE_ACCOUNT", "_ACCOUNT_PATH", "_DISK"];
 
-/// Whether a variable bears on a service. `HOME` and `PATH` do too, but are no job's own.
-fn is_for(service: Service, name: &str) -> bool {
-    let starts: &[&str] = match service {
+/// Whether the variable `name` affects access to `service`. `HOME` and `PATH` do too, but are left
+/// out because the daemon must still inherit them.
+fn applies_to(service: Service, name: &str) -> bool {
+    let prefixes: &[&str] = match service {
         Service::S3 => &["AWS_"],
         Service::Google => &["GOOGLE_", "GCE_METADATA_", "CLOUDSDK_CONFIG", "STORAGE_EMULATOR_"],
         Service::Azure => &["AZURE_", "MSI_", "IDENTITY_", "DEFAULT_IDENTITY_CLIENT_ID"],
         Service::Web => &[],
     };
-    starts.iter().any(|start| name.starts_with(start))
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
         || name.to_ascii_lowercase().ends_with("_proxy")
-        || [&DISK[..], &CERTIFICATES[1..], &["SSL_CERT_DIR", "TILECACHE_ANONYMOUS"]]
+        || [&DISK[..], &CERTIFICATE_VARIABLES[1..], &["SSL_CERT_DIR", "TILECACHE_ANONYMOUS"]]
             .concat()
             .contains(&name)
 }
 
-/// Whether a variable goes with a job's questions, so that a daemon should not inherit it.
+/// Whether the variable `name` is sent with each query, so that a new daemon should not inherit it.
+// RENAME: is_job_variable
 pub fn is_the_jobs_own(name: &str) -> bool {
-    [Service::S3, Service::Google, Service::Azure].iter().any(|&service| is_for(service, name))
-        || HUB_TOKENS.contains(&name)
+    [Service::S3, Service::Google, Service::Azure].iter().any(|&service| applies_to(service, name))
+        || HUB_TOKEN_VARIABLES.contains(&name)
 }
 
-/// How one job reaches one file. It holds secrets, so it is neither shown nor stored.
+/// One job's credentials and settings for accessing one file. Never display or store these secrets.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+// RENAME: JobEnvironment
 pub struct Environment {
-    /// None of them is empty.
+    /// The environment variables by name. No value is empty.
     pub variables: BTreeMap<String, String>,
-    /// The URL's query.
+    /// The query string of the file's URL, which may contain a signature.
     pub query: String,
-    /// How long the job waits for an answer.
+    /// How long the job waits for a reply from the daemon.
     pub timeout: Duration,
 }
 
@@ -64,17 +70,18 @@ impl fmt::Debug for Environment {
 }
 
 impl Environment {
-    /// What this process has for a path or URL just now.
+    /// Captures this process's current variables that apply to `location`.
     pub fn for_file(location: &Location, timeout: Duration) -> Self {
         match Url::of(location.expose()) {
             Some(Url { service, query, name, .. }) => {
-                let finds_keys =
+                let locates_credentials =
                     |name: &str| service != Service::Web && ["HOME", "PATH"].contains(&name);
                 let mut variables =
-                    Self::of(|name| is_for(service, name) || finds_keys(name)).variables;
-                if let Some(hub) = hub_of(name) {
-                    variables.insert(HUB[0].into(), hub);
-                    variables.extend(hub_token().map(|token| (HUB[1].into(), token)));
+                    Self::capture(|name| applies_to(service, name) || locates_credentials(name))
+                        .variables;
+                if let Some(hub) = hub_address(name) {
+                    variables.insert(HUB_VARIABLES[0].into(), hub);
+                    variables.extend(hub_token().map(|token| (HUB_VARIABLES[1].into(), token)));
                 }
                 Self { variables, query: query.into(), timeout }
             }
@@ -83,20 +90,20 @@ impl Environment {
         }
     }
 
-    /// What this process says of the disk cache.
+    /// Captures this process's disk cache variables.
     pub fn for_disk() -> Self {
-        Self::of(|name| DISK.contains(&name))
+        Self::capture(|name| DISK.contains(&name))
     }
 
-    fn of(is_wanted: impl Fn(&str) -> bool) -> Self {
+    fn capture(include: impl Fn(&str) -> bool) -> Self {
         let mut variables = BTreeMap::new();
         for (name, value) in std::env::vars_os() {
-            if let Some(name) = name.to_str().filter(|name| is_wanted(name)) {
+            if let Some(name) = name.to_str().filter(|name| include(name)) {
                 let value = value.to_string_lossy();
-                // A key that was read from a file often has its line end.
+                // Credentials that were read from a file often end in a newline.
                 match value.trim() {
                     "" => continue,
-                    value if PATH_ENDINGS.iter().any(|ending| name.ends_with(ending)) => {
+                    value if PATH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) => {
                         variables.insert(name.into(), absolute(value))
                     }
                     value => variables.insert(name.into(), value.into()),
@@ -106,12 +113,12 @@ impl Environment {
         Self { variables, ..Self::default() }
     }
 
-    /// A variable's value.
+    /// The value of the variable `name`, if it is set.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str)
     }
 
-    /// The value of the first of these that is set.
+    /// The value of the first variable in `names` that is set.
     pub fn first(&self, names: &[&str]) -> Option<&str> {
         names.iter().find_map(|name| self.get(name))
     }
@@ -125,21 +132,21 @@ fn variable(name: &str) -> Option<String> {
     non_blank(std::env::var(name).ok()?)
 }
 
-/// The address of the Hugging Face hub that `url` is on, with a slash at its end.
-fn hub_of(url: &str) -> Option<String> {
-    let hubs = variable(HUB[0]).into_iter().chain(["https://huggingface.co".into()]);
+/// The address of the Hugging Face hub that hosts `url`, if any, with a trailing slash.
+fn hub_address(url: &str) -> Option<String> {
+    let hubs = variable(HUB_VARIABLES[0]).into_iter().chain(["https://huggingface.co".into()]);
     hubs.map(|hub| format!("{}/", hub.trim_end_matches('/')))
-        .find(|hub| url.get(..hub.len()).is_some_and(|start| start.eq_ignore_ascii_case(hub)))
+        .find(|hub| url.get(..hub.len()).is_some_and(|prefix| prefix.eq_ignore_ascii_case(hub)))
 }
 
-/// The token in the environment, or else the one that `hf auth login` has stored.
+/// The Hugging Face token from the environment, or else the one that `hf auth login` stored.
 fn hub_token() -> Option<String> {
     if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(|value| is_on(&value)) {
         return None;
     }
-    HUB_TOKENS.into_iter().find_map(variable).or_else(|| {
-        let caches = variable("XDG_CACHE_HOME").unwrap_or("~/.cache".into());
-        let home = variable("HF_HOME").unwrap_or(format!("{caches}/huggingface"));
+    HUB_TOKEN_VARIABLES.into_iter().find_map(variable).or_else(|| {
+        let cache_home = variable("XDG_CACHE_HOME").unwrap_or("~/.cache".into());
+        let home = variable("HF_HOME").unwrap_or(format!("{cache_home}/huggingface"));
         let file = variable("HF_TOKEN_PATH").unwrap_or(format!("{home}/token"));
         non_blank(std::fs::read_to_string(absolute(&file)).ok()?)
     })

@@ -1,4 +1,4 @@
-//! The error that crosses the socket and reaches the caller.
+//! The error type that the daemon sends over the socket and that callers receive.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// The result of a call to tilecache.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// What a caller can do about an error.
+/// The category of an error, by which a caller can decide how to react.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -15,9 +15,9 @@ pub enum ErrorKind {
     InvalidArgument,
     /// The file does not exist.
     NotFound,
-    /// The file is no image that tilecache reads, or it is past a limit.
+    /// The file is not in a format that tilecache reads, or exceeds one of its limits.
     Unsupported,
-    /// The file is cut short or corrupt.
+    /// The file is truncated or corrupt.
     Damaged,
     /// The file is no longer the one that was opened.
     Changed,
@@ -31,13 +31,13 @@ pub enum ErrorKind {
     Daemon,
     /// A bug in tilecache.
     Internal,
-    /// A server or a file system is down, or the job's credentials or settings for it do not work.
-    /// That says nothing of the file.
+    /// A server or file system is down, or the job's credentials or settings for it do not work.
+    /// The file itself may be fine.
     Unavailable,
 }
 
 impl ErrorKind {
-    /// Whether the bytes could not be had, so that nothing is known of their contents.
+    /// Whether the file's bytes could not be read, so that nothing is known about its contents.
     pub fn is_storage_failure(self) -> bool {
         matches!(self, Self::Io | Self::Unavailable)
     }
@@ -51,17 +51,17 @@ pub struct Error {
 }
 
 impl Error {
-    /// Makes an error. Its message is made [`printable`].
+    /// Creates an error. Control characters in the message are escaped with [`printable`].
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         Self { kind, message: printable(message.as_ref()) }
     }
 
-    /// Makes an [`ErrorKind::InvalidArgument`].
+    /// Creates an [`ErrorKind::InvalidArgument`] error.
     pub fn invalid(message: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
     }
 
-    /// Makes an [`ErrorKind::Io`] for an action that the system refused.
+    /// Creates an [`ErrorKind::Io`] error with the message "cannot `action`: `cause`".
     pub fn io(action: impl fmt::Display, cause: impl Into<std::io::Error>) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action}: {}", cause.into()))
     }
@@ -71,12 +71,12 @@ impl Error {
         self.kind
     }
 
-    /// The same failure, as another kind.
+    /// Changes the error's kind, and keeps its message.
     pub fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }
 
-    /// Puts the place where it happened before the message.
+    /// Prefixes the message with where the error happened, such as a file or a tile.
     pub fn at(self, place: impl fmt::Display) -> Self {
         Self::new(self.kind, format!("{place}: {}", self.message))
     }
@@ -90,7 +90,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Escapes control characters, so that text from a file cannot drive a terminal or forge a log line.
+/// Escapes control characters, so that a file's text cannot drive a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {

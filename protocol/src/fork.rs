@@ -1,7 +1,7 @@
-//! Keeps a forked child away from its parent's sockets, locks and pins.
+//! Fork safety: keeps a forked child from using its parent's sockets, locks and pins.
 //!
-//! A child that kept a socket open would hide its parent's death from the peer, and a lock that
-//! another thread held at the fork stays locked for ever.
+//! A child that kept a socket open would hide its parent's death from the other end. A lock that
+//! another thread held during the fork stays locked in the child for ever.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
@@ -14,37 +14,41 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::libc;
 
-use crate::snapshot::Snapshot;
+use crate::view_snapshot::Snapshot;
 
 type Descriptors = MutexGuard<'static, Vec<RawFd>>;
 
-static FORKS: AtomicU64 = AtomicU64::new(0);
+/// The number of forks between the original process and this one. It changes only while a new child
+/// has a single thread, so `Relaxed` is enough.
+static FORK_COUNT: AtomicU64 = AtomicU64::new(0);
+/// The file descriptors to close in a forked child.
 static DESCRIPTORS: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
 
 thread_local! {
+    /// Lock guards that the forking thread holds across `fork`, so that no other thread can.
     static HELD_ACROSS_FORK: RefCell<Option<(Descriptors, Snapshot)>> = const { RefCell::new(None) };
 }
 
-/// Tells a process from the children that it forks.
+/// Identifies a process among its forked descendants, without a system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Process(u64);
 
 impl Process {
-    /// The process that is running.
+    /// The calling process. The first call installs the `pthread_atfork` handlers.
     #[inline]
     pub fn current() -> Self {
-        // Not a `Once`, which a fork could leave half done. Threads that race here install the
-        // handlers twice, which does no harm.
+        // A fork could leave a `Once` half done. A race here installs the handlers twice,
+        // harmlessly. `Acquire` and `Release` order the installation before any use of the count.
         static INSTALLED: AtomicBool = AtomicBool::new(false);
         if !INSTALLED.load(Ordering::Acquire) {
             // SAFETY: the handlers only take locks, copy viewed tiles and close descriptors.
-            unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
             INSTALLED.store(true, Ordering::Release);
         }
-        Self(FORKS.load(Ordering::Relaxed))
+        Self(FORK_COUNT.load(Ordering::Relaxed))
     }
 
-    /// False in a child of this process.
+    /// Whether the caller is this process, rather than a child forked from it.
     #[inline]
     pub fn is_current(self) -> bool {
         self == Self::current()
@@ -55,7 +59,7 @@ fn descriptors() -> Descriptors {
     DESCRIPTORS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-extern "C" fn before() {
+extern "C" fn before_fork() {
     let _ = HELD_ACROSS_FORK.try_with(|held| {
         held.borrow_mut().get_or_insert_with(|| (descriptors(), Snapshot::take()));
     });
@@ -66,31 +70,32 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    FORKS.fetch_add(1, Ordering::Relaxed);
+    FORK_COUNT.fetch_add(1, Ordering::Relaxed);
     if let Ok(Some((mut descriptors, snapshot))) = HELD_ACROSS_FORK.try_with(RefCell::take) {
         // SAFETY: this handler runs in the child.
         unsafe { snapshot.install() };
         for descriptor in descriptors.drain(..) {
-            // SAFETY: its `ProcessLocal` neither uses nor closes it in a child.
+            // SAFETY: in a child, the owning `CloseOnFork` neither uses nor closes the descriptor.
             unsafe { libc::close(descriptor) };
         }
     }
 }
 
-/// A descriptor that is closed in forked children. Using it there is a bug, and panics.
+/// A file descriptor that is closed in forked children. Using it in a child is a bug, and panics.
+// RENAME: CloseOnFork
 pub struct ProcessLocal<T: AsFd> {
     inner: ManuallyDrop<T>,
     owner: Process,
 }
 
 impl<T: AsFd> ProcessLocal<T> {
-    /// Runs `open`, which must not block, while no thread can fork.
+    /// Registers the descriptor that `open` returns. Forks wait for `open`, so it must not block.
     pub fn create(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
         let ((), mut one) = Self::create_all(|| Ok(((), vec![open()?])))?;
         Ok(one.remove(0))
     }
 
-    /// The same for several descriptors, and something else that comes with them.
+    /// Like [`Self::create`], for an `open` that returns several descriptors and one other value.
     pub fn create_all<R>(
         open: impl FnOnce() -> io::Result<(R, Vec<T>)>,
     ) -> io::Result<(R, Vec<Self>)> {
@@ -98,11 +103,11 @@ impl<T: AsFd> ProcessLocal<T> {
         let mut descriptors = descriptors();
         let (rest, all) = open()?;
         descriptors.extend(all.iter().map(|inner| inner.as_fd().as_raw_fd()));
-        let own = |inner| Self { inner: ManuallyDrop::new(inner), owner };
-        Ok((rest, all.into_iter().map(own).collect()))
+        let wrap = |inner| Self { inner: ManuallyDrop::new(inner), owner };
+        Ok((rest, all.into_iter().map(wrap).collect()))
     }
 
-    /// Whether this is a forked child, where the descriptor is gone.
+    /// Whether the caller is a forked child, in which the descriptor has been closed.
     #[inline]
     pub fn is_inherited(&self) -> bool {
         !self.owner.is_current()
@@ -129,7 +134,8 @@ impl<T: AsFd> Drop for ProcessLocal<T> {
     }
 }
 
-/// A value of which each process has its own. A child abandons its parent's, untouched.
+/// A lazily created value, one per process. A forked child leaks its parent's value without
+/// touching it, since the value's locks may be held by threads that the child does not have.
 pub struct PerProcess<T> {
     current: AtomicPtr<(Process, T)>,
     owns: PhantomData<T>,
@@ -142,32 +148,33 @@ impl<T> Default for PerProcess<T> {
 }
 
 impl<T> PerProcess<T> {
-    /// Each process makes its value at its first use.
+    /// Creates an empty cell. Each process creates its own value in its first call to `get`.
     pub const fn new() -> Self {
         Self { current: AtomicPtr::new(std::ptr::null_mut()), owns: PhantomData }
     }
 }
 
 impl<T: Default + Send> PerProcess<T> {
-    /// This process's value.
+    /// The calling process's value, created on first use.
     #[inline]
     pub fn get(&self) -> &T {
         loop {
-            let seen = self.current.load(Ordering::Acquire);
+            // `Acquire` pairs with the exchange below, so the value is seen fully initialised.
+            let current = self.current.load(Ordering::Acquire);
             // SAFETY: a value that was ever stored is freed only when `self` is dropped.
-            if let Some((owner, value)) = unsafe { seen.as_ref() }
+            if let Some((owner, value)) = unsafe { current.as_ref() }
                 && owner.is_current()
             {
                 return value;
             }
-            let fresh = Box::into_raw(Box::new((Process::current(), T::default())));
+            let new = Box::into_raw(Box::new((Process::current(), T::default())));
             if self
                 .current
-                .compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire)
+                .compare_exchange(current, new, Ordering::AcqRel, Ordering::Acquire)
                 .is_err()
             {
-                // SAFETY: another thread won, so `fresh` was never shared.
-                drop(unsafe { Box::from_raw(fresh) });
+                // SAFETY: another thread won the race, so `new` was never shared.
+                drop(unsafe { Box::from_raw(new) });
             }
         }
     }
@@ -176,7 +183,7 @@ impl<T: Default + Send> PerProcess<T> {
 impl<T> Drop for PerProcess<T> {
     fn drop(&mut self) {
         let current = *self.current.get_mut();
-        // SAFETY: it is null or came from `Box::into_raw`, and no borrow of it outlives `self`.
+        // SAFETY: `current` is null or from `Box::into_raw`, and no borrow of it outlives `self`.
         unsafe {
             if current.as_ref().is_some_and(|(owner, _)| owner.is_current()) {
                 drop(Box::from_raw(current));

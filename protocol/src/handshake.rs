@@ -1,5 +1,5 @@
-//! The first message in each direction. Its layout never changes, so that any two versions can
-//! tell each other apart.
+//! The greeting: the first message in each direction on a connection. Its layout must never change,
+//! so that any two protocol versions can detect a mismatch.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -12,41 +12,44 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use crate::VERSION;
 
 const MAGIC: &[u8; 8] = b"tilecach";
-/// The size of a greeting.
+/// The size of an encoded greeting: the magic bytes, the version and the detail.
 pub const GREETING_BYTES: usize = 20;
 
-/// The daemon accepts, and sends the arena, a mailbox, and a pipe that closes when it ends.
+/// Status: the daemon accepts the client. The greeting carries three file descriptors: the arena, a
+/// mailbox, and a pipe that closes when the daemon exits.
+// RENAME: ACCEPTED
 pub const WELCOME: u64 = 0;
-/// The client speaks another protocol version.
+/// Status: refused, because the client has a different protocol version.
 pub const WRONG_VERSION: u64 = 1;
-/// The client runs as another user.
+/// Status: refused, because the client runs as a different user.
 pub const WRONG_USER: u64 = 2;
-/// The daemon has no descriptor or memory to spare.
+/// Status: refused, because the daemon is out of file descriptors or memory.
+// RENAME: OUT_OF_RESOURCES
 pub const FULL: u64 = 3;
 
-/// A greeting.
+/// The handshake message that the client and the daemon each send once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting {
     /// The sender's protocol version.
     pub version: u32,
-    /// From a client, a number that its connections share. From the daemon, its verdict.
+    /// From a client, an id shared by its connections. From the daemon, a status like [`ACCEPTED`].
     pub detail: u64,
 }
 
 impl Greeting {
-    /// A greeting of this version.
+    /// Creates a greeting with this build's protocol version.
     pub fn new(detail: u64) -> Self {
         Self { version: VERSION, detail }
     }
 
-    /// Reads a greeting. `None` if the peer is not tilecache.
+    /// Parses a greeting. Returns `None` if the bytes are too short or did not come from tilecache.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (version, detail) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
         let detail = u64::from_le_bytes(*detail.first_chunk()?);
         Some(Self { version: u32::from_le_bytes(*version), detail })
     }
 
-    /// Sends the greeting, with `descriptors`.
+    /// Sends the greeting without blocking, and passes `descriptors` with `SCM_RIGHTS`.
     pub fn send(&self, socket: &UnixStream, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         let bytes = [&MAGIC[..], &self.version.to_le_bytes(), &self.detail.to_le_bytes()].concat();
         let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
@@ -57,7 +60,7 @@ impl Greeting {
         Ok(())
     }
 
-    /// Receives the daemon's greeting and descriptors, once the socket is readable.
+    /// Receives the daemon's greeting and file descriptors. The socket must already be readable.
     pub fn receive(socket: &UnixStream) -> io::Result<(Option<Self>, Vec<File>)> {
         let mut bytes = [0; GREETING_BYTES];
         let mut control = nix::cmsg_space!([RawFd; 3]);
@@ -65,7 +68,7 @@ impl Greeting {
         let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_DONTWAIT;
         let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), flags)?;
         let mut files = Vec::new();
-        // The kernel cuts the descriptors off when this process may open no more.
+        // The kernel truncates the control message if this process is out of file descriptors.
         for control in message.cmsgs().map_err(|_| nix::errno::Errno::EMFILE)? {
             if let ControlMessageOwned::ScmRights(descriptors) = control {
                 // SAFETY: the kernel has just made these descriptors, and nothing else owns them.

@@ -1,4 +1,4 @@
-//! What the daemon tells a client about a file.
+//! The descriptions of images that the daemon sends to clients.
 
 use std::collections::BTreeMap;
 
@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Rect, Result, SLOT_BYTES};
 
-/// Whether a file is read in two dimensions or three.
+/// Whether an image is read in two dimensions or three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ImageKind {
     /// A pyramid of 2D levels.
     Slide,
-    /// A 3D scan. Its axes (i, j, k) are the tile axes (z, y, x), so that tile rows run along k
-    /// as the caller's array does, and each of its channels is a plane.
+    /// A 3D scan. Its axes (i, j, k) map to the tile axes (z, y, x), so that tile rows run along k,
+    /// as the rows of the caller's array do. Each channel is stored as a separate plane.
     Volume,
 }
 
-/// The number type of one channel of one pixel.
+/// The numeric type of a sample, which is one channel of one pixel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum SampleType {
@@ -33,7 +33,7 @@ pub enum SampleType {
 }
 
 impl SampleType {
-    /// The size of a sample.
+    /// The size of one sample in bytes.
     pub fn bytes(self) -> usize {
         match self {
             Self::U8 | Self::I8 => 1,
@@ -63,20 +63,21 @@ impl SampleType {
 /// One level of a pyramid. Shapes are (x, y, z) in the level's own pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Level {
-    /// The level's size.
+    /// The level's size in pixels.
     pub size: [u32; 3],
-    /// The shape of what the file stores.
+    /// The shape of a chunk, the unit that the file stores and a codec decodes.
     pub chunk: [u32; 3],
-    /// The shape of what a slot holds. It lines up with the chunks.
+    /// The shape of a tile, the unit that an arena slot holds. Tiles are aligned with chunks.
     pub tile: [u32; 3],
-    /// The spacing of the scanner's tiles. In files that OpenSlide reads, a chunk may hold several.
+    /// The distance in pixels between the seams of the scanner's own tiles. In files that OpenSlide
+    /// reads, one chunk may span several scanner tiles.
     pub seams: [u32; 2],
     /// Level-0 pixels per pixel of this level.
     pub downsample: f64,
 }
 
 impl Level {
-    /// Whether no side is zero, and the downsample is a positive number.
+    /// Whether no side is zero, tile sides fit in 16 bits, and the downsample is a positive number.
     pub fn is_consistent(&self) -> bool {
         let shapes = [self.size, self.chunk, self.tile];
         shapes.as_flattened().iter().chain(&self.seams).all(|&side| side > 0)
@@ -85,7 +86,7 @@ impl Level {
             && self.downsample > 0.0
     }
 
-    /// What the codec makes of a level with even chunks, at half the resolution.
+    /// This level's geometry when decoded at half resolution. Its chunks must have even sides.
     pub fn halved(&self) -> Self {
         let halve = |[x, y, z]: [u32; 3]| [x / 2, y / 2, z].map(|side| side.max(1));
         Self {
@@ -102,7 +103,7 @@ impl Level {
         [0, 1, 2].map(|axis| self.size[axis].div_ceil(self.tile[axis]))
     }
 
-    /// The shape of a tile, cut at the level's edge. It is empty outside the level.
+    /// The shape of the tile at `position`, clipped to the level. Empty outside the level.
     #[inline]
     pub fn tile_shape(&self, position: [u32; 3]) -> [u32; 3] {
         [0, 1, 2].map(|axis| {
@@ -111,73 +112,81 @@ impl Level {
         })
     }
 
-    /// The rectangle of a whole tile.
+    /// The rectangle that covers all of the tile at `position`, clipped to the level.
     pub fn tile_rect(&self, position: [u32; 3]) -> Rect {
         let [width, height, _] = self.tile_shape(position);
         Rect { left: 0, top: 0, right: width as u16, bottom: height as u16 }
     }
 
-    /// The bit of [`SlotContents::missing`](crate::slot::SlotContents::missing) for the chunk
-    /// under a tile's pixel. A tile holds at most 64 chunks.
+    /// The bit in a slot's [missing-chunk mask](crate::slot::SlotContents::missing_chunks) for the
+    /// chunk that contains pixel (`x`, `y`) of a tile. A tile holds at most 64 chunks.
     pub fn chunk_bit(&self, x: u32, y: u32) -> u64 {
-        let across = self.tile[0].div_ceil(self.chunk[0]);
-        1 << ((y / self.chunk[1] * across + x / self.chunk[0]) % 64)
+        let chunks_per_row = self.tile[0].div_ceil(self.chunk[0]);
+        1 << ((y / self.chunk[1] * chunks_per_row + x / self.chunk[0]) % 64)
     }
 }
 
-/// A halved level keeps its tiles' shape, so that slots stay full, as long as that lines up with its
-/// chunks and takes at most 64 of them.
+/// The tile shape of a half-resolution level, given the full-resolution shapes. Each side keeps its
+/// length, so that slots stay full, if the tile still aligns with the smaller chunks and holds at
+/// most 64 of them. Otherwise the side is halved.
+// RENAME: half_resolution_tile
 pub fn halved_tile(tile: [u32; 3], chunk: [u32; 3]) -> [u32; 3] {
-    let has_room = tile[0].div_ceil(chunk[0]).saturating_mul(tile[1].div_ceil(chunk[1])) <= 16;
+    let fits_chunk_limit =
+        tile[0].div_ceil(chunk[0]).saturating_mul(tile[1].div_ceil(chunk[1])) <= 16;
     let side = |axis: usize| {
         let half = (chunk[axis] / 2).max(1);
-        let lines_up =
-            half.is_multiple_of(tile[axis]) || (has_room && tile[axis].is_multiple_of(half));
+        let lines_up = half.is_multiple_of(tile[axis])
+            || (fits_chunk_limit && tile[axis].is_multiple_of(half));
         if lines_up { tile[axis] } else { tile[axis] / 2 }
     };
     [side(0), side(1), tile[2]]
 }
 
-/// Tells versions of a file apart, on any host that has a copy.
+/// Identifies a version of a file, in a way that also works for a copy on another host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
-    /// The size in bytes.
+    /// The file's size in bytes.
     pub size: u64,
-    /// The modification time in nanoseconds.
+    /// The file's modification time, in nanoseconds since the Unix epoch.
     pub modified: i64,
-    /// A hash of the first bytes.
+    /// A hash of the file's first bytes.
     pub header: u64,
 }
 
 impl Fingerprint {
-    /// Whether a handle of one version may go on with the other. `touch` makes no other file.
+    /// Whether a handle opened on one of the two versions may read the other. The modification time
+    /// is ignored, so that `touch` does not invalidate handles.
+    // RENAME: is_compatible_with
     pub fn is_like(&self, other: &Self) -> bool {
         self.size == other.size && self.header == other.header
     }
 }
 
-/// Which image of a file is meant, and by whose rules its levels are found.
+/// Selects an image in a file, and the rules by which its levels are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Selection {
-    /// The image of this number.
+    /// The image with this number.
     Image(u32),
-    /// What OpenSlide makes of the file. If it is no slide at all, the error is `NotFound`.
+    /// The image as OpenSlide presents it. A file that is not a slide gives a `NotFound` error.
     OpenSlide,
-    /// The first image as handles of version 1 know it: padded levels are whole, and each page of
-    /// a stack is a plane.
+    /// The first image, by the rules of version 1 saved handles: padded levels are not cropped, and
+    /// each page of a stack is a plane. Saved handles store this variant under the name `Legacy`.
+    #[serde(rename = "Legacy")]
+    // RENAME: Version1
     Legacy,
-    /// The image of this number, converted to sRGB if it has an ICC profile.
+    /// The image with this number, converted to sRGB if it has an ICC profile.
     Srgb(u32),
-    /// The image of this number, whose RGB pixels are labels, as one channel. A pixel that is
-    /// neither grey nor pure red is an error to read.
+    /// The RGB image with this number, read as one channel of labels. Reading a pixel that is
+    /// neither grey nor pure red is an error.
     Labels(u32),
 }
 
 impl Selection {
-    /// The first image, which most files have alone.
+    /// The first image, which in most files is the only one.
     pub const FIRST: Self = Self::Image(0);
 
-    /// The image's number, if a file of `count` images has it.
+    /// The selected image's number, or an error if a file of `count` images has no such image.
+    // RENAME: image_number
     pub fn among(self, count: usize) -> Result<usize> {
         let number = match self {
             Self::Image(number) | Self::Srgb(number) | Self::Labels(number) => number as usize,
@@ -192,65 +201,67 @@ impl Selection {
     }
 }
 
-/// An image's place among those of its file.
+/// An image's number within its file, and a summary of the file's images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageNumbers {
-    /// Its own number.
+    /// The number of this image, counted from 0.
     pub own: u32,
-    /// How many the file has.
+    /// The number of images in the file.
     pub count: u32,
-    /// The first of those with the most pixels.
+    /// The number of the image with the most pixels. A tie goes to the lowest number.
     pub largest: u32,
 }
 
 impl ImageNumbers {
-    /// Those of a file's only image.
+    /// The numbers for a file that has a single image.
     pub const ONLY: Self = Self { own: 0, count: 1, largest: 0 };
 
-    /// `pixels` has the number of pixels of each image.
+    /// The numbers for image `own`, given the pixel count of each image in the file.
     pub fn new(own: usize, pixels: &[u128]) -> Self {
-        let most = pixels.iter().max();
-        let largest = pixels.iter().position(|count| Some(count) == most).unwrap_or(0);
+        let max_pixels = pixels.iter().max();
+        let largest = pixels.iter().position(|count| Some(count) == max_pixels).unwrap_or(0);
         Self { own: own as u32, count: pixels.len() as u32, largest: largest as u32 }
     }
 }
 
-/// Where a pixel of half the resolution lies among the four that it stands for.
+/// Where a half-resolution pixel is sited among the 2 x 2 full-resolution pixels that it replaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Halving {
-    /// In their middle, as that of a scaled IDCT does.
+    /// At the centre of the 2 x 2 pixels, as with JPEG's scaled IDCT.
     Centred,
-    /// On the first, as that of a wavelet does.
+    /// On the top left one of the 2 x 2 pixels, as with JPEG 2000's wavelet.
     Cosited,
 }
 
 /// The rectangle of a slide that was scanned, in level-0 pixels: OpenSlide's `bounds` properties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScannedArea {
-    /// The top left corner.
+    /// The top left corner of the scanned area.
     pub origin: [i64; 2],
-    /// Width and height.
+    /// The width and height of the scanned area.
     pub size: [u32; 2],
 }
 
-/// What a handle knows beside [`ImageInfo`].
+/// What a handle stores about an image in addition to the public [`ImageInfo`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// RENAME: ImageDetails
 pub struct Details {
-    /// Its place among the file's images.
+    /// The image's number within its file.
     pub numbers: ImageNumbers,
-    /// Whether the scanner's tiles lie side by side on whole pixels, and OpenSlide interpolates
-    /// between those. Only then do a level's pixels tell what it paints at a fractional position.
+    /// Whether the scanner's tiles abut on whole pixels, and OpenSlide interpolates between those
+    /// pixels. Only then do a level's pixels determine OpenSlide's output at a fractional position.
     pub regular: bool,
-    /// For the first levels: how each is read [`Level::halved`], if it can be.
+    /// For each level, the pixel siting of its half-resolution decode ([`Level::halved`]). A level
+    /// with `None`, or past the end of the list, cannot be decoded at half resolution.
     pub halvings: Vec<Option<Halving>>,
-    /// Set if only a part of the slide was scanned.
+    /// The scanned rectangle, if only part of the slide was scanned.
     pub scanned_area: Option<ScannedArea>,
-    /// Damage that may have cost the image a lower level or its mpp. Each message names the file.
+    /// Damage that may have hidden a lower level or the mpp. Each message names the file.
     pub warnings: Vec<Error>,
 }
 
 impl Default for Details {
-    /// The details of a sound file's only image, whose chunks lie side by side.
+    /// The details of the only image in an undamaged file, with chunks on a regular grid.
     fn default() -> Self {
         Self {
             numbers: ImageNumbers::ONLY,
@@ -262,29 +273,29 @@ impl Default for Details {
     }
 }
 
-/// How a slide's samples are shown as colours. Only RGBA reads apply it.
+/// How a slide's samples map to colours. Only RGBA reads apply this mapping.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Colouring {
-    /// The first channel is grey.
+    /// The first channel is a grey level.
     Grey,
-    /// The first channel picks a colour.
+    /// The first channel is an index into this RGB palette.
     Palette(Vec<[u8; 3]>),
     /// The first three channels are red, green and blue.
     Rgb,
-    /// So they are, and the fourth is their opacity.
+    /// The first four channels are red, green, blue and alpha.
     Rgba {
-        /// Whether the colours are multiplied by it already.
+        /// Whether the colours are premultiplied by alpha.
         premultiplied: bool,
     },
-    /// There is no way that tilecache knows.
+    /// tilecache knows no mapping from these samples to colours.
     Unknown,
 }
 
 /// The geometry of a slide or a volume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageInfo {
-    /// Slide or volume.
+    /// Whether the image is a slide or a volume.
     pub kind: ImageKind,
     /// The format's name, such as `aperio` or `nifti`.
     pub format: String,
@@ -292,35 +303,36 @@ pub struct ImageInfo {
     pub sample_type: SampleType,
     /// Samples per pixel, as reads return them.
     pub channels: u32,
-    /// Whether tiles hold one more sample than reads return: the scanned area's opacity. They do
-    /// in the files that OpenSlide reads for us.
+    /// Whether tiles hold an alpha sample, which marks the scanned area, after the samples that
+    /// reads return. True for files that are read through OpenSlide.
     pub opacity: bool,
-    /// How the samples are shown.
+    /// How the samples map to colours.
     pub colouring: Colouring,
-    /// The number of planes.
+    /// The number of planes: a slide's Z or T positions, or a volume's channels.
     pub planes: u32,
     /// The levels, largest first.
     pub levels: Vec<Level>,
     /// Micrometres per level-0 pixel, in x and y.
     pub mpp: Option<[f64; 2]>,
-    /// A volume's map from (i, j, k, 1) to world coordinates.
+    /// A volume's affine transform from voxel indices (i, j, k, 1) to world coordinates.
     pub affine: Option<Box<[[f64; 4]; 4]>>,
 }
 
 impl ImageInfo {
-    /// The size of a pixel as reads return it.
+    /// The size in bytes of a pixel as reads return it.
     #[inline]
     pub fn pixel_bytes(&self) -> usize {
         self.channels as usize * self.sample_type.bytes()
     }
 
-    /// The size of a pixel in a slot.
+    /// The size in bytes of a pixel in a slot, including any alpha sample.
     #[inline]
     pub fn stored_pixel_bytes(&self) -> usize {
         self.pixel_bytes() + usize::from(self.opacity)
     }
 
-    /// The plane that has the opacity of `plane`'s translucent tiles, in every byte of its pixels.
+    /// The number of the extra plane that holds the alpha of `plane`'s translucent tiles. Every
+    /// byte of a pixel in that plane is the alpha value.
     pub fn opacity_plane(&self, plane: u32) -> u32 {
         self.planes + plane
     }
@@ -330,9 +342,9 @@ impl ImageInfo {
         self.channels == 3 && self.sample_type == SampleType::U8
     }
 
-    /// Whether tile arithmetic can rely on this geometry.
+    /// Whether the geometry is safe for tile arithmetic: nothing is empty, and tiles fit a slot.
     pub fn is_consistent(&self) -> bool {
-        let sound = |level: &Level| {
+        let is_valid = |level: &Level| {
             let pixels: u128 = level.tile.iter().map(|&side| u128::from(side)).product();
             level.is_consistent()
                 && pixels * self.stored_pixel_bytes() as u128 <= SLOT_BYTES as u128
@@ -341,18 +353,19 @@ impl ImageInfo {
             && self.planes > 0
             && (self.is_rgb() || !self.opacity)
             && !self.levels.is_empty()
-            && self.levels.iter().all(sound)
+            && self.levels.iter().all(is_valid)
     }
 }
 
-/// The label in the bytes of an RGB or RGBA pixel: its red sample, if green and blue repeat it or
-/// are both zero. `None` for any other colour.
+/// The label that an RGB or RGBA pixel encodes: the bytes of its red sample, if green and blue both
+/// equal red or are both zero. Returns `None` for any other colour.
+// RENAME: pixel_label
 pub fn label_in(pixel: &[u8], sample_bytes: usize) -> Option<&[u8]> {
     let [red, green, blue] = [0, 1, 2].map(|at| &pixel[at * sample_bytes..][..sample_bytes]);
     (green == blue && (green == red || green.iter().all(|&byte| byte == 0))).then_some(red)
 }
 
-/// A file's descriptive text. It can be large, so handles do not carry it.
+/// An image's textual metadata. It can be large, so handles do not store it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
     /// Properties, under OpenSlide's names.

@@ -1,27 +1,29 @@
-//! The map from tiles to slots: linear probing, with one writer and readers that never write.
+//! The hash table from tiles to slots. It uses linear probing, with one writer (the daemon) and
+//! lock-free, read-only readers.
 //!
-//! An entry is only a hint, since readers check the slot's own header. While entries move, a
-//! reader may miss a tile that is there, and then asks the daemon.
+//! An entry is only a hint, because readers verify it against the slot's header. While a removal
+//! shifts entries, a reader may miss a cached tile, which only costs it a request to the daemon.
 
 use crate::sync::{AtomicU64, Ordering, fence};
 
-/// A view of the index. Its length is a power of two, above the number of entries.
+/// A view of the hash table. Its length must be a power of two above the number of entries.
 #[derive(Clone, Copy)]
 pub struct Index<'a>(pub &'a [AtomicU64]);
 
 const EMPTY: u64 = 0;
 
+/// Packs a table entry. The slot number is stored plus one, so that no entry equals `EMPTY`.
 fn entry(digest: u32, slot: u32) -> u64 {
     u64::from(digest) << 32 | u64::from(slot + 1)
 }
 
 impl Index<'_> {
-    /// The length for an arena of `slots` slots.
+    /// The table's length in words for an arena of `slots` slots. The load factor is at most 0.5.
     pub fn words(slots: usize) -> usize {
         (2 * slots).next_power_of_two()
     }
 
-    /// Every position from `start`, with its entry.
+    /// Yields each position and its entry in probe order, starting at `start` and wrapping around.
     #[inline]
     fn probe(&self, start: usize) -> impl Iterator<Item = (usize, u64)> {
         let mask = self.0.len() - 1;
@@ -36,27 +38,28 @@ impl Index<'_> {
             .take_while(|&(_, entry)| entry != EMPTY)
             .filter(move |&(_, entry)| (entry >> 32) as u32 == digest)
             .map(|(_, entry)| {
-                // Pairs with the writer's stores: the slot was published before its entry.
+                // Pairs with the `Release` stores in `insert` and `remove`: a reader that sees an
+                // entry also sees the slot that was published before it.
                 fence(Ordering::Acquire);
                 (entry as u32).wrapping_sub(1)
             })
     }
 
-    /// Adds a published slot.
+    /// Adds an entry for a slot, which must already be published.
     pub fn insert(&self, digest: u32, slot: u32) {
         if let Some((at, _)) = self.probe(digest as usize).find(|&(_, entry)| entry == EMPTY) {
             self.0[at].store(entry(digest, slot), Ordering::Release);
         }
     }
 
-    /// Removes a slot, and closes the gap so that probes stay short without tombstones.
+    /// Removes a slot's entry. Backward-shift deletion keeps probes short without tombstones.
     pub fn remove(&self, digest: u32, slot: u32) {
-        let mut run = self.probe(digest as usize).take_while(|&(_, entry)| entry != EMPTY);
-        let Some((mut gap, _)) = run.find(|&(_, found)| found == entry(digest, slot)) else {
+        let mut cluster = self.probe(digest as usize).take_while(|&(_, entry)| entry != EMPTY);
+        let Some((mut gap, _)) = cluster.find(|&(_, found)| found == entry(digest, slot)) else {
             return;
         };
         let distance = |from: usize, to: usize| to.wrapping_sub(from) & (self.0.len() - 1);
-        for (at, entry) in run {
+        for (at, entry) in cluster {
             if distance((entry >> 32) as usize, at) >= distance(gap, at) {
                 self.0[gap].store(entry, Ordering::Release);
                 gap = at;
@@ -78,9 +81,9 @@ mod tests {
             let index = Index(&words);
             let mut present = [true; 6];
             (0..).zip(digests).for_each(|(slot, digest)| index.insert(digest, slot));
-            for gone in (0..6).map(|i| (first + i * 5) % 6) {
-                index.remove(digests[gone], gone as u32);
-                present[gone] = false;
+            for removed in (0..6).map(|i| (first + i * 5) % 6) {
+                index.remove(digests[removed], removed as u32);
+                present[removed] = false;
                 for (slot, &digest) in digests.iter().enumerate() {
                     assert_eq!(index.candidates(digest).any(|s| s == slot as u32), present[slot]);
                 }

@@ -1,16 +1,16 @@
-//! What the daemon and its clients agree on: shared-memory layouts, messages and errors.
+//! The protocol between the daemon and its clients: shared-memory layouts, messages and errors.
 //!
-//! Every shared structure is a view of a slice of atomic words. Any bit pattern is therefore a
-//! valid value, and the loom models run the same code on words of their own.
+//! Every shared structure is a view of a slice of atomic words. So any bit pattern that the other
+//! process writes is a valid value, and the loom models can run the same code on loom's atomics.
 
 mod error;
 mod image;
 mod location;
-#[cfg_attr(loom, allow(dead_code))]
-mod snapshot;
 mod stats;
 mod sync;
 mod tile;
+#[cfg_attr(loom, allow(dead_code))]
+mod view_snapshot;
 
 pub mod address;
 #[cfg(not(loom))]
@@ -23,7 +23,7 @@ pub mod install;
 #[cfg(not(loom))]
 pub mod mailbox;
 #[cfg(not(loom))]
-mod memory;
+mod memfd;
 pub mod message;
 pub mod ring;
 pub mod settings;
@@ -41,19 +41,20 @@ pub use location::Location;
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
-/// Changes with any layout or message in this crate. Peers of different versions refuse each other.
+/// The protocol version. Raise it when any layout or message in this crate changes. A daemon and a
+/// client of different versions refuse to connect.
 pub const VERSION: u32 = 7;
 
-/// The size of every slot: 256 x 256 RGB pixels.
+/// The size of every arena slot in bytes: enough for 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;
 
-/// A number that differs between calls and between processes, forked ones too.
+/// Returns a random number that differs between calls and between processes, even after a fork.
 pub fn random() -> u64 {
     use std::hash::{BuildHasher, RandomState};
     RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
 }
 
-/// A hash for keys in memory. It may differ between releases, so it is never stored.
+/// Hashes a key for use in memory. The result may differ between releases, so never store it.
 pub fn hash(value: impl std::hash::Hash) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::new().hash_one(value)

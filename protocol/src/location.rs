@@ -1,4 +1,4 @@
-//! A path or URL as a user gives it.
+//! The location of a file: a path or a URL.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -10,19 +10,19 @@ use serde::{Deserialize, Serialize};
 use crate::url::{Service, Url, is_url};
 use crate::{Error, Result, printable};
 
-/// A path or URL. A URL's query may be a signature, so `Display` and `Debug` leave it out, and only
-/// [`Self::expose`] gives it.
+/// A path or URL. A URL's query string may contain a signature, so `Display` and `Debug` omit it.
+/// Only [`Self::expose`] returns it.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Location(OsString);
 
 impl Location {
-    /// Takes a path or URL as it is.
+    /// Wraps a path or URL without validating or normalising it.
     pub fn new(given: impl AsRef<Path>) -> Self {
         Self(given.as_ref().into())
     }
 
-    /// Checks a URL, and gives it one spelling. `file://` becomes a path, and a path stays as it is.
+    /// Validates and normalises a URL. A `file://` URL becomes a path; a path is left unchanged.
     pub fn parse(given: &Path) -> Result<Self> {
         let text = given.to_string_lossy();
         let invalid = |cause: &str| Err(Error::invalid(cause).at(Self::new(given)));
@@ -35,7 +35,7 @@ impl Location {
             }
             return Ok(Self::new(given));
         };
-        // Python's pathlib leaves only one of the slashes.
+        // Python's `pathlib` collapses `://` to `:/`, so accept a single slash too.
         let rest = match rest.strip_prefix('/') {
             Some(rest) => rest,
             None if Path::new(&format!("{scheme}:")).is_dir() => return Ok(Self::new(given)),
@@ -49,15 +49,15 @@ impl Location {
         }
         if rest.split(['/', '?']).next().is_some_and(|host| host.contains('@')) {
             return Err(Error::invalid(format!(
-                "a URL must not hold a user or a key, as this {scheme}:// one does before its `@`: give keys in the environment, or use a signed URL"
+                "a URL must not hold a user or a key, but this {scheme}:// URL has one before its `@`: set credentials in the environment, or use a signed URL"
             )));
         }
-        let spelled = PathBuf::from(format!("{scheme}://{rest}"));
-        match Url::of(&spelled) {
+        let normalised = PathBuf::from(format!("{scheme}://{rest}"));
+        match Url::of(&normalised) {
             None => invalid("tilecache reads paths, and s3, gs, az, http, https and file URLs"),
             Some(_) if given.to_str().is_none() => invalid("a URL must be UTF-8"),
-            Some(url) if url.host.is_empty() => invalid("it names no host or bucket"),
-            Some(_) if redacted(&text) == text => Ok(Self::new(&spelled)),
+            Some(url) if url.host.is_empty() => invalid("the URL names no host or bucket"),
+            Some(_) if redacted(&text) == text => Ok(Self::new(&normalised)),
             Some(url) if url.service == Service::Web => {
                 Ok(Self::new(format!("{}?{}", url.name, url.query.replace(' ', "%20"))))
             }
@@ -65,18 +65,18 @@ impl Location {
         }
     }
 
-    /// The path, or the URL without its query.
+    /// The path, or the URL without its query string.
     pub fn name(&self) -> &Path {
         Url::of(self.expose()).map_or(self.expose(), |url| Path::new(url.name))
     }
 
-    /// The path, or the URL with its query. Never put this in a message.
+    /// The path, or the URL with its query string. Never put the result in a message.
     #[inline]
     pub fn expose(&self) -> &Path {
         Path::new(&self.0)
     }
 
-    /// Whether it names something on a server.
+    /// Whether the location is the URL of a remote object rather than a local path.
     #[inline]
     pub fn is_url(&self) -> bool {
         is_url(self.expose())
@@ -95,7 +95,7 @@ impl fmt::Debug for Location {
     }
 }
 
-/// Cuts the query off a URL, also off one that is misspelled or was joined to a folder.
+/// Removes a URL's query string, even if the URL is malformed or was joined to a folder's path.
 fn redacted(text: &str) -> &str {
     let Some((name, query)) = text.split_once('?') else { return text };
     let Some((scheme, _)) = name.split_once(":/") else { return text };
@@ -116,7 +116,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn urls_get_one_spelling() {
+    fn urls_are_normalised() {
         let cases = [
             ("S3://bucket/a b%20.svs", "s3://bucket/a b%20.svs"),
             ("s3:/bucket/a?.svs", "s3://bucket/a?.svs"),
@@ -126,13 +126,13 @@ mod tests {
             ("file://localhost/data/a.svs", "/data/a.svs"),
             ("data/s3://a.svs", "data/s3://a.svs"),
         ];
-        for (given, spelled) in cases {
-            assert_eq!(Location::parse(Path::new(given)).unwrap().expose().as_os_str(), spelled);
+        for (given, normalised) in cases {
+            assert_eq!(Location::parse(Path::new(given)).unwrap().expose().as_os_str(), normalised);
         }
     }
 
     #[test]
-    fn a_refusal_repeats_no_secret() {
+    fn errors_reveal_no_secret() {
         let cases = [
             "https://me:secret@host/a.svs",
             "ftp://me:secret@host/a.svs",

@@ -1,4 +1,7 @@
 //! A connection's mailbox: the only shared memory that a client may write.
+//!
+//! The mailbox holds counters, three SPSC rings (tile requests, completions and unpins), and the
+//! touch log, in which the client records its cache hits for the eviction policy.
 
 use std::fs::File;
 use std::io;
@@ -6,18 +9,20 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::memory::{Access, Mapping};
+use crate::memfd::{Access, Mapping};
 use crate::ring::Ring;
 use crate::{Rect, TileKey};
 
-/// The most requests that a connection may have unanswered.
+/// The maximum number of tile requests that a connection may have outstanding.
+// RENAME: MAX_OUTSTANDING_REQUESTS
 pub const CREDITS: usize = 512;
-/// The most pins that a connection may hold, so that its ring of unpins never fills.
+/// The maximum number of pins per connection, which keeps the unpin ring from overflowing.
 pub const MAX_PINS: usize = 4096;
-const TOUCHES: usize = 2048;
+const TOUCH_LOG_ENTRIES: usize = 2048;
 
-/// The word that counts the client's views, after the [`Counter`]s. Its upper half is `VIEWS_OPEN`
-/// until the daemon releases the pins, so that a mailbox full of garbage keeps none.
+/// The offset of the word whose lower half counts the client's live views. The upper half is the
+/// magic value `VIEWS_OPEN` until the daemon releases the pins, so that a mailbox overwritten with
+/// garbage cannot keep slots pinned.
 const VIEWS: usize = 7;
 const VIEWS_OPEN: u64 = 0x7669_6577;
 
@@ -25,33 +30,39 @@ const COUNTERS_END: usize = 8;
 const REQUESTS_END: usize = COUNTERS_END + Ring::<6>::words(2 * CREDITS);
 const COMPLETIONS_END: usize = REQUESTS_END + Ring::<2>::words(CREDITS);
 const UNPINS_END: usize = COMPLETIONS_END + Ring::<1>::words(MAX_PINS);
-const WORDS: usize = UNPINS_END + TOUCHES;
+const WORDS: usize = UNPINS_END + TOUCH_LOG_ENTRIES;
 
-/// How many requests a client keeps in flight, and how many tiles the daemon holds for it.
+/// The number of tile requests that a client keeps in flight, in an arena of `slots` slots. The
+/// daemon holds at most the same number of slots for the client to copy.
+// RENAME: request_window
 pub fn window(slots: usize) -> usize {
     (slots / 4).clamp(1, CREDITS)
 }
 
-/// How many tiles a client may have announced that still wait for its share of the arena.
+/// The maximum number of a client's prefetch requests that may be deferred, that is, waiting for
+/// room in the client's share of an arena of `slots` slots.
+// RENAME: max_deferred
 pub fn most_deferred(slots: usize) -> usize {
     slots.clamp(64, 1 << 16)
 }
 
-/// Why a client asks for a tile.
+/// Why a client requests a tile, which decides the request's priority and how the tile is cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// To copy it now. It is held until its completion is consumed.
+    /// A demand for a tile to copy. The slot is held until the client consumes the completion.
     Read,
-    /// To view it in place.
+    /// A demand for a tile to pin for a zero-copy view.
     Pin,
-    /// To have it cached. It skips the eviction policy's probation.
+    /// A demand that only loads the tile into the cache, bypassing the probation queue.
     Warm,
-    /// Like `Warm`, but behind demand and with no answer.
+    /// Like `Warm`, but at lower priority than demands, and with no completion.
     Prefetch,
-    /// To copy it soon. It goes behind demand, gets no answer, and is held until
-    /// [`Counter::Delivered`] passes its ticket.
+    /// An iterator's prefetch for a coming batch: low priority, and no completion. The slot is held
+    /// until [`Counter::Delivered`] passes the request's ticket.
+    // RENAME: BatchPrefetch
     Ahead,
-    /// A scan will probably reach it. It goes behind demand, gets no answer, and is on probation.
+    /// Readahead for a grid scan: low priority, no completion, and cached in the probation queue.
+    // RENAME: Readahead
     Guess,
 }
 
@@ -59,20 +70,22 @@ impl Purpose {
     const ALL: [Self; 6] =
         [Self::Read, Self::Pin, Self::Warm, Self::Prefetch, Self::Ahead, Self::Guess];
 
-    /// Whether the client waits for an answer.
+    /// Whether the client waits for a completion.
     pub fn is_demand(self) -> bool {
         matches!(self, Self::Read | Self::Pin | Self::Warm)
     }
 }
 
-/// The order in which a client reads.
+/// A hint about the order in which a client reads, like the advice of `madvise`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: AccessPattern
 pub enum Pattern {
-    /// It tells nothing.
+    /// Nothing is known about later reads.
     Random,
-    /// The rest of the chunk is wanted next.
+    /// A grid scan: the rest of the chunk will be read next.
     Scan,
-    /// The rest of the chunk is wanted before the arena has turned over once, and then never again.
+    /// A block shuffle: the rest of the chunk will be read before the arena's contents have been
+    /// replaced once, and never after that.
     Blocks,
 }
 
@@ -80,25 +93,28 @@ impl Pattern {
     const ALL: [Self; 3] = [Self::Random, Self::Scan, Self::Blocks];
 }
 
-/// A client's request for part of a tile.
+/// An entry in the request ring: a client's request for part of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: TileRequest
 pub struct Request {
-    /// The tile.
+    /// The requested tile.
     pub key: TileKey,
-    /// The part that is needed.
+    /// The part of the tile that the client needs.
     pub rect: Rect,
-    /// Comes back in the answer.
+    /// The request's id, which the daemon repeats in the completion or error.
     pub ticket: u32,
-    /// What the tile is for.
+    /// Why the client requests the tile.
     pub purpose: Purpose,
-    /// What else the client will want.
+    /// A hint about what the client will read next.
     pub pattern: Pattern,
-    /// How many tiles to its left and right will be wanted soon. A server is asked for all at once.
+    /// How many tiles to the left and to the right will be read soon. For a remote file, the daemon
+    /// fetches them together with this tile.
+    // RENAME: neighbours
     pub beside: [u8; 2],
 }
 
 impl Request {
-    /// The ring entry.
+    /// Encodes the request as a ring entry.
     pub fn pack(&self) -> [u64; 6] {
         let [a, b, c, d] = self.key.pack();
         let flags = (self.purpose as u64) << 2 | self.pattern as u64;
@@ -106,7 +122,7 @@ impl Request {
         [a, b, c, d, self.rect.pack(), beside << 48 | flags << 32 | u64::from(self.ticket)]
     }
 
-    /// Reads a ring entry. `None` if it is no request.
+    /// Decodes a ring entry. Returns `None` if its purpose or access pattern is invalid.
     pub fn unpack([a, b, c, d, rect, rest]: [u64; 6]) -> Option<Self> {
         Some(Self {
             key: TileKey::unpack([a, b, c, d]),
@@ -119,53 +135,55 @@ impl Request {
     }
 }
 
-/// The daemon's answer to a request that succeeded. Failures come over the socket.
+/// A completion ring entry: a tile request's success. Failures are sent over the socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
     /// The request's ticket.
     pub ticket: u32,
-    /// Where the tile is.
+    /// The slot that holds the tile.
     pub slot: u32,
     /// Whether the slot was pinned for this client.
     pub pinned: bool,
 }
 
 impl Completion {
-    /// The ring entry.
+    /// Encodes the completion as a ring entry.
     pub fn pack(&self) -> [u64; 2] {
         [self.ticket.into(), u64::from(self.pinned) << 32 | u64::from(self.slot)]
     }
 
-    /// Reads a ring entry.
+    /// Decodes an entry of the completion ring.
     pub fn unpack([ticket, slot]: [u64; 2]) -> Self {
         Self { ticket: ticket as u32, slot: slot as u32, pinned: slot >> 32 != 0 }
     }
 }
 
-/// A number that one side writes: the client, unless it says otherwise.
+/// A counter in the mailbox. Each has a single writer, which is the client unless noted. Counters
+/// order no other memory, so all accesses are `Relaxed`.
 #[derive(Clone, Copy)]
 pub enum Counter {
-    /// Lookups that the arena answered.
+    /// Tile lookups that found the tile in the arena.
     Hits,
-    /// Lookups that went to the daemon.
+    /// Tile lookups that needed a request to the daemon.
     Misses,
-    /// Regions read.
+    /// Patches read.
     Patches,
-    /// Patches that an iterator has handed out, in the numbering of [`Purpose::Ahead`] tickets.
+    /// The number of patches that an iterator has delivered. The tickets of
+    /// [`Purpose::BatchPrefetch`] requests are patch numbers in the same sequence.
     Delivered,
-    /// Entries ever written to the record of touched slots.
+    /// The total number of entries written to the touch log.
     Touches,
-    /// From the daemon: announced tiles that wait for the client's share of the arena.
+    /// Written by the daemon: prefetches waiting for room in the client's share of the arena.
     Deferred,
-    /// From the daemon: 1 if it was asked to stop.
+    /// Written by the daemon: 1 if it is exiting because it was asked to stop.
     Stopped,
 }
 
-/// A mapped mailbox.
+/// One process's mapping of a connection's mailbox.
 pub struct Mailbox(Mapping);
 
 impl Mailbox {
-    /// Makes a mailbox, and the descriptor for its client.
+    /// Creates a mailbox, and returns it with the file descriptor to send to the client.
     pub fn create() -> io::Result<(Self, OwnedFd)> {
         let (mapping, descriptor) = Mapping::create("tilecache-mailbox", WORDS * 8, Access::Write)?;
         mapping.words(WORDS)[VIEWS].store(VIEWS_OPEN << 32, Relaxed);
@@ -181,41 +199,43 @@ impl Mailbox {
         Ok(Self(mapping))
     }
 
-    /// All of the mailbox.
+    /// The whole mailbox as atomic words.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
         self.0.words(WORDS)
     }
 
-    /// [`Request`]s, from the client.
+    /// The ring of [`TileRequest`]s, from the client to the daemon.
     #[inline]
     pub fn requests(&self) -> Ring<'_, 6> {
         Ring(&self.words()[COUNTERS_END..REQUESTS_END])
     }
 
-    /// [`Completion`]s, from the daemon.
+    /// The ring of [`Completion`]s, from the daemon to the client.
     #[inline]
     pub fn completions(&self) -> Ring<'_, 2> {
         Ring(&self.words()[REQUESTS_END..COMPLETIONS_END])
     }
 
-    /// Slots that the client no longer views. The daemon reads them when it needs to.
+    /// The ring of slots to unpin, from the client to the daemon. The daemon drains it lazily.
     pub fn unpins(&self) -> Ring<'_, 1> {
         Ring(&self.words()[COMPLETIONS_END..UNPINS_END])
     }
 
-    /// Client: counts a view of a slot that the daemon has pinned. False if the connection has ended,
-    /// and its pins with it.
+    /// Client: counts a new view of a pinned slot. Returns false if the daemon has already closed
+    /// the connection and released its pins. `Acquire` keeps the view's reads after this check.
     pub fn begin_view(&self) -> bool {
         self.words()[VIEWS].fetch_add(1, Acquire) >> 32 == VIEWS_OPEN
     }
 
-    /// Client: a view has ended. `Release` puts its reads before the daemon's next write to the slot.
+    /// Client: counts the end of a view. `Release` pairs with the `Acquire` in `close_views`, to
+    /// order the view's reads before the daemon's next write to the slot.
     pub fn end_view(&self) {
         self.words()[VIEWS].fetch_sub(1, Release);
     }
 
-    /// Daemon: rules out further views, unless some are open. True if the pins may be released.
+    /// Daemon: if the client has no live views, forbids new ones and returns true. The connection's
+    /// pins may then be released.
     pub fn close_views(&self) -> bool {
         let is_viewing = |word: u64| word >> 32 == VIEWS_OPEN && word as u32 != 0;
         let close = |word| (!is_viewing(word)).then_some(0);
@@ -234,27 +254,28 @@ impl Mailbox {
         self.words()[counter as usize].store(value, Relaxed);
     }
 
-    /// Adds to a counter.
+    /// Adds to a counter. A plain load and store suffice, because each counter has a single writer.
     #[inline]
     pub fn add(&self, counter: Counter, amount: u64) {
         self.set(counter, self.get(counter).wrapping_add(amount));
     }
 
-    /// Client: records that `pixels` were copied from a slot. The record is lossy: it only
-    /// steers eviction.
+    /// Client: records in the touch log that `pixels` pixels were copied from a slot. The log may
+    /// overwrite unread entries, which is harmless: it only guides eviction.
     #[inline]
     pub fn touch(&self, slot: u32, pixels: u32) {
-        let at = UNPINS_END + self.get(Counter::Touches) as usize % TOUCHES;
+        let at = UNPINS_END + self.get(Counter::Touches) as usize % TOUCH_LOG_ENTRIES;
         self.words()[at].store(u64::from(slot) << 32 | u64::from(pixels), Relaxed);
         self.add(Counter::Touches, 1);
     }
 
-    /// Daemon: the slots and pixel counts recorded since `cursor`, which moves past them.
+    /// Daemon: yields the touch log's (slot, pixel count) entries since `cursor`, newest first, and
+    /// advances `cursor` past them.
     pub fn touches(&self, cursor: &mut u64) -> impl Iterator<Item = (u32, u32)> + use<'_> {
         let end = self.get(Counter::Touches);
-        let count = end.wrapping_sub(std::mem::replace(cursor, end)).min(TOUCHES as u64);
+        let count = end.wrapping_sub(std::mem::replace(cursor, end)).min(TOUCH_LOG_ENTRIES as u64);
         (1..=count).map(move |back| {
-            let at = UNPINS_END + end.wrapping_sub(back) as usize % TOUCHES;
+            let at = UNPINS_END + end.wrapping_sub(back) as usize % TOUCH_LOG_ENTRIES;
             let word = self.words()[at].load(Relaxed);
             ((word >> 32) as u32, word as u32)
         })

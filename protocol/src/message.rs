@@ -1,4 +1,4 @@
-//! What travels over the socket after the handshake: wake-up bytes and framed messages.
+//! The socket protocol after the handshake: wake-up bytes and length-prefixed messages.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -12,59 +12,66 @@ use crate::{
     AssociatedImage, Details, Error, Fingerprint, ImageInfo, Location, Metadata, Selection, Stats,
 };
 
-/// Stands alone, and says only "look at your ring".
+/// A single byte that wakes the receiver, so that it checks its ring.
 pub const WAKE: u8 = 0;
-/// Is followed by a 32-bit length and a message.
+/// The byte that starts a frame. A little-endian 32-bit length and a `postcard` message follow.
 const FRAME: u8 = 1;
 
-/// The most questions that a connection may have unanswered.
+/// The maximum number of queries that a connection may have outstanding.
+// RENAME: MAX_OUTSTANDING_QUERIES
 pub const MAX_QUESTIONS: usize = 64;
-/// The longest [`Call`].
+/// The maximum size of an encoded [`ClientMessage`].
+// RENAME: MAX_CLIENT_MESSAGE_BYTES
 pub const MAX_CALL_BYTES: usize = 64 * 1024;
-/// The longest [`Reply`].
+/// The maximum size of an encoded [`DaemonMessage`].
+// RENAME: MAX_DAEMON_MESSAGE_BYTES
 pub const MAX_REPLY_BYTES: usize = 256 << 20;
 
-/// What a client can ask about a file.
+/// What a [`Query`] requests about an image.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: QueryKind
 pub enum Question {
-    /// Its id and geometry.
+    /// The image's id and geometry.
     Open,
-    /// Its properties.
+    /// The image's properties, and the names of its associated images.
     Metadata,
-    /// Its ICC profile.
+    /// The image's ICC profile.
     IccProfile,
-    /// One of its associated images.
+    /// The associated image with this name, such as `label`.
     Associated(String),
-    /// RGBA pixels that OpenSlide paints. They are not cached.
+    /// A region of RGBA pixels, rendered by OpenSlide and not cached.
     Paint {
         /// The top left corner, in level-0 pixels.
         location: [i64; 2],
-        /// The level.
+        /// The pyramid level to render.
         level: u32,
         /// Width and height, in the level's pixels.
         size: [u32; 2],
     },
 }
 
-/// A question about a file.
+/// A client's query about one image of a file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Query {
-    /// The file's absolute path, or its URL without the query.
+    /// The file's absolute path, or its URL without the query string.
     pub path: OsString,
-    /// How the client's job reaches it.
+    /// The credentials and settings with which the client's job accesses the file.
     pub environment: Environment,
-    /// Which of its images.
+    /// Which of the file's images the query is about.
     pub selection: Selection,
-    /// The version of the file that the client knows. Any that is not like it is an error.
+    /// The fingerprint of the file as the client opened it. The query fails if the file's current
+    /// fingerprint is not compatible with it.
     pub expected: Option<Fingerprint>,
-    /// Where the client would find libopenslide, should the daemon need it and have none.
+    /// Where the client would look for libopenslide, in case the daemon has not found it.
+    // RENAME: openslide_search
     pub search: OpenSlideSearch,
-    /// What is asked.
+    /// What the client requests about the image.
+    // RENAME: kind
     pub question: Question,
 }
 
 impl Query {
-    /// Asks to open a file, for a client that waits so long.
+    /// Builds the query that opens a file. `timeout` is how long the client waits for the reply.
     pub fn open(
         location: &Location,
         selection: Selection,
@@ -82,68 +89,74 @@ impl Query {
     }
 }
 
-/// An image that the daemon has opened.
+/// The daemon's description of an image that it has opened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: OpenedImage
 pub struct Opened {
-    /// What tiles' keys call this version of it.
+    /// The id of this version of the image, as used in tile keys.
     pub id: u64,
-    /// The file's version.
+    /// Identifies the version of the file that was opened.
     pub fingerprint: Fingerprint,
-    /// Its geometry.
+    /// The image's geometry.
     pub info: ImageInfo,
-    /// The rest of what a handle knows.
+    /// What a handle stores about the image in addition to `info`.
     pub details: Details,
 }
 
-/// The answer to a [`Question`].
+/// The reply to a successful [`Query`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: QueryReply
 pub enum Answer {
-    /// Answers [`Question::Open`].
+    /// The reply to [`QueryKind::Open`].
     Opened(Box<Opened>),
-    /// Answers [`Question::Metadata`].
+    /// The reply to [`QueryKind::Metadata`].
     Metadata(Metadata),
-    /// Answers [`Question::IccProfile`].
+    /// The reply to [`QueryKind::IccProfile`].
     IccProfile(Option<Vec<u8>>),
-    /// Answers [`Question::Associated`].
+    /// The reply to [`QueryKind::Associated`].
     Associated(AssociatedImage),
-    /// Answers [`Question::Paint`], with the id of the version that was painted.
+    /// The reply to [`QueryKind::Paint`]: the id of the rendered image version, and the pixels.
     Painted(u64, #[serde(with = "serde_bytes")] Vec<u8>),
 }
 
-/// A message from a client.
+/// A message from a client to the daemon.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: ClientMessage
 pub enum Call {
-    /// Asks about a file. The ticket comes back in the reply.
+    /// A query about a file, with a ticket that the daemon repeats in its reply.
     File(u32, Box<Query>),
-    /// Asks for the counters.
+    /// Requests the daemon's counters.
     Stats,
     /// Asks the daemon to exit.
     Stop,
 }
 
-/// A message from the daemon.
+/// A message from the daemon to a client.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME: DaemonMessage
 pub enum Reply {
-    /// Answers the [`Call::File`] with this ticket.
+    /// The reply to the [`ClientMessage::File`] query with this ticket.
     File(u32, Result<Answer, Error>),
-    /// Answers [`Call::Stats`].
+    /// The reply to [`ClientMessage::Stats`].
     Stats(Box<Stats>),
-    /// The request with this ticket failed.
+    /// The tile request with this ticket failed.
     TileFailed(u32, Error),
-    /// The request with this ticket named an image id that is no longer good. The client opens
-    /// the file again.
+    /// The tile request with this ticket used a stale image id. The client must reopen the file.
+    // RENAME: StaleImage
     Stale(u32),
-    /// Look-ahead was dropped, as it named this image id, which is no longer good.
+    /// A prefetch request was dropped because it used this image id, which is no longer valid.
+    // RENAME: StalePrefetch
     Forgotten(u64),
-    /// Something that the user should know, though no read has failed.
+    /// A warning to show to the user. No read has failed.
     Warning(String),
-    /// A server is being waited for, so the client's timeout starts again. The wait has a limit of
-    /// its own, and its failure names the cause.
+    /// The daemon is retrying requests to a remote server, so the client should restart its
+    /// timeout. The retries have their own time limit, and end with an error that names the cause.
     Retrying,
 }
 
-/// The peer sent bytes that are no message.
+/// The error for bytes on the socket that are not a valid message.
 #[derive(Debug, PartialEq, Eq)]
+// RENAME: MalformedMessage
 pub struct Malformed;
 
 /// Appends a framed message to `out`.
@@ -155,7 +168,8 @@ pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) {
     out[start - 4..start].copy_from_slice(&length.to_le_bytes());
 }
 
-/// Takes wake-up bytes and the first message, if it is whole, off the front of `inbox`.
+/// Removes any wake-up bytes and then one message from the front of `inbox`. Returns `None` if no
+/// complete message has arrived. A message of more than `limit` bytes is malformed.
 pub fn decode<T: DeserializeOwned>(
     inbox: &mut Vec<u8>,
     limit: usize,

@@ -1,4 +1,4 @@
-//! What a daemon is started with, and what the environment asks of it.
+//! A daemon's settings, and the environment variables that configure them.
 
 use std::time::Duration;
 
@@ -7,30 +7,32 @@ use crate::{Error, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The settings of a running daemon. Its arena has them, so that clients can pass them on.
+/// The settings of a running daemon. They are stored in the arena, so that a client can start a
+/// replacement daemon with the same settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME: DaemonSettings
 pub struct Settings {
     /// The arena's budget in bytes.
     pub memory: u64,
-    /// The decodes that could run at once when it started.
+    /// The maximum number of concurrent decodes when the daemon started.
     pub threads: usize,
-    /// Whether that number was asked for. If not, it grows with the clients' CPUs.
+    /// Whether `threads` was set explicitly. If not, the limit grows with the clients' CPUs.
     pub has_fixed_threads: bool,
-    /// The budget in bytes for keeping files open that are slow to open.
+    /// The memory budget in bytes for keeping slow-to-open files open.
     pub file_memory: u64,
 }
 
-/// `TILECACHE_MEMORY`.
+/// The arena's budget in bytes from `TILECACHE_MEMORY`, if set.
 pub fn memory_from_env() -> Result<Option<u64>> {
     variable("TILECACHE_MEMORY", parse_size)
 }
 
-/// `TILECACHE_FILE_MEMORY`.
+/// The budget in bytes for open files from `TILECACHE_FILE_MEMORY`, if set.
 pub fn file_memory_from_env() -> Result<Option<u64>> {
     variable("TILECACHE_FILE_MEMORY", parse_size)
 }
 
-/// `TILECACHE_THREADS`.
+/// The maximum number of concurrent decodes from `TILECACHE_THREADS`, if set.
 pub fn threads_from_env() -> Result<Option<usize>> {
     variable("TILECACHE_THREADS", |text| {
         let invalid = |_| Error::invalid(format!("{text:?} is not a number of threads"));
@@ -38,12 +40,13 @@ pub fn threads_from_env() -> Result<Option<usize>> {
     })
 }
 
-/// Whether a variable's value turns its switch on.
+/// Parses a boolean environment variable: any value but `0`, `false`, `no` or `off` is true.
+// RENAME: is_truthy
 pub fn is_on(value: &str) -> bool {
     !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off")
 }
 
-/// `TILECACHE_TIMEOUT`, or a minute.
+/// The timeout from `TILECACHE_TIMEOUT`, or 60 s by default.
 pub fn timeout_from_env() -> Result<Duration> {
     let given = variable("TILECACHE_TIMEOUT", |text| {
         let seconds = text.trim().parse().ok();

@@ -1,10 +1,10 @@
-//! Sizes in bytes, as people write them.
+//! Parses and formats human-readable byte sizes.
 
 use crate::{Error, Result};
 
 const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
-/// Reads a size such as `4G`, `4GiB`, `1.5 gb` or `1048576`. Every unit is a power of 1024.
+/// Parses a size such as `4G`, `4GiB`, `1.5 gb` or `1048576`. Every unit is a power of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) = lower
@@ -26,7 +26,7 @@ pub fn parse_size(text: &str) -> Result<u64> {
     })
 }
 
-/// Writes a size for people.
+/// Formats a number of bytes with a binary unit, as in `1.5 KiB`.
 pub fn format_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
     let number = format!("{:.1}", bytes as f64 / 1024f64.powi(power as i32));
@@ -38,7 +38,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sizes_are_read_as_people_type_them() {
+    fn sizes_parse_in_common_spellings() {
         for text in ["4G", "4GiB", "4 gb", " 4Gi ", "4096m", "4294967296", "0.00390625TB"] {
             assert_eq!(parse_size(text), Ok(4 << 30), "{text}");
         }

@@ -1,57 +1,66 @@
-//! A slot's header: a sequence lock with one writer, and readers that never write.
+//! A slot's header, guarded by a seqlock with one writer (the daemon) and read-only readers.
 //!
-//! Readers map the arena read-only, where Rust allows only `Relaxed` loads, so fences do all the
-//! ordering on their side.
+//! The writer makes the generation odd, writes the slot, and makes the generation even again. A
+//! reader loads the generation, copies the slot, and keeps the copy only if the generation was even
+//! and has not changed.
+//!
+//! Readers map the arena read-only, where Rust allows only `Relaxed` loads, so they get all their
+//! ordering from fences.
 
 use crate::sync::{AtomicU64, Ordering, fence};
 use crate::{Rect, TileKey};
 
-/// The size of a header: one cache line.
+/// The size of a slot header in 64-bit words: one cache line.
 pub const HEADER_WORDS: usize = 8;
 
-/// What a slot holds. Its pixels are those of `rect` alone, packed row by row.
+/// Describes the pixels in a slot. Only the pixels of `rect` are stored, packed row by row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SlotContents {
-    /// The tile.
+    /// The tile that the slot holds.
     pub key: TileKey,
     /// The part of the tile that was decoded.
     pub rect: Rect,
-    /// A bit for each of the tile's chunks that the file leaves out.
+    /// A bit for each of the tile's chunks that the file omits. See [`crate::Level::chunk_bit`].
+    // RENAME: missing_chunks
     pub missing: u64,
-    /// Whether it was redrawn and has holes. See [`crate::ImageInfo::opacity_plane`].
+    /// Whether the tile was redrawn from another level and has transparent holes. The alpha of such
+    /// a tile is in a separate plane: see [`crate::ImageInfo::opacity_plane`].
     pub translucent: bool,
 }
 
-/// A view of one header: the generation, then the contents.
+/// A view of a slot header: the seqlock's generation in word 0, then the packed [`SlotContents`].
 #[derive(Clone, Copy)]
 pub struct SlotHeader<'a>(pub &'a [AtomicU64; HEADER_WORDS]);
 
 impl SlotHeader<'_> {
-    /// Makes the generation odd. False if the slot is being written already.
+    /// Starts a write by making the generation odd. Returns false if a write is already under way.
     pub fn begin_write(&self) -> bool {
-        // Acquire: follow the slot's previous writer.
+        // `Acquire` pairs with the `Release` in `publish`, so this write follows the previous one.
         let was_even = self.0[0].fetch_or(1, Ordering::Acquire) & 1 == 0;
-        // A reader that sees any later store must also see the odd generation.
+        // Pairs with the fence in `is_unchanged`: a reader that sees any of the stores that follow
+        // also sees the odd generation, and discards its copy.
         fence(Ordering::Release);
         was_even
     }
 
-    /// Records the contents and makes the generation even again.
+    /// Ends a write: stores `contents` and makes the generation even again.
     pub fn publish(&self, contents: &SlotContents) {
         let rest = [contents.rect.pack(), contents.missing, contents.translucent.into()];
         let words = contents.key.pack().into_iter().chain(rest);
         for (word, value) in self.0[1..].iter().zip(words) {
             word.store(value, Ordering::Relaxed);
         }
-        // A reader that sees the new generation must also see the header and the pixels.
+        // `Release` pairs with the fence in `begin_read`: a reader that sees the new generation
+        // also sees the new header and pixels.
         self.0[0].fetch_add(1, Ordering::Release);
     }
 
-    /// Starts a read. Nothing read is valid until [`Self::is_still`] confirms the generation.
+    /// Starts a read, and returns the generation and contents, or `None` during a write. Nothing
+    /// read from the slot is valid until [`Self::is_unchanged`] confirms the generation.
     #[inline]
     pub fn begin_read(&self) -> Option<(u64, SlotContents)> {
         let generation = self.0[0].load(Ordering::Relaxed);
-        // Pairs with the release in `publish`.
+        // Pairs with the `Release` in `publish`: later loads see this generation's data or newer.
         fence(Ordering::Acquire);
         let word = |i: usize| self.0[i].load(Ordering::Relaxed);
         let key = TileKey::unpack([1, 2, 3, 4].map(word));
@@ -60,10 +69,12 @@ impl SlotHeader<'_> {
         (generation & 1 == 0).then_some((generation, contents))
     }
 
-    /// Whether the slot was left alone since [`Self::begin_read`].
+    /// Ends a read: true if no write has begun since [`Self::begin_read`] returned `generation`.
     #[inline]
+    // RENAME: is_unchanged
     pub fn is_still(&self, generation: u64) -> bool {
-        // Pairs with the fence in `begin_write`.
+        // Pairs with the fence in `begin_write`: if the copy saw any store of a later write, the
+        // load below sees that write's generation.
         fence(Ordering::Acquire);
         self.0[0].load(Ordering::Relaxed) == generation
     }

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A snapshot of the daemon. Totals count from its start; field names are the JSON names.
+/// A snapshot of the daemon's counters. Totals count from its start. JSON uses the same names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Tile lookups that the arena answered.
+    /// Tile lookups that found the tile in the arena.
     pub hits: u64,
     /// Tile lookups that had to wait for the daemon.
     pub misses: u64,
@@ -16,15 +16,15 @@ pub struct Stats {
     pub tiles_decoded: u64,
     /// Chunks decoded, whole or in part.
     pub chunks_decoded: u64,
-    /// Tiles dropped to make room.
+    /// Tiles evicted from the arena to make room.
     pub evictions: u64,
-    /// Decodes and opens that failed.
+    /// Tile decodes and file opens that failed.
     pub errors: u64,
-    /// Pins held now.
+    /// Pins that clients currently hold for zero-copy views.
     pub pinned: u64,
-    /// Clients connected now, the one that asks included.
+    /// Clients currently connected, including the one that requested these counters.
     pub clients: u64,
-    /// Decodes waiting or running now.
+    /// Decodes currently waiting or running.
     pub queued: u64,
     /// Slots in the arena.
     pub slots: u64,
@@ -32,66 +32,67 @@ pub struct Stats {
     pub slots_used: u64,
     /// Slots that cannot be reused now: pinned, waiting to be copied, or being written.
     pub slots_held: u64,
-    /// The arena's size.
+    /// The arena's size in bytes.
     pub arena_bytes: u64,
-    /// Files that the daemon knows.
+    /// Images that the daemon has a record of, whether or not their files are open.
     pub images: u64,
-    /// Those of them that it keeps open.
+    /// Images whose files the daemon currently keeps open.
     pub images_open: u64,
-    /// The memory of the open files that are slow to open, such as OpenSlide's.
+    /// Bytes of memory used to keep slow-to-open files open, such as those that OpenSlide reads.
     pub file_bytes: u64,
-    /// The budget for that.
+    /// The budget for `file_bytes`, in bytes.
     pub file_memory: u64,
-    /// How often such a file was opened again, since there had been no room to keep it open.
+    /// Times that a slow-to-open file was reopened because there had been no room to keep it open.
     pub reopens: u64,
-    /// Requests to servers, retries included.
+    /// Requests to remote servers, including retries.
     pub remote_requests: u64,
-    /// The bytes that they brought.
+    /// Bytes received from remote servers.
     pub remote_bytes: u64,
-    /// Requests that were made again after a failure.
+    /// Requests to remote servers that were retries after a failure.
     pub remote_retries: u64,
-    /// Ranges that the disk cache had.
+    /// Byte ranges that were read from the disk cache.
     pub disk_hits: u64,
-    /// Their bytes.
+    /// Bytes read from the disk cache.
     pub disk_hit_bytes: u64,
-    /// Bytes that were added to the disk cache.
+    /// Bytes written to the disk cache.
     pub disk_written_bytes: u64,
-    /// The folder of the disk cache. If jobs name several, it is the last that a file was opened with.
+    /// The disk cache's folder. If jobs use several, the one with which a file was last opened.
     pub disk: Option<String>,
-    /// About the bytes in it, when this daemon last added to it.
+    /// The approximate number of bytes in the disk cache, as of this daemon's last write to it.
     pub disk_bytes: u64,
-    /// Its budget.
+    /// The disk cache's budget in bytes.
     pub disk_size: u64,
-    /// The folders whose files it keeps too.
+    /// The mounted folders whose files are also cached on disk (`TILECACHE_DISK_MOUNTS`).
     pub disk_mounts: Vec<String>,
-    /// Why it was turned off.
+    /// The error that turned the disk cache off, if any.
     pub disk_error: Option<String>,
-    /// Decodes that may run at once.
+    /// The maximum number of decodes that run at once.
     pub threads: u64,
     /// Time spent decoding, summed over threads.
     pub decode_seconds: f64,
     /// Time spent waiting for storage, summed over threads.
     pub storage_seconds: f64,
-    /// The median time from a miss to its tile, over recent misses.
+    /// The median miss latency (the time from a miss until its tile is ready), over recent misses.
     pub miss_seconds_p50: f64,
-    /// Its 90th percentile.
+    /// The 90th percentile of miss latency, over recent misses.
     pub miss_seconds_p90: f64,
-    /// Its 99th percentile.
+    /// The 99th percentile of miss latency, over recent misses.
     pub miss_seconds_p99: f64,
-    /// The time from a miss to its tile, summed over all misses that were timed.
+    /// The total latency of all misses that were timed.
     pub miss_seconds_sum: f64,
-    /// Their number.
+    /// The number of misses in `miss_seconds_sum`.
     pub miss_seconds_count: u64,
     /// Time since the daemon started.
     pub uptime_seconds: f64,
     /// The daemon's process id.
     pub pid: u32,
-    /// Where a daemon that a client started keeps its log.
+    /// The path of the daemon's log. Set only if a client started the daemon.
     pub log: Option<String>,
 }
 
 impl Stats {
-    /// Whether [`reopens`](Self::reopens) are for want of file memory, rather than of descriptors.
+    /// Whether [`reopens`](Self::reopens) are more likely due to the file memory budget than to the
+    /// limit on file descriptors.
     pub fn lacks_file_memory(&self) -> bool {
         self.file_bytes > self.file_memory / 2
     }

@@ -1,4 +1,4 @@
-//! The one switch between real atomics and loom's.
+//! Selects the standard library's atomics, or loom's when built with `--cfg loom`.
 
 #[cfg(loom)]
 pub use loom::sync::atomic::{AtomicU64, Ordering, fence};

@@ -1,34 +1,40 @@
-//! How tiles, and parts of them, are named.
+//! Tile keys, and rectangles within a tile.
 
-/// The name of a tile in the arena.
+/// Identifies a tile in the arena.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TileKey {
-    /// The daemon's id for one version of one file.
+    /// The daemon's id for one version of one image.
     pub image: u64,
-    /// The pyramid level, perhaps with [`Self::HALVED`].
+    /// The pyramid level's number, optionally with the [`Self::HALF_RESOLUTION`] flag set.
     pub level: u32,
     /// A slide's Z or T plane, or a volume's channel.
     pub plane: u32,
-    /// Column, row and depth, counted in tiles.
+    /// The tile's column, row and depth in the level's grid of tiles.
     pub position: [u32; 3],
 }
 
 impl TileKey {
-    /// Added to a level's number for its tiles at half the resolution.
+    /// A flag in [`Self::level`] that selects the level decoded at half resolution.
+    // RENAME: HALF_RESOLUTION
     pub const HALVED: u32 = 1 << 31;
 
-    /// The words that a key takes in shared memory.
+    /// Packs the key into the four words that represent it in shared memory.
     pub(crate) fn pack(&self) -> [u64; 4] {
         let [column, row, depth] = self.position.map(u64::from);
         [self.image, u64::from(self.level) << 32 | u64::from(self.plane), column << 32 | row, depth]
     }
 
-    pub(crate) fn unpack([image, layer, cell, depth]: [u64; 4]) -> Self {
-        let position = [(cell >> 32) as u32, cell as u32, depth as u32];
-        Self { image, level: (layer >> 32) as u32, plane: layer as u32, position }
+    pub(crate) fn unpack([image, level_and_plane, column_and_row, depth]: [u64; 4]) -> Self {
+        let position = [(column_and_row >> 32) as u32, column_and_row as u32, depth as u32];
+        Self {
+            image,
+            level: (level_and_plane >> 32) as u32,
+            plane: level_and_plane as u32,
+            position,
+        }
     }
 
-    /// A hash that is the same in every process.
+    /// The key's hash for the arena's index. Every process computes the same value.
     #[inline]
     pub fn digest(&self) -> u32 {
         let mix = |state: u64, word: u64| {
@@ -39,7 +45,7 @@ impl TileKey {
     }
 }
 
-/// A rectangle in a tile's own pixels, ends excluded. It spans the tile's whole depth.
+/// A half-open rectangle of pixels within a tile. In a brick, it spans the whole depth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rect {
     /// The first column.

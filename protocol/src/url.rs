@@ -1,17 +1,20 @@
-//! URLs, which stand wherever a path does.
+//! Splits URLs, which are accepted wherever a path is.
+//!
+//! The `url` crate is not used here because it normalises: it resolves `..`, escapes spaces and
+//! splits at `#`. Object keys and signed queries must keep their exact bytes.
 
 use std::path::Path;
 
-/// A kind of server.
+/// A kind of remote storage service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Service {
-    /// Amazon S3, or one that speaks its protocol.
+    /// Amazon S3, or an S3-compatible object store.
     S3,
     /// Google Cloud Storage.
     Google,
     /// Azure Blob Storage.
     Azure,
-    /// Any web server that answers ranges.
+    /// Any web server that supports range requests.
     Web,
 }
 
@@ -23,26 +26,27 @@ const SCHEMES: [(&str, Service); 5] = [
     ("https", Service::Web),
 ];
 
-/// The parts of a URL, as [`Location::parse`](crate::Location::parse) spells it.
+/// The parts of a URL that [`Location::parse`](crate::Location::parse) has normalised.
 #[derive(Clone, Copy)]
 pub struct Url<'a> {
-    /// What its scheme stands for.
+    /// The service that the URL's scheme selects.
     pub service: Service,
-    /// The scheme and the host.
+    /// The scheme and the host, as in `s3://bucket`.
     pub origin: &'a str,
     /// The host, or the bucket.
     pub host: &'a str,
-    /// What follows the host's slash. That of a bucket is taken as it is, with no `%` escapes.
+    /// The text after the host and its slash. A bucket's key is literal: `%` is not an escape.
     pub key: &'a str,
-    /// All but the query.
+    /// The whole URL without its query string.
     pub name: &'a str,
-    /// It may be a signature, so it is never shown. Only a web URL has one.
+    /// The query string, which only web URLs have. It may contain a signature, so never display it.
     pub query: &'a str,
 }
 
 impl<'a> Url<'a> {
-    /// `None` for a local path.
+    /// Splits a URL into its parts. Returns `None` for a local path or an unknown scheme.
     #[inline]
+    // RENAME: from_path
     pub fn of(path: &'a Path) -> Option<Self> {
         if path.is_absolute() {
             return None;
@@ -59,7 +63,7 @@ impl<'a> Url<'a> {
     }
 }
 
-/// Whether it names something on a server.
+/// Whether `path` is the URL of a remote object rather than a local path.
 pub fn is_url(path: &Path) -> bool {
     Url::of(path).is_some()
 }

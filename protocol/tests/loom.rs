@@ -1,5 +1,6 @@
-//! Runs the shared-memory structures through loom's interleavings and reorderings.
-//! Build with `RUSTFLAGS="--cfg loom"`. `tests/test_orderings.py` shows that each model can fail.
+//! Model-checks the seqlock, the index and the SPSC ring with loom, which explores thread
+//! interleavings and memory reorderings. Build with `RUSTFLAGS="--cfg loom"`.
+//! `tests/test_orderings.py` checks that each model fails when an ordering is weakened.
 #![cfg(loom)]
 
 use loom::sync::Arc;
@@ -15,7 +16,7 @@ fn words(count: usize) -> Vec<AtomicU64> {
     (0..count).map(|_| AtomicU64::new(0)).collect()
 }
 
-/// A header, and one word that stands for the pixels.
+/// A slot header, and one word that stands in for the slot's pixels.
 #[derive(Default)]
 struct Slot {
     header: [AtomicU64; HEADER_WORDS],
@@ -31,7 +32,7 @@ impl Slot {
         header.publish(&SlotContents { key, ..SlotContents::default() });
     }
 
-    /// The image that the header names, and the pixels, if the generation check passes.
+    /// Returns the header's image id and the pixel word, if the seqlock's generation check passes.
     fn read(&self) -> Option<(u64, u64)> {
         let header = SlotHeader(&self.header);
         let (generation, contents) = header.begin_read()?;
@@ -40,18 +41,19 @@ impl Slot {
     }
 }
 
-/// Loom still lets each load see every stale value. More preemptions would take minutes.
+/// Checks a model with at most two preemptions by default, since more would take minutes. Each load
+/// can still see every stale value that the memory model allows.
 fn model(run: fn()) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = builder.preemption_bound.or(Some(2));
     builder.check(run);
 }
 
-/// Runs `writer` on a thread, beside `reader`.
+/// Runs `writer` on this thread, concurrently with `reader` on another.
 fn race<T: 'static>(shared: T, writer: fn(&T), reader: fn(&T)) -> Arc<T> {
     let shared = Arc::new(shared);
-    let theirs = shared.clone();
-    let thread = thread::spawn(move || reader(&theirs));
+    let for_reader = shared.clone();
+    let thread = thread::spawn(move || reader(&for_reader));
     writer(&shared);
     thread.join().unwrap();
     shared

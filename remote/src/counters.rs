@@ -1,4 +1,4 @@
-//! What `tilecache stats` shows of requests and of the disk cache.
+//! The counters of remote requests and disk cache use that `tilecache stats` shows.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -28,7 +28,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn copy_to(&self, stats: &mut Stats) {
+    pub fn fill_stats(&self, stats: &mut Stats) {
         stats.remote_requests = self.requests.get();
         stats.remote_bytes = self.bytes.get();
         stats.remote_retries = self.retries.get();

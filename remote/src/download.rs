@@ -1,8 +1,9 @@
-//! Gets many ranges with few requests.
+//! Fetches many byte ranges with few requests, by range coalescing.
 //!
-//! A download goes through three steps, so that no thread waits for a server, and the network's
-//! threads never wait for a disk: it is set up, [`Download::run`] on those threads, and
-//! [`Download::finish`]ed.
+//! A download has three steps, so that no worker waits for a server and the async runtime never
+//! waits for a disk. [`Download::add`] reads the disk cache on the caller's thread,
+//! [`Download::run`] makes the requests on the runtime, and [`Download::finish`] writes the disk
+//! cache on the caller's thread.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,118 +12,120 @@ use bytes::Bytes;
 use futures_util::future::{try_join, try_join_all};
 use tilecache_protocol::Result;
 
+use crate::disk::Kept;
 use crate::object::{Object, Piece};
 
-/// Ranges with no more than this between them share a request. Larger gaps would cost a patch more
-/// bytes than its chunks have.
-const SMALL_GAP: u64 = 4 << 10;
-/// If that leaves more requests than a few, as for rows of plain pixels, they count for more than bytes.
-const FEW_REQUESTS: usize = 8;
-const LARGE_GAP: u64 = 64 << 10;
+/// Ranges less than this many bytes apart share a request. With larger gaps, a patch would fetch
+/// more unwanted bytes than chunk bytes.
+const COALESCE_GAP: u64 = 4 << 10;
+/// If `COALESCE_GAP` leaves more requests than this, as for rows of uncompressed pixels, requests
+/// cost more than bytes, and `WIDE_COALESCE_GAP` is used instead.
+const WIDE_GAP_THRESHOLD: usize = 8;
+const WIDE_COALESCE_GAP: u64 = 64 << 10;
 
-/// Sorts ranges, and joins those that are less than `distance` apart.
+/// Sorts `ranges`, drops empty ones, and coalesces those less than `distance` bytes apart.
+// RENAME: coalesce
 pub fn merge(ranges: &mut Vec<Range<u64>>, distance: u64) {
     ranges.retain(|range| !range.is_empty());
     ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|next, merged| {
-        let is_near = next.start < merged.end.saturating_add(distance);
+    ranges.dedup_by(|next, previous| {
+        let is_near = next.start < previous.end.saturating_add(distance);
         if is_near {
-            merged.end = merged.end.max(next.end);
+            previous.end = previous.end.max(next.end);
         }
         is_near
     });
 }
 
-struct Request {
+struct RangeRequest {
     object: Arc<Object>,
-    /// What is added to the object's offsets in the result.
+    /// The offset at which the object starts in the download's result.
     base: u64,
     span: Range<u64>,
-    wanted: Vec<Range<u64>>,
+    ranges: Vec<Range<u64>>,
     bytes: Bytes,
 }
 
-/// Ranges and pieces that are wanted together.
+/// A set of byte ranges and metadata pieces that are fetched concurrently.
 #[derive(Default)]
 pub struct Download {
-    found: Vec<(u64, Bytes)>,
-    requests: Vec<Request>,
+    fetched: Vec<(u64, Bytes)>,
+    requests: Vec<RangeRequest>,
     pieces: Vec<Piece>,
 }
 
 impl Download {
-    /// One of pieces. Reads find them once it is finished.
+    /// Creates a download of metadata pieces. After [`Self::finish`], reads find them in the cache.
+    // RENAME: from_pieces
     pub fn of_pieces(pieces: Vec<Piece>) -> Self {
         Self { pieces, ..Self::default() }
     }
 
-    /// Adds ranges that lie inside an object, and reads those that the disk has. In the result, the
-    /// object starts at `base`.
-    pub fn add(&mut self, object: &Arc<Object>, base: u64, mut wanted: Vec<Range<u64>>) {
-        merge(&mut wanted, 0);
-        if let Some(kept) = &object.kept {
-            self.take_from_disk(kept, base, &mut wanted);
+    /// Adds ranges that lie within `object`, and at once reads those that are in the disk cache.
+    /// `base` is added to their offsets in the result.
+    pub fn add(&mut self, object: &Arc<Object>, base: u64, mut ranges: Vec<Range<u64>>) {
+        merge(&mut ranges, 0);
+        if let Some(cached) = &object.cached {
+            self.take_from_disk(cached, base, &mut ranges);
         }
-        let mut spans = wanted.clone();
-        merge(&mut spans, SMALL_GAP);
-        if spans.len() > FEW_REQUESTS {
-            merge(&mut spans, LARGE_GAP);
+        let mut spans = ranges.clone();
+        merge(&mut spans, COALESCE_GAP);
+        if spans.len() > WIDE_GAP_THRESHOLD {
+            merge(&mut spans, WIDE_COALESCE_GAP);
         }
-        let mut wanted = wanted.into_iter().peekable();
+        let mut ranges = ranges.into_iter().peekable();
         for span in spans {
             let inside =
-                std::iter::from_fn(|| wanted.next_if(|range| range.end <= span.end)).collect();
-            let span = object.kept.as_ref().map_or(span.clone(), |kept| kept.in_blocks(span));
+                std::iter::from_fn(|| ranges.next_if(|range| range.end <= span.end)).collect();
+            let span = object.cached.as_ref().map_or(span.clone(), |cached| cached.in_blocks(span));
             let object = object.clone();
-            self.requests.push(Request { object, base, span, wanted: inside, bytes: Bytes::new() });
+            let request = RangeRequest { object, base, span, ranges: inside, bytes: Bytes::new() };
+            self.requests.push(request);
         }
     }
 
-    /// As a rule the disk has all of a row or none, so it is first asked for rows.
-    fn take_from_disk(
-        &mut self,
-        kept: &crate::disk::Kept,
-        base: u64,
-        wanted: &mut Vec<Range<u64>>,
-    ) {
-        let mut rows = wanted.clone();
+    /// Reads what the disk cache has of `ranges`, and leaves the missing ones there. The cache
+    /// usually has all of a row of adjacent chunks or none, so whole rows are tried first.
+    fn take_from_disk(&mut self, cached: &Kept, base: u64, ranges: &mut Vec<Range<u64>>) {
+        let mut rows = ranges.clone();
         merge(&mut rows, 1);
         let mut missing = Vec::new();
-        let mut ranges = wanted.drain(..).peekable();
+        let mut remaining = ranges.drain(..).peekable();
         for row in rows {
             let inside: Vec<_> =
-                std::iter::from_fn(|| ranges.next_if(|range| range.end <= row.end)).collect();
-            if let Some(bytes) = kept.get(row.clone()) {
-                self.found.push((base + row.start, bytes));
+                std::iter::from_fn(|| remaining.next_if(|range| range.end <= row.end)).collect();
+            if let Some(bytes) = cached.get(row.clone()) {
+                self.fetched.push((base + row.start, bytes));
                 continue;
             }
             for range in inside {
-                match if range == row { None } else { kept.get(range.clone()) } {
-                    Some(bytes) => self.found.push((base + range.start, bytes)),
+                match if range == row { None } else { cached.get(range.clone()) } {
+                    Some(bytes) => self.fetched.push((base + range.start, bytes)),
                     None => missing.push(range),
                 }
             }
         }
-        drop(ranges);
-        *wanted = missing;
+        drop(remaining);
+        *ranges = missing;
     }
 
-    /// Whether it needs no request.
+    /// Whether everything came from the disk cache, so that no request is needed.
     pub fn is_complete(&self) -> bool {
         self.requests.is_empty() && self.pieces.is_empty()
     }
 
-    /// Makes all its requests at once.
+    /// Makes all of the download's requests concurrently.
     pub async fn run(mut self) -> Result<Self> {
-        let ranges = self.requests.iter_mut().map(|request| async {
+        let requests = self.requests.iter_mut().map(|request| async {
             request.bytes = request.object.fetch(request.span.clone()).await?;
             Ok(())
         });
-        try_join(try_join_all(ranges), try_join_all(self.pieces.iter().map(Piece::fetch))).await?;
+        try_join(try_join_all(requests), try_join_all(self.pieces.iter().map(Piece::fetch)))
+            .await?;
         Ok(self)
     }
 
-    /// Runs it, and waits for that.
+    /// Runs the download on the async runtime, and blocks until it is done.
     pub fn wait(self) -> Result<Self> {
         let first = self.requests.first().map(|request| &request.object);
         match first.or(self.pieces.first().map(Piece::object)) {
@@ -131,19 +134,19 @@ impl Download {
         }
     }
 
-    /// Keeps what has come. Gives where each range starts and its bytes, in order.
+    /// Caches the fetched bytes, and returns each range's offset and bytes, sorted by offset.
     pub fn finish(mut self) -> Vec<(u64, Bytes)> {
-        self.pieces.iter().for_each(Piece::keep);
-        for Request { object, base, span, wanted, bytes } in self.requests {
-            if let Some(kept) = &object.kept {
-                kept.put(span.start, &bytes);
+        self.pieces.iter().for_each(Piece::add_to_caches);
+        for RangeRequest { object, base, span, ranges, bytes } in self.requests {
+            if let Some(cached) = &object.cached {
+                cached.put(span.start, &bytes);
             }
-            for range in wanted {
+            for range in ranges {
                 let inside = (range.start - span.start) as usize..(range.end - span.start) as usize;
-                self.found.push((base + range.start, bytes.slice(inside)));
+                self.fetched.push((base + range.start, bytes.slice(inside)));
             }
         }
-        self.found.sort_unstable_by_key(|(start, _)| *start);
-        self.found
+        self.fetched.sort_unstable_by_key(|(start, _)| *start);
+        self.fetched
     }
 }

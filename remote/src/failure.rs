@@ -1,4 +1,5 @@
-//! Why a request failed. The words are our own: a server's may repeat a key or a signature.
+//! Classifies failed requests. Messages quote only a server's error code, never its text, which may
+//! echo credentials or a signature.
 
 use std::time::{Duration, SystemTime};
 use std::{fmt, iter};
@@ -7,27 +8,27 @@ use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use tilecache_protocol::{Error, ErrorKind};
 
-/// What can be done about a failure.
+/// The cause of a failed request, which decides whether and how it is retried.
 #[derive(Clone, PartialEq)]
 pub enum Cause {
-    /// It may pass. The server has ordered a pause of this length, or of zero.
+    /// A temporary failure. Holds the pause that the server requested before a retry, or zero.
     Transient(Duration),
-    /// No connection was made. That may pass too.
+    /// No connection could be made. Retried like `Transient`.
     Unreachable,
     /// The job has no credentials, or ones that the server does not accept for anything.
     Unauthenticated,
     /// The job may not read this object.
     Forbidden,
-    Missing,
+    NotFound,
     /// The range lies past the object's end.
-    PastTheEnd,
-    /// Something else is wrong with this object, or with its name.
+    RangeNotSatisfiable,
+    /// Some other problem with this object or its name.
     BadObject,
-    /// The bucket is in this region.
-    Region(String),
-    /// The object is at this URL, which may be signed.
-    Moved(String),
-    /// The server or the job's settings are at fault, whichever object is asked for.
+    /// The request went to the wrong region. Holds the bucket's actual region.
+    WrongRegion(String),
+    /// The server redirected the request. Holds the target URL, which may be signed.
+    Redirect(String),
+    /// A problem with the server or the job's settings, which would affect any object.
     Other,
 }
 
@@ -37,13 +38,14 @@ pub struct Failure {
     pub message: String,
 }
 
-pub type Outcome<T> = Result<T, Failure>;
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// What S3 may say, in place of a redirect, of a request to the wrong region.
-const ELSEWHERE: &[&str] = &["AuthorizationHeaderMalformed", "IllegalLocationConstraintException"];
+/// The error codes that S3 may send, instead of a redirect, for a request to the wrong region.
+const WRONG_REGION_CODES: &[&str] =
+    &["AuthorizationHeaderMalformed", "IllegalLocationConstraintException"];
 
-/// The codes by which clouds and OAuth servers reject credentials, with a status of 400 or 403.
-const BAD_CREDENTIALS: &[&str] = &[
+/// The error codes with which clouds and OAuth servers reject credentials, under status 400 or 403.
+const BAD_CREDENTIAL_CODES: &[&str] = &[
     "AuthenticationFailed",
     "ExpiredToken",
     "InvalidAccessKeyId",
@@ -54,47 +56,49 @@ const BAD_CREDENTIALS: &[&str] = &[
     "invalid_grant",
 ];
 
-/// The body of a refusal: a cloud's XML, or OAuth's JSON.
+/// The body of an error response: an object store's XML, or OAuth's JSON.
 #[derive(Deserialize)]
-struct Refusal {
+struct ErrorBody {
     #[serde(rename = "Code", alias = "error")]
     code: String,
 }
 
-pub fn is_word(text: &str) -> bool {
-    let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    (1..40).contains(&text.len()) && text.bytes().all(is_letter)
+/// Whether `text` is short and plain enough to put in a message or a host name.
+pub fn is_identifier(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    (1..40).contains(&text.len()) && text.bytes().all(is_allowed)
 }
 
-/// An error and those behind it.
-fn chain<'a>(
+/// Yields `error` and then each of its sources.
+fn error_chain<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     iter::successors(Some(error), |error| match error.downcast_ref::<std::io::Error>() {
-        // Its `source` skips the error that it wraps.
+        // `io::Error::source` skips the error that it wraps.
         Some(io) => io.get_ref().map(|inner| inner as _),
         None => error.source(),
     })
 }
 
-/// The innermost cause. The errors around it may quote the request's URL.
+/// The message of the innermost error. The outer errors may quote the request's URL.
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    chain(error).last().map(ToString::to_string).unwrap_or_default()
+    error_chain(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// A date in any of HTTP's three formats. Some servers write another name for GMT.
+/// Parses a date in any of HTTP's three formats, also with `UTC` or `+0000` in place of `GMT`.
 pub fn parse_date(text: &str) -> Option<SystemTime> {
     httpdate::parse_http_date(&text.replace("UTC", "GMT").replace("+0000", "GMT")).ok()
 }
 
-/// The pause that a reply orders, by `Retry-After` or by the rate limits that are used up.
-fn ordered_pause(headers: &HeaderMap) -> Option<Duration> {
+/// The pause that a response requests: `Retry-After`, or else the longest reset time among the
+/// exhausted `RateLimit` policies.
+fn requested_pause(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
     let seconds = |text: &str| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
-    // By the server's own clock, if it tells.
+    // Measure from the server's clock if the response has a date, since ours may differ.
     let now = header("date").and_then(parse_date).unwrap_or_else(SystemTime::now);
     let until = |text| parse_date(text)?.duration_since(now).ok();
-    // As in `"resolvers";r=0;t=55`.
+    // In a policy like `"resolvers";r=0;t=55`, `r` requests remain until a reset in `t` seconds.
     let reset_of = |policy: &str| {
         let parameter = |name| policy.split(';').find_map(|part| part.trim().strip_prefix(name));
         seconds(parameter("t=")?).filter(|_| parameter("r=").is_none_or(|left| left == "0"))
@@ -113,36 +117,41 @@ impl Failure {
         Self::new(Cause::Transient(Duration::ZERO), message)
     }
 
-    pub fn of_status(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+    pub fn from_response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let header =
             |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
-        let refusal: Option<Refusal> =
+        let error_body: Option<ErrorBody> =
             quick_xml::de::from_reader(body).ok().or_else(|| serde_json::from_slice(body).ok());
-        let code = refusal.map(|refusal| refusal.code).filter(|code| is_word(code));
-        let is = |codes: &[&str]| code.as_deref().is_some_and(|code| codes.contains(&code));
-        let is_elsewhere = status.is_redirection() || is(ELSEWHERE);
-        let region = header("x-amz-bucket-region").filter(|region| is_elsewhere && is_word(region));
-        let pause = ordered_pause(headers).unwrap_or_default();
+        let code = error_body.map(|body| body.code).filter(|code| is_identifier(code));
+        let is_code = |codes: &[&str]| code.as_deref().is_some_and(|code| codes.contains(&code));
+        let is_wrong_region = status.is_redirection() || is_code(WRONG_REGION_CODES);
+        let region =
+            header("x-amz-bucket-region").filter(|region| is_wrong_region && is_identifier(region));
+        let pause = requested_pause(headers).unwrap_or_default();
         let (cause, meaning) = match (status.as_u16(), region) {
-            (_, Some(region)) => (Cause::Region(region), "the bucket is in another region"),
+            (_, Some(region)) => (Cause::WrongRegion(region), "the bucket is in another region"),
             (300..=399, _) => (
-                header("location").map_or(Cause::Other, Cause::Moved),
+                header("location").map_or(Cause::Other, Cause::Redirect),
                 "the server gave a redirect that cannot be followed",
             ),
-            _ if is(ELSEWHERE) => (Cause::Other, "the region is wrong: set AWS_REGION"),
-            _ if is(&["RequestTimeout"]) => (Cause::Transient(pause), "the request was late"),
-            _ if is(&["RequestTimeTooSkewed"]) => (Cause::Other, "this machine's clock is wrong"),
-            _ if is(&["InvalidObjectState", "BlobArchived"]) => {
-                (Cause::BadObject, "it is archived: restore it first")
+            _ if is_code(WRONG_REGION_CODES) => {
+                (Cause::Other, "the region is wrong: set AWS_REGION")
             }
-            _ if is(BAD_CREDENTIALS) => (
+            _ if is_code(&["RequestTimeout"]) => (Cause::Transient(pause), "the request timed out"),
+            _ if is_code(&["RequestTimeTooSkewed"]) => {
+                (Cause::Other, "this machine's clock is wrong")
+            }
+            _ if is_code(&["InvalidObjectState", "BlobArchived"]) => {
+                (Cause::BadObject, "the object is archived: restore it first")
+            }
+            _ if is_code(BAD_CREDENTIAL_CODES) => (
                 Cause::Unauthenticated,
                 "access was denied, as the credentials are wrong or have expired",
             ),
             (401 | 407 | 511, _) => (Cause::Unauthenticated, "access was denied"),
             (403, _) => (Cause::Forbidden, "access was denied"),
-            (404 | 410, _) => (Cause::Missing, "no such object (not found)"),
-            (416, _) => (Cause::PastTheEnd, "the server refused a range"),
+            (404 | 410, _) => (Cause::NotFound, "no such object (not found)"),
+            (416, _) => (Cause::RangeNotSatisfiable, "the server refused a range"),
             (501 | 505, _) => (Cause::Other, "the server refused the request"),
             (408 | 425 | 429 | 500.., _) => {
                 (Cause::Transient(pause), "the server is busy or failing")
@@ -157,14 +166,14 @@ impl Failure {
         Self::new(cause, message)
     }
 
-    pub fn of_request(error: reqwest::Error) -> Self {
+    pub fn from_request_error(error: reqwest::Error) -> Self {
         let error = error.without_url();
         let root = root_cause(&error);
-        match chain(&error).find_map(|error| error.downcast_ref::<rustls::Error>()) {
+        match error_chain(&error).find_map(|error| error.downcast_ref::<rustls::Error>()) {
             Some(rustls::Error::InvalidCertificate(_)) => Self::new(
                 Cause::Other,
                 format!(
-                    "the server's certificate is not trusted ({root}): if it is from your own authority, name that in SSL_CERT_FILE"
+                    "the server's certificate is not trusted ({root}): if it is from your own certificate authority, set SSL_CERT_FILE to that authority's certificate"
                 ),
             ),
             Some(rustls::Error::InvalidMessage(_)) => {
@@ -181,13 +190,13 @@ impl Failure {
         }
     }
 
-    /// Whether the server is down or busy.
+    /// Whether the server is down or busy, so that a retry may succeed.
     pub fn is_transient(&self) -> bool {
         matches!(self.cause, Cause::Transient(_) | Cause::Unreachable)
     }
 
-    /// Whether other credentials may do better.
-    pub fn is_denial(&self) -> bool {
+    /// Whether access was denied, so that different credentials might succeed.
+    pub fn is_access_denied(&self) -> bool {
         matches!(self.cause, Cause::Unauthenticated | Cause::Forbidden)
     }
 }
@@ -198,7 +207,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// Not derived, since the cause may hold a signed URL.
+/// `Debug` is not derived, because the cause may contain a signed URL.
 impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
@@ -209,8 +218,8 @@ impl std::error::Error for Failure {}
 
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
-        let own = chain(&error).find_map(|error| error.downcast_ref::<Self>());
-        own.cloned().unwrap_or_else(|| Self::new(Cause::Other, root_cause(&error)))
+        let failure = error_chain(&error).find_map(|error| error.downcast_ref::<Self>());
+        failure.cloned().unwrap_or_else(|| Self::new(Cause::Other, root_cause(&error)))
     }
 }
 
@@ -223,8 +232,8 @@ impl From<Failure> for object_store::Error {
 impl From<Failure> for Error {
     fn from(Failure { cause, message }: Failure) -> Self {
         let kind = match cause {
-            Cause::Missing => ErrorKind::NotFound,
-            Cause::Forbidden | Cause::PastTheEnd | Cause::BadObject => ErrorKind::Io,
+            Cause::NotFound => ErrorKind::NotFound,
+            Cause::Forbidden | Cause::RangeNotSatisfiable | Cause::BadObject => ErrorKind::Io,
             _ => ErrorKind::Unavailable,
         };
         Self::new(kind, message)
@@ -236,7 +245,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pauses_are_read_in_every_form() {
+    fn requested_pauses_parse_in_every_form() {
         let date = ("date", "Mon, 01 Jan 2024 00:00:00 GMT");
         let cases: [(&[_], _); 8] = [
             (&[("retry-after", "45")], Some(45)),
@@ -252,7 +261,7 @@ mod tests {
             let parsed =
                 |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
             let headers = pairs.iter().map(parsed).collect();
-            assert_eq!(ordered_pause(&headers), seconds.map(Duration::from_secs), "{pairs:?}");
+            assert_eq!(requested_pause(&headers), seconds.map(Duration::from_secs), "{pairs:?}");
         }
     }
 }

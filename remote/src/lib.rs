@@ -1,38 +1,40 @@
-//! Reads objects from S3, Google Cloud Storage, Azure and web servers, and keeps their bytes on a
-//! local disk. It knows nothing of images.
+//! Reads objects from S3, Google Cloud Storage, Azure and web servers, and caches their bytes on a
+//! local disk. This crate knows nothing about image formats.
 //!
 //! Each module uses only those below it in this list.
 //!
-//! - `caller`: opens and lists, with the keys of the job that asks.
-//! - `download`: gets many ranges with few requests, and needs no thread while it waits.
+//! - `context`: the request context, which opens and lists objects with one job's credentials.
+//! - `download`: coalesces byte ranges into few requests, and fetches them asynchronously.
 //! - `object`: one version of one object.
-//! - `network`: what all of a daemon's objects share: threads, connections and caches.
-//! - `store`: a bucket or a web server, as one job sees it.
-//! - `services`: finds each cloud's address and credentials in a job's environment.
-//! - `transport`: HTTP, with timeouts and retries.
-//! - `pieces`, `disk`: the caches, of tables in memory and of all bytes on a disk.
+//! - `network`: the async runtime, connections and caches that all of a daemon's objects share.
+//! - `store`: a client for one bucket or web server, with one job's credentials.
+//! - `services`: finds each service's endpoint and credentials in a job's environment.
+//! - `transport`: HTTP, with timeouts, and retries with exponential backoff.
+//! - `piece_cache`: an in-memory LRU cache of objects' headers and tables.
+//! - `disk`: the disk cache of all fetched bytes.
 
-mod caller;
+mod context;
 mod counters;
 mod disk;
 mod download;
 mod failure;
 mod network;
 mod object;
-mod pieces;
+mod piece_cache;
 mod services;
 mod store;
 mod transport;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use caller::{Caller, Listed};
+pub use context::{Caller, Listing};
 pub use disk::{Disk, Kept};
 pub use download::{Download, merge};
 pub use network::Network;
 pub use object::{Object, Piece};
 
-/// All that is kept under a lock here is a cache, which no panic leaves wrong.
+/// Locks a mutex, ignoring poisoning: every lock here guards a cache that a panic leaves
+/// consistent.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! What all of a daemon's objects share.
+//! The async runtime, connections and caches that all of a daemon's remote objects share.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,47 +13,46 @@ use tilecache_protocol::{Error, ErrorKind, Result, Stats};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::counters::Counters;
-use crate::disk::Disks;
+use crate::disk::DiskCaches;
 use crate::lock;
-use crate::pieces::Pieces;
-use crate::store::Stores;
+use crate::piece_cache::PieceCache;
+use crate::store::StoreCache;
 
-const CHECK_EVERY: Duration = Duration::from_millis(50);
-/// With so much under way, replies gather for a moment. A wake-up for each would add a fifth to
-/// their cost.
-const MANY: usize = 32;
-const GATHERING: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// With at least this many futures in flight, an idle runtime thread sleeps for `BATCHING_DELAY` so
+/// that responses arrive in batches. Waking up for each response would add a fifth to its CPU cost.
+const BATCHING_THRESHOLD: usize = 32;
+const BATCHING_DELAY: Duration = Duration::from_millis(1);
 
-enum Threads {
+enum RuntimeState {
     Unstarted,
     Running(Runtime),
-    Ended,
+    ShutDown,
 }
 
-/// The threads that wait for servers, and the connections and caches. It starts no thread before
-/// its first request.
+/// The `tokio` runtime, connection pools and caches. The runtime starts with the first request.
 pub struct Network {
-    threads: Mutex<Threads>,
-    /// A forked child has none of the threads.
+    runtime: Mutex<RuntimeState>,
+    /// The process that owns the runtime. A forked child has none of its threads.
     owner: Process,
-    under_way: Arc<AtomicUsize>,
+    in_flight: Arc<AtomicUsize>,
     counters: Arc<Counters>,
-    pub(crate) stores: Stores,
-    pub(crate) pieces: Pieces,
-    pub(crate) disks: Disks,
+    pub(crate) stores: StoreCache,
+    pub(crate) pieces: PieceCache,
+    pub(crate) disks: DiskCaches,
 }
 
-fn start_threads(under_way: Arc<AtomicUsize>) -> Result<Runtime> {
+fn start_runtime(in_flight: Arc<AtomicUsize>) -> Result<Runtime> {
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     Builder::new_multi_thread()
         .thread_name("tilecache-net")
         .worker_threads(cpus.div_ceil(4).min(8))
-        // These look up hosts' names, and one that hangs should leave some for the others.
+        // Blocking threads do DNS lookups, and one unresponsive host must not occupy them all.
         .max_blocking_threads(128)
         .enable_all()
         .on_thread_park(move || {
-            if under_way.load(Relaxed) >= MANY {
-                std::thread::sleep(GATHERING);
+            if in_flight.load(Relaxed) >= BATCHING_THRESHOLD {
+                std::thread::sleep(BATCHING_DELAY);
             }
         })
         .build()
@@ -61,105 +60,107 @@ fn start_threads(under_way: Arc<AtomicUsize>) -> Result<Runtime> {
 }
 
 impl Network {
-    /// Jobs that name no disk cache get that of `defaults`.
+    /// Creates a network. `defaults` has the disk cache settings for jobs that set none themselves.
     pub fn new(defaults: &Environment) -> Result<Arc<Self>> {
         let counters = Arc::<Counters>::default();
         Ok(Arc::new(Self {
-            threads: Mutex::new(Threads::Unstarted),
+            runtime: Mutex::new(RuntimeState::Unstarted),
             owner: Process::current(),
-            under_way: Arc::default(),
-            stores: Stores::new(counters.clone()),
-            pieces: Pieces::new(),
-            disks: Disks::new(defaults, counters.clone())?,
+            in_flight: Arc::default(),
+            stores: StoreCache::new(counters.clone()),
+            pieces: PieceCache::new(),
+            disks: DiskCaches::new(defaults, counters.clone())?,
             counters,
         }))
     }
 
-    /// Has `work` done, and calls `then` with the result. That must not wait for anything.
+    /// Runs `work` on the async runtime, and passes its result to `on_done`, which must not block.
     pub fn spawn<T>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
-        then: impl FnOnce(Result<T>) + Send + 'static,
+        on_done: impl FnOnce(Result<T>) + Send + 'static,
     ) {
         if !self.owner.is_current() {
-            return then(Err(Error::new(
+            return on_done(Err(Error::new(
                 ErrorKind::Io,
-                "it was opened before a fork: open it again",
+                "the object was opened before a fork: open it again",
             )));
         }
-        let mut threads = lock(&self.threads);
+        let mut state = lock(&self.runtime);
         let mut failure = None;
-        if let Threads::Unstarted = *threads {
-            match start_threads(self.under_way.clone()) {
-                Ok(runtime) => *threads = Threads::Running(runtime),
+        if let RuntimeState::Unstarted = *state {
+            match start_runtime(self.in_flight.clone()) {
+                Ok(runtime) => *state = RuntimeState::Running(runtime),
                 Err(error) => failure = Some(error),
             }
         }
-        let Threads::Running(runtime) = &*threads else {
-            drop(threads);
-            return then(Err(failure.unwrap_or_else(stopping)));
+        let RuntimeState::Running(runtime) = &*state else {
+            drop(state);
+            return on_done(Err(failure.unwrap_or_else(stopping_error)));
         };
         let handle = runtime.handle().clone();
-        drop(threads);
-        let under_way = self.under_way.clone();
-        under_way.fetch_add(1, Relaxed);
+        drop(state);
+        let in_flight = self.in_flight.clone();
+        in_flight.fetch_add(1, Relaxed);
         handle.spawn(async move {
-            let bug = |_| {
+            let on_panic = |_| {
                 Err(Error::new(
                     ErrorKind::Internal,
                     "a request hit a bug in tilecache: see the daemon's log",
                 ))
             };
-            then(AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(bug));
-            under_way.fetch_sub(1, Relaxed);
+            on_done(AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(on_panic));
+            in_flight.fetch_sub(1, Relaxed);
         });
     }
 
-    /// Has `work` done, and waits for it, unless a `check` fails meanwhile.
+    /// Runs `work` on the async runtime, and blocks until it finishes. Calls `check` every 50 ms,
+    /// and cancels `work` if that fails.
     pub(crate) fn wait<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
         check: fn() -> Result<()>,
     ) -> Result<T> {
         let (sender, receiver) = mpsc::sync_channel(1);
-        let (_is_wanted, unwanted) = tokio::sync::oneshot::channel::<()>();
-        let while_wanted = async move {
+        let (_cancel_on_drop, cancelled) = tokio::sync::oneshot::channel::<()>();
+        let cancellable = async move {
             tokio::select! {
                 result = work => result,
-                _ = unwanted => Err(stopping()),
+                _ = cancelled => Err(stopping_error()),
             }
         };
-        self.spawn(while_wanted, move |result| drop(sender.send(result)));
+        self.spawn(cancellable, move |result| drop(sender.send(result)));
         loop {
-            match receiver.recv_timeout(CHECK_EVERY) {
+            match receiver.recv_timeout(POLL_INTERVAL) {
                 Ok(result) => return check().and(result),
                 Err(RecvTimeoutError::Timeout) => check()?,
-                Err(RecvTimeoutError::Disconnected) => return Err(stopping()),
+                Err(RecvTimeoutError::Disconnected) => return Err(stopping_error()),
             }
         }
     }
 
-    /// Drops all requests, and ends the threads.
+    /// Cancels all requests, and stops the runtime's threads without waiting for them.
     pub fn shut_down(&self) {
-        let threads = std::mem::replace(&mut *lock(&self.threads), Threads::Ended);
-        if let Threads::Running(runtime) = threads {
+        let state = std::mem::replace(&mut *lock(&self.runtime), RuntimeState::ShutDown);
+        if let RuntimeState::Running(runtime) = state {
             runtime.shutdown_background();
         }
     }
 
-    /// Fills in what it counts.
+    /// Fills in the remote and disk cache fields of `stats`.
+    // RENAME: fill_stats
     pub fn add_counts(&self, stats: &mut Stats) {
-        self.counters.copy_to(stats);
-        self.disks.describe(stats);
+        self.counters.fill_stats(stats);
+        self.disks.fill_stats(stats);
     }
 
-    /// Whether any request is being retried, or waits out a pause that its server has ordered.
+    /// Whether any request is being retried, or is waiting out a pause that its server requested.
     pub fn is_retrying(&self) -> bool {
-        self.stores.retrier.is_waiting()
+        self.stores.retrier.is_retrying()
     }
 }
 
-fn stopping() -> Error {
+fn stopping_error() -> Error {
     Error::new(ErrorKind::Unavailable, "the daemon is stopping")
 }
 

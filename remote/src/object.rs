@@ -1,4 +1,4 @@
-//! One version of one object. Every reply is checked to be of that version.
+//! One version of one remote object. Every response is checked against that version.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -13,202 +13,196 @@ use tilecache_protocol::url::Url;
 use tilecache_protocol::{Error, ErrorKind, Result, hash, random};
 
 use crate::disk::{Disk, Kept};
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure};
 use crate::lock;
 use crate::network::Network;
-use crate::pieces::{Cell, PIECE_BYTES};
-use crate::store::{Location, Store};
+use crate::piece_cache::{PIECE_BYTES, PieceEntry};
+use crate::store::{ObjectLocation, Store};
 
-/// A read that goes through a file gets more pieces with each request, up to so many.
-const MOST_AHEAD: u64 = 64;
-/// The parameters by which the clouds sign a URL. Any other may say which object is meant.
-const SIGNATURE_STARTS: [&str; 2] = ["x-amz-", "x-goog-"];
-const SIGNATURE_NAMES: [&str; 22] = [
-    "awsaccesskeyid",
-    "expires",
-    "googleaccessid",
-    "key-pair-id",
-    "policy",
-    "signature",
-    "se",
-    "si",
-    "sig",
-    "sip",
-    "ske",
-    "skoid",
-    "sks",
-    "skt",
-    "sktid",
-    "skv",
-    "sp",
-    "spr",
-    "sr",
-    "srt",
-    "st",
-    "sv",
+/// The maximum number of pieces in one request, as readahead grows during sequential reads.
+const MAX_READAHEAD_PIECES: u64 = 64;
+/// The query parameters with which clouds sign a URL, by prefix and by full name. Any other
+/// parameter may select a different object, so it is part of the object's identity.
+const SIGNATURE_PREFIXES: [&str; 2] = ["x-amz-", "x-goog-"];
+const SIGNATURE_NAMES: [&str; 6] =
+    ["awsaccesskeyid", "expires", "googleaccessid", "key-pair-id", "policy", "signature"];
+const AZURE_SAS_NAMES: [&str; 16] = [
+    "se", "si", "sig", "sip", "ske", "skoid", "sks", "skt", "sktid", "skv", "sp", "spr", "sr",
+    "srt", "st", "sv",
 ];
 
-/// What tells an object's versions apart.
+/// Distinguishes the versions of an object.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Version {
     size: u64,
-    /// The ETag, or else the date. Empty if the server gives neither.
-    mark: String,
+    /// The ETag, or else the modification time in seconds. Empty if the server sends neither.
+    validator: String,
 }
 
 impl Version {
-    pub fn of(found: &ObjectMeta) -> Self {
-        let mark = match (&found.e_tag, found.last_modified.timestamp()) {
-            // Not all listings quote it as headers do.
+    pub fn from_meta(meta: &ObjectMeta) -> Self {
+        let validator = match (&meta.e_tag, meta.last_modified.timestamp()) {
+            // Listings do not always quote an ETag as response headers do.
             (Some(tag), _) => tag.trim_start_matches("W/").trim_matches('"').into(),
             (None, 0) => String::new(),
             (None, seconds) => seconds.to_string(),
         };
-        Self { size: found.size, mark }
+        Self { size: meta.size, validator }
     }
 }
 
-/// Whether the next version is sure to differ in what the server says of it. A date has whole
-/// seconds, so an object that was just written can change again under the same one.
-fn is_versioned(found: &ObjectMeta) -> bool {
-    let age = SystemTime::from(found.last_modified).elapsed().unwrap_or_default();
-    found.e_tag.is_some() || (found.last_modified.timestamp() != 0 && age > Duration::from_secs(2))
+/// Whether a change to the object is certain to change its [`Version`]. `Last-Modified` has whole
+/// seconds, so an object that was just written can change again without a new date.
+fn has_reliable_version(meta: &ObjectMeta) -> bool {
+    let age = SystemTime::from(meta.last_modified).elapsed().unwrap_or_default();
+    meta.e_tag.is_some() || (meta.last_modified.timestamp() != 0 && age > Duration::from_secs(2))
 }
 
-/// An opened object. It holds no connection.
+/// An open remote object. It does not hold a connection.
 pub struct Object {
     pub(crate) network: Arc<Network>,
     store: Arc<Store>,
-    location: Location,
+    location: ObjectLocation,
     version: Version,
     modified: i64,
     digest: u64,
-    pub(crate) kept: Option<Kept>,
+    pub(crate) cached: Option<Kept>,
     has_changed: AtomicBool,
-    is_lost: AtomicBool,
-    /// The piece after the last that a waiting read fetched, and how many fetches led up to it.
-    streak: Mutex<(u64, u32)>,
+    is_inaccessible: AtomicBool,
+    /// Readahead state: the piece that a sequential read would need next, and the number of
+    /// consecutive sequential fetches so far.
+    readahead: Mutex<(u64, u32)>,
 }
 
-/// A piece of an object that is not here yet.
+/// A 64 KiB piece of an object's headers or tables, which a read needs and may have to fetch.
 #[derive(Clone)]
+// RENAME: MetadataPiece
 pub struct Piece {
     object: Arc<Object>,
     number: u64,
-    cell: Arc<Cell>,
+    entry: Arc<PieceEntry>,
 }
 
 fn without_signature(query: &str) -> Vec<&str> {
     let is_signature = |pair: &&str| {
         let name = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
-        SIGNATURE_NAMES.contains(&&*name)
-            || SIGNATURE_STARTS.iter().any(|start| name.starts_with(start))
+        SIGNATURE_NAMES.iter().chain(&AZURE_SAS_NAMES).any(|known| *known == name)
+            || SIGNATURE_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     };
     query.split('&').filter(|pair| !pair.is_empty() && !is_signature(pair)).collect()
 }
 
 impl Object {
-    /// Takes one request, which also brings the first piece. [`Piece::keep`] that.
+    /// Opens an object with one request, and returns its first piece. The caller should call
+    /// [`MetadataPiece::add_to_caches`] on it, outside the async runtime.
     pub(crate) async fn open(
         network: Arc<Network>,
         name: PathBuf,
         environment: Arc<Environment>,
         disk: Option<Arc<Disk>>,
     ) -> Result<Piece> {
-        let url = Url::of(&name).ok_or_else(|| Error::invalid("it is no URL"))?;
+        let url = Url::of(&name).ok_or_else(|| Error::invalid("it is not a URL"))?;
         let query = &environment.query;
-        let first = |store: Arc<Store>| async move {
+        let fetch_first_piece = |store: Arc<Store>| async move {
             let location = store.locate(url, query)?;
-            let (found, head) = store.get(&location, 0..PIECE_BYTES).await?;
-            Outcome::Ok((store, location, found, head))
+            let (meta, head) = store.get(&location, 0..PIECE_BYTES).await?;
+            Ok::<_, Failure>((store, location, meta, head))
         };
-        let (store, location, found, head) =
-            match network.stores.ask(url, &environment, first).await {
-                Err(Failure { cause: Cause::PastTheEnd, .. }) => {
+        let (store, location, meta, head) =
+            match network.stores.with_store(url, &environment, fetch_first_piece).await {
+                Err(Failure { cause: Cause::RangeNotSatisfiable, .. }) => {
                     return Err(Error::new(ErrorKind::Unsupported, "the file is empty"));
                 }
                 opened => opened?,
             };
-        let version = Version::of(&found);
-        let about =
-            (&store.address, url.key, without_signature(query), version.size, &version.mark);
-        let is_versioned = is_versioned(&found);
-        let kept =
-            disk.filter(|_| is_versioned).map(|disk| Kept::new(disk, &about, &head, version.size));
-        // Without a version, no earlier opening's bytes or tiles are known to be this one's.
+        let version = Version::from_meta(&meta);
+        let identity =
+            (&store.address, url.key, without_signature(query), version.size, &version.validator);
+        let is_versioned = has_reliable_version(&meta);
+        let cached = disk
+            .filter(|_| is_versioned)
+            .map(|disk| Kept::new(disk, &identity, &head, version.size));
+        // With no reliable version, an earlier open's bytes and tiles may be stale, so share none.
         let nonce = (!is_versioned).then(random);
         let object = Arc::new(Self {
-            digest: hash((&about, &environment, crc32fast::hash(&head), nonce)),
-            modified: found.last_modified.timestamp_nanos_opt().unwrap_or(0),
+            digest: hash((&identity, &environment, crc32fast::hash(&head), nonce)),
+            modified: meta.last_modified.timestamp_nanos_opt().unwrap_or(0),
             network,
             store,
             location,
             version,
-            kept,
+            cached,
             has_changed: AtomicBool::new(false),
-            is_lost: AtomicBool::new(false),
-            streak: Mutex::default(),
+            is_inaccessible: AtomicBool::new(false),
+            readahead: Mutex::default(),
         });
-        Ok(object.piece_of(0, head))
+        Ok(object.fetched_piece(0, head))
     }
 
-    /// Its size in bytes.
+    /// The object's size in bytes.
     pub fn size(&self) -> u64 {
         self.version.size
     }
 
-    /// When it was written, in nanoseconds.
+    /// The object's modification time, in nanoseconds since the Unix epoch.
     pub fn modified(&self) -> i64 {
         self.modified
     }
 
-    /// The same for all objects of a bucket or server.
+    /// An id that is the same for all objects of one bucket or web server.
+    // RENAME: host_id
     pub fn host(&self) -> u64 {
         hash(&self.store.address)
     }
 
-    /// A hash of the version, as a listing gives it too.
+    /// A hash of the object's size and ETag or date, equal to the hash that a listing gives.
+    // RENAME: version_hash
     pub fn stamp(&self) -> u64 {
         hash(&self.version)
     }
 
-    /// A checksum of the ETag or date, which stays the same in every release.
+    /// A CRC-32 of the ETag or date. Saved handles depend on it, so it is stable across releases.
+    // RENAME: version_checksum
     pub fn mark(&self) -> u32 {
-        crc32fast::hash(self.version.mark.as_bytes())
+        crc32fast::hash(self.version.validator.as_bytes())
     }
 
-    /// Differs between objects, versions and jobs' environments, so that no job reads with another's keys.
+    /// A hash of the object's name, its version and the job's environment. Including the
+    /// environment keeps one job from reading with another's credentials.
+    // RENAME: identity_hash
     pub fn digest(&self) -> u64 {
         self.digest
     }
 
-    /// Its place in the disk cache.
+    /// The object's entry in the disk cache, if it is cached on disk.
+    // RENAME: cached
     pub fn kept(&self) -> Option<&Kept> {
-        self.kept.as_ref()
+        self.cached.as_ref()
     }
 
-    /// Whether a reply was of another version.
+    /// Whether a response has shown that the object changed after it was opened.
     pub fn has_changed(&self) -> bool {
         self.has_changed.load(Relaxed)
     }
 
-    /// Whether it has gone, or its credentials no longer work. Opening it again may help.
+    /// Whether the object was deleted, or its credentials stopped working. Reopening it may help.
+    // RENAME: is_inaccessible
     pub fn is_lost(&self) -> bool {
-        self.is_lost.load(Relaxed)
+        self.is_inaccessible.load(Relaxed)
     }
 
-    /// Makes one request, for a range that lies inside it.
+    /// Fetches `range`, which must lie within the object, with one request.
     pub(crate) async fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
         match self.store.get(&self.location, range).await {
-            Ok((found, bytes)) if Version::of(&found) == self.version => Ok(bytes),
-            Ok(_) | Err(Failure { cause: Cause::PastTheEnd, .. }) => {
+            Ok((meta, bytes)) if Version::from_meta(&meta) == self.version => Ok(bytes),
+            Ok(_) | Err(Failure { cause: Cause::RangeNotSatisfiable, .. }) => {
                 self.has_changed.store(true, Relaxed);
                 Err(Error::new(ErrorKind::Changed, "the object changed after it was opened"))
             }
             Err(mut failure) => {
-                self.is_lost
-                    .fetch_or(failure.is_denial() || failure.cause == Cause::Missing, Relaxed);
-                // The job could open the object, so its credentials or its link have expired.
+                let is_lost = failure.is_access_denied() || failure.cause == Cause::NotFound;
+                self.is_inaccessible.fetch_or(is_lost, Relaxed);
+                // The job opened this object earlier, so its credentials or signed URL expired.
                 if failure.cause == Cause::Forbidden {
                     failure.cause = Cause::Unauthenticated;
                 }
@@ -221,40 +215,41 @@ impl Object {
         pieces.start * PIECE_BYTES..self.size().min(pieces.end.saturating_mul(PIECE_BYTES))
     }
 
-    fn piece_of(self: &Arc<Self>, number: u64, bytes: Bytes) -> Piece {
-        let cell = Arc::new(Cell { outcome: Ok(bytes).into(), ..Cell::default() });
-        Piece { object: self.clone(), number, cell }
+    fn fetched_piece(self: &Arc<Self>, number: u64, bytes: Bytes) -> Piece {
+        let entry = Arc::new(PieceEntry { outcome: Ok(bytes).into(), ..PieceEntry::default() });
+        Piece { object: self.clone(), number, entry }
     }
 
-    /// A piece from memory or from the disk.
-    fn find(self: &Arc<Self>, number: u64) -> std::result::Result<Bytes, Piece> {
-        let cell = self.network.pieces.cell((self.digest, number));
-        if let Some(Ok(bytes)) = cell.outcome.get() {
+    /// A piece's bytes from the memory or disk cache, or else the piece to fetch.
+    fn cached_piece(self: &Arc<Self>, number: u64) -> std::result::Result<Bytes, Piece> {
+        let entry = self.network.pieces.entry((self.digest, number));
+        if let Some(Ok(bytes)) = entry.outcome.get() {
             return Ok(bytes.clone());
         }
         if let Some(bytes) =
-            self.kept.as_ref().and_then(|kept| kept.get(self.span(number..number + 1)))
+            self.cached.as_ref().and_then(|cached| cached.get(self.span(number..number + 1)))
         {
-            cell.is_on_disk.store(true, Relaxed);
-            let _ = cell.outcome.set(Ok(bytes.clone()));
+            entry.is_on_disk.store(true, Relaxed);
+            let _ = entry.outcome.set(Ok(bytes.clone()));
             return Ok(bytes);
         }
-        Err(Piece { object: self.clone(), number, cell })
+        Err(Piece { object: self.clone(), number, entry })
     }
 
-    /// Fetches a piece, and those after it if reads have been going that way.
-    fn wait_for(self: &Arc<Self>, piece: Piece) -> Result<Bytes> {
+    /// Fetches a piece and blocks until it arrives. During sequential reads, the same request also
+    /// fetches an exponentially growing number of the following pieces.
+    fn fetch_with_readahead(self: &Arc<Self>, piece: Piece) -> Result<Bytes> {
         let number = piece.number;
-        let (next, length) = *lock(&self.streak);
-        let length = if (next..next + 4).contains(&number) { length + 1 } else { 0 };
-        let count = MOST_AHEAD.min(1 << length.saturating_sub(2).min(16));
-        *lock(&self.streak) = (number + count, length);
+        let (next, streak) = *lock(&self.readahead);
+        let streak = if (next..next + 4).contains(&number) { streak + 1 } else { 0 };
+        let count = MAX_READAHEAD_PIECES.min(1 << streak.saturating_sub(2).min(16));
+        *lock(&self.readahead) = (number + count, streak);
         if count == 1 {
             let piece = self
                 .network
                 .wait(async move { piece.fetch().await.map(|bytes| (piece, bytes)) }, || Ok(()));
             return piece.map(|(piece, bytes)| {
-                piece.keep();
+                piece.add_to_caches();
                 bytes
             });
         }
@@ -262,7 +257,7 @@ impl Object {
         let span = self.span(number..number + count);
         let all = self.network.wait(async move { object.fetch(span).await }, || Ok(()))?;
         for (number, bytes) in (number..).zip(all.chunks(PIECE_BYTES as usize)) {
-            self.piece_of(number, Bytes::copy_from_slice(bytes)).keep();
+            self.fetched_piece(number, Bytes::copy_from_slice(bytes)).add_to_caches();
         }
         Ok(all)
     }
@@ -274,22 +269,23 @@ impl Object {
         on_miss: impl Fn(Piece) -> std::result::Result<Bytes, E>,
     ) -> std::result::Result<(), E> {
         while !out.is_empty() {
-            let bytes = self.find(offset / PIECE_BYTES).or_else(&on_miss)?;
+            let bytes = self.cached_piece(offset / PIECE_BYTES).or_else(&on_miss)?;
             let part = &bytes[(offset % PIECE_BYTES) as usize..];
-            let (now, later) = out.split_at_mut(part.len().min(out.len()));
-            now.copy_from_slice(&part[..now.len()]);
-            offset += now.len() as u64;
-            out = later;
+            let (filled, rest) = out.split_at_mut(part.len().min(out.len()));
+            filled.copy_from_slice(&part[..filled.len()]);
+            offset += filled.len() as u64;
+            out = rest;
         }
         Ok(())
     }
 
-    /// Fills `out` from a range that lies inside it, by way of its pieces.
+    /// Fills `out` from `offset` through the piece cache, and blocks to fetch missing pieces. The
+    /// range must lie within the object.
     pub fn read(self: &Arc<Self>, offset: u64, out: &mut [u8]) -> Result<()> {
-        self.copy(offset, out, |piece| self.wait_for(piece))
+        self.copy(offset, out, |piece| self.fetch_with_readahead(piece))
     }
 
-    /// Like [`Self::read`], but it asks no server. It gives the first piece that it would need one for.
+    /// Like [`Self::read`], but makes no request. The error is the first piece that is not cached.
     pub fn try_read(
         self: &Arc<Self>,
         offset: u64,
@@ -305,17 +301,19 @@ impl Piece {
     }
 
     pub(crate) async fn fetch(&self) -> Result<Bytes> {
-        let Self { object, number, cell } = self;
-        cell.outcome.get_or_init(|| object.fetch(object.span(*number..number + 1))).await.clone()
+        let Self { object, number, entry } = self;
+        entry.outcome.get_or_init(|| object.fetch(object.span(*number..number + 1))).await.clone()
     }
 
-    /// Puts it in the caches once it is fetched. That may wait for the disk.
-    pub(crate) fn keep(&self) {
-        let Self { object, number, cell } = self;
-        let Some(Ok(bytes)) = cell.outcome.get() else { return };
-        object.network.pieces.put((object.digest, *number), cell.clone());
-        if let Some(kept) = object.kept.as_ref().filter(|_| !cell.is_on_disk.swap(true, Relaxed)) {
-            kept.put_if_missing(number * PIECE_BYTES, bytes);
+    /// Adds a fetched piece to the memory and disk caches. May block on the disk.
+    pub(crate) fn add_to_caches(&self) {
+        let Self { object, number, entry } = self;
+        let Some(Ok(bytes)) = entry.outcome.get() else { return };
+        object.network.pieces.put((object.digest, *number), entry.clone());
+        if let Some(cached) =
+            object.cached.as_ref().filter(|_| !entry.is_on_disk.swap(true, Relaxed))
+        {
+            cached.put_if_missing(number * PIECE_BYTES, bytes);
         }
     }
 }

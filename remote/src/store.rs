@@ -1,4 +1,4 @@
-//! A bucket or a web server, as one job sees it.
+//! A client for one bucket or web server, with one job's credentials and settings.
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -18,44 +18,45 @@ use tilecache_protocol::url::Url;
 use tokio::sync::Semaphore;
 
 use crate::counters::Counters;
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure, Result};
 use crate::lock;
 use crate::services::web::{self, Hub};
 use crate::services::{self, Bucket, Provider};
-use crate::transport::{Pool, Retrier, Settings, Transport};
+use crate::transport::{ClientSettings, Pool, Retrier, Transport};
 
-/// What may be on its way from one host: so many requests, and so many bytes.
-const MOST_REQUESTS: u64 = 512;
-const MOST_BYTES: u64 = 24 << 20;
-/// The objects of one listing. Its pages have a thousand as a rule.
-const MOST_LISTED: usize = 2_000_000;
-const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+/// The limits on requests and bytes in flight for one host.
+const MAX_REQUESTS_PER_HOST: u64 = 512;
+const MAX_BYTES_PER_HOST: u64 = 24 << 20;
+/// The maximum number of objects in one listing. A page usually has a thousand.
+const MAX_LISTED_OBJECTS: usize = 2_000_000;
+/// The capacity of the LRU caches of stores and of connection pools.
+const MAX_CACHED_CLIENTS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 pub struct Store {
     bucket: Option<Bucket>,
     hub: Option<Hub>,
-    /// What to do when access is denied.
+    /// The advice that is appended to an error when access is denied.
     advice: &'static str,
-    /// The one that a server has named.
+    /// The bucket's region, if a server's response corrected the configured one.
     region: Option<String>,
     transport: Transport,
-    /// Where it is, whoever asks.
+    /// The store's origin and endpoint, which are the same for every job.
     pub address: String,
-    /// Has a permit for each byte that may be on its way.
-    room: Arc<Semaphore>,
-    /// What a request takes of that, however small it is.
-    least_room: u64,
-    /// Access was denied, perhaps for credentials that the user has mended since.
-    is_doubted: AtomicBool,
+    /// Admission control: one semaphore permit for each byte that may be in flight from this host.
+    byte_permits: Arc<Semaphore>,
+    /// The minimum number of `byte_permits` that a request takes, which limits concurrent requests.
+    min_permits: u64,
+    /// Set when access is denied, so that the next open reloads credentials in case they are fixed.
+    was_denied: AtomicBool,
 }
 
-/// Where an object is.
-pub struct Location {
+/// The client and key with which an object is requested.
+pub struct ObjectLocation {
     client: Arc<dyn ObjectStore>,
     key: Key,
 }
 
-fn key_of(url: Url) -> Outcome<Key> {
+fn parse_key(url: Url) -> Result<Key> {
     Key::parse(url.key).map_err(|_| {
         Failure::new(
             Cause::BadObject,
@@ -65,64 +66,68 @@ fn key_of(url: Url) -> Outcome<Key> {
 }
 
 impl Store {
-    pub fn locate(&self, url: Url, query: &str) -> Outcome<Location> {
+    pub fn locate(&self, url: Url, query: &str) -> Result<ObjectLocation> {
         if let Some(Bucket { client, .. }) = &self.bucket {
-            return Ok(Location { client: client.clone(), key: key_of(url)? });
+            return Ok(ObjectLocation { client: client.clone(), key: parse_key(url)? });
         }
-        let mark = if query.is_empty() { "" } else { "?" };
-        let url = format!("{}{mark}{query}", url.name);
+        let separator = if query.is_empty() { "" } else { "?" };
+        let url = format!("{}{separator}{query}", url.name);
         let client = web::object(&url, self.hub.clone(), self.transport.clone())?;
-        Ok(Location { client, key: Key::default() })
+        Ok(ObjectLocation { client, key: Key::default() })
     }
 
-    fn advise(&self, error: object_store::Error) -> Failure {
+    fn add_advice(&self, error: object_store::Error) -> Failure {
         let mut failure = Failure::from(error);
-        if failure.is_denial() {
-            self.is_doubted.store(true, Relaxed);
+        if failure.is_access_denied() {
+            self.was_denied.store(true, Relaxed);
             failure.message += &format!(": {}", self.advice);
         }
         failure
     }
 
-    /// The bytes of a range, as far as the object has them.
-    pub async fn get(&self, at: &Location, range: Range<u64>) -> Outcome<(ObjectMeta, Bytes)> {
-        let bytes = (range.end - range.start).clamp(self.least_room, MOST_BYTES);
-        let _room = self.room.acquire_many(bytes as u32).await;
+    /// Fetches a range, clipped to the object's size, and returns it with the object's metadata.
+    pub async fn get(
+        &self,
+        location: &ObjectLocation,
+        range: Range<u64>,
+    ) -> Result<(ObjectMeta, Bytes)> {
+        let bytes = (range.end - range.start).clamp(self.min_permits, MAX_BYTES_PER_HOST);
+        let _permits = self.byte_permits.acquire_many(bytes as u32).await;
         let get = async {
             let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
-            let result = at.client.get_opts(&at.key, options).await?;
+            let result = location.client.get_opts(&location.key, options).await?;
             Ok((result.meta.clone(), result.bytes().await?))
         };
-        get.await.map_err(|error| self.advise(error))
+        get.await.map_err(|error| self.add_advice(error))
     }
 
-    /// What is under a prefix: the objects at any depth, or else one level with its prefixes.
+    /// Lists all objects below a prefix if `is_recursive`, else one level of objects and prefixes.
     pub async fn list(
         &self,
         folder: Url<'_>,
-        at_any_depth: bool,
-    ) -> Outcome<(Vec<ObjectMeta>, Vec<Key>)> {
+        is_recursive: bool,
+    ) -> Result<(Vec<ObjectMeta>, Vec<Key>)> {
         let Some(Bucket { lister, .. }) = &self.bucket else {
             return Err(Failure::new(
                 Cause::BadObject,
                 "a web server cannot be listed: name each file",
             ));
         };
-        let key = key_of(folder)?;
+        let key = parse_key(folder)?;
         let prefix = Some(format!("{key}/")).filter(|prefix| prefix != "/");
         let cannot_list = |failure: Failure| Failure {
             message: format!("cannot list {}: {failure}", folder.name),
             ..failure
         };
         let mut options = PaginatedListOptions {
-            delimiter: (!at_any_depth).then_some("/".into()),
+            delimiter: (!is_recursive).then_some("/".into()),
             ..Default::default()
         };
         let mut objects = Vec::new();
         let mut prefixes = Vec::new();
-        for _ in 0..MOST_LISTED / 100 {
+        for _ in 0..MAX_LISTED_OBJECTS / 100 {
             let page = lister.list_paginated(prefix.as_deref(), options.clone()).await;
-            let page = page.map_err(|error| cannot_list(self.advise(error)))?;
+            let page = page.map_err(|error| cannot_list(self.add_advice(error)))?;
             objects.extend(page.result.objects);
             prefixes.extend(page.result.common_prefixes);
             let Some(next) = page.page_token.filter(|token| !token.is_empty()) else {
@@ -131,53 +136,55 @@ impl Store {
             if options.page_token.replace(next.clone()) == Some(next) {
                 return Err(cannot_list(Failure::new(Cause::Other, "the server repeats a page")));
             }
-            if objects.len() + prefixes.len() > MOST_LISTED {
+            if objects.len() + prefixes.len() > MAX_LISTED_OBJECTS {
                 break;
             }
         }
         let message = format!(
-            "it has more than {MOST_LISTED} objects, which is the limit: name a longer prefix"
+            "the prefix has more than {MAX_LISTED_OBJECTS} objects, which is the limit: name a longer prefix"
         );
         Err(cannot_list(Failure::new(Cause::BadObject, message)))
     }
 }
 
-pub struct Stores {
-    /// By a hash of the origin and the job's settings.
+pub struct StoreCache {
+    /// Stores, keyed by a hash of the origin and the job's settings.
     stores: Mutex<LruCache<u64, Arc<Store>>>,
-    pools: Mutex<LruCache<Settings, Arc<Pool>>>,
-    /// By address, since all jobs share what a host may have on its way.
-    rooms: Mutex<HashMap<String, Weak<Semaphore>>>,
+    pools: Mutex<LruCache<ClientSettings, Arc<Pool>>>,
+    /// Semaphores keyed by store address, because all jobs share a host's limit on bytes in flight.
+    permits_by_host: Mutex<HashMap<String, Weak<Semaphore>>>,
     pub retrier: Arc<Retrier>,
     counters: Arc<Counters>,
 }
 
-/// Each request has a connection, and most descriptors are for other things.
-fn most_requests() -> u64 {
+/// The limit on concurrent requests to one host. Each needs a connection, and a host may use only
+/// an eighth of the process's file descriptors.
+fn max_requests_per_host() -> u64 {
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
-    (descriptors / 8).clamp(1, MOST_REQUESTS)
+    (descriptors / 8).clamp(1, MAX_REQUESTS_PER_HOST)
 }
 
-impl Stores {
+impl StoreCache {
     pub fn new(counters: Arc<Counters>) -> Self {
         Self {
-            stores: Mutex::new(LruCache::new(KEPT)),
-            pools: Mutex::new(LruCache::new(KEPT)),
-            rooms: Mutex::default(),
+            stores: Mutex::new(LruCache::new(MAX_CACHED_CLIENTS)),
+            pools: Mutex::new(LruCache::new(MAX_CACHED_CLIENTS)),
+            permits_by_host: Mutex::default(),
             retrier: Arc::new(Retrier::new(counters.clone())),
             counters,
         }
     }
 
-    /// Makes a first request to a store, and again in another region if the bucket is there.
-    pub async fn ask<T, F: Future<Output = Outcome<T>>>(
+    /// Runs `request` with the store for `url`. If the server replies that the bucket is in another
+    /// region, runs it again with a store for that region.
+    pub async fn with_store<T, F: Future<Output = Result<T>>>(
         &self,
         url: Url<'_>,
         environment: &Environment,
         request: impl Fn(Arc<Store>) -> F,
-    ) -> Outcome<T> {
+    ) -> Result<T> {
         match request(self.store(url, environment, None).await?).await {
-            Err(Failure { cause: Cause::Region(region), .. }) => {
+            Err(Failure { cause: Cause::WrongRegion(region), .. }) => {
                 request(self.store(url, environment, Some(&region)).await?).await
             }
             outcome => outcome,
@@ -189,50 +196,51 @@ impl Stores {
         url: Url<'_>,
         environment: &Environment,
         region: Option<&str>,
-    ) -> Outcome<Arc<Store>> {
+    ) -> Result<Arc<Store>> {
         let provider = Provider::load(url.service, environment).await?;
         let key = hash((url.origin, &environment.variables, environment.timeout, &provider));
-        let kept = || {
+        let cached = || {
             let found = lock(&self.stores).get(&key).cloned();
-            let is_there =
+            let is_in_region =
                 |store: &Arc<Store>| region.is_none() || region == store.region.as_deref();
-            found.filter(|store| is_there(store) && !store.is_doubted.load(Relaxed))
+            found.filter(|store| is_in_region(store) && !store.was_denied.load(Relaxed))
         };
-        if let Some(store) = kept() {
+        if let Some(store) = cached() {
             return Ok(store);
         }
-        let settings = Settings::new(environment);
-        let new_pool = || Pool::new(&settings, most_requests() as usize).map(Arc::new);
+        let settings = ClientSettings::new(environment);
+        let new_pool = || Pool::new(&settings, max_requests_per_host() as usize).map(Arc::new);
         let pool = lock(&self.pools).try_get_or_insert(settings.clone(), new_pool)?.clone();
         let transport = Transport::new(pool, self.retrier.clone(), self.counters.clone());
         let bucket = provider.bucket(url.host, environment, region, transport.clone()).await?;
-        // The first slides of a cohort come together, and should share their credentials.
-        if let Some(store) = kept() {
+        // Check again, so that slides opened concurrently share one store and its credentials.
+        if let Some(store) = cached() {
             return Ok(store);
         }
-        let address = format!("{} {}", url.origin, bucket.as_ref().map_or("", |own| &own.endpoint));
+        let address =
+            format!("{} {}", url.origin, bucket.as_ref().map_or("", |bucket| &bucket.endpoint));
         let store = Arc::new(Store {
             bucket,
             hub: Hub::of(environment)?,
             advice: services::advice(url.service, environment),
             region: region.map(String::from),
             transport,
-            room: self.room(&address),
-            least_room: MOST_BYTES / most_requests(),
+            byte_permits: self.byte_permits(&address),
+            min_permits: MAX_BYTES_PER_HOST / max_requests_per_host(),
             address,
-            is_doubted: AtomicBool::new(false),
+            was_denied: AtomicBool::new(false),
         });
         lock(&self.stores).put(key, store.clone());
         Ok(store)
     }
 
-    fn room(&self, address: &str) -> Arc<Semaphore> {
-        let mut rooms = lock(&self.rooms);
-        rooms.retain(|_, room| room.strong_count() > 0);
-        rooms.get(address).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let room = Arc::new(Semaphore::new(MOST_BYTES as usize));
-            rooms.insert(address.into(), Arc::downgrade(&room));
-            room
+    fn byte_permits(&self, address: &str) -> Arc<Semaphore> {
+        let mut permits_by_host = lock(&self.permits_by_host);
+        permits_by_host.retain(|_, permits| permits.strong_count() > 0);
+        permits_by_host.get(address).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let byte_permits = Arc::new(Semaphore::new(MAX_BYTES_PER_HOST as usize));
+            permits_by_host.insert(address.into(), Arc::downgrade(&byte_permits));
+            byte_permits
         })
     }
 }

@@ -1,8 +1,9 @@
-//! Keeps a folder within its budget, however many daemons write to it.
+//! Keeps a cache folder within its budget, however many daemons write to it.
 //!
-//! The file `used` counts the bytes that were promised. Under a lock on it, a daemon takes credit
-//! for many writes. When the count nears the budget, it counts the files anew and deletes the
-//! oldest. So credit that a dead daemon never spent comes back.
+//! The ledger file `used` counts the bytes that writers have reserved. A daemon locks the ledger
+//! and reserves credit for many writes at once. When the count nears the budget, the daemon rescans
+//! the folder and evicts the least recently used (LRU) files. The rescan also reclaims any credit
+//! that a dead daemon never spent.
 
 use std::collections::BinaryHeap;
 use std::fs::{File, OpenOptions, TryLockError};
@@ -12,34 +13,36 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-/// What a file takes beyond its length: the rest of its last page, and a share of its folder.
+/// The bytes charged to a file beyond its length: its last page's padding and its directory entry.
 pub const FILE_OVERHEAD: u64 = 8 << 10;
-const MOST_CREDIT: u64 = 16 << 20;
-/// Whoever holds the lock may be deleting, or stopped. Bytes that find no room are just not kept.
+const MAX_CREDIT: u64 = 16 << 20;
+/// How often to try the ledger's lock. Its holder may be evicting files or be suspended, so a
+/// writer soon gives up and leaves its bytes uncached.
 const LOCK_TRIES: u32 = 100;
-const LOCK_PAUSE: Duration = Duration::from_millis(1);
-/// The files that one count may delete, which bounds its memory.
-const MOST_DELETED: usize = 1 << 16;
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(1);
+/// The maximum number of files that one scan may evict, which bounds the scan's memory.
+const MAX_EVICTIONS_PER_SCAN: usize = 1 << 16;
 
 pub struct Budget {
     folder: PathBuf,
     pub size: u64,
+    /// Bytes that this daemon has reserved in the ledger but not yet written.
     credit: AtomicU64,
-    /// The count, as it was last seen.
-    promised: AtomicU64,
-    /// Whether the lock could not be had, the last time.
+    /// The ledger's count of reserved bytes, as this daemon last saw it.
+    reserved: AtomicU64,
+    /// Whether the last attempt to lock the ledger failed. If so, the next attempt does not wait.
     is_contended: AtomicBool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Counted {
-    used: SystemTime,
+struct CacheFile {
+    last_used: SystemTime,
     bytes: u64,
     path: PathBuf,
 }
 
-/// Files come and go while they are counted.
-fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// Maps `NotFound` to `None`: other processes may delete files during a scan.
+fn ignore_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
@@ -52,19 +55,19 @@ impl Budget {
             folder: folder.into(),
             size,
             credit: AtomicU64::new(0),
-            promised: AtomicU64::new(0),
+            reserved: AtomicU64::new(0),
             is_contended: false.into(),
         };
         let count = File::open(folder.join("used")).ok().as_ref().and_then(read_count);
-        budget.promised.store(count.unwrap_or(0), Relaxed);
+        budget.reserved.store(count.unwrap_or(0), Relaxed);
         budget
     }
 
     pub fn used(&self) -> u64 {
-        self.promised.load(Relaxed).saturating_sub(self.credit.load(Relaxed))
+        self.reserved.load(Relaxed).saturating_sub(self.credit.load(Relaxed))
     }
 
-    /// False if there is no room to be had just now.
+    /// Charges `bytes` to the budget. False if they exceed a quarter of it, or the ledger is busy.
     pub fn spend(&self, bytes: u64) -> io::Result<bool> {
         if bytes > self.size / 4 {
             return Ok(false);
@@ -75,9 +78,9 @@ impl Budget {
             return Ok(true);
         }
         let Some(ledger) = self.lock_ledger()? else { return Ok(false) };
-        // Another thread may have taken credit meanwhile.
-        let spent = if from_credit() { Ok(()) } else { self.promise(&ledger, bytes) };
-        // A child that was forked meanwhile has the descriptor too, so closing it would not do.
+        // Another thread may have reserved more credit during the wait for the lock.
+        let spent = if from_credit() { Ok(()) } else { self.reserve(&ledger, bytes) };
+        // Closing would not release the lock if a child that was forked meanwhile shares the file.
         ledger.unlock()?;
         spent.map(|()| true)
     }
@@ -97,7 +100,7 @@ impl Budget {
                     return Ok(Some(ledger));
                 }
                 Err(TryLockError::WouldBlock) if self.is_contended.load(Relaxed) => break,
-                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_RETRY_DELAY),
                 Err(TryLockError::Error(error)) => return Err(error),
             }
         }
@@ -105,40 +108,40 @@ impl Budget {
         Ok(None)
     }
 
-    /// Counts `bytes`, and more as credit.
-    fn promise(&self, ledger: &File, bytes: u64) -> io::Result<()> {
-        let credit = MOST_CREDIT.min(self.size / 64);
-        // A new count misses what others were promised and have not written yet.
-        let room = (self.size - self.size / 16).saturating_sub(bytes + credit);
+    /// Reserves `bytes` plus some credit in the locked ledger, and evicts files first if necessary.
+    fn reserve(&self, ledger: &File, bytes: u64) -> io::Result<()> {
+        let credit = MAX_CREDIT.min(self.size / 64);
+        // Leave a margin: a rescan misses bytes that other daemons have reserved but not written.
+        let limit = (self.size - self.size / 16).saturating_sub(bytes + credit);
         let before = match read_count(ledger) {
-            Some(count) if count <= room => count,
-            _ => self.delete_oldest(room - room / 10)?,
+            Some(count) if count <= limit => count,
+            _ => self.evict_lru(limit - limit / 10)?,
         };
         let count = before + bytes + credit;
         ledger.write_all_at([count, !count].map(u64::to_le_bytes).as_flattened(), 0)?;
-        self.promised.store(count, Relaxed);
+        self.reserved.store(count, Relaxed);
         self.credit.fetch_add(credit, Relaxed);
         Ok(())
     }
 
-    /// Leaves at most `room` bytes, and returns how many.
-    fn delete_oldest(&self, room: u64) -> io::Result<u64> {
+    /// Deletes least recently used files until at most `limit` bytes remain, and returns the total.
+    fn evict_lru(&self, limit: u64) -> io::Result<u64> {
         loop {
-            let (mut total, oldest) = self.count()?;
-            for Counted { bytes, path, .. } in oldest {
-                if total > room {
-                    unless_gone(std::fs::remove_file(path))?;
+            let (mut total, oldest) = self.scan()?;
+            for CacheFile { bytes, path, .. } in oldest {
+                if total > limit {
+                    ignore_not_found(std::fs::remove_file(path))?;
                     total -= bytes;
                 }
             }
-            if total <= room {
+            if total <= limit {
                 return Ok(total);
             }
         }
     }
 
-    /// The bytes of all files, and the oldest of them in order.
-    fn count(&self) -> io::Result<(u64, Vec<Counted>)> {
+    /// Returns the total bytes of all cache files, and the least recently used files, oldest first.
+    fn scan(&self) -> io::Result<(u64, Vec<CacheFile>)> {
         let mut total = 0;
         let mut oldest = BinaryHeap::new();
         for group in self.folder.read_dir()? {
@@ -146,16 +149,16 @@ impl Budget {
             if !group.file_type()?.is_dir() {
                 continue;
             }
-            for file in unless_gone(group.path().read_dir())?.into_iter().flatten() {
+            for file in ignore_not_found(group.path().read_dir())?.into_iter().flatten() {
                 let file = file?;
-                let Some(found) = unless_gone(file.metadata())?.filter(|found| found.is_file())
+                let Some(meta) = ignore_not_found(file.metadata())?.filter(|meta| meta.is_file())
                 else {
                     continue;
                 };
-                let bytes = found.len() + FILE_OVERHEAD;
+                let bytes = meta.len() + FILE_OVERHEAD;
                 total += bytes;
-                oldest.push(Counted { used: found.modified()?, bytes, path: file.path() });
-                if oldest.len() > MOST_DELETED {
+                oldest.push(CacheFile { last_used: meta.modified()?, bytes, path: file.path() });
+                if oldest.len() > MAX_EVICTIONS_PER_SCAN {
                     oldest.pop();
                 }
             }
@@ -164,6 +167,7 @@ impl Budget {
     }
 }
 
+/// Reads the ledger's count. Returns `None` unless the bitwise complement that follows it matches.
 fn read_count(ledger: &File) -> Option<u64> {
     let mut words = [[0; 8]; 2];
     ledger.read_exact_at(words.as_flattened_mut(), 0).ok()?;

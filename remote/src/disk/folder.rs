@@ -1,4 +1,4 @@
-//! One cache folder, which is on until it fails.
+//! One disk cache folder, which is used until an I/O error disables it.
 
 use std::fs::{DirBuilder, Permissions};
 use std::io;
@@ -12,82 +12,86 @@ use nix::unistd::geteuid;
 use tilecache_protocol::{Stats, printable};
 
 use super::budget::Budget;
-use super::settings::Settings;
+use super::settings::DiskSettings;
 use crate::counters::Counters;
 
-/// The layout's version. It is in the folder's name, so other versions' files are left alone.
+/// The on-disk layout's version. Each version has its own folder, and leaves the others alone.
 const VERSION: u32 = 1;
 
-/// One folder of the disk cache.
+/// One folder of the disk cache, with its budget.
+// RENAME: DiskCache
 pub struct Disk {
-    /// Our own, inside the one that the user named.
+    /// The private subfolder that holds the cache, inside the folder that the user configured.
     pub(super) folder: PathBuf,
     pub(super) budget: Budget,
     pub(super) counters: Arc<Counters>,
-    /// Why it is off.
+    /// The message of the error that disabled this cache.
     failure: OnceLock<String>,
 }
 
-/// Makes a folder, or makes sure that it is ours alone.
-pub fn make_private(folder: &Path) -> io::Result<()> {
+/// Creates a folder that only this user can access. An existing folder must belong to this user and
+/// not be a symbolic link, and has its permissions tightened.
+pub fn create_private_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let found = folder.symlink_metadata()?;
-    if !found.is_dir() || found.uid() != geteuid().as_raw() {
+    let metadata = folder.symlink_metadata()?;
+    if !metadata.is_dir() || metadata.uid() != geteuid().as_raw() {
         return Err(io::Error::other("it is a link, or belongs to another user"));
     }
-    match found.mode() & 0o077 {
+    match metadata.mode() & 0o077 {
         0 => Ok(()),
         _ => std::fs::set_permissions(folder, Permissions::from_mode(0o700)),
     }
 }
 
 impl Disk {
-    pub(super) fn open(settings: &Settings, counters: Arc<Counters>) -> Self {
+    pub(super) fn open(settings: &DiskSettings, counters: Arc<Counters>) -> Self {
         let folder = settings.folder.join(format!("tilecache-{VERSION}-{}", geteuid()));
-        let made = make_private(&folder);
-        let tenth = || statvfs(&folder).map_or(0, |disk| disk.blocks() * disk.fragment_size() / 10);
+        let created = create_private_folder(&folder);
+        let tenth_of_disk =
+            || statvfs(&folder).map_or(0, |disk| disk.blocks() * disk.fragment_size() / 10);
         let disk = Self {
-            budget: Budget::new(&folder, settings.size.unwrap_or_else(tenth)),
+            budget: Budget::new(&folder, settings.size.unwrap_or_else(tenth_of_disk)),
             folder,
             counters,
             failure: OnceLock::new(),
         };
-        disk.attempt(|| made);
+        disk.attempt(|| created);
         disk
     }
 
-    pub(super) fn is_on(&self) -> bool {
+    pub(super) fn is_enabled(&self) -> bool {
         self.failure.get().is_none()
     }
 
-    /// Does some work, unless it is off. A failure turns it off.
+    /// Runs `work` unless the cache is disabled. An error that is not transient disables the cache.
     pub(super) fn attempt<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Option<T> {
-        if !self.is_on() {
+        if !self.is_enabled() {
             return None;
         }
         let error = match work() {
-            Ok(done) => return Some(done),
+            Ok(value) => return Some(value),
             Err(error) => error,
         };
-        // Neither a lack of descriptors nor somebody who clears the folder is the disk's fault.
-        let is_passing = matches!(error.raw_os_error(), Some(EMFILE | ENFILE))
-            || (error.kind() == io::ErrorKind::NotFound && make_private(&self.folder).is_ok());
+        // Running out of file descriptors, or someone deleting the folder, is not a disk failure.
+        let is_transient = matches!(error.raw_os_error(), Some(EMFILE | ENFILE))
+            || (error.kind() == io::ErrorKind::NotFound
+                && create_private_folder(&self.folder).is_ok());
         let message = printable(&format!(
             "the disk cache in {} is turned off: {error}",
             self.folder.display()
         ));
-        if !is_passing && self.failure.set(message.clone()).is_ok() {
+        if !is_transient && self.failure.set(message.clone()).is_ok() {
             tracing::warn!("{message}");
         }
         None
     }
 
-    /// Why it is off, if it is.
+    /// The message of the error that disabled this cache, if any.
     pub fn failure(&self) -> Option<&str> {
         self.failure.get().map(String::as_str)
     }
 
-    pub(super) fn describe(&self, stats: &mut Stats) {
+    pub(super) fn fill_stats(&self, stats: &mut Stats) {
         stats.disk_size = self.budget.size;
         stats.disk_bytes = self.budget.used();
         stats.disk_error = self.failure.get().cloned();

@@ -1,11 +1,11 @@
-//! The disk cache. `docs/remote.md` has its layout.
+//! The disk cache. `docs/remote.md` describes its layout.
 //!
-//! It has no index and no journal. What a name holds never changes, and each block is checked when
-//! it is read, so whatever a crash or another daemon has done to a file is at worst a miss.
+//! The cache has no index and no journal. A file's name determines its contents, and each block is
+//! verified when it is read, so damage from a crash or another daemon causes at worst a miss.
 
 mod budget;
+mod cached_object;
 mod folder;
-mod kept;
 mod segment;
 mod settings;
 
@@ -16,71 +16,75 @@ use std::sync::{Arc, Mutex};
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::{Result, Stats};
 
+pub use self::cached_object::Kept;
 pub use self::folder::Disk;
-pub use self::kept::Kept;
-use self::settings::Settings;
+use self::settings::DiskSettings;
 use crate::counters::Counters;
 use crate::lock;
 
 type FolderAndSize = (PathBuf, Option<u64>);
 
-/// The disk caches that jobs have named. As a rule that is one.
-pub struct Disks {
+/// The disk caches that jobs have configured. Usually there is only one.
+pub struct DiskCaches {
     defaults: Environment,
     has_default_mounts: bool,
     disks: Mutex<HashMap<FolderAndSize, Arc<Disk>>>,
-    last: Mutex<Option<(Settings, Arc<Disk>)>>,
+    last_used: Mutex<Option<(DiskSettings, Arc<Disk>)>>,
     counters: Arc<Counters>,
 }
 
-impl Disks {
+impl DiskCaches {
     pub fn new(defaults: &Environment, counters: Arc<Counters>) -> Result<Self> {
-        let settings = Settings::of(defaults, defaults)?;
+        let settings = DiskSettings::from_env(defaults, defaults)?;
         let disks = Self {
             defaults: defaults.clone(),
             has_default_mounts: defaults.get("TILECACHE_DISK_MOUNTS").is_some(),
             disks: Mutex::default(),
-            last: Mutex::default(),
+            last_used: Mutex::default(),
             counters,
         };
-        // A daemon that was given a folder says at once if that is of no use.
+        // Open the default cache now, so that an unusable folder is reported at start-up.
         settings.map(|settings| disks.open(settings));
         Ok(disks)
     }
 
-    fn open(&self, settings: Settings) -> Arc<Disk> {
+    fn open(&self, settings: DiskSettings) -> Arc<Disk> {
         let key = (settings.folder.clone(), settings.size);
-        let known = lock(&self.disks).get(&key).cloned();
-        // Not under the lock, which the server's thread must always get at once.
-        let disk = known.unwrap_or_else(|| {
+        let existing = lock(&self.disks).get(&key).cloned();
+        // Open with no lock held: the disk may block, and the session loop must not wait for it.
+        let disk = existing.unwrap_or_else(|| {
             let new = Disk::open(&settings, self.counters.clone());
             lock(&self.disks).entry(key).or_insert(Arc::new(new)).clone()
         });
-        *lock(&self.last) = Some((settings, disk.clone()));
+        *lock(&self.last_used) = Some((settings, disk.clone()));
         disk
     }
 
+    /// The cache for a job's remote objects, if the job or the daemon configures one.
     pub fn for_objects(&self, environment: &Environment) -> Result<Option<Arc<Disk>>> {
-        Ok(Settings::of(environment, &self.defaults)?.map(|settings| self.open(settings)))
+        Ok(DiskSettings::from_env(environment, &self.defaults)?.map(|settings| self.open(settings)))
     }
 
+    /// The cache for a local file, if the file is under one of the configured mounts.
     pub fn for_file(&self, path: &Path, environment: &Environment) -> Result<Option<Arc<Disk>>> {
         if environment.variables.is_empty() && !self.has_default_mounts {
             return Ok(None);
         }
-        let Some(settings) = Settings::of(environment, &self.defaults)? else { return Ok(None) };
-        // Cohorts are often folders of links.
+        let Some(settings) = DiskSettings::from_env(environment, &self.defaults)? else {
+            return Ok(None);
+        };
+        // Check the resolved path too, because a cohort is often a folder of symbolic links.
         let paths = [std::path::absolute(path), path.canonicalize()];
         let is_inside =
             |path: &PathBuf| settings.mounts.iter().any(|mount| path.starts_with(mount));
         Ok(paths.iter().flatten().any(is_inside).then(|| self.open(settings)))
     }
 
-    pub fn describe(&self, stats: &mut Stats) {
-        if let Some((settings, disk)) = &*lock(&self.last) {
+    pub fn fill_stats(&self, stats: &mut Stats) {
+        if let Some((settings, disk)) = &*lock(&self.last_used) {
             stats.disk = Some(settings.folder.display().to_string());
             stats.disk_mounts.clone_from(&settings.mounts);
-            disk.describe(stats);
+            disk.fill_stats(stats);
         }
     }
 }

@@ -7,16 +7,17 @@ use object_store::azure::{AzureConfigKey, AzureCredential, MicrosoftAzureBuilder
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::settings::is_on;
 
-use super::renewing::{Issuer, Renewing};
+use super::credential_cache::{CredentialCache, CredentialSource};
 use super::token::Token;
-use super::{Bucket, checked_endpoint, is_anonymous, no_retries};
-use crate::failure::{Cause, Failure, Outcome};
-use crate::transport::{Silence, Transport};
+use super::{Bucket, is_anonymous, no_retries, validate_endpoint};
+use crate::failure::{Cause, Failure, Result};
+use crate::transport::{MetadataServer, Transport};
 
-const METADATA_SERVER: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
+const METADATA_TOKEN_URL: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
 
-/// The names that the `az` command and a connection string have, beside those of `object_store`.
-fn key_of(name: &str) -> Option<AzureConfigKey> {
+/// Maps a variable or connection string field to its setting. Accepts the names that the `az`
+/// command and connection strings use, as well as `object_store`'s.
+fn config_key(name: &str) -> Option<AzureConfigKey> {
     match name {
         "AZURE_STORAGE_ACCOUNT" | "AccountName" => Some(AzureConfigKey::AccountName),
         "AZURE_STORAGE_KEY" | "AccountKey" => Some(AzureConfigKey::AccessKey),
@@ -27,8 +28,8 @@ fn key_of(name: &str) -> Option<AzureConfigKey> {
     }
 }
 
-/// The managed identity of a virtual machine, a container app or an Azure ML job. `object_store`
-/// would look for its endpoint and secret in the daemon's environment, and lacks Azure ML's protocol.
+/// The managed identity of a virtual machine, a container app or an Azure ML job. `object_store`'s
+/// own support would read the daemon's environment instead of the job's, and lacks Azure ML.
 struct ManagedIdentity {
     url: String,
     header: (&'static str, String),
@@ -43,48 +44,51 @@ impl ManagedIdentity {
     ) -> Self {
         let setting = |key| builder.get_config_value(&key);
         let pair = |names: [&str; 2]| environment.get(names[0]).zip(environment.get(names[1]));
-        let any = (environment.first(&["IDENTITY_ENDPOINT", "MSI_ENDPOINT"]).map(String::from))
-            .or(setting(AzureConfigKey::MsiEndpoint));
+        let configured_endpoint =
+            (environment.first(&["IDENTITY_ENDPOINT", "MSI_ENDPOINT"]).map(String::from))
+                .or(setting(AzureConfigKey::MsiEndpoint));
         let (endpoint, header, version, client_id) =
             if let Some((endpoint, secret)) = pair(["IDENTITY_ENDPOINT", "IDENTITY_HEADER"]) {
                 (endpoint, ("X-IDENTITY-HEADER", secret), "2019-08-01", "client_id")
             } else if let Some((endpoint, secret)) = pair(["MSI_ENDPOINT", "MSI_SECRET"]) {
                 (endpoint, ("secret", secret), "2017-09-01", "clientid")
             } else {
-                let endpoint = any.as_deref().unwrap_or(METADATA_SERVER);
+                let endpoint = configured_endpoint.as_deref().unwrap_or(METADATA_TOKEN_URL);
                 (endpoint, ("Metadata", "true"), "2019-08-01", "client_id")
             };
-        let of_job = environment.get("DEFAULT_IDENTITY_CLIENT_ID").map(String::from);
+        let job_client_id = environment.get("DEFAULT_IDENTITY_CLIENT_ID").map(String::from);
         let identities = [
             ("msi_res_id", setting(AzureConfigKey::MsiResourceId)),
             ("object_id", setting(AzureConfigKey::ObjectId)),
-            (client_id, setting(AzureConfigKey::ClientId).or(of_job)),
+            (client_id, setting(AzureConfigKey::ClientId).or(job_client_id)),
         ];
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("api-version", version), ("resource", "https://storage.azure.com")])
             .extend_pairs(identities.into_iter().find_map(|(name, id)| Some((name, id?))))
             .finish();
-        let mark = if endpoint.contains('?') { '&' } else { '?' };
+        let separator = if endpoint.contains('?') { '&' } else { '?' };
         Self {
-            url: format!("{endpoint}{mark}{query}"),
+            url: format!("{endpoint}{separator}{query}"),
             header: (header.0, header.1.into()),
             transport,
         }
     }
 }
 
-impl Issuer for ManagedIdentity {
+impl CredentialSource for ManagedIdentity {
     type Credential = AzureCredential;
 
-    async fn issue(&self) -> Outcome<(AzureCredential, Option<Duration>)> {
+    async fn fetch(&self) -> Result<(AzureCredential, Option<Duration>)> {
         let request = Request::get(&self.url).header(self.header.0, &self.header.1);
-        let token = Token::of_instance(&self.transport, request, Silence::NotInTheCloud).await?;
-        let left = token.time_left();
-        Ok((AzureCredential::BearerToken(token.access_token), left))
+        let token =
+            Token::from_metadata_server(&self.transport, request, MetadataServer::AbsentIfSilent)
+                .await?;
+        let time_left = token.time_left();
+        Ok((AzureCredential::BearerToken(token.access_token), time_left))
     }
 }
 
-/// Whether the job has credentials that go before a managed identity.
+/// Whether the job has credentials that take precedence over a managed identity.
 fn has_credentials(builder: &MicrosoftAzureBuilder) -> bool {
     use AzureConfigKey::*;
     let setting = |key| builder.get_config_value(&key);
@@ -100,34 +104,34 @@ fn has_credentials(builder: &MicrosoftAzureBuilder) -> bool {
     }
 }
 
-pub fn bucket(name: &str, environment: &Environment, transport: Transport) -> Outcome<Bucket> {
+pub fn bucket(name: &str, environment: &Environment, transport: Transport) -> Result<Bucket> {
     let connection = environment.get("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let parts = connection.split(';').filter_map(|part| part.split_once('='));
     let variables = environment.variables.iter().map(|(name, value)| (&**name, &**value));
     let mut builder = MicrosoftAzureBuilder::new();
     for (name, value) in parts.clone().chain(variables) {
-        if let Some(key) = key_of(name) {
+        if let Some(key) = config_key(name) {
             builder = builder.with_config(key, value);
         }
     }
-    let part = |name| parts.clone().find(|(own, _)| *own == name).map(|(_, value)| value);
+    let part = |name| parts.clone().find(|(key, _)| *key == name).map(|(_, value)| value);
     let account = builder.get_config_value(&AzureConfigKey::AccountName);
-    let in_other_cloud = account.as_ref().zip(part("EndpointSuffix")).map(|(account, suffix)| {
+    let suffix_endpoint = account.as_ref().zip(part("EndpointSuffix")).map(|(account, suffix)| {
         format!("{}://{account}.blob.{suffix}", part("DefaultEndpointsProtocol").unwrap_or("https"))
     });
-    let endpoint = builder.get_config_value(&AzureConfigKey::Endpoint).or(in_other_cloud);
+    let endpoint = builder.get_config_value(&AzureConfigKey::Endpoint).or(suffix_endpoint);
     if let Some(endpoint) = &endpoint {
-        builder = builder.with_endpoint(checked_endpoint(endpoint)?.into());
+        builder = builder.with_endpoint(validate_endpoint(endpoint)?.into());
     }
-    // Only a key's signatures have the account in them.
+    // Only account-key signatures include the account name, so otherwise an endpoint is enough.
     let has_key = builder.get_config_value(&AzureConfigKey::AccessKey).is_some();
     let account =
         account.or((endpoint.is_some() && !has_key).then(String::new)).ok_or_else(|| {
-            Failure::new(Cause::Other, "its account is unknown: set AZURE_STORAGE_ACCOUNT_NAME")
+            Failure::new(Cause::Other, "the account is unknown: set AZURE_STORAGE_ACCOUNT_NAME")
         })?;
     if !has_credentials(&builder) {
         let identity = ManagedIdentity::new(&builder, environment, transport.clone());
-        builder = builder.with_credentials(Renewing::new(identity));
+        builder = builder.with_credentials(CredentialCache::new(identity));
     }
     let client = builder
         .with_account(&account)

@@ -9,49 +9,52 @@ use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use serde::Deserialize;
 use tilecache_protocol::environment::Environment;
 
-use super::renewing::{Issuer, Renewing};
+use super::credential_cache::{CredentialCache, CredentialSource};
 use super::token::Token;
-use super::{Bucket, checked_endpoint, is_anonymous, no_retries};
-use crate::failure::{Cause, Failure, Outcome};
-use crate::transport::{Silence, Transport};
+use super::{Bucket, is_anonymous, no_retries, validate_endpoint};
+use crate::failure::{Cause, Failure, Result};
+use crate::transport::{MetadataServer, Transport};
 
-/// The variables that give credentials, as `object_store` knows them.
-const CREDENTIALS: [&str; 5] = [
+const LOGIN_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
+/// The variables that supply credentials, in order of precedence, under `object_store`'s names.
+const CREDENTIAL_VARIABLES: [&str; 5] = [
     "GOOGLE_SERVICE_ACCOUNT",
     "GOOGLE_SERVICE_ACCOUNT_PATH",
     "GOOGLE_SERVICE_ACCOUNT_KEY",
     "GOOGLE_BEARER_TOKEN",
-    "GOOGLE_APPLICATION_CREDENTIALS",
+    LOGIN_VARIABLE,
 ];
 
-/// The instance's service account. Left to find it, `object_store` would first take the login in
-/// the daemon's home.
-struct Instance {
+/// The instance's service account. `object_store`'s own lookup is not used, because it would prefer
+/// a login in the daemon's home folder.
+struct InstanceAccount {
     host: String,
     transport: Transport,
 }
 
-type Issued = Outcome<(GcpCredential, Option<Duration>)>;
+type CredentialResult = Result<(GcpCredential, Option<Duration>)>;
 
-fn issued(token: Token) -> Issued {
-    let left = token.time_left();
-    Ok((GcpCredential { bearer: token.access_token }, left))
+fn to_credential(token: Token) -> CredentialResult {
+    let time_left = token.time_left();
+    Ok((GcpCredential { bearer: token.access_token }, time_left))
 }
 
-impl Issuer for Instance {
+impl CredentialSource for InstanceAccount {
     type Credential = GcpCredential;
 
-    async fn issue(&self) -> Issued {
+    async fn fetch(&self) -> CredentialResult {
         let Self { host, transport } = self;
         let url =
             format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/token");
         let request = Request::get(url).header("Metadata-Flavor", "Google");
-        issued(Token::of_instance(transport, request, Silence::MayBeStarting).await?)
+        to_credential(
+            Token::from_metadata_server(transport, request, MetadataServer::MayBeStarting).await?,
+        )
     }
 }
 
-/// A user's login. Its file is read for each token, since the user may have logged in again.
-struct Login {
+/// A user's `gcloud` login. Its file is reread for each token, since the user may log in again.
+struct UserLogin {
     path: String,
     transport: Transport,
 }
@@ -65,18 +68,18 @@ struct LoginFile {
 }
 
 impl LoginFile {
-    /// `None` if it is something else, such as a service account's key.
+    /// Reads a login file. Returns `None` for any other file, such as a service account's key.
     async fn read(path: &str) -> Option<Self> {
         serde_json::from_slice(&tokio::fs::read(path).await.ok()?).ok()
     }
 }
 
-impl Issuer for Login {
+impl CredentialSource for UserLogin {
     type Credential = GcpCredential;
 
-    async fn issue(&self) -> Issued {
-        let unusable =
-            || Failure::new(Cause::Unauthenticated, format!("{} holds no user's login", self.path));
+    async fn fetch(&self) -> CredentialResult {
+        let message = format!("{} does not hold a user's login", self.path);
+        let unusable = || Failure::new(Cause::Unauthenticated, &message);
         let file = LoginFile::read(&self.path).await.ok_or_else(unusable)?;
         let form = form_urlencoded::Serializer::new(String::new())
             .append_pair("grant_type", "refresh_token")
@@ -91,45 +94,43 @@ impl Issuer for Login {
             message: format!("cannot renew the gcloud login: {failure}"),
             ..failure
         })?;
-        issued(Token::parse(reply.body())?)
+        to_credential(Token::parse(reply.body())?)
     }
 }
 
-/// What `gcloud auth application-default login` has left.
-fn login(environment: &Environment) -> Option<String> {
+/// The path of the file that `gcloud auth application-default login` writes, if it exists.
+fn login_file_path(environment: &Environment) -> Option<String> {
     let in_home = || Some(format!("{}/.config/gcloud", environment.get("HOME")?));
     let folder = environment.get("CLOUDSDK_CONFIG").map(String::from).or_else(in_home)?;
     Some(format!("{folder}/application_default_credentials.json"))
         .filter(|file| Path::new(file).exists())
 }
 
-pub async fn bucket(
-    name: &str,
-    environment: &Environment,
-    transport: Transport,
-) -> Outcome<Bucket> {
+pub async fn bucket(name: &str, environment: &Environment, transport: Transport) -> Result<Bucket> {
     let is_anonymous =
         is_anonymous(environment, &["GOOGLE_SKIP_SIGNATURE", "STORAGE_EMULATOR_HOST"]);
     let given: Option<(_, String)> =
-        CREDENTIALS.iter().find_map(|&name| Some((name, environment.get(name)?.into())));
-    let found = given.or_else(|| Some((CREDENTIALS[4], login(environment)?)));
+        CREDENTIAL_VARIABLES.iter().find_map(|&name| Some((name, environment.get(name)?.into())));
+    let found = given.or_else(|| Some((LOGIN_VARIABLE, login_file_path(environment)?)));
     let mut builder = GoogleCloudStorageBuilder::new();
     let variable = found.as_ref().map(|(name, _)| *name);
     builder = match found.filter(|_| !is_anonymous) {
-        Some((name, path)) if name == CREDENTIALS[4] && LoginFile::read(&path).await.is_some() => {
-            builder.with_credentials(Renewing::new(Login { path, transport: transport.clone() }))
+        Some((name, path)) if name == LOGIN_VARIABLE && LoginFile::read(&path).await.is_some() => {
+            let login = UserLogin { path, transport: transport.clone() };
+            builder.with_credentials(CredentialCache::new(login))
         }
         Some((name, value)) => builder.with_config(name.to_lowercase().parse()?, value),
         None => {
             let host = environment.get("GCE_METADATA_HOST").unwrap_or("169.254.169.254").into();
-            builder.with_credentials(Renewing::new(Instance { host, transport: transport.clone() }))
+            let account = InstanceAccount { host, transport: transport.clone() };
+            builder.with_credentials(CredentialCache::new(account))
         }
     };
     let endpoint = environment.first(&["GOOGLE_BASE_URL", "STORAGE_EMULATOR_HOST"]);
     if let Some(endpoint) = endpoint {
-        // Google's own tools take an emulator's host with no scheme.
+        // Google's own tools accept an emulator's host without a scheme.
         let scheme = if endpoint.contains("://") { "" } else { "http://" };
-        builder = builder.with_base_url(checked_endpoint(&format!("{scheme}{endpoint}"))?);
+        builder = builder.with_base_url(validate_endpoint(&format!("{scheme}{endpoint}"))?);
     }
     let built = builder
         .with_bucket_name(name)
@@ -137,11 +138,11 @@ pub async fn bucket(
         .with_retry(no_retries())
         .with_http_connector(transport)
         .build();
-    // The message may quote the key, as when that was given in place of its path.
+    // Drop `object_store`'s message: it may quote a private key that was given in place of a path.
     let client = built.map_err(|error| match variable {
         Some(variable) => Failure::new(
             Cause::Unauthenticated,
-            format!("the credentials of {variable} are missing, or no service account's key or user's login"),
+            format!("the credentials of {variable} are missing, or are neither a service account's key nor a user's login"),
         ),
         None => error.into(),
     })?;

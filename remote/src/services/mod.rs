@@ -1,8 +1,8 @@
-//! Makes a client for a bucket from a job's environment. Nothing is taken from the daemon's own.
+//! Builds a client for a bucket from a job's environment, never from the daemon's own.
 
 mod azure;
+mod credential_cache;
 mod google;
-mod renewing;
 mod s3;
 mod token;
 pub mod web;
@@ -11,17 +11,17 @@ use std::sync::Arc;
 
 use object_store::list::PaginatedListStore;
 use object_store::{ObjectStore, RetryConfig};
-use tilecache_protocol::environment::{Environment, HUB};
+use tilecache_protocol::environment::{Environment, HUB_VARIABLES};
 use tilecache_protocol::settings::is_on;
 use tilecache_protocol::url::Service;
 
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure, Result};
 use crate::transport::Transport;
 
 pub struct Bucket {
     pub client: Arc<dyn ObjectStore>,
     pub lister: Arc<dyn PaginatedListStore>,
-    /// What tells it from buckets of its name elsewhere.
+    /// The endpoint or account, which distinguishes buckets of the same name on different services.
     pub endpoint: String,
 }
 
@@ -32,18 +32,18 @@ impl Bucket {
     }
 }
 
-/// The transport does the retrying.
+/// Turns off `object_store`'s retries, because `Transport` does the retrying.
 fn no_retries() -> RetryConfig {
     RetryConfig { max_retries: 0, ..RetryConfig::default() }
 }
 
-/// Whether `TILECACHE_ANONYMOUS` or one of a service's own `switches` is on.
+/// Whether requests go unsigned. `TILECACHE_ANONYMOUS` overrides the service's own `switches`.
 fn is_anonymous(environment: &Environment, switches: &[&str]) -> bool {
     let value = environment.get("TILECACHE_ANONYMOUS").or(environment.first(switches));
     value.is_some_and(is_on)
 }
 
-/// A kind of server, with the settings that the job has for it in files.
+/// A storage service, with any settings that the job's configuration files have for it.
 #[derive(Hash)]
 pub enum Provider {
     S3(s3::Profile),
@@ -53,8 +53,8 @@ pub enum Provider {
 }
 
 impl Provider {
-    /// Reads the files anew, since a daemon outlives a user's change to them.
-    pub async fn load(service: Service, environment: &Environment) -> Outcome<Self> {
+    /// Reads the configuration files every time, since a user may edit them while the daemon runs.
+    pub async fn load(service: Service, environment: &Environment) -> Result<Self> {
         Ok(match service {
             Service::S3 => Self::S3(s3::Profile::load(environment).await?),
             Service::Google => Self::Google,
@@ -63,19 +63,22 @@ impl Provider {
         })
     }
 
-    /// `None` for a web server. A `region` that a server has named goes before the job's.
+    /// Builds the client for a bucket, or returns `None` for a web server. `region`, which comes
+    /// from a server's response, overrides the job's configured region.
     pub async fn bucket(
         &self,
         name: &str,
         environment: &Environment,
         region: Option<&str>,
         transport: Transport,
-    ) -> Outcome<Option<Bucket>> {
-        let is_name =
+    ) -> Result<Option<Bucket>> {
+        let is_valid_name =
             name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._$".contains(&byte));
         match self {
             Self::Web => Ok(None),
-            _ if !is_name => Err(Failure::new(Cause::BadObject, "that is no name of a bucket")),
+            _ if !is_valid_name => {
+                Err(Failure::new(Cause::BadObject, "the bucket's name is not valid"))
+            }
             Self::S3(profile) => {
                 s3::bucket(name, environment, profile, region, transport).map(Some)
             }
@@ -85,7 +88,7 @@ impl Provider {
     }
 }
 
-/// What to do when access is refused.
+/// The advice for an error message when `service` denies access.
 pub fn advice(service: Service, environment: &Environment) -> &'static str {
     match service {
         Service::S3 => {
@@ -97,15 +100,16 @@ pub fn advice(service: Service, environment: &Environment) -> &'static str {
         Service::Azure => {
             "set AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_TOKEN; for a public container, go anonymous with TILECACHE_ANONYMOUS=1"
         }
-        Service::Web if environment.get(HUB[0]).is_some() => {
+        Service::Web if environment.get(HUB_VARIABLES[0]).is_some() => {
             "set HF_TOKEN to a token that may read the repository, or run `hf auth login`; for a gated one, accept its terms first"
         }
         Service::Web => "if the URL is signed, it may have expired",
     }
 }
 
-/// `object_store` takes any text, and panics when it comes to sign.
-fn checked_endpoint(endpoint: &str) -> Outcome<&str> {
+/// Checks that an endpoint is an HTTP URL, and trims trailing slashes. `object_store` accepts any
+/// text, and then panics when it signs a request.
+fn validate_endpoint(endpoint: &str) -> Result<&str> {
     match endpoint.parse::<http::Uri>() {
         Ok(uri)
             if matches!(uri.scheme_str(), Some("http" | "https"))
@@ -115,7 +119,7 @@ fn checked_endpoint(endpoint: &str) -> Outcome<&str> {
         }
         _ => Err(Failure::new(
             Cause::Other,
-            "the endpoint is no URL: write it like https://host:9000",
+            "the endpoint is not a URL: write it like https://host:9000",
         )),
     }
 }

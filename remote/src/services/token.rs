@@ -1,4 +1,4 @@
-//! OAuth access tokens, as Google's and Azure's servers hand them out.
+//! OAuth access tokens, as Google's and Azure's servers issue them.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -7,15 +7,16 @@ use http::request::Builder;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::failure::{Cause, Failure, Outcome};
-use crate::transport::{Silence, Transport};
+use crate::failure::{Cause, Failure, Result};
+use crate::transport::{MetadataServer, Transport};
 
 #[derive(Deserialize)]
 pub struct Token {
     pub access_token: String,
-    /// Seconds from now, and since 1970. Azure writes both as text.
+    /// The token's lifetime in seconds. Azure sends this and `expires_on` as strings.
     #[serde(default)]
     expires_in: Value,
+    /// The token's expiry, in seconds since the Unix epoch.
     #[serde(default)]
     expires_on: Value,
 }
@@ -25,29 +26,29 @@ fn seconds(value: &Value) -> Option<Duration> {
 }
 
 impl Token {
-    pub fn parse(body: &[u8]) -> Outcome<Self> {
-        // `object_store` would panic on a token that is no header's value.
+    pub fn parse(body: &[u8]) -> Result<Self> {
+        // `object_store` would panic on a token that is not a valid header value.
         let is_usable = |token: &Self| http::HeaderValue::from_str(&token.access_token).is_ok();
         let token = serde_json::from_slice(body).ok().filter(is_usable);
         token.ok_or_else(|| Failure::new(Cause::Unauthenticated, "the reply holds no token"))
     }
 
-    /// The token of the instance's own identity.
-    pub async fn of_instance(
+    /// Fetches the token for the instance's own identity from the metadata server.
+    pub async fn from_metadata_server(
         transport: &Transport,
         request: Builder,
-        silence: Silence,
-    ) -> Outcome<Self> {
-        let ask = async {
+        server: MetadataServer,
+    ) -> Result<Self> {
+        let fetch = async {
             let request = (request.body(Bytes::new()))
                 .map_err(|_| Failure::new(Cause::Other, "its address or secret is malformed"))?;
-            let reply = transport.ask_metadata(&request, silence).await?;
+            let reply = transport.query_metadata_server(&request, server).await?;
             match reply.status().is_success() {
                 true => Self::parse(reply.body()),
-                false => Err(Failure::of_status(reply.status(), reply.headers(), reply.body())),
+                false => Err(Failure::from_response(reply.status(), reply.headers(), reply.body())),
             }
         };
-        ask.await.map_err(|failure| {
+        fetch.await.map_err(|failure| {
             let message =
                 format!("no credentials were found (from the metadata server: {failure})");
             Failure::new(Cause::Unauthenticated, message)
@@ -56,7 +57,7 @@ impl Token {
 
     pub fn time_left(&self) -> Option<Duration> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        // A server that has cached the token still gives its whole lifetime as `expires_in`.
+        // Prefer `expires_on`: for a cached token, `expires_in` is still the full lifetime.
         seconds(&self.expires_on).map(|end| end.saturating_sub(now)).or(seconds(&self.expires_in))
     }
 }

@@ -1,7 +1,8 @@
-//! Web servers, whose redirects are followed once and then remembered.
+//! Objects on web servers. A redirect is followed once, and its target is cached.
 //!
-//! Hugging Face limits how often its redirects are asked for, and signs a link that was asked for with
-//! a Range for that range alone. So a link is *resolved* without one, and again when it is refused.
+//! Hugging Face rate-limits its redirects, and if a request has a `Range` header, it signs the
+//! target for that range only. So its URLs are first *resolved* with no `Range`, and are resolved
+//! again when the target is refused.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -15,11 +16,11 @@ use object_store::client::{
 use object_store::http::HttpBuilder;
 use object_store::{ClientOptions, ObjectStore};
 use reqwest::Url;
-use tilecache_protocol::environment::{Environment, HUB};
+use tilecache_protocol::environment::{Environment, HUB_VARIABLES};
 use tokio::sync::OnceCell;
 
 use super::no_retries;
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure, Result};
 use crate::lock;
 use crate::transport::{Transport, to_object_store};
 
@@ -28,15 +29,15 @@ const MAX_REDIRECTS: usize = 10;
 /// A Hugging Face hub.
 #[derive(Clone)]
 pub struct Hub {
-    /// How its URLs start.
+    /// The prefix of every URL on the hub.
     address: Url,
     authorization: Option<HeaderValue>,
 }
 
 impl Hub {
     /// The hub that the job's URL is on, if any.
-    pub fn of(environment: &Environment) -> Outcome<Option<Self>> {
-        let [address, token] = HUB.map(|name| environment.get(name));
+    pub fn of(environment: &Environment) -> Result<Option<Self>> {
+        let [address, token] = HUB_VARIABLES.map(|name| environment.get(name));
         let Some(address) = address else { return Ok(None) };
         let authorization = token.map(|token| format!("Bearer {token}").parse()).transpose();
         let authorization = authorization.map_err(|_| {
@@ -45,93 +46,99 @@ impl Hub {
         Ok(Some(Self { address: parse(address)?, authorization }))
     }
 
-    fn has(&self, url: &Url) -> bool {
+    fn hosts(&self, url: &Url) -> bool {
         url.as_str().starts_with(self.address.as_str())
     }
 }
 
-/// Where requests go. Those that find it empty share one request that resolves it.
-type Link = Arc<OnceCell<Outcome<Url>>>;
+/// The URL at the end of an object's redirects. While it is unset, concurrent requests share one
+/// request that resolves it (single-flight).
+type TargetCell = Arc<OnceCell<Result<Url>>>;
 
 #[derive(Clone)]
 struct WebObject {
     url: Url,
     hub: Option<Hub>,
     transport: Transport,
-    link: Arc<Mutex<Link>>,
+    target_cell: Arc<Mutex<TargetCell>>,
 }
 
-fn parse(url: &str) -> Outcome<Url> {
+fn parse(url: &str) -> Result<Url> {
     Url::parse(url).map_err(|_| invalid_url())
 }
 
 fn invalid_url() -> Failure {
-    Failure::new(Cause::BadObject, "it is no valid URL")
+    Failure::new(Cause::BadObject, "no valid URL was given")
 }
 
 fn too_many_redirects() -> Failure {
     Failure::new(Cause::Other, "there are too many redirects")
 }
 
-fn redirected(from: &Url, target: &str) -> Outcome<Url> {
+fn redirect_url(from: &Url, target: &str) -> Result<Url> {
     let refused = |message| Err(Failure::new(Cause::Other, message));
     match from.join(target) {
         Ok(to) if from.scheme() == "https" && to.scheme() == "http" => {
             refused("a redirect leads from https to plain http")
         }
         Ok(to) if matches!(to.scheme(), "http" | "https") => Ok(to),
-        _ => refused("a redirect leads to no web address"),
+        _ => refused("a redirect's target is not an http or https URL"),
     }
 }
 
-fn is_resolver(url: &Url) -> bool {
+fn is_resolve_url(url: &Url) -> bool {
     url.path().contains("/resolve/")
 }
 
-/// A client whose root is one object, so that its URL goes out as it was signed.
-pub fn object(url: &str, hub: Option<Hub>, transport: Transport) -> Outcome<Arc<dyn ObjectStore>> {
+/// Builds a client whose base URL is the object itself, so that the URL is sent exactly as signed.
+pub fn object(url: &str, hub: Option<Hub>, transport: Transport) -> Result<Arc<dyn ObjectStore>> {
     let parsed = parse(url)?;
-    // Other servers get a Range at once, since most do not redirect.
-    let is_direct = hub.is_none() || !is_resolver(&parsed);
-    let link = Arc::new(OnceCell::new_with(is_direct.then(|| Ok(parsed.clone()))));
-    let object = WebObject { url: parsed, hub, transport, link: Arc::new(Mutex::new(link)) };
+    // Only a hub's URLs are resolved first. Most other servers do not redirect, so their first
+    // request already has a `Range`.
+    let is_direct = hub.is_none() || !is_resolve_url(&parsed);
+    let target_cell = Arc::new(OnceCell::new_with(is_direct.then(|| Ok(parsed.clone()))));
+    let object =
+        WebObject { url: parsed, hub, transport, target_cell: Arc::new(Mutex::new(target_cell)) };
     let builder = HttpBuilder::new().with_url(url).with_retry(no_retries());
     Ok(Arc::new(builder.with_http_connector(object).build().map_err(|_| invalid_url())?))
 }
 
 impl WebObject {
-    fn request(&self, url: &Url, headers: &HeaderMap) -> Outcome<Request<Bytes>> {
+    fn request(&self, url: &Url, headers: &HeaderMap) -> Result<Request<Bytes>> {
         let mut request =
             Request::get(url.as_str()).body(Bytes::new()).map_err(|_| invalid_url())?;
         *request.headers_mut() = headers.clone();
-        let hub = self.hub.as_ref().filter(|hub| hub.has(url));
+        let hub = self.hub.as_ref().filter(|hub| hub.hosts(url));
         if let Some(value) = hub.and_then(|hub| hub.authorization.clone()) {
             request.headers_mut().insert(AUTHORIZATION, value);
         }
         Ok(request)
     }
 
-    /// Asks without a Range where the object is. A renamed repository leads to another resolver first.
-    async fn resolve(&self) -> Outcome<Url> {
+    /// Finds the object's URL with requests that have no `Range`. A renamed repository first
+    /// redirects to another `/resolve/` URL on the hub.
+    async fn resolve(&self) -> Result<Url> {
         let mut url = self.url.clone();
         for _ in 0..=MAX_REDIRECTS {
             let request = self.request(&url, &HeaderMap::new())?;
-            let Some(target) = self.transport.redirect_of(&request).await? else { return Ok(url) };
-            url = redirected(&url, &target)?;
-            if url.origin() != self.url.origin() || !is_resolver(&url) {
+            let Some(target) = self.transport.redirect_target(&request).await? else {
+                return Ok(url);
+            };
+            url = redirect_url(&url, &target)?;
+            if url.origin() != self.url.origin() || !is_resolve_url(&url) {
                 return Ok(url);
             }
         }
         Err(too_many_redirects())
     }
 
-    /// The reply at the end of the redirects from `start`, and the URL that gave it.
-    async fn follow(&self, start: &Url, headers: &HeaderMap) -> Outcome<(Response<Bytes>, Url)> {
+    /// Follows redirects from `start`. Returns the final response and its URL.
+    async fn follow(&self, start: &Url, headers: &HeaderMap) -> Result<(Response<Bytes>, Url)> {
         let mut url = start.clone();
         for _ in 0..=MAX_REDIRECTS {
             match self.transport.send(&self.request(&url, headers)?).await {
-                Err(Failure { cause: Cause::Moved(target), .. }) => {
-                    url = redirected(&url, &target)?
+                Err(Failure { cause: Cause::Redirect(target), .. }) => {
+                    url = redirect_url(&url, &target)?
                 }
                 outcome => return Ok((outcome?, url)),
             }
@@ -139,36 +146,37 @@ impl WebObject {
         Err(too_many_redirects())
     }
 
-    /// Replaces a link, unless another request has done so.
-    fn replace(&self, old: &Link, new: Option<Url>) {
-        let mut link = lock(&self.link);
-        if Arc::ptr_eq(&link, old) {
-            *link = Arc::new(OnceCell::new_with(new.map(Ok)));
+    /// Replaces the cached URL `old` with `new`, unless another request has already replaced it.
+    fn replace_target(&self, old: &TargetCell, new: Option<Url>) {
+        let mut target_cell = lock(&self.target_cell);
+        if Arc::ptr_eq(&target_cell, old) {
+            *target_cell = Arc::new(OnceCell::new_with(new.map(Ok)));
         }
     }
 
-    async fn get(&self, headers: &HeaderMap) -> Outcome<Response<Bytes>> {
-        // The remembered link, and then a fresh one.
+    async fn get(&self, headers: &HeaderMap) -> Result<Response<Bytes>> {
+        // Try the cached URL, and then a newly resolved one.
         for _ in 0..2 {
-            let link = lock(&self.link).clone();
-            let resolved = link.get_or_init(|| self.resolve()).await.clone();
-            let start = resolved.inspect_err(|_| self.replace(&link, None))?;
+            let target_cell = lock(&self.target_cell).clone();
+            let resolved = target_cell.get_or_init(|| self.resolve()).await.clone();
+            let start = resolved.inspect_err(|_| self.replace_target(&target_cell, None))?;
             let failure = match self.follow(&start, headers).await {
                 Ok((response, end)) => {
                     if start == self.url && end != start {
-                        self.replace(&link, Some(end));
+                        self.replace_target(&target_cell, Some(end));
                     }
                     return Ok(response);
                 }
                 Err(failure) if start == self.url => return Err(failure),
                 Err(failure) => failure,
             };
-            self.replace(&link, None);
-            if failure.is_transient() || failure.cause == Cause::PastTheEnd {
+            self.replace_target(&target_cell, None);
+            if failure.is_transient() || failure.cause == Cause::RangeNotSatisfiable {
                 return Err(failure);
             }
         }
-        // Each link may be good for only one request.
+        // Both were refused, perhaps because each target allows only one request. Follow the
+        // redirects from the original URL.
         Ok(self.follow(&self.url, headers).await?.0)
     }
 }
@@ -186,7 +194,7 @@ impl HttpConnector for WebObject {
     }
 }
 
-/// Not derived, since the URLs may be signed.
+/// `Debug` is not derived, because the URLs may be signed.
 impl fmt::Debug for WebObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("WebObject")

@@ -1,4 +1,4 @@
-//! A pool of connections, with a job's certificates and proxies.
+//! Builds an HTTP client with a job's certificates, proxies and timeout.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,18 +9,18 @@ use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Client, NoProxy, Proxy};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
-use tilecache_protocol::environment::{CERTIFICATES, Environment};
+use tilecache_protocol::environment::{CERTIFICATE_VARIABLES, Environment};
 
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure, Result};
 
-/// S3 closes a connection that has been idle for 20 s.
-const IDLE: Duration = Duration::from_secs(15);
-/// This machine, and where the clouds hand out an instance's credentials.
+/// How long an idle connection is kept. S3 closes one after 20 s.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// Hosts that bypass any proxy: loopback, and the clouds' instance metadata servers.
 const NEVER_PROXIED: &str = "localhost,127.0.0.0/8,::1,169.254.0.0/16,metadata.google.internal";
 
-/// All that a pool depends on. Jobs that agree in it share one.
+/// Everything that configures an HTTP client. Jobs with equal settings share a connection pool.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Settings {
+pub struct ClientSettings {
     certificate_files: BTreeSet<String>,
     certificate_folder: Option<String>,
     http_proxy: Option<String>,
@@ -29,11 +29,12 @@ pub struct Settings {
     pub timeout: Duration,
 }
 
-impl Settings {
+impl ClientSettings {
     pub fn new(environment: &Environment) -> Self {
         let first = |names: &[&str]| environment.first(names).map(String::from);
+        let certificate_files = CERTIFICATE_VARIABLES.iter().filter_map(|name| first(&[name]));
         Self {
-            certificate_files: CERTIFICATES.iter().filter_map(|name| first(&[name])).collect(),
+            certificate_files: certificate_files.collect(),
             certificate_folder: first(&["SSL_CERT_DIR"]),
             http_proxy: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
             https_proxy: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
@@ -42,12 +43,12 @@ impl Settings {
         }
     }
 
-    /// How long a server may say nothing. A job waits for several such tries.
-    pub fn silence(&self) -> Duration {
+    /// How long a server may send nothing before an attempt fails. A job's timeout allows several.
+    pub fn read_timeout(&self) -> Duration {
         (self.timeout / 6).min(Duration::from_secs(30))
     }
 
-    fn tls(&self) -> Outcome<rustls::ClientConfig> {
+    fn tls(&self) -> Result<rustls::ClientConfig> {
         let folder = self.certificate_folder.as_ref().map(Path::new);
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(match folder {
@@ -66,18 +67,18 @@ impl Settings {
         Ok(builder.with_root_certificates(roots).with_no_client_auth())
     }
 
-    /// It keeps up to `connections` open to each host.
-    pub fn client(&self, connections: usize) -> Outcome<Client> {
+    /// Builds a client that keeps up to `connections` idle connections to each host.
+    pub fn client(&self, connections: usize) -> Result<Client> {
         let mut builder = Client::builder()
             .user_agent(concat!("tilecache/", env!("CARGO_PKG_VERSION")))
             .tls_backend_preconfigured(self.tls()?)
-            // One connection of HTTP/2 would carry all requests, at the pace of one.
+            // HTTP/2 would multiplex all requests over one TCP connection, which limits throughput.
             .http1_only()
-            .connect_timeout(self.silence() / 2)
-            .read_timeout(self.silence())
-            .pool_idle_timeout(IDLE)
+            .connect_timeout(self.read_timeout() / 2)
+            .read_timeout(self.read_timeout())
+            .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(connections)
-            // Requests carry tokens, which must not go to another host.
+            // Requests carry tokens, which a redirect must not take to another host.
             .redirect(Policy::none())
             .default_headers(HeaderMap::from_iter([(
                 ACCEPT_ENCODING,
@@ -86,17 +87,17 @@ impl Settings {
             .no_proxy();
         let exceptions = match self.no_proxy.as_deref() {
             Some("*") => "*,0.0.0.0/0,::/0".into(),
-            Some(own) => format!("{own},{NEVER_PROXIED}"),
+            Some(configured) => format!("{configured},{NEVER_PROXIED}"),
             None => NEVER_PROXIED.into(),
         };
         let http = self.http_proxy.as_ref().map(Proxy::http);
         let https = self.https_proxy.as_ref().map(Proxy::https);
         for proxy in [http, https].into_iter().flatten() {
-            // Its address may hold a password.
-            let invalid = |_| Failure::new(Cause::Other, "HTTP_PROXY or HTTPS_PROXY is no URL");
+            // The error omits the proxy's URL, which may contain a password.
+            let invalid = |_| Failure::new(Cause::Other, "HTTP_PROXY or HTTPS_PROXY is not a URL");
             builder =
                 builder.proxy(proxy.map_err(invalid)?.no_proxy(NoProxy::from_string(&exceptions)));
         }
-        builder.build().map_err(Failure::of_request)
+        builder.build().map_err(Failure::from_request_error)
     }
 }

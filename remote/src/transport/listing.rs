@@ -1,4 +1,4 @@
-//! Checks a page of a listing before `object_store` parses it.
+//! Validates and filters one page of a bucket listing before `object_store` parses it.
 
 use bytes::Bytes;
 use object_store::path::Path as Key;
@@ -6,13 +6,13 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 use serde::Deserialize;
 
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure, Result};
 
-/// The root element of a page.
-const ROOTS: [&str; 4] =
+/// The names that object stores use for the root XML element of a listing page.
+const ROOT_ELEMENTS: [&str; 4] =
     ["ListBucketResult", "ListBucketV2Result", "ListObjectsV2Output", "EnumerationResults"];
 
-/// What a page says of the next. `object_store` takes one with no token for the last.
+/// A page's pagination fields. `object_store` assumes that a page without a token is the last.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Continuation {
@@ -20,7 +20,7 @@ struct Continuation {
     next_continuation_token: Option<String>,
 }
 
-/// An entry, as S3, Google or Azure writes it.
+/// A listing entry, in the XML of S3, Google or Azure.
 #[derive(Deserialize)]
 struct Entry {
     #[serde(rename = "Key", alias = "Prefix", alias = "Name")]
@@ -34,34 +34,35 @@ pub fn is_listing(uri: &http::Uri) -> bool {
         .any(|pair| ["list-type=2", "comp=list"].contains(&pair))
 }
 
-/// The page without its odd keys, unless it would pass for a complete listing that it is not.
-pub fn checked(page: &[u8]) -> Outcome<Bytes> {
-    let no_listing = || Failure::transient("the reply is no listing, or is cut short");
-    let kept = without_odd_keys(page).ok_or_else(no_listing)?;
-    let next: Continuation = quick_xml::de::from_reader(&*kept).map_err(|_| no_listing())?;
+/// Returns the page without its unreadable keys. Fails if the page is not a listing, or is
+/// truncated but has no continuation token, which would make it look complete.
+pub fn validate(page: &[u8]) -> Result<Bytes> {
+    let invalid = || Failure::transient("the reply contains no listing, or is cut short");
+    let filtered = without_unreadable_keys(page).ok_or_else(invalid)?;
+    let next: Continuation = quick_xml::de::from_reader(&*filtered).map_err(|_| invalid())?;
     let is_truncated = next.is_truncated.is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
     if is_truncated && next.next_continuation_token.is_none_or(|token| token.is_empty()) {
         let message = "the listing is truncated, and the server gives no token to continue it, as it lacks ListObjectsV2: name longer prefixes, or each file";
         return Err(Failure::new(Cause::Other, message));
     }
-    Ok(kept)
+    Ok(filtered)
 }
 
-/// Takes out what is no file that could be read: the markers of folders, and keys with `//` or a
-/// control character. For one of those, `object_store` would refuse the page. `None` if the page is
-/// no listing.
-fn without_odd_keys(page: &[u8]) -> Option<Bytes> {
+/// Removes entries that are not readable files: folder markers, and keys with `//` or a control
+/// character. A single invalid key would make `object_store` reject the whole page. Returns `None`
+/// if the page is not a listing.
+fn without_unreadable_keys(page: &[u8]) -> Option<Bytes> {
     let mut reader = Reader::from_reader(page);
-    let mut kept = Vec::with_capacity(page.len());
+    let mut filtered = Vec::with_capacity(page.len());
     let mut is_listing = false;
     loop {
         let start = reader.buffer_position() as usize;
         let mut is_folder = None;
         match reader.read_event().ok()? {
-            Event::Eof => return is_listing.then(|| kept.into()),
-            Event::Empty(tag) => is_listing |= ROOTS.contains(&tag.local_name().as_ref()),
+            Event::Eof => return is_listing.then(|| filtered.into()),
+            Event::Empty(tag) => is_listing |= ROOT_ELEMENTS.contains(&tag.local_name().as_ref()),
             Event::Start(tag) => {
-                is_listing |= ROOTS.contains(&tag.local_name().as_ref());
+                is_listing |= ROOT_ELEMENTS.contains(&tag.local_name().as_ref());
                 is_folder = match tag.local_name().as_ref() {
                     "Contents" | "Blob" => Some(false),
                     "CommonPrefixes" | "BlobPrefix" => Some(true),
@@ -75,7 +76,7 @@ fn without_odd_keys(page: &[u8]) -> Option<Bytes> {
         }
         let text = page.get(start..reader.buffer_position() as usize)?;
         if is_folder.is_none_or(|is_folder| is_readable(text, is_folder)) {
-            kept.extend_from_slice(text);
+            filtered.extend_from_slice(text);
         }
     }
 }

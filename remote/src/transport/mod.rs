@@ -1,5 +1,5 @@
-//! Sends what `object_store` has signed. Retries are here, where they can be counted, and where a
-//! reply is whole and checked before anybody sees it.
+//! Sends the requests that `object_store` has signed. Retries happen here, so that they are
+//! counted, and so that a response is complete and validated before `object_store` sees it.
 
 mod client;
 mod listing;
@@ -18,31 +18,33 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
 
-pub use self::client::Settings;
+pub use self::client::ClientSettings;
 pub use self::pool::Pool;
-use self::range::Span;
+use self::range::ByteSpan;
 pub use self::retry::Retrier;
 use crate::counters::Counters;
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure, Result};
 
-/// Of a reply to no range, such as a page of a listing, and of a refusal.
-const MOST_BYTES: usize = 16 << 20;
-const MOST_REFUSAL_BYTES: usize = 16 << 10;
-/// Outside a cloud, nothing answers at the address of the metadata server. So one try gets little time.
+/// The maximum body size of a response to a request without a range, such as a listing page.
+const MAX_BODY_BYTES: usize = 16 << 20;
+const MAX_ERROR_BODY_BYTES: usize = 16 << 10;
+/// The timeout of one request to the instance metadata server. It is short, because outside a cloud
+/// nothing answers at that address.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
-/// A metadata server that is busy or starting is asked again after this pause, for this long.
-const METADATA_PAUSE: Duration = Duration::from_millis(250);
-const METADATA_PATIENCE: Duration = Duration::from_secs(6);
+/// The delay between retries of a metadata server that is busy or starting, and their total limit.
+const METADATA_RETRY_DELAY: Duration = Duration::from_millis(250);
+const METADATA_RETRY_LIMIT: Duration = Duration::from_secs(6);
 
-/// What it means if a cloud's metadata server does not answer.
+/// How to interpret silence from a cloud's instance metadata server.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Silence {
-    NotInTheCloud,
-    /// GKE's is absent in a pod's first seconds.
+pub enum MetadataServer {
+    /// Silence means that this machine is not in that cloud, so the request is not retried.
+    AbsentIfSilent,
+    /// Silence is retried: GKE's metadata server is absent during a pod's first seconds.
     MayBeStarting,
 }
 
-/// The way to one bucket or server.
+/// Sends HTTP requests to one bucket or web server, with retries.
 #[derive(Clone)]
 pub struct Transport {
     pub pool: Arc<Pool>,
@@ -55,74 +57,76 @@ impl Transport {
         Self { pool, retrier, counters }
     }
 
-    /// Sends a request, with retries. Any status but success is a failure, a redirect too.
-    pub async fn send(&self, request: &Request<Bytes>) -> Outcome<Response<Bytes>> {
+    /// Sends a request, with retries. Any status but 2xx is a failure, including a redirect.
+    pub async fn send(&self, request: &Request<Bytes>) -> Result<Response<Bytes>> {
         let sent = self.retrier.run(request.uri(), self.pool.timeout, || self.try_once(request));
         sent.await.map_err(|failure| {
             match request.method() == Method::GET || failure.is_transient() {
                 true => failure,
-                // Only tokens are asked for by another method, and no object is to blame for those.
+                // Only token requests use a method other than GET, so blame the credentials.
                 false => Failure { cause: Cause::Unauthenticated, ..failure },
             }
         })
     }
 
-    /// Like [`Self::send`], but it reads no body, and gives the target of a redirect if there is one.
-    pub async fn redirect_of(&self, request: &Request<Bytes>) -> Outcome<Option<String>> {
-        match self.retrier.run(request.uri(), self.pool.timeout, || self.head(request, 0)).await {
-            Err(Failure { cause: Cause::Moved(target), .. }) => Ok(Some(target)),
+    /// Like [`Self::send`], but ignores the body, and returns the target of any redirect.
+    pub async fn redirect_target(&self, request: &Request<Bytes>) -> Result<Option<String>> {
+        match self.retrier.run(request.uri(), self.pool.timeout, || self.start(request, 0)).await {
+            Err(Failure { cause: Cause::Redirect(target), .. }) => Ok(Some(target)),
             outcome => outcome.map(|_| None),
         }
     }
 
-    /// Asks a cloud instance's metadata server. The status is for the caller to judge.
-    pub async fn ask_metadata(
+    /// Sends a request to the instance metadata server, with retries. The caller checks the status.
+    pub async fn query_metadata_server(
         &self,
         request: &Request<Bytes>,
-        silence: Silence,
-    ) -> Outcome<Response<Bytes>> {
+        server: MetadataServer,
+    ) -> Result<Response<Bytes>> {
         let began = Instant::now();
-        let _waiting = self.retrier.begin_waiting();
+        let _retrying = self.retrier.begin_retrying();
         loop {
-            let reply = self.pool.ask(request, METADATA_TIMEOUT).await;
-            let may_pass = reply.as_ref().map_or(silence == Silence::MayBeStarting, |reply| {
-                matches!(reply.status().as_u16(), 429 | 500..)
-            });
-            if !may_pass || began.elapsed() + METADATA_PAUSE > METADATA_PATIENCE {
+            let reply = self.pool.send_once(request, METADATA_TIMEOUT).await;
+            let is_transient =
+                reply.as_ref().map_or(server == MetadataServer::MayBeStarting, |reply| {
+                    matches!(reply.status().as_u16(), 429 | 500..)
+                });
+            if !is_transient || began.elapsed() + METADATA_RETRY_DELAY > METADATA_RETRY_LIMIT {
                 return reply;
             }
-            tokio::time::sleep(METADATA_PAUSE).await;
+            tokio::time::sleep(METADATA_RETRY_DELAY).await;
         }
     }
 
-    /// The head of a successful reply, whose body is expected to have so many `bytes`.
-    async fn head(&self, request: &Request<Bytes>, bytes: usize) -> Outcome<reqwest::Response> {
-        // A server that drips bytes is never silent.
+    /// Makes one attempt, and returns a successful response with its body unread. `bytes` is the
+    /// expected size of the body, which extends the timeout by 1 s per MiB.
+    async fn start(&self, request: &Request<Bytes>, bytes: usize) -> Result<reqwest::Response> {
+        // The read timeout alone would never catch a server that trickles bytes.
         let timeout = self.pool.timeout / 2 + Duration::from_secs(bytes as u64 >> 20);
         let mut head = self.pool.start(request, timeout).await?;
         if head.status().is_success() {
             return Ok(head);
         }
-        let body = Pool::body(&mut head, MOST_REFUSAL_BYTES).await.unwrap_or_default();
-        Err(Failure::of_status(head.status(), head.headers(), &body))
+        let body = Pool::read_body(&mut head, MAX_ERROR_BODY_BYTES).await.unwrap_or_default();
+        Err(Failure::from_response(head.status(), head.headers(), &body))
     }
 
-    async fn try_once(&self, request: &Request<Bytes>) -> Outcome<Response<Bytes>> {
-        let asked = Span::asked(request.headers());
-        let mut head = self.head(request, asked.map_or(0, |span| span.length)).await?;
-        let mut response = match asked {
-            Some(asked) => range::read(asked, head).await?,
-            None => Response::new(Pool::body(&mut head, MOST_BYTES).await?),
+    async fn try_once(&self, request: &Request<Bytes>) -> Result<Response<Bytes>> {
+        let requested = ByteSpan::requested(request.headers());
+        let mut head = self.start(request, requested.map_or(0, |span| span.length)).await?;
+        let mut response = match requested {
+            Some(requested) => range::read(requested, head).await?,
+            None => Response::new(Pool::read_body(&mut head, MAX_BODY_BYTES).await?),
         };
         self.counters.bytes.add(response.body().len());
-        if asked.is_none() && listing::is_listing(request.uri()) {
-            *response.body_mut() = listing::checked(response.body())?;
+        if requested.is_none() && listing::is_listing(request.uri()) {
+            *response.body_mut() = listing::validate(response.body())?;
         }
         Ok(response)
     }
 }
 
-pub fn to_object_store(outcome: Outcome<Response<Bytes>>) -> Result<HttpResponse, HttpError> {
+pub fn to_object_store(outcome: Result<Response<Bytes>>) -> Result<HttpResponse, HttpError> {
     match outcome {
         Ok(response) => Ok(response.map(Into::into)),
         Err(failure) => Err(HttpError::new(HttpErrorKind::Unknown, failure)),

@@ -1,7 +1,7 @@
-//! Checks the reply to a request for a range, and rebuilds its headers.
+//! Validates the response to a range request, and rebuilds its headers.
 //!
-//! `object_store` refuses a whole reply for one header that is not ASCII, or for an unusual date. So
-//! it gets only the range, the length, the ETag and the date, each in its standard form.
+//! `object_store` rejects a whole response if one header is not ASCII, or has an unusual date. So
+//! it is given only the range, length, ETag and date, each in its standard form.
 
 use std::time::UNIX_EPOCH;
 
@@ -10,21 +10,21 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_M
 use http::{HeaderMap, Response, StatusCode};
 
 use super::pool::Pool;
-use crate::failure::{Cause, Failure, Outcome, parse_date};
+use crate::failure::{Cause, Failure, Result, parse_date};
 
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct ByteSpan {
     first: u64,
     pub length: usize,
 }
 
-impl Span {
-    /// The range that a request asks for.
-    pub fn asked(headers: &HeaderMap) -> Option<Self> {
+impl ByteSpan {
+    /// The span in a request's `Range` header, if it has one.
+    pub fn requested(headers: &HeaderMap) -> Option<Self> {
         Self::parse(headers.get(RANGE)?.to_str().ok()?)
     }
 
-    /// `bytes=0-99`, `bytes 0-99` or, as the GDC writes it, `0-99`.
+    /// Parses `bytes=0-99`, `bytes 0-99`, or the bare `0-99` that the Genomic Data Commons sends.
     fn parse(text: &str) -> Option<Self> {
         let (first, last) =
             text.trim_start_matches(|c: char| !c.is_ascii_digit()).split_once('-')?;
@@ -33,38 +33,39 @@ impl Span {
     }
 }
 
-/// The span that the body must have, and the size of the object.
-fn check_head(asked: Span, head: &reqwest::Response) -> Outcome<(Span, u64)> {
-    let other = |message| Err(Failure::new(Cause::Other, message));
+/// Validates a response's headers. Returns the span that its body must have, and the object's size.
+fn check_headers(requested: ByteSpan, head: &reqwest::Response) -> Result<(ByteSpan, u64)> {
+    let fatal = |message| Err(Failure::new(Cause::Other, message));
     if head.status() != StatusCode::PARTIAL_CONTENT {
         let is_versioned =
             [ETAG, LAST_MODIFIED].iter().any(|name| head.headers().contains_key(name));
         return match head.content_length() {
-            Some(0) if asked.first == 0 && is_versioned => {
-                Err(Failure::new(Cause::PastTheEnd, "the object is empty"))
+            Some(0) if requested.first == 0 && is_versioned => {
+                Err(Failure::new(Cause::RangeNotSatisfiable, "the object is empty"))
             }
             Some(0) => Err(Failure::transient("the server sent an empty reply")),
-            // A server may leave it at that if the range has all of the file.
-            Some(size) if asked.first == 0 && size <= asked.length as u64 => {
-                Ok((Span { first: 0, length: size as usize }, size))
+            // A server may reply 200 instead of 206 if the range covers the whole object.
+            Some(size) if requested.first == 0 && size <= requested.length as u64 => {
+                Ok((ByteSpan { first: 0, length: size as usize }, size))
             }
-            _ => other(
+            _ => fatal(
                 "the server ignores ranges, and sent all of the object or a page: copy the file, or serve it with support for Range",
             ),
         };
     }
     let text = head.headers().get(CONTENT_RANGE).and_then(|value| value.to_str().ok());
     let (span, size) = text.and_then(|text| text.split_once('/')).unwrap_or_default();
-    let is_asked = |span: &Span| span.first == asked.first && span.length <= asked.length;
-    let span = (Span::parse(span).filter(is_asked))
+    let is_requested =
+        |span: &ByteSpan| span.first == requested.first && span.length <= requested.length;
+    let span = (ByteSpan::parse(span).filter(is_requested))
         .ok_or_else(|| Failure::transient("the server sent another range than was asked for"))?;
     match size.trim().parse::<u64>() {
-        // Some servers repeat the range that was asked for, though the object ends before it does.
+        // Some servers echo the requested range even if the object ends sooner, so clip the span.
         Ok(size) if size > span.first => Ok((
-            Span { length: (size - span.first).min(span.length as u64) as usize, ..span },
+            ByteSpan { length: (size - span.first).min(span.length as u64) as usize, ..span },
             size,
         )),
-        _ => other("the server does not tell the object's size"),
+        _ => fatal("the server does not report the object's size"),
     }
 }
 
@@ -74,10 +75,10 @@ fn is_web_page(body: &[u8]) -> bool {
         && (start.contains("<!doctype html") || start.contains("<html"))
 }
 
-/// Reads the body of a successful reply.
-pub async fn read(asked: Span, mut head: reqwest::Response) -> Outcome<Response<Bytes>> {
-    let (Span { first, length }, size) = check_head(asked, &head)?;
-    let body = Pool::body(&mut head, length).await?;
+/// Reads and validates the body of a successful response to a range request.
+pub async fn read(requested: ByteSpan, mut head: reqwest::Response) -> Result<Response<Bytes>> {
+    let (ByteSpan { first, length }, size) = check_headers(requested, &head)?;
+    let body = Pool::read_body(&mut head, length).await?;
     let headers = head.headers();
     if body.len() != length && headers.contains_key(CONTENT_ENCODING) {
         let message = "the server compresses ranges: serve the file with no Content-Encoding";
@@ -98,7 +99,7 @@ pub async fn read(asked: Span, mut head: reqwest::Response) -> Outcome<Response<
         .header(CONTENT_RANGE, format!("bytes {first}-{}/{size}", first + length as u64 - 1))
         .header(CONTENT_LENGTH, length)
         .header(LAST_MODIFIED, httpdate::fmt_http_date(modified.unwrap_or(UNIX_EPOCH)));
-    // A date that cannot be parsed still tells versions apart.
+    // An unparsable date still distinguishes versions, so it stands in for a missing ETag.
     if let Some(tag) = headers.get(ETAG).or(date.filter(|_| modified.is_none())) {
         let escaped = |_| tag.as_bytes().escape_ascii().to_string();
         response = response.header(ETAG, tag.to_str().map_or_else(escaped, String::from));

@@ -1,4 +1,5 @@
-//! Retries with exponential backoff, and the pauses that a host orders for all its requests.
+//! Retries with exponential backoff and jitter. A pause that a host requests, with `Retry-After` or
+//! `RateLimit`, applies to all requests to that host.
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -10,92 +11,93 @@ use http::uri::Authority;
 use lru::LruCache;
 
 use crate::counters::Counters;
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure, Result};
 use crate::lock;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
-/// How long a host that has never answered is tried. It is as likely misspelled as restarting.
-const FIRST_CONTACT: Duration = Duration::from_secs(8);
-/// How many timeouts' worth of ordered pauses a request waits while its host serves nobody. Hugging
-/// Face's window is five default timeouts.
-const MAX_PAUSED: u32 = 10;
-/// The same while the host serves others between the pauses, as a rate limit does.
-const MAX_THROTTLED: u32 = 60;
-const REMEMBERED_HOSTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+/// How long to retry a host that has never answered, since its name may simply be misspelt.
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(8);
+/// The limit on a request's pauses while its host serves nobody, as a multiple of the job's
+/// timeout. Hugging Face's rate-limit window is five default timeouts.
+const MAX_PAUSED_TIMEOUTS: u32 = 10;
+/// The limit on a request's total pauses, as a multiple of the job's timeout. It is reached when
+/// the host serves other requests between pauses, as under a rate limit.
+const MAX_THROTTLED_TIMEOUTS: u32 = 60;
+const MAX_HOSTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 #[derive(Default)]
-struct Host {
-    /// The end of the last pause that it ordered, and the reply that did so.
+struct HostState {
+    /// When the host's latest requested pause ends, and the failure that requested it.
     pause: Mutex<Option<(Instant, Failure)>>,
-    /// Requests that it has answered with anything but a transient failure.
+    /// The number of requests that the host answered with anything but a transient failure.
     served: AtomicU64,
 }
 
-impl Host {
+impl HostState {
     fn pause_left(&self) -> Option<(Duration, Failure)> {
         let pause = lock(&self.pause);
         let (end, failure) = pause.as_ref()?;
         Some((end.checked_duration_since(Instant::now())?, failure.clone()))
     }
 
-    /// The host's latest word stands.
-    fn order_pause(&self, length: Duration, failure: &Failure) {
+    /// Pauses all requests to the host. Replaces any earlier pause, even a longer one.
+    fn set_pause(&self, length: Duration, failure: &Failure) {
         *lock(&self.pause) = Some((Instant::now() + length, failure.clone()));
     }
 }
 
-/// What the requests of all jobs know of the hosts.
+/// Retry state shared by all jobs: each host's pause, and the number of requests being retried.
 pub struct Retrier {
-    hosts: Mutex<LruCache<Option<Authority>, Arc<Host>>>,
-    waiting: AtomicUsize,
+    hosts: Mutex<LruCache<Option<Authority>, Arc<HostState>>>,
+    retrying: AtomicUsize,
     counters: Arc<Counters>,
 }
 
-/// Counts a request as one that is being retried, while it lives.
-pub struct Waiting<'a>(&'a AtomicUsize);
+/// Counts one request as being retried, until the guard is dropped.
+pub struct RetryGuard<'a>(&'a AtomicUsize);
 
-impl Drop for Waiting<'_> {
+impl Drop for RetryGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
 }
 
-/// Between a half and all of `pause`, so that requests that failed together come back apart.
+/// Between half and all of `pause`, at random, so that requests that failed together retry apart.
 fn jittered(pause: Duration) -> Duration {
     pause.mul_f64(0.5 + (tilecache_protocol::random() % 512) as f64 / 1024.0)
 }
 
 impl Retrier {
     pub fn new(counters: Arc<Counters>) -> Self {
-        let hosts = Mutex::new(LruCache::new(REMEMBERED_HOSTS));
-        Self { hosts, waiting: AtomicUsize::new(0), counters }
+        let hosts = Mutex::new(LruCache::new(MAX_HOSTS));
+        Self { hosts, retrying: AtomicUsize::new(0), counters }
     }
 
-    /// Whether any request has failed or was paused, and is still being tried.
-    pub fn is_waiting(&self) -> bool {
-        self.waiting.load(Relaxed) > 0
+    /// Whether any request is being retried, or is waiting out a pause.
+    pub fn is_retrying(&self) -> bool {
+        self.retrying.load(Relaxed) > 0
     }
 
-    pub fn begin_waiting(&self) -> Waiting<'_> {
-        self.waiting.fetch_add(1, Relaxed);
-        Waiting(&self.waiting)
+    pub fn begin_retrying(&self) -> RetryGuard<'_> {
+        self.retrying.fetch_add(1, Relaxed);
+        RetryGuard(&self.retrying)
     }
 
-    /// Repeats an `attempt` at `uri` while it fails transiently, for up to `timeout`. Ordered pauses
-    /// do not count toward that.
-    pub async fn run<T, F: Future<Output = Outcome<T>>>(
+    /// Runs `attempt`, and retries transient failures for up to `timeout`. Pauses that the host of
+    /// `uri` requests do not count towards the timeout.
+    pub async fn run<T, F: Future<Output = Result<T>>>(
         &self,
         uri: &Uri,
         timeout: Duration,
         attempt: impl Fn() -> F,
-    ) -> Outcome<T> {
+    ) -> Result<T> {
         let host = lock(&self.hosts).get_or_insert(uri.authority().cloned(), Arc::default).clone();
         let began = Instant::now();
-        let mut waiting = None;
+        let mut retrying = None;
         let mut backoff = FIRST_BACKOFF;
         let mut tries = 0;
-        // The pauses in all, and those since the host last served a request.
+        // The time paused in total (`throttled`), and since the host last served a request.
         let (mut throttled, mut paused) = (Duration::ZERO, Duration::ZERO);
         let mut served = host.served.load(Relaxed);
         let mut has_connected = served > 0;
@@ -106,8 +108,9 @@ impl Retrier {
         };
         loop {
             while let Some((left, failure)) = host.pause_left() {
-                // Only a job with a longer timeout takes such a pause. This one asks for itself.
-                if left > timeout * MAX_PAUSED {
+                // A job with a longer timeout recorded this pause, which exceeds this job's limit.
+                // Send the request anyway, to get the host's current answer.
+                if left > timeout * MAX_PAUSED_TIMEOUTS {
                     break;
                 }
                 if std::mem::replace(&mut served, host.served.load(Relaxed)) != served {
@@ -115,10 +118,12 @@ impl Retrier {
                 }
                 paused += left;
                 throttled += left;
-                if paused > timeout * MAX_PAUSED || throttled > timeout * MAX_THROTTLED {
+                if paused > timeout * MAX_PAUSED_TIMEOUTS
+                    || throttled > timeout * MAX_THROTTLED_TIMEOUTS
+                {
                     return give_up(failure, tries);
                 }
-                waiting.get_or_insert_with(|| self.begin_waiting());
+                retrying.get_or_insert_with(|| self.begin_retrying());
                 tokio::time::sleep(left).await;
             }
             self.counters.requests.add(1);
@@ -132,19 +137,20 @@ impl Retrier {
                 }
             };
             has_connected |= failure.cause != Cause::Unreachable;
-            let patience = if has_connected { timeout } else { timeout.min(FIRST_CONTACT) };
-            let ordered =
+            let time_limit =
+                if has_connected { timeout } else { timeout.min(FIRST_CONTACT_TIMEOUT) };
+            let requested_pause =
                 if let Cause::Transient(pause) = failure.cause { pause } else { Duration::ZERO };
-            let left = (patience + throttled).saturating_sub(began.elapsed());
-            if left.is_zero() || ordered > timeout * MAX_PAUSED {
+            let left = (time_limit + throttled).saturating_sub(began.elapsed());
+            if left.is_zero() || requested_pause > timeout * MAX_PAUSED_TIMEOUTS {
                 return give_up(failure, tries);
             }
-            waiting.get_or_insert_with(|| self.begin_waiting());
-            if ordered < FIRST_BACKOFF {
+            retrying.get_or_insert_with(|| self.begin_retrying());
+            if requested_pause < FIRST_BACKOFF {
                 tokio::time::sleep(jittered(backoff).min(left)).await;
                 backoff = MAX_BACKOFF.min(2 * backoff);
             } else {
-                host.order_pause(ordered, &failure);
+                host.set_pause(requested_pause, &failure);
             }
         }
     }

@@ -1,7 +1,7 @@
-//! The AWS config and credentials files, read as the AWS CLI reads them.
+//! Parses the AWS config and credentials files as the AWS CLI does.
 //!
-//! INI libraries differ from the CLI in nested settings, indented keys and the names of sections. A
-//! difference loses the endpoint, and signed requests then go to Amazon.
+//! INI libraries differ from the CLI on nested settings, indented keys and section names. Such a
+//! difference can lose a custom endpoint, and signed requests would then go to Amazon.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -10,9 +10,10 @@ use std::io::ErrorKind;
 use tilecache_protocol::environment::Environment;
 use tilecache_protocol::settings::is_on;
 
-use crate::failure::{Cause, Failure, Outcome};
+use crate::failure::{Cause, Failure, Result};
 
-/// Keys are in lower case. A nested setting's value has one `key = value` on each further line.
+/// A section's settings, with lower-case keys. The value of a nested setting has one `key = value`
+/// on each line after the first.
 type Section = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,16 +39,16 @@ impl FileKind {
     }
 }
 
-/// A file's sections, each under the plain spelling of its name.
+/// A parsed config or credentials file: its sections, keyed by canonical name.
 #[derive(Default, Hash)]
-pub struct File(BTreeMap<String, Section>);
+pub struct AwsFile(BTreeMap<String, Section>);
 
 fn profile_section(name: &str) -> String {
     if name == "default" { name.into() } else { format!("profile {name}") }
 }
 
-/// Undoes quotes, and takes `[profile default]` for `[default]`.
-fn plain_name(header: &str) -> String {
+/// A section header's canonical name: unquoted, and with `profile default` shortened to `default`.
+fn canonical_name(header: &str) -> String {
     match shlex::split(header).as_deref() {
         Some([kind, name]) if kind == "profile" => profile_section(name),
         Some([kind, name]) => format!("{kind} {name}"),
@@ -55,9 +56,9 @@ fn plain_name(header: &str) -> String {
     }
 }
 
-impl File {
-    /// An absent file is empty.
-    pub async fn read(kind: FileKind, environment: &Environment) -> Outcome<Self> {
+impl AwsFile {
+    /// Reads and parses one of the job's AWS files. A missing file counts as empty.
+    pub async fn read(kind: FileKind, environment: &Environment) -> Result<Self> {
         let Some(path) = kind.path(environment) else { return Ok(Self::default()) };
         let unreadable = |cause| Failure::new(Cause::Other, format!("the AWS file {path} {cause}"));
         match tokio::fs::read(&path).await {
@@ -68,7 +69,7 @@ impl File {
         }
     }
 
-    /// The error is the number of a line, whose text may be a secret.
+    /// Parses a file's text. The error is only the bad line's number, since its text may be secret.
     fn parse(kind: FileKind, text: &str) -> Result<Self, usize> {
         let mut sections = Vec::<(&str, Section)>::new();
         // The last key, and its indentation. A line that is indented further continues its value.
@@ -79,7 +80,7 @@ impl File {
                 continue;
             }
             let section = sections.last_mut().map(|(_, section)| section);
-            if let Some((key, _)) = last.as_ref().filter(|(_, own)| indent > *own) {
+            if let Some((key, _)) = last.as_ref().filter(|(_, key_indent)| indent > *key_indent) {
                 let value = section.and_then(|section| section.get_mut(key)).ok_or(number)?;
                 value.extend(["\n", line]);
             } else if let Some(rest) = line.strip_prefix('[') {
@@ -94,19 +95,20 @@ impl File {
         }
         let mut named = BTreeMap::<String, (&str, Section)>::new();
         for (header, section) in sections {
-            let name = if kind == FileKind::Config { plain_name(header) } else { header.into() };
-            let known = named.entry(name).or_default();
-            // Of two spellings of one name, the later stands alone.
-            if known.0 != header {
-                *known = (header, Section::new());
+            let name =
+                if kind == FileKind::Config { canonical_name(header) } else { header.into() };
+            let existing = named.entry(name).or_default();
+            // If two headers spell one name differently, the later section replaces the earlier.
+            if existing.0 != header {
+                *existing = (header, Section::new());
             }
-            known.1.extend(section);
+            existing.1.extend(section);
         }
         Ok(Self(named.into_iter().map(|(name, (_, section))| (name, section)).collect()))
     }
 
-    /// The same settings, spelled so that any parser agrees on them.
-    pub fn to_plain_text(&self) -> String {
+    /// Formats the settings in a canonical form, which every INI parser reads the same way.
+    pub fn to_canonical_text(&self) -> String {
         let mut text = String::new();
         for (name, section) in &self.0 {
             let _ = writeln!(text, "[{name}]");
@@ -125,26 +127,26 @@ fn is_absent(kind: ErrorKind) -> bool {
 fn nested<'a>(section: &'a Section, outer: &str, key: &str) -> Option<&'a str> {
     let mut pairs = section.get(outer)?.lines().filter_map(|line| line.split_once('='));
     pairs
-        .find(|(own, _)| own.trim() == key)
+        .find(|(name, _)| name.trim() == key)
         .map(|(_, value)| value.trim())
         .filter(|value| !value.is_empty())
 }
 
-/// The settings of a job's profile.
+/// The settings of a job's AWS profile.
 #[derive(Hash)]
 pub struct Profile {
-    /// `None` unless the job names one.
+    /// The profile's name, if the job sets one explicitly.
     pub name: Option<String>,
     settings: Section,
-    /// Its `[services]` section. `None` if it names one that is not there.
+    /// The profile's `[services]` section. `None` if the profile refers to one that does not exist.
     services: Option<Section>,
     has_endpoint_plugin: bool,
 }
 
 impl Profile {
-    pub async fn load(environment: &Environment) -> Outcome<Self> {
-        let File(mut config) = File::read(FileKind::Config, environment).await?;
-        let File(mut credentials) = File::read(FileKind::Credentials, environment).await?;
+    pub async fn load(environment: &Environment) -> Result<Self> {
+        let AwsFile(mut config) = AwsFile::read(FileKind::Config, environment).await?;
+        let AwsFile(mut credentials) = AwsFile::read(FileKind::Credentials, environment).await?;
         let named = environment.first(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]);
         let name = named.unwrap_or("default");
         let parts = [config.remove(&profile_section(name)), credentials.remove(name)];
@@ -172,14 +174,14 @@ impl Profile {
         nested(&self.settings, "s3", key)
     }
 
-    /// A switch, from its `AWS_` variable or else from the profile.
-    pub fn is_on(&self, environment: &Environment, key: &str) -> bool {
+    /// A boolean setting, from its `AWS_` environment variable or else from the profile.
+    pub fn is_enabled(&self, environment: &Environment, key: &str) -> bool {
         environment.get(&format!("AWS_{}", key.to_uppercase())).or(self.get(key)).is_some_and(is_on)
     }
 
-    /// The endpoint that the job has set in place of Amazon's.
-    pub fn endpoint<'a>(&'a self, environment: &'a Environment) -> Outcome<Option<&'a str>> {
-        if self.is_on(environment, "ignore_configured_endpoint_urls") {
+    /// The custom endpoint that the job has configured instead of Amazon's, if any.
+    pub fn endpoint<'a>(&'a self, environment: &'a Environment) -> Result<Option<&'a str>> {
+        if self.is_enabled(environment, "ignore_configured_endpoint_urls") {
             return Ok(None);
         }
         if let Some(endpoint) = environment.first(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]) {
@@ -192,7 +194,7 @@ impl Profile {
         Ok((self.s3("endpoint_url").filter(|_| self.has_endpoint_plugin))
             .or(nested(services, "s3", "endpoint_url"))
             .or(self.get("endpoint_url"))
-            // `object_store`'s own name for it.
+            // `AWS_ENDPOINT` is `object_store`'s name for this setting.
             .or(environment.get("AWS_ENDPOINT")))
     }
 }

@@ -1,4 +1,4 @@
-//! S3. Requests go where the AWS CLI would send them.
+//! Amazon S3 and compatible object stores. Requests go where the AWS CLI would send them.
 
 mod config;
 mod credentials;
@@ -8,18 +8,18 @@ use tilecache_protocol::environment::Environment;
 use tilecache_protocol::settings::is_on;
 
 pub use self::config::Profile;
-use self::credentials::Chain;
-use super::renewing::Renewing;
-use super::{Bucket, checked_endpoint, is_anonymous, no_retries};
-use crate::failure::{Cause, Failure, Outcome, is_word};
+use self::credentials::CredentialChain;
+use super::credential_cache::CredentialCache;
+use super::{Bucket, is_anonymous, no_retries, validate_endpoint};
+use crate::failure::{Cause, Failure, Result, is_identifier};
 use crate::transport::Transport;
 
 /// Amazon's own endpoint for a region.
-fn amazon(profile: &Profile, environment: &Environment, region: &str) -> String {
+fn amazon_endpoint(profile: &Profile, environment: &Environment, region: &str) -> String {
     let is_dual = (profile.s3("use_dualstack_endpoint").map(is_on))
-        .unwrap_or_else(|| profile.is_on(environment, "use_dualstack_endpoint"));
+        .unwrap_or_else(|| profile.is_enabled(environment, "use_dualstack_endpoint"));
     let dual = if is_dual { ".dualstack" } else { "" };
-    let fips = if profile.is_on(environment, "use_fips_endpoint") { "-fips" } else { "" };
+    let fips = if profile.is_enabled(environment, "use_fips_endpoint") { "-fips" } else { "" };
     let domain = match region.split('-').next() {
         Some("cn") => "amazonaws.com.cn",
         Some("eusc") => "amazonaws.eu",
@@ -31,11 +31,11 @@ fn amazon(profile: &Profile, environment: &Environment, region: &str) -> String 
     }
 }
 
-/// Whether `BUCKET.HOST` is a host's name that the endpoint's certificate can cover.
-fn may_be_virtual(bucket: &str, endpoint: &str) -> bool {
+/// Whether `BUCKET.HOST` is a valid host name that the endpoint's TLS certificate can cover.
+fn supports_virtual_hosting(bucket: &str, endpoint: &str) -> bool {
     let is_label = |label: &str| {
-        let is_letter = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-        !label.is_empty() && label.bytes().all(is_letter) && label.trim_matches('-') == label
+        let is_allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        !label.is_empty() && label.bytes().all(is_allowed) && label.trim_matches('-') == label
     };
     reqwest::Url::parse(endpoint).is_ok_and(|url| {
         url.domain().is_some()
@@ -45,17 +45,17 @@ fn may_be_virtual(bucket: &str, endpoint: &str) -> bool {
     })
 }
 
-/// The URL that keys are appended to. It always names the bucket, in its host or in its path.
+/// The base URL to which object keys are appended. It always names the bucket, in its host or path.
 fn bucket_url(
     bucket: &str,
     endpoint: &str,
     is_amazon: bool,
     profile: &Profile,
     environment: &Environment,
-) -> Outcome<String> {
+) -> Result<String> {
     let (scheme, host) = endpoint.split_once("://").unwrap_or_default();
     let is_virtual = match environment.get("AWS_VIRTUAL_HOSTED_STYLE_REQUEST").map(is_on) {
-        // This variable is `object_store`'s, whose users put the bucket into the endpoint.
+        // The variable is `object_store`'s, whose users put the bucket in the endpoint themselves.
         Some(true) if !is_amazon && host.starts_with(&format!("{bucket}.")) => {
             return Ok(endpoint.into());
         }
@@ -71,7 +71,7 @@ fn bucket_url(
             }
         },
     };
-    Ok(match is_virtual && may_be_virtual(bucket, endpoint) {
+    Ok(match is_virtual && supports_virtual_hosting(bucket, endpoint) {
         true => format!("{scheme}://{bucket}.{host}"),
         false => format!("{endpoint}/{bucket}"),
     })
@@ -83,34 +83,33 @@ pub fn bucket(
     profile: &Profile,
     region: Option<&str>,
     transport: Transport,
-) -> Outcome<Bucket> {
+) -> Result<Bucket> {
     let region = region.or(environment.first(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
     let region = region.or(profile.get("region")).filter(|&region| region != "aws-global");
     let region = region.unwrap_or("us-east-1");
-    if !is_word(region) {
-        return Err(Failure::new(Cause::Other, format!("{region:?} is no name of a region")));
+    if !is_identifier(region) {
+        return Err(Failure::new(Cause::Other, format!("{region:?} is not the name of a region")));
     }
     let configured = profile.endpoint(environment)?;
     let is_express = environment.get("AWS_S3_EXPRESS").is_some_and(is_on);
     let mut builder = AmazonS3Builder::new().with_region(region).with_s3_express(is_express);
-    // `object_store` works out the address of an Express bucket.
+    // `object_store` derives the endpoint of an S3 Express bucket itself.
     if configured.is_some() || !is_express {
-        let own = amazon(profile, environment, region);
-        let endpoint = configured.map_or(Ok(&*own), checked_endpoint)?;
+        let default_endpoint = amazon_endpoint(profile, environment, region);
+        let endpoint = configured.map_or(Ok(&*default_endpoint), validate_endpoint)?;
         let url = bucket_url(name, endpoint, configured.is_none(), profile, environment)?;
-        // With this setting, `object_store` adds nothing to the URL.
+        // In virtual-hosted style, `object_store` uses the URL as it is, without adding the bucket.
         builder = builder.with_endpoint(url).with_virtual_hosted_style_request(true);
     }
     if let Some(value) = environment.get("AWS_REQUEST_PAYER") {
         builder = builder.with_config("aws_request_payer".parse()?, value);
     }
+    let switches = ["AWS_SKIP_SIGNATURE", "AWS_NO_SIGN_REQUEST"];
+    let credentials = CredentialChain::new(environment, profile, transport.clone());
     let client = builder
         .with_bucket_name(name)
-        .with_skip_signature(is_anonymous(
-            environment,
-            &["AWS_SKIP_SIGNATURE", "AWS_NO_SIGN_REQUEST"],
-        ))
-        .with_credentials(Renewing::new(Chain::new(environment, profile, transport.clone())))
+        .with_skip_signature(is_anonymous(environment, &switches))
+        .with_credentials(CredentialCache::new(credentials))
         .with_retry(no_retries())
         .with_http_connector(transport)
         .build()?;

@@ -1,4 +1,4 @@
-//! What the disk cache has of one version of one file.
+//! The disk cache's entry for one version of one object or local file.
 
 use std::io;
 use std::ops::Range;
@@ -9,39 +9,41 @@ use bytes::Bytes;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::folder::{Disk, make_private};
+use super::folder::{Disk, create_private_folder};
 use super::segment::{BLOCK_BYTES, SEGMENT_BYTES, Segment};
 
-/// A large range is written in parts, so that each finds room in the smallest budget.
-const PART_BYTES: u64 = 256 << 10;
+/// The maximum size of one write, chosen so that each write fits the smallest budget.
+const MAX_WRITE_BYTES: u64 = 256 << 10;
 
-/// The place of one version of one file in the disk cache. No call fails: a disk that does is
-/// turned off.
+/// Reads and writes the cached bytes of one version of one object or local file. No method fails:
+/// an I/O error counts as a miss, and may disable the cache.
+// RENAME: CachedObject
 pub struct Kept {
     disk: Arc<Disk>,
+    /// The subfolder for this object's segments, named by the first two digits of `name`.
     group: PathBuf,
     name: String,
     seed: u32,
     size: u64,
 }
 
-/// Cuts a range at the multiples of `step`.
-fn parts(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+/// Splits a range at the multiples of `step`.
+fn split_aligned(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
     let numbers = range.start / step..range.end.div_ceil(step);
     numbers.map(move |number| range.start.max(number * step)..range.end.min((number + 1) * step))
 }
 
 impl Kept {
-    /// Its name is a hash of all that is known `about` the file, and of its `head`.
-    pub(crate) fn new(disk: Arc<Disk>, about: &impl Serialize, head: &[u8], size: u64) -> Self {
-        let about = serde_json::to_vec(about).expect("texts and numbers always serialise");
-        let digest = Sha256::new().chain_update(about).chain_update(head).finalize();
+    /// Creates the entry whose name is a hash of the object's `identity` and first bytes, `head`.
+    pub(crate) fn new(disk: Arc<Disk>, identity: &impl Serialize, head: &[u8], size: u64) -> Self {
+        let identity = serde_json::to_vec(identity).expect("strings and numbers always serialise");
+        let digest = Sha256::new().chain_update(identity).chain_update(head).finalize();
         let name: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();
         let seed = crc32fast::hash(&digest);
         Self { group: disk.folder.join(&name[..2]), disk, name, seed, size }
     }
 
-    /// The segment that has an offset, and the number of the block there.
+    /// The segment that contains `offset`, and the number of the block within that segment.
     fn segment(&self, offset: u64) -> (Segment, usize) {
         let number = offset / SEGMENT_BYTES;
         let path = self.group.join(format!("{}-{number}", self.name));
@@ -49,17 +51,19 @@ impl Kept {
         (Segment { path, seed }, (offset % SEGMENT_BYTES) as usize / BLOCK_BYTES)
     }
 
-    /// The folder that it is in.
+    /// The disk cache that this entry belongs to.
     pub fn disk(&self) -> &Arc<Disk> {
         &self.disk
     }
 
-    /// False once the disk has failed.
+    /// Whether the disk cache is still enabled, which it is until an I/O error.
+    // RENAME: is_enabled
     pub fn is_on(&self) -> bool {
-        self.disk.is_on()
+        self.disk.is_enabled()
     }
 
-    /// What must be fetched so that a range can be kept.
+    /// Widens a range to whole blocks, clipped to the object. Only such ranges can be cached.
+    // RENAME: align_to_blocks
     pub fn in_blocks(&self, range: Range<u64>) -> Range<u64> {
         let block = BLOCK_BYTES as u64;
         range.start / block * block..self.size.min(range.end.div_ceil(block).saturating_mul(block))
@@ -69,7 +73,7 @@ impl Kept {
         let span = self.in_blocks(range.clone());
         let read = || {
             let mut bytes = Vec::new();
-            for part in parts(span.clone(), SEGMENT_BYTES) {
+            for part in split_aligned(span.clone(), SEGMENT_BYTES) {
                 let (segment, first) = self.segment(part.start);
                 let before = bytes.len();
                 bytes.resize((part.end - span.start) as usize, 0);
@@ -83,7 +87,7 @@ impl Kept {
         Some(bytes.slice((range.start - span.start) as usize..(range.end - span.start) as usize))
     }
 
-    /// A range that lies inside the file, if all of it is there and sound.
+    /// Reads a range that lies within the object, if all of it is cached and passes its checksums.
     pub fn get(&self, range: Range<u64>) -> Option<Bytes> {
         let bytes = self.read(range)?;
         self.disk.counters.disk_hits.add(1);
@@ -91,16 +95,16 @@ impl Kept {
         Some(bytes)
     }
 
-    /// Keeps the bytes of a range that came from [`Self::in_blocks`].
+    /// Caches `bytes` at `offset`. The range must come from [`Self::align_to_blocks`].
     pub fn put(&self, offset: u64, bytes: &[u8]) {
-        for part in parts(offset..offset + bytes.len() as u64, PART_BYTES) {
+        for part in split_aligned(offset..offset + bytes.len() as u64, MAX_WRITE_BYTES) {
             let blocks = &bytes[(part.start - offset) as usize..(part.end - offset) as usize];
             let (segment, first) = self.segment(part.start);
             let write = || segment.write(first, blocks, &self.disk.budget);
             let write_in_folder = || match write() {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    make_private(&self.disk.folder)?;
-                    make_private(&self.group)?;
+                    create_private_folder(&self.disk.folder)?;
+                    create_private_folder(&self.group)?;
                     write()
                 }
                 result => result,
@@ -111,7 +115,7 @@ impl Kept {
         }
     }
 
-    /// For bytes that were fetched without a look at the disk.
+    /// Like [`Self::put`], for bytes that were fetched without first checking the disk cache.
     pub(crate) fn put_if_missing(&self, offset: u64, bytes: &[u8]) {
         if self.read(offset..offset + bytes.len() as u64).is_none() {
             self.put(offset, bytes);
@@ -124,43 +128,43 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
-    use crate::disk::settings::Settings;
+    use crate::disk::settings::DiskSettings;
 
     const SIZE: u64 = 2 * SEGMENT_BYTES + 12_345;
 
-    fn kept(folder: &tempfile::TempDir, budget: u64) -> Kept {
+    fn cached(folder: &tempfile::TempDir, budget: u64) -> Kept {
         let settings =
-            Settings { folder: folder.path().into(), size: Some(budget), mounts: Vec::new() };
+            DiskSettings { folder: folder.path().into(), size: Some(budget), mounts: Vec::new() };
         let disk = Disk::open(&settings, Arc::default());
         Kept::new(Arc::new(disk), &"object", &[], SIZE)
     }
 
-    fn any_range(rng: &mut Rng) -> Range<u64> {
+    fn random_range(rng: &mut Rng) -> Range<u64> {
         let near = [0, SEGMENT_BYTES, SIZE, rng.u64(..SIZE)][rng.usize(..4)];
         let start = (near + rng.u64(..50_000)).saturating_sub(50_000).min(SIZE - 1);
         start..SIZE.min(start + rng.u64(1..90_000))
     }
 
     #[test]
-    fn whatever_happens_to_its_files_it_gives_the_right_bytes_or_none() {
+    fn damaged_cache_files_give_the_right_bytes_or_a_miss() {
         let mut rng = Rng::with_seed(1);
         let mut object = vec![0; SIZE as usize];
         rng.fill(&mut object);
         let part = |range: &Range<u64>| &object[range.start as usize..range.end as usize];
         let folder = tempfile::tempdir().unwrap();
-        let writers = [kept(&folder, 4 << 20), kept(&folder, 4 << 20)];
+        let writers = [cached(&folder, 4 << 20), cached(&folder, 4 << 20)];
         let mut hits = 0;
         for _ in 0..2000 {
-            let kept = &writers[rng.usize(..2)];
-            let range = any_range(&mut rng);
-            if let Some(bytes) = kept.get(range.clone()) {
+            let cached = &writers[rng.usize(..2)];
+            let range = random_range(&mut rng);
+            if let Some(bytes) = cached.get(range.clone()) {
                 assert!(bytes == part(&range));
                 hits += 1;
                 continue;
             }
-            let blocks = kept.in_blocks(range.clone());
-            kept.put(blocks.start, part(&blocks));
-            let path = kept.segment(range.start).0.path;
+            let blocks = cached.in_blocks(range.clone());
+            cached.put(blocks.start, part(&blocks));
+            let path = cached.segment(range.start).0.path;
             let Ok(mut stored) = std::fs::read(&path) else { continue };
             let at = rng.usize(..stored.len());
             match rng.u8(..20) {

@@ -1,4 +1,7 @@
-//! Sealed anonymous shared memory. It has no name, so it ends with its last user.
+//! Shared memory in a sealed `memfd`. It has no name in any file system, so the kernel frees it
+//! when its last user exits.
+//!
+//! The memfd seals fix the size and, for read-only sharing, forbid new writable mappings.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -14,7 +17,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::fork::Process;
 
-/// A mapping of a memfd that can never shrink, so that touching it cannot fault.
+/// A mapping of a memfd that is sealed against shrinking, so that no access can raise `SIGBUS`.
 pub struct Mapping {
     raw: ManuallyDrop<MmapRaw>,
     owner: Process,
@@ -22,7 +25,7 @@ pub struct Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // A child that did not inherit it may have something else at its address.
+        // A forked child that did not inherit the mapping may have something else at its address.
         if self.owner.is_current() {
             // SAFETY: `raw` is not used again.
             unsafe { ManuallyDrop::drop(&mut self.raw) }
@@ -30,7 +33,7 @@ impl Drop for Mapping {
     }
 }
 
-/// What the holder of a descriptor may do.
+/// The access that a memfd's file descriptor or mapping grants.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Read,
@@ -42,34 +45,35 @@ impl Mapping {
         Self { raw: ManuallyDrop::new(raw), owner: Process::current() }
     }
 
-    /// Makes zeroed memory, mapped writable here, and a descriptor that gives `others` to a peer.
-    pub fn create(name: &str, bytes: usize, others: Access) -> io::Result<(Self, OwnedFd)> {
+    /// Creates zeroed memory, mapped writable in this process. Also returns a file descriptor that
+    /// grants `shared_access` to another process.
+    pub fn create(name: &str, bytes: usize, shared_access: Access) -> io::Result<(Self, OwnedFd)> {
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let mut file = File::from(memfd_create(name, flags)?);
         file.set_len(bytes as u64)?;
         let mapping = Self::new(MmapRaw::map_raw(&file)?);
         let seal = |file: &File, seals| fcntl(file, FcntlArg::F_ADD_SEALS(seals));
-        let unsealed = others == Access::Read
+        let lacks_write_seal = shared_access == Access::Read
             && match seal(&file, SealFlag::F_SEAL_FUTURE_WRITE) {
                 Err(Errno::EINVAL) => true,
                 other => other.map(|_| false)?,
             };
         seal(&file, SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL)?;
-        if others == Access::Read {
-            // Before Linux 5.1 a read-only descriptor is the only guard. Later it keeps `mprotect`
-            // from succeeding on kernels whose seal does not.
+        if shared_access == Access::Read {
+            // Reopen the memfd read-only. Before Linux 5.1, which added the write seal, that is the
+            // only protection. On some later kernels it is still needed to make `mprotect` fail.
             match File::open(format!("/proc/self/fd/{}", file.as_raw_fd())) {
                 Ok(read_only) => file = read_only,
-                Err(error) if unsealed => return Err(error),
+                Err(error) if lacks_write_seal => return Err(error),
                 Err(_) => {}
             }
-            // A worker forked from an in-process server must not inherit the right to write.
+            // A child forked from an in-process daemon must not inherit the writable mapping.
             mapping.set_inherited(false)?;
         }
         Ok((mapping, file.into()))
     }
 
-    /// Maps memory that a peer made.
+    /// Maps a memfd that another process created, after checking that it cannot shrink.
     pub fn open(file: &File, access: Access) -> io::Result<Self> {
         let seals = SealFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GET_SEALS)?);
         if !seals.contains(SealFlag::F_SEAL_SHRINK) {
@@ -81,7 +85,7 @@ impl Mapping {
         }))
     }
 
-    /// Whether forked children get the mapping. Nothing may touch it in one that did not.
+    /// Sets whether forked children inherit the mapping. If not, they must never access it.
     pub fn set_inherited(&self, is_inherited: bool) -> io::Result<()> {
         self.raw.advise(if is_inherited { Advice::DoFork } else { Advice::DontFork })
     }
@@ -90,7 +94,7 @@ impl Mapping {
         self.raw.len()
     }
 
-    /// The first `count` words. On a read-only mapping, only `Relaxed` loads are allowed.
+    /// The mapping's first `count` words. On a read-only mapping, only `Relaxed` loads are allowed.
     #[inline]
     pub fn words(&self, count: usize) -> &[AtomicU64] {
         assert!(count <= self.len() / 8);
@@ -99,14 +103,14 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.raw.as_ptr().cast(), count) }
     }
 
-    /// The address of `bytes` mapped bytes at `offset`.
+    /// A pointer to the byte at `offset`. Panics unless `bytes` bytes are mapped from there.
     #[inline]
     pub fn at(&self, offset: usize, bytes: usize) -> *mut u8 {
         assert!(offset <= self.len() && bytes <= self.len() - offset);
         self.raw.as_mut_ptr().wrapping_add(offset)
     }
 
-    /// Gives a range its pages in one call. False on kernels before 5.14.
+    /// Faults in a range's pages with one system call. False on failure, as before Linux 5.14.
     pub fn populate(&self, offset: usize, bytes: usize) -> bool {
         self.raw.advise_range(Advice::PopulateWrite, offset, bytes).is_ok()
     }

@@ -1,0 +1,189 @@
+//! The request context: opens and lists objects with one job's credentials.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use futures_util::{FutureExt, StreamExt, stream};
+use serde::Serialize;
+use tilecache_protocol::environment::Environment;
+use tilecache_protocol::fork::PerProcess;
+use tilecache_protocol::settings::timeout_from_env;
+use tilecache_protocol::url::Url;
+use tilecache_protocol::{Error, Location, Result, hash};
+
+use crate::disk::Kept;
+use crate::lock;
+use crate::network::Network;
+use crate::object::{Object, Version};
+use crate::store::Store;
+
+/// The maximum number of open objects that a context caches: more than a DICOM series may have.
+const MAX_CACHED_OBJECTS: usize = 4096;
+const MAX_CONCURRENT_OPENS: usize = 64;
+
+/// The network of a process that opens or lists objects itself, rather than through a daemon.
+static PROCESS_NETWORK: PerProcess<OnceLock<Result<Arc<Network>>>> = PerProcess::new();
+
+/// A folder's entries by name: an [`Object::version_hash`], or `None` for a subfolder.
+pub type Listing = Arc<BTreeMap<String, Option<u64>>>;
+
+#[derive(Default)]
+struct LookupCache {
+    objects: HashMap<PathBuf, Result<Arc<Object>>>,
+    folders: HashMap<PathBuf, Listing>,
+}
+
+/// Opens and lists objects with one job's environment. A context caches its results and never
+/// revalidates them, so create one for each query. The URLs passed to its methods have no query
+/// string: that comes from the environment.
+// RENAME: RequestContext
+pub struct Caller {
+    network: Arc<Network>,
+    environment: Arc<Environment>,
+    check: fn() -> Result<()>,
+    lookups: Mutex<LookupCache>,
+}
+
+impl Caller {
+    /// Creates a context for a job with this environment.
+    pub fn new(network: Arc<Network>, environment: Environment) -> Self {
+        Self {
+            network,
+            environment: Arc::new(environment),
+            check: || Ok(()),
+            lookups: Mutex::default(),
+        }
+    }
+
+    /// Creates a context for `location` from the calling process's own environment, with no daemon.
+    // RENAME: for_this_process
+    pub fn own(location: &Location) -> Result<Self> {
+        let network =
+            PROCESS_NETWORK.get().get_or_init(|| Network::new(&Environment::default())).clone()?;
+        Ok(Self::new(network, Environment::for_file(location, timeout_from_env()?)))
+    }
+
+    /// Makes blocking calls run `check` every 50 ms, and return its error if it fails.
+    // RENAME: with_interrupt_check
+    pub fn with_check(self, check: fn() -> Result<()>) -> Self {
+        Self { check, ..self }
+    }
+
+    /// The disk cache's entry for a version of a local file, if the file is under a cached mount.
+    // RENAME: cached_file
+    pub fn keep_file(
+        &self,
+        path: &Path,
+        version: impl Serialize,
+        size: u64,
+    ) -> Result<Option<Kept>> {
+        let disk = self.network.disks.for_file(path, &self.environment)?;
+        Ok(disk.map(|disk| {
+            Kept::new(disk, &(path.as_os_str().as_encoded_bytes(), version), &[], size)
+        }))
+    }
+
+    /// Opens an object.
+    pub fn open(&self, name: &Path) -> Result<Arc<Object>> {
+        self.open_all(&[name.into()])?;
+        lock(&self.lookups).objects[name].clone()
+    }
+
+    /// Opens objects concurrently, so that [`Self::open`] can return them without a request. An
+    /// error for an individual object is reported only by [`Self::open`].
+    pub fn open_all(&self, names: &[PathBuf]) -> Result<()> {
+        let disk = self.network.disks.for_objects(&self.environment)?;
+        let mut lookups = lock(&self.lookups);
+        if lookups.objects.len() > MAX_CACHED_OBJECTS {
+            lookups.objects.clear();
+        }
+        let open = |name: &PathBuf| {
+            let opening = Object::open(
+                self.network.clone(),
+                name.clone(),
+                self.environment.clone(),
+                disk.clone(),
+            );
+            let name = name.clone();
+            opening.map(|opened| (name, opened))
+        };
+        let opening: Vec<_> =
+            names.iter().filter(|name| !lookups.objects.contains_key(*name)).map(open).collect();
+        if opening.is_empty() {
+            return Ok(());
+        }
+        let all = stream::iter(opening).buffer_unordered(MAX_CONCURRENT_OPENS).collect::<Vec<_>>();
+        for (name, first) in self.network.wait(all.map(Ok), self.check)? {
+            let object = first.map(|piece| {
+                piece.add_to_caches();
+                piece.object().clone()
+            });
+            lookups.objects.insert(name, object);
+        }
+        Ok(())
+    }
+
+    /// The listing of a prefix, if this context has already fetched it.
+    // RENAME: cached_listing
+    pub fn listing_of(&self, folder: &Path) -> Option<Listing> {
+        lock(&self.lookups).folders.get(folder).cloned()
+    }
+
+    /// Lists one level of a prefix. A prefix that no object has gives an empty listing.
+    pub fn list(&self, folder: &Path) -> Result<Listing> {
+        self.fetch_listing(folder, false)
+    }
+
+    /// Lists a prefix recursively, so that [`Self::list`] needs no request for any prefix below it.
+    // RENAME: list_recursively
+    pub fn list_below(&self, folder: &Path) -> Result<()> {
+        let is_fully_cached = |listing: &Listing| {
+            let mut subfolders = listing.iter().filter(|(_, stamp)| stamp.is_none());
+            subfolders.all(|(name, _)| lock(&self.lookups).folders.contains_key(&folder.join(name)))
+        };
+        if !self.listing_of(folder).as_ref().is_some_and(is_fully_cached) {
+            lock(&self.lookups).folders.remove(folder);
+            self.fetch_listing(folder, true)?;
+        }
+        Ok(())
+    }
+
+    fn fetch_listing(&self, folder: &Path, is_recursive: bool) -> Result<Listing> {
+        if let Some(listing) = self.listing_of(folder) {
+            return Ok(listing);
+        }
+        let url = Url::of(folder).ok_or_else(|| Error::invalid("it is not a URL"))?;
+        let network = self.network.clone();
+        let environment = self.environment.clone();
+        let name = folder.to_path_buf();
+        let listing = async move {
+            let url = Url::of(&name).expect("the URL was parsed above");
+            let list = |store: Arc<Store>| async move { store.list(url, is_recursive).await };
+            Ok(network.stores.with_store(url, &environment, list).await?)
+        };
+        let (objects, prefixes) = self.network.wait(listing, self.check)?;
+
+        let objects =
+            objects.iter().map(|meta| (&meta.location, Some(hash(Version::from_meta(meta)))));
+        let mut folders =
+            HashMap::<_, BTreeMap<_, _>>::from([(folder.to_path_buf(), BTreeMap::new())]);
+        for (key, stamp) in objects.chain(prefixes.iter().map(|prefix| (prefix, None))) {
+            let name = PathBuf::from(format!("{}/{key}", url.origin));
+            let stamps = std::iter::once(stamp).chain(std::iter::repeat(None));
+            let ancestors =
+                name.ancestors().take_while(|name| *name != folder && name.starts_with(folder));
+            for (name, stamp) in ancestors.zip(stamps) {
+                let Some((parent, file_name)) = name.parent().zip(name.file_name()) else { break };
+                let listing = folders.entry(parent.into()).or_default();
+                // A name that is both an object and a prefix counts as a folder, because cloud
+                // consoles mark a folder with an empty object of the same name.
+                let entry = listing.entry(file_name.to_string_lossy().into()).or_insert(stamp);
+                *entry = entry.and(stamp);
+            }
+        }
+        let mut lookups = lock(&self.lookups);
+        lookups.folders.extend(folders.into_iter().map(|(name, map)| (name, Arc::new(map))));
+        Ok(lookups.folders[folder].clone())
+    }
+}
