@@ -1,4 +1,4 @@
-//! A line of text as a picture.
+//! Renders a line of text as a picture.
 
 use std::convert::Infallible;
 
@@ -10,17 +10,17 @@ use embedded_graphics::text::Text;
 use tilecache_client::Picture;
 
 const HEIGHT: usize = 28;
-const START: Point = Point::new(4, 20);
+const TEXT_ORIGIN: Point = Point::new(4, 20);
 
-struct Strip(Picture);
+struct Canvas(Picture);
 
-impl OriginDimensions for Strip {
+impl OriginDimensions for Canvas {
     fn size(&self) -> Size {
         self.0.size().map(|side| side as u32).into()
     }
 }
 
-impl DrawTarget for Strip {
+impl DrawTarget for Canvas {
     type Color = BinaryColor;
     type Error = Infallible;
 
@@ -35,12 +35,14 @@ impl DrawTarget for Strip {
     }
 }
 
-/// Text that is too long loses its start, which is the least telling part of a path.
+/// Renders `text` in a strip `width` pixels wide. Text that does not fit is cut at the start, which
+/// is the least informative part of a path.
 pub fn caption(text: &str, width: usize) -> Picture {
-    let room = (width / FONT_8X13.character_size.width as usize).saturating_sub(1);
-    let shown: String = text.chars().skip(text.chars().count().saturating_sub(room)).collect();
-    let mut strip = Strip(Picture::blank([width, HEIGHT], [255; 3]));
+    let max_characters = (width / FONT_8X13.character_size.width as usize).saturating_sub(1);
+    let shown: String =
+        text.chars().skip(text.chars().count().saturating_sub(max_characters)).collect();
+    let mut canvas = Canvas(Picture::blank([width, HEIGHT], [255; 3]));
     let style = MonoTextStyle::new(&FONT_8X13, BinaryColor::On);
-    let Ok(_) = Text::new(&shown, START, style).draw(&mut strip);
-    strip.0
+    let Ok(_) = Text::new(&shown, TEXT_ORIGIN, style).draw(&mut canvas);
+    canvas.0
 }

@@ -1,4 +1,4 @@
-//! Sets the daemon's process apart from the client that started it.
+//! Daemonises the process, to separate it from the client that started it.
 #![allow(unsafe_code)]
 
 use std::fs::{File, OpenOptions};
@@ -11,20 +11,20 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{self, ForkResult};
 use tilecache_client::Error;
 
-/// A log in memory starts again at this size.
-const LOG_BYTES: i64 = 1 << 20;
+/// An in-memory log is emptied when it exceeds this size.
+const MAX_MEMORY_LOG_BYTES: i64 = 1 << 20;
 
 pub struct Detached {
-    /// The pipe on which the client waits.
-    starter: File,
+    /// The pipe on which the client waits to hear whether the daemon started.
+    status_pipe: File,
     pub log_path: String,
     pub log_is_in_memory: bool,
 }
 
-/// Goes on in a child with a session of its own, none of the client's descriptors, and its standard
-/// error in a log. Call it before any thread starts or any file is opened.
+/// Forks, and continues in the child with a new session, none of the client's file descriptors, and
+/// standard error redirected to a log. Call this before starting any thread or opening any file.
 pub fn detach() -> io::Result<Detached> {
-    // SAFETY: there is only this thread.
+    // SAFETY: the process has only this thread.
     if let ForkResult::Parent { .. } = unsafe { unistd::fork() }? {
         std::process::exit(0);
     }
@@ -36,9 +36,9 @@ pub fn detach() -> io::Result<Detached> {
         // SAFETY: nothing in this program owns a descriptor yet.
         unsafe { libc::close(descriptor) };
     }
-    // By default the log is no file, so that nothing is left behind.
-    let named = std::env::var_os("TILECACHE_LOG").map(std::path::absolute).transpose()?;
-    let log = match &named {
+    // By default the log is a memfd, so that no file is left behind.
+    let configured_log = std::env::var_os("TILECACHE_LOG").map(std::path::absolute).transpose()?;
+    let log = match &configured_log {
         Some(path) => OpenOptions::new()
             .create(true)
             .append(true)
@@ -47,25 +47,27 @@ pub fn detach() -> io::Result<Detached> {
         None => File::from(memfd_create("tilecache-log", MFdFlags::MFD_CLOEXEC)?),
     };
     fcntl(&log, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-    let starter = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    let status_pipe = File::from(io::stderr().as_fd().try_clone_to_owned()?);
     unistd::dup2_stderr(&log)?;
     std::env::set_current_dir("/")?;
-    let log_path = named.as_ref().map_or_else(
+    let log_path = configured_log.as_ref().map_or_else(
         || format!("/proc/{}/fd/2", std::process::id()),
         |path| path.display().to_string(),
     );
-    Ok(Detached { starter, log_path, log_is_in_memory: named.is_none() })
+    Ok(Detached { status_pipe, log_path, log_is_in_memory: configured_log.is_none() })
 }
 
 impl Detached {
-    /// Tells the client that it can connect, or why not.
+    /// Tells the waiting client that it can connect, or why the daemon failed to start.
     pub fn report(mut self, failure: Option<&Error>) {
-        let _ = writeln!(self.starter, "{}", failure.map(Error::to_string).unwrap_or_default());
+        let _ = writeln!(self.status_pipe, "{}", failure.map(Error::to_string).unwrap_or_default());
     }
 }
 
-pub fn log_writer(capped: bool) -> Stderr {
-    if capped && nix::sys::stat::fstat(io::stderr()).is_ok_and(|log| log.st_size > LOG_BYTES) {
+pub fn log_writer(is_capped: bool) -> Stderr {
+    if is_capped
+        && nix::sys::stat::fstat(io::stderr()).is_ok_and(|log| log.st_size > MAX_MEMORY_LOG_BYTES)
+    {
         let _ = unistd::ftruncate(io::stderr(), 0);
     }
     io::stderr()

@@ -1,22 +1,22 @@
-//! Folders and globs among a command's files.
+//! Expands the folders and globs in a command's file arguments.
 
 use std::path::{Path, PathBuf};
 
 use tilecache_client::{Error, ErrorKind, Location, Result};
 use tilecache_formats::{Caller, find_slides, is_listing};
 
-use crate::threads::together;
+use crate::threads::map_concurrently;
 
 pub struct Files {
     pub paths: Vec<Location>,
-    /// Whether a folder or a glob gave nothing, which was reported.
+    /// Whether any argument was invalid or matched no slide. Its error has been printed.
     pub has_failed: bool,
 }
 
-pub fn expand(places: &[PathBuf]) -> Files {
+pub fn expand(arguments: &[PathBuf]) -> Files {
     let mut files = Files { paths: Vec::new(), has_failed: false };
-    for place in places {
-        match slides_in(place) {
+    for argument in arguments {
+        match slides_in(argument) {
             Ok(found) => files.paths.extend(found),
             Err(error) => {
                 eprintln!("error: {error}");
@@ -27,26 +27,29 @@ pub fn expand(places: &[PathBuf]) -> Files {
     files
 }
 
-fn slides_in(place: &Path) -> Result<Vec<Location>> {
-    let place = Location::parse(place)?;
-    let caller = Caller::own(&place)?;
-    if !is_listing(&caller, &place)? {
-        return Ok(vec![place]);
+fn slides_in(argument: &Path) -> Result<Vec<Location>> {
+    let location = Location::parse(argument)?;
+    let caller = Caller::own(&location)?;
+    if !is_listing(&caller, &location)? {
+        return Ok(vec![location]);
     }
-    let found = find_slides(&caller, &place)?;
+    let found = find_slides(&caller, &location)?;
     if found.is_empty() {
         let advice = "no slide is there: name files, or a glob such as '*.nii.gz'";
-        return Err(Error::new(ErrorKind::NotFound, advice).at(place));
+        return Err(Error::new(ErrorKind::NotFound, advice).at(location));
     }
     Ok(found)
 }
 
-/// Does `work` for each path, in order. That for URLs waits for servers, so many are at it together.
-pub fn each<'a, T: Send>(
+/// Yields each path with the result of `work`, in order. If any path is a URL, many are processed
+/// concurrently, to hide the servers' latency.
+pub fn map_in_order<'a, T: Send>(
     paths: &'a [Location],
     work: &'a (impl Fn(&Location) -> T + Sync),
 ) -> impl Iterator<Item = (&'a Location, T)> {
-    const TOGETHER: usize = 64;
-    let count = if paths.iter().any(Location::is_url) { TOGETHER } else { 1 };
-    paths.chunks(count).flat_map(move |paths| paths.iter().zip(together(paths, |path| work(path))))
+    const MAX_CONCURRENT_URLS: usize = 64;
+    let count = if paths.iter().any(Location::is_url) { MAX_CONCURRENT_URLS } else { 1 };
+    paths
+        .chunks(count)
+        .flat_map(move |paths| paths.iter().zip(map_concurrently(paths, |path| work(path))))
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use tilecache_client::{Error, Result};
 
-/// Write made-up slides, to try tilecache without data
+/// Write synthetic slides, to try tilecache without real data
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilecache generate a.svs b.svs --side 20000")]
 pub struct Generate {
-    /// The slides to write. None may exist yet
+    /// The slide files to create. Existing files are never overwritten
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The width and height, in pixels
+    /// The width and height of each slide, in pixels
     #[arg(long, value_name = "N", default_value_t = 8000)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=60_000))]
     side: u32,

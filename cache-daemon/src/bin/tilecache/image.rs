@@ -3,13 +3,13 @@
 use tilecache_client::{Client, Image, Location, OpenOptions, Result};
 
 #[derive(clap::Args)]
-pub struct Choice {
-    /// Which image, in a file that holds several [default: 0]
+pub struct ImageArg {
+    /// The number of the image to use, in a file that holds several [default: 0]
     #[arg(long, value_name = "N")]
     image: Option<u32>,
 }
 
-impl Choice {
+impl ImageArg {
     pub fn number(&self) -> u32 {
         self.image.unwrap_or(0)
     }
@@ -19,12 +19,12 @@ impl Choice {
         options.image = self.number();
         let image = client.open_with(path.expose(), &options)?;
         image.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
-        self.mention_larger(path, image.numbers().largest);
+        self.warn_if_not_largest(path, image.numbers().largest);
         Ok(image)
     }
 
-    /// Warns if the default passes over the file's `largest` image.
-    pub fn mention_larger(&self, path: &Location, largest: u32) {
+    /// Warns if `--image` was not given and the default, image 0, is not the file's `largest`.
+    pub fn warn_if_not_largest(&self, path: &Location, largest: u32) {
         if self.image.is_none() && largest != 0 {
             eprintln!("warning: {path}: this is image 0, and --image {largest} is larger");
         }

@@ -1,4 +1,4 @@
-//! `tilecache info`. It reads the files itself, and needs no daemon.
+//! `tilecache info`, which reads the files directly and needs no daemon.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,49 +9,49 @@ use tilecache_client::{Error, ImageInfo, ImageNumbers, Metadata};
 use tilecache_formats::{Description, Source};
 use tilecache_protocol::{Location, Selection, printable};
 
-use crate::image::Choice;
-use crate::verify::{Damage, verify};
-use crate::{files, json, say};
+use crate::image::ImageArg;
+use crate::verify::{Verification, verify};
+use crate::{files, json, print_line};
 
-/// Describe files, and check that they can be read
+/// Show the format and geometry of files, and check that they can be read
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  tilecache info slide.svs --json\n  tilecache info --verify cohort/"
 )]
 pub struct Info {
-    /// Slides or volumes, folders of slides, or globs. Any may be a URL
+    /// Slides, volumes, folders of slides, or globs, as paths or URLs
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print one line of JSON for each file, with its properties
     #[arg(long)]
     json: bool,
-    /// Decode every chunk, and fail for damage that is otherwise a warning
+    /// Decode every chunk to find damage, and treat warnings about a file as errors
     #[arg(long)]
     verify: bool,
     #[command(flatten)]
-    image: Choice,
+    image: ImageArg,
 }
 
-struct Found {
+struct FileReport {
     info: ImageInfo,
     numbers: ImageNumbers,
     reader: &'static str,
     codec: &'static str,
     metadata: Metadata,
     warnings: Vec<Error>,
-    damage: Option<Damage>,
+    verification: Option<Verification>,
 }
 
-impl Found {
-    /// With `--verify`, damage that opening only warns of is an error too.
+impl FileReport {
+    /// The file's first error under `--verify`, which also counts warnings from opening as errors.
     fn error(&self) -> Option<&Error> {
-        self.damage.as_ref()?.first.as_ref().or(self.warnings.first())
+        self.verification.as_ref()?.first_error.as_ref().or(self.warnings.first())
     }
 }
 
 impl Info {
     pub fn run(self) -> ExitCode {
-        tilecache_daemon::find_openslide();
+        tilecache_formats::find_openslide();
         let mut formats = BTreeMap::<String, usize>::new();
         let mut failed = 0;
         let mut without_mpp = 0;
@@ -61,32 +61,32 @@ impl Info {
             let source = Source::open_image(path.expose(), selection)?;
             Ok((source.metadata()?, source))
         };
-        for (path, opened) in files::each(&files.paths, &open) {
-            let found = opened.map(|(metadata, source)| self.inspect(path, &source, metadata));
-            let error = found.as_ref().map_or_else(Some, Found::error);
-            let warnings = found.iter().flat_map(|found| &found.warnings);
+        for (path, opened) in files::map_in_order(&files.paths, &open) {
+            let report = opened.map(|(metadata, source)| self.inspect(path, &source, metadata));
+            let error = report.as_ref().map_or_else(Some, FileReport::error);
+            let warnings = report.iter().flat_map(|report| &report.warnings);
             warnings
                 .filter(|&warning| Some(warning) != error)
                 .for_each(|warning| eprintln!("warning: {warning}"));
-            match &found {
+            match &report {
                 _ if self.json => {
                     // A path that is not UTF-8 does not fit in a `Value`.
-                    let rest = json::to_text(&to_json(found.as_ref().ok(), error));
-                    say(format_args!(
+                    let rest = json::to_text(&to_json(report.as_ref().ok(), error));
+                    print_line(format_args!(
                         "{{\"path\":{},{}",
                         json::path_to_text(path.name()),
                         &rest[1..]
                     ));
                 }
-                Ok(found) => say(to_text(path, found)),
+                Ok(report) => print_line(to_text(path, report)),
                 Err(_) => {}
             }
-            match (error, &found) {
+            match (error, &report) {
                 (Some(error), _) => {
                     eprintln!("error: {error}");
                     failed += 1;
                 }
-                (None, Ok(Found { info, .. })) => {
+                (None, Ok(FileReport { info, .. })) => {
                     *formats.entry(printable(&info.format)).or_default() += 1;
                     without_mpp += usize::from(info.mpp.is_none() && info.affine.is_none());
                 }
@@ -102,7 +102,7 @@ impl Info {
                 format!(" ({})", formats.join(", "))
             };
             let total = files.paths.len();
-            say(format_args!(
+            print_line(format_args!(
                 "{total} files: {} readable{formats}, {failed} failed, {without_mpp} without mpp",
                 total - failed
             ));
@@ -110,29 +110,29 @@ impl Info {
         ExitCode::from(u8::from(failed > 0 || files.has_failed))
     }
 
-    fn inspect(&self, path: &Location, source: &Source, metadata: Metadata) -> Found {
+    fn inspect(&self, path: &Location, source: &Source, metadata: Metadata) -> FileReport {
         let Description { info, details, codec, .. } = source.description();
-        self.image.mention_larger(path, details.numbers.largest);
-        Found {
+        self.image.warn_if_not_largest(path, details.numbers.largest);
+        FileReport {
             info: info.clone(),
             numbers: details.numbers,
             reader: if info.opacity { "openslide" } else { "native" },
             codec,
             metadata,
             warnings: details.warnings.clone(),
-            damage: self.verify.then(|| verify(source)),
+            verification: self.verify.then(|| verify(source)),
         }
     }
 }
 
-/// A volume's (channels, i, j, k).
+/// A volume's shape as (channels, i, j, k).
 fn volume_shape(info: &ImageInfo) -> [u32; 4] {
     let [k, j, i] = info.levels[0].size;
     [info.planes, i, j, k]
 }
 
-fn to_text(path: &Location, found: &Found) -> String {
-    let Found { info, numbers, reader, codec, metadata, damage, .. } = found;
+fn to_text(path: &Location, report: &FileReport) -> String {
+    let FileReport { info, numbers, reader, codec, metadata, verification, .. } = report;
     let mut lines =
         vec![("format", format!("{}, codec {codec}", info.format)), ("reader", reader.to_string())];
     if numbers.count > 1 {
@@ -171,18 +171,18 @@ fn to_text(path: &Location, found: &Found) -> String {
     lines.extend(
         (!metadata.associated.is_empty()).then(|| ("associated", metadata.associated.join(", "))),
     );
-    lines.extend(
-        damage
-            .iter()
-            .map(|damage| ("verified", format!("{} chunks, {} bad", damage.chunks, damage.bad))),
-    );
+    lines.extend(verification.iter().map(|verification| {
+        ("verified", format!("{} chunks, {} bad", verification.chunks, verification.bad_chunks))
+    }));
     let lines = lines.iter().map(|(name, text)| format!("  {name:<11}{}\n", printable(text)));
     format!("{path}\n{}", lines.collect::<String>())
 }
 
-fn to_json(found: Option<&Found>, error: Option<&Error>) -> Value {
+fn to_json(report: Option<&FileReport>, error: Option<&Error>) -> Value {
     let mut all = json!({ "error": error.map(Error::to_string) });
-    let Some(Found { info, numbers, reader, codec, metadata, warnings, damage }) = found else {
+    let Some(FileReport { info, numbers, reader, codec, metadata, warnings, verification }) =
+        report
+    else {
         return all;
     };
     all["warnings"] = warnings.iter().map(Error::to_string).collect();
@@ -206,7 +206,7 @@ fn to_json(found: Option<&Found>, error: Option<&Error>) -> Value {
         }),
     };
     let verified =
-        damage.as_ref().map(|damage| json!({ "chunks": damage.chunks, "bad_chunks": damage.bad }));
+        verification.as_ref().map(|verification| json!({ "chunks": verification.chunks, "bad_chunks": verification.bad_chunks }));
     for part in [common, specific].iter().chain(&verified).filter_map(Value::as_object) {
         part.iter().for_each(|(name, value)| all[name] = value.clone());
     }

@@ -1,4 +1,4 @@
-//! JSON that is safe in a terminal, and that keeps file names apart.
+//! JSON output that is safe to print in a terminal, and that preserves non-UTF-8 file names.
 
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -6,13 +6,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
-/// JSON allows DEL and the C1 controls unescaped, and a terminal acts on them.
+/// Serialises `value`, and also escapes DEL and the C1 control characters, which JSON allows
+/// unescaped but terminals interpret.
 pub fn to_text(value: &Value) -> String {
     let mut escaped = String::new();
-    for letter in value.to_string().chars() {
-        match letter.is_control() {
-            true => write!(escaped, "\\u{:04x}", u32::from(letter)).expect("strings take all text"),
-            false => escaped.push(letter),
+    for character in value.to_string().chars() {
+        match character.is_control() {
+            true => write!(escaped, "\\u{:04x}", u32::from(character))
+                .expect("writing to a string cannot fail"),
+            false => escaped.push(character),
         }
     }
     escaped

@@ -33,14 +33,15 @@ const EXAMPLES: &str = "\
 Examples:
   tilecache serve --memory 8G              run a daemon with a budget of 8 GiB
   tilecache stats --watch                  see why the GPU is idle
-  tilecache info --verify cohort/          check every chunk before training
-  tilecache preview cohort/ -o seen.png    see the tissue and the patches
+  tilecache info --verify cohort/          check files for damage before training
+  tilecache preview cohort/ -o seen.png    draw each slide's tissue and patches
   tilecache read a.svs --at 1000,2000 --size 512,512 -o patch.png
 
-Exit codes: 0 success, 1 a file cannot be read, 2 bad usage, 3 no daemon can be reached or started";
+Exit codes: 0 success, 1 a file cannot be read or written, 2 bad usage or settings,
+            3 no daemon can be reached or started";
 
 static VERSION: LazyLock<String> = LazyLock::new(|| {
-    tilecache_daemon::find_openslide();
+    tilecache_formats::find_openslide();
     format!(
         "{}\nprotocol version {}\ncodecs: {}\nOpenSlide: {}",
         env!("CARGO_PKG_VERSION"),
@@ -54,11 +55,11 @@ static VERSION: LazyLock<String> = LazyLock::new(|| {
 #[derive(Parser)]
 #[command(name = "tilecache", after_help = EXAMPLES, arg_required_else_help = true)]
 struct Arguments {
-    /// Print the version, the protocol version and the codecs
+    /// Print the version, the protocol version, the codecs and the OpenSlide version
     #[arg(short = 'V', long)]
     version: bool,
     #[command(flatten)]
-    socket: Socket,
+    socket: SocketArg,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -75,22 +76,23 @@ enum Command {
     Warm(warm::Warm),
     #[cfg(feature = "turbojpeg")]
     Generate(generate::Generate),
-    /// Print a shell's completion script
+    /// Print a tab completion script for a shell
     #[command(after_help = "Example:\n  source <(tilecache completions bash)")]
     Completions {
-        /// The shell
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
 }
 
 #[derive(Args)]
-struct Socket {
-    /// The daemon's socket: a path, or @NAME for an abstract one [default: $TILECACHE_SOCKET, else one per user and job]
+struct SocketArg {
+    /// The daemon's Unix socket: a path, or @NAME for an abstract socket [default:
+    /// $TILECACHE_SOCKET, else one per user and SLURM job]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<OsString>,
 }
 
-impl Socket {
+impl SocketArg {
     fn address(&self) -> Address {
         self.socket.as_ref().map_or_else(Address::from_env, Address::new)
     }
@@ -99,14 +101,14 @@ impl Socket {
         let mut options = ConnectOptions::from_env()?;
         options.address = self.address();
         options.autostart &= autostart;
-        // Only a command that would have started a daemon cares what that has.
+        // Only a command that could have started the daemon warns that its settings differ.
         options.quiet = !autostart;
         Client::connect(options)
     }
 }
 
-/// Prints a line. A reader that has seen enough, such as `head`, ends the command quietly.
-fn say(text: impl std::fmt::Display) {
+/// Prints a line to standard output. Exits quietly if a reader such as `head` has closed the pipe.
+fn print_line(text: impl std::fmt::Display) {
     if let Err(error) = writeln!(std::io::stdout(), "{text}") {
         let closed = error.kind() == std::io::ErrorKind::BrokenPipe;
         if !closed {
@@ -116,7 +118,7 @@ fn say(text: impl std::fmt::Display) {
     }
 }
 
-/// A bar on standard error, if that is a terminal.
+/// A progress bar on standard error, shown only if that is a terminal.
 fn progress_bar(total: u64, unit: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!(
         "{{wide_bar}} {{human_pos}}/{{human_len}} {unit}, {{eta}} left"
@@ -126,7 +128,7 @@ fn progress_bar(total: u64, unit: &str) -> ProgressBar {
 
 fn run(Arguments { version, socket, command }: Arguments) -> Result<ExitCode> {
     match command.filter(|_| !version) {
-        None if version => say(format_args!("tilecache {}", *VERSION)),
+        None if version => print_line(format_args!("tilecache {}", *VERSION)),
         None => return Err(Error::invalid("name a command: see `tilecache --help`")),
         Some(Command::Serve(serve)) => serve.run(socket.address())?,
         Some(Command::Stats(stats)) => stats.run(&socket.connect(false)?)?,
@@ -140,14 +142,15 @@ fn run(Arguments { version, socket, command }: Arguments) -> Result<ExitCode> {
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "tilecache", &mut script);
-            say(String::from_utf8_lossy(&script));
+            print_line(String::from_utf8_lossy(&script));
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Parses the command line. A usage error may quote an argument, so URLs lose their queries first.
-fn arguments() -> Arguments {
+/// Parses the command line. A usage error may quote an argument, so it is generated from arguments
+/// whose URLs have had their query strings removed.
+fn parse_arguments() -> Arguments {
     Arguments::try_parse().unwrap_or_else(|error| {
         let redacted = std::env::args_os().map(|word| Location::new(word).to_string());
         Arguments::try_parse_from(redacted).err().unwrap_or(error).exit()
@@ -155,7 +158,7 @@ fn arguments() -> Arguments {
 }
 
 fn main() -> ExitCode {
-    run(arguments()).unwrap_or_else(|error| {
+    run(parse_arguments()).unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {error}");
         ExitCode::from(match error.kind() {
             ErrorKind::InvalidArgument => 2,

@@ -9,60 +9,60 @@ use tilecache_client::{
 use tilecache_protocol::Location;
 
 use crate::caption::caption;
-use crate::image::Choice;
-use crate::{Socket, files, save};
+use crate::image::ImageArg;
+use crate::{SocketArg, files, save};
 
-/// That of Python's `tissue="otsu"`.
-const THUMBNAIL: [u32; 2] = [1024; 2];
-/// Viewers refuse a picture that is much higher.
-const MOST_SLIDES: usize = 100;
+/// The size of the thumbnail in which tissue is detected, the same as for Python's `tissue="otsu"`.
+const THUMBNAIL_SIZE: [u32; 2] = [1024; 2];
+/// The most slides in one preview. Image viewers refuse a much taller picture.
+const MAX_SLIDES: usize = 100;
 
-/// Show slides with their tissue, a grid of patches and some samples
+/// Save a PNG that shows each slide's detected tissue, its grid of patches and sample patches
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilecache preview slides/ --mpp 0.5 -o preview.png")]
 pub struct Preview {
-    /// Slides, folders of slides, or globs
+    /// Slides, folders of slides, or globs, as paths or URLs
     #[arg(required = true, value_name = "SLIDE")]
     slides: Vec<PathBuf>,
-    /// The side of a patch, in pixels
+    /// The width and height of each patch, in pixels
     #[arg(long, value_name = "N", default_value_t = 224, value_parser = clap::value_parser!(u32).range(1..=8192))]
     size: u32,
-    /// The patches' level
+    /// The pyramid level of the patches (0 is the full resolution)
     #[arg(long, value_name = "L", default_value_t = 0, conflicts_with = "mpp")]
     level: u32,
-    /// The patches' micrometres per pixel
-    #[arg(long, value_parser = positive)]
+    /// The resolution of the patches in micrometres per pixel, instead of --level
+    #[arg(long, value_parser = parse_positive)]
     mpp: Option<f64>,
-    /// The micrometres per pixel of the slides that give none
-    #[arg(long, value_name = "MPP", value_parser = positive)]
+    /// The micrometres per pixel to assume for slides that do not record theirs
+    #[arg(long, value_name = "MPP", value_parser = parse_positive)]
     default_mpp: Option<f64>,
-    /// The share of a patch that must be tissue
-    #[arg(long, value_name = "SHARE", default_value_t = 0.5, value_parser = share)]
+    /// The fraction of a patch that must be tissue, from 0 to 1
+    #[arg(long, value_name = "SHARE", default_value_t = 0.5, value_parser = parse_fraction)]
     min_tissue: f64,
     #[command(flatten)]
-    image: Choice,
-    /// The file to write
+    image: ImageArg,
+    /// The PNG file to write
     #[arg(short, long, value_name = "OUT.png")]
     output: PathBuf,
 }
 
-fn positive(text: &str) -> std::result::Result<f64, &'static str> {
+fn parse_positive(text: &str) -> std::result::Result<f64, &'static str> {
     let number = text.parse().ok().filter(|number: &f64| number.is_normal() && *number > 0.0);
     number.ok_or("expected a positive number, like 0.5")
 }
 
-fn share(text: &str) -> std::result::Result<f64, &'static str> {
+fn parse_fraction(text: &str) -> std::result::Result<f64, &'static str> {
     let number = text.parse().ok().filter(|number| (0.0..=1.0).contains(number));
-    number.ok_or("expected a share from 0 to 1, like 0.5")
+    number.ok_or("expected a fraction from 0 to 1, like 0.5")
 }
 
 impl Preview {
-    pub fn run(self, socket: &Socket) -> Result<ExitCode> {
+    pub fn run(self, socket: &SocketArg) -> Result<ExitCode> {
         let files = files::expand(&self.slides);
         let count = files.paths.len();
-        if count > MOST_SLIDES {
+        if count > MAX_SLIDES {
             return Err(Error::invalid(format!(
-                "there are {count} slides, and a picture holds {MOST_SLIDES}: name fewer, as with a glob"
+                "there are {count} slides, and a picture holds {MAX_SLIDES} at most: name fewer, for example with a glob"
             )));
         }
         let client = socket.connect(true)?;
@@ -70,9 +70,9 @@ impl Preview {
         let mut strips = Vec::new();
         let bar = crate::progress_bar(count as u64, "slides");
         for path in bar.wrap_iter(files.paths.iter()) {
-            match self.show(&client, path) {
+            match self.render(&client, path) {
                 Ok((text, picture)) => {
-                    bar.suspend(|| crate::say(&text));
+                    bar.suspend(|| crate::print_line(&text));
                     strips.extend([caption(&text, picture.size()[0]), picture]);
                 }
                 Err(error) if error.kind() == ErrorKind::Daemon => return Err(error),
@@ -92,7 +92,7 @@ impl Preview {
         Ok(ExitCode::from(u8::from(has_failed)))
     }
 
-    fn show(&self, client: &Client, path: &Location) -> Result<(String, Picture)> {
+    fn render(&self, client: &Client, path: &Location) -> Result<(String, Picture)> {
         let mut slide = self.image.open(client, path)?;
         if slide.mpp().is_none() && self.mpp.is_some() {
             let missing = || Error::invalid("the file gives no mpp: pass --default-mpp");
@@ -101,18 +101,19 @@ impl Preview {
         let options = ReadOptions::new([self.size; 2]);
         let scale = self.mpp.map_or(Scale::Level(self.level), Scale::Mpp);
         let placing = Placing::new(&slide, scale, &options)?;
-        let found = client.find_tissue(&slide, THUMBNAIL)?;
-        if let Some(damage) = &found.damage {
+        let detection = client.find_tissue(&slide, THUMBNAIL_SIZE)?;
+        if let Some(damage) = &detection.damage {
             eprintln!("warning: a part that cannot be read counts as glass: {damage}");
         }
-        let grid = placing.within(&found.tissue, self.min_tissue)?.grid([self.size; 2], false)?;
+        let grid =
+            placing.within(&detection.tissue, self.min_tissue)?.grid([self.size; 2], false)?;
         let patch = |location| {
             let mut patch = Patch::new(&slide, location);
             patch.scale = scale;
             patch
         };
         let patches: Vec<_> = grid.into_iter().map(patch).collect();
-        let preview = client.preview(&slide, Some(&found.tissue), None, &patches, &options)?;
+        let preview = client.preview(&slide, Some(&detection.tissue), None, &patches, &options)?;
         if let Some(damage) = &preview.damage {
             eprintln!("warning: a sample cannot be read: {damage}");
         }

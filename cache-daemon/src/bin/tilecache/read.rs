@@ -6,8 +6,8 @@ use std::str::FromStr;
 use png::{BitDepth, ColorType};
 use tilecache_client::{Error, ImageKind, Patch, ReadOptions, Result, SampleType};
 
-use crate::image::Choice;
-use crate::{Socket, save};
+use crate::image::ImageArg;
+use crate::{SocketArg, save};
 
 /// Save a region of a slide as PNG
 #[derive(clap::Args)]
@@ -15,28 +15,28 @@ use crate::{Socket, save};
     after_help = "Example:\n  tilecache read slide.svs --at 1000,2000 --size 512,512 --level 1 -o patch.png"
 )]
 pub struct Read {
-    /// The slide
+    /// The slide's path or URL
     file: PathBuf,
-    /// The top left corner, in level-0 pixels
-    #[arg(long, value_name = "X,Y", value_parser = pair::<i64>, allow_hyphen_values = true)]
+    /// The region's top left corner, in level-0 pixels
+    #[arg(long, value_name = "X,Y", value_parser = parse_pair::<i64>, allow_hyphen_values = true)]
     at: [i64; 2],
-    /// The size, in the level's pixels
-    #[arg(long, value_name = "W,H", value_parser = pair::<u32>)]
+    /// The region's width and height, in pixels of the chosen level
+    #[arg(long, value_name = "W,H", value_parser = parse_pair::<u32>)]
     size: [u32; 2],
-    /// The level
+    /// The pyramid level to read (0 is the full resolution)
     #[arg(long, value_name = "L", default_value_t = 0)]
     level: u32,
-    /// The Z or T plane
+    /// The focal (Z) or time (T) plane to read
     #[arg(long, value_name = "P", default_value_t = 0)]
     plane: u32,
     #[command(flatten)]
-    image: Choice,
-    /// The file to write
+    image: ImageArg,
+    /// The PNG file to write
     #[arg(short, long, value_name = "OUT.png")]
     output: PathBuf,
 }
 
-fn pair<T: FromStr>(text: &str) -> std::result::Result<[T; 2], &'static str> {
+fn parse_pair<T: FromStr>(text: &str) -> std::result::Result<[T; 2], &'static str> {
     let parse = || {
         text.split_once([',', 'x'])
             .and_then(|(a, b)| Some([a.trim().parse().ok()?, b.trim().parse().ok()?]))
@@ -45,7 +45,7 @@ fn pair<T: FromStr>(text: &str) -> std::result::Result<[T; 2], &'static str> {
 }
 
 impl Read {
-    pub fn run(self, socket: &Socket) -> Result<()> {
+    pub fn run(self, socket: &SocketArg) -> Result<()> {
         let client = socket.connect(true)?;
         let slide = self.image.open(&client, &tilecache_client::Location::new(&self.file))?;
         slide.expect(ImageKind::Slide)?;
@@ -65,15 +65,15 @@ impl Read {
             &Patch::new(&slide, self.at).level(self.level).plane(self.plane),
             &ReadOptions::new(self.size),
         )?;
-        let wide = info.sample_type == SampleType::U16;
-        if wide {
+        let is_16_bit = info.sample_type == SampleType::U16;
+        if is_16_bit {
             pixels
                 .as_chunks_mut()
                 .0
                 .iter_mut()
                 .for_each(|sample| *sample = u16::from_ne_bytes(*sample).to_be_bytes());
         }
-        let depth = if wide { BitDepth::Sixteen } else { BitDepth::Eight };
+        let depth = if is_16_bit { BitDepth::Sixteen } else { BitDepth::Eight };
         save::png(&self.output, &pixels, self.size, colour, depth)
     }
 }

@@ -1,35 +1,35 @@
-//! The daemon's counters as people, scripts and Prometheus read them.
+//! Formats the daemon's counters as text, JSON or Prometheus metrics.
 
 use std::fmt::{self, Write};
 
 use serde_json::{Value, json};
 use tilecache_client::Stats;
-use tilecache_daemon::format_size;
 use tilecache_protocol::printable;
+use tilecache_protocol::size::format_size;
 
 /// Counters, and the rates since an earlier snapshot.
 pub struct Report {
     now: Stats,
     patch_rate: f64,
     hit_rate: Option<f64>,
-    /// The share of the decoders' time that they were busy.
+    /// The fraction of the decoders' time that was spent decoding.
     decoder_load: f64,
-    /// Reads that waited for storage at any moment, on average.
+    /// The mean number of reads that were waiting for storage at any moment.
     storage_wait: f64,
     evicting: bool,
-    /// Slides that were opened again, for each patch.
-    reopening: f64,
-    /// Requests to servers, and the bytes that they bring, in each second.
+    reopens_per_patch: f64,
+    /// Requests to remote servers per second.
     request_rate: f64,
+    /// Bytes received from remote servers per second.
     byte_rate: f64,
 }
 
-fn share(part: u64, rest: u64) -> Option<f64> {
+fn fraction(part: u64, rest: u64) -> Option<f64> {
     (part > 0 || rest > 0).then(|| part as f64 / (part as f64 + rest as f64))
 }
 
-fn percent(share: Option<f64>) -> String {
-    share.map_or_else(|| "-".into(), |share| format!("{:.0}%", 100.0 * share))
+fn percent(fraction: Option<f64>) -> String {
+    fraction.map_or_else(|| "-".into(), |fraction| format!("{:.0}%", 100.0 * fraction))
 }
 
 impl Report {
@@ -38,11 +38,12 @@ impl Report {
         let patches = now.patches.saturating_sub(earlier.patches) as f64;
         Self {
             patch_rate: patches / seconds,
-            reopening: now.reopens.saturating_sub(earlier.reopens) as f64 / patches.max(1.0),
+            reopens_per_patch: now.reopens.saturating_sub(earlier.reopens) as f64
+                / patches.max(1.0),
             request_rate: now.remote_requests.saturating_sub(earlier.remote_requests) as f64
                 / seconds,
             byte_rate: now.remote_bytes.saturating_sub(earlier.remote_bytes) as f64 / seconds,
-            hit_rate: share(
+            hit_rate: fraction(
                 now.hits.saturating_sub(earlier.hits),
                 now.misses.saturating_sub(earlier.misses),
             ),
@@ -59,16 +60,16 @@ impl Report {
     fn advice(&self) -> &'static str {
         let busy = self.decoder_load > 0.7;
         match self.hit_rate {
-            // Opening such a slide takes as long as ten patches or more.
-            Some(_) if self.reopening > 0.02 && self.now.lacks_file_memory() => {
-                "more file memory: slides are opened again and again; raise TILECACHE_FILE_MEMORY"
+            // Reopening a slow-to-open slide takes at least as long as reading ten patches.
+            Some(_) if self.reopens_per_patch > 0.02 && self.now.lacks_file_memory() => {
+                "more file memory: slides are repeatedly reopened; raise TILECACHE_FILE_MEMORY"
             }
-            Some(_) if self.reopening > 0.02 => {
-                "more descriptors: slides are opened again and again; raise `ulimit -Hn`"
+            Some(_) if self.reopens_per_patch > 0.02 => {
+                "more descriptors: slides are repeatedly reopened; raise `ulimit -Hn`"
             }
             None if self.now.queued > 0 => "slow storage: reads are waiting, and none is finishing",
             None => "idle: nothing is being read",
-            // Hits among evictions show that tiles come back, so more of them could be kept.
+            // Hits alongside evictions show that tiles are reused, so a larger arena would help.
             Some(0.25..0.95) if busy && self.evicting => {
                 "more memory: tiles are reused but evicted; if that does not help, more cores"
             }
@@ -98,49 +99,41 @@ impl Report {
     pub fn prometheus(&self) -> String {
         let now = &self.now;
         let metrics = [
-            ("hits_total", now.hits as f64, "Tile lookups that the arena answered."),
+            ("hits_total", now.hits as f64, "Tile lookups that found the tile in the arena."),
             ("misses_total", now.misses as f64, "Tile lookups that waited for the daemon."),
             ("patches_total", now.patches as f64, "Patches read."),
             ("tiles_decoded_total", now.tiles_decoded as f64, "Tiles written to the arena."),
-            (
-                "chunks_decoded_total",
-                now.chunks_decoded as f64,
-                "Chunks decoded, whole or in part.",
-            ),
-            ("evictions_total", now.evictions as f64, "Tiles dropped to make room."),
-            ("errors_total", now.errors as f64, "Decodes and opens that failed."),
-            ("reopens_total", now.reopens as f64, "Files opened again that are slow to open."),
+            ("chunks_decoded_total", now.chunks_decoded as f64, "Whole or partial chunk decodes."),
+            ("evictions_total", now.evictions as f64, "Tiles evicted from the arena to make room."),
+            ("errors_total", now.errors as f64, "Tile decodes and file opens that failed."),
+            ("reopens_total", now.reopens as f64, "Times that a slow-to-open file was reopened."),
             ("decode_seconds_total", now.decode_seconds, "Time spent decoding, over all threads."),
-            (
-                "storage_seconds_total",
-                now.storage_seconds,
-                "Time spent waiting for storage, over all threads.",
-            ),
-            ("remote_requests_total", now.remote_requests as f64, "Requests to servers."),
-            ("remote_bytes_total", now.remote_bytes as f64, "Bytes that they brought."),
-            ("remote_retries_total", now.remote_retries as f64, "Requests that were made again."),
-            ("disk_hits_total", now.disk_hits as f64, "Ranges that the disk cache had."),
-            ("disk_hit_bytes_total", now.disk_hit_bytes as f64, "Their bytes."),
+            ("storage_seconds_total", now.storage_seconds, "All threads' time waiting for I/O."),
+            ("remote_requests_total", now.remote_requests as f64, "Requests to remote servers."),
+            ("remote_bytes_total", now.remote_bytes as f64, "Bytes received from remote servers."),
+            ("remote_retries_total", now.remote_retries as f64, "Retries of remote requests."),
+            ("disk_hits_total", now.disk_hits as f64, "Byte ranges read from the disk cache."),
+            ("disk_hit_bytes_total", now.disk_hit_bytes as f64, "Bytes read from the disk cache."),
             (
                 "disk_written_bytes_total",
                 now.disk_written_bytes as f64,
-                "Bytes added to the disk cache.",
+                "Disk cache bytes written.",
             ),
             ("disk_bytes", now.disk_bytes as f64, "Bytes in the disk cache."),
-            ("disk_size_bytes", now.disk_size as f64, "The budget for that."),
-            ("disk_failed", f64::from(now.disk_error.is_some()), "1 if a fault turned it off."),
-            ("pinned", now.pinned as f64, "Pins held."),
+            ("disk_size_bytes", now.disk_size as f64, "The disk cache's budget."),
+            ("disk_failed", f64::from(now.disk_error.is_some()), "1 if the disk cache failed."),
+            ("pinned", now.pinned as f64, "Pins held for zero-copy views."),
             ("clients", now.clients as f64, "Clients connected."),
             ("queued", now.queued as f64, "Decodes waiting or running."),
             ("slots", now.slots as f64, "Slots in the arena."),
             ("slots_used", now.slots_used as f64, "Slots that hold a tile."),
             ("slots_held", now.slots_held as f64, "Slots that cannot be reused now."),
             ("arena_bytes", now.arena_bytes as f64, "The arena's size."),
-            ("images", now.images as f64, "Files that the daemon knows."),
-            ("images_open", now.images_open as f64, "Files that it keeps open."),
-            ("file_bytes", now.file_bytes as f64, "Memory of open files that are slow to open."),
-            ("file_memory_bytes", now.file_memory as f64, "The budget for that."),
-            ("threads", now.threads as f64, "Decodes that may run at once."),
+            ("images", now.images as f64, "Images that the daemon has a record of."),
+            ("images_open", now.images_open as f64, "Images whose files are kept open."),
+            ("file_bytes", now.file_bytes as f64, "Memory used to keep slow-to-open files open."),
+            ("file_memory_bytes", now.file_memory as f64, "The budget for slow-to-open files."),
+            ("threads", now.threads as f64, "The maximum number of concurrent decodes."),
             ("uptime_seconds", now.uptime_seconds, "Time since the daemon started."),
         ];
         let mut text = String::new();
@@ -179,7 +172,7 @@ impl fmt::Display for Report {
             f,
             "hit rate      {} ({} in all: {} hits, {} misses)",
             percent(self.hit_rate),
-            percent(share(now.hits, now.misses)),
+            percent(fraction(now.hits, now.misses)),
             now.hits,
             now.misses
         )?;
@@ -229,7 +222,7 @@ impl fmt::Display for Report {
         } else if let Some(folder) = &now.disk {
             writeln!(
                 f,
-                "disk cache    {}, {} of {} used, {} hits of {}",
+                "disk cache    {}, {} of {} used, {} hits that read {}",
                 printable(folder),
                 format_size(now.disk_bytes),
                 format_size(now.disk_size),

@@ -1,4 +1,4 @@
-//! Saves pictures.
+//! Writes PNG files.
 
 use std::path::Path;
 

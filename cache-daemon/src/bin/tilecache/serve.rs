@@ -6,33 +6,39 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use tilecache_client::{Address, Error, ErrorKind, Result};
-use tilecache_daemon::{Config, Server, parse_size};
+use tilecache_protocol::size::parse_size;
+use tilecache_server::{Config, Server};
 
 use crate::detach;
 
-/// How long a daemon that a client started outlives its last client.
-const LINGER: Duration = Duration::from_secs(30);
+/// How long a daemon that a client started keeps running after its last client disconnects.
+const IDLE_EXIT: Duration = Duration::from_secs(30);
 
 /// Run a daemon in the foreground, until SIGTERM or Ctrl-C
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilecache serve --memory 4GiB --socket /tmp/job.sock")]
 pub struct Serve {
-    /// The arena's size, such as 4G or 512MiB [default: $TILECACHE_MEMORY, else 1GiB or a quarter of the memory limit]
+    /// Shared memory for decoded tiles (the arena), such as 4G or 512MiB [default:
+    /// $TILECACHE_MEMORY, else 1GiB or a quarter of the memory limit, whichever is less]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
-    /// Decodes at once [default: $TILECACHE_THREADS, else the CPUs that clients may use]
+    /// The maximum number of concurrent decodes [default: $TILECACHE_THREADS, else the number of
+    /// CPUs that clients may use]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// The memory for keeping slides open that are slow to open, such as OpenSlide's [default: $TILECACHE_FILE_MEMORY, else 4GiB or a quarter of what the arena leaves]
+    /// Memory for keeping slow-to-open slides open, such as those that OpenSlide reads [default:
+    /// $TILECACHE_FILE_MEMORY, else 4GiB or a quarter of the memory limit left after the arena,
+    /// whichever is less]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     file_memory: Option<u64>,
-    /// The disk cache's folder, for jobs that name none [default: $TILECACHE_DISK]
+    /// A local folder in which to cache remote files, for jobs that do not set their own [default:
+    /// $TILECACHE_DISK, else no disk cache]
     #[arg(long, value_name = "FOLDER")]
     disk: Option<PathBuf>,
-    /// The disk cache's budget [default: $TILECACHE_DISK_SIZE, else a tenth of the disk]
+    /// The maximum size of the disk cache [default: $TILECACHE_DISK_SIZE, else a tenth of the disk]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     disk_size: Option<u64>,
-    /// How a client starts a daemon: in the background, to exit when it is no longer used
+    /// Run in the background, and exit when idle. Clients use this to start a daemon
     #[arg(long, hide = true)]
     detach: bool,
 }
@@ -45,25 +51,25 @@ impl Serve {
         config.file_memory = self.file_memory;
         config.disk = self.disk;
         config.disk_size = self.disk_size;
-        let mut starter = None;
+        let mut background = None;
         if self.detach {
             let detached = detach::detach().map_err(|error| Error::io("detach", error))?;
-            config.idle_exit = Some(LINGER);
+            config.idle_exit = Some(IDLE_EXIT);
             config.log = Some(detached.log_path.clone());
-            starter = Some(detached);
+            background = Some(detached);
         }
-        let capped = starter.as_ref().is_some_and(|starter| starter.log_is_in_memory);
+        let is_capped = background.as_ref().is_some_and(|detached| detached.log_is_in_memory);
         tracing_subscriber::fmt()
             .with_target(false)
-            .with_writer(move || detach::log_writer(capped))
+            .with_writer(move || detach::log_writer(is_capped))
             .log_internal_errors(false)
             .init();
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         }
-        // Blocked before any thread starts, so that only the one below takes them.
+        // Block signals before any thread starts, so that only the thread below receives them.
         let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-        // With this blocked, a write past `ulimit -f` only fails.
+        // With SIGXFSZ blocked, a write past `ulimit -f` fails instead of killing the daemon.
         (signals | Signal::SIGXFSZ)
             .thread_block()
             .map_err(|error| Error::io("block signals", error))?;
@@ -71,9 +77,9 @@ impl Serve {
         crate::heap::tune();
 
         let bound = Server::bind(config);
-        if let Some(starter) = starter {
-            // Losing the election is success: the client has a daemon.
-            starter.report(bound.as_ref().err().filter(|error| error.kind() != ErrorKind::Daemon));
+        if let Some(detached) = background {
+            // If another daemon bound the address first, report success: the client can use it.
+            detached.report(bound.as_ref().err().filter(|error| error.kind() != ErrorKind::Daemon));
         }
         let server = bound?;
         let stopper = server.stopper();

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tilecache_client::{Client, Result};
 
+use crate::print_line;
 use crate::report::Report;
-use crate::say;
 
-const SAMPLE: Duration = Duration::from_millis(500);
-const REFRESH: Duration = Duration::from_secs(1);
+const FIRST_SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Show what the daemon is doing, and what would make it faster
+/// Show the daemon's counters, and advice on what would make reading faster
 #[derive(clap::Args)]
 #[group(multiple = false)]
 #[command(
@@ -34,21 +34,22 @@ impl Stats {
         let mut earlier = client.stats()?;
         if self.json || self.prometheus {
             let report = Report::new(earlier, &Default::default());
-            say(if self.json { format!("{:#}", report.json()) } else { report.prometheus() });
+            let text = if self.json { format!("{:#}", report.json()) } else { report.prometheus() };
+            print_line(text);
             return Ok(());
         }
         let clear =
             if self.watch && std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
-        std::thread::sleep(SAMPLE);
+        std::thread::sleep(FIRST_SAMPLE_INTERVAL);
         loop {
             let now = client.stats()?;
-            say(format_args!("{clear}{}", Report::new(now.clone(), &earlier)));
+            print_line(format_args!("{clear}{}", Report::new(now.clone(), &earlier)));
             if !self.watch {
                 return Ok(());
             }
             earlier = now;
-            std::thread::sleep(REFRESH);
-            say("");
+            std::thread::sleep(REFRESH_INTERVAL);
+            print_line("");
         }
     }
 }

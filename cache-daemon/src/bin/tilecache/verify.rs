@@ -1,25 +1,25 @@
-//! Decodes every chunk of a file, on all CPUs.
+//! `tilecache info --verify`: decodes every chunk of a file, on all CPUs.
 
 use std::sync::{Mutex, PoisonError};
 
 use tilecache_client::{Error, ErrorKind, Result};
 use tilecache_formats::{Access, Grid, Region, Source, Workspace};
 
-/// A server is asked for the chunks of a row together, as far as they take so many bytes, by so
-/// many threads.
-const ROW_BYTES: u32 = 4 << 20;
-const WAITING_THREADS: usize = 32;
+/// The maximum working memory of one read. A remote file's chunks are read a row at a time.
+const MAX_ROW_BYTES: u32 = 4 << 20;
+/// The minimum number of threads for a remote file, since they mostly wait for the server.
+const REMOTE_THREADS: usize = 32;
 
 #[derive(Default)]
-pub struct Damage {
+pub struct Verification {
     pub chunks: u64,
-    pub bad: u64,
-    pub first: Option<Error>,
+    pub bad_chunks: u64,
+    pub first_error: Option<Error>,
 }
 
 fn read_chunk(source: &Source, grid: &Grid, chunk: &Region, work: &mut Workspace) -> Result<()> {
     source.check_missing(chunk)?;
-    // A plain strip may be as large as its file.
+    // An uncompressed strip may be as large as the file, so it is read in parts.
     let shape = if grid.access == Access::Direct { grid.unit() } else { grid.chunk };
     for cell in chunk.cells(shape) {
         source.read(&chunk.within(cell, shape), work)?;
@@ -27,8 +27,9 @@ fn read_chunk(source: &Source, grid: &Grid, chunk: &Region, work: &mut Workspace
     Ok(())
 }
 
-/// Tries a row in one read, and only if that fails each of its chunks. It fails if storage does.
-fn errors_in(
+/// Returns the errors of a row's damaged chunks. Reads the whole row at once, and only if that
+/// fails, each chunk separately. A storage failure is returned as `Err`.
+fn verify_row(
     source: &Source,
     grid: &Grid,
     row: &Region,
@@ -38,33 +39,34 @@ fn errors_in(
     if chunks.len() > 1 {
         match source.check_missing(row).and_then(|()| source.read(row, work)) {
             Ok(_) => return Ok(Vec::new()),
-            Err(error) if is_of_storage(source, &error) => return Err(error),
+            Err(error) if is_storage_error(source, &error) => return Err(error),
             Err(_) => {}
         }
     }
     let mut errors = Vec::new();
     for chunk in chunks {
         match read_chunk(source, grid, &chunk, work) {
-            Err(error) if is_of_storage(source, &error) => return Err(error),
+            Err(error) if is_storage_error(source, &error) => return Err(error),
             read => errors.extend(read.err()),
         }
     }
     Ok(errors)
 }
 
-fn is_of_storage(source: &Source, error: &Error) -> bool {
-    let is_lost = matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound | ErrorKind::Changed);
-    error.kind() == ErrorKind::Unavailable || (source.file().is_remote() && is_lost)
+fn is_storage_error(source: &Source, error: &Error) -> bool {
+    let is_inaccessible =
+        matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound | ErrorKind::Changed);
+    error.kind() == ErrorKind::Unavailable || (source.file().is_remote() && is_inaccessible)
 }
 
-pub fn verify(source: &Source) -> Damage {
+pub fn verify(source: &Source) -> Verification {
     let grids = Grid::all(source.description());
     let planes = source.description().info.planes;
     let is_remote = source.file().is_remote();
     let rows = grids.iter().enumerate().flat_map(|(level, grid)| {
         let mut shape = grid.chunk;
         if is_remote && grid.access != Access::Direct {
-            shape[0] = shape[0].saturating_mul((ROW_BYTES / grid.working_bytes.max(1)).max(1));
+            shape[0] = shape[0].saturating_mul((MAX_ROW_BYTES / grid.working_bytes.max(1)).max(1));
         }
         (0..planes as usize).flat_map(move |plane| {
             let whole = Region { level, plane, end: grid.size, ..Region::default() };
@@ -76,39 +78,43 @@ pub fn verify(source: &Source) -> Damage {
     };
     let total = grids.iter().map(count).sum::<u64>() * u64::from(planes);
     if let [Grid { access: Access::Streamed(_), .. }] = *grids {
-        // One checksum covers all of it, and any read checks that.
+        // A single checksum covers a compressed stream, and reading any part verifies it.
         let corner = Region { end: [1; 3], ..Region::default() };
-        let first = source.read(&corner, &mut Workspace::default()).err();
-        return Damage { chunks: total, bad: if first.is_some() { total } else { 0 }, first };
+        let first_error = source.read(&corner, &mut Workspace::default()).err();
+        return Verification {
+            chunks: total,
+            bad_chunks: if first_error.is_some() { total } else { 0 },
+            first_error,
+        };
     }
     let bar = crate::progress_bar(total, "chunks");
     let rows = Mutex::new(Some(rows));
-    let damage = Mutex::new(Damage { chunks: total, ..Damage::default() });
+    let verification = Mutex::new(Verification { chunks: total, ..Verification::default() });
     let next = || rows.lock().ok()?.as_mut()?.next();
     let work = || {
         let mut workspace = Workspace::default();
         while let Some(row) = next() {
             let grid = &grids[row.level];
-            let errors = errors_in(source, grid, &row, &mut workspace).unwrap_or_else(|error| {
-                // Each of the others would take as long to fail.
+            let errors = verify_row(source, grid, &row, &mut workspace).unwrap_or_else(|error| {
+                // Storage failed. Skip the remaining rows, which would each take as long to fail.
                 drop(rows.lock().map(|mut rows| rows.take()));
                 vec![error]
             });
             for error in errors {
-                let mut damage = damage.lock().unwrap_or_else(PoisonError::into_inner);
-                damage.bad += 1;
-                damage.first.get_or_insert(error);
+                let mut verification = verification.lock().unwrap_or_else(PoisonError::into_inner);
+                verification.bad_chunks += 1;
+                verification.first_error.get_or_insert(error);
             }
             bar.inc(row.cells(grid.chunk).count() as u64);
         }
     };
     std::thread::scope(|scope| {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let is_light = grids.iter().all(|grid| grid.working_bytes <= ROW_BYTES);
-        for _ in 0..if is_remote && is_light { cpus.max(WAITING_THREADS) } else { cpus } {
+        let has_small_chunks = grids.iter().all(|grid| grid.working_bytes <= MAX_ROW_BYTES);
+        for _ in 0..if is_remote && has_small_chunks { cpus.max(REMOTE_THREADS) } else { cpus } {
             scope.spawn(work);
         }
     });
     bar.finish_and_clear();
-    damage.into_inner().unwrap_or_else(PoisonError::into_inner)
+    verification.into_inner().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,45 +4,44 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use tilecache_client::{Client, Error, Image, ImageKind, Level, Patch, ReadOptions, Result, Stats};
-use tilecache_daemon::format_size;
-use tilecache_protocol::Location;
-use tilecache_protocol::SLOT_BYTES;
+use tilecache_protocol::size::format_size;
+use tilecache_protocol::{Location, SLOT_BYTES};
 
 use crate::files;
-use crate::image::Choice;
-use crate::threads::together;
+use crate::image::ImageArg;
+use crate::threads::map_concurrently;
 
-/// Tiles in each step of a slide, along x and y.
-const STEP: [u32; 2] = [64, 4];
-const STEPS_TOGETHER: usize = 8;
+/// The number of tiles along x and y in each patch of a slide that is warmed.
+const TILES_PER_PATCH: [u32; 2] = [64, 4];
+const CONCURRENT_PATCHES: usize = 8;
 
-/// Decode files into the cache before they are needed, and fill the disk cache
+/// Load files into the daemon's memory, and any disk cache, before they are needed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilecache warm cohort/ --level 2")]
 pub struct Warm {
-    /// Slides or volumes, folders of slides, or globs. Any may be a URL
+    /// Slides, volumes, folders of slides, or globs, as paths or URLs
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The level of each slide
+    /// The pyramid level to load from each slide (0 is the full resolution)
     #[arg(long, value_name = "L", default_value_t = 0)]
     level: u32,
     #[command(flatten)]
-    image: Choice,
+    image: ImageArg,
 }
 
-/// A patch to warm, and the number of its tiles.
-type Step = (Patch, ReadOptions, u64);
+/// A patch to warm, its read options, and the number of tiles that it covers.
+type WarmPatch = (Patch, ReadOptions, u64);
 
-/// Cuts an image into steps of whole chunks.
-fn steps(image: Image, number: u32, level: Level) -> impl Iterator<Item = Step> {
+/// Splits `level`, which is level `number` of `image`, into patches of whole chunks.
+fn patches(image: Image, number: u32, level: Level) -> impl Iterator<Item = WarmPatch> {
     let is_volume = image.info().kind == ImageKind::Volume;
     let planes = image.info().planes;
     let shape = [0, 1, 2].map(|axis| match is_volume {
         true => level.chunk[axis].max(level.tile[axis]),
-        false => level.chunk[axis].max(level.tile[axis] * STEP.get(axis).unwrap_or(&1)),
+        false => level.chunk[axis].max(level.tile[axis] * TILES_PER_PATCH.get(axis).unwrap_or(&1)),
     });
     let whole = tilecache_formats::Region { end: level.size, ..Default::default() };
-    // A volume's patch takes in all of its planes.
+    // A patch of a volume covers all its planes.
     let (passes, layers) = if is_volume { (1, planes) } else { (planes, 1) };
     (0..passes)
         .flat_map(move |plane| {
@@ -68,28 +67,31 @@ fn steps(image: Image, number: u32, level: Level) -> impl Iterator<Item = Step> 
         })
 }
 
-/// An image, and the level to warm with its number.
-type Opened = (Image, u32, Level);
+/// An image, and the number and geometry of the level to warm.
+type ImageLevel = (Image, u32, Level);
 
-fn tiles_of((image, _, level): &Opened) -> u64 {
+fn tile_count((image, _, level): &ImageLevel) -> u64 {
     level.tiles().map(u64::from).iter().product::<u64>() * u64::from(image.info().planes)
 }
 
-/// Whether the disk cache keeps an image's bytes.
-fn is_kept(image: &Image, stats: &Stats) -> bool {
+/// Whether the disk cache stores this image's bytes.
+fn is_cached_on_disk(image: &Image, stats: &Stats) -> bool {
     let is_mounted = stats.disk_mounts.iter().any(|mount| image.path().starts_with(mount));
     stats.disk.is_some() && stats.disk_error.is_none() && (image.location().is_url() || is_mounted)
 }
 
-/// Warms steps together, so that a server always has requests.
-fn warm_all(client: &Client, steps: &[Step]) -> Result<()> {
-    together(steps, |(patch, options, _)| client.warm(patch, options)).into_iter().collect()
+/// Warms patches concurrently, to hide a remote server's latency.
+fn warm_all(client: &Client, patches: &[WarmPatch]) -> Result<()> {
+    map_concurrently(patches, |(patch, options, _)| client.warm(patch, options))
+        .into_iter()
+        .collect()
 }
 
-/// Why more would push out of the disk cache what was warmed since the `start`, if it would.
-fn lack_of_disk(start: &Stats, now: &Stats) -> Option<String> {
-    let taken = |stats: &Stats| stats.disk_written_bytes + stats.disk_hit_bytes;
-    let is_full = taken(now).saturating_sub(taken(start)) >= now.disk_size / 4 * 3;
+/// The reason to stop filling the disk cache, if any: it has failed, or further files would evict
+/// those warmed since `start`.
+fn reason_to_stop(start: &Stats, now: &Stats) -> Option<String> {
+    let bytes_used = |stats: &Stats| stats.disk_written_bytes + stats.disk_hit_bytes;
+    let is_full = bytes_used(now).saturating_sub(bytes_used(start)) >= now.disk_size / 4 * 3;
     let advice = || {
         format!(
             "the files do not fit the disk cache, which has {}: raise TILECACHE_DISK_SIZE",
@@ -103,19 +105,19 @@ impl Warm {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
         let files = files::expand(&self.files);
         let mut failed = files.has_failed;
-        let mut complain = |error: Error| {
+        let mut report_error = |error: Error| {
             eprintln!("error: {error}");
             failed = true;
         };
         let mut images = Vec::new();
-        for (_, opened) in files::each(&files.paths, &|path| self.open(client, path)) {
-            images.extend(opened.map_err(&mut complain));
+        for (_, opened) in files::map_in_order(&files.paths, &|path| self.open(client, path)) {
+            images.extend(opened.map_err(&mut report_error));
         }
         let stats = client.stats()?;
         let (on_disk, in_arena): (Vec<_>, Vec<_>) =
-            images.into_iter().partition(|(image, ..)| is_kept(image, &stats));
+            images.into_iter().partition(|(image, ..)| is_cached_on_disk(image, &stats));
         let [for_disk, for_arena] =
-            [&on_disk, &in_arena].map(|images| images.iter().map(tiles_of).sum::<u64>());
+            [&on_disk, &in_arena].map(|images| images.iter().map(tile_count).sum::<u64>());
         if for_arena > stats.slots {
             let (needed, arena) =
                 (format_size(for_arena * SLOT_BYTES as u64), format_size(stats.arena_bytes));
@@ -125,35 +127,35 @@ impl Warm {
         }
         let bar = crate::progress_bar(for_disk + for_arena.min(stats.slots), "tiles");
         'files: for (image, number, level) in on_disk {
-            let steps: Vec<_> = steps(image, number, level).collect();
-            for steps in steps.chunks(STEPS_TOGETHER) {
-                if let Some(lack) = lack_of_disk(&stats, &client.stats()?) {
-                    bar.suspend(|| eprintln!("warning: warming stops, as {lack}"));
+            let all_patches: Vec<_> = patches(image, number, level).collect();
+            for patches in all_patches.chunks(CONCURRENT_PATCHES) {
+                if let Some(reason) = reason_to_stop(&stats, &client.stats()?) {
+                    bar.suspend(|| eprintln!("warning: warming stops, as {reason}"));
                     break 'files;
                 }
-                if let Err(error) = warm_all(client, steps) {
-                    bar.suspend(|| complain(error));
+                if let Err(error) = warm_all(client, patches) {
+                    bar.suspend(|| report_error(error));
                     break;
                 }
-                bar.inc(steps.iter().map(|(.., tiles)| tiles).sum());
+                bar.inc(patches.iter().map(|(.., tiles)| tiles).sum());
             }
         }
-        let most = bar.position() + stats.slots;
+        let limit = bar.position() + stats.slots;
         for (image, number, level) in in_arena {
-            for (patch, options, tiles) in steps(image, number, level) {
-                if bar.position() >= most {
+            for (patch, options, tiles) in patches(image, number, level) {
+                if bar.position() >= limit {
                     break;
                 }
                 if let Err(error) = client.warm(&patch, &options) {
-                    bar.suspend(|| complain(error));
+                    bar.suspend(|| report_error(error));
                     break;
                 }
-                bar.inc(tiles.min(most - bar.position()));
+                bar.inc(tiles.min(limit - bar.position()));
             }
         }
         let warmed = bar.position();
         bar.finish_and_clear();
-        crate::say(format_args!("warmed {warmed} of {} tiles", for_disk + for_arena));
+        crate::print_line(format_args!("warmed {warmed} of {} tiles", for_disk + for_arena));
         if stats.log.is_some() && for_disk == 0 {
             eprintln!(
                 "note: this daemon was started on demand, and exits 30 s after its last client. To keep the tiles, run `tilecache serve` first"
@@ -162,7 +164,7 @@ impl Warm {
         Ok(ExitCode::from(u8::from(failed)))
     }
 
-    fn open(&self, client: &Client, path: &Location) -> Result<Opened> {
+    fn open(&self, client: &Client, path: &Location) -> Result<ImageLevel> {
         let image = self.image.open(client, path)?;
         let info = image.info();
         let last = image.info().levels.len() - 1;
