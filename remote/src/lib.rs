@@ -35,6 +35,10 @@ pub use object::{Object, Piece};
 
 /// Locks a mutex, ignoring poisoning: every lock here guards a cache that a panic leaves
 /// consistent.
+///
+/// These are not `parking_lot` mutexes, because this crate also runs in processes that fork.
+/// `parking_lot` queues the waiters of all its locks in one global table, which a child inherits in
+/// whatever state the parent's threads left it, so even a new lock could hang there.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
