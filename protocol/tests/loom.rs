@@ -37,7 +37,7 @@ impl Slot {
         let header = SlotHeader(&self.header);
         let (generation, contents) = header.begin_read()?;
         let pixels = self.pixels.load(Relaxed);
-        header.is_still(generation).then_some((contents.key.image, pixels))
+        header.is_unchanged(generation).then_some((contents.key.image, pixels))
     }
 }
 
@@ -119,7 +119,7 @@ fn a_consumer_that_sleeps_is_woken() {
             (words(Ring::<1>::words(1)), Default::default()),
             produce,
             |(words, [asleep, _])| {
-                asleep.store(Ring::<1>(words).may_sleep(1).into(), Relaxed);
+                asleep.store(Ring::<1>(words).prepare_to_sleep(1).into(), Relaxed);
             },
         );
         let [asleep, woken] = &shared.1;
