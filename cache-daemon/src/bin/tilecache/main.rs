@@ -88,7 +88,7 @@ enum Command {
 struct SocketArg {
     /// The daemon's Unix socket: a path, or @NAME for an abstract socket [default:
     /// $TILECACHE_SOCKET, else one per user and SLURM job]
-    #[arg(long, global = true, value_name = "PATH")]
+    #[arg(long, global = true, value_name = "PATH", display_order = 100)]
     socket: Option<OsString>,
 }
 
