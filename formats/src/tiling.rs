@@ -13,15 +13,14 @@ const GROUP_BYTES: u64 = 4 << 20;
 /// A volume's bricks along x and y. They take what depth fits.
 const BRICK: [u32; 2] = [48, 32];
 
-/// Gives tiles to the levels that have none. A saved handle has them, so old ones keep what they had.
-pub fn cut(info: &mut ImageInfo, selection: Selection) {
+/// Gives tiles to the levels that have none.
+pub fn cut(info: &mut ImageInfo, _: Selection) {
     let pixel_bytes = info.stored_pixel_bytes();
     for Level { size, chunk, tile, .. } in info.levels.iter_mut().filter(|level| level.tile[0] == 0)
     {
-        *tile = match (info.kind, selection) {
-            (ImageKind::Volume, _) => brick_shape(*size, *chunk, pixel_bytes),
-            (_, Selection::Legacy) => even_shape(*size, *chunk, pixel_bytes),
-            _ => tile_shape(*size, *chunk, pixel_bytes),
+        *tile = match info.kind {
+            ImageKind::Volume => brick_shape(*size, *chunk, pixel_bytes),
+            ImageKind::Slide => tile_shape(*size, *chunk, pixel_bytes),
         };
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 
 /// A chunk's extent along x, y and z, where it does not span the axis.
 const CHUNK: [u32; 3] = [48, 32, 32];
-/// A gzipped chunk spans as many rows as fit here. Saved handles rely on that.
+/// A gzipped chunk spans as many rows as fit here.
 const GZIP_CHUNK_BYTES: u64 = 64 << 20;
 
 /// What a header says of its array.

@@ -22,7 +22,7 @@ pub fn open(tiff: &Tiff, search: &OpenSlideSearch) -> Result<Opened> {
         return Err(refusal.with_kind(ErrorKind::NotFound));
     }
     let by_openslide = || {
-        let reader = openslide::open(tiff.file, "TIFF", Selection::OpenSlide, search).ok()?;
+        let reader = openslide::open(tiff.file, "TIFF", search).ok()?;
         Some((reader, Selection::OpenSlide))
     };
     let first_image =
@@ -56,8 +56,7 @@ fn by_its_rules(tiff: &Tiff) -> Result<Option<TiffSlide>> {
     {
         return Ok(None);
     }
-    let slide =
-        if is_aperio { aperio::open(tiff, Selection::OpenSlide)? } else { Some(as_generic(tiff)?) };
+    let slide = if is_aperio { aperio::open_as_one_plane(tiff)? } else { Some(as_generic(tiff)?) };
     Ok(slide
         .filter(|slide| slide.description.info.levels.is_sorted_by_key(|level| level.downsample)))
 }

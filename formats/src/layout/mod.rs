@@ -14,6 +14,7 @@ mod properties;
 mod refused;
 mod streams;
 mod tiff;
+mod version1;
 
 use std::path::Path;
 
@@ -30,6 +31,26 @@ use crate::{Blob, Caller, Error, ErrorKind, OpenSlideSearch, Result, Selection, 
 /// Each gives `None` for a file that is not its own.
 type Opener = fn(&Blob) -> Result<Option<Box<dyn Layout>>>;
 const OTHER_LAYOUTS: &[Opener] = &[npy::open, nifti::open];
+
+/// The steps of opening a file that depend on the selection.
+struct Rules {
+    /// Joins a file with the other files of its image, such as the rest of a DICOM series.
+    join_members: fn(&Caller, Blob) -> Result<Blob>,
+    /// Opens a slide that is recognised by its signature or its name. `None` for any other file.
+    open_by_signature: fn(&Blob, Selection, &OpenSlideSearch) -> Result<Option<Opened>>,
+    open_tiff: fn(&Tiff, Selection, &OpenSlideSearch) -> Result<Opened>,
+}
+
+fn rules_for(selection: Selection) -> Rules {
+    match selection {
+        Selection::Legacy => Rules {
+            join_members: version1::join_members,
+            open_by_signature: version1::open_by_signature,
+            open_tiff: version1::open_tiff,
+        },
+        _ => Rules { join_members: dicom::series::around, open_by_signature, open_tiff },
+    }
+}
 
 /// Opens a file with those that belong to it, and learns its identity, without parsing it.
 pub fn open_blob(caller: &Caller, path: &Path, selection: Selection) -> Result<Blob> {
@@ -53,9 +74,7 @@ fn open_with_its_parts(caller: &Caller, path: &Path, selection: Selection) -> Re
     };
     match foreign::data_files(caller, &file).map_err(at_path)? {
         Some(files) => Ok(file.with_data_files(files)),
-        // A stored handle has the fingerprint of one file.
-        None if selection == Selection::Legacy => Ok(file),
-        None => dicom::series::around(caller, file).map_err(at_path),
+        None => (rules_for(selection).join_members)(caller, file).map_err(at_path),
     }
 }
 
@@ -77,7 +96,7 @@ fn open_vendors(tiff: &Tiff, format: &str, search: &OpenSlideSearch) -> Result<B
         foreign::NDPI => tiff::ndpi::open(tiff).map(Some),
         _ => Ok(None),
     };
-    let by_openslide = || openslide::open(tiff.file, format, Selection::FIRST, search);
+    let by_openslide = || openslide::open(tiff.file, format, search);
     match native {
         Ok(Some(slide)) => Ok(slide),
         Ok(None) => by_openslide(),
@@ -86,36 +105,40 @@ fn open_vendors(tiff: &Tiff, format: &str, search: &OpenSlideSearch) -> Result<B
     }
 }
 
-pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
-    // A stored handle goes on with what it had.
-    let is_legacy = selection == Selection::Legacy;
-    let plainest = if is_legacy { selection } else { Selection::FIRST };
-    let through_openslide =
-        |format| Ok((openslide::open(file, format, plainest, search)?, plainest));
-    if !is_legacy {
-        refused::check(file)?;
-    }
-    match foreign::by_signature(file) {
-        Some(foreign::DICOM) if !is_legacy && dicom::series::is_taken_for_tiff(file) => {}
-        Some(foreign::DICOM) if !is_legacy => {
-            let otherwise = |file: &_| openslide::open(file, foreign::DICOM, plainest, search).ok();
+fn open_by_signature(
+    file: &Blob,
+    selection: Selection,
+    search: &OpenSlideSearch,
+) -> Result<Option<Opened>> {
+    refused::check(file)?;
+    Ok(match foreign::by_signature(file) {
+        Some(foreign::DICOM) if dicom::series::is_taken_for_tiff(file) => None,
+        Some(foreign::DICOM) => {
+            let otherwise = |file: &_| openslide::open(file, foreign::DICOM, search).ok();
             let slide = dicom::open(file, selection, otherwise)?;
             let number = slide.description().details.numbers.own;
-            return Ok((slide, Selection::Image(number)));
+            Some((slide, Selection::Image(number)))
         }
-        Some(format) => return through_openslide(format),
-        None => {}
+        Some(format) => Some((openslide::open(file, format, search)?, Selection::FIRST)),
+        None => None,
+    })
+}
+
+fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
+    match foreign::by_tags(tiff)? {
+        Some(format) => Ok((open_vendors(tiff, format, search)?, Selection::FIRST)),
+        None if selection == Selection::OpenSlide => as_openslide::open(tiff, search),
+        None => Ok(tiff::plainest(tiff, tiff::open(tiff, selection)?, selection)),
+    }
+}
+
+pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
+    let rules = rules_for(selection);
+    if let Some(opened) = (rules.open_by_signature)(file, selection, search)? {
+        return Ok(opened);
     }
     let failure = match Tiff::open(file) {
-        Ok(Some(tiff)) => {
-            return match foreign::by_tags(&tiff)? {
-                Some(format) if is_legacy => through_openslide(format),
-                Some(format) => Ok((open_vendors(&tiff, format, search)?, plainest)),
-                None if selection == Selection::OpenSlide => as_openslide::open(&tiff, search),
-                None => tiff::open(&tiff, selection)
-                    .map(|slide| tiff::plainest(&tiff, slide, selection)),
-            };
-        }
+        Ok(Some(tiff)) => return (rules.open_tiff)(&tiff, selection, search),
         Ok(None) if file.len() == 0 => unsupported!("the file is empty"),
         Ok(None) => match OTHER_LAYOUTS.iter().find_map(|open| open(file).transpose()) {
             Some(_) if selection == Selection::OpenSlide => unsupported!("it is a volume"),
@@ -128,7 +151,7 @@ pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Resu
     };
     let detected = openslide::detect(file, search);
     match detected.as_deref().filter(|format| !matches!(*format, "aperio" | "generic-tiff")) {
-        Some(format) => through_openslide(format),
+        Some(format) => Ok((openslide::open(file, format, search)?, Selection::FIRST)),
         None if selection == Selection::OpenSlide && !failure.kind().is_storage_failure() => {
             Err(failure.with_kind(ErrorKind::NotFound))
         }

@@ -21,7 +21,7 @@ use crate::error::{damaged, from_io, unsupported};
 use crate::recipe::{Method, Progress, Recipe};
 use crate::{
     AssociatedImage, Blob, Colouring, Details, Error, ErrorKind, ImageInfo, ImageKind, Level,
-    Metadata, OpenSlideSearch, Region, Result, SampleType, ScannedArea, Selection, limits,
+    Metadata, OpenSlideSearch, Region, Result, SampleType, ScannedArea, limits,
 };
 
 /// OpenSlide's picture of the region, and the tiles that it decodes for it.
@@ -128,12 +128,7 @@ fn scanned_area(handle: &Handle) -> Option<ScannedArea> {
     })
 }
 
-pub fn open(
-    file: &Blob,
-    format: &str,
-    selection: Selection,
-    search: &OpenSlideSearch,
-) -> Result<Box<dyn Layout>> {
+pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<dyn Layout>> {
     if file.is_remote() {
         return Err(unsupported!(
             "this {format} file is read through OpenSlide, which takes only local files: copy it, or mount its bucket"
@@ -162,7 +157,7 @@ pub fn open(
             number(&format!("level[{index}].tile-{side}"))
                 .map_or(u32::MAX, |side| side.ceil() as u32)
         });
-        let [across, down] = placing::chunk(seams, selection, placing.is_exact(downsample));
+        let [across, down] = placing::chunk(seams, placing.is_exact(downsample));
         levels.push(Level {
             size: [width as u32, height as u32, 1],
             chunk: [across, down, 1],

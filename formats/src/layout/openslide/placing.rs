@@ -1,7 +1,5 @@
 //! OpenSlide is asked for level-0 positions, which may lie between the pixels of a level.
 
-use crate::Selection;
-
 /// How many pixels of a level the start of Leica's scanned area may be from where it seems.
 const SLACK: u32 = 4;
 /// Where stored tiles lie across chunks, a grid scan decodes them again for each row of chunks. So
@@ -39,9 +37,8 @@ impl Placing {
 
 /// Follows the stored tiles, as OpenSlide decodes those whole, but makes each call worth its cost.
 /// Unless a level `is_exact`, its chunks are painted whole.
-pub fn chunk(seams: [u32; 2], selection: Selection, is_exact: bool) -> [u32; 2] {
-    let is_free = is_exact && selection != Selection::Legacy;
-    [0, 1].map(|axis| match (seams[axis], is_free) {
+pub fn chunk(seams: [u32; 2], is_exact: bool) -> [u32; 2] {
+    [0, 1].map(|axis| match (seams[axis], is_exact) {
         (side @ ..=4096, false) => 64u32.next_multiple_of(side),
         (_, false) => 256,
         // A prime side would have no even part for a tile.

@@ -33,40 +33,65 @@ pub fn format_of(tiff: &Tiff) -> Option<&'static str> {
     tiff.first().is_tiled().then_some(format)
 }
 
+/// Opens the selected image. Tiled IFDs of one size are its focal planes.
 pub fn open(tiff: &Tiff, selection: Selection) -> Result<Option<TiffSlide>> {
     let file = tiff.file;
     let Some(format) = format_of(tiff) else { return Ok(None) };
-    if selection == Selection::Legacy && format != "aperio" {
-        return Ok(None);
-    }
-    let tiled_are_levels = matches!(selection, Selection::OpenSlide | Selection::Legacy);
-    let mut tiled = vec![tiff.first()];
-    let mut associated = Vec::new();
-    for (index, directory) in tiff.directories.iter().enumerate().skip(1) {
-        let is_level = directory.is_tiled() && tiled_are_levels;
-        match associated_name(file, index, directory)? {
-            Some(name) if !is_level => associated.push((name, directory)),
-            _ if directory.is_tiled() => tiled.push(directory),
-            _ => {}
+    let Ifds { tiled, associated } = Ifds::classify(tiff, |_| true)?;
+    // No tag marks the reduced directories, but their size does.
+    let size = |directory| Shape::of(file, directory).map(|shape| shape.size).ok();
+    let marked = tiled.into_iter().map(|each| (each, size(each) != size(tiff.first())));
+    let (stack, numbers) = pages::select(pages::stacks(file, marked)?, selection)?;
+    let pyramid = pages::pyramid(file, &stack.pages, stack.pages.len())?;
+    slide(tiff, format, pyramid, numbers, Spread::ByPixels, &associated).map(Some)
+}
+
+/// Opens an Aperio slide as OpenSlide does: every tiled IFD is a level, in file order, even if it
+/// is a label or another focal plane. `None` for any other file, Motic's included.
+pub fn open_as_one_plane(tiff: &Tiff) -> Result<Option<TiffSlide>> {
+    let Some(format @ "aperio") = format_of(tiff) else { return Ok(None) };
+    let Ifds { tiled, associated } = Ifds::classify(tiff, |directory| !directory.is_tiled())?;
+    let pyramid = Pyramid::of(tiled.iter().map(|directory| Raster::new(tiff.file, directory)))?;
+    slide(tiff, format, pyramid, ImageNumbers::ONLY, Spread::ByCounts, &associated).map(Some)
+}
+
+/// A slide's IFDs, by role.
+struct Ifds<'a> {
+    /// The tiled IFDs that are not associated images, in file order.
+    tiled: Vec<&'a Directory>,
+    associated: Vec<(&'static str, &'a Directory)>,
+}
+
+impl<'a> Ifds<'a> {
+    fn classify(tiff: &'a Tiff, may_be_associated: fn(&Directory) -> bool) -> Result<Self> {
+        let mut ifds = Self { tiled: vec![tiff.first()], associated: Vec::new() };
+        for (index, directory) in tiff.directories.iter().enumerate().skip(1) {
+            match associated_name(tiff.file, index, directory)? {
+                Some(name) if may_be_associated(directory) => {
+                    ifds.associated.push((name, directory))
+                }
+                _ if directory.is_tiled() => ifds.tiled.push(directory),
+                _ => {}
+            }
         }
+        Ok(ifds)
     }
-    let (mut pyramid, numbers, spread) = if tiled_are_levels {
-        let levels = tiled.iter().map(|directory| Raster::new(file, directory));
-        (Pyramid::of(levels)?, ImageNumbers::ONLY, Spread::ByCounts)
-    } else {
-        // No tag marks the reduced directories, but their size does.
-        let size = |directory| Shape::of(file, directory).map(|shape| shape.size).ok();
-        let marked = tiled.into_iter().map(|each| (each, size(each) != size(tiff.first())));
-        let stacks = pages::stacks(file, marked)?;
-        let (stack, numbers) = pages::select(stacks, selection)?;
-        (pages::pyramid(file, &stack.pages, stack.pages.len())?, numbers, Spread::ByPixels)
-    };
+}
+
+fn slide(
+    tiff: &Tiff,
+    format: &str,
+    mut pyramid: Pyramid,
+    numbers: ImageNumbers,
+    spread: Spread,
+    associated: &[(&'static str, &Directory)],
+) -> Result<TiffSlide> {
     for raster in pyramid.levels.iter_mut().flatten() {
         if raster.compression == JPEG_2000_YCBCR && raster.encoding.samples == 3 {
             raster.encoding.colour = Colour::YCbCr;
         }
     }
-    let description = tiff.first().text(file, Tag::ImageDescription)?.unwrap_or_default();
+    let description = tiff.first().text(tiff.file, Tag::ImageDescription)?.unwrap_or_default();
     let mpp = number(&description, "MPP").filter(|_| numbers.own == 0).map(|mpp| [mpp; 2]);
     let mut slide = TiffSlide::new(format, tiff, tiff.first(), pyramid, mpp);
     slide.description.details.numbers = numbers;
@@ -79,7 +104,7 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<Option<TiffSlide>> {
     for (name, directory) in associated {
         slide.associate(name, directory);
     }
-    Ok(Some(slide))
+    Ok(slide)
 }
 
 fn associated_name(

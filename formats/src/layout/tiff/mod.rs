@@ -9,15 +9,14 @@ mod damage;
 pub mod directory;
 pub mod generic;
 mod imagej;
-mod legacy;
 pub mod ndpi;
-mod ome;
+pub mod ome;
 mod padding;
 pub mod pages;
 pub mod philips;
 mod properties;
 pub mod pyramid;
-mod qptiff;
+pub mod qptiff;
 pub mod raster;
 mod redraw;
 pub mod resolution;
@@ -35,9 +34,6 @@ const DIALECTS: &[Dialect] = &[aperio::open, ome::open, qptiff::open];
 
 pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
     let claimed = DIALECTS.iter().find_map(|open| open(tiff, selection).transpose());
-    if selection == Selection::Legacy {
-        return claimed.unwrap_or_else(|| legacy::open(tiff));
-    }
     let mut slide = claimed.unwrap_or_else(|| generic::open(tiff, selection))?;
     padding::trim(tiff.file, &slide.pyramid, &mut slide.description.info.levels);
     Ok(slide)

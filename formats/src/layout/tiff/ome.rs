@@ -104,7 +104,23 @@ fn trimmed(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim()
 }
 
+/// Which SubIFDs of an IFD are taken as its reduced levels.
+#[derive(PartialEq)]
+pub enum SubIfdLevels {
+    /// Only SubIFDs that pass [`pages::is_level`], which leaves out labels and thumbnails.
+    Proportional,
+    All,
+}
+
 pub fn open(tiff: &Tiff, selection: Selection) -> Result<Option<TiffSlide>> {
+    open_with(tiff, selection, SubIfdLevels::Proportional)
+}
+
+pub fn open_with(
+    tiff: &Tiff,
+    selection: Selection,
+    sub_ifd_levels: SubIfdLevels,
+) -> Result<Option<TiffSlide>> {
     let file = tiff.file;
     if !trimmed(&tiff.first().text_start(file, Tag::ImageDescription)).starts_with('<') {
         return Ok(None);
@@ -131,7 +147,7 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<Option<TiffSlide>> {
     let (directories, planes) = directories(tiff, &images[..own], image)?;
     let children = directories.iter().map(|directory| tiff.sub_directories(directory));
     let mut children = children.collect::<Result<Vec<_>>>()?;
-    if selection != Selection::Legacy
+    if sub_ifd_levels == SubIfdLevels::Proportional
         && let Ok(shape) = Shape::of(file, directories[0])
     {
         for children in &mut children {

@@ -1,0 +1,84 @@
+//! The rules by which a saved handle of version 1 finds its levels and planes. Only the client's
+//! migration of such a handle selects them, so that its level and plane numbers keep their meaning.
+//!
+//! They differ from the default rules in these ways:
+//!
+//! - OpenSlide reads DICOM, NDPI and Philips TIFF, and no format is refused by name.
+//! - A level that is padded to whole tiles keeps its padding.
+//! - Every tiled IFD of an Aperio slide is a level, and so is every SubIFD of an OME-TIFF.
+//! - Motic and ImageJ files are generic TIFFs, which have only one image.
+//!
+//! Tile and chunk shapes are not among the rules: a migrated handle takes the daemon's.
+
+use std::cmp::Reverse;
+
+use super::interface::Opened;
+use super::tiff::directory::Tiff;
+use super::tiff::ome::{self, SubIfdLevels};
+use super::tiff::pages::{is_picture, is_reduced};
+use super::tiff::pyramid::Pyramid;
+use super::tiff::raster::Raster;
+use super::tiff::slide::TiffSlide;
+use super::tiff::{aperio, generic, plainest, qptiff, resolution};
+use super::{foreign, openslide};
+use crate::{Blob, Caller, OpenSlideSearch, Result, Selection};
+
+/// Leaves a DICOM file apart from its series, because the handle has that one file's fingerprint.
+pub fn join_members(_: &Caller, file: Blob) -> Result<Blob> {
+    Ok(file)
+}
+
+pub fn open_by_signature(
+    file: &Blob,
+    selection: Selection,
+    search: &OpenSlideSearch,
+) -> Result<Option<Opened>> {
+    let Some(format) = foreign::by_signature(file) else { return Ok(None) };
+    Ok(Some((openslide::open(file, format, search)?, selection)))
+}
+
+pub fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
+    if let Some(format) = foreign::by_tags(tiff)? {
+        return Ok((openslide::open(tiff.file, format, search)?, selection));
+    }
+    let slide = if let Some(slide) = aperio::open_as_one_plane(tiff)? {
+        slide
+    } else if let Some(slide) = ome::open_with(tiff, Selection::FIRST, SubIfdLevels::All)? {
+        slide
+    } else if let Some(slide) = qptiff::open(tiff, Selection::FIRST)? {
+        slide
+    } else {
+        open_generic(tiff)?
+    };
+    Ok(plainest(tiff, slide, selection))
+}
+
+/// The levels are IFD 0 and every reduced-resolution IFD or SubIFD, ordered by width. In a file
+/// with no reduced IFD, each page with the size and chunk shape of IFD 0 is a plane.
+fn open_generic(tiff: &Tiff) -> Result<TiffSlide> {
+    let file = tiff.file;
+    let base = Raster::new(file, tiff.first())?;
+    let mut levels = vec![base.clone()];
+    let mut pages = vec![Ok(base.clone())];
+    let children = tiff.sub_directories(tiff.first())?;
+    for directory in tiff.directories[1..].iter().chain(&children) {
+        let Ok(raster) = Raster::new(file, directory) else { continue };
+        if !is_picture(file, directory) || !raster.has_pixels_like(&base) {
+            continue;
+        }
+        if is_reduced(file, directory)? {
+            if (raster.tiled || !base.tiled) && raster.size[0] <= base.size[0] {
+                levels.push(raster);
+            }
+        } else if (raster.size, raster.encoding.chunk) == (base.size, base.encoding.chunk) {
+            pages.push(Ok(raster));
+        }
+    }
+    levels.sort_by_key(|raster| Reverse(raster.size[0]));
+    let pyramid = match (levels.len(), pages.len()) {
+        (1, planes) => Pyramid::new(vec![pages], planes)?,
+        _ => Pyramid::of(levels.into_iter().map(Ok))?,
+    };
+    let mpp = resolution::from_tags(file, tiff.first());
+    Ok(generic::slide(tiff, tiff.first(), pyramid, mpp))
+}
