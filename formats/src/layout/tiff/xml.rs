@@ -70,27 +70,33 @@ pub fn elements<'a>(text: &'a str, wanted: &[&str]) -> Result<Vec<Element<'a>>> 
     Ok(found)
 }
 
+/// Resolves entity and character references. A stray `&` or an unknown entity stays as written.
 pub fn unescape(text: &str) -> String {
-    let character = |entity: &str| match entity {
-        "amp" => Some('&'),
-        "lt" => Some('<'),
-        "gt" => Some('>'),
-        "quot" => Some('"'),
-        "apos" => Some('\''),
-        _ => char::from_u32(match entity.strip_prefix("#x") {
-            Some(hex) => u32::from_str_radix(hex, 16).ok()?,
-            None => entity.strip_prefix('#')?.parse().ok()?,
-        }),
-    };
-    let mut parts = text.split('&');
-    let mut plain = String::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let (first, rest) = part
-            .split_once(';')
-            .and_then(|(entity, rest)| Some((character(entity)?, rest)))
-            .unwrap_or(('&', part));
-        plain.push(first);
-        plain.push_str(rest);
+    // quick-xml rejects a whole string for one bad reference, so each `&` starts its own piece.
+    let ends = text.match_indices('&').map(|(index, _)| index).chain([text.len()]);
+    let mut start = 0;
+    let pieces = ends.map(|end| &text[std::mem::replace(&mut start, end)..end]);
+    pieces.map(|piece| quick_xml::escape::unescape(piece).unwrap_or(piece.into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_reference_stays_as_written_and_affects_no_other() {
+        let cases = [
+            ("", ""),
+            ("&lt;&gt;&quot;&apos;&amp;lt;", "<>\"'&lt;"),
+            ("&#181;m &#xB5;m", "µm µm"),
+            ("H&E &amp; µ&", "H&E & µ&"),
+            ("&micro;m; &#xD800; &#; &&lt;", "&micro;m; &#xD800; &#; &<"),
+        ];
+        for (escaped, expected) in cases {
+            let text = format!(r#"<Image Name="{escaped}" SizeX="7"/>"#);
+            let image = &elements(&text, &["Image"]).unwrap()[0];
+            assert_eq!(image.attribute("Name").unwrap(), expected);
+            assert_eq!(image.number("SizeX"), Ok(Some(7)));
+        }
     }
-    plain
 }
