@@ -1,19 +1,20 @@
-//! Cuts an image into tiles that fit a slot and line up with its chunks.
+//! Chooses tile shapes, in level pixels, that fit a slot and align with an image's chunks.
 
 use tilecache_protocol::SLOT_BYTES;
 
 use crate::{ImageInfo, ImageKind, Level, Selection};
 
-/// Small chunks are grouped up to this side.
-const SIDE: u32 = 256;
-/// A slot's header has one bit for each chunk.
-const MOST_CHUNKS: u32 = 64;
-/// Wide strips are grouped only up to this size, as they are decoded whole.
-const GROUP_BYTES: u64 = 4 << 20;
-/// A volume's bricks along x and y. They take what depth fits.
-const BRICK: [u32; 2] = [48, 32];
+/// Small chunks are grouped into tiles of up to this many pixels on a side.
+const TARGET_SIDE: u32 = 256;
+/// The limit on chunks in a tile: a slot's header has one "missing" bit for each.
+const MAX_CHUNKS: u32 = 64;
+/// The limit on the decoded bytes of the strips in one tile, since each is decoded whole.
+const MAX_GROUP_BYTES: u64 = 4 << 20;
+/// A brick's largest extent along x and y. Its depth is whatever then fits a slot.
+const BRICK_SIDES: [u32; 2] = [48, 32];
 
-/// Gives tiles to the levels that have none.
+/// Sets the tile shape of every level whose layout left it zero.
+// RENAME: assign_tile_shapes
 pub fn cut(info: &mut ImageInfo, _: Selection) {
     let pixel_bytes = info.stored_pixel_bytes();
     for Level { size, chunk, tile, .. } in info.levels.iter_mut().filter(|level| level.tile[0] == 0)
@@ -25,71 +26,70 @@ pub fn cut(info: &mut ImageInfo, _: Selection) {
     }
 }
 
-/// Tiles about as square as patches, for RGB chunks of a few rows that decode in part. `None` if
-/// the chunks are tall, or have no even part that is wide enough.
-pub fn across_flat_chunks(size: [u32; 3], chunk: [u32; 3]) -> Option<[u32; 3]> {
-    let down = (SIDE / chunk[1]).min(MOST_CHUNKS);
-    if down < 2 {
+/// A roughly square tile shape for RGB chunks that are only a few rows tall and can be decoded in
+/// part, such as NDPI restart intervals. `None` if the chunks are tall, or if no divisor of their
+/// width is large enough.
+pub fn shape_for_flat_chunks(size: [u32; 3], chunk: [u32; 3]) -> Option<[u32; 3]> {
+    let chunks_down = (TARGET_SIDE / chunk[1]).min(MAX_CHUNKS);
+    if chunks_down < 2 {
         return None;
     }
-    let width = side(size[0], chunk[0], SIDE, MOST_CHUNKS / down);
-    let height = side(size[1], chunk[1], SIDE, down);
-    (width >= chunk[0].min(SIDE / 4)).then_some([width, height, 1])
+    let width = aligned_side(size[0], chunk[0], TARGET_SIDE, MAX_CHUNKS / chunks_down);
+    let height = aligned_side(size[1], chunk[1], TARGET_SIDE, chunks_down);
+    (width >= chunk[0].min(TARGET_SIDE / 4)).then_some([width, height, 1])
 }
 
-/// A side of at most `most` pixels: up to `group` whole chunks, or an even part of one.
-fn side(size: u32, chunk: u32, most: u32, group: u32) -> u32 {
-    let most = most.clamp(1, u16::MAX.into());
-    if chunk <= most {
-        chunk * (most / chunk).min(group).min(size.div_ceil(chunk)).max(1)
+/// A tile side of at most `max_side` pixels that aligns with the chunks: up to `max_chunks` whole
+/// chunks, or a divisor of one chunk's side.
+fn aligned_side(size: u32, chunk: u32, max_side: u32, max_chunks: u32) -> u32 {
+    let max_side = max_side.clamp(1, u16::MAX.into());
+    if chunk <= max_side {
+        chunk * (max_side / chunk).min(max_chunks).min(size.div_ceil(chunk)).max(1)
     } else if chunk >= size {
-        most
+        max_side
     } else {
-        (1..=most).rev().find(|part| chunk.is_multiple_of(*part)).unwrap_or(1)
+        (1..=max_side).rev().find(|divisor| chunk.is_multiple_of(*divisor)).unwrap_or(1)
     }
 }
 
-/// A strip whose height has no even part near [`SIDE`], such as a prime, would get tiles of a few
-/// rows. They are made tall and narrow instead.
+/// The tile shape of a slide's level. A strip whose height has no divisor near [`TARGET_SIDE`],
+/// such as a prime, would get tiles of only a few rows, so it gets tall, narrow tiles instead.
 fn tile_shape(size: [u32; 3], chunk: [u32; 3], pixel_bytes: usize) -> [u32; 3] {
-    let even = even_shape(size, chunk, pixel_bytes);
-    let pixels = (SLOT_BYTES / pixel_bytes) as u32;
-    let wanted = pixels.isqrt().min(SIDE);
-    if chunk[0] < size[0] || even[1] >= chunk[1].min(wanted / 4) {
-        return even;
+    let aligned = aligned_shape(size, chunk, pixel_bytes);
+    let slot_pixels = (SLOT_BYTES / pixel_bytes) as u32;
+    let square_side = slot_pixels.isqrt().min(TARGET_SIDE);
+    if chunk[0] < size[0] || aligned[1] >= chunk[1].min(square_side / 4) {
+        return aligned;
     }
-    let tallest = (wanted * wanted / even[1]).min(u16::MAX.into());
-    match (wanted..=tallest).find(|rows| chunk[1].is_multiple_of(*rows)) {
-        Some(rows) => [side(size[0], chunk[0], pixels / rows, 1), rows, 1],
-        None => even,
+    let max_height = (square_side * square_side / aligned[1]).min(u16::MAX.into());
+    match (square_side..=max_height).find(|rows| chunk[1].is_multiple_of(*rows)) {
+        Some(rows) => [aligned_side(size[0], chunk[0], slot_pixels / rows, 1), rows, 1],
+        None => aligned,
     }
 }
 
-fn even_shape(size: [u32; 3], chunk: [u32; 3], pixel_bytes: usize) -> [u32; 3] {
-    let pixels = (SLOT_BYTES / pixel_bytes) as u32;
+/// The chunk-aligned tile shape that comes closest to a square of [`TARGET_SIDE`] and fits a slot.
+fn aligned_shape(size: [u32; 3], chunk: [u32; 3], pixel_bytes: usize) -> [u32; 3] {
+    let slot_pixels = (SLOT_BYTES / pixel_bytes) as u32;
     let chunk_pixels = u64::from(chunk[0]) * u64::from(chunk[1]);
-    let tallest = match chunk_pixels <= pixels.into() {
-        true => pixels / chunk[0].max(SIDE.min(pixels.isqrt())),
-        false => pixels.isqrt().min(SIDE),
+    let max_height = match chunk_pixels <= slot_pixels.into() {
+        true => slot_pixels / chunk[0].max(TARGET_SIDE.min(slot_pixels.isqrt())),
+        false => slot_pixels.isqrt().min(TARGET_SIDE),
     };
-    let group = if chunk[0] >= size[0] { MOST_CHUNKS } else { MOST_CHUNKS.isqrt() };
-    let group =
-        group.min(SIDE / chunk[1]).min((GROUP_BYTES / (chunk_pixels * pixel_bytes as u64)) as u32);
-    let height = side(size[1], chunk[1], tallest, group);
-    [
-        side(size[0], chunk[0], pixels / height, (SIDE / chunk[0]).min(MOST_CHUNKS.isqrt())),
-        height,
-        1,
-    ]
+    let max_chunks = if chunk[0] >= size[0] { MAX_CHUNKS } else { MAX_CHUNKS.isqrt() };
+    let max_chunks = max_chunks
+        .min(TARGET_SIDE / chunk[1])
+        .min((MAX_GROUP_BYTES / (chunk_pixels * pixel_bytes as u64)) as u32);
+    let height = aligned_side(size[1], chunk[1], max_height, max_chunks);
+    let chunks_across = (TARGET_SIDE / chunk[0]).min(MAX_CHUNKS.isqrt());
+    [aligned_side(size[0], chunk[0], slot_pixels / height, chunks_across), height, 1]
 }
 
 fn brick_shape(size: [u32; 3], chunk: [u32; 3], pixel_bytes: usize) -> [u32; 3] {
-    let [width, height] = [0, 1].map(|axis| side(size[axis], chunk[axis], BRICK[axis], 1));
-    [
-        width,
-        height,
-        side(size[2], chunk[2], (SLOT_BYTES / pixel_bytes) as u32 / (width * height), 4),
-    ]
+    let [width, height] =
+        [0, 1].map(|axis| aligned_side(size[axis], chunk[axis], BRICK_SIDES[axis], 1));
+    let max_depth = (SLOT_BYTES / pixel_bytes) as u32 / (width * height);
+    [width, height, aligned_side(size[2], chunk[2], max_depth, 4)]
 }
 
 #[cfg(test)]
@@ -123,15 +123,15 @@ mod tests {
         #![proptest_config(Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
-        fn tiles_fit_a_slot_and_line_up(size in [1..200_000u32, 1..200_000], chunk in [1..18u32, 1..18], odd in [0..17u32, 0..17], pixel_bytes in prop_oneof![1..9usize, 1..8193usize]) {
+        fn tiles_fit_a_slot_and_align_with_chunks(size in [1..200_000u32, 1..200_000], chunk in [1..18u32, 1..18], extra in [0..17u32, 0..17], pixel_bytes in prop_oneof![1..9usize, 1..8193usize]) {
             let size = [size[0], size[1], 1];
-            let chunk = [(1 << chunk[0] >> 1) + odd[0], (1 << chunk[1] >> 1) + odd[1], 1];
+            let chunk = [(1 << chunk[0] >> 1) + extra[0], (1 << chunk[1] >> 1) + extra[1], 1];
             let tile = tile_shape(size, chunk, pixel_bytes);
             prop_assert!(tile[0] as usize * tile[1] as usize * pixel_bytes <= SLOT_BYTES);
             let level = Level { size, chunk, tile, seams: [1; 2], downsample: 1.0 };
             let half = (chunk[0] % 2 == 0 && chunk[1] % 2 == 0).then(|| level.halved());
             for Level { size, chunk, tile, .. } in [level].into_iter().chain(half) {
-                prop_assert!(tile[0].div_ceil(chunk[0]) * tile[1].div_ceil(chunk[1]) <= MOST_CHUNKS);
+                prop_assert!(tile[0].div_ceil(chunk[0]) * tile[1].div_ceil(chunk[1]) <= MAX_CHUNKS);
                 for axis in 0..2 {
                     prop_assert!((1..=65535).contains(&tile[axis]));
                     prop_assert!(tile[axis].is_multiple_of(chunk[axis]) || chunk[axis].is_multiple_of(tile[axis]) || chunk[axis] >= size[axis].max(tile[axis]));

@@ -1,4 +1,4 @@
-//! A volume that is stored as one plain array, gzipped or not.
+//! A volume that is stored as one contiguous array, optionally gzipped.
 
 use std::sync::Arc;
 
@@ -14,25 +14,26 @@ use crate::{
     Blob, Colouring, Details, ImageInfo, ImageKind, Level, Region, Result, SampleType, limits,
 };
 
-/// A chunk's extent along x, y and z, where it does not span the axis.
+/// A chunk's size in voxels along x, y and z, except that it spans the file's fastest axis.
 const CHUNK: [u32; 3] = [48, 32, 32];
-/// A gzipped chunk spans as many rows as fit here.
+/// A chunk of a gzipped volume spans as many rows as fit in this many bytes.
 const GZIP_CHUNK_BYTES: u64 = 64 << 20;
 
-/// What a header says of its array.
+/// An array's shape and storage, as its file's header gives them.
 pub struct Header {
     pub format: &'static str,
-    /// Along i, j and k.
+    /// The size in voxels along i, j and k.
     pub shape: [u64; 3],
-    /// Whole volumes that follow each other.
+    /// The number of whole volumes that are stored one after another.
     pub volumes: u64,
-    /// Channels that are stored side by side in each voxel.
+    /// The number of channels that are interleaved in each voxel.
     pub interleaved: u64,
     pub i_is_fastest: bool,
     pub sample: SampleType,
     pub order: ByteOrder,
-    /// Slope and intercept, if they change the values. The result is `f32`.
+    /// The slope and intercept, unless they leave values unchanged. Scaled samples are `f32`.
     pub scale: Option<(f64, f64)>,
+    /// The byte offset of the first voxel, after inflating if the file is gzipped.
     pub offset: u64,
     pub affine: [[f64; 4]; 4],
 }
@@ -44,7 +45,7 @@ struct Array {
     gzipped: Option<Arc<Gzipped>>,
 }
 
-/// One that `is_gzipped` has i fastest.
+/// Opens the array that `header` describes. A gzipped array must have i as its fastest axis.
 pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Layout>> {
     let [i, j, k] = header.shape;
     let planes = u128::from(header.volumes) * u128::from(header.interleaved);
@@ -94,7 +95,7 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
     };
     let gzipped = is_gzipped
         .then(|| Arc::new(Gzipped::new(file.data(), storage, size, header.offset..end, CHUNK[0])));
-    // Slices are loaded in groups that are up to half of a chunk.
+    // Slices are decoded in groups of up to half a chunk, which bounds the working memory.
     let stored = header.interleaved as f32;
     let cost = match &gzipped {
         Some(file) => {
@@ -123,7 +124,7 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
 }
 
 impl Array {
-    /// The region's rows are read whole, in one piece from each slice.
+    /// Plans one byte range for each slice of the region, covering the region's rows in full.
     fn voxels(&self, region: &Region) -> Voxels {
         let Storage { slow, interleaved, .. } = self.storage;
         let row_bytes = self.storage.row_bytes as u64;
@@ -160,7 +161,7 @@ impl Layout for Array {
         self.gzipped.as_deref().map_or(0, Gzipped::weight)
     }
 
-    /// Its seek points would be lost.
+    /// Closing a gzipped volume would lose its seek points.
     fn is_slow_to_open(&self) -> bool {
         self.weight() > 0
     }

@@ -1,36 +1,38 @@
-//! What every file layout implements.
+//! The interface that every file layout implements.
 
 use crate::recipe::{Progress, Recipe};
 use crate::{
     AssociatedImage, Blob, Description, Error, ErrorKind, Metadata, Region, Result, ScannedArea,
 };
 
-/// A parsed file. Regions that it gets are inside the image.
+/// A parsed image. Callers pass only regions that lie inside the image.
 pub trait Layout: Send + Sync {
     fn description(&self) -> &Description;
 
-    /// The next recipe for `region`. It reads only metadata.
+    /// Returns the next read plan for `region`. Planning fetches no pixels for the region.
     fn plan(&self, file: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe>;
 
-    /// Fails for a chunk that reads pass over as missing, but that looks lost, not left out.
+    /// Fails if a chunk of the region looks lost to damage, although reads treat it as omitted.
     fn check_missing(&self, _file: &Blob, _region: &Region) -> Result<()> {
         Ok(())
     }
 
-    /// Has OpenSlide paint RGBA pixels, from a level-0 position.
+    /// Has OpenSlide render `size` level pixels of RGBA, from a location in level-0 pixels.
     fn paint(&self, _location: [i64; 2], _level: usize, _size: [usize; 2]) -> Result<Vec<u8>> {
         Err(Error::invalid("it is not read through OpenSlide"))
     }
 
-    /// Whether [`Region::plane`] may name a plane's opacity.
+    /// Whether [`Region::plane`] may also name the alpha of a plane.
+    // RENAME: has_alpha_planes
     fn has_opacity_planes(&self) -> bool {
         false
     }
 
-    /// Roughly the memory that it keeps. A read may add to that.
+    /// The approximate heap memory that the layout keeps, in bytes. Reads can increase it.
+    // RENAME: memory_bytes
     fn weight(&self) -> usize;
 
-    /// Whether opening it again would cost many reads.
+    /// Whether reopening the image would cost as much as many reads.
     fn is_slow_to_open(&self) -> bool {
         false
     }
@@ -39,7 +41,7 @@ pub trait Layout: Send + Sync {
         Ok(Metadata::default())
     }
 
-    /// Separate from the description, because finding it may read a whole table of chunks.
+    /// Finds the scanned area on demand, because that may read a whole table of chunks.
     fn scanned_area(&self, _file: &Blob) -> Result<Option<ScannedArea>> {
         Ok(self.description().details.scanned_area)
     }
@@ -49,13 +51,14 @@ pub trait Layout: Send + Sync {
     }
 
     fn associated(&self, _file: &Blob, name: &str) -> Result<AssociatedImage> {
-        Err(no_associated(name))
+        Err(no_such_associated(name))
     }
 }
 
-/// A layout, and the plainest selection that gives it.
+/// A layout and its canonical selection. Selections that give the same image should have the same
+/// canonical selection, so that they share cached tiles.
 pub type Opened = (Box<dyn Layout>, crate::Selection);
 
-pub fn no_associated(name: &str) -> Error {
+pub fn no_such_associated(name: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no associated image named {name:?}"))
 }

@@ -1,19 +1,19 @@
-//! Recognises files by their content, and turns regions into recipes. To add a layout, write a
-//! module with an `open`, and give it a line in [`OTHER_LAYOUTS`]; for a kind of TIFF, see `tiff`.
+//! Recognises file formats by content, and turns regions into read plans. To add a layout, write a
+//! module with an `open` and list it in [`VOLUME_LAYOUTS`]. For a TIFF dialect, see `tiff`.
 
 mod array;
-mod as_openslide;
 mod dicom;
-mod foreign;
 mod interface;
 mod nifti;
 mod npy;
 mod offsets;
 pub mod openslide;
+mod openslide_compat;
 mod properties;
 mod refused;
 mod streams;
 mod tiff;
+mod vendors;
 mod version1;
 
 use std::path::Path;
@@ -21,16 +21,16 @@ use std::path::Path;
 use tilecache_protocol::url::is_url;
 
 pub use self::dicom::series::{DicomPart, dicom_part};
-pub use self::foreign::data_folder;
 pub use self::interface::Layout;
 use self::interface::Opened;
-use self::tiff::directory::Tiff;
+use self::tiff::ifd::Tiff;
+pub use self::vendors::data_folder;
 use crate::error::unsupported;
 use crate::{Blob, Caller, Error, ErrorKind, OpenSlideSearch, Result, Selection, bytes};
 
-/// Each gives `None` for a file that is not its own.
+/// An opener returns `None` for a file that is not in its format.
 type Opener = fn(&Blob) -> Result<Option<Box<dyn Layout>>>;
-const OTHER_LAYOUTS: &[Opener] = &[npy::open, nifti::open];
+const VOLUME_LAYOUTS: &[Opener] = &[npy::open, nifti::open];
 
 /// The steps of opening a file that depend on the selection.
 struct Rules {
@@ -48,18 +48,19 @@ fn rules_for(selection: Selection) -> Rules {
             open_by_signature: version1::open_by_signature,
             open_tiff: version1::open_tiff,
         },
-        _ => Rules { join_members: dicom::series::around, open_by_signature, open_tiff },
+        _ => Rules { join_members: dicom::series::open_from_file, open_by_signature, open_tiff },
     }
 }
 
-/// Opens a file with those that belong to it, and learns its identity, without parsing it.
+/// Opens a file together with the other files of its image, which gives the image's identity. The
+/// image itself is not parsed.
 pub fn open_blob(caller: &Caller, path: &Path, selection: Selection) -> Result<Blob> {
-    bytes::strictly(|| open_with_its_parts(caller, path, selection))
+    bytes::strictly(|| open_with_members(caller, path, selection))
 }
 
-fn open_with_its_parts(caller: &Caller, path: &Path, selection: Selection) -> Result<Blob> {
+fn open_with_members(caller: &Caller, path: &Path, selection: Selection) -> Result<Blob> {
     let at_path = |error: Error| error.at(path.display());
-    if let Some((header, pixels)) = nifti::pair(caller, path) {
+    if let Some((header, pixels)) = nifti::find_pair(caller, path) {
         let open =
             |path: &Path| bytes::open(caller, path).map_err(|error| error.at(path.display()));
         let pixels = open(&pixels)?;
@@ -72,35 +73,40 @@ fn open_with_its_parts(caller: &Caller, path: &Path, selection: Selection) -> Re
         }
         Err(error) => return Err(at_path(error)),
     };
-    match foreign::data_files(caller, &file).map_err(at_path)? {
+    match vendors::data_files(caller, &file).map_err(at_path)? {
         Some(files) => Ok(file.with_data_files(files)),
         None => (rules_for(selection).join_members)(caller, file).map_err(at_path),
     }
 }
 
-fn open_folder(caller: &Caller, path: &Path, otherwise: Error) -> Result<Blob> {
+/// Opens the DICOM series in a folder. Fails with `not_a_file` if the folder holds no image.
+fn open_folder(caller: &Caller, path: &Path, not_a_file: Error) -> Result<Blob> {
     if is_url(path) {
-        // One request answers all that follows.
+        // List the prefix once, so that the lookups below need no requests of their own.
         bytes::entries(caller, path)?;
     }
-    match refused::folder(caller, path) {
+    match refused::folder_error(caller, path) {
         Some(refusal) => Err(refusal),
-        None => dicom::series::in_folder(caller, path)?.ok_or(otherwise),
+        None => dicom::series::open_from_folder(caller, path)?.ok_or(not_a_file),
     }
 }
 
-/// Reads a vendor's TIFF natively where we can.
-fn open_vendors(tiff: &Tiff, format: &str, search: &OpenSlideSearch) -> Result<Box<dyn Layout>> {
+/// Opens a vendor's TIFF natively if that variant is supported, and through OpenSlide otherwise.
+fn open_vendor_tiff(
+    tiff: &Tiff,
+    format: &str,
+    search: &OpenSlideSearch,
+) -> Result<Box<dyn Layout>> {
     let native = match format {
-        foreign::PHILIPS => tiff::philips::open(tiff),
-        foreign::NDPI => tiff::ndpi::open(tiff).map(Some),
+        vendors::PHILIPS => tiff::philips::open(tiff),
+        vendors::NDPI => tiff::ndpi::open(tiff).map(Some),
         _ => Ok(None),
     };
-    let by_openslide = || openslide::open(tiff.file, format, search);
+    let through_openslide = || openslide::open(tiff.file, format, search);
     match native {
         Ok(Some(slide)) => Ok(slide),
-        Ok(None) => by_openslide(),
-        Err(error) if error.kind() == ErrorKind::Unsupported => by_openslide().or(Err(error)),
+        Ok(None) => through_openslide(),
+        Err(error) if error.kind() == ErrorKind::Unsupported => through_openslide().or(Err(error)),
         Err(error) => Err(error),
     }
 }
@@ -111,11 +117,11 @@ fn open_by_signature(
     search: &OpenSlideSearch,
 ) -> Result<Option<Opened>> {
     refused::check(file)?;
-    Ok(match foreign::by_signature(file) {
-        Some(foreign::DICOM) if dicom::series::is_taken_for_tiff(file) => None,
-        Some(foreign::DICOM) => {
-            let otherwise = |file: &_| openslide::open(file, foreign::DICOM, search).ok();
-            let slide = dicom::open(file, selection, otherwise)?;
+    Ok(match vendors::detect_by_signature(file) {
+        Some(vendors::DICOM) if dicom::series::is_read_as_tiff(file) => None,
+        Some(vendors::DICOM) => {
+            let fallback = |file: &_| openslide::open(file, vendors::DICOM, search).ok();
+            let slide = dicom::open(file, selection, fallback)?;
             let number = slide.description().details.numbers.own;
             Some((slide, Selection::Image(number)))
         }
@@ -125,13 +131,14 @@ fn open_by_signature(
 }
 
 fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
-    match foreign::by_tags(tiff)? {
-        Some(format) => Ok((open_vendors(tiff, format, search)?, Selection::FIRST)),
-        None if selection == Selection::OpenSlide => as_openslide::open(tiff, search),
-        None => Ok(tiff::plainest(tiff, tiff::open(tiff, selection)?, selection)),
+    match vendors::detect_by_tags(tiff)? {
+        Some(format) => Ok((open_vendor_tiff(tiff, format, search)?, Selection::FIRST)),
+        None if selection == Selection::OpenSlide => openslide_compat::open(tiff, search),
+        None => Ok(tiff::canonicalise(tiff, tiff::open(tiff, selection)?, selection)),
     }
 }
 
+/// Parses the image that `selection` names.
 pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
     let rules = rules_for(selection);
     if let Some(opened) = (rules.open_by_signature)(file, selection, search)? {
@@ -140,7 +147,7 @@ pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Resu
     let failure = match Tiff::open(file) {
         Ok(Some(tiff)) => return (rules.open_tiff)(&tiff, selection, search),
         Ok(None) if file.len() == 0 => unsupported!("the file is empty"),
-        Ok(None) => match OTHER_LAYOUTS.iter().find_map(|open| open(file).transpose()) {
+        Ok(None) => match VOLUME_LAYOUTS.iter().find_map(|open| open(file).transpose()) {
             Some(_) if selection == Selection::OpenSlide => unsupported!("it is a volume"),
             Some(opened) => return Ok((opened?, Selection::FIRST)),
             None => unsupported!(

@@ -1,4 +1,4 @@
-//! NIfTI-1 and NIfTI-2, in one file or as a header and an image, gzipped or not.
+//! NIfTI-1 and NIfTI-2, as one file or as a `.hdr`/`.img` pair, optionally gzipped.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -11,27 +11,28 @@ use crate::error::{damaged, unsupported};
 use crate::order::ByteOrder;
 use crate::{Blob, Caller, Result, SampleType, bytes};
 
-/// What is read at once of a gzip file whose first bytes do not give the header.
+/// The compressed bytes to read at a time while inflating a gzip file's NIfTI header.
 const HEADER_INPUT_BYTES: u64 = 128 << 10;
 
-/// Where a version of the header keeps its fields.
-struct Version {
+/// The size of one NIfTI version's header, and the byte offsets of its fields.
+struct HeaderLayout {
     size: usize,
-    /// The sizes of a dimension, a real number and a transform code.
+    /// The sizes in bytes of a dimension, a floating-point field and a transform code.
     widths: [usize; 3],
     magic: usize,
     datatype: usize,
     dimensions: usize,
     spacing: usize,
     offset: usize,
-    /// The slope, then the intercept.
+    /// The offset of `scl_slope`, which `scl_inter` follows.
     scale: usize,
-    /// The qform's code and the sform's; then the quaternion, its offsets and the sform's rows.
+    /// The offset of `qform_code`. After it come `sform_code`, the quaternion, the qform's offsets
+    /// and the sform's rows.
     transforms: usize,
 }
 
-const VERSIONS: [Version; 2] = [
-    Version {
+const VERSIONS: [HeaderLayout; 2] = [
+    HeaderLayout {
         size: 348,
         widths: [2, 4, 2],
         magic: 344,
@@ -42,7 +43,7 @@ const VERSIONS: [Version; 2] = [
         scale: 112,
         transforms: 252,
     },
-    Version {
+    HeaderLayout {
         size: 540,
         widths: [8, 8, 4],
         magic: 4,
@@ -55,23 +56,25 @@ const VERSIONS: [Version; 2] = [
     },
 ];
 
-/// The header and the image, if `path` names one of such a pair. An image file has no signature,
-/// so this alone goes by name.
-pub fn pair(caller: &Caller, path: &Path) -> Option<(PathBuf, PathBuf)> {
+/// The header's path and the image's, if `path` names either file of a `.hdr`/`.img` pair. An
+/// `.img` file has no signature, so pairs are detected by name.
+pub fn find_pair(caller: &Caller, path: &Path) -> Option<(PathBuf, PathBuf)> {
     let name = path.as_os_str().as_bytes();
-    let (plain, own, other) = match name.strip_suffix(b".gz") {
-        Some(plain) => (plain, ".gz", ""),
+    let (without_gz, own_suffix, other_suffix) = match name.strip_suffix(b".gz") {
+        Some(without_gz) => (without_gz, ".gz", ""),
         None => (name, "", ".gz"),
     };
-    let (stem, extension) = plain.split_last_chunk::<4>()?;
+    let (stem, extension) = without_gz.split_last_chunk::<4>()?;
     let existing = |extension: &[u8], suffix: &str| {
         let name = [stem, extension, suffix.as_bytes()].concat();
         Some(PathBuf::from(OsStr::from_bytes(&name))).filter(|path| bytes::exists(caller, path))
     };
-    // One of a pair may be gzipped alone, unless that file has a partner of its own kind.
-    let sibling = |wanted: &[u8]| {
-        existing(wanted, own)
-            .or_else(|| existing(wanted, other).filter(|_| existing(extension, other).is_none()))
+    // A pair may have just one file gzipped. Such a sibling counts unless it has a partner with its
+    // own suffix.
+    let sibling = |partner: &[u8]| {
+        existing(partner, own_suffix).or_else(|| {
+            existing(partner, other_suffix).filter(|_| existing(extension, other_suffix).is_none())
+        })
     };
     match extension {
         b".hdr" => Some((path.into(), sibling(b".img")?)),
@@ -85,7 +88,7 @@ pub fn pair(caller: &Caller, path: &Path) -> Option<(PathBuf, PathBuf)> {
 struct Header<'a> {
     bytes: &'a [u8],
     order: ByteOrder,
-    version: &'a Version,
+    version: &'a HeaderLayout,
 }
 
 impl Header<'_> {
@@ -93,12 +96,12 @@ impl Header<'_> {
         self.order.signed(&self.bytes[at..at + width])
     }
 
-    fn reals<const N: usize>(&self, at: usize) -> [f64; N] {
+    fn floats<const N: usize>(&self, at: usize) -> [f64; N] {
         let width = self.version.widths[1];
         std::array::from_fn(|index| self.order.float(&self.bytes[at + index * width..][..width]))
     }
 
-    /// The type of a sample, and the number in each voxel.
+    /// The sample type, and the number of samples in a voxel.
     fn sample(&self) -> Result<(SampleType, u64)> {
         Ok(match self.integer(self.version.datatype, 2) {
             2 => (SampleType::U8, 1),
@@ -114,11 +117,11 @@ impl Header<'_> {
             1280 => (SampleType::U64, 1),
             2304 => (SampleType::U8, 4),
             32 | 1792 | 2048 => return Err(unsupported!("complex NIfTI data is not supported")),
-            other => return Err(unsupported!("NIfTI datatype {other} is not supported")),
+            other_type => return Err(unsupported!("NIfTI datatype {other_type} is not supported")),
         })
     }
 
-    /// All seven sizes, with one for those not in use, and how many are.
+    /// The sizes of all seven dimensions, with 1 for unused ones, and the rank.
     fn dimensions(&self) -> Result<([u64; 7], usize)> {
         let width = self.version.widths[0];
         let [rank, sizes @ ..]: [i64; 8] = std::array::from_fn(|index| {
@@ -135,24 +138,27 @@ impl Header<'_> {
         ))
     }
 
-    /// The sform, else the qform, else a grid around the centre, as nibabel chooses.
+    /// The voxel-to-world affine, chosen as nibabel does: the sform, else the qform, else a grid
+    /// centred on the origin.
     fn affine(&self, sizes: [u64; 7], rank: usize) -> [[f64; 4]; 4] {
         let at = self.version.transforms;
-        let [_, real, code] = self.version.widths;
+        let [_, float_bytes, code_bytes] = self.version.widths;
         let [has_qform, has_sform] =
-            [0, code].map(|offset| (1..=5).contains(&self.integer(at + offset, code)));
-        let [handedness, spacing @ ..] = self.reals::<4>(self.version.spacing);
+            [0, code_bytes].map(|offset| (1..=5).contains(&self.integer(at + offset, code_bytes)));
+        let [handedness, spacing @ ..] = self.floats::<4>(self.version.spacing);
         let mut spacing = spacing.map(|step| if step == 0.0 { 1.0 } else { step.abs() });
         let mut affine = [[0.0, 0.0, 0.0, 1.0]; 4];
         if has_sform {
-            (0..3).for_each(|row| affine[row] = self.reals(at + 2 * code + (6 + 4 * row) * real));
+            (0..3).for_each(|row| {
+                affine[row] = self.floats(at + 2 * code_bytes + (6 + 4 * row) * float_bytes)
+            });
         } else if has_qform {
-            let [b, c, d, origin @ ..] = self.reals::<6>(at + 2 * code);
+            let [b, c, d, origin @ ..] = self.floats::<6>(at + 2 * code_bytes);
             spacing[2] *= if handedness == -1.0 { -1.0 } else { 1.0 };
-            let rounding = 3.0 * if real == 4 { f32::EPSILON.into() } else { f64::EPSILON };
-            for (row, turn) in rotation(b, c, d, rounding).into_iter().enumerate() {
-                affine[row] =
-                    [turn[0] * spacing[0], turn[1] * spacing[1], turn[2] * spacing[2], origin[row]];
+            let tolerance = 3.0 * if float_bytes == 4 { f32::EPSILON.into() } else { f64::EPSILON };
+            for (row, rotated) in rotation(b, c, d, tolerance).into_iter().enumerate() {
+                let [x, y, z] = [0, 1, 2].map(|axis| rotated[axis] * spacing[axis]);
+                affine[row] = [x, y, z, origin[row]];
             }
         } else {
             for axis in 0..3 {
@@ -171,11 +177,11 @@ impl Header<'_> {
     }
 }
 
-/// The rotation of a unit quaternion whose first part is left out.
-fn rotation(b: f64, c: f64, d: f64, rounding: f64) -> [[f64; 3]; 3] {
-    let rest = b * b + c * c + d * d;
-    let a = if 1.0 - rest < rounding { 0.0 } else { (1.0 - rest).sqrt() };
-    let s = 2.0 / (a * a + rest);
+/// The rotation matrix of a unit quaternion whose real part is implied by `b`, `c` and `d`.
+fn rotation(b: f64, c: f64, d: f64, tolerance: f64) -> [[f64; 3]; 3] {
+    let imaginary_norm = b * b + c * c + d * d;
+    let a = if 1.0 - imaginary_norm < tolerance { 0.0 } else { (1.0 - imaginary_norm).sqrt() };
+    let s = 2.0 / (a * a + imaginary_norm);
     [
         [1.0 - s * (c * c + d * d), s * (b * c - a * d), s * (b * d + a * c)],
         [s * (b * c + a * d), 1.0 - s * (b * b + d * d), s * (c * d - a * b)],
@@ -183,7 +189,7 @@ fn rotation(b: f64, c: f64, d: f64, rounding: f64) -> [[f64; 3]; 3] {
     ]
 }
 
-/// The start of a gzip file's data: enough for a header, if there is that much.
+/// Inflates the start of a gzip file, up to the size of the largest NIfTI header.
 fn inflate_header(file: &Blob) -> Result<Vec<u8>> {
     let mut inflater = gzip::Inflater::default();
     let mut header = vec![0; VERSIONS[1].size];
@@ -220,7 +226,7 @@ pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
             bytes.len()
         ));
     }
-    let (least_offset, gzipped) = match (&bytes[version.magic..][..2], file.companion()) {
+    let (min_offset, gzipped) = match (&bytes[version.magic..][..2], file.companion()) {
         (b"n+" | b"ni", Some(image)) => {
             (0, image.path().extension().is_some_and(|extension| extension == "gz"))
         }
@@ -235,12 +241,12 @@ pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
     };
     let offset = match version.widths[0] {
         8 => header.integer(version.offset, 8).max(0) as u64,
-        _ => header.reals::<1>(version.offset)[0] as u64,
+        _ => header.floats::<1>(version.offset)[0] as u64,
     };
     let (sample, interleaved) = header.sample()?;
     let (sizes, rank) = header.dimensions()?;
     let [slope, intercept] =
-        header.reals(version.scale).map(|value| if value.is_finite() { value } else { 0.0 });
+        header.floats(version.scale).map(|value| if value.is_finite() { value } else { 0.0 });
     let array = array::Header {
         format: "nifti",
         shape: [sizes[0], sizes[1], sizes[2]],
@@ -251,7 +257,7 @@ pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
         order: header.order,
         scale: Some((slope, intercept))
             .filter(|&scale| slope != 0.0 && scale != (1.0, 0.0) && interleaved == 1),
-        offset: offset.max(least_offset),
+        offset: offset.max(min_offset),
         affine: header.affine(sizes, rank),
     };
     array::open(file, array, gzipped).map(Some)

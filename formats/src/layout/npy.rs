@@ -6,7 +6,7 @@ use crate::error::{damaged, unsupported};
 use crate::order::ByteOrder;
 use crate::{Blob, Result, SampleType};
 
-/// What follows `key` in the header's Python dictionary.
+/// The text that follows `key` and its colon in the header's Python dictionary.
 fn value<'a>(header: &'a str, key: &str) -> Option<&'a str> {
     Some(header.split_once(key)?.1.split_once(':')?.1.trim_start())
 }

@@ -1,4 +1,4 @@
-//! Where chunks start, for files that must be searched for them.
+//! An index of chunk offsets, for files whose chunks must be found by scanning.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -7,29 +7,31 @@ use tilecache_protocol::turn::Turn;
 
 use crate::{Result, bytes};
 
-/// Offsets that never fall, in four bytes each.
+/// Non-decreasing 64-bit file offsets, stored in four bytes each.
 #[derive(Default)]
 pub struct Offsets {
+    /// The low 32 bits of each offset.
     low: Vec<u32>,
-    /// For each multiple of 4 GiB: the first offset at or past it.
-    steps: Vec<usize>,
+    /// For each multiple of 4 GiB, the index of the first offset at or past it.
+    high_steps: Vec<usize>,
 }
 
 impl Offsets {
     pub fn push(&mut self, offset: u64) {
-        self.steps.resize((offset >> 32) as usize, self.low.len());
+        self.high_steps.resize((offset >> 32) as usize, self.low.len());
         self.low.push(offset as u32);
     }
 
-    /// Makes them `count`, where those in `doubtful` are not known by number. Those before count
-    /// from the start, those after from the end, and the others get the next one that is known.
-    /// If that makes too many, only those before are left.
-    pub fn with_gap(self, doubtful: Range<u64>, count: u64) -> Option<Self> {
-        let after = doubtful.end..self.count();
-        let Some(lost) = count.checked_sub(doubtful.start + after.end - after.start) else {
-            return (doubtful.start <= count).then(|| self.first(doubtful.start));
+    /// Renumbers the offsets so that there are `count`, when the numbers of the offsets in
+    /// `damaged` are unknown. Offsets before that range count from the start, and offsets after it
+    /// from the end. Each lost number gets the next known offset, which makes its chunk empty. If
+    /// more than `count` are known, only the offsets before `damaged` are kept.
+    pub fn renumber_around(self, damaged: Range<u64>, count: u64) -> Option<Self> {
+        let after = damaged.end..self.count();
+        let Some(lost) = count.checked_sub(damaged.start + after.end - after.start) else {
+            return (damaged.start <= count).then(|| self.truncated(damaged.start));
         };
-        let numbers = (0..doubtful.start).chain((0..lost).map(|_| doubtful.end)).chain(after);
+        let numbers = (0..damaged.start).chain((0..lost).map(|_| damaged.end)).chain(after);
         let mut all = Self::default();
         for number in numbers {
             all.push(self.get(number)?);
@@ -37,7 +39,7 @@ impl Offsets {
         Some(all)
     }
 
-    pub fn first(mut self, count: u64) -> Self {
+    pub fn truncated(mut self, count: u64) -> Self {
         self.low.truncate(count as usize);
         self
     }
@@ -48,28 +50,28 @@ impl Offsets {
 
     pub fn get(&self, number: u64) -> Option<u64> {
         let low = *self.low.get(number as usize)?;
-        let high = self.steps.partition_point(|&first| first as u64 <= number);
+        let high = self.high_steps.partition_point(|&first| first as u64 <= number);
         Some((high as u64) << 32 | u64::from(low))
     }
 }
 
-/// Offsets that are searched for once, when they are first needed.
+/// Offsets that are found by one single-flight scan, when they are first needed.
 #[derive(Default)]
-pub struct Search {
+pub struct LazyOffsets {
     found: OnceLock<Result<Offsets>>,
-    running: Turn,
+    single_flight: Turn,
 }
 
-impl Search {
-    pub fn get(&self, search: impl FnOnce() -> Result<Offsets>) -> Result<&Offsets> {
+impl LazyOffsets {
+    pub fn get(&self, scan: impl FnOnce() -> Result<Offsets>) -> Result<&Offsets> {
         if !self.is_done() {
             bytes::expect_to_wait()?;
-            self.running.take(|| {
+            self.single_flight.take(|| {
                 if self.is_done() {
                     return Ok(());
                 }
-                let mut found = match search() {
-                    // Storage may recover.
+                let mut found = match scan() {
+                    // A storage failure is not cached, because the storage may recover.
                     Err(error) if error.kind().is_storage_failure() => return Err(error),
                     found => found,
                 };
@@ -85,8 +87,8 @@ impl Search {
         self.found.get().is_some()
     }
 
-    /// The memory that it takes by now.
-    pub fn bytes(&self) -> usize {
+    /// The heap memory that the offsets take, in bytes. Zero before the scan.
+    pub fn memory_bytes(&self) -> usize {
         let found = self.found.get().and_then(|found| found.as_ref().ok());
         found.map_or(0, |offsets| size_of_val(&offsets.low[..]))
     }
@@ -97,7 +99,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn offsets_pass_4_gib() {
+    fn offsets_past_4_gib_round_trip() {
         let all = [0, 7, (1 << 32) - 1, 1 << 32, 1 << 32, (3 << 32) + 5, (3 << 32) + 6];
         let mut offsets = Offsets::default();
         all.into_iter().for_each(|offset| offsets.push(offset));

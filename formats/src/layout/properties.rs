@@ -1,4 +1,4 @@
-//! A slide's properties, with the names and strings that OpenSlide gives.
+//! A slide's properties, named and formatted as in OpenSlide.
 
 use sha2::{Digest, Sha256};
 
@@ -20,8 +20,8 @@ impl Properties {
         self.0.properties.remove(name);
     }
 
-    pub fn set_real(&mut self, name: impl Into<String>, value: f64) {
-        self.set(name, format_real(value));
+    pub fn set_float(&mut self, name: impl Into<String>, value: f64) {
+        self.set(name, format_float(value));
     }
 
     pub fn set_quickhash(&mut self, hash: Sha256) {
@@ -29,15 +29,15 @@ impl Properties {
         self.set("openslide.quickhash-1", digits);
     }
 
-    /// `is_tiled` tells that of a level.
+    /// Adds the vendor and each level's geometry, with a tile size if `is_tiled(level)`.
     pub fn add_levels(&mut self, info: &ImageInfo, is_tiled: impl Fn(usize) -> bool) {
         self.set("openslide.vendor", &info.format);
         self.set("openslide.level-count", info.levels.len());
         for (number, level) in info.levels.iter().enumerate() {
-            let name = |what| format!("openslide.level[{number}].{what}");
+            let name = |suffix| format!("openslide.level[{number}].{suffix}");
             self.set(name("width"), level.size[0]);
             self.set(name("height"), level.size[1]);
-            self.set_real(name("downsample"), level.downsample);
+            self.set_float(name("downsample"), level.downsample);
             if is_tiled(number) {
                 self.set(name("tile-width"), level.chunk[0]);
                 self.set(name("tile-height"), level.chunk[1]);
@@ -45,12 +45,12 @@ impl Properties {
         }
     }
 
-    /// The file's word, be it a placeholder.
+    /// Adds the mpp that the file states. Like OpenSlide, this reports a placeholder value too.
     pub fn add_mpp(&mut self, mpp: Option<[f64; 2]>) {
         let is_positive = |side: &f64| side.is_normal() && *side > 0.0;
         if let Some([x, y]) = mpp.filter(|mpp| mpp.iter().all(is_positive)) {
-            self.set_real("openslide.mpp-x", x);
-            self.set_real("openslide.mpp-y", y);
+            self.set_float("openslide.mpp-x", x);
+            self.set_float("openslide.mpp-y", y);
         }
     }
 
@@ -66,8 +66,8 @@ impl Properties {
     }
 }
 
-/// Formats as C's `%.17g` does.
-pub fn format_real(value: f64) -> String {
+/// Formats a number as C's `%.17g` does.
+pub fn format_float(value: f64) -> String {
     let trim = |digits: &str| match digits.contains('.') {
         true => digits.trim_end_matches('0').trim_end_matches('.').to_owned(),
         false => digits.to_owned(),
@@ -86,7 +86,7 @@ pub fn format_real(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn reals_are_written_as_c_writes_them() {
+    fn floats_are_formatted_as_in_c() {
         let cases = [
             (0.4646, "0.46460000000000001"),
             (0.499, "0.499"),
@@ -96,7 +96,7 @@ mod tests {
             (1e20, "1e+20"),
         ];
         for (value, text) in cases {
-            assert_eq!(super::format_real(value), text);
+            assert_eq!(super::format_float(value), text);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Formats that we recognise and do not read. A refusal names each, and says what to do.
+//! Formats that tilecache recognises but does not read. Errors name them and say what to do.
 
 use std::path::Path;
 
@@ -12,23 +12,24 @@ const TO_TIFF: &str = "convert it to OME-TIFF";
 const TO_NIFTI: &str = "convert it to NIfTI";
 const ZARR_FILES: [&str; 4] = [".zarray", ".zgroup", ".zattrs", "zarr.json"];
 
-/// Starts a DICOM file's MediaStorageSOPClassUID, before its length.
-const DICOM_CLASS: &[u8] = b"\x02\0\x02\0UI";
-/// Starts the SOPClassUID of a DICOM file's data set, before its type or length.
-const DICOM_DATA_CLASS: &[u8] = b"\x08\0\x16\0";
-const DICOM_STORAGE: &str = "1.2.840.10008.5.1.4.1.1.";
+/// The tag and VR of MediaStorageSOPClassUID in a DICOM file's meta header. Its length follows.
+const META_SOP_CLASS_TAG: &[u8] = b"\x02\0\x02\0UI";
+/// The tag of SOPClassUID in a DICOM data set. Its VR or length follows.
+const SOP_CLASS_TAG: &[u8] = b"\x08\0\x16\0";
+const STORAGE_CLASS_PREFIX: &str = "1.2.840.10008.5.1.4.1.1.";
 
 fn refusal(format: &str, advice: &str) -> Error {
     unsupported!("it is {format}, which tilecache does not read: {advice}")
 }
 
-/// The refusal of a folder that holds an image.
-pub fn folder(caller: &Caller, path: &Path) -> Option<Error> {
+/// The error for a folder that holds an image in a refused format.
+pub fn folder_error(caller: &Caller, path: &Path) -> Option<Error> {
     let is_zarr = ZARR_FILES.iter().any(|name| bytes::exists(caller, &path.join(name)));
     is_zarr.then(|| refusal("a Zarr store", TO_TIFF))
 }
 
-/// Some of these are valid TIFF, whose first page is a mere preview.
+/// Fails for an unfinished download or a refused format. Call it before parsing a TIFF: an Olympus
+/// VSI is a valid TIFF whose first page is only a preview.
 pub fn check(file: &Blob) -> Result<()> {
     if names::is_unfinished(file.path()) {
         return Err(damaged!(
@@ -50,7 +51,7 @@ pub fn check(file: &Blob) -> Result<()> {
         ("an NRRD volume", TO_NIFTI)
     } else if is_metaimage(head) {
         ("a MetaImage volume", TO_NIFTI)
-    } else if let Some(other) = other_dicom(head) {
+    } else if let Some(other) = non_slide_dicom(head) {
         (other, TO_NIFTI)
     } else {
         return Ok(());
@@ -58,7 +59,7 @@ pub fn check(file: &Blob) -> Result<()> {
     Err(refusal(format, advice))
 }
 
-/// Its header is lines of text, in any order.
+/// A MetaImage header has no signature, only `key = value` lines in any order.
 fn is_metaimage(head: &[u8]) -> bool {
     let lines = head.split(|&byte| byte == b'\n').take_while(|line| line.contains(&b'='));
     !head.starts_with(b"II")
@@ -66,22 +67,22 @@ fn is_metaimage(head: &[u8]) -> bool {
         && lines.take(16).any(|line| line.starts_with(b"NDims"))
 }
 
-/// What a DICOM file is, unless it is a slide or does not say.
-fn other_dicom(head: &[u8]) -> Option<&'static str> {
+/// Describes a DICOM file by its SOP class. `None` for a slide, or if the class is not stated.
+fn non_slide_dicom(head: &[u8]) -> Option<&'static str> {
     let meta = head.get(128..)?.strip_prefix(b"DICM")?;
-    // WSI2DICOM writes another class into the meta header than into the data set.
-    let data_class = memmem::find(meta, DICOM_DATA_CLASS).and_then(|at| meta.get(at + 8..));
+    // WSI2DICOM writes the slide SOP class only in the data set, and another in the meta header.
+    let data_class = memmem::find(meta, SOP_CLASS_TAG).and_then(|at| meta.get(at + 8..));
     if data_class.is_some_and(|class| class.starts_with(SLIDE_CLASS.as_bytes())) {
         return None;
     }
-    let (length, rest) =
-        meta[memmem::find(meta, DICOM_CLASS)? + DICOM_CLASS.len()..].split_first_chunk()?;
+    let (length, rest) = meta[memmem::find(meta, META_SOP_CLASS_TAG)? + META_SOP_CLASS_TAG.len()..]
+        .split_first_chunk()?;
     let class = str::from_utf8(rest.get(..u16::from_le_bytes(*length).into())?).ok()?;
-    Some(match class.trim_end_matches(['\0', ' ']).strip_prefix(DICOM_STORAGE)? {
+    Some(match class.trim_end_matches(['\0', ' ']).strip_prefix(STORAGE_CLASS_PREFIX)? {
         "77.1.6" => return None,
         "2" | "2.1" | "2.2" => "a DICOM CT image",
         "4" | "4.1" | "4.4" => "a DICOM MR image",
         "128" | "128.1" | "130" => "a DICOM PET image",
-        _ => "a DICOM file that is no whole-slide image",
+        _ => "a DICOM file that is not a whole-slide image",
     })
 }

@@ -1,4 +1,4 @@
-//! What the layouts of chunked images share.
+//! Helpers for the layouts of chunked images: planning streams, and reading associated images.
 
 use crate::codec::jpeg::{self, Outline};
 use crate::codec::{Chunk, Colour, Encoding, State, Strided, Window, wrong_size};
@@ -10,17 +10,18 @@ use crate::{
     AssociatedImage, Blob, Fetched, Region, Result, SampleType, Target, Workspace, limits,
 };
 
-/// Room for a stream's headers and tables, beyond its pixels.
-pub const HEADER_BYTES: u64 = 4 << 20;
-/// A plain row of up to this size is taken whole, which is cheaper than taking part of it.
+/// The bytes allowed for a stream's headers and tables, beyond its pixel data.
+pub const MAX_HEADER_BYTES: u64 = 4 << 20;
+/// An uncompressed row of up to this many bytes is cheaper to read whole than in part.
 const SHORT_ROW_BYTES: usize = 2048;
 
-/// No codec needs more for a stream's pixels.
-pub fn most_bytes(encoding: &Encoding) -> u64 {
+/// An upper bound on the stored size of one stream's pixel data, under any codec.
+pub fn max_stored_bytes(encoding: &Encoding) -> u64 {
     4 * encoding.chunk_bytes() as u64
 }
 
-/// Plain pixels are cut down to the bytes that are wanted: whole rows, or part of each row.
+/// Adds a stream to `chunks`. An uncompressed stream is narrowed to the bytes that the region
+/// needs: whole rows, or part of each row.
 pub fn add(stream: Stream, chunks: &mut Chunks) -> Result<()> {
     if stream.bytes.is_empty() {
         chunks.has_gaps = true;
@@ -39,15 +40,16 @@ pub fn add(stream: Stream, chunks: &mut Chunks) -> Result<()> {
     }
     let [width, height, _] = part.shape().map(|side| side as u32);
     // Packed bits and predictors need a row from its start.
-    let starts_anywhere = encoding.bits.is_multiple_of(8) && encoding.predictor <= 1;
-    let in_parts = starts_anywhere && width < encoding.chunk[0] && pitch > SHORT_ROW_BYTES;
-    let left = if in_parts { part.start[0] } else { corner[0] };
-    let chunk = if in_parts { [width, 1] } else { [encoding.chunk[0], height] };
+    let can_start_mid_row = encoding.bits.is_multiple_of(8) && encoding.predictor <= 1;
+    let reads_partial_rows =
+        can_start_mid_row && width < encoding.chunk[0] && pitch > SHORT_ROW_BYTES;
+    let left = if reads_partial_rows { part.start[0] } else { corner[0] };
+    let chunk = if reads_partial_rows { [width, 1] } else { [encoding.chunk[0], height] };
     let encoding = Encoding { chunk, ..encoding };
     for top in (part.start[1]..part.end[1]).step_by(chunk[1] as usize) {
-        let above = (top - corner[1]) as usize * pitch;
-        let before = (left - corner[0]) as usize * encoding.pixel_bytes();
-        let start = stream.bytes.start + (above + before) as u64;
+        let row_offset = (top - corner[1]) as usize * pitch;
+        let column_offset = (left - corner[0]) as usize * encoding.pixel_bytes();
+        let start = stream.bytes.start + (row_offset + column_offset) as u64;
         let mut part = part;
         part.start[1] = top;
         part.end[1] = top + chunk[1];
@@ -64,13 +66,13 @@ pub fn add(stream: Stream, chunks: &mut Chunks) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a region's streams together are larger than their pixels could need.
+/// Fails if a region's streams are together larger than any encoding of their pixels could be.
 pub fn check_size(chunks: &Chunks) -> Result<()> {
-    let room: u64 = chunks.streams.iter().map(|stream| most_bytes(&stream.encoding)).sum();
-    limits::check("the stored size in bytes", chunks.stored_bytes(), room + 2 * HEADER_BYTES)
+    let limit: u64 = chunks.streams.iter().map(|stream| max_stored_bytes(&stream.encoding)).sum();
+    limits::check("the stored size in bytes", chunks.stored_bytes(), limit + 2 * MAX_HEADER_BYTES)
 }
 
-/// Reads chunks here and now: for small images that are no tiles.
+/// Plans, fetches and decodes on the calling thread, for small reads that bypass the tile cache.
 pub fn read(
     file: &Blob,
     plan: impl Fn(&Progress) -> Result<Chunks>,
@@ -112,9 +114,9 @@ pub fn read_associated(
 }
 
 /// Decodes an associated image that is one 8-bit JPEG.
-pub fn read_jpeg(bytes: &[u8]) -> Result<AssociatedImage> {
+pub fn decode_jpeg(bytes: &[u8]) -> Result<AssociatedImage> {
     let outline = Outline::of(bytes).filter(|outline| !outline.size.contains(&0));
-    let Outline { size, components, .. } = outline.ok_or_else(|| damaged!("it is no JPEG"))?;
+    let Outline { size, components, .. } = outline.ok_or_else(|| damaged!("it is not a JPEG"))?;
     let encoding = &Encoding { samples: components, ..Encoding::rgb(size, Colour::Marked) };
     limits::check("its size in bytes", encoding.chunk_bytes() as u64, limits::ASSOCIATED_BYTES)?;
     let want = Window::of(size);

@@ -1,26 +1,25 @@
 //! The rules by which a saved handle of version 1 finds its levels and planes. Only the client's
-//! migration of such a handle selects them, so that its level and plane numbers keep their meaning.
+//! migration of such a handle selects these rules, so that the handle's level and plane numbers
+//! keep their meaning. The differences from the default rules are:
 //!
-//! They differ from the default rules in these ways:
-//!
-//! - OpenSlide reads DICOM, NDPI and Philips TIFF, and no format is refused by name.
+//! - OpenSlide reads DICOM, NDPI and Philips TIFF, and the checks in `refused` do not apply.
 //! - A level that is padded to whole tiles keeps its padding.
 //! - Every tiled IFD of an Aperio slide is a level, and so is every SubIFD of an OME-TIFF.
-//! - Motic and ImageJ files are generic TIFFs, which have only one image.
+//! - Motic and ImageJ files are generic TIFFs, and a generic TIFF has only one image.
 //!
 //! Tile and chunk shapes are not among the rules: a migrated handle takes the daemon's.
 
 use std::cmp::Reverse;
 
 use super::interface::Opened;
-use super::tiff::directory::Tiff;
+use super::tiff::ifd::Tiff;
 use super::tiff::ome::{self, SubIfdLevels};
-use super::tiff::pages::{is_picture, is_reduced};
+use super::tiff::pages::{is_image, is_reduced};
 use super::tiff::pyramid::Pyramid;
 use super::tiff::raster::Raster;
 use super::tiff::slide::TiffSlide;
-use super::tiff::{aperio, generic, plainest, qptiff, resolution};
-use super::{foreign, openslide};
+use super::tiff::{aperio, canonicalise, generic, qptiff, resolution};
+use super::{openslide, vendors};
 use crate::{Blob, Caller, OpenSlideSearch, Result, Selection};
 
 /// Leaves a DICOM file apart from its series, because the handle has that one file's fingerprint.
@@ -33,12 +32,12 @@ pub fn open_by_signature(
     selection: Selection,
     search: &OpenSlideSearch,
 ) -> Result<Option<Opened>> {
-    let Some(format) = foreign::by_signature(file) else { return Ok(None) };
+    let Some(format) = vendors::detect_by_signature(file) else { return Ok(None) };
     Ok(Some((openslide::open(file, format, search)?, selection)))
 }
 
 pub fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
-    if let Some(format) = foreign::by_tags(tiff)? {
+    if let Some(format) = vendors::detect_by_tags(tiff)? {
         return Ok((openslide::open(tiff.file, format, search)?, selection));
     }
     let slide = if let Some(slide) = aperio::open_as_one_plane(tiff)? {
@@ -50,7 +49,7 @@ pub fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) ->
     } else {
         open_generic(tiff)?
     };
-    Ok(plainest(tiff, slide, selection))
+    Ok(canonicalise(tiff, slide, selection))
 }
 
 /// The levels are IFD 0 and every reduced-resolution IFD or SubIFD, ordered by width. In a file
@@ -60,13 +59,13 @@ fn open_generic(tiff: &Tiff) -> Result<TiffSlide> {
     let base = Raster::new(file, tiff.first())?;
     let mut levels = vec![base.clone()];
     let mut pages = vec![Ok(base.clone())];
-    let children = tiff.sub_directories(tiff.first())?;
-    for directory in tiff.directories[1..].iter().chain(&children) {
-        let Ok(raster) = Raster::new(file, directory) else { continue };
-        if !is_picture(file, directory) || !raster.has_pixels_like(&base) {
+    let sub_ifds = tiff.sub_ifds(tiff.first())?;
+    for ifd in tiff.ifds[1..].iter().chain(&sub_ifds) {
+        let Ok(raster) = Raster::new(file, ifd) else { continue };
+        if !is_image(file, ifd) || !raster.has_same_pixel_type(&base) {
             continue;
         }
-        if is_reduced(file, directory)? {
+        if is_reduced(file, ifd)? {
             if (raster.tiled || !base.tiled) && raster.size[0] <= base.size[0] {
                 levels.push(raster);
             }
@@ -77,7 +76,7 @@ fn open_generic(tiff: &Tiff) -> Result<TiffSlide> {
     levels.sort_by_key(|raster| Reverse(raster.size[0]));
     let pyramid = match (levels.len(), pages.len()) {
         (1, planes) => Pyramid::new(vec![pages], planes)?,
-        _ => Pyramid::of(levels.into_iter().map(Ok))?,
+        _ => Pyramid::single_plane(levels.into_iter().map(Ok))?,
     };
     let mpp = resolution::from_tags(file, tiff.first());
     Ok(generic::slide(tiff, tiff.first(), pyramid, mpp))

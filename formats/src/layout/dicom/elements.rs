@@ -1,5 +1,5 @@
-//! Streams through a file's elements. No tree is built, and values are read only on request:
-//! headers can take hundreds of megabytes.
+//! A streaming parser of DICOM data elements. It builds no tree and reads values only on request,
+//! because a header can take hundreds of megabytes.
 
 use std::ops::Range;
 
@@ -14,16 +14,18 @@ use crate::error::{damaged, unsupported};
 use crate::order::ByteOrder;
 use crate::{Blob, Result, limits};
 
-/// The preamble and "DICM".
-const START: u64 = 132;
-const LONGEST_HEADER: u64 = 12;
+/// The size of the preamble and the `DICM` prefix.
+pub const PREFIX_BYTES: u64 = 132;
+/// The size of the longest element header: tag, explicit VR and 32-bit length.
+const MAX_ELEMENT_HEADER_BYTES: u64 = 12;
 const BUFFER_BYTES: u64 = 16 << 10;
-/// The standard allows 64 for each value.
-const TEXT_BYTES: u64 = 512;
+/// The limit on a UID or code string element. The standard allows 64 bytes for each of its values.
+const MAX_TEXT_BYTES: u64 = 512;
 const META_GROUP: [u8; 2] = [2, 0];
+/// The item delimitation and sequence delimitation tags.
 const DELIMITERS: [Tag; 2] = [Tag(0xFFFE, 0xE00D), Tag(0xFFFE, 0xE0DD)];
-/// Transfer syntaxes whose headers we cannot read.
-const UNREADABLE: [(&str, &str); 2] =
+/// Transfer syntaxes whose data sets this parser cannot read.
+const REFUSED_SYNTAXES: [(&str, &str); 2] =
     [("1.2.840.10008.1.2.2", "big-endian"), ("1.2.840.10008.1.2.1.99", "deflated")];
 
 pub fn is_dicom(file: &Blob) -> bool {
@@ -35,13 +37,13 @@ pub fn is_dicom(file: &Blob) -> bool {
 pub struct Element {
     pub tag: Tag,
     pub vr: VR,
-    /// Where its value starts.
+    /// The file offset of the element's value.
     pub start: u64,
-    /// `None` if a delimiter ends it.
+    /// The value's length in bytes. `None` for an undefined length, which a delimiter ends.
     pub length: Option<u64>,
-    /// How many others it is inside.
+    /// The number of sequences and items that enclose the element.
     depth: usize,
-    /// Whether what is inside leaves its VRs out.
+    /// Whether the elements nested in this one use implicit VR.
     is_implicit: bool,
 }
 
@@ -51,29 +53,29 @@ impl Element {
     }
 }
 
-pub struct Reader<'a> {
+pub struct ElementReader<'a> {
     file: &'a Blob,
     at: u64,
-    /// The last element, and those that it is inside.
-    open: Vec<Element>,
-    /// The transfer syntax, once it was passed.
+    /// The last element that was read, preceded by the sequences and items that enclose it.
+    nesting: Vec<Element>,
+    /// The TransferSyntaxUID, which is empty until the parser has passed that element.
     pub syntax: String,
     buffer: Vec<u8>,
     buffer_start: u64,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ElementReader<'a> {
     pub fn new(file: &'a Blob) -> Self {
-        let buffer = file.head().into();
-        Self { file, at: START, open: Vec::new(), syntax: String::new(), buffer, buffer_start: 0 }
+        let (at, buffer) = (PREFIX_BYTES, file.head().into());
+        Self { file, at, nesting: Vec::new(), syntax: String::new(), buffer, buffer_start: 0 }
     }
 
-    /// The next element of the file itself.
+    /// The next top-level element.
     pub fn next(&mut self) -> Result<Option<Element>> {
         let found = self.next_at(0)?;
         if let Some(element) = found.filter(|element| element.tag == tags::TRANSFER_SYNTAX_UID) {
             self.syntax = self.text(&element)?;
-            if let Some((_, name)) = UNREADABLE.iter().find(|(uid, _)| *uid == self.syntax) {
+            if let Some((_, name)) = REFUSED_SYNTAXES.iter().find(|(uid, _)| *uid == self.syntax) {
                 return Err(unsupported!("{name} DICOM is not supported"));
             }
         }
@@ -85,30 +87,32 @@ impl<'a> Reader<'a> {
         self.next_at(parent.depth + 1)
     }
 
-    /// Passes over all that is deeper.
+    /// The next element at nesting `depth`, skipping deeper ones. `None` at the end of the
+    /// enclosing item, sequence or file.
     fn next_at(&mut self, depth: usize) -> Result<Option<Element>> {
         loop {
-            while let Some(last) = self.open.last().filter(|last| last.length.is_some()) {
+            while let Some(last) = self.nesting.last().filter(|last| last.length.is_some()) {
                 let end = last.range().end;
                 if self.at > end {
                     return Err(damaged!("an element runs past the end of {}", last.tag));
                 }
-                if self.at < end && self.open.len() <= depth {
+                if self.at < end && self.nesting.len() <= depth {
                     break;
                 }
                 self.at = end;
-                self.open.pop();
+                self.nesting.pop();
             }
-            if self.open.len() < depth || (self.open.is_empty() && self.at == self.file.len()) {
+            if self.nesting.len() < depth || (self.nesting.is_empty() && self.at == self.file.len())
+            {
                 return Ok(None);
             }
             let element = self.header()?;
             if DELIMITERS.contains(&element.tag) {
-                self.open.pop_if(|last| last.length.is_none());
+                self.nesting.pop_if(|last| last.length.is_none());
                 continue;
             }
             limits::check("the nesting of sequences", element.depth as u64 / 2, limits::NESTING)?;
-            self.open.push(element);
+            self.nesting.push(element);
             if element.depth == depth {
                 return Ok(Some(element));
             }
@@ -117,21 +121,24 @@ impl<'a> Reader<'a> {
 
     fn header(&mut self) -> Result<Element> {
         let at = self.at;
-        let in_implicit = self.open.last().map(|parent| parent.is_implicit);
+        let in_implicit = self.nesting.last().map(|parent| parent.is_implicit);
         let has_implicit_syntax = self.syntax == uids::IMPLICIT_VR_LITTLE_ENDIAN;
-        let mut bytes = self.bytes(at..self.file.len().clamp(at, at + LONGEST_HEADER))?;
+        let mut bytes = self.bytes(at..self.file.len().clamp(at, at + MAX_ELEMENT_HEADER_BYTES))?;
         let is_implicit =
             in_implicit.unwrap_or(has_implicit_syntax && !bytes.starts_with(&META_GROUP));
         let decoded = match is_implicit {
             true => ImplicitVRLittleEndianDecoder::with_std_dict().decode_header(&mut bytes),
             false => ExplicitVRLittleEndianDecoder::default().decode_header(&mut bytes),
         };
-        let (header, size) = decoded.map_err(|_| damaged!("its header is truncated at {at}"))?;
+        let (header, size) =
+            decoded.map_err(|_| damaged!("its header is truncated at byte {at}"))?;
         if header.tag == Tag(0, 0) {
-            return Err(damaged!("its header is zeros from {at} on: it is incomplete or corrupt"));
+            return Err(damaged!(
+                "its header is zeros from byte {at}: it is incomplete or corrupt"
+            ));
         }
         self.at += size as u64;
-        // A program that does not know a tag passes its value on as UN, and leaves VRs out inside.
+        // Programs rewrite the VR of a tag that they do not know as UN, with implicit VR inside.
         let is_unknown = header.vr == VR::UN && header.tag.group() != 0xFFFE;
         let known = || Some(StandardDataDictionary.by_tag(header.tag)?.vr().relaxed());
         Ok(Element {
@@ -139,15 +146,15 @@ impl<'a> Reader<'a> {
             vr: is_unknown.then(known).flatten().unwrap_or(header.vr),
             start: self.at,
             length: header.len.get().map(u64::from),
-            depth: self.open.len(),
+            depth: self.nesting.len(),
             is_implicit: is_implicit || is_unknown,
         })
     }
 
     fn bytes(&mut self, range: Range<u64>) -> Result<&[u8]> {
         let length = range.end - range.start;
-        let held = self.buffer_start..self.buffer_start + self.buffer.len() as u64;
-        if range.start < held.start || range.end > held.end {
+        let buffered = self.buffer_start..self.buffer_start + self.buffer.len() as u64;
+        if range.start < buffered.start || range.end > buffered.end {
             self.file.check_range(range.start, length)?;
             limits::check("an element's size in bytes", length, limits::TAG_BYTES)?;
             let end = self.file.len().min(range.start + BUFFER_BYTES).max(range.end);
@@ -161,13 +168,14 @@ impl<'a> Reader<'a> {
         self.bytes(element.range()).map_err(|error| error.at(element.tag))
     }
 
-    /// An identifier or a code, without padding.
+    /// A UID or code string, without its padding.
     pub fn text(&mut self, element: &Element) -> Result<String> {
-        limits::check("an identifier's size in bytes", element.length.unwrap_or(0), TEXT_BYTES)?;
+        let length = element.length.unwrap_or(0);
+        limits::check("an identifier's size in bytes", length, MAX_TEXT_BYTES)?;
         Ok(String::from_utf8_lossy(self.value(element)?).trim_matches([' ', '\0']).into())
     }
 
-    /// A number of those that it has, be they text or binary.
+    /// The element's value at `index` as a finite number, whether the VR is text or binary.
     pub fn number(&mut self, element: &Element, index: usize) -> Result<Option<f64>> {
         let bytes = self.value(element)?;
         let binary = |size: usize| bytes.chunks_exact(size).nth(index);

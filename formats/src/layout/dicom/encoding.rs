@@ -1,4 +1,4 @@
-//! How a file's frames are stored.
+//! Maps an instance's transfer syntax and photometric interpretation to a codec and an encoding.
 
 use dicom_dictionary_std::uids;
 
@@ -8,12 +8,12 @@ use crate::description::Access;
 use crate::error::{damaged, unsupported};
 use crate::{Colouring, Result, SampleType, limits};
 
-/// The transfer syntaxes of compressed frames start so.
-const COMPRESSED: &str = "1.2.840.10008.1.2.4.";
+/// The UID prefix of the JPEG family of transfer syntaxes, including JPEG 2000.
+const JPEG_FAMILY_PREFIX: &str = "1.2.840.10008.1.2.4.";
 
 pub fn codec(header: &Header) -> Result<&'static Codec> {
     let syntax = &*header.syntax;
-    let name = match (syntax, syntax.strip_prefix(COMPRESSED)) {
+    let name = match (syntax, syntax.strip_prefix(JPEG_FAMILY_PREFIX)) {
         (uids::IMPLICIT_VR_LITTLE_ENDIAN | uids::EXPLICIT_VR_LITTLE_ENDIAN, _) => {
             return Ok(&uncompressed::CODEC);
         }
@@ -27,7 +27,7 @@ pub fn codec(header: &Header) -> Result<&'static Codec> {
     Err(unsupported!("the DICOM transfer syntax {syntax}{name} is not supported"))
 }
 
-/// That of one stream, which has one sample of each pixel if they are stored apart.
+/// The encoding of one stream: a frame, or one sample plane of a planar native frame.
 pub fn encoding(header: &Header, codec: &Codec) -> Result<Encoding> {
     let Header { samples, bits, frame_size, .. } = *header;
     if frame_size.contains(&0) {
@@ -40,16 +40,16 @@ pub fn encoding(header: &Header, codec: &Codec) -> Result<Encoding> {
         (16, true) => SampleType::I16,
         _ => return Err(unsupported!("samples of {bits} bits are not supported")),
     };
-    let is_plain = codec.cost.access == Access::Direct;
-    let is_planar = is_plain && header.is_planar;
+    let is_native = codec.cost.access == Access::Direct;
+    let is_planar = is_native && header.is_planar;
     let colour = match (&*header.photometric, samples) {
         ("MONOCHROME1" | "MONOCHROME2" | "PALETTE COLOR", 1) | ("RGB", 3) => Colour::Plain,
-        ("YBR_FULL", 3) if is_plain && !is_planar && sample == SampleType::U8 => Colour::YCbCr,
-        ("YBR_RCT", 3) if !is_plain => Colour::Plain,
-        // OpenSlide goes by this label, whatever the stream says.
+        ("YBR_FULL", 3) if is_native && !is_planar && sample == SampleType::U8 => Colour::YCbCr,
+        ("YBR_RCT", 3) if !is_native => Colour::Plain,
+        // OpenSlide trusts this photometric interpretation over the JPEG's own markers.
         ("YBR_FULL_422", 3) if codec.name == jpeg::CODEC.name => Colour::YCbCr,
-        // Aperio's JPEG 2000 streams were copied under all of these.
-        ("YBR_FULL" | "YBR_FULL_422" | "YBR_ICT", 3) if !is_plain => Colour::YCbCrOnce,
+        // Converters copy Aperio's JPEG 2000 tiles under any of these interpretations.
+        ("YBR_FULL" | "YBR_FULL_422" | "YBR_ICT", 3) if !is_native => Colour::YCbCrOnce,
         (photometric, _) => {
             return Err(unsupported!(
                 "{} frames of {samples} samples in {photometric:?} are not supported",

@@ -1,45 +1,49 @@
-//! What one file says of itself, as far as its pixels depend on it.
+//! The attributes of one SOP instance that are needed to locate and decode its pixels.
 
 use std::ops::Range;
 
 use dicom_core::Tag;
 use dicom_dictionary_std::{tags, uids};
 
-use super::elements::{Element, Reader};
+use super::elements::{Element, ElementReader};
 use crate::error::damaged;
 use crate::{Blob, Result, limits};
 
-/// Where a frame is, or all frames are.
+/// The position of one frame, or the part of it that all frames share.
 #[derive(Clone, Default)]
-pub struct Position {
-    /// The first pixel's column and row, counted from 1.
+pub struct FramePosition {
+    /// The column and row of the frame's first pixel in the total pixel matrix, counted from 1.
     pub corner: [Option<f64>; 2],
+    /// ZOffsetInSlideCoordinateSystem.
     pub depth: Option<f64>,
-    /// The optical path's identifier.
+    /// OpticalPathIdentifier.
     pub path: Option<Box<str>>,
 }
 
-/// A number that is absent is zero.
+/// The attributes of a SOP instance. An absent integer is zero, and an absent string is empty.
 #[derive(Default)]
 pub struct Header {
-    class: String,
+    sop_class: String,
     pub syntax: String,
-    pub instance: String,
-    pub series: String,
-    /// VOLUME, LABEL, OVERVIEW or THUMBNAIL.
-    pub kind: String,
-    /// ImageType says that the pixels are the scanner's own, or that they were made from others.
+    pub instance_uid: String,
+    pub series_uid: String,
+    /// The third value of ImageType: VOLUME, LABEL, OVERVIEW or THUMBNAIL.
+    pub flavour: String,
+    /// Whether ImageType is ORIGINAL, and not RESAMPLED.
     pub is_original: bool,
+    /// Whether ImageType is DERIVED or RESAMPLED.
     pub is_derived: bool,
-    pub pyramid: String,
-    /// The focal planes are merged into one sharp image: ExtendedDepthOfField.
-    pub is_fused: bool,
-    /// Where the first pixel lies on the glass, in millimetres.
+    pub pyramid_uid: String,
+    /// ExtendedDepthOfField: whether several focal planes were fused into one sharp image.
+    pub has_extended_depth: bool,
+    /// The first pixel's x and y in the slide coordinate system, in millimetres.
     pub origin: [Option<f64>; 2],
-    /// The UID that the parts of a concatenation share, this one's number from 1, and their count.
-    pub concatenation: String,
-    pub part: u32,
-    pub parts: u32,
+    /// The UID that the instances of a concatenation share.
+    pub concatenation_uid: String,
+    /// InConcatenationNumber, counted from 1.
+    pub part_number: u32,
+    pub part_count: u32,
+    /// The size of the total pixel matrix, in level pixels.
     pub size: [u32; 2],
     pub frame_size: [u32; 2],
     pub frames: u32,
@@ -50,26 +54,28 @@ pub struct Header {
     pub photometric: String,
     pub focal_planes: u32,
     pub path_count: u32,
-    /// The identifiers of the optical paths, and the first one's ICC profile and magnification.
+    /// The identifiers of the optical paths.
     pub paths: Vec<Box<str>>,
-    pub profile: Option<Range<u64>>,
-    pub power: Option<f64>,
+    /// The byte range of the first optical path's ICC profile.
+    pub icc_range: Option<Range<u64>>,
+    pub objective_power: Option<f64>,
     pub mpp: Option<[f64; 2]>,
-    /// PixelSpacing has a value, but not two numbers.
+    /// Whether PixelSpacing has a value that is not two numbers.
     pub has_corrupt_spacing: bool,
-    pub shared: Position,
-    /// One for each frame, if the file places them.
-    pub positions: Vec<Position>,
+    pub shared: FramePosition,
+    /// Each frame's position, if the per-frame functional groups give them (TILED_SPARSE).
+    pub positions: Vec<FramePosition>,
+    /// The byte range of the extended offset table.
     pub extended_table: Option<Range<u64>>,
     pub pixels: Option<Element>,
 }
 
 impl Header {
-    /// Reads up to the pixels. After an error, it has what came before.
+    /// Reads every attribute up to PixelData. After an error, the earlier ones remain set.
     pub fn read_all(&mut self, file: &Blob) -> Result<()> {
         self.read(file, tags::PIXEL_DATA)?;
         if self.pixels.is_none() {
-            return Err(damaged!("it has no pixel data: it is truncated, or a mere header"));
+            return Err(damaged!("it has no pixel data: it is truncated, or only a header"));
         }
         if self.size == [0; 2] && self.frames <= 1 {
             self.size = self.frame_size;
@@ -77,11 +83,11 @@ impl Header {
         Ok(())
     }
 
-    /// The same, up to a tag.
+    /// Reads attributes up to the first whose tag is `last` or greater.
     pub fn read(&mut self, file: &Blob, last: Tag) -> Result<()> {
-        let mut reader = Reader::new(file);
+        let mut reader = ElementReader::new(file);
         while let Some(element) = reader.next()? {
-            self.take(&mut reader, &element)?;
+            self.parse_element(&mut reader, &element)?;
             if element.tag >= last {
                 break;
             }
@@ -90,22 +96,23 @@ impl Header {
         Ok(())
     }
 
-    /// A file that does not say what it is may be one.
+    /// Whether the SOP class is whole-slide microscopy, or is not stated.
     pub fn is_slide(&self) -> bool {
-        ["", uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE].contains(&&*self.class)
+        ["", uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE].contains(&&*self.sop_class)
     }
 
-    /// Some converters write no ImageType.
+    /// Whether the instance is a pyramid level. WSI2DICOM writes no ImageType, so a slide instance
+    /// without one counts.
     pub fn is_level(&self) -> bool {
-        let is_tiled_slide = self.is_slide() && (!self.class.is_empty() || self.size != [0; 2]);
-        self.kind == "VOLUME" || (self.kind.is_empty() && is_tiled_slide)
+        let is_tiled_slide = self.is_slide() && (!self.sop_class.is_empty() || self.size != [0; 2]);
+        self.flavour == "VOLUME" || (self.flavour.is_empty() && is_tiled_slide)
     }
 
-    fn take(&mut self, reader: &mut Reader, element: &Element) -> Result<()> {
+    fn parse_element(&mut self, reader: &mut ElementReader, element: &Element) -> Result<()> {
         let mut count = || reader.number(element, 0).map(|number| number.unwrap_or(0.0) as u32);
         match element.tag {
-            tags::IN_CONCATENATION_NUMBER => self.part = count()?,
-            tags::IN_CONCATENATION_TOTAL_NUMBER => self.parts = count()?,
+            tags::IN_CONCATENATION_NUMBER => self.part_number = count()?,
+            tags::IN_CONCATENATION_TOTAL_NUMBER => self.part_count = count()?,
             tags::TOTAL_PIXEL_MATRIX_COLUMNS => self.size[0] = count()?,
             tags::TOTAL_PIXEL_MATRIX_ROWS => self.size[1] = count()?,
             tags::COLUMNS => self.frame_size[0] = count()?,
@@ -117,28 +124,30 @@ impl Header {
             tags::PLANAR_CONFIGURATION => self.is_planar = count()? == 1,
             tags::TOTAL_PIXEL_MATRIX_FOCAL_PLANES => self.focal_planes = count()?,
             tags::NUMBER_OF_OPTICAL_PATHS => self.path_count = count()?,
-            tags::MEDIA_STORAGE_SOP_CLASS_UID => self.class = reader.text(element)?,
-            tags::SOP_CLASS_UID if !self.is_slide() => self.class = reader.text(element)?,
-            tags::PYRAMID_UID => self.pyramid = reader.text(element)?,
-            tags::EXTENDED_DEPTH_OF_FIELD => self.is_fused = reader.text(element)? == "YES",
-            tags::SOP_INSTANCE_UID => self.instance = reader.text(element)?,
-            tags::SERIES_INSTANCE_UID => self.series = reader.text(element)?,
-            tags::CONCATENATION_UID => self.concatenation = reader.text(element)?,
+            tags::MEDIA_STORAGE_SOP_CLASS_UID => self.sop_class = reader.text(element)?,
+            tags::SOP_CLASS_UID if !self.is_slide() => self.sop_class = reader.text(element)?,
+            tags::PYRAMID_UID => self.pyramid_uid = reader.text(element)?,
+            tags::EXTENDED_DEPTH_OF_FIELD => {
+                self.has_extended_depth = reader.text(element)? == "YES"
+            }
+            tags::SOP_INSTANCE_UID => self.instance_uid = reader.text(element)?,
+            tags::SERIES_INSTANCE_UID => self.series_uid = reader.text(element)?,
+            tags::CONCATENATION_UID => self.concatenation_uid = reader.text(element)?,
             tags::PHOTOMETRIC_INTERPRETATION => self.photometric = reader.text(element)?,
             tags::IMAGE_TYPE => {
                 let values = reader.text(element)?;
-                self.kind = values.split('\\').nth(2).unwrap_or_default().trim().into();
+                self.flavour = values.split('\\').nth(2).unwrap_or_default().trim().into();
                 self.is_derived = values.starts_with("DERIVED") || values.contains("RESAMPLED");
                 self.is_original = values.starts_with("ORIGINAL") && !self.is_derived;
             }
             tags::TOTAL_PIXEL_MATRIX_ORIGIN_SEQUENCE => {
-                reader.for_each_in(element, |reader, offset| self.take_origin(reader, offset))?
+                reader.for_each_in(element, |reader, offset| self.parse_origin(reader, offset))?
             }
-            tags::OPTICAL_PATH_SEQUENCE => self.take_paths(reader, element)?,
+            tags::OPTICAL_PATH_SEQUENCE => self.parse_paths(reader, element)?,
             tags::SHARED_FUNCTIONAL_GROUPS_SEQUENCE => {
-                reader.for_each_in(element, |reader, group| self.take_shared(reader, group))?
+                reader.for_each_in(element, |reader, group| self.parse_shared(reader, group))?
             }
-            tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE => self.take_positions(reader, element)?,
+            tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE => self.parse_positions(reader, element)?,
             tags::EXTENDED_OFFSET_TABLE => self.extended_table = Some(element.range()),
             tags::PIXEL_DATA => self.pixels = Some(*element),
             _ => {}
@@ -146,7 +155,7 @@ impl Header {
         Ok(())
     }
 
-    fn take_origin(&mut self, reader: &mut Reader, element: &Element) -> Result<()> {
+    fn parse_origin(&mut self, reader: &mut ElementReader, element: &Element) -> Result<()> {
         let offset = match element.tag {
             tags::X_OFFSET_IN_SLIDE_COORDINATE_SYSTEM => &mut self.origin[0],
             tags::Y_OFFSET_IN_SLIDE_COORDINATE_SYSTEM => &mut self.origin[1],
@@ -157,7 +166,7 @@ impl Header {
         Ok(())
     }
 
-    fn take_paths(&mut self, reader: &mut Reader, sequence: &Element) -> Result<()> {
+    fn parse_paths(&mut self, reader: &mut ElementReader, sequence: &Element) -> Result<()> {
         while let Some(item) = reader.next_in(sequence)? {
             let is_first = self.paths.is_empty();
             let mut name = String::new();
@@ -165,10 +174,10 @@ impl Header {
                 match element.tag {
                     tags::OPTICAL_PATH_IDENTIFIER => name = reader.text(&element)?,
                     tags::ICC_PROFILE if is_first => {
-                        self.profile = Some(element.range()).filter(|range| !range.is_empty())
+                        self.icc_range = Some(element.range()).filter(|range| !range.is_empty())
                     }
                     tags::OBJECTIVE_LENS_POWER if is_first => {
-                        self.power = reader.number(&element, 0)?
+                        self.objective_power = reader.number(&element, 0)?
                     }
                     _ => {}
                 }
@@ -183,13 +192,13 @@ impl Header {
         Ok(())
     }
 
-    fn take_shared(&mut self, reader: &mut Reader, group: &Element) -> Result<()> {
+    fn parse_shared(&mut self, reader: &mut ElementReader, group: &Element) -> Result<()> {
         if group.tag != tags::PIXEL_MEASURES_SEQUENCE {
-            return self.shared.take_group(reader, group);
+            return self.shared.parse_group(reader, group);
         }
         reader.for_each_in(group, |reader, element| {
             if element.tag == tags::PIXEL_SPACING {
-                // Millimetres, and the rows' first.
+                // PixelSpacing is in millimetres, with the spacing between rows (y) first.
                 let spacing = reader.number(element, 1)?.zip(reader.number(element, 0)?);
                 self.mpp = spacing.map(|(across, down)| [1000.0 * across, 1000.0 * down]);
                 self.has_corrupt_spacing = spacing.is_none() && !element.range().is_empty();
@@ -198,12 +207,12 @@ impl Header {
         })
     }
 
-    fn take_positions(&mut self, reader: &mut Reader, sequence: &Element) -> Result<()> {
+    fn parse_positions(&mut self, reader: &mut ElementReader, sequence: &Element) -> Result<()> {
         limits::check("the number of frames", self.frames, limits::INDEXED_CHUNKS)?;
         while let Some(item) = reader.next_in(sequence)? {
-            let mut position = Position::default();
+            let mut position = FramePosition::default();
             while let Some(group) = reader.next_in(&item)? {
-                position.take_group(reader, &group)?;
+                position.parse_group(reader, &group)?;
             }
             if position.corner.contains(&None) || self.positions.len() >= self.frames as usize {
                 continue;
@@ -214,10 +223,11 @@ impl Header {
     }
 }
 
-impl Position {
-    fn take_group(&mut self, reader: &mut Reader, group: &Element) -> Result<()> {
-        let own = [tags::PLANE_POSITION_SLIDE_SEQUENCE, tags::OPTICAL_PATH_IDENTIFICATION_SEQUENCE];
-        if !own.contains(&group.tag) {
+impl FramePosition {
+    fn parse_group(&mut self, reader: &mut ElementReader, group: &Element) -> Result<()> {
+        let position_groups =
+            [tags::PLANE_POSITION_SLIDE_SEQUENCE, tags::OPTICAL_PATH_IDENTIFICATION_SEQUENCE];
+        if !position_groups.contains(&group.tag) {
             return Ok(());
         }
         reader.for_each_in(group, |reader, element| {

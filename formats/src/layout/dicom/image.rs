@@ -1,9 +1,9 @@
-//! One image of a series: a file, or a concatenation of several.
+//! One image of a series: a single SOP instance, or a concatenation of several.
 
 use super::encoding;
-use super::frames::Frames;
+use super::frame_map::FrameMap;
+use super::frames::FrameIndex;
 use super::header::Header;
-use super::order::Order;
 use crate::codec::{Codec, Encoding};
 use crate::description::Access;
 use crate::error::damaged;
@@ -12,24 +12,25 @@ use crate::recipe::{Chunks, Framing, Place, Stream};
 use crate::sound::StreamId;
 use crate::{Blob, Error, Region, Result, limits};
 
-/// A file of the series.
-pub struct Member<'a> {
+/// A SOP instance: one file of the series.
+pub struct Instance<'a> {
     pub file: &'a Blob,
-    /// Where it starts in the blob of them all.
+    /// The file's byte offset in the blob that joins the whole series.
     pub offset: u64,
     pub header: Header,
 }
 
-pub fn in_member(file: &Blob, error: Error) -> Error {
+/// Prefixes `error` with the name of one file of a series.
+pub fn in_file(file: &Blob, error: Error) -> Error {
     error.at(file.path().file_name().unwrap_or_default().display())
 }
 
-struct Part {
+struct ImagePart {
     file: Blob,
     offset: u64,
-    /// The number of its first frame in the image.
-    first: u64,
-    frames: Frames,
+    /// The number of this instance's first frame within the concatenation.
+    first_frame: u64,
+    frames: FrameIndex,
 }
 
 pub struct Image {
@@ -37,8 +38,8 @@ pub struct Image {
     pub samples: u32,
     pub codec: &'static Codec,
     pub encoding: Encoding,
-    pub order: Order,
-    parts: Vec<Part>,
+    pub frame_map: FrameMap,
+    parts: Vec<ImagePart>,
 }
 
 /// One focal plane of one optical path.
@@ -46,61 +47,62 @@ pub struct Image {
 pub struct Layer {
     pub path: usize,
     pub plane: usize,
-    /// How far into each pixel its samples go.
+    /// The byte offset of the layer's samples within an output pixel.
     pub channel_offset: usize,
 }
 
-fn check_parts(members: &[&Member]) -> Result<()> {
-    let first = &members[0].header;
-    if first.concatenation.is_empty() {
+fn check_concatenation(instances: &[&Instance]) -> Result<()> {
+    let first = &instances[0].header;
+    if first.concatenation_uid.is_empty() {
         return Ok(());
     }
-    let numbers = 1..=first.parts.max(members.len() as u32);
-    let has = |number: u32| members.get(number as usize - 1).map(|member| member.header.part);
-    if let Some(lost) = numbers.into_iter().find(|&number| has(number) != Some(number)) {
-        return Err(damaged!("part {lost} of its concatenation is missing from the folder"));
+    let numbers = 1..=first.part_count.max(instances.len() as u32);
+    let number_at = |at: u32| instances.get(at as usize - 1).map(|part| part.header.part_number);
+    if let Some(absent) = numbers.into_iter().find(|&number| number_at(number) != Some(number)) {
+        return Err(damaged!("part {absent} of its concatenation is missing from the folder"));
     }
     let storage = |header: &Header| (header.size, header.frame_size, header.samples, header.bits);
     let is_alike =
         |other: &Header| storage(other) == storage(first) && other.syntax == first.syntax;
-    if !members.iter().all(|member| is_alike(&member.header)) {
+    if !instances.iter().all(|instance| is_alike(&instance.header)) {
         return Err(damaged!("the parts of its concatenation differ in size or compression"));
     }
     Ok(())
 }
 
 impl Image {
-    /// `members` are its parts, in order.
-    pub fn new(members: &[&Member]) -> Result<Self> {
-        Self::of_parts(members).map_err(|error| in_member(members[0].file, error))
+    /// `instances` are the image's files, in concatenation order.
+    pub fn new(instances: &[&Instance]) -> Result<Self> {
+        Self::from_instances(instances).map_err(|error| in_file(instances[0].file, error))
     }
 
-    fn of_parts(members: &[&Member]) -> Result<Self> {
-        let header = &members[0].header;
+    fn from_instances(instances: &[&Instance]) -> Result<Self> {
+        let header = &instances[0].header;
         let size = header.size;
         if size.contains(&0) {
             return Err(damaged!("its total pixel matrix has no rows or no columns"));
         }
         limits::check("a dimension", size[0].max(size[1]), limits::SIDE)?;
-        check_parts(members)?;
+        check_concatenation(instances)?;
         let codec = encoding::codec(header)?;
         let encoding = encoding::encoding(header, codec)?;
         let mut parts = Vec::new();
-        let mut first = 0;
-        for Member { file, offset, header } in members {
-            let frames = Frames::new(file, header)?;
-            if frames.is_plain() != (codec.cost.access == Access::Direct) {
-                return Err(damaged!("its pixel data do not suit its transfer syntax"));
+        let mut first_frame = 0;
+        for Instance { file, offset, header } in instances {
+            let frames = FrameIndex::new(file, header)?;
+            if frames.is_native() != (codec.cost.access == Access::Direct) {
+                return Err(damaged!("its pixel data do not match its transfer syntax"));
             }
-            let next = first + frames.count;
-            parts.push(Part { file: (*file).clone(), offset: *offset, first, frames });
-            first = next;
+            let next = first_frame + frames.count;
+            parts.push(ImagePart { file: (*file).clone(), offset: *offset, first_frame, frames });
+            first_frame = next;
         }
-        let order = Order::new(&members.iter().map(|member| &member.header).collect::<Vec<_>>())?;
-        Ok(Self { size, samples: header.samples, codec, encoding, order, parts })
+        let frame_map =
+            FrameMap::new(&instances.iter().map(|instance| &instance.header).collect::<Vec<_>>())?;
+        Ok(Self { size, samples: header.samples, codec, encoding, frame_map, parts })
     }
 
-    /// The file that has its first frame.
+    /// The file that holds the image's first frame.
     pub fn file(&self) -> &Blob {
         &self.parts[0].file
     }
@@ -109,17 +111,20 @@ impl Image {
         [self.encoding.chunk[0], self.encoding.chunk[1], 1]
     }
 
-    pub fn weight(&self) -> usize {
-        let part = |part: &Part| size_of::<Part>() + part.frames.weight();
-        size_of::<Self>() + self.order.weight() + self.parts.iter().map(part).sum::<usize>()
+    pub fn memory_bytes(&self) -> usize {
+        let part = |part: &ImagePart| size_of::<ImagePart>() + part.frames.memory_bytes();
+        size_of::<Self>()
+            + self.frame_map.memory_bytes()
+            + self.parts.iter().map(part).sum::<usize>()
     }
 
-    pub fn has_index(&self) -> bool {
-        self.order.is_sparse() || self.parts.iter().any(|part| part.frames.was_walked())
+    /// Whether reopening would rebuild an index from frame positions or a scan of the items.
+    pub fn has_slow_index(&self) -> bool {
+        self.frame_map.is_sparse() || self.parts.iter().any(|part| part.frames.was_scanned())
     }
 
-    /// Adds the streams of a layer's frame, for the part of `region` that is in it. False if the
-    /// file leaves it out.
+    /// Adds to `chunks` the streams of a layer's frame at tile position `cell`, for the part of
+    /// `region` inside that frame. Returns false if the file omits the frame.
     pub fn add_frame(
         &self,
         region: &Region,
@@ -128,41 +133,46 @@ impl Image {
         may_use_hints: bool,
         chunks: &mut Chunks,
     ) -> Result<bool> {
-        let Some(frame) = self.order.frame(layer.path, layer.plane, cell) else { return Ok(false) };
-        let Part { file, offset, first, frames } =
-            &self.parts[self.parts.partition_point(|part| part.first <= frame) - 1];
-        let number = frame - first;
+        let Some(frame) = self.frame_map.frame(layer.path, layer.plane, cell) else {
+            return Ok(false);
+        };
+        let ImagePart { file, offset, first_frame, frames } =
+            &self.parts[self.parts.partition_point(|part| part.first_frame <= frame) - 1];
+        let number = frame - first_frame;
         let place = Place { level: region.level, cell, is_strip: false };
-        let layers = self.samples as usize / self.encoding.samples;
+        let sample_planes = self.samples as usize / self.encoding.samples;
         let bytes = if number >= frames.count {
             Err(damaged!(
                 "it lacks frame {frame}, or the last part of its concatenation is missing"
             ))
-        } else if frames.is_plain() {
-            frames.plain(file, number, (layers * self.encoding.chunk_bytes()) as u64)
-        } else if let Some(bytes) = may_use_hints.then(|| frames.hinted(file, number)).flatten() {
+        } else if frames.is_native() {
+            frames.native_range(file, number, (sample_planes * self.encoding.chunk_bytes()) as u64)
+        } else if let Some(bytes) =
+            may_use_hints.then(|| frames.range_from_table(file, number)).flatten()
+        {
             chunks.has_hints = true;
             Ok(bytes)
         } else {
-            frames.searched(file, number)
+            frames.range_from_scan(file, number)
         };
-        let bytes = bytes.map_err(|error| in_member(file, error).at(place))?;
+        let bytes = bytes.map_err(|error| in_file(file, error).at(place))?;
 
-        let whole = self.chunk();
-        let shape = region.scaled(whole);
-        let length = (bytes.end - bytes.start) / layers as u64;
-        for sample in 0..layers {
+        let full_shape = self.chunk();
+        let shape = region.scaled(full_shape);
+        let length = (bytes.end - bytes.start) / sample_planes as u64;
+        for sample in 0..sample_planes {
             let start = offset + bytes.start + sample as u64 * length;
             let stream = Stream {
                 id: StreamId::new(file, &bytes),
                 bytes: start..start + length,
-                framing: if frames.is_plain() { Framing::Bare } else { Framing::Items },
+                framing: if frames.is_native() { Framing::Bare } else { Framing::Items },
                 codec: self.codec,
                 encoding: self.encoding,
                 tables: 0..0,
                 corner: [0, 1].map(|axis| cell[axis] * shape[axis]),
-                visible: [0, 1]
-                    .map(|axis| whole[axis].min(self.size[axis] - cell[axis] * whole[axis])),
+                visible: [0, 1].map(|axis| {
+                    full_shape[axis].min(self.size[axis] - cell[axis] * full_shape[axis])
+                }),
                 part: region.within(cell, shape),
                 channel_offset: layer.channel_offset + sample * self.encoding.pixel_bytes(),
                 place,
@@ -173,7 +183,7 @@ impl Image {
     }
 }
 
-/// Finds the frames under a region. Each layer gives some of the channels.
+/// Locates the frames that a region overlaps. Each layer supplies some of the channels.
 pub fn plan(layers: &[(&Image, Layer)], region: &Region, may_use_hints: bool) -> Result<Chunks> {
     let mut chunks = Chunks::default();
     for cell in region.cells(region.scaled(layers[0].0.chunk())) {

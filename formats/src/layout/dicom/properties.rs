@@ -1,28 +1,28 @@
-//! A file's elements as properties, spelled as OpenSlide was found to spell them.
+//! An instance's data elements as `dicom.*` properties, matched to OpenSlide's by testing.
 
 use dicom_core::dictionary::{DataDictionary, TagRange};
 use dicom_core::{Tag, VR};
 use dicom_dictionary_std::{StandardDataDictionary, tags};
 
-use super::elements::{Element, Reader};
-use crate::layout::properties::{Properties, format_real};
+use super::elements::{Element, ElementReader};
+use crate::layout::properties::{Properties, format_float};
 use crate::order::ByteOrder;
 use crate::{Blob, Result, limits};
 
-/// The only private creator and group length that get a name.
-const NAMED: [Tag; 2] = [Tag(0x0009, 0x0010), Tag(0x0008, 0x0000)];
-const SKIPPED: [Tag; 2] =
+/// The only private creator tag and the only generic group length tag that OpenSlide names.
+const NAMED_GENERIC_TAGS: [Tag; 2] = [Tag(0x0009, 0x0010), Tag(0x0008, 0x0000)];
+const SKIPPED_TAGS: [Tag; 2] =
     [tags::FILE_META_INFORMATION_GROUP_LENGTH, tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE];
-/// What a property takes beside its texts.
+/// The approximate memory of one property in bytes, beyond its name and value.
 const ENTRY_BYTES: usize = 64;
 
 fn keyword(tag: Tag) -> Option<&'static str> {
     let entry = StandardDataDictionary.by_tag(tag)?;
-    let is_named = matches!(entry.tag, TagRange::Single(_)) || NAMED.contains(&tag);
-    (is_named && !SKIPPED.contains(&tag)).then_some(entry.alias)
+    let is_named = matches!(entry.tag, TagRange::Single(_)) || NAMED_GENERIC_TAGS.contains(&tag);
+    (is_named && !SKIPPED_TAGS.contains(&tag)).then_some(entry.alias)
 }
 
-/// One character of padding is dropped, and nothing else.
+/// A text value up to its first NUL. As in OpenSlide, only one byte of trailing padding is dropped.
 fn text(vr: VR, bytes: &[u8]) -> String {
     let is_padded = vr != VR::UI && bytes.last().is_some_and(u8::is_ascii_whitespace);
     let bytes = &bytes[..bytes.len() - usize::from(is_padded)];
@@ -33,12 +33,12 @@ type Values<'a> = Box<dyn Iterator<Item = String> + 'a>;
 
 fn values(vr: VR, bytes: &[u8]) -> Values<'_> {
     use VR::*;
-    let numbers = |size: usize, spell: fn(&[u8]) -> String| -> Values {
-        Box::new(bytes.chunks_exact(size).map(spell))
+    let numbers = |size: usize, format: fn(&[u8]) -> String| -> Values {
+        Box::new(bytes.chunks_exact(size).map(format))
     };
     let unsigned = |bytes: &[u8]| ByteOrder::Little.unsigned(bytes).to_string();
     let signed = |bytes: &[u8]| ByteOrder::Little.signed(bytes).to_string();
-    let real = |bytes: &[u8]| format_real(ByteOrder::Little.float(bytes));
+    let float = |bytes: &[u8]| format_float(ByteOrder::Little.float(bytes));
     match vr {
         US | AT => numbers(2, unsigned),
         UL => numbers(4, unsigned),
@@ -46,25 +46,25 @@ fn values(vr: VR, bytes: &[u8]) -> Values<'_> {
         SS => numbers(2, signed),
         SL => numbers(4, signed),
         SV => numbers(8, signed),
-        FL => numbers(4, real),
-        FD => numbers(8, real),
+        FL => numbers(4, float),
+        FD => numbers(8, float),
         AE | CS | DS | DT | PN | SH | TM | UC | UI => {
             let count = bytes.iter().filter(|&&byte| byte == b'\\').count();
             let parts = bytes.split(|&byte| byte == b'\\').enumerate();
-            // Only the last is padded.
+            // Only the last value is padded. Passing UI for the others keeps their white space.
             Box::new(parts.map(move |(at, part)| text(if at == count { vr } else { UI }, part)))
         }
         _ => Box::new([text(vr, bytes)].into_iter()),
     }
 }
 
-struct Writer<'a> {
-    reader: Reader<'a>,
+struct PropertyWriter<'a> {
+    reader: ElementReader<'a>,
     properties: &'a mut Properties,
     bytes: usize,
 }
 
-impl Writer<'_> {
+impl PropertyWriter<'_> {
     fn add(&mut self, prefix: &str, element: &Element) -> Result<()> {
         let is_binary =
             matches!(element.vr, VR::OB | VR::OD | VR::OF | VR::OL | VR::OV | VR::OW | VR::UN);
@@ -98,7 +98,7 @@ impl Writer<'_> {
 }
 
 pub fn add(properties: &mut Properties, file: &Blob) -> Result<()> {
-    let mut writer = Writer { reader: Reader::new(file), properties, bytes: 0 };
+    let mut writer = PropertyWriter { reader: ElementReader::new(file), properties, bytes: 0 };
     while let Some(element) = writer.reader.next()?.filter(|next| next.tag < tags::PIXEL_DATA) {
         writer.add("dicom", &element)?;
     }

@@ -1,4 +1,4 @@
-//! Finds the files of a slide: those in its folder that have its SeriesInstanceUID.
+//! Finds a slide's files: the SOP instances in one folder that share a SeriesInstanceUID.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -11,31 +11,28 @@ use tilecache_protocol::fork::PerProcess;
 use tilecache_protocol::hash;
 use tilecache_protocol::url::is_url;
 
-use super::elements::is_dicom;
+use super::elements::{PREFIX_BYTES, is_dicom};
 use super::header::Header;
 use crate::bytes::Stray;
 use crate::error::{damaged, unsupported};
 use crate::layout::refused;
-use crate::layout::tiff::directory::Tiff;
+use crate::layout::tiff::ifd::Tiff;
 use crate::names::{self, is_named_as_dicom, may_be_dicom, name_of};
 use crate::{Blob, Caller, Result, bytes, limits};
 
-/// A cohort may share one folder, which is then not searched again for each slide. A folder with
-/// no more files than this always is.
-const FEW_FILES: usize = 32;
-/// The files of all folders that are remembered.
-const REMEMBERED_FILES: usize = 1 << 17;
-/// A file can change without its folder showing it. So a listing is trusted only for so many times
-/// as long as it took to make, or for a second.
-const TRUST: u32 = 20;
-const LEAST_TRUST: Duration = Duration::from_secs(1);
+/// A whole cohort may share one folder, so the listing of a folder with more files than this is
+/// cached. A smaller folder is listed again for each slide.
+const MAX_UNCACHED_FILES: usize = 32;
+/// The limit on files in all cached listings together.
+const MAX_CACHED_FILES: usize = 1 << 17;
+/// A file can change without changing its folder's stamp. A cached listing therefore expires after
+/// this multiple of the time that it took to build, or after [`MIN_TTL`] if that is longer.
+const TTL_FACTOR: u32 = 20;
+const MIN_TTL: Duration = Duration::from_secs(1);
 
-/// The preamble, and the letters DICM.
-const PREFIX_BYTES: usize = 132;
-
-/// A file's place in a slide. Files that agree in all of it are copies.
+/// Identifies a SOP instance and its role in a slide. Files with equal keys are copies.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Role {
+struct InstanceKey {
     series: String,
     instance: String,
     is_level: bool,
@@ -43,109 +40,112 @@ struct Role {
     part: u32,
 }
 
-/// What a file in a folder of DICOM slides turns out to be.
+/// The classification of a file in a folder of DICOM slides.
 #[derive(Clone)]
-enum Content {
-    Member(Role),
-    Stray(Stray),
+enum FileClass {
+    Instance(InstanceKey),
+    Damaged(Stray),
     Other,
 }
 
 struct Entry {
     path: PathBuf,
-    /// `None` if the file cannot be opened.
+    /// Identifies the file's version. `None` if the file cannot be opened.
     stamp: Option<u64>,
-    content: Content,
+    class: FileClass,
 }
 
 impl Entry {
-    fn role(&self) -> Option<&Role> {
-        if let Content::Member(role) = &self.content { Some(role) } else { None }
+    fn key(&self) -> Option<&InstanceKey> {
+        if let FileClass::Instance(key) = &self.class { Some(key) } else { None }
     }
 
     fn series(&self) -> Option<&str> {
-        self.role().map(|role| &*role.series)
+        self.key().map(|key| &*key.series)
     }
 }
 
 struct Listing {
     stamp: Option<u64>,
-    trusted_until: Instant,
-    /// By series, then by path.
+    expires_at: Instant,
+    /// The folder's files, sorted by SeriesInstanceUID and then by path.
     entries: Vec<Entry>,
-    strays: Vec<Stray>,
+    damaged_siblings: Vec<Stray>,
 }
 
-/// Nobody waits for it, since a forked child may inherit it locked.
+/// An LRU cache of listings by folder. Only `try_lock` is used, because a forked child may inherit
+/// the lock in its locked state.
 static LISTINGS: LazyLock<Mutex<LruCache<PathBuf, Arc<Listing>>>> =
     LazyLock::new(|| Mutex::new(LruCache::unbounded()));
 
-/// The slides under one prefix are opened together. They take turns, so that only the first has to
-/// ask for all its files.
-static TURNS: PerProcess<Mutex<HashMap<u64, Weak<Mutex<()>>>>> = PerProcess::new();
+/// One lock for each remote prefix that is being listed. Slides under a prefix are often opened
+/// together, and the lock lets all but the first reuse its requests for the files' headers.
+static PREFIX_LOCKS: PerProcess<Mutex<HashMap<u64, Weak<Mutex<()>>>>> = PerProcess::new();
 
-fn turn_at(files: &[(PathBuf, Option<u64>)]) -> Arc<Mutex<()>> {
-    let key = hash(files);
-    let mut turns = TURNS.get().lock().unwrap_or_else(PoisonError::into_inner);
-    turns.retain(|_, turn| turn.strong_count() > 0);
-    let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-    turns.insert(key, Arc::downgrade(&turn));
-    turn
+fn prefix_lock(files: &[(PathBuf, Option<u64>)]) -> Arc<Mutex<()>> {
+    let files_hash = hash(files);
+    let mut locks = PREFIX_LOCKS.get().lock().unwrap_or_else(PoisonError::into_inner);
+    locks.retain(|_, mutex| mutex.strong_count() > 0);
+    let mutex = locks.get(&files_hash).and_then(Weak::upgrade).unwrap_or_default();
+    locks.insert(files_hash, Arc::downgrade(&mutex));
+    mutex
 }
 
-/// A DICOM file can be a TIFF too. OpenSlide then goes by its name.
-pub fn is_taken_for_tiff(file: &Blob) -> bool {
+/// Whether a file that is both DICOM and TIFF is read as TIFF. As in OpenSlide, its name decides.
+pub fn is_read_as_tiff(file: &Blob) -> bool {
     let extension = file.path().extension().unwrap_or_default().to_ascii_lowercase();
     (extension == "tif" || extension == "tiff") && matches!(Tiff::open(file), Ok(Some(_)))
 }
 
-/// A stray, if the name is that of a DICOM file. A name without the extension counts only if it has
-/// a digit and the content `is_suspect`, so that markers such as `_SUCCESS` do not.
-fn stray(path: &Path, bytes: u64, is_zeroed: bool, is_suspect: bool) -> Content {
+/// Classifies an unreadable file as damaged if it is named like a DICOM file. A name without a
+/// DICOM extension counts only if it has a digit and the content `is_suspect`, which excludes
+/// marker files such as `_SUCCESS`.
+fn classify_unreadable(path: &Path, bytes: u64, is_zeroed: bool, is_suspect: bool) -> FileClass {
     let name = name_of(path);
     let is_numbered = may_be_dicom(path) && name.contains(|letter: char| letter.is_ascii_digit());
     match !name.starts_with('.') && (is_named_as_dicom(path) || (is_numbered && is_suspect)) {
-        true => Content::Stray(Stray { path: path.into(), bytes, is_zeroed }),
-        false => Content::Other,
+        true => FileClass::Damaged(Stray { path: path.into(), bytes, is_zeroed }),
+        false => FileClass::Other,
     }
 }
 
-fn content_of(file: &Blob) -> Result<Content> {
+fn classify(file: &Blob) -> Result<FileClass> {
     if !is_dicom(file) {
-        let is_blank = file.head().iter().take(PREFIX_BYTES).all(|&byte| byte == 0);
-        let is_zeroed = is_blank && file.len() > PREFIX_BYTES as u64;
-        return Ok(stray(file.path(), file.len(), is_zeroed, is_blank));
+        let is_blank = file.head().iter().take(PREFIX_BYTES as usize).all(|&byte| byte == 0);
+        let is_zeroed = is_blank && file.len() > PREFIX_BYTES;
+        return Ok(classify_unreadable(file.path(), file.len(), is_zeroed, is_blank));
     }
-    if is_taken_for_tiff(file) {
-        return Ok(Content::Other);
+    if is_read_as_tiff(file) {
+        return Ok(FileClass::Other);
     }
-    // A damaged file is still of its series, as long as it names that.
+    // A damaged file still belongs to its series if its SeriesInstanceUID can be read.
     let mut header = Header::default();
-    let is_whole = match header.read(file, tags::TOTAL_PIXEL_MATRIX_ROWS) {
+    let is_intact = match header.read(file, tags::TOTAL_PIXEL_MATRIX_ROWS) {
         Err(error) if error.kind().is_storage_failure() => return Err(error),
         read => read.is_ok(),
     };
     if !header.is_slide() {
-        return Ok(Content::Other);
+        return Ok(FileClass::Other);
     }
-    // An anonymiser may have emptied the series' UID.
-    if header.series.is_empty() && !(is_whole && header.frame_size != [0; 2]) {
-        return Ok(stray(file.path(), file.len(), false, true));
+    // An anonymiser may have emptied SeriesInstanceUID, so an intact header may lack it.
+    if header.series_uid.is_empty() && !(is_intact && header.frame_size != [0; 2]) {
+        return Ok(classify_unreadable(file.path(), file.len(), false, true));
     }
     let is_level = header.is_level();
-    let Header { series, instance, size, part, .. } = header;
-    Ok(Content::Member(Role { series, instance, is_level, size, part }))
+    let Header { series_uid: series, instance_uid: instance, size, part_number: part, .. } = header;
+    Ok(FileClass::Instance(InstanceKey { series, instance, is_level, size, part }))
 }
 
-fn content_at(caller: &Caller, path: &Path) -> Result<Content> {
+fn classify_path(caller: &Caller, path: &Path) -> Result<FileClass> {
     match bytes::open(caller, path) {
-        Ok(file) => content_of(&file),
+        Ok(file) => classify(&file),
         Err(error) if error.kind().is_storage_failure() => Err(error.at(path.display())),
-        Err(_) => Ok(Content::Other),
+        Err(_) => Ok(FileClass::Other),
     }
 }
 
-/// What a file is to a search for slides.
+/// The role of a possible DICOM file, for a search for slides.
+// RENAME: DicomFileKind
 pub enum DicomPart {
     Level {
         series: String,
@@ -153,75 +153,75 @@ pub enum DicomPart {
     },
     /// A slide's label, overview or thumbnail.
     Associated,
-    /// A CT image or the like.
+    /// An image that is not a slide, such as a CT scan.
     Other,
     Unreadable,
-    /// It is damaged, or its server refused it, so it may be a slide.
+    /// The file is damaged or its server refused access, so it may be a slide.
     Unknown,
 }
 
+// RENAME: classify_dicom_file
 pub fn dicom_part(caller: &Caller, path: &Path) -> Result<DicomPart> {
-    let part = bytes::unless_unavailable(|| part_at(caller, path));
+    let part = bytes::unless_unavailable(|| kind_of_path(caller, path));
     Ok(part.map_err(|error| error.at(path.display()))?.unwrap_or(DicomPart::Unknown))
 }
 
-fn part_at(caller: &Caller, path: &Path) -> DicomPart {
+fn kind_of_path(caller: &Caller, path: &Path) -> DicomPart {
     let Ok(file) = bytes::open(caller, path) else { return DicomPart::Unreadable };
-    match content_of(&file) {
-        Ok(Content::Member(Role { series, size, is_level: true, .. })) => {
+    match classify(&file) {
+        Ok(FileClass::Instance(InstanceKey { series, size, is_level: true, .. })) => {
             DicomPart::Level { series, size }
         }
-        Ok(Content::Member(_)) => DicomPart::Associated,
+        Ok(FileClass::Instance(_)) => DicomPart::Associated,
         _ if !names::is_unfinished(path) && refused::check(&file).is_err() => DicomPart::Other,
-        Ok(Content::Stray(_)) => DicomPart::Unknown,
+        Ok(FileClass::Damaged(_)) => DicomPart::Unknown,
         _ => DicomPart::Unreadable,
     }
 }
 
-/// A prefix has none, so its listing is trusted by the time alone.
+/// The stamp of a local folder. A remote prefix has none, so its listing expires only with time.
 fn folder_stamp(caller: &Caller, folder: &Path) -> Option<u64> {
     if is_url(folder) { None } else { bytes::stamp(caller, folder) }
 }
 
 impl Listing {
-    /// Files that are as they were in an `earlier` one are not opened again.
+    /// Classifies `files`, opening only those that changed since the `earlier` listing.
     fn entries(
         caller: &Caller,
         files: Vec<(PathBuf, Option<u64>)>,
         earlier: Option<&Self>,
     ) -> Result<Vec<Entry>> {
         let known = earlier.iter().flat_map(|listing| &listing.entries);
-        let known: HashMap<_, _> =
-            known.map(|old| ((&old.path, old.stamp), &old.content)).collect();
+        let known: HashMap<_, _> = known.map(|old| ((&old.path, old.stamp), &old.class)).collect();
         let mut entries = Vec::new();
         let new = files
             .iter()
             .filter(|(path, stamp)| stamp.is_some() && !known.contains_key(&(path, *stamp)));
         let new: Vec<_> = new.map(|(path, _)| path.clone()).collect();
         let mut read =
-            bytes::look_at_all(caller, &new, |path| content_at(caller, path))?.into_iter();
+            bytes::look_at_all(caller, &new, |path| classify_path(caller, path))?.into_iter();
         for (path, stamp) in files {
-            let content = match known.get(&(&path, stamp)) {
-                Some(&content) => content.clone(),
-                None if stamp.is_none() => stray(&path, 0, false, true),
-                None => read.next().unwrap_or(Content::Other),
+            let class = match known.get(&(&path, stamp)) {
+                Some(&class) => class.clone(),
+                None if stamp.is_none() => classify_unreadable(&path, 0, false, true),
+                None => read.next().unwrap_or(FileClass::Other),
             };
-            entries.push(Entry { path, stamp, content });
+            entries.push(Entry { path, stamp, class });
         }
         entries.sort_by(|a, b| (a.series(), &a.path).cmp(&(b.series(), &b.path)));
         Ok(entries)
     }
 
-    /// An unfinished download is none if the finished file is there too.
-    fn strays(entries: &[Entry]) -> Vec<Stray> {
+    /// The damaged files among `entries`, except leftovers of downloads that have finished.
+    fn damaged_siblings(entries: &[Entry]) -> Vec<Stray> {
         let paths: HashSet<_> = entries.iter().map(|entry| &entry.path).collect();
         let is_left_over =
             |path: &Path| names::is_unfinished(path) && paths.contains(&names::finished(path));
-        let stray = |entry: &Entry| match &entry.content {
-            Content::Stray(stray) if !is_left_over(&stray.path) => Some(stray.clone()),
+        let sibling = |entry: &Entry| match &entry.class {
+            FileClass::Damaged(sibling) if !is_left_over(&sibling.path) => Some(sibling.clone()),
             _ => None,
         };
-        entries.iter().filter_map(stray).collect()
+        entries.iter().filter_map(sibling).collect()
     }
 
     fn of_series(&self, series: &str) -> &[Entry] {
@@ -234,18 +234,18 @@ impl Listing {
         let members = self.of_series(series);
         let paths: Vec<_> = members.iter().map(|entry| entry.path.clone()).collect();
         let stamps = || bytes::look_at_all(caller, &paths, |path| Ok(bytes::stamp(caller, path)));
-        Instant::now() < self.trusted_until
+        Instant::now() < self.expires_at
             && self.stamp == folder_stamp(caller, folder)
             && !members.is_empty()
             && stamps().is_ok_and(|stamps| members.iter().map(|entry| entry.stamp).eq(stamps))
     }
 }
 
-fn remember(folder: &Path, listing: &Arc<Listing>) {
+fn cache_listing(folder: &Path, listing: &Arc<Listing>) {
     let Ok(mut listings) = LISTINGS.try_lock() else { return };
     listings.put(folder.into(), listing.clone());
     let mut files: usize = listings.iter().map(|(_, listing)| listing.entries.len()).sum();
-    while files > REMEMBERED_FILES
+    while files > MAX_CACHED_FILES
         && listings.len() > 1
         && let Some((_, oldest)) = listings.pop_lru()
     {
@@ -253,7 +253,7 @@ fn remember(folder: &Path, listing: &Arc<Listing>) {
     }
 }
 
-/// A listing that is right about this series, or about all.
+/// Lists a folder, or reuses a cached listing that is still current for `series`.
 fn listing(caller: &Caller, folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
     let earlier = || LISTINGS.try_lock().ok().and_then(|mut all| all.get(folder).cloned());
     if let Some((earlier, series)) = earlier().zip(series)
@@ -264,75 +264,78 @@ fn listing(caller: &Caller, folder: &Path, series: Option<&str>) -> Result<Arc<L
     let began = Instant::now();
     let stamp = folder_stamp(caller, folder);
     let mut files = bytes::list(caller, folder)?;
-    // A look at an object costs a request.
+    // Inspecting a remote object costs a request, so skip names that cannot be DICOM.
     files.retain(|(path, _)| !is_url(path) || may_be_dicom(path));
-    let turn = (is_url(folder) && files.len() > FEW_FILES).then(|| turn_at(&files));
-    let _alone = turn.as_ref().map(|turn| turn.lock().unwrap_or_else(PoisonError::into_inner));
+    let mutex = (is_url(folder) && files.len() > MAX_UNCACHED_FILES).then(|| prefix_lock(&files));
+    let _guard = mutex.as_ref().map(|mutex| mutex.lock().unwrap_or_else(PoisonError::into_inner));
     let entries = Listing::entries(caller, files, earlier().as_deref())?;
-    let trusted_until = Instant::now() + LEAST_TRUST.max(TRUST * began.elapsed());
-    let listing =
-        Arc::new(Listing { stamp, trusted_until, strays: Listing::strays(&entries), entries });
-    if listing.entries.len() > FEW_FILES {
-        remember(folder, &listing);
+    let expires_at = Instant::now() + MIN_TTL.max(TTL_FACTOR * began.elapsed());
+    let damaged_siblings = Listing::damaged_siblings(&entries);
+    let listing = Arc::new(Listing { stamp, expires_at, entries, damaged_siblings });
+    if listing.entries.len() > MAX_UNCACHED_FILES {
+        cache_listing(folder, &listing);
     }
     Ok(listing)
 }
 
-/// Opens a series' files. Of copies it takes that which was `opened`, or else the longest: the others
-/// may be on their way.
-fn join(
+/// Opens a series' files as one blob. Among copies of an instance, the `opened` file wins, or else
+/// the longest, since shorter copies may still be in transfer.
+fn open_series(
     caller: &Caller,
     path: &Path,
     listing: &Listing,
     series: &str,
-    opened: Option<(&Blob, &Role)>,
+    opened: Option<(&Blob, &InstanceKey)>,
 ) -> Result<Blob> {
     let entries = listing.of_series(series);
     limits::check("the number of files in its series", entries.len() as u64, limits::SERIES_FILES)?;
-    let own = opened.map(|(_, role)| role);
+    let opened_key = opened.map(|(_, key)| key);
     let mut longest = HashMap::<_, Blob>::new();
-    let others = entries.iter().filter(|entry| entry.role() != own);
+    let others = entries.iter().filter(|entry| entry.key() != opened_key);
     let paths: Vec<_> = others.clone().map(|entry| entry.path.clone()).collect();
     let open = |path: &Path| bytes::open(caller, path).map_err(|error| error.at(path.display()));
     for (entry, file) in others.zip(bytes::look_at_all(caller, &paths, open)?) {
-        if longest.get(&entry.role()).is_none_or(|other| other.len() < file.len()) {
-            longest.insert(entry.role(), file);
+        if longest.get(&entry.key()).is_none_or(|other| other.len() < file.len()) {
+            longest.insert(entry.key(), file);
         }
     }
     let mut members: Vec<_> =
         longest.into_values().chain(opened.map(|(file, _)| file.clone())).collect();
     members.sort_by(|a, b| a.path().file_name().cmp(&b.path().file_name()));
-    let joined = bytes::join(path, members)?.with_strays(listing.strays.clone());
-    // Image 0 is the pyramid of the file that was opened, or else that of the largest level.
-    let rivals = |own: &Role| {
-        let mut levels = entries.iter().filter_map(Entry::role).filter(|role| role.is_level);
-        own.is_level && levels.any(|role| role != own && role.size >= own.size)
-    };
-    Ok(if own.is_some_and(rivals) { joined.with_stamp(hash(own)) } else { joined })
+    let joined = bytes::join(path, members)?.with_strays(listing.damaged_siblings.clone());
+    // Image 0 is the pyramid of the opened file. If that may not be the largest pyramid, the blob's
+    // identity must depend on which instance was opened.
+    let mut levels = entries.iter().filter_map(Entry::key).filter(|key| key.is_level);
+    let is_ambiguous = opened_key.is_some_and(|opened| {
+        opened.is_level && levels.any(|key| key != opened && key.size >= opened.size)
+    });
+    Ok(if is_ambiguous { joined.with_stamp(hash(opened_key)) } else { joined })
 }
 
-/// The slide that `file` is part of, or else the file itself.
-pub fn around(caller: &Caller, file: Blob) -> Result<Blob> {
-    let Content::Member(role) = content_of(&file)? else { return Ok(file) };
+/// The series that `file` belongs to, as one blob, or `file` if it is not part of a slide.
+pub fn open_from_file(caller: &Caller, file: Blob) -> Result<Blob> {
+    let FileClass::Instance(key) = classify(&file)? else { return Ok(file) };
     let folder = file.path().parent().filter(|folder| !folder.as_os_str().is_empty());
-    let listing = listing(caller, folder.unwrap_or(Path::new(".")), Some(&role.series))?;
-    join(caller, file.path(), &listing, &role.series, Some((&file, &role)))
+    let listing = listing(caller, folder.unwrap_or(Path::new(".")), Some(&key.series))?;
+    open_series(caller, file.path(), &listing, &key.series, Some((&file, &key)))
 }
 
-/// The slide in a folder, if it has one.
-pub fn in_folder(caller: &Caller, folder: &Path) -> Result<Option<Blob>> {
+/// The series in a folder, as one blob. `None` if there is none, and an error for several.
+pub fn open_from_folder(caller: &Caller, folder: &Path) -> Result<Option<Blob>> {
     let listing = listing(caller, folder, None)?;
-    let is_level = |entry: &&Entry| entry.role().is_some_and(|role| role.is_level);
+    let is_level = |entry: &&Entry| entry.key().is_some_and(|key| key.is_level);
     let mut levels: Vec<_> = listing.entries.iter().filter(is_level).collect();
     levels.dedup_by_key(|entry| entry.series());
     match levels[..] {
-        [] => listing.strays.first().map_or(Ok(None), |stray| {
+        [] => listing.damaged_siblings.first().map_or(Ok(None), |sibling| {
             Err(damaged!(
                 "{} is damaged or unreadable, and no other file is a level",
-                name_of(&stray.path)
+                name_of(&sibling.path)
             ))
         }),
-        [only] => join(caller, folder, &listing, only.series().unwrap_or_default(), None).map(Some),
+        [only] => {
+            open_series(caller, folder, &listing, only.series().unwrap_or_default(), None).map(Some)
+        }
         [first, second, ..] => Err(unsupported!(
             "it holds {} DICOM series, each a slide: open a file of one, such as {} or {}",
             levels.len(),

@@ -1,49 +1,53 @@
-//! The images of one size, which make a level. Its focal planes and optical paths may be in one
-//! image, or each in its own.
+//! The images of one resolution, which form a level. The level's focal planes and optical paths may
+//! share one image, or each have their own.
 
 use super::image::{Image, Layer};
 use crate::error::unsupported;
 use crate::{Result, limits};
 
-pub struct Stack {
+pub struct LevelStack {
     pub images: Vec<Image>,
-    /// For each optical path, its planes by depth: the number of an image, and the layer in that.
+    /// Each optical path's focal planes in Z order, as an index into `images` and a layer.
     paths: Vec<Vec<(usize, Layer)>>,
 }
 
-fn clash(first: &Image, second: &Image, what: &str) -> crate::Error {
+fn conflict(first: &Image, second: &Image, reason: &str) -> crate::Error {
     let [first, second] = [first, second].map(|image| image.file().path().display());
-    unsupported!("{first} and {second} are of one series and size, but {what}")
+    unsupported!("{first} and {second} have the same series and size, but {reason}")
 }
 
-impl Stack {
-    /// There is an image.
+impl LevelStack {
+    /// `images` must not be empty.
     pub fn new(mut images: Vec<Image>) -> Result<Self> {
-        // Identifiers are mostly numbers.
-        let name = |image: &Image| (image.order.paths[0].len(), image.order.paths[0].clone());
-        images.sort_by(|a, b| name(a).cmp(&name(b)).then(a.order.depth.total_cmp(&b.order.depth)));
-        let layers = images.iter().map(|image| image.order.planes * image.order.paths.len());
+        // Optical path identifiers are usually numbers, so sort them by length first.
+        let name =
+            |image: &Image| (image.frame_map.paths[0].len(), image.frame_map.paths[0].clone());
+        images.sort_by(|a, b| {
+            name(a).cmp(&name(b)).then(a.frame_map.depth.total_cmp(&b.frame_map.depth))
+        });
+        let layers =
+            images.iter().map(|image| image.frame_map.planes * image.frame_map.paths.len());
         limits::check("the number of planes", layers.sum::<usize>() as u64, limits::PLANES)?;
 
         let storage = |image: &Image| (image.chunk(), image.samples, image.encoding.sample);
         let mut paths = Vec::<(&str, Vec<(usize, Layer)>)>::new();
         for (number, image) in images.iter().enumerate() {
             if storage(image) != storage(&images[0]) || image.codec.name != images[0].codec.name {
-                return Err(clash(&images[0], image, "differ in their frames' size or storage"));
+                return Err(conflict(&images[0], image, "differ in their frames' size or storage"));
             }
-            for (path, name) in image.order.paths.iter().enumerate() {
+            for (path, name) in image.frame_map.paths.iter().enumerate() {
                 let layer = |plane| (number, Layer { path, plane, channel_offset: 0 });
-                let layers = (0..image.order.planes).map(layer);
-                let is_earlier = |(own, planes): &&mut (&str, Vec<(usize, Layer)>)| {
-                    *own == &**name && planes[0].0 != number
+                let layers = (0..image.frame_map.planes).map(layer);
+                let is_earlier = |(path_name, planes): &&mut (&str, Vec<(usize, Layer)>)| {
+                    *path_name == &**name && planes[0].0 != number
                 };
                 let Some((_, planes)) = paths.iter_mut().find(is_earlier) else {
                     paths.push((name, layers.collect()));
                     continue;
                 };
                 let last = &images[planes[planes.len() - 1].0];
-                if last.order.depth == image.order.depth {
-                    return Err(clash(last, image, "differ in neither depth nor optical path"));
+                if last.frame_map.depth == image.frame_map.depth {
+                    return Err(conflict(last, image, "differ in neither depth nor optical path"));
                 }
                 planes.extend(layers);
             }
@@ -59,7 +63,7 @@ impl Stack {
         &self.images[0]
     }
 
-    /// Grey optical paths are channels. Those in colour are further planes.
+    /// Monochrome optical paths become channels. Colour optical paths become further planes.
     fn has_paths_as_channels(&self) -> bool {
         self.first().samples == 1
     }
@@ -72,32 +76,32 @@ impl Stack {
         self.paths[0].len() * if self.has_paths_as_channels() { 1 } else { self.paths.len() }
     }
 
-    /// The optical path of a plane in colour, and the plane's depth if the file states it.
+    /// A plane's optical path if the level is in colour, and its Z offset if the file states one.
     fn position(&self, plane: usize) -> (Option<&str>, Option<f64>) {
         let (image, layer) = self.layers(plane)[0];
-        let path = (!self.has_paths_as_channels()).then(|| &*image.order.paths[layer.path]);
-        (path, image.order.stated_depths.get(layer.plane).copied())
+        let path = (!self.has_paths_as_channels()).then(|| &*image.frame_map.paths[layer.path]);
+        (path, image.frame_map.stated_depths.get(layer.plane).copied())
     }
 
-    /// The number here of a plane of `base`, which is level 0. Some scanners keep all their focal
-    /// planes only at full resolution.
-    pub fn plane_of(&self, base: &Self, plane: usize) -> Option<usize> {
+    /// This level's number for a plane of `base`, which is level 0. `None` if this level lacks the
+    /// plane: some scanners keep all focal planes only at full resolution.
+    pub fn matching_plane(&self, base: &Self, plane: usize) -> Option<usize> {
         if self.planes() == base.planes() {
             return Some(plane);
         }
         let (path, depth) = base.position(plane);
         let has_paths = base.paths.len() > 1;
-        (0..self.planes()).find(|&own| {
-            let (own_path, own_depth) = self.position(own);
-            let is_at_depth = match own_depth.zip(depth) {
-                Some((own, depth)) => (own - depth).abs() < 1e-6,
+        (0..self.planes()).find(|&candidate| {
+            let (found_path, found_depth) = self.position(candidate);
+            let is_at_depth = match found_depth.zip(depth) {
+                Some((a, b)) => (a - b).abs() < 1e-6,
                 None => plane.is_multiple_of(base.paths[0].len()),
             };
-            is_at_depth && (own_path == path || !has_paths)
+            is_at_depth && (found_path == path || !has_paths)
         })
     }
 
-    /// Those of a plane, in the order of the channels.
+    /// The layers that make up a plane, in channel order.
     pub fn layers(&self, plane: usize) -> Vec<(&Image, Layer)> {
         let depths = self.paths[0].len();
         let paths = match self.has_paths_as_channels() {

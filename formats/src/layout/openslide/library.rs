@@ -7,18 +7,18 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::heap;
+use super::heap_usage;
 use super::search::candidates;
 use crate::error::damaged;
 use crate::{OpenSlideSearch, Result};
 
-/// OpenSlide's own cache of decoded tiles, which each handle has before version 4.
+/// The size of OpenSlide's cache of decoded tiles. Before OpenSlide 4, each handle has its own.
 const CACHE_BYTES: usize = 32 << 20;
-/// From then on they share one, which has that much for each CPU, up to so many.
-const MOST_CACHES: usize = 8;
+/// OpenSlide 4's handles share one cache, with [`CACHE_BYTES`] for each of up to this many CPUs.
+const MAX_CACHE_CPUS: usize = 8;
 
-type Raw = *mut c_void;
-type Text = *const c_char;
+type RawPointer = *mut c_void;
+type CText = *const c_char;
 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)* [optional] $($newer:ident($($newer_argument:ty),*) $(-> $newer_result:ty)?;)*) => {
@@ -42,53 +42,53 @@ macro_rules! functions {
 }
 
 functions! {
-    get_version() -> Text;
-    detect_vendor(Text) -> Text;
-    open(Text) -> Raw;
-    close(Raw);
-    get_error(Raw) -> Text;
-    get_level_count(Raw) -> i32;
-    get_level_dimensions(Raw, i32, *mut i64, *mut i64);
-    get_level_downsample(Raw, i32) -> f64;
-    read_region(Raw, *mut u32, i64, i64, i32, i64, i64);
-    get_property_names(Raw) -> *const Text;
-    get_property_value(Raw, Text) -> Text;
-    get_associated_image_names(Raw) -> *const Text;
-    get_associated_image_dimensions(Raw, Text, *mut i64, *mut i64);
-    read_associated_image(Raw, Text, *mut u32);
+    get_version() -> CText;
+    detect_vendor(CText) -> CText;
+    open(CText) -> RawPointer;
+    close(RawPointer);
+    get_error(RawPointer) -> CText;
+    get_level_count(RawPointer) -> i32;
+    get_level_dimensions(RawPointer, i32, *mut i64, *mut i64);
+    get_level_downsample(RawPointer, i32) -> f64;
+    read_region(RawPointer, *mut u32, i64, i64, i32, i64, i64);
+    get_property_names(RawPointer) -> *const CText;
+    get_property_value(RawPointer, CText) -> CText;
+    get_associated_image_names(RawPointer) -> *const CText;
+    get_associated_image_dimensions(RawPointer, CText, *mut i64, *mut i64);
+    read_associated_image(RawPointer, CText, *mut u32);
     [optional]
-    cache_create(usize) -> Raw;
-    set_cache(Raw, Raw);
-    get_icc_profile_size(Raw) -> i64;
-    read_icc_profile(Raw, *mut u8);
+    cache_create(usize) -> RawPointer;
+    set_cache(RawPointer, RawPointer);
+    get_icc_profile_size(RawPointer) -> i64;
+    read_icc_profile(RawPointer, *mut u8);
 }
 
 pub struct Library {
     functions: Functions,
-    /// The address of the shared cache, which OpenSlide locks by itself.
+    /// The address of the shared tile cache, which OpenSlide synchronises internally.
     cache: Option<usize>,
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
 
-/// The version of the OpenSlide that was found.
+/// The version of libopenslide, or `None` if it is not installed.
 pub fn openslide_version() -> Option<String> {
-    // SAFETY: the function takes nothing, and returns a static string.
-    unsafe { text((Library::get(&OpenSlideSearch::default())?.functions.get_version)()) }
+    // SAFETY: `get_version` has no arguments, and returns a static string.
+    unsafe { string_at((Library::get(&OpenSlideSearch::default())?.functions.get_version)()) }
 }
 
 /// # Safety
 /// `pointer` is null or a C string.
-unsafe fn text(pointer: Text) -> Option<String> {
-    // SAFETY: the caller's promise.
+unsafe fn string_at(pointer: CText) -> Option<String> {
+    // SAFETY: the caller guarantees that a non-null `pointer` is a C string.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
 }
 
 /// # Safety
 /// `list` is an array of C strings that ends in null.
-unsafe fn texts(list: *const Text) -> Vec<String> {
-    // SAFETY: the caller's promise; reading stops at the null.
-    (0..).map_while(|index| unsafe { text(*list.add(index)) }).collect()
+unsafe fn strings_at(list: *const CText) -> Vec<String> {
+    // SAFETY: the caller guarantees a null-terminated list, and reading stops at the null.
+    (0..).map_while(|index| unsafe { string_at(*list.add(index)) }).collect()
 }
 
 fn c_string(bytes: &[u8]) -> CString {
@@ -96,7 +96,7 @@ fn c_string(bytes: &[u8]) -> CString {
 }
 
 impl Library {
-    /// Looks again each time until it is found, so that a running daemon sees it being installed.
+    /// Loads libopenslide. A failure is not cached, so a daemon notices a later installation.
     pub fn get(search: &OpenSlideSearch) -> Option<&'static Self> {
         LIBRARY.get().or_else(|| {
             // SAFETY: loading runs only OpenSlide's initialisers, which may run on any thread.
@@ -105,74 +105,75 @@ impl Library {
                 .find_map(|path| unsafe { libloading::Library::new(path) }.ok())?;
             let functions = Functions::find(Box::leak(Box::new(library)))?;
             let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-            let bytes = CACHE_BYTES * cpus.min(MOST_CACHES);
-            // SAFETY: the function takes a plain number.
+            let bytes = CACHE_BYTES * cpus.min(MAX_CACHE_CPUS);
+            // SAFETY: `cache_create` accepts any size.
             let cache = functions.cache_create.map(|create| unsafe { create(bytes) } as usize);
             Some(LIBRARY.get_or_init(|| Self { functions, cache }))
         })
     }
 
     pub fn detect(&self, path: &Path) -> Option<String> {
-        // SAFETY: it takes a C string, and returns null or a static one.
-        unsafe {
-            text((self.functions.detect_vendor)(c_string(path.as_os_str().as_bytes()).as_ptr()))
-        }
+        let path = c_string(path.as_os_str().as_bytes());
+        // SAFETY: `detect_vendor` takes a C string, and returns null or a static C string.
+        unsafe { string_at((self.functions.detect_vendor)(path.as_ptr())) }
     }
 
-    /// `None` if OpenSlide does not recognise the file.
+    /// Opens a slide. `None` if OpenSlide does not recognise the file.
     pub fn open(&'static self, path: &Path) -> Result<Option<Handle>> {
         let path = c_string(path.as_os_str().as_bytes());
-        // SAFETY: it takes a C string.
-        let (raw, bytes) = heap::weigh(|| unsafe { (self.functions.open)(path.as_ptr()) });
+        // SAFETY: `open` takes a C string, and `path` outlives the call.
+        let (raw, bytes) =
+            heap_usage::measure_open(|| unsafe { (self.functions.open)(path.as_ptr()) });
         if raw.is_null() {
             return Ok(None);
         }
-        let cached = self.cache.is_none().then(AtomicUsize::default);
-        let handle = Handle { raw, call: &self.functions, bytes, cached };
+        let cached_bytes = self.cache.is_none().then(AtomicUsize::default);
+        let handle = Handle { raw, call: &self.functions, bytes, cached_bytes };
         handle.check(())?;
         if let Some((set_cache, cache)) = self.functions.set_cache.zip(self.cache) {
             // SAFETY: the handle is open, and the cache is never released.
-            unsafe { set_cache(raw, cache as Raw) };
+            unsafe { set_cache(raw, cache as RawPointer) };
         }
         Ok(Some(handle))
     }
 }
 
-/// An open slide. After one error, every call on it fails.
+/// An `openslide_t`. Errors are sticky: after one, every call on the handle fails.
 pub struct Handle {
-    raw: Raw,
+    raw: RawPointer,
     call: &'static Functions,
-    /// What opening it took.
+    /// The estimated bytes that opening the slide left allocated.
     bytes: usize,
-    /// If it has a cache of its own: about the bytes that went into that.
-    cached: Option<AtomicUsize>,
+    /// For a handle with its own tile cache, the approximate bytes decoded into that cache.
+    cached_bytes: Option<AtomicUsize>,
 }
 
 // SAFETY: OpenSlide documents every call but `close` as safe from any thread.
 unsafe impl Send for Handle {}
-// SAFETY: as above.
+// SAFETY: calls through `&Handle` are thread-safe, and only `drop` calls `close`.
 unsafe impl Sync for Handle {}
 
 impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: the handle is open, and nothing else uses it.
-        heap::disturb(|| unsafe { (self.call.close)(self.raw) });
+        heap_usage::track_close(|| unsafe { (self.call.close)(self.raw) });
     }
 }
 
 impl Handle {
-    /// The memory that it keeps.
-    pub fn weight(&self) -> usize {
-        self.bytes + self.cached.as_ref().map_or(0, |bytes| bytes.load(Relaxed).min(CACHE_BYTES))
+    /// The handle's estimated memory in bytes, including its own tile cache.
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes
+            + self.cached_bytes.as_ref().map_or(0, |bytes| bytes.load(Relaxed).min(CACHE_BYTES))
     }
 
     pub fn note_decoded(&self, pixels: usize) {
-        self.cached.iter().for_each(|bytes| _ = bytes.fetch_add(4 * pixels, Relaxed));
+        self.cached_bytes.iter().for_each(|bytes| _ = bytes.fetch_add(4 * pixels, Relaxed));
     }
 
     fn check<T>(&self, value: T) -> Result<T> {
         // SAFETY: the handle is open; the result is null or a C string.
-        match unsafe { text((self.call.get_error)(self.raw)) } {
+        match unsafe { string_at((self.call.get_error)(self.raw)) } {
             Some(cause) => Err(damaged!("OpenSlide cannot read it: {cause}")),
             None => Ok(value),
         }
@@ -193,10 +194,9 @@ impl Handle {
     }
 
     pub fn property(&self, name: &str) -> Option<String> {
+        let name = c_string(name.as_bytes());
         // SAFETY: the handle is open; the result is null or a C string.
-        unsafe {
-            text((self.call.get_property_value)(self.raw, c_string(name.as_bytes()).as_ptr()))
-        }
+        unsafe { string_at((self.call.get_property_value)(self.raw, name.as_ptr())) }
     }
 
     /// The names of the properties, and of the associated images.
@@ -204,13 +204,13 @@ impl Handle {
         // SAFETY: the handle is open, and both calls return lists that end in null.
         self.check(unsafe {
             (
-                texts((self.call.get_property_names)(self.raw)),
-                texts((self.call.get_associated_image_names)(self.raw)),
+                strings_at((self.call.get_property_names)(self.raw)),
+                strings_at((self.call.get_associated_image_names)(self.raw)),
             )
         })
     }
 
-    /// Premultiplied ARGB, from a level-0 position.
+    /// Reads premultiplied ARGB. The position is in level-0 pixels, and the size in level pixels.
     pub fn read(
         &self,
         [x, y]: [i64; 2],
@@ -256,7 +256,7 @@ impl Handle {
             crate::limits::ASSOCIATED_BYTES,
         )?;
         let mut pixels = vec![0; (width * height) as usize];
-        // SAFETY: the handle is open, and the buffer has the size that it gave.
+        // SAFETY: the handle is open, and the buffer has the size that OpenSlide reported.
         unsafe { (self.call.read_associated_image)(self.raw, name.as_ptr(), pixels.as_mut_ptr()) };
         self.check(Some(([width as u32, height as u32], pixels)))
     }
@@ -270,7 +270,7 @@ impl Handle {
         let size @ 1.. = (unsafe { size(self.raw) }) else { return self.check(None) };
         crate::limits::check("the ICC profile's size", size as u64, crate::limits::TAG_BYTES)?;
         let mut bytes = vec![0; size as usize];
-        // SAFETY: the handle is open, and the buffer has the size that it gave.
+        // SAFETY: the handle is open, and the buffer has the size that OpenSlide reported.
         unsafe { read(self.raw, bytes.as_mut_ptr()) };
         self.check(Some(bytes))
     }

@@ -1,8 +1,8 @@
-//! Formats that OpenSlide reads for us.
+//! The layout of slides that are read through libopenslide.
 
-mod heap;
+mod heap_usage;
 mod library;
-mod placing;
+mod positioning;
 mod search;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,11 +11,11 @@ use nix::errno::Errno;
 
 pub use self::library::openslide_version;
 use self::library::{Handle, Library};
-use self::placing::Placing;
+use self::positioning::Positioning;
 pub use self::search::find_openslide;
-use super::foreign;
-use super::interface::{Layout, no_associated};
+use super::interface::{Layout, no_such_associated};
 use super::tiff::resolution;
+use super::vendors;
 use crate::description::{Access, Cost, Description};
 use crate::error::{damaged, from_io, unsupported};
 use crate::recipe::{Method, Progress, Recipe};
@@ -24,14 +24,15 @@ use crate::{
     Metadata, OpenSlideSearch, Region, Result, SampleType, ScannedArea, limits,
 };
 
-/// OpenSlide's picture of the region, and the tiles that it decodes for it.
+/// Working memory is OpenSlide's ARGB buffer for the region, and the tiles decoded to fill it.
 const COST: Cost = Cost { access: Access::Opaque, stored: 0.0, working: 3.0, halved: None };
-/// The side that stored tiles are taken to have, where OpenSlide does not tell.
-const LARGE_TILE: u32 = 1024;
-/// See [`Details::regular`].
+/// The side assumed for stored tiles, in level pixels, when OpenSlide reports none or a larger one.
+const ASSUMED_TILE_SIDE: u32 = 1024;
+/// The vendors whose tiles lie on a regular pixel grid: see [`Details::regular`].
 const REGULAR_VENDORS: [&str; 5] = ["aperio", "dicom", "generic-tiff", "hamamatsu", "philips"];
-/// OpenSlide has one kind of error. These words in it, at opening, blame OpenSlide and not the file.
-const LIMITATIONS: [&str; 11] = [
+/// OpenSlide's errors have no kinds. An error from opening that contains one of these phrases means
+/// that the file is unsupported, not damaged.
+const UNSUPPORTED_PHRASES: [&str; 11] = [
     "unsupported",
     "not supported",
     "cannot handle",
@@ -42,25 +43,25 @@ const LIMITATIONS: [&str; 11] = [
     "found multiple macro images",
     "slide contains unexpected",
     "bad direction attribute",
-    // A DICOM file has other samples than 8-bit RGB.
+    // OpenSlide's wording for a DICOM file whose samples are not 8-bit RGB.
     ": attribute ",
 ];
 
-struct Slide {
+struct OpenSlideLayout {
     description: Description,
-    placing: Placing,
-    reader: Arc<Reader>,
+    positioning: Positioning,
+    reader: Arc<SharedReader>,
 }
 
-/// What a recipe takes along.
-struct Reader {
+/// A slide's OpenSlide handle and what is needed to reopen it, shared with the slide's read plans.
+struct SharedReader {
     file: Blob,
     format: String,
     library: &'static Library,
     handle: Mutex<Option<Arc<Handle>>>,
 }
 
-/// OpenSlide's name for the file's format, if it is installed and knows it.
+/// OpenSlide's vendor name for a local file, if OpenSlide is installed and recognises the file.
 pub fn detect(file: &Blob, search: &OpenSlideSearch) -> Option<String> {
     if file.is_remote() {
         return None;
@@ -68,12 +69,13 @@ pub fn detect(file: &Blob, search: &OpenSlideSearch) -> Option<String> {
     Library::get(search)?.detect(file.path())
 }
 
-/// OpenSlide has one kind of error, and may pass over a failed read. Only `errno` tells an outage.
-fn noting_outages<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Runs an OpenSlide call, and fails if `errno` then shows a storage outage. OpenSlide's errors
+/// have no kinds, and it may ignore a failed read, so `errno` is the only evidence.
+fn check_for_outage<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     Errno::clear();
     let result = call();
     match Errno::last() {
-        // Locks and allocators leave these behind.
+        // Locks and allocators set these codes in normal operation.
         Errno::UnknownErrno | Errno::EAGAIN | Errno::ENOMEM | Errno::ETIMEDOUT => result,
         code => match from_io(code.into()) {
             outage if outage.kind() == ErrorKind::Unavailable => Err(outage),
@@ -83,40 +85,40 @@ fn noting_outages<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 fn open_handle(library: &'static Library, file: &Blob, format: &str) -> Result<Arc<Handle>> {
-    let opened = noting_outages(|| library.open(file.path()));
-    // OpenSlide goes by the path, so a failure may only mean that the file has left it.
+    let opened = check_for_outage(|| library.open(file.path()));
+    // OpenSlide opens by path, so a failure may only mean that the path leads to another file.
     file.check_path()?;
-    let handle = opened.map_err(|error| with_kind_of_cause(error, file))?;
-    handle.map(Arc::new).ok_or_else(|| match foreign::data_folder(file.path()) {
+    let handle = opened.map_err(|error| classify_open_error(error, file))?;
+    handle.map(Arc::new).ok_or_else(|| match vendors::data_folder(file.path()) {
         Some(folder) if !folder.join("Slidedat.ini").exists() => unsupported!(
             "it is only the preview of a MIRAX MRXS slide: the folder {} is missing or incomplete",
             folder.display()
         ),
         _ => unsupported!(
-            "it looks like {format}, but OpenSlide {} does not read it: it is damaged, incomplete, no slide, or needs a newer OpenSlide",
+            "it looks like {format}, but OpenSlide {} does not read it: it is damaged, incomplete, not a slide, or needs a newer OpenSlide",
             openslide_version().unwrap_or_default()
         ),
     })
 }
 
-fn with_kind_of_cause(error: Error, file: &Blob) -> Error {
-    // The message repeats the path, which may have any words in it.
+fn classify_open_error(error: Error, file: &Blob) -> Error {
+    // Remove the path from the message first, since a path may contain any phrase.
     let folder = file.path().with_file_name("");
     let message = error.to_string().replace(&*file.path().with_extension("").to_string_lossy(), "");
     let message = message.replace(&*folder.to_string_lossy(), "").to_lowercase();
-    match LIMITATIONS.iter().any(|words| message.contains(words)) {
+    match UNSUPPORTED_PHRASES.iter().any(|phrase| message.contains(phrase)) {
         true => error.with_kind(ErrorKind::Unsupported),
         false => error,
     }
 }
 
-fn placing_of(handle: &Handle, format: &str) -> Placing {
+fn positioning_of(handle: &Handle, format: &str) -> Positioning {
     if format != "leica" {
-        return Placing::Interpolated;
+        return Positioning::Interpolated;
     }
     let start = |name: &str| handle.property(&format!("openslide.region{name}"))?.parse().ok();
-    let only = start("[0].x").zip(start("[0].y")).filter(|_| start("[1].x").is_none());
-    Placing::Truncated(only.map(Into::into))
+    let only_region = start("[0].x").zip(start("[0].y")).filter(|_| start("[1].x").is_none());
+    Positioning::Truncated(only_region.map(Into::into))
 }
 
 fn scanned_area(handle: &Handle) -> Option<ScannedArea> {
@@ -146,7 +148,7 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
             .filter(|n| n.is_normal() && *n > 0.0)
     };
     let format = handle.property("openslide.vendor").unwrap_or_else(|| format.into());
-    let placing = placing_of(&handle, &format);
+    let positioning = positioning_of(&handle, &format);
     let mut levels = Vec::new();
     for (index, ([width, height], downsample)) in handle.levels()?.into_iter().enumerate() {
         if width <= 0 || height <= 0 || !(downsample.is_normal() && downsample > 0.0) {
@@ -157,7 +159,7 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
             number(&format!("level[{index}].tile-{side}"))
                 .map_or(u32::MAX, |side| side.ceil() as u32)
         });
-        let [across, down] = placing::chunk(seams, placing.is_exact(downsample));
+        let [across, down] = positioning::chunk_shape(seams, positioning.is_exact(downsample));
         levels.push(Level {
             size: [width as u32, height as u32, 1],
             chunk: [across, down, 1],
@@ -169,10 +171,11 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
     if levels.is_empty() {
         return Err(damaged!("OpenSlide finds no level in it"));
     }
-    let cost = |level: &Level| match placing.is_exact(level.downsample) {
+    let cost = |level: &Level| match positioning.is_exact(level.downsample) {
         true => Cost { access: Access::Painted, ..COST },
         false => COST,
     };
+    let mpp = number("mpp-x").zip(number("mpp-y")).map(Into::into);
     let description = Description {
         details: Details {
             regular: REGULAR_VENDORS.contains(&&*format),
@@ -190,20 +193,22 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
             colouring: Colouring::Rgb,
             planes: 1,
             levels,
-            mpp: number("mpp-x").zip(number("mpp-y")).map(Into::into).filter(resolution::is_real),
+            mpp: mpp.filter(resolution::is_plausible),
             affine: None,
         },
     };
-    let reader = Reader { file: file.clone(), format, library, handle: Mutex::new(Some(handle)) };
-    Ok(Box::new(Slide { description, placing, reader: Arc::new(reader) }))
+    let reader =
+        SharedReader { file: file.clone(), format, library, handle: Mutex::new(Some(handle)) };
+    Ok(Box::new(OpenSlideLayout { description, positioning, reader: Arc::new(reader) }))
 }
 
-impl Reader {
+impl SharedReader {
     fn handle(&self) -> MutexGuard<'_, Option<Arc<Handle>>> {
         self.handle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `seams` is the size of the stored tiles, which OpenSlide decodes whole.
+    /// Reads premultiplied ARGB. `at` is in level-0 pixels. `size` is in level pixels, and so is
+    /// `seams`, the size of the stored tiles, which OpenSlide decodes whole.
     fn read(
         &self,
         at: [i64; 2],
@@ -211,19 +216,21 @@ impl Reader {
         size: [usize; 2],
         seams: [u32; 2],
     ) -> Result<Vec<u32>> {
-        let [width, height] = [0, 1].map(|axis| size[axis] + seams[axis].min(LARGE_TILE) as usize);
+        let [width, height] =
+            [0, 1].map(|axis| size[axis] + seams[axis].min(ASSUMED_TILE_SIDE) as usize);
         self.with_handle(|handle| {
             handle.note_decoded(width * height);
             handle.read(at, level, size)
         })
     }
 
-    /// One error spoils a handle for all its users, so a failure counts only on a fresh one.
+    /// Runs `call` on the shared handle, and retries a failure on a fresh one. OpenSlide's errors
+    /// are sticky, so the first failure may be another thread's.
     fn with_handle<T>(&self, call: impl Fn(&Handle) -> Result<T>) -> Result<T> {
-        let call = |handle: &Handle| noting_outages(|| call(handle));
+        let call = |handle: &Handle| check_for_outage(|| call(handle));
         let shared = self.handle().clone();
         if let Some(Ok(value)) = shared.map(|handle| call(&handle)) {
-            // OpenSlide opens the path again whenever it likes.
+            // OpenSlide may reopen the path during any call.
             return self.file.check_path().map(|()| value);
         }
         *self.handle() = None;
@@ -236,17 +243,17 @@ impl Reader {
     }
 }
 
-/// From premultiplied ARGB to plain RGBA.
+/// Converts premultiplied ARGB to straight RGBA.
 fn to_rgba(pixel: u32) -> [u8; 4] {
     let [alpha, red, green, blue] = pixel.to_be_bytes();
     if alpha == 0 || alpha == 255 {
         return [red, green, blue, alpha];
     }
-    let plain = |value: u8| (255 * u32::from(value) / u32::from(alpha)) as u8;
-    [plain(red), plain(green), plain(blue), alpha]
+    let straight = |value: u8| (255 * u32::from(value) / u32::from(alpha)) as u8;
+    [straight(red), straight(green), straight(blue), alpha]
 }
 
-/// The same for many. Opaque runs take a loop that vectorises.
+/// Converts premultiplied ARGB pixels to straight RGBA. Opaque runs take a loop that vectorises.
 fn write_rgba(pixels: &[u32], out: &mut [u8]) {
     for (run, out) in pixels.chunks(256).zip(out.as_chunks_mut().0.chunks_mut(256)) {
         let pairs = out.iter_mut().zip(run);
@@ -259,7 +266,7 @@ fn write_rgba(pixels: &[u32], out: &mut [u8]) {
     }
 }
 
-impl Layout for Slide {
+impl Layout for OpenSlideLayout {
     fn description(&self) -> &Description {
         &self.description
     }
@@ -268,8 +275,8 @@ impl Layout for Slide {
         let number = region.level;
         let level = &self.description.info.levels[number];
         let [width, height, _] = region.shape();
-        let [(x, left), (y, top)] =
-            [0, 1].map(|axis| self.placing.start(axis, region.start[axis], level.downsample));
+        let [(x, left), (y, top)] = [0, 1]
+            .map(|axis| self.positioning.read_origin(axis, region.start[axis], level.downsample));
         let size = [left + width, top + height];
         let seams = level.seams;
         let [column, row] = [0, 1].map(|axis| region.start[axis] / level.chunk[axis]);
@@ -295,7 +302,7 @@ impl Layout for Slide {
     }
 
     fn weight(&self) -> usize {
-        self.reader.handle().as_ref().map_or(0, |handle| handle.weight())
+        self.reader.handle().as_ref().map_or(0, |handle| handle.memory_bytes())
     }
 
     fn is_slow_to_open(&self) -> bool {
@@ -319,7 +326,7 @@ impl Layout for Slide {
 
     fn associated(&self, _: &Blob, name: &str) -> Result<AssociatedImage> {
         let found = self.reader.with_handle(|handle| handle.associated(name))?;
-        let ([width, height], pixels) = found.ok_or_else(|| no_associated(name))?;
+        let ([width, height], pixels) = found.ok_or_else(|| no_such_associated(name))?;
         let pixels =
             pixels.into_iter().flat_map(|pixel| to_rgba(pixel).into_iter().take(3)).collect();
         Ok(AssociatedImage { width, height, channels: 3, sample_type: SampleType::U8, pixels })

@@ -1,4 +1,4 @@
-//! Where libopenslide is looked for. A process loads one copy: the first that it finds.
+//! The search path for libopenslide. A process loads only the first copy that it finds.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -6,47 +6,48 @@ use std::sync::OnceLock;
 
 use crate::OpenSlideSearch;
 
-/// OpenSlide 4, and 3.
-const NAMES: [&str; 2] = ["libopenslide.so.1", "libopenslide.so.0"];
+/// The sonames of OpenSlide 4 and OpenSlide 3, in order of preference.
+const SONAMES: [&str; 2] = ["libopenslide.so.1", "libopenslide.so.0"];
 
-static OWN_SEARCH: OnceLock<OpenSlideSearch> = OnceLock::new();
+static PROCESS_SEARCH: OnceLock<OpenSlideSearch> = OnceLock::new();
 
-/// Lets libopenslide be found in the Python or conda environment of this process, which is then
-/// searched before that of any job.
+/// Adds this process's Python or conda environment to the search for libopenslide, ahead of any
+/// job's environment.
 pub fn find_openslide() {
-    OWN_SEARCH.get_or_init(OpenSlideSearch::from_env);
+    PROCESS_SEARCH.get_or_init(OpenSlideSearch::from_env);
 }
 
-/// What to try loading for a job, in order. If it or this process names a library, no other is
-/// looked for.
+/// The libraries to try loading for a job, in order. If the job or this process names a library in
+/// `TILECACHE_OPENSLIDE`, no other is tried.
 pub fn candidates(job: &OpenSlideSearch) -> Vec<PathBuf> {
-    let own = std::env::var_os("TILECACHE_OPENSLIDE").filter(|path| !path.is_empty());
-    let named: Vec<_> = own.iter().chain(&job.named).map(PathBuf::from).collect();
+    let from_env = std::env::var_os("TILECACHE_OPENSLIDE").filter(|path| !path.is_empty());
+    let named: Vec<_> = from_env.iter().chain(&job.named).map(PathBuf::from).collect();
     if !named.is_empty() {
         return named;
     }
-    let folders = OWN_SEARCH.get().into_iter().chain([job]).flat_map(|search| &search.folders);
-    let places: Vec<_> = folders.flat_map(|folder| places_in(Path::new(folder))).collect();
+    let folders = PROCESS_SEARCH.get().into_iter().chain([job]).flat_map(|search| &search.folders);
+    let lib_dirs: Vec<_> =
+        folders.flat_map(|folder| library_folders_in(Path::new(folder))).collect();
     let mut found = Vec::new();
-    for name in NAMES {
-        found.extend(places.iter().map(|place| place.join(name)).filter(|path| path.exists()));
-        // The system's own search.
+    for name in SONAMES {
+        found.extend(lib_dirs.iter().map(|folder| folder.join(name)).filter(|path| path.exists()));
+        // A bare soname uses the dynamic linker's search path.
         found.push(name.into());
     }
     found
 }
 
-/// Where pip and conda put the library under `folder`.
-fn places_in(folder: &Path) -> Vec<PathBuf> {
+/// The folders under `folder` in which pip and conda install libopenslide.
+fn library_folders_in(folder: &Path) -> Vec<PathBuf> {
     let libs = ["lib", "lib64"].map(|lib| folder.join(lib));
-    let mut places = vec![folder.join("openslide_bin")];
+    let mut lib_dirs = vec![folder.join("openslide_bin")];
     for entry in libs.iter().flat_map(|lib| lib.read_dir().into_iter().flatten().flatten()) {
         if entry.file_name().as_bytes().starts_with(b"python3") {
             let sites = ["site-packages", "dist-packages"].map(|site| entry.path().join(site));
-            places.extend(sites.map(|site| site.join("openslide_bin")));
+            lib_dirs.extend(sites.map(|site| site.join("openslide_bin")));
         }
     }
-    places.extend(libs);
-    places.push(folder.into());
-    places
+    lib_dirs.extend(libs);
+    lib_dirs.push(folder.into());
+    lib_dirs
 }

@@ -1,4 +1,5 @@
-//! How a file numbers the pages of its channels, Z and T. Sizes and positions are in that order.
+//! The order in which a file stores the pages of its channels, Z and T. Sizes and positions are
+//! always `[channel, z, t]`.
 
 pub struct Axes {
     sizes: [usize; 3],
@@ -6,7 +7,7 @@ pub struct Axes {
 }
 
 impl Axes {
-    /// `order` names the axes, fastest first, by C, Z and T. `None` if one is missing from it.
+    /// `order` lists the letters C, Z and T, fastest axis first. `None` if one of them is missing.
     pub fn new(sizes: [usize; 3], order: &str) -> Option<Self> {
         let mut strides = [0; 3];
         let mut stride = 1;
@@ -21,12 +22,12 @@ impl Axes {
         self.sizes[1] * self.sizes[2]
     }
 
-    /// The file's number for a page.
+    /// The index in the file of the page at `position`.
     pub fn index(&self, position: [usize; 3]) -> usize {
         position.iter().zip(self.strides).map(|(at, stride)| at * stride).sum()
     }
 
-    /// All positions in our order: the channels of plane 0 first, and Z faster than T.
+    /// All positions in pyramid order: channels vary fastest, then Z, then T.
     pub fn positions(&self) -> impl Iterator<Item = [usize; 3]> + use<> {
         let [channels, depth, _] = self.sizes;
         (0..channels * self.planes())

@@ -1,28 +1,28 @@
-//! Damage that leaves a valid TIFF behind. A failed copy or a bad disk replaces blocks of a file
-//! with zeros, which read as a shorter chain of directories, an empty text or missing chunks.
+//! Detects damage that leaves a valid TIFF. A failed copy or a bad disk zeroes blocks of a file,
+//! which then parse as a shorter IFD chain, an empty ImageDescription or omitted chunks.
 
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::{Mutex, PoisonError};
 
-use super::directory::{Directory, Tag, Tiff};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use crate::error::damaged;
 use crate::{Blob, Error, ImageInfo, Region, Result, bytes};
 
-/// How much of a description is searched for zeros.
+/// How many bytes of an ImageDescription are searched for zeros.
 const DESCRIPTION_BYTES: u64 = 4096;
-/// Writers pad a description with zeros, to leave room for changes. More than this is damage.
-const MAX_PADDING: usize = 128;
-/// Levels lie among the first directories, and a stack may have thousands more.
-const CHECKED_DIRECTORIES: usize = 64;
+/// Writers pad an ImageDescription with zeros for later edits. More bytes than this is damage.
+const MAX_PADDING_BYTES: usize = 128;
+/// Levels are among the first IFDs, and a stack may have thousands more that go unchecked.
+const MAX_CHECKED_IFDS: usize = 64;
 /// The number of chunks that are decoded to tell whether a level is blank.
 const SAMPLED_CHUNKS: usize = 8;
 
-/// Warns of damage that may have cost an image a lower level or its mpp. `first` is the image's
-/// first directory. Call it once all of the image's directories have been read.
-pub fn warnings(tiff: &Tiff, first: &Directory, info: &ImageInfo) -> Vec<Error> {
+/// Returns warnings of damage that may have cost an image a lower level or its mpp. `first` is the
+/// image's first IFD. Call this after all of the image's IFDs have been read.
+pub fn warnings(tiff: &Tiff, first: &Ifd, info: &ImageInfo) -> Vec<Error> {
     let mut found = Vec::new();
-    tiff.directories.iter().take(CHECKED_DIRECTORIES).for_each(|own| tiff.check_values(own));
+    tiff.ifds.iter().take(MAX_CHECKED_IFDS).for_each(|ifd| tiff.check_for_zeroed_values(ifd));
     if let Some(offset) = tiff.zeroed.get() {
         found.push(damaged!(
             "the directory at byte {offset} is overwritten with zeros, so lower levels may be missing"
@@ -33,15 +33,15 @@ pub fn warnings(tiff: &Tiff, first: &Directory, info: &ImageInfo) -> Vec<Error> 
             "its description is overwritten with zeros, so its mpp or lower levels may be missing"
         ));
     }
-    let is_lost = |tag| first.get(tag).is_some() && first.real(tiff.file, tag).is_none();
-    if info.mpp.is_none() && (is_lost(Tag::XResolution) || is_lost(Tag::YResolution)) {
+    let is_corrupt = |tag| first.get(tag).is_some() && first.float(tiff.file, tag).is_none();
+    if info.mpp.is_none() && (is_corrupt(Tag::XResolution) || is_corrupt(Tag::YResolution)) {
         found.push(damaged!("its resolution tags are corrupt, so its mpp is missing"));
     }
     found
 }
 
-fn has_zeroed_description(file: &Blob, directory: &Directory, info: &ImageInfo) -> bool {
-    let entry = directory.get(Tag::ImageDescription);
+fn has_zeroed_description(file: &Blob, ifd: &Ifd, info: &ImageInfo) -> bool {
+    let entry = ifd.get(Tag::ImageDescription);
     let Some(bytes) = entry.and_then(|entry| entry.prefix(file, DESCRIPTION_BYTES).ok()) else {
         return false;
     };
@@ -51,30 +51,31 @@ fn has_zeroed_description(file: &Blob, directory: &Directory, info: &ImageInfo) 
     // Anonymisers shorten a description in place, which is harmless if the mpp is still there.
     match is_padding {
         true => {
-            info.mpp.is_none() && (zeros > MAX_PADDING || (zeros > 2 && info.format == "aperio"))
+            info.mpp.is_none()
+                && (zeros > MAX_PADDING_BYTES || (zeros > 2 && info.format == "aperio"))
         }
         false => zeros > 8 && (length == 0 || info.mpp.is_none()),
     }
 }
 
-/// For each level and plane that has no chunk: the nearest level that shows it is not blank.
+/// Caches the result of [`level_with_tissue`] for each (level, plane) that has no chunks.
 #[derive(Default)]
 pub struct EmptyLevels(Mutex<BTreeMap<(usize, usize), Option<usize>>>);
 
 impl EmptyLevels {
-    /// Fails if a level has no chunk at all, though the nearest level that has some is not blank.
+    /// Fails if a level has no chunks at all, although the nearest level with chunks is not blank.
     pub fn check(&self, file: &Blob, pyramid: &Pyramid, level: usize, plane: usize) -> Result<()> {
         if !pyramid.raster(level, plane)?.is_empty(file)? {
             return Ok(());
         }
-        let verdicts = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = verdicts().get(&(level, plane)).copied();
-        let witness = match known {
-            Some(witness) => witness,
+        let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let cached = cache().get(&(level, plane)).copied();
+        let tissue_level = match cached {
+            Some(tissue_level) => tissue_level,
             None => bytes::strictly(|| level_with_tissue(file, pyramid, level, plane))?,
         };
-        verdicts().insert((level, plane), witness);
-        witness.map_or(Ok(()), |other| {
+        cache().insert((level, plane), tissue_level);
+        tissue_level.map_or(Ok(()), |other| {
             Err(damaged!(
                 "level {level} has no tiles, though level {other} has tissue: its table of tiles is lost"
             ))
@@ -82,6 +83,7 @@ impl EmptyLevels {
     }
 }
 
+/// The level nearest to level `empty` that has chunks, unless that level is blank.
 fn level_with_tissue(
     file: &Blob,
     pyramid: &Pyramid,
@@ -104,7 +106,7 @@ fn level_with_tissue(
                 largest.pop();
             }
         })?;
-        // A mask's small objects vanish in its coarser levels.
+        // A mask's small objects vanish in coarser levels, so the threshold scales with `step`.
         let step = f64::from(raster.size[0]) / f64::from(pyramid.levels[empty][0].size[0]);
         let whole =
             Region { level, plane, end: [raster.size[0], raster.size[1], 1], ..Region::default() };
@@ -120,7 +122,7 @@ fn level_with_tissue(
     Ok(None)
 }
 
-/// Counts the pixels that a missing chunk could not stand for: neither zero nor white RGB.
+/// Counts the pixels that an omitted chunk cannot stand for: neither zero nor near-white RGB.
 fn non_blank_pixels(pixels: &[u8], pixel_bytes: usize) -> usize {
     let is_blank = |pixel: &[u8]| {
         pixel.iter().all(|&byte| byte == 0)

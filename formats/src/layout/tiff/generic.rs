@@ -1,6 +1,7 @@
-//! Any other TIFF. Each stack of equal pages is an image, and their reduced copies are its levels.
+//! A TIFF that no dialect claims. Each stack of equal pages is an image, and the pages'
+//! reduced-resolution IFDs are its levels.
 
-use super::directory::{Directory, Tag, Tiff};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::imagej::ImageJ;
 use super::pages::{self, Page, Shape, Stack};
 use super::pyramid::Pyramid;
@@ -11,29 +12,29 @@ use crate::error::damaged;
 use crate::layout::properties::Properties;
 use crate::{Blob, Result, ScannedArea, Selection};
 
-/// Has one value for each page of a MetaMorph stack.
+/// MetaMorph's UIC2 tag, which has one value for each page of the stack.
 const METAMORPH_PAGES: Tag = Tag::Unknown(33629);
-/// Marks a Zeiss LSM, whose reduced directories are previews in false colour.
+/// The tag that identifies Zeiss LSM, whose reduced IFDs are false-colour previews, not levels.
 const LSM_INFO: Tag = Tag::Unknown(34412);
 
 pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
     let file = tiff.file;
-    let first_children = tiff.sub_directories(tiff.first())?;
-    let (stack, numbers) = pages::select(stacks(tiff, &first_children)?, selection)?;
-    let children = stack.pages.iter().map(|page| tiff.sub_directories(page.directory));
-    let children = children.collect::<Result<Vec<_>>>()?;
+    let first_sub_ifds = tiff.sub_ifds(tiff.first())?;
+    let (stack, numbers) = pages::select(stacks(tiff, &first_sub_ifds)?, selection)?;
+    let sub_ifds = stack.pages.iter().map(|page| tiff.sub_ifds(page.ifd));
+    let sub_ifds = sub_ifds.collect::<Result<Vec<_>>>()?;
     let mut pages = stack.pages;
-    for (page, children) in pages.iter_mut().zip(&children) {
-        page.copies
-            .extend(children.iter().filter(|child| pages::is_level(file, child, &stack.shape)));
+    for (page, sub_ifds) in pages.iter_mut().zip(&sub_ifds) {
+        page.reductions
+            .extend(sub_ifds.iter().filter(|sub_ifd| pages::is_level(file, sub_ifd, &stack.shape)));
     }
 
-    let first = pages[0].directory;
-    // A description speaks of the first image.
+    let first = pages[0].ifd;
+    // ImageJ's ImageDescription applies only to the file's first image.
     let imagej = ImageJ::read(tiff)?.filter(|_| numbers.own == 0);
     let declared = match &imagej {
         Some(imagej) => imagej.pages(),
-        None if numbers.own == 0 => pages_behind_one_directory(tiff, &stack.shape)?,
+        None if numbers.own == 0 => declared_page_count(tiff, &stack.shape)?,
         None => 1,
     };
     let pyramid = pyramid(file, &pages, declared, imagej.as_ref())?;
@@ -43,44 +44,46 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
     Ok(slide)
 }
 
-pub fn slide(tiff: &Tiff, first: &Directory, pyramid: Pyramid, mpp: Option<[f64; 2]>) -> TiffSlide {
+pub fn slide(tiff: &Tiff, first: &Ifd, pyramid: Pyramid, mpp: Option<[f64; 2]>) -> TiffSlide {
     TiffSlide {
-        describe,
+        add_properties,
         has_bounds: true,
         ..TiffSlide::new("generic-tiff", tiff, first, pyramid, mpp)
     }
 }
 
-/// The stacks of the main chain, and of directory 0's SubIFDs that are not smaller than it.
-fn stacks<'a>(tiff: &'a Tiff, first_children: &'a [Directory]) -> Result<Vec<Stack<'a>>> {
+/// Groups into stacks the main chain, and any SubIFDs of IFD 0 that are at least as large as IFD 0
+/// and not flagged as reduced.
+fn stacks<'a>(tiff: &'a Tiff, first_sub_ifds: &'a [Ifd]) -> Result<Vec<Stack<'a>>> {
     let file = tiff.file;
-    let area = |directory| Shape::of(file, directory).map_or(0, |shape| shape.area());
+    let area = |ifd| Shape::of(file, ifd).map_or(0, |shape| shape.area());
     let has_levels = tiff.first().get(LSM_INFO).is_none();
-    let mut directories = vec![(tiff.first(), false)];
-    for directory in tiff.directories[1..].iter().filter(|each| pages::is_picture(file, each)) {
-        directories.push((directory, has_levels && pages::is_reduced(file, directory)?));
+    let mut ifds = vec![(tiff.first(), false)];
+    for ifd in tiff.ifds[1..].iter().filter(|ifd| pages::is_image(file, ifd)) {
+        ifds.push((ifd, has_levels && pages::is_reduced(file, ifd)?));
     }
-    for child in first_children.iter().filter(|child| pages::is_picture(file, child)) {
-        if area(child) >= area(tiff.first()) && !pages::is_reduced(file, child)? {
-            directories.push((child, false));
+    for sub_ifd in first_sub_ifds.iter().filter(|sub_ifd| pages::is_image(file, sub_ifd)) {
+        if area(sub_ifd) >= area(tiff.first()) && !pages::is_reduced(file, sub_ifd)? {
+            ifds.push((sub_ifd, false));
         }
     }
-    pages::stacks(file, directories)
+    pages::stacks(file, ifds)
 }
 
-/// How many pages MetaMorph, or tifffile with `truncate`, says that the first directory stands for.
-fn pages_behind_one_directory(tiff: &Tiff, shape: &Shape) -> Result<u64> {
+/// The number of pages that IFD 0 stands for, in a file written by MetaMorph or by tifffile with
+/// `truncate`. For any other file, 1.
+fn declared_page_count(tiff: &Tiff, shape: &Shape) -> Result<u64> {
     let file = tiff.file;
     let first = tiff.first();
-    if let Some(entry) = first.get(METAMORPH_PAGES).filter(|_| tiff.directories.len() == 1) {
+    if let Some(entry) = first.get(METAMORPH_PAGES).filter(|_| tiff.ifds.len() == 1) {
         return Ok(entry.count);
     }
-    if !first.text_start(file, Tag::ImageDescription).starts_with("{\"shape\"") {
+    if !first.text_prefix(file, Tag::ImageDescription).starts_with("{\"shape\"") {
         return Ok(1);
     }
     let text = first.text(file, Tag::ImageDescription)?.unwrap_or_default();
-    let said: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
-    let Some(sides) = said["shape"].as_array().filter(|_| said["truncated"] == true) else {
+    let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+    let Some(sides) = json["shape"].as_array().filter(|_| json["truncated"] == true) else {
         return Ok(1);
     };
     let samples =
@@ -89,7 +92,7 @@ fn pages_behind_one_directory(tiff: &Tiff, shape: &Shape) -> Result<u64> {
     Ok((samples / shape.area() / u128::from(channels)).try_into().unwrap_or(u64::MAX))
 }
 
-/// The file says that the stack has `declared` pages, which may be more than have a directory.
+/// Builds a stack's pyramid. Its metadata has `declared` pages, which may outnumber its IFDs.
 fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) -> Result<Pyramid> {
     let order = |count: usize| {
         let described = imagej.and_then(|imagej| imagej.order(count));
@@ -102,8 +105,9 @@ fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) 
                 pages.len()
             ));
         };
-        // If none can follow it, the page was copied out of a stack along with the description.
-        if let Some(rasters) = Raster::new(file, page.directory)?.with_followers(file, declared)? {
+        // If the page's storage rules out following pages, the page was copied out of a stack
+        // together with the stack's ImageDescription.
+        if let Some(rasters) = Raster::new(file, page.ifd)?.contiguous_pages(file, declared)? {
             let (order, planes) = order(rasters.len());
             let level = order.into_iter().map(|page| Ok(rasters[page].clone())).collect();
             return Pyramid::new(vec![level], planes);
@@ -114,8 +118,8 @@ fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) 
     pages::pyramid(file, &ordered, planes)
 }
 
-/// Gives a sparse image the bounds of the chunks that it has.
-fn describe(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
+/// Adds the `openslide.bounds-*` properties of a sparse image, in level-0 pixels.
+fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
     if let Some(ScannedArea { origin: [x, y], size }) = slide.pyramid.base().bounds(file)? {
         let [width, height] = size.map(i64::from);
         for (name, value) in [("x", x), ("y", y), ("width", width), ("height", height)] {

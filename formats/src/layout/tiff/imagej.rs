@@ -1,16 +1,16 @@
-//! ImageJ's description: lines of `key=value`, with the stack's axes and the unit of length.
+//! ImageJ's ImageDescription: `key=value` lines that give a stack's axes and unit of length.
 
 use super::axes::Axes;
-use super::directory::{Directory, Tag, Tiff};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::resolution;
 use crate::{Blob, Result};
 
 pub struct ImageJ(String);
 
 impl ImageJ {
-    /// `None` if another program wrote the file.
+    /// Reads the ImageDescription. `None` unless ImageJ or SCIFIO wrote the file.
     pub fn read(tiff: &Tiff) -> Result<Option<Self>> {
-        let start = tiff.first().text_start(tiff.file, Tag::ImageDescription);
+        let start = tiff.first().text_prefix(tiff.file, Tag::ImageDescription);
         if !start.starts_with("ImageJ=") && !start.starts_with("SCIFIO=") {
             return Ok(None);
         }
@@ -29,8 +29,8 @@ impl ImageJ {
         self.count("images")
     }
 
-    /// The page of each channel of plane `z + t * slices`, and the number of planes. `None` if the
-    /// axes do not describe `pages` pages.
+    /// The page index of each channel of each plane, where plane numbers are `z + t * slices`, and
+    /// the number of planes. `None` if the axes do not describe exactly `pages` pages.
     pub fn order(&self, pages: usize) -> Option<(Vec<usize>, usize)> {
         let sizes = ["channels", "slices", "frames"].map(|key| self.count(key) as usize);
         if sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size)) != Some(pages)
@@ -41,10 +41,10 @@ impl ImageJ {
         Some((axes.positions().map(|position| axes.index(position)).collect(), axes.planes()))
     }
 
-    pub fn mpp(&self, file: &Blob, directory: &Directory) -> Option<[f64; 2]> {
+    pub fn mpp(&self, file: &Blob, ifd: &Ifd) -> Option<[f64; 2]> {
         let x = self.text("unit")?;
         let y = self.text("yunit").unwrap_or(x);
-        let units = [resolution::micrometres_in(x)?, resolution::micrometres_in(y)?];
-        resolution::in_units(file, directory, units)
+        let units = [resolution::micrometres_per(x)?, resolution::micrometres_per(y)?];
+        resolution::in_units(file, ifd, units)
     }
 }

@@ -1,19 +1,19 @@
-//! TIFF and its dialects. `directory` reads the tags, a `raster` is one directory's chunks, and a
-//! `pyramid` puts rasters together. To add a dialect, write a module with an `open`, and give it a
-//! line in [`DIALECTS`].
+//! TIFF and its dialects. `ifd` reads the tags, a `raster` is one IFD's strips or tiles, and a
+//! `pyramid` arranges rasters into levels and planes. To add a dialect, write a module with an
+//! `open` and list it in [`DIALECTS`].
 
 pub mod aperio;
 mod axes;
-mod colouring;
 mod damage;
-pub mod directory;
 pub mod generic;
+pub mod ifd;
 mod imagej;
 pub mod ndpi;
 pub mod ome;
 mod padding;
 pub mod pages;
 pub mod philips;
+mod photometric;
 mod properties;
 pub mod pyramid;
 pub mod qptiff;
@@ -23,12 +23,12 @@ pub mod resolution;
 pub mod slide;
 mod xml;
 
-use self::directory::Tiff;
+use self::ifd::Tiff;
 use self::slide::TiffSlide;
 use super::interface::Opened;
 use crate::{Result, Selection};
 
-/// Each gives `None` for a file that is not its own. What none claims is a generic TIFF.
+/// A dialect returns `None` for other files. A file that no dialect claims is a generic TIFF.
 type Dialect = fn(&Tiff, Selection) -> Result<Option<TiffSlide>>;
 const DIALECTS: &[Dialect] = &[aperio::open, ome::open, qptiff::open];
 
@@ -39,11 +39,12 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
     Ok(slide)
 }
 
-/// For most files all rules give the first image, and their readers can then share its tiles.
-pub fn plainest(tiff: &Tiff, slide: TiffSlide, selection: Selection) -> Opened {
+/// Replaces `slide` with image 0 of the default rules if the two are equivalent, as they are for
+/// most files. Readers with either selection then share cached tiles.
+pub fn canonicalise(tiff: &Tiff, slide: TiffSlide, selection: Selection) -> Opened {
     if !matches!(selection, Selection::Image(_))
         && let Ok(first) = open(tiff, Selection::FIRST)
-        && first.reads_like(&slide, tiff.file)
+        && first.is_equivalent(&slide, tiff.file)
     {
         return (Box::new(first), Selection::FIRST);
     }

@@ -1,10 +1,10 @@
-//! OME-TIFF. The XML maps each channel, Z and T of each image to a directory. Its smaller levels
-//! are its SubIFDs, or follow it in the main chain. Plane `z + t * SizeZ` holds all channels.
+//! OME-TIFF. The OME-XML maps each channel, Z and T of each image to an IFD, whose reduced levels
+//! are SubIFDs or follow in the main chain. Plane `z + t * SizeZ` holds all channels.
 
 use std::collections::{HashMap, HashSet};
 
 use super::axes::Axes;
-use super::directory::{Directory, Tag, Tiff};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::pages::{self, Page, Shape};
 use super::resolution;
 use super::slide::TiffSlide;
@@ -15,7 +15,7 @@ use crate::{Blob, Error, ImageNumbers, Result, Selection, limits};
 
 const ELEMENTS: &[&str] = &["OME", "BinaryOnly", "Image", "Pixels", "Channel", "TiffData", "UUID"];
 
-/// An image's elements, from its `Image` on.
+/// An `Image` element, followed by its descendants.
 #[derive(Clone, Copy)]
 struct Image<'e, 'a>(&'e [Element<'a>]);
 
@@ -28,14 +28,14 @@ impl<'e, 'a> Image<'e, 'a> {
         self.named("Pixels").next().ok_or_else(|| damaged!("the OME-XML has no Pixels element"))
     }
 
-    /// One of its sizes, such as `SizeZ`.
+    /// A size attribute of the `Pixels` element, such as `SizeZ`. The default is 1.
     fn size(self, name: &str) -> Result<usize> {
         Ok(self.pixels()?.number::<u32>(name)?.unwrap_or(1).max(1) as usize)
     }
 
-    /// The directory that its first `TiffData` names.
-    fn first_directory<'t>(self, tiff: &'t Tiff) -> Option<&'t Directory> {
-        tiff.directories.get(self.named("TiffData").next()?.number::<usize>("IFD").ok()??)
+    /// The IFD that the image's first `TiffData` element names.
+    fn first_ifd<'t>(self, tiff: &'t Tiff) -> Option<&'t Ifd> {
+        tiff.ifds.get(self.named("TiffData").next()?.number::<usize>("IFD").ok()??)
     }
 
     fn associated_name(self) -> Option<&'static str> {
@@ -48,7 +48,7 @@ impl<'e, 'a> Image<'e, 'a> {
         let along = |name: &str| {
             let pixels = self.pixels().ok()?;
             let unit = pixels.attribute(&format!("{name}Unit"));
-            let unit = unit.map_or(Some(1.0), |unit| resolution::micrometres_in(&unit))?;
+            let unit = unit.map_or(Some(1.0), |unit| resolution::micrometres_per(&unit))?;
             Some(pixels.number::<f64>(name).ok()?? * unit)
         };
         let x = along("PhysicalSizeX")?;
@@ -56,34 +56,34 @@ impl<'e, 'a> Image<'e, 'a> {
     }
 }
 
-/// Tells which file a `UUID` element names.
-struct Files {
+/// Decides whether a `UUID` element refers to this file or to another file of the same dataset.
+struct FileLinks {
     own_uuid: Option<String>,
     own_name: String,
-    /// Whether the XML names more than one.
-    several: bool,
+    /// Whether the OME-XML refers to more than one file.
+    is_multi_file: bool,
 }
 
-impl Files {
+impl FileLinks {
     fn new(file: &Blob, elements: &[Element]) -> Self {
         let links = elements.iter().filter(|element| element.name == "UUID");
         let named: HashSet<_> = links.map(|link| (link.text, link.attribute("FileName"))).collect();
         Self {
             own_uuid: elements.first().and_then(|root| root.attribute("UUID")),
             own_name: file.path().file_name().unwrap_or_default().to_string_lossy().into(),
-            several: named.len() > 1,
+            is_multi_file: named.len() > 1,
         }
     }
 
-    /// Files get renamed, so the name counts only where nothing else tells them apart.
+    /// Files get renamed, so `FileName` matters only among several files without UUIDs.
     fn is_own(&self, link: &Element) -> bool {
         match &self.own_uuid {
-            Some(own) if !link.text.is_empty() => link.text == own,
-            _ => !self.several || link.attribute("FileName").as_ref() == Some(&self.own_name),
+            Some(uuid) if !link.text.is_empty() => link.text == uuid,
+            _ => !self.is_multi_file || link.attribute("FileName").as_ref() == Some(&self.own_name),
         }
     }
 
-    /// The images that have pixels in this file. One for each stage position is common.
+    /// The images with pixel data in this file. Each stage position often has a file of its own.
     fn images<'e, 'a>(&self, elements: &'e [Element<'a>]) -> Vec<Image<'e, 'a>> {
         let all = elements.chunk_by(|_, next| next.name != "Image").map(Image);
         let is_here = |image: &Image| {
@@ -94,13 +94,13 @@ impl Files {
     }
 }
 
-fn in_several_files() -> Error {
+fn multi_file_error() -> Error {
     unsupported!(
         "this OME-TIFF keeps planes or metadata in other files, which is not supported: convert it to one file"
     )
 }
 
-fn trimmed(text: &str) -> &str {
+fn trim_xml(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim()
 }
 
@@ -122,44 +122,44 @@ pub fn open_with(
     sub_ifd_levels: SubIfdLevels,
 ) -> Result<Option<TiffSlide>> {
     let file = tiff.file;
-    if !trimmed(&tiff.first().text_start(file, Tag::ImageDescription)).starts_with('<') {
+    if !trim_xml(&tiff.first().text_prefix(file, Tag::ImageDescription)).starts_with('<') {
         return Ok(None);
     }
     let text = tiff.first().text(file, Tag::ImageDescription)?.unwrap_or_default();
-    if !["<OME", ":OME ", "OME-XML"].iter().any(|sign| text.contains(sign)) {
+    if !["<OME", ":OME ", "OME-XML"].iter().any(|marker| text.contains(marker)) {
         return Ok(None);
     }
-    let elements = xml::elements(trimmed(&text), ELEMENTS)?;
+    let elements = xml::elements(trim_xml(&text), ELEMENTS)?;
     if !elements.iter().any(|element| matches!(element.name, "Image" | "BinaryOnly")) {
         return Ok(None);
     }
-    let files = Files::new(file, &elements);
+    let files = FileLinks::new(file, &elements);
     let images = files.images(&elements);
     if images.is_empty() {
-        return Err(in_several_files());
+        return Err(multi_file_error());
     }
-    let own = selection.among(images.len())?;
-    let image = images[own];
+    let selected = selection.among(images.len())?;
+    let image = images[selected];
     if !image.named("UUID").all(|link| files.is_own(link)) {
-        return Err(in_several_files());
+        return Err(multi_file_error());
     }
 
-    let (directories, planes) = directories(tiff, &images[..own], image)?;
-    let children = directories.iter().map(|directory| tiff.sub_directories(directory));
-    let mut children = children.collect::<Result<Vec<_>>>()?;
+    let (ifds, planes) = plane_ifds(tiff, &images[..selected], image)?;
+    let sub_ifds = ifds.iter().map(|ifd| tiff.sub_ifds(ifd));
+    let mut sub_ifds = sub_ifds.collect::<Result<Vec<_>>>()?;
     if sub_ifd_levels == SubIfdLevels::Proportional
-        && let Ok(shape) = Shape::of(file, directories[0])
+        && let Ok(shape) = Shape::of(file, ifds[0])
     {
-        for children in &mut children {
-            children.retain(|child| pages::is_level(file, child, &shape));
+        for sub_ifds in &mut sub_ifds {
+            sub_ifds.retain(|sub_ifd| pages::is_level(file, sub_ifd, &shape));
         }
     }
-    let pages = pages(tiff, &directories, &children)?;
-    let first = directories[0];
+    let pages = pages(tiff, &ifds, &sub_ifds)?;
+    let first = ifds[0];
     let mpp = image.mpp().or_else(|| resolution::from_tags(file, first));
     let pyramid = pages::pyramid(file, &pages, planes)?;
     let mut slide = TiffSlide::new("ome-tiff", tiff, first, pyramid, mpp);
-    slide.describe = describe;
+    slide.add_properties = add_properties;
     if slide.description.info.mpp.is_none()
         && image.pixels()?.number::<f64>("PhysicalSizeX").is_err()
     {
@@ -169,45 +169,41 @@ pub fn open_with(
 
     let mut areas = Vec::new();
     for (number, &other) in images.iter().enumerate() {
-        let name = other.associated_name().filter(|_| number != own);
-        if let Some((name, directory)) = name.zip(other.first_directory(tiff)) {
-            slide.associate(name, directory);
+        let name = other.associated_name().filter(|_| number != selected);
+        if let Some((name, ifd)) = name.zip(other.first_ifd(tiff)) {
+            slide.associate(name, ifd);
         }
         let [width, height] = ["SizeX", "SizeY"].map(|side| other.size(side).unwrap_or(0) as u128);
         areas.push(if name.is_some() { 0 } else { width * height });
     }
-    slide.description.details.numbers = ImageNumbers::new(own, &areas);
+    slide.description.details.numbers = ImageNumbers::new(selected, &areas);
     Ok(Some(slide))
 }
 
-/// Gives each directory its reduced copies: its `children`, or else those in the main chain.
-fn pages<'t>(
-    tiff: &'t Tiff,
-    directories: &[&'t Directory],
-    children: &'t [Vec<Directory>],
-) -> Result<Vec<Page<'t>>> {
+/// Pairs each IFD with its reductions: its SubIFDs, or else its reduced IFDs in the main chain.
+fn pages<'t>(tiff: &'t Tiff, ifds: &[&'t Ifd], sub_ifds: &'t [Vec<Ifd>]) -> Result<Vec<Page<'t>>> {
     let mut chained = HashMap::new();
-    if children[0].is_empty() {
-        let flagged = |directory| (directory, pages::is_reduced(tiff.file, directory) == Ok(true));
-        let chain = tiff.directories.iter().filter(|each| pages::is_picture(tiff.file, each));
+    if sub_ifds[0].is_empty() {
+        let flagged = |ifd| (ifd, pages::is_reduced(tiff.file, ifd) == Ok(true));
+        let chain = tiff.ifds.iter().filter(|ifd| pages::is_image(tiff.file, ifd));
         for page in
             pages::stacks(tiff.file, chain.map(flagged))?.into_iter().flat_map(|stack| stack.pages)
         {
-            chained.insert(std::ptr::from_ref(page.directory), page.copies);
+            chained.insert(std::ptr::from_ref(page.ifd), page.reductions);
         }
     }
-    let page = |(&directory, children): (&&'t Directory, &'t Vec<Directory>)| {
-        let copies = chained.get(&std::ptr::from_ref(directory)).cloned();
-        Page { directory, copies: copies.unwrap_or_else(|| children.iter().collect()) }
+    let page = |(&ifd, sub_ifds): (&&'t Ifd, &'t Vec<Ifd>)| {
+        let reductions = chained.get(&std::ptr::from_ref(ifd)).cloned();
+        Page { ifd, reductions: reductions.unwrap_or_else(|| sub_ifds.iter().collect()) }
     };
-    Ok(directories.iter().zip(children).map(page).collect())
+    Ok(ifds.iter().zip(sub_ifds).map(page).collect())
 }
 
-/// An image's numbers of channels that have a directory each, of Z and of T.
+/// An image's size in IFDs along C, Z and T. Channels that are interleaved in one IFD count once.
 fn sizes(tiff: &Tiff, image: Image) -> Result<[usize; 3]> {
     let stated =
         image.named("Channel").next().and_then(|channel| channel.number("SamplesPerPixel").ok()?);
-    let first = image.first_directory(tiff).unwrap_or(tiff.first());
+    let first = image.first_ifd(tiff).unwrap_or(tiff.first());
     let samples =
         stated.map_or_else(|| first.integer_or(tiff.file, Tag::SamplesPerPixel, 1), Ok)?;
     let channels = (image.size("SizeC")? / samples.max(1) as usize).max(1);
@@ -217,26 +213,27 @@ fn sizes(tiff: &Tiff, image: Image) -> Result<[usize; 3]> {
     Ok(sizes)
 }
 
-/// The directory of each channel of each plane, and the number of planes.
-fn directories<'t>(
+/// The IFD of each channel of each plane, and the number of planes. `earlier` are the images before
+/// `image` in this file.
+fn plane_ifds<'t>(
     tiff: &'t Tiff,
     earlier: &[Image],
     image: Image,
-) -> Result<(Vec<&'t Directory>, usize)> {
+) -> Result<(Vec<&'t Ifd>, usize)> {
     let own_sizes = sizes(tiff, image)?;
     let total: usize = own_sizes.iter().product();
     let order = image.pixels()?.attribute("DimensionOrder").unwrap_or_else(|| "XYCZT".into());
     let axes = Axes::new(own_sizes, &order)
         .ok_or_else(|| damaged!("the OME-XML has an unknown DimensionOrder"))?;
 
-    // Where nothing names a directory, the images follow each other.
+    // If no `TiffData` names an IFD, the image's IFDs follow those of the earlier images.
     let mut start = 0;
     if image.named("TiffData").all(|data| data.attribute("IFD").is_none()) {
         for &other in earlier {
             start += sizes(tiff, other)?.iter().product::<usize>();
         }
     }
-    let mut stored = vec![None; total];
+    let mut ifd_indexes = vec![None; total];
     let mut budget = 2 * total;
     for data in image.named("TiffData") {
         let number = |name| Ok::<_, Error>(data.number::<u32>(name)?.map(|n| n as usize));
@@ -246,27 +243,27 @@ fn directories<'t>(
         let count =
             number("PlaneCount")?.unwrap_or(if index.is_some() { 1 } else { total }).min(budget);
         for (entry, index) in
-            stored.iter_mut().skip(first).take(count).zip(index.unwrap_or(start)..)
+            ifd_indexes.iter_mut().skip(first).take(count).zip(index.unwrap_or(start)..)
         {
             *entry = Some(index);
             budget -= 1;
         }
     }
     if image.named("TiffData").next().is_none() {
-        stored = (start..start + total).map(Some).collect();
+        ifd_indexes = (start..start + total).map(Some).collect();
     }
     let find = |position @ [c, z, t]: [usize; 3]| {
-        stored[axes.index(position)]
-            .and_then(|index| tiff.directories.get(index))
+        ifd_indexes[axes.index(position)]
+            .and_then(|index| tiff.ifds.get(index))
             .ok_or_else(|| damaged!("no directory holds channel {c} at Z {z} and T {t}"))
     };
     Ok((axes.positions().map(find).collect::<Result<_>>()?, axes.planes()))
 }
 
-fn describe(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
-    let text = slide.header.text(file, Tag::ImageDescription)?.unwrap_or_default();
-    let elements = xml::elements(trimmed(&text), ELEMENTS)?;
-    let images = Files::new(file, &elements).images(&elements);
+fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
+    let text = slide.first_ifd.text(file, Tag::ImageDescription)?.unwrap_or_default();
+    let elements = xml::elements(trim_xml(&text), ELEMENTS)?;
+    let images = FileLinks::new(file, &elements).images(&elements);
     let Some(&image) = images.get(slide.description.details.numbers.own as usize) else {
         return Ok(());
     };

@@ -1,10 +1,11 @@
-//! Philips TIFF. Levels are padded to whole tiles, so only the XML gives their scale.
+//! Philips TIFF. Levels are padded to whole tiles, so their downsamples come from the pixel
+//! spacings in the XML ImageDescription.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::directory::{Directory, Tag, Tiff};
-use super::pages::is_reduced;
+use super::ifd::{Ifd, Tag, Tiff};
+use super::pages::tiled_levels;
 use super::pyramid::Pyramid;
 use super::raster::{JPEG_2000_YCBCR, Raster};
 use super::slide::TiffSlide;
@@ -20,13 +21,13 @@ use crate::{AssociatedImage, Blob, Description, Level, Metadata, Region, Result}
 const IMAGES: &str = "PIM_DP_SCANNED_IMAGES";
 const LEVELS: &str = "PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE";
 const SPACING: &str = "DICOM_PIXEL_SPACING";
-/// Our name, its type in the XML, and how its directory's description starts.
+/// Each associated image's name, its type in the XML, and the start of its ImageDescription.
 const ASSOCIATED: [(&str, &str, &str); 2] =
     [("label", "LABELIMAGE", "Label"), ("macro", "MACROIMAGE", "Macro")];
-/// Parsing more than this takes longer than a read.
-const QUICK_XML_BYTES: usize = 64 << 10;
+/// Parsing more XML than this takes longer than a read, so the slide counts as slow to open.
+const MAX_FAST_XML_BYTES: usize = 64 << 10;
 
-/// An element, followed by all that is inside it.
+/// An XML element, followed by its descendants.
 #[derive(Clone, Copy)]
 struct Node<'a>(&'a [Element<'a>]);
 
@@ -41,27 +42,27 @@ impl<'a> Node<'a> {
     }
 
     fn text(self) -> String {
-        xml::unescape(&self.0[0].spaced_text.replace("\r\n", "\n"))
+        xml::unescape(&self.0[0].untrimmed_text.replace("\r\n", "\n"))
     }
 
-    /// An object's attribute.
+    /// The `Attribute` child of a `DataObject` that has this `Name`.
     fn get(self, name: &str) -> Option<Self> {
-        self.children().find(|child| child.name().is_some_and(|own| own == name))
+        self.children().find(|child| child.name().is_some_and(|other| other == name))
     }
 
-    /// The objects in the array that an object's attribute has.
+    /// The `DataObject`s in the `Array` of the attribute called `name`.
     fn objects(self, name: &str) -> impl Iterator<Item = Self> {
         self.get(name).into_iter().flat_map(Self::children).flat_map(Self::children)
     }
 
-    /// The root's images of one type.
+    /// The root object's scanned images of type `kind`.
     fn images(self, kind: &str) -> impl Iterator<Item = Self> {
-        let is_of_kind = move |own: Self| own.0[0].text == kind;
+        let is_of_kind = move |other: Self| other.0[0].text == kind;
         self.objects(IMAGES)
             .filter(move |image| image.get("PIM_DP_IMAGE_TYPE").is_some_and(is_of_kind))
     }
 
-    /// An object's millimetres for each pixel, across and down.
+    /// An object's pixel spacing in millimetres, as `[x, y]`. The XML lists y first.
     fn spacing(self) -> Option<[f64; 2]> {
         let text = self.get(SPACING)?.text().replace('"', " ");
         let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
@@ -69,28 +70,28 @@ impl<'a> Node<'a> {
         Some([numbers.next()??, down])
     }
 
-    /// The JPEG of the root's first image of this type.
-    fn embedded(self, kind: &str) -> Option<Vec<u8>> {
+    /// The base64-encoded JPEG of the root object's first image of type `kind`, decoded to bytes.
+    fn embedded_jpeg(self, kind: &str) -> Option<Vec<u8>> {
         let text = self.images(kind).next()?.get("PIM_DP_IMAGE_DATA")?.text();
         STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
     }
 }
 
-/// `None` if the file's description is not Philips's XML.
+/// Parses the ImageDescription and calls `visit` with its root. `None` if it is not Philips XML.
 fn with_root<T>(
     file: &Blob,
-    first: &Directory,
-    look: impl FnOnce(Node) -> Option<T>,
+    first: &Ifd,
+    visit: impl FnOnce(Node) -> Option<T>,
 ) -> Result<Option<T>> {
     let text = first.text(file, Tag::ImageDescription)?.unwrap_or_default();
     if !text.contains("DPUfsImport") {
         return Ok(None);
     }
     let elements = xml::elements(&text, &["DataObject", "Attribute", "Array"])?;
-    Ok(elements.first().and_then(|_| look(Node(&elements))))
+    Ok(elements.first().and_then(|_| visit(Node(&elements))))
 }
 
-/// What the XML says of the slide's scale.
+/// Level 0's mpp and each level's downsample, according to the XML.
 struct Scales {
     mpp: Option<[f64; 2]>,
     downsamples: Vec<f64>,
@@ -100,12 +101,12 @@ fn scales(root: Node) -> Option<Scales> {
     let [image] = root.images("WSI").collect::<Vec<_>>()[..] else { return None };
     let spacings: Vec<_> = image.objects(LEVELS).map(Node::spacing).collect::<Option<_>>()?;
     let base = spacings.first()?;
-    let downsample = |own: &[f64; 2]| ((own[0] / base[0] + own[1] / base[1]) / 2.0).round();
+    let downsample = |other: &[f64; 2]| ((other[0] / base[0] + other[1] / base[1]) / 2.0).round();
     let mpp = image.spacing().map(|spacing| spacing.map(|side| 1000.0 * side));
     Some(Scales { mpp, downsamples: spacings.iter().map(downsample).collect() })
 }
 
-/// Gives levels their true scale and size. `None` if those do not suit what is stored.
+/// Sets each level's true downsample and size. `None` if those do not fit the stored levels.
 fn rescale(levels: &mut [Level], downsamples: &[f64]) -> Option<()> {
     if levels.len() != downsamples.len() || !downsamples.is_sorted() || downsamples[0] != 1.0 {
         return None;
@@ -115,7 +116,7 @@ fn rescale(levels: &mut [Level], downsamples: &[f64]) -> Option<()> {
         level.downsample = downsample;
         for (axis, stored) in level.size[..2].iter_mut().enumerate() {
             let side = (f64::from(base[axis]) / downsample) as u32;
-            // Only whole tiles can be missing.
+            // A level can be larger than its stored raster only if whole tiles were omitted.
             if side == 0 || (side > *stored && !stored.is_multiple_of(level.chunk[axis])) {
                 return None;
             }
@@ -125,25 +126,20 @@ fn rescale(levels: &mut [Level], downsamples: &[f64]) -> Option<()> {
     Some(())
 }
 
-struct Slide {
+struct PhilipsSlide {
     tiff: TiffSlide,
     is_slow_to_open: bool,
 }
 
-/// `None` for a variant that is left to OpenSlide.
+/// Opens a Philips TIFF. `None` for a variant that only OpenSlide reads.
 pub fn open(tiff: &Tiff) -> Result<Option<Box<dyn Layout>>> {
     let file = tiff.file;
     let first = tiff.first();
     let Some(scales) = with_root(file, first, scales)?.filter(|_| first.is_tiled()) else {
         return Ok(None);
     };
-    let mut levels = vec![first];
-    for directory in tiff.directories[1..].iter().filter(|directory| directory.is_tiled()) {
-        if is_reduced(file, directory)? {
-            levels.push(directory);
-        }
-    }
-    let mut pyramid = Pyramid::of(levels.iter().map(|directory| Raster::new(file, directory)))?;
+    let levels = tiled_levels(tiff)?;
+    let mut pyramid = Pyramid::single_plane(levels.iter().map(|ifd| Raster::new(file, ifd)))?;
     for raster in pyramid.levels.iter_mut().flatten() {
         let is_ycbcr =
             raster.compression == JPEG_2000_YCBCR || raster.encoding.colour == Colour::YCbCr;
@@ -156,15 +152,15 @@ pub fn open(tiff: &Tiff) -> Result<Option<Box<dyn Layout>>> {
     if !info.is_rgb() || rescale(&mut info.levels, &scales.downsamples).is_none() {
         return Ok(None);
     }
-    slide.describe = describe;
-    for directory in &tiff.directories[1..] {
-        let text = directory.text_start(file, Tag::ImageDescription);
+    slide.add_properties = add_properties;
+    for ifd in &tiff.ifds[1..] {
+        let text = ifd.text_prefix(file, Tag::ImageDescription);
         if let Some((name, ..)) = ASSOCIATED.iter().find(|(.., start)| text.starts_with(start)) {
-            slide.associate(name, directory);
+            slide.associate(name, ifd);
         }
     }
-    let is_slow_to_open = first.require(Tag::ImageDescription)?.count > QUICK_XML_BYTES as u64;
-    Ok(Some(Box::new(Slide { tiff: slide, is_slow_to_open })))
+    let is_slow_to_open = first.require(Tag::ImageDescription)?.count > MAX_FAST_XML_BYTES as u64;
+    Ok(Some(Box::new(PhilipsSlide { tiff: slide, is_slow_to_open })))
 }
 
 fn add_attributes(properties: &mut Properties, prefix: &str, object: Node) {
@@ -175,17 +171,18 @@ fn add_attributes(properties: &mut Properties, prefix: &str, object: Node) {
     }
 }
 
-/// The derivation's `levels=40,20,10` lists magnifications in some files, and codes in others.
+/// The objective power from a derivation description. Its `levels=40,20,10` field lists
+/// magnifications in some files and codes in others, so only 1 to 200 is accepted.
 fn objective_power(derivation: &str) -> Option<u32> {
     let levels = derivation.split('-').find_map(|field| field.strip_prefix("levels="))?;
     levels.split(',').next()?.parse().ok().filter(|power| (1..=200).contains(power))
 }
 
-fn describe(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
+fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
     for name in ["tiff.ImageDescription", "openslide.comment", "openslide.icc-size"] {
         properties.remove(name);
     }
-    with_root(file, &slide.first, |root| {
+    with_root(file, &slide.image_ifd, |root| {
         let image = root.images("WSI").next()?;
         add_attributes(properties, "philips", root);
         add_attributes(properties, "philips", image);
@@ -194,7 +191,7 @@ fn describe(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Resu
         }
         for (name, kind, _) in ASSOCIATED {
             if !slide.has_associated(name)
-                && let Some(outline) = root.embedded(kind).and_then(|jpeg| Outline::of(&jpeg))
+                && let Some(outline) = root.embedded_jpeg(kind).and_then(|jpeg| Outline::of(&jpeg))
             {
                 properties.add_associated(name, outline.size);
             }
@@ -208,7 +205,7 @@ fn describe(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Resu
     Ok(())
 }
 
-impl Layout for Slide {
+impl Layout for PhilipsSlide {
     fn description(&self) -> &Description {
         self.tiff.description()
     }
@@ -235,10 +232,11 @@ impl Layout for Slide {
 
     fn associated(&self, file: &Blob, name: &str) -> Result<AssociatedImage> {
         if !self.tiff.has_associated(name)
-            && let Some((_, kind, _)) = ASSOCIATED.iter().find(|(own, ..)| *own == name)
-            && let Some(jpeg) = with_root(file, &self.tiff.first, |root| root.embedded(kind))?
+            && let Some((_, kind, _)) = ASSOCIATED.iter().find(|(other, ..)| *other == name)
+            && let Some(jpeg) =
+                with_root(file, &self.tiff.image_ifd, |root| root.embedded_jpeg(kind))?
         {
-            return streams::read_jpeg(&jpeg)
+            return streams::decode_jpeg(&jpeg)
                 .map_err(|error| error.at(format_args!("the {name} image")));
         }
         self.tiff.associated(file, name)

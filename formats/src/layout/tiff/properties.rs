@@ -2,12 +2,12 @@
 
 use sha2::{Digest, Sha256};
 
-use super::directory::{Directory, Tag};
+use super::ifd::{Ifd, Tag};
 use super::raster::Raster;
 use crate::layout::properties::Properties;
 use crate::{Blob, Result};
 
-/// In the order in which the quickhash takes them.
+/// The ASCII tags, in the order in which OpenSlide's quickhash includes them.
 const TEXT_TAGS: [(&str, Tag); 9] = [
     ("tiff.ImageDescription", Tag::ImageDescription),
     ("tiff.Make", Tag::Make),
@@ -25,23 +25,23 @@ const NUMBER_TAGS: [(&str, Tag); 4] = [
     ("tiff.XPosition", Tag::Unknown(286)),
     ("tiff.YPosition", Tag::Unknown(287)),
 ];
-/// A slide whose smallest level is larger has no quickhash.
-const HASHED_BYTES: u64 = 5 << 20;
+/// A slide whose smallest level has more stored bytes than this gets no quickhash.
+const MAX_HASHED_BYTES: u64 = 5 << 20;
 
 impl Properties {
-    /// `header` is the file's first directory, and `first` the image's.
-    pub fn add_tags(&mut self, file: &Blob, header: &Directory, first: &Directory) -> Result<()> {
+    /// Adds the `tiff.*` properties: text from `first_ifd`, and numbers from `image_ifd`.
+    pub fn add_tags(&mut self, file: &Blob, first_ifd: &Ifd, image_ifd: &Ifd) -> Result<()> {
         for (name, tag) in TEXT_TAGS {
-            if let Some(text) = header.text(file, tag)? {
+            if let Some(text) = first_ifd.text(file, tag)? {
                 self.set(name, text);
             }
         }
         for (name, tag) in NUMBER_TAGS {
-            if let Some(value) = first.real(file, tag) {
-                self.set_real(name, value);
+            if let Some(value) = image_ifd.float(file, tag) {
+                self.set_float(name, value);
             }
         }
-        let unit = match first.integer_or(file, Tag::ResolutionUnit, 2).unwrap_or(2) {
+        let unit = match image_ifd.integer_or(file, Tag::ResolutionUnit, 2).unwrap_or(2) {
             1 => "none",
             2 => "inch",
             3 => "centimeter",
@@ -51,16 +51,16 @@ impl Properties {
         if let Some(comment) = self.get("tiff.ImageDescription").map(String::from) {
             self.set("openslide.comment", comment);
         }
-        if let Some(profile) = first.get(Tag::IccProfile) {
+        if let Some(profile) = image_ifd.get(Tag::IccProfile) {
             self.set("openslide.icc-size", profile.byte_count());
         }
         Ok(())
     }
 
-    /// It follows [`Self::add_tags`], whose texts go into the hash. Damaged pixels cost the hash,
-    /// and no other property.
+    /// Adds OpenSlide's quickhash. Call this after [`Self::add_tags`], whose text properties are
+    /// hashed too. If the smallest level is unreadable, only the hash is omitted.
     pub fn add_quickhash(&mut self, file: &Blob, smallest: &Raster) {
-        if let Ok(Some(mut hash)) = hash_of(file, smallest) {
+        if let Ok(Some(mut hash)) = hash_chunks(file, smallest) {
             for (name, _) in TEXT_TAGS {
                 hash.update([name, "\0", self.get(name).unwrap_or_default(), "\0"].concat());
             }
@@ -69,12 +69,12 @@ impl Properties {
     }
 }
 
-fn hash_of(file: &Blob, raster: &Raster) -> Result<Option<Sha256>> {
+fn hash_chunks(file: &Blob, raster: &Raster) -> Result<Option<Sha256>> {
     let mut hash = Sha256::new();
     let mut total = 0u64;
-    for index in 0..raster.chunks() * raster.layers() as u64 {
+    for index in 0..raster.chunk_count() * raster.streams_per_chunk() as u64 {
         total = total.saturating_add(raster.byte_count(file, index)?);
-        if total > HASHED_BYTES || index > HASHED_BYTES {
+        if total > MAX_HASHED_BYTES || index > MAX_HASHED_BYTES {
             return Ok(None);
         }
         hash.update(file.read_range(raster.locate(file, index)?)?);

@@ -1,60 +1,63 @@
-//! An image put together from TIFF directories: levels, each with planes, each with channels.
+//! An image assembled from IFDs: a list of levels, each with planes, each with channels.
 
 use std::collections::BTreeMap;
 
 use super::raster::Raster;
 use crate::description::{Cost, downsample};
 use crate::error::unsupported;
-use crate::layout::streams::{self, HEADER_BYTES, most_bytes};
+use crate::layout::streams::{self, MAX_HEADER_BYTES, max_stored_bytes};
 use crate::recipe::{Chunks, Framing, Stream};
 use crate::sound::StreamId;
 use crate::{Blob, Error, Level, Region, Result, Target, Workspace, limits};
 
-const SAMPLE_BYTES: usize = 4 << 20;
+/// The limit on the decoded bytes of the chunks behind one [`Pyramid::sample_region`].
+const MAX_SAMPLE_BYTES: usize = 4 << 20;
 
 pub struct Pyramid {
-    /// Each level's rasters: those of plane 0 in channel order, then those of plane 1, and so on.
+    /// Each level's rasters: plane 0's in channel order, then plane 1's, and so on.
     pub levels: Vec<Vec<Raster>>,
     pub planes: usize,
-    /// Why a level of a plane cannot be read. The level's first raster stands in for its own.
-    faults: BTreeMap<(usize, usize), Error>,
+    /// The error for each (level, plane) that cannot be read. In `levels`, the level's first raster
+    /// is a placeholder for the unreadable ones.
+    errors: BTreeMap<(usize, usize), Error>,
 }
 
 impl Pyramid {
-    /// Checks that the rasters fit together. There is a level, and a raster for each plane. A bad
-    /// raster fails only the reads of its plane, which keeps its number, unless that is plane 0.
+    /// Checks that the rasters fit together. `found` needs at least one level, with a raster for
+    /// each plane. A bad raster in plane 0 is an error. In any other plane it fails only reads of
+    /// that plane, so planes keep their numbers.
     pub fn new(found: Vec<Vec<Result<Raster>>>, planes: usize) -> Result<Self> {
         let count = found[0].len();
         let base = found[0][0].clone()?;
-        let mut pyramid = Self { levels: Vec::new(), planes, faults: BTreeMap::new() };
+        let mut pyramid = Self { levels: Vec::new(), planes, errors: BTreeMap::new() };
         for (level, rasters) in found.into_iter().enumerate() {
             let at_level = |error: Error| error.at(format_args!("level {level}"));
             let first = rasters[0].clone().map_err(at_level)?;
-            if rasters.len() != count || !first.has_pixels_like(&base) {
+            if rasters.len() != count || !first.has_same_pixel_type(&base) {
                 return Err(at_level(unsupported!(
-                    "its channels or sample type are not level 0's"
+                    "its channels or sample type differ from level 0's"
                 )));
             }
-            let mut kept = Vec::with_capacity(count);
+            let mut checked = Vec::with_capacity(count);
             for (number, raster) in rasters.into_iter().enumerate() {
                 let plane = number / (count / planes);
-                match raster.and_then(|raster| matching(raster, &first)) {
-                    Ok(raster) => kept.push(raster),
+                match raster.and_then(|raster| check_matches(raster, &first)) {
+                    Ok(raster) => checked.push(raster),
                     Err(error) if plane == 0 => return Err(at_level(error)),
                     Err(error) => {
                         let error = at_level(error.at(format_args!("plane {plane}")));
-                        pyramid.faults.insert((level, plane), error);
-                        kept.push(first.clone());
+                        pyramid.errors.insert((level, plane), error);
+                        checked.push(first.clone());
                     }
                 }
             }
-            pyramid.levels.push(kept);
+            pyramid.levels.push(checked);
         }
         Ok(pyramid)
     }
 
     /// A pyramid with one raster for each level.
-    pub fn of(levels: impl IntoIterator<Item = Result<Raster>>) -> Result<Self> {
+    pub fn single_plane(levels: impl IntoIterator<Item = Result<Raster>>) -> Result<Self> {
         Self::new(levels.into_iter().map(|raster| vec![raster]).collect(), 1)
     }
 
@@ -84,7 +87,7 @@ impl Pyramid {
         self.channels() as usize * self.base().encoding.sample.bytes()
     }
 
-    /// For each level, that of a codec which cannot be read directly, if it has one.
+    /// Each level's read cost, taken from its first compressed raster if it has one.
     pub fn costs(&self) -> Vec<Cost> {
         let cost = |rasters: &Vec<Raster>| {
             let first = rasters.iter().find(|raster| !raster.is_direct()).unwrap_or(&rasters[0]);
@@ -95,17 +98,17 @@ impl Pyramid {
         self.levels.iter().map(cost).collect()
     }
 
-    /// Whether both get the same pixels from the same bytes.
-    pub fn is_same(&self, other: &Self) -> bool {
+    /// Whether two pyramids decode the same bytes of the file to the same pixels.
+    pub fn has_same_source(&self, other: &Self) -> bool {
         let counts = |pyramid: &Self| (pyramid.levels.len(), pyramid.levels[0].len());
         let mut pairs = self.levels.iter().flatten().zip(other.levels.iter().flatten());
-        counts(self) == counts(other) && pairs.all(|(ours, theirs)| ours.is_same(theirs))
+        counts(self) == counts(other) && pairs.all(|(ours, theirs)| ours.has_same_source(theirs))
     }
 
-    /// The first raster of a level of a plane, unless that cannot be read.
+    /// The first raster of a plane at a level, or the error that makes the plane unreadable there.
     pub fn raster(&self, level: usize, plane: usize) -> Result<&Raster> {
-        match self.faults.get(&(level, plane)) {
-            Some(fault) => Err(fault.clone()),
+        match self.errors.get(&(level, plane)) {
+            Some(error) => Err(error.clone()),
             None => Ok(&self.rasters(&Region { level, plane, ..Region::default() })[0]),
         }
     }
@@ -116,39 +119,40 @@ impl Pyramid {
         &level[region.plane * per_plane..][..per_plane]
     }
 
-    /// The streams of one chunk, in channel order: each one's raster and layer.
+    /// The raster and sample plane of each stream in one chunk, in channel order.
     fn streams(&self, region: &Region) -> impl Iterator<Item = (&Raster, usize)> {
-        self.rasters(region)
-            .iter()
-            .flat_map(|raster| (0..raster.layers()).map(move |layer| (raster, layer)))
+        self.rasters(region).iter().flat_map(|raster| {
+            (0..raster.streams_per_chunk()).map(move |sample_plane| (raster, sample_plane))
+        })
     }
 
-    /// Finds the streams under a region.
+    /// Locates the streams that a region overlaps.
     pub fn plan(&self, file: &Blob, region: &Region) -> Result<Chunks> {
-        let whole = chunk_shape(self.raster(region.level, region.plane)?);
-        let shape = region.scaled(whole);
+        let full_shape = chunk_shape(self.raster(region.level, region.plane)?);
+        let shape = region.scaled(full_shape);
         let mut chunks = Chunks::default();
         let mut tables = Vec::new();
-        let mut room = 2 * HEADER_BYTES;
+        let mut stored_limit = 2 * MAX_HEADER_BYTES;
         let mut stored = 0;
         for cell in region.cells(shape) {
             let part = region.within(cell, shape);
             let before = chunks.streams.len();
             let mut channel_offset = 0;
-            for (number, (raster, layer)) in self.streams(region).enumerate() {
+            for (number, (raster, sample_plane)) in self.streams(region).enumerate() {
                 let place = raster.place(region.level, cell);
                 let mut add = || {
-                    if !raster.has(cell) {
+                    if !raster.contains(cell) {
                         chunks.has_gaps = true;
                         return Ok(());
                     }
                     if number == tables.len() {
-                        tables.push(raster.read_tables(file, &mut chunks.tables)?);
+                        tables.push(raster.read_jpeg_tables(file, &mut chunks.tables)?);
                     }
-                    let bytes = raster.locate(file, raster.index(layer, [cell[0], cell[1]]))?;
-                    room += most_bytes(&raster.encoding);
+                    let bytes =
+                        raster.locate(file, raster.index(sample_plane, [cell[0], cell[1]]))?;
+                    stored_limit += max_stored_bytes(&raster.encoding);
                     stored += bytes.end - bytes.start;
-                    limits::check("the stored size in bytes", stored, room)?;
+                    limits::check("the stored size in bytes", stored, stored_limit)?;
                     let corner = [0, 1].map(|axis| cell[axis] * shape[axis]);
                     let stream = Stream {
                         id: StreamId::new(file, &bytes),
@@ -159,7 +163,7 @@ impl Pyramid {
                         tables: tables[number].clone(),
                         corner,
                         visible: [0, 1].map(|axis| {
-                            whole[axis].min(raster.size[axis] - cell[axis] * whole[axis])
+                            full_shape[axis].min(raster.size[axis] - cell[axis] * full_shape[axis])
                         }),
                         part,
                         channel_offset,
@@ -177,7 +181,7 @@ impl Pyramid {
         Ok(chunks)
     }
 
-    /// The pixels of a region that starts at a level's corner: see [`Self::sample_region`].
+    /// Runs [`Self::sample_region`] on `size` level pixels at a level's top left corner.
     pub fn sample(&self, file: &Blob, level: usize, size: [u32; 2]) -> Option<Vec<u8>> {
         self.sample_region(file, Region { level, end: [size[0], size[1], 1], ..Region::default() })
     }
@@ -186,7 +190,7 @@ impl Pyramid {
     /// pixels are missing or damaged.
     pub fn sample_region(&self, file: &Blob, region: Region) -> Option<Vec<u8>> {
         let chunks = region.aligned(chunk_shape(&self.levels[region.level][0]), [u32::MAX; 3]);
-        if chunks.pixels().checked_mul(self.pixel_bytes())? > SAMPLE_BYTES {
+        if chunks.pixels().checked_mul(self.pixel_bytes())? > MAX_SAMPLE_BYTES {
             return None;
         }
         let mut pixels = vec![0; region.pixels() * self.pixel_bytes()];
@@ -199,9 +203,11 @@ impl Pyramid {
     /// Fails if a chunk of the region has an offset and no bytes.
     pub fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
         for cell in region.cells(chunk_shape(self.raster(region.level, region.plane)?)) {
-            for (raster, layer) in self.streams(region).filter(|(raster, _)| raster.has(cell)) {
+            for (raster, sample_plane) in
+                self.streams(region).filter(|(raster, _)| raster.contains(cell))
+            {
                 raster
-                    .check_missing(file, raster.index(layer, [cell[0], cell[1]]))
+                    .check_missing(file, raster.index(sample_plane, [cell[0], cell[1]]))
                     .map_err(|error| error.at(raster.place(region.level, cell)))?;
             }
         }
@@ -209,10 +215,10 @@ impl Pyramid {
     }
 }
 
-/// Refuses a raster that cannot share a level with `first`.
-fn matching(raster: Raster, first: &Raster) -> Result<Raster> {
+/// Returns `raster` if it has the size, chunk shape and pixel type of `first`.
+fn check_matches(raster: Raster, first: &Raster) -> Result<Raster> {
     let shape = |raster: &Raster| (raster.size, raster.encoding.chunk);
-    if !raster.has_pixels_like(first) || shape(&raster) != shape(first) {
+    if !raster.has_same_pixel_type(first) || shape(&raster) != shape(first) {
         return Err(unsupported!(
             "its directories differ in size, chunk shape, channels or sample type"
         ));

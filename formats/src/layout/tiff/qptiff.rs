@@ -1,6 +1,7 @@
-//! PerkinElmer and Akoya QPTIFF. Each channel of each level is a directory that says what it is.
+//! PerkinElmer and Akoya QPTIFF. Each channel of each level has its own IFD, whose ImageDescription
+//! gives its role as an `ImageType`.
 
-use super::directory::{Directory, Tag, Tiff};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::slide::TiffSlide;
@@ -9,34 +10,34 @@ use crate::error::damaged;
 use crate::layout::properties::Properties;
 use crate::{Blob, Result, Selection, limits};
 
-fn image_type(file: &Blob, directory: &Directory) -> Option<String> {
-    let start = directory.text_start(file, Tag::ImageDescription);
+fn image_type(file: &Blob, ifd: &Ifd) -> Option<String> {
+    let start = ifd.text_prefix(file, Tag::ImageDescription);
     Some(start.split_once("<ImageType>")?.1.split_once('<')?.0.trim().into())
 }
 
 pub fn open(tiff: &Tiff, _: Selection) -> Result<Option<TiffSlide>> {
     let file = tiff.file;
-    let marked = tiff.first().text_start(file, Tag::Software).starts_with("PerkinElmer-QPI")
-        || tiff.first().text_start(file, Tag::ImageDescription).contains("<PerkinElmer-QPI");
+    let marked = tiff.first().text_prefix(file, Tag::Software).starts_with("PerkinElmer-QPI")
+        || tiff.first().text_prefix(file, Tag::ImageDescription).contains("<PerkinElmer-QPI");
     if !marked || image_type(file, tiff.first()).as_deref() != Some("FullResolution") {
         return Ok(None);
     }
     let mut levels = Vec::<Vec<Raster>>::new();
     let mut associated = Vec::new();
     let mut warnings = Vec::new();
-    for (number, directory) in tiff.directories.iter().enumerate() {
-        directory.check_whole(file, Tag::ImageDescription)?;
-        match image_type(file, directory).as_deref() {
+    for (number, ifd) in tiff.ifds.iter().enumerate() {
+        ifd.check_not_truncated(file, Tag::ImageDescription)?;
+        match image_type(file, ifd).as_deref() {
             Some("FullResolution" | "ReducedResolution") => {
-                let raster = Raster::new(file, directory)?;
+                let raster = Raster::new(file, ifd)?;
                 match levels.last_mut() {
                     Some(level) if level[0].size == raster.size => level.push(raster),
                     _ => levels.push(vec![raster]),
                 }
             }
-            Some("Thumbnail") => associated.push(("thumbnail", directory)),
-            Some("Overview") => associated.push(("macro", directory)),
-            Some("Label") => associated.push(("label", directory)),
+            Some("Thumbnail") => associated.push(("thumbnail", ifd)),
+            Some("Overview") => associated.push(("macro", ifd)),
+            Some("Label") => associated.push(("label", ifd)),
             Some(_) => {}
             None => warnings.push(damaged!(
                 "directory {number} has no ImageType in its description, so a level may be missing"
@@ -46,19 +47,18 @@ pub fn open(tiff: &Tiff, _: Selection) -> Result<Option<TiffSlide>> {
     let levels = levels.into_iter().map(|level| level.into_iter().map(Ok).collect()).collect();
     let mpp = resolution::from_tags(file, tiff.first());
     let mut slide = TiffSlide::new("qptiff", tiff, tiff.first(), Pyramid::new(levels, 1)?, mpp);
-    slide.describe = describe;
+    slide.add_properties = add_properties;
     slide.description.details.warnings.extend(warnings.into_iter().take(1));
-    associated.into_iter().for_each(|(name, directory)| slide.associate(name, directory));
+    associated.into_iter().for_each(|(name, ifd)| slide.associate(name, ifd));
     Ok(Some(slide))
 }
 
-fn describe(_: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
-    let directories = Tiff::open(file)?.map_or_else(Vec::new, |tiff| tiff.directories);
-    let channels = directories
-        .iter()
-        .filter(|directory| image_type(file, directory).as_deref() == Some("FullResolution"));
-    for (index, directory) in channels.take(limits::CHANNELS as usize).enumerate() {
-        let text = directory.text(file, Tag::ImageDescription)?.unwrap_or_default();
+fn add_properties(_: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
+    let ifds = Tiff::open(file)?.map_or_else(Vec::new, |tiff| tiff.ifds);
+    let channels =
+        ifds.iter().filter(|ifd| image_type(file, ifd).as_deref() == Some("FullResolution"));
+    for (index, ifd) in channels.take(limits::CHANNELS as usize).enumerate() {
+        let text = ifd.text(file, Tag::ImageDescription)?.unwrap_or_default();
         for element in xml::elements(text.trim(), &["Name", "Biomarker"]).unwrap_or_default() {
             if element.depth == 1 {
                 properties.set(

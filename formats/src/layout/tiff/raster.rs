@@ -1,22 +1,23 @@
-//! The pixels of one TIFF directory: a grid of chunks, be they tiles or strips.
+//! The pixel data of one IFD: a grid of chunks, which are its tiles or strips.
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::directory::{Directory, Entry, Tag};
+use super::ifd::{Entry, Ifd, Tag};
 use crate::codec::{self, Codec, Colour, Encoding, ccitt};
 use crate::description::Access;
 use crate::error::{damaged, unsupported};
-use crate::layout::streams::{HEADER_BYTES, most_bytes};
+use crate::layout::streams::{MAX_HEADER_BYTES, max_stored_bytes};
 use crate::recipe::Place;
 use crate::{Blob, Result, SampleType, ScannedArea, limits};
 
 const UNCOMPRESSED: u64 = 1;
-/// The compression by which scanners mark JPEG 2000 streams of YCbCr samples.
+/// Aperio's Compression value for JPEG 2000 with YCbCr samples, which other scanners use too.
 pub const JPEG_2000_YCBCR: u64 = 33003;
 const YCBCR: u64 = 6;
 const T4_OPTIONS: Tag = Tag::Unknown(292);
-const MOST_KEPT_TABLE_BYTES: u64 = 1024;
+/// The largest JPEGTables value that is cached for a remote file.
+const MAX_CACHED_TABLE_BYTES: u64 = 1024;
 
 #[derive(Clone)]
 pub struct Raster {
@@ -27,28 +28,28 @@ pub struct Raster {
     pub compression: u64,
     pub codec: &'static Codec,
     pub encoding: Encoding,
-    /// Pixels across for each unit of length.
+    /// The value of XResolution: pixels per resolution unit.
     pub resolution: Option<f64>,
     offsets: Entry,
-    /// Added to each offset.
-    shift: u64,
+    /// Bytes added to each chunk's offset, for a page that borrows another page's IFD.
+    page_offset: u64,
     byte_counts: Entry,
-    tables: Option<Entry>,
-    /// Those of a remote file, which in a large cohort would cost each patch a request.
-    kept_tables: OnceLock<Box<[u8]>>,
+    jpeg_tables: Option<Entry>,
+    /// A remote file's JPEGTables, which in a large cohort would cost each patch a request.
+    cached_jpeg_tables: OnceLock<Box<[u8]>>,
     is_empty: OnceLock<bool>,
 }
 
-fn sample_of(file: &Blob, directory: &Directory, channels: u64) -> Result<(SampleType, u32)> {
-    let bits = directory.integer_or(file, Tag::BitsPerSample, 1)?;
-    if let Some(entry) = directory.get(Tag::BitsPerSample) {
+fn sample_type(file: &Blob, ifd: &Ifd, channels: u64) -> Result<(SampleType, u32)> {
+    let bits = ifd.integer_or(file, Tag::BitsPerSample, 1)?;
+    if let Some(entry) = ifd.get(Tag::BitsPerSample) {
         for channel in 1..entry.count.min(channels) {
             if entry.integer(file, channel)? != bits {
                 return Err(unsupported!("channels of different bit depths are not supported"));
             }
         }
     }
-    let sample = match (directory.integer_or(file, Tag::SampleFormat, 1)?, bits) {
+    let sample = match (ifd.integer_or(file, Tag::SampleFormat, 1)?, bits) {
         (1 | 4, 1..=8) => SampleType::U8,
         (1 | 4, 9..=16) => SampleType::U16,
         (1 | 4, 32) => SampleType::U32,
@@ -70,7 +71,7 @@ fn sample_of(file: &Blob, directory: &Directory, channels: u64) -> Result<(Sampl
 
 fn ccitt_options(
     file: &Blob,
-    directory: &Directory,
+    ifd: &Ifd,
     compression: u64,
     pixel_bits: u64,
 ) -> Result<ccitt::Options> {
@@ -82,7 +83,7 @@ fn ccitt_options(
             "CCITT compression needs 1 bit a pixel, but the tags give {pixel_bits}"
         ));
     }
-    let integer_or = |tag, default| directory.integer_or(file, tag, default);
+    let integer_or = |tag, default| ifd.integer_or(file, tag, default);
     Ok(ccitt::Options {
         compression: compression as u8,
         is_two_dimensional: integer_or(T4_OPTIONS, 0)? & 1 == 1,
@@ -92,15 +93,15 @@ fn ccitt_options(
 }
 
 impl Raster {
-    pub fn new(file: &Blob, directory: &Directory) -> Result<Self> {
-        let integer_or = |tag, default| directory.integer_or(file, tag, default);
-        let side = |tag| match directory.require(tag)?.integer(file, 0)? {
+    pub fn new(file: &Blob, ifd: &Ifd) -> Result<Self> {
+        let integer_or = |tag, default| ifd.integer_or(file, tag, default);
+        let side = |tag| match ifd.require(tag)?.integer(file, 0)? {
             0 => Err(damaged!("the dimension {tag:?} is zero")),
             side => limits::check(&format!("the dimension {tag:?}"), side, limits::SIDE)
                 .map(|()| side as u32),
         };
         let size = [side(Tag::ImageWidth)?, side(Tag::ImageLength)?];
-        let tiled = directory.is_tiled();
+        let tiled = ifd.is_tiled();
         let chunk = match (tiled, integer_or(Tag::RowsPerStrip, 0)?) {
             (true, _) => [side(Tag::TileWidth)?, side(Tag::TileLength)?],
             (false, 0) => size,
@@ -108,13 +109,13 @@ impl Raster {
         };
         let channels = integer_or(Tag::SamplesPerPixel, 1)?.max(1);
         limits::check("the number of channels", channels, limits::CHANNELS)?;
-        let (sample, bits) = sample_of(file, directory, channels)?;
+        let (sample, bits) = sample_type(file, ifd, channels)?;
         let chunk_bytes = u128::from(chunk[0])
             * u128::from(chunk[1])
             * u128::from(channels)
             * sample.bytes() as u128;
         let compression = integer_or(Tag::Compression, UNCOMPRESSED)?;
-        // Plain pixels are never read whole, so any chunk will do that the file has room for.
+        // An uncompressed chunk is never read whole, so it may have any size that fits in the file.
         let stored_bytes = chunk_bytes * u128::from(bits) / (8 * sample.bytes() as u128);
         if compression != UNCOMPRESSED || stored_bytes > file.len().into() {
             limits::check("a chunk's size in bytes", chunk_bytes, limits::CHUNK_BYTES)?;
@@ -132,9 +133,7 @@ impl Raster {
         }
         if codec.is_bytewise() {
             let factor = |axis| {
-                directory
-                    .get(Tag::ChromaSubsampling)
-                    .map_or(Ok(2), |entry| entry.integer(file, axis))
+                ifd.get(Tag::ChromaSubsampling).map_or(Ok(2), |entry| entry.integer(file, axis))
             };
             if ycbcr && (factor(0)?, factor(1)?, bits) != (1, 1, 8) {
                 return Err(unsupported!(
@@ -150,15 +149,15 @@ impl Raster {
             samples,
             sample,
             bits,
-            order: directory.order,
+            order: ifd.order,
             predictor: integer_or(Tag::Predictor, 1)?,
             colour: if ycbcr { Colour::YCbCr } else { Colour::Plain },
             halvings: 0,
-            ccitt: ccitt_options(file, directory, compression, channels * u64::from(bits))?,
+            ccitt: ccitt_options(file, ifd, compression, channels * u64::from(bits))?,
         };
 
-        // Some writers keep their tiles under the tags for strips.
-        let table = |tile, strip| directory.require(tile).or_else(|_| directory.require(strip));
+        // Some writers list their tiles under StripOffsets and StripByteCounts.
+        let table = |tile, strip| ifd.require(tile).or_else(|_| ifd.require(strip));
         let raster = Self {
             size,
             channels: channels as u32,
@@ -166,15 +165,15 @@ impl Raster {
             compression,
             codec,
             encoding,
-            resolution: directory.real(file, Tag::XResolution),
-            shift: 0,
+            resolution: ifd.float(file, Tag::XResolution),
+            page_offset: 0,
             offsets: table(Tag::TileOffsets, Tag::StripOffsets)?,
             byte_counts: table(Tag::TileByteCounts, Tag::StripByteCounts)?,
-            tables: directory.get(Tag::JPEGTables),
-            kept_tables: OnceLock::new(),
+            jpeg_tables: ifd.get(Tag::JPEGTables),
+            cached_jpeg_tables: OnceLock::new(),
             is_empty: OnceLock::new(),
         };
-        let needed = u128::from(raster.chunks()) * raster.layers() as u128;
+        let needed = u128::from(raster.chunk_count()) * raster.streams_per_chunk() as u128;
         for table in [raster.offsets, raster.byte_counts] {
             if u128::from(table.count) < needed {
                 let [width, height] = size;
@@ -188,10 +187,11 @@ impl Raster {
         Ok(raster)
     }
 
-    /// `count` rasters whose plain pixels follow each other, from this one on. Some writers give a
-    /// large stack only its first directory. `None` if this one is not stored in one plain piece.
-    pub fn with_followers(&self, file: &Blob, count: u64) -> Result<Option<Vec<Self>>> {
-        let last = self.chunks() * self.layers() as u64 - 1;
+    /// Returns `count` pages whose uncompressed pixels follow one another, starting with this
+    /// raster's. ImageJ and other writers give a large stack only its first IFD. `None` unless this
+    /// raster is one contiguous run of uncompressed strips.
+    pub fn contiguous_pages(&self, file: &Blob, count: u64) -> Result<Option<Vec<Self>>> {
+        let last = self.chunk_count() * self.streams_per_chunk() as u64 - 1;
         let start = self.offsets.integer(file, 0)?;
         let end = self.offsets.integer(file, last)?.saturating_add(self.byte_count(file, last)?);
         let row_bits = u64::from(self.size[0]) * u64::from(self.channels * self.encoding.bits);
@@ -202,53 +202,56 @@ impl Raster {
         limits::check("the number of pages", count, limits::DIRECTORIES)?;
         file.check_range(start, bytes.saturating_mul(count))
             .map_err(|error| error.at(format_args!("its stack of {count} pages")))?;
-        Ok(Some((0..count).map(|page| Self { shift: page * bytes, ..self.clone() }).collect()))
+        Ok(Some(
+            (0..count).map(|page| Self { page_offset: page * bytes, ..self.clone() }).collect(),
+        ))
     }
 
-    /// Streams per chunk: one, or one per channel if they are stored apart.
-    pub fn layers(&self) -> usize {
+    /// The number of streams in a chunk: one, or one for each channel if PlanarConfiguration is 2.
+    pub fn streams_per_chunk(&self) -> usize {
         self.channels as usize / self.encoding.samples
     }
 
+    /// The number of chunks across and down.
     pub fn grid(&self) -> [u32; 2] {
         [0, 1].map(|axis| self.size[axis].div_ceil(self.encoding.chunk[axis]))
     }
 
-    /// A vendor may give a level more pixels than it stores.
-    pub fn has(&self, cell: [u32; 3]) -> bool {
+    /// Whether chunk `cell` is inside the raster. A Philips level can be larger than its raster.
+    pub fn contains(&self, cell: [u32; 3]) -> bool {
         (0..2).all(|axis| cell[axis] * self.encoding.chunk[axis] < self.size[axis])
     }
 
-    /// Chunks per layer.
-    pub fn chunks(&self) -> u64 {
+    /// The number of chunks in one sample plane.
+    pub fn chunk_count(&self) -> u64 {
         self.grid().map(u64::from).iter().product()
     }
 
-    /// Whether the two can be levels or channels of one image.
-    pub fn has_pixels_like(&self, other: &Self) -> bool {
+    /// Whether two rasters have the same channels and sample type, as the levels of an image must.
+    pub fn has_same_pixel_type(&self, other: &Self) -> bool {
         (self.channels, self.encoding.sample) == (other.channels, other.encoding.sample)
     }
 
-    /// Whether both get the same pixels from the same bytes.
-    pub fn is_same(&self, other: &Self) -> bool {
-        (self.offsets, self.shift, self.encoding.colour)
-            == (other.offsets, other.shift, other.encoding.colour)
+    /// Whether two rasters decode the same bytes of the file to the same pixels.
+    pub fn has_same_source(&self, other: &Self) -> bool {
+        (self.offsets, self.page_offset, self.encoding.colour)
+            == (other.offsets, other.page_offset, other.encoding.colour)
     }
 
-    /// The number of a stream. They run by layer, row and column.
-    pub fn index(&self, layer: usize, [column, row]: [u32; 2]) -> u64 {
-        layer as u64 * self.chunks()
+    /// A stream's index in the offset table, which is ordered by sample plane, row and column.
+    pub fn index(&self, sample_plane: usize, [column, row]: [u32; 2]) -> u64 {
+        sample_plane as u64 * self.chunk_count()
             + u64::from(row) * u64::from(self.grid()[0])
             + u64::from(column)
     }
 
-    /// Whether the file leaves out any chunk in these columns and rows.
+    /// Whether the file omits any chunk in these ranges of chunk columns and rows.
     pub fn has_gap(&self, file: &Blob, [columns, rows]: &[Range<u32>; 2]) -> Result<bool> {
-        // Whole rows follow each other in the table.
-        let together = if columns.len() == self.grid()[0] as usize { rows.len() } else { 1 };
-        for row in rows.clone().step_by(together.max(1)) {
+        // Full-width rows are contiguous in the table, so one scan covers them all.
+        let rows_per_scan = if columns.len() == self.grid()[0] as usize { rows.len() } else { 1 };
+        for row in rows.clone().step_by(rows_per_scan.max(1)) {
             let first = self.index(0, [columns.start, row]);
-            let count = columns.len() as u64 * together as u64;
+            let count = columns.len() as u64 * rows_per_scan as u64;
             if self.byte_counts.any(file, first..first + count, |count| count == 0)? {
                 return Ok(true);
             }
@@ -256,20 +259,21 @@ impl Raster {
         Ok(false)
     }
 
-    /// Whether the file leaves out every chunk.
+    /// Whether the file omits every chunk of the raster.
     pub fn is_empty(&self, file: &Blob) -> Result<bool> {
         if let Some(&known) = self.is_empty.get() {
             return Ok(known);
         }
-        let has_chunk = self.byte_counts.any(file, 0..self.chunks(), |count| count > 0)?;
+        let has_chunk = self.byte_counts.any(file, 0..self.chunk_count(), |count| count > 0)?;
         Ok(*self.is_empty.get_or_init(|| !has_chunk))
     }
 
-    /// The cell and the stored size of each chunk of the first layer that the file has.
+    /// Calls `visit` with the column, row and stored bytes of each chunk that is present in the
+    /// first sample plane.
     pub fn for_each_chunk(&self, file: &Blob, mut visit: impl FnMut([u32; 2], u64)) -> Result<()> {
         let across = u64::from(self.grid()[0]);
         let mut index = 0;
-        let search = self.byte_counts.any(file, 0..self.chunks(), |count| {
+        let search = self.byte_counts.any(file, 0..self.chunk_count(), |count| {
             if count > 0 {
                 visit([(index % across) as u32, (index / across) as u32], count);
             }
@@ -279,10 +283,10 @@ impl Raster {
         search.map(drop)
     }
 
-    /// The bounds of the chunks that the file has, unless they span the raster. Both sides are zero
-    /// if it has none.
+    /// The bounding box of the chunks that are present, in the raster's pixels. `None` if the box
+    /// is the whole raster. Its size is zero if no chunk is present.
     pub fn bounds(&self, file: &Blob) -> Result<Option<ScannedArea>> {
-        if self.byte_count(file, 0)? > 0 && self.byte_count(file, self.chunks() - 1)? > 0 {
+        if self.byte_count(file, 0)? > 0 && self.byte_count(file, self.chunk_count() - 1)? > 0 {
             return Ok(None);
         }
         let (mut start, mut end) = ([u32::MAX; 2], [0; 2]);
@@ -306,7 +310,7 @@ impl Raster {
         Ok(())
     }
 
-    /// The stored size of a stream. Zero if the file leaves it out.
+    /// A stream's stored size in bytes, which is zero if the file omits the stream.
     pub fn byte_count(&self, file: &Blob, index: u64) -> Result<u64> {
         self.byte_counts.integer(file, index)
     }
@@ -315,40 +319,41 @@ impl Raster {
         Place { level, cell, is_strip: !self.tiled }
     }
 
-    /// Whether any of its pixels can be read without the others.
+    /// Whether the raster is uncompressed, so that pixels can be read without their whole chunk.
     pub fn is_direct(&self) -> bool {
         self.codec.cost.access == Access::Direct
     }
 
-    /// Where a stream is. The range is empty if the file leaves it out.
+    /// A stream's byte range in the file, which is empty if the file omits the stream.
     pub fn locate(&self, file: &Blob, index: u64) -> Result<Range<u64>> {
-        // Read before either can fail, so that a server is asked for both tables at once.
+        // Read both tables before checking either result, so that a remote file's two missing
+        // pieces are fetched together.
         let offset = self.offsets.integer(file, index);
         let count = self.byte_count(file, index)?;
         if count == 0 {
             return Ok(0..0);
         }
-        let offset = offset?.saturating_add(self.shift);
+        let offset = offset?.saturating_add(self.page_offset);
         file.check_range(offset, count)?;
         if offset == 0 {
             return Err(damaged!("it has {count} bytes but no offset"));
         }
-        // Padding or a wrong count must not cost memory.
-        Ok(offset..offset + count.min(most_bytes(&self.encoding) + HEADER_BYTES))
+        // Cap the length, so that padding or a wrong byte count cannot cost memory.
+        Ok(offset..offset + count.min(max_stored_bytes(&self.encoding) + MAX_HEADER_BYTES))
     }
 
-    /// Appends the tables that its streams share, and says where they are.
-    pub fn read_tables(&self, file: &Blob, out: &mut Vec<u8>) -> Result<Range<usize>> {
+    /// Appends the raster's JPEGTables to `out`, and returns their range in `out`.
+    pub fn read_jpeg_tables(&self, file: &Blob, out: &mut Vec<u8>) -> Result<Range<usize>> {
         let start = out.len();
-        if let Some(kept) = self.kept_tables.get() {
-            out.extend(kept);
-        } else if let Some(entry) = self.tables {
+        if let Some(cached) = self.cached_jpeg_tables.get() {
+            out.extend(cached);
+        } else if let Some(entry) = self.jpeg_tables {
             let total = entry.byte_count().saturating_add(start as u64);
-            limits::check("the size of JPEGTables", total, HEADER_BYTES)?;
+            limits::check("the size of JPEGTables", total, MAX_HEADER_BYTES)?;
             out.resize(total as usize, 0);
             entry.read(file, &mut out[start..])?;
-            if file.is_remote() && entry.byte_count() <= MOST_KEPT_TABLE_BYTES {
-                let _ = self.kept_tables.set(out[start..].into());
+            if file.is_remote() && entry.byte_count() <= MAX_CACHED_TABLE_BYTES {
+                let _ = self.cached_jpeg_tables.set(out[start..].into());
             }
         }
         Ok(start..out.len())

@@ -1,7 +1,8 @@
-//! Aperio scanners now and then leave out a chunk where there is tissue, and then write each coarser
-//! chunk above it corrupt. Above level 0, both kinds are drawn again from the level below.
+//! Aperio scanners sometimes omit a tile that has tissue, and then write corrupt tiles over the
+//! same area in every coarser level. Above level 0, both omitted and corrupt chunks are redrawn by
+//! downsampling the next finer level.
 //!
-//! There is no bound on how many chunks lie under one of a coarse level, so a recipe takes only some.
+//! A coarse chunk can cover any number of finer ones, so a redraw may take several read plans.
 
 use std::ops::Range;
 
@@ -10,79 +11,83 @@ use crate::error::unsupported;
 use crate::recipe::{Area, Redraw, Step, Use};
 use crate::{Blob, Level, Region, Result, SampleType};
 
-/// A recipe ends once it has this many stored bytes, or steps.
-const RECIPE_BYTES: u64 = 1 << 20;
-const RECIPE_STEPS: usize = 1024;
+/// A read plan ends once it has this many stored bytes, or [`MAX_PLAN_STEPS`] steps.
+const MAX_PLAN_BYTES: u64 = 1 << 20;
+const MAX_PLAN_STEPS: usize = 1024;
 
-/// Which chunks count as lying under a coarser one.
+/// How a chunk is mapped to the chunks that it covers in the next finer level.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Spread {
-    /// Those whose pixels do.
+pub enum ChunkMapping {
+    /// A chunk covers the finer chunks that its pixels overlap.
     ByPixels,
-    /// Those that OpenSlide was measured to take: as many as the ratio of the levels' chunk counts
-    /// rounds to. That is off where a level has only a few chunks.
-    ByCounts,
+    /// OpenSlide's mapping, found by testing: the ratio of the two levels' chunk counts, rounded.
+    /// The result is inexact when a level has only a few chunks.
+    ByChunkCounts,
 }
 
 pub struct Redrawer<'a> {
     pub pyramid: &'a Pyramid,
     pub levels: &'a [Level],
     pub file: &'a Blob,
-    pub spread: Spread,
+    pub mapping: ChunkMapping,
 }
 
 impl Redrawer<'_> {
-    /// Whether reading `region` takes more than decoding its own chunks.
+    /// Whether `region` must be redrawn: it names an alpha plane, or overlaps an invalid chunk.
     pub fn is_needed(&self, region: &Region) -> Result<bool> {
         let chunk = self.chunk(region);
         let cells = [0, 1]
             .map(|axis| region.start[axis] / chunk[axis]..region.end[axis].div_ceil(chunk[axis]));
         Ok(region.plane >= self.pyramid.planes
-            || self.is_spoilt(region.level, region.plane, cells)?)
+            || self.any_invalid(region.level, region.plane, cells)?)
     }
 
-    /// Whether any of these chunks must be redrawn.
-    fn is_spoilt(&self, level: usize, plane: usize, mut cells: [Range<u32>; 2]) -> Result<bool> {
+    /// Whether any chunk in `cells` (ranges of chunk columns and rows) is omitted, or covers an
+    /// omitted chunk of a finer level. Always false for level 0.
+    fn any_invalid(&self, level: usize, plane: usize, mut cells: [Range<u32>; 2]) -> Result<bool> {
         if level == 0 {
             return Ok(false);
         }
         for level in (0..=level).rev() {
             let raster = self.pyramid.raster(level, plane)?;
             if raster.has_gap(self.file, &cells)? {
-                // A level with no chunk at all has lost its table. The levels above it are sound.
+                // A level with no chunks has only lost its table: the coarser levels are valid.
                 return Ok(!raster.is_empty(self.file)?);
             }
             if level > 0 {
-                cells = [0, 1].map(|axis| self.under(level, axis, &cells[axis]));
+                cells = [0, 1].map(|axis| self.finer_cells(level, axis, &cells[axis]));
             }
         }
         Ok(false)
     }
 
-    /// The columns or rows of the next finer level that lie under these.
-    fn under(&self, level: usize, axis: usize, cells: &Range<u32>) -> Range<u32> {
-        let [below, own] = [level - 1, level].map(|level| &self.pyramid.levels[level][0]);
-        let count = f64::from(below.grid()[axis]);
-        let ratio = match self.spread {
-            Spread::ByCounts => (count / f64::from(own.grid()[axis])).round().max(1.0),
-            Spread::ByPixels => {
-                let sides = [own, below].map(|raster| f64::from(raster.encoding.chunk[axis]));
-                self.step(level) * sides[0] / sides[1]
+    /// The chunk columns or rows of the next finer level that `cells` covers along `axis`.
+    fn finer_cells(&self, level: usize, axis: usize, cells: &Range<u32>) -> Range<u32> {
+        let [finer, coarser] = [level - 1, level].map(|level| &self.pyramid.levels[level][0]);
+        let count = f64::from(finer.grid()[axis]);
+        let ratio = match self.mapping {
+            ChunkMapping::ByChunkCounts => {
+                (count / f64::from(coarser.grid()[axis])).round().max(1.0)
+            }
+            ChunkMapping::ByPixels => {
+                let sides = [coarser, finer].map(|raster| f64::from(raster.encoding.chunk[axis]));
+                self.scale_factor(level) * sides[0] / sides[1]
             }
         };
-        // Downsamples are a hair off whole numbers, and such a sliver is no overlap.
-        let sliver = ratio.min(1.0) / 4.0;
-        let start = (f64::from(cells.start) * ratio + sliver).floor().min(count);
-        let end = (f64::from(cells.end) * ratio - sliver).ceil().clamp(start, count);
+        // Downsamples are slightly off whole numbers, so an overlap below this margin is ignored.
+        let margin = ratio.min(1.0) / 4.0;
+        let start = (f64::from(cells.start) * ratio + margin).floor().min(count);
+        let end = (f64::from(cells.end) * ratio - margin).ceil().clamp(start, count);
         start as u32..end as u32
     }
 
-    /// Pixels of the next finer level for each of this one.
-    fn step(&self, level: usize) -> f64 {
+    /// The number of pixels of the next finer level per pixel of `level`, along one axis.
+    fn scale_factor(&self, level: usize) -> f64 {
         self.levels[level].downsample / self.levels[level - 1].downsample
     }
 
-    /// The next steps towards `region`. `areas` is empty before the first and after the last.
+    /// Plans the next steps of redrawing `region`. `areas` is the stack of unfinished work, and is
+    /// empty before the first plan and after the last.
     pub fn plan(&self, region: &Region, areas: &mut Vec<Area>) -> Result<Redraw> {
         let wants_opacity = region.plane >= self.pyramid.planes;
         let region = Region { plane: region.plane % self.pyramid.planes, ..*region };
@@ -108,12 +113,12 @@ impl Redrawer<'_> {
         Area { region, step, cells: region.cells(self.chunk(&region)), then }
     }
 
-    /// Goes depth first, down to the chunks that are sound.
+    /// Descends depth first through the finer levels, until it reaches valid chunks.
     fn steps(&self, areas: &mut Vec<Area>) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
         let mut bytes = 0;
-        while bytes < RECIPE_BYTES
-            && steps.len() < RECIPE_STEPS
+        while bytes < MAX_PLAN_BYTES
+            && steps.len() < MAX_PLAN_STEPS
             && let Some(area) = areas.last_mut()
         {
             let Some(cell) = area.cells.next() else {
@@ -128,34 +133,35 @@ impl Redrawer<'_> {
             };
             if self.is_needed(&part)? {
                 steps.push(Step::Blank(part));
-                match self.below(&part) {
-                    Some((below, step)) => areas.push(self.area(below, step, Some(then))),
+                match self.finer_region(&part) {
+                    Some((finer, step)) => areas.push(self.area(finer, step, Some(then))),
                     None => steps.push(Step::Pop(then)),
                 }
                 continue;
             }
             let stored = self.pyramid.plan(self.file, &part)?;
             bytes += stored.stored_bytes();
-            let is_there = stored.missing.is_empty();
-            steps.push(if is_there { Step::Stored(part, stored) } else { Step::Blank(part) });
+            let is_present = stored.missing.is_empty();
+            steps.push(if is_present { Step::Stored(part, stored) } else { Step::Blank(part) });
             steps.push(Step::Pop(then));
         }
         Ok(steps)
     }
 
-    /// What lies under `part` in the next finer level, if anything does, and the step to that.
-    /// Under a halved level lies the level itself.
-    fn below(&self, part: &Region) -> Option<(Region, f64)> {
+    /// The region that `part` covers in the next finer level, and the scale factor between the two.
+    /// `None` if that region is empty. For a half-resolution level, the finer level is the same
+    /// level at full resolution.
+    fn finer_region(&self, part: &Region) -> Option<(Region, f64)> {
         let (level, step) = match part.is_halved {
             true => (part.level, 2.0),
-            false => (part.level - 1, self.step(part.level)),
+            false => (part.level - 1, self.scale_factor(part.level)),
         };
-        let mut below = Region { level, is_halved: false, ..*part };
+        let mut finer = Region { level, is_halved: false, ..*part };
         for axis in 0..2 {
             let end = (f64::from(part.end[axis]) * step).ceil();
-            below.start[axis] = (f64::from(part.start[axis]) * step) as u32;
-            below.end[axis] = (end as u32).min(self.levels[below.level].size[axis]);
+            finer.start[axis] = (f64::from(part.start[axis]) * step) as u32;
+            finer.end[axis] = (end as u32).min(self.levels[finer.level].size[axis]);
         }
-        (below.pixels() > 0).then_some((below, step))
+        (finer.pixels() > 0).then_some((finer, step))
     }
 }

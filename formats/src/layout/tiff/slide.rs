@@ -1,11 +1,11 @@
-//! The layout that all TIFF dialects share, once they have said which directories are what.
+//! The layout that TIFF dialects share, once they have assigned each IFD its role.
 
-use super::directory::{Directory, Tag, Tiff};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
-use super::redraw::{Redrawer, Spread};
-use super::{colouring, damage, resolution};
-use crate::layout::interface::{Layout, no_associated};
+use super::redraw::{ChunkMapping, Redrawer};
+use super::{damage, photometric, resolution};
+use crate::layout::interface::{Layout, no_such_associated};
 use crate::layout::properties::Properties;
 use crate::layout::streams;
 use crate::recipe::{Method, Progress, Recipe};
@@ -17,42 +17,44 @@ use crate::{
 pub struct TiffSlide {
     pub description: Description,
     pub pyramid: Pyramid,
-    /// The file's first directory, which has its description, and this image's.
-    pub header: Directory,
-    pub first: Directory,
-    /// The file's word, be it a placeholder. Properties give it, as OpenSlide's do.
+    /// IFD 0, which has the file's ImageDescription.
+    pub first_ifd: Ifd,
+    /// The first IFD of this image.
+    pub image_ifd: Ifd,
+    /// The mpp that the file states, even a placeholder, which the properties report.
     pub stated_mpp: Option<[f64; 2]>,
-    /// How to find the chunks that must be redrawn, for a vendor that has such.
-    pub redraw: Option<Spread>,
-    /// Whether the chunks that level 0 has mark the scanned area.
+    /// Set for Aperio slides, whose omitted and corrupt chunks are redrawn from finer levels.
+    pub redraw: Option<ChunkMapping>,
+    /// Whether the scanned area is the bounding box of the chunks that are present in level 0.
     pub has_bounds: bool,
-    /// Parsed only when they are read, so that a bad label does not cost the slide.
-    pub associated: Vec<(&'static str, Directory)>,
+    /// The associated images by name. Each is parsed only when it is read, so that a damaged label
+    /// does not make the slide unreadable.
+    pub associated: Vec<(&'static str, Ifd)>,
     pub empty_levels: damage::EmptyLevels,
-    /// Adds the vendor's own properties. They are made on demand, as few callers want them.
-    pub describe: fn(&Self, &Blob, &mut Properties) -> Result<()>,
+    /// Adds the dialect's own properties. Few callers want properties, so they are built on demand.
+    pub add_properties: fn(&Self, &Blob, &mut Properties) -> Result<()>,
 }
 
 impl TiffSlide {
     pub fn new(
         format: &str,
         tiff: &Tiff,
-        first: &Directory,
+        first: &Ifd,
         mut pyramid: Pyramid,
         mpp: Option<[f64; 2]>,
     ) -> Self {
-        colouring::follow_writer(tiff, &mut pyramid);
+        photometric::correct_for_writer(tiff, &mut pyramid);
         let info = ImageInfo {
             kind: ImageKind::Slide,
             format: format.into(),
             sample_type: pyramid.base().encoding.sample,
             channels: pyramid.channels(),
             opacity: false,
-            colouring: colouring::of(tiff.file, first, pyramid.base())
+            colouring: photometric::colouring(tiff.file, first, pyramid.base())
                 .unwrap_or(Colouring::Unknown),
             planes: pyramid.planes as u32,
             levels: pyramid.geometry(),
-            mpp: mpp.filter(resolution::is_real),
+            mpp: mpp.filter(resolution::is_plausible),
             affine: None,
         };
         let warnings = damage::warnings(tiff, first, &info);
@@ -61,41 +63,41 @@ impl TiffSlide {
         Self {
             description,
             pyramid,
-            header: tiff.first().clone(),
-            first: first.clone(),
+            first_ifd: tiff.first().clone(),
+            image_ifd: first.clone(),
             stated_mpp: mpp,
             redraw: None,
             has_bounds: false,
             associated: Vec::new(),
             empty_levels: damage::EmptyLevels::default(),
-            describe: |_, _, _| Ok(()),
+            add_properties: |_, _, _| Ok(()),
         }
     }
 
-    /// Whether both give the same pixels and properties.
-    pub fn reads_like(&self, other: &Self, file: &Blob) -> bool {
-        let is_whole = |level: &Vec<Raster>| {
+    /// Whether two slides give the same pixels and properties.
+    pub fn is_equivalent(&self, other: &Self, file: &Blob) -> bool {
+        let has_every_chunk = |level: &Vec<Raster>| {
             level[0].has_gap(file, &level[0].grid().map(|count| 0..count)) == Ok(false)
         };
         self.description.info == other.description.info
             && self.stated_mpp == other.stated_mpp
-            && self.pyramid.is_same(&other.pyramid)
-            && (self.redraw == other.redraw || self.pyramid.levels.iter().all(is_whole))
+            && self.pyramid.has_same_source(&other.pyramid)
+            && (self.redraw == other.redraw || self.pyramid.levels.iter().all(has_every_chunk))
     }
 
     fn redrawer<'a>(&'a self, file: &'a Blob) -> Option<Redrawer<'a>> {
         let levels = &self.description.info.levels;
-        Some(Redrawer { pyramid: &self.pyramid, levels, file, spread: self.redraw? })
+        Some(Redrawer { pyramid: &self.pyramid, levels, file, mapping: self.redraw? })
     }
 
     pub fn has_associated(&self, name: &str) -> bool {
-        self.associated.iter().any(|(own, _)| *own == name)
+        self.associated.iter().any(|(other, _)| *other == name)
     }
 
-    /// A later image of the same name replaces the earlier.
-    pub fn associate(&mut self, name: &'static str, directory: &Directory) {
+    /// Adds an associated image, replacing any earlier one of the same name.
+    pub fn associate(&mut self, name: &'static str, ifd: &Ifd) {
         self.associated.retain(|(other, _)| *other != name);
-        self.associated.push((name, directory.clone()));
+        self.associated.push((name, ifd.clone()));
     }
 }
 
@@ -137,16 +139,16 @@ impl Layout for TiffSlide {
 
     fn metadata(&self, file: &Blob) -> Result<Metadata> {
         let mut properties = Properties::default();
-        properties.add_tags(file, &self.header, &self.first)?;
+        properties.add_tags(file, &self.first_ifd, &self.image_ifd)?;
         let smallest = &self.pyramid.levels[self.pyramid.levels.len() - 1][0];
         properties.add_quickhash(file, smallest);
         let is_tiled = |level: usize| self.pyramid.levels[level][0].tiled;
         properties.add_levels(&self.description.info, is_tiled);
         properties.add_mpp(self.stated_mpp);
-        for (name, directory) in &self.associated {
-            properties.add_associated(name, directory.size(file));
+        for (name, ifd) in &self.associated {
+            properties.add_associated(name, ifd.size(file));
         }
-        (self.describe)(self, file, &mut properties)?;
+        (self.add_properties)(self, file, &mut properties)?;
         Ok(properties.into_metadata())
     }
 
@@ -156,21 +158,21 @@ impl Layout for TiffSlide {
     }
 
     fn icc_profile(&self, file: &Blob) -> Result<Option<Vec<u8>>> {
-        self.first.get(Tag::IccProfile).map(|entry| entry.bytes(file)).transpose()
+        self.image_ifd.get(Tag::IccProfile).map(|entry| entry.bytes(file)).transpose()
     }
 
     fn associated(&self, file: &Blob, name: &str) -> Result<AssociatedImage> {
-        let (_, directory) = self
+        let (_, ifd) = self
             .associated
             .iter()
-            .find(|(own, _)| *own == name)
-            .ok_or_else(|| no_associated(name))?;
-        read_whole(file, directory).map_err(|error| error.at(format_args!("the {name} image")))
+            .find(|(other, _)| *other == name)
+            .ok_or_else(|| no_such_associated(name))?;
+        read_associated(file, ifd).map_err(|error| error.at(format_args!("the {name} image")))
     }
 }
 
-fn read_whole(file: &Blob, directory: &Directory) -> Result<AssociatedImage> {
-    let pyramid = Pyramid::of([Raster::new(file, directory)])?;
+fn read_associated(file: &Blob, ifd: &Ifd) -> Result<AssociatedImage> {
+    let pyramid = Pyramid::single_plane([Raster::new(file, ifd)])?;
     let Raster { size, channels, encoding, .. } = pyramid.base();
     streams::read_associated(file, *size, *channels, encoding, |band, _| pyramid.plan(file, band))
 }

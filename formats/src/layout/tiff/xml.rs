@@ -1,4 +1,5 @@
-//! XML descriptions as a flat list of elements. Nothing recurses, however deep a file nests.
+//! Parses an XML ImageDescription into a flat list of elements. Nothing recurses, so deep nesting
+//! cannot overflow the stack.
 
 use xmlparser::{ElementEnd, Token, Tokenizer};
 
@@ -7,14 +8,14 @@ use crate::error::damaged;
 
 #[derive(Default)]
 pub struct Element<'a> {
-    /// Without its namespace prefix.
+    /// The element's name, without its namespace prefix.
     pub name: &'a str,
-    /// The root's depth is zero.
+    /// The number of ancestors, which is zero for the root.
     pub depth: usize,
-    /// The text before its first child, still escaped.
+    /// The text before the element's first child, trimmed but still escaped.
     pub text: &'a str,
-    /// The same, with the white space around it.
-    pub spaced_text: &'a str,
+    /// `text` with its surrounding white space.
+    pub untrimmed_text: &'a str,
     attributes: Vec<(&'a str, &'a str)>,
 }
 
@@ -33,18 +34,18 @@ impl Element<'_> {
     }
 }
 
-/// The elements whose names are in `wanted`, in document order.
-pub fn elements<'a>(text: &'a str, wanted: &[&str]) -> Result<Vec<Element<'a>>> {
+/// The elements whose names are in `names`, in document order.
+pub fn elements<'a>(text: &'a str, names: &[&str]) -> Result<Vec<Element<'a>>> {
     let mut found = Vec::<Element>::new();
     let mut depth = 0usize;
-    let mut inside = false;
+    let mut is_collecting = false;
     for token in Tokenizer::from(text) {
-        let current = found.last_mut().filter(|_| inside);
+        let current = found.last_mut().filter(|_| is_collecting);
         match (token.map_err(|error| damaged!("the XML description is corrupt: {error}"))?, current)
         {
             (Token::ElementStart { local, .. }, _) => {
-                inside = wanted.contains(&local.as_str());
-                found.extend(inside.then(|| Element {
+                is_collecting = names.contains(&local.as_str());
+                found.extend(is_collecting.then(|| Element {
                     name: local.as_str(),
                     depth,
                     ..Element::default()
@@ -55,11 +56,11 @@ pub fn elements<'a>(text: &'a str, wanted: &[&str]) -> Result<Vec<Element<'a>>> 
                 element.attributes.push((local.as_str(), value.as_str()))
             }
             (Token::Text { text }, Some(element)) => {
-                element.spaced_text = text.as_str();
+                element.untrimmed_text = text.as_str();
                 element.text = text.as_str().trim();
             }
             (Token::ElementEnd { end: ElementEnd::Close(..) | ElementEnd::Empty, .. }, _) => {
-                (depth, inside) = (depth.saturating_sub(1), false)
+                (depth, is_collecting) = (depth.saturating_sub(1), false)
             }
             _ => {}
         }

@@ -1,5 +1,5 @@
-//! Hamamatsu NDPI. Each directory is a `strip`: one level of one focal plane. More levels come from
-//! a scaled IDCT.
+//! Hamamatsu NDPI. Each IFD holds one stored level of one focal plane, as a single JPEG `strip`. A
+//! scaled IDCT derives further levels from each stored level.
 
 mod properties;
 mod strip;
@@ -7,15 +7,15 @@ mod strip;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use self::properties::LENS;
+use self::properties::SOURCE_LENS;
 use self::strip::Strip;
-use super::directory::{Directory, Tag, Tiff};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::raster::Raster;
 use super::{damage, resolution};
 use crate::codec::jpeg::{self, Outline};
 use crate::description::{Access, Cost, downsample};
 use crate::error::{damaged, unsupported};
-use crate::layout::interface::{Layout, no_associated};
+use crate::layout::interface::{Layout, no_such_associated};
 use crate::layout::properties::Properties;
 use crate::layout::streams;
 use crate::recipe::{Method, Progress, Recipe};
@@ -24,41 +24,42 @@ use crate::{
     Result, SampleType, limits, tiling,
 };
 
-/// The focal plane's distance from the scanner's own focus.
-const FOCUS: Tag = Tag::Unknown(65424);
+/// The tag for a focal plane's Z offset from the scanner's autofocus plane.
+const Z_OFFSET: Tag = Tag::Unknown(65424);
 const MACRO_LENS: f64 = -1.0;
-const MOST_HALVINGS: u32 = 3;
-/// Each has its header read at opening.
-const MOST_STRIPS: u64 = 4096;
+/// A scaled IDCT reduces a JPEG by at most 8.
+const MAX_HALVINGS: u32 = 3;
+/// The limit on strips in all planes together, since opening reads every strip's JPEG header.
+const MAX_STRIPS: u64 = 4096;
 
-/// Where a level's pixels come from.
+/// The stored level behind a level, and how many times the scaled IDCT halves it.
 #[derive(Clone, Copy)]
-struct Origin {
-    /// The number of a stored level.
+struct LevelSource {
+    /// The index of the stored level.
     stored: usize,
     halvings: u32,
 }
 
-struct Slide {
+struct NdpiSlide {
     description: Description,
-    origins: Vec<Origin>,
-    /// By plane, then by stored level. A bad one fails only its own reads, unless it is of plane 0.
+    level_sources: Vec<LevelSource>,
+    /// The strips, by plane and then by stored level. A bad strip fails only its own reads, except
+    /// in plane 0, where it fails the open.
     strips: Vec<Vec<Result<Strip>>>,
-    first: Directory,
-    smallest: Directory,
-    macro_image: Option<Directory>,
+    first: Ifd,
+    smallest: Ifd,
+    macro_image: Option<Ifd>,
 }
 
-/// Each plane's directories, widest first. The plane in focus is the first, and the others follow
-/// by their depth.
-fn planes<'a>(tiff: &'a Tiff) -> Result<Vec<Vec<&'a Directory>>> {
+/// Each focal plane's IFDs, widest first. Plane 0 is in focus, and the rest follow by Z offset.
+fn planes<'a>(tiff: &'a Tiff) -> Result<Vec<Vec<&'a Ifd>>> {
     let file = tiff.file;
-    let mut by_focus = BTreeMap::<i64, Vec<&Directory>>::new();
-    for directory in &tiff.directories {
-        let lens = directory.real(file, LENS);
-        if lens.ok_or_else(|| damaged!("a directory lacks its lens, tag 65421"))? > 0.0 {
-            let focus = directory.get(FOCUS).map_or(Ok(0), |entry| entry.signed(file))?;
-            by_focus.entry(focus).or_default().push(directory);
+    let mut by_focus = BTreeMap::<i64, Vec<&Ifd>>::new();
+    for ifd in &tiff.ifds {
+        let lens = ifd.float(file, SOURCE_LENS);
+        if lens.ok_or_else(|| damaged!("a directory lacks the SourceLens tag, 65421"))? > 0.0 {
+            let focus = ifd.get(Z_OFFSET).map_or(Ok(0), |entry| entry.signed(file))?;
+            by_focus.entry(focus).or_default().push(ifd);
         }
     }
     let nearest = by_focus.keys().copied().min_by_key(|focus| focus.unsigned_abs());
@@ -67,60 +68,62 @@ fn planes<'a>(tiff: &'a Tiff) -> Result<Vec<Vec<&'a Directory>>> {
     planes.extend(by_focus.into_values());
     for plane in &mut planes {
         limits::check("the number of levels", plane.len() as u64, limits::LEVELS)?;
-        plane.sort_by_cached_key(|directory| Reverse(directory.size(file)));
+        plane.sort_by_cached_key(|ifd| Reverse(ifd.size(file)));
     }
     Ok(planes)
 }
 
-/// A stored level is halved as long as its intervals divide evenly. Of levels with one width, that
-/// with the fewest halvings stays.
-fn origins(strips: &[Strip]) -> Vec<Origin> {
+/// The source of every level, widest first. A stored level is halved while its restart interval's
+/// sides divide evenly. Of candidates with equal width, the least halved wins.
+fn level_sources(strips: &[Strip]) -> Vec<LevelSource> {
     let mut by_width = BTreeMap::new();
-    for halvings in 0..=MOST_HALVINGS {
+    for halvings in 0..=MAX_HALVINGS {
         for (stored, strip) in strips.iter().enumerate() {
             let divides = strip.interval.iter().all(|side| side.trailing_zeros() >= halvings);
             if divides && strip.size.iter().all(|side| side >> halvings > 0) {
-                by_width.entry(strip.size[0] >> halvings).or_insert(Origin { stored, halvings });
+                by_width
+                    .entry(strip.size[0] >> halvings)
+                    .or_insert(LevelSource { stored, halvings });
             }
         }
     }
     by_width.into_values().rev().collect()
 }
 
-fn level(strips: &[Strip], Origin { stored, halvings }: Origin) -> Level {
+fn level(strips: &[Strip], LevelSource { stored, halvings }: LevelSource) -> Level {
     let [width, height] = strips[stored].size.map(|side| side >> halvings);
     let seams = strips[stored].interval.map(|side| side >> halvings);
     let size = [width, height, 1];
     let chunk = [seams[0], seams[1], 1];
-    let tile = tiling::across_flat_chunks(size, chunk).unwrap_or_default();
+    let tile = tiling::shape_for_flat_chunks(size, chunk).unwrap_or_default();
     Level { size, chunk, tile, seams, downsample: downsample(strips[0].size, [width, height]) }
 }
 
-fn cost(Origin { halvings, .. }: &Origin) -> Cost {
+fn cost(LevelSource { halvings, .. }: &LevelSource) -> Cost {
     let Cost { access, stored, working, .. } = jpeg::CODEC.cost;
     let pixels = (1 << (2 * halvings)) as f32;
-    // Only the library halves more than once.
+    // Scaling by more than 2 needs libjpeg-turbo, which decodes whole chunks.
     let access = if *halvings > 1 { Access::Whole } else { access };
-    // Half the resolution is a level already.
+    // Offer no half-resolution level: the scaled IDCT already provides it as an ordinary level.
     Cost { access, stored: stored * pixels, working: working * pixels, halved: None }
 }
 
-/// The strip of another plane that matches one of plane 0, whose tags give the size `tagged`.
-fn twin(file: &Blob, plane: &[&Directory], model: &Strip, tagged: [u32; 2]) -> Result<Strip> {
-    let found = plane.iter().find(|directory| [model.size, tagged].contains(&directory.size(file)));
+/// The strip in `plane` that matches `model`, a strip of plane 0 whose IFD has size `tagged`.
+fn matching_strip(file: &Blob, plane: &[&Ifd], model: &Strip, tagged: [u32; 2]) -> Result<Strip> {
+    let found = plane.iter().find(|ifd| [model.size, tagged].contains(&ifd.size(file)));
     let strip = Strip::new(file, found.ok_or_else(|| unsupported!("it lacks this level"))?)?;
     if strip.size != model.size {
-        return Err(unsupported!("its size is not that of plane 0"));
+        return Err(unsupported!("its size differs from plane 0's"));
     }
     if strip.interval != model.interval {
-        return Err(unsupported!("its restart intervals are not those of plane 0"));
+        return Err(unsupported!("its restart intervals differ from plane 0's"));
     }
     Ok(strip)
 }
 
-/// The JPEG of a small image. Its tags may not tell the truth about it.
-fn stream_of(file: &Blob, directory: &Directory) -> Result<Vec<u8>> {
-    let bytes = strip::bytes_of(file, directory)?;
+/// Reads the whole JPEG of an associated image. The IFD's other tags may misdescribe that JPEG.
+fn read_strip(file: &Blob, ifd: &Ifd) -> Result<Vec<u8>> {
+    let bytes = strip::byte_range(file, ifd)?;
     limits::check("its stored size in bytes", bytes.end - bytes.start, limits::ASSOCIATED_BYTES)?;
     file.read_range(bytes)
 }
@@ -129,12 +132,9 @@ pub fn open(tiff: &Tiff) -> Result<Box<dyn Layout>> {
     let file = tiff.file;
     let planes = planes(tiff)?;
     let mut levels = Vec::new();
-    for (number, &directory) in planes[0].iter().enumerate() {
-        let strip = Strip::new(file, directory);
-        levels.push((
-            directory,
-            strip.map_err(|error| error.at(format_args!("stored level {number}")))?,
-        ));
+    for (number, &ifd) in planes[0].iter().enumerate() {
+        let strip = Strip::new(file, ifd);
+        levels.push((ifd, strip.map_err(|error| error.at(format_args!("stored level {number}")))?));
     }
     levels.sort_by_key(|(_, strip)| Reverse(strip.size));
     let (stored, in_focus): (Vec<_>, Vec<_>) = levels.into_iter().unzip();
@@ -142,8 +142,8 @@ pub fn open(tiff: &Tiff) -> Result<Box<dyn Layout>> {
         return Err(unsupported!("two directories of one focal plane have the same width"));
     }
     let count = (planes.len() * stored.len()) as u64;
-    limits::check("the number of levels in all planes", count, MOST_STRIPS)?;
-    let origins = origins(&in_focus);
+    limits::check("the number of levels in all planes", count, MAX_STRIPS)?;
+    let level_sources = level_sources(&in_focus);
     let info = ImageInfo {
         kind: ImageKind::Slide,
         format: "hamamatsu".into(),
@@ -152,39 +152,39 @@ pub fn open(tiff: &Tiff) -> Result<Box<dyn Layout>> {
         opacity: false,
         colouring: Colouring::Rgb,
         planes: planes.len() as u32,
-        levels: origins.iter().map(|&origin| level(&in_focus, origin)).collect(),
-        mpp: resolution::from_tags(file, stored[0]).filter(resolution::is_real),
+        levels: level_sources.iter().map(|&source| level(&in_focus, source)).collect(),
+        mpp: resolution::from_tags(file, stored[0]).filter(resolution::is_plausible),
         affine: None,
     };
-    let twins = |plane: &Vec<_>| {
+    let matching_strips = |plane: &Vec<_>| {
         let models = in_focus.iter().zip(&stored);
-        models.map(|(model, directory)| twin(file, plane, model, directory.size(file))).collect()
+        models.map(|(model, ifd)| matching_strip(file, plane, model, ifd.size(file))).collect()
     };
-    let mut strips: Vec<_> = planes[1..].iter().map(twins).collect();
+    let mut strips: Vec<_> = planes[1..].iter().map(matching_strips).collect();
     strips.insert(0, in_focus.into_iter().map(Ok).collect());
-    let is_macro = |directory: &&Directory| directory.real(file, LENS) == Some(MACRO_LENS);
+    let is_macro = |ifd: &&Ifd| ifd.float(file, SOURCE_LENS) == Some(MACRO_LENS);
     let warnings = damage::warnings(tiff, stored[0], &info);
     let mut description =
-        Description::new(info, jpeg::CODEC.name, origins.iter().map(cost).collect());
+        Description::new(info, jpeg::CODEC.name, level_sources.iter().map(cost).collect());
     description.details.warnings = warnings;
-    Ok(Box::new(Slide {
+    Ok(Box::new(NdpiSlide {
         description,
-        origins,
+        level_sources,
         strips,
         first: tiff.first().clone(),
         smallest: stored[stored.len() - 1].clone(),
-        macro_image: tiff.directories.iter().rfind(is_macro).cloned(),
+        macro_image: tiff.ifds.iter().rfind(is_macro).cloned(),
     }))
 }
 
-impl Layout for Slide {
+impl Layout for NdpiSlide {
     fn description(&self) -> &Description {
         &self.description
     }
 
     fn plan(&self, file: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
         let Region { level, plane, .. } = *region;
-        let Origin { stored, halvings } = self.origins[level];
+        let LevelSource { stored, halvings } = self.level_sources[level];
         let strip = self.strips[plane][stored]
             .as_ref()
             .map_err(|error| error.clone().at(format_args!("level {level}: plane {plane}")))?;
@@ -192,7 +192,7 @@ impl Layout for Slide {
     }
 
     fn weight(&self) -> usize {
-        self.strips.iter().flatten().flatten().map(Strip::weight).sum()
+        self.strips.iter().flatten().flatten().map(Strip::memory_bytes).sum()
     }
 
     fn is_slow_to_open(&self) -> bool {
@@ -207,18 +207,18 @@ impl Layout for Slide {
         }
         all.add_levels(&self.description.info, |_| true);
         all.add_mpp(resolution::from_tags(file, &self.first));
-        if let Some(directory) = &self.macro_image {
-            let outline = stream_of(file, directory).ok().and_then(|bytes| Outline::of(&bytes));
-            all.add_associated("macro", outline.map_or(directory.size(file), |own| own.size));
+        if let Some(ifd) = &self.macro_image {
+            let outline = read_strip(file, ifd).ok().and_then(|bytes| Outline::of(&bytes));
+            all.add_associated("macro", outline.map_or(ifd.size(file), |outline| outline.size));
         }
         properties::add(&mut all, file, &self.first)?;
         Ok(all.into_metadata())
     }
 
     fn associated(&self, file: &Blob, name: &str) -> Result<AssociatedImage> {
-        let directory = self.macro_image.as_ref().filter(|_| name == "macro");
-        stream_of(file, directory.ok_or_else(|| no_associated(name))?)
-            .and_then(|bytes| streams::read_jpeg(&bytes))
+        let ifd = self.macro_image.as_ref().filter(|_| name == "macro");
+        read_strip(file, ifd.ok_or_else(|| no_such_associated(name))?)
+            .and_then(|bytes| streams::decode_jpeg(&bytes))
             .map_err(|error| error.at("the macro image"))
     }
 }

@@ -1,24 +1,24 @@
-//! Hamamatsu's own properties.
+//! The `hamamatsu.*` properties, which come from NDPI's private tags.
 
 use crate::layout::properties::Properties;
-use crate::layout::tiff::directory::{Directory, Tag};
+use crate::layout::tiff::ifd::{Ifd, Tag};
 use crate::{Blob, Result};
 
-/// The lens's magnification. It is -1 for the macro image, and -2 for a map of the scanned area.
-pub const LENS: Tag = Tag::Unknown(65421);
+/// The tag for the objective power: -1 in the macro image, and -2 in a map of the scanned area.
+pub const SOURCE_LENS: Tag = Tag::Unknown(65421);
 const OFFSETS: [(&str, Tag); 2] = [
     ("hamamatsu.XOffsetFromSlideCentre", Tag::Unknown(65422)),
     ("hamamatsu.YOffsetFromSlideCentre", Tag::Unknown(65423)),
 ];
 const REFERENCE: Tag = Tag::Unknown(65427);
-/// Lines of `key=value`.
+/// The tag for the scanner's settings, as `key=value` lines.
 const SETTINGS: Tag = Tag::Unknown(65449);
 
-pub fn add(properties: &mut Properties, file: &Blob, first: &Directory) -> Result<()> {
+pub fn add(properties: &mut Properties, file: &Blob, first: &Ifd) -> Result<()> {
     properties.remove("openslide.icc-size");
-    if let Some(lens) = first.real(file, LENS) {
-        properties.set_real("hamamatsu.SourceLens", lens);
-        properties.set_real("openslide.objective-power", lens);
+    if let Some(lens) = first.float(file, SOURCE_LENS) {
+        properties.set_float("hamamatsu.SourceLens", lens);
+        properties.set_float("openslide.objective-power", lens);
     }
     for (name, tag) in OFFSETS {
         if let Some(Ok(offset)) = first.get(tag).map(|entry| entry.signed(file)) {

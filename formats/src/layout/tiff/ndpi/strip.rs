@@ -1,4 +1,4 @@
-//! One directory's pixels: a JPEG that may be gigabytes long. Each restart interval is a chunk.
+//! An NDPI IFD's single JPEG strip, which may take gigabytes. Each restart interval is a chunk.
 
 use std::ops::Range;
 
@@ -6,48 +6,52 @@ use crate::codec::jpeg::{self, Outline};
 use crate::codec::{Colour, Encoding};
 use crate::decode::framing::restart_marker;
 use crate::error::{damaged, unsupported};
-use crate::layout::offsets::{Offsets, Search};
-use crate::layout::streams::{self, HEADER_BYTES, most_bytes};
-use crate::layout::tiff::directory::{Directory, Entry, Tag};
+use crate::layout::offsets::{LazyOffsets, Offsets};
+use crate::layout::streams::{self, MAX_HEADER_BYTES, max_stored_bytes};
+use crate::layout::tiff::ifd::{Entry, Ifd, Tag};
 use crate::recipe::{Chunks, Framing, Place, Stream};
 use crate::sound::StreamId;
 use crate::{Blob, Region, Result, limits};
 
-/// The low and high halves of each interval's start, counted from that of the strip.
-const STARTS: Tag = Tag::Unknown(65426);
-const HIGH_STARTS: Tag = Tag::Unknown(65432);
+/// The tag for the low 32 bits of each restart interval's offset from the start of the strip.
+const OFFSETS_LOW: Tag = Tag::Unknown(65426);
+/// The tag for the high 32 bits of each restart interval's offset.
+const OFFSETS_HIGH: Tag = Tag::Unknown(65432);
 const JPEG: u64 = 7;
-/// The longest side that libjpeg takes.
-const MOST_PIXELS: u32 = 65_500;
-/// What is read for the JPEG's header: first what scanners need, then enough for a large profile.
-const HEADER_READS: [u64; 2] = [4 << 10, 1 << 20];
-const SCANNED_BYTES: u64 = 1 << 20;
+/// The largest width or height that libjpeg accepts, in pixels.
+const MAX_JPEG_SIDE: u32 = 65_500;
+/// The read sizes tried for the JPEG header, in bytes: enough for a scanner's header, then enough
+/// for one with a large ICC profile.
+const HEADER_READ_BYTES: [u64; 2] = [4 << 10, 1 << 20];
+const SCAN_BLOCK_BYTES: u64 = 1 << 20;
 
 pub struct Strip {
     pub size: [u32; 2],
-    /// The pixels of an interval. A JPEG with no restart markers is one.
+    /// A restart interval's size in stored pixels. A JPEG without restart markers is one interval.
     pub interval: [u32; 2],
-    /// The file's bytes, and where the first interval starts among them.
+    /// The strip's byte range in the file.
     bytes: Range<u64>,
-    first: u64,
-    /// What makes an interval a JPEG of its own.
+    /// The file offset of the first restart interval.
+    data_offset: u64,
+    /// A JPEG header that turns any one restart interval into a complete JPEG.
     header: Vec<u8>,
+    /// The IFD's tables of interval offsets (low and high 32 bits), which may be wrong.
     hints: Option<(Entry, Option<Entry>)>,
-    /// The start of each interval. Those that are lost are empty.
-    starts: Search,
+    /// Each interval's file offset, from a scan for restart markers. Lost intervals are empty.
+    starts: LazyOffsets,
 }
 
-/// Where a directory's first strip is in the file.
-pub fn bytes_of(file: &Blob, directory: &Directory) -> Result<Range<u64>> {
-    let start = directory.require(Tag::StripOffsets)?.integer(file, 0)?;
-    let length = directory.require(Tag::StripByteCounts)?.integer(file, 0)?;
+/// The byte range of an IFD's first strip.
+pub fn byte_range(file: &Blob, ifd: &Ifd) -> Result<Range<u64>> {
+    let start = ifd.require(Tag::StripOffsets)?.integer(file, 0)?;
+    let length = ifd.require(Tag::StripByteCounts)?.integer(file, 0)?;
     file.check_range(start, length)?;
     Ok(start..start + length)
 }
 
 fn outline(file: &Blob, bytes: &Range<u64>) -> Result<Outline> {
-    for most in HEADER_READS {
-        let start = file.read_range(bytes.start..bytes.end.min(bytes.start + most))?;
+    for read_size in HEADER_READ_BYTES {
+        let start = file.read_range(bytes.start..bytes.end.min(bytes.start + read_size))?;
         if let Some(outline) = Outline::of(&start) {
             return Ok(outline);
         }
@@ -55,41 +59,41 @@ fn outline(file: &Blob, bytes: &Range<u64>) -> Result<Outline> {
     Err(damaged!("its JPEG header is truncated or corrupt"))
 }
 
-/// The pixels between two restart markers.
+/// The size in stored pixels of the area between two restart markers.
 fn interval(outline: &Outline, size: [u32; 2]) -> Result<[u32; 2]> {
     let count = outline.restart_interval;
     let interval = if count == 0 { size } else { [count * outline.mcu[0], outline.mcu[1]] };
     if count > 0 && !size[0].div_ceil(outline.mcu[0]).is_multiple_of(count) {
         return Err(unsupported!("its restart intervals do not divide its rows"));
     }
-    limits::check("a side of a chunk", interval[0].max(interval[1]), MOST_PIXELS.into())?;
+    limits::check("a side of a chunk", interval[0].max(interval[1]), MAX_JPEG_SIDE.into())?;
     Ok(interval)
 }
 
 impl Strip {
-    pub fn new(file: &Blob, directory: &Directory) -> Result<Self> {
-        let mut size = directory.size(file);
+    pub fn new(file: &Blob, ifd: &Ifd) -> Result<Self> {
+        let mut size = ifd.size(file);
         if size.contains(&0) {
             return Err(damaged!("a dimension is zero or missing"));
         }
         limits::check("a dimension", size[0].max(size[1]), limits::SIDE)?;
-        let count = directory.require(Tag::StripOffsets)?.count;
-        if count > 1 || directory.integer_or(file, Tag::Compression, 1)? != JPEG {
+        let count = ifd.require(Tag::StripOffsets)?.count;
+        if count > 1 || ifd.integer_or(file, Tag::Compression, 1)? != JPEG {
             return Err(unsupported!("it is not one JPEG strip"));
         }
-        let bytes = bytes_of(file, directory)?;
+        let bytes = byte_range(file, ifd)?;
         let length = bytes.end - bytes.start;
         let outline = outline(file, &bytes)?;
         if (outline.components, outline.precision) != (3, 8) {
             return Err(unsupported!("its JPEG is not of three 8-bit components"));
         }
-        // The tags of a small level can be off by a pixel. OpenSlide then goes by its JPEG.
+        // A small level's tags can be off by a pixel. OpenSlide then uses the JPEG's own size.
         if outline.restart_interval == 0 && !outline.size.contains(&0) {
             size = outline.size;
         }
-        if (0..2)
-            .any(|axis| size[axis] <= MOST_PIXELS && ![0, size[axis]].contains(&outline.size[axis]))
-        {
+        if (0..2).any(|axis| {
+            size[axis] <= MAX_JPEG_SIDE && ![0, size[axis]].contains(&outline.size[axis])
+        }) {
             let [width, height] = outline.size;
             return Err(unsupported!("its JPEG has {width} x {height} pixels, unlike its tags"));
         }
@@ -97,58 +101,59 @@ impl Strip {
         let mut strip = Self {
             size,
             interval,
-            first: bytes.start + outline.start as u64,
+            data_offset: bytes.start + outline.start as u64,
             bytes,
             header: outline.header_for(interval.map(|side| side as u16)),
             hints: None,
-            starts: Search::default(),
+            starts: LazyOffsets::default(),
         };
         if strip.count() > length / 2 {
             return Err(damaged!("its strip is too short for {} x {} pixels", size[0], size[1]));
         }
         limits::check("the number of restart intervals", strip.count(), limits::INDEXED_CHUNKS)?;
-        let table = |tag| directory.get(tag).filter(|entry| entry.count == strip.count());
-        strip.hints = table(STARTS).map(|low| (low, table(HIGH_STARTS)));
+        let table = |tag| ifd.get(tag).filter(|entry| entry.count == strip.count());
+        strip.hints = table(OFFSETS_LOW).map(|low| (low, table(OFFSETS_HIGH)));
         Ok(strip)
     }
 
-    fn across(&self) -> u64 {
+    fn intervals_across(&self) -> u64 {
         self.size[0].div_ceil(self.interval[0]).into()
     }
 
     fn count(&self) -> u64 {
-        self.across() * u64::from(self.size[1].div_ceil(self.interval[1]))
+        self.intervals_across() * u64::from(self.size[1].div_ceil(self.interval[1]))
     }
 
-    pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.header.len() + self.starts.bytes()
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + self.header.len() + self.starts.memory_bytes()
     }
 
     pub fn was_scanned(&self) -> bool {
         self.starts.is_done()
     }
 
-    /// Finds the restart markers.
+    /// Finds each restart interval's offset by scanning the strip for restart markers.
     fn scan(&self, file: &Blob) -> Result<Offsets> {
         let mut starts = Offsets::default();
-        starts.push(self.first);
-        // The number that the next marker should have, and where such a number was first and last missed.
-        let mut due = 0;
+        starts.push(self.data_offset);
+        // Restart markers cycle from RST0 to RST7. `expected` is the next marker's number, and
+        // `breaks` spans the intervals from the first to the last marker out of sequence.
+        let mut expected = 0;
         let mut breaks: Option<Range<u64>> = None;
-        // A marker that the end of the image follows starts nothing.
+        // A restart marker directly before the EOI marker starts no interval.
         let end = self.bytes.end.saturating_sub(4);
-        for at in (self.first..end).step_by(SCANNED_BYTES as usize) {
-            let bytes = file.read_range(at..(end + 1).min(at + SCANNED_BYTES + 1))?;
-            for place in memchr::memchr_iter(0xFF, &bytes) {
-                let Some(marker @ &[_, code @ 0xD0..=0xD7]) = bytes.get(place..place + 2) else {
+        for at in (self.data_offset..end).step_by(SCAN_BLOCK_BYTES as usize) {
+            let bytes = file.read_range(at..(end + 1).min(at + SCAN_BLOCK_BYTES + 1))?;
+            for index in memchr::memchr_iter(0xFF, &bytes) {
+                let Some(marker @ &[_, code @ 0xD0..=0xD7]) = bytes.get(index..index + 2) else {
                     continue;
                 };
-                if marker != restart_marker(due) {
+                if marker != restart_marker(expected) {
                     let number = starts.count();
                     breaks.get_or_insert(number..number).end = number;
                 }
-                due = u64::from(code - 0xD0) + 1;
-                starts.push(at + place as u64 + 2);
+                expected = u64::from(code - 0xD0) + 1;
+                starts.push(at + index as u64 + 2);
             }
             limits::check(
                 "the number of restart markers",
@@ -158,18 +163,20 @@ impl Strip {
         }
         let breaks =
             breaks.or((starts.count() == self.count()).then_some(self.count()..self.count()));
-        breaks.and_then(|breaks| starts.with_gap(breaks, self.count())).ok_or_else(|| {
+        breaks.and_then(|breaks| starts.renumber_around(breaks, self.count())).ok_or_else(|| {
             damaged!("its restart markers are corrupt, so its chunks cannot be found")
         })
     }
 
-    /// An interval, with the two bytes before it and the marker after it.
+    /// The byte range of restart interval `number`, including the two bytes before it and the
+    /// marker after it. `start` gives an interval's file offset.
     fn locate(&self, number: u64, start: impl Fn(u64) -> Option<u64>) -> Option<Range<u64>> {
-        let from = if number == 0 { self.first } else { start(number)? };
+        let from = if number == 0 { self.data_offset } else { start(number)? };
         let to = if number + 1 == self.count() { self.bytes.end } else { start(number + 1)? };
-        let most = most_bytes(&Encoding::rgb(self.interval, Colour::Marked)) + HEADER_BYTES;
-        (self.first <= from && from <= to && to <= self.bytes.end)
-            .then(|| from - 2..to.min(from + most))
+        let max_bytes =
+            max_stored_bytes(&Encoding::rgb(self.interval, Colour::Marked)) + MAX_HEADER_BYTES;
+        (self.data_offset <= from && from <= to && to <= self.bytes.end)
+            .then(|| from - 2..to.min(from + max_bytes))
     }
 
     fn hint(&self, file: &Blob, number: u64) -> Option<u64> {
@@ -178,7 +185,8 @@ impl Strip {
         self.bytes.start.checked_add(high << 32 | low.integer(file, number).ok()?)
     }
 
-    /// Finds the intervals under a region, whose pixels are the strip's after some `halvings`.
+    /// Locates the restart intervals that a region overlaps. The region is in level pixels, which
+    /// are the strip's pixels halved `halvings` times.
     pub fn plan(
         &self,
         file: &Blob,
@@ -189,7 +197,7 @@ impl Strip {
         let shape = [self.interval[0] >> halvings, self.interval[1] >> halvings, 1];
         let mut chunks = Chunks { tables: self.header.clone(), ..Chunks::default() };
         for cell in region.cells(shape) {
-            let number = u64::from(cell[1]) * self.across() + u64::from(cell[0]);
+            let number = u64::from(cell[1]) * self.intervals_across() + u64::from(cell[0]);
             let place = Place { level: region.level, cell, is_strip: false };
             let hint = |number| self.hint(file, number).filter(|_| may_use_hints);
             let hinted = self.locate(number, hint);

@@ -1,35 +1,37 @@
-//! Recognises the formats that may need OpenSlide, whether or not it is installed.
+//! Detects the vendor formats that may need OpenSlide, whether or not OpenSlide is installed.
 //!
-//! Several are valid TIFF whose tiles overlap, are padded or are placed by XML. Read as generic
-//! TIFF they would give plausible pixels in the wrong places.
+//! Several are valid TIFFs whose tiles overlap, are padded or are positioned by XML. Read as
+//! generic TIFFs, they would give plausible pixels at the wrong locations.
 
 use std::path::{Path, PathBuf};
 
 use super::dicom::is_dicom;
-use super::tiff::directory::{NDPI_FORMAT, Tag, Tiff};
+use super::tiff::ifd::{NDPI_FORMAT, Tag, Tiff};
 use crate::bytes::{self, DataFile};
 use crate::{Blob, Caller, Result};
 
-/// These three are read natively, but for unusual variants.
+// DICOM, NDPI and Philips TIFF are read natively, except for unusual variants.
 pub const DICOM: &str = "DICOM";
 pub const NDPI: &str = "Hamamatsu NDPI";
 pub const PHILIPS: &str = "Philips TIFF";
 const VMS: &str = "Hamamatsu VMS";
 const MRXS: &str = "MIRAX MRXS";
-/// The bytes of a VMS index that are searched for the names of files.
+/// How many bytes of a VMS index file are searched for the names of its data files.
 const MAX_VMS_BYTES: u64 = 64 << 10;
 
-/// The folder that is the slide, if `path` names an MRXS. That file is only a preview, or empty.
+/// The folder that holds an MRXS slide's data, if `path` has that extension. The `.mrxs` file
+/// itself is only a preview, or empty.
+// RENAME: mrxs_data_folder
 pub fn data_folder(path: &Path) -> Option<PathBuf> {
     path.extension()?.eq_ignore_ascii_case("mrxs").then(|| path.with_extension(""))
 }
 
-/// The files that hold the pixels, if `file` only leads to them.
+/// The data files of a local MRXS or VMS slide. `None` for any other file.
 pub fn data_files(caller: &Caller, file: &Blob) -> Result<Option<Vec<DataFile>>> {
     if file.is_remote() {
         return Ok(None);
     }
-    let mut paths: Vec<PathBuf> = match by_signature(file) {
+    let mut paths: Vec<PathBuf> = match detect_by_signature(file) {
         Some(MRXS) => {
             let entries = bytes::entries(caller, &file.path().with_extension(""));
             entries.into_iter().flatten().map(|entry| entry.path).collect()
@@ -47,7 +49,7 @@ pub fn data_files(caller: &Caller, file: &Blob) -> Result<Option<Vec<DataFile>>>
     files.collect::<Result<_>>().map(Some)
 }
 
-pub fn by_signature(file: &Blob) -> Option<&'static str> {
+pub fn detect_by_signature(file: &Blob) -> Option<&'static str> {
     let head = file.head();
     let is_ini =
         |section: &[u8]| memchr::memmem::find(&head[..head.len().min(64)], section).is_some();
@@ -66,20 +68,20 @@ pub fn by_signature(file: &Blob) -> Option<&'static str> {
     }
 }
 
-pub fn by_tags(tiff: &Tiff) -> Result<Option<&'static str>> {
+pub fn detect_by_tags(tiff: &Tiff) -> Result<Option<&'static str>> {
     const XMP: Tag = Tag::Unknown(700);
     const ARGOS_METADATA: Tag = Tag::Unknown(65000);
     if tiff.first().get(NDPI_FORMAT).is_some() {
         return Ok(Some(NDPI));
     }
-    // These say how the file is laid out. Cut off, they would let it pass for a generic TIFF.
+    // These tags identify the vendor. A truncated one must not let the file pass as generic TIFF.
     for tag in [Tag::ImageDescription, Tag::Software, Tag::Make, XMP, ARGOS_METADATA] {
-        tiff.first().check_whole(tiff.file, tag)?;
+        tiff.first().check_not_truncated(tiff.file, tag)?;
     }
-    let text = |tag| tiff.first().text_start(tiff.file, tag);
+    let text = |tag| tiff.first().text_prefix(tiff.file, tag);
     let software = text(Tag::Software);
     let description = text(Tag::ImageDescription);
-    let signs = [
+    let signatures = [
         (software.starts_with("Philips") || description.contains("DPUfsImport"), PHILIPS),
         (
             description.contains("leica-microsystems.com/scn") && !description.contains("<OME"),
@@ -90,5 +92,5 @@ pub fn by_tags(tiff: &Tiff) -> Result<Option<&'static str>> {
         (text(ARGOS_METADATA).contains("Argos.Scan.Metadata"), "ARGOS"),
         (text(Tag::Make).starts_with("Huron"), "Huron TIFF"),
     ];
-    Ok(signs.into_iter().find_map(|(matches, format)| matches.then_some(format)))
+    Ok(signatures.into_iter().find_map(|(matches, format)| matches.then_some(format)))
 }

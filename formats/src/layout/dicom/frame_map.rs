@@ -1,51 +1,52 @@
-//! Which frame is where. Places are numbered as TILED_FULL has them: by column, row, focal plane
-//! and optical path.
+//! Maps tile positions to frame numbers. A tile index numbers the positions as TILED_FULL orders
+//! its frames: column fastest, then row, focal plane and optical path.
 
 use std::collections::HashSet;
 
-use super::header::{Header, Position};
+use super::header::{FramePosition, Header};
 use crate::error::{damaged, unsupported};
 use crate::{Result, limits};
 
-/// Far more than a file can fill, and far from overflow.
-const MOST_CELLS: u64 = 1 << 40;
+/// The limit on tiles in a plane, which keeps tile indexes far from overflow.
+const MAX_TILES: u64 = 1 << 40;
 
-/// Places that follow each other, as their frames do.
-struct Run {
-    place: u64,
+/// Consecutive tile indexes whose frames are consecutive too.
+struct FrameRun {
+    tile: u64,
     frame: u32,
     length: u32,
 }
 
-pub struct Order {
-    /// Frames across and down.
+pub struct FrameMap {
+    /// The number of tiles across and down.
     grid: [u64; 2],
     pub planes: usize,
     /// The identifiers of the optical paths.
     pub paths: Vec<Box<str>>,
-    /// Of the first plane.
+    /// The Z offset of the first focal plane.
     pub depth: f64,
-    /// The depths that the file states, by plane. There may be fewer than planes.
+    /// The Z offsets that the file states, by focal plane. Later planes may have none.
     pub stated_depths: Vec<f64>,
-    /// `None` if each place has the frame of its number.
-    runs: Option<Vec<Run>>,
+    /// The frames of a TILED_SPARSE image, sorted by tile index. `None` for TILED_FULL, where a
+    /// frame's number is its tile index.
+    runs: Option<Vec<FrameRun>>,
 }
 
-/// A frame that the file places.
-struct Placed {
+/// A frame whose position the file states.
+struct PositionedFrame {
     frame: u32,
     cell: u64,
     path: usize,
     depth: f64,
 }
 
-impl Order {
-    /// `parts` are the files of one image, in order.
+impl FrameMap {
+    /// `parts` are the headers of one image's instances, in concatenation order.
     pub fn new(parts: &[&Header]) -> Result<Self> {
         let first = parts[0];
         let grid = [0, 1].map(|axis| u64::from(first.size[axis].div_ceil(first.frame_size[axis])));
-        limits::check("the number of tiles", grid[0] * grid[1], MOST_CELLS)?;
-        let mut order = Self {
+        limits::check("the number of tiles", grid[0] * grid[1], MAX_TILES)?;
+        let mut frame_map = Self {
             grid,
             planes: first.focal_planes.max(1) as usize,
             paths: Vec::new(),
@@ -53,14 +54,14 @@ impl Order {
             stated_depths: first.shared.depth.into_iter().collect(),
             runs: None,
         };
-        order.check_layers()?;
+        frame_map.check_layers()?;
         let frames: u64 = parts.iter().map(|part| u64::from(part.frames.max(1))).sum();
         match parts.iter().map(|part| part.positions.len() as u64).sum() {
-            0 => order.fill(first, frames)?,
-            placed if placed == frames => order.place(parts)?,
-            placed => return Err(damaged!("only {placed} of its {frames} frames have a position")),
+            0 => frame_map.map_full(first, frames)?,
+            found if found == frames => frame_map.map_sparse(parts)?,
+            found => return Err(damaged!("only {found} of its {frames} frames have a position")),
         }
-        order.check_layers().map(|()| order)
+        frame_map.check_layers().map(|()| frame_map)
     }
 
     fn check_layers(&self) -> Result<()> {
@@ -72,14 +73,14 @@ impl Order {
         self.grid[0] * self.grid[1]
     }
 
-    fn fill(&mut self, header: &Header, frames: u64) -> Result<()> {
-        let places = self.cells() * self.planes as u64;
-        // A few frames at the end fail only their own reads.
-        if 2 * frames < places && header.concatenation.is_empty() {
-            return Err(damaged!("it needs {places} frames, but has {frames} and no positions"));
+    fn map_full(&mut self, header: &Header, frames: u64) -> Result<()> {
+        let tiles = self.cells() * self.planes as u64;
+        // Up to half of the frames may be absent from the end. Only reads of those fail.
+        if 2 * frames < tiles && header.concatenation_uid.is_empty() {
+            return Err(damaged!("it needs {tiles} frames, but has {frames} and no positions"));
         }
         let declared = u64::from(header.path_count).max(header.paths.len() as u64);
-        let count = frames.div_ceil(places).min(declared).max(1);
+        let count = frames.div_ceil(tiles).min(declared).max(1);
         limits::check("the number of optical paths", count, limits::CHANNELS)?;
         let name = |number: usize| match (&header.shared.path, header.paths.get(number)) {
             (Some(only), _) if count == 1 => only.clone(),
@@ -90,12 +91,12 @@ impl Order {
         Ok(())
     }
 
-    fn place(&mut self, parts: &[&Header]) -> Result<()> {
+    fn map_sparse(&mut self, parts: &[&Header]) -> Result<()> {
         let first = parts[0];
         let positions = || parts.iter().flat_map(|part| &part.positions);
-        let usual = first.shared.path.as_deref().or(first.paths.first().map(|path| &**path));
-        let path_of = |position: &'_ Position| -> Box<str> {
-            position.path.as_deref().or(usual).unwrap_or_default().into()
+        let default_path = first.shared.path.as_deref().or(first.paths.first().map(|path| &**path));
+        let path_of = |position: &'_ FramePosition| -> Box<str> {
+            position.path.as_deref().or(default_path).unwrap_or_default().into()
         };
         let used: HashSet<_> = positions().map(path_of).collect();
         limits::check("the number of optical paths", used.len() as u64, limits::CHANNELS)?;
@@ -107,10 +108,10 @@ impl Order {
         for (frame, position) in (0..).zip(positions()) {
             let name = path_of(position);
             let path = self.paths.iter().position(|path| *path == name).unwrap_or(0);
-            // Adding zero makes one of -0 and 0.
+            // Adding zero turns -0.0 into 0.0, so that the two sort as one depth.
             let depth = position.depth.unwrap_or(self.depth) + 0.0;
             let cell = self.cell_of(position, first.frame_size)?;
-            frames.extend(cell.map(|cell| Placed { frame, cell, path, depth }));
+            frames.extend(cell.map(|cell| PositionedFrame { frame, cell, path, depth }));
         }
         let depths = depths(&frames, first.focal_planes)?;
         self.planes = depths.len().max(1);
@@ -119,24 +120,27 @@ impl Order {
         if positions().any(|position| position.depth.is_some()) {
             self.stated_depths = if depths.is_empty() { vec![self.depth] } else { depths.clone() };
         }
-        let mut places: Vec<_> = (frames.iter())
+        let mut tiles: Vec<_> = (frames.iter())
             .map(|frame| {
                 let plane = depths.partition_point(|&depth| depth < frame.depth);
-                (self.number(frame.path, plane, frame.cell), frame.frame)
+                (self.tile_index(frame.path, plane, frame.cell), frame.frame)
             })
             .collect();
-        // Of frames at one place, the last counts.
-        places.sort_unstable_by_key(|&(place, frame)| (place, std::cmp::Reverse(frame)));
-        places.dedup_by_key(|(place, _)| *place);
-        let runs = places.chunk_by(|a, b| (a.0 + 1, a.1 + 1) == *b);
-        let run =
-            |run: &[(u64, u32)]| Run { place: run[0].0, frame: run[0].1, length: run.len() as u32 };
+        // If several frames have the same position, the last one wins.
+        tiles.sort_unstable_by_key(|&(tile, frame)| (tile, std::cmp::Reverse(frame)));
+        tiles.dedup_by_key(|(tile, _)| *tile);
+        let runs = tiles.chunk_by(|a, b| (a.0 + 1, a.1 + 1) == *b);
+        let run = |run: &[(u64, u32)]| FrameRun {
+            tile: run[0].0,
+            frame: run[0].1,
+            length: run.len() as u32,
+        };
         self.runs = Some(runs.map(run).collect());
         Ok(())
     }
 
-    /// `None` for a frame outside the image.
-    fn cell_of(&self, position: &Position, frame_size: [u32; 2]) -> Result<Option<u64>> {
+    /// A frame's row-major tile number in its plane. `None` if it lies outside the image.
+    fn cell_of(&self, position: &FramePosition, frame_size: [u32; 2]) -> Result<Option<u64>> {
         let [column, row] = [0, 1]
             .map(|axis| (position.corner[axis].unwrap_or(1.0) - 1.0) / f64::from(frame_size[axis]));
         if column.fract() != 0.0 || row.fract() != 0.0 {
@@ -147,16 +151,16 @@ impl Order {
             .then(|| row as u64 * self.grid[0] + column as u64))
     }
 
-    fn number(&self, path: usize, plane: usize, cell: u64) -> u64 {
+    fn tile_index(&self, path: usize, plane: usize, cell: u64) -> u64 {
         (path * self.planes + plane) as u64 * self.cells() + cell
     }
 
-    /// `None` if the file leaves the frame out.
+    /// The number of the frame at a tile position. `None` if the file omits that frame.
     pub fn frame(&self, path: usize, plane: usize, [column, row, _]: [u32; 3]) -> Option<u64> {
-        let place = self.number(path, plane, u64::from(row) * self.grid[0] + u64::from(column));
-        let Some(runs) = &self.runs else { return Some(place) };
-        let run = runs[..runs.partition_point(|run| run.place <= place)].last()?;
-        let step = place - run.place;
+        let tile = self.tile_index(path, plane, u64::from(row) * self.grid[0] + u64::from(column));
+        let Some(runs) = &self.runs else { return Some(tile) };
+        let run = runs[..runs.partition_point(|run| run.tile <= tile)].last()?;
+        let step = tile - run.tile;
         (step < run.length.into()).then(|| u64::from(run.frame) + step)
     }
 
@@ -164,13 +168,14 @@ impl Order {
         self.runs.is_some()
     }
 
-    pub fn weight(&self) -> usize {
-        self.runs.as_ref().map_or(0, |runs| runs.capacity() * size_of::<Run>())
+    pub fn memory_bytes(&self) -> usize {
+        self.runs.as_ref().map_or(0, |runs| runs.capacity() * size_of::<FrameRun>())
     }
 }
 
-/// The depths of the focal planes, or none if there is one: that may follow the tissue up and down.
-fn depths(frames: &[Placed], declared: u32) -> Result<Vec<f64>> {
+/// The sorted Z offsets of the focal planes. Empty if there is only one plane, whose Z offset may
+/// vary from frame to frame as the focus follows the tissue.
+fn depths(frames: &[PositionedFrame], declared: u32) -> Result<Vec<f64>> {
     let mut seen = HashSet::new();
     if declared == 1 || (declared == 0 && frames.iter().all(|at| seen.insert((at.path, at.cell)))) {
         return Ok(Vec::new());

@@ -1,6 +1,6 @@
-//! What a TIFF's samples mean, and how they are to be shown.
+//! The photometric interpretation of a TIFF's samples: their colour space, and how to display them.
 
-use super::directory::{Directory, Tag, Tiff};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use crate::codec::Colour;
@@ -16,21 +16,22 @@ const YCBCR: u64 = 6;
 const UNASSOCIATED_ALPHA: u64 = 2;
 /// A value of Compression.
 const JPEG_2000_LOSSY: u64 = 33004;
-/// How far lossy coding may push a true colour out of range, in grey levels.
-const GAMUT_SLACK: f32 = 32.0;
+/// How far lossy compression may push a real colour outside the RGB range, in 8-bit levels.
+const GAMUT_TOLERANCE: f32 = 32.0;
 
-/// Corrects the photometric tag of writers for which it describes the decoded pixels, and not what
-/// the streams hold.
-pub fn follow_writer(tiff: &Tiff, pyramid: &mut Pyramid) {
-    let software = tiff.first().text_start(tiff.file, Tag::Software);
-    let description = tiff.first().text_start(tiff.file, Tag::ImageDescription);
+/// Corrects the rasters' colour space for libvips and Bio-Formats, whose PhotometricInterpretation
+/// describes the decoded pixels and not the stored samples.
+pub fn correct_for_writer(tiff: &Tiff, pyramid: &mut Pyramid) {
+    let software = tiff.first().text_prefix(tiff.file, Tag::Software);
+    let description = tiff.first().text_prefix(tiff.file, Tag::ImageDescription);
     let is_bio_formats_ome = description.contains("<OME") && description.contains("Bio-Formats");
-    // libvips stores YCbCr under a code that others use for RGB, and names no software.
-    let is_tifffiles = software.starts_with("tifffile")
+    // libvips stores YCbCr under Compression 33004, which other writers use for RGB. It sets no
+    // Software tag, so it is detected by ruling out the others.
+    let is_tifffile = software.starts_with("tifffile")
         && (description.starts_with("{\"shape\"") || description.contains("Creator=\"tifffile"));
     let is_libvips = pyramid.base().compression == JPEG_2000_LOSSY
         && pyramid.base().encoding.samples == 3
-        && !is_tifffiles
+        && !is_tifffile
         && !software.contains("Bio-Formats")
         && !is_surely_rgb(tiff.file, pyramid);
     for raster in pyramid.levels.iter_mut().flatten() {
@@ -43,7 +44,8 @@ pub fn follow_writer(tiff: &Tiff, pyramid: &mut Pyramid) {
     }
 }
 
-/// Read as YCbCr, white glass, black and most stains are no colours at all.
+/// Whether the smallest level's first chunk must be RGB. Read as YCbCr, white glass, black and most
+/// stains fall outside the RGB gamut.
 fn is_surely_rgb(file: &Blob, pyramid: &Pyramid) -> bool {
     let level = pyramid.levels.len() - 1;
     let raster = &pyramid.levels[level][0];
@@ -52,24 +54,24 @@ fn is_surely_rgb(file: &Blob, pyramid: &Pyramid) -> bool {
     }
     let size = [0, 1].map(|axis| raster.size[axis].min(raster.encoding.chunk[axis]));
     let Some(pixels) = pyramid.sample(file, level, size) else { return false };
-    let is_impossible = |pixel: &&[u8; 3]| {
+    let is_out_of_gamut = |pixel: &&[u8; 3]| {
         let [luma, blue, red] = pixel.map(f32::from);
         let [blue, red] = [blue - 128.0, red - 128.0];
         let rgb = [1.402 * red, -0.344 * blue - 0.714 * red, 1.772 * blue].map(|term| luma + term);
-        rgb.iter().any(|value| !(-GAMUT_SLACK..=255.0 + GAMUT_SLACK).contains(value))
+        rgb.iter().any(|value| !(-GAMUT_TOLERANCE..=255.0 + GAMUT_TOLERANCE).contains(value))
     };
     let pixels = pixels.as_chunks().0;
-    pixels.iter().filter(is_impossible).count() > pixels.len() / 10
+    pixels.iter().filter(is_out_of_gamut).count() > pixels.len() / 10
 }
 
-pub fn of(file: &Blob, first: &Directory, base: &Raster) -> Result<Colouring> {
+pub fn colouring(file: &Blob, first: &Ifd, base: &Raster) -> Result<Colouring> {
     let bits = base.encoding.bits;
     let photometric = first.integer_or(file, Tag::PhotometricInterpretation, BLACK_IS_ZERO)?;
     Ok(match (photometric, base.channels, bits) {
         (BLACK_IS_ZERO, _, 8 | 16) => Colouring::Grey,
         (WHITE_IS_ZERO | BLACK_IS_ZERO, _, ..=8) => {
             let last = (1u32 << bits) - 1;
-            // The CCITT codec has inverted such pixels already.
+            // The CCITT codec has already inverted WhiteIsZero pixels.
             let is_inverted = photometric == WHITE_IS_ZERO && !base.encoding.ccitt.is_white_zero;
             let flip = if is_inverted { 255 } else { 0 };
             Colouring::Palette((0..=last).map(|at| [(at * 255 / last) as u8 ^ flip; 3]).collect())
@@ -79,7 +81,7 @@ pub fn of(file: &Blob, first: &Directory, base: &Raster) -> Result<Colouring> {
             let count = 1usize << bits;
             let values = (0..3 * count).map(|at| map.integer(file, at as u64));
             let values = values.collect::<Result<Vec<_>>>()?;
-            // Some writers store 8-bit colours where 16 are due.
+            // Some writers store 8-bit values in the ColorMap, which should have 16-bit values.
             let shift = if values.iter().any(|&value| value > 255) { 8 } else { 0 };
             let colour =
                 |at| [0, 1, 2].map(|channel| (values[channel * count + at] >> shift) as u8);
