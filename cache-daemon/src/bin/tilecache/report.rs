@@ -167,10 +167,10 @@ impl fmt::Display for Report {
             "daemon        pid {}, up {:.0} s, {others} clients, {} files",
             now.pid, now.uptime_seconds, now.images
         )?;
-        writeln!(f, "patches/s     {:.0} ({} in all)", self.patch_rate, now.patches)?;
+        writeln!(f, "patches/s     {:.0} ({} in total)", self.patch_rate, now.patches)?;
         writeln!(
             f,
-            "hit rate      {} ({} in all: {} hits, {} misses)",
+            "hit rate      {} ({} in total: {} hits, {} misses)",
             percent(self.hit_rate),
             percent(fraction(now.hits, now.misses)),
             now.hits,
@@ -185,7 +185,7 @@ impl fmt::Display for Report {
         )?;
         writeln!(
             f,
-            "storage wait  {:.1} reads at a time ({:.1} s in all)",
+            "storage wait  {:.1} reads at a time ({:.1} s in total)",
             self.storage_wait, now.storage_seconds
         )?;
         writeln!(f, "miss latency  p50 {p50:.1} ms, p90 {p90:.1} ms, p99 {p99:.1} ms")?;
@@ -209,7 +209,7 @@ impl fmt::Display for Report {
         if now.remote_requests > 0 {
             writeln!(
                 f,
-                "servers       {:.0} requests/s, {}/s ({} requests, {} and {} retries in all)",
+                "servers       {:.0} requests/s, {}/s ({} requests, {} and {} retries in total)",
                 self.request_rate,
                 format_size(self.byte_rate as u64),
                 now.remote_requests,
