@@ -51,7 +51,7 @@ pub fn is_the_jobs_own(name: &str) -> bool {
         || HUB_TOKEN_VARIABLES.contains(&name)
 }
 
-/// One job's credentials and settings for accessing one file. Never display or store these secrets.
+/// A job's credentials and settings for accessing one file. Never display or store these secrets.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 // RENAME: JobEnvironment
 pub struct Environment {

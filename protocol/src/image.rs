@@ -60,7 +60,7 @@ impl SampleType {
     }
 }
 
-/// One level of a pyramid. Shapes are (x, y, z) in the level's own pixels.
+/// A level of a pyramid. Shapes are (x, y, z) in the level's own pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Level {
     /// The level's size in pixels.
@@ -86,7 +86,7 @@ impl Level {
             && self.downsample > 0.0
     }
 
-    /// This level's geometry when decoded at half resolution. Its chunks must have even sides.
+    /// The level's geometry when decoded at half resolution. Its chunks must have even sides.
     pub fn halved(&self) -> Self {
         let halve = |[x, y, z]: [u32; 3]| [x / 2, y / 2, z].map(|side| side.max(1));
         Self {

@@ -179,7 +179,7 @@ pub enum Counter {
     Stopped,
 }
 
-/// One process's mapping of a connection's mailbox.
+/// A process's mapping of a connection's mailbox.
 pub struct Mailbox(Mapping);
 
 impl Mailbox {

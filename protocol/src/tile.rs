@@ -48,13 +48,13 @@ impl TileKey {
 /// A half-open rectangle of pixels within a tile. In a brick, it spans the whole depth.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rect {
-    /// The first column.
+    /// The rectangle's first column.
     pub left: u16,
-    /// The first row.
+    /// The rectangle's first row.
     pub top: u16,
-    /// One past the last column.
+    /// The column after the rectangle's last.
     pub right: u16,
-    /// One past the last row.
+    /// The row after the rectangle's last.
     pub bottom: u16,
 }
 

@@ -139,7 +139,7 @@ impl Caller {
     // RENAME: list_recursively
     pub fn list_below(&self, folder: &Path) -> Result<()> {
         let is_fully_cached = |listing: &Listing| {
-            let mut subfolders = listing.iter().filter(|(_, stamp)| stamp.is_none());
+            let mut subfolders = listing.iter().filter(|(_, version)| version.is_none());
             subfolders.all(|(name, _)| lock(&self.lookups).folders.contains_key(&folder.join(name)))
         };
         if !self.listing_of(folder).as_ref().is_some_and(is_fully_cached) {
@@ -168,18 +168,18 @@ impl Caller {
             objects.iter().map(|meta| (&meta.location, Some(hash(Version::from_meta(meta)))));
         let mut folders =
             HashMap::<_, BTreeMap<_, _>>::from([(folder.to_path_buf(), BTreeMap::new())]);
-        for (key, stamp) in objects.chain(prefixes.iter().map(|prefix| (prefix, None))) {
+        for (key, version) in objects.chain(prefixes.iter().map(|prefix| (prefix, None))) {
             let name = PathBuf::from(format!("{}/{key}", url.origin));
-            let stamps = std::iter::once(stamp).chain(std::iter::repeat(None));
+            let versions = std::iter::once(version).chain(std::iter::repeat(None));
             let ancestors =
                 name.ancestors().take_while(|name| *name != folder && name.starts_with(folder));
-            for (name, stamp) in ancestors.zip(stamps) {
+            for (name, version) in ancestors.zip(versions) {
                 let Some((parent, file_name)) = name.parent().zip(name.file_name()) else { break };
                 let listing = folders.entry(parent.into()).or_default();
                 // A name that is both an object and a prefix counts as a folder, because cloud
                 // consoles mark a folder with an empty object of the same name.
-                let entry = listing.entry(file_name.to_string_lossy().into()).or_insert(stamp);
-                *entry = entry.and(stamp);
+                let entry = listing.entry(file_name.to_string_lossy().into()).or_insert(version);
+                *entry = entry.and(version);
             }
         }
         let mut lookups = lock(&self.lookups);

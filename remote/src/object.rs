@@ -1,4 +1,4 @@
-//! One version of one remote object. Every response is checked against that version.
+//! A single version of a remote object. Every response is checked against that version.
 
 use std::ops::Range;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! One disk cache folder, which is used until an I/O error disables it.
+//! A disk cache folder, which is used until an I/O error disables it.
 
 use std::fs::{DirBuilder, Permissions};
 use std::io;
@@ -18,7 +18,7 @@ use crate::counters::Counters;
 /// The on-disk layout's version. Each version has its own folder, and leaves the others alone.
 const VERSION: u32 = 1;
 
-/// One folder of the disk cache, with its budget.
+/// A disk cache: a folder and its budget.
 // RENAME: DiskCache
 pub struct Disk {
     /// The private subfolder that holds the cache, inside the folder that the user configured.

@@ -29,11 +29,11 @@ pub fn expand(arguments: &[PathBuf]) -> Files {
 
 fn slides_in(argument: &Path) -> Result<Vec<Location>> {
     let location = Location::parse(argument)?;
-    let caller = Caller::own(&location)?;
-    if !is_listing(&caller, &location)? {
+    let context = Caller::own(&location)?;
+    if !is_listing(&context, &location)? {
         return Ok(vec![location]);
     }
-    let found = find_slides(&caller, &location)?;
+    let found = find_slides(&context, &location)?;
     if found.is_empty() {
         let advice = "no slide is there: name files, or a glob such as '*.nii.gz'";
         return Err(Error::new(ErrorKind::NotFound, advice).at(location));
