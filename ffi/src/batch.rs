@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::null;
 
-use tilecache_client::{Image, ImageKind, MAX_REGION_BYTES, Patch, ReadOptions, Resample, Result};
+use tilecache_client::{Image, ImageKind, Patch, ReadOptions, Resample, Result};
 
 use crate::arguments::{self, array, required, set_output};
 use crate::cache::{client, tilecache_cache};
@@ -209,19 +209,8 @@ pub unsafe extern "C" fn tilecache_image_get_patch_size_with(
         let (image, options) = (image_ref(image)?, required(options, "options pointer")?);
         // SAFETY: tilecache.h requires each array to be NULL or as long as its count.
         let options = unsafe { parse_read_options(Some(image), options, more, more_count) }?;
-        set_output(out, patch_bytes(image, &options)?)
+        set_output(out, image.output_bytes(&options)?)
     })
-}
-
-/// [`Image::patch_bytes`], which counts all channels of a volume, corrected for `one_channel`.
-fn patch_bytes(image: &Image, options: &ReadOptions) -> Result<usize> {
-    let sides = options.size.into_iter().map(u64::from);
-    let plane_bytes = sides.fold(image.info().pixel_bytes() as u64, u64::saturating_mul);
-    let is_one_channel = options.one_channel && image.info().kind == ImageKind::Volume;
-    match plane_bytes {
-        1..=MAX_REGION_BYTES if is_one_channel => Ok(plane_bytes as usize),
-        _ => image.patch_bytes(options.size),
-    }
 }
 
 /// Asks the daemon to decode patches at low priority, and returns without waiting. Patches are

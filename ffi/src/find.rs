@@ -73,6 +73,38 @@ pub unsafe extern "C" fn tilecache_is_listing(
     })
 }
 
+/// Gives the canonical form of a path or URL: a `file://` URL becomes a path, and a path stays as it
+/// is. Fails for a URL that tilecache cannot read. `is_url` is NULL, or receives whether the result
+/// is remote.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_path_normalise(
+    path: *const c_char,
+    is_url: Option<&mut MaybeUninit<bool>>,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let path = Location::parse(Path::new(required(unsafe { c_string(path) }, "path")?))?;
+        let out = required(out, "output pointer")?;
+        out.write(tilecache_bytes::new(path.expose().as_os_str().as_encoded_bytes().to_vec()));
+        is_url.map_or(Ok(()), |out| set_output(Some(out), path.is_url()))
+    })
+}
+
+/// Gives a path or URL in a form that is safe to show: without a URL's user information and query,
+/// which may hold credentials. Any text is accepted, even a malformed URL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_path_redact(
+    path: *const c_char,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        let path = Location::new(required(unsafe { c_string(path) }, "path")?);
+        set_output(out, tilecache_bytes::new(path.redacted().into_encoded_bytes()))
+    })
+}
+
 /// Reads a whole file into memory, such as a table of labels that may be in an object store.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_file_read(

@@ -5,7 +5,7 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use tilecache_client::{Error, ErrorKind};
+use tilecache_client::{AssociatedImage, Error, ErrorKind};
 
 use crate::arguments::{c_string, required, set_output};
 use crate::bytes::tilecache_bytes;
@@ -92,6 +92,14 @@ pub struct tilecache_associated {
     pub sample_type: tilecache_sample_type,
 }
 
+impl From<AssociatedImage> for tilecache_associated {
+    fn from(image: AssociatedImage) -> Self {
+        let AssociatedImage { width, height, channels, sample_type, pixels } = image;
+        let (pixels, sample_type) = (tilecache_bytes::new(pixels), sample_type.into());
+        Self { pixels, width, height, channels, sample_type }
+    }
+}
+
 /// Decodes the associated image called `name`, such as "label", "macro" or "thumbnail".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_associated_read(
@@ -106,17 +114,20 @@ pub unsafe extern "C" fn tilecache_associated_read(
             image_ref(image)?,
             &required(unsafe { c_string(name) }, "name")?.to_string_lossy(),
         )?;
-        let pixels = tilecache_bytes::new(found.pixels);
-        let sample_type = found.sample_type.into();
-        set_output(
-            out,
-            tilecache_associated {
-                pixels,
-                width: found.width,
-                height: found.height,
-                channels: found.channels,
-                sample_type,
-            },
-        )
+        set_output(out, found.into())
+    })
+}
+
+/// Reads a whole slide, downscaled to fit in `width` x `height` pixels. It is never enlarged.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_thumbnail_read(
+    cache: Option<&tilecache_cache>,
+    image: Option<&tilecache_image>,
+    width: u32,
+    height: u32,
+    out: Option<&mut MaybeUninit<tilecache_associated>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        set_output(out, client(cache)?.thumbnail(image_ref(image)?, [width, height])?.into())
     })
 }

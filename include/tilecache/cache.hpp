@@ -116,14 +116,19 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
   }
   /// Decodes an associated image, such as "label" or "macro". See tilecache_associated_read().
   Picture read_associated(const Image& image, const std::string& name) const {
-    auto raw = detail::call<tilecache_associated>(tilecache_associated_read, get(), image.get(),
-                                                  name.c_str());
-    return {{raw.width, raw.height, raw.channels, raw.sample_type},
-            detail::take<Pixels>(raw.pixels)};
+    return read_picture(tilecache_associated_read, image, name.c_str());
   }
   PictureInfo read_associated(const Image& image, const std::string& name, void* buffer,
                               std::size_t buffer_size) const {
     return copy_to(read_associated(image, name), buffer, buffer_size);
+  }
+  /// The whole slide, downscaled to fit in `size`. See tilecache_thumbnail_read().
+  Picture thumbnail(const Image& slide, std::array<std::uint32_t, 2> size = {512, 512}) const {
+    return read_picture(tilecache_thumbnail_read, slide, size[0], size[1]);
+  }
+  PictureInfo thumbnail(const Image& slide, std::array<std::uint32_t, 2> size, void* buffer,
+                        std::size_t buffer_size) const {
+    return copy_to(thumbnail(slide, size), buffer, buffer_size);
   }
 
   // ---- Reading one region ----
@@ -336,6 +341,13 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
     auto* started = detail::call<tilecache_batches*>(start, get(), detail::to_c(patches).data(),
                                                      patches.size(), &options, arguments...);
     return {started, std::move(resources), patch_size, std::min(max_batch_size, patches.size())};
+  }
+
+  template <class Function, class... Arguments>
+  Picture read_picture(Function read, const Image& image, Arguments... arguments) const {
+    auto raw = detail::call<tilecache_associated>(read, get(), image.get(), arguments...);
+    return {{raw.width, raw.height, raw.channels, raw.sample_type},
+            detail::take<Pixels>(raw.pixels)};
   }
 
   static PictureInfo copy_to(const Picture& picture, void* buffer, std::size_t buffer_size) {

@@ -26,6 +26,16 @@ inline bool is_listing(const std::string& path) {
   return detail::call<bool>(tilecache_is_listing, path.c_str());
 }
 
+/// The canonical form of a path or URL. See tilecache_path_normalise().
+inline std::string normalise_path(const std::string& path, bool* is_url = nullptr) {
+  return detail::call_for_text(tilecache_path_normalise, path.c_str(), is_url);
+}
+
+/// A path or URL without its secrets, for messages. See tilecache_path_redact().
+inline std::string redact_path(const std::string& path) {
+  return detail::call_for_text(tilecache_path_redact, path.c_str());
+}
+
 /// The whole contents of a file. See tilecache_file_read().
 inline std::string read_file(const std::string& path) {
   return detail::call_for_text(tilecache_file_read, path.c_str());

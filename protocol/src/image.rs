@@ -171,7 +171,6 @@ pub enum Selection {
     OpenSlide,
     /// The first image, by the rules of version 1 saved handles: padded levels are not cropped, and
     /// each page of a stack is a plane. Saved handles store this variant under the name `Legacy`.
-    #[serde(rename = "Legacy")]
     // RENAME: Version1
     Legacy,
     /// The image with this number, converted to sRGB if it has an ICC profile.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ impl Location {
             !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
         };
         let Some((scheme, rest)) = text.split_once(":/").filter(is_scheme) else {
-            if redacted(&text) != text && !given.exists() {
+            if has_query(&text) && !given.exists() {
                 return invalid("a URL must start with its scheme, and not with a folder or space");
             }
             return Ok(Self::new(given));
@@ -57,7 +57,7 @@ impl Location {
             None => invalid("tilecache reads paths, and s3, gs, az, http, https and file URLs"),
             Some(_) if given.to_str().is_none() => invalid("a URL must be UTF-8"),
             Some(url) if url.host.is_empty() => invalid("the URL names no host or bucket"),
-            Some(_) if redacted(&text) == text => Ok(Self::new(&normalised)),
+            Some(_) if !has_query(&text) => Ok(Self::new(&normalised)),
             Some(url) if url.service == Service::Web => {
                 Ok(Self::new(format!("{}?{}", url.name, url.query.replace(' ', "%20"))))
             }
@@ -68,6 +68,20 @@ impl Location {
     /// The path, or the URL without its query string.
     pub fn name(&self) -> &Path {
         Url::of(self.expose()).map_or(self.expose(), |url| Path::new(url.name))
+    }
+
+    /// The text without a URL's query string and user information, even if the URL is malformed.
+    pub fn redacted(&self) -> OsString {
+        let mut text = self.0.as_bytes().to_vec();
+        if has_query(&self.0.to_string_lossy()) {
+            text.truncate(text.iter().position(|&byte| byte == b'?').unwrap_or(text.len()));
+        }
+        if let Some(start) = text.windows(3).position(|three| three == b"://").map(|at| at + 3) {
+            let authority = text[start..].split(|byte| b"/?".contains(byte)).next();
+            let at_sign = authority.unwrap_or_default().iter().rposition(|&byte| byte == b'@');
+            text.drain(start..start + at_sign.map_or(0, |at| at + 1));
+        }
+        OsString::from_vec(text)
     }
 
     /// The path, or the URL with its query string. Never put the result in a message.
@@ -85,24 +99,22 @@ impl Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(redacted(&self.0.to_string_lossy())))
+        f.write_str(&printable(&self.redacted().to_string_lossy()))
     }
 }
 
 impl fmt::Debug for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        redacted(&self.0.to_string_lossy()).fmt(f)
+        self.redacted().to_string_lossy().fmt(f)
     }
 }
 
-/// Removes a URL's query string, even if the URL is malformed or was joined to a folder's path.
-fn redacted(text: &str) -> &str {
-    let Some((name, query)) = text.split_once('?') else { return text };
-    let Some((scheme, _)) = name.split_once(":/") else { return text };
-    let scheme = scheme.to_ascii_lowercase();
+/// Whether `text` has a URL's query string, even if the URL is malformed or was joined to a folder.
+fn has_query(text: &str) -> bool {
+    let Some((name, query)) = text.split_once('?') else { return false };
+    let name = name.to_ascii_lowercase();
     // In a bucket's URL, a question mark may be part of a glob.
-    let is_query = scheme.ends_with("http") || scheme.ends_with("https") || query.contains('=');
-    if is_query { name } else { text }
+    name.contains("http:/") || name.contains("https:/") || name.contains(":/") && query.contains('=')
 }
 
 fn local_path(rest: &str) -> Option<OsString> {
@@ -153,6 +165,7 @@ mod tests {
         let cases = [
             ("https://h/a b.svs?sig=1?2& x", "https://h/a b.svs"),
             ("HTTP:/h/a?1", "HTTP:/h/a"),
+            ("ftp://me:a@b@h/a@b", "ftp://h/a@b"),
             ("s3://b/a?.svs", "s3://b/a?.svs"),
             ("/data/a?b=c", "/data/a?b=c"),
         ];

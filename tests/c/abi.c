@@ -170,6 +170,8 @@ FUNCTION(tilecache_size_parse, Status(String, uint64_t *));
 FUNCTION(tilecache_slides_find, Status(String, Bytes));
 FUNCTION(tilecache_files_find, Status(String, Bytes));
 FUNCTION(tilecache_is_listing, Status(String, bool *));
+FUNCTION(tilecache_path_normalise, Status(String, bool *, tilecache_bytes *));
+FUNCTION(tilecache_path_redact, Status(String, tilecache_bytes *));
 FUNCTION(tilecache_file_read, Status(String, Bytes));
 FUNCTION(tilecache_image_open, Status(Cache, String, NewImage));
 FUNCTION(tilecache_image_open_with, Status(Cache, String, Options, size_t, NewImage));
@@ -185,6 +187,8 @@ FUNCTION(tilecache_property_get, Status(Cache, Image, String, Bytes));
 FUNCTION(tilecache_metadata_get_json, Status(Cache, Image, Bytes));
 FUNCTION(tilecache_icc_profile_read, Status(Cache, Image, Bytes));
 FUNCTION(tilecache_associated_read, Status(Cache, Image, String, tilecache_associated *));
+FUNCTION(tilecache_thumbnail_read, Status(Cache, Image, uint32_t, uint32_t,
+                                          tilecache_associated *));
 FUNCTION(tilecache_image_get_patch_size, Status(Image, uint32_t, uint32_t, uint32_t, size_t *));
 FUNCTION(tilecache_region_read, Status(Cache, Image, int64_t, int64_t, uint32_t, uint32_t, uint32_t,
          void *, size_t));

@@ -70,6 +70,11 @@ void finding() {
   CHECK(find_slides("[ds][al]*.svs") == (Paths{"damaged.svs", "slide.svs"}));
   CHECK(find_files("*.geojson") == Paths{"drawn.geojson"});
   CHECK(is_listing(".") && !is_listing("slide.svs"));
+  bool is_url = false;
+  CHECK(normalise_path("S3:/bucket/a.svs", &is_url) == "s3://bucket/a.svs" && is_url);
+  CHECK(normalise_path("file:///a%20b.svs", &is_url) == "/a b.svs" && !is_url);
+  THROWS(normalise_path("ftp://host/a.svs"), INVALID, "reads paths");
+  CHECK(redact_path("https://me:key@host/a.svs?signature=1") == "https://host/a.svs");
   CHECK(read_file("drawn.geojson").front() == '{' && read_file("drawn.geojson").back() == '}');
 }
 
@@ -104,6 +109,11 @@ void describing(const Cache& cache, const Image& slide) {
   CHECK(slide.stored(1.95, {SIDE, SIDE}, {{"mpp_tolerance", 0.05}}).level == 1);
   CHECK(has(slide.advice(1.95, {SIDE, SIDE}).value(), "mpp_tolerance"));
   CHECK(!slide.advice(0.5, {SIDE, SIDE}));
+
+  auto level1 = cache.read_region(slide, {0, 0}, 1, {WIDTH / 4, HEIGHT / 4});
+  CHECK(cache.thumbnail(slide, {WIDTH / 4, WIDTH}).pixels == level1);
+  Pixels small(10 * 8 * 3);
+  CHECK(cache.thumbnail(slide, {10, 10}, small.data(), small.size()).height == 8);
 
   auto labelled = cache.open("labelled.svs");
   CHECK(has(cache.metadata_json(labelled), "\"label\""));

@@ -113,7 +113,7 @@ impl Image {
     }
 
     /// Validates the patch size in `options`, and returns the size of one patch in bytes.
-    pub(crate) fn output_bytes(&self, options: &ReadOptions) -> Result<usize> {
+    pub fn output_bytes(&self, options: &ReadOptions) -> Result<usize> {
         let size = options.size;
         let is_slide = self.info().kind == ImageKind::Slide;
         if size.contains(&0) || (is_slide && size[2] != 1) {

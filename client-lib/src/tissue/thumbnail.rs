@@ -1,6 +1,6 @@
-//! Reads a thumbnail of a whole slide. Damage blanks only the part that it affects.
+//! Reads thumbnails of whole slides.
 
-use tilecache_protocol::{Error, ErrorKind, ImageKind, Result};
+use tilecache_protocol::{AssociatedImage, Error, ErrorKind, ImageKind, Result};
 
 use crate::api::client::Client;
 use crate::geometry::image::Image;
@@ -11,6 +11,7 @@ const CELL_SIDE: usize = 32;
 /// The magnifications at which a failed cell is retried, so that it comes from a finer level.
 const ZOOMS: [usize; 4] = [1, 2, 4, 8];
 
+/// A thumbnail for tissue detection and previews, in which damage blanks only the affected part.
 pub struct Thumbnail {
     /// Pixels with the image's channels and sample type. Missing and unreadable pixels are zero.
     pub pixels: Vec<u8>,
@@ -23,17 +24,34 @@ fn options(size: [usize; 2]) -> ReadOptions {
     ReadOptions { fill: vec![0.0], ..ReadOptions::new(size.map(|side| side as u32)) }
 }
 
+/// The downsample and size of a thumbnail that fits in `fit`, and a handle to read it from. The
+/// handle's mpp is 1, so that a read's mpp is its downsample.
+fn fitted(image: &Image, fit: [u32; 2]) -> Result<(f64, [usize; 2], Image)> {
+    image.expect(ImageKind::Slide)?;
+    if fit.contains(&0) {
+        return Err(image.invalid("the size must be a positive width and height"));
+    }
+    let sides = [0, 1].map(|axis| f64::from(image.levels()[0].size[axis]));
+    let downsample = (0..2).map(|axis| sides[axis] / f64::from(fit[axis])).fold(1.0, f64::max);
+    let size = sides.map(|side| (side / downsample).round_ties_even().max(1.0) as usize);
+    Ok((downsample, size, image.with_mpp(1.0)?))
+}
+
+impl Client {
+    /// Reads a whole slide, downscaled to fit in `fit`, which is (width, height).
+    pub fn thumbnail(&self, slide: &Image, fit: [u32; 2]) -> Result<AssociatedImage> {
+        let (downsample, size, slide) = fitted(slide, fit)?;
+        let [width, height] = size.map(|side| side as u32);
+        let patch = Patch::new(&slide, [0, 0]).mpp(downsample);
+        let pixels = self.read(&patch, &ReadOptions::new([width, height]))?;
+        let (channels, sample_type) = (slide.info().channels, slide.info().sample_type);
+        Ok(AssociatedImage { width, height, channels, sample_type, pixels })
+    }
+}
+
 impl Thumbnail {
     pub fn read(client: &Client, image: &Image, fit: [u32; 2]) -> Result<Self> {
-        image.expect(ImageKind::Slide)?;
-        if fit.contains(&0) {
-            return Err(image.invalid("the size must be a positive width and height"));
-        }
-        let sides = [0, 1].map(|axis| f64::from(image.levels()[0].size[axis]));
-        let downsample = (0..2).map(|axis| sides[axis] / f64::from(fit[axis])).fold(1.0, f64::max);
-        let size = sides.map(|side| (side / downsample).round_ties_even().max(1.0) as usize);
-        // With the image's mpp set to 1, a read's mpp is its downsample.
-        let image = image.with_mpp(1.0)?;
+        let (downsample, size, image) = fitted(image, fit)?;
         match client.read(&Patch::new(&image, [0, 0]).mpp(downsample), &options(size)) {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 Self::read_in_cells(client, &image, downsample, size)

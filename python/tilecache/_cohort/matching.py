@@ -1,7 +1,6 @@
 """Matches slides to their labels and files by name."""
 
 import collections
-import glob
 import numbers
 import os
 import re
@@ -182,13 +181,6 @@ def is_indexed_by_slide(table: Any, slides: Collection[Slide]) -> bool:
     )
 
 
-def _files_in(name: str) -> list[str]:
-    if isinstance(name, Url):
-        return find_files(name)
-    pattern = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
-    return sorted(map(absolute, glob.glob(pattern, recursive=True)))
-
-
 def folder_lookup(
     place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...] = MASK_EXTENSIONS
 ) -> Callable[[Slide], Any]:
@@ -196,7 +188,7 @@ def folder_lookup(
     name = expand_user(place)
     own = {slide.path for slide in slides}
     entries = []
-    for path in _files_in(name):
+    for path in map(absolute, find_files(name)):
         if path.lower().endswith(endings) and path not in own:
             stems = _stems(os.path.basename(path))
             entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))

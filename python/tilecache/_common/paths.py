@@ -85,12 +85,8 @@ def find_slides(place: PathLike) -> list[str]:
 
 def is_listing(place: PathLike) -> bool:
     """Whether `place` is a folder or a glob, rather than one file."""
-    name = expand_user(place)
-    if isinstance(name, Url):
-        interrupt.enable()
-        return call(ctypes.c_bool, lib.tilecache_is_listing, encode_path(name)).value
-    is_pattern = any(mark in name for mark in "*?[")
-    return os.path.isdir(name) or (is_pattern and not os.path.exists(name))
+    interrupt.enable()
+    return call(ctypes.c_bool, lib.tilecache_is_listing, encode_path(expand_user(place))).value
 
 
 def _slides_in_listing(place: PathLike) -> list[str]:

@@ -1,13 +1,13 @@
-"""Keeps the secrets of presigned URLs out of messages."""
+"""Recognises URLs, and keeps the secrets of presigned ones out of messages."""
 
+import contextlib
+import ctypes
 import os
-import re
 import reprlib
 from collections.abc import Mapping
-from urllib.parse import unquote_to_bytes
 
-_REMOTE = re.compile(r"(?i)(s3|gs|az|https?)://?(.*)", re.DOTALL)
-_FILE = re.compile(r"(?i)file:(?://(?:localhost)?)?(/.*)", re.DOTALL)
+from .._errors import InvalidArgumentError
+from .._native import Bytes, call, lib
 
 
 class Url(str):
@@ -21,21 +21,20 @@ class Url(str):
 
 def normalise(name: str) -> str:
     """Turn a remote URL into a `Url`, and a `file://` URL into a path. A path is unchanged."""
-    if found := _FILE.fullmatch(name):
-        return os.fsdecode(unquote_to_bytes(os.fsencode(found[1])))
-    if found := _REMOTE.fullmatch(name):
-        return Url(f"{found[1].lower()}://{found[2]}")
-    return name
+    # A malformed name is reported when it is opened. Until then, it may hold secrets.
+    if "\0" not in name:
+        with contextlib.suppress(InvalidArgumentError):
+            is_url = ctypes.c_bool()
+            arguments = os.fsencode(name), ctypes.byref(is_url)
+            found = os.fsdecode(call(Bytes, lib.tilecache_path_normalise, *arguments).take())
+            return Url(found) if is_url else found
+    return Url(name)
 
 
 def redact(name: str) -> str:
     """Remove the query and the user information from a URL, even a malformed one."""
-    if ":/" not in name:
-        return name
-    plain, mark, query = re.sub(r"(?<=://)[^/?]*@", "", name).partition("?")
-    # In a bucket's URL, a question mark may be part of a glob.
-    is_query = ":/" in plain and ("=" in query or re.search("(?i)https?:/", plain))
-    return plain if is_query else plain + mark + query
+    text = name.replace("\0", "\\0").encode(errors="surrogatepass")
+    return call(Bytes, lib.tilecache_path_redact, text).take().decode(errors="surrogatepass")
 
 
 def redact_keys(by_path: Mapping[str, str]) -> dict[str, str]:

@@ -19,6 +19,7 @@ from ctypes import (
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._errors import TileCacheError, error_for
 from . import interrupt
@@ -99,6 +100,11 @@ class AssociatedImage(ctypes.Structure):
         ("sample_type", c_int),
     ]
 
+    def take(self) -> NDArray[Any]:
+        """Return a (height, width, channels) copy of the pixels, and free the library's buffer."""
+        pixels = np.frombuffer(bytearray(self.pixels.take()), DTYPES[self.sample_type])
+        return pixels.reshape(self.height, self.width, self.channels)
+
 
 class ViewInfo(ctypes.Structure):
     _fields_ = [
@@ -173,6 +179,7 @@ def _declare_signatures() -> None:
         "preview_draw": [pointer, pointer, pointer, *batch, pointer],
         "region_read": region,
         "region_read_rgba": region,
+        "thumbnail_read": [pointer, pointer, u32, u32, pointer],
         "tissue_find_with": [pointer, pointer, u32, u32, pointer, size, pointer, pointer],
         "tissue_from_mask": [pointer, pointer, u32, u32, pointer],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],

@@ -203,13 +203,8 @@ class Slide(Image):
 
     def thumbnail(self, size: ArrayLike = 512) -> Array:
         """The whole slide, downscaled to fit (width, height)."""
-        shrink = max(1.0, *np.divide(self.dimensions, check_size(size, 2)))
-        # Whatever the slide's mpp is, this makes it one.
-        unit = self._with_mpp(1.0)
-        fitted = [max(1, round(side / shrink)) for side in self.dimensions]
-        # Nobody asked for an mpp, so there is no advice to give.
-        unit._checked_mpp = shrink
-        return unit.read_at_mpp((0, 0), shrink, fitted)
+        arguments = self._connection._handle, self._handle, *check_size(size, 2)
+        return call(_native.AssociatedImage, lib.tilecache_thumbnail_read, *arguments).take()
 
     def tissue_mask(
         self,
@@ -303,13 +298,5 @@ class _AssociatedImages(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         if name not in self:
             raise KeyError(name)
-        slide = self._slide
-        found = call(
-            _native.AssociatedImage,
-            lib.tilecache_associated_read,
-            slide._connection._handle,
-            slide._handle,
-            name.encode(),
-        )
-        pixels = np.frombuffer(bytearray(found.pixels.take()), _native.DTYPES[found.sample_type])
-        return pixels.reshape(found.height, found.width, found.channels)
+        arguments = self._slide._connection._handle, self._slide._handle, name.encode()
+        return call(_native.AssociatedImage, lib.tilecache_associated_read, *arguments).take()

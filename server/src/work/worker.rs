@@ -22,7 +22,6 @@ use super::async_fetch::{AsyncFetch, FetchStep, ResumeData};
 use super::decode::DecodeStage;
 use super::dispatcher::Dispatcher;
 use super::fetch::{FetchResult, RegionRead, catch_panic};
-use super::idle::WakeHandle;
 use super::miss::Miss;
 use super::shared::{DecodeBuffers, Shared, TaskScheduler};
 use super::stall_detector::{Phase, StallDetector};
@@ -137,7 +136,6 @@ impl Worker {
 
     fn run(mut self) {
         self.shared.stall_detectors.lock().push(self.detector.clone());
-        let wake_handle = WakeHandle::for_current_thread();
         let mut outcome = None;
         while !self.shared.is_stopping.load(Relaxed) {
             let assignment = self.report_and_take_next(outcome.take());
@@ -147,7 +145,7 @@ impl Worker {
                     Some(self.start(batch, tasks, has_permit))
                 }
                 Some(Assignment::Resume { batch, fetched }) => Some(self.resume(batch, *fetched)),
-                None if self.park(&wake_handle) => None,
+                None if self.park() => None,
                 None => break,
             };
             self.detector.end();
@@ -184,9 +182,9 @@ impl Worker {
     }
 
     /// Sleeps until there is work. Returns false if this worker is surplus and must exit.
-    fn park(&mut self, wake_handle: &Arc<WakeHandle>) -> bool {
+    fn park(&mut self) -> bool {
         self.return_buffers();
-        while !self.shared.idle_workers.park(wake_handle, IDLE_TIMEOUT) {
+        while !self.shared.idle_workers.park(IDLE_TIMEOUT) {
             if self.shared.scheduler.lock().try_retire_worker() {
                 return false;
             }
