@@ -5,11 +5,11 @@ use std::hint::black_box;
 use criterion::{Criterion, criterion_group, criterion_main};
 use tempfile::TempDir;
 use tilecache_client::{Client, ConnectOptions, Patch, ReadOptions};
-use tilecache_formats::{Progress, Region, Source, Target, Workspace, synthetic};
+use tilecache_formats::{ReadProgress, Region, Source, Target, Workspace, synthetic};
 use tilecache_protocol::TileKey;
 use tilecache_protocol::arena::{Arena, ArenaWriter};
 use tilecache_protocol::mailbox::Mailbox;
-use tilecache_protocol::settings::Settings;
+use tilecache_protocol::settings::DaemonSettings;
 use tilecache_protocol::slot::SlotContents;
 use tilecache_server::{Config, Server};
 
@@ -24,7 +24,7 @@ fn decode(criterion: &mut Criterion) {
     let (_folder, path) = slide();
     let source = Source::open(&path).unwrap();
     let mut workspace = Workspace::default();
-    let mut progress = Progress::default();
+    let mut progress = ReadProgress::default();
     let mut pixels = vec![0; 240 * 240 * 3];
     for (name, start, end) in
         [("whole", 0, 240), ("first quarter", 0, 120), ("last quarter", 120, 240)]
@@ -44,7 +44,7 @@ fn decode(criterion: &mut Criterion) {
 fn lookup(criterion: &mut Criterion) {
     const SLOTS: u32 = 5000;
     let memory = Arena::bytes_for(SLOTS as usize) as u64;
-    let arena = ArenaWriter::create(Settings {
+    let arena = ArenaWriter::create(DaemonSettings {
         memory,
         threads: 1,
         has_fixed_threads: true,
@@ -54,7 +54,7 @@ fn lookup(criterion: &mut Criterion) {
     let key = |at: u32| TileKey { position: [at % 100, at / 100, 0], ..TileKey::default() };
     for slot in 0..SLOTS {
         let contents = SlotContents { key: key(slot), ..SlotContents::default() };
-        arena.draft(slot).unwrap().publish(&contents);
+        arena.begin_write(slot).unwrap().publish(&contents);
         arena.index().insert(contents.key.digest(), slot);
     }
     for (name, first) in [("lookup/hit", 0), ("lookup/miss", SLOTS)] {

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::path::Path;
 
 use tilecache_client::{Location, Result, check_interrupt};
-use tilecache_formats::{Caller, find_files, find_slides, is_listing, read_file};
+use tilecache_formats::{RequestContext, find_files, find_slides, is_listing, read_file};
 
 use crate::arguments::{c_string, required, set_output};
 use crate::bytes::tilecache_bytes;
@@ -17,10 +17,10 @@ use crate::error::{catch_errors, tilecache_status};
 ///
 /// # Safety
 /// `path` is null or a C string.
-pub(crate) unsafe fn parse_location(path: *const c_char) -> Result<(Caller, Location)> {
+pub(crate) unsafe fn parse_location(path: *const c_char) -> Result<(RequestContext, Location)> {
     // SAFETY: the caller guarantees that `path` is null or a C string.
     let path = Location::parse(Path::new(required(unsafe { c_string(path) }, "path")?))?;
-    Ok((Caller::own(&path)?.with_check(check_interrupt), path))
+    Ok((RequestContext::for_this_process(&path)?.with_interrupt_check(check_interrupt), path))
 }
 
 fn nul_separated(paths: Vec<Location>) -> tilecache_bytes {

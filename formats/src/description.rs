@@ -1,6 +1,6 @@
 //! An image's geometry and read costs, as its layout reports them.
 
-use crate::{Details, Halving, ImageInfo, Level, Region};
+use crate::{Halving, ImageDetails, ImageInfo, Level, Region};
 
 /// How much of a level must be decoded to get a region's pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,19 +12,16 @@ pub enum Access {
     /// Pixels are uncompressed, so only the region is read, however large its chunk is.
     Direct,
     /// Whole gzip segments are inflated. The first read inflates the entire file to verify it.
-    Streamed(Stretch),
+    Streamed(GzipSegmentShape),
     /// OpenSlide reads and decodes whole chunks, doing its own I/O.
-    // RENAME: OpenSlideChunks
-    Opaque,
+    OpenSlideChunks,
     /// OpenSlide reads and decodes only the region, doing its own I/O.
-    // RENAME: OpenSlideRegion
-    Painted,
+    OpenSlideRegion,
 }
 
 /// The extent of a gzip segment: the whole slices that lie between two seek points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: GzipSegmentShape
-pub struct Stretch {
+pub struct GzipSegmentShape {
     /// Slices per segment, along x.
     pub slices: u32,
     /// Planes per segment. A segment's first plane is a multiple of this count.
@@ -33,18 +30,14 @@ pub struct Stretch {
 
 /// The access pattern and memory cost of reading one level.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME: ReadCost
-pub struct Cost {
+pub struct ReadCost {
     pub access: Access,
     /// Bytes fetched per decoded byte.
-    // RENAME: stored_ratio
-    pub stored: f32,
+    pub stored_ratio: f32,
     /// Bytes of decoder buffers per decoded byte.
-    // RENAME: working_ratio
-    pub working: f32,
+    pub working_ratio: f32,
     /// Where half-resolution pixels are sited, or `None` if the codec cannot decode at half size.
-    // RENAME: halving
-    pub halved: Option<Halving>,
+    pub halving: Option<Halving>,
 }
 
 /// A level's downsample factor. It must equal OpenSlide's bit for bit, because callers truncate it.
@@ -59,16 +52,16 @@ pub struct Description {
     /// The geometry. A layout may leave tile shapes zero, for [`crate::Source`] to choose.
     pub info: ImageInfo,
     /// The other facts that a handle stores. [`crate::Source`] fills in the `halvings`.
-    pub details: Details,
+    pub details: ImageDetails,
     /// The name of level 0's codec.
     pub codec: &'static str,
-    pub(crate) costs: Vec<Cost>,
+    pub(crate) costs: Vec<ReadCost>,
 }
 
 impl Description {
-    /// Describes an image with default [`Details`]: the only image of its file.
-    pub(crate) fn new(info: ImageInfo, codec: &'static str, costs: Vec<Cost>) -> Self {
-        Self { info, details: Details::default(), codec, costs }
+    /// Describes an image with default [`ImageDetails`]: the only image of its file.
+    pub(crate) fn new(info: ImageInfo, codec: &'static str, costs: Vec<ReadCost>) -> Self {
+        Self { info, details: ImageDetails::default(), codec, costs }
     }
 
     /// The geometry of `region`'s level, at the region's resolution, if the image has that level.
@@ -84,6 +77,6 @@ impl Description {
     pub(crate) fn halving(&self, level: usize) -> Option<Halving> {
         let Level { size, chunk, .. } = self.info.levels[level];
         let is_even = (0..2).all(|axis| chunk[axis] % 2 == 0 && size[axis] >= 2);
-        self.costs[level].halved.filter(|_| self.info.is_rgb() && is_even)
+        self.costs[level].halving.filter(|_| self.info.is_rgb() && is_even)
     }
 }

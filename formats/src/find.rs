@@ -12,21 +12,21 @@ use glob::Pattern;
 use tilecache_protocol::Location;
 use tilecache_protocol::url::{Url, is_url};
 
-use crate::bytes::{self, Entry, strictly, unless_unavailable};
-use crate::layout::{DicomPart, data_folder, dicom_part};
+use crate::bytes::{self, Entry, with_io_check, with_outage_check};
+use crate::layout::{DicomFileKind, classify_dicom_file, mrxs_data_folder};
 use crate::names::{
-    self, has_extension, is_named_as_dicom, is_named_as_slide, may_be_dicom, name_of,
+    self, file_name, has_extension, is_named_as_dicom, is_named_as_slide, may_be_dicom,
 };
-use crate::{Caller, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, RequestContext, Result};
 
 /// Lists the slides at `location`, sorted. The location may be a folder or bucket prefix (searched
 /// recursively), a glob or one file. `context` must have been made for that location.
-pub fn find_slides(context: &Caller, location: &Location) -> Result<Vec<Location>> {
+pub fn find_slides(context: &RequestContext, location: &Location) -> Result<Vec<Location>> {
     let Search { mut found, groups, .. } = Search::run(context, location)?;
     let files = groups.iter().flat_map(|group| &group.files);
     let dicom: Vec<_> = files.filter(|path| may_be_dicom(path)).cloned().collect();
     let mut parts =
-        bytes::look_at_all(context, &dicom, |path| dicom_part(context, path))?.into_iter();
+        bytes::inspect_all(context, &dicom, |path| classify_dicom_file(context, path))?.into_iter();
     for FolderFiles { files, folder, any_name } in groups {
         let files = FolderSlides::new(files, any_name, &mut parts);
         match folder {
@@ -60,7 +60,7 @@ fn without_masks(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
 }
 
 /// Like [`find_slides`], but lists files of every kind.
-pub fn find_files(context: &Caller, location: &Location) -> Result<Vec<Location>> {
+pub fn find_files(context: &RequestContext, location: &Location) -> Result<Vec<Location>> {
     let Search { mut found, groups, .. } = Search::run(context, location)?;
     found.extend(groups.into_iter().flat_map(|group| group.files));
     Ok(sorted(found, location))
@@ -76,9 +76,10 @@ fn sorted(mut paths: Vec<PathBuf>, location: &Location) -> Vec<Location> {
 }
 
 /// Whether `location` is a folder or a glob, rather than one file.
-pub fn is_listing(context: &Caller, location: &Location) -> Result<bool> {
+pub fn is_listing(context: &RequestContext, location: &Location) -> Result<bool> {
     let location = location.name();
-    match strictly(|| Ok(is_pattern(context, location) || bytes::is_folder(context, location))) {
+    match with_io_check(|| Ok(is_pattern(context, location) || bytes::is_folder(context, location)))
+    {
         // Credentials that may not list a bucket may still read an object in it.
         Err(error)
             if error.kind() != ErrorKind::Interrupted && bytes::exists(context, location) =>
@@ -89,9 +90,9 @@ pub fn is_listing(context: &Caller, location: &Location) -> Result<bool> {
     }
 }
 
-fn is_pattern(context: &Caller, location: &Path) -> bool {
+fn is_pattern(context: &RequestContext, location: &Path) -> bool {
     // Only a URL's key can be a glob: its host has brackets if it is an IPv6 address.
-    let name = Url::of(location).map_or(location.as_os_str(), |url| url.key.as_ref());
+    let name = Url::from_path(location).map_or(location.as_os_str(), |url| url.key.as_ref());
     is_glob(name) && !bytes::exists(context, location)
 }
 
@@ -100,16 +101,17 @@ fn is_glob(name: &OsStr) -> bool {
 }
 
 /// A folder's entries, sorted, without hidden entries and slides' data folders.
-fn entries(context: &Caller, folder: &Path) -> Result<Vec<Entry>> {
+fn entries(context: &RequestContext, folder: &Path) -> Result<Vec<Entry>> {
     let mut all = bytes::entries(context, folder)?;
-    let mut skipped: HashSet<_> = all.iter().filter_map(|entry| data_folder(&entry.path)).collect();
+    let mut skipped: HashSet<_> =
+        all.iter().filter_map(|entry| mrxs_data_folder(&entry.path)).collect();
     // Skip a leftover partial download if the completed file is also there.
     let paths: HashSet<_> = all.iter().map(|entry| &entry.path).collect();
     let is_leftover =
-        |path: &Path| names::is_unfinished(path) && paths.contains(&names::finished(path));
+        |path: &Path| names::is_unfinished(path) && paths.contains(&names::completed_path(path));
     skipped.extend(paths.iter().filter(|path| is_leftover(path)).map(|&path| path.clone()));
     all.retain(|entry| {
-        let name = name_of(&entry.path);
+        let name = file_name(&entry.path);
         !name.starts_with('.') && name != "lost+found" && !skipped.contains(&entry.path)
     });
     all.sort_by(|a, b| a.path.cmp(&b.path));
@@ -125,7 +127,7 @@ struct FolderFiles {
 }
 
 struct Search<'a> {
-    context: &'a Caller,
+    context: &'a RequestContext,
     /// Paths that go into the result without further checks.
     found: Vec<PathBuf>,
     groups: Vec<FolderFiles>,
@@ -134,19 +136,19 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(context: &'a Caller) -> Self {
+    fn new(context: &'a RequestContext) -> Self {
         Self { context, found: Vec::new(), groups: Vec::new(), visited: HashSet::new() }
     }
 
-    fn run(context: &'a Caller, location: &Location) -> Result<Self> {
+    fn run(context: &'a RequestContext, location: &Location) -> Result<Self> {
         let mut search = Self::new(context);
         let name = location.name();
         let at_location = |error: Error| error.at(name.display());
         if is_pattern(context, name) {
             search.glob(name)?;
-        } else if strictly(|| Ok(bytes::is_folder(context, name))).map_err(at_location)? {
+        } else if with_io_check(|| Ok(bytes::is_folder(context, name))).map_err(at_location)? {
             search.walk(name).map_err(at_location)?;
-        } else if strictly(|| Ok(bytes::exists(context, name))).map_err(at_location)? {
+        } else if with_io_check(|| Ok(bytes::exists(context, name))).map_err(at_location)? {
             search.found.push(name.into());
         } else {
             return Err(at_location(Error::new(ErrorKind::NotFound, "no such file or folder")));
@@ -160,7 +162,7 @@ impl<'a> Search<'a> {
 
     /// Caches a recursive listing of a bucket prefix, which takes one request per 1,000 objects.
     fn list_below(&self, folder: &Path) -> Result<()> {
-        if is_url(folder) { self.context.list_below(folder) } else { Ok(()) }
+        if is_url(folder) { self.context.list_recursively(folder) } else { Ok(()) }
     }
 
     fn walk(&mut self, folder: &Path) -> Result<()> {
@@ -171,7 +173,7 @@ impl<'a> Search<'a> {
         self.list_below(folder)?;
         if self.mark_visited(folder) {
             let entries = entries(self.context, folder)?;
-            if entries.iter().any(|entry| name_of(&entry.path) == "Slidedat.ini") {
+            if entries.iter().any(|entry| file_name(&entry.path) == "Slidedat.ini") {
                 // An MRXS data folder. If the `.mrxs` file is missing, opening it will say so.
                 self.found.push(folder.with_added_extension("mrxs"));
                 return Ok(());
@@ -248,10 +250,14 @@ impl<'a> Search<'a> {
 
 /// The entries of `folder` that match one component of a glob. If an entry has exactly that name,
 /// the component is taken literally.
-fn matching_entries(context: &Caller, folder: &Path, component: &OsStr) -> Result<Vec<Entry>> {
+fn matching_entries(
+    context: &RequestContext,
+    folder: &Path,
+    component: &OsStr,
+) -> Result<Vec<Entry>> {
     let path = folder.join(component);
     let probe = || bytes::exists(context, &path).then(|| bytes::is_folder(context, &path));
-    let found = unless_unavailable(probe).map_err(|error| error.at(path.display()))?;
+    let found = with_outage_check(probe).map_err(|error| error.at(path.display()))?;
     if let Some(is_folder) = found.flatten() {
         return Ok(vec![Entry { is_folder, path }]);
     }
@@ -264,8 +270,8 @@ fn matching_entries(context: &Caller, folder: &Path, component: &OsStr) -> Resul
     })?;
     let listed = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
     let mut found = entries(context, listed).map_err(|error| error.at(listed.display()))?;
-    let matches = |path: &Path| pattern.matches(&name_of(path));
-    found.retain(|entry| matches(&entry.path) || matches(&names::finished(&entry.path)));
+    let matches = |path: &Path| pattern.matches(&file_name(path));
+    found.retain(|entry| matches(&entry.path) || matches(&names::completed_path(&entry.path)));
     for entry in &mut found {
         entry.path = folder.join(entry.path.file_name().unwrap_or_default());
     }
@@ -289,12 +295,12 @@ impl FolderSlides {
     fn new(
         paths: Vec<PathBuf>,
         any_name: bool,
-        parts: &mut impl Iterator<Item = DicomPart>,
+        parts: &mut impl Iterator<Item = DicomFileKind>,
     ) -> Self {
         let mut files = Self::default();
         for path in paths {
             if may_be_dicom(&path) {
-                files.add_dicom(path, parts.next().unwrap_or(DicomPart::Unknown));
+                files.add_dicom(path, parts.next().unwrap_or(DicomFileKind::Unknown));
             } else if any_name || is_named_as_slide(&path) {
                 files.slides.push(path);
             }
@@ -302,17 +308,17 @@ impl FolderSlides {
         files
     }
 
-    fn add_dicom(&mut self, path: PathBuf, part: DicomPart) {
+    fn add_dicom(&mut self, path: PathBuf, part: DicomFileKind) {
         match part {
-            DicomPart::Level { series, size } => {
+            DicomFileKind::Level { series, size } => {
                 if self.series.get(&series).is_none_or(|(largest, _)| *largest < size) {
                     self.series.insert(series, (size, path));
                 }
             }
-            DicomPart::Associated => self.associated = self.associated.take().or(Some(path)),
-            DicomPart::Unreadable if is_named_as_dicom(&path) => self.damaged.push(path),
-            DicomPart::Unknown => self.damaged.push(path),
-            DicomPart::Unreadable | DicomPart::Other => {}
+            DicomFileKind::Associated => self.associated = self.associated.take().or(Some(path)),
+            DicomFileKind::Unreadable if is_named_as_dicom(&path) => self.damaged.push(path),
+            DicomFileKind::Unknown => self.damaged.push(path),
+            DicomFileKind::Unreadable | DicomFileKind::Other => {}
         }
     }
 

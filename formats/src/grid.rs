@@ -2,22 +2,20 @@
 
 use std::array::from_fn;
 
-use tilecache_protocol::halved_tile;
+use tilecache_protocol::half_resolution_tile;
 
 use crate::bytes::MAX_COALESCE_GAP;
-use crate::description::{Access, Cost, Description};
-use crate::{Halving, Level, Region, gzipped};
+use crate::description::{Access, Description, ReadCost};
+use crate::{Halving, Level, Region, gzip_volume};
 
 /// The maximum width in tiles of an [`Access::Direct`] decode unit. Its tiles share the rows read.
 const MAX_DIRECT_UNIT_TILES: u32 = 16;
 /// The most bytes of a gzip segment that one read may keep on the heap, outside the arena.
-// RENAME: MAX_SEGMENT_HEAP_BYTES
-pub const STRETCH_BYTES: u32 = 64 << 20;
+pub const MAX_SEGMENT_HEAP_BYTES: u32 = 64 << 20;
 
 /// A level's chunk and tile shapes, and the memory that decoding it needs.
 #[derive(Clone, Copy, Debug)]
-// RENAME: LevelGrid
-pub struct Grid {
+pub struct LevelGrid {
     /// The level's size in pixels.
     pub size: [u32; 3],
     /// The chunk shape in pixels.
@@ -32,13 +30,12 @@ pub struct Grid {
     pub working_bytes: u32,
 }
 
-impl Grid {
+impl LevelGrid {
     /// Builds the grid of each level.
-    // RENAME: for_levels
-    pub fn all(description: &Description) -> Box<[Self]> {
+    pub fn for_levels(description: &Description) -> Box<[Self]> {
         let pixel_bytes = description.info.stored_pixel_bytes();
         let levels = description.info.levels.iter().zip(&description.costs);
-        let grid = |(number, (level, cost)): (usize, (&Level, &Cost))| Self {
+        let grid = |(number, (level, cost)): (usize, (&Level, &ReadCost))| Self {
             halved: description.halving(number),
             ..Self::new(level, cost, pixel_bytes)
         };
@@ -51,7 +48,7 @@ impl Grid {
         let mut grid = Self {
             size: halve(self.size),
             chunk: halve(self.chunk),
-            tile: halved_tile(self.tile(), self.chunk).map(|side| side as u16),
+            tile: half_resolution_tile(self.tile(), self.chunk).map(|side| side as u16),
             access: match self.halved? {
                 Halving::Centred => self.access,
                 // At half resolution JPEG 2000 has few code blocks, and any window needs most.
@@ -60,12 +57,13 @@ impl Grid {
             halved: None,
             ..*self
         };
-        let area = |grid: &Self| grid.unit().iter().map(|&side| side as f32).product::<f32>();
+        let area =
+            |grid: &Self| grid.decode_unit().iter().map(|&side| side as f32).product::<f32>();
         grid.stored_bytes = (self.stored_bytes as f32 * 4.0 * area(&grid) / area(self)) as u32;
         Some(grid)
     }
 
-    fn new(level: &Level, cost: &Cost, pixel_bytes: usize) -> Self {
+    fn new(level: &Level, cost: &ReadCost, pixel_bytes: usize) -> Self {
         let mut grid = Self {
             size: level.size,
             chunk: level.chunk,
@@ -75,13 +73,13 @@ impl Grid {
             stored_bytes: 0,
             working_bytes: 0,
         };
-        let [width, height, depth] = grid.unit().map(|side| side as f32);
+        let [width, height, depth] = grid.decode_unit().map(|side| side as f32);
         let row = width * pixel_bytes as f32;
         if let Access::Streamed(segment) = cost.access {
             let bytes = row * height * depth * segment.planes as f32;
-            let staged = (bytes * cost.working).min(gzipped::MAX_STAGED_BYTES as f32);
-            grid.stored_bytes = gzipped::MAX_INPUT_BYTES as u32;
-            grid.working_bytes = (bytes as u32).min(STRETCH_BYTES) + staged as u32;
+            let staged = (bytes * cost.working_ratio).min(gzip_volume::MAX_STAGED_BYTES as f32);
+            grid.stored_bytes = gzip_volume::MAX_INPUT_BYTES as u32;
+            grid.working_bytes = (bytes as u32).min(MAX_SEGMENT_HEAP_BYTES) + staged as u32;
             return grid;
         }
         // Coalesced reads also fetch the gap between rows.
@@ -89,9 +87,9 @@ impl Grid {
             Access::Direct => (level.chunk[0] as f32 * pixel_bytes as f32 - row).max(0.0),
             _ => 0.0,
         };
-        let stored_row = row * cost.stored + row_gap.min(MAX_COALESCE_GAP as f32);
+        let stored_row = row * cost.stored_ratio + row_gap.min(MAX_COALESCE_GAP as f32);
         grid.stored_bytes = (stored_row * height * depth) as u32;
-        grid.working_bytes = (row * (1.0 + cost.working) * height * depth) as u32;
+        grid.working_bytes = (row * (1.0 + cost.working_ratio) * height * depth) as u32;
         grid
     }
 
@@ -101,8 +99,7 @@ impl Grid {
     }
 
     /// The shape that is decoded together: usually the smallest box of whole tiles and chunks.
-    // RENAME: decode_unit
-    pub fn unit(&self) -> [u32; 3] {
+    pub fn decode_unit(&self) -> [u32; 3] {
         let tile = self.tile();
         match self.access {
             Access::Direct => {
@@ -115,8 +112,7 @@ impl Grid {
     }
 
     /// The number of planes that are decoded together.
-    // RENAME: decode_unit_planes
-    pub fn unit_planes(&self) -> u32 {
+    pub fn decode_unit_planes(&self) -> u32 {
         match self.access {
             Access::Streamed(segment) => segment.planes,
             _ => 1,
@@ -124,10 +120,9 @@ impl Grid {
     }
 
     /// Expands `region` to all the pixels that decoding it produces anyway.
-    // RENAME: decoded_region
-    pub fn decoded_with(&self, region: &Region) -> Region {
+    pub fn decoded_region(&self, region: &Region) -> Region {
         match self.access {
-            Access::Cropped | Access::Direct | Access::Painted => *region,
+            Access::Cropped | Access::Direct | Access::OpenSlideRegion => *region,
             _ => region.aligned(self.chunk, self.size),
         }
     }

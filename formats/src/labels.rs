@@ -1,6 +1,6 @@
 //! Reads an RGB mask as one channel of labels: see [`Selection::Labels`](crate::Selection::Labels).
 
-use tilecache_protocol::label_in;
+use tilecache_protocol::pixel_label;
 
 use crate::error::unsupported;
 use crate::{Colouring, Description, Result};
@@ -17,8 +17,8 @@ pub fn describe(description: &mut Description) -> Result<()> {
     }
     let channels = info.channels as f32;
     for cost in costs {
-        cost.stored *= channels;
-        cost.working = (cost.working + 1.0) * channels;
+        cost.stored_ratio *= channels;
+        cost.working_ratio = (cost.working_ratio + 1.0) * channels;
     }
     info.channels = 1;
     info.colouring = Colouring::Grey;
@@ -29,7 +29,7 @@ pub fn describe(description: &mut Description) -> Result<()> {
 pub fn extract(stored: &[u8], labels: &mut [u8], sample_bytes: usize) -> Result<()> {
     let pixels = stored.chunks_exact(stored.len() / labels.len() * sample_bytes);
     for (pixel, label) in pixels.zip(labels.chunks_exact_mut(sample_bytes)) {
-        label.copy_from_slice(label_in(pixel, sample_bytes).ok_or_else(|| {
+        label.copy_from_slice(pixel_label(pixel, sample_bytes).ok_or_else(|| {
             unsupported!(
                 "the mask is read as one channel, but some of its pixels are neither grey nor red: to keep its colours, open it with `tilecache.open(path, mask_of=slide)`"
             )

@@ -8,6 +8,7 @@
 //! The caller drives a read through [`Source::plan`], [`Source::fetch`] and [`Source::decode`], so
 //! it knows when it is waiting for storage and when it is computing.
 
+mod byte_order;
 mod bytes;
 mod codec;
 mod decode;
@@ -15,41 +16,40 @@ mod description;
 mod error;
 mod find;
 mod grid;
-mod gzipped;
+mod gzip_volume;
 mod labels;
 mod layout;
 pub mod limits;
 mod names;
-mod order;
-mod recipe;
+mod read_plan;
 mod region;
-mod sound;
 mod source;
 mod srgb;
 #[cfg(feature = "turbojpeg")]
 pub mod synthetic;
 mod tiling;
+mod verified;
 mod voxels;
 
-pub use bytes::{Blob, Fetched, Identity, read_file};
+pub use bytes::{Blob, FetchedBytes, FileIdentity, read_file};
 pub use codec::codecs;
 pub use decode::{Target, Workspace};
-pub use description::{Access, Description, Stretch};
+pub use description::{Access, Description, GzipSegmentShape};
 pub use error::from_io;
 pub use find::{find_files, find_slides, is_listing};
-pub use grid::{Grid, STRETCH_BYTES};
+pub use grid::{LevelGrid, MAX_SEGMENT_HEAP_BYTES};
 pub use layout::open_blob;
 pub use layout::openslide::{find_openslide, openslide_version};
-pub use recipe::{Progress, Recipe};
+pub use read_plan::{ReadPlan, ReadProgress};
 pub use region::Region;
 pub use source::Source;
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::{
-    AssociatedImage, Colouring, Details, Error, ErrorKind, Halving, ImageInfo, ImageKind,
+    AssociatedImage, Colouring, Error, ErrorKind, Halving, ImageDetails, ImageInfo, ImageKind,
     ImageNumbers, Level, Metadata, Result, SampleType, ScannedArea, Selection,
 };
-pub use tilecache_remote::Caller;
-pub use voxels::Rows;
+pub use tilecache_remote::RequestContext;
+pub use voxels::VoxelRows;
 
 #[doc(hidden)]
 pub use codec::test_support;

@@ -24,27 +24,25 @@ pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
         .is_some_and(|ext| extensions.iter().any(|known| ext.eq_ignore_ascii_case(known)))
 }
 
-// RENAME: file_name
-pub fn name_of(path: &Path) -> String {
+pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub fn is_named_as_slide(path: &Path) -> bool {
-    has_extension(&finished(path), SLIDE_EXTENSIONS)
+    has_extension(&completed_path(path), SLIDE_EXTENSIONS)
 }
 
 pub fn is_named_as_dicom(path: &Path) -> bool {
-    has_extension(&finished(path), DICOM_EXTENSIONS)
+    has_extension(&completed_path(path), DICOM_EXTENSIONS)
 }
 
 /// Whether the name allows DICOM, whose files are often named by a UID or have no extension.
 pub fn may_be_dicom(path: &Path) -> bool {
-    is_named_as_dicom(path) || finished(path).extension().is_none_or(is_number)
+    is_named_as_dicom(path) || completed_path(path).extension().is_none_or(is_number)
 }
 
 /// The path that an unfinished slide download will have once complete. Other paths are unchanged.
-// RENAME: completed_path
-pub fn finished(path: &Path) -> PathBuf {
+pub fn completed_path(path: &Path) -> PathBuf {
     let bare = path.with_extension("");
     let is_marked = has_extension(path, UNFINISHED_EXTENSIONS);
     if is_marked || has_random_extension(path) {
@@ -73,13 +71,13 @@ fn is_number(text: &OsStr) -> bool {
 }
 
 pub fn is_unfinished(path: &Path) -> bool {
-    finished(path) != path
+    completed_path(path) != path
 }
 
 /// The stems that a slide's mask may be named after: `a.b.svs`, `a.b` and `a` for `a.b.svs`.
 pub fn stems(path: &Path) -> [String; 3] {
-    let path = finished(path);
-    let name = name_of(&path);
+    let path = completed_path(path);
+    let name = file_name(&path);
     let first = name.split('.').next().unwrap_or_default().into();
     [name, stem(&path), first]
 }
@@ -97,7 +95,7 @@ fn last_word(name: &str) -> (&str, String) {
 
 /// Whether a folder is named for masks, as `train_masks` is and `no_masks` is not.
 fn is_mask_folder(folder: &Path) -> bool {
-    let name = name_of(folder);
+    let name = file_name(folder);
     let (rest, word) = last_word(&name);
     MASK_WORDS.contains(&&*word) && !MASK_QUALIFIERS.contains(&&*last_word(rest).1)
 }
@@ -111,14 +109,14 @@ pub struct MaskName {
 }
 
 pub fn as_mask(path: &Path) -> Option<MaskName> {
-    let path = finished(path);
+    let path = completed_path(path);
     if !has_extension(&path, TIFF_EXTENSIONS) {
         return None;
     }
     let (stem, folder) = (stem(&path), path.parent()?);
     let (slide, word) = last_word(&stem);
     if !slide.is_empty() && (MASK_WORDS.contains(&&*word) || word == "tissue") {
-        let is_in_mask_folder = is_mask_folder(folder) || last_word(&name_of(folder)).1 == word;
+        let is_in_mask_folder = is_mask_folder(folder) || last_word(&file_name(folder)).1 == word;
         return Some(MaskName {
             slide: slide.into(),
             is_ambiguous: word == "tissue" && !is_in_mask_folder,

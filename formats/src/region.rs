@@ -26,8 +26,7 @@ impl Region {
     }
 
     /// Converts a shape in level pixels to the region's resolution. Depth is never halved.
-    // RENAME: scale_shape
-    pub(crate) fn scaled(&self, [width, height, depth]: [u32; 3]) -> [u32; 3] {
+    pub(crate) fn scale_shape(&self, [width, height, depth]: [u32; 3]) -> [u32; 3] {
         let shift = u32::from(self.is_halved);
         [width >> shift, height >> shift, depth]
     }
@@ -56,8 +55,7 @@ impl Region {
     }
 
     /// The intersection with `other`, ignoring its level and plane. The result may be empty.
-    // RENAME: intersection
-    pub(crate) fn overlap(&self, other: &Self) -> Self {
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
         let start = from_fn(|axis| self.start[axis].max(other.start[axis]));
         let end = from_fn(|axis| self.end[axis].min(other.end[axis]));
         Self { start, end, ..*self }
@@ -72,8 +70,7 @@ impl Region {
     }
 
     /// The part of the region inside one `cell`, in a grid of cells of `shape`.
-    // RENAME: clip_to_cell
-    pub fn within(&self, cell: [u32; 3], shape: [u32; 3]) -> Self {
+    pub fn clip_to_cell(&self, cell: [u32; 3], shape: [u32; 3]) -> Self {
         let start = from_fn(|axis| self.start[axis].max(cell[axis] * shape[axis]));
         let end = from_fn(|axis| self.end[axis].min((cell[axis] + 1).saturating_mul(shape[axis])));
         Self { start, end, ..*self }

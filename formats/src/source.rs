@@ -4,16 +4,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tilecache_protocol::Location;
-use tilecache_remote::{Download, Piece};
+use tilecache_remote::{Download, MetadataPiece};
 
-use crate::bytes::{self, strictly};
+use crate::bytes::{self, with_io_check};
 use crate::error::unsupported;
 use crate::layout::{self, Layout};
 use crate::srgb::{self, Converter};
 use crate::{
-    Access, AssociatedImage, Blob, Caller, Description, Details, Fetched, Metadata,
-    OpenSlideSearch, Progress, Recipe, Region, Result, Rows, Selection, Target, Workspace, decode,
-    labels, limits, tiling,
+    Access, AssociatedImage, Blob, Description, FetchedBytes, ImageDetails, Metadata,
+    OpenSlideSearch, ReadPlan, ReadProgress, Region, RequestContext, Result, Selection, Target,
+    VoxelRows, Workspace, decode, labels, limits, tiling,
 };
 
 /// An opened slide or volume. Any number of threads can read it at once.
@@ -34,7 +34,11 @@ impl Source {
     /// Opens an image at a path or URL, taking any credentials from this process's environment.
     pub fn open_image(path: &Path, selection: Selection) -> Result<Self> {
         let location = Location::parse(path)?;
-        let file = layout::open_blob(&Caller::own(&location)?, location.name(), selection)?;
+        let file = layout::open_blob(
+            &RequestContext::for_this_process(&location)?,
+            location.name(),
+            selection,
+        )?;
         Self::parse(file, selection, &OpenSlideSearch::default())
     }
 
@@ -59,20 +63,13 @@ impl Source {
     fn parse_as_stored(file: Blob, requested: Selection, search: &OpenSlideSearch) -> Result<Self> {
         let open = || {
             let (layout, canonical) = layout::open(&file, requested, search)?;
-            requested.among(layout.description().details.numbers.count as usize)?;
+            requested.image_number(layout.description().details.numbers.count as usize)?;
             check_limits(layout.description())?;
             Ok((layout, canonical))
         };
-        let (layout, mut selection) = checked(&file, strictly(open))?;
-        let tiled_for = |selection| {
-            let mut description = layout.description().clone();
-            tiling::cut(&mut description.info, selection);
-            description
-        };
-        let mut description = tiled_for(requested);
-        if requested != selection && description.info.levels != tiled_for(selection).info.levels {
-            selection = requested;
-        }
+        let (layout, selection) = checked(&file, with_io_check(open))?;
+        let mut description = layout.description().clone();
+        tiling::assign_tile_shapes(&mut description.info);
         let levels = 0..description.info.levels.len();
         description.details.halvings = levels.map(|level| description.halving(level)).collect();
         for warning in &mut description.details.warnings {
@@ -97,16 +94,15 @@ impl Source {
     }
 
     /// The description's details plus the scanned area, which may take I/O to find.
-    pub fn details(&self) -> Result<Details> {
-        let scanned_area = self.check(strictly(|| self.layout.scanned_area(&self.file)))?;
-        Ok(Details { scanned_area, ..self.description.details.clone() })
+    pub fn details(&self) -> Result<ImageDetails> {
+        let scanned_area = self.check(with_io_check(|| self.layout.scanned_area(&self.file)))?;
+        Ok(ImageDetails { scanned_area, ..self.description.details.clone() })
     }
 
     /// The estimated bytes of memory that the open source takes. Reads may increase it.
-    // RENAME: memory_bytes
-    pub fn weight(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         (4 << 10) * (1 + self.file.members().len().max(1))
-            + self.layout.weight()
+            + self.layout.memory_bytes()
             + self.to_srgb.as_ref().map_or(0, |_| srgb::CONVERTER_BYTES)
     }
 
@@ -116,9 +112,9 @@ impl Source {
     }
 
     /// The next read plan for `region`. Plan, fetch and decode until [`ReadProgress::is_done`].
-    pub fn plan(&self, region: &Region, progress: &mut Progress) -> Result<Recipe> {
+    pub fn plan(&self, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
         self.check_inside(region)
-            .and_then(|()| strictly(|| self.layout.plan(&self.file, region, progress)))
+            .and_then(|()| with_io_check(|| self.layout.plan(&self.file, region, progress)))
             .or_else(|error| self.check(Err(error)))
     }
 
@@ -126,19 +122,21 @@ impl Source {
     ///
     /// The outer `Err` lists the pieces of chunk tables to download before trying again. If the
     /// list is empty, the caller must use the blocking [`Self::plan`].
-    // RENAME: try_plan
-    pub fn plan_at_once(
+    pub fn try_plan(
         &self,
         region: &Region,
-    ) -> std::result::Result<Result<(Recipe, Progress)>, Vec<Piece>> {
-        let mut progress = Progress::default();
+    ) -> std::result::Result<Result<(ReadPlan, ReadProgress)>, Vec<MetadataPiece>> {
+        let mut progress = ReadProgress::default();
         let plan = bytes::without_blocking(|| self.plan(region, &mut progress))?;
         Ok(plan.map(|plan| (plan, progress)))
     }
 
     /// Prepares the requests for read plans of a remote file, coalescing neighbouring ranges.
-    pub fn download<'a>(&self, plans: impl Iterator<Item = &'a Recipe>) -> Result<Download> {
-        self.check(bytes::download(self.file.data(), plans.flat_map(Recipe::ranges).collect()))
+    pub fn download<'a>(&self, plans: impl Iterator<Item = &'a ReadPlan>) -> Result<Download> {
+        self.check(bytes::download(
+            self.file.pixel_file(),
+            plans.flat_map(ReadPlan::ranges).collect(),
+        ))
     }
 
     /// Replaces `result` with an error if the file has changed, and adds the path to any error.
@@ -147,19 +145,21 @@ impl Source {
     }
 
     /// Fetches the bytes that `plan` needs. Fails if the file has changed since it was opened.
-    pub fn fetch(&self, plan: &Recipe) -> Result<Fetched> {
+    pub fn fetch(&self, plan: &ReadPlan) -> Result<FetchedBytes> {
         if self.file.is_remote() {
-            return self.check(self.download([plan].into_iter())?.wait()).map(Fetched::of);
+            return self
+                .check(self.download([plan].into_iter())?.wait())
+                .map(FetchedBytes::from_download);
         }
-        self.check(Fetched::read(self.file.data(), plan.ranges()))
+        self.check(FetchedBytes::read(self.file.pixel_file(), plan.ranges()))
     }
 
     /// Decodes a read plan into `target`, which must be the same for all the plans of one region.
     pub fn decode(
         &self,
-        plan: &Recipe,
-        fetched: &Fetched,
-        progress: &mut Progress,
+        plan: &ReadPlan,
+        fetched: &FetchedBytes,
+        progress: &mut ReadProgress,
         workspace: &mut Workspace,
         target: &mut Target,
     ) -> Result<()> {
@@ -185,10 +185,10 @@ impl Source {
     /// all [`ReadPlan::inflated_regions`]. The rows are unverified until the read is done.
     pub fn inflate(
         &self,
-        plan: &Recipe,
-        fetched: &Fetched,
-        progress: &mut Progress,
-        sink: &mut dyn FnMut(&Rows),
+        plan: &ReadPlan,
+        fetched: &FetchedBytes,
+        progress: &mut ReadProgress,
+        sink: &mut dyn FnMut(&VoxelRows),
     ) -> Result<()> {
         decode::inflate(plan, fetched, progress, sink)
             .map_err(|error| error.at(self.file.path().display()))
@@ -199,7 +199,7 @@ impl Source {
         let pixel_bytes = self.description.info.stored_pixel_bytes();
         let mut pixels = vec![0; region.pixels() * pixel_bytes];
         let mut target = Target::new(&mut pixels, *region, pixel_bytes);
-        let mut progress = Progress::default();
+        let mut progress = ReadProgress::default();
         while !progress.is_done {
             let plan = self.plan(region, &mut progress)?;
             let fetched = self.fetch(&plan)?;
@@ -215,7 +215,7 @@ impl Source {
                 region.start[axis] < region.end[axis] && region.end[axis] <= level.size[axis]
             })
         });
-        let plane_sets = if self.layout.has_opacity_planes() { 2 } else { 1 };
+        let plane_sets = if self.layout.has_alpha_planes() { 2 } else { 1 };
         if !inside || region.plane >= plane_sets * info.planes as usize {
             return Err(unsupported!("{region:?} is not inside the image"));
         }
@@ -225,14 +225,14 @@ impl Source {
     /// Fails if a chunk of `region` has an offset but a byte count of zero. Reads treat such a
     /// chunk as omitted, as other readers do, but a zeroed block of the file would look the same.
     pub fn check_missing(&self, region: &Region) -> Result<()> {
-        let check = |()| strictly(|| self.layout.check_missing(&self.file, region));
+        let check = |()| with_io_check(|| self.layout.check_missing(&self.file, region));
         self.check(self.check_inside(region).and_then(check))
     }
 
     /// Paints a region as RGBA through OpenSlide. `location` is in level-0 pixels.
     pub fn paint(&self, location: [i64; 2], level: u32, size: [u32; 2]) -> Result<Vec<u8>> {
         let paint = || {
-            limits::check("a side of the region", size[0].max(size[1]), limits::PAINTED_SIDE)?;
+            limits::check("a side of the region", size[0].max(size[1]), limits::MAX_PAINTED_SIDE)?;
             self.layout.paint(location, level as usize, size.map(|side| side as usize))
         };
         let mut pixels = self.check(paint())?;
@@ -242,17 +242,17 @@ impl Source {
 
     /// Reads the image's properties and the names of its associated images.
     pub fn metadata(&self) -> Result<Metadata> {
-        self.check(strictly(|| self.layout.metadata(&self.file)))
+        self.check(with_io_check(|| self.layout.metadata(&self.file)))
     }
 
     /// Reads the image's ICC profile, if it has one.
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
-        self.check(strictly(|| self.layout.icc_profile(&self.file)))
+        self.check(with_io_check(|| self.layout.icc_profile(&self.file)))
     }
 
     /// Decodes a label, macro or thumbnail image.
     pub fn associated(&self, name: &str) -> Result<AssociatedImage> {
-        self.check(strictly(|| self.layout.associated(&self.file, name)))
+        self.check(with_io_check(|| self.layout.associated(&self.file, name)))
     }
 }
 
@@ -262,14 +262,14 @@ fn checked<T>(file: &Blob, result: Result<T>) -> Result<T> {
 }
 
 fn check_limits(Description { info, costs, .. }: &Description) -> Result<()> {
-    limits::check("the number of levels", info.levels.len() as u64, limits::LEVELS)?;
-    limits::check("the number of channels", info.channels, limits::CHANNELS)?;
-    limits::check("the number of planes", info.planes, limits::PLANES)?;
+    limits::check("the number of levels", info.levels.len() as u64, limits::MAX_LEVELS)?;
+    limits::check("the number of channels", info.channels, limits::MAX_CHANNELS)?;
+    limits::check("the number of planes", info.planes, limits::MAX_PLANES)?;
     for (level, cost) in info.levels.iter().zip(costs) {
         if cost.access != Access::Direct {
             let pixels: u128 = level.chunk.iter().map(|&side| u128::from(side)).product();
             let bytes = pixels * info.stored_pixel_bytes() as u128;
-            limits::check("a chunk's size in bytes", bytes, limits::CHUNK_BYTES)?;
+            limits::check("a chunk's size in bytes", bytes, limits::MAX_CHUNK_BYTES)?;
         }
     }
     Ok(())

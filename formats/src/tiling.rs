@@ -2,7 +2,7 @@
 
 use tilecache_protocol::SLOT_BYTES;
 
-use crate::{ImageInfo, ImageKind, Level, Selection};
+use crate::{ImageInfo, ImageKind, Level};
 
 /// Small chunks are grouped into tiles of up to this many pixels on a side.
 const TARGET_SIDE: u32 = 256;
@@ -14,8 +14,7 @@ const MAX_GROUP_BYTES: u64 = 4 << 20;
 const BRICK_SIDES: [u32; 2] = [48, 32];
 
 /// Sets the tile shape of every level whose layout left it zero.
-// RENAME: assign_tile_shapes
-pub fn cut(info: &mut ImageInfo, _: Selection) {
+pub fn assign_tile_shapes(info: &mut ImageInfo) {
     let pixel_bytes = info.stored_pixel_bytes();
     for Level { size, chunk, tile, .. } in info.levels.iter_mut().filter(|level| level.tile[0] == 0)
     {

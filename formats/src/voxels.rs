@@ -1,7 +1,7 @@
 //! Copies the rows of a stored array into regions. Array axes (i, j, k) become (z, y, x), so an
 //! array with i varying fastest is transposed once here, rather than in every read.
 
-use crate::order::ByteOrder;
+use crate::byte_order::ByteOrder;
 use crate::{Region, SampleType, Target};
 
 /// The number of slices that are staged in one buffer and transposed together.
@@ -11,12 +11,10 @@ const SLICE_PADDING: usize = 64;
 
 /// How an array's rows are stored.
 #[derive(Clone, Copy)]
-// RENAME: ArrayStorage
-pub struct Storage {
+pub struct ArrayStorage {
     pub row_bytes: usize,
     /// The axis along which slices follow each other: 0 (x) or 2 (z).
-    // RENAME: slice_axis
-    pub slow: usize,
+    pub slice_axis: usize,
     /// The number of channels that are interleaved in each voxel.
     pub interleaved: usize,
     pub sample: SampleType,
@@ -25,7 +23,7 @@ pub struct Storage {
     pub scale: Option<(f64, f64)>,
 }
 
-impl Storage {
+impl ArrayStorage {
     /// The bytes in each slice of the whole rows that `region` touches.
     pub fn run_bytes(&self, region: &Region) -> usize {
         region.shape()[1] * self.row_bytes
@@ -38,22 +36,25 @@ impl Storage {
 }
 
 /// Whole rows from consecutive slices of a volume, held in memory.
-// RENAME: VoxelRows
-pub struct Rows<'a> {
-    storage: &'a Storage,
+pub struct VoxelRows<'a> {
+    storage: &'a ArrayStorage,
     region: Region,
     bytes: &'a [u8],
 }
 
-impl<'a> Rows<'a> {
+impl<'a> VoxelRows<'a> {
     /// Wraps the stored rows of `region`, converting them to native byte order in place. Slices are
     /// [`ArrayStorage::pitch`] bytes apart.
-    pub(crate) fn new(storage: &'a Storage, region: Region, bytes: &'a mut [u8]) -> Self {
+    pub(crate) fn new(storage: &'a ArrayStorage, region: Region, bytes: &'a mut [u8]) -> Self {
         storage.order.to_native(bytes, storage.sample.bytes());
         Self::from_native(storage, region, bytes)
     }
 
-    pub(crate) fn from_native(storage: &'a Storage, mut region: Region, bytes: &'a [u8]) -> Self {
+    pub(crate) fn from_native(
+        storage: &'a ArrayStorage,
+        mut region: Region,
+        bytes: &'a [u8],
+    ) -> Self {
         region.plane -= region.plane % storage.interleaved;
         Self { storage, region, bytes }
     }
@@ -67,7 +68,7 @@ impl<'a> Rows<'a> {
     /// Copies the voxels that lie inside the target's region, if there are any.
     pub fn copy_to(&self, target: &mut Target) {
         let channel = target.region.plane.wrapping_sub(self.region.plane);
-        let part = target.region.overlap(&self.region);
+        let part = target.region.intersection(&self.region);
         if channel >= self.storage.interleaved || part.pixels() == 0 {
             return;
         }
@@ -102,7 +103,7 @@ impl<'a> Rows<'a> {
         target: &mut Target,
         convert: impl Fn([u8; IN]) -> [u8; OUT],
     ) {
-        let Storage { row_bytes, slow, interleaved, .. } = *self.storage;
+        let ArrayStorage { row_bytes, slice_axis: slow, interleaved, .. } = *self.storage;
         let mut strides = [interleaved, row_bytes / IN, interleaved];
         strides[slow] = self.storage.pitch(&self.region) / IN;
         // Rows are whole, so they start at the array's edge even if their region does not.

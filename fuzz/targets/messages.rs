@@ -5,8 +5,10 @@ use std::sync::atomic::AtomicU64;
 
 use tilecache_client::Image;
 use tilecache_protocol::handshake::Greeting;
-use tilecache_protocol::mailbox::Request;
-use tilecache_protocol::message::{Call, MAX_CALL_BYTES, MAX_REPLY_BYTES, Reply, decode};
+use tilecache_protocol::mailbox::TileRequest;
+use tilecache_protocol::message::{
+    ClientMessage, DaemonMessage, MAX_CLIENT_MESSAGE_BYTES, MAX_DAEMON_MESSAGE_BYTES, decode,
+};
 use tilecache_protocol::ring::Ring;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -15,8 +17,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for stream in [bytes, &framed] {
         let mut calls = stream.to_vec();
         let mut replies = stream.to_vec();
-        while let Ok(Some(_)) = decode::<Call>(&mut calls, MAX_CALL_BYTES) {}
-        while let Ok(Some(_)) = decode::<Reply>(&mut replies, MAX_REPLY_BYTES) {}
+        while let Ok(Some(_)) = decode::<ClientMessage>(&mut calls, MAX_CLIENT_MESSAGE_BYTES) {}
+        while let Ok(Some(_)) = decode::<DaemonMessage>(&mut replies, MAX_DAEMON_MESSAGE_BYTES) {}
     }
     if let Ok(image) = Image::from_bytes(bytes) {
         let _ = image.patch_bytes([9, 9, 1]);
@@ -28,8 +30,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut cursor = 0;
     while let Ok(Some(entry)) = ring.peek(cursor) {
         ring.consume(&mut cursor);
-        if let Some(request) = Request::unpack(entry) {
-            assert_eq!(Request::unpack(request.pack()), Some(request));
+        if let Some(request) = TileRequest::unpack(entry) {
+            assert_eq!(TileRequest::unpack(request.pack()), Some(request));
             let _ = request.rect.area();
         }
     }

@@ -9,10 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::fork::ProcessLocal;
+use crate::fork::CloseOnFork;
 use crate::index::Index;
 use crate::memfd::{Access, Mapping};
-use crate::settings::Settings;
+use crate::settings::DaemonSettings;
 use crate::slot::{HEADER_WORDS, SlotContents, SlotHeader};
 use crate::{Rect, SLOT_BYTES, TileKey, VERSION, view_snapshot};
 
@@ -50,8 +50,7 @@ impl Arena {
     }
 
     /// The number of slots in the largest arena that fits in `budget` bytes.
-    // RENAME: slots_for_budget
-    pub fn slots_within(budget: usize) -> usize {
+    pub fn slots_for_budget(budget: usize) -> usize {
         let upper_bound = (budget / SLOT_BYTES).min(MAX_SLOTS);
         (1..=upper_bound).rev().find(|&slots| Self::bytes_for(slots) <= budget).unwrap_or(0)
     }
@@ -63,15 +62,14 @@ impl Arena {
 
     /// The random id from which the daemon numbers its images, so that daemons' ids do not overlap.
     #[inline]
-    // RENAME: first_image_id
-    pub fn first_image(&self) -> u64 {
+    pub fn first_image_id(&self) -> u64 {
         self.mapping.words(PREAMBLE_WORDS)[2].load(Relaxed)
     }
 
     /// The settings that the daemon was started with.
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self) -> DaemonSettings {
         let word = |i: usize| self.mapping.words(PREAMBLE_WORDS)[i].load(Relaxed);
-        Settings {
+        DaemonSettings {
             memory: word(3),
             threads: word(4) as usize,
             has_fixed_threads: word(5) != 0,
@@ -81,9 +79,8 @@ impl Arena {
 
     /// Whether `image` is in the range of ids that this arena's daemon issues.
     #[inline]
-    // RENAME: is_own_image_id
-    pub fn may_know(&self, image: u64) -> bool {
-        image.wrapping_sub(self.first_image()) < 1 << 40
+    pub fn is_own_image_id(&self, image: u64) -> bool {
+        image.wrapping_sub(self.first_image_id()) < 1 << 40
     }
 
     /// The hash table from tiles to slots.
@@ -118,8 +115,7 @@ impl Arena {
 
     /// Looks up a tile, and returns its slot only if the slot holds all of `rect`.
     #[inline]
-    // RENAME: find_covering
-    pub fn covering(&self, key: &TileKey, rect: &Rect) -> Option<u32> {
+    pub fn find_covering(&self, key: &TileKey, rect: &Rect) -> Option<u32> {
         self.find(key).filter(|(_, found)| found.covers(rect)).map(|(slot, _)| slot)
     }
 
@@ -133,7 +129,7 @@ impl Arena {
 /// are views, so that it does not needlessly keep a dead daemon's arena in memory.
 pub struct ArenaReader {
     arena: Arena,
-    file: ProcessLocal<File>,
+    file: CloseOnFork<File>,
     views: Mutex<usize>,
 }
 
@@ -148,7 +144,7 @@ impl std::ops::Deref for ArenaReader {
 
 impl ArenaReader {
     /// Maps the arena that the daemon sent.
-    pub fn open(file: ProcessLocal<File>) -> io::Result<Self> {
+    pub fn open(file: CloseOnFork<File>) -> io::Result<Self> {
         let mapping = Mapping::open(&file, Access::Read)?;
         let word = |i: usize| mapping.words(PREAMBLE_WORDS)[i].load(Relaxed);
         let is_known_layout = mapping.len() >= MAX_PAGE_BYTES && word(0) == u64::from(VERSION);
@@ -284,7 +280,7 @@ pub struct Rows {
 /// The daemon's writable mapping of the arena.
 pub struct ArenaWriter {
     arena: Arc<Arena>,
-    descriptor: ProcessLocal<OwnedFd>,
+    descriptor: CloseOnFork<OwnedFd>,
 }
 
 impl std::ops::Deref for ArenaWriter {
@@ -297,9 +293,9 @@ impl std::ops::Deref for ArenaWriter {
 
 impl ArenaWriter {
     /// Creates an empty arena. A slot uses no memory until it is first written.
-    pub fn create(settings: Settings) -> io::Result<Self> {
-        let Settings { memory, threads, has_fixed_threads, file_memory } = settings;
-        let slots = Arena::slots_within(memory as usize);
+    pub fn create(settings: DaemonSettings) -> io::Result<Self> {
+        let DaemonSettings { memory, threads, has_fixed_threads, file_memory } = settings;
+        let slots = Arena::slots_for_budget(memory as usize);
         let bytes = Arena::bytes_for(slots);
         let (mapping, descriptor) = Mapping::create("tilecache-arena", bytes, Access::Read)?;
         let preamble = [
@@ -314,7 +310,7 @@ impl ArenaWriter {
         for (word, value) in mapping.words(PREAMBLE_WORDS).iter().zip(preamble) {
             word.store(value, Relaxed);
         }
-        let descriptor = ProcessLocal::create(|| Ok(descriptor))?;
+        let descriptor = CloseOnFork::create(|| Ok(descriptor))?;
         Ok(Self { arena: Arc::new(Arena::new(mapping, slots)), descriptor })
     }
 
@@ -325,32 +321,29 @@ impl ArenaWriter {
 
     /// Starts writing a slot, which invalidates it for readers. Returns `None` if the slot is
     /// already being written, or is out of range.
-    // RENAME: begin_write
-    pub fn draft(&self, slot: u32) -> Option<Draft> {
+    pub fn begin_write(&self, slot: u32) -> Option<SlotWriter> {
         let header = self.header(slot)?;
-        let needs_prefault = header.is_still(0);
-        header.begin_write().then(|| Draft { arena: self.arena.clone(), slot, needs_prefault })
+        let needs_prefault = header.is_unchanged(0);
+        header.begin_write().then(|| SlotWriter { arena: self.arena.clone(), slot, needs_prefault })
     }
 }
 
 /// Exclusive write access to one slot. Readers ignore the slot until it is published.
-// RENAME: SlotWriter
-pub struct Draft {
+pub struct SlotWriter {
     arena: Arc<Arena>,
     slot: u32,
     /// Whether the slot was never written, so that `pixels` should first fault in all its pages.
     needs_prefault: bool,
 }
 
-impl Draft {
+impl SlotWriter {
     /// The slot's number.
     pub fn slot(&self) -> u32 {
         self.slot
     }
 
     /// Lets a never-used slot fault in its pages as they are written, rather than all at once.
-    // RENAME: skip_prefault
-    pub fn take_pages_lazily(&mut self) {
+    pub fn skip_prefault(&mut self) {
         self.needs_prefault = false;
     }
 

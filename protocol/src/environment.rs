@@ -8,12 +8,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Location;
-use crate::settings::is_on;
+use crate::settings::is_truthy;
 use crate::url::{Service, Url};
 
 /// The variables that set the disk cache's folder, its budget, and the mounts that it caches.
-// RENAME: DISK_VARIABLES
-pub const DISK: [&str; 3] = ["TILECACHE_DISK", "TILECACHE_DISK_SIZE", "TILECACHE_DISK_MOUNTS"];
+pub const DISK_VARIABLES: [&str; 3] =
+    ["TILECACHE_DISK", "TILECACHE_DISK_SIZE", "TILECACHE_DISK_MOUNTS"];
 /// The variables that name a file of CA certificates. `AWS_CA_BUNDLE` applies only to S3.
 pub const CERTIFICATE_VARIABLES: [&str; 4] =
     ["AWS_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
@@ -39,22 +39,24 @@ fn applies_to(service: Service, name: &str) -> bool {
     };
     prefixes.iter().any(|prefix| name.starts_with(prefix))
         || name.to_ascii_lowercase().ends_with("_proxy")
-        || [&DISK[..], &CERTIFICATE_VARIABLES[1..], &["SSL_CERT_DIR", "TILECACHE_ANONYMOUS"]]
-            .concat()
-            .contains(&name)
+        || [
+            &DISK_VARIABLES[..],
+            &CERTIFICATE_VARIABLES[1..],
+            &["SSL_CERT_DIR", "TILECACHE_ANONYMOUS"],
+        ]
+        .concat()
+        .contains(&name)
 }
 
 /// Whether the variable `name` is sent with each query, so that a new daemon should not inherit it.
-// RENAME: is_job_variable
-pub fn is_the_jobs_own(name: &str) -> bool {
+pub fn is_job_variable(name: &str) -> bool {
     [Service::S3, Service::Google, Service::Azure].iter().any(|&service| applies_to(service, name))
         || HUB_TOKEN_VARIABLES.contains(&name)
 }
 
 /// A job's credentials and settings for accessing one file. Never display or store these secrets.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-// RENAME: JobEnvironment
-pub struct Environment {
+pub struct JobEnvironment {
     /// The environment variables by name. No value is empty.
     pub variables: BTreeMap<String, String>,
     /// The query string of the file's URL, which may contain a signature.
@@ -63,16 +65,16 @@ pub struct Environment {
     pub timeout: Duration,
 }
 
-impl fmt::Debug for Environment {
+impl fmt::Debug for JobEnvironment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.variables.keys()).finish()
     }
 }
 
-impl Environment {
+impl JobEnvironment {
     /// Captures this process's current variables that apply to `location`.
     pub fn for_file(location: &Location, timeout: Duration) -> Self {
-        match Url::of(location.expose()) {
+        match Url::from_path(location.expose()) {
             Some(Url { service, query, name, .. }) => {
                 let locates_credentials =
                     |name: &str| service != Service::Web && ["HOME", "PATH"].contains(&name);
@@ -85,14 +87,14 @@ impl Environment {
                 }
                 Self { variables, query: query.into(), timeout }
             }
-            None if std::env::var_os(DISK[2]).is_some() => Self::for_disk(),
+            None if std::env::var_os(DISK_VARIABLES[2]).is_some() => Self::for_disk(),
             None => Self::default(),
         }
     }
 
     /// Captures this process's disk cache variables.
     pub fn for_disk() -> Self {
-        Self::capture(|name| DISK.contains(&name))
+        Self::capture(|name| DISK_VARIABLES.contains(&name))
     }
 
     fn capture(include: impl Fn(&str) -> bool) -> Self {
@@ -141,7 +143,7 @@ fn hub_address(url: &str) -> Option<String> {
 
 /// The Hugging Face token from the environment, or else the one that `hf auth login` stored.
 fn hub_token() -> Option<String> {
-    if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(|value| is_on(&value)) {
+    if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(|value| is_truthy(&value)) {
         return None;
     }
     HUB_TOKEN_VARIABLES.into_iter().find_map(variable).or_else(|| {

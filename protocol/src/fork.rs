@@ -82,13 +82,12 @@ extern "C" fn in_child() {
 }
 
 /// A file descriptor that is closed in forked children. Using it in a child is a bug, and panics.
-// RENAME: CloseOnFork
-pub struct ProcessLocal<T: AsFd> {
+pub struct CloseOnFork<T: AsFd> {
     inner: ManuallyDrop<T>,
     owner: Process,
 }
 
-impl<T: AsFd> ProcessLocal<T> {
+impl<T: AsFd> CloseOnFork<T> {
     /// Registers the descriptor that `open` returns. Forks wait for `open`, so it must not block.
     pub fn create(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
         let ((), mut one) = Self::create_all(|| Ok(((), vec![open()?])))?;
@@ -114,7 +113,7 @@ impl<T: AsFd> ProcessLocal<T> {
     }
 }
 
-impl<T: AsFd> std::ops::Deref for ProcessLocal<T> {
+impl<T: AsFd> std::ops::Deref for CloseOnFork<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -123,7 +122,7 @@ impl<T: AsFd> std::ops::Deref for ProcessLocal<T> {
     }
 }
 
-impl<T: AsFd> Drop for ProcessLocal<T> {
+impl<T: AsFd> Drop for CloseOnFork<T> {
     fn drop(&mut self) {
         if !self.is_inherited() {
             let mut descriptors = descriptors();

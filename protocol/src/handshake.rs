@@ -17,15 +17,13 @@ pub const GREETING_BYTES: usize = 20;
 
 /// Status: the daemon accepts the client. The greeting carries three file descriptors: the arena, a
 /// mailbox, and a pipe that closes when the daemon exits.
-// RENAME: ACCEPTED
-pub const WELCOME: u64 = 0;
+pub const ACCEPTED: u64 = 0;
 /// Status: refused, because the client has a different protocol version.
 pub const WRONG_VERSION: u64 = 1;
 /// Status: refused, because the client runs as a different user.
 pub const WRONG_USER: u64 = 2;
 /// Status: refused, because the daemon is out of file descriptors or memory.
-// RENAME: OUT_OF_RESOURCES
-pub const FULL: u64 = 3;
+pub const OUT_OF_RESOURCES: u64 = 3;
 
 /// The handshake message that the client and the daemon each send once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

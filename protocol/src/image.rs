@@ -92,7 +92,7 @@ impl Level {
         Self {
             size: halve(self.size),
             chunk: halve(self.chunk),
-            tile: halved_tile(self.tile, self.chunk),
+            tile: half_resolution_tile(self.tile, self.chunk),
             seams: self.seams.map(|side| side.div_ceil(2)),
             downsample: 2.0 * self.downsample,
         }
@@ -129,8 +129,7 @@ impl Level {
 /// The tile shape of a half-resolution level, given the full-resolution shapes. Each side keeps its
 /// length, so that slots stay full, if the tile still aligns with the smaller chunks and holds at
 /// most 64 of them. Otherwise the side is halved.
-// RENAME: half_resolution_tile
-pub fn halved_tile(tile: [u32; 3], chunk: [u32; 3]) -> [u32; 3] {
+pub fn half_resolution_tile(tile: [u32; 3], chunk: [u32; 3]) -> [u32; 3] {
     let fits_chunk_limit =
         tile[0].div_ceil(chunk[0]).saturating_mul(tile[1].div_ceil(chunk[1])) <= 16;
     let side = |axis: usize| {
@@ -156,8 +155,7 @@ pub struct Fingerprint {
 impl Fingerprint {
     /// Whether a handle opened on one of the two versions may read the other. The modification time
     /// is ignored, so that `touch` does not invalidate handles.
-    // RENAME: is_compatible_with
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn is_compatible_with(&self, other: &Self) -> bool {
         self.size == other.size && self.header == other.header
     }
 }
@@ -170,9 +168,8 @@ pub enum Selection {
     /// The image as OpenSlide presents it. A file that is not a slide gives a `NotFound` error.
     OpenSlide,
     /// The first image, by the rules of version 1 saved handles: padded levels are not cropped, and
-    /// each page of a stack is a plane. Saved handles store this variant under the name `Legacy`.
-    // RENAME: Version1
-    Legacy,
+    /// each page of a stack is a plane.
+    Version1,
     /// The image with this number, converted to sRGB if it has an ICC profile.
     Srgb(u32),
     /// The RGB image with this number, read as one channel of labels. Reading a pixel that is
@@ -185,11 +182,10 @@ impl Selection {
     pub const FIRST: Self = Self::Image(0);
 
     /// The selected image's number, or an error if a file of `count` images has no such image.
-    // RENAME: image_number
-    pub fn among(self, count: usize) -> Result<usize> {
+    pub fn image_number(self, count: usize) -> Result<usize> {
         let number = match self {
             Self::Image(number) | Self::Srgb(number) | Self::Labels(number) => number as usize,
-            Self::OpenSlide | Self::Legacy => 0,
+            Self::OpenSlide | Self::Version1 => 0,
         };
         if number >= count {
             let last = count.saturating_sub(1);
@@ -243,8 +239,7 @@ pub struct ScannedArea {
 
 /// What a handle stores about an image in addition to the public [`ImageInfo`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME: ImageDetails
-pub struct Details {
+pub struct ImageDetails {
     /// The image's number within its file.
     pub numbers: ImageNumbers,
     /// Whether the scanner's tiles abut on whole pixels, and OpenSlide interpolates between those
@@ -259,7 +254,7 @@ pub struct Details {
     pub warnings: Vec<Error>,
 }
 
-impl Default for Details {
+impl Default for ImageDetails {
     /// The details of the only image in an undamaged file, with chunks on a regular grid.
     fn default() -> Self {
         Self {
@@ -358,8 +353,7 @@ impl ImageInfo {
 
 /// The label that an RGB or RGBA pixel encodes: the bytes of its red sample, if green and blue both
 /// equal red or are both zero. Returns `None` for any other colour.
-// RENAME: pixel_label
-pub fn label_in(pixel: &[u8], sample_bytes: usize) -> Option<&[u8]> {
+pub fn pixel_label(pixel: &[u8], sample_bytes: usize) -> Option<&[u8]> {
     let [red, green, blue] = [0, 1, 2].map(|at| &pixel[at * sample_bytes..][..sample_bytes]);
     (green == blue && (green == red || green.iter().all(|&byte| byte == 0))).then_some(red)
 }

@@ -29,8 +29,7 @@ fn is_trusted(folder: &Path) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OpenSlideSearch {
     /// The library that `TILECACHE_OPENSLIDE` names, if set.
-    // RENAME: explicit_library
-    pub named: Option<OsString>,
+    pub explicit_library: Option<OsString>,
     /// The folders to search: tilecache's own, and those of the Python or conda environment.
     pub folders: Vec<OsString>,
 }
@@ -59,7 +58,7 @@ impl OpenSlideSearch {
                 folders.push(folder);
             }
         }
-        Self { named, folders: folders.into_iter().map(OsString::from).collect() }
+        Self { explicit_library: named, folders: folders.into_iter().map(OsString::from).collect() }
     }
 }
 

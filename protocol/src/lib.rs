@@ -27,15 +27,16 @@ mod memfd;
 pub mod message;
 pub mod ring;
 pub mod settings;
+pub mod single_flight;
 pub mod size;
 pub mod slot;
-pub mod turn;
 pub mod url;
 
 pub use error::{Error, ErrorKind, Result, printable};
 pub use image::{
-    AssociatedImage, Colouring, Details, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers,
-    Level, Metadata, SampleType, ScannedArea, Selection, halved_tile, label_in,
+    AssociatedImage, Colouring, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind,
+    ImageNumbers, Level, Metadata, SampleType, ScannedArea, Selection, half_resolution_tile,
+    pixel_label,
 };
 pub use location::Location;
 pub use stats::Stats;

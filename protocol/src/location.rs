@@ -53,7 +53,7 @@ impl Location {
             )));
         }
         let normalised = PathBuf::from(format!("{scheme}://{rest}"));
-        match Url::of(&normalised) {
+        match Url::from_path(&normalised) {
             None => invalid("tilecache reads paths, and s3, gs, az, http, https and file URLs"),
             Some(_) if given.to_str().is_none() => invalid("a URL must be UTF-8"),
             Some(url) if url.host.is_empty() => invalid("the URL names no host or bucket"),
@@ -67,7 +67,7 @@ impl Location {
 
     /// The path, or the URL without its query string.
     pub fn name(&self) -> &Path {
-        Url::of(self.expose()).map_or(self.expose(), |url| Path::new(url.name))
+        Url::from_path(self.expose()).map_or(self.expose(), |url| Path::new(url.name))
     }
 
     /// The text without a URL's query string and user information, even if the URL is malformed.
@@ -114,7 +114,9 @@ fn has_query(text: &str) -> bool {
     let Some((name, query)) = text.split_once('?') else { return false };
     let name = name.to_ascii_lowercase();
     // In a bucket's URL, a question mark may be part of a glob.
-    name.contains("http:/") || name.contains("https:/") || name.contains(":/") && query.contains('=')
+    name.contains("http:/")
+        || name.contains("https:/")
+        || name.contains(":/") && query.contains('=')
 }
 
 fn local_path(rest: &str) -> Option<OsString> {

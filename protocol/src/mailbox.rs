@@ -14,8 +14,7 @@ use crate::ring::Ring;
 use crate::{Rect, TileKey};
 
 /// The maximum number of tile requests that a connection may have outstanding.
-// RENAME: MAX_OUTSTANDING_REQUESTS
-pub const CREDITS: usize = 512;
+pub const MAX_OUTSTANDING_REQUESTS: usize = 512;
 /// The maximum number of pins per connection, which keeps the unpin ring from overflowing.
 pub const MAX_PINS: usize = 4096;
 const TOUCH_LOG_ENTRIES: usize = 2048;
@@ -27,22 +26,20 @@ const VIEWS: usize = 7;
 const VIEWS_OPEN: u64 = 0x7669_6577;
 
 const COUNTERS_END: usize = 8;
-const REQUESTS_END: usize = COUNTERS_END + Ring::<6>::words(2 * CREDITS);
-const COMPLETIONS_END: usize = REQUESTS_END + Ring::<2>::words(CREDITS);
+const REQUESTS_END: usize = COUNTERS_END + Ring::<6>::words(2 * MAX_OUTSTANDING_REQUESTS);
+const COMPLETIONS_END: usize = REQUESTS_END + Ring::<2>::words(MAX_OUTSTANDING_REQUESTS);
 const UNPINS_END: usize = COMPLETIONS_END + Ring::<1>::words(MAX_PINS);
 const WORDS: usize = UNPINS_END + TOUCH_LOG_ENTRIES;
 
 /// The number of tile requests that a client keeps in flight, in an arena of `slots` slots. The
 /// daemon holds at most the same number of slots for the client to copy.
-// RENAME: request_window
-pub fn window(slots: usize) -> usize {
-    (slots / 4).clamp(1, CREDITS)
+pub fn request_window(slots: usize) -> usize {
+    (slots / 4).clamp(1, MAX_OUTSTANDING_REQUESTS)
 }
 
 /// The maximum number of a client's prefetch requests that may be deferred, that is, waiting for
 /// room in the client's share of an arena of `slots` slots.
-// RENAME: max_deferred
-pub fn most_deferred(slots: usize) -> usize {
+pub fn max_deferred(slots: usize) -> usize {
     slots.clamp(64, 1 << 16)
 }
 
@@ -59,16 +56,14 @@ pub enum Purpose {
     Prefetch,
     /// An iterator's prefetch for a coming batch: low priority, and no completion. The slot is held
     /// until [`Counter::Delivered`] passes the request's ticket.
-    // RENAME: BatchPrefetch
-    Ahead,
+    BatchPrefetch,
     /// Readahead for a grid scan: low priority, no completion, and cached in the probation queue.
-    // RENAME: Readahead
-    Guess,
+    Readahead,
 }
 
 impl Purpose {
     const ALL: [Self; 6] =
-        [Self::Read, Self::Pin, Self::Warm, Self::Prefetch, Self::Ahead, Self::Guess];
+        [Self::Read, Self::Pin, Self::Warm, Self::Prefetch, Self::BatchPrefetch, Self::Readahead];
 
     /// Whether the client waits for a completion.
     pub fn is_demand(self) -> bool {
@@ -78,8 +73,7 @@ impl Purpose {
 
 /// A hint about the order in which a client reads, like the advice of `madvise`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: AccessPattern
-pub enum Pattern {
+pub enum AccessPattern {
     /// Nothing is known about later reads.
     Random,
     /// A grid scan: the rest of the chunk will be read next.
@@ -89,14 +83,13 @@ pub enum Pattern {
     Blocks,
 }
 
-impl Pattern {
+impl AccessPattern {
     const ALL: [Self; 3] = [Self::Random, Self::Scan, Self::Blocks];
 }
 
 /// An entry in the request ring: a client's request for part of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: TileRequest
-pub struct Request {
+pub struct TileRequest {
     /// The requested tile.
     pub key: TileKey,
     /// The part of the tile that the client needs.
@@ -106,19 +99,18 @@ pub struct Request {
     /// Why the client requests the tile.
     pub purpose: Purpose,
     /// A hint about what the client will read next.
-    pub pattern: Pattern,
+    pub pattern: AccessPattern,
     /// How many tiles to the left and to the right will be read soon. For a remote file, the daemon
     /// fetches them together with this tile.
-    // RENAME: neighbours
-    pub beside: [u8; 2],
+    pub neighbours: [u8; 2],
 }
 
-impl Request {
+impl TileRequest {
     /// Encodes the request as a ring entry.
     pub fn pack(&self) -> [u64; 6] {
         let [a, b, c, d] = self.key.pack();
         let flags = (self.purpose as u64) << 2 | self.pattern as u64;
-        let beside = u64::from(u16::from_le_bytes(self.beside));
+        let beside = u64::from(u16::from_le_bytes(self.neighbours));
         [a, b, c, d, self.rect.pack(), beside << 48 | flags << 32 | u64::from(self.ticket)]
     }
 
@@ -129,8 +121,8 @@ impl Request {
             rect: Rect::unpack(rect),
             ticket: rest as u32,
             purpose: *Purpose::ALL.get((rest >> 34) as usize % (1 << 14))?,
-            pattern: *Pattern::ALL.get((rest >> 32) as usize % 4)?,
-            beside: ((rest >> 48) as u16).to_le_bytes(),
+            pattern: *AccessPattern::ALL.get((rest >> 32) as usize % 4)?,
+            neighbours: ((rest >> 48) as u16).to_le_bytes(),
         })
     }
 }

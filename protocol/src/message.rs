@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::environment::Environment;
+use crate::environment::JobEnvironment;
 use crate::install::OpenSlideSearch;
 use crate::{
-    AssociatedImage, Details, Error, Fingerprint, ImageInfo, Location, Metadata, Selection, Stats,
+    AssociatedImage, Error, Fingerprint, ImageDetails, ImageInfo, Location, Metadata, Selection,
+    Stats,
 };
 
 /// A single byte that wakes the receiver, so that it checks its ring.
@@ -18,19 +19,15 @@ pub const WAKE: u8 = 0;
 const FRAME: u8 = 1;
 
 /// The maximum number of queries that a connection may have outstanding.
-// RENAME: MAX_OUTSTANDING_QUERIES
-pub const MAX_QUESTIONS: usize = 64;
+pub const MAX_OUTSTANDING_QUERIES: usize = 64;
 /// The maximum size of an encoded [`ClientMessage`].
-// RENAME: MAX_CLIENT_MESSAGE_BYTES
-pub const MAX_CALL_BYTES: usize = 64 * 1024;
+pub const MAX_CLIENT_MESSAGE_BYTES: usize = 64 * 1024;
 /// The maximum size of an encoded [`DaemonMessage`].
-// RENAME: MAX_DAEMON_MESSAGE_BYTES
-pub const MAX_REPLY_BYTES: usize = 256 << 20;
+pub const MAX_DAEMON_MESSAGE_BYTES: usize = 256 << 20;
 
 /// What a [`Query`] requests about an image.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: QueryKind
-pub enum Question {
+pub enum QueryKind {
     /// The image's id and geometry.
     Open,
     /// The image's properties, and the names of its associated images.
@@ -56,18 +53,16 @@ pub struct Query {
     /// The file's absolute path, or its URL without the query string.
     pub path: OsString,
     /// The credentials and settings with which the client's job accesses the file.
-    pub environment: Environment,
+    pub environment: JobEnvironment,
     /// Which of the file's images the query is about.
     pub selection: Selection,
     /// The fingerprint of the file as the client opened it. The query fails if the file's current
     /// fingerprint is not compatible with it.
     pub expected: Option<Fingerprint>,
     /// Where the client would look for libopenslide, in case the daemon has not found it.
-    // RENAME: openslide_search
-    pub search: OpenSlideSearch,
+    pub openslide_search: OpenSlideSearch,
     /// What the client requests about the image.
-    // RENAME: kind
-    pub question: Question,
+    pub kind: QueryKind,
 }
 
 impl Query {
@@ -80,19 +75,18 @@ impl Query {
     ) -> Self {
         Self {
             path: location.name().into(),
-            environment: Environment::for_file(location, timeout),
+            environment: JobEnvironment::for_file(location, timeout),
             selection,
             expected: None,
-            search: search.clone(),
-            question: Question::Open,
+            openslide_search: search.clone(),
+            kind: QueryKind::Open,
         }
     }
 }
 
 /// The daemon's description of an image that it has opened.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: OpenedImage
-pub struct Opened {
+pub struct OpenedImage {
     /// The id of this version of the image, as used in tile keys.
     pub id: u64,
     /// Identifies the version of the file that was opened.
@@ -100,15 +94,14 @@ pub struct Opened {
     /// The image's geometry.
     pub info: ImageInfo,
     /// What a handle stores about the image in addition to `info`.
-    pub details: Details,
+    pub details: ImageDetails,
 }
 
 /// The reply to a successful [`Query`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: QueryReply
-pub enum Answer {
+pub enum QueryReply {
     /// The reply to [`QueryKind::Open`].
-    Opened(Box<Opened>),
+    Opened(Box<OpenedImage>),
     /// The reply to [`QueryKind::Metadata`].
     Metadata(Metadata),
     /// The reply to [`QueryKind::IccProfile`].
@@ -121,8 +114,7 @@ pub enum Answer {
 
 /// A message from a client to the daemon.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: ClientMessage
-pub enum Call {
+pub enum ClientMessage {
     /// A query about a file, with a ticket that the daemon repeats in its reply.
     File(u32, Box<Query>),
     /// Requests the daemon's counters.
@@ -133,20 +125,17 @@ pub enum Call {
 
 /// A message from the daemon to a client.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME: DaemonMessage
-pub enum Reply {
+pub enum DaemonMessage {
     /// The reply to the [`ClientMessage::File`] query with this ticket.
-    File(u32, Result<Answer, Error>),
+    File(u32, Result<QueryReply, Error>),
     /// The reply to [`ClientMessage::Stats`].
     Stats(Box<Stats>),
     /// The tile request with this ticket failed.
     TileFailed(u32, Error),
     /// The tile request with this ticket used a stale image id. The client must reopen the file.
-    // RENAME: StaleImage
-    Stale(u32),
+    StaleImage(u32),
     /// A prefetch request was dropped because it used this image id, which is no longer valid.
-    // RENAME: StalePrefetch
-    Forgotten(u64),
+    StalePrefetch(u64),
     /// A warning to show to the user. No read has failed.
     Warning(String),
     /// The daemon is retrying requests to a remote server, so the client should restart its
@@ -156,8 +145,7 @@ pub enum Reply {
 
 /// The error for bytes on the socket that are not a valid message.
 #[derive(Debug, PartialEq, Eq)]
-// RENAME: MalformedMessage
-pub struct Malformed;
+pub struct MalformedMessage;
 
 /// Appends a framed message to `out`.
 pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) {
@@ -173,21 +161,21 @@ pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) {
 pub fn decode<T: DeserializeOwned>(
     inbox: &mut Vec<u8>,
     limit: usize,
-) -> Result<Option<T>, Malformed> {
+) -> Result<Option<T>, MalformedMessage> {
     inbox.drain(..inbox.iter().take_while(|&&byte| byte == WAKE).count());
     match inbox[..] {
         [FRAME, a, b, c, d, ref rest @ ..] => {
             let length = u32::from_le_bytes([a, b, c, d]) as usize;
             if length > limit {
-                return Err(Malformed);
+                return Err(MalformedMessage);
             }
             let Some(body) = rest.get(..length) else { return Ok(None) };
-            let message = postcard::from_bytes(body).map_err(|_| Malformed)?;
+            let message = postcard::from_bytes(body).map_err(|_| MalformedMessage)?;
             inbox.drain(..5 + length);
             Ok(Some(message))
         }
         [] | [FRAME, ..] => Ok(None),
-        _ => Err(Malformed),
+        _ => Err(MalformedMessage),
     }
 }
 
@@ -198,22 +186,25 @@ mod tests {
     #[test]
     fn messages_arrive_byte_by_byte_between_wake_ups() {
         let mut wire = vec![WAKE, WAKE];
-        encode(&Call::Stats, &mut wire);
+        encode(&ClientMessage::Stats, &mut wire);
         wire.push(WAKE);
-        encode(&Call::Stop, &mut wire);
+        encode(&ClientMessage::Stop, &mut wire);
         let mut inbox = Vec::new();
-        let mut calls = Vec::<Call>::new();
+        let mut calls = Vec::<ClientMessage>::new();
         for byte in wire {
             inbox.push(byte);
-            calls.extend(decode(&mut inbox, MAX_CALL_BYTES).unwrap());
+            calls.extend(decode(&mut inbox, MAX_CLIENT_MESSAGE_BYTES).unwrap());
         }
-        assert_eq!(calls, [Call::Stats, Call::Stop]);
+        assert_eq!(calls, [ClientMessage::Stats, ClientMessage::Stop]);
     }
 
     #[test]
     fn garbage_and_oversized_frames_are_refused() {
         for mut bytes in [vec![7], vec![FRAME, 0, 0, 0, 9], vec![FRAME, 1, 0, 0, 0, 99]] {
-            assert_eq!(decode::<Call>(&mut bytes, MAX_CALL_BYTES), Err(Malformed));
+            assert_eq!(
+                decode::<ClientMessage>(&mut bytes, MAX_CLIENT_MESSAGE_BYTES),
+                Err(MalformedMessage)
+            );
         }
     }
 }

@@ -20,8 +20,7 @@ const ENTRIES: usize = 24;
 
 /// The error for a producer's cursor that is behind the consumer's, or more than a ring ahead.
 #[derive(Debug, PartialEq, Eq)]
-// RENAME: CorruptRing
-pub struct Corrupt;
+pub struct CorruptRing;
 
 /// A view of an SPSC ring whose entries are `N` words each.
 #[derive(Clone, Copy)]
@@ -67,22 +66,21 @@ impl<const N: usize> Ring<'_, N> {
         self.0[PUBLISHED].store(cursor, Ordering::Release);
         // Pairs with the fence in `prepare_to_sleep`: at least one side sees the other's store.
         fence(Ordering::SeqCst);
-        (1..=cursor).contains(&self.0[WAKE_AT].load(Ordering::Relaxed)) && self.take_sleeper()
+        (1..=cursor).contains(&self.0[WAKE_AT].load(Ordering::Relaxed)) && self.clear_sleep_flag()
     }
 
     /// Clears the sleep flag, and returns whether it was set. Only one caller gets true, so the
     /// consumer is woken once. The flag guards no data, so `Relaxed` is enough.
-    // RENAME: clear_sleep_flag
-    pub fn take_sleeper(&self) -> bool {
+    pub fn clear_sleep_flag(&self) -> bool {
         self.0[WAKE_AT].swap(0, Ordering::Relaxed) != 0
     }
 
     /// Consumer: copies out the entry at `cursor`, if it is published.
-    pub fn peek(&self, cursor: u64) -> Result<Option<[u64; N]>, Corrupt> {
+    pub fn peek(&self, cursor: u64) -> Result<Option<[u64; N]>, CorruptRing> {
         // `Acquire` pairs with the `Release` in `publish`, so a published entry is complete.
         match self.0[PUBLISHED].load(Ordering::Acquire).wrapping_sub(cursor) {
             0 => Ok(None),
-            ready if ready > self.capacity() => Err(Corrupt),
+            ready if ready > self.capacity() => Err(CorruptRing),
             _ => {
                 let entry = self.entry(cursor);
                 Ok(Some(std::array::from_fn(|i| entry[i].load(Ordering::Relaxed))))
@@ -99,8 +97,7 @@ impl<const N: usize> Ring<'_, N> {
     /// Consumer: sets the sleep flag, to be woken once a total of `count` entries are published.
     /// Returns false if they already are, in which case the consumer must not sleep.
     #[must_use]
-    // RENAME: prepare_to_sleep
-    pub fn may_sleep(&self, count: u64) -> bool {
+    pub fn prepare_to_sleep(&self, count: u64) -> bool {
         self.0[WAKE_AT].store(count, Ordering::Relaxed);
         // Pairs with the fence in `publish`: at least one side sees the other's store.
         fence(Ordering::SeqCst);
@@ -119,7 +116,7 @@ mod tests {
         let mut head = 0;
         let mut tail = 0;
         for round in 0..3 {
-            assert!(ring.may_sleep(tail + 2));
+            assert!(ring.prepare_to_sleep(tail + 2));
             assert!(ring.push(&mut head, [round]) && !ring.publish(head));
             assert!(ring.push(&mut head, [9]) && ring.publish(head));
             assert!(!ring.push(&mut head, [0]) && !ring.publish(head));
@@ -130,6 +127,6 @@ mod tests {
             assert_eq!(ring.peek(tail), Ok(None));
         }
         words[PUBLISHED].store(u64::MAX, Ordering::Relaxed);
-        assert_eq!(ring.peek(tail), Err(Corrupt));
+        assert_eq!(ring.peek(tail), Err(CorruptRing));
     }
 }

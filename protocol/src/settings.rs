@@ -10,8 +10,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// The settings of a running daemon. They are stored in the arena, so that a client can start a
 /// replacement daemon with the same settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: DaemonSettings
-pub struct Settings {
+pub struct DaemonSettings {
     /// The arena's budget in bytes.
     pub memory: u64,
     /// The maximum number of concurrent decodes when the daemon started.
@@ -41,8 +40,7 @@ pub fn threads_from_env() -> Result<Option<usize>> {
 }
 
 /// Parses a boolean environment variable: any value but `0`, `false`, `no` or `off` is true.
-// RENAME: is_truthy
-pub fn is_on(value: &str) -> bool {
+pub fn is_truthy(value: &str) -> bool {
     !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off")
 }
 

@@ -21,8 +21,7 @@ pub struct SlotContents {
     /// The part of the tile that was decoded.
     pub rect: Rect,
     /// A bit for each of the tile's chunks that the file omits. See [`crate::Level::chunk_bit`].
-    // RENAME: missing_chunks
-    pub missing: u64,
+    pub missing_chunks: u64,
     /// Whether the tile was redrawn from another level and has transparent holes. The alpha of such
     /// a tile is in a separate plane: see [`crate::ImageInfo::opacity_plane`].
     pub translucent: bool,
@@ -45,7 +44,7 @@ impl SlotHeader<'_> {
 
     /// Ends a write: stores `contents` and makes the generation even again.
     pub fn publish(&self, contents: &SlotContents) {
-        let rest = [contents.rect.pack(), contents.missing, contents.translucent.into()];
+        let rest = [contents.rect.pack(), contents.missing_chunks, contents.translucent.into()];
         let words = contents.key.pack().into_iter().chain(rest);
         for (word, value) in self.0[1..].iter().zip(words) {
             word.store(value, Ordering::Relaxed);
@@ -65,14 +64,14 @@ impl SlotHeader<'_> {
         let word = |i: usize| self.0[i].load(Ordering::Relaxed);
         let key = TileKey::unpack([1, 2, 3, 4].map(word));
         let rect = Rect::unpack(word(5));
-        let contents = SlotContents { key, rect, missing: word(6), translucent: word(7) != 0 };
+        let contents =
+            SlotContents { key, rect, missing_chunks: word(6), translucent: word(7) != 0 };
         (generation & 1 == 0).then_some((generation, contents))
     }
 
     /// Ends a read: true if no write has begun since [`Self::begin_read`] returned `generation`.
     #[inline]
-    // RENAME: is_unchanged
-    pub fn is_still(&self, generation: u64) -> bool {
+    pub fn is_unchanged(&self, generation: u64) -> bool {
         // Pairs with the fence in `begin_write`: if the copy saw any store of a later write, the
         // load below sees that write's generation.
         fence(Ordering::Acquire);

@@ -15,8 +15,7 @@ pub struct TileKey {
 
 impl TileKey {
     /// A flag in [`Self::level`] that selects the level decoded at half resolution.
-    // RENAME: HALF_RESOLUTION
-    pub const HALVED: u32 = 1 << 31;
+    pub const HALF_RESOLUTION: u32 = 1 << 31;
 
     /// Packs the key into the four words that represent it in shared memory.
     pub(crate) fn pack(&self) -> [u64; 4] {

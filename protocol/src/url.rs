@@ -46,8 +46,7 @@ pub struct Url<'a> {
 impl<'a> Url<'a> {
     /// Splits a URL into its parts. Returns `None` for a local path or an unknown scheme.
     #[inline]
-    // RENAME: from_path
-    pub fn of(path: &'a Path) -> Option<Self> {
+    pub fn from_path(path: &'a Path) -> Option<Self> {
         if path.is_absolute() {
             return None;
         }
@@ -65,5 +64,5 @@ impl<'a> Url<'a> {
 
 /// Whether `path` is the URL of a remote object rather than a local path.
 pub fn is_url(path: &Path) -> bool {
-    Url::of(path).is_some()
+    Url::from_path(path).is_some()
 }

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::{FutureExt, StreamExt, stream};
 use serde::Serialize;
-use tilecache_protocol::environment::Environment;
+use tilecache_protocol::environment::JobEnvironment;
 use tilecache_protocol::fork::PerProcess;
 use tilecache_protocol::settings::timeout_from_env;
 use tilecache_protocol::url::Url;
 use tilecache_protocol::{Error, Location, Result, hash};
 
-use crate::disk::Kept;
+use crate::disk::CachedObject;
 use crate::lock;
 use crate::network::Network;
 use crate::object::{Object, Version};
@@ -37,17 +37,16 @@ struct LookupCache {
 /// Opens and lists objects with one job's environment. A context caches its results and never
 /// revalidates them, so create one for each query. The URLs passed to its methods have no query
 /// string: that comes from the environment.
-// RENAME: RequestContext
-pub struct Caller {
+pub struct RequestContext {
     network: Arc<Network>,
-    environment: Arc<Environment>,
+    environment: Arc<JobEnvironment>,
     check: fn() -> Result<()>,
     lookups: Mutex<LookupCache>,
 }
 
-impl Caller {
+impl RequestContext {
     /// Creates a context for a job with this environment.
-    pub fn new(network: Arc<Network>, environment: Environment) -> Self {
+    pub fn new(network: Arc<Network>, environment: JobEnvironment) -> Self {
         Self {
             network,
             environment: Arc::new(environment),
@@ -57,30 +56,29 @@ impl Caller {
     }
 
     /// Creates a context for `location` from the calling process's own environment, with no daemon.
-    // RENAME: for_this_process
-    pub fn own(location: &Location) -> Result<Self> {
-        let network =
-            PROCESS_NETWORK.get().get_or_init(|| Network::new(&Environment::default())).clone()?;
-        Ok(Self::new(network, Environment::for_file(location, timeout_from_env()?)))
+    pub fn for_this_process(location: &Location) -> Result<Self> {
+        let network = PROCESS_NETWORK
+            .get()
+            .get_or_init(|| Network::new(&JobEnvironment::default()))
+            .clone()?;
+        Ok(Self::new(network, JobEnvironment::for_file(location, timeout_from_env()?)))
     }
 
     /// Makes blocking calls run `check` every 50 ms, and return its error if it fails.
-    // RENAME: with_interrupt_check
-    pub fn with_check(self, check: fn() -> Result<()>) -> Self {
+    pub fn with_interrupt_check(self, check: fn() -> Result<()>) -> Self {
         Self { check, ..self }
     }
 
     /// The disk cache's entry for a version of a local file, if the file is under a cached mount.
-    // RENAME: cached_file
-    pub fn keep_file(
+    pub fn cached_file(
         &self,
         path: &Path,
         version: impl Serialize,
         size: u64,
-    ) -> Result<Option<Kept>> {
+    ) -> Result<Option<CachedObject>> {
         let disk = self.network.disks.for_file(path, &self.environment)?;
         Ok(disk.map(|disk| {
-            Kept::new(disk, &(path.as_os_str().as_encoded_bytes(), version), &[], size)
+            CachedObject::new(disk, &(path.as_os_str().as_encoded_bytes(), version), &[], size)
         }))
     }
 
@@ -125,8 +123,7 @@ impl Caller {
     }
 
     /// The listing of a prefix, if this context has already fetched it.
-    // RENAME: cached_listing
-    pub fn listing_of(&self, folder: &Path) -> Option<Listing> {
+    pub fn cached_listing(&self, folder: &Path) -> Option<Listing> {
         lock(&self.lookups).folders.get(folder).cloned()
     }
 
@@ -136,13 +133,12 @@ impl Caller {
     }
 
     /// Lists a prefix recursively, so that [`Self::list`] needs no request for any prefix below it.
-    // RENAME: list_recursively
-    pub fn list_below(&self, folder: &Path) -> Result<()> {
+    pub fn list_recursively(&self, folder: &Path) -> Result<()> {
         let is_fully_cached = |listing: &Listing| {
             let mut subfolders = listing.iter().filter(|(_, version)| version.is_none());
             subfolders.all(|(name, _)| lock(&self.lookups).folders.contains_key(&folder.join(name)))
         };
-        if !self.listing_of(folder).as_ref().is_some_and(is_fully_cached) {
+        if !self.cached_listing(folder).as_ref().is_some_and(is_fully_cached) {
             lock(&self.lookups).folders.remove(folder);
             self.fetch_listing(folder, true)?;
         }
@@ -150,15 +146,15 @@ impl Caller {
     }
 
     fn fetch_listing(&self, folder: &Path, is_recursive: bool) -> Result<Listing> {
-        if let Some(listing) = self.listing_of(folder) {
+        if let Some(listing) = self.cached_listing(folder) {
             return Ok(listing);
         }
-        let url = Url::of(folder).ok_or_else(|| Error::invalid("it is not a URL"))?;
+        let url = Url::from_path(folder).ok_or_else(|| Error::invalid("it is not a URL"))?;
         let network = self.network.clone();
         let environment = self.environment.clone();
         let name = folder.to_path_buf();
         let listing = async move {
-            let url = Url::of(&name).expect("the URL was parsed above");
+            let url = Url::from_path(&name).expect("the URL was parsed above");
             let list = |store: Arc<Store>| async move { store.list(url, is_recursive).await };
             Ok(network.stores.with_store(url, &environment, list).await?)
         };

@@ -12,8 +12,8 @@ use bytes::Bytes;
 use futures_util::future::{try_join, try_join_all};
 use tilecache_protocol::Result;
 
-use crate::disk::Kept;
-use crate::object::{Object, Piece};
+use crate::disk::CachedObject;
+use crate::object::{MetadataPiece, Object};
 
 /// Ranges less than this many bytes apart share a request. With larger gaps, a patch would fetch
 /// more unwanted bytes than chunk bytes.
@@ -24,8 +24,7 @@ const WIDE_GAP_THRESHOLD: usize = 8;
 const WIDE_COALESCE_GAP: u64 = 64 << 10;
 
 /// Sorts `ranges`, drops empty ones, and coalesces those less than `distance` bytes apart.
-// RENAME: coalesce
-pub fn merge(ranges: &mut Vec<Range<u64>>, distance: u64) {
+pub fn coalesce(ranges: &mut Vec<Range<u64>>, distance: u64) {
     ranges.retain(|range| !range.is_empty());
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, previous| {
@@ -51,33 +50,33 @@ struct RangeRequest {
 pub struct Download {
     fetched: Vec<(u64, Bytes)>,
     requests: Vec<RangeRequest>,
-    pieces: Vec<Piece>,
+    pieces: Vec<MetadataPiece>,
 }
 
 impl Download {
     /// Creates a download of metadata pieces. After [`Self::finish`], reads find them in the cache.
-    // RENAME: from_pieces
-    pub fn of_pieces(pieces: Vec<Piece>) -> Self {
+    pub fn from_pieces(pieces: Vec<MetadataPiece>) -> Self {
         Self { pieces, ..Self::default() }
     }
 
     /// Adds ranges that lie within `object`, and at once reads those that are in the disk cache.
     /// `base` is added to their offsets in the result.
     pub fn add(&mut self, object: &Arc<Object>, base: u64, mut ranges: Vec<Range<u64>>) {
-        merge(&mut ranges, 0);
+        coalesce(&mut ranges, 0);
         if let Some(cached) = &object.cached {
             self.take_from_disk(cached, base, &mut ranges);
         }
         let mut spans = ranges.clone();
-        merge(&mut spans, COALESCE_GAP);
+        coalesce(&mut spans, COALESCE_GAP);
         if spans.len() > WIDE_GAP_THRESHOLD {
-            merge(&mut spans, WIDE_COALESCE_GAP);
+            coalesce(&mut spans, WIDE_COALESCE_GAP);
         }
         let mut ranges = ranges.into_iter().peekable();
         for span in spans {
             let inside =
                 std::iter::from_fn(|| ranges.next_if(|range| range.end <= span.end)).collect();
-            let span = object.cached.as_ref().map_or(span.clone(), |cached| cached.in_blocks(span));
+            let span =
+                object.cached.as_ref().map_or(span.clone(), |cached| cached.align_to_blocks(span));
             let object = object.clone();
             let request = RangeRequest { object, base, span, ranges: inside, bytes: Bytes::new() };
             self.requests.push(request);
@@ -86,9 +85,9 @@ impl Download {
 
     /// Reads what the disk cache has of `ranges`, and leaves the missing ones there. The cache
     /// usually has all of a row of adjacent chunks or none, so whole rows are tried first.
-    fn take_from_disk(&mut self, cached: &Kept, base: u64, ranges: &mut Vec<Range<u64>>) {
+    fn take_from_disk(&mut self, cached: &CachedObject, base: u64, ranges: &mut Vec<Range<u64>>) {
         let mut rows = ranges.clone();
-        merge(&mut rows, 1);
+        coalesce(&mut rows, 1);
         let mut missing = Vec::new();
         let mut remaining = ranges.drain(..).peekable();
         for row in rows {
@@ -120,15 +119,18 @@ impl Download {
             request.bytes = request.object.fetch(request.span.clone()).await?;
             Ok(())
         });
-        try_join(try_join_all(requests), try_join_all(self.pieces.iter().map(Piece::fetch)))
-            .await?;
+        try_join(
+            try_join_all(requests),
+            try_join_all(self.pieces.iter().map(MetadataPiece::fetch)),
+        )
+        .await?;
         Ok(self)
     }
 
     /// Runs the download on the async runtime, and blocks until it is done.
     pub fn wait(self) -> Result<Self> {
         let first = self.requests.first().map(|request| &request.object);
-        match first.or(self.pieces.first().map(Piece::object)) {
+        match first.or(self.pieces.first().map(MetadataPiece::object)) {
             Some(object) => object.network.clone().wait(self.run(), || Ok(())),
             None => Ok(self),
         }
@@ -136,7 +138,7 @@ impl Download {
 
     /// Caches the fetched bytes, and returns each range's offset and bytes, sorted by offset.
     pub fn finish(mut self) -> Vec<(u64, Bytes)> {
-        self.pieces.iter().for_each(Piece::add_to_caches);
+        self.pieces.iter().for_each(MetadataPiece::add_to_caches);
         for RangeRequest { object, base, span, ranges, bytes } in self.requests {
             if let Some(cached) = &object.cached {
                 cached.put(span.start, &bytes);

@@ -27,11 +27,11 @@ mod transport;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use context::{Caller, Listing};
-pub use disk::{Disk, Kept};
-pub use download::{Download, merge};
+pub use context::{Listing, RequestContext};
+pub use disk::{CachedObject, DiskCache};
+pub use download::{Download, coalesce};
 pub use network::Network;
-pub use object::{Object, Piece};
+pub use object::{MetadataPiece, Object};
 
 /// Locks a mutex, ignoring poisoning: every lock here guards a cache that a panic leaves
 /// consistent.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tilecache_protocol::environment::Environment;
+use tilecache_protocol::environment::JobEnvironment;
 use tilecache_protocol::fork::Process;
 use tilecache_protocol::{Error, ErrorKind, Result, Stats};
 use tokio::runtime::{Builder, Runtime};
@@ -61,7 +61,7 @@ fn start_runtime(in_flight: Arc<AtomicUsize>) -> Result<Runtime> {
 
 impl Network {
     /// Creates a network. `defaults` has the disk cache settings for jobs that set none themselves.
-    pub fn new(defaults: &Environment) -> Result<Arc<Self>> {
+    pub fn new(defaults: &JobEnvironment) -> Result<Arc<Self>> {
         let counters = Arc::<Counters>::default();
         Ok(Arc::new(Self {
             runtime: Mutex::new(RuntimeState::Unstarted),
@@ -148,8 +148,7 @@ impl Network {
     }
 
     /// Fills in the remote and disk cache fields of `stats`.
-    // RENAME: fill_stats
-    pub fn add_counts(&self, stats: &mut Stats) {
+    pub fn fill_stats(&self, stats: &mut Stats) {
         self.counters.fill_stats(stats);
         self.disks.fill_stats(stats);
     }

@@ -8,11 +8,11 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use object_store::ObjectMeta;
-use tilecache_protocol::environment::Environment;
+use tilecache_protocol::environment::JobEnvironment;
 use tilecache_protocol::url::Url;
 use tilecache_protocol::{Error, ErrorKind, Result, hash, random};
 
-use crate::disk::{Disk, Kept};
+use crate::disk::{CachedObject, DiskCache};
 use crate::failure::{Cause, Failure};
 use crate::lock;
 use crate::network::Network;
@@ -66,7 +66,7 @@ pub struct Object {
     version: Version,
     modified: i64,
     digest: u64,
-    pub(crate) cached: Option<Kept>,
+    pub(crate) cached: Option<CachedObject>,
     has_changed: AtomicBool,
     is_inaccessible: AtomicBool,
     /// Readahead state: the piece that a sequential read would need next, and the number of
@@ -76,8 +76,7 @@ pub struct Object {
 
 /// A 64 KiB piece of an object's headers or tables, which a read needs and may have to fetch.
 #[derive(Clone)]
-// RENAME: MetadataPiece
-pub struct Piece {
+pub struct MetadataPiece {
     object: Arc<Object>,
     number: u64,
     entry: Arc<PieceEntry>,
@@ -98,10 +97,10 @@ impl Object {
     pub(crate) async fn open(
         network: Arc<Network>,
         name: PathBuf,
-        environment: Arc<Environment>,
-        disk: Option<Arc<Disk>>,
-    ) -> Result<Piece> {
-        let url = Url::of(&name).ok_or_else(|| Error::invalid("it is not a URL"))?;
+        environment: Arc<JobEnvironment>,
+        disk: Option<Arc<DiskCache>>,
+    ) -> Result<MetadataPiece> {
+        let url = Url::from_path(&name).ok_or_else(|| Error::invalid("it is not a URL"))?;
         let query = &environment.query;
         let fetch_first_piece = |store: Arc<Store>| async move {
             let location = store.locate(url, query)?;
@@ -121,7 +120,7 @@ impl Object {
         let is_versioned = has_reliable_version(&meta);
         let cached = disk
             .filter(|_| is_versioned)
-            .map(|disk| Kept::new(disk, &identity, &head, version.size));
+            .map(|disk| CachedObject::new(disk, &identity, &head, version.size));
         // With no reliable version, an earlier open's bytes and tiles may be stale, so share none.
         let nonce = (!is_versioned).then(random);
         let object = Arc::new(Self {
@@ -150,33 +149,28 @@ impl Object {
     }
 
     /// An id that is the same for all objects of one bucket or web server.
-    // RENAME: host_id
-    pub fn host(&self) -> u64 {
+    pub fn host_id(&self) -> u64 {
         hash(&self.store.address)
     }
 
     /// A hash of the object's size and ETag or date, equal to the hash that a listing gives.
-    // RENAME: version_hash
-    pub fn stamp(&self) -> u64 {
+    pub fn version_hash(&self) -> u64 {
         hash(&self.version)
     }
 
     /// A CRC-32 of the ETag or date. Saved handles depend on it, so it is stable across releases.
-    // RENAME: version_checksum
-    pub fn mark(&self) -> u32 {
+    pub fn version_checksum(&self) -> u32 {
         crc32fast::hash(self.version.validator.as_bytes())
     }
 
     /// A hash of the object's name, its version and the job's environment. Including the
     /// environment keeps one job from reading with another's credentials.
-    // RENAME: identity_hash
-    pub fn digest(&self) -> u64 {
+    pub fn identity_hash(&self) -> u64 {
         self.digest
     }
 
     /// The object's entry in the disk cache, if it is cached on disk.
-    // RENAME: cached
-    pub fn kept(&self) -> Option<&Kept> {
+    pub fn cached(&self) -> Option<&CachedObject> {
         self.cached.as_ref()
     }
 
@@ -186,8 +180,7 @@ impl Object {
     }
 
     /// Whether the object was deleted, or its credentials stopped working. Reopening it may help.
-    // RENAME: is_inaccessible
-    pub fn is_lost(&self) -> bool {
+    pub fn is_inaccessible(&self) -> bool {
         self.is_inaccessible.load(Relaxed)
     }
 
@@ -215,13 +208,13 @@ impl Object {
         pieces.start * PIECE_BYTES..self.size().min(pieces.end.saturating_mul(PIECE_BYTES))
     }
 
-    fn fetched_piece(self: &Arc<Self>, number: u64, bytes: Bytes) -> Piece {
+    fn fetched_piece(self: &Arc<Self>, number: u64, bytes: Bytes) -> MetadataPiece {
         let entry = Arc::new(PieceEntry { outcome: Ok(bytes).into(), ..PieceEntry::default() });
-        Piece { object: self.clone(), number, entry }
+        MetadataPiece { object: self.clone(), number, entry }
     }
 
     /// A piece's bytes from the memory or disk cache, or else the piece to fetch.
-    fn cached_piece(self: &Arc<Self>, number: u64) -> std::result::Result<Bytes, Piece> {
+    fn cached_piece(self: &Arc<Self>, number: u64) -> std::result::Result<Bytes, MetadataPiece> {
         let entry = self.network.pieces.entry((self.digest, number));
         if let Some(Ok(bytes)) = entry.outcome.get() {
             return Ok(bytes.clone());
@@ -233,12 +226,12 @@ impl Object {
             let _ = entry.outcome.set(Ok(bytes.clone()));
             return Ok(bytes);
         }
-        Err(Piece { object: self.clone(), number, entry })
+        Err(MetadataPiece { object: self.clone(), number, entry })
     }
 
     /// Fetches a piece and blocks until it arrives. During sequential reads, the same request also
     /// fetches an exponentially growing number of the following pieces.
-    fn fetch_with_readahead(self: &Arc<Self>, piece: Piece) -> Result<Bytes> {
+    fn fetch_with_readahead(self: &Arc<Self>, piece: MetadataPiece) -> Result<Bytes> {
         let number = piece.number;
         let (next, streak) = *lock(&self.readahead);
         let streak = if (next..next + 4).contains(&number) { streak + 1 } else { 0 };
@@ -266,7 +259,7 @@ impl Object {
         self: &Arc<Self>,
         mut offset: u64,
         mut out: &mut [u8],
-        on_miss: impl Fn(Piece) -> std::result::Result<Bytes, E>,
+        on_miss: impl Fn(MetadataPiece) -> std::result::Result<Bytes, E>,
     ) -> std::result::Result<(), E> {
         while !out.is_empty() {
             let bytes = self.cached_piece(offset / PIECE_BYTES).or_else(&on_miss)?;
@@ -290,12 +283,12 @@ impl Object {
         self: &Arc<Self>,
         offset: u64,
         out: &mut [u8],
-    ) -> std::result::Result<(), Piece> {
+    ) -> std::result::Result<(), MetadataPiece> {
         self.copy(offset, out, Err)
     }
 }
 
-impl Piece {
+impl MetadataPiece {
     pub(crate) fn object(&self) -> &Arc<Object> {
         &self.object
     }

@@ -12,7 +12,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
-use tilecache_protocol::environment::Environment;
+use tilecache_protocol::environment::JobEnvironment;
 use tilecache_protocol::hash;
 use tilecache_protocol::url::Url;
 use tokio::sync::Semaphore;
@@ -180,7 +180,7 @@ impl StoreCache {
     pub async fn with_store<T, F: Future<Output = Result<T>>>(
         &self,
         url: Url<'_>,
-        environment: &Environment,
+        environment: &JobEnvironment,
         request: impl Fn(Arc<Store>) -> F,
     ) -> Result<T> {
         match request(self.store(url, environment, None).await?).await {
@@ -194,7 +194,7 @@ impl StoreCache {
     async fn store(
         &self,
         url: Url<'_>,
-        environment: &Environment,
+        environment: &JobEnvironment,
         region: Option<&str>,
     ) -> Result<Arc<Store>> {
         let provider = Provider::load(url.service, environment).await?;

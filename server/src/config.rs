@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::{Arena, MIN_SLOTS};
-use tilecache_protocol::environment::{DISK, Environment};
+use tilecache_protocol::environment::{DISK_VARIABLES, JobEnvironment};
 use tilecache_protocol::settings::{
-    Settings, file_memory_from_env, memory_from_env, threads_from_env,
+    DaemonSettings, file_memory_from_env, memory_from_env, threads_from_env,
 };
 use tilecache_protocol::size::format_size;
 use tilecache_protocol::{Error, Result};
@@ -63,7 +63,7 @@ impl Config {
         Self::new(Address::private())
     }
 
-    pub(crate) fn settings(&self) -> Result<Settings> {
+    pub(crate) fn settings(&self) -> Result<DaemonSettings> {
         let memory = self.budget()?;
         let fixed = match self.threads {
             None => threads_from_env()?,
@@ -78,15 +78,15 @@ impl Config {
             Some(file_memory) => file_memory,
             None => file_memory_from_env()?.unwrap_or(DEFAULT_FILE_MEMORY.min(headroom / 4)),
         };
-        Ok(Settings { memory, threads, has_fixed_threads: fixed.is_some(), file_memory })
+        Ok(DaemonSettings { memory, threads, has_fixed_threads: fixed.is_some(), file_memory })
     }
 
     /// The disk cache settings for jobs that set none.
-    pub(crate) fn disk_defaults(&self) -> Environment {
-        let mut defaults = Environment::for_disk();
+    pub(crate) fn disk_defaults(&self) -> JobEnvironment {
+        let mut defaults = JobEnvironment::for_disk();
         let folder = self.disk.as_ref().map(|folder| folder.display().to_string());
         let size = self.disk_size.map(|size| size.to_string());
-        for (name, value) in DISK.into_iter().zip([folder, size]) {
+        for (name, value) in DISK_VARIABLES.into_iter().zip([folder, size]) {
             defaults.variables.extend(value.map(|value| (name.into(), value)));
         }
         defaults
@@ -106,7 +106,7 @@ impl Config {
                  lower --memory or TILECACHE_MEMORY"
             )));
         }
-        if Arena::slots_within(memory as usize) < MIN_SLOTS {
+        if Arena::slots_for_budget(memory as usize) < MIN_SLOTS {
             let minimum = format_size(Arena::bytes_for(MIN_SLOTS) as u64);
             return Err(Error::invalid(format!(
                 "a memory budget of {budget} is too small: the minimum is {minimum}"

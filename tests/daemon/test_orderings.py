@@ -17,14 +17,14 @@ pytestmark = pytest.mark.skipif(not SOAK, reason="it is part of scripts/soak")
         ("slot", "begin_write", r"fence\(Ordering::Release\);", "not_torn"),
         ("slot", "publish", "Ordering::Release", "not_torn"),
         ("slot", "begin_read", r"fence\(Ordering::Acquire\);", "not_torn"),
-        ("slot", "is_still", r"fence\(Ordering::Acquire\);", "not_torn"),
+        ("slot", "is_unchanged", r"fence\(Ordering::Acquire\);", "not_torn"),
         ("index", "candidates", r"fence\(Ordering::Acquire\);", "entries_move"),
         ("index", "insert", "Ordering::Release", "entries_move"),
         ("index", "remove", "Ordering::Release", "entries_move"),
         ("ring", "publish", "Ordering::Release", "wraps"),
         ("ring", "peek", "Ordering::Acquire", "wraps"),
         ("ring", "publish", r"fence\(Ordering::SeqCst\);", "is_woken"),
-        ("ring", "may_sleep", r"fence\(Ordering::SeqCst\);", "is_woken"),
+        ("ring", "prepare_to_sleep", r"fence\(Ordering::SeqCst\);", "is_woken"),
     ],
 )
 def test_a_weaker_ordering_fails(tmp_path, file, function, ordering, model):

@@ -5,7 +5,9 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
-use tilecache_protocol::message::{Answer, Call, Opened, Query, Question, Reply};
+use tilecache_protocol::message::{
+    ClientMessage, DaemonMessage, OpenedImage, Query, QueryKind, QueryReply,
+};
 use tilecache_protocol::{
     AssociatedImage, Error, ErrorKind, Location, Metadata, Result, Selection, Stats,
 };
@@ -102,7 +104,7 @@ impl Client {
         }
         let mut seen = HashSet::new();
         unbound.retain(|image| seen.insert(std::ptr::from_ref(image.location())));
-        let query = |index: usize| self.daemon.image_query(unbound[index], Question::Open);
+        let query = |index: usize| self.daemon.image_query(unbound[index], QueryKind::Open);
         let mut outage = Ok(());
         self.open_each(unbound.len(), query, |index, result| match result {
             Err(error) if error.kind() == ErrorKind::Unavailable => outage = Err(error),
@@ -117,7 +119,7 @@ impl Client {
         &self,
         count: usize,
         query: impl Fn(usize) -> Query,
-        mut on_reply: impl FnMut(usize, Result<Opened>),
+        mut on_reply: impl FnMut(usize, Result<OpenedImage>),
     ) -> Result<()> {
         let mut has_reply = vec![false; count];
         self.daemon.with_connection(|connection| {
@@ -183,7 +185,7 @@ impl Client {
         if image.labels().is_some() {
             return Ok(Metadata::default());
         }
-        let Answer::Metadata(metadata) = self.query_image(image, Question::Metadata)? else {
+        let QueryReply::Metadata(metadata) = self.query_image(image, QueryKind::Metadata)? else {
             return Err(unexpected_reply());
         };
         Ok(metadata)
@@ -194,7 +196,8 @@ impl Client {
         if image.labels().is_some() {
             return Ok(None);
         }
-        let Answer::IccProfile(profile) = self.query_image(image, Question::IccProfile)? else {
+        let QueryReply::IccProfile(profile) = self.query_image(image, QueryKind::IccProfile)?
+        else {
             return Err(unexpected_reply());
         };
         Ok(profile)
@@ -203,7 +206,8 @@ impl Client {
     /// Decodes a slide's label, macro or thumbnail image.
     pub fn associated_image(&self, image: &Image, name: &str) -> Result<AssociatedImage> {
         let name = name.chars().take(256).collect();
-        let Answer::Associated(decoded) = self.query_image(image, Question::Associated(name))?
+        let QueryReply::Associated(decoded) =
+            self.query_image(image, QueryKind::Associated(name))?
         else {
             return Err(unexpected_reply());
         };
@@ -212,9 +216,11 @@ impl Client {
 
     /// Returns the daemon's counters.
     pub fn stats(&self) -> Result<Stats> {
-        let call = |connection: &mut _| self.daemon.call(connection, &Call::Stats, &"the counters");
+        let call = |connection: &mut _| {
+            self.daemon.call(connection, &ClientMessage::Stats, &"the counters")
+        };
         match self.daemon.with_connection(call)? {
-            Reply::Stats(stats) => Ok(*stats),
+            DaemonMessage::Stats(stats) => Ok(*stats),
             _ => Err(unexpected_reply()),
         }
     }
@@ -224,12 +230,12 @@ impl Client {
         self.daemon.stop()
     }
 
-    fn query_image(&self, image: &Image, question: Question) -> Result<Answer> {
+    fn query_image(&self, image: &Image, question: QueryKind) -> Result<QueryReply> {
         image.expect_file()?;
         self.query(self.daemon.image_query(image, question))
     }
 
-    fn query(&self, query: Query) -> Result<Answer> {
+    fn query(&self, query: Query) -> Result<QueryReply> {
         self.daemon.with_connection(|connection| self.daemon.query(connection, query))
     }
 }

@@ -48,7 +48,7 @@ impl Client {
     ) -> TransportResult<usize> {
         let slots = connection.arena.slots();
         let deferred = connection.state.mailbox().get(Counter::Deferred) as usize;
-        let max_tiles = mailbox::most_deferred(slots).saturating_sub(deferred).min(slots / 2);
+        let max_tiles = mailbox::max_deferred(slots).saturating_sub(deferred).min(slots / 2);
         let accepted = take_fitting(plans.iter().copied(), max_tiles);
         let mut sender = PrefetchSender {
             daemon: &self.daemon,

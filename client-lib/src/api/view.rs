@@ -96,7 +96,7 @@ impl PieceSink for ViewSink {
         let &LocatedPiece { region, piece, slot, pinned, .. } = located;
         let pin = pinned.then(|| Pin::claim(connection, slot)).flatten();
         let contents = connection.arena.contents(slot);
-        if contents.is_some_and(|contents| contents.missing == 0 && !contents.translucent)
+        if contents.is_some_and(|contents| contents.missing_chunks == 0 && !contents.translucent)
             && !region.image.info().opacity
             && let Some(pin) = pin
         {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tilecache_protocol::{Details, Fingerprint, Halving, ImageInfo, Level, Location, Selection};
+use tilecache_protocol::{
+    Fingerprint, Halving, ImageDetails, ImageInfo, Level, Location, Selection,
+};
 
 use super::placement::Placement;
 use crate::labels::Labels;
@@ -35,7 +37,7 @@ pub struct SlideFrame {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Geometry {
     pub info: ImageInfo,
-    pub details: Details,
+    pub details: ImageDetails,
 }
 
 /// Everything that a handle saves: its descriptor, and its last binding to a daemon.

@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tilecache_protocol::install::OpenSlideSearch;
-use tilecache_protocol::message::{Opened, Query, Question};
+use tilecache_protocol::message::{OpenedImage, Query, QueryKind};
 use tilecache_protocol::{
-    Details, Error, ErrorKind, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers, Level,
-    Location, Result, ScannedArea, Selection, VERSION,
+    Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind, ImageNumbers,
+    Level, Location, Result, ScannedArea, Selection, VERSION,
 };
 
 use super::descriptor::{Descriptor, Geometry, HandleContents, SlideFrame};
@@ -35,8 +35,12 @@ struct ImageInner {
 pub struct Image(Arc<ImageInner>);
 
 impl Image {
-    pub(crate) fn new(location: Location, selection: Selection, opened: Opened) -> Result<Self> {
-        let Opened { id, fingerprint, info, details } = opened;
+    pub(crate) fn new(
+        location: Location,
+        selection: Selection,
+        opened: OpenedImage,
+    ) -> Result<Self> {
+        let OpenedImage { id, fingerprint, info, details } = opened;
         let mpp = info.mpp;
         let descriptor =
             Descriptor { location, selection, fingerprint, mpp, frame: None, labels: None };
@@ -53,7 +57,7 @@ impl Image {
             frame: None,
             labels: Some(Arc::new(labels)),
         };
-        let geometry = Geometry { info, details: Details::default() };
+        let geometry = Geometry { info, details: ImageDetails::default() };
         Self::from_contents(HandleContents { descriptor, geometry, protocol: VERSION, id: 0 })
     }
 
@@ -195,11 +199,11 @@ impl Image {
 
     /// Makes the geometry final. Adopts the geometry of `opened` if that has the same kind, size
     /// and pixel type. Otherwise the saved geometry stays, and reads report any mismatch.
-    pub(crate) fn bind(&self, opened: Option<Opened>) {
+    pub(crate) fn bind(&self, opened: Option<OpenedImage>) {
         let saved = &self.0.contents.geometry.info;
         let identity =
             |info: &ImageInfo| (info.kind, info.sample_type, info.channels, info.levels[0].size);
-        let geometry = |Opened { info, details, .. }: Opened| {
+        let geometry = |OpenedImage { info, details, .. }: OpenedImage| {
             let is_same_image = info.is_consistent() && identity(&info) == identity(saved);
             let info = if has_compatible_tiles(&info, saved) { saved.clone() } else { info };
             is_same_image.then(|| Geometry { info, details }.into())
@@ -227,12 +231,12 @@ impl Image {
         self.descriptor().labels.as_deref()
     }
 
-    /// See [`Details::regular`].
+    /// See [`ImageDetails::regular`].
     pub(crate) fn is_regular(&self) -> bool {
         self.geometry().details.regular
     }
 
-    /// See [`Details::scanned_area`].
+    /// See [`ImageDetails::scanned_area`].
     pub(crate) fn scanned_area(&self) -> Option<ScannedArea> {
         self.geometry().details.scanned_area.filter(|_| !self.is_mask())
     }
@@ -251,11 +255,11 @@ impl Image {
         &self,
         search: &OpenSlideSearch,
         timeout: Duration,
-        question: Question,
+        question: QueryKind,
     ) -> Query {
         let &Descriptor { selection, fingerprint, .. } = self.descriptor();
         let query = Query::open(self.location(), selection, search, timeout);
-        Query { expected: Some(fingerprint), question, ..query }
+        Query { expected: Some(fingerprint), kind: question, ..query }
     }
 
     #[inline]
@@ -272,7 +276,7 @@ impl Image {
     }
 
     /// Adopts the daemon's id for the file's current version. Fails if the geometry has changed.
-    pub(crate) fn adopt_id(&self, opened: &Opened) -> Result<()> {
+    pub(crate) fn adopt_id(&self, opened: &OpenedImage) -> Result<()> {
         let (fingerprint, info) = (&self.descriptor().fingerprint, self.info());
         // If the file is unchanged, a new spacing only means that another release parsed it.
         let has_same_spacing =

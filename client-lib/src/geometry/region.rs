@@ -139,7 +139,7 @@ impl<'a> SourceRegion<'a> {
     /// The value for [`TileKey::level`]: the level's number, plus a flag for half resolution.
     #[inline]
     pub fn level_key(&self) -> u32 {
-        self.level + if self.is_halved { TileKey::HALVED } else { 0 }
+        self.level + if self.is_halved { TileKey::HALF_RESOLUTION } else { 0 }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 //! Consecutive patches of a grid share a row or a column, even when several workers divide the grid
 //! between them. Random patches almost never do.
 
-use tilecache_protocol::mailbox::{Pattern, Purpose, Request};
+use tilecache_protocol::mailbox::{AccessPattern, Purpose, TileRequest};
 use tilecache_protocol::{ImageKind, Rect, TileKey};
 
 use super::blocks::block_of;
@@ -23,7 +23,7 @@ const ROW_TILES: i64 = 8;
 /// Tells the daemon which other pixels will be needed soon after a source region's tiles.
 #[derive(Clone, Copy)]
 pub struct ReadaheadHint {
-    pattern: Pattern,
+    pattern: AccessPattern,
     span: FetchSpan,
 }
 
@@ -39,11 +39,11 @@ enum FetchSpan {
 
 impl ReadaheadHint {
     /// Decode whole chunks, and fetch no neighbours. For callers that request every tile they need.
-    pub const WHOLE_CHUNKS: Self = Self { pattern: Pattern::Scan, span: FetchSpan::Single };
+    pub const WHOLE_CHUNKS: Self = Self { pattern: AccessPattern::Scan, span: FetchSpan::Single };
 
     /// Builds a tile request that carries this hint.
     #[inline]
-    pub fn request(&self, key: TileKey, rect: Rect, ticket: u32, purpose: Purpose) -> Request {
+    pub fn request(&self, key: TileKey, rect: Rect, ticket: u32, purpose: Purpose) -> TileRequest {
         let column = i64::from(key.position[0]);
         let (first, last) = match self.span {
             FetchSpan::Single => (column, column),
@@ -54,7 +54,7 @@ impl ReadaheadHint {
             }
         };
         let beside = [column - first, last - column].map(|n| n.clamp(0, u8::MAX.into()) as u8);
-        Request { key, rect, ticket, purpose, pattern: self.pattern, beside }
+        TileRequest { key, rect, ticket, purpose, pattern: self.pattern, neighbours: beside }
     }
 }
 
@@ -105,7 +105,7 @@ impl ScanDetector {
     /// The hint for `region`, which must be the last one observed, given its access `pattern`.
     pub fn hint(
         &self,
-        pattern: Pattern,
+        pattern: AccessPattern,
         region: &SourceRegion,
         next: Option<&SourceRegion>,
     ) -> ReadaheadHint {
@@ -115,21 +115,21 @@ impl ScanDetector {
         };
         let step = || next.and_then(|next| step_to(next, self.last)).unwrap_or(self.step);
         let span = match pattern {
-            Pattern::Random => FetchSpan::Single,
+            AccessPattern::Random => FetchSpan::Single,
             _ if !region.image.location().is_url() => FetchSpan::Single,
-            Pattern::Blocks => block_columns(region),
-            Pattern::Scan if is_gapless(step()) => FetchSpan::Aligned,
-            Pattern::Scan => FetchSpan::Single,
+            AccessPattern::Blocks => block_columns(region),
+            AccessPattern::Scan if is_gapless(step()) => FetchSpan::Aligned,
+            AccessPattern::Scan => FetchSpan::Single,
         };
         ReadaheadHint { pattern, span }
     }
 
-    fn pattern(&mut self, region: &SourceRegion, next: Option<&SourceRegion>) -> Pattern {
+    fn pattern(&mut self, region: &SourceRegion, next: Option<&SourceRegion>) -> AccessPattern {
         if region.in_blocks {
-            return Pattern::Blocks;
+            return AccessPattern::Blocks;
         }
         if region.image.info().kind == ImageKind::Volume {
-            return Pattern::Random;
+            return AccessPattern::Random;
         }
         let previous = self.last.replace((region.image.id(), region.level, region.extent.origin));
         let step = step_to(region, previous);
@@ -143,7 +143,7 @@ impl ScanDetector {
         self.step = step.unwrap_or_default();
         let in_step = step.is_some() || next.is_some_and(|next| step_to(next, self.last).is_some());
         self.credit = if in_step { SCAN_CREDIT } else { self.credit.saturating_sub(1) };
-        if self.credit > 0 { Pattern::Scan } else { Pattern::Random }
+        if self.credit > 0 { AccessPattern::Scan } else { AccessPattern::Random }
     }
 
     /// Predicts the source regions that follow `last`, the last one observed. Each is returned only

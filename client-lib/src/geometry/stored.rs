@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use tilecache_protocol::{
-    Colouring, Details, Fingerprint, Halving, ImageInfo, ImageKind, ImageNumbers, Level,
+    Colouring, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind, ImageNumbers, Level,
     SampleType, Selection,
 };
 
@@ -170,7 +170,7 @@ fn migrate(version: u8, bytes: &[u8]) -> Option<HandleContents> {
         selection: match old.selection {
             SelectionV2::Image(number) => Selection::Image(number),
             SelectionV2::OpenSlide => Selection::OpenSlide,
-            SelectionV2::Version1 => Selection::Legacy,
+            SelectionV2::Version1 => Selection::Version1,
             SelectionV2::Srgb(number) => Selection::Srgb(number),
         },
         fingerprint: Fingerprint { size, modified, header },
@@ -180,7 +180,8 @@ fn migrate(version: u8, bytes: &[u8]) -> Option<HandleContents> {
     };
     let [own, count, largest] = old.numbers;
     let numbers = ImageNumbers { own, count, largest };
-    let details = Details { numbers, regular: old.regular, halvings, ..Details::default() };
+    let details =
+        ImageDetails { numbers, regular: old.regular, halvings, ..ImageDetails::default() };
     let geometry = Geometry { info, details };
     Some(HandleContents { descriptor, geometry, protocol: POSITIONAL_PROTOCOL, id })
 }

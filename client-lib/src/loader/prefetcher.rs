@@ -62,7 +62,7 @@ impl Prefetcher {
         connection.state.mailbox().set(Counter::Delivered, self.written as u64);
         let mut sender = PrefetchSender {
             daemon: &schedule.daemon,
-            purpose: Purpose::Ahead,
+            purpose: Purpose::BatchPrefetch,
             scan: &mut self.scan,
             deadline: schedule.daemon.deadline(),
         };
@@ -83,7 +83,7 @@ impl Prefetcher {
         }
 
         let queued = self.prefetched.iter().map(|patch| patch.tiles).sum();
-        let max_tiles = mailbox::most_deferred(connection.arena.slots()).saturating_sub(queued);
+        let max_tiles = mailbox::max_deferred(connection.arena.slots()).saturating_sub(queued);
         let plans =
             (first..self.written.saturating_add(schedule.prefetch_distance())).map_while(plan);
         let plans = take_fitting(plans, max_tiles);

@@ -1,6 +1,6 @@
 //! Reduces a mask to one channel if its labels were saved as grey RGB or in the red channel.
 
-use tilecache_protocol::{ErrorKind, Result, Selection, label_in};
+use tilecache_protocol::{ErrorKind, Result, Selection, pixel_label};
 
 use crate::api::client::Client;
 use crate::geometry::image::Image;
@@ -19,7 +19,7 @@ impl Client {
             return Ok(None);
         }
         let label = |pixel: &[u8], out: &mut Vec<u8>| {
-            label_in(pixel, sample_type.bytes()).map(|label| out.extend(label))
+            pixel_label(pixel, sample_type.bytes()).map(|label| out.extend(label))
         };
         if mask.labels().is_some() {
             return mask.map_runs(1, sample_type, label);

@@ -3,7 +3,7 @@
 //! they can reproduce OpenSlide's output. Otherwise the daemon has OpenSlide paint the region.
 
 use tilecache_protocol::mailbox::Counter;
-use tilecache_protocol::message::{Answer, Question};
+use tilecache_protocol::message::{QueryKind, QueryReply};
 use tilecache_protocol::{ImageKind, Result};
 
 use super::colour::{self, Rgba, row_to_rgba};
@@ -154,13 +154,13 @@ impl Painter<'_> {
         rows: impl Iterator<Item = &'o mut [Rgba]>,
     ) -> Result<()> {
         let question =
-            Question::Paint { location, level: self.level, size: size.map(|side| side as u32) };
+            QueryKind::Paint { location, level: self.level, size: size.map(|side| side as u32) };
         match self.daemon.query(self.connection, self.daemon.image_query(self.image, question))? {
-            Answer::Painted(id, bytes) if bytes.len() == size[0] * size[1] * 4 => {
+            QueryReply::Painted(id, bytes) if bytes.len() == size[0] * size[1] * 4 => {
                 self.status.note_version(0, id);
                 if id != self.image.id() {
                     // The file has changed. Rebind, or reads would still use its old tiles.
-                    let query = self.daemon.image_query(self.image, Question::Open);
+                    let query = self.daemon.image_query(self.image, QueryKind::Open);
                     self.image
                         .adopt_id(&expect_opened(self.daemon.query(self.connection, query))?)?;
                 }

@@ -146,7 +146,7 @@ impl PieceSink for Stitcher<'_> {
             }
         }
         // The seqlock check: a new generation means that the copy may be torn.
-        if !header.is_still(generation) {
+        if !header.is_unchanged(generation) {
             return false;
         }
         self.status.note_version(destination.patch, key.image);
@@ -161,14 +161,14 @@ impl PieceSink for Stitcher<'_> {
         if contents.translucent {
             self.translucent.push((index, piece));
         }
-        if contents.missing != 0 {
+        if contents.missing_chunks != 0 {
             for y in rect.top..rect.bottom {
                 let mut x = rect.left;
                 while x < rect.right {
                     let end = (u32::from(x) + 1)
                         .next_multiple_of(level.chunk[0])
                         .min(rect.right.into()) as u16;
-                    if contents.missing & level.chunk_bit(x.into(), y.into()) != 0 {
+                    if contents.missing_chunks & level.chunk_bit(x.into(), y.into()) != 0 {
                         let run = index_of(x, y, 0)..index_of(end, y, 0);
                         destination.fill.apply(&mut out[run.start * pixel..run.end * pixel]);
                         self.alpha_out.iter_mut().for_each(|alphas| alphas[run.clone()].fill(0));

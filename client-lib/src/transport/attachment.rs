@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tilecache_protocol::arena::ArenaReader;
-use tilecache_protocol::fork::{PerProcess, ProcessLocal};
+use tilecache_protocol::fork::{CloseOnFork, PerProcess};
 
 use super::thread;
 
@@ -25,17 +25,17 @@ pub struct ArenaAttachment {
     daemon_id: u64,
     /// The watcher thread owns the arena. Calls and views hold it only while they last.
     arena: Weak<ArenaReader>,
-    stop: Arc<ProcessLocal<EventFd>>,
+    stop: Arc<CloseOnFork<EventFd>>,
     watcher: Option<JoinHandle<()>>,
 }
 
 impl ArenaAttachment {
     /// Returns this process's attachment to the arena's daemon, and creates it if there is none.
-    pub fn attach(arena: ArenaReader, lifeline: ProcessLocal<File>) -> io::Result<Arc<Self>> {
+    pub fn attach(arena: ArenaReader, lifeline: CloseOnFork<File>) -> io::Result<Arc<Self>> {
         let mut attachments = ATTACHMENTS.get().lock().unwrap_or_else(PoisonError::into_inner);
         attachments.retain(|attachment| attachment.strong_count() > 0);
         let mut alive = attachments.iter().filter_map(Weak::upgrade);
-        if let Some(known) = alive.find(|known| known.daemon_id == arena.first_image()) {
+        if let Some(known) = alive.find(|known| known.daemon_id == arena.first_image_id()) {
             return Ok(known);
         }
         let attachment = Arc::new(Self::new(Arc::new(arena), lifeline)?);
@@ -43,11 +43,11 @@ impl ArenaAttachment {
         Ok(attachment)
     }
 
-    fn new(arena: Arc<ArenaReader>, lifeline: ProcessLocal<File>) -> io::Result<Self> {
-        let stop = ProcessLocal::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
+    fn new(arena: Arc<ArenaReader>, lifeline: CloseOnFork<File>) -> io::Result<Self> {
+        let stop = CloseOnFork::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
         let stop = Arc::new(stop);
         let mut attachment = Self {
-            daemon_id: arena.first_image(),
+            daemon_id: arena.first_image_id(),
             arena: Arc::downgrade(&arena),
             stop: stop.clone(),
             watcher: None,

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use tilecache_protocol::address::Address;
-use tilecache_protocol::environment::is_the_jobs_own;
-use tilecache_protocol::fork::ProcessLocal;
+use tilecache_protocol::environment::is_job_variable;
+use tilecache_protocol::fork::CloseOnFork;
 use tilecache_protocol::{Error, ErrorKind, install};
 
 use super::wait::{Deadline, TransportResult};
@@ -35,7 +35,7 @@ pub fn start(
     let mut command = Command::new(&program);
     // Other jobs share the daemon, so it must not inherit credentials. Each query carries them.
     for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(is_the_jobs_own) {
+        if name.to_str().is_some_and(is_job_variable) {
             command.env_remove(name);
         }
     }
@@ -58,7 +58,7 @@ pub fn start(
     // The child forks the daemon and exits. The daemon writes one line: empty, or its error.
     let pipe = child.stderr.take().map(std::os::fd::OwnedFd::from);
     let _ = child.wait();
-    let pipe = ProcessLocal::create(|| {
+    let pipe = CloseOnFork::create(|| {
         pipe.map(std::fs::File::from).ok_or(std::io::ErrorKind::BrokenPipe.into())
     });
     let pipe = pipe.map_err(|error| failed(&error.to_string()))?;

@@ -14,9 +14,11 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, MsgFlags};
 use tilecache_protocol::Error;
 use tilecache_protocol::arena::ArenaReader;
-use tilecache_protocol::fork::ProcessLocal;
-use tilecache_protocol::mailbox::{Completion, Mailbox, Request};
-use tilecache_protocol::message::{self, Call, MAX_CALL_BYTES, MAX_REPLY_BYTES, Reply, WAKE};
+use tilecache_protocol::fork::CloseOnFork;
+use tilecache_protocol::mailbox::{Completion, Mailbox, TileRequest};
+use tilecache_protocol::message::{
+    self, ClientMessage, DaemonMessage, MAX_CLIENT_MESSAGE_BYTES, MAX_DAEMON_MESSAGE_BYTES, WAKE,
+};
 
 use super::attachment::ArenaAttachment;
 use super::handshake::Handshake;
@@ -32,7 +34,7 @@ pub struct Connection {
 
 /// The part of a connection that views keep alive.
 pub struct Channel {
-    pub socket: ProcessLocal<UnixStream>,
+    pub socket: CloseOnFork<UnixStream>,
     pub mailbox: Mailbox,
     /// The write cursor of the unpin ring. Locked because any thread may drop a view.
     pub unpins: Mutex<u64>,
@@ -65,7 +67,7 @@ pub struct ConnectionState {
     completion_cursor: u64,
     inbox: Vec<u8>,
     failures: Vec<TileResult>,
-    replies: VecDeque<Reply>,
+    replies: VecDeque<DaemonMessage>,
     /// The ids of images whose prefetch requests the daemon dropped, because it has forgotten them.
     forgotten: Vec<u64>,
     /// Set when the daemon reports that it is retrying a remote request. Restarts the timeout.
@@ -127,7 +129,11 @@ impl ConnectionState {
     }
 
     /// Queues a tile request, waiting if the ring is full. [`Self::flush`] publishes it.
-    pub fn request(&mut self, request: &Request, deadline: &mut Deadline) -> TransportResult<()> {
+    pub fn request(
+        &mut self,
+        request: &TileRequest,
+        deadline: &mut Deadline,
+    ) -> TransportResult<()> {
         while !self.channel.mailbox.requests().push(&mut self.request_cursor, request.pack()) {
             self.flush()?;
             deadline.sleep(Duration::from_micros(200))?;
@@ -174,11 +180,11 @@ impl ConnectionState {
     /// Sleeps until `count` more tiles are ready, a message arrives or the poll interval ends.
     pub fn wait(&mut self, count: usize, deadline: &mut Deadline) -> TransportResult<()> {
         let ring = self.mailbox().completions();
-        let sleeps =
-            self.failures.is_empty() && ring.may_sleep(self.completion_cursor + count as u64);
+        let sleeps = self.failures.is_empty()
+            && ring.prepare_to_sleep(self.completion_cursor + count as u64);
         let readable =
             if sleeps { deadline.poll_readable(&*self.channel.socket) } else { Ok(false) };
-        ring.take_sleeper();
+        ring.clear_sleep_flag();
         if readable? { self.read_while_waiting(deadline) } else { Ok(()) }
     }
 
@@ -202,18 +208,20 @@ impl ConnectionState {
             Err(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => return Ok(false),
             _ => return Err(TransportError::Lost),
         }
-        while let Some(message) =
-            message::decode(&mut self.inbox, MAX_REPLY_BYTES).map_err(|_| TransportError::Lost)?
+        while let Some(message) = message::decode(&mut self.inbox, MAX_DAEMON_MESSAGE_BYTES)
+            .map_err(|_| TransportError::Lost)?
         {
             match message {
-                Reply::TileFailed(ticket, error) => {
+                DaemonMessage::TileFailed(ticket, error) => {
                     self.failures.push(TileResult::Failed(ticket, error))
                 }
-                Reply::Stale(ticket) => self.failures.push(TileResult::Stale(ticket)),
-                Reply::Forgotten(image) => self.forgotten.push(image),
-                Reply::Warning(text) => warn_once(text),
-                Reply::Retrying => self.is_retrying = true,
-                Reply::File(..) | Reply::Stats(_) => self.replies.push_back(message),
+                DaemonMessage::StaleImage(ticket) => self.failures.push(TileResult::Stale(ticket)),
+                DaemonMessage::StalePrefetch(image) => self.forgotten.push(image),
+                DaemonMessage::Warning(text) => warn_once(text),
+                DaemonMessage::Retrying => self.is_retrying = true,
+                DaemonMessage::File(..) | DaemonMessage::Stats(_) => {
+                    self.replies.push_back(message)
+                }
             }
         }
         if self.inbox.is_empty() {
@@ -230,12 +238,17 @@ impl ConnectionState {
     }
 
     /// Sends a control message. [`Self::wait_reply`] receives its reply.
-    pub fn send_call(&mut self, call: &Call, deadline: &mut Deadline) -> TransportResult<()> {
+    pub fn send_call(
+        &mut self,
+        call: &ClientMessage,
+        deadline: &mut Deadline,
+    ) -> TransportResult<()> {
         let mut frame = Vec::new();
         message::encode(call, &mut frame);
-        if frame.len() > MAX_CALL_BYTES {
-            let message =
-                format!("the URL and its environment variables exceed {MAX_CALL_BYTES} bytes");
+        if frame.len() > MAX_CLIENT_MESSAGE_BYTES {
+            let message = format!(
+                "the URL and its environment variables exceed {MAX_CLIENT_MESSAGE_BYTES} bytes"
+            );
             return Err(Error::invalid(message).into());
         }
         self.outstanding += 1;
@@ -250,7 +263,7 @@ impl ConnectionState {
     }
 
     /// Waits for the next reply to a control message.
-    pub fn wait_reply(&mut self, deadline: &mut Deadline) -> TransportResult<Reply> {
+    pub fn wait_reply(&mut self, deadline: &mut Deadline) -> TransportResult<DaemonMessage> {
         loop {
             if let Some(reply) = self.replies.pop_front() {
                 self.finish_request()?;
@@ -263,7 +276,11 @@ impl ConnectionState {
         }
     }
 
-    pub fn call(&mut self, call: &Call, deadline: &mut Deadline) -> TransportResult<Reply> {
+    pub fn call(
+        &mut self,
+        call: &ClientMessage,
+        deadline: &mut Deadline,
+    ) -> TransportResult<DaemonMessage> {
         self.send_call(call, deadline)?;
         self.wait_reply(deadline)
     }

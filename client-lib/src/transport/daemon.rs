@@ -7,7 +7,7 @@ use crossbeam_queue::ArrayQueue;
 use tilecache_protocol::fork::PerProcess;
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::mailbox::Counter;
-use tilecache_protocol::message::{Call, Reply};
+use tilecache_protocol::message::{ClientMessage, DaemonMessage};
 use tilecache_protocol::{Error, ErrorKind, Result};
 
 use super::autostart;
@@ -113,9 +113,9 @@ impl Daemon {
     pub fn call(
         &self,
         connection: &mut Connection,
-        call: &Call,
+        call: &ClientMessage,
         subject: &dyn Display,
-    ) -> Result<Reply> {
+    ) -> Result<DaemonMessage> {
         let mut deaths = 0;
         loop {
             match connection.state.call(call, &mut self.deadline()) {
@@ -162,7 +162,7 @@ impl Daemon {
             Some(state) => state,
             None => self.new_connection(Duration::ZERO)?.state,
         };
-        match state.call(&Call::Stop, &mut self.deadline()) {
+        match state.call(&ClientMessage::Stop, &mut self.deadline()) {
             Err(TransportError::Lost) => {
                 self.settings.clear();
                 Ok(())

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, sockopt::PeerCredentials};
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::ArenaReader;
-use tilecache_protocol::fork::ProcessLocal;
+use tilecache_protocol::fork::CloseOnFork;
 use tilecache_protocol::handshake::{self, Greeting};
 use tilecache_protocol::mailbox::Mailbox;
 use tilecache_protocol::{Error, ErrorKind, VERSION};
@@ -22,7 +22,7 @@ use super::wait::{Deadline, TransportError, TransportResult};
 
 /// The resources that a client holds after a successful handshake.
 pub struct Handshake {
-    pub socket: ProcessLocal<UnixStream>,
+    pub socket: CloseOnFork<UnixStream>,
     pub mailbox: Mailbox,
     pub attachment: Arc<ArenaAttachment>,
 }
@@ -52,10 +52,10 @@ pub fn connect(
 fn connect_socket(
     address: &Address,
     deadline: &mut Deadline,
-) -> TransportResult<Option<ProcessLocal<UnixStream>>> {
+) -> TransportResult<Option<CloseOnFork<UnixStream>>> {
     let target = address.to_socket()?;
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    let stream = ProcessLocal::create(|| {
+    let stream = CloseOnFork::create(|| {
         Ok(UnixStream::from(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?))
     });
     let stream = stream.map_err(|error| Error::io("make a socket", error))?;
@@ -78,7 +78,7 @@ fn exchange_greetings(
     socket: &UnixStream,
     client_id: u64,
     deadline: &mut Deadline,
-) -> TransportResult<[ProcessLocal<File>; 3]> {
+) -> TransportResult<[CloseOnFork<File>; 3]> {
     let credentials = socket::getsockopt(socket, PeerCredentials);
     let owner = credentials.map_err(|error| refused(address, error))?.uid();
     let user = nix::unistd::geteuid().as_raw();
@@ -89,7 +89,7 @@ fn exchange_greetings(
     // Ignore send errors: a daemon that rejects us may have closed already, and its reply says why.
     let _ = Greeting::new(client_id).send(socket, &[]);
     while !deadline.poll_readable(socket)? {}
-    let received = ProcessLocal::create_all(|| Greeting::receive(socket));
+    let received = CloseOnFork::create_all(|| Greeting::receive(socket));
     let (greeting, files) = received.map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => TransportError::Lost,
         _ => refused(address, error),
@@ -98,9 +98,9 @@ fn exchange_greetings(
         (Some(Greeting { version, .. }), _) if version != VERSION => &format!(
             "it speaks protocol version {version}, and this client version {VERSION}: restart it from the same installation"
         ),
-        (Some(Greeting { detail: handshake::WELCOME, .. }), Ok(files)) => return Ok(files),
+        (Some(Greeting { detail: handshake::ACCEPTED, .. }), Ok(files)) => return Ok(files),
         (Some(Greeting { detail: handshake::WRONG_USER, .. }), _) => "it serves another user (uid)",
-        (Some(Greeting { detail: handshake::FULL, .. }), _) => {
+        (Some(Greeting { detail: handshake::OUT_OF_RESOURCES, .. }), _) => {
             "it has too many clients: raise its limit on open files"
         }
         _ => "what listens there does not speak tilecache's protocol",

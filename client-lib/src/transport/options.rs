@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tilecache_protocol::Result;
 use tilecache_protocol::address::Address;
-use tilecache_protocol::settings::{is_on, timeout_from_env};
+use tilecache_protocol::settings::{is_truthy, timeout_from_env};
 
 /// Options for [`Client::connect`](crate::Client::connect). Start from [`Self::from_env`].
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ impl ConnectOptions {
         Ok(Self {
             address: Address::from_env(),
             timeout: timeout_from_env()?,
-            autostart: variable("TILECACHE_AUTOSTART").is_none_or(|value| is_on(&value)),
+            autostart: variable("TILECACHE_AUTOSTART").is_none_or(|value| is_truthy(&value)),
             quiet: false,
         })
     }

@@ -35,7 +35,7 @@ impl PrefetchSender<'_> {
         forgotten: &[u64],
     ) -> TransportResult<()> {
         let is_unknown =
-            |id| !connection.arena.may_know(id) || forgotten.binary_search(&id).is_ok();
+            |id| !connection.arena.is_own_image_id(id) || forgotten.binary_search(&id).is_ok();
         let images = unbound_images(plans.iter().map(|plan| plan.region.image), is_unknown);
         self.try_bind(connection, &images)
     }
@@ -67,7 +67,7 @@ impl PrefetchSender<'_> {
         ticket: u32,
     ) -> TransportResult<u64> {
         let id = plan.region.image.id();
-        if !connection.arena.may_know(id) {
+        if !connection.arena.is_own_image_id(id) {
             return Ok(id);
         }
         let hint = self.scan.observe(&plan.region, next.map(|plan| &plan.region));

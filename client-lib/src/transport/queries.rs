@@ -3,7 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use tilecache_protocol::message::{Answer, Call, MAX_QUESTIONS, Opened, Query, Question, Reply};
+use tilecache_protocol::message::{
+    ClientMessage, DaemonMessage, MAX_OUTSTANDING_QUERIES, OpenedImage, Query, QueryKind,
+    QueryReply,
+};
 use tilecache_protocol::url::Url;
 use tilecache_protocol::{Error, ErrorKind, Result};
 
@@ -12,8 +15,8 @@ use super::daemon::{Daemon, unexpected_reply};
 use super::wait::{Deadline, TransportError, TransportResult};
 use crate::geometry::image::Image;
 
-pub fn expect_opened(reply: Result<Answer>) -> Result<Opened> {
-    let Answer::Opened(opened) = reply? else { return Err(unexpected_reply()) };
+pub fn expect_opened(reply: Result<QueryReply>) -> Result<OpenedImage> {
+    let QueryReply::Opened(opened) = reply? else { return Err(unexpected_reply()) };
     Ok(*opened)
 }
 
@@ -26,26 +29,28 @@ pub fn query_many(
     count: usize,
     query: impl Fn(usize) -> Query,
     deadline: &mut Deadline,
-    mut on_reply: impl FnMut(usize, Result<Answer>),
+    mut on_reply: impl FnMut(usize, Result<QueryReply>),
 ) -> TransportResult<()> {
-    let origin = |query: &Query| Some(Url::of(Path::new(&query.path))?.origin.to_owned());
+    let origin = |query: &Query| Some(Url::from_path(Path::new(&query.path))?.origin.to_owned());
     let mut outages = HashMap::<String, Error>::new();
     let mut sent = 0;
     let mut in_flight = 0;
     while sent < count || in_flight > 0 {
-        if sent < count && in_flight < MAX_QUESTIONS {
+        if sent < count && in_flight < MAX_OUTSTANDING_QUERIES {
             let query = query(sent);
             if let Some(outage) = origin(&query).and_then(|origin| outages.get(&origin)) {
                 on_reply(sent, Err(outage.clone().at("not tried").at(query.path.display())));
             } else {
-                state.send_call(&Call::File(sent as u32, Box::new(query)), deadline)?;
+                state.send_call(&ClientMessage::File(sent as u32, Box::new(query)), deadline)?;
                 in_flight += 1;
             }
             sent += 1;
             continue;
         }
         let (index, reply) = match state.wait_reply(deadline)? {
-            Reply::File(ticket, reply) if (ticket as usize) < sent => (ticket as usize, reply),
+            DaemonMessage::File(ticket, reply) if (ticket as usize) < sent => {
+                (ticket as usize, reply)
+            }
             _ => return Err(TransportError::Lost),
         };
         in_flight -= 1;
@@ -62,15 +67,19 @@ pub fn query_many(
 
 impl Daemon {
     /// Builds a query about the file behind a handle.
-    pub fn image_query(&self, image: &Image, question: Question) -> Query {
+    pub fn image_query(&self, image: &Image, question: QueryKind) -> Query {
         image.query(&self.openslide_search, self.options.timeout, question)
     }
 
     /// Sends one query and waits for the reply. Reconnects and retries if the daemon dies.
-    pub fn query(&self, connection: &mut Connection, query: Query) -> Result<Answer> {
+    pub fn query(&self, connection: &mut Connection, query: Query) -> Result<QueryReply> {
         let path = query.path.clone();
-        match self.call(connection, &Call::File(0, Box::new(query)), &Path::new(&path).display())? {
-            Reply::File(_, reply) => reply,
+        match self.call(
+            connection,
+            &ClientMessage::File(0, Box::new(query)),
+            &Path::new(&path).display(),
+        )? {
+            DaemonMessage::File(_, reply) => reply,
             _ => Err(unexpected_reply()),
         }
     }
@@ -83,7 +92,7 @@ impl Daemon {
         deadline: &mut Deadline,
     ) -> TransportResult<Result<()>> {
         let mut result = Ok(());
-        let query = |index: usize| self.image_query(images[index], Question::Open);
+        let query = |index: usize| self.image_query(images[index], QueryKind::Open);
         query_many(state, images.len(), query, deadline, |index, reply| {
             let bound = expect_opened(reply).and_then(|opened| images[index].adopt_id(&opened));
             // An outage fails the whole read, so a single file's error must not replace it.

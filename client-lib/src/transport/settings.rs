@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::Arena;
 use tilecache_protocol::settings::{
-    Settings, file_memory_from_env, memory_from_env, threads_from_env,
+    DaemonSettings, file_memory_from_env, memory_from_env, threads_from_env,
 };
 use tilecache_protocol::size::format_size;
 
@@ -42,14 +42,22 @@ impl LastSettings {
         Self { requested: RequestedSettings::from_env(), ..Self::default() }
     }
 
-    pub fn set(&self, Settings { memory, threads, has_fixed_threads, file_memory }: Settings) {
+    pub fn set(
+        &self,
+        DaemonSettings { memory, threads, has_fixed_threads, file_memory }: DaemonSettings,
+    ) {
         self.file_memory.store(file_memory, Relaxed);
         self.memory.store(memory, Relaxed);
         self.threads.store(if has_fixed_threads { threads } else { 0 }, Relaxed);
     }
 
     pub fn clear(&self) {
-        self.set(Settings { memory: 0, threads: 0, has_fixed_threads: false, file_memory: 0 });
+        self.set(DaemonSettings {
+            memory: 0,
+            threads: 0,
+            has_fixed_threads: false,
+            file_memory: 0,
+        });
     }
 
     /// The flags for `tilecache serve`, except where a variable changed since the client connected.
@@ -76,9 +84,9 @@ impl LastSettings {
 }
 
 /// Returns a warning if the running daemon's settings differ from those in the environment.
-pub fn mismatch_warning(address: &Address, running: Settings) -> Option<String> {
+pub fn mismatch_warning(address: &Address, running: DaemonSettings) -> Option<String> {
     let requested = RequestedSettings::from_env();
-    let slots = |memory: u64| Arena::slots_within(memory as usize);
+    let slots = |memory: u64| Arena::slots_for_budget(memory as usize);
     let mut differences = Vec::new();
     if let Some(memory) = requested.memory.filter(|&memory| slots(memory) != slots(running.memory))
     {

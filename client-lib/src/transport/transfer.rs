@@ -10,7 +10,7 @@
 //! step 1. Requests in flight are limited to a window, so the regions may be larger than the arena.
 //! If the daemon dies, the transfer reconnects and continues.
 
-use tilecache_protocol::mailbox::{self, Completion, Counter, Pattern, Purpose};
+use tilecache_protocol::mailbox::{self, AccessPattern, Completion, Counter, Purpose};
 use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
 use super::connection::{Connection, TileResult};
@@ -116,7 +116,7 @@ pub fn run<S: PieceSink>(
     drop(pieces);
     // Read ahead, or a caller that scans patch by patch would wait for each decode in turn.
     if let ([region], Purpose::Read) = (regions, S::PURPOSE) {
-        let hint = scan.hint(Pattern::Scan, region, None);
+        let hint = scan.hint(AccessPattern::Scan, region, None);
         // Ignore a timeout or a lost daemon here: the next read will run into it.
         let sent =
             send_readahead(connection, hint, scan.readahead(*region), &mut transfer.deadline);
@@ -140,8 +140,8 @@ fn send_readahead<'a>(
     for region in regions.filter(|region| region.pieces().len() <= max_tiles) {
         for piece in region.pieces() {
             let key = region.key(&piece);
-            if connection.arena.covering(&key, &piece.rect).is_none() {
-                let request = hint.request(key, piece.rect, 0, Purpose::Guess);
+            if connection.arena.find_covering(&key, &piece.rect).is_none() {
+                let request = hint.request(key, piece.rect, 0, Purpose::Readahead);
                 connection.state.request(&request, deadline)?;
             }
         }
@@ -155,7 +155,7 @@ impl<S: PieceSink> Transfer<'_, S> {
     /// transfer at once, so that it is not waited out twice.
     fn bind_all(&mut self, connection: &mut Connection) -> TransportResult<()> {
         let images = self.regions.iter().map(|region| region.image);
-        let unknown = unbound_images(images, |id| !connection.arena.may_know(id));
+        let unknown = unbound_images(images, |id| !connection.arena.is_own_image_id(id));
         if unknown.len() > 1 {
             match self.daemon.bind(&mut connection.state, &unknown, &mut self.deadline)? {
                 Err(outage) if outage.kind() == ErrorKind::Unavailable => return Err(outage.into()),
@@ -167,8 +167,9 @@ impl<S: PieceSink> Transfer<'_, S> {
 
     fn awaited_image(&self, connection: &Connection) -> &Image {
         let in_flight = self.queues.any_in_flight().map(|pending| &self.regions[pending.index]);
-        let unknown =
-            || self.regions.iter().find(|region| !connection.arena.may_know(region.image.id()));
+        let unknown = || {
+            self.regions.iter().find(|region| !connection.arena.is_own_image_id(region.image.id()))
+        };
         in_flight.or_else(unknown).unwrap_or(&self.regions[0]).image
     }
 
@@ -200,7 +201,7 @@ impl<S: PieceSink> Transfer<'_, S> {
         connection: &mut Connection,
         pieces: &mut impl Iterator<Item = PendingPiece>,
     ) -> TransportResult<bool> {
-        let window = mailbox::window(connection.arena.slots());
+        let window = mailbox::request_window(connection.arena.slots());
         self.suspect_in_flight &= connection.state.outstanding > 0;
         while self.queues.hits.len() < MAX_QUEUED_HITS
             && connection.state.outstanding < window
@@ -219,7 +220,7 @@ impl<S: PieceSink> Transfer<'_, S> {
             }
             let region = &self.regions[pending.index];
             let is_stale = pending.stale_replies > 0 && pending.key.image == region.image.id();
-            if is_stale || !connection.arena.may_know(region.image.id()) {
+            if is_stale || !connection.arena.is_own_image_id(region.image.id()) {
                 // Count the piece as in flight, so that it is blamed if opening crashes the daemon.
                 let ticket = self.queues.start_request(pending);
                 let bound =
@@ -231,7 +232,7 @@ impl<S: PieceSink> Transfer<'_, S> {
                 }
             }
             pending.key = region.key(&pending.piece);
-            let slot = connection.arena.covering(&pending.key, &pending.piece.rect);
+            let slot = connection.arena.find_covering(&pending.key, &pending.piece.rect);
             if let (Some(slot), Purpose::Read) = (slot, S::PURPOSE) {
                 self.queues.hits.push((pending, slot));
                 continue;

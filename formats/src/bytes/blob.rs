@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tilecache_protocol::{Fingerprint, hash};
-use tilecache_remote::{Disk, Kept, Object};
+use tilecache_remote::{CachedObject, DiskCache, Object};
 
 use super::local::DataFile;
 use super::pages::{self, PAGE_BYTES, Page};
@@ -15,8 +15,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// Identifies one version of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: FileIdentity
-pub struct Identity {
+pub struct FileIdentity {
     /// The device or remote host that stores the file.
     pub device: u64,
     /// The size, modification time and header checksum, which a copy of the file shares.
@@ -25,7 +24,7 @@ pub struct Identity {
     pub digest: u64,
 }
 
-impl Identity {
+impl FileIdentity {
     fn mix(&mut self, other: u64) {
         self.digest = self.digest.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29) ^ other;
     }
@@ -33,8 +32,7 @@ impl Identity {
 
 /// A file next to a DICOM series that may belong to it, but is too damaged to tell.
 #[derive(Clone)]
-// RENAME: DamagedSibling
-pub struct Stray {
+pub struct DamagedSibling {
     pub path: PathBuf,
     pub bytes: u64,
     pub is_zeroed: bool,
@@ -46,11 +44,11 @@ pub struct Blob {
     path: PathBuf,
     reader: Arc<dyn BlobReader>,
     len: u64,
-    identity: Identity,
+    identity: FileIdentity,
     head: Page,
     companion: Option<Box<Blob>>,
     members: Option<Arc<[Blob]>>,
-    damaged_siblings: Option<Arc<[Stray]>>,
+    damaged_siblings: Option<Arc<[DamagedSibling]>>,
     data_files: Option<Arc<[DataFile]>>,
 }
 
@@ -65,10 +63,12 @@ impl Blob {
         reader.read(0, &mut head)?;
         // The fingerprint includes an object's ETag. Objects have no `touch`, so a new ETag means
         // new bytes, which an existing handle must not accept.
-        let header =
-            (crc32fast::hash(&head) ^ reader.object().map_or(0, |object| object.mark())).into();
+        let header = (crc32fast::hash(&head)
+            ^ reader.object().map_or(0, |object| object.version_checksum()))
+        .into();
         let fingerprint = Fingerprint { size: version.size, modified: version.modified, header };
-        let mut identity = Identity { device: version.device, fingerprint, digest: version.digest };
+        let mut identity =
+            FileIdentity { device: version.device, fingerprint, digest: version.digest };
         identity.mix(header);
         Ok(Self {
             path: path.into(),
@@ -109,8 +109,7 @@ impl Blob {
     }
 
     /// Attaches the damaged files next to a series, and mixes their names into the identity.
-    // RENAME: with_damaged_siblings
-    pub(crate) fn with_strays(mut self, files: Vec<Stray>) -> Self {
+    pub(crate) fn with_damaged_siblings(mut self, files: Vec<DamagedSibling>) -> Self {
         files.iter().for_each(|file| self.identity.mix(hash(file.path.file_name())));
         self.damaged_siblings = Some(files.into());
         self
@@ -135,7 +134,7 @@ impl Blob {
     }
 
     /// The version that was opened.
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> FileIdentity {
         self.identity
     }
 
@@ -157,8 +156,7 @@ impl Blob {
         self.members.as_deref().unwrap_or_default()
     }
 
-    // RENAME: damaged_siblings
-    pub(crate) fn strays(&self) -> &[Stray] {
+    pub(crate) fn damaged_siblings(&self) -> &[DamagedSibling] {
         self.damaged_siblings.as_deref().unwrap_or_default()
     }
 
@@ -171,9 +169,8 @@ impl Blob {
     }
 
     /// The disk cache that stores the blob's bytes, if there is one.
-    // RENAME: disk_cache
-    pub fn disk(&self) -> Option<&Arc<Disk>> {
-        self.members_or_self()[0].reader.disk_entry().map(Kept::disk)
+    pub fn disk_cache(&self) -> Option<&Arc<DiskCache>> {
+        self.members_or_self()[0].reader.disk_entry().map(CachedObject::disk)
     }
 
     /// Whether the blob is on an HTTP server or in an object store.
@@ -182,8 +179,7 @@ impl Blob {
     }
 
     /// The number of file descriptors that the blob keeps open.
-    // RENAME: descriptor_count
-    pub fn files(&self) -> usize {
+    pub fn descriptor_count(&self) -> usize {
         if self.is_remote() {
             return 0;
         }
@@ -191,8 +187,7 @@ impl Blob {
     }
 
     /// The blob that holds the pixels: the companion if there is one, or else this blob.
-    // RENAME: pixel_file
-    pub(crate) fn data(&self) -> &Self {
+    pub(crate) fn pixel_file(&self) -> &Self {
         self.companion().unwrap_or(self)
     }
 

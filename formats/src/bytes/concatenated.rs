@@ -14,8 +14,7 @@ struct Concatenation {
 }
 
 /// Concatenates `members`, which must not be empty. The identity does not depend on `path`.
-// RENAME: concatenate
-pub fn join(path: &Path, members: Vec<Blob>) -> Result<Blob> {
+pub fn concatenate(path: &Path, members: Vec<Blob>) -> Result<Blob> {
     let add = |end: &mut u64, member: &Blob| {
         *end = end.saturating_add(member.len());
         Some(*end)

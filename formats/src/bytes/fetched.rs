@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ::bytes::Bytes;
-use tilecache_remote::{Download, merge};
+use tilecache_remote::{Download, coalesce};
 
 use super::blob::Blob;
 use crate::Result;
@@ -13,15 +13,14 @@ pub const MAX_COALESCE_GAP: u64 = 64 << 10;
 
 /// The bytes that were fetched for one or more read plans. Clones share the buffers.
 #[derive(Clone, Default)]
-// RENAME: FetchedBytes
-pub struct Fetched {
+pub struct FetchedBytes {
     /// The file offset and bytes of each read, sorted by offset.
     reads: Vec<(u64, Bytes)>,
 }
 
 /// Prepares the requests for ranges of a remote blob, and reads any that the disk cache holds.
 pub fn download(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Download> {
-    merge(&mut ranges, 0);
+    coalesce(&mut ranges, 0);
     for range in &ranges {
         blob.check_range(range.start, range.end - range.start)?;
     }
@@ -42,10 +41,10 @@ pub fn download(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Download> {
     Ok(download)
 }
 
-impl Fetched {
+impl FetchedBytes {
     /// Reads `ranges` in order on this thread, coalescing nearby ones.
     pub(crate) fn read(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Self> {
-        merge(&mut ranges, MAX_COALESCE_GAP + 1);
+        coalesce(&mut ranges, MAX_COALESCE_GAP + 1);
         let mut reads = Vec::with_capacity(ranges.len());
         for range in ranges {
             reads.push((range.start, blob.read_range(range)?.into()));
@@ -54,8 +53,7 @@ impl Fetched {
     }
 
     /// Takes the bytes of a download that has finished or needed no request.
-    // RENAME: from_download
-    pub fn of(download: Download) -> Self {
+    pub fn from_download(download: Download) -> Self {
         Self { reads: download.finish() }
     }
 

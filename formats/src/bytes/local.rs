@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use tilecache_protocol::hash;
-use tilecache_remote::Kept;
+use tilecache_remote::CachedObject;
 
 use super::monitor;
 use super::source::{BlobReader, ByteSource, Entry, Listing, Version};
 use super::stat::{ObservedVersion, Stat};
 use crate::error::{from_io, unsupported};
-use crate::{Caller, ErrorKind, Result};
+use crate::{ErrorKind, RequestContext, Result};
 
 pub const SOURCE: ByteSource =
     ByteSource { claims: |_| true, open, stamp, is_folder, list, entries };
@@ -52,7 +52,7 @@ struct LocalFile {
     file: File,
     observed: ObservedVersion,
     /// The file's disk cache entry, if the user has enabled caching for its folder.
-    disk_entry: Option<Kept>,
+    disk_entry: Option<CachedObject>,
 }
 
 fn open_for_reading(path: &Path) -> io::Result<File> {
@@ -64,7 +64,7 @@ fn open_for_reading(path: &Path) -> io::Result<File> {
     }
 }
 
-fn open(context: &Caller, path: &Path) -> Result<Box<dyn BlobReader>> {
+fn open(context: &RequestContext, path: &Path) -> Result<Box<dyn BlobReader>> {
     let file = with_retries(|| open_for_reading(path))?;
     let info = with_retries(|| file.metadata())?;
     if !info.is_file() {
@@ -74,7 +74,7 @@ fn open(context: &Caller, path: &Path) -> Result<Box<dyn BlobReader>> {
     let observed = ObservedVersion::of(&info);
     // The cache key omits the device number, which changes on every remount.
     let Stat { inode, size, modified, changed, .. } = observed.stat;
-    let entry = context.keep_file(path, (inode, size, modified, changed), size)?;
+    let entry = context.cached_file(path, (inode, size, modified, changed), size)?;
     Ok(Box::new(LocalFile { file, observed, disk_entry: entry.filter(|_| !observed.is_racy()) }))
 }
 
@@ -87,11 +87,11 @@ fn stamp_of(info: &Metadata) -> u64 {
     hash((inode, size, modified))
 }
 
-fn stamp(_: &Caller, path: &Path) -> Option<u64> {
+fn stamp(_: &RequestContext, path: &Path) -> Option<u64> {
     metadata(path).ok()?.as_ref().map(stamp_of)
 }
 
-fn is_folder(_: &Caller, path: &Path) -> bool {
+fn is_folder(_: &RequestContext, path: &Path) -> bool {
     metadata(path).ok().flatten().is_some_and(|info| info.is_dir())
 }
 
@@ -99,7 +99,7 @@ fn read_folder(folder: &Path) -> Result<Vec<std::fs::DirEntry>> {
     with_retries(|| folder.read_dir()?.collect())
 }
 
-fn list(_: &Caller, folder: &Path) -> Result<Listing> {
+fn list(_: &RequestContext, folder: &Path) -> Result<Listing> {
     let mut files = Vec::new();
     for entry in read_folder(folder)? {
         let path = entry.path();
@@ -113,7 +113,7 @@ fn list(_: &Caller, folder: &Path) -> Result<Listing> {
     Ok(files)
 }
 
-fn entries(_: &Caller, folder: &Path) -> Result<Vec<Entry>> {
+fn entries(_: &RequestContext, folder: &Path) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
     for entry in read_folder(folder)? {
         let path = entry.path();
@@ -161,7 +161,7 @@ impl BlobReader for LocalFile {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let Some(entry) = self.disk_entry.as_ref().filter(|entry| entry.is_on()) else {
+        let Some(entry) = self.disk_entry.as_ref().filter(|entry| entry.is_enabled()) else {
             return self.read_at(offset, out);
         };
         let range = offset..offset + out.len() as u64;
@@ -169,7 +169,7 @@ impl BlobReader for LocalFile {
             out.copy_from_slice(&bytes);
             return Ok(());
         }
-        let span = entry.in_blocks(range);
+        let span = entry.align_to_blocks(range);
         let mut blocks = vec![0; (span.end - span.start) as usize];
         self.read_at(span.start, &mut blocks)?;
         if self.is_unchanged() {
@@ -191,7 +191,7 @@ impl BlobReader for LocalFile {
         self.file.metadata().is_ok_and(|info| info.nlink() == 0)
     }
 
-    fn disk_entry(&self) -> Option<&Kept> {
+    fn disk_entry(&self) -> Option<&CachedObject> {
         self.disk_entry.as_ref()
     }
 }

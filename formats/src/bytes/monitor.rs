@@ -6,7 +6,7 @@
 
 use std::cell::RefCell;
 
-use tilecache_remote::Piece;
+use tilecache_remote::MetadataPiece;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -15,7 +15,7 @@ struct IoMonitor {
     is_non_blocking: bool,
     failure: Option<Error>,
     /// The uncached pieces that reads needed. `Some` once any read would have blocked.
-    missing_pieces: Option<Vec<Piece>>,
+    missing_pieces: Option<Vec<MetadataPiece>>,
 }
 
 thread_local! {
@@ -32,8 +32,7 @@ impl Drop for MonitorGuard {
 }
 
 /// Runs `work`, and fails if any of its reads or requests failed, even if `work` ignored the error.
-// RENAME: with_io_check
-pub fn strictly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn with_io_check<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut _guard = None;
     if MONITOR.with_borrow(Option::is_none) {
         MONITOR.set(Some(IoMonitor::default()));
@@ -50,9 +49,8 @@ pub fn strictly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Like [`with_io_check`], but only an outage is an error. Any other I/O failure gives `None`.
-// RENAME: with_outage_check
-pub fn unless_unavailable<T>(work: impl FnOnce() -> T) -> Result<Option<T>> {
-    match strictly(|| Ok(work())) {
+pub fn with_outage_check<T>(work: impl FnOnce() -> T) -> Result<Option<T>> {
+    match with_io_check(|| Ok(work())) {
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
         done => Ok(done.ok()),
     }
@@ -60,7 +58,7 @@ pub fn unless_unavailable<T>(work: impl FnOnce() -> T) -> Result<Option<T>> {
 
 /// Runs `work` without letting it make remote requests. If it needed any, returns the pieces to
 /// download before trying again. The list is empty if downloading pieces would not help.
-pub fn without_blocking<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Vec<Piece>> {
+pub fn without_blocking<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Vec<MetadataPiece>> {
     MONITOR.set(Some(IoMonitor { is_non_blocking: true, ..IoMonitor::default() }));
     let _guard = MonitorGuard;
     let done = work();
@@ -68,8 +66,7 @@ pub fn without_blocking<T>(work: impl FnOnce() -> T) -> std::result::Result<T, V
 }
 
 /// Fails inside [`without_blocking`]. Call before work that must block, such as searching a file.
-// RENAME: require_blocking
-pub fn expect_to_wait() -> Result<()> {
+pub fn require_blocking() -> Result<()> {
     if may_block() { Ok(()) } else { Err(would_block(None)) }
 }
 
@@ -78,7 +75,7 @@ pub(super) fn may_block() -> bool {
 }
 
 /// Records that a read would block, and returns an error that [`without_blocking`] discards.
-pub(super) fn would_block(piece: Option<Piece>) -> Error {
+pub(super) fn would_block(piece: Option<MetadataPiece>) -> Error {
     MONITOR.with_borrow_mut(|monitor| {
         if let Some(monitor) = monitor {
             monitor.missing_pieces.get_or_insert_default().extend(piece);

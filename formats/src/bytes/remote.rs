@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tilecache_protocol::hash;
 use tilecache_protocol::url::{Service, Url, is_url};
-use tilecache_remote::{Caller, Download, Kept, Object};
+use tilecache_remote::{CachedObject, Download, Object, RequestContext};
 
 use super::monitor;
 use super::source::{BlobReader, ByteSource, Entry, Listing, Version};
@@ -23,15 +23,15 @@ const FILE_EXTENSIONS: &[&str] = &[
 ];
 
 fn is_web_url(name: &Path) -> bool {
-    Url::of(name).is_some_and(|url| url.service == Service::Web)
+    Url::from_path(name).is_some_and(|url| url.service == Service::Web)
 }
 
 fn is_explicit_prefix(name: &Path) -> bool {
     let is_prefix = |url: Url| url.key.is_empty() || url.key.ends_with('/');
-    !is_web_url(name) && Url::of(name).is_some_and(is_prefix)
+    !is_web_url(name) && Url::from_path(name).is_some_and(is_prefix)
 }
 
-fn object(context: &Caller, name: &Path) -> Result<Arc<Object>> {
+fn object(context: &RequestContext, name: &Path) -> Result<Arc<Object>> {
     if is_explicit_prefix(name) {
         return Err(Error::new(
             ErrorKind::NotFound,
@@ -41,29 +41,29 @@ fn object(context: &Caller, name: &Path) -> Result<Arc<Object>> {
     monitor::request(|| context.open(name))
 }
 
-fn open(context: &Caller, name: &Path) -> Result<Box<dyn BlobReader>> {
+fn open(context: &RequestContext, name: &Path) -> Result<Box<dyn BlobReader>> {
     Ok(Box::new(object(context, name)?))
 }
 
-fn stamp(context: &Caller, name: &Path) -> Option<u64> {
+fn stamp(context: &RequestContext, name: &Path) -> Option<u64> {
     let folder_stamp = || hash(name);
-    if let Some(listing) = context.listing_of(name.parent()?) {
+    if let Some(listing) = context.cached_listing(name.parent()?) {
         let stamp = listing.get(name.file_name()?.to_str()?)?;
         return Some(stamp.unwrap_or_else(folder_stamp));
     }
-    if context.listing_of(name).is_none_or(|listing| listing.is_empty())
+    if context.cached_listing(name).is_none_or(|listing| listing.is_empty())
         && let Ok(object) = object(context, name)
     {
-        return Some(object.stamp());
+        return Some(object.version_hash());
     }
     is_folder(context, name).then(folder_stamp)
 }
 
-fn is_folder(context: &Caller, name: &Path) -> bool {
+fn is_folder(context: &RequestContext, name: &Path) -> bool {
     if is_explicit_prefix(name) {
         return true;
     }
-    if let Some(listing) = name.parent().and_then(|parent| context.listing_of(parent)) {
+    if let Some(listing) = name.parent().and_then(|parent| context.cached_listing(parent)) {
         return name.file_name().and_then(|key| listing.get(key.to_str()?)) == Some(&None);
     }
     let extension = name.extension().unwrap_or_default();
@@ -73,7 +73,7 @@ fn is_folder(context: &Caller, name: &Path) -> bool {
 }
 
 /// A web server cannot list folders, so a DICOM file on one is opened without its series.
-fn list(context: &Caller, folder: &Path) -> Result<Listing> {
+fn list(context: &RequestContext, folder: &Path) -> Result<Listing> {
     if is_web_url(folder) {
         return Ok(Listing::new());
     }
@@ -82,7 +82,7 @@ fn list(context: &Caller, folder: &Path) -> Result<Listing> {
     Ok(files.map(|(name, stamp)| (folder.join(name), *stamp)).collect())
 }
 
-fn entries(context: &Caller, folder: &Path) -> Result<Vec<Entry>> {
+fn entries(context: &RequestContext, folder: &Path) -> Result<Vec<Entry>> {
     let entry = |(name, stamp): (&String, &Option<u64>)| Entry {
         path: folder.join(name),
         is_folder: stamp.is_none(),
@@ -91,9 +91,8 @@ fn entries(context: &Caller, folder: &Path) -> Result<Vec<Entry>> {
 }
 
 /// Calls `inspect` on each name. Remote objects are first opened concurrently, in batches.
-// RENAME: inspect_all
-pub fn look_at_all<T>(
-    context: &Caller,
+pub fn inspect_all<T>(
+    context: &RequestContext,
     names: &[PathBuf],
     mut inspect: impl FnMut(&Path) -> Result<T>,
 ) -> Result<Vec<T>> {
@@ -114,10 +113,10 @@ pub fn look_at_all<T>(
 impl BlobReader for Arc<Object> {
     fn version(&self) -> Version {
         Version {
-            device: self.host(),
+            device: self.host_id(),
             size: self.size(),
             modified: self.modified(),
-            digest: self.digest(),
+            digest: self.identity_hash(),
         }
     }
 
@@ -146,15 +145,15 @@ impl BlobReader for Arc<Object> {
     }
 
     fn is_at_path(&self, _: &Path) -> bool {
-        !self.is_lost()
+        !self.is_inaccessible()
     }
 
     fn is_deleted(&self) -> bool {
-        self.is_lost()
+        self.is_inaccessible()
     }
 
-    fn disk_entry(&self) -> Option<&Kept> {
-        Object::kept(self)
+    fn disk_entry(&self) -> Option<&CachedObject> {
+        Object::cached(self)
     }
 
     fn object(&self) -> Option<&Arc<Object>> {

@@ -3,21 +3,21 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tilecache_remote::{Kept, Object};
+use tilecache_remote::{CachedObject, Object};
 
-use crate::{Caller, Result};
+use crate::{RequestContext, Result};
 
 /// The operations of one kind of storage, such as local files or remote objects.
 pub struct ByteSource {
     /// Whether this source handles the given path or URL.
     pub claims: fn(&Path) -> bool,
-    pub open: fn(&Caller, &Path) -> Result<Box<dyn BlobReader>>,
+    pub open: fn(&RequestContext, &Path) -> Result<Box<dyn BlobReader>>,
     /// A hash that changes when the named blob or folder does. `None` if it does not exist.
-    pub stamp: fn(&Caller, &Path) -> Option<u64>,
-    pub is_folder: fn(&Caller, &Path) -> bool,
-    pub list: fn(&Caller, &Path) -> Result<Listing>,
+    pub stamp: fn(&RequestContext, &Path) -> Option<u64>,
+    pub is_folder: fn(&RequestContext, &Path) -> bool,
+    pub list: fn(&RequestContext, &Path) -> Result<Listing>,
     /// Every file and subfolder in a folder, readable or not.
-    pub entries: fn(&Caller, &Path) -> Result<Vec<Entry>>,
+    pub entries: fn(&RequestContext, &Path) -> Result<Vec<Entry>>,
 }
 
 pub struct Entry {
@@ -56,7 +56,7 @@ pub trait BlobReader: Send + Sync {
     /// Whether the blob has been deleted while open. A local file's space is freed only on close.
     fn is_deleted(&self) -> bool;
 
-    fn disk_entry(&self) -> Option<&Kept> {
+    fn disk_entry(&self) -> Option<&CachedObject> {
         None
     }
 

@@ -1,17 +1,19 @@
 //! Turns the decompressed bytes of a TIFF chunk into samples: byte order, predictors, packed bits.
 
-use super::{Chunk, Colour, Encoding, State, Strided, Window, colour, scratch_slice};
+use super::{
+    CodecState, ColourHint, EncodedChunk, Encoding, StridedRows, Window, colour, scratch_slice,
+};
+use crate::byte_order::ByteOrder;
 use crate::error::{damaged, unsupported};
-use crate::order::ByteOrder;
 use crate::{Error, Result};
 
 type Decompress = fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>;
 
 pub fn decode(
     codec: Decompress,
-    chunk: &Chunk,
-    state: &mut State,
-    out: &mut Strided,
+    chunk: &EncodedChunk,
+    state: &mut CodecState,
+    out: &mut StridedRows,
 ) -> Result<()> {
     let encoding = chunk.encoding;
     let packed = !encoding.bits.is_multiple_of(8);
@@ -26,7 +28,7 @@ pub fn decode(
     let needed = stored_row * encoding.chunk[1] as usize + 1;
 
     // A strip can be huge, so decompress straight into the target if the whole chunk is requested.
-    let is_whole_chunk = chunk.want == Window::of(encoding.chunk) && out.pitch == out.row_bytes;
+    let is_whole_chunk = chunk.window == Window::of(encoding.chunk) && out.pitch == out.row_bytes;
     if is_whole_chunk && !packed && out.bytes.len() >= needed {
         let after = out.bytes[needed - 1];
         decompress_chunk(codec, chunk, &mut out.bytes[..needed])?;
@@ -37,8 +39,8 @@ pub fn decode(
 
     let stored = scratch_slice(&mut state.whole, needed);
     decompress_chunk(codec, chunk, stored)?;
-    let left = chunk.want.left as usize * encoding.pixel_bytes();
-    let rows = stored.chunks_exact_mut(stored_row).skip(chunk.want.top as usize);
+    let left = chunk.window.left as usize * encoding.pixel_bytes();
+    let rows = stored.chunks_exact_mut(stored_row).skip(chunk.window.top as usize);
     for (stored, target) in rows.zip(out.each_row()) {
         let row = if packed {
             let row = scratch_slice(&mut state.scratch, left + target.len());
@@ -55,18 +57,17 @@ pub fn decode(
 
 /// Decompresses a chunk and checks its size. `stored` has one spare byte, which lets a codec reach
 /// its checksum and reveals a stream that is too long.
-fn decompress_chunk(codec: Decompress, chunk: &Chunk, stored: &mut [u8]) -> Result<()> {
+fn decompress_chunk(codec: Decompress, chunk: &EncodedChunk, stored: &mut [u8]) -> Result<()> {
     let max_bytes = stored.len() - 1;
     let min_bytes = chunk.encoding.stored_row_bytes() * chunk.visible[1] as usize;
     match codec(chunk.bytes, stored).map_err(|cause| damaged!("{cause}"))? {
-        found if found > max_bytes => Err(wrong_size(max_bytes, "more")),
-        found if found < min_bytes => Err(wrong_size(min_bytes, found)),
+        found if found > max_bytes => Err(size_mismatch(max_bytes, "more")),
+        found if found < min_bytes => Err(size_mismatch(min_bytes, found)),
         _ => Ok(()),
     }
 }
 
-// RENAME: size_mismatch
-pub fn wrong_size(expected: usize, found: impl std::fmt::Display) -> Error {
+pub fn size_mismatch(expected: usize, found: impl std::fmt::Display) -> Error {
     damaged!(
         "the stream's size disagrees with the tags, or it is truncated: expected {expected} bytes, found {found}"
     )
@@ -81,7 +82,7 @@ fn to_samples(row: &mut [u8], encoding: &Encoding, scratch: &mut Vec<u8>) {
     if encoding.predictor == 2 {
         undo_differencing(row, encoding.sample.bytes(), encoding.samples);
     }
-    if encoding.colour == Colour::YCbCr {
+    if encoding.colour == ColourHint::YCbCr {
         colour::ycbcr_to_rgb(row);
     }
 }

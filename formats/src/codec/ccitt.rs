@@ -2,7 +2,7 @@
 
 use hayro_ccitt::{DecodeSettings, Decoder, EncodingMode};
 
-use super::{BUFFERED_COST, Chunk, Codec, DecodeFn, State, Strided, Window};
+use super::{BUFFERED_COST, Codec, CodecState, DecodeFn, EncodedChunk, StridedRows, Window};
 use crate::Result;
 use crate::error::damaged;
 
@@ -32,7 +32,7 @@ pub struct Options {
 }
 
 struct RowWriter<'a, 'b> {
-    out: &'a mut Strided<'b>,
+    out: &'a mut StridedRows<'b>,
     window: Window,
     /// The sample value of each row's first run.
     first: u8,
@@ -55,7 +55,7 @@ impl Decoder for RowWriter<'_, '_> {
     }
 }
 
-fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
+fn decode(chunk: &EncodedChunk, state: &mut CodecState, out: &mut StridedRows) -> Result<()> {
     let options = chunk.encoding.ccitt;
     let compression = u64::from(options.compression);
     let settings = DecodeSettings {
@@ -79,7 +79,7 @@ fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
         bytes = &state.scratch;
     }
     let mut rows =
-        RowWriter { out, window: chunk.want, first: options.is_white_zero.into(), count: 0 };
+        RowWriter { out, window: chunk.window, first: options.is_white_zero.into(), count: 0 };
     hayro_ccitt::decode(bytes, &mut rows, &settings).map_err(|cause| damaged!("{cause}"))?;
     if rows.count < settings.rows {
         return Err(damaged!(

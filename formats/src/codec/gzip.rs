@@ -6,8 +6,7 @@ use crate::error::damaged;
 
 const MAGIC: [u8; 2] = [0x1F, 0x8B];
 /// The highest compression ratio that deflate can reach.
-// RENAME: MAX_RATIO
-pub const BEST_RATIO: u64 = 1032;
+pub const MAX_RATIO: u64 = 1032;
 
 pub fn is_gzip(head: &[u8]) -> bool {
     head.starts_with(&MAGIC)
@@ -26,16 +25,19 @@ pub struct Inflater {
     state: ZStream,
     stage: Stage,
     /// The offset of the next compressed byte in the file.
-    // RENAME: input_offset
-    pub input: u64,
+    pub input_offset: u64,
     /// The offset of the next byte in the inflated data.
-    // RENAME: output_offset
-    pub output: u64,
+    pub output_offset: u64,
 }
 
 impl Default for Inflater {
     fn default() -> Self {
-        Self { state: ZStream::new(Wrapper::Gzip), stage: Stage::InMember, input: 0, output: 0 }
+        Self {
+            state: ZStream::new(Wrapper::Gzip),
+            stage: Stage::InMember,
+            input_offset: 0,
+            output_offset: 0,
+        }
     }
 }
 
@@ -48,7 +50,7 @@ impl Inflater {
     /// Inflates some of `input`, which starts at [`Self::input_offset`] in a file of `file_bytes`.
     /// Returns the bytes written, or `None` if more input is needed. `out` must not be empty.
     pub fn step(&mut self, input: &[u8], file_bytes: u64, out: &mut [u8]) -> Result<Option<usize>> {
-        let is_at_end = self.input == file_bytes;
+        let is_at_end = self.input_offset == file_bytes;
         if self.stage != Stage::InMember {
             match input.first() {
                 None if !is_at_end => return Ok(None),
@@ -60,10 +62,10 @@ impl Inflater {
             return Ok(Some(0));
         }
         let step = self.state.inflate(input, out).map_err(|cause| {
-            damaged!("the gzip stream is corrupt after offset {}: {cause}", self.input)
+            damaged!("the gzip stream is corrupt after offset {}: {cause}", self.input_offset)
         })?;
-        self.input += step.read as u64;
-        self.output += step.written as u64;
+        self.input_offset += step.read as u64;
+        self.output_offset += step.written as u64;
         if step.has_ended {
             self.stage = Stage::AfterMember;
         } else if step.read + step.written == 0 {

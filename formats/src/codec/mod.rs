@@ -15,10 +15,10 @@ mod webp;
 pub mod zlib;
 mod zstd;
 
-pub use self::bytewise::wrong_size;
-use crate::description::{Access, Cost};
+pub use self::bytewise::size_mismatch;
+use crate::byte_order::ByteOrder;
+use crate::description::{Access, ReadCost};
 use crate::error::{damaged, unsupported};
-use crate::order::ByteOrder;
 use crate::{Result, SampleType};
 
 const CODECS: &[&Codec] = &[
@@ -34,7 +34,8 @@ const CODECS: &[&Codec] = &[
 ];
 
 /// The read cost of a codec that decompresses a whole chunk into a buffer.
-const BUFFERED_COST: Cost = Cost { access: Access::Whole, stored: 1.0, working: 1.0, halved: None };
+const BUFFERED_COST: ReadCost =
+    ReadCost { access: Access::Whole, stored_ratio: 1.0, working_ratio: 1.0, halving: None };
 
 pub struct Codec {
     pub name: &'static str,
@@ -42,7 +43,7 @@ pub struct Codec {
     library: Option<&'static str>,
     /// The values of TIFF's Compression tag that select this codec.
     pub codes: &'static [u64],
-    pub cost: Cost,
+    pub cost: ReadCost,
     method: DecodeFn,
 }
 
@@ -50,7 +51,7 @@ enum DecodeFn {
     /// Decompresses a stream into the buffer, and returns the number of bytes written.
     Bytes(fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>),
     /// Decodes the pixels of [`EncodedChunk::window`].
-    Image(fn(&Chunk, &mut State, &mut Strided) -> Result<()>),
+    Image(fn(&EncodedChunk, &mut CodecState, &mut StridedRows) -> Result<()>),
 }
 
 impl Codec {
@@ -59,7 +60,12 @@ impl Codec {
     }
 
     /// Decodes `chunk.window` into `out`. Also reports damage outside it, unless already verified.
-    pub fn decode(&self, chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
+    pub fn decode(
+        &self,
+        chunk: &EncodedChunk,
+        state: &mut CodecState,
+        out: &mut StridedRows,
+    ) -> Result<()> {
         match self.method {
             DecodeFn::Bytes(decompress) => bytewise::decode(decompress, chunk, state, out),
             DecodeFn::Image(decode) => decode(chunk, state, out),
@@ -93,19 +99,15 @@ pub fn codecs() -> Vec<String> {
 
 /// What the container says about the colour space of a stream's three components.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME: ColourHint
-pub enum Colour {
+pub enum ColourHint {
     /// The components are the channels, unless the stream subsamples them, which implies YCbCr.
-    // RENAME: AsStored
-    Plain,
+    AsStored,
     /// The components are YCbCr, and must be converted to RGB.
     YCbCr,
     /// YCbCr, unless a JPEG marker or a JPEG 2000 colour transform shows that the stream gives RGB.
-    // RENAME: YCbCrUnlessRgb
-    YCbCrOnce,
+    YCbCrUnlessRgb,
     /// The stream's own markers determine the colour space.
-    // RENAME: FromMarkers
-    Marked,
+    FromMarkers,
 }
 
 /// How a raster's chunks are stored.
@@ -118,14 +120,14 @@ pub struct Encoding {
     pub bits: u32,
     pub order: ByteOrder,
     pub predictor: u64,
-    pub colour: Colour,
+    pub colour: ColourHint,
     /// The number of times that a scaled IDCT halves a JPEG to give the level's pixels (for NDPI).
     pub halvings: u32,
     pub ccitt: ccitt::Options,
 }
 
 impl Encoding {
-    pub fn rgb(chunk: [u32; 2], colour: Colour) -> Self {
+    pub fn rgb(chunk: [u32; 2], colour: ColourHint) -> Self {
         let sample = SampleType::U8;
         let order = ByteOrder::Little;
         let ccitt = ccitt::Options::default();
@@ -187,27 +189,24 @@ pub enum DecodePath {
 
 /// A compressed stream, and the window to decode from it.
 #[derive(Clone, Copy)]
-// RENAME: EncodedChunk
-pub struct Chunk<'a> {
+pub struct EncodedChunk<'a> {
     pub bytes: &'a [u8],
     /// The JPEG tables that all streams of the raster share.
     pub tables: &'a [u8],
     pub encoding: &'a Encoding,
     /// The width and height of the part of the chunk that is inside the image.
     pub visible: [u32; 2],
-    // RENAME: window
-    pub want: Window,
+    pub window: Window,
     /// Whether to decode at half resolution (8-bit only). `window` is then in half-size pixels.
     pub is_halved: bool,
     /// Whether the stream has been decoded to its end before, so that decoding may stop early.
-    // RENAME: is_verified
-    pub sound: bool,
+    pub is_verified: bool,
 }
 
-impl Chunk<'_> {
+impl EncodedChunk<'_> {
     /// The requested window in the stream's full-resolution pixels.
     fn source_window(&self) -> Window {
-        let Window { left, top, right, bottom } = self.want;
+        let Window { left, top, right, bottom } = self.window;
         let [left, top, right, bottom] =
             [left, top, right, bottom].map(|edge| edge << u32::from(self.is_halved));
         Window { left, top, right, bottom }
@@ -235,8 +234,7 @@ impl Chunk<'_> {
 
 /// The buffers and decoders that codecs reuse from chunk to chunk.
 #[derive(Default)]
-// RENAME: CodecState
-pub struct State {
+pub struct CodecState {
     /// A whole decoded chunk, from which the requested window is copied.
     whole: Vec<u8>,
     scratch: Vec<u8>,
@@ -248,7 +246,7 @@ pub struct State {
     used_library: bool,
 }
 
-impl State {
+impl CodecState {
     /// The approximate bytes that the buffers have allocated.
     pub fn capacity(&self) -> usize {
         self.whole.capacity()
@@ -259,15 +257,14 @@ impl State {
 }
 
 /// Output rows, `pitch` bytes apart, that receive the pixels of [`EncodedChunk::window`].
-// RENAME: StridedRows
-pub struct Strided<'a> {
+pub struct StridedRows<'a> {
     pub bytes: &'a mut [u8],
     pub pitch: usize,
     pub row_bytes: usize,
     pub rows: usize,
 }
 
-impl<'a> Strided<'a> {
+impl<'a> StridedRows<'a> {
     pub fn packed(bytes: &'a mut [u8], row_bytes: usize) -> Self {
         Self { rows: bytes.len() / row_bytes, bytes, pitch: row_bytes, row_bytes }
     }
@@ -279,8 +276,8 @@ impl<'a> Strided<'a> {
 
     /// Copies `chunk.window` from the packed `pixels` of the enclosing window `around`, downscaling
     /// them if the chunk is decoded at half resolution.
-    fn copy_from(&mut self, pixels: &[u8], around: &Window, chunk: &Chunk) {
-        let pixel_bytes = self.row_bytes / chunk.want.width();
+    fn copy_from(&mut self, pixels: &[u8], around: &Window, chunk: &EncodedChunk) {
+        let pixel_bytes = self.row_bytes / chunk.window.width();
         let source = chunk.source_window();
         let pitch = around.width() * pixel_bytes;
         let left = (source.left - around.left) as usize * pixel_bytes;

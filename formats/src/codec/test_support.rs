@@ -1,8 +1,8 @@
 //! Lets tests and fuzzers call a codec directly, without a file.
 
 pub use super::jpeg2000::encode::Jpeg2000Params;
-use super::{Chunk, Colour, Encoding, Strided, Window, find};
-pub use super::{DecodePath, State};
+pub use super::{CodecState, DecodePath};
+use super::{ColourHint, EncodedChunk, Encoding, StridedRows, Window, find};
 use crate::Result;
 
 /// The parameters for decoding a window of an 8-bit stream.
@@ -28,26 +28,26 @@ impl WindowDecode {
         &self,
         bytes: &[u8],
         path: DecodePath,
-        state: &mut State,
+        state: &mut CodecState,
     ) -> Result<(Vec<u8>, bool)> {
         let Self {
             size, samples, window: [left, top, right, bottom], is_halved, is_verified, ..
         } = *self;
-        let encoding = &Encoding { samples, ..Encoding::rgb(size, Colour::Marked) };
+        let encoding = &Encoding { samples, ..Encoding::rgb(size, ColourHint::FromMarkers) };
         let want = Window { left, top, right, bottom };
-        let chunk = Chunk {
+        let chunk = EncodedChunk {
             bytes,
             tables: &[],
             encoding,
             visible: size,
-            want,
+            window: want,
             is_halved,
-            sound: is_verified,
+            is_verified,
         };
         let mut pixels = vec![0; want.area() * samples];
         state.path = path;
         state.used_library = false;
-        let mut out = Strided::packed(&mut pixels, want.width() * samples);
+        let mut out = StridedRows::packed(&mut pixels, want.width() * samples);
         find(self.compression)?.decode(&chunk, state, &mut out)?;
         Ok((pixels, state.used_library))
     }

@@ -1,13 +1,13 @@
 //! Uncompressed samples.
 
 use super::{Codec, DecodeFn};
-use crate::description::{Access, Cost};
+use crate::description::{Access, ReadCost};
 
 pub const CODEC: Codec = Codec {
     name: "uncompressed",
     library: None,
     codes: &[1],
-    cost: Cost { access: Access::Direct, stored: 1.0, working: 0.0, halved: None },
+    cost: ReadCost { access: Access::Direct, stored_ratio: 1.0, working_ratio: 0.0, halving: None },
     method: DecodeFn::Bytes(decompress),
 };
 

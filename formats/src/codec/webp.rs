@@ -2,20 +2,22 @@
 
 use image_webp::WebPDecoder;
 
-use super::{BUFFERED_COST, Chunk, Codec, DecodeFn, State, Strided, Window, scratch_slice};
+use super::{
+    BUFFERED_COST, Codec, CodecState, DecodeFn, EncodedChunk, StridedRows, Window, scratch_slice,
+};
 use crate::Result;
-use crate::description::Cost;
+use crate::description::ReadCost;
 use crate::error::damaged;
 
 pub const CODEC: Codec = Codec {
     name: "WebP",
     library: None,
     codes: &[50001, 34927],
-    cost: Cost { working: 4.0, ..BUFFERED_COST },
+    cost: ReadCost { working_ratio: 4.0, ..BUFFERED_COST },
     method: DecodeFn::Image(decode),
 };
 
-fn decode(chunk: &Chunk, state: &mut State, out: &mut Strided) -> Result<()> {
+fn decode(chunk: &EncodedChunk, state: &mut CodecState, out: &mut StridedRows) -> Result<()> {
     let corrupt = |error| damaged!("the stream is truncated or corrupt: {error}");
     let mut decoder = WebPDecoder::new(std::io::Cursor::new(chunk.bytes)).map_err(corrupt)?;
     let size = decoder.dimensions().into();

@@ -3,26 +3,31 @@
 use std::ops::Range;
 
 use super::target::Workspace;
+use crate::byte_order::ByteOrder;
 use crate::codec::scratch_slice;
-use crate::order::ByteOrder;
-use crate::recipe::Voxels;
-use crate::voxels::{Rows, STAGED_SLICES};
-use crate::{Fetched, Target};
+use crate::read_plan::VoxelPlan;
+use crate::voxels::{STAGED_SLICES, VoxelRows};
+use crate::{FetchedBytes, Target};
 
-pub fn decode(voxels: &Voxels, fetched: &Fetched, workspace: &mut Workspace, target: &mut Target) {
+pub fn decode(
+    voxels: &VoxelPlan,
+    fetched: &FetchedBytes,
+    workspace: &mut Workspace,
+    target: &mut Target,
+) {
     let storage = &voxels.storage;
     let whole = target.region;
     let region_of = |slices: Range<usize>| {
         let mut region = whole;
-        region.start[storage.slow] += slices.start as u32;
-        region.end[storage.slow] = region.start[storage.slow] + slices.len() as u32;
+        region.start[storage.slice_axis] += slices.start as u32;
+        region.end[storage.slice_axis] = region.start[storage.slice_axis] + slices.len() as u32;
         region
     };
     // With no transpose or byte swap to do, copy straight from the fetched bytes without staging.
-    if storage.slow == 2 && storage.order == ByteOrder::NATIVE {
+    if storage.slice_axis == 2 && storage.order == ByteOrder::NATIVE {
         for slice in 0..voxels.slices {
             let run = fetched.get(&voxels.range(slice));
-            Rows::from_native(storage, region_of(slice..slice + 1), run).copy_to(target);
+            VoxelRows::from_native(storage, region_of(slice..slice + 1), run).copy_to(target);
         }
         return;
     }
@@ -33,6 +38,6 @@ pub fn decode(voxels: &Voxels, fetched: &Fetched, workspace: &mut Workspace, tar
         for (slice, run) in slices.clone().zip(staged.chunks_mut(pitch)) {
             run[..voxels.run_bytes].copy_from_slice(fetched.get(&voxels.range(slice)));
         }
-        Rows::new(storage, region_of(slices), staged).copy_to(target);
+        VoxelRows::new(storage, region_of(slices), staged).copy_to(target);
     }
 }

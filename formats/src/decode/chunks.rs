@@ -2,19 +2,20 @@
 
 use super::framing;
 use super::target::{Target, Workspace};
-use crate::codec::{Chunk, Strided, Window, scratch_slice};
-use crate::recipe::{Chunks, Stream};
-use crate::{Fetched, Result};
+use crate::codec::{EncodedChunk, StridedRows, Window, scratch_slice};
+use crate::read_plan::{ChunkPlan, ChunkStream};
+use crate::{FetchedBytes, Result};
 
 /// Whether every stream has valid framing, which shows that its hinted offset was right.
-pub fn hints_are_valid(chunks: &Chunks, fetched: &Fetched) -> bool {
-    let check = |stream: &Stream| framing::is_intact(stream.framing, fetched.get(&stream.bytes));
+pub fn hints_are_valid(chunks: &ChunkPlan, fetched: &FetchedBytes) -> bool {
+    let check =
+        |stream: &ChunkStream| framing::is_intact(stream.framing, fetched.get(&stream.bytes));
     chunks.streams.iter().all(check)
 }
 
 pub fn decode(
-    chunks: &Chunks,
-    fetched: &Fetched,
+    chunks: &ChunkPlan,
+    fetched: &FetchedBytes,
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
@@ -24,45 +25,49 @@ pub fn decode(
     for stream in &chunks.streams {
         let tables = &chunks.tables[stream.tables.clone()];
         decode_one(stream, fetched.get(&stream.bytes), tables, workspace, target)
-            .map_err(|error| error.at(stream.place))?;
+            .map_err(|error| error.at(stream.location))?;
         stream.id.mark_verified();
     }
     Ok(())
 }
 
 fn decode_one(
-    stream: &Stream,
+    stream: &ChunkStream,
     bytes: &[u8],
     tables: &[u8],
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
     let (bytes, tables) = framing::extract(stream.framing, bytes, tables, &mut workspace.joined)?;
-    let [x, y] = stream.corner;
-    let chunk = &Chunk {
+    let [x, y] = stream.origin;
+    let chunk = &EncodedChunk {
         bytes,
         tables,
         encoding: &stream.encoding,
         visible: stream.visible,
-        want: Window {
-            left: stream.part.start[0] - x,
-            top: stream.part.start[1] - y,
-            right: stream.part.end[0] - x,
-            bottom: stream.part.end[1] - y,
+        window: Window {
+            left: stream.region.start[0] - x,
+            top: stream.region.start[1] - y,
+            right: stream.region.end[0] - x,
+            bottom: stream.region.end[1] - y,
         },
-        is_halved: stream.part.is_halved,
-        sound: stream.id.is_verified(),
+        is_halved: stream.region.is_halved,
+        is_verified: stream.id.is_verified(),
     };
     let size = stream.encoding.pixel_bytes();
     let stride = target.pixel_bytes;
-    let mut out = target.window(&stream.part);
+    let mut out = target.window(&stream.region);
     if size == stride {
         return stream.codec.decode(chunk, &mut workspace.codecs, &mut out);
     }
     // The stream has only some of the channels, so decode it to a buffer and interleave from there.
-    let row_bytes = stream.part.shape()[0] * size;
-    let samples = scratch_slice(&mut workspace.samples, stream.part.pixels() * size);
-    stream.codec.decode(chunk, &mut workspace.codecs, &mut Strided::packed(samples, row_bytes))?;
+    let row_bytes = stream.region.shape()[0] * size;
+    let samples = scratch_slice(&mut workspace.samples, stream.region.pixels() * size);
+    stream.codec.decode(
+        chunk,
+        &mut workspace.codecs,
+        &mut StridedRows::packed(samples, row_bytes),
+    )?;
     for (source, row) in samples.chunks_exact(row_bytes).zip(out.each_row()) {
         let pixels = row[stream.channel_offset..].chunks_mut(stride);
         match size {

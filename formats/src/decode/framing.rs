@@ -2,13 +2,11 @@
 
 use crate::Result;
 use crate::error::damaged;
-use crate::recipe::Framing;
+use crate::read_plan::Framing;
 
 /// DICOM's Item tag (FFFE,E000), in little-endian order.
-// RENAME: ITEM_TAG
-pub const ITEM: [u8; 4] = [0xFE, 0xFF, 0x00, 0xE0];
-// RENAME: SEQUENCE_DELIMITER_TAG
-pub const END_OF_ITEMS: [u8; 4] = [0xFE, 0xFF, 0xDD, 0xE0];
+pub const ITEM_TAG: [u8; 4] = [0xFE, 0xFF, 0x00, 0xE0];
+pub const SEQUENCE_DELIMITER_TAG: [u8; 4] = [0xFE, 0xFF, 0xDD, 0xE0];
 pub const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
 
 /// The RSTn marker that follows restart interval `number` of a JPEG.
@@ -18,7 +16,7 @@ pub fn restart_marker(number: u64) -> [u8; 2] {
 
 /// Splits `bytes` into the value of its first DICOM item and the bytes after it.
 fn split_item(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (length, rest) = bytes.strip_prefix(&ITEM)?.split_first_chunk()?;
+    let (length, rest) = bytes.strip_prefix(&ITEM_TAG)?.split_first_chunk()?;
     rest.split_at_checked(u32::from_le_bytes(*length) as usize)
 }
 
@@ -35,8 +33,10 @@ fn strip_markers(bytes: &[u8], number: u64, is_last: bool) -> Option<&[u8]> {
 pub fn is_intact(framing: Framing, mut bytes: &[u8]) -> bool {
     match framing {
         Framing::Bare => true,
-        Framing::Interval { number, is_last } => strip_markers(bytes, number, is_last).is_some(),
-        Framing::Items => {
+        Framing::RestartInterval { number, is_last } => {
+            strip_markers(bytes, number, is_last).is_some()
+        }
+        Framing::DicomItems => {
             while let Some((_, rest)) = split_item(bytes) {
                 bytes = rest;
             }
@@ -55,14 +55,14 @@ pub fn extract<'a>(
     joined.clear();
     match framing {
         Framing::Bare => return Ok((bytes, tables)),
-        Framing::Interval { number, is_last } => {
+        Framing::RestartInterval { number, is_last } => {
             let coded = strip_markers(bytes, number, is_last)
                 .ok_or_else(|| damaged!("a restart marker is missing: the stream is corrupt"))?;
             joined.extend_from_slice(tables);
             joined.extend_from_slice(coded);
             joined.extend_from_slice(&END_OF_IMAGE);
         }
-        Framing::Items => {
+        Framing::DicomItems => {
             while !bytes.is_empty() {
                 let (fragment, rest) = split_item(bytes)
                     .ok_or_else(|| damaged!("the frame's items are truncated or corrupt"))?;

@@ -1,9 +1,9 @@
 //! Inflates the voxels of a gzipped array.
 
 use crate::codec::scratch_slice;
-use crate::gzipped::{Gzipped, InflatePass};
-use crate::voxels::Rows;
-use crate::{Fetched, Result};
+use crate::gzip_volume::{GzipVolume, InflatePass};
+use crate::voxels::VoxelRows;
+use crate::{FetchedBytes, Result};
 
 /// The most bytes that are inflated per step when skipping the data before and after the voxels.
 const MAX_SKIP_BYTES: u64 = 64 << 10;
@@ -11,15 +11,15 @@ const MAX_SKIP_BYTES: u64 = 64 << 10;
 /// Inflates as far as the fetched bytes allow, passing all rows to `sink`. Returns true once the
 /// pass is finished. Until then, the rows are unverified.
 pub fn run(
-    file: &Gzipped,
-    fetched: &Fetched,
+    file: &GzipVolume,
+    fetched: &FetchedBytes,
     pass: &mut InflatePass,
-    sink: &mut dyn FnMut(&Rows),
+    sink: &mut dyn FnMut(&VoxelRows),
 ) -> Result<bool> {
     let end = file.offset(pass.segments.end);
-    while pass.inflater.output < end || pass.verifies_file {
-        let input = fetched.starting_at(pass.inflater.input);
-        let made_progress = match file.bytes.contains(&pass.inflater.output) {
+    while pass.inflater.output_offset < end || pass.verifies_file {
+        let input = fetched.starting_at(pass.inflater.input_offset);
+        let made_progress = match file.bytes.contains(&pass.inflater.output_offset) {
             true => inflate_rows(file, input, pass, sink)?,
             false => skip_non_voxels(file, input, pass)?,
         };
@@ -35,12 +35,12 @@ pub fn run(
 }
 
 fn inflate_rows(
-    file: &Gzipped,
+    file: &GzipVolume,
     input: &[u8],
     pass: &mut InflatePass,
-    sink: &mut dyn FnMut(&Rows),
+    sink: &mut dyn FnMut(&VoxelRows),
 ) -> Result<bool> {
-    let region = file.rows_at(pass.inflater.output - pass.filled as u64);
+    let region = file.rows_at(pass.inflater.output_offset - pass.filled as u64);
     let slices = region.shape()[0];
     let run_bytes = file.storage.run_bytes(&region);
     let pitch = file.storage.pitch(&region);
@@ -51,13 +51,14 @@ fn inflate_rows(
     if pass.filled == slices * run_bytes {
         pass.filled = 0;
         file.save_seek_point(&pass.inflater);
-        sink(&Rows::new(&file.storage, region, staged));
+        sink(&VoxelRows::new(&file.storage, region, staged));
     }
     Ok(true)
 }
 
-fn skip_non_voxels(file: &Gzipped, input: &[u8], pass: &mut InflatePass) -> Result<bool> {
-    let before = file.bytes.start.checked_sub(pass.inflater.output).unwrap_or(MAX_SKIP_BYTES);
+fn skip_non_voxels(file: &GzipVolume, input: &[u8], pass: &mut InflatePass) -> Result<bool> {
+    let before =
+        file.bytes.start.checked_sub(pass.inflater.output_offset).unwrap_or(MAX_SKIP_BYTES);
     let out = scratch_slice(&mut pass.staged, before.min(MAX_SKIP_BYTES) as usize);
     Ok(pass.inflater.step(input, file.file_bytes, out)?.is_some())
 }

@@ -8,39 +8,41 @@ mod redraw;
 mod target;
 
 pub use self::target::{Target, Workspace};
-use crate::recipe::{Method, Progress, Recipe};
-use crate::{Error, Fetched, Result, Rows};
+use crate::read_plan::{PlanKind, ReadPlan, ReadProgress};
+use crate::{Error, FetchedBytes, Result, VoxelRows};
 
 pub fn decode(
-    plan: &Recipe,
-    fetched: &Fetched,
-    progress: &mut Progress,
+    plan: &ReadPlan,
+    fetched: &FetchedBytes,
+    progress: &mut ReadProgress,
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
     progress.is_done = match &plan.0 {
-        Method::Chunks(stored) if stored.has_hints && !chunks::hints_are_valid(stored, fetched) => {
-            progress.doubts_hints = true;
+        PlanKind::Chunks(stored)
+            if stored.has_hints && !chunks::hints_are_valid(stored, fetched) =>
+        {
+            progress.hints_failed = true;
             false
         }
-        Method::Chunks(stored) => {
+        PlanKind::Chunks(stored) => {
             chunks::decode(stored, fetched, workspace, target)?;
             progress.missing.clone_from(&stored.missing);
             true
         }
-        Method::Redraw(steps) => {
+        PlanKind::Redraw(steps) => {
             redraw::run(steps, fetched, progress, workspace, target)
-                .map_err(|error| error.at(steps.place))?;
+                .map_err(|error| error.at(steps.location))?;
             progress.areas.is_empty()
         }
-        Method::Voxels(stored) => {
+        PlanKind::Voxels(stored) => {
             array::decode(stored, fetched, workspace, target);
             true
         }
-        Method::Inflate(..) => {
+        PlanKind::Inflate(..) => {
             return inflate(plan, fetched, progress, &mut |rows| rows.copy_to(target));
         }
-        Method::Opaque(paint) => {
+        PlanKind::External(paint) => {
             paint(target.bytes())?;
             true
         }
@@ -50,12 +52,12 @@ pub fn decode(
 
 /// Runs a gzip read plan, and passes `sink` every row that it inflates.
 pub fn inflate(
-    plan: &Recipe,
-    fetched: &Fetched,
-    progress: &mut Progress,
-    sink: &mut dyn FnMut(&Rows),
+    plan: &ReadPlan,
+    fetched: &FetchedBytes,
+    progress: &mut ReadProgress,
+    sink: &mut dyn FnMut(&VoxelRows),
 ) -> Result<()> {
-    let (Method::Inflate(file, _), Some(pass)) = (&plan.0, &mut progress.pass) else {
+    let (PlanKind::Inflate(file, _), Some(pass)) = (&plan.0, &mut progress.pass) else {
         return Err(Error::invalid("the read plan is not for a gzip stream"));
     };
     progress.is_done =

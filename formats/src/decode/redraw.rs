@@ -5,13 +5,13 @@
 
 use super::chunks;
 use super::target::{Target, Workspace};
-use crate::recipe::{Canvas, Progress, Redraw, Step, Use};
-use crate::{Fetched, Region, Result, limits};
+use crate::read_plan::{Canvas, PopAction, ReadProgress, RedrawPlan, RedrawStep};
+use crate::{FetchedBytes, Region, Result, limits};
 
 pub fn run(
-    redraw: &Redraw,
-    fetched: &Fetched,
-    progress: &mut Progress,
+    redraw: &RedrawPlan,
+    fetched: &FetchedBytes,
+    progress: &mut ReadProgress,
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
@@ -20,8 +20,10 @@ pub fn run(
     let canvases = &mut progress.canvases;
     for step in &redraw.steps {
         match step {
-            Step::Blank(region) => canvases.push(Canvas { region: *region, values: Vec::new() }),
-            Step::Stored(region, stored) => {
+            RedrawStep::Blank(region) => {
+                canvases.push(Canvas { region: *region, values: Vec::new() })
+            }
+            RedrawStep::Stored(region, stored) => {
                 let mut values = transparent(region, count)?;
                 let mut pixels = vec![0; region.pixels() * pixel_bytes];
                 let mut chunk_target = Target::new(&mut pixels, *region, pixel_bytes);
@@ -31,7 +33,7 @@ pub fn run(
                 }
                 canvases.push(Canvas { region: *region, values });
             }
-            Step::Pop(Use::Shrink(downscale)) => {
+            RedrawStep::Pop(PopAction::Shrink(downscale)) => {
                 if let Some(finer) = canvases.pop().filter(|finer| !finer.values.is_empty())
                     && let Some(sum) = canvases.last_mut()
                 {
@@ -39,10 +41,10 @@ pub fn run(
                     add_downscaled(&finer, *downscale, count, sum);
                 }
             }
-            Step::Pop(Use::Write(cell)) => {
+            RedrawStep::Pop(PopAction::Write(cell)) => {
                 let Some(mut canvas) = canvases.pop() else { continue };
                 allocate(&mut canvas, count)?;
-                if !write(&canvas, redraw, target) && !redraw.wants_opacity {
+                if !write(&canvas, redraw, target) && !redraw.wants_alpha {
                     progress.translucent.push(*cell);
                 }
             }
@@ -53,7 +55,7 @@ pub fn run(
 
 fn transparent(region: &Region, count: usize) -> Result<Vec<f32>> {
     let values = region.pixels() * count;
-    limits::check("a redrawn chunk's size in bytes", 4 * values as u64, limits::REDRAWN_BYTES)?;
+    limits::check("a redrawn chunk's size in bytes", 4 * values as u64, limits::MAX_REDRAWN_BYTES)?;
     Ok(vec![0.0; values])
 }
 
@@ -65,7 +67,7 @@ fn allocate(canvas: &mut Canvas, count: usize) -> Result<()> {
 }
 
 /// Writes a canvas to the target, and returns whether it is fully opaque.
-fn write(canvas: &Canvas, redraw: &Redraw, target: &mut Target) -> bool {
+fn write(canvas: &Canvas, redraw: &RedrawPlan, target: &mut Target) -> bool {
     let pixel_bytes = target.pixel_bytes;
     let mut window = target.window(&canvas.region);
     let pixels = window.each_row().flat_map(|row| row.chunks_exact_mut(pixel_bytes));
@@ -73,7 +75,7 @@ fn write(canvas: &Canvas, redraw: &Redraw, target: &mut Target) -> bool {
     for (values, pixel) in canvas.values.chunks_exact(redraw.channels + 1).zip(pixels) {
         let alpha = write_pixel(values, pixel);
         is_opaque &= alpha == u8::MAX;
-        if redraw.wants_opacity {
+        if redraw.wants_alpha {
             pixel.fill(alpha);
         }
     }

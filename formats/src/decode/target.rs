@@ -1,7 +1,7 @@
 //! The output buffer and scratch memory of a decode.
 
 use crate::Region;
-use crate::codec::{self, Strided};
+use crate::codec::{self, StridedRows};
 
 /// The output buffer for a region's pixels: interleaved samples, with x varying fastest.
 pub struct Target<'a> {
@@ -22,9 +22,9 @@ impl<'a> Target<'a> {
     }
 
     /// The output rows for `part`, a sub-region with a depth of one.
-    pub(super) fn window(&mut self, part: &Region) -> Strided<'_> {
+    pub(super) fn window(&mut self, part: &Region) -> StridedRows<'_> {
         let [width, height, _] = part.shape();
-        Strided {
+        StridedRows {
             bytes: &mut self.bytes[self.region.offset_of(part.start, self.pixel_bytes)..],
             pitch: self.region.shape()[0] * self.pixel_bytes,
             row_bytes: width * self.pixel_bytes,
@@ -40,7 +40,7 @@ pub struct Workspace {
     pub(super) samples: Vec<u8>,
     /// A stream assembled from DICOM fragments, or from a JPEG header and a restart interval.
     pub(super) joined: Vec<u8>,
-    pub(super) codecs: codec::State,
+    pub(super) codecs: codec::CodecState,
 }
 
 impl Workspace {

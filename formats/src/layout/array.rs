@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::interface::Layout;
+use crate::byte_order::ByteOrder;
 use crate::codec::gzip;
-use crate::description::{Access, Cost, Description};
+use crate::description::{Access, Description, ReadCost};
 use crate::error::damaged;
-use crate::gzipped::Gzipped;
-use crate::order::ByteOrder;
-use crate::recipe::{Method, Progress, Recipe, Voxels};
-use crate::voxels::Storage;
+use crate::gzip_volume::GzipVolume;
+use crate::read_plan::{PlanKind, ReadPlan, ReadProgress, VoxelPlan};
+use crate::voxels::ArrayStorage;
 use crate::{
-    Blob, Colouring, Details, ImageInfo, ImageKind, Level, Region, Result, SampleType, limits,
+    Blob, Colouring, ImageDetails, ImageInfo, ImageKind, Level, Region, Result, SampleType, limits,
 };
 
 /// A chunk's size in voxels along x, y and z, except that it spans the file's fastest axis.
@@ -41,8 +41,8 @@ pub struct Header {
 struct Array {
     offset: u64,
     description: Description,
-    storage: Storage,
-    gzipped: Option<Arc<Gzipped>>,
+    storage: ArrayStorage,
+    gzipped: Option<Arc<GzipVolume>>,
 }
 
 /// Opens the array that `header` describes. A gzipped array must have i as its fastest axis.
@@ -52,8 +52,8 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
     if header.shape.contains(&0) || planes == 0 {
         return Err(damaged!("a dimension is zero"));
     }
-    limits::check("a dimension", i.max(j).max(k), limits::SIDE)?;
-    limits::check("the number of channels", planes, limits::PLANES)?;
+    limits::check("a dimension", i.max(j).max(k), limits::MAX_SIDE)?;
+    limits::check("the number of channels", planes, limits::MAX_PLANES)?;
     let end = u128::from(i * j) * u128::from(k) * planes * header.sample.bytes() as u128
         + u128::from(header.offset);
     limits::check("the volume's size in bytes", end, 1 << 48)?;
@@ -64,19 +64,19 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
     let row_bytes = u64::from(size[2 - slow]) * header.interleaved * header.sample.bytes() as u64;
     let band_bytes =
         row_bytes * u64::from(CHUNK[1].min(size[1])) * u64::from(CHUNK[slow].min(size[slow]));
-    limits::check("a chunk's size in bytes", band_bytes, limits::CHUNK_BYTES)?;
+    limits::check("a chunk's size in bytes", band_bytes, limits::MAX_CHUNK_BYTES)?;
     let mut chunk = CHUNK;
     chunk[2 - slow] = size[2 - slow];
     if is_gzipped {
-        let file_bytes = file.data().len();
-        if end / gzip::BEST_RATIO > file_bytes {
+        let file_bytes = file.pixel_file().len();
+        if end / gzip::MAX_RATIO > file_bytes {
             return Err(damaged!(
                 "the file is truncated: its header needs {end} bytes, which {file_bytes} cannot inflate to"
             ));
         }
         chunk[1] *= (GZIP_CHUNK_BYTES / band_bytes).clamp(1, 1 << 20) as u32;
     } else {
-        file.data().check_range(header.offset, end - header.offset)?;
+        file.pixel_file().check_range(header.offset, end - header.offset)?;
     }
     let level = Level {
         size,
@@ -85,23 +85,32 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
         seams: [1; 2],
         downsample: 1.0,
     };
-    let storage = Storage {
+    let storage = ArrayStorage {
         row_bytes: row_bytes as usize,
-        slow,
+        slice_axis: slow,
         interleaved: header.interleaved as usize,
         sample: header.sample,
         order: header.order,
         scale: header.scale,
     };
-    let gzipped = is_gzipped
-        .then(|| Arc::new(Gzipped::new(file.data(), storage, size, header.offset..end, CHUNK[0])));
+    let gzipped = is_gzipped.then(|| {
+        Arc::new(GzipVolume::new(file.pixel_file(), storage, size, header.offset..end, CHUNK[0]))
+    });
     // Slices are decoded in groups of up to half a chunk, which bounds the working memory.
     let stored = header.interleaved as f32;
     let cost = match &gzipped {
-        Some(file) => {
-            Cost { access: Access::Streamed(file.stretch), stored, working: 1.0, halved: None }
-        }
-        None => Cost { access: Access::Cropped, stored, working: stored / 2.0, halved: None },
+        Some(file) => ReadCost {
+            access: Access::Streamed(file.segment_shape),
+            stored_ratio: stored,
+            working_ratio: 1.0,
+            halving: None,
+        },
+        None => ReadCost {
+            access: Access::Cropped,
+            stored_ratio: stored,
+            working_ratio: stored / 2.0,
+            halving: None,
+        },
     };
     let description = Description {
         info: ImageInfo {
@@ -116,7 +125,7 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
             mpp: None,
             affine: Some(Box::new(header.affine)),
         },
-        details: Details::default(),
+        details: ImageDetails::default(),
         codec: if is_gzipped { "gzip" } else { "uncompressed" },
         costs: vec![cost],
     };
@@ -125,13 +134,13 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
 
 impl Array {
     /// Plans one byte range for each slice of the region, covering the region's rows in full.
-    fn voxels(&self, region: &Region) -> Voxels {
-        let Storage { slow, interleaved, .. } = self.storage;
+    fn voxels(&self, region: &Region) -> VoxelPlan {
+        let ArrayStorage { slice_axis: slow, interleaved, .. } = self.storage;
         let row_bytes = self.storage.row_bytes as u64;
         let size = self.description.info.levels[0].size.map(u64::from);
         let volume = (region.plane / interleaved) as u64;
         let slice = volume * size[slow] + u64::from(region.start[slow]);
-        Voxels {
+        VoxelPlan {
             start: self.offset + (slice * size[1] + u64::from(region.start[1])) * row_bytes,
             slice_bytes: size[1] * row_bytes,
             run_bytes: self.storage.run_bytes(region),
@@ -146,23 +155,23 @@ impl Layout for Array {
         &self.description
     }
 
-    fn plan(&self, _: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
+    fn plan(&self, _: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
         let Some(file) = &self.gzipped else {
-            return Ok(Recipe(Method::Voxels(self.voxels(region))));
+            return Ok(ReadPlan(PlanKind::Voxels(self.voxels(region))));
         };
         let pass = match &mut progress.pass {
             Some(pass) => pass,
-            none => none.insert(Box::new(file.begin(region)?)),
+            none => none.insert(Box::new(file.begin_pass(region)?)),
         };
-        Ok(Recipe(Method::Inflate(file.clone(), file.input(pass))))
+        Ok(ReadPlan(PlanKind::Inflate(file.clone(), file.next_input(pass))))
     }
 
-    fn weight(&self) -> usize {
-        self.gzipped.as_deref().map_or(0, Gzipped::weight)
+    fn memory_bytes(&self) -> usize {
+        self.gzipped.as_deref().map_or(0, GzipVolume::memory_bytes)
     }
 
     /// Closing a gzipped volume would lose its seek points.
     fn is_slow_to_open(&self) -> bool {
-        self.weight() > 0
+        self.memory_bytes() > 0
     }
 }

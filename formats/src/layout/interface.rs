@@ -1,6 +1,6 @@
 //! The interface that every file layout implements.
 
-use crate::recipe::{Progress, Recipe};
+use crate::read_plan::{ReadPlan, ReadProgress};
 use crate::{
     AssociatedImage, Blob, Description, Error, ErrorKind, Metadata, Region, Result, ScannedArea,
 };
@@ -10,7 +10,7 @@ pub trait Layout: Send + Sync {
     fn description(&self) -> &Description;
 
     /// Returns the next read plan for `region`. Planning fetches no pixels for the region.
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe>;
+    fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan>;
 
     /// Fails if a chunk of the region looks lost to damage, although reads treat it as omitted.
     fn check_missing(&self, _file: &Blob, _region: &Region) -> Result<()> {
@@ -23,14 +23,12 @@ pub trait Layout: Send + Sync {
     }
 
     /// Whether [`Region::plane`] may also name the alpha of a plane.
-    // RENAME: has_alpha_planes
-    fn has_opacity_planes(&self) -> bool {
+    fn has_alpha_planes(&self) -> bool {
         false
     }
 
     /// The approximate heap memory that the layout keeps, in bytes. Reads can increase it.
-    // RENAME: memory_bytes
-    fn weight(&self) -> usize;
+    fn memory_bytes(&self) -> usize;
 
     /// Whether reopening the image would cost as much as many reads.
     fn is_slow_to_open(&self) -> bool {

@@ -20,13 +20,13 @@ use std::path::Path;
 
 use tilecache_protocol::url::is_url;
 
-pub use self::dicom::series::{DicomPart, dicom_part};
+pub use self::dicom::series::{DicomFileKind, classify_dicom_file};
 pub use self::interface::Layout;
 use self::interface::Opened;
 use self::tiff::ifd::Tiff;
-pub use self::vendors::data_folder;
+pub use self::vendors::mrxs_data_folder;
 use crate::error::unsupported;
-use crate::{Blob, Caller, Error, ErrorKind, OpenSlideSearch, Result, Selection, bytes};
+use crate::{Blob, Error, ErrorKind, OpenSlideSearch, RequestContext, Result, Selection, bytes};
 
 /// An opener returns `None` for a file that is not in its format.
 type Opener = fn(&Blob) -> Result<Option<Box<dyn Layout>>>;
@@ -35,7 +35,7 @@ const VOLUME_LAYOUTS: &[Opener] = &[npy::open, nifti::open];
 /// The steps of opening a file that depend on the selection.
 struct Rules {
     /// Joins a file with the other files of its image, such as the rest of a DICOM series.
-    join_members: fn(&Caller, Blob) -> Result<Blob>,
+    join_members: fn(&RequestContext, Blob) -> Result<Blob>,
     /// Opens a slide that is recognised by its signature or its name. `None` for any other file.
     open_by_signature: fn(&Blob, Selection, &OpenSlideSearch) -> Result<Option<Opened>>,
     open_tiff: fn(&Tiff, Selection, &OpenSlideSearch) -> Result<Opened>,
@@ -43,7 +43,7 @@ struct Rules {
 
 fn rules_for(selection: Selection) -> Rules {
     match selection {
-        Selection::Legacy => Rules {
+        Selection::Version1 => Rules {
             join_members: version1::join_members,
             open_by_signature: version1::open_by_signature,
             open_tiff: version1::open_tiff,
@@ -54,40 +54,40 @@ fn rules_for(selection: Selection) -> Rules {
 
 /// Opens a file together with the other files of its image, which gives the image's identity. The
 /// image itself is not parsed.
-pub fn open_blob(caller: &Caller, path: &Path, selection: Selection) -> Result<Blob> {
-    bytes::strictly(|| open_with_members(caller, path, selection))
+pub fn open_blob(context: &RequestContext, path: &Path, selection: Selection) -> Result<Blob> {
+    bytes::with_io_check(|| open_with_members(context, path, selection))
 }
 
-fn open_with_members(caller: &Caller, path: &Path, selection: Selection) -> Result<Blob> {
+fn open_with_members(context: &RequestContext, path: &Path, selection: Selection) -> Result<Blob> {
     let at_path = |error: Error| error.at(path.display());
-    if let Some((header, pixels)) = nifti::find_pair(caller, path) {
+    if let Some((header, pixels)) = nifti::find_pair(context, path) {
         let open =
-            |path: &Path| bytes::open(caller, path).map_err(|error| error.at(path.display()));
+            |path: &Path| bytes::open(context, path).map_err(|error| error.at(path.display()));
         let pixels = open(&pixels)?;
         return Ok(open(&header)?.with_companion(pixels));
     }
-    let file = match bytes::open(caller, path) {
+    let file = match bytes::open(context, path) {
         Ok(file) => file,
-        Err(error) if bytes::is_folder(caller, path) => {
-            return open_folder(caller, path, error).map_err(at_path);
+        Err(error) if bytes::is_folder(context, path) => {
+            return open_folder(context, path, error).map_err(at_path);
         }
         Err(error) => return Err(at_path(error)),
     };
-    match vendors::data_files(caller, &file).map_err(at_path)? {
+    match vendors::data_files(context, &file).map_err(at_path)? {
         Some(files) => Ok(file.with_data_files(files)),
-        None => (rules_for(selection).join_members)(caller, file).map_err(at_path),
+        None => (rules_for(selection).join_members)(context, file).map_err(at_path),
     }
 }
 
 /// Opens the DICOM series in a folder. Fails with `not_a_file` if the folder holds no image.
-fn open_folder(caller: &Caller, path: &Path, not_a_file: Error) -> Result<Blob> {
+fn open_folder(context: &RequestContext, path: &Path, not_a_file: Error) -> Result<Blob> {
     if is_url(path) {
         // List the prefix once, so that the lookups below need no requests of their own.
-        bytes::entries(caller, path)?;
+        bytes::entries(context, path)?;
     }
-    match refused::folder_error(caller, path) {
+    match refused::folder_error(context, path) {
         Some(refusal) => Err(refusal),
-        None => dicom::series::open_from_folder(caller, path)?.ok_or(not_a_file),
+        None => dicom::series::open_from_folder(context, path)?.ok_or(not_a_file),
     }
 }
 

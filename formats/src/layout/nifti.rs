@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::array;
 use super::interface::Layout;
+use crate::byte_order::ByteOrder;
 use crate::codec::gzip;
 use crate::error::{damaged, unsupported};
-use crate::order::ByteOrder;
-use crate::{Blob, Caller, Result, SampleType, bytes};
+use crate::{Blob, RequestContext, Result, SampleType, bytes};
 
 /// The compressed bytes to read at a time while inflating a gzip file's NIfTI header.
 const HEADER_INPUT_BYTES: u64 = 128 << 10;
@@ -58,7 +58,7 @@ const VERSIONS: [HeaderLayout; 2] = [
 
 /// The header's path and the image's, if `path` names either file of a `.hdr`/`.img` pair. An
 /// `.img` file has no signature, so pairs are detected by name.
-pub fn find_pair(caller: &Caller, path: &Path) -> Option<(PathBuf, PathBuf)> {
+pub fn find_pair(context: &RequestContext, path: &Path) -> Option<(PathBuf, PathBuf)> {
     let name = path.as_os_str().as_bytes();
     let (without_gz, own_suffix, other_suffix) = match name.strip_suffix(b".gz") {
         Some(without_gz) => (without_gz, ".gz", ""),
@@ -67,7 +67,7 @@ pub fn find_pair(caller: &Caller, path: &Path) -> Option<(PathBuf, PathBuf)> {
     let (stem, extension) = without_gz.split_last_chunk::<4>()?;
     let existing = |extension: &[u8], suffix: &str| {
         let name = [stem, extension, suffix.as_bytes()].concat();
-        Some(PathBuf::from(OsStr::from_bytes(&name))).filter(|path| bytes::exists(caller, path))
+        Some(PathBuf::from(OsStr::from_bytes(&name))).filter(|path| bytes::exists(context, path))
     };
     // A pair may have just one file gzipped. Such a sibling counts unless it has a partner with its
     // own suffix.
@@ -194,16 +194,16 @@ fn inflate_header(file: &Blob) -> Result<Vec<u8>> {
     let mut inflater = gzip::Inflater::default();
     let mut header = vec![0; VERSIONS[1].size];
     let mut input = file.head().to_vec();
-    while inflater.output < header.len() as u64 && !inflater.has_ended() {
-        let start = inflater.input;
-        let out = &mut header[inflater.output as usize..];
+    while inflater.output_offset < header.len() as u64 && !inflater.has_ended() {
+        let start = inflater.input_offset;
+        let out = &mut header[inflater.output_offset as usize..];
         if inflater.step(&input, file.len(), out)?.is_some() {
-            input.drain(..(inflater.input - start) as usize);
+            input.drain(..(inflater.input_offset - start) as usize);
         } else {
             input = file.read_range(start..file.len().min(start + HEADER_INPUT_BYTES))?;
         }
     }
-    header.truncate(inflater.output as usize);
+    header.truncate(inflater.output_offset as usize);
     Ok(header)
 }
 

@@ -2,8 +2,8 @@
 
 use super::array::{self, Header};
 use super::interface::Layout;
+use crate::byte_order::ByteOrder;
 use crate::error::{damaged, unsupported};
-use crate::order::ByteOrder;
 use crate::{Blob, Result, SampleType};
 
 /// The text that follows `key` and its colon in the header's Python dictionary.

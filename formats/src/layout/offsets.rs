@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use tilecache_protocol::turn::Turn;
+use tilecache_protocol::single_flight::SingleFlight;
 
 use crate::{Result, bytes};
 
@@ -59,14 +59,14 @@ impl Offsets {
 #[derive(Default)]
 pub struct LazyOffsets {
     found: OnceLock<Result<Offsets>>,
-    single_flight: Turn,
+    single_flight: SingleFlight,
 }
 
 impl LazyOffsets {
     pub fn get(&self, scan: impl FnOnce() -> Result<Offsets>) -> Result<&Offsets> {
         if !self.is_done() {
-            bytes::expect_to_wait()?;
-            self.single_flight.take(|| {
+            bytes::require_blocking()?;
+            self.single_flight.run(|| {
                 if self.is_done() {
                     return Ok(());
                 }

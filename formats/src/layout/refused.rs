@@ -6,7 +6,7 @@ use dicom_dictionary_std::uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE as SLIDE
 use memchr::memmem;
 
 use crate::error::{damaged, unsupported};
-use crate::{Blob, Caller, Error, Result, bytes, names};
+use crate::{Blob, Error, RequestContext, Result, bytes, names};
 
 const TO_TIFF: &str = "convert it to OME-TIFF";
 const TO_NIFTI: &str = "convert it to NIfTI";
@@ -23,8 +23,8 @@ fn refusal(format: &str, advice: &str) -> Error {
 }
 
 /// The error for a folder that holds an image in a refused format.
-pub fn folder_error(caller: &Caller, path: &Path) -> Option<Error> {
-    let is_zarr = ZARR_FILES.iter().any(|name| bytes::exists(caller, &path.join(name)));
+pub fn folder_error(context: &RequestContext, path: &Path) -> Option<Error> {
+    let is_zarr = ZARR_FILES.iter().any(|name| bytes::exists(context, &path.join(name)));
     is_zarr.then(|| refusal("a Zarr store", TO_TIFF))
 }
 

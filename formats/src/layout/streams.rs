@@ -1,13 +1,15 @@
 //! Helpers for the layouts of chunked images: planning streams, and reading associated images.
 
-use crate::codec::jpeg::{self, Outline};
-use crate::codec::{Chunk, Colour, Encoding, State, Strided, Window, wrong_size};
+use crate::codec::jpeg::{self, JpegSummary};
+use crate::codec::{
+    CodecState, ColourHint, EncodedChunk, Encoding, StridedRows, Window, size_mismatch,
+};
 use crate::decode::decode;
 use crate::description::Access;
 use crate::error::damaged;
-use crate::recipe::{Chunks, Method, Progress, Recipe, Stream};
+use crate::read_plan::{ChunkPlan, ChunkStream, PlanKind, ReadPlan, ReadProgress};
 use crate::{
-    AssociatedImage, Blob, Fetched, Region, Result, SampleType, Target, Workspace, limits,
+    AssociatedImage, Blob, FetchedBytes, Region, Result, SampleType, Target, Workspace, limits,
 };
 
 /// The bytes allowed for a stream's headers and tables, beyond its pixel data.
@@ -22,7 +24,7 @@ pub fn max_stored_bytes(encoding: &Encoding) -> u64 {
 
 /// Adds a stream to `chunks`. An uncompressed stream is narrowed to the bytes that the region
 /// needs: whole rows, or part of each row.
-pub fn add(stream: Stream, chunks: &mut Chunks) -> Result<()> {
+pub fn add(stream: ChunkStream, chunks: &mut ChunkPlan) -> Result<()> {
     if stream.bytes.is_empty() {
         chunks.has_gaps = true;
         return Ok(());
@@ -31,12 +33,12 @@ pub fn add(stream: Stream, chunks: &mut Chunks) -> Result<()> {
         chunks.streams.push(stream);
         return Ok(());
     }
-    let Stream { encoding, corner, part, .. } = stream;
+    let ChunkStream { encoding, origin: corner, region: part, .. } = stream;
     let pitch = encoding.stored_row_bytes();
     let needed = pitch * stream.visible[1] as usize;
     let found = stream.bytes.end - stream.bytes.start;
     if found < needed as u64 {
-        return Err(wrong_size(needed, found).at("cannot decode its uncompressed data"));
+        return Err(size_mismatch(needed, found).at("cannot decode its uncompressed data"));
     }
     let [width, height, _] = part.shape().map(|side| side as u32);
     // Packed bits and predictors need a row from its start.
@@ -53,13 +55,13 @@ pub fn add(stream: Stream, chunks: &mut Chunks) -> Result<()> {
         let mut part = part;
         part.start[1] = top;
         part.end[1] = top + chunk[1];
-        chunks.streams.push(Stream {
+        chunks.streams.push(ChunkStream {
             bytes: start..start + (encoding.stored_row_bytes() * chunk[1] as usize) as u64,
             encoding,
             tables: 0..0,
-            corner: [left, top],
+            origin: [left, top],
             visible: chunk,
-            part,
+            region: part,
             ..stream
         });
     }
@@ -67,7 +69,7 @@ pub fn add(stream: Stream, chunks: &mut Chunks) -> Result<()> {
 }
 
 /// Fails if a region's streams are together larger than any encoding of their pixels could be.
-pub fn check_size(chunks: &Chunks) -> Result<()> {
+pub fn check_size(chunks: &ChunkPlan) -> Result<()> {
     let limit: u64 = chunks.streams.iter().map(|stream| max_stored_bytes(&stream.encoding)).sum();
     limits::check("the stored size in bytes", chunks.stored_bytes(), limit + 2 * MAX_HEADER_BYTES)
 }
@@ -75,15 +77,15 @@ pub fn check_size(chunks: &Chunks) -> Result<()> {
 /// Plans, fetches and decodes on the calling thread, for small reads that bypass the tile cache.
 pub fn read(
     file: &Blob,
-    plan: impl Fn(&Progress) -> Result<Chunks>,
+    plan: impl Fn(&ReadProgress) -> Result<ChunkPlan>,
     workspace: &mut Workspace,
     target: &mut Target,
-) -> Result<Progress> {
-    let mut progress = Progress::default();
+) -> Result<ReadProgress> {
+    let mut progress = ReadProgress::default();
     while !progress.is_done {
-        let recipe = Recipe(Method::Chunks(plan(&progress)?));
-        let fetched = Fetched::read(file, recipe.ranges())?;
-        decode(&recipe, &fetched, &mut progress, workspace, target)?;
+        let read_plan = ReadPlan(PlanKind::Chunks(plan(&progress)?));
+        let fetched = FetchedBytes::read(file, read_plan.ranges())?;
+        decode(&read_plan, &fetched, &mut progress, workspace, target)?;
     }
     Ok(progress)
 }
@@ -94,18 +96,18 @@ pub fn read_associated(
     [width, height]: [u32; 2],
     channels: u32,
     encoding: &Encoding,
-    plan: impl Fn(&Region, &Progress) -> Result<Chunks>,
+    plan: impl Fn(&Region, &ReadProgress) -> Result<ChunkPlan>,
 ) -> Result<AssociatedImage> {
     let pixel_bytes = channels as usize * encoding.sample.bytes();
     let row_bytes = width as usize * pixel_bytes;
     let bytes = row_bytes as u128 * u128::from(height);
-    limits::check("its size in bytes", bytes, limits::ASSOCIATED_BYTES)?;
+    limits::check("its size in bytes", bytes, limits::MAX_ASSOCIATED_BYTES)?;
 
     let whole = Region { end: [width, height, 1], ..Region::default() };
     let shape = [width, encoding.chunk[1], 1];
     let mut pixels = vec![0; bytes as usize];
     let mut workspace = Workspace::default();
-    for band in whole.cells(shape).map(|cell| whole.within(cell, shape)) {
+    for band in whole.cells(shape).map(|cell| whole.clip_to_cell(cell, shape)) {
         let out = &mut pixels[band.start[1] as usize * row_bytes..];
         let mut target = Target::new(out, band, pixel_bytes);
         read(file, |progress| plan(&band, progress), &mut workspace, &mut target)?;
@@ -115,16 +117,29 @@ pub fn read_associated(
 
 /// Decodes an associated image that is one 8-bit JPEG.
 pub fn decode_jpeg(bytes: &[u8]) -> Result<AssociatedImage> {
-    let outline = Outline::of(bytes).filter(|outline| !outline.size.contains(&0));
-    let Outline { size, components, .. } = outline.ok_or_else(|| damaged!("it is not a JPEG"))?;
-    let encoding = &Encoding { samples: components, ..Encoding::rgb(size, Colour::Marked) };
-    limits::check("its size in bytes", encoding.chunk_bytes() as u64, limits::ASSOCIATED_BYTES)?;
+    let outline = JpegSummary::parse(bytes).filter(|outline| !outline.size.contains(&0));
+    let JpegSummary { size, components, .. } =
+        outline.ok_or_else(|| damaged!("it is not a JPEG"))?;
+    let encoding =
+        &Encoding { samples: components, ..Encoding::rgb(size, ColourHint::FromMarkers) };
+    limits::check(
+        "its size in bytes",
+        encoding.chunk_bytes() as u64,
+        limits::MAX_ASSOCIATED_BYTES,
+    )?;
     let want = Window::of(size);
-    let chunk =
-        Chunk { bytes, tables: &[], encoding, visible: size, want, is_halved: false, sound: false };
+    let chunk = EncodedChunk {
+        bytes,
+        tables: &[],
+        encoding,
+        visible: size,
+        window: want,
+        is_halved: false,
+        is_verified: false,
+    };
     let mut pixels = vec![0; encoding.chunk_bytes()];
-    let mut out = Strided::packed(&mut pixels, encoding.stored_row_bytes());
-    jpeg::CODEC.decode(&chunk, &mut State::default(), &mut out)?;
+    let mut out = StridedRows::packed(&mut pixels, encoding.stored_row_bytes());
+    jpeg::CODEC.decode(&chunk, &mut CodecState::default(), &mut out)?;
     let [width, height] = size;
     let channels = components as u32;
     Ok(AssociatedImage { width, height, channels, sample_type: SampleType::U8, pixels })

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::dicom::is_dicom;
 use super::tiff::ifd::{NDPI_FORMAT, Tag, Tiff};
 use crate::bytes::{self, DataFile};
-use crate::{Blob, Caller, Result};
+use crate::{Blob, RequestContext, Result};
 
 // DICOM, NDPI and Philips TIFF are read natively, except for unusual variants.
 pub const DICOM: &str = "DICOM";
@@ -21,19 +21,18 @@ const MAX_VMS_BYTES: u64 = 64 << 10;
 
 /// The folder that holds an MRXS slide's data, if `path` has that extension. The `.mrxs` file
 /// itself is only a preview, or empty.
-// RENAME: mrxs_data_folder
-pub fn data_folder(path: &Path) -> Option<PathBuf> {
+pub fn mrxs_data_folder(path: &Path) -> Option<PathBuf> {
     path.extension()?.eq_ignore_ascii_case("mrxs").then(|| path.with_extension(""))
 }
 
 /// The data files of a local MRXS or VMS slide. `None` for any other file.
-pub fn data_files(caller: &Caller, file: &Blob) -> Result<Option<Vec<DataFile>>> {
+pub fn data_files(context: &RequestContext, file: &Blob) -> Result<Option<Vec<DataFile>>> {
     if file.is_remote() {
         return Ok(None);
     }
     let mut paths: Vec<PathBuf> = match detect_by_signature(file) {
         Some(MRXS) => {
-            let entries = bytes::entries(caller, &file.path().with_extension(""));
+            let entries = bytes::entries(context, &file.path().with_extension(""));
             entries.into_iter().flatten().map(|entry| entry.path).collect()
         }
         Some(VMS) => {
@@ -61,7 +60,7 @@ pub fn detect_by_signature(file: &Blob) -> Option<&'static str> {
         || is_ini(b"[Uncompressed Virtual Microscope Specimen]")
     {
         Some(VMS)
-    } else if data_folder(file.path()).is_some() {
+    } else if mrxs_data_folder(file.path()).is_some() {
         Some(MRXS)
     } else {
         None

@@ -20,10 +20,10 @@ use super::tiff::raster::Raster;
 use super::tiff::slide::TiffSlide;
 use super::tiff::{aperio, canonicalise, generic, qptiff, resolution};
 use super::{openslide, vendors};
-use crate::{Blob, Caller, OpenSlideSearch, Result, Selection};
+use crate::{Blob, OpenSlideSearch, RequestContext, Result, Selection};
 
 /// Leaves a DICOM file apart from its series, because the handle has that one file's fingerprint.
-pub fn join_members(_: &Caller, file: Blob) -> Result<Blob> {
+pub fn join_members(_: &RequestContext, file: Blob) -> Result<Blob> {
     Ok(file)
 }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::folder::{Disk, create_private_folder};
+use super::folder::{DiskCache, create_private_folder};
 use super::segment::{BLOCK_BYTES, SEGMENT_BYTES, Segment};
 
 /// The maximum size of one write, chosen so that each write fits the smallest budget.
@@ -17,9 +17,8 @@ const MAX_WRITE_BYTES: u64 = 256 << 10;
 
 /// Reads and writes the cached bytes of one version of one object or local file. No method fails:
 /// an I/O error counts as a miss, and may disable the cache.
-// RENAME: CachedObject
-pub struct Kept {
-    disk: Arc<Disk>,
+pub struct CachedObject {
+    disk: Arc<DiskCache>,
     /// The subfolder for this object's segments, named by the first two digits of `name`.
     group: PathBuf,
     name: String,
@@ -33,9 +32,14 @@ fn split_aligned(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64
     numbers.map(move |number| range.start.max(number * step)..range.end.min((number + 1) * step))
 }
 
-impl Kept {
+impl CachedObject {
     /// Creates the entry whose name is a hash of the object's `identity` and first bytes, `head`.
-    pub(crate) fn new(disk: Arc<Disk>, identity: &impl Serialize, head: &[u8], size: u64) -> Self {
+    pub(crate) fn new(
+        disk: Arc<DiskCache>,
+        identity: &impl Serialize,
+        head: &[u8],
+        size: u64,
+    ) -> Self {
         let identity = serde_json::to_vec(identity).expect("strings and numbers always serialise");
         let digest = Sha256::new().chain_update(identity).chain_update(head).finalize();
         let name: String = digest[..16].iter().map(|byte| format!("{byte:02x}")).collect();
@@ -52,25 +56,23 @@ impl Kept {
     }
 
     /// The disk cache that this entry belongs to.
-    pub fn disk(&self) -> &Arc<Disk> {
+    pub fn disk(&self) -> &Arc<DiskCache> {
         &self.disk
     }
 
     /// Whether the disk cache is still enabled, which it is until an I/O error.
-    // RENAME: is_enabled
-    pub fn is_on(&self) -> bool {
+    pub fn is_enabled(&self) -> bool {
         self.disk.is_enabled()
     }
 
     /// Widens a range to whole blocks, clipped to the object. Only such ranges can be cached.
-    // RENAME: align_to_blocks
-    pub fn in_blocks(&self, range: Range<u64>) -> Range<u64> {
+    pub fn align_to_blocks(&self, range: Range<u64>) -> Range<u64> {
         let block = BLOCK_BYTES as u64;
         range.start / block * block..self.size.min(range.end.div_ceil(block).saturating_mul(block))
     }
 
     fn read(&self, range: Range<u64>) -> Option<Bytes> {
-        let span = self.in_blocks(range.clone());
+        let span = self.align_to_blocks(range.clone());
         let read = || {
             let mut bytes = Vec::new();
             for part in split_aligned(span.clone(), SEGMENT_BYTES) {
@@ -132,11 +134,11 @@ mod tests {
 
     const SIZE: u64 = 2 * SEGMENT_BYTES + 12_345;
 
-    fn cached(folder: &tempfile::TempDir, budget: u64) -> Kept {
+    fn cached(folder: &tempfile::TempDir, budget: u64) -> CachedObject {
         let settings =
             DiskSettings { folder: folder.path().into(), size: Some(budget), mounts: Vec::new() };
-        let disk = Disk::open(&settings, Arc::default());
-        Kept::new(Arc::new(disk), &"object", &[], SIZE)
+        let disk = DiskCache::open(&settings, Arc::default());
+        CachedObject::new(Arc::new(disk), &"object", &[], SIZE)
     }
 
     fn random_range(rng: &mut Rng) -> Range<u64> {
@@ -162,7 +164,7 @@ mod tests {
                 hits += 1;
                 continue;
             }
-            let blocks = cached.in_blocks(range.clone());
+            let blocks = cached.align_to_blocks(range.clone());
             cached.put(blocks.start, part(&blocks));
             let path = cached.segment(range.start).0.path;
             let Ok(mut stored) = std::fs::read(&path) else { continue };
@@ -175,6 +177,6 @@ mod tests {
             }
             std::fs::write(path, stored).unwrap();
         }
-        assert!(hits > 200 && writers.iter().all(Kept::is_on), "{hits} hits");
+        assert!(hits > 200 && writers.iter().all(CachedObject::is_enabled), "{hits} hits");
     }
 }

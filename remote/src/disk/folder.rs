@@ -19,8 +19,7 @@ use crate::counters::Counters;
 const VERSION: u32 = 1;
 
 /// A disk cache: a folder and its budget.
-// RENAME: DiskCache
-pub struct Disk {
+pub struct DiskCache {
     /// The private subfolder that holds the cache, inside the folder that the user configured.
     pub(super) folder: PathBuf,
     pub(super) budget: Budget,
@@ -43,7 +42,7 @@ pub fn create_private_folder(folder: &Path) -> io::Result<()> {
     }
 }
 
-impl Disk {
+impl DiskCache {
     pub(super) fn open(settings: &DiskSettings, counters: Arc<Counters>) -> Self {
         let folder = settings.folder.join(format!("tilecache-{VERSION}-{}", geteuid()));
         let created = create_private_folder(&folder);

@@ -13,11 +13,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use tilecache_protocol::environment::Environment;
+use tilecache_protocol::environment::JobEnvironment;
 use tilecache_protocol::{Result, Stats};
 
-pub use self::cached_object::Kept;
-pub use self::folder::Disk;
+pub use self::cached_object::CachedObject;
+pub use self::folder::DiskCache;
 use self::settings::DiskSettings;
 use crate::counters::Counters;
 use crate::lock;
@@ -26,15 +26,15 @@ type FolderAndSize = (PathBuf, Option<u64>);
 
 /// The disk caches that jobs have configured. Usually there is only one.
 pub struct DiskCaches {
-    defaults: Environment,
+    defaults: JobEnvironment,
     has_default_mounts: bool,
-    disks: Mutex<HashMap<FolderAndSize, Arc<Disk>>>,
-    last_used: Mutex<Option<(DiskSettings, Arc<Disk>)>>,
+    disks: Mutex<HashMap<FolderAndSize, Arc<DiskCache>>>,
+    last_used: Mutex<Option<(DiskSettings, Arc<DiskCache>)>>,
     counters: Arc<Counters>,
 }
 
 impl DiskCaches {
-    pub fn new(defaults: &Environment, counters: Arc<Counters>) -> Result<Self> {
+    pub fn new(defaults: &JobEnvironment, counters: Arc<Counters>) -> Result<Self> {
         let settings = DiskSettings::from_env(defaults, defaults)?;
         let disks = Self {
             defaults: defaults.clone(),
@@ -48,12 +48,12 @@ impl DiskCaches {
         Ok(disks)
     }
 
-    fn open(&self, settings: DiskSettings) -> Arc<Disk> {
+    fn open(&self, settings: DiskSettings) -> Arc<DiskCache> {
         let key = (settings.folder.clone(), settings.size);
         let existing = lock(&self.disks).get(&key).cloned();
         // Open with no lock held: the disk may block, and the session loop must not wait for it.
         let disk = existing.unwrap_or_else(|| {
-            let new = Disk::open(&settings, self.counters.clone());
+            let new = DiskCache::open(&settings, self.counters.clone());
             lock(&self.disks).entry(key).or_insert(Arc::new(new)).clone()
         });
         *lock(&self.last_used) = Some((settings, disk.clone()));
@@ -61,12 +61,16 @@ impl DiskCaches {
     }
 
     /// The cache for a job's remote objects, if the job or the daemon configures one.
-    pub fn for_objects(&self, environment: &Environment) -> Result<Option<Arc<Disk>>> {
+    pub fn for_objects(&self, environment: &JobEnvironment) -> Result<Option<Arc<DiskCache>>> {
         Ok(DiskSettings::from_env(environment, &self.defaults)?.map(|settings| self.open(settings)))
     }
 
     /// The cache for a local file, if the file is under one of the configured mounts.
-    pub fn for_file(&self, path: &Path, environment: &Environment) -> Result<Option<Arc<Disk>>> {
+    pub fn for_file(
+        &self,
+        path: &Path,
+        environment: &JobEnvironment,
+    ) -> Result<Option<Arc<DiskCache>>> {
         if environment.variables.is_empty() && !self.has_default_mounts {
             return Ok(None);
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tilecache_protocol::environment::{DISK, Environment};
+use tilecache_protocol::environment::{DISK_VARIABLES, JobEnvironment};
 use tilecache_protocol::size::{format_size, parse_size};
 use tilecache_protocol::{Error, Result};
 
@@ -26,16 +26,17 @@ fn parse_budget(text: &str) -> Result<u64> {
 
 impl DiskSettings {
     /// Takes each setting from the job, or else from the daemon. `None` if neither sets a folder.
-    pub fn from_env(job: &Environment, daemon: &Environment) -> Result<Option<Self>> {
-        let [folder, size, mounts] = DISK.map(|name| job.get(name).or(daemon.get(name)));
-        let size = size.map(parse_budget).transpose().map_err(|error| error.at(DISK[1]))?;
+    pub fn from_env(job: &JobEnvironment, daemon: &JobEnvironment) -> Result<Option<Self>> {
+        let [folder, size, mounts] = DISK_VARIABLES.map(|name| job.get(name).or(daemon.get(name)));
+        let size =
+            size.map(parse_budget).transpose().map_err(|error| error.at(DISK_VARIABLES[1]))?;
         let mounts = mounts.unwrap_or_default().split(':').filter(|mount| !mount.is_empty());
         let mounts: Vec<String> = mounts.map(String::from).collect();
         if let Some(mount) = mounts.iter().find(|mount| !mount.starts_with('/')) {
             let advice = "list folders from the root, as in /mnt/slides:/lustre";
             return Err(Error::invalid(format!(
                 "{}: {mount:?} is not an absolute path: {advice}",
-                DISK[2]
+                DISK_VARIABLES[2]
             )));
         }
         Ok(folder.map(|folder| Self { folder: folder.into(), size, mounts }))

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::Request;
 use object_store::azure::{AzureConfigKey, AzureCredential, MicrosoftAzureBuilder};
-use tilecache_protocol::environment::Environment;
-use tilecache_protocol::settings::is_on;
+use tilecache_protocol::environment::JobEnvironment;
+use tilecache_protocol::settings::is_truthy;
 
 use super::credential_cache::{CredentialCache, CredentialSource};
 use super::token::Token;
@@ -39,7 +39,7 @@ struct ManagedIdentity {
 impl ManagedIdentity {
     fn new(
         builder: &MicrosoftAzureBuilder,
-        environment: &Environment,
+        environment: &JobEnvironment,
         transport: Transport,
     ) -> Self {
         let setting = |key| builder.get_config_value(&key);
@@ -98,13 +98,13 @@ fn has_credentials(builder: &MicrosoftAzureBuilder) -> bool {
             let is_application = has(ClientId) && has(AuthorityId);
             [AccessKey, SasKey, Token, FabricSessionToken].into_iter().any(has)
                 || (is_application && (has(ClientSecret) || has(FederatedTokenFile)))
-                || setting(UseAzureCli).is_some_and(|value| is_on(&value))
+                || setting(UseAzureCli).is_some_and(|value| is_truthy(&value))
         }
         chosen => chosen != "managed_identity",
     }
 }
 
-pub fn bucket(name: &str, environment: &Environment, transport: Transport) -> Result<Bucket> {
+pub fn bucket(name: &str, environment: &JobEnvironment, transport: Transport) -> Result<Bucket> {
     let connection = environment.get("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let parts = connection.split(';').filter_map(|part| part.split_once('='));
     let variables = environment.variables.iter().map(|(name, value)| (&**name, &**value));

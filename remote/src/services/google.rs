@@ -7,7 +7,7 @@ use http::Request;
 use http::header::CONTENT_TYPE;
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use serde::Deserialize;
-use tilecache_protocol::environment::Environment;
+use tilecache_protocol::environment::JobEnvironment;
 
 use super::credential_cache::{CredentialCache, CredentialSource};
 use super::token::Token;
@@ -99,14 +99,18 @@ impl CredentialSource for UserLogin {
 }
 
 /// The path of the file that `gcloud auth application-default login` writes, if it exists.
-fn login_file_path(environment: &Environment) -> Option<String> {
+fn login_file_path(environment: &JobEnvironment) -> Option<String> {
     let in_home = || Some(format!("{}/.config/gcloud", environment.get("HOME")?));
     let folder = environment.get("CLOUDSDK_CONFIG").map(String::from).or_else(in_home)?;
     Some(format!("{folder}/application_default_credentials.json"))
         .filter(|file| Path::new(file).exists())
 }
 
-pub async fn bucket(name: &str, environment: &Environment, transport: Transport) -> Result<Bucket> {
+pub async fn bucket(
+    name: &str,
+    environment: &JobEnvironment,
+    transport: Transport,
+) -> Result<Bucket> {
     let is_anonymous =
         is_anonymous(environment, &["GOOGLE_SKIP_SIGNATURE", "STORAGE_EMULATOR_HOST"]);
     let given: Option<(_, String)> =

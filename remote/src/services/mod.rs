@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use object_store::list::PaginatedListStore;
 use object_store::{ObjectStore, RetryConfig};
-use tilecache_protocol::environment::{Environment, HUB_VARIABLES};
-use tilecache_protocol::settings::is_on;
+use tilecache_protocol::environment::{HUB_VARIABLES, JobEnvironment};
+use tilecache_protocol::settings::is_truthy;
 use tilecache_protocol::url::Service;
 
 use crate::failure::{Cause, Failure, Result};
@@ -38,9 +38,9 @@ fn no_retries() -> RetryConfig {
 }
 
 /// Whether requests go unsigned. `TILECACHE_ANONYMOUS` overrides the service's own `switches`.
-fn is_anonymous(environment: &Environment, switches: &[&str]) -> bool {
+fn is_anonymous(environment: &JobEnvironment, switches: &[&str]) -> bool {
     let value = environment.get("TILECACHE_ANONYMOUS").or(environment.first(switches));
-    value.is_some_and(is_on)
+    value.is_some_and(is_truthy)
 }
 
 /// A storage service, with any settings that the job's configuration files have for it.
@@ -54,7 +54,7 @@ pub enum Provider {
 
 impl Provider {
     /// Reads the configuration files every time, since a user may edit them while the daemon runs.
-    pub async fn load(service: Service, environment: &Environment) -> Result<Self> {
+    pub async fn load(service: Service, environment: &JobEnvironment) -> Result<Self> {
         Ok(match service {
             Service::S3 => Self::S3(s3::Profile::load(environment).await?),
             Service::Google => Self::Google,
@@ -68,7 +68,7 @@ impl Provider {
     pub async fn bucket(
         &self,
         name: &str,
-        environment: &Environment,
+        environment: &JobEnvironment,
         region: Option<&str>,
         transport: Transport,
     ) -> Result<Option<Bucket>> {
@@ -89,7 +89,7 @@ impl Provider {
 }
 
 /// The advice for an error message when `service` denies access.
-pub fn advice(service: Service, environment: &Environment) -> &'static str {
+pub fn advice(service: Service, environment: &JobEnvironment) -> &'static str {
     match service {
         Service::S3 => {
             "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, to credentials that may read it; for a public bucket, go anonymous with TILECACHE_ANONYMOUS=1 or AWS_SKIP_SIGNATURE=true"

@@ -16,7 +16,7 @@ use object_store::client::{
 use object_store::http::HttpBuilder;
 use object_store::{ClientOptions, ObjectStore};
 use reqwest::Url;
-use tilecache_protocol::environment::{Environment, HUB_VARIABLES};
+use tilecache_protocol::environment::{HUB_VARIABLES, JobEnvironment};
 use tokio::sync::OnceCell;
 
 use super::no_retries;
@@ -36,7 +36,7 @@ pub struct Hub {
 
 impl Hub {
     /// The hub that the job's URL is on, if any.
-    pub fn of(environment: &Environment) -> Result<Option<Self>> {
+    pub fn of(environment: &JobEnvironment) -> Result<Option<Self>> {
         let [address, token] = HUB_VARIABLES.map(|name| environment.get(name));
         let Some(address) = address else { return Ok(None) };
         let authorization = token.map(|token| format!("Bearer {token}").parse()).transpose();

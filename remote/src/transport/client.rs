@@ -9,7 +9,7 @@ use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Client, NoProxy, Proxy};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
-use tilecache_protocol::environment::{CERTIFICATE_VARIABLES, Environment};
+use tilecache_protocol::environment::{CERTIFICATE_VARIABLES, JobEnvironment};
 
 use crate::failure::{Cause, Failure, Result};
 
@@ -30,7 +30,7 @@ pub struct ClientSettings {
 }
 
 impl ClientSettings {
-    pub fn new(environment: &Environment) -> Self {
+    pub fn new(environment: &JobEnvironment) -> Self {
         let first = |names: &[&str]| environment.first(names).map(String::from);
         let certificate_files = CERTIFICATE_VARIABLES.iter().filter_map(|name| first(&[name]));
         Self {

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tilecache_formats::{Grid, Identity, Region, Source};
-use tilecache_protocol::environment::Environment;
-use tilecache_protocol::turn::Turn;
+use tilecache_formats::{FileIdentity, LevelGrid, Region, Source};
+use tilecache_protocol::environment::JobEnvironment;
+use tilecache_protocol::single_flight::SingleFlight;
 use tilecache_protocol::{ImageKind, Rect, Selection, TileKey};
-use tilecache_remote::Disk;
+use tilecache_remote::DiskCache;
 
 use crate::lock::{Lock, LockKind};
 
@@ -20,17 +20,17 @@ const VARIABLE_BYTES: usize = 128;
 /// The daemon's record of one image in one version of a file.
 pub struct Image {
     pub id: u64,
-    pub identity: Identity,
+    pub identity: FileIdentity,
     pub selection: Selection,
     /// The environment of the job that opened the image, which is used to reopen it.
-    pub environment: Environment,
+    pub environment: JobEnvironment,
     pub is_remote: bool,
-    pub disk_cache: Option<Arc<Disk>>,
+    pub disk_cache: Option<Arc<DiskCache>>,
     pub kind: ImageKind,
     /// The number of planes, including the alpha planes.
     planes: u32,
     pub pixel_bytes: usize,
-    grids: Box<[Grid]>,
+    grids: Box<[LevelGrid]>,
     /// The approximate size of this record in memory.
     pub bytes: usize,
     /// Whether the image has ever been in the pool of files that are slow to open.
@@ -38,13 +38,13 @@ pub struct Image {
     /// The path by which the image was last opened.
     pub path: Lock<Arc<Path>>,
     /// Single-flight, so that concurrent misses reopen the file only once.
-    pub reopen_once: Turn,
+    pub reopen_once: SingleFlight,
 }
 
 impl Image {
-    pub fn new(id: u64, source: &Source, environment: &Environment) -> Self {
+    pub fn new(id: u64, source: &Source, environment: &JobEnvironment) -> Self {
         let info = &source.description().info;
-        let grids = Grid::all(source.description());
+        let grids = LevelGrid::for_levels(source.description());
         let path = source.file().path();
         let variables = environment.variables.iter();
         let string_bytes = path.as_os_str().len()
@@ -58,7 +58,7 @@ impl Image {
             selection: source.selection(),
             environment: environment.clone(),
             is_remote: source.file().is_remote(),
-            disk_cache: source.file().disk().cloned(),
+            disk_cache: source.file().disk_cache().cloned(),
             kind: info.kind,
             planes: info.opacity_plane(info.planes),
             pixel_bytes: info.stored_pixel_bytes(),
@@ -66,7 +66,7 @@ impl Image {
             grids,
             was_slow_to_open: AtomicBool::new(false),
             path: Lock::new(LockKind::Other, path.into()),
-            reopen_once: Turn::default(),
+            reopen_once: SingleFlight::default(),
         }
     }
 
@@ -74,20 +74,20 @@ impl Image {
         self.path.lock().clone()
     }
 
-    fn find_grid(&self, level: usize, is_halved: bool) -> Option<Grid> {
+    fn find_grid(&self, level: usize, is_halved: bool) -> Option<LevelGrid> {
         let grid = self.grids.get(level)?;
         if is_halved { grid.halved() } else { Some(*grid) }
     }
 
     /// The grid of `region`'s level. The region must have come from [`Self::region_of`].
-    pub fn grid(&self, region: &Region) -> Grid {
+    pub fn grid(&self, region: &Region) -> LevelGrid {
         self.find_grid(region.level, region.is_halved).expect("the region was checked")
     }
 
     /// Validates a client's `key` and `rect`, and converts them to a region of the level.
     pub fn region_of(&self, key: &TileKey, rect: Rect) -> Option<Region> {
-        let level = (key.level & !TileKey::HALVED) as usize;
-        let is_halved = key.level & TileKey::HALVED != 0;
+        let level = (key.level & !TileKey::HALF_RESOLUTION) as usize;
+        let is_halved = key.level & TileKey::HALF_RESOLUTION != 0;
         let grid = self.find_grid(level, is_halved)?;
         let tile = grid.tile();
         let corner: [u32; 3] = from_fn(|axis| key.position[axis].saturating_mul(tile[axis]));
@@ -117,7 +117,7 @@ impl Image {
         let [right, bottom] = local(part.end);
         let key = TileKey {
             image: self.id,
-            level: part.level as u32 + if part.is_halved { TileKey::HALVED } else { 0 },
+            level: part.level as u32 + if part.is_halved { TileKey::HALF_RESOLUTION } else { 0 },
             plane: part.plane as u32,
             position,
         };

@@ -8,9 +8,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tilecache_formats::{Blob, Caller, Source, open_blob};
+use tilecache_formats::{Blob, RequestContext, Source, open_blob};
 use tilecache_protocol::install::OpenSlideSearch;
-use tilecache_protocol::message::{Answer, Opened, Query, Question};
+use tilecache_protocol::message::{OpenedImage, Query, QueryKind, QueryReply};
 use tilecache_protocol::url::is_url;
 use tilecache_protocol::{Error, ErrorKind, Result, hash};
 use tilecache_remote::Network;
@@ -67,8 +67,8 @@ impl Images {
     pub fn source(&self, image: &Image) -> Result<Arc<Source>> {
         self.get_or_open(image, || {
             let path = image.path();
-            let caller = Caller::new(self.network.clone(), image.environment.clone());
-            match open_blob(&caller, &path, image.selection) {
+            let context = RequestContext::new(self.network.clone(), image.environment.clone());
+            match open_blob(&context, &path, image.selection) {
                 Ok(file) if file.identity() == image.identity => Ok(file),
                 Err(error) if error.kind().is_storage_failure() => Err(error),
                 _ => Err(changed_error(&path)),
@@ -97,8 +97,8 @@ impl Images {
     }
 
     fn open_file(&self, query: &Query) -> Result<Blob> {
-        let caller = Caller::new(self.network.clone(), query.environment.clone());
-        open_blob(&caller, Path::new(&query.path), query.selection)
+        let context = RequestContext::new(self.network.clone(), query.environment.clone());
+        open_blob(&context, Path::new(&query.path), query.selection)
     }
 
     fn get_or_open(
@@ -109,7 +109,7 @@ impl Images {
         if let Some(source) = self.open_files.get(image.id) {
             return Ok(source);
         }
-        image.reopen_once.take(|| {
+        image.reopen_once.run(|| {
             if let Some(source) = self.open_files.get(image.id) {
                 return Ok(source);
             }
@@ -132,7 +132,7 @@ impl Images {
             *image.path.lock() = path.into();
             return self.get_or_open(&image, || Ok(file)).map(|source| (image, source));
         }
-        let source = Source::parse(file, query.selection, &query.search)?;
+        let source = Source::parse(file, query.selection, &query.openslide_search)?;
         let requested = if source.description().info.opacity { this_path } else { any_path };
         let canonical = ImageKey { selection: source.selection(), ..requested };
         let new =
@@ -150,11 +150,11 @@ impl Images {
         Ok((image, source))
     }
 
-    pub fn run_query(&self, query: &Query, mut file: Blob) -> Result<Answer> {
+    pub fn run_query(&self, query: &Query, mut file: Blob) -> Result<QueryReply> {
         let path = Path::new(&query.path);
         for _ in 0..MAX_QUERY_ATTEMPTS {
             let found = file.identity().fingerprint;
-            if query.expected.is_some_and(|expected| !expected.is_like(&found)) {
+            if query.expected.is_some_and(|expected| !expected.is_compatible_with(&found)) {
                 break;
             }
             match self.try_query(query, file) {
@@ -165,23 +165,23 @@ impl Images {
         Err(changed_error(path))
     }
 
-    fn try_query(&self, query: &Query, file: Blob) -> Result<Answer> {
+    fn try_query(&self, query: &Query, file: Blob) -> Result<QueryReply> {
         let fingerprint = file.identity().fingerprint;
         let (image, source) = self.register(file, query)?;
         if image.is_remote {
             self.registry.lock().add(url_key(query), &image);
         }
         let id = image.id;
-        let answer = match &query.question {
-            Question::Open => source.details().map(|details| {
+        let answer = match &query.kind {
+            QueryKind::Open => source.details().map(|details| {
                 let info = source.description().info.clone();
-                Answer::Opened(Box::new(Opened { id, fingerprint, info, details }))
+                QueryReply::Opened(Box::new(OpenedImage { id, fingerprint, info, details }))
             }),
-            Question::IccProfile => source.icc_profile().map(Answer::IccProfile),
-            Question::Metadata => source.metadata().map(Answer::Metadata),
-            Question::Associated(name) => source.associated(name).map(Answer::Associated),
-            &Question::Paint { location, level, size } => {
-                source.paint(location, level, size).map(|pixels| Answer::Painted(id, pixels))
+            QueryKind::IccProfile => source.icc_profile().map(QueryReply::IccProfile),
+            QueryKind::Metadata => source.metadata().map(QueryReply::Metadata),
+            QueryKind::Associated(name) => source.associated(name).map(QueryReply::Associated),
+            &QueryKind::Paint { location, level, size } => {
+                source.paint(location, level, size).map(|pixels| QueryReply::Painted(id, pixels))
             }
         };
         self.open_files.update_size(&image, &source);

@@ -37,14 +37,14 @@ impl LruPool {
     /// The caller must first remove `id` from both pools.
     fn add(&mut self, id: u64, file: OpenFile) {
         self.bytes += file.bytes;
-        self.fds += file.source.file().files();
+        self.fds += file.source.file().descriptor_count();
         self.sources.put(id, file);
     }
 
     fn remove(&mut self, id: u64) -> Option<OpenFile> {
         let file = self.sources.pop(&id)?;
         self.bytes -= file.bytes;
-        self.fds -= file.source.file().files();
+        self.fds -= file.source.file().descriptor_count();
         Some(file)
     }
 
@@ -112,7 +112,7 @@ impl OpenFiles {
 
     /// Caches `source` and evicts other files, if `accept` allows replacing the existing entry.
     fn put(&self, image: &Image, source: &Arc<Source>, accept: impl Fn(Option<&OpenFile>) -> bool) {
-        let file = OpenFile { source: source.clone(), bytes: source.weight() };
+        let file = OpenFile { source: source.clone(), bytes: source.memory_bytes() };
         let is_slow = source.is_slow_to_open();
         let mut closed = Vec::new();
         let mut guard = self.pools.lock();

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::socket::{MsgFlags, send};
-use tilecache_protocol::fork::ProcessLocal;
-use tilecache_protocol::message::{self, Reply, WAKE};
+use tilecache_protocol::fork::CloseOnFork;
+use tilecache_protocol::message::{self, DaemonMessage, WAKE};
 
 use crate::machine::has_address_space;
 
@@ -35,11 +35,11 @@ struct Outbox {
 
 pub struct Connection {
     pub id: u64,
-    pub socket: ProcessLocal<UnixStream>,
+    pub socket: CloseOnFork<UnixStream>,
     /// The client's process id, or zero if it is in another pid namespace.
     pid: i32,
     was_dropped: AtomicBool,
-    poller: Arc<ProcessLocal<Poller>>,
+    poller: Arc<CloseOnFork<Poller>>,
     outbox: Mutex<Outbox>,
 }
 
@@ -47,8 +47,8 @@ impl Connection {
     pub fn new(
         id: u64,
         pid: i32,
-        socket: ProcessLocal<UnixStream>,
-        poller: Arc<ProcessLocal<Poller>>,
+        socket: CloseOnFork<UnixStream>,
+        poller: Arc<CloseOnFork<Poller>>,
     ) -> nix::Result<Self> {
         poller.0.add(&*socket, EpollEvent::new(EpollFlags::EPOLLIN, id))?;
         let (was_dropped, outbox) = Default::default();
@@ -72,7 +72,7 @@ impl Connection {
         }
     }
 
-    pub fn send(&self, reply: &Reply) {
+    pub fn send(&self, reply: &DaemonMessage) {
         let mut outbox = self.outbox();
         if outbox.bytes.len() > MAX_UNREAD_BYTES {
             return self.disconnect("it does not read its replies");

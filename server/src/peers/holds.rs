@@ -34,7 +34,9 @@ impl Holds {
 
     /// Holds `slot`, which the caller must hold, until the client has consumed `until` completions.
     pub fn hold(&mut self, store: &Store, slot: u32, until: u64, since: Instant) {
-        if self.copying.len() < mailbox::window(store.arena.slots()) && store.usage.hold(slot) {
+        if self.copying.len() < mailbox::request_window(store.arena.slots())
+            && store.usage.hold(slot)
+        {
             self.copying.push_back(Hold { slot, until, since });
         }
     }

@@ -4,10 +4,12 @@ use std::mem::replace;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tilecache_protocol::mailbox::{CREDITS, Completion, Counter, Mailbox, Purpose, Request};
-use tilecache_protocol::message::{Answer, MAX_QUESTIONS, Reply};
+use tilecache_protocol::mailbox::{
+    Completion, Counter, MAX_OUTSTANDING_REQUESTS, Mailbox, Purpose, TileRequest,
+};
+use tilecache_protocol::message::{DaemonMessage, MAX_OUTSTANDING_QUERIES, QueryReply};
 use tilecache_protocol::{Error, ErrorKind, Result};
-use tilecache_remote::Disk;
+use tilecache_remote::DiskCache;
 
 use super::connection::Connection;
 use super::holds::Holds;
@@ -59,7 +61,7 @@ impl Peer {
 
     /// Admits new requests, and leaves in `requests` those to dispatch at once. Returns false if
     /// the client has more demand requests outstanding than the protocol allows.
-    pub fn admit(&self, requests: &mut Vec<Request>, quota: usize, store: &Store) -> bool {
+    pub fn admit(&self, requests: &mut Vec<TileRequest>, quota: usize, store: &Store) -> bool {
         self.with_state(|state| {
             state.waits_for_server &= state.is_waiting();
             requests.retain(|request| match request.purpose {
@@ -67,13 +69,13 @@ impl Peer {
                     state.requests += 1;
                     true
                 }
-                Purpose::Guess => state.prefetches.try_start(request, quota),
-                Purpose::Prefetch | Purpose::Ahead => {
+                Purpose::Readahead => state.prefetches.try_start(request, quota),
+                Purpose::Prefetch | Purpose::BatchPrefetch => {
                     state.prefetches.defer(*request, store);
                     false
                 }
             });
-            state.requests <= CREDITS
+            state.requests <= MAX_OUTSTANDING_REQUESTS
         })
     }
 
@@ -87,7 +89,7 @@ impl Peer {
     }
 
     /// Applies a prefetch quota, and appends the prefetches that may start to `requests`.
-    pub fn apply_quota(&self, quota: usize, store: &Store, requests: &mut Vec<Request>) {
+    pub fn apply_quota(&self, quota: usize, store: &Store, requests: &mut Vec<TileRequest>) {
         self.with_state(|state| {
             state.prefetches.apply_quota(quota, store, requests);
             self.mailbox.set(Counter::Deferred, state.prefetches.deferred() as u64);
@@ -97,14 +99,14 @@ impl Peer {
     /// Wakes a sleeping client that has held tiles to copy, so that their slots are freed sooner.
     pub fn wake_if_holding(&self) {
         if self.with_state(|state| state.holds.is_copying())
-            && self.mailbox.completions().take_sleeper()
+            && self.mailbox.completions().clear_sleep_flag()
         {
             self.connection.wake();
         }
     }
 
     /// Ends a prefetch for a patch that the client has already read. Returns true if it was one.
-    pub fn cancel_if_obsolete(&self, request: &Request, store: &Store) -> bool {
+    pub fn cancel_if_obsolete(&self, request: &TileRequest, store: &Store) -> bool {
         let is_obsolete = is_obsolete(request, self.mailbox.get(Counter::Delivered));
         if is_obsolete {
             self.with_state(|state| state.prefetches.finish(request, None, store));
@@ -113,7 +115,7 @@ impl Peer {
     }
 
     /// Completes a request with `slot`, which the caller must hold.
-    pub fn deliver(&self, request: &Request, slot: u32, store: &Store, now: Instant) {
+    pub fn deliver(&self, request: &TileRequest, slot: u32, store: &Store, now: Instant) {
         if !request.purpose.is_demand() {
             return self.with_state(|state| state.prefetches.finish(request, Some(slot), store));
         }
@@ -138,17 +140,19 @@ impl Peer {
     }
 
     /// Fails a request. A prefetch reports only a stale image, and leaves other errors to the read.
-    pub fn fail(&self, request: &Request, error: &Error, store: &Store) {
+    pub fn fail(&self, request: &TileRequest, error: &Error, store: &Store) {
         self.with_state(|state| match request.purpose.is_demand() {
             true => state.requests -= 1,
             false => state.prefetches.finish(request, None, store),
         });
         let is_stale = error.kind() == ErrorKind::Changed;
         let reply = match request.purpose {
-            Purpose::Ahead | Purpose::Prefetch if is_stale => Reply::Forgotten(request.key.image),
-            Purpose::Ahead | Purpose::Prefetch | Purpose::Guess => return,
-            _ if is_stale => Reply::Stale(request.ticket),
-            _ => Reply::TileFailed(request.ticket, error.clone()),
+            Purpose::BatchPrefetch | Purpose::Prefetch if is_stale => {
+                DaemonMessage::StalePrefetch(request.key.image)
+            }
+            Purpose::BatchPrefetch | Purpose::Prefetch | Purpose::Readahead => return,
+            _ if is_stale => DaemonMessage::StaleImage(request.ticket),
+            _ => DaemonMessage::TileFailed(request.ticket, error.clone()),
         };
         self.connection.send(&reply);
     }
@@ -160,15 +164,15 @@ impl Peer {
     /// Restarts the timeout of a client that waits for a server, so that it outlasts the retries.
     pub fn send_retry_heartbeat(&self) {
         if self.with_state(|state| state.waits_for_server && state.is_waiting()) {
-            self.connection.send(&Reply::Retrying);
+            self.connection.send(&DaemonMessage::Retrying);
         }
     }
 
     /// Warns the client, once, if the disk cache of a file that it reads has been disabled.
-    pub fn warn_of_disk_failure(&self, disk: Option<&Disk>) {
-        let Some(failure) = disk.and_then(Disk::failure) else { return };
+    pub fn warn_of_disk_failure(&self, disk: Option<&DiskCache>) {
+        let Some(failure) = disk.and_then(DiskCache::failure) else { return };
         if self.with_state(|state| replace(&mut state.last_warning, failure.into()) != failure) {
-            self.connection.send(&Reply::Warning(failure.into()));
+            self.connection.send(&DaemonMessage::Warning(failure.into()));
         }
     }
 
@@ -177,13 +181,13 @@ impl Peer {
         self.with_state(|state| {
             state.waits_for_server &= state.is_waiting();
             state.queries += 1;
-            state.queries <= MAX_QUESTIONS
+            state.queries <= MAX_OUTSTANDING_QUERIES
         })
     }
 
-    pub fn reply(&self, ticket: u32, answer: Result<Answer>) {
+    pub fn reply(&self, ticket: u32, answer: Result<QueryReply>) {
         self.with_state(|state| state.queries -= 1);
-        self.connection.send(&Reply::File(ticket, answer));
+        self.connection.send(&DaemonMessage::File(ticket, answer));
     }
 
     /// Closes the peer and releases its prefetches. The caller must release the returned holds.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use tilecache_protocol::mailbox::{self, Purpose, Request};
+use tilecache_protocol::mailbox::{self, Purpose, TileRequest};
 
 use crate::store::Store;
 
@@ -16,11 +16,11 @@ type Position = (u32, u64);
 
 #[derive(Default)]
 pub struct Prefetches {
-    deferred: BTreeMap<Position, Request>,
+    deferred: BTreeMap<Position, TileRequest>,
     /// The number of requests that have been dispatched and have not finished.
     in_flight: usize,
     /// The finished requests whose slots are held until the client has read them.
-    held: BTreeMap<Position, (Request, u32)>,
+    held: BTreeMap<Position, (TileRequest, u32)>,
     arrivals: u64,
     /// The last value read from the client's count of delivered patches.
     delivered: u64,
@@ -30,12 +30,12 @@ pub struct Prefetches {
 }
 
 /// Whether `request` is a prefetch for a patch that its iterator has already delivered.
-pub fn is_obsolete(request: &Request, delivered: u64) -> bool {
-    request.purpose == Purpose::Ahead && u64::from(request.ticket) < delivered
+pub fn is_obsolete(request: &TileRequest, delivered: u64) -> bool {
+    request.purpose == Purpose::BatchPrefetch && u64::from(request.ticket) < delivered
 }
 
 impl Prefetches {
-    fn next_position(&mut self, request: &Request) -> Position {
+    fn next_position(&mut self, request: &TileRequest) -> Position {
         self.arrivals += 1;
         self.inactive_since = None;
         (request.ticket, self.arrivals)
@@ -49,10 +49,10 @@ impl Prefetches {
         if self.is_idle { 0 } else { self.deferred.len() + self.in_flight + self.held.len() }
     }
 
-    pub fn defer(&mut self, request: Request, store: &Store) {
+    pub fn defer(&mut self, request: TileRequest, store: &Store) {
         // A client that follows the protocol stays well below this limit.
         if self.deferred.len()
-            < 2 * mailbox::most_deferred(store.arena.slots()) + 2 * mailbox::CREDITS
+            < 2 * mailbox::max_deferred(store.arena.slots()) + 2 * mailbox::MAX_OUTSTANDING_REQUESTS
         {
             let position = self.next_position(&request);
             self.deferred.insert(position, request);
@@ -60,20 +60,20 @@ impl Prefetches {
     }
 
     /// Counts a request as in flight, if the quota has room for it.
-    pub fn try_start(&mut self, request: &Request, quota: usize) -> bool {
+    pub fn try_start(&mut self, request: &TileRequest, quota: usize) -> bool {
         // A prefetch that will hold no slot must be able to start even when the quota is zero.
-        let min_quota = usize::from(request.purpose != Purpose::Ahead);
+        let min_quota = usize::from(request.purpose != Purpose::BatchPrefetch);
         let has_room = self.in_flight + self.held.len() < quota.max(min_quota);
         self.in_flight += usize::from(has_room);
         has_room
     }
 
     /// Ends a request that was in flight. On success, `slot` has the tile and the caller holds it.
-    pub fn finish(&mut self, request: &Request, slot: Option<u32>, store: &Store) {
+    pub fn finish(&mut self, request: &TileRequest, slot: Option<u32>, store: &Store) {
         self.in_flight -= 1;
         let position = self.next_position(request);
         if let Some(slot) = slot
-            && request.purpose == Purpose::Ahead
+            && request.purpose == Purpose::BatchPrefetch
             && store.usage.hold(slot)
         {
             self.held.insert(position, (*request, slot));
@@ -99,7 +99,7 @@ impl Prefetches {
     }
 
     /// Defers the held tiles that exceed `quota`, or moves deferred requests that fit to `started`.
-    pub fn apply_quota(&mut self, quota: usize, store: &Store, started: &mut Vec<Request>) {
+    pub fn apply_quota(&mut self, quota: usize, store: &Store, started: &mut Vec<TileRequest>) {
         let quota = if self.is_idle { 0 } else { quota };
         if self.held.len() > quota {
             self.move_holds_to_current_slots(store);

@@ -11,11 +11,11 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use tilecache_protocol::address::Address;
-use tilecache_protocol::fork::ProcessLocal;
+use tilecache_protocol::fork::CloseOnFork;
 use tilecache_protocol::{Error, ErrorKind, Result};
 
 pub struct Listener {
-    pub socket: ProcessLocal<UnixListener>,
+    pub socket: CloseOnFork<UnixListener>,
     /// The path and inode of the socket file. `None` for an abstract socket.
     file: Option<(PathBuf, u64)>,
 }
@@ -60,7 +60,7 @@ impl Listener {
         let bind = || {
             let _lock = address.path().and_then(lock_folder);
             address.path().map_or(Ok(()), |path| remove_stale_socket(path, &target))?;
-            let socket = ProcessLocal::create(|| new_socket().map(UnixListener::from))?;
+            let socket = CloseOnFork::create(|| new_socket().map(UnixListener::from))?;
             socket::bind(socket.as_raw_fd(), &target)?;
             let mut listener = Self { socket, file: None };
             if let Some(path) = address.path() {
@@ -79,8 +79,8 @@ impl Listener {
         })
     }
 
-    pub fn accept(&self) -> io::Result<ProcessLocal<UnixStream>> {
-        let socket = ProcessLocal::create(|| Ok(self.socket.accept()?.0))?;
+    pub fn accept(&self) -> io::Result<CloseOnFork<UnixStream>> {
+        let socket = CloseOnFork::create(|| Ok(self.socket.accept()?.0))?;
         socket.set_nonblocking(true)?;
         Ok(socket)
     }

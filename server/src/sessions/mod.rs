@@ -18,8 +18,8 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::{Pid, geteuid};
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::Arena;
-use tilecache_protocol::fork::{Process, ProcessLocal};
-use tilecache_protocol::handshake::{FULL, Greeting, WRONG_USER};
+use tilecache_protocol::fork::{CloseOnFork, Process};
+use tilecache_protocol::handshake::{Greeting, OUT_OF_RESOURCES, WRONG_USER};
 use tilecache_protocol::size::format_size;
 use tilecache_protocol::{Error, Result};
 use tilecache_remote::Network;
@@ -37,26 +37,26 @@ const STOP_TOKEN: u64 = 1;
 /// A pipe that is never written. Clients hold its read end, and unmap the arena when they see it
 /// close, which happens however the daemon exits.
 struct Lifeline {
-    read_end: ProcessLocal<PipeReader>,
-    _write_end: ProcessLocal<PipeWriter>,
+    read_end: CloseOnFork<PipeReader>,
+    _write_end: CloseOnFork<PipeWriter>,
 }
 
 impl Lifeline {
     fn new() -> io::Result<Self> {
         let mut reader = None;
-        let write_end = ProcessLocal::create(|| {
+        let write_end = CloseOnFork::create(|| {
             let ends = io::pipe()?;
             reader = Some(ends.0);
             Ok(ends.1)
         })?;
-        let read_end = ProcessLocal::create(|| reader.ok_or(io::ErrorKind::Other.into()))?;
+        let read_end = CloseOnFork::create(|| reader.ok_or(io::ErrorKind::Other.into()))?;
         Ok(Self { read_end, _write_end: write_end })
     }
 }
 
 /// Ends [`Server::run`] from another thread.
 #[derive(Clone)]
-pub struct Stopper(Arc<ProcessLocal<EventFd>>);
+pub struct Stopper(Arc<CloseOnFork<EventFd>>);
 
 impl Stopper {
     /// Asks the daemon to stop.
@@ -69,7 +69,7 @@ impl Stopper {
 pub struct Server {
     config: Config,
     listener: Listener,
-    poller: Arc<ProcessLocal<Poller>>,
+    poller: Arc<CloseOnFork<Poller>>,
     stopper: Stopper,
     lifeline: Lifeline,
     shared: Arc<Shared>,
@@ -89,8 +89,8 @@ impl Server {
         let listener = Listener::bind(&config.address)?;
         let create_poller = || {
             let poller =
-                ProcessLocal::create(|| Ok(Poller(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?)))?;
-            let stop = ProcessLocal::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
+                CloseOnFork::create(|| Ok(Poller(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?)))?;
+            let stop = CloseOnFork::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
             let readable = |token| EpollEvent::new(EpollFlags::EPOLLIN, token);
             poller.0.add(&*listener.socket, readable(LISTENER_TOKEN))?;
             poller.0.add(&*stop, readable(STOP_TOKEN))?;
@@ -191,7 +191,7 @@ impl Server {
             return refuse(WRONG_USER);
         };
         if self.session_loop.session_count() >= self.max_sessions {
-            return refuse(FULL);
+            return refuse(OUT_OF_RESOURCES);
         }
         if machine::widen_affinity(Pid::from_raw(client.pid())) {
             self.shared.propagate_affinity();

@@ -5,17 +5,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use tilecache_protocol::VERSION;
-use tilecache_protocol::handshake::{FULL, GREETING_BYTES, Greeting, WELCOME, WRONG_VERSION};
-use tilecache_protocol::mailbox::{CREDITS, Mailbox, Request};
-use tilecache_protocol::message::{self, Call, MAX_CALL_BYTES};
-use tilecache_protocol::ring::Corrupt;
+use tilecache_protocol::handshake::{
+    ACCEPTED, GREETING_BYTES, Greeting, OUT_OF_RESOURCES, WRONG_VERSION,
+};
+use tilecache_protocol::mailbox::{MAX_OUTSTANDING_REQUESTS, Mailbox, TileRequest};
+use tilecache_protocol::message::{self, ClientMessage, MAX_CLIENT_MESSAGE_BYTES};
+use tilecache_protocol::ring::CorruptRing;
 
 use crate::peers::{Connection, Peer};
 use crate::store::Store;
 use crate::work::Shared;
 
 /// The number of requests that are read from one client before the next client is served.
-const MAX_REQUESTS_PER_ROUND: usize = CREDITS;
+const MAX_REQUESTS_PER_ROUND: usize = MAX_OUTSTANDING_REQUESTS;
 
 /// The connection has ended, and its session must be removed.
 pub struct Closed;
@@ -36,7 +38,11 @@ impl Session {
     }
 
     /// Reads the socket only once, so that a client that floods it cannot delay other clients.
-    pub fn read(&mut self, shared: &Shared, lifeline: BorrowedFd) -> Result<Vec<Call>, Closed> {
+    pub fn read(
+        &mut self,
+        shared: &Shared,
+        lifeline: BorrowedFd,
+    ) -> Result<Vec<ClientMessage>, Closed> {
         let mut bytes = [0; 4096];
         match (&*self.connection.socket).read(&mut bytes) {
             Ok(count @ 1..) => self.inbox.extend_from_slice(&bytes[..count]),
@@ -55,7 +61,7 @@ impl Session {
             }
         }
         loop {
-            match message::decode(&mut self.inbox, MAX_CALL_BYTES) {
+            match message::decode(&mut self.inbox, MAX_CLIENT_MESSAGE_BYTES) {
                 Ok(Some(call)) => calls.push(call),
                 Ok(None) => return Ok(calls),
                 Err(_) => return Err(self.disconnect("it sent a malformed message")),
@@ -73,9 +79,11 @@ impl Session {
             .filter(|greeting| greeting.version == VERSION)
             .ok_or(WRONG_VERSION)?;
         self.inbox.drain(..GREETING_BYTES);
-        let (mailbox, descriptor) = Mailbox::create().map_err(|_| FULL)?;
+        let (mailbox, descriptor) = Mailbox::create().map_err(|_| OUT_OF_RESOURCES)?;
         let descriptors = [shared.store.arena.descriptor(), descriptor.as_fd(), lifeline];
-        Greeting::new(WELCOME).send(&self.connection.socket, &descriptors).map_err(|_| FULL)?;
+        Greeting::new(ACCEPTED)
+            .send(&self.connection.socket, &descriptors)
+            .map_err(|_| OUT_OF_RESOURCES)?;
         let peer = Arc::new(Peer::new(self.connection.clone(), mailbox, greeting.detail));
         shared.add_peer(peer.clone());
         self.peer = Some(peer);
@@ -83,14 +91,14 @@ impl Session {
     }
 
     /// Reads one round of requests. Returns true if more may be waiting, with no wake-up to come.
-    pub fn take_requests(&mut self, requests: &mut Vec<Request>) -> Result<bool, Closed> {
+    pub fn take_requests(&mut self, requests: &mut Vec<TileRequest>) -> Result<bool, Closed> {
         let Some(peer) = &self.peer else { return Ok(false) };
         let ring = peer.mailbox.requests();
         while requests.len() < MAX_REQUESTS_PER_ROUND {
-            match ring.peek(self.request_cursor).map(|entry| entry.map(Request::unpack)) {
-                Ok(None) => return Ok(!ring.may_sleep(self.request_cursor + 1)),
+            match ring.peek(self.request_cursor).map(|entry| entry.map(TileRequest::unpack)) {
+                Ok(None) => return Ok(!ring.prepare_to_sleep(self.request_cursor + 1)),
                 Ok(Some(Some(request))) => requests.push(request),
-                Ok(Some(None)) | Err(Corrupt) => {
+                Ok(Some(None)) | Err(CorruptRing) => {
                     return Err(self.disconnect("its request ring is corrupt"));
                 }
             }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tilecache_protocol::mailbox::{Counter, Request};
-use tilecache_protocol::message::{Call, Reply};
+use tilecache_protocol::mailbox::{Counter, TileRequest};
+use tilecache_protocol::message::{ClientMessage, DaemonMessage};
 
 use super::session::{Closed, Session};
 use crate::peers::{ClosedPeers, Connection, Peer, PrefetchQuotas};
@@ -32,7 +32,7 @@ pub struct SessionLoop {
     last_heartbeat: Instant,
     has_tasks: bool,
     /// A scratch buffer, which is empty between calls.
-    requests: Vec<Request>,
+    requests: Vec<TileRequest>,
     pub must_stop: bool,
 }
 
@@ -100,15 +100,15 @@ impl SessionLoop {
         let Some(peer) = session.peer.clone() else { return Ok(()) };
         for call in calls {
             match call {
-                Call::File(ticket, query) if peer.admit_query() => {
+                ClientMessage::File(ticket, query) if peer.admit_query() => {
                     self.dispatcher.dispatch_query(&peer, ticket, *query);
                 }
-                Call::File(..) => {
+                ClientMessage::File(..) => {
                     peer.connection.disconnect("it has too many unanswered queries");
                     return Err(Closed);
                 }
-                Call::Stats => self.send_stats(&peer),
-                Call::Stop => self.must_stop = true,
+                ClientMessage::Stats => self.send_stats(&peer),
+                ClientMessage::Stop => self.must_stop = true,
             }
         }
         Ok(())
@@ -121,7 +121,7 @@ impl SessionLoop {
         self.poll_peers(Instant::now());
         let mut stats = self.shared.stats();
         stats.log.clone_from(&self.log);
-        peer.connection.send(&Reply::Stats(Box::new(stats)));
+        peer.connection.send(&DaemonMessage::Stats(Box::new(stats)));
     }
 
     /// Serves each runnable session once, and runs the periodic work if a tick is due. Returns the

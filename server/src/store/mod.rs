@@ -8,7 +8,7 @@ mod usage;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use smallvec::SmallVec;
-use tilecache_protocol::arena::{ArenaWriter, Draft};
+use tilecache_protocol::arena::{ArenaWriter, SlotWriter};
 use tilecache_protocol::slot::SlotContents;
 use tilecache_protocol::{Rect, Stats, TileKey};
 
@@ -21,7 +21,7 @@ use crate::lock::{Lock, LockKind};
 pub type InlineVec<T> = SmallVec<[T; 4]>;
 
 pub struct WrittenTile {
-    pub draft: Draft,
+    pub draft: SlotWriter,
     pub contents: SlotContents,
     pub policy: InsertPolicy,
 }
@@ -50,7 +50,7 @@ impl Store {
 
     /// Finds and holds the slot that has `rect` of a tile. The caller must release the hold.
     pub fn hold(&self, key: &TileKey, rect: &Rect) -> Option<u32> {
-        let slot = self.arena.covering(key, rect).filter(|&slot| self.usage.hold(slot))?;
+        let slot = self.arena.find_covering(key, rect).filter(|&slot| self.usage.hold(slot))?;
         // The slot may have been reused between the lookup and the hold.
         if self.arena.contents(slot).is_some_and(|held| held.key == *key && held.rect.covers(rect))
         {
@@ -89,7 +89,7 @@ impl Store {
     }
 
     /// Allocates a slot that the caller may keep while it waits for storage.
-    pub fn reserve(&self) -> Option<Draft> {
+    pub fn reserve(&self) -> Option<SlotWriter> {
         if !self.try_pin_or_reserve() {
             return None;
         }
@@ -106,7 +106,7 @@ impl Store {
     }
 
     /// Allocates up to `count` slots to write, evicting tiles if need be. Held slots are skipped.
-    pub fn allocate(&self, count: usize) -> InlineVec<Draft> {
+    pub fn allocate(&self, count: usize) -> InlineVec<SlotWriter> {
         let mut slots = InlineVec::new();
         let mut evictions = 0;
         let mut eviction = self.eviction.lock();
@@ -122,10 +122,10 @@ impl Store {
         }
         drop(eviction);
         self.evictions.fetch_add(evictions, Relaxed);
-        slots.into_iter().filter_map(|slot| self.arena.draft(slot)).collect()
+        slots.into_iter().filter_map(|slot| self.arena.begin_write(slot)).collect()
     }
 
-    pub fn discard(&self, draft: Draft) {
+    pub fn discard(&self, draft: SlotWriter) {
         let slot = draft.slot();
         draft.publish(&SlotContents::default());
         self.eviction.lock().free(slot);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use tilecache_formats::{Fetched, Progress, Recipe, Source};
+use tilecache_formats::{FetchedBytes, ReadPlan, ReadProgress, Source};
 use tilecache_protocol::Result;
 use tilecache_remote::Download;
 
@@ -13,7 +13,7 @@ use crate::images::Images;
 /// A piece of a table may point to another. A batch that needs more rounds fetches by blocking.
 const MAX_ROUNDS: u8 = 6;
 
-type Plans = Vec<Result<(Recipe, Progress)>>;
+type Plans = Vec<Result<(ReadPlan, ReadProgress)>>;
 
 /// Reads of one image that are waiting for a download.
 pub struct AsyncFetch {
@@ -64,14 +64,14 @@ impl AsyncFetch {
         let mut plans = Vec::with_capacity(self.reads.len());
         let mut pieces = Vec::new();
         for read in &self.reads {
-            match self.source.plan_at_once(&read.region) {
+            match self.source.try_plan(&read.region) {
                 Ok(plan) => plans.push(plan),
                 Err(missing) if missing.is_empty() || self.round >= MAX_ROUNDS => return Ok(None),
                 Err(missing) => pieces.extend(missing),
             }
         }
         if !pieces.is_empty() {
-            return Ok(Some((None, Download::of_pieces(pieces))));
+            return Ok(Some((None, Download::from_pieces(pieces))));
         }
         let download = self.source.download(plans.iter().flatten().map(|(plan, _)| plan))?;
         Ok(Some((Some(plans), download)))
@@ -79,7 +79,7 @@ impl AsyncFetch {
 
     /// Continues after a download has ended. May block on the disk cache.
     pub fn resume(self, download: Result<Download>) -> FetchStep {
-        let finish = || self.source.check(download).map(Fetched::of);
+        let finish = || self.source.check(download).map(FetchedBytes::from_download);
         let bytes = match catch_panic(|| self.source.file().path(), finish) {
             Ok(bytes) => bytes,
             Err(error) => {

@@ -4,16 +4,16 @@
 //! a file verifies the checksum only at its end.
 
 use foldhash::{HashMap, HashSet};
-use tilecache_formats::{Region, Rows, STRETCH_BYTES, Target};
+use tilecache_formats::{MAX_SEGMENT_HEAP_BYTES, Region, Target, VoxelRows};
 use tilecache_protocol::TileKey;
-use tilecache_protocol::arena::Draft;
+use tilecache_protocol::arena::SlotWriter;
 
 use super::fetch::{FetchedRead, RegionRead};
 use crate::images::Image;
 use crate::store::Store;
 
 pub enum BrickBuffer {
-    Slot(Draft),
+    Slot(SlotWriter),
     /// The fallback for a brick of the requested gzip segment, when no slot can be reserved.
     Heap(Vec<u8>),
 }
@@ -46,8 +46,11 @@ impl<'a> BrickWriter<'a> {
                 writer.add(miss.region.aligned(shape, grid.size), true);
             }
         }
-        let Some((segment, others)) = fetch.plan.inflated(&fetch.progress) else { return writer };
-        let parts = |region: Region| region.cells(shape).map(move |at| region.within(at, shape));
+        let Some((segment, others)) = fetch.plan.inflated_regions(&fetch.progress) else {
+            return writer;
+        };
+        let parts =
+            |region: Region| region.cells(shape).map(move |at| region.clip_to_cell(at, shape));
         let is_extra = |part: &Region| !requested.contains(&image.tile_of(part).0);
         let segment = || segment.iter().copied().flat_map(parts);
         // Clients tend to read forwards, so the bricks before the first requested one come last.
@@ -57,7 +60,8 @@ impl<'a> BrickWriter<'a> {
         let max_bricks = store.arena.slots() / 2;
         for (part, in_segment) in segment.map(|part| (part, true)).chain(others).take(max_bricks) {
             let (key, rect) = image.tile_of(&part);
-            let is_new = !requested.contains(&key) && store.arena.covering(&key, &rect).is_none();
+            let is_new =
+                !requested.contains(&key) && store.arena.find_covering(&key, &rect).is_none();
             if is_new && !writer.add(part, in_segment) {
                 break;
             }
@@ -71,7 +75,7 @@ impl<'a> BrickWriter<'a> {
         let buffer = if let Some(draft) = self.store.reserve() {
             self.reserved_slots += 1;
             BrickBuffer::Slot(draft)
-        } else if may_use_heap && self.heap_bytes + bytes <= STRETCH_BYTES as usize {
+        } else if may_use_heap && self.heap_bytes + bytes <= MAX_SEGMENT_HEAP_BYTES as usize {
             self.heap_bytes += bytes;
             BrickBuffer::Heap(vec![0; bytes])
         } else {
@@ -86,10 +90,10 @@ impl<'a> BrickWriter<'a> {
         self.indices.contains_key(key)
     }
 
-    pub fn write(&mut self, rows: &Rows) {
+    pub fn write(&mut self, rows: &VoxelRows) {
         for region in rows.regions() {
             for position in region.cells(self.shape) {
-                let (key, _) = self.image.tile_of(&region.within(position, self.shape));
+                let (key, _) = self.image.tile_of(&region.clip_to_cell(position, self.shape));
                 let Some(&index) = self.indices.get(&key) else { continue };
                 let Brick { part, buffer } = &mut self.bricks[index];
                 let pixels = match buffer {

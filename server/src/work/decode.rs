@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tilecache_formats::{Access, Progress, Region, Target, Workspace};
-use tilecache_protocol::arena::Draft;
+use tilecache_formats::{Access, ReadProgress, Region, Target, Workspace};
+use tilecache_protocol::arena::SlotWriter;
 use tilecache_protocol::slot::SlotContents;
 use tilecache_protocol::{Result, TileKey};
 
@@ -29,19 +29,19 @@ pub struct DecodeStage<'a> {
 /// Whether a read can be decoded straight into a slot: it has its bytes, and lies within one tile.
 fn fits_one_slot(read: &RegionRead, fetched: &FetchedRead) -> bool {
     let tile = read.image.grid(&read.region).tile();
-    fetched.plan.is_complete() && read.region.cells(tile).nth(1).is_none()
+    fetched.plan.is_single_step() && read.region.cells(tile).nth(1).is_none()
 }
 
 /// The header of the slot that stores `part` of a decoded region.
 fn slot_contents(read: &RegionRead, fetched: &FetchedRead, part: &Region) -> SlotContents {
     let (key, rect) = read.image.tile_of(part);
     let level = fetched.source.description().level_of(part).expect("the region was decoded");
-    let Progress { missing, translucent, .. } = &fetched.progress;
-    let mut contents = SlotContents { key, rect, missing: 0, translucent: false };
+    let ReadProgress { missing, translucent, .. } = &fetched.progress;
+    let mut contents = SlotContents { key, rect, missing_chunks: 0, translucent: false };
     for chunk in part.cells(level.chunk) {
         if missing.contains(&chunk) {
-            let (_, inside) = read.image.tile_of(&part.within(chunk, level.chunk));
-            contents.missing |= level.chunk_bit(inside.left.into(), inside.top.into());
+            let (_, inside) = read.image.tile_of(&part.clip_to_cell(chunk, level.chunk));
+            contents.missing_chunks |= level.chunk_bit(inside.left.into(), inside.top.into());
         }
         contents.translucent |= translucent.contains(&chunk);
     }
@@ -124,7 +124,7 @@ impl DecodeStage<'_> {
     ) -> Result<()> {
         let started = Instant::now();
         let run = || {
-            let is_complete = fetched.plan.is_complete();
+            let is_complete = fetched.plan.is_single_step();
             self.detector.enter(if is_complete { Phase::Computing } else { Phase::Mixed });
             loop {
                 execute(fetched, &mut self.buffers.workspace)?;
@@ -176,7 +176,7 @@ impl DecodeStage<'_> {
             drop(bricks);
             return self.dispatcher.fail(read, &error);
         }
-        if let Some((segment, others)) = fetched.plan.inflated(&fetched.progress) {
+        if let Some((segment, others)) = fetched.plan.inflated_regions(&fetched.progress) {
             let count = |region: Region| region.cells(image.grid(&region).chunk).count() as u64;
             let chunks: u64 = segment.into_iter().chain(others).map(count).sum();
             self.dispatcher.metrics.chunks += chunks;
@@ -242,13 +242,13 @@ impl DecodeStage<'_> {
         let extra = tiles.take(max_extra).filter(is_extra);
         let extra: Vec<_> = extra.map(|position| (position, Vec::new())).collect();
         for (position, misses) in requested.into_iter().chain(extra) {
-            let part = region.within(position, shape);
+            let part = region.clip_to_cell(position, shape);
             let contents = slot_contents(&read, fetched, &part);
             if let Some(mut draft) = self.slot_for(&contents, &misses) {
                 // A patch that OpenSlide paints fills about a fifth of its slots, so faulting in
                 // all their pages would only slow it down.
-                if grid.access == Access::Painted {
-                    draft.take_pages_lazily();
+                if grid.access == Access::OpenSlideRegion {
+                    draft.skip_prefault();
                 }
                 region.copy_part(pixels, read.image.pixel_bytes, &part, draft.pixels());
                 let written = InlineVec::from_iter([WrittenTile { draft, contents, policy }]);
@@ -260,7 +260,7 @@ impl DecodeStage<'_> {
 
     /// A slot for a decoded tile. A tile that no miss waits for gets one only if a slot is
     /// available at once, and the tile extends what the arena already has of it.
-    fn slot_for(&self, tile: &SlotContents, misses: &[Miss]) -> Option<Draft> {
+    fn slot_for(&self, tile: &SlotContents, misses: &[Miss]) -> Option<SlotWriter> {
         if !misses.is_empty() {
             return self.wait_for_slot();
         }
@@ -272,7 +272,7 @@ impl DecodeStage<'_> {
     }
 
     /// Polls until a slot is available, which must happen because holds expire. `None` on shutdown.
-    fn wait_for_slot(&self) -> Option<Draft> {
+    fn wait_for_slot(&self) -> Option<SlotWriter> {
         let shared = &self.dispatcher.shared;
         let mut is_retry = false;
         while !shared.is_stopping.load(Relaxed) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tilecache_formats::{Access, Blob, Region};
-use tilecache_protocol::mailbox::{Purpose, Request};
+use tilecache_protocol::mailbox::{Purpose, TileRequest};
 use tilecache_protocol::message::Query;
 use tilecache_protocol::url::is_url;
 use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
@@ -34,7 +34,7 @@ impl Dispatcher {
     }
 
     /// Answers each of a peer's tile requests from the arena, or subscribes it to a pending decode.
-    pub fn dispatch_requests(&mut self, peer: &Arc<Peer>, requests: &[Request], now: Instant) {
+    pub fn dispatch_requests(&mut self, peer: &Arc<Peer>, requests: &[TileRequest], now: Instant) {
         let mut image: Option<Arc<Image>> = None;
         let mut paint_group = None;
         for &request in requests {
@@ -91,14 +91,14 @@ impl Dispatcher {
         }
     }
 
-    fn deliver_if_cached(&self, peer: &Peer, request: &Request, now: Instant) -> bool {
+    fn deliver_if_cached(&self, peer: &Peer, request: &TileRequest, now: Instant) -> bool {
         let Some(slot) = self.shared.store.hold(&request.key, &request.rect) else { return false };
         self.deliver(peer, request, slot, now);
         self.shared.store.usage.release(slot);
         true
     }
 
-    fn deliver(&self, peer: &Peer, request: &Request, slot: u32, now: Instant) {
+    fn deliver(&self, peer: &Peer, request: &TileRequest, slot: u32, now: Instant) {
         if request.purpose == Purpose::Pin && !self.shared.store.may_pin() {
             // Clients may have dropped views whose pins we have not released yet.
             self.shared.release_finished_slots();
@@ -214,7 +214,7 @@ impl Dispatcher {
     }
 
     pub(super) fn reply(&mut self, query: &FileQuery, file: Result<Blob>) {
-        let disk_cache = file.as_ref().ok().and_then(Blob::disk).cloned();
+        let disk_cache = file.as_ref().ok().and_then(Blob::disk_cache).cloned();
         let run = || self.shared.images.run_query(&query.query, file?);
         let result = catch_panic(|| query.path(), run);
         if let Err(error) = &result {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tilecache_formats::{Access, Blob, Fetched, Progress, Recipe, Region, Source};
+use tilecache_formats::{Access, Blob, FetchedBytes, ReadPlan, ReadProgress, Region, Source};
 use tilecache_protocol::{Error, ErrorKind, Result};
 
 use super::miss::Miss;
@@ -36,7 +36,7 @@ impl RegionRead {
     pub fn fetch(&self, images: &Images) -> Result<FetchedRead> {
         let fetch = || {
             let source = images.source(&self.image)?;
-            let mut progress = Progress::default();
+            let mut progress = ReadProgress::default();
             let plan = source.plan(&self.region, &mut progress)?;
             let bytes = source.fetch(&plan)?;
             Ok(FetchedRead { source, progress, plan, bytes })
@@ -48,9 +48,9 @@ impl RegionRead {
 /// The current read plan of a [`RegionRead`], and the stored bytes that the plan needs.
 pub struct FetchedRead {
     pub source: Arc<Source>,
-    pub progress: Progress,
-    pub plan: Recipe,
-    pub bytes: Fetched,
+    pub progress: ReadProgress,
+    pub plan: ReadPlan,
+    pub bytes: FetchedBytes,
 }
 
 /// What a batch has fetched. Errors are passed on to the decode stage, which reports them.
@@ -74,7 +74,10 @@ pub fn catch_panic<T, P: AsRef<Path>>(
 impl FetchResult {
     pub fn for_regions(images: &Images, reads: Vec<RegionRead>, before_each: impl Fn()) -> Self {
         let fetch = |read: RegionRead| {
-            if matches!(read.image.grid(&read.region).access, Access::Opaque | Access::Painted) {
+            if matches!(
+                read.image.grid(&read.region).access,
+                Access::OpenSlideChunks | Access::OpenSlideRegion
+            ) {
                 return (read, None);
             }
             before_each();

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use tilecache_formats::{Access, Grid, Region};
+use tilecache_formats::{Access, LevelGrid, Region};
 use tilecache_protocol::arena::Arena;
-use tilecache_protocol::mailbox::{Pattern, Purpose, Request};
+use tilecache_protocol::mailbox::{AccessPattern, Purpose, TileRequest};
 use tilecache_protocol::url::Url;
 use tilecache_protocol::{ImageKind, TileKey, hash};
 
@@ -23,14 +23,14 @@ const MAX_PAINT_SIDE: usize = 1024;
 
 /// A hash of a URL's origin, which the scheduler treats as the device. `None` for a local path.
 pub fn host_of(path: &Path) -> Option<u64> {
-    Url::of(path).map(|url| hash(url.origin))
+    Url::from_path(path).map(|url| hash(url.origin))
 }
 
 pub struct Miss {
     /// Weak, so that a stalled task does not keep a closed connection's memory alive.
     pub peer: Weak<Peer>,
     pub image: Arc<Image>,
-    pub request: Request,
+    pub request: TileRequest,
     /// The requested pixels, in the coordinates of their level.
     pub region: Region,
     pub received: Instant,
@@ -47,14 +47,14 @@ impl Prunable for Miss {
 }
 
 impl Miss {
-    pub fn grid(&self) -> Grid {
+    pub fn grid(&self) -> LevelGrid {
         self.image.grid(&self.region)
     }
 
     pub fn insert_policy(&self) -> InsertPolicy {
         match (self.request.purpose, self.request.pattern) {
             (Purpose::Warm | Purpose::Prefetch, _) => InsertPolicy::Main,
-            (_, Pattern::Blocks) => InsertPolicy::MainOnce,
+            (_, AccessPattern::Blocks) => InsertPolicy::MainOnce,
             _ => InsertPolicy::Probation,
         }
     }
@@ -68,28 +68,28 @@ impl Miss {
         }
         if let Some(row) = self.readahead_row() {
             region = self.trim_cached_ends(row, arena);
-        } else if self.request.pattern != Pattern::Random {
-            region = region.aligned(grid.unit(), grid.size);
+        } else if self.request.pattern != AccessPattern::Random {
+            region = region.aligned(grid.decode_unit(), grid.size);
         } else if self.image.kind == ImageKind::Volume || arena.find(&self.request.key).is_some() {
             // A brick, or a tile that is already partly cached, is likely to be requested again.
             region = region.aligned(grid.tile(), grid.size);
         }
-        grid.decoded_with(&region)
+        grid.decoded_region(&region)
     }
 
     /// The requested tile and the neighbours in its row that the client will read soon. `None`
     /// unless they can share an asynchronous fetch, which saves requests to the object store.
     fn readahead_row(&self) -> Option<Region> {
-        if self.request.beside == [0; 2] || self.is_isolated || !self.is_async() {
+        if self.request.neighbours == [0; 2] || self.is_isolated || !self.is_async() {
             return None;
         }
         let grid = self.grid();
-        let [left, right] = self.request.beside.map(|tiles| u32::from(tiles) * grid.tile()[0]);
+        let [left, right] = self.request.neighbours.map(|tiles| u32::from(tiles) * grid.tile()[0]);
         let mut row = self.region;
         row.start[0] = row.start[0].saturating_sub(left);
         row.end[0] = row.end[0].saturating_add(right).min(grid.size[0]);
-        let row = row.aligned(grid.unit(), grid.size);
-        let columns = row.shape()[0].div_ceil(grid.unit()[0] as usize) as u64;
+        let row = row.aligned(grid.decode_unit(), grid.size);
+        let columns = row.shape()[0].div_ceil(grid.decode_unit()[0] as usize) as u64;
         (columns * u64::from(grid.working_bytes) <= MAX_READAHEAD_BYTES).then_some(row)
     }
 
@@ -98,11 +98,11 @@ impl Miss {
         let grid = self.grid();
         let is_missing = |part: &Region| {
             let (key, rect) = self.image.tile_of(part);
-            arena.covering(&key, &rect).is_none()
+            arena.find_covering(&key, &rect).is_none()
         };
-        let parts = row.cells(grid.tile()).map(|position| row.within(position, grid.tile()));
+        let parts = row.cells(grid.tile()).map(|position| row.clip_to_cell(position, grid.tile()));
         let missing = parts.filter(is_missing).fold(self.region, |all, part| all.union(&part));
-        missing.aligned(grid.unit(), grid.size)
+        missing.aligned(grid.decode_unit(), grid.size)
     }
 
     pub fn is_async(&self) -> bool {
@@ -118,8 +118,8 @@ impl Miss {
     /// Misses with equal keys share a pending decode. `None` if this miss must not share one.
     pub fn decode_key(&self) -> Option<TileKey> {
         let grid = self.grid();
-        let shape = grid.unit();
-        let plane = self.request.key.plane / grid.unit_planes() * grid.unit_planes();
+        let shape = grid.decode_unit();
+        let plane = self.request.key.plane / grid.decode_unit_planes() * grid.decode_unit_planes();
         let start = self.readahead_row().unwrap_or(self.region).start;
         let position = from_fn(|axis| start[axis] / shape[axis]);
         (!self.is_isolated).then_some(TileKey { position, plane, ..self.request.key })
@@ -133,7 +133,7 @@ impl Miss {
         if self.is_async() {
             let region = self.readahead_row().unwrap_or(self.region);
             let Region { level, is_halved, plane, start, end } = region;
-            let [width, height, depth] = grid.unit();
+            let [width, height, depth] = grid.decode_unit();
             let row = hash((level, is_halved, plane, start[1] / height, start[2] / depth));
             let span = RowSpan { row, start: start[0] / width, end: end[0].div_ceil(width) };
             mode = FetchMode::Async(span);
@@ -145,7 +145,7 @@ impl Miss {
             mode,
             stored_bytes: grid.stored_bytes.saturating_mul(columns),
             working_bytes: grid.working_bytes.saturating_mul(columns),
-            is_batchable: grid.unit() == grid.tile()
+            is_batchable: grid.decode_unit() == grid.tile()
                 && matches!(grid.access, Access::Whole | Access::Cropped),
             starts_alone: matches!(grid.access, Access::Streamed(_)),
         }
@@ -164,7 +164,9 @@ impl PaintGroup {
     /// The decode key for `miss`. A painted miss joins the `current` group, or starts a new one.
     pub fn decode_key(miss: &Miss, current: &mut Option<Self>) -> Option<TileKey> {
         let key = miss.decode_key()?;
-        if miss.request.pattern != Pattern::Random || miss.grid().access != Access::Painted {
+        if miss.request.pattern != AccessPattern::Random
+            || miss.grid().access != Access::OpenSlideRegion
+        {
             return Some(key);
         }
         let can_join = |group: &Self| {

@@ -15,7 +15,7 @@ use nix::sched::CpuSet;
 use tilecache_formats::Workspace;
 use tilecache_protocol::Stats;
 use tilecache_protocol::arena::{Arena, ArenaWriter};
-use tilecache_protocol::settings::Settings;
+use tilecache_protocol::settings::DaemonSettings;
 use tilecache_remote::Network;
 
 use super::async_fetch::ResumeData;
@@ -72,13 +72,17 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(settings: Settings, fds: FdBudget, network: Arc<Network>) -> io::Result<Arc<Self>> {
+    pub fn new(
+        settings: DaemonSettings,
+        fds: FdBudget,
+        network: Arc<Network>,
+    ) -> io::Result<Arc<Self>> {
         let arena = ArenaWriter::create(settings)?;
         let working_bytes = working_bytes(settings.memory);
         let scheduler = Scheduler::new(settings.threads, fds.threads, working_bytes);
         let open_files = OpenFiles::new(fds.files, settings.file_memory as usize);
         Ok(Arc::new(Self {
-            images: Images::new(arena.first_image(), open_files, network),
+            images: Images::new(arena.first_image_id(), open_files, network),
             store: Store::new(arena),
             scheduler: Lock::new(LockKind::Scheduler, scheduler),
             pending: PendingDecodes::new(),
@@ -192,7 +196,7 @@ impl Shared {
         }
         self.store.add_counts(&mut stats);
         self.images.open_files.add_counts(&mut stats);
-        self.images.network.add_counts(&mut stats);
+        self.images.network.fill_stats(&mut stats);
         stats.clients = clients.len() as u64;
         stats.queued = self.pending.count() as u64;
         stats.threads = self.permits() as u64;

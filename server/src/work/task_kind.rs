@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use tilecache_protocol::hash;
-use tilecache_protocol::message::{Query, Question};
+use tilecache_protocol::message::{Query, QueryKind};
 
 use super::miss::{Miss, host_of};
 use crate::peers::Peer;
@@ -51,9 +51,9 @@ impl FileQuery {
     }
 
     pub fn cost(&self) -> TaskCost {
-        let working_bytes = match self.query.question {
-            Question::Associated(_) => ASSOCIATED_IMAGE_BYTES,
-            Question::Paint { size: [width, height], .. } => {
+        let working_bytes = match self.query.kind {
+            QueryKind::Associated(_) => ASSOCIATED_IMAGE_BYTES,
+            QueryKind::Paint { size: [width, height], .. } => {
                 width.saturating_mul(height).saturating_mul(PAINTED_PIXEL_BYTES)
             }
             _ => PARSE_BYTES,

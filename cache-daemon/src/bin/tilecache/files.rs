@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tilecache_client::{Error, ErrorKind, Location, Result};
-use tilecache_formats::{Caller, find_slides, is_listing};
+use tilecache_formats::{RequestContext, find_slides, is_listing};
 
 use crate::threads::map_concurrently;
 
@@ -29,7 +29,7 @@ pub fn expand(arguments: &[PathBuf]) -> Files {
 
 fn slides_in(argument: &Path) -> Result<Vec<Location>> {
     let location = Location::parse(argument)?;
-    let context = Caller::own(&location)?;
+    let context = RequestContext::for_this_process(&location)?;
     if !is_listing(&context, &location)? {
         return Ok(vec![location]);
     }

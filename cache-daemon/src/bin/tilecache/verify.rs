@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use tilecache_client::{Error, ErrorKind, Result};
-use tilecache_formats::{Access, Grid, Region, Source, Workspace};
+use tilecache_formats::{Access, LevelGrid, Region, Source, Workspace};
 
 /// The maximum working memory of one read. A remote file's chunks are read a row at a time.
 const MAX_ROW_BYTES: u32 = 4 << 20;
@@ -17,12 +17,17 @@ pub struct Verification {
     pub first_error: Option<Error>,
 }
 
-fn read_chunk(source: &Source, grid: &Grid, chunk: &Region, work: &mut Workspace) -> Result<()> {
+fn read_chunk(
+    source: &Source,
+    grid: &LevelGrid,
+    chunk: &Region,
+    work: &mut Workspace,
+) -> Result<()> {
     source.check_missing(chunk)?;
     // An uncompressed strip may be as large as the file, so it is read in parts.
-    let shape = if grid.access == Access::Direct { grid.unit() } else { grid.chunk };
+    let shape = if grid.access == Access::Direct { grid.decode_unit() } else { grid.chunk };
     for cell in chunk.cells(shape) {
-        source.read(&chunk.within(cell, shape), work)?;
+        source.read(&chunk.clip_to_cell(cell, shape), work)?;
     }
     Ok(())
 }
@@ -31,11 +36,12 @@ fn read_chunk(source: &Source, grid: &Grid, chunk: &Region, work: &mut Workspace
 /// fails, each chunk separately. A storage failure is returned as `Err`.
 fn verify_row(
     source: &Source,
-    grid: &Grid,
+    grid: &LevelGrid,
     row: &Region,
     work: &mut Workspace,
 ) -> Result<Vec<Error>> {
-    let chunks: Vec<_> = row.cells(grid.chunk).map(|cell| row.within(cell, grid.chunk)).collect();
+    let chunks: Vec<_> =
+        row.cells(grid.chunk).map(|cell| row.clip_to_cell(cell, grid.chunk)).collect();
     if chunks.len() > 1 {
         match source.check_missing(row).and_then(|()| source.read(row, work)) {
             Ok(_) => return Ok(Vec::new()),
@@ -60,7 +66,7 @@ fn is_storage_error(source: &Source, error: &Error) -> bool {
 }
 
 pub fn verify(source: &Source) -> Verification {
-    let grids = Grid::all(source.description());
+    let grids = LevelGrid::for_levels(source.description());
     let planes = source.description().info.planes;
     let is_remote = source.file().is_remote();
     let rows = grids.iter().enumerate().flat_map(|(level, grid)| {
@@ -70,14 +76,14 @@ pub fn verify(source: &Source) -> Verification {
         }
         (0..planes as usize).flat_map(move |plane| {
             let whole = Region { level, plane, end: grid.size, ..Region::default() };
-            whole.cells(shape).map(move |cell| whole.within(cell, shape))
+            whole.cells(shape).map(move |cell| whole.clip_to_cell(cell, shape))
         })
     });
-    let count = |grid: &Grid| {
+    let count = |grid: &LevelGrid| {
         (0..3).map(|axis| u64::from(grid.size[axis].div_ceil(grid.chunk[axis]))).product::<u64>()
     };
     let total = grids.iter().map(count).sum::<u64>() * u64::from(planes);
-    if let [Grid { access: Access::Streamed(_), .. }] = *grids {
+    if let [LevelGrid { access: Access::Streamed(_), .. }] = *grids {
         // A single checksum covers a compressed stream, and reading any part verifies it.
         let corner = Region { end: [1; 3], ..Region::default() };
         let first_error = source.read(&corner, &mut Workspace::default()).err();

@@ -45,7 +45,7 @@ fn patches(image: Image, number: u32, level: Level) -> impl Iterator<Item = Warm
     let (passes, layers) = if is_volume { (1, planes) } else { (planes, 1) };
     (0..passes)
         .flat_map(move |plane| {
-            whole.cells(shape).map(move |cell| (plane, whole.within(cell, shape)))
+            whole.cells(shape).map(move |cell| (plane, whole.clip_to_cell(cell, shape)))
         })
         .map(move |(plane, part)| {
             let ([x, y, z], [width, height, depth]) =

@@ -2,7 +2,7 @@
 //! one header with the shared tables and an explicit colour space.
 
 use crate::Result;
-use crate::codec::{Chunk, Colour, Window};
+use crate::codec::{ColourHint, EncodedChunk, Window};
 use crate::error::{damaged, unsupported};
 
 pub const DHT: u8 = 0xC4;
@@ -64,7 +64,7 @@ pub fn split_segment(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 
 impl<'a> Header<'a> {
     /// Parses a chunk's header, and writes the library's version of it to `out`.
-    pub fn parse(chunk: &Chunk<'a>, out: &mut Vec<u8>) -> Result<Self> {
+    pub fn parse(chunk: &EncodedChunk<'a>, out: &mut Vec<u8>) -> Result<Self> {
         let mut header = Self::default();
         out.clear();
         out.extend_from_slice(HEADER_PREFIX);
@@ -171,19 +171,19 @@ impl<'a> Header<'a> {
         self.count != 2
     }
 
-    fn is_ycbcr(&self, colour: Colour) -> bool {
+    fn is_ycbcr(&self, colour: ColourHint) -> bool {
         let named_rgb = self.components().iter().map(|component| component.id).eq(*b"RGB");
         let marked =
             self.jfif || self.adobe_transform.map_or(!named_rgb, |transform| transform != 0);
         let is_subsampled =
             self.components().iter().any(|c| c.sampling != self.components[0].sampling);
         match colour {
-            Colour::YCbCr => true,
+            ColourHint::YCbCr => true,
             // DICOM converters label Aperio's RGB streams as YCbCr.
-            Colour::YCbCrOnce => marked || is_subsampled,
-            Colour::Marked => marked,
+            ColourHint::YCbCrUnlessRgb => marked || is_subsampled,
+            ColourHint::FromMarkers => marked,
             // Bio-Formats writes 4:2:0 YCbCr under photometric RGB.
-            Colour::Plain => marked && is_subsampled,
+            ColourHint::AsStored => marked && is_subsampled,
         }
     }
 
@@ -246,7 +246,7 @@ impl<'a> Header<'a> {
     }
 
     /// The requested window, expanded to the whole MCUs that its pixels depend on.
-    pub fn mcu_window(&self, chunk: &Chunk) -> Window {
+    pub fn mcu_window(&self, chunk: &EncodedChunk) -> Window {
         let mcu = self.mcu_size();
         let want = chunk.source_window();
         let span = |axis: usize, start: u32, end: u32| {

@@ -25,9 +25,9 @@ compile_error!(
 );
 
 use self::header::Header;
-pub use self::summary::Outline;
-use super::{Chunk, Codec, DecodeFn, DecodePath, Strided, Window, scratch_slice};
-use crate::description::{Access, Cost};
+pub use self::summary::JpegSummary;
+use super::{Codec, DecodeFn, DecodePath, EncodedChunk, StridedRows, Window, scratch_slice};
+use crate::description::{Access, ReadCost};
 use crate::error::{damaged, unsupported};
 use crate::{Halving, Result};
 
@@ -35,11 +35,11 @@ pub const CODEC: Codec = Codec {
     name: "JPEG",
     library: Some(library::NAME),
     codes: &[7, 34892],
-    cost: Cost {
+    cost: ReadCost {
         access: Access::Cropped,
-        stored: 0.25,
-        working: 1.0,
-        halved: Some(Halving::Centred),
+        stored_ratio: 0.25,
+        working_ratio: 1.0,
+        halving: Some(Halving::Centred),
     },
     method: DecodeFn::Image(decode),
 };
@@ -58,12 +58,16 @@ impl JpegState {
     }
 }
 
-fn decode(chunk: &Chunk, shared: &mut super::State, out: &mut Strided) -> Result<()> {
+fn decode(
+    chunk: &EncodedChunk,
+    shared: &mut super::CodecState,
+    out: &mut StridedRows,
+) -> Result<()> {
     let state = &mut shared.jpeg;
     let header = Header::parse(chunk, &mut state.stream)?;
     chunk.check_stream(header.size, header.components().len(), header.precision)?;
     let halvings = chunk.encoding.halvings;
-    let scaled = &Chunk { is_halved: chunk.is_halved || halvings == 1, ..*chunk };
+    let scaled = &EncodedChunk { is_halved: chunk.is_halved || halvings == 1, ..*chunk };
     let decoded = match shared.path {
         _ if halvings > 1 => None,
         DecodePath::Auto => state.partial.decode(&header, scaled, out),

@@ -5,7 +5,7 @@ use super::huffman::TableCache;
 use super::idct::{self, BlockPair, HalfSamples, OutputRows, ZIGZAG};
 use super::planes::{self, Plane, RowBuffers};
 use super::scan::{EntropyCodedData, MAX_BLOCKS_PER_MCU, Scan};
-use crate::codec::{Chunk, Strided, scratch_slice};
+use crate::codec::{EncodedChunk, StridedRows, scratch_slice};
 
 /// Without AVX2, the library's SIMD code is faster for windows above this fraction of a chunk.
 const MAX_PORTABLE_FRACTION: f64 = 0.5;
@@ -28,14 +28,19 @@ impl Decoder {
 
     /// Decodes `chunk.window` into `out`. `None` if the stream must be left to the library.
     #[allow(unsafe_code)]
-    pub fn decode(&mut self, header: &Header, chunk: &Chunk, out: &mut Strided) -> Option<()> {
+    pub fn decode(
+        &mut self,
+        header: &Header,
+        chunk: &EncodedChunk,
+        out: &mut StridedRows,
+    ) -> Option<()> {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
             // SAFETY: this CPU has the features that the function is compiled for.
             return unsafe { self.decode_with_avx2(header, chunk, out) };
         }
         let fraction =
-            chunk.want.area() as f64 / f64::from(header.size[0]) / f64::from(header.size[1]);
+            chunk.window.area() as f64 / f64::from(header.size[0]) / f64::from(header.size[1]);
         if fraction > MAX_PORTABLE_FRACTION && header.suits_library() && !chunk.is_halved {
             return None;
         }
@@ -45,8 +50,8 @@ impl Decoder {
     pub fn decode_portable(
         &mut self,
         header: &Header,
-        chunk: &Chunk,
-        out: &mut Strided,
+        chunk: &EncodedChunk,
+        out: &mut StridedRows,
     ) -> Option<()> {
         self.decode_with(header, chunk, out, idct::portable, idct::half_portable)
     }
@@ -56,8 +61,8 @@ impl Decoder {
     fn decode_with_avx2(
         &mut self,
         header: &Header,
-        chunk: &Chunk,
-        out: &mut Strided,
+        chunk: &EncodedChunk,
+        out: &mut StridedRows,
     ) -> Option<()> {
         self.decode_with(
             header,
@@ -73,8 +78,8 @@ impl Decoder {
     fn decode_with(
         &mut self,
         header: &Header,
-        chunk: &Chunk,
-        out: &mut Strided,
+        chunk: &EncodedChunk,
+        out: &mut StridedRows,
         transform: impl Fn(&BlockPair, &BlockPair, OutputRows) -> Option<()>,
         halve: impl Fn(&BlockPair, &BlockPair) -> Option<HalfSamples>,
     ) -> Option<()> {
@@ -119,7 +124,7 @@ impl Decoder {
 
         let mut cursor = coded.cursor(&scan, across * down, header.restart_interval)?;
         for row in top..bottom {
-            cursor.skip_to(row * across + left, scan.blocks(), chunk.sound)?;
+            cursor.skip_to(row * across + left, scan.blocks(), chunk.is_verified)?;
             let mut next = columns;
             let coefficients = pairs.as_flattened_mut();
             cursor.visit(
@@ -157,7 +162,7 @@ impl Decoder {
             }
         }
         // Most damage shows only at the end of the scan.
-        if !chunk.sound {
+        if !chunk.is_verified {
             cursor.skip_to(across * down, scan.blocks(), false)?;
         }
         planes::to_pixels(header, planes, chunk, rows, out);

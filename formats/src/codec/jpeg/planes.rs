@@ -3,7 +3,7 @@
 
 use super::header::Header;
 use crate::codec::colour::interleave;
-use crate::codec::{Chunk, Strided, scratch_slice};
+use crate::codec::{EncodedChunk, StridedRows, scratch_slice};
 
 /// One component's samples, starting at the top left of the first decoded MCU.
 #[derive(Default)]
@@ -35,11 +35,11 @@ pub struct RowBuffers {
 pub fn to_pixels(
     header: &Header,
     planes: &[Plane],
-    chunk: &Chunk,
+    chunk: &EncodedChunk,
     rows: &mut RowBuffers,
-    out: &mut Strided,
+    out: &mut StridedRows,
 ) {
-    let window = &chunk.want;
+    let window = &chunk.window;
     let left = window.left as usize;
     let right = window.right as usize;
     for (y, out) in (window.top as usize..).zip(out.each_row()) {
@@ -105,11 +105,11 @@ fn upsample<'a>(
     header: &Header,
     plane: &Plane,
     y: usize,
-    chunk: &Chunk,
+    chunk: &EncodedChunk,
     sums: &mut Vec<u16>,
     out: &'a mut Vec<u8>,
 ) -> &'a [u8] {
-    let window = &chunk.want;
+    let window = &chunk.window;
     let [last_x, last_y] =
         header.size.map(|side| (side as usize - 1) / (2 << u32::from(chunk.is_halved)));
     let neighbour = |at: usize, last: usize| match at % 2 {

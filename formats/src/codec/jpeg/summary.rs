@@ -11,8 +11,7 @@ const MAX_APP_BYTES: usize = 16;
 const MAX_HEADER_BYTES: usize = 8 << 10;
 
 #[derive(Default)]
-// RENAME: JpegSummary
-pub struct Outline {
+pub struct JpegSummary {
     /// Width and height in pixels. A side too long for JPEG's 16 bits may be stored as zero.
     pub size: [u32; 2],
     pub components: usize,
@@ -22,17 +21,15 @@ pub struct Outline {
     /// MCUs per restart interval, or zero if the stream has no restart markers.
     pub restart_interval: u32,
     /// The offset of the first entropy-coded segment in the stream.
-    // RENAME: scan_offset
-    pub start: usize,
+    pub scan_offset: usize,
     /// The marker segments that a decoder needs, except DRI.
     header: Vec<u8>,
     size_offset: usize,
 }
 
-impl Outline {
+impl JpegSummary {
     /// Parses the header. `None` unless `stream` starts with the complete header of a lossy JPEG.
-    // RENAME: parse
-    pub fn of(stream: &[u8]) -> Option<Self> {
+    pub fn parse(stream: &[u8]) -> Option<Self> {
         let mut summary = Self { header: vec![0xFF, SOI], ..Self::default() };
         let mut rest = stream.strip_prefix(&[0xFF, SOI])?;
         loop {
@@ -62,7 +59,7 @@ impl Outline {
                 return None;
             }
             if marker == SOS {
-                summary.start = stream.len() - rest.len();
+                summary.scan_offset = stream.len() - rest.len();
                 return (summary.components > 0).then_some(summary);
             }
         }

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use turbojpeg::{Compressor, Image, PixelFormat, Subsamp};
 
 use crate::Result;
-use crate::test_support::{DecodePath, State, WindowDecode};
+use crate::test_support::{CodecState, DecodePath, WindowDecode};
 
 #[derive(Debug, Clone)]
 struct Case {
@@ -58,7 +58,11 @@ impl Case {
         is_verified: bool,
         path: DecodePath,
     ) -> Result<(Vec<u8>, bool)> {
-        WindowDecode { is_verified, ..self.request() }.decode(stream, path, &mut State::default())
+        WindowDecode { is_verified, ..self.request() }.decode(
+            stream,
+            path,
+            &mut CodecState::default(),
+        )
     }
 
     fn request(&self) -> WindowDecode {
@@ -164,7 +168,7 @@ proptest! {
         let stream = case.stream();
         let decode = |window, path| {
             let request = WindowDecode { window, is_halved: true, ..case.request() };
-            request.decode(&stream, path, &mut State::default()).unwrap()
+            request.decode(&stream, path, &mut CodecState::default()).unwrap()
         };
         let (whole, used_library) = decode([0, 0, width, height], DecodePath::Portable);
         prop_assert_eq!(used_library, !case.suits_partial_decoder());
@@ -199,7 +203,7 @@ fn a_stream_without_tables_does_not_reuse_the_previous_tables() {
         noise: 9,
     };
     let mut stream = case.stream();
-    let mut state = State::default();
+    let mut state = CodecState::default();
     case.request().decode(&stream, DecodePath::Library, &mut state).unwrap();
     let table = stream.windows(2).position(|marker| marker == [0xFF, 0xDB]).unwrap();
     stream.drain(table..table + 69);

@@ -21,9 +21,10 @@ mod wavelet;
 use self::markers::{COD, SOT};
 pub use self::partial::Decoder;
 use super::{
-    Chunk, Codec, Colour, DecodeFn, DecodePath, State, Strided, Window, colour, scratch_slice,
+    Codec, CodecState, ColourHint, DecodeFn, DecodePath, EncodedChunk, StridedRows, Window, colour,
+    scratch_slice,
 };
-use crate::description::{Access, Cost};
+use crate::description::{Access, ReadCost};
 use crate::error::{damaged, unsupported};
 use crate::{Halving, Result};
 
@@ -32,18 +33,17 @@ pub const CODEC: Codec = Codec {
     library: Some("OpenJPEG"),
     codes: &[33003, 33004, 33005, 34712],
     // Working memory: four bytes per sample, plus the subbands or the compressed code blocks.
-    cost: Cost {
+    cost: ReadCost {
         access: Access::Cropped,
-        stored: 0.25,
-        working: 6.0,
-        halved: Some(Halving::Cosited),
+        stored_ratio: 0.25,
+        working_ratio: 6.0,
+        halving: Some(Halving::Cosited),
     },
     method: DecodeFn::Image(decode),
 };
 
 /// The SOC and SIZ markers, with which every codestream starts.
-// RENAME: CODESTREAM_START
-pub const START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
+pub const CODESTREAM_START: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
 const CAP: u8 = 0x50;
 /// The bits in the high byte of Rsiz that signal Part 2 extensions and HTJ2K.
 const RSIZ_EXTENSIONS: u8 = 0xC0;
@@ -67,8 +67,9 @@ fn find_box<'a>(mut bytes: &'a [u8], name: &[u8; 4]) -> Option<&'a [u8]> {
 }
 
 fn codestream(bytes: &[u8]) -> Option<&[u8]> {
-    let stream = if bytes.starts_with(&START) { bytes } else { find_box(bytes, b"jp2c")? };
-    stream.starts_with(&START).then_some(stream)
+    let stream =
+        if bytes.starts_with(&CODESTREAM_START) { bytes } else { find_box(bytes, b"jp2c")? };
+    stream.starts_with(&CODESTREAM_START).then_some(stream)
 }
 
 /// Whether the JP2 boxes declare YCbCr. TIFF tags supply everything else that the boxes hold.
@@ -117,7 +118,7 @@ fn scan_tile_parts(stream: &[u8], tiles: u64) -> Option<bool> {
 
 /// Validates the SIZ segment before OpenJPEG allocates memory from it. Returns the image size, the
 /// largest subsampling factor, and the number of JPEG 2000 tiles.
-fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32, u64)> {
+fn check_header(stream: &[u8], chunk: &EncodedChunk) -> Result<([u32; 2], u32, u64)> {
     let truncated = || damaged!("the stream is truncated in its header");
     let fixed = stream.get(..42).ok_or_else(truncated)?;
     let [width, height, left, top, tile_width, tile_height] =
@@ -138,15 +139,15 @@ fn check_header(stream: &[u8], chunk: &Chunk) -> Result<([u32; 2], u32, u64)> {
     Ok(([width, height], factor.map_or(1, |&factor| factor.max(1).into()), tiles))
 }
 
-fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> {
+fn decode(chunk: &EncodedChunk, state: &mut CodecState, target: &mut StridedRows) -> Result<()> {
     let stream =
         codestream(chunk.bytes).ok_or_else(|| damaged!("the stream has no valid header"))?;
     let (size, factor, tiles) = check_header(stream, chunk)?;
     let encoding = chunk.encoding;
     let is_declared_ycbcr = match encoding.colour {
-        Colour::YCbCr => true,
-        Colour::YCbCrOnce => has_colour_transform(stream) == Some(false),
-        Colour::Plain | Colour::Marked => false,
+        ColourHint::YCbCr => true,
+        ColourHint::YCbCrUnlessRgb => has_colour_transform(stream) == Some(false),
+        ColourHint::AsStored | ColourHint::FromMarkers => false,
     };
     let ycbcr = is_declared_ycbcr || factor > 1 || jp2_declares_ycbcr(chunk.bytes);
     let ycbcr = ycbcr && encoding.samples == 3;
@@ -166,7 +167,7 @@ fn decode(chunk: &Chunk, state: &mut State, target: &mut Strided) -> Result<()> 
     // Decode only the window where that is safe. Given a decode area, OpenJPEG leaves HTJ2K code
     // blocks grey, and misses damage in the tiles that it skips. With subsampling of at most 2,
     // every component's factor divides the largest.
-    let crops = is_part_1 && factor <= 2 && (tiles == 1 || chunk.sound);
+    let crops = is_part_1 && factor <= 2 && (tiles == 1 || chunk.is_verified);
     let want = if crops { chunk.source_window() } else { Window::of(size) };
     // Align the window to a chroma sample, so that its first pixel has one.
     let window =

@@ -8,7 +8,7 @@ use super::markers::{Header, MAX_COMPONENTS};
 use super::packets::PacketIndex;
 use super::wavelet::{MARGIN, Sample, row_scratch_len, synthesise};
 use crate::codec::colour::interleave;
-use crate::codec::{Chunk, Strided, scratch_slice};
+use crate::codec::{EncodedChunk, StridedRows, scratch_slice};
 
 /// A range of columns and a range of rows.
 type Area = [Range<usize>; 2];
@@ -75,7 +75,12 @@ impl Decoder {
 
     /// Decodes `chunk.window` into `out`. `None` if the codestream must be left to OpenJPEG.
     #[allow(unsafe_code)]
-    pub fn decode(&mut self, stream: &[u8], chunk: &Chunk, out: &mut Strided) -> Option<()> {
+    pub fn decode(
+        &mut self,
+        stream: &[u8],
+        chunk: &EncodedChunk,
+        out: &mut StridedRows,
+    ) -> Option<()> {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("bmi1")
@@ -92,15 +97,20 @@ impl Decoder {
     pub fn decode_portable(
         &mut self,
         stream: &[u8],
-        chunk: &Chunk,
-        out: &mut Strided,
+        chunk: &EncodedChunk,
+        out: &mut StridedRows,
     ) -> Option<()> {
         self.decode_with(stream, chunk, out, |block, coded| block.decode(coded))
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
-    fn decode_with_avx2(&mut self, stream: &[u8], chunk: &Chunk, out: &mut Strided) -> Option<()> {
+    fn decode_with_avx2(
+        &mut self,
+        stream: &[u8],
+        chunk: &EncodedChunk,
+        out: &mut StridedRows,
+    ) -> Option<()> {
         // The code block decoder is not inlined, so that it has all the registers to itself.
         self.decode_with(
             stream,
@@ -116,14 +126,14 @@ impl Decoder {
     fn decode_with(
         &mut self,
         stream: &[u8],
-        chunk: &Chunk,
-        out: &mut Strided,
+        chunk: &EncodedChunk,
+        out: &mut StridedRows,
         decode_block: impl Fn(&mut BlockDecoder, &CodedBlock) + Copy,
     ) -> Option<()> {
         let header = &Header::parse(stream)?;
         let finest = header.levels.checked_sub(chunk.is_halved.into())?;
         self.index.read(header)?;
-        let window = chunk.want;
+        let window = chunk.window;
         let window = [window.left..window.right, window.top..window.bottom]
             .map(|span| span.start as usize..span.end as usize);
         for component in 0..header.components().len() {
@@ -217,7 +227,7 @@ impl Decoder {
     /// Inverts any component transform, and interleaves the planes into `out`. Subsampled values
     /// are replicated, not interpolated, as in OpenSlide.
     #[inline(always)]
-    fn write<S: Sample>(&mut self, header: &Header, window: &Area, out: &mut Strided) {
+    fn write<S: Sample>(&mut self, header: &Header, window: &Area, out: &mut StridedRows) {
         let components = header.components();
         let width = window[0].len();
         for (y, out) in window[1].clone().zip(out.each_row()) {

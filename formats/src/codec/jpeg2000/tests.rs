@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::markers::Header;
 use super::packets::PacketIndex;
 use crate::Result;
-use crate::test_support::{DecodePath, Jpeg2000Params, State, WindowDecode};
+use crate::test_support::{CodecState, DecodePath, Jpeg2000Params, WindowDecode};
 
 #[derive(Debug, Clone)]
 struct Case {
@@ -38,7 +38,7 @@ impl Case {
             is_halved,
             is_verified: false,
         };
-        request.decode(stream, path, &mut State::default())
+        request.decode(stream, path, &mut CodecState::default())
     }
 }
 

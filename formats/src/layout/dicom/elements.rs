@@ -10,8 +10,8 @@ use dicom_encoding::Decode;
 use dicom_encoding::decode::explicit_le::ExplicitVRLittleEndianDecoder;
 use dicom_encoding::decode::implicit_le::ImplicitVRLittleEndianDecoder;
 
+use crate::byte_order::ByteOrder;
 use crate::error::{damaged, unsupported};
-use crate::order::ByteOrder;
 use crate::{Blob, Result, limits};
 
 /// The size of the preamble and the `DICM` prefix.
@@ -111,7 +111,11 @@ impl<'a> ElementReader<'a> {
                 self.nesting.pop_if(|last| last.length.is_none());
                 continue;
             }
-            limits::check("the nesting of sequences", element.depth as u64 / 2, limits::NESTING)?;
+            limits::check(
+                "the nesting of sequences",
+                element.depth as u64 / 2,
+                limits::MAX_NESTING,
+            )?;
             self.nesting.push(element);
             if element.depth == depth {
                 return Ok(Some(element));
@@ -156,7 +160,7 @@ impl<'a> ElementReader<'a> {
         let buffered = self.buffer_start..self.buffer_start + self.buffer.len() as u64;
         if range.start < buffered.start || range.end > buffered.end {
             self.file.check_range(range.start, length)?;
-            limits::check("an element's size in bytes", length, limits::TAG_BYTES)?;
+            limits::check("an element's size in bytes", length, limits::MAX_TAG_BYTES)?;
             let end = self.file.len().min(range.start + BUFFER_BYTES).max(range.end);
             self.buffer = self.file.read_range(range.start..end)?;
             self.buffer_start = range.start;

@@ -3,7 +3,7 @@
 use dicom_dictionary_std::uids;
 
 use super::header::Header;
-use crate::codec::{Codec, Colour, Encoding, jpeg, jpeg2000, uncompressed};
+use crate::codec::{Codec, ColourHint, Encoding, jpeg, jpeg2000, uncompressed};
 use crate::description::Access;
 use crate::error::{damaged, unsupported};
 use crate::{Colouring, Result, SampleType, limits};
@@ -43,13 +43,13 @@ pub fn encoding(header: &Header, codec: &Codec) -> Result<Encoding> {
     let is_native = codec.cost.access == Access::Direct;
     let is_planar = is_native && header.is_planar;
     let colour = match (&*header.photometric, samples) {
-        ("MONOCHROME1" | "MONOCHROME2" | "PALETTE COLOR", 1) | ("RGB", 3) => Colour::Plain,
-        ("YBR_FULL", 3) if is_native && !is_planar && sample == SampleType::U8 => Colour::YCbCr,
-        ("YBR_RCT", 3) if !is_native => Colour::Plain,
+        ("MONOCHROME1" | "MONOCHROME2" | "PALETTE COLOR", 1) | ("RGB", 3) => ColourHint::AsStored,
+        ("YBR_FULL", 3) if is_native && !is_planar && sample == SampleType::U8 => ColourHint::YCbCr,
+        ("YBR_RCT", 3) if !is_native => ColourHint::AsStored,
         // OpenSlide trusts this photometric interpretation over the JPEG's own markers.
-        ("YBR_FULL_422", 3) if codec.name == jpeg::CODEC.name => Colour::YCbCr,
+        ("YBR_FULL_422", 3) if codec.name == jpeg::CODEC.name => ColourHint::YCbCr,
         // Converters copy Aperio's JPEG 2000 tiles under any of these interpretations.
-        ("YBR_FULL" | "YBR_FULL_422" | "YBR_ICT", 3) if !is_native => Colour::YCbCrOnce,
+        ("YBR_FULL" | "YBR_FULL_422" | "YBR_ICT", 3) if !is_native => ColourHint::YCbCrUnlessRgb,
         (photometric, _) => {
             return Err(unsupported!(
                 "{} frames of {samples} samples in {photometric:?} are not supported",
@@ -59,7 +59,7 @@ pub fn encoding(header: &Header, codec: &Codec) -> Result<Encoding> {
     };
     let bytes =
         frame_size.map(u128::from).iter().product::<u128>() * u128::from(samples * bits / 8);
-    limits::check("a frame's size in bytes", bytes, limits::CHUNK_BYTES)?;
+    limits::check("a frame's size in bytes", bytes, limits::MAX_CHUNK_BYTES)?;
     let samples = if is_planar { 1 } else { samples as usize };
     Ok(Encoding { samples, sample, bits, ..Encoding::rgb(frame_size, colour) })
 }

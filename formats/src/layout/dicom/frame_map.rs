@@ -66,7 +66,7 @@ impl FrameMap {
 
     fn check_layers(&self) -> Result<()> {
         let layers = self.planes * self.paths.len().max(1);
-        limits::check("the number of planes", layers as u64, limits::PLANES)
+        limits::check("the number of planes", layers as u64, limits::MAX_PLANES)
     }
 
     fn cells(&self) -> u64 {
@@ -81,7 +81,7 @@ impl FrameMap {
         }
         let declared = u64::from(header.path_count).max(header.paths.len() as u64);
         let count = frames.div_ceil(tiles).min(declared).max(1);
-        limits::check("the number of optical paths", count, limits::CHANNELS)?;
+        limits::check("the number of optical paths", count, limits::MAX_CHANNELS)?;
         let name = |number: usize| match (&header.shared.path, header.paths.get(number)) {
             (Some(only), _) if count == 1 => only.clone(),
             (_, Some(listed)) => listed.clone(),
@@ -99,7 +99,7 @@ impl FrameMap {
             position.path.as_deref().or(default_path).unwrap_or_default().into()
         };
         let used: HashSet<_> = positions().map(path_of).collect();
-        limits::check("the number of optical paths", used.len() as u64, limits::CHANNELS)?;
+        limits::check("the number of optical paths", used.len() as u64, limits::MAX_CHANNELS)?;
         self.paths = used.into_iter().collect();
         let rank = |path: &str| first.paths.iter().position(|listed| **listed == *path);
         self.paths.sort_by_cached_key(|path| (rank(path), path.clone()));

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::header::Header;
+use crate::byte_order::ByteOrder;
 use crate::codec::jpeg2000;
-use crate::decode::framing::{END_OF_IMAGE, END_OF_ITEMS, ITEM};
+use crate::decode::framing::{END_OF_IMAGE, ITEM_TAG, SEQUENCE_DELIMITER_TAG};
 use crate::error::damaged;
 use crate::layout::offsets::{LazyOffsets, Offsets};
 use crate::layout::tiff::ifd::{Entry, Tag, Tiff};
-use crate::order::ByteOrder;
 use crate::{Blob, Result, limits};
 
 /// The size in bytes of an item's tag and length.
@@ -86,9 +86,9 @@ impl FrameIndex {
         if frames.is_native() {
             return Ok(frames);
         }
-        limits::check("the number of frames", count, limits::INDEXED_CHUNKS)?;
+        limits::check("the number of frames", count, limits::MAX_INDEXED_CHUNKS)?;
         let basic = Item::at(file, pixels.start)?;
-        if basic.tag != ITEM {
+        if basic.tag != ITEM_TAG {
             return Err(damaged!("its pixel data are truncated or corrupt"));
         }
         let basic = pixels.start + HEADER_BYTES..pixels.start + HEADER_BYTES + basic.length;
@@ -208,8 +208,8 @@ fn scan_items(file: &Blob, first: u64, count: u64, starts: &mut Offsets) -> Resu
     loop {
         let item = Item::at(file, at)?;
         let end = at + HEADER_BYTES + item.length;
-        if item.tag != ITEM || end > file.len() || starts.count() > count {
-            return Ok((at, item.tag == END_OF_ITEMS));
+        if item.tag != ITEM_TAG || end > file.len() || starts.count() > count {
+            return Ok((at, item.tag == SEQUENCE_DELIMITER_TAG));
         }
         if at == first || item.starts_a_frame() {
             starts.push(at);
@@ -219,7 +219,7 @@ fn scan_items(file: &Blob, first: u64, count: u64, starts: &mut Offsets) -> Resu
 }
 
 fn starts_codestream(bytes: &[u8]) -> bool {
-    bytes.starts_with(&START_OF_JPEG) || bytes.starts_with(&jpeg2000::START)
+    bytes.starts_with(&START_OF_JPEG) || bytes.starts_with(&jpeg2000::CODESTREAM_START)
 }
 
 /// The offset of the first item at or after `from` that starts a JPEG or JPEG 2000 codestream.
@@ -229,7 +229,7 @@ fn next_frame(file: &Blob, from: u64) -> Result<Option<u64>> {
         let is_frame_start = |index: &usize| {
             bytes.get(index + HEADER_BYTES as usize..).is_some_and(starts_codestream)
         };
-        if let Some(index) = memchr::memmem::find_iter(&bytes, &ITEM).find(is_frame_start) {
+        if let Some(index) = memchr::memmem::find_iter(&bytes, &ITEM_TAG).find(is_frame_start) {
             return Ok(Some(at + index as u64));
         }
     }

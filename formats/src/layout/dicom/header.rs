@@ -186,7 +186,7 @@ impl Header {
             limits::check(
                 "the number of optical paths",
                 self.paths.len() as u64,
-                limits::CHANNELS,
+                limits::MAX_CHANNELS,
             )?;
         }
         Ok(())
@@ -208,7 +208,7 @@ impl Header {
     }
 
     fn parse_positions(&mut self, reader: &mut ElementReader, sequence: &Element) -> Result<()> {
-        limits::check("the number of frames", self.frames, limits::INDEXED_CHUNKS)?;
+        limits::check("the number of frames", self.frames, limits::MAX_INDEXED_CHUNKS)?;
         while let Some(item) = reader.next_in(sequence)? {
             let mut position = FramePosition::default();
             while let Some(group) = reader.next_in(&item)? {

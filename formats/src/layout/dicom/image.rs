@@ -8,8 +8,8 @@ use crate::codec::{Codec, Encoding};
 use crate::description::Access;
 use crate::error::damaged;
 use crate::layout::streams;
-use crate::recipe::{Chunks, Framing, Place, Stream};
-use crate::sound::StreamId;
+use crate::read_plan::{ChunkLocation, ChunkPlan, ChunkStream, Framing};
+use crate::verified::StreamId;
 use crate::{Blob, Error, Region, Result, limits};
 
 /// A SOP instance: one file of the series.
@@ -82,7 +82,7 @@ impl Image {
         if size.contains(&0) {
             return Err(damaged!("its total pixel matrix has no rows or no columns"));
         }
-        limits::check("a dimension", size[0].max(size[1]), limits::SIDE)?;
+        limits::check("a dimension", size[0].max(size[1]), limits::MAX_SIDE)?;
         check_concatenation(instances)?;
         let codec = encoding::codec(header)?;
         let encoding = encoding::encoding(header, codec)?;
@@ -131,7 +131,7 @@ impl Image {
         cell: [u32; 3],
         layer: Layer,
         may_use_hints: bool,
-        chunks: &mut Chunks,
+        chunks: &mut ChunkPlan,
     ) -> Result<bool> {
         let Some(frame) = self.frame_map.frame(layer.path, layer.plane, cell) else {
             return Ok(false);
@@ -139,7 +139,7 @@ impl Image {
         let ImagePart { file, offset, first_frame, frames } =
             &self.parts[self.parts.partition_point(|part| part.first_frame <= frame) - 1];
         let number = frame - first_frame;
-        let place = Place { level: region.level, cell, is_strip: false };
+        let place = ChunkLocation { level: region.level, cell, is_strip: false };
         let sample_planes = self.samples as usize / self.encoding.samples;
         let bytes = if number >= frames.count {
             Err(damaged!(
@@ -158,24 +158,24 @@ impl Image {
         let bytes = bytes.map_err(|error| in_file(file, error).at(place))?;
 
         let full_shape = self.chunk();
-        let shape = region.scaled(full_shape);
+        let shape = region.scale_shape(full_shape);
         let length = (bytes.end - bytes.start) / sample_planes as u64;
         for sample in 0..sample_planes {
             let start = offset + bytes.start + sample as u64 * length;
-            let stream = Stream {
+            let stream = ChunkStream {
                 id: StreamId::new(file, &bytes),
                 bytes: start..start + length,
-                framing: if frames.is_native() { Framing::Bare } else { Framing::Items },
+                framing: if frames.is_native() { Framing::Bare } else { Framing::DicomItems },
                 codec: self.codec,
                 encoding: self.encoding,
                 tables: 0..0,
-                corner: [0, 1].map(|axis| cell[axis] * shape[axis]),
+                origin: [0, 1].map(|axis| cell[axis] * shape[axis]),
                 visible: [0, 1].map(|axis| {
                     full_shape[axis].min(self.size[axis] - cell[axis] * full_shape[axis])
                 }),
-                part: region.within(cell, shape),
+                region: region.clip_to_cell(cell, shape),
                 channel_offset: layer.channel_offset + sample * self.encoding.pixel_bytes(),
-                place,
+                location: place,
             };
             streams::add(stream, chunks).map_err(|error| error.at(place))?;
         }
@@ -184,9 +184,9 @@ impl Image {
 }
 
 /// Locates the frames that a region overlaps. Each layer supplies some of the channels.
-pub fn plan(layers: &[(&Image, Layer)], region: &Region, may_use_hints: bool) -> Result<Chunks> {
-    let mut chunks = Chunks::default();
-    for cell in region.cells(region.scaled(layers[0].0.chunk())) {
+pub fn plan(layers: &[(&Image, Layer)], region: &Region, may_use_hints: bool) -> Result<ChunkPlan> {
+    let mut chunks = ChunkPlan::default();
+    for cell in region.cells(region.scale_shape(layers[0].0.chunk())) {
         let mut found = 0;
         for (image, layer) in layers {
             found +=

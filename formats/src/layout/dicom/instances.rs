@@ -3,7 +3,7 @@
 use super::header::Header;
 use super::image::{Instance, in_file};
 use super::pyramid;
-use crate::bytes::Stray;
+use crate::bytes::DamagedSibling;
 use crate::error::damaged;
 use crate::{Blob, Error, Result};
 
@@ -50,14 +50,17 @@ pub fn read(series: &Blob) -> Result<(Vec<Instance<'_>>, Vec<Error>)> {
 
 /// Checks the files beside a series that are too damaged to name their series. Each is an error if
 /// it may be larger than `levels[0]`, the pyramid's largest level, and a warning otherwise.
-pub fn check_damaged_siblings(siblings: &[Stray], levels: &[&Instance]) -> Result<Vec<Error>> {
+pub fn check_damaged_siblings(
+    siblings: &[DamagedSibling],
+    levels: &[&Instance],
+) -> Result<Vec<Error>> {
     let Instance { file, header: base, .. } = levels[0];
     // Some converters mark every level ORIGINAL, so another level must be DERIVED.
     let is_marked_as_base = base.is_original && levels.iter().any(|level| level.header.is_derived);
     let is_at_full_resolution = base.is_original
         && base.spacing().is_some_and(|mpp| mpp <= FULL_RESOLUTION_MPP)
         && base.objective_power.is_none_or(|power| power <= MAX_OBJECTIVE_POWER);
-    let check = |sibling: &Stray| {
+    let check = |sibling: &DamagedSibling| {
         let name = sibling.path.file_name().unwrap_or_default().display();
         // A zeroed file has its full length, but a truncated file's length proves nothing.
         let is_smaller =

@@ -32,7 +32,7 @@ use super::streams;
 use super::tiff::resolution;
 use crate::description::downsample;
 use crate::error::{damaged, unsupported};
-use crate::recipe::{Method, Progress, Recipe};
+use crate::read_plan::{PlanKind, ReadPlan, ReadProgress};
 use crate::{
     AssociatedImage, Blob, Colouring, Description, Error, ImageInfo, ImageKind, ImageNumbers,
     Level, Metadata, Region, Result, Selection, limits,
@@ -99,7 +99,7 @@ fn select<'a>(
     let area =
         |levels: &Vec<ImageInstances>| levels[0][0].header.size.map(u128::from).iter().product();
     let areas: Vec<u128> = pyramids.iter().map(area).collect();
-    let own = selection.among(pyramids.len())?;
+    let own = selection.image_number(pyramids.len())?;
     Ok((pyramids.swap_remove(own), ImageNumbers::new(own, &areas)))
 }
 
@@ -177,7 +177,7 @@ pub fn open(
     let images = group_into_images(&instances);
     let (pyramid, numbers) = select(series, &images, selection)?;
     let files: Vec<_> = pyramid.iter().flatten().copied().collect();
-    warnings.extend(instances::check_damaged_siblings(series.strays(), &files)?);
+    warnings.extend(instances::check_damaged_siblings(series.damaged_siblings(), &files)?);
     for Instance { file, header, .. } in files {
         if let Err(error) = encoding::codec(header) {
             // OpenSlide would merge the pyramids of a series.
@@ -207,7 +207,7 @@ pub fn open(
         description,
         levels,
         associated,
-        file_count: series.files(),
+        file_count: series.descriptor_count(),
         series_uid: header.series_uid.clone(),
         stated_mpp: header.mpp,
         objective_power: header.objective_power,
@@ -231,17 +231,17 @@ impl Layout for DicomSlide {
         &self.description
     }
 
-    fn plan(&self, _: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
+    fn plan(&self, _: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
         let Region { level, plane, .. } = *region;
         let stack = &self.levels[level];
         let plane = stack.matching_plane(&self.levels[0], plane).ok_or_else(|| {
             unsupported!("level {level} does not have plane {plane}: read a finer level")
         })?;
-        let chunks = image::plan(&stack.layers(plane), region, !progress.doubts_hints)?;
-        Ok(Recipe(Method::Chunks(chunks)))
+        let chunks = image::plan(&stack.layers(plane), region, !progress.hints_failed)?;
+        Ok(ReadPlan(PlanKind::Chunks(chunks)))
     }
 
-    fn weight(&self) -> usize {
+    fn memory_bytes(&self) -> usize {
         self.file_count * OPEN_FILE_BYTES + self.images().map(Image::memory_bytes).sum::<usize>()
     }
 
@@ -272,7 +272,7 @@ impl Layout for DicomSlide {
 
     fn icc_profile(&self, _: &Blob) -> Result<Option<Vec<u8>>> {
         let Some(range) = self.icc_range.clone() else { return Ok(None) };
-        limits::check("the ICC profile's size", range.end - range.start, limits::TAG_BYTES)?;
+        limits::check("the ICC profile's size", range.end - range.start, limits::MAX_TAG_BYTES)?;
         self.base().read_range(range).map(Some)
     }
 
@@ -280,8 +280,8 @@ impl Layout for DicomSlide {
         let found = self.associated.get(name).ok_or_else(|| no_such_associated(name))?;
         let read = || {
             let image = found.image.as_ref().map_err(Error::clone)?;
-            let plan = |band: &Region, progress: &Progress| {
-                image::plan(&[(image, Layer::default())], band, !progress.doubts_hints)
+            let plan = |band: &Region, progress: &ReadProgress| {
+                image::plan(&[(image, Layer::default())], band, !progress.hints_failed)
             };
             streams::read_associated(series, image.size, image.samples, &image.encoding, plan)
         };

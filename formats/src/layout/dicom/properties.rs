@@ -5,8 +5,8 @@ use dicom_core::{Tag, VR};
 use dicom_dictionary_std::{StandardDataDictionary, tags};
 
 use super::elements::{Element, ElementReader};
+use crate::byte_order::ByteOrder;
 use crate::layout::properties::{Properties, format_float};
-use crate::order::ByteOrder;
 use crate::{Blob, Result, limits};
 
 /// The only private creator tag and the only generic group length tag that OpenSlide names.
@@ -78,7 +78,11 @@ impl PropertyWriter<'_> {
             let is_alone = index == 0 && values.peek().is_none();
             let name = if is_alone { name.clone() } else { format!("{name}[{index}]") };
             self.bytes += ENTRY_BYTES + name.len() + value.len();
-            limits::check("the properties' size in bytes", self.bytes as u64, limits::TAG_BYTES)?;
+            limits::check(
+                "the properties' size in bytes",
+                self.bytes as u64,
+                limits::MAX_TAG_BYTES,
+            )?;
             self.properties.set(name, value);
         }
         Ok(())

@@ -13,12 +13,12 @@ use tilecache_protocol::url::is_url;
 
 use super::elements::{PREFIX_BYTES, is_dicom};
 use super::header::Header;
-use crate::bytes::Stray;
+use crate::bytes::DamagedSibling;
 use crate::error::{damaged, unsupported};
 use crate::layout::refused;
 use crate::layout::tiff::ifd::Tiff;
-use crate::names::{self, is_named_as_dicom, may_be_dicom, name_of};
-use crate::{Blob, Caller, Result, bytes, limits};
+use crate::names::{self, file_name, is_named_as_dicom, may_be_dicom};
+use crate::{Blob, RequestContext, Result, bytes, limits};
 
 /// A whole cohort may share one folder, so the listing of a folder with more files than this is
 /// cached. A smaller folder is listed again for each slide.
@@ -44,7 +44,7 @@ struct InstanceKey {
 #[derive(Clone)]
 enum FileClass {
     Instance(InstanceKey),
-    Damaged(Stray),
+    Damaged(DamagedSibling),
     Other,
 }
 
@@ -70,7 +70,7 @@ struct Listing {
     expires_at: Instant,
     /// The folder's files, sorted by SeriesInstanceUID and then by path.
     entries: Vec<Entry>,
-    damaged_siblings: Vec<Stray>,
+    damaged_siblings: Vec<DamagedSibling>,
 }
 
 /// An LRU cache of listings by folder. Only `try_lock` is used, because a forked child may inherit
@@ -101,10 +101,10 @@ pub fn is_read_as_tiff(file: &Blob) -> bool {
 /// DICOM extension counts only if it has a digit and the content `is_suspect`, which excludes
 /// marker files such as `_SUCCESS`.
 fn classify_unreadable(path: &Path, bytes: u64, is_zeroed: bool, is_suspect: bool) -> FileClass {
-    let name = name_of(path);
+    let name = file_name(path);
     let is_numbered = may_be_dicom(path) && name.contains(|letter: char| letter.is_ascii_digit());
     match !name.starts_with('.') && (is_named_as_dicom(path) || (is_numbered && is_suspect)) {
-        true => FileClass::Damaged(Stray { path: path.into(), bytes, is_zeroed }),
+        true => FileClass::Damaged(DamagedSibling { path: path.into(), bytes, is_zeroed }),
         false => FileClass::Other,
     }
 }
@@ -136,8 +136,8 @@ fn classify(file: &Blob) -> Result<FileClass> {
     Ok(FileClass::Instance(InstanceKey { series, instance, is_level, size, part }))
 }
 
-fn classify_path(caller: &Caller, path: &Path) -> Result<FileClass> {
-    match bytes::open(caller, path) {
+fn classify_path(context: &RequestContext, path: &Path) -> Result<FileClass> {
+    match bytes::open(context, path) {
         Ok(file) => classify(&file),
         Err(error) if error.kind().is_storage_failure() => Err(error.at(path.display())),
         Err(_) => Ok(FileClass::Other),
@@ -145,8 +145,7 @@ fn classify_path(caller: &Caller, path: &Path) -> Result<FileClass> {
 }
 
 /// The role of a possible DICOM file, for a search for slides.
-// RENAME: DicomFileKind
-pub enum DicomPart {
+pub enum DicomFileKind {
     Level {
         series: String,
         size: [u32; 2],
@@ -160,34 +159,33 @@ pub enum DicomPart {
     Unknown,
 }
 
-// RENAME: classify_dicom_file
-pub fn dicom_part(caller: &Caller, path: &Path) -> Result<DicomPart> {
-    let part = bytes::unless_unavailable(|| kind_of_path(caller, path));
-    Ok(part.map_err(|error| error.at(path.display()))?.unwrap_or(DicomPart::Unknown))
+pub fn classify_dicom_file(context: &RequestContext, path: &Path) -> Result<DicomFileKind> {
+    let part = bytes::with_outage_check(|| kind_of_path(context, path));
+    Ok(part.map_err(|error| error.at(path.display()))?.unwrap_or(DicomFileKind::Unknown))
 }
 
-fn kind_of_path(caller: &Caller, path: &Path) -> DicomPart {
-    let Ok(file) = bytes::open(caller, path) else { return DicomPart::Unreadable };
+fn kind_of_path(context: &RequestContext, path: &Path) -> DicomFileKind {
+    let Ok(file) = bytes::open(context, path) else { return DicomFileKind::Unreadable };
     match classify(&file) {
         Ok(FileClass::Instance(InstanceKey { series, size, is_level: true, .. })) => {
-            DicomPart::Level { series, size }
+            DicomFileKind::Level { series, size }
         }
-        Ok(FileClass::Instance(_)) => DicomPart::Associated,
-        _ if !names::is_unfinished(path) && refused::check(&file).is_err() => DicomPart::Other,
-        Ok(FileClass::Damaged(_)) => DicomPart::Unknown,
-        _ => DicomPart::Unreadable,
+        Ok(FileClass::Instance(_)) => DicomFileKind::Associated,
+        _ if !names::is_unfinished(path) && refused::check(&file).is_err() => DicomFileKind::Other,
+        Ok(FileClass::Damaged(_)) => DicomFileKind::Unknown,
+        _ => DicomFileKind::Unreadable,
     }
 }
 
 /// The stamp of a local folder. A remote prefix has none, so its listing expires only with time.
-fn folder_stamp(caller: &Caller, folder: &Path) -> Option<u64> {
-    if is_url(folder) { None } else { bytes::stamp(caller, folder) }
+fn folder_stamp(context: &RequestContext, folder: &Path) -> Option<u64> {
+    if is_url(folder) { None } else { bytes::stamp(context, folder) }
 }
 
 impl Listing {
     /// Classifies `files`, opening only those that changed since the `earlier` listing.
     fn entries(
-        caller: &Caller,
+        context: &RequestContext,
         files: Vec<(PathBuf, Option<u64>)>,
         earlier: Option<&Self>,
     ) -> Result<Vec<Entry>> {
@@ -199,7 +197,7 @@ impl Listing {
             .filter(|(path, stamp)| stamp.is_some() && !known.contains_key(&(path, *stamp)));
         let new: Vec<_> = new.map(|(path, _)| path.clone()).collect();
         let mut read =
-            bytes::look_at_all(caller, &new, |path| classify_path(caller, path))?.into_iter();
+            bytes::inspect_all(context, &new, |path| classify_path(context, path))?.into_iter();
         for (path, stamp) in files {
             let class = match known.get(&(&path, stamp)) {
                 Some(&class) => class.clone(),
@@ -213,10 +211,11 @@ impl Listing {
     }
 
     /// The damaged files among `entries`, except leftovers of downloads that have finished.
-    fn damaged_siblings(entries: &[Entry]) -> Vec<Stray> {
+    fn damaged_siblings(entries: &[Entry]) -> Vec<DamagedSibling> {
         let paths: HashSet<_> = entries.iter().map(|entry| &entry.path).collect();
-        let is_left_over =
-            |path: &Path| names::is_unfinished(path) && paths.contains(&names::finished(path));
+        let is_left_over = |path: &Path| {
+            names::is_unfinished(path) && paths.contains(&names::completed_path(path))
+        };
         let sibling = |entry: &Entry| match &entry.class {
             FileClass::Damaged(sibling) if !is_left_over(&sibling.path) => Some(sibling.clone()),
             _ => None,
@@ -230,12 +229,12 @@ impl Listing {
         &self.entries[start..end]
     }
 
-    fn is_current(&self, caller: &Caller, folder: &Path, series: &str) -> bool {
+    fn is_current(&self, context: &RequestContext, folder: &Path, series: &str) -> bool {
         let members = self.of_series(series);
         let paths: Vec<_> = members.iter().map(|entry| entry.path.clone()).collect();
-        let stamps = || bytes::look_at_all(caller, &paths, |path| Ok(bytes::stamp(caller, path)));
+        let stamps = || bytes::inspect_all(context, &paths, |path| Ok(bytes::stamp(context, path)));
         Instant::now() < self.expires_at
-            && self.stamp == folder_stamp(caller, folder)
+            && self.stamp == folder_stamp(context, folder)
             && !members.is_empty()
             && stamps().is_ok_and(|stamps| members.iter().map(|entry| entry.stamp).eq(stamps))
     }
@@ -254,21 +253,21 @@ fn cache_listing(folder: &Path, listing: &Arc<Listing>) {
 }
 
 /// Lists a folder, or reuses a cached listing that is still current for `series`.
-fn listing(caller: &Caller, folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
+fn listing(context: &RequestContext, folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
     let earlier = || LISTINGS.try_lock().ok().and_then(|mut all| all.get(folder).cloned());
     if let Some((earlier, series)) = earlier().zip(series)
-        && earlier.is_current(caller, folder, series)
+        && earlier.is_current(context, folder, series)
     {
         return Ok(earlier);
     }
     let began = Instant::now();
-    let stamp = folder_stamp(caller, folder);
-    let mut files = bytes::list(caller, folder)?;
+    let stamp = folder_stamp(context, folder);
+    let mut files = bytes::list(context, folder)?;
     // Inspecting a remote object costs a request, so skip names that cannot be DICOM.
     files.retain(|(path, _)| !is_url(path) || may_be_dicom(path));
     let mutex = (is_url(folder) && files.len() > MAX_UNCACHED_FILES).then(|| prefix_lock(&files));
     let _guard = mutex.as_ref().map(|mutex| mutex.lock().unwrap_or_else(PoisonError::into_inner));
-    let entries = Listing::entries(caller, files, earlier().as_deref())?;
+    let entries = Listing::entries(context, files, earlier().as_deref())?;
     let expires_at = Instant::now() + MIN_TTL.max(TTL_FACTOR * began.elapsed());
     let damaged_siblings = Listing::damaged_siblings(&entries);
     let listing = Arc::new(Listing { stamp, expires_at, entries, damaged_siblings });
@@ -281,20 +280,24 @@ fn listing(caller: &Caller, folder: &Path, series: Option<&str>) -> Result<Arc<L
 /// Opens a series' files as one blob. Among copies of an instance, the `opened` file wins, or else
 /// the longest, since shorter copies may still be in transfer.
 fn open_series(
-    caller: &Caller,
+    context: &RequestContext,
     path: &Path,
     listing: &Listing,
     series: &str,
     opened: Option<(&Blob, &InstanceKey)>,
 ) -> Result<Blob> {
     let entries = listing.of_series(series);
-    limits::check("the number of files in its series", entries.len() as u64, limits::SERIES_FILES)?;
+    limits::check(
+        "the number of files in its series",
+        entries.len() as u64,
+        limits::MAX_SERIES_FILES,
+    )?;
     let opened_key = opened.map(|(_, key)| key);
     let mut longest = HashMap::<_, Blob>::new();
     let others = entries.iter().filter(|entry| entry.key() != opened_key);
     let paths: Vec<_> = others.clone().map(|entry| entry.path.clone()).collect();
-    let open = |path: &Path| bytes::open(caller, path).map_err(|error| error.at(path.display()));
-    for (entry, file) in others.zip(bytes::look_at_all(caller, &paths, open)?) {
+    let open = |path: &Path| bytes::open(context, path).map_err(|error| error.at(path.display()));
+    for (entry, file) in others.zip(bytes::inspect_all(context, &paths, open)?) {
         if longest.get(&entry.key()).is_none_or(|other| other.len() < file.len()) {
             longest.insert(entry.key(), file);
         }
@@ -302,7 +305,8 @@ fn open_series(
     let mut members: Vec<_> =
         longest.into_values().chain(opened.map(|(file, _)| file.clone())).collect();
     members.sort_by(|a, b| a.path().file_name().cmp(&b.path().file_name()));
-    let joined = bytes::join(path, members)?.with_strays(listing.damaged_siblings.clone());
+    let joined =
+        bytes::concatenate(path, members)?.with_damaged_siblings(listing.damaged_siblings.clone());
     // Image 0 is the pyramid of the opened file. If that may not be the largest pyramid, the blob's
     // identity must depend on which instance was opened.
     let mut levels = entries.iter().filter_map(Entry::key).filter(|key| key.is_level);
@@ -313,16 +317,16 @@ fn open_series(
 }
 
 /// The series that `file` belongs to, as one blob, or `file` if it is not part of a slide.
-pub fn open_from_file(caller: &Caller, file: Blob) -> Result<Blob> {
+pub fn open_from_file(context: &RequestContext, file: Blob) -> Result<Blob> {
     let FileClass::Instance(key) = classify(&file)? else { return Ok(file) };
     let folder = file.path().parent().filter(|folder| !folder.as_os_str().is_empty());
-    let listing = listing(caller, folder.unwrap_or(Path::new(".")), Some(&key.series))?;
-    open_series(caller, file.path(), &listing, &key.series, Some((&file, &key)))
+    let listing = listing(context, folder.unwrap_or(Path::new(".")), Some(&key.series))?;
+    open_series(context, file.path(), &listing, &key.series, Some((&file, &key)))
 }
 
 /// The series in a folder, as one blob. `None` if there is none, and an error for several.
-pub fn open_from_folder(caller: &Caller, folder: &Path) -> Result<Option<Blob>> {
-    let listing = listing(caller, folder, None)?;
+pub fn open_from_folder(context: &RequestContext, folder: &Path) -> Result<Option<Blob>> {
+    let listing = listing(context, folder, None)?;
     let is_level = |entry: &&Entry| entry.key().is_some_and(|key| key.is_level);
     let mut levels: Vec<_> = listing.entries.iter().filter(is_level).collect();
     levels.dedup_by_key(|entry| entry.series());
@@ -330,12 +334,11 @@ pub fn open_from_folder(caller: &Caller, folder: &Path) -> Result<Option<Blob>> 
         [] => listing.damaged_siblings.first().map_or(Ok(None), |sibling| {
             Err(damaged!(
                 "{} is damaged or unreadable, and no other file is a level",
-                name_of(&sibling.path)
+                file_name(&sibling.path)
             ))
         }),
-        [only] => {
-            open_series(caller, folder, &listing, only.series().unwrap_or_default(), None).map(Some)
-        }
+        [only] => open_series(context, folder, &listing, only.series().unwrap_or_default(), None)
+            .map(Some),
         [first, second, ..] => Err(unsupported!(
             "it holds {} DICOM series, each a slide: open a file of one, such as {} or {}",
             levels.len(),

@@ -27,7 +27,7 @@ impl LevelStack {
         });
         let layers =
             images.iter().map(|image| image.frame_map.planes * image.frame_map.paths.len());
-        limits::check("the number of planes", layers.sum::<usize>() as u64, limits::PLANES)?;
+        limits::check("the number of planes", layers.sum::<usize>() as u64, limits::MAX_PLANES)?;
 
         let storage = |image: &Image| (image.chunk(), image.samples, image.encoding.sample);
         let mut paths = Vec::<(&str, Vec<(usize, Layer)>)>::new();

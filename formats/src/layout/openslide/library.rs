@@ -253,7 +253,7 @@ impl Handle {
         crate::limits::check(
             "its size in bytes",
             width as u128 * height as u128 * 4,
-            crate::limits::ASSOCIATED_BYTES,
+            crate::limits::MAX_ASSOCIATED_BYTES,
         )?;
         let mut pixels = vec![0; (width * height) as usize];
         // SAFETY: the handle is open, and the buffer has the size that OpenSlide reported.
@@ -268,7 +268,7 @@ impl Handle {
         };
         // SAFETY: the handle is open.
         let size @ 1.. = (unsafe { size(self.raw) }) else { return self.check(None) };
-        crate::limits::check("the ICC profile's size", size as u64, crate::limits::TAG_BYTES)?;
+        crate::limits::check("the ICC profile's size", size as u64, crate::limits::MAX_TAG_BYTES)?;
         let mut bytes = vec![0; size as usize];
         // SAFETY: the handle is open, and the buffer has the size that OpenSlide reported.
         unsafe { read(self.raw, bytes.as_mut_ptr()) };

@@ -16,19 +16,24 @@ pub use self::search::find_openslide;
 use super::interface::{Layout, no_such_associated};
 use super::tiff::resolution;
 use super::vendors;
-use crate::description::{Access, Cost, Description};
+use crate::description::{Access, Description, ReadCost};
 use crate::error::{damaged, from_io, unsupported};
-use crate::recipe::{Method, Progress, Recipe};
+use crate::read_plan::{PlanKind, ReadPlan, ReadProgress};
 use crate::{
-    AssociatedImage, Blob, Colouring, Details, Error, ErrorKind, ImageInfo, ImageKind, Level,
+    AssociatedImage, Blob, Colouring, Error, ErrorKind, ImageDetails, ImageInfo, ImageKind, Level,
     Metadata, OpenSlideSearch, Region, Result, SampleType, ScannedArea, limits,
 };
 
 /// Working memory is OpenSlide's ARGB buffer for the region, and the tiles decoded to fill it.
-const COST: Cost = Cost { access: Access::Opaque, stored: 0.0, working: 3.0, halved: None };
+const COST: ReadCost = ReadCost {
+    access: Access::OpenSlideChunks,
+    stored_ratio: 0.0,
+    working_ratio: 3.0,
+    halving: None,
+};
 /// The side assumed for stored tiles, in level pixels, when OpenSlide reports none or a larger one.
 const ASSUMED_TILE_SIDE: u32 = 1024;
-/// The vendors whose tiles lie on a regular pixel grid: see [`Details::regular`].
+/// The vendors whose tiles lie on a regular pixel grid: see [`ImageDetails::regular`].
 const REGULAR_VENDORS: [&str; 5] = ["aperio", "dicom", "generic-tiff", "hamamatsu", "philips"];
 /// OpenSlide's errors have no kinds. An error from opening that contains one of these phrases means
 /// that the file is unsupported, not damaged.
@@ -89,7 +94,7 @@ fn open_handle(library: &'static Library, file: &Blob, format: &str) -> Result<A
     // OpenSlide opens by path, so a failure may only mean that the path leads to another file.
     file.check_path()?;
     let handle = opened.map_err(|error| classify_open_error(error, file))?;
-    handle.map(Arc::new).ok_or_else(|| match vendors::data_folder(file.path()) {
+    handle.map(Arc::new).ok_or_else(|| match vendors::mrxs_data_folder(file.path()) {
         Some(folder) if !folder.join("Slidedat.ini").exists() => unsupported!(
             "it is only the preview of a MIRAX MRXS slide: the folder {} is missing or incomplete",
             folder.display()
@@ -154,7 +159,7 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
         if width <= 0 || height <= 0 || !(downsample.is_normal() && downsample > 0.0) {
             return Err(damaged!("level {index} has dimensions of {width} x {height}"));
         }
-        limits::check("a dimension", width.max(height) as u64, limits::SIDE)?;
+        limits::check("a dimension", width.max(height) as u64, limits::MAX_SIDE)?;
         let seams = ["width", "height"].map(|side| {
             number(&format!("level[{index}].tile-{side}"))
                 .map_or(u32::MAX, |side| side.ceil() as u32)
@@ -172,15 +177,15 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
         return Err(damaged!("OpenSlide finds no level in it"));
     }
     let cost = |level: &Level| match positioning.is_exact(level.downsample) {
-        true => Cost { access: Access::Painted, ..COST },
+        true => ReadCost { access: Access::OpenSlideRegion, ..COST },
         false => COST,
     };
     let mpp = number("mpp-x").zip(number("mpp-y")).map(Into::into);
     let description = Description {
-        details: Details {
+        details: ImageDetails {
             regular: REGULAR_VENDORS.contains(&&*format),
             scanned_area: scanned_area(&handle),
-            ..Details::default()
+            ..ImageDetails::default()
         },
         codec: "OpenSlide's",
         costs: levels.iter().map(cost).collect(),
@@ -271,7 +276,7 @@ impl Layout for OpenSlideLayout {
         &self.description
     }
 
-    fn plan(&self, _: &Blob, region: &Region, _: &mut Progress) -> Result<Recipe> {
+    fn plan(&self, _: &Blob, region: &Region, _: &mut ReadProgress) -> Result<ReadPlan> {
         let number = region.level;
         let level = &self.description.info.levels[number];
         let [width, height, _] = region.shape();
@@ -281,7 +286,7 @@ impl Layout for OpenSlideLayout {
         let seams = level.seams;
         let [column, row] = [0, 1].map(|axis| region.start[axis] / level.chunk[axis]);
         let reader = self.reader.clone();
-        Ok(Recipe(Method::Opaque(Box::new(move |out| {
+        Ok(ReadPlan(PlanKind::External(Box::new(move |out| {
             let pixels = reader.read([x, y], number, size, seams).map_err(|error| {
                 error.at(format_args!("level {number}, tile ({column}, {row})"))
             })?;
@@ -301,7 +306,7 @@ impl Layout for OpenSlideLayout {
         Ok(out)
     }
 
-    fn weight(&self) -> usize {
+    fn memory_bytes(&self) -> usize {
         self.reader.handle().as_ref().map_or(0, |handle| handle.memory_bytes())
     }
 

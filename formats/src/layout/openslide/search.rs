@@ -21,7 +21,7 @@ pub fn find_openslide() {
 /// `TILECACHE_OPENSLIDE`, no other is tried.
 pub fn candidates(job: &OpenSlideSearch) -> Vec<PathBuf> {
     let from_env = std::env::var_os("TILECACHE_OPENSLIDE").filter(|path| !path.is_empty());
-    let named: Vec<_> = from_env.iter().chain(&job.named).map(PathBuf::from).collect();
+    let named: Vec<_> = from_env.iter().chain(&job.explicit_library).map(PathBuf::from).collect();
     if !named.is_empty() {
         return named;
     }

@@ -7,7 +7,7 @@ use super::pyramid::Pyramid;
 use super::raster::{JPEG_2000_YCBCR, Raster};
 use super::redraw::ChunkMapping;
 use super::slide::TiffSlide;
-use crate::codec::Colour;
+use crate::codec::ColourHint;
 use crate::error::damaged;
 use crate::layout::properties::Properties;
 use crate::{Blob, ImageNumbers, Result, Selection};
@@ -87,7 +87,7 @@ fn slide(
 ) -> Result<TiffSlide> {
     for raster in pyramid.levels.iter_mut().flatten() {
         if raster.compression == JPEG_2000_YCBCR && raster.encoding.samples == 3 {
-            raster.encoding.colour = Colour::YCbCr;
+            raster.encoding.colour = ColourHint::YCbCr;
         }
     }
     let description = tiff.first().text(tiff.file, Tag::ImageDescription)?.unwrap_or_default();

@@ -72,7 +72,7 @@ impl EmptyLevels {
         let cached = cache().get(&(level, plane)).copied();
         let tissue_level = match cached {
             Some(tissue_level) => tissue_level,
-            None => bytes::strictly(|| level_with_tissue(file, pyramid, level, plane))?,
+            None => bytes::with_io_check(|| level_with_tissue(file, pyramid, level, plane))?,
         };
         cache().insert((level, plane), tissue_level);
         tissue_level.map_or(Ok(()), |other| {
@@ -90,7 +90,7 @@ fn level_with_tissue(
     empty: usize,
     plane: usize,
 ) -> Result<Option<usize>> {
-    bytes::expect_to_wait()?;
+    bytes::require_blocking()?;
     let mut others = Vec::from_iter(0..pyramid.levels.len());
     others.sort_by_key(|other| other.abs_diff(empty));
     for level in others {
@@ -112,7 +112,7 @@ fn level_with_tissue(
             Region { level, plane, end: [raster.size[0], raster.size[1], 1], ..Region::default() };
         let [width, height] = raster.encoding.chunk;
         let has_tissue = |(_, [column, row]): (_, [u32; 2])| {
-            let chunk = whole.within([column, row, 0], [width, height, 1]);
+            let chunk = whole.clip_to_cell([column, row, 0], [width, height, 1]);
             pyramid.sample_region(file, chunk).is_none_or(|pixels| {
                 non_blank_pixels(&pixels, pyramid.pixel_bytes()) as f64 > 16.0 * step * step
             })

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 pub use tiff::tags::Tag;
 
+use crate::byte_order::ByteOrder;
 use crate::error::{damaged, unsupported};
-use crate::order::ByteOrder;
 use crate::{Blob, Result, limits};
 
 /// The private tag that identifies Hamamatsu NDPI.
@@ -63,8 +63,8 @@ impl Entry {
 
     pub fn bytes(&self, file: &Blob) -> Result<Vec<u8>> {
         self.check_range(file)?;
-        limits::check("a tag's size in bytes", self.byte_count(), limits::TAG_BYTES)?;
-        self.prefix(file, limits::TAG_BYTES)
+        limits::check("a tag's size in bytes", self.byte_count(), limits::MAX_TAG_BYTES)?;
+        self.prefix(file, limits::MAX_TAG_BYTES)
     }
 
     /// Reads the values' first bytes, up to `max_bytes`.
@@ -267,7 +267,7 @@ impl<'a> Tiff<'a> {
 
     pub fn sub_ifds(&self, parent: &Ifd) -> Result<Vec<Ifd>> {
         let Some(entry) = parent.get(Tag::SubIfd) else { return Ok(Vec::new()) };
-        limits::check("the number of levels", entry.count, limits::LEVELS)?;
+        limits::check("the number of levels", entry.count, limits::MAX_LEVELS)?;
         let read = |index| {
             let (ifd, _) = self.read_ifd(entry.integer(self.file, index)?)?;
             self.check_for_zeroed_values(&ifd);
@@ -302,8 +302,8 @@ impl<'a> Tiff<'a> {
         }
         let (ifds, tags) = self.read_counts.get();
         self.read_counts.set((ifds + 1, tags + count));
-        limits::check("the number of directories", ifds + 1, limits::DIRECTORIES)?;
-        limits::check("the number of tags", tags + count, limits::TAGS)?;
+        limits::check("the number of directories", ifds + 1, limits::MAX_DIRECTORIES)?;
+        limits::check("the number of tags", tags + count, limits::MAX_TAGS)?;
 
         let start = offset + count_bytes as u64;
         let table_bytes = count as usize * entry_bytes;

@@ -138,7 +138,7 @@ pub fn open_with(
     if images.is_empty() {
         return Err(multi_file_error());
     }
-    let selected = selection.among(images.len())?;
+    let selected = selection.image_number(images.len())?;
     let image = images[selected];
     if !image.named("UUID").all(|link| files.is_own(link)) {
         return Err(multi_file_error());
@@ -209,7 +209,7 @@ fn sizes(tiff: &Tiff, image: Image) -> Result<[usize; 3]> {
     let channels = (image.size("SizeC")? / samples.max(1) as usize).max(1);
     let sizes = [channels, image.size("SizeZ")?, image.size("SizeT")?];
     let total: u128 = sizes.iter().map(|&size| size as u128).product();
-    limits::check("the number of directories", total, limits::DIRECTORIES)?;
+    limits::check("the number of directories", total, limits::MAX_DIRECTORIES)?;
     Ok(sizes)
 }
 

@@ -183,7 +183,7 @@ fn owner(reduction: &Shape, current: usize, runs: &[PageRun], stacks: &[Stack]) 
 
 /// The stack that `selection` names, and its number among the file's images.
 pub fn select(mut stacks: Vec<Stack>, selection: Selection) -> Result<(Stack, ImageNumbers)> {
-    let selected = selection.among(stacks.len())?;
+    let selected = selection.image_number(stacks.len())?;
     let areas: Vec<_> = stacks.iter().map(|stack| stack.shape.area()).collect();
     Ok((stacks.swap_remove(selected), ImageNumbers::new(selected, &areas)))
 }
@@ -194,9 +194,9 @@ pub fn pyramid(file: &Blob, pages: &[Page], planes: usize) -> Result<Pyramid> {
     let size = |ifd: &Ifd| Shape::of(file, ifd).ok().map(|shape| shape.size);
     let mut sizes: Vec<_> = pages[0].reductions.iter().map(|reduction| size(reduction)).collect();
     sizes.sort_by_key(|size| Reverse(*size));
-    limits::check("the number of levels", sizes.len() as u64 + 1, limits::LEVELS)?;
+    limits::check("the number of levels", sizes.len() as u64 + 1, limits::MAX_LEVELS)?;
     let count = (sizes.len() as u64 + 1) * pages.len() as u64;
-    limits::check("the number of directories", count, limits::DIRECTORIES)?;
+    limits::check("the number of directories", count, limits::MAX_DIRECTORIES)?;
 
     let mut levels = vec![Vec::new(); sizes.len() + 1];
     for page in pages {

@@ -10,12 +10,12 @@ use super::pyramid::Pyramid;
 use super::raster::{JPEG_2000_YCBCR, Raster};
 use super::slide::TiffSlide;
 use super::xml::{self, Element};
-use crate::codec::jpeg::Outline;
-use crate::codec::{Colour, jpeg2000};
+use crate::codec::jpeg::JpegSummary;
+use crate::codec::{ColourHint, jpeg2000};
 use crate::layout::interface::Layout;
 use crate::layout::properties::Properties;
 use crate::layout::streams;
-use crate::recipe::{Progress, Recipe};
+use crate::read_plan::{ReadPlan, ReadProgress};
 use crate::{AssociatedImage, Blob, Description, Level, Metadata, Region, Result};
 
 const IMAGES: &str = "PIM_DP_SCANNED_IMAGES";
@@ -142,9 +142,9 @@ pub fn open(tiff: &Tiff) -> Result<Option<Box<dyn Layout>>> {
     let mut pyramid = Pyramid::single_plane(levels.iter().map(|ifd| Raster::new(file, ifd)))?;
     for raster in pyramid.levels.iter_mut().flatten() {
         let is_ycbcr =
-            raster.compression == JPEG_2000_YCBCR || raster.encoding.colour == Colour::YCbCr;
+            raster.compression == JPEG_2000_YCBCR || raster.encoding.colour == ColourHint::YCbCr;
         if is_ycbcr && jpeg2000::CODEC.codes.contains(&raster.compression) {
-            raster.encoding.colour = Colour::YCbCrOnce;
+            raster.encoding.colour = ColourHint::YCbCrUnlessRgb;
         }
     }
     let mut slide = TiffSlide::new("philips", tiff, first, pyramid, scales.mpp);
@@ -191,7 +191,8 @@ fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -
         }
         for (name, kind, _) in ASSOCIATED {
             if !slide.has_associated(name)
-                && let Some(outline) = root.embedded_jpeg(kind).and_then(|jpeg| Outline::of(&jpeg))
+                && let Some(outline) =
+                    root.embedded_jpeg(kind).and_then(|jpeg| JpegSummary::parse(&jpeg))
             {
                 properties.add_associated(name, outline.size);
             }
@@ -210,7 +211,7 @@ impl Layout for PhilipsSlide {
         self.tiff.description()
     }
 
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
+    fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
         self.tiff.plan(file, region, progress)
     }
 
@@ -218,8 +219,8 @@ impl Layout for PhilipsSlide {
         self.tiff.check_missing(file, region)
     }
 
-    fn weight(&self) -> usize {
-        self.tiff.weight()
+    fn memory_bytes(&self) -> usize {
+        self.tiff.memory_bytes()
     }
 
     fn is_slow_to_open(&self) -> bool {

@@ -3,7 +3,7 @@
 use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
-use crate::codec::Colour;
+use crate::codec::ColourHint;
 use crate::{Blob, Colouring, Result, SampleType};
 
 // Values of PhotometricInterpretation.
@@ -37,9 +37,9 @@ pub fn correct_for_writer(tiff: &Tiff, pyramid: &mut Pyramid) {
     for raster in pyramid.levels.iter_mut().flatten() {
         let encoding = &mut raster.encoding;
         if raster.compression == JPEG_2000_LOSSY && is_libvips {
-            encoding.colour = Colour::YCbCr;
-        } else if encoding.colour == Colour::Plain && is_bio_formats_ome {
-            encoding.colour = Colour::Marked;
+            encoding.colour = ColourHint::YCbCr;
+        } else if encoding.colour == ColourHint::AsStored && is_bio_formats_ome {
+            encoding.colour = ColourHint::FromMarkers;
         }
     }
 }
@@ -49,7 +49,7 @@ pub fn correct_for_writer(tiff: &Tiff, pyramid: &mut Pyramid) {
 fn is_surely_rgb(file: &Blob, pyramid: &Pyramid) -> bool {
     let level = pyramid.levels.len() - 1;
     let raster = &pyramid.levels[level][0];
-    if raster.encoding.colour != Colour::Plain || raster.encoding.sample != SampleType::U8 {
+    if raster.encoding.colour != ColourHint::AsStored || raster.encoding.sample != SampleType::U8 {
         return false;
     }
     let size = [0, 1].map(|axis| raster.size[axis].min(raster.encoding.chunk[axis]));

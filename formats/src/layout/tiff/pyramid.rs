@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::raster::Raster;
-use crate::description::{Cost, downsample};
+use crate::description::{ReadCost, downsample};
 use crate::error::unsupported;
 use crate::layout::streams::{self, MAX_HEADER_BYTES, max_stored_bytes};
-use crate::recipe::{Chunks, Framing, Stream};
-use crate::sound::StreamId;
+use crate::read_plan::{ChunkPlan, ChunkStream, Framing};
+use crate::verified::StreamId;
 use crate::{Blob, Error, Level, Region, Result, Target, Workspace, limits};
 
 /// The limit on the decoded bytes of the chunks behind one [`Pyramid::sample_region`].
@@ -88,12 +88,12 @@ impl Pyramid {
     }
 
     /// Each level's read cost, taken from its first compressed raster if it has one.
-    pub fn costs(&self) -> Vec<Cost> {
+    pub fn costs(&self) -> Vec<ReadCost> {
         let cost = |rasters: &Vec<Raster>| {
             let first = rasters.iter().find(|raster| !raster.is_direct()).unwrap_or(&rasters[0]);
             let cost = first.codec.cost;
-            let all_halve = rasters.iter().all(|raster| raster.codec.cost.halved == cost.halved);
-            Cost { halved: cost.halved.filter(|_| all_halve), ..cost }
+            let all_halve = rasters.iter().all(|raster| raster.codec.cost.halving == cost.halving);
+            ReadCost { halving: cost.halving.filter(|_| all_halve), ..cost }
         };
         self.levels.iter().map(cost).collect()
     }
@@ -127,15 +127,15 @@ impl Pyramid {
     }
 
     /// Locates the streams that a region overlaps.
-    pub fn plan(&self, file: &Blob, region: &Region) -> Result<Chunks> {
+    pub fn plan(&self, file: &Blob, region: &Region) -> Result<ChunkPlan> {
         let full_shape = chunk_shape(self.raster(region.level, region.plane)?);
-        let shape = region.scaled(full_shape);
-        let mut chunks = Chunks::default();
+        let shape = region.scale_shape(full_shape);
+        let mut chunks = ChunkPlan::default();
         let mut tables = Vec::new();
         let mut stored_limit = 2 * MAX_HEADER_BYTES;
         let mut stored = 0;
         for cell in region.cells(shape) {
-            let part = region.within(cell, shape);
+            let part = region.clip_to_cell(cell, shape);
             let before = chunks.streams.len();
             let mut channel_offset = 0;
             for (number, (raster, sample_plane)) in self.streams(region).enumerate() {
@@ -154,20 +154,20 @@ impl Pyramid {
                     stored += bytes.end - bytes.start;
                     limits::check("the stored size in bytes", stored, stored_limit)?;
                     let corner = [0, 1].map(|axis| cell[axis] * shape[axis]);
-                    let stream = Stream {
+                    let stream = ChunkStream {
                         id: StreamId::new(file, &bytes),
                         bytes,
                         framing: Framing::Bare,
                         codec: raster.codec,
                         encoding: raster.encoding,
                         tables: tables[number].clone(),
-                        corner,
+                        origin: corner,
                         visible: [0, 1].map(|axis| {
                             full_shape[axis].min(raster.size[axis] - cell[axis] * full_shape[axis])
                         }),
-                        part,
+                        region: part,
                         channel_offset,
-                        place,
+                        location: place,
                     };
                     streams::add(stream, &mut chunks)
                 };

@@ -57,7 +57,7 @@ fn add_properties(_: &TiffSlide, file: &Blob, properties: &mut Properties) -> Re
     let ifds = Tiff::open(file)?.map_or_else(Vec::new, |tiff| tiff.ifds);
     let channels =
         ifds.iter().filter(|ifd| image_type(file, ifd).as_deref() == Some("FullResolution"));
-    for (index, ifd) in channels.take(limits::CHANNELS as usize).enumerate() {
+    for (index, ifd) in channels.take(limits::MAX_CHANNELS as usize).enumerate() {
         let text = ifd.text(file, Tag::ImageDescription)?.unwrap_or_default();
         for element in xml::elements(text.trim(), &["Name", "Biomarker"]).unwrap_or_default() {
             if element.depth == 1 {

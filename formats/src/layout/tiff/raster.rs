@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::ifd::{Entry, Ifd, Tag};
-use crate::codec::{self, Codec, Colour, Encoding, ccitt};
+use crate::codec::{self, Codec, ColourHint, Encoding, ccitt};
 use crate::description::Access;
 use crate::error::{damaged, unsupported};
 use crate::layout::streams::{MAX_HEADER_BYTES, max_stored_bytes};
-use crate::recipe::Place;
+use crate::read_plan::ChunkLocation;
 use crate::{Blob, Result, SampleType, ScannedArea, limits};
 
 const UNCOMPRESSED: u64 = 1;
@@ -97,7 +97,7 @@ impl Raster {
         let integer_or = |tag, default| ifd.integer_or(file, tag, default);
         let side = |tag| match ifd.require(tag)?.integer(file, 0)? {
             0 => Err(damaged!("the dimension {tag:?} is zero")),
-            side => limits::check(&format!("the dimension {tag:?}"), side, limits::SIDE)
+            side => limits::check(&format!("the dimension {tag:?}"), side, limits::MAX_SIDE)
                 .map(|()| side as u32),
         };
         let size = [side(Tag::ImageWidth)?, side(Tag::ImageLength)?];
@@ -108,7 +108,7 @@ impl Raster {
             (false, rows) => [size[0], rows.min(size[1].into()) as u32],
         };
         let channels = integer_or(Tag::SamplesPerPixel, 1)?.max(1);
-        limits::check("the number of channels", channels, limits::CHANNELS)?;
+        limits::check("the number of channels", channels, limits::MAX_CHANNELS)?;
         let (sample, bits) = sample_type(file, ifd, channels)?;
         let chunk_bytes = u128::from(chunk[0])
             * u128::from(chunk[1])
@@ -118,7 +118,7 @@ impl Raster {
         // An uncompressed chunk is never read whole, so it may have any size that fits in the file.
         let stored_bytes = chunk_bytes * u128::from(bits) / (8 * sample.bytes() as u128);
         if compression != UNCOMPRESSED || stored_bytes > file.len().into() {
-            limits::check("a chunk's size in bytes", chunk_bytes, limits::CHUNK_BYTES)?;
+            limits::check("a chunk's size in bytes", chunk_bytes, limits::MAX_CHUNK_BYTES)?;
         }
         if integer_or(Tag::Unknown(32997), 1)? > 1 {
             return Err(unsupported!("TIFF images with an ImageDepth are not supported"));
@@ -151,7 +151,7 @@ impl Raster {
             bits,
             order: ifd.order,
             predictor: integer_or(Tag::Predictor, 1)?,
-            colour: if ycbcr { Colour::YCbCr } else { Colour::Plain },
+            colour: if ycbcr { ColourHint::YCbCr } else { ColourHint::AsStored },
             halvings: 0,
             ccitt: ccitt_options(file, ifd, compression, channels * u64::from(bits))?,
         };
@@ -199,7 +199,7 @@ impl Raster {
         if self.tiled || self.compression != UNCOMPRESSED || end.checked_sub(start) != Some(bytes) {
             return Ok(None);
         }
-        limits::check("the number of pages", count, limits::DIRECTORIES)?;
+        limits::check("the number of pages", count, limits::MAX_DIRECTORIES)?;
         file.check_range(start, bytes.saturating_mul(count))
             .map_err(|error| error.at(format_args!("its stack of {count} pages")))?;
         Ok(Some(
@@ -315,8 +315,8 @@ impl Raster {
         self.byte_counts.integer(file, index)
     }
 
-    pub fn place(&self, level: usize, cell: [u32; 3]) -> Place {
-        Place { level, cell, is_strip: !self.tiled }
+    pub fn place(&self, level: usize, cell: [u32; 3]) -> ChunkLocation {
+        ChunkLocation { level, cell, is_strip: !self.tiled }
     }
 
     /// Whether the raster is uncompressed, so that pixels can be read without their whole chunk.

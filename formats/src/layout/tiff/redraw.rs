@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::pyramid::Pyramid;
 use crate::error::unsupported;
-use crate::recipe::{Area, Redraw, Step, Use};
+use crate::read_plan::{PendingArea, PopAction, RedrawPlan, RedrawStep};
 use crate::{Blob, Level, Region, Result, SampleType};
 
 /// A read plan ends once it has this many stored bytes, or [`MAX_PLAN_STEPS`] steps.
@@ -88,7 +88,7 @@ impl Redrawer<'_> {
 
     /// Plans the next steps of redrawing `region`. `areas` is the stack of unfinished work, and is
     /// empty before the first plan and after the last.
-    pub fn plan(&self, region: &Region, areas: &mut Vec<Area>) -> Result<Redraw> {
+    pub fn plan(&self, region: &Region, areas: &mut Vec<PendingArea>) -> Result<RedrawPlan> {
         let wants_opacity = region.plane >= self.pyramid.planes;
         let region = Region { plane: region.plane % self.pyramid.planes, ..*region };
         let raster = self.pyramid.raster(region.level, region.plane)?;
@@ -102,19 +102,29 @@ impl Redrawer<'_> {
         let place =
             raster.place(region.level, [region.start[0] / width, region.start[1] / height, 0]);
         let steps = self.steps(areas).map_err(|error| error.at(place))?;
-        Ok(Redraw { steps, channels: self.pyramid.channels() as usize, wants_opacity, place })
+        Ok(RedrawPlan {
+            steps,
+            channels: self.pyramid.channels() as usize,
+            wants_alpha: wants_opacity,
+            location: place,
+        })
     }
 
     fn chunk(&self, region: &Region) -> [u32; 3] {
-        region.scaled(self.levels[region.level].chunk)
+        region.scale_shape(self.levels[region.level].chunk)
     }
 
-    fn area(&self, region: Region, step: f64, then: Option<Use>) -> Area {
-        Area { region, step, cells: region.cells(self.chunk(&region)), then }
+    fn area(&self, region: Region, step: f64, then: Option<PopAction>) -> PendingArea {
+        PendingArea {
+            region,
+            downscale: step,
+            cells: region.cells(self.chunk(&region)),
+            on_complete: then,
+        }
     }
 
     /// Descends depth first through the finer levels, until it reaches valid chunks.
-    fn steps(&self, areas: &mut Vec<Area>) -> Result<Vec<Step>> {
+    fn steps(&self, areas: &mut Vec<PendingArea>) -> Result<Vec<RedrawStep>> {
         let mut steps = Vec::new();
         let mut bytes = 0;
         while bytes < MAX_PLAN_BYTES
@@ -122,28 +132,32 @@ impl Redrawer<'_> {
             && let Some(area) = areas.last_mut()
         {
             let Some(cell) = area.cells.next() else {
-                steps.extend(area.then.map(Step::Pop));
+                steps.extend(area.on_complete.map(RedrawStep::Pop));
                 areas.pop();
                 continue;
             };
-            let part = area.region.within(cell, self.chunk(&area.region));
-            let then = match area.then {
-                Some(_) => Use::Shrink(area.step),
-                None => Use::Write(cell),
+            let part = area.region.clip_to_cell(cell, self.chunk(&area.region));
+            let then = match area.on_complete {
+                Some(_) => PopAction::Shrink(area.downscale),
+                None => PopAction::Write(cell),
             };
             if self.is_needed(&part)? {
-                steps.push(Step::Blank(part));
+                steps.push(RedrawStep::Blank(part));
                 match self.finer_region(&part) {
                     Some((finer, step)) => areas.push(self.area(finer, step, Some(then))),
-                    None => steps.push(Step::Pop(then)),
+                    None => steps.push(RedrawStep::Pop(then)),
                 }
                 continue;
             }
             let stored = self.pyramid.plan(self.file, &part)?;
             bytes += stored.stored_bytes();
             let is_present = stored.missing.is_empty();
-            steps.push(if is_present { Step::Stored(part, stored) } else { Step::Blank(part) });
-            steps.push(Step::Pop(then));
+            steps.push(if is_present {
+                RedrawStep::Stored(part, stored)
+            } else {
+                RedrawStep::Blank(part)
+            });
+            steps.push(RedrawStep::Pop(then));
         }
         Ok(steps)
     }

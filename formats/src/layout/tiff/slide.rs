@@ -8,7 +8,7 @@ use super::{damage, photometric, resolution};
 use crate::layout::interface::{Layout, no_such_associated};
 use crate::layout::properties::Properties;
 use crate::layout::streams;
-use crate::recipe::{Method, Progress, Recipe};
+use crate::read_plan::{PlanKind, ReadPlan, ReadProgress};
 use crate::{
     AssociatedImage, Blob, Colouring, Description, ImageInfo, ImageKind, Metadata, Region, Result,
     ScannedArea,
@@ -106,22 +106,22 @@ impl Layout for TiffSlide {
         &self.description
     }
 
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
+    fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
         let (method, has_gaps) = match self.redrawer(file) {
             Some(redrawer) if !progress.areas.is_empty() || redrawer.is_needed(region)? => {
-                (Method::Redraw(redrawer.plan(region, &mut progress.areas)?), true)
+                (PlanKind::Redraw(redrawer.plan(region, &mut progress.areas)?), true)
             }
             _ => {
                 let chunks = self.pyramid.plan(file, region)?;
                 let has_gaps = chunks.has_gaps;
-                (Method::Chunks(chunks), has_gaps)
+                (PlanKind::Chunks(chunks), has_gaps)
             }
         };
         if has_gaps {
             let plane = region.plane % self.pyramid.planes;
             self.empty_levels.check(file, &self.pyramid, region.level, plane)?;
         }
-        Ok(Recipe(method))
+        Ok(ReadPlan(method))
     }
 
     fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
@@ -129,11 +129,11 @@ impl Layout for TiffSlide {
         self.pyramid.check_missing(file, &Region { plane, ..*region })
     }
 
-    fn has_opacity_planes(&self) -> bool {
+    fn has_alpha_planes(&self) -> bool {
         self.redraw.is_some()
     }
 
-    fn weight(&self) -> usize {
+    fn memory_bytes(&self) -> usize {
         self.pyramid.levels.iter().map(|level| size_of_val(&level[..])).sum()
     }
 

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::io::ErrorKind;
 
-use tilecache_protocol::environment::Environment;
-use tilecache_protocol::settings::is_on;
+use tilecache_protocol::environment::JobEnvironment;
+use tilecache_protocol::settings::is_truthy;
 
 use crate::failure::{Cause, Failure, Result};
 
@@ -32,7 +32,7 @@ impl FileKind {
         }
     }
 
-    pub fn path(self, environment: &Environment) -> Option<String> {
+    pub fn path(self, environment: &JobEnvironment) -> Option<String> {
         let name = if self == Self::Config { "config" } else { "credentials" };
         let in_home = || Some(format!("{}/.aws/{name}", environment.get("HOME")?));
         environment.get(self.variable()).map(String::from).or_else(in_home)
@@ -58,7 +58,7 @@ fn canonical_name(header: &str) -> String {
 
 impl AwsFile {
     /// Reads and parses one of the job's AWS files. A missing file counts as empty.
-    pub async fn read(kind: FileKind, environment: &Environment) -> Result<Self> {
+    pub async fn read(kind: FileKind, environment: &JobEnvironment) -> Result<Self> {
         let Some(path) = kind.path(environment) else { return Ok(Self::default()) };
         let unreadable = |cause| Failure::new(Cause::Other, format!("the AWS file {path} {cause}"));
         match tokio::fs::read(&path).await {
@@ -144,7 +144,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub async fn load(environment: &Environment) -> Result<Self> {
+    pub async fn load(environment: &JobEnvironment) -> Result<Self> {
         let AwsFile(mut config) = AwsFile::read(FileKind::Config, environment).await?;
         let AwsFile(mut credentials) = AwsFile::read(FileKind::Credentials, environment).await?;
         let named = environment.first(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]);
@@ -175,12 +175,15 @@ impl Profile {
     }
 
     /// A boolean setting, from its `AWS_` environment variable or else from the profile.
-    pub fn is_enabled(&self, environment: &Environment, key: &str) -> bool {
-        environment.get(&format!("AWS_{}", key.to_uppercase())).or(self.get(key)).is_some_and(is_on)
+    pub fn is_enabled(&self, environment: &JobEnvironment, key: &str) -> bool {
+        environment
+            .get(&format!("AWS_{}", key.to_uppercase()))
+            .or(self.get(key))
+            .is_some_and(is_truthy)
     }
 
     /// The custom endpoint that the job has configured instead of Amazon's, if any.
-    pub fn endpoint<'a>(&'a self, environment: &'a Environment) -> Result<Option<&'a str>> {
+    pub fn endpoint<'a>(&'a self, environment: &'a JobEnvironment) -> Result<Option<&'a str>> {
         if self.is_enabled(environment, "ignore_configured_endpoint_urls") {
             return Ok(None);
         }

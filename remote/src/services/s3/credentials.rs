@@ -14,7 +14,7 @@ use reqsign_core::{
     CommandExecute, CommandOutput, Context, FileRead, HttpSend, ProvideCredential, StaticEnv,
 };
 use reqsign_crypto_rustcrypto::RustCryptoProvider;
-use tilecache_protocol::environment::Environment;
+use tilecache_protocol::environment::JobEnvironment;
 
 use super::config::{AwsFile, FileKind, Profile};
 use crate::failure::{Cause, Failure, Result};
@@ -26,7 +26,7 @@ use crate::transport::{MetadataServer, Transport};
 #[derive(Clone, Debug)]
 struct ReqsignIo {
     transport: Transport,
-    environment: Environment,
+    environment: JobEnvironment,
     /// The error of a credential source that failed. `reqsign` would hide it and fall back to the
     /// instance's role, which is a different identity.
     last_error: Arc<Mutex<Option<String>>>,
@@ -107,7 +107,7 @@ pub struct CredentialChain {
 }
 
 impl CredentialChain {
-    pub fn new(environment: &Environment, profile: &Profile, transport: Transport) -> Self {
+    pub fn new(environment: &JobEnvironment, profile: &Profile, transport: Transport) -> Self {
         let mut envs: HashMap<_, _> = environment.variables.clone().into_iter().collect();
         envs.extend(profile.name.clone().map(|name| ("AWS_PROFILE".into(), name)));
         for kind in FileKind::ALL {

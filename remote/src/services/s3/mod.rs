@@ -4,8 +4,8 @@ mod config;
 mod credentials;
 
 use object_store::aws::AmazonS3Builder;
-use tilecache_protocol::environment::Environment;
-use tilecache_protocol::settings::is_on;
+use tilecache_protocol::environment::JobEnvironment;
+use tilecache_protocol::settings::is_truthy;
 
 pub use self::config::Profile;
 use self::credentials::CredentialChain;
@@ -15,8 +15,8 @@ use crate::failure::{Cause, Failure, Result, is_identifier};
 use crate::transport::Transport;
 
 /// Amazon's own endpoint for a region.
-fn amazon_endpoint(profile: &Profile, environment: &Environment, region: &str) -> String {
-    let is_dual = (profile.s3("use_dualstack_endpoint").map(is_on))
+fn amazon_endpoint(profile: &Profile, environment: &JobEnvironment, region: &str) -> String {
+    let is_dual = (profile.s3("use_dualstack_endpoint").map(is_truthy))
         .unwrap_or_else(|| profile.is_enabled(environment, "use_dualstack_endpoint"));
     let dual = if is_dual { ".dualstack" } else { "" };
     let fips = if profile.is_enabled(environment, "use_fips_endpoint") { "-fips" } else { "" };
@@ -25,7 +25,7 @@ fn amazon_endpoint(profile: &Profile, environment: &Environment, region: &str) -
         Some("eusc") => "amazonaws.eu",
         _ => "amazonaws.com",
     };
-    match profile.s3("use_accelerate_endpoint").is_some_and(is_on) {
+    match profile.s3("use_accelerate_endpoint").is_some_and(is_truthy) {
         true => format!("https://s3-accelerate{dual}.{domain}"),
         false => format!("https://s3{fips}{dual}.{region}.{domain}"),
     }
@@ -51,10 +51,10 @@ fn bucket_url(
     endpoint: &str,
     is_amazon: bool,
     profile: &Profile,
-    environment: &Environment,
+    environment: &JobEnvironment,
 ) -> Result<String> {
     let (scheme, host) = endpoint.split_once("://").unwrap_or_default();
-    let is_virtual = match environment.get("AWS_VIRTUAL_HOSTED_STYLE_REQUEST").map(is_on) {
+    let is_virtual = match environment.get("AWS_VIRTUAL_HOSTED_STYLE_REQUEST").map(is_truthy) {
         // The variable is `object_store`'s, whose users put the bucket in the endpoint themselves.
         Some(true) if !is_amazon && host.starts_with(&format!("{bucket}.")) => {
             return Ok(endpoint.into());
@@ -79,7 +79,7 @@ fn bucket_url(
 
 pub fn bucket(
     name: &str,
-    environment: &Environment,
+    environment: &JobEnvironment,
     profile: &Profile,
     region: Option<&str>,
     transport: Transport,
@@ -91,7 +91,7 @@ pub fn bucket(
         return Err(Failure::new(Cause::Other, format!("{region:?} is not the name of a region")));
     }
     let configured = profile.endpoint(environment)?;
-    let is_express = environment.get("AWS_S3_EXPRESS").is_some_and(is_on);
+    let is_express = environment.get("AWS_S3_EXPRESS").is_some_and(is_truthy);
     let mut builder = AmazonS3Builder::new().with_region(region).with_s3_express(is_express);
     // `object_store` derives the endpoint of an S3 Express bucket itself.
     if configured.is_some() || !is_express {

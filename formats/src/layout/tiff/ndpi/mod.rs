@@ -12,13 +12,13 @@ use self::strip::Strip;
 use super::ifd::{Ifd, Tag, Tiff};
 use super::raster::Raster;
 use super::{damage, resolution};
-use crate::codec::jpeg::{self, Outline};
-use crate::description::{Access, Cost, downsample};
+use crate::codec::jpeg::{self, JpegSummary};
+use crate::description::{Access, ReadCost, downsample};
 use crate::error::{damaged, unsupported};
 use crate::layout::interface::{Layout, no_such_associated};
 use crate::layout::properties::Properties;
 use crate::layout::streams;
-use crate::recipe::{Method, Progress, Recipe};
+use crate::read_plan::{PlanKind, ReadPlan, ReadProgress};
 use crate::{
     AssociatedImage, Blob, Colouring, Description, ImageInfo, ImageKind, Level, Metadata, Region,
     Result, SampleType, limits, tiling,
@@ -57,7 +57,7 @@ fn planes<'a>(tiff: &'a Tiff) -> Result<Vec<Vec<&'a Ifd>>> {
     let mut by_focus = BTreeMap::<i64, Vec<&Ifd>>::new();
     for ifd in &tiff.ifds {
         let lens = ifd.float(file, SOURCE_LENS);
-        if lens.ok_or_else(|| damaged!("a directory lacks the SourceLens tag, 65421"))? > 0.0 {
+        if lens.ok_or_else(|| damaged!("a directory lacks the lens tag, 65421"))? > 0.0 {
             let focus = ifd.get(Z_OFFSET).map_or(Ok(0), |entry| entry.signed(file))?;
             by_focus.entry(focus).or_default().push(ifd);
         }
@@ -67,7 +67,7 @@ fn planes<'a>(tiff: &'a Tiff) -> Result<Vec<Vec<&'a Ifd>>> {
     let mut planes = vec![in_focus.ok_or_else(|| damaged!("no directory is a level"))?];
     planes.extend(by_focus.into_values());
     for plane in &mut planes {
-        limits::check("the number of levels", plane.len() as u64, limits::LEVELS)?;
+        limits::check("the number of levels", plane.len() as u64, limits::MAX_LEVELS)?;
         plane.sort_by_cached_key(|ifd| Reverse(ifd.size(file)));
     }
     Ok(planes)
@@ -99,13 +99,18 @@ fn level(strips: &[Strip], LevelSource { stored, halvings }: LevelSource) -> Lev
     Level { size, chunk, tile, seams, downsample: downsample(strips[0].size, [width, height]) }
 }
 
-fn cost(LevelSource { halvings, .. }: &LevelSource) -> Cost {
-    let Cost { access, stored, working, .. } = jpeg::CODEC.cost;
+fn cost(LevelSource { halvings, .. }: &LevelSource) -> ReadCost {
+    let ReadCost { access, stored_ratio: stored, working_ratio: working, .. } = jpeg::CODEC.cost;
     let pixels = (1 << (2 * halvings)) as f32;
     // Scaling by more than 2 needs libjpeg-turbo, which decodes whole chunks.
     let access = if *halvings > 1 { Access::Whole } else { access };
     // Offer no half-resolution level: the scaled IDCT already provides it as an ordinary level.
-    Cost { access, stored: stored * pixels, working: working * pixels, halved: None }
+    ReadCost {
+        access,
+        stored_ratio: stored * pixels,
+        working_ratio: working * pixels,
+        halving: None,
+    }
 }
 
 /// The strip in `plane` that matches `model`, a strip of plane 0 whose IFD has size `tagged`.
@@ -124,7 +129,11 @@ fn matching_strip(file: &Blob, plane: &[&Ifd], model: &Strip, tagged: [u32; 2]) 
 /// Reads the whole JPEG of an associated image. The IFD's other tags may misdescribe that JPEG.
 fn read_strip(file: &Blob, ifd: &Ifd) -> Result<Vec<u8>> {
     let bytes = strip::byte_range(file, ifd)?;
-    limits::check("its stored size in bytes", bytes.end - bytes.start, limits::ASSOCIATED_BYTES)?;
+    limits::check(
+        "its stored size in bytes",
+        bytes.end - bytes.start,
+        limits::MAX_ASSOCIATED_BYTES,
+    )?;
     file.read_range(bytes)
 }
 
@@ -182,16 +191,21 @@ impl Layout for NdpiSlide {
         &self.description
     }
 
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut Progress) -> Result<Recipe> {
+    fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
         let Region { level, plane, .. } = *region;
         let LevelSource { stored, halvings } = self.level_sources[level];
         let strip = self.strips[plane][stored]
             .as_ref()
             .map_err(|error| error.clone().at(format_args!("level {level}: plane {plane}")))?;
-        Ok(Recipe(Method::Chunks(strip.plan(file, region, halvings, !progress.doubts_hints)?)))
+        Ok(ReadPlan(PlanKind::Chunks(strip.plan(
+            file,
+            region,
+            halvings,
+            !progress.hints_failed,
+        )?)))
     }
 
-    fn weight(&self) -> usize {
+    fn memory_bytes(&self) -> usize {
         self.strips.iter().flatten().flatten().map(Strip::memory_bytes).sum()
     }
 
@@ -208,7 +222,7 @@ impl Layout for NdpiSlide {
         all.add_levels(&self.description.info, |_| true);
         all.add_mpp(resolution::from_tags(file, &self.first));
         if let Some(ifd) = &self.macro_image {
-            let outline = read_strip(file, ifd).ok().and_then(|bytes| Outline::of(&bytes));
+            let outline = read_strip(file, ifd).ok().and_then(|bytes| JpegSummary::parse(&bytes));
             all.add_associated("macro", outline.map_or(ifd.size(file), |outline| outline.size));
         }
         properties::add(&mut all, file, &self.first)?;

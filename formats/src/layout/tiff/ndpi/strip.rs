@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use crate::codec::jpeg::{self, Outline};
-use crate::codec::{Colour, Encoding};
+use crate::codec::jpeg::{self, JpegSummary};
+use crate::codec::{ColourHint, Encoding};
 use crate::decode::framing::restart_marker;
 use crate::error::{damaged, unsupported};
 use crate::layout::offsets::{LazyOffsets, Offsets};
 use crate::layout::streams::{self, MAX_HEADER_BYTES, max_stored_bytes};
 use crate::layout::tiff::ifd::{Entry, Ifd, Tag};
-use crate::recipe::{Chunks, Framing, Place, Stream};
-use crate::sound::StreamId;
+use crate::read_plan::{ChunkLocation, ChunkPlan, ChunkStream, Framing};
+use crate::verified::StreamId;
 use crate::{Blob, Region, Result, limits};
 
 /// The tag for the low 32 bits of each restart interval's offset from the start of the strip.
@@ -49,10 +49,10 @@ pub fn byte_range(file: &Blob, ifd: &Ifd) -> Result<Range<u64>> {
     Ok(start..start + length)
 }
 
-fn outline(file: &Blob, bytes: &Range<u64>) -> Result<Outline> {
+fn outline(file: &Blob, bytes: &Range<u64>) -> Result<JpegSummary> {
     for read_size in HEADER_READ_BYTES {
         let start = file.read_range(bytes.start..bytes.end.min(bytes.start + read_size))?;
-        if let Some(outline) = Outline::of(&start) {
+        if let Some(outline) = JpegSummary::parse(&start) {
             return Ok(outline);
         }
     }
@@ -60,7 +60,7 @@ fn outline(file: &Blob, bytes: &Range<u64>) -> Result<Outline> {
 }
 
 /// The size in stored pixels of the area between two restart markers.
-fn interval(outline: &Outline, size: [u32; 2]) -> Result<[u32; 2]> {
+fn interval(outline: &JpegSummary, size: [u32; 2]) -> Result<[u32; 2]> {
     let count = outline.restart_interval;
     let interval = if count == 0 { size } else { [count * outline.mcu[0], outline.mcu[1]] };
     if count > 0 && !size[0].div_ceil(outline.mcu[0]).is_multiple_of(count) {
@@ -76,7 +76,7 @@ impl Strip {
         if size.contains(&0) {
             return Err(damaged!("a dimension is zero or missing"));
         }
-        limits::check("a dimension", size[0].max(size[1]), limits::SIDE)?;
+        limits::check("a dimension", size[0].max(size[1]), limits::MAX_SIDE)?;
         let count = ifd.require(Tag::StripOffsets)?.count;
         if count > 1 || ifd.integer_or(file, Tag::Compression, 1)? != JPEG {
             return Err(unsupported!("it is not one JPEG strip"));
@@ -101,7 +101,7 @@ impl Strip {
         let mut strip = Self {
             size,
             interval,
-            data_offset: bytes.start + outline.start as u64,
+            data_offset: bytes.start + outline.scan_offset as u64,
             bytes,
             header: outline.header_for(interval.map(|side| side as u16)),
             hints: None,
@@ -110,7 +110,11 @@ impl Strip {
         if strip.count() > length / 2 {
             return Err(damaged!("its strip is too short for {} x {} pixels", size[0], size[1]));
         }
-        limits::check("the number of restart intervals", strip.count(), limits::INDEXED_CHUNKS)?;
+        limits::check(
+            "the number of restart intervals",
+            strip.count(),
+            limits::MAX_INDEXED_CHUNKS,
+        )?;
         let table = |tag| ifd.get(tag).filter(|entry| entry.count == strip.count());
         strip.hints = table(OFFSETS_LOW).map(|low| (low, table(OFFSETS_HIGH)));
         Ok(strip)
@@ -158,7 +162,7 @@ impl Strip {
             limits::check(
                 "the number of restart markers",
                 starts.count(),
-                2 * limits::INDEXED_CHUNKS,
+                2 * limits::MAX_INDEXED_CHUNKS,
             )?;
         }
         let breaks =
@@ -173,8 +177,8 @@ impl Strip {
     fn locate(&self, number: u64, start: impl Fn(u64) -> Option<u64>) -> Option<Range<u64>> {
         let from = if number == 0 { self.data_offset } else { start(number)? };
         let to = if number + 1 == self.count() { self.bytes.end } else { start(number + 1)? };
-        let max_bytes =
-            max_stored_bytes(&Encoding::rgb(self.interval, Colour::Marked)) + MAX_HEADER_BYTES;
+        let max_bytes = max_stored_bytes(&Encoding::rgb(self.interval, ColourHint::FromMarkers))
+            + MAX_HEADER_BYTES;
         (self.data_offset <= from && from <= to && to <= self.bytes.end)
             .then(|| from - 2..to.min(from + max_bytes))
     }
@@ -193,12 +197,12 @@ impl Strip {
         region: &Region,
         halvings: u32,
         may_use_hints: bool,
-    ) -> Result<Chunks> {
+    ) -> Result<ChunkPlan> {
         let shape = [self.interval[0] >> halvings, self.interval[1] >> halvings, 1];
-        let mut chunks = Chunks { tables: self.header.clone(), ..Chunks::default() };
+        let mut chunks = ChunkPlan { tables: self.header.clone(), ..ChunkPlan::default() };
         for cell in region.cells(shape) {
             let number = u64::from(cell[1]) * self.intervals_across() + u64::from(cell[0]);
-            let place = Place { level: region.level, cell, is_strip: false };
+            let place = ChunkLocation { level: region.level, cell, is_strip: false };
             let hint = |number| self.hint(file, number).filter(|_| may_use_hints);
             let hinted = self.locate(number, hint);
             chunks.has_hints |= hinted.is_some() && may_use_hints;
@@ -213,18 +217,21 @@ impl Strip {
                     })?
                 }
             };
-            chunks.streams.push(Stream {
+            chunks.streams.push(ChunkStream {
                 id: StreamId::new(file, &bytes),
                 bytes,
-                framing: Framing::Interval { number, is_last: number + 1 == self.count() },
+                framing: Framing::RestartInterval { number, is_last: number + 1 == self.count() },
                 codec: &jpeg::CODEC,
-                encoding: Encoding { halvings, ..Encoding::rgb(self.interval, Colour::Marked) },
+                encoding: Encoding {
+                    halvings,
+                    ..Encoding::rgb(self.interval, ColourHint::FromMarkers)
+                },
                 tables: 0..self.header.len(),
-                corner: [0, 1].map(|axis| cell[axis] * shape[axis]),
+                origin: [0, 1].map(|axis| cell[axis] * shape[axis]),
                 visible: self.interval,
-                part: region.within(cell, shape),
+                region: region.clip_to_cell(cell, shape),
                 channel_offset: 0,
-                place,
+                location: place,
             });
         }
         streams::check_size(&chunks)?;

@@ -8,14 +8,12 @@ use crate::{Error, Result};
 /// Lets one thread at a time do a piece of work, and shares a failure with the threads that were
 /// already waiting. If each of them retried, the last would wait for every other's retries.
 #[derive(Default)]
-// RENAME: SingleFlight
-pub struct Turn(Mutex<Option<(Instant, Error)>>);
+pub struct SingleFlight(Mutex<Option<(Instant, Error)>>);
 
-impl Turn {
+impl SingleFlight {
     /// Runs `work` under the lock, or returns the error of an attempt that failed during the wait
     /// for the lock. Success is not shared, so `work` should first check for a cached result.
-    // RENAME: run
-    pub fn take<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn run<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let wait_began = Instant::now();
         let mut failure = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         match &*failure {

@@ -11,10 +11,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use crate::codec::gzip::Inflater;
 use crate::codec::zlib::STATE_BYTES;
-use crate::description::Stretch;
+use crate::description::GzipSegmentShape;
 use crate::error::damaged;
-use crate::sound::StreamId;
-use crate::voxels::{STAGED_SLICES, Storage};
+use crate::verified::StreamId;
+use crate::voxels::{ArrayStorage, STAGED_SLICES};
 use crate::{Blob, Error, ErrorKind, Region, Result};
 
 /// The minimum segment size, which keeps a seek point's memory under a twentieth of its segment.
@@ -31,11 +31,9 @@ pub const MAX_INPUT_BYTES: u64 = 1 << 20;
 const MIN_INPUT_BYTES: u64 = 4096;
 
 /// A gzipped array and its seek points. Slices follow each other along x, and rows run along z.
-// RENAME: GzipVolume
-pub struct Gzipped {
-    pub storage: Storage,
-    // RENAME: segment_shape
-    pub stretch: Stretch,
+pub struct GzipVolume {
+    pub storage: ArrayStorage,
+    pub segment_shape: GzipSegmentShape,
     size: [u32; 3],
     volumes: u64,
     /// The byte range of the voxels in the inflated data.
@@ -62,11 +60,11 @@ pub struct InflatePass {
     pub filled: usize,
 }
 
-impl Gzipped {
+impl GzipVolume {
     /// Segments start at multiples of `brick_slices` slices.
     pub fn new(
         file: &Blob,
-        storage: Storage,
+        storage: ArrayStorage,
         size: [u32; 3],
         bytes: Range<u64>,
         brick_slices: u32,
@@ -80,14 +78,14 @@ impl Gzipped {
             true => 1,
             false => min_bytes.max(MIN_MULTI_VOLUME_BYTES).min(total_bytes).div_ceil(volume_bytes),
         };
-        let segment_shape = Stretch {
+        let segment_shape = GzipSegmentShape {
             slices: slices.min(size[0].into()) as u32,
             planes: volumes as u32 * storage.interleaved as u32,
         };
         let id = StreamId::new(file, &(0..file.len()));
         Self {
             storage,
-            stretch: segment_shape,
+            segment_shape,
             size,
             volumes: total_bytes / volume_bytes,
             bytes,
@@ -108,22 +106,22 @@ impl Gzipped {
     }
 
     fn segments_per_volume(&self) -> u64 {
-        self.size[0].div_ceil(self.stretch.slices).into()
+        self.size[0].div_ceil(self.segment_shape.slices).into()
     }
 
     fn segment_count(&self) -> u64 {
-        self.planes().div_ceil(self.stretch.planes.into()) * self.segments_per_volume()
+        self.planes().div_ceil(self.segment_shape.planes.into()) * self.segments_per_volume()
     }
 
     fn segment_of(&self, region: &Region) -> u64 {
-        let group = region.plane as u64 / u64::from(self.stretch.planes);
-        group * self.segments_per_volume() + u64::from(region.start[0] / self.stretch.slices)
+        let group = region.plane as u64 / u64::from(self.segment_shape.planes);
+        group * self.segments_per_volume() + u64::from(region.start[0] / self.segment_shape.slices)
     }
 
     /// A segment's first plane and first slice.
     fn segment_start(&self, segment: u64) -> (u64, u32) {
-        let plane = segment / self.segments_per_volume() * u64::from(self.stretch.planes);
-        (plane, (segment % self.segments_per_volume()) as u32 * self.stretch.slices)
+        let plane = segment / self.segments_per_volume() * u64::from(self.segment_shape.planes);
+        (plane, (segment % self.segments_per_volume()) as u32 * self.segment_shape.slices)
     }
 
     /// The offset of a segment in the inflated data. The segment count gives the end of the voxels.
@@ -138,8 +136,8 @@ impl Gzipped {
     fn regions(&self, segment: u64) -> impl Iterator<Item = Region> + use<> {
         let (first, slice) = self.segment_start(segment);
         let start = [slice, 0, 0];
-        let end = [self.size[0].min(slice + self.stretch.slices), self.size[1], self.size[2]];
-        let planes = first..self.planes().min(first + u64::from(self.stretch.planes));
+        let end = [self.size[0].min(slice + self.segment_shape.slices), self.size[1], self.size[2]];
+        let planes = first..self.planes().min(first + u64::from(self.segment_shape.planes));
         planes.map(move |plane| Region { plane: plane as usize, start, end, ..Region::default() })
     }
 
@@ -175,14 +173,12 @@ impl Gzipped {
         self.seek_points.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    // RENAME: memory_bytes
-    pub fn weight(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.seek_points().len() * STATE_BYTES
     }
 
     /// Starts a pass for `region`, from the nearest seek point at or before it.
-    // RENAME: begin_pass
-    pub fn begin(&self, region: &Region) -> Result<InflatePass> {
+    pub fn begin_pass(&self, region: &Region) -> Result<InflatePass> {
         if let Some(error) = self.damage.get() {
             return Err(error.clone());
         }
@@ -205,20 +201,19 @@ impl Gzipped {
         })
     }
 
-    // RENAME: next_input
-    pub fn input(&self, pass: &InflatePass) -> Range<u64> {
-        let start = pass.inflater.input;
+    pub fn next_input(&self, pass: &InflatePass) -> Range<u64> {
+        let start = pass.inflater.input_offset;
         let known_end =
-            self.seek_points().get(&pass.segments.end).map_or(u64::MAX, |point| point.input);
+            self.seek_points().get(&pass.segments.end).map_or(u64::MAX, |point| point.input_offset);
         let length = known_end.saturating_sub(start).clamp(MIN_INPUT_BYTES, MAX_INPUT_BYTES);
         start..self.file_bytes.min(start + length)
     }
 
     /// Saves a seek point if `inflater` is at the start of a segment.
     pub fn save_seek_point(&self, inflater: &Inflater) {
-        if inflater.output < self.bytes.end {
-            let segment = self.segment_of(&self.rows_at(inflater.output));
-            if self.offset(segment) == inflater.output {
+        if inflater.output_offset < self.bytes.end {
+            let segment = self.segment_of(&self.rows_at(inflater.output_offset));
+            if self.offset(segment) == inflater.output_offset {
                 self.seek_points().entry(segment).or_insert_with(|| inflater.clone());
             }
         }
@@ -226,10 +221,10 @@ impl Gzipped {
 
     /// Marks the file verified once `inflater` has reached its end. Fails if voxels are missing.
     pub fn finish_verification(&self, inflater: &Inflater) -> Result<()> {
-        if inflater.output < self.bytes.end {
+        if inflater.output_offset < self.bytes.end {
             return Err(damaged!(
                 "the file is truncated: it inflates to {} bytes, and its header needs {}",
-                inflater.output,
+                inflater.output_offset,
                 self.bytes.end
             ));
         }
