@@ -222,6 +222,21 @@ enum tilecache_status tilecache_files_find(const char *path, struct tilecache_by
 /** Sets `out` to true if `path` is a folder or a glob, and to false if it names a single file. */
 enum tilecache_status tilecache_is_listing(const char *path, bool *out);
 
+/**
+ * Gives the canonical form of a path or URL: a `file://` URL becomes a path, and a path stays as it
+ * is. Fails for a URL that tilecache cannot read. `is_url` is NULL, or receives whether the result
+ * is remote.
+ */
+enum tilecache_status tilecache_path_normalise(const char *path,
+                                               bool *is_url,
+                                               struct tilecache_bytes *out);
+
+/**
+ * Gives a path or URL in a form that is safe to show: without a URL's user information and query,
+ * which may hold credentials. Any text is accepted, even a malformed URL.
+ */
+enum tilecache_status tilecache_path_redact(const char *path, struct tilecache_bytes *out);
+
 /** Reads a whole file into memory, such as a table of labels that may be in an object store. */
 enum tilecache_status tilecache_file_read(const char *path, struct tilecache_bytes *out);
 
@@ -415,6 +430,13 @@ enum tilecache_status tilecache_associated_read(const struct tilecache_cache *ca
                                                 const struct tilecache_image *image,
                                                 const char *name,
                                                 struct tilecache_associated *out);
+
+/** Reads a whole slide, downscaled to fit in `width` x `height` pixels. It is never enlarged. */
+enum tilecache_status tilecache_thumbnail_read(const struct tilecache_cache *cache,
+                                               const struct tilecache_image *image,
+                                               uint32_t width,
+                                               uint32_t height,
+                                               struct tilecache_associated *out);
 
 /* ==== Reading one region =========================================================================
  *

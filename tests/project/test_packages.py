@@ -1,4 +1,4 @@
-"""Each way of installing gives a package that works outside the checkout, with only NumPy."""
+"""Each way of installing gives a package that works outside the checkout, with no framework."""
 
 import os
 import shutil
@@ -10,6 +10,8 @@ import zipfile
 import pytest
 from support import BUILDS, ROOT, SOAK
 from support.daemon import run
+
+PACKAGES = ["libtilecache", "numpy", "pillow", "tqdm", "typing_extensions"]
 
 pytestmark = [pytest.mark.timeout(2400), BUILDS]
 
@@ -27,7 +29,7 @@ def check_install(source, folder, socket, path):
     environment = os.environ | {"PATH": path, "CARGO_TARGET_DIR": str(ROOT / "target/packages")}
     run(folder / "env/bin/pip", "install", source, cwd=folder, env=environment)
     installed = run(folder / "env/bin/pip", "freeze").splitlines()
-    assert [line.split("=")[0].split()[0] for line in installed] == ["libtilecache", "numpy"]
+    assert [line.split("=")[0].split()[0] for line in installed] == PACKAGES
     demo = [folder / "env/bin/python", "-m", "tilecache.demo", "--patches=500"]
     assert "patches/s" in run(*demo, cwd=folder, env={"TILECACHE_SOCKET": socket, "PATH": ""})
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._common.arguments import is_missing
 from .._common.paths import PathLike, absolute, expand_user, find_files, is_path
-from .._common.urls import Url, redact, safe_repr
+from .._common.urls import redact, safe_repr
 from .._errors import InvalidArgumentError, NotFoundError
 from .._reading.slide import Slide
 from .label_masks import MASK_EXTENSIONS
