@@ -23,6 +23,16 @@ _MOVED = {
     "_url": {"Url": "_common.urls.Url"},
     "_volume": {"Volume": "_reading.volume.Volume"},
     "_batches": {"FilledBatch": "_reading.batches.FilledBatch"},
+    "_prepared._entry": {"Entry": "_prepared.entry.Entry"},
+    "torch._dataset": {"PatchDataset": "torch._datasets.patch_dataset.PatchDataset"},
+    "torch._loader": {
+        "PatchLoader": "torch._loading.loader.PatchLoader",
+        "_Shuffle": "torch._loading.loader._Shuffle",
+    },
+    "torch._random": {"RandomPatches": "torch._datasets.random_patches.RandomPatches"},
+    "torch._ranks": {"Place": "torch._shard.Place"},
+    "torch._sharding": {"Sharding": "torch._loading.sharding.Sharding"},
+    "torchio._dataset": {"PatchDataset": "torchio._patch_dataset.PatchDataset"},
 }
 
 

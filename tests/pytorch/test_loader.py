@@ -15,7 +15,8 @@ from support.daemon import output_of, python, wait_until
 from support.pixels import chunk_span, crops, overwrite, picture, places, same, write_pyramid
 
 import tilecache
-from tilecache.torch import PatchDataset, PatchLoader, _device
+from tilecache.torch import PatchDataset, PatchLoader
+from tilecache.torch._loading import devices
 
 
 def readers():
@@ -221,7 +222,7 @@ def test_copies_to_a_gpu_run_one_batch_ahead_on_their_own_stream(monkeypatch):
     monkeypatch.setattr(torch.cuda, "stream", on)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream(device, "user"))
     batches = ([torch.tensor(number).as_subclass(Batch)] for number in range(2))
-    for [batch] in _device.moved(batches, torch.device("cuda:1")):
+    for [batch] in devices.moved(batches, torch.device("cuda:1")):
         log.append(f"{streams[-1]} steps on {batch.item()}")
     uses = ["user waits for side after copy {}", "user keeps {}", "user steps on {}"]
     assert log == ["copy 0", "copy 1", *(use.format(number) for number in (0, 1) for use in uses)]

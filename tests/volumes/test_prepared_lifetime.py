@@ -19,7 +19,7 @@ from support.daemon import wait_until
 from support.pixels import overwrite
 
 import tilecache
-from tilecache._prepared import _lease
+from tilecache._prepared.lease import _clean_up
 from tilecache.monai import CacheDataset, PersistentDataset
 from tilecache.torchio import GridSampler
 
@@ -181,7 +181,7 @@ class Child:
             while theirs.recv():
                 theirs.send(work())
             # As an interpreter does when it exits.
-            _lease._clean_up()
+            _clean_up()
 
         self.pipe, theirs = FORK.Pipe()
         self.process = FORK.Process(target=serve, daemon=True)

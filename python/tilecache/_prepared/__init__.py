@@ -3,11 +3,11 @@
 docs/volumes.md has its layout.
 """
 
-from ._arrays import StoredArray
-from ._encoding import Kind, NotStorableError
-from ._entry import Entry
-from ._plain import is_plain, module_of
-from ._store import Recipe, Reuse, Store
+from .array_files import StoredArray
+from .encoding import Kind, NotStorableError
+from .entry import Entry
+from .known_inputs import is_plain, module_of
+from .store import Recipe, Reuse, Store
 
 __all__ = [
     "Entry",

@@ -1,8 +1,8 @@
 """Patches for PyTorch: datasets, a loader without workers, and a sampler for several machines."""
 
-from ._dataset import PatchDataset
-from ._loader import PatchLoader
-from ._random import RandomPatches
-from ._sampler import SlideSampler
+from ._datasets.patch_dataset import PatchDataset
+from ._datasets.random_patches import RandomPatches
+from ._loading.loader import PatchLoader
+from ._loading.slide_sampler import SlideSampler
 
 __all__ = ["PatchDataset", "PatchLoader", "RandomPatches", "SlideSampler"]

@@ -3,7 +3,7 @@
 `preprocess` sees each whole subject, once. `transform` sees a patch.
 """
 
-from ._dataset import PatchDataset
 from ._grid import GridSampler
+from ._patch_dataset import PatchDataset
 
 __all__ = ["GridSampler", "PatchDataset"]

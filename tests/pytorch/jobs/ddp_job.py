@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch.distributed as distributed
 
-from tilecache.torch import PatchDataset, PatchLoader, SlideSampler, _ranks
+from tilecache.torch import PatchDataset, PatchLoader, SlideSampler
+from tilecache.torch._loading import ranks
 
 rank = int(os.environ["RANK"])
 found = {}
@@ -47,7 +48,7 @@ record("list", PatchLoader(common, 4, sampler=[3, 4, 5]))
 record("in order, sharded", PatchLoader(common, 4, shard=True))
 record("not sharded", PatchLoader(common, 4, shuffle=True, shard=False))
 if rank == 0:
-    _ranks.WAIT_SECONDS = 0.1
+    ranks.WAIT_SECONDS = 0.1
     record("alone", PatchLoader(dataset(range(6)), 4, shuffle=True))
 Path(f"{rank}.json").write_text(json.dumps(found))
 distributed.barrier()

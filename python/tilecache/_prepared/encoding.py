@@ -1,0 +1,182 @@
+"""A prepared item as JSON and arrays. Decoding makes only the kinds of value that are listed here.
+
+None, booleans, numbers, strings and lists are themselves. Anything else is `{kind: parts}`.
+"""
+
+import base64
+import copy
+import enum
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from .._common.arguments import Array
+from .._errors import InvalidArgumentError, TileCacheError
+from .array_files import bits_of
+from .fingerprint import Fingerprint, OpaqueError
+
+# Up to this, an array of fewer than three axes is written in the JSON.
+_INLINE_BYTES = 4096
+_TORCH_TYPES = {str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}
+
+
+class NotStorableError(InvalidArgumentError):
+    """A prepared item holds what only a pickle could store."""
+
+
+class Kind(NamedTuple):
+    """How to take a value apart into values that can be stored, and to put it together again."""
+
+    matches: Callable[[Any], bool]
+    split: Callable[[Any], Any]
+    join: Callable[[Any], Any]
+
+
+def _exactly(
+    kind: type, split: Callable[[Any], Any], join: Callable[[Any], Any] | None = None
+) -> Kind:
+    return Kind(lambda value: type(value) is kind, split, join or kind)
+
+
+def _pairs(mapping: Mapping[Any, Any]) -> list[list[Any]]:
+    return [list(pair) for pair in mapping.items()]
+
+
+def _enum_name(member: enum.Enum) -> list[str]:
+    return [type(member).__module__, type(member).__qualname__, member.name]
+
+
+def _enum_named(name: Sequence[str]) -> Any:
+    """Nothing is imported or called."""
+    kind: Any = sys.modules.get(name[0])
+    for part in name[1].split("."):
+        kind = getattr(kind, "__dict__", {}).get(part)
+    return kind.__members__.get(name[2]) if isinstance(kind, enum.EnumMeta) else None
+
+
+def _member(name: Sequence[str]) -> Any:
+    member = _enum_named(name)
+    if member is None:
+        raise TileCacheError(f"a prepared item holds {'.'.join(name)!r}: import its module first")
+    return member
+
+
+def _is_named_enum(value: Any) -> bool:
+    return isinstance(value, enum.Enum) and _enum_named(_enum_name(value)) is value
+
+
+def _dtype(description: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = descr_to_dtype(description)
+    if dtype.hasobject:
+        raise ValueError("an array holds objects")
+    return dtype
+
+
+KINDS = {
+    "dict": _exactly(dict, _pairs),
+    "ordered_dict": _exactly(OrderedDict, _pairs),
+    "tuple": _exactly(tuple, list),
+    "set": _exactly(set, list),
+    "slice": _exactly(slice, lambda it: [it.start, it.stop, it.step], lambda it: slice(*it)),
+    "bytes": _exactly(bytes, lambda it: base64.b64encode(it).decode(), base64.b64decode),
+    "path": _exactly(type(Path()), str),
+    "enum": Kind(_is_named_enum, _enum_name, _member),
+    "scalar": Kind(lambda it: isinstance(it, np.generic), np.asarray, lambda it: it[()]),
+    "dtype": Kind(lambda it: isinstance(it, np.dtype), dtype_to_descr, _dtype),
+    "scalar_type": Kind(
+        lambda it: isinstance(it, type) and issubclass(it, np.number | np.bool_),
+        np.dtype,
+        lambda it: it.type,
+    ),
+    "torch_size": _exactly(torch.Size, list),
+    "torch_dtype": _exactly(torch.dtype, str, _TORCH_TYPES.__getitem__),
+    "torch_device": _exactly(torch.device, str),
+}
+
+
+class Encoder:
+    """`known` has the objects of the item and its transforms, by their digests."""
+
+    def __init__(self, kinds: Mapping[str, Kind], known: Mapping[str, Any]) -> None:
+        self._kinds = {**KINDS, **kinds}
+        self._known = known
+        #: What belongs in 0.npy, 1.npy and so on.
+        self.arrays: list[Array] = []
+        #: The known objects that are referred to.
+        self.given: dict[str, Any] = {}
+
+    def encode(self, value: Any) -> Any:
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if type(value) is list:
+            return list(map(self.encode, value))
+        if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+            return {"array": self._array(value)}
+        if type(value) is torch.Tensor and value.layout == torch.strided:
+            numbers = self._array(bits_of(value.detach().cpu()))
+            return {"tensor": [numbers, str(value.dtype), str(value.device)]}
+        for name, kind in self._kinds.items():
+            if kind.matches(value):
+                return {name: self.encode(kind.split(value))}
+        return {"given": self._given(value)}
+
+    def _array(self, values: Array) -> list[Any]:
+        described = [self.encode(dtype_to_descr(values.dtype)), list(values.shape)]
+        if values.size == 0 or (values.ndim < 3 and values.nbytes <= _INLINE_BYTES):
+            return [*described, base64.b64encode(values.tobytes()).decode()]
+        self.arrays.append(values)
+        return [*described, len(self.arrays) - 1]
+
+    def _given(self, value: Any) -> str:
+        """An object that came through unchanged need not be stored: the next run has it too."""
+        try:
+            digest = Fingerprint(value).digest
+            self.given[digest] = self._known[digest]
+        except (OpaqueError, KeyError):
+            raise NotStorableError(
+                f"the transforms give a {type(value).__qualname__}, which only a pickle could "
+                "store (numbers, strings, arrays, tensors, lists and dicts need none)"
+            ) from None
+        return digest
+
+
+class Decoder:
+    """`read` gives the array of a file's number, type and device, and where it is to go."""
+
+    def __init__(
+        self,
+        kinds: Mapping[str, Kind],
+        given: Mapping[str, Any],
+        read: Callable[[int, np.dtype[Any], str], tuple[Array, str]],
+    ) -> None:
+        self._kinds = {**KINDS, **kinds}
+        self._given = given
+        self._read = read
+
+    def decode(self, tree: Any) -> Any:
+        if isinstance(tree, list):
+            return list(map(self.decode, tree))
+        if not isinstance(tree, dict):
+            return tree
+        [(name, parts)] = tree.items()
+        if name == "array":
+            return self._array(parts, "cpu")[0]
+        if name == "tensor":
+            values, device = self._array(parts[0], parts[2])
+            return torch.from_numpy(values).view(_TORCH_TYPES[parts[1]]).to(device)
+        if name == "given":
+            return copy.deepcopy(self._given[parts])
+        return self._kinds[name].join(self.decode(parts))
+
+    def _array(self, parts: list[Any], device: str) -> tuple[Array, str]:
+        description, shape, data = parts
+        dtype = _dtype(self.decode(description))
+        if isinstance(data, str):
+            return np.ndarray(shape, dtype, bytearray(base64.b64decode(data))), device
+        return self._read(data, dtype, device)

@@ -1,0 +1,200 @@
+"""One prepared item: a folder with entry.json and its arrays, which appears whole or not at all."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._common.arguments import Array
+from .._errors import DamagedFileError, NotFoundError
+from . import array_files
+from .array_files import StoredArray
+from .encoding import Decoder, Kind
+from .lease import Lease
+
+#: That of the layout. Each version has a folder of its own.
+VERSION = 2
+_RECORD = "entry.json"
+_READ_BYTES = 2**20
+# What reading raises for contents that are not as they were written.
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError, EOFError
+
+
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _array_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:d}.npy"
+
+
+def read_fields(folder: Path) -> dict[str, Any]:
+    fields = json.loads((folder / _RECORD).read_bytes())
+    if not isinstance(fields, dict) or fields.get("version") not in (1, VERSION):
+        raise ValueError("it has no known version")
+    return fields
+
+
+def _file_checksum(path: Path) -> int:
+    checksum = 0
+    buffer = memoryview(bytearray(_READ_BYTES))
+    with path.open("rb", buffering=0) as file:
+        while count := file.readinto(buffer):
+            checksum = zlib.crc32(buffer[:count], checksum)
+    return checksum
+
+
+def _record_checksum(fields: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps({**fields, "checksum": None}).encode())
+
+
+def _verify(folder: Path) -> None:
+    fields = read_fields(folder)
+    paths = [_array_path(folder, number) for number in range(len(fields["sizes"]))]
+    if [path.stat().st_size for path in paths] != fields["sizes"]:
+        raise ValueError("an array has another size")
+    if "checksum" in fields or fields["version"] > 1:
+        found = _record_checksum(fields), list(map(_file_checksum, paths))
+        if found != (fields["checksum"], fields["checksums"]):
+            raise ValueError("a checksum differs")
+
+
+def is_sound(folder: Path) -> bool:
+    """Whether the entry is there, and as it was written. It reads all of it."""
+    with contextlib.suppress(OSError, *_MALFORMED):
+        _verify(folder)
+        return True
+    return False
+
+
+def stamp_of(folder: Path) -> int:
+    """A number that changes with any write to the entry's files."""
+    with os.scandir(folder) as found:
+        statuses = sorted((one.name, one.stat().st_size, one.stat().st_ctime_ns) for one in found)
+    return zlib.crc32(ascii(statuses).encode())
+
+
+def write(folder: Path, fields: dict[str, Any], arrays: list[Array]) -> None:
+    """Writes a draft, and renames it. If another writer is first, its entry stands."""
+    drafts = folder.with_suffix(".drafts")
+    draft = drafts / secrets.token_hex(8)
+    try:
+        draft.mkdir(parents=True)
+        paths = [_array_path(draft, number) for number in range(len(arrays))]
+        for path, values in zip(paths, arrays, strict=True):
+            array_files.save(path, values)
+        fields = {"version": VERSION, **fields, "sizes": [path.stat().st_size for path in paths]}
+        fields["checksums"] = list(map(_file_checksum, paths))
+        fields["checksum"] = _record_checksum(fields)
+        (draft / _RECORD).write_text(json.dumps(fields))
+        for path in [*paths, draft / _RECORD]:
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        if folder.exists() and not is_sound(folder):
+            folder.rename(draft.with_suffix(".damaged"))
+        draft.rename(folder)
+    except OSError:
+        if not is_sound(folder):
+            raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    # Those of writers that were killed.
+    shutil.rmtree(drafts, ignore_errors=True)
+
+
+class Entry:
+    """It holds nothing of the item, so a dataset's memory does not grow with its entries."""
+
+    __slots__ = ("_lease", "_stamp", "folder", "given")
+
+    def __init__(
+        self,
+        folder: Path,
+        given: Mapping[str, Any],
+        stamp: int | None = None,
+        lease: Lease | None = None,
+    ) -> None:
+        self.folder = folder
+        #: The objects of the item and its transforms that it refers to.
+        self.given = given
+        #: That of its files when they were last found sound.
+        self._stamp = stamp
+        self._lease = lease
+
+    def __getstate__(self) -> list[Any]:
+        return [self.folder, self.given, self._stamp, self._lease]
+
+    def __setstate__(self, state: list[Any]) -> None:
+        Entry.__init__(self, *state)
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it ends with the job."""
+        return self._lease is not None and self._lease.folder == self.folder.parent
+
+    def check(self) -> None:
+        """Fails if it was removed or written to. Unless so, that costs one `stat` for each file."""
+        with self._reading():
+            pass
+
+    def load(self, kinds: Mapping[str, Kind]) -> Any:
+        """A new copy of the whole item."""
+        with self._reading():
+            return Decoder(kinds, self.given, self._read).decode(read_fields(self.folder)["item"])
+
+    def map(
+        self, kinds: Mapping[str, Kind], keys: Collection[Any]
+    ) -> tuple[Any, dict[Any, list[StoredArray]]]:
+        """The same, but if it is a dict, the arrays under these keys are mapped and not read.
+
+        It also gives those arrays, by their key.
+        """
+        with self._reading():
+            tree = read_fields(self.folder)["item"]
+            decode = Decoder(kinds, self.given, self._read).decode
+            if not isinstance(tree, dict) or "dict" not in tree:
+                return decode(tree), {}
+            item = {}
+            mapped: dict[Any, list[StoredArray]] = {}
+            for name, value in tree["dict"]:
+                key = decode(name)
+                read: Callable[..., tuple[Array, str]] = self._read
+                if key in keys:
+                    read = functools.partial(self._map, mapped.setdefault(key, []))
+                item[key] = Decoder(kinds, self.given, read).decode(value)
+            return item, mapped
+
+    def _read(self, number: int, dtype: np.dtype[Any], device: str) -> tuple[Array, str]:
+        return array_files.load(_array_path(self.folder, number), dtype), device
+
+    def _map(
+        self, mapped: list[StoredArray], number: int, dtype: np.dtype[Any], device: str
+    ) -> tuple[Array, str]:
+        mapped.append(StoredArray(_array_path(self.folder, number), dtype, device))
+        return mapped[-1].values, "cpu"
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        name = f"the prepared item {str(self.folder)!r}"
+        if self._lease:
+            self._lease.hold_here()
+        try:
+            if (stamp := stamp_of(self.folder)) != self._stamp:
+                _verify(self.folder)
+                self._stamp = stamp
+            yield
+        except FileNotFoundError as error:
+            raise NotFoundError(f"{name} has been removed: make the dataset again") from error
+        except _MALFORMED as error:
+            raise DamagedFileError(
+                f"{name} is damaged ({error!r}): make the dataset again"
+            ) from error

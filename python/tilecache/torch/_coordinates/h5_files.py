@@ -1,0 +1,228 @@
+"""The lists of patches that CLAM and TRIDENT save."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._cohort.cohort import Cohort
+from ..._cohort.placement import PROBE_PATCHES, check_level, check_readable
+from ..._common.arguments import Array, int_array
+from ..._common.paths import PathLike, decode_path, is_url, open_file
+from ..._common.urls import redact
+from ..._errors import (
+    OUTAGES,
+    InvalidArgumentError,
+    NotFoundError,
+    TileCacheError,
+    UnsupportedFormatError,
+    unreadable,
+)
+from ..._reading.opening import open_as_openslide
+from ..._reading.slide import Slide
+
+Size = tuple[int, int]
+
+
+class Patches(NamedTuple):
+    path: str
+    locations: Array
+    size: int | None = None
+    #: The level that is read, and the factor that it is then shrunk by.
+    level: int = 0
+    shrink: float = 1
+    #: What the file says of its slide: its name, its size, and the size of that level.
+    name: str = ""
+    slide_size: Size | None = None
+    level_size: Size | None = None
+
+
+class _Attributes:
+    def __init__(self, path: str, found: dict[str, Any]) -> None:
+        self.path = path
+        self.found = found
+
+    def numbers(self, name: str, count: int) -> list[float]:
+        """Zeros if it is not there."""
+        try:
+            values = np.ravel(self.found.get(name, [0] * count)).astype(float)
+        except (ValueError, TypeError):
+            values = np.empty(0)
+        if len(values) < count or not (np.isfinite(values) & (values >= 0)).all():
+            raise InvalidArgumentError(f"{self.path!r}: {name} is {self.found[name]!r}, no number")
+        return [float(value) for value in values[:count]]
+
+    def number(self, name: str) -> float:
+        return self.numbers(name, 1)[0]
+
+    def name(self) -> str:
+        name = self.found.get("name", self.found.get("wsi_name", ""))
+        return os.fsdecode(name) if isinstance(name, str | bytes) else ""
+
+    def shrink(self) -> float:
+        if self.number("patch_size") and self.number("patch_size_level0"):
+            return self.number("patch_size_level0") / self.number("patch_size")
+        if self.number("target_magnification") and self.number("level0_magnification"):
+            return self.number("level0_magnification") / self.number("target_magnification")
+        return self.number("custom_downsample") or 1
+
+
+def _size(width: float, height: float) -> Size | None:
+    return (int(width), int(height)) if width and height else None
+
+
+def _of_stored_patches(path: str, images: Any) -> dict[str, Any]:
+    """CLAM's create_patches.py keeps its attributes on `imgs`, beside the pixels."""
+    said = _Attributes(path, dict(images.attrs))
+    is_shrunk = "downsampled_level_dim" in said.found and (
+        said.numbers("downsampled_level_dim", 2) != said.numbers("level_dim", 2)
+    )
+    if said.number("patch_level") or said.number("downsample") > 1 or is_shrunk:
+        raise InvalidArgumentError(
+            f"{path!r} is from CLAM's create_patches.py, and its coords are not in level-0 pixels: "
+            "make it again with create_patches_fp.py, or read the patches from its 'imgs'"
+        )
+    return {**said.found, "patch_size": images.shape[1] if images.ndim > 2 else 0}
+
+
+def read(file: PathLike) -> Patches:
+    import h5py
+
+    path = decode_path(file)
+    try:
+        with h5py.File(open_file(path) if is_url(path) else path, "r") as opened:
+            if not len(opened):
+                return Patches(path, np.empty((0, 2), np.int64))
+            if not isinstance(opened.get("coords"), h5py.Dataset):
+                raise InvalidArgumentError(f"{path!r} has no dataset 'coords', only {[*opened]}")
+            coords = opened["coords"]
+            values = coords[()] if coords.size else []
+            found = {**opened.attrs, **coords.attrs}
+            if isinstance(opened.get("imgs"), h5py.Dataset):
+                found = _of_stored_patches(path, opened["imgs"]) | found
+    except TileCacheError:
+        raise
+    except OSError as error:
+        raise unreadable(path, "HDF5", error) from None
+    locations = int_array(values, f"coords of {path!r}")
+    if locations.size and locations.shape[1:] != (2,):
+        raise InvalidArgumentError(f"{path!r}: coords has shape {locations.shape}, not (n, 2)")
+    said = _Attributes(path, found)
+    # TRIDENT's factor is of level 0, whatever else a file says.
+    is_tridents = "patch_size_level0" in found or "target_magnification" in found
+    shrink = said.shrink()
+    slide_size = _size(said.number("level0_width"), said.number("level0_height"))
+    level_size = _size(*said.numbers("level_dim", 2))
+    reduced_size = _size(*said.numbers("downsampled_level_dim", 2))
+    if shrink == 1 and reduced_size not in (None, level_size):
+        slide_size = slide_size or level_size
+        level_size = reduced_size
+    return Patches(
+        path,
+        locations.reshape(-1, 2),
+        size=int(said.number("patch_size")) or None,
+        level=0 if is_tridents and shrink != 1 else int(said.number("patch_level")),
+        shrink=shrink,
+        name=said.name(),
+        slide_size=slide_size,
+        level_size=level_size,
+    )
+
+
+def _wrong_slide(patches: Patches, slide: Slide, cause: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{patches.path!r} is not for {slide.path!r}, which is {slide.dimensions[0]} x "
+        f"{slide.dimensions[1]}: {cause}. Are the slides and the files in the same order?"
+    )
+
+
+def _has_level(slide: Slide, level: int, size: Size) -> bool:
+    """Readers round the sizes of some formats differently."""
+    sizes = slide.level_dimensions
+    return level < len(sizes) and bool(np.abs(np.subtract(sizes[level], size)).max() <= 1)
+
+
+def _own_level(patches: Patches, slide: Slide) -> int:
+    """Our number for the file's level, which is OpenSlide's. Its size must fit the slide."""
+    level = patches.level
+    size = patches.level_size
+    if size is None or _has_level(slide, level, size):
+        return level
+    try:
+        theirs = open_as_openslide(slide._connection, slide.path)
+    except (NotFoundError, UnsupportedFormatError):
+        theirs = slide
+    if theirs.dimensions != slide.dimensions or not _has_level(theirs, level, size):
+        raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]} at level {level}")
+    # If none has that size, the level is padded, and keeps its number.
+    return next((own for own in range(slide.level_count) if _has_level(slide, own, size)), level)
+
+
+def _stem(slide: Slide) -> str:
+    return Path(redact(slide.path)).stem
+
+
+def _matched(patches: Patches, slide: Slide, names: set[str]) -> Patches:
+    """Checks that the file is for its slide, and gives it our number for its level."""
+    size = patches.slide_size
+    if size is not None and not _has_level(slide, 0, size):
+        raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]}")
+    level = _own_level(patches, slide)
+    # Slides get renamed, so only the name of another one proves a mistake.
+    if patches.name in names and patches.name != _stem(slide):
+        raise _wrong_slide(patches, slide, f"it names the slide {patches.name!r}")
+    if not (size or patches.level_size) and (patches.locations >= slide.dimensions).any():
+        raise _wrong_slide(patches, slide, "some of its patches lie outside")
+    return patches._replace(level=level)
+
+
+def read_all(cohort: Cohort, files: Any, skip_bad: bool) -> dict[int, Patches]:
+    """Each slide's patches. `files` is a folder or a glob, a table by name, or a list."""
+    names = {_stem(slide) for slide in cohort.slides.values()}
+    paths = cohort.files(files, ".h5 file", (".h5",))
+
+    def read_own(at: int) -> Patches:
+        if paths[at] is None:
+            raise NotFoundError(f"{cohort.slides[at].path!r}: its .h5 file is missing")
+        return read(paths[at])
+
+    read_files = cohort.map(read_own, OUTAGES)
+    # A file of another slide stops everything, since the others are then in doubt too.
+    found = cohort.map(lambda at: _matched(read_files[at], cohort.slides[at], names))
+
+    def probe(at: int) -> None:
+        slide, patches = cohort.slides[at], found[at]
+        some = patches.locations[:: len(patches.locations) // PROBE_PATCHES + 1]
+        check_readable(slide, some, patches.size or 1, min(patches.level, slide.level_count - 1))
+
+    if skip_bad:
+        cohort.map_parallel("trying slides", probe)
+    empty = [at for at in cohort.slides if not len(found[at].locations)]
+    cohort.record_empty(empty, lambda _: "its .h5 file lists no patch")
+    return found
+
+
+def common_size(found: list[Patches]) -> int:
+    paths = {each.size: each.path for each in found if len(each.locations)}
+    if None in paths:
+        raise InvalidArgumentError(f"{paths[None]!r} gives no patch_size: pass the size")
+    if len(paths) > 1:
+        listing = ", ".join(f"{size} in {path!r}" for size, path in paths.items())
+        raise InvalidArgumentError(f"the patch sizes differ ({listing}): pass the size")
+    return next(iter(paths), None) or 1
+
+
+def scale(slides: list[Slide], found: list[Patches]) -> tuple[list[Slide], dict[str, Any]]:
+    """The dataset's slides, and its level or mpp for each patch."""
+    counts = [len(each.locations) for each in found]
+    if all(each.shrink == 1 for each in found):
+        return slides, {"level": np.repeat([each.level for each in found], counts)}
+    square, mpps = [], []
+    for slide, patches in zip(slides, found, strict=True):
+        check_level(slide, patches.level)
+        # The factor is what counts, so any mpp will do for a slide that has none.
+        base = slide.mpp or 1.0
+        square.append(slide._with_mpp(base))
+        mpps.append(base * slide.level_downsamples[patches.level] * patches.shrink)
+    return square, {"mpp": np.repeat(mpps, counts)}

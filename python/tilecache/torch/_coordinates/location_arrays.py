@@ -1,0 +1,51 @@
+"""The patch positions that a dataset is given, in their several forms."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._cohort.cohort import Cohort, check_one_per_slide
+from ..._cohort.matching import is_keyed
+from ..._common.arguments import Array, int_array
+from ..._errors import InvalidArgumentError
+
+
+def _rows(values: Any, widths: tuple[int, ...]) -> Array:
+    rows = np.asarray(values) if hasattr(values, "__array__") else values
+    # A table of 32-bit numbers is in range, and is widened only as it is copied.
+    if getattr(rows, "dtype", None) != np.int32:
+        rows = int_array(rows, "locations")
+    if rows.size and (rows.ndim != 2 or rows.shape[1] not in widths):
+        raise InvalidArgumentError(
+            f"the locations must be rows of (x, y) or of (slide, x, y), not of shape {rows.shape}"
+        )
+    return np.asarray(rows) if rows.size else np.empty((0, 2), np.int64)
+
+
+def positions(locations: Any, cohort: Cohort, entries: int) -> tuple[Array, Array]:
+    """The number of each patch's slide, and its (x, y). A list of `entries` gave the slides."""
+    slides = cohort.slides
+    if getattr(locations, "ndim", 1) == 2:
+        # The rows of a table are patches, whatever its index.
+        locations = np.asarray(locations)
+    elif is_keyed(locations):
+        locations = cohort.select(cohort.per_slide(locations, "location array"))
+    if len(locations) and (np.ndim(locations[0]) == 2 or np.size(locations[0]) == 0):
+        arrays = check_one_per_slide(list(locations), len(slides), "location arrays")
+        parts = [_rows(part, (2,)) for part in arrays]
+        which = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        return which, np.concatenate(parts, dtype=np.int64)
+    rows = _rows(locations, (2, 3))
+    places = rows[:, -2:].astype(np.int64, order="C")
+    if rows.shape[1] == 3:
+        if entries not in (1, len(slides)):
+            raise InvalidArgumentError(
+                f"the {entries} folders and paths hold {len(slides)} slides, so the slide numbers "
+                "could count either: pass the slides' own paths, as find_slides gives them"
+            )
+        if not 0 <= rows[:, 0].min() <= rows[:, 0].max() < len(slides):
+            raise InvalidArgumentError(f"the slide numbers must be 0 to {len(slides) - 1}")
+        return rows[:, 0], places
+    if len(slides) == 1 or not len(rows):
+        return np.zeros(len(rows), np.int64), places
+    return np.arange(len(check_one_per_slide(list(rows), len(slides), "rows of (x, y)"))), places

@@ -1,0 +1,183 @@
+"""Takes datasets apart, and adds them up."""
+
+import copy
+import os
+from collections.abc import Callable, Hashable, Sized
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._common.arguments import Array, int_array
+from ..._common.paths import is_url
+from ..._common.urls import safe_repr
+from ..._errors import InvalidArgumentError
+from ..._reading.request import ImageTable
+from ..._reading.slide import Slide
+from .patch_table import PatchTable
+from .transforms import ByPart
+
+T = TypeVar("T", bound=PatchTable)
+
+# Each is None, one value or an array with one for each patch.
+_COLUMNS = ("locations", "slide_index", "labels", "_level", "_mpp")
+_OWN = {*_COLUMNS, "slides", "size", "classes", "skipped", "transform"}
+_OWN |= {"_options", "_fill", "_images", "_outlines", "_output", "_without_mpp"}
+
+
+def without_repeats(columns: list[list[Any]]) -> tuple[Array, list[list[Any]]]:
+    """Of slides and perhaps their masks: each row's new number, and columns with each row once."""
+    rows: dict[tuple[Any, ...], int] = {}
+    numbers = [rows.setdefault(row, len(rows)) for row in zip(*columns, strict=True)]
+    return np.array(numbers, np.int32), [[row[at] for row in rows] for at in range(len(columns))]
+
+
+def picked(dataset: PatchTable, indexes: ArrayLike | slice) -> Array:
+    count = len(dataset.locations)
+    if isinstance(indexes, slice):
+        return np.arange(count)[indexes]
+    given = np.asarray(indexes)
+    if given.dtype == bool and given.shape == (count,):
+        return np.flatnonzero(given)
+    if given.dtype == bool or given.ndim != 1:
+        raise InvalidArgumentError(
+            f"give a list of indexes, or a bool for each of the {count} patches, "
+            f"not {safe_repr(indexes)}"
+        )
+    numbers = int_array(given, "indexes")
+    for bad in numbers[(numbers < -count) | (numbers >= count)][:1]:
+        raise InvalidArgumentError(f"there is no patch {bad}: the dataset has {count}")
+    return numbers
+
+
+def _check_numbering(dataset: PatchTable, count: int) -> None:
+    """What a subclass keeps for each of `count` patches or slides would no longer line up."""
+    for name, value in vars(dataset).items():
+        is_list = isinstance(value, Sized) and not isinstance(value, str)
+        is_column = is_list and getattr(value, "ndim", 1) != 0 and len(value) == count
+        if len(dataset) != len(dataset.locations) or (is_column and name not in _OWN):
+            raise InvalidArgumentError(
+                f"{type(dataset).__name__} numbers its items, or keeps data for them, in its own "
+                "way: pass their indexes to a loader as its sampler"
+            )
+
+
+def subset(dataset: T, indexes: Array) -> T:
+    _check_numbering(dataset, len(dataset.locations))
+    part = copy.copy(dataset)
+    for name in _COLUMNS:
+        if np.ndim(values := getattr(dataset, name)):
+            setattr(part, name, values[indexes])
+    if isinstance(dataset.transform, ByPart):
+        part.transform = ByPart(dataset.transform.transforms, dataset.transform.which[indexes])
+    return part
+
+
+def of_slides(dataset: T, numbers: Array) -> T:
+    """`numbers` is sorted. The part has only those slides, and numbers them anew."""
+    _check_numbering(dataset, len(dataset.slides))
+    part = subset(dataset, np.flatnonzero(np.isin(dataset.slide_index, numbers)))
+    part.slide_index = np.searchsorted(numbers, part.slide_index).astype(np.int32)
+    part.slides = [dataset.slides[number] for number in numbers]
+    part._images = [
+        ImageTable([own.images[number] for number in numbers]) for own in dataset._images
+    ]
+    return part
+
+
+def _file(slide: Slide) -> Hashable:
+    return slide.path if is_url(slide.path) else os.path.realpath(slide.path)
+
+
+def split(
+    dataset: PatchTable, share: float, seed: int, by: Callable[[Slide], Hashable] | None
+) -> tuple[Array, Array]:
+    """The numbers of the slides in the rest, and of those in the share."""
+    if not (isinstance(share, float | np.floating) and 0 < share < 1):
+        raise InvalidArgumentError(
+            f"the share must lie between 0 and 1, as 0.2 does, not {safe_repr(share)}"
+        )
+    numbers, firsts = np.unique(dataset.slide_index, return_index=True)
+    names: dict[Hashable, int] = {}
+    keys = [(by or _file)(dataset.slides[number]) for number in numbers]
+    groups = np.array([names.setdefault(key, len(names)) for key in keys], np.int64)
+    if len(names) < 2:
+        raise InvalidArgumentError(
+            f"a split by slide needs two or more, and the patches are of {len(names)}: "
+            "use subset(indexes) to split the patches of one"
+        )
+    # Evenly spaced picks from groups that are sorted by their label keep the labels' proportions.
+    random = np.random.default_rng(int(seed) % 2**64)
+    order = np.argsort(random.random(len(names)))
+    if dataset.labels is not None and dataset.labels.ndim == 1:
+        labels = dataset.labels[firsts[np.unique(groups, return_index=True)[1]]]
+        order = order[np.argsort(labels[order], kind="stable")]
+    count = min(max(round(share * len(names)), 1), len(names) - 1)
+    picks = (np.arange(count) * len(names) + int(random.random() * len(names))) // count
+    is_chosen = np.isin(groups, order[picks])
+    return numbers[~is_chosen], numbers[is_chosen]
+
+
+def _traits(dataset: PatchTable) -> dict[str, Any]:
+    firsts = [image for each in dataset._images for image in each.images[:1]]
+    label_shape = None if dataset.labels is None else dataset.labels.shape[1:]
+    return {
+        "size": dataset.size,
+        "choice of level or mpp": "level" if dataset._mpp is None else "mpp",
+        "having masks": len(dataset._images) > 1,
+        "channels and type": [(one.channels, one.dtype.name) for one in firsts],
+        "shape of a label": label_shape,
+        "having classes": dataset.classes is not None,
+        "classes of a row of labels": dataset.classes if label_shape else None,
+        "channels_first": dataset.channels_first,
+        "output": dataset._output,
+        "with_locations": dataset._with_locations,
+        "fill": np.asarray(dataset._fill).tolist(),
+        **dataset._options,
+    }
+
+
+def difference(first: PatchTable, second: PatchTable) -> str | None:
+    """What keeps two from being one."""
+    theirs = _traits(second)
+    for name, own in _traits(first).items():
+        if own != theirs[name]:
+            return f"{name} ({own!r} and {theirs[name]!r})"
+    return None
+
+
+def _transforms(dataset: PatchTable) -> ByPart:
+    if isinstance(dataset.transform, ByPart):
+        return dataset.transform
+    return ByPart([dataset.transform], np.zeros(len(dataset), np.int32))
+
+
+def joined(first: PatchTable, second: PatchTable) -> PatchTable:
+    whole = copy.copy(first)
+    whole.skipped = first.skipped | second.skipped
+    whole._outlines = first._outlines | second._outlines
+    whole._without_mpp = first._without_mpp | second._without_mpp
+
+    # The second's slides and classes get their numbers in the whole.
+    second = copy.copy(second)
+    both = zip(first._images, second._images, strict=True)
+    numbers, distinct = without_repeats([[*own.images, *theirs.images] for own, theirs in both])
+    second.slide_index = numbers[len(first.slides) :][second.slide_index]
+    whole.slides = distinct[0]
+    whole._images = [ImageTable(column) for column in distinct]
+    if first.classes is not None and second.classes is not None:
+        whole.classes = list(dict.fromkeys(first.classes + second.classes))
+        if second.labels is not None and second.labels.ndim == 1:
+            second.labels = np.array(list(map(whole.classes.index, second.classes)))[second.labels]
+
+    for name in _COLUMNS:
+        own, theirs = getattr(first, name), getattr(second, name)
+        if np.ndim(own) or np.ndim(theirs) or own != theirs:
+            own = own if np.ndim(own) else np.full(len(first), own)
+            theirs = theirs if np.ndim(theirs) else np.full(len(second), theirs)
+            setattr(whole, name, np.concatenate([own, theirs]))
+    if first.transform is not second.transform or isinstance(first.transform, ByPart):
+        own, theirs = _transforms(first), _transforms(second)
+        which = np.concatenate([own.which, theirs.which + len(own.transforms)])
+        whole.transform = ByPart(own.transforms + theirs.transforms, which)
+    return whole

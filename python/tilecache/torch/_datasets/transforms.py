@@ -1,0 +1,117 @@
+"""Calls a dataset's transform."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from ..._common.arguments import Array
+from ..._common.urls import safe_repr
+from ..._common.warn import warn
+from ..._errors import InvalidArgumentError
+from ..._reading.image import Image
+
+Transform = Callable[..., Any]
+Output = Literal["tensor", "pil"]
+
+
+@functools.cache
+def tensor_types() -> tuple[type[torch.Tensor], type[torch.Tensor]]:
+    """What torchvision knows an image and a mask by. It leaves a second plain tensor as it is."""
+    try:
+        from torchvision.tv_tensors import Image, Mask
+    except (ImportError, RuntimeError):
+        # It is missing, older than its v2 transforms, or built for another PyTorch.
+        return torch.Tensor, torch.Tensor
+    return Image, Mask
+
+
+def warn_if_channels_last(transform: object, channels_first: bool) -> None:
+    if not channels_first and type(transform).__module__.startswith("torchvision."):
+        warn("torchvision's transforms take (channels, height, width), and channels_first is false")
+
+
+class ByPart:
+    """The transforms of datasets that were added up, and the number of each patch's."""
+
+    def __init__(self, transforms: list[Transform | None], which: Array) -> None:
+        self.transforms = transforms
+        self.which = which
+
+
+def check_callable(transform: object) -> None:
+    if transform is not None and not callable(transform):
+        raise InvalidArgumentError(
+            f"the transform must be callable, as Compose([...]) is, not {safe_repr(transform)}"
+        )
+
+
+def check_output(output: Output, images: Iterable[Image]) -> None:
+    if output not in ("tensor", "pil"):
+        raise InvalidArgumentError(f"output must be 'tensor' or 'pil', not {safe_repr(output)}")
+    kinds = {(image.channels, image.dtype): image for image in images} if output == "pil" else {}
+    for (channels, dtype), image in kinds.items():
+        try:
+            _to_pil(np.zeros((1, 1, channels), dtype))
+        except TypeError:
+            raise InvalidArgumentError(
+                f"{image.path!r} has {channels} channels of {dtype}, which Pillow cannot hold: "
+                "pass output='tensor'"
+            ) from None
+
+
+def _to_pil(pixels: Array) -> Any:
+    import PIL.Image
+
+    return PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _is_v2(transform: Transform | None) -> bool:
+    return any(
+        each.__module__.startswith("torchvision.transforms.v2") for each in type(transform).__mro__
+    )
+
+
+def _call(transform: Transform, *inputs: Any) -> Any:
+    try:
+        return transform(*inputs)
+    except TypeError as error:
+        if "PIL" in str(error) and torch.is_tensor(inputs[0]):
+            raise TypeError(f"{error}. If it takes PIL images, pass output='pil'") from error
+        raise
+
+
+def apply(
+    transform: Transform | None, row: tuple[torch.Tensor, ...], output: Output
+) -> Sequence[Any]:
+    """`row` is a patch, and perhaps its mask. For Pillow, their channels are last."""
+    inputs = [_to_pil(part.numpy()) for part in row] if output == "pil" else list(row)
+    if transform is None:
+        return inputs
+    if len(row) == 1:
+        return [_call(transform, inputs[0])]
+    kinds = tensor_types()
+    if output == "tensor":
+        inputs = [row[0].as_subclass(kinds[0]), row[1].as_subclass(kinds[1])]
+    elif _is_v2(transform):
+        # It would take a second PIL image for a picture, and blend and recolour it.
+        inputs[1] = row[1].permute(2, 0, 1).as_subclass(kinds[1])
+    result = _call(transform, *inputs)
+    if not isinstance(result, tuple | list):
+        found = "Tensor" if torch.is_tensor(result) else type(result).__name__
+        raise InvalidArgumentError(
+            f"with masks, the transform must return (patch, mask), not a {found}"
+        )
+    return [part.as_subclass(torch.Tensor) if type(part) in kinds else part for part in result]
+
+
+def collate(rows: Sequence[Any]) -> Any:
+    """As a DataLoader does, but PIL images stay a list."""
+    if type(rows[0]).__module__.startswith("PIL."):
+        return list(rows)
+    if type(rows[0]) in (tuple, list) and not isinstance(rows[0][0], str | bytes):
+        return [collate(column) for column in zip(*rows, strict=True)]
+    return default_collate(rows)  # type: ignore[arg-type]

@@ -1,0 +1,79 @@
+"""This process's place among the ranks of a job."""
+
+import hashlib
+import json
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+from ..._common.launcher import has_process_group
+from .._datasets.patch_dataset import PatchDataset
+from .._shard import own_place
+
+#: How long a rank waits for the others to show their datasets.
+WAIT_SECONDS = 60.0
+_POLL_SECONDS = 0.02
+_MOST_GPUS = 8
+
+
+def ranks_on_machine() -> int:
+    """By the launcher's word, or else the most that a machine is likely to have."""
+    ranks = own_place().ranks
+    local = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(1, min(ranks, int(local) if local.isdecimal() else _MOST_GPUS))
+
+
+def _digest(dataset: PatchDataset) -> str:
+    digest = hashlib.sha256(ascii([len(dataset), *(each.path for each in dataset.slides)]).encode())
+    digest.update(np.ascontiguousarray(dataset.slide_index).data)
+    digest.update(np.ascontiguousarray(dataset.locations).data)
+    return digest.hexdigest()
+
+
+def _store() -> Any:
+    # A build of PyTorch without distributed support has neither.
+    from torch._C._distributed_c10d import PrefixStore
+    from torch.distributed.distributed_c10d import _get_default_store
+
+    return PrefixStore("tilecache", _get_default_store())
+
+
+def tell(topic: str, value: Any) -> None:
+    """Leaves plain data for the other ranks of a group."""
+    if has_process_group():
+        _store().set(f"told/{topic}/{own_place().rank}", json.dumps(value))
+
+
+def heard(topic: str) -> list[Any]:
+    """What each rank of a group has told so far, or None. It waits for none."""
+    if not has_process_group():
+        return []
+    store = _store()
+    keys = [f"told/{topic}/{rank}" for rank in range(own_place().ranks)]
+    return [json.loads(store.get(key)) if store.check([key]) else None for key in keys]
+
+
+def all_have(dataset: PatchDataset) -> bool:
+    """Whether every rank of the group has these patches. All that do get the same answer.
+
+    It goes through the group's store, as a collective call would hang if only some ranks made it.
+    """
+    own, ranks = own_place()
+    store = _store()
+    digest = _digest(dataset)
+    store.set(f"has/{digest}/{own}", "")
+    turn = store.add(f"turns/{own}", 1)
+    store.add(f"came/{turn}", 1)
+    holders = [f"has/{digest}/{rank}" for rank in range(ranks)]
+    deadline = time.monotonic() + WAIT_SECONDS
+    while not (
+        store.check(holders)
+        or store.check([f"verdict/{digest}"])
+        or store.add(f"came/{turn}", 0) == ranks
+        or time.monotonic() > deadline
+    ):
+        time.sleep(_POLL_SECONDS)
+    verdict = "all" if store.check(holders) else "some"
+    return bool(store.compare_set(f"verdict/{digest}", "", verdict) == b"all")
