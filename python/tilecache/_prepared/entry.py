@@ -16,13 +16,12 @@ import numpy as np
 
 from .._common.arguments import Array
 from .._errors import DamagedFileError, NotFoundError
+from .._stored import PREPARED_LAYOUT, READABLE_LAYOUTS, Versioned, lacks_checksums
 from . import array_files
 from .array_files import StoredArray
 from .encoding import Decoder, Kind
 from .lease import Lease
 
-#: That of the layout. Each version has a folder of its own.
-VERSION = 2
 _RECORD = "entry.json"
 _READ_BYTES = 2**20
 # What reading raises for contents that are not as they were written.
@@ -39,7 +38,7 @@ def _array_path(folder: Path, number: int) -> Path:
 
 def read_fields(folder: Path) -> dict[str, Any]:
     fields = json.loads((folder / _RECORD).read_bytes())
-    if not isinstance(fields, dict) or fields.get("version") not in (1, VERSION):
+    if not isinstance(fields, dict) or fields.get("version") not in READABLE_LAYOUTS:
         raise ValueError("it has no known version")
     return fields
 
@@ -62,7 +61,7 @@ def _verify(folder: Path) -> None:
     paths = [_array_path(folder, number) for number in range(len(fields["sizes"]))]
     if [path.stat().st_size for path in paths] != fields["sizes"]:
         raise ValueError("an array has another size")
-    if "checksum" in fields or fields["version"] > 1:
+    if not lacks_checksums(fields):
         found = _record_checksum(fields), list(map(_file_checksum, paths))
         if found != (fields["checksum"], fields["checksums"]):
             raise ValueError("a checksum differs")
@@ -92,7 +91,11 @@ def write(folder: Path, fields: dict[str, Any], arrays: list[Array]) -> None:
         paths = [_array_path(draft, number) for number in range(len(arrays))]
         for path, values in zip(paths, arrays, strict=True):
             array_files.save(path, values)
-        fields = {"version": VERSION, **fields, "sizes": [path.stat().st_size for path in paths]}
+        fields = {
+            "version": PREPARED_LAYOUT,
+            **fields,
+            "sizes": [path.stat().st_size for path in paths],
+        }
         fields["checksums"] = list(map(_file_checksum, paths))
         fields["checksum"] = _record_checksum(fields)
         (draft / _RECORD).write_text(json.dumps(fields))
@@ -111,17 +114,13 @@ def write(folder: Path, fields: dict[str, Any], arrays: list[Array]) -> None:
     shutil.rmtree(drafts, ignore_errors=True)
 
 
-class Entry:
+class Entry(Versioned):
     """It holds nothing of the item, so a dataset's memory does not grow with its entries."""
 
-    __slots__ = ("_lease", "_stamp", "folder", "given")
+    __slots__ = ("_lease", "_pickle_version", "_stamp", "folder", "given")
 
     def __init__(
-        self,
-        folder: Path,
-        given: Mapping[str, Any],
-        stamp: int | None = None,
-        lease: Lease | None = None,
+        self, folder: Path, given: Mapping[str, Any], stamp: int, lease: Lease | None
     ) -> None:
         self.folder = folder
         #: The objects of the item and its transforms that it refers to.
@@ -129,12 +128,6 @@ class Entry:
         #: That of its files when they were last found sound.
         self._stamp = stamp
         self._lease = lease
-
-    def __getstate__(self) -> list[Any]:
-        return [self.folder, self.given, self._stamp, self._lease]
-
-    def __setstate__(self, state: list[Any]) -> None:
-        Entry.__init__(self, *state)
 
     @property
     def is_temporary(self) -> bool:

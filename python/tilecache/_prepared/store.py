@@ -20,12 +20,12 @@ from .._common.urls import safe_repr
 from .._common.warn import warn
 from .._errors import InvalidArgumentError, TileCacheError
 from .._native.threads import thread_pool
+from .._stored import PREPARED_LAYOUT, EarlierEntries
 from .encoding import Encoder, Kind
-from .entry import VERSION, Entry, is_sound, key_of, read_fields, stamp_of, write
+from .entry import Entry, is_sound, key_of, read_fields, stamp_of, write
 from .eviction import making_room, size_limit
 from .fingerprint import Fingerprint, OpaqueError
 from .known_inputs import is_plain
-from .layout1 import Layout1
 from .lease import Lease
 from .locks import POLL_SECONDS, locked
 from .source_files import Stamps, files_among, folders_among, is_image, with_companions
@@ -74,7 +74,7 @@ def _folder(cache_dir: PathLike | None) -> Path:
         cache_dir = os.environ.get("TILECACHE_PREPARED") or f"{home}/tilecache"
     if not isinstance(cache_dir, str | bytes | os.PathLike) or is_url(cache_dir):
         raise InvalidArgumentError(f"cache_dir must be a folder's path, not {safe_repr(cache_dir)}")
-    return Path(os.fsdecode(cache_dir)).expanduser().absolute() / f"prepared-{VERSION}"
+    return Path(os.fsdecode(cache_dir)).expanduser().absolute() / f"prepared-{PREPARED_LAYOUT}"
 
 
 class Store:
@@ -96,7 +96,9 @@ class Store:
         images = with_companions(list(filter(is_image, files)))
         stamps = list(map(self._stamps.of, images))
         self._key = key_of(self._digest, stamps, str(torch.get_default_dtype()))
-        self._layout1 = Layout1(self._folder, self._digest, self._settings.texts, self._stamps)
+        self._earlier = EarlierEntries(
+            self._folder, self._digest, files, with_companions, self._stamps.of
+        )
         self._lease: Lease | OSError
 
     def _fingerprint(self, value: Any, name: str) -> tuple[Fingerprint, bool]:
@@ -193,7 +195,7 @@ class Store:
     def _find(self, task: _Task) -> Entry | None:
         entry = self._open(self._path(task), task)
         if not entry and not task.is_temporary:
-            folder = self._layout1.find(task.fingerprint.digest)
+            folder = self._earlier.find(task.fingerprint.digest)
             return self._open(folder, task) if folder else None
         return entry
 

@@ -14,6 +14,7 @@ from .._common.warn import warn
 from .._errors import InvalidArgumentError
 from .._prepared import Entry, NotStorableError, Recipe, Reuse, Store
 from .._reading.cache import Cache, default_cache
+from .._stored import Versioned
 from . import _crops, _shapes
 from ._kinds import KINDS
 from ._pipeline import Pipeline, is_trusted
@@ -36,7 +37,7 @@ def _texts(item: Any) -> Iterator[str]:
             yield from _texts(value)
 
 
-class CacheDataset(Dataset):
+class CacheDataset(Versioned, Dataset):
     """Runs the transforms before the first random one once for each item, and stores the results.
 
     If that is one of the usual crops, it then reads only its patches, from the cache. A later run
@@ -45,8 +46,6 @@ class CacheDataset(Dataset):
     """
 
     _reuse_by_default = Reuse.IF_INPUTS_ARE_KNOWN
-    #: Whether MONAI's would cache nothing, and so run every transform for each sample.
-    _is_caching_off = False
 
     def __init__(
         self,
@@ -70,6 +69,7 @@ class CacheDataset(Dataset):
         if more and isinstance(more[0], str | bytes | os.PathLike):
             cache_dir = more[0]
         super().__init__(data, transform)
+        #: Whether MONAI's dataset would cache nothing, and so run every transform for each sample.
         self._is_caching_off = 0 in (*more[:2], options.get("cache_num"), options.get("cache_rate"))
         self.cache_dir = cache_dir
         self.num_workers = num_workers

@@ -14,12 +14,13 @@ from .._common.paths import PathLike
 from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
 from .._reading.cache import Cache
+from .._stored import Versioned
 from ._preprocess import preprocessed
 from ._subject import CachedSubject
 from ._transforms import Transform
 
 
-class GridSampler(Dataset[tio.Subject]):
+class GridSampler(Versioned, Dataset[tio.Subject]):
     """The patches of `tio.GridSampler`, which `tio.GridAggregator` puts together again.
 
     `padding_mode` is None, or the number to pad the volume with by half the overlap. `preprocess`

@@ -12,6 +12,7 @@ from .._common.paths import PathLike
 from .._common.progress import progress_bar
 from .._errors import InvalidArgumentError
 from .._reading.cache import Cache
+from .._stored import Versioned
 from ._preprocess import preprocessed
 from ._subject import CachedSubject
 from ._transforms import Transform, needs_whole_subjects, split, warn_if_for_whole_subjects
@@ -23,7 +24,7 @@ def _generator() -> np.random.Generator:
     return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
-class PatchDataset(Dataset[tio.Subject]):
+class PatchDataset(Versioned, Dataset[tio.Subject]):
     """`samples_per_volume` random patches of each subject, or its own `num_samples`.
 
     `sampler` is a `tio.UniformSampler`, `LabelSampler` or `WeightedSampler`. For the last two, each
@@ -105,7 +106,7 @@ class PatchDataset(Dataset[tio.Subject]):
         return _InGroups(self._ends, subjects_at_once)
 
 
-class _InGroups(Sampler[int]):
+class _InGroups(Versioned, Sampler[int]):
     def __init__(self, ends: Array, group: int) -> None:
         self._ends = ends
         self._group = group

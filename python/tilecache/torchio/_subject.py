@@ -16,10 +16,11 @@ from torchio.data.io import read_affine, read_image
 from .._common.arguments import Array
 from .._common.warn import warn
 from .._errors import InvalidArgumentError, UnsupportedFormatError
-from .._prepared import Entry, StoredArray
+from .._prepared import StoredArray
 from .._reading.batches import read_batch
 from .._reading.cache import Cache, default_cache
 from .._reading.volume import Volume
+from .._stored import Versioned
 from ._preprocess import Prepared
 
 _M_MMAP_THRESHOLD = -3
@@ -116,9 +117,8 @@ class PreparedImage(CachedImage):
         return next(boxes).view(self._dtype)
 
 
-class CachedSubject:
-    #: Where its voxels are stored, if they were prepared.
-    _entry: Entry | None = None
+class CachedSubject(Versioned):
+    """A subject from which patches of one size are cut. Its images must share one grid."""
 
     def __init__(self, prepared: Prepared, size: Sequence[int], cache: Cache | None) -> None:
         subject, arrays, self._entry = prepared

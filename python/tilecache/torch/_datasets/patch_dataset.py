@@ -28,7 +28,6 @@ from . import (
     cohort_patches,
     keywords,
     label_encoding,
-    old_pickles,
     preview,
     subclassing,
     subsets,
@@ -307,9 +306,6 @@ class PatchDataset(PatchTable):
             true = slide._true_mpp(float(values[code]), self.size, options)
             found.append(np.nan if slide.path in self._without_mpp else true)
         return np.array(found, float)[places]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(old_pickles.migrate_dataset(state))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.locations):,} patches {preview.summary(self)}>"

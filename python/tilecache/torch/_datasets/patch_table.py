@@ -11,6 +11,7 @@ from ..._common.arguments import Array
 from ..._reading.request import BatchRequest, ImageTable
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue
+from ..._stored import Versioned
 from .transforms import ByPart, Output, Transform
 
 
@@ -20,7 +21,7 @@ class InBlocks(int):
     __slots__ = ()
 
 
-class PatchTable(Dataset[Any]):
+class PatchTable(Versioned, Dataset[Any]):
     """The base class of `PatchDataset`. Per-patch data is in arrays, which forked workers share."""
 
     slides: list[Slide]

@@ -21,6 +21,7 @@ from ..._errors import InvalidArgumentError
 from ..._reading import scaling
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import Tissue
+from ..._stored import Versioned
 from .._shard import ALONE, Place, own_place
 from . import cohort_patches, keywords, preview, subsets
 from .patch_dataset import PatchDataset
@@ -54,7 +55,7 @@ def _block_bytes(slide: Slide, placing: Placing) -> float:
     return float(np.prod((_SIDE + 1) * patch / slide.level_tile_sizes[level] + 1) * _SLOT_BYTES)
 
 
-class RandomPatches(IterableDataset[Any]):
+class RandomPatches(Versioned, IterableDataset[Any]):
     """Endless patches at random places in the tissue, each at one of the `mpp`.
 
     With `weights="equal"` all slides are as likely, and with `"area"` all tissue is. The patches
@@ -165,7 +166,7 @@ class RandomPatches(IterableDataset[Any]):
         return {**vars(self), "_place": own_place()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         self._epochs.share_memory_()  # type: ignore[no-untyped-call]
 
     def _rank(self) -> int:

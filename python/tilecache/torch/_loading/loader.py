@@ -15,6 +15,7 @@ from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from ..._reading.batches import check_batch_size
 from ..._reading.slide import Slide
+from ..._stored import Versioned
 from .._datasets import subsets
 from .._datasets.patch_dataset import PatchDataset
 from .._datasets.patch_table import InBlocks
@@ -62,7 +63,7 @@ class _Shuffle(Sampler[int]):
         return map(batch_reader.plain, self._loader._order(self._loader._fresh_state()))
 
 
-class PatchLoader:
+class PatchLoader(Versioned):
     """The batches that a DataLoader would give, read straight into tensors by threads of their own.
 
     With `shuffle`, the order follows from `seed` and the epoch, which counts up by itself unless
@@ -76,16 +77,6 @@ class PatchLoader:
     With `shard`, each rank of a job gets an equal share of the patches. By default it does if the
     loader shuffles and all ranks have the same dataset; else there is a warning.
     """
-
-    # For pickles that lack them.
-    device: torch.device | None = None
-    transform_threads = 0
-    _window: int | None = None
-    #: The last pass, until the next is due. One that was loaded has given no batches.
-    _pass: Pass | None = None
-    #: Those that the caller takes early, and has not used yet.
-    _held_batches = 0
-    _checksum: int | None = None
 
     def __init__(
         self,
@@ -130,6 +121,12 @@ class PatchLoader:
         self.channels_first = patches.channels_first if channels_first is None else channels_first
         self.epoch = 0
         self._sharding = Sharding(shard)
+        #: The pass that is running, was left early or was loaded. A loaded one has 0 `batches`.
+        self._pass: Pass | None = None
+        #: The number of batches that the caller has fetched in advance, and not yet trained on.
+        self._held_batches = 0
+        #: The dataset's checksum, computed on first use.
+        self._checksum: int | None = None
         if batch_reader.is_subclassed(patches) and self.channels_first != patches.channels_first:
             raise InvalidArgumentError(
                 f"{type(dataset).__name__} makes its own items: give channels_first to the dataset"

@@ -10,14 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ... import _stored
 from ..._common.urls import redact, safe_repr
 from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from .._datasets.patch_dataset import PatchDataset
 
-VERSION = 1
-#: Goes up when a release places some datasets' patches differently. A state without it has 1.
-PLACEMENT = 2
 BY_SLIDE = "by_slide()"
 
 
@@ -41,14 +39,14 @@ class State:
     indexes: int | None = None
     #: Each rank's seed and window, since Lightning gives all ranks the state of the first.
     of_ranks: list[Any] = field(default_factory=list)
-    placement: int = PLACEMENT
+    placement: int = _stored.PLACEMENT_VERSION
 
     @property
     def is_within_pass(self) -> bool:
         return self.patches > 0 and not self.is_finished
 
     def plain(self) -> dict[str, Any]:
-        return {"version": VERSION, **dataclasses.asdict(self)}
+        return {"version": _stored.LOADER_STATE_VERSION, **dataclasses.asdict(self)}
 
 
 @dataclass
@@ -79,12 +77,7 @@ def _parse(plain: Any) -> State:
         raise InvalidArgumentError(
             f"pass what a PatchLoader's state_dict gave, not {safe_repr(plain)}"
         )
-    if plain["version"] != VERSION:
-        raise InvalidArgumentError(
-            f"the state has version {plain['version']!r}, and this release reads {VERSION}: "
-            "upgrade tilecache"
-        )
-    plain = {"placement": 1, **plain}
+    plain = _stored.migrate_loader_state(plain)
     kinds = typing.get_type_hints(State) | {"of_ranks": list}
     for name, kind in kinds.items():
         value: Any = plain.get(name, ...)
@@ -103,16 +96,11 @@ def load(plain: Any, own: State, is_sharded: bool) -> State:
             f"the state is that of a loader with {state.order}, and this one has {own.order}: "
             "make it as that one was"
         )
-    is_outdated, state.placement = state.placement < PLACEMENT, PLACEMENT
-    has_other_patches = state.is_within_pass and state.dataset != own.dataset
-    # Ranks that share a dataset must all start again.
-    if has_other_patches and is_outdated and (is_own or is_sharded):
-        warn(
-            "the state is from a pass over other patches, which this release may place "
-            f"differently: epoch {state.epoch} starts again"
-        )
-        state = dataclasses.replace(state, patches=0, dataset=own.dataset, indexes=None)
-    elif has_other_patches and is_own:
+    # Ranks that share a dataset must all start again, whichever of them saved the state.
+    if state.is_within_pass and state.dataset != own.dataset and (is_own or is_sharded):
+        _stored.restart_if_placed_differently(state, own.dataset)
+    state.placement = own.placement
+    if state.is_within_pass and state.dataset != own.dataset and is_own:
         raise InvalidArgumentError(
             "the state is from the middle of a pass over other patches: make the dataset as it "
             f"was, or start at that epoch with set_epoch({state.epoch})"

@@ -13,6 +13,7 @@ from ..._common.arguments import Array
 from ..._common.launcher import has_process_group
 from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
+from ..._stored import Versioned
 from .._datasets.patch_dataset import PatchDataset
 from .._shard import Place, own_place
 from . import block_shuffle
@@ -67,7 +68,7 @@ def _share(
     return _Share(np.flatnonzero(owners == machine), place, int(length))
 
 
-class SlideSampler(DistributedSampler[int]):
+class SlideSampler(Versioned, DistributedSampler[int]):
     """A DistributedSampler that has each slide read on one machine, in every epoch.
 
     Every rank gets the same number of patches. Those with fewer repeat some, or with `drop_last`
@@ -80,9 +81,6 @@ class SlideSampler(DistributedSampler[int]):
     """
 
     dataset: PatchDataset
-    # For pickles that lack them.
-    _window: int | None = None
-    _by_blocks = False
 
     def __init__(
         self,
