@@ -1,6 +1,7 @@
 """From a folder to a dataset, its parts, and its batches slide by slide."""
 
 import base64
+import inspect
 import io
 import pickle
 import re
@@ -22,6 +23,7 @@ from torchvision.transforms import v2
 
 import tilecache
 from tilecache.torch import PatchDataset, PatchLoader, RandomPatches
+from tilecache.torch._datasets.keywords import CsvOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*slides are skipped")
 USUAL = {"tissue": "otsu", "default_mpp": 0.5, "skip_bad": True}
@@ -102,6 +104,23 @@ def test_arguments_are_checked_before_tissue_is_found(cohort, kind, options):
     with pytest.raises((TypeError, tilecache.TileCacheError)):
         kind(cohort / "normal", 64, tissue=searched.append, **options)
     assert not searched
+
+
+def test_the_typed_keywords_are_the_constructors():
+    parameters = inspect.signature(PatchDataset).parameters.values()
+    names = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    assert CsvOptions.__annotations__.keys() == names
+
+
+def test_a_subclass_may_have_its_own_keywords(cohort):
+    class Weighted(PatchDataset):
+        def __init__(self, slides, locations, size, level=0, *, mpp=None, weight=1):
+            super().__init__(slides, locations, size, level, mpp=mpp)
+            self.weight = weight
+
+    assert Weighted.from_grid(cohort / "normal", 200, weight=2).weight == 2
+    with pytest.raises(TypeError, match="'wieght'"):
+        Weighted.from_grid(cohort / "normal", 200, tissue=pytest.fail, wieght=2)
 
 
 def test_patch_mpp_is_that_of_the_level_that_is_taken(cohort):

@@ -41,7 +41,7 @@ def _source_digest(path: str) -> bytes | None:
     return hashlib.sha256(Path(path).read_bytes()).digest() if is_source else None
 
 
-def _release(module: str | None) -> tuple[Any, ...] | None:
+def _release(module: str | None) -> tuple[object, ...] | None:
     """A library's module is known by its version and source. None for the user's own code."""
     package = (module or "__main__").partition(".")[0]
     file = _file_of(package)
@@ -53,7 +53,7 @@ def _release(module: str | None) -> tuple[Any, ...] | None:
     return None
 
 
-def class_parts(kind: type) -> tuple[Any, ...]:
+def class_parts(kind: type) -> tuple[object, ...]:
     if release := _release(kind.__module__):
         return release, kind.__qualname__
     members = {
@@ -64,19 +64,19 @@ def class_parts(kind: type) -> tuple[Any, ...]:
     return kind.__qualname__, kind.__bases__, members
 
 
-def module_parts(module: ModuleType) -> tuple[Any, ...]:
+def module_parts(module: ModuleType) -> tuple[object, ...]:
     if release := _release(module.__name__):
         return release
     members = {name: each for name, each in vars(module).items() if not name.startswith("__")}
     return module.__name__, members
 
 
-def code_parts(code: CodeType) -> tuple[Any, ...]:
+def code_parts(code: CodeType) -> tuple[object, ...]:
     """Without its file and lines, so that moving it changes nothing."""
     return code.co_code, code.co_consts, code.co_names, code.co_varnames
 
 
-def function_parts(function: FunctionType) -> tuple[Any, ...]:
+def function_parts(function: FunctionType) -> tuple[object, ...]:
     enclosed = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
@@ -97,7 +97,9 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(constant)
 
 
-def _outside(code: CodeType, globals_: dict[str, Any], enclosed: dict[str, Any]) -> Iterator[Any]:
+def _outside(
+    code: CodeType, globals_: dict[str, Any], enclosed: dict[str, Any]
+) -> Iterator[object]:
     """What the code reads of its globals and its closure, and what it imports."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for at, step in enumerate(steps):
@@ -118,7 +120,7 @@ def _attributes(steps: list[dis.Instruction], at: int) -> Iterator[str]:
         yield steps[at].argval
 
 
-def _narrowed(value: Any, attributes: Iterable[str]) -> Any:
+def _narrowed(value: object, attributes: Iterable[str]) -> object:
     """Of a module or a program's arguments, only what is read: the rest may differ by rank."""
     for name in attributes:
         is_own_module = isinstance(value, ModuleType) and not _release(value.__name__)

@@ -28,7 +28,7 @@ _READ_BYTES = 2**20
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError, EOFError
 
 
-def key_of(*parts: Any) -> str:
+def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 

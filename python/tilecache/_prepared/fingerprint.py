@@ -46,7 +46,7 @@ class OpaqueError(Exception):
 class Fingerprint:
     """Walks all that a value holds: attributes, code, closures and the globals that code reads."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         #: Every object that was met, by its digest.
         self.objects: dict[str, Any] = {}
         #: Every string and path among them, as it may name a file.
@@ -62,7 +62,7 @@ class Fingerprint:
         except Exception as error:
             raise OpaqueError(str(error)) from error
 
-    def _digest(self, value: Any) -> str:
+    def _digest(self, value: object) -> str:
         if isinstance(value, str | PurePath):
             self.texts.add(os.fspath(value))
         if isinstance(value, PurePath):

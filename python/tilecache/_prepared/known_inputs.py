@@ -8,7 +8,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import PurePath
 from types import FunctionType, MethodType
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ _SCALARS = (
 _CONTAINERS = list, tuple, set, frozenset, dict, OrderedDict
 
 
-def module_of(value: Any) -> str:
+def module_of(value: object) -> str:
     """The module that defines a function or a class, or an object's class."""
     if isinstance(value, FunctionType):
         # `__module__` may be that of a function which this one wraps.
@@ -31,7 +30,7 @@ def module_of(value: Any) -> str:
     return (value if isinstance(value, type) else type(value)).__module__
 
 
-def is_plain(value: Any, is_trusted: Callable[[Any], bool]) -> bool:
+def is_plain(value: object, is_trusted: Callable[[object], bool]) -> bool:
     """`is_trusted` judges every other object, class and function that `value` holds."""
     pending = [value]
     seen = {}
@@ -53,7 +52,7 @@ def is_plain(value: Any, is_trusted: Callable[[Any], bool]) -> bool:
     return True
 
 
-def _members(value: Any) -> list[Any]:
+def _members(value: object) -> list[object]:
     if isinstance(value, type | FunctionType):
         return []
     members = [*getattr(value, "__dict__", {}).values()]

@@ -124,7 +124,7 @@ class Lease:
                     path.unlink(missing_ok=True)
             self._hold(f"copy-{secrets.token_hex(8)}.holder")
 
-    def __deepcopy__(self, memo: Any) -> "Lease":
+    def __deepcopy__(self, memo: object) -> "Lease":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -25,7 +25,7 @@ _KERNEL_TICK = 0.01
 _COARSE_TICK = 2.0
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 

@@ -28,7 +28,7 @@ from .fingerprint import Fingerprint, OpaqueError
 from .known_inputs import is_plain
 from .lease import Lease
 from .locks import POLL_SECONDS, locked
-from .source_files import Stamps, files_among, folders_among, is_image, with_companions
+from .source_files import Stamp, Stamps, files_among, folders_among, is_image, with_companions
 
 _MAX_CHECKING_THREADS = 8
 # Running a transform may change it, as when it counts its calls. It is then still the transform
@@ -50,20 +50,20 @@ class Recipe(NamedTuple):
 
     make: Callable[[Any], Any]
     #: All that decides what `make` gives, but for the item and its files.
-    settings: Any
+    settings: object
     #: The values beyond the usual ones that it gives.
     kinds: Mapping[str, Kind]
     #: Those of an item's texts that may name a folder of its files, such as a DICOM series.
     folders_of: Callable[[Any], Iterable[str]]
     #: Whether an object, class or function is the framework's own, and reads only named files.
-    is_trusted: Callable[[Any], bool] = lambda value: False
+    is_trusted: Callable[[object], bool] = lambda value: False
 
 
 class _Task(NamedTuple):
-    item: Any
+    item: object
     fingerprint: Fingerprint
     #: The stamps of its files, by their real paths.
-    sources: dict[str, Any]
+    sources: Mapping[str, Stamp]
     key: str
     is_temporary: bool
 
@@ -101,7 +101,7 @@ class Store:
         )
         self._lease: Lease | OSError
 
-    def _fingerprint(self, value: Any, name: str) -> tuple[Fingerprint, bool]:
+    def _fingerprint(self, value: object, name: str) -> tuple[Fingerprint, bool]:
         """A random one, and False, if the value does not tell what it consists of."""
         try:
             return Fingerprint(value), True
@@ -110,12 +110,12 @@ class Store:
                 warn(f"a change to {name} cannot be told ({error}), so each run prepares it anew")
             return Fingerprint(secrets.token_bytes()), False
 
-    def _may_reuse(self, value: Any, paths: list[str]) -> bool:
+    def _may_reuse(self, value: object, paths: list[str]) -> bool:
         if self._reuse is not Reuse.IF_INPUTS_ARE_KNOWN:
             return self._reuse is Reuse.ALWAYS
         return is_plain(value, self._recipe.is_trusted) and all(map(is_image, paths))
 
-    def _plan(self, items: Sequence[Any]) -> list[_Task]:
+    def _plan(self, items: Sequence[object]) -> list[_Task]:
         tasks = []
         repeats: Counter[str] = Counter()
         for item in items:
@@ -134,7 +134,7 @@ class Store:
         return tasks
 
     def prepare(
-        self, items: Sequence[Any], action: str, threads: int | None = 1, progress: bool = True
+        self, items: Sequence[object], action: str, threads: int | None = 1, progress: bool = True
     ) -> list[Entry]:
         """With `threads=None`, there is one for each CPU."""
         threads = (

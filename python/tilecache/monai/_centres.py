@@ -35,7 +35,7 @@ class Rule:
     classes: int | None
 
     @staticmethod
-    def of(crop: Any) -> "Rule | None":
+    def of(crop: object) -> "Rule | None":
         if not isinstance(crop, RandCropByPosNegLabeld | RandCropByLabelClassesd):
             return None
         return Rule(

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from monai.data.dataset import Dataset
 from monai.transforms.compose import Compose
+from typing_extensions import Unpack
 
+from .._common.arguments import check_keywords
 from .._common.paths import PathLike
 from .._common.urls import safe_repr
 from .._common.warn import warn
@@ -19,15 +21,34 @@ from . import _crops, _shapes
 from ._kinds import KINDS
 from ._pipeline import Pipeline, is_trusted
 
-# These tell MONAI's datasets how much to keep, and how. Here every item is kept, on disk.
-_UNUSED = {
-    *("cache_num", "cache_rate", "copy_cache", "as_contiguous", "runtime_cache", "hash_as_key"),
-    *("replace_rate", "num_replace_workers", "shuffle", "seed", "hash_func", "hash_transform"),
-    *("pickle_module", "pickle_protocol", "reset_ops_id", "track_meta", "weights_only"),
-}
+
+class MonaiOptions(TypedDict, total=False):
+    """The further keywords of MONAI's three caching datasets."""
+
+    #: SmartCacheDataset's name for `num_workers`.
+    num_init_workers: int | None
+    #: Only a value of 0 has an effect, for either: it turns caching off.
+    cache_num: int
+    cache_rate: float
+    # The rest tell MONAI how to keep items. They are ignored, as every item is stored on disk.
+    copy_cache: bool
+    as_contiguous: bool
+    runtime_cache: object
+    hash_as_key: bool
+    hash_func: Callable[..., bytes]
+    hash_transform: Callable[..., bytes] | None
+    replace_rate: float
+    num_replace_workers: int | None
+    shuffle: bool
+    seed: int
+    pickle_module: str
+    pickle_protocol: int
+    reset_ops_id: bool
+    track_meta: bool
+    weights_only: bool
 
 
-def _texts(item: Any) -> Iterator[str]:
+def _texts(item: object) -> Iterator[str]:
     if isinstance(item, str | os.PathLike):
         yield os.fsdecode(item)
     elif isinstance(item, np.ndarray) and item.dtype.kind in "UO":
@@ -51,28 +72,27 @@ class CacheDataset(Versioned, Dataset):
         self,
         data: Sequence[Any],
         transform: Sequence[Callable[..., Any]] | Callable[..., Any] | None = None,
-        *more: Any,
+        *monai_arguments: object,
         cache_dir: PathLike | None = None,
         num_workers: int | None = 1,
         progress: bool = True,
         cache: Cache | None = None,
-        **options: Any,
+        **options: Unpack[MonaiOptions],
     ) -> None:
-        num_workers = options.pop("num_init_workers", num_workers)
-        if unknown := options.keys() - _UNUSED:
-            raise TypeError(f"CacheDataset got an unexpected keyword argument {min(unknown)!r}")
+        check_keywords(options, MonaiOptions)
         if not isinstance(cache, Cache | None):
             raise InvalidArgumentError(
                 f"cache must be a Cache, not {safe_repr(cache)}: a folder is `cache_dir`"
             )
         # The third is PersistentDataset's folder, and a number for the other two.
-        if more and isinstance(more[0], str | bytes | os.PathLike):
-            cache_dir = more[0]
+        if monai_arguments and isinstance(monai_arguments[0], str | bytes | os.PathLike):
+            cache_dir = monai_arguments[0]
         super().__init__(data, transform)
+        amounts = *monai_arguments[:2], options.get("cache_num"), options.get("cache_rate")
         #: Whether MONAI's dataset would cache nothing, and so run every transform for each sample.
-        self._is_caching_off = 0 in (*more[:2], options.get("cache_num"), options.get("cache_rate"))
+        self._is_caching_off = 0 in amounts
         self.cache_dir = cache_dir
-        self.num_workers = num_workers
+        self.num_workers = options.get("num_init_workers", num_workers)
         self.progress = progress
         self._cache = cache
         self.set_data(data)

@@ -29,11 +29,11 @@ _TRUSTED_MODULES = (
 )
 
 
-def _options(compose: Compose) -> tuple[Any, ...]:
+def _options(compose: Compose) -> tuple[object, ...]:
     return compose.map_items, compose.unpack_items, compose.lazy, compose.overrides
 
 
-def _steps(compose: Compose) -> Iterator[Any]:
+def _steps(compose: Compose) -> Iterator[object]:
     """With those of the Composes inside it, where that changes nothing. `flatten` would reseed."""
     for step in compose.transforms:
         if type(step) is Compose and _options(step) == _options(compose) and step.lazy is False:
@@ -42,23 +42,23 @@ def _steps(compose: Compose) -> Iterator[Any]:
             yield step
 
 
-def _may_be_random(step: Any) -> bool:
+def _may_be_random(step: object) -> bool:
     """MONAI's own rule."""
     return isinstance(step, RandomizableTrait) or not isinstance(step, Transform)
 
 
-def _is_surely_fixed(step: Any) -> bool:
+def _is_surely_fixed(step: object) -> bool:
     is_monais = type(step).__module__.startswith("monai.")
     return is_monais and not isinstance(step, _WRAPPERS) and not _may_be_random(step)
 
 
-def is_trusted(value: Any) -> bool:
+def is_trusted(value: object) -> bool:
     """Whether it is MONAI's own, draws no random numbers, and reads only the files it is given."""
     is_own = f"{module_of(value)}.".startswith(_TRUSTED_MODULES)
     return is_own and not isinstance(value, (RandomizableTrait, *_WRAPPERS))
 
 
-def _count_fixed(given: Sequence[Any], flat: Sequence[Any]) -> int:
+def _count_fixed(given: Sequence[object], flat: Sequence[object]) -> int:
     """MONAI takes an inner Compose for random. From there on, steps may rely on that."""
     count = len(list(itertools.takewhile(lambda step: not _may_be_random(step), given)))
     return count + len(list(itertools.takewhile(_is_surely_fixed, flat[count:])))
@@ -92,7 +92,7 @@ class Pipeline:
         rest = self.rest
         if not rest:
             return "it has no random crop, as is usual for validation"
-        step: Any = rest[0]
+        step = rest[0]
         name = getattr(step, "__name__", type(step).__name__)
         if not isinstance(step, Transform | RandomizableTrait):
             return f"{name} is no MONAI transform, so it may be random. If it is not, use Lambdad"
@@ -106,7 +106,7 @@ class Pipeline:
         return None
 
     @property
-    def rest(self) -> Sequence[Any]:
+    def rest(self) -> Sequence[object]:
         """The steps that run for each sample."""
         return self._flat.transforms[self._fixed :]
 
@@ -115,7 +115,7 @@ class Pipeline:
         return self._fixed > 0
 
     @property
-    def settings(self) -> tuple[Any, ...]:
+    def settings(self) -> tuple[object, ...]:
         """All that decides what `run_fixed` gives."""
         return self._flat.transforms[: self._fixed], _options(self._flat), get_track_meta(), Compose
 

@@ -15,10 +15,12 @@ class TileCacheWSIReader(OpenSlideWSIReader):
     backend = "tilecache"
     supported_suffixes = ["tif", "tiff", "svs", "ndpi", "mrxs", "scn", "bif", "czi", "dcm"]
 
-    def __init__(self, **options: Any) -> None:
-        # The class between them only insists that openslide-python is installed.
-        BaseWSIReader.__init__(self, **options)
+    def __init__(self, **options: object) -> None:
+        """The keywords are passed unchecked to MONAI's `BaseWSIReader`."""
+        # `OpenSlideWSIReader.__init__` is skipped: it only requires openslide-python.
+        BaseWSIReader.__init__(self, **options)  # type: ignore[arg-type]
 
-    def read(self, data: Any, **options: Any) -> Any:
+    def read(self, data: Any, **options: object) -> OpenSlide | list[OpenSlide]:
+        """Open one slide or several. As in MONAI, the keywords are passed on to `OpenSlide`."""
         slides = [OpenSlide(path, **{**self.kwargs, **options}) for path in ensure_tuple(data)]
         return slides if len(slides) > 1 else slides[0]

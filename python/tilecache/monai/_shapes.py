@@ -1,12 +1,11 @@
 """Names the files of an item whose image and label differ in shape."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
 
 from .._errors import InvalidArgumentError
 
 
-def keys_of(transforms: Iterable[Any]) -> list[Hashable]:
+def keys_of(transforms: Iterable[object]) -> list[Hashable]:
     """The keys that the first transform with several keys takes together."""
     for step in transforms:
         extra = (getattr(step, name, None) for name in ("label_key", "image_key"))
@@ -16,7 +15,7 @@ def keys_of(transforms: Iterable[Any]) -> list[Hashable]:
     return []
 
 
-def check(item: Any, keys: Iterable[Hashable], given: Any) -> None:
+def check(item: object, keys: Iterable[Hashable], given: object) -> None:
     """Fails if the arrays of `item` under `keys` differ in spatial shape. `given` has its files."""
     if not isinstance(item, Mapping):
         return

@@ -78,7 +78,7 @@ def _open(entry: Entry) -> Prepared:
     return Prepared(item["subject"], by_name, entry)
 
 
-def _is_trusted(value: Any) -> bool:
+def _is_trusted(value: object) -> bool:
     return module_of(value).startswith("torchio.") and not isinstance(value, tio.Lambda)
 
 

@@ -8,7 +8,7 @@ import operator
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -185,7 +185,9 @@ class _Reader:
         return Table(list(paths), np.asarray(rows).reshape(-1, 3), found)
 
 
-def read(file: PathLike, encoding: str, classes: list[str], slides: Any) -> Table:
+def read(
+    file: PathLike, encoding: str, classes: list[str], slides: PathLike | Iterable[PathLike] | None
+) -> Table:
     """A label that is among `classes` stays as it is written."""
     try:
         codecs.lookup(encoding or "utf-8")

@@ -177,7 +177,7 @@ def _matched(patches: Patches, slide: Slide, names: set[str]) -> Patches:
     return patches._replace(level=level)
 
 
-def read_all(cohort: Cohort, files: Any, skip_bad: bool) -> dict[int, Patches]:
+def read_all(cohort: Cohort, files: object, skip_bad: bool) -> dict[int, Patches]:
     """Each slide's patches. `files` is a folder or a glob, a table by name, or a list."""
     names = {_stem(slide) for slide in cohort.slides.values()}
     paths = cohort.files(files, ".h5 file", (".h5",))
@@ -213,7 +213,7 @@ def common_size(found: list[Patches]) -> int:
     return next(iter(paths), None) or 1
 
 
-def scale(slides: list[Slide], found: list[Patches]) -> tuple[list[Slide], dict[str, Any]]:
+def scale(slides: list[Slide], found: list[Patches]) -> tuple[list[Slide], dict[str, Array]]:
     """The dataset's slides, and its level or mpp for each patch."""
     counts = [len(each.locations) for each in found]
     if all(each.shrink == 1 for each in found):

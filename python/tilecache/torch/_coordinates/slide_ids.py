@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import Any
 
 from ..._cohort.cohort import as_list
 from ..._cohort.matching import parse_integer_id, slide_names
-from ..._common.paths import absolute, expand_listings, find_slides
+from ..._common.paths import PathLike, absolute, expand_listings, find_slides
 from ..._common.urls import Url, normalise, redact, safe_repr
 from ..._errors import InvalidArgumentError, NotFoundError, UnsupportedFormatError
 
@@ -45,7 +44,7 @@ class _Index:
 class SlideIds:
     """Ids are looked up in `slides`, or else in the folder of the `table` and below it."""
 
-    def __init__(self, table: str, slides: Any) -> None:
+    def __init__(self, table: str, slides: PathLike | Iterable[PathLike] | None) -> None:
         folder = os.path.dirname(absolute(redact(table)))
         self._folder = normalise(folder)
         self._given = (

@@ -42,7 +42,7 @@ def placings(
 def place(
     slides: Sources,
     placings: list[Placing],
-    tissue: Any,
+    tissue: keywords.Masks | None,
     skip_bad: bool,
     options: dict[str, Any],
     placer: Placer,

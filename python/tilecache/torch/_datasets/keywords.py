@@ -1,25 +1,57 @@
-"""A dataset's options, checked before any slow work, and resolved for each slide of a cohort."""
+"""A dataset's keywords: their types, their validation before slow work, and per-slide values."""
 
 import inspect
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict
 
-from ..._cohort.annotations import class_table
-from ..._cohort.cohort import Cohort, check_exists
+from numpy.typing import ArrayLike
+
+from ..._cohort.annotations import Classes, class_table
+from ..._cohort.cohort import Cohort, Source, Sources, check_exists
+from ..._common.arguments import check_keywords
 from ..._common.urls import safe_repr
 from ..._errors import InvalidArgumentError
 from ..._reading import scaling
 from ..._reading.cache import Cache
-from ..._reading.request import check_on_error
+from ..._reading.request import OnError, check_on_error
+from ..._reading.slide import Slide
 from . import label_encoding, transforms
 
+#: A value for each slide: a table by the slides' names, or a function of the slide.
+PerSlide = Mapping[Any, object] | Callable[[Slide], object]
+#: A value of `masks=` or `tissue=`: one mask, a folder or glob of them, or one for each slide.
+Masks = Source | ArrayLike | Iterable[object] | PerSlide
 
-def check_keywords(dataset_type: type, options: Mapping[str, Any]) -> None:
-    """Raises the TypeError that making the dataset would."""
-    try:
-        inspect.signature(dataset_type).bind_partial(None, None, None, **options)
-    except TypeError as error:
-        raise TypeError(f"{dataset_type.__name__} {error}") from None
+
+class CommonOptions(TypedDict, total=False):
+    """The keywords of `PatchDataset` that `RandomPatches` takes too."""
+
+    mpp_tolerance: float
+    resample: scaling.Resample
+    slide_labels: ArrayLike | PerSlide | None
+    classes: Iterable[object] | None
+    masks: Masks | None
+    mask_classes: Classes | None
+    default_mpp: float | None
+    transform: transforms.Transform | None
+    output: transforms.Output
+    with_locations: bool
+    channels_first: bool
+    fill: ArrayLike | None
+    on_error: OnError
+    cache: Cache | None
+
+
+class DatasetOptions(CommonOptions, total=False):
+    """The keywords that `from_grid` and `from_h5` pass on to `PatchDataset`."""
+
+    labels: ArrayLike | None
+
+
+class CsvOptions(DatasetOptions, total=False):
+    """The keywords that `from_csv` passes on to `PatchDataset`."""
+
+    mpp: ArrayLike | None
 
 
 def check_values(options: Mapping[str, Any]) -> None:
@@ -40,9 +72,20 @@ def check_values(options: Mapping[str, Any]) -> None:
     check_exists(options.get("masks"))
 
 
-def checked(dataset_type: type, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of the options of `from_grid` and its like."""
-    check_keywords(dataset_type, options)
+def validate(
+    options: Mapping[str, Any], allowed: type, subclass: type | None = None
+) -> dict[str, Any]:
+    """Check the names and values of keywords that are passed on to a dataset, and copy them.
+
+    `allowed` is their TypedDict. A `subclass` with its own constructor decides on the names itself.
+    """
+    if subclass is None:
+        check_keywords(options, allowed)
+    else:
+        try:
+            inspect.signature(subclass).bind_partial(None, None, None, **options)
+        except TypeError as error:
+            raise TypeError(f"{subclass.__name__} {error}") from None
     check_values(options)
     if "classes" in options:
         # It may be an iterator.
@@ -50,7 +93,7 @@ def checked(dataset_type: type, options: Mapping[str, Any]) -> dict[str, Any]:
     return dict(options)
 
 
-def open_cohort(slides: Any, options: dict[str, Any], skip_bad: bool) -> Cohort:
+def open_cohort(slides: Sources, options: dict[str, Any], skip_bad: bool) -> Cohort:
     """Takes `default_mpp` out of the options."""
     return Cohort(slides, options.get("cache"), options.pop("default_mpp", None), bool(skip_bad))
 

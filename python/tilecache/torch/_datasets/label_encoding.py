@@ -23,14 +23,14 @@ def _refuse_missing(values: Array, missing: Array, owner: str) -> None:
         )
 
 
-def _name(value: Any) -> str:
+def _name(value: object) -> str:
     """1, 1.0 and "1" are one class."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def class_names(classes: Iterable[Any] | None) -> list[str] | None:
+def class_names(classes: Iterable[object] | None) -> list[str] | None:
     if classes is None:
         return None
     if isinstance(classes, str | bytes | set | frozenset | dict):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
+from typing_extensions import Unpack
 
 from ..._cohort import matching
 from ..._cohort.annotations import Classes
@@ -33,11 +34,11 @@ from . import (
     subsets,
     transforms,
 )
+from .keywords import CsvOptions, DatasetOptions, Masks, PerSlide
 from .patch_table import PatchTable
 from .transforms import ByPart, Output, Transform
 
 Self = TypeVar("Self", bound="PatchDataset")
-BySlide = Mapping[Any, Any] | Callable[[Slide], Any]
 
 
 class PatchDataset(PatchTable):
@@ -68,9 +69,9 @@ class PatchDataset(PatchTable):
         mpp_tolerance: float = 0.0,
         resample: scaling.Resample = "bilinear",
         labels: ArrayLike | None = None,
-        slide_labels: ArrayLike | BySlide | None = None,
-        classes: Iterable[Any] | None = None,
-        masks: Any = None,
+        slide_labels: ArrayLike | PerSlide | None = None,
+        classes: Iterable[object] | None = None,
+        masks: Masks | None = None,
         mask_classes: Classes | None = None,
         default_mpp: float | None = None,
         transform: Transform | None = None,
@@ -153,6 +154,11 @@ class PatchDataset(PatchTable):
             checks.warn_if_mixed(images.images)
 
     @classmethod
+    def _checked_options(cls, options: Mapping[str, object], allowed: type) -> dict[str, Any]:
+        has_own_constructor = cls.__init__ is not PatchDataset.__init__
+        return keywords.validate(options, allowed, cls if has_own_constructor else None)
+
+    @classmethod
     def from_grid(
         cls,
         slides: Sources,
@@ -161,11 +167,11 @@ class PatchDataset(PatchTable):
         *,
         mpp: float | Sequence[float] | None = None,
         stride: ArrayLike | None = None,
-        tissue: Any = None,
+        tissue: Masks | None = None,
         min_tissue: float = 0.5,
         edges: bool = False,
         skip_bad: bool = False,
-        **options: Any,
+        **options: Unpack[DatasetOptions],
     ) -> "PatchDataset":
         """Patches in rows, `stride` of their own pixels apart: by default, side by side.
 
@@ -174,15 +180,15 @@ class PatchDataset(PatchTable):
         zero. `edges` adds those that reach past the right and bottom edges. `skip_bad` leaves out
         the slides that cannot be used, and `skipped` tells of them.
         """
-        options = keywords.checked(cls, options)
+        arguments = cls._checked_options(options, DatasetOptions)
         steps = check_size(size if stride is None else stride, 2)
-        placings = cohort_patches.placings(size, level, mpp, min_tissue, options)
+        placings = cohort_patches.placings(size, level, mpp, min_tissue, arguments)
 
         def place(slide: Slide, mask: Tissue | None) -> tuple[list[Array], CompressedTissue | None]:
             grids = [placing.grid(slide, mask, steps, edges) for placing in placings]
             return grids, mask and CompressedTissue.of(mask)
 
-        placed = cohort_patches.place(slides, placings, tissue, skip_bad, options, place)
+        placed = cohort_patches.place(slides, placings, tissue, skip_bad, arguments, place)
         dataset = cls(placed.slides, placed.locations, size, level, **placed.options)
         dataset.skipped = placed.skipped
         outlines = zip(placed.slides, placed.kept, strict=True)
@@ -193,13 +199,13 @@ class PatchDataset(PatchTable):
     def from_h5(
         cls,
         slides: Sources,
-        files: PathLike | Sequence[PathLike] | BySlide,
+        files: PathLike | Sequence[PathLike] | PerSlide,
         size: ArrayLike | None = None,
         level: int | None = None,
         *,
         mpp: float | None = None,
         skip_bad: bool = False,
-        **options: Any,
+        **options: Unpack[DatasetOptions],
     ) -> "PatchDataset":
         """The patches that CLAM or TRIDENT listed, in one .h5 file for each slide.
 
@@ -207,31 +213,31 @@ class PatchDataset(PatchTable):
         made for another slide is refused. `skip_bad` leaves out the slides that cannot be used,
         such as those with no file, and `skipped` tells of them.
         """
-        options = keywords.checked(cls, options)
+        arguments = cls._checked_options(options, DatasetOptions)
         # The files give what is missing, so any size and level will do for this check.
         [placing] = cohort_patches.placings(
-            1 if size is None else size, level or 0, mpp, 0, options
+            1 if size is None else size, level or 0, mpp, 0, arguments
         )
         check_exists(files)
-        cohort = keywords.open_cohort(slides, options, skip_bad)
+        cohort = keywords.open_cohort(slides, arguments, skip_bad)
         has_scale = level is not None or mpp is not None
         if has_scale:
             cohort.drop_unsuitable(placing)
         cohort.drop_other_pixel_types()
         found = h5_files.read_all(cohort, files, skip_bad)
-        columns = keywords.take_columns(cohort, options)
+        columns = keywords.take_columns(cohort, arguments)
         cohort.warn_summary()
 
         opened, lists = list(cohort.slides.values()), cohort.select(found)
         size = h5_files.common_size(lists) if size is None else size
         without_mpp = frozenset(slide.path for slide in opened if slide.mpp is None)
         if has_scale:
-            options |= {"level": level or 0, "mpp": mpp}
+            arguments |= {"level": level or 0, "mpp": mpp}
         else:
             opened, scale = h5_files.scale(opened, lists)
-            options |= scale
-        options |= {name: cohort.select(values) for name, values in columns.items()}
-        dataset = cls(opened, [each.locations for each in lists], size, **options)
+            arguments |= scale
+        arguments |= {name: cohort.select(values) for name, values in columns.items()}
+        dataset = cls(opened, [each.locations for each in lists], size, **arguments)
         dataset.skipped = cohort.skipped
         dataset._without_mpp = without_mpp
         return dataset
@@ -245,17 +251,17 @@ class PatchDataset(PatchTable):
         *,
         slides: PathLike | Iterable[PathLike] | None = None,
         encoding: str = "utf-8-sig",
-        **options: Any,
+        **options: Unpack[CsvOptions],
     ) -> "PatchDataset":
         """The patches in a table of slide, x, y and perhaps label.
 
         A slide is a path, which may be relative to the table, or an id: a slide's name, with or
         without its extension. Ids are looked up in `slides`, by default the table's folder.
         """
-        options = keywords.checked(cls, options)
+        arguments = cls._checked_options(options, CsvOptions)
         check_size(size, 2)
-        table = csv_table.read(file, encoding, options.get("classes") or [], slides)
-        return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **options})
+        table = csv_table.read(file, encoding, arguments.get("classes") or [], slides)
+        return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **arguments})
 
     def subset(self: Self, indexes: ArrayLike) -> Self:
         """The patches that `indexes`, or an array of bools, picks. Slides keep their numbers."""
@@ -364,6 +370,7 @@ class PatchDataset(PatchTable):
     def __getitem__(self, index: int) -> Any:
         return subclassing.batch_reader(self).__getitems__([range(len(self.locations))[index]])[0]
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
+    def __init_subclass__(cls, **class_keywords: object) -> None:
+        """Make loaders call a subclass's `__getitem__`. Other bases get the keywords."""
+        super().__init_subclass__(**class_keywords)
         subclassing.adopt(cls, PatchDataset)

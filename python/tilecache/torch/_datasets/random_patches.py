@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset, get_worker_info
+from typing_extensions import Unpack
 
 from ..._cohort.cohort import Sources
 from ..._cohort.placement import Placing
@@ -24,6 +25,7 @@ from ..._reading.tissue_mask import Tissue
 from ..._stored import Versioned
 from .._shard import ALONE, Place, own_place
 from . import cohort_patches, keywords, preview, subsets
+from .keywords import CommonOptions, Masks
 from .patch_dataset import PatchDataset
 from .transforms import Transform
 
@@ -70,12 +72,12 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         level: int = 0,
         *,
         mpp: float | Sequence[float] | None = None,
-        tissue: Any = None,
+        tissue: Masks | None = None,
         min_tissue: float = 0.5,
         weights: Literal["equal", "area"] = "equal",
         seed: int = 0,
         skip_bad: bool = False,
-        **options: Any,
+        **options: Unpack[CommonOptions],
     ) -> None:
         if not isinstance(weights, str) or weights not in ("equal", "area"):
             raise InvalidArgumentError(
@@ -87,14 +89,14 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         self.seed = (
             seed % 2**64 if isinstance(seed, int) else int_vector([seed], 1, "seed")[0] % 2**64
         )
-        options = keywords.checked(PatchDataset, options)
-        self._placings = cohort_patches.placings(size, level, mpp, min_tissue, options)
+        arguments = keywords.validate(options, CommonOptions)
+        self._placings = cohort_patches.placings(size, level, mpp, min_tissue, arguments)
 
         def try_out(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Tissue | None]:
             mask = mask and mask.downscaled()
             return [placing.random(slide, mask, 0, 1) for placing in self._placings], mask
 
-        placed = cohort_patches.place(slides, self._placings, tissue, skip_bad, options, try_out)
+        placed = cohort_patches.place(slides, self._placings, tissue, skip_bad, arguments, try_out)
         if not placed.counts.any():
             raise InvalidArgumentError(
                 "no slide has room for a patch in its tissue: lower the size, mpp or min_tissue"

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Hashable, Sized
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from .patch_table import PatchTable
 from .transforms import ByPart
 
 T = TypeVar("T", bound=PatchTable)
+Item = TypeVar("Item", bound=Hashable)
 
 # Each is None, one value or an array with one for each patch.
 _COLUMNS = ("locations", "slide_index", "labels", "_level", "_mpp")
@@ -25,9 +26,9 @@ _OWN = {*_COLUMNS, "slides", "size", "classes", "skipped", "transform"}
 _OWN |= {"_options", "_fill", "_images", "_outlines", "_output", "_without_mpp"}
 
 
-def without_repeats(columns: list[list[Any]]) -> tuple[Array, list[list[Any]]]:
+def without_repeats(columns: list[list[Item]]) -> tuple[Array, list[list[Item]]]:
     """Of slides and perhaps their masks: each row's new number, and columns with each row once."""
-    rows: dict[tuple[Any, ...], int] = {}
+    rows: dict[tuple[Item, ...], int] = {}
     numbers = [rows.setdefault(row, len(rows)) for row in zip(*columns, strict=True)]
     return np.array(numbers, np.int32), [[row[at] for row in rows] for at in range(len(columns))]
 
@@ -118,7 +119,7 @@ def split(
     return numbers[~is_chosen], numbers[is_chosen]
 
 
-def _traits(dataset: PatchTable) -> dict[str, Any]:
+def _traits(dataset: PatchTable) -> dict[str, object]:
     firsts = [image for each in dataset._images for image in each.images[:1]]
     label_shape = None if dataset.labels is None else dataset.labels.shape[1:]
     return {
@@ -161,7 +162,8 @@ def joined(first: PatchTable, second: PatchTable) -> PatchTable:
     # The second's slides and classes get their numbers in the whole.
     second = copy.copy(second)
     both = zip(first._images, second._images, strict=True)
-    numbers, distinct = without_repeats([[*own.images, *theirs.images] for own, theirs in both])
+    columns: list[list[Any]] = [own.images + theirs.images for own, theirs in both]
+    numbers, distinct = without_repeats(columns)
     second.slide_index = numbers[len(first.slides) :][second.slide_index]
     whole.slides = distinct[0]
     whole._images = [ImageTable(column) for column in distinct]

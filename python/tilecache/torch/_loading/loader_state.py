@@ -63,7 +63,7 @@ class Pass:
         self.state.is_finished = self.length is not None and self.state.patches >= self.length
 
 
-def checksum(dataset: PatchDataset, *more: Any) -> int:
+def checksum(dataset: PatchDataset, *more: int) -> int:
     """It leaves out folders, as a job may go on with a copy of its slides."""
     slides = [(os.path.basename(redact(one.path)), one.dimensions) for one in dataset.slides]
     total = zlib.crc32(ascii([len(dataset), slides, *more]).encode())
@@ -72,7 +72,7 @@ def checksum(dataset: PatchDataset, *more: Any) -> int:
     return total
 
 
-def _parse(plain: Any) -> State:
+def _parse(plain: object) -> State:
     if not isinstance(plain, Mapping) or "version" not in plain:
         raise InvalidArgumentError(
             f"pass what a PatchLoader's state_dict gave, not {safe_repr(plain)}"
@@ -87,7 +87,7 @@ def _parse(plain: Any) -> State:
     return State(**{name: plain[name] for name in kinds})
 
 
-def load(plain: Any, own: State, is_sharded: bool) -> State:
+def load(plain: object, own: State, is_sharded: bool) -> State:
     """The state as this rank is to take it. `own` is that of the loader as it was made."""
     state = _parse(plain)
     is_own = state.rank == own.rank

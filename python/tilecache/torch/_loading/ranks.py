@@ -40,7 +40,7 @@ def _store() -> Any:
     return PrefixStore("tilecache", _get_default_store())
 
 
-def tell(topic: str, value: Any) -> None:
+def tell(topic: str, value: object) -> None:
     """Leaves plain data for the other ranks of a group."""
     if has_process_group():
         _store().set(f"told/{topic}/{own_place().rank}", json.dumps(value))

@@ -5,7 +5,6 @@ import copy
 import itertools
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,12 +17,12 @@ from .slide_sampler import SlideSampler
 _CHECKED_INDEXES = 1024
 
 
-def epoch_of(sampler: Any) -> int | None:
+def epoch_of(sampler: object) -> int | None:
     epoch = getattr(sampler, "epoch", None)
     return int(epoch) if isinstance(epoch, int | np.integer) else None
 
 
-def _own_generator(sampler: Any) -> torch.Generator | None:
+def _own_generator(sampler: object) -> torch.Generator | None:
     generator = getattr(sampler, "generator", None)
     return generator if isinstance(generator, torch.Generator) else None
 
@@ -40,13 +39,13 @@ def _restore(generator: torch.Generator, saved: str) -> None:
         raise InvalidArgumentError(f"the state's generator is damaged: {error}") from None
 
 
-def between_passes(sampler: Any) -> str | None:
+def between_passes(sampler: object) -> str | None:
     """What the next pass will draw from. PyTorch's global generator is the user's to save."""
     generator = _own_generator(sampler)
     return None if generator is None else _saved(generator)
 
 
-def prepare(sampler: Any, state: State) -> None:
+def prepare(sampler: object, state: State) -> None:
     """Puts a sampler back as it was."""
     if state.sampler_epoch is not None and hasattr(sampler, "set_epoch"):
         sampler.set_epoch(state.sampler_epoch)
