@@ -1,5 +1,8 @@
 """Patch positions from grids, .h5 files and tables."""
 
+import errno
+import io
+
 import h5py
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ from support.pixels import DEFLATE, padded, picture, reduced, same, write_pages,
 
 import tilecache
 from tilecache.torch import PatchDataset
+from tilecache.torch._coordinates import csv_table
 
 
 @pytest.mark.parametrize(
@@ -201,6 +205,18 @@ def test_labels_may_be_text_fractions_or_absent(load):
 def test_what_is_ambiguous_names_its_row(load, text, message):
     with pytest.raises(tilecache.TileCacheError, match=f"table.csv', {message}"):
         load(text)
+
+
+def test_an_unreadable_table_is_named_and_an_io_error_is_an_outage(load, tmp_path, monkeypatch):
+    class Failing(io.BytesIO):
+        def read1(self, size):
+            raise OSError(errno.EIO, "Input/output error")
+
+    with pytest.raises(tilecache.NotFoundError, match="gone.csv': no such file"):
+        PatchDataset.from_csv(tmp_path / "gone.csv", 8)
+    monkeypatch.setattr(csv_table, "open_file", lambda path: Failing())
+    with pytest.raises(tilecache.UnavailableError, match="table.csv' cannot be read as a table"):
+        load("slide,x,y\n")
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])

@@ -56,7 +56,7 @@ def _record_checksum(fields: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps({**fields, "checksum": None}).encode())
 
 
-def _verify(folder: Path) -> None:
+def _verify(folder: Path) -> dict[str, Any]:
     fields = read_fields(folder)
     paths = [_array_path(folder, number) for number in range(len(fields["sizes"]))]
     if [path.stat().st_size for path in paths] != fields["sizes"]:
@@ -65,14 +65,14 @@ def _verify(folder: Path) -> None:
         found = _record_checksum(fields), list(map(_file_checksum, paths))
         if found != (fields["checksum"], fields["checksums"]):
             raise ValueError("a checksum differs")
+    return fields
 
 
-def is_sound(folder: Path) -> bool:
-    """Whether the entry is there, and as it was written. It reads all of it."""
+def verified_record(folder: Path) -> dict[str, Any] | None:
+    """The contents of entry.json, or None if the entry is missing or damaged. Reads every byte."""
     with contextlib.suppress(OSError, *_MALFORMED):
-        _verify(folder)
-        return True
-    return False
+        return _verify(folder)
+    return None
 
 
 def stamp_of(folder: Path) -> int:
@@ -102,11 +102,11 @@ def write(folder: Path, fields: dict[str, Any], arrays: list[Array]) -> None:
         for path in [*paths, draft / _RECORD]:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
-        if folder.exists() and not is_sound(folder):
+        if folder.exists() and not verified_record(folder):
             folder.rename(draft.with_suffix(".damaged"))
         draft.rename(folder)
     except OSError:
-        if not is_sound(folder):
+        if not verified_record(folder):
             raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)

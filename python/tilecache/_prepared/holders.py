@@ -35,8 +35,9 @@ def _start_time(pid: str) -> str | None:
     return None
 
 
-def _line(pid: int | None) -> str:
-    return f"{_machine()} {pid} {_start_time(str(pid))}\n"
+def _lines(pids: list[int | None]) -> str:
+    machine = _machine() if pids else ""
+    return "".join(f"{machine} {pid} {_start_time(str(pid))}\n" for pid in pids)
 
 
 def _renew(pid: int) -> None:
@@ -57,7 +58,7 @@ def hold(path: Path) -> None:
     """Makes the file. It raises FileExistsError if it was made before."""
     pid = os.getpid()
     with path.open("x") as file:
-        file.write(_line(pid))
+        file.write(_lines([pid]))
     _held[path] = pid
     _start_renewing(pid)
 
@@ -71,7 +72,7 @@ def release(is_exiting: bool = False) -> None:
     """Hands the dropped files to this process's children, which hold none until they read."""
     dropped = list(_held if is_exiting else _dropped)
     children = multiprocessing.active_children() if dropped else []
-    heirs = "".join(_line(child.pid) for child in children if not (is_exiting and child.daemon))
+    heirs = _lines([child.pid for child in children if not (is_exiting and child.daemon)])
     for path in dropped:
         _dropped.discard(path)
         if _held.pop(path, None) == os.getpid():
@@ -82,9 +83,11 @@ def release(is_exiting: bool = False) -> None:
 
 
 def is_held(path: Path, expiry_seconds: float) -> bool:
+    own_machine = _machine()
+
     def is_alive(line: str) -> bool:
         machine, pid, start_time = line.split(" ")
-        if machine and machine == _machine():
+        if machine and machine == own_machine:
             return _start_time(pid) == start_time
         return time.time() - path.stat().st_mtime < expiry_seconds
 

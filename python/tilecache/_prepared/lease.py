@@ -87,20 +87,20 @@ class Lease:
         holder = f"rank-{rank}.holder"
         with store_locked(store):
             others = store.glob(f"leases/{name}-*") if ranks > 1 else []
-            open_to_us = [
-                other
+            joinable = [
+                cls(other, keys)
                 for other in others
                 if not (other / holder).exists() and is_live(other, _JOIN_SECONDS)
             ]
-            new = store / f"leases/{name}-{secrets.token_hex(8)}"
-            lease = cls(min(open_to_us, key=_start_of, default=new), keys)
+            new = cls(store / f"leases/{name}-{secrets.token_hex(8)}", keys)
+            lease = min(joinable, key=lambda other: other.start_ns, default=new)
             lease._hold(holder)
         return lease
 
     @property
-    def start(self) -> int:
+    def start_ns(self) -> int:
         """When it was taken, by the file system's clock."""
-        return _start_of(self.folder)
+        return (self.folder / _KEYS).stat().st_mtime_ns
 
     def _hold(self, holder: str) -> None:
         self._pid = _used[self.folder] = os.getpid()
@@ -139,10 +139,6 @@ def _restore(folder: Path, keys: list[str]) -> Lease:
     lease = Lease(folder, keys)
     lease.hold_here()
     return lease
-
-
-def _start_of(folder: Path) -> int:
-    return (folder / _KEYS).stat().st_mtime_ns
 
 
 @atexit.register

@@ -22,7 +22,7 @@ from .._errors import InvalidArgumentError, TileCacheError
 from .._native.threads import thread_pool
 from .._stored import PREPARED_LAYOUT, EarlierEntries
 from .encoding import Encoder, Kind
-from .entry import Entry, is_sound, key_of, read_fields, stamp_of, write
+from .entry import Entry, key_of, read_fields, stamp_of, verified_record, write
 from .eviction import making_room, size_limit
 from .fingerprint import Fingerprint, OpaqueError
 from .known_inputs import is_plain
@@ -85,6 +85,7 @@ class Store:
         self._is_default = cache_dir is None
         self._recipe = recipe
         self._reuse = reuse
+        self._rank, self._ranks = rank_and_world_size()
         self._stamps = Stamps()
         self._settings, is_told = self._fingerprint(recipe.settings, "the transform")
         files = files_among(self._settings.texts)
@@ -177,8 +178,7 @@ class Store:
 
     def _find_all(self, tasks: list[_Task], progress: bool) -> dict[str, Entry]:
         """Each rank starts at another place, and passes over what the others have verified."""
-        rank, ranks = rank_and_world_size()
-        first = len(tasks) * rank // ranks
+        first = len(tasks) * self._rank // self._ranks
         tasks = [task for task in tasks[first:] + tasks[:first] if not task.is_temporary]
         threads = min(len(os.sched_getaffinity(0)), _MAX_CHECKING_THREADS)
         entries = {}
@@ -205,15 +205,17 @@ class Store:
         known = self._known(task)
         with contextlib.suppress(OSError, ValueError, KeyError):
             stamp = stamp_of(folder)
-            # The folder's date is when it was last made or verified, and so also its last use.
-            if not (
-                lease and rank_and_world_size()[1] > 1 and folder.stat().st_mtime_ns > lease.start
-            ):
-                if not is_sound(folder):
-                    return None
+            # The folder's mtime is when the entry was last written or verified. If that was during
+            # this lease, another rank has done it. Eviction takes the mtime as the last use.
+            if lease and self._ranks > 1 and folder.stat().st_mtime_ns > lease.start_ns:
+                record = read_fields(folder)
+            elif verified := verified_record(folder):
+                record = verified
                 with contextlib.suppress(OSError):
                     os.utime(folder)
-            given = {digest: known[digest] for digest in read_fields(folder)["given"]}
+            else:
+                return None
+            given = {digest: known[digest] for digest in record["given"]}
             return Entry(folder, given, stamp, lease)
         return None
 

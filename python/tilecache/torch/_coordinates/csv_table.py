@@ -16,7 +16,7 @@ import numpy as np
 from ..._common.arguments import Array
 from ..._common.paths import PathLike, decode_path, open_file
 from ..._common.urls import redact, safe_repr
-from ..._errors import InvalidArgumentError, NotFoundError
+from ..._errors import InvalidArgumentError, NotFoundError, TileCacheError, unreadable
 from .slide_ids import SlideIds
 
 # Each column's own name, and those that stand in if no column has it.
@@ -197,9 +197,10 @@ def read(
     try:
         with io.TextIOWrapper(open_file(file), encoding, newline="") as opened:
             return reader.table(opened)
-    except FileNotFoundError as error:
-        missing = NotFoundError(f"{safe_repr(reader.path)}: no such file")
-        raise missing if error.errno else error from None
+    except TileCacheError:
+        raise
+    except OSError as error:
+        raise unreadable(reader.path, "a table", error) from None
     except UnicodeError as error:
         raise InvalidArgumentError(
             f"{reader.path!r} is not in {encoding} ({error}): pass encoding='utf-16' or 'cp1252'"

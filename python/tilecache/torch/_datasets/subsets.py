@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Hashable, Sized
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
