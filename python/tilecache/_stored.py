@@ -75,28 +75,28 @@ _MOVED = {
     "_url": {"Url": "_common.urls.Url"},
     "_volume": {"Volume": "_reading.volume.Volume"},
     "torch._dataset": {
-        "InBlocks": "torch._datasets.patch_table.InBlocks",
+        "InBlocks": "torch._datasets.patch_table.DenseIndex",
         "PatchDataset": "torch._datasets.patch_dataset.PatchDataset",
     },
     "torch._loader": {
         "PatchLoader": "torch._loading.loader.PatchLoader",
-        "_Shuffle": "torch._loading.loader._Shuffle",
+        "_Shuffle": "torch._loading.loader._LoaderSampler",
     },
     "torch._random": {"RandomPatches": "torch._datasets.random_patches.RandomPatches"},
-    "torch._ranks": {"Place": "torch._shard.Place"},
+    "torch._ranks": {"Place": "torch._shard.Shard"},
     "torch._sampler": {
         "SlideSampler": "torch._loading.slide_sampler.SlideSampler",
-        "_Share": "torch._loading.slide_sampler._Share",
+        "_Share": "torch._loading.slide_sampler._RankShare",
     },
     "torch._sharding": {"Sharding": "torch._loading.sharding.Sharding"},
     "torch._state": {
-        "Pass": "torch._loading.loader_state.Pass",
-        "State": "torch._loading.loader_state.State",
+        "Pass": "torch._loading.loader_state.PassProgress",
+        "State": "torch._loading.loader_state.LoaderState",
     },
-    "torch._transform": {"ByPart": "torch._datasets.transforms.ByPart"},
+    "torch._transform": {"ByPart": "torch._datasets.transforms.PerPatchTransforms"},
     "torchio._dataset": {
         "PatchDataset": "torchio._patch_dataset.PatchDataset",
-        "_InGroups": "torchio._patch_dataset._InGroups",
+        "_InGroups": "torchio._patch_dataset._SubjectGroupSampler",
     },
 }
 
@@ -227,7 +227,7 @@ def _loader_from_0(loader: Any) -> None:
         # The earliest loaders never sharded, and shuffled without a sampler.
         loader._sharding = _resolve("torch._loading.sharding.Sharding")(False)
         if loader.shuffle:
-            loader.sampler = _resolve("torch._loading.loader._Shuffle")(loader)
+            loader.sampler = _resolve("torch._loading.loader._LoaderSampler")(loader)
 
 
 class _FixedShare:
@@ -250,8 +250,8 @@ def _sampler_from_0(sampler: Any) -> None:
         patches, rank, ranks, length = map(
             vars(sampler).pop, ("_patches", "_place", "_ranks", "_length")
         )
-        shard = _resolve("torch._shard.Place")(rank, ranks)
-        share = _resolve("torch._loading.slide_sampler._Share")(patches, shard, length)
+        shard = _resolve("torch._shard.Shard")(rank, ranks)
+        share = _resolve("torch._loading.slide_sampler._RankShare")(patches, shard, length)
         _add_missing(sampler, dataset=None, drop_last=False, _shares=_FixedShare(share))
         _add_missing(sampler, _given_rank=rank, _machines=[None] * ranks)
         sampler._own_share()

@@ -13,8 +13,8 @@ import tilecache
 from tilecache.torch import PatchDataset, PatchLoader, SlideSampler
 
 
-def hollow(path, chunks, tile=240):
-    """A large slide, all of whose chunks are the same few bytes."""
+def write_uniform_slide(path, chunks, tile=240):
+    """Write a large slide in a small file: all its chunks point to the same bytes."""
     write_pyramid(
         path, np.full((tile, tile, 3), 200, np.uint8), tile=tile, steps=(1,), codec=RGB_JPEG
     )
@@ -28,10 +28,10 @@ def hollow(path, chunks, tile=240):
 @pytest.fixture(scope="module")
 def paths(tmp_path_factory):
     folder = tmp_path_factory.mktemp("blocks")
-    return [hollow(folder / f"{number}.svs", 48) for number in range(6)]
+    return [write_uniform_slide(folder / f"{number}.svs", 48) for number in range(6)]
 
 
-def numbered(slides, **options):
+def numbered_grid(slides, **options):
     grid = PatchDataset.from_grid(slides, 224, **options)
     rows = np.column_stack([grid.slide_index, grid.locations])
     return PatchDataset(grid.slides, rows, 224, labels=np.arange(len(grid)), **options)
@@ -54,13 +54,13 @@ def test_each_patch_comes_once_with_its_own_pixels(sample):
 def test_the_order_follows_from_the_seed_and_the_window(paths, daemon):
     def order(cache=None, epoch=0, **options):
         options = {"seed": 1, "window": "40MiB", **options}
-        loader = PatchLoader(numbered(paths[:2], cache=cache), shuffle="blocks", **options)
+        loader = PatchLoader(numbered_grid(paths[:2], cache=cache), shuffle="blocks", **options)
         loader.set_epoch(epoch)
         return list(pickle.loads(pickle.dumps(loader)).sampler)
 
     assert order() == order(daemon.connect()) == order(window=40 << 20)
     assert order() not in (order(seed=2), order(epoch=1), order(window="80MiB"))
-    loader = PatchLoader(numbered(paths[:2]), shuffle="blocks")
+    loader = PatchLoader(numbered_grid(paths[:2]), shuffle="blocks")
     assert loader.window == tilecache.stats()["arena_bytes"] * 3 // 4
     assert order(window=None) == order(window=loader.window)
 
@@ -68,7 +68,7 @@ def test_the_order_follows_from_the_seed_and_the_window(paths, daemon):
 @pytest.mark.parametrize("kind", [PatchLoader, SlideSampler])
 def test_with_1_gib_every_batch_draws_on_20_blocks(paths, kind):
     with tilecache.in_process("1GiB") as cache:
-        dataset = numbered(paths, cache=cache)
+        dataset = numbered_grid(paths, cache=cache)
         made = kind(dataset, shuffle="blocks", seed=0)
         blocks = blocks_of(dataset, list(getattr(made, "sampler", made)))
     counts = [len(set(batch)) for batch in blocks[: len(blocks) // 64 * 64].reshape(-1, 64)]
@@ -89,8 +89,8 @@ def test_with_1_gib_every_batch_draws_on_20_blocks(paths, kind):
 def test_a_chunk_is_decoded_about_once(paths, how, scale):
     with Daemon("192MiB") as daemon:
         cache = daemon.connect()
-        dataset = numbered(paths[: 6 if "resample" in scale else 2], cache=cache, **scale)
-        # What an earlier job keeps must give way.
+        dataset = numbered_grid(paths[: 6 if "resample" in scale else 2], cache=cache, **scale)
+        # Fill the arena with an earlier job's tiles, which the shuffled blocks must evict.
         earlier = cache.open(paths[-1])
         for _ in range(3):
             cache.read_batch(earlier, dataset.locations[:700], 240)
@@ -106,17 +106,17 @@ def test_a_chunk_is_decoded_about_once(paths, how, scale):
         assert cache.stats()["chunks_decoded"] - before <= 1.4 * 48**2 * len(dataset.slides)
 
 
-def test_scattered_patches_are_still_decoded_in_part(paths):
-    dense = SlideSampler(numbered(paths[0]), shuffle="blocks")
-    places = np.random.default_rng(0).integers(11000, size=(200, 2))
-    scattered = SlideSampler(PatchDataset(paths[0], places, 224), shuffle="blocks")
+def test_scattered_patches_do_not_ask_for_whole_chunks(paths):
+    dense = SlideSampler(numbered_grid(paths[0]), shuffle="blocks")
+    locations = np.random.default_rng(0).integers(11000, size=(200, 2))
+    scattered = SlideSampler(PatchDataset(paths[0], locations, 224), shuffle="blocks")
     assert type(next(iter(dense))) is not int and type(next(iter(scattered))) is int
     assert sorted(scattered) == list(range(200))
 
 
 @pytest.mark.parametrize("machines", [[0, 0, 0], [0, 1, 1]])
-def test_a_samplers_ranks_share_out_whole_blocks(paths, machines):
-    dataset = numbered(paths)
+def test_a_samplers_ranks_get_whole_blocks(paths, machines):
+    dataset = numbered_grid(paths)
     samplers = [
         SlideSampler(dataset, shuffle="blocks", rank=rank, machines=machines) for rank in range(3)
     ]
@@ -130,8 +130,8 @@ def test_a_samplers_ranks_share_out_whole_blocks(paths, machines):
     )
 
 
-def test_a_loaders_ranks_share_out_blocks_whatever_their_seeds(paths, monkeypatch):
-    dataset = numbered(paths[:2])
+def test_a_loaders_ranks_get_separate_blocks_whatever_their_seeds(paths, monkeypatch):
+    dataset = numbered_grid(paths[:2])
     monkeypatch.setenv("WORLD_SIZE", "4")
     orders = []
     for rank in range(4):
@@ -144,7 +144,7 @@ def test_a_loaders_ranks_share_out_blocks_whatever_their_seeds(paths, monkeypatc
     assert sum(len(set(blocks_of(dataset, order))) for order in orders) <= 2 * 36 + 4
 
 
-def test_odd_datasets_and_arguments(sample, tmp_path):
+def test_empty_datasets_outside_patches_and_bad_arguments(sample, tmp_path):
     class Twice(PatchDataset):
         def __len__(self):
             return 2 * super().__len__()

@@ -1,4 +1,4 @@
-"""From a folder to a dataset, its parts, and its batches slide by slide."""
+"""Datasets from folders of slides: their subsets, splits and sums, and `by_slide`."""
 
 import base64
 import inspect
@@ -26,15 +26,15 @@ from tilecache.torch import PatchDataset, PatchLoader, RandomPatches
 from tilecache.torch._datasets.keywords import CsvOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*slides are skipped")
-USUAL = {"tissue": "otsu", "default_mpp": 0.5, "skip_bad": True}
+DEFAULTS = {"tissue": "otsu", "default_mpp": 0.5, "skip_bad": True}
 
 
 def grid(slides, size=64, mpp=1.0, **options):
-    return PatchDataset.from_grid(slides, size, mpp=mpp, **USUAL | options)
+    return PatchDataset.from_grid(slides, size, mpp=mpp, **DEFAULTS | options)
 
 
-def names(dataset):
-    """Each patch's slide."""
+def slide_names(dataset):
+    """The name of each patch's slide."""
     return [Path(dataset.slides[number].path).stem for number in dataset.slide_index]
 
 
@@ -49,10 +49,12 @@ def test_a_folder_at_two_resolutions(cohort):
     assert [Path(slide.path).stem for slide in dataset.slides] == list("abce")
     singly = [len(grid(cohort, mpp=mpp)) for mpp in (0.5, 1.0)]
     assert np.unique(dataset.patch_mpp, return_counts=True)[1].tolist() == singly
-    [(patches, places)] = PatchLoader(dataset, len(dataset))
-    assert places.dtype == torch.int64
+    [(patches, locations)] = PatchLoader(dataset, len(dataset))
+    assert locations.dtype == torch.int64
     tissue = ellipse(900, 700)
-    for patch, (number, x, y), mpp in zip(patches, places.tolist(), dataset.patch_mpp, strict=True):
+    for patch, (number, x, y), mpp in zip(
+        patches, locations.tolist(), dataset.patch_mpp, strict=True
+    ):
         same(patch.numpy(), dataset.slides[number].read_at_mpp((x, y), mpp, 64))
         assert tissue[y : y + int(128 * mpp), x : x + int(128 * mpp)].mean() > 0.47
 
@@ -123,7 +125,7 @@ def test_a_subclass_may_have_its_own_keywords(cohort):
         Weighted.from_grid(cohort / "normal", 200, tissue=pytest.fail, wieght=2)
 
 
-def test_patch_mpp_is_that_of_the_level_that_is_taken(cohort):
+def test_patch_mpp_is_the_levels_own_within_the_tolerance(cohort):
     dataset = grid(cohort / "normal", mpp=[0.52, 1.0], mpp_tolerance=0.1)
     assert np.unique(dataset.patch_mpp).tolist() == [0.5, 1.0]
 
@@ -137,7 +139,11 @@ def test_every_slide_without_patches_has_a_reason(cohort, tmp_path):
     reasons = {Path(path).name: reason for path, reason in dataset.skipped.items()}
     assert len(caught) == 1 and "no mpp" in reasons["e.tif"] and "tissue" in reasons["glass.svs"]
     assert "1 channels" in reasons["grey.tif"] and "d.svs" in reasons
-    assert set(zip(names(dataset), dataset.labels, strict=True)) == {("a", 2), ("b", 3), ("c", 4)}
+    assert set(zip(slide_names(dataset), dataset.labels, strict=True)) == {
+        ("a", 2),
+        ("b", 3),
+        ("c", 4),
+    }
     assert len(list(PatchLoader(dataset, 1000))) == 1 and len(dataset.slides) == 3
     assert len(grid(tmp_path / "glass.svs")) == 0
     assert len(grid([tmp_path / "glass.svs", cohort / "normal"], skip_bad=False).slides) == 3
@@ -155,10 +161,14 @@ def test_a_slide_is_skipped_for_a_bad_level_and_not_for_a_bad_tile(tmp_path, kin
     assert "level 0, tile" in dataset.skipped[str(tmp_path / "level.svs")]
 
 
-def test_labels_and_masks_go_by_name(cohort, tmp_path):
+def test_labels_and_masks_are_matched_by_name(cohort, tmp_path):
     by_name = {"a": "x", "b.svs": "y", cohort / "tumour/c.svs": "x"}
     dataset = grid(cohort, slide_labels=by_name)
-    assert set(zip(names(dataset), dataset.labels, strict=True)) == {("a", 0), ("b", 1), ("c", 0)}
+    assert set(zip(slide_names(dataset), dataset.labels, strict=True)) == {
+        ("a", 0),
+        ("b", 1),
+        ("c", 0),
+    }
     assert "no key" in dataset.skipped[str(cohort / "tumour/e.tif")]
 
     for value, name in enumerate(["b_mask.png", "a.svs.png", "deep/c-mask.png", "e.png"], 1):
@@ -167,7 +177,7 @@ def test_labels_and_masks_go_by_name(cohort, tmp_path):
     for masks in (tmp_path, tmp_path / "**/*.png"):
         dataset = grid(cohort, masks=masks, tissue=cohort.parent / "annotations")
         [(_, found)] = PatchLoader(dataset, 1000)
-        values = dict(zip(names(dataset), found[:, 0, 0, 0].tolist(), strict=True))
+        values = dict(zip(slide_names(dataset), found[:, 0, 0, 0].tolist(), strict=True))
         assert values == {"a": 2, "b": 1, "c": 3, "e": 4}
     (tmp_path / "e.xml").touch()
     with pytest.raises(ValueError, match=r"could be any of .*e\.png.*e\.xml"):
@@ -195,15 +205,17 @@ def test_a_split_is_by_slide_and_keeps_the_labels_proportions(cohort, tmp_path):
     for seed in range(5):
         train, val = dataset.split(0.2, seed=seed)
         assert (len(train.slides), len(val.slides)) == (16, 4) and val.classes == ["rare", "usual"]
-        assert sorted(names(train) + names(val)) == names(dataset)
-        assert not set(names(train)) & set(names(val)) and (val.labels == 0).mean() == 0.25
-        assert names(dataset.split(0.2, seed=seed)[1]) == names(val)
-        chosen.add(tuple(names(val)))
+        assert sorted(slide_names(train) + slide_names(val)) == slide_names(dataset)
+        assert (
+            not set(slide_names(train)) & set(slide_names(val)) and (val.labels == 0).mean() == 0.25
+        )
+        assert slide_names(dataset.split(0.2, seed=seed)[1]) == slide_names(val)
+        chosen.add(tuple(slide_names(val)))
     assert len(chosen) > 1
     _, label, (number, *_) = val[-1]
     assert val.slides[number] is val.slides[-1] and label == 1
     _, val = dataset.split(0.5, by=lambda slide: Path(slide.path).name[0])
-    assert len({name[0] for name in names(val)}) == 1 and len(val.slides) == 10
+    assert len({name[0] for name in slide_names(val)}) == 1 and len(val.slides) == 10
     with pytest.raises(ValueError, match="between 0 and 1"):
         dataset.split(20)
     with pytest.raises(ValueError, match="two or more"):
@@ -213,15 +225,17 @@ def test_a_split_is_by_slide_and_keeps_the_labels_proportions(cohort, tmp_path):
 def assert_items(dataset, expected):
     for restored in (dataset, pickle.loads(pickle.dumps(dataset))):
         [columns] = PatchLoader(restored, 1000)
-        for column, wanted in zip(columns, torch.utils.data.default_collate(expected), strict=True):
-            same(column.numpy(), wanted.numpy())
+        for column, expected_column in zip(
+            columns, torch.utils.data.default_collate(expected), strict=True
+        ):
+            same(column.numpy(), expected_column.numpy())
 
 
 def flipped(patch, mask):
     return patch.flip(1), mask.flip(1)
 
 
-def test_parts_and_sums_have_the_items_of_their_datasets(cohort):
+def test_subsets_and_sums_have_the_items_of_their_datasets(cohort):
     options = {"masks": cohort.parent / "annotations", "slide_labels": folder_of}
     dataset = grid(cohort, mpp=[0.5, 1.0], with_locations=True, **options)
     items = list(dataset)
@@ -231,10 +245,10 @@ def test_parts_and_sums_have_the_items_of_their_datasets(cohort):
     with pytest.raises(ValueError, match="no patch 9999"):
         dataset.subset([9999])
 
-    turned = dataset.with_transform(flipped)
+    with_flip = dataset.with_transform(flipped)
     expected = [(*flipped(*item[:2]), *item[2:]) for item in items]
     assert dataset.transform is None
-    mixed = turned.subset([5, 6]) + dataset.subset([7]) + turned.subset([8])
+    mixed = with_flip.subset([5, 6]) + dataset.subset([7]) + with_flip.subset([8])
     assert_items(mixed.subset([3, 2, 0]), [expected[8], items[7], expected[5]])
 
     first = grid(cohort / "tumour", mpp=0.5, **options)
@@ -245,14 +259,14 @@ def test_parts_and_sums_have_the_items_of_their_datasets(cohort):
     assert len(list(PatchLoader(first + second, 1, shuffle="blocks"))) == len(first) + len(second)
 
 
-def test_unlike_datasets_add_up_for_a_dataloader_only(cohort):
+def test_incompatible_datasets_concatenate_only_for_a_dataloader(cohort):
     unlike = grid(cohort, 32) + grid(cohort, 64)
     assert isinstance(unlike, ConcatDataset) and unlike[-1].shape == (3, 64, 64)
     with pytest.raises(ValueError, match=r"differ in size \(\(32, 32\) and \(64, 64\)\)"):
         PatchLoader(unlike)
 
 
-def test_a_subclass_with_data_for_each_patch_is_not_cut_up(cohort):
+def test_a_subclass_with_data_for_each_patch_refuses_subset_and_split(cohort):
     class Weighted(PatchDataset):
         pass
 
@@ -306,7 +320,7 @@ def test_batches_slide_by_slide(cohort, threads):
         PatchLoader(dataset, shuffle=True).by_slide()
 
 
-def test_reading_runs_ahead_into_the_next_slide_and_not_into_those_passed_over(cohort, daemon):
+def test_by_slide_reads_ahead_into_the_next_slide_but_not_skipped_ones(cohort, daemon):
     cache = daemon.connect()
     plain = {"tissue": None, "skip_bad": False, "cache": cache}
     pairs = PatchLoader(
@@ -338,7 +352,7 @@ def test_a_notebook_shows_the_tissue_the_patches_and_the_masks(tmp_path, kind):
     (tmp_path / "<i>.svs").touch()
     pictures = []
     for masks in (None, lambda slide: np.ones((7, 9))):
-        page = kind(tmp_path, 64, mpp=0.5, masks=masks, **USUAL)._repr_html_()
+        page = kind(tmp_path, 64, mpp=0.5, masks=masks, **DEFAULTS)._repr_html_()
         assert "&lt;b&gt;a.svs" in page and "&lt;i&gt;.svs" in page and "1 skipped" in page
         [encoded] = re.findall(r'base64,([^"]*)', page)
         pictures.append(np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded)))))
@@ -350,23 +364,23 @@ def test_a_notebook_shows_the_tissue_the_patches_and_the_masks(tmp_path, kind):
 def test_slide_numbers_that_could_count_folders_are_refused(cohort):
     with pytest.raises(ValueError, match="could count either"):
         PatchDataset([cohort / "normal", cohort / "tumour/c.svs"], [(1, 0, 0)], 8)
-    assert names(PatchDataset(cohort / "normal", [(1, 0, 0)], 8)) == ["b"]
+    assert slide_names(PatchDataset(cohort / "normal", [(1, 0, 0)], 8)) == ["b"]
 
 
-def test_a_folder_of_h5_files_goes_by_name(cohort, tmp_path):
+def test_a_folder_of_h5_files_is_matched_by_name(cohort, tmp_path):
     for name, x in [("b_patches.h5", 2), ("a.h5", 1), ("c.h5", 3)]:
         with h5py.File(tmp_path / name, "w") as file:
             file["coords"] = [[x, 0]]
     assert PatchDataset.from_h5(cohort / "normal", tmp_path, 8).locations[:, 0].tolist() == [1, 2]
 
 
-def test_a_slide_that_a_sum_has_twice_comes_once(cohort):
+def test_by_slide_yields_a_repeated_slide_once(cohort):
     both = grid(cohort / "normal", mpp=0.5) + grid(cohort / "normal", mpp=1.0)
     counts = [sum(map(len, batches)) for _, batches in PatchLoader(both).by_slide()]
     assert counts == [len(both) // 2] * 2
 
 
-def test_a_much_enlarged_slide_is_warned_of(cohort):
+def test_a_much_upscaled_slide_gives_a_warning(cohort):
     with pytest.warns(UserWarning, match=r"enlarged over 4 times.*\n.*e\.tif' has 8 mpp"):
         grid(cohort / "tumour/e.tif", default_mpp=8)
 

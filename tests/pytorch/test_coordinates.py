@@ -1,4 +1,4 @@
-"""Patch positions from grids, .h5 files and tables."""
+"""Patch locations from grids, .h5 files and CSV tables."""
 
 import errno
 import io
@@ -60,7 +60,7 @@ def test_clam_files_and_empty_ones(sample, tmp_path):
     assert PatchDataset.from_h5(sample.path, files[1], 8, 0)[0].shape == (3, 8, 8)
 
 
-def test_trident_files_shrink_level_0_whatever_the_mpp(tmp_path):
+def test_trident_files_downscale_level_0_even_without_an_mpp(tmp_path):
     path = write_pyramid(tmp_path / "a.tif", picture(300, 300), mpp=None)
     file = write_h5(tmp_path / "a.h5", [[10, 20]], patch_size=32, patch_size_level0=64)
     expected = tilecache.open(path, mpp=1).read_at_mpp((10, 20), 2, 32)
@@ -91,7 +91,7 @@ def test_another_slides_file_is_refused(sample, tmp_path, attributes):
         PatchDataset.from_h5(slides, [right, wrong])
 
 
-def test_a_files_level_is_openslides(tmp_path):
+def test_a_files_level_number_follows_openslide(tmp_path):
     pixels = picture(320, 192)
     half, quarter = pixels[::2, ::2], pixels[::4, ::4]
     layouts = [
@@ -118,7 +118,7 @@ def test_a_custom_downsample_beside_a_plain_level(sample, tmp_path):
 
 
 @pytest.mark.parametrize(("level", "shrink"), [(0, 1), (0, 2), (1, 1)])
-def test_clams_files_of_stored_patches(sample, tmp_path, level, shrink):
+def test_clam_files_that_include_pixels(sample, tmp_path, level, shrink):
     path = write_h5(tmp_path / "a.h5", [[40, 80]])
     size = np.array([2000, 1600]) // 4**level
     with h5py.File(path, "a") as file:
@@ -169,7 +169,7 @@ def load(sample, tmp_path):
         "é.svs,12,1300,1\nin here/b.svs,-4,0,0\n",
     ],
 )
-def test_tables_as_people_save_them(load, tmp_path, text):
+def test_csv_dialects(load, tmp_path, text):
     dataset = load(text)
     paths = [dataset.slides[number].path for number in dataset.slide_index]
     assert paths == [f"{tmp_path}/é.svs", f"{tmp_path}/in here/b.svs"]
@@ -202,7 +202,7 @@ def test_labels_may_be_text_fractions_or_absent(load):
         ("slide,x,y,label\né.svs,1,2,A\né.svs,1,2,Ａ.", "row 3: the label 'Ａ.' is 'A' in row 2"),
     ],
 )
-def test_what_is_ambiguous_names_its_row(load, text, message):
+def test_a_bad_or_ambiguous_cell_is_reported_with_its_row(load, text, message):
     with pytest.raises(tilecache.TileCacheError, match=f"table.csv', {message}"):
         load(text)
 

@@ -12,12 +12,12 @@ import tilecache
 from tilecache.torch import PatchDataset, PatchLoader
 
 LOADERS = pytest.mark.parametrize("load", [DataLoader, PatchLoader])
-WHERE = [(0, 0), (40, 8), (99, 70)]
+LOCATIONS = [(0, 0), (40, 8), (99, 70)]
 
 
 @pytest.fixture(scope="module")
 def squares(tmp_path_factory):
-    """A slide whose red channel is 80 times its mask."""
+    """The paths of a slide and its mask. The slide's pixels are 80 times the mask's labels."""
     folder = tmp_path_factory.mktemp("squares")
     labels = np.random.default_rng(0).choice(np.uint8([0, 1, 3]), (12, 12, 1))
     labels = labels.repeat(16, 0).repeat(16, 1)
@@ -39,25 +39,27 @@ def test_a_mask_follows_its_patch_through_torchvision(squares, load, move):
     slide, mask = squares
     transform = v2.Compose([v2.ToImage(), move, v2.ToDtype(torch.float32, scale=True)])
     torch.manual_seed(0)
-    [(patches, masks)] = load(PatchDataset(slide, WHERE, 64, masks=mask, transform=transform), 3)
+    [(patches, masks)] = load(
+        PatchDataset(slide, LOCATIONS, 64, masks=mask, transform=transform), 3
+    )
     assert (type(masks), masks.dtype) == (torch.Tensor, torch.uint8)
     assert set(masks.unique().tolist()) == {0, 1, 3}
     agree = (patches[:, :1] * 255 / 80).round() == masks
     assert agree.float().mean() > 0.95
 
 
-def test_torchvisions_options_by_type(squares):
+def test_torchvision_tells_the_image_from_the_mask(squares):
     slide, mask = squares
     pad = v2.Pad(1, fill={tv_tensors.Image: 255, tv_tensors.Mask: 9})
-    patch, labels = PatchDataset(slide, WHERE, 8, masks=mask, transform=pad)[0]
+    patch, labels = PatchDataset(slide, LOCATIONS, 8, masks=mask, transform=pad)[0]
     assert (type(patch), patch[0, 0, 0], labels[0, 0, 0]) == (torch.Tensor, 255, 9)
     with pytest.warns(UserWarning, match="channels_first is false"):
-        PatchDataset(slide, WHERE, 8, transform=pad, channels_first=False)
+        PatchDataset(slide, LOCATIONS, 8, transform=pad, channels_first=False)
 
 
 def test_a_transform_must_return_the_mask_too(squares):
     slide, mask = squares
-    dataset = PatchDataset(slide, WHERE, 8, masks=mask, transform=lambda patch, mask: patch)
+    dataset = PatchDataset(slide, LOCATIONS, 8, masks=mask, transform=lambda patch, mask: patch)
     with pytest.raises(tilecache.InvalidArgumentError, match=r"\(patch, mask\), not a Tensor"):
         dataset[0]
 
@@ -74,15 +76,15 @@ def test_a_transform_must_return_the_mask_too(squares):
     ],
 )
 def test_classes_fix_the_numbering(sample, labels, classes, numbers):
-    by_patch = PatchDataset(sample.path, WHERE, 8, labels=labels, classes=classes)
-    by_slide = PatchDataset([sample.path] * 3, WHERE, 8, slide_labels=labels, classes=classes)
+    by_patch = PatchDataset(sample.path, LOCATIONS, 8, labels=labels, classes=classes)
+    by_slide = PatchDataset([sample.path] * 3, LOCATIONS, 8, slide_labels=labels, classes=classes)
     for dataset in (by_patch, by_slide):
         assert [int(label) for _, label in dataset] == numbers
         assert dataset.classes == list(map(str, classes))
 
 
 def test_a_slide_without_patches_keeps_its_class(sample):
-    dataset = PatchDataset([sample.path] * 2, [[], WHERE], 8, slide_labels=["a", "b"])
+    dataset = PatchDataset([sample.path] * 2, [[], LOCATIONS], 8, slide_labels=["a", "b"])
     assert (dataset.classes, dataset.labels.tolist()) == (["a", "b"], [1, 1, 1])
 
 
@@ -117,12 +119,14 @@ def test_classes_number_a_tables_labels(sample, tmp_path, cells, classes):
 )
 def test_bad_labels_and_scales_are_refused(sample, options, message):
     with pytest.raises(tilecache.InvalidArgumentError, match=message):
-        PatchDataset(sample.path, WHERE, 8, **options)
+        PatchDataset(sample.path, LOCATIONS, 8, **options)
 
 
-def test_a_row_of_targets_may_have_unknown_ones(sample):
+def test_a_row_of_targets_may_contain_nan(sample):
     targets = np.array([[1, np.nan], [0, 1], [np.nan, 0]])
-    same(PatchDataset(sample.path, WHERE, 8, labels=targets, classes=["a", "b"]).labels, targets)
+    same(
+        PatchDataset(sample.path, LOCATIONS, 8, labels=targets, classes=["a", "b"]).labels, targets
+    )
 
 
 @pytest.mark.parametrize(
@@ -211,8 +215,8 @@ class Grandchild(ByItem):
     "kind", [ByItem, ByBatch, OnBatches, ThroughBatches, Both, Mixed, Grandchild]
 )
 def test_a_subclass_makes_its_own_items(sample, load, kind):
-    dataset = kind(sample.path, WHERE, 8)
-    expected = torch.stack(list(PatchDataset(sample.path, WHERE, 8))) / 2
+    dataset = kind(sample.path, LOCATIONS, 8)
+    expected = torch.stack(list(PatchDataset(sample.path, LOCATIONS, 8))) / 2
     batches = list(load(dataset, 2))
     assert [batch["index"].tolist() for batch in batches] == [[0, 1], [2]]
     assert torch.equal(torch.cat([batch["image"] for batch in batches]), expected)
@@ -231,7 +235,7 @@ def test_a_subclass_may_have_its_own_length(sample, load):
         def __getitem__(self, index):
             return super().__getitem__(index // 2)
 
-    batches = list(load(Twice(sample.path, WHERE, 8, labels=[7, 8, 9]), 4, shuffle=True))
+    batches = list(load(Twice(sample.path, LOCATIONS, 8, labels=[7, 8, 9]), 4, shuffle=True))
     assert sorted(torch.cat([labels for _, labels in batches]).tolist()) == [7, 7, 8, 8, 9, 9]
 
 
@@ -240,5 +244,5 @@ def test_a_subclass_may_have_its_own_indexes(sample):
         def __getitem__(self, name):
             return super().__getitem__("abc".index(name))[1]
 
-    dataset = Named(sample.path, WHERE, 8, labels=[7, 8, 9])
+    dataset = Named(sample.path, LOCATIONS, 8, labels=[7, 8, 9])
     assert [each.tolist() for each in DataLoader(dataset, 2, sampler="ca")] == [[9, 7]]

@@ -1,4 +1,4 @@
-"""The threads behind `batches` and PatchLoader, and the way to a device."""
+"""The threads behind `batches` and PatchLoader, and copying batches to a device."""
 
 import collections
 import contextlib
@@ -19,7 +19,7 @@ from tilecache.torch import PatchDataset, PatchLoader
 from tilecache.torch._loading import devices
 
 
-def readers():
+def reader_thread_count():
     names = []
     for task in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):
@@ -27,26 +27,26 @@ def readers():
     return names.count("tilecache-read\n")
 
 
-def test_batches_that_were_handed_out_are_never_written_again(sample):
+def test_yielded_batches_are_never_overwritten(sample):
     slide = tilecache.open(sample.path)
     locations = places(sample.pixels, 500)
     options = {"mpp": 0.9, "channels_first": True}
-    kept = list(tilecache.batches(slide, locations, 200, batch_size=23, **options))
-    same(np.concatenate(kept), tilecache.read_batch(slide, locations, 200, **options))
-    kept = list(PatchLoader(PatchDataset(slide, locations, 200, mpp=0.9), 23))
-    same(torch.cat(kept).numpy(), tilecache.read_batch(slide, locations, 200, **options))
+    retained = list(tilecache.batches(slide, locations, 200, batch_size=23, **options))
+    same(np.concatenate(retained), tilecache.read_batch(slide, locations, 200, **options))
+    retained = list(PatchLoader(PatchDataset(slide, locations, 200, mpp=0.9), 23))
+    same(torch.cat(retained).numpy(), tilecache.read_batch(slide, locations, 200, **options))
 
 
-def test_threads_read_a_bounded_way_ahead_and_end_with_the_iterator(daemon, sample):
+def test_reading_ahead_is_bounded_and_threads_end_with_the_iterator(daemon, sample):
     cache = daemon.connect()
-    before = readers()
+    before = reader_thread_count()
     batches = cache.batches(cache.open(sample.path), places(sample.pixels, 64_000), 224)
     next(batches)
     wait_until(lambda: cache.stats()["patches"] >= 3 * 64)
     time.sleep(0.5)
-    assert cache.stats()["patches"] <= 8 * 64 and readers() > before
+    assert cache.stats()["patches"] <= 8 * 64 and reader_thread_count() > before
     del batches
-    wait_until(lambda: readers() <= before)
+    wait_until(lambda: reader_thread_count() <= before)
     wait_until(lambda: cache.stats()["slots_held"] == 0)
 
 
@@ -64,7 +64,7 @@ def test_an_error_comes_after_all_batches_before_it(tmp_path, threads):
     assert [list(batch.errors) for batch in filled] == [[], [15], [], [], []]
 
 
-FORKER = """
+FORKING_SCRIPT = """
 import os, sys, numpy as np, tilecache
 slide = tilecache.open(sys.argv[1])
 places = np.random.default_rng(0).integers(1500, size=(600, 2))
@@ -83,11 +83,11 @@ print(number)
 """
 
 
-def test_a_forked_child_goes_on_with_an_iterator_or_drops_it(sample):
-    assert output_of(python(FORKER, sample.path)).strip() == "29"
+def test_a_forked_child_can_continue_or_close_an_iterator(sample):
+    assert output_of(python(FORKING_SCRIPT, sample.path)).strip() == "29"
 
 
-WAITER = """
+INTERRUPTIBLE_SCRIPT = """
 import sys, time, tilecache
 from tilecache.torch import PatchDataset, PatchLoader
 dataset = PatchDataset.from_grid(sys.argv[1], 8)
@@ -106,7 +106,7 @@ except KeyboardInterrupt:
 
 @pytest.mark.parametrize("threads", [0, 2])
 def test_ctrl_c_ends_a_loader_whose_daemon_is_stopped(daemon, sample, threads):
-    process = python(WAITER, sample.path, threads, TILECACHE_SOCKET=daemon.socket)
+    process = python(INTERRUPTIBLE_SCRIPT, sample.path, threads, TILECACHE_SOCKET=daemon.socket)
     assert process.stdout.readline().strip() == "ready"
     daemon.process.send_signal(signal.SIGSTOP)
     time.sleep(0.7)
@@ -146,7 +146,7 @@ def test_transforms_run_on_threads_and_keep_the_order(sample, is_subclass):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_is_told_that_transforms_were_under_way(sample):
+def test_a_forked_child_cannot_continue_a_pass_with_transform_threads(sample):
     dataset = PatchDataset.from_grid(sample.path, 64, transform=lambda patch: patch)
     batches = iter(PatchLoader(dataset, 8, transform_threads=2))
     next(batches)
@@ -222,7 +222,7 @@ def test_copies_to_a_gpu_run_one_batch_ahead_on_their_own_stream(monkeypatch):
     monkeypatch.setattr(torch.cuda, "stream", on)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream(device, "user"))
     batches = ([torch.tensor(number).as_subclass(Batch)] for number in range(2))
-    for [batch] in devices.moved(batches, torch.device("cuda:1")):
+    for [batch] in devices.to_device(batches, torch.device("cuda:1")):
         log.append(f"{streams[-1]} steps on {batch.item()}")
     uses = ["user waits for side after copy {}", "user keeps {}", "user steps on {}"]
     assert log == ["copy 0", "copy 1", *(use.format(number) for number in (0, 1) for use in uses)]
@@ -230,7 +230,7 @@ def test_copies_to_a_gpu_run_one_batch_ahead_on_their_own_stream(monkeypatch):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize("transform", [None, lambda patch: patch.clone()])
-def test_batches_reach_a_busy_gpu_whole(sample, transform):
+def test_batches_reach_a_busy_gpu_intact(sample, transform):
     locations = places(sample.pixels, 2000)
     dataset = PatchDataset(sample.path, locations, 64, channels_first=False, transform=transform)
     busy = torch.ones(4096, 4096, device="cuda")

@@ -9,14 +9,14 @@ import pytest
 from support import ROOT
 from support.daemon import run
 
-# In one process, each job runs only once.
+# Run these tests in one xdist worker, so that each module fixture's job runs only once.
 pytestmark = pytest.mark.xdist_group("ranks")
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 @pytest.fixture(scope="module")
 def ddp(sample, tmp_path_factory):
-    """For each kind of loader, each rank's patches and warnings."""
+    """Maps each kind of loader to the patches and the warnings of each rank."""
     folder = tmp_path_factory.mktemp("ddp")
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
@@ -55,7 +55,7 @@ def test_a_sampler_without_a_group_follows_the_launcher_and_warns(ddp):
         ("alone", 6, "in time"),
     ],
 )
-def test_a_loader_that_cannot_know_reads_all_and_warns(ddp, kind, count, reason):
+def test_a_loader_that_cannot_safely_shard_reads_everything_and_warns(ddp, kind, count, reason):
     for rank in ddp[kind]:
         [warning] = rank["warned"]
         assert len(set(rank["seen"])) == count and reason in warning and "shard=True" in warning

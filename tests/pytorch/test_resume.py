@@ -1,4 +1,4 @@
-"""A loader goes on at the next batch."""
+"""A loader that loads a saved state resumes at the next batch."""
 
 import itertools
 import json
@@ -27,7 +27,7 @@ def data(cohort):
 
 
 def take(batches, count=None):
-    return [places.tolist() for _, places in itertools.islice(batches, count)]
+    return [locations.tolist() for _, locations in itertools.islice(batches, count)]
 
 
 def resumed(make, data, loader):
@@ -43,7 +43,7 @@ def resumed(make, data, loader):
 
 @pytest.mark.parametrize("stop", [0, 3, BATCHES, BATCHES + 1])
 @pytest.mark.parametrize("order", [name for name in ORDERS if name != "weighted"])
-def test_it_goes_on_at_the_next_batch_twice(data, order, stop):
+def test_a_loader_resumes_at_the_next_batch_twice(data, order, stop):
     def passes(loader):
         while True:
             yield from loader
@@ -59,7 +59,7 @@ def test_it_goes_on_at_the_next_batch_twice(data, order, stop):
     assert take(passes(resumed(ORDERS[order], data, first)), 2 * BATCHES - 2) == expected[2:]
 
 
-def test_the_epoch_that_is_set_decides(data):
+def test_set_epoch_overrides_a_loaded_state(data):
     make = ORDERS["shuffle"]
     loader = make(data)
     epochs = [take(loader), take(loader)]
@@ -73,7 +73,7 @@ def test_the_epoch_that_is_set_decides(data):
     assert take(resumed(make, data, loader)) == epochs[0]
 
 
-def test_a_sampler_of_the_global_generator_is_replayed_without_moving_it(data):
+def test_replaying_a_sampler_leaves_the_global_generator_unchanged(data):
     def make(data):
         return PatchLoader(data, 10, sampler=WeightedRandomSampler(range(104), 104))
 
@@ -85,7 +85,7 @@ def test_a_sampler_of_the_global_generator_is_replayed_without_moving_it(data):
     assert take(other) == take(batches) and torch.equal(torch.get_rng_state(), before)
 
 
-def test_a_sampler_that_cannot_be_replayed_is_warned_of(data):
+def test_a_sampler_that_cannot_be_replayed_gives_a_warning(data):
     def make(data):
         return PatchLoader(data, 10, sampler=random.sample(range(104), 104))
 
@@ -95,7 +95,7 @@ def test_a_sampler_that_cannot_be_replayed_is_warned_of(data):
 
 
 @pytest.mark.parametrize("order", ["blocks", "slides' blocks", "random blocks"])
-def test_another_budget_and_batch_size_change_nothing(data, cohort, daemon, order):
+def test_the_resumed_order_ignores_the_arena_size_and_the_batch_size(data, cohort, daemon, order):
     batches = iter(loader := ORDERS[order](data))
     take(batches, 2)
     elsewhere = grid([cohort / "normal"] * 2, cache=daemon.connect())
@@ -104,7 +104,7 @@ def test_another_budget_and_batch_size_change_nothing(data, cohort, daemon, orde
     assert sum(take(other, 4), []) == sum(take(batches, 8), [])
 
 
-def test_what_is_skipped_is_not_read(cohort, daemon):
+def test_resuming_does_not_read_the_skipped_patches(cohort, daemon):
     cache = daemon.connect()
     data = grid([cohort / "normal"] * 2, cache=cache)
     loader = PatchLoader(data, 10)
@@ -117,9 +117,9 @@ def test_what_is_skipped_is_not_read(cohort, daemon):
     assert take(resumed(ORDERS["random"], data, later), 2) == take(far, 4)[2:]
 
 
-def test_slide_by_slide(data, monkeypatch):
+def test_by_slide_resumes(data, monkeypatch):
     def flat(pairs):
-        return ((slide.path, places.tolist()) for slide, own in pairs for _, places in own)
+        return ((slide.path, locations.tolist()) for slide, own in pairs for _, locations in own)
 
     batches = flat((loader := PatchLoader(data, 10)).by_slide())
     list(itertools.islice(batches, 8))

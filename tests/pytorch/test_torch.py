@@ -48,7 +48,7 @@ def cohort(tmp_path_factory):
     )
 
 
-def joined(batches):
+def concatenate_batches(batches):
     return [torch.cat(column).numpy() for column in zip(*batches, strict=True)]
 
 
@@ -75,7 +75,7 @@ def test_batches_have_patches_masks_and_labels(cohort, load):
     dataset = PatchDataset(
         cohort.paths, cohort.rows, (32, 24), masks=cohort.masks, slide_labels=list("babab")
     )
-    patches, masks, labels = joined(loader := load(dataset))
+    patches, masks, labels = concatenate_batches(loader := load(dataset))
     same(patches, cohort.patches)
     same(masks, cohort.mask_patches)
     same(labels, 1 - cohort.rows[:, 0] % 2)
@@ -88,7 +88,7 @@ def test_transforms(cohort, load):
     halved = PatchDataset(*given, transform=lambda patch: patch / 2)
     same(torch.cat(list(load(halved, 7))).numpy(), cohort.patches / np.float32(2))
     paired = PatchDataset(*given, masks=cohort.masks, transform=lambda a, b: (a[0], b.flip(1)))
-    patches, masks = joined(load(paired, 7))
+    patches, masks = concatenate_batches(load(paired, 7))
     same(patches, cohort.patches[:, 0])
     same(masks, cohort.mask_patches[:, :, ::-1])
 
@@ -106,12 +106,12 @@ def test_the_loader_shuffles_by_seed_and_epoch(cohort):
     dataset = PatchDataset(cohort.paths, cohort.rows, (32, 24), labels=range(45))
     options = {"shuffle": True, "seed": 3, "drop_last": True, "channels_first": False}
     loader, twin = PatchLoader(dataset, 8, **options), PatchLoader(dataset, 8, **options)
-    (patches, first), (_, second) = joined(loader), joined(loader)
+    (patches, first), (_, second) = concatenate_batches(loader), concatenate_batches(loader)
     same(patches, cohort.patches[first].transpose(0, 2, 3, 1))
     assert len(set(first)) == 40 == 8 * len(loader) and first.tolist() != second.tolist()
     twin.set_epoch(1)
-    same(joined(twin)[1], second)
-    assert joined(PatchLoader(dataset, 2, sampler=[7, 7, 3]))[1].tolist() == [7, 7, 3]
+    same(concatenate_batches(twin)[1], second)
+    assert concatenate_batches(PatchLoader(dataset, 2, sampler=[7, 7, 3]))[1].tolist() == [7, 7, 3]
     assert list(PatchLoader(dataset, 64, drop_last=True)) == []
 
 
@@ -141,31 +141,31 @@ def test_each_patch_has_its_own_error(tmp_path, load):
         ({"level": 1, "mpp": 1}, "not both"),
     ],
 )
-def test_a_mistake_is_reported_at_once(cohort, options, message):
+def test_bad_arguments_are_refused_at_construction(cohort, options, message):
     with pytest.raises(tilecache.InvalidArgumentError, match=message):
         PatchDataset(cohort.paths, **{"locations": cohort.rows, "size": 8, **options})
 
 
 @pytest.mark.parametrize("drop_last", [False, True])
-def test_the_sampler_deals_whole_slides_to_machines(cohort, drop_last):
+def test_the_sampler_assigns_whole_slides_to_machines(cohort, drop_last):
     dataset, machines = PatchDataset(cohort.paths, cohort.rows, 8), ["a", "b", "a"]
     samplers = [
         SlideSampler(dataset, rank=n, machines=machines, drop_last=drop_last) for n in range(3)
     ]
-    dealt = [list(sampler) for sampler in samplers]
-    assert {len(part) for part in dealt} == {len(sampler) for sampler in samplers}
-    assert {len(part) for part in dealt} == {14 if drop_last else 16}
-    assert not set(dataset.slide_index[dealt[0] + dealt[2]]) & set(dataset.slide_index[dealt[1]])
-    assert len(set(sum(dealt, []))) == (42 if drop_last else 45)
+    shares = [list(sampler) for sampler in samplers]
+    assert {len(part) for part in shares} == {len(sampler) for sampler in samplers}
+    assert {len(part) for part in shares} == {14 if drop_last else 16}
+    assert not set(dataset.slide_index[shares[0] + shares[2]]) & set(dataset.slide_index[shares[1]])
+    assert len(set(sum(shares, []))) == (42 if drop_last else 45)
     samplers[0].set_epoch(1)
-    assert list(samplers[0]) != dealt[0]
+    assert list(samplers[0]) != shares[0]
 
 
 def test_the_sampler_warns_of_an_epoch_that_is_set_too_late(cohort, recwarn):
     dataset = PatchDataset(cohort.paths, cohort.rows, 8)
-    late, peeked, timely = (SlideSampler(dataset) for _ in range(3))
-    next(iter(DataLoader(dataset, 2, sampler=peeked)))
-    peeked.set_epoch(3)
+    late, started_once, timely = (SlideSampler(dataset) for _ in range(3))
+    next(iter(DataLoader(dataset, 2, sampler=started_once)))
+    started_once.set_epoch(3)
     timely.set_epoch(3)
     passes = [iter(DataLoader(dataset, 2, sampler=each, num_workers=1)) for each in (late, timely)]
     timely.set_epoch(4)

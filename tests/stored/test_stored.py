@@ -1,7 +1,7 @@
-"""What earlier releases stored still opens.
+"""What release da52571 stored still opens. Its image handles have version 1.
 
-`stored/version-1.pickle` is what `objects` gave under the release whose handles are version 1, and
-`version-1-vendors.pickle` what it opened of `write_vendors_files`.
+`version-1.pickle` is the result of `objects` under that release, and `version-1-vendors.pickle` has
+the slides that it opened from `write_vendor_files`.
 """
 
 import pickle
@@ -45,7 +45,7 @@ def write_files(folder):
     np.save(folder / "a.npy", STACK.copy())
 
 
-def write_vendors_files(folder):
+def write_vendor_files(folder):
     return [
         write_dicom(folder / "a.dcm", PIXELS),
         write_ndpi(folder / "a.ndpi", PIXELS, interval=64),
@@ -73,8 +73,8 @@ def varint(number):
     return low + varint(number >> 7) if number > 127 else low
 
 
-def moved(saved, path):
-    """A handle of version 1, with the path and the fingerprint of a copy of its file."""
+def relocate_handle(saved, path):
+    """Rewrite a version 1 handle with the path and the fingerprint of a copy of its file."""
     assert saved[:2] == b"\1\0"
     rest = saved[3 + saved[2] :]
     for _ in range(3):
@@ -86,17 +86,17 @@ def moved(saved, path):
 
 
 def load(name, folder):
-    class Mover(pickle.Unpickler):
+    class RelocatingUnpickler(pickle.Unpickler):
         def find_class(self, module, name):
             found = super().find_class(module, name)
 
             def restore(kind, cache, saved, path):
-                return found(kind, cache, moved(saved, folder / Path(path).name), path)
+                return found(kind, cache, relocate_handle(saved, folder / Path(path).name), path)
 
             return restore if name == "_restore" else found
 
     with open(Path(__file__).with_name(name), "rb") as file:
-        return Mover(file).load()
+        return RelocatingUnpickler(file).load()
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_handles_of_version_1(stored):
     same(np.asarray(old["drop-in"].read_region((0, 0), 0, (320, 192)))[..., :3], PIXELS)
 
 
-def test_they_keep_the_geometry_that_they_had(stored):
+def test_version_1_handles_keep_their_geometry(stored):
     old, new = stored
     old = pickle.loads(pickle.dumps(old))
     same(whole(old["padded"], 1), padded(PIXELS[::2, ::2], 64))
@@ -126,13 +126,13 @@ def test_they_keep_the_geometry_that_they_had(stored):
 
 def test_a_dataset_of_version_1(stored):
     [found], [expected] = (PatchLoader(each["dataset"], shuffle=True, seed=0) for each in stored)
-    for column, wanted in zip(found, expected, strict=True):
-        same(column.numpy(), wanted.numpy())
+    for column, expected_column in zip(found, expected, strict=True):
+        same(column.numpy(), expected_column.numpy())
     assert stored[0]["dataset"].classes == ["x"]
 
 
-def test_handles_of_vendors_formats(tmp_path):
-    paths = write_vendors_files(tmp_path)
+def test_version_1_handles_of_vendor_formats(tmp_path):
+    paths = write_vendor_files(tmp_path)
     for path, old in zip(paths, load("version-1-vendors.pickle", tmp_path), strict=True):
         for level in (0, 1):
             same(whole(old, level), whole(tilecache.open(path), level))

@@ -1,4 +1,4 @@
-"""What release cc048c3 stored still opens. `stored/cc048c3/write.py` says how it was made."""
+"""What release cc048c3 stored still opens. `cc048c3/write.py` wrote the fixtures."""
 
 import itertools
 import json
@@ -31,7 +31,7 @@ def folder():
 
 
 def pickled_parts(path):
-    """A Path is pickled as its parts, each a short string that is then memoized."""
+    """The bytes of a pickled Path, which are its parts, each a memoised short string."""
     return b"\x94".join(b"\x8c%c%s" % (len(part), part.encode()) for part in path.parts[1:])
 
 
@@ -39,8 +39,8 @@ def pickled_parts(path):
 def load(request, folder):
     def load(name):
         data = (STORED / f"{name}.pickle").read_bytes()
-        for spell in (bytes, pickled_parts):
-            data = data.replace(spell(Path(ORIGIN)), spell(folder))
+        for encode in (bytes, pickled_parts):
+            data = data.replace(encode(Path(ORIGIN)), encode(folder))
         found = pickle.loads(data)
         return found if request.param == "as stored" else pickle.loads(pickle.dumps(found))
 
@@ -57,20 +57,20 @@ def test_handles_read_the_same_pixels(load):
 
 def test_a_padded_dicom_gets_its_true_downsamples(load):
     stored = load("padded_dicom")
-    place = (320, 192), 2, (64, 64)
+    region = (320, 192), 2, (64, 64)
     expected = np.pad(square()[192::4, 320::4, 0] < 128, [(0, 2), (0, 4)])
     assert stored["slide"].level_downsamples == stored["drop-in"].level_downsamples == STEPS
-    assert (stored["slide"].read_region(*place)[..., 0] < 128).tolist() == expected.tolist()
+    assert (stored["slide"].read_region(*region)[..., 0] < 128).tolist() == expected.tolist()
     for name in ("annotations", "mask"):
-        same(stored[name].read_region(*place)[..., 0], expected.astype("u1"))
+        same(stored[name].read_region(*region)[..., 0], expected.astype("u1"))
     patch, mask = stored["dataset"][0]
     assert (patch[0] < 128).tolist() == (mask[0] == 1).tolist() == expected.tolist()
 
 
 def test_slide_datasets_give_the_same_items(load):
     for dataset, expected in load("slide_datasets").values():
-        for found, wanted in zip(next(iter(dataset)), expected, strict=True):
-            same(found.numpy(), wanted)
+        for found, expected_column in zip(next(iter(dataset)), expected, strict=True):
+            same(found.numpy(), expected_column)
 
 
 def test_volume_datasets_give_patches_of_their_volume(load):
@@ -95,7 +95,9 @@ def test_a_loader_state_resumes_at_its_next_batch(folder, order):
     loader.load_state_dict(STATES[order]["state"])
     by_slide = order == "by slide"
     batches = (batch for _, own in loader.by_slide() for batch in own) if by_slide else loader
-    assert [places.tolist() for _, places in itertools.islice(batches, 1)] == STATES[order]["next"]
+    assert [locations.tolist() for _, locations in itertools.islice(batches, 1)] == STATES[order][
+        "next"
+    ]
 
 
 def test_a_state_whose_patches_are_now_placed_differently_starts_its_epoch_again(folder):

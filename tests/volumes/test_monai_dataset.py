@@ -1,4 +1,4 @@
-"""tilecache.monai.CacheDataset against MONAI's own datasets, seed for seed."""
+"""tilecache.monai.CacheDataset gives the same items as MONAI's datasets for the same seed."""
 
 import datetime
 import pickle
@@ -44,7 +44,7 @@ def fixed():
 
 
 def assert_same(found, expected):
-    """In types and metadata too, but for the ids of transforms."""
+    """Compare values, types and metadata recursively, ignoring the ids of transforms."""
     assert type(found) is type(expected)
     if isinstance(expected, dict):
         assert list(found) == list(expected)
@@ -65,8 +65,8 @@ def compare(data, make, warning=None, rounds=3, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         ours = CacheDataset(data, make(), **options)
-    said = [str(each.message) for each in caught if "CacheDataset" in str(each.message)]
-    assert [warning in each for each in said] == [True] if warning else not said
+    messages = [str(each.message) for each in caught if "CacheDataset" in str(each.message)]
+    assert [warning in each for each in messages] == [True] if warning else not messages
     theirs = monai.data.Dataset(data, make())
     if not isinstance(theirs.transform, mt.OneOf):
         theirs = monai.data.CacheDataset(data, make(), progress=False)
@@ -119,7 +119,7 @@ CROPS = {
 
 
 @pytest.mark.parametrize("name", CROPS)
-def test_crops_are_monais_and_come_from_the_arena(data, daemon, name):
+def test_crops_match_monai_and_are_read_through_the_cache(data, daemon, name):
     cache = daemon.connect()
     compare(
         data, lambda: mt.Compose([*fixed(), *CROPS[name](), mt.RandFlipd(KEYS, 0.5)]), cache=cache
@@ -167,7 +167,7 @@ def add_one(item):
         ),
     ],
 )
-def test_any_other_pipeline_gives_monais_result_and_says_why(data, make, warning):
+def test_other_pipelines_match_monai_and_warn_that_volumes_are_read_whole(data, make, warning):
     compare(data, make, warning, rounds=2)
 
 
@@ -201,7 +201,7 @@ def test_without_metadata(data):
     assert type(compare(data, lambda: [fixed()[0], pos_neg()])[0][0]["image"]) is MetaTensor
 
 
-def test_workers_are_seeded_as_monais_are(data):
+def test_workers_are_seeded_as_in_monai(data):
     def batches(dataset):
         loader = DataLoader(dataset, num_workers=2, generator=torch.Generator().manual_seed(0))
         return [batch["image"] for _ in range(2) for batch in loader]
@@ -225,7 +225,7 @@ def test_a_stored_item_can_be_inverted_and_changed(data):
     assert dataset[0]["label"].any()
 
 
-def test_it_takes_the_place_of_each_of_monais_datasets(data, tmp_path, capfd):
+def test_the_arguments_and_methods_of_monais_three_datasets_work(data, tmp_path, capfd):
     transform = mt.Compose([*fixed(), pos_neg()])
     PersistentDataset(data, transform, tmp_path / "a", hash_transform=pickle.dumps)
     assert "preparing volumes in" in (shown := capfd.readouterr().err) and "2/2" in shown
@@ -250,7 +250,7 @@ def test_it_takes_the_place_of_each_of_monais_datasets(data, tmp_path, capfd):
         CacheDataset(data, transform, cache_dri=tmp_path)
 
 
-def test_a_bad_file_stops_it_by_name_and_keeps_what_was_prepared(data, tmp_path):
+def test_a_bad_file_is_named_and_earlier_entries_are_kept(data, tmp_path):
     bad = {**data[1], "label": str(tmp_path / "missing.nii")}
     with pytest.raises(RuntimeError) as caught:
         CacheDataset([data[0], bad], [*fixed(), pos_neg()], cache_dir=tmp_path)
@@ -264,7 +264,7 @@ def test_a_bad_file_stops_it_by_name_and_keeps_what_was_prepared(data, tmp_path)
     [mt.RandCropByPosNegLabeld(KEYS, "label", SIZE), mt.RandSpatialCropd(KEYS, SIZE)],
     ids=lambda crop: type(crop).__name__,
 )
-def test_a_label_of_another_shape_is_named(data, crop):
+def test_a_shape_mismatch_names_the_files(data, crop):
     item = {"image": data[0]["image"], "label": data[1]["label"]}
     with pytest.raises(ValueError, match=r"image0.*\(60, 40, 44\).*label1.*\(61, 40, 44\)"):
         CacheDataset([item], [fixed()[0], crop])[0]

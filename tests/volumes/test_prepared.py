@@ -25,7 +25,7 @@ from support.pixels import overwrite
 import tilecache
 from tilecache._prepared import Recipe, Reuse, Store
 from tilecache.monai import CacheDataset
-from tilecache.monai._kinds import KINDS
+from tilecache.monai._codecs import CODECS
 
 pytestmark = pytest.mark.filterwarnings("ignore:this CacheDataset")
 
@@ -36,7 +36,7 @@ def folder(tmp_path, monkeypatch):
     np.save("a.npy", np.ones((4, 5, 6), "f4"))
 
 
-def prepared(*steps, item="a.npy"):
+def first_item(*steps, item="a.npy"):
     return CacheDataset([item], steps, cache_dir="store")[0]
 
 
@@ -44,8 +44,8 @@ def entries():
     return sorted(path.parent for path in Path("store/prepared-2").glob("*/entry.json"))
 
 
-def forge(entry, **fields):
-    """Changes an entry as its writer could, with checksums that fit."""
+def edit_record(entry, **fields):
+    """Change fields of an entry's record, and recompute its checksums so that it is valid."""
     record = json.loads((entry / "entry.json").read_text()) | fields
     arrays = [path.read_bytes() for path in sorted(entry.glob("*.npy"))]
     record |= {"sizes": list(map(len, arrays)), "checksums": list(map(zlib.crc32, arrays))}
@@ -53,8 +53,8 @@ def forge(entry, **fields):
     (entry / "entry.json").write_text(json.dumps(record))
 
 
-def rewrite(path, change):
-    """As a careful copy would: the size and the time of modification stay."""
+def change_keeping_mtime(path, change):
+    """Call `change`, and then restore the file's mtime, as `cp -p` would."""
     before = os.stat(path)
     wait_until(lambda: os.utime(".") or os.stat(".").st_ctime_ns > before.st_ctime_ns)
     change()
@@ -65,7 +65,7 @@ def times(factor):
     return lambda x: x * factor
 
 
-def defined(source):
+def step_from_source(source):
     exec(source, namespace := {"__name__": "__main__", "mt": mt, "np": np})
     return namespace["step"]
 
@@ -99,12 +99,12 @@ SOURCES = [
         lambda by: mt.ShiftIntensity(by - 1),
         lambda by: mt.Lambda(times(by)),
         lambda by: mt.Lambda(functools.partial(torch.mul, other=torch.tensor(by))),
-        *(lambda by, source=source: defined(source.format(by)) for source in SOURCES),
+        *(lambda by, source=source: step_from_source(source.format(by)) for source in SOURCES),
     ],
 )
 def test_a_changed_transform_makes_a_new_entry_and_an_equal_one_does_not(make):
     for by in (2, 3, 2):
-        assert prepared(mt.LoadImage(), make(by)).mean() == by
+        assert first_item(mt.LoadImage(), make(by)).mean() == by
     assert len(entries()) == 2
 
 
@@ -115,29 +115,29 @@ def test_a_changed_transform_makes_a_new_entry_and_an_equal_one_does_not(make):
         "def f(x):\n  from settings import BY\n  return x * BY\nstep = mt.Lambda(f)",
     ],
 )
-def test_so_does_a_change_in_a_module_of_the_users(source, monkeypatch):
+def test_a_change_in_a_users_module_makes_a_new_entry(source, monkeypatch):
     monkeypatch.setitem(sys.modules, "settings", settings := types.ModuleType("settings"))
     for settings.BY, settings.OTHER in [(2, 0), (3, 1), (2, 2)]:
-        assert prepared(mt.LoadImage(), defined(source)).mean() == settings.BY
+        assert first_item(mt.LoadImage(), step_from_source(source)).mean() == settings.BY
     assert len(entries()) == 2
 
 
 @pytest.mark.parametrize(
     "function", ["lambda x, given=settings: x * given.BY", "lambda x: x * getattr(settings, 'BY')"]
 )
-def test_a_module_that_is_passed_around_counts_whole(function, monkeypatch):
+def test_a_module_that_is_used_as_a_value_is_fingerprinted_whole(function, monkeypatch):
     monkeypatch.setitem(sys.modules, "settings", settings := types.ModuleType("settings"))
     for settings.BY in (2, 3, 2):
-        step = defined(f"import settings\nstep = mt.Lambda({function})")
-        assert prepared(mt.LoadImage(), step).mean() == settings.BY
+        step = step_from_source(f"import settings\nstep = mt.Lambda({function})")
+        assert first_item(mt.LoadImage(), step).mean() == settings.BY
     assert len(entries()) == 2
 
 
 def test_a_file_that_the_item_names_makes_a_new_entry_when_it_appears():
     step = mt.Lambda(os.path.exists, track_meta=False)
-    assert prepared(step, item="b.npy") is prepared(step, item="b.npy") is False
+    assert first_item(step, item="b.npy") is first_item(step, item="b.npy") is False
     np.save("b.npy", [1])
-    assert prepared(step, item="b.npy") is prepared(step, item="b.npy") is True
+    assert first_item(step, item="b.npy") is first_item(step, item="b.npy") is True
     assert len(entries()) == 2
 
 
@@ -146,18 +146,18 @@ def test_an_entry_does_not_grow_with_a_table_of_files():
     for name in table:
         Path(name).touch()
     step = mt.Lambda(lambda n: os.path.getsize(table[n]), track_meta=False)
-    assert prepared(step, item=5) == 0
+    assert first_item(step, item=5) == 0
     assert (entries()[0] / "entry.json").stat().st_size < 500
     Path("5.png").write_text("abc")
-    assert prepared(step, item=5) == 3
+    assert first_item(step, item=5) == 3
 
 
-def test_a_loader_that_has_run_is_the_same_loader():
+def test_running_a_monai_transform_keeps_its_fingerprint():
     nib.save(nib.Nifti1Image(np.ones((4, 5, 6), "f4"), np.eye(4)), "a.nii")
     used = [mt.LoadImage(ensure_channel_first=True), mt.SavitzkyGolaySmooth(3, 1)]
-    prepared(*copy.deepcopy(used), item="a.nii")
+    first_item(*copy.deepcopy(used), item="a.nii")
     mt.Compose(used)("a.nii")
-    prepared(*used, item="a.nii")
+    first_item(*used, item="a.nii")
     assert len(entries()) == 1
 
 
@@ -170,37 +170,41 @@ def test_a_loader_that_has_run_is_the_same_loader():
 )
 def test_a_changed_file_makes_a_new_entry(item, steps, monkeypatch):
     for value in (2, 3, 4):
-        rewrite("a.npy", lambda value=value: np.save("a.npy", np.full((4, 5, 6), value, "f4")))
-        assert prepared(*steps, item=item).mean() == prepared(*steps, item=item).mean() == value
+        change_keeping_mtime(
+            "a.npy", lambda value=value: np.save("a.npy", np.full((4, 5, 6), value, "f4"))
+        )
+        assert first_item(*steps, item=item).mean() == first_item(*steps, item=item).mean() == value
     os.mkdir("other")
     monkeypatch.chdir("other")
     os.symlink("../store", "store")
     np.save("a.npy", np.zeros((4, 5, 6), "f4"))
-    assert prepared(*steps, item=item).mean() == 0
+    assert first_item(*steps, item=item).mean() == 0
 
 
-class Counts(mt.Transform):
+class CallCounter(mt.Transform):
     calls = 0
 
     def __call__(self, values):
-        Counts.calls += 1
+        CallCounter.calls += 1
         with open("calls.log", "a") as log:
             log.write("called\n")
         return values
 
 
-def test_what_a_transform_notes_down_is_no_change():
+def test_a_transforms_own_counters_and_logs_do_not_make_a_new_entry():
     for _ in range(3):
-        CacheDataset(["a.npy", "./a.npy", "a.npy"], [mt.LoadImage(), Counts()], cache_dir="store")
-    assert Counts.calls == 2
+        CacheDataset(
+            ["a.npy", "./a.npy", "a.npy"], [mt.LoadImage(), CallCounter()], cache_dir="store"
+        )
+    assert CallCounter.calls == 2
 
 
-def test_a_transform_that_hides_its_state_is_never_taken_for_another():
+def test_an_opaque_transform_never_reuses_an_entry():
     for value in (2, 3):
         numbers = (value for _ in range(9))
         step = mt.Lambda(lambda x, numbers=numbers: x * next(numbers))
         with pytest.warns(UserWarning, match="cannot be told .*generator"):
-            assert prepared(mt.LoadImage(), step).mean() == value
+            assert first_item(mt.LoadImage(), step).mean() == value
 
 
 RANK = """
@@ -257,54 +261,58 @@ def test_a_write_that_fails_leaves_no_entry(monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(os, "fsync", full)
         with pytest.raises(tilecache.TileCacheError, match="cannot write to .*store.*No space"):
-            prepared(mt.LoadImage())
+            first_item(mt.LoadImage())
     assert not list(Path("store").rglob("*.npy"))
-    assert prepared(mt.LoadImage()).mean() == 1 and len(entries()) == 1
+    assert first_item(mt.LoadImage()).mean() == 1 and len(entries()) == 1
     with pytest.raises(tilecache.TileCacheError, match="Not a directory"):
         CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="a.npy")
 
 
 @pytest.mark.parametrize(
-    ("name", "spoil"),
+    ("name", "damage"),
     [
         ("0.npy", os.remove),
         ("0.npy", lambda path: os.truncate(path, 200)),
         ("entry.json", os.remove),
         ("entry.json", lambda path: os.truncate(path, 200)),
         ("entry.json", lambda path: path.write_text("[]")),
-        ("0.npy", lambda path: rewrite(path, lambda: overwrite(path, 300, b"\1"))),
+        ("0.npy", lambda path: change_keeping_mtime(path, lambda: overwrite(path, 300, b"\1"))),
         ("entry.json", lambda path: path.write_text(path.read_text().replace("cpu", "cpv"))),
         ("", shutil.rmtree),
     ],
 )
-def test_a_spoilt_entry_is_an_error_while_in_use_and_is_then_made_again(name, spoil):
+def test_a_damaged_entry_is_an_error_while_in_use_and_is_then_rebuilt(name, damage):
     dataset = CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="store")
-    spoil(entries()[0] / name)
+    damage(entries()[0] / name)
     with pytest.raises(tilecache.TileCacheError, match="prepared item .* make the dataset again"):
         dataset[0]
-    assert prepared(mt.LoadImage()).mean() == 1 and len(entries()) == 1
+    assert first_item(mt.LoadImage()).mean() == 1 and len(entries()) == 1
 
 
-class Trap:
+class PickleCanary:
     def __reduce__(self):
-        return os.mkdir, ("sprung",)
+        return os.mkdir, ("unpickled",)
 
 
 def test_no_pickle_is_loaded_and_nothing_is_called():
     dataset = CacheDataset(["a.npy"], mt.LoadImage(), cache_dir="store")
     [entry] = entries()
-    np.save(entry / "0.npy", np.array([Trap()]), allow_pickle=True)
+    np.save(entry / "0.npy", np.array([PickleCanary()]), allow_pickle=True)
     record = json.loads((entry / "entry.json").read_text())
-    trees = [{"array": ["|O", [1], "AAAAAAAAAAE="]}, {"given": "os.mkdir"}, {"reduce": ["sprung"]}]
+    trees = [
+        {"array": ["|O", [1], "AAAAAAAAAAE="]},
+        {"given": "os.mkdir"},
+        {"reduce": ["unpickled"]},
+    ]
     for tree in [record["item"], *trees]:
-        forge(entry, item=tree)
+        edit_record(entry, item=tree)
         with pytest.raises(tilecache.DamagedFileError) as caught:
             dataset[0]
         assert "checksum" not in str(caught.value)
-    assert not os.path.exists("sprung")
+    assert not os.path.exists("unpickled")
 
 
-def test_values_come_back_as_they_were():
+def test_values_survive_a_round_trip():
     values = {
         "plain": [
             None,
@@ -331,16 +339,16 @@ def test_values_come_back_as_they_were():
         "path": ROOT,
     }
     for _ in range(2):
-        found = prepared(mt.Lambda(dict, track_meta=False), item=values)
+        found = first_item(mt.Lambda(dict, track_meta=False), item=values)
         assert repr(found) == repr(values)
     assert len(entries()) == 1
 
 
-def test_an_enum_whose_module_is_not_imported_says_so(monkeypatch):
+def test_an_enum_whose_module_is_not_imported_gives_a_clear_error(monkeypatch):
     monkeypatch.setitem(sys.modules, "sides", sides := types.ModuleType("sides"))
     sides.Side = enum.Enum("Side", "LEFT", module="sides")
     dataset = CacheDataset([sides.Side.LEFT], mt.Lambda(str, track_meta=False), cache_dir="store")
-    forge(entries()[0], item={"enum": ["sides", "Side", "LEFT"]})
+    edit_record(entries()[0], item={"enum": ["sides", "Side", "LEFT"]})
     assert dataset[0] is sides.Side.LEFT
     monkeypatch.delitem(sys.modules, "sides")
     with pytest.raises(tilecache.TileCacheError, match="sides.Side.LEFT.*import its module"):
@@ -351,9 +359,9 @@ def test_an_entry_of_layout_1_is_found_and_opens():
     # The key that release cc048c3 gives these settings and this item.
     folder = "store/prepared-1/a5a98e74d2f0f74eae280b781b3db137"
     shutil.copytree(ROOT / "tests/stored/prepared-1", folder)
-    recipe = Recipe(pytest.fail, ("crop", {"size": 1.5}), KINDS, lambda item: ())
+    recipe = Recipe(pytest.fail, ("crop", {"size": 1.5}), CODECS, lambda item: ())
     [entry] = Store("store", recipe, Reuse.ALWAYS).prepare([{"id": 7}], "preparing")
-    item = entry.load(KINDS)
+    item = entry.load(CODECS)
     values = np.arange(60).reshape(1, 3, 4, 5)
     assert item["more"] == ("a", 1.5, {1: None}) and (item["mask"] == (values > 29)).all()
     assert item["image"].affine[0].tolist() == [-2, 0, 0, 4]

@@ -1,4 +1,4 @@
-"""How long prepared volumes last: which a later run reuses, and which are evicted."""
+"""The lifetime of prepared volumes: which ones a later run reuses, and which are evicted."""
 
 import functools
 import multiprocessing
@@ -72,7 +72,7 @@ LABELS = {
 
 
 @pytest.mark.parametrize("make", LABELS.values(), ids=LABELS)
-def test_a_corrected_label_arrives_whatever_reads_it(make):
+def test_a_label_file_that_user_code_reads_is_never_stale(make):
     datasets = []
     for value in (1, 2):
         save_label(value)
@@ -123,7 +123,7 @@ REUSED = {
 
 
 @pytest.mark.parametrize("make", REUSED.values(), ids=REUSED)
-def test_known_inputs_and_a_wish_for_persistence_allow_reuse(make, capfd):
+def test_known_inputs_or_explicit_persistence_allow_reuse(make, capfd):
     make()
     assert "preparing" in capfd.readouterr().err
     make()
@@ -137,7 +137,7 @@ def test_a_file_of_an_unknown_format_is_prepared_again(capfd):
         assert "preparing" in capfd.readouterr().err
 
 
-def test_paths_in_an_array_are_files_too():
+def test_paths_in_an_array_count_as_source_files():
     for value in (2, 3):
         np.save("e.npy", np.full(SHAPE, value, "f4"))
         item = {"image": np.array(["e.npy", "e.npy"])}
@@ -171,16 +171,16 @@ def test_a_write_within_the_same_second_is_seen(monkeypatch):
 
 
 class Child:
-    """A forked process, which gives the result of `work` each time that it is asked."""
+    """A forked process that calls `work` for each `run_in`, and sends back the result."""
 
     def __init__(self, work, **environment):
         def serve():
-            # As in a DataLoader's worker: OpenMP's threads do not survive a fork.
+            # OpenMP's threads do not survive a fork, so use one, as a DataLoader's worker does.
             torch.set_num_threads(1)
             os.environ.update(environment)
             while theirs.recv():
                 theirs.send(work())
-            # As an interpreter does when it exits.
+            # A multiprocessing child skips `atexit` handlers, so call the lease's directly.
             _clean_up()
 
         self.pipe, theirs = FORK.Pipe()
@@ -189,7 +189,7 @@ class Child:
         theirs.close()
 
 
-def ask(*children):
+def run_in(*children):
     for child in children:
         child.pipe.send(True)
     return [child.pipe.recv() for child in children]
@@ -212,10 +212,10 @@ def test_the_ranks_of_a_job_prepare_once_and_another_job_again():
         return Child(make, RANK=number, WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
 
     *job, other = ranks = [rank("0", "1"), rank("1", "1"), rank("1", "2")]
-    for offset, asked in enumerate([job, job, job[:1], [other]]):
+    for offset, children in enumerate([job, job, job[:1], [other]]):
         Path("offset").write_text(str(offset))
         Path("calls.log").write_text("")
-        assert set(ask(*asked)) == {6 + 4 * offset}
+        assert set(run_in(*children)) == {6 + 4 * offset}
         assert sorted(Path("calls.log").read_text().split()) == list("0123")
     for child in ranks:
         child.pipe.send(False)
@@ -230,17 +230,17 @@ def test_a_running_job_keeps_its_entries_and_a_killed_one_loses_them(monkeypatch
 
     monkeypatch.setenv("TILECACHE_PREPARED_SIZE", "1")
     job = Child(lambda: [dataset[0].numpy().max() for dataset in datasets()])
-    assert ask(job) == [[1, 1]] and len(arrays()) == 2
+    assert run_in(job) == [[1, 1]] and len(arrays()) == 2
     os.utime("a.nii")
     CacheDataset(["b.nii"], LOAD)
-    assert ask(job) == [[1, 1]]
+    assert run_in(job) == [[1, 1]]
     job.process.kill()
     job.process.join()
     CacheDataset(["c.nii"], LOAD)
     assert len(arrays()) == 1
 
 
-def test_a_holder_on_another_machine_counts_until_it_falls_silent(monkeypatch):
+def test_a_holder_on_another_machine_counts_until_its_heartbeat_stops(monkeypatch):
     monkeypatch.setenv("TILECACHE_PREPARED_SIZE", "1")
     CacheDataset(["a.nii"], LOAD)
     [lease] = Path("store").glob("*/leases/*")
@@ -252,7 +252,7 @@ def test_a_holder_on_another_machine_counts_until_it_falls_silent(monkeypatch):
     assert len(arrays()) == 1
 
 
-def test_a_child_keeps_what_its_parent_drops():
+def test_a_child_keeps_the_entries_of_a_dataset_that_its_parent_drops():
     ours, theirs = FORK.Pipe()
 
     def read(dataset):
@@ -285,7 +285,7 @@ def test_the_entry_of_a_changed_file_is_evicted(change):
     assert len(arrays()) == 2 and len(arrays() & before) == 1
 
 
-def test_the_least_recently_used_go_first(monkeypatch, capfd):
+def test_entries_are_evicted_in_lru_order(monkeypatch, capfd):
     monkeypatch.setenv("TILECACHE_PREPARED_SIZE", str(int(3.5 * BYTES)))
     for name in "abcad":
         CacheDataset([f"{name}.nii"], LOAD)

@@ -1,4 +1,4 @@
-"""tilecache.torchio against TorchIO's own samplers."""
+"""tilecache.torchio gives the same patches as TorchIO's own samplers."""
 
 import nibabel as nib
 import numpy as np
@@ -44,7 +44,7 @@ def same_patch(found, expected):
         np.testing.assert_allclose(found[name].affine, image.affine, atol=1e-5)
 
 
-def test_uniform_patches_are_torchios_crops(make_subject):
+def test_uniform_patches_match_torchio(make_subject):
     subject, loaded, sampler = make_subject(), make_subject(), tio.UniformSampler(SIZE)
     loaded.load()
     patches = list(PatchDataset([subject, make_subject(num_samples=0)], 6, sampler))
@@ -98,7 +98,7 @@ def test_the_aggregator_reassembles_the_grid(make_subject, padding):
     assert torch.equal(aggregator.get_output_tensor(), make_subject().both.data)
 
 
-def test_a_label_of_another_shape_is_named(tmp_path):
+def test_a_shape_mismatch_names_the_files(tmp_path):
     for name, depth in [("image.nii", 8), ("label.nii", 9)]:
         nib.save(nib.Nifti1Image(np.ones((8, 8, depth), "u1"), np.eye(4)), tmp_path / name)
     image, label = tio.ScalarImage(tmp_path / "image.nii"), tio.LabelMap(tmp_path / "label.nii")
@@ -106,7 +106,7 @@ def test_a_label_of_another_shape_is_named(tmp_path):
         PatchDataset([tio.Subject(image=image, label=label)], 1, tio.UniformSampler(4))
 
 
-def test_mistakes_are_named(make_subject):
+def test_bad_arguments_give_clear_errors(make_subject):
     odd = make_subject(odd=tio.ScalarImage(tensor=torch.ones(1, *SHAPE)))
     cases = [
         (odd, tio.UniformSampler(8), "'one' and 'odd' differ"),
@@ -128,7 +128,7 @@ def test_mistakes_are_named(make_subject):
         ((None, 0), (None, 0)),
     ],
 )
-def test_the_affine_is_torchios_where_nibabel_differs(tmp_path, qform, sform):
+def test_the_affine_matches_torchio_where_nibabel_differs(tmp_path, qform, sform):
     image = nib.Nifti1Image(np.arange(512, dtype="f4").reshape(8, 8, 8), None)
     image.set_qform(*qform)
     image.set_sform(*sform)
@@ -148,7 +148,7 @@ def test_nan_and_infinity_are_zero_as_in_torchio(tmp_path):
     assert torch.equal(found.one.data, tio.ScalarImage(path).data)
 
 
-def test_an_images_reader_is_followed(make_subject, tmp_path):
+def test_an_images_custom_reader_is_used(make_subject, tmp_path):
     def doubled(path):
         return 2 * nib.load(path).get_fdata(dtype="f4")[None], AFFINE
 

@@ -1,4 +1,4 @@
-"""`preprocess` and `cache_dir` of tilecache.torchio, against TorchIO on whole subjects."""
+"""With `preprocess` and `cache_dir`, patches match what TorchIO makes of whole subjects."""
 
 import pickle
 import shutil
@@ -55,21 +55,21 @@ def same_patch(found, expected):
 
 @pytest.mark.parametrize("transform", [preprocess(), lambda each: with_mask(preprocess()(each))])
 def test_patches_are_those_of_the_preprocessed_subject(subject, tmp_path, transform):
-    sampler, places = tio.LabelSampler(9, "labels"), []
+    sampler, locations = tio.LabelSampler(9, "labels"), []
     whole = transform(Patient(tmp_path))
     for _ in range(2):
         torch.manual_seed(0)
         dataset = PatchDataset([subject], 4, sampler, preprocess=transform, cache_dir=tmp_path)
         patches = list(pickle.loads(pickle.dumps(dataset)))
-        places.append([patch.location[:3].tolist() for patch in patches])
-        for patch, place in zip(patches, places[-1], strict=True):
-            same_patch(patch, sampler.extract_patch(whole, place))
+        locations.append([patch.location[:3].tolist() for patch in patches])
+        for patch, location in zip(patches, locations[-1], strict=True):
+            same_patch(patch, sampler.extract_patch(whole, location))
             assert patch.labels.data[0, 4, 4, 4] == 1 and (patch.name, patch.t1["note"]) == (
                 "one",
                 3,
             )
             assert [each.name for each in patch.history] == [each.name for each in whole.history]
-    assert places[0] == places[1] and not subject.t1._loaded
+    assert locations[0] == locations[1] and not subject.t1._loaded
     assert len(list(tmp_path.glob("prepared-2/*/entry.json"))) == 1
 
 
@@ -86,7 +86,7 @@ def test_a_grid_is_that_of_the_preprocessed_subject(subject):
         np.testing.assert_allclose(grid.affine, whole.t1.affine)
 
 
-def test_the_transform_of_a_subjects_dataset_is_split_where_it_turns_random(subject, tmp_path):
+def test_a_subjects_datasets_transform_is_split_at_its_first_random_step(subject, tmp_path):
     sampler, flip = tio.UniformSampler(8), tio.RandomFlip(0, flip_probability=1)
     subjects = tio.SubjectsDataset([subject] * 2, tio.Compose([preprocess(), flip]))
     whole = preprocess()(subject)
@@ -98,7 +98,7 @@ def test_the_transform_of_a_subjects_dataset_is_split_where_it_turns_random(subj
         PatchDataset(subjects, 1, sampler, cache_dir=tmp_path)
 
 
-def test_a_transform_of_monais_may_not_be_random_either(subject):
+def test_a_random_monai_transform_is_refused_as_preprocess(subject):
     def grid(step):
         steps = [tio.Resample("t1"), tio.MonaiAdapter(mt.Compose([step]), include=["t1"])]
         return GridSampler(subject, 8, preprocess=tio.Compose(steps))
@@ -159,18 +159,18 @@ def write_slices(field):
         ("series", write_series, "series/2.dcm"),
     ],
 )
-def test_a_change_to_any_file_of_an_image_shows(tmp_path, name, write, data):
+def test_a_change_to_any_file_of_an_image_is_detected(tmp_path, name, write, data):
     for value, folder in enumerate([tmp_path / "old", tmp_path / "new"]):
         folder.mkdir()
         write(sitk.GetImageFromArray(np.full((4, 5, 6), value + 1, "i2")), folder / name)
     assert check_whole(tmp_path / "old" / name, tmp_path).max() == 1
-    # Longer than a tick of the file system's clock.
+    # Wait for more than a tick of the file system's clock, so that the file's times change.
     time.sleep(0.02)
     shutil.copyfile(tmp_path / "new" / data, tmp_path / "old" / data)
     assert check_whole(tmp_path / "old" / name, tmp_path).max() == 2
 
 
-def test_mistakes_are_named(subject, tmp_path):
+def test_bad_arguments_give_clear_errors(subject, tmp_path):
     cases = [
         (tio.Compose([tio.ToCanonical(), tio.RandomFlip()]), "RandomFlip is random"),
         (tio.ZNormalization(p=0.5), "ZNormalization is random"),

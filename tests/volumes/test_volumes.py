@@ -1,4 +1,4 @@
-"""Volumes equal nibabel's and NumPy's values."""
+"""Volumes have the values that nibabel and NumPy read."""
 
 import gzip
 import pickle
@@ -18,7 +18,7 @@ def voxels(shape, dtype="float32"):
 
 
 def check(volume, expected):
-    """`expected` is (i, j, k, channels)."""
+    """Compare a volume with `expected`, whose axes are (i, j, k, channels)."""
     rng, shape = np.random.default_rng(0), expected.shape[:3]
     assert volume.shape == (expected.shape[3], *shape)
     for _ in range(12):
@@ -62,10 +62,10 @@ def test_nifti_equals_nibabel(tmp_path, name, kind, order, dtype, shape):
 
 
 @pytest.mark.parametrize(("sform", "qform"), [(1, 1), (0, 1), (2, 0), (0, 0)])
-def test_the_affine_and_the_scale_are_nibabels(tmp_path, sform, qform):
+def test_the_affine_and_the_scale_match_nibabel(tmp_path, sform, qform):
     image = nib.Nifti1Image(voxels((9, 8, 7)), None, dtype="int16")
-    turned = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.3, 1, 2) * [2, 3, -4], [5, 6, 7])
-    image.header.set_qform(turned, qform)
+    rotated = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.3, 1, 2) * [2, 3, -4], [5, 6, 7])
+    image.header.set_qform(rotated, qform)
     image.header.set_sform(np.diag([7, 8, 9, 1]), sform)
     nib.save(image, tmp_path / "a.nii")
     assert nib.load(tmp_path / "a.nii").dataobj.slope != 1
@@ -132,9 +132,9 @@ def test_a_volume_slices_as_numpy_does(tmp_path):
         assert type(found) is type(expected), key
         same(np.asarray(found), np.asarray(expected))
     for key in [3, (0, -201), (0,) * 5, 1.5, "a", (..., ...), [0, 3], [True], np.s_[::0]]:
-        with pytest.raises((IndexError, ValueError)) as numpys:
+        with pytest.raises((IndexError, ValueError)) as from_numpy:
             values[key]
-        with pytest.raises(numpys.type, match=re.escape(str(numpys.value))):
+        with pytest.raises(from_numpy.type, match=re.escape(str(from_numpy.value))):
             volume[key]
     assert np.array([volume, volume]).shape == (2,)
 
@@ -148,7 +148,7 @@ def test_a_slice_reads_only_the_bricks_that_it_touches(tmp_path, daemon):
 
 
 @pytest.mark.parametrize(
-    ("name", "spoil", "message"),
+    ("name", "damage", "message"),
     [
         ("a.nii", lambda data: data[:-1], "truncated"),
         ("a.nii.gz", lambda data: gzip.compress(data)[:-999], "truncated|cut"),
@@ -156,14 +156,14 @@ def test_a_slice_reads_only_the_bricks_that_it_touches(tmp_path, daemon):
         ("a.nii.gz", lambda data: gzip.compress(data, 0).replace(data[-8:], bytes(8)), "corrupt"),
     ],
 )
-def test_a_damaged_volume_is_an_error_even_at_its_start(tmp_path, name, spoil, message):
+def test_a_damaged_volume_is_an_error_even_at_its_start(tmp_path, name, damage, message):
     data = nib.Nifti1Image(voxels((40, 40, 100)), np.eye(4)).to_bytes()
-    (tmp_path / name).write_bytes(spoil(data))
+    (tmp_path / name).write_bytes(damage(data))
     with pytest.raises(tilecache.DamagedFileError, match=f"{name}: .*({message})"):
         tilecache.open_volume(tmp_path / name).read((0, 0, 0), 4)
 
 
-def test_a_header_pairs_with_the_image_that_is_compressed_as_it_is(tmp_path):
+def test_a_header_pairs_with_the_image_file_of_the_same_compression(tmp_path):
     for value, name in enumerate(["a.img", "a.img.gz"]):
         nib.save(nib.Nifti1Pair(np.full((4, 4, 4), value, "i2"), np.eye(4)), tmp_path / name)
     for value, name in enumerate(["a.hdr", "a.hdr.gz"]):

@@ -1,4 +1,4 @@
-"""What a function, class or module consists of, so that a change to it can be told."""
+"""Lists the parts of a function, class or module that determine its fingerprint."""
 
 import argparse
 import contextlib
@@ -14,11 +14,11 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-_STANDARD = sysconfig.get_path("stdlib") + os.sep
-# Images for containers install these from their checkouts.
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+# These count as libraries wherever they are, as container images install them from checkouts.
 _FRAMEWORKS = ("monai", "torchio", "torch", "numpy")
-# Python keeps these in a class for itself, or they tell only where it was written.
-_NOT_BEHAVIOUR = {
+# Class attributes that are Python's own bookkeeping, or that only say where a class was written.
+_IGNORED_CLASS_ATTRIBUTES = {
     *("__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__module__", "__doc__"),
     *("__firstlineno__", "__annotations__", "__annotations_cache__", "__annotate_func__"),
     *("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"),
@@ -27,8 +27,8 @@ _NOT_BEHAVIOUR = {
 
 
 def _is_installed(path: str) -> bool:
-    """Whether the file is Python's own, or of an installed package."""
-    return path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path
+    """Whether a file belongs to the standard library or to an installed package."""
+    return path.startswith(_STDLIB) or "/site-packages/" in path or "/dist-packages/" in path
 
 
 def _file_of(module: str) -> str:
@@ -41,8 +41,8 @@ def _source_digest(path: str) -> bytes | None:
     return hashlib.sha256(Path(path).read_bytes()).digest() if is_source else None
 
 
-def _release(module: str | None) -> tuple[object, ...] | None:
-    """A library's module is known by its version and source. None for the user's own code."""
+def _library_identity(module: str | None) -> tuple[object, ...] | None:
+    """Identify a library's module by its version and source. None for the user's own code."""
     package = (module or "__main__").partition(".")[0]
     file = _file_of(package)
     if package in sys.stdlib_module_names and (not file or _is_installed(file)):
@@ -54,25 +54,25 @@ def _release(module: str | None) -> tuple[object, ...] | None:
 
 
 def class_parts(kind: type) -> tuple[object, ...]:
-    if release := _release(kind.__module__):
-        return release, kind.__qualname__
+    if library := _library_identity(kind.__module__):
+        return library, kind.__qualname__
     members = {
         name: value
         for name, value in vars(kind).items()
-        if name not in _NOT_BEHAVIOUR and not name.startswith("__pydantic_")
+        if name not in _IGNORED_CLASS_ATTRIBUTES and not name.startswith("__pydantic_")
     }
     return kind.__qualname__, kind.__bases__, members
 
 
 def module_parts(module: ModuleType) -> tuple[object, ...]:
-    if release := _release(module.__name__):
-        return release
+    if library := _library_identity(module.__name__):
+        return library
     members = {name: each for name, each in vars(module).items() if not name.startswith("__")}
     return module.__name__, members
 
 
 def code_parts(code: CodeType) -> tuple[object, ...]:
-    """Without its file and lines, so that moving it changes nothing."""
+    """Omit the file name and line numbers, so that moving code keeps its fingerprint."""
     return code.co_code, code.co_consts, code.co_names, code.co_varnames
 
 
@@ -81,11 +81,13 @@ def function_parts(function: FunctionType) -> tuple[object, ...]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
             enclosed[name] = cell.cell_contents
-    # `__module__` may be that of a function which this one wraps.
-    if release := _release(function.__globals__.get("__name__")):
-        return release, function.__qualname__, enclosed
+    # Use the function's globals, as `functools.wraps` copies `__module__` from another function.
+    if library := _library_identity(function.__globals__.get("__name__")):
+        return library, function.__qualname__, enclosed
     codes = _with_nested(function.__code__)
-    used = [value for code in codes for value in _outside(code, function.__globals__, enclosed)]
+    used = [
+        value for code in codes for value in _external_values(code, function.__globals__, enclosed)
+    ]
     defaults = function.__defaults__, function.__kwdefaults__
     return function.__code__, defaults, vars(function), used
 
@@ -97,33 +99,39 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(constant)
 
 
-def _outside(
+def _external_values(
     code: CodeType, globals_: dict[str, Any], enclosed: dict[str, Any]
 ) -> Iterator[object]:
-    """What the code reads of its globals and its closure, and what it imports."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for at, step in enumerate(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield _narrowed(globals_.get(step.argval), _attributes(steps, at))
-        elif step.opname.startswith("LOAD_") and step.opname.endswith("DEREF"):
-            yield _narrowed(enclosed.get(step.argval), _attributes(steps, at))
-        elif step.opname == "IMPORT_NAME":
-            level, wanted = steps[at - 2].argval, steps[at - 1].argval
+    """The globals and closure variables that the code reads, and what it imports."""
+    instructions = [
+        instruction
+        for instruction in dis.get_instructions(code)
+        if instruction.opname != "EXTENDED_ARG"
+    ]
+    for at, instruction in enumerate(instructions):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield _narrow(globals_.get(instruction.argval), _attributes(instructions, at))
+        elif instruction.opname.startswith("LOAD_") and instruction.opname.endswith("DEREF"):
+            yield _narrow(enclosed.get(instruction.argval), _attributes(instructions, at))
+        elif instruction.opname == "IMPORT_NAME":
+            level, names = instructions[at - 2].argval, instructions[at - 1].argval
             with contextlib.suppress(ImportError):
-                module = importlib.__import__(step.argval, globals_, None, wanted or (), level)
-                yield [_narrowed(module, [name]) for name in wanted] if wanted else module
+                module = importlib.__import__(
+                    instruction.argval, globals_, None, names or (), level
+                )
+                yield [_narrow(module, [name]) for name in names] if names else module
 
 
-def _attributes(steps: list[dis.Instruction], at: int) -> Iterator[str]:
-    """The `b` and `c` of `a.b.c`, where this step loads `a`."""
-    while steps[at := at + 1].opname in ("LOAD_ATTR", "LOAD_METHOD"):
-        yield steps[at].argval
+def _attributes(instructions: list[dis.Instruction], at: int) -> Iterator[str]:
+    """Yield `b` and `c` of the expression `a.b.c`, where instruction `at` loads `a`."""
+    while instructions[at := at + 1].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        yield instructions[at].argval
 
 
-def _narrowed(value: object, attributes: Iterable[str]) -> object:
-    """Of a module or a program's arguments, only what is read: the rest may differ by rank."""
+def _narrow(value: object, attributes: Iterable[str]) -> object:
+    """Follow attributes into a user's module or namespace. Its unread ones may differ by rank."""
     for name in attributes:
-        is_own_module = isinstance(value, ModuleType) and not _release(value.__name__)
+        is_own_module = isinstance(value, ModuleType) and not _library_identity(value.__name__)
         is_namespace = is_own_module or type(value) in (argparse.Namespace, SimpleNamespace)
         if not is_namespace or name not in vars(value):
             break

@@ -1,6 +1,7 @@
-"""A prepared item as JSON and arrays. Decoding makes only the kinds of value that are listed here.
+"""Encodes a prepared item as JSON and arrays. Unlike unpickling, decoding runs no stored code.
 
-None, booleans, numbers, strings and lists are themselves. Anything else is `{kind: parts}`.
+None, booleans, numbers, strings and lists are plain JSON. Any other value is `{name: parts}`, where
+the name is that of a codec, or "array", "tensor" or "given".
 """
 
 import base64
@@ -18,30 +19,30 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from .._common.arguments import Array
 from .._errors import InvalidArgumentError, TileCacheError
-from .array_files import bits_of
+from .array_files import as_numpy
 from .fingerprint import Fingerprint, OpaqueError
 
-# Up to this, an array of fewer than three axes is written in the JSON.
+# An array with fewer than three axes is written into the JSON, up to this size.
 _INLINE_BYTES = 4096
 _TORCH_TYPES = {str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}
 
 
 class NotStorableError(InvalidArgumentError):
-    """A prepared item holds what only a pickle could store."""
+    """A prepared item holds a value that only a pickle could store."""
 
 
-class Kind(NamedTuple):
-    """How to take a value apart into values that can be stored, and to put it together again."""
+class ValueCodec(NamedTuple):
+    """Splits one type of value into storable parts, and joins the parts again."""
 
     matches: Callable[[Any], bool]
     split: Callable[[Any], Any]
     join: Callable[[Any], Any]
 
 
-def _exactly(
+def _codec_for(
     kind: type, split: Callable[[Any], Any], join: Callable[[Any], Any] | None = None
-) -> Kind:
-    return Kind(lambda value: type(value) is kind, split, join or kind)
+) -> ValueCodec:
+    return ValueCodec(lambda value: type(value) is kind, split, join or kind)
 
 
 def _pairs(mapping: Mapping[Any, Any]) -> list[list[Any]]:
@@ -52,23 +53,23 @@ def _enum_name(member: enum.Enum) -> list[str]:
     return [type(member).__module__, type(member).__qualname__, member.name]
 
 
-def _enum_named(name: Sequence[str]) -> Any:
-    """Nothing is imported or called."""
+def _find_enum_member(name: Sequence[str]) -> Any:
+    """Look up a member by module, class and name, without importing or calling anything."""
     kind: Any = sys.modules.get(name[0])
     for part in name[1].split("."):
         kind = getattr(kind, "__dict__", {}).get(part)
     return kind.__members__.get(name[2]) if isinstance(kind, enum.EnumMeta) else None
 
 
-def _member(name: Sequence[str]) -> Any:
-    member = _enum_named(name)
+def _require_enum_member(name: Sequence[str]) -> Any:
+    member = _find_enum_member(name)
     if member is None:
         raise TileCacheError(f"a prepared item holds {'.'.join(name)!r}: import its module first")
     return member
 
 
 def _is_named_enum(value: Any) -> bool:
-    return isinstance(value, enum.Enum) and _enum_named(_enum_name(value)) is value
+    return isinstance(value, enum.Enum) and _find_enum_member(_enum_name(value)) is value
 
 
 def _dtype(description: Any) -> np.dtype[Any]:
@@ -78,37 +79,37 @@ def _dtype(description: Any) -> np.dtype[Any]:
     return dtype
 
 
-KINDS = {
-    "dict": _exactly(dict, _pairs),
-    "ordered_dict": _exactly(OrderedDict, _pairs),
-    "tuple": _exactly(tuple, list),
-    "set": _exactly(set, list),
-    "slice": _exactly(slice, lambda it: [it.start, it.stop, it.step], lambda it: slice(*it)),
-    "bytes": _exactly(bytes, lambda it: base64.b64encode(it).decode(), base64.b64decode),
-    "path": _exactly(type(Path()), str),
-    "enum": Kind(_is_named_enum, _enum_name, _member),
-    "scalar": Kind(lambda it: isinstance(it, np.generic), np.asarray, lambda it: it[()]),
-    "dtype": Kind(lambda it: isinstance(it, np.dtype), dtype_to_descr, _dtype),
-    "scalar_type": Kind(
+_BUILT_IN_CODECS = {
+    "dict": _codec_for(dict, _pairs),
+    "ordered_dict": _codec_for(OrderedDict, _pairs),
+    "tuple": _codec_for(tuple, list),
+    "set": _codec_for(set, list),
+    "slice": _codec_for(slice, lambda it: [it.start, it.stop, it.step], lambda it: slice(*it)),
+    "bytes": _codec_for(bytes, lambda it: base64.b64encode(it).decode(), base64.b64decode),
+    "path": _codec_for(type(Path()), str),
+    "enum": ValueCodec(_is_named_enum, _enum_name, _require_enum_member),
+    "scalar": ValueCodec(lambda it: isinstance(it, np.generic), np.asarray, lambda it: it[()]),
+    "dtype": ValueCodec(lambda it: isinstance(it, np.dtype), dtype_to_descr, _dtype),
+    "scalar_type": ValueCodec(
         lambda it: isinstance(it, type) and issubclass(it, np.number | np.bool_),
         np.dtype,
         lambda it: it.type,
     ),
-    "torch_size": _exactly(torch.Size, list),
-    "torch_dtype": _exactly(torch.dtype, str, _TORCH_TYPES.__getitem__),
-    "torch_device": _exactly(torch.device, str),
+    "torch_size": _codec_for(torch.Size, list),
+    "torch_dtype": _codec_for(torch.dtype, str, _TORCH_TYPES.__getitem__),
+    "torch_device": _codec_for(torch.device, str),
 }
 
 
 class Encoder:
-    """`known` has the objects of the item and its transforms, by their digests."""
+    """Encodes one item. `known` maps digests to the objects in the raw item and its transforms."""
 
-    def __init__(self, kinds: Mapping[str, Kind], known: Mapping[str, Any]) -> None:
-        self._kinds = {**KINDS, **kinds}
+    def __init__(self, codecs: Mapping[str, ValueCodec], known: Mapping[str, Any]) -> None:
+        self._codecs = {**_BUILT_IN_CODECS, **codecs}
         self._known = known
-        #: What belongs in 0.npy, 1.npy and so on.
+        #: The arrays to save as 0.npy, 1.npy and so on.
         self.arrays: list[Array] = []
-        #: The known objects that are referred to.
+        #: The objects from `known` to which the encoded item refers, by their digests.
         self.given: dict[str, Any] = {}
 
     def encode(self, value: Any) -> Any:
@@ -119,9 +120,9 @@ class Encoder:
         if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             return {"array": self._array(value)}
         if type(value) is torch.Tensor and value.layout == torch.strided:
-            numbers = self._array(bits_of(value.detach().cpu()))
+            numbers = self._array(as_numpy(value.detach().cpu()))
             return {"tensor": [numbers, str(value.dtype), str(value.device)]}
-        for name, kind in self._kinds.items():
+        for name, kind in self._codecs.items():
             if kind.matches(value):
                 return {name: self.encode(kind.split(value))}
         return {"given": self._given(value)}
@@ -134,7 +135,7 @@ class Encoder:
         return [*described, len(self.arrays) - 1]
 
     def _given(self, value: Any) -> str:
-        """An object that came through unchanged need not be stored: the next run has it too."""
+        """Refer to an input object by its digest. A later run has the same object to look up."""
         try:
             digest = Fingerprint(value).digest
             self.given[digest] = self._known[digest]
@@ -147,15 +148,18 @@ class Encoder:
 
 
 class Decoder:
-    """`read` gives the array of a file's number, type and device, and where it is to go."""
+    """Decodes one item.
+
+    `read(file number, dtype, device)` returns a stored array, and the device to put its tensor on.
+    """
 
     def __init__(
         self,
-        kinds: Mapping[str, Kind],
+        codecs: Mapping[str, ValueCodec],
         given: Mapping[str, Any],
         read: Callable[[int, np.dtype[Any], str], tuple[Array, str]],
     ) -> None:
-        self._kinds = {**KINDS, **kinds}
+        self._codecs = {**_BUILT_IN_CODECS, **codecs}
         self._given = given
         self._read = read
 
@@ -172,7 +176,7 @@ class Decoder:
             return torch.from_numpy(values).view(_TORCH_TYPES[parts[1]]).to(device)
         if name == "given":
             return copy.deepcopy(self._given[parts])
-        return self._kinds[name].join(self.decode(parts))
+        return self._codecs[name].join(self.decode(parts))
 
     def _array(self, parts: list[Any], device: str) -> tuple[Array, str]:
         description, shape, data = parts

@@ -1,4 +1,4 @@
-"""One prepared item: a folder with entry.json and its arrays, which appears whole or not at all."""
+"""One prepared item: a folder with entry.json and .npy files, which is created atomically."""
 
 import contextlib
 import functools
@@ -19,12 +19,12 @@ from .._errors import DamagedFileError, NotFoundError
 from .._stored import PREPARED_LAYOUT, READABLE_LAYOUTS, Versioned, lacks_checksums
 from . import array_files
 from .array_files import StoredArray
-from .encoding import Decoder, Kind
+from .encoding import Decoder, ValueCodec
 from .lease import Lease
 
 _RECORD = "entry.json"
 _READ_BYTES = 2**20
-# What reading raises for contents that are not as they were written.
+# The exceptions that parsing a damaged entry can raise.
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError, EOFError
 
 
@@ -36,11 +36,11 @@ def _array_path(folder: Path, number: int) -> Path:
     return folder / f"{number:d}.npy"
 
 
-def read_fields(folder: Path) -> dict[str, Any]:
-    fields = json.loads((folder / _RECORD).read_bytes())
-    if not isinstance(fields, dict) or fields.get("version") not in READABLE_LAYOUTS:
+def read_record(folder: Path) -> dict[str, Any]:
+    record = json.loads((folder / _RECORD).read_bytes())
+    if not isinstance(record, dict) or record.get("version") not in READABLE_LAYOUTS:
         raise ValueError("it has no known version")
-    return fields
+    return record
 
 
 def _file_checksum(path: Path) -> int:
@@ -52,20 +52,20 @@ def _file_checksum(path: Path) -> int:
     return checksum
 
 
-def _record_checksum(fields: Mapping[str, Any]) -> int:
-    return zlib.crc32(json.dumps({**fields, "checksum": None}).encode())
+def _record_checksum(record: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps({**record, "checksum": None}).encode())
 
 
 def _verify(folder: Path) -> dict[str, Any]:
-    fields = read_fields(folder)
-    paths = [_array_path(folder, number) for number in range(len(fields["sizes"]))]
-    if [path.stat().st_size for path in paths] != fields["sizes"]:
+    record = read_record(folder)
+    paths = [_array_path(folder, number) for number in range(len(record["sizes"]))]
+    if [path.stat().st_size for path in paths] != record["sizes"]:
         raise ValueError("an array has another size")
-    if not lacks_checksums(fields):
-        found = _record_checksum(fields), list(map(_file_checksum, paths))
-        if found != (fields["checksum"], fields["checksums"]):
+    if not lacks_checksums(record):
+        found = _record_checksum(record), list(map(_file_checksum, paths))
+        if found != (record["checksum"], record["checksums"]):
             raise ValueError("a checksum differs")
-    return fields
+    return record
 
 
 def verified_record(folder: Path) -> dict[str, Any] | None:
@@ -76,14 +76,14 @@ def verified_record(folder: Path) -> dict[str, Any] | None:
 
 
 def stamp_of(folder: Path) -> int:
-    """A number that changes with any write to the entry's files."""
+    """A checksum of the sizes and ctimes of an entry's files, which any write changes."""
     with os.scandir(folder) as found:
         statuses = sorted((one.name, one.stat().st_size, one.stat().st_ctime_ns) for one in found)
     return zlib.crc32(ascii(statuses).encode())
 
 
-def write(folder: Path, fields: dict[str, Any], arrays: list[Array]) -> None:
-    """Writes a draft, and renames it. If another writer is first, its entry stands."""
+def write_entry(folder: Path, record: dict[str, Any], arrays: list[Array]) -> None:
+    """Write a draft folder and rename it. If another writer is first, keep that one's entry."""
     drafts = folder.with_suffix(".drafts")
     draft = drafts / secrets.token_hex(8)
     try:
@@ -91,14 +91,14 @@ def write(folder: Path, fields: dict[str, Any], arrays: list[Array]) -> None:
         paths = [_array_path(draft, number) for number in range(len(arrays))]
         for path, values in zip(paths, arrays, strict=True):
             array_files.save(path, values)
-        fields = {
+        record = {
             "version": PREPARED_LAYOUT,
-            **fields,
+            **record,
             "sizes": [path.stat().st_size for path in paths],
         }
-        fields["checksums"] = list(map(_file_checksum, paths))
-        fields["checksum"] = _record_checksum(fields)
-        (draft / _RECORD).write_text(json.dumps(fields))
+        record["checksums"] = list(map(_file_checksum, paths))
+        record["checksum"] = _record_checksum(record)
+        (draft / _RECORD).write_text(json.dumps(record))
         for path in [*paths, draft / _RECORD]:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
@@ -110,12 +110,12 @@ def write(folder: Path, fields: dict[str, Any], arrays: list[Array]) -> None:
             raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    # Those of writers that were killed.
+    # Also remove the drafts of writers that were killed.
     shutil.rmtree(drafts, ignore_errors=True)
 
 
 class Entry(Versioned):
-    """It holds nothing of the item, so a dataset's memory does not grow with its entries."""
+    """A reference to a stored item. It holds none of the item's data, so datasets stay small."""
 
     __slots__ = ("_lease", "_pickle_version", "_stamp", "folder", "given")
 
@@ -123,37 +123,37 @@ class Entry(Versioned):
         self, folder: Path, given: Mapping[str, Any], stamp: int, lease: Lease | None
     ) -> None:
         self.folder = folder
-        #: The objects of the item and its transforms that it refers to.
+        #: The input objects to which the stored item refers, by their digests.
         self.given = given
-        #: That of its files when they were last found sound.
+        #: The result of `stamp_of` when the entry was last verified.
         self._stamp = stamp
         self._lease = lease
 
     @property
     def is_temporary(self) -> bool:
-        """Whether it ends with the job."""
+        """Whether the entry is removed when its job ends."""
         return self._lease is not None and self._lease.folder == self.folder.parent
 
     def check(self) -> None:
-        """Fails if it was removed or written to. Unless so, that costs one `stat` for each file."""
+        """Raise if the entry was removed or damaged. An untouched one costs a `stat` per file."""
         with self._reading():
             pass
 
-    def load(self, kinds: Mapping[str, Kind]) -> Any:
-        """A new copy of the whole item."""
+    def load(self, codecs: Mapping[str, ValueCodec]) -> Any:
+        """Read a new copy of the whole item."""
         with self._reading():
-            return Decoder(kinds, self.given, self._read).decode(read_fields(self.folder)["item"])
+            return Decoder(codecs, self.given, self._read).decode(read_record(self.folder)["item"])
 
     def map(
-        self, kinds: Mapping[str, Kind], keys: Collection[Any]
+        self, codecs: Mapping[str, ValueCodec], keys: Collection[Any]
     ) -> tuple[Any, dict[Any, list[StoredArray]]]:
-        """The same, but if it is a dict, the arrays under these keys are mapped and not read.
+        """Like `load`, but the arrays under these keys of a dict item are mapped, not read.
 
-        It also gives those arrays, by their key.
+        Returns the item, and the mapped arrays of each key.
         """
         with self._reading():
-            tree = read_fields(self.folder)["item"]
-            decode = Decoder(kinds, self.given, self._read).decode
+            tree = read_record(self.folder)["item"]
+            decode = Decoder(codecs, self.given, self._read).decode
             if not isinstance(tree, dict) or "dict" not in tree:
                 return decode(tree), {}
             item = {}
@@ -163,7 +163,7 @@ class Entry(Versioned):
                 read: Callable[..., tuple[Array, str]] = self._read
                 if key in keys:
                     read = functools.partial(self._map, mapped.setdefault(key, []))
-                item[key] = Decoder(kinds, self.given, read).decode(value)
+                item[key] = Decoder(codecs, self.given, read).decode(value)
             return item, mapped
 
     def _read(self, number: int, dtype: np.dtype[Any], device: str) -> tuple[Array, str]:

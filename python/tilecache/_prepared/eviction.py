@@ -1,4 +1,4 @@
-"""Removes stale entries, and then the least recently used while the store is over its limit."""
+"""Evicts stale entries, and then others in LRU order while the store is over its size limit."""
 
 import contextlib
 import os
@@ -11,24 +11,24 @@ from typing import NamedTuple
 
 from .._errors import InvalidArgumentError
 from .._native import parse_size
-from .entry import read_fields
+from .entry import read_record
 from .lease import is_live, lease_folders, leased_keys, removing, was_pickled
 from .source_files import Stamps
 
 _MAX_DEFAULT_BYTES = 100 * 2**30
-# An entry, or what a killed process has left beside one.
-_OWN_NAME = re.compile(r"[0-9a-f]{32}(\.(lock|drafts|trash))?")
-# A job may make thousands of small datasets. Looking through a large store then takes at most a
-# tenth of its time.
+# The name of an entry, or of a lock, draft or trash folder that a killed process left behind.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}(\.(lock|drafts|trash))?")
+# A job may create thousands of small datasets. After a slow scan of the store, back off, so that
+# scans take about a tenth of the job's time at most.
 _QUICK_SECONDS = 0.05
-_REST_FACTOR = 10
+_BACKOFF_FACTOR = 10
 
-#: For each store, when it may be looked through again.
-_resting_until: dict[Path, float] = {}
+#: For each store, the monotonic time before which it is not scanned again.
+_next_scan: dict[Path, float] = {}
 
 
 class _Candidate(NamedTuple):
-    """They sort in the order of eviction."""
+    """An entry or a lease's folder. Candidates sort in the order in which they are evicted."""
 
     is_usable: bool
     last_use: float
@@ -43,7 +43,7 @@ def size_limit(store: Path, is_default: bool) -> int:
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"TILECACHE_PREPARED_SIZE: {error}") from None
     disk = shutil.disk_usage(store).total
-    # Some FUSE mounts tell no size.
+    # Some FUSE mounts report a size of 0.
     return (min(disk // 10, _MAX_DEFAULT_BYTES) if is_default else disk // 2) or _MAX_DEFAULT_BYTES
 
 
@@ -52,12 +52,12 @@ def _size(path: Path) -> int:
 
 
 def _is_usable(entry: Path, stamps: Stamps) -> bool:
-    """False if it is no entry, or if one of its files has changed or was deleted."""
+    """False if the path is not an entry, or if a source file has changed or been deleted."""
     try:
-        sources = read_fields(entry)["sources"].items()
+        sources = read_record(entry)["sources"].items()
     except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, AttributeError):
         return False
-    # A folder that is missing too may only not be mounted here.
+    # If a source's folder is missing too, its file system may just not be mounted on this machine.
     return all(
         stamps.of(path) == stamp or not Path(path).parent.exists() for path, stamp in sources
     )
@@ -67,8 +67,8 @@ def _candidates(store: Path) -> list[_Candidate]:
     stamps = Stamps()
     leases = set(lease_folders(store))
     found = []
-    for path in [*leases, *(path for path in store.iterdir() if _OWN_NAME.fullmatch(path.name))]:
-        # It may be another user's, or have just been removed.
+    for path in [*leases, *(path for path in store.iterdir() if _ENTRY_NAME.fullmatch(path.name))]:
+        # The path may belong to another user, or have just been removed.
         with contextlib.suppress(OSError):
             if path in leases:
                 is_usable = was_pickled(path) and any(path.glob("*/entry.json"))
@@ -79,7 +79,7 @@ def _candidates(store: Path) -> list[_Candidate]:
 
 
 def evict(store: Path, limit: int) -> None:
-    """What a live lease names stays, even above the limit."""
+    """Entries that a live lease names are never evicted, even if the store stays too large."""
     candidates = _candidates(store)
     total = sum(candidate.size for candidate in candidates)
     with removing(store) as trash:
@@ -94,14 +94,14 @@ def evict(store: Path, limit: int) -> None:
 
 @contextlib.contextmanager
 def making_room(store: Path, limit: int) -> Iterator[None]:
-    """Evicts before entries are written, and after. A store that resists is left as it is."""
-    if time.monotonic() >= _resting_until.get(store, 0):
+    """Evict before and after entries are written. An eviction that fails is ignored."""
+    if time.monotonic() >= _next_scan.get(store, 0):
         with contextlib.suppress(OSError):
             evict(store, limit)
     yield
     began = time.monotonic()
-    if began >= _resting_until.get(store, 0):
+    if began >= _next_scan.get(store, 0):
         with contextlib.suppress(OSError):
             evict(store, limit)
         if (took := time.monotonic() - began) > _QUICK_SECONDS:
-            _resting_until[store] = time.monotonic() + _REST_FACTOR * took
+            _next_scan[store] = time.monotonic() + _BACKOFF_FACTOR * took

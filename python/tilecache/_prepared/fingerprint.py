@@ -1,4 +1,4 @@
-"""A digest of an item or a transform: the same in every process, and another after any change."""
+"""A digest of an item or a transform, which is equal in every process until the value changes."""
 
 import copyreg
 import enum
@@ -17,11 +17,12 @@ import numpy as np
 import torch
 
 from . import code_parts
-from .array_files import bits_of
+from .array_files import as_numpy
 
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, type(...))
-# What transforms hold for their own workings. It differs by process, and decides no result.
-_INCIDENTAL = (
+_LITERALS = (type(None), bool, int, float, complex, str, bytes, type(...))
+# Objects that transforms hold for internal use. Their state differs by process, and does not affect
+# the results of fixed transforms.
+_IGNORED_TYPES = (
     logging.Logger,
     io.TextIOWrapper,
     np.random.RandomState,
@@ -31,8 +32,8 @@ _INCIDENTAL = (
     type(threading.Lock()),
     type(threading.RLock()),
 )
-# Where MONAI's classes note down their last call.
-_SCRATCH = {
+# The attributes in which some of MONAI's classes record their last call.
+_SCRATCH_ATTRIBUTES = {
     "NibabelReader": {"filenames"},
     "PydicomReader": {"filenames", "has_series"},
     "SavitzkyGolaySmooth": {"img_t"},
@@ -40,23 +41,24 @@ _SCRATCH = {
 
 
 class OpaqueError(Exception):
-    """An object does not tell what it consists of."""
+    """An object's state cannot be inspected, as with a generator."""
 
 
 class Fingerprint:
-    """Walks all that a value holds: attributes, code, closures and the globals that code reads."""
+    """Hashes all that a value holds: attributes, code, closures and the globals that code reads."""
 
     def __init__(self, value: object) -> None:
-        #: Every object that was met, by its digest.
+        #: Every object in the value, by its digest.
         self.objects: dict[str, Any] = {}
-        #: Every string and path among them, as it may name a file.
+        #: Every string and path in the value. Any of them may name a file.
         self.texts: set[str] = set()
-        #: Those of them that were given as paths.
+        #: The subset of `texts` that were `Path` objects.
         self.paths: set[str] = set()
-        # Holding the objects keeps their ids from being used again.
+        # Maps an id to its digest and its object. Holding the object stops the id from being
+        # reused.
         self._seen: dict[int, tuple[str, Any]] = {}
-        # The objects that lead to the present one, and the place of each among them.
-        self._above: dict[int, int] = {}
+        # Maps the id of each object that is being walked to its depth, to detect cycles.
+        self._ancestors: dict[int, int] = {}
         try:
             self.digest = self._digest(value)
         except Exception as error:
@@ -69,16 +71,16 @@ class Fingerprint:
             self.paths.add(os.fspath(value))
         if isinstance(value, np.ndarray) and value.dtype.kind == "U":
             self.texts.update(value.ravel().tolist())
-        if type(value) in _PLAIN:
+        if type(value) in _LITERALS:
             return repr(value)
-        if id(value) in self._above:
-            return f"{len(self._above) - self._above[id(value)]} above"
+        if id(value) in self._ancestors:
+            return f"{len(self._ancestors) - self._ancestors[id(value)]} above"
         if id(value) not in self._seen:
-            self._above[id(value)] = len(self._above)
+            self._ancestors[id(value)] = len(self._ancestors)
             digest = hashlib.sha256(type(value).__name__.encode())
             for part in self._parts(value):
                 digest.update(b"\0" + self._digest(part).encode())
-            del self._above[id(value)]
+            del self._ancestors[id(value)]
             self._seen[id(value)] = digest.hexdigest(), value
             self.objects[digest.hexdigest()] = value
         return self._seen[id(value)][0]
@@ -90,10 +92,10 @@ class Fingerprint:
             return [part for pair in value.items() for part in pair]
         if type(value) in (set, frozenset):
             return sorted(map(self._digest, value))
-        if isinstance(value, _INCIDENTAL):
+        if isinstance(value, _IGNORED_TYPES):
             return ()
         if isinstance(value, torch.Tensor):
-            numbers = bits_of(value.detach().cpu())
+            numbers = as_numpy(value.detach().cpu())
             return type(value), value.dtype, value.device, numbers, vars(value)
         if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
@@ -112,14 +114,17 @@ class Fingerprint:
             return (value.__func__,)
         if isinstance(value, property):
             return value.fget, value.fset
-        if type(value).__module__.startswith("monai.") and type(value).__name__ in _SCRATCH:
-            kept = vars(value).keys() - _SCRATCH[type(value).__name__]
-            return type(value), {name: vars(value)[name] for name in sorted(kept)}
+        if (
+            type(value).__module__.startswith("monai.")
+            and type(value).__name__ in _SCRATCH_ATTRIBUTES
+        ):
+            names = vars(value).keys() - _SCRATCH_ATTRIBUTES[type(value).__name__]
+            return type(value), {name: vars(value)[name] for name in sorted(names)}
         return _reduced(value)
 
 
 def _reduced(value: Any) -> list[Any]:
-    """What pickling would ask of it. Nothing is pickled."""
+    """The parts from which `pickle` would rebuild the value. Nothing is actually pickled."""
     reduce = copyreg.dispatch_table.get(type(value))
     parts = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(parts, str):

@@ -1,7 +1,7 @@
-"""Files that name the processes which use something, one on each line.
+"""Holder files, which list the processes that use a lease, one on each line.
 
-On the holder's own machine, /proc tells whether it lives. Others go by the file's date, which a
-thread renews.
+On a holder's own machine, /proc shows whether it is alive. Other machines go by the file's mtime,
+which a heartbeat thread renews.
 """
 
 import contextlib
@@ -14,13 +14,13 @@ from pathlib import Path
 
 RENEWAL_SECONDS = 30
 
-#: The files that are held, each with the process that holds it. A forked child holds none.
+#: Maps each held file to its holder's process id. A forked child inherits this but holds none.
 _held: dict[Path, int] = {}
 _dropped: set[Path] = set()
 
 
 def _machine() -> str:
-    """Process ids mean the same wherever this is the same."""
+    """Identify this boot, pid namespace and user. Process ids are comparable where it is equal."""
     with contextlib.suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}-{os.geteuid()}"
@@ -28,7 +28,7 @@ def _machine() -> str:
 
 
 def _start_time(pid: str) -> str | None:
-    """Tells a process from later ones with its id. None once it has ended."""
+    """A process's start time, which guards against reuse of its id. None if it has ended."""
     with contextlib.suppress(OSError):
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return None if state == b"Z" else fields[18].decode()
@@ -55,7 +55,7 @@ def _start_renewing(pid: int) -> None:
 
 
 def hold(path: Path) -> None:
-    """Makes the file. It raises FileExistsError if it was made before."""
+    """Create a holder file for this process. Raises FileExistsError if the file exists."""
     pid = os.getpid()
     with path.open("x") as file:
         file.write(_lines([pid]))
@@ -64,21 +64,21 @@ def hold(path: Path) -> None:
 
 
 def drop(path: Path) -> None:
-    """Marks a file for the next `release`. A child that is being started may still need it."""
+    """Mark a file for the next `release`. Until then, a child that is starting may need it."""
     _dropped.add(path)
 
 
 def release(is_exiting: bool = False) -> None:
-    """Hands the dropped files to this process's children, which hold none until they read."""
+    """Pass the dropped files to this process's children, which hold none until they first read."""
     dropped = list(_held if is_exiting else _dropped)
     children = multiprocessing.active_children() if dropped else []
-    heirs = _lines([child.pid for child in children if not (is_exiting and child.daemon)])
+    successors = _lines([child.pid for child in children if not (is_exiting and child.daemon)])
     for path in dropped:
         _dropped.discard(path)
         if _held.pop(path, None) == os.getpid():
-            # Written in place, so that it is never empty while there are heirs.
+            # Overwrite and then truncate, so that the file is never empty if there are successors.
             with contextlib.suppress(OSError), path.open("r+") as file:
-                file.write(heirs)
+                file.write(successors)
                 file.truncate()
 
 

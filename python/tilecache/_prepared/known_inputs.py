@@ -1,4 +1,4 @@
-"""Tells whether a value is plain data and a framework's own code, whose inputs are all known."""
+"""Decides whether a value is only plain data and framework code, and so has no hidden inputs."""
 
 import datetime
 import enum
@@ -16,7 +16,7 @@ _SCALARS = (
     *(type(None), int, float, complex, str, bytes, range, slice, type(...), re.Pattern),
     *(PurePath, enum.Enum, datetime.date, datetime.time, datetime.timedelta),
     *(np.generic, np.dtype, torch.dtype, torch.device, torch.Size),
-    # MONAI's transforms keep a flag for tracing in one.
+    # MONAI's transforms keep their tracing flag in a thread-local.
     threading.local,
 )
 _CONTAINERS = list, tuple, set, frozenset, dict, OrderedDict
@@ -25,13 +25,14 @@ _CONTAINERS = list, tuple, set, frozenset, dict, OrderedDict
 def module_of(value: object) -> str:
     """The module that defines a function or a class, or an object's class."""
     if isinstance(value, FunctionType):
-        # `__module__` may be that of a function which this one wraps.
+        # Use the function's globals, as `functools.wraps` copies `__module__` from another
+        # function.
         return str(value.__globals__.get("__name__"))
     return (value if isinstance(value, type) else type(value)).__module__
 
 
-def is_plain(value: object, is_trusted: Callable[[object], bool]) -> bool:
-    """`is_trusted` judges every other object, class and function that `value` holds."""
+def has_known_inputs(value: object, is_trusted: Callable[[object], bool]) -> bool:
+    """`is_trusted` judges each object, class and function in `value` that is not plain data."""
     pending = [value]
     seen = {}
     while pending:

@@ -1,7 +1,7 @@
-"""A lease keeps a dataset's entries from eviction, and its folder has those that end with the job.
+"""A lease protects a dataset's entries from eviction. Its folder holds the temporary entries.
 
-The ranks of a job share one. Each rank joins a lease only once, so a dataset that is made again
-gets a new lease, and with it new temporary entries.
+The ranks of a job share one lease. Each rank joins a lease only once, so a dataset that is created
+again gets a new lease, and with it new temporary entries.
 """
 
 import atexit
@@ -21,21 +21,21 @@ from . import holders
 from .locks import locked
 from .source_files import digest
 
-# A holder on another machine counts for this long after its last renewal: for keeping its entries,
-# which a suspended job needs, and for joining it.
+# How long after its last heartbeat a holder on another machine counts as alive. The time for
+# keeping its entries is long, so that a suspended job survives. The time for joining it is short.
 _KEEP_SECONDS = 3600
 _JOIN_SECONDS = 4 * holders.RENEWAL_SECONDS
-# A process that is stopped while it has the store's lock delays others by this much.
+# The longest wait for the store's lock, whose holder may have been stopped.
 _LOCK_SECONDS = 10
-_KEYS = "keys.json"
-_PICKLED = "pickled"
+_KEYS_FILE = "keys.json"
+_PICKLED_MARKER = "pickled"
 
-#: The leases that were used, each with the process that is to clean up after it.
-_used: dict[Path, int] = {}
+#: Maps the folder of each lease that was held to the id of the process that must clean it up.
+_to_clean_up: dict[Path, int] = {}
 
 
 def store_locked(store: Path) -> contextlib.AbstractContextManager[bool]:
-    """Keeps leases from being taken while something is evicted."""
+    """Lock the store, so that no lease is taken during an eviction."""
     return locked(store / "lock", _LOCK_SECONDS)
 
 
@@ -48,18 +48,18 @@ def is_live(folder: Path, expiry_seconds: float = _KEEP_SECONDS) -> bool:
 
 
 def was_pickled(folder: Path) -> bool:
-    return (folder / _PICKLED).exists()
+    return (folder / _PICKLED_MARKER).exists()
 
 
 def leased_keys(folder: Path) -> list[str]:
     with contextlib.suppress(FileNotFoundError, ValueError):
-        return list(json.loads((folder / _KEYS).read_bytes()))
+        return list(json.loads((folder / _KEYS_FILE).read_bytes()))
     return []
 
 
 @contextlib.contextmanager
 def removing(store: Path) -> Iterator[Path]:
-    """Locks the store, and gives a folder to move things into. That is deleted after the lock."""
+    """Lock the store, and yield a trash folder, which is deleted once the lock is released."""
     trash = store / f"{secrets.token_hex(16)}.trash"
     try:
         with store_locked(store):
@@ -70,7 +70,7 @@ def removing(store: Path) -> Iterator[Path]:
 
 
 class Lease:
-    """It lasts as long as this object, or a copy of it in another process."""
+    """A lease that lasts as long as this object, or any copy of it in another process."""
 
     def __init__(self, folder: Path, keys: list[str]) -> None:
         self.folder = folder
@@ -79,7 +79,7 @@ class Lease:
 
     @classmethod
     def take(cls, store: Path, keys: Iterable[str], temporary_keys: Iterable[str]) -> "Lease":
-        """Joins the lease that another rank has taken for the same entries, or else takes one."""
+        """Join the lease that another rank took for the same entries, or else take a new one."""
         holders.release()
         rank, ranks = rank_and_world_size()
         keys = sorted(keys)
@@ -99,26 +99,26 @@ class Lease:
 
     @property
     def start_ns(self) -> int:
-        """When it was taken, by the file system's clock."""
-        return (self.folder / _KEYS).stat().st_mtime_ns
+        """When the lease was first taken, by the file system's clock."""
+        return (self.folder / _KEYS_FILE).stat().st_mtime_ns
 
     def _hold(self, holder: str) -> None:
-        self._pid = _used[self.folder] = os.getpid()
+        self._pid = _to_clean_up[self.folder] = os.getpid()
         self.folder.mkdir(parents=True, exist_ok=True)
-        if not (self.folder / _KEYS).exists():
-            (self.folder / _KEYS).write_text(json.dumps(self._keys))
+        if not (self.folder / _KEYS_FILE).exists():
+            (self.folder / _KEYS_FILE).write_text(json.dumps(self._keys))
         holders.hold(self.folder / holder)
         weakref.finalize(self, holders.drop, self.folder / holder)
 
     def hold_here(self) -> None:
-        """Makes this process a holder too, as it may outlive the one that it got the lease from."""
+        """Make this process a holder too, as it may outlive the process that gave it the lease."""
         if self._pid == os.getpid():
             return
         self._pid = os.getpid()
         store = self.folder.parents[1]
-        # A store that cannot be written to is still read.
+        # A read-only store can still be read, without a holder.
         with contextlib.suppress(OSError), store_locked(store):
-            # Those of earlier epochs' workers.
+            # Remove the holder files of earlier epochs' workers.
             for path in self.folder.glob("copy-*.holder"):
                 if not holders.is_held(path, _KEEP_SECONDS):
                     path.unlink(missing_ok=True)
@@ -128,10 +128,10 @@ class Lease:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A pickle that is not for a worker may be loaded by a later job.
+        # Unless the pickle is for a spawned worker, a later job may load it, and need the entries.
         if multiprocessing.context.get_spawning_popen() is None:
             with contextlib.suppress(OSError):
-                (self.folder / _PICKLED).touch()
+                (self.folder / _PICKLED_MARKER).touch()
         return _restore, (self.folder, self._keys)
 
 
@@ -143,9 +143,9 @@ def _restore(folder: Path, keys: list[str]) -> Lease:
 
 @atexit.register
 def _clean_up() -> None:
-    """The last holder to exit removes a lease. After a kill, the next eviction does."""
+    """Remove the leases whose last holder is exiting. An eviction removes those of killed jobs."""
     holders.release(is_exiting=True)
-    for folder, pid in _used.items():
+    for folder, pid in _to_clean_up.items():
         if pid == os.getpid() and folder.exists() and not was_pickled(folder):
             with contextlib.suppress(OSError), removing(folder.parents[1]) as trash:
                 if not is_live(folder):

@@ -1,4 +1,4 @@
-"""Locks on files. One ends with its holder, so a killed rank stops nobody."""
+"""File locks. The kernel releases a lock when its holder dies, so a killed rank blocks nobody."""
 
 import contextlib
 import fcntl
@@ -16,14 +16,14 @@ def _try_lock(file: BinaryIO) -> bool:
     except BlockingIOError:
         return False
     except OSError:
-        # The file system has no locks. Ranks then repeat each other's work, and no more.
+        # The file system has no locks. At worst, ranks then repeat each other's work.
         pass
     return True
 
 
 @contextlib.contextmanager
 def locked(path: Path, seconds: float = 0) -> Iterator[bool]:
-    """Whether this caller got the lock within `seconds`."""
+    """Try to take a lock for up to `seconds`, and yield whether that succeeded."""
     with path.open("ab") as file:
         deadline = time.monotonic() + seconds
         while not (is_ours := _try_lock(file)) and time.monotonic() < deadline:
@@ -31,6 +31,7 @@ def locked(path: Path, seconds: float = 0) -> Iterator[bool]:
         try:
             yield is_ours
         finally:
-            # A child that was forked meanwhile would keep it.
+            # Unlock explicitly: a child that was forked meanwhile keeps the file open, and so
+            # locked.
             with contextlib.suppress(OSError):
                 fcntl.flock(file, fcntl.LOCK_UN)

@@ -1,4 +1,4 @@
-"""The files that an item or a transform names, and whether they have changed."""
+"""Finds the files that an item or a transform names, and detects changes to them."""
 
 import contextlib
 import glob
@@ -9,20 +9,20 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-#: A real path, then what tells its versions apart. None if it is not there.
+#: A file's real path, followed by values that change with its contents. None for a missing file.
 Stamp = list[Any] | None
 
-# Files whose readers open nothing else, or only what `_companions` finds.
-_IMAGES = re.compile(
+# The formats whose readers open no other files than those that `_companions` finds.
+_IMAGE_EXTENSION = re.compile(
     r"(?i)\.(nii|hdr|img|par|rec|nrrd|nhdr|mh[ad]|mg[hz]|dcm|np[yz]|pth?|h5|hdf5|png|jpe?g|bmp|tiff?)"
     r"(\.gz)?$"
 )
 _PAIRS = {".hdr": ".img", ".img": ".hdr", ".par": ".rec", ".rec": ".par"}
-_DETACHED = re.compile(rb"^(?:data ?file:|ElementDataFile\s*=)[ \t]*(.+?)\s*$", re.I | re.M)
-_LONGEST_HEADER = 2**20
-# In seconds: a tick of Linux's clock for file times, and one of whole seconds with a margin.
-_KERNEL_TICK = 0.01
-_COARSE_TICK = 2.0
+_DATA_FILE_FIELD = re.compile(rb"^(?:data ?file:|ElementDataFile\s*=)[ \t]*(.+?)\s*$", re.I | re.M)
+_MAX_HEADER_BYTES = 2**20
+# The resolution of file times: on Linux's own file systems, and on those that keep whole seconds.
+_KERNEL_TICK_SECONDS = 0.01
+_COARSE_TICK_SECONDS = 2.0
 
 
 def digest(value: object) -> str:
@@ -30,14 +30,14 @@ def digest(value: object) -> str:
 
 
 class Stamps:
-    """Stamps files and folders, each only once."""
+    """Computes the stamps of files and folders, and caches them."""
 
     def __init__(self) -> None:
         self._known: dict[str, Stamp] = {}
         self._settled_at = 0.0
 
     def of(self, path: str) -> Stamp:
-        """That of a file, or of the files directly in a folder."""
+        """The stamp of a file, or of all the files directly in a folder."""
         if path not in self._known:
             self._known[path] = self._take(path)
         return self._known[path]
@@ -52,14 +52,14 @@ class Stamps:
         return None
 
     def _status(self, status: os.stat_result) -> list[int]:
-        """With the time of the last change, which `cp -p` and `touch` cannot set back."""
-        tick = _KERNEL_TICK if status.st_ctime_ns % 10**9 else _COARSE_TICK
+        """The size, the mtime and the ctime. `cp -p` and `touch` cannot set a ctime back."""
+        tick = _KERNEL_TICK_SECONDS if status.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
         settled_at = status.st_ctime_ns / 1e9 + tick
         self._settled_at = max(self._settled_at, min(settled_at, time.time() + tick))
         return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
     def settle(self) -> None:
-        """Waits until any further write would change a stamp. Call it before the files are read."""
+        """Wait until any further write would change a stamp. Call this before reading the files."""
         time.sleep(max(0.0, self._settled_at - time.time()))
 
 
@@ -76,9 +76,9 @@ def _paths(texts: Iterable[str]) -> set[str]:
 
 
 def is_image(path: str) -> bool:
-    """Whether it is a file of a known format, or a flat folder such as a DICOM series."""
+    """Whether a path is a file of a known format, or a flat folder such as a DICOM series."""
     if not os.path.isdir(path):
-        return bool(_IMAGES.search(path))
+        return bool(_IMAGE_EXTENSION.search(path))
     with contextlib.suppress(OSError), os.scandir(path) as found:
         return not any(one.is_dir() for one in found)
     return False
@@ -90,15 +90,15 @@ def with_companions(files: list[str]) -> list[str]:
 
 
 def _companions(path: str) -> list[str]:
-    """The files that a reader takes along with this one."""
+    """The other files that a reader opens with this one, such as the data of a header."""
     stem, suffix = os.path.splitext(path.removesuffix(".gz"))
     if other := _PAIRS.get(suffix.lower()):
         return [stem + name + end for name in (other, other.upper()) for end in ("", ".gz")]
     if suffix.lower() not in (".nhdr", ".nrrd", ".mhd", ".mha"):
         return []
     with open(path, "rb") as file:
-        header = file.read(_LONGEST_HEADER)
-    found = _DETACHED.search(header)
+        header = file.read(_MAX_HEADER_BYTES)
+    found = _DATA_FILE_FIELD.search(header)
     if not found:
         return []
     folder = os.path.dirname(path)

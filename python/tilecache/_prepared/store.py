@@ -1,4 +1,4 @@
-"""Finds each item's entry, or makes it: once, however many ranks ask."""
+"""Finds each item's entry, or makes it. An entry is made once, however many ranks need it."""
 
 import contextlib
 import enum
@@ -21,26 +21,26 @@ from .._common.warn import warn
 from .._errors import InvalidArgumentError, TileCacheError
 from .._native.threads import thread_pool
 from .._stored import PREPARED_LAYOUT, EarlierEntries
-from .encoding import Encoder, Kind
-from .entry import Entry, key_of, read_fields, stamp_of, verified_record, write
+from .encoding import Encoder, ValueCodec
+from .entry import Entry, key_of, read_record, stamp_of, verified_record, write_entry
 from .eviction import making_room, size_limit
 from .fingerprint import Fingerprint, OpaqueError
-from .known_inputs import is_plain
+from .known_inputs import has_known_inputs
 from .lease import Lease
 from .locks import POLL_SECONDS, locked
 from .source_files import Stamp, Stamps, files_among, folders_among, is_image, with_companions
 
 _MAX_CHECKING_THREADS = 8
-# Running a transform may change it, as when it counts its calls. It is then still the transform
-# that it was, and this has the digest from before for the one after.
-_BEFORE_RUNNING: dict[str, str] = {}
+# Maps the digest of transforms that have run to their digest before they ran. A transform that
+# changes its own state, for example by counting calls, thus keeps its entries.
+_digest_before_running: dict[str, str] = {}
 
 
 class Reuse(enum.Enum):
-    """When an entry outlives its job."""
+    """Whether later jobs may reuse an entry. An entry that they may not is temporary."""
 
     ALWAYS = enum.auto()
-    #: Only the framework's own code has made it, from plain data and image files.
+    #: Only if the framework's own code made the entry, from plain data and image files.
     IF_INPUTS_ARE_KNOWN = enum.auto()
     NEVER = enum.auto()
 
@@ -49,20 +49,20 @@ class Recipe(NamedTuple):
     """How items are prepared."""
 
     make: Callable[[Any], Any]
-    #: All that decides what `make` gives, but for the item and its files.
+    #: Everything that determines the result of `make`, other than the item and its files.
     settings: object
-    #: The values beyond the usual ones that it gives.
-    kinds: Mapping[str, Kind]
-    #: Those of an item's texts that may name a folder of its files, such as a DICOM series.
+    #: Codecs for the framework's own types in the results of `make`.
+    codecs: Mapping[str, ValueCodec]
+    #: Returns the strings in an item that may name a folder of inputs, such as a DICOM series.
     folders_of: Callable[[Any], Iterable[str]]
     #: Whether an object, class or function is the framework's own, and reads only named files.
     is_trusted: Callable[[object], bool] = lambda value: False
 
 
-class _Task(NamedTuple):
+class _PlannedItem(NamedTuple):
     item: object
     fingerprint: Fingerprint
-    #: The stamps of its files, by their real paths.
+    #: The stamps of the item's files, by their real paths.
     sources: Mapping[str, Stamp]
     key: str
     is_temporary: bool
@@ -78,7 +78,7 @@ def _folder(cache_dir: PathLike | None) -> Path:
 
 
 class Store:
-    """The entries of one recipe, as its files are now. Make one for each call of `prepare`."""
+    """The entries of one recipe. A store caches file stamps, so use each for one `prepare`."""
 
     def __init__(self, cache_dir: PathLike | None, recipe: Recipe, reuse: Reuse) -> None:
         self._folder = _folder(cache_dir)
@@ -87,13 +87,13 @@ class Store:
         self._reuse = reuse
         self._rank, self._ranks = rank_and_world_size()
         self._stamps = Stamps()
-        self._settings, is_told = self._fingerprint(recipe.settings, "the transform")
+        self._settings, is_transparent = self._fingerprint(recipe.settings, "the transform")
         files = files_among(self._settings.texts)
         has_folder = reuse is not Reuse.ALWAYS and folders_among(self._settings.paths)
-        if has_folder or not (is_told and self._may_reuse(recipe.settings, files)):
+        if has_folder or not (is_transparent and self._may_reuse(recipe.settings, files)):
             self._reuse = Reuse.NEVER
-        self._digest = _BEFORE_RUNNING.get(self._settings.digest, self._settings.digest)
-        # Other files that a transform names may be its logs.
+        self._digest = _digest_before_running.get(self._settings.digest, self._settings.digest)
+        # Only images count as inputs: another file that a transform names may be its log.
         images = with_companions(list(filter(is_image, files)))
         stamps = list(map(self._stamps.of, images))
         self._key = key_of(self._digest, stamps, str(torch.get_default_dtype()))
@@ -103,7 +103,7 @@ class Store:
         self._lease: Lease | OSError
 
     def _fingerprint(self, value: object, name: str) -> tuple[Fingerprint, bool]:
-        """A random one, and False, if the value does not tell what it consists of."""
+        """Return the fingerprint and True, or a random one and False if the value is opaque."""
         try:
             return Fingerprint(value), True
         except OpaqueError as error:
@@ -114,35 +114,35 @@ class Store:
     def _may_reuse(self, value: object, paths: list[str]) -> bool:
         if self._reuse is not Reuse.IF_INPUTS_ARE_KNOWN:
             return self._reuse is Reuse.ALWAYS
-        return is_plain(value, self._recipe.is_trusted) and all(map(is_image, paths))
+        return has_known_inputs(value, self._recipe.is_trusted) and all(map(is_image, paths))
 
-    def _plan(self, items: Sequence[object]) -> list[_Task]:
-        tasks = []
+    def _plan(self, items: Sequence[object]) -> list[_PlannedItem]:
+        plan = []
         repeats: Counter[str] = Counter()
         for item in items:
-            fingerprint, is_told = self._fingerprint(item, "an item")
+            fingerprint, is_transparent = self._fingerprint(item, "an item")
             files = files_among(fingerprint.texts)
             folders = folders_among(self._recipe.folders_of(item))
             stamps = list(map(self._stamps.of, with_companions(files) + folders))
             key = key_of(self._key, fingerprint.digest, stamps)
-            is_temporary = not (is_told and self._may_reuse(item, files + folders))
+            is_temporary = not (is_transparent and self._may_reuse(item, files + folders))
             if is_temporary:
-                # Unknown code may give each repeat of an item another result.
+                # Unknown code may be random, so each repeat of an item gets its own entry.
                 repeats[key] += 1
                 key = key_of(key, repeats[key])
             sources = {stamp[0]: stamp for stamp in stamps if stamp}
-            tasks.append(_Task(item, fingerprint, sources, key, is_temporary))
-        return tasks
+            plan.append(_PlannedItem(item, fingerprint, sources, key, is_temporary))
+        return plan
 
     def prepare(
         self, items: Sequence[object], action: str, threads: int | None = 1, progress: bool = True
     ) -> list[Entry]:
-        """With `threads=None`, there is one for each CPU."""
+        """Return each item's entry. With `threads=None`, there is one thread for each CPU."""
         threads = (
             len(os.sched_getaffinity(0)) if threads is None else check_int(threads, "num_workers")
         )
-        tasks = self._plan(items)
-        distinct = list({task.key: task for task in tasks}.values())
+        plan = self._plan(items)
+        distinct = list({planned.key: planned for planned in plan}.values())
         self._lease = self._take_lease(distinct)
         entries = self._find_all(distinct, progress)
         if len(entries) < len(distinct):
@@ -155,16 +155,21 @@ class Store:
                 bar.update(len(entries))
                 self._make_missing(distinct, entries, max(threads, 1), bar)
             with contextlib.suppress(OpaqueError):
-                _BEFORE_RUNNING.setdefault(Fingerprint(self._recipe.settings).digest, self._digest)
-        return [entries[task.key] for task in tasks]
+                _digest_before_running.setdefault(
+                    Fingerprint(self._recipe.settings).digest, self._digest
+                )
+        return [entries[planned.key] for planned in plan]
 
-    def _take_lease(self, tasks: list[_Task]) -> Lease | OSError:
-        """The error counts only if something must be written: a read-only store is still read."""
-        keys = [task.key for task in tasks if not task.is_temporary]
+    def _take_lease(self, plan: list[_PlannedItem]) -> Lease | OSError:
+        """Return an error instead of raising it: a read-only store serves the entries it has."""
+        keys = [planned.key for planned in plan if not planned.is_temporary]
         try:
-            # Volumes are patients' data. A folder that the user names may be meant for a team.
+            # Volumes are patient data, so the default folder is private. A `cache_dir` may be
+            # shared.
             self._folder.mkdir(0o700 if self._is_default else 0o777, parents=True, exist_ok=True)
-            return Lease.take(self._folder, keys, [task.key for task in tasks if task.is_temporary])
+            return Lease.take(
+                self._folder, keys, [planned.key for planned in plan if planned.is_temporary]
+            )
         except OSError as error:
             return error
 
@@ -173,42 +178,44 @@ class Store:
             raise self._lease
         return self._lease
 
-    def _path(self, task: _Task) -> Path:
-        return (self._writable_lease().folder if task.is_temporary else self._folder) / task.key
+    def _path(self, planned: _PlannedItem) -> Path:
+        return (
+            self._writable_lease().folder if planned.is_temporary else self._folder
+        ) / planned.key
 
-    def _find_all(self, tasks: list[_Task], progress: bool) -> dict[str, Entry]:
-        """Each rank starts at another place, and passes over what the others have verified."""
-        first = len(tasks) * self._rank // self._ranks
-        tasks = [task for task in tasks[first:] + tasks[:first] if not task.is_temporary]
+    def _find_all(self, plan: list[_PlannedItem], progress: bool) -> dict[str, Entry]:
+        """Find stored entries. Ranks start at different items, and trust each other's checks."""
+        first = len(plan) * self._rank // self._ranks
+        plan = [planned for planned in plan[first:] + plan[:first] if not planned.is_temporary]
         threads = min(len(os.sched_getaffinity(0)), _MAX_CHECKING_THREADS)
         entries = {}
         with (
             thread_pool(threads, "tilecache-check") as pool,
-            progress_bar("checking prepared volumes", len(tasks), progress) as bar,
+            progress_bar("checking prepared volumes", len(plan), progress) as bar,
         ):
-            for task, entry in zip(tasks, pool.map(self._find, tasks), strict=True):
+            for planned, entry in zip(plan, pool.map(self._find, plan), strict=True):
                 if entry:
-                    entries[task.key] = entry
+                    entries[planned.key] = entry
                 bar.update()
         return entries
 
-    def _find(self, task: _Task) -> Entry | None:
-        entry = self._open(self._path(task), task)
-        if not entry and not task.is_temporary:
-            folder = self._earlier.find(task.fingerprint.digest)
-            return self._open(folder, task) if folder else None
+    def _find(self, planned: _PlannedItem) -> Entry | None:
+        entry = self._open(self._path(planned), planned)
+        if not entry and not planned.is_temporary:
+            folder = self._earlier.find(planned.fingerprint.digest)
+            return self._open(folder, planned) if folder else None
         return entry
 
-    def _open(self, folder: Path, task: _Task) -> Entry | None:
-        """None unless the entry is there, and sound."""
+    def _open(self, folder: Path, planned: _PlannedItem) -> Entry | None:
+        """Return the entry in `folder`, or None if it is missing or damaged."""
         lease = self._lease if isinstance(self._lease, Lease) else None
-        known = self._known(task)
+        known = self._known_objects(planned)
         with contextlib.suppress(OSError, ValueError, KeyError):
             stamp = stamp_of(folder)
             # The folder's mtime is when the entry was last written or verified. If that was during
             # this lease, another rank has done it. Eviction takes the mtime as the last use.
             if lease and self._ranks > 1 and folder.stat().st_mtime_ns > lease.start_ns:
-                record = read_fields(folder)
+                record = read_record(folder)
             elif verified := verified_record(folder):
                 record = verified
                 with contextlib.suppress(OSError):
@@ -219,44 +226,44 @@ class Store:
             return Entry(folder, given, stamp, lease)
         return None
 
-    def _known(self, task: _Task) -> Mapping[str, Any]:
-        return ChainMap(task.fingerprint.objects, self._settings.objects)
+    def _known_objects(self, planned: _PlannedItem) -> Mapping[str, Any]:
+        return ChainMap(planned.fingerprint.objects, self._settings.objects)
 
     def _make_missing(
-        self, tasks: list[_Task], entries: dict[str, Entry], threads: int, bar: ProgressBar
+        self, plan: list[_PlannedItem], entries: dict[str, Entry], threads: int, bar: ProgressBar
     ) -> None:
-        """Ranks share the work: each passes over what another is making, and comes back to it."""
+        """Share the work among ranks: skip an item that another is making, and retry it later."""
         with thread_pool(threads, "tilecache-prepare") as pool:
-            # On the caller's own thread, Ctrl-C ends the work at once.
-            each: Callable[..., Iterator[Entry | None]] = pool.map if threads > 1 else map
-            while missing := [task for task in tasks if task.key not in entries]:
-                for task, entry in zip(missing, each(self._try, missing), strict=True):
+            # With one thread, work on the caller's, where Ctrl-C interrupts it at once.
+            map_items: Callable[..., Iterator[Entry | None]] = pool.map if threads > 1 else map
+            while missing := [planned for planned in plan if planned.key not in entries]:
+                for planned, entry in zip(missing, map_items(self._try_make, missing), strict=True):
                     if entry:
-                        entries[task.key] = entry
+                        entries[planned.key] = entry
                         bar.update()
-                if len(entries) < len(tasks):
+                if len(entries) < len(plan):
                     time.sleep(POLL_SECONDS)
 
-    def _try(self, task: _Task) -> Entry | None:
-        """None if somebody else is making it."""
-        folder = self._path(task)
+    def _try_make(self, planned: _PlannedItem) -> Entry | None:
+        """Open or make an item's entry. Returns None if another process holds its lock."""
+        folder = self._path(planned)
         lock = folder.with_suffix(".lock")
         with contextlib.ExitStack() as held:
             with self._writing():
                 is_ours = held.enter_context(locked(lock))
             if not is_ours:
                 return None
-            entry = self._open(folder, task) or self._make(task, folder)
-            # Whoever takes it from now on finds the entry.
+            entry = self._open(folder, planned) or self._make(planned, folder)
+            # Removing the lock file is safe: whoever takes the lock from now on finds the entry.
             lock.unlink(missing_ok=True)
         return entry
 
-    def _make(self, task: _Task, folder: Path) -> Entry:
-        encoder = Encoder(self._recipe.kinds, self._known(task))
-        tree = encoder.encode(self._recipe.make(task.item))
-        fields = {"sources": task.sources, "given": list(encoder.given), "item": tree}
+    def _make(self, planned: _PlannedItem, folder: Path) -> Entry:
+        encoder = Encoder(self._recipe.codecs, self._known_objects(planned))
+        tree = encoder.encode(self._recipe.make(planned.item))
+        fields = {"sources": planned.sources, "given": list(encoder.given), "item": tree}
         with self._writing():
-            write(folder, fields, encoder.arrays)
+            write_entry(folder, fields, encoder.arrays)
             return Entry(folder, encoder.given, stamp_of(folder), self._writable_lease())
 
     @contextlib.contextmanager

@@ -1,9 +1,9 @@
-"""For MONAI: a dataset of prepared volumes, and a whole-slide reader."""
+"""Replacements for MONAI's caching datasets, and a whole-slide reader for MONAI."""
 
 from ._dataset import CacheDataset, PersistentDataset
 from ._reader import TileCacheWSIReader
 
-# So that the import is the only line that changes.
+# An alias, so that a script that uses MONAI's SmartCacheDataset changes only its import.
 SmartCacheDataset = CacheDataset
 
 __all__ = ["CacheDataset", "PersistentDataset", "SmartCacheDataset", "TileCacheWSIReader"]

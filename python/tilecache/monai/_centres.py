@@ -1,7 +1,7 @@
-"""The voxels that a crop by labels may be centred on, without ever listing them.
+"""Picks the centre of a crop by label, without listing all the voxels of each class.
 
-MONAI lists each class's voxels, and draws a number below the list's length. Here a table counts
-them by blocks, so that the same number finds the same voxel by looking at one block.
+MONAI lists each class's voxels, and draws a random index into the list. Here a table counts those
+voxels per block, so the same index finds the same voxel after reading only one block.
 """
 
 import math
@@ -17,16 +17,19 @@ from monai.transforms.utils import map_binary_to_indices, map_classes_to_indices
 
 from .._common.arguments import Array
 
-# In voxels, as they follow each other in C order.
-_BLOCK = 8192
-_COUNTED_TOGETHER = 128 * _BLOCK
+# A block is a run of consecutive voxels in C order.
+_BLOCK_VOXELS = 8192
+_VOXELS_PER_STEP = 128 * _BLOCK_VOXELS
 
 Item = Mapping[Any, Any]
 
 
 @dataclass(frozen=True)
-class Rule:
-    """What a crop has that decides each voxel's class."""
+class ClassRule:
+    """The settings of a crop that decide each voxel's class.
+
+    The field names and their order are part of the keys of stored counts, so they must not change.
+    """
 
     is_binary: bool
     label_key: Hashable
@@ -35,10 +38,10 @@ class Rule:
     classes: int | None
 
     @staticmethod
-    def of(crop: object) -> "Rule | None":
+    def of(crop: object) -> "ClassRule | None":
         if not isinstance(crop, RandCropByPosNegLabeld | RandCropByLabelClassesd):
             return None
-        return Rule(
+        return ClassRule(
             isinstance(crop, RandCropByPosNegLabeld),
             crop.label_key,
             crop.image_key,
@@ -47,9 +50,9 @@ class Rule:
         )
 
     def _indexes(self, item: Item, start: int, stop: int) -> list[Array]:
-        """Those of each class's voxels between the two, counted from `start`."""
+        """For each class, the indexes of its voxels in `start:stop`, relative to `start`."""
         label, image = (
-            _flat(item.get(key), start, stop) for key in (self.label_key, self.image_key)
+            _flat_slice(item.get(key), start, stop) for key in (self.label_key, self.image_key)
         )
         if self.is_binary:
             return list(map(np.asarray, map_binary_to_indices(label, image, self.threshold)))
@@ -57,9 +60,9 @@ class Rule:
         return list(map(np.asarray, found))
 
     def count(self, item: Item) -> Array | None:
-        """For each class, its voxels before each block, and last in all.
+        """Cumulative voxel counts: a row per class, and a column per block boundary.
 
-        None if the label and the image do not fit each other, which is then MONAI's to say.
+        Returns None if the label and the image do not match, and leaves that error to MONAI.
         """
         label = item.get(self.label_key)
         image = item.get(self.image_key, label)
@@ -69,37 +72,44 @@ class Rule:
         if image.shape[1:] != shape or not (voxels := math.prod(shape)):
             return None
         counts = []
-        for start in range(0, voxels, _COUNTED_TOGETHER):
-            stop = min(start + _COUNTED_TOGETHER, voxels)
-            blocks = -(-(stop - start) // _BLOCK)
+        for start in range(0, voxels, _VOXELS_PER_STEP):
+            stop = min(start + _VOXELS_PER_STEP, voxels)
+            blocks = -(-(stop - start) // _BLOCK_VOXELS)
             found = self._indexes(item, start, stop)
-            counts.append([np.bincount(each // _BLOCK, minlength=blocks) for each in found])
+            counts.append([np.bincount(each // _BLOCK_VOXELS, minlength=blocks) for each in found])
         return np.pad(np.hstack(counts), [(0, 0), (1, 0)]).cumsum(axis=1)
 
-    def members(self, item: Item, counts: Array, most: int | None) -> list["Members"]:
-        def of_class(number: int) -> Members:
+    def class_voxels(
+        self, item: Item, counts: Array, max_length: int | None
+    ) -> list["ClassVoxels"]:
+        def of_class(number: int) -> ClassVoxels:
             def in_block(start: int) -> Array:
-                return self._indexes(item, start, start + _BLOCK)[number]
+                return self._indexes(item, start, start + _BLOCK_VOXELS)[number]
 
-            return Members(counts[number], in_block, most)
+            return ClassVoxels(counts[number], in_block, max_length)
 
         return list(map(of_class, range(len(counts))))
 
 
-def _flat(values: Any, start: int, stop: int) -> Any:
+def _flat_slice(values: Any, start: int, stop: int) -> Any:
     if isinstance(values, MetaTensor):
         values = values.as_tensor()
     return None if values is None else values.reshape(len(values), -1)[:, start:stop]
 
 
-class Members:
-    """Stands for MONAI's list of one class's voxels. With `most`, for so many spread evenly."""
+class ClassVoxels:
+    """A lazy substitute for MONAI's list of one class's voxel indexes.
 
-    def __init__(self, before: Array, in_block: Callable[[int], Array], most: int | None) -> None:
-        self._before = before
+    A list longer than `max_length` is subsampled evenly, as by MONAI's `max_samples_per_class`.
+    """
+
+    def __init__(
+        self, cumulative: Array, in_block: Callable[[int], Array], max_length: int | None
+    ) -> None:
+        self._cumulative = cumulative
         self._in_block = in_block
-        self._total = int(before[-1])
-        self._length = min(self._total, most or self._total)
+        self._total = int(cumulative[-1])
+        self._length = min(self._total, max_length or self._total)
 
     def __len__(self) -> int:
         return self._length
@@ -107,5 +117,7 @@ class Members:
     def __getitem__(self, rank: int) -> int:
         if self._length < self._total:
             rank = int(np.round(np.linspace(0, self._total - 1, self._length)[rank]))
-        block = int(np.searchsorted(self._before, rank, "right")) - 1
-        return block * _BLOCK + int(self._in_block(block * _BLOCK)[rank - self._before[block]])
+        block = int(np.searchsorted(self._cumulative, rank, "right")) - 1
+        return block * _BLOCK_VOXELS + int(
+            self._in_block(block * _BLOCK_VOXELS)[rank - self._cumulative[block]]
+        )

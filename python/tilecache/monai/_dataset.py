@@ -1,4 +1,4 @@
-"""In place of MONAI's CacheDataset, SmartCacheDataset and PersistentDataset."""
+"""Replacements for MONAI's CacheDataset, SmartCacheDataset and PersistentDataset."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from .._prepared import Entry, NotStorableError, Recipe, Reuse, Store
 from .._reading.cache import Cache, default_cache
 from .._stored import Versioned
 from . import _crops, _shapes
-from ._kinds import KINDS
+from ._codecs import CODECS
 from ._pipeline import Pipeline, is_trusted
 
 
@@ -48,22 +48,31 @@ class MonaiOptions(TypedDict, total=False):
     weights_only: bool
 
 
-def _texts(item: object) -> Iterator[str]:
+def _strings_in(item: object) -> Iterator[str]:
     if isinstance(item, str | os.PathLike):
         yield os.fsdecode(item)
     elif isinstance(item, np.ndarray) and item.dtype.kind in "UO":
-        yield from _texts(item.tolist())
+        yield from _strings_in(item.tolist())
     elif isinstance(item, Mapping | list | tuple):
         for value in item.values() if isinstance(item, Mapping) else item:
-            yield from _texts(value)
+            yield from _strings_in(value)
 
 
 class CacheDataset(Versioned, Dataset):
-    """Runs the transforms before the first random one once for each item, and stores the results.
+    """A replacement for MONAI's CacheDataset that keeps prepared items on disk, not in memory.
 
-    If that is one of the usual crops, it then reads only its patches, from the cache. A later run
-    reuses the results if only MONAI's own code made them, or if there is a `cache_dir`.
-    `num_workers` threads prepare items. The other arguments of MONAI's datasets are unused.
+    The transforms before the first random one run once for each item, on `num_workers` threads, and
+    their results are stored. If the first random transform is RandCropByPosNegLabeld,
+    RandCropByLabelClassesd, RandSpatialCropd or RandSpatialCropSamplesd, only its patches are read,
+    through the cache. Otherwise whole items are read, and a warning says why.
+
+    A later run reuses the stored results if MONAI's own code alone made them from known file
+    formats, or if `cache_dir` names a folder for them. `progress` shows progress bars, and `cache`
+    selects a daemon other than the default one.
+
+    The other arguments of MONAI's caching datasets are accepted and ignored, with one exception. If
+    `cache_num` or `cache_rate` is 0 and there is no `cache_dir`, results are stored only if MONAI's
+    own code alone makes them.
     """
 
     _reuse_by_default = Reuse.IF_INPUTS_ARE_KNOWN
@@ -84,7 +93,7 @@ class CacheDataset(Versioned, Dataset):
             raise InvalidArgumentError(
                 f"cache must be a Cache, not {safe_repr(cache)}: a folder is `cache_dir`"
             )
-        # The third is PersistentDataset's folder, and a number for the other two.
+        # The third positional argument is PersistentDataset's folder, or the other classes' number.
         if monai_arguments and isinstance(monai_arguments[0], str | bytes | os.PathLike):
             cache_dir = monai_arguments[0]
         super().__init__(data, transform)
@@ -98,7 +107,7 @@ class CacheDataset(Versioned, Dataset):
         self.set_data(data)
 
     def set_data(self, data: Sequence[Any]) -> None:
-        """Prepares these items, or finds them prepared, and serves them from now on."""
+        """Replace the dataset's items, and prepare those that are not stored yet."""
         if not isinstance(self.transform, Compose):
             self.transform = Compose(self.transform)
         pipeline = Pipeline(self.transform)
@@ -107,23 +116,25 @@ class CacheDataset(Versioned, Dataset):
         counts: list[Entry] = []
         reuse = self._reuse_by_default if self.cache_dir is None else Reuse.ALWAYS
         try:
-            if self._is_caching_off and reuse is not Reuse.ALWAYS and not pipeline.is_all_monais:
+            if self._is_caching_off and reuse is not Reuse.ALWAYS and not pipeline.runs_only_monai:
                 why_whole = "caching is off, and code that is not MONAI's own may be random"
             elif pipeline.has_fixed_part or pipeline.crop:
-                recipe = Recipe(pipeline.run_fixed, pipeline.settings, KINDS, _texts, is_trusted)
+                recipe = Recipe(
+                    pipeline.run_fixed, pipeline.settings, CODECS, _strings_in, is_trusted
+                )
                 items = [data[at] for at in range(len(data))]
                 entries = self._prepare(recipe, reuse, items, "volumes")
         except NotStorableError as error:
-            why_whole = f"{error}, so they all run each time"
+            why_whole = f"{error}, so every transform runs for each sample"
         for at, entry in enumerate(entries if pipeline.crop else []):
             item = _crops.open_item(pipeline.crop, entry)[0]
             _shapes.check(item, _shapes.keys_of([pipeline.crop]), data[at])
-        if entries and (counting := _crops.counting(pipeline.crop, entries)):
+        if entries and (counting := _crops.counting_recipe(pipeline.crop, entries)):
             reuse = Reuse.NEVER if any(entry.is_temporary for entry in entries) else Reuse.ALWAYS
             folders = [str(entry.folder) for entry in entries]
             counts = self._prepare(counting, reuse, folders, "counts of labels")
         if entries and pipeline.crop:
-            why_whole = _why_not_only_patches(pipeline.crop, entries[0])
+            why_whole = _why_item_is_read_whole(pipeline.crop, entries[0])
         if why_whole and len(data):
             warn(f"this CacheDataset reads whole volumes, not only patches: {why_whole}")
         self.data = data
@@ -138,43 +149,44 @@ class CacheDataset(Versioned, Dataset):
         return store.prepare(items, f"preparing {what}", self.num_workers, self.progress)
 
     def _transform(self, index: int) -> Any:
-        if not self._pipeline.is_of(self.transform):
+        if not self._pipeline.is_built_from(self.transform):
             self.set_data(self.data)
         pipeline = self._pipeline
         if not self._entries:
             return self.transform(self.data[index])
         if not pipeline.crop:
-            whole = self._entries[index].load(KINDS)
+            whole = self._entries[index].load(CODECS)
             try:
                 return pipeline.run_rest(whole)
             except RuntimeError:
-                # MONAI's message has neither the files nor the shapes.
+                # MONAI's error names neither the files nor the shapes, so try to raise a better
+                # one.
                 _shapes.check(whole, _shapes.keys_of(pipeline.rest), self.data[index])
                 raise
         item, arrays = _crops.open_item(pipeline.crop, self._entries[index])
         if not isinstance(item, dict):
             return pipeline.run_rest(item)
         counts = self._counts[index] if self._counts else None
-        patches = _crops.cut(pipeline.crop, item, arrays, counts, self._cache or default_cache())
+        patches = _crops.apply(pipeline.crop, item, arrays, counts, self._cache or default_cache())
         return pipeline.run_after_crop(patches)
 
     def start(self) -> None:
-        """Does nothing, like the next two. They let a SmartCacheDataset's loop run."""
+        """Do nothing. This method exists so that a loop written for SmartCacheDataset runs."""
 
     def update_cache(self) -> None:
-        pass
+        """Do nothing: every item is always available."""
 
     def shutdown(self) -> None:
-        pass
+        """Do nothing: the dataset has no replacement thread to stop."""
 
 
 class PersistentDataset(CacheDataset):
-    """A `CacheDataset` whose results later runs reuse, even without a `cache_dir`."""
+    """A `CacheDataset` whose results later runs always reuse, even without a `cache_dir`."""
 
     _reuse_by_default = Reuse.ALWAYS
 
 
-def _why_not_only_patches(crop: Any, entry: Entry) -> str | None:
+def _why_item_is_read_whole(crop: Any, entry: Entry) -> str | None:
     item = _crops.open_item(crop, entry)[0]
     name = type(crop).__name__
     if not isinstance(item, dict):

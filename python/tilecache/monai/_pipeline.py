@@ -1,4 +1,4 @@
-"""Splits a Compose into what runs once, the crop, and what runs on each patch."""
+"""Splits a Compose into the fixed steps that run once, the crop, and the steps after it."""
 
 import copy
 import itertools
@@ -18,10 +18,10 @@ from monai.transforms.transform import Transform
 from monai.transforms.utility.array import CuCIM, Lambda, TorchIO, TorchVision
 from monai.transforms.utility.dictionary import CuCIMd, Lambdad, TorchIOd, TorchVisiond
 
-from .._prepared import is_plain, module_of
+from .._prepared import has_known_inputs, module_of
 
 _CROPS = RandCropByPosNegLabeld, RandCropByLabelClassesd, RandSpatialCropd, RandSpatialCropSamplesd
-# These run whatever they are given.
+# Transforms that wrap arbitrary code.
 _WRAPPERS = Lambda, Lambdad, TorchVision, TorchVisiond, TorchIO, TorchIOd, CuCIM, CuCIMd
 _TRUSTED_MODULES = (
     *("monai.transforms.", "monai.networks.layers.", "monai.utils."),
@@ -33,39 +33,44 @@ def _options(compose: Compose) -> tuple[object, ...]:
     return compose.map_items, compose.unpack_items, compose.lazy, compose.overrides
 
 
-def _steps(compose: Compose) -> Iterator[object]:
-    """With those of the Composes inside it, where that changes nothing. `flatten` would reseed."""
+def _flatten(compose: Compose) -> Iterator[object]:
+    """Inline nested Composes where that changes nothing. MONAI's `flatten` would reseed them."""
     for step in compose.transforms:
         if type(step) is Compose and _options(step) == _options(compose) and step.lazy is False:
-            yield from _steps(step)
+            yield from _flatten(step)
         else:
             yield step
 
 
 def _may_be_random(step: object) -> bool:
-    """MONAI's own rule."""
+    """The rule by which MONAI's CacheDataset finds the first step that it cannot cache."""
     return isinstance(step, RandomizableTrait) or not isinstance(step, Transform)
 
 
-def _is_surely_fixed(step: object) -> bool:
-    is_monais = type(step).__module__.startswith("monai.")
-    return is_monais and not isinstance(step, _WRAPPERS) and not _may_be_random(step)
+def _is_deterministic(step: object) -> bool:
+    is_monai = type(step).__module__.startswith("monai.")
+    return is_monai and not isinstance(step, _WRAPPERS) and not _may_be_random(step)
 
 
 def is_trusted(value: object) -> bool:
-    """Whether it is MONAI's own, draws no random numbers, and reads only the files it is given."""
+    """Whether `value` is MONAI's own, is not random, and reads only the files that it is given."""
     is_own = f"{module_of(value)}.".startswith(_TRUSTED_MODULES)
     return is_own and not isinstance(value, (RandomizableTrait, *_WRAPPERS))
 
 
 def _count_fixed(given: Sequence[object], flat: Sequence[object]) -> int:
-    """MONAI takes an inner Compose for random. From there on, steps may rely on that."""
+    """Count the leading steps of `flat` whose result can be stored.
+
+    MONAI never caches a nested Compose, so users may rely on its steps running for each sample.
+    From the first nested Compose on, only steps that are certainly deterministic count.
+    """
     count = len(list(itertools.takewhile(lambda step: not _may_be_random(step), given)))
-    return count + len(list(itertools.takewhile(_is_surely_fixed, flat[count:])))
+    return count + len(list(itertools.takewhile(_is_deterministic, flat[count:])))
 
 
 class Pipeline:
-    # Without a `__dict__`, MONAI's DataLoader does not find the steps here and seed them again.
+    # MONAI's DataLoader seeds every transform that it finds in a `__dict__`. With slots, it does
+    # not find the steps here and seed them a second time.
     __slots__ = ("_flat", "_fixed", "_given", "_steps", "crop", "why_whole")
 
     def __init__(self, given: Compose) -> None:
@@ -73,19 +78,19 @@ class Pipeline:
         self._steps = tuple(given.transforms)
         if type(given).__call__ is Compose.__call__:
             self._flat = copy.copy(given)
-            self._flat.transforms = tuple(_steps(given))
+            self._flat.transforms = tuple(_flatten(given))
             self._fixed = _count_fixed(given.transforms, self._flat.transforms)
         else:
-            # Such as OneOf, which is one random step.
+            # A subclass with its own `__call__`, such as OneOf, counts as one random step.
             self._flat = Compose(map_items=given.map_items, lazy=given.lazy)
             self._flat.transforms = (given,)
             self._fixed = 0
-        #: Why items are read whole, if they are.
+        #: Why whole items are read, or None if only patches are.
         self.why_whole = self._find_why_whole()
         self.crop: Any = None if self.why_whole else self._flat.transforms[self._fixed]
 
-    def is_of(self, transform: Any) -> bool:
-        """False once the dataset has another transform, or that has other steps."""
+    def is_built_from(self, transform: Any) -> bool:
+        """False if the dataset's transform has been replaced, or its steps have changed."""
         return transform is self._given and tuple(transform.transforms) == self._steps
 
     def _find_why_whole(self) -> str | None:
@@ -116,13 +121,13 @@ class Pipeline:
 
     @property
     def settings(self) -> tuple[object, ...]:
-        """All that decides what `run_fixed` gives."""
+        """Everything, other than the item, that determines the result of `run_fixed`."""
         return self._flat.transforms[: self._fixed], _options(self._flat), get_track_meta(), Compose
 
     @property
-    def is_all_monais(self) -> bool:
+    def runs_only_monai(self) -> bool:
         """Whether `run_fixed` runs only MONAI's own code."""
-        return is_plain(self.settings, is_trusted)
+        return has_known_inputs(self.settings, is_trusted)
 
     def run_fixed(self, item: Any) -> Any:
         return self._flat(item, end=self._fixed, threading=True)

@@ -9,9 +9,9 @@ from ..openslide import OpenSlide
 
 
 class TileCacheWSIReader(OpenSlideWSIReader):
-    """MONAI's OpenSlide reader, with the same arguments and patches, on tilecache's slides."""
+    """A replacement for MONAI's OpenSlideWSIReader, with the same arguments and patches."""
 
-    # MONAI opens a slide again for each patch if this is "openslide".
+    # With the backend "openslide", MONAI would reopen the slide for each patch.
     backend = "tilecache"
     supported_suffixes = ["tif", "tiff", "svs", "ndpi", "mrxs", "scn", "bif", "czi", "dcm"]
 

@@ -1,4 +1,4 @@
-"""Names the files of an item whose image and label differ in shape."""
+"""Reports an item whose image and label differ in shape, and names their files."""
 
 from collections.abc import Hashable, Iterable, Mapping
 
@@ -6,7 +6,7 @@ from .._errors import InvalidArgumentError
 
 
 def keys_of(transforms: Iterable[object]) -> list[Hashable]:
-    """The keys that the first transform with several keys takes together."""
+    """The keys of the first transform that uses more than one key."""
     for step in transforms:
         extra = (getattr(step, name, None) for name in ("label_key", "image_key"))
         keys = list(dict.fromkeys([*getattr(step, "keys", ()), *filter(None, extra)]))
@@ -16,7 +16,7 @@ def keys_of(transforms: Iterable[object]) -> list[Hashable]:
 
 
 def check(item: object, keys: Iterable[Hashable], given: object) -> None:
-    """Fails if the arrays of `item` under `keys` differ in spatial shape. `given` has its files."""
+    """Raise if the arrays under `keys` differ in spatial shape. `given` is the raw item."""
     if not isinstance(item, Mapping):
         return
     arrays = {key: item[key] for key in keys if getattr(item.get(key), "ndim", 0) >= 3}

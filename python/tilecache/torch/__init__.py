@@ -1,4 +1,4 @@
-"""Patches for PyTorch: datasets, a loader without workers, and a sampler for several machines."""
+"""PyTorch datasets of patches, a loader that needs no workers, and a multi-machine sampler."""
 
 from ._datasets.patch_dataset import PatchDataset
 from ._datasets.random_patches import RandomPatches

@@ -8,20 +8,23 @@ from .._common.arguments import Array
 from .._common.launcher import rank_and_world_size
 
 
-class Place(NamedTuple):
+class Shard(NamedTuple):
+    """One rank among `ranks` that divide an order of patches between them."""
+
     rank: int
     ranks: int
 
     def length(self, count: int) -> int:
+        """The length of each rank's share of `count` patches, rounded up."""
         return -(-count // self.ranks)
 
     def share(self, order: Array) -> Array:
-        """Every rank's is equally long, so a few from the start may come twice."""
+        """This rank's share of `order`. To make shares equal, the first few patches may repeat."""
         return np.resize(order, self.length(len(order)) * self.ranks)[self.rank :: self.ranks]
 
 
-ALONE = Place(0, 1)
+UNSHARDED = Shard(0, 1)
 
 
-def own_place() -> Place:
-    return Place(*rank_and_world_size())
+def own_shard() -> Shard:
+    return Shard(*rank_and_world_size())

@@ -1,6 +1,6 @@
-"""Patches of TorchIO subjects, cut from the cache, so that no process holds a whole volume.
+"""Patches of TorchIO subjects, read through the cache, so that no process holds a whole volume.
 
-`preprocess` sees each whole subject, once. `transform` sees a patch.
+`preprocess` is applied once to each whole subject, and `transform` to each patch.
 """
 
 from ._grid import GridSampler

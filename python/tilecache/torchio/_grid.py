@@ -15,16 +15,16 @@ from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
 from .._reading.cache import Cache
 from .._stored import Versioned
-from ._preprocess import preprocessed
+from ._preprocess import prepare_subjects
 from ._subject import CachedSubject
 from ._transforms import Transform
 
 
 class GridSampler(Versioned, Dataset[tio.Subject]):
-    """The patches of `tio.GridSampler`, which `tio.GridAggregator` puts together again.
+    """A replacement for `tio.GridSampler`, whose patches `tio.GridAggregator` reassembles.
 
-    `padding_mode` is None, or the number to pad the volume with by half the overlap. `preprocess`
-    gets the whole subject once, and the result is stored as for a `PatchDataset`.
+    If `padding_mode` is a number, the volume is padded with that value by half the overlap.
+    `transform`, `preprocess`, `cache_dir` and `cache` are as in `PatchDataset`.
     """
 
     def __init__(
@@ -52,12 +52,12 @@ class GridSampler(Versioned, Dataset[tio.Subject]):
             )
         self.padding_mode = padding_mode
         self.transform = transform
-        [prepared] = preprocessed([subject], preprocess, cache_dir)
+        [prepared] = prepare_subjects([subject], preprocess, cache_dir)
         self._subject = CachedSubject(prepared, size.tolist(), cache)
         self._border = overlap // 2 * (padding_mode is not None)
         shape = (self._subject.spatial_shape + 2 * self._border).tolist()
         self._subject.check_fits(shape)
-        # All that the aggregator asks of it.
+        # `tio.GridAggregator` reads only the shape of a sampler's subject.
         self.subject = SimpleNamespace(spatial_shape=tuple(shape))
         steps = zip(shape - size, size - overlap, strict=True)
         origins = np.array([*itertools.product(*([*range(0, end, by), end] for end, by in steps))])
@@ -65,7 +65,7 @@ class GridSampler(Versioned, Dataset[tio.Subject]):
 
     @property
     def affine(self) -> Array:
-        """That of the aggregator's output: the subject's, after `preprocess`."""
+        """The affine of the aggregator's output, which is the subject's after `preprocess`."""
         return next(iter(self._subject.images.values())).spaces[0][1].copy()
 
     def __len__(self) -> int:

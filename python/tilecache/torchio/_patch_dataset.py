@@ -1,4 +1,4 @@
-"""Random patches, in place of `tio.Queue`."""
+"""Random patches of subjects: a replacement for `tio.Queue`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,27 +13,33 @@ from .._common.progress import progress_bar
 from .._errors import InvalidArgumentError
 from .._reading.cache import Cache
 from .._stored import Versioned
-from ._preprocess import preprocessed
+from ._preprocess import prepare_subjects
 from ._subject import CachedSubject
 from ._transforms import Transform, needs_whole_subjects, split, warn_if_for_whole_subjects
 from ._weights import Weights
 
 
 def _generator() -> np.random.Generator:
-    """Follows PyTorch's seed, which a DataLoader makes differ by worker and by epoch."""
+    """A generator seeded from PyTorch's, which a DataLoader varies by worker and by epoch."""
     return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 class PatchDataset(Versioned, Dataset[tio.Subject]):
-    """`samples_per_volume` random patches of each subject, or its own `num_samples`.
+    """A replacement for `tio.Queue`: random patches of subjects, which are never loaded whole.
 
-    `sampler` is a `tio.UniformSampler`, `LabelSampler` or `WeightedSampler`. For the last two, each
-    subject's map is read once, here. `transform` gets each patch. `preprocess` gets each whole
-    subject once, on `num_workers` threads, and the result is stored. A later run reuses it if
-    only TorchIO's own code made it, or if there is a `cache_dir`.
+    - `samples_per_volume`: the number of patches of each subject in an epoch, unless the subject
+      has its own `num_samples`.
+    - `sampler`: a `tio.UniformSampler`, `LabelSampler` or `WeightedSampler`. For the last two, each
+      subject's map is scanned once, when the dataset is created.
+    - `transform`: applied to each patch.
+    - `preprocess`: applied once to each whole subject, on `num_workers` threads. The result is
+      stored on disk. A later run reuses it if TorchIO's own code alone made it, or if `cache_dir`
+      names a folder for it.
+    - `cache`: selects a daemon other than the default one.
 
-    Without a `transform`, that of a `tio.SubjectsDataset` is taken. Its steps before the first
-    random one are the `preprocess`, if they resample or normalise, or if there is a `cache_dir`.
+    If `subjects` is a `tio.SubjectsDataset`, `transform` defaults to its transform. The steps
+    before the first random one then become the default `preprocess`, provided that they resample,
+    resize or normalise, or that `cache_dir` is given.
     """
 
     def __init__(
@@ -65,7 +71,7 @@ class PatchDataset(Versioned, Dataset[tio.Subject]):
         size = sampler.patch_size.tolist()
         self._subjects: list[CachedSubject] = []
         subjects = list(subjects)
-        prepared = preprocessed(subjects, preprocess, cache_dir, num_workers)
+        prepared = prepare_subjects(subjects, preprocess, cache_dir, num_workers)
         with progress_bar("opening subjects", len(subjects)) as progress:
             for each in prepared:
                 self._subjects.append(CachedSubject(each, size, cache))
@@ -97,16 +103,16 @@ class PatchDataset(Versioned, Dataset[tio.Subject]):
         return self.transform(patch) if self.transform else patch
 
     def shuffled(self, subjects_at_once: int) -> Sampler[int]:
-        """A loader's sampler that mixes the patches of a few subjects at a time, as a Queue does.
+        """A loader's sampler that mixes the patches of a few subjects at a time, like a Queue.
 
-        Use it in place of `shuffle=True` if the subjects do not all fit in the cache.
+        Use it instead of `shuffle=True` if the subjects do not all fit in the cache.
         """
         if check_int(subjects_at_once, "number of subjects") < 1:
             raise InvalidArgumentError(f"subjects_at_once cannot be {subjects_at_once}")
-        return _InGroups(self._ends, subjects_at_once)
+        return _SubjectGroupSampler(self._ends, subjects_at_once)
 
 
-class _InGroups(Versioned, Sampler[int]):
+class _SubjectGroupSampler(Versioned, Sampler[int]):
     def __init__(self, ends: Array, group: int) -> None:
         self._ends = ends
         self._group = group

@@ -1,4 +1,4 @@
-"""A subject whose images stay in their files."""
+"""Cuts patches from a subject whose voxels stay in their files."""
 
 import copy
 import ctypes
@@ -21,24 +21,24 @@ from .._reading.batches import read_batch
 from .._reading.cache import Cache, default_cache
 from .._reading.volume import Volume
 from .._stored import Versioned
-from ._preprocess import Prepared
+from ._preprocess import PreparedSubject
 
 _M_MMAP_THRESHOLD = -3
 
 
 @functools.cache
 def _unmap_freed_blocks() -> None:
-    """Stops a worker's heap from growing by a batch at a time, up to most of a gigabyte.
+    """Stop a worker's heap from growing by a batch at a time, up to almost a gigabyte.
 
-    glibc does not reuse the aligned blocks that TorchIO's loader stacks patches into. With a fixed
-    threshold it maps each large block by itself, and gives it back.
+    glibc does not reuse the aligned blocks into which TorchIO's loader stacks patches. With a fixed
+    mmap threshold, it maps each large block separately, and unmaps it when it is freed.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
 def _affine(volume: Volume) -> Array:
-    """TorchIO's, which is ITK's where that differs from nibabel's. It does not read .npy."""
+    """The affine that TorchIO gets from ITK, which may not be nibabel's. ITK cannot read .npy."""
     return volume.affine if volume.format == "npy" else read_affine(volume.path)
 
 
@@ -58,23 +58,23 @@ def _open(path: Path, cache: Cache) -> Volume:
 
 
 def _read(volumes: Sequence[Volume], origin: Array, size: Sequence[int]) -> Iterator[Array]:
-    """Volumes of one kind are read in one call, so that their files are inflated side by side."""
-    kinds = defaultdict(list)
+    """Read a box from each volume. Those of one pixel type share a call, to decode in parallel."""
+    by_kind = defaultdict(list)
     for volume in volumes:
-        kinds[volume.dtype, volume.channels].append(volume)
+        by_kind[volume.dtype, volume.channels].append(volume)
     boxes = {
-        kind: iter(read_batch(each, [origin] * len(each), size)) for kind, each in kinds.items()
+        kind: iter(read_batch(each, [origin] * len(each), size)) for kind, each in by_kind.items()
     }
     for volume in volumes:
         values = next(boxes[volume.dtype, volume.channels])
         if values.dtype.kind == "f" and volume.format != "npy":
-            # As ITK reads them.
+            # ITK, and so TorchIO, reads NaN and infinity as 0.
             values[~np.isfinite(values)] = 0
         yield values
 
 
 class CachedImage:
-    """An image of one file, of a file for each channel, or of a tensor."""
+    """An image that is backed by one file, by one file per channel, or by a tensor."""
 
     def __init__(self, image: tio.Image, cache: Cache | None) -> None:
         if not image._loaded and _has_own_reader(image):
@@ -93,11 +93,11 @@ class CachedImage:
             self.spaces = [(tuple(image.spatial_shape), image.affine)]
 
     def read(self, origin: Array, size: Sequence[int]) -> Array:
-        """A box that lies inside the image."""
+        """Read a box, which must lie inside the image."""
         return self.join(_read(self.volumes, origin, size), origin, size)
 
     def join(self, boxes: Iterator[Array], origin: Array, size: Sequence[int]) -> Array:
-        """Takes the next box for each of its volumes."""
+        """Assemble the image's box, taking one array from `boxes` for each of its volumes."""
         if self.tensor is None:
             parts = [next(boxes) for _ in self.volumes]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -105,7 +105,7 @@ class CachedImage:
 
 
 class PreparedImage(CachedImage):
-    """An image whose voxels are in the store."""
+    """An image whose voxels are in a prepared volume."""
 
     def __init__(self, image: tio.Image, array: StoredArray, cache: Cache | None) -> None:
         self.tensor = None
@@ -120,7 +120,7 @@ class PreparedImage(CachedImage):
 class CachedSubject(Versioned):
     """A subject from which patches of one size are cut. Its images must share one grid."""
 
-    def __init__(self, prepared: Prepared, size: Sequence[int], cache: Cache | None) -> None:
+    def __init__(self, prepared: PreparedSubject, size: Sequence[int], cache: Cache | None) -> None:
         subject, arrays, self._entry = prepared
         self.subject = subject
         self.size = size
@@ -157,7 +157,7 @@ class CachedSubject(Versioned):
     def patch(
         self, location: Array, border: Array | int = 0, fill: float | None = None
     ) -> tio.Subject:
-        """`location` is in the volume as padded by `border`."""
+        """Cut the patch at `location`, in the coordinates of the volume padded by `border`."""
         if torch.utils.data.get_worker_info():
             _unmap_freed_blocks()
         if self._entry:
@@ -165,9 +165,9 @@ class CachedSubject(Versioned):
         origin = location - border
         start, stop = np.maximum(origin, 0), np.minimum(origin + self.size, self.spatial_shape)
         padding: Array = np.stack([start - origin, origin + self.size - stop], axis=1)[::-1].ravel()
-        # Tensors are about to be replaced, so they need no copy.
-        kept = {id(image.tensor): image.tensor for image in self.images.values()}
-        patch = copy.deepcopy(self.subject, kept)
+        # The images' tensors are about to be replaced, so `deepcopy` need not copy them.
+        shared = {id(image.tensor): image.tensor for image in self.images.values()}
+        patch = copy.deepcopy(self.subject, shared)
         size = (stop - start).tolist()
         boxes = _read(
             [each for image in self.images.values() for each in image.volumes], start, size

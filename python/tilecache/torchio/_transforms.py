@@ -1,4 +1,4 @@
-"""Which of TorchIO's transforms belong before a patch is cut, and which after."""
+"""Decides which of TorchIO's transforms run before a patch is cut, and which after."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,32 +17,33 @@ Transform = Callable[[tio.Subject], tio.Subject]
 _FOR_WHOLE_SUBJECTS = tio.Resample, tio.Resize, tio.CropOrPad, NormalizationTransform
 
 
-def _is_monais_compose(step: object) -> bool:
-    """By name, as MONAI need not be installed."""
+def _is_monai_compose(step: object) -> bool:
+    """Test by name, as MONAI may not be installed."""
     return type(step).__name__ == "Compose" and type(step).__module__.startswith("monai.")
 
 
-def _with_inner(transform: Any) -> Iterator[object]:
+def _walk(transform: Any) -> Iterator[object]:
+    """Yield a transform and, recursively, every transform inside it."""
     yield transform
     if hasattr(transform, "monai_transform"):
-        yield from _with_inner(transform.monai_transform)
-    elif isinstance(transform, tio.Compose) or _is_monais_compose(transform):
+        yield from _walk(transform.monai_transform)
+    elif isinstance(transform, tio.Compose) or _is_monai_compose(transform):
         for step in transform.transforms:
-            yield from _with_inner(step)
+            yield from _walk(step)
 
 
 def _is_random(step: object) -> bool:
     if hasattr(step, "set_random_state"):
-        return not _is_monais_compose(step)
+        return not _is_monai_compose(step)
     return isinstance(step, RandomTransform) or getattr(step, "probability", 1) not in (0, 1)
 
 
-def check_is_fixed(preprocess: object) -> None:
+def check_deterministic(preprocess: object) -> None:
     if not (preprocess is None or callable(preprocess)):
         raise InvalidArgumentError(
             f"preprocess must be a transform, such as tio.Compose, not {type(preprocess).__name__}"
         )
-    for step in filter(_is_random, _with_inner(preprocess)):
+    for step in filter(_is_random, _walk(preprocess)):
         raise InvalidArgumentError(
             f"preprocess runs once for each subject, but its {type(step).__name__} is random: "
             "give that as `transform`"
@@ -50,15 +51,15 @@ def check_is_fixed(preprocess: object) -> None:
 
 
 def _may_be_random(transform: object) -> bool:
-    """A function does not tell."""
+    """A plain function or a Lambda may be random, as it cannot be inspected."""
     return any(
         _is_random(step) or isinstance(step, tio.Lambda) or not isinstance(step, tio.Transform)
-        for step in _with_inner(transform)
+        for step in _walk(transform)
     )
 
 
 def split(transform: Transform | None) -> tuple[Transform | None, Transform | None]:
-    """What comes before the first step that may be random, and the rest."""
+    """Return the steps before the first one that may be random, and the remaining steps."""
     if transform is None or not _may_be_random(transform):
         return transform, None
     if type(transform) is not tio.Compose or _is_random(transform) or transform.keep:
@@ -69,11 +70,11 @@ def split(transform: Transform | None) -> tuple[Transform | None, Transform | No
 
 
 def needs_whole_subjects(transform: Transform | None) -> bool:
-    return any(isinstance(step, _FOR_WHOLE_SUBJECTS) for step in _with_inner(transform))
+    return any(isinstance(step, _FOR_WHOLE_SUBJECTS) for step in _walk(transform))
 
 
 def warn_if_for_whole_subjects(transform: Transform | None) -> None:
-    for step in _with_inner(transform):
+    for step in _walk(transform):
         if isinstance(step, _FOR_WHOLE_SUBJECTS):
             warn(
                 f"the {type(step).__name__} of this SubjectsDataset gets each patch here, and not "

@@ -1,4 +1,4 @@
-"""Draws patch positions by a label or probability map, without ever holding the map."""
+"""Draws patch locations from a label map or a probability map, without holding it in memory."""
 
 import numpy as np
 import torchio as tio
@@ -7,13 +7,13 @@ from .._common.arguments import Array
 from .._errors import InvalidArgumentError
 from ._subject import CachedSubject
 
-_BLOCK = np.array([32, 32, 48])
+_BLOCK_SHAPE = np.array([32, 32, 48])
 
 
 class Weights:
-    """The map's weight in each block of the places where a patch can have its centre.
+    """A map's total weight in each block of possible patch centres.
 
-    A draw picks a block by that table, then reads it and picks one of its voxels.
+    A draw picks a block by these totals, reads that block, and then picks one of its voxels.
     """
 
     def __init__(self, subject: CachedSubject, sampler: tio.WeightedSampler) -> None:
@@ -25,7 +25,7 @@ class Weights:
         self._labels: dict[int, float] | None = getattr(sampler, "label_probabilities_dict", None)
         self._centre = np.array(subject.size) // 2
         self._origins = np.subtract(subject.spatial_shape, subject.size) + 1
-        self._blocks = tuple(-(-self._origins // _BLOCK))
+        self._blocks = tuple(-(-self._origins // _BLOCK_SHAPE))
 
         blocks = range(np.prod(self._blocks))
         sums = np.array([[term.sum() for term in self._terms(block)[1]] for block in blocks], float)
@@ -39,10 +39,10 @@ class Weights:
             )
 
     def _terms(self, block: int) -> tuple[Array, list[Array]]:
-        """A block's first patch origin, and its map for each label."""
-        # With i fastest, as NIfTI stores them.
-        start = np.multiply(np.unravel_index(block, self._blocks, order="F"), _BLOCK)
-        size = np.minimum(_BLOCK, self._origins - start).tolist()
+        """The origin of a block's first patch, and the block's weights for each label."""
+        # Blocks are numbered with i varying fastest, which is the order of a NIfTI file.
+        start = np.multiply(np.unravel_index(block, self._blocks, order="F"), _BLOCK_SHAPE)
+        size = np.minimum(_BLOCK_SHAPE, self._origins - start).tolist()
         values = self._image.read(start + self._centre, size)
         if self._labels:
             one_hot = len(values) > 1

@@ -1,4 +1,4 @@
-"""Runs loaders of each kind on a rank, and saves the patches and the warnings of each."""
+"""Runs each kind of loader on one rank, and saves its patches and its warnings."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Trains on two ranks, straight through and then resumed, and saves the patches that each saw."""
+"""Trains on two ranks, uninterrupted and then resumed, and saves each rank's patches."""
 
 import json
 import sys
@@ -60,7 +60,7 @@ def fit(kind, run, checkpoint=None):
         enable_model_summary=False,
     )
     model = Model(f"{kind}-{run}")
-    # One run makes its loader before the ranks exist, and the other inside them.
+    # The first run creates its loader before the ranks are forked, and the resumed run after.
     if checkpoint is None:
         trainer.fit(model, LOADERS[kind]())
     else:

@@ -1,4 +1,4 @@
-"""Under Lightning on two ranks, resumes from checkpoints and saves the patches that each saw."""
+"""Resumes Lightning from mid-epoch checkpoints on two ranks, and saves each rank's patches."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from tilecache.torch import PatchDataset, PatchLoader, RandomPatches, SlideSampl
 
 DATASET = PatchDataset(sys.argv[1], [(n, n) for n in range(40)], 8, with_locations=True)
 ENDLESS = RandomPatches(sys.argv[1], 8, with_locations=True)
-# Each makes 8 steps, in epochs of 4 or in one.
+# Each loader, with its `limit_train_batches`. All run for 8 steps, in epochs of 4 or in one epoch.
 LOADERS = {
     "shuffle": (lambda: PatchLoader(DATASET, 5, shuffle=True), None),
     "blocks": (lambda: PatchLoader(DATASET, 5, shuffle="blocks", seed=1), None),
@@ -31,7 +31,7 @@ class Model(lightning.LightningModule):
         self.seen = []
 
     def train_dataloader(self):
-        # Each rank of each run draws another seed.
+        # Give each rank of each run a different seed.
         torch.seed()
         return LOADERS[self.kind][0]()
 

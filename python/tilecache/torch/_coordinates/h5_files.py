@@ -1,4 +1,4 @@
-"""The lists of patches that CLAM and TRIDENT save."""
+"""Reads the .h5 files in which CLAM and TRIDENT list a slide's patches."""
 
 import os
 from pathlib import Path
@@ -25,14 +25,16 @@ from ..._reading.slide import Slide
 Size = tuple[int, int]
 
 
-class Patches(NamedTuple):
+class PatchList(NamedTuple):
+    """The contents of one .h5 file."""
+
     path: str
     locations: Array
     size: int | None = None
-    #: The level that is read, and the factor that it is then shrunk by.
+    #: The level to read, and the factor by which its pixels are then downscaled.
     level: int = 0
-    shrink: float = 1
-    #: What the file says of its slide: its name, its size, and the size of that level.
+    downscale: float = 1
+    #: The slide's name, its level-0 size and the size of `level`, if the file records them.
     name: str = ""
     slide_size: Size | None = None
     level_size: Size | None = None
@@ -44,13 +46,15 @@ class _Attributes:
         self.found = found
 
     def numbers(self, name: str, count: int) -> list[float]:
-        """Zeros if it is not there."""
+        """The first `count` numbers of an attribute, or zeros if the attribute is absent."""
         try:
             values = np.ravel(self.found.get(name, [0] * count)).astype(float)
         except (ValueError, TypeError):
             values = np.empty(0)
         if len(values) < count or not (np.isfinite(values) & (values >= 0)).all():
-            raise InvalidArgumentError(f"{self.path!r}: {name} is {self.found[name]!r}, no number")
+            raise InvalidArgumentError(
+                f"{self.path!r}: {name} is {self.found[name]!r}, not a number"
+            )
         return [float(value) for value in values[:count]]
 
     def number(self, name: str) -> float:
@@ -60,7 +64,7 @@ class _Attributes:
         name = self.found.get("name", self.found.get("wsi_name", ""))
         return os.fsdecode(name) if isinstance(name, str | bytes) else ""
 
-    def shrink(self) -> float:
+    def downscale(self) -> float:
         if self.number("patch_size") and self.number("patch_size_level0"):
             return self.number("patch_size_level0") / self.number("patch_size")
         if self.number("target_magnification") and self.number("level0_magnification"):
@@ -72,35 +76,35 @@ def _size(width: float, height: float) -> Size | None:
     return (int(width), int(height)) if width and height else None
 
 
-def _of_stored_patches(path: str, images: Any) -> dict[str, Any]:
-    """CLAM's create_patches.py keeps its attributes on `imgs`, beside the pixels."""
-    said = _Attributes(path, dict(images.attrs))
-    is_shrunk = "downsampled_level_dim" in said.found and (
-        said.numbers("downsampled_level_dim", 2) != said.numbers("level_dim", 2)
+def _imgs_attributes(path: str, images: Any) -> dict[str, Any]:
+    """CLAM's create_patches.py stores its attributes on the dataset `imgs`, with the pixels."""
+    attributes = _Attributes(path, dict(images.attrs))
+    is_downscaled = "downsampled_level_dim" in attributes.found and (
+        attributes.numbers("downsampled_level_dim", 2) != attributes.numbers("level_dim", 2)
     )
-    if said.number("patch_level") or said.number("downsample") > 1 or is_shrunk:
+    if attributes.number("patch_level") or attributes.number("downsample") > 1 or is_downscaled:
         raise InvalidArgumentError(
             f"{path!r} is from CLAM's create_patches.py, and its coords are not in level-0 pixels: "
             "make it again with create_patches_fp.py, or read the patches from its 'imgs'"
         )
-    return {**said.found, "patch_size": images.shape[1] if images.ndim > 2 else 0}
+    return {**attributes.found, "patch_size": images.shape[1] if images.ndim > 2 else 0}
 
 
-def read(file: PathLike) -> Patches:
+def read(file: PathLike) -> PatchList:
     import h5py
 
     path = decode_path(file)
     try:
         with h5py.File(open_file(path) if is_url(path) else path, "r") as opened:
             if not len(opened):
-                return Patches(path, np.empty((0, 2), np.int64))
+                return PatchList(path, np.empty((0, 2), np.int64))
             if not isinstance(opened.get("coords"), h5py.Dataset):
                 raise InvalidArgumentError(f"{path!r} has no dataset 'coords', only {[*opened]}")
             coords = opened["coords"]
             values = coords[()] if coords.size else []
             found = {**opened.attrs, **coords.attrs}
             if isinstance(opened.get("imgs"), h5py.Dataset):
-                found = _of_stored_patches(path, opened["imgs"]) | found
+                found = _imgs_attributes(path, opened["imgs"]) | found
     except TileCacheError:
         raise
     except OSError as error:
@@ -108,29 +112,29 @@ def read(file: PathLike) -> Patches:
     locations = int_array(values, f"coords of {path!r}")
     if locations.size and locations.shape[1:] != (2,):
         raise InvalidArgumentError(f"{path!r}: coords has shape {locations.shape}, not (n, 2)")
-    said = _Attributes(path, found)
-    # TRIDENT's factor is of level 0, whatever else a file says.
-    is_tridents = "patch_size_level0" in found or "target_magnification" in found
-    shrink = said.shrink()
-    slide_size = _size(said.number("level0_width"), said.number("level0_height"))
-    level_size = _size(*said.numbers("level_dim", 2))
-    reduced_size = _size(*said.numbers("downsampled_level_dim", 2))
-    if shrink == 1 and reduced_size not in (None, level_size):
+    attributes = _Attributes(path, found)
+    # TRIDENT's downscale factor is relative to level 0, whatever `patch_level` says.
+    is_trident = "patch_size_level0" in found or "target_magnification" in found
+    downscale = attributes.downscale()
+    slide_size = _size(attributes.number("level0_width"), attributes.number("level0_height"))
+    level_size = _size(*attributes.numbers("level_dim", 2))
+    reduced_size = _size(*attributes.numbers("downsampled_level_dim", 2))
+    if downscale == 1 and reduced_size not in (None, level_size):
         slide_size = slide_size or level_size
         level_size = reduced_size
-    return Patches(
+    return PatchList(
         path,
         locations.reshape(-1, 2),
-        size=int(said.number("patch_size")) or None,
-        level=0 if is_tridents and shrink != 1 else int(said.number("patch_level")),
-        shrink=shrink,
-        name=said.name(),
+        size=int(attributes.number("patch_size")) or None,
+        level=0 if is_trident and downscale != 1 else int(attributes.number("patch_level")),
+        downscale=downscale,
+        name=attributes.name(),
         slide_size=slide_size,
         level_size=level_size,
     )
 
 
-def _wrong_slide(patches: Patches, slide: Slide, cause: str) -> InvalidArgumentError:
+def _wrong_slide_error(patches: PatchList, slide: Slide, cause: str) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"{patches.path!r} is not for {slide.path!r}, which is {slide.dimensions[0]} x "
         f"{slide.dimensions[1]}: {cause}. Are the slides and the files in the same order?"
@@ -138,24 +142,24 @@ def _wrong_slide(patches: Patches, slide: Slide, cause: str) -> InvalidArgumentE
 
 
 def _has_level(slide: Slide, level: int, size: Size) -> bool:
-    """Readers round the sizes of some formats differently."""
+    """Whether the level has this size to within a pixel, as readers round sizes differently."""
     sizes = slide.level_dimensions
     return level < len(sizes) and bool(np.abs(np.subtract(sizes[level], size)).max() <= 1)
 
 
-def _own_level(patches: Patches, slide: Slide) -> int:
-    """Our number for the file's level, which is OpenSlide's. Its size must fit the slide."""
+def _translate_level(patches: PatchList, slide: Slide) -> int:
+    """Convert the file's level from OpenSlide's numbering to ours, and check its size."""
     level = patches.level
     size = patches.level_size
     if size is None or _has_level(slide, level, size):
         return level
     try:
-        theirs = open_as_openslide(slide._connection, slide.path)
+        in_openslide = open_as_openslide(slide._connection, slide.path)
     except (NotFoundError, UnsupportedFormatError):
-        theirs = slide
-    if theirs.dimensions != slide.dimensions or not _has_level(theirs, level, size):
-        raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]} at level {level}")
-    # If none has that size, the level is padded, and keeps its number.
+        in_openslide = slide
+    if in_openslide.dimensions != slide.dimensions or not _has_level(in_openslide, level, size):
+        raise _wrong_slide_error(patches, slide, f"it has {size[0]} x {size[1]} at level {level}")
+    # If none of our levels has that size, OpenSlide's includes padding, and the number is the same.
     return next((own for own in range(slide.level_count) if _has_level(slide, own, size)), level)
 
 
@@ -163,38 +167,38 @@ def _stem(slide: Slide) -> str:
     return Path(redact(slide.path)).stem
 
 
-def _matched(patches: Patches, slide: Slide, names: set[str]) -> Patches:
-    """Checks that the file is for its slide, and gives it our number for its level."""
+def _match_to_slide(patches: PatchList, slide: Slide, names: set[str]) -> PatchList:
+    """Check that the file is for this slide. `names` are those of all the cohort's slides."""
     size = patches.slide_size
     if size is not None and not _has_level(slide, 0, size):
-        raise _wrong_slide(patches, slide, f"it has {size[0]} x {size[1]}")
-    level = _own_level(patches, slide)
-    # Slides get renamed, so only the name of another one proves a mistake.
+        raise _wrong_slide_error(patches, slide, f"it has {size[0]} x {size[1]}")
+    level = _translate_level(patches, slide)
+    # Slides are often renamed, so a name proves a mismatch only if it is another slide's.
     if patches.name in names and patches.name != _stem(slide):
-        raise _wrong_slide(patches, slide, f"it names the slide {patches.name!r}")
+        raise _wrong_slide_error(patches, slide, f"it names the slide {patches.name!r}")
     if not (size or patches.level_size) and (patches.locations >= slide.dimensions).any():
-        raise _wrong_slide(patches, slide, "some of its patches lie outside")
+        raise _wrong_slide_error(patches, slide, "some of its patches lie outside")
     return patches._replace(level=level)
 
 
-def read_all(cohort: Cohort, files: object, skip_bad: bool) -> dict[int, Patches]:
-    """Each slide's patches. `files` is a folder or a glob, a table by name, or a list."""
+def read_all(cohort: Cohort, files: object, skip_bad: bool) -> dict[int, PatchList]:
+    """Read each slide's file. `files` is a folder, a glob, a table by name or a list."""
     names = {_stem(slide) for slide in cohort.slides.values()}
     paths = cohort.files(files, ".h5 file", (".h5",))
 
-    def read_own(at: int) -> Patches:
+    def read_own(at: int) -> PatchList:
         if paths[at] is None:
             raise NotFoundError(f"{cohort.slides[at].path!r}: its .h5 file is missing")
         return read(paths[at])
 
     read_files = cohort.map(read_own, OUTAGES)
-    # A file of another slide stops everything, since the others are then in doubt too.
-    found = cohort.map(lambda at: _matched(read_files[at], cohort.slides[at], names))
+    # One mismatched file is fatal even with `skip_bad`, as it casts doubt on all the others.
+    found = cohort.map(lambda at: _match_to_slide(read_files[at], cohort.slides[at], names))
 
     def probe(at: int) -> None:
         slide, patches = cohort.slides[at], found[at]
-        some = patches.locations[:: len(patches.locations) // PROBE_PATCHES + 1]
-        check_readable(slide, some, patches.size or 1, min(patches.level, slide.level_count - 1))
+        sample = patches.locations[:: len(patches.locations) // PROBE_PATCHES + 1]
+        check_readable(slide, sample, patches.size or 1, min(patches.level, slide.level_count - 1))
 
     if skip_bad:
         cohort.map_parallel("trying slides", probe)
@@ -203,7 +207,7 @@ def read_all(cohort: Cohort, files: object, skip_bad: bool) -> dict[int, Patches
     return found
 
 
-def common_size(found: list[Patches]) -> int:
+def common_size(found: list[PatchList]) -> int:
     paths = {each.size: each.path for each in found if len(each.locations)}
     if None in paths:
         raise InvalidArgumentError(f"{paths[None]!r} gives no patch_size: pass the size")
@@ -213,16 +217,18 @@ def common_size(found: list[Patches]) -> int:
     return next(iter(paths), None) or 1
 
 
-def scale(slides: list[Slide], found: list[Patches]) -> tuple[list[Slide], dict[str, Array]]:
-    """The dataset's slides, and its level or mpp for each patch."""
+def read_scales(
+    slides: list[Slide], found: list[PatchList]
+) -> tuple[list[Slide], dict[str, Array]]:
+    """The slides to read, and the dataset's keyword `level` or `mpp`, with a value per patch."""
     counts = [len(each.locations) for each in found]
-    if all(each.shrink == 1 for each in found):
+    if all(each.downscale == 1 for each in found):
         return slides, {"level": np.repeat([each.level for each in found], counts)}
-    square, mpps = [], []
+    with_mpp, mpps = [], []
     for slide, patches in zip(slides, found, strict=True):
         check_level(slide, patches.level)
-        # The factor is what counts, so any mpp will do for a slide that has none.
+        # Only the downscale factor matters, so a slide without an mpp can be given any.
         base = slide.mpp or 1.0
-        square.append(slide._with_mpp(base))
-        mpps.append(base * slide.level_downsamples[patches.level] * patches.shrink)
-    return square, {"mpp": np.repeat(mpps, counts)}
+        with_mpp.append(slide._with_mpp(base))
+        mpps.append(base * slide.level_downsamples[patches.level] * patches.downscale)
+    return with_mpp, {"mpp": np.repeat(mpps, counts)}

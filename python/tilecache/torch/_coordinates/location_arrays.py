@@ -1,4 +1,4 @@
-"""The patch positions that a dataset is given, in their several forms."""
+"""Parses the `locations` argument of `PatchDataset`, in each of its forms."""
 
 from typing import Any
 
@@ -10,9 +10,9 @@ from ..._common.arguments import Array, int_array
 from ..._errors import InvalidArgumentError
 
 
-def _rows(values: Any, widths: tuple[int, ...]) -> Array:
+def _int_rows(values: Any, widths: tuple[int, ...]) -> Array:
     rows = np.asarray(values) if hasattr(values, "__array__") else values
-    # A table of 32-bit numbers is in range, and is widened only as it is copied.
+    # An int32 array needs no range check. It is widened later, when it is copied anyway.
     if getattr(rows, "dtype", None) != np.int32:
         rows = int_array(rows, "locations")
     if rows.size and (rows.ndim != 2 or rows.shape[1] not in widths):
@@ -22,21 +22,24 @@ def _rows(values: Any, widths: tuple[int, ...]) -> Array:
     return np.asarray(rows) if rows.size else np.empty((0, 2), np.int64)
 
 
-def positions(locations: Any, cohort: Cohort, entries: int) -> tuple[Array, Array]:
-    """The number of each patch's slide, and its (x, y). A list of `entries` gave the slides."""
+def parse_locations(locations: Any, cohort: Cohort, entries: int) -> tuple[Array, Array]:
+    """Return each patch's slide number, and each patch's (x, y).
+
+    `entries` is the number of items in the user's `slides` argument, before folders are expanded.
+    """
     slides = cohort.slides
     if getattr(locations, "ndim", 1) == 2:
-        # The rows of a table are patches, whatever its index.
+        # Each row of a DataFrame is a patch, even if its index looks like the slides' names.
         locations = np.asarray(locations)
     elif is_keyed(locations):
         locations = cohort.select(cohort.per_slide(locations, "location array"))
     if len(locations) and (np.ndim(locations[0]) == 2 or np.size(locations[0]) == 0):
         arrays = check_one_per_slide(list(locations), len(slides), "location arrays")
-        parts = [_rows(part, (2,)) for part in arrays]
+        parts = [_int_rows(part, (2,)) for part in arrays]
         which = np.repeat(np.arange(len(parts)), list(map(len, parts)))
         return which, np.concatenate(parts, dtype=np.int64)
-    rows = _rows(locations, (2, 3))
-    places = rows[:, -2:].astype(np.int64, order="C")
+    rows = _int_rows(locations, (2, 3))
+    points = rows[:, -2:].astype(np.int64, order="C")
     if rows.shape[1] == 3:
         if entries not in (1, len(slides)):
             raise InvalidArgumentError(
@@ -45,7 +48,7 @@ def positions(locations: Any, cohort: Cohort, entries: int) -> tuple[Array, Arra
             )
         if not 0 <= rows[:, 0].min() <= rows[:, 0].max() < len(slides):
             raise InvalidArgumentError(f"the slide numbers must be 0 to {len(slides) - 1}")
-        return rows[:, 0], places
+        return rows[:, 0], points
     if len(slides) == 1 or not len(rows):
-        return np.zeros(len(rows), np.int64), places
-    return np.arange(len(check_one_per_slide(list(rows), len(slides), "rows of (x, y)"))), places
+        return np.zeros(len(rows), np.int64), points
+    return np.arange(len(check_one_per_slide(list(rows), len(slides), "rows of (x, y)"))), points

@@ -14,15 +14,15 @@ from ..._errors import InvalidArgumentError, NotFoundError, UnsupportedFormatErr
 _EXTENSION = re.compile(r"(?i)\.(?!ome$)[a-z][a-z0-9]{1,6}$")
 
 
-def _is_same(first: str, second: str) -> bool:
+def _is_same_file(first: str, second: str) -> bool:
     return os.path.realpath(first) == os.path.realpath(second)
 
 
-class _Index:
-    """Slides by all their names."""
+class _NameIndex:
+    """Finds a slide's path by any of the slide's names."""
 
     def __init__(self, paths: list[str]) -> None:
-        #: For each name, the slides that have it, each with how exact a name it is for that slide.
+        #: Maps a name to the paths that have it, each with a rank: 0 is the most exact match.
         self._slides: dict[Hashable, dict[str, int]] = {}
         for path in paths:
             for rank, name in enumerate(slide_names(path)):
@@ -41,8 +41,8 @@ class _Index:
         return best[0]
 
 
-class SlideIds:
-    """Ids are looked up in `slides`, or else in the folder of the `table` and below it."""
+class SlideResolver:
+    """Resolves the cells of one table. Ids are sought in `slides`, or under the table's folder."""
 
     def __init__(self, table: str, slides: PathLike | Iterable[PathLike] | None) -> None:
         folder = os.path.dirname(absolute(redact(table)))
@@ -50,13 +50,13 @@ class SlideIds:
         self._given = (
             None
             if slides is None
-            else _Index(list(map(absolute, expand_listings(as_list(slides)))))
+            else _NameIndex(list(map(absolute, expand_listings(as_list(slides)))))
         )
-        self._by_folder: dict[str, _Index] = {}
-        #: For each slide that a path to no file stands for, that path.
+        self._by_folder: dict[str, _NameIndex] = {}
+        #: Maps a slide to the first cell that matched it by name, though its path does not exist.
         self._moved: dict[str, str] = {}
 
-    def _beside(self, name: str) -> str:
+    def _relative_to_table(self, name: str) -> str:
         if not isinstance(self._folder, Url) or os.path.isabs(name):
             return absolute(os.path.join(self._folder, os.path.expanduser(name)))
         scheme, _, rest = self._folder.partition("://")
@@ -69,17 +69,19 @@ class SlideIds:
             # A web server cannot be listed.
             with suppress(NotFoundError, UnsupportedFormatError):
                 found = find_slides(folder)
-            self._by_folder[folder] = _Index(found)
+            self._by_folder[folder] = _NameIndex(found)
         return self._by_folder[folder].find(name)
 
-    def _among(self, given: _Index, cell: str) -> str:
-        beside, (folder, name) = self._beside(cell), os.path.split(cell)
-        found = given.find(beside) or given.find(os.path.normpath(cell)) or given.find(name)
-        # A table from another machine has paths that lead nowhere here, so only their names count.
-        is_another = found and folder and os.path.exists(beside) and not _is_same(found, beside)
+    def _find_among_given(self, given: _NameIndex, cell: str) -> str:
+        local_path, (folder, name) = self._relative_to_table(cell), os.path.split(cell)
+        found = given.find(local_path) or given.find(os.path.normpath(cell)) or given.find(name)
+        # A table from another machine has paths that do not exist here. Those match by file name.
+        is_another = (
+            found and folder and os.path.exists(local_path) and not _is_same_file(found, local_path)
+        )
         if not found or is_another:
             raise NotFoundError(f"there is no slide {safe_repr(cell)} among the given slides")
-        if folder and not os.path.exists(beside):
+        if folder and not os.path.exists(local_path):
             other = self._moved.setdefault(found, cell)
             if os.path.normpath(os.path.dirname(other)) != os.path.normpath(folder):
                 raise InvalidArgumentError(
@@ -93,10 +95,10 @@ class SlideIds:
             return cell
         spellings = [cell, cell.replace("\\", "/")]
         if self._given:
-            return self._among(self._given, spellings[1])
-        paths = [self._beside(spelling) for spelling in spellings]
+            return self._find_among_given(self._given, spellings[1])
+        paths = [self._relative_to_table(spelling) for spelling in spellings]
         if isinstance(paths[1], Url):
-            # An id has no extension, or else goes on after a dot with more than a few letters.
+            # A cell that ends in a short file extension is a path. Any other may be an id.
             return (None if _EXTENSION.search(cell) else self._by_id(paths[1])) or paths[1]
         found = next(filter(os.path.isfile, paths), None) or (cell and self._by_id(paths[1]))
         if not found:

@@ -1,4 +1,4 @@
-"""What can be known to be wrong when a dataset is made, and not first in the middle of an epoch."""
+"""Checks a new dataset's patches, so that a mistake does not first show in mid-epoch."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,10 @@ _SAMPLED_PATCHES = 2**14
 
 
 def check_scales(slides: list[Slide], which: Array, level: Array, mpp: Array | None) -> None:
-    """`which` has the slide of each patch. `level` and `mpp` are one value, or one for each."""
+    """Check that every patch's slide has the level or an mpp.
+
+    `which` has each patch's slide number. `level` and `mpp` are one value, or one for each patch.
+    """
     if mpp is not None:
         check_mpp(mpp)
         for number in np.flatnonzero(np.bincount(which)):
@@ -26,8 +29,8 @@ def check_scales(slides: list[Slide], which: Array, level: Array, mpp: Array | N
         check_level(slides[which[patch]], int(levels[patch]))
 
 
-def some_reads(slides: list[Slide], which: Array, mpp: Array) -> Iterator[tuple[Slide, float]]:
-    """Each slide with the one mpp, or a sample of the patches' slides, each with its own."""
+def sample_reads(slides: list[Slide], which: Array, mpp: Array) -> Iterator[tuple[Slide, float]]:
+    """Pairs of slide and mpp: for every slide, or for a sample of patches if the mpp varies."""
     if mpp.ndim == 0:
         return ((slides[number], float(mpp)) for number in np.flatnonzero(np.bincount(which)))
     sample = np.random.default_rng(0).integers(len(which), size=_SAMPLED_PATCHES)

@@ -1,4 +1,4 @@
-"""From a folder of slides to the arguments of a dataset."""
+"""Opens a cohort and places patches in its tissue, for `from_grid` and `RandomPatches`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,53 +14,61 @@ from ..._reading.slide import Slide
 from ..._reading.tissue_mask import Tissue
 from . import keywords
 
-#: Gives a slide's locations for each placing, and what is to be kept of its tissue.
+#: Returns a slide's locations for each placing, and its tissue in the form that the dataset keeps.
 Placer = Callable[[Slide, Tissue | None], tuple[list[Array], Any]]
 
 
-class Placed(NamedTuple):
+class CohortPatches(NamedTuple):
+    """The arguments for a `PatchDataset`, and the by-products of placing its patches."""
+
     slides: list[Slide]
     locations: list[Array]
     options: dict[str, Any]
-    #: The number of patches, for each slide and placing.
+    #: The number of patches, with a row for each slide and a column for each placing.
     counts: Array
-    kept: list[Any]
+    tissues: list[Any]
     skipped: dict[str, str]
 
 
-def placings(
+def make_placings(
     size: ArrayLike,
     level: int,
     mpp: float | Sequence[float] | None,
     min_tissue: float,
     options: dict[str, Any],
 ) -> list[Placing]:
-    of_reads = {name: options[name] for name in ("mpp_tolerance", "resample") if name in options}
-    return placement.make_placings(size, level, mpp, min_tissue, **of_reads)
+    read_options = {
+        name: options[name] for name in ("mpp_tolerance", "resample") if name in options
+    }
+    return placement.make_placings(size, level, mpp, min_tissue, **read_options)
 
 
-def place(
+def place_patches(
     slides: Sources,
     placings: list[Placing],
     tissue: keywords.Masks | None,
     skip_bad: bool,
     options: dict[str, Any],
     placer: Placer,
-) -> Placed:
-    """`options` are a dataset's, and are changed to hold only for the slides that are kept."""
+) -> CohortPatches:
+    """Call `placer` for each usable slide.
+
+    `options` are the dataset's keywords. They are updated in place, so that per-slide values such
+    as labels and masks cover only the slides that were not skipped.
+    """
     placement.check_tissue(tissue)
     check_exists(None if placement.is_otsu(tissue) else tissue)
     cohort = keywords.open_cohort(slides, options, skip_bad)
     finest = min(placings, key=lambda placing: placing.mpp or 0)
     cohort.drop_unsuitable(finest)
     sources = cohort.tissue_sources(tissue)
-    columns = keywords.take_columns(cohort, options)
+    columns = keywords.resolve_per_slide(cohort, options)
 
     def work(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Any]:
-        parts, kept = placer(slide, mask)
+        parts, retained = placer(slide, mask)
         for placing in placings if skip_bad else ():
             placing.check_readable(slide, mask)
-        return parts, kept
+        return parts, retained
 
     found = cohort.map_tissue(sources, finest, work)
     empty = [at for at, (parts, _) in found.items() if not any(map(len, parts))]
@@ -74,11 +82,11 @@ def place(
     options["mpp"] = finest.mpp
     if len(placings) > 1:
         options["mpp"] = np.repeat(np.tile(mpps, len(found)), counts.ravel())
-    return Placed(
+    return CohortPatches(
         list(cohort.slides.values()),
         [np.concatenate(parts) for parts, _ in found.values()],
         options,
         counts,
-        [kept for _, kept in found.values()],
+        [retained for _, retained in found.values()],
         cohort.skipped,
     )

@@ -55,7 +55,7 @@ class CsvOptions(DatasetOptions, total=False):
 
 
 def check_values(options: Mapping[str, Any]) -> None:
-    """All that can be checked without a slide."""
+    """Make every check of the keywords' values that needs no open slide."""
     given = {name: value for name, value in options.items() if value is not None}
     check_on_error(options.get("on_error", "raise"))
     transforms.check_output(options.get("output", "tensor"), [])
@@ -88,21 +88,24 @@ def validate(
             raise TypeError(f"{subclass.__name__} {error}") from None
     check_values(options)
     if "classes" in options:
-        # It may be an iterator.
+        # `classes` may be an iterator, which can be read only once.
         return {**options, "classes": label_encoding.class_names(options["classes"])}
     return dict(options)
 
 
 def open_cohort(slides: Sources, options: dict[str, Any], skip_bad: bool) -> Cohort:
-    """Takes `default_mpp` out of the options."""
+    """Open the slides. The cohort applies `default_mpp`, so that is removed from `options`."""
     return Cohort(slides, options.get("cache"), options.pop("default_mpp", None), bool(skip_bad))
 
 
-def take_columns(cohort: Cohort, options: dict[str, Any]) -> dict[str, dict[int, Any]]:
-    """Labels and masks by the slides' numbers. The quick checks come first."""
+def resolve_per_slide(cohort: Cohort, options: dict[str, Any]) -> dict[str, dict[int, Any]]:
+    """Return `slide_labels` and `masks`, if given, each as a dict by slide number.
+
+    Opening masks is slow, so the checks of `output`, `fill` and the labels come first.
+    """
     transforms.check_output(options.get("output", "tensor"), cohort.slides.values())
     for slide in list(cohort.slides.values())[:1] if options.get("fill") is not None else ():
-        # A patch outside the slide is only filled.
+        # Reading outside the slide validates `fill` without decoding anything.
         slide.read_region((-9, -9), 0, 1, fill=options["fill"])
     columns = {}
     if options.get("slide_labels") is not None:

@@ -1,4 +1,4 @@
-"""Labels, and the numbering of their classes."""
+"""Converts labels to numbers, and names their classes."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,8 +10,8 @@ from ..._common.arguments import Array, is_missing
 from ..._common.urls import safe_repr
 from ..._errors import InvalidArgumentError
 
-# What an empty cell, and a NaN in a list of texts, have become by the time that we see them.
-_MISSING_TEXTS = ("", "nan")
+# An empty cell, and a NaN that NumPy has converted in a list of strings.
+_MISSING_STRINGS = ("", "nan")
 
 
 def _refuse_missing(values: Array, missing: Array, owner: str) -> None:
@@ -23,8 +23,8 @@ def _refuse_missing(values: Array, missing: Array, owner: str) -> None:
         )
 
 
-def _name(value: object) -> str:
-    """1, 1.0 and "1" are one class."""
+def _class_name(value: object) -> str:
+    """The name of a label's class. The labels 1, 1.0 and "1" have the same class."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value.decode() if isinstance(value, bytes) else str(value)
@@ -39,18 +39,18 @@ def class_names(classes: Iterable[object] | None) -> list[str] | None:
         )
     names = []
     for value in classes:
-        if is_missing(value) or _name(value) == "nan":
+        if is_missing(value) or _class_name(value) == "nan":
             raise InvalidArgumentError(f"{safe_repr(value)} cannot be a class")
-        names.append(_name(value.item() if hasattr(value, "item") else value))
+        names.append(_class_name(value.item() if hasattr(value, "item") else value))
     if len(set(names)) != len(names):
         raise InvalidArgumentError(f"a class is named twice in {safe_repr(names)}")
     return names
 
 
-def _numbers(found: list[str], classes: list[str]) -> Array:
+def _class_numbers(found: list[str], classes: list[str]) -> Array:
     numbers = {name: number for number, name in enumerate(classes)}
     if not any(map(str.isdigit, classes)):
-        # Labels may be numbered already.
+        # A label may already be its class's number.
         numbers |= {str(number): number for number in range(len(classes))}
     if unknown := [name for name in found if name not in numbers]:
         raise InvalidArgumentError(
@@ -59,8 +59,8 @@ def _numbers(found: list[str], classes: list[str]) -> Array:
     return np.array([numbers[name] for name in found], np.int64)
 
 
-def _distinct_texts(labels: Any) -> list[str]:
-    """Empty unless the labels are a list or a column of Python strings, none of them missing."""
+def _distinct_strings(labels: Any) -> list[str]:
+    """The distinct labels, or [] unless all are Python strings and none is missing."""
     is_column = getattr(labels, "ndim", 0) == 1 and getattr(labels.dtype, "kind", "") == "O"
     if not (is_column or isinstance(labels, list | tuple)):
         return []
@@ -68,27 +68,31 @@ def _distinct_texts(labels: Any) -> list[str]:
         distinct = list(dict.fromkeys(labels)) if isinstance(next(iter(labels), 0), str) else []
     except TypeError:
         return []
-    is_sound = all(type(text) is str and text not in _MISSING_TEXTS for text in distinct)
-    return distinct if is_sound else []
+    is_valid = all(type(text) is str and text not in _MISSING_STRINGS for text in distinct)
+    return distinct if is_valid else []
 
 
 def encode(
     labels: ArrayLike, classes: list[str] | None, owner: str
 ) -> tuple[Array, list[str] | None]:
-    """A number or numbers for each `owner`, and the classes that they stand for."""
-    if texts := _distinct_texts(labels):
-        # An array of the texts would spell out the longest for each label, at 4 bytes a letter.
-        classes = sorted(texts) if classes is None else classes
-        numbers = dict(zip(texts, _numbers(texts, classes).tolist(), strict=True))
+    """Return the labels as a numeric array, and the names of their classes, if they have any.
+
+    `owner` is "patch" or "slide", for error messages.
+    """
+    if strings := _distinct_strings(labels):
+        # Avoid a NumPy string array, which takes 4 bytes per character of the longest label for
+        # every label.
+        classes = sorted(strings) if classes is None else classes
+        numbers = dict(zip(strings, _class_numbers(strings, classes).tolist(), strict=True))
         return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels)), classes  # type: ignore[arg-type]
     values = np.atleast_1d(np.array(labels))
     if values.dtype == object:
         _refuse_missing(values, np.vectorize(is_missing, [bool])(values), owner)
         values = np.array(values.tolist())
-    # In a row of several targets, NaN is the usual mark of one that is not known.
+    # NaN is allowed in a row of several targets, where it marks an unknown target.
     if values.dtype.kind == "f" and values.ndim == 1:
         _refuse_missing(values, np.isnan(values), owner)
-    # The classes of such a row name its columns.
+    # Rows of targets stay as they are: `classes` then names their columns.
     if values.dtype.kind in "biuf" and (classes is None or values.ndim > 1):
         return values, classes
     if values.dtype == bool and not {"False", "True"} & set(classes or []):
@@ -97,8 +101,8 @@ def encode(
         values = values.astype(str)
     distinct, codes = np.unique(values, return_inverse=True)
     codes = codes.reshape(values.shape)
-    found = [_name(value) for value in distinct.tolist()]
+    found = [_class_name(value) for value in distinct.tolist()]
     if classes is None:
-        _refuse_missing(values, np.isin(found, _MISSING_TEXTS)[codes], owner)
+        _refuse_missing(values, np.isin(found, _MISSING_STRINGS)[codes], owner)
         classes = found
-    return _numbers(found, classes)[codes], classes
+    return _class_numbers(found, classes)[codes], classes

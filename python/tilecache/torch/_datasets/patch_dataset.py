@@ -1,4 +1,4 @@
-"""A dataset of patches."""
+"""The public `PatchDataset`."""
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ from ..._reading.request import ImageTable, OnError, PatchErrors, check_per_patc
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue, Tissue
 from .._coordinates import csv_table, h5_files
-from .._coordinates.location_arrays import positions
+from .._coordinates.location_arrays import parse_locations
 from . import (
     checks,
     cohort_patches,
@@ -36,26 +36,45 @@ from . import (
 )
 from .keywords import CsvOptions, DatasetOptions, Masks, PerSlide
 from .patch_table import PatchTable
-from .transforms import ByPart, Output, Transform
+from .transforms import Output, PerPatchTransforms, Transform
 
 Self = TypeVar("Self", bound="PatchDataset")
 
 
 class PatchDataset(PatchTable):
-    """Patches of many slides. All that it keeps for each patch is in arrays, which workers share.
+    """A map-style dataset of patches from many slides, for a DataLoader or a `PatchLoader`.
 
-    `locations` is an (n, 2) array of level-0 (x, y) for each slide, or one (n, 3) array of
-    (slide number, x, y), or one (n, 2) array for one slide or for n slides. `level` and `mpp` are
-    one value, or one for each patch. `mpp_tolerance` and `resample` are those of `read_at_mpp`.
+        dataset = PatchDataset.from_grid("slides/", 224, mpp=0.5, tissue="otsu")
 
-    An item is a tensor of the slide's type, or the tuple (patch, mask, label, error, location) of
-    those that were asked for. Labels that are text become indexes into `classes`, which are sorted
-    unless they are given. With `on_error="fill"`, `error` is "" or says why the patch is blank.
-    `transform` takes the patch, or the patch and its mask, and returns the same.
+    An item is the patch, as a tensor of the slide's dtype. If more is asked for, an item is a tuple
+    of those parts, in the order (patch, mask, label, error, location).
 
-    `slide_labels` and `masks` are a list, a table by the slides' names, or a function of the
-    slide; `masks` may be a folder too. A mask is a TIFF, a PNG, an array, None for an empty one, or
-    a file of annotations, whose classes `mask_classes` maps to labels.
+    Which patches are read:
+
+    - `slides`: a folder, a glob, or a list of paths or open slides.
+    - `locations`: top left corners in level-0 pixels. Give one (n, 2) array of (x, y) for each
+      slide, or one (n, 3) array of (slide number, x, y). A single (n, 2) array serves for one
+      slide, or for n slides with one patch each.
+    - `size`: the (width, height) of a patch in its own pixels, or one number for a square.
+    - `level` or `mpp`: the resolution, as one value or one for each patch. `mpp_tolerance` and
+      `resample` are as in `Slide.read_at_mpp`. `default_mpp` applies to slides that give no mpp.
+
+    What an item holds:
+
+    - `labels`: one for each patch. `slide_labels`: one for each slide, as a list, a table by slide
+      name, or a function of the slide. String labels become indexes into `classes`, which defaults
+      to the sorted names.
+    - `masks`: a label mask for each slide, given like `slide_labels` or as a folder. A mask is a
+      TIFF, a PNG, an array, None for an empty mask, or an annotation file, whose class names
+      `mask_classes` maps to labels.
+    - `transform`: called with the patch, or with the patch and its mask, and returns the same.
+    - `output`: "tensor", or "pil" for PIL images. `channels_first`: whether tensors have the shape
+      (channels, height, width). `fill`: the value of pixels outside the slide.
+    - `on_error="fill"`: an unreadable patch is filled instead of raising. Each item then has an
+      error message, which is "" for a good patch.
+    - `with_locations`: each item ends with its (slide number, x, y).
+
+    `cache` selects a daemon other than the default one.
     """
 
     def __init__(
@@ -94,7 +113,7 @@ class PatchDataset(PatchTable):
         cohort = Cohort(sources, cache, default_mpp)
         cohort.warn_summary()
         given = list(cohort.slides.values())
-        which, self.locations = positions(locations, cohort, len(sources))
+        which, self.locations = parse_locations(locations, cohort, len(sources))
         self.transform = transform
         self.channels_first = channels_first
         count = len(self.locations)
@@ -111,7 +130,7 @@ class PatchDataset(PatchTable):
         if count == len(given) and matching.is_indexed_by_slide(labels, given):
             labels, slide_labels = None, labels
         if slide_labels is not None:
-            # A slide's class counts even if it has no patches.
+            # Encode per slide, so that a class is numbered even if its slides have no patches.
             found = cohort.select(cohort.labels(slide_labels))
             values, self.classes = label_encoding.encode(found, self.classes, "slide")
             self.labels = values[which]
@@ -125,7 +144,7 @@ class PatchDataset(PatchTable):
         columns = [given]
         if masks is not None:
             columns.append(cohort.select(cohort.masks(masks, mask_classes)))
-        numbers, distinct = subsets.without_repeats(columns)
+        numbers, distinct = subsets.deduplicate(columns)
         self.slides = distinct[0]
         self.slide_index = numbers[which]
         self._images = [ImageTable(column) for column in distinct]
@@ -137,17 +156,17 @@ class PatchDataset(PatchTable):
     def _prepare_transform(self) -> None:
         transforms.check_callable(self.transform)
         if len(self._images) > 1 and self.transform is not None:
-            # Imported once, before workers are forked.
+            # Import torchvision now, so that each forked worker need not.
             transforms.tensor_types()
         if self._output == "tensor":
             transforms.warn_if_channels_last(self.transform, self.channels_first)
 
     def _check(self) -> None:
-        """Reports now what would otherwise end an epoch, or pass unnoticed."""
+        """Report now what would otherwise fail in mid-epoch, or go unnoticed."""
         cache = self._requests([0], self.channels_first)[0].connection
         checks.check_scales(self.slides, self.slide_index, self._level, self._mpp)
         if self._mpp is not None and not self._options["mpp_tolerance"]:
-            reads = checks.some_reads(self.slides, self.slide_index, self._mpp)
+            reads = checks.sample_reads(self.slides, self.slide_index, self._mpp)
             scaling.advise_tolerance(cache, reads, self.size)
         checks.warn_if_outside(self.slides, self.slide_index, self.locations)
         for images in self._images:
@@ -173,25 +192,28 @@ class PatchDataset(PatchTable):
         skip_bad: bool = False,
         **options: Unpack[DatasetOptions],
     ) -> "PatchDataset":
-        """Patches in rows, `stride` of their own pixels apart: by default, side by side.
+        """Cover each slide with a grid of patches, or with one grid for each `mpp` in a list.
 
-        There is a grid for each `mpp`. `tissue` is "otsu", a function that gives a slide's mask, or
-        masks as `masks` takes them. It keeps the patches of which at least `min_tissue` is not
-        zero. `edges` adds those that reach past the right and bottom edges. `skip_bad` leaves out
-        the slides that cannot be used, and `skipped` tells of them.
+        - `stride`: the distance between patches in patch pixels. By default they are side by side.
+        - `tissue`: "otsu" to detect tissue, or masks in any form that `masks` takes. A patch is
+          kept if the mask is non-zero over at least the fraction `min_tissue` of it.
+        - `edges`: also include the patches that extend past the right and bottom edges.
+        - `skip_bad`: leave out the slides that cannot be used, and list them in `skipped`.
+
+        The other keywords are those of `PatchDataset`.
         """
         arguments = cls._checked_options(options, DatasetOptions)
         steps = check_size(size if stride is None else stride, 2)
-        placings = cohort_patches.placings(size, level, mpp, min_tissue, arguments)
+        placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
 
         def place(slide: Slide, mask: Tissue | None) -> tuple[list[Array], CompressedTissue | None]:
             grids = [placing.grid(slide, mask, steps, edges) for placing in placings]
             return grids, mask and CompressedTissue.of(mask)
 
-        placed = cohort_patches.place(slides, placings, tissue, skip_bad, arguments, place)
+        placed = cohort_patches.place_patches(slides, placings, tissue, skip_bad, arguments, place)
         dataset = cls(placed.slides, placed.locations, size, level, **placed.options)
         dataset.skipped = placed.skipped
-        outlines = zip(placed.slides, placed.kept, strict=True)
+        outlines = zip(placed.slides, placed.tissues, strict=True)
         dataset._outlines = {slide: outline for slide, outline in outlines if outline}
         return dataset
 
@@ -207,15 +229,17 @@ class PatchDataset(PatchTable):
         skip_bad: bool = False,
         **options: Unpack[DatasetOptions],
     ) -> "PatchDataset":
-        """The patches that CLAM or TRIDENT listed, in one .h5 file for each slide.
+        """Read the patches that CLAM or TRIDENT listed, in one .h5 file for each slide.
 
-        The size and the resolution are the files' own, unless they are given. A file that was
-        made for another slide is refused. `skip_bad` leaves out the slides that cannot be used,
-        such as those with no file, and `skipped` tells of them.
+        `files` is a folder or a glob, matched to the slides by name, or a table by name, or a list
+        in the slides' order. `size` and the resolution default to those in the files. A file that
+        was made for another slide is an error. `skip_bad` leaves out the slides that cannot be
+        used, such as those without a file, and lists them in `skipped`. The other keywords are
+        those of `PatchDataset`.
         """
         arguments = cls._checked_options(options, DatasetOptions)
-        # The files give what is missing, so any size and level will do for this check.
-        [placing] = cohort_patches.placings(
+        # Validate the arguments early. The files will supply a missing size or level.
+        [placing] = cohort_patches.make_placings(
             1 if size is None else size, level or 0, mpp, 0, arguments
         )
         check_exists(files)
@@ -225,7 +249,7 @@ class PatchDataset(PatchTable):
             cohort.drop_unsuitable(placing)
         cohort.drop_other_pixel_types()
         found = h5_files.read_all(cohort, files, skip_bad)
-        columns = keywords.take_columns(cohort, arguments)
+        columns = keywords.resolve_per_slide(cohort, arguments)
         cohort.warn_summary()
 
         opened, lists = list(cohort.slides.values()), cohort.select(found)
@@ -234,7 +258,7 @@ class PatchDataset(PatchTable):
         if has_scale:
             arguments |= {"level": level or 0, "mpp": mpp}
         else:
-            opened, scale = h5_files.scale(opened, lists)
+            opened, scale = h5_files.read_scales(opened, lists)
             arguments |= scale
         arguments |= {name: cohort.select(values) for name, values in columns.items()}
         dataset = cls(opened, [each.locations for each in lists], size, **arguments)
@@ -253,10 +277,11 @@ class PatchDataset(PatchTable):
         encoding: str = "utf-8-sig",
         **options: Unpack[CsvOptions],
     ) -> "PatchDataset":
-        """The patches in a table of slide, x, y and perhaps label.
+        """Read the patches in a CSV table with the columns slide, x, y and, optionally, label.
 
-        A slide is a path, which may be relative to the table, or an id: a slide's name, with or
-        without its extension. Ids are looked up in `slides`, by default the table's folder.
+        A slide's cell is a path, which may be relative to the table, or an id: the slide's file
+        name, with or without its extension. Ids are looked up in `slides`, which defaults to the
+        table's folder. The other keywords are those of `PatchDataset`.
         """
         arguments = cls._checked_options(options, CsvOptions)
         check_size(size, 2)
@@ -264,54 +289,56 @@ class PatchDataset(PatchTable):
         return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **arguments})
 
     def subset(self: Self, indexes: ArrayLike) -> Self:
-        """The patches that `indexes`, or an array of bools, picks. Slides keep their numbers."""
-        return subsets.subset(self, subsets.picked(self, indexes))
+        """The patches selected by indexes or by a boolean array. Slides keep their numbers."""
+        return subsets.subset(self, subsets.parse_indexes(self, indexes))
 
     def split(
         self: Self, share: float, seed: int = 0, *, by: Callable[[Slide], Hashable] | None = None
     ) -> tuple[Self, Self]:
-        """The rest of the slides, and that `share` of them, with their labels in proportion.
+        """Split by slide, as in `train, val = dataset.split(0.2)`.
 
-        Slides for which `by` gives the same, such as their patient, stay together.
+        The second dataset gets the fraction `share` of the slides, stratified by label. Slides for
+        which `by(slide)` is equal, such as those of one patient, stay in the same dataset.
         """
         rest, chosen = subsets.split(self, share, seed, by)
-        return subsets.of_slides(self, rest), subsets.of_slides(self, chosen)
+        return subsets.subset_by_slides(self, rest), subsets.subset_by_slides(self, chosen)
 
     def with_transform(self: Self, transform: Transform | None) -> Self:
-        """The same patches, with this transform in place of their own."""
+        """A dataset of the same patches, with `transform` instead of the present transform."""
         other = copy.copy(self)
         other.transform = transform
         other._prepare_transform()
         return other
 
     def __add__(self, other: Dataset[Any]) -> Any:
-        """A PatchDataset if both have the same kind of items, and else PyTorch's ConcatDataset."""
-        if type(self) is type(other) is PatchDataset and not subsets.difference(self, other):
-            return subsets.joined(self, other)
+        """Concatenate: into a `PatchDataset` if the items are alike, or else a ConcatDataset."""
+        if type(self) is type(other) is PatchDataset and not subsets.first_difference(self, other):
+            return subsets.concatenate(self, other)
         return super().__add__(other)
 
     @property
     def patch_mpp(self) -> Array | None:
-        """The mpp of each patch's pixels, or None if they are read by level.
+        """The mpp of each patch's pixels, or None if the dataset reads by level.
 
-        With `mpp_tolerance`, it is that of the level that is taken. It is NaN where it is unknown.
+        Where `mpp_tolerance` lets a level be read unscaled, the value is that level's mpp. It is
+        NaN for a slide whose mpp is unknown.
         """
         if self._mpp is None:
             return None
-        asked = np.broadcast_to(self._mpp, len(self.locations))
+        requested = np.broadcast_to(self._mpp, len(self.locations))
         options = scaling.scaling_options(self._options["mpp_tolerance"], self._options["resample"])
         if "mpp_tolerance" not in options and not self._without_mpp:
-            return asked
-        values, codes = np.unique(asked, return_inverse=True)
-        pairs, places = np.unique(
+            return requested
+        values, codes = np.unique(requested, return_inverse=True)
+        pairs, pair_of_patch = np.unique(
             self.slide_index * np.int64(len(values)) + codes, return_inverse=True
         )
         found = []
         for number, code in zip(*np.divmod(pairs, len(values)), strict=True):
             slide = self.slides[number]
-            true = slide._true_mpp(float(values[code]), self.size, options)
-            found.append(np.nan if slide.path in self._without_mpp else true)
-        return np.array(found, float)[places]
+            actual = slide._true_mpp(float(values[code]), self.size, options)
+            found.append(np.nan if slide.path in self._without_mpp else actual)
+        return np.array(found, float)[pair_of_patch]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.locations):,} patches {preview.summary(self)}>"
@@ -320,28 +347,28 @@ class PatchDataset(PatchTable):
         def outline(slide: Slide) -> Tissue | None:
             return self._outlines[slide].tissue() if slide in self._outlines else None
 
-        return preview.describe(self, repr(self)[1:-1], outline)
+        return preview.to_html(self, repr(self)[1:-1], outline)
 
-    def _extras(self, indexes: Array, errors: list[PatchErrors]) -> list[Any]:
-        """The columns of a batch that follow its pixels."""
+    def _extra_columns(self, indexes: Array, errors: list[PatchErrors]) -> list[Any]:
+        """The labels, errors and locations of a batch, as far as the dataset gives them."""
         columns: list[Any] = [] if self.labels is None else [torch.from_numpy(self.labels[indexes])]
         if self._options["on_error"] == "fill":
-            either = errors[-1] | errors[0]
-            columns.append(tuple(str(either.get(at, "")) for at in range(len(indexes))))
+            merged = errors[-1] | errors[0]
+            columns.append(tuple(str(merged.get(at, "")) for at in range(len(indexes))))
         if self._with_locations:
-            places = np.column_stack([self.slide_index[indexes], self.locations[indexes]])
-            columns.append(torch.from_numpy(places.astype(np.int64)))
+            locations = np.column_stack([self.slide_index[indexes], self.locations[indexes]])
+            columns.append(torch.from_numpy(locations.astype(np.int64)))
         return columns
 
-    def _is_as_read(self) -> bool:
+    def _is_untransformed(self) -> bool:
         return self.transform is None and self._output == "tensor"
 
     def _transformed(self, indexes: Array, pixels: list[torch.Tensor]) -> list[Any]:
-        """For each patch, the sequence of it and its mask."""
+        """Transform each patch. Each result is a sequence of the patch and any mask."""
         rows = list(zip(*pixels, strict=True))
-        if self._is_as_read():
+        if self._is_untransformed():
             return rows
-        if isinstance(self.transform, ByPart):
+        if isinstance(self.transform, PerPatchTransforms):
             chosen = [self.transform.transforms[at] for at in self.transform.which[indexes]]
         else:
             chosen = [self.transform] * len(rows)
@@ -349,28 +376,33 @@ class PatchDataset(PatchTable):
         return [transforms.apply(transform, row, self._output) for transform, row in pairs]
 
     def _prefetch(self, indexes: Sequence[int]) -> None:
-        """Lets patches that a subclass reads singly decode together, if its indexes are ours."""
+        """Start decoding a batch that a subclass will read item by item.
+
+        A subclass may index its items differently, so indexes that are not valid here are ignored.
+        """
         if len(self) == len(self.locations):
             with suppress(IndexError, TypeError, ValueError):
                 for request in self._requests(indexes, self.channels_first):
                     request.prefetch()
 
     def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
-        """Read the patches of a batch in one call. A DataLoader uses this."""
+        """Read a batch of items in one call. A DataLoader prefers this to `__getitem__`."""
         picked = np.asarray(indexes, np.int64)
         pixels, errors = [], []
         for request in self._requests(indexes, self.channels_first):
             out = request.output(len(request))
             errors.append(request.read(out))
             pixels.append(torch.from_numpy(out))
-        rows = zip(self._transformed(picked, pixels), *self._extras(picked, errors), strict=True)
+        rows = zip(
+            self._transformed(picked, pixels), *self._extra_columns(picked, errors), strict=True
+        )
         items = [(*tensors, *extras) for tensors, *extras in rows]
         return [item if len(item) > 1 else item[0] for item in items]
 
     def __getitem__(self, index: int) -> Any:
-        return subclassing.batch_reader(self).__getitems__([range(len(self.locations))[index]])[0]
+        return subclassing.batch_source(self).__getitems__([range(len(self.locations))[index]])[0]
 
     def __init_subclass__(cls, **class_keywords: object) -> None:
         """Make loaders call a subclass's `__getitem__`. Other bases get the keywords."""
         super().__init_subclass__(**class_keywords)
-        subclassing.adopt(cls, PatchDataset)
+        subclassing.wrap_item_methods(cls, PatchDataset)

@@ -12,11 +12,15 @@ from ..._reading.request import BatchRequest, ImageTable
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue
 from ..._stored import Versioned
-from .transforms import ByPart, Output, Transform
+from .transforms import Output, PerPatchTransforms, Transform
 
 
-class InBlocks(int):
-    """An index from a dense order of blocks. Its type takes that news to a DataLoader's workers."""
+class DenseIndex(int):
+    """A patch index from a "blocks" order whose patches are dense enough to share chunks.
+
+    Such chunks are best decoded whole. The index's type carries that hint from a sampler to a
+    DataLoader's workers.
+    """
 
     __slots__ = ()
 
@@ -37,7 +41,7 @@ class PatchTable(Versioned, Dataset[Any]):
     classes: list[str] | None
     #: The (width, height) of a patch in its own pixels.
     size: tuple[int, ...]
-    transform: Transform | ByPart | None
+    transform: Transform | PerPatchTransforms | None
     channels_first: bool
 
     #: The level and the mpp are each one value, or one for each patch.
@@ -59,7 +63,7 @@ class PatchTable(Versioned, Dataset[Any]):
         return len(self.locations)
 
     def _requests(self, numbers: Sequence[int] | Array, channels_first: bool) -> list[BatchRequest]:
-        """One for the patches, and one for their masks if there are any."""
+        """A request for these patches, followed by one for their masks if the dataset has any."""
         indexes = np.asarray(numbers, np.int64)
 
         def pick(values: Any) -> Any:
@@ -68,6 +72,6 @@ class PatchTable(Versioned, Dataset[Any]):
         where = self.slide_index[indexes], self.locations[indexes], self.size, pick(self._level)
         channels_first = channels_first and self._output == "tensor"
         options = {"mpp": pick(self._mpp), "channels_first": channels_first, **self._options}
-        options["in_blocks"] = len(numbers) > 0 and isinstance(numbers[0], InBlocks)
+        options["in_blocks"] = len(numbers) > 0 and isinstance(numbers[0], DenseIndex)
         fills = zip(self._images, (self._fill, None), strict=False)
         return [BatchRequest(images, *where, fill=fill, **options) for images, fill in fills]

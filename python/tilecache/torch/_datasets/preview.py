@@ -1,4 +1,4 @@
-"""How a dataset shows itself in a notebook."""
+"""Describes a dataset: in its `repr`, and with pictures in a notebook."""
 
 import functools
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from ..._reading.slide import Slide
 from ..._reading.tissue_mask import Tissue
 from .patch_table import PatchTable
 
-_SHOWN_SLIDES = 3
-_SHOWN_SKIPPED = 10
+_MAX_SLIDES = 3
+_MAX_SKIPPED = 10
 _LEGEND = (
     "Green outlines the tissue, blue the patches, and orange the samples on the right. "
     "Masks tint both. No transform is applied."
@@ -36,19 +36,19 @@ def _draw(dataset: PatchTable, number: int, tissue: Tissue | None) -> Array:
     return request.preview(dataset.slides[number], tissue and tissue.pointer(), mask)
 
 
-def shown(numbers: Array) -> Array:
-    """Some of these slides, evenly spread."""
-    count = min(len(numbers), _SHOWN_SLIDES)
+def pick_slides(numbers: Array) -> Array:
+    """Choose a few of these slide numbers, evenly spaced."""
+    count = min(len(numbers), _MAX_SLIDES)
     return np.asarray(numbers[np.linspace(0, len(numbers) - 1, count).astype(int)])
 
 
-def describe(dataset: PatchTable, title: str, tissue: Callable[[Slide], Tissue | None]) -> str:
+def to_html(dataset: PatchTable, title: str, tissue: Callable[[Slide], Tissue | None]) -> str:
     parts = [f"<p><b>{notebook.escape(title)}</b></p><p>{_LEGEND}</p>"]
-    for number in shown(np.unique(dataset.slide_index)):
+    for number in pick_slides(np.unique(dataset.slide_index)):
         slide = dataset.slides[number]
         parts.append(f"<p>{notebook.escape(redact(slide.path))}</p>")
         draw = functools.partial(_draw, dataset, number, tissue(slide))
         parts.append(notebook.image_html(slide.level_dimensions[-1], draw))
-    for reason in list(dataset.skipped.values())[:_SHOWN_SKIPPED]:
+    for reason in list(dataset.skipped.values())[:_MAX_SKIPPED]:
         parts.append(f"<p>Skipped: {notebook.escape(reason)}</p>")
     return f"<div>{''.join(parts)}</div>"

@@ -1,6 +1,7 @@
-"""Random patches without end.
+"""The public `RandomPatches`.
 
-They are drawn in rounds, each from a seed of its own, so a pass can start anywhere.
+Patches are drawn in rounds. Each round has its own seed, so a pass can resume anywhere without
+drawing the earlier rounds. A "pair" is one slide with one placing, that is, at one mpp.
 """
 
 import copy
@@ -23,46 +24,51 @@ from ..._reading import scaling
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import Tissue
 from ..._stored import Versioned
-from .._shard import ALONE, Place, own_place
+from .._shard import UNSHARDED, Shard, own_shard
 from . import cohort_patches, keywords, preview, subsets
 from .keywords import CommonOptions, Masks
 from .patch_dataset import PatchDataset
 from .transforms import Transform
 
-# A block is a square of so many patches a side, and gives as many as would cover it.
-_SIDE = 6
-_BLOCK = _SIDE**2
-_LEAST_BLOCKS = 1024
-_MOST_OPEN_BLOCKS = 1024
+# A block is a square region, `_BLOCK_SIDE` patches wide, from which `_BLOCK_PATCHES` are drawn.
+_BLOCK_SIDE = 6
+_BLOCK_PATCHES = _BLOCK_SIDE**2
+_MIN_BLOCKS_PER_ROUND = 1024
+_MAX_OPEN_BLOCKS = 1024
 _SLOT_BYTES = 192 << 10
-# What a DataLoader's worker reads in one call.
-_READ_TOGETHER = 32
-# Passes are counted for so many ranks and workers apart.
-_COUNTED = 16, 256
-_SHOWN_PATCHES = 100
+# The number of patches that `__iter__` reads in one call.
+_PATCHES_PER_READ = 32
+# The number of ranks, and of workers for each rank, that have separate epoch counters.
+_EPOCH_COUNTERS = 16, 256
+_PREVIEW_PATCHES = 100
 
 
-def _area(slide: Slide, tissue: Tissue | None, placing: Placing) -> float:
-    """In the patches' pixels."""
+def _tissue_area(slide: Slide, tissue: Tissue | None, placing: Placing) -> float:
+    """The area of a slide's tissue, in pixels at the placing's resolution."""
     share = 1 if tissue is None else np.count_nonzero(tissue.array()) / tissue.width / tissue.height
     return float(share * np.prod(slide.dimensions, dtype=float) / placing.downsample(slide) ** 2)
 
 
 def _block_bytes(slide: Slide, placing: Placing) -> float:
-    """What a block takes of the arena."""
+    """Estimate the bytes of the arena that one block's tiles occupy."""
     level = placing.level
     if placing.mpp is not None:
         level = scaling.source_level(slide, placing.mpp, placing.size, placing.options).level
     patch = np.multiply(placing.size, placing.downsample(slide) / slide.level_downsamples[level])
-    return float(np.prod((_SIDE + 1) * patch / slide.level_tile_sizes[level] + 1) * _SLOT_BYTES)
+    return float(
+        np.prod((_BLOCK_SIDE + 1) * patch / slide.level_tile_sizes[level] + 1) * _SLOT_BYTES
+    )
 
 
 class RandomPatches(Versioned, IterableDataset[Any]):
-    """Endless patches at random places in the tissue, each at one of the `mpp`.
+    """An endless stream of patches at random locations in the slides' tissue.
 
-    With `weights="equal"` all slides are as likely, and with `"area"` all tissue is. The patches
-    follow from `seed`, the epoch, the rank and the worker. Each pass is the next epoch, unless
-    `set_epoch` is called. The other arguments are those of `PatchDataset.from_grid`.
+    If `mpp` is a list, each of its values is equally likely. With `weights="equal"` every slide is
+    equally likely, and with `"area"` a slide's probability is proportional to its area of tissue.
+
+    The patches are determined by `seed`, the epoch, the rank and the DataLoader worker. Each new
+    iteration starts the next epoch, unless `set_epoch` is called. The other arguments are those of
+    `PatchDataset.from_grid`, except `labels`, `stride` and `edges`.
     """
 
     def __init__(
@@ -90,31 +96,36 @@ class RandomPatches(Versioned, IterableDataset[Any]):
             seed % 2**64 if isinstance(seed, int) else int_vector([seed], 1, "seed")[0] % 2**64
         )
         arguments = keywords.validate(options, CommonOptions)
-        self._placings = cohort_patches.placings(size, level, mpp, min_tissue, arguments)
+        self._placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
 
-        def try_out(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Tissue | None]:
+        def probe(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Tissue | None]:
             mask = mask and mask.downscaled()
             return [placing.random(slide, mask, 0, 1) for placing in self._placings], mask
 
-        placed = cohort_patches.place(slides, self._placings, tissue, skip_bad, arguments, try_out)
+        placed = cohort_patches.place_patches(
+            slides, self._placings, tissue, skip_bad, arguments, probe
+        )
         if not placed.counts.any():
             raise InvalidArgumentError(
                 "no slide has room for a patch in its tissue: lower the size, mpp or min_tissue"
             )
-        #: One patch for each pair of a slide and a placing. Rounds are made of copies of those.
+        #: One patch for each pair. A round is made of copies of these, at new locations.
         self._pairs = PatchDataset(placed.slides, placed.locations, size, level, **placed.options)
         self._pairs.skipped = placed.skipped
         self._tissue: dict[Slide, Tissue | None] = dict(
-            zip(placed.slides, placed.kept, strict=True)
+            zip(placed.slides, placed.tissues, strict=True)
         )
+        #: For each pair, its index into `_placings`.
         self._placing_of = np.nonzero(placed.counts)[1]
         self._weights = np.ones(len(self._pairs))
         if weights == "area":
-            self._weights = np.array([_area(*self._pair(at)) for at in range(len(self._pairs))])
-        # It is shared, since each pass of a DataLoader has new workers.
-        self._epochs = torch.zeros(_COUNTED, dtype=torch.int64, device="cpu")
+            self._weights = np.array(
+                [_tissue_area(*self._pair(at)) for at in range(len(self._pairs))]
+            )
+        # The epoch counters are in shared memory, as a DataLoader starts new workers for each pass.
+        self._epochs = torch.zeros(_EPOCH_COUNTERS, dtype=torch.int64, device="cpu")
         self._epochs.share_memory_()  # type: ignore[no-untyped-call]
-        self._place = ALONE
+        self._place = UNSHARDED
 
     @property
     def slides(self) -> list[Slide]:
@@ -126,15 +137,15 @@ class RandomPatches(Versioned, IterableDataset[Any]):
 
     @property
     def skipped(self) -> dict[str, str]:
-        """The slides that give no patches: why, by their paths."""
+        """Maps the path of each slide that gives no patches to the reason."""
         return self._pairs.skipped
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's patches. A PatchLoader has an epoch of its own."""
-        self._epochs[self._rank() % _COUNTED[0]] = epoch
+        """Set the epoch of the next iteration. A `PatchLoader` uses its own epoch instead."""
+        self._epochs[self._rank() % _EPOCH_COUNTERS[0]] = epoch
 
     def with_transform(self, transform: Transform | None) -> "RandomPatches":
-        """The same patches, with this transform in place of their own."""
+        """A dataset of the same patches, with `transform` instead of the present transform."""
         other = copy.copy(self)
         other._pairs = self._pairs.with_transform(transform)
         return other
@@ -142,14 +153,14 @@ class RandomPatches(Versioned, IterableDataset[Any]):
     def split(
         self, share: float, seed: int = 0, *, by: Callable[[Slide], Hashable] | None = None
     ) -> tuple["RandomPatches", "RandomPatches"]:
-        """As `PatchDataset.split`."""
+        """Split by slide, as `PatchDataset.split` does."""
         rest, chosen = subsets.split(self._pairs, share, seed, by)
-        return self._of_slides(rest), self._of_slides(chosen)
+        return self._subset_by_slides(rest), self._subset_by_slides(chosen)
 
-    def _of_slides(self, numbers: Array) -> "RandomPatches":
+    def _subset_by_slides(self, numbers: Array) -> "RandomPatches":
         part = copy.copy(self)
         is_kept = np.isin(self._pairs.slide_index, numbers)
-        part._pairs = subsets.of_slides(self._pairs, numbers)
+        part._pairs = subsets.subset_by_slides(self._pairs, numbers)
         part._placing_of = self._placing_of[is_kept]
         part._weights = self._weights[is_kept]
         part._tissue = {slide: self._tissue[slide] for slide in part.slides}
@@ -164,34 +175,34 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        # A worker that is spawned is in no process group.
-        return {**vars(self), "_place": own_place()}
+        # A spawned worker has no process group, so it learns its rank from the pickle.
+        return {**vars(self), "_place": own_shard()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._epochs.share_memory_()  # type: ignore[no-untyped-call]
 
     def _rank(self) -> int:
-        place: Place = own_place()
-        return (self._place if place == ALONE and get_worker_info() else place).rank
+        shard: Shard = own_shard()
+        return (self._place if shard == UNSHARDED and get_worker_info() else shard).rank
 
     def _pair(self, number: int) -> tuple[Slide, Tissue | None, Placing]:
         slide = self.slides[self._pairs.slide_index[number]]
         return slide, self._tissue[slide], self._placings[self._placing_of[number]]
 
-    def _chances(self) -> Array:
-        """Those of the pairs. Each mpp is as likely as the others."""
+    def _probabilities(self) -> Array:
+        """The probability of drawing each pair. Every mpp has the same total."""
         shares = self._weights / np.bincount(self._placing_of, self._weights)[self._placing_of]
         return np.asarray(shares / shares.sum())
 
     def _open_blocks(self, window: int) -> float:
-        """How many fit in a window of the arena."""
+        """The number of blocks that fit in `window` bytes of the arena at the same time."""
         pairs = map(self._pair, range(len(self._pairs)))
         sizes = [_block_bytes(slide, placing) for slide, _, placing in pairs]
-        return min(float(window / (self._chances() @ sizes)), _MOST_OPEN_BLOCKS)
+        return min(float(window / (self._probabilities() @ sizes)), _MAX_OPEN_BLOCKS)
 
-    def _locate(self, pairs: Array, random: np.random.Generator, side: int) -> Array:
-        """The locations of a block for each of the pairs."""
+    def _draw_locations(self, pairs: Array, random: np.random.Generator, side: int) -> Array:
+        """Draw one block of `side` x `side` locations for each element of `pairs`."""
         locations = np.empty((len(pairs), side * side, 2), np.int64)
         order = np.argsort(pairs, kind="stable")
         numbers, starts = np.unique(pairs[order], return_index=True)
@@ -202,58 +213,65 @@ class RandomPatches(Versioned, IterableDataset[Any]):
             locations[own] = found.reshape(len(own), -1, 2)
         return locations.reshape(-1, 2)
 
-    def _round(self, seeds: list[int], length: int, open_blocks: float | None) -> Array:
-        """Rows of (pair, x, y)."""
+    def _draw_round(self, seeds: list[int], length: int, open_blocks: float | None) -> Array:
+        """Draw `length` rows of (pair, x, y): in blocks, unless `open_blocks` is None."""
         random = np.random.default_rng(seeds)
-        side = 1 if open_blocks is None else _SIDE
-        ends = self._chances().cumsum()
+        side = 1 if open_blocks is None else _BLOCK_SIDE
+        ends = self._probabilities().cumsum()
         pairs = np.searchsorted(ends, random.random(length // side**2) * ends[-1])
-        rows = np.column_stack([pairs.repeat(side**2), self._locate(pairs, random, side)])
+        rows = np.column_stack([pairs.repeat(side**2), self._draw_locations(pairs, random, side)])
         if open_blocks is None:
             return rows
-        # A block's patches come within a window after its turn, which wraps around at the end.
-        due = np.arange(length) // _BLOCK + open_blocks * random.random(length)
+        # Spread each block's patches over the next `open_blocks` block positions, wrapping around.
+        due = np.arange(length) // _BLOCK_PATCHES + open_blocks * random.random(length)
         return rows[np.argsort(due % len(pairs), kind="stable")]
 
-    def _stretches(
+    def _draw(
         self, epoch: int, unit: int, seed: int = 0, first: int = 0, window: int | None = None
     ) -> Iterator[PatchDataset]:
-        """The patches from `first` on, a multiple of `unit` at a time. A `window` is for blocks."""
+        """Yield an epoch's patches from number `first` on, in datasets of a multiple of `unit`.
+
+        With a `window`, which is in bytes of the arena, the patches are drawn in blocks.
+        """
         worker = get_worker_info()
-        # A sequence of seeds would not tell a wide number from two narrow ones.
+        # Use two 32-bit words for every part: NumPy cannot tell one wide seed from two narrow ones.
         parts = self.seed, seed, epoch, self._rank(), worker.id if worker else 0
         seeds = [part >> shift & 0xFFFFFFFF for part in map(int, parts) for shift in (0, 32)]
         open_blocks = None if window is None else self._open_blocks(window)
-        length = _BLOCK * max(_LEAST_BLOCKS, len(self._pairs), int(8 * (open_blocks or 0)))
+        length = _BLOCK_PATCHES * max(
+            _MIN_BLOCKS_PER_ROUND, len(self._pairs), int(8 * (open_blocks or 0))
+        )
         start, skipped = divmod(first, length)
         rows = np.empty((0, 3), np.int64)
         for number in itertools.count(start):
-            drawn = self._round([*seeds, number], length, open_blocks)
+            drawn = self._draw_round([*seeds, number], length, open_blocks)
             rows = np.concatenate([rows, drawn[skipped if number == start else 0 :]])
             whole, rows = np.split(rows, [len(rows) // unit * unit])
             if len(whole):
-                yield self._patches(whole)
+                yield self._as_dataset(whole)
 
-    def _patches(self, rows: Array) -> PatchDataset:
+    def _as_dataset(self, rows: Array) -> PatchDataset:
         patches = subsets.subset(self._pairs, rows[:, 0])
         patches.locations = rows[:, 1:]
         return patches
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
-        own = self._rank() % _COUNTED[0], (worker.id if worker else 0) % _COUNTED[1]
+        own = self._rank() % _EPOCH_COUNTERS[0], (worker.id if worker else 0) % _EPOCH_COUNTERS[1]
         epoch = int(self._epochs[own])
         self._epochs[own] += 1
-        for patches in self._stretches(epoch, _READ_TOGETHER):
-            for first in range(0, len(patches), _READ_TOGETHER):
-                yield from patches.__getitems__(range(first, first + _READ_TOGETHER))
+        for patches in self._draw(epoch, _PATCHES_PER_READ):
+            for first in range(0, len(patches), _PATCHES_PER_READ):
+                yield from patches.__getitems__(range(first, first + _PATCHES_PER_READ))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: endless patches {preview.summary(self._pairs)}>"
 
     def _repr_html_(self) -> str:
-        numbers = preview.shown(np.unique(self._pairs.slide_index))
+        numbers = preview.pick_slides(np.unique(self._pairs.slide_index))
         own = [np.flatnonzero(self._pairs.slide_index == number) for number in numbers]
-        pairs = np.concatenate([np.resize(each, _SHOWN_PATCHES) for each in own])
-        rows = np.column_stack([pairs, self._locate(pairs, np.random.default_rng(self.seed), 1)])
-        return preview.describe(self._patches(rows), repr(self)[1:-1], self._tissue.get)
+        pairs = np.concatenate([np.resize(each, _PREVIEW_PATCHES) for each in own])
+        rows = np.column_stack(
+            [pairs, self._draw_locations(pairs, np.random.default_rng(self.seed), 1)]
+        )
+        return preview.to_html(self._as_dataset(rows), repr(self)[1:-1], self._tissue.get)

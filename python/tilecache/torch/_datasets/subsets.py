@@ -1,4 +1,4 @@
-"""Takes datasets apart, and adds them up."""
+"""Subsets, splits and concatenations of datasets."""
 
 import copy
 import os
@@ -15,25 +15,29 @@ from ..._errors import InvalidArgumentError
 from ..._reading.request import ImageTable
 from ..._reading.slide import Slide
 from .patch_table import PatchTable
-from .transforms import ByPart
+from .transforms import PerPatchTransforms
 
 T = TypeVar("T", bound=PatchTable)
 Item = TypeVar("Item", bound=Hashable)
 
-# Each is None, one value or an array with one for each patch.
-_COLUMNS = ("locations", "slide_index", "labels", "_level", "_mpp")
-_OWN = {*_COLUMNS, "slides", "size", "classes", "skipped", "transform"}
-_OWN |= {"_options", "_fill", "_images", "_outlines", "_output", "_without_mpp"}
+# The per-patch attributes. Each is None, one value for all patches, or an array.
+_PER_PATCH = ("locations", "slide_index", "labels", "_level", "_mpp")
+# Attributes of `PatchDataset` itself, which are never mistaken for a subclass's per-patch data.
+_BUILT_IN = {*_PER_PATCH, "slides", "size", "classes", "skipped", "transform"}
+_BUILT_IN |= {"_options", "_fill", "_images", "_outlines", "_output", "_without_mpp"}
 
 
-def without_repeats(columns: list[list[Item]]) -> tuple[Array, list[list[Item]]]:
-    """Of slides and perhaps their masks: each row's new number, and columns with each row once."""
+def deduplicate(columns: list[list[Item]]) -> tuple[Array, list[list[Item]]]:
+    """Remove repeated rows from a column of slides and an optional column of their masks.
+
+    Returns the new number of each original row, and the shortened columns.
+    """
     rows: dict[tuple[Item, ...], int] = {}
     numbers = [rows.setdefault(row, len(rows)) for row in zip(*columns, strict=True)]
     return np.array(numbers, np.int32), [[row[at] for row in rows] for at in range(len(columns))]
 
 
-def picked(dataset: PatchTable, indexes: ArrayLike | slice) -> Array:
+def parse_indexes(dataset: PatchTable, indexes: ArrayLike | slice) -> Array:
     count = len(dataset.locations)
     if isinstance(indexes, slice):
         return np.arange(count)[indexes]
@@ -51,32 +55,34 @@ def picked(dataset: PatchTable, indexes: ArrayLike | slice) -> Array:
     return numbers
 
 
-def _check_numbering(dataset: PatchTable, count: int) -> None:
-    """What a subclass keeps for each of `count` patches or slides would no longer line up."""
+def _check_can_renumber(dataset: PatchTable, count: int) -> None:
+    """Refuse a subclass with its own indexing, or its own list of `count` patches or slides."""
     for name, value in vars(dataset).items():
         is_list = isinstance(value, Sized) and not isinstance(value, str)
         is_column = is_list and getattr(value, "ndim", 1) != 0 and len(value) == count
-        if len(dataset) != len(dataset.locations) or (is_column and name not in _OWN):
+        if len(dataset) != len(dataset.locations) or (is_column and name not in _BUILT_IN):
             raise InvalidArgumentError(
-                f"{type(dataset).__name__} numbers its items, or keeps data for them, in its own "
-                "way: pass their indexes to a loader as its sampler"
+                f"{type(dataset).__name__} has its own indexing, or its own data for each patch "
+                "or slide: pass the patches' indexes to a loader as its sampler"
             )
 
 
 def subset(dataset: T, indexes: Array) -> T:
-    _check_numbering(dataset, len(dataset.locations))
+    _check_can_renumber(dataset, len(dataset.locations))
     part = copy.copy(dataset)
-    for name in _COLUMNS:
+    for name in _PER_PATCH:
         if np.ndim(values := getattr(dataset, name)):
             setattr(part, name, values[indexes])
-    if isinstance(dataset.transform, ByPart):
-        part.transform = ByPart(dataset.transform.transforms, dataset.transform.which[indexes])
+    if isinstance(dataset.transform, PerPatchTransforms):
+        part.transform = PerPatchTransforms(
+            dataset.transform.transforms, dataset.transform.which[indexes]
+        )
     return part
 
 
-def of_slides(dataset: T, numbers: Array) -> T:
-    """`numbers` is sorted. The part has only those slides, and numbers them anew."""
-    _check_numbering(dataset, len(dataset.slides))
+def subset_by_slides(dataset: T, numbers: Array) -> T:
+    """The patches of the slides with these sorted `numbers`. The slides are renumbered from 0."""
+    _check_can_renumber(dataset, len(dataset.slides))
     part = subset(dataset, np.flatnonzero(np.isin(dataset.slide_index, numbers)))
     part.slide_index = np.searchsorted(numbers, part.slide_index).astype(np.int32)
     part.slides = [dataset.slides[number] for number in numbers]
@@ -86,28 +92,28 @@ def of_slides(dataset: T, numbers: Array) -> T:
     return part
 
 
-def _file(slide: Slide) -> Hashable:
+def _file_identity(slide: Slide) -> Hashable:
     return slide.path if is_url(slide.path) else os.path.realpath(slide.path)
 
 
 def split(
     dataset: PatchTable, share: float, seed: int, by: Callable[[Slide], Hashable] | None
 ) -> tuple[Array, Array]:
-    """The numbers of the slides in the rest, and of those in the share."""
+    """Return two arrays of slide numbers: the remainder, and the chosen fraction `share`."""
     if not (isinstance(share, float | np.floating) and 0 < share < 1):
         raise InvalidArgumentError(
             f"the share must lie between 0 and 1, as 0.2 does, not {safe_repr(share)}"
         )
     numbers, firsts = np.unique(dataset.slide_index, return_index=True)
     names: dict[Hashable, int] = {}
-    keys = [(by or _file)(dataset.slides[number]) for number in numbers]
+    keys = [(by or _file_identity)(dataset.slides[number]) for number in numbers]
     groups = np.array([names.setdefault(key, len(names)) for key in keys], np.int64)
     if len(names) < 2:
         raise InvalidArgumentError(
-            f"a split by slide needs two or more, and the patches are of {len(names)}: "
-            "use subset(indexes) to split the patches of one"
+            f"a split by slide needs two or more slides or groups, not {len(names)}: "
+            "use subset(indexes) to split the patches of one slide"
         )
-    # Evenly spaced picks from groups that are sorted by their label keep the labels' proportions.
+    # Stratify: sort the shuffled groups by label, and pick at even intervals.
     random = np.random.default_rng(int(seed) % 2**64)
     order = np.argsort(random.random(len(names)))
     if dataset.labels is not None and dataset.labels.ndim == 1:
@@ -119,7 +125,8 @@ def split(
     return numbers[~is_chosen], numbers[is_chosen]
 
 
-def _traits(dataset: PatchTable) -> dict[str, object]:
+def _item_format(dataset: PatchTable) -> dict[str, object]:
+    """The properties in which two datasets must agree to be concatenated."""
     firsts = [image for each in dataset._images for image in each.images[:1]]
     label_shape = None if dataset.labels is None else dataset.labels.shape[1:]
     return {
@@ -138,32 +145,32 @@ def _traits(dataset: PatchTable) -> dict[str, object]:
     }
 
 
-def difference(first: PatchTable, second: PatchTable) -> str | None:
-    """What keeps two from being one."""
-    theirs = _traits(second)
-    for name, own in _traits(first).items():
+def first_difference(first: PatchTable, second: PatchTable) -> str | None:
+    """Describe a difference that prevents concatenating two datasets, or return None."""
+    theirs = _item_format(second)
+    for name, own in _item_format(first).items():
         if own != theirs[name]:
             return f"{name} ({own!r} and {theirs[name]!r})"
     return None
 
 
-def _transforms(dataset: PatchTable) -> ByPart:
-    if isinstance(dataset.transform, ByPart):
+def _per_patch_transforms(dataset: PatchTable) -> PerPatchTransforms:
+    if isinstance(dataset.transform, PerPatchTransforms):
         return dataset.transform
-    return ByPart([dataset.transform], np.zeros(len(dataset), np.int32))
+    return PerPatchTransforms([dataset.transform], np.zeros(len(dataset), np.int32))
 
 
-def joined(first: PatchTable, second: PatchTable) -> PatchTable:
+def concatenate(first: PatchTable, second: PatchTable) -> PatchTable:
     whole = copy.copy(first)
     whole.skipped = first.skipped | second.skipped
     whole._outlines = first._outlines | second._outlines
     whole._without_mpp = first._without_mpp | second._without_mpp
 
-    # The second's slides and classes get their numbers in the whole.
+    # Renumber the second dataset's slides and classes as in the concatenation.
     second = copy.copy(second)
     both = zip(first._images, second._images, strict=True)
     columns: list[list[Any]] = [own.images + theirs.images for own, theirs in both]
-    numbers, distinct = without_repeats(columns)
+    numbers, distinct = deduplicate(columns)
     second.slide_index = numbers[len(first.slides) :][second.slide_index]
     whole.slides = distinct[0]
     whole._images = [ImageTable(column) for column in distinct]
@@ -172,14 +179,14 @@ def joined(first: PatchTable, second: PatchTable) -> PatchTable:
         if second.labels is not None and second.labels.ndim == 1:
             second.labels = np.array(list(map(whole.classes.index, second.classes)))[second.labels]
 
-    for name in _COLUMNS:
+    for name in _PER_PATCH:
         own, theirs = getattr(first, name), getattr(second, name)
         if np.ndim(own) or np.ndim(theirs) or own != theirs:
             own = own if np.ndim(own) else np.full(len(first), own)
             theirs = theirs if np.ndim(theirs) else np.full(len(second), theirs)
             setattr(whole, name, np.concatenate([own, theirs]))
-    if first.transform is not second.transform or isinstance(first.transform, ByPart):
-        own, theirs = _transforms(first), _transforms(second)
+    if first.transform is not second.transform or isinstance(first.transform, PerPatchTransforms):
+        own, theirs = _per_patch_transforms(first), _per_patch_transforms(second)
         which = np.concatenate([own.which, theirs.which + len(own.transforms)])
-        whole.transform = ByPart(own.transforms + theirs.transforms, which)
+        whole.transform = PerPatchTransforms(own.transforms + theirs.transforms, which)
     return whole

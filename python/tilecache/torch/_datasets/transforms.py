@@ -1,4 +1,4 @@
-"""Calls a dataset's transform."""
+"""Validates and calls a dataset's transform, and collates the results."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -20,11 +20,11 @@ Output = Literal["tensor", "pil"]
 
 @functools.cache
 def tensor_types() -> tuple[type[torch.Tensor], type[torch.Tensor]]:
-    """What torchvision knows an image and a mask by. It leaves a second plain tensor as it is."""
+    """torchvision's Image and Mask types. Its transforms would ignore a mask as a plain tensor."""
     try:
         from torchvision.tv_tensors import Image, Mask
     except (ImportError, RuntimeError):
-        # It is missing, older than its v2 transforms, or built for another PyTorch.
+        # torchvision is missing, predates its v2 transforms, or was built for another PyTorch.
         return torch.Tensor, torch.Tensor
     return Image, Mask
 
@@ -34,8 +34,8 @@ def warn_if_channels_last(transform: object, channels_first: bool) -> None:
         warn("torchvision's transforms take (channels, height, width), and channels_first is false")
 
 
-class ByPart:
-    """The transforms of datasets that were added up, and the number of each patch's."""
+class PerPatchTransforms:
+    """The transforms of concatenated datasets. `which` has each patch's index into them."""
 
     def __init__(self, transforms: list[Transform | None], which: Array) -> None:
         self.transforms = transforms
@@ -87,7 +87,7 @@ def _call(transform: Transform, *inputs: Any) -> Any:
 def apply(
     transform: Transform | None, row: tuple[torch.Tensor, ...], output: Output
 ) -> Sequence[Any]:
-    """`row` is a patch, and perhaps its mask. For Pillow, their channels are last."""
+    """Transform `row`, a patch and an optional mask. For "pil", their channels must be last."""
     inputs = [_to_pil(part.numpy()) for part in row] if output == "pil" else list(row)
     if transform is None:
         return inputs
@@ -97,7 +97,7 @@ def apply(
     if output == "tensor":
         inputs = [row[0].as_subclass(kinds[0]), row[1].as_subclass(kinds[1])]
     elif _is_v2(transform):
-        # It would take a second PIL image for a picture, and blend and recolour it.
+        # A v2 transform would treat a PIL mask as an image, and interpolate and recolour it.
         inputs[1] = row[1].permute(2, 0, 1).as_subclass(kinds[1])
     result = _call(transform, *inputs)
     if not isinstance(result, tuple | list):
@@ -109,7 +109,7 @@ def apply(
 
 
 def collate(rows: Sequence[Any]) -> Any:
-    """As a DataLoader does, but PIL images stay a list."""
+    """Collate as a DataLoader does, except that PIL images stay in a list."""
     if type(rows[0]).__module__.startswith("PIL."):
         return list(rows)
     if type(rows[0]) in (tuple, list) and not isinstance(rows[0][0], str | bytes):

@@ -12,17 +12,19 @@ from ..._errors import InvalidArgumentError
 from ..._native import BlocksHandle, call, lib, parse_size
 from ..._reading.batches import window_size
 from .._datasets.patch_dataset import PatchDataset
-from .._datasets.patch_table import InBlocks
+from .._datasets.patch_table import DenseIndex
 
 Shuffle = bool | Literal["blocks"]
 
-# The default window's share of the arena. With masks, those take some of it.
-_SHARE = 3 / 4
-_SHARE_WITH_MASKS = 1 / 2
+# The fraction of the arena that default windows fill. Masks need some of the rest.
+_ARENA_FRACTION = 3 / 4
+_ARENA_FRACTION_WITH_MASKS = 1 / 2
 
 
-def check(dataset: PatchDataset | None, shuffle: Shuffle, window: int | str | None) -> int | None:
-    """The window in bytes, if one is given. An endless dataset is None."""
+def check_window(
+    dataset: PatchDataset | None, shuffle: Shuffle, window: int | str | None
+) -> int | None:
+    """Validate the arguments, and return any window in bytes. `dataset` is None if endless."""
     if isinstance(shuffle, str) and shuffle != "blocks":
         raise InvalidArgumentError(
             f"shuffle must be True, False or 'blocks', not {safe_repr(shuffle)}"
@@ -40,17 +42,18 @@ def check(dataset: PatchDataset | None, shuffle: Shuffle, window: int | str | No
 
 
 def default_window(dataset: PatchDataset, ranks: int) -> int:
-    """That of one of so many `ranks` on a cache."""
+    """The default shuffle window in bytes, when `ranks` ranks share a cache."""
     if not len(dataset):
         return 0
     requests = dataset._requests([], True)
-    share = _SHARE if len(requests) == 1 else _SHARE_WITH_MASKS
+    share = _ARENA_FRACTION if len(requests) == 1 else _ARENA_FRACTION_WITH_MASKS
     return int(requests[0].connection.stats()["arena_bytes"] * share / ranks)
 
 
 def _shuffle(
     dataset: PatchDataset, indexes: Array, seeds: list[int], window: int
 ) -> tuple[Array, bool]:
+    """Return the shuffled indexes, and whether they are dense (see `DenseIndex`)."""
     blocks = call(BlocksHandle, lib.tilecache_blocks_create)
     count = window_size(1)
     for first in range(0, len(indexes), count):
@@ -63,11 +66,11 @@ def _shuffle(
 
 
 def share(dataset: PatchDataset, indexes: Array, seeds: list[int], rank: int, length: int) -> Array:
-    """A rank's `length` patches. Only the blocks at the ends of its run are cut in two."""
+    """A rank's `length` patches. They are whole blocks, except at the two ends of the share."""
     order, _ = _shuffle(dataset, indexes, seeds, 0)
     return np.resize(order, (rank + 1) * length)[rank * length :]
 
 
 def shuffled(dataset: PatchDataset, indexes: Array, seeds: list[int], window: int) -> Iterable[int]:
     order, is_dense = _shuffle(dataset, indexes, seeds, window)
-    return map(InBlocks if is_dense else int, order)
+    return map(DenseIndex if is_dense else int, order)

@@ -1,4 +1,4 @@
-"""Takes batches to pinned memory, and to a device."""
+"""Copies batches to pinned memory and to a device."""
 
 import contextlib
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -8,7 +8,7 @@ import torch
 
 from ..._common.urls import safe_repr
 from ..._errors import InvalidArgumentError
-from .pipelining import ahead
+from .pipelining import run_ahead
 
 Device = torch.device | str | int
 
@@ -24,59 +24,59 @@ def check(given: Device) -> torch.device:
     return device
 
 
-def current(device: torch.device | None) -> torch.device | None:
-    """Other threads have another current GPU, so they must be told its number."""
+def with_index(device: torch.device | None) -> torch.device | None:
+    """Give a bare "cuda" the current GPU's index, as each thread has its own current GPU."""
     if device is not None and device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device
 
 
-def using(device: torch.device | None) -> contextlib.AbstractContextManager[Any]:
-    """Pinning memory sets up the current GPU, which may be another rank's."""
+def as_current(device: torch.device | None) -> contextlib.AbstractContextManager[Any]:
+    """Make `device` current. Pinning initialises the current GPU, which may be another rank's."""
     is_gpu = device is not None and device.type == "cuda"
     return torch.cuda.device(device) if is_gpu else contextlib.nullcontext()
 
 
-def _each_tensor(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+def _map_tensors(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     if torch.is_tensor(batch):
         return change(batch)
     if isinstance(batch, Mapping):
-        return {name: _each_tensor(part, change) for name, part in batch.items()}
+        return {name: _map_tensors(part, change) for name, part in batch.items()}
     if isinstance(batch, list | tuple):
-        parts = [_each_tensor(part, change) for part in batch]
+        parts = [_map_tensors(part, change) for part in batch]
         return getattr(batch, "_make", type(batch))(parts)
     return batch
 
 
 def pinned(batch: Any, device: torch.device | None) -> Any:
-    with using(device):
-        return _each_tensor(batch, lambda each: each.pin_memory() if each.is_cpu else each)
+    with as_current(device):
+        return _map_tensors(batch, lambda each: each.pin_memory() if each.is_cpu else each)
 
 
-def moved(batches: Iterator[Any], device: torch.device) -> Generator[Any, None, None]:
-    """To a GPU, each is copied on a stream of its own while the one before it is used."""
+def to_device(batches: Iterator[Any], device: torch.device) -> Generator[Any, None, None]:
+    """Move batches to `device`. A GPU copy runs on a side stream, one batch ahead of its use."""
     if device.type != "cuda":
-        yield from (_each_tensor(batch, lambda each: each.to(device)) for batch in batches)
+        yield from (_map_tensors(batch, lambda each: each.to(device)) for batch in batches)
         return
     side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
     def send(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_cuda:
-            # A transform's thread may still be making it.
+            # A transform thread's kernels may still be writing the tensor.
             side.wait_stream(torch.cuda.default_stream(tensor.device))
         return tensor.to(device, non_blocking=True)
 
     def start(batch: Any) -> tuple[Any, torch.cuda.Event]:
         with torch.cuda.stream(side):
-            copy = _each_tensor(batch, send)
+            copy = _map_tensors(batch, send)
         return copy, side.record_event()
 
     def finish(batch: Any, copied: torch.cuda.Event) -> Any:
-        user = torch.cuda.current_stream(device)
-        user.wait_event(copied)
-        # Else the side stream could reuse its memory while the user's kernels still read it.
-        _each_tensor(batch, lambda each: each.record_stream(user))
+        consumer = torch.cuda.current_stream(device)
+        consumer.wait_event(copied)
+        # Stop the side stream from reusing the batch's memory while the user's kernels read it.
+        _map_tensors(batch, lambda each: each.record_stream(consumer))
         return batch
 
-    for batch, copied in ahead(map(start, batches), 1):
+    for batch, copied in run_ahead(map(start, batches), 1):
         yield finish(batch, copied)

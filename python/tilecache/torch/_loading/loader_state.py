@@ -1,4 +1,4 @@
-"""Where a loader is, as plain data for a checkpoint."""
+"""A loader's position, as plain data for a checkpoint."""
 
 import dataclasses
 import os
@@ -20,24 +20,26 @@ BY_SLIDE = "by_slide()"
 
 
 @dataclass
-class State:
-    #: The kind of order, and a checksum of the patches.
+class LoaderState:
+    """The field names are the keys of `PatchLoader.state_dict`, so they must not change."""
+
+    #: The kind of order, and the `checksum` of the dataset.
     order: str
     dataset: int
     epoch: int
     seed: int
     window: int | None
-    #: The rank that saved it, and how many there were.
+    #: The rank that saved the state, and the job's number of ranks.
     rank: int
     ranks: int
-    #: Those that the pass has given, and whether they are all.
+    #: The number of patches that the pass has yielded, and whether no batch remains.
     patches: int = 0
     is_finished: bool = False
-    #: A sampler's epoch, the generator that it drew from, and a checksum of its first indexes.
+    #: A sampler's epoch, its generator's state, and a checksum of its first indexes.
     sampler_epoch: int | None = None
     generator: str | None = None
     indexes: int | None = None
-    #: Each rank's seed and window, since Lightning gives all ranks the state of the first.
+    #: Each rank's seed and window, as Lightning gives rank 0's state to all ranks.
     of_ranks: list[Any] = field(default_factory=list)
     placement: int = _stored.PLACEMENT_VERSION
 
@@ -45,14 +47,14 @@ class State:
     def is_within_pass(self) -> bool:
         return self.patches > 0 and not self.is_finished
 
-    def plain(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         return {"version": _stored.LOADER_STATE_VERSION, **dataclasses.asdict(self)}
 
 
 @dataclass
-class Pass:
-    state: State
-    #: Those of a whole pass that make batches, if that is known.
+class PassProgress:
+    state: LoaderState
+    #: The pass is finished once `state.patches` reaches this number. None if that is unknown.
     length: int | None = None
     batches: int = 0
     is_open: bool = True
@@ -63,38 +65,38 @@ class Pass:
         self.state.is_finished = self.length is not None and self.state.patches >= self.length
 
 
-def checksum(dataset: PatchDataset, *more: int) -> int:
-    """It leaves out folders, as a job may go on with a copy of its slides."""
+def checksum(dataset: PatchDataset, *seeds: int) -> int:
+    """Identify a dataset's patches. Folders are ignored, as a job may resume with copied slides."""
     slides = [(os.path.basename(redact(one.path)), one.dimensions) for one in dataset.slides]
-    total = zlib.crc32(ascii([len(dataset), slides, *more]).encode())
+    total = zlib.crc32(ascii([len(dataset), slides, *seeds]).encode())
     for values in (dataset.slide_index, dataset.locations):
         total = zlib.crc32(np.ascontiguousarray(values).data, total)
     return total
 
 
-def _parse(plain: object) -> State:
-    if not isinstance(plain, Mapping) or "version" not in plain:
+def _parse(saved: object) -> LoaderState:
+    if not isinstance(saved, Mapping) or "version" not in saved:
         raise InvalidArgumentError(
-            f"pass what a PatchLoader's state_dict gave, not {safe_repr(plain)}"
+            f"pass what a PatchLoader's state_dict gave, not {safe_repr(saved)}"
         )
-    plain = _stored.migrate_loader_state(plain)
-    kinds = typing.get_type_hints(State) | {"of_ranks": list}
+    saved = _stored.migrate_loader_state(saved)
+    kinds = typing.get_type_hints(LoaderState) | {"of_ranks": list}
     for name, kind in kinds.items():
-        value: Any = plain.get(name, ...)
-        if not isinstance(value, kind) or (name == "patches" and plain[name] < 0):
+        value: Any = saved.get(name, ...)
+        if not isinstance(value, kind) or (name == "patches" and saved[name] < 0):
             found = "missing" if value is ... else f"{safe_repr(value)}"
             raise InvalidArgumentError(f"the state is damaged: its {name} is {found}")
-    return State(**{name: plain[name] for name in kinds})
+    return LoaderState(**{name: saved[name] for name in kinds})
 
 
-def load(plain: object, own: State, is_sharded: bool) -> State:
-    """The state as this rank is to take it. `own` is that of the loader as it was made."""
-    state = _parse(plain)
+def load(saved: object, own: LoaderState, is_sharded: bool) -> LoaderState:
+    """Validate a saved state, and adapt it to this rank. `own` is the loader's fresh state."""
+    state = _parse(saved)
     is_own = state.rank == own.rank
     if state.is_within_pass and state.order not in (own.order, BY_SLIDE):
         raise InvalidArgumentError(
-            f"the state is that of a loader with {state.order}, and this one has {own.order}: "
-            "make it as that one was"
+            f"the state is from a loader with {state.order}, and this one has {own.order}: "
+            "create the loader with the same order"
         )
     # Ranks that share a dataset must all start again, whichever of them saved the state.
     if state.is_within_pass and state.dataset != own.dataset and (is_own or is_sharded):
@@ -102,21 +104,21 @@ def load(plain: object, own: State, is_sharded: bool) -> State:
     state.placement = own.placement
     if state.is_within_pass and state.dataset != own.dataset and is_own:
         raise InvalidArgumentError(
-            "the state is from the middle of a pass over other patches: make the dataset as it "
-            f"was, or start at that epoch with set_epoch({state.epoch})"
+            "the state is from the middle of a pass over other patches: create the same "
+            f"dataset, or start at that epoch with set_epoch({state.epoch})"
         )
     if state.is_within_pass and is_sharded and state.ranks != own.ranks:
         warn(
-            f"the state is that of {state.ranks} ranks, and there are {own.ranks}: "
+            f"the state is from a job of {state.ranks} ranks, and this job has {own.ranks}: "
             f"epoch {state.epoch} starts again"
         )
         return dataclasses.replace(state, patches=0, window=own.window, rank=own.rank)
     if not is_own and state.is_within_pass and state.order == BY_SLIDE:
-        warn(f"the state of by_slide is that of rank {state.rank}, so this rank starts again")
+        warn(f"the state of by_slide is from rank {state.rank}, so this rank starts again")
         state.patches = 0
     if not is_own:
-        told = dict(enumerate(state.of_ranks)).get(own.rank)
-        state.seed, state.window = told or (own.seed, own.window)
+        published = dict(enumerate(state.of_ranks)).get(own.rank)
+        state.seed, state.window = published or (own.seed, own.window)
         state.dataset = own.dataset
         state.rank = own.rank
         state.indexes = None

@@ -1,4 +1,4 @@
-"""Starts on batches before they are asked for."""
+"""Starts work on batches before the caller asks for them."""
 
 import collections
 import ctypes
@@ -14,8 +14,8 @@ from ..._errors import InvalidArgumentError
 T = TypeVar("T")
 
 
-def ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:
-    """Take `count` items early. An error still comes only after all that went before it."""
+def run_ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:
+    """Stay `count` items ahead of the consumer. An error is raised after all earlier items."""
     taken: collections.deque[T] = collections.deque()
     try:
         for item in items:
@@ -30,7 +30,7 @@ def ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:
 
 
 def refuse_fork(process: int, option: str) -> None:
-    """Fail in a child of the process that began a pass."""
+    """Raise in a forked child of `process`, which is the id of the process that began the pass."""
     if os.getpid() != process:
         raise InvalidArgumentError(
             f"a pass with {option} cannot go on in a forked child: start a new pass there"
@@ -38,21 +38,21 @@ def refuse_fork(process: int, option: str) -> None:
 
 
 def _use_one_core() -> None:
-    """As in a DataLoader's workers. `torch.set_num_threads` would change the whole process."""
-    # This makes PyTorch set the thread up now, and not over our choice.
+    """Limit this thread to one OpenMP thread. `torch.set_num_threads` would affect them all."""
+    # Trigger PyTorch's lazy set-up of this thread now, or it would later undo our setting.
     torch.get_num_threads()
     if set_threads := getattr(ctypes.CDLL(torch._C.__file__), "omp_set_num_threads", None):
         set_threads(1)
 
 
-def on_threads(tasks: Iterator[Callable[[], T]], threads: int) -> Generator[T, None, None]:
-    """The results of the tasks, in order."""
+def run_on_threads(tasks: Iterator[Callable[[], T]], threads: int) -> Generator[T, None, None]:
+    """Run the tasks on a thread pool, and yield their results in order."""
     process = os.getpid()
     pool = ThreadPoolExecutor(threads, "tilecache-transform", _use_one_core)
     try:
-        for future in ahead(map(pool.submit, tasks), threads):
+        for future in run_ahead(map(pool.submit, tasks), threads):
             yield future.result()
-            # Its transforms were left half done.
+            # A forked child has none of the pool's threads, so their tasks would never finish.
             refuse_fork(process, "transform_threads")
     finally:
         if os.getpid() == process:

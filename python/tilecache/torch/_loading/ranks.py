@@ -1,4 +1,4 @@
-"""This process's place among the ranks of a job."""
+"""Exchanges data between the ranks of a job, through their process group's store."""
 
 import hashlib
 import json
@@ -10,19 +10,19 @@ import numpy as np
 
 from ..._common.launcher import has_process_group
 from .._datasets.patch_dataset import PatchDataset
-from .._shard import own_place
+from .._shard import own_shard
 
-#: How long a rank waits for the others to show their datasets.
+#: How long a rank waits for the others to report their datasets.
 WAIT_SECONDS = 60.0
 _POLL_SECONDS = 0.02
-_MOST_GPUS = 8
+_MAX_LIKELY_GPUS = 8
 
 
 def ranks_on_machine() -> int:
-    """By the launcher's word, or else the most that a machine is likely to have."""
-    ranks = own_place().ranks
+    """LOCAL_WORLD_SIZE if the launcher sets it, or else an upper estimate."""
+    ranks = own_shard().ranks
     local = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, min(ranks, int(local) if local.isdecimal() else _MOST_GPUS))
+    return max(1, min(ranks, int(local) if local.isdecimal() else _MAX_LIKELY_GPUS))
 
 
 def _digest(dataset: PatchDataset) -> str:
@@ -33,34 +33,34 @@ def _digest(dataset: PatchDataset) -> str:
 
 
 def _store() -> Any:
-    # A build of PyTorch without distributed support has neither.
+    # A build of PyTorch without distributed support has neither of these names.
     from torch._C._distributed_c10d import PrefixStore
     from torch.distributed.distributed_c10d import _get_default_store
 
     return PrefixStore("tilecache", _get_default_store())
 
 
-def tell(topic: str, value: object) -> None:
-    """Leaves plain data for the other ranks of a group."""
+def publish(topic: str, value: object) -> None:
+    """Store a JSON value for the other ranks, if there is a process group."""
     if has_process_group():
-        _store().set(f"told/{topic}/{own_place().rank}", json.dumps(value))
+        _store().set(f"told/{topic}/{own_shard().rank}", json.dumps(value))
 
 
-def heard(topic: str) -> list[Any]:
-    """What each rank of a group has told so far, or None. It waits for none."""
+def published(topic: str) -> list[Any]:
+    """Each rank's published value, or None if it has published none yet. Does not wait."""
     if not has_process_group():
         return []
     store = _store()
-    keys = [f"told/{topic}/{rank}" for rank in range(own_place().ranks)]
+    keys = [f"told/{topic}/{rank}" for rank in range(own_shard().ranks)]
     return [json.loads(store.get(key)) if store.check([key]) else None for key in keys]
 
 
-def all_have(dataset: PatchDataset) -> bool:
-    """Whether every rank of the group has these patches. All that do get the same answer.
+def all_ranks_have(dataset: PatchDataset) -> bool:
+    """Whether every rank has the same patches. All ranks with this dataset get the same result.
 
-    It goes through the group's store, as a collective call would hang if only some ranks made it.
+    A collective call would hang if only some ranks made it, so this uses the group's store.
     """
-    own, ranks = own_place()
+    own, ranks = own_shard()
     store = _store()
     digest = _digest(dataset)
     store.set(f"has/{digest}/{own}", "")

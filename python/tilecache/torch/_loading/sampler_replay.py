@@ -1,4 +1,4 @@
-"""Has a user's sampler give the order of an earlier pass again."""
+"""Makes a user's sampler repeat the order of an interrupted pass."""
 
 import base64
 import copy
@@ -11,7 +11,7 @@ import torch
 
 from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
-from .loader_state import State
+from .loader_state import LoaderState
 from .slide_sampler import SlideSampler
 
 _CHECKED_INDEXES = 1024
@@ -27,11 +27,11 @@ def _own_generator(sampler: object) -> torch.Generator | None:
     return generator if isinstance(generator, torch.Generator) else None
 
 
-def _saved(generator: torch.Generator) -> str:
+def _encode_state(generator: torch.Generator) -> str:
     return base64.b64encode(zlib.compress(generator.get_state().numpy().tobytes())).decode()
 
 
-def _restore(generator: torch.Generator, saved: str) -> None:
+def _restore_state(generator: torch.Generator, saved: str) -> None:
     try:
         data = bytearray(zlib.decompress(base64.b64decode(saved)))
         generator.set_state(torch.frombuffer(data, dtype=torch.uint8))
@@ -39,35 +39,35 @@ def _restore(generator: torch.Generator, saved: str) -> None:
         raise InvalidArgumentError(f"the state's generator is damaged: {error}") from None
 
 
-def between_passes(sampler: object) -> str | None:
-    """What the next pass will draw from. PyTorch's global generator is the user's to save."""
+def generator_state(sampler: object) -> str | None:
+    """The state of the sampler's own generator, if any. Users save PyTorch's global one."""
     generator = _own_generator(sampler)
-    return None if generator is None else _saved(generator)
+    return None if generator is None else _encode_state(generator)
 
 
-def prepare(sampler: object, state: State) -> None:
-    """Puts a sampler back as it was."""
+def restore(sampler: object, state: LoaderState) -> None:
+    """Restore a sampler's epoch and generator from a loaded state."""
     if state.sampler_epoch is not None and hasattr(sampler, "set_epoch"):
         sampler.set_epoch(state.sampler_epoch)
     generator = _own_generator(sampler)
     if generator is not None and state.generator is not None:
-        _restore(generator, state.generator)
+        _restore_state(generator, state.generator)
 
 
-def order(sampler: Iterable[int], state: State) -> Iterator[int]:
-    """The order that `state` began. For a new pass, it notes there what a replay will need."""
+def order(sampler: Iterable[int], state: LoaderState) -> Iterator[int]:
+    """Replay the order of `state`. For a new pass, record in `state` what a replay will need."""
     if isinstance(sampler, SlideSampler) and sampler.window != state.window:
         sampler = copy.copy(sampler)
         sampler._window = state.window
     generator = _own_generator(sampler) or torch.default_generator
-    present = _saved(generator)
+    present = _encode_state(generator)
     if state.generator is not None:
-        _restore(generator, state.generator)
+        _restore_state(generator, state.generator)
     indexes = iter(sampler)
     first = list(itertools.islice(indexes, _CHECKED_INDEXES))
     if state.generator is not None and generator is torch.default_generator:
-        _restore(generator, present)
-    elif state.generator is None and _saved(generator) != present:
+        _restore_state(generator, present)
+    elif state.generator is None and _encode_state(generator) != present:
         state.generator = present
 
     checksum = zlib.crc32(ascii([int(index) for index in first]).encode())

@@ -1,4 +1,4 @@
-"""How MONAI's tensors are stored."""
+"""Stores MONAI's MetaTensor in a prepared item."""
 
 from typing import Any
 
@@ -6,18 +6,18 @@ import torch
 from monai.data.meta_tensor import MetaTensor
 from monai.utils.enums import TraceKeys
 
-from .._prepared import Kind
+from .._prepared import ValueCodec
 
 
 def with_meta(values: torch.Tensor, attributes: dict[str, Any]) -> MetaTensor:
-    """The constructor would add to the metadata."""
+    """Make a MetaTensor with exactly these attributes. Its constructor would add metadata."""
     tensor = values.as_subclass(MetaTensor)
     vars(tensor).update(attributes)
     return tensor
 
 
 def _without_ids(trace: Any) -> Any:
-    """Inverting compares the ids of transforms, which mean nothing to another process."""
+    """Remove transforms' ids from a trace. `inverse` compares them, but they differ by process."""
     if type(trace) is list:
         return list(map(_without_ids, trace))
     if type(trace) is not dict:
@@ -33,6 +33,8 @@ def _split(tensor: MetaTensor) -> list[Any]:
     return [tensor.as_tensor(), {**vars(tensor), "_applied_operations": trace}]
 
 
-KINDS = {
-    "meta_tensor": Kind(lambda value: type(value) is MetaTensor, _split, lambda it: with_meta(*it))
+CODECS = {
+    "meta_tensor": ValueCodec(
+        lambda value: type(value) is MetaTensor, _split, lambda it: with_meta(*it)
+    )
 }
