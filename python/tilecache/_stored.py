@@ -141,7 +141,7 @@ class Versioned:
         return _unpickle, (_PickleVersion(PICKLE_VERSION), create, arguments), *rest
 
     def __setstate__(self, state: Any) -> None:
-        if isinstance(state, list):
+        if isinstance(state, list) and not hasattr(self, "__dict__"):
             # An `Entry` of version 0 has the values of its first slots.
             state = None, dict(zip(("folder", "given", "_stamp", "_lease"), state, strict=False))
         # A user's class may have another base class, such as `nn.Module`, that restores its state.

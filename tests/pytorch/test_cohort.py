@@ -33,7 +33,7 @@ def grid(slides, size=64, mpp=1.0, **options):
     return PatchDataset.from_grid(slides, size, mpp=mpp, **DEFAULTS | options)
 
 
-def slide_names(dataset):
+def names(dataset):
     """The name of each patch's slide."""
     return [Path(dataset.slides[number].path).stem for number in dataset.slide_index]
 
@@ -49,12 +49,10 @@ def test_a_folder_at_two_resolutions(cohort):
     assert [Path(slide.path).stem for slide in dataset.slides] == list("abce")
     singly = [len(grid(cohort, mpp=mpp)) for mpp in (0.5, 1.0)]
     assert np.unique(dataset.patch_mpp, return_counts=True)[1].tolist() == singly
-    [(patches, locations)] = PatchLoader(dataset, len(dataset))
-    assert locations.dtype == torch.int64
+    [(patches, rows)] = PatchLoader(dataset, len(dataset))
+    assert rows.dtype == torch.int64
     tissue = ellipse(900, 700)
-    for patch, (number, x, y), mpp in zip(
-        patches, locations.tolist(), dataset.patch_mpp, strict=True
-    ):
+    for patch, (number, x, y), mpp in zip(patches, rows.tolist(), dataset.patch_mpp, strict=True):
         same(patch.numpy(), dataset.slides[number].read_at_mpp((x, y), mpp, 64))
         assert tissue[y : y + int(128 * mpp), x : x + int(128 * mpp)].mean() > 0.47
 
@@ -139,11 +137,7 @@ def test_every_slide_without_patches_has_a_reason(cohort, tmp_path):
     reasons = {Path(path).name: reason for path, reason in dataset.skipped.items()}
     assert len(caught) == 1 and "no mpp" in reasons["e.tif"] and "tissue" in reasons["glass.svs"]
     assert "1 channels" in reasons["grey.tif"] and "d.svs" in reasons
-    assert set(zip(slide_names(dataset), dataset.labels, strict=True)) == {
-        ("a", 2),
-        ("b", 3),
-        ("c", 4),
-    }
+    assert set(zip(names(dataset), dataset.labels, strict=True)) == {("a", 2), ("b", 3), ("c", 4)}
     assert len(list(PatchLoader(dataset, 1000))) == 1 and len(dataset.slides) == 3
     assert len(grid(tmp_path / "glass.svs")) == 0
     assert len(grid([tmp_path / "glass.svs", cohort / "normal"], skip_bad=False).slides) == 3
@@ -164,11 +158,7 @@ def test_a_slide_is_skipped_for_a_bad_level_and_not_for_a_bad_tile(tmp_path, kin
 def test_labels_and_masks_are_matched_by_name(cohort, tmp_path):
     by_name = {"a": "x", "b.svs": "y", cohort / "tumour/c.svs": "x"}
     dataset = grid(cohort, slide_labels=by_name)
-    assert set(zip(slide_names(dataset), dataset.labels, strict=True)) == {
-        ("a", 0),
-        ("b", 1),
-        ("c", 0),
-    }
+    assert set(zip(names(dataset), dataset.labels, strict=True)) == {("a", 0), ("b", 1), ("c", 0)}
     assert "no key" in dataset.skipped[str(cohort / "tumour/e.tif")]
 
     for value, name in enumerate(["b_mask.png", "a.svs.png", "deep/c-mask.png", "e.png"], 1):
@@ -177,7 +167,7 @@ def test_labels_and_masks_are_matched_by_name(cohort, tmp_path):
     for masks in (tmp_path, tmp_path / "**/*.png"):
         dataset = grid(cohort, masks=masks, tissue=cohort.parent / "annotations")
         [(_, found)] = PatchLoader(dataset, 1000)
-        values = dict(zip(slide_names(dataset), found[:, 0, 0, 0].tolist(), strict=True))
+        values = dict(zip(names(dataset), found[:, 0, 0, 0].tolist(), strict=True))
         assert values == {"a": 2, "b": 1, "c": 3, "e": 4}
     (tmp_path / "e.xml").touch()
     with pytest.raises(ValueError, match=r"could be any of .*e\.png.*e\.xml"):
@@ -205,17 +195,15 @@ def test_a_split_is_by_slide_and_keeps_the_labels_proportions(cohort, tmp_path):
     for seed in range(5):
         train, val = dataset.split(0.2, seed=seed)
         assert (len(train.slides), len(val.slides)) == (16, 4) and val.classes == ["rare", "usual"]
-        assert sorted(slide_names(train) + slide_names(val)) == slide_names(dataset)
-        assert (
-            not set(slide_names(train)) & set(slide_names(val)) and (val.labels == 0).mean() == 0.25
-        )
-        assert slide_names(dataset.split(0.2, seed=seed)[1]) == slide_names(val)
-        chosen.add(tuple(slide_names(val)))
+        assert sorted(names(train) + names(val)) == names(dataset)
+        assert not set(names(train)) & set(names(val)) and (val.labels == 0).mean() == 0.25
+        assert names(dataset.split(0.2, seed=seed)[1]) == names(val)
+        chosen.add(tuple(names(val)))
     assert len(chosen) > 1
     _, label, (number, *_) = val[-1]
     assert val.slides[number] is val.slides[-1] and label == 1
     _, val = dataset.split(0.5, by=lambda slide: Path(slide.path).name[0])
-    assert len({name[0] for name in slide_names(val)}) == 1 and len(val.slides) == 10
+    assert len({name[0] for name in names(val)}) == 1 and len(val.slides) == 10
     with pytest.raises(ValueError, match="between 0 and 1"):
         dataset.split(20)
     with pytest.raises(ValueError, match="two or more"):
@@ -225,10 +213,8 @@ def test_a_split_is_by_slide_and_keeps_the_labels_proportions(cohort, tmp_path):
 def assert_items(dataset, expected):
     for restored in (dataset, pickle.loads(pickle.dumps(dataset))):
         [columns] = PatchLoader(restored, 1000)
-        for column, expected_column in zip(
-            columns, torch.utils.data.default_collate(expected), strict=True
-        ):
-            same(column.numpy(), expected_column.numpy())
+        for column, wanted in zip(columns, torch.utils.data.default_collate(expected), strict=True):
+            same(column.numpy(), wanted.numpy())
 
 
 def flipped(patch, mask):
@@ -245,10 +231,10 @@ def test_subsets_and_sums_have_the_items_of_their_datasets(cohort):
     with pytest.raises(ValueError, match="no patch 9999"):
         dataset.subset([9999])
 
-    with_flip = dataset.with_transform(flipped)
+    turned = dataset.with_transform(flipped)
     expected = [(*flipped(*item[:2]), *item[2:]) for item in items]
     assert dataset.transform is None
-    mixed = with_flip.subset([5, 6]) + dataset.subset([7]) + with_flip.subset([8])
+    mixed = turned.subset([5, 6]) + dataset.subset([7]) + turned.subset([8])
     assert_items(mixed.subset([3, 2, 0]), [expected[8], items[7], expected[5]])
 
     first = grid(cohort / "tumour", mpp=0.5, **options)
@@ -364,7 +350,7 @@ def test_a_notebook_shows_the_tissue_the_patches_and_the_masks(tmp_path, kind):
 def test_slide_numbers_that_could_count_folders_are_refused(cohort):
     with pytest.raises(ValueError, match="could count either"):
         PatchDataset([cohort / "normal", cohort / "tumour/c.svs"], [(1, 0, 0)], 8)
-    assert slide_names(PatchDataset(cohort / "normal", [(1, 0, 0)], 8)) == ["b"]
+    assert names(PatchDataset(cohort / "normal", [(1, 0, 0)], 8)) == ["b"]
 
 
 def test_a_folder_of_h5_files_is_matched_by_name(cohort, tmp_path):

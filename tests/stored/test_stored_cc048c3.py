@@ -95,9 +95,7 @@ def test_a_loader_state_resumes_at_its_next_batch(folder, order):
     loader.load_state_dict(STATES[order]["state"])
     by_slide = order == "by slide"
     batches = (batch for _, own in loader.by_slide() for batch in own) if by_slide else loader
-    assert [locations.tolist() for _, locations in itertools.islice(batches, 1)] == STATES[order][
-        "next"
-    ]
+    assert [rows.tolist() for _, rows in itertools.islice(batches, 1)] == STATES[order]["next"]
 
 
 def test_a_state_whose_patches_are_now_placed_differently_starts_its_epoch_again(folder):

@@ -37,7 +37,7 @@ _digest_before_running: dict[str, str] = {}
 
 
 class Reuse(enum.Enum):
-    """Whether later jobs may reuse an entry. An entry that they may not is temporary."""
+    """Whether later jobs may reuse an entry. If not, the entry is temporary."""
 
     ALWAYS = enum.auto()
     #: Only if the framework's own code made the entry, from plain data and image files.
@@ -155,21 +155,18 @@ class Store:
                 bar.update(len(entries))
                 self._make_missing(distinct, entries, max(threads, 1), bar)
             with contextlib.suppress(OpaqueError):
-                _digest_before_running.setdefault(
-                    Fingerprint(self._recipe.settings).digest, self._digest
-                )
+                after = Fingerprint(self._recipe.settings).digest
+                _digest_before_running.setdefault(after, self._digest)
         return [entries[planned.key] for planned in plan]
 
     def _take_lease(self, plan: list[_PlannedItem]) -> Lease | OSError:
         """Return an error instead of raising it: a read-only store serves the entries it has."""
         keys = [planned.key for planned in plan if not planned.is_temporary]
+        temporary_keys = [planned.key for planned in plan if planned.is_temporary]
         try:
-            # Volumes are patient data, so the default folder is private. A `cache_dir` may be
-            # shared.
+            # Volumes are patient data, so the default folder is private. A `cache_dir` need not be.
             self._folder.mkdir(0o700 if self._is_default else 0o777, parents=True, exist_ok=True)
-            return Lease.take(
-                self._folder, keys, [planned.key for planned in plan if planned.is_temporary]
-            )
+            return Lease.take(self._folder, keys, temporary_keys)
         except OSError as error:
             return error
 
@@ -179,9 +176,8 @@ class Store:
         return self._lease
 
     def _path(self, planned: _PlannedItem) -> Path:
-        return (
-            self._writable_lease().folder if planned.is_temporary else self._folder
-        ) / planned.key
+        parent = self._writable_lease().folder if planned.is_temporary else self._folder
+        return parent / planned.key
 
     def _find_all(self, plan: list[_PlannedItem], progress: bool) -> dict[str, Entry]:
         """Find stored entries. Ranks start at different items, and trust each other's checks."""
@@ -234,7 +230,7 @@ class Store:
     ) -> None:
         """Share the work among ranks: skip an item that another is making, and retry it later."""
         with thread_pool(threads, "tilecache-prepare") as pool:
-            # With one thread, work on the caller's, where Ctrl-C interrupts it at once.
+            # With `threads=1`, use the calling thread, so that Ctrl-C interrupts the work at once.
             map_items: Callable[..., Iterator[Entry | None]] = pool.map if threads > 1 else map
             while missing := [planned for planned in plan if planned.key not in entries]:
                 for planned, entry in zip(missing, map_items(self._try_make, missing), strict=True):

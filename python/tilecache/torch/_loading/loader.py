@@ -314,24 +314,22 @@ class PatchLoader(Versioned):
         Reading runs ahead into the next slide, and the caller may skip batches or whole slides.
         With `shard=True`, each rank gets whole slides.
         """
-        if isinstance(self.dataset, RandomPatches) or len(self.dataset) != len(
-            self.dataset.locations
-        ):
+        dataset = self.dataset
+        if isinstance(dataset, RandomPatches) or len(dataset) != len(dataset.locations):
             raise InvalidArgumentError("by_slide needs a PatchDataset with one item per patch")
         if self.sampler is not None or self.drop_last:
             raise InvalidArgumentError(
                 "by_slide gives all patches in order: leave out shuffle, sampler and drop_last. "
                 "For some of them, use the dataset's subset(indexes)"
             )
-        return self._by_slide(self.dataset)
+        return self._by_slide(dataset)
 
     def _by_slide(self, dataset: PatchDataset) -> Iterator[tuple[Slide, Iterator[Any]]]:
         progress = self._begin_pass(loader_state.BY_SLIDE)
         is_complete = False
         try:
-            with closing(
-                SlideBatches(dataset, self._shard(), self.batch_size, self._reader())
-            ) as parts:
+            parts = SlideBatches(dataset, self._shard(), self.batch_size, self._reader())
+            with closing(parts):
                 progress.length = len(parts.order)
                 yield from parts.slides(
                     progress.state.patches,
