@@ -205,7 +205,7 @@ def read(
     except TileCacheError:
         raise
     except OSError as error:
-        raise unreadable(reader.path, "a table", error) from None
+        raise unreadable(redact(reader.path), "a table", error) from None
     except UnicodeError as error:
         raise InvalidArgumentError(
             f"{reader.path!r} is not in {encoding} ({error}): pass encoding='utf-16' or 'cp1252'"
