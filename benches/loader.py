@@ -40,6 +40,7 @@ def epoch(paths: list[str], mib: int, scale: dict[str, Any], shuffle: Any) -> li
         count = sum(map(len, PatchLoader(dataset, BATCH, shuffle=shuffle, seed=0)))
         seconds, own, total = clocks() - began
         slide = dataset.slides[0]
+        assert slide.mpp
         covered = dataset.locations.max(axis=0) + SIZE * scale.get("mpp", slide.mpp) / slide.mpp
         chunks = len(paths) * np.ceil(covered / slide.level_tile_sizes[0]).prod()
         return [count / seconds, tilecache.stats()["chunks_decoded"] / chunks, 100 * own / total]

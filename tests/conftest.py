@@ -1,4 +1,5 @@
 import contextlib
+import locale
 import os
 import shutil
 import signal
@@ -59,6 +60,14 @@ def default_daemon():
 def default_store(tmp_path_factory):
     """A temporary store of prepared volumes, so that no test writes to the user's home."""
     os.environ["TILECACHE_PREPARED"] = str(tmp_path_factory.mktemp("prepared"))
+
+
+@pytest.fixture(autouse=True)
+def restore_locale():
+    """SimpleITK's DICOM code sets the C locale, which changes the default encoding of files."""
+    saved = locale.setlocale(locale.LC_ALL)
+    yield
+    locale.setlocale(locale.LC_ALL, saved)
 
 
 @pytest.fixture

@@ -62,7 +62,6 @@ _MOVED = {
     },
     "_prepared._encoding": {"NotStorableError": "_prepared.encoding.NotStorableError"},
     "_prepared._entry": {"Entry": "_prepared.entry.Entry"},
-    "_prepared._lease": {"_restore": "_prepared.lease._restore"},
     "_request": {"Images": "_reading.request.ImageTable"},
     "_slide": {
         "Slide": "_reading.slide.Slide",

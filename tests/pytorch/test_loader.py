@@ -88,10 +88,8 @@ def test_a_forked_child_can_continue_or_close_an_iterator(sample):
 
 
 INTERRUPTIBLE_SCRIPT = """
-import signal, sys, time, tilecache
+import sys, time, tilecache
 from tilecache.torch import PatchDataset, PatchLoader
-# A shell's background job inherits an ignored SIGINT.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 dataset = PatchDataset.from_grid(sys.argv[1], 8)
 batches = iter(PatchLoader(dataset, transform_threads=int(sys.argv[2])))
 next(batches)

@@ -7,6 +7,7 @@ import threading
 from tqdm import tqdm
 
 _DELAY_SECONDS = 0.5
+_LOG_INTERVAL_SECONDS = 10
 # Work with this many steps shows its bar at once.
 _MANY_STEPS = 1000
 _TEXT = "tilecache: {desc}: {n}/{total} in {elapsed_s:.0f} s"
@@ -18,18 +19,26 @@ class ProgressBar(tqdm):  # type: ignore[misc]
     monitor_interval = 0
     _lock = threading.RLock()
 
+    def refresh(self, nolock: bool = False, lock_args: object = None) -> None:
+        super().refresh(nolock, lock_args)
+        if not _is_screen():
+            # Slow down only now: a long interval from the start would also delay the first line.
+            self.mininterval = _LOG_INTERVAL_SECONDS
+
+
+def _is_screen() -> bool:
+    return bool(sys.stderr) and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+
 
 def progress_bar(action: str, total: int, show: bool = True, at_once: bool = False) -> ProgressBar:
-    """Only a node's first rank shows a bar. A log file gets an update every ten seconds."""
+    """Only a node's first rank shows a bar."""
     is_off = os.environ.get("TILECACHE_PROGRESS", "").lower() in ("0", "false", "no", "off")
     show = show and not is_off and os.environ.get("LOCAL_RANK", "0") == "0" and bool(sys.stderr)
-    is_screen = show and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     return ProgressBar(
         desc=action,
         total=total,
         disable=not show,
         delay=0 if at_once or total >= _MANY_STEPS else _DELAY_SECONDS,
-        mininterval=0.1 if is_screen else 10,
         miniters=1,
-        bar_format="[{bar:20}] " + _TEXT if is_screen else _TEXT,
+        bar_format="[{bar:20}] " + _TEXT if _is_screen() else _TEXT,
     )
