@@ -1,5 +1,4 @@
-//! The arena: the shared memory that holds decoded tiles. Its layout is a preamble, the index, the
-//! slot headers, and then the slots' pixels.
+//! The arena: shared memory for decoded tiles, laid out as preamble, index, slot headers, pixels.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -97,8 +96,7 @@ impl Arena {
         headers.as_chunks().0.get(slot as usize).map(SlotHeader)
     }
 
-    /// A slot's contents, or `None` while the slot is being written. The generation is not checked
-    /// afterwards, so a client must treat the result as a hint.
+    /// A slot's contents, or `None` during a write. Only a hint: the generation is not rechecked.
     #[inline]
     pub fn contents(&self, slot: u32) -> Option<SlotContents> {
         Some(self.header(slot)?.begin_read()?.1)
@@ -248,8 +246,7 @@ impl Drop for PinnedPixels {
     }
 }
 
-/// How many rows ahead a copy prefetches into the CPU cache. Rows are short and not contiguous, so
-/// the hardware prefetcher does not predict them.
+/// How many rows ahead a copy prefetches. The CPU does not predict short, non-contiguous rows.
 const PREFETCH_ROWS: usize = 6;
 
 #[inline]
@@ -319,8 +316,7 @@ impl ArenaWriter {
         self.descriptor.as_fd()
     }
 
-    /// Starts writing a slot, which invalidates it for readers. Returns `None` if the slot is
-    /// already being written, or is out of range.
+    /// Starts writing a slot, which invalidates it. `None` if it is being written or out of range.
     pub fn begin_write(&self, slot: u32) -> Option<SlotWriter> {
         let header = self.header(slot)?;
         let needs_prefault = header.is_unchanged(0);

@@ -23,8 +23,7 @@ pub const CERTIFICATE_VARIABLES: [&str; 4] =
 pub const HUB_VARIABLES: [&str; 2] = ["HF_ENDPOINT", "HF_TOKEN"];
 const HUB_TOKEN_VARIABLES: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
 
-/// Variables with these suffixes hold paths. The client makes them absolute, because the daemon has
-/// a different working directory.
+/// Suffixes of variables that hold paths, made absolute as the daemon's working directory differs.
 const PATH_SUFFIXES: [&str; 6] =
     ["_FILE", "_BUNDLE", "_CREDENTIALS", "_SERVICE_ACCOUNT", "_ACCOUNT_PATH", "_DISK"];
 

@@ -153,8 +153,7 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// Whether a handle opened on one of the two versions may read the other. The modification time
-    /// is ignored, so that `touch` does not invalidate handles.
+    /// Whether a handle of one version may read the other. The mtime is ignored, to allow `touch`.
     pub fn is_compatible_with(&self, other: &Self) -> bool {
         self.size == other.size && self.header == other.header
     }
@@ -351,8 +350,7 @@ impl ImageInfo {
     }
 }
 
-/// The label that an RGB or RGBA pixel encodes: the bytes of its red sample, if green and blue both
-/// equal red or are both zero. Returns `None` for any other colour.
+/// An RGB(A) pixel's label: its red sample's bytes, if green and blue are both zero or equal red.
 pub fn pixel_label(pixel: &[u8], sample_bytes: usize) -> Option<&[u8]> {
     let [red, green, blue] = [0, 1, 2].map(|at| &pixel[at * sample_bytes..][..sample_bytes]);
     (green == blue && (green == red || green.iter().all(|&byte| byte == 0))).then_some(red)

@@ -62,8 +62,7 @@ impl OpenSlideSearch {
     }
 }
 
-/// Makes a library's path absolute, for use by another process. A bare file name is left for the
-/// dynamic loader to search for.
+/// Makes a library's path absolute for another process. A bare name is left to the dynamic loader.
 fn absolute_unless_bare(library: OsString) -> OsString {
     if !library.as_bytes().contains(&b'/') {
         return library;

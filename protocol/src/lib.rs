@@ -42,8 +42,7 @@ pub use location::Location;
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
-/// The protocol version. Raise it when any layout or message in this crate changes. A daemon and a
-/// client of different versions refuse to connect.
+/// The protocol version, which both sides must share. Raise it when a layout or message changes.
 pub const VERSION: u32 = 7;
 
 /// The size of every arena slot in bytes: enough for 256 x 256 RGB pixels.

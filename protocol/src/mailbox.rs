@@ -37,8 +37,7 @@ pub fn request_window(slots: usize) -> usize {
     (slots / 4).clamp(1, MAX_OUTSTANDING_REQUESTS)
 }
 
-/// The maximum number of a client's prefetch requests that may be deferred, that is, waiting for
-/// room in the client's share of an arena of `slots` slots.
+/// The maximum number of a client's prefetches that may wait for quota, in an arena of `slots`.
 pub fn max_deferred(slots: usize) -> usize {
     slots.clamp(64, 1 << 16)
 }
@@ -46,7 +45,7 @@ pub fn max_deferred(slots: usize) -> usize {
 /// Why a client requests a tile, which decides the request's priority and how the tile is cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// A demand for a tile to copy. The slot is held until the client consumes the completion.
+    /// A demand for a tile to copy. The slot is held until the completion is consumed or times out.
     Read,
     /// A demand for a tile to pin for a zero-copy view.
     Pin,
@@ -100,8 +99,7 @@ pub struct TileRequest {
     pub purpose: Purpose,
     /// A hint about what the client will read next.
     pub pattern: AccessPattern,
-    /// How many tiles to the left and to the right will be read soon. For a remote file, the daemon
-    /// fetches them together with this tile.
+    /// How many tiles to the left and right will be read soon. A remote fetch includes them.
     pub neighbours: [u8; 2],
 }
 
@@ -226,8 +224,7 @@ impl Mailbox {
         self.words()[VIEWS].fetch_sub(1, Release);
     }
 
-    /// Daemon: if the client has no live views, forbids new ones and returns true. The connection's
-    /// pins may then be released.
+    /// Daemon: forbids new views unless one is live. True if it did, so the pins may be released.
     pub fn close_views(&self) -> bool {
         let is_viewing = |word: u64| word >> 32 == VIEWS_OPEN && word as u32 != 0;
         let close = |word| (!is_viewing(word)).then_some(0);
@@ -252,8 +249,7 @@ impl Mailbox {
         self.set(counter, self.get(counter).wrapping_add(amount));
     }
 
-    /// Client: records in the touch log that `pixels` pixels were copied from a slot. The log may
-    /// overwrite unread entries, which is harmless: it only guides eviction.
+    /// Client: logs a copy of `pixels` pixels from `slot`. A lost entry only affects eviction.
     #[inline]
     pub fn touch(&self, slot: u32, pixels: u32) {
         let at = UNPINS_END + self.get(Counter::Touches) as usize % TOUCH_LOG_ENTRIES;
@@ -261,8 +257,7 @@ impl Mailbox {
         self.add(Counter::Touches, 1);
     }
 
-    /// Daemon: yields the touch log's (slot, pixel count) entries since `cursor`, newest first, and
-    /// advances `cursor` past them.
+    /// Daemon: yields the (slot, pixels) logged since `cursor`, newest first, and advances it.
     pub fn touches(&self, cursor: &mut u64) -> impl Iterator<Item = (u32, u32)> + use<'_> {
         let end = self.get(Counter::Touches);
         let count = end.wrapping_sub(std::mem::replace(cursor, end)).min(TOUCH_LOG_ENTRIES as u64);

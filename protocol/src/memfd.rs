@@ -1,5 +1,4 @@
-//! Shared memory in a sealed `memfd`. It has no name in any file system, so the kernel frees it
-//! when its last user exits.
+//! Shared memory in a sealed `memfd`, which has no name and is freed when its last user exits.
 //!
 //! The memfd seals fix the size and, for read-only sharing, forbid new writable mappings.
 #![allow(unsafe_code)]
@@ -45,8 +44,7 @@ impl Mapping {
         Self { raw: ManuallyDrop::new(raw), owner: Process::current() }
     }
 
-    /// Creates zeroed memory, mapped writable in this process. Also returns a file descriptor that
-    /// grants `shared_access` to another process.
+    /// Creates zeroed, writable memory, and a descriptor that gives others `shared_access` to it.
     pub fn create(name: &str, bytes: usize, shared_access: Access) -> io::Result<(Self, OwnedFd)> {
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let mut file = File::from(memfd_create(name, flags)?);

@@ -56,8 +56,7 @@ pub struct Query {
     pub environment: JobEnvironment,
     /// Which of the file's images the query is about.
     pub selection: Selection,
-    /// The fingerprint of the file as the client opened it. The query fails if the file's current
-    /// fingerprint is not compatible with it.
+    /// The file's fingerprint when the client opened it. An incompatible file fails the query.
     pub expected: Option<Fingerprint>,
     /// Where the client would look for libopenslide, in case the daemon has not found it.
     pub openslide_search: OpenSlideSearch,

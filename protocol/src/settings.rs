@@ -7,8 +7,7 @@ use crate::{Error, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The settings of a running daemon. They are stored in the arena, so that a client can start a
-/// replacement daemon with the same settings.
+/// A daemon's settings, stored in the arena so that a client can start a replacement with them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DaemonSettings {
     /// The arena's budget in bytes.

@@ -17,7 +17,6 @@ impl TileKey {
     /// A flag in [`Self::level`] that selects the level decoded at half resolution.
     pub const HALF_RESOLUTION: u32 = 1 << 31;
 
-    /// Packs the key into the four words that represent it in shared memory.
     pub(crate) fn pack(&self) -> [u64; 4] {
         let [column, row, depth] = self.position.map(u64::from);
         [self.image, u64::from(self.level) << 32 | u64::from(self.plane), column << 32 | row, depth]

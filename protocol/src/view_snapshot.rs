@@ -28,8 +28,7 @@ fn viewed_tiles() -> MutexGuard<'static, BTreeMap<usize, ViewedTile>> {
 /// Registers a view, so that its pixels are copied before a fork.
 ///
 /// # Safety
-/// `address` must start a slot whose first `bytes` bytes stay mapped and unchanged until
-/// [`remove`].
+/// `address` must start a slot whose first `bytes` stay mapped and unchanged until [`remove`].
 pub unsafe fn add(address: *const u8, bytes: usize) {
     let mut tiles = viewed_tiles();
     let tile = tiles.entry(address.expose_provenance()).or_default();
@@ -66,8 +65,7 @@ impl Snapshot {
         Self(tiles)
     }
 
-    /// Remaps each copy over its tile. A tile that could not be copied or remapped is made
-    /// inaccessible, so that reading it faults.
+    /// Remaps each copy over its tile. Where a copy or remap failed, reading the tile faults.
     ///
     /// # Safety
     /// The calling process must be a child that was forked after [`Self::take`].

@@ -1,6 +1,6 @@
 //! Model-checks the seqlock, the index and the SPSC ring with loom, which explores thread
 //! interleavings and memory reorderings. Build with `RUSTFLAGS="--cfg loom"`.
-//! `tests/test_orderings.py` checks that each model fails when an ordering is weakened.
+//! `tests/daemon/test_orderings.py` checks that each model fails when an ordering is weakened.
 #![cfg(loom)]
 
 use loom::sync::Arc;

@@ -34,9 +34,8 @@ struct LookupCache {
     folders: HashMap<PathBuf, Listing>,
 }
 
-/// Opens and lists objects with one job's environment. A context caches its results and never
-/// revalidates them, so create one for each query. The URLs passed to its methods have no query
-/// string: that comes from the environment.
+/// Opens and lists objects with one job's environment, which also supplies the URLs' query string.
+/// A context caches its results and never revalidates them, so create one for each query.
 pub struct RequestContext {
     network: Arc<Network>,
     environment: Arc<JobEnvironment>,
@@ -88,8 +87,7 @@ impl RequestContext {
         lock(&self.lookups).objects[name].clone()
     }
 
-    /// Opens objects concurrently, so that [`Self::open`] can return them without a request. An
-    /// error for an individual object is reported only by [`Self::open`].
+    /// Opens objects concurrently, and caches each result, even an error, for [`Self::open`].
     pub fn open_all(&self, names: &[PathBuf]) -> Result<()> {
         let disk = self.network.disks.for_objects(&self.environment)?;
         let mut lookups = lock(&self.lookups);

@@ -69,7 +69,6 @@ pub fn is_identifier(text: &str) -> bool {
     (1..40).contains(&text.len()) && text.bytes().all(is_allowed)
 }
 
-/// Yields `error` and then each of its sources.
 fn error_chain<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
@@ -90,8 +89,7 @@ pub fn parse_date(text: &str) -> Option<SystemTime> {
     httpdate::parse_http_date(&text.replace("UTC", "GMT").replace("+0000", "GMT")).ok()
 }
 
-/// The pause that a response requests: `Retry-After`, or else the longest reset time among the
-/// exhausted `RateLimit` policies.
+/// A response's `Retry-After`, or else the longest reset time of its exhausted `RateLimit`s.
 fn requested_pause(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
     let seconds = |text: &str| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();

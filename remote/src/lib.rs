@@ -33,12 +33,10 @@ pub use download::{Download, coalesce};
 pub use network::Network;
 pub use object::{MetadataPiece, Object};
 
-/// Locks a mutex, ignoring poisoning: every lock here guards a cache that a panic leaves
-/// consistent.
+/// Locks a mutex, ignoring poisoning: each lock here guards a cache that a panic leaves consistent.
 ///
-/// These are not `parking_lot` mutexes, because this crate also runs in processes that fork.
-/// `parking_lot` queues the waiters of all its locks in one global table, which a child inherits in
-/// whatever state the parent's threads left it, so even a new lock could hang there.
+/// This crate runs in processes that fork, so it avoids `parking_lot`, which queues all waiters in
+/// one global table. A child inherits that table in any state, so even a new lock could hang there.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

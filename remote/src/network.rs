@@ -114,8 +114,7 @@ impl Network {
         });
     }
 
-    /// Runs `work` on the async runtime, and blocks until it finishes. Calls `check` every 50 ms,
-    /// and cancels `work` if that fails.
+    /// Blocks until the runtime has run `work`. Calls `check` every 50 ms, and cancels if it fails.
     pub(crate) fn wait<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,

@@ -163,8 +163,7 @@ impl Object {
         crc32fast::hash(self.version.validator.as_bytes())
     }
 
-    /// A hash of the object's name, its version and the job's environment. Including the
-    /// environment keeps one job from reading with another's credentials.
+    /// A hash of the name, version and job environment, so no job reads with another's credentials.
     pub fn identity_hash(&self) -> u64 {
         self.digest
     }
@@ -272,8 +271,7 @@ impl Object {
         Ok(())
     }
 
-    /// Fills `out` from `offset` through the piece cache, and blocks to fetch missing pieces. The
-    /// range must lie within the object.
+    /// Fills `out` from `offset`, within the object. Blocks to fetch what the piece cache lacks.
     pub fn read(self: &Arc<Self>, offset: u64, out: &mut [u8]) -> Result<()> {
         self.copy(offset, out, |piece| self.fetch_with_readahead(piece))
     }

@@ -157,8 +157,7 @@ pub struct StoreCache {
     counters: Arc<Counters>,
 }
 
-/// The limit on concurrent requests to one host. Each needs a connection, and a host may use only
-/// an eighth of the process's file descriptors.
+/// Each request needs a connection, and one host may use only an eighth of the file descriptors.
 fn max_requests_per_host() -> u64 {
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
     (descriptors / 8).clamp(1, MAX_REQUESTS_PER_HOST)
@@ -175,8 +174,7 @@ impl StoreCache {
         }
     }
 
-    /// Runs `request` with the store for `url`. If the server replies that the bucket is in another
-    /// region, runs it again with a store for that region.
+    /// Runs `request` on `url`'s store, and again in the bucket's region if the server corrects it.
     pub async fn with_store<T, F: Future<Output = Result<T>>>(
         &self,
         url: Url<'_>,

@@ -16,7 +16,6 @@ pub const PREEMPTED_AFTER: Duration = Duration::from_micros(200);
 /// What a lock guards. All locks of one kind are timed together.
 #[derive(Clone, Copy, Debug)]
 pub enum LockKind {
-    /// The scheduler.
     Scheduler,
     /// A shard of the table of pending decodes.
     Pending,
@@ -26,7 +25,6 @@ pub enum LockKind {
     Images,
     /// One connection's rings and holds.
     Peer,
-    /// Any other lock.
     Other,
 }
 
@@ -37,12 +35,10 @@ static IS_TIMING: AtomicBool = AtomicBool::new(false);
 static TOTALS: [[[AtomicU64; 2]; 2]; KINDS.len()] =
     [const { [const { [const { AtomicU64::new(0) }; 2] }; 2] }; KINDS.len()];
 
-/// How often and how long locks were held.
+/// How often, and for how long in total, locks were held.
 #[derive(Clone, Copy, Debug)]
 pub struct LockTime {
-    /// The number of acquisitions.
     pub count: u64,
-    /// The total time for which the locks were held.
     pub time: Duration,
 }
 

@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime};
 /// The bytes charged to a file beyond its length: its last page's padding and its directory entry.
 pub const FILE_OVERHEAD: u64 = 8 << 10;
 const MAX_CREDIT: u64 = 16 << 20;
-/// How often to try the ledger's lock. Its holder may be evicting files or be suspended, so a
+/// How many times to try the ledger's lock. Its holder may be evicting files or be suspended, so a
 /// writer soon gives up and leaves its bytes uncached.
 const LOCK_TRIES: u32 = 100;
 const LOCK_RETRY_DELAY: Duration = Duration::from_millis(1);

@@ -15,8 +15,7 @@ use super::segment::{BLOCK_BYTES, SEGMENT_BYTES, Segment};
 /// The maximum size of one write, chosen so that each write fits the smallest budget.
 const MAX_WRITE_BYTES: u64 = 256 << 10;
 
-/// Reads and writes the cached bytes of one version of one object or local file. No method fails:
-/// an I/O error counts as a miss, and may disable the cache.
+/// One version's cached bytes. No method fails: an I/O error is a miss, and may disable the cache.
 pub struct CachedObject {
     disk: Arc<DiskCache>,
     /// The subfolder for this object's segments, named by the first two digits of `name`.

@@ -15,8 +15,7 @@ use crate::transport::{MetadataServer, Transport};
 
 const METADATA_TOKEN_URL: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
 
-/// Maps a variable or connection string field to its setting. Accepts the names that the `az`
-/// command and connection strings use, as well as `object_store`'s.
+/// The setting for a variable or field, as `az`, connection strings or `object_store` name it.
 fn config_key(name: &str) -> Option<AzureConfigKey> {
     match name {
         "AZURE_STORAGE_ACCOUNT" | "AccountName" => Some(AzureConfigKey::AccountName),

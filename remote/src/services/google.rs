@@ -25,8 +25,7 @@ const CREDENTIAL_VARIABLES: [&str; 5] = [
     LOGIN_VARIABLE,
 ];
 
-/// The instance's service account. `object_store`'s own lookup is not used, because it would prefer
-/// a login in the daemon's home folder.
+/// The instance's service account. `object_store`'s own lookup would prefer the daemon's login.
 struct InstanceAccount {
     host: String,
     transport: Transport,

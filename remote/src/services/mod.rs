@@ -107,8 +107,7 @@ pub fn advice(service: Service, environment: &JobEnvironment) -> &'static str {
     }
 }
 
-/// Checks that an endpoint is an HTTP URL, and trims trailing slashes. `object_store` accepts any
-/// text, and then panics when it signs a request.
+/// Requires an HTTP URL, or `object_store` would panic when signing. Trims trailing slashes.
 fn validate_endpoint(endpoint: &str) -> Result<&str> {
     match endpoint.parse::<http::Uri>() {
         Ok(uri)

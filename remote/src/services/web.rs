@@ -1,4 +1,4 @@
-//! Objects on web servers. A redirect is followed once, and its target is cached.
+//! Objects on web servers. The target of an object's redirects is cached for later requests.
 //!
 //! Hugging Face rate-limits its redirects, and if a request has a `Range` header, it signs the
 //! target for that range only. So its URLs are first *resolved* with no `Range`, and are resolved
@@ -51,8 +51,7 @@ impl Hub {
     }
 }
 
-/// The URL at the end of an object's redirects. While it is unset, concurrent requests share one
-/// request that resolves it (single-flight).
+/// The URL at the end of an object's redirects. One request resolves it for all (single-flight).
 type TargetCell = Arc<OnceCell<Result<Url>>>;
 
 #[derive(Clone)]
@@ -175,8 +174,7 @@ impl WebObject {
                 return Err(failure);
             }
         }
-        // Both were refused, perhaps because each target allows only one request. Follow the
-        // redirects from the original URL.
+        // Both were refused. Each target may allow only one request, so start at the original URL.
         Ok(self.follow(&self.url, headers).await?.0)
     }
 }

@@ -28,8 +28,7 @@ use crate::failure::{Cause, Failure, Result};
 /// The maximum body size of a response to a request without a range, such as a listing page.
 const MAX_BODY_BYTES: usize = 16 << 20;
 const MAX_ERROR_BODY_BYTES: usize = 16 << 10;
-/// The timeout of one request to the instance metadata server. It is short, because outside a cloud
-/// nothing answers at that address.
+/// The timeout of one request to the metadata server: short, as outside a cloud nothing answers.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
 /// The delay between retries of a metadata server that is busy or starting, and their total limit.
 const METADATA_RETRY_DELAY: Duration = Duration::from_millis(250);

@@ -19,7 +19,6 @@ pub struct ByteSpan {
 }
 
 impl ByteSpan {
-    /// The span in a request's `Range` header, if it has one.
     pub fn requested(headers: &HeaderMap) -> Option<Self> {
         Self::parse(headers.get(RANGE)?.to_str().ok()?)
     }

@@ -105,7 +105,7 @@ impl Peer {
         }
     }
 
-    /// Ends a prefetch for a patch that the client has already read. Returns true if it was one.
+    /// Cancels a prefetch for a patch that the client has already read. Returns true if it did.
     pub fn cancel_if_obsolete(&self, request: &TileRequest, store: &Store) -> bool {
         let is_obsolete = is_obsolete(request, self.mailbox.get(Counter::Delivered));
         if is_obsolete {

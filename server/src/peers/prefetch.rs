@@ -1,5 +1,5 @@
-//! One peer's prefetch requests. Tiles are decoded and held up to the peer's quota. Requests beyond
-//! the quota are deferred until there is room, and not dropped.
+//! One peer's prefetches, which are decoded and held up to the peer's quota. Beyond the quota,
+//! readahead is dropped, and other prefetches are deferred until there is room.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -13,6 +13,7 @@ const INITIAL_ASYNC_WINDOW: usize = 64;
 /// The budget for all asynchronous fetches, which the active hosts share evenly.
 const ASYNC_BYTES: u64 = 48 << 20;
 const MIN_HOST_BYTES: u64 = 2 << 20;
+/// The least that an asynchronous batch counts against its host, which bounds their number.
 const MIN_HOST_CHARGE: u32 = 16 << 10;
 /// The number of ticks for which an idle file keeps a window that has grown.
 const IDLE_TICKS: u32 = 100;
@@ -32,7 +33,6 @@ pub enum Limit {
     HostBytes(u64),
 }
 
-/// The bytes that an asynchronous batch counts against its host.
 pub fn host_charge(cost: &TaskCost) -> u64 {
     cost.stored_bytes.max(MIN_HOST_CHARGE).into()
 }
@@ -77,7 +77,6 @@ pub struct AdmissionControl {
 }
 
 impl AdmissionControl {
-    /// The limit that keeps a task from starting, if there is one.
     pub fn limit_on(&self, cost: &TaskCost, priority: Priority) -> Option<Limit> {
         if self.stalled_batches.get(cost.device) >= self.max_stalled_batches {
             return Some(Limit::StalledBatches(cost.device));

@@ -5,6 +5,7 @@
 
 use super::task::TaskCost;
 
+/// A task or batch is heavy if it needs more than a sixteenth of the memory budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weight {
     Light,

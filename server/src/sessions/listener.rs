@@ -29,8 +29,7 @@ fn new_socket() -> io::Result<OwnedFd> {
     )?)
 }
 
-/// Stops a starting daemon from removing a socket that another has only just bound. Locking the
-/// folder itself leaves no lock file behind.
+/// Keeps one daemon from removing a socket that another has just bound, and leaves no lock file.
 fn lock_folder(path: &Path) -> Option<File> {
     let folder = File::open(path.parent()?).ok()?;
     for _ in 0..400 {

@@ -34,8 +34,7 @@ use crate::work::{Shared, TICK};
 const LISTENER_TOKEN: u64 = 0;
 const STOP_TOKEN: u64 = 1;
 
-/// A pipe that is never written. Clients hold its read end, and unmap the arena when they see it
-/// close, which happens however the daemon exits.
+/// A pipe that is never written. It closes however the daemon exits; clients then unmap the arena.
 struct Lifeline {
     read_end: CloseOnFork<PipeReader>,
     _write_end: CloseOnFork<PipeWriter>,

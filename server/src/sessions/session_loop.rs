@@ -124,8 +124,7 @@ impl SessionLoop {
         peer.connection.send(&DaemonMessage::Stats(Box::new(stats)));
     }
 
-    /// Serves each runnable session once, and runs the periodic work if a tick is due. Returns the
-    /// longest time that the caller may wait before it calls again.
+    /// Serves each runnable session once, and ticks if due. Returns how long the caller may wait.
     pub fn run_once(&mut self) -> Duration {
         let now = Instant::now();
         self.serve_runnable(now);

@@ -32,7 +32,6 @@ fn fits_one_slot(read: &RegionRead, fetched: &FetchedRead) -> bool {
     fetched.plan.is_single_step() && read.region.cells(tile).nth(1).is_none()
 }
 
-/// The header of the slot that stores `part` of a decoded region.
 fn slot_contents(read: &RegionRead, fetched: &FetchedRead, part: &Region) -> SlotContents {
     let (key, rect) = read.image.tile_of(part);
     let level = fetched.source.description().level_of(part).expect("the region was decoded");

@@ -87,7 +87,6 @@ impl FetchResult {
         Self::Regions(reads.into_iter().map(fetch).collect())
     }
 
-    /// Whether the fetch stage accessed storage at all.
     pub fn has_read(&self) -> bool {
         match self {
             Self::Query(..) => true,

@@ -131,7 +131,6 @@ impl Shared {
         let _dropped_after_unlock = std::mem::replace(&mut *self.peers.lock(), peers);
     }
 
-    /// Removes a closed peer, and cancels its queued tasks.
     pub fn remove_peer(&self, peer: &Peer) {
         let peers = self.peers().iter().filter(|other| other.id() != peer.id()).cloned().collect();
         let _dropped_after_unlock = std::mem::replace(&mut *self.peers.lock(), peers);

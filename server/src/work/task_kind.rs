@@ -33,7 +33,7 @@ impl Prunable for TaskKind {
     }
 }
 
-/// A call to the scheduler that is buffered until the thread next takes the scheduler's lock.
+/// A call to the scheduler, buffered until the thread next takes the scheduler's lock.
 pub enum Submission {
     Task(PeerId, Priority, Task<TaskKind>),
     Promotion(BatchId),

@@ -35,8 +35,7 @@ impl DrawTarget for Canvas {
     }
 }
 
-/// Renders `text` in a strip `width` pixels wide. Text that does not fit is cut at the start, which
-/// is the least informative part of a path.
+/// Renders `text` in a strip `width` pixels wide. A long path loses its start, which says least.
 pub fn caption(text: &str, width: usize) -> Picture {
     let max_characters = (width / FONT_8X13.character_size.width as usize).saturating_sub(1);
     let shown: String =

@@ -41,8 +41,7 @@ fn slides_in(argument: &Path) -> Result<Vec<Location>> {
     Ok(found)
 }
 
-/// Yields each path with the result of `work`, in order. If any path is a URL, many are processed
-/// concurrently, to hide the servers' latency.
+/// Yields each path with its result, in order. If any is a URL, many run at once to hide latency.
 pub fn map_in_order<'a, T: Send>(
     paths: &'a [Location],
     work: &'a (impl Fn(&Location) -> T + Sync),

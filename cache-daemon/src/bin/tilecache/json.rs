@@ -6,8 +6,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-/// Serialises `value`, and also escapes DEL and the C1 control characters, which JSON allows
-/// unescaped but terminals interpret.
+/// Serialises `value`, also escaping DEL and C1 controls, which JSON allows but terminals obey.
 pub fn to_text(value: &Value) -> String {
     let mut escaped = String::new();
     for character in value.to_string().chars() {

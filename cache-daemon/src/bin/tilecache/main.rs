@@ -148,8 +148,7 @@ fn run(Arguments { version, socket, command }: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Parses the command line. A usage error may quote an argument, so it is generated from arguments
-/// whose URLs have had their query strings removed.
+/// Parses the command line. A usage error may quote an argument, so it is made from redacted ones.
 fn parse_arguments() -> Arguments {
     Arguments::try_parse().unwrap_or_else(|error| {
         let redacted = std::env::args_os().map(|word| Location::new(word).to_string());

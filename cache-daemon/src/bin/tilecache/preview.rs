@@ -14,7 +14,7 @@ use crate::{SocketArg, files, save};
 
 /// The size of the thumbnail in which tissue is detected, the same as for Python's `tissue="otsu"`.
 const THUMBNAIL_SIZE: [u32; 2] = [1024; 2];
-/// The most slides in one preview. Image viewers refuse a much taller picture.
+/// The maximum number of slides in one preview. Image viewers refuse a much taller picture.
 const MAX_SLIDES: usize = 100;
 
 /// Save a PNG that shows each slide's detected tissue, its grid of patches and sample patches

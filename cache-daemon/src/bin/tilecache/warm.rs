@@ -87,8 +87,7 @@ fn warm_all(client: &Client, patches: &[WarmPatch]) -> Result<()> {
         .collect()
 }
 
-/// The reason to stop filling the disk cache, if any: it has failed, or further files would evict
-/// those warmed since `start`.
+/// Why to stop filling the disk cache: it has failed, or would evict files warmed since `start`.
 fn reason_to_stop(start: &Stats, now: &Stats) -> Option<String> {
     let bytes_used = |stats: &Stats| stats.disk_written_bytes + stats.disk_hit_bytes;
     let is_full = bytes_used(now).saturating_sub(bytes_used(start)) >= now.disk_size / 4 * 3;
