@@ -26,7 +26,7 @@ const MAPPED_SLOTS: u32 = ((2 << 30) / SLOT_BYTES) as u32;
 /// The minimum number of slots in an arena.
 pub const MIN_SLOTS: usize = 2;
 /// The maximum number of slots in an arena: 12 TiB of pixels.
-pub const MAX_SLOTS: usize = 1 << 26;
+const MAX_SLOTS: usize = 1 << 26;
 
 /// Read access to the arena's index and slot headers, for both the daemon and its clients.
 pub struct Arena {

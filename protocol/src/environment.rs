@@ -38,13 +38,9 @@ fn applies_to(service: Service, name: &str) -> bool {
     };
     prefixes.iter().any(|prefix| name.starts_with(prefix))
         || name.to_ascii_lowercase().ends_with("_proxy")
-        || [
-            &DISK_VARIABLES[..],
-            &CERTIFICATE_VARIABLES[1..],
-            &["SSL_CERT_DIR", "TILECACHE_ANONYMOUS"],
-        ]
-        .concat()
-        .contains(&name)
+        || DISK_VARIABLES.contains(&name)
+        || CERTIFICATE_VARIABLES[1..].contains(&name)
+        || ["SSL_CERT_DIR", "TILECACHE_ANONYMOUS"].contains(&name)
 }
 
 /// Whether the variable `name` is sent with each query, so that a new daemon should not inherit it.
@@ -77,9 +73,8 @@ impl JobEnvironment {
             Some(Url { service, query, name, .. }) => {
                 let locates_credentials =
                     |name: &str| service != Service::Web && ["HOME", "PATH"].contains(&name);
-                let mut variables =
-                    Self::capture(|name| applies_to(service, name) || locates_credentials(name))
-                        .variables;
+                let include = |name: &str| applies_to(service, name) || locates_credentials(name);
+                let mut variables = Self::capture(include).variables;
                 if let Some(hub) = hub_address(name) {
                     variables.insert(HUB_VARIABLES[0].into(), hub);
                     variables.extend(hub_token().map(|token| (HUB_VARIABLES[1].into(), token)));
@@ -99,16 +94,11 @@ impl JobEnvironment {
     fn capture(include: impl Fn(&str) -> bool) -> Self {
         let mut variables = BTreeMap::new();
         for (name, value) in std::env::vars_os() {
-            if let Some(name) = name.to_str().filter(|name| include(name)) {
-                let value = value.to_string_lossy();
-                // Credentials that were read from a file often end in a newline.
-                match value.trim() {
-                    "" => continue,
-                    value if PATH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) => {
-                        variables.insert(name.into(), absolute(value))
-                    }
-                    value => variables.insert(name.into(), value.into()),
-                };
+            let Some(name) = name.to_str().filter(|name| include(name)) else { continue };
+            let is_path = PATH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+            // Credentials that were read from a file often end in a newline.
+            if let Some(value) = non_blank(value.to_string_lossy().into()) {
+                variables.insert(name.into(), if is_path { absolute(&value) } else { value });
             }
         }
         Self { variables, ..Self::default() }

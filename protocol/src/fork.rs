@@ -9,7 +9,8 @@ use std::io;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::libc;
@@ -40,12 +41,12 @@ impl Process {
         // A fork could leave a `Once` half done. A race here installs the handlers twice,
         // harmlessly. `Acquire` and `Release` order the installation before any use of the count.
         static INSTALLED: AtomicBool = AtomicBool::new(false);
-        if !INSTALLED.load(Ordering::Acquire) {
+        if !INSTALLED.load(Acquire) {
             // SAFETY: the handlers only take locks, copy viewed tiles and close descriptors.
             unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-            INSTALLED.store(true, Ordering::Release);
+            INSTALLED.store(true, Release);
         }
-        Self(FORK_COUNT.load(Ordering::Relaxed))
+        Self(FORK_COUNT.load(Relaxed))
     }
 
     /// Whether the caller is this process, rather than a child forked from it.
@@ -70,7 +71,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    FORK_COUNT.fetch_add(1, Ordering::Relaxed);
+    FORK_COUNT.fetch_add(1, Relaxed);
     if let Ok(Some((mut descriptors, snapshot))) = HELD_ACROSS_FORK.try_with(RefCell::take) {
         // SAFETY: this handler runs in the child.
         unsafe { snapshot.install() };
@@ -159,7 +160,7 @@ impl<T: Default + Send> PerProcess<T> {
     pub fn get(&self) -> &T {
         loop {
             // `Acquire` pairs with the exchange below, so the value is seen fully initialised.
-            let current = self.current.load(Ordering::Acquire);
+            let current = self.current.load(Acquire);
             // SAFETY: a value that was ever stored is freed only when `self` is dropped.
             if let Some((owner, value)) = unsafe { current.as_ref() }
                 && owner.is_current()
@@ -167,11 +168,7 @@ impl<T: Default + Send> PerProcess<T> {
                 return value;
             }
             let new = Box::into_raw(Box::new((Process::current(), T::default())));
-            if self
-                .current
-                .compare_exchange(current, new, Ordering::AcqRel, Ordering::Acquire)
-                .is_err()
-            {
+            if self.current.compare_exchange(current, new, AcqRel, Acquire).is_err() {
                 // SAFETY: another thread won the race, so `new` was never shared.
                 drop(unsafe { Box::from_raw(new) });
             }

@@ -134,9 +134,9 @@ pub fn half_resolution_tile(tile: [u32; 3], chunk: [u32; 3]) -> [u32; 3] {
         tile[0].div_ceil(chunk[0]).saturating_mul(tile[1].div_ceil(chunk[1])) <= 16;
     let side = |axis: usize| {
         let half = (chunk[axis] / 2).max(1);
-        let lines_up = half.is_multiple_of(tile[axis])
+        let is_aligned = half.is_multiple_of(tile[axis])
             || (fits_chunk_limit && tile[axis].is_multiple_of(half));
-        if lines_up { tile[axis] } else { tile[axis] / 2 }
+        if is_aligned { tile[axis] } else { tile[axis] / 2 }
     };
     [side(0), side(1), tile[2]]
 }

@@ -108,8 +108,8 @@ impl TileRequest {
     pub fn pack(&self) -> [u64; 6] {
         let [a, b, c, d] = self.key.pack();
         let flags = (self.purpose as u64) << 2 | self.pattern as u64;
-        let beside = u64::from(u16::from_le_bytes(self.neighbours));
-        [a, b, c, d, self.rect.pack(), beside << 48 | flags << 32 | u64::from(self.ticket)]
+        let neighbours = u64::from(u16::from_le_bytes(self.neighbours));
+        [a, b, c, d, self.rect.pack(), neighbours << 48 | flags << 32 | u64::from(self.ticket)]
     }
 
     /// Decodes a ring entry. Returns `None` if its purpose or access pattern is invalid.
@@ -189,9 +189,8 @@ impl Mailbox {
         Ok(Self(mapping))
     }
 
-    /// The whole mailbox as atomic words.
     #[inline]
-    pub fn words(&self) -> &[AtomicU64] {
+    fn words(&self) -> &[AtomicU64] {
         self.0.words(WORDS)
     }
 

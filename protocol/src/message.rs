@@ -189,21 +189,19 @@ mod tests {
         wire.push(WAKE);
         encode(&ClientMessage::Stop, &mut wire);
         let mut inbox = Vec::new();
-        let mut calls = Vec::<ClientMessage>::new();
+        let mut messages = Vec::<ClientMessage>::new();
         for byte in wire {
             inbox.push(byte);
-            calls.extend(decode(&mut inbox, MAX_CLIENT_MESSAGE_BYTES).unwrap());
+            messages.extend(decode(&mut inbox, MAX_CLIENT_MESSAGE_BYTES).unwrap());
         }
-        assert_eq!(calls, [ClientMessage::Stats, ClientMessage::Stop]);
+        assert_eq!(messages, [ClientMessage::Stats, ClientMessage::Stop]);
     }
 
     #[test]
     fn garbage_and_oversized_frames_are_refused() {
         for mut bytes in [vec![7], vec![FRAME, 0, 0, 0, 9], vec![FRAME, 1, 0, 0, 0, 99]] {
-            assert_eq!(
-                decode::<ClientMessage>(&mut bytes, MAX_CLIENT_MESSAGE_BYTES),
-                Err(MalformedMessage)
-            );
+            let decoded = decode::<ClientMessage>(&mut bytes, MAX_CLIENT_MESSAGE_BYTES);
+            assert_eq!(decoded, Err(MalformedMessage));
         }
     }
 }

@@ -7,8 +7,8 @@ const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 /// Parses a size such as `4G`, `4GiB`, `1.5 gb` or `1048576`. Every unit is a power of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {
     let lower = text.trim().to_ascii_lowercase();
-    let (number, unit) = lower
-        .split_at(lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len()));
+    let unit_start = lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len());
+    let (number, unit) = lower.split_at(unit_start);
     let power = match unit.trim().as_bytes() {
         [] | b"b" => Some(0),
         [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
@@ -16,14 +16,11 @@ pub fn parse_size(text: &str) -> Result<u64> {
         }
         _ => None,
     };
-    let bytes = number
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| number * 1024f64.powi(power as i32));
-    bytes.map(|bytes| bytes as u64).ok_or_else(|| {
-        Error::invalid(format!("{text:?} is not a size: write it like 512MiB, 4G or 1.5 GB"))
-    })
+    let (Ok(number), Some(power)) = (number.parse::<f64>(), power) else {
+        let message = format!("{text:?} is not a size: write it like 512MiB, 4G or 1.5 GB");
+        return Err(Error::invalid(message));
+    };
+    Ok((number * 1024f64.powi(power as i32)) as u64)
 }
 
 /// Formats a number of bytes with a binary unit, as in `1.5 KiB`.

@@ -24,12 +24,8 @@ impl TileKey {
 
     pub(crate) fn unpack([image, level_and_plane, column_and_row, depth]: [u64; 4]) -> Self {
         let position = [(column_and_row >> 32) as u32, column_and_row as u32, depth as u32];
-        Self {
-            image,
-            level: (level_and_plane >> 32) as u32,
-            plane: level_and_plane as u32,
-            position,
-        }
+        let (level, plane) = ((level_and_plane >> 32) as u32, level_and_plane as u32);
+        Self { image, level, plane, position }
     }
 
     /// The key's hash for the arena's index. Every process computes the same value.

@@ -115,13 +115,10 @@ fn a_consumer_that_sleeps_is_woken() {
             assert!(ring.push(&mut cursor, [1]));
             woken.store(ring.publish(cursor).into(), Relaxed);
         };
-        let shared = race(
-            (words(Ring::<1>::words(1)), Default::default()),
-            produce,
-            |(words, [asleep, _])| {
-                asleep.store(Ring::<1>(words).prepare_to_sleep(1).into(), Relaxed);
-            },
-        );
+        let shared = (words(Ring::<1>::words(1)), Default::default());
+        let shared = race(shared, produce, |(words, [asleep, _])| {
+            asleep.store(Ring::<1>(words).prepare_to_sleep(1).into(), Relaxed);
+        });
         let [asleep, woken] = &shared.1;
         assert!(asleep.load(Relaxed) <= woken.load(Relaxed));
     });

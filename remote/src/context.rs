@@ -38,28 +38,21 @@ struct LookupCache {
 /// A context caches its results and never revalidates them, so create one for each query.
 pub struct RequestContext {
     network: Arc<Network>,
-    environment: Arc<JobEnvironment>,
+    env: Arc<JobEnvironment>,
     check: fn() -> Result<()>,
     lookups: Mutex<LookupCache>,
 }
 
 impl RequestContext {
     /// Creates a context for a job with this environment.
-    pub fn new(network: Arc<Network>, environment: JobEnvironment) -> Self {
-        Self {
-            network,
-            environment: Arc::new(environment),
-            check: || Ok(()),
-            lookups: Mutex::default(),
-        }
+    pub fn new(network: Arc<Network>, env: JobEnvironment) -> Self {
+        Self { network, env: Arc::new(env), check: || Ok(()), lookups: Mutex::default() }
     }
 
     /// Creates a context for `location` from the calling process's own environment, with no daemon.
     pub fn for_this_process(location: &Location) -> Result<Self> {
-        let network = PROCESS_NETWORK
-            .get()
-            .get_or_init(|| Network::new(&JobEnvironment::default()))
-            .clone()?;
+        let create = || Network::new(&JobEnvironment::default());
+        let network = PROCESS_NETWORK.get().get_or_init(create).clone()?;
         Ok(Self::new(network, JobEnvironment::for_file(location, timeout_from_env()?)))
     }
 
@@ -75,10 +68,9 @@ impl RequestContext {
         version: impl Serialize,
         size: u64,
     ) -> Result<Option<CachedObject>> {
-        let disk = self.network.disks.for_file(path, &self.environment)?;
-        Ok(disk.map(|disk| {
-            CachedObject::new(disk, &(path.as_os_str().as_encoded_bytes(), version), &[], size)
-        }))
+        let disk = self.network.disks.for_file(path, &self.env)?;
+        let identity = (path.as_os_str().as_encoded_bytes(), version);
+        Ok(disk.map(|disk| CachedObject::new(disk, &identity, &[], size)))
     }
 
     /// Opens an object.
@@ -89,19 +81,14 @@ impl RequestContext {
 
     /// Opens objects concurrently, and caches each result, even an error, for [`Self::open`].
     pub fn open_all(&self, names: &[PathBuf]) -> Result<()> {
-        let disk = self.network.disks.for_objects(&self.environment)?;
+        let disk = self.network.disks.for_objects(&self.env)?;
         let mut lookups = lock(&self.lookups);
         if lookups.objects.len() > MAX_CACHED_OBJECTS {
             lookups.objects.clear();
         }
         let open = |name: &PathBuf| {
-            let opening = Object::open(
-                self.network.clone(),
-                name.clone(),
-                self.environment.clone(),
-                disk.clone(),
-            );
-            let name = name.clone();
+            let (network, name) = (self.network.clone(), name.clone());
+            let opening = Object::open(network, name.clone(), self.env.clone(), disk.clone());
             opening.map(|opened| (name, opened))
         };
         let opening: Vec<_> =
@@ -149,12 +136,12 @@ impl RequestContext {
         }
         let url = Url::from_path(folder).ok_or_else(|| Error::invalid("it is not a URL"))?;
         let network = self.network.clone();
-        let environment = self.environment.clone();
+        let env = self.env.clone();
         let name = folder.to_path_buf();
         let listing = async move {
             let url = Url::from_path(&name).expect("the URL was parsed above");
             let list = |store: Arc<Store>| async move { store.list(url, is_recursive).await };
-            Ok(network.stores.with_store(url, &environment, list).await?)
+            Ok(network.stores.with_store(url, &env, list).await?)
         };
         let (objects, prefixes) = self.network.wait(listing, self.check)?;
 

@@ -119,11 +119,8 @@ impl Download {
             request.bytes = request.object.fetch(request.span.clone()).await?;
             Ok(())
         });
-        try_join(
-            try_join_all(requests),
-            try_join_all(self.pieces.iter().map(MetadataPiece::fetch)),
-        )
-        .await?;
+        let pieces = self.pieces.iter().map(MetadataPiece::fetch);
+        try_join(try_join_all(requests), try_join_all(pieces)).await?;
         Ok(self)
     }
 

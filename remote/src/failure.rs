@@ -111,6 +111,10 @@ impl Failure {
         Self { cause, message: message.into() }
     }
 
+    pub fn other(message: impl Into<String>) -> Self {
+        Self::new(Cause::Other, message)
+    }
+
     pub fn transient(message: impl Into<String>) -> Self {
         Self::new(Cause::Transient(Duration::ZERO), message)
     }
@@ -168,16 +172,13 @@ impl Failure {
         let error = error.without_url();
         let root = root_cause(&error);
         match error_chain(&error).find_map(|error| error.downcast_ref::<rustls::Error>()) {
-            Some(rustls::Error::InvalidCertificate(_)) => Self::new(
-                Cause::Other,
-                format!(
-                    "the server's certificate is not trusted ({root}): if it is from your own certificate authority, set SSL_CERT_FILE to that authority's certificate"
-                ),
-            ),
+            Some(rustls::Error::InvalidCertificate(_)) => Self::other(format!(
+                "the server's certificate is not trusted ({root}): if it is from your own certificate authority, set SSL_CERT_FILE to that authority's certificate"
+            )),
             Some(rustls::Error::InvalidMessage(_)) => {
-                Self::new(Cause::Other, format!("the server does not speak https: {root}"))
+                Self::other(format!("the server does not speak https: {root}"))
             }
-            _ if error.is_builder() => Self::new(Cause::Other, format!("{error}: {root}")),
+            _ if error.is_builder() => Self::other(format!("{error}: {root}")),
             _ if error.is_connect() => {
                 Self::new(Cause::Unreachable, format!("cannot connect to the server: {root}"))
             }
@@ -217,7 +218,7 @@ impl std::error::Error for Failure {}
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
         let failure = error_chain(&error).find_map(|error| error.downcast_ref::<Self>());
-        failure.cloned().unwrap_or_else(|| Self::new(Cause::Other, root_cause(&error)))
+        failure.cloned().unwrap_or_else(|| Self::other(root_cause(&error)))
     }
 }
 

@@ -81,10 +81,8 @@ impl Network {
         on_done: impl FnOnce(Result<T>) + Send + 'static,
     ) {
         if !self.owner.is_current() {
-            return on_done(Err(Error::new(
-                ErrorKind::Io,
-                "the object was opened before a fork: open it again",
-            )));
+            let message = "the object was opened before a fork: open it again";
+            return on_done(Err(Error::new(ErrorKind::Io, message)));
         }
         let mut state = lock(&self.runtime);
         let mut failure = None;
@@ -103,12 +101,8 @@ impl Network {
         let in_flight = self.in_flight.clone();
         in_flight.fetch_add(1, Relaxed);
         handle.spawn(async move {
-            let on_panic = |_| {
-                Err(Error::new(
-                    ErrorKind::Internal,
-                    "a request hit a bug in tilecache: see the daemon's log",
-                ))
-            };
+            let message = "a request hit a bug in tilecache: see the daemon's log";
+            let on_panic = |_| Err(Error::new(ErrorKind::Internal, message));
             on_done(AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(on_panic));
             in_flight.fetch_sub(1, Relaxed);
         });

@@ -97,18 +97,18 @@ impl Object {
     pub(crate) async fn open(
         network: Arc<Network>,
         name: PathBuf,
-        environment: Arc<JobEnvironment>,
+        env: Arc<JobEnvironment>,
         disk: Option<Arc<DiskCache>>,
     ) -> Result<MetadataPiece> {
         let url = Url::from_path(&name).ok_or_else(|| Error::invalid("it is not a URL"))?;
-        let query = &environment.query;
+        let query = &env.query;
         let fetch_first_piece = |store: Arc<Store>| async move {
             let location = store.locate(url, query)?;
             let (meta, head) = store.get(&location, 0..PIECE_BYTES).await?;
             Ok::<_, Failure>((store, location, meta, head))
         };
         let (store, location, meta, head) =
-            match network.stores.with_store(url, &environment, fetch_first_piece).await {
+            match network.stores.with_store(url, &env, fetch_first_piece).await {
                 Err(Failure { cause: Cause::RangeNotSatisfiable, .. }) => {
                     return Err(Error::new(ErrorKind::Unsupported, "the file is empty"));
                 }
@@ -124,7 +124,7 @@ impl Object {
         // With no reliable version, an earlier open's bytes and tiles may be stale, so share none.
         let nonce = (!is_versioned).then(random);
         let object = Arc::new(Self {
-            digest: hash((&identity, &environment, crc32fast::hash(&head), nonce)),
+            digest: hash((&identity, &env, crc32fast::hash(&head), nonce)),
             modified: meta.last_modified.timestamp_nanos_opt().unwrap_or(0),
             network,
             store,
@@ -218,9 +218,8 @@ impl Object {
         if let Some(Ok(bytes)) = entry.outcome.get() {
             return Ok(bytes.clone());
         }
-        if let Some(bytes) =
-            self.cached.as_ref().and_then(|cached| cached.get(self.span(number..number + 1)))
-        {
+        let span = || self.span(number..number + 1);
+        if let Some(bytes) = self.cached.as_ref().and_then(|cached| cached.get(span())) {
             entry.is_on_disk.store(true, Relaxed);
             let _ = entry.outcome.set(Ok(bytes.clone()));
             return Ok(bytes);
@@ -237,13 +236,10 @@ impl Object {
         let count = MAX_READAHEAD_PIECES.min(1 << streak.saturating_sub(2).min(16));
         *lock(&self.readahead) = (number + count, streak);
         if count == 1 {
-            let piece = self
-                .network
-                .wait(async move { piece.fetch().await.map(|bytes| (piece, bytes)) }, || Ok(()));
-            return piece.map(|(piece, bytes)| {
-                piece.add_to_caches();
-                bytes
-            });
+            let fetch = async move { piece.fetch().await.map(|bytes| (piece, bytes)) };
+            let (piece, bytes) = self.network.wait(fetch, || Ok(()))?;
+            piece.add_to_caches();
+            return Ok(bytes);
         }
         let object = self.clone();
         let span = self.span(number..number + count);
@@ -301,8 +297,8 @@ impl MetadataPiece {
         let Self { object, number, entry } = self;
         let Some(Ok(bytes)) = entry.outcome.get() else { return };
         object.network.pieces.put((object.digest, *number), entry.clone());
-        if let Some(cached) =
-            object.cached.as_ref().filter(|_| !entry.is_on_disk.swap(true, Relaxed))
+        if let Some(cached) = &object.cached
+            && !entry.is_on_disk.swap(true, Relaxed)
         {
             cached.put_if_missing(number * PIECE_BYTES, bytes);
         }

@@ -57,12 +57,8 @@ pub struct ObjectLocation {
 }
 
 fn parse_key(url: Url) -> Result<Key> {
-    Key::parse(url.key).map_err(|_| {
-        Failure::new(
-            Cause::BadObject,
-            "a key must not have `//`, `.` or `..`, or a control character",
-        )
-    })
+    let message = "a key must not have `//`, `.` or `..`, or a control character";
+    Key::parse(url.key).map_err(|_| Failure::new(Cause::BadObject, message))
 }
 
 impl Store {
@@ -108,10 +104,8 @@ impl Store {
         is_recursive: bool,
     ) -> Result<(Vec<ObjectMeta>, Vec<Key>)> {
         let Some(Bucket { lister, .. }) = &self.bucket else {
-            return Err(Failure::new(
-                Cause::BadObject,
-                "a web server cannot be listed: name each file",
-            ));
+            let message = "a web server cannot be listed: name each file";
+            return Err(Failure::new(Cause::BadObject, message));
         };
         let key = parse_key(folder)?;
         let prefix = Some(format!("{key}/")).filter(|prefix| prefix != "/");
@@ -119,10 +113,8 @@ impl Store {
             message: format!("cannot list {}: {failure}", folder.name),
             ..failure
         };
-        let mut options = PaginatedListOptions {
-            delimiter: (!is_recursive).then_some("/".into()),
-            ..Default::default()
-        };
+        let delimiter = (!is_recursive).then_some("/".into());
+        let mut options = PaginatedListOptions { delimiter, ..Default::default() };
         let mut objects = Vec::new();
         let mut prefixes = Vec::new();
         for _ in 0..MAX_LISTED_OBJECTS / 100 {
@@ -134,7 +126,7 @@ impl Store {
                 return Ok((objects, prefixes));
             };
             if options.page_token.replace(next.clone()) == Some(next) {
-                return Err(cannot_list(Failure::new(Cause::Other, "the server repeats a page")));
+                return Err(cannot_list(Failure::other("the server repeats a page")));
             }
             if objects.len() + prefixes.len() > MAX_LISTED_OBJECTS {
                 break;
@@ -178,12 +170,12 @@ impl StoreCache {
     pub async fn with_store<T, F: Future<Output = Result<T>>>(
         &self,
         url: Url<'_>,
-        environment: &JobEnvironment,
+        env: &JobEnvironment,
         request: impl Fn(Arc<Store>) -> F,
     ) -> Result<T> {
-        match request(self.store(url, environment, None).await?).await {
+        match request(self.store(url, env, None).await?).await {
             Err(Failure { cause: Cause::WrongRegion(region), .. }) => {
-                request(self.store(url, environment, Some(&region)).await?).await
+                request(self.store(url, env, Some(&region)).await?).await
             }
             outcome => outcome,
         }
@@ -192,11 +184,11 @@ impl StoreCache {
     async fn store(
         &self,
         url: Url<'_>,
-        environment: &JobEnvironment,
+        env: &JobEnvironment,
         region: Option<&str>,
     ) -> Result<Arc<Store>> {
-        let provider = Provider::load(url.service, environment).await?;
-        let key = hash((url.origin, &environment.variables, environment.timeout, &provider));
+        let provider = Provider::load(url.service, env).await?;
+        let key = hash((url.origin, &env.variables, env.timeout, &provider));
         let cached = || {
             let found = lock(&self.stores).get(&key).cloned();
             let is_in_region =
@@ -206,11 +198,11 @@ impl StoreCache {
         if let Some(store) = cached() {
             return Ok(store);
         }
-        let settings = ClientSettings::new(environment);
+        let settings = ClientSettings::new(env);
         let new_pool = || Pool::new(&settings, max_requests_per_host() as usize).map(Arc::new);
         let pool = lock(&self.pools).try_get_or_insert(settings.clone(), new_pool)?.clone();
         let transport = Transport::new(pool, self.retrier.clone(), self.counters.clone());
-        let bucket = provider.bucket(url.host, environment, region, transport.clone()).await?;
+        let bucket = provider.bucket(url.host, env, region, transport.clone()).await?;
         // Check again, so that slides opened concurrently share one store and its credentials.
         if let Some(store) = cached() {
             return Ok(store);
@@ -219,8 +211,8 @@ impl StoreCache {
             format!("{} {}", url.origin, bucket.as_ref().map_or("", |bucket| &bucket.endpoint));
         let store = Arc::new(Store {
             bucket,
-            hub: Hub::of(environment)?,
-            advice: services::advice(url.service, environment),
+            hub: Hub::of(env)?,
+            advice: services::advice(url.service, env),
             region: region.map(String::from),
             transport,
             byte_permits: self.byte_permits(&address),

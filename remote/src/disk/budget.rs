@@ -51,16 +51,9 @@ fn ignore_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 impl Budget {
     pub fn new(folder: &Path, size: u64) -> Self {
-        let budget = Self {
-            folder: folder.into(),
-            size,
-            credit: AtomicU64::new(0),
-            reserved: AtomicU64::new(0),
-            is_contended: false.into(),
-        };
         let count = File::open(folder.join("used")).ok().as_ref().and_then(read_count);
-        budget.reserved.store(count.unwrap_or(0), Relaxed);
-        budget
+        let reserved = AtomicU64::new(count.unwrap_or(0));
+        Self { folder: folder.into(), size, credit: 0.into(), reserved, is_contended: false.into() }
     }
 
     pub fn used(&self) -> u64 {
@@ -87,12 +80,8 @@ impl Budget {
 
     fn lock_ledger(&self) -> io::Result<Option<File>> {
         let mut options = OpenOptions::new();
-        let ledger = options
-            .read(true)
-            .write(true)
-            .create(true)
-            .mode(0o600)
-            .open(self.folder.join("used"))?;
+        options.read(true).write(true).create(true).mode(0o600);
+        let ledger = options.open(self.folder.join("used"))?;
         for _ in 0..LOCK_TRIES {
             match ledger.try_lock() {
                 Ok(()) => {
@@ -151,10 +140,8 @@ impl Budget {
             }
             for file in ignore_not_found(group.path().read_dir())?.into_iter().flatten() {
                 let file = file?;
-                let Some(meta) = ignore_not_found(file.metadata())?.filter(|meta| meta.is_file())
-                else {
-                    continue;
-                };
+                let meta = ignore_not_found(file.metadata())?;
+                let Some(meta) = meta.filter(|meta| meta.is_file()) else { continue };
                 let bytes = meta.len() + FILE_OVERHEAD;
                 total += bytes;
                 oldest.push(CacheFile { last_used: meta.modified()?, bytes, path: file.path() });

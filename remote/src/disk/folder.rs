@@ -75,10 +75,8 @@ impl DiskCache {
         let is_transient = matches!(error.raw_os_error(), Some(EMFILE | ENFILE))
             || (error.kind() == io::ErrorKind::NotFound
                 && create_private_folder(&self.folder).is_ok());
-        let message = printable(&format!(
-            "the disk cache in {} is turned off: {error}",
-            self.folder.display()
-        ));
+        let folder = self.folder.display();
+        let message = printable(&format!("the disk cache in {folder} is turned off: {error}"));
         if !is_transient && self.failure.set(message.clone()).is_ok() {
             tracing::warn!("{message}");
         }

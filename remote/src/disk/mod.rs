@@ -27,7 +27,6 @@ type FolderAndSize = (PathBuf, Option<u64>);
 /// The disk caches that jobs have configured. Usually there is only one.
 pub struct DiskCaches {
     defaults: JobEnvironment,
-    has_default_mounts: bool,
     disks: Mutex<HashMap<FolderAndSize, Arc<DiskCache>>>,
     last_used: Mutex<Option<(DiskSettings, Arc<DiskCache>)>>,
     counters: Arc<Counters>,
@@ -38,7 +37,6 @@ impl DiskCaches {
         let settings = DiskSettings::from_env(defaults, defaults)?;
         let disks = Self {
             defaults: defaults.clone(),
-            has_default_mounts: defaults.get("TILECACHE_DISK_MOUNTS").is_some(),
             disks: Mutex::default(),
             last_used: Mutex::default(),
             counters,
@@ -61,20 +59,16 @@ impl DiskCaches {
     }
 
     /// The cache for a job's remote objects, if the job or the daemon configures one.
-    pub fn for_objects(&self, environment: &JobEnvironment) -> Result<Option<Arc<DiskCache>>> {
-        Ok(DiskSettings::from_env(environment, &self.defaults)?.map(|settings| self.open(settings)))
+    pub fn for_objects(&self, env: &JobEnvironment) -> Result<Option<Arc<DiskCache>>> {
+        Ok(DiskSettings::from_env(env, &self.defaults)?.map(|settings| self.open(settings)))
     }
 
     /// The cache for a local file, if the file is under one of the configured mounts.
-    pub fn for_file(
-        &self,
-        path: &Path,
-        environment: &JobEnvironment,
-    ) -> Result<Option<Arc<DiskCache>>> {
-        if environment.variables.is_empty() && !self.has_default_mounts {
+    pub fn for_file(&self, path: &Path, env: &JobEnvironment) -> Result<Option<Arc<DiskCache>>> {
+        if env.variables.is_empty() && self.defaults.get("TILECACHE_DISK_MOUNTS").is_none() {
             return Ok(None);
         }
-        let Some(settings) = DiskSettings::from_env(environment, &self.defaults)? else {
+        let Some(settings) = DiskSettings::from_env(env, &self.defaults)? else {
             return Ok(None);
         };
         // Check the resolved path too, because a cohort is often a folder of symbolic links.

@@ -4,6 +4,7 @@
 //! in which they were fetched.
 
 use std::fs::{File, OpenOptions};
+use std::io::ErrorKind::{NotFound, UnexpectedEof};
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
@@ -40,24 +41,15 @@ impl Segment {
     /// Fills `out` with the blocks from number `first`. Returns false if any is missing or damaged.
     pub fn read(&self, first: usize, out: &mut [u8]) -> io::Result<bool> {
         match File::open(&self.path).and_then(|file| self.read_from(&file, first, out)) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof
-                ) =>
-            {
-                Ok(false)
-            }
+            Err(error) if matches!(error.kind(), NotFound | UnexpectedEof) => Ok(false),
             result => result,
         }
     }
 
     fn read_from(&self, file: &File, first: usize, out: &mut [u8]) -> io::Result<bool> {
         let mut table = vec![[[0; 4]; 2]; out.len().div_ceil(BLOCK_BYTES)];
-        file.read_exact_at(
-            table.as_flattened_mut().as_flattened_mut(),
-            (first * ENTRY_BYTES) as u64,
-        )?;
+        let table_offset = (first * ENTRY_BYTES) as u64;
+        file.read_exact_at(table.as_flattened_mut().as_flattened_mut(), table_offset)?;
         let entries: Vec<_> =
             table.into_iter().map(|entry| entry.map(u32::from_le_bytes)).collect();
         if entries.iter().any(|&[offset, _]| offset == 0) {
@@ -87,12 +79,9 @@ impl Segment {
         if !budget.spend(blocks.len() as u64)? {
             return Ok(false);
         }
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(&self.path)?;
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(false).mode(0o600);
+        let mut file = options.open(&self.path)?;
         let start = TABLE_BYTES + MAGIC.len() as u64;
         if file.metadata()?.len() < start {
             if !budget.spend(start + FILE_OVERHEAD)? {

@@ -16,12 +16,9 @@ pub struct DiskSettings {
 }
 
 fn parse_budget(text: &str) -> Result<u64> {
-    match parse_size(text)? {
-        size @ MIN_SIZE.. => Ok(size),
-        size => {
-            Err(Error::invalid(format!("{} is too small: the minimum is 1 MiB", format_size(size))))
-        }
-    }
+    let size = parse_size(text)?;
+    let too_small = || format!("{} is too small: the minimum is 1 MiB", format_size(size));
+    if size < MIN_SIZE { Err(Error::invalid(too_small())) } else { Ok(size) }
 }
 
 impl DiskSettings {
@@ -34,10 +31,8 @@ impl DiskSettings {
         let mounts: Vec<String> = mounts.map(String::from).collect();
         if let Some(mount) = mounts.iter().find(|mount| !mount.starts_with('/')) {
             let advice = "list folders from the root, as in /mnt/slides:/lustre";
-            return Err(Error::invalid(format!(
-                "{}: {mount:?} is not an absolute path: {advice}",
-                DISK_VARIABLES[2]
-            )));
+            let message = format!("{mount:?} is not an absolute path: {advice}");
+            return Err(Error::invalid(message).at(DISK_VARIABLES[2]));
         }
         Ok(folder.map(|folder| Self { folder: folder.into(), size, mounts }))
     }

@@ -10,7 +10,7 @@ use tilecache_protocol::settings::is_truthy;
 use super::credential_cache::{CredentialCache, CredentialSource};
 use super::token::Token;
 use super::{Bucket, is_anonymous, no_retries, validate_endpoint};
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Failure, Result};
 use crate::transport::{MetadataServer, Transport};
 
 const METADATA_TOKEN_URL: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
@@ -36,15 +36,11 @@ struct ManagedIdentity {
 }
 
 impl ManagedIdentity {
-    fn new(
-        builder: &MicrosoftAzureBuilder,
-        environment: &JobEnvironment,
-        transport: Transport,
-    ) -> Self {
+    fn new(builder: &MicrosoftAzureBuilder, env: &JobEnvironment, transport: Transport) -> Self {
         let setting = |key| builder.get_config_value(&key);
-        let pair = |names: [&str; 2]| environment.get(names[0]).zip(environment.get(names[1]));
+        let pair = |names: [&str; 2]| env.get(names[0]).zip(env.get(names[1]));
         let configured_endpoint =
-            (environment.first(&["IDENTITY_ENDPOINT", "MSI_ENDPOINT"]).map(String::from))
+            (env.first(&["IDENTITY_ENDPOINT", "MSI_ENDPOINT"]).map(String::from))
                 .or(setting(AzureConfigKey::MsiEndpoint));
         let (endpoint, header, version, client_id) =
             if let Some((endpoint, secret)) = pair(["IDENTITY_ENDPOINT", "IDENTITY_HEADER"]) {
@@ -55,7 +51,7 @@ impl ManagedIdentity {
                 let endpoint = configured_endpoint.as_deref().unwrap_or(METADATA_TOKEN_URL);
                 (endpoint, ("Metadata", "true"), "2019-08-01", "client_id")
             };
-        let job_client_id = environment.get("DEFAULT_IDENTITY_CLIENT_ID").map(String::from);
+        let job_client_id = env.get("DEFAULT_IDENTITY_CLIENT_ID").map(String::from);
         let identities = [
             ("msi_res_id", setting(AzureConfigKey::MsiResourceId)),
             ("object_id", setting(AzureConfigKey::ObjectId)),
@@ -66,11 +62,8 @@ impl ManagedIdentity {
             .extend_pairs(identities.into_iter().find_map(|(name, id)| Some((name, id?))))
             .finish();
         let separator = if endpoint.contains('?') { '&' } else { '?' };
-        Self {
-            url: format!("{endpoint}{separator}{query}"),
-            header: (header.0, header.1.into()),
-            transport,
-        }
+        let url = format!("{endpoint}{separator}{query}");
+        Self { url, header: (header.0, header.1.into()), transport }
     }
 }
 
@@ -79,9 +72,8 @@ impl CredentialSource for ManagedIdentity {
 
     async fn fetch(&self) -> Result<(AzureCredential, Option<Duration>)> {
         let request = Request::get(&self.url).header(self.header.0, &self.header.1);
-        let token =
-            Token::from_metadata_server(&self.transport, request, MetadataServer::AbsentIfSilent)
-                .await?;
+        let server = MetadataServer::AbsentIfSilent;
+        let token = Token::from_metadata_server(&self.transport, request, server).await?;
         let time_left = token.time_left();
         Ok((AzureCredential::BearerToken(token.access_token), time_left))
     }
@@ -103,10 +95,10 @@ fn has_credentials(builder: &MicrosoftAzureBuilder) -> bool {
     }
 }
 
-pub fn bucket(name: &str, environment: &JobEnvironment, transport: Transport) -> Result<Bucket> {
-    let connection = environment.get("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
+pub fn bucket(name: &str, env: &JobEnvironment, transport: Transport) -> Result<Bucket> {
+    let connection = env.get("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let parts = connection.split(';').filter_map(|part| part.split_once('='));
-    let variables = environment.variables.iter().map(|(name, value)| (&**name, &**value));
+    let variables = env.variables.iter().map(|(name, value)| (&**name, &**value));
     let mut builder = MicrosoftAzureBuilder::new();
     for (name, value) in parts.clone().chain(variables) {
         if let Some(key) = config_key(name) {
@@ -124,18 +116,17 @@ pub fn bucket(name: &str, environment: &JobEnvironment, transport: Transport) ->
     }
     // Only account-key signatures include the account name, so otherwise an endpoint is enough.
     let has_key = builder.get_config_value(&AzureConfigKey::AccessKey).is_some();
+    let unknown = || Failure::other("the account is unknown: set AZURE_STORAGE_ACCOUNT_NAME");
     let account =
-        account.or((endpoint.is_some() && !has_key).then(String::new)).ok_or_else(|| {
-            Failure::new(Cause::Other, "the account is unknown: set AZURE_STORAGE_ACCOUNT_NAME")
-        })?;
+        account.or((endpoint.is_some() && !has_key).then(String::new)).ok_or_else(unknown)?;
     if !has_credentials(&builder) {
-        let identity = ManagedIdentity::new(&builder, environment, transport.clone());
+        let identity = ManagedIdentity::new(&builder, env, transport.clone());
         builder = builder.with_credentials(CredentialCache::new(identity));
     }
     let client = builder
         .with_account(&account)
         .with_container_name(name)
-        .with_skip_signature(is_anonymous(environment, &["AZURE_SKIP_SIGNATURE"]))
+        .with_skip_signature(is_anonymous(env, &["AZURE_SKIP_SIGNATURE"]))
         .with_retry(no_retries())
         .with_http_connector(transport)
         .build()?;

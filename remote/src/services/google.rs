@@ -46,9 +46,8 @@ impl CredentialSource for InstanceAccount {
         let url =
             format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/token");
         let request = Request::get(url).header("Metadata-Flavor", "Google");
-        to_credential(
-            Token::from_metadata_server(transport, request, MetadataServer::MayBeStarting).await?,
-        )
+        let server = MetadataServer::MayBeStarting;
+        to_credential(Token::from_metadata_server(transport, request, server).await?)
     }
 }
 
@@ -98,23 +97,18 @@ impl CredentialSource for UserLogin {
 }
 
 /// The path of the file that `gcloud auth application-default login` writes, if it exists.
-fn login_file_path(environment: &JobEnvironment) -> Option<String> {
-    let in_home = || Some(format!("{}/.config/gcloud", environment.get("HOME")?));
-    let folder = environment.get("CLOUDSDK_CONFIG").map(String::from).or_else(in_home)?;
-    Some(format!("{folder}/application_default_credentials.json"))
-        .filter(|file| Path::new(file).exists())
+fn login_file_path(env: &JobEnvironment) -> Option<String> {
+    let in_home = || Some(format!("{}/.config/gcloud", env.get("HOME")?));
+    let folder = env.get("CLOUDSDK_CONFIG").map(String::from).or_else(in_home)?;
+    let file = format!("{folder}/application_default_credentials.json");
+    Path::new(&file).exists().then_some(file)
 }
 
-pub async fn bucket(
-    name: &str,
-    environment: &JobEnvironment,
-    transport: Transport,
-) -> Result<Bucket> {
-    let is_anonymous =
-        is_anonymous(environment, &["GOOGLE_SKIP_SIGNATURE", "STORAGE_EMULATOR_HOST"]);
+pub async fn bucket(name: &str, env: &JobEnvironment, transport: Transport) -> Result<Bucket> {
+    let is_anonymous = is_anonymous(env, &["GOOGLE_SKIP_SIGNATURE", "STORAGE_EMULATOR_HOST"]);
     let given: Option<(_, String)> =
-        CREDENTIAL_VARIABLES.iter().find_map(|&name| Some((name, environment.get(name)?.into())));
-    let found = given.or_else(|| Some((LOGIN_VARIABLE, login_file_path(environment)?)));
+        CREDENTIAL_VARIABLES.iter().find_map(|&name| Some((name, env.get(name)?.into())));
+    let found = given.or_else(|| Some((LOGIN_VARIABLE, login_file_path(env)?)));
     let mut builder = GoogleCloudStorageBuilder::new();
     let variable = found.as_ref().map(|(name, _)| *name);
     builder = match found.filter(|_| !is_anonymous) {
@@ -124,12 +118,12 @@ pub async fn bucket(
         }
         Some((name, value)) => builder.with_config(name.to_lowercase().parse()?, value),
         None => {
-            let host = environment.get("GCE_METADATA_HOST").unwrap_or("169.254.169.254").into();
+            let host = env.get("GCE_METADATA_HOST").unwrap_or("169.254.169.254").into();
             let account = InstanceAccount { host, transport: transport.clone() };
             builder.with_credentials(CredentialCache::new(account))
         }
     };
-    let endpoint = environment.first(&["GOOGLE_BASE_URL", "STORAGE_EMULATOR_HOST"]);
+    let endpoint = env.first(&["GOOGLE_BASE_URL", "STORAGE_EMULATOR_HOST"]);
     if let Some(endpoint) = endpoint {
         // Google's own tools accept an emulator's host without a scheme.
         let scheme = if endpoint.contains("://") { "" } else { "http://" };

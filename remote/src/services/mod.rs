@@ -38,8 +38,8 @@ fn no_retries() -> RetryConfig {
 }
 
 /// Whether requests go unsigned. `TILECACHE_ANONYMOUS` overrides the service's own `switches`.
-fn is_anonymous(environment: &JobEnvironment, switches: &[&str]) -> bool {
-    let value = environment.get("TILECACHE_ANONYMOUS").or(environment.first(switches));
+fn is_anonymous(env: &JobEnvironment, switches: &[&str]) -> bool {
+    let value = env.get("TILECACHE_ANONYMOUS").or(env.first(switches));
     value.is_some_and(is_truthy)
 }
 
@@ -54,9 +54,9 @@ pub enum Provider {
 
 impl Provider {
     /// Reads the configuration files every time, since a user may edit them while the daemon runs.
-    pub async fn load(service: Service, environment: &JobEnvironment) -> Result<Self> {
+    pub async fn load(service: Service, env: &JobEnvironment) -> Result<Self> {
         Ok(match service {
-            Service::S3 => Self::S3(s3::Profile::load(environment).await?),
+            Service::S3 => Self::S3(s3::Profile::load(env).await?),
             Service::Google => Self::Google,
             Service::Azure => Self::Azure,
             Service::Web => Self::Web,
@@ -68,7 +68,7 @@ impl Provider {
     pub async fn bucket(
         &self,
         name: &str,
-        environment: &JobEnvironment,
+        env: &JobEnvironment,
         region: Option<&str>,
         transport: Transport,
     ) -> Result<Option<Bucket>> {
@@ -79,17 +79,15 @@ impl Provider {
             _ if !is_valid_name => {
                 Err(Failure::new(Cause::BadObject, "the bucket's name is not valid"))
             }
-            Self::S3(profile) => {
-                s3::bucket(name, environment, profile, region, transport).map(Some)
-            }
-            Self::Google => google::bucket(name, environment, transport).await.map(Some),
-            Self::Azure => azure::bucket(name, environment, transport).map(Some),
+            Self::S3(profile) => s3::bucket(name, env, profile, region, transport).map(Some),
+            Self::Google => google::bucket(name, env, transport).await.map(Some),
+            Self::Azure => azure::bucket(name, env, transport).map(Some),
         }
     }
 }
 
 /// The advice for an error message when `service` denies access.
-pub fn advice(service: Service, environment: &JobEnvironment) -> &'static str {
+pub fn advice(service: Service, env: &JobEnvironment) -> &'static str {
     match service {
         Service::S3 => {
             "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, to credentials that may read it; for a public bucket, go anonymous with TILECACHE_ANONYMOUS=1 or AWS_SKIP_SIGNATURE=true"
@@ -100,7 +98,7 @@ pub fn advice(service: Service, environment: &JobEnvironment) -> &'static str {
         Service::Azure => {
             "set AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_TOKEN; for a public container, go anonymous with TILECACHE_ANONYMOUS=1"
         }
-        Service::Web if environment.get(HUB_VARIABLES[0]).is_some() => {
+        Service::Web if env.get(HUB_VARIABLES[0]).is_some() => {
             "set HF_TOKEN to a token that may read the repository, or run `hf auth login`; for a gated one, accept its terms first"
         }
         Service::Web => "if the URL is signed, it may have expired",
@@ -109,16 +107,9 @@ pub fn advice(service: Service, environment: &JobEnvironment) -> &'static str {
 
 /// Requires an HTTP URL, or `object_store` would panic when signing. Trims trailing slashes.
 fn validate_endpoint(endpoint: &str) -> Result<&str> {
-    match endpoint.parse::<http::Uri>() {
-        Ok(uri)
-            if matches!(uri.scheme_str(), Some("http" | "https"))
-                && reqwest::Url::parse(endpoint).is_ok() =>
-        {
-            Ok(endpoint.trim_end_matches('/'))
-        }
-        _ => Err(Failure::new(
-            Cause::Other,
-            "the endpoint is not a URL: write it like https://host:9000",
-        )),
+    let is_http = |uri: http::Uri| matches!(uri.scheme_str(), Some("http" | "https"));
+    if !endpoint.parse().is_ok_and(is_http) || reqwest::Url::parse(endpoint).is_err() {
+        return Err(Failure::other("the endpoint is not a URL: write it like https://host:9000"));
     }
+    Ok(endpoint.trim_end_matches('/'))
 }

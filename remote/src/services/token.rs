@@ -41,7 +41,7 @@ impl Token {
     ) -> Result<Self> {
         let fetch = async {
             let request = (request.body(Bytes::new()))
-                .map_err(|_| Failure::new(Cause::Other, "its address or secret is malformed"))?;
+                .map_err(|_| Failure::other("its address or secret is malformed"))?;
             let reply = transport.query_metadata_server(&request, server).await?;
             match reply.status().is_success() {
                 true => Self::parse(reply.body()),

@@ -36,8 +36,8 @@ pub struct Hub {
 
 impl Hub {
     /// The hub that the job's URL is on, if any.
-    pub fn of(environment: &JobEnvironment) -> Result<Option<Self>> {
-        let [address, token] = HUB_VARIABLES.map(|name| environment.get(name));
+    pub fn of(env: &JobEnvironment) -> Result<Option<Self>> {
+        let [address, token] = HUB_VARIABLES.map(|name| env.get(name));
         let Some(address) = address else { return Ok(None) };
         let authorization = token.map(|token| format!("Bearer {token}").parse()).transpose();
         let authorization = authorization.map_err(|_| {
@@ -71,11 +71,11 @@ fn invalid_url() -> Failure {
 }
 
 fn too_many_redirects() -> Failure {
-    Failure::new(Cause::Other, "there are too many redirects")
+    Failure::other("there are too many redirects")
 }
 
 fn redirect_url(from: &Url, target: &str) -> Result<Url> {
-    let refused = |message| Err(Failure::new(Cause::Other, message));
+    let refused = |message| Err(Failure::other(message));
     match from.join(target) {
         Ok(to) if from.scheme() == "https" && to.scheme() == "http" => {
             refused("a redirect leads from https to plain http")

@@ -11,7 +11,7 @@ use reqwest::{Client, NoProxy, Proxy};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tilecache_protocol::environment::{CERTIFICATE_VARIABLES, JobEnvironment};
 
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Failure, Result};
 
 /// How long an idle connection is kept. S3 closes one after 20 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -30,8 +30,8 @@ pub struct ClientSettings {
 }
 
 impl ClientSettings {
-    pub fn new(environment: &JobEnvironment) -> Self {
-        let first = |names: &[&str]| environment.first(names).map(String::from);
+    pub fn new(env: &JobEnvironment) -> Self {
+        let first = |names: &[&str]| env.first(names).map(String::from);
         let certificate_files = CERTIFICATE_VARIABLES.iter().filter_map(|name| first(&[name]));
         Self {
             certificate_files: certificate_files.collect(),
@@ -39,7 +39,7 @@ impl ClientSettings {
             http_proxy: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
             https_proxy: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
             no_proxy: first(&["no_proxy", "NO_PROXY"]),
-            timeout: environment.timeout.min(Duration::from_secs(24 * 3600)),
+            timeout: env.timeout.min(Duration::from_secs(24 * 3600)),
         }
     }
 
@@ -56,19 +56,19 @@ impl ClientSettings {
             _ => load_certs_from_paths(None, folder).certs,
         });
         for file in &self.certificate_files {
-            roots.add_parsable_certificates(
-                load_certs_from_paths(Some(Path::new(file)), None).certs,
-            );
+            let certificates = load_certs_from_paths(Some(Path::new(file)), None).certs;
+            roots.add_parsable_certificates(certificates);
         }
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let builder = rustls::ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .map_err(|error| Failure::new(Cause::Other, error.to_string()))?;
+            .map_err(|error| Failure::other(error.to_string()))?;
         Ok(builder.with_root_certificates(roots).with_no_client_auth())
     }
 
     /// Builds a client that keeps up to `connections` idle connections to each host.
     pub fn client(&self, connections: usize) -> Result<Client> {
+        let uncompressed = (ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let mut builder = Client::builder()
             .user_agent(concat!("tilecache/", env!("CARGO_PKG_VERSION")))
             .tls_backend_preconfigured(self.tls()?)
@@ -80,10 +80,7 @@ impl ClientSettings {
             .pool_max_idle_per_host(connections)
             // Requests carry tokens, which a redirect must not take to another host.
             .redirect(Policy::none())
-            .default_headers(HeaderMap::from_iter([(
-                ACCEPT_ENCODING,
-                HeaderValue::from_static("identity"),
-            )]))
+            .default_headers(HeaderMap::from_iter([uncompressed]))
             .no_proxy();
         let exceptions = match self.no_proxy.as_deref() {
             Some("*") => "*,0.0.0.0/0,::/0".into(),
@@ -94,7 +91,7 @@ impl ClientSettings {
         let https = self.https_proxy.as_ref().map(Proxy::https);
         for proxy in [http, https].into_iter().flatten() {
             // The error omits the proxy's URL, which may contain a password.
-            let invalid = |_| Failure::new(Cause::Other, "HTTP_PROXY or HTTPS_PROXY is not a URL");
+            let invalid = |_| Failure::other("HTTP_PROXY or HTTPS_PROXY is not a URL");
             builder =
                 builder.proxy(proxy.map_err(invalid)?.no_proxy(NoProxy::from_string(&exceptions)));
         }

@@ -6,7 +6,7 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 use serde::Deserialize;
 
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Failure, Result};
 
 /// The names that object stores use for the root XML element of a listing page.
 const ROOT_ELEMENTS: [&str; 4] =
@@ -28,10 +28,8 @@ struct Entry {
 }
 
 pub fn is_listing(uri: &http::Uri) -> bool {
-    uri.query()
-        .unwrap_or_default()
-        .split('&')
-        .any(|pair| ["list-type=2", "comp=list"].contains(&pair))
+    let mut pairs = uri.query().unwrap_or_default().split('&');
+    pairs.any(|pair| ["list-type=2", "comp=list"].contains(&pair))
 }
 
 /// Returns the page without its unreadable keys. Fails if the page is not a listing, or is
@@ -43,7 +41,7 @@ pub fn validate(page: &[u8]) -> Result<Bytes> {
     let is_truncated = next.is_truncated.is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
     if is_truncated && next.next_continuation_token.is_none_or(|token| token.is_empty()) {
         let message = "the listing is truncated, and the server gives no token to continue it, as it lacks ListObjectsV2: name longer prefixes, or each file";
-        return Err(Failure::new(Cause::Other, message));
+        return Err(Failure::other(message));
     }
     Ok(filtered)
 }

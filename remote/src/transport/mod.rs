@@ -126,10 +126,8 @@ impl Transport {
 }
 
 pub fn to_object_store(outcome: Result<Response<Bytes>>) -> Result<HttpResponse, HttpError> {
-    match outcome {
-        Ok(response) => Ok(response.map(Into::into)),
-        Err(failure) => Err(HttpError::new(HttpErrorKind::Unknown, failure)),
-    }
+    let to_error = |failure| HttpError::new(HttpErrorKind::Unknown, failure);
+    outcome.map(|response| response.map(Into::into)).map_err(to_error)
 }
 
 #[async_trait::async_trait]

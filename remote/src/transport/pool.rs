@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 
 use super::client::ClientSettings;
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Failure, Result};
 
 const MAX_CREDENTIAL_BYTES: usize = 1 << 20;
 
@@ -18,8 +18,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(settings: &ClientSettings, connections: usize) -> Result<Self> {
-        let client = settings.client(connections)?;
-        Ok(Self { client, timeout: settings.timeout })
+        Ok(Self { client: settings.client(connections)?, timeout: settings.timeout })
     }
 
     /// Sends a request and waits for the response headers. `timeout` also covers reading the body.
@@ -42,7 +41,7 @@ impl Pool {
         while let Some(part) = response.chunk().await.map_err(Failure::from_request_error)? {
             if body.len() + part.len() > max_bytes {
                 let message = format!("the reply is too long: it has more than {max_bytes} bytes");
-                return Err(Failure::new(Cause::Other, message));
+                return Err(Failure::other(message));
             }
             body.extend_from_slice(&part);
         }

@@ -34,7 +34,7 @@ impl ByteSpan {
 
 /// Validates a response's headers. Returns the span that its body must have, and the object's size.
 fn check_headers(requested: ByteSpan, head: &reqwest::Response) -> Result<(ByteSpan, u64)> {
-    let fatal = |message| Err(Failure::new(Cause::Other, message));
+    let fatal = |message| Err(Failure::other(message));
     if head.status() != StatusCode::PARTIAL_CONTENT {
         let is_versioned =
             [ETAG, LAST_MODIFIED].iter().any(|name| head.headers().contains_key(name));
@@ -81,7 +81,7 @@ pub async fn read(requested: ByteSpan, mut head: reqwest::Response) -> Result<Re
     let headers = head.headers();
     if body.len() != length && headers.contains_key(CONTENT_ENCODING) {
         let message = "the server compresses ranges: serve the file with no Content-Encoding";
-        return Err(Failure::new(Cause::Other, message));
+        return Err(Failure::other(message));
     }
     if body.len() != length {
         let found = body.len();
@@ -89,7 +89,7 @@ pub async fn read(requested: ByteSpan, mut head: reqwest::Response) -> Result<Re
     }
     if first == 0 && is_web_page(&body) {
         let message = "the server sent a web page, such as a login or a notice of maintenance, in place of the file";
-        return Err(Failure::new(Cause::Other, message));
+        return Err(Failure::other(message));
     }
     let date = headers.get(LAST_MODIFIED);
     let modified = date.and_then(|date| parse_date(date.to_str().ok()?));
@@ -103,5 +103,5 @@ pub async fn read(requested: ByteSpan, mut head: reqwest::Response) -> Result<Re
         let escaped = |_| tag.as_bytes().escape_ascii().to_string();
         response = response.header(ETAG, tag.to_str().map_or_else(escaped, String::from));
     }
-    response.body(body).map_err(|error| Failure::new(Cause::Other, error.to_string()))
+    response.body(body).map_err(|error| Failure::other(error.to_string()))
 }

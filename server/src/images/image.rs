@@ -47,11 +47,8 @@ impl Image {
         let grids = LevelGrid::for_levels(source.description());
         let path = source.file().path();
         let variables = environment.variables.iter();
-        let string_bytes = path.as_os_str().len()
-            + environment.query.len()
-            + variables
-                .map(|(name, value)| VARIABLE_BYTES + name.len() + value.len())
-                .sum::<usize>();
+        let variables = variables.map(|(name, value)| VARIABLE_BYTES + name.len() + value.len());
+        let strings = path.as_os_str().len() + environment.query.len() + variables.sum::<usize>();
         Self {
             id,
             identity: source.file().identity(),
@@ -62,7 +59,7 @@ impl Image {
             kind: info.kind,
             planes: info.opacity_plane(info.planes),
             pixel_bytes: info.stored_pixel_bytes(),
-            bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + string_bytes,
+            bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + strings,
             grids,
             was_slow_to_open: AtomicBool::new(false),
             path: Lock::new(LockKind::Other, path.into()),

@@ -159,7 +159,7 @@ impl Images {
             }
             match self.try_query(query, file) {
                 Err(error) if error.kind() == ErrorKind::Changed => file = self.open_file(query)?,
-                answer => return answer,
+                reply => return reply,
             }
         }
         Err(changed_error(path))
@@ -172,7 +172,7 @@ impl Images {
             self.registry.lock().add(url_key(query), &image);
         }
         let id = image.id;
-        let answer = match &query.kind {
+        let reply = match &query.kind {
             QueryKind::Open => source.details().map(|details| {
                 let info = source.description().info.clone();
                 QueryReply::Opened(Box::new(OpenedImage { id, fingerprint, info, details }))
@@ -185,9 +185,9 @@ impl Images {
             }
         };
         self.open_files.update_size(&image, &source);
-        if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed) {
+        if reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changed) {
             self.open_files.close(id);
         }
-        answer
+        reply
     }
 }

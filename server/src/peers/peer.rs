@@ -185,9 +185,9 @@ impl Peer {
         })
     }
 
-    pub fn reply(&self, ticket: u32, answer: Result<QueryReply>) {
+    pub fn reply(&self, ticket: u32, reply: Result<QueryReply>) {
         self.with_state(|state| state.queries -= 1);
-        self.connection.send(&DaemonMessage::File(ticket, answer));
+        self.connection.send(&DaemonMessage::File(ticket, reply));
     }
 
     /// Closes the peer and releases its prefetches. The caller must release the returned holds.

@@ -21,12 +21,8 @@ pub struct Listener {
 }
 
 fn new_socket() -> io::Result<OwnedFd> {
-    Ok(socket::socket(
-        AddressFamily::Unix,
-        SockType::Stream,
-        SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
-        None,
-    )?)
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    Ok(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?)
 }
 
 /// Keeps one daemon from removing a socket that another has just bound, and leaves no lock file.

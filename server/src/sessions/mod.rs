@@ -184,7 +184,7 @@ impl Server {
                 return std::thread::sleep(TICK);
             }
         };
-        let refuse = |verdict| drop(Greeting::new(verdict).send(&socket, &[]));
+        let refuse = |status| drop(Greeting::new(status).send(&socket, &[]));
         let client = getsockopt(&*socket, PeerCredentials).ok();
         let Some(client) = client.filter(|client| client.uid() == geteuid().as_raw()) else {
             return refuse(WRONG_USER);

@@ -50,20 +50,20 @@ impl Session {
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             _ => return Err(Closed),
         }
-        let mut calls = Vec::new();
+        let mut messages = Vec::new();
         if self.peer.is_none() {
             if self.inbox.len() < GREETING_BYTES {
-                return Ok(calls);
+                return Ok(messages);
             }
-            if let Err(verdict) = self.handshake(shared, lifeline) {
-                let _ = Greeting::new(verdict).send(&self.connection.socket, &[]);
+            if let Err(status) = self.handshake(shared, lifeline) {
+                let _ = Greeting::new(status).send(&self.connection.socket, &[]);
                 return Err(Closed);
             }
         }
         loop {
             match message::decode(&mut self.inbox, MAX_CLIENT_MESSAGE_BYTES) {
-                Ok(Some(call)) => calls.push(call),
-                Ok(None) => return Ok(calls),
+                Ok(Some(message)) => messages.push(message),
+                Ok(None) => return Ok(messages),
                 Err(_) => return Err(self.disconnect("it sent a malformed message")),
             }
         }

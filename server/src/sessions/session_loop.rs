@@ -88,18 +88,18 @@ impl SessionLoop {
         if is_writable && let Some(session) = self.sessions.get(&id) {
             session.connection.flush();
         }
-        match self.handle_calls(id, lifeline) {
+        match self.handle_messages(id, lifeline) {
             Ok(()) => drop(self.runnable.insert(id)),
             Err(Closed) => self.remove(id),
         }
     }
 
-    fn handle_calls(&mut self, id: u64, lifeline: BorrowedFd) -> Result<(), Closed> {
+    fn handle_messages(&mut self, id: u64, lifeline: BorrowedFd) -> Result<(), Closed> {
         let session = self.sessions.get_mut(&id).ok_or(Closed)?;
-        let calls = session.read(&self.shared, lifeline)?;
+        let messages = session.read(&self.shared, lifeline)?;
         let Some(peer) = session.peer.clone() else { return Ok(()) };
-        for call in calls {
-            match call {
+        for message in messages {
+            match message {
                 ClientMessage::File(ticket, query) if peer.admit_query() => {
                     self.dispatcher.dispatch_query(&peer, ticket, *query);
                 }

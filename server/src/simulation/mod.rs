@@ -98,15 +98,10 @@ fn a_dead_device_never_takes_all_threads() {
 #[test]
 fn heavy_and_light_tasks_do_not_starve_each_other() {
     let mut workloads = vec![LOADER; 64];
+    let heavy = Workload { batch: 2, decode_time: 50 * MILLISECOND, ..LOADER };
     for (index, mebibytes) in [(0, 50), (1, 600)] {
         let files = (2000 + 100 * index as u64, 100);
-        workloads[index] = Workload {
-            batch: 2,
-            files,
-            working_bytes: mebibytes << 20,
-            decode_time: 50 * MILLISECOND,
-            ..LOADER
-        };
+        workloads[index] = Workload { files, working_bytes: mebibytes << 20, ..heavy };
     }
     let sim = Simulator::run(7, NODE, workloads, 2 * SECOND);
     assert!(sim.clients.iter().all(|client| client.served > 0 && client.longest_wait < SECOND));

@@ -231,10 +231,8 @@ impl S3Fifo {
             references[slot as usize] += 1;
         }
         for (node, references) in self.nodes.iter().zip(references) {
-            assert_eq!(
-                references,
-                i32::from(matches!(node.state, SlotState::Free | SlotState::Queued))
-            );
+            let is_listed = matches!(node.state, SlotState::Free | SlotState::Queued);
+            assert_eq!(references, i32::from(is_listed));
         }
     }
 }

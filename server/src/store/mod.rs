@@ -21,7 +21,7 @@ use crate::lock::{Lock, LockKind};
 pub type InlineVec<T> = SmallVec<[T; 4]>;
 
 pub struct WrittenTile {
-    pub draft: SlotWriter,
+    pub writer: SlotWriter,
     pub contents: SlotContents,
     pub policy: InsertPolicy,
 }
@@ -93,11 +93,11 @@ impl Store {
         if !self.try_pin_or_reserve() {
             return None;
         }
-        let draft = self.allocate(1).pop();
-        if draft.is_none() {
+        let writer = self.allocate(1).pop();
+        if writer.is_none() {
             self.end_reservations(1);
         }
-        draft
+        writer
     }
 
     /// Ends the reservation of `count` slots that are about to be published or discarded.
@@ -125,9 +125,9 @@ impl Store {
         slots.into_iter().filter_map(|slot| self.arena.begin_write(slot)).collect()
     }
 
-    pub fn discard(&self, draft: SlotWriter) {
-        let slot = draft.slot();
-        draft.publish(&SlotContents::default());
+    pub fn discard(&self, writer: SlotWriter) {
+        let slot = writer.slot();
+        writer.publish(&SlotContents::default());
         self.eviction.lock().free(slot);
     }
 
@@ -135,9 +135,9 @@ impl Store {
     pub fn publish(&self, tiles: InlineVec<WrittenTile>) -> InlineVec<u32> {
         let mut published = InlineVec::new();
         let mut entries = InlineVec::new();
-        for WrittenTile { draft, contents, policy } in tiles {
-            let slot = draft.slot();
-            draft.publish(&contents);
+        for WrittenTile { writer, contents, policy } in tiles {
+            let slot = writer.slot();
+            writer.publish(&contents);
             let previous = self.arena.find(&contents.key);
             let served = previous.map_or(0, |(old, _)| self.usage.pixels_served(old));
             self.usage.set_pixels_served(slot, served);

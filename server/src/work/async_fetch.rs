@@ -88,11 +88,9 @@ impl AsyncFetch {
             }
         };
         let Some(plans) = self.plans else { return self.next_round() };
-        let with_bytes = |(plan, progress)| FetchedRead {
-            source: self.source.clone(),
-            progress,
-            plan,
-            bytes: bytes.clone(),
+        let with_bytes = |(plan, progress)| {
+            let (source, bytes) = (self.source.clone(), bytes.clone());
+            FetchedRead { source, progress, plan, bytes }
         };
         let fetched = plans.into_iter().map(|plan| Some(plan.map(with_bytes)));
         FetchStep::Decode(FetchResult::Regions(self.reads.into_iter().zip(fetched).collect()))

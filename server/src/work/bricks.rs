@@ -72,9 +72,9 @@ impl<'a> BrickWriter<'a> {
     /// Allocates a buffer for one brick. Returns false if there is no room.
     fn add(&mut self, part: Region, may_use_heap: bool) -> bool {
         let bytes = part.pixels() * self.image.pixel_bytes;
-        let buffer = if let Some(draft) = self.store.reserve() {
+        let buffer = if let Some(writer) = self.store.reserve() {
             self.reserved_slots += 1;
-            BrickBuffer::Slot(draft)
+            BrickBuffer::Slot(writer)
         } else if may_use_heap && self.heap_bytes + bytes <= MAX_SEGMENT_HEAP_BYTES as usize {
             self.heap_bytes += bytes;
             BrickBuffer::Heap(vec![0; bytes])
@@ -97,7 +97,7 @@ impl<'a> BrickWriter<'a> {
                 let Some(&index) = self.indices.get(&key) else { continue };
                 let Brick { part, buffer } = &mut self.bricks[index];
                 let pixels = match buffer {
-                    BrickBuffer::Slot(draft) => draft.pixels(),
+                    BrickBuffer::Slot(writer) => writer.pixels(),
                     BrickBuffer::Heap(pixels) => pixels,
                 };
                 rows.copy_to(&mut Target::new(pixels, *part, self.image.pixel_bytes));
@@ -117,8 +117,8 @@ impl<'a> BrickWriter<'a> {
 impl Drop for BrickWriter<'_> {
     fn drop(&mut self) {
         for brick in self.take_all() {
-            if let BrickBuffer::Slot(draft) = brick.buffer {
-                self.store.discard(draft);
+            if let BrickBuffer::Slot(writer) = brick.buffer {
+                self.store.discard(writer);
             }
         }
     }

@@ -69,7 +69,7 @@ impl DecodeStage<'_> {
         let direct = reads.iter().filter(
             |(read, fetched)| matches!(fetched, Some(Ok(fetched)) if fits_one_slot(read, fetched)),
         );
-        let mut drafts = self.dispatcher.shared.store.allocate(direct.count());
+        let mut writers = self.dispatcher.shared.store.allocate(direct.count());
         let mut written = InlineVec::new();
         let mut decoded = Vec::with_capacity(reads.len());
         let mut buffered = Vec::new();
@@ -85,18 +85,18 @@ impl DecodeStage<'_> {
                     continue;
                 }
             };
-            let Some(mut draft) = fits_one_slot(&read, &fetched).then(|| drafts.pop()).flatten()
+            let Some(mut writer) = fits_one_slot(&read, &fetched).then(|| writers.pop()).flatten()
             else {
                 buffered.push((read, fetched));
                 continue;
             };
-            if let Err(error) = self.decode_into(&read, &mut fetched, draft.pixels()) {
-                self.dispatcher.shared.store.discard(draft);
+            if let Err(error) = self.decode_into(&read, &mut fetched, writer.pixels()) {
+                self.dispatcher.shared.store.discard(writer);
                 self.dispatcher.fail(read, &error);
                 continue;
             }
             let contents = slot_contents(&read, &fetched, &read.region);
-            written.push(WrittenTile { draft, contents, policy: read.insert_policy() });
+            written.push(WrittenTile { writer, contents, policy: read.insert_policy() });
             decoded.push(read);
         }
         if !written.is_empty() {
@@ -148,14 +148,11 @@ impl DecodeStage<'_> {
         pixels: &mut [u8],
     ) -> Result<()> {
         let RegionRead { image, region, .. } = read;
-        self.run_plans(
-            read,
-            fetched,
-            |FetchedRead { source, progress, plan, bytes }, workspace| {
-                let mut target = Target::new(pixels, *region, image.pixel_bytes);
-                source.decode(plan, bytes, progress, workspace, &mut target)
-            },
-        )?;
+        self.run_plans(read, fetched, |fetched, workspace| {
+            let FetchedRead { source, progress, plan, bytes } = fetched;
+            let mut target = Target::new(pixels, *region, image.pixel_bytes);
+            source.decode(plan, bytes, progress, workspace, &mut target)
+        })?;
         let chunks = region.cells(image.grid(region).chunk).count();
         let missing = fetched.progress.missing.len();
         self.dispatcher.metrics.chunks += chunks.saturating_sub(missing) as u64;
@@ -190,15 +187,15 @@ impl DecodeStage<'_> {
         for Brick { part, buffer } in bricks.take_all() {
             let contents = slot_contents(&read, &fetched, &part);
             let misses = requested.remove(&contents.key).unwrap_or_default();
-            let draft = match buffer {
-                BrickBuffer::Slot(draft) => Some(draft),
-                BrickBuffer::Heap(pixels) => self.slot_for(&contents, &misses).map(|mut draft| {
-                    draft.pixels()[..pixels.len()].copy_from_slice(&pixels);
-                    draft
+            let writer = match buffer {
+                BrickBuffer::Slot(writer) => Some(writer),
+                BrickBuffer::Heap(pixels) => self.slot_for(&contents, &misses).map(|mut writer| {
+                    writer.pixels()[..pixels.len()].copy_from_slice(&pixels);
+                    writer
                 }),
             };
-            if let Some(draft) = draft {
-                let written = InlineVec::from_iter([WrittenTile { draft, contents, policy }]);
+            if let Some(writer) = writer {
+                let written = InlineVec::from_iter([WrittenTile { writer, contents, policy }]);
                 self.dispatcher.publish(written, &[&misses]);
             }
         }
@@ -243,14 +240,14 @@ impl DecodeStage<'_> {
         for (position, misses) in requested.into_iter().chain(extra) {
             let part = region.clip_to_cell(position, shape);
             let contents = slot_contents(&read, fetched, &part);
-            if let Some(mut draft) = self.slot_for(&contents, &misses) {
+            if let Some(mut writer) = self.slot_for(&contents, &misses) {
                 // A patch that OpenSlide paints fills about a fifth of its slots, so faulting in
                 // all their pages would only slow it down.
                 if grid.access == Access::OpenSlideRegion {
-                    draft.skip_prefault();
+                    writer.skip_prefault();
                 }
-                region.copy_part(pixels, read.image.pixel_bytes, &part, draft.pixels());
-                let written = InlineVec::from_iter([WrittenTile { draft, contents, policy }]);
+                region.copy_part(pixels, read.image.pixel_bytes, &part, writer.pixels());
+                let written = InlineVec::from_iter([WrittenTile { writer, contents, policy }]);
                 self.dispatcher.publish(written, &[&misses]);
             }
         }
@@ -276,8 +273,8 @@ impl DecodeStage<'_> {
         let mut is_retry = false;
         while !shared.is_stopping.load(Relaxed) {
             self.detector.enter(Phase::Computing);
-            if let Some(draft) = shared.store.allocate(1).pop() {
-                return Some(draft);
+            if let Some(writer) = shared.store.allocate(1).pop() {
+                return Some(writer);
             }
             if is_retry {
                 shared.peers().iter().for_each(|peer| peer.wake_if_holding());

@@ -74,10 +74,8 @@ pub fn catch_panic<T, P: AsRef<Path>>(
 impl FetchResult {
     pub fn for_regions(images: &Images, reads: Vec<RegionRead>, before_each: impl Fn()) -> Self {
         let fetch = |read: RegionRead| {
-            if matches!(
-                read.image.grid(&read.region).access,
-                Access::OpenSlideChunks | Access::OpenSlideRegion
-            ) {
+            let access = read.image.grid(&read.region).access;
+            if matches!(access, Access::OpenSlideChunks | Access::OpenSlideRegion) {
                 return (read, None);
             }
             before_each();

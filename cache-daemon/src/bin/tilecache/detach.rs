@@ -38,12 +38,10 @@ pub fn detach() -> io::Result<Detached> {
     }
     // By default the log is a memfd, so that no file is left behind.
     let configured_log = std::env::var_os("TILECACHE_LOG").map(std::path::absolute).transpose()?;
+    let open_log = |path| OpenOptions::new().create(true).append(true).open(path);
+    let log_error = |error| io::Error::other(format!("TILECACHE_LOG: {error}"));
     let log = match &configured_log {
-        Some(path) => OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(path)
-            .map_err(|error| io::Error::other(format!("TILECACHE_LOG: {error}")))?,
+        Some(path) => open_log(path).map_err(log_error)?,
         None => File::from(memfd_create("tilecache-log", MFdFlags::MFD_CLOEXEC)?),
     };
     fcntl(&log, FcntlArg::F_SETFL(OFlag::O_APPEND))?;

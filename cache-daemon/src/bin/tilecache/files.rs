@@ -48,7 +48,6 @@ pub fn map_in_order<'a, T: Send>(
 ) -> impl Iterator<Item = (&'a Location, T)> {
     const MAX_CONCURRENT_URLS: usize = 64;
     let count = if paths.iter().any(Location::is_url) { MAX_CONCURRENT_URLS } else { 1 };
-    paths
-        .chunks(count)
-        .flat_map(move |paths| paths.iter().zip(map_concurrently(paths, |path| work(path))))
+    let run = move |paths: &'a [Location]| paths.iter().zip(map_concurrently(paths, work));
+    paths.chunks(count).flat_map(run)
 }

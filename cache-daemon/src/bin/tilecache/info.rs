@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use tilecache_client::{Error, ImageInfo, ImageNumbers, Metadata};
+use tilecache_client::{Error, ImageInfo, ImageNumbers, Level, Metadata};
 use tilecache_formats::{Description, Source};
 use tilecache_protocol::{Location, Selection, printable};
 
@@ -65,42 +65,31 @@ impl Info {
             let report = opened.map(|(metadata, source)| self.inspect(path, &source, metadata));
             let error = report.as_ref().map_or_else(Some, FileReport::error);
             let warnings = report.iter().flat_map(|report| &report.warnings);
-            warnings
-                .filter(|&warning| Some(warning) != error)
-                .for_each(|warning| eprintln!("warning: {warning}"));
+            for warning in warnings.filter(|&warning| Some(warning) != error) {
+                eprintln!("warning: {warning}");
+            }
             match &report {
                 _ if self.json => {
                     // A path that is not UTF-8 does not fit in a `Value`.
                     let rest = json::to_text(&to_json(report.as_ref().ok(), error));
-                    print_line(format_args!(
-                        "{{\"path\":{},{}",
-                        json::path_to_text(path.name()),
-                        &rest[1..]
-                    ));
+                    let path = json::path_to_text(path.name());
+                    print_line(format_args!("{{\"path\":{path},{}", &rest[1..]));
                 }
                 Ok(report) => print_line(to_text(path, report)),
                 Err(_) => {}
             }
-            match (error, &report) {
-                (Some(error), _) => {
-                    eprintln!("error: {error}");
-                    failed += 1;
-                }
-                (None, Ok(FileReport { info, .. })) => {
-                    *formats.entry(printable(&info.format)).or_default() += 1;
-                    without_mpp += usize::from(info.mpp.is_none() && info.affine.is_none());
-                }
-                (None, Err(_)) => {}
+            if let Some(error) = error {
+                eprintln!("error: {error}");
+                failed += 1;
+            } else if let Ok(FileReport { info, .. }) = &report {
+                *formats.entry(printable(&info.format)).or_default() += 1;
+                without_mpp += usize::from(info.mpp.is_none() && info.affine.is_none());
             }
         }
         if files.paths.len() > 1 && !self.json {
-            let formats: Vec<_> =
-                formats.iter().map(|(format, count)| format!("{count} {format}")).collect();
-            let formats = if formats.is_empty() {
-                String::new()
-            } else {
-                format!(" ({})", formats.join(", "))
-            };
+            let counts = formats.iter().map(|(format, count)| format!("{count} {format}"));
+            let counts = counts.collect::<Vec<_>>().join(", ");
+            let formats = if counts.is_empty() { counts } else { format!(" ({counts})") };
             let total = files.paths.len();
             print_line(format_args!(
                 "{total} files: {} readable{formats}, {failed} failed, {without_mpp} without mpp",
@@ -142,38 +131,27 @@ fn to_text(path: &Location, report: &FileReport) -> String {
     if let Some(affine) = &info.affine {
         let [channels, i, j, k] = volume_shape(info);
         lines.push(("volume", format!("{i} x {j} x {k}, {channels} channels of {sample}")));
-        lines.extend(
-            affine[..3]
-                .iter()
-                .map(|row| ("affine", row.map(|value| format!("{value:9.3}")).join(" "))),
-        );
+        for row in &affine[..3] {
+            lines.push(("affine", row.map(|value| format!("{value:9.3}")).join(" ")));
+        }
     } else {
-        lines.push((
-            "pixels",
-            format!("{} channels of {sample}, {} planes", info.channels, info.planes),
-        ));
-        lines.push((
-            "mpp",
-            info.mpp.map_or_else(|| "unknown".into(), |[x, y]| format!("{x:.4} x {y:.4}")),
-        ));
-        lines.extend(info.levels.iter().enumerate().map(|(number, level)| {
-            let [width, height, _] = level.size;
-            let [across, down, _] = level.chunk;
-            (
-                "level",
-                format!(
-                    "{number}: {width} x {height}, downsample {:.4}, chunks of {across} x {down}",
-                    level.downsample
-                ),
-            )
-        }));
+        let ImageInfo { channels, planes, .. } = info;
+        lines.push(("pixels", format!("{channels} channels of {sample}, {planes} planes")));
+        let mpp = info.mpp.map_or_else(|| "unknown".into(), |[x, y]| format!("{x:.4} x {y:.4}"));
+        lines.push(("mpp", mpp));
+        for (number, level) in info.levels.iter().enumerate() {
+            let Level { size: [width, height, _], chunk: [across, down, _], downsample, .. } =
+                level;
+            let size = format!("{width} x {height}, downsample {downsample:.4}");
+            lines.push(("level", format!("{number}: {size}, chunks of {across} x {down}")));
+        }
     }
-    lines.extend(
-        (!metadata.associated.is_empty()).then(|| ("associated", metadata.associated.join(", "))),
-    );
-    lines.extend(verification.iter().map(|verification| {
-        ("verified", format!("{} chunks, {} bad", verification.chunks, verification.bad_chunks))
-    }));
+    if !metadata.associated.is_empty() {
+        lines.push(("associated", metadata.associated.join(", ")));
+    }
+    if let Some(Verification { chunks, bad_chunks, .. }) = verification {
+        lines.push(("verified", format!("{chunks} chunks, {bad_chunks} bad")));
+    }
     let lines = lines.iter().map(|(name, text)| format!("  {name:<11}{}\n", printable(text)));
     format!("{path}\n{}", lines.collect::<String>())
 }

@@ -1,6 +1,5 @@
 //! JSON output that is safe to print in a terminal, and that preserves non-UTF-8 file names.
 
-use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -11,8 +10,7 @@ pub fn to_text(value: &Value) -> String {
     let mut escaped = String::new();
     for character in value.to_string().chars() {
         match character.is_control() {
-            true => write!(escaped, "\\u{:04x}", u32::from(character))
-                .expect("writing to a string cannot fail"),
+            true => escaped += &format!("\\u{:04x}", u32::from(character)),
             false => escaped.push(character),
         }
     }

@@ -120,9 +120,8 @@ fn print_line(text: impl std::fmt::Display) {
 
 /// A progress bar on standard error, shown only if that is a terminal.
 fn progress_bar(total: u64, unit: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(&format!(
-        "{{wide_bar}} {{human_pos}}/{{human_len}} {unit}, {{eta}} left"
-    ));
+    let template = format!("{{wide_bar}} {{human_pos}}/{{human_len}} {unit}, {{eta}} left");
+    let style = ProgressStyle::with_template(&template);
     ProgressBar::new(total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 

@@ -121,8 +121,7 @@ impl Preview {
             Some(mpp) => format!("{mpp} mpp"),
             None => format!("level {}", self.level),
         };
-        let name = path.to_string();
-        let text = format!("{name}: {} patches of {} px at {resolution}", patches.len(), self.size);
+        let text = format!("{path}: {} patches of {} px at {resolution}", patches.len(), self.size);
         Ok((text, preview.picture))
     }
 }

@@ -37,11 +37,8 @@ pub struct Read {
 }
 
 fn parse_pair<T: FromStr>(text: &str) -> std::result::Result<[T; 2], &'static str> {
-    let parse = || {
-        text.split_once([',', 'x'])
-            .and_then(|(a, b)| Some([a.trim().parse().ok()?, b.trim().parse().ok()?]))
-    };
-    parse().ok_or("expected two whole numbers, like 512,256")
+    let parse = |(a, b): (&str, &str)| Some([a.trim().parse().ok()?, b.trim().parse().ok()?]);
+    text.split_once([',', 'x']).and_then(parse).ok_or("expected two whole numbers, like 512,256")
 }
 
 impl Read {
@@ -55,23 +52,16 @@ impl Read {
         let (Some(&colour), SampleType::U8 | SampleType::U16) =
             (colours.get(info.channels as usize - 1), info.sample_type)
         else {
-            return Err(Error::invalid(format!(
-                "PNG cannot hold {} channels of {}",
-                info.channels,
-                info.sample_type.name()
-            )));
+            let (channels, sample) = (info.channels, info.sample_type.name());
+            return Err(Error::invalid(format!("PNG cannot hold {channels} channels of {sample}")));
         };
-        let mut pixels = client.read(
-            &Patch::new(&slide, self.at).level(self.level).plane(self.plane),
-            &ReadOptions::new(self.size),
-        )?;
+        let patch = Patch::new(&slide, self.at).level(self.level).plane(self.plane);
+        let mut pixels = client.read(&patch, &ReadOptions::new(self.size))?;
         let is_16_bit = info.sample_type == SampleType::U16;
         if is_16_bit {
-            pixels
-                .as_chunks_mut()
-                .0
-                .iter_mut()
-                .for_each(|sample| *sample = u16::from_ne_bytes(*sample).to_be_bytes());
+            for sample in pixels.as_chunks_mut().0 {
+                *sample = u16::from_ne_bytes(*sample).to_be_bytes();
+            }
         }
         let depth = if is_16_bit { BitDepth::Sixteen } else { BitDepth::Eight };
         save::png(&self.output, &pixels, self.size, colour, depth)

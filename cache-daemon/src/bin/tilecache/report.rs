@@ -35,22 +35,16 @@ fn percent(fraction: Option<f64>) -> String {
 impl Report {
     pub fn new(now: Stats, earlier: &Stats) -> Self {
         let seconds = (now.uptime_seconds - earlier.uptime_seconds).max(1e-3);
-        let patches = now.patches.saturating_sub(earlier.patches) as f64;
+        let increase = |counter: fn(&Stats) -> u64| counter(&now).saturating_sub(counter(earlier));
+        let patches = increase(|stats| stats.patches) as f64;
+        let busy_decoders = (now.decode_seconds - earlier.decode_seconds) / seconds;
         Self {
             patch_rate: patches / seconds,
-            reopens_per_patch: now.reopens.saturating_sub(earlier.reopens) as f64
-                / patches.max(1.0),
-            request_rate: now.remote_requests.saturating_sub(earlier.remote_requests) as f64
-                / seconds,
-            byte_rate: now.remote_bytes.saturating_sub(earlier.remote_bytes) as f64 / seconds,
-            hit_rate: fraction(
-                now.hits.saturating_sub(earlier.hits),
-                now.misses.saturating_sub(earlier.misses),
-            ),
-            decoder_load: ((now.decode_seconds - earlier.decode_seconds)
-                / seconds
-                / now.threads as f64)
-                .clamp(0.0, 1.0),
+            reopens_per_patch: increase(|stats| stats.reopens) as f64 / patches.max(1.0),
+            request_rate: increase(|stats| stats.remote_requests) as f64 / seconds,
+            byte_rate: increase(|stats| stats.remote_bytes) as f64 / seconds,
+            hit_rate: fraction(increase(|stats| stats.hits), increase(|stats| stats.misses)),
+            decoder_load: (busy_decoders / now.threads as f64).clamp(0.0, 1.0),
             storage_wait: ((now.storage_seconds - earlier.storage_seconds) / seconds).max(0.0),
             evicting: now.evictions > earlier.evictions,
             now,
@@ -98,6 +92,7 @@ impl Report {
 
     pub fn prometheus(&self) -> String {
         let now = &self.now;
+        let disk_written = now.disk_written_bytes as f64;
         let metrics = [
             ("hits_total", now.hits as f64, "Tile lookups that found the tile in the arena."),
             ("misses_total", now.misses as f64, "Tile lookups that waited for the daemon."),
@@ -114,11 +109,7 @@ impl Report {
             ("remote_retries_total", now.remote_retries as f64, "Retries of remote requests."),
             ("disk_hits_total", now.disk_hits as f64, "Byte ranges read from the disk cache."),
             ("disk_hit_bytes_total", now.disk_hit_bytes as f64, "Bytes read from the disk cache."),
-            (
-                "disk_written_bytes_total",
-                now.disk_written_bytes as f64,
-                "Disk cache bytes written.",
-            ),
+            ("disk_written_bytes_total", disk_written, "Disk cache bytes written."),
             ("disk_bytes", now.disk_bytes as f64, "Bytes in the disk cache."),
             ("disk_size_bytes", now.disk_size as f64, "The disk cache's budget."),
             ("disk_failed", f64::from(now.disk_error.is_some()), "1 if the disk cache failed."),
@@ -139,15 +130,12 @@ impl Report {
         let mut text = String::new();
         for (name, value, help) in metrics {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            let _ = writeln!(
-                text,
-                "# HELP tilecache_{name} {help}\n# TYPE tilecache_{name} {kind}\ntilecache_{name} {value}"
-            );
+            let name = format!("tilecache_{name}");
+            let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}");
         }
         text += "# HELP tilecache_miss_seconds Time from a miss to its tile. Quantiles are of recent misses.\n# TYPE tilecache_miss_seconds summary";
-        for (quantile, value) in
-            [(0.5, now.miss_seconds_p50), (0.9, now.miss_seconds_p90), (0.99, now.miss_seconds_p99)]
-        {
+        let latencies = [now.miss_seconds_p50, now.miss_seconds_p90, now.miss_seconds_p99];
+        for (quantile, value) in [0.5, 0.9, 0.99].into_iter().zip(latencies) {
             let _ = write!(text, "\ntilecache_miss_seconds{{quantile=\"{quantile}\"}} {value}");
         }
         let _ = write!(text, "\ntilecache_miss_seconds_sum {}", now.miss_seconds_sum);
@@ -159,76 +147,37 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let now = &self.now;
-        let [p50, p90, p99] = [now.miss_seconds_p50, now.miss_seconds_p90, now.miss_seconds_p99]
-            .map(|seconds| seconds * 1e3);
+        let Stats { pid, uptime_seconds: uptime, images, hits, misses, .. } = *now;
         let others = now.clients.saturating_sub(1);
-        writeln!(
-            f,
-            "daemon        pid {}, up {:.0} s, {others} clients, {} files",
-            now.pid, now.uptime_seconds, now.images
-        )?;
+        writeln!(f, "daemon        pid {pid}, up {uptime:.0} s, {others} clients, {images} files")?;
         writeln!(f, "patches/s     {:.0} ({} in total)", self.patch_rate, now.patches)?;
-        writeln!(
-            f,
-            "hit rate      {} ({} in total: {} hits, {} misses)",
-            percent(self.hit_rate),
-            percent(fraction(now.hits, now.misses)),
-            now.hits,
-            now.misses
-        )?;
-        writeln!(
-            f,
-            "decoder load  {} of {} threads, {} queued",
-            percent(Some(self.decoder_load)),
-            now.threads,
-            now.queued
-        )?;
-        writeln!(
-            f,
-            "storage wait  {:.1} reads at a time ({:.1} s in total)",
-            self.storage_wait, now.storage_seconds
-        )?;
+        let [recent, total] = [self.hit_rate, fraction(hits, misses)].map(percent);
+        writeln!(f, "hit rate      {recent} ({total} in total: {hits} hits, {misses} misses)")?;
+        let load = percent(Some(self.decoder_load));
+        writeln!(f, "decoder load  {load} of {} threads, {} queued", now.threads, now.queued)?;
+        let (waiting, total) = (self.storage_wait, now.storage_seconds);
+        writeln!(f, "storage wait  {waiting:.1} reads at a time ({total:.1} s in total)")?;
+        let latencies = [now.miss_seconds_p50, now.miss_seconds_p90, now.miss_seconds_p99];
+        let [p50, p90, p99] = latencies.map(|seconds| seconds * 1e3);
         writeln!(f, "miss latency  p50 {p50:.1} ms, p90 {p90:.1} ms, p99 {p99:.1} ms")?;
-        writeln!(
-            f,
-            "arena         {}, {} of {} slots used, {} evictions, {} pinned",
-            format_size(now.arena_bytes),
-            now.slots_used,
-            now.slots,
-            now.evictions,
-            now.pinned
-        )?;
-        writeln!(
-            f,
-            "open files    {}, {} of {} file memory used, {} reopens",
-            now.images_open,
-            format_size(now.file_bytes),
-            format_size(now.file_memory),
-            now.reopens
-        )?;
+        let Stats { slots_used, slots, evictions, pinned, images_open, reopens, .. } = *now;
+        let usage = format!("{}, {slots_used} of {slots} slots used", format_size(now.arena_bytes));
+        writeln!(f, "arena         {usage}, {evictions} evictions, {pinned} pinned")?;
+        let usage = format!("{} of {}", format_size(now.file_bytes), format_size(now.file_memory));
+        writeln!(f, "open files    {images_open}, {usage} file memory used, {reopens} reopens")?;
         if now.remote_requests > 0 {
-            writeln!(
-                f,
-                "servers       {:.0} requests/s, {}/s ({} requests, {} and {} retries in total)",
-                self.request_rate,
-                format_size(self.byte_rate as u64),
-                now.remote_requests,
-                format_size(now.remote_bytes),
-                now.remote_retries
-            )?;
+            let Stats { remote_requests: requests, remote_retries: retries, .. } = *now;
+            let [rate, bytes] = [self.byte_rate as u64, now.remote_bytes].map(format_size);
+            let totals = format!("{requests} requests, {bytes} and {retries} retries in total");
+            writeln!(f, "servers       {:.0} requests/s, {rate}/s ({totals})", self.request_rate)?;
         }
         if let Some(error) = &now.disk_error {
             writeln!(f, "disk cache    off: {}", printable(error))?;
         } else if let Some(folder) = &now.disk {
-            writeln!(
-                f,
-                "disk cache    {}, {} of {} used, {} hits that read {}",
-                printable(folder),
-                format_size(now.disk_bytes),
-                format_size(now.disk_size),
-                now.disk_hits,
-                format_size(now.disk_hit_bytes)
-            )?;
+            let [used, size] = [now.disk_bytes, now.disk_size].map(format_size);
+            let hits =
+                format!("{} hits that read {}", now.disk_hits, format_size(now.disk_hit_bytes));
+            writeln!(f, "disk cache    {}, {used} of {size} used, {hits}", printable(folder))?;
         }
         writeln!(f, "errors        {}", now.errors)?;
         if let Some(log) = &now.log {

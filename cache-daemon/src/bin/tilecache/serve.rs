@@ -70,9 +70,8 @@ impl Serve {
         // Block signals before any thread starts, so that only the thread below receives them.
         let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
         // With SIGXFSZ blocked, a write past `ulimit -f` fails instead of killing the daemon.
-        (signals | Signal::SIGXFSZ)
-            .thread_block()
-            .map_err(|error| Error::io("block signals", error))?;
+        let blocked = signals | Signal::SIGXFSZ;
+        blocked.thread_block().map_err(|error| Error::io("block signals", error))?;
         #[cfg(target_env = "gnu")]
         crate::heap::tune();
 

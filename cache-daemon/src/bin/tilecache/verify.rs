@@ -87,11 +87,8 @@ pub fn verify(source: &Source) -> Verification {
         // A single checksum covers a compressed stream, and reading any part verifies it.
         let corner = Region { end: [1; 3], ..Region::default() };
         let first_error = source.read(&corner, &mut Workspace::default()).err();
-        return Verification {
-            chunks: total,
-            bad_chunks: if first_error.is_some() { total } else { 0 },
-            first_error,
-        };
+        let bad_chunks = if first_error.is_some() { total } else { 0 };
+        return Verification { chunks: total, bad_chunks, first_error };
     }
     let bar = crate::progress_bar(total, "chunks");
     let rows = Mutex::new(Some(rows));

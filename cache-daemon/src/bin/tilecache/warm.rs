@@ -43,28 +43,20 @@ fn patches(image: Image, number: u32, level: Level) -> impl Iterator<Item = Warm
     let whole = tilecache_formats::Region { end: level.size, ..Default::default() };
     // A patch of a volume covers all its planes.
     let (passes, layers) = if is_volume { (1, planes) } else { (planes, 1) };
-    (0..passes)
-        .flat_map(move |plane| {
-            whole.cells(shape).map(move |cell| (plane, whole.clip_to_cell(cell, shape)))
-        })
-        .map(move |(plane, part)| {
-            let ([x, y, z], [width, height, depth]) =
-                (part.start, part.shape().map(|side| side as u32));
-            let tiles = part.cells(level.tile).count() as u64 * u64::from(layers);
-            if is_volume {
-                return (
-                    Patch::new(&image, [z, y, x].map(i64::from)),
-                    ReadOptions::new([depth, height, width]),
-                    tiles,
-                );
-            }
-            let location = [x, y].map(|at| (f64::from(at) * level.downsample).round() as i64);
-            (
-                Patch::new(&image, location).level(number).plane(plane),
-                ReadOptions::new([width, height]),
-                tiles,
-            )
-        })
+    let parts = move || whole.cells(shape).map(move |cell| whole.clip_to_cell(cell, shape));
+    let parts = (0..passes).flat_map(move |plane| parts().map(move |part| (plane, part)));
+    parts.map(move |(plane, part)| {
+        let [x, y, z] = part.start;
+        let [width, height, depth] = part.shape().map(|side| side as u32);
+        let tiles = part.cells(level.tile).count() as u64 * u64::from(layers);
+        if is_volume {
+            let patch = Patch::new(&image, [z, y, x].map(i64::from));
+            return (patch, ReadOptions::new([depth, height, width]), tiles);
+        }
+        let location = [x, y].map(|at| (f64::from(at) * level.downsample).round() as i64);
+        let patch = Patch::new(&image, location).level(number).plane(plane);
+        (patch, ReadOptions::new([width, height]), tiles)
+    })
 }
 
 /// An image, and the number and geometry of the level to warm.
@@ -82,22 +74,18 @@ fn is_cached_on_disk(image: &Image, stats: &Stats) -> bool {
 
 /// Warms patches concurrently, to hide a remote server's latency.
 fn warm_all(client: &Client, patches: &[WarmPatch]) -> Result<()> {
-    map_concurrently(patches, |(patch, options, _)| client.warm(patch, options))
-        .into_iter()
-        .collect()
+    let results = map_concurrently(patches, |(patch, options, _)| client.warm(patch, options));
+    results.into_iter().collect()
 }
 
 /// Why to stop filling the disk cache: it has failed, or would evict files warmed since `start`.
 fn reason_to_stop(start: &Stats, now: &Stats) -> Option<String> {
     let bytes_used = |stats: &Stats| stats.disk_written_bytes + stats.disk_hit_bytes;
     let is_full = bytes_used(now).saturating_sub(bytes_used(start)) >= now.disk_size / 4 * 3;
-    let advice = || {
-        format!(
-            "the files do not fit the disk cache, which has {}: raise TILECACHE_DISK_SIZE",
-            format_size(now.disk_size)
-        )
-    };
-    now.disk_error.as_ref().map(|_| "the disk cache is off".into()).or(is_full.then(advice))
+    let size = format_size(now.disk_size);
+    let advice =
+        format!("the files do not fit the disk cache, which has {size}: raise TILECACHE_DISK_SIZE");
+    now.disk_error.as_ref().map(|_| "the disk cache is off".into()).or(is_full.then_some(advice))
 }
 
 impl Warm {
@@ -166,15 +154,12 @@ impl Warm {
     fn open(&self, client: &Client, path: &Location) -> Result<ImageLevel> {
         let image = self.image.open(client, path)?;
         let info = image.info();
-        let last = image.info().levels.len() - 1;
+        let last = info.levels.len() - 1;
         let number = if info.kind == ImageKind::Volume { 0 } else { self.level };
-        let level = info.levels.get(number as usize).cloned();
-        let level = level.ok_or_else(|| {
-            Error::invalid(format!(
-                "{}: there is no level {number}: the levels are 0 to {last}",
-                path
-            ))
-        })?;
+        let Some(level) = info.levels.get(number as usize).cloned() else {
+            let message = format!("{path}: there is no level {number}: the levels are 0 to {last}");
+            return Err(Error::invalid(message));
+        };
         Ok((image, number, level))
     }
 }

@@ -10,7 +10,7 @@ use std::io::ErrorKind;
 use tilecache_protocol::environment::JobEnvironment;
 use tilecache_protocol::settings::is_truthy;
 
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Failure, Result};
 
 /// A section's settings, with lower-case keys. The value of a nested setting has one `key = value`
 /// on each line after the first.
@@ -32,10 +32,10 @@ impl FileKind {
         }
     }
 
-    pub fn path(self, environment: &JobEnvironment) -> Option<String> {
+    pub fn path(self, env: &JobEnvironment) -> Option<String> {
         let name = if self == Self::Config { "config" } else { "credentials" };
-        let in_home = || Some(format!("{}/.aws/{name}", environment.get("HOME")?));
-        environment.get(self.variable()).map(String::from).or_else(in_home)
+        let in_home = || Some(format!("{}/.aws/{name}", env.get("HOME")?));
+        env.get(self.variable()).map(String::from).or_else(in_home)
     }
 }
 
@@ -58,9 +58,9 @@ fn canonical_name(header: &str) -> String {
 
 impl AwsFile {
     /// Reads and parses one of the job's AWS files. A missing file counts as empty.
-    pub async fn read(kind: FileKind, environment: &JobEnvironment) -> Result<Self> {
-        let Some(path) = kind.path(environment) else { return Ok(Self::default()) };
-        let unreadable = |cause| Failure::new(Cause::Other, format!("the AWS file {path} {cause}"));
+    pub async fn read(kind: FileKind, env: &JobEnvironment) -> Result<Self> {
+        let Some(path) = kind.path(env) else { return Ok(Self::default()) };
+        let unreadable = |cause| Failure::other(format!("the AWS file {path} {cause}"));
         match tokio::fs::read(&path).await {
             Ok(bytes) => Self::parse(kind, &String::from_utf8_lossy(&bytes))
                 .map_err(|line| unreadable(format!("is malformed in line {line}"))),
@@ -126,10 +126,8 @@ fn is_absent(kind: ErrorKind) -> bool {
 
 fn nested<'a>(section: &'a Section, outer: &str, key: &str) -> Option<&'a str> {
     let mut pairs = section.get(outer)?.lines().filter_map(|line| line.split_once('='));
-    pairs
-        .find(|(name, _)| name.trim() == key)
-        .map(|(_, value)| value.trim())
-        .filter(|value| !value.is_empty())
+    let (_, value) = pairs.find(|(name, _)| name.trim() == key)?;
+    Some(value.trim()).filter(|value| !value.is_empty())
 }
 
 /// The settings of a job's AWS profile.
@@ -144,16 +142,16 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub async fn load(environment: &JobEnvironment) -> Result<Self> {
-        let AwsFile(mut config) = AwsFile::read(FileKind::Config, environment).await?;
-        let AwsFile(mut credentials) = AwsFile::read(FileKind::Credentials, environment).await?;
-        let named = environment.first(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]);
+    pub async fn load(env: &JobEnvironment) -> Result<Self> {
+        let AwsFile(mut config) = AwsFile::read(FileKind::Config, env).await?;
+        let AwsFile(mut credentials) = AwsFile::read(FileKind::Credentials, env).await?;
+        let named = env.first(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]);
         let name = named.unwrap_or("default");
         let parts = [config.remove(&profile_section(name)), credentials.remove(name)];
         if name != "default" && parts.iter().all(Option::is_none) {
             let message =
                 format!("there is no AWS profile {name:?} in the config or credentials file");
-            return Err(Failure::new(Cause::Other, message));
+            return Err(Failure::other(message));
         }
         let settings: Section = parts.into_iter().flatten().flatten().collect();
         let services = match settings.get("services") {
@@ -175,29 +173,27 @@ impl Profile {
     }
 
     /// A boolean setting, from its `AWS_` environment variable or else from the profile.
-    pub fn is_enabled(&self, environment: &JobEnvironment, key: &str) -> bool {
-        environment
-            .get(&format!("AWS_{}", key.to_uppercase()))
-            .or(self.get(key))
-            .is_some_and(is_truthy)
+    pub fn is_enabled(&self, env: &JobEnvironment, key: &str) -> bool {
+        let variable = format!("AWS_{}", key.to_uppercase());
+        env.get(&variable).or(self.get(key)).is_some_and(is_truthy)
     }
 
     /// The custom endpoint that the job has configured instead of Amazon's, if any.
-    pub fn endpoint<'a>(&'a self, environment: &'a JobEnvironment) -> Result<Option<&'a str>> {
-        if self.is_enabled(environment, "ignore_configured_endpoint_urls") {
+    pub fn endpoint<'a>(&'a self, env: &'a JobEnvironment) -> Result<Option<&'a str>> {
+        if self.is_enabled(env, "ignore_configured_endpoint_urls") {
             return Ok(None);
         }
-        if let Some(endpoint) = environment.first(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]) {
+        if let Some(endpoint) = env.first(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]) {
             return Ok(Some(endpoint));
         }
         let services = self.services.as_ref().ok_or_else(|| {
             let name = self.get("services").unwrap_or_default();
-            Failure::new(Cause::Other, format!("the AWS config has no section [services {name}]"))
+            Failure::other(format!("the AWS config has no section [services {name}]"))
         })?;
         Ok((self.s3("endpoint_url").filter(|_| self.has_endpoint_plugin))
             .or(nested(services, "s3", "endpoint_url"))
             .or(self.get("endpoint_url"))
             // `AWS_ENDPOINT` is `object_store`'s name for this setting.
-            .or(environment.get("AWS_ENDPOINT")))
+            .or(env.get("AWS_ENDPOINT")))
     }
 }

@@ -26,7 +26,7 @@ use crate::transport::{MetadataServer, Transport};
 #[derive(Clone, Debug)]
 struct ReqsignIo {
     transport: Transport,
-    environment: JobEnvironment,
+    env: JobEnvironment,
     /// The error of a credential source that failed. `reqsign` would hide it and fall back to the
     /// instance's role, which is a different identity.
     last_error: Arc<Mutex<Option<String>>>,
@@ -65,11 +65,11 @@ impl HttpSend for ReqsignIo {
 /// Gives `reqsign` the AWS files in canonical form, so that it reads them as the AWS CLI would.
 impl FileRead for ReqsignIo {
     async fn file_read(&self, path: &str) -> reqsign_core::Result<Vec<u8>> {
-        let is_named = |kind: &FileKind| kind.path(&self.environment).as_deref() == Some(path);
+        let is_named = |kind: &FileKind| kind.path(&self.env).as_deref() == Some(path);
         let Some(kind) = FileKind::ALL.into_iter().find(is_named) else {
             return Ok(tokio::fs::read(path).await?);
         };
-        let file = AwsFile::read(kind, &self.environment).await.map_err(to_reqsign)?;
+        let file = AwsFile::read(kind, &self.env).await.map_err(to_reqsign)?;
         Ok(file.to_canonical_text().into())
     }
 }
@@ -83,7 +83,7 @@ impl CommandExecute for ReqsignIo {
     ) -> reqsign_core::Result<CommandOutput> {
         let mut command = tokio::process::Command::new(program);
         // The daemon's own variables may come from another job, and select that job's identity.
-        command.args(arguments).env_clear().envs(&self.environment.variables);
+        command.args(arguments).env_clear().envs(&self.env.variables);
         let running = command.stdin(Stdio::null()).kill_on_drop(true).output();
         let result = tokio::time::timeout(self.transport.pool.timeout / 2, running).await;
         let result = result.map_err(IoError::from).and_then(|output| output);
@@ -107,29 +107,25 @@ pub struct CredentialChain {
 }
 
 impl CredentialChain {
-    pub fn new(environment: &JobEnvironment, profile: &Profile, transport: Transport) -> Self {
-        let mut envs: HashMap<_, _> = environment.variables.clone().into_iter().collect();
+    pub fn new(env: &JobEnvironment, profile: &Profile, transport: Transport) -> Self {
+        let mut envs: HashMap<_, _> = env.variables.clone().into_iter().collect();
         envs.extend(profile.name.clone().map(|name| ("AWS_PROFILE".into(), name)));
         for kind in FileKind::ALL {
-            envs.extend(kind.path(environment).map(|path| (kind.variable().into(), path)));
+            envs.extend(kind.path(env).map(|path| (kind.variable().into(), path)));
         }
         let last_error = Arc::<Mutex<_>>::default();
-        let io = ReqsignIo {
-            transport,
-            environment: environment.clone(),
-            last_error: last_error.clone(),
-        };
+        let io = ReqsignIo { transport, env: env.clone(), last_error: last_error.clone() };
         let context = Context::new()
-            .with_env(StaticEnv { home_dir: environment.get("HOME").map(Into::into), envs })
+            .with_env(StaticEnv { home_dir: env.get("HOME").map(Into::into), envs })
             .with_file_read(io.clone())
             .with_http_send(io.clone())
             .with_command_execute(io)
             .with_crypto(RustCryptoProvider::new());
         let builder = DefaultCredentialProvider::builder();
         // A job that sets a profile or an access key must never fall back to the instance's role.
-        let builder = if profile.name.is_some() || environment.get("AWS_ACCESS_KEY_ID").is_some() {
+        let builder = if profile.name.is_some() || env.get("AWS_ACCESS_KEY_ID").is_some() {
             builder.no_imds()
-        } else if profile.is_enabled(environment, "ec2_metadata_v1_disabled") {
+        } else if profile.is_enabled(env, "ec2_metadata_v1_disabled") {
             builder
         } else {
             builder.imds(IMDSv2CredentialProvider::new().with_imdsv1_fallback())
@@ -142,25 +138,21 @@ impl CredentialSource for CredentialChain {
     type Credential = AwsCredential;
 
     async fn fetch(&self) -> Result<(AwsCredential, Option<Duration>)> {
+        let profile = self.context.env_var("AWS_PROFILE");
         let for_profile =
-            self.context.env_var("AWS_PROFILE").map(|name| format!(" for the profile {name:?}"));
-        let for_profile = for_profile.unwrap_or_default();
+            profile.map(|name| format!(" for the profile {name:?}")).unwrap_or_default();
         let refused = |message| Failure::new(Cause::Unauthenticated, message);
         *lock(&self.last_error) = None;
         let found = (self.provider.provide_credential(&self.context).await)
             .map_err(|error| refused(format!("cannot get credentials{for_profile}: {error}")))?
             .ok_or_else(|| match &*lock(&self.last_error) {
-                Some(last_error) => {
-                    refused(format!("cannot get credentials{for_profile}: {last_error}"))
-                }
+                Some(error) => refused(format!("cannot get credentials{for_profile}: {error}")),
                 None => refused(format!("no credentials were found{for_profile}")),
             })?;
         let token = found.session_token.as_deref().unwrap_or_default();
         // `object_store`'s signer would panic on text that is not a valid header value.
-        if ![&found.access_key_id, token]
-            .iter()
-            .all(|text| http::HeaderValue::from_str(text).is_ok())
-        {
+        let is_valid = |text: &str| http::HeaderValue::from_str(text).is_ok();
+        if !is_valid(&found.access_key_id) || !is_valid(token) {
             return Err(refused(format!("the credentials{for_profile} hold a control character")));
         }
         let expiry = found.expires_in.map(|end| end.as_system_time());

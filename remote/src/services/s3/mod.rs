@@ -11,15 +11,15 @@ pub use self::config::Profile;
 use self::credentials::CredentialChain;
 use super::credential_cache::CredentialCache;
 use super::{Bucket, is_anonymous, no_retries, validate_endpoint};
-use crate::failure::{Cause, Failure, Result, is_identifier};
+use crate::failure::{Failure, Result, is_identifier};
 use crate::transport::Transport;
 
 /// Amazon's own endpoint for a region.
-fn amazon_endpoint(profile: &Profile, environment: &JobEnvironment, region: &str) -> String {
+fn amazon_endpoint(profile: &Profile, env: &JobEnvironment, region: &str) -> String {
     let is_dual = (profile.s3("use_dualstack_endpoint").map(is_truthy))
-        .unwrap_or_else(|| profile.is_enabled(environment, "use_dualstack_endpoint"));
+        .unwrap_or_else(|| profile.is_enabled(env, "use_dualstack_endpoint"));
     let dual = if is_dual { ".dualstack" } else { "" };
-    let fips = if profile.is_enabled(environment, "use_fips_endpoint") { "-fips" } else { "" };
+    let fips = if profile.is_enabled(env, "use_fips_endpoint") { "-fips" } else { "" };
     let domain = match region.split('-').next() {
         Some("cn") => "amazonaws.com.cn",
         Some("eusc") => "amazonaws.eu",
@@ -51,10 +51,10 @@ fn bucket_url(
     endpoint: &str,
     is_amazon: bool,
     profile: &Profile,
-    environment: &JobEnvironment,
+    env: &JobEnvironment,
 ) -> Result<String> {
     let (scheme, host) = endpoint.split_once("://").unwrap_or_default();
-    let is_virtual = match environment.get("AWS_VIRTUAL_HOSTED_STYLE_REQUEST").map(is_truthy) {
+    let is_virtual = match env.get("AWS_VIRTUAL_HOSTED_STYLE_REQUEST").map(is_truthy) {
         // The variable is `object_store`'s, whose users put the bucket in the endpoint themselves.
         Some(true) if !is_amazon && host.starts_with(&format!("{bucket}.")) => {
             return Ok(endpoint.into());
@@ -67,7 +67,7 @@ fn bucket_url(
             other => {
                 let message =
                     format!("the AWS addressing_style is {other:?}, not auto, virtual or path");
-                return Err(Failure::new(Cause::Other, message));
+                return Err(Failure::other(message));
             }
         },
     };
@@ -79,36 +79,36 @@ fn bucket_url(
 
 pub fn bucket(
     name: &str,
-    environment: &JobEnvironment,
+    env: &JobEnvironment,
     profile: &Profile,
     region: Option<&str>,
     transport: Transport,
 ) -> Result<Bucket> {
-    let region = region.or(environment.first(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
+    let region = region.or(env.first(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
     let region = region.or(profile.get("region")).filter(|&region| region != "aws-global");
     let region = region.unwrap_or("us-east-1");
     if !is_identifier(region) {
-        return Err(Failure::new(Cause::Other, format!("{region:?} is not the name of a region")));
+        return Err(Failure::other(format!("{region:?} is not the name of a region")));
     }
-    let configured = profile.endpoint(environment)?;
-    let is_express = environment.get("AWS_S3_EXPRESS").is_some_and(is_truthy);
+    let configured = profile.endpoint(env)?;
+    let is_express = env.get("AWS_S3_EXPRESS").is_some_and(is_truthy);
     let mut builder = AmazonS3Builder::new().with_region(region).with_s3_express(is_express);
     // `object_store` derives the endpoint of an S3 Express bucket itself.
     if configured.is_some() || !is_express {
-        let default_endpoint = amazon_endpoint(profile, environment, region);
+        let default_endpoint = amazon_endpoint(profile, env, region);
         let endpoint = configured.map_or(Ok(&*default_endpoint), validate_endpoint)?;
-        let url = bucket_url(name, endpoint, configured.is_none(), profile, environment)?;
+        let url = bucket_url(name, endpoint, configured.is_none(), profile, env)?;
         // In virtual-hosted style, `object_store` uses the URL as it is, without adding the bucket.
         builder = builder.with_endpoint(url).with_virtual_hosted_style_request(true);
     }
-    if let Some(value) = environment.get("AWS_REQUEST_PAYER") {
+    if let Some(value) = env.get("AWS_REQUEST_PAYER") {
         builder = builder.with_config("aws_request_payer".parse()?, value);
     }
     let switches = ["AWS_SKIP_SIGNATURE", "AWS_NO_SIGN_REQUEST"];
-    let credentials = CredentialChain::new(environment, profile, transport.clone());
+    let credentials = CredentialChain::new(env, profile, transport.clone());
     let client = builder
         .with_bucket_name(name)
-        .with_skip_signature(is_anonymous(environment, &switches))
+        .with_skip_signature(is_anonymous(env, &switches))
         .with_credentials(CredentialCache::new(credentials))
         .with_retry(no_retries())
         .with_http_connector(transport)
