@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -47,7 +48,7 @@ impl Location {
             let advice = "a file URL has three slashes, as in file:///data/a.svs";
             return local_path(rest).map_or_else(|| invalid(advice), |path| Ok(Self(path)));
         }
-        if rest.split(['/', '?']).next().is_some_and(|host| host.contains('@')) {
+        if !user_info(text.as_bytes()).is_empty() {
             return Err(Error::invalid(format!(
                 "a URL must not hold a user or a key, but this {scheme}:// URL has one before its `@`: set credentials in the environment, or use a signed URL"
             )));
@@ -73,13 +74,9 @@ impl Location {
     /// The text without a URL's query string and user information, even if the URL is malformed.
     pub fn redacted(&self) -> OsString {
         let mut text = self.0.as_bytes().to_vec();
-        if has_query(&self.0.to_string_lossy()) {
+        text.drain(user_info(&text));
+        if has_query(&String::from_utf8_lossy(&text)) {
             text.truncate(text.iter().position(|&byte| byte == b'?').unwrap_or(text.len()));
-        }
-        if let Some(start) = text.windows(3).position(|three| three == b"://").map(|at| at + 3) {
-            let authority = text[start..].split(|byte| b"/?".contains(byte)).next();
-            let at_sign = authority.unwrap_or_default().iter().rposition(|&byte| byte == b'@');
-            text.drain(start..start + at_sign.map_or(0, |at| at + 1));
         }
         OsString::from_vec(text)
     }
@@ -107,6 +104,22 @@ impl fmt::Debug for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.redacted().to_string_lossy().fmt(f)
     }
+}
+
+/// The position of `user:password@` in a URL, or an empty range.
+fn user_info(text: &[u8]) -> Range<usize> {
+    let Some(colon) = text.windows(2).position(|pair| pair == b":/") else { return 0..0 };
+    let start = colon + if text[colon..].starts_with(b"://") { 3 } else { 2 };
+    let rest = &text[start..];
+    let host = rest.split(|byte| b"/?".contains(byte)).next().unwrap_or_default();
+    // A colon that starts no port starts a password, which may itself contain `/` or `?`.
+    let port = host.rsplit(|&byte| byte == b':').next().unwrap_or_default();
+    let is_port = |byte: &u8| byte.is_ascii_digit() || host.starts_with(b"[");
+    let has_password = port.len() < host.len() && !port.iter().all(is_port);
+    let is_at = |&byte: &u8| byte == b'@';
+    let in_host = host.iter().rposition(is_at);
+    let at = in_host.or_else(|| rest.iter().position(is_at).filter(|_| has_password));
+    start..start + at.map_or(0, |at| at + 1)
 }
 
 /// Whether `text` has a URL's query string, even if the URL is malformed or was joined to a folder.
@@ -150,6 +163,7 @@ mod tests {
         let cases = [
             "https://me:secret@host/a.svs",
             "ftp://me:secret@host/a.svs",
+            "s3://me:secret/secret@bucket/a.svs",
             "az://box/a.svs?sig=secret",
             "ftp://host/a.svs?sig=secret",
             "https:///a.svs?secret",
@@ -168,6 +182,10 @@ mod tests {
             ("https://h/a b.svs?sig=1?2& x", "https://h/a b.svs"),
             ("HTTP:/h/a?1", "HTTP:/h/a"),
             ("ftp://me:a@b@h/a@b", "ftp://h/a@b"),
+            ("/data/https:/me:key@h/a", "/data/https:/h/a"),
+            ("s3://me:k/e?y@b/a", "s3://b/a"),
+            ("http://h:80/a@b", "http://h:80/a@b"),
+            ("http://[::a]/a@b", "http://[::a]/a@b"),
             ("s3://b/a?.svs", "s3://b/a?.svs"),
             ("/data/a?b=c", "/data/a?b=c"),
         ];
