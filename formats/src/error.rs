@@ -6,6 +6,17 @@ use nix::libc;
 
 use crate::{Error, ErrorKind};
 
+macro_rules! damaged {
+    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Damaged, format!($($message)*)) };
+}
+macro_rules! not_found {
+    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::NotFound, format!($($message)*)) };
+}
+macro_rules! unsupported {
+    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Unsupported, format!($($message)*)) };
+}
+pub(crate) use {damaged, not_found, unsupported};
+
 /// The errno values of a file system that is failing, unreachable or overloaded as a whole.
 const OUTAGE_ERRNOS: &[i32] = &[
     libc::EIO,
@@ -27,18 +38,10 @@ const OUTAGE_ERRNOS: &[i32] = &[
 /// Converts an I/O error on a local file. A storage outage becomes [`ErrorKind::Unavailable`].
 pub fn from_io(error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::NotFound => Error::new(ErrorKind::NotFound, "no such file (not found)"),
+        io::ErrorKind::NotFound => not_found!("no such file (not found)"),
         _ if error.raw_os_error().is_some_and(|code| OUTAGE_ERRNOS.contains(&code)) => {
             Error::new(ErrorKind::Unavailable, format!("its storage is failing: {error}"))
         }
         _ => Error::new(ErrorKind::Io, error.to_string()),
     }
 }
-
-macro_rules! damaged {
-    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Damaged, format!($($message)*)) };
-}
-macro_rules! unsupported {
-    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Unsupported, format!($($message)*)) };
-}
-pub(crate) use {damaged, unsupported};

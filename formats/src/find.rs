@@ -13,10 +13,9 @@ use tilecache_protocol::Location;
 use tilecache_protocol::url::{Url, is_url};
 
 use crate::bytes::{self, Entry, with_io_check, with_outage_check};
+use crate::error::not_found;
 use crate::layout::{DicomFileKind, classify_dicom_file, mrxs_data_folder};
-use crate::names::{
-    self, file_name, has_extension, is_named_as_dicom, is_named_as_slide, may_be_dicom,
-};
+use crate::names::{self, file_name, is_named_as_dicom, is_named_as_slide, may_be_dicom};
 use crate::{Error, ErrorKind, RequestContext, Result};
 
 /// Lists the slides at `location`, sorted. The location may be a folder or bucket prefix (searched
@@ -25,10 +24,10 @@ pub fn find_slides(context: &RequestContext, location: &Location) -> Result<Vec<
     let Search { mut found, groups, .. } = Search::run(context, location)?;
     let files = groups.iter().flat_map(|group| &group.files);
     let dicom: Vec<_> = files.filter(|path| may_be_dicom(path)).cloned().collect();
-    let mut parts =
+    let mut kinds =
         bytes::inspect_all(context, &dicom, |path| classify_dicom_file(context, path))?.into_iter();
     for FolderFiles { files, folder, any_name } in groups {
-        let files = FolderSlides::new(files, any_name, &mut parts);
+        let files = FolderSlides::new(files, any_name, &mut kinds);
         match folder {
             Some(folder) if files.series.len() == 1 && files.slides.is_empty() => {
                 found.push(folder)
@@ -77,16 +76,14 @@ fn sorted(mut paths: Vec<PathBuf>, location: &Location) -> Vec<Location> {
 
 /// Whether `location` is a folder or a glob, rather than one file.
 pub fn is_listing(context: &RequestContext, location: &Location) -> Result<bool> {
-    let location = location.name();
-    match with_io_check(|| Ok(is_pattern(context, location) || bytes::is_folder(context, location)))
-    {
+    let name = location.name();
+    let probe = || Ok(is_pattern(context, name) || bytes::is_folder(context, name));
+    match with_io_check(probe) {
         // Credentials that may not list a bucket may still read an object in it.
-        Err(error)
-            if error.kind() != ErrorKind::Interrupted && bytes::exists(context, location) =>
-        {
+        Err(error) if error.kind() != ErrorKind::Interrupted && bytes::exists(context, name) => {
             Ok(false)
         }
-        result => result.map_err(|error| error.at(location.display())),
+        result => result.map_err(|error| error.at(name.display())),
     }
 }
 
@@ -151,7 +148,7 @@ impl<'a> Search<'a> {
         } else if with_io_check(|| Ok(bytes::exists(context, name))).map_err(at_location)? {
             search.found.push(name.into());
         } else {
-            return Err(at_location(Error::new(ErrorKind::NotFound, "no such file or folder")));
+            return Err(at_location(not_found!("no such file or folder")));
         }
         Ok(search)
     }
@@ -166,7 +163,7 @@ impl<'a> Search<'a> {
     }
 
     fn walk(&mut self, folder: &Path) -> Result<()> {
-        if has_extension(folder, &["zarr"]) {
+        if names::has_extension(folder, &["zarr"]) {
             self.found.push(folder.into());
             return Ok(());
         }
@@ -248,23 +245,18 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The entries of `folder` that match one component of a glob. If an entry has exactly that name,
-/// the component is taken literally.
-fn matching_entries(
-    context: &RequestContext,
-    folder: &Path,
-    component: &OsStr,
-) -> Result<Vec<Entry>> {
-    let path = folder.join(component);
+/// The entries of `folder` that match `name`, one component of a glob. An exact match wins.
+fn matching_entries(context: &RequestContext, folder: &Path, name: &OsStr) -> Result<Vec<Entry>> {
+    let path = folder.join(name);
     let probe = || bytes::exists(context, &path).then(|| bytes::is_folder(context, &path));
     let found = with_outage_check(probe).map_err(|error| error.at(path.display()))?;
     if let Some(is_folder) = found.flatten() {
         return Ok(vec![Entry { is_folder, path }]);
     }
-    if !is_glob(component) {
+    if !is_glob(name) {
         return Ok(Vec::new());
     }
-    let pattern = Pattern::new(&component.to_string_lossy()).map_err(|error| {
+    let pattern = Pattern::new(&name.to_string_lossy()).map_err(|error| {
         Error::invalid(format!("there is no such file, and it is no glob: {}", error.msg))
             .at(path.display())
     })?;
@@ -291,16 +283,16 @@ struct FolderSlides {
 }
 
 impl FolderSlides {
-    /// `parts` yields one item for each path that satisfies [`may_be_dicom`], in order.
+    /// `kinds` yields one item for each path that satisfies [`may_be_dicom`], in order.
     fn new(
         paths: Vec<PathBuf>,
         any_name: bool,
-        parts: &mut impl Iterator<Item = DicomFileKind>,
+        kinds: &mut impl Iterator<Item = DicomFileKind>,
     ) -> Self {
         let mut files = Self::default();
         for path in paths {
             if may_be_dicom(&path) {
-                files.add_dicom(path, parts.next().unwrap_or(DicomFileKind::Unknown));
+                files.add_dicom(path, kinds.next().unwrap_or(DicomFileKind::Unknown));
             } else if any_name || is_named_as_slide(&path) {
                 files.slides.push(path);
             }
@@ -308,8 +300,8 @@ impl FolderSlides {
         files
     }
 
-    fn add_dicom(&mut self, path: PathBuf, part: DicomFileKind) {
-        match part {
+    fn add_dicom(&mut self, path: PathBuf, kind: DicomFileKind) {
+        match kind {
             DicomFileKind::Level { series, size } => {
                 if self.series.get(&series).is_none_or(|(largest, _)| *largest < size) {
                     self.series.insert(series, (size, path));

@@ -182,23 +182,16 @@ impl GzipVolume {
         if let Some(error) = self.damage.get() {
             return Err(error.clone());
         }
-        let (first, inflater) =
-            match self.seek_points().range(..=self.segment_of(region)).next_back() {
-                Some((&segment, point)) => (segment, point.clone()),
-                None => (0, Inflater::default()),
-            };
+        let requested = self.segment_of(region);
+        let (first, inflater) = match self.seek_points().range(..=requested).next_back() {
+            Some((&segment, point)) => (segment, point.clone()),
+            None => (0, Inflater::default()),
+        };
         let last = Region { start: region.end.map(|end| end - 1), ..*region };
         let verifies_file = !self.is_verified.load(Relaxed);
         let end = if verifies_file { self.segment_count() } else { self.segment_of(&last) + 1 };
-        let requested = self.segment_of(region);
-        Ok(InflatePass {
-            inflater,
-            requested,
-            segments: first..end,
-            verifies_file,
-            staged: Vec::new(),
-            filled: 0,
-        })
+        let segments = first..end;
+        Ok(InflatePass { inflater, requested, segments, verifies_file, staged: vec![], filled: 0 })
     }
 
     pub fn next_input(&self, pass: &InflatePass) -> Range<u64> {

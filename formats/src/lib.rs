@@ -19,7 +19,7 @@ mod grid;
 mod gzip_volume;
 mod labels;
 mod layout;
-pub mod limits;
+mod limits;
 mod names;
 mod read_plan;
 mod region;

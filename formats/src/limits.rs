@@ -34,11 +34,10 @@ pub const MAX_PAINTED_SIDE: u64 = 4096;
 /// The most bytes in the canvas of a redrawn chunk, at four bytes per sample and per alpha value.
 pub const MAX_REDRAWN_BYTES: u64 = 64 << 20;
 
-pub(crate) fn check(what: &str, value: impl Into<u128>, limit: u64) -> Result<()> {
-    match value.into() {
-        value if value > limit.into() => {
-            Err(unsupported!("{what} is too large: {value}, and the limit is {limit}"))
-        }
-        _ => Ok(()),
+pub fn check(what: &str, value: impl Into<u128>, limit: u64) -> Result<()> {
+    let value = value.into();
+    if value > limit.into() {
+        return Err(unsupported!("{what} is too large: {value}, and the limit is {limit}"));
     }
+    Ok(())
 }

@@ -10,7 +10,7 @@ const SLIDE_EXTENSIONS: &[&str] = &[
     "tif", "tiff", "vms", "vmu", "isyntax", "vsi", "zarr",
 ];
 const DICOM_EXTENSIONS: &[&str] = &["dcm", "dicom"];
-const TIFF_EXTENSIONS: &[&str] = &["tif", "tiff"];
+pub const TIFF_EXTENSIONS: &[&str] = &["tif", "tiff"];
 /// Extensions that gdc-client, rclone, browsers, WinSCP, gsutil and scripts add during a download.
 const UNFINISHED_EXTENSIONS: &[&str] =
     &["partial", "part", "crdownload", "download", "filepart", "gstmp", "tmp"];
@@ -117,10 +117,8 @@ pub fn as_mask(path: &Path) -> Option<MaskName> {
     let (slide, word) = last_word(&stem);
     if !slide.is_empty() && (MASK_WORDS.contains(&&*word) || word == "tissue") {
         let is_in_mask_folder = is_mask_folder(folder) || last_word(&file_name(folder)).1 == word;
-        return Some(MaskName {
-            slide: slide.into(),
-            is_ambiguous: word == "tissue" && !is_in_mask_folder,
-        });
+        let is_ambiguous = word == "tissue" && !is_in_mask_folder;
+        return Some(MaskName { slide: slide.into(), is_ambiguous });
     }
     is_mask_folder(folder).then_some(MaskName { slide: stem, is_ambiguous: false })
 }

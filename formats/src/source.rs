@@ -34,11 +34,8 @@ impl Source {
     /// Opens an image at a path or URL, taking any credentials from this process's environment.
     pub fn open_image(path: &Path, selection: Selection) -> Result<Self> {
         let location = Location::parse(path)?;
-        let file = layout::open_blob(
-            &RequestContext::for_this_process(&location)?,
-            location.name(),
-            selection,
-        )?;
+        let context = RequestContext::for_this_process(&location)?;
+        let file = layout::open_blob(&context, location.name(), selection)?;
         Self::parse(file, selection, &OpenSlideSearch::default())
     }
 
@@ -101,7 +98,7 @@ impl Source {
 
     /// The estimated bytes of memory that the open source takes. Reads may increase it.
     pub fn memory_bytes(&self) -> usize {
-        (4 << 10) * (1 + self.file.members().len().max(1))
+        (4 << 10) * (1 + self.file.members_or_self().len())
             + self.layout.memory_bytes()
             + self.to_srgb.as_ref().map_or(0, |_| srgb::CONVERTER_BYTES)
     }
@@ -133,10 +130,8 @@ impl Source {
 
     /// Prepares the requests for read plans of a remote file, coalescing neighbouring ranges.
     pub fn download<'a>(&self, plans: impl Iterator<Item = &'a ReadPlan>) -> Result<Download> {
-        self.check(bytes::download(
-            self.file.pixel_file(),
-            plans.flat_map(ReadPlan::ranges).collect(),
-        ))
+        let ranges = plans.flat_map(ReadPlan::ranges).collect();
+        self.check(bytes::download(self.file.pixel_file(), ranges))
     }
 
     /// Replaces `result` with an error if the file has changed, and adds the path to any error.
@@ -147,9 +142,8 @@ impl Source {
     /// Fetches the bytes that `plan` needs. Fails if the file has changed since it was opened.
     pub fn fetch(&self, plan: &ReadPlan) -> Result<FetchedBytes> {
         if self.file.is_remote() {
-            return self
-                .check(self.download([plan].into_iter())?.wait())
-                .map(FetchedBytes::from_download);
+            let download = self.download([plan].into_iter())?;
+            return self.check(download.wait()).map(FetchedBytes::from_download);
         }
         self.check(FetchedBytes::read(self.file.pixel_file(), plan.ranges()))
     }
@@ -210,10 +204,9 @@ impl Source {
 
     fn check_inside(&self, region: &Region) -> Result<()> {
         let info = &self.description.info;
+        let Region { start, end, .. } = region;
         let inside = self.description.level_of(region).is_some_and(|level| {
-            (0..3).all(|axis| {
-                region.start[axis] < region.end[axis] && region.end[axis] <= level.size[axis]
-            })
+            (0..3).all(|axis| start[axis] < end[axis] && end[axis] <= level.size[axis])
         });
         let plane_sets = if self.layout.has_alpha_planes() { 2 } else { 1 };
         if !inside || region.plane >= plane_sets * info.planes as usize {

@@ -17,10 +17,13 @@ pub const CONVERTER_BYTES: usize = 256 << 10;
 /// build. Use only `try_lock`: a forked child may inherit the mutex locked.
 static LIVE_CONVERTERS: Mutex<Vec<Weak<Converter>>> = Mutex::new(Vec::new());
 
+/// Without its one-pixel cache, a transform can be used by several threads at once.
+type SharedTransform = Transform<u8, u8, GlobalContext, DisallowCache>;
+
 pub struct Converter {
     /// The profile's SHA-256, and the pixel format.
     key: ([u8; 32], PixelFormat),
-    transform: Transform<u8, u8, GlobalContext, DisallowCache>,
+    transform: SharedTransform,
 }
 
 fn pixel_format(info: &ImageInfo) -> Result<PixelFormat> {
@@ -62,10 +65,7 @@ impl Converter {
 }
 
 /// Builds a transform to sRGB with the perceptual intent, which is Pillow's default.
-fn transform(
-    profile: &[u8],
-    format: PixelFormat,
-) -> Result<Transform<u8, u8, GlobalContext, DisallowCache>> {
+fn transform(profile: &[u8], format: PixelFormat) -> Result<SharedTransform> {
     let corrupt = |_| damaged!("its ICC profile is truncated or corrupt");
     let profile = Profile::new_icc(profile).map_err(corrupt)?;
     if profile.color_space() != ColorSpaceSignature::RgbData {

@@ -4,7 +4,6 @@
 //! The record is a lossy, direct-mapped table. A stream whose entry is overwritten is verified
 //! again.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -20,10 +19,8 @@ pub struct StreamId(u64);
 
 impl StreamId {
     pub fn new(file: &Blob, bytes: &Range<u64>) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (file.identity().digest, bytes).hash(&mut hasher);
         // The top bit is set because zero marks an empty table entry.
-        Self(hasher.finish() | 1 << 63)
+        Self(tilecache_protocol::hash((file.identity().digest, bytes)) | 1 << 63)
     }
 
     pub fn is_verified(self) -> bool {

@@ -50,13 +50,9 @@ impl<'a> VoxelRows<'a> {
         Self::from_native(storage, region, bytes)
     }
 
-    pub(crate) fn from_native(
-        storage: &'a ArrayStorage,
-        mut region: Region,
-        bytes: &'a [u8],
-    ) -> Self {
-        region.plane -= region.plane % storage.interleaved;
-        Self { storage, region, bytes }
+    pub(crate) fn from_native(storage: &'a ArrayStorage, region: Region, bytes: &'a [u8]) -> Self {
+        let plane = region.plane - region.plane % storage.interleaved;
+        Self { storage, region: Region { plane, ..region }, bytes }
     }
 
     /// The regions that the rows cover, one for each interleaved plane.

@@ -9,7 +9,7 @@ use tilecache_remote::{CachedObject, DiskCache, Object};
 
 use super::local::DataFile;
 use super::pages::{self, PAGE_BYTES, Page};
-use super::source::BlobReader;
+use super::source::{BlobReader, Version};
 use crate::error::damaged;
 use crate::{Error, ErrorKind, Result};
 
@@ -58,22 +58,20 @@ fn changed() -> Error {
 
 impl Blob {
     pub(super) fn new(path: &Path, reader: Box<dyn BlobReader>) -> Result<Self> {
-        let version = reader.version();
-        let mut head = vec![0; version.size.min(PAGE_BYTES as u64) as usize];
+        let Version { device, size, modified, digest } = reader.version();
+        let mut head = vec![0; size.min(PAGE_BYTES as u64) as usize];
         reader.read(0, &mut head)?;
         // The fingerprint includes an object's ETag. Objects have no `touch`, so a new ETag means
         // new bytes, which an existing handle must not accept.
-        let header = (crc32fast::hash(&head)
-            ^ reader.object().map_or(0, |object| object.version_checksum()))
-        .into();
-        let fingerprint = Fingerprint { size: version.size, modified: version.modified, header };
-        let mut identity =
-            FileIdentity { device: version.device, fingerprint, digest: version.digest };
+        let etag = reader.object().map_or(0, |object| object.version_checksum());
+        let header = (crc32fast::hash(&head) ^ etag).into();
+        let fingerprint = Fingerprint { size, modified, header };
+        let mut identity = FileIdentity { device, fingerprint, digest };
         identity.mix(header);
         Ok(Self {
             path: path.into(),
             reader: reader.into(),
-            len: version.size,
+            len: size,
             identity,
             head: head.into(),
             companion: None,
@@ -151,16 +149,12 @@ impl Blob {
         self.companion.as_deref()
     }
 
-    /// The member files of a concatenation. Empty for any other blob.
-    pub(crate) fn members(&self) -> &[Self] {
-        self.members.as_deref().unwrap_or_default()
-    }
-
     pub(crate) fn damaged_siblings(&self) -> &[DamagedSibling] {
         self.damaged_siblings.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn members_or_self(&self) -> &[Self] {
+    /// The member files of a concatenation, or else this blob alone.
+    pub(crate) fn members_or_self(&self) -> &[Self] {
         self.members.as_deref().unwrap_or(std::slice::from_ref(self))
     }
 
@@ -183,7 +177,7 @@ impl Blob {
         if self.is_remote() {
             return 0;
         }
-        self.members().len().max(1) + usize::from(self.companion.is_some())
+        self.members_or_self().len() + usize::from(self.companion.is_some())
     }
 
     /// The blob that holds the pixels: the companion if there is one, or else this blob.

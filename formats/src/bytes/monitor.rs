@@ -76,11 +76,7 @@ pub(super) fn may_block() -> bool {
 
 /// Records that a read would block, and returns an error that [`without_blocking`] discards.
 pub(super) fn would_block(piece: Option<MetadataPiece>) -> Error {
-    MONITOR.with_borrow_mut(|monitor| {
-        if let Some(monitor) = monitor {
-            monitor.missing_pieces.get_or_insert_default().extend(piece);
-        }
-    });
+    update(|monitor| monitor.missing_pieces.get_or_insert_default().extend(piece));
     Error::new(ErrorKind::Io, "the read would block")
 }
 
@@ -100,7 +96,9 @@ pub(super) fn request<T>(make: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 pub(super) fn record_failure(error: &Error) {
-    MONITOR.with_borrow_mut(|monitor| {
-        monitor.iter_mut().for_each(|monitor| monitor.failure = Some(error.clone()));
-    });
+    update(|monitor| monitor.failure = Some(error.clone()));
+}
+
+fn update(change: impl FnOnce(&mut IoMonitor)) {
+    MONITOR.with_borrow_mut(|monitor| monitor.as_mut().map(change));
 }

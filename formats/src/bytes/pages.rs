@@ -15,12 +15,11 @@ const SHARD_PAGES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 pub type Page = Arc<[u8]>;
 type Pages = LruCache<(u64, u64), Page>;
-type Shard = Option<Pages>;
 
-static PAGES: [Mutex<Shard>; SHARDS] = [const { Mutex::new(None) }; SHARDS];
+static PAGES: [Mutex<Option<Pages>>; SHARDS] = [const { Mutex::new(None) }; SHARDS];
 
 /// Locks a page's shard, or gives `None` if it is busy: a forked child may inherit it locked.
-fn shard(blob: u64, number: u64) -> Option<MutexGuard<'static, Shard>> {
+fn shard((blob, number): (u64, u64)) -> Option<MutexGuard<'static, Option<Pages>>> {
     PAGES[blob.wrapping_add(number) as usize % SHARDS].try_lock().ok()
 }
 
@@ -28,14 +27,13 @@ fn shard(blob: u64, number: u64) -> Option<MutexGuard<'static, Shard>> {
 /// page of a file is padded with zeros.
 pub fn get(blob: u64, number: u64, read: impl FnOnce() -> Result<Vec<u8>>) -> Result<Page> {
     let key = (blob, number);
-    if let Some(page) = shard(blob, number).and_then(|mut pages| pages.as_mut()?.get(&key).cloned())
-    {
+    if let Some(page) = shard(key).and_then(|mut pages| pages.as_mut()?.get(&key).cloned()) {
         return Ok(page);
     }
     let mut bytes = read()?;
     bytes.resize(PAGE_BYTES, 0);
     let page = Page::from(bytes);
-    if let Some(mut pages) = shard(blob, number) {
+    if let Some(mut pages) = shard(key) {
         insert(pages.get_or_insert_with(|| LruCache::new(SHARD_PAGES)), key, &page);
     }
     Ok(page)

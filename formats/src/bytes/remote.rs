@@ -9,7 +9,8 @@ use tilecache_remote::{CachedObject, Download, Object, RequestContext};
 
 use super::monitor;
 use super::source::{BlobReader, ByteSource, Entry, Listing, Version};
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::error::not_found;
 
 pub const SOURCE: ByteSource = ByteSource { claims: is_url, open, stamp, is_folder, list, entries };
 
@@ -33,10 +34,7 @@ fn is_explicit_prefix(name: &Path) -> bool {
 
 fn object(context: &RequestContext, name: &Path) -> Result<Arc<Object>> {
     if is_explicit_prefix(name) {
-        return Err(Error::new(
-            ErrorKind::NotFound,
-            "it is a prefix, and no DICOM slide is under it",
-        ));
+        return Err(not_found!("it is a prefix, and no DICOM slide is under it"));
     }
     monitor::request(|| context.open(name))
 }
@@ -83,11 +81,9 @@ fn list(context: &RequestContext, folder: &Path) -> Result<Listing> {
 }
 
 fn entries(context: &RequestContext, folder: &Path) -> Result<Vec<Entry>> {
-    let entry = |(name, stamp): (&String, &Option<u64>)| Entry {
-        path: folder.join(name),
-        is_folder: stamp.is_none(),
-    };
-    Ok(monitor::request(|| context.list(folder))?.iter().map(entry).collect())
+    let listing = monitor::request(|| context.list(folder))?;
+    let entry = |name, is_folder| Entry { path: folder.join(name), is_folder };
+    Ok(listing.iter().map(|(name, stamp)| entry(name, stamp.is_none())).collect())
 }
 
 /// Calls `inspect` on each name. Remote objects are first opened concurrently, in batches.
@@ -112,12 +108,8 @@ pub fn inspect_all<T>(
 
 impl BlobReader for Arc<Object> {
     fn version(&self) -> Version {
-        Version {
-            device: self.host_id(),
-            size: self.size(),
-            modified: self.modified(),
-            digest: self.identity_hash(),
-        }
+        let (device, digest) = (self.host_id(), self.identity_hash());
+        Version { device, size: self.size(), modified: self.modified(), digest }
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {

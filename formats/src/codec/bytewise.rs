@@ -7,7 +7,8 @@ use crate::byte_order::ByteOrder;
 use crate::error::{damaged, unsupported};
 use crate::{Error, Result};
 
-type Decompress = fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>;
+/// Decompresses a stream into the buffer, and returns the number of bytes written.
+pub type Decompress = fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>;
 
 pub fn decode(
     codec: Decompress,
@@ -16,13 +17,10 @@ pub fn decode(
     out: &mut StridedRows,
 ) -> Result<()> {
     let encoding = chunk.encoding;
-    let packed = !encoding.bits.is_multiple_of(8);
-    if encoding.predictor > if packed { 1 } else { 3 } {
-        return Err(unsupported!(
-            "predictor {} on {}-bit samples is not supported",
-            encoding.predictor,
-            encoding.bits
-        ));
+    let Encoding { bits, predictor, .. } = *encoding;
+    let packed = !bits.is_multiple_of(8);
+    if predictor > if packed { 1 } else { 3 } {
+        return Err(unsupported!("predictor {predictor} on {bits}-bit samples is not supported"));
     }
     let stored_row = encoding.stored_row_bytes();
     let needed = stored_row * encoding.chunk[1] as usize + 1;

@@ -58,9 +58,10 @@ impl Decoder for RowWriter<'_, '_> {
 fn decode(chunk: &EncodedChunk, state: &mut CodecState, out: &mut StridedRows) -> Result<()> {
     let options = chunk.encoding.ccitt;
     let compression = u64::from(options.compression);
+    let rows = chunk.visible[1];
     let settings = DecodeSettings {
         columns: chunk.encoding.chunk[0],
-        rows: chunk.visible[1],
+        rows,
         end_of_block: false,
         end_of_line: compression == GROUP_3,
         rows_are_byte_aligned: compression == MODIFIED_HUFFMAN,
@@ -78,15 +79,11 @@ fn decode(chunk: &EncodedChunk, state: &mut CodecState, out: &mut StridedRows) -
         state.scratch.extend(bytes.iter().map(|byte| byte.reverse_bits()));
         bytes = &state.scratch;
     }
-    let mut rows =
-        RowWriter { out, window: chunk.window, first: options.is_white_zero.into(), count: 0 };
-    hayro_ccitt::decode(bytes, &mut rows, &settings).map_err(|cause| damaged!("{cause}"))?;
-    if rows.count < settings.rows {
-        return Err(damaged!(
-            "it is truncated: expected {} rows, found {}",
-            settings.rows,
-            rows.count
-        ));
+    let first = options.is_white_zero.into();
+    let mut writer = RowWriter { out, window: chunk.window, first, count: 0 };
+    hayro_ccitt::decode(bytes, &mut writer, &settings).map_err(|cause| damaged!("{cause}"))?;
+    if writer.count < rows {
+        return Err(damaged!("it is truncated: expected {rows} rows, found {}", writer.count));
     }
     Ok(())
 }

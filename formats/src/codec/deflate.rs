@@ -1,15 +1,9 @@
 //! Deflate, in a zlib stream.
 
+use super::Codec;
 use super::zlib::{Wrapper, ZStream};
-use super::{BUFFERED_COST, Codec, DecodeFn};
 
-pub const CODEC: Codec = Codec {
-    name: "deflate",
-    library: None,
-    codes: &[8, 32946],
-    cost: BUFFERED_COST,
-    method: DecodeFn::Bytes(decompress),
-};
+pub const CODEC: Codec = Codec::bytewise("deflate", &[8, 32946], decompress);
 
 fn decompress(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     let step = ZStream::new(Wrapper::Zlib).inflate(stream, out);

@@ -32,12 +32,8 @@ pub struct Inflater {
 
 impl Default for Inflater {
     fn default() -> Self {
-        Self {
-            state: ZStream::new(Wrapper::Gzip),
-            stage: Stage::InMember,
-            input_offset: 0,
-            output_offset: 0,
-        }
+        let state = ZStream::new(Wrapper::Gzip);
+        Self { state, stage: Stage::InMember, input_offset: 0, output_offset: 0 }
     }
 }
 

@@ -3,15 +3,9 @@
 use weezl::decode::Configuration;
 use weezl::{BitOrder, LzwStatus};
 
-use super::{BUFFERED_COST, Codec, DecodeFn};
+use super::Codec;
 
-pub const CODEC: Codec = Codec {
-    name: "LZW",
-    library: None,
-    codes: &[5],
-    cost: BUFFERED_COST,
-    method: DecodeFn::Bytes(decompress),
-};
+pub const CODEC: Codec = Codec::bytewise("LZW", &[5], decompress);
 
 fn decompress(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     // A stream starts with the clear code (256), which reveals its bit order.

@@ -48,13 +48,17 @@ pub struct Codec {
 }
 
 enum DecodeFn {
-    /// Decompresses a stream into the buffer, and returns the number of bytes written.
-    Bytes(fn(&[u8], &mut [u8]) -> std::result::Result<usize, String>),
+    Bytes(bytewise::Decompress),
     /// Decodes the pixels of [`EncodedChunk::window`].
     Image(fn(&EncodedChunk, &mut CodecState, &mut StridedRows) -> Result<()>),
 }
 
 impl Codec {
+    /// A general-purpose compressor, which knows nothing of pixels.
+    const fn bytewise(name: &'static str, codes: &'static [u64], f: bytewise::Decompress) -> Self {
+        Self { name, library: None, codes, cost: BUFFERED_COST, method: DecodeFn::Bytes(f) }
+    }
+
     pub fn is_bytewise(&self) -> bool {
         matches!(self.method, DecodeFn::Bytes(_))
     }
@@ -143,6 +147,11 @@ impl Encoding {
         (self.chunk[0] as usize * self.samples * self.bits as usize).div_ceil(8)
     }
 
+    /// The size of the part of chunk `cell` that is inside an image of `size`.
+    pub fn visible_size(&self, size: [u32; 2], cell: [u32; 3]) -> [u32; 2] {
+        [0, 1].map(|axis| self.chunk[axis].min(size[axis] - cell[axis] * self.chunk[axis]))
+    }
+
     pub fn chunk_bytes(&self) -> usize {
         Window::of(self.chunk).area() * self.pixel_bytes()
     }
@@ -203,7 +212,13 @@ pub struct EncodedChunk<'a> {
     pub is_verified: bool,
 }
 
-impl EncodedChunk<'_> {
+impl<'a> EncodedChunk<'a> {
+    /// All of a stream that has its own tables, at full resolution.
+    pub fn whole(bytes: &'a [u8], encoding: &'a Encoding) -> Self {
+        let (visible, window) = (encoding.chunk, Window::of(encoding.chunk));
+        Self { bytes, tables: &[], encoding, visible, window, is_halved: false, is_verified: false }
+    }
+
     /// The requested window in the stream's full-resolution pixels.
     fn source_window(&self) -> Window {
         let Window { left, top, right, bottom } = self.window;
@@ -220,14 +235,11 @@ impl EncodedChunk<'_> {
         if fits && samples == self.encoding.samples && bits.div_ceil(8) as usize == sample.bytes() {
             return Ok(());
         }
+        let ([width, height], [found_width, found_height]) = (chunk, size);
         Err(damaged!(
-            "the stream's size disagrees with the tags: expected {} x {} pixels of {} {}-bit samples, found {} x {} of {samples} {bits}-bit",
-            chunk[0],
-            chunk[1],
+            "the stream's size disagrees with the tags: expected {width} x {height} pixels of {} {}-bit samples, found {found_width} x {found_height} of {samples} {bits}-bit",
             self.encoding.samples,
-            self.encoding.bits,
-            size[0],
-            size[1]
+            self.encoding.bits
         ))
     }
 }
@@ -249,10 +261,8 @@ pub struct CodecState {
 impl CodecState {
     /// The approximate bytes that the buffers have allocated.
     pub fn capacity(&self) -> usize {
-        self.whole.capacity()
-            + self.scratch.capacity()
-            + self.jpeg.capacity()
-            + self.jpeg2000.capacity()
+        let decoders = self.jpeg.capacity() + self.jpeg2000.capacity();
+        self.whole.capacity() + self.scratch.capacity() + decoders
     }
 }
 

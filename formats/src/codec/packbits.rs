@@ -1,14 +1,8 @@
 //! PackBits run-length coding.
 
-use super::{BUFFERED_COST, Codec, DecodeFn};
+use super::Codec;
 
-pub const CODEC: Codec = Codec {
-    name: "PackBits",
-    library: None,
-    codes: &[32773],
-    cost: BUFFERED_COST,
-    method: DecodeFn::Bytes(decompress),
-};
+pub const CODEC: Codec = Codec::bytewise("PackBits", &[32773], decompress);
 
 fn decompress(mut stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     let mut written = 0;

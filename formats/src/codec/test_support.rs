@@ -30,24 +30,16 @@ impl WindowDecode {
         path: DecodePath,
         state: &mut CodecState,
     ) -> Result<(Vec<u8>, bool)> {
-        let Self {
-            size, samples, window: [left, top, right, bottom], is_halved, is_verified, ..
-        } = *self;
+        let Self { size, samples, is_halved, is_verified, .. } = *self;
+        let [left, top, right, bottom] = self.window;
+        let window = Window { left, top, right, bottom };
         let encoding = &Encoding { samples, ..Encoding::rgb(size, ColourHint::FromMarkers) };
-        let want = Window { left, top, right, bottom };
-        let chunk = EncodedChunk {
-            bytes,
-            tables: &[],
-            encoding,
-            visible: size,
-            window: want,
-            is_halved,
-            is_verified,
-        };
-        let mut pixels = vec![0; want.area() * samples];
+        let whole = EncodedChunk::whole(bytes, encoding);
+        let chunk = EncodedChunk { window, is_halved, is_verified, ..whole };
+        let mut pixels = vec![0; window.area() * samples];
         state.path = path;
         state.used_library = false;
-        let mut out = StridedRows::packed(&mut pixels, want.width() * samples);
+        let mut out = StridedRows::packed(&mut pixels, window.width() * samples);
         find(self.compression)?.decode(&chunk, state, &mut out)?;
         Ok((pixels, state.used_library))
     }

@@ -1,14 +1,11 @@
 //! Uncompressed samples.
 
-use super::{Codec, DecodeFn};
+use super::Codec;
 use crate::description::{Access, ReadCost};
 
 pub const CODEC: Codec = Codec {
-    name: "uncompressed",
-    library: None,
-    codes: &[1],
     cost: ReadCost { access: Access::Direct, stored_ratio: 1.0, working_ratio: 0.0, halving: None },
-    method: DecodeFn::Bytes(decompress),
+    ..Codec::bytewise("uncompressed", &[1], decompress)
 };
 
 fn decompress(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {

@@ -1,14 +1,8 @@
 //! Zstandard.
 
-use super::{BUFFERED_COST, Codec, DecodeFn};
+use super::Codec;
 
-pub const CODEC: Codec = Codec {
-    name: "zstd",
-    library: None,
-    codes: &[50000, 34926],
-    cost: BUFFERED_COST,
-    method: DecodeFn::Bytes(decompress),
-};
+pub const CODEC: Codec = Codec::bytewise("zstd", &[50000, 34926], decompress);
 
 fn decompress(stream: &[u8], out: &mut [u8]) -> Result<usize, String> {
     zstd::bulk::decompress_to_buffer(stream, out)

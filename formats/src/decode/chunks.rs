@@ -4,7 +4,7 @@ use super::framing;
 use super::target::{Target, Workspace};
 use crate::codec::{EncodedChunk, StridedRows, Window, scratch_slice};
 use crate::read_plan::{ChunkPlan, ChunkStream};
-use crate::{FetchedBytes, Result};
+use crate::{FetchedBytes, Region, Result};
 
 /// Whether every stream has valid framing, which shows that its hinted offset was right.
 pub fn hints_are_valid(chunks: &ChunkPlan, fetched: &FetchedBytes) -> bool {
@@ -39,19 +39,19 @@ fn decode_one(
     target: &mut Target,
 ) -> Result<()> {
     let (bytes, tables) = framing::extract(stream.framing, bytes, tables, &mut workspace.joined)?;
-    let [x, y] = stream.origin;
+    let ([x, y], Region { start, end, is_halved, .. }) = (stream.origin, stream.region);
     let chunk = &EncodedChunk {
         bytes,
         tables,
         encoding: &stream.encoding,
         visible: stream.visible,
         window: Window {
-            left: stream.region.start[0] - x,
-            top: stream.region.start[1] - y,
-            right: stream.region.end[0] - x,
-            bottom: stream.region.end[1] - y,
+            left: start[0] - x,
+            top: start[1] - y,
+            right: end[0] - x,
+            bottom: end[1] - y,
         },
-        is_halved: stream.region.is_halved,
+        is_halved,
         is_verified: stream.id.is_verified(),
     };
     let size = stream.encoding.pixel_bytes();
@@ -63,11 +63,8 @@ fn decode_one(
     // The stream has only some of the channels, so decode it to a buffer and interleave from there.
     let row_bytes = stream.region.shape()[0] * size;
     let samples = scratch_slice(&mut workspace.samples, stream.region.pixels() * size);
-    stream.codec.decode(
-        chunk,
-        &mut workspace.codecs,
-        &mut StridedRows::packed(samples, row_bytes),
-    )?;
+    let mut packed = StridedRows::packed(samples, row_bytes);
+    stream.codec.decode(chunk, &mut workspace.codecs, &mut packed)?;
     for (source, row) in samples.chunks_exact(row_bytes).zip(out.each_row()) {
         let pixels = row[stream.channel_offset..].chunks_mut(stride);
         match size {

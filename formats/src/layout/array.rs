@@ -10,9 +10,7 @@ use crate::error::damaged;
 use crate::gzip_volume::GzipVolume;
 use crate::read_plan::{PlanKind, ReadPlan, ReadProgress, VoxelPlan};
 use crate::voxels::ArrayStorage;
-use crate::{
-    Blob, Colouring, ImageDetails, ImageInfo, ImageKind, Level, Region, Result, SampleType, limits,
-};
+use crate::{Blob, Colouring, ImageInfo, ImageKind, Level, Region, Result, SampleType, limits};
 
 /// A chunk's size in voxels along x, y and z, except that it spans the file's fastest axis.
 const CHUNK: [u32; 3] = [48, 32, 32];
@@ -78,13 +76,8 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
     } else {
         file.pixel_file().check_range(header.offset, end - header.offset)?;
     }
-    let level = Level {
-        size,
-        chunk: std::array::from_fn(|axis| chunk[axis].min(size[axis])),
-        tile: [0; 3],
-        seams: [1; 2],
-        downsample: 1.0,
-    };
+    let chunk = std::array::from_fn(|axis| chunk[axis].min(size[axis]));
+    let level = Level { size, chunk, tile: [0; 3], seams: [1; 2], downsample: 1.0 };
     let storage = ArrayStorage {
         row_bytes: row_bytes as usize,
         slice_axis: slow,
@@ -97,38 +90,25 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
         Arc::new(GzipVolume::new(file.pixel_file(), storage, size, header.offset..end, CHUNK[0]))
     });
     // Slices are decoded in groups of up to half a chunk, which bounds the working memory.
-    let stored = header.interleaved as f32;
-    let cost = match &gzipped {
-        Some(file) => ReadCost {
-            access: Access::Streamed(file.segment_shape),
-            stored_ratio: stored,
-            working_ratio: 1.0,
-            halving: None,
-        },
-        None => ReadCost {
-            access: Access::Cropped,
-            stored_ratio: stored,
-            working_ratio: stored / 2.0,
-            halving: None,
-        },
+    let stored_ratio = header.interleaved as f32;
+    let (access, working_ratio, codec) = match &gzipped {
+        Some(file) => (Access::Streamed(file.segment_shape), 1.0, "gzip"),
+        None => (Access::Cropped, stored_ratio / 2.0, "uncompressed"),
     };
-    let description = Description {
-        info: ImageInfo {
-            kind: ImageKind::Volume,
-            format: header.format.into(),
-            sample_type: if header.scale.is_some() { SampleType::F32 } else { header.sample },
-            channels: 1,
-            opacity: false,
-            colouring: Colouring::Unknown,
-            planes: planes as u32,
-            levels: vec![level],
-            mpp: None,
-            affine: Some(Box::new(header.affine)),
-        },
-        details: ImageDetails::default(),
-        codec: if is_gzipped { "gzip" } else { "uncompressed" },
-        costs: vec![cost],
+    let cost = ReadCost { access, stored_ratio, working_ratio, halving: None };
+    let info = ImageInfo {
+        kind: ImageKind::Volume,
+        format: header.format.into(),
+        sample_type: if header.scale.is_some() { SampleType::F32 } else { header.sample },
+        channels: 1,
+        opacity: false,
+        colouring: Colouring::Unknown,
+        planes: planes as u32,
+        levels: vec![level],
+        mpp: None,
+        affine: Some(Box::new(header.affine)),
     };
+    let description = Description::new(info, codec, vec![cost]);
     Ok(Box::new(Array { offset: header.offset, description, storage, gzipped }))
 }
 

@@ -1,9 +1,8 @@
 //! The interface that every file layout implements.
 
+use crate::error::not_found;
 use crate::read_plan::{ReadPlan, ReadProgress};
-use crate::{
-    AssociatedImage, Blob, Description, Error, ErrorKind, Metadata, Region, Result, ScannedArea,
-};
+use crate::{AssociatedImage, Blob, Description, Error, Metadata, Region, Result, ScannedArea};
 
 /// A parsed image. Callers pass only regions that lie inside the image.
 pub trait Layout: Send + Sync {
@@ -58,5 +57,5 @@ pub trait Layout: Send + Sync {
 pub type Opened = (Box<dyn Layout>, crate::Selection);
 
 pub fn no_such_associated(name: &str) -> Error {
-    Error::new(ErrorKind::NotFound, format!("there is no associated image named {name:?}"))
+    not_found!("there is no associated image named {name:?}")
 }

@@ -8,7 +8,7 @@ use super::array;
 use super::interface::Layout;
 use crate::byte_order::ByteOrder;
 use crate::codec::gzip;
-use crate::error::{damaged, unsupported};
+use crate::error::{damaged, not_found, unsupported};
 use crate::{Blob, RequestContext, Result, SampleType, bytes};
 
 /// The compressed bytes to read at a time while inflating a gzip file's NIfTI header.
@@ -132,10 +132,8 @@ impl Header<'_> {
                 "the NIfTI header has impossible dimensions: {rank} of {sizes:?}"
             ));
         }
-        Ok((
-            std::array::from_fn(|axis| if axis < rank as usize { sizes[axis] as u64 } else { 1 }),
-            rank as usize,
-        ))
+        let rank = rank as usize;
+        Ok((std::array::from_fn(|axis| if axis < rank { sizes[axis] as u64 } else { 1 }), rank))
     }
 
     /// The voxel-to-world affine, chosen as nibabel does: the sform, else the qform, else a grid
@@ -161,16 +159,11 @@ impl Header<'_> {
                 affine[row] = [x, y, z, origin[row]];
             }
         } else {
+            spacing[0] = -spacing[0];
             for axis in 0..3 {
-                let step = if axis >= rank {
-                    1.0
-                } else if axis == 0 {
-                    -spacing[0]
-                } else {
-                    spacing[axis]
-                };
-                (affine[axis][axis], affine[axis][3]) =
-                    (step, -step * (sizes[axis] as f64 - 1.0) / 2.0);
+                let step = if axis < rank { spacing[axis] } else { 1.0 };
+                affine[axis][axis] = step;
+                affine[axis][3] = -step * (sizes[axis] as f64 - 1.0) / 2.0;
             }
         }
         affine
@@ -213,30 +206,20 @@ pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
     let mut headers = VERSIONS.iter().flat_map(|version| {
         [ByteOrder::Little, ByteOrder::Big].map(|order| Header { bytes, order, version })
     });
-    let Some(header) = headers
-        .find(|header| bytes.len() >= 4 && header.integer(0, 4) == header.version.size as i64)
-    else {
-        return Ok(None);
-    };
+    let fits =
+        |header: &Header| bytes.len() >= 4 && header.integer(0, 4) == header.version.size as i64;
+    let Some(header) = headers.find(fits) else { return Ok(None) };
     let version = header.version;
-    if bytes.len() < version.size {
+    let (size, found) = (version.size, bytes.len());
+    if found < size {
         return Err(damaged!(
-            "the NIfTI header is truncated: expected {} bytes, found {}",
-            version.size,
-            bytes.len()
+            "the NIfTI header is truncated: expected {size} bytes, found {found}"
         ));
     }
     let (min_offset, gzipped) = match (&bytes[version.magic..][..2], file.companion()) {
-        (b"n+" | b"ni", Some(image)) => {
-            (0, image.path().extension().is_some_and(|extension| extension == "gz"))
-        }
+        (b"n+" | b"ni", Some(image)) => (0, image.path().extension() == Some("gz".as_ref())),
         (b"n+", None) => (version.size as u64 + 4, is_gzip),
-        (b"ni", None) => {
-            return Err(crate::Error::new(
-                crate::ErrorKind::NotFound,
-                "this NIfTI header has no .img file beside it",
-            ));
-        }
+        (b"ni", None) => return Err(not_found!("this NIfTI header has no .img file beside it")),
         _ => return Err(unsupported!("Analyze 7.5 is not supported: convert it to NIfTI")),
     };
     let offset = match version.widths[0] {

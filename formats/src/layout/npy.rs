@@ -13,19 +13,13 @@ fn value<'a>(header: &'a str, key: &str) -> Option<&'a str> {
 
 fn shape(header: &str) -> Option<Vec<u64>> {
     let sizes = value(header, "shape")?.strip_prefix('(')?.split_once(')')?.0;
-    sizes
-        .split(',')
-        .map(str::trim)
-        .filter(|size| !size.is_empty())
-        .map(|size| size.trim_end_matches('L').parse().ok())
-        .collect()
+    let sizes = sizes.split(',').map(str::trim).filter(|size| !size.is_empty());
+    sizes.map(|size| size.trim_end_matches('L').parse().ok()).collect()
 }
 
 fn sample(header: &str) -> Option<(SampleType, ByteOrder)> {
-    let &[b'\'' | b'"', order, kind, size, b'\'' | b'"', ..] = value(header, "descr")?.as_bytes()
-    else {
-        return None;
-    };
+    let descr = value(header, "descr")?.as_bytes();
+    let &[b'\'' | b'"', order, kind, size, b'\'' | b'"', ..] = descr else { return None };
     let sample = match (kind, size) {
         (b'u' | b'b', b'1') => SampleType::U8,
         (b'u' | b'b', b'2') => SampleType::U16,

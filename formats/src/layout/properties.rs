@@ -73,13 +73,11 @@ pub fn format_float(value: f64) -> String {
         false => digits.to_owned(),
     };
     let scientific = format!("{value:.16e}");
-    match scientific
-        .split_once('e')
-        .and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)))
-    {
-        Some((_, exponent @ -4..17)) => trim(&format!("{value:.*}", (16 - exponent) as usize)),
-        Some((digits, exponent)) => format!("{}e{exponent:+03}", trim(digits)),
-        None => scientific,
+    let Some((digits, exponent)) = scientific.split_once('e') else { return scientific };
+    match exponent.parse::<i32>() {
+        Ok(exponent @ -4..17) => trim(&format!("{value:.*}", (16 - exponent) as usize)),
+        Ok(exponent) => format!("{}e{exponent:+03}", trim(digits)),
+        Err(_) => scientific,
     }
 }
 

@@ -37,7 +37,7 @@ pub fn check(file: &Blob) -> Result<()> {
         ));
     }
     let head = file.head();
-    let name = file.path().file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = names::file_name(file.path()).to_lowercase();
     let is_tiff = head.starts_with(b"II*\0");
     let is_zarr =
         ZARR_FILES.contains(&&*name) || (head.starts_with(b"PK") && name.contains(".zarr"));

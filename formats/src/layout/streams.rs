@@ -1,16 +1,12 @@
 //! Helpers for the layouts of chunked images: planning streams, and reading associated images.
 
 use crate::codec::jpeg::{self, JpegSummary};
-use crate::codec::{
-    CodecState, ColourHint, EncodedChunk, Encoding, StridedRows, Window, size_mismatch,
-};
+use crate::codec::{CodecState, ColourHint, EncodedChunk, Encoding, StridedRows, size_mismatch};
 use crate::decode::decode;
 use crate::description::Access;
 use crate::error::damaged;
 use crate::read_plan::{ChunkPlan, ChunkStream, PlanKind, ReadPlan, ReadProgress};
-use crate::{
-    AssociatedImage, Blob, FetchedBytes, Region, Result, SampleType, Target, Workspace, limits,
-};
+use crate::{AssociatedImage, Blob, FetchedBytes, Region, Result, Target, Workspace, limits};
 
 /// The bytes allowed for a stream's headers and tables, beyond its pixel data.
 pub const MAX_HEADER_BYTES: u64 = 4 << 20;
@@ -117,30 +113,16 @@ pub fn read_associated(
 
 /// Decodes an associated image that is one 8-bit JPEG.
 pub fn decode_jpeg(bytes: &[u8]) -> Result<AssociatedImage> {
-    let outline = JpegSummary::parse(bytes).filter(|outline| !outline.size.contains(&0));
-    let JpegSummary { size, components, .. } =
-        outline.ok_or_else(|| damaged!("it is not a JPEG"))?;
-    let encoding =
-        &Encoding { samples: components, ..Encoding::rgb(size, ColourHint::FromMarkers) };
-    limits::check(
-        "its size in bytes",
-        encoding.chunk_bytes() as u64,
-        limits::MAX_ASSOCIATED_BYTES,
-    )?;
-    let want = Window::of(size);
-    let chunk = EncodedChunk {
-        bytes,
-        tables: &[],
-        encoding,
-        visible: size,
-        window: want,
-        is_halved: false,
-        is_verified: false,
-    };
-    let mut pixels = vec![0; encoding.chunk_bytes()];
+    let summary = JpegSummary::parse(bytes).filter(|summary| !summary.size.contains(&0));
+    let JpegSummary { size, components: samples, .. } =
+        summary.ok_or_else(|| damaged!("it is not a JPEG"))?;
+    let encoding = &Encoding { samples, ..Encoding::rgb(size, ColourHint::FromMarkers) };
+    let decoded_bytes = encoding.chunk_bytes();
+    limits::check("its size in bytes", decoded_bytes as u64, limits::MAX_ASSOCIATED_BYTES)?;
+    let mut pixels = vec![0; decoded_bytes];
     let mut out = StridedRows::packed(&mut pixels, encoding.stored_row_bytes());
+    let chunk = EncodedChunk::whole(bytes, encoding);
     jpeg::CODEC.decode(&chunk, &mut CodecState::default(), &mut out)?;
-    let [width, height] = size;
-    let channels = components as u32;
-    Ok(AssociatedImage { width, height, channels, sample_type: SampleType::U8, pixels })
+    let ([width, height], channels) = (size, samples as u32);
+    Ok(AssociatedImage { width, height, channels, sample_type: encoding.sample, pixels })
 }

@@ -80,12 +80,10 @@ pub fn detect_by_tags(tiff: &Tiff) -> Result<Option<&'static str>> {
     let text = |tag| tiff.first().text_prefix(tiff.file, tag);
     let software = text(Tag::Software);
     let description = text(Tag::ImageDescription);
+    let is_leica = description.contains("leica-microsystems.com/scn");
     let signatures = [
         (software.starts_with("Philips") || description.contains("DPUfsImport"), PHILIPS),
-        (
-            description.contains("leica-microsystems.com/scn") && !description.contains("<OME"),
-            "Leica SCN",
-        ),
+        (is_leica && !description.contains("<OME"), "Leica SCN"),
         (text(XMP).contains("<iScan"), "Ventana BIF"),
         (software.starts_with("MedScan"), "Trestle TIFF"),
         (text(ARGOS_METADATA).contains("Argos.Scan.Metadata"), "ARGOS"),

@@ -32,7 +32,6 @@ pub struct Component {
 pub struct Header<'a> {
     pub size: [u32; 2],
     pub precision: u32,
-
     /// MCUs per restart interval, or zero if the stream has no restart markers.
     pub restart_interval: u32,
     /// Huffman tables by class (DC, AC) and identifier: 16 code counts, then the symbols.
@@ -69,9 +68,8 @@ impl<'a> Header<'a> {
         out.clear();
         out.extend_from_slice(HEADER_PREFIX);
         if !chunk.tables.is_empty() {
-            header
-                .read(chunk.tables, true, out)
-                .ok_or_else(|| damaged!("JPEGTables is corrupt"))?;
+            let read = header.read(chunk.tables, true, out);
+            read.ok_or_else(|| damaged!("JPEGTables is corrupt"))?;
         }
         header.scan = header
             .read(chunk.bytes, false, out)
@@ -148,9 +146,8 @@ impl<'a> Header<'a> {
         self.size = [[w1, w0], [h1, h0]].map(|side| u16::from_be_bytes(side).into());
         (self.precision, self.count) = (precision.into(), count.into());
 
-        for (component, &[id, nibbles, quant_id]) in
-            self.components.iter_mut().zip(rest.as_chunks().0)
-        {
+        let specs = rest.as_chunks().0;
+        for (component, &[id, nibbles, quant_id]) in self.components.iter_mut().zip(specs) {
             let sampling = [nibbles >> 4, nibbles & 15].map(u32::from);
             if !sampling.iter().all(|factor| (1..=4).contains(factor)) {
                 return None;
@@ -195,9 +192,9 @@ impl<'a> Header<'a> {
         };
         let selectors =
             split_segment(self.scan).and_then(|(body, _)| body.get(1..1 + 2 * self.count));
-        self.components()
-            .iter()
-            .all(|c| self.quant_tables.get(usize::from(c.quant_id)).is_some_and(Option::is_some))
+        let has_quant_table =
+            |c: &Component| matches!(self.quant_tables.get(usize::from(c.quant_id)), Some(Some(_)));
+        self.components().iter().all(has_quant_table)
             && selectors.is_some_and(|pairs| {
                 pairs.chunks(2).all(|pair| defined(0, pair[1] >> 4) && defined(1, pair[1] & 15))
             })

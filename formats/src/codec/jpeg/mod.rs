@@ -26,7 +26,9 @@ compile_error!(
 
 use self::header::Header;
 pub use self::summary::JpegSummary;
-use super::{Codec, DecodeFn, DecodePath, EncodedChunk, StridedRows, Window, scratch_slice};
+use super::{
+    Codec, CodecState, DecodeFn, DecodePath, EncodedChunk, StridedRows, Window, scratch_slice,
+};
 use crate::description::{Access, ReadCost};
 use crate::error::{damaged, unsupported};
 use crate::{Halving, Result};
@@ -58,11 +60,7 @@ impl JpegState {
     }
 }
 
-fn decode(
-    chunk: &EncodedChunk,
-    shared: &mut super::CodecState,
-    out: &mut StridedRows,
-) -> Result<()> {
+fn decode(chunk: &EncodedChunk, shared: &mut CodecState, out: &mut StridedRows) -> Result<()> {
     let state = &mut shared.jpeg;
     let header = Header::parse(chunk, &mut state.stream)?;
     chunk.check_stream(header.size, header.components().len(), header.precision)?;

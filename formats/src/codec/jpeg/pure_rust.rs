@@ -24,11 +24,8 @@ impl Decoder {
         decoder.set_max_decoding_buffer_size(out.len());
         match header.components().len() {
             1 => {}
-            3 => decoder.set_color_transform(if header.ycbcr {
-                ColorTransform::YCbCr
-            } else {
-                ColorTransform::RGB
-            }),
+            3 if header.ycbcr => decoder.set_color_transform(ColorTransform::YCbCr),
+            3 => decoder.set_color_transform(ColorTransform::RGB),
             _ => return Err(unsupported!("this build does not decode four components")),
         }
         let corrupt = |cause| damaged!("the stream is truncated or corrupt: {cause}");

@@ -2,10 +2,6 @@
 
 use super::header::{APP0, APP14, DHT, DQT, DRI, SOI, SOS, split_segment, write_segment};
 
-/// SOF0 to SOF2: the frame headers of DCT-based, Huffman-coded streams.
-const SOF_MARKERS: [u8; 3] = [0xC0, 0xC1, 0xC2];
-const TABLE_MARKERS: [u8; 2] = [DHT, DQT];
-const COLOUR_MARKERS: [u8; 2] = [APP0, APP14];
 const MAX_APP_BYTES: usize = 16;
 /// A limit on the size of the rebuilt header, far above what all valid tables take.
 const MAX_HEADER_BYTES: usize = 8 << 10;
@@ -40,20 +36,21 @@ impl JpegSummary {
             }
             let body;
             (body, rest) = split_segment(rest)?;
-            if marker == DRI {
-                summary.restart_interval = u16::from_be_bytes(body.try_into().ok()?).into();
-                continue;
-            }
-            if SOF_MARKERS.contains(&marker) {
-                summary.read_frame(body)?;
-            }
-            if COLOUR_MARKERS.contains(&marker) {
-                write_segment(&mut summary.header, marker, &body[..body.len().min(MAX_APP_BYTES)]);
-            } else if SOF_MARKERS.contains(&marker)
-                || TABLE_MARKERS.contains(&marker)
-                || marker == SOS
-            {
-                write_segment(&mut summary.header, marker, body);
+            match marker {
+                DRI => summary.restart_interval = u16::from_be_bytes(body.try_into().ok()?).into(),
+                // SOF0 to SOF2: the frame headers of DCT-based, Huffman-coded streams.
+                0xC0..=0xC2 => {
+                    summary.read_frame(body)?;
+                    write_segment(&mut summary.header, marker, body);
+                }
+                // These segments give the colour space.
+                APP0 | APP14 => write_segment(
+                    &mut summary.header,
+                    marker,
+                    &body[..body.len().min(MAX_APP_BYTES)],
+                ),
+                DHT | DQT | SOS => write_segment(&mut summary.header, marker, body),
+                _ => {}
             }
             if summary.header.len() > MAX_HEADER_BYTES {
                 return None;

@@ -41,28 +41,14 @@ impl Case {
         compressor.set_quality(self.quality).unwrap();
         compressor.set_subsamp(self.subsampling).unwrap();
         compressor.set_optimize(self.optimised).unwrap();
-        compressor
-            .compress_to_vec(Image {
-                pixels: &pixels[..],
-                width,
-                pitch: width * 3,
-                height,
-                format: PixelFormat::RGB,
-            })
-            .unwrap()
+        let format = PixelFormat::RGB;
+        let image = Image { pixels: &pixels[..], width, pitch: width * 3, height, format };
+        compressor.compress_to_vec(image).unwrap()
     }
 
-    fn decode(
-        &self,
-        stream: &[u8],
-        is_verified: bool,
-        path: DecodePath,
-    ) -> Result<(Vec<u8>, bool)> {
-        WindowDecode { is_verified, ..self.request() }.decode(
-            stream,
-            path,
-            &mut CodecState::default(),
-        )
+    fn decode(&self, bytes: &[u8], is_verified: bool, path: DecodePath) -> Result<(Vec<u8>, bool)> {
+        let request = WindowDecode { is_verified, ..self.request() };
+        request.decode(bytes, path, &mut CodecState::default())
     }
 
     fn request(&self) -> WindowDecode {
@@ -96,22 +82,12 @@ fn with_restarts(pixels: &[u8], case: &Case) -> Vec<u8> {
     // SAFETY: `pixels` has width x height RGB pixels. The library's buffer is copied, then freed.
     unsafe {
         let handle = tj3Init(TJINIT_TJINIT_COMPRESS as i32);
-        settings
-            .into_iter()
-            .for_each(|(name, value)| assert_eq!(tj3Set(handle, name as i32, value), 0));
-        assert_eq!(
-            tj3Compress8(
-                handle,
-                pixels.as_ptr(),
-                width,
-                0,
-                height,
-                TJPF_TJPF_RGB,
-                &mut buffer,
-                &mut size
-            ),
-            0
-        );
+        for (name, value) in settings {
+            assert_eq!(tj3Set(handle, name as i32, value), 0);
+        }
+        let (source, format) = (pixels.as_ptr(), TJPF_TJPF_RGB);
+        let status = tj3Compress8(handle, source, width, 0, height, format, &mut buffer, &mut size);
+        assert_eq!(status, 0);
         let stream = std::slice::from_raw_parts(buffer, size as usize).to_vec();
         tj3Free(buffer.cast());
         tj3Destroy(handle);
@@ -125,26 +101,14 @@ fn cases() -> impl Strategy<Value = Case> {
             (0..side).prop_flat_map(move |start| (Just(side), Just(start), start + 1..=side))
         })
     };
-    let subsampling = prop::sample::select(
-        &[
-            Subsamp::None,
-            Subsamp::Sub2x1,
-            Subsamp::Sub2x2,
-            Subsamp::Sub1x2,
-            Subsamp::Sub4x1,
-            Subsamp::Gray,
-        ][..],
-    );
+    use Subsamp::{Gray, Sub1x2, Sub2x1, Sub2x2, Sub4x1};
+    let subsampling =
+        prop::sample::select(&[Subsamp::None, Sub2x1, Sub2x2, Sub1x2, Sub4x1, Gray][..]);
     let restart = prop_oneof![Just(0), 1..20];
     (span(), span(), subsampling, 1..=100, any::<bool>(), restart, 1..256u32).prop_map(
-        |(x, y, subsampling, quality, optimised, restart, noise)| Case {
-            size: [x.0, y.0],
-            window: [x.1, y.1, x.2, y.2],
-            subsampling,
-            quality,
-            optimised,
-            restart,
-            noise,
+        |(x, y, subsampling, quality, optimised, restart, noise)| {
+            let (size, window) = ([x.0, y.0], [x.1, y.1, x.2, y.2]);
+            Case { size, window, subsampling, quality, optimised, restart, noise }
         },
     )
 }

@@ -3,6 +3,7 @@
 
 use std::ffi::c_void;
 use std::mem::zeroed;
+use std::slice;
 
 use openjpeg_sys as sys;
 
@@ -37,9 +38,7 @@ pub struct Jpeg2000Params {
 
 unsafe extern "C" fn write(buffer: *mut c_void, count: usize, out: *mut c_void) -> usize {
     // SAFETY: OpenJPEG passes `count` bytes, and the vector that `encode` registered.
-    unsafe {
-        (*out.cast::<Vec<u8>>()).extend(std::slice::from_raw_parts(buffer.cast::<u8>(), count))
-    };
+    unsafe { (*out.cast::<Vec<u8>>()).extend(slice::from_raw_parts(buffer.cast::<u8>(), count)) };
     count
 }
 

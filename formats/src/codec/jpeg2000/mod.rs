@@ -105,9 +105,8 @@ fn scan_tile_parts(stream: &[u8], tiles: u64) -> Option<bool> {
                 let &[_, _, _, _, high, low, ref size @ ..] = rest.first_chunk::<10>()?;
                 *seen.get_mut(usize::from(u16::from_be_bytes([high, low])))? = true;
                 // The last tile-part may give a length (Psot) of zero.
-                length = Some(u32::from_be_bytes(*size) as usize)
-                    .filter(|&size| size > 0)
-                    .unwrap_or(rest.len());
+                let size = u32::from_be_bytes(*size) as usize;
+                length = if size > 0 { size } else { rest.len() };
             }
             _ => {}
         }
@@ -176,15 +175,13 @@ fn decode(chunk: &EncodedChunk, state: &mut CodecState, target: &mut StridedRows
 
     let out = scratch_slice(&mut state.whole, window.area() * encoding.pixel_bytes());
     for channel in 0..encoding.samples {
-        let component = image
-            .component(channel, &window)
-            .ok_or_else(|| damaged!("component {channel} is missing"))?;
+        let missing = || damaged!("component {channel} is missing");
+        let plane = image.component(channel, &window).ok_or_else(missing)?;
+        let channels = encoding.samples;
         match encoding.sample.bytes() {
-            1 => interleave(&component, &window, channel, encoding.samples, out, |v| [v as u8]),
-            2 => interleave(&component, &window, channel, encoding.samples, out, |v| {
-                (v as u16).to_ne_bytes()
-            }),
-            _ => interleave(&component, &window, channel, encoding.samples, out, i32::to_ne_bytes),
+            1 => interleave(&plane, &window, channel, channels, out, |v| [v as u8]),
+            2 => interleave(&plane, &window, channel, channels, out, |v| (v as u16).to_ne_bytes()),
+            _ => interleave(&plane, &window, channel, channels, out, i32::to_ne_bytes),
         }
     }
     if ycbcr {

@@ -40,10 +40,8 @@ impl Image {
                 .get(index)?;
         let [width, height, across, down] =
             [component.w, component.h, component.dx, component.dy].map(|n| n as usize);
-        if component.data.is_null()
-            || width * across < window.width()
-            || height * down < window.height()
-        {
+        let covers_window = width * across >= window.width() && height * down >= window.height();
+        if component.data.is_null() || !covers_window {
             return None;
         }
         // SAFETY: a component with data has `w` x `h` values.
@@ -97,10 +95,8 @@ pub fn decode(bytes: &[u8], area: Option<Window>) -> Result<Image> {
     // `input` and `error` outlive the stream and the codec, and only the callbacks use them here.
     let decoded = unsafe {
         let stream = Owned(sys::opj_stream_create(4096, 1), sys::opj_stream_destroy);
-        let codec = Owned(
-            sys::opj_create_decompress(sys::CODEC_FORMAT::OPJ_CODEC_J2K),
-            sys::opj_destroy_codec,
-        );
+        let codec = sys::opj_create_decompress(sys::CODEC_FORMAT::OPJ_CODEC_J2K);
+        let codec = Owned(codec, sys::opj_destroy_codec);
         let mut parameters = MaybeUninit::zeroed();
         !stream.0.is_null() && !codec.0.is_null() && {
             sys::opj_stream_set_user_data(stream.0, (&raw mut input).cast(), None);
@@ -121,11 +117,9 @@ pub fn decode(bytes: &[u8], area: Option<Window>) -> Result<Image> {
                 && sys::opj_decode(codec.0, stream.0, image.0) != 0
         }
     };
-    match error {
-        None if decoded => Ok(Image(image)),
-        _ => Err(damaged!(
-            "the stream is truncated or corrupt: {}",
-            error.as_deref().unwrap_or("OpenJPEG failed")
-        )),
+    if decoded && error.is_none() {
+        return Ok(Image(image));
     }
+    let cause = error.as_deref().unwrap_or("OpenJPEG failed");
+    Err(damaged!("the stream is truncated or corrupt: {cause}"))
 }

@@ -29,15 +29,9 @@ impl Case {
 
     fn decode(&self, stream: &[u8], is_halved: bool, path: DecodePath) -> Result<(Vec<u8>, bool)> {
         let Jpeg2000Params { size, samples, .. } = self.params;
-        let window = self.window;
-        let request = WindowDecode {
-            compression: 33005,
-            size,
-            samples,
-            window,
-            is_halved,
-            is_verified: false,
-        };
+        let (compression, window) = (33005, self.window);
+        let request =
+            WindowDecode { compression, size, samples, window, is_halved, is_verified: false };
         request.decode(stream, path, &mut CodecState::default())
     }
 }

@@ -111,11 +111,8 @@ impl<'a> ElementReader<'a> {
                 self.nesting.pop_if(|last| last.length.is_none());
                 continue;
             }
-            limits::check(
-                "the nesting of sequences",
-                element.depth as u64 / 2,
-                limits::MAX_NESTING,
-            )?;
+            let sequences = element.depth as u64 / 2;
+            limits::check("the nesting of sequences", sequences, limits::MAX_NESTING)?;
             self.nesting.push(element);
             if element.depth == depth {
                 return Ok(Some(element));

@@ -14,7 +14,7 @@ const MAX_TILES: u64 = 1 << 40;
 struct FrameRun {
     tile: u64,
     frame: u32,
-    length: u32,
+    len: u32,
 }
 
 pub struct FrameMap {
@@ -120,12 +120,11 @@ impl FrameMap {
         if positions().any(|position| position.depth.is_some()) {
             self.stated_depths = if depths.is_empty() { vec![self.depth] } else { depths.clone() };
         }
-        let mut tiles: Vec<_> = (frames.iter())
-            .map(|frame| {
-                let plane = depths.partition_point(|&depth| depth < frame.depth);
-                (self.tile_index(frame.path, plane, frame.cell), frame.frame)
-            })
-            .collect();
+        let tile = |at: &PositionedFrame| {
+            let plane = depths.partition_point(|&depth| depth < at.depth);
+            (self.tile_index(at.path, plane, at.cell), at.frame)
+        };
+        let mut tiles: Vec<_> = frames.iter().map(tile).collect();
         // If several frames have the same position, the last one wins.
         tiles.sort_unstable_by_key(|&(tile, frame)| (tile, std::cmp::Reverse(frame)));
         tiles.dedup_by_key(|(tile, _)| *tile);
@@ -133,7 +132,7 @@ impl FrameMap {
         let run = |run: &[(u64, u32)]| FrameRun {
             tile: run[0].0,
             frame: run[0].1,
-            length: run.len() as u32,
+            len: run.len() as u32,
         };
         self.runs = Some(runs.map(run).collect());
         Ok(())
@@ -161,7 +160,7 @@ impl FrameMap {
         let Some(runs) = &self.runs else { return Some(tile) };
         let run = runs[..runs.partition_point(|run| run.tile <= tile)].last()?;
         let step = tile - run.tile;
-        (step < run.length.into()).then(|| u64::from(run.frame) + step)
+        (step < run.len.into()).then(|| u64::from(run.frame) + step)
     }
 
     pub fn is_sparse(&self) -> bool {
@@ -184,10 +183,8 @@ fn depths(frames: &[PositionedFrame], declared: u32) -> Result<Vec<f64>> {
     depths.sort_unstable_by(f64::total_cmp);
     depths.dedup();
     if declared > 0 && depths.len() > declared as usize {
-        return Err(unsupported!(
-            "it has {declared} focal planes, but frames at {} depths",
-            depths.len()
-        ));
+        let found = depths.len();
+        return Err(unsupported!("it has {declared} focal planes, but frames at {found} depths"));
     }
     Ok(depths)
 }

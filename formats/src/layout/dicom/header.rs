@@ -183,11 +183,8 @@ impl Header {
                 }
             }
             self.paths.push(name.into());
-            limits::check(
-                "the number of optical paths",
-                self.paths.len() as u64,
-                limits::MAX_CHANNELS,
-            )?;
+            let count = self.paths.len() as u64;
+            limits::check("the number of optical paths", count, limits::MAX_CHANNELS)?;
         }
         Ok(())
     }
@@ -214,10 +211,9 @@ impl Header {
             while let Some(group) = reader.next_in(&item)? {
                 position.parse_group(reader, &group)?;
             }
-            if position.corner.contains(&None) || self.positions.len() >= self.frames as usize {
-                continue;
+            if !position.corner.contains(&None) && self.positions.len() < self.frames as usize {
+                self.positions.push(position);
             }
-            self.positions.push(position);
         }
         Ok(())
     }
@@ -231,16 +227,11 @@ impl FramePosition {
             return Ok(());
         }
         reader.for_each_in(group, |reader, element| {
+            let mut number = || reader.number(element, 0);
             match element.tag {
-                tags::COLUMN_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX => {
-                    self.corner[0] = reader.number(element, 0)?
-                }
-                tags::ROW_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX => {
-                    self.corner[1] = reader.number(element, 0)?
-                }
-                tags::Z_OFFSET_IN_SLIDE_COORDINATE_SYSTEM => {
-                    self.depth = reader.number(element, 0)?
-                }
+                tags::COLUMN_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX => self.corner[0] = number()?,
+                tags::ROW_POSITION_IN_TOTAL_IMAGE_PIXEL_MATRIX => self.corner[1] = number()?,
+                tags::Z_OFFSET_IN_SLIDE_COORDINATE_SYSTEM => self.depth = number()?,
                 tags::OPTICAL_PATH_IDENTIFIER => self.path = Some(reader.text(element)?.into()),
                 _ => {}
             }

@@ -112,10 +112,8 @@ impl Image {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let part = |part: &ImagePart| size_of::<ImagePart>() + part.frames.memory_bytes();
-        size_of::<Self>()
-            + self.frame_map.memory_bytes()
-            + self.parts.iter().map(part).sum::<usize>()
+        let parts = self.parts.iter().map(|part| size_of_val(part) + part.frames.memory_bytes());
+        size_of::<Self>() + self.frame_map.memory_bytes() + parts.sum::<usize>()
     }
 
     /// Whether reopening would rebuild an index from frame positions or a scan of the items.
@@ -139,7 +137,7 @@ impl Image {
         let ImagePart { file, offset, first_frame, frames } =
             &self.parts[self.parts.partition_point(|part| part.first_frame <= frame) - 1];
         let number = frame - first_frame;
-        let place = ChunkLocation { level: region.level, cell, is_strip: false };
+        let location = ChunkLocation { level: region.level, cell, is_strip: false };
         let sample_planes = self.samples as usize / self.encoding.samples;
         let bytes = if number >= frames.count {
             Err(damaged!(
@@ -155,10 +153,9 @@ impl Image {
         } else {
             frames.range_from_scan(file, number)
         };
-        let bytes = bytes.map_err(|error| in_file(file, error).at(place))?;
+        let bytes = bytes.map_err(|error| in_file(file, error).at(location))?;
 
-        let full_shape = self.chunk();
-        let shape = region.scale_shape(full_shape);
+        let shape = region.scale_shape(self.chunk());
         let length = (bytes.end - bytes.start) / sample_planes as u64;
         for sample in 0..sample_planes {
             let start = offset + bytes.start + sample as u64 * length;
@@ -170,14 +167,12 @@ impl Image {
                 encoding: self.encoding,
                 tables: 0..0,
                 origin: [0, 1].map(|axis| cell[axis] * shape[axis]),
-                visible: [0, 1].map(|axis| {
-                    full_shape[axis].min(self.size[axis] - cell[axis] * full_shape[axis])
-                }),
+                visible: self.encoding.visible_size(self.size, cell),
                 region: region.clip_to_cell(cell, shape),
                 channel_offset: layer.channel_offset + sample * self.encoding.pixel_bytes(),
-                location: place,
+                location,
             };
-            streams::add(stream, chunks).map_err(|error| error.at(place))?;
+            streams::add(stream, chunks).map_err(|error| error.at(location))?;
         }
         Ok(true)
     }

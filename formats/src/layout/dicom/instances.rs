@@ -15,12 +15,10 @@ const FULL_RESOLUTION_MPP: f64 = 0.3;
 /// Returns the instances whose headers can be read, and a warning for each lost lower level. Fails
 /// if the damaged file is the one that was opened, or may be level 0.
 pub fn read(series: &Blob) -> Result<(Vec<Instance<'_>>, Vec<Error>)> {
-    let files =
-        if series.members().is_empty() { std::slice::from_ref(series) } else { series.members() };
     let mut instances = Vec::new();
     let mut failed = Vec::new();
     let mut offset = 0u64;
-    for file in files {
+    for file in series.members_or_self() {
         let mut header = Header::default();
         match header.read_all(file) {
             Ok(()) => instances.push(Instance { file, offset, header }),

@@ -112,9 +112,8 @@ fn stacks(images: &[ImageInstances]) -> Result<(Vec<LevelStack>, Vec<Level>)> {
     };
     let mut levels = Vec::<(LevelStack, Level)>::new();
     for level_images in images.chunk_by(|a, b| scale(a) == scale(b)) {
-        let stack = LevelStack::new(
-            level_images.iter().map(|parts| Image::new(parts)).collect::<Result<_>>()?,
-        )?;
+        let stack = level_images.iter().map(|parts| Image::new(parts)).collect::<Result<_>>()?;
+        let stack = LevelStack::new(stack)?;
         if let Some((first, _)) = levels.first() {
             let pixels = |stack: &LevelStack| (stack.channels(), stack.first().encoding.sample);
             if pixels(&stack) != pixels(first) {
@@ -146,17 +145,15 @@ fn stacks(images: &[ImageInstances]) -> Result<(Vec<LevelStack>, Vec<Level>)> {
 fn describe(levels: &[LevelStack], geometry: Vec<Level>, header: &Header) -> Description {
     let base = levels[0].first();
     let channels = levels[0].channels();
+    let colouring =
+        if channels == base.samples { encoding::colouring(header) } else { Colouring::Unknown };
     let info = ImageInfo {
         kind: ImageKind::Slide,
         format: "dicom".into(),
         sample_type: base.encoding.sample,
         channels,
         opacity: false,
-        colouring: if channels == base.samples {
-            encoding::colouring(header)
-        } else {
-            Colouring::Unknown
-        },
+        colouring,
         planes: levels[0].planes() as u32,
         levels: geometry,
         mpp: header.mpp.filter(resolution::is_plausible),

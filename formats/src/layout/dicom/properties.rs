@@ -61,7 +61,7 @@ fn values(vr: VR, bytes: &[u8]) -> Values<'_> {
 struct PropertyWriter<'a> {
     reader: ElementReader<'a>,
     properties: &'a mut Properties,
-    bytes: usize,
+    bytes: u64,
 }
 
 impl PropertyWriter<'_> {
@@ -77,12 +77,8 @@ impl PropertyWriter<'_> {
         while let Some((index, value)) = values.next() {
             let is_alone = index == 0 && values.peek().is_none();
             let name = if is_alone { name.clone() } else { format!("{name}[{index}]") };
-            self.bytes += ENTRY_BYTES + name.len() + value.len();
-            limits::check(
-                "the properties' size in bytes",
-                self.bytes as u64,
-                limits::MAX_TAG_BYTES,
-            )?;
+            self.bytes += (ENTRY_BYTES + name.len() + value.len()) as u64;
+            limits::check("the properties' size in bytes", self.bytes, limits::MAX_TAG_BYTES)?;
             self.properties.set(name, value);
         }
         Ok(())

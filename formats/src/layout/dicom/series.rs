@@ -93,8 +93,8 @@ fn prefix_lock(files: &[(PathBuf, Option<u64>)]) -> Arc<Mutex<()>> {
 
 /// Whether a file that is both DICOM and TIFF is read as TIFF. As in OpenSlide, its name decides.
 pub fn is_read_as_tiff(file: &Blob) -> bool {
-    let extension = file.path().extension().unwrap_or_default().to_ascii_lowercase();
-    (extension == "tif" || extension == "tiff") && matches!(Tiff::open(file), Ok(Some(_)))
+    names::has_extension(file.path(), names::TIFF_EXTENSIONS)
+        && matches!(Tiff::open(file), Ok(Some(_)))
 }
 
 /// Classifies an unreadable file as damaged if it is named like a DICOM file. A name without a
@@ -160,8 +160,8 @@ pub enum DicomFileKind {
 }
 
 pub fn classify_dicom_file(context: &RequestContext, path: &Path) -> Result<DicomFileKind> {
-    let part = bytes::with_outage_check(|| kind_of_path(context, path));
-    Ok(part.map_err(|error| error.at(path.display()))?.unwrap_or(DicomFileKind::Unknown))
+    let kind = bytes::with_outage_check(|| kind_of_path(context, path));
+    Ok(kind.map_err(|error| error.at(path.display()))?.unwrap_or(DicomFileKind::Unknown))
 }
 
 fn kind_of_path(context: &RequestContext, path: &Path) -> DicomFileKind {
@@ -192,9 +192,9 @@ impl Listing {
         let known = earlier.iter().flat_map(|listing| &listing.entries);
         let known: HashMap<_, _> = known.map(|old| ((&old.path, old.stamp), &old.class)).collect();
         let mut entries = Vec::new();
-        let new = files
-            .iter()
-            .filter(|(path, stamp)| stamp.is_some() && !known.contains_key(&(path, *stamp)));
+        let is_new =
+            |path, stamp: Option<u64>| stamp.is_some() && !known.contains_key(&(path, stamp));
+        let new = files.iter().filter(|(path, stamp)| is_new(path, *stamp));
         let new: Vec<_> = new.map(|(path, _)| path.clone()).collect();
         let mut read =
             bytes::inspect_all(context, &new, |path| classify_path(context, path))?.into_iter();
@@ -287,11 +287,8 @@ fn open_series(
     opened: Option<(&Blob, &InstanceKey)>,
 ) -> Result<Blob> {
     let entries = listing.of_series(series);
-    limits::check(
-        "the number of files in its series",
-        entries.len() as u64,
-        limits::MAX_SERIES_FILES,
-    )?;
+    let count = entries.len() as u64;
+    limits::check("the number of files in its series", count, limits::MAX_SERIES_FILES)?;
     let opened_key = opened.map(|(_, key)| key);
     let mut longest = HashMap::<_, Blob>::new();
     let others = entries.iter().filter(|entry| entry.key() != opened_key);
@@ -332,10 +329,8 @@ pub fn open_from_folder(context: &RequestContext, folder: &Path) -> Result<Optio
     levels.dedup_by_key(|entry| entry.series());
     match levels[..] {
         [] => listing.damaged_siblings.first().map_or(Ok(None), |sibling| {
-            Err(damaged!(
-                "{} is damaged or unreadable, and no other file is a level",
-                file_name(&sibling.path)
-            ))
+            let name = file_name(&sibling.path);
+            Err(damaged!("{name} is damaged or unreadable, and no other file is a level"))
         }),
         [only] => open_series(context, folder, &listing, only.series().unwrap_or_default(), None)
             .map(Some),

@@ -1,6 +1,7 @@
 //! The images of one resolution, which form a level. The level's focal planes and optical paths may
 //! share one image, or each have their own.
 
+use super::frame_map::FrameMap;
 use super::image::{Image, Layer};
 use crate::error::unsupported;
 use crate::{Result, limits};
@@ -20,11 +21,10 @@ impl LevelStack {
     /// `images` must not be empty.
     pub fn new(mut images: Vec<Image>) -> Result<Self> {
         // Optical path identifiers are usually numbers, so sort them by length first.
-        let name =
-            |image: &Image| (image.frame_map.paths[0].len(), image.frame_map.paths[0].clone());
-        images.sort_by(|a, b| {
-            name(a).cmp(&name(b)).then(a.frame_map.depth.total_cmp(&b.frame_map.depth))
-        });
+        let name = |map: &FrameMap| (map.paths[0].len(), map.paths[0].clone());
+        let order =
+            |a: &FrameMap, b: &FrameMap| name(a).cmp(&name(b)).then(a.depth.total_cmp(&b.depth));
+        images.sort_by(|a, b| order(&a.frame_map, &b.frame_map));
         let layers =
             images.iter().map(|image| image.frame_map.planes * image.frame_map.paths.len());
         limits::check("the number of planes", layers.sum::<usize>() as u64, limits::MAX_PLANES)?;

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::heap_usage;
 use super::search::candidates;
 use crate::error::damaged;
-use crate::{OpenSlideSearch, Result};
+use crate::{OpenSlideSearch, Result, limits};
 
 /// The size of OpenSlide's cache of decoded tiles. Before OpenSlide 4, each handle has its own.
 const CACHE_BYTES: usize = 32 << 20;
@@ -184,8 +184,7 @@ impl Handle {
         // SAFETY: the handle is open, and the outputs are live.
         self.check(unsafe {
             let level = |level| {
-                let mut width = 0;
-                let mut height = 0;
+                let (mut width, mut height) = (0, 0);
                 (self.call.get_level_dimensions)(self.raw, level, &mut width, &mut height);
                 ([width, height], (self.call.get_level_downsample)(self.raw, level))
             };
@@ -203,58 +202,32 @@ impl Handle {
     pub fn names(&self) -> Result<(Vec<String>, Vec<String>)> {
         // SAFETY: the handle is open, and both calls return lists that end in null.
         self.check(unsafe {
-            (
-                strings_at((self.call.get_property_names)(self.raw)),
-                strings_at((self.call.get_associated_image_names)(self.raw)),
-            )
+            let properties = strings_at((self.call.get_property_names)(self.raw));
+            (properties, strings_at((self.call.get_associated_image_names)(self.raw)))
         })
     }
 
     /// Reads premultiplied ARGB. The position is in level-0 pixels, and the size in level pixels.
-    pub fn read(
-        &self,
-        [x, y]: [i64; 2],
-        level: usize,
-        [width, height]: [usize; 2],
-    ) -> Result<Vec<u32>> {
-        let mut pixels = vec![0; width * height];
+    pub fn read(&self, [x, y]: [i64; 2], level: usize, size: [usize; 2]) -> Result<Vec<u32>> {
+        let mut pixels = vec![0; size[0] * size[1]];
+        let (out, [width, height]) = (pixels.as_mut_ptr(), size.map(|side| side as i64));
         // SAFETY: the handle is open, and the buffer has width x height pixels.
-        unsafe {
-            (self.call.read_region)(
-                self.raw,
-                pixels.as_mut_ptr(),
-                x,
-                y,
-                level as i32,
-                width as i64,
-                height as i64,
-            )
-        };
+        unsafe { (self.call.read_region)(self.raw, out, x, y, level as i32, width, height) };
         self.check(pixels)
     }
 
     /// The size and premultiplied ARGB of an associated image, if there is one of that name.
     pub fn associated(&self, name: &str) -> Result<Option<([u32; 2], Vec<u32>)>> {
         let name = c_string(name.as_bytes());
-        let mut width = -1;
-        let mut height = -1;
+        let (mut width, mut height) = (-1, -1);
+        let get_dimensions = self.call.get_associated_image_dimensions;
         // SAFETY: the handle is open, and the outputs are live.
-        unsafe {
-            (self.call.get_associated_image_dimensions)(
-                self.raw,
-                name.as_ptr(),
-                &mut width,
-                &mut height,
-            )
-        };
+        unsafe { get_dimensions(self.raw, name.as_ptr(), &mut width, &mut height) };
         if width <= 0 || height <= 0 {
             return self.check(None);
         }
-        crate::limits::check(
-            "its size in bytes",
-            width as u128 * height as u128 * 4,
-            crate::limits::MAX_ASSOCIATED_BYTES,
-        )?;
+        let bytes = width as u128 * height as u128 * 4;
+        limits::check("its size in bytes", bytes, limits::MAX_ASSOCIATED_BYTES)?;
         let mut pixels = vec![0; (width * height) as usize];
         // SAFETY: the handle is open, and the buffer has the size that OpenSlide reported.
         unsafe { (self.call.read_associated_image)(self.raw, name.as_ptr(), pixels.as_mut_ptr()) };
@@ -262,13 +235,11 @@ impl Handle {
     }
 
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
-        let Some((size, read)) = self.call.get_icc_profile_size.zip(self.call.read_icc_profile)
-        else {
-            return Ok(None);
-        };
+        let functions = self.call.get_icc_profile_size.zip(self.call.read_icc_profile);
+        let Some((size, read)) = functions else { return Ok(None) };
         // SAFETY: the handle is open.
         let size @ 1.. = (unsafe { size(self.raw) }) else { return self.check(None) };
-        crate::limits::check("the ICC profile's size", size as u64, crate::limits::MAX_TAG_BYTES)?;
+        limits::check("the ICC profile's size", size as u64, limits::MAX_TAG_BYTES)?;
         let mut bytes = vec![0; size as usize];
         // SAFETY: the handle is open, and the buffer has the size that OpenSlide reported.
         unsafe { read(self.raw, bytes.as_mut_ptr()) };

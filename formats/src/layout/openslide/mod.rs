@@ -20,8 +20,8 @@ use crate::description::{Access, Description, ReadCost};
 use crate::error::{damaged, from_io, unsupported};
 use crate::read_plan::{PlanKind, ReadPlan, ReadProgress};
 use crate::{
-    AssociatedImage, Blob, Colouring, Error, ErrorKind, ImageDetails, ImageInfo, ImageKind, Level,
-    Metadata, OpenSlideSearch, Region, Result, SampleType, ScannedArea, limits,
+    AssociatedImage, Blob, Colouring, Error, ErrorKind, ImageInfo, ImageKind, Level, Metadata,
+    OpenSlideSearch, Region, Result, SampleType, ScannedArea, limits,
 };
 
 /// Working memory is OpenSlide's ARGB buffer for the region, and the tiles decoded to fill it.
@@ -33,7 +33,7 @@ const COST: ReadCost = ReadCost {
 };
 /// The side assumed for stored tiles, in level pixels, when OpenSlide reports none or a larger one.
 const ASSUMED_TILE_SIDE: u32 = 1024;
-/// The vendors whose tiles lie on a regular pixel grid: see [`ImageDetails::regular`].
+/// The vendors whose tiles lie on a regular pixel grid: see [`crate::ImageDetails::regular`].
 const REGULAR_VENDORS: [&str; 5] = ["aperio", "dicom", "generic-tiff", "hamamatsu", "philips"];
 /// OpenSlide's errors have no kinds. An error from opening that contains one of these phrases means
 /// that the file is unsupported, not damaged.
@@ -129,10 +129,8 @@ fn positioning_of(handle: &Handle, format: &str) -> Positioning {
 fn scanned_area(handle: &Handle) -> Option<ScannedArea> {
     let bound = |name| handle.property(&format!("openslide.bounds-{name}"))?.parse::<i64>().ok();
     let side = |name| u32::try_from(bound(name)?).ok().filter(|&side| side > 0);
-    Some(ScannedArea {
-        origin: [bound("x")?, bound("y")?],
-        size: [side("width")?, side("height")?],
-    })
+    let origin = [bound("x")?, bound("y")?];
+    Some(ScannedArea { origin, size: [side("width")?, side("height")?] })
 }
 
 pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<dyn Layout>> {
@@ -146,11 +144,8 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
     })?;
     let handle = open_handle(library, file, format)?;
     let number = |name: &str| {
-        handle
-            .property(&format!("openslide.{name}"))?
-            .parse::<f64>()
-            .ok()
-            .filter(|n| n.is_normal() && *n > 0.0)
+        let text = handle.property(&format!("openslide.{name}"))?;
+        text.parse::<f64>().ok().filter(|n| n.is_normal() && *n > 0.0)
     };
     let format = handle.property("openslide.vendor").unwrap_or_else(|| format.into());
     let positioning = positioning_of(&handle, &format);
@@ -165,13 +160,8 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
                 .map_or(u32::MAX, |side| side.ceil() as u32)
         });
         let [across, down] = positioning::chunk_shape(seams, positioning.is_exact(downsample));
-        levels.push(Level {
-            size: [width as u32, height as u32, 1],
-            chunk: [across, down, 1],
-            tile: [0; 3],
-            seams,
-            downsample,
-        });
+        let size = [width as u32, height as u32, 1];
+        levels.push(Level { size, chunk: [across, down, 1], tile: [0; 3], seams, downsample });
     }
     if levels.is_empty() {
         return Err(damaged!("OpenSlide finds no level in it"));
@@ -181,27 +171,22 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
         false => COST,
     };
     let mpp = number("mpp-x").zip(number("mpp-y")).map(Into::into);
-    let description = Description {
-        details: ImageDetails {
-            regular: REGULAR_VENDORS.contains(&&*format),
-            scanned_area: scanned_area(&handle),
-            ..ImageDetails::default()
-        },
-        codec: "OpenSlide's",
-        costs: levels.iter().map(cost).collect(),
-        info: ImageInfo {
-            kind: ImageKind::Slide,
-            format: format.clone(),
-            sample_type: SampleType::U8,
-            channels: 3,
-            opacity: true,
-            colouring: Colouring::Rgb,
-            planes: 1,
-            levels,
-            mpp: mpp.filter(resolution::is_plausible),
-            affine: None,
-        },
+    let costs = levels.iter().map(cost).collect();
+    let info = ImageInfo {
+        kind: ImageKind::Slide,
+        format: format.clone(),
+        sample_type: SampleType::U8,
+        channels: 3,
+        opacity: true,
+        colouring: Colouring::Rgb,
+        planes: 1,
+        levels,
+        mpp: mpp.filter(resolution::is_plausible),
+        affine: None,
     };
+    let mut description = Description::new(info, "OpenSlide's", costs);
+    description.details.regular = REGULAR_VENDORS.contains(&&*format);
+    description.details.scanned_area = scanned_area(&handle);
     let reader =
         SharedReader { file: file.clone(), format, library, handle: Mutex::new(Some(handle)) };
     Ok(Box::new(OpenSlideLayout { description, positioning, reader: Arc::new(reader) }))
@@ -317,11 +302,11 @@ impl Layout for OpenSlideLayout {
     fn metadata(&self, _: &Blob) -> Result<Metadata> {
         self.reader.with_handle(|handle| {
             let (names, associated) = handle.names()?;
-            let properties = names
-                .into_iter()
-                .filter_map(|name| handle.property(&name).map(|value| (name, value)))
-                .collect();
-            Ok(Metadata { properties, associated })
+            let property = |name: String| handle.property(&name).map(|value| (name, value));
+            Ok(Metadata {
+                properties: names.into_iter().filter_map(property).collect(),
+                associated,
+            })
         })
     }
 

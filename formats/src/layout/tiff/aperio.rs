@@ -14,11 +14,8 @@ use crate::{Blob, ImageNumbers, Result, Selection};
 
 /// The `key = value` fields that follow the first `|` of an ImageDescription.
 fn fields(description: &str) -> impl Iterator<Item = (&str, &str)> {
-    description
-        .split('|')
-        .skip(1)
-        .filter_map(|field| field.split_once('='))
-        .map(|(key, value)| (key.trim(), value.trim()))
+    let pairs = description.split('|').skip(1).filter_map(|field| field.split_once('='));
+    pairs.map(|(key, value)| (key.trim(), value.trim()))
 }
 
 /// The last field called `name`, as a number. Some scanners write a decimal comma.
@@ -129,8 +126,8 @@ fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -
         properties.set(format!("{}.{key}", slide.description.info.format), value);
     }
     // The thumbnail embeds no ICC profile, but its ImageDescription may name the slide's.
-    let thumbnail = slide.associated.iter().find(|(name, _)| *name == "thumbnail");
-    if let Some(((_, thumbnail), profile)) = thumbnail.zip(slide.image_ifd.get(Tag::IccProfile)) {
+    let thumbnail = slide.associated_ifd("thumbnail");
+    if let Some((thumbnail, profile)) = thumbnail.zip(slide.image_ifd.get(Tag::IccProfile)) {
         let name = |text| fields(text).find(|(key, _)| *key == "ICC Profile");
         let text = thumbnail.text(file, Tag::ImageDescription).ok().flatten().unwrap_or_default();
         if name(&text).is_some_and(|field| Some(field) == name(&description)) {

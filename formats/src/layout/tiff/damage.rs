@@ -49,13 +49,11 @@ fn has_zeroed_description(file: &Blob, ifd: &Ifd, info: &ImageInfo) -> bool {
     let zeros = bytes[length..].iter().take_while(|&&byte| byte == 0).count();
     let is_padding = length > 0 && length + zeros == bytes.len();
     // Anonymisers shorten a description in place, which is harmless if the mpp is still there.
-    match is_padding {
-        true => {
-            info.mpp.is_none()
-                && (zeros > MAX_PADDING_BYTES || (zeros > 2 && info.format == "aperio"))
-        }
-        false => zeros > 8 && (length == 0 || info.mpp.is_none()),
+    if is_padding {
+        let is_excessive = zeros > MAX_PADDING_BYTES || (zeros > 2 && info.format == "aperio");
+        return is_excessive && info.mpp.is_none();
     }
+    zeros > 8 && (length == 0 || info.mpp.is_none())
 }
 
 /// Caches the result of [`level_with_tissue`] for each (level, plane) that has no chunks.
@@ -110,9 +108,8 @@ fn level_with_tissue(
         let step = f64::from(raster.size[0]) / f64::from(pyramid.levels[empty][0].size[0]);
         let whole =
             Region { level, plane, end: [raster.size[0], raster.size[1], 1], ..Region::default() };
-        let [width, height] = raster.encoding.chunk;
         let has_tissue = |(_, [column, row]): (_, [u32; 2])| {
-            let chunk = whole.clip_to_cell([column, row, 0], [width, height, 1]);
+            let chunk = whole.clip_to_cell([column, row, 0], raster.chunk());
             pyramid.sample_region(file, chunk).is_none_or(|pixels| {
                 non_blank_pixels(&pixels, pyramid.pixel_bytes()) as f64 > 16.0 * step * step
             })

@@ -45,11 +45,8 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
 }
 
 pub fn slide(tiff: &Tiff, first: &Ifd, pyramid: Pyramid, mpp: Option<[f64; 2]>) -> TiffSlide {
-    TiffSlide {
-        add_properties,
-        has_bounds: true,
-        ..TiffSlide::new("generic-tiff", tiff, first, pyramid, mpp)
-    }
+    let slide = TiffSlide::new("generic-tiff", tiff, first, pyramid, mpp);
+    TiffSlide { add_properties, has_bounds: true, ..slide }
 }
 
 /// Groups into stacks the main chain, and any SubIFDs of IFD 0 that are at least as large as IFD 0

@@ -9,7 +9,7 @@ pub use tiff::tags::Tag;
 
 use crate::byte_order::ByteOrder;
 use crate::error::{damaged, unsupported};
-use crate::{Blob, Result, limits};
+use crate::{Blob, Error, Result, limits};
 
 /// The private tag that identifies Hamamatsu NDPI.
 pub const NDPI_FORMAT: Tag = Tag::Unknown(65420);
@@ -168,9 +168,8 @@ impl Ifd {
 
     /// An ASCII tag's first 4 KiB, enough to detect a vendor. Empty if absent or unreadable.
     pub fn text_prefix(&self, file: &Blob, tag: Tag) -> String {
-        self.get(tag)
-            .and_then(|entry| entry.prefix(file, 4096).ok())
-            .map_or_else(String::new, |bytes| until_nul(&bytes))
+        let prefix = self.get(tag).and_then(|entry| entry.prefix(file, 4096).ok());
+        until_nul(&prefix.unwrap_or_default())
     }
 
     pub fn is_tiled(&self) -> bool {
@@ -205,16 +204,9 @@ impl<'a> Tiff<'a> {
             [b'M', b'M', 0, 43, ..] => (ByteOrder::Big, 8),
             _ => return Ok(None),
         };
-        let (read_counts, zeroed) = Default::default();
-        let mut tiff = Self {
-            file,
-            ifds: Vec::new(),
-            order,
-            offset_bytes,
-            has_high_halves: false,
-            read_counts,
-            zeroed,
-        };
+        let (ifds, read_counts, zeroed) = Default::default();
+        let mut tiff =
+            Self { file, ifds, order, offset_bytes, has_high_halves: false, read_counts, zeroed };
         tiff.has_high_halves = offset_bytes == 4 && file.len() > u32::MAX.into() && tiff.is_ndpi();
         let first = tiff.read_integer(offset_bytes as u64, tiff.next_offset_bytes());
         let mut next = first.map_err(|error| error.at("the TIFF header"))?;
@@ -273,11 +265,8 @@ impl<'a> Tiff<'a> {
             self.check_for_zeroed_values(&ifd);
             Ok(ifd)
         };
-        (0..entry.count)
-            .map(|index| {
-                read(index).map_err(|error: crate::Error| error.at(format!("SubIFD {index}")))
-            })
-            .collect()
+        let in_sub_ifd = |index, error: Error| error.at(format_args!("SubIFD {index}"));
+        (0..entry.count).map(|i| read(i).map_err(|error| in_sub_ifd(i, error))).collect()
     }
 
     fn read_integer(&self, offset: u64, size: usize) -> Result<u64> {

@@ -11,7 +11,7 @@ use super::slide::TiffSlide;
 use super::xml::{self, Element};
 use crate::error::{damaged, unsupported};
 use crate::layout::properties::Properties;
-use crate::{Blob, Error, ImageNumbers, Result, Selection, limits};
+use crate::{Blob, Error, ImageNumbers, Result, Selection, limits, names};
 
 const ELEMENTS: &[&str] = &["OME", "BinaryOnly", "Image", "Pixels", "Channel", "TiffData", "UUID"];
 
@@ -70,7 +70,7 @@ impl FileLinks {
         let named: HashSet<_> = links.map(|link| (link.text, link.attribute("FileName"))).collect();
         Self {
             own_uuid: elements.first().and_then(|root| root.attribute("UUID")),
-            own_name: file.path().file_name().unwrap_or_default().to_string_lossy().into(),
+            own_name: names::file_name(file.path()),
             is_multi_file: named.len() > 1,
         }
     }
@@ -160,9 +160,8 @@ pub fn open_with(
     let pyramid = pages::pyramid(file, &pages, planes)?;
     let mut slide = TiffSlide::new("ome-tiff", tiff, first, pyramid, mpp);
     slide.add_properties = add_properties;
-    if slide.description.info.mpp.is_none()
-        && image.pixels()?.number::<f64>("PhysicalSizeX").is_err()
-    {
+    let lacks_mpp = slide.description.info.mpp.is_none();
+    if lacks_mpp && image.pixels()?.number::<f64>("PhysicalSizeX").is_err() {
         let warning = damaged!("its PhysicalSizeX is not a number, so its mpp is missing");
         slide.description.details.warnings.push(warning);
     }
@@ -186,9 +185,8 @@ fn pages<'t>(tiff: &'t Tiff, ifds: &[&'t Ifd], sub_ifds: &'t [Vec<Ifd>]) -> Resu
     if sub_ifds[0].is_empty() {
         let flagged = |ifd| (ifd, pages::is_reduced(tiff.file, ifd) == Ok(true));
         let chain = tiff.ifds.iter().filter(|ifd| pages::is_image(tiff.file, ifd));
-        for page in
-            pages::stacks(tiff.file, chain.map(flagged))?.into_iter().flat_map(|stack| stack.pages)
-        {
+        let stacks = pages::stacks(tiff.file, chain.map(flagged))?;
+        for page in stacks.into_iter().flat_map(|stack| stack.pages) {
             chained.insert(std::ptr::from_ref(page.ifd), page.reductions);
         }
     }
@@ -242,9 +240,8 @@ fn plane_ifds<'t>(
         let index = number("IFD")?;
         let count =
             number("PlaneCount")?.unwrap_or(if index.is_some() { 1 } else { total }).min(budget);
-        for (entry, index) in
-            ifd_indexes.iter_mut().skip(first).take(count).zip(index.unwrap_or(start)..)
-        {
+        let entries = ifd_indexes.iter_mut().skip(first).take(count);
+        for (entry, index) in entries.zip(index.unwrap_or(start)..) {
             *entry = Some(index);
             budget -= 1;
         }
@@ -264,9 +261,8 @@ fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -
     let text = slide.first_ifd.text(file, Tag::ImageDescription)?.unwrap_or_default();
     let elements = xml::elements(trim_xml(&text), ELEMENTS)?;
     let images = FileLinks::new(file, &elements).images(&elements);
-    let Some(&image) = images.get(slide.description.details.numbers.own as usize) else {
-        return Ok(());
-    };
+    let selected = slide.description.details.numbers.own as usize;
+    let Some(&image) = images.get(selected) else { return Ok(()) };
     if let Some(name) = image.0[0].attribute("Name") {
         properties.set("ome.Name", name);
     }

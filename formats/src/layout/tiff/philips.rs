@@ -77,18 +77,14 @@ impl<'a> Node<'a> {
     }
 }
 
-/// Parses the ImageDescription and calls `visit` with its root. `None` if it is not Philips XML.
-fn with_root<T>(
-    file: &Blob,
-    first: &Ifd,
-    visit: impl FnOnce(Node) -> Option<T>,
-) -> Result<Option<T>> {
-    let text = first.text(file, Tag::ImageDescription)?.unwrap_or_default();
+/// Parses the ImageDescription and calls `f` with its root. `None` if it is not Philips XML.
+fn with_root<T>(file: &Blob, ifd: &Ifd, f: impl FnOnce(Node) -> Option<T>) -> Result<Option<T>> {
+    let text = ifd.text(file, Tag::ImageDescription)?.unwrap_or_default();
     if !text.contains("DPUfsImport") {
         return Ok(None);
     }
     let elements = xml::elements(&text, &["DataObject", "Attribute", "Array"])?;
-    Ok(elements.first().and_then(|_| visit(Node(&elements))))
+    Ok(elements.first().and_then(|_| f(Node(&elements))))
 }
 
 /// Level 0's mpp and each level's downsample, according to the XML.
@@ -190,11 +186,11 @@ fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -
             add_attributes(properties, &format!("philips.{LEVELS}[{number}]"), level);
         }
         for (name, kind, _) in ASSOCIATED {
-            if !slide.has_associated(name)
-                && let Some(outline) =
-                    root.embedded_jpeg(kind).and_then(|jpeg| JpegSummary::parse(&jpeg))
+            if slide.associated_ifd(name).is_none()
+                && let Some(jpeg) = root.embedded_jpeg(kind)
+                && let Some(summary) = JpegSummary::parse(&jpeg)
             {
-                properties.add_associated(name, outline.size);
+                properties.add_associated(name, summary.size);
             }
         }
         Some(())
@@ -232,7 +228,7 @@ impl Layout for PhilipsSlide {
     }
 
     fn associated(&self, file: &Blob, name: &str) -> Result<AssociatedImage> {
-        if !self.tiff.has_associated(name)
+        if self.tiff.associated_ifd(name).is_none()
             && let Some((_, kind, _)) = ASSOCIATED.iter().find(|(other, ..)| *other == name)
             && let Some(jpeg) =
                 with_root(file, &self.tiff.image_ifd, |root| root.embedded_jpeg(kind))?

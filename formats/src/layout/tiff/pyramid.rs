@@ -34,9 +34,8 @@ impl Pyramid {
             let at_level = |error: Error| error.at(format_args!("level {level}"));
             let first = rasters[0].clone().map_err(at_level)?;
             if rasters.len() != count || !first.has_same_pixel_type(&base) {
-                return Err(at_level(unsupported!(
-                    "its channels or sample type differ from level 0's"
-                )));
+                let error = unsupported!("its channels or sample type differ from level 0's");
+                return Err(at_level(error));
             }
             let mut checked = Vec::with_capacity(count);
             for (number, raster) in rasters.into_iter().enumerate() {
@@ -74,7 +73,7 @@ impl Pyramid {
             let raster = &rasters[0];
             Level {
                 size: [raster.size[0], raster.size[1], 1],
-                chunk: chunk_shape(raster),
+                chunk: raster.chunk(),
                 tile: [0; 3],
                 seams: raster.encoding.chunk,
                 downsample: downsample(self.base().size, raster.size),
@@ -128,8 +127,7 @@ impl Pyramid {
 
     /// Locates the streams that a region overlaps.
     pub fn plan(&self, file: &Blob, region: &Region) -> Result<ChunkPlan> {
-        let full_shape = chunk_shape(self.raster(region.level, region.plane)?);
-        let shape = region.scale_shape(full_shape);
+        let shape = region.scale_shape(self.raster(region.level, region.plane)?.chunk());
         let mut chunks = ChunkPlan::default();
         let mut tables = Vec::new();
         let mut stored_limit = 2 * MAX_HEADER_BYTES;
@@ -139,7 +137,7 @@ impl Pyramid {
             let before = chunks.streams.len();
             let mut channel_offset = 0;
             for (number, (raster, sample_plane)) in self.streams(region).enumerate() {
-                let place = raster.place(region.level, cell);
+                let location = raster.location(region.level, cell);
                 let mut add = || {
                     if !raster.contains(cell) {
                         chunks.has_gaps = true;
@@ -148,12 +146,10 @@ impl Pyramid {
                     if number == tables.len() {
                         tables.push(raster.read_jpeg_tables(file, &mut chunks.tables)?);
                     }
-                    let bytes =
-                        raster.locate(file, raster.index(sample_plane, [cell[0], cell[1]]))?;
+                    let bytes = raster.locate(file, raster.index(sample_plane, cell))?;
                     stored_limit += max_stored_bytes(&raster.encoding);
                     stored += bytes.end - bytes.start;
                     limits::check("the stored size in bytes", stored, stored_limit)?;
-                    let corner = [0, 1].map(|axis| cell[axis] * shape[axis]);
                     let stream = ChunkStream {
                         id: StreamId::new(file, &bytes),
                         bytes,
@@ -161,17 +157,15 @@ impl Pyramid {
                         codec: raster.codec,
                         encoding: raster.encoding,
                         tables: tables[number].clone(),
-                        origin: corner,
-                        visible: [0, 1].map(|axis| {
-                            full_shape[axis].min(raster.size[axis] - cell[axis] * full_shape[axis])
-                        }),
+                        origin: [0, 1].map(|axis| cell[axis] * shape[axis]),
+                        visible: raster.encoding.visible_size(raster.size, cell),
                         region: part,
                         channel_offset,
-                        location: place,
+                        location,
                     };
                     streams::add(stream, &mut chunks)
                 };
-                add().map_err(|error| error.at(place))?;
+                add().map_err(|error| error.at(location))?;
                 channel_offset += raster.encoding.pixel_bytes();
             }
             if chunks.streams.len() == before {
@@ -189,7 +183,7 @@ impl Pyramid {
     /// Decodes a small region on this thread. `None` if that takes too much memory, or if any
     /// pixels are missing or damaged.
     pub fn sample_region(&self, file: &Blob, region: Region) -> Option<Vec<u8>> {
-        let chunks = region.aligned(chunk_shape(&self.levels[region.level][0]), [u32::MAX; 3]);
+        let chunks = region.aligned(self.levels[region.level][0].chunk(), [u32::MAX; 3]);
         if chunks.pixels().checked_mul(self.pixel_bytes())? > MAX_SAMPLE_BYTES {
             return None;
         }
@@ -202,13 +196,11 @@ impl Pyramid {
 
     /// Fails if a chunk of the region has an offset and no bytes.
     pub fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
-        for cell in region.cells(chunk_shape(self.raster(region.level, region.plane)?)) {
-            for (raster, sample_plane) in
-                self.streams(region).filter(|(raster, _)| raster.contains(cell))
-            {
-                raster
-                    .check_missing(file, raster.index(sample_plane, [cell[0], cell[1]]))
-                    .map_err(|error| error.at(raster.place(region.level, cell)))?;
+        for cell in region.cells(self.raster(region.level, region.plane)?.chunk()) {
+            let streams = self.streams(region).filter(|(raster, _)| raster.contains(cell));
+            for (raster, sample_plane) in streams {
+                let checked = raster.check_missing(file, raster.index(sample_plane, cell));
+                checked.map_err(|error| error.at(raster.location(region.level, cell)))?;
             }
         }
         Ok(())
@@ -224,8 +216,4 @@ fn check_matches(raster: Raster, first: &Raster) -> Result<Raster> {
         ));
     }
     Ok(raster)
-}
-
-fn chunk_shape(raster: &Raster) -> [u32; 3] {
-    [raster.encoding.chunk[0], raster.encoding.chunk[1], 1]
 }

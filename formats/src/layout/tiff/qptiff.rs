@@ -61,10 +61,8 @@ fn add_properties(_: &TiffSlide, file: &Blob, properties: &mut Properties) -> Re
         let text = ifd.text(file, Tag::ImageDescription)?.unwrap_or_default();
         for element in xml::elements(text.trim(), &["Name", "Biomarker"]).unwrap_or_default() {
             if element.depth == 1 {
-                properties.set(
-                    format!("qptiff.channel[{index}].{}", element.name.to_lowercase()),
-                    xml::unescape(element.text),
-                );
+                let name = format!("qptiff.channel[{index}].{}", element.name.to_lowercase());
+                properties.set(name, xml::unescape(element.text));
             }
         }
     }

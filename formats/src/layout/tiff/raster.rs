@@ -16,6 +16,7 @@ const UNCOMPRESSED: u64 = 1;
 pub const JPEG_2000_YCBCR: u64 = 33003;
 const YCBCR: u64 = 6;
 const T4_OPTIONS: Tag = Tag::Unknown(292);
+const IMAGE_DEPTH: Tag = Tag::Unknown(32997);
 /// The largest JPEGTables value that is cached for a remote file.
 const MAX_CACHED_TABLE_BYTES: u64 = 1024;
 
@@ -69,19 +70,12 @@ fn sample_type(file: &Blob, ifd: &Ifd, channels: u64) -> Result<(SampleType, u32
     Ok((sample, bits as u32))
 }
 
-fn ccitt_options(
-    file: &Blob,
-    ifd: &Ifd,
-    compression: u64,
-    pixel_bits: u64,
-) -> Result<ccitt::Options> {
+fn ccitt_options(file: &Blob, ifd: &Ifd, compression: u64, bits: u64) -> Result<ccitt::Options> {
     if !ccitt::CODEC.codes.contains(&compression) {
         return Ok(ccitt::Options::default());
     }
-    if pixel_bits != 1 {
-        return Err(damaged!(
-            "CCITT compression needs 1 bit a pixel, but the tags give {pixel_bits}"
-        ));
+    if bits != 1 {
+        return Err(damaged!("CCITT compression needs 1 bit a pixel, but the tags give {bits}"));
     }
     let integer_or = |tag, default| ifd.integer_or(file, tag, default);
     Ok(ccitt::Options {
@@ -110,17 +104,15 @@ impl Raster {
         let channels = integer_or(Tag::SamplesPerPixel, 1)?.max(1);
         limits::check("the number of channels", channels, limits::MAX_CHANNELS)?;
         let (sample, bits) = sample_type(file, ifd, channels)?;
-        let chunk_bytes = u128::from(chunk[0])
-            * u128::from(chunk[1])
-            * u128::from(channels)
-            * sample.bytes() as u128;
+        let chunk_pixels = u128::from(chunk[0]) * u128::from(chunk[1]);
+        let chunk_bytes = chunk_pixels * u128::from(channels) * sample.bytes() as u128;
         let compression = integer_or(Tag::Compression, UNCOMPRESSED)?;
         // An uncompressed chunk is never read whole, so it may have any size that fits in the file.
         let stored_bytes = chunk_bytes * u128::from(bits) / (8 * sample.bytes() as u128);
         if compression != UNCOMPRESSED || stored_bytes > file.len().into() {
             limits::check("a chunk's size in bytes", chunk_bytes, limits::MAX_CHUNK_BYTES)?;
         }
-        if integer_or(Tag::Unknown(32997), 1)? > 1 {
+        if integer_or(IMAGE_DEPTH, 1)? > 1 {
             return Err(unsupported!("TIFF images with an ImageDepth are not supported"));
         }
 
@@ -132,9 +124,8 @@ impl Raster {
             return Err(unsupported!("planar YCbCr is not supported"));
         }
         if codec.is_bytewise() {
-            let factor = |axis| {
-                ifd.get(Tag::ChromaSubsampling).map_or(Ok(2), |entry| entry.integer(file, axis))
-            };
+            let subsampling = ifd.get(Tag::ChromaSubsampling);
+            let factor = |axis| subsampling.map_or(Ok(2), |entry| entry.integer(file, axis));
             if ycbcr && (factor(0)?, factor(1)?, bits) != (1, 1, 8) {
                 return Err(unsupported!(
                     "subsampled YCbCr without JPEG compression is not supported"
@@ -202,14 +193,17 @@ impl Raster {
         limits::check("the number of pages", count, limits::MAX_DIRECTORIES)?;
         file.check_range(start, bytes.saturating_mul(count))
             .map_err(|error| error.at(format_args!("its stack of {count} pages")))?;
-        Ok(Some(
-            (0..count).map(|page| Self { page_offset: page * bytes, ..self.clone() }).collect(),
-        ))
+        let page = |number| Self { page_offset: number * bytes, ..self.clone() };
+        Ok(Some((0..count).map(page).collect()))
     }
 
     /// The number of streams in a chunk: one, or one for each channel if PlanarConfiguration is 2.
     pub fn streams_per_chunk(&self) -> usize {
         self.channels as usize / self.encoding.samples
+    }
+
+    pub fn chunk(&self) -> [u32; 3] {
+        [self.encoding.chunk[0], self.encoding.chunk[1], 1]
     }
 
     /// The number of chunks across and down.
@@ -239,10 +233,9 @@ impl Raster {
     }
 
     /// A stream's index in the offset table, which is ordered by sample plane, row and column.
-    pub fn index(&self, sample_plane: usize, [column, row]: [u32; 2]) -> u64 {
-        sample_plane as u64 * self.chunk_count()
-            + u64::from(row) * u64::from(self.grid()[0])
-            + u64::from(column)
+    pub fn index(&self, sample_plane: usize, [column, row, _]: [u32; 3]) -> u64 {
+        let in_plane = u64::from(row) * u64::from(self.grid()[0]) + u64::from(column);
+        sample_plane as u64 * self.chunk_count() + in_plane
     }
 
     /// Whether the file omits any chunk in these ranges of chunk columns and rows.
@@ -250,7 +243,7 @@ impl Raster {
         // Full-width rows are contiguous in the table, so one scan covers them all.
         let rows_per_scan = if columns.len() == self.grid()[0] as usize { rows.len() } else { 1 };
         for row in rows.clone().step_by(rows_per_scan.max(1)) {
-            let first = self.index(0, [columns.start, row]);
+            let first = self.index(0, [columns.start, row, 0]);
             let count = columns.len() as u64 * rows_per_scan as u64;
             if self.byte_counts.any(file, first..first + count, |count| count == 0)? {
                 return Ok(true);
@@ -315,7 +308,7 @@ impl Raster {
         self.byte_counts.integer(file, index)
     }
 
-    pub fn place(&self, level: usize, cell: [u32; 3]) -> ChunkLocation {
+    pub fn location(&self, level: usize, cell: [u32; 3]) -> ChunkLocation {
         ChunkLocation { level, cell, is_strip: !self.tiled }
     }
 

@@ -89,7 +89,7 @@ impl Redrawer<'_> {
     /// Plans the next steps of redrawing `region`. `areas` is the stack of unfinished work, and is
     /// empty before the first plan and after the last.
     pub fn plan(&self, region: &Region, areas: &mut Vec<PendingArea>) -> Result<RedrawPlan> {
-        let wants_opacity = region.plane >= self.pyramid.planes;
+        let wants_alpha = region.plane >= self.pyramid.planes;
         let region = Region { plane: region.plane % self.pyramid.planes, ..*region };
         let raster = self.pyramid.raster(region.level, region.plane)?;
         if !matches!(raster.encoding.sample, SampleType::U8 | SampleType::U16) {
@@ -99,28 +99,18 @@ impl Redrawer<'_> {
             areas.push(self.area(region, 1.0, None));
         }
         let [width, height, _] = self.chunk(&region);
-        let place =
-            raster.place(region.level, [region.start[0] / width, region.start[1] / height, 0]);
-        let steps = self.steps(areas).map_err(|error| error.at(place))?;
-        Ok(RedrawPlan {
-            steps,
-            channels: self.pyramid.channels() as usize,
-            wants_alpha: wants_opacity,
-            location: place,
-        })
+        let cell = [region.start[0] / width, region.start[1] / height, 0];
+        let location = raster.location(region.level, cell);
+        let steps = self.steps(areas).map_err(|error| error.at(location))?;
+        Ok(RedrawPlan { steps, channels: self.pyramid.channels() as usize, wants_alpha, location })
     }
 
     fn chunk(&self, region: &Region) -> [u32; 3] {
         region.scale_shape(self.levels[region.level].chunk)
     }
 
-    fn area(&self, region: Region, step: f64, then: Option<PopAction>) -> PendingArea {
-        PendingArea {
-            region,
-            downscale: step,
-            cells: region.cells(self.chunk(&region)),
-            on_complete: then,
-        }
+    fn area(&self, region: Region, downscale: f64, on_complete: Option<PopAction>) -> PendingArea {
+        PendingArea { region, downscale, cells: region.cells(self.chunk(&region)), on_complete }
     }
 
     /// Descends depth first through the finer levels, until it reaches valid chunks.
@@ -151,11 +141,9 @@ impl Redrawer<'_> {
             }
             let stored = self.pyramid.plan(self.file, &part)?;
             bytes += stored.stored_bytes();
-            let is_present = stored.missing.is_empty();
-            steps.push(if is_present {
-                RedrawStep::Stored(part, stored)
-            } else {
-                RedrawStep::Blank(part)
+            steps.push(match stored.missing.is_empty() {
+                true => RedrawStep::Stored(part, stored),
+                false => RedrawStep::Blank(part),
             });
             steps.push(RedrawStep::Pop(then));
         }

@@ -90,8 +90,8 @@ impl TiffSlide {
         Some(Redrawer { pyramid: &self.pyramid, levels, file, mapping: self.redraw? })
     }
 
-    pub fn has_associated(&self, name: &str) -> bool {
-        self.associated.iter().any(|(other, _)| *other == name)
+    pub fn associated_ifd(&self, name: &str) -> Option<&Ifd> {
+        self.associated.iter().find(|(other, _)| *other == name).map(|(_, ifd)| ifd)
     }
 
     /// Adds an associated image, replacing any earlier one of the same name.
@@ -107,7 +107,7 @@ impl Layout for TiffSlide {
     }
 
     fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
-        let (method, has_gaps) = match self.redrawer(file) {
+        let (kind, has_gaps) = match self.redrawer(file) {
             Some(redrawer) if !progress.areas.is_empty() || redrawer.is_needed(region)? => {
                 (PlanKind::Redraw(redrawer.plan(region, &mut progress.areas)?), true)
             }
@@ -121,7 +121,7 @@ impl Layout for TiffSlide {
             let plane = region.plane % self.pyramid.planes;
             self.empty_levels.check(file, &self.pyramid, region.level, plane)?;
         }
-        Ok(ReadPlan(method))
+        Ok(ReadPlan(kind))
     }
 
     fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
@@ -162,11 +162,7 @@ impl Layout for TiffSlide {
     }
 
     fn associated(&self, file: &Blob, name: &str) -> Result<AssociatedImage> {
-        let (_, ifd) = self
-            .associated
-            .iter()
-            .find(|(other, _)| *other == name)
-            .ok_or_else(|| no_such_associated(name))?;
+        let ifd = self.associated_ifd(name).ok_or_else(|| no_such_associated(name))?;
         read_associated(file, ifd).map_err(|error| error.at(format_args!("the {name} image")))
     }
 }

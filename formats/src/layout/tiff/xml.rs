@@ -25,12 +25,8 @@ impl Element<'_> {
     }
 
     pub fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
-        let parse = |text: String| {
-            text.trim()
-                .parse()
-                .map_err(|_| damaged!("the XML attribute {name} is not a valid number"))
-        };
-        self.attribute(name).map(parse).transpose()
+        let number = self.attribute(name).map(|text| text.trim().parse()).transpose();
+        number.map_err(|_| damaged!("the XML attribute {name} is not a valid number"))
     }
 }
 
@@ -41,15 +37,12 @@ pub fn elements<'a>(text: &'a str, names: &[&str]) -> Result<Vec<Element<'a>>> {
     let mut is_collecting = false;
     for token in Tokenizer::from(text) {
         let current = found.last_mut().filter(|_| is_collecting);
-        match (token.map_err(|error| damaged!("the XML description is corrupt: {error}"))?, current)
-        {
+        let token = token.map_err(|error| damaged!("the XML description is corrupt: {error}"))?;
+        match (token, current) {
             (Token::ElementStart { local, .. }, _) => {
-                is_collecting = names.contains(&local.as_str());
-                found.extend(is_collecting.then(|| Element {
-                    name: local.as_str(),
-                    depth,
-                    ..Element::default()
-                }));
+                let name = local.as_str();
+                is_collecting = names.contains(&name);
+                found.extend(is_collecting.then(|| Element { name, depth, ..Element::default() }));
                 depth += 1;
             }
             (Token::Attribute { local, value, .. }, Some(element)) => {

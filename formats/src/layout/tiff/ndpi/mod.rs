@@ -81,9 +81,8 @@ fn level_sources(strips: &[Strip]) -> Vec<LevelSource> {
         for (stored, strip) in strips.iter().enumerate() {
             let divides = strip.interval.iter().all(|side| side.trailing_zeros() >= halvings);
             if divides && strip.size.iter().all(|side| side >> halvings > 0) {
-                by_width
-                    .entry(strip.size[0] >> halvings)
-                    .or_insert(LevelSource { stored, halvings });
+                let width = strip.size[0] >> halvings;
+                by_width.entry(width).or_insert(LevelSource { stored, halvings });
             }
         }
     }
@@ -100,17 +99,13 @@ fn level(strips: &[Strip], LevelSource { stored, halvings }: LevelSource) -> Lev
 }
 
 fn cost(LevelSource { halvings, .. }: &LevelSource) -> ReadCost {
-    let ReadCost { access, stored_ratio: stored, working_ratio: working, .. } = jpeg::CODEC.cost;
+    let full = jpeg::CODEC.cost;
     let pixels = (1 << (2 * halvings)) as f32;
+    let (stored_ratio, working_ratio) = (full.stored_ratio * pixels, full.working_ratio * pixels);
     // Scaling by more than 2 needs libjpeg-turbo, which decodes whole chunks.
-    let access = if *halvings > 1 { Access::Whole } else { access };
+    let access = if *halvings > 1 { Access::Whole } else { full.access };
     // Offer no half-resolution level: the scaled IDCT already provides it as an ordinary level.
-    ReadCost {
-        access,
-        stored_ratio: stored * pixels,
-        working_ratio: working * pixels,
-        halving: None,
-    }
+    ReadCost { access, stored_ratio, working_ratio, halving: None }
 }
 
 /// The strip in `plane` that matches `model`, a strip of plane 0 whose IFD has size `tagged`.
@@ -129,11 +124,8 @@ fn matching_strip(file: &Blob, plane: &[&Ifd], model: &Strip, tagged: [u32; 2]) 
 /// Reads the whole JPEG of an associated image. The IFD's other tags may misdescribe that JPEG.
 fn read_strip(file: &Blob, ifd: &Ifd) -> Result<Vec<u8>> {
     let bytes = strip::byte_range(file, ifd)?;
-    limits::check(
-        "its stored size in bytes",
-        bytes.end - bytes.start,
-        limits::MAX_ASSOCIATED_BYTES,
-    )?;
+    let length = bytes.end - bytes.start;
+    limits::check("its stored size in bytes", length, limits::MAX_ASSOCIATED_BYTES)?;
     file.read_range(bytes)
 }
 
@@ -197,12 +189,8 @@ impl Layout for NdpiSlide {
         let strip = self.strips[plane][stored]
             .as_ref()
             .map_err(|error| error.clone().at(format_args!("level {level}: plane {plane}")))?;
-        Ok(ReadPlan(PlanKind::Chunks(strip.plan(
-            file,
-            region,
-            halvings,
-            !progress.hints_failed,
-        )?)))
+        let chunks = strip.plan(file, region, halvings, !progress.hints_failed)?;
+        Ok(ReadPlan(PlanKind::Chunks(chunks)))
     }
 
     fn memory_bytes(&self) -> usize {
@@ -222,8 +210,8 @@ impl Layout for NdpiSlide {
         all.add_levels(&self.description.info, |_| true);
         all.add_mpp(resolution::from_tags(file, &self.first));
         if let Some(ifd) = &self.macro_image {
-            let outline = read_strip(file, ifd).ok().and_then(|bytes| JpegSummary::parse(&bytes));
-            all.add_associated("macro", outline.map_or(ifd.size(file), |outline| outline.size));
+            let summary = read_strip(file, ifd).ok().and_then(|bytes| JpegSummary::parse(&bytes));
+            all.add_associated("macro", summary.map_or(ifd.size(file), |summary| summary.size));
         }
         properties::add(&mut all, file, &self.first)?;
         Ok(all.into_metadata())

@@ -49,21 +49,21 @@ pub fn byte_range(file: &Blob, ifd: &Ifd) -> Result<Range<u64>> {
     Ok(start..start + length)
 }
 
-fn outline(file: &Blob, bytes: &Range<u64>) -> Result<JpegSummary> {
+fn read_summary(file: &Blob, bytes: &Range<u64>) -> Result<JpegSummary> {
     for read_size in HEADER_READ_BYTES {
         let start = file.read_range(bytes.start..bytes.end.min(bytes.start + read_size))?;
-        if let Some(outline) = JpegSummary::parse(&start) {
-            return Ok(outline);
+        if let Some(summary) = JpegSummary::parse(&start) {
+            return Ok(summary);
         }
     }
     Err(damaged!("its JPEG header is truncated or corrupt"))
 }
 
 /// The size in stored pixels of the area between two restart markers.
-fn interval(outline: &JpegSummary, size: [u32; 2]) -> Result<[u32; 2]> {
-    let count = outline.restart_interval;
-    let interval = if count == 0 { size } else { [count * outline.mcu[0], outline.mcu[1]] };
-    if count > 0 && !size[0].div_ceil(outline.mcu[0]).is_multiple_of(count) {
+fn interval(summary: &JpegSummary, size: [u32; 2]) -> Result<[u32; 2]> {
+    let count = summary.restart_interval;
+    let interval = if count == 0 { size } else { [count * summary.mcu[0], summary.mcu[1]] };
+    if count > 0 && !size[0].div_ceil(summary.mcu[0]).is_multiple_of(count) {
         return Err(unsupported!("its restart intervals do not divide its rows"));
     }
     limits::check("a side of a chunk", interval[0].max(interval[1]), MAX_JPEG_SIDE.into())?;
@@ -83,41 +83,41 @@ impl Strip {
         }
         let bytes = byte_range(file, ifd)?;
         let length = bytes.end - bytes.start;
-        let outline = outline(file, &bytes)?;
-        if (outline.components, outline.precision) != (3, 8) {
+        let summary = read_summary(file, &bytes)?;
+        if (summary.components, summary.precision) != (3, 8) {
             return Err(unsupported!("its JPEG is not of three 8-bit components"));
         }
         // A small level's tags can be off by a pixel. OpenSlide then uses the JPEG's own size.
-        if outline.restart_interval == 0 && !outline.size.contains(&0) {
-            size = outline.size;
+        if summary.restart_interval == 0 && !summary.size.contains(&0) {
+            size = summary.size;
         }
-        if (0..2).any(|axis| {
-            size[axis] <= MAX_JPEG_SIDE && ![0, size[axis]].contains(&outline.size[axis])
-        }) {
-            let [width, height] = outline.size;
+        let differs = |axis: usize| ![0, size[axis]].contains(&summary.size[axis]);
+        if (0..2).any(|axis| size[axis] <= MAX_JPEG_SIDE && differs(axis)) {
+            let [width, height] = summary.size;
             return Err(unsupported!("its JPEG has {width} x {height} pixels, unlike its tags"));
         }
-        let interval = interval(&outline, size)?;
+        let interval = interval(&summary, size)?;
         let mut strip = Self {
             size,
             interval,
-            data_offset: bytes.start + outline.scan_offset as u64,
+            data_offset: bytes.start + summary.scan_offset as u64,
             bytes,
-            header: outline.header_for(interval.map(|side| side as u16)),
+            header: summary.header_for(interval.map(|side| side as u16)),
             hints: None,
             starts: LazyOffsets::default(),
         };
-        if strip.count() > length / 2 {
+        let count = strip.count();
+        if count > length / 2 {
             return Err(damaged!("its strip is too short for {} x {} pixels", size[0], size[1]));
         }
-        limits::check(
-            "the number of restart intervals",
-            strip.count(),
-            limits::MAX_INDEXED_CHUNKS,
-        )?;
-        let table = |tag| ifd.get(tag).filter(|entry| entry.count == strip.count());
+        limits::check("the number of restart intervals", count, limits::MAX_INDEXED_CHUNKS)?;
+        let table = |tag| ifd.get(tag).filter(|entry| entry.count == count);
         strip.hints = table(OFFSETS_LOW).map(|low| (low, table(OFFSETS_HIGH)));
         Ok(strip)
+    }
+
+    fn encoding(&self) -> Encoding {
+        Encoding::rgb(self.interval, ColourHint::FromMarkers)
     }
 
     fn intervals_across(&self) -> u64 {
@@ -159,11 +159,8 @@ impl Strip {
                 expected = u64::from(code - 0xD0) + 1;
                 starts.push(at + index as u64 + 2);
             }
-            limits::check(
-                "the number of restart markers",
-                starts.count(),
-                2 * limits::MAX_INDEXED_CHUNKS,
-            )?;
+            let max_markers = 2 * limits::MAX_INDEXED_CHUNKS;
+            limits::check("the number of restart markers", starts.count(), max_markers)?;
         }
         let breaks =
             breaks.or((starts.count() == self.count()).then_some(self.count()..self.count()));
@@ -177,8 +174,7 @@ impl Strip {
     fn locate(&self, number: u64, start: impl Fn(u64) -> Option<u64>) -> Option<Range<u64>> {
         let from = if number == 0 { self.data_offset } else { start(number)? };
         let to = if number + 1 == self.count() { self.bytes.end } else { start(number + 1)? };
-        let max_bytes = max_stored_bytes(&Encoding::rgb(self.interval, ColourHint::FromMarkers))
-            + MAX_HEADER_BYTES;
+        let max_bytes = max_stored_bytes(&self.encoding()) + MAX_HEADER_BYTES;
         (self.data_offset <= from && from <= to && to <= self.bytes.end)
             .then(|| from - 2..to.min(from + max_bytes))
     }
@@ -202,7 +198,7 @@ impl Strip {
         let mut chunks = ChunkPlan { tables: self.header.clone(), ..ChunkPlan::default() };
         for cell in region.cells(shape) {
             let number = u64::from(cell[1]) * self.intervals_across() + u64::from(cell[0]);
-            let place = ChunkLocation { level: region.level, cell, is_strip: false };
+            let location = ChunkLocation { level: region.level, cell, is_strip: false };
             let hint = |number| self.hint(file, number).filter(|_| may_use_hints);
             let hinted = self.locate(number, hint);
             chunks.has_hints |= hinted.is_some() && may_use_hints;
@@ -210,10 +206,10 @@ impl Strip {
                 Some(bytes) => bytes,
                 None => {
                     let starts =
-                        self.starts.get(|| self.scan(file)).map_err(|error| error.at(place))?;
+                        self.starts.get(|| self.scan(file)).map_err(|error| error.at(location))?;
                     let found = self.locate(number, |number| starts.get(number));
                     found.ok_or_else(|| {
-                        damaged!("a restart marker is missing: the stream is corrupt").at(place)
+                        damaged!("a restart marker is missing: the stream is corrupt").at(location)
                     })?
                 }
             };
@@ -222,16 +218,13 @@ impl Strip {
                 bytes,
                 framing: Framing::RestartInterval { number, is_last: number + 1 == self.count() },
                 codec: &jpeg::CODEC,
-                encoding: Encoding {
-                    halvings,
-                    ..Encoding::rgb(self.interval, ColourHint::FromMarkers)
-                },
+                encoding: Encoding { halvings, ..self.encoding() },
                 tables: 0..self.header.len(),
                 origin: [0, 1].map(|axis| cell[axis] * shape[axis]),
                 visible: self.interval,
                 region: region.clip_to_cell(cell, shape),
                 channel_offset: 0,
-                location: place,
+                location,
             });
         }
         streams::check_size(&chunks)?;
