@@ -59,7 +59,6 @@ pub struct Description {
 }
 
 impl Description {
-    /// Describes an image with default [`ImageDetails`]: the only image of its file.
     pub(crate) fn new(info: ImageInfo, codec: &'static str, costs: Vec<ReadCost>) -> Self {
         Self { info, details: ImageDetails::default(), codec, costs }
     }

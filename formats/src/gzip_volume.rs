@@ -19,8 +19,7 @@ use crate::{Blob, Error, ErrorKind, Region, Result};
 
 /// The minimum segment size, which keeps a seek point's memory under a twentieth of its segment.
 const MIN_SEGMENT_BYTES: u64 = 1 << 20;
-/// The minimum size of a segment that holds whole volumes. A read needs every volume, so a large
-/// segment wastes little.
+/// The minimum size of a segment of whole volumes. A read needs every volume, so little is wasted.
 const MIN_MULTI_VOLUME_BYTES: u64 = 4 << 20;
 /// The target limit on segments per file. A large file gets longer segments instead of more.
 const MAX_SEGMENTS: u64 = 1024;
@@ -145,8 +144,7 @@ impl GzipVolume {
         self.regions(pass.requested)
     }
 
-    /// The regions of the other segments that `pass` inflates. Later segments come first, because
-    /// readers usually move forwards.
+    /// The other segments that `pass` inflates, later ones first: readers usually move forwards.
     pub fn other_regions(&self, pass: &InflatePass) -> impl Iterator<Item = Region> + use<'_> {
         let others =
             (pass.requested + 1..pass.segments.end).chain(pass.segments.start..pass.requested);

@@ -25,7 +25,6 @@ pub fn describe(description: &mut Description) -> Result<()> {
     Ok(())
 }
 
-/// Writes the label of each stored pixel into `labels`.
 pub fn extract(stored: &[u8], labels: &mut [u8], sample_bytes: usize) -> Result<()> {
     let pixels = stored.chunks_exact(stored.len() / labels.len() * sample_bytes);
     for (pixel, label) in pixels.zip(labels.chunks_exact_mut(sample_bytes)) {

@@ -7,21 +7,16 @@ use crate::error::unsupported;
 pub const MAX_SIDE: u64 = 1 << 30;
 /// The most bytes in a decoded chunk, over all channels. Uncompressed chunks are exempt.
 pub const MAX_CHUNK_BYTES: u64 = 512 << 20;
-/// The most channels in a slide.
 pub const MAX_CHANNELS: u64 = 1024;
 /// The most planes in a slide, or channels in a volume.
 pub const MAX_PLANES: u64 = 1 << 16;
-/// The most levels in a pyramid.
 pub const MAX_LEVELS: u64 = 64;
-/// The most directories (IFDs) in a TIFF file.
 pub const MAX_DIRECTORIES: u64 = 1 << 16;
 /// The most tags in a TIFF file, over all its directories.
 pub const MAX_TAGS: u64 = 1 << 21;
-/// The most bytes in a tag's value, such as a description or an ICC profile.
 pub const MAX_TAG_BYTES: u64 = 64 << 20;
 /// The most restart intervals in an NDPI level, or frames in a DICOM level.
 pub const MAX_INDEXED_CHUNKS: u64 = 1 << 24;
-/// The most files in a DICOM series.
 pub const MAX_SERIES_FILES: u64 = 1024;
 /// The deepest nesting of DICOM sequences.
 pub const MAX_NESTING: u64 = 32;

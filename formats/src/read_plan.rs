@@ -87,9 +87,8 @@ pub enum Framing {
     Bare,
     /// The stream is split into fragments, each in a DICOM item.
     DicomItems,
-    /// The stream is restart interval `number` of a JPEG, with the two bytes before it and the
-    /// marker after it. The stream's tables hold a header that turns the interval into a complete
-    /// JPEG.
+    /// Restart interval `number` of a JPEG, with the two bytes before it and the marker after it.
+    /// The stream's tables hold a header that turns the interval into a complete JPEG.
     RestartInterval {
         number: u64,
         is_last: bool,
@@ -116,7 +115,6 @@ pub struct ChunkStream {
     pub location: ChunkLocation,
 }
 
-/// A plan that decodes stored chunks.
 #[derive(Default)]
 pub struct ChunkPlan {
     pub streams: Vec<ChunkStream>,
@@ -125,8 +123,7 @@ pub struct ChunkPlan {
     pub missing: Vec<[u32; 3]>,
     /// Whether the streams leave some samples unwritten, so that the target must be zeroed first.
     pub has_gaps: bool,
-    /// Whether the streams' offsets are hints from an unverified table. If a hint is wrong, the
-    /// layout falls back to searching the file.
+    /// Whether the offsets come from an unverified table. If one is wrong, the file is searched.
     pub has_hints: bool,
 }
 

@@ -25,9 +25,8 @@ pub fn assign_tile_shapes(info: &mut ImageInfo) {
     }
 }
 
-/// A roughly square tile shape for RGB chunks that are only a few rows tall and can be decoded in
-/// part, such as NDPI restart intervals. `None` if the chunks are tall, or if no divisor of their
-/// width is large enough.
+/// A roughly square tile shape for RGB chunks of a few rows that can be decoded in part, such as
+/// NDPI restart intervals. `None` if the chunks are tall, or their width has no large divisor.
 pub fn shape_for_flat_chunks(size: [u32; 3], chunk: [u32; 3]) -> Option<[u32; 3]> {
     let chunks_down = (TARGET_SIDE / chunk[1]).min(MAX_CHUNKS);
     if chunks_down < 2 {

@@ -1,8 +1,5 @@
-//! Records which streams have been decoded to their end without error, so that later reads of them
-//! may stop early.
-//!
-//! The record is a lossy, direct-mapped table. A stream whose entry is overwritten is verified
-//! again.
+//! Records which streams have been decoded to their end without error, so that later reads may stop
+//! early. The table is direct-mapped: a stream whose entry is overwritten is verified again.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -43,8 +43,7 @@ pub struct VoxelRows<'a> {
 }
 
 impl<'a> VoxelRows<'a> {
-    /// Wraps the stored rows of `region`, converting them to native byte order in place. Slices are
-    /// [`ArrayStorage::pitch`] bytes apart.
+    /// Makes `bytes` native-endian in place. Its slices are [`ArrayStorage::pitch`] bytes apart.
     pub(crate) fn new(storage: &'a ArrayStorage, region: Region, bytes: &'a mut [u8]) -> Self {
         storage.order.to_native(bytes, storage.sample.bytes());
         Self::from_native(storage, region, bytes)

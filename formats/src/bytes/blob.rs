@@ -61,8 +61,7 @@ impl Blob {
         let Version { device, size, modified, digest } = reader.version();
         let mut head = vec![0; size.min(PAGE_BYTES as u64) as usize];
         reader.read(0, &mut head)?;
-        // The fingerprint includes an object's ETag. Objects have no `touch`, so a new ETag means
-        // new bytes, which an existing handle must not accept.
+        // Objects have no `touch`, so a new ETag means new bytes, which a handle must not accept.
         let etag = reader.object().map_or(0, |object| object.version_checksum());
         let header = (crc32fast::hash(&head) ^ etag).into();
         let fingerprint = Fingerprint { size, modified, header };
@@ -81,7 +80,6 @@ impl Blob {
         })
     }
 
-    /// Pairs this header file with the file that holds its pixels.
     pub(crate) fn with_companion(mut self, pixels: Self) -> Self {
         let combined = &mut self.identity.fingerprint;
         let other = pixels.identity.fingerprint;
@@ -106,14 +104,12 @@ impl Blob {
         self
     }
 
-    /// Attaches the damaged files next to a series, and mixes their names into the identity.
     pub(crate) fn with_damaged_siblings(mut self, files: Vec<DamagedSibling>) -> Self {
         files.iter().for_each(|file| self.identity.mix(hash(file.path.file_name())));
         self.damaged_siblings = Some(files.into());
         self
     }
 
-    /// Attaches the other files that OpenSlide reads, and mixes their versions into the identity.
     pub(crate) fn with_data_files(mut self, files: Vec<DataFile>) -> Self {
         files.iter().for_each(|file| self.identity.mix(file.digest()));
         self.data_files = Some(files.into());
@@ -180,7 +176,6 @@ impl Blob {
         self.members_or_self().len() + usize::from(self.companion.is_some())
     }
 
-    /// The blob that holds the pixels: the companion if there is one, or else this blob.
     pub(crate) fn pixel_file(&self) -> &Self {
         self.companion().unwrap_or(self)
     }
@@ -198,8 +193,7 @@ impl Blob {
         self.companion().map_or(Ok(()), Self::check_unchanged)
     }
 
-    /// Fails if the path now resolves to another file (a changed symlink, for example), or if one
-    /// of the blob's data files has changed.
+    /// Fails if the path now leads to another file (by a symlink, say), or a data file has changed.
     pub fn check_path(&self) -> Result<()> {
         let data_files = self.data_files.as_deref().unwrap_or_default();
         let is_same =
@@ -207,7 +201,6 @@ impl Blob {
         if is_same { Ok(()) } else { Err(changed()) }
     }
 
-    /// Fails unless the file has `bytes` bytes at `offset`.
     pub(crate) fn check_range(&self, offset: u64, bytes: u64) -> Result<()> {
         if offset.checked_add(bytes).is_none_or(|end| end > self.len) {
             return Err(damaged!(

@@ -42,7 +42,6 @@ pub fn download(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Download> {
 }
 
 impl FetchedBytes {
-    /// Reads `ranges` in order on this thread, coalescing nearby ones.
     pub(crate) fn read(blob: &Blob, mut ranges: Vec<Range<u64>>) -> Result<Self> {
         coalesce(&mut ranges, MAX_COALESCE_GAP + 1);
         let mut reads = Vec::with_capacity(ranges.len());

@@ -1,5 +1,4 @@
-//! Byte sources: local files and remote objects. To add a source, write a module with a `SOURCE`
-//! constant, and list it in [`SOURCES`].
+//! Byte sources, local and remote. To add one, list a new module's `SOURCE` in [`SOURCES`].
 
 mod blob;
 mod concatenated;

@@ -1,5 +1,4 @@
-//! A process-wide LRU cache of 4 KiB pages of directories and chunk tables. Keeping every file's
-//! whole tables would take gigabytes.
+//! A process-wide LRU cache of pages of directories and chunk tables, which can total gigabytes.
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -23,8 +22,7 @@ fn shard((blob, number): (u64, u64)) -> Option<MutexGuard<'static, Option<Pages>
     PAGES[blob.wrapping_add(number) as usize % SHARDS].try_lock().ok()
 }
 
-/// Returns page `number` of the blob with this digest, calling `read` on a cache miss. The last
-/// page of a file is padded with zeros.
+/// Page `number` of the blob with this digest, from the cache or `read`. Zeros pad a short page.
 pub fn get(blob: u64, number: u64, read: impl FnOnce() -> Result<Vec<u8>>) -> Result<Page> {
     let key = (blob, number);
     if let Some(page) = shard(key).and_then(|mut pages| pages.as_mut()?.get(&key).cloned()) {

@@ -40,7 +40,6 @@ pub struct Version {
     pub digest: u64,
 }
 
-/// Reads one version of an open blob.
 pub trait BlobReader: Send + Sync {
     fn version(&self) -> Version;
 

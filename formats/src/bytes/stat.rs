@@ -70,12 +70,10 @@ impl ObservedVersion {
         self.racy.is_some()
     }
 
-    /// A hash that differs between versions.
     pub fn digest(&self) -> u64 {
         hash((self.stat, self.racy))
     }
 
-    /// Whether a file's current `metadata` shows that it is still the observed version.
     pub fn matches(&self, metadata: &Metadata) -> bool {
         Stat::of(metadata) == self.stat
             && self.racy.is_none_or(|(_, expiry)| SystemTime::now() < expiry)

@@ -227,8 +227,7 @@ impl<'a> EncodedChunk<'a> {
         Window { left, top, right, bottom }
     }
 
-    /// Checks the size and sample format in a stream's header against the TIFF tags. A chunk at the
-    /// edge of the image may omit its padding.
+    /// Checks a stream's header against the tags. A chunk at the image's edge may omit its padding.
     fn check_stream(&self, size: [u32; 2], samples: usize, bits: u32) -> Result<()> {
         let Encoding { chunk, sample, .. } = *self.encoding;
         let fits = (0..2).all(|axis| (self.visible[axis]..=chunk[axis]).contains(&size[axis]));
@@ -284,8 +283,7 @@ impl<'a> StridedRows<'a> {
         self.bytes.chunks_mut(self.pitch).take(self.rows).map(|row| &mut row[..self.row_bytes])
     }
 
-    /// Copies `chunk.window` from the packed `pixels` of the enclosing window `around`, downscaling
-    /// them if the chunk is decoded at half resolution.
+    /// Copies `chunk.window` from the packed `pixels` of `around`, downscaled if `is_halved`.
     fn copy_from(&mut self, pixels: &[u8], around: &Window, chunk: &EncodedChunk) {
         let pixel_bytes = self.row_bytes / chunk.window.width();
         let source = chunk.source_window();
@@ -314,8 +312,7 @@ fn downscale_rows(upper: &[u8], lower: &[u8], channels: usize, out: &mut [u8]) {
     }
 }
 
-/// Returns the first `len` items of `buffer`, with unspecified contents. The buffer never shrinks,
-/// which avoids zeroing it for every use.
+/// `len` items of `buffer`, with stale contents. Never shrinking it avoids zeroing it on each use.
 pub fn scratch_slice<T: Default + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
     if buffer.len() < len {
         *buffer = vec![T::default(); len];

@@ -8,8 +8,7 @@ use crate::{FetchedBytes, Result};
 /// The most bytes that are inflated per step when skipping the data before and after the voxels.
 const MAX_SKIP_BYTES: u64 = 64 << 10;
 
-/// Inflates as far as the fetched bytes allow, passing all rows to `sink`. Returns true once the
-/// pass is finished. Until then, the rows are unverified.
+/// Inflates the fetched bytes into `sink`. True once the pass ends: only then are rows verified.
 pub fn run(
     file: &GzipVolume,
     fetched: &FetchedBytes,

@@ -1,7 +1,5 @@
-//! Rebuilds chunks from a finer level by area averaging (a box filter).
-//!
-//! Pixels that are missing from the finest level stay transparent, so a redrawn chunk can have
-//! holes.
+//! Rebuilds chunks from a finer level by area averaging (a box filter). Pixels that are missing
+//! from the finest level stay transparent, so a redrawn chunk can have holes.
 
 use super::chunks;
 use super::target::{Target, Workspace};

@@ -17,14 +17,13 @@ const CHUNK: [u32; 3] = [48, 32, 32];
 /// A chunk of a gzipped volume spans as many rows as fit in this many bytes.
 const GZIP_CHUNK_BYTES: u64 = 64 << 20;
 
-/// An array's shape and storage, as its file's header gives them.
 pub struct Header {
     pub format: &'static str,
     /// The size in voxels along i, j and k.
     pub shape: [u64; 3],
     /// The number of whole volumes that are stored one after another.
     pub volumes: u64,
-    /// The number of channels that are interleaved in each voxel.
+    /// Channels per voxel.
     pub interleaved: u64,
     pub i_is_fastest: bool,
     pub sample: SampleType,

@@ -52,8 +52,7 @@ pub trait Layout: Send + Sync {
     }
 }
 
-/// A layout and its canonical selection. Selections that give the same image should have the same
-/// canonical selection, so that they share cached tiles.
+/// A layout and its canonical selection, which lets all selections of one image share cached tiles.
 pub type Opened = (Box<dyn Layout>, crate::Selection);
 
 pub fn no_such_associated(name: &str) -> Error {

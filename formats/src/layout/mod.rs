@@ -52,8 +52,7 @@ fn rules_for(selection: Selection) -> Rules {
     }
 }
 
-/// Opens a file together with the other files of its image, which gives the image's identity. The
-/// image itself is not parsed.
+/// Opens a file and the other files of its image, which gives its identity without parsing it.
 pub fn open_blob(context: &RequestContext, path: &Path, selection: Selection) -> Result<Blob> {
     bytes::with_io_check(|| open_with_members(context, path, selection))
 }
@@ -138,7 +137,6 @@ fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) -> Res
     }
 }
 
-/// Parses the image that `selection` names.
 pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
     let rules = rules_for(selection);
     if let Some(opened) = (rules.open_by_signature)(file, selection, search)? {

@@ -26,8 +26,7 @@ struct HeaderLayout {
     offset: usize,
     /// The offset of `scl_slope`, which `scl_inter` follows.
     scale: usize,
-    /// The offset of `qform_code`. After it come `sform_code`, the quaternion, the qform's offsets
-    /// and the sform's rows.
+    /// The offset of `qform_code`, then `sform_code`, quaternion, qform offsets and sform rows.
     transforms: usize,
 }
 
@@ -56,8 +55,7 @@ const VERSIONS: [HeaderLayout; 2] = [
     },
 ];
 
-/// The header's path and the image's, if `path` names either file of a `.hdr`/`.img` pair. An
-/// `.img` file has no signature, so pairs are detected by name.
+/// The paths of the `.hdr`/`.img` pair that `path` is in, by name: an `.img` has no signature.
 pub fn find_pair(context: &RequestContext, path: &Path) -> Option<(PathBuf, PathBuf)> {
     let name = path.as_os_str().as_bytes();
     let (without_gz, own_suffix, other_suffix) = match name.strip_suffix(b".gz") {
@@ -69,8 +67,7 @@ pub fn find_pair(context: &RequestContext, path: &Path) -> Option<(PathBuf, Path
         let name = [stem, extension, suffix.as_bytes()].concat();
         Some(PathBuf::from(OsStr::from_bytes(&name))).filter(|path| bytes::exists(context, path))
     };
-    // A pair may have just one file gzipped. Such a sibling counts unless it has a partner with its
-    // own suffix.
+    // A pair may mix gzipped and plain files, unless the sibling has a partner with its own suffix.
     let sibling = |partner: &[u8]| {
         existing(partner, own_suffix).or_else(|| {
             existing(partner, other_suffix).filter(|_| existing(extension, other_suffix).is_none())
@@ -136,8 +133,7 @@ impl Header<'_> {
         Ok((std::array::from_fn(|axis| if axis < rank { sizes[axis] as u64 } else { 1 }), rank))
     }
 
-    /// The voxel-to-world affine, chosen as nibabel does: the sform, else the qform, else a grid
-    /// centred on the origin.
+    /// The voxel-to-world affine, as in nibabel: the sform, the qform, or a grid centred on zero.
     fn affine(&self, sizes: [u64; 7], rank: usize) -> [[f64; 4]; 4] {
         let at = self.version.transforms;
         let [_, float_bytes, code_bytes] = self.version.widths;

@@ -18,8 +18,7 @@ pub fn max_stored_bytes(encoding: &Encoding) -> u64 {
     4 * encoding.chunk_bytes() as u64
 }
 
-/// Adds a stream to `chunks`. An uncompressed stream is narrowed to the bytes that the region
-/// needs: whole rows, or part of each row.
+/// Adds a stream to `chunks`, narrowing an uncompressed one to the rows, or parts of rows, needed.
 pub fn add(stream: ChunkStream, chunks: &mut ChunkPlan) -> Result<()> {
     if stream.bytes.is_empty() {
         chunks.has_gaps = true;

@@ -19,8 +19,7 @@ const MRXS: &str = "MIRAX MRXS";
 /// How many bytes of a VMS index file are searched for the names of its data files.
 const MAX_VMS_BYTES: u64 = 64 << 10;
 
-/// The folder that holds an MRXS slide's data, if `path` has that extension. The `.mrxs` file
-/// itself is only a preview, or empty.
+/// The data folder of an `.mrxs` file, which is itself only a preview, or empty.
 pub fn mrxs_data_folder(path: &Path) -> Option<PathBuf> {
     path.extension()?.eq_ignore_ascii_case("mrxs").then(|| path.with_extension(""))
 }

@@ -232,8 +232,7 @@ impl<'a> Header<'a> {
         [8 * across, 8 * down]
     }
 
-    /// Whether chroma must be upsampled along x and y. In a half-resolution decode, 4:2:0 chroma is
-    /// decoded at full size, so it already has one sample per pixel.
+    /// Whether chroma must be upsampled along x and y. Halving decodes 4:2:0 chroma at full size.
     #[inline]
     pub fn subsampled(&self, is_halved: bool) -> [bool; 2] {
         match self.components[0].sampling {

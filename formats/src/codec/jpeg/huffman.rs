@@ -4,9 +4,7 @@
 
 use super::idct::ZIGZAG;
 
-/// The number of bits that index [`HuffmanTable::values`].
 pub const VALUE_BITS: u32 = 10;
-/// The number of bits that index [`HuffmanTable::skips`].
 pub const SKIP_BITS: u32 = 12;
 /// The most bits that one lookup may consume, so that three lookups fit in a refilled bit buffer.
 const MAX_LOOKUP_BITS: u32 = 18;
@@ -38,12 +36,10 @@ impl ValueEntry {
     const EMPTY: Self = Self { bits: 0, advance: 0, offset: 0, first_advance: 1, first_value: 0 };
 }
 
-/// A lookup entry that skips one or more AC symbols.
+/// A lookup entry that skips AC symbols: their total code and magnitude bits, and total advance.
 #[derive(Clone, Copy)]
 pub struct SkipEntry {
-    /// The total bits of the symbols' codes and magnitudes.
     pub bits: u8,
-    /// The total advance of the symbols.
     pub advance: u8,
 }
 
@@ -147,11 +143,10 @@ impl HuffmanTable {
     }
 }
 
-/// A Huffman symbol, as (code, code length, magnitude bits, advance).
+/// A Huffman symbol, as (code, code length, magnitude bits, advance). Lists are sorted by length.
 type Symbol = (u32, u32, u32, u32);
 
 /// Adds an entry for each symbol that can follow `prefix`, the bits that `before` decodes.
-/// `symbols` is sorted by code length.
 fn add_values(values: &mut [ValueEntry], symbols: &[Symbol], prefix: u32, before: ValueEntry) {
     let known = u32::from(before.bits);
     for &(code, length, size, advance) in symbols.iter().take_while(|s| known + s.1 <= VALUE_BITS) {
@@ -193,8 +188,7 @@ fn add_symbol_pairs(values: &mut [ValueEntry], symbols: &[Symbol]) {
     }
 }
 
-/// Recursively adds a skip entry for each symbol that can follow `prefix`, which is `bits` long and
-/// covers `covered` coefficients. `symbols` is sorted by code length.
+/// Extends `prefix` (`bits` long, covering `covered` coefficients) by each symbol, recursively.
 fn add_skips(skips: &mut [SkipEntry], symbols: &[Symbol], prefix: u32, bits: u32, covered: u32) {
     for &(code, length, size, advance) in symbols.iter().take_while(|s| bits + s.1 <= SKIP_BITS) {
         let (coded, total, covered) =

@@ -1,8 +1,7 @@
 //! The inverse DCT of two blocks at once, bit-exact with libjpeg's accurate integer method (islow).
 //!
-//! islow multiplies by a matrix of 13-bit fixed-point weights, first down the columns and
-//! then along the rows, and rounds once after each pass. Any order of summing gives the same
-//! result.
+//! islow multiplies by a matrix of 13-bit fixed-point weights, first down the columns and then
+//! along the rows, and rounds once after each pass. Any order of summing gives the same result.
 
 /// Two adjacent blocks: 8 vectors of 16 coefficients, in the order of [`coefficient_index`].
 pub type BlockPair = [i16; 128];

@@ -107,8 +107,7 @@ impl Decoder {
                 (quant[index], quant[index + 8]) = (quantiser.into(), quantiser.into());
             }
         }
-        // For each block of an MCU: its block index in `pairs` for the row's first MCU, and the
-        // stride from one MCU to the next.
+        // For each block of an MCU: its block index in `pairs` for MCU 0, and its stride per MCU.
         let mut columns = [(0, 0); MAX_BLOCKS_PER_MCU];
         let mut count = 0;
         for (block, column) in scan.blocks().iter().zip(&mut columns) {

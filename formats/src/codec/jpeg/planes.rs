@@ -82,8 +82,7 @@ pub fn to_pixels(
     }
 }
 
-/// Converts YCbCr to RGB. The weights 1.402, 0.34414, 0.71414 and 1.772 are each split into an
-/// integer and a 16-bit fixed-point remainder.
+/// The weights 1.402, 0.34414, 0.71414 and 1.772 are each an integer plus a 16-bit fraction.
 #[inline(always)]
 fn to_rgb(luma: u8, blue: u8, red: u8) -> (u8, u8, u8) {
     let luma = i16::from(luma);

@@ -1,7 +1,5 @@
-//! Steps through a baseline scan, MCU by MCU. Skipping an MCU validates it and updates the DC
-//! predictors, at a fraction of the cost of decoding it.
-//!
-//! Every function returns `None` for a stream that may be invalid.
+//! Steps through a baseline scan. Skipping an MCU validates it and updates the DC predictors, far
+//! more cheaply than decoding it. Every function returns `None` for a stream that may be invalid.
 
 use super::entropy::{BitReader, PADDING};
 use super::header::{EOI, Header, split_segment};
@@ -23,7 +21,6 @@ pub struct Block<'t> {
 }
 
 impl Block<'_> {
-    /// Reads the block's DC coefficient, and updates its component's DC predictor.
     #[inline(always)]
     pub fn read_dc(&self, reader: &mut BitReader, predictors: &mut DcPredictors) -> Option<i16> {
         let predictor = &mut predictors[self.component % 4];

@@ -57,7 +57,6 @@ impl Case {
         WindowDecode { compression: 7, size, samples, window, is_halved: false, is_verified: false }
     }
 
-    /// Whether the partial decoder should accept the stream.
     fn suits_partial_decoder(&self) -> bool {
         match self.subsampling {
             Subsamp::None | Subsamp::Gray => true,

@@ -33,7 +33,6 @@ static LATER_NEIGHBOURS: [u64; 64] = {
     later
 };
 
-/// A code block's compressed data, and its parameters from the packet headers.
 pub struct CodedBlock<'a> {
     pub bytes: &'a [u8],
     pub size: [usize; 2],
@@ -67,7 +66,6 @@ impl Default for BlockDecoder {
     }
 }
 
-/// The MQ decoder, contexts and current bit plane that a coding pass uses.
 struct PassState<'a> {
     decoder: MqDecoder,
     input: &'a mut MqInput<'a>,

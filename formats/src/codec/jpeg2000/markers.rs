@@ -1,7 +1,5 @@
-//! Parses the main header of a codestream that the partial decoder supports: one tile in one
-//! tile-part, with unsigned 8-bit samples and the default code block style.
-//!
-//! Every function returns `None` for any other codestream.
+//! Parses the main header of a codestream that has one tile in one tile-part, unsigned 8-bit
+//! samples and the default code block style. Every function returns `None` for any other.
 
 use super::code_block;
 
@@ -27,7 +25,6 @@ pub struct Component<'a> {
     quantisation: &'a [u8],
 }
 
-/// A subband's number of magnitude bit planes and its quantisation step size.
 #[derive(Clone, Copy)]
 pub struct Quantiser {
     pub bit_planes: u32,
@@ -35,7 +32,7 @@ pub struct Quantiser {
 }
 
 impl Component<'_> {
-    /// The quantiser of subband `band`, counting from 0 for LL at the lowest resolution.
+    /// The quantiser of `subband`, counting from 0 for LL at the lowest resolution.
     pub fn quantiser(&self, subband: usize) -> Option<Quantiser> {
         let (&style, steps) = self.quantisation.split_first()?;
         let word = |at: usize| Some(u16::from_be_bytes(*steps.as_chunks().0.get(at)?));

@@ -10,7 +10,7 @@ use super::Window;
 use crate::Result;
 use crate::error::damaged;
 
-/// Frees an OpenJPEG object when it is dropped.
+/// An OpenJPEG object and its destructor.
 pub struct Owned<T>(pub *mut T, pub unsafe extern "C" fn(*mut T));
 
 impl<T> Drop for Owned<T> {

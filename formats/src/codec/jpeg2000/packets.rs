@@ -1,5 +1,4 @@
 //! Parses every packet header of a codestream (EBCOT tier 2), to locate each code block's bytes.
-//!
 //! Every function returns `None` for a codestream that may be invalid.
 
 use std::ops::Range;

@@ -1,5 +1,4 @@
-//! The partial JPEG 2000 decoder, which decodes only the code blocks that affect a window, and
-//! synthesises only that part of each resolution level.
+//! The partial JPEG 2000 decoder: only the code blocks and wavelet areas that affect a window.
 
 use std::ops::Range;
 

@@ -24,7 +24,6 @@ const MAX_TEXT_BYTES: u64 = 512;
 const META_GROUP: [u8; 2] = [2, 0];
 /// The item delimitation and sequence delimitation tags.
 const DELIMITERS: [Tag; 2] = [Tag(0xFFFE, 0xE00D), Tag(0xFFFE, 0xE0DD)];
-/// Transfer syntaxes whose data sets this parser cannot read.
 const REFUSED_SYNTAXES: [(&str, &str); 2] =
     [("1.2.840.10008.1.2.2", "big-endian"), ("1.2.840.10008.1.2.1.99", "deflated")];
 
@@ -87,8 +86,7 @@ impl<'a> ElementReader<'a> {
         self.next_at(parent.depth + 1)
     }
 
-    /// The next element at nesting `depth`, skipping deeper ones. `None` at the end of the
-    /// enclosing item, sequence or file.
+    /// The next element at `depth`, skipping deeper ones. `None` at the end of its parent or file.
     fn next_at(&mut self, depth: usize) -> Result<Option<Element>> {
         loop {
             while let Some(last) = self.nesting.last().filter(|last| last.length.is_some()) {

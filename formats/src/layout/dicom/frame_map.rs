@@ -27,12 +27,10 @@ pub struct FrameMap {
     pub depth: f64,
     /// The Z offsets that the file states, by focal plane. Later planes may have none.
     pub stated_depths: Vec<f64>,
-    /// The frames of a TILED_SPARSE image, sorted by tile index. `None` for TILED_FULL, where a
-    /// frame's number is its tile index.
+    /// TILED_SPARSE frames, sorted by tile index. `None` for TILED_FULL, which has every frame.
     runs: Option<Vec<FrameRun>>,
 }
 
-/// A frame whose position the file states.
 struct PositionedFrame {
     frame: u32,
     cell: u64,

@@ -18,8 +18,8 @@ const START_OF_JPEG: [u8; 3] = [0xFF, 0xD8, 0xFF];
 
 /// A table that gives the offset of each encapsulated frame's first item.
 enum OffsetTable {
-    /// The basic or extended offset table, at file offset `start`. Its entries have `size` bytes,
-    /// and count from the first frame's item.
+    /// The basic or extended table, at file offset `start`. Entries of `size` bytes count from the
+    /// first frame's item.
     Dicom { start: u64, size: usize },
     /// The TileOffsets of a dual-personality DICOM-TIFF file, which point at the items' contents.
     Tiff(Entry),
@@ -32,8 +32,7 @@ pub struct FrameIndex {
     /// The length of native pixel data. `None` if the frames are encapsulated.
     native_bytes: Option<u64>,
     table: Option<OffsetTable>,
-    /// From a scan of the items: each frame's file offset, then the end of the last frame. Frames
-    /// lost to damage are empty.
+    /// From a scan: each frame's file offset, then the last one's end. Lost frames are empty.
     scanned: LazyOffsets,
 }
 
@@ -140,8 +139,7 @@ impl FrameIndex {
         }
     }
 
-    /// The byte range of a frame's items according to the offset table. `None` if there is no
-    /// table, or its entries are implausible.
+    /// The byte range of a frame's items, if there is an offset table with plausible entries.
     pub fn range_from_table(&self, file: &Blob, number: u64) -> Option<Range<u64>> {
         let start = self.entry(file, number).filter(|&start| start < file.len())?;
         // Require increasing offsets, because a zeroed entry would point at the first frame.
@@ -172,8 +170,7 @@ impl FrameIndex {
         }
     }
 
-    /// Scans all items for frame offsets. Frames before any damage are numbered from the start, and
-    /// frames after it from the end.
+    /// Frames before any damage are numbered from the start, and frames after it from the end.
     fn scan_all(&self, file: &Blob) -> Result<Offsets> {
         let mut starts = Offsets::default();
         let mut at = self.start;

@@ -38,7 +38,6 @@ pub struct Header {
     pub has_extended_depth: bool,
     /// The first pixel's x and y in the slide coordinate system, in millimetres.
     pub origin: [Option<f64>; 2],
-    /// The UID that the instances of a concatenation share.
     pub concatenation_uid: String,
     /// InConcatenationNumber, counted from 1.
     pub part_number: u32,
@@ -101,8 +100,7 @@ impl Header {
         ["", uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE].contains(&&*self.sop_class)
     }
 
-    /// Whether the instance is a pyramid level. WSI2DICOM writes no ImageType, so a slide instance
-    /// without one counts.
+    /// WSI2DICOM writes no ImageType, so a slide instance without one counts as a level.
     pub fn is_level(&self) -> bool {
         let is_tiled_slide = self.is_slide() && (!self.sop_class.is_empty() || self.size != [0; 2]);
         self.flavour == "VOLUME" || (self.flavour.is_empty() && is_tiled_slide)

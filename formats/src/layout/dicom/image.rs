@@ -20,7 +20,6 @@ pub struct Instance<'a> {
     pub header: Header,
 }
 
-/// Prefixes `error` with the name of one file of a series.
 pub fn in_file(file: &Blob, error: Error) -> Error {
     error.at(file.path().file_name().unwrap_or_default().display())
 }
@@ -121,8 +120,7 @@ impl Image {
         self.frame_map.is_sparse() || self.parts.iter().any(|part| part.frames.was_scanned())
     }
 
-    /// Adds to `chunks` the streams of a layer's frame at tile position `cell`, for the part of
-    /// `region` inside that frame. Returns false if the file omits the frame.
+    /// Adds the streams for `region` in a layer's frame at `cell`. False if the file omits it.
     pub fn add_frame(
         &self,
         region: &Region,

@@ -163,8 +163,7 @@ fn describe(levels: &[LevelStack], geometry: Vec<Level>, header: &Header) -> Des
     Description::new(info, base.codec.name, costs)
 }
 
-/// Opens the selected pyramid of a series. `fallback` is offered any level's file whose transfer
-/// syntax is not supported natively.
+/// Opens a series' selected pyramid, trying `fallback` on a file of an unsupported transfer syntax.
 pub fn open(
     series: &Blob,
     selection: Selection,

@@ -17,8 +17,7 @@ impl Header {
         self.mpp.map(|[x, y]| (x + y) / 2.0).filter(|mean| mean.is_normal() && *mean > 0.0)
     }
 
-    /// A lower bound on the unpadded size along `axis`, in level pixels. A size that is a multiple
-    /// of the frame size may include padding.
+    /// The smallest possible unpadded size in level pixels: a size of whole frames may be padded.
     fn min_size(&self, axis: usize) -> f64 {
         let may_be_padded =
             (0..2).all(|axis| self.size[axis].is_multiple_of(self.frame_size[axis]));

@@ -20,8 +20,7 @@ use crate::layout::tiff::ifd::Tiff;
 use crate::names::{self, file_name, is_named_as_dicom, may_be_dicom};
 use crate::{Blob, RequestContext, Result, bytes, limits};
 
-/// A whole cohort may share one folder, so the listing of a folder with more files than this is
-/// cached. A smaller folder is listed again for each slide.
+/// A folder with more files may hold a whole cohort, so its listing is cached between slides.
 const MAX_UNCACHED_FILES: usize = 32;
 /// The limit on files in all cached listings together.
 const MAX_CACHED_FILES: usize = 1 << 17;
@@ -40,7 +39,6 @@ struct InstanceKey {
     part: u32,
 }
 
-/// The classification of a file in a folder of DICOM slides.
 #[derive(Clone)]
 enum FileClass {
     Instance(InstanceKey),
@@ -73,8 +71,7 @@ struct Listing {
     damaged_siblings: Vec<DamagedSibling>,
 }
 
-/// An LRU cache of listings by folder. Only `try_lock` is used, because a forked child may inherit
-/// the lock in its locked state.
+/// Listings by folder. Use only `try_lock`: a forked child may inherit the mutex locked.
 static LISTINGS: LazyLock<Mutex<LruCache<PathBuf, Arc<Listing>>>> =
     LazyLock::new(|| Mutex::new(LruCache::unbounded()));
 

@@ -1,5 +1,4 @@
-//! The images of one resolution, which form a level. The level's focal planes and optical paths may
-//! share one image, or each have their own.
+//! The images that form one level, each with one or more of its focal planes and optical paths.
 
 use super::frame_map::FrameMap;
 use super::image::{Image, Layer};

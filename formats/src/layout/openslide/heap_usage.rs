@@ -17,7 +17,6 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const DEBT_FACTOR: u32 = 20;
 /// No measurement starts while the debt (see [`DEBT_FACTOR`]) is larger than this.
 const MAX_DEBT: Duration = Duration::from_secs(4);
-/// The number of recent estimates that the median is taken over.
 const HISTORY_LENGTH: usize = 9;
 
 struct HeapTracker {
@@ -50,8 +49,7 @@ static TRACKER: LazyLock<(u32, Mutex<HeapTracker>)> = LazyLock::new(|| {
 });
 
 impl HeapTracker {
-    /// Locks the tracker and brings `open_time` up to date. `None` in a forked child, which may
-    /// have inherited the lock in its locked state.
+    /// Locks and updates the tracker. `None` in a forked child, which may inherit it locked.
     fn current() -> Option<MutexGuard<'static, Self>> {
         let (owner, tracker) = &*TRACKER;
         if *owner != std::process::id() {
@@ -88,8 +86,7 @@ impl HeapTracker {
     }
 }
 
-/// The heap's allocated bytes. The count wraps at 32 bits, but `mallinfo2` needs a newer glibc than
-/// many clusters have.
+/// The heap's allocated bytes, wrapping at 32 bits: many clusters' glibc lacks `mallinfo2`.
 #[cfg(target_env = "gnu")]
 fn bytes_in_use() -> i32 {
     // SAFETY: `mallinfo` has no arguments, and takes the allocator's own locks.
@@ -102,7 +99,6 @@ fn bytes_in_use() -> i32 {
     0
 }
 
-/// The heap's size and the tracker's counters at one instant.
 struct Snapshot {
     bytes: i32,
     open_time: Duration,

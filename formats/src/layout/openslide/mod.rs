@@ -35,8 +35,7 @@ const COST: ReadCost = ReadCost {
 const ASSUMED_TILE_SIDE: u32 = 1024;
 /// The vendors whose tiles lie on a regular pixel grid: see [`crate::ImageDetails::regular`].
 const REGULAR_VENDORS: [&str; 5] = ["aperio", "dicom", "generic-tiff", "hamamatsu", "philips"];
-/// OpenSlide's errors have no kinds. An error from opening that contains one of these phrases means
-/// that the file is unsupported, not damaged.
+/// OpenSlide's errors have no kinds, so these phrases tell an unsupported file from a damaged one.
 const UNSUPPORTED_PHRASES: [&str; 11] = [
     "unsupported",
     "not supported",
@@ -197,8 +196,7 @@ impl SharedReader {
         self.handle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Reads premultiplied ARGB. `at` is in level-0 pixels. `size` is in level pixels, and so is
-    /// `seams`, the size of the stored tiles, which OpenSlide decodes whole.
+    /// Like [`Handle::read`]. `seams` is the stored tile size, since OpenSlide decodes whole tiles.
     fn read(
         &self,
         at: [i64; 2],
@@ -243,7 +241,7 @@ fn to_rgba(pixel: u32) -> [u8; 4] {
     [straight(red), straight(green), straight(blue), alpha]
 }
 
-/// Converts premultiplied ARGB pixels to straight RGBA. Opaque runs take a loop that vectorises.
+/// Applies [`to_rgba`] to every pixel. Opaque runs take a loop that vectorises.
 fn write_rgba(pixels: &[u32], out: &mut [u8]) {
     for (run, out) in pixels.chunks(256).zip(out.as_chunks_mut().0.chunks_mut(256)) {
         let pairs = out.iter_mut().zip(run);

@@ -1,5 +1,4 @@
-//! Maps level pixels to the level-0 positions that OpenSlide takes. When a level's downsample is
-//! fractional, such a position can fall between two level pixels.
+//! Maps level pixels to OpenSlide's level-0 positions, which can fall between two level pixels.
 
 /// The uncertainty in where Leica's scanned area starts, in level pixels.
 const EDGE_MARGIN: u32 = 4;
@@ -24,8 +23,7 @@ impl Positioning {
         downsample.fract() == 0.0 || matches!(self, Self::Truncated(Some(_)))
     }
 
-    /// The level-0 position to read from along `axis` to get the level pixel `pixel`, and the
-    /// number of level pixels to skip in the result.
+    /// The level-0 position to read from to get level pixel `pixel`, and the level pixels to skip.
     pub fn read_origin(self, axis: usize, pixel: u32, downsample: f64) -> (i64, usize) {
         let position = |pixel: u32| f64::from(pixel) * downsample;
         let Self::Truncated(area) = self else { return (position(pixel).round() as i64, 0) };

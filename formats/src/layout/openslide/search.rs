@@ -11,14 +11,12 @@ const SONAMES: [&str; 2] = ["libopenslide.so.1", "libopenslide.so.0"];
 
 static PROCESS_SEARCH: OnceLock<OpenSlideSearch> = OnceLock::new();
 
-/// Adds this process's Python or conda environment to the search for libopenslide, ahead of any
-/// job's environment.
+/// Makes the search for libopenslide try this process's Python or conda environment before a job's.
 pub fn find_openslide() {
     PROCESS_SEARCH.get_or_init(OpenSlideSearch::from_env);
 }
 
-/// The libraries to try loading for a job, in order. If the job or this process names a library in
-/// `TILECACHE_OPENSLIDE`, no other is tried.
+/// The libraries to try, in order: only `TILECACHE_OPENSLIDE` if the job or this process sets it.
 pub fn candidates(job: &OpenSlideSearch) -> Vec<PathBuf> {
     let from_env = std::env::var_os("TILECACHE_OPENSLIDE").filter(|path| !path.is_empty());
     let named: Vec<_> = from_env.iter().chain(&job.explicit_library).map(PathBuf::from).collect();

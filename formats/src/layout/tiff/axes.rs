@@ -1,5 +1,4 @@
-//! The order in which a file stores the pages of its channels, Z and T. Sizes and positions are
-//! always `[channel, z, t]`.
+//! The order of a file's pages of channels, Z and T. Sizes and positions are `[channel, z, t]`.
 
 pub struct Axes {
     sizes: [usize; 3],

@@ -1,5 +1,4 @@
-//! A TIFF that no dialect claims. Each stack of equal pages is an image, and the pages'
-//! reduced-resolution IFDs are its levels.
+//! A TIFF that no dialect claims. A stack of equal pages is an image, with reduced IFDs as levels.
 
 use super::ifd::{Ifd, Tag, Tiff};
 use super::imagej::ImageJ;
@@ -49,8 +48,7 @@ pub fn slide(tiff: &Tiff, first: &Ifd, pyramid: Pyramid, mpp: Option<[f64; 2]>) 
     TiffSlide { add_properties, has_bounds: true, ..slide }
 }
 
-/// Groups into stacks the main chain, and any SubIFDs of IFD 0 that are at least as large as IFD 0
-/// and not flagged as reduced.
+/// The stacks of the main chain, and of IFD 0's SubIFDs that are neither smaller nor reduced.
 fn stacks<'a>(tiff: &'a Tiff, first_sub_ifds: &'a [Ifd]) -> Result<Vec<Stack<'a>>> {
     let file = tiff.file;
     let area = |ifd| Shape::of(file, ifd).map_or(0, |shape| shape.area());
@@ -67,8 +65,7 @@ fn stacks<'a>(tiff: &'a Tiff, first_sub_ifds: &'a [Ifd]) -> Result<Vec<Stack<'a>
     pages::stacks(file, ifds)
 }
 
-/// The number of pages that IFD 0 stands for, in a file written by MetaMorph or by tifffile with
-/// `truncate`. For any other file, 1.
+/// The number of pages that IFD 0 stands for: 1, except from MetaMorph or tifffile's `truncate`.
 fn declared_page_count(tiff: &Tiff, shape: &Shape) -> Result<u64> {
     let file = tiff.file;
     let first = tiff.first();
@@ -102,8 +99,7 @@ fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) 
                 pages.len()
             ));
         };
-        // If the page's storage rules out following pages, the page was copied out of a stack
-        // together with the stack's ImageDescription.
+        // A page that no others can follow was copied out of a stack, with its ImageDescription.
         if let Some(rasters) = Raster::new(file, page.ifd)?.contiguous_pages(file, declared)? {
             let (order, planes) = order(rasters.len());
             let level = order.into_iter().map(|page| Ok(rasters[page].clone())).collect();

@@ -47,7 +47,6 @@ impl Entry {
         self.count.saturating_mul(self.value_bytes())
     }
 
-    /// Fails unless all the values lie inside the file.
     pub fn check_range(&self, file: &Blob) -> Result<()> {
         file.check_range(self.offset, self.byte_count()).map_err(|error| error.at(self.name()))
     }
@@ -67,7 +66,6 @@ impl Entry {
         self.prefix(file, limits::MAX_TAG_BYTES)
     }
 
-    /// Reads the values' first bytes, up to `max_bytes`.
     pub fn prefix(&self, file: &Blob, max_bytes: u64) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.byte_count().min(max_bytes) as usize];
         self.read(file, &mut bytes)?;
@@ -121,7 +119,6 @@ impl Entry {
     }
 }
 
-/// An image file directory.
 #[derive(Clone, Debug)]
 pub struct Ifd {
     pub order: ByteOrder,
@@ -151,8 +148,7 @@ impl Ifd {
         [Tag::ImageWidth, Tag::ImageLength].map(|tag| side(tag).unwrap_or(0))
     }
 
-    /// A tag's first value as a finite number. A damaged value counts as absent, so use this only
-    /// for tags that decoding does not depend on.
+    /// A tag's first value, if finite. Damage gives `None`, so decoding must not depend on the tag.
     pub fn float(&self, file: &Blob, tag: Tag) -> Option<f64> {
         self.get(tag)?.float(file).ok().filter(|value| value.is_finite())
     }
@@ -313,8 +309,7 @@ impl<'a> Tiff<'a> {
                 high: 0,
             };
             let high = halves.as_chunks::<4>().0.get(index).map_or(0, |half| order.unsigned(half));
-            // Hamamatsu stores even ASCII values of up to four bytes out of line, but other NDPI
-            // writers store them inline.
+            // Hamamatsu stores even short ASCII values out of line, but other NDPI writers do not.
             let is_out_of_line = || {
                 let last = (entry.offset | high << 32).saturating_add(entry.count - 1);
                 entry.offset > 0 && self.read_integer(last, 1) == Ok(0)
@@ -329,8 +324,7 @@ impl<'a> Tiff<'a> {
             entry
         });
         let ifd = Ifd { order, entries: entries.collect() };
-        // A zeroed block covers whole entries, or the next-IFD offset together with the last
-        // entry's count and value.
+        // Zeroing covers whole entries, or the last one's count and value and the next-IFD offset.
         let is_zero = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
         if table.is_empty()
             || table.chunks_exact(entry_bytes).any(|raw| is_zero(&raw[..4]))

@@ -8,7 +8,6 @@ use crate::{Blob, Result};
 pub struct ImageJ(String);
 
 impl ImageJ {
-    /// Reads the ImageDescription. `None` unless ImageJ or SCIFIO wrote the file.
     pub fn read(tiff: &Tiff) -> Result<Option<Self>> {
         let start = tiff.first().text_prefix(tiff.file, Tag::ImageDescription);
         if !start.starts_with("ImageJ=") && !start.starts_with("SCIFIO=") {

@@ -33,7 +33,6 @@ impl<'e, 'a> Image<'e, 'a> {
         Ok(self.pixels()?.number::<u32>(name)?.unwrap_or(1).max(1) as usize)
     }
 
-    /// The IFD that the image's first `TiffData` element names.
     fn first_ifd<'t>(self, tiff: &'t Tiff) -> Option<&'t Ifd> {
         tiff.ifds.get(self.named("TiffData").next()?.number::<usize>("IFD").ok()??)
     }
@@ -211,8 +210,7 @@ fn sizes(tiff: &Tiff, image: Image) -> Result<[usize; 3]> {
     Ok(sizes)
 }
 
-/// The IFD of each channel of each plane, and the number of planes. `earlier` are the images before
-/// `image` in this file.
+/// The IFD of each channel of each plane, and the plane count. `earlier` images precede `image`.
 fn plane_ifds<'t>(
     tiff: &'t Tiff,
     earlier: &[Image],

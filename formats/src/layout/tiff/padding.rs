@@ -1,8 +1,6 @@
 //! Some writers, such as Philips, pad each level to whole tiles. The ratio of stored sizes is then
 //! not a level's downsample, which must be recovered as an integer that pads to the stored size.
-//!
-//! The sizes reveal padding unless the slide is roughly square. In that case, the pixels of the
-//! small levels decide.
+//! The sizes reveal padding unless the slide is roughly square, when small levels' pixels decide.
 
 use super::pyramid::Pyramid;
 use super::raster::Raster;
@@ -11,8 +9,7 @@ use crate::{Access, Blob, Level};
 /// The largest believable ratio of a level's padded side to its true side.
 const MAX_PADDING_RATIO: u32 = 32;
 
-/// How far a lossy codec bleeds the image's edge into the padding: a distance in level pixels, and
-/// a difference in 8-bit sample values.
+/// How far a lossy codec bleeds an edge into the padding: in level pixels, and in 8-bit values.
 const EDGE_BLEED: (u32, u8) = (16, 8);
 
 /// A reduced level's stored size and tile size in level pixels, with level 0's size in `base`.

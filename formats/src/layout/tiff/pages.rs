@@ -35,7 +35,6 @@ pub fn tiled_levels<'a>(tiff: &'a Tiff) -> Result<Vec<&'a Ifd>> {
     Ok(levels)
 }
 
-/// Whether an IFD has pixel data and is not a transparency mask for another IFD.
 pub fn is_image(file: &Blob, ifd: &Ifd) -> bool {
     let kind = ifd.integer_or(file, Tag::NewSubfileType, 0).unwrap_or(0);
     let tags = [Tag::ImageWidth, Tag::StripOffsets, Tag::TileOffsets];
@@ -76,8 +75,7 @@ impl Shape {
         u128::from(self.size[0]) * u128::from(self.size[1])
     }
 
-    /// Whether this shape could be `page` downsampled equally along both axes, which rules out
-    /// labels and macro images.
+    /// Whether this could be `page` scaled equally along both axes, unlike a label or macro image.
     fn could_be_reduction_of(&self, page: &Self) -> bool {
         // A size that is a multiple of the tile size may include up to one tile of padding.
         let is_whole_tiles =
@@ -158,8 +156,7 @@ pub fn stacks<'a>(
     }
     for run in runs {
         let pages = &mut stacks[run.stack].pages[run.pages];
-        // If some pages lack a reduction of one size, the rest cannot be matched to their pages, so
-        // that level is dropped.
+        // Drop a level that some pages lack, because the rest cannot be matched to their pages.
         let count = pages.len();
         for level in run.reductions.into_values().filter(|level| level.len() % count == 0) {
             for (number, reduction) in level.into_iter().enumerate() {
@@ -170,8 +167,7 @@ pub fn stacks<'a>(
     Ok(stacks)
 }
 
-/// The index of the run that a reduction belongs to. Other pages, such as a thumbnail in strips,
-/// may lie between the two.
+/// The index of the run that a reduction belongs to. Pages such as a thumbnail may lie between.
 fn owner(reduction: &Shape, current: usize, runs: &[PageRun], stacks: &[Stack]) -> Option<usize> {
     let shape = |run: &usize| Some(stacks[runs.get(*run)?.stack].shape);
     let recent = (0..runs.len()).rev().take(RECENT_RUNS);
@@ -181,7 +177,6 @@ fn owner(reduction: &Shape, current: usize, runs: &[PageRun], stacks: &[Stack]) 
     fitting.min_by_key(|run| shape(run).map(|page| page.tile.is_some() != reduction.tile.is_some()))
 }
 
-/// The stack that `selection` names, and its number among the file's images.
 pub fn select(mut stacks: Vec<Stack>, selection: Selection) -> Result<(Stack, ImageNumbers)> {
     let selected = selection.image_number(stacks.len())?;
     let areas: Vec<_> = stacks.iter().map(|stack| stack.shape.area()).collect();

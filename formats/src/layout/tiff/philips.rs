@@ -1,5 +1,4 @@
-//! Philips TIFF. Levels are padded to whole tiles, so their downsamples come from the pixel
-//! spacings in the XML ImageDescription.
+//! Philips TIFF. Levels are padded to whole tiles, so downsamples come from the XML's spacings.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

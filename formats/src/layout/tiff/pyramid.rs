@@ -55,7 +55,6 @@ impl Pyramid {
         Ok(pyramid)
     }
 
-    /// A pyramid with one raster for each level.
     pub fn single_plane(levels: impl IntoIterator<Item = Result<Raster>>) -> Result<Self> {
         Self::new(levels.into_iter().map(|raster| vec![raster]).collect(), 1)
     }
@@ -125,7 +124,6 @@ impl Pyramid {
         })
     }
 
-    /// Locates the streams that a region overlaps.
     pub fn plan(&self, file: &Blob, region: &Region) -> Result<ChunkPlan> {
         let shape = region.scale_shape(self.raster(region.level, region.plane)?.chunk());
         let mut chunks = ChunkPlan::default();
@@ -180,8 +178,7 @@ impl Pyramid {
         self.sample_region(file, Region { level, end: [size[0], size[1], 1], ..Region::default() })
     }
 
-    /// Decodes a small region on this thread. `None` if that takes too much memory, or if any
-    /// pixels are missing or damaged.
+    /// Decodes a region on this thread. `None` if it is too large, or any pixel is missing or bad.
     pub fn sample_region(&self, file: &Blob, region: Region) -> Option<Vec<u8>> {
         let chunks = region.aligned(self.levels[region.level][0].chunk(), [u32::MAX; 3]);
         if chunks.pixels().checked_mul(self.pixel_bytes())? > MAX_SAMPLE_BYTES {
@@ -194,7 +191,6 @@ impl Pyramid {
         read.missing.is_empty().then_some(pixels)
     }
 
-    /// Fails if a chunk of the region has an offset and no bytes.
     pub fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
         for cell in region.cells(self.raster(region.level, region.plane)?.chunk()) {
             let streams = self.streams(region).filter(|(raster, _)| raster.contains(cell));
@@ -207,7 +203,6 @@ impl Pyramid {
     }
 }
 
-/// Returns `raster` if it has the size, chunk shape and pixel type of `first`.
 fn check_matches(raster: Raster, first: &Raster) -> Result<Raster> {
     let shape = |raster: &Raster| (raster.size, raster.encoding.chunk);
     if !raster.has_same_pixel_type(first) || shape(&raster) != shape(first) {

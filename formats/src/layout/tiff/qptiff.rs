@@ -1,5 +1,4 @@
-//! PerkinElmer and Akoya QPTIFF. Each channel of each level has its own IFD, whose ImageDescription
-//! gives its role as an `ImageType`.
+//! PerkinElmer and Akoya QPTIFF: one IFD for each channel of each level, marked by an `ImageType`.
 
 use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;

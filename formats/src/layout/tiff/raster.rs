@@ -25,7 +25,6 @@ pub struct Raster {
     pub size: [u32; 2],
     pub channels: u32,
     pub tiled: bool,
-    /// The value of the Compression tag.
     pub compression: u64,
     pub codec: &'static Codec,
     pub encoding: Encoding,
@@ -221,7 +220,6 @@ impl Raster {
         self.grid().map(u64::from).iter().product()
     }
 
-    /// Whether two rasters have the same channels and sample type, as the levels of an image must.
     pub fn has_same_pixel_type(&self, other: &Self) -> bool {
         (self.channels, self.encoding.sample) == (other.channels, other.encoding.sample)
     }
@@ -261,8 +259,7 @@ impl Raster {
         Ok(*self.is_empty.get_or_init(|| !has_chunk))
     }
 
-    /// Calls `visit` with the column, row and stored bytes of each chunk that is present in the
-    /// first sample plane.
+    /// Calls `visit` with the column, row and byte count of each chunk present in sample plane 0.
     pub fn for_each_chunk(&self, file: &Blob, mut visit: impl FnMut([u32; 2], u64)) -> Result<()> {
         let across = u64::from(self.grid()[0]);
         let mut index = 0;
@@ -295,7 +292,6 @@ impl Raster {
         Ok((size != self.size).then_some(ScannedArea { origin: start.map(i64::from), size }))
     }
 
-    /// Fails if a stream has an offset and no bytes.
     pub fn check_missing(&self, file: &Blob, index: u64) -> Result<()> {
         if self.byte_count(file, index)? == 0 && self.offsets.integer(file, index)? != 0 {
             return Err(damaged!("it has an offset but no bytes: its pixels are lost"));
@@ -319,8 +315,7 @@ impl Raster {
 
     /// A stream's byte range in the file, which is empty if the file omits the stream.
     pub fn locate(&self, file: &Blob, index: u64) -> Result<Range<u64>> {
-        // Read both tables before checking either result, so that a remote file's two missing
-        // pieces are fetched together.
+        // Read both tables before failing, so that a remote file fetches both pieces together.
         let offset = self.offsets.integer(file, index);
         let count = self.byte_count(file, index)?;
         if count == 0 {

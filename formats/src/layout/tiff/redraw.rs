@@ -150,9 +150,8 @@ impl Redrawer<'_> {
         Ok(steps)
     }
 
-    /// The region that `part` covers in the next finer level, and the scale factor between the two.
-    /// `None` if that region is empty. For a half-resolution level, the finer level is the same
-    /// level at full resolution.
+    /// The region that `part` covers in the next finer level, unless empty, and the scale factor.
+    /// For a half-resolution level, the finer level is the same level at full resolution.
     fn finer_region(&self, part: &Region) -> Option<(Region, f64)> {
         let (level, step) = match part.is_halved {
             true => (part.level, 2.0),

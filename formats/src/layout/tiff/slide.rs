@@ -27,8 +27,7 @@ pub struct TiffSlide {
     pub redraw: Option<ChunkMapping>,
     /// Whether the scanned area is the bounding box of the chunks that are present in level 0.
     pub has_bounds: bool,
-    /// The associated images by name. Each is parsed only when it is read, so that a damaged label
-    /// does not make the slide unreadable.
+    /// Associated images. Each is parsed only when read, so a damaged label cannot fail the open.
     pub associated: Vec<(&'static str, Ifd)>,
     pub empty_levels: damage::EmptyLevels,
     /// Adds the dialect's own properties. Few callers want properties, so they are built on demand.

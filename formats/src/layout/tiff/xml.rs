@@ -1,5 +1,4 @@
-//! Parses an XML ImageDescription into a flat list of elements. Nothing recurses, so deep nesting
-//! cannot overflow the stack.
+//! Parses XML into a flat list of elements without recursion, which could overflow the stack.
 
 use xmlparser::{ElementEnd, Token, Tokenizer};
 
@@ -14,7 +13,6 @@ pub struct Element<'a> {
     pub depth: usize,
     /// The text before the element's first child, trimmed but still escaped.
     pub text: &'a str,
-    /// `text` with its surrounding white space.
     pub untrimmed_text: &'a str,
     attributes: Vec<(&'a str, &'a str)>,
 }

@@ -32,10 +32,9 @@ const MAX_HALVINGS: u32 = 3;
 /// The limit on strips in all planes together, since opening reads every strip's JPEG header.
 const MAX_STRIPS: u64 = 4096;
 
-/// The stored level behind a level, and how many times the scaled IDCT halves it.
+/// The index of the stored level behind a level, and how many times the scaled IDCT halves it.
 #[derive(Clone, Copy)]
 struct LevelSource {
-    /// The index of the stored level.
     stored: usize,
     halvings: u32,
 }
@@ -43,8 +42,7 @@ struct LevelSource {
 struct NdpiSlide {
     description: Description,
     level_sources: Vec<LevelSource>,
-    /// The strips, by plane and then by stored level. A bad strip fails only its own reads, except
-    /// in plane 0, where it fails the open.
+    /// The strips, by plane and then by stored level. Outside plane 0, a bad one fails only reads.
     strips: Vec<Vec<Result<Strip>>>,
     first: Ifd,
     smallest: Ifd,

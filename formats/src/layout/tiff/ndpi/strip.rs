@@ -20,8 +20,7 @@ const OFFSETS_HIGH: Tag = Tag::Unknown(65432);
 const JPEG: u64 = 7;
 /// The largest width or height that libjpeg accepts, in pixels.
 const MAX_JPEG_SIDE: u32 = 65_500;
-/// The read sizes tried for the JPEG header, in bytes: enough for a scanner's header, then enough
-/// for one with a large ICC profile.
+/// The read sizes to try for the JPEG header: a scanner's usual one, then one with an ICC profile.
 const HEADER_READ_BYTES: [u64; 2] = [4 << 10, 1 << 20];
 const SCAN_BLOCK_BYTES: u64 = 1 << 20;
 
@@ -185,8 +184,7 @@ impl Strip {
         self.bytes.start.checked_add(high << 32 | low.integer(file, number).ok()?)
     }
 
-    /// Locates the restart intervals that a region overlaps. The region is in level pixels, which
-    /// are the strip's pixels halved `halvings` times.
+    /// Locates the restart intervals under `region`, in the strip's pixels halved `halvings` times.
     pub fn plan(
         &self,
         file: &Blob,
