@@ -102,11 +102,8 @@ fn entries(context: &RequestContext, folder: &Path) -> Result<Vec<Entry>> {
     let mut all = bytes::entries(context, folder)?;
     let mut skipped: HashSet<_> =
         all.iter().filter_map(|entry| mrxs_data_folder(&entry.path)).collect();
-    // Skip a leftover partial download if the completed file is also there.
     let paths: HashSet<_> = all.iter().map(|entry| &entry.path).collect();
-    let is_leftover =
-        |path: &Path| names::is_unfinished(path) && paths.contains(&names::completed_path(path));
-    skipped.extend(paths.iter().filter(|path| is_leftover(path)).map(|&path| path.clone()));
+    skipped.extend(paths.iter().copied().filter(|path| names::is_leftover(path, &paths)).cloned());
     all.retain(|entry| {
         let name = file_name(&entry.path);
         !name.starts_with('.') && name != "lost+found" && !skipped.contains(&entry.path)

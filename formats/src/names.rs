@@ -1,5 +1,6 @@
 //! Classifies a file by its name: as a slide, an unfinished download or another slide's mask.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -72,6 +73,11 @@ fn is_number(text: &OsStr) -> bool {
 
 pub fn is_unfinished(path: &Path) -> bool {
     completed_path(path) != path
+}
+
+/// Whether `path` is an unfinished download whose completed file is among `paths`.
+pub fn is_leftover(path: &Path, paths: &HashSet<&PathBuf>) -> bool {
+    is_unfinished(path) && paths.contains(&completed_path(path))
 }
 
 /// The stems that a slide's mask may be named after: `a.b.svs`, `a.b` and `a` for `a.b.svs`.

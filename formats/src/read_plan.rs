@@ -30,8 +30,7 @@ pub enum PlanKind {
 pub type ExternalRead = Box<dyn Fn(&mut [u8]) -> Result<()> + Send>;
 
 impl ReadPlan {
-    /// The byte ranges that must be fetched before the plan is decoded.
-    pub fn ranges(&self) -> Vec<Range<u64>> {
+    pub(crate) fn ranges(&self) -> Vec<Range<u64>> {
         match &self.0 {
             PlanKind::Chunks(chunks) => chunks.ranges().collect(),
             PlanKind::Redraw(redraw) => {
@@ -164,7 +163,6 @@ pub enum RedrawStep {
 }
 
 /// A plan that reads an uncompressed array: one run of whole rows from each of several slices.
-#[derive(Clone)]
 pub struct VoxelPlan {
     /// The file offset of the first slice's run. Each later run is `slice_bytes` further on.
     pub start: u64,

@@ -16,8 +16,8 @@ const BRICK_SIDES: [u32; 2] = [48, 32];
 /// Sets the tile shape of every level whose layout left it zero.
 pub fn assign_tile_shapes(info: &mut ImageInfo) {
     let pixel_bytes = info.stored_pixel_bytes();
-    for Level { size, chunk, tile, .. } in info.levels.iter_mut().filter(|level| level.tile[0] == 0)
-    {
+    let unassigned = info.levels.iter_mut().filter(|level| level.tile[0] == 0);
+    for Level { size, chunk, tile, .. } in unassigned {
         *tile = match info.kind {
             ImageKind::Volume => brick_shape(*size, *chunk, pixel_bytes),
             ImageKind::Slide => tile_shape(*size, *chunk, pixel_bytes),

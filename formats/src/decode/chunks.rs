@@ -4,7 +4,7 @@ use super::framing;
 use super::target::{Target, Workspace};
 use crate::codec::{EncodedChunk, StridedRows, Window, scratch_slice};
 use crate::read_plan::{ChunkPlan, ChunkStream};
-use crate::{FetchedBytes, Region, Result};
+use crate::{FetchedBytes, Result};
 
 /// Whether every stream has valid framing, which shows that its hinted offset was right.
 pub fn hints_are_valid(chunks: &ChunkPlan, fetched: &FetchedBytes) -> bool {
@@ -39,19 +39,15 @@ fn decode_one(
     target: &mut Target,
 ) -> Result<()> {
     let (bytes, tables) = framing::extract(stream.framing, bytes, tables, &mut workspace.joined)?;
-    let ([x, y], Region { start, end, is_halved, .. }) = (stream.origin, stream.region);
+    let [x, y] = stream.origin;
+    let ([left, top, _], [right, bottom, _]) = (stream.region.start, stream.region.end);
     let chunk = &EncodedChunk {
         bytes,
         tables,
         encoding: &stream.encoding,
         visible: stream.visible,
-        window: Window {
-            left: start[0] - x,
-            top: start[1] - y,
-            right: end[0] - x,
-            bottom: end[1] - y,
-        },
-        is_halved,
+        window: Window { left: left - x, top: top - y, right: right - x, bottom: bottom - y },
+        is_halved: stream.region.is_halved,
         is_verified: stream.id.is_verified(),
     };
     let size = stream.encoding.pixel_bytes();

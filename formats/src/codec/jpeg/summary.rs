@@ -44,11 +44,10 @@ impl JpegSummary {
                     write_segment(&mut summary.header, marker, body);
                 }
                 // These segments give the colour space.
-                APP0 | APP14 => write_segment(
-                    &mut summary.header,
-                    marker,
-                    &body[..body.len().min(MAX_APP_BYTES)],
-                ),
+                APP0 | APP14 => {
+                    let start = &body[..body.len().min(MAX_APP_BYTES)];
+                    write_segment(&mut summary.header, marker, start);
+                }
                 DHT | DQT | SOS => write_segment(&mut summary.header, marker, body),
                 _ => {}
             }

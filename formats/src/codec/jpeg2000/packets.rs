@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::contexts::Orientation;
-use super::markers::{Header, Quantiser};
+use super::markers::Header;
 use super::tag_tree::{HeaderBits, TagNode, TagTree};
 
 /// More bit planes would overflow an `i32` coefficient.
@@ -181,16 +181,15 @@ impl PacketIndex {
             }
         }
         let subband = 3 * resolution.saturating_sub(1) + orientation as usize;
-        let Quantiser { bit_planes, step_size } =
-            header.components()[component].quantiser(subband)?;
+        let quantiser = header.components()[component].quantiser(subband)?;
         let nodes = self.nodes.len();
         self.nodes.resize(nodes + 2 * tree.nodes(), TagNode::default());
         self.bands.push(PrecinctBand {
             component,
             resolution,
             orientation,
-            step_size,
-            bit_planes,
+            step_size: quantiser.step_size,
+            bit_planes: quantiser.bit_planes,
             code_blocks,
             tree,
             nodes,

@@ -127,10 +127,9 @@ impl FrameMap {
         tiles.sort_unstable_by_key(|&(tile, frame)| (tile, std::cmp::Reverse(frame)));
         tiles.dedup_by_key(|(tile, _)| *tile);
         let runs = tiles.chunk_by(|a, b| (a.0 + 1, a.1 + 1) == *b);
-        let run = |run: &[(u64, u32)]| FrameRun {
-            tile: run[0].0,
-            frame: run[0].1,
-            len: run.len() as u32,
+        let run = |run: &[(u64, u32)]| {
+            let (tile, frame) = run[0];
+            FrameRun { tile, frame, len: run.len() as u32 }
         };
         self.runs = Some(runs.map(run).collect());
         Ok(())

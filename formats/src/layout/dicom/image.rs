@@ -129,9 +129,8 @@ impl Image {
         may_use_hints: bool,
         chunks: &mut ChunkPlan,
     ) -> Result<bool> {
-        let Some(frame) = self.frame_map.frame(layer.path, layer.plane, cell) else {
-            return Ok(false);
-        };
+        let Layer { path, plane, channel_offset } = layer;
+        let Some(frame) = self.frame_map.frame(path, plane, cell) else { return Ok(false) };
         let ImagePart { file, offset, first_frame, frames } =
             &self.parts[self.parts.partition_point(|part| part.first_frame <= frame) - 1];
         let number = frame - first_frame;
@@ -167,7 +166,7 @@ impl Image {
                 origin: [0, 1].map(|axis| cell[axis] * shape[axis]),
                 visible: self.encoding.visible_size(self.size, cell),
                 region: region.clip_to_cell(cell, shape),
-                channel_offset: layer.channel_offset + sample * self.encoding.pixel_bytes(),
+                channel_offset: channel_offset + sample * self.encoding.pixel_bytes(),
                 location,
             };
             streams::add(stream, chunks).map_err(|error| error.at(location))?;

@@ -210,11 +210,10 @@ impl Listing {
     /// The damaged files among `entries`, except leftovers of downloads that have finished.
     fn damaged_siblings(entries: &[Entry]) -> Vec<DamagedSibling> {
         let paths: HashSet<_> = entries.iter().map(|entry| &entry.path).collect();
-        let is_left_over = |path: &Path| {
-            names::is_unfinished(path) && paths.contains(&names::completed_path(path))
-        };
         let sibling = |entry: &Entry| match &entry.class {
-            FileClass::Damaged(sibling) if !is_left_over(&sibling.path) => Some(sibling.clone()),
+            FileClass::Damaged(file) if !names::is_leftover(&file.path, &paths) => {
+                Some(file.clone())
+            }
             _ => None,
         };
         entries.iter().filter_map(sibling).collect()

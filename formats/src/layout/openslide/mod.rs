@@ -301,10 +301,8 @@ impl Layout for OpenSlideLayout {
         self.reader.with_handle(|handle| {
             let (names, associated) = handle.names()?;
             let property = |name: String| handle.property(&name).map(|value| (name, value));
-            Ok(Metadata {
-                properties: names.into_iter().filter_map(property).collect(),
-                associated,
-            })
+            let properties = names.into_iter().filter_map(property).collect();
+            Ok(Metadata { properties, associated })
         })
     }
 

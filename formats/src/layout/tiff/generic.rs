@@ -77,9 +77,8 @@ fn declared_page_count(tiff: &Tiff, shape: &Shape) -> Result<u64> {
     }
     let text = first.text(file, Tag::ImageDescription)?.unwrap_or_default();
     let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
-    let Some(sides) = json["shape"].as_array().filter(|_| json["truncated"] == true) else {
-        return Ok(1);
-    };
+    let is_truncated = json["truncated"] == true;
+    let Some(sides) = json["shape"].as_array().filter(|_| is_truncated) else { return Ok(1) };
     let samples =
         sides.iter().filter_map(|side| side.as_u64()).map(u128::from).fold(1, u128::saturating_mul);
     let channels = first.integer_or(file, Tag::SamplesPerPixel, 1)?.max(1);

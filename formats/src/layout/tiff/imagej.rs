@@ -32,8 +32,7 @@ impl ImageJ {
     /// the number of planes. `None` if the axes do not describe exactly `pages` pages.
     pub fn order(&self, pages: usize) -> Option<(Vec<usize>, usize)> {
         let sizes = ["channels", "slices", "frames"].map(|key| self.count(key) as usize);
-        if sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size)) != Some(pages)
-        {
+        if sizes.into_iter().try_fold(1, usize::checked_mul) != Some(pages) {
             return None;
         }
         let axes = Axes::new(sizes, &self.text("order").unwrap_or("czt").to_uppercase())?;

@@ -24,7 +24,7 @@ const SPACING: &str = "DICOM_PIXEL_SPACING";
 const ASSOCIATED: [(&str, &str, &str); 2] =
     [("label", "LABELIMAGE", "Label"), ("macro", "MACROIMAGE", "Macro")];
 /// Parsing more XML than this takes longer than a read, so the slide counts as slow to open.
-const MAX_FAST_XML_BYTES: usize = 64 << 10;
+const MAX_FAST_XML_BYTES: u64 = 64 << 10;
 
 /// An XML element, followed by its descendants.
 #[derive(Clone, Copy)]
@@ -130,9 +130,8 @@ struct PhilipsSlide {
 pub fn open(tiff: &Tiff) -> Result<Option<Box<dyn Layout>>> {
     let file = tiff.file;
     let first = tiff.first();
-    let Some(scales) = with_root(file, first, scales)?.filter(|_| first.is_tiled()) else {
-        return Ok(None);
-    };
+    let scales = with_root(file, first, scales)?.filter(|_| first.is_tiled());
+    let Some(scales) = scales else { return Ok(None) };
     let levels = tiled_levels(tiff)?;
     let mut pyramid = Pyramid::single_plane(levels.iter().map(|ifd| Raster::new(file, ifd)))?;
     for raster in pyramid.levels.iter_mut().flatten() {
@@ -154,7 +153,7 @@ pub fn open(tiff: &Tiff) -> Result<Option<Box<dyn Layout>>> {
             slide.associate(name, ifd);
         }
     }
-    let is_slow_to_open = first.require(Tag::ImageDescription)?.count > MAX_FAST_XML_BYTES as u64;
+    let is_slow_to_open = first.require(Tag::ImageDescription)?.count > MAX_FAST_XML_BYTES;
     Ok(Some(Box::new(PhilipsSlide { tiff: slide, is_slow_to_open })))
 }
 

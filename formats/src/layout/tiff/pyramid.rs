@@ -68,17 +68,14 @@ impl Pyramid {
     }
 
     pub fn geometry(&self) -> Vec<Level> {
-        let level = |rasters: &Vec<Raster>| {
-            let raster = &rasters[0];
-            Level {
-                size: [raster.size[0], raster.size[1], 1],
-                chunk: raster.chunk(),
-                tile: [0; 3],
-                seams: raster.encoding.chunk,
-                downsample: downsample(self.base().size, raster.size),
-            }
+        let level = |raster: &Raster| Level {
+            size: [raster.size[0], raster.size[1], 1],
+            chunk: raster.chunk(),
+            tile: [0; 3],
+            seams: raster.encoding.chunk,
+            downsample: downsample(self.base().size, raster.size),
         };
-        self.levels.iter().map(level).collect()
+        self.levels.iter().map(|rasters| level(&rasters[0])).collect()
     }
 
     pub fn pixel_bytes(&self) -> usize {

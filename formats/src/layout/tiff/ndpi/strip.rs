@@ -200,17 +200,12 @@ impl Strip {
             let hint = |number| self.hint(file, number).filter(|_| may_use_hints);
             let hinted = self.locate(number, hint);
             chunks.has_hints |= hinted.is_some() && may_use_hints;
-            let bytes = match hinted {
-                Some(bytes) => bytes,
-                None => {
-                    let starts =
-                        self.starts.get(|| self.scan(file)).map_err(|error| error.at(location))?;
-                    let found = self.locate(number, |number| starts.get(number));
-                    found.ok_or_else(|| {
-                        damaged!("a restart marker is missing: the stream is corrupt").at(location)
-                    })?
-                }
+            let scanned = || {
+                let starts = self.starts.get(|| self.scan(file))?;
+                let found = self.locate(number, |number| starts.get(number));
+                found.ok_or_else(|| damaged!("a restart marker is missing: the stream is corrupt"))
             };
+            let bytes = hinted.map_or_else(scanned, Ok).map_err(|error| error.at(location))?;
             chunks.streams.push(ChunkStream {
                 id: StreamId::new(file, &bytes),
                 bytes,
