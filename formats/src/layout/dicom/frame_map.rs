@@ -27,7 +27,7 @@ pub struct FrameMap {
     pub depth: f64,
     /// The Z offsets that the file states, by focal plane. Later planes may have none.
     pub stated_depths: Vec<f64>,
-    /// TILED_SPARSE frames, sorted by tile index. `None` for TILED_FULL, which has every frame.
+    /// TILED_SPARSE frames, sorted by tile index. `None` for TILED_FULL, which needs no map.
     runs: Option<Vec<FrameRun>>,
 }
 
