@@ -92,8 +92,6 @@ unsafe fn parse_read_options(
     unsafe { apply_named_options(options, more, more_count) }
 }
 
-/// Converts the arguments that every call on a list of patches takes.
-///
 /// # Safety
 /// `patches` is null or holds `count` patches, whose images are null or open. The options are as
 /// for [`parse_read_options`].
@@ -213,9 +211,8 @@ pub unsafe extern "C" fn tilecache_image_get_patch_size_with(
     })
 }
 
-/// Asks the daemon to decode patches at low priority, and returns without waiting. Patches are
-/// accepted in order until their tiles would fill half the cache. `taken` is NULL, or receives the
-/// number of patches that were accepted.
+/// Asks the daemon to decode patches at low priority, and returns at once. Patches are accepted in
+/// order until their tiles would fill half the cache. `taken`, if not NULL, receives how many were.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_batch_prefetch(
     cache: Option<&tilecache_cache>,

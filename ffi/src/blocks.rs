@@ -13,8 +13,7 @@ use crate::batch::{parse_request, tilecache_patch, tilecache_read_options};
 use crate::error::{catch_errors, tilecache_status};
 use crate::option::tilecache_option;
 
-/// A set of patches grouped into blocks, for one thread at a time. Release it with
-/// tilecache_blocks_close().
+/// Patches grouped into blocks, for one thread at a time. Release with tilecache_blocks_close().
 pub struct tilecache_blocks(Blocks);
 
 /// Creates an empty set of patches.

@@ -24,8 +24,7 @@ pub(crate) fn client(cache: Option<&tilecache_cache>) -> Result<&Client> {
 
 /// Flag for tilecache_cache_connect(): fail if no daemon is running, instead of starting one.
 pub const TILECACHE_NO_AUTOSTART: u32 = 1;
-/// Flag for tilecache_cache_connect(): do not print the text of tilecache_cache_get_warning() to
-/// standard error.
+/// Flag for tilecache_cache_connect(): do not print tilecache_cache_get_warning() to stderr.
 pub const TILECACHE_QUIET: u32 = 2;
 
 /// Connects to a daemon, and starts one if none is running. Release the result with

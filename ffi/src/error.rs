@@ -78,8 +78,7 @@ fn with_patch_error<T>(index: usize, get: impl FnOnce(&ErrorDetails) -> T) -> Op
     PATCH_ERRORS.try_with(|patches| patches.borrow().get(&index).map(get)).ok().flatten()
 }
 
-/// Runs the body of a C function, and turns its error or panic into a status. The details are saved
-/// for `tilecache_error_get`.
+/// Runs a C function's body. An error or panic becomes a status, and is saved in `LAST_ERROR`.
 pub(crate) fn catch_errors(body: impl FnOnce() -> Result<()>) -> tilecache_status {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
         Err(Error::new(ErrorKind::Internal, "a bug in tilecache: see standard error"))
@@ -118,9 +117,8 @@ pub extern "C" fn tilecache_error_get() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().message.as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// Returns the error message for patch or file number `index` of this thread's last call that
-/// filled in a `statuses` array, or "" if that patch or file succeeded. The library owns the
-/// string.
+/// Returns the message for patch or file number `index` of this thread's last call that filled in
+/// `statuses`, or "" if that patch or file succeeded. The library owns the string.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_get_patch(index: usize) -> *const c_char {
     with_patch_error(index, |details| details.message.as_ptr()).unwrap_or(c"".as_ptr())
@@ -134,8 +132,7 @@ pub extern "C" fn tilecache_error_is_outage() -> bool {
     LAST_ERROR.try_with(|last| last.borrow().is_outage).unwrap_or(false)
 }
 
-/// Like tilecache_error_is_outage(), for patch or file number `index` of this thread's last call
-/// that filled in a `statuses` array.
+/// Like tilecache_error_is_outage(), for the error that tilecache_error_get_patch() describes.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_error_is_patch_outage(index: usize) -> bool {
     with_patch_error(index, |details| details.is_outage).unwrap_or(false)

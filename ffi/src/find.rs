@@ -73,9 +73,8 @@ pub unsafe extern "C" fn tilecache_is_listing(
     })
 }
 
-/// Gives the canonical form of a path or URL: a `file://` URL becomes a path, and a path stays as it
-/// is. Fails for a URL that tilecache cannot read. `is_url` is NULL, or receives whether the result
-/// is remote.
+/// Gives the canonical form of a path or URL: `file://` URLs become paths, and paths are unchanged.
+/// Fails for a URL that tilecache cannot read. `is_url`, if not NULL, is set if the file is remote.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_path_normalise(
     path: *const c_char,

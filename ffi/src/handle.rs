@@ -41,8 +41,7 @@ pub extern "C" fn tilecache_image_is_bound(
     catch_errors(|| set_output(out, image_ref(image)?.is_bound()))
 }
 
-/// Makes an image's levels final without reading pixels. Call this function before you rely on the
-/// levels of an image that another release of tilecache saved.
+/// Makes final the levels of an image that another release saved, without reading pixels.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_bind(
     cache: Option<&tilecache_cache>,

@@ -46,8 +46,7 @@ unsafe fn parse_open_options(
     unsafe { option::for_each(options, count, set) }.map(|()| parsed)
 }
 
-/// Opens a slide or a volume by its path or URL. If the file holds several images, the first is
-/// opened.
+/// Opens a slide or a volume by its path or URL. Of a file's images, the first is opened.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_image_open(
     cache: Option<&tilecache_cache>,
@@ -124,8 +123,7 @@ pub unsafe extern "C" fn tilecache_image_open_many(
     })
 }
 
-/// Creates a copy of `image` whose level 0 has `mpp` micrometres per pixel, whatever the file says.
-/// Close the two images separately.
+/// Creates a separate image, like `image` but with `mpp` micrometres per level-0 pixel.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_override_mpp(
     image: Option<&tilecache_image>,

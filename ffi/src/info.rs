@@ -128,8 +128,7 @@ pub struct tilecache_level_info {
     pub downsample: f64,
 }
 
-/// Gets the geometry of one level of a slide. A mask reports its slide's levels, but the tile size
-/// of its own file.
+/// Gets the geometry of a slide's level. A mask has its slide's levels, but its own tile size.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_get_level(
     image: Option<&tilecache_image>,
@@ -181,9 +180,8 @@ pub extern "C" fn tilecache_image_get_numbers(
     })
 }
 
-/// Gets the problems that did not stop a file from opening, one per line, to show to the user:
-/// damage that may have cost a level or the mpp, or annotations that may be misplaced. The text is
-/// empty if there are none.
+/// Gets the problems that did not stop a file from opening, one per line (empty if none), for the
+/// user: damage that may have cost a level or the mpp, or annotations that may be misplaced.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_get_warnings(
     image: Option<&tilecache_image>,

@@ -36,8 +36,7 @@ pub struct tilecache_placing {
 }
 
 /// # Safety
-/// `raw.tissue` is null or a complete bitmap, and `raw.more` is null or holds `raw.more_count`
-/// options.
+/// `raw.tissue` is null or a complete bitmap. `raw.more` is null or holds `raw.more_count` options.
 unsafe fn write_locations(
     slide: Option<&tilecache_image>,
     raw: Option<&tilecache_placing>,

@@ -124,9 +124,8 @@ pub unsafe extern "C" fn tilecache_mask_from_rings(
 }
 
 /// Creates a mask of `slide` from `size` bytes of (height, width, channels) samples, which are
-/// copied with run-length encoding. `sample_type` is a tilecache_sample_type. The rule for the
-/// aspect ratio is that of tilecache_image_pair_mask(). `name` identifies the mask in error
-/// messages.
+/// copied with run-length encoding. `sample_type` is a tilecache_sample_type. The aspect ratio
+/// must be as for tilecache_image_pair_mask(). `name` identifies the mask in error messages.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_mask_from_pixels(
     slide: Option<&tilecache_image>,

@@ -14,8 +14,7 @@ use crate::error::{catch_errors, tilecache_status};
 use crate::image::{image_ref, tilecache_image};
 use crate::info::tilecache_sample_type;
 
-/// Gets the text of one property, such as "openslide.objective-power". Fails with
-/// TILECACHE_ERROR_NOT_FOUND if the image lacks the property.
+/// Gets a property, such as "openslide.vendor", or fails with TILECACHE_ERROR_NOT_FOUND.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_property_get(
     cache: Option<&tilecache_cache>,

@@ -12,8 +12,7 @@ use crate::cache::{client, tilecache_cache};
 use crate::error::{catch_errors, tilecache_status};
 use crate::image::{image_ref, tilecache_image};
 
-/// Gets the size in bytes of a region of `width` x `height` x `depth` pixels with all its channels.
-/// Pass a `depth` of 1 for a slide.
+/// Gets the size in bytes of a region with all its channels. Pass a `depth` of 1 for a slide.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_get_patch_size(
     image: Option<&tilecache_image>,

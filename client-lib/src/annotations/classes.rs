@@ -7,7 +7,7 @@ use tilecache_protocol::{Error, Result};
 use super::model::{Class, Contour};
 use crate::labels::Ring;
 
-/// The maximum number of class names that an error message lists.
+/// How many class names an error message lists at most.
 const MAX_LISTED: usize = 20;
 
 /// A map from annotation class names to labels. A label of `None` leaves a class out of the mask.

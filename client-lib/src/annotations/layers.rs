@@ -10,11 +10,10 @@ use super::xml::{self, attribute};
 
 /// The differences between Aperio's and HALO's XML.
 pub struct Dialect {
-    /// The tag name of a vertex element.
+    /// The tag name of a region's vertices.
     pub vertex: &'static str,
     /// Parses a region's `Type` attribute. Gives `None` for a point or a line.
     pub area: fn(&str) -> ParseResult<Option<AreaKind>>,
-    /// Returns the class that a layer gives its regions.
     pub layer_class: fn(Node) -> Class,
     /// Returns a region's own class names, which add to those of its layer.
     pub region_names: for<'a> fn(Node<'a, '_>) -> Vec<&'a str>,

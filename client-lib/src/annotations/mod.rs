@@ -27,16 +27,10 @@ pub use self::model::{Annotations, Contour, Coordinates};
 /// Format detection sees this many bytes from the start of a file.
 const HEAD_BYTES: u64 = 64 << 10;
 
+/// JSON is parsed as a stream, because an export of cell outlines can take gigabytes.
 enum Format {
-    /// JSON is parsed as a stream, because an export of cell outlines can take gigabytes.
-    Json {
-        detect: fn(&str) -> bool,
-        read: fn(&mut dyn Read) -> ParseResult<Annotations>,
-    },
-    Xml {
-        detect: fn(Node) -> bool,
-        read: fn(Node) -> ParseResult<Annotations>,
-    },
+    Json { detect: fn(&str) -> bool, read: fn(&mut dyn Read) -> ParseResult<Annotations> },
+    Xml { detect: fn(Node) -> bool, read: fn(Node) -> ParseResult<Annotations> },
 }
 
 /// The supported formats. The first one that detects a file parses it.

@@ -8,7 +8,6 @@ use xmlparser::{ElementEnd, Token, Tokenizer};
 
 use super::model::{ParseResult, Point};
 
-/// The nesting limit for XML elements.
 const MAX_DEPTH: usize = 64;
 
 /// The encoding named in a file's XML declaration, unless that is a Unicode encoding.
@@ -112,7 +111,6 @@ pub fn points(texts: &[[&str; 2]]) -> ParseResult<Vec<Point>> {
     texts.iter().map(|&[x, y]| Ok([number(x)?, number(y)?])).collect()
 }
 
-/// Parses the `X` and `Y` attributes of each element as a point.
 pub fn corners<'a, 'i: 'a>(
     elements: impl IntoIterator<Item = Node<'a, 'i>>,
 ) -> ParseResult<Vec<Point>> {

@@ -21,7 +21,7 @@ pub struct Batches {
     /// Declared first, so that the workers are joined before the buffers are freed.
     pool: WorkerPool,
     schedule: Arc<Schedule>,
-    /// The number of batches returned to the caller so far.
+    /// The number of batches returned so far.
     delivered: usize,
     /// The output buffers of the next batches, in order.
     ring: VecDeque<BufferPtr>,

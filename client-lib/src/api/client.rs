@@ -73,8 +73,8 @@ impl Client {
         &self.daemon.options
     }
 
-    /// A warning for the user, if the running daemon's budgets or thread count differ from what
-    /// `TILECACHE_MEMORY`, `TILECACHE_FILE_MEMORY` and `TILECACHE_THREADS` ask for.
+    /// A warning for the user, if the running daemon's settings differ from `TILECACHE_MEMORY`,
+    /// `TILECACHE_FILE_MEMORY` or `TILECACHE_THREADS`.
     pub fn warning(&self) -> Option<&str> {
         self.daemon.warning.as_deref()
     }

@@ -25,8 +25,7 @@ impl PieceSink for WarmSink {
 
 impl Client {
     /// Asks the daemon to prefetch patches at a lower priority than reads, and returns at once.
-    ///
-    /// Returns how many patches were accepted: the leading ones whose tiles fit in half the arena,
+    /// The result counts the accepted patches: the leading ones whose tiles fit in half the arena,
     /// or fewer while many earlier prefetches are still queued.
     pub fn prefetch(&self, patches: &[Patch], options: &ReadOptions) -> Result<usize> {
         self.bind(patches.iter().map(|patch| &patch.image))?;

@@ -43,20 +43,17 @@ impl Drop for Pin {
     }
 }
 
+/// `pixels` is declared before `_pin`, so that it is dropped before the slot is unpinned.
 enum Storage {
-    /// `pixels` is declared first, so that it is dropped before the slot is unpinned.
-    Pinned {
-        pixels: PinnedPixels,
-        _pin: Pin,
-    },
+    Pinned { pixels: PinnedPixels, _pin: Pin },
     Copied(Vec<u8>),
 }
 
 /// A view of one tile, clipped to the level's edge, as (height, width, channels).
 ///
 /// The tile's slot stays pinned until the view is dropped. The view holds a copy instead if half
-/// the arena is already pinned, or if the tile has missing or transparent parts. The pixels never
-/// change, even after a disconnect or in a forked child, which gets a copy.
+/// the arena is already pinned, or if parts of the tile are missing or may be transparent. The
+/// pixels never change, even after a disconnect or in a forked child, which gets a copy.
 pub struct View {
     storage: Storage,
     size: [u32; 2],

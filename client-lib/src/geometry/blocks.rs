@@ -13,8 +13,8 @@ use super::plan::PatchPlan;
 use super::random::Rng;
 use super::region::SourceRegion;
 
-/// A block's minimum side, in tiles and in chunks. Those on its border are shared with neighbouring
-/// blocks and decoded for both, which gives (9/8)² decodes per tile and (7/6)² per chunk.
+/// A block's minimum side. Tiles and chunks on a border between blocks are decoded for both, which
+/// gives (9/8)² decodes per tile and (7/6)² per chunk.
 const MIN_SIDE_TILES: u32 = 8;
 const MIN_SIDE_CHUNKS: u32 = 6;
 /// Decoding whole chunks pays off when patches cover at least `DENSE_COVERAGE` of their blocks'

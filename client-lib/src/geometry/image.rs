@@ -91,7 +91,6 @@ impl Image {
         HandleContents { descriptor, geometry, protocol, id: self.id() }
     }
 
-    /// Returns a new handle whose contents are this one's after `change`.
     pub(super) fn modified(&self, change: impl FnOnce(&mut HandleContents)) -> Result<Self> {
         let mut contents = self.contents();
         change(&mut contents);
@@ -152,7 +151,6 @@ impl Image {
         })
     }
 
-    /// Returns a copy of this handle with `warning` added to [`Self::warnings`].
     pub(crate) fn with_warning(&self, warning: &str) -> Result<Self> {
         self.modified(|contents| contents.geometry.details.warnings.push(self.invalid(warning)))
     }
@@ -231,12 +229,11 @@ impl Image {
         self.descriptor().labels.as_deref()
     }
 
-    /// See [`ImageDetails::regular`].
     pub(crate) fn is_regular(&self) -> bool {
         self.geometry().details.regular
     }
 
-    /// See [`ImageDetails::scanned_area`].
+    /// See [`ImageDetails::scanned_area`]. A mask has none.
     pub(crate) fn scanned_area(&self) -> Option<ScannedArea> {
         self.geometry().details.scanned_area.filter(|_| !self.is_mask())
     }

@@ -123,7 +123,6 @@ impl Image {
         matches!(self.labels(), Some(Labels::Shapes(_)))
     }
 
-    /// Fails if this is an in-memory mask.
     pub(crate) fn expect_file(&self) -> Result<()> {
         match self.labels() {
             Some(_) => {

@@ -14,7 +14,7 @@ pub const MAX_REGION_BYTES: u64 = 16 << 30;
 
 #[derive(Clone, Copy)]
 pub struct PatchPlan<'a> {
-    /// The patch's source region. For a volume, that of the first channel to be read.
+    /// For a volume, the source region in the first channel to be read.
     pub region: SourceRegion<'a>,
     /// The number of consecutive planes to read. Zero for an in-memory mask, which has no tiles.
     pub planes: u32,
@@ -64,7 +64,7 @@ impl<'a> PatchPlan<'a> {
             return Ok(Self { region, planes: 0, resize });
         }
         let shape = region.extent.shape.map(|side| side as u128);
-        // A region of about a level's size is resized in bands, so check only one row's size.
+        // A region up to twice its level's sides is resized in bands, so only one row must fit.
         let is_about_a_level =
             (0..2).all(|axis| shape[axis] <= 2 * u128::from(region.level().size[axis]));
         let in_memory = if is_about_a_level { [shape[0], 1, 1] } else { shape };

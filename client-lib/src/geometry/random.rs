@@ -1,6 +1,5 @@
-//! A seeded random number generator.
+//! SplitMix64. A library's generator could change between its releases, and every shuffle with it.
 
-/// SplitMix64. A library's generator could change between its releases, and every shuffle with it.
 pub struct Rng(pub u64);
 
 impl Rng {

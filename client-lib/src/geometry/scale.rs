@@ -97,8 +97,7 @@ impl Image {
         Ok(Stored { is_halved: has_enough && may_halve(&stored), ..stored })
     }
 
-    /// Returns advice for the user if an `mpp_tolerance` of 5% would make reads at `mpp` decode at
-    /// most a third as many pixels.
+    /// Advises the user if a 5% `mpp_tolerance` would cut the pixels decoded at `mpp` to a third.
     pub fn advice_at_mpp(&self, mpp: f64, size: [u32; 2]) -> Option<String> {
         // A mask must be read with its slide's options, and an in-memory mask decodes nothing.
         if self.is_mask() {

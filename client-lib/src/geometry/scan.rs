@@ -41,7 +41,6 @@ impl ReadaheadHint {
     /// Decode whole chunks, and fetch no neighbours. For callers that request every tile they need.
     pub const WHOLE_CHUNKS: Self = Self { pattern: AccessPattern::Scan, span: FetchSpan::Single };
 
-    /// Builds a tile request that carries this hint.
     #[inline]
     pub fn request(&self, key: TileKey, rect: Rect, ticket: u32, purpose: Purpose) -> TileRequest {
         let column = i64::from(key.position[0]);
@@ -72,6 +71,7 @@ fn block_columns(region: &SourceRegion) -> FetchSpan {
 
 #[derive(Default)]
 pub struct ScanDetector {
+    /// The image id, level and origin of the last source region.
     last: Option<(u64, u32, [i64; 3])>,
     credit: u8,
     /// The last step between patches in pixels, and how many times in succession it has repeated.

@@ -16,7 +16,7 @@ const MAX_DECODER_BYTES: usize = 256 << 20;
 
 pub struct Png {
     pub size: [u32; 2],
-    /// The channel count: 1 or 3. Alpha is dropped, and a palette image gives its indexes.
+    /// 1 or 3 channels: alpha is dropped, and a palette image gives its indexes.
     pub channels: u32,
     pub sample_type: SampleType,
     pub runs: RunLengthImage,

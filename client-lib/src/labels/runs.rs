@@ -32,7 +32,6 @@ impl RunLengthImage {
         self.rows.push(self.ends.len());
     }
 
-    /// Frees spare capacity. Call this after the last row.
     pub fn finish(mut self) -> Self {
         self.ends.shrink_to_fit();
         self.values.shrink_to_fit();

@@ -34,7 +34,6 @@ pub struct Ring {
     pub is_hole: bool,
 }
 
-/// An R-tree of ring indexes, keyed by bounding box.
 type RingIndex = RTree<GeomWithData<Rectangle<Point>, usize>>;
 
 #[derive(Debug, Deserialize)]
@@ -240,7 +239,6 @@ impl Shapes {
     }
 }
 
-/// Paints the pixels that are in `spans` but not in `holes`.
 fn paint_except(canvas: &mut Canvas, spans: Vec<Span>, mut holes: Vec<Span>, value: &[u8]) {
     holes.sort_unstable_by_key(|(row, columns)| (*row, columns.start));
     for (row, columns) in spans {

@@ -50,7 +50,7 @@ struct PoolState {
 }
 
 impl PoolState {
-    /// Takes the next slice, unless an earlier one has failed: it might wait as long, and fail too.
+    /// Takes the next slice, unless an earlier one failed: the next might time out in the same way.
     fn next_slice(&mut self) -> Option<Slice> {
         let first = self.queued.first_entry()?;
         let is_due = self.failed.keys().next().is_none_or(|failed| first.key() < failed);

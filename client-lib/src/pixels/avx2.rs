@@ -1,5 +1,4 @@
-//! AVX2 inner loops for resizing. Each returns how much it did, which is nothing on a CPU without
-//! AVX2, and the caller finishes the rest in portable code.
+//! AVX2 loops for resizing. Portable code does what they leave: everything, if the CPU lacks AVX2.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
@@ -129,7 +128,6 @@ fn sum_rows_avx2(rows: &[u8], pitch: usize, weights: &[i16], bits: u32, out: &mu
     }
 }
 
-/// Runs `work`, compiled for AVX2 if the CPU supports it. `work` must be inlined to benefit.
 #[inline(always)]
 pub fn vectorised(work: impl FnOnce()) {
     #[target_feature(enable = "avx2")]

@@ -2,7 +2,7 @@
 //!
 //! Patches that need no resizing or reordering are stitched straight into the output. Otherwise
 //! their source regions are stitched into a staging buffer, a group at a time, and converted from
-//! there. In-memory masks are rasterised instead, without the daemon.
+//! there. In-memory masks are rasterised instead, and need no tiles.
 
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::{ImageKind, Result};

@@ -24,7 +24,6 @@ pub struct Resizer {
 }
 
 impl Resizer {
-    /// Starts a new image, with the given horizontal and vertical filters.
     pub fn start(&mut self, [horizontal, vertical]: [TriangleFilter; 2]) -> Result<()> {
         self.first = 0;
         self.end = 0;

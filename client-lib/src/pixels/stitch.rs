@@ -219,7 +219,6 @@ fn rgba_to_rgb(
     }
 }
 
-/// Alpha-blends an RGB pixel over `fill`.
 fn blend(pixel: &mut [u8], alpha: u8, fill: [u8; 3]) {
     for (value, fill) in pixel.iter_mut().zip(fill) {
         let sum = u32::from(*value) * u32::from(alpha) + u32::from(fill) * u32::from(!alpha);

@@ -61,7 +61,6 @@ impl Components {
     }
 }
 
-/// Clears the connected components that have fewer than `min_pixels` pixels.
 pub fn remove_small_objects(flags: &mut [u8], width: usize, min_pixels: f64) {
     if min_pixels > 1.0 {
         Components::new(flags, width, 1).invert_small(flags, min_pixels, |run| run.len() as f64);

@@ -9,8 +9,7 @@ use super::thumbnail::Thumbnail;
 use crate::api::client::Client;
 use crate::geometry::image::Image;
 
-/// The default limit for removing specks and filling holes is the smaller of this fraction of the
-/// thumbnail and `SMALL_AREA`, which is in µm².
+/// By default, specks and holes are smaller than this part of the thumbnail and `SMALL_AREA` µm².
 const SMALL_FRACTION: f64 = 1.0 / 40_000.0;
 const SMALL_AREA: f64 = 10_000.0;
 

@@ -39,8 +39,7 @@ impl<'a> RgbConverter<'a> {
         Self { info, white_points: Some((0..info.channels as usize).map(white).collect()) }
     }
 
-    /// Converts pixels to RGB, with transparency as black. Non-RGB pixels become the grey of their
-    /// brightest channel.
+    /// Transparent pixels become black, and non-RGB pixels the grey of their brightest channel.
     pub fn convert(&self, pixels: Vec<u8>) -> Vec<u8> {
         let info = self.info;
         if info.is_rgb() {

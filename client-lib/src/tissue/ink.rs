@@ -213,8 +213,7 @@ impl<'a> HueMap<'a> {
                     hue == Hue::BlueGreen && blue > 0.6 * green
                 });
                 let is_green = 3 * green >= unambiguous;
-                // A colour that dominates the slide is its stain. Green stains are rare, so the
-                // limit for green is higher.
+                // A slide's dominant colour is its stain. Green stains are rare: allow more green.
                 let max_fraction = if is_green { 0.85 } else { 0.5 };
                 let is_stain = area.max(self.bluish) as f32 > max_fraction * self.foreground as f32;
                 // Unlike a mesh of stained fibres, even a thin pen stroke has some interior cells.

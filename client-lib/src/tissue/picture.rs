@@ -39,7 +39,7 @@ impl Picture {
         }
     }
 
-    /// Iterates over the (x, y) of every pixel, in row-major order.
+    /// The (x, y) of every pixel, in row-major order.
     pub(super) fn points(&self) -> impl Iterator<Item = [usize; 2]> + use<> {
         let [width, height] = self.size;
         (0..width * height).map(move |index| [index % width, index / width])

@@ -10,7 +10,7 @@ use crate::geometry::random::Rng;
 
 /// The tolerance for rounding error when tissue fractions are compared.
 const FRACTION_TOLERANCE: f64 = 1e-4;
-/// The limits on a grid's positions: along one side, and in total.
+/// The limits on the number of patches in a grid.
 const MAX_GRID_SIDE: f64 = (1u64 << 24) as f64;
 const MAX_GRID_POSITIONS: f64 = (1u64 << 32) as f64;
 /// How many random draws are tried for a slide's first location, and for each later one.

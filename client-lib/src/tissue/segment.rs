@@ -22,8 +22,7 @@ const MAX_THRESHOLD: u8 = 12;
 const MAX_BRIGHTFIELD_THRESHOLD: u8 = 7;
 /// Stain darkens some channel by at least this many grey levels. Background colour noise does not.
 const MIN_DARKENING: u8 = 11;
-/// Background noise above this many grey levels raises the darkening that tissue must show, by up
-/// to `MAX_NOISE_MARGIN`.
+/// Background noise above this many grey levels adds a margin to the darkening that tissue needs.
 const USUAL_NOISE: u8 = 2;
 const MAX_NOISE_MARGIN: u8 = 12;
 /// Pale tissue has at least this much chroma, and is `PALE_DARKENING` darker than the background.
@@ -148,7 +147,6 @@ impl PixelClassifier {
     }
 }
 
-/// Builds a mask by applying `test` to each pixel and its blurred value.
 fn classify(raw: [&[u8]; 3], blurred: [&[u8]; 3], test: impl Fn(Rgb, Rgb) -> bool) -> Vec<u8> {
     let mut flags = vec![0; raw[0].len()];
     vectorised(
@@ -232,7 +230,6 @@ fn threshold_brightness(grey: &[u8], width: usize, settings: &Settings) -> Vec<u
     blur(grey, width).iter().map(|&value| u8::from(is_tissue(value))).collect()
 }
 
-/// The Otsu threshold of a sample of stain values, clamped to `MIN_THRESHOLD..=max`.
 fn clamped_otsu(sample: impl Iterator<Item = u8>, max: u8) -> u8 {
     // Cap the values, so that a dark stain does not pull the threshold above a pale one.
     otsu::threshold(sample.map(|value| value.min(2 * MAX_THRESHOLD))).clamp(MIN_THRESHOLD, max)

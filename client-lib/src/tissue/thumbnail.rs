@@ -6,7 +6,7 @@ use crate::api::client::Client;
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Patch, ReadOptions};
 
-/// A damaged slide is read in square cells with a side of this many thumbnail pixels.
+/// The side, in thumbnail pixels, of the square cells in which a damaged slide is read.
 const CELL_SIDE: usize = 32;
 /// The magnifications at which a failed cell is retried, so that it comes from a finer level.
 const ZOOMS: [usize; 4] = [1, 2, 4, 8];

@@ -1,7 +1,7 @@
 //! A connection to the daemon, used by one thread at a time.
 //!
 //! Tile requests and completions travel through rings in the mailbox, which is shared memory. The
-//! socket carries queries, replies, tile errors, and single bytes that wake a sleeping peer.
+//! socket carries queries, replies, tile errors, and single bytes that wake the other side.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Read, Write};

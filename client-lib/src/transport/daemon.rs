@@ -131,10 +131,10 @@ impl Daemon {
 
     /// Replaces a connection whose daemon died. `deaths` counts the deaths during this request.
     pub fn reconnect(&self, connection: &mut Connection, deaths: u8) -> Result<()> {
+        // Mark the dead connection as not reusable, even if reconnecting fails.
         connection.state.outstanding += 1;
         if deaths > 1 {
-            // Random backoff, so that a client whose file crashes the daemon does not use up the
-            // other clients' remaining attempts.
+            // Random backoff, so that a file that crashes the daemon spares others' attempts.
             std::thread::sleep(Duration::from_millis(tilecache_protocol::random() % 500));
         }
         *connection = self.connect_to_replacement(&connection.state)?;

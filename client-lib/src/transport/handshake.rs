@@ -20,7 +20,6 @@ use tilecache_protocol::{Error, ErrorKind, VERSION};
 use super::attachment::ArenaAttachment;
 use super::wait::{Deadline, TransportError, TransportResult};
 
-/// The resources that a client holds after a successful handshake.
 pub struct Handshake {
     pub socket: CloseOnFork<UnixStream>,
     pub mailbox: Mailbox,

@@ -16,6 +16,7 @@ pub struct PendingPiece {
     /// The key with which the tile was last looked up or requested.
     pub key: TileKey,
     pub hint: ReadaheadHint,
+    /// Whether the piece has been counted as a hit or a miss, so that a retry is not counted.
     pub is_counted: bool,
     /// Daemon deaths while this piece was in flight. After one, the piece is requested alone.
     pub deaths: u8,

@@ -66,7 +66,6 @@ pub fn query_many(
 }
 
 impl Daemon {
-    /// Builds a query about the file behind a handle.
     pub fn image_query(&self, image: &Image, question: QueryKind) -> Query {
         image.query(&self.openslide_search, self.options.timeout, question)
     }

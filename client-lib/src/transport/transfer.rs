@@ -28,7 +28,6 @@ const MAX_QUEUED_HITS: usize = 512;
 const MAX_AWAIT_ALL: usize = 8;
 /// Readahead skips source regions with more tiles than this, which keep the decoders busy anyway.
 const MAX_READAHEAD_TILES: usize = 16;
-
 /// A piece fails once its file has changed more than this many times during the transfer.
 const MAX_STALE_REPLIES: u8 = 16;
 

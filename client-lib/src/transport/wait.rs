@@ -41,7 +41,6 @@ pub fn check_interrupt() -> Result<(), Error> {
     Ok(())
 }
 
-/// Why an exchange with the daemon failed.
 #[derive(Debug)]
 pub enum TransportError {
     /// The daemon died or broke the protocol. Reconnecting may help.
