@@ -89,9 +89,8 @@ typedef enum tilecache_status {
 const char *tilecache_error_get(void);
 
 /**
- * Returns the error message for patch or file number `index` of this thread's last call that
- * filled in a `statuses` array, or "" if that patch or file succeeded. The library owns the
- * string.
+ * Returns the message for patch or file number `index` of this thread's last call that filled in
+ * `statuses`, or "" if that patch or file succeeded. The library owns the string.
  */
 const char *tilecache_error_get_patch(size_t index);
 
@@ -102,10 +101,7 @@ const char *tilecache_error_get_patch(size_t index);
  */
 bool tilecache_error_is_outage(void);
 
-/**
- * Like tilecache_error_is_outage(), for patch or file number `index` of this thread's last call
- * that filled in a `statuses` array.
- */
+/** Like tilecache_error_is_outage(), for the error that tilecache_error_get_patch() describes. */
 bool tilecache_error_is_patch_outage(size_t index);
 
 /**
@@ -154,10 +150,7 @@ typedef struct tilecache_cache tilecache_cache;
 /** Flag for tilecache_cache_connect(): fail if no daemon is running, instead of starting one. */
 #define TILECACHE_NO_AUTOSTART 1
 
-/**
- * Flag for tilecache_cache_connect(): do not print the text of tilecache_cache_get_warning() to
- * standard error.
- */
+/** Flag for tilecache_cache_connect(): do not print tilecache_cache_get_warning() to stderr. */
 #define TILECACHE_QUIET 2
 
 /**
@@ -223,9 +216,8 @@ enum tilecache_status tilecache_files_find(const char *path, struct tilecache_by
 enum tilecache_status tilecache_is_listing(const char *path, bool *out);
 
 /**
- * Gives the canonical form of a path or URL: a `file://` URL becomes a path, and a path stays as it
- * is. Fails for a URL that tilecache cannot read. `is_url` is NULL, or receives whether the result
- * is remote.
+ * Gives the canonical form of a path or URL: `file://` URLs become paths, and paths are unchanged.
+ * Fails for a URL that tilecache cannot read. `is_url`, if not NULL, is set if the file is remote.
  */
 enum tilecache_status tilecache_path_normalise(const char *path,
                                                bool *is_url,
@@ -248,10 +240,7 @@ enum tilecache_status tilecache_file_read(const char *path, struct tilecache_byt
  */
 typedef struct tilecache_image tilecache_image;
 
-/**
- * Opens a slide or a volume by its path or URL. If the file holds several images, the first is
- * opened.
- */
+/** Opens a slide or a volume by its path or URL. Of a file's images, the first is opened. */
 enum tilecache_status tilecache_image_open(const struct tilecache_cache *cache,
                                            const char *path,
                                            struct tilecache_image **out);
@@ -287,10 +276,7 @@ enum tilecache_status tilecache_image_open_many(const struct tilecache_cache *ca
                                                 struct tilecache_image **out,
                                                 enum tilecache_status *statuses);
 
-/**
- * Creates a copy of `image` whose level 0 has `mpp` micrometres per pixel, whatever the file says.
- * Close the two images separately.
- */
+/** Creates a separate image, like `image` but with `mpp` micrometres per level-0 pixel. */
 enum tilecache_status tilecache_image_override_mpp(const struct tilecache_image *image,
                                                    double mpp,
                                                    struct tilecache_image **out);
@@ -354,10 +340,7 @@ typedef struct tilecache_level_info {
   double downsample;
 } tilecache_level_info;
 
-/**
- * Gets the geometry of one level of a slide. A mask reports its slide's levels, but the tile size
- * of its own file.
- */
+/** Gets the geometry of a slide's level. A mask has its slide's levels, but its own tile size. */
 enum tilecache_status tilecache_image_get_level(const struct tilecache_image *image,
                                                 uint32_t level,
                                                 struct tilecache_level_info *out);
@@ -377,9 +360,8 @@ enum tilecache_status tilecache_image_get_numbers(const struct tilecache_image *
                                                   struct tilecache_image_numbers *out);
 
 /**
- * Gets the problems that did not stop a file from opening, one per line, to show to the user:
- * damage that may have cost a level or the mpp, or annotations that may be misplaced. The text is
- * empty if there are none.
+ * Gets the problems that did not stop a file from opening, one per line (empty if none), for the
+ * user: damage that may have cost a level or the mpp, or annotations that may be misplaced.
  */
 enum tilecache_status tilecache_image_get_warnings(const struct tilecache_image *image,
                                                    struct tilecache_bytes *out);
@@ -389,10 +371,7 @@ enum tilecache_status tilecache_image_get_warnings(const struct tilecache_image 
  * Images do not store their metadata, so each of these calls queries the daemon.
  */
 
-/**
- * Gets the text of one property, such as "openslide.objective-power". Fails with
- * TILECACHE_ERROR_NOT_FOUND if the image lacks the property.
- */
+/** Gets a property, such as "openslide.vendor", or fails with TILECACHE_ERROR_NOT_FOUND. */
 enum tilecache_status tilecache_property_get(const struct tilecache_cache *cache,
                                              const struct tilecache_image *image,
                                              const char *name,
@@ -443,10 +422,7 @@ enum tilecache_status tilecache_thumbnail_read(const struct tilecache_cache *cac
  * To read at an mpp, from another plane or with another fill value, use tilecache_batch_read().
  */
 
-/**
- * Gets the size in bytes of a region of `width` x `height` x `depth` pixels with all its channels.
- * Pass a `depth` of 1 for a slide.
- */
+/** Gets the size in bytes of a region with all its channels. Pass a `depth` of 1 for a slide. */
 enum tilecache_status tilecache_image_get_patch_size(const struct tilecache_image *image,
                                                      uint32_t width,
                                                      uint32_t height,
@@ -585,9 +561,8 @@ enum tilecache_status tilecache_image_get_patch_size_with(const struct tilecache
                                                           size_t *out);
 
 /**
- * Asks the daemon to decode patches at low priority, and returns without waiting. Patches are
- * accepted in order until their tiles would fill half the cache. `taken` is NULL, or receives the
- * number of patches that were accepted.
+ * Asks the daemon to decode patches at low priority, and returns at once. Patches are accepted in
+ * order until their tiles would fill half the cache. `taken`, if not NULL, receives how many were.
  */
 enum tilecache_status tilecache_batch_prefetch(const struct tilecache_cache *cache,
                                                const struct tilecache_patch *patches,
@@ -739,10 +714,7 @@ void tilecache_batches_close(struct tilecache_batches *batches);
  * chunk is decoded about once, while a batch still mixes many blocks.
  */
 
-/**
- * A set of patches grouped into blocks, for one thread at a time. Release it with
- * tilecache_blocks_close().
- */
+/** Patches grouped into blocks, for one thread at a time. Release with tilecache_blocks_close(). */
 typedef struct tilecache_blocks tilecache_blocks;
 
 /** Creates an empty set of patches. */
@@ -989,9 +961,8 @@ enum tilecache_status tilecache_mask_from_rings(const struct tilecache_image *sl
 
 /**
  * Creates a mask of `slide` from `size` bytes of (height, width, channels) samples, which are
- * copied with run-length encoding. `sample_type` is a tilecache_sample_type. The rule for the
- * aspect ratio is that of tilecache_image_pair_mask(). `name` identifies the mask in error
- * messages.
+ * copied with run-length encoding. `sample_type` is a tilecache_sample_type. The aspect ratio
+ * must be as for tilecache_image_pair_mask(). `name` identifies the mask in error messages.
  */
 enum tilecache_status tilecache_mask_from_pixels(const struct tilecache_image *slide,
                                                  const char *name,
@@ -1091,10 +1062,7 @@ enum tilecache_status tilecache_image_restore(const uint8_t *data,
  */
 enum tilecache_status tilecache_image_is_bound(const struct tilecache_image *image, bool *out);
 
-/**
- * Makes an image's levels final without reading pixels. Call this function before you rely on the
- * levels of an image that another release of tilecache saved.
- */
+/** Makes final the levels of an image that another release saved, without reading pixels. */
 enum tilecache_status tilecache_image_bind(const struct tilecache_cache *cache,
                                            const struct tilecache_image *image);
 
