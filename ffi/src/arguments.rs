@@ -24,10 +24,10 @@ pub unsafe fn c_string<'a>(text: *const c_char) -> Option<&'a OsStr> {
 
 fn check_array<T>(start: *const T, count: usize, name: &str) -> Result<()> {
     required((!start.is_null()).then_some(()), name)?;
-    let is_valid = count <= isize::MAX as usize / size_of::<T>() && start.is_aligned();
-    is_valid.then_some(()).ok_or_else(|| {
-        Error::invalid(format!("the {name} is misaligned, or has an impossible size"))
-    })
+    if count > isize::MAX as usize / size_of::<T>() || !start.is_aligned() {
+        return Err(Error::invalid(format!("the {name} is misaligned, or has an impossible size")));
+    }
+    Ok(())
 }
 
 /// # Safety

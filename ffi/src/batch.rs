@@ -95,7 +95,7 @@ unsafe fn parse_read_options(
 /// # Safety
 /// `patches` is null or holds `count` patches, whose images are null or open. The options are as
 /// for [`parse_read_options`].
-pub(crate) unsafe fn parse_request(
+pub(crate) unsafe fn parse_batch(
     patches: *const tilecache_patch,
     count: usize,
     options: Option<&tilecache_read_options>,
@@ -120,10 +120,8 @@ pub(crate) unsafe fn parse_request(
 
 /// Requires `statuses` with `fill_errors`, so that no patch is filled without the caller knowing.
 pub(crate) fn check_statuses(fill_errors: bool, statuses: *mut tilecache_status) -> Result<()> {
-    required(
-        (!fill_errors || !statuses.is_null()).then_some(()),
-        "array of statuses, which fill_errors needs,",
-    )
+    let is_valid = !fill_errors || !statuses.is_null();
+    required(is_valid.then_some(()), "array of statuses, which fill_errors needs,")
 }
 
 /// Reads `count` patches into `buffer`, back to back. Tiles that are not cached are decoded in
@@ -139,20 +137,9 @@ pub unsafe extern "C" fn tilecache_batch_read(
     buffer_size: usize,
     statuses: *mut tilecache_status,
 ) -> tilecache_status {
+    let read_with = tilecache_batch_read_with;
     // SAFETY: the `_with` function has the same contract, and accepts zero named options.
-    unsafe {
-        tilecache_batch_read_with(
-            cache,
-            patches,
-            count,
-            options,
-            null(),
-            0,
-            buffer,
-            buffer_size,
-            statuses,
-        )
-    }
+    unsafe { read_with(cache, patches, count, options, null(), 0, buffer, buffer_size, statuses) }
 }
 
 /// Like tilecache_batch_read(), with `more_count` named options:
@@ -178,17 +165,10 @@ pub unsafe extern "C" fn tilecache_batch_read_with(
 ) -> tilecache_status {
     // SAFETY: tilecache.h requires each array or buffer to have its stated length.
     catch_errors(|| unsafe {
-        let (patches, options) = parse_request(patches, count, options, more, more_count)?;
+        let (patches, options) = parse_batch(patches, count, options, more, more_count)?;
         check_statuses(options.fill_errors, statuses)?;
-        write_statuses(
-            &client(cache)?.read_batch(
-                &patches,
-                &options,
-                arguments::buffer(buffer.cast(), buffer_size)?,
-            )?,
-            statuses,
-            count,
-        );
+        let (client, out) = (client(cache)?, arguments::buffer(buffer.cast(), buffer_size)?);
+        write_statuses(&client.read_batch(&patches, &options, out)?, statuses, count);
         Ok(())
     })
 }
@@ -238,8 +218,7 @@ pub unsafe extern "C" fn tilecache_batch_prefetch_with(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
-        let (patches, options) =
-            unsafe { parse_request(patches, count, options, more, more_count) }?;
+        let (patches, options) = unsafe { parse_batch(patches, count, options, more, more_count) }?;
         let count = client(cache)?.prefetch(&patches, &options)?;
         if taken.is_some() { set_output(taken, count) } else { Ok(()) }
     })

@@ -11,10 +11,10 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr::{null, slice_from_raw_parts_mut};
 
-use tilecache_client::{Batches, Failures, ReadOptions, Result};
+use tilecache_client::{Batches, Failures, Result};
 
 use crate::arguments::{self, required, set_output};
-use crate::batch::{check_statuses, parse_request, tilecache_patch, tilecache_read_options};
+use crate::batch::{check_statuses, parse_batch, tilecache_patch, tilecache_read_options};
 use crate::cache::{client, tilecache_cache};
 use crate::error::{catch_errors, tilecache_status, write_statuses};
 use crate::option::tilecache_option;
@@ -23,15 +23,6 @@ use crate::option::tilecache_option;
 pub struct tilecache_batches {
     batches: Batches,
     fill_errors: bool,
-}
-
-fn start_iterator(
-    options: ReadOptions,
-    out: Option<&mut MaybeUninit<Box<tilecache_batches>>>,
-    begin: impl FnOnce(ReadOptions) -> Result<Batches>,
-) -> Result<()> {
-    let fill_errors = options.fill_errors;
-    set_output(out, Box::new(tilecache_batches { batches: begin(options)?, fill_errors }))
 }
 
 /// Creates an iterator over `count` patches in batches of `batch_size`. The last batch may be
@@ -66,9 +57,10 @@ pub unsafe extern "C" fn tilecache_batches_start_with(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
-        let (patches, options) =
-            unsafe { parse_request(patches, count, options, more, more_count) }?;
-        start_iterator(options, out, |options| client(cache)?.batches(patches, options, batch_size))
+        let (patches, options) = unsafe { parse_batch(patches, count, options, more, more_count) }?;
+        let fill_errors = options.fill_errors;
+        let batches = client(cache)?.batches(patches, options, batch_size)?;
+        set_output(out, Box::new(tilecache_batches { batches, fill_errors }))
     })
 }
 
@@ -88,13 +80,12 @@ pub unsafe extern "C" fn tilecache_batches_start_sized(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
-        let (patches, options) =
-            unsafe { parse_request(patches, count, options, more, more_count) }?;
+        let (patches, options) = unsafe { parse_batch(patches, count, options, more, more_count) }?;
         // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let sizes = unsafe { arguments::array(sizes, batch_count, "array of sizes") }?;
-        start_iterator(options, out, |options| {
-            client(cache)?.batches_of_sizes(patches, options, sizes)
-        })
+        let fill_errors = options.fill_errors;
+        let batches = client(cache)?.batches_of_sizes(patches, options, sizes)?;
+        set_output(out, Box::new(tilecache_batches { batches, fill_errors }))
     })
 }
 

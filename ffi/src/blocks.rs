@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use tilecache_client::{Blocks, Error};
 
 use crate::arguments::{self, required, set_output};
-use crate::batch::{parse_request, tilecache_patch, tilecache_read_options};
+use crate::batch::{parse_batch, tilecache_patch, tilecache_read_options};
 use crate::error::{catch_errors, tilecache_status};
 use crate::option::tilecache_option;
 
@@ -37,8 +37,7 @@ pub unsafe extern "C" fn tilecache_blocks_add(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
-        let (patches, options) =
-            unsafe { parse_request(patches, count, options, more, more_count) }?;
+        let (patches, options) = unsafe { parse_batch(patches, count, options, more, more_count) }?;
         required(blocks, "set of blocks")?.0.add(&patches, &options)
     })
 }
@@ -61,11 +60,9 @@ pub unsafe extern "C" fn tilecache_blocks_shuffle(
         let is_dense = required(is_dense, "output pointer")?;
         // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let out = unsafe { arguments::buffer(order, capacity) }?;
-        let out = out.get_mut(..blocks.len()).ok_or_else(|| {
-            let count = blocks.len();
-            Error::invalid(format!("the order needs room for {count} numbers"))
-        })?;
-        out.copy_from_slice(&blocks.order(seed, window));
+        let count = blocks.len();
+        let too_short = || Error::invalid(format!("the order needs room for {count} numbers"));
+        out.get_mut(..count).ok_or_else(too_short)?.copy_from_slice(&blocks.order(seed, window));
         set_output(Some(is_dense), blocks.is_dense())
     })
 }

@@ -21,10 +21,9 @@ impl tilecache_bytes {
 impl Drop for tilecache_bytes {
     fn drop(&mut self) {
         if !self.data.is_null() {
+            let bytes = std::ptr::slice_from_raw_parts_mut(self.data, self.size + 1);
             // SAFETY: `new` made the pointer from a boxed slice of `size + 1` bytes.
-            drop(unsafe {
-                Box::from_raw(std::ptr::slice_from_raw_parts_mut(self.data, self.size + 1))
-            });
+            drop(unsafe { Box::from_raw(bytes) });
         }
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use tilecache_client::{Address, Client, ConnectOptions, Error, Result};
+use tilecache_protocol::size::parse_size;
 use tilecache_server::{Background, Config, Server};
 
 use crate::arguments::{c_string, required, set_output};
@@ -54,10 +55,8 @@ pub unsafe extern "C" fn tilecache_cache_connect(
                 ))
             })?;
         }
-        set_output(
-            out,
-            Box::new(tilecache_cache { client: Client::connect(options)?, _daemon: None }),
-        )
+        let client = Client::connect(options)?;
+        set_output(out, Box::new(tilecache_cache { client, _daemon: None }))
     })
 }
 
@@ -79,10 +78,8 @@ pub extern "C" fn tilecache_cache_start(
         let daemon = Server::bind(config)?.spawn()?;
         options.address = daemon.address().clone();
         options.autostart = false;
-        set_output(
-            out,
-            Box::new(tilecache_cache { client: Client::connect(options)?, _daemon: Some(daemon) }),
-        )
+        let client = Client::connect(options)?;
+        set_output(out, Box::new(tilecache_cache { client, _daemon: Some(daemon) }))
     })
 }
 
@@ -93,10 +90,8 @@ pub extern "C" fn tilecache_cache_get_socket(
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        set_output(
-            out,
-            tilecache_bytes::new(client(cache)?.options().address.as_os_str().as_bytes()),
-        )
+        let address = &client(cache)?.options().address;
+        set_output(out, tilecache_bytes::new(address.as_os_str().as_bytes()))
     })
 }
 
@@ -127,10 +122,5 @@ pub unsafe extern "C" fn tilecache_size_parse(
 ) -> tilecache_status {
     // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
     let size = unsafe { c_string(size) };
-    catch_errors(|| {
-        set_output(
-            out,
-            tilecache_protocol::size::parse_size(&required(size, "size")?.to_string_lossy())?,
-        )
-    })
+    catch_errors(|| set_output(out, parse_size(&required(size, "size")?.to_string_lossy())?))
 }

@@ -83,13 +83,9 @@ pub(crate) fn catch_errors(body: impl FnOnce() -> Result<()>) -> tilecache_statu
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
         Err(Error::new(ErrorKind::Internal, "a bug in tilecache: see standard error"))
     });
-    result.map_or_else(
-        |error| {
-            let _ = LAST_ERROR.try_with(|last| last.replace(details_of(&error)));
-            status_of(&error)
-        },
-        |()| TILECACHE_OK,
-    )
+    let Err(error) = result else { return TILECACHE_OK };
+    let _ = LAST_ERROR.try_with(|last| last.replace(details_of(&error)));
+    status_of(&error)
 }
 
 /// Writes a status for each patch or file, and saves the details for `tilecache_error_get_patch`.

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::ffi::c_char;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::path::Path;
 use std::rc::Rc;
 
-use tilecache_client::{Error, Location, Result, check_interrupt};
+use tilecache_client::{Error, Result, check_interrupt};
 use tilecache_formats::{from_io, read_file};
 
 use crate::find::parse_location;
@@ -14,24 +15,9 @@ use crate::find::parse_location;
 /// The size of the read buffer. The interrupt check runs each time the buffer is refilled.
 const BUFFER_BYTES: usize = 1 << 20;
 
-pub(crate) trait ReadSeek: Read + Seek {}
+trait ReadSeek: Read + Seek {}
 
 impl<T: Read + Seek> ReadSeek for T {}
-
-/// Opens a local file for streaming, or downloads a remote file whole.
-///
-/// # Safety
-/// `path` is null or a C string.
-pub(crate) unsafe fn open(path: *const c_char) -> Result<(Location, Box<dyn ReadSeek>)> {
-    // SAFETY: the caller guarantees that `path` is null or a C string.
-    let (context, path) = unsafe { parse_location(path) }?;
-    if path.is_url() {
-        let bytes = read_file(&context, path.name())?;
-        return Ok((path, Box::new(Cursor::new(bytes))));
-    }
-    let file = File::open(path.name()).map_err(|cause| from_io(cause).at(&path))?;
-    Ok((path, Box::new(file)))
-}
 
 /// A reader that runs the thread's interrupt check before each read, and records why a read failed.
 pub(crate) struct InterruptibleReader {
@@ -57,15 +43,24 @@ impl Seek for InterruptibleReader {
     }
 }
 
-/// Runs `parse` on the stream. If a read fails or is interrupted, that error replaces the parser's
-/// result, since a parser may swallow it or report it as damage.
-pub(crate) fn parse_interruptibly<T>(
-    location: &Location,
-    stream: Box<dyn ReadSeek>,
-    parse: impl FnOnce(BufReader<InterruptibleReader>) -> Result<T>,
+/// Runs `parse` on a local file, or on a remote file that is downloaded whole. A failed or
+/// interrupted read overrides the result, since a parser may swallow it or report it as damage.
+///
+/// # Safety
+/// `path` is null or a C string.
+pub(crate) unsafe fn parse_file<T>(
+    path: *const c_char,
+    parse: impl FnOnce(&Path, BufReader<InterruptibleReader>) -> Result<T>,
 ) -> Result<T> {
+    // SAFETY: the caller guarantees that `path` is null or a C string.
+    let (context, path) = unsafe { parse_location(path) }?;
+    let stream: Box<dyn ReadSeek> = if path.is_url() {
+        Box::new(Cursor::new(read_file(&context, path.name())?))
+    } else {
+        Box::new(File::open(path.name()).map_err(|cause| from_io(cause).at(&path))?)
+    };
     let failure = Rc::new(Cell::new(None));
     let reader = InterruptibleReader { stream, failure: failure.clone() };
-    let parsed = parse(BufReader::with_capacity(BUFFER_BYTES, reader));
-    failure.take().map_or(parsed, |error| Err(error.at(location)))
+    let parsed = parse(path.name(), BufReader::with_capacity(BUFFER_BYTES, reader));
+    failure.take().map_or(parsed, |error| Err(error.at(&path)))
 }

@@ -84,8 +84,7 @@ pub unsafe extern "C" fn tilecache_path_normalise(
     catch_errors(|| {
         // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
         let path = Location::parse(Path::new(required(unsafe { c_string(path) }, "path")?))?;
-        let out = required(out, "output pointer")?;
-        out.write(tilecache_bytes::new(path.expose().as_os_str().as_encoded_bytes().to_vec()));
+        set_output(out, tilecache_bytes::new(path.expose().as_os_str().as_encoded_bytes()))?;
         is_url.map_or(Ok(()), |out| set_output(Some(out), path.is_url()))
     })
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use tilecache_client::{Error, ImageKind, ImageNumbers, Result, SampleType};
+use tilecache_client::{Error, ImageKind, ImageNumbers, Level, Result, SampleType};
 
 use crate::arguments::set_output;
 use crate::bytes::tilecache_bytes;
@@ -90,26 +90,21 @@ pub extern "C" fn tilecache_image_get_info(
             ([x, y, z], info.channels, info.planes)
         };
         let mut format = [0; 32];
-        format[..31]
-            .iter_mut()
-            .zip(info.format.bytes())
-            .for_each(|(to, from)| *to = from as c_char);
-        let mpp = image.mpp().unwrap_or_default();
-        let affine = info.affine.as_deref().copied().unwrap_or_default();
-        set_output(
-            out,
-            tilecache_image_info {
-                size,
-                channels,
-                levels: image.levels().len() as u32,
-                planes,
-                sample_type: info.sample_type.into(),
-                is_volume,
-                mpp,
-                affine,
-                format,
-            },
-        )
+        for (to, from) in format[..31].iter_mut().zip(info.format.bytes()) {
+            *to = from as c_char;
+        }
+        let info = tilecache_image_info {
+            size,
+            channels,
+            levels: image.levels().len() as u32,
+            planes,
+            sample_type: info.sample_type.into(),
+            is_volume,
+            mpp: image.mpp().unwrap_or_default(),
+            affine: info.affine.as_deref().copied().unwrap_or_default(),
+            format,
+        };
+        set_output(out, info)
     })
 }
 
@@ -141,19 +136,10 @@ pub extern "C" fn tilecache_image_get_level(
         let found = image.levels().get(level as usize).ok_or_else(|| {
             Error::invalid(format!("{}: there is no level {level}", image.location()))
         })?;
-        let [width, height, _] = found.size;
+        let Level { size: [width, height, _], downsample, .. } = *found;
         let stored = &image.info().levels;
         let [tile_width, tile_height, _] = stored[(level as usize).min(stored.len() - 1)].tile;
-        set_output(
-            out,
-            tilecache_level_info {
-                width,
-                height,
-                tile_width,
-                tile_height,
-                downsample: found.downsample,
-            },
-        )
+        set_output(out, tilecache_level_info { width, height, tile_width, tile_height, downsample })
     })
 }
 

@@ -6,13 +6,14 @@
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
+use std::path::Path;
 
-use tilecache_client::{AnnotationOptions, Classes, Image, Result, Ring};
+use tilecache_client::{AnnotationOptions, Classes, Result, Ring};
 
 use crate::arguments::{array, c_string, required, set_output};
 use crate::cache::{client, tilecache_cache};
 use crate::error::{catch_errors, tilecache_status};
-use crate::file;
+use crate::file::parse_file;
 use crate::image::{image_ref, set_image, tilecache_image};
 use crate::info::parse_sample_type;
 
@@ -71,12 +72,11 @@ pub unsafe extern "C" fn tilecache_mask_from_annotations(
             // SAFETY: tilecache.h requires `offset` to point to an x and a y.
             options.offset = unsafe { array(offset, 2, "offset") }?.try_into().ok();
         }
-        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
-        let (path, file) = unsafe { file::open(path) }?;
-        let read = |file| {
-            client(cache)?.mask_from_annotations(image_ref(slide)?, path.name(), file, &options)
+        let parse = |name: &Path, file| {
+            client(cache)?.mask_from_annotations(image_ref(slide)?, name, file, &options)
         };
-        set_image(out, file::parse_interruptibly(&path, file, read)?)
+        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+        set_image(out, unsafe { parse_file(path, parse) }?)
     })
 }
 
@@ -145,10 +145,8 @@ pub unsafe extern "C" fn tilecache_mask_from_pixels(
         let pixels = unsafe { array(pixels.cast(), size, "array of pixels") }?;
         let sample_type = parse_sample_type(sample_type)?;
         let slide = image_ref(slide)?;
-        set_image(
-            out,
-            slide.mask_from_pixels(name, pixels, [width, height], channels, sample_type)?,
-        )
+        let mask = slide.mask_from_pixels(name, pixels, [width, height], channels, sample_type)?;
+        set_image(out, mask)
     })
 }
 
@@ -160,23 +158,9 @@ pub unsafe extern "C" fn tilecache_mask_from_png(
     path: *const c_char,
     out: Option<&mut MaybeUninit<Box<tilecache_image>>>,
 ) -> tilecache_status {
-    catch_errors(|| {
-        // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
-        let (path, file) = unsafe { file::open(path) }?;
-        set_image(
-            out,
-            file::parse_interruptibly(&path, file, |file| {
-                image_ref(slide)?.mask_from_png(path.name(), file)
-            })?,
-        )
-    })
-}
-
-fn set_optional_image(
-    out: Option<&mut MaybeUninit<Option<Box<tilecache_image>>>>,
-    image: Option<Image>,
-) -> Result<()> {
-    set_output(out, image.map(|image| Box::new(tilecache_image(image))))
+    let parse = |name: &Path, file| image_ref(slide)?.mask_from_png(name, file);
+    // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
+    catch_errors(|| set_image(out, unsafe { parse_file(path, parse) }?))
 }
 
 /// Creates a single-channel mask from an RGB mask whose pixels are all grey or pure red. For any
@@ -189,7 +173,8 @@ pub extern "C" fn tilecache_mask_merge_channels(
     out: Option<&mut MaybeUninit<Option<Box<tilecache_image>>>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        set_optional_image(out, client(cache)?.mask_with_one_channel(image_ref(mask)?)?)
+        let merged = client(cache)?.mask_with_one_channel(image_ref(mask)?)?;
+        set_output(out, merged.map(tilecache_image).map(Box::new))
     })
 }
 
@@ -202,9 +187,7 @@ pub extern "C" fn tilecache_mask_convert(
     out: Option<&mut MaybeUninit<Option<Box<tilecache_image>>>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        set_optional_image(
-            out,
-            image_ref(mask)?.mask_with_sample_type(parse_sample_type(sample_type)?)?,
-        )
+        let converted = image_ref(mask)?.mask_with_sample_type(parse_sample_type(sample_type)?)?;
+        set_output(out, converted.map(tilecache_image).map(Box::new))
     })
 }

@@ -23,21 +23,14 @@ pub unsafe extern "C" fn tilecache_property_get(
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
     catch_errors(|| {
+        let image = image_ref(image)?;
         // SAFETY: tilecache.h requires `name` to be NULL or zero-terminated.
-        let (image, name) =
-            (image_ref(image)?, required(unsafe { c_string(name) }, "name")?.to_string_lossy());
-        let missing = || {
-            Error::new(
-                ErrorKind::NotFound,
-                format!("{}: there is no property {name:?}", image.location()),
-            )
-        };
-        set_output(
-            out,
-            tilecache_bytes::new(
-                client(cache)?.metadata(image)?.properties.remove(&*name).ok_or_else(missing)?,
-            ),
-        )
+        let name = required(unsafe { c_string(name) }, "name")?.to_string_lossy();
+        let value = client(cache)?.metadata(image)?.properties.remove(&*name).ok_or_else(|| {
+            let message = format!("{}: there is no property {name:?}", image.location());
+            Error::new(ErrorKind::NotFound, message)
+        })?;
+        set_output(out, tilecache_bytes::new(value))
     })
 }
 
@@ -50,12 +43,8 @@ pub extern "C" fn tilecache_metadata_get_json(
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        set_output(
-            out,
-            tilecache_bytes::new(
-                serde_json::json!(client(cache)?.metadata(image_ref(image)?)?).to_string(),
-            ),
-        )
+        let metadata = client(cache)?.metadata(image_ref(image)?)?;
+        set_output(out, tilecache_bytes::new(serde_json::json!(metadata).to_string()))
     })
 }
 
@@ -67,12 +56,8 @@ pub extern "C" fn tilecache_icc_profile_read(
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        set_output(
-            out,
-            tilecache_bytes::new(
-                client(cache)?.icc_profile(image_ref(image)?)?.unwrap_or_default(),
-            ),
-        )
+        let profile = client(cache)?.icc_profile(image_ref(image)?)?;
+        set_output(out, tilecache_bytes::new(profile.unwrap_or_default()))
     })
 }
 
@@ -108,12 +93,10 @@ pub unsafe extern "C" fn tilecache_associated_read(
     out: Option<&mut MaybeUninit<tilecache_associated>>,
 ) -> tilecache_status {
     catch_errors(|| {
+        let (client, image) = (client(cache)?, image_ref(image)?);
         // SAFETY: tilecache.h requires `name` to be NULL or zero-terminated.
-        let found = client(cache)?.associated_image(
-            image_ref(image)?,
-            &required(unsafe { c_string(name) }, "name")?.to_string_lossy(),
-        )?;
-        set_output(out, found.into())
+        let name = required(unsafe { c_string(name) }, "name")?.to_string_lossy();
+        set_output(out, client.associated_image(image, &name)?.into())
     })
 }
 

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use crate::arguments::set_output;
-use crate::batch::{parse_request, tilecache_patch, tilecache_read_options};
+use crate::batch::{parse_batch, tilecache_patch, tilecache_read_options};
 use crate::bytes::tilecache_bytes;
 use crate::cache::{client, tilecache_cache};
 use crate::error::{catch_errors, tilecache_status};
@@ -30,18 +30,14 @@ pub unsafe extern "C" fn tilecache_preview_draw(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
-        let (patches, options) =
-            unsafe { parse_request(patches, count, options, more, more_count) }?;
+        let (patches, options) = unsafe { parse_batch(patches, count, options, more, more_count) }?;
         // SAFETY: tilecache.h requires a tissue bitmap to hold all its rows.
         let tissue = tissue.map(|tissue| unsafe { tissue.borrow() }).transpose()?;
         let mask = mask.map(|mask| &mask.0);
-        let picture = client(cache)?
-            .preview(image_ref(slide)?, tissue.as_ref(), mask, &patches, &options)?
-            .picture;
+        let (client, slide) = (client(cache)?, image_ref(slide)?);
+        let picture = client.preview(slide, tissue.as_ref(), mask, &patches, &options)?.picture;
         let [width, height] = picture.size().map(|side| side as u32);
-        set_output(
-            out,
-            tilecache_picture { pixels: tilecache_bytes::new(picture.pixels()), width, height },
-        )
+        let pixels = tilecache_bytes::new(picture.pixels());
+        set_output(out, tilecache_picture { pixels, width, height })
     })
 }

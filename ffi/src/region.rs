@@ -44,11 +44,8 @@ pub unsafe extern "C" fn tilecache_region_read(
         // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let out = unsafe { arguments::buffer(buffer.cast(), buffer_size) }?;
         image.expect(ImageKind::Slide)?;
-        client(cache)?.read_into(
-            &Patch::new(image, [x, y]).level(level),
-            &ReadOptions::new([width, height]),
-            out,
-        )
+        let patch = Patch::new(image, [x, y]).level(level);
+        client(cache)?.read_into(&patch, &ReadOptions::new([width, height]), out)
     })
 }
 
@@ -94,10 +91,7 @@ pub unsafe extern "C" fn tilecache_volume_read(
         // SAFETY: tilecache.h requires each array or buffer to have its stated length.
         let out = unsafe { arguments::buffer(buffer.cast(), buffer_size) }?;
         image.expect(ImageKind::Volume)?;
-        client(cache)?.read_into(
-            &Patch::new(image, [i, j, k]),
-            &ReadOptions::new([size_i, size_j, size_k]),
-            out,
-        )
+        let patch = Patch::new(image, [i, j, k]);
+        client(cache)?.read_into(&patch, &ReadOptions::new([size_i, size_j, size_k]), out)
     })
 }

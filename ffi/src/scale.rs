@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use tilecache_client::{ImageKind, ReadOptions};
+use tilecache_client::{ImageKind, ReadOptions, Stored};
 
 use crate::arguments::set_output;
 use crate::batch::apply_named_options;
@@ -42,16 +42,9 @@ pub unsafe extern "C" fn tilecache_image_get_stored(
         // SAFETY: tilecache.h requires named options to match their count and hold C strings.
         let options =
             unsafe { apply_named_options(ReadOptions::new([width, height]), more, more_count) }?;
-        let stored = image.stored_at_mpp(mpp, &options)?;
-        set_output(
-            out,
-            tilecache_stored {
-                downsample: stored.downsample,
-                level: stored.level,
-                is_halved: stored.is_halved,
-                is_tolerated: stored.is_tolerated,
-            },
-        )
+        let Stored { downsample, level, is_halved, is_tolerated, .. } =
+            image.stored_at_mpp(mpp, &options)?;
+        set_output(out, tilecache_stored { downsample, level, is_halved, is_tolerated })
     })
 }
 

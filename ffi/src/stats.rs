@@ -35,30 +35,18 @@ pub extern "C" fn tilecache_stats_get(
     out: Option<&mut MaybeUninit<tilecache_stats>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        let tilecache_client::Stats {
-            hits,
-            misses,
-            patches,
-            tiles_decoded,
-            evictions,
-            errors,
-            pinned,
-            clients,
-            ..
-        } = client(cache)?.stats()?;
-        set_output(
-            out,
-            tilecache_stats {
-                hits,
-                misses,
-                patches,
-                tiles_decoded,
-                evictions,
-                errors,
-                pinned,
-                clients,
-            },
-        )
+        let all = client(cache)?.stats()?;
+        let stats = tilecache_stats {
+            hits: all.hits,
+            misses: all.misses,
+            patches: all.patches,
+            tiles_decoded: all.tiles_decoded,
+            evictions: all.evictions,
+            errors: all.errors,
+            pinned: all.pinned,
+            clients: all.clients,
+        };
+        set_output(out, stats)
     })
 }
 
@@ -69,9 +57,7 @@ pub extern "C" fn tilecache_stats_get_json(
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        set_output(
-            out,
-            tilecache_bytes::new(serde_json::json!(client(cache)?.stats()?).to_string()),
-        )
+        let stats = client(cache)?.stats()?;
+        set_output(out, tilecache_bytes::new(serde_json::json!(stats).to_string()))
     })
 }

@@ -1,6 +1,7 @@
 //! Finding tissue
 
 use std::mem::MaybeUninit;
+use std::ptr::null;
 
 use tilecache_client::{Result, Tissue, TissueOptions};
 
@@ -59,9 +60,7 @@ pub extern "C" fn tilecache_tissue_find(
     out: Option<&mut MaybeUninit<tilecache_picture>>,
 ) -> tilecache_status {
     // SAFETY: a null array of zero options is valid.
-    unsafe {
-        tilecache_tissue_find_with(cache, slide, width, height, std::ptr::null(), 0, damage, out)
-    }
+    unsafe { tilecache_tissue_find_with(cache, slide, width, height, null(), 0, damage, out) }
 }
 
 fn to_picture(tissue: &Tissue) -> tilecache_picture {
@@ -121,9 +120,7 @@ pub extern "C" fn tilecache_tissue_from_mask(
     out: Option<&mut MaybeUninit<tilecache_picture>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        set_output(
-            out,
-            to_picture(&client(cache)?.tissue_from_mask(image_ref(mask)?, [width, height])?),
-        )
+        let tissue = client(cache)?.tissue_from_mask(image_ref(mask)?, [width, height])?;
+        set_output(out, to_picture(&tissue))
     })
 }

@@ -44,15 +44,8 @@ pub extern "C" fn tilecache_view_open(
     out: Option<&mut MaybeUninit<Box<tilecache_view>>>,
 ) -> tilecache_status {
     catch_errors(|| {
-        set_output(
-            out,
-            Box::new(tilecache_view(client(cache)?.view(
-                image_ref(image)?,
-                level,
-                [column, row],
-                plane,
-            )?)),
-        )
+        let view = client(cache)?.view(image_ref(image)?, level, [column, row], plane)?;
+        set_output(out, Box::new(tilecache_view(view)))
     })
 }
 
@@ -64,18 +57,10 @@ pub extern "C" fn tilecache_view_get_info(
 ) -> tilecache_status {
     catch_errors(|| {
         let view = &required(view, "view")?.0;
-        let bytes = view.bytes();
+        let (data, size) = (view.bytes().as_ptr().cast(), view.bytes().len());
         let [width, height] = view.size();
-        set_output(
-            out,
-            tilecache_view_info {
-                data: bytes.as_ptr().cast(),
-                size: bytes.len(),
-                width,
-                height,
-                is_pinned: view.is_pinned(),
-            },
-        )
+        let is_pinned = view.is_pinned();
+        set_output(out, tilecache_view_info { data, size, width, height, is_pinned })
     })
 }
 

@@ -34,11 +34,9 @@ impl Classes {
 
     fn check(&self, contours: &[Contour]) -> Result<()> {
         let mut seen = HashSet::new();
-        let outlines = contours
-            .iter()
-            .filter(|contour| contour.has_area() && !contour.is_hole)
-            .map(|contour| &*contour.class);
-        let mut unmapped: Vec<_> = outlines
+        let outlines = contours.iter().filter(|contour| contour.has_area() && !contour.is_hole);
+        let classes = outlines.map(|contour| &*contour.class);
+        let mut unmapped: Vec<_> = classes
             .filter(|class| self.label(class).is_none() && seen.insert(&class.name))
             .collect();
         if unmapped.is_empty() {

@@ -82,12 +82,8 @@ impl Features {
         if qupath.iter().any(Option::is_some) {
             self.parsed.coordinates = Coordinates::QuPath;
         }
-        let children = [
-            feature.children,
-            feature.child_objects,
-            properties.children,
-            properties.child_objects,
-        ];
+        let Properties { children, child_objects, .. } = properties;
+        let children = [feature.children, feature.child_objects, children, child_objects];
         match feature.geometry {
             Some(Objects(geometry)) => {
                 let mut geometry = geometry.checked()?;

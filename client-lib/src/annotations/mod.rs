@@ -69,11 +69,8 @@ pub fn read(file: impl Read) -> Result<Annotations> {
         (head, bytes) = peek(MultiGzDecoder::new(bytes))?;
     }
     let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder
-        .encoding(xml::declared_encoding(&head))
-        .bom_override(true)
-        .utf8_passthru(true)
-        .strip_bom(true);
+    let encoding = xml::declared_encoding(&head);
+    decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
     let (head, mut text) = peek(decoder.build(bytes))?;
     let head = String::from_utf8_lossy(&head);
     match head.trim_start().chars().next() {

@@ -102,9 +102,8 @@ pub fn rectangle(centre: Point, [width, height]: Point, angle: f64) -> Vec<Point
 }
 
 pub fn ellipse(centre: Point, [width, height]: Point, angle: f64) -> Vec<Point> {
-    let corners = (4.0 * width.abs().max(height.abs()))
-        .clamp(MIN_ELLIPSE_CORNERS, MAX_ELLIPSE_CORNERS)
-        .ceil();
+    let diameter = width.abs().max(height.abs());
+    let corners = (4.0 * diameter).clamp(MIN_ELLIPSE_CORNERS, MAX_ELLIPSE_CORNERS).ceil();
     let point = |number: u32| {
         let (sin, cos) = (std::f64::consts::TAU * f64::from(number) / corners).sin_cos();
         [cos * width / 2.0, sin * height / 2.0]

@@ -88,11 +88,8 @@ pub fn find_unnested<'a, 'i>(
 fn may_be_thousands(text: &str) -> bool {
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     text.split_once(',').is_some_and(|(high, low)| {
-        (1..=3).contains(&high.len())
-            && !high.starts_with('0')
-            && low.len() == 3
-            && is_digits(high)
-            && is_digits(low)
+        let has_group_sizes = (1..=3).contains(&high.len()) && low.len() == 3;
+        has_group_sizes && !high.starts_with('0') && is_digits(high) && is_digits(low)
     })
 }
 

@@ -64,15 +64,9 @@ fn mixed_buffers_error() -> Error {
 impl Batches {
     fn new(schedule: Schedule) -> Result<Self> {
         let schedule = Arc::new(schedule);
-        Ok(Self {
-            pool: WorkerPool::new(schedule.clone(), 0)?,
-            schedule,
-            delivered: 0,
-            ring: VecDeque::new(),
-            owned: VecDeque::new(),
-            spare: Vec::new(),
-            has_ended: false,
-        })
+        let pool = WorkerPool::new(schedule.clone(), 0)?;
+        let (ring, owned, spare) = (VecDeque::new(), VecDeque::new(), Vec::new());
+        Ok(Self { pool, schedule, delivered: 0, ring, owned, spare, has_ended: false })
     }
 
     /// The number of patches in the next batch, or zero at the end.

@@ -90,7 +90,7 @@ impl Client {
     }
 
     pub(crate) fn open_selection(&self, path: &Location, selection: Selection) -> Result<Image> {
-        let opened = expect_opened(self.query(self.open_query(path, selection)))?;
+        let opened = expect_opened(self.query(self.daemon.open_query(path, selection)))?;
         Image::new(path.clone(), selection, opened)
     }
 
@@ -138,14 +138,12 @@ impl Client {
                 }
             }
         })?;
+        let ends_call =
+            |error: &Error| matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted);
         // If the daemon died, open the rest one by one, to identify a file that crashes it.
         for index in (0..count).filter(|&index| !has_reply[index]) {
             match expect_opened(self.query(query(index))) {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted) =>
-                {
-                    return Err(error);
-                }
+                Err(error) if ends_call(&error) => return Err(error),
                 result => on_reply(index, result),
             }
         }
@@ -167,7 +165,7 @@ impl Client {
             let path = resolve_location(path.as_ref()).map(|path| locations.push((index, path)));
             images.push(path.err().map(Err));
         }
-        let query = |index: usize| self.open_query(&locations[index].1, selection);
+        let query = |index: usize| self.daemon.open_query(&locations[index].1, selection);
         self.open_each(locations.len(), query, |index, result| {
             let (position, path) = &locations[index];
             images[*position] =
@@ -176,19 +174,15 @@ impl Client {
         Ok(images.into_iter().flatten().collect())
     }
 
-    fn open_query(&self, path: &Location, selection: Selection) -> Query {
-        Query::open(path, selection, &self.daemon.openslide_search, self.daemon.options.timeout)
-    }
-
     /// Returns an image's properties and the names of its associated images.
     pub fn metadata(&self, image: &Image) -> Result<Metadata> {
         if image.labels().is_some() {
             return Ok(Metadata::default());
         }
-        let QueryReply::Metadata(metadata) = self.query_image(image, QueryKind::Metadata)? else {
-            return Err(unexpected_reply());
-        };
-        Ok(metadata)
+        match self.query_image(image, QueryKind::Metadata)? {
+            QueryReply::Metadata(metadata) => Ok(metadata),
+            _ => Err(unexpected_reply()),
+        }
     }
 
     /// Returns an image's ICC profile, if it has one.
@@ -196,22 +190,19 @@ impl Client {
         if image.labels().is_some() {
             return Ok(None);
         }
-        let QueryReply::IccProfile(profile) = self.query_image(image, QueryKind::IccProfile)?
-        else {
-            return Err(unexpected_reply());
-        };
-        Ok(profile)
+        match self.query_image(image, QueryKind::IccProfile)? {
+            QueryReply::IccProfile(profile) => Ok(profile),
+            _ => Err(unexpected_reply()),
+        }
     }
 
     /// Decodes a slide's label, macro or thumbnail image.
     pub fn associated_image(&self, image: &Image, name: &str) -> Result<AssociatedImage> {
         let name = name.chars().take(256).collect();
-        let QueryReply::Associated(decoded) =
-            self.query_image(image, QueryKind::Associated(name))?
-        else {
-            return Err(unexpected_reply());
-        };
-        Ok(decoded)
+        match self.query_image(image, QueryKind::Associated(name))? {
+            QueryReply::Associated(decoded) => Ok(decoded),
+            _ => Err(unexpected_reply()),
+        }
     }
 
     /// Returns the daemon's counters.
@@ -230,9 +221,9 @@ impl Client {
         self.daemon.stop()
     }
 
-    fn query_image(&self, image: &Image, question: QueryKind) -> Result<QueryReply> {
+    fn query_image(&self, image: &Image, kind: QueryKind) -> Result<QueryReply> {
         image.expect_file()?;
-        self.query(self.daemon.image_query(image, question))
+        self.query(self.daemon.image_query(image, kind))
     }
 
     fn query(&self, query: Query) -> Result<QueryReply> {

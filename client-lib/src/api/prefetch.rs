@@ -55,8 +55,8 @@ impl Client {
             scan: &mut ScanDetector::default(),
             deadline: self.daemon.deadline(),
         };
-        let forgotten = connection.state.take_forgotten()?;
-        sender.bind(connection, &accepted, &forgotten)?;
+        let stale_ids = connection.state.take_stale_ids()?;
+        sender.bind(connection, &accepted, &stale_ids)?;
         for (index, plan) in accepted.iter().enumerate() {
             sender.send(connection, plan, plans.get(index + 1), 0)?;
         }

@@ -4,10 +4,8 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use tilecache_protocol::install::OpenSlideSearch;
-use tilecache_protocol::message::{OpenedImage, Query, QueryKind};
+use tilecache_protocol::message::OpenedImage;
 use tilecache_protocol::{
     Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind, ImageNumbers,
     Level, Location, Result, ScannedArea, Selection, VERSION,
@@ -74,7 +72,7 @@ impl Image {
     }
 
     #[inline]
-    pub(super) fn descriptor(&self) -> &Descriptor {
+    pub(crate) fn descriptor(&self) -> &Descriptor {
         &self.0.contents.descriptor
     }
 
@@ -157,15 +155,12 @@ impl Image {
 
     /// Returns an error unless the image is of the given kind.
     pub fn expect(&self, kind: ImageKind) -> Result<()> {
-        match self.info().kind {
-            found if found == kind => Ok(()),
-            ImageKind::Slide => {
-                Err(self.invalid("it is a slide, not a volume: use `open` and `read_region`"))
-            }
-            ImageKind::Volume => {
-                Err(self.invalid("it is a volume, not a slide: use `open_volume` and `read`"))
-            }
-        }
+        let advice = match self.info().kind {
+            found if found == kind => return Ok(()),
+            ImageKind::Slide => "it is a slide, not a volume: use `open` and `read_region`",
+            ImageKind::Volume => "it is a volume, not a slide: use `open_volume` and `read`",
+        };
+        Err(self.invalid(advice))
     }
 
     /// Serialises the handle, so that another process or host can use [`Self::from_bytes`].
@@ -176,11 +171,9 @@ impl Image {
     /// Restores a saved handle, without touching the file or a daemon. A handle from another
     /// release may get different levels at its first read: see [`Self::is_bound`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let mut contents = stored::decode(bytes).filter(has_valid_labels).ok_or_else(|| {
-            Error::invalid(
-                "these bytes are not a saved tilecache handle, or a later release saved it",
-            )
-        })?;
+        let message = "these bytes are not a saved tilecache handle, or a later release saved it";
+        let contents = stored::decode(bytes).filter(has_valid_labels);
+        let mut contents = contents.ok_or_else(|| Error::invalid(message))?;
         // The saved id would let this job read with the credentials of the job that saved it.
         if contents.descriptor.location.is_url() {
             contents.id = 0;
@@ -245,18 +238,6 @@ impl Image {
     /// How `level` of [`Self::levels`] is decoded at half resolution, or `None` if it cannot be.
     pub(crate) fn halving(&self, level: usize) -> Option<Halving> {
         *self.halvings().get(level)?
-    }
-
-    /// Builds a query about this image, which the daemon checks against the handle's fingerprint.
-    pub(crate) fn query(
-        &self,
-        search: &OpenSlideSearch,
-        timeout: Duration,
-        question: QueryKind,
-    ) -> Query {
-        let &Descriptor { selection, fingerprint, .. } = self.descriptor();
-        let query = Query::open(self.location(), selection, search, timeout);
-        Query { expected: Some(fingerprint), kind: question, ..query }
     }
 
     #[inline]

@@ -124,12 +124,8 @@ impl Image {
     }
 
     pub(crate) fn expect_file(&self) -> Result<()> {
-        match self.labels() {
-            Some(_) => {
-                Err(self.invalid("it is an in-memory mask, and has no tiles: use `read_region`"))
-            }
-            None => Ok(()),
-        }
+        let message = "it is an in-memory mask, and has no tiles: use `read_region`";
+        if self.labels().is_some() { Err(self.invalid(message)) } else { Ok(()) }
     }
 }
 

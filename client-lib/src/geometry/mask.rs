@@ -31,9 +31,8 @@ impl Image {
     fn mismatch_error(&self, slide: &Self) -> Error {
         let format_size = |[width, height]: [u32; 2]| format!("{width} x {height}");
         let (mask_size, slide_size) = (sides(&self.info().levels[0]), sides(&slide.levels()[0]));
-        let area = slide
-            .scanned_area()
-            .map(|area| format!(", of which {} were scanned", format_size(area.size)));
+        let scanned = slide.scanned_area().map(|area| format_size(area.size));
+        let area = scanned.map(|size| format!(", of which {size} were scanned"));
         let advice = match placement::fits([mask_size[1], mask_size[0]], slide_size) {
             true => "it looks transposed",
             false => {

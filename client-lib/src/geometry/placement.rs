@@ -37,13 +37,30 @@ impl Placement {
                 && (!spans_slide || (has_usual_scale(area.size) && !has_usual_scale(whole)))
         };
         (scanned.filter(matches_area).map(Self::Scanned))
-            .or_else(|| Self::without_padding(mask, &slide[0]))
+            .or_else(|| Self::from_padding(mask, &slide[0]))
             .or(spans_slide.then_some(Self::Whole))
     }
 
     /// Returns [`Self::Padded`] if padding to whole tiles explains the sizes better than resizing.
-    pub fn without_padding(mask: &[Level], slide: &Level) -> Option<Self> {
-        scale_without_padding(mask, slide).map(|scale| Self::Padded { scale })
+    pub fn from_padding(mask_levels: &[Level], slide: &Level) -> Option<Self> {
+        let mask = &mask_levels[0];
+        if mask.size == slide.size {
+            return None;
+        }
+        let is_large = |level: &Level| (0..2).all(|axis| level.size[axis] / level.seams[axis] > 4);
+        let fits = |scale: &f64| {
+            // A small mask with no pyramid was more likely resized to a round size than padded.
+            let may_be_padded = *scale == 1.0 || mask_levels.len() > 1 || is_large(mask);
+            is_padding_of(slide, mask, *scale)
+                || (may_be_padded && is_padding_of(mask, slide, 1.0 / scale))
+        };
+        let scale = if (log_aspect(mask) - log_aspect(slide)).abs() <= aspect_tolerance(mask) {
+            // Padding and resizing both fit, but nobody resizes a large mask by a few percent.
+            Some(1.0).filter(|_| is_large(mask) || is_large(slide)).filter(fits)
+        } else {
+            (0..8).map(|power| f64::from(1 << power)).find(fits)
+        };
+        scale.map(|scale| Self::Padded { scale })
     }
 
     /// Whether a placement restored from a saved handle is safe to compute with.
@@ -87,24 +104,4 @@ fn is_padding_of(padded: &Level, unpadded: &Level, scale: f64) -> bool {
     };
     // TIFF tile sides are multiples of 16, whereas a strip's width and height seldom both are.
     padded.seams.iter().all(|side| side % 16 == 0) && (0..2).all(fits)
-}
-
-/// Level-0 slide pixels per mask pixel, if tile padding explains the sizes better than resizing.
-fn scale_without_padding(mask_levels: &[Level], slide: &Level) -> Option<f64> {
-    let mask = &mask_levels[0];
-    if mask.size == slide.size {
-        return None;
-    }
-    let is_large = |level: &Level| (0..2).all(|axis| level.size[axis] / level.seams[axis] > 4);
-    let fits = |scale: &f64| {
-        // A small mask with no pyramid was more likely resized to a round size than padded.
-        let may_be_padded = *scale == 1.0 || mask_levels.len() > 1 || is_large(mask);
-        is_padding_of(slide, mask, *scale)
-            || (may_be_padded && is_padding_of(mask, slide, 1.0 / scale))
-    };
-    if (log_aspect(mask) - log_aspect(slide)).abs() <= aspect_tolerance(mask) {
-        // Padding and resizing both fit, but nobody resizes a large mask by a few percent.
-        return Some(1.0).filter(|_| is_large(mask) || is_large(slide)).filter(fits);
-    }
-    (0..8).map(|power| f64::from(1 << power)).find(fits)
 }

@@ -65,9 +65,8 @@ impl<'a> PatchPlan<'a> {
         }
         let shape = region.extent.shape.map(|side| side as u128);
         // A region up to twice its level's sides is resized in bands, so only one row must fit.
-        let is_about_a_level =
-            (0..2).all(|axis| shape[axis] <= 2 * u128::from(region.level().size[axis]));
-        let in_memory = if is_about_a_level { [shape[0], 1, 1] } else { shape };
+        let is_banded = (0..2).all(|axis| shape[axis] <= 2 * u128::from(region.level().size[axis]));
+        let in_memory = if is_banded { [shape[0], 1, 1] } else { shape };
         check_bytes(image, in_memory, 1, "at this scale, the stored region")?;
         Ok(Self { region, planes: 1, resize })
     }
@@ -90,7 +89,7 @@ impl<'a> PatchPlan<'a> {
 fn half_resolution(
     region: SourceRegion,
     step: [f64; 2],
-    as_stored: bool,
+    is_tolerated: bool,
 ) -> (SourceRegion, Resize) {
     let is_cosited = region.image.halving(region.level as usize) == Some(Halving::Cosited);
     let mut half = SourceRegion { is_halved: true, ..region };
@@ -103,7 +102,7 @@ fn half_resolution(
         sampling.start[axis] = odd as f64 / 2.0 + if is_cosited { 0.25 } else { 0.0 };
     }
     let is_exact = sampling == Sampling { start: [0.0; 2], step: [1.0; 2] };
-    (half, if as_stored || is_exact { Resize::None } else { Resize::Bilinear(sampling) })
+    (half, if is_tolerated || is_exact { Resize::None } else { Resize::Bilinear(sampling) })
 }
 
 impl Image {

@@ -52,8 +52,8 @@ impl ReadaheadHint {
                 (first, first + ROW_TILES - 1)
             }
         };
-        let beside = [column - first, last - column].map(|n| n.clamp(0, u8::MAX.into()) as u8);
-        TileRequest { key, rect, ticket, purpose, pattern: self.pattern, neighbours: beside }
+        let neighbours = [column - first, last - column].map(|n| n.clamp(0, u8::MAX.into()) as u8);
+        TileRequest { key, rect, ticket, purpose, pattern: self.pattern, neighbours }
     }
 }
 

@@ -143,7 +143,7 @@ fn migrate(version: u8, bytes: &[u8]) -> Option<HandleContents> {
             if slide.format == "dicom" && !slide.opacity {
                 remove_padding(&mut slide.levels);
             }
-            let placement = Placement::without_padding(&info.levels, &slide.levels[0]);
+            let placement = Placement::from_padding(&info.levels, &slide.levels[0]);
             let placement = placement.unwrap_or(Placement::Whole);
             let frame = SlideFrame { levels: slide.levels, halvings: old.halvings, placement };
             (Vec::new(), Some(Box::new(frame)))

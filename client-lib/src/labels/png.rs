@@ -49,10 +49,9 @@ pub fn read_png(file: impl BufRead + Seek) -> Result<Png> {
         }
         runs.push_row(if is_plain { stored } else { &row });
         if runs.ends.len() > MAX_RUNS {
-            Err(too_large("runs of equal pixels", MAX_RUNS))
-        } else {
-            Ok(())
+            return Err(too_large("runs of equal pixels", MAX_RUNS));
         }
+        Ok(())
     };
     if interlaced {
         let bytes = reader.output_buffer_size().filter(|&bytes| bytes <= MAX_INTERLACED_BYTES);
@@ -82,19 +81,15 @@ fn unpack(
         let max = (1 << bits) - 1;
         // Pillow scales 2- and 4-bit grey to 8 bits, and users choose labels by what it shows.
         let scale = if colour == ColorType::Grayscale && bits > 1 { 255 / max } else { 1 };
-        row.extend(
-            (0..width).map(|x| (stored[x * bits / 8] >> (8 - bits - x * bits % 8) & max) * scale),
-        );
+        let sample = |x: usize| stored[x * bits / 8] >> (8 - bits - x * bits % 8) & max;
+        row.extend((0..width).map(|x| sample(x) * scale));
         return;
     }
+    let to_native = |sample: &[u8; 2]| u16::from_be_bytes(*sample).to_ne_bytes();
     for pixel in stored.chunks_exact(colour.samples() * bits / 8) {
         match bits {
             8 => row.extend(&pixel[..channels]),
-            _ => row.extend(
-                pixel.as_chunks().0[..channels]
-                    .iter()
-                    .flat_map(|&sample| u16::from_be_bytes(sample).to_ne_bytes()),
-            ),
+            _ => row.extend(pixel.as_chunks().0[..channels].iter().flat_map(to_native)),
         }
     }
 }

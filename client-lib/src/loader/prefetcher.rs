@@ -11,6 +11,7 @@ use crate::geometry::plan::PatchPlan;
 use crate::geometry::scan::ScanDetector;
 use crate::transport::connection::{Connection, ConnectionState};
 use crate::transport::prefetch::{PrefetchSender, take_fitting};
+use crate::transport::queries::unbound_images;
 use crate::transport::wait::{TransportError, TransportResult};
 
 /// A patch that has been prefetched but not yet written.
@@ -70,10 +71,11 @@ impl Prefetcher {
             |index: usize| PatchPlan::new(schedule.patches.get(index)?, &schedule.options).ok();
 
         // Prefetch a patch again if its file has changed and can still be opened.
-        let forgotten = connection.state.take_forgotten()?;
+        let stale_ids = connection.state.take_stale_ids()?;
         let first = self.written + self.prefetched.len();
         let images = schedule.patches[self.written..first].iter().map(|patch| &patch.image);
-        sender.bind_forgotten(connection, images.clone(), &forgotten)?;
+        let stale = unbound_images(images.clone(), |id| stale_ids.binary_search(&id).is_ok());
+        sender.try_bind(connection, &stale)?;
         for ((index, patch), image) in (self.written..).zip(&mut self.prefetched).zip(images) {
             if patch.image != image.id()
                 && let Some(replanned) = plan(index)
@@ -87,7 +89,7 @@ impl Prefetcher {
         let plans =
             (first..self.written.saturating_add(schedule.prefetch_distance())).map_while(plan);
         let plans = take_fitting(plans, max_tiles);
-        sender.bind(connection, &plans, &forgotten)?;
+        sender.bind(connection, &plans, &stale_ids)?;
         for (index, next) in (first..).zip(&plans) {
             let image = sender.send(connection, next, plan(index + 1).as_ref(), index as u32)?;
             self.prefetched.push_back(PrefetchedPatch { tiles: next.tile_count(), image });

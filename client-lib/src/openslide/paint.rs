@@ -49,12 +49,7 @@ fn can_use_tiles(region: &SourceRegion, weights: [f32; 2]) -> bool {
 
 /// Whether the cached tiles hold all of `region` as RGBA, exactly as OpenSlide painted it.
 fn is_stored_as_painted(region: &SourceRegion) -> bool {
-    let Extent { origin, shape } = region.extent;
-    let level = region.level();
-    let is_inside = |axis: usize| {
-        origin[axis] >= 0 && origin[axis] + shape[axis] as i64 <= level.size[axis].into()
-    };
-    region.image.info().opacity && level.downsample.fract() == 0.0 && (0..2).all(is_inside)
+    region.image.info().opacity && region.level().downsample.fract() == 0.0 && region.is_inside()
 }
 
 /// Whether `region`, with the extra pixel that interpolation reads, lies in one scanner tile.
@@ -153,16 +148,16 @@ impl Painter<'_> {
         size: [usize; 2],
         rows: impl Iterator<Item = &'o mut [Rgba]>,
     ) -> Result<()> {
-        let question =
+        let kind =
             QueryKind::Paint { location, level: self.level, size: size.map(|side| side as u32) };
-        match self.daemon.query(self.connection, self.daemon.image_query(self.image, question))? {
+        match self.daemon.query(self.connection, self.daemon.image_query(self.image, kind))? {
             QueryReply::Painted(id, bytes) if bytes.len() == size[0] * size[1] * 4 => {
                 self.status.note_version(0, id);
                 if id != self.image.id() {
                     // The file has changed. Rebind, or reads would still use its old tiles.
                     let query = self.daemon.image_query(self.image, QueryKind::Open);
-                    self.image
-                        .adopt_id(&expect_opened(self.daemon.query(self.connection, query))?)?;
+                    let opened = expect_opened(self.daemon.query(self.connection, query))?;
+                    self.image.adopt_id(&opened)?;
                 }
                 for (row, painted) in rows.zip(bytes.as_chunks().0.chunks(size[0])) {
                     row.copy_from_slice(painted);
@@ -213,8 +208,7 @@ impl Painter<'_> {
             let pixels = &pixels[y * width * info.pixel_bytes()..];
             row_to_rgba(info, pixels, &alphas[y * width..][..width], out)
         };
-        let mut upper = Vec::new();
-        let mut lower = Vec::new();
+        let (mut upper, mut lower) = (Vec::new(), Vec::new());
         let shift = SubpixelShift {
             weights,
             origin: region.extent.origin,

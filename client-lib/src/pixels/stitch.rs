@@ -116,13 +116,12 @@ impl PieceSink for Stitcher<'_> {
         let stored = info.stored_pixel_bytes();
         let pixel = if self.keeps_rgba { stored } else { info.pixel_bytes() };
         let out = &mut self.out[destination.bytes.clone()];
-        let [width, height, _] = region.extent.shape;
+        let [width, height, region_depth] = region.extent.shape;
         let corner = [0, 1, 2].map(|axis| {
             i64::from(piece.position[axis] * level.tile[axis]) - region.extent.origin[axis]
         });
-        let slices = (-corner[2]).max(0)
-            ..(region.extent.shape[2] as i64 - corner[2])
-                .min(level.tile_shape(piece.position)[2].into());
+        let depth = level.tile_shape(piece.position)[2];
+        let slices = (-corner[2]).max(0)..(region_depth as i64 - corner[2]).min(depth.into());
         // Maps a pixel of the tile to its index in the source region.
         let index_of = |x: u16, y: u16, z: i64| {
             (((corner[2] + z) * height as i64 + corner[1] + i64::from(y)) * width as i64
@@ -150,8 +149,8 @@ impl PieceSink for Stitcher<'_> {
             return false;
         }
         self.status.note_version(destination.patch, key.image);
-        let depth = level.tile_shape(piece.position)[2] as usize;
-        connection.state.mailbox().touch(slot, (rect.area() * slices.count() / depth) as u32);
+        let pixels_read = rect.area() * slices.count() / depth as usize;
+        connection.state.mailbox().touch(slot, pixels_read as u32);
 
         for (y, row) in (rect.top..).zip(rgba.as_chunks::<4>().0.chunks(rect.width())) {
             let at = index_of(rect.left, y, 0);

@@ -146,13 +146,10 @@ impl<'a> HueMap<'a> {
     /// The cells at a distance of `steps` to the left, right, top and bottom, where they exist.
     fn neighbours(&self, at: usize, steps: usize) -> [Option<usize>; 4] {
         let (width, x) = (self.cells.width, at % self.cells.width);
+        let left = (x >= steps).then(|| at - steps);
+        let right = (x + steps < width).then_some(at + steps);
         let below = Some(at + steps * width).filter(|&below| below < self.hues.len());
-        [
-            (x >= steps).then(|| at - steps),
-            (x + steps < width).then_some(at + steps),
-            at.checked_sub(steps * width),
-            below,
-        ]
+        [left, right, at.checked_sub(steps * width), below]
     }
 
     /// Whether background lies beyond one side of a cell, looking past the ink's paler rim. The rim

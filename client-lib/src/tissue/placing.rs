@@ -152,9 +152,8 @@ impl<'a> Placing<'a> {
         let block = self.span().map(|span| span * f64::from(side));
         for _ in 0..blocks {
             // Choosing a block by a random location in it keeps all locations equally likely.
-            first = sampler
-                .sample(ATTEMPTS, &mut random)
-                .unwrap_or_else(|| sampler.sample_near(first, &mut random));
+            let anywhere = sampler.sample(ATTEMPTS, &mut random);
+            first = anywhere.unwrap_or_else(|| sampler.sample_near(first, &mut random));
             let corner =
                 [0, 1].map(|axis| (first[axis] as f64 / block[axis]).floor() * block[axis]);
             locations.push(first);
@@ -184,8 +183,8 @@ impl<'a> Sampler<'a> {
         if let Some(tissue) = placing.tissue {
             let [width, height] = tissue.size().map(|side| side as usize);
             for y in 0..height {
-                cumulative
-                    .push(cumulative.last().unwrap_or(&0) + u64::from(tissue.count(y, 0..width)));
+                let in_row = u64::from(tissue.count(y, 0..width));
+                cumulative.push(cumulative.last().unwrap_or(&0) + in_row);
             }
         }
         Self { placing, last, cumulative, is_at_edge: false }
@@ -249,9 +248,8 @@ impl<'a> Sampler<'a> {
     }
 
     fn sample_box(&self, corner: [f64; 2], size: [f64; 2], random: &mut Rng) -> Option<Location> {
-        (0..ATTEMPTS)
-            .map(|_| self.propose_in_box(corner, size, random))
-            .find(|&at| self.is_valid(at))
+        let mut proposals = (0..ATTEMPTS).map(|_| self.propose_in_box(corner, size, random));
+        proposals.find(|&at| self.is_valid(at))
     }
 
     fn is_valid(&self, at: Location) -> bool {

@@ -26,7 +26,7 @@ fn options(size: [usize; 2]) -> ReadOptions {
 
 /// The downsample and size of a thumbnail that fits in `fit`, and a handle to read it from. The
 /// handle's mpp is 1, so that a read's mpp is its downsample.
-fn fitted(image: &Image, fit: [u32; 2]) -> Result<(f64, [usize; 2], Image)> {
+fn plan_thumbnail(image: &Image, fit: [u32; 2]) -> Result<(f64, [usize; 2], Image)> {
     image.expect(ImageKind::Slide)?;
     if fit.contains(&0) {
         return Err(image.invalid("the size must be a positive width and height"));
@@ -40,7 +40,7 @@ fn fitted(image: &Image, fit: [u32; 2]) -> Result<(f64, [usize; 2], Image)> {
 impl Client {
     /// Reads a whole slide, downscaled to fit in `fit`, which is (width, height).
     pub fn thumbnail(&self, slide: &Image, fit: [u32; 2]) -> Result<AssociatedImage> {
-        let (downsample, size, slide) = fitted(slide, fit)?;
+        let (downsample, size, slide) = plan_thumbnail(slide, fit)?;
         let [width, height] = size.map(|side| side as u32);
         let patch = Patch::new(&slide, [0, 0]).mpp(downsample);
         let pixels = self.read(&patch, &ReadOptions::new([width, height]))?;
@@ -51,7 +51,7 @@ impl Client {
 
 impl Thumbnail {
     pub fn read(client: &Client, image: &Image, fit: [u32; 2]) -> Result<Self> {
-        let (downsample, size, image) = fitted(image, fit)?;
+        let (downsample, size, image) = plan_thumbnail(image, fit)?;
         match client.read(&Patch::new(&image, [0, 0]).mpp(downsample), &options(size)) {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 Self::read_in_cells(client, &image, downsample, size)
@@ -69,10 +69,8 @@ impl Thumbnail {
         let pixel_bytes = image.info().pixel_bytes();
         let pixels = vec![0; size[0] * size[1] * pixel_bytes];
         let mut thumbnail = Self { pixels, size, damage: None };
-        let mut failed = Vec::new();
-        for y in (0..size[1]).step_by(CELL_SIDE) {
-            failed.extend((0..size[0]).step_by(CELL_SIDE).map(|x| [x, y]));
-        }
+        let row = |y| (0..size[0]).step_by(CELL_SIDE).map(move |x| [x, y]);
+        let mut failed = Vec::from_iter((0..size[1]).step_by(CELL_SIDE).flat_map(row));
         let cells = failed.len();
         let mut last_level = None;
         for zoom in ZOOMS {

@@ -46,20 +46,16 @@ impl ArenaAttachment {
     fn new(arena: Arc<ArenaReader>, lifeline: CloseOnFork<File>) -> io::Result<Self> {
         let stop = CloseOnFork::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
         let stop = Arc::new(stop);
-        let mut attachment = Self {
-            daemon_id: arena.first_image_id(),
-            arena: Arc::downgrade(&arena),
-            stop: stop.clone(),
-            watcher: None,
-        };
+        let (daemon_id, weak_arena) = (arena.first_image_id(), Arc::downgrade(&arena));
+        let stopped = stop.clone();
         let watch = move || {
             let mut fds =
-                [lifeline.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+                [lifeline.as_fd(), stopped.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             while matches!(poll(&mut fds, PollTimeout::NONE), Err(Errno::EINTR | Errno::ENOMEM)) {}
             drop(arena);
         };
-        attachment.watcher = Some(thread::spawn("tilecache-watch", watch)?);
-        Ok(attachment)
+        let watcher = Some(thread::spawn("tilecache-watch", watch)?);
+        Ok(Self { daemon_id, arena: weak_arena, stop, watcher })
     }
 
     /// Returns the arena, or `None` once the daemon has exited.

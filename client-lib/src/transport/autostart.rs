@@ -16,9 +16,8 @@ fn program() -> PathBuf {
     if let Some(program) = std::env::var_os("TILECACHE_PROGRAM") {
         return program.into();
     }
-    let mut candidates = install::folders()
-        .into_iter()
-        .flat_map(|folder| [folder.join("tilecache"), folder.join("bin/tilecache")]);
+    let paths_in = |folder: PathBuf| [folder.join("tilecache"), folder.join("bin/tilecache")];
+    let mut candidates = install::folders().into_iter().flat_map(paths_in);
     candidates.find(|path| path.is_file()).unwrap_or_else(|| "tilecache".into())
 }
 

@@ -68,8 +68,8 @@ pub struct ConnectionState {
     inbox: Vec<u8>,
     failures: Vec<TileResult>,
     replies: VecDeque<DaemonMessage>,
-    /// The ids of images whose prefetch requests the daemon dropped, because it has forgotten them.
-    forgotten: Vec<u64>,
+    /// Image ids that the daemon no longer knows, and whose prefetch requests it has dropped.
+    stale_ids: Vec<u64>,
     /// Set when the daemon reports that it is retrying a remote request. Restarts the timeout.
     is_retrying: bool,
 }
@@ -96,7 +96,7 @@ impl ConnectionState {
             inbox: Vec::new(),
             failures: Vec::new(),
             replies: VecDeque::new(),
-            forgotten: Vec::new(),
+            stale_ids: Vec::new(),
             is_retrying: false,
         })
     }
@@ -216,7 +216,7 @@ impl ConnectionState {
                     self.failures.push(TileResult::Failed(ticket, error))
                 }
                 DaemonMessage::StaleImage(ticket) => self.failures.push(TileResult::Stale(ticket)),
-                DaemonMessage::StalePrefetch(image) => self.forgotten.push(image),
+                DaemonMessage::StalePrefetch(image) => self.stale_ids.push(image),
                 DaemonMessage::Warning(text) => warn_once(text),
                 DaemonMessage::Retrying => self.is_retrying = true,
                 DaemonMessage::File(..) | DaemonMessage::Stats(_) => {
@@ -231,10 +231,10 @@ impl ConnectionState {
     }
 
     /// Takes the sorted ids of the images whose prefetch requests the daemon has dropped.
-    pub fn take_forgotten(&mut self) -> TransportResult<Vec<u64>> {
+    pub fn take_stale_ids(&mut self) -> TransportResult<Vec<u64>> {
         while self.read_socket()? {}
-        self.forgotten.sort_unstable();
-        Ok(std::mem::take(&mut self.forgotten))
+        self.stale_ids.sort_unstable();
+        Ok(std::mem::take(&mut self.stale_ids))
     }
 
     /// Sends a control message. [`Self::wait_reply`] receives its reply.

@@ -39,13 +39,10 @@ pub fn connect(
     let Some(socket) = connect_socket(address, deadline)? else { return Ok(None) };
     let [arena, mailbox, lifeline] = exchange_greetings(address, &socket, client_id, deadline)?;
     let map = || {
-        let arena = ArenaReader::open(arena)?;
-        let attachment = ArenaAttachment::attach(arena, lifeline)?;
-        io::Result::Ok(Handshake { socket, mailbox: Mailbox::open(&mailbox)?, attachment })
+        let attachment = ArenaAttachment::attach(ArenaReader::open(arena)?, lifeline)?;
+        io::Result::Ok(Some(Handshake { socket, mailbox: Mailbox::open(&mailbox)?, attachment }))
     };
-    map()
-        .map(Some)
-        .map_err(|error| refused(address, format_args!("cannot map its memory: {error}")))
+    map().map_err(|error| refused(address, format_args!("cannot map its memory: {error}")))
 }
 
 fn connect_socket(

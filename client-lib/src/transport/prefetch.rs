@@ -27,34 +27,25 @@ pub fn take_fitting<'a>(
 }
 
 impl PrefetchSender<'_> {
-    /// Gets new ids for the plans' images whose id is from another daemon or in sorted `forgotten`.
+    /// Gets new ids for the plans' images whose id is from another daemon or in sorted `stale_ids`.
     pub fn bind(
         &mut self,
         connection: &mut Connection,
         plans: &[PatchPlan],
-        forgotten: &[u64],
+        stale_ids: &[u64],
     ) -> TransportResult<()> {
         let is_unknown =
-            |id| !connection.arena.is_own_image_id(id) || forgotten.binary_search(&id).is_ok();
+            |id| !connection.arena.is_own_image_id(id) || stale_ids.binary_search(&id).is_ok();
         let images = unbound_images(plans.iter().map(|plan| plan.region.image), is_unknown);
         self.try_bind(connection, &images)
     }
 
-    /// Gets new ids for the `images` whose id is in `forgotten`, which must be sorted.
-    pub fn bind_forgotten<'i>(
+    /// Gets new ids for `images`, ignoring files that fail to open: the later read reports those.
+    pub fn try_bind(
         &mut self,
         connection: &mut Connection,
-        images: impl Iterator<Item = &'i Image>,
-        forgotten: &[u64],
+        images: &[&Image],
     ) -> TransportResult<()> {
-        self.try_bind(
-            connection,
-            &unbound_images(images, |id| forgotten.binary_search(&id).is_ok()),
-        )
-    }
-
-    /// Binds `images`, ignoring files that fail to open: the later read reports those.
-    fn try_bind(&mut self, connection: &mut Connection, images: &[&Image]) -> TransportResult<()> {
         self.daemon.bind(&mut connection.state, images, &mut self.deadline).map(drop)
     }
 

@@ -8,7 +8,7 @@ use tilecache_protocol::message::{
     QueryReply,
 };
 use tilecache_protocol::url::Url;
-use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_protocol::{Error, ErrorKind, Location, Result, Selection};
 
 use super::connection::{Connection, ConnectionState};
 use super::daemon::{Daemon, unexpected_reply};
@@ -48,9 +48,7 @@ pub fn query_many(
             continue;
         }
         let (index, reply) = match state.wait_reply(deadline)? {
-            DaemonMessage::File(ticket, reply) if (ticket as usize) < sent => {
-                (ticket as usize, reply)
-            }
+            DaemonMessage::File(index, reply) if (index as usize) < sent => (index as usize, reply),
             _ => return Err(TransportError::Lost),
         };
         in_flight -= 1;
@@ -66,18 +64,22 @@ pub fn query_many(
 }
 
 impl Daemon {
-    pub fn image_query(&self, image: &Image, question: QueryKind) -> Query {
-        image.query(&self.openslide_search, self.options.timeout, question)
+    pub fn open_query(&self, path: &Location, selection: Selection) -> Query {
+        Query::open(path, selection, &self.openslide_search, self.options.timeout)
+    }
+
+    /// Builds a query about a handle's file, which the daemon checks against its fingerprint.
+    pub fn image_query(&self, image: &Image, kind: QueryKind) -> Query {
+        let descriptor = image.descriptor();
+        let query = self.open_query(&descriptor.location, descriptor.selection);
+        Query { expected: Some(descriptor.fingerprint), kind, ..query }
     }
 
     /// Sends one query and waits for the reply. Reconnects and retries if the daemon dies.
     pub fn query(&self, connection: &mut Connection, query: Query) -> Result<QueryReply> {
         let path = query.path.clone();
-        match self.call(
-            connection,
-            &ClientMessage::File(0, Box::new(query)),
-            &Path::new(&path).display(),
-        )? {
+        let message = ClientMessage::File(0, Box::new(query));
+        match self.call(connection, &message, &Path::new(&path).display())? {
             DaemonMessage::File(_, reply) => reply,
             _ => Err(unexpected_reply()),
         }

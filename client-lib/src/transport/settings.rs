@@ -42,22 +42,17 @@ impl LastSettings {
         Self { requested: RequestedSettings::from_env(), ..Self::default() }
     }
 
-    pub fn set(
-        &self,
-        DaemonSettings { memory, threads, has_fixed_threads, file_memory }: DaemonSettings,
-    ) {
+    pub fn set(&self, running: DaemonSettings) {
+        let DaemonSettings { memory, threads, has_fixed_threads, file_memory } = running;
         self.file_memory.store(file_memory, Relaxed);
         self.memory.store(memory, Relaxed);
         self.threads.store(if has_fixed_threads { threads } else { 0 }, Relaxed);
     }
 
     pub fn clear(&self) {
-        self.set(DaemonSettings {
-            memory: 0,
-            threads: 0,
-            has_fixed_threads: false,
-            file_memory: 0,
-        });
+        self.file_memory.store(0, Relaxed);
+        self.memory.store(0, Relaxed);
+        self.threads.store(0, Relaxed);
     }
 
     /// The flags for `tilecache serve`, except where a variable changed since the client connected.
@@ -90,22 +85,18 @@ pub fn mismatch_warning(address: &Address, running: DaemonSettings) -> Option<St
     let mut differences = Vec::new();
     if let Some(memory) = requested.memory.filter(|&memory| slots(memory) != slots(running.memory))
     {
-        differences.push(format!(
-            "a memory budget of {}, not the {} of TILECACHE_MEMORY",
-            format_size(running.memory),
-            format_size(memory)
-        ));
+        let [found, asked] = [running.memory, memory].map(format_size);
+        differences
+            .push(format!("a memory budget of {found}, not the {asked} of TILECACHE_MEMORY"));
     }
     if let Some(threads) = requested.threads.filter(|&threads| threads != running.threads) {
         differences
             .push(format!("{} threads, not the {threads} of TILECACHE_THREADS", running.threads));
     }
     if let Some(memory) = requested.file_memory.filter(|&memory| memory != running.file_memory) {
-        differences.push(format!(
-            "{} for open files, not the {} of TILECACHE_FILE_MEMORY",
-            format_size(running.file_memory),
-            format_size(memory)
-        ));
+        let [found, asked] = [running.file_memory, memory].map(format_size);
+        differences
+            .push(format!("{found} for open files, not the {asked} of TILECACHE_FILE_MEMORY"));
     }
     if differences.is_empty() || address.is_private() {
         return None;

@@ -104,14 +104,11 @@ pub fn run<S: PieceSink>(
         transfer.recover(connection)?;
         result = transfer.drive(connection, &mut pieces);
     }
-    match result {
-        Ok(()) => {}
+    result.map_err(|error| match error {
         // The interrupt check may have forked, and a child must not touch the arena.
-        Err(TransportError::Failed(error)) => return Err(error),
-        Err(error) => {
-            return Err(daemon.to_error(error, transfer.awaited_image(connection).location()));
-        }
-    }
+        TransportError::Failed(error) => error,
+        error => daemon.to_error(error, transfer.awaited_image(connection).location()),
+    })?;
     drop(pieces);
     // Read ahead, or a caller that scans patch by patch would wait for each decode in turn.
     if let ([region], Purpose::Read) = (regions, S::PURPOSE) {
@@ -155,11 +152,12 @@ impl<S: PieceSink> Transfer<'_, S> {
     fn bind_all(&mut self, connection: &mut Connection) -> TransportResult<()> {
         let images = self.regions.iter().map(|region| region.image);
         let unknown = unbound_images(images, |id| !connection.arena.is_own_image_id(id));
-        if unknown.len() > 1 {
-            match self.daemon.bind(&mut connection.state, &unknown, &mut self.deadline)? {
-                Err(outage) if outage.kind() == ErrorKind::Unavailable => return Err(outage.into()),
-                _ => {}
-            }
+        if unknown.len() > 1
+            && let Err(error) =
+                self.daemon.bind(&mut connection.state, &unknown, &mut self.deadline)?
+            && error.kind() == ErrorKind::Unavailable
+        {
+            return Err(error.into());
         }
         Ok(())
     }
@@ -299,16 +297,16 @@ impl<S: PieceSink> Transfer<'_, S> {
                     self.deadline.note_progress();
                     self.sink.fail(pending.index, error)?;
                 }
-                TileResult::Stale(ticket) => match self.queues.finish_request(ticket)? {
-                    mut pending if pending.stale_replies < MAX_STALE_REPLIES => {
+                TileResult::Stale(ticket) => {
+                    let mut pending = self.queues.finish_request(ticket)?;
+                    if pending.stale_replies < MAX_STALE_REPLIES {
                         pending.stale_replies += 1;
                         self.queues.retries.push_back(pending);
-                    }
-                    pending => {
+                    } else {
                         let error = self.regions[pending.index].image.unstable_error();
                         self.sink.fail(pending.index, error)?;
                     }
-                },
+                }
             }
         }
         Ok(any)
@@ -326,8 +324,8 @@ impl<S: PieceSink> Transfer<'_, S> {
                 self.queues.retries.push_front(pending);
             } else {
                 let location = self.regions[pending.index].image.location();
-                self.sink
-                    .fail(pending.index, self.daemon.to_error(TransportError::Lost, location))?;
+                let error = self.daemon.to_error(TransportError::Lost, location);
+                self.sink.fail(pending.index, error)?;
             }
         }
         self.deadline.note_progress();

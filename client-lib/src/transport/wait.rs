@@ -81,10 +81,8 @@ impl Deadline {
             self.last_check = Some(now);
             check_interrupt()?;
         }
-        let left = self
-            .timeout
-            .checked_sub(now - *self.waiting_since.get_or_insert(now))
-            .ok_or(TransportError::Timeout)?;
+        let waited = now - *self.waiting_since.get_or_insert(now);
+        let left = self.timeout.checked_sub(waited).ok_or(TransportError::Timeout)?;
         Ok(left.min(POLL_INTERVAL))
     }
 
@@ -96,7 +94,7 @@ impl Deadline {
     /// Waits up to one poll interval for `source` to become readable, and returns whether it did.
     pub fn poll_readable(&mut self, source: &impl AsFd) -> TransportResult<bool> {
         let milliseconds = self.next_sleep()?.as_millis() as u16 + 1;
-        Ok(poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], milliseconds)
-            .is_ok_and(|ready| ready > 0))
+        let mut fds = [PollFd::new(source.as_fd(), PollFlags::POLLIN)];
+        Ok(poll(&mut fds, milliseconds).is_ok_and(|ready| ready > 0))
     }
 }
