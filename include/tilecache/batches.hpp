@@ -30,12 +30,15 @@ class Batches : public detail::UniqueHandle<tilecache_batches, tilecache_batches
   std::size_t max_batch_size() const noexcept { return max_batch_size_; }
 
   /// Replaces `pixels` with the next batch, and returns its number of patches, or zero at the end.
-  /// See tilecache_batches_next().
-  std::size_t next(Pixels& pixels, FailureSink failures = {}) {
+  /// A failure leaves `pixels` empty. See tilecache_batches_next().
+  std::size_t next(Pixels& pixels, FailureSink failures = {}) try {
     pixels.resize(patch_size_ * max_batch_size_);
     std::size_t count = next(pixels.data(), pixels.size(), failures);
     pixels.resize(patch_size_ * count);
     return count;
+  } catch (...) {
+    pixels.clear();
+    throw;
   }
   std::size_t next(void* buffer, std::size_t buffer_size, FailureSink failures = {}) {
     std::size_t count = 0;
@@ -64,15 +67,17 @@ class Batches : public detail::UniqueHandle<tilecache_batches, tilecache_batches
   void lend(void* buffer, std::size_t buffer_size) { lend(buffer, buffer_size, {}); }
 
   /// Waits until the oldest lent buffer holds its batch, and returns the number of patches, or zero
-  /// at the end. A lent vector is moved to `pixels`. See tilecache_batches_take_back().
+  /// at the end. A lent vector is moved to `pixels`. If the batch is in your own memory, `pixels`
+  /// is unchanged. See tilecache_batches_take_back().
   std::size_t take_back(Pixels& pixels, FailureSink failures = {}) {
     std::size_t count = 0;
     failures.collect(max_batch_size_, [&](tilecache_status* statuses) {
       return tilecache_batches_take_back(get(), statuses, &count);
     });
-    pixels.clear();
+    if (count == 0) pixels.clear();
     if (count > 0 && !resources_->lent.empty()) {
-      pixels = std::move(resources_->lent.front());
+      // `pixels` may be the caller's own lent memory, which an assignment would free.
+      if (!resources_->lent.front().empty()) pixels = std::move(resources_->lent.front());
       resources_->lent.pop_front();
     }
     return count;

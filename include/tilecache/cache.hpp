@@ -7,9 +7,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -87,13 +89,16 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
     std::vector<const char*> names;
     for (const std::string& path : paths) names.push_back(path.c_str());
     std::vector<tilecache_image*> raw(paths.size());
+    // Closes the images that have no owner yet, if an allocation throws.
+    auto close_all = [](auto* all) { for (auto* image : *all) tilecache_image_close(image); };
+    std::unique_ptr<decltype(raw), decltype(close_all)> guard(&raw, close_all);
     FailureSink(failures).collect(paths.size(), [&](tilecache_status* statuses) {
       return tilecache_image_open_many(get(), names.data(), names.size(),
                                        detail::to_c(options).data(), options.size(), raw.data(),
                                        statuses);
     });
     std::vector<std::optional<Image>> images;
-    for (tilecache_image* image : raw) images.push_back(detail::unless_null(image));
+    for (auto& image : raw) images.push_back(detail::unless_null(std::exchange(image, nullptr)));
     return images;
   }
   /// Makes final the levels of an image that another release saved. See tilecache_image_bind().
@@ -182,8 +187,8 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
   // ---- Reading batches ----
 
   /// Reads patches back to back. A patch that fails because of its file throws an Error with the
-  /// patch's index. With ReadOptions::fill_errors, such a patch is filled instead, and reported to
-  /// `failures` or `statuses`. See tilecache_batch_read().
+  /// patch's index. To have such a patch filled and reported instead, set ReadOptions::fill_errors
+  /// and also pass `failures` or `statuses`. See tilecache_batch_read().
   Pixels read_batch(const std::vector<Patch>& patches, const ReadOptions& options,
                     tilecache_status* statuses = nullptr) const {
     return read_batch(patches, options, Options(), statuses);
@@ -192,7 +197,9 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
                     Failures& failures) const {
     return read_batch(patches, options, Options(), failures);
   }
-  void read_batch(const std::vector<Patch>& patches, const ReadOptions& options, void* buffer,
+  // A template, so that `{}` means no named options and never a null buffer.
+  template <class Pointer, std::enable_if_t<std::is_convertible_v<Pointer, void*>, int> = 0>
+  void read_batch(const std::vector<Patch>& patches, const ReadOptions& options, Pointer buffer,
                   std::size_t buffer_size, FailureSink failures = {}) const {
     read_batch(patches, options, Options(), buffer, buffer_size, failures);
   }
@@ -257,6 +264,11 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
     std::size_t largest = sizes.empty() ? 0 : *std::max_element(sizes.begin(), sizes.end());
     return start_batches(tilecache_batches_start_sized, patches, options, more, largest,
                          detail::to_c(more).data(), more.size(), sizes.data(), sizes.size());
+  }
+  // Without this overload, the lists `{n}` and `{}` would convert to a `batch_size`.
+  Batches batches(const std::vector<Patch>& patches, const ReadOptions& options,
+                  const Options& more, std::initializer_list<std::size_t> sizes) const {
+    return batches(patches, options, more, std::vector<std::size_t>(sizes));
   }
 
   // ---- Tissue and masks ----

@@ -84,6 +84,7 @@ class InterruptScope {
  public:
   explicit InterruptScope(std::function<bool()> should_stop)
       : should_stop_(std::move(should_stop)), outer_(innermost_) {
+    if (!should_stop_) throw Error(TILECACHE_ERROR_INVALID_ARGUMENT, "should_stop is empty");
     install(this);
   }
   InterruptScope(const InterruptScope&) = delete;

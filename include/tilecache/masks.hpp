@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "detail.hpp"
@@ -29,6 +30,14 @@ struct Ring {
 
 /// Maps one class of annotations to a label, for Cache::mask_from_annotations().
 struct Class {
+  Class() = default;
+  Class(std::optional<std::string> text, std::optional<std::int32_t> value)
+      : name(std::move(text)), label(value) {}
+  /// As in C, a null name means the shapes that have no class.
+  Class(const char* text, std::optional<std::int32_t> value) : label(value) {
+    if (text) name = text;
+  }
+
   /// The class's name in the annotation file, or nullopt for shapes that have no class.
   std::optional<std::string> name;
   /// The pixel value for shapes of the class, or nullopt to leave them out.

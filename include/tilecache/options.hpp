@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "../tilecache.h"
+#include "detail.hpp"
 
 namespace tilecache {
 
@@ -29,7 +29,8 @@ inline ReadOptions read_options(std::uint32_t width, std::uint32_t height,
 /// Option owns its strings. tilecache.h lists the names that each call accepts.
 struct Option {
   Option(std::string key, std::string text) : name(std::move(key)), value(std::move(text)) {}
-  Option(const tilecache_option& option) : name(option.name), value(option.value) {}
+  Option(std::string key, const char* text) : name(std::move(key)), value(non_null(text)) {}
+  Option(const tilecache_option& option) : Option(non_null(option.name), option.value) {}
   template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
   Option(std::string key, Number number) : name(std::move(key)) {
     if constexpr (std::is_same_v<Number, bool>) {
@@ -43,6 +44,12 @@ struct Option {
 
   std::string name;
   std::string value;
+
+ private:
+  static const char* non_null(const char* text) {
+    if (!text) detail::throw_invalid("an option's name or value is NULL");
+    return text;
+  }
 };
 
 using Options = std::vector<Option>;

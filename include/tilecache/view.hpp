@@ -13,7 +13,7 @@ namespace tilecache {
 /// may outlive its Cache and its Image. See tilecache_view_open().
 class View : public detail::Handle<tilecache_view, tilecache_view_close> {
  public:
-  /// A tilecache_view_info that keeps its `data` valid.
+  /// A tilecache_view_info that keeps its `data` valid. A plain tilecache_view_info copy does not.
   struct Info : tilecache_view_info {
     std::shared_ptr<const void> owner;
   };

@@ -227,6 +227,9 @@ void iterating(const Cache& cache, const Image& slide) {
   CHECK(batches.take_back() == 1 && is_batch(own, patches, 1, 1));
   CHECK(batches.take_back(pixels) == 1 && is_batch(pixels, patches, 2, 1));
   CHECK(batches.take_back(pixels) == 0 && pixels.empty());
+  batches = cache.batches(patches, SQUARES, 1);
+  batches.lend(own.data(), own.size());
+  CHECK(batches.take_back(own) == 1 && is_batch(own, patches, 0, 1));
 }
 
 void shuffling(const Image& slide) {
@@ -260,6 +263,7 @@ void failing_patches(const Cache& cache) {
   CHECK(is_second(ERROR_OF(cache.read_batch(patches, SQUARES)).value()));
   Pixels pixels;
   THROWS(cache.batches(patches, SQUARES, 2).next(pixels), TILECACHE_ERROR_DAMAGED, "damaged.svs");
+  CHECK(pixels.empty());
 
   const double fill = 9;
   ReadOptions filling{{SIDE, SIDE, 1}, false, true, &fill, 1};
@@ -380,6 +384,26 @@ void views(const Cache& cache, const Image& slide) {
   CHECK(cache.stats().pinned == 0);
 }
 
+/// Arguments of `{}`, `0` and `nullptr` select the overload that they appear to.
+void empty_arguments(const Cache& cache, const Image& slide) {
+  auto patches = three_patches(slide);
+  CHECK(is_batch(cache.read_batch(patches, SQUARES, {}, {}), patches, 0, 3));
+  CHECK(is_batch(cache.read_batch(patches, SQUARES, {}, 0), patches, 0, 3));
+  CHECK(is_batch(cache.read_batch(patches, SQUARES, nullptr), patches, 0, 3));
+  THROWS(cache.read_batch(patches, SQUARES, nullptr, 0), INVALID, "too small");
+
+  THROWS(cache.batches(patches, SQUARES, {}, {2}), INVALID, "add up");
+  CHECK(cache.batches(patches, SQUARES, {}, 2).max_batch_size() == 2);
+  CHECK(cache.batches({}, SQUARES, {}, {}).wanted() == 0);
+
+  CHECK(Option("image", 0).value == "0");
+  THROWS(cache.open("slide.svs", {{"image", nullptr}}), INVALID, "NULL");
+  THROWS(Option(tilecache_option{}), INVALID, "NULL");
+  THROWS(InterruptScope(nullptr), INVALID, "empty");
+  auto drawn = cache.mask_from_annotations(slide, "drawn.geojson", {{"Tumor", 3}, {nullptr, 2}});
+  CHECK(cache.read_region(drawn, {0, 0}, 0, {5, 1}) == (Pixels{0, 3, 3, 2, 0}));
+}
+
 /// Each object here is used after the temporaries that it was made from are gone.
 void lifetimes(const Cache& cache) {
   auto patches = three_patches(cache.open("slide.svs").with_mpp(0.25));
@@ -425,6 +449,7 @@ int main(int, char** argv) {
   tissue(cache, slide);
   masks(cache, slide);
   views(cache, slide);
+  empty_arguments(cache, slide);
   lifetimes(cache);
   outages_and_interruption(cache, argv[1]);
 }
