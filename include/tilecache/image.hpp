@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "detail.hpp"
@@ -67,6 +68,9 @@ class Image : public detail::Handle<tilecache_image, tilecache_image_close> {
 
   /// The patch of a slide's `level` whose top left corner is (x, y) in level-0 pixels.
   Patch patch(std::int64_t x, std::int64_t y, std::uint32_t level = 0) const noexcept;
+  /// A fractional level is a mistake for patch_at_mpp(), so it does not compile.
+  template <class Level, class = std::enable_if_t<std::is_floating_point_v<Level>>>
+  Patch patch(std::int64_t x, std::int64_t y, Level level) const = delete;
   /// The patch of a slide at (x, y) in level-0 pixels, resized to `mpp` micrometres per pixel.
   Patch patch_at_mpp(std::int64_t x, std::int64_t y, double mpp) const noexcept;
   /// The patch of a volume whose first voxel is (i, j, k). `channel` is for "one_channel" reads.

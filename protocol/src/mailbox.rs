@@ -17,7 +17,7 @@ use crate::{Rect, TileKey};
 pub const MAX_OUTSTANDING_REQUESTS: usize = 512;
 /// The maximum number of pins per connection, which keeps the unpin ring from overflowing.
 pub const MAX_PINS: usize = 4096;
-const TOUCH_LOG_ENTRIES: usize = 2048;
+const HIT_LOG_ENTRIES: usize = 2048;
 
 /// The offset of the word whose lower half counts the client's live views. The upper half is the
 /// magic value `VIEWS_OPEN` until the daemon releases the pins, so that a mailbox overwritten with
@@ -29,7 +29,7 @@ const COUNTERS_END: usize = 8;
 const REQUESTS_END: usize = COUNTERS_END + Ring::<6>::words(2 * MAX_OUTSTANDING_REQUESTS);
 const COMPLETIONS_END: usize = REQUESTS_END + Ring::<2>::words(MAX_OUTSTANDING_REQUESTS);
 const UNPINS_END: usize = COMPLETIONS_END + Ring::<1>::words(MAX_PINS);
-const WORDS: usize = UNPINS_END + TOUCH_LOG_ENTRIES;
+const WORDS: usize = UNPINS_END + HIT_LOG_ENTRIES;
 
 /// The number of tile requests that a client keeps in flight, in an arena of `slots` slots. The
 /// daemon holds at most the same number of slots for the client to copy.
@@ -162,7 +162,7 @@ pub enum Counter {
     /// [`Purpose::BatchPrefetch`] requests are patch numbers in the same sequence.
     Delivered,
     /// The total number of entries written to the touch log.
-    Touches,
+    LoggedHits,
     /// Written by the daemon: prefetches waiting for room in the client's share of the arena.
     Deferred,
     /// Written by the daemon: 1 if it is exiting because it was asked to stop.
@@ -250,18 +250,18 @@ impl Mailbox {
 
     /// Client: logs a copy of `pixels` pixels from `slot`. A lost entry only affects eviction.
     #[inline]
-    pub fn touch(&self, slot: u32, pixels: u32) {
-        let at = UNPINS_END + self.get(Counter::Touches) as usize % TOUCH_LOG_ENTRIES;
+    pub fn log_hit(&self, slot: u32, pixels: u32) {
+        let at = UNPINS_END + self.get(Counter::LoggedHits) as usize % HIT_LOG_ENTRIES;
         self.words()[at].store(u64::from(slot) << 32 | u64::from(pixels), Relaxed);
-        self.add(Counter::Touches, 1);
+        self.add(Counter::LoggedHits, 1);
     }
 
     /// Daemon: yields the (slot, pixels) logged since `cursor`, newest first, and advances it.
-    pub fn touches(&self, cursor: &mut u64) -> impl Iterator<Item = (u32, u32)> + use<'_> {
-        let end = self.get(Counter::Touches);
-        let count = end.wrapping_sub(std::mem::replace(cursor, end)).min(TOUCH_LOG_ENTRIES as u64);
+    pub fn logged_hits(&self, cursor: &mut u64) -> impl Iterator<Item = (u32, u32)> + use<'_> {
+        let end = self.get(Counter::LoggedHits);
+        let count = end.wrapping_sub(std::mem::replace(cursor, end)).min(HIT_LOG_ENTRIES as u64);
         (1..=count).map(move |back| {
-            let at = UNPINS_END + end.wrapping_sub(back) as usize % TOUCH_LOG_ENTRIES;
+            let at = UNPINS_END + end.wrapping_sub(back) as usize % HIT_LOG_ENTRIES;
             let word = self.words()[at].load(Relaxed);
             ((word >> 32) as u32, word as u32)
         })

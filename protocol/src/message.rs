@@ -115,7 +115,7 @@ pub enum QueryReply {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ClientMessage {
     /// A query about a file, with a ticket that the daemon repeats in its reply.
-    File(u32, Box<Query>),
+    Query(u32, Box<Query>),
     /// Requests the daemon's counters.
     Stats,
     /// Asks the daemon to exit.
@@ -125,8 +125,8 @@ pub enum ClientMessage {
 /// A message from the daemon to a client.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DaemonMessage {
-    /// The reply to the [`ClientMessage::File`] query with this ticket.
-    File(u32, Result<QueryReply, Error>),
+    /// The reply to the [`ClientMessage::Query`] query with this ticket.
+    Reply(u32, Result<QueryReply, Error>),
     /// The reply to [`ClientMessage::Stats`].
     Stats(Box<Stats>),
     /// The tile request with this ticket failed.

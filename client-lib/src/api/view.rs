@@ -97,7 +97,7 @@ impl PieceSink for ViewSink {
             && !region.image.info().opacity
             && let Some(pin) = pin
         {
-            connection.state.mailbox().touch(slot, piece.rect.area() as u32);
+            connection.state.mailbox().log_hit(slot, piece.rect.area() as u32);
             // SAFETY: the daemon keeps a claimed pin until it is dropped or this process ends.
             let pixels =
                 unsafe { PinnedPixels::new(connection.arena.clone(), slot, region.bytes()) };

@@ -150,7 +150,7 @@ impl PieceSink for Stitcher<'_> {
         }
         self.status.note_version(destination.patch, key.image);
         let pixels_read = rect.area() * slices.count() / depth as usize;
-        connection.state.mailbox().touch(slot, pixels_read as u32);
+        connection.state.mailbox().log_hit(slot, pixels_read as u32);
 
         for (y, row) in (rect.top..).zip(rgba.as_chunks::<4>().0.chunks(rect.width())) {
             let at = index_of(rect.left, y, 0);

@@ -2,7 +2,7 @@
 //!
 //! An arena stays in memory while any process maps it. An idle process, such as a trainer whose
 //! workers do the reading, would keep a dead daemon's arena alive beside its replacement's. So a
-//! watcher thread polls a pipe from the daemon (the lifeline), and drops the arena when it closes.
+//! watcher thread polls a pipe from the daemon (the liveness pipe), and drops the arena when it closes.
 
 use std::fs::File;
 use std::io;
@@ -31,26 +31,26 @@ pub struct ArenaAttachment {
 
 impl ArenaAttachment {
     /// Returns this process's attachment to the arena's daemon, and creates it if there is none.
-    pub fn attach(arena: ArenaReader, lifeline: CloseOnFork<File>) -> io::Result<Arc<Self>> {
+    pub fn attach(arena: ArenaReader, liveness_pipe: CloseOnFork<File>) -> io::Result<Arc<Self>> {
         let mut attachments = ATTACHMENTS.get().lock().unwrap_or_else(PoisonError::into_inner);
         attachments.retain(|attachment| attachment.strong_count() > 0);
         let mut alive = attachments.iter().filter_map(Weak::upgrade);
         if let Some(known) = alive.find(|known| known.daemon_id == arena.first_image_id()) {
             return Ok(known);
         }
-        let attachment = Arc::new(Self::new(Arc::new(arena), lifeline)?);
+        let attachment = Arc::new(Self::new(Arc::new(arena), liveness_pipe)?);
         attachments.push(Arc::downgrade(&attachment));
         Ok(attachment)
     }
 
-    fn new(arena: Arc<ArenaReader>, lifeline: CloseOnFork<File>) -> io::Result<Self> {
+    fn new(arena: Arc<ArenaReader>, liveness_pipe: CloseOnFork<File>) -> io::Result<Self> {
         let stop = CloseOnFork::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
         let stop = Arc::new(stop);
         let (daemon_id, weak_arena) = (arena.first_image_id(), Arc::downgrade(&arena));
         let stopped = stop.clone();
         let watch = move || {
-            let mut fds =
-                [lifeline.as_fd(), stopped.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let mut fds = [liveness_pipe.as_fd(), stopped.as_fd()]
+                .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             while matches!(poll(&mut fds, PollTimeout::NONE), Err(Errno::EINTR | Errno::ENOMEM)) {}
             drop(arena);
         };

@@ -219,7 +219,7 @@ impl ConnectionState {
                 DaemonMessage::StalePrefetch(image) => self.stale_ids.push(image),
                 DaemonMessage::Warning(text) => warn_once(text),
                 DaemonMessage::Retrying => self.is_retrying = true,
-                DaemonMessage::File(..) | DaemonMessage::Stats(_) => {
+                DaemonMessage::Reply(..) | DaemonMessage::Stats(_) => {
                     self.replies.push_back(message)
                 }
             }

@@ -37,9 +37,10 @@ pub fn connect(
     deadline: &mut Deadline,
 ) -> TransportResult<Option<Handshake>> {
     let Some(socket) = connect_socket(address, deadline)? else { return Ok(None) };
-    let [arena, mailbox, lifeline] = exchange_greetings(address, &socket, client_id, deadline)?;
+    let [arena, mailbox, liveness_pipe] =
+        exchange_greetings(address, &socket, client_id, deadline)?;
     let map = || {
-        let attachment = ArenaAttachment::attach(ArenaReader::open(arena)?, lifeline)?;
+        let attachment = ArenaAttachment::attach(ArenaReader::open(arena)?, liveness_pipe)?;
         io::Result::Ok(Some(Handshake { socket, mailbox: Mailbox::open(&mailbox)?, attachment }))
     };
     map().map_err(|error| refused(address, format_args!("cannot map its memory: {error}")))

@@ -41,14 +41,16 @@ pub fn query_many(
             if let Some(outage) = origin(&query).and_then(|origin| outages.get(&origin)) {
                 on_reply(sent, Err(outage.clone().at("not tried").at(query.path.display())));
             } else {
-                state.send_call(&ClientMessage::File(sent as u32, Box::new(query)), deadline)?;
+                state.send_call(&ClientMessage::Query(sent as u32, Box::new(query)), deadline)?;
                 in_flight += 1;
             }
             sent += 1;
             continue;
         }
         let (index, reply) = match state.wait_reply(deadline)? {
-            DaemonMessage::File(index, reply) if (index as usize) < sent => (index as usize, reply),
+            DaemonMessage::Reply(index, reply) if (index as usize) < sent => {
+                (index as usize, reply)
+            }
             _ => return Err(TransportError::Lost),
         };
         in_flight -= 1;
@@ -78,9 +80,9 @@ impl Daemon {
     /// Sends one query and waits for the reply. Reconnects and retries if the daemon dies.
     pub fn query(&self, connection: &mut Connection, query: Query) -> Result<QueryReply> {
         let path = query.path.clone();
-        let message = ClientMessage::File(0, Box::new(query));
+        let message = ClientMessage::Query(0, Box::new(query));
         match self.call(connection, &message, &Path::new(&path).display())? {
-            DaemonMessage::File(_, reply) => reply,
+            DaemonMessage::Reply(_, reply) => reply,
             _ => Err(unexpected_reply()),
         }
     }

@@ -187,7 +187,7 @@ impl Peer {
 
     pub fn reply(&self, ticket: u32, reply: Result<QueryReply>) {
         self.with_state(|state| state.queries -= 1);
-        self.connection.send(&DaemonMessage::File(ticket, reply));
+        self.connection.send(&DaemonMessage::Reply(ticket, reply));
     }
 
     /// Closes the peer and releases its prefetches. The caller must release the returned holds.

@@ -35,12 +35,12 @@ const LISTENER_TOKEN: u64 = 0;
 const STOP_TOKEN: u64 = 1;
 
 /// A pipe that is never written. It closes however the daemon exits; clients then unmap the arena.
-struct Lifeline {
+struct LivenessPipe {
     read_end: CloseOnFork<PipeReader>,
     _write_end: CloseOnFork<PipeWriter>,
 }
 
-impl Lifeline {
+impl LivenessPipe {
     fn new() -> io::Result<Self> {
         let mut reader = None;
         let write_end = CloseOnFork::create(|| {
@@ -70,7 +70,7 @@ pub struct Server {
     listener: Listener,
     poller: Arc<CloseOnFork<Poller>>,
     stopper: Stopper,
-    lifeline: Lifeline,
+    liveness_pipe: LivenessPipe,
     shared: Arc<Shared>,
     session_loop: SessionLoop,
     last_id: u64,
@@ -93,9 +93,9 @@ impl Server {
             let readable = |token| EpollEvent::new(EpollFlags::EPOLLIN, token);
             poller.0.add(&*listener.socket, readable(LISTENER_TOKEN))?;
             poller.0.add(&*stop, readable(STOP_TOKEN))?;
-            io::Result::Ok((Arc::new(poller), Stopper(Arc::new(stop)), Lifeline::new()?))
+            io::Result::Ok((Arc::new(poller), Stopper(Arc::new(stop)), LivenessPipe::new()?))
         };
-        let (poller, stopper, lifeline) =
+        let (poller, stopper, liveness_pipe) =
             create_poller().map_err(|error| Error::io("watch the socket", error))?;
         let slots = shared.store.arena.slots();
         tracing::info!(
@@ -110,7 +110,7 @@ impl Server {
             listener,
             poller,
             stopper,
-            lifeline,
+            liveness_pipe,
             shared,
             last_id: STOP_TOKEN,
             max_sessions: fds.clients,
@@ -160,8 +160,8 @@ impl Server {
                     STOP_TOKEN => return Ok(()),
                     id => {
                         let is_writable = event.events().contains(EpollFlags::EPOLLOUT);
-                        let lifeline = self.lifeline.read_end.as_fd();
-                        self.session_loop.handle_socket_event(id, is_writable, lifeline);
+                        let liveness_pipe = self.liveness_pipe.read_end.as_fd();
+                        self.session_loop.handle_socket_event(id, is_writable, liveness_pipe);
                     }
                 }
             }

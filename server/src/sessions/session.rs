@@ -41,7 +41,7 @@ impl Session {
     pub fn read(
         &mut self,
         shared: &Shared,
-        lifeline: BorrowedFd,
+        liveness_pipe: BorrowedFd,
     ) -> Result<Vec<ClientMessage>, Closed> {
         let mut bytes = [0; 4096];
         match (&*self.connection.socket).read(&mut bytes) {
@@ -55,7 +55,7 @@ impl Session {
             if self.inbox.len() < GREETING_BYTES {
                 return Ok(messages);
             }
-            if let Err(status) = self.handshake(shared, lifeline) {
+            if let Err(status) = self.handshake(shared, liveness_pipe) {
                 let _ = Greeting::new(status).send(&self.connection.socket, &[]);
                 return Err(Closed);
             }
@@ -74,13 +74,13 @@ impl Session {
         Closed
     }
 
-    fn handshake(&mut self, shared: &Shared, lifeline: BorrowedFd) -> Result<(), u64> {
+    fn handshake(&mut self, shared: &Shared, liveness_pipe: BorrowedFd) -> Result<(), u64> {
         let greeting = Greeting::parse(&self.inbox)
             .filter(|greeting| greeting.version == VERSION)
             .ok_or(WRONG_VERSION)?;
         self.inbox.drain(..GREETING_BYTES);
         let (mailbox, descriptor) = Mailbox::create().map_err(|_| OUT_OF_RESOURCES)?;
-        let descriptors = [shared.store.arena.descriptor(), descriptor.as_fd(), lifeline];
+        let descriptors = [shared.store.arena.descriptor(), descriptor.as_fd(), liveness_pipe];
         Greeting::new(ACCEPTED)
             .send(&self.connection.socket, &descriptors)
             .map_err(|_| OUT_OF_RESOURCES)?;
@@ -110,7 +110,7 @@ impl Session {
     /// Tells the eviction policy which slots the client has copied from.
     pub fn record_hits(&mut self, store: &Store) {
         if let Some(peer) = &self.peer {
-            for (slot, pixels) in peer.mailbox.touches(&mut self.hit_cursor) {
+            for (slot, pixels) in peer.mailbox.logged_hits(&mut self.hit_cursor) {
                 store.usage.record_hit(slot, pixels);
             }
         }

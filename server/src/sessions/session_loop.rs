@@ -84,26 +84,26 @@ impl SessionLoop {
         }
     }
 
-    pub fn handle_socket_event(&mut self, id: u64, is_writable: bool, lifeline: BorrowedFd) {
+    pub fn handle_socket_event(&mut self, id: u64, is_writable: bool, liveness_pipe: BorrowedFd) {
         if is_writable && let Some(session) = self.sessions.get(&id) {
             session.connection.flush();
         }
-        match self.handle_messages(id, lifeline) {
+        match self.handle_messages(id, liveness_pipe) {
             Ok(()) => drop(self.runnable.insert(id)),
             Err(Closed) => self.remove(id),
         }
     }
 
-    fn handle_messages(&mut self, id: u64, lifeline: BorrowedFd) -> Result<(), Closed> {
+    fn handle_messages(&mut self, id: u64, liveness_pipe: BorrowedFd) -> Result<(), Closed> {
         let session = self.sessions.get_mut(&id).ok_or(Closed)?;
-        let messages = session.read(&self.shared, lifeline)?;
+        let messages = session.read(&self.shared, liveness_pipe)?;
         let Some(peer) = session.peer.clone() else { return Ok(()) };
         for message in messages {
             match message {
-                ClientMessage::File(ticket, query) if peer.admit_query() => {
+                ClientMessage::Query(ticket, query) if peer.admit_query() => {
                     self.dispatcher.dispatch_query(&peer, ticket, *query);
                 }
-                ClientMessage::File(..) => {
+                ClientMessage::Query(..) => {
                     peer.connection.disconnect("it has too many unanswered queries");
                     return Err(Closed);
                 }
