@@ -1,7 +1,7 @@
 //! A connection's mailbox: the only shared memory that a client may write.
 //!
 //! The mailbox holds counters, three SPSC rings (tile requests, completions and unpins), and the
-//! touch log, in which the client records its cache hits for the eviction policy.
+//! hit log, in which the client records its cache hits for the eviction policy.
 
 use std::fs::File;
 use std::io;
@@ -161,7 +161,7 @@ pub enum Counter {
     /// The number of patches that an iterator has delivered. The tickets of
     /// [`Purpose::BatchPrefetch`] requests are patch numbers in the same sequence.
     Delivered,
-    /// The total number of entries written to the touch log.
+    /// The total number of entries written to the hit log.
     LoggedHits,
     /// Written by the daemon: prefetches waiting for room in the client's share of the arena.
     Deferred,

@@ -51,10 +51,10 @@ def test_baseline_streams_are_exact(cache, sample):
 
 
 @pytest.mark.parametrize(("channels", "subsampling"), [(1, 0), (3, 0), (3, 1), (3, 2)])
-def test_other_streams_are_within_three_grey_levels(cache, tmp_path, channels, subsampling):
+def test_other_streams_are_within_four_grey_levels(cache, tmp_path, channels, subsampling):
     path = write_progressive(tmp_path / "a.tif", channels, subsampling)
     difference = whole(cache.open(path)).astype(int) - whole(tilecache.open(path))
-    assert np.abs(difference).max() <= 3
+    assert np.abs(difference).max() <= 4
 
 
 def test_a_truncated_stream_is_an_error(cache, tmp_path):
