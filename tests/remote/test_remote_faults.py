@@ -28,6 +28,7 @@ from support.pixels import (
 from support.web import Request, Web
 
 import tilecache
+from tilecache._reading.opening import open_each
 
 SIZE = (224, 224)
 #: Transient server faults, each with the error message for when it persists.
@@ -168,7 +169,7 @@ def test_a_stalled_host_stops_no_other(web, sample, daemon):
         slow.forget()
         cache.prefetch(stuck, [(100, 100)] * 100, SIZE)
         results = []
-        opening = threading.Thread(target=lambda: results.extend(cache._open_each(urls[100:])))
+        opening = threading.Thread(target=lambda: results.extend(open_each(cache, urls[100:])))
         opening.start()
         wait_until(lambda: len(slow.requests) > 100)
         same(whole(cache.open(f"{web.url}/a.svs")), sample.pixels)

@@ -50,7 +50,12 @@ def write_streams(path, encode, compression, channels=3, **options):
     """Write a TIFF of four tiles, each encoded by `encode`."""
     pixels = picture(512, 512, channels)
     tiles = [pixels[y : y + 256, x : x + 256].copy() for y in (0, 256) for x in (0, 256)]
-    shape = {"shape": pixels.squeeze().shape, "dtype": "uint8", "tile": (256, 256), "metadata": None}
+    shape = {
+        "shape": pixels.squeeze().shape,
+        "dtype": "uint8",
+        "tile": (256, 256),
+        "metadata": None,
+    }
     tifffile.imwrite(path, map(encode, tiles), **shape, compression=compression, **options)
     return pixels
 
