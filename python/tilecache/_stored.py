@@ -183,7 +183,8 @@ def _check_pickle_version(version: int) -> int:
 
 def _unpickle(version: int, create: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
     instance = create(*arguments)
-    instance._pickle_version = int(version)
+    # A subclass's `__setattr__` may need the state, which is not restored yet.
+    object.__setattr__(instance, "_pickle_version", int(version))
     return instance
 
 
@@ -203,7 +204,7 @@ def migrate(instance: Any) -> None:
             name = f"{base.__module__}.{base.__qualname__}".removeprefix("tilecache.")
             if migration := _MIGRATIONS[version].get(name):
                 migration(instance)
-    instance._pickle_version = PICKLE_VERSION
+    object.__setattr__(instance, "_pickle_version", PICKLE_VERSION)
 
 
 def _add_missing(instance: object, **defaults: object) -> None:

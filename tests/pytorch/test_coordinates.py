@@ -224,3 +224,11 @@ def test_other_encodings_must_be_named(load, encoding):
     with pytest.raises(tilecache.InvalidArgumentError, match=f"pass encoding=.*{encoding}"):
         load("slide,x,y\né.svs,1,2", encoding)
     assert len(load("slide,x,y\né.svs,1,2", encoding, encoding=encoding)) == 1
+
+
+@pytest.mark.parametrize("folder", ["C:/slides/", "C:\\slides\\"])
+def test_a_table_from_windows_matches_slides_by_file_name(sample, tmp_path, folder):
+    slide = tilecache.open(sample.path)
+    (tmp_path / "a.csv").write_text(f"slide,x,y\n{folder}{slide.path.rpartition('/')[2]},1,2\n")
+    dataset = PatchDataset.from_csv(tmp_path / "a.csv", 8, slides=[sample.path])
+    assert [each.path for each in dataset.slides] == [slide.path]

@@ -104,6 +104,16 @@ class Slotted(PatchDataset):
     __slots__ = ("note",)
 
 
+class Guarded(PatchDataset):
+    def __init__(self, *arguments, **options):
+        vars(self).update(changes=[], note="own")
+        super().__init__(*arguments, **options)
+
+    def __setattr__(self, name, value):
+        self.changes.append(name)
+        super().__setattr__(name, "own" if name == "note" else value)
+
+
 class Noting:
     def __setstate__(self, state):
         vars(self).update(state, note="own")
@@ -117,7 +127,7 @@ class MixinLast(PatchDataset, Noting):
     pass
 
 
-@pytest.mark.parametrize("kind", [Reopening, TupleState, Slotted, MixinFirst, MixinLast])
+@pytest.mark.parametrize("kind", [Reopening, TupleState, Slotted, Guarded, MixinFirst, MixinLast])
 def test_a_subclass_keeps_its_own_way_of_pickling(sample, kind):
     dataset = kind(sample.path, LOCATIONS, 8, labels=range(9))
     dataset.note = "own" if kind is Slotted else "not restored"

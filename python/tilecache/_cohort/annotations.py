@@ -3,6 +3,7 @@
 import ctypes
 import operator
 from collections.abc import Mapping
+from typing import Any
 
 from .. import _native
 from .._common.arguments import int_vector
@@ -13,7 +14,8 @@ from .._errors import InvalidArgumentError
 from .._native import ImageHandle, call, interrupt, lib
 from .._reading.slide import Slide
 
-Classes = Mapping[str | None, int | None]
+# A key is a class's name or None. `Mapping[str | None, ...]` would not accept a `dict[str, int]`.
+Classes = Mapping[Any, int | None]
 
 
 def class_table(classes: Classes) -> "ctypes.Array[_native.AnnotationClass]":

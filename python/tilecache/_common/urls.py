@@ -21,7 +21,10 @@ class Url(str):
 
 def normalise(name: str) -> str:
     """Turn a remote URL into a `Url`, and a `file://` URL into a path. A path is unchanged."""
-    # A malformed name is reported when it is opened. Until then, it may hold secrets.
+    # Most names cannot be URLs, and need no call. `C:/a.svs` is a path in a table from Windows.
+    if ":/" not in name or name[1:3] == ":/":
+        return name
+    # A malformed URL is reported when it is opened. Until then, it may hold secrets.
     if "\0" not in name:
         with contextlib.suppress(InvalidArgumentError):
             is_url = ctypes.c_bool()
@@ -33,6 +36,8 @@ def normalise(name: str) -> str:
 
 def redact(name: str) -> str:
     """Remove the query and the user information from a URL, even a malformed one."""
+    if ":/" not in name:
+        return name
     text = name.replace("\0", "\\0").encode(errors="surrogatepass")
     return call(Bytes, lib.tilecache_path_redact, text).take().decode(errors="surrogatepass")
 

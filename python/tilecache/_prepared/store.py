@@ -150,9 +150,8 @@ class Store:
                 limit = size_limit(self._writable_lease().folder, self._is_default)
             self._stamps.settle()
             action = f"{action} in {str(self._folder)!r}"
-            bar = progress_bar(action, len(distinct), progress, at_once=True)
+            bar = progress_bar(action, len(distinct), progress, done=len(entries))
             with making_room(self._folder, limit), bar:
-                bar.update(len(entries))
                 self._make_missing(distinct, entries, max(threads, 1), bar)
             with contextlib.suppress(OpaqueError):
                 after = Fingerprint(self._recipe.settings).digest

@@ -80,7 +80,7 @@ class PatchDataset(PatchTable):
     def __init__(
         self,
         slides: Sources,
-        locations: ArrayLike | Sequence[ArrayLike],
+        locations: ArrayLike | Sequence[ArrayLike] | Mapping[Any, ArrayLike],
         size: ArrayLike,
         level: ArrayLike = 0,
         *,
