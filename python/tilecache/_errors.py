@@ -64,13 +64,6 @@ def unreadable(path: str, kind: str, error: Exception) -> TileCacheError:
     number = getattr(error, "errno", None)
     if number == errno.ENOENT:
         return NotFoundError(f"{path!r}: no such file")
-    is_file_fault = number in (
-        None,
-        errno.EACCES,
-        errno.EPERM,
-        errno.EISDIR,
-        errno.ENOTDIR,
-        errno.EINVAL,
-    )
-    error_type = DamagedFileError if is_file_fault else UnavailableError
+    file_faults = None, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.EINVAL
+    error_type = DamagedFileError if number in file_faults else UnavailableError
     return error_type(f"{path!r} cannot be read as {kind}: {error}")

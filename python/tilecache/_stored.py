@@ -247,9 +247,8 @@ def _sampler_from_0(sampler: Any) -> None:
     _add_missing(sampler, _window=None, _by_blocks=False, _has_epoch=False, _open_passes=0)
     if not hasattr(sampler, "_shares"):
         # The earliest samplers kept only their share. They had no dataset to compute another from.
-        patches, rank, ranks, length = map(
-            vars(sampler).pop, ("_patches", "_place", "_ranks", "_length")
-        )
+        names = "_patches", "_place", "_ranks", "_length"
+        patches, rank, ranks, length = map(vars(sampler).pop, names)
         shard = _resolve("torch._shard.Shard")(rank, ranks)
         share = _resolve("torch._loading.slide_sampler._RankShare")(patches, shard, length)
         _add_missing(sampler, dataset=None, drop_last=False, _shares=_FixedShare(share))

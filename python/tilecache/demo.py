@@ -103,11 +103,8 @@ def _positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tilecache.demo", description=__doc__)
-    parser.add_argument(
-        "slides",
-        nargs="*",
-        help="folders, globs or slides; by default, synthetic slides are generated",
-    )
+    about = "folders, globs or slides; by default, synthetic slides are generated"
+    parser.add_argument("slides", nargs="*", help=about)
     parser.add_argument("--patches", type=_positive, default=20_000, help="default: %(default)s")
     parser.add_argument("--workers", type=_positive, default=4, help="default: %(default)s")
     arguments = parser.parse_args()

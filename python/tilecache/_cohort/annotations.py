@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _native
-from .._common.arguments import int_vector
+from .._common.arguments import bad_value, int_vector
 from .._common.paths import PathLike, absolute, encode_path
 from .._common.urls import safe_repr
 from .._common.warn import warn
@@ -53,17 +53,13 @@ def open_annotations(
     to the corner of the slide's scanned area.
     """
     if not isinstance(mask_of, Slide):
-        raise InvalidArgumentError(
-            f"mask_of must be a slide from tilecache.open, not {safe_repr(mask_of)}"
-        )
+        raise bad_value("mask_of must be a slide from tilecache.open", mask_of)
     name = absolute(encode_path(path))
     table = None if classes is None else class_table(classes)
     shift = None if offset is None else (ctypes.c_double * 2)(*int_vector(offset, 2, "offset"))
     interrupt.enable()
-    where = mask_of._connection._handle, mask_of._handle, encode_path(name)
-    handle = call(
-        ImageHandle, lib.tilecache_mask_from_annotations, *where, table, len(table or ()), shift
-    )
+    arguments = *mask_of._handles, encode_path(name), table, len(table or ()), shift
+    handle = call(ImageHandle, lib.tilecache_mask_from_annotations, *arguments)
     mask = Slide(mask_of._connection, handle, name)
     for warning in mask._warnings():
         warn(warning)

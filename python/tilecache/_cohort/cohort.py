@@ -2,16 +2,16 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from contextlib import closing
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._common.arguments import is_missing
+from .._common.arguments import bad_value, is_missing
 from .._common.paths import PathLike, absolute, expand_listings, is_listing, is_path, is_url
 from .._common.progress import progress_bar
-from .._common.urls import redact_keys, safe_repr
+from .._common.urls import redact_keys
 from .._common.warn import abridged_list, warn
 from .._errors import (
     OUTAGES,
@@ -53,7 +53,7 @@ def check_one_per_slide(values: list[T], count: int, name: str) -> list[T]:
     return values
 
 
-def _is_single_mask(given: Any) -> bool:
+def _is_single_mask(given: object) -> bool:
     is_array = hasattr(given, "__array__") or hasattr(given, "__array_interface__")
     is_one = is_path(given) or not isinstance(given, Iterable)
     return is_one or (is_array and np.asarray(given).dtype.kind in "biuf")
@@ -88,7 +88,6 @@ class Cohort:
         self._damage: list[str] = []
         self._upscaled: list[str] = []
         self._skipped: dict[str, str] = {}
-        self.slides: dict[int, Slide] = {}
         opened = self._open(cache)
         if default_mpp is not None:
             lacking = {source: slide for source, slide in opened.items() if slide.mpp is None}
@@ -123,9 +122,8 @@ class Cohort:
         """Open each distinct source once."""
         for source in self._sources:
             if not _is_source(source):
-                raise InvalidArgumentError(
-                    "slides must be a folder, a glob, paths or slides from tilecache.open, "
-                    f"not {safe_repr(source)}"
+                raise bad_value(
+                    "slides must be a folder, a glob, paths or slides from tilecache.open", source
                 )
         distinct = dict.fromkeys(self._sources)
         opened: dict[Source, Slide] = {each: each for each in distinct if isinstance(each, Slide)}
@@ -162,7 +160,7 @@ class Cohort:
         return results
 
     def map_parallel(
-        self, action: str, work: Callable[[int], T], key: Callable[[int], Any] = int
+        self, action: str, work: Callable[[int], T], key: Callable[[int], Hashable] = int
     ) -> dict[int, T]:
         """Like `map`, but on threads. Slides with the same `key` share one call of `work`."""
         threads = min(_MAX_THREADS, 2 * len(os.sched_getaffinity(0)))
@@ -175,6 +173,7 @@ class Cohort:
 
                 def result(at: int) -> T:
                     future = futures[key(at)]
+                    # Wait, without raising yet: a slide that fails counts as progress too.
                     future.exception()
                     progress.update()
                     return future.result()
@@ -203,12 +202,9 @@ class Cohort:
         labels = self.per_slide([given] if is_one else given, "label")
         for at in list(self.slides) if self._skip_bad else ():
             if is_missing(labels[at]) or (isinstance(labels[at], str) and not labels[at].strip()):
-                self._drop(at, f"its label is missing ({labels[at]!r})")
+                path = self.slides.pop(at).path
+                self._skipped[path] = f"{path!r}: its label is missing ({labels[at]!r})"
         return labels
-
-    def _drop(self, at: int, reason: str) -> None:
-        path = self.slides.pop(at).path
-        self._skipped[path] = f"{path!r}: {reason}"
 
     def files(self, given: Any, kind: str, endings: tuple[str, ...]) -> dict[int, Any]:
         """Like `per_slide`, but `given` may also be a folder, a glob, or one file or array."""
@@ -232,7 +228,7 @@ class Cohort:
         if not callable(given):
             sources = self.files(given, "mask", label_masks.MASK_EXTENSIONS)
 
-        def pair(at: int) -> tuple[Slide, Any]:
+        def pair(at: int) -> Hashable:
             return slides[at], sources[at] if is_path(sources[at]) else id(sources[at])
 
         def work(at: int) -> label_masks.OpenedMask:

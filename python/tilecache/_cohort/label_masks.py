@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
-from .._common.arguments import Array
+from .._common.arguments import Array, bad_value
 from .._common.paths import absolute, decode_path, encode_path, is_path, open_file
-from .._common.urls import redact, safe_repr
+from .._common.urls import redact
 from .._errors import InvalidArgumentError, TileCacheError, UnsupportedFormatError, unreadable
 from .._native import ImageHandle, call, interrupt, lib
 from .._reading.opening import open_slide
@@ -24,11 +24,11 @@ MASK_EXTENSIONS = (*_ANNOTATIONS, ".png", ".npy", *_TIFFS)
 _IN_MEMORY_FORMAT = "array"
 
 
-def _has_extension(source: Any, endings: str | tuple[str, ...]) -> bool:
+def _has_extension(source: object, endings: str | tuple[str, ...]) -> bool:
     return is_path(source) and redact(decode_path(source)).lower().endswith(endings)
 
 
-def _load_npy(path: str) -> Any:
+def _load_npy(path: str) -> object:
     try:
         with open_file(path) as file:
             return np.load(file)
@@ -42,9 +42,8 @@ def _pixels(source: Any, slide: Slide, kind: str) -> Array:
     """Convert to a contiguous (height, width, channels) array of a type that the library has."""
     pixels = np.asarray(_load_npy(decode_path(source)) if is_path(source) else source)
     if pixels.dtype.kind not in "biuf":
-        raise InvalidArgumentError(
-            f"{slide.path!r}: its {kind} must be a file, an array of numbers or None, "
-            f"not {safe_repr(source)}"
+        raise bad_value(
+            f"{slide.path!r}: its {kind} must be a file, an array of numbers or None", source
         )
     has_channels_first = pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]
     if pixels.ndim not in (2, 3) or not pixels.size or has_channels_first:
@@ -64,9 +63,8 @@ def _from_array(source: Any, slide: Slide, kind: str) -> Slide:
     height, width, channels = pixels.shape
     data = pixels.ctypes.data, pixels.nbytes, width, height, channels
     arguments = slide._handle, encode_path(name), *data, _native.DTYPES.index(pixels.dtype)
-    return Slide(
-        slide._connection, call(ImageHandle, lib.tilecache_mask_from_pixels, *arguments), name
-    )
+    handle = call(ImageHandle, lib.tilecache_mask_from_pixels, *arguments)
+    return Slide(slide._connection, handle, name)
 
 
 def _from_file(path: str, slide: Slide, classes: Classes | None) -> Slide:
@@ -118,8 +116,7 @@ class OpenedMask(NamedTuple):
         mask = open_mask(source, slide, classes)
         if mask.channels == 1 or not is_path(source) or _has_extension(source, ".npy"):
             return cls(slide, mask)
-        arguments = mask._connection._handle, mask._handle
-        merged = call(ImageHandle, lib.tilecache_mask_merge_channels, *arguments)
+        merged = call(ImageHandle, lib.tilecache_mask_merge_channels, *mask._handles)
         return cls(slide, mask, _wrap_optional(mask, merged))
 
 
@@ -139,10 +136,9 @@ def unify(opened: list[OpenedMask]) -> list[Slide]:
             return open_mask(blank, slide)
         if mask.dtype == dtype:
             return mask
-        arguments = mask._handle, _native.DTYPES.index(dtype)
-        return (
-            _wrap_optional(mask, call(ImageHandle, lib.tilecache_mask_convert, *arguments)) or mask
-        )
+        code = _native.DTYPES.index(dtype)
+        handle = call(ImageHandle, lib.tilecache_mask_convert, mask._handle, code)
+        return _wrap_optional(mask, handle) or mask
 
     return [converted(mask, each.slide) for mask, each in zip(masks, opened, strict=True)]
 

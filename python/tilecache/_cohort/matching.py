@@ -14,7 +14,6 @@ from .._common.paths import PathLike, absolute, expand_user, find_files, is_path
 from .._common.urls import redact, safe_repr
 from .._errors import InvalidArgumentError, NotFoundError
 from .._reading.slide import Slide
-from .label_masks import MASK_EXTENSIONS
 
 _SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue|patches)$")
 _MASK_WORD = re.compile(
@@ -54,7 +53,7 @@ def parse_integer_id(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _key_names(key: Any) -> list[Hashable]:
+def _key_names(key: object) -> list[Hashable]:
     if isinstance(key, Slide):
         return [key.path]
     if isinstance(key, numbers.Real) and not isinstance(key, bool) and float(key).is_integer():
@@ -108,11 +107,11 @@ class NameLookup:
         return value
 
 
-def _is_xarray(table: Any) -> bool:
+def _is_xarray(table: object) -> bool:
     return hasattr(table, "to_pandas") and hasattr(table, "coords")
 
 
-def is_keyed(table: Any) -> bool:
+def is_keyed(table: object) -> bool:
     """Whether `table` has keys or an index, like a dict or a pandas or xarray object."""
     return hasattr(table, "items") or _is_xarray(table)
 
@@ -176,13 +175,12 @@ def is_indexed_by_slide(table: Any, slides: Collection[Slide]) -> bool:
     table = _as_pandas(table)
     rows = _rows(table)
     names = set(map(_row_lookup(rows, "value").name, slides)) - {None}
-    return len(names) == len(slides) and not _has_unnamed_integer_keys(
-        table, [key for key, _ in rows]
-    )
+    keys = [key for key, _ in rows]
+    return len(names) == len(slides) and not _has_unnamed_integer_keys(table, keys)
 
 
 def folder_lookup(
-    place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...] = MASK_EXTENSIONS
+    place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...]
 ) -> Callable[[Slide], Any]:
     """Match slides to the files of the same name, or with a suffix such as `_mask`, in `place`."""
     name = expand_user(place)
@@ -196,9 +194,8 @@ def folder_lookup(
         raise NotFoundError(
             f"there is no {kind} in {safe_repr(name)}: no file ends in {', '.join(endings)}"
         )
-    return NameLookup(
-        entries, kind, f"{safe_repr(name)} has no {kind} of its name: add one, or pass a list"
-    )
+    missing = f"{safe_repr(name)} has no {kind} of its name: add one, or pass a list"
+    return NameLookup(entries, kind, missing)
 
 
 def suspected_masks(paths: Collection[str]) -> list[str]:

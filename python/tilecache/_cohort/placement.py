@@ -1,15 +1,14 @@
 """Chooses patch locations in a slide's tissue: on a grid, or at random."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._common.arguments import Array, check_int, check_size
-from .._common.urls import safe_repr
+from .._common.arguments import Array, bad_value, check_int, check_size
 from .._common.warn import warn
 from .._errors import InvalidArgumentError
 from .._native import Bytes, call, lib
@@ -50,17 +49,17 @@ def require_mpp(slide: Slide) -> float:
     return slide.mpp
 
 
-def is_otsu(source: Any) -> bool:
+def is_otsu(source: object) -> bool:
     return isinstance(source, str) and source == OTSU
 
 
-def check_tissue(source: Any) -> None:
+def check_tissue(source: object) -> None:
     """Reject a misspelt "otsu" here, so that it is not reported as a missing file."""
     is_word = isinstance(source, str) and source.isalpha() and not os.path.exists(source)
     if (is_word and source != OTSU) or isinstance(source, bool):
-        raise InvalidArgumentError(
-            "tissue must be 'otsu', a function of the slide, masks or None for the whole slide, "
-            f"not {safe_repr(source)}"
+        raise bad_value(
+            "tissue must be 'otsu', a function of the slide, masks or None for the whole slide",
+            source,
         )
 
 
@@ -69,10 +68,9 @@ def check_readable(
 ) -> None:
     """Raise if none of these patches can be read, as when a level's file is missing."""
     errors = []
+    images = ImageTable([slide])
     for location in locations:
-        request = BatchRequest(
-            ImageTable([slide]), 0, [location], size, level, mpp=mpp, on_error="fill"
-        )
+        request = BatchRequest(images, 0, [location], size, level, mpp=mpp, on_error="fill")
         if not (failed := request.read(request.output(1))):
             return
         errors.append(failed[0])
@@ -98,11 +96,9 @@ class Placing(NamedTuple):
 
     def downsample(self, slide: Slide) -> float:
         """Level-0 pixels per patch pixel, ignoring `mpp_tolerance`."""
-        return (
-            slide.level_downsamples[self.level]
-            if self.mpp is None
-            else self.mpp / require_mpp(slide)
-        )
+        if self.mpp is None:
+            return slide.level_downsamples[self.level]
+        return self.mpp / require_mpp(slide)
 
     def tissue(self, source: Any, slide: Slide) -> tuple[Tissue | None, str]:
         """Resolve a `tissue=` argument. Also returns the error of an unreadable part, or ""."""
@@ -114,9 +110,8 @@ class Placing(NamedTuple):
             return None, ""
         mask = label_masks.open_mask(source, slide, kind="tissue mask")
         patches = np.divide(slide.dimensions, self.size) / self.downsample(slide)
-        return tissue_mask.from_mask(
-            mask, np.minimum(np.ceil(patches * _MASK_PIXELS_PER_PATCH), slide.dimensions)
-        ), ""
+        size = np.minimum(np.ceil(patches * _MASK_PIXELS_PER_PATCH), slide.dimensions)
+        return tissue_mask.from_mask(mask, size), ""
 
     def why_empty(self, slide: Slide) -> str:
         width, height = np.multiply(self.size, self.downsample(slide))
@@ -133,16 +128,11 @@ class Placing(NamedTuple):
         check_readable(slide, locations, self.size, self.level, self.mpp)
 
     def _locations(
-        self, function: Any, slide: Slide, tissue: Tissue | None, *arguments: object
+        self, function: Callable[..., int], slide: Slide, tissue: Tissue | None, *arguments: object
     ) -> Array:
-        placing = _native.Placing(
-            tuple(self.size),
-            self.level,
-            self.mpp or 0,
-            tissue and tissue.pointer(),
-            self.min_tissue,
-            *_native.named_options(**self.options),
-        )
+        scale = tuple(self.size), self.level, self.mpp or 0
+        options = _native.named_options(**self.options)
+        placing = _native.Placing(*scale, tissue and tissue.pointer(), self.min_tissue, *options)
         found = call(Bytes, function, slide._handle, _native.pointer_to(placing), *arguments)
         return np.frombuffer(found.take(), np.int64).reshape(-1, 2)
 
@@ -177,9 +167,7 @@ def make_placings(
     except (TypeError, ValueError):
         mpps = np.empty(0)
     if mpps.ndim != 1 or not mpps.size:
-        raise InvalidArgumentError(
-            f"mpp must be a number such as 0.5, or a list, not {safe_repr(mpp)}"
-        )
+        raise bad_value("mpp must be a number such as 0.5, or a list", mpp)
     check_mpp(mpps)
     return [first._replace(mpp=each) for each in mpps.tolist()]
 
@@ -188,7 +176,7 @@ def _placing_and_tissue(
     slide: Slide, source: Any, placings: list[Placing]
 ) -> tuple[Placing, Tissue | None]:
     if not isinstance(slide, Slide):
-        raise InvalidArgumentError(f"pass a slide from tilecache.open, not {safe_repr(slide)}")
+        raise bad_value("pass a slide from tilecache.open", slide)
     if len(placings) > 1:
         raise InvalidArgumentError("give one mpp at a time")
     check_tissue(source)

@@ -1,7 +1,7 @@
 """Validates arguments, before ctypes can silently overflow a number or NumPy copy a buffer."""
 
-import operator
 from collections.abc import Mapping
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,12 @@ from .._errors import InvalidArgumentError
 from .urls import safe_repr
 
 Array = NDArray[Any]
-_as_int = operator.index
 _FAST_RANGE = range(2**30)
+
+
+def bad_value(rule: str, value: object) -> InvalidArgumentError:
+    """The error for a `value` that breaks a `rule`, such as "the size must be a number"."""
+    return InvalidArgumentError(f"{rule}, not {safe_repr(value)}")
 
 
 def int_array(values: ArrayLike, name: str, limit: int = 2**62) -> NDArray[np.int64]:
@@ -21,10 +25,9 @@ def int_array(values: ArrayLike, name: str, limit: int = 2**62) -> NDArray[np.in
         array = np.asarray(values)
     except ValueError:
         raise InvalidArgumentError(f"the {name} must be numbers, in rows of one length") from None
-    if array.dtype.kind not in "iuf" or (
-        array.dtype.kind == "f" and (array != np.rint(array)).any()
-    ):
-        raise InvalidArgumentError(f"the {name} must be whole numbers, not {safe_repr(values)}")
+    kind = array.dtype.kind
+    if kind not in "iuf" or (kind == "f" and (array != np.rint(array)).any()):
+        raise bad_value(f"the {name} must be whole numbers", values)
     if array.size and not (
         -limit <= int(np.nan_to_num(array.min())) and int(np.nan_to_num(array.max())) < limit
     ):
@@ -34,14 +37,14 @@ def int_array(values: ArrayLike, name: str, limit: int = 2**62) -> NDArray[np.in
 
 def int_vector(values: Any, length: int, name: str, limit: int = 2**62) -> list[int]:
     try:
-        plain = [operator.index(value) for value in values]
+        plain = [index(value) for value in values]
         if len(plain) == length and -limit <= min(plain) and max(plain) < limit:
             return plain
     except TypeError:
         pass
     array = int_array(values, name, limit)
     if array.shape != (length,):
-        raise InvalidArgumentError(f"the {name} must be {length} numbers, not {safe_repr(values)}")
+        raise bad_value(f"the {name} must be {length} numbers", values)
     return [int(value) for value in array]
 
 
@@ -53,7 +56,7 @@ def check_size(size: Any, length: int) -> list[int]:
     return found
 
 
-def check_int(value: Any, name: str) -> int:
+def check_int(value: object, name: str) -> int:
     """One 32-bit integer, such as a level or a plane. The library reports negative values."""
     return int_vector([value], 1, name, 2**31)[0]
 
@@ -62,13 +65,7 @@ def check_region(location: Any, level: Any, size: Any) -> tuple[int, int, int, i
     """Return (x, y, level, width, height), with a fast path: a cache hit takes microseconds."""
     try:
         (x, y), (width, height) = location, size
-        x, y, level, width, height = (
-            _as_int(x),
-            _as_int(y),
-            _as_int(level),
-            _as_int(width),
-            _as_int(height),
-        )
+        x, y, level, width, height = index(x), index(y), index(level), index(width), index(height)
         if abs(x) | abs(y) | level | (width - 1) | (height - 1) in _FAST_RANGE:
             return x, y, level, width, height
     except (TypeError, ValueError):
@@ -97,7 +94,7 @@ def check_keywords(given: Mapping[str, object], *allowed: type) -> None:
             raise TypeError(f"unexpected keyword argument {name!r}: the options are {known}")
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Whether a value is None, NaN, NaT or pandas' NA."""
     try:
         return value is None or bool(value != value)
@@ -113,4 +110,4 @@ def float_array(values: ArrayLike, name: str) -> NDArray[np.float64]:
     try:
         return np.asarray(values, np.float64)
     except (TypeError, ValueError):
-        raise InvalidArgumentError(f"{name} must be a number, not {safe_repr(values)}") from None
+        raise bad_value(f"{name} must be a number", values) from None

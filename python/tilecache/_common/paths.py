@@ -114,3 +114,13 @@ def expand_listings(sources: Iterable[T]) -> list[T | str]:
     for source in sources:
         expanded += (known[source] if is_path(source) else None) or [source]
     return expanded
+
+
+def list_slides(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    """Like `expand_listings`, but `paths` may also be one folder or glob."""
+    if not isinstance(paths, str | bytes | os.PathLike):
+        return expand_listings(paths)
+    # For a mistyped bucket prefix, `find_slides` raises the more useful NotFoundError.
+    if not is_listing(paths) and (not is_url(paths) or find_slides(paths)):
+        raise InvalidArgumentError(f"give a list of paths, not the one path {decode_path(paths)!r}")
+    return expand_listings([paths])

@@ -3,19 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
-from ctypes import (
-    c_bool,
-    c_char,
-    c_char_p,
-    c_double,
-    c_int,
-    c_int32,
-    c_int64,
-    c_size_t,
-    c_uint32,
-    c_uint64,
-    c_void_p,
-)
+from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -56,7 +44,7 @@ class ImageInfo(ctypes.Structure):
         ("is_volume", c_bool),
         ("mpp", c_double * 2),
         ("affine", c_double * 16),
-        ("format", c_char * 32),
+        ("format", ctypes.c_char * 32),
     ]
 
 
@@ -75,7 +63,7 @@ def named_options(**values: str | bool) -> tuple[object, int]:
 
 
 class AnnotationClass(ctypes.Structure):
-    _fields_ = [("name", c_char_p), ("label", c_int32), ("is_left_out", c_bool)]
+    _fields_ = [("name", c_char_p), ("label", ctypes.c_int32), ("is_left_out", c_bool)]
 
 
 class StoredLevel(ctypes.Structure):
@@ -148,7 +136,7 @@ class Placing(ctypes.Structure):
 
 def _declare_signatures() -> None:
     pointer, u32, size = c_void_p, c_uint32, c_size_t
-    region = [pointer, pointer, c_int64, c_int64, u32, u32, u32, pointer, size]
+    region = [pointer, pointer, ctypes.c_int64, ctypes.c_int64, u32, u32, u32, pointer, size]
     batch = [pointer, pointer, size, pointer, pointer, size]
     arguments: dict[str, list[Any]] = {
         "associated_read": [pointer, pointer, c_char_p, pointer],
@@ -187,14 +175,10 @@ def _declare_signatures() -> None:
     # The other functions take only pointers, which ctypes passes correctly without a signature.
     for name, types in arguments.items():
         getattr(lib, f"tilecache_{name}").argtypes = types
-    for function in (lib.tilecache_error_is_outage, lib.tilecache_error_is_patch_outage):
-        function.restype = ctypes.c_bool
-    for function in (
-        lib.tilecache_error_get,
-        lib.tilecache_error_get_patch,
-        lib.tilecache_version_get,
-    ):
-        function.restype = c_char_p
+    for name in "error_is_outage", "error_is_patch_outage":
+        getattr(lib, f"tilecache_{name}").restype = c_bool
+    for name in "error_get", "error_get_patch", "version_get":
+        getattr(lib, f"tilecache_{name}").restype = c_char_p
 
 
 _declare_signatures()
@@ -203,7 +187,7 @@ interrupt.install(lib.tilecache_interrupt_set)
 
 def pointer_to(array: Any) -> object:
     """A pointer to a writable array's data. This is much faster than `array.ctypes`."""
-    return ctypes.byref(c_char.from_buffer(array))
+    return ctypes.byref(ctypes.c_char.from_buffer(array))
 
 
 def check(status: int) -> None:
@@ -256,7 +240,7 @@ class BatchesHandle(_Handle):
     close = lib.tilecache_batches_close
     #: The arrays that the iterator's threads may be writing, oldest first. Holding them here keeps
     #: them alive until the iterator is closed.
-    lent: list[Any]
+    lent: list[NDArray[Any]]
 
     def close_now(self) -> None:
         # Clear the pointer first, so that Ctrl-C cannot lead to a double free.

@@ -35,11 +35,6 @@ def save(path: Path, values: Array) -> None:
     np.save(path, np.asarray(values, order="C"), allow_pickle=False)
 
 
-def load(path: Path, dtype: np.dtype[Any]) -> Array:
-    values: Array = np.load(path, allow_pickle=False)
-    return values.view(dtype)
-
-
 class StoredArray:
     """An array's file, mapped copy-on-write. No data is read until `values` is accessed."""
 
@@ -53,11 +48,8 @@ class StoredArray:
     @property
     def is_volume(self) -> bool:
         shape = self._saved.shape
-        return (
-            len(shape) in (3, 4)
-            and _is_volume_dtype(self._saved.dtype)
-            and shape[0] <= _MAX_CHANNELS
-        )
+        has_volume_shape = len(shape) in (3, 4) and shape[0] <= _MAX_CHANNELS
+        return has_volume_shape and _is_volume_dtype(self._saved.dtype)
 
     def open(self, cache: Cache) -> Volume:
         return cache.open_volume(self.path)

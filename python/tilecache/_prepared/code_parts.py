@@ -84,10 +84,8 @@ def function_parts(function: FunctionType) -> tuple[object, ...]:
     # Use the function's globals, as `functools.wraps` copies `__module__` from another function.
     if library := _library_identity(function.__globals__.get("__name__")):
         return library, function.__qualname__, enclosed
-    codes = _with_nested(function.__code__)
-    used = [
-        value for code in codes for value in _external_values(code, function.__globals__, enclosed)
-    ]
+    codes, globals_ = _with_nested(function.__code__), function.__globals__
+    used = [value for code in codes for value in _external_values(code, globals_, enclosed)]
     defaults = function.__defaults__, function.__kwdefaults__
     return function.__code__, defaults, vars(function), used
 
@@ -103,22 +101,17 @@ def _external_values(
     code: CodeType, globals_: dict[str, Any], enclosed: dict[str, Any]
 ) -> Iterator[object]:
     """The globals and closure variables that the code reads, and what it imports."""
-    instructions = [
-        instruction
-        for instruction in dis.get_instructions(code)
-        if instruction.opname != "EXTENDED_ARG"
-    ]
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     for at, instruction in enumerate(instructions):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield _narrow(globals_.get(instruction.argval), _attributes(instructions, at))
-        elif instruction.opname.startswith("LOAD_") and instruction.opname.endswith("DEREF"):
-            yield _narrow(enclosed.get(instruction.argval), _attributes(instructions, at))
-        elif instruction.opname == "IMPORT_NAME":
+        operation, target = instruction.opname, instruction.argval
+        if operation in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield _narrow(globals_.get(target), _attributes(instructions, at))
+        elif operation.startswith("LOAD_") and operation.endswith("DEREF"):
+            yield _narrow(enclosed.get(target), _attributes(instructions, at))
+        elif operation == "IMPORT_NAME":
             level, names = instructions[at - 2].argval, instructions[at - 1].argval
             with contextlib.suppress(ImportError):
-                module = importlib.__import__(
-                    instruction.argval, globals_, None, names or (), level
-                )
+                module = importlib.__import__(target, globals_, None, names or (), level)
                 yield [_narrow(module, [name]) for name in names] if names else module
 
 

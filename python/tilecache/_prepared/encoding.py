@@ -68,7 +68,7 @@ def _require_enum_member(name: Sequence[str]) -> Any:
     return member
 
 
-def _is_named_enum(value: Any) -> bool:
+def _is_named_enum(value: object) -> bool:
     return isinstance(value, enum.Enum) and _find_enum_member(_enum_name(value)) is value
 
 
@@ -134,7 +134,7 @@ class Encoder:
         self.arrays.append(values)
         return [*described, len(self.arrays) - 1]
 
-    def _given(self, value: Any) -> str:
+    def _given(self, value: object) -> str:
         """Refer to an input object by its digest. A later run has the same object to look up."""
         try:
             digest = Fingerprint(value).digest

@@ -91,11 +91,8 @@ def write_entry(folder: Path, record: dict[str, Any], arrays: list[Array]) -> No
         paths = [_array_path(draft, number) for number in range(len(arrays))]
         for path, values in zip(paths, arrays, strict=True):
             array_files.save(path, values)
-        record = {
-            "version": PREPARED_LAYOUT,
-            **record,
-            "sizes": [path.stat().st_size for path in paths],
-        }
+        record = {"version": PREPARED_LAYOUT, **record}
+        record["sizes"] = [path.stat().st_size for path in paths]
         record["checksums"] = list(map(_file_checksum, paths))
         record["checksum"] = _record_checksum(record)
         (draft / _RECORD).write_text(json.dumps(record))
@@ -167,7 +164,7 @@ class Entry(Versioned):
             return item, mapped
 
     def _read(self, number: int, dtype: np.dtype[Any], device: str) -> tuple[Array, str]:
-        return array_files.load(_array_path(self.folder, number), dtype), device
+        return np.load(_array_path(self.folder, number), allow_pickle=False).view(dtype), device
 
     def _map(
         self, mapped: list[StoredArray], number: int, dtype: np.dtype[Any], device: str
@@ -188,6 +185,5 @@ class Entry(Versioned):
         except FileNotFoundError as error:
             raise NotFoundError(f"{name} has been removed: make the dataset again") from error
         except _MALFORMED as error:
-            raise DamagedFileError(
-                f"{name} is damaged ({error!r}): make the dataset again"
-            ) from error
+            message = f"{name} is damaged ({error!r}): make the dataset again"
+            raise DamagedFileError(message) from error

@@ -54,8 +54,7 @@ class Fingerprint:
         self.texts: set[str] = set()
         #: The subset of `texts` that were `Path` objects.
         self.paths: set[str] = set()
-        # Maps an id to its digest and its object. Holding the object stops the id from being
-        # reused.
+        # Maps an id to its digest and its object. Holding the object prevents reuse of the id.
         self._seen: dict[int, tuple[str, Any]] = {}
         # Maps the id of each object that is being walked to its depth, to detect cycles.
         self._ancestors: dict[int, int] = {}
@@ -114,11 +113,9 @@ class Fingerprint:
             return (value.__func__,)
         if isinstance(value, property):
             return value.fget, value.fset
-        if (
-            type(value).__module__.startswith("monai.")
-            and type(value).__name__ in _SCRATCH_ATTRIBUTES
-        ):
-            names = vars(value).keys() - _SCRATCH_ATTRIBUTES[type(value).__name__]
+        scratch = _SCRATCH_ATTRIBUTES.get(type(value).__name__)
+        if scratch and type(value).__module__.startswith("monai."):
+            names = vars(value).keys() - scratch
             return type(value), {name: vars(value)[name] for name in sorted(names)}
         return _reduced(value)
 

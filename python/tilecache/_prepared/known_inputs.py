@@ -25,8 +25,7 @@ _CONTAINERS = list, tuple, set, frozenset, dict, OrderedDict
 def module_of(value: object) -> str:
     """The module that defines a function or a class, or an object's class."""
     if isinstance(value, FunctionType):
-        # Use the function's globals, as `functools.wraps` copies `__module__` from another
-        # function.
+        # Use the globals, as `functools.wraps` copies `__module__` from another function.
         return str(value.__globals__.get("__name__"))
     return (value if isinstance(value, type) else type(value)).__module__
 

@@ -31,7 +31,6 @@ def locked(path: Path, seconds: float = 0) -> Iterator[bool]:
         try:
             yield is_ours
         finally:
-            # Unlock explicitly: a child that was forked meanwhile keeps the file open, and so
-            # locked.
+            # Unlock explicitly: a child forked meanwhile would keep the file open and locked.
             with contextlib.suppress(OSError):
                 fcntl.flock(file, fcntl.LOCK_UN)

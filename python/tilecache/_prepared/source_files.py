@@ -98,8 +98,7 @@ def _companions(path: str) -> list[str]:
         return []
     with open(path, "rb") as file:
         header = file.read(_MAX_HEADER_BYTES)
-    found = _DATA_FILE_FIELD.search(header)
-    if not found:
+    if not (found := _DATA_FILE_FIELD.search(header)):
         return []
     folder = os.path.dirname(path)
     name = os.fsdecode(found[1])

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._common.arguments import check_int
+from .._common.arguments import bad_value, check_int
 from .._common.launcher import rank_and_world_size
-from .._common.paths import PathLike, is_url
+from .._common.paths import PathLike, is_path, is_url
 from .._common.progress import ProgressBar, progress_bar
-from .._common.urls import safe_repr
 from .._common.warn import warn
-from .._errors import InvalidArgumentError, TileCacheError
+from .._errors import TileCacheError
 from .._native.threads import thread_pool
 from .._stored import PREPARED_LAYOUT, EarlierEntries
 from .encoding import Encoder, ValueCodec
@@ -72,8 +71,8 @@ def _folder(cache_dir: PathLike | None) -> Path:
     if cache_dir is None:
         home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
         cache_dir = os.environ.get("TILECACHE_PREPARED") or f"{home}/tilecache"
-    if not isinstance(cache_dir, str | bytes | os.PathLike) or is_url(cache_dir):
-        raise InvalidArgumentError(f"cache_dir must be a folder's path, not {safe_repr(cache_dir)}")
+    if not is_path(cache_dir) or is_url(cache_dir):
+        raise bad_value("cache_dir must be a folder's path", cache_dir)
     return Path(os.fsdecode(cache_dir)).expanduser().absolute() / f"prepared-{PREPARED_LAYOUT}"
 
 
@@ -138,9 +137,8 @@ class Store:
         self, items: Sequence[object], action: str, threads: int | None = 1, progress: bool = True
     ) -> list[Entry]:
         """Return each item's entry. With `threads=None`, there is one thread for each CPU."""
-        threads = (
-            len(os.sched_getaffinity(0)) if threads is None else check_int(threads, "num_workers")
-        )
+        cpus = len(os.sched_getaffinity(0))
+        threads = cpus if threads is None else check_int(threads, "num_workers")
         plan = self._plan(items)
         distinct = list({planned.key: planned for planned in plan}.values())
         self._lease = self._take_lease(distinct)
@@ -195,11 +193,10 @@ class Store:
         return entries
 
     def _find(self, planned: _PlannedItem) -> Entry | None:
-        entry = self._open(self._path(planned), planned)
-        if not entry and not planned.is_temporary:
-            folder = self._earlier.find(planned.fingerprint.digest)
-            return self._open(folder, planned) if folder else None
-        return entry
+        if entry := self._open(self._path(planned), planned):
+            return entry
+        folder = self._earlier.find(planned.fingerprint.digest)
+        return self._open(folder, planned) if folder else None
 
     def _open(self, folder: Path, planned: _PlannedItem) -> Entry | None:
         """Return the entry in `folder`, or None if it is missing or damaged."""

@@ -11,16 +11,7 @@ from typing_extensions import Unpack
 
 from .. import _native
 from .._common.arguments import Array, check_int
-from .._common.paths import (
-    PathLike,
-    absolute,
-    decode_path,
-    encode_path,
-    expand_listings,
-    find_slides,
-    is_listing,
-    is_url,
-)
+from .._common.paths import PathLike, absolute, encode_path, list_slides
 from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError, TileCacheError
 from .._native import NO_AUTOSTART, CacheHandle, call, lib
@@ -66,15 +57,8 @@ class Cache(Connection):
 
         A progress bar appears on standard error if this is slow.
         """
-        if isinstance(paths, str | bytes | os.PathLike):
-            # For a mistyped bucket prefix, `find_slides` raises the more useful NotFoundError.
-            if not is_listing(paths) and (not is_url(paths) or find_slides(paths)):
-                raise InvalidArgumentError(
-                    f"give a list of paths, not the one path {decode_path(paths)!r}"
-                )
-            paths = [paths]
         slides = []
-        with closing(open_each(self, expand_listings(paths), srgb)) as results:
+        with closing(open_each(self, list_slides(paths), srgb)) as results:
             for result in results:
                 if isinstance(result, TileCacheError):
                     raise result
@@ -193,11 +177,8 @@ def connect(
         raise InvalidArgumentError(
             f"the timeout must be a positive number of seconds, not {timeout}"
         )
-    cache = Cache(
-        None if socket is None else encode_path(socket),
-        timeout or 0,
-        0 if autostart else NO_AUTOSTART,
-    )
+    address = None if socket is None else encode_path(socket)
+    cache = Cache(address, timeout or 0, 0 if autostart else NO_AUTOSTART)
     cache._connect()
     if socket is not None:
         # Pickle the absolute address: another process may have another working directory.

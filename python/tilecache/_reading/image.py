@@ -9,7 +9,7 @@ import numpy as np
 from .. import _native
 from .._common.arguments import Array, check_out
 from .._errors import UnsupportedFormatError
-from .._native import Bytes, ImageHandle, call, lib
+from .._native import Bytes, CacheHandle, ImageHandle, call, lib
 from .connection import Connection
 
 Self = TypeVar("Self", bound="Image")
@@ -47,6 +47,11 @@ class Image:
     def cache(self) -> Any:
         """The `Cache` that opened this image, and that reads it."""
         return self._connection
+
+    @property
+    def _handles(self) -> tuple[CacheHandle, ImageHandle]:
+        """The first two arguments of a C function that asks the daemon about this image."""
+        return self._connection._handle, self._handle
 
     def _describe(self, info: _native.ImageInfo) -> None:
         raise NotImplementedError

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._common.arguments import Array, check_size, float_array, int_array
+from .._common.arguments import Array, bad_value, check_size, float_array, int_array
 from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError, TileCacheError
 from .._native import BatchesHandle, BlocksHandle, call, check, lib
@@ -38,7 +38,7 @@ class ImageTable:
 
 def check_on_error(on_error: OnError) -> None:
     if on_error not in ("raise", "fill"):
-        raise InvalidArgumentError(f"on_error must be 'raise' or 'fill', not {safe_repr(on_error)}")
+        raise bad_value("on_error must be 'raise' or 'fill'", on_error)
 
 
 def check_per_patch(values: Array, count: int, name: str) -> Array:
@@ -100,14 +100,14 @@ class BatchRequest:
         if mpp is not None:
             self.patches["mpp"] = check_per_patch(float_array(mpp, "mpp"), count, "mpp")
             if not (self.patches["mpp"] > 0).all():
-                raise InvalidArgumentError(f"mpp must be positive, not {safe_repr(mpp)}")
+                raise bad_value("mpp must be positive", mpp)
             if self.patches["level"].any():
                 raise InvalidArgumentError("give a level or an mpp, not both")
 
         self.size = check_size(size, axes)
-        self.shape = (
-            tuple(self.size) if one_channel else self.first._patch_shape(self.size, channels_first)
-        )
+        self.shape = tuple(self.size)
+        if not one_channel:
+            self.shape = self.first._patch_shape(self.size, channels_first)
         self._options = _native.ReadOptions(tuple(self.size), channels_first, self.fills_errors)
         options = scaling.scaling_options(mpp_tolerance, resample)
         switches = {"in_blocks": in_blocks, "one_channel": one_channel}

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, get_args
 
 from .. import _native
-from .._common.urls import safe_repr
+from .._common.arguments import bad_value
 from .._common.warn import warn
-from .._errors import InvalidArgumentError
 from .._native import Bytes, call, lib
 from .connection import Connection
 from .image import Image
@@ -18,17 +17,14 @@ _RESAMPLES = get_args(Resample)
 def scaling_options(mpp_tolerance: float, resample: Resample) -> dict[str, str]:
     """Validate the two options, and return those that are not the default as C ABI options."""
     if resample not in _RESAMPLES:
-        raise InvalidArgumentError(
-            f"resample must be 'bilinear' or 'fast', not {safe_repr(resample)}"
-        )
+        raise bad_value("resample must be 'bilinear' or 'fast'", resample)
     try:
         is_valid = 0 <= mpp_tolerance < 1
     except (TypeError, ValueError):
         is_valid = False
     if not is_valid:
-        raise InvalidArgumentError(
-            "mpp_tolerance is a fraction from 0 to below 1, such as 0.05 for 5%, "
-            f"not {safe_repr(mpp_tolerance)}"
+        raise bad_value(
+            "mpp_tolerance is a fraction from 0 to below 1, such as 0.05 for 5%", mpp_tolerance
         )
     found = {"mpp_tolerance": repr(float(mpp_tolerance))} if mpp_tolerance else {}
     return found if resample == "bilinear" else {**found, "resample": resample}

@@ -47,7 +47,7 @@ def _normalise_key(key: Any) -> Iterator[Any]:
             yield bool(array)
 
 
-def _consumes_axis(part: Any) -> bool:
+def _consumes_axis(part: object) -> bool:
     return isinstance(part, slice | np.ndarray)
 
 
@@ -69,9 +69,8 @@ def _gather(volume: Image, selected: Sequence[Array]) -> Array:
     if all(map(_is_contiguous, spatial)):
         return _read_bounding_box(volume, channels, spatial, out)
     # Visit the boxes in NIfTI's storage order, with i varying fastest.
-    for channel, k, j, i in itertools.product(
-        range(len(channels)), *map(_split_by_box, spatial[::-1])
-    ):
+    runs = map(_split_by_box, spatial[::-1])
+    for channel, k, j, i in itertools.product(range(len(channels)), *runs):
         inside = [indexes[run] for indexes, run in zip(spatial, (i, j, k), strict=True)]
         box = _read_bounding_box(volume, channels[[channel]], inside)[0]
         out[channel, i, j, k] = box[np.ix_(*(indexes - indexes[0] for indexes in inside))]
@@ -83,11 +82,9 @@ def _is_contiguous(indexes: Array) -> bool:
 
 
 def _split_by_box(indexes: Array) -> list[slice]:
-    cuts = (
-        []
-        if _is_contiguous(indexes)
-        else (np.flatnonzero(np.diff(indexes // _BOX_SIDE)) + 1).tolist()
-    )
+    if _is_contiguous(indexes):
+        return [slice(0, len(indexes))]
+    cuts = (np.flatnonzero(np.diff(indexes // _BOX_SIDE)) + 1).tolist()
     return list(itertools.starmap(slice, itertools.pairwise([0, *cuts, len(indexes)])))
 
 

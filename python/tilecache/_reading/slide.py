@@ -51,7 +51,7 @@ class Slide(Image):
         """Update the levels of a slide that another release pickled. False during an outage."""
         if not call(ctypes.c_bool, lib.tilecache_image_is_bound, self._handle):
             try:
-                check(lib.tilecache_image_bind(self._connection._handle, self._handle))
+                check(lib.tilecache_image_bind(*self._handles))
             except OUTAGES:
                 return False
         return True
@@ -133,20 +133,8 @@ class Slide(Image):
         if fill is not None or plane:
             read_batch(self, [(x, y)], size, level, out[None], fill=fill, plane=plane)
             return out
-        buffer = pointer_to(out)
-        check(
-            _read_region(
-                self._connection._handle,
-                self._handle,
-                x,
-                y,
-                level,
-                width,
-                height,
-                buffer,
-                out.nbytes,
-            )
-        )
+        cache, buffer = self._connection._handle, pointer_to(out)
+        check(_read_region(cache, self._handle, x, y, level, width, height, buffer, out.nbytes))
         return out
 
     def read_at_mpp(
@@ -190,20 +178,13 @@ class Slide(Image):
         The tile stays pinned in the arena while the array lives, so its pixels never change. A
         forked child gets a copy of them.
         """
-        where = (
-            check_int(level, "level"),
-            check_int(column, "column"),
-            check_int(row, "row"),
-            check_int(plane, "plane"),
-        )
-        view = call(
-            ViewHandle, lib.tilecache_view_open, self._connection._handle, self._handle, *where
-        )
+        where = map(check_int, (level, column, row, plane), ("level", "column", "row", "plane"))
+        view = call(ViewHandle, lib.tilecache_view_open, *self._handles, *where)
         return np.asarray(_PinnedTile(view, self))
 
     def thumbnail(self, size: ArrayLike = 512) -> Array:
         """The whole slide, downscaled to fit (width, height)."""
-        arguments = self._connection._handle, self._handle, *check_size(size, 2)
+        arguments = *self._handles, *check_size(size, 2)
         return call(_native.AssociatedImage, lib.tilecache_thumbnail_read, *arguments).take()
 
     def tissue_mask(
@@ -230,9 +211,7 @@ class Slide(Image):
     @property
     def _metadata(self) -> dict[str, Any]:
         if not self._cached_metadata:
-            text = call(
-                Bytes, lib.tilecache_metadata_get_json, self._connection._handle, self._handle
-            )
+            text = call(Bytes, lib.tilecache_metadata_get_json, *self._handles)
             self._cached_metadata = json.loads(text.take())
         return self._cached_metadata
 
@@ -249,12 +228,7 @@ class Slide(Image):
     @property
     def icc_profile(self) -> bytes | None:
         """The file's ICC profile, if any. With `srgb=True`, reads have already applied it."""
-        return (
-            call(
-                Bytes, lib.tilecache_icc_profile_read, self._connection._handle, self._handle
-            ).take()
-            or None
-        )
+        return call(Bytes, lib.tilecache_icc_profile_read, *self._handles).take() or None
 
     def __repr__(self) -> str:
         width, height = self.dimensions
@@ -298,5 +272,5 @@ class _AssociatedImages(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         if name not in self:
             raise KeyError(name)
-        arguments = self._slide._connection._handle, self._slide._handle, name.encode()
+        arguments = *self._slide._handles, name.encode()
         return call(_native.AssociatedImage, lib.tilecache_associated_read, *arguments).take()

@@ -4,15 +4,13 @@ import ctypes
 import math
 import numbers
 import zlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._common.arguments import Array, check_size
-from .._common.urls import safe_repr
-from .._errors import InvalidArgumentError
+from .._common.arguments import Array, bad_value, check_size
 from .._native import Bytes, call, lib
 from .image import Image
 
@@ -38,7 +36,7 @@ class Tissue(NamedTuple):
         rows = np.frombuffer(self.bits, np.uint8).reshape(self.height, -1)
         return np.unpackbits(rows, axis=1, count=self.width, bitorder="little").view(bool)
 
-    def pointer(self) -> Any:
+    def pointer(self) -> object:
         return ctypes.pointer(_native.Tissue(*self))
 
     def downscaled(self) -> "Tissue":
@@ -62,10 +60,9 @@ class CompressedTissue(NamedTuple):
 
     @classmethod
     def of(cls, tissue: Tissue) -> "CompressedTissue":
-        bits, width, height = (
-            tissue if len(tissue.bits) <= DEFAULT_SIZE**2 // 8 else tissue.downscaled()
-        )
-        return cls(zlib.compress(bits, 1), width, height)
+        if len(tissue.bits) > DEFAULT_SIZE**2 // 8:
+            tissue = tissue.downscaled()
+        return cls(zlib.compress(tissue.bits, 1), tissue.width, tissue.height)
 
     def tissue(self) -> Tissue:
         return Tissue(zlib.decompress(self.packed), self.width, self.height)
@@ -84,7 +81,7 @@ def detection_options(
         if value is None:
             continue
         if not (isinstance(value, numbers.Real) and 0 <= float(value) <= maximum):
-            raise InvalidArgumentError(f"{name} must be {meaning} or None, not {safe_repr(value)}")
+            raise bad_value(f"{name} must be {meaning} or None", value)
         found[name] = str(int(value) if name == "threshold" else float(value))
     return found
 
@@ -96,17 +93,12 @@ def _from_bitmap(bitmap: _native.Bitmap) -> Tissue:
 def detect(slide: Image, size: ArrayLike = DEFAULT_SIZE, **options: str) -> tuple[Tissue, str]:
     """Return the tissue, and the error message for an unreadable part of the slide, or ""."""
     damage = Bytes()
-    arguments = (
-        slide._connection._handle,
-        slide._handle,
-        *check_size(size, 2),
-        *_native.named_options(**options),
-    )
+    arguments = *slide._handles, *check_size(size, 2), *_native.named_options(**options)
     found = call(_native.Bitmap, lib.tilecache_tissue_find_with, *arguments, ctypes.byref(damage))
     return _from_bitmap(found), damage.take().decode()
 
 
 def from_mask(mask: Image, size: ArrayLike) -> Tissue:
     """The non-zero pixels of a label mask, downscaled to fit `size` unless it is in memory."""
-    arguments = mask._connection._handle, mask._handle, *check_size(size, 2)
+    arguments = *mask._handles, *check_size(size, 2)
     return _from_bitmap(call(_native.Bitmap, lib.tilecache_tissue_from_mask, *arguments))

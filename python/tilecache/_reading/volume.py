@@ -22,9 +22,8 @@ class Volume(Image):
         #: (channels, i, j, k), which is also the axis order of every read.
         self.shape: tuple[int, ...] = (self.channels, *self.spatial_shape)
         self.affine: Array = np.array(info.affine).reshape(4, 4)
-        self.spacing: tuple[float, ...] = tuple(
-            np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
-        )
+        spacing = np.linalg.norm(self.affine[:3, :3], axis=0)
+        self.spacing: tuple[float, ...] = tuple(spacing.tolist())
 
     def read(
         self,

@@ -51,9 +51,8 @@ class ClassRule:
 
     def _indexes(self, item: Item, start: int, stop: int) -> list[Array]:
         """For each class, the indexes of its voxels in `start:stop`, relative to `start`."""
-        label, image = (
-            _flat_slice(item.get(key), start, stop) for key in (self.label_key, self.image_key)
-        )
+        label = _flat_slice(item.get(self.label_key), start, stop)
+        image = _flat_slice(item.get(self.image_key), start, stop)
         if self.is_binary:
             return list(map(np.asarray, map_binary_to_indices(label, image, self.threshold)))
         found = map_classes_to_indices(label, self.classes, image, self.threshold)
@@ -118,6 +117,5 @@ class ClassVoxels:
         if self._length < self._total:
             rank = int(np.round(np.linspace(0, self._total - 1, self._length)[rank]))
         block = int(np.searchsorted(self._cumulative, rank, "right")) - 1
-        return block * _BLOCK_VOXELS + int(
-            self._in_block(block * _BLOCK_VOXELS)[rank - self._cumulative[block]]
-        )
+        start = block * _BLOCK_VOXELS
+        return start + int(self._in_block(start)[rank - self._cumulative[block]])

@@ -33,8 +33,5 @@ def _split(tensor: MetaTensor) -> list[Any]:
     return [tensor.as_tensor(), {**vars(tensor), "_applied_operations": trace}]
 
 
-CODECS = {
-    "meta_tensor": ValueCodec(
-        lambda value: type(value) is MetaTensor, _split, lambda it: with_meta(*it)
-    )
-}
+_CODEC = ValueCodec(lambda value: type(value) is MetaTensor, _split, lambda it: with_meta(*it))
+CODECS = {"meta_tensor": _CODEC}

@@ -34,9 +34,8 @@ def counting_recipe(crop: Any, entries: Sequence[Entry]) -> Recipe | None:
     by_folder = {str(entry.folder): entry for entry in entries}
 
     def count(folder: str) -> dict[str, Any]:
-        item = by_folder[folder].map(CODECS, [rule.label_key, rule.image_key, *crop.keys, *lists])[
-            0
-        ]
+        keys = [rule.label_key, rule.image_key, *crop.keys, *lists]
+        item = by_folder[folder].map(CODECS, keys)[0]
         is_needed = isinstance(item, dict) and not all(key in item for key in lists)
         return {"counts": rule.count(item) if is_needed else None}
 
@@ -71,9 +70,8 @@ def _with_class_voxels(crop: Any, item: Item, entry: Entry) -> tuple[Any, Item]:
     counts = entry.map({}, ["counts"])[0]["counts"]
     if rule is None or counts is None:
         return crop, item
-    class_voxels = rule.class_voxels(
-        item, counts, getattr(crop.cropper, "max_samples_per_class", None)
-    )
+    max_length = getattr(crop.cropper, "max_samples_per_class", None)
+    class_voxels = rule.class_voxels(item, counts, max_length)
     keys = {name: key or f"tilecache_{name}" for name, key in _index_keys(crop).items()}
     crop = copy.copy(crop)
     vars(crop).update(keys)

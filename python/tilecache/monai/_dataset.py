@@ -10,7 +10,7 @@ from monai.transforms.compose import Compose
 from typing_extensions import Unpack
 
 from .._common.arguments import check_keywords
-from .._common.paths import PathLike
+from .._common.paths import PathLike, is_path
 from .._common.urls import safe_repr
 from .._common.warn import warn
 from .._errors import InvalidArgumentError
@@ -94,7 +94,7 @@ class CacheDataset(Versioned, Dataset):
                 f"cache must be a Cache, not {safe_repr(cache)}: a folder is `cache_dir`"
             )
         # The third positional argument is PersistentDataset's folder, or the other classes' number.
-        if monai_arguments and isinstance(monai_arguments[0], str | bytes | os.PathLike):
+        if monai_arguments and is_path(monai_arguments[0]):
             cache_dir = monai_arguments[0]
         super().__init__(data, transform)
         amounts = *monai_arguments[:2], options.get("cache_num"), options.get("cache_rate")
@@ -119,9 +119,8 @@ class CacheDataset(Versioned, Dataset):
             if self._is_caching_off and reuse is not Reuse.ALWAYS and not pipeline.runs_only_monai:
                 why_whole = "caching is off, and code that is not MONAI's own may be random"
             elif pipeline.has_fixed_part or pipeline.crop:
-                recipe = Recipe(
-                    pipeline.run_fixed, pipeline.settings, CODECS, _strings_in, is_trusted
-                )
+                settings = pipeline.settings
+                recipe = Recipe(pipeline.run_fixed, settings, CODECS, _strings_in, is_trusted)
                 items = [data[at] for at in range(len(data))]
                 entries = self._prepare(recipe, reuse, items, "volumes")
         except NotStorableError as error:
@@ -159,8 +158,7 @@ class CacheDataset(Versioned, Dataset):
             try:
                 return pipeline.run_rest(whole)
             except RuntimeError:
-                # MONAI's error names neither the files nor the shapes, so try to raise a better
-                # one.
+                # MONAI's error names neither the files nor the shapes, so try for a better one.
                 _shapes.check(whole, _shapes.keys_of(pipeline.rest), self.data[index])
                 raise
         item, arrays = _crops.open_item(pipeline.crop, self._entries[index])

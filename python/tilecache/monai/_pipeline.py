@@ -94,10 +94,9 @@ class Pipeline:
         return transform is self._given and tuple(transform.transforms) == self._steps
 
     def _find_why_whole(self) -> str | None:
-        rest = self.rest
-        if not rest:
+        if not self.rest:
             return "it has no random crop, as is usual for validation"
-        step = rest[0]
+        step = self.rest[0]
         name = getattr(step, "__name__", type(step).__name__)
         if not isinstance(step, Transform | RandomizableTrait):
             return f"{name} is no MONAI transform, so it may be random. If it is not, use Lambdad"

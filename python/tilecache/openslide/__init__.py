@@ -7,22 +7,7 @@ from PIL import Image
 from .._common.paths import decode_path, is_url, open_file
 from .._errors import NotFoundError
 from . import lowlevel
-from ._abstract import (
-    PROPERTY_NAME_BACKGROUND_COLOR,
-    PROPERTY_NAME_BARCODE,
-    PROPERTY_NAME_BOUNDS_HEIGHT,
-    PROPERTY_NAME_BOUNDS_WIDTH,
-    PROPERTY_NAME_BOUNDS_X,
-    PROPERTY_NAME_BOUNDS_Y,
-    PROPERTY_NAME_COMMENT,
-    PROPERTY_NAME_MPP_X,
-    PROPERTY_NAME_MPP_Y,
-    PROPERTY_NAME_OBJECTIVE_POWER,
-    PROPERTY_NAME_QUICKHASH1,
-    PROPERTY_NAME_VENDOR,
-    AbstractSlide,
-    OpenSlideCache,
-)
+from ._abstract import AbstractSlide, OpenSlideCache
 from ._image_slide import ImageSlide
 from ._open_slide import OpenSlide
 from .lowlevel import (
@@ -36,6 +21,19 @@ from .lowlevel import (
 # by comparing these.
 __version__ = "1.4.7"
 __library_version__ = lowlevel.get_version()
+
+PROPERTY_NAME_BACKGROUND_COLOR = "openslide.background-color"
+PROPERTY_NAME_BARCODE = "openslide.barcode"
+PROPERTY_NAME_BOUNDS_HEIGHT = "openslide.bounds-height"
+PROPERTY_NAME_BOUNDS_WIDTH = "openslide.bounds-width"
+PROPERTY_NAME_BOUNDS_X = "openslide.bounds-x"
+PROPERTY_NAME_BOUNDS_Y = "openslide.bounds-y"
+PROPERTY_NAME_COMMENT = "openslide.comment"
+PROPERTY_NAME_MPP_X = "openslide.mpp-x"
+PROPERTY_NAME_MPP_Y = "openslide.mpp-y"
+PROPERTY_NAME_OBJECTIVE_POWER = "openslide.objective-power"
+PROPERTY_NAME_QUICKHASH1 = "openslide.quickhash-1"
+PROPERTY_NAME_VENDOR = "openslide.vendor"
 
 __all__ = [
     "PROPERTY_NAME_BACKGROUND_COLOR",
@@ -75,9 +73,8 @@ def open_slide(filename: Filename) -> OpenSlide | ImageSlide:
         # would silently return a preview or the first page.
         if not isinstance(error.__cause__, NotFoundError):
             raise
-        return ImageSlide(
-            Image.open(open_file(filename)) if is_url(filename) else decode_path(filename)
-        )
+        file = Image.open(open_file(filename)) if is_url(filename) else decode_path(filename)
+        return ImageSlide(file)
 
 
 def install() -> None:

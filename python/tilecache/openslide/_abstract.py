@@ -9,19 +9,6 @@ from PIL import Image, ImageCms
 
 from .._common.paths import PathLike as Filename
 
-PROPERTY_NAME_BACKGROUND_COLOR = "openslide.background-color"
-PROPERTY_NAME_BARCODE = "openslide.barcode"
-PROPERTY_NAME_BOUNDS_HEIGHT = "openslide.bounds-height"
-PROPERTY_NAME_BOUNDS_WIDTH = "openslide.bounds-width"
-PROPERTY_NAME_BOUNDS_X = "openslide.bounds-x"
-PROPERTY_NAME_BOUNDS_Y = "openslide.bounds-y"
-PROPERTY_NAME_COMMENT = "openslide.comment"
-PROPERTY_NAME_MPP_X = "openslide.mpp-x"
-PROPERTY_NAME_MPP_Y = "openslide.mpp-y"
-PROPERTY_NAME_OBJECTIVE_POWER = "openslide.objective-power"
-PROPERTY_NAME_QUICKHASH1 = "openslide.quickhash-1"
-PROPERTY_NAME_VENDOR = "openslide.vendor"
-
 Pair = tuple[int, int]
 Self = TypeVar("Self", bound="AbstractSlide")
 
@@ -91,7 +78,7 @@ class AbstractSlide(ABC):
         width, height = self.dimensions
         level = self.get_best_level_for_downsample(max(width / size[0], height / size[1]))
         whole = self.read_region((0, 0), level, self.level_dimensions[level])
-        colour = self.properties.get(PROPERTY_NAME_BACKGROUND_COLOR, "ffffff")
+        colour = self.properties.get("openslide.background-color", "ffffff")
         flat = Image.new("RGB", whole.size, f"#{colour}")
         flat.paste(whole, mask=whole)
         flat.thumbnail(size, Image.Resampling.LANCZOS)

@@ -14,10 +14,9 @@ class ImageSlide(AbstractSlide):
 
     def __init__(self, file: Filename | Image.Image) -> None:
         self._file_arg = file
-        self._image: Image.Image | None = (
-            file if isinstance(file, Image.Image) else Image.open(file)
-        )
-        self._profile = self._image.info.get("icc_profile")
+        image = file if isinstance(file, Image.Image) else Image.open(file)
+        self._image: Image.Image | None = image
+        self._profile = image.info.get("icc_profile")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({safe_repr(self._file_arg)})"

@@ -100,9 +100,8 @@ class OpenSlide(AbstractSlide):
             check(lib.tilecache_region_read_rgba(*where, pointer_to(pixels), pixels.nbytes))
         except TileCacheError as error:
             raise OpenSlideError(str(error)) from error
-        return self._with_profile(
-            Image.frombuffer("RGBA", (width, height), pixels, "raw", "RGBA", 0, 1)
-        )
+        image = Image.frombuffer("RGBA", (width, height), pixels, "raw", "RGBA", 0, 1)
+        return self._with_profile(image)
 
     def close(self) -> None:
         self._tilecache_slide = None

@@ -9,9 +9,8 @@ import torchio as tio
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
-from .._common.arguments import Array, check_size, int_vector
+from .._common.arguments import Array, bad_value, check_size, int_vector
 from .._common.paths import PathLike
-from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError
 from .._reading.cache import Cache
 from .._stored import Versioned
@@ -47,9 +46,7 @@ class GridSampler(Versioned, Dataset[tio.Subject]):
                 f"the overlap must be even and less than the patch size, not {overlap.tolist()}"
             )
         if not isinstance(padding_mode, numbers.Real | None):
-            raise InvalidArgumentError(
-                f"padding_mode must be a number, not {safe_repr(padding_mode)}"
-            )
+            raise bad_value("padding_mode must be a number", padding_mode)
         self.padding_mode = padding_mode
         self.transform = transform
         [prepared] = prepare_subjects([subject], preprocess, cache_dir)

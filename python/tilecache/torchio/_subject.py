@@ -169,9 +169,8 @@ class CachedSubject(Versioned):
         shared = {id(image.tensor): image.tensor for image in self.images.values()}
         patch = copy.deepcopy(self.subject, shared)
         size = (stop - start).tolist()
-        boxes = _read(
-            [each for image in self.images.values() for each in image.volumes], start, size
-        )
+        volumes = [each for image in self.images.values() for each in image.volumes]
+        boxes = _read(volumes, start, size)
         for name, image in self.images.items():
             affine = image.spaces[0][1].copy()
             affine[:3, 3] += affine[:3, :3] @ origin

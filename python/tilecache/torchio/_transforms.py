@@ -5,16 +5,14 @@ from typing import Any
 
 import torchio as tio
 from torchio.transforms.augmentation import RandomTransform
-from torchio.transforms.preprocessing.intensity.normalization_transform import (
-    NormalizationTransform,
-)
+from torchio.transforms.preprocessing.intensity import normalization_transform as normalisation
 
 from .._common.warn import warn
 from .._errors import InvalidArgumentError
 
 Transform = Callable[[tio.Subject], tio.Subject]
 
-_FOR_WHOLE_SUBJECTS = tio.Resample, tio.Resize, tio.CropOrPad, NormalizationTransform
+_FOR_WHOLE_SUBJECTS = tio.Resample, tio.Resize, tio.CropOrPad, normalisation.NormalizationTransform
 
 
 def _is_monai_compose(step: object) -> bool:

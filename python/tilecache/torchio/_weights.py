@@ -18,9 +18,8 @@ class Weights:
 
     def __init__(self, subject: CachedSubject, sampler: tio.WeightedSampler) -> None:
         chosen = sampler.get_probability_map_image(subject.subject)
-        self._image = next(
-            image for name, image in subject.images.items() if subject.subject[name] is chosen
-        )
+        name = next(name for name in subject.images if subject.subject[name] is chosen)
+        self._image = subject.images[name]
         self._is_label = isinstance(sampler, tio.LabelSampler)
         self._labels: dict[int, float] | None = getattr(sampler, "label_probabilities_dict", None)
         self._centre = np.array(subject.size) // 2

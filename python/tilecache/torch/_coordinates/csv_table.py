@@ -47,7 +47,7 @@ class _Layout(NamedTuple):
     first_line: int
 
 
-def _csv_reader(lines: Iterator[str] | list[str], separator: str) -> Any:
+def _csv_reader(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 

@@ -14,10 +14,6 @@ from ..._errors import InvalidArgumentError, NotFoundError, UnsupportedFormatErr
 _EXTENSION = re.compile(r"(?i)\.(?!ome$)[a-z][a-z0-9]{1,6}$")
 
 
-def _is_same_file(first: str, second: str) -> bool:
-    return os.path.realpath(first) == os.path.realpath(second)
-
-
 class _NameIndex:
     """Finds a slide's path by any of the slide's names."""
 
@@ -47,11 +43,9 @@ class SlideResolver:
     def __init__(self, table: str, slides: PathLike | Iterable[PathLike] | None) -> None:
         folder = os.path.dirname(absolute(redact(table)))
         self._folder = normalise(folder)
-        self._given = (
-            None
-            if slides is None
-            else _NameIndex(list(map(absolute, expand_listings(as_list(slides)))))
-        )
+        self._given = None
+        if slides is not None:
+            self._given = _NameIndex(list(map(absolute, expand_listings(as_list(slides)))))
         self._by_folder: dict[str, _NameIndex] = {}
         #: Maps a slide to the first cell that matched it by name, though its path does not exist.
         self._moved: dict[str, str] = {}
@@ -76,12 +70,10 @@ class SlideResolver:
         local_path, (folder, name) = self._relative_to_table(cell), os.path.split(cell)
         found = given.find(local_path) or given.find(os.path.normpath(cell)) or given.find(name)
         # A table from another machine has paths that do not exist here. Those match by file name.
-        is_another = (
-            found and folder and os.path.exists(local_path) and not _is_same_file(found, local_path)
-        )
-        if not found or is_another:
+        exists = folder and os.path.exists(local_path)
+        if not found or (exists and os.path.realpath(found) != os.path.realpath(local_path)):
             raise NotFoundError(f"there is no slide {safe_repr(cell)} among the given slides")
-        if folder and not os.path.exists(local_path):
+        if folder and not exists:
             other = self._moved.setdefault(found, cell)
             if os.path.normpath(os.path.dirname(other)) != os.path.normpath(folder):
                 raise InvalidArgumentError(

@@ -37,10 +37,8 @@ def make_placings(
     min_tissue: float,
     options: dict[str, Any],
 ) -> list[Placing]:
-    read_options = {
-        name: options[name] for name in ("mpp_tolerance", "resample") if name in options
-    }
-    return placement.make_placings(size, level, mpp, min_tissue, **read_options)
+    given = {name: options[name] for name in ("mpp_tolerance", "resample") if name in options}
+    return placement.make_placings(size, level, mpp, min_tissue, **given)
 
 
 def place_patches(

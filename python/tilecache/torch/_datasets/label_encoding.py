@@ -80,8 +80,7 @@ def encode(
     `owner` is "patch" or "slide", for error messages.
     """
     if strings := _distinct_strings(labels):
-        # Avoid a NumPy string array, which takes 4 bytes per character of the longest label for
-        # every label.
+        # Avoid a NumPy string array: it pads every label to the longest, at 4 bytes a character.
         classes = sorted(strings) if classes is None else classes
         numbers = dict(zip(strings, _class_numbers(strings, classes).tolist(), strict=True))
         return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels)), classes  # type: ignore[arg-type]

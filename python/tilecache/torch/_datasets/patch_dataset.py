@@ -24,18 +24,10 @@ from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue, Tissue
 from .._coordinates import csv_table, h5_files
 from .._coordinates.location_arrays import parse_locations
-from . import (
-    checks,
-    cohort_patches,
-    keywords,
-    label_encoding,
-    preview,
-    subclassing,
-    subsets,
-    transforms,
-)
+from . import checks, cohort_patches, keywords, label_encoding, preview, subsets, transforms
 from .keywords import CsvOptions, DatasetOptions, Masks, PerSlide
 from .patch_table import PatchTable
+from .subclassing import batch_source, wrap_item_methods
 from .transforms import Output, PerPatchTransforms, Transform
 
 Self = TypeVar("Self", bound="PatchDataset")
@@ -239,9 +231,8 @@ class PatchDataset(PatchTable):
         """
         arguments = cls._checked_options(options, DatasetOptions)
         # Validate the arguments early. The files will supply a missing size or level.
-        [placing] = cohort_patches.make_placings(
-            1 if size is None else size, level or 0, mpp, 0, arguments
-        )
+        any_size = 1 if size is None else size
+        [placing] = cohort_patches.make_placings(any_size, level or 0, mpp, 0, arguments)
         check_exists(files)
         cohort = keywords.open_cohort(slides, arguments, skip_bad)
         has_scale = level is not None or mpp is not None
@@ -330,9 +321,8 @@ class PatchDataset(PatchTable):
         if "mpp_tolerance" not in options and not self._without_mpp:
             return requested
         values, codes = np.unique(requested, return_inverse=True)
-        pairs, pair_of_patch = np.unique(
-            self.slide_index * np.int64(len(values)) + codes, return_inverse=True
-        )
+        keys = self.slide_index * np.int64(len(values)) + codes
+        pairs, pair_of_patch = np.unique(keys, return_inverse=True)
         found = []
         for number, code in zip(*np.divmod(pairs, len(values)), strict=True):
             slide = self.slides[number]
@@ -393,16 +383,15 @@ class PatchDataset(PatchTable):
             out = request.output(len(request))
             errors.append(request.read(out))
             pixels.append(torch.from_numpy(out))
-        rows = zip(
-            self._transformed(picked, pixels), *self._extra_columns(picked, errors), strict=True
-        )
+        patches = self._transformed(picked, pixels)
+        rows = zip(patches, *self._extra_columns(picked, errors), strict=True)
         items = [(*tensors, *extras) for tensors, *extras in rows]
         return [item if len(item) > 1 else item[0] for item in items]
 
     def __getitem__(self, index: int) -> Any:
-        return subclassing.batch_source(self).__getitems__([range(len(self.locations))[index]])[0]
+        return batch_source(self).__getitems__([range(len(self.locations))[index]])[0]
 
     def __init_subclass__(cls, **class_keywords: object) -> None:
         """Make loaders call a subclass's `__getitem__`. Other bases get the keywords."""
         super().__init_subclass__(**class_keywords)
-        subclassing.wrap_item_methods(cls, PatchDataset)
+        wrap_item_methods(cls, PatchDataset)

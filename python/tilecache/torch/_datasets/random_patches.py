@@ -17,14 +17,13 @@ from typing_extensions import Unpack
 
 from ..._cohort.cohort import Sources
 from ..._cohort.placement import Placing
-from ..._common.arguments import Array, int_vector
-from ..._common.urls import safe_repr
+from ..._common.arguments import Array, bad_value, int_vector
 from ..._errors import InvalidArgumentError
 from ..._reading import scaling
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import Tissue
 from ..._stored import Versioned
-from .._shard import UNSHARDED, Shard, own_shard
+from .._shard import UNSHARDED, own_shard
 from . import cohort_patches, keywords, preview, subsets
 from .keywords import CommonOptions, Masks
 from .patch_dataset import PatchDataset
@@ -55,9 +54,8 @@ def _block_bytes(slide: Slide, placing: Placing) -> float:
     if placing.mpp is not None:
         level = scaling.source_level(slide, placing.mpp, placing.size, placing.options).level
     patch = np.multiply(placing.size, placing.downsample(slide) / slide.level_downsamples[level])
-    return float(
-        np.prod((_BLOCK_SIDE + 1) * patch / slide.level_tile_sizes[level] + 1) * _SLOT_BYTES
-    )
+    tiles = np.prod((_BLOCK_SIDE + 1) * patch / slide.level_tile_sizes[level] + 1)
+    return float(tiles * _SLOT_BYTES)
 
 
 class RandomPatches(Versioned, IterableDataset[Any]):
@@ -86,15 +84,11 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         **options: Unpack[CommonOptions],
     ) -> None:
         if not isinstance(weights, str) or weights not in ("equal", "area"):
-            raise InvalidArgumentError(
-                f"weights must be 'equal' or 'area', not {safe_repr(weights)}"
-            )
+            raise bad_value("weights must be 'equal' or 'area'", weights)
         for name in {"labels", "stride", "edges"} & set(options):
             advice = ": pass slide_labels" if name == "labels" else ""
             raise InvalidArgumentError(f"random patches have no {name}{advice}")
-        self.seed = (
-            seed % 2**64 if isinstance(seed, int) else int_vector([seed], 1, "seed")[0] % 2**64
-        )
+        self.seed = (seed if isinstance(seed, int) else int_vector([seed], 1, "seed")[0]) % 2**64
         arguments = keywords.validate(options, CommonOptions)
         self._placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
 
@@ -112,16 +106,13 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         #: One patch for each pair. A round is made of copies of these, at new locations.
         self._pairs = PatchDataset(placed.slides, placed.locations, size, level, **placed.options)
         self._pairs.skipped = placed.skipped
-        self._tissue: dict[Slide, Tissue | None] = dict(
-            zip(placed.slides, placed.tissues, strict=True)
-        )
+        self._tissue = dict(zip(placed.slides, placed.tissues, strict=True))
         #: For each pair, its index into `_placings`.
         self._placing_of = np.nonzero(placed.counts)[1]
         self._weights = np.ones(len(self._pairs))
         if weights == "area":
-            self._weights = np.array(
-                [_tissue_area(*self._pair(at)) for at in range(len(self._pairs))]
-            )
+            areas = [_tissue_area(*self._pair(at)) for at in range(len(self._pairs))]
+            self._weights = np.array(areas)
         # The epoch counters are in shared memory, as a DataLoader starts new workers for each pass.
         self._epochs = torch.zeros(_EPOCH_COUNTERS, dtype=torch.int64, device="cpu")
         self._epochs.share_memory_()  # type: ignore[no-untyped-call]
@@ -183,7 +174,7 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         self._epochs.share_memory_()  # type: ignore[no-untyped-call]
 
     def _rank(self) -> int:
-        shard: Shard = own_shard()
+        shard = own_shard()
         return (self._place if shard == UNSHARDED and get_worker_info() else shard).rank
 
     def _pair(self, number: int) -> tuple[Slide, Tissue | None, Placing]:
@@ -238,9 +229,8 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         parts = self.seed, seed, epoch, self._rank(), worker.id if worker else 0
         seeds = [part >> shift & 0xFFFFFFFF for part in map(int, parts) for shift in (0, 32)]
         open_blocks = None if window is None else self._open_blocks(window)
-        length = _BLOCK_PATCHES * max(
-            _MIN_BLOCKS_PER_ROUND, len(self._pairs), int(8 * (open_blocks or 0))
-        )
+        blocks = max(_MIN_BLOCKS_PER_ROUND, len(self._pairs), int(8 * (open_blocks or 0)))
+        length = _BLOCK_PATCHES * blocks
         start, skipped = divmod(first, length)
         rows = np.empty((0, 3), np.int64)
         for number in itertools.count(start):
@@ -271,7 +261,6 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         numbers = preview.pick_slides(np.unique(self._pairs.slide_index))
         own = [np.flatnonzero(self._pairs.slide_index == number) for number in numbers]
         pairs = np.concatenate([np.resize(each, _PREVIEW_PATCHES) for each in own])
-        rows = np.column_stack(
-            [pairs, self._draw_locations(pairs, np.random.default_rng(self.seed), 1)]
-        )
+        locations = self._draw_locations(pairs, np.random.default_rng(self.seed), 1)
+        rows = np.column_stack([pairs, locations])
         return preview.to_html(self._as_dataset(rows), repr(self)[1:-1], self._tissue.get)

@@ -20,6 +20,7 @@ def batch_source(dataset: Any) -> Any:
     return super(running[1], dataset) if running and running[0] is dataset else dataset
 
 
+# The next two functions are not closures: cloudpickle would copy those, and fail on `_running`.
 def _get_item(dataset: Any, owner: type, method: Callable[..., Any], index: Any) -> Any:
     token = _running.set((dataset, owner))
     try:

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._common.arguments import Array, int_array
+from ..._common.arguments import Array, bad_value, int_array
 from ..._common.paths import is_url
-from ..._common.urls import safe_repr
 from ..._errors import InvalidArgumentError
 from ..._reading.request import ImageTable
 from ..._reading.slide import Slide
@@ -45,9 +44,8 @@ def parse_indexes(dataset: PatchTable, indexes: ArrayLike | slice) -> Array:
     if given.dtype == bool and given.shape == (count,):
         return np.flatnonzero(given)
     if given.dtype == bool or given.ndim != 1:
-        raise InvalidArgumentError(
-            f"give a list of indexes, or a bool for each of the {count} patches, "
-            f"not {safe_repr(indexes)}"
+        raise bad_value(
+            f"give a list of indexes, or a bool for each of the {count} patches", indexes
         )
     numbers = int_array(given, "indexes")
     for bad in numbers[(numbers < -count) | (numbers >= count)][:1]:
@@ -73,10 +71,8 @@ def subset(dataset: T, indexes: Array) -> T:
     for name in _PER_PATCH:
         if np.ndim(values := getattr(dataset, name)):
             setattr(part, name, values[indexes])
-    if isinstance(dataset.transform, PerPatchTransforms):
-        part.transform = PerPatchTransforms(
-            dataset.transform.transforms, dataset.transform.which[indexes]
-        )
+    if isinstance(own := dataset.transform, PerPatchTransforms):
+        part.transform = PerPatchTransforms(own.transforms, own.which[indexes])
     return part
 
 
@@ -85,10 +81,8 @@ def subset_by_slides(dataset: T, numbers: Array) -> T:
     _check_can_renumber(dataset, len(dataset.slides))
     part = subset(dataset, np.flatnonzero(np.isin(dataset.slide_index, numbers)))
     part.slide_index = np.searchsorted(numbers, part.slide_index).astype(np.int32)
-    part.slides = [dataset.slides[number] for number in numbers]
-    part._images = [
-        ImageTable([own.images[number] for number in numbers]) for own in dataset._images
-    ]
+    part.slides = [dataset.slides[at] for at in numbers]
+    part._images = [ImageTable([own.images[at] for at in numbers]) for own in dataset._images]
     return part
 
 
@@ -101,9 +95,7 @@ def split(
 ) -> tuple[Array, Array]:
     """Return two arrays of slide numbers: the remainder, and the chosen fraction `share`."""
     if not (isinstance(share, float | np.floating) and 0 < share < 1):
-        raise InvalidArgumentError(
-            f"the share must lie between 0 and 1, as 0.2 does, not {safe_repr(share)}"
-        )
+        raise bad_value("the share must lie between 0 and 1, as 0.2 does", share)
     numbers, firsts = np.unique(dataset.slide_index, return_index=True)
     names: dict[Hashable, int] = {}
     keys = [(by or _file_identity)(dataset.slides[number]) for number in numbers]

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from ..._common.arguments import Array
-from ..._common.urls import safe_repr
+from ..._common.arguments import Array, bad_value
 from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from ..._reading.image import Image
@@ -44,14 +43,12 @@ class PerPatchTransforms:
 
 def check_callable(transform: object) -> None:
     if transform is not None and not callable(transform):
-        raise InvalidArgumentError(
-            f"the transform must be callable, as Compose([...]) is, not {safe_repr(transform)}"
-        )
+        raise bad_value("the transform must be callable, as Compose([...]) is", transform)
 
 
 def check_output(output: Output, images: Iterable[Image]) -> None:
     if output not in ("tensor", "pil"):
-        raise InvalidArgumentError(f"output must be 'tensor' or 'pil', not {safe_repr(output)}")
+        raise bad_value("output must be 'tensor' or 'pil'", output)
     kinds = {(image.channels, image.dtype): image for image in images} if output == "pil" else {}
     for (channels, dtype), image in kinds.items():
         try:
@@ -63,16 +60,15 @@ def check_output(output: Output, images: Iterable[Image]) -> None:
             ) from None
 
 
-def _to_pil(pixels: Array) -> Any:
+def _to_pil(pixels: Array) -> object:
     import PIL.Image
 
     return PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def _is_v2(transform: Transform | None) -> bool:
-    return any(
-        each.__module__.startswith("torchvision.transforms.v2") for each in type(transform).__mro__
-    )
+    bases = type(transform).__mro__
+    return any(base.__module__.startswith("torchvision.transforms.v2") for base in bases)
 
 
 def _call(transform: Transform, *inputs: Any) -> Any:
