@@ -171,3 +171,11 @@ def test_from_h5_skips_the_slides_that_it_cannot_use(folder, tmp_path):
         dataset = PatchDataset.from_h5(folder, tmp_path, 8, skip_bad=True, slide_labels=[*"zxy"])
     assert labels_of(dataset) == {"2": "y"} and dataset.locations.tolist() == [[5, 6]]
     assert sorted(Path(path).name for path in dataset.skipped) == ["007.ome.tif", "10.svs"]
+
+
+def test_a_glob_of_masks_stays_out_of_subfolders(folder, tmp_path):
+    (tmp_path / "old").mkdir()
+    for name in "2.npy", "old/2.npy":
+        np.save(tmp_path / name, np.full((200, 200), len(name), np.uint8))
+    dataset = PatchDataset(folder / "2.svs", [(0, 0)], 8, masks=tmp_path / "*")
+    assert dataset[0][1].unique().tolist() == [len("2.npy")]

@@ -5,12 +5,13 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from .._common.arguments import is_missing
-from .._common.paths import PathLike, absolute, expand_user, find_files, is_path
+from .._common.paths import PathLike, absolute, expand_user, find_files, is_path, is_url
 from .._common.urls import redact, safe_repr
 from .._errors import InvalidArgumentError, NotFoundError
 from .._reading.slide import Slide
@@ -179,6 +180,14 @@ def is_indexed_by_slide(table: Any, slides: Collection[Slide]) -> bool:
     return len(names) == len(slides) and not _has_unnamed_integer_keys(table, keys)
 
 
+def _files_in(place: str) -> list[str]:
+    found = find_files(place)
+    if is_url(place) or "**" in place or os.path.isdir(place):
+        return found
+    # The library also searches the folders that a glob matches. `masks/*` must omit `masks/old/`.
+    return [path for path in found if len(PurePath(path).parts) == len(PurePath(place).parts)]
+
+
 def folder_lookup(
     place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...]
 ) -> Callable[[Slide], Any]:
@@ -186,7 +195,7 @@ def folder_lookup(
     name = expand_user(place)
     own = {slide.path for slide in slides}
     entries = []
-    for path in map(absolute, find_files(name)):
+    for path in map(absolute, _files_in(name)):
         if path.lower().endswith(endings) and path not in own:
             stems = _stems(os.path.basename(path))
             entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))
