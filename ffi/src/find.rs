@@ -13,13 +13,20 @@ use crate::arguments::{c_string, required, set_output};
 use crate::bytes::tilecache_bytes;
 use crate::error::{catch_errors, tilecache_status};
 
+/// # Safety
+/// `path` is null or a C string.
+unsafe fn parse_path(path: *const c_char) -> Result<Location> {
+    // SAFETY: the caller guarantees that `path` is null or a C string.
+    Location::parse(Path::new(required(unsafe { c_string(path) }, "path")?))
+}
+
 /// Parses a path or URL, and builds the request context for it from this process's environment.
 ///
 /// # Safety
 /// `path` is null or a C string.
 pub(crate) unsafe fn parse_location(path: *const c_char) -> Result<(RequestContext, Location)> {
     // SAFETY: the caller guarantees that `path` is null or a C string.
-    let path = Location::parse(Path::new(required(unsafe { c_string(path) }, "path")?))?;
+    let path = unsafe { parse_path(path) }?;
     Ok((RequestContext::for_this_process(&path)?.with_interrupt_check(check_interrupt), path))
 }
 
@@ -83,7 +90,7 @@ pub unsafe extern "C" fn tilecache_path_normalise(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
-        let path = Location::parse(Path::new(required(unsafe { c_string(path) }, "path")?))?;
+        let path = unsafe { parse_path(path) }?;
         set_output(out, tilecache_bytes::new(path.expose().as_os_str().as_encoded_bytes()))?;
         is_url.map_or(Ok(()), |out| set_output(Some(out), path.is_url()))
     })

@@ -1,7 +1,5 @@
 """Exceptions. Each takes one string, so that a DataLoader can re-raise it in the main process."""
 
-import errno
-
 
 class TileCacheError(Exception):
     """The base class of all of tilecache's exceptions."""
@@ -57,13 +55,3 @@ _BY_STATUS = {
 def error_for(status: int, message: bytes, is_outage: bool) -> TileCacheError:
     kind = UnavailableError if is_outage else _BY_STATUS.get(status, TileCacheError)
     return kind(message.decode())
-
-
-def unreadable(path: str, kind: str, error: Exception) -> TileCacheError:
-    """Translate another library's failure to read a file. `kind` is a phrase such as "a mask"."""
-    number = getattr(error, "errno", None)
-    if number == errno.ENOENT:
-        return NotFoundError(f"{path!r}: no such file")
-    file_faults = None, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.EINVAL
-    error_type = DamagedFileError if number in file_faults else UnavailableError
-    return error_type(f"{path!r} cannot be read as {kind}: {error}")

@@ -116,7 +116,7 @@ def test_an_epoch_ends_right_though_the_daemon_is_killed(sample, free_socket, mo
     same(tile, sample.pixels[:240, :240])
 
 
-def test_a_dropped_iterator_gives_up_its_look_ahead(cache, sample):
+def test_a_dropped_iterator_gives_up_its_prefetches(cache, sample):
     batches = cache.batches(cache.open(sample.path), places(sample.pixels, 999), 9, batch_size=2)
     next(batches)
     wait_until(lambda: cache.stats()["slots_held"] > 9)
@@ -163,7 +163,7 @@ def handle(*_):
         sys.exit(0)
 hasty, slide = tilecache.connect(timeout=0.2), tilecache.open(sys.argv[1])
 slide.read_region((0, 0), 0, 9)
-# The look-ahead comes to a handle of another daemon, and has to ask about it.
+# The prefetcher reaches a handle from another daemon, and must query this one to rebind it.
 slides = [slide] * 256 + [tilecache.in_process().open(sys.argv[1])]
 batches = tilecache.batches(slides, [(0, 0)] * 257, 9, 0, 1)
 os.kill(hasty.stats()["pid"], signal.SIGSTOP)

@@ -201,7 +201,7 @@ def test_opening_many_shows_progress_and_names_a_bad_file(small, tmp_path, capsy
     assert capsys.readouterr().err == ""
 
 
-def test_look_ahead_works_for_files_that_the_daemon_has_not_met(small, tmp_path, daemon):
+def test_prefetch_works_for_files_that_the_daemon_has_not_met(small, tmp_path, daemon):
     slides = tilecache.open_many(copies(small, tmp_path, 40))
     cache = daemon.connect()
     batches = cache.batches(slides, [(0, 0)] * 40, 64, batch_size=1)

@@ -98,7 +98,7 @@ def test_batches_keep_their_order(make_cache, sample, memory):
     same(np.concatenate(found), crops(sample.pixels, locations, (100, 90)))
 
 
-def test_look_ahead_never_evicts_what_it_has_yet_to_deliver(make_cache, tmp_path):
+def test_prefetch_never_evicts_what_it_has_yet_to_deliver(make_cache, tmp_path):
     cache = make_cache("4MiB")
     slide = cache.open(write_pyramid(tmp_path / "a.tif", picture(2400, 2400), steps=[1]))
     tiles = np.random.default_rng(0).permutation(np.mgrid[:10, :10].reshape(2, -1).T * 240)

@@ -7,9 +7,9 @@ import numpy as np
 
 from .. import _native
 from .._common.arguments import Array, bad_value
-from .._common.paths import absolute, decode_path, encode_path, is_path, open_file
+from .._common.paths import absolute, decode_path, encode_path, is_path, open_file, unreadable
 from .._common.urls import redact
-from .._errors import InvalidArgumentError, TileCacheError, UnsupportedFormatError, unreadable
+from .._errors import InvalidArgumentError, TileCacheError, UnsupportedFormatError
 from .._native import ImageHandle, call, interrupt, lib
 from .._reading.opening import open_slide
 from .._reading.slide import Slide

@@ -86,11 +86,11 @@ def check_out(out: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         raise InvalidArgumentError("out must be a writable, C-contiguous buffer")
 
 
-def check_keywords(given: Mapping[str, object], *allowed: type) -> None:
-    """Reject a keyword that is in none of the TypedDicts `allowed`, as a signature would."""
+def check_keywords(given: Mapping[str, object], allowed: type) -> None:
+    """Reject a keyword that is not in the TypedDict `allowed`, as a signature would."""
     for name in given:
-        if not any(name in keywords.__annotations__ for keywords in allowed):
-            known = ", ".join(name for keywords in allowed for name in keywords.__annotations__)
+        if name not in allowed.__annotations__:
+            known = ", ".join(allowed.__annotations__)
             raise TypeError(f"unexpected keyword argument {name!r}: the options are {known}")
 
 

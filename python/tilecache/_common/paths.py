@@ -1,15 +1,22 @@
 """Paths and URLs, and finding the slides in folders and globs."""
 
 import ctypes
+import errno
 import io
 import os
 from collections.abc import Callable, Iterable
 from typing import BinaryIO, TypeGuard, TypeVar
 
-from .._errors import InvalidArgumentError, NotFoundError
+from .._errors import (
+    DamagedFileError,
+    InvalidArgumentError,
+    NotFoundError,
+    TileCacheError,
+    UnavailableError,
+)
 from .._native import Bytes, call, interrupt, lib
 from .._native.threads import thread_pool
-from .urls import Url, normalise
+from .urls import Url, normalise, redact
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 T = TypeVar("T")
@@ -59,6 +66,16 @@ def open_file(path: PathLike) -> BinaryIO:
         return open(decode_path(path), "rb")
     interrupt.enable()
     return io.BytesIO(call(Bytes, lib.tilecache_file_read, encode_path(path)).take())
+
+
+def unreadable(path: str, kind: str, error: Exception) -> TileCacheError:
+    """Translate another library's failure to read a file. `kind` is a phrase such as "a mask"."""
+    path, number = redact(path), getattr(error, "errno", None)
+    if number == errno.ENOENT:
+        return NotFoundError(f"{path!r}: no such file")
+    file_faults = None, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.EINVAL
+    error_type = DamagedFileError if number in file_faults else UnavailableError
+    return error_type(f"{path!r} cannot be read as {kind}: {error}")
 
 
 def _find(find: Callable[..., int], place: PathLike) -> list[str]:

@@ -6,7 +6,6 @@ from collections.abc import Generator, Sequence
 from .. import _native
 from .._common.arguments import check_int
 from .._common.paths import PathLike, absolute, encode_path
-from .._common.progress import progress_bar
 from .._common.warn import abridged_list, warn
 from .._errors import TileCacheError
 from .._native import ImageHandle, call, check, interrupt, lib
@@ -46,6 +45,9 @@ def open_each(
     connection: Connection, paths: Sequence[PathLike], srgb: bool = False
 ) -> Generator[Slide | TileCacheError, None, None]:
     """Yield each path's slide, or the error that stopped it from opening."""
+    # Imported here, so that `import tilecache` does not pay for tqdm.
+    from .._common.progress import progress_bar
+
     warnings = []
     with progress_bar("opening slides", len(paths)) as progress:
         for first in range(0, len(paths), _FILES_PER_CALL):

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._common.arguments import Array
-from ..._common.paths import PathLike, decode_path, open_file
+from ..._common.paths import PathLike, decode_path, open_file, unreadable
 from ..._common.urls import redact, safe_repr
-from ..._errors import InvalidArgumentError, NotFoundError, TileCacheError, unreadable
+from ..._errors import InvalidArgumentError, NotFoundError, TileCacheError
 from .slide_ids import SlideResolver
 
 # The aliases of each column. They are tried only if no column has the proper name.
@@ -205,7 +205,7 @@ def read(
     except TileCacheError:
         raise
     except OSError as error:
-        raise unreadable(redact(reader.path), "a table", error) from None
+        raise unreadable(reader.path, "a table", error) from None
     except UnicodeError as error:
         raise InvalidArgumentError(
             f"{reader.path!r} is not in {encoding} ({error}): pass encoding='utf-16' or 'cp1252'"

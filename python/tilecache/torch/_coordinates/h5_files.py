@@ -9,7 +9,7 @@ import numpy as np
 from ..._cohort.cohort import Cohort
 from ..._cohort.placement import PROBE_PATCHES, check_level, check_readable
 from ..._common.arguments import Array, int_array
-from ..._common.paths import PathLike, decode_path, is_url, open_file
+from ..._common.paths import PathLike, decode_path, is_url, open_file, unreadable
 from ..._common.urls import redact
 from ..._errors import (
     OUTAGES,
@@ -17,7 +17,6 @@ from ..._errors import (
     NotFoundError,
     TileCacheError,
     UnsupportedFormatError,
-    unreadable,
 )
 from ..._reading.opening import open_as_openslide
 from ..._reading.slide import Slide
