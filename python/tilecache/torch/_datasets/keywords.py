@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..._cohort.annotations import Classes, class_table
 from ..._cohort.cohort import Cohort, Source, Sources, check_exists
-from ..._common.arguments import check_keywords
-from ..._common.urls import safe_repr
+from ..._common.arguments import bad_value, check_keywords
 from ..._errors import InvalidArgumentError
 from ..._reading import scaling
 from ..._reading.cache import Cache
@@ -62,7 +61,7 @@ def check_values(options: Mapping[str, Any]) -> None:
     transforms.check_callable(options.get("transform"))
     scaling.scaling_options(options.get("mpp_tolerance", 0.0), options.get("resample", "bilinear"))
     if not isinstance(options.get("cache"), Cache | None):
-        raise InvalidArgumentError(f"cache must be a Cache, not {safe_repr(options['cache'])}")
+        raise bad_value("cache must be a Cache", options["cache"])
     if "labels" in given and "slide_labels" in given:
         raise InvalidArgumentError("give labels or slide_labels, not both")
     if "mask_classes" in given:

@@ -6,8 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..._common.arguments import Array
-from ..._common.urls import safe_repr
+from ..._common.arguments import Array, bad_value
 from ..._errors import InvalidArgumentError
 from ..._native import BlocksHandle, call, lib, parse_size
 from ..._reading.batches import window_size
@@ -26,9 +25,7 @@ def check_window(
 ) -> int | None:
     """Validate the arguments, and return any window in bytes. `dataset` is None if endless."""
     if isinstance(shuffle, str) and shuffle != "blocks":
-        raise InvalidArgumentError(
-            f"shuffle must be True, False or 'blocks', not {safe_repr(shuffle)}"
-        )
+        raise bad_value("shuffle must be True, False or 'blocks'", shuffle)
     if shuffle == "blocks" and dataset is not None and len(dataset) != len(dataset.slide_index):
         raise InvalidArgumentError(
             f"{type(dataset).__name__} numbers its items in its own way, so their blocks are "

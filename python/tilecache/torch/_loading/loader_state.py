@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ... import _stored
+from ..._common.arguments import bad_value
 from ..._common.urls import redact, safe_repr
 from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
@@ -76,9 +77,7 @@ def checksum(dataset: PatchDataset, *seeds: int) -> int:
 
 def _parse(saved: object) -> LoaderState:
     if not isinstance(saved, Mapping) or "version" not in saved:
-        raise InvalidArgumentError(
-            f"pass what a PatchLoader's state_dict gave, not {safe_repr(saved)}"
-        )
+        raise bad_value("pass what a PatchLoader's state_dict gave", saved)
     saved = _stored.migrate_loader_state(saved)
     kinds = typing.get_type_hints(LoaderState) | {"of_ranks": list}
     for name, kind in kinds.items():
