@@ -143,3 +143,22 @@ def hollow(folder: str, count: int, tiles: int, raw: bool = False) -> list[str]:
     for path in paths[1:]:
         shutil.copyfile(paths[0], path)
     return paths
+
+
+def write_large(path: Path, size: tuple[int, int], tissue: NDArray[np.bool_]) -> None:
+    """A 40x slide in a small file. Level 1 shows `tissue`, and level 0 repeats one chunk."""
+    random = np.random.default_rng(0)
+    stain = (200, 120, 180) + random.integers(-30, 30, (*tissue.shape, 3))
+    overview = np.where(tissue[..., None], stain, 240).astype(np.uint8)
+    options = {"tile": (256, 256), "photometric": "rgb", "metadata": None, **KINDS["rgb.svs"][2]}
+    with tifffile.TiffWriter(path) as writer:
+        header = "Aperio Image Library\n|AppMag = 40|MPP = 0.25"
+        writer.write(stain[:256, :256].astype(np.uint8), description=header, **options)
+        writer.write(overview, **options)
+    chunks = -(-size[0] // 256) * -(-size[1] // 256)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        tags = file.pages.first.tags
+        for name in ("TileOffsets", "TileByteCounts"):
+            tags[name].overwrite(tags[name].value * chunks, dtype=4)
+        for name, side in zip(("ImageWidth", "ImageLength"), size, strict=True):
+            tags[name].overwrite(side, dtype=4)

@@ -707,6 +707,96 @@ enum tilecache_status tilecache_batches_take_back(struct tilecache_batches *batc
  */
 void tilecache_batches_close(struct tilecache_batches *batches);
 
+/* ==== The sample pipeline ========================================================================
+ *
+ * A pipeline is like an iterator over batches, for a stream of any length and for samples with
+ * several outputs, such as a patch and its mask. Repeat these steps:
+ *
+ * 1. While tilecache_pipeline_has_room() gives true, call tilecache_pipeline_push(). After the last
+ *    batch, call tilecache_pipeline_finish().
+ * 2. Call tilecache_pipeline_lend() until tilecache_pipeline_get_wanted() gives zero.
+ * 3. Call tilecache_pipeline_take_back().
+ */
+
+/** A pipeline, for one thread at a time. Release it with tilecache_pipeline_close(). */
+typedef struct tilecache_pipeline tilecache_pipeline;
+
+/** How one output of each sample is read. */
+typedef struct tilecache_output {
+  /** The size and layout of the output's patches. A third side of 0 counts as 1. */
+  struct tilecache_read_options options;
+  /** The named options of tilecache_batch_read_with(). */
+  const struct tilecache_option *more;
+  /** The number of options in `more`. */
+  size_t more_count;
+} tilecache_output;
+
+/** Memory for one output of one batch. */
+typedef struct tilecache_buffer {
+  /** The first byte. */
+  void *data;
+  /** The number of bytes. */
+  size_t size;
+} tilecache_buffer;
+
+/**
+ * Creates an empty pipeline whose samples have `output_count` outputs. It uses a thread for each
+ * CPU, from 2 to 16. If `max_threads` is not zero, it lowers that number. A cache from
+ * tilecache_cache_start() must stay open while the pipeline is used.
+ */
+enum tilecache_status tilecache_pipeline_start(const struct tilecache_cache *cache,
+                                               const struct tilecache_output *outputs,
+                                               size_t output_count,
+                                               size_t max_threads,
+                                               struct tilecache_pipeline **out);
+
+/** Sets `out` to whether another batch would let the pipeline read further ahead. */
+enum tilecache_status tilecache_pipeline_has_room(const struct tilecache_pipeline *pipeline,
+                                                  bool *out);
+
+/**
+ * Queues a batch of `count` samples, and returns without waiting. `patches` holds a patch for each
+ * output of the first sample, then those of the second, and so on. They are copied. `in_blocks`
+ * sets the option "in_blocks" for this batch.
+ */
+enum tilecache_status tilecache_pipeline_push(struct tilecache_pipeline *pipeline,
+                                              const struct tilecache_patch *patches,
+                                              size_t count,
+                                              bool in_blocks);
+
+/** Ends the stream. The pipeline's threads exit when they have written the queued batches. */
+enum tilecache_status tilecache_pipeline_finish(struct tilecache_pipeline *pipeline);
+
+/**
+ * Gets the number of samples that the next lent buffers must hold. The number is zero if the
+ * pipeline has enough buffers for now, or if every queued batch has them.
+ */
+enum tilecache_status tilecache_pipeline_get_wanted(const struct tilecache_pipeline *pipeline,
+                                                    size_t *count);
+
+/**
+ * Lends the pipeline one buffer for each output of the first batch that has none. The buffers must
+ * not overlap, and the rules of tilecache_batches_lend() apply to them.
+ */
+enum tilecache_status tilecache_pipeline_lend(struct tilecache_pipeline *pipeline,
+                                              const struct tilecache_buffer *buffers,
+                                              size_t buffer_count);
+
+/**
+ * Waits until the oldest batch is written, and ends the loan of its buffers. `count` receives its
+ * number of samples, or zero if no batch is queued. `statuses` is NULL, or receives a status for
+ * each sample: that of its first output to fail. After a failure, the buffers stay lent, and the
+ * next call tries the same batch again.
+ */
+enum tilecache_status tilecache_pipeline_take_back(struct tilecache_pipeline *pipeline,
+                                                   enum tilecache_status *statuses,
+                                                   size_t *count);
+
+/**
+ * Closes a pipeline. Cancels its prefetching, and waits until no thread writes to a lent buffer.
+ */
+void tilecache_pipeline_close(struct tilecache_pipeline *pipeline);
+
 /* ==== Shuffling by blocks ========================================================================
  *
  * A full shuffle decodes each stored chunk once for every patch that overlaps it. Shuffling by
@@ -778,6 +868,8 @@ typedef struct tilecache_picture {
  *
  * A damaged part of the slide counts as background. `damage` receives the error message for that
  * part, or empty text. Free both `damage` and `out->pixels`.
+ *
+ * Results are cached on disk. TILECACHE_TISSUE and TILECACHE_TISSUE_SIZE set the folder and limit.
  */
 enum tilecache_status tilecache_tissue_find(const struct tilecache_cache *cache,
                                             const struct tilecache_image *slide,
@@ -818,7 +910,7 @@ enum tilecache_status tilecache_tissue_from_mask(const struct tilecache_cache *c
 /* ==== Choosing patch locations ===================================================================
  *
  * Both functions give the top left corners of patches in level-0 pixels, as (x, y) pairs of
- * int64_t. The number of locations is `out->size` / 16.
+ * int64_t. The number of locations is `out->size` / 16, and at most 100 million.
  */
 
 /**
@@ -868,6 +960,161 @@ enum tilecache_status tilecache_places_get_random(const struct tilecache_image *
                                                   size_t blocks,
                                                   uint32_t side,
                                                   struct tilecache_bytes *out);
+
+/* ==== Grids for large cohorts ====================================================================
+ *
+ * A list of locations takes 16 bytes for each patch. A tilecache_grid takes about four for each run
+ * of neighbouring patches. Its patches are numbered from 0, row by row.
+ */
+
+/**
+ * The locations of one slide's grid, which never change. Release it with tilecache_grid_close().
+ */
+typedef struct tilecache_grid tilecache_grid;
+
+/** A description of a grid. */
+typedef struct tilecache_grid_info {
+  /** The number of patches. */
+  uint64_t count;
+  /** A hash of the patches' locations, which is the same in every release. */
+  uint64_t checksum;
+} tilecache_grid_info;
+
+/** Creates the grid that tilecache_places_get_grid() would list. It may have 2^32 positions. */
+enum tilecache_status tilecache_grid_create(const struct tilecache_image *slide,
+                                            const struct tilecache_placing *placing,
+                                            uint32_t stride_x,
+                                            uint32_t stride_y,
+                                            bool edges,
+                                            struct tilecache_grid **out);
+
+/** Gets a grid's number of patches and its checksum. */
+enum tilecache_status tilecache_grid_get_info(const struct tilecache_grid *grid,
+                                              struct tilecache_grid_info *out);
+
+/**
+ * Finds `count` patches, of which patch i is number `numbers[i]` of `grids[i]`. `locations` receives
+ * their level-0 (x, y), and needs room for 2 x `count` values. Consecutive patches are fastest.
+ */
+enum tilecache_status tilecache_grid_locate(const struct tilecache_grid *const *grids,
+                                            const uint64_t *numbers,
+                                            size_t count,
+                                            int64_t *locations);
+
+/** Serialises a grid, so that another process or a later release can restore it. */
+enum tilecache_status tilecache_grid_save(const struct tilecache_grid *grid,
+                                          struct tilecache_bytes *out);
+
+/** Creates a grid from the bytes of tilecache_grid_save(). */
+enum tilecache_status tilecache_grid_restore(const uint8_t *data,
+                                             size_t size,
+                                             struct tilecache_grid **out);
+
+/** Frees a grid. */
+void tilecache_grid_close(struct tilecache_grid *grid);
+
+/* ==== Random locations for large cohorts =========================================================
+ *
+ * A packed tissue mask takes about four bytes for each run of tissue pixels, and locations are
+ * drawn in it without unpacking it. Later releases can read its bytes.
+ */
+
+/** Where and with which seed to draw one block of random locations. */
+typedef struct tilecache_draw {
+  /** The slide. */
+  const struct tilecache_image *slide;
+  /** The slide's tissue from tilecache_tissue_pack(). */
+  const uint8_t *packed;
+  /** The number of bytes in `packed`, or zero to draw on the whole slide. */
+  size_t packed_size;
+  /** Determines the locations. */
+  uint64_t seed;
+} tilecache_draw;
+
+/** Compresses a tissue bitmap. */
+enum tilecache_status tilecache_tissue_pack(const struct tilecache_tissue *tissue,
+                                            struct tilecache_bytes *out);
+
+/** Converts the bytes of tilecache_tissue_pack() to the bits, width and height of their bitmap. */
+enum tilecache_status tilecache_tissue_unpack(const uint8_t *packed,
+                                              size_t size,
+                                              struct tilecache_picture *out);
+
+/**
+ * Like tilecache_places_get_random(), with one block for each of `count` draws. The draws' tissue
+ * replaces that of `placing`. Draws on one slide are fastest if they are next to each other. The
+ * call fails if a slide has no patch with enough tissue.
+ */
+enum tilecache_status tilecache_places_draw(const struct tilecache_draw *draws,
+                                            size_t count,
+                                            const struct tilecache_placing *placing,
+                                            uint32_t side,
+                                            struct tilecache_bytes *out);
+
+/* ==== Orders for large cohorts ===================================================================
+ *
+ * These functions compute any part of a random order without the parts before it, so an epoch
+ * starts or resumes at once, however many patches it has.
+ */
+
+/**
+ * Replaces each of `count` positions with the number at that position in a random order of the
+ * numbers below `length`. The order depends only on `length` and `key`, in every release.
+ */
+enum tilecache_status tilecache_permute(uint64_t length,
+                                        uint64_t key,
+                                        uint64_t *positions,
+                                        size_t count);
+
+/**
+ * The blocks of a set of patches, which never change. Release with tilecache_block_index_close().
+ */
+typedef struct tilecache_block_index tilecache_block_index;
+
+/** Selects a share of an index's patches, such as one rank's, and its order. */
+typedef struct tilecache_block_order {
+  /** Lays the blocks out in a random line. Shares of one line do not overlap. */
+  uint64_t share_seed;
+  /** The position along that line at which the share starts, in patches. */
+  uint64_t share_start;
+  /** The number of patches in the share. Past its end, the line starts again. */
+  uint64_t share_length;
+  /** Selects the order within the share. */
+  uint64_t seed;
+  /** As in tilecache_blocks_shuffle(). */
+  uint64_t window;
+} tilecache_block_order;
+
+/** Creates an index of the patches that were added to `blocks`, which you can then close. */
+enum tilecache_status tilecache_block_index_from_blocks(const struct tilecache_blocks *blocks,
+                                                        struct tilecache_block_index **out);
+
+/**
+ * Creates an index of `count` grids, which you can then close. Their patches are numbered from 0,
+ * grid after grid. `patches[i]` gives the image, resolution and plane of `grids[i]`. Pass the
+ * options that the patches will be read with.
+ */
+enum tilecache_status tilecache_block_index_from_grids(const struct tilecache_grid *const *grids,
+                                                       const struct tilecache_patch *patches,
+                                                       size_t count,
+                                                       const struct tilecache_read_options *options,
+                                                       const struct tilecache_option *more,
+                                                       size_t more_count,
+                                                       struct tilecache_block_index **out);
+
+/**
+ * Gets the next round of a block shuffle: up to 2^19 patch numbers as uint64_t, from position
+ * `start` of the share. The result is empty at the end of the share. `is_dense` is as in
+ * tilecache_blocks_shuffle().
+ */
+enum tilecache_status tilecache_block_index_get_round(const struct tilecache_block_index *index,
+                                                      const struct tilecache_block_order *order,
+                                                      uint64_t start,
+                                                      bool *is_dense,
+                                                      struct tilecache_bytes *out);
+
+/** Frees an index. */
+void tilecache_block_index_close(struct tilecache_block_index *index);
 
 /* ==== Previews ================================================================================ */
 
@@ -1055,6 +1302,13 @@ enum tilecache_status tilecache_image_save(const struct tilecache_image *image,
 enum tilecache_status tilecache_image_restore(const uint8_t *data,
                                               size_t size,
                                               struct tilecache_image **out);
+
+/**
+ * Gets a hash of the size and first bytes of an image's file. Copies of a file have the same one,
+ * so processes on different hosts can check that they opened the same slide.
+ */
+enum tilecache_status tilecache_image_get_fingerprint(const struct tilecache_image *image,
+                                                      uint64_t *out);
 
 /**
  * Sets `out` to whether an image's levels are final. An image that another release of tilecache

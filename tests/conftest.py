@@ -30,7 +30,7 @@ _USER_SETTINGS = (
         "HF_",
         "HUGGING_FACE_",
     ),
-    *("TILECACHE_DISK", "TILECACHE_ANONYMOUS", "TILECACHE_PREPARED"),
+    *("TILECACHE_DISK", "TILECACHE_ANONYMOUS", "TILECACHE_PREPARED", "TILECACHE_TISSUE"),
 )
 for _name in [name for name in os.environ if name.startswith(_USER_SETTINGS)]:
     del os.environ[_name]
@@ -40,6 +40,7 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "CLOUDSDK_CONFIG": os.devnull,
     "HF_HOME": os.devnull,
+    "NO_ALBUMENTATIONS_UPDATE": "1",
     "GCE_METADATA_HOST": "127.0.0.1:1",
     "AZURE_MSI_ENDPOINT": "http://127.0.0.1:1",
 }
@@ -58,7 +59,8 @@ def default_daemon():
 
 @pytest.fixture(scope="session", autouse=True)
 def default_store(tmp_path_factory):
-    """A temporary store of prepared volumes, so that no test writes to the user's home."""
+    """Temporary prepared volumes and tissue, so that no test writes to the user's home."""
+    os.environ["TILECACHE_TISSUE"] = str(tmp_path_factory.mktemp("tissue"))
     os.environ["TILECACHE_PREPARED"] = str(tmp_path_factory.mktemp("prepared"))
 
 

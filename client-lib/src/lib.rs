@@ -30,7 +30,8 @@
 //! - `tissue`: detects tissue, places patches in it, and draws previews.
 //! - `masks`: aligns annotations with a slide, and reduces RGB masks to one channel.
 //! - `api`: [`Client`] and its methods for opening, reading and prefetching.
-//! - `loader`: the worker threads and the prefetcher behind [`Batches`].
+//! - `pipeline`: the queue, the worker threads and the prefetcher behind [`Pipeline`].
+//! - `order`: keyed permutations, and the block shuffle of more patches than fit in memory.
 //! - `openslide`: RGBA reads that match OpenSlide's output.
 //! - `pixels`: stitches tiles into source regions, and resizes those to patches.
 //! - `transport`: connects to the daemon, and gets tiles from the arena or requests them.
@@ -43,9 +44,10 @@ mod annotations;
 mod api;
 mod geometry;
 mod labels;
-mod loader;
 mod masks;
 mod openslide;
+mod order;
+mod pipeline;
 mod pixels;
 mod sample;
 mod tissue;
@@ -54,14 +56,19 @@ mod transport;
 pub use annotations::Classes;
 pub use api::batches::Batches;
 pub use api::client::{Client, OpenOptions};
+pub use api::pipeline::Pipeline;
 pub use api::view::View;
 pub use geometry::blocks::Blocks;
+pub use geometry::grid::Grid;
 pub use geometry::image::Image;
 pub use geometry::patch::{Failures, Patch, ReadOptions, Resample, Scale};
 pub use geometry::plan::MAX_REGION_BYTES;
 pub use geometry::scale::Stored;
 pub use labels::Ring;
 pub use masks::annotations::AnnotationOptions;
+pub use order::block_index::{BlockIndex, BlockOrder, Round};
+pub use order::permutation::Permutation;
+pub use pipeline::batch::SampleSpec;
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{
     AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers, Level,
@@ -69,6 +76,7 @@ pub use tilecache_protocol::{
 };
 pub use tissue::detect::{Detection, TissueOptions};
 pub use tissue::mask::Tissue;
+pub use tissue::packed::PackedTissue;
 pub use tissue::picture::Picture;
 pub use tissue::placing::Placing;
 pub use tissue::preview::Preview;

@@ -74,7 +74,7 @@ pub(crate) unsafe fn apply_named_options(
 
 /// # Safety
 /// `raw.fill` is null or holds `raw.fill_count` values. `more` is as for [`option::for_each`].
-unsafe fn parse_read_options(
+pub(crate) unsafe fn parse_read_options(
     first_image: Option<&Image>,
     raw: &tilecache_read_options,
     more: *const tilecache_option,
@@ -93,6 +93,15 @@ unsafe fn parse_read_options(
 }
 
 /// # Safety
+/// `raw.image` is null or open.
+pub(crate) unsafe fn parse_patch(raw: &tilecache_patch) -> Result<Patch> {
+    // SAFETY: the caller guarantees that the image is null or open.
+    let image = image_ref(unsafe { raw.image.as_ref() })?;
+    let patch = Patch::new(image, raw.location).plane(raw.plane);
+    Ok(if raw.mpp == 0.0 { patch.level(raw.level) } else { patch.mpp(raw.mpp) })
+}
+
+/// # Safety
 /// `patches` is null or holds `count` patches, whose images are null or open. The options are as
 /// for [`parse_read_options`].
 pub(crate) unsafe fn parse_batch(
@@ -103,15 +112,11 @@ pub(crate) unsafe fn parse_batch(
     more_count: usize,
 ) -> Result<(Vec<Patch>, ReadOptions)> {
     let options = required(options, "options pointer")?;
-    let parse_patch = |raw: &tilecache_patch| {
-        // SAFETY: the caller guarantees that each patch's image is null or open.
-        let image = image_ref(unsafe { raw.image.as_ref() })?;
-        let patch = Patch::new(image, raw.location).plane(raw.plane);
-        Ok(if raw.mpp == 0.0 { patch.level(raw.level) } else { patch.mpp(raw.mpp) })
-    };
     // SAFETY: the caller guarantees the length of `patches`.
     let patches = unsafe { array(patches, count, "array of patches") }?;
-    let patches = patches.iter().map(parse_patch).collect::<Result<Vec<_>>>()?;
+    // SAFETY: the caller guarantees that each patch's image is null or open.
+    let patches =
+        patches.iter().map(|raw| unsafe { parse_patch(raw) }).collect::<Result<Vec<_>>>()?;
     let first_image = patches.first().map(|patch| &patch.image);
     // SAFETY: the caller guarantees that the arrays in the options are valid.
     let options = unsafe { parse_read_options(first_image, options, more, more_count) }?;

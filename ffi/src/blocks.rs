@@ -14,7 +14,7 @@ use crate::error::{catch_errors, tilecache_status};
 use crate::option::tilecache_option;
 
 /// Patches grouped into blocks, for one thread at a time. Release with tilecache_blocks_close().
-pub struct tilecache_blocks(Blocks);
+pub struct tilecache_blocks(pub(crate) Blocks);
 
 /// Creates an empty set of patches.
 #[unsafe(no_mangle)]

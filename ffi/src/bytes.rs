@@ -1,5 +1,7 @@
 //! Results of variable size
 
+use tilecache_client::{Error, Result};
+
 /// Memory that the library allocated for a result. Release it with tilecache_bytes_free(), even if
 /// `size` is zero. A zero byte follows the data, so text can be used as a C string.
 #[repr(C)]
@@ -15,6 +17,15 @@ impl tilecache_bytes {
         let mut bytes = bytes.into();
         bytes.push(0);
         Self { size: bytes.len() - 1, data: Box::into_raw(bytes.into_boxed_slice()).cast() }
+    }
+
+    /// Copies an array of numbers, which may be too large for the memory that is left.
+    pub(crate) fn copy_of(numbers: &[impl bytemuck::NoUninit]) -> Result<Self> {
+        let (mut copy, size) = (Vec::new(), size_of_val(numbers));
+        let too_large = |_| Error::invalid(format!("a result of {size} bytes is too large"));
+        copy.try_reserve_exact(size + 1).map_err(too_large)?;
+        copy.extend_from_slice(bytemuck::cast_slice(numbers));
+        Ok(Self::new(copy))
     }
 }
 

@@ -31,6 +31,16 @@ pub unsafe extern "C" fn tilecache_image_restore(
     catch_errors(|| set_image(out, Image::from_bytes(unsafe { array(data, size, "data") }?)?))
 }
 
+/// Gets a hash of the size and first bytes of an image's file. Copies of a file have the same one,
+/// so processes on different hosts can check that they opened the same slide.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_image_get_fingerprint(
+    image: Option<&tilecache_image>,
+    out: Option<&mut MaybeUninit<u64>>,
+) -> tilecache_status {
+    catch_errors(|| set_output(out, image_ref(image)?.fingerprint()))
+}
+
 /// Sets `out` to whether an image's levels are final. An image that another release of tilecache
 /// saved may get corrected levels at its first read, or from tilecache_image_bind().
 #[unsafe(no_mangle)]

@@ -1,11 +1,11 @@
 //! Choosing patch locations
 //!
 //! Both functions give the top left corners of patches in level-0 pixels, as (x, y) pairs of
-//! int64_t. The number of locations is `out->size` / 16.
+//! int64_t. The number of locations is `out->size` / 16, and at most 100 million.
 
 use std::mem::MaybeUninit;
 
-use tilecache_client::{Placing, ReadOptions, Result, Scale};
+use tilecache_client::{Image, Placing, ReadOptions, Result, Scale};
 
 use crate::arguments::{required, set_output};
 use crate::batch::apply_named_options;
@@ -35,26 +35,37 @@ pub struct tilecache_placing {
     pub more_count: usize,
 }
 
+impl tilecache_placing {
+    /// The placing on `slide`, without the tissue.
+    ///
+    /// # Safety
+    /// `more` is null or holds `more_count` options.
+    pub(crate) unsafe fn on_whole<'a>(&self, slide: &Image) -> Result<Placing<'a>> {
+        // SAFETY: the caller guarantees that `more` holds `more_count` valid options.
+        let options = unsafe {
+            apply_named_options(ReadOptions::new(self.size), self.more, self.more_count)
+        }?;
+        let scale = if self.mpp == 0.0 { Scale::Level(self.level) } else { Scale::Mpp(self.mpp) };
+        Placing::new(slide, scale, &options)
+    }
+}
+
 /// # Safety
 /// `raw.tissue` is null or a complete bitmap. `raw.more` is null or holds `raw.more_count` options.
-unsafe fn write_locations(
+pub(crate) unsafe fn with_placing<T>(
     slide: Option<&tilecache_image>,
     raw: Option<&tilecache_placing>,
-    out: Option<&mut MaybeUninit<tilecache_bytes>>,
-    locate: impl FnOnce(&Placing) -> Result<Vec<[i64; 2]>>,
-) -> Result<()> {
+    place: impl FnOnce(&Placing) -> Result<T>,
+) -> Result<T> {
     let raw = required(raw, "placing")?;
-    // SAFETY: the caller guarantees that `more` holds `more_count` valid options.
-    let options =
-        unsafe { apply_named_options(ReadOptions::new(raw.size), raw.more, raw.more_count) }?;
     // SAFETY: the caller guarantees that `tissue` is null or a complete bitmap.
     let tissue = unsafe { raw.tissue.as_ref().map(|tissue| tissue.borrow()) }.transpose()?;
-    let scale = if raw.mpp == 0.0 { Scale::Level(raw.level) } else { Scale::Mpp(raw.mpp) };
-    let mut placing = Placing::new(image_ref(slide)?, scale, &options)?;
-    if let Some(tissue) = &tissue {
-        placing = placing.within(tissue, raw.min_tissue)?;
+    // SAFETY: the caller guarantees that `more` holds `more_count` valid options.
+    let placing = unsafe { raw.on_whole(image_ref(slide)?) }?;
+    match &tissue {
+        Some(tissue) => place(&placing.within(tissue, raw.min_tissue)?),
+        None => place(&placing),
     }
-    set_output(out, tilecache_bytes::new(bytemuck::cast_slice::<_, u8>(&locate(&placing)?)))
 }
 
 /// Gets the locations of a regular grid of patches, row by row. The strides are in the patches' own
@@ -71,7 +82,8 @@ pub unsafe extern "C" fn tilecache_places_get_grid(
 ) -> tilecache_status {
     // SAFETY: tilecache.h requires the tissue bitmap and the named options to be complete.
     catch_errors(|| unsafe {
-        write_locations(slide, placing, out, |placing| placing.grid([stride_x, stride_y], edges))
+        let grid = |placing: &Placing| placing.grid([stride_x, stride_y], edges);
+        set_output(out, tilecache_bytes::copy_of(&with_placing(slide, placing, grid)?)?)
     })
 }
 
@@ -90,6 +102,7 @@ pub unsafe extern "C" fn tilecache_places_get_random(
 ) -> tilecache_status {
     // SAFETY: tilecache.h requires the tissue bitmap and the named options to be complete.
     catch_errors(|| unsafe {
-        write_locations(slide, placing, out, |placing| placing.random(seed, blocks, side))
+        let random = |placing: &Placing| placing.random(seed, blocks, side);
+        set_output(out, tilecache_bytes::copy_of(&with_placing(slide, placing, random)?)?)
     })
 }

@@ -50,6 +50,8 @@ pub struct tilecache_picture {
 ///
 /// A damaged part of the slide counts as background. `damage` receives the error message for that
 /// part, or empty text. Free both `damage` and `out->pixels`.
+///
+/// Results are cached on disk. TILECACHE_TISSUE and TILECACHE_TISSUE_SIZE set the folder and limit.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_tissue_find(
     cache: Option<&tilecache_cache>,
@@ -63,7 +65,7 @@ pub extern "C" fn tilecache_tissue_find(
     unsafe { tilecache_tissue_find_with(cache, slide, width, height, null(), 0, damage, out) }
 }
 
-fn to_picture(tissue: &Tissue) -> tilecache_picture {
+pub(crate) fn to_picture(tissue: &Tissue) -> tilecache_picture {
     let [width, height] = tissue.size();
     tilecache_picture { pixels: tilecache_bytes::new(tissue.bits()), width, height }
 }

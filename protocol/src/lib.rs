@@ -43,7 +43,7 @@ pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// The protocol version, which both sides must share. Raise it when a layout or message changes.
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 
 /// The size of every arena slot in bytes: enough for 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;
@@ -54,7 +54,8 @@ pub fn random() -> u64 {
     RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
 }
 
-/// Hashes a key for use in memory. The result may differ between releases, so never store it.
+/// Hashes a key. The result may differ between releases, so only a cache may
+/// store it.
 pub fn hash(value: impl std::hash::Hash) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::new().hash_one(value)

@@ -90,6 +90,8 @@ pub struct OpenedImage {
     pub id: u64,
     /// Identifies the version of the file that was opened.
     pub fingerprint: Fingerprint,
+    /// Changes with any write to the file, and is the same for every daemon and job.
+    pub version: u64,
     /// The image's geometry.
     pub info: ImageInfo,
     /// What a handle stores about the image in addition to `info`.

@@ -66,6 +66,7 @@ pub struct Object {
     version: Version,
     modified: i64,
     digest: u64,
+    lasting_hash: u64,
     pub(crate) cached: Option<CachedObject>,
     has_changed: AtomicBool,
     is_inaccessible: AtomicBool,
@@ -123,8 +124,10 @@ impl Object {
             .map(|disk| CachedObject::new(disk, &identity, &head, version.size));
         // With no reliable version, an earlier open's bytes and tiles may be stale, so share none.
         let nonce = (!is_versioned).then(random);
+        let lasting_hash = hash((&identity, crc32fast::hash(&head), nonce));
         let object = Arc::new(Self {
-            digest: hash((&identity, &env, crc32fast::hash(&head), nonce)),
+            digest: hash((lasting_hash, &env)),
+            lasting_hash,
             modified: meta.last_modified.timestamp_nanos_opt().unwrap_or(0),
             network,
             store,
@@ -161,6 +164,11 @@ impl Object {
     /// A CRC-32 of the ETag or date. Saved handles depend on it, so it is stable across releases.
     pub fn version_checksum(&self) -> u32 {
         crc32fast::hash(self.version.validator.as_bytes())
+    }
+
+    /// A hash of the name and version, which is the same for every job.
+    pub fn lasting_hash(&self) -> u64 {
+        self.lasting_hash
     }
 
     /// A hash of the name, version and job environment, so no job reads with another's credentials.

@@ -143,7 +143,7 @@ def test_a_state_that_does_not_fit_is_refused(data, monkeypatch):
     for other, given, cause in [
         (ORDERS["blocks"](data), state, "shuffle=True, and this one has shuffle='blocks'"),
         (ORDERS["shuffle"](data.subset(range(100))), state, "other patches"),
-        (loader, state | {"version": 2}, "version 2"),
+        (loader, state | {"version": 3}, "version 3"),
         (loader, state | {"patches": "3"}, "its patches is '3'"),
         (loader, {"version": 1}, "missing"),
         (loader, None, "state_dict gave"),

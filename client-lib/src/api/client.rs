@@ -174,6 +174,13 @@ impl Client {
         Ok(images.into_iter().flatten().collect())
     }
 
+    /// Identifies the present version of an image's file, and makes the handle read that version.
+    pub(crate) fn file_version(&self, image: &Image) -> Result<u64> {
+        self.bind([image])?;
+        let opened = expect_opened(self.query_image(image, QueryKind::Open))?;
+        image.adopt_id(&opened).map(|()| opened.version)
+    }
+
     /// Returns an image's properties and the names of its associated images.
     pub fn metadata(&self, image: &Image) -> Result<Metadata> {
         if image.labels().is_some() {

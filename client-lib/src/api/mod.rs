@@ -2,6 +2,7 @@
 
 pub mod batches;
 pub mod client;
+pub mod pipeline;
 mod prefetch;
 mod read;
 pub mod view;

@@ -52,13 +52,13 @@ impl Client {
         let mut sender = PrefetchSender {
             daemon: &self.daemon,
             purpose: Purpose::Prefetch,
-            scan: &mut ScanDetector::default(),
             deadline: self.daemon.deadline(),
         };
         let stale_ids = connection.state.take_stale_ids()?;
         sender.bind(connection, &accepted, &stale_ids)?;
+        let mut scan = ScanDetector::default();
         for (index, plan) in accepted.iter().enumerate() {
-            sender.send(connection, plan, plans.get(index + 1), 0)?;
+            sender.send(connection, &mut scan, plan, plans.get(index + 1), 0)?;
         }
         connection.state.flush()?;
         Ok(accepted.len())

@@ -22,7 +22,7 @@ const MIN_SIDE_CHUNKS: u32 = 6;
 const DENSE_COVERAGE: f64 = 0.5;
 const DENSE_PATCHES_PER_TILE: f64 = 1.1;
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct BlockKey {
     /// A hash of the image's location and number. Its id would make the order depend on the daemon.
     image: u64,
@@ -31,6 +31,7 @@ struct BlockKey {
     position: [i64; 3],
 }
 
+#[derive(Clone)]
 struct Block {
     patches: u32,
     /// The sum of the patches' tile counts, in which shared tiles count repeatedly.
@@ -66,7 +67,7 @@ pub fn block_of(region: &SourceRegion, axis: usize) -> (i64, i64) {
 }
 
 /// Groups patches into square blocks of their slides, and shuffles them in a cache-friendly order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Blocks {
     indexes: HashMap<BlockKey, u32>,
     blocks: Vec<Block>,
@@ -80,11 +81,11 @@ impl Blocks {
         if self.patches.len() + patches.len() > u32::MAX as usize {
             return Err(Error::invalid("the patches must be fewer than 2^32"));
         }
-        PatchPlan::for_batch(patches, options)?.iter().for_each(|plan| self.add_one(plan));
+        PatchPlan::for_batch(patches, options)?.iter().for_each(|plan| self.add_planned(plan));
         Ok(())
     }
 
-    fn add_one(&mut self, plan: &PatchPlan) {
+    pub(crate) fn add_planned(&mut self, plan: &PatchPlan) {
         let region = &plan.region;
         let level = region.level();
         let position = std::array::from_fn(|axis| block_of(region, axis).0);
@@ -109,6 +110,31 @@ impl Blocks {
             coverage *= f64::from(end - start) / f64::from(tile);
         }
         block.coverage += coverage;
+    }
+
+    /// The patches' numbers sorted by block, and the number of patches in each block.
+    pub(crate) fn patches_by_block(&self) -> (Vec<u32>, Vec<u64>) {
+        let mut numbers: Vec<u32> = (0..self.len() as u32).collect();
+        numbers.sort_by_key(|&patch| self.patches[patch as usize]);
+        (numbers, self.blocks.iter().map(|block| block.patches.into()).collect())
+    }
+
+    /// The patches with these `numbers`, renumbered from 0. Each block's must be consecutive.
+    pub(crate) fn select(&self, numbers: &[u32]) -> Self {
+        let block_of = |&patch: &u32| self.patches[patch as usize] as usize;
+        let mut selected = Self::default();
+        for members in numbers.chunk_by(|a, b| block_of(a) == block_of(b)) {
+            let whole = &self.blocks[block_of(&members[0])];
+            let part = members.len() as f64 / f64::from(whole.patches);
+            selected.patches.resize(selected.len() + members.len(), selected.blocks.len() as u32);
+            selected.blocks.push(Block {
+                patches: members.len() as u32,
+                pieces: (whole.pieces as f64 * part) as u64,
+                coverage: whole.coverage * part,
+                ..whole.clone()
+            });
+        }
+        selected
     }
 
     /// The number of patches added.

@@ -13,6 +13,7 @@ use tilecache_protocol::{
 
 use super::descriptor::{Descriptor, Geometry, HandleContents, SlideFrame};
 use super::placement::Placement;
+use super::random::mix;
 use super::stored;
 use crate::labels::Labels;
 
@@ -38,7 +39,7 @@ impl Image {
         selection: Selection,
         opened: OpenedImage,
     ) -> Result<Self> {
-        let OpenedImage { id, fingerprint, info, details } = opened;
+        let OpenedImage { id, fingerprint, info, details, .. } = opened;
         let mpp = info.mpp;
         let descriptor =
             Descriptor { location, selection, fingerprint, mpp, frame: None, labels: None };
@@ -104,6 +105,12 @@ impl Image {
     #[inline]
     pub fn location(&self) -> &Location {
         &self.descriptor().location
+    }
+
+    /// A hash of the file's size and first bytes. Copies of a file have the same, even on other hosts.
+    pub fn fingerprint(&self) -> u64 {
+        let Fingerprint { size, header, .. } = self.descriptor().fingerprint;
+        mix(size) ^ header
     }
 
     /// The image's stored levels, tiling and pixel type.

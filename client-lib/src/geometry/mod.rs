@@ -1,7 +1,9 @@
 //! Image handles, and the arithmetic that maps a patch to tiles. Nothing here contacts the daemon.
 
+pub mod bitmap;
 pub mod blocks;
 mod descriptor;
+pub mod grid;
 pub mod image;
 mod in_memory;
 mod mask;

@@ -2,6 +2,7 @@
 
 use tilecache_protocol::{Error, Result, SampleType};
 
+use super::cache::TissueCache;
 use super::display::RgbConverter;
 use super::mask::Tissue;
 use super::segment::{self, Settings};
@@ -9,6 +10,8 @@ use super::thumbnail::Thumbnail;
 use crate::api::client::Client;
 use crate::geometry::image::Image;
 
+/// Part of the key of cached tissue. Raise it when a change gives any slide another mask.
+const DETECTION_VERSION: u32 = 1;
 /// By default, specks and holes are smaller than this part of the thumbnail and `SMALL_AREA` µm².
 const SMALL_FRACTION: f64 = 1.0 / 40_000.0;
 const SMALL_AREA: f64 = 10_000.0;
@@ -40,6 +43,9 @@ pub struct Detection {
 
 impl Client {
     /// Detects tissue by its colour, on a thumbnail no larger than `fit` (width, height).
+    ///
+    /// The result is cached on disk for this version of the file, unless part of it is unreadable.
+    /// The variables `TILECACHE_TISSUE` and `TILECACHE_TISSUE_SIZE` set the folder and its limit.
     pub fn find_tissue(&self, slide: &Image, fit: [u32; 2]) -> Result<Detection> {
         self.find_tissue_with(slide, fit, &TissueOptions::default())
     }
@@ -62,6 +68,34 @@ impl Client {
                 )));
             }
         }
+        // A mask's pixels depend on more than its file.
+        let Some(cache) = TissueCache::from_env()?.filter(|_| !slide.is_mask()) else {
+            return self.detect(slide, fit, options);
+        };
+        let version = self.file_version(slide)?;
+        let TissueOptions { keep_ink, min_area, max_hole, threshold } = options;
+        let description = (
+            (DETECTION_VERSION, env!("CARGO_PKG_VERSION")),
+            (version, slide.descriptor().selection, slide.mpp(), slide.info()),
+            (fit, keep_ink, min_area, max_hole, threshold),
+        );
+        let entry = cache.entry(&postcard::to_stdvec(&description).expect("plain data serialises"));
+        let cached = || entry.read().map(|tissue| Detection { tissue, damage: None });
+        if let Some(found) = cached() {
+            return Ok(found);
+        }
+        let Some(writer) = entry.lock()? else { return self.detect(slide, fit, options) };
+        if let Some(found) = cached() {
+            return Ok(found);
+        }
+        let found = self.detect(slide, fit, options)?;
+        if found.damage.is_none() && self.file_version(slide).is_ok_and(|now| now == version) {
+            writer.write(&found.tissue);
+        }
+        Ok(found)
+    }
+
+    fn detect(&self, slide: &Image, fit: [u32; 2], options: &TissueOptions) -> Result<Detection> {
         let Thumbnail { pixels, size: [width, height], damage } =
             Thumbnail::read(self, slide, fit)?;
         let rgb = RgbConverter::new(slide.info(), &pixels).convert(pixels);

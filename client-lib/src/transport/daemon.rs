@@ -15,7 +15,7 @@ use super::connection::{Connection, ConnectionState};
 use super::handshake;
 use super::options::ConnectOptions;
 use super::settings::{LastSettings, mismatch_warning};
-use super::wait::{Deadline, TransportError, TransportResult};
+use super::wait::{Deadline, TransportError, TransportResult, sleep};
 
 /// A request fails once the daemon has died this many times while working on it.
 pub const MAX_ATTEMPTS: u8 = 3;
@@ -135,7 +135,7 @@ impl Daemon {
         connection.state.outstanding += 1;
         if deaths > 1 {
             // Random backoff, so that a file that crashes the daemon spares others' attempts.
-            std::thread::sleep(Duration::from_millis(tilecache_protocol::random() % 500));
+            sleep(Duration::from_millis(tilecache_protocol::random() % 500))?;
         }
         *connection = self.connect_to_replacement(&connection.state)?;
         Ok(())

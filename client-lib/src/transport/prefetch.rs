@@ -13,7 +13,6 @@ use crate::geometry::scan::ScanDetector;
 pub struct PrefetchSender<'a> {
     pub daemon: &'a Daemon,
     pub purpose: Purpose,
-    pub scan: &'a mut ScanDetector,
     pub deadline: Deadline,
 }
 
@@ -53,6 +52,7 @@ impl PrefetchSender<'_> {
     pub fn send(
         &mut self,
         connection: &mut Connection,
+        scan: &mut ScanDetector,
         plan: &PatchPlan,
         next: Option<&PatchPlan>,
         ticket: u32,
@@ -61,7 +61,7 @@ impl PrefetchSender<'_> {
         if !connection.arena.is_own_image_id(id) {
             return Ok(id);
         }
-        let hint = self.scan.observe(&plan.region, next.map(|plan| &plan.region));
+        let hint = scan.observe(&plan.region, next.map(|plan| &plan.region));
         for region in plan.regions() {
             for piece in region.pieces() {
                 let request = hint.request(region.key(&piece), piece.rect, ticket, self.purpose);

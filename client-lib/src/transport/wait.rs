@@ -41,6 +41,16 @@ pub fn check_interrupt() -> Result<(), Error> {
     Ok(())
 }
 
+/// Sleeps for `duration`, unless the interrupt check ends the sleep.
+pub fn sleep(duration: Duration) -> Result<(), Error> {
+    let end = Instant::now() + duration;
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        std::thread::sleep(left.min(POLL_INTERVAL));
+        check_interrupt()?;
+    }
+    Ok(())
+}
+
 #[derive(Debug)]
 pub enum TransportError {
     /// The daemon died or broke the protocol. Reconnecting may help.

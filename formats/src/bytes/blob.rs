@@ -22,11 +22,16 @@ pub struct FileIdentity {
     pub fingerprint: Fingerprint,
     /// A hash that distinguishes this version from all other files and versions.
     pub digest: u64,
+    /// Like `digest`, but the same after a remount, on other machines and for other credentials.
+    pub version: u64,
 }
 
 impl FileIdentity {
-    fn mix(&mut self, other: u64) {
-        self.digest = self.digest.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29) ^ other;
+    /// Mixes another digest and version into `digest` and `version`.
+    fn mix(&mut self, others: [u64; 2]) {
+        for (own, other) in [&mut self.digest, &mut self.version].into_iter().zip(others) {
+            *own = own.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29) ^ other;
+        }
     }
 }
 
@@ -58,15 +63,15 @@ fn changed() -> Error {
 
 impl Blob {
     pub(super) fn new(path: &Path, reader: Box<dyn BlobReader>) -> Result<Self> {
-        let Version { device, size, modified, digest } = reader.version();
+        let Version { device, size, modified, digest, lasting_digest } = reader.version();
         let mut head = vec![0; size.min(PAGE_BYTES as u64) as usize];
         reader.read(0, &mut head)?;
         // Objects have no `touch`, so a new ETag means new bytes, which a handle must not accept.
         let etag = reader.object().map_or(0, |object| object.version_checksum());
         let header = (crc32fast::hash(&head) ^ etag).into();
         let fingerprint = Fingerprint { size, modified, header };
-        let mut identity = FileIdentity { device, fingerprint, digest };
-        identity.mix(header);
+        let mut identity = FileIdentity { device, fingerprint, digest, version: lasting_digest };
+        identity.mix([header; 2]);
         Ok(Self {
             path: path.into(),
             reader: reader.into(),
@@ -86,7 +91,7 @@ impl Blob {
         combined.size += other.size;
         combined.modified = combined.modified.wrapping_add(other.modified);
         combined.header |= other.header << 32;
-        self.identity.mix(pixels.identity.digest);
+        self.identity.mix([pixels.identity.digest, pixels.identity.version]);
         self.companion = Some(Box::new(pixels));
         self
     }
@@ -98,27 +103,27 @@ impl Blob {
             let other = member.identity.fingerprint;
             combined.modified = combined.modified.wrapping_add(other.modified);
             combined.header = combined.header.rotate_left(7) ^ other.header;
-            self.identity.mix(member.identity.digest);
+            self.identity.mix([member.identity.digest, member.identity.version]);
         }
         self.members = Some(members);
         self
     }
 
     pub(crate) fn with_damaged_siblings(mut self, files: Vec<DamagedSibling>) -> Self {
-        files.iter().for_each(|file| self.identity.mix(hash(file.path.file_name())));
+        files.iter().for_each(|file| self.identity.mix([hash(file.path.file_name()); 2]));
         self.damaged_siblings = Some(files.into());
         self
     }
 
     pub(crate) fn with_data_files(mut self, files: Vec<DataFile>) -> Self {
-        files.iter().for_each(|file| self.identity.mix(file.digest()));
+        files.iter().for_each(|file| self.identity.mix(file.digests()));
         self.data_files = Some(files.into());
         self
     }
 
     /// Mixes `stamp`, the version of something that the image depends on, into the identity.
     pub(crate) fn with_stamp(mut self, stamp: u64) -> Self {
-        self.identity.mix(stamp);
+        self.identity.mix([stamp; 2]);
         self
     }
 

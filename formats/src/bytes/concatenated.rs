@@ -29,7 +29,7 @@ impl BlobReader for Concatenation {
     fn version(&self) -> Version {
         let first = self.members[0].identity();
         let size = self.ends[self.ends.len() - 1];
-        Version { device: first.device, size, modified: 0, digest: 0 }
+        Version { device: first.device, size, modified: 0, digest: 0, lasting_digest: 0 }
     }
 
     fn read(&self, mut offset: u64, mut out: &mut [u8]) -> Result<()> {

@@ -138,8 +138,9 @@ impl DataFile {
         Ok(info.map(|info| Self { path, observed: ObservedVersion::of(&info) }))
     }
 
-    pub(super) fn digest(&self) -> u64 {
-        self.observed.digest()
+    /// The digest and the lasting digest, as in [`Version`].
+    pub(super) fn digests(&self) -> [u64; 2] {
+        [self.observed.digest(), self.observed.lasting_digest()]
     }
 
     pub(super) fn is_unchanged(&self) -> bool {
@@ -157,7 +158,7 @@ impl BlobReader for LocalFile {
     fn version(&self) -> Version {
         let Stat { device, size, modified, .. } = self.observed.stat;
         let digest = hash((self.observed.digest(), self.disk_entry.is_some()));
-        Version { device, size, modified, digest }
+        Version { device, size, modified, digest, lasting_digest: self.observed.lasting_digest() }
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {

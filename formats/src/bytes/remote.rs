@@ -109,7 +109,8 @@ pub fn inspect_all<T>(
 impl BlobReader for Arc<Object> {
     fn version(&self) -> Version {
         let (device, digest) = (self.host_id(), self.identity_hash());
-        Version { device, size: self.size(), modified: self.modified(), digest }
+        let lasting_digest = self.lasting_hash();
+        Version { device, size: self.size(), modified: self.modified(), digest, lasting_digest }
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {

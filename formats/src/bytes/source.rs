@@ -38,6 +38,8 @@ pub struct Version {
     pub modified: i64,
     /// A hash of everything that the source knows about the version.
     pub digest: u64,
+    /// Like `digest`, without what differs between mounts, machines and jobs.
+    pub lasting_digest: u64,
 }
 
 pub trait BlobReader: Send + Sync {

@@ -74,6 +74,11 @@ impl ObservedVersion {
         hash((self.stat, self.racy))
     }
 
+    /// The digest without the device number, which differs between mounts and machines.
+    pub fn lasting_digest(&self) -> u64 {
+        hash((Stat { device: 0, ..self.stat }, self.racy))
+    }
+
     pub fn matches(&self, metadata: &Metadata) -> bool {
         Stat::of(metadata) == self.stat
             && self.racy.is_none_or(|(_, expiry)| SystemTime::now() < expiry)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._common.arguments import bad_value, is_missing
+from .._common.launcher import rank_and_world_size
 from .._common.paths import PathLike, absolute, expand_listings, is_listing, is_path, is_url
 from .._common.progress import progress_bar
 from .._common.urls import redact_keys
@@ -166,9 +167,12 @@ class Cohort:
         threads = min(_MAX_THREADS, 2 * len(os.sched_getaffinity(0)))
         if any(is_url(slide.path) for slide in self.slides.values()):
             threads = _MAX_THREADS
-        tasks = {key(at): at for at in self.slides}
+        tasks = collections.deque({key(at): at for at in self.slides}.items())
+        # Each rank starts at another slide, and later finds the others' tissue in the cache.
+        rank, ranks = rank_and_world_size()
+        tasks.rotate(-(rank * len(tasks) // ranks))
         with thread_pool(threads, "tilecache-slides") as pool:
-            futures = {name: pool.submit(work, at) for name, at in tasks.items()}
+            futures = {name: pool.submit(work, at) for name, at in tasks}
             with progress_bar(action, len(self.slides)) as progress:
 
                 def result(at: int) -> T:

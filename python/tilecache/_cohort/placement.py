@@ -1,5 +1,6 @@
 """Chooses patch locations in a slide's tissue: on a grid, or at random."""
 
+import ctypes
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,12 +12,13 @@ from .. import _native
 from .._common.arguments import Array, bad_value, check_int, check_size
 from .._common.warn import warn
 from .._errors import InvalidArgumentError
-from .._native import Bytes, call, lib
+from .._native import Bytes, GridHandle, call, lib
 from .._reading import scaling, tissue_mask
 from .._reading.request import BatchRequest, ImageTable
 from .._reading.slide import Slide
-from .._reading.tissue_mask import Tissue
+from .._reading.tissue_mask import PackedTissue, Tissue
 from . import label_masks
+from .grids import Grid
 
 # A tissue mask from a file is downscaled until a patch spans about this many of its pixels.
 _MASK_PIXELS_PER_PATCH = 8
@@ -127,22 +129,44 @@ class Placing(NamedTuple):
         locations = self.random(slide, tissue, 0, PROBE_PATCHES)
         check_readable(slide, locations, self.size, self.level, self.mpp)
 
-    def _locations(
-        self, function: Callable[..., int], slide: Slide, tissue: Tissue | None, *arguments: object
-    ) -> Array:
+    def _pointer(self, tissue: Tissue | None) -> object:
         scale = tuple(self.size), self.level, self.mpp or 0
         options = _native.named_options(**self.options)
         placing = _native.Placing(*scale, tissue and tissue.pointer(), self.min_tissue, *options)
-        found = call(Bytes, function, slide._handle, _native.pointer_to(placing), *arguments)
-        return np.frombuffer(found.take(), np.int64).reshape(-1, 2)
+        return ctypes.pointer(placing)
 
-    def grid(self, slide: Slide, tissue: Tissue | None, stride: list[int], edges: bool) -> Array:
-        return self._locations(lib.tilecache_places_get_grid, slide, tissue, *stride, bool(edges))
+    def grid(self, slide: Slide, tissue: Tissue | None, stride: list[int], edges: bool) -> Grid:
+        arguments = slide._handle, self._pointer(tissue), *stride, bool(edges)
+        return Grid(call(GridHandle, lib.tilecache_grid_create, *arguments))
 
     def random(
         self, slide: Slide, tissue: Tissue | None, seed: int, blocks: int, side: int = 1
     ) -> Array:
-        return self._locations(lib.tilecache_places_get_random, slide, tissue, seed, blocks, side)
+        arguments = slide._handle, self._pointer(tissue), seed, blocks, side
+        return _locations(lib.tilecache_places_get_random, *arguments)
+
+    def draw(
+        self,
+        slides: list[Slide],
+        tissues: list[PackedTissue | None],
+        counts: Array,
+        seeds: Array,
+        side: int,
+    ) -> Array:
+        """Draw `counts[i]` blocks of locations on `slides[i]`. Each has one of the `seeds`."""
+        packed = [b"" if tissue is None else tissue.packed for tissue in tissues]
+        pointers = np.frombuffer(bytes((ctypes.c_char_p * len(packed))(*packed)), np.uintp)
+        draws = np.empty(len(seeds), _native.DRAW)
+        draws["slide"] = np.repeat([slide._address for slide in slides], counts)
+        draws["packed"] = np.repeat(pointers, counts)
+        draws["packed_size"] = np.repeat(list(map(len, packed)), counts)
+        draws["seed"] = seeds
+        arguments = draws.ctypes.data, len(draws), self._pointer(None), side
+        return _locations(lib.tilecache_places_draw, *arguments)
+
+
+def _locations(function: Callable[..., int], *arguments: object) -> Array:
+    return np.frombuffer(call(Bytes, function, *arguments).take(), np.int64).reshape(-1, 2)
 
 
 def make_placings(
@@ -210,7 +234,8 @@ def grid(
     steps = check_size(size if stride is None else stride, 2)
     placings = make_placings(size, level, mpp, min_tissue, mpp_tolerance, resample)
     placing, mask = _placing_and_tissue(slide, tissue, placings)
-    return placing.grid(slide, mask, steps, edges).copy()
+    arguments = slide._handle, placing._pointer(mask), *steps, bool(edges)
+    return _locations(lib.tilecache_places_get_grid, *arguments).copy()
 
 
 def random_places(

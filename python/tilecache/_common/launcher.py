@@ -2,9 +2,9 @@
 
 import os
 import socket
+import sys
 
-import torch.distributed as distributed
-
+_MAX_LIKELY_GPUS = 8
 _JOB_VARIABLES = (
     *("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"),
     "SLURM_JOB_ID",
@@ -12,18 +12,28 @@ _JOB_VARIABLES = (
 
 
 def has_process_group() -> bool:
-    return distributed.is_available() and distributed.is_initialized()
+    # A program that has not imported PyTorch has no group, and should not pay for the import.
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
 
 
 def rank_and_world_size() -> tuple[int, int]:
     """Ask the process group or, before there is one, read RANK and WORLD_SIZE."""
     if has_process_group():
+        distributed = sys.modules["torch.distributed"]
         return distributed.get_rank(), distributed.get_world_size()
     rank = os.environ.get("RANK", "")
     ranks = os.environ.get("WORLD_SIZE", "")
     if rank.isdecimal() and ranks.isdecimal() and int(rank) < int(ranks):
         return int(rank), int(ranks)
     return 0, 1
+
+
+def ranks_on_machine() -> int:
+    """LOCAL_WORLD_SIZE if the launcher sets it, or else an upper estimate."""
+    _, ranks = rank_and_world_size()
+    local = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(1, min(ranks, int(local) if local.isdecimal() else _MAX_LIKELY_GPUS))
 
 
 def job_identity() -> list[str]:

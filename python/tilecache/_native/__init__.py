@@ -1,5 +1,6 @@
 """The ctypes bindings of libtilecache, which mirror tilecache.h. Every call releases the GIL."""
 
+import collections
 import ctypes
 import os
 from collections.abc import Callable
@@ -20,6 +21,9 @@ DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", 
 PATCH = np.dtype(
     [("image", np.uintp), ("location", "i8", 3), ("level", "u4"), ("plane", "u4"), ("mpp", "f8")],
     align=True,
+)
+DRAW = np.dtype(
+    [("slide", np.uintp), ("packed", np.uintp), ("packed_size", np.uintp), ("seed", "u8")]
 )
 
 
@@ -114,6 +118,28 @@ class ReadOptions(ctypes.Structure):
     ]
 
 
+class Output(ctypes.Structure):
+    _fields_ = [
+        ("options", ReadOptions),
+        ("more", ctypes.POINTER(Option)),
+        ("more_count", c_size_t),
+    ]
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = [("data", c_void_p), ("size", c_size_t)]
+
+
+class GridInfo(ctypes.Structure):
+    _fields_ = [("count", c_uint64), ("checksum", c_uint64)]
+
+
+class BlockOrder(ctypes.Structure):
+    _fields_ = [
+        (name, c_uint64) for name in ("share_seed", "share_start", "share_length", "seed", "window")
+    ]
+
+
 class Tissue(ctypes.Structure):
     _fields_ = [("bits", c_char_p), ("width", c_uint32), ("height", c_uint32)]
 
@@ -142,15 +168,17 @@ def _declare_signatures() -> None:
         "associated_read": [pointer, pointer, c_char_p, pointer],
         "batch_prefetch_with": [*batch, pointer],
         "batch_read_with": [*batch, pointer, size, pointer],
-        "batches_lend": [pointer, pointer, size],
-        "batches_start_sized": [*batch, pointer, size, pointer],
-        "batches_take_back": [pointer, pointer, pointer],
+        "block_index_from_grids": [*batch, pointer],
+        "block_index_get_round": [pointer, pointer, c_uint64, pointer, pointer],
         "blocks_add": batch,
         "blocks_shuffle": [pointer, c_uint64, c_uint64, pointer, size, pointer],
         "cache_connect": [c_char_p, c_double, u32, pointer],
         "cache_start": [c_uint64, u32, pointer],
         "error_get_patch": [size],
         "error_is_patch_outage": [size],
+        "grid_create": [pointer, pointer, u32, u32, c_bool, pointer],
+        "grid_locate": [pointer, pointer, size, pointer],
+        "grid_restore": [c_char_p, size, pointer],
         "image_get_advice": [pointer, c_double, u32, u32, pointer],
         "image_get_level": [pointer, u32, pointer],
         "image_get_patch_size": [pointer, u32, u32, u32, pointer],
@@ -162,6 +190,12 @@ def _declare_signatures() -> None:
         "mask_convert": [pointer, u32, pointer],
         "mask_from_annotations": [pointer, pointer, c_char_p, pointer, size, pointer, pointer],
         "mask_from_pixels": [pointer, c_char_p, pointer, size, u32, u32, u32, u32, pointer],
+        "permute": [c_uint64, c_uint64, pointer, size],
+        "pipeline_lend": [pointer, pointer, size],
+        "pipeline_push": [pointer, pointer, size, c_bool],
+        "pipeline_start": [pointer, pointer, size, size, pointer],
+        "pipeline_take_back": [pointer, pointer, pointer],
+        "places_draw": [pointer, size, pointer, u32, pointer],
         "places_get_grid": [pointer, pointer, u32, u32, c_bool, pointer],
         "places_get_random": [pointer, pointer, c_uint64, size, u32, pointer],
         "preview_draw": [pointer, pointer, pointer, *batch, pointer],
@@ -170,6 +204,7 @@ def _declare_signatures() -> None:
         "thumbnail_read": [pointer, pointer, u32, u32, pointer],
         "tissue_find_with": [pointer, pointer, u32, u32, pointer, size, pointer, pointer],
         "tissue_from_mask": [pointer, pointer, u32, u32, pointer],
+        "tissue_unpack": [c_char_p, size, pointer],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
     }
     # The other functions take only pointers, which ctypes passes correctly without a signature.
@@ -236,11 +271,11 @@ class ImageHandle(_Handle):
     close = lib.tilecache_image_close
 
 
-class BatchesHandle(_Handle):
-    close = lib.tilecache_batches_close
-    #: The arrays that the iterator's threads may be writing, oldest first. Holding them here keeps
-    #: them alive until the iterator is closed.
-    lent: list[NDArray[Any]]
+class PipelineHandle(_Handle):
+    close = lib.tilecache_pipeline_close
+    #: For each batch that the pipeline's threads may be writing, its buffers, oldest first. Holding
+    #: them here keeps them alive until the pipeline is closed.
+    lent: collections.deque[list[Any]]
 
     def close_now(self) -> None:
         # Clear the pointer first, so that Ctrl-C cannot lead to a double free.
@@ -251,6 +286,14 @@ class BatchesHandle(_Handle):
 
 class BlocksHandle(_Handle):
     close = lib.tilecache_blocks_close
+
+
+class BlockIndexHandle(_Handle):
+    close = lib.tilecache_block_index_close
+
+
+class GridHandle(_Handle):
+    close = lib.tilecache_grid_close
 
 
 class ViewHandle(_Handle):

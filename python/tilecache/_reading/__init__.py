@@ -4,6 +4,7 @@
 - `opening`: opens files, one or many at a time.
 - `slide`, `volume`: the public image classes, helped by `notebook`, `slicing` and `tissue_mask`.
 - `batches`: `read_batch`, `batches` and `prefetch`.
+- `pipeline`: streams batches through the library's threads.
 - `request`: validates a batch of patches, and converts it to the C ABI's form.
 - `scaling`: the options of reads by mpp.
 - `image`: what slides and volumes share.

@@ -1,25 +1,22 @@
 """Reading many patches at once."""
 
-import ctypes
 import itertools
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from typing import Any, Literal, NamedTuple, TypedDict, overload
 
+import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import Unpack
 
 from .._common.arguments import Array, check_int, check_keywords
 from .._errors import InvalidArgumentError
-from .._native import BatchesHandle, call, check, lib
 from .connection import Connection
 from .image import Image
+from .pipeline import read_batches
 from .request import BatchRequest, ImageTable, OnError, PatchErrors
 from .scaling import Resample, advise_tolerance
 
 Slides = Image | Iterable[Image]
-
-# A native iterator copies its list of patches, so a long list is split into windows of this size.
-_WINDOW_PATCHES = 2**16
 
 
 class FilledBatch(NamedTuple):
@@ -147,8 +144,11 @@ def batches(
     if not isinstance(slides, Image) and not (slides := list(slides)):
         return (nothing for nothing in slides)
     request = make_request(slides, locations, size, level, on_error, cache, options)
-    stream = _stream_in_windows(request, check_batch_size(batch_size))
-    return (batch if request.fills_errors else batch.pixels for batch in stream)
+    stream = read_batches(iter([([request], None)]), check_batch_size(batch_size), _new_array)
+    return (
+        FilledBatch(pixels, errors) if request.fills_errors else pixels
+        for _, _, [pixels], errors in stream
+    )
 
 
 def check_batch_size(batch_size: int) -> int:
@@ -157,43 +157,6 @@ def check_batch_size(batch_size: int) -> int:
     return int(batch_size)
 
 
-def window_size(batch_size: int) -> int:
-    """The number of patches in a window, which is a whole number of batches."""
-    return batch_size * max(1, _WINDOW_PATCHES // batch_size)
-
-
-def batch_sizes(count: int, batch_size: int) -> list[int]:
-    """Split `count` patches into batches, of which only the last may be short."""
-    return [min(batch_size, count - first) for first in range(0, count, batch_size)]
-
-
-def _stream_in_windows(
-    request: BatchRequest, batch_size: int
-) -> Generator[FilledBatch, None, None]:
-    window = window_size(batch_size)
-    for first in range(0, len(request), window):
-        sizes = batch_sizes(min(window, len(request) - first), batch_size)
-        yield from stream_batches(request, sizes, request.output, first)
-
-
-def stream_batches(
-    request: BatchRequest, sizes: Sequence[int], allocate: Callable[[int], Array], first: int = 0
-) -> Generator[FilledBatch, None, None]:
-    """Yield batches of these sizes. `allocate(n)` returns an array for n patches."""
-    iterator = request.start(sizes, first)
-    try:
-        _lend_buffers(iterator, allocate)
-        while iterator.lent:
-            batch = FilledBatch(*request.take_back(iterator))
-            _lend_buffers(iterator, allocate)
-            yield batch
-    finally:
-        # A traceback would otherwise keep the iterator alive, with its threads and prefetches.
-        iterator.close_now()
-
-
-def _lend_buffers(iterator: BatchesHandle, allocate: Callable[[int], Array]) -> None:
-    while count := call(ctypes.c_size_t, lib.tilecache_batches_get_wanted, iterator).value:
-        out = allocate(count)
-        iterator.lent.append(out)
-        check(lib.tilecache_batches_lend(iterator, out.ctypes.data, out.nbytes))
+def _new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    array = np.empty(shape, dtype)
+    return array, array

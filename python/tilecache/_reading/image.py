@@ -53,6 +53,10 @@ class Image:
         """The first two arguments of a C function that asks the daemon about this image."""
         return self._connection._handle, self._handle
 
+    def _fingerprint(self) -> int:
+        """A hash of the file's size and first bytes, which its copies share."""
+        return call(ctypes.c_uint64, lib.tilecache_image_get_fingerprint, self._handle).value
+
     def _describe(self, info: _native.ImageInfo) -> None:
         raise NotImplementedError
 

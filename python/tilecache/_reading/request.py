@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from .. import _native
 from .._common.arguments import Array, bad_value, check_size, float_array, int_array
 from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError, TileCacheError
-from .._native import BatchesHandle, BlocksHandle, call, check, lib
+from .._native import BlockIndexHandle, BlocksHandle, call, check, lib
 from . import scaling
 from .connection import Connection
 from .image import Image
@@ -49,6 +49,11 @@ def check_per_patch(values: Array, count: int, name: str) -> Array:
     return values
 
 
+def patch_errors(statuses: Array) -> PatchErrors:
+    """The errors of the patches that failed in this thread's last call."""
+    return {at: _native.patch_error(statuses[at], at) for at in np.flatnonzero(statuses).tolist()}
+
+
 class BatchRequest:
     """A validated batch of patches.
 
@@ -79,10 +84,13 @@ class BatchRequest:
         if not images.images:
             raise InvalidArgumentError("there are no slides, so the pixels have no type")
         self._images = images
-        self.first = images.images[0]
-        self.connection = cache or self.first._connection
+        self._which = None if which is None else np.asarray(which)
+        self._channels_first = channels_first
+        self._one_channel = one_channel
+        self.in_blocks = in_blocks
+        self.connection = cache or images.images[0]._connection
         self.fills_errors = on_error == "fill"
-        axes = self.first.axes
+        axes = images.images[0].axes
         origins = int_array(locations, "locations")
         if origins.size and (origins.ndim != 2 or origins.shape[1] != axes):
             raise InvalidArgumentError(
@@ -92,7 +100,7 @@ class BatchRequest:
 
         self.patches = np.zeros(count, _native.PATCH)
         self.patches["location"][:, :axes] = origins.reshape(count, axes)
-        addresses = images.addresses if which is None else images.addresses[np.asarray(which)]
+        addresses = images.addresses if self._which is None else images.addresses[self._which]
         self.patches["image"] = check_per_patch(addresses, count, "slide")
         for name, values in (("level", level), ("plane", plane)):
             if type(values) is not int or values:
@@ -105,14 +113,12 @@ class BatchRequest:
                 raise InvalidArgumentError("give a level or an mpp, not both")
 
         self.size = check_size(size, axes)
-        self.shape = tuple(self.size)
-        if not one_channel:
-            self.shape = self.first._patch_shape(self.size, channels_first)
+        self.shape, _ = self.layout_of(0)
         self._options = _native.ReadOptions(tuple(self.size), channels_first, self.fills_errors)
-        options = scaling.scaling_options(mpp_tolerance, resample)
-        switches = {"in_blocks": in_blocks, "one_channel": one_channel}
-        options |= {name: "true" for name in switches if switches[name]}
-        self._named_options = _native.named_options(**options)
+        self._named = scaling.scaling_options(mpp_tolerance, resample)
+        self._named |= {"one_channel": "true"} if one_channel else {}
+        hints = {"in_blocks": "true"} if in_blocks else {}
+        self._named_options = _native.named_options(**self._named, **hints)
         if fill is not None:
             if np.asarray(fill).dtype.kind not in "biuf":
                 raise InvalidArgumentError(
@@ -125,18 +131,30 @@ class BatchRequest:
     def __len__(self) -> int:
         return len(self.patches)
 
-    def _arguments(self, start: int = 0, stop: int | None = None) -> tuple[object, ...]:
-        patches = self.patches[start:stop]
+    def _image_of(self, patch: int) -> Image:
+        if self._which is None:
+            return self._images.images[patch]
+        return self._images.images[self._which.flat[patch % self._which.size] if len(self) else 0]
+
+    def layout_of(self, patch: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """The shape and the type of one of the patches."""
+        image = self._image_of(patch)
+        if self._one_channel:
+            return tuple(self.size), image.dtype
+        return image._patch_shape(self.size, self._channels_first), image.dtype
+
+    def _arguments(self) -> tuple[object, ...]:
+        patches = self.patches
         return patches.ctypes.data, len(patches), ctypes.byref(self._options), *self._named_options
 
     def output(self, count: int, out: Array | None = None) -> Array:
-        return self.first._output((count, *self.shape), out)
+        return self._image_of(0)._output((count, *self.shape), out)
 
     def read(self, out: Array) -> PatchErrors:
         statuses = np.empty(len(self), np.intc)
         outputs = out.ctypes.data, out.nbytes, statuses.ctypes.data
         check(lib.tilecache_batch_read_with(self.connection._handle, *self._arguments(), *outputs))
-        return self._errors(statuses)
+        return patch_errors(statuses) if self.fills_errors else {}
 
     def prefetch(self) -> int:
         arguments = self.connection._handle, *self._arguments()
@@ -145,27 +163,17 @@ class BatchRequest:
     def add_to(self, blocks: BlocksHandle) -> None:
         check(lib.tilecache_blocks_add(blocks, *self._arguments()))
 
+    def index_grids(self, grids: Array) -> BlockIndexHandle:
+        """Index the grids at these addresses. The request must have one patch of each grid."""
+        function = lib.tilecache_block_index_from_grids
+        return call(BlockIndexHandle, function, grids.ctypes.data, *self._arguments())
+
     def preview(self, slide: Image, tissue: object, mask: Image | None) -> Array:
         subjects = self.connection._handle, slide._handle, tissue, mask and mask._handle
         bitmap = call(_native.Bitmap, lib.tilecache_preview_draw, *subjects, *self._arguments())
         pixels = np.frombuffer(bitmap.pixels.take(), np.uint8)
         return pixels.reshape(bitmap.height, bitmap.width, 3)
 
-    def start(self, sizes: Sequence[int], first: int) -> BatchesHandle:
-        """Start a native iterator over batches of these sizes, beginning at patch `first`."""
-        patches = self._arguments(first, first + sum(sizes))
-        arguments = *patches, (ctypes.c_size_t * len(sizes))(*sizes), len(sizes)
-        start = lib.tilecache_batches_start_sized
-        iterator = call(BatchesHandle, start, self.connection._handle, *arguments)
-        iterator.lent = []
-        return iterator
-
-    def take_back(self, iterator: BatchesHandle) -> tuple[Array, PatchErrors]:
-        """Wait until the oldest array that was lent to the iterator is filled, and return it."""
-        statuses = np.empty(len(iterator.lent[0]), np.intc)
-        call(ctypes.c_size_t, lib.tilecache_batches_take_back, iterator, statuses.ctypes.data)
-        return iterator.lent.pop(0), self._errors(statuses)
-
-    def _errors(self, statuses: Array) -> PatchErrors:
-        failed = np.flatnonzero(statuses).tolist() if self.fills_errors else []
-        return {at: _native.patch_error(statuses[at], at) for at in failed}
+    def as_output(self) -> _native.Output:
+        """The request's options as an output of a pipeline, which takes `in_blocks` by batch."""
+        return _native.Output(self._options, *_native.named_options(**self._named))

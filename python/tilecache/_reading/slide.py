@@ -200,7 +200,7 @@ class Slide(Image):
         Tissue is where the colour differs from grey by more than `threshold` levels. Pen ink is
         excluded unless `keep_ink` is set. Fragments smaller than `min_area` are dropped, and holes
         up to `max_hole` are filled; both are in µm². None chooses a value automatically. A part
-        of the slide that cannot be read counts as background.
+        of the slide that cannot be read counts as background. Results are cached on disk.
         """
         options = tissue_mask.detection_options(keep_ink, min_area, max_hole, threshold)
         tissue, damage = tissue_mask.detect(self, size, **options)

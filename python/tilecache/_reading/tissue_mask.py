@@ -16,7 +16,7 @@ from .image import Image
 
 DEFAULT_SIZE = 1024
 DAMAGE_WARNING = "a part that cannot be read counts as glass"
-# A dataset downscales each mask that it keeps to this many pixels, which is 80 kB.
+# A dataset downscales each mask that it keeps to this many pixels.
 _MAX_RETAINED_PIXELS = 640_000
 
 
@@ -51,8 +51,22 @@ class Tissue(NamedTuple):
         return Tissue.of(flags)
 
 
+class PackedTissue(NamedTuple):
+    """A tissue mask in the library's compressed form, in which it can draw locations."""
+
+    packed: bytes
+
+    @classmethod
+    def of(cls, tissue: Tissue) -> "PackedTissue":
+        return cls(call(Bytes, lib.tilecache_tissue_pack, tissue.pointer()).take())
+
+    def tissue(self) -> Tissue:
+        arguments = self.packed, len(self.packed)
+        return _from_bitmap(call(_native.Bitmap, lib.tilecache_tissue_unpack, *arguments))
+
+
 class CompressedTissue(NamedTuple):
-    """A tissue mask that is kept only for previews, and so is compressed."""
+    """A tissue mask that is kept only for previews, and so can be compressed further."""
 
     packed: bytes
     width: int
@@ -62,7 +76,7 @@ class CompressedTissue(NamedTuple):
     def of(cls, tissue: Tissue) -> "CompressedTissue":
         if len(tissue.bits) > DEFAULT_SIZE**2 // 8:
             tissue = tissue.downscaled()
-        return cls(zlib.compress(tissue.bits, 1), tissue.width, tissue.height)
+        return cls(zlib.compress(tissue.bits, 4), tissue.width, tissue.height)
 
     def tissue(self) -> Tissue:
         return Tissue(zlib.decompress(self.packed), self.width, self.height)

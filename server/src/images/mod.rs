@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tilecache_formats::{Blob, RequestContext, Source, open_blob};
+use tilecache_formats::{Blob, FileIdentity, RequestContext, Source, open_blob};
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{OpenedImage, Query, QueryKind, QueryReply};
 use tilecache_protocol::url::is_url;
@@ -166,7 +166,7 @@ impl Images {
     }
 
     fn try_query(&self, query: &Query, file: Blob) -> Result<QueryReply> {
-        let fingerprint = file.identity().fingerprint;
+        let FileIdentity { fingerprint, version, .. } = file.identity();
         let (image, source) = self.register(file, query)?;
         if image.is_remote {
             self.registry.lock().add(url_key(query), &image);
@@ -175,7 +175,13 @@ impl Images {
         let reply = match &query.kind {
             QueryKind::Open => source.details().map(|details| {
                 let info = source.description().info.clone();
-                QueryReply::Opened(Box::new(OpenedImage { id, fingerprint, info, details }))
+                QueryReply::Opened(Box::new(OpenedImage {
+                    id,
+                    fingerprint,
+                    version,
+                    info,
+                    details,
+                }))
             }),
             QueryKind::IccProfile => source.icc_profile().map(QueryReply::IccProfile),
             QueryKind::Metadata => source.metadata().map(QueryReply::Metadata),

@@ -5,39 +5,42 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._cohort.placement import check_level, check_mpp, require_mpp
-from ..._common.arguments import Array
 from ..._common.warn import warn
+from ..._errors import InvalidArgumentError
 from ..._reading.image import Image
 from ..._reading.slide import Slide
+from ..._sampling.columns import Column, GridColumn, common_runs
+from ..._sampling.table import PatchTable
 
-_SAMPLED_PATCHES = 2**14
+_SAMPLED_RUNS = 2**17
 
 
-def check_scales(slides: list[Slide], which: Array, level: Array, mpp: Array | None) -> None:
-    """Check that every patch's slide has the level or an mpp.
-
-    `which` has each patch's slide number. `level` and `mpp` are one value, or one for each patch.
-    """
-    if mpp is not None:
-        check_mpp(mpp)
-        for number in np.flatnonzero(np.bincount(which)):
+def check_scales(slides: list[Slide], table: PatchTable) -> None:
+    """Check that every patch's slide has the level or an mpp."""
+    if table.mpp is not None:
+        check_mpp(table.mpp.values)
+        if table.level.values.any():
+            raise InvalidArgumentError("give a level or an mpp, not both")
+        for number in np.flatnonzero(table.slide_counts()):
             require_mpp(slides[number])
         return
     counts = np.array([slide.level_count for slide in slides], np.int32)
-    levels = np.broadcast_to(level, which.shape)
-    for patch in np.flatnonzero((levels < 0) | (levels >= counts[which]))[:1]:
-        check_level(slides[which[patch]], int(levels[patch]))
+    which, levels = (column.values for column in common_runs(table.slide, table.level))
+    for run in np.flatnonzero((levels < 0) | (levels >= counts[which]))[:1]:
+        check_level(slides[which[run]], int(levels[run]))
 
 
-def sample_reads(slides: list[Slide], which: Array, mpp: Array) -> Iterator[tuple[Slide, float]]:
-    """Pairs of slide and mpp: for every slide, or for a sample of patches if the mpp varies."""
-    if mpp.ndim == 0:
-        return ((slides[number], float(mpp)) for number in np.flatnonzero(np.bincount(which)))
-    sample = np.random.default_rng(0).integers(len(which), size=_SAMPLED_PATCHES)
-    return ((slides[which[patch]], float(mpp[patch])) for patch in np.unique(sample))
+def sample_reads(slides: list[Slide], which: Column, mpp: Column) -> Iterator[tuple[Slide, float]]:
+    """Pairs of slide and mpp, for all runs of patches that share them or for a sample of those."""
+    numbers, mpps = (column.values for column in common_runs(which, mpp))
+    runs = np.random.default_rng(0).choice(len(mpps), min(len(mpps), _SAMPLED_RUNS), replace=False)
+    return ((slides[numbers[run]], float(mpps[run])) for run in np.sort(runs))
 
 
-def warn_if_outside(slides: list[Slide], which: Array, locations: Array) -> None:
+def warn_if_outside(slides: list[Slide], table: PatchTable) -> None:
+    if isinstance(table.locations, GridColumn):
+        return
+    which, locations = np.repeat(table.slide.values, table.slide.counts), table.locations.array
     widths, heights = np.array([slide.dimensions for slide in slides], np.int32).T
     xs, ys = locations.T
     outside = np.flatnonzero((xs >= widths[which]) | (ys >= heights[which]))

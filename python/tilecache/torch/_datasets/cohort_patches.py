@@ -12,17 +12,20 @@ from ..._cohort.placement import Placing
 from ..._common.arguments import Array
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import Tissue
+from ..._sampling.columns import Column
 from . import keywords
 
 #: Returns a slide's locations for each placing, and its tissue in the form that the dataset keeps.
-Placer = Callable[[Slide, Tissue | None], tuple[list[Array], Any]]
+#: The locations are an array or a `Grid`.
+Placer = Callable[[Slide, Tissue | None], tuple[list[Any], Any]]
 
 
 class CohortPatches(NamedTuple):
     """The arguments for a `PatchDataset`, and the by-products of placing its patches."""
 
     slides: list[Slide]
-    locations: list[Array]
+    #: For each slide, what the placer returned for each placing.
+    locations: list[list[Any]]
     options: dict[str, Any]
     #: The number of patches, with a row for each slide and a column for each placing.
     counts: Array
@@ -62,7 +65,7 @@ def place_patches(
     sources = cohort.tissue_sources(tissue)
     columns = keywords.resolve_per_slide(cohort, options)
 
-    def work(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Any]:
+    def work(slide: Slide, mask: Tissue | None) -> tuple[list[Any], Any]:
         parts, retained = placer(slide, mask)
         for placing in placings if skip_bad else ():
             placing.check_readable(slide, mask)
@@ -79,10 +82,10 @@ def place_patches(
     mpps = np.array([placing.mpp for placing in placings])
     options["mpp"] = finest.mpp
     if len(placings) > 1:
-        options["mpp"] = np.repeat(np.tile(mpps, len(found)), counts.ravel())
+        options["mpp"] = Column.repeat(np.tile(mpps, len(found)), counts.ravel())
     return CohortPatches(
         list(cohort.slides.values()),
-        [np.concatenate(parts) for parts, _ in found.values()],
+        [parts for parts, _ in found.values()],
         options,
         counts,
         [retained for _, retained in found.values()],

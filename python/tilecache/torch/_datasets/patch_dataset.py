@@ -6,34 +6,40 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 from typing_extensions import Unpack
 
-from ..._cohort import matching
+from ..._cohort import matching, placement
 from ..._cohort.annotations import Classes
 from ..._cohort.cohort import Cohort, Sources, as_list, check_exists
+from ..._cohort.grids import Grid, GridLocations
 from ..._common.arguments import Array, check_size, float_array, int_array
 from ..._common.paths import PathLike
 from ..._errors import InvalidArgumentError
-from ..._reading import scaling
+from ..._reading import scaling, tissue_mask
 from ..._reading.cache import Cache
-from ..._reading.request import ImageTable, OnError, PatchErrors, check_per_patch
+from ..._reading.request import ImageTable, OnError, check_per_patch
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue, Tissue
+from ..._sampling.columns import Column, common_runs
+from ..._sampling.table import PatchTable
 from .._coordinates import csv_table, h5_files
 from .._coordinates.location_arrays import parse_locations
-from . import checks, cohort_patches, keywords, label_encoding, preview, subsets, transforms
+from . import checks, cohort_patches, items, keywords, label_encoding, preview, subsets, transforms
+from .dataset_base import DatasetBase, chunk_of
 from .keywords import CsvOptions, DatasetOptions, Masks, PerSlide
-from .patch_table import PatchTable
 from .subclassing import batch_source, wrap_item_methods
-from .transforms import Output, PerPatchTransforms, Transform
+from .transforms import Output, Transform
 
 Self = TypeVar("Self", bound="PatchDataset")
 
 
-class PatchDataset(PatchTable):
+def _per_patch(values: Array, count: int, name: str) -> Column:
+    return Column.of(check_per_patch(values, count, name), count)
+
+
+class PatchDataset(DatasetBase):
     """A map-style dataset of patches from many slides, for a DataLoader or a `PatchLoader`.
 
         dataset = PatchDataset.from_grid("slides/", 224, mpp=0.5, tissue="otsu")
@@ -60,6 +66,7 @@ class PatchDataset(PatchTable):
       TIFF, a PNG, an array, None for an empty mask, or an annotation file, whose class names
       `mask_classes` maps to labels.
     - `transform`: called with the patch, or with the patch and its mask, and returns the same.
+      An albumentations transform is called in its own way.
     - `output`: "tensor", or "pil" for PIL images. `channels_first`: whether tensors have the shape
       (channels, height, width). `fill`: the value of pixels outside the slide.
     - `on_error="fill"`: an unreadable patch is filled instead of raising. Each item then has an
@@ -97,20 +104,22 @@ class PatchDataset(PatchTable):
         self._options = {"on_error": on_error, "cache": cache}
         self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
         targets = {"labels": labels, "slide_labels": slide_labels, "masks": masks}
-        items = {"mask_classes": mask_classes, "transform": transform, "output": output}
-        keywords.check_values(self._options | targets | items)
+        others = {"mask_classes": mask_classes, "transform": transform, "output": output}
+        keywords.check_values(self._options | targets | others)
         self.classes = label_encoding.class_names(classes)
 
         sources = as_list(slides)
         cohort = Cohort(sources, cache, default_mpp)
         cohort.warn_summary()
         given = list(cohort.slides.values())
-        which, self.locations = parse_locations(locations, cohort, len(sources))
+        which, places = parse_locations(locations, cohort, len(sources))
         self.transform = transform
         self.channels_first = channels_first
-        count = len(self.locations)
-        self._level = check_per_patch(int_array(level, "level", 2**31), count, "level")
-        self._mpp = None if mpp is None else check_per_patch(float_array(mpp, "mpp"), count, "mpp")
+        count = len(places)
+        levels = _per_patch(int_array(level, "level", 2**31), count, "level")
+        mpps = mpp if isinstance(mpp, Column) and len(mpp) == count else None
+        if mpps is None and mpp is not None:
+            mpps = _per_patch(float_array(mpp, "mpp"), count, "mpp")
         self._fill = fill
         self._output = output
         self._with_locations = with_locations
@@ -118,27 +127,26 @@ class PatchDataset(PatchTable):
         self._outlines = {}
         self._without_mpp = frozenset()
 
-        self.labels = None
+        label_column = None
         if count == len(given) and matching.is_indexed_by_slide(labels, given):
             labels, slide_labels = None, labels
         if slide_labels is not None:
             # Encode per slide, so that a class is numbered even if its slides have no patches.
             found = cohort.select(cohort.labels(slide_labels))
             values, self.classes = label_encoding.encode(found, self.classes, "slide")
-            self.labels = values[which]
+            label_column = which.lookup(values)
         if labels is not None:
-            self.labels, self.classes = label_encoding.encode(labels, self.classes, "patch")
-            if len(self.labels) != count:
-                raise InvalidArgumentError(
-                    f"there are {count} patches, but {self.labels.size} labels"
-                )
+            values, self.classes = label_encoding.encode(labels, self.classes, "patch")
+            if len(values) != count:
+                raise InvalidArgumentError(f"there are {count} patches, but {values.size} labels")
+            label_column = Column.of(values)
 
         columns = [given]
         if masks is not None:
             columns.append(cohort.select(cohort.masks(masks, mask_classes)))
         numbers, distinct = subsets.deduplicate(columns)
         self.slides = distinct[0]
-        self.slide_index = numbers[which]
+        self._table = PatchTable(which.lookup(numbers), places, levels, mpps, label_column)
         self._images = [ImageTable(column) for column in distinct]
         transforms.check_output(output, [image for column in distinct for image in column])
         self._prepare_transform()
@@ -155,12 +163,13 @@ class PatchDataset(PatchTable):
 
     def _check(self) -> None:
         """Report now what would otherwise fail in mid-epoch, or go unnoticed."""
-        cache = self._requests([0], self.channels_first)[0].connection
-        checks.check_scales(self.slides, self.slide_index, self._level, self._mpp)
-        if self._mpp is not None and not self._options["mpp_tolerance"]:
-            reads = checks.sample_reads(self.slides, self.slide_index, self._mpp)
+        table = self._table
+        cache = self._spec(self.channels_first).requests(table.lookup([0]))[0].connection
+        checks.check_scales(self.slides, table)
+        if table.mpp is not None and not self._options["mpp_tolerance"]:
+            reads = checks.sample_reads(self.slides, table.slide, table.mpp)
             scaling.advise_tolerance(cache, reads, self.size)
-        checks.warn_if_outside(self.slides, self.slide_index, self.locations)
+        checks.warn_if_outside(self.slides, table)
         for images in self._images:
             checks.warn_if_mixed(images.images)
 
@@ -198,15 +207,17 @@ class PatchDataset(PatchTable):
         steps = check_size(size if stride is None else stride, 2)
         placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
 
-        def place(slide: Slide, mask: Tissue | None) -> tuple[list[Array], CompressedTissue | None]:
+        is_otsu = placement.is_otsu(tissue)
+
+        def place(slide: Slide, mask: Tissue | None) -> tuple[list[Grid], CompressedTissue | None]:
             grids = [placing.grid(slide, mask, steps, edges) for placing in placings]
-            return grids, mask and CompressedTissue.of(mask)
+            return grids, CompressedTissue.of(mask) if mask and not is_otsu else None
 
         placed = cohort_patches.place_patches(slides, placings, tissue, skip_bad, arguments, place)
-        dataset = cls(placed.slides, placed.locations, size, level, **placed.options)
+        dataset = cls(placed.slides, GridLocations(placed.locations), size, level, **placed.options)
         dataset.skipped = placed.skipped
         outlines = zip(placed.slides, placed.tissues, strict=True)
-        dataset._outlines = {slide: outline for slide, outline in outlines if outline}
+        dataset._outlines = {slide: outline for slide, outline in outlines if outline or is_otsu}
         return dataset
 
     @classmethod
@@ -314,82 +325,48 @@ class PatchDataset(PatchTable):
         Where `mpp_tolerance` lets a level be read unscaled, the value is that level's mpp. It is
         NaN for a slide whose mpp is unknown.
         """
-        if self._mpp is None:
+        if self._table.mpp is None:
             return None
-        requested = np.broadcast_to(self._mpp, len(self.locations))
         options = scaling.scaling_options(self._options["mpp_tolerance"], self._options["resample"])
         if "mpp_tolerance" not in options and not self._without_mpp:
-            return requested
-        values, codes = np.unique(requested, return_inverse=True)
-        keys = self.slide_index * np.int64(len(values)) + codes
-        pairs, pair_of_patch = np.unique(keys, return_inverse=True)
+            return self._table.mpp.array
+        which, requested = common_runs(self._table.slide, self._table.mpp)
+        values, codes = np.unique(requested.values, return_inverse=True)
+        keys = which.values * np.int64(len(values)) + codes
+        pairs, pair_of_run = np.unique(keys, return_inverse=True)
         found = []
         for number, code in zip(*np.divmod(pairs, len(values)), strict=True):
             slide = self.slides[number]
             actual = slide._true_mpp(float(values[code]), self.size, options)
             found.append(np.nan if slide.path in self._without_mpp else actual)
-        return np.array(found, float)[pair_of_patch]
+        return np.repeat(np.array(found, float)[pair_of_run], which.counts)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self.locations):,} patches {preview.summary(self)}>"
+        return f"<{type(self).__name__}: {len(self._table):,} patches {preview.summary(self)}>"
 
     def _repr_html_(self) -> str:
         def outline(slide: Slide) -> Tissue | None:
-            return self._outlines[slide].tissue() if slide in self._outlines else None
+            if slide not in self._outlines:
+                return None
+            kept = self._outlines[slide]
+            return kept.tissue() if kept else tissue_mask.detect(slide)[0]
 
         return preview.to_html(self, repr(self)[1:-1], outline)
-
-    def _extra_columns(self, indexes: Array, errors: list[PatchErrors]) -> list[Any]:
-        """The labels, errors and locations of a batch, as far as the dataset gives them."""
-        columns: list[Any] = [] if self.labels is None else [torch.from_numpy(self.labels[indexes])]
-        if self._options["on_error"] == "fill":
-            merged = errors[-1] | errors[0]
-            columns.append(tuple(str(merged.get(at, "")) for at in range(len(indexes))))
-        if self._with_locations:
-            locations = np.column_stack([self.slide_index[indexes], self.locations[indexes]])
-            columns.append(torch.from_numpy(locations.astype(np.int64)))
-        return columns
-
-    def _is_untransformed(self) -> bool:
-        return self.transform is None and self._output == "tensor"
-
-    def _transformed(self, indexes: Array, pixels: list[torch.Tensor]) -> list[Any]:
-        """Transform each patch. Each result is a sequence of the patch and any mask."""
-        rows = list(zip(*pixels, strict=True))
-        if self._is_untransformed():
-            return rows
-        if isinstance(self.transform, PerPatchTransforms):
-            chosen = [self.transform.transforms[at] for at in self.transform.which[indexes]]
-        else:
-            chosen = [self.transform] * len(rows)
-        pairs = zip(chosen, rows, strict=True)
-        return [transforms.apply(transform, row, self._output) for transform, row in pairs]
 
     def _prefetch(self, indexes: Sequence[int]) -> None:
         """Start decoding a batch that a subclass will read item by item.
 
         A subclass may index its items differently, so indexes that are not valid here are ignored.
         """
-        if len(self) == len(self.locations):
-            with suppress(IndexError, TypeError, ValueError):
-                for request in self._requests(indexes, self.channels_first):
-                    request.prefetch()
+        with suppress(TypeError, ValueError):
+            items.prefetch(self, chunk_of(indexes))
 
     def __getitems__(self, indexes: Sequence[int]) -> list[Any]:
         """Read a batch of items in one call. A DataLoader prefers this to `__getitem__`."""
-        picked = np.asarray(indexes, np.int64)
-        pixels, errors = [], []
-        for request in self._requests(indexes, self.channels_first):
-            out = request.output(len(request))
-            errors.append(request.read(out))
-            pixels.append(torch.from_numpy(out))
-        patches = self._transformed(picked, pixels)
-        rows = zip(patches, *self._extra_columns(picked, errors), strict=True)
-        items = [(*tensors, *extras) for tensors, *extras in rows]
-        return [item if len(item) > 1 else item[0] for item in items]
+        return items.as_items(self, items.read(self, chunk_of(indexes), self.channels_first))
 
     def __getitem__(self, index: int) -> Any:
-        return batch_source(self).__getitems__([range(len(self.locations))[index]])[0]
+        return batch_source(self).__getitems__([range(len(self._table))[index]])[0]
 
     def __init_subclass__(cls, **class_keywords: object) -> None:
         """Make loaders call a subclass's `__getitem__`. Other bases get the keywords."""

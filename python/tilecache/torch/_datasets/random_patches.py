@@ -1,12 +1,7 @@
-"""The public `RandomPatches`.
-
-Patches are drawn in rounds. Each round has its own seed, so a pass can resume anywhere without
-drawing the earlier rounds. A "pair" is one slide with one placing, that is, at one mpp.
-"""
+"""The public `RandomPatches`. A "pair" is one slide with one placing, that is, at one mpp."""
 
 import copy
-import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -19,46 +14,39 @@ from ..._cohort.cohort import Sources
 from ..._cohort.placement import Placing
 from ..._common.arguments import Array, bad_value, int_vector
 from ..._errors import InvalidArgumentError
-from ..._reading import scaling
 from ..._reading.slide import Slide
-from ..._reading.tissue_mask import Tissue
-from ..._stored import Versioned
-from .._shard import UNSHARDED, own_shard
-from . import cohort_patches, keywords, preview, subsets
+from ..._reading.tissue_mask import PackedTissue, Tissue
+from ..._sampling.block_order import Shuffle
+from ..._sampling.columns import Column
+from ..._sampling.order import Epoch, Order, single_batches
+from ..._sampling.permutation import derive_key, random_integers
+from ..._sampling.random_order import RandomOrder, RandomSources
+from ..._sampling.shard import UNSHARDED, Shard, own_shard
+from ..._stored import ITERATOR_STATE_VERSION
+from ..._stored.orders import as_in_version_1
+from . import cohort_patches, items, keywords, preview, subsets
+from .dataset_base import PatchSource
 from .keywords import CommonOptions, Masks
 from .patch_dataset import PatchDataset
 from .transforms import Transform
 
-# A block is a square region, `_BLOCK_SIDE` patches wide, from which `_BLOCK_PATCHES` are drawn.
-_BLOCK_SIDE = 6
-_BLOCK_PATCHES = _BLOCK_SIDE**2
-_MIN_BLOCKS_PER_ROUND = 1024
-_MAX_OPEN_BLOCKS = 1024
-_SLOT_BYTES = 192 << 10
-# The number of patches that `__iter__` reads in one call.
+# The number of patches that an iterator reads in one call.
 _PATCHES_PER_READ = 32
 # The number of ranks, and of workers for each rank, that have separate epoch counters.
 _EPOCH_COUNTERS = 16, 256
 _PREVIEW_PATCHES = 100
 
 
-def _tissue_area(slide: Slide, tissue: Tissue | None, placing: Placing) -> float:
-    """The area of a slide's tissue, in pixels at the placing's resolution."""
-    share = 1 if tissue is None else np.count_nonzero(tissue.array()) / tissue.width / tissue.height
+def _tissue_share(tissue: Tissue | None) -> float:
+    return 1 if tissue is None else np.count_nonzero(tissue.array()) / tissue.width / tissue.height
+
+
+def _area(slide: Slide, share: float, placing: Placing) -> float:
+    """The area of a fraction `share` of a slide, in pixels at the placing's resolution."""
     return float(share * np.prod(slide.dimensions, dtype=float) / placing.downsample(slide) ** 2)
 
 
-def _block_bytes(slide: Slide, placing: Placing) -> float:
-    """Estimate the bytes of the arena that one block's tiles occupy."""
-    level = placing.level
-    if placing.mpp is not None:
-        level = scaling.source_level(slide, placing.mpp, placing.size, placing.options).level
-    patch = np.multiply(placing.size, placing.downsample(slide) / slide.level_downsamples[level])
-    tiles = np.prod((_BLOCK_SIDE + 1) * patch / slide.level_tile_sizes[level] + 1)
-    return float(tiles * _SLOT_BYTES)
-
-
-class RandomPatches(Versioned, IterableDataset[Any]):
+class RandomPatches(PatchSource, IterableDataset[Any]):
     """An endless stream of patches at random locations in the slides' tissue.
 
     If `mpp` is a list, each of its values is equally likely. With `weights="equal"` every slide is
@@ -92,9 +80,11 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         arguments = keywords.validate(options, CommonOptions)
         self._placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
 
-        def probe(slide: Slide, mask: Tissue | None) -> tuple[list[Array], Tissue | None]:
+        def probe(slide: Slide, mask: Tissue | None) -> tuple[list[Array], object]:
             mask = mask and mask.downscaled()
-            return [placing.random(slide, mask, 0, 1) for placing in self._placings], mask
+            firsts = [placing.random(slide, mask, 0, 1) for placing in self._placings]
+            share = _tissue_share(mask) if weights == "area" else 1
+            return firsts, (mask and PackedTissue.of(mask), share)
 
         placed = cohort_patches.place_patches(
             slides, self._placings, tissue, skip_bad, arguments, probe
@@ -103,16 +93,24 @@ class RandomPatches(Versioned, IterableDataset[Any]):
             raise InvalidArgumentError(
                 "no slide has room for a patch in its tissue: lower the size, mpp or min_tissue"
             )
-        #: One patch for each pair. A round is made of copies of these, at new locations.
-        self._pairs = PatchDataset(placed.slides, placed.locations, size, level, **placed.options)
+        locations = list(map(np.concatenate, placed.locations))
+        #: One patch for each pair. Each patch that is drawn is one of these, at a new location.
+        self._pairs = PatchDataset(placed.slides, locations, size, level, **placed.options)
         self._pairs.skipped = placed.skipped
-        self._tissue = dict(zip(placed.slides, placed.tissues, strict=True))
+        packed, shares = zip(*placed.tissues, strict=True)
+        self._tissue: dict[Slide, PackedTissue | None] = dict(
+            zip(placed.slides, packed, strict=True)
+        )
+        slide_of, placing_of = np.nonzero(placed.counts)
         #: For each pair, its index into `_placings`.
-        self._placing_of = np.nonzero(placed.counts)[1]
+        self._placing_of = placing_of
         self._weights = np.ones(len(self._pairs))
         if weights == "area":
-            areas = [_tissue_area(*self._pair(at)) for at in range(len(self._pairs))]
+            pairs = zip(slide_of, placing_of, strict=True)
+            areas = [_area(placed.slides[at], shares[at], self._placings[own]) for at, own in pairs]
             self._weights = np.array(areas)
+        #: Whether this came from the pickle of a release that drew other patches.
+        self._has_old_order = False
         # The epoch counters are in shared memory, as a DataLoader starts new workers for each pass.
         self._epochs = torch.zeros(_EPOCH_COUNTERS, dtype=torch.int64, device="cpu")
         self._epochs.share_memory_()  # type: ignore[no-untyped-call]
@@ -177,90 +175,92 @@ class RandomPatches(Versioned, IterableDataset[Any]):
         shard = own_shard()
         return (self._place if shard == UNSHARDED and get_worker_info() else shard).rank
 
-    def _pair(self, number: int) -> tuple[Slide, Tissue | None, Placing]:
-        slide = self.slides[self._pairs.slide_index[number]]
-        return slide, self._tissue[slide], self._placings[self._placing_of[number]]
-
-    def _probabilities(self) -> Array:
-        """The probability of drawing each pair. Every mpp has the same total."""
+    def _sources(self) -> RandomSources:
+        # Every mpp has the same total probability.
         shares = self._weights / np.bincount(self._placing_of, self._weights)[self._placing_of]
-        return np.asarray(shares / shares.sum())
+        pairs = self._pairs.slide_index, self._placing_of, shares / shares.sum()
+        return RandomSources(self.slides, self._tissue, self._placings, *pairs)
 
-    def _open_blocks(self, window: int) -> float:
-        """The number of blocks that fit in `window` bytes of the arena at the same time."""
-        pairs = map(self._pair, range(len(self._pairs)))
-        sizes = [_block_bytes(slide, placing) for slide, _, placing in pairs]
-        return min(float(window / (self._probabilities() @ sizes)), _MAX_OPEN_BLOCKS)
-
-    def _draw_locations(self, pairs: Array, random: np.random.Generator, side: int) -> Array:
-        """Draw one block of `side` x `side` locations for each element of `pairs`."""
-        locations = np.empty((len(pairs), side * side, 2), np.int64)
-        order = np.argsort(pairs, kind="stable")
-        numbers, starts = np.unique(pairs[order], return_index=True)
-        seeds = random.bit_generator.random_raw(len(numbers)).tolist()
-        for number, seed, own in zip(numbers, seeds, np.split(order, starts[1:]), strict=True):
-            slide, tissue, placing = self._pair(number)
-            found = placing.random(slide, tissue, seed, len(own), side)
-            locations[own] = found.reshape(len(own), -1, 2)
-        return locations.reshape(-1, 2)
-
-    def _draw_round(self, seeds: list[int], length: int, open_blocks: float | None) -> Array:
-        """Draw `length` rows of (pair, x, y): in blocks, unless `open_blocks` is None."""
-        random = np.random.default_rng(seeds)
-        side = 1 if open_blocks is None else _BLOCK_SIDE
-        ends = self._probabilities().cumsum()
-        pairs = np.searchsorted(ends, random.random(length // side**2) * ends[-1])
-        rows = np.column_stack([pairs.repeat(side**2), self._draw_locations(pairs, random, side)])
-        if open_blocks is None:
-            return rows
-        # Spread each block's patches over the next `open_blocks` block positions, wrapping around.
-        due = np.arange(length) // _BLOCK_PATCHES + open_blocks * random.random(length)
-        return rows[np.argsort(due % len(pairs), kind="stable")]
-
-    def _draw(
-        self, epoch: int, unit: int, seed: int = 0, first: int = 0, window: int | None = None
-    ) -> Iterator[PatchDataset]:
-        """Yield an epoch's patches from number `first` on, in datasets of a multiple of `unit`.
-
-        With a `window`, which is in bytes of the arena, the patches are drawn in blocks.
-        """
+    def _random_order(self, by_blocks: bool) -> Order:
         worker = get_worker_info()
-        # Use two 32-bit words for every part: NumPy cannot tell one wide seed from two narrow ones.
-        parts = self.seed, seed, epoch, self._rank(), worker.id if worker else 0
-        seeds = [part >> shift & 0xFFFFFFFF for part in map(int, parts) for shift in (0, 32)]
-        open_blocks = None if window is None else self._open_blocks(window)
-        blocks = max(_MIN_BLOCKS_PER_ROUND, len(self._pairs), int(8 * (open_blocks or 0)))
-        length = _BLOCK_PATCHES * blocks
-        start, skipped = divmod(first, length)
-        rows = np.empty((0, 3), np.int64)
-        for number in itertools.count(start):
-            drawn = self._draw_round([*seeds, number], length, open_blocks)
-            rows = np.concatenate([rows, drawn[skipped if number == start else 0 :]])
-            whole, rows = np.split(rows, [len(rows) // unit * unit])
-            if len(whole):
-                yield self._as_dataset(whole)
+        order = RandomOrder(self._sources(), self.seed, worker.id if worker else 0, by_blocks)
+        return as_in_version_1(order) if self._has_old_order else order
 
-    def _as_dataset(self, rows: Array) -> PatchDataset:
-        patches = subsets.subset(self._pairs, rows[:, 0])
-        patches.locations = rows[:, 1:]
-        return patches
+    @property
+    def _patches(self) -> PatchDataset:
+        return self._pairs
+
+    def _order(self, shuffle: Shuffle) -> Order:
+        if type(self).__iter__ is not RandomPatches.__iter__:
+            raise InvalidArgumentError(
+                f"{type(self).__name__} makes its own items: use a transform, or a DataLoader"
+            )
+        return self._random_order(shuffle == "blocks")
+
+    def _checksum(self, lists_grids: bool = False) -> int:
+        return self._pairs._checksum(lists_grids, self.seed)
 
     def __iter__(self) -> Iterator[Any]:
-        worker = get_worker_info()
-        own = self._rank() % _EPOCH_COUNTERS[0], (worker.id if worker else 0) % _EPOCH_COUNTERS[1]
-        epoch = int(self._epochs[own])
-        self._epochs[own] += 1
-        for patches in self._draw(epoch, _PATCHES_PER_READ):
-            for first in range(0, len(patches), _PATCHES_PER_READ):
-                yield from patches.__getitems__(range(first, first + _PATCHES_PER_READ))
+        return _RandomIterator(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: endless patches {preview.summary(self._pairs)}>"
 
     def _repr_html_(self) -> str:
+        def outline(slide: Slide) -> Tissue | None:
+            packed = self._tissue[slide]
+            return packed.tissue() if packed else None
+
         numbers = preview.pick_slides(np.unique(self._pairs.slide_index))
         own = [np.flatnonzero(self._pairs.slide_index == number) for number in numbers]
         pairs = np.concatenate([np.resize(each, _PREVIEW_PATCHES) for each in own])
-        locations = self._draw_locations(pairs, np.random.default_rng(self.seed), 1)
-        rows = np.column_stack([pairs, locations])
-        return preview.to_html(self._as_dataset(rows), repr(self)[1:-1], self._tissue.get)
+        seeds = random_integers(np.arange(len(pairs)), derive_key(self.seed))
+        shown = subsets.subset(self._pairs, pairs)
+        shown._table = shown._table.replace(locations=Column(self._sources().draw(pairs, seeds, 1)))
+        return preview.to_html(shown, repr(self)[1:-1], outline)
+
+
+class _RandomIterator(Iterator[Any]):
+    """One pass over a `RandomPatches`, with the state that torchdata's StatefulDataLoader saves."""
+
+    def __init__(self, dataset: RandomPatches) -> None:
+        worker = get_worker_info()
+        self._dataset = dataset
+        self._rank = dataset._rank()
+        self._counter = (
+            self._rank % _EPOCH_COUNTERS[0],
+            (worker.id if worker else 0) % _EPOCH_COUNTERS[1],
+        )
+        #: The epoch of a pass that has begun or was loaded, and the number of items that it gave.
+        self._epoch: int | None = None
+        self._position = 0
+        self._items: Iterator[Any] | None = None
+
+    def _current_epoch(self) -> int:
+        return int(self._dataset._epochs[self._counter]) if self._epoch is None else self._epoch
+
+    def _read(self, number: int, start: int) -> Iterator[Any]:
+        pairs = self._dataset._pairs
+        epoch = Epoch(number, 0, Shard(self._rank, self._rank + 1), None)
+        chunks = self._dataset._random_order(False).chunks(epoch, start)
+        for chunk in single_batches(chunks, _PATCHES_PER_READ):
+            yield from items.as_items(pairs, items.read(pairs, chunk, pairs.channels_first))
+
+    def __next__(self) -> Any:
+        if self._items is None:
+            self._epoch = self._current_epoch()
+            self._dataset._epochs[self._counter] = self._epoch + 1
+            self._items = self._read(self._epoch, self._position)
+        item = next(self._items)
+        self._position += 1
+        return item
+
+    def state_dict(self) -> dict[str, int]:
+        epoch = self._current_epoch()
+        return {"version": ITERATOR_STATE_VERSION, "epoch": epoch, "patches": self._position}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        if state.get("version") != ITERATOR_STATE_VERSION:
+            rule = f"the state of RandomPatches must have version {ITERATOR_STATE_VERSION}"
+            raise bad_value(rule, state.get("version"))
+        self._epoch, self._position, self._items = state["epoch"], state["patches"], None

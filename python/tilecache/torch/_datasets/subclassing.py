@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from ..._native.threads import check_cancelled
+
 # The dataset whose `__getitem__` is running, and the class that defines that method.
 _running: ContextVar[tuple[Any, type] | None] = ContextVar("running", default=None)
 
@@ -34,7 +36,11 @@ def _get_items(dataset: Any, owner: type, indexes: Sequence[Any]) -> Any:
         above: Any = super(owner, dataset)
         return above.__getitems__(indexes)
     dataset._prefetch(indexes)
-    return [dataset[index] for index in indexes]
+    items = []
+    for index in indexes:
+        check_cancelled()
+        items.append(dataset[index])
+    return items
 
 
 def wrap_item_methods(subclass: Any, base: type) -> None:

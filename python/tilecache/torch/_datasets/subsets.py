@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Hashable, Sized
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,16 +13,15 @@ from ..._common.paths import is_url
 from ..._errors import InvalidArgumentError
 from ..._reading.request import ImageTable
 from ..._reading.slide import Slide
-from .patch_table import PatchTable
-from .transforms import PerPatchTransforms
+from ..._sampling.columns import Column
+from .dataset_base import DatasetBase
+from .transforms import PerPatchTransforms, Transform
 
-T = TypeVar("T", bound=PatchTable)
+T = TypeVar("T", bound=DatasetBase)
 Item = TypeVar("Item", bound=Hashable)
 
-# The per-patch attributes. Each is None, one value for all patches, or an array.
-_PER_PATCH = ("locations", "slide_index", "labels", "_level", "_mpp")
 # Attributes of `PatchDataset` itself, which are never mistaken for a subclass's per-patch data.
-_BUILT_IN = {*_PER_PATCH, "slides", "size", "classes", "skipped", "transform"}
+_BUILT_IN = {"slides", "size", "classes", "skipped", "transform", "_table"}
 _BUILT_IN |= {"_options", "_fill", "_images", "_outlines", "_output", "_without_mpp"}
 
 
@@ -36,10 +35,10 @@ def deduplicate(columns: list[list[Item]]) -> tuple[Array, list[list[Item]]]:
     return np.array(numbers, np.int32), [[row[at] for row in rows] for at in range(len(columns))]
 
 
-def parse_indexes(dataset: PatchTable, indexes: ArrayLike | slice) -> Array:
-    count = len(dataset.locations)
+def parse_indexes(dataset: DatasetBase, indexes: ArrayLike | slice) -> Array:
+    count = len(dataset._table)
     if isinstance(indexes, slice):
-        return np.arange(count)[indexes]
+        return np.arange(*indexes.indices(count))
     given = np.asarray(indexes)
     if given.dtype == bool and given.shape == (count,):
         return np.flatnonzero(given)
@@ -53,12 +52,12 @@ def parse_indexes(dataset: PatchTable, indexes: ArrayLike | slice) -> Array:
     return numbers
 
 
-def _check_can_renumber(dataset: PatchTable, count: int) -> None:
+def _check_can_renumber(dataset: DatasetBase, count: int) -> None:
     """Refuse a subclass with its own indexing, or its own list of `count` patches or slides."""
     for name, value in vars(dataset).items():
         is_list = isinstance(value, Sized) and not isinstance(value, str)
         is_column = is_list and getattr(value, "ndim", 1) != 0 and len(value) == count
-        if len(dataset) != len(dataset.locations) or (is_column and name not in _BUILT_IN):
+        if dataset._has_own_indexes or (is_column and name not in _BUILT_IN):
             raise InvalidArgumentError(
                 f"{type(dataset).__name__} has its own indexing, or its own data for each patch "
                 "or slide: pass the patches' indexes to a loader as its sampler"
@@ -66,21 +65,20 @@ def _check_can_renumber(dataset: PatchTable, count: int) -> None:
 
 
 def subset(dataset: T, indexes: Array) -> T:
-    _check_can_renumber(dataset, len(dataset.locations))
+    _check_can_renumber(dataset, len(dataset._table))
     part = copy.copy(dataset)
-    for name in _PER_PATCH:
-        if np.ndim(values := getattr(dataset, name)):
-            setattr(part, name, values[indexes])
-    if isinstance(own := dataset.transform, PerPatchTransforms):
-        part.transform = PerPatchTransforms(own.transforms, own.which[indexes])
+    part._table = dataset._table.subset(indexes)
     return part
 
 
 def subset_by_slides(dataset: T, numbers: Array) -> T:
     """The patches of the slides with these sorted `numbers`. The slides are renumbered from 0."""
     _check_can_renumber(dataset, len(dataset.slides))
-    part = subset(dataset, np.flatnonzero(np.isin(dataset.slide_index, numbers)))
-    part.slide_index = np.searchsorted(numbers, part.slide_index).astype(np.int32)
+    _check_can_renumber(dataset, len(dataset._table))
+    part = copy.copy(dataset)
+    table = dataset._table.select(dataset._table.rows_of(numbers))
+    renumbered = np.searchsorted(numbers, np.arange(len(dataset.slides))).astype(np.int32)
+    part._table = table.replace(slide=table.slide.lookup(renumbered))
     part.slides = [dataset.slides[at] for at in numbers]
     part._images = [ImageTable([own.images[at] for at in numbers]) for own in dataset._images]
     return part
@@ -91,12 +89,13 @@ def _file_identity(slide: Slide) -> Hashable:
 
 
 def split(
-    dataset: PatchTable, share: float, seed: int, by: Callable[[Slide], Hashable] | None
+    dataset: DatasetBase, share: float, seed: int, by: Callable[[Slide], Hashable] | None
 ) -> tuple[Array, Array]:
     """Return two arrays of slide numbers: the remainder, and the chosen fraction `share`."""
     if not (isinstance(share, float | np.floating) and 0 < share < 1):
         raise bad_value("the share must lie between 0 and 1, as 0.2 does", share)
-    numbers, firsts = np.unique(dataset.slide_index, return_index=True)
+    table = dataset._table
+    numbers, first_runs = np.unique(table.slide.values, return_index=True)
     names: dict[Hashable, int] = {}
     keys = [(by or _file_identity)(dataset.slides[number]) for number in numbers]
     groups = np.array([names.setdefault(key, len(names)) for key in keys], np.int64)
@@ -108,8 +107,9 @@ def split(
     # Stratify: sort the shuffled groups by label, and pick at even intervals.
     random = np.random.default_rng(int(seed) % 2**64)
     order = np.argsort(random.random(len(names)))
-    if dataset.labels is not None and dataset.labels.ndim == 1:
-        labels = dataset.labels[firsts[np.unique(groups, return_index=True)[1]]]
+    if table.labels is not None and table.labels.values.ndim == 1:
+        runs = first_runs[np.unique(groups, return_index=True)[1]]
+        labels = table.labels.take(table.slide.starts[runs])
         order = order[np.argsort(labels[order], kind="stable")]
     count = min(max(round(share * len(names)), 1), len(names) - 1)
     picks = (np.arange(count) * len(names) + int(random.random() * len(names))) // count
@@ -117,13 +117,14 @@ def split(
     return numbers[~is_chosen], numbers[is_chosen]
 
 
-def _item_format(dataset: PatchTable) -> dict[str, object]:
+def _item_format(dataset: DatasetBase) -> dict[str, object]:
     """The properties in which two datasets must agree to be concatenated."""
     firsts = [image for each in dataset._images for image in each.images[:1]]
-    label_shape = None if dataset.labels is None else dataset.labels.shape[1:]
+    labels = dataset._table.labels
+    label_shape = None if labels is None else labels.values.shape[1:]
     return {
         "size": dataset.size,
-        "choice of level or mpp": "level" if dataset._mpp is None else "mpp",
+        "choice of level or mpp": "level" if dataset._table.mpp is None else "mpp",
         "having masks": len(dataset._images) > 1,
         "channels and type": [(one.channels, one.dtype.name) for one in firsts],
         "shape of a label": label_shape,
@@ -137,7 +138,7 @@ def _item_format(dataset: PatchTable) -> dict[str, object]:
     }
 
 
-def first_difference(first: PatchTable, second: PatchTable) -> str | None:
+def first_difference(first: DatasetBase, second: DatasetBase) -> str | None:
     """Describe a difference that prevents concatenating two datasets, or return None."""
     theirs = _item_format(second)
     for name, own in _item_format(first).items():
@@ -146,39 +147,37 @@ def first_difference(first: PatchTable, second: PatchTable) -> str | None:
     return None
 
 
-def _per_patch_transforms(dataset: PatchTable) -> PerPatchTransforms:
-    if isinstance(dataset.transform, PerPatchTransforms):
-        return dataset.transform
-    return PerPatchTransforms([dataset.transform], np.zeros(len(dataset), np.int32))
+def _transforms(dataset: DatasetBase) -> tuple[list[Transform | None], Column]:
+    """A dataset's transforms, and the column of each patch's index into them."""
+    if isinstance(dataset.transform, PerPatchTransforms) and dataset._table.transform is not None:
+        return dataset.transform.transforms, dataset._table.transform
+    transform = cast(Transform | None, dataset.transform)
+    return [transform], Column.repeat([0], [len(dataset)])
 
 
-def concatenate(first: PatchTable, second: PatchTable) -> PatchTable:
+def concatenate(first: DatasetBase, second: DatasetBase) -> DatasetBase:
     whole = copy.copy(first)
     whole.skipped = first.skipped | second.skipped
     whole._outlines = first._outlines | second._outlines
     whole._without_mpp = first._without_mpp | second._without_mpp
 
-    # Renumber the second dataset's slides and classes as in the concatenation.
-    second = copy.copy(second)
+    # Renumber the second dataset's slides, classes and transforms as in the concatenation.
+    head, tail = first._table, second._table
     both = zip(first._images, second._images, strict=True)
     columns: list[list[Any]] = [own.images + theirs.images for own, theirs in both]
     numbers, distinct = deduplicate(columns)
-    second.slide_index = numbers[len(first.slides) :][second.slide_index]
+    tail = tail.replace(slide=tail.slide.lookup(numbers[len(first.slides) :]))
     whole.slides = distinct[0]
     whole._images = [ImageTable(column) for column in distinct]
     if first.classes is not None and second.classes is not None:
         whole.classes = list(dict.fromkeys(first.classes + second.classes))
-        if second.labels is not None and second.labels.ndim == 1:
-            second.labels = np.array(list(map(whole.classes.index, second.classes)))[second.labels]
-
-    for name in _PER_PATCH:
-        own, theirs = getattr(first, name), getattr(second, name)
-        if np.ndim(own) or np.ndim(theirs) or own != theirs:
-            own = own if np.ndim(own) else np.full(len(first), own)
-            theirs = theirs if np.ndim(theirs) else np.full(len(second), theirs)
-            setattr(whole, name, np.concatenate([own, theirs]))
+        if tail.labels is not None and tail.labels.values.ndim == 1:
+            classes = np.array(list(map(whole.classes.index, second.classes)))
+            tail = tail.replace(labels=tail.labels.lookup(classes))
     if first.transform is not second.transform or isinstance(first.transform, PerPatchTransforms):
-        own, theirs = _per_patch_transforms(first), _per_patch_transforms(second)
-        which = np.concatenate([own.which, theirs.which + len(own.transforms)])
-        whole.transform = PerPatchTransforms(own.transforms + theirs.transforms, which)
+        (own, own_numbers), (theirs, their_numbers) = _transforms(first), _transforms(second)
+        whole.transform = PerPatchTransforms(own + theirs)
+        head = head.replace(transform=own_numbers)
+        tail = tail.replace(transform=their_numbers.lookup(len(own) + np.arange(len(theirs))))
+    whole._table = head.concatenate(tail)
     return whole

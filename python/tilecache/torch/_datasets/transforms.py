@@ -1,12 +1,13 @@
 """Validates and calls a dataset's transform, and collates the results."""
 
 import functools
+import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
 from ..._common.arguments import Array, bad_value
 from ..._common.warn import warn
@@ -15,6 +16,9 @@ from ..._reading.image import Image
 
 Transform = Callable[..., Any]
 Output = Literal["tensor", "pil"]
+
+# In a worker: the seed that each albumentations transform was last given, by the transform's id.
+_worker_seeds: dict[int, int] = {}
 
 
 @functools.cache
@@ -34,11 +38,10 @@ def warn_if_channels_last(transform: object, channels_first: bool) -> None:
 
 
 class PerPatchTransforms:
-    """The transforms of concatenated datasets. `which` has each patch's index into them."""
+    """The transforms of concatenated datasets. Their table has each patch's index into them."""
 
-    def __init__(self, transforms: list[Transform | None], which: Array) -> None:
+    def __init__(self, transforms: list[Transform | None]) -> None:
         self.transforms = transforms
-        self.which = which
 
 
 def check_callable(transform: object) -> None:
@@ -66,9 +69,46 @@ def _to_pil(pixels: Array) -> object:
     return PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _is_v2(transform: Transform | None) -> bool:
-    bases = type(transform).__mro__
-    return any(base.__module__.startswith("torchvision.transforms.v2") for base in bases)
+def _is_from(transform: object, package: str) -> bool:
+    return any(base.__module__.startswith(package) for base in type(transform).__mro__)
+
+
+def is_albumentations(transform: object) -> bool:
+    return _is_from(transform, "albumentations.")
+
+
+def _reseed_in_worker(transform: Any) -> None:
+    """Give an albumentations transform generators that follow from its worker's seed.
+
+    The transform has generators of its own, so all workers and epochs would repeat the same draws.
+    """
+    seed = torch.initial_seed()
+    if get_worker_info() and _worker_seeds.get(id(transform)) != seed:
+        _worker_seeds[id(transform)] = seed
+        if hasattr(transform, "set_random_state"):
+            transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
+
+
+def apply_albumentations(
+    transform: Transform, row: Sequence[torch.Tensor], channels_first: bool
+) -> Sequence[torch.Tensor]:
+    """Transform a patch and any mask, whose channels are last. The results are tensors."""
+    _reseed_in_worker(transform)
+    names = ("image", "mask")[: len(row)]
+    arrays = (np.ascontiguousarray(part.numpy()) for part in row)
+    result = transform(**dict(zip(names, arrays, strict=True)))
+    # ToTensorV2 has put the image's channels first, and a mask's only if it was asked to.
+    is_converted = torch.is_tensor(result["image"])
+    size = tuple(result["image"].shape[-2:] if is_converted else result["image"].shape[:2])
+    parts = []
+    for name in names:
+        part = result[name]
+        part = part if torch.is_tensor(part) else torch.from_numpy(np.ascontiguousarray(part))
+        part = part[..., None] if part.ndim == 2 else part
+        is_first = is_converted and (name == "image" or tuple(part.shape[:2]) != size)
+        wants_first = channels_first or is_converted
+        parts.append((part.permute(2, 0, 1) if wants_first and not is_first else part).contiguous())
+    return parts
 
 
 def _call(transform: Transform, *inputs: Any) -> Any:
@@ -81,7 +121,7 @@ def _call(transform: Transform, *inputs: Any) -> Any:
 
 
 def apply(
-    transform: Transform | None, row: tuple[torch.Tensor, ...], output: Output
+    transform: Transform | None, row: Sequence[torch.Tensor], output: Output
 ) -> Sequence[Any]:
     """Transform `row`, a patch and an optional mask. For "pil", their channels must be last."""
     inputs = [_to_pil(part.numpy()) for part in row] if output == "pil" else list(row)
@@ -92,7 +132,7 @@ def apply(
     kinds = tensor_types()
     if output == "tensor":
         inputs = [row[0].as_subclass(kinds[0]), row[1].as_subclass(kinds[1])]
-    elif _is_v2(transform):
+    elif _is_from(transform, "torchvision.transforms.v2"):
         # A v2 transform would treat a PIL mask as an image, and interpolate and recolour it.
         inputs[1] = row[1].permute(2, 0, 1).as_subclass(kinds[1])
     result = _call(transform, *inputs)

@@ -1,8 +1,9 @@
-"""The order and the batching of patches. Each module imports only those below it in this list.
+"""The loader. Each module imports only those below it in this list.
 
-- `loader`: the public `PatchLoader`, helped by `by_slide` and `sharding`.
-- `sampler_replay`, `loader_state`: resuming from a checkpoint.
-- `slide_sampler`: the public `SlideSampler`.
-- `block_shuffle`, `ranks`: the "blocks" order, and messages between the ranks of a job.
-- `batch_reader`: reads batches into tensors, helped by `devices` and `pipelining`.
+- `loader`: the public `PatchLoader`, helped by `by_slide`.
+- `sampler_order`, `slide_sampler`: the order of any sampler, and the public `SlideSampler`.
+- `loader_state`: a loader's position, and resuming from it.
+- `sharding`: whether ranks divide the patches, helped by `agreement`, `description` and `ranks`.
+- `accelerate`: notices when Hugging Face Accelerate takes over a loader or a sampler.
+- `batch_reader`: turns an order into batches, helped by `workers`, `pipelining` and `devices`.
 """

@@ -1,126 +1,139 @@
-"""Reads a loader's batches, and moves them to its device."""
+"""Turns the chunks of an order into a loader's batches."""
 
-import collections
 import functools
-import itertools
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..._common.arguments import Array
-from ..._reading.batches import batch_sizes, stream_batches, window_size
-from ..._reading.request import BatchRequest, PatchErrors
+from ..._common.launcher import ranks_on_machine
+from ..._reading.pipeline import read_batches
+from ..._reading.request import BatchRequest
+from ..._sampling.order import Chunk, single_batches, whole_batches
+from ..._sampling.table import Samples
+from .._datasets import items
+from .._datasets.dataset_base import indexes_of
 from .._datasets.patch_dataset import PatchDataset
-from .._datasets.patch_table import DenseIndex
 from .._datasets.transforms import collate
 from . import devices
-from .pipelining import refuse_fork, run_on_threads
+from .pipelining import refuse_fork, run_ahead, run_on_threads
+from .workers import run_in_processes
 
 #: The Python work that remains for one batch, such as its transform. Returns the batch.
 FinishBatch = Callable[[], Any]
-
-
-class BatchGroup(NamedTuple):
-    """Patches that are submitted to the library together, and the sizes of their batches."""
-
-    dataset: PatchDataset
-    indexes: list[int]
-    sizes: list[int]
-
-
-def python_index(index: int) -> int:
-    """Convert a NumPy or PyTorch integer to an `int`. A `DenseIndex` keeps its type."""
-    return index if isinstance(index, DenseIndex) else int(index)
 
 
 def has_custom_items(dataset: PatchDataset) -> bool:
     return type(dataset).__getitems__ is not PatchDataset.__getitems__
 
 
-def batch_groups(
-    dataset: PatchDataset, order: Iterator[int], batch_size: int, drop_last: bool = False
-) -> Iterator[BatchGroup]:
-    while indexes := list(itertools.islice(order, window_size(batch_size))):
-        if drop_last:
-            del indexes[len(indexes) // batch_size * batch_size :]
-        yield BatchGroup(dataset, indexes, batch_sizes(len(indexes), batch_size))
+@dataclass(frozen=True)
+class BatchMaker:
+    """The Python work for a batch. It can be sent to a worker process."""
+
+    dataset: PatchDataset
+    channels_first: bool
+    collate_fn: Callable[[list[Any]], Any] | None
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether the pixels that are read are the batch's tensors, with no work left to do."""
+        is_plain = items.is_untransformed(self.dataset) and not has_custom_items(self.dataset)
+        return is_plain and self.collate_fn is None
+
+    def finish(self, read: items.ReadSamples) -> Any:
+        if self.collate_fn is None:
+            return items.as_batch(self.dataset, read)
+        return self.collate_fn(items.as_items(self.dataset, read))
+
+    def read_and_finish(self, chunk: Chunk) -> Any:
+        if has_custom_items(self.dataset):
+            return (self.collate_fn or collate)(self.dataset.__getitems__(indexes_of(chunk)))
+        return self.finish(items.read(self.dataset, chunk, self.channels_first))
 
 
 @dataclass(frozen=True)
 class BatchReader:
-    channels_first: bool
+    maker: BatchMaker
+    batch_size: int
+    drop_last: bool
     pin_memory: bool
     device: torch.device | None
     transform_threads: int
+    num_workers: int
+    batch_transform: Callable[[Any], Any] | None
 
-    def batches(self, groups: Iterator[BatchGroup]) -> Generator[Any, None, None]:
+    def batches(self, chunks: Iterator[Chunk], key: int, start: int) -> Generator[Any, None, None]:
+        """`start` is the first sample's position in its epoch. With `key`, it seeds the workers."""
         with ExitStack() as stack:
-            steps = stack.enter_context(closing(self._finishing_steps(groups)))
-            batches = (finish() for finish in steps)
-            if self.transform_threads:
-                batches = stack.enter_context(
-                    closing(run_on_threads(steps, self.transform_threads))
-                )
-            yield from batches if self.device is None else devices.to_device(batches, self.device)
+            if self.num_workers and not self.maker.only_reads:
+                tasks = self._prefetched(chunks)
+                arguments = self.num_workers, key, start, self.pin_memory, self.device
+                batches = run_in_processes(self.maker.read_and_finish, tasks, *arguments)
+            else:
+                steps = stack.enter_context(closing(self._finishing_steps(chunks)))
+                batches = run_on_threads(steps, self.transform_threads)
+            stack.enter_context(closing(batches))
+            if self.device is not None:
+                batches = devices.to_device(batches, self.device)
+            yield from map(self.batch_transform, batches) if self.batch_transform else batches
 
-    def _finishing_steps(self, groups: Iterator[BatchGroup]) -> Generator[FinishBatch, None, None]:
-        for dataset, indexes, sizes in groups:
-            spans = list(itertools.pairwise([0, *itertools.accumulate(sizes)]))
-            if has_custom_items(dataset):
-                indexes = list(map(python_index, indexes))
-                for first, end in spans:
-                    yield functools.partial(self._collated, dataset, indexes, first, end)
-                continue
-            with ExitStack() as stack:
-                streams = [
-                    stack.enter_context(closing(self._tensors(dataset, request, sizes)))
-                    for request in dataset._requests(indexes, self.channels_first)
-                ]
-                for first, end in spans:
-                    own = np.array(indexes[first:end], np.int64)
-                    yield functools.partial(self._batch, dataset, own, list(map(next, streams)))
+    def _prefetched(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Yield each batch's samples, for a reader that is not the pipeline, once the daemon has
+        been told of the next batch."""
 
-    def _collated(self, dataset: PatchDataset, indexes: list[int], first: int, end: int) -> Any:
-        items = dataset.__getitems__(indexes[first:end])
-        dataset._prefetch(indexes[end : 2 * end - first])
-        batch = collate(items)
+        def prefetch(batch: Chunk) -> Chunk:
+            items.prefetch(self.maker.dataset, batch)
+            return batch
+
+        return run_ahead(map(prefetch, single_batches(chunks, self.batch_size, self.drop_last)), 1)
+
+    def _finishing_steps(self, chunks: Iterator[Chunk]) -> Generator[FinishBatch, None, None]:
+        if has_custom_items(self.maker.dataset):
+            for batch in self._prefetched(chunks):
+                yield functools.partial(self._pinned, self.maker.read_and_finish, batch)
+            return
+        with closing(self._read(chunks)) as batches:
+            for read in batches:
+                yield functools.partial(self._pinned, self.maker.finish, read)
+
+    def _pinned(self, make: Callable[[Any], Any], source: object) -> Any:
+        batch = make(source)
         return devices.pinned(batch, self.device) if self.pin_memory else batch
 
-    def _tensors(
-        self, dataset: PatchDataset, request: BatchRequest, sizes: list[int]
-    ) -> Generator[tuple[torch.Tensor, PatchErrors], None, None]:
-        dtype = torch.from_numpy(np.empty(0, request.first.dtype)).dtype
-        pins = self.pin_memory and dataset._is_untransformed()
-        # Yield the allocated tensor itself, not a new view of its array: only then does PyTorch
-        # delay reusing pinned memory until GPU copies from it have ended.
-        allocated: collections.deque[torch.Tensor] = collections.deque()
+    def _read(self, chunks: Iterator[Chunk]) -> Generator[items.ReadSamples, None, None]:
+        """Read all outputs of the samples through one pipeline, straight into new tensors."""
+        table, channels_first = self.maker.dataset._table, self.maker.channels_first
+        spec = self.maker.dataset._spec(channels_first)
+        pins = self.pin_memory and self.maker.only_reads
 
-        def allocate(count: int) -> Array:
-            shape = count, *request.shape
+        def requests(group: Chunk) -> tuple[list[BatchRequest], Samples]:
+            samples = table.lookup(group.rows, group.locations)
+            return spec.requests(samples, group.is_dense), samples
+
+        # Batches are the allocated tensors themselves, not new views of their arrays: only then
+        # does PyTorch delay reusing pinned memory until GPU copies from it have ended.
+        def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[torch.Tensor, Array]:
             with devices.as_current(self.device):
-                allocated.append(torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pins))
-            return allocated[-1].numpy()
+                tensor = torch.empty(shape, dtype=_torch_type(dtype), device="cpu", pin_memory=pins)
+            return tensor, tensor.numpy()
 
+        groups = map(requests, whole_batches(chunks, self.batch_size, self.drop_last))
+        threads = max(1, (os.cpu_count() or 1) // ranks_on_machine())
         process = os.getpid()
-        with closing(stream_batches(request, sizes, allocate)) as batches:
-            for batch in batches:
-                yield allocated.popleft(), batch.errors
+        with closing(read_batches(groups, self.batch_size, allocate, threads)) as batches:
+            for samples, part, pixels, errors in batches:
+                yield items.ReadSamples(samples.part(part), pixels, errors, channels_first)
                 # A forked child does not get its own copy of pinned memory.
                 if pins:
                     refuse_fork(process, "pinned memory")
 
-    def _batch(
-        self, dataset: PatchDataset, indexes: Array, parts: list[tuple[torch.Tensor, PatchErrors]]
-    ) -> Any:
-        pixels = [tensor for tensor, _ in parts]
-        if not dataset._is_untransformed():
-            pixels = collate(dataset._transformed(indexes, pixels))
-        columns = pixels + dataset._extra_columns(indexes, [errors for _, errors in parts])
-        if self.pin_memory:
-            columns = devices.pinned(columns, self.device)
-        return columns if len(columns) > 1 else columns[0]
+
+@functools.cache
+def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype

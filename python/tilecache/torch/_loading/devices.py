@@ -1,6 +1,7 @@
 """Copies batches to pinned memory and to a device."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
@@ -53,12 +54,18 @@ def pinned(batch: Any, device: torch.device | None) -> Any:
         return _map_tensors(batch, lambda each: each.pin_memory() if each.is_cpu else each)
 
 
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    """PyTorch caches freed GPU memory by stream, so a new stream for each pass would hoard it."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 def to_device(batches: Iterator[Any], device: torch.device) -> Generator[Any, None, None]:
     """Move batches to `device`. A GPU copy runs on a side stream, one batch ahead of its use."""
     if device.type != "cuda":
         yield from (_map_tensors(batch, lambda each: each.to(device)) for batch in batches)
         return
-    side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    side = _copy_stream(device)
 
     def send(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_cuda:

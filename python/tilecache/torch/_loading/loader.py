@@ -2,31 +2,35 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import BatchSampler, ConcatDataset, Sampler
 
-from ..._common.arguments import check_int
+from ..._common.arguments import bad_value, check_int
+from ..._common.launcher import ranks_on_machine
 from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from ..._reading.batches import check_batch_size
 from ..._reading.slide import Slide
+from ..._sampling.block_order import Shuffle, check_window, default_window
+from ..._sampling.order import BySlideOrder, Chunk, Order, share_length
+from ..._sampling.permutation import derive_key
+from ..._sampling.shard import Shard, own_shard
 from ..._stored import Versioned
 from .._datasets import subsets
+from .._datasets.dataset_base import PatchSource, indexes_of
 from .._datasets.patch_dataset import PatchDataset
-from .._datasets.patch_table import DenseIndex
-from .._datasets.random_patches import RandomPatches
 from .._datasets.transforms import warn_if_channels_last
-from .._shard import UNSHARDED, Shard, own_shard
-from . import batch_reader, block_shuffle, devices, loader_state, ranks, sampler_replay
-from .batch_reader import BatchGroup, BatchReader
-from .by_slide import SlideBatches
+from . import accelerate, devices, loader_state, ranks, sampler_order
+from .agreement import Agreement
+from .batch_reader import BatchMaker, BatchReader, has_custom_items
+from .by_slide import SlideBatches, slide_order
+from .description import describe
 from .loader_state import LoaderState, PassProgress
-from .ranks import ranks_on_machine
+from .sampler_order import SamplerOrder
 from .sharding import Sharding
 from .slide_sampler import SlideSampler
 
@@ -41,6 +45,12 @@ def _wrong_dataset_error(dataset: object) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"PatchLoader takes a PatchDataset or RandomPatches, not {type(dataset).__name__}: {advice}"
     )
+
+
+def _check_count(value: int, name: str) -> int:
+    if check_int(value, name) < 0:
+        raise InvalidArgumentError(f"{name} is negative: {value}")
+    return int(value)
 
 
 class _LoaderSampler(Sampler[int]):
@@ -61,35 +71,39 @@ class _LoaderSampler(Sampler[int]):
         return self._loader._patch_count()
 
     def __iter__(self) -> Iterator[int]:
-        return map(batch_reader.python_index, self._loader._order(self._loader._fresh_state()))
+        state = self._loader._fresh_state()
+        order = self._loader._order(state)
+        chunks = order.chunks(state.epoch_of(self._loader._agreed_shard(order)), 0)
+        return itertools.chain.from_iterable(map(indexes_of, chunks))
 
 
 class PatchLoader(Versioned):
     """A replacement for DataLoader that needs no worker processes.
 
     Native threads read ahead, straight into each batch's tensors. The batches are those that a
-    DataLoader would give, and `batch_size`, `sampler`, `drop_last` and `pin_memory` mean the same.
+    DataLoader would give, and `batch_size`, `sampler`, `drop_last`, `pin_memory` and `collate_fn`
+    mean the same.
 
     - `shuffle`: True for a random order. "blocks" shuffles too, but reads neighbouring patches
       close together in time, so that each chunk is decoded about once. `window` is how much of the
       arena that may use, in bytes or as in "2GiB".
-    - `seed`: with the epoch, determines the order. By default, a shuffling loader draws it from
-      PyTorch's generator. Each pass starts the next epoch, unless `set_epoch` is called.
-    - `shard`: whether each rank of a job reads only an equal share of the patches. By default it
-      does if the loader shuffles and all ranks have the same dataset. Otherwise each rank reads
-      every patch, with a warning.
+    - `seed`: with the epoch, determines the order and the workers' random numbers. By default it is
+      drawn from PyTorch's generator. Each pass starts the next epoch, unless `set_epoch` is called.
+    - `shard`: whether each rank of a job reads only its share of the patches. By default it does if
+      the loader shuffles. The ranks must then have the same dataset.
     - `device`: where the batches' tensors are delivered.
-    - `transform_threads`: the number of threads that run the dataset's transform. With 0, the
-      calling thread runs it.
+    - `num_workers` or `transform_threads`: the number of processes or threads that run the
+      dataset's transform and `collate_fn`. With neither, the calling thread runs them.
+    - `batch_transform`: called with each whole batch once it is on `device`, and returns the batch.
     - `channels_first`: overrides the dataset's setting.
     """
 
     def __init__(
         self,
-        dataset: PatchDataset | RandomPatches,
+        dataset: PatchSource,
         batch_size: int = 64,
         *,
-        shuffle: block_shuffle.Shuffle = False,
+        shuffle: Shuffle = False,
         seed: int | None = None,
         sampler: Iterable[int] | None = None,
         drop_last: bool = False,
@@ -99,75 +113,138 @@ class PatchLoader(Versioned):
         window: int | str | None = None,
         device: devices.Device | None = None,
         transform_threads: int = 0,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        batch_transform: Callable[[Any], Any] | None = None,
     ) -> None:
-        if not isinstance(dataset, PatchDataset | RandomPatches):
+        if not isinstance(dataset, PatchSource):
             raise _wrong_dataset_error(dataset)
-        is_endless = isinstance(dataset, RandomPatches)
-        if is_endless and sampler is not None:
+        self.dataset: Any = dataset
+        self.shuffle = shuffle
+        self._window = check_window(shuffle, window)
+        order = dataset._order(shuffle)
+        if sampler is not None and order.is_endless:
             raise InvalidArgumentError("RandomPatches draws its own patches: leave out the sampler")
         if shuffle and sampler is not None:
             raise InvalidArgumentError("give shuffle or a sampler, not both")
+        self.sampler = _LoaderSampler(self) if shuffle else sampler
+        self.batch_size = check_batch_size(batch_size)
+        self.drop_last = drop_last
+
+        self.transform_threads = _check_count(transform_threads, "transform_threads")
+        self.num_workers = _check_count(num_workers, "num_workers")
+        if self.transform_threads and self.num_workers:
+            raise InvalidArgumentError("give num_workers or transform_threads, not both")
+        for name, function in ("collate_fn", collate_fn), ("batch_transform", batch_transform):
+            if function is not None and not callable(function):
+                raise bad_value(f"{name} must be callable", function)
+        self.collate_fn = collate_fn
+        self.batch_transform = batch_transform
+        self.device = None if device is None else devices.check(device)
         if pin_memory and not torch.cuda.is_available():
             warn("pin_memory has no effect: there is no GPU")
             pin_memory = False
-        self.transform_threads = check_int(transform_threads, "number of transform threads")
-        if self.transform_threads < 0:
-            raise InvalidArgumentError(f"transform_threads is negative: {transform_threads}")
-        self.device = None if device is None else devices.check(device)
-        self.dataset = dataset
-        patches = self._patches
-        self._window = block_shuffle.check_window(None if is_endless else patches, shuffle, window)
-        self.batch_size = check_batch_size(batch_size)
-        self.shuffle = shuffle
-        draws_seed = seed is None and shuffle and not is_endless
-        self.seed = int(torch.randint(2**62, ())) if draws_seed else seed or 0
-        self.sampler = _LoaderSampler(self) if shuffle else sampler
-        self.drop_last = drop_last
         self.pin_memory = pin_memory or (self.device is not None and self.device.type == "cuda")
+        patches = self._patches
         self.channels_first = patches.channels_first if channels_first is None else channels_first
+        if has_custom_items(patches) and self.channels_first != patches.channels_first:
+            raise InvalidArgumentError(
+                f"{type(dataset).__name__} makes its own items: give channels_first to the dataset"
+            )
+        if patches.channels_first and patches._output == "tensor":
+            warn_if_channels_last(patches.transform, self.channels_first)
+
+        self._transform_seed = int(torch.randint(2**62, (), device="cpu") if seed is None else seed)
+        # An endless dataset has a seed of its own, which alone decides its patches by default.
+        self.seed = 0 if seed is None and order.is_endless else self._transform_seed
         self.epoch = 0
-        self._sharding = Sharding(shard)
+        #: The epoch that a state or pickle of an earlier release resumed, which keeps its order.
+        self._old_epoch: int | None = None
         #: The pass that is running, was left early or was loaded. A loaded one has 0 `batches`.
         self._pass: PassProgress | None = None
         #: The number of batches that the caller has fetched in advance, and not yet trained on.
         self._held_batches = 0
         #: The dataset's checksum, computed on first use.
         self._checksum: int | None = None
-        if batch_reader.has_custom_items(patches) and self.channels_first != patches.channels_first:
-            raise InvalidArgumentError(
-                f"{type(dataset).__name__} makes its own items: give channels_first to the dataset"
-            )
-        if is_endless and type(dataset).__iter__ is not RandomPatches.__iter__:  # type: ignore[union-attr]
-            raise InvalidArgumentError(
-                f"{type(dataset).__name__} makes its own items: use a transform, or a DataLoader"
-            )
-        if patches.channels_first and patches._output == "tensor":
-            warn_if_channels_last(patches.transform, self.channels_first)
+        self._sharding = Sharding(shard)
+        if shard:
+            # One rank can then look at a batch while the others are busy elsewhere.
+            self._announce(self._order())
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # Accelerate's `prepare` promises to shard a loader. It returns this one as it is, and only
+        # asks for its class.
+        if accelerate.is_preparing() and not self._order().is_per_rank:
+            self._sharding.request_by_default()
+        return type(self)
 
     @property
     def _patches(self) -> PatchDataset:
-        """The dataset or, for `RandomPatches`, its `PatchDataset` of sample patches."""
-        return self.dataset._pairs if isinstance(self.dataset, RandomPatches) else self.dataset
+        return self.dataset._patches  # type: ignore[no-any-return]
 
     @property
     def window(self) -> int | None:
         """The window of `shuffle="blocks"` in bytes of the arena, or None for another order."""
         if self.shuffle != "blocks" or self._window is not None:
             return self._window
-        return block_shuffle.default_window(self._patches, ranks_on_machine())
+        return default_window(self._patches._table, self._patches._spec(True), ranks_on_machine())
 
     @property
     def batch_sampler(self) -> BatchSampler:
         """A sampler through which Lightning sets the loader's epoch, whatever `sampler` is."""
         return BatchSampler(_LoaderSampler(self), self.batch_size, bool(self.drop_last))
 
+    def _user_sampler(self) -> Iterable[int] | None:
+        is_own = isinstance(self.sampler, _LoaderSampler) and self.sampler._loader is self
+        return None if is_own else self.sampler
+
+    # The order, and this rank's share of it
+
+    def _order(self, state: LoaderState | None = None) -> Order:
+        """The order for the pass of `state`. Without one, the order only describes itself."""
+        sampler = self._user_sampler()
+        order = (
+            self.dataset._order(self.shuffle) if sampler is None else SamplerOrder(sampler, state)
+        )
+        return order if state is None else state.adapt(order)
+
+    def _announce(self, order: Order) -> Agreement | None:
+        patches, name = self._patches, order.name
+        return self._sharding.announce(order, lambda: describe(patches, name))
+
+    def _shard(self, order: Order) -> Shard:
+        if order.is_per_rank and not order.is_endless and self._sharding.is_requested:
+            raise InvalidArgumentError("the sampler shards already: leave out shard=True")
+        return self._sharding.shard(order)
+
+    def _agreed_shard(self, order: Order) -> Shard:
+        """This rank's shard, once all ranks are known to have the same patches."""
+        if agreement := self._announce(order):
+            agreement.wait()
+        return self._shard(order)
+
+    def _patch_count(self) -> int:
+        order = self._order()
+        if order.is_endless:
+            raise TypeError("RandomPatches is endless: count the steps, as with itertools.islice")
+        self._announce(order)
+        if (count := share_length(order, self._shard(order))) is None:
+            raise TypeError("the loader's sampler has no length")
+        return count
+
+    def __len__(self) -> int:
+        full, rest = divmod(self._patch_count(), self.batch_size)
+        return full + (rest > 0 and not self.drop_last)
+
+    # The position
+
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch of the next pass, and pass it on to a sampler that has `set_epoch`."""
         self.epoch = epoch
         if self._pass and not (self._pass.is_open and self._pass.state.epoch == epoch):
             self._pass = None
-        if set_epoch := getattr(self._user_sampler(), "set_epoch", None):
-            set_epoch(epoch)
+        sampler_order.set_epoch(self._user_sampler(), epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's position, as JSON-compatible data for `load_state_dict`."""
@@ -177,8 +254,8 @@ class PatchLoader(Versioned):
             state = dataclasses.replace(self._pass.state)
             state.patches -= min(self._held_batches, self._pass.batches) * self.batch_size
         if not state.is_within_pass:
-            state.generator = sampler_replay.generator_state(self._user_sampler())
-        state.of_ranks = ranks.published(self._ranks_topic(state))
+            state.generator = sampler_order.generator_state(self._user_sampler())
+        state.of_ranks = ranks.published(state.topic)
         return state.as_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -187,126 +264,86 @@ class PatchLoader(Versioned):
         The loader needs the same patches and kind of order as the one that was saved. If
         `set_epoch` then selects another epoch, that epoch starts from its beginning.
         """
-        is_sharded = self._sharding.may_shard and not isinstance(self.dataset, RandomPatches)
-        loaded = loader_state.load(state, self._fresh_state(), is_sharded)
-        self.seed = loaded.seed
+        order = self._order()
+        is_sharded = self._sharding.may_shard and not order.is_endless
+        loaded = loader_state.load(state, self._fresh_state(), self.dataset, order, is_sharded)
+        self.seed, self._transform_seed = loaded.seed, loaded.transform_seed
         self.epoch = loaded.epoch + loaded.is_finished
-        sampler_replay.restore(self._user_sampler(), loaded)
+        self._old_epoch = loaded.old_epoch
+        sampler_order.restore(self._user_sampler(), loaded)
         self._pass = PassProgress(loaded) if loaded.patches else None
 
     def _fresh_state(self) -> LoaderState:
         """The state at the start of the next pass."""
         sampler = self._user_sampler()
-        order = f"shuffle={self.shuffle if self.shuffle == 'blocks' else bool(self.shuffle)!r}"
-        seeds = []
-        if isinstance(self.dataset, RandomPatches):
-            order = "random blocks" if self.shuffle == "blocks" else "random patches"
-            seeds = [self.dataset.seed]
         if self._checksum is None:
-            self._checksum = loader_state.checksum(self._patches, *seeds)
+            self._checksum = self.dataset._checksum()
         return LoaderState(
-            order if sampler is None else "a sampler",
+            self._order().name,
             self._checksum,
             int(self.epoch),
             int(self.seed),
             sampler.window if isinstance(sampler, SlideSampler) else self.window,
             *own_shard(),
-            sampler_epoch=sampler_replay.epoch_of(sampler),
+            sampler_epoch=sampler_order.epoch_of(sampler),
+            transform_seed=self._transform_seed,
+            old_epoch=self._old_epoch,
         )
 
-    @staticmethod
-    def _ranks_topic(state: LoaderState) -> str:
-        return f"{state.dataset}/{state.order}"
-
-    def _begin_pass(self, order: str | None = None) -> PassProgress:
+    @contextmanager
+    def _running_pass(self, order: str | None = None) -> Iterator[PassProgress]:
         """Resume the loaded pass if its epoch is the next one, or else start a new pass."""
         state = self._fresh_state()
         state.order = order or state.order
         if self._pass and self._pass.is_open and not self._pass.batches:
-            loaded = self._pass.state
-            if (loaded.epoch, loaded.sampler_epoch) == (state.epoch, state.sampler_epoch):
-                if loaded.order != state.order and loaded.is_within_pass:
-                    raise InvalidArgumentError(
-                        f"the state is from a pass with {loaded.order}, not {state.order}"
-                    )
-                state = dataclasses.replace(loaded)
-        ranks.publish(self._ranks_topic(state), [state.seed, state.window])
-        self._pass = PassProgress(state)
+            state = self._pass.state.resumed_as(state)
+        ranks.publish(state.topic, [state.seed, state.window, state.transform_seed])
+        self._pass = progress = PassProgress(state)
         self.epoch += 1
-        return self._pass
-
-    def _end_pass(self, progress: PassProgress, is_complete: bool) -> None:
-        progress.is_open = False
-        if is_complete and self._pass is progress:
+        try:
+            yield progress
+        finally:
+            progress.is_open = False
+            if self._pass is progress and self.epoch == state.epoch + 1:
+                sampler_order.advance(self._user_sampler(), state)
+        if self._pass is progress:
             self._pass = None
 
-    def _user_sampler(self) -> Iterable[int] | None:
-        is_own = isinstance(self.sampler, _LoaderSampler) and self.sampler._loader is self
-        return None if is_own else self.sampler
+    # Batches
 
-    def _shard(self) -> Shard:
-        if isinstance(self.dataset, RandomPatches):
-            raise TypeError("RandomPatches is endless: count the steps, as with itertools.islice")
-        return self._sharding.shard(self.dataset, self._user_sampler(), bool(self.shuffle))
-
-    def _patch_count(self) -> int:
-        sampler: Any = self._user_sampler()
-        return self._shard().length(len(self._patches if sampler is None else sampler))
-
-    def _order(self, state: LoaderState) -> Iterable[int]:
-        shard = self._shard()
-        dataset = self._patches
-        sampler = self._user_sampler()
-        if not self.shuffle:
-            order = range(len(dataset)) if sampler is None else sampler_replay.order(sampler, state)
-            return order if shard == UNSHARDED else shard.share(np.fromiter(order, np.int64))
-        own = np.arange(len(dataset))
-        # Shares use a fixed seed. Ranks may differ in their seed and their epoch, and neither may
-        # make their shares overlap.
-        if state.window is not None:
-            if shard != UNSHARDED:
-                own = block_shuffle.share(dataset, own, [0], shard.rank, shard.length(len(own)))
-            return block_shuffle.shuffled(dataset, own, [state.seed, state.epoch], state.window)
-        if shard != UNSHARDED:
-            own = shard.share(np.random.default_rng(0).permutation(own))
-        return np.random.default_rng([state.seed % 2**64, state.epoch]).permutation(own)
-
-    def __len__(self) -> int:
-        full, rest = divmod(self._patch_count(), self.batch_size)
-        return full + (rest > 0 and not self.drop_last)
-
-    def _batch_groups(self, progress: PassProgress) -> Iterator[BatchGroup]:
-        state = progress.state
-        size = self.batch_size
-        if isinstance(self.dataset, RandomPatches):
-            kind = int if state.window is None else DenseIndex
-            drawn = self.dataset._draw(state.epoch, size, state.seed, state.patches, state.window)
-            for part in drawn:
-                yield from batch_reader.batch_groups(part, map(kind, range(len(part))), size)
-        elif not state.is_finished:
-            # A sampler may have no length.
-            with suppress(TypeError):
-                progress.length = self._patch_count() - (size - 1 if self.drop_last else 0)
-            order = itertools.islice(self._order(state), state.patches, None)
-            yield from batch_reader.batch_groups(self.dataset, order, size, self.drop_last)
-
-    def _reader(self) -> BatchReader:
-        device = devices.with_index(self.device)
-        return BatchReader(self.channels_first, self.pin_memory, device, self.transform_threads)
+    def _batches(
+        self, chunks: Iterator[Chunk], state: LoaderState, start: int
+    ) -> Generator[Any, None, None]:
+        reader = BatchReader(
+            BatchMaker(self._patches, self.channels_first, self.collate_fn),
+            self.batch_size,
+            bool(self.drop_last),
+            self.pin_memory,
+            devices.with_index(self.device),
+            self.transform_threads,
+            self.num_workers,
+            self.batch_transform,
+        )
+        return reader.batches(
+            chunks, derive_key(state.transform_seed, state.epoch, state.rank), start
+        )
 
     def __iter__(self) -> Iterator[Any]:
         # This must be a generator: a resuming Lightning calls `iter` before it sets the epoch.
-        progress = self._begin_pass()
-        is_complete = False
-        try:
-            with closing(self._reader().batches(self._batch_groups(progress))) as batches:
+        shard = self._agreed_shard(self._order())
+        with self._running_pass() as progress:
+            state = progress.state
+            if state.is_finished:
+                return
+            order = self._order(state)
+            if (length := share_length(order, shard)) is not None:
+                progress.length = length - (self.batch_size - 1 if self.drop_last else 0)
+            chunks = state.remaining_chunks(order, shard)
+            with closing(self._batches(chunks, state, state.patches)) as batches:
                 for batch in batches:
                     progress.count(self.batch_size)
                     self._pass = progress
                     yield batch
-            is_complete = True
-        finally:
-            self._end_pass(progress, is_complete)
 
     def by_slide(self) -> Iterator[tuple[Slide, Iterator[Any]]]:
         """Yield each slide that has patches, with an iterator over the batches of those patches.
@@ -314,27 +351,27 @@ class PatchLoader(Versioned):
         Reading runs ahead into the next slide, and the caller may skip batches or whole slides.
         With `shard=True`, each rank gets whole slides.
         """
-        dataset = self.dataset
-        if isinstance(dataset, RandomPatches) or len(dataset) != len(dataset.locations):
+        if self._order().is_endless or self._patches._has_own_indexes:
             raise InvalidArgumentError("by_slide needs a PatchDataset with one item per patch")
         if self.sampler is not None or self.drop_last:
             raise InvalidArgumentError(
                 "by_slide gives all patches in order: leave out shuffle, sampler and drop_last. "
                 "For some of them, use the dataset's subset(indexes)"
             )
-        return self._by_slide(dataset)
+        return self._by_slide()
 
-    def _by_slide(self, dataset: PatchDataset) -> Iterator[tuple[Slide, Iterator[Any]]]:
-        progress = self._begin_pass(loader_state.BY_SLIDE)
-        is_complete = False
-        try:
-            parts = SlideBatches(dataset, self._shard(), self.batch_size, self._reader())
+    def _by_slide(self) -> Iterator[tuple[Slide, Iterator[Any]]]:
+        shard = self._agreed_shard(self._order())
+        order = slide_order(self._patches, shard)
+        with self._running_pass(BySlideOrder.name) as progress:
+            state = progress.state
+            progress.length = order.count
+            parts = SlideBatches(
+                lambda start: self._batches(
+                    order.chunks(state.epoch_of(shard), start), state, start
+                ),
+                self.batch_size,
+                lambda reached: progress.count(reached - state.patches),
+            )
             with closing(parts):
-                progress.length = len(parts.order)
-                yield from parts.slides(
-                    progress.state.patches,
-                    lambda reached: progress.count(reached - progress.state.patches),
-                )
-            is_complete = True
-        finally:
-            self._end_pass(progress, is_complete)
+                yield from parts.slides(self._patches.slides, order, state.patches)

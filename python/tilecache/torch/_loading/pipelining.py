@@ -4,12 +4,12 @@ import collections
 import ctypes
 import os
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
 
 from ..._errors import InvalidArgumentError
+from ..._native.threads import thread_pool
 
 T = TypeVar("T")
 
@@ -46,14 +46,16 @@ def _use_one_core() -> None:
 
 
 def run_on_threads(tasks: Iterator[Callable[[], T]], threads: int) -> Generator[T, None, None]:
-    """Run the tasks on a thread pool, and yield their results in order."""
+    """Run the tasks on a thread pool, or with no `threads` on this thread. Yield results in order.
+
+    Closing the generator stops the tasks at their next sample, and waits for that.
+    """
+    if not threads:
+        yield from (task() for task in tasks)
+        return
     process = os.getpid()
-    pool = ThreadPoolExecutor(threads, "tilecache-transform", _use_one_core)
-    try:
+    with thread_pool(threads, "tilecache-transform", _use_one_core, waits=True) as pool:
         for future in run_ahead(map(pool.submit, tasks), threads):
             yield future.result()
             # A forked child has none of the pool's threads, so their tasks would never finish.
             refuse_fork(process, "transform_threads")
-    finally:
-        if os.getpid() == process:
-            pool.shutdown(wait=False, cancel_futures=True)

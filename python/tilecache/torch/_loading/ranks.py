@@ -1,79 +1,65 @@
-"""Exchanges data between the ranks of a job, through their process group's store."""
+"""Exchanges data between the ranks of a job, through their process group's store.
 
-import hashlib
+The store often lives in rank 0's process. A rank that outlives it goes on without the store.
+"""
+
+import contextlib
 import json
-import os
-import time
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+import torch.distributed as distributed
 
 from ..._common.launcher import has_process_group
-from .._datasets.patch_dataset import PatchDataset
-from .._shard import own_shard
+from ..._sampling.shard import own_shard
 
-#: How long a rank waits for the others to report their datasets.
-WAIT_SECONDS = 60.0
-_POLL_SECONDS = 0.02
-_MAX_LIKELY_GPUS = 8
+# The groups whose store has stopped answering. PyTorch logs every failed call at length.
+_lost: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-def ranks_on_machine() -> int:
-    """LOCAL_WORLD_SIZE if the launcher sets it, or else an upper estimate."""
-    ranks = own_shard().ranks
-    local = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, min(ranks, int(local) if local.isdecimal() else _MAX_LIKELY_GPUS))
+class StoreLostError(Exception):
+    """The process that held the store has exited."""
 
 
-def _digest(dataset: PatchDataset) -> str:
-    digest = hashlib.sha256(ascii([len(dataset), *(each.path for each in dataset.slides)]).encode())
-    digest.update(np.ascontiguousarray(dataset.slide_index).data)
-    digest.update(np.ascontiguousarray(dataset.locations).data)
-    return digest.hexdigest()
-
-
-def _store() -> Any:
+@contextlib.contextmanager
+def group_store() -> Iterator[Any]:
+    """The default process group's store. A call that fails raises `StoreLostError`."""
     # A build of PyTorch without distributed support has neither of these names.
     from torch._C._distributed_c10d import PrefixStore
     from torch.distributed.distributed_c10d import _get_default_store
 
-    return PrefixStore("tilecache", _get_default_store())
+    if distributed.group.WORLD in _lost:
+        raise StoreLostError
+    try:
+        yield PrefixStore("tilecache", _get_default_store())
+    except RuntimeError as error:
+        _lost.add(distributed.group.WORLD)
+        raise StoreLostError from error
+
+
+def group_timeout() -> float:
+    """The `timeout` of `init_process_group`, in seconds."""
+    group: Any = distributed.group.WORLD
+    try:
+        return float(group._get_backend(group._device_types[0]).options._timeout.total_seconds())
+    except (AttributeError, IndexError, RuntimeError):
+        # The store has the same timeout, unless the user made the store.
+        with group_store() as store:
+            return float(store.timeout.total_seconds())
 
 
 def publish(topic: str, value: object) -> None:
     """Store a JSON value for the other ranks, if there is a process group."""
     if has_process_group():
-        _store().set(f"told/{topic}/{own_shard().rank}", json.dumps(value))
+        with contextlib.suppress(StoreLostError), group_store() as store:
+            store.set(f"told/{topic}/{own_shard().rank}", json.dumps(value))
 
 
 def published(topic: str) -> list[Any]:
     """Each rank's published value, or None if it has published none yet. Does not wait."""
-    if not has_process_group():
-        return []
-    store = _store()
-    keys = [f"told/{topic}/{rank}" for rank in range(own_shard().ranks)]
-    return [json.loads(store.get(key)) if store.check([key]) else None for key in keys]
-
-
-def all_ranks_have(dataset: PatchDataset) -> bool:
-    """Whether every rank has the same patches. All ranks with this dataset get the same result.
-
-    A collective call would hang if only some ranks made it, so this uses the group's store.
-    """
-    own, ranks = own_shard()
-    store = _store()
-    digest = _digest(dataset)
-    store.set(f"has/{digest}/{own}", "")
-    turn = store.add(f"turns/{own}", 1)
-    store.add(f"came/{turn}", 1)
-    holders = [f"has/{digest}/{rank}" for rank in range(ranks)]
-    deadline = time.monotonic() + WAIT_SECONDS
-    while not (
-        store.check(holders)
-        or store.check([f"verdict/{digest}"])
-        or store.add(f"came/{turn}", 0) == ranks
-        or time.monotonic() > deadline
-    ):
-        time.sleep(_POLL_SECONDS)
-    verdict = "all" if store.check(holders) else "some"
-    return bool(store.compare_set(f"verdict/{digest}", "", verdict) == b"all")
+    if has_process_group():
+        with contextlib.suppress(StoreLostError), group_store() as store:
+            keys = [f"told/{topic}/{rank}" for rank in range(own_shard().ranks)]
+            return [json.loads(store.get(key)) if store.check([key]) else None for key in keys]
+    return []

@@ -1,8 +1,8 @@
 """The versions of what Python stores, and all that is known of the earlier formats.
 
 Three things outlive a release: pickles, `PatchLoader` states and prepared volumes. Saved image
-handles are migrated by the library. No other module knows of an earlier format, and this one
-imports an adapter only when a pickle names it.
+handles are migrated by the library. `orders` has the orders of earlier releases. No other package
+knows of an earlier format, and this one imports an adapter only when a pickle names it.
 """
 
 import contextlib
@@ -17,15 +17,19 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, SupportsIndex
 
-from ._common.urls import redact_keys
-from ._common.warn import warn
-from ._errors import InvalidArgumentError
+import numpy as np
+
+from .._common.urls import redact_keys
+from .._common.warn import warn
+from .._errors import InvalidArgumentError
 
 #: Raise this when a pickled class gains, loses or changes an attribute, and add to `_MIGRATIONS`.
 #: Pickles that record no version have version 0.
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2
 #: The version of what `PatchLoader.state_dict` returns.
-LOADER_STATE_VERSION = 1
+LOADER_STATE_VERSION = 2
+#: The version of the state that an iterator over `RandomPatches` gives to torchdata.
+ITERATOR_STATE_VERSION = 1
 #: Raise this when the same arguments give a dataset other patch locations than before.
 PLACEMENT_VERSION = 2
 #: The layout of prepared volumes. Each layout has its own folder.
@@ -74,7 +78,7 @@ _MOVED = {
     "_url": {"Url": "_common.urls.Url"},
     "_volume": {"Volume": "_reading.volume.Volume"},
     "torch._dataset": {
-        "InBlocks": "torch._datasets.patch_table.DenseIndex",
+        "InBlocks": "torch._datasets.dataset_base.DenseIndex",
         "PatchDataset": "torch._datasets.patch_dataset.PatchDataset",
     },
     "torch._loader": {
@@ -82,10 +86,10 @@ _MOVED = {
         "_Shuffle": "torch._loading.loader._LoaderSampler",
     },
     "torch._random": {"RandomPatches": "torch._datasets.random_patches.RandomPatches"},
-    "torch._ranks": {"Place": "torch._shard.Shard"},
+    "torch._ranks": {"Place": "_sampling.shard.Shard"},
     "torch._sampler": {
         "SlideSampler": "torch._loading.slide_sampler.SlideSampler",
-        "_Share": "torch._loading.slide_sampler._RankShare",
+        "_Share": "_sampling.machine_order.MachineShare",
     },
     "torch._sharding": {"Sharding": "torch._loading.sharding.Sharding"},
     "torch._state": {
@@ -233,7 +237,7 @@ def _loader_from_0(loader: Any) -> None:
 class _FixedShare:
     """A `SlideSampler._shares` that has the same share for every rank that loads the pickle."""
 
-    def __init__(self, share: object) -> None:
+    def __init__(self, share: Any) -> None:
         self._share = share
 
     def __contains__(self, key: object) -> bool:
@@ -249,11 +253,52 @@ def _sampler_from_0(sampler: Any) -> None:
         # The earliest samplers kept only their share. They had no dataset to compute another from.
         names = "_patches", "_place", "_ranks", "_length"
         patches, rank, ranks, length = map(vars(sampler).pop, names)
-        shard = _resolve("torch._shard.Shard")(rank, ranks)
-        share = _resolve("torch._loading.slide_sampler._RankShare")(patches, shard, length)
+        shard = _resolve("_sampling.shard.Shard")(rank, ranks)
+        share = _resolve("_sampling.machine_order.MachineShare")(patches, shard, length)
         _add_missing(sampler, dataset=None, drop_last=False, _shares=_FixedShare(share))
         _add_missing(sampler, _given_rank=rank, _machines=[None] * ranks)
-        sampler._own_share()
+        _add_missing(sampler, rank=rank, num_replicas=ranks)
+
+
+def _dataset_from_1(dataset: Any) -> None:
+    """Move the arrays with a value for each patch into a table."""
+    if "locations" not in vars(dataset):
+        return
+    names = "slide_index", "locations", "_level", "_mpp", "labels"
+    arrays = [vars(dataset).pop(name) for name in names]
+    # The transforms of a sum of datasets, which its copies share, had each patch's index into them.
+    is_sum = isinstance(
+        dataset.transform, _resolve("torch._datasets.transforms.PerPatchTransforms")
+    )
+    arrays.append(dataset.transform.which if is_sum else None)
+    to_column = functools.partial(_resolve("_sampling.columns.Column").of, count=len(arrays[0]))
+    columns = [None if values is None else to_column(np.asarray(values)) for values in arrays]
+    dataset._table = _resolve("_sampling.table.PatchTable")(*columns)
+
+
+def _random_patches_from_1(dataset: Any) -> None:
+    pack = _resolve("_reading.tissue_mask.PackedTissue").of
+    dataset._tissue = {slide: tissue and pack(tissue) for slide, tissue in dataset._tissue.items()}
+    dataset._has_old_order = True
+
+
+def _loader_from_1(loader: Any) -> None:
+    _add_missing(loader, num_workers=0, collate_fn=None, batch_transform=None)
+    _add_missing(loader, _transform_seed=loader.seed, _old_epoch=loader.epoch)
+    loader._checksum = None
+    loader._sharding = type(loader._sharding)(loader._sharding._wanted)
+    if loader._pass is not None:
+        state = loader._pass.state
+        vars(state).update(migrate_loader_state({"version": 1, **vars(state)}))
+
+
+def _sampler_from_1(sampler: Any) -> None:
+    sampler._has_old_order = True
+    if isinstance(fixed := sampler._shares, _FixedShare):
+        rows = _resolve("_sampling.columns.RowRanges").of(fixed._share.rows)
+        sampler._shares = _FixedShare(fixed._share._replace(rows=rows))
+    else:
+        sampler._shares = {}
 
 
 # For each version, the functions that take an instance of a class to the next version. Version 0
@@ -267,6 +312,12 @@ _MIGRATIONS: dict[int, dict[str, Callable[[Any], None]]] = {
         "torch._loading.slide_sampler.SlideSampler": _sampler_from_0,
         "torchio._subject.CachedSubject": functools.partial(_add_missing, _entry=None),
     },
+    1: {
+        "torch._datasets.patch_dataset.PatchDataset": _dataset_from_1,
+        "torch._datasets.random_patches.RandomPatches": _random_patches_from_1,
+        "torch._loading.loader.PatchLoader": _loader_from_1,
+        "torch._loading.slide_sampler.SlideSampler": _sampler_from_1,
+    },
 }
 
 
@@ -275,22 +326,35 @@ _MIGRATIONS: dict[int, dict[str, Callable[[Any], None]]] = {
 
 def migrate_loader_state(saved: Mapping[str, Any]) -> dict[str, Any]:
     """Return what `PatchLoader.state_dict` gave in any release, with today's fields."""
-    if saved["version"] != LOADER_STATE_VERSION:
+    if saved["version"] == LOADER_STATE_VERSION:
+        return dict(saved)
+    if saved["version"] != 1:
         raise InvalidArgumentError(
-            f"the state has version {saved['version']!r}, and this release reads "
+            f"the state has version {saved['version']!r}, and this release reads up to "
             f"{LOADER_STATE_VERSION}: upgrade tilecache"
         )
-    return {"placement": 1, **saved}
+    state = {"placement": 1, "transform_seed": saved.get("seed"), **saved}
+    # A damaged state stays damaged, for its reader to report.
+    with contextlib.suppress(KeyError, TypeError):
+        state["old_epoch"] = saved["epoch"] + saved["is_finished"]
+        state["of_ranks"] = [own and [*own, own[0]] for own in saved["of_ranks"]]
+    return state
 
 
-def restart_if_placed_differently(state: Any, checksum: int) -> None:
-    """Restart a state's epoch if an upgrade may be why its dataset now has another `checksum`."""
-    if state.placement < PLACEMENT_VERSION:
+def update_checksum(state: Any, dataset: Any, checksum: int) -> None:
+    """Handle an old state in mid-pass whose checksum is not the dataset's present `checksum`.
+
+    Version 1 summed every location of a large grid. If that sum differs too, an upgrade may have
+    moved the patches, and the epoch starts again.
+    """
+    if state.old_epoch is not None and state.dataset == dataset._checksum(lists_grids=True):
+        state.dataset = checksum
+    elif state.placement < PLACEMENT_VERSION:
         warn(
             "the state is from a pass over other patches, which this release may place "
             f"differently: epoch {state.epoch} starts again"
         )
-        state.patches, state.dataset, state.indexes = 0, checksum, None
+        state.patches, state.dataset, state.indexes, state.old_epoch = 0, checksum, None, None
 
 
 # Prepared volumes

@@ -1,0 +1,176 @@
+//! The sample pipeline
+//!
+//! A pipeline is like an iterator over batches, for a stream of any length and for samples with
+//! several outputs, such as a patch and its mask. Repeat these steps:
+//!
+//! 1. While tilecache_pipeline_has_room() gives true, call tilecache_pipeline_push(). After the last
+//!    batch, call tilecache_pipeline_finish().
+//! 2. Call tilecache_pipeline_lend() until tilecache_pipeline_get_wanted() gives zero.
+//! 3. Call tilecache_pipeline_take_back().
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ptr::slice_from_raw_parts_mut;
+
+use tilecache_client::{Pipeline, Result, SampleSpec};
+
+use crate::arguments::{array, required, set_output};
+use crate::batch::{
+    check_statuses, parse_patch, parse_read_options, tilecache_patch, tilecache_read_options,
+};
+use crate::cache::{client, tilecache_cache};
+use crate::error::{catch_errors, tilecache_status, write_statuses};
+use crate::option::tilecache_option;
+
+/// A pipeline, for one thread at a time. Release it with tilecache_pipeline_close().
+pub struct tilecache_pipeline {
+    pipeline: Pipeline,
+    outputs: usize,
+    fill_errors: bool,
+}
+
+/// How one output of each sample is read.
+#[repr(C)]
+pub struct tilecache_output {
+    /// The size and layout of the output's patches. A third side of 0 counts as 1.
+    pub options: tilecache_read_options,
+    /// The named options of tilecache_batch_read_with().
+    pub more: *const tilecache_option,
+    /// The number of options in `more`.
+    pub more_count: usize,
+}
+
+/// Memory for one output of one batch.
+#[repr(C)]
+pub struct tilecache_buffer {
+    /// The first byte.
+    pub data: *mut c_void,
+    /// The number of bytes.
+    pub size: usize,
+}
+
+/// Creates an empty pipeline whose samples have `output_count` outputs. It uses a thread for each
+/// CPU, from 2 to 16. If `max_threads` is not zero, it lowers that number. A cache from
+/// tilecache_cache_start() must stay open while the pipeline is used.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_pipeline_start(
+    cache: Option<&tilecache_cache>,
+    outputs: *const tilecache_output,
+    output_count: usize,
+    max_threads: usize,
+    out: Option<&mut MaybeUninit<Box<tilecache_pipeline>>>,
+) -> tilecache_status {
+    // SAFETY: tilecache.h requires each array to have its stated length.
+    catch_errors(|| unsafe {
+        let parse = |raw: &tilecache_output| {
+            let mut options = parse_read_options(None, &raw.options, raw.more, raw.more_count)?;
+            options.size[2] = options.size[2].max(1);
+            Ok(options)
+        };
+        let outputs = array(outputs, output_count, "array of outputs")?.iter().map(parse);
+        let spec = SampleSpec::new(outputs.collect::<Result<_>>()?);
+        let fill_errors = spec.outputs.iter().any(|options| options.fill_errors);
+        let pipeline = client(cache)?.pipeline(spec, Some(max_threads).filter(|&it| it > 0))?;
+        set_output(
+            out,
+            Box::new(tilecache_pipeline { pipeline, outputs: output_count, fill_errors }),
+        )
+    })
+}
+
+/// Sets `out` to whether another batch would let the pipeline read further ahead.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_pipeline_has_room(
+    pipeline: Option<&tilecache_pipeline>,
+    out: Option<&mut MaybeUninit<bool>>,
+) -> tilecache_status {
+    catch_errors(|| set_output(out, required(pipeline, "pipeline")?.pipeline.has_room()))
+}
+
+/// Queues a batch of `count` samples, and returns without waiting. `patches` holds a patch for each
+/// output of the first sample, then those of the second, and so on. They are copied. `in_blocks`
+/// sets the option "in_blocks" for this batch.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_pipeline_push(
+    pipeline: Option<&mut tilecache_pipeline>,
+    patches: *const tilecache_patch,
+    count: usize,
+    in_blocks: bool,
+) -> tilecache_status {
+    // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
+    catch_errors(|| unsafe {
+        let tilecache_pipeline { pipeline, outputs, .. } = required(pipeline, "pipeline")?;
+        let patches = array(patches, count.saturating_mul(*outputs), "array of patches")?;
+        let column = |output| {
+            patches.iter().skip(output).step_by(*outputs).map(|raw| parse_patch(raw)).collect()
+        };
+        pipeline.push((0..*outputs).map(column).collect::<Result<_>>()?, in_blocks)
+    })
+}
+
+/// Ends the stream. The pipeline's threads exit when they have written the queued batches.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_pipeline_finish(
+    pipeline: Option<&mut tilecache_pipeline>,
+) -> tilecache_status {
+    catch_errors(|| required(pipeline, "pipeline").map(|own| own.pipeline.finish()))
+}
+
+/// Gets the number of samples that the next lent buffers must hold. The number is zero if the
+/// pipeline has enough buffers for now, or if every queued batch has them.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_pipeline_get_wanted(
+    pipeline: Option<&tilecache_pipeline>,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> tilecache_status {
+    catch_errors(|| set_output(count, required(pipeline, "pipeline")?.pipeline.wanted_len()))
+}
+
+/// Lends the pipeline one buffer for each output of the first batch that has none. The buffers must
+/// not overlap, and the rules of tilecache_batches_lend() apply to them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_pipeline_lend(
+    pipeline: Option<&mut tilecache_pipeline>,
+    buffers: *const tilecache_buffer,
+    buffer_count: usize,
+) -> tilecache_status {
+    // SAFETY: tilecache.h requires the stated lengths, and forbids using a buffer while it is lent.
+    catch_errors(|| unsafe {
+        let parse = |&tilecache_buffer { data, size }| {
+            required(
+                (!data.is_null()).then(|| slice_from_raw_parts_mut(data.cast(), size)),
+                "buffer",
+            )
+        };
+        let buffers = array(buffers, buffer_count, "array of buffers")?.iter().map(parse);
+        required(pipeline, "pipeline")?.pipeline.lend(&buffers.collect::<Result<Vec<_>>>()?)
+    })
+}
+
+/// Waits until the oldest batch is written, and ends the loan of its buffers. `count` receives its
+/// number of samples, or zero if no batch is queued. `statuses` is NULL, or receives a status for
+/// each sample: that of its first output to fail. After a failure, the buffers stay lent, and the
+/// next call tries the same batch again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_pipeline_take_back(
+    pipeline: Option<&mut tilecache_pipeline>,
+    statuses: *mut tilecache_status,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        let tilecache_pipeline { pipeline, fill_errors, .. } = required(pipeline, "pipeline")?;
+        let count = required(count, "count pointer")?;
+        check_statuses(*fill_errors, statuses)?;
+        let next = pipeline.next_len();
+        let failures = pipeline.take_back()?.unwrap_or_default();
+        // SAFETY: tilecache.h requires `statuses` to be NULL or to have room for the batch.
+        unsafe { write_statuses(&failures, statuses, next) };
+        set_output(Some(count), next)
+    })
+}
+
+/// Closes a pipeline. Cancels its prefetching, and waits until no thread writes to a lent buffer.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_pipeline_close(pipeline: Option<Box<tilecache_pipeline>>) {
+    drop(pipeline);
+}
