@@ -1,9 +1,11 @@
 """Start-up on a large cohort: a rank's memory, and the wait for each order's first batch."""
 
 import argparse
+import contextlib
 import json
 import os
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,8 +15,6 @@ import job
 import numpy as np
 import slides
 from readers import BATCH, SIZE
-
-import tilecache
 
 #: The distinct files behind the cohort. Its slides are hard links to them.
 FILES = 100
@@ -42,8 +42,21 @@ def tissue_mask(seed: int, share: float) -> Any:
     return field > np.quantile(field, 1 - share)
 
 
-def own_mib(field: str) -> float:
-    return job.mib_of(os.getpid(), "status", field)
+@contextlib.contextmanager
+def sampled_memory() -> Iterator[list[float]]:
+    """Sample this process's own memory in MiB, which leaves out the arena and mapped libraries."""
+    samples, done = [], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            samples.append(job.mib_of(os.getpid(), "status", "RssAnon"))
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        watcher.join()
 
 
 def first_batch_seconds(batches: Callable[[], Iterator[Any]]) -> float:
@@ -78,8 +91,7 @@ def measure(folder: str, ranks: int, is_endless: bool) -> None:
     from tilecache.torch import PatchDataset, PatchLoader, RandomPatches, SlideSampler
 
     os.environ |= {"RANK": "0", "WORLD_SIZE": str(ranks), "TILECACHE_PROGRESS": "0"}
-    before = own_mib("VmRSS")
-    with job.daemon(4096):
+    with job.daemon(4096), sampled_memory() as memory:
         began = time.perf_counter()
         make: Any = RandomPatches if is_endless else PatchDataset.from_grid
         names = {"slide_labels": lambda slide: len(slide.path) % 2}
@@ -109,11 +121,7 @@ def measure(folder: str, ranks: int, is_endless: bool) -> None:
         for name, order in orders.items():
             waits = time_order(order, name == "by_slide", late)
             print(f"  {name:<26}" + "".join(f"{wait:>9.2f}" for wait in waits), flush=True)
-        decoded = tilecache.stats()["chunks_decoded"]
-    print(
-        f"  The rank's peak: {own_mib('VmHWM') - before:.0f} MiB above its {before:.0f} MiB at start"
-    )
-    print(f"  Chunks decoded: {decoded:,}", flush=True)
+    print(f"  The rank's peak: {max(memory):.0f} MiB, of which {memory[0]:.0f} for its imports")
 
 
 def main() -> None:

@@ -712,8 +712,8 @@ void tilecache_batches_close(struct tilecache_batches *batches);
  * A pipeline is like an iterator over batches, for a stream of any length and for samples with
  * several outputs, such as a patch and its mask. Repeat these steps:
  *
- * 1. While tilecache_pipeline_has_room() gives true, call tilecache_pipeline_push(). After the last
- *    batch, call tilecache_pipeline_finish().
+ * 1. While tilecache_pipeline_has_room() gives true, call tilecache_pipeline_push(). After the
+ *    last batch, call tilecache_pipeline_finish().
  * 2. Call tilecache_pipeline_lend() until tilecache_pipeline_get_wanted() gives zero.
  * 3. Call tilecache_pipeline_take_back().
  */
@@ -963,8 +963,8 @@ enum tilecache_status tilecache_places_get_random(const struct tilecache_image *
 
 /* ==== Grids for large cohorts ====================================================================
  *
- * A list of locations takes 16 bytes for each patch. A tilecache_grid takes about four for each run
- * of neighbouring patches. Its patches are numbered from 0, row by row.
+ * A list of locations takes 16 bytes for each patch. A tilecache_grid takes about four for each
+ * run of neighbouring patches. Its patches are numbered from 0, row by row.
  */
 
 /**
@@ -993,8 +993,9 @@ enum tilecache_status tilecache_grid_get_info(const struct tilecache_grid *grid,
                                               struct tilecache_grid_info *out);
 
 /**
- * Finds `count` patches, of which patch i is number `numbers[i]` of `grids[i]`. `locations` receives
- * their level-0 (x, y), and needs room for 2 x `count` values. Consecutive patches are fastest.
+ * Finds `count` patches, of which patch i is number `numbers[i]` of `grids[i]`. `locations`
+ * receives their level-0 (x, y), and needs room for 2 x `count` values. Consecutive patches are
+ * fastest.
  */
 enum tilecache_status tilecache_grid_locate(const struct tilecache_grid *const *grids,
                                             const uint64_t *numbers,

@@ -19,9 +19,12 @@
 #include "tilecache/cache.hpp"
 #include "tilecache/error.hpp"
 #include "tilecache/find.hpp"
+#include "tilecache/grid.hpp"
 #include "tilecache/image.hpp"
 #include "tilecache/masks.hpp"
 #include "tilecache/options.hpp"
+#include "tilecache/order.hpp"
+#include "tilecache/pipeline.hpp"
 #include "tilecache/tissue.hpp"
 #include "tilecache/view.hpp"
 

@@ -1,7 +1,7 @@
 //! Grids for large cohorts
 //!
-//! A list of locations takes 16 bytes for each patch. A tilecache_grid takes about four for each run
-//! of neighbouring patches. Its patches are numbered from 0, row by row.
+//! A list of locations takes 16 bytes for each patch. A tilecache_grid takes about four for each
+//! run of neighbouring patches. Its patches are numbered from 0, row by row.
 
 use std::mem::MaybeUninit;
 
@@ -54,8 +54,9 @@ pub extern "C" fn tilecache_grid_get_info(
     })
 }
 
-/// Finds `count` patches, of which patch i is number `numbers[i]` of `grids[i]`. `locations` receives
-/// their level-0 (x, y), and needs room for 2 x `count` values. Consecutive patches are fastest.
+/// Finds `count` patches, of which patch i is number `numbers[i]` of `grids[i]`. `locations`
+/// receives their level-0 (x, y), and needs room for 2 x `count` values. Consecutive patches are
+/// fastest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_grid_locate(
     grids: *const *const tilecache_grid,

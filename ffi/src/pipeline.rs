@@ -3,8 +3,8 @@
 //! A pipeline is like an iterator over batches, for a stream of any length and for samples with
 //! several outputs, such as a patch and its mask. Repeat these steps:
 //!
-//! 1. While tilecache_pipeline_has_room() gives true, call tilecache_pipeline_push(). After the last
-//!    batch, call tilecache_pipeline_finish().
+//! 1. While tilecache_pipeline_has_room() gives true, call tilecache_pipeline_push(). After the
+//!    last batch, call tilecache_pipeline_finish().
 //! 2. Call tilecache_pipeline_lend() until tilecache_pipeline_get_wanted() gives zero.
 //! 3. Call tilecache_pipeline_take_back().
 

@@ -107,6 +107,10 @@ class Image : public detail::Handle<tilecache_image, tilecache_image_close> {
     return Image(
         detail::call<tilecache_image*>(tilecache_image_restore, saved.data(), saved.size()));
   }
+  /// A hash that copies of the file share. See tilecache_image_get_fingerprint().
+  std::uint64_t fingerprint() const {
+    return detail::call<std::uint64_t>(tilecache_image_get_fingerprint, get());
+  }
   /// Whether the levels are final. See tilecache_image_is_bound() and Cache::bind().
   bool is_bound() const { return detail::call<bool>(tilecache_image_is_bound, get()); }
 };

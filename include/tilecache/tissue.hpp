@@ -9,9 +9,11 @@
 #include <cstring>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "detail.hpp"
+#include "grid.hpp"
 #include "image.hpp"
 
 namespace tilecache {
@@ -51,6 +53,23 @@ inline Tissue take_tissue(tilecache_picture picture) {
 
 }  // namespace detail
 
+/// A compressed Tissue, for Placing::draw(). With no bytes, it stands for the whole slide.
+struct PackedTissue {
+  std::vector<std::uint8_t> bytes;
+
+  /// See tilecache_tissue_pack().
+  static PackedTissue of(const std::optional<Tissue>& tissue) {
+    auto bitmap = detail::to_c(tissue);
+    if (!bitmap) return {};
+    return {detail::call_for_bytes(tilecache_tissue_pack, &*bitmap)};
+  }
+  /// See tilecache_tissue_unpack().
+  Tissue unpack() const {
+    return detail::take_tissue(
+        detail::call<tilecache_picture>(tilecache_tissue_unpack, bytes.data(), bytes.size()));
+  }
+};
+
 /// Places patches of one size and resolution on slides: in a grid, or at random. With a Tissue,
 /// only patches that cover enough of it are kept. See tilecache_placing.
 struct Placing {
@@ -87,16 +106,48 @@ struct Placing {
                             std::uint64_t seed, std::size_t blocks, std::uint32_t side = 1) const {
     return place(tilecache_places_get_random, slide, tissue, seed, blocks, side);
   }
+  /// The patches of grid(), in a form that takes little memory. See tilecache_grid_create().
+  Grid compact_grid(const Image& slide, const std::optional<Tissue>& tissue = {}) const {
+    auto step = stride.value_or(size);
+    return Grid(with_c(tissue, [&](const tilecache_placing* placing) {
+      return detail::call<tilecache_grid*>(tilecache_grid_create, slide.get(), placing, step[0],
+                                           step[1], edges);
+    }));
+  }
+  /// A block of `side` x `side` random patches for each seed. See tilecache_places_draw().
+  std::vector<Patch> draw(const Image& slide, const PackedTissue& tissue,
+                          const std::vector<std::uint64_t>& seeds, std::uint32_t side = 1) const {
+    std::vector<tilecache_draw> draws;
+    for (auto seed : seeds) {
+      draws.push_back({slide.get(), tissue.bytes.data(), tissue.bytes.size(), seed});
+    }
+    return to_patches(slide, with_c({}, [&](const tilecache_placing* placing) {
+      return detail::call<tilecache_bytes>(tilecache_places_draw, draws.data(), draws.size(),
+                                           placing, side);
+    }));
+  }
 
  private:
-  template <class Function, class... Arguments>
-  std::vector<Patch> place(Function function, const Image& slide,
-                           const std::optional<Tissue>& tissue, Arguments... arguments) const {
+  /// Calls `use` with this placing as a C struct.
+  template <class Use>
+  std::invoke_result_t<Use, const tilecache_placing*> with_c(const std::optional<Tissue>& tissue,
+                                                             Use use) const {
     auto bitmap = detail::to_c(tissue);
     auto named = detail::to_c(more);
     tilecache_placing placing{{size[0], size[1]}, level, mpp, bitmap ? &*bitmap : nullptr,
                               min_tissue, named.data(), named.size()};
-    auto pairs = detail::call<tilecache_bytes>(function, slide.get(), &placing, arguments...);
+    return use(&placing);
+  }
+
+  template <class Function, class... Arguments>
+  std::vector<Patch> place(Function function, const Image& slide,
+                           const std::optional<Tissue>& tissue, Arguments... arguments) const {
+    return to_patches(slide, with_c(tissue, [&](const tilecache_placing* placing) {
+      return detail::call<tilecache_bytes>(function, slide.get(), placing, arguments...);
+    }));
+  }
+
+  std::vector<Patch> to_patches(const Image& slide, tilecache_bytes pairs) const {
     detail::BytesGuard guard(&pairs, tilecache_bytes_free);
     constexpr std::size_t pair_size = 2 * sizeof(std::int64_t);
     std::vector<Patch> patches(pairs.size / pair_size, Patch{slide, {}, level, 0, mpp});

@@ -144,6 +144,32 @@ FIELD(tilecache_stats, errors, uint64_t, 40);
 FIELD(tilecache_stats, pinned, uint64_t, 48);
 FIELD(tilecache_stats, clients, uint64_t, 56);
 
+SIZE(tilecache_output, 48);
+FIELD(tilecache_output, options, tilecache_read_options, 0);
+FIELD(tilecache_output, more, const tilecache_option *, 32);
+FIELD(tilecache_output, more_count, size_t, 40);
+
+SIZE(tilecache_buffer, 16);
+FIELD(tilecache_buffer, data, void *, 0);
+FIELD(tilecache_buffer, size, size_t, 8);
+
+SIZE(tilecache_grid_info, 16);
+FIELD(tilecache_grid_info, count, uint64_t, 0);
+FIELD(tilecache_grid_info, checksum, uint64_t, 8);
+
+SIZE(tilecache_draw, 32);
+FIELD(tilecache_draw, slide, const tilecache_image *, 0);
+FIELD(tilecache_draw, packed, const uint8_t *, 8);
+FIELD(tilecache_draw, packed_size, size_t, 16);
+FIELD(tilecache_draw, seed, uint64_t, 24);
+
+SIZE(tilecache_block_order, 40);
+FIELD(tilecache_block_order, share_seed, uint64_t, 0);
+FIELD(tilecache_block_order, share_start, uint64_t, 8);
+FIELD(tilecache_block_order, share_length, uint64_t, 16);
+FIELD(tilecache_block_order, seed, uint64_t, 24);
+FIELD(tilecache_block_order, window, uint64_t, 32);
+
 typedef tilecache_status Status;
 typedef const tilecache_cache *Cache;
 typedef const tilecache_image *Image;
@@ -256,3 +282,33 @@ FUNCTION(tilecache_image_is_bound, Status(Image, bool *));
 FUNCTION(tilecache_image_bind, Status(Cache, Image));
 FUNCTION(tilecache_stats_get, Status(Cache, tilecache_stats *));
 FUNCTION(tilecache_stats_get_json, Status(Cache, Bytes));
+FUNCTION(tilecache_image_get_fingerprint, Status(Image, uint64_t *));
+FUNCTION(tilecache_pipeline_start, Status(Cache, const tilecache_output *, size_t, size_t,
+         tilecache_pipeline **));
+FUNCTION(tilecache_pipeline_has_room, Status(const tilecache_pipeline *, bool *));
+FUNCTION(tilecache_pipeline_push, Status(tilecache_pipeline *, Patches, size_t, bool));
+FUNCTION(tilecache_pipeline_finish, Status(tilecache_pipeline *));
+FUNCTION(tilecache_pipeline_get_wanted, Status(const tilecache_pipeline *, size_t *));
+FUNCTION(tilecache_pipeline_lend, Status(tilecache_pipeline *, const tilecache_buffer *, size_t));
+FUNCTION(tilecache_pipeline_take_back, Status(tilecache_pipeline *, Status *, size_t *));
+FUNCTION(tilecache_pipeline_close, void(tilecache_pipeline *));
+FUNCTION(tilecache_grid_create, Status(Image, const tilecache_placing *, uint32_t, uint32_t, bool,
+         tilecache_grid **));
+FUNCTION(tilecache_grid_get_info, Status(const tilecache_grid *, tilecache_grid_info *));
+FUNCTION(tilecache_grid_locate, Status(const tilecache_grid *const *, const uint64_t *, size_t,
+         int64_t *));
+FUNCTION(tilecache_grid_save, Status(const tilecache_grid *, Bytes));
+FUNCTION(tilecache_grid_restore, Status(const uint8_t *, size_t, tilecache_grid **));
+FUNCTION(tilecache_grid_close, void(tilecache_grid *));
+FUNCTION(tilecache_tissue_pack, Status(const tilecache_tissue *, Bytes));
+FUNCTION(tilecache_tissue_unpack, Status(const uint8_t *, size_t, tilecache_picture *));
+FUNCTION(tilecache_places_draw, Status(const tilecache_draw *, size_t, const tilecache_placing *,
+         uint32_t, Bytes));
+FUNCTION(tilecache_permute, Status(uint64_t, uint64_t, uint64_t *, size_t));
+FUNCTION(tilecache_block_index_from_blocks, Status(const tilecache_blocks *,
+         tilecache_block_index **));
+FUNCTION(tilecache_block_index_from_grids, Status(const tilecache_grid *const *, Patches, size_t,
+         ReadOptions, Options, size_t, tilecache_block_index **));
+FUNCTION(tilecache_block_index_get_round, Status(const tilecache_block_index *,
+         const tilecache_block_order *, uint64_t, bool *, Bytes));
+FUNCTION(tilecache_block_index_close, void(tilecache_block_index *));

@@ -252,6 +252,78 @@ void shuffling(const Image& slide) {
   }
 }
 
+void streaming(const Cache& cache, const Image& slide) {
+  auto patches = three_patches(slide), reversed = patches;
+  std::reverse(reversed.begin(), reversed.end());
+  std::vector<Pipeline::Sample> samples;
+  for (std::size_t n = 0; n < 3; n++) samples.push_back({patches[n], reversed[n]});
+  Pipeline pipeline(cache, {{SQUARES}, {SQUARES, {{"resample", "fast"}}}}, 2);
+  THROWS(pipeline.push({}), INVALID, "needs samples");
+  THROWS(pipeline.push({patches}), INVALID, "each output");
+  std::vector<Pixels> outputs;
+  CHECK(pipeline.has_room() && pipeline.next(outputs) == 0);
+  for (int n = 0; n < 9; n++) pipeline.push(samples, n % 2);
+  pipeline.finish();
+  CHECK(!pipeline.has_room());
+  THROWS(pipeline.push(samples), INVALID, "finished");
+  for (int n = 0; n < 9; n++) {
+    CHECK(pipeline.next(outputs) == 3 && outputs.size() == 2);
+    CHECK(is_batch(outputs[0], patches, 0, 3) && is_batch(outputs[1], reversed, 0, 3));
+  }
+  CHECK(pipeline.next(outputs) == 0 && outputs.empty());
+  THROWS(Pipeline(cache, {}), INVALID, "one output");
+
+  auto filling = SQUARES;
+  filling.fill_errors = true;
+  pipeline = Pipeline(cache, {{filling}, {filling}});
+  auto damaged = cache.open("damaged.svs").patch(0, 0);
+  for (int n = 0; n < 9; n++) pipeline.push({samples[0], {patches[0], damaged}});
+  Failures failures;
+  THROWS(pipeline.next(outputs), INVALID, "statuses");
+  CHECK(pipeline.next(outputs, failures) == 2 && failures.size() == 1 && failures[0].index() == 1u);
+}
+
+void large_cohorts(const Cache& cache, const Image& slide) {
+  CHECK(slide.fingerprint() == cache.open("slide.svs").fingerprint());
+  CHECK(slide.fingerprint() != cache.open("stained.svs").fingerprint());
+  // These values must never change: loader states and seeds depend on them.
+  CHECK(permute(1000, 7, {0, 1, 999}) == (std::vector<std::uint64_t>{752, 163, 158}));
+  THROWS(permute(3, 0, {3}), INVALID, "no position 3");
+
+  Tissue right_half{{0b10}, 2, 1};
+  auto placing = Placing::at_level({200, 200}, 0);
+  auto listed = placing.grid(slide, right_half);
+  auto grid = Grid::restore(placing.compact_grid(slide, right_half).save());
+  CHECK(grid.info().count == 40 && grid.info().checksum == 0x7976a8fc7bfe31d7u);
+  for (std::size_t n = 0; n < 40; n++) {
+    CHECK(grid.patch(n, listed[0]).location == listed[n].location);
+  }
+  THROWS(grid.patch(40, listed[0]), INVALID, "no patch 40");
+  THROWS(Grid::restore({1, 2, 3}), INVALID, "not a saved grid");
+
+  Blocks blocks;
+  for (int n = 0; n < 2; n++) blocks.add(listed, read_options(200, 200));
+  BlockIndex of_grids({grid, grid}, {listed[0], listed[0]}, read_options(200, 200));
+  for (const auto& index : {BlockIndex(blocks), of_grids}) {
+    tilecache_block_order order{0, 0, 80, 5, 1 << 30};
+    auto whole = index.round(order, 0).patches, rest = index.round(order, 30).patches;
+    CHECK(whole.size() == 80);
+    CHECK(std::equal(rest.begin(), rest.end(), whole.begin() + 30, whole.end()));
+    std::sort(whole.begin(), whole.end());
+    for (std::size_t n = 0; n < 80; n++) CHECK(whole[n] == n);
+    CHECK(index.round(order, 80).patches.empty());
+  }
+  THROWS(BlockIndex(Blocks()).round({0, 0, 1, 0, 0}, 0), INVALID, "cannot fill");
+
+  auto packed = PackedTissue::of(right_half);
+  CHECK(packed.unpack().bits == right_half.bits);
+  auto drawn = placing.draw(slide, packed, {4, 9}, 2);
+  CHECK(drawn.size() == 8 && drawn[4].location == placing.draw(slide, packed, {9})[0].location);
+  for (const Patch& patch : drawn) CHECK(patch.location[0] >= 900);
+  THROWS(placing.draw(slide, PackedTissue::of(Tissue{{0}, 2, 1}), {0}), INVALID, "enough tissue");
+  THROWS(PackedTissue{{9}}.unpack(), INVALID, "not a packed");
+}
+
 /// The first tile of damaged.svs cannot be decoded. Its other tiles are those of slide.svs.
 void failing_patches(const Cache& cache) {
   auto damaged = cache.open("damaged.svs");
@@ -445,6 +517,8 @@ int main(int, char** argv) {
   lengths(cache, slide);
   iterating(cache, slide);
   shuffling(slide);
+  streaming(cache, slide);
+  large_cohorts(cache, slide);
   failing_patches(cache);
   tissue(cache, slide);
   masks(cache, slide);

@@ -6,23 +6,11 @@ import numpy as np
 import pytest
 import torch
 from support.daemon import Daemon
-from support.pixels import RGB_JPEG, crops, edit_tag, picture, same, write_pyramid
+from support.pixels import crops, picture, same, write_pyramid, write_uniform_slide
 from torch.utils.data import DataLoader
 
 import tilecache
 from tilecache.torch import PatchDataset, PatchLoader, SlideSampler
-
-
-def write_uniform_slide(path, chunks, tile=240):
-    """Write a large slide in a small file: all its chunks point to the same bytes."""
-    write_pyramid(
-        path, np.full((tile, tile, 3), 200, np.uint8), tile=tile, steps=(1,), codec=RGB_JPEG
-    )
-    for name in ("TileOffsets", "TileByteCounts"):
-        edit_tag(path, name, lambda value: np.array(value * chunks**2, np.uint32))
-    for name in ("ImageWidth", "ImageLength"):
-        edit_tag(path, name, lambda _: tile * chunks)
-    return path
 
 
 @pytest.fixture(scope="module")

@@ -192,10 +192,12 @@ def test_bad_arguments_are_refused_at_once(sample, options, message):
 def test_copies_to_a_gpu_run_one_batch_ahead_on_their_own_stream(monkeypatch):
     log = []
     streams = ["user"]
+    streams_made = []
 
     class Stream:
         def __init__(self, device, name="side"):
             self.name = name
+            streams_made.extend([device] if name == "side" else [])
 
         def record_event(self):
             return f"{self.name} after {log[-1]}"
@@ -222,8 +224,11 @@ def test_copies_to_a_gpu_run_one_batch_ahead_on_their_own_stream(monkeypatch):
     monkeypatch.setattr(torch.cuda, "stream", on)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream(device, "user"))
     batches = ([torch.tensor(number).as_subclass(Batch)] for number in range(2))
-    for [batch] in devices.to_device(batches, torch.device("cuda:1")):
-        log.append(f"{streams[-1]} steps on {batch.item()}")
+    for _ in range(2):
+        for [batch] in devices.to_device(batches, torch.device("cuda:1")):
+            log.append(f"{streams[-1]} steps on {batch.item()}")
+    devices._copy_stream.cache_clear()
+    assert streams_made == [torch.device("cuda:1")]
     uses = ["user waits for side after copy {}", "user keeps {}", "user steps on {}"]
     assert log == ["copy 0", "copy 1", *(use.format(number) for number in (0, 1) for use in uses)]
 

@@ -73,6 +73,41 @@ def test_set_epoch_overrides_a_loaded_state(data):
     assert take(resumed(make, data, loader)) == epochs[0]
 
 
+class Recording:
+    """A sampler that notes the epoch of each pass. With `name`, the loader can see its epoch."""
+
+    def __init__(self, name):
+        self.name, self.epochs = name, []
+        self.set_epoch(0)
+
+    def set_epoch(self, epoch):
+        setattr(self, self.name, epoch)
+
+    def __iter__(self):
+        self.epochs.append(getattr(self, self.name))
+        return iter(range(30))
+
+
+@pytest.mark.parametrize("name", ["epoch", "_hidden"])
+def test_a_sampler_is_told_each_epoch_unless_the_user_tells_it(data, name):
+    loader = PatchLoader(data, 10, sampler=(sampler := Recording(name)))
+    for count in None, 1, None:
+        take(loader, count)
+    for _ in range(2):
+        sampler.set_epoch(7)
+        take(loader)
+    batches = iter(loader)
+    loader.set_epoch(4)
+    take(batches, 1)
+    loader.set_epoch(4)
+    del batches
+    take(loader, 1)
+    assert sampler.epochs == [0, 1, 2, 7, 7, 4, 4]
+    other = PatchLoader(data, 10, sampler=(sampler := Recording(name)))
+    other.load_state_dict(loader.state_dict())
+    assert [len(take(other)), len(take(other)), sampler.epochs] == [2, 3, [4, 5]]
+
+
 def test_replaying_a_sampler_leaves_the_global_generator_unchanged(data):
     def make(data):
         return PatchLoader(data, 10, sampler=WeightedRandomSampler(range(104), 104))

@@ -138,8 +138,10 @@ def test_a_subclass_keeps_its_own_way_of_pickling(sample, kind):
 
 @pytest.mark.parametrize("kind", [PatchDataset, Reopening, MixinFirst, MixinLast])
 def test_a_dataset_of_version_0_gets_the_missing_attributes(dataset, kind):
-    added = "skipped", "_outlines", "_output", "_with_locations", "_without_mpp"
+    added = "skipped", "_outlines", "_output", "_with_locations", "_without_mpp", "_table"
     attributes = {name: value for name, value in vars(dataset).items() if name not in added}
+    attributes |= {name: getattr(dataset, name) for name in ("slide_index", "locations", "labels")}
+    attributes |= {"_level": np.array(0), "_mpp": None}
     old = from_version_0(kind, attributes | {"_options": {"on_error": "raise", "cache": None}})
     assert labels_of(PatchLoader(old)) == list(range(9)) and old.skipped == {}
 

@@ -86,6 +86,18 @@ def edit_tag(path, name, change, page=0):
         tag.overwrite(change(tag.value))
 
 
+def write_uniform_slide(path, chunks, tile=240):
+    """Write a large slide in a small file: all its chunks point to the same bytes."""
+    write_pyramid(
+        path, np.full((tile, tile, 3), 200, np.uint8), tile=tile, steps=(1,), codec=RGB_JPEG
+    )
+    for name in ("TileOffsets", "TileByteCounts"):
+        edit_tag(path, name, lambda value: np.array(value * chunks**2, np.uint32))
+    for name in ("ImageWidth", "ImageLength"):
+        edit_tag(path, name, lambda _: tile * chunks)
+    return path
+
+
 def edit_chunk(path, name, index, change, page=0):
     """Changes one entry of TileOffsets or TileByteCounts."""
     edit_tag(

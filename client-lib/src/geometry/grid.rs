@@ -37,8 +37,8 @@ impl Lattice {
     }
 }
 
-/// The patches of a grid on one slide, numbered row by row from 0. A grid takes about four bytes for
-/// each run of neighbouring patches, and its clones share them.
+/// The patches of a grid on one slide, numbered row by row from 0. A grid takes about four bytes
+/// for each run of neighbouring patches, and its clones share them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grid(Arc<(Lattice, Bitmap)>);
 

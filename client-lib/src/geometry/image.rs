@@ -107,7 +107,8 @@ impl Image {
         &self.descriptor().location
     }
 
-    /// A hash of the file's size and first bytes. Copies of a file have the same, even on other hosts.
+    /// A hash of the file's size and first bytes. Copies of a file have the same, even on other
+    /// hosts.
     pub fn fingerprint(&self) -> u64 {
         let Fingerprint { size, header, .. } = self.descriptor().fingerprint;
         mix(size) ^ header

@@ -1,6 +1,7 @@
 //! The groups of grids, which follow from arithmetic, without a list of their patches.
 //!
-//! A grid's blocks are numbered row by row, including the empty ones. A *band* is one row of blocks.
+//! A grid's blocks are numbered row by row, including the empty ones. A *band* is one row of
+//! blocks.
 
 use std::ops::Range;
 
@@ -64,6 +65,7 @@ struct GridBlocks {
     /// The numbers of the grid's first patch and first group, among those of all grids.
     first_patch: u64,
     first_group: usize,
+    blocks_per_group: u64,
 }
 
 impl GridBlocks {
@@ -78,9 +80,28 @@ impl GridBlocks {
         (self.columns.positions_in(in_band), self.rows.positions_in(band..band + 1))
     }
 
-    /// Adds the number of patches in each of the grid's groups to `sizes`.
-    fn count(&self, per_group: u64, sizes: &mut [u64]) {
-        let across = self.columns.block_count();
+    /// Makes groups of about `blocks` blocks, and returns the number of patches in each.
+    fn group(&mut self, blocks: u64) -> Vec<u64> {
+        // Whole bands are much quicker to count.
+        let across = self.columns.block_count().max(1);
+        let bands = (blocks + across / 2) / across;
+        if blocks == 1 || bands == 0 {
+            self.blocks_per_group = blocks;
+            return self.count_by_runs();
+        }
+        self.blocks_per_group = bands * across;
+        let count = |first: u64| {
+            let rows = self.rows.positions_in(first..first + bands);
+            let [before, through] =
+                [rows.start, rows.end].map(|y| self.grid.kept().count_before([0, y]));
+            through - before
+        };
+        (0..self.rows.block_count()).step_by(bands as usize).map(count).collect()
+    }
+
+    fn count_by_runs(&self) -> Vec<u64> {
+        let (across, per_group) = (self.columns.block_count(), self.blocks_per_group);
+        let mut sizes = vec![0; self.block_count().div_ceil(per_group) as usize];
         let (mut group, mut columns, mut rows) = (0, 0..0, 0..0);
         self.grid.kept().for_each_run(|y, mut run| {
             while !run.is_empty() {
@@ -96,6 +117,7 @@ impl GridBlocks {
                 run.start = end;
             }
         });
+        sizes
     }
 
     /// The number and the position of each patch in some consecutive `blocks`.
@@ -114,7 +136,6 @@ impl GridBlocks {
 pub struct GridGroups {
     grids: Vec<GridBlocks>,
     options: ReadOptions,
-    blocks_per_group: u64,
     sizes: Vec<u64>,
 }
 
@@ -132,17 +153,17 @@ impl GridGroups {
                 rows,
                 first_patch: 0,
                 first_group: 0,
+                blocks_per_group: 1,
             });
         }
         let blocks_per_group = blocks_per_group(grids.iter().map(GridBlocks::block_count).sum());
         let (mut sizes, mut patches) = (Vec::new(), 0);
         for own in &mut grids {
             (own.first_patch, own.first_group) = (patches, sizes.len());
-            sizes.resize(sizes.len() + own.block_count().div_ceil(blocks_per_group) as usize, 0);
-            own.count(blocks_per_group, &mut sizes[own.first_group..]);
+            sizes.extend(own.group(blocks_per_group));
             patches += own.grid.count();
         }
-        Ok(Self { grids, options, blocks_per_group, sizes })
+        Ok(Self { grids, options, sizes })
     }
 }
 
@@ -155,8 +176,8 @@ impl Groups for GridGroups {
         let (mut numbers, mut blocks) = (Vec::new(), Blocks::default());
         for GroupPart { group, patches } in parts {
             let own = &self.grids[self.grids.partition_point(|it| it.first_group <= *group) - 1];
-            let first = (group - own.first_group) as u64 * self.blocks_per_group;
-            let all = own.patches_in(first..first + self.blocks_per_group);
+            let first = (group - own.first_group) as u64 * own.blocks_per_group;
+            let all = own.patches_in(first..first + own.blocks_per_group);
             let mut patch = own.template.clone();
             for (number, position) in all.take(patches.end as usize).skip(patches.start as usize) {
                 let [x, y] = own.grid.lattice().corner(position);

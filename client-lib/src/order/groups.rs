@@ -6,8 +6,8 @@ use tilecache_protocol::Result;
 
 use crate::geometry::blocks::Blocks;
 
-/// A group has as many blocks as keep the number of groups near this limit. An epoch shuffles a list
-/// of all groups, so this bounds its memory and its start-up time.
+/// A group has as many blocks as keep the number of groups near this limit. An epoch shuffles a
+/// list of all groups, so this bounds its memory and its start-up time.
 const MAX_GROUPS: u64 = 1 << 20;
 
 pub fn blocks_per_group(blocks: u64) -> u64 {

@@ -89,7 +89,7 @@ impl BatchQueue {
     /// Nothing else may use or free the buffers until [`Self::take_back`] has succeeded for their
     /// batch or the queue is dropped.
     pub unsafe fn lend(&mut self, buffers: &[*mut [u8]]) -> Result<()> {
-        let message = "no buffer is wanted: every batch that can use one has one";
+        let message = "the pipeline wants no buffer: it has all that it can use";
         let batch = self.wanted().ok_or_else(|| Error::invalid(message))?.clone();
         if buffers.len() != batch.outputs.len() {
             return Err(Error::invalid("lend one buffer for each output"));
@@ -99,7 +99,8 @@ impl BatchQueue {
         }
         let pointers: Arc<[_]> = buffers.iter().map(|buffer| BufferPtr(buffer.cast())).collect();
         self.restart_if_forked()?;
-        // SAFETY: the caller guarantees exclusive use of the buffers, whose sizes were just checked.
+        // SAFETY: the caller guarantees exclusive use of the buffers, whose sizes were just
+        // checked.
         unsafe { self.pool.assign(&batch, &pointers, &self.pacing) };
         self.ring.push_back(pointers);
         Ok(())

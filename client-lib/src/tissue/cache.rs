@@ -1,9 +1,9 @@
 //! A cache on disk of detected tissue, which processes and later runs share.
 //!
 //! An entry is one gzip file, named by its key. It holds the key, the width, the height and the
-//! bits, so gzip's checksum covers them all. The entries are spread over `FOLDERS` folders, each with
-//! an equal part of the size limit, so that a write has few files to look at. Any failure of the
-//! cache only means that the tissue is detected again.
+//! bits, so gzip's checksum covers them all. The entries are spread over `FOLDERS` folders, each
+//! with an equal part of the size limit, so that a write has few files to look at. Any failure of
+//! the cache only means that the tissue is detected again.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};

@@ -99,32 +99,55 @@ impl PackedTissue {
         let [top, bottom] = self.clipped(1, corner[1], span[1]);
         area / ((right - left) * (bottom - top))
     }
+}
 
-    /// Returns [`Self::fraction`] as a function of a box's left edge, using prefix sums for speed.
-    pub(super) fn row_fractions(&self, top: f64, span: [f64; 2]) -> impl Fn(f64) -> f64 {
-        let mut columns = vec![0.0f32; self.size[0] as usize + 1];
-        for (y, height) in self.rows(top, span[1]) {
-            for run in self.bitmap.runs_in_row(y, 0..self.size[0]) {
+/// Computes [`PackedTissue::fraction`] for one row of a grid at a time, from prefix sums.
+pub(super) struct RowFractions<'a> {
+    tissue: &'a PackedTissue,
+    height: f64,
+    /// For each box of a row: the mask's column at each edge, and how far into it the edge lies.
+    edges: Vec<[(usize, f64); 2]>,
+    widths: Vec<f64>,
+    /// The row's tissue area in each column of the mask, and in all the columns before each.
+    columns: Vec<f32>,
+    before: Vec<f64>,
+}
+
+impl<'a> RowFractions<'a> {
+    /// Each row has a box of size `span` at each of `lefts`. All are in mask pixels.
+    pub fn new(tissue: &'a PackedTissue, lefts: impl Iterator<Item = f64>, span: [f64; 2]) -> Self {
+        let clipped = lefts.map(|left| tissue.clipped(0, left, span[0]));
+        let split = |sides: [f64; 2]| sides.map(|side| (side as usize, side - side.floor()));
+        let (edges, widths) = clipped.map(|sides| (split(sides), sides[1] - sides[0])).unzip();
+        let length = tissue.size[0] as usize + 1;
+        let (columns, before) = (vec![0.0; length], vec![0.0; length]);
+        Self { tissue, height: span[1], edges, widths, columns, before }
+    }
+
+    /// The fraction of each box in the row that starts at `top`, or `None` if it has no tissue.
+    pub fn row(&mut self, top: f64) -> Option<impl Iterator<Item = f64>> {
+        let Self { tissue, height, edges, widths, columns, before } = self;
+        columns.fill(0.0);
+        let mut has_tissue = false;
+        for (y, covered) in tissue.rows(top, *height) {
+            for run in tissue.bitmap.runs_in_row(y, 0..tissue.size[0]) {
+                has_tissue = true;
                 for sum in &mut columns[run.start as usize..run.end as usize] {
-                    *sum += height as f32;
+                    *sum += covered as f32;
                 }
             }
         }
-        let mut before = Vec::with_capacity(columns.len());
+        has_tissue.then_some(())?;
         let mut total = 0.0;
-        for &column in &columns {
-            before.push(total);
+        for (before, &column) in before.iter_mut().zip(&*columns) {
+            *before = total;
             total += f64::from(column);
         }
-        let [top, bottom] = self.clipped(1, top, span[1]);
-        move |left| {
-            let edges = self.clipped(0, left, span[0]);
-            let [left, right] = edges.map(|edge| {
-                let x = edge as u32;
-                before[x as usize] + f64::from(columns[x as usize]) * (edge - f64::from(x))
-            });
-            (right - left) / ((edges[1] - edges[0]) * (bottom - top))
-        }
+        let [top, bottom] = tissue.clipped(1, top, *height);
+        let area_before = |(x, part): (usize, f64)| before[x] + f64::from(columns[x]) * part;
+        Some(edges.iter().zip(&*widths).map(move |(&[left, right], width)| {
+            (area_before(right) - area_before(left)) / (width * (bottom - top))
+        }))
     }
 }
 
@@ -171,7 +194,8 @@ mod tests {
             let inside: f64 = (0..flags.len()).filter(|&index| flags[index] == 1).map(weight).sum();
             let expected = inside / (0..flags.len()).map(weight).sum::<f64>();
             prop_assert!((tissue.fraction(corner, span) - expected).abs() < 1e-9);
-            prop_assert!((tissue.row_fractions(corner[1], span)(corner[0]) - expected).abs() < 1e-5);
+            let in_row = RowFractions::new(&tissue, [corner[0]].into_iter(), span).row(corner[1]).map_or(0.0, Iterator::sum);
+            prop_assert!((in_row - expected).abs() < 1e-5);
         }
     }
 }

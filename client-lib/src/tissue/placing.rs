@@ -6,7 +6,7 @@ use roaring::RoaringBitmap;
 use tilecache_protocol::{Error, ImageKind, Result};
 
 use super::mask::Tissue;
-use super::packed::PackedTissue;
+use super::packed::{PackedTissue, RowFractions};
 use crate::geometry::bitmap::{Bitmap, MAX_PIXELS};
 use crate::geometry::grid::{Corner, Grid, Lattice};
 use crate::geometry::image::Image;
@@ -148,17 +148,17 @@ impl<'a> Placing<'a> {
             return Ok(kept);
         };
         let [across, down] = self.to_mask(tissue, [1.0; 2]);
-        let lefts: Vec<f64> = (0..columns).map(|x| lattice.start(0, x) as f64 * across).collect();
+        let lefts = (0..columns).map(|x| lattice.start(0, x) as f64 * across);
+        let mut fractions = RowFractions::new(tissue, lefts, self.to_mask(tissue, self.span()));
         let mut flags = Vec::new();
         for y in 0..rows {
             if y % ROWS_PER_CHECK == ROWS_PER_CHECK - 1 {
                 check_interrupt()?;
                 kept.optimize();
             }
-            let top = lattice.start(1, y) as f64 * down;
-            let fraction = tissue.row_fractions(top, self.to_mask(tissue, self.span()));
+            let Some(row) = fractions.row(lattice.start(1, y) as f64 * down) else { continue };
             flags.clear();
-            flags.extend(lefts.iter().map(|&left| self.is_enough(fraction(left))));
+            flags.extend(row.map(|fraction| self.is_enough(fraction)));
             let mut first = y * columns;
             for run in flags.chunk_by(|a, b| a == b) {
                 let last = first + (run.len() as u32 - 1);

@@ -21,7 +21,7 @@ from .._errors import (
     TileCacheError,
     UnsupportedFormatError,
 )
-from .._native.threads import thread_pool
+from .._native.threads import run_ahead, thread_pool
 from .._reading import tissue_mask
 from .._reading.cache import Cache, default_cache
 from .._reading.opening import open_each
@@ -37,6 +37,8 @@ T = TypeVar("T")
 
 _FATAL = (*OUTAGES, InvalidArgumentError)
 _MAX_THREADS = 16
+# Enough tasks to keep the threads busy behind a slow slide. Each takes about 2 kB while it waits.
+_QUEUED_TASKS = 4096
 _MAX_UPSCALE = 4
 
 
@@ -171,18 +173,29 @@ class Cohort:
         # Each rank starts at another slide, and later finds the others' tissue in the cache.
         rank, ranks = rank_and_world_size()
         tasks.rotate(-(rank * len(tasks) // ranks))
-        with thread_pool(threads, "tilecache-slides") as pool:
-            futures = {name: pool.submit(work, at) for name, at in tasks}
-            with progress_bar(action, len(self.slides)) as progress:
+        outcomes: dict[Hashable, T | Exception] = {}
 
-                def result(at: int) -> T:
-                    future = futures[key(at)]
-                    # Wait, without raising yet: a slide that fails counts as progress too.
-                    future.exception()
-                    progress.update()
-                    return future.result()
+        def run(name: Hashable, at: int) -> None:
+            try:
+                outcomes[name] = work(at)
+            except Exception as error:
+                outcomes[name] = error
 
-                return self.map(result)
+        with (
+            thread_pool(threads, "tilecache-slides") as pool,
+            progress_bar(action, len(self.slides)) as progress,
+        ):
+            futures = run_ahead((pool.submit(run, *task) for task in tasks), _QUEUED_TASKS)
+
+            def result(at: int) -> T:
+                while key(at) not in outcomes:
+                    next(futures).result()
+                progress.update()
+                if isinstance(outcome := outcomes[key(at)], Exception):
+                    raise outcome
+                return outcome
+
+            return self.map(result)
 
     def select(self, values: Mapping[int, T]) -> list[T]:
         """The values of the slides that have not been skipped, in order."""

@@ -1,10 +1,11 @@
 """Thread pools whose tasks run as if their caller ran them, and stop when the pool is left."""
 
+import collections
 import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -60,6 +61,21 @@ def call_with(modes: TorchModes | None, work: Callable[[], T]) -> T:
             # Leave the GPU current: switching back would create a context on GPU 0.
             torch.cuda.set_device(modes.gpu)
         return work()
+
+
+def run_ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:
+    """Stay `count` items ahead of the consumer. An error is raised after all earlier items."""
+    taken: collections.deque[T] = collections.deque()
+    try:
+        for item in items:
+            taken.append(item)
+            if len(taken) > count:
+                yield taken.popleft()
+    except Exception:
+        yield from taken
+        raise
+    while taken:
+        yield taken.popleft()
 
 
 class _CallersPool(ThreadPoolExecutor):

@@ -24,6 +24,7 @@ from ..._sampling.random_order import RandomOrder, RandomSources
 from ..._sampling.shard import UNSHARDED, Shard, own_shard
 from ..._stored import ITERATOR_STATE_VERSION
 from ..._stored.orders import as_in_version_1
+from .. import _accelerate
 from . import cohort_patches, items, keywords, preview, subsets
 from .dataset_base import PatchSource
 from .keywords import CommonOptions, Masks
@@ -131,7 +132,9 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch of the next iteration. A `PatchLoader` uses its own epoch instead."""
-        self._epochs[self._rank() % _EPOCH_COUNTERS[0]] = epoch
+        # Accelerate counts only complete passes, so it would start every pass at the same epoch.
+        if not _accelerate.is_starting_pass():
+            self._epochs[self._rank() % _EPOCH_COUNTERS[0]] = epoch
 
     def with_transform(self, transform: Transform | None) -> "RandomPatches":
         """A dataset of the same patches, with `transform` instead of the present transform."""

@@ -4,6 +4,5 @@
 - `sampler_order`, `slide_sampler`: the order of any sampler, and the public `SlideSampler`.
 - `loader_state`: a loader's position, and resuming from it.
 - `sharding`: whether ranks divide the patches, helped by `agreement`, `description` and `ranks`.
-- `accelerate`: notices when Hugging Face Accelerate takes over a loader or a sampler.
 - `batch_reader`: turns an order into batches, helped by `workers`, `pipelining` and `devices`.
 """

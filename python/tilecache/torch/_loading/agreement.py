@@ -42,12 +42,20 @@ class Agreement:
 
     def __init__(self, describe: Callable[[], Description]) -> None:
         self._describe = describe
-        self._digest = hashlib.sha256(json.dumps(describe()).encode()).hexdigest()
+        self._checksum = hashlib.sha256(json.dumps(describe()).encode()).hexdigest()
+        self._digest = ""
         self._rank, self._ranks = own_shard()
         self._is_reached = False
         with contextlib.suppress(StoreLostError), group_store() as store:
-            count = store.add(f"announced/{self._digest}/{self._rank}", 1)
-            store.set(f"has/{self._digest}/{count}/{self._rank}", "")
+            self._announce(store)
+
+    def _announce(self, store: Any) -> None:
+        # Ranks start afresh after each difference, so that it cannot affect later loaders.
+        digest = f"{store.add(f'differences/{self._rank}', 0)}-{self._checksum}"
+        if digest != self._digest:
+            self._digest = digest
+            count = store.add(f"announced/{digest}/{self._rank}", 1)
+            store.set(f"has/{digest}/{count}/{self._rank}", "")
 
     def wait(self) -> None:
         """Return once all ranks have the patches. Raise if one differs, or does not come."""
@@ -56,6 +64,7 @@ class Agreement:
         try:
             timeout = group_timeout()
             with group_store() as store:
+                self._announce(store)
                 self._wait(store, timeout)
         except StoreLostError:
             warn(
@@ -92,6 +101,7 @@ class Agreement:
         if all_have():
             return
         if is_in_time:
+            store.add(f"differences/{self._rank}", 1)
             raise InvalidArgumentError(
                 "the ranks' datasets differ, so PatchLoader cannot divide them: "
                 f"{self._difference(store, key)}. {_ADVICE}"
@@ -106,7 +116,9 @@ class Agreement:
     def _check_deadlock(self, store: Any, key: str, other: str) -> None:
         """If this rank and the `other` waiting one block each other, tell all that wait too."""
         other_rank, other_key = other.split()
-        is_stuck = not other_key.startswith(self._digest) and not (
+        differences, checksum = other_key.split("/")[0].split("-")
+        is_comparable = self._digest.startswith(f"{differences}-") and checksum != self._checksum
+        is_stuck = is_comparable and not (
             store.check([f"has/{other_key}/{self._rank}"])
             or store.check([f"has/{key}/{other_rank}"])
         )

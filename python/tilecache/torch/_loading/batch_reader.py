@@ -12,6 +12,7 @@ import torch
 
 from ..._common.arguments import Array
 from ..._common.launcher import ranks_on_machine
+from ..._native.threads import run_ahead
 from ..._reading.pipeline import read_batches
 from ..._reading.request import BatchRequest
 from ..._sampling.order import Chunk, single_batches, whole_batches
@@ -21,7 +22,7 @@ from .._datasets.dataset_base import indexes_of
 from .._datasets.patch_dataset import PatchDataset
 from .._datasets.transforms import collate
 from . import devices
-from .pipelining import refuse_fork, run_ahead, run_on_threads
+from .pipelining import refuse_fork, run_on_threads
 from .workers import run_in_processes
 
 #: The Python work that remains for one batch, such as its transform. Returns the batch.
@@ -84,8 +85,7 @@ class BatchReader:
             yield from map(self.batch_transform, batches) if self.batch_transform else batches
 
     def _prefetched(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """Yield each batch's samples, for a reader that is not the pipeline, once the daemon has
-        been told of the next batch."""
+        """Yield the samples of each batch, for code that reads them itself. Prefetch the next."""
 
         def prefetch(batch: Chunk) -> Chunk:
             items.prefetch(self.maker.dataset, batch)

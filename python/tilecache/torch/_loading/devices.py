@@ -9,7 +9,7 @@ import torch
 
 from ..._common.urls import safe_repr
 from ..._errors import InvalidArgumentError
-from .pipelining import run_ahead
+from ..._native.threads import run_ahead
 
 Device = torch.device | str | int
 

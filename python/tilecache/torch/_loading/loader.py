@@ -20,11 +20,12 @@ from ..._sampling.order import BySlideOrder, Chunk, Order, share_length
 from ..._sampling.permutation import derive_key
 from ..._sampling.shard import Shard, own_shard
 from ..._stored import Versioned
+from .. import _accelerate
 from .._datasets import subsets
 from .._datasets.dataset_base import PatchSource, indexes_of
 from .._datasets.patch_dataset import PatchDataset
 from .._datasets.transforms import warn_if_channels_last
-from . import accelerate, devices, loader_state, ranks, sampler_order
+from . import devices, loader_state, ranks, sampler_order
 from .agreement import Agreement
 from .batch_reader import BatchMaker, BatchReader, has_custom_items
 from .by_slide import SlideBatches, slide_order
@@ -175,7 +176,7 @@ class PatchLoader(Versioned):
     def __class__(self) -> type:
         # Accelerate's `prepare` promises to shard a loader. It returns this one as it is, and only
         # asks for its class.
-        if accelerate.is_preparing() and not self._order().is_per_rank:
+        if _accelerate.is_preparing() and not self._order().is_per_rank:
             self._sharding.request_by_default()
         return type(self)
 

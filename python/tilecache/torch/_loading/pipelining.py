@@ -1,6 +1,5 @@
 """Starts work on batches before the caller asks for them."""
 
-import collections
 import ctypes
 import os
 from collections.abc import Callable, Generator, Iterator
@@ -9,24 +8,9 @@ from typing import TypeVar
 import torch
 
 from ..._errors import InvalidArgumentError
-from ..._native.threads import thread_pool
+from ..._native.threads import run_ahead, thread_pool
 
 T = TypeVar("T")
-
-
-def run_ahead(items: Iterator[T], count: int) -> Generator[T, None, None]:
-    """Stay `count` items ahead of the consumer. An error is raised after all earlier items."""
-    taken: collections.deque[T] = collections.deque()
-    try:
-        for item in items:
-            taken.append(item)
-            if len(taken) > count:
-                yield taken.popleft()
-    except Exception:
-        yield from taken
-        raise
-    while taken:
-        yield taken.popleft()
 
 
 def refuse_fork(process: int, option: str) -> None:

@@ -108,6 +108,8 @@ class SamplerOrder(Order):
         sampler, state = self._sampler, self._state
         assert state is not None
         if isinstance(sampler, SlideSampler):
+            # The loader sets the epoch from here on, so the sampler has nothing to warn of.
+            sampler._has_epoch = True
             is_old = sampler._has_old_order or state.has_old_order
             if (sampler.window, sampler._has_old_order) != (state.window, is_old):
                 sampler = copy.copy(sampler)

@@ -16,9 +16,9 @@ from ..._sampling.order import CHUNK_ROWS, Chunk, Epoch, Order, single_batches
 from ..._sampling.shard import Shard, own_shard
 from ..._stored import Versioned
 from ..._stored.orders import as_in_version_1
+from .. import _accelerate
 from .._datasets.dataset_base import indexes_of
 from .._datasets.patch_dataset import PatchDataset
-from . import accelerate
 
 
 def _gather_machines(dataset: PatchDataset) -> list[Hashable]:
@@ -111,7 +111,7 @@ class SlideSampler(Versioned, DistributedSampler[int]):
 
     def _share_to_yield(self) -> MachineShare:
         """This rank's share, or all patches if Accelerate will divide them."""
-        if not accelerate.is_dealing():
+        if not _accelerate.is_dealing():
             return self._own_share()
         if len(set(self._machines or ())) > 1:
             raise InvalidArgumentError(

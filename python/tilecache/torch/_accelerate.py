@@ -1,6 +1,6 @@
-"""Notices when Hugging Face Accelerate takes over a loader or a sampler.
+"""Notices when Hugging Face Accelerate takes over a loader, a sampler or a dataset.
 
-Accelerate has no hook for either, so these functions look at the call stack. The tests run them
+Accelerate has no hook for that, so these functions look at the call stack. The tests run them
 against the real library.
 """
 
@@ -33,3 +33,8 @@ def is_dealing() -> bool:
     """Whether the caller is a sampler whose batches Accelerate will divide among the ranks."""
     owners = (type(frame.f_locals.get("self")).__name__ for frame in _accelerate_frames())
     return any(owner in _DEALERS for owner in owners)
+
+
+def is_starting_pass() -> bool:
+    """Whether the caller runs because one of Accelerate's loaders is starting a pass."""
+    return any(frame.f_code.co_name == "__iter__" for frame in _accelerate_frames())
