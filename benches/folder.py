@@ -25,11 +25,13 @@ CELLS = 100_000
 
 
 def tissue_seconds(paths: list[str], how: str) -> float:
-    """Time tissue detection, with a fresh daemon so that nothing is cached."""
+    """Time tissue detection, with a fresh daemon and tissue cache."""
     from tilecache.torch import PatchDataset
 
     with job.daemon(1024), ThreadPoolExecutor(2 * len(os.sched_getaffinity(0))) as pool:
         opened = tilecache.open_many(paths)
+        if how.endswith("cached"):
+            list(pool.map(lambda slide: slide.tissue_mask().shape, opened))
         began = time.perf_counter()
         if how == "thumbnails":
             list(pool.map(lambda slide: slide.thumbnail(1024).shape, opened))
@@ -109,7 +111,7 @@ def main() -> None:
     for side in LEVELS:
         print(f"Seconds for 100 slides whose smallest level has {side} px a side")
         paths = slides.mosaics(f"top-{side}.svs", 100, options.tissue)
-        ways = ["thumbnails", "tissue_mask", "from_grid with otsu"]
+        ways = ["thumbnails", "tissue_mask", "from_grid with otsu", "from_grid with otsu, cached"]
         compare(tissue_seconds, paths, ways, options.rounds)
     print("Patches per second at 0.5 mpp")
     ways = ["grid", "grid, by_slide", "grid with annotations", "grid, shuffled"]

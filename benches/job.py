@@ -37,8 +37,9 @@ def alone(function: Callable[..., T], *arguments: Any) -> T:
 
 @contextlib.contextmanager
 def daemon(mib: int, prefix: Sequence[str] = ()) -> Iterator[int]:
-    """Start the daemon that `tilecache.open` will use, and yield its pid."""
+    """Start the daemon that `tilecache.open` uses, with no cached tissue, and yield its pid."""
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["TILECACHE_TISSUE"] = folder
         socket = os.environ["TILECACHE_SOCKET"] = f"{folder}/socket"
         command = [*prefix, PROGRAM, "serve", f"--memory={mib}MiB"]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:

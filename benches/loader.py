@@ -65,8 +65,8 @@ def augmented(paths: list[str], how: str) -> float:
         dataset = PatchDataset.from_grid(paths, SIZE, mpp=0.5, transform=v2.Compose(steps))
         if how == "DataLoader":
             return job.rate(DataLoader(dataset, BATCH, shuffle=True, num_workers=cores), 40)
-        threads = cores if how == "transform_threads" else 0
-        return job.rate(PatchLoader(dataset, BATCH, shuffle=True, transform_threads=threads), 40)
+        options: dict[str, Any] = {} if how == "PatchLoader" else {how: cores}
+        return job.rate(PatchLoader(dataset, BATCH, shuffle=True, **options), 40)
 
 
 def main() -> None:
@@ -85,7 +85,7 @@ def main() -> None:
                 f"{f'{name}, {order}':<30}{rate:>10.0f}{decodes:>10.2f}{share:>10.1f}", flush=True
             )
     paths = slides.mosaics("rgb.svs", 4, options.tissue)
-    ways = ("DataLoader", "PatchLoader", "transform_threads")
+    ways = ("DataLoader", "PatchLoader", "transform_threads", "num_workers")
     rates = [[job.alone(augmented, paths, how) for how in ways] for _ in rounds]
     for how, own in zip(ways, zip(*rates, strict=True), strict=True):
         print(f"{f'augmented, {how}':<30}{statistics.median(own):>10.0f}")

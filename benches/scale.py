@@ -131,11 +131,9 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=8)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["TILECACHE_TISSUE"] = folder
-        (cohort := Path(folder, "slides")).mkdir()
-        write_cohort(cohort, options.slides, options.patches)
+        write_cohort(Path(folder), options.slides, options.patches)
         for is_endless in (False, True):
-            job.alone(measure, str(cohort), options.ranks, is_endless)
+            job.alone(measure, folder, options.ranks, is_endless)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""What release cc048c3 stored still opens. `cc048c3/write.py` wrote the fixtures."""
+"""What release cc048c3 stored still opens. The scripts in `cc048c3` wrote the fixtures."""
 
+import functools
 import itertools
 import json
 import os
@@ -13,7 +14,17 @@ import pytest
 import torch
 from support.daemon import Daemon
 from support.pixels import same, whole
-from support.stored import DISK_HOST, ORDERS, ORIGIN, STEPS, grid, square
+from support.stored import (
+    DISK_HOST,
+    ORDERS,
+    ORIGIN,
+    RANK_1_OF_3,
+    SHARDED_ORDERS,
+    STEPS,
+    grid,
+    mixed_grid,
+    square,
+)
 from support.web import Web
 
 import tilecache
@@ -96,6 +107,34 @@ def test_a_loader_state_resumes_at_its_next_batch(folder, order):
     by_slide = order == "by slide"
     batches = (batch for _, own in loader.by_slide() for batch in own) if by_slide else loader
     assert [rows.tolist() for _, rows in itertools.islice(batches, 1)] == STATES[order]["next"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("source", ["state", "pickle"])
+@pytest.mark.parametrize("order", SHARDED_ORDERS)
+def test_a_rank_finishes_its_epoch_in_the_old_order(folder, load, monkeypatch, order, source):
+    def take(loader, count):
+        return [rows.tolist() for _, rows in itertools.islice(loader, count)]
+
+    for name, value in RANK_1_OF_3.items():
+        monkeypatch.setenv(name, value)
+    loader, state, expected = load("loaders")[order]
+    make = functools.partial(SHARDED_ORDERS[order], mixed_grid(folder))
+    if source == "state":
+        (loader := make()).load_state_dict(state)
+    first = take(loader, 1)
+    (again := make()).load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    assert first + take(again, 19) == expected
+
+    (fresh := make()).set_epoch(3)
+    fresh.seed = again.seed
+    assert take(again, 3) == take(fresh, 3)
+
+
+def test_a_sum_of_datasets_keeps_each_parts_transform(folder, load):
+    old, new = load("loaders")["shuffle"][0].dataset, mixed_grid(folder)
+    assert len(old) % 3 == 1 and torch.equal(old[3][0], old[-1][0].flip(0))
+    assert all(torch.equal(old[at][0], new[at][0]) for at in range(len(new)))
 
 
 def test_a_state_whose_patches_are_now_placed_differently_starts_its_epoch_again(folder):

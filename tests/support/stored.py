@@ -57,3 +57,35 @@ ORDERS = {
     "random": lambda data: PatchLoader(endless(data), 10),
     "random blocks": lambda data: PatchLoader(endless(data), 10, shuffle="blocks"),
 }
+
+
+RANK_1_OF_3 = {"RANK": "1", "WORLD_SIZE": "3"}
+
+
+def mixed_grid(folder):
+    """A sum of datasets with two transforms. Three ranks cannot divide its patches evenly."""
+    return grid(folder).with_transform(torch.flipud) + grid(folder).subset([3])
+
+
+def by_machine(data, shuffle):
+    sampler = SlideSampler(data, shuffle=shuffle, rank=1, machines=[0, 1, 1], drop_last=True)
+    return PatchLoader(data, 4, sampler=sampler)
+
+
+def endless_in_tissue(data):
+    half = np.tri(48, 64, dtype=bool)
+    options = {"tissue": lambda _: half, "weights": "area", "with_locations": True}
+    return RandomPatches(data.slides[:1], 8, mpp=[0.5, 1.0], **options)
+
+
+#: Like `ORDERS`, for a job of several ranks.
+SHARDED_ORDERS = {
+    "in order": lambda data: PatchLoader(data, 4, shard=True),
+    "shuffle": lambda data: PatchLoader(data, 4, shuffle=True, shard=True),
+    "blocks": lambda data: PatchLoader(data, 4, shuffle="blocks", shard=True),
+    "list": lambda data: PatchLoader(data, 4, sampler=range(len(data))[::-1], shard=True),
+    "slides": lambda data: by_machine(data, True),
+    "slides' blocks": lambda data: by_machine(data, "blocks"),
+    "random": lambda data: PatchLoader(endless_in_tissue(data), 4, seed=3),
+    "random blocks": lambda data: PatchLoader(endless_in_tissue(data), 4, shuffle="blocks"),
+}
