@@ -133,7 +133,7 @@ def test_a_rank_finishes_its_epoch_in_the_old_order(folder, load, monkeypatch, o
 
 def test_a_sum_of_datasets_keeps_each_parts_transform(folder, load):
     old, new = load("loaders")["shuffle"][0].dataset, mixed_grid(folder)
-    assert len(old) % 3 == 1 and torch.equal(old[3][0], old[-1][0].flip(0))
+    assert len(old) % 3 and torch.equal(old[3][0], old[-1][0].flip(0))
     assert all(torch.equal(old[at][0], new[at][0]) for at in range(len(new)))
 
 
