@@ -37,6 +37,18 @@ def test_yielded_batches_are_never_overwritten(sample):
     same(torch.cat(retained).numpy(), tilecache.read_batch(slide, locations, 200, **options))
 
 
+@pytest.mark.parametrize("keep", [lambda x: x[1], lambda x: x.numpy()[1], lambda x: x.detach()[1]])
+def test_memory_is_reused_only_when_no_view_of_a_batch_is_left(sample, keep):
+    locations = places(sample.pixels, 400)
+    dataset = PatchDataset(sample.path, locations, 32, channels_first=False)
+    views, addresses = [], set()
+    for number, batch in enumerate(PatchLoader(dataset, 4)):
+        views += [keep(batch)] if number % 10 == 0 else []
+        addresses.add(batch.data_ptr())
+    same(np.stack(views), crops(sample.pixels, locations[1::40], (32, 32)))
+    assert len(addresses) < 35 and all(address % 64 == 0 for address in addresses)
+
+
 def test_reading_ahead_is_bounded_and_threads_end_with_the_iterator(daemon, sample):
     cache = daemon.connect()
     before = reader_thread_count()

@@ -31,6 +31,8 @@ import tilecache
 
 STORED = Path(__file__).with_name("cc048c3")
 STATES = json.loads((STORED / "loader_states.json").read_text())
+#: States of today's format, over the same files.
+STATES_2 = json.loads(STORED.with_name("loader-2.json").read_text())
 VOXELS = np.arange(12**3).reshape(12, 12, 12)
 
 
@@ -129,6 +131,14 @@ def test_a_rank_finishes_its_epoch_in_the_old_order(folder, load, monkeypatch, o
     (fresh := make()).set_epoch(3)
     fresh.seed = again.seed
     assert take(again, 3) == take(fresh, 3)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("order", STATES_2)
+def test_the_orders_of_state_version_2_have_not_changed(folder, order):
+    loader = ORDERS[order](grid(folder))
+    loader.load_state_dict(STATES_2[order]["state"])
+    assert next(iter(loader))[1].tolist() == STATES_2[order]["next"]
 
 
 def test_a_sum_of_datasets_keeps_each_parts_transform(folder, load):

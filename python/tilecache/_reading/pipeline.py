@@ -18,6 +18,9 @@ Buffer = TypeVar("Buffer")
 #: Makes a buffer of a shape and a type. Returns it, and a NumPy view of its memory.
 Allocator = Callable[[tuple[int, ...], np.dtype[Any]], tuple[Buffer, Array]]
 
+# Batches are pushed in bursts, which costs the calling thread less than one push for each batch.
+_SAMPLES_PER_BURST = 1024
+
 
 class _Batch(NamedTuple):
     requests: list[BatchRequest]
@@ -96,7 +99,8 @@ def read_batches(
         nonlocal failure
         try:
             while pipeline.has_room():
-                pipeline.push(next(batches))
+                for _ in range(max(1, _SAMPLES_PER_BURST // batch_size)):
+                    pipeline.push(next(batches))
         except Exception as error:
             failure = None if isinstance(error, StopIteration) else error
             check(lib.tilecache_pipeline_finish(pipeline.handle))

@@ -20,7 +20,8 @@ from ..._sampling.shard import own_shard
 from .description import Description, first_difference
 from .ranks import StoreLostError, group_store, group_timeout
 
-_POLL_SECONDS = 0.02
+# The pause between polls doubles, so that a long wait of many ranks does not swamp the store.
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.002, 0.2
 # If all ranks have had a dataset before, a further loader of it may be one rank's alone.
 _REPEAT_SECONDS = 2.0
 # How long a rank waits for the other's description, once their datasets are known to differ.
@@ -29,11 +30,12 @@ _ADVICE = "If each rank has a dataset of its own, or only some use this loader, 
 
 
 def _wait_until(is_done: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, _MIN_POLL_SECONDS
     while not is_done():
         if time.monotonic() > deadline:
             return False
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)
+        pause = min(2 * pause, _MAX_POLL_SECONDS)
     return True
 
 

@@ -7,13 +7,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
-from ..._common.arguments import Array
 from ..._common.launcher import ranks_on_machine
 from ..._native.threads import run_ahead
-from ..._reading.pipeline import read_batches
+from ..._reading.pipeline import Allocator, read_batches
 from ..._reading.request import BatchRequest
 from ..._sampling.order import Chunk, single_batches, whole_batches
 from ..._sampling.table import Samples
@@ -22,6 +20,7 @@ from .._datasets.dataset_base import indexes_of
 from .._datasets.patch_dataset import PatchDataset
 from .._datasets.transforms import collate
 from . import devices
+from .buffers import RecycledTensors, pinned_tensor
 from .pipelining import refuse_fork, run_on_threads
 from .workers import run_in_processes
 
@@ -116,13 +115,9 @@ class BatchReader:
             samples = table.lookup(group.rows, group.locations)
             return spec.requests(samples, group.is_dense), samples
 
-        # Batches are the allocated tensors themselves, not new views of their arrays: only then
-        # does PyTorch delay reusing pinned memory until GPU copies from it have ended.
-        def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[torch.Tensor, Array]:
-            with devices.as_current(self.device):
-                tensor = torch.empty(shape, dtype=_torch_type(dtype), device="cpu", pin_memory=pins)
-            return tensor, tensor.numpy()
-
+        allocate: Allocator[torch.Tensor] = (
+            functools.partial(pinned_tensor, self.device) if pins else RecycledTensors()
+        )
         groups = map(requests, whole_batches(chunks, self.batch_size, self.drop_last))
         threads = max(1, (os.cpu_count() or 1) // ranks_on_machine())
         process = os.getpid()
@@ -132,8 +127,3 @@ class BatchReader:
                 # A forked child does not get its own copy of pinned memory.
                 if pins:
                     refuse_fork(process, "pinned memory")
-
-
-@functools.cache
-def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
-    return torch.from_numpy(np.empty(0, dtype)).dtype

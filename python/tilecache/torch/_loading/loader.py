@@ -54,6 +54,12 @@ def _check_count(value: int, name: str) -> int:
     return int(value)
 
 
+def _finite(order: Order) -> Order:
+    if order.is_endless:
+        raise TypeError("RandomPatches is endless: count the steps, as with itertools.islice")
+    return order
+
+
 class _LoaderSampler(Sampler[int]):
     """Presents a loader's order as a sampler, through which Lightning sets the epoch."""
 
@@ -73,7 +79,7 @@ class _LoaderSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         state = self._loader._fresh_state()
-        order = self._loader._order(state)
+        order = _finite(self._loader._order(state))
         chunks = order.chunks(state.epoch_of(self._loader._agreed_shard(order)), 0)
         return itertools.chain.from_iterable(map(indexes_of, chunks))
 
@@ -226,9 +232,7 @@ class PatchLoader(Versioned):
         return self._shard(order)
 
     def _patch_count(self) -> int:
-        order = self._order()
-        if order.is_endless:
-            raise TypeError("RandomPatches is endless: count the steps, as with itertools.islice")
+        order = _finite(self._order())
         self._announce(order)
         if (count := share_length(order, self._shard(order))) is None:
             raise TypeError("the loader's sampler has no length")
