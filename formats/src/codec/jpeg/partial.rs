@@ -64,6 +64,9 @@ impl Decoder {
         chunk: &EncodedChunk,
         out: &mut StridedRows,
     ) -> Option<()> {
+        // An aligned local makes the compiler align the stack frame. The IDCT's spilled vectors
+        // could otherwise straddle a page, depending on the callers' frames, which costs 5%.
+        std::hint::black_box(&std::arch::x86_64::_mm256_setzero_si256());
         self.decode_with(
             header,
             chunk,
