@@ -286,6 +286,7 @@ def _loader_from_1(loader: Any) -> None:
     _add_missing(loader, num_workers=0, collate_fn=None, batch_transform=None)
     _add_missing(loader, _transform_seed=loader.seed, _old_epoch=loader.epoch)
     loader._checksum = None
+    loader._buffers = _resolve("torch._loading.buffers.RecycledTensors")()
     loader._sharding = type(loader._sharding)(loader._sharding._wanted)
     if loader._pass is not None:
         state = loader._pass.state

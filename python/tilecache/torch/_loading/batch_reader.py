@@ -67,6 +67,7 @@ class BatchReader:
     transform_threads: int
     num_workers: int
     batch_transform: Callable[[Any], Any] | None
+    buffers: RecycledTensors
 
     def batches(self, chunks: Iterator[Chunk], key: int, start: int) -> Generator[Any, None, None]:
         """`start` is the first sample's position in its epoch. With `key`, it seeds the workers."""
@@ -116,7 +117,7 @@ class BatchReader:
             return spec.requests(samples, group.is_dense), samples
 
         allocate: Allocator[torch.Tensor] = (
-            functools.partial(pinned_tensor, self.device) if pins else RecycledTensors()
+            functools.partial(pinned_tensor, self.device) if pins else self.buffers
         )
         groups = map(requests, whole_batches(chunks, self.batch_size, self.drop_last))
         threads = max(1, (os.cpu_count() or 1) // ranks_on_machine())

@@ -1,6 +1,7 @@
 """Allocates the tensors that a pipeline writes its batches into."""
 
 import collections
+import contextlib
 import functools
 import math
 import weakref
@@ -24,11 +25,15 @@ class RecycledTensors:
         #: Any thread may append, as it drops the last reference to a tensor.
         self._idle: collections.deque[Array] = collections.deque(maxlen=_MAX_IDLE_BUFFERS)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecycledTensors, ()
+
     def _memory(self, size: int) -> Array:
-        for _ in range(len(self._idle)):
-            if len(memory := self._idle.popleft()) == size:
-                return memory
-            self._idle.append(memory)
+        with contextlib.suppress(IndexError):
+            for _ in range(_MAX_IDLE_BUFFERS):
+                if len(memory := self._idle.popleft()) == size:
+                    return memory
+                self._idle.append(memory)
         padded = np.empty(size + _ALIGNMENT, np.uint8)
         return padded[-padded.ctypes.data % _ALIGNMENT :][:size]
 

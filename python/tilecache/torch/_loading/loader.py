@@ -28,6 +28,7 @@ from .._datasets.transforms import warn_if_channels_last
 from . import devices, loader_state, ranks, sampler_order
 from .agreement import Agreement
 from .batch_reader import BatchMaker, BatchReader, has_custom_items
+from .buffers import RecycledTensors
 from .by_slide import SlideBatches, slide_order
 from .description import describe
 from .loader_state import LoaderState, PassProgress
@@ -173,6 +174,7 @@ class PatchLoader(Versioned):
         self._held_batches = 0
         #: The dataset's checksum, computed on first use.
         self._checksum: int | None = None
+        self._buffers = RecycledTensors()
         self._sharding = Sharding(shard)
         if shard:
             # One rank can then look at a batch while the others are busy elsewhere.
@@ -328,6 +330,7 @@ class PatchLoader(Versioned):
             self.transform_threads,
             self.num_workers,
             self.batch_transform,
+            self._buffers,
         )
         return reader.batches(
             chunks, derive_key(state.transform_seed, state.epoch, state.rank), start
