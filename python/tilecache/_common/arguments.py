@@ -111,3 +111,8 @@ def float_array(values: ArrayLike, name: str) -> NDArray[np.float64]:
         return np.asarray(values, np.float64)
     except (TypeError, ValueError):
         raise bad_value(f"{name} must be a number", values) from None
+
+
+def check_seed(seed: object) -> int:
+    """An integer of any size, or another whole number."""
+    return int(seed) if isinstance(seed, int | np.integer) else int_vector([seed], 1, "seed")[0]

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from ..._cohort.cohort import Sources
 from ..._cohort.placement import Placing
-from ..._common.arguments import Array, bad_value, int_vector
+from ..._common.arguments import Array, bad_value, check_seed
 from ..._errors import InvalidArgumentError
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import PackedTissue, Tissue
@@ -77,7 +77,7 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         for name in {"labels", "stride", "edges"} & set(options):
             advice = ": pass slide_labels" if name == "labels" else ""
             raise InvalidArgumentError(f"random patches have no {name}{advice}")
-        self.seed = (seed if isinstance(seed, int) else int_vector([seed], 1, "seed")[0]) % 2**64
+        self.seed = check_seed(seed) % 2**64
         arguments = keywords.validate(options, CommonOptions)
         self._placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
 

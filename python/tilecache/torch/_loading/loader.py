@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, ConcatDataset, Sampler
 
-from ..._common.arguments import bad_value, check_int
+from ..._common.arguments import bad_value, check_int, check_seed
 from ..._common.launcher import ranks_on_machine
 from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
@@ -162,9 +162,12 @@ class PatchLoader(Versioned):
         if patches.channels_first and patches._output == "tensor":
             warn_if_channels_last(patches.transform, self.channels_first)
 
-        self._transform_seed = int(torch.randint(2**62, (), device="cpu") if seed is None else seed)
+        is_drawn = seed is None
+        self._transform_seed = int(
+            torch.randint(2**62, (), device="cpu") if is_drawn else check_seed(seed)
+        )
         # An endless dataset has a seed of its own, which alone decides its patches by default.
-        self.seed = 0 if seed is None and order.is_endless else self._transform_seed
+        self.seed = 0 if is_drawn and order.is_endless else self._transform_seed
         self.epoch = 0
         #: The epoch that a state or pickle of an earlier release resumed, which keeps its order.
         self._old_epoch: int | None = None
