@@ -73,7 +73,8 @@ class BatchReader:
         """`start` is the first sample's position in its epoch. With `key`, it seeds the workers."""
         with ExitStack() as stack:
             if self.num_workers and not self.maker.only_reads:
-                tasks = self._prefetched(chunks)
+                # Tasks wait long for a worker, so prefetching them would only evict other tiles.
+                tasks = single_batches(chunks, self.batch_size, self.drop_last)
                 arguments = self.num_workers, key, start, self.pin_memory, self.device
                 batches = run_in_processes(self.maker.read_and_finish, tasks, *arguments)
             else:
@@ -84,18 +85,15 @@ class BatchReader:
                 batches = devices.to_device(batches, self.device)
             yield from map(self.batch_transform, batches) if self.batch_transform else batches
 
-    def _prefetched(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """Yield the samples of each batch, for code that reads them itself. Prefetch the next."""
-
-        def prefetch(batch: Chunk) -> Chunk:
-            items.prefetch(self.maker.dataset, batch)
-            return batch
-
-        return run_ahead(map(prefetch, single_batches(chunks, self.batch_size, self.drop_last)), 1)
-
     def _finishing_steps(self, chunks: Iterator[Chunk]) -> Generator[FinishBatch, None, None]:
         if has_custom_items(self.maker.dataset):
-            for batch in self._prefetched(chunks):
+
+            def prefetch(batch: Chunk) -> Chunk:
+                items.prefetch(self.maker.dataset, batch)
+                return batch
+
+            own_batches = single_batches(chunks, self.batch_size, self.drop_last)
+            for batch in run_ahead(map(prefetch, own_batches), 1):
                 yield functools.partial(self._pinned, self.maker.read_and_finish, batch)
             return
         with closing(self._read(chunks)) as batches:
