@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 
-VERSION = 7
+VERSION = 8
 # Word offsets in the mailbox, which has eight counters and then the request ring.
 PUBLISHED, CONSUMED, ENTRIES, CAPACITY = 8, 16, 32, 1024
 

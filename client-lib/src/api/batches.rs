@@ -72,7 +72,8 @@ impl Client {
             spare: Vec::new(),
             has_ended: false,
         };
-        batches.feed().map(|()| batches)
+        batches.feed()?;
+        batches.pipeline.queue.start().map(|()| batches)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::pipeline::queue::BatchQueue;
 /// buffers while they are wanted, and [`take_back`](Self::take_back) the oldest batch. The daemon
 /// prefetches the tiles of the batches that have no buffers yet. Dropping the pipeline cancels all.
 pub struct Pipeline {
-    queue: BatchQueue,
+    pub(super) queue: BatchQueue,
     client: Client,
 }
 

@@ -210,11 +210,8 @@ impl WorkerPool {
         !self.process.is_current()
     }
 
-    /// Adds the next batch, whose tiles can be prefetched before it has buffers.
-    pub fn push(&mut self, batch: Arc<Batch>, pacing: &Pacing) -> Result<()> {
-        if self.threads.is_empty() {
-            self.spawn()?;
-        }
+    /// Adds the next batch, whose tiles a started pool prefetches before it has buffers.
+    pub fn push(&mut self, batch: Arc<Batch>, pacing: &Pacing) {
         let mut state = self.shared.lock();
         let before = state.prefetch_range();
         state.unwritten.push_back(batch);
@@ -222,7 +219,21 @@ impl WorkerPool {
         if state.prefetch_range() != before {
             self.shared.work_ready.notify_one();
         }
-        Ok(())
+    }
+
+    /// Sends the first prefetches from this thread, so that they precede every read, and starts the
+    /// first worker. Does nothing if the pool has started, or has no batch.
+    pub fn start(&mut self) -> Result<()> {
+        let mut state = self.shared.lock();
+        if !self.threads.is_empty() || state.unwritten.is_empty() {
+            return Ok(());
+        }
+        let (batches, wanted) = (Vec::from(state.unwritten.clone()), state.prefetch_range());
+        let mut prefetcher = state.prefetcher.take().unwrap_or_default();
+        drop(state);
+        let sent = prefetcher.advance(&self.shared.daemon, &batches, wanted);
+        self.shared.lock().prefetcher = Some(prefetcher);
+        sent.and_then(|()| self.spawn())
     }
 
     /// Lets the workers exit once they have written the batches that were pushed.

@@ -60,10 +60,16 @@ impl BatchQueue {
         let batch = Arc::new(Batch::new(&self.spec, self.pushed, patches, in_blocks)?);
         self.pacing.observe(&batch);
         self.restart_if_forked()?;
-        self.pool.push(batch.clone(), &self.pacing)?;
+        self.pool.push(batch.clone(), &self.pacing);
         self.pushed = batch.samples.end;
         self.batches.push_back(batch);
         Ok(())
+    }
+
+    /// Starts prefetching the queued batches. The first loan of buffers does so too.
+    pub fn start(&mut self) -> Result<()> {
+        self.restart_if_forked()?;
+        self.pool.start()
     }
 
     pub fn finish(&mut self) {
@@ -98,7 +104,7 @@ impl BatchQueue {
             check_buffer(buffer.len(), bytes)?;
         }
         let pointers: Arc<[_]> = buffers.iter().map(|buffer| BufferPtr(buffer.cast())).collect();
-        self.restart_if_forked()?;
+        self.start()?;
         // SAFETY: the caller guarantees exclusive use of the buffers, whose sizes were just
         // checked.
         unsafe { self.pool.assign(&batch, &pointers, &self.pacing) };
@@ -125,8 +131,9 @@ impl BatchQueue {
         }
         let mut pool = WorkerPool::new(self.daemon.clone(), self.delivered());
         for batch in &self.batches {
-            pool.push(batch.clone(), &self.pacing)?;
+            pool.push(batch.clone(), &self.pacing);
         }
+        pool.start()?;
         for (batch, buffers) in self.batches.iter().zip(&self.ring) {
             // SAFETY: the buffers are still lent, and this process has none of the old threads.
             unsafe { pool.assign(batch, buffers, &self.pacing) };
