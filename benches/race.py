@@ -41,6 +41,7 @@ WORKLOADS = {
     "cohort": Workload("small.svs", 3000, apart=True, form=Form(2, channels_first=True)),
     "many": Workload("small.svs", 3000, apart=True),
     "mpp": Workload(files=4, form=Form(2)),
+    "mpp-opencv": Workload(files=4, form=Form(2, with_opencv=True)),
     "tcga": Workload("j2k.svs", 8, mib=64, form=Form(2)),
     "cold": Workload(files=4),
     "cold-ycbcr": Workload("ycbcr.tif", 4),

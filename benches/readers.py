@@ -37,12 +37,19 @@ NAMES = [
 class Form:
     """The scale and format in which a reader must return patches."""
 
-    #: Downscale factor: stored pixels per patch pixel. The other readers resize with Pillow.
+    #: Downscale factor: stored pixels per patch pixel.
     shrink: int = 1
     channels_first: bool = False
+    #: The other readers resize with Pillow, which gives our pixels, or with OpenCV, which is faster.
+    with_opencv: bool = False
 
     def finish(self, pixels: Any) -> Any:
-        if self.shrink > 1:
+        if self.with_opencv:
+            import cv2
+
+            cv2.setNumThreads(0)
+            pixels = cv2.resize(np.asarray(pixels), (SIZE, SIZE), interpolation=cv2.INTER_AREA)
+        elif self.shrink > 1:
             image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
             pixels = image.resize((SIZE, SIZE), Image.Resampling.BILINEAR)
         pixels = np.asarray(pixels)

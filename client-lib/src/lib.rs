@@ -23,6 +23,9 @@
 //!    changed during the copy, the piece goes back to step 3.
 //! 5. `pixels::batch` resizes the source region to the patch, and reorders channels if asked to.
 //!
+//! With a [`Transform`], `pixels::output` first draws its crops, narrows step 1 to the pixels that
+//! they need, and runs the transform after step 5. The kernels are in `tilecache-transforms`.
+//!
 //! # Modules
 //!
 //! Each module uses only those below it in this list.
@@ -38,7 +41,6 @@
 //! - `geometry`: image handles, and the mapping from patches to tiles.
 //! - `annotations`: parses annotation files into polygons.
 //! - `labels`: rasterises in-memory masks, which hold polygons or run-length encoded pixels.
-//! - `sample`: converts between sample types.
 
 mod annotations;
 mod api;
@@ -49,7 +51,6 @@ mod openslide;
 mod order;
 mod pipeline;
 mod pixels;
-mod sample;
 mod tissue;
 mod transport;
 
@@ -69,11 +70,13 @@ pub use masks::annotations::AnnotationOptions;
 pub use order::block_index::{BlockIndex, BlockOrder, Round};
 pub use order::permutation::Permutation;
 pub use pipeline::batch::SampleSpec;
+pub use pixels::output::Output;
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{
     AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers, Level,
     Location, Metadata, Result, SampleType, Stats,
 };
+pub use tilecache_transforms::{Content, Layout, Pixels, Transform};
 pub use tissue::detect::{Detection, TissueOptions};
 pub use tissue::mask::Tissue;
 pub use tissue::packed::PackedTissue;

@@ -1,52 +1,30 @@
 //! The sample pipeline
 //!
 //! A pipeline is like an iterator over batches, for a stream of any length and for samples with
-//! several outputs, such as a patch and its mask. Repeat these steps:
+//! several outputs, such as a patch and its mask. Its threads also run the outputs' transforms.
+//! Repeat these steps:
 //!
 //! 1. While tilecache_pipeline_has_room() gives true, call tilecache_pipeline_push(). After the
 //!    last batch, call tilecache_pipeline_finish().
 //! 2. Call tilecache_pipeline_lend() until tilecache_pipeline_get_wanted() gives zero.
 //! 3. Call tilecache_pipeline_take_back().
 
-use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::ptr::slice_from_raw_parts_mut;
 
 use tilecache_client::{Pipeline, Result, SampleSpec};
 
 use crate::arguments::{array, required, set_output};
-use crate::batch::{
-    check_statuses, parse_patch, parse_read_options, tilecache_patch, tilecache_read_options,
-};
+use crate::batch::{check_statuses, parse_patch, tilecache_patch};
 use crate::cache::{client, tilecache_cache};
 use crate::error::{catch_errors, tilecache_status, write_statuses};
-use crate::option::tilecache_option;
+use crate::output::{parse_keys, parse_output, tilecache_output};
+use crate::transform::{parse_buffers, tilecache_buffer};
 
 /// A pipeline, for one thread at a time. Release it with tilecache_pipeline_close().
 pub struct tilecache_pipeline {
     pipeline: Pipeline,
     outputs: usize,
     fill_errors: bool,
-}
-
-/// How one output of each sample is read.
-#[repr(C)]
-pub struct tilecache_output {
-    /// The size and layout of the output's patches. A third side of 0 counts as 1.
-    pub options: tilecache_read_options,
-    /// The named options of tilecache_batch_read_with().
-    pub more: *const tilecache_option,
-    /// The number of options in `more`.
-    pub more_count: usize,
-}
-
-/// Memory for one output of one batch.
-#[repr(C)]
-pub struct tilecache_buffer {
-    /// The first byte.
-    pub data: *mut c_void,
-    /// The number of bytes.
-    pub size: usize,
 }
 
 /// Creates an empty pipeline whose samples have `output_count` outputs. It uses a thread for each
@@ -62,14 +40,10 @@ pub unsafe extern "C" fn tilecache_pipeline_start(
 ) -> tilecache_status {
     // SAFETY: tilecache.h requires each array to have its stated length.
     catch_errors(|| unsafe {
-        let parse = |raw: &tilecache_output| {
-            let mut options = parse_read_options(None, &raw.options, raw.more, raw.more_count)?;
-            options.size[2] = options.size[2].max(1);
-            Ok(options)
-        };
-        let outputs = array(outputs, output_count, "array of outputs")?.iter().map(parse);
+        let outputs =
+            array(outputs, output_count, "array of outputs")?.iter().map(|raw| parse_output(raw));
         let spec = SampleSpec::new(outputs.collect::<Result<_>>()?);
-        let fill_errors = spec.outputs.iter().any(|options| options.fill_errors);
+        let fill_errors = spec.outputs.iter().any(|output| output.options.fill_errors);
         let pipeline = client(cache)?.pipeline(spec, Some(max_threads).filter(|&it| it > 0))?;
         set_output(
             out,
@@ -88,12 +62,14 @@ pub extern "C" fn tilecache_pipeline_has_room(
 }
 
 /// Queues a batch of `count` samples, and returns without waiting. `patches` holds a patch for each
-/// output of the first sample, then those of the second, and so on. They are copied. `in_blocks`
-/// sets the option "in_blocks" for this batch.
+/// output of the first sample, then those of the second, and so on. `keys` has a key for each
+/// sample, which all its outputs use, and may be NULL if none has a transform. Both are copied.
+/// `in_blocks` sets the option "in_blocks" for this batch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_pipeline_push(
     pipeline: Option<&mut tilecache_pipeline>,
     patches: *const tilecache_patch,
+    keys: *const u64,
     count: usize,
     in_blocks: bool,
 ) -> tilecache_status {
@@ -104,7 +80,11 @@ pub unsafe extern "C" fn tilecache_pipeline_push(
         let column = |output| {
             patches.iter().skip(output).step_by(*outputs).map(|raw| parse_patch(raw)).collect()
         };
-        pipeline.push((0..*outputs).map(column).collect::<Result<_>>()?, in_blocks)
+        pipeline.push(
+            (0..*outputs).map(column).collect::<Result<_>>()?,
+            parse_keys(keys, count)?.to_vec(),
+            in_blocks,
+        )
     })
 }
 
@@ -126,8 +106,9 @@ pub extern "C" fn tilecache_pipeline_get_wanted(
     catch_errors(|| set_output(count, required(pipeline, "pipeline")?.pipeline.wanted_len()))
 }
 
-/// Lends the pipeline one buffer for each output of the first batch that has none. The buffers must
-/// not overlap, and the rules of tilecache_batches_lend() apply to them.
+/// Lends the pipeline buffers for the first batch that has none: one for each view of the first
+/// output, then for each of the second, and so on. The buffers must not overlap, and the rules of
+/// tilecache_batches_lend() apply to them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_pipeline_lend(
     pipeline: Option<&mut tilecache_pipeline>,
@@ -136,14 +117,7 @@ pub unsafe extern "C" fn tilecache_pipeline_lend(
 ) -> tilecache_status {
     // SAFETY: tilecache.h requires the stated lengths, and forbids using a buffer while it is lent.
     catch_errors(|| unsafe {
-        let parse = |&tilecache_buffer { data, size }| {
-            required(
-                (!data.is_null()).then(|| slice_from_raw_parts_mut(data.cast(), size)),
-                "buffer",
-            )
-        };
-        let buffers = array(buffers, buffer_count, "array of buffers")?.iter().map(parse);
-        required(pipeline, "pipeline")?.pipeline.lend(&buffers.collect::<Result<Vec<_>>>()?)
+        required(pipeline, "pipeline")?.pipeline.lend(&parse_buffers(buffers, buffer_count)?)
     })
 }
 

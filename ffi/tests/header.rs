@@ -21,6 +21,8 @@ const SECTIONS: &[&str] = &[
     "batch",
     "scale",
     "batches",
+    "transform",
+    "output",
     "pipeline",
     "blocks",
     "tissue",

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from . import _native, _stored
+from . import _native, _stored, transforms
 from ._cohort.annotations import open_annotations
 from ._cohort.placement import grid, random_places
 from ._common.paths import PathLike, find_slides
@@ -62,6 +62,7 @@ __all__ = [
     "random_places",
     "read_batch",
     "stats",
+    "transforms",
 ]
 
 _stored.register_moved_modules()

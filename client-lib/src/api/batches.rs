@@ -5,13 +5,14 @@ use std::collections::VecDeque;
 use std::vec;
 
 use tilecache_protocol::{Error, Result};
+use tilecache_transforms::{check_buffer, grow_to};
 
 use super::client::Client;
 use super::pipeline::Pipeline;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
 use crate::pipeline::batch::SampleSpec;
 use crate::pixels::batch::patch_bytes;
-use crate::pixels::buffer::{check_buffer, grow_to};
+use crate::pixels::output::Output;
 
 /// An iterator over batches of patches, made by [`Client::batches`].
 ///
@@ -64,7 +65,7 @@ impl Client {
         self.bind(patches.iter().map(|patch| &patch.image))?;
         let mut batches = Batches {
             patch_bytes: patch_bytes(&patches, &options)?,
-            pipeline: self.pipeline(SampleSpec::new(vec![options]), None)?,
+            pipeline: self.pipeline(SampleSpec::new(vec![Output::new(options, None)]), None)?,
             patches: patches.into_iter(),
             sizes: Vec::from(sizes).into_iter(),
             owned: VecDeque::new(),
@@ -89,7 +90,11 @@ impl Batches {
                 self.pipeline.finish();
                 break;
             };
-            self.pipeline.push(vec![self.patches.as_slice()[..size].to_vec()], false)?;
+            self.pipeline.push(
+                vec![self.patches.as_slice()[..size].to_vec()],
+                Vec::new(),
+                false,
+            )?;
             self.sizes.next();
             self.patches.nth(size - 1);
         }

@@ -35,10 +35,17 @@ impl Pipeline {
     }
 
     /// Queues a batch. `patches` has a list for each output, with a patch for each sample.
+    /// `keys` has a number for each sample, from which its transforms draw; it may be empty if there
+    /// are none. All outputs of a sample use its key, so a mask gets its patch's geometry.
     /// `in_blocks` sets [`ReadOptions::in_blocks`](crate::ReadOptions::in_blocks) for this batch.
-    pub fn push(&mut self, patches: Vec<Vec<Patch>>, in_blocks: bool) -> Result<()> {
+    pub fn push(
+        &mut self,
+        patches: Vec<Vec<Patch>>,
+        keys: Vec<u64>,
+        in_blocks: bool,
+    ) -> Result<()> {
         self.client.bind(patches.iter().flatten().map(|patch| &patch.image))?;
-        self.queue.push(patches, in_blocks)
+        self.queue.push(patches, keys, in_blocks)
     }
 
     /// Ends the stream. The threads exit when they have written the batches that are queued.
@@ -57,7 +64,7 @@ impl Pipeline {
         self.queue.wanted().map_or(0, |batch| batch.len())
     }
 
-    /// Lends one buffer for each output, for the first batch that has none.
+    /// Lends one buffer for each view of each output, for the first batch that has none.
     ///
     /// # Safety
     /// The buffers must not overlap. Nothing else may use or free them until [`Self::take_back`]

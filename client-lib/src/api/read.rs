@@ -1,13 +1,14 @@
 //! Reading patches.
 
 use tilecache_protocol::Result;
+use tilecache_transforms::grow_to;
 
 use super::client::Client;
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
 use crate::openslide::paint::read_rgba;
 use crate::pixels::batch::read_batch;
-use crate::pixels::buffer::grow_to;
+use crate::pixels::output::Output;
 
 impl Client {
     /// Reads one patch into a new buffer. [`ReadOptions`] describes the layout.
@@ -34,6 +35,22 @@ impl Client {
         self.bind(patches.iter().map(|patch| &patch.image))?;
         let daemon = &self.daemon;
         daemon.with_connection(|connection| read_batch(daemon, connection, patches, options, out))
+    }
+
+    /// Like [`Self::read_batch`], with the output's transform. `keys` has a number for each patch,
+    /// from which its random parameters follow. `outs` has a buffer for each view.
+    pub fn read_views(
+        &self,
+        patches: &[Patch],
+        keys: &[u64],
+        output: &Output,
+        outs: &mut [&mut [u8]],
+    ) -> Result<Failures> {
+        self.bind(patches.iter().map(|patch| &patch.image))?;
+        let (daemon, bytes) = (&self.daemon, output.view_bytes(patches, keys)?);
+        daemon.with_connection(|connection| {
+            output.read(daemon, connection, (patches, keys), &bytes, outs)
+        })
     }
 
     /// Reads (height, width, 4) bytes, as openslide-python's `read_region` does. A level that does

@@ -7,10 +7,10 @@
 use std::collections::HashMap;
 
 use tilecache_protocol::{Error, Result, SLOT_BYTES, hash};
+use tilecache_transforms::Rng;
 
 use super::patch::{Patch, ReadOptions};
 use super::plan::PatchPlan;
-use super::random::Rng;
 use super::region::SourceRegion;
 
 /// A block's minimum side. Tiles and chunks on a border between blocks are decoded for both, which

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tilecache_protocol::{Error, Result};
+use tilecache_transforms::mix;
 
 use super::bitmap::Bitmap;
-use super::random::mix;
 
 /// A patch's top left corner, as (x, y) in level-0 pixels.
 pub type Corner = [i64; 2];

@@ -10,10 +10,10 @@ use tilecache_protocol::{
     Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind, ImageNumbers,
     Level, Location, Result, ScannedArea, Selection, VERSION,
 };
+use tilecache_transforms::mix;
 
 use super::descriptor::{Descriptor, Geometry, HandleContents, SlideFrame};
 use super::placement::Placement;
-use super::random::mix;
 use super::stored;
 use crate::labels::Labels;
 

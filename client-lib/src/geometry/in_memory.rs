@@ -6,13 +6,13 @@ use std::path::Path;
 use tilecache_protocol::{
     Colouring, Error, ImageInfo, ImageKind, Level, Location, Result, SampleType,
 };
+use tilecache_transforms::sample;
 
 use super::image::Image;
 use super::placement::sides;
 use super::plan::PatchPlan;
 use super::region::{Resize, Sampling};
 use crate::labels::{Axis, Canvas, Labels, Png, Ring, RunLengthImage, Shapes, read_png};
-use crate::sample;
 
 /// A placeholder tile shape. In-memory masks have no tiles, but a valid level needs a shape.
 const TILE: [u32; 3] = [16, 16, 1];
@@ -130,17 +130,17 @@ impl Image {
 }
 
 impl PatchPlan<'_> {
-    /// Wraps `pixels`, the output for a patch of `size`, as a canvas for rasterising the mask.
-    pub fn canvas<'a>(&self, size: [usize; 2], pixels: &'a mut [u8]) -> Canvas<'a> {
+    /// Wraps `pixels`, the plan's output, as a canvas for rasterising the mask.
+    pub fn canvas<'a>(&self, pixels: &'a mut [u8]) -> Canvas<'a> {
         let sampling = match self.resize {
             Resize::Nearest(sampling) | Resize::Bilinear(sampling) => sampling,
             Resize::None => Sampling { start: [0.0; 2], step: [1.0; 2] },
         };
         let level = self.region.level();
         let axis = |axis: usize| {
-            let origin = self.region.extent.origin[axis] as f64;
+            let origin = self.uncropped_region().extent.origin[axis] as f64;
             let centre = |n| sampling.start[axis] + (n as f64 + 0.5) * sampling.step[axis];
-            let centres: Vec<f64> = (0..size[axis]).map(|n| origin + centre(n)).collect();
+            let centres: Vec<f64> = self.window.range(axis).map(|n| origin + centre(n)).collect();
             let first_from = |edge: u32| centres.partition_point(|&at| at < edge.into());
             let inside = first_from(0)..first_from(level.size[axis]);
             Axis { centres: centres.iter().map(|at| at * level.downsample).collect(), inside }

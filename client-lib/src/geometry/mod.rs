@@ -10,7 +10,6 @@ mod mask;
 pub mod patch;
 mod placement;
 pub mod plan;
-pub mod random;
 pub mod region;
 pub mod scale;
 pub mod scan;

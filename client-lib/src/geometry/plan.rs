@@ -1,6 +1,7 @@
 //! The first step of a read: validates a patch, and chooses its source region and resize method.
 
-use tilecache_protocol::{Halving, ImageKind, Level, Result};
+use tilecache_protocol::{Colouring, Halving, ImageKind, Level, Result};
+use tilecache_transforms::{Content, Filter, Kernel, Layout, Rect};
 
 use super::image::Image;
 use super::mask;
@@ -19,6 +20,11 @@ pub struct PatchPlan<'a> {
     /// The number of consecutive planes to read. Zero for an in-memory mask, which has no tiles.
     pub planes: u32,
     pub resize: Resize,
+    /// The width and height of a slide's whole patch, and the source region's box for all of it.
+    size: [usize; 2],
+    uncropped: Extent,
+    /// The part of a slide's patch that is written. `region` has only what this part needs.
+    pub window: Rect,
 }
 
 impl<'a> PatchPlan<'a> {
@@ -28,6 +34,10 @@ impl<'a> PatchPlan<'a> {
         let [a, b, c] = options.size.map(|side| side as usize);
         image.output_bytes(options)?;
         check_tolerance(options.mpp_tolerance)?;
+        let whole = |region: SourceRegion<'a>, planes, resize| {
+            let (size, uncropped) = ([a, b], region.extent);
+            Self { region, planes, resize, size, uncropped, window: Rect::whole(size) }
+        };
         if info.kind == ImageKind::Volume {
             if patch.scale != Scale::Level(0) || (patch.plane != 0 && !options.one_channel) {
                 return Err(image.invalid("a volume has no levels, planes or mpp"));
@@ -36,7 +46,7 @@ impl<'a> PatchPlan<'a> {
             let [i, j, k] = patch.location.map(|at| at.clamp(-MAX_COORD as i64, MAX_COORD as i64));
             let extent = Extent { origin: [k, j, i], shape: [c, b, a] };
             let region = SourceRegion::new(image, 0, patch.plane, extent);
-            return Ok(Self { region, planes: image.plane_count(options), resize: Resize::None });
+            return Ok(whole(region, image.plane_count(options), Resize::None));
         }
         image.check_plane(patch.plane)?;
         let stored = match patch.scale {
@@ -61,14 +71,62 @@ impl<'a> PatchPlan<'a> {
             None => (region, Resize::Nearest(sampling)),
         };
         if image.labels().is_some() {
-            return Ok(Self { region, planes: 0, resize });
+            return Ok(whole(region, 0, resize));
         }
         let shape = region.extent.shape.map(|side| side as u128);
         // A region up to twice its level's sides is resized in bands, so only one row must fit.
         let is_banded = (0..2).all(|axis| shape[axis] <= 2 * u128::from(region.level().size[axis]));
         let in_memory = if is_banded { [shape[0], 1, 1] } else { shape };
         check_bytes(image, in_memory, 1, "at this scale, the stored region")?;
-        Ok(Self { region, planes: 1, resize })
+        Ok(whole(region, 1, resize))
+    }
+
+    /// Plans only `window` of a slide's patch. Its pixels are those of cropping the whole patch.
+    pub fn cropped(self, window: Rect) -> Self {
+        let mut plan = Self { window, region: self.uncropped_region(), ..self };
+        let source = match self.resize {
+            Resize::None => window,
+            Resize::Bilinear(sampling) => plan.bilinear(sampling).source(),
+            Resize::Nearest(sampling) => Rect::from_ranges([0, 1].map(|axis| {
+                let nearest = |n| sampling.nearest(axis, n, self.uncropped.shape[axis]);
+                nearest(window.origin[axis])..nearest(window.range(axis).end - 1) + 1
+            })),
+        };
+        for axis in 0..2 {
+            plan.region.extent.origin[axis] += source.origin[axis] as i64;
+            plan.region.extent.shape[axis] = source.size[axis];
+        }
+        plan
+    }
+
+    pub fn uncropped_region(&self) -> SourceRegion<'a> {
+        SourceRegion { extent: self.uncropped, ..self.region }
+    }
+
+    /// The number of bytes that the plan writes.
+    pub fn output_bytes(&self) -> usize {
+        match self.region.image.info().kind {
+            ImageKind::Volume => self.region.bytes() * self.planes as usize,
+            _ => self.region.image.layout(self.window.size).bytes(),
+        }
+    }
+
+    /// The resize of [`Resize::Bilinear`], whose source is `region`.
+    pub fn bilinear(&self, Sampling { start, step }: Sampling) -> tilecache_transforms::Resize {
+        let filters = [0, 1].map(|axis| {
+            let (from, to) = (self.uncropped.shape[axis], self.size[axis]);
+            Filter { kernel: Kernel::Bilinear, from, to, start: start[axis], step: step[axis] }
+        });
+        tilecache_transforms::Resize { filters, window: self.window, flips: [false; 2] }
+    }
+
+    /// For [`Resize::Nearest`], the columns and the rows of `region` that the window shows.
+    pub fn nearest(&self, sampling: Sampling) -> [Vec<usize>; 2] {
+        [0, 1].map(|axis| {
+            let skipped = (self.region.extent.origin[axis] - self.uncropped.origin[axis]) as usize;
+            let nearest = |n| sampling.nearest(axis, n, self.uncropped.shape[axis]) - skipped;
+            self.window.range(axis).map(nearest).collect()
+        })
     }
 
     pub fn for_batch(patches: &'a [Patch], options: &ReadOptions) -> Result<Vec<Self>> {
@@ -122,6 +180,18 @@ impl Image {
             return Err(self.invalid(format_args!("the size must be {expected}, not {size:?}")));
         }
         check_bytes(self, size.map(u128::from), self.plane_count(options), "a region of this size")
+    }
+
+    /// The layout of `size` pixels of a slide, with the channels last.
+    pub(crate) fn layout(&self, size: [usize; 2]) -> Layout {
+        let info = self.info();
+        let is_rgb = info.is_rgb() || (info.channels == 3 && info.colouring == Colouring::Rgb);
+        let content = match (self.is_mask(), is_rgb) {
+            (true, _) => Content::Mask,
+            (false, true) => Content::Rgb,
+            (false, false) => Content::Intensities,
+        };
+        Layout::new(size, info.channels as usize, info.sample_type, content)
     }
 
     /// The number of planes in a patch: all of a volume's channels, unless one is selected.

@@ -57,6 +57,11 @@ impl TilePiece {
 }
 
 impl Extent {
+    /// The width and height.
+    pub fn size(&self) -> [usize; 2] {
+        [self.shape[0], self.shape[1]]
+    }
+
     pub fn pixels(&self) -> usize {
         self.shape.iter().product()
     }

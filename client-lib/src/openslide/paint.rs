@@ -5,12 +5,12 @@
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::message::{QueryKind, QueryReply};
 use tilecache_protocol::{ImageKind, Result};
+use tilecache_transforms::{check_buffer, grow_to};
 
 use super::colour::{self, Rgba, row_to_rgba};
 use super::shift::SubpixelShift;
 use crate::geometry::image::Image;
 use crate::geometry::region::{Extent, SourceRegion};
-use crate::pixels::buffer::{check_buffer, grow_to};
 use crate::pixels::fill::Fill;
 use crate::pixels::status::ReadStatus;
 use crate::pixels::stitch::{Destination, Stitcher};

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use tilecache_protocol::{Error, Result};
+use tilecache_transforms::{Rng, mix};
 
 use super::grid_groups::GridGroups;
 use super::groups::{GroupPart, Groups};
@@ -14,7 +15,6 @@ use super::listed_groups::ListedGroups;
 use crate::geometry::blocks::Blocks;
 use crate::geometry::grid::Grid;
 use crate::geometry::patch::{Patch, ReadOptions};
-use crate::geometry::random::{Rng, mix};
 
 /// The most patches in a round: enough for a window of many GiB, yet quick to order.
 const MAX_ROUND_PATCHES: u64 = 1 << 19;

@@ -1,8 +1,7 @@
 //! A keyed permutation: a Feistel network, with cycle walking to fit it to any length.
 
 use tilecache_protocol::{Error, Result};
-
-use crate::geometry::random::{Rng, mix};
+use tilecache_transforms::{Rng, mix};
 
 const ROUNDS: usize = 6;
 /// Narrower halves would make some orders of a few numbers much more likely than others.

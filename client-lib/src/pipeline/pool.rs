@@ -14,7 +14,6 @@ use super::batch::{Batch, BatchOutput};
 use super::pacing::Pacing;
 use super::prefetcher::Prefetcher;
 use crate::geometry::patch::Failures;
-use crate::pixels::batch::read_batch;
 use crate::transport::daemon::Daemon;
 use crate::transport::thread;
 use crate::transport::wait::{POLL_INTERVAL, check_interrupt, set_interrupt_check};
@@ -33,7 +32,7 @@ struct Slice {
     batch: Arc<Batch>,
     /// The samples' indexes within the batch.
     indexes: Range<usize>,
-    /// The whole batch's buffer for each output.
+    /// The whole batch's buffer for each view of each output.
     buffers: Arc<[BufferPtr]>,
 }
 
@@ -46,14 +45,18 @@ impl Slice {
     /// Writes the samples. A sample with several failed outputs gets the first one's error.
     fn read(&self, daemon: &Daemon) -> Result<Failures> {
         let mut failures = Failures::new();
-        for (output, buffer) in self.batch.outputs.iter().zip(&*self.buffers) {
-            let BatchOutput { patches, options, patch_bytes } = output;
-            let patches = &patches[self.indexes.clone()];
-            let start = buffer.0.wrapping_add(self.indexes.start * patch_bytes);
-            // SAFETY: the caller of `WorkerPool::assign` guarantees the buffer. Slices do not
-            // overlap, and only this thread holds this slice.
-            let out = unsafe { std::slice::from_raw_parts_mut(start, patches.len() * patch_bytes) };
-            let read = |connection: &mut _| read_batch(daemon, connection, patches, options, out);
+        let mut buffers = self.buffers.iter();
+        for BatchOutput { patches, spec, view_bytes } in &self.batch.outputs {
+            let samples = (&patches[self.indexes.clone()], self.batch.keys(self.indexes.clone()));
+            let part = |(bytes, buffer): (&usize, &BufferPtr)| {
+                let start = buffer.0.wrapping_add(self.indexes.start * bytes);
+                // SAFETY: the caller of `WorkerPool::assign` guarantees the buffer. Slices do not
+                // overlap, and only this thread holds this slice.
+                unsafe { std::slice::from_raw_parts_mut(start, self.indexes.len() * bytes) }
+            };
+            let mut outs: Vec<_> = view_bytes.iter().zip(&mut buffers).map(part).collect();
+            let read =
+                |connection: &mut _| spec.read(daemon, connection, samples, view_bytes, &mut outs);
             for (index, error) in daemon.with_connection(read)? {
                 failures.entry(index).or_insert(error);
             }
@@ -245,7 +248,7 @@ impl WorkerPool {
     /// Queues the oldest pushed batch that has no buffers, to be written to `buffers`.
     ///
     /// # Safety
-    /// Each buffer must have room for its output, and nothing else may use that memory until
+    /// Each buffer must have room for its view, and nothing else may use that memory until
     /// [`Self::wait`] has succeeded for the batch or the pool is dropped.
     pub unsafe fn assign(
         &mut self,

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use tilecache_protocol::Result;
 use tilecache_protocol::mailbox::{self, Counter, Purpose};
 
-use super::batch::{Batch, find_patch};
-use crate::geometry::plan::PatchPlan;
+use super::batch::{Batch, SamplePatch};
 use crate::geometry::scan::ScanDetector;
 use crate::transport::connection::{Connection, ConnectionState};
 use crate::transport::daemon::Daemon;
@@ -85,15 +84,12 @@ impl Prefetcher {
         let deadline = daemon.deadline();
         let mut sender = PrefetchSender { daemon, purpose: Purpose::BatchPrefetch, deadline };
         let ticket = |sample: u64| (sample - self.first_ticket) as u32;
-        let plan = |(sample, output)| {
-            let (patch, options) = find_patch(batches, sample, output)?;
-            PatchPlan::new(patch, options).ok()
-        };
+        let find = |sample, output| SamplePatch::find(batches, sample, output);
+        let plan = |(sample, output)| find(sample, output)?.plan();
 
         // Prefetch a patch again if its file has changed and can still be opened.
         let stale_ids = connection.state.take_stale_ids()?;
-        let image =
-            |it: &PrefetchedPatch| Some(&find_patch(batches, it.sample, it.output)?.0.image);
+        let image = |it: &PrefetchedPatch| Some(&find(it.sample, it.output)?.patch.image);
         let images: Vec<_> = self.prefetched.iter().map_while(image).collect();
         let is_stale = |id| stale_ids.binary_search(&id).is_ok();
         sender.try_bind(connection, &unbound_images(images.iter().copied(), is_stale))?;
@@ -116,7 +112,8 @@ impl Prefetcher {
         let plans = take_fitting(unsent.clone().map_while(plan), max_tiles);
         sender.bind(connection, &plans, &stale_ids)?;
         for ((sample, output), own) in unsent.zip(&plans) {
-            let (scan, next) = (&mut self.scans[output], plan((sample + 1, output)));
+            let (scan, next) = (&mut self.scans[output], find(sample + 1, output));
+            let next = next.and_then(|next| next.plan_whole());
             let image = sender.send(connection, scan, own, next.as_ref(), ticket(sample))?;
             let tiles = own.tile_count();
             self.prefetched.push_back(PrefetchedPatch { sample, output, tiles, image });

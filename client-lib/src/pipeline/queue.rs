@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tilecache_protocol::{Error, Result};
+use tilecache_transforms::check_buffer;
 
 use super::batch::{Batch, SampleSpec};
 use super::pacing::{MAX_RING_BYTES, Pacing};
 use super::pool::{BufferPtr, WorkerPool};
 use crate::geometry::patch::{Failures, Patch};
-use crate::pixels::buffer::check_buffer;
 use crate::transport::daemon::Daemon;
 
 /// The batches that have been pushed and not yet taken back, and their workers.
@@ -20,7 +20,7 @@ pub struct BatchQueue {
     spec: SampleSpec,
     pacing: Pacing,
     batches: VecDeque<Arc<Batch>>,
-    /// The lent buffers of the first few `batches`, with one buffer for each output.
+    /// The lent buffers of the first few `batches`, with one buffer for each view.
     ring: VecDeque<Arc<[BufferPtr]>>,
     /// The number of samples pushed so far.
     pushed: u64,
@@ -53,11 +53,16 @@ impl BatchQueue {
         !self.is_finished && self.pushed - self.delivered() < self.pacing.queue_len()
     }
 
-    pub fn push(&mut self, patches: Vec<Vec<Patch>>, in_blocks: bool) -> Result<()> {
+    pub fn push(
+        &mut self,
+        patches: Vec<Vec<Patch>>,
+        keys: Vec<u64>,
+        in_blocks: bool,
+    ) -> Result<()> {
         if self.is_finished {
             return Err(Error::invalid("the pipeline is finished, and takes no more batches"));
         }
-        let batch = Arc::new(Batch::new(&self.spec, self.pushed, patches, in_blocks)?);
+        let batch = Arc::new(Batch::new(&self.spec, self.pushed, patches, keys, in_blocks)?);
         self.pacing.observe(&batch);
         self.restart_if_forked()?;
         self.pool.push(batch.clone(), &self.pacing);
@@ -97,8 +102,8 @@ impl BatchQueue {
     pub unsafe fn lend(&mut self, buffers: &[*mut [u8]]) -> Result<()> {
         let message = "the pipeline wants no buffer: it has all that it can use";
         let batch = self.wanted().ok_or_else(|| Error::invalid(message))?.clone();
-        if buffers.len() != batch.outputs.len() {
-            return Err(Error::invalid("lend one buffer for each output"));
+        if buffers.len() != batch.buffer_bytes().count() {
+            return Err(Error::invalid("lend one buffer for each view of each output"));
         }
         for (buffer, bytes) in buffers.iter().zip(batch.buffer_bytes()) {
             check_buffer(buffer.len(), bytes)?;

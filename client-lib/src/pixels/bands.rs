@@ -4,11 +4,8 @@
 use std::ops::Range;
 
 use tilecache_protocol::Result;
+use tilecache_transforms::{Pixels, RgbResizer, gather, grow_to};
 
-use super::bilinear::Resizer;
-use super::buffer::grow_to;
-use super::resample;
-use super::weights::TriangleFilter;
 use crate::geometry::plan::PatchPlan;
 use crate::geometry::region::{Resize, SourceRegion};
 
@@ -38,10 +35,10 @@ fn split(region: &SourceRegion) -> impl Iterator<Item = Range<usize>> + use<> {
 pub fn resize<'a>(
     plan: &PatchPlan<'a>,
     out: &mut [u8],
-    to: [usize; 2],
     mut read: impl FnMut(SourceRegion<'a>, &mut [u8]) -> Result<bool>,
 ) -> Result<()> {
-    let [width, height, _] = plan.region.extent.shape;
+    let layout =
+        |rows: &Range<usize>| plan.region.image.layout([plan.region.extent.shape[0], rows.len()]);
     let mut buffer = Vec::new();
     let mut read_rows = |rows: &Range<usize>, buffer: &mut Vec<u8>| {
         let mut band = plan.region;
@@ -50,31 +47,32 @@ pub fn resize<'a>(
         read(band, grow_to(buffer, band.bytes())?)
     };
     if let Resize::Nearest(sampling) = plan.resize {
-        let rows_used: Vec<usize> = (0..to[1]).map(|y| sampling.nearest(1, y, height)).collect();
-        let row_bytes = out.len() / to[1];
+        let [columns, rows_used] = plan.nearest(sampling);
+        let row_bytes = out.len() / rows_used.len();
         for band in split(&plan.region) {
             let [first, end] =
                 [band.start, band.end].map(|at| rows_used.partition_point(|&row| row < at));
             if first == end {
                 continue;
             }
-            if !read_rows(&(rows_used[first]..rows_used[end - 1] + 1), &mut buffer)? {
+            let band = rows_used[first]..rows_used[end - 1] + 1;
+            if !read_rows(&band, &mut buffer)? {
                 break;
             }
-            let rows = &mut out[first * row_bytes..end * row_bytes];
-            let row = |y: usize| rows_used[first + y] - rows_used[first];
-            resample::nearest(&buffer, width, rows, [to[0], end - first], sampling, row);
+            let rows: Vec<_> = rows_used[first..end].iter().map(|row| row - band.start).collect();
+            let out = &mut out[first * row_bytes..end * row_bytes];
+            gather(Pixels::new(&buffer, layout(&band))?, &columns, &rows, &[], out);
         }
         return Ok(());
     }
     let Resize::Bilinear(sampling) = plan.resize else { return Ok(()) };
-    let mut resizer = Resizer::default();
-    resizer.start(TriangleFilter::for_axes([width, height], to, sampling))?;
+    let mut resizer = RgbResizer::default();
+    resizer.start(&plan.bilinear(sampling))?;
     for band in split(&plan.region) {
         if !read_rows(&band, &mut buffer)? {
             break;
         }
-        resizer.add(&buffer[..width * band.len() * 3], out)?;
+        resizer.add(Pixels::new(&buffer, layout(&band))?, out)?;
     }
     Ok(())
 }

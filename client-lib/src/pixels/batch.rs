@@ -6,26 +6,31 @@
 
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::{ImageKind, Result};
+use tilecache_transforms::{Pixels, check_buffer, gather, grow_to, reorder};
 
-use super::bilinear::Resizer;
-use super::buffer::{check_buffer, grow_to};
+use super::bands;
 use super::fill::Fill;
 use super::status::ReadStatus;
 use super::stitch::{Destination, Stitcher};
-use super::weights::TriangleFilter;
-use super::{bands, resample};
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
 use crate::geometry::plan::PatchPlan;
 use crate::geometry::region::Resize;
-use crate::transport::connection::Connection;
+use crate::transport::connection::{Connection, Scratch};
 use crate::transport::daemon::Daemon;
 use crate::transport::wait::check_interrupt;
 
 /// The staging buffer's size per decoder thread, and its limit: enough to keep the decoders busy,
 /// yet small enough for the CPU cache. A source region over the limit is resized in bands.
 const STAGING_BYTES_PER_DECODER: usize = 1 << 20;
-const MAX_STAGING_BYTES: usize = 16 << 20;
+pub const MAX_STAGING_BYTES: usize = 16 << 20;
+
+/// How many patches to stage at once, if each takes `bytes`.
+pub fn staged_count(connection: &Connection, bytes: usize) -> usize {
+    let decoders = connection.arena.settings().threads;
+    let capacity = decoders.saturating_mul(STAGING_BYTES_PER_DECODER).min(MAX_STAGING_BYTES);
+    (capacity / bytes.max(1)).max(1)
+}
 
 /// Checks that a batch's images have the same pixel layout, and returns the bytes per patch.
 pub fn patch_bytes(patches: &[Patch], options: &ReadOptions) -> Result<usize> {
@@ -57,39 +62,44 @@ pub fn read_batch(
 ) -> Result<Failures> {
     let size = patch_bytes(patches, options)?;
     check_buffer(out.len(), size.saturating_mul(patches.len()))?;
-    let plans = patches.iter().map(|patch| {
-        Ok((PatchPlan::new(patch, options)?, Fill::new(&patch.image, &options.fill)?))
-    });
-    let plans = plans.collect::<Result<Vec<_>>>()?;
-    let has_channels = patches.first().is_some_and(|patch| patch.image.info().channels > 1);
-    let mut writer = BatchWriter {
-        daemon,
-        connection,
-        size: [0, 1].map(|axis| options.size[axis] as usize),
-        patch_bytes: size,
-        reorder: options.channels_first && has_channels,
-        resizer: Resizer::default(),
-    };
+    let plans = patches.iter().map(|patch| PatchPlan::new(patch, options));
+    read_plans(daemon, connection, plans, options, out)
+}
+
+/// Writes the plans' windows to consecutive parts of `out`, which must have room for them.
+pub fn read_plans<'a>(
+    daemon: &Daemon,
+    connection: &mut Connection,
+    plans: impl Iterator<Item = Result<PatchPlan<'a>>>,
+    options: &ReadOptions,
+    out: &mut [u8],
+) -> Result<Failures> {
+    let with_fill = |plan: PatchPlan<'a>| Ok((plan, Fill::new(plan.region.image, &options.fill)?));
+    let plans = plans.map(|plan| with_fill(plan?)).collect::<Result<Vec<_>>>()?;
+    let has_channels = plans.first().is_some_and(|(plan, _)| plan.region.image.info().channels > 1);
+    let reorder = options.channels_first && has_channels;
+    let mut writer = BatchWriter { daemon, connection, reorder };
     let mut status = ReadStatus::new(plans.len(), options.fill_errors);
     let is_in_memory = |(plan, _): &(PatchPlan, Fill)| plan.planes == 0;
-    let mut first = 0;
+    let (mut first, mut rest) = (0, &mut *out);
     for group in plans.chunk_by(|a, b| is_in_memory(a) == is_in_memory(b)) {
-        let out = &mut out[first * size..];
+        let out = take_output(&mut rest, group);
         if is_in_memory(&group[0]) {
-            writer.draw(group, out);
+            writer.draw(group, out)?;
         } else {
             writer.write(group, first, out, &mut status)?;
         }
         first += group.len();
     }
+    let mut rest = out;
     for (index, (plan, fill)) in plans.iter().enumerate() {
-        let out = &mut out[index * size..][..size];
+        let out = take_output(&mut rest, &plans[index..=index]);
         let reread =
             |status: &mut ReadStatus| writer.write(&plans[index..=index], index, out, status);
         status.retry_if_mixed(index, plan.region.image, reread)?;
         if status.has_failed(index) {
             fill.apply(out);
-            writer.reorder(plan, out);
+            writer.reorder(plan, out)?;
         }
     }
     let scratch = &mut connection.state.scratch;
@@ -98,18 +108,20 @@ pub fn read_batch(
             *buffer = Vec::new();
         }
     }
-    connection.state.mailbox().add(Counter::Patches, patches.len() as u64);
+    connection.state.mailbox().add(Counter::Patches, plans.len() as u64);
     Ok(status.failures)
+}
+
+/// Splits the part that `plans` write off the start of `out`.
+fn take_output<'a>(out: &mut &'a mut [u8], plans: &[(PatchPlan, Fill)]) -> &'a mut [u8] {
+    let bytes: usize = plans.iter().map(|(plan, _)| plan.output_bytes()).sum();
+    out.split_off_mut(..bytes).expect("the buffer's size was checked")
 }
 
 struct BatchWriter<'a> {
     daemon: &'a Daemon,
     connection: &'a mut Connection,
-    /// The width and height of a slide's patch.
-    size: [usize; 2],
-    patch_bytes: usize,
     reorder: bool,
-    resizer: Resizer,
 }
 
 impl BatchWriter<'_> {
@@ -118,23 +130,21 @@ impl BatchWriter<'_> {
         &mut self,
         plans: &[(PatchPlan, Fill)],
         first: usize,
-        out: &mut [u8],
+        mut out: &mut [u8],
         status: &mut ReadStatus,
     ) -> Result<()> {
         if !self.reorder && plans.iter().all(|(plan, _)| plan.resize == Resize::None) {
             return self.stitch(plans, first, out, status);
         }
         let largest = plans.iter().map(|(plan, _)| plan.region.bytes()).max().unwrap_or(1);
-        let decoders = self.connection.arena.settings().threads;
-        let capacity = decoders.saturating_mul(STAGING_BYTES_PER_DECODER).min(MAX_STAGING_BYTES);
-        let group = (capacity / largest).max(1);
-        let outs = out.chunks_mut(group.saturating_mul(self.patch_bytes));
+        let group = staged_count(self.connection, largest);
         let mut staging = std::mem::take(&mut self.connection.state.scratch.staging);
-        for ((first, plans), out) in (first..).step_by(group).zip(plans.chunks(group)).zip(outs) {
+        for (first, plans) in (first..).step_by(group).zip(plans.chunks(group)) {
+            let out = take_output(&mut out, plans);
             match plans {
                 [(plan, _)] if plan.region.bytes() > MAX_STAGING_BYTES => {
-                    self.write_in_bands(&plans[0], first, &mut out[..self.patch_bytes], status)?;
-                    self.reorder(plan, &mut out[..self.patch_bytes]);
+                    self.write_in_bands(&plans[0], first, out, status)?;
+                    self.reorder(plan, out)?;
                 }
                 _ => {
                     let bytes = plans.iter().map(|(plan, _)| plan.region.bytes()).sum();
@@ -148,14 +158,16 @@ impl BatchWriter<'_> {
         Ok(())
     }
 
-    fn draw(&mut self, plans: &[(PatchPlan, Fill)], out: &mut [u8]) {
-        for ((plan, fill), out) in plans.iter().zip(out.chunks_exact_mut(self.patch_bytes)) {
+    fn draw(&mut self, plans: &[(PatchPlan, Fill)], mut out: &mut [u8]) -> Result<()> {
+        for patch @ (plan, fill) in plans {
+            let out = take_output(&mut out, std::slice::from_ref(patch));
             fill.apply(out);
             if let Some(labels) = plan.region.image.labels() {
-                labels.draw(&mut plan.canvas(self.size, out));
+                labels.draw(&mut plan.canvas(out));
             }
-            self.reorder(plan, out);
+            self.reorder(plan, out)?;
         }
+        Ok(())
     }
 
     fn write_in_bands(
@@ -169,10 +181,12 @@ impl BatchWriter<'_> {
         if plan.resize == Resize::None {
             return self.stitch(std::slice::from_ref(patch), index, out, status);
         }
-        bands::resize(plan, out, self.size, |region, band| {
+        bands::resize(plan, out, |region, band| {
             // If every band is cached, nothing waits, so nothing else would check for interrupts.
             check_interrupt()?;
-            self.stitch(&[(PatchPlan { region, ..*plan }, fill.clone())], index, band, status)?;
+            let mut part = *plan;
+            part.region = region;
+            self.stitch(&[(part, fill.clone())], index, band, status)?;
             Ok(!status.has_failed(index))
         })
     }
@@ -207,43 +221,44 @@ impl BatchWriter<'_> {
         &mut self,
         plans: &[(PatchPlan, Fill)],
         mut staged: &[u8],
-        out: &mut [u8],
+        mut out: &mut [u8],
     ) -> Result<()> {
-        for ((plan, _), out) in plans.iter().zip(out.chunks_exact_mut(self.patch_bytes)) {
-            let source;
-            (source, staged) = staged.split_at(plan.region.bytes());
-            let from = [0, 1].map(|axis| plan.region.extent.shape[axis]);
-            let info = plan.region.image.info();
+        for patch @ (plan, _) in plans {
+            let out = take_output(&mut out, std::slice::from_ref(patch));
+            let bytes;
+            (bytes, staged) = staged.split_at(plan.region.bytes());
+            let source = Pixels::new(bytes, plan.region.image.layout(plan.region.extent.size()))?;
             if self.reorder && plan.resize == Resize::None {
-                resample::to_channels_first(source, out, info);
+                reorder(source, out);
                 continue;
             }
-            let buffer = &mut self.connection.state.scratch.buffer;
+            let Scratch { buffer, resizer, .. } = &mut self.connection.state.scratch;
             let resized = if self.reorder { grow_to(buffer, out.len())? } else { &mut *out };
             match plan.resize {
-                Resize::None => resized.copy_from_slice(source),
+                Resize::None => resized.copy_from_slice(bytes),
                 Resize::Bilinear(sampling) => {
-                    self.resizer.start(TriangleFilter::for_axes(from, self.size, sampling))?;
-                    self.resizer.add(source, resized)?;
+                    resizer.start(&plan.bilinear(sampling))?;
+                    resizer.add(source, resized)?;
                 }
                 Resize::Nearest(sampling) => {
-                    let row = |y| sampling.nearest(1, y, from[1]);
-                    resample::nearest(source, from[0], resized, self.size, sampling, row);
+                    let [columns, rows] = plan.nearest(sampling);
+                    gather(source, &columns, &rows, &[], resized);
                 }
             }
             if self.reorder {
-                resample::to_channels_first(&buffer[..out.len()], out, info);
+                reorder(Pixels::new(buffer, plan.region.image.layout(plan.window.size))?, out);
             }
         }
         Ok(())
     }
 
     /// Converts a patch to channels-first order in place, if the options ask for that.
-    fn reorder(&mut self, plan: &PatchPlan, out: &mut [u8]) {
+    fn reorder(&mut self, plan: &PatchPlan, out: &mut [u8]) -> Result<()> {
         if self.reorder {
             let buffer = &mut self.connection.state.scratch.buffer;
             out.clone_into(buffer);
-            resample::to_channels_first(buffer, out, plan.region.image.info());
+            reorder(Pixels::new(buffer, plan.region.image.layout(plan.window.size))?, out);
         }
+        Ok(())
     }
 }

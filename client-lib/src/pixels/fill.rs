@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use tilecache_protocol::{ImageKind, Result};
+use tilecache_transforms::sample;
 
 use crate::geometry::image::Image;
-use crate::sample;
 
 /// The bytes of one sample or one pixel, which are repeated to fill an area.
 #[derive(Clone)]

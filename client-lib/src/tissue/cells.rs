@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use tilecache_transforms::vectorised;
+
 use super::picture::Rgb;
-use crate::pixels::vectorised;
 
 /// The approximate number of cells along a thumbnail's longer side.
 const TARGET_CELLS_ACROSS: usize = 256;

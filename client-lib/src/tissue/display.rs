@@ -1,9 +1,9 @@
 //! Converts pixels of any type to 8-bit RGB, for tissue detection and previews.
 
 use tilecache_protocol::{Colouring, ImageInfo, SampleType};
+use tilecache_transforms::sample;
 
 use crate::openslide::colour::row_to_rgba;
-use crate::sample;
 
 /// The quantile of a channel that maps to white. Below 1, so that a few hot pixels are ignored.
 const WHITE_QUANTILE: f64 = 0.995;

@@ -1,13 +1,13 @@
 //! Converts a label mask to a tissue mask.
 
 use tilecache_protocol::{ImageInfo, Result};
+use tilecache_transforms::sample;
 
 use super::mask::Tissue;
 use super::thumbnail::Thumbnail;
 use crate::api::client::Client;
 use crate::geometry::image::Image;
 use crate::labels::Labels;
-use crate::sample;
 
 /// A run-length mask with at most this many pixels is converted at its full resolution.
 const MAX_EXACT_PIXELS: u64 = 1 << 26;

@@ -7,11 +7,12 @@
 
 use std::hint::select_unpredictable;
 
+use tilecache_transforms::vectorised;
+
 use super::background::BLACK;
 use super::cells::{Cell, Cells, TEXTURE_UNIT};
 use super::filter::dilate;
 use super::picture::Rgb;
-use crate::pixels::vectorised;
 
 /// A cell whose optical density is below this value in every channel is background.
 const MIN_DENSITY: f32 = 0.1;

@@ -157,7 +157,7 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
-    use crate::geometry::random::Rng;
+    use tilecache_transforms::Rng;
 
     fn packed(flags: &[u8], width: usize) -> PackedTissue {
         let tissue = Tissue::pack(flags, width);

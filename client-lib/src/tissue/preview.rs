@@ -1,6 +1,7 @@
 //! Draws a preview: a slide's thumbnail with its tissue and patches marked, and sample patches.
 
 use tilecache_protocol::{Error, ImageInfo, Result};
+use tilecache_transforms::Rng;
 
 use super::display::{RgbConverter, samples_as_f32};
 use super::mask::Tissue;
@@ -10,7 +11,6 @@ use super::thumbnail::Thumbnail;
 use crate::api::client::Client;
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
-use crate::geometry::random::Rng;
 
 /// The page layout in pixels, except for `SAMPLE_GRID`, which is in columns and rows.
 const OVERVIEW_SIZE: [usize; 2] = [760, 520];

@@ -1,11 +1,11 @@
 //! Draws random patch locations in a slide's tissue, by rejection sampling.
 
 use tilecache_protocol::{Error, Result};
+use tilecache_transforms::Rng;
 
 use super::packed::PackedTissue;
 use super::placing::Placing;
 use crate::geometry::grid::{Corner, reserve_list};
-use crate::geometry::random::Rng;
 
 /// How many random draws are tried for a slide's first location, and for each later one.
 const FIRST_ATTEMPTS: usize = 4096;

@@ -5,13 +5,13 @@
 //! slide that has one. Morphological closing, hole filling, ink removal and small-object removal
 //! then clean up the mask. A greyscale thumbnail is thresholded on brightness instead.
 
+use tilecache_transforms::{Content, Layout, Pixels, SampleType, reorder, vectorised};
+
 use super::background::{self, BLACK, chroma};
 use super::cells::Cells;
 use super::filter::{blur, dilate, erode, filter};
 use super::picture::Rgb;
 use super::{components, ink, otsu};
-use crate::pixels::resample::rgb_to_channels_first;
-use crate::pixels::vectorised;
 
 /// Statistics are computed on at most one pixel in this many.
 const SAMPLE_STRIDE: usize = 23;
@@ -52,7 +52,8 @@ pub struct Settings {
 pub fn segment(rgb: &[u8], width: usize, settings: &Settings) -> Vec<u8> {
     let pixels: &[Rgb] = rgb.as_chunks().0;
     let mut planar = vec![0; rgb.len()];
-    rgb_to_channels_first(rgb, &mut planar);
+    let layout = Layout::new([pixels.len(), 1], 3, SampleType::U8, Content::Rgb);
+    reorder(Pixels::new(rgb, layout).expect("the layout is that of `rgb`"), &mut planar);
     let planes = [0, 1, 2].map(|at| &planar[at * pixels.len()..][..pixels.len()]);
     let mut ink = None;
     let is_grey = pixels.iter().step_by(SAMPLE_STRIDE).all(|&rgb| chroma(rgb) <= MAX_GREY_CHROMA);

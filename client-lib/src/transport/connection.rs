@@ -19,6 +19,7 @@ use tilecache_protocol::mailbox::{Completion, Mailbox, TileRequest};
 use tilecache_protocol::message::{
     self, ClientMessage, DaemonMessage, MAX_CLIENT_MESSAGE_BYTES, MAX_DAEMON_MESSAGE_BYTES, WAKE,
 };
+use tilecache_transforms::RgbResizer;
 
 use super::attachment::ArenaAttachment;
 use super::handshake::Handshake;
@@ -54,6 +55,9 @@ pub struct Scratch {
     pub queues: PieceQueues,
     pub buffer: Vec<u8>,
     pub staging: Vec<u8>,
+    /// The parts of patches that their transforms need.
+    pub windows: Vec<u8>,
+    pub resizer: RgbResizer,
 }
 
 pub struct ConnectionState {

@@ -61,7 +61,9 @@ impl PrefetchSender<'_> {
         if !connection.arena.is_own_image_id(id) {
             return Ok(id);
         }
-        let hint = scan.observe(&plan.region, next.map(|plan| &plan.region));
+        // Random crops would hide that their patches form a scan.
+        let next = next.map(PatchPlan::uncropped_region);
+        let hint = scan.observe(&plan.uncropped_region(), next.as_ref());
         for region in plan.regions() {
             for piece in region.pieces() {
                 let request = hint.request(region.key(&piece), piece.rect, ticket, self.purpose);

@@ -17,6 +17,7 @@ lib = ctypes.CDLL(os.path.join(os.path.dirname(os.path.dirname(__file__)), "libt
 
 NO_AUTOSTART = 1
 QUIET = 2
+RGB, INTENSITIES, LABELS = range(3)
 DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 PATCH = np.dtype(
     [("image", np.uintp), ("location", "i8", 3), ("level", "u4"), ("plane", "u4"), ("mpp", "f8")],
@@ -123,7 +124,22 @@ class Output(ctypes.Structure):
         ("options", ReadOptions),
         ("more", ctypes.POINTER(Option)),
         ("more_count", c_size_t),
+        ("transform", c_void_p),
     ]
+
+
+class Layout(ctypes.Structure):
+    _fields_ = [
+        *((name, c_uint32) for name in ("width", "height", "channels", "sample_type", "content")),
+        ("channels_first", c_bool),
+        ("size", c_size_t),
+    ]
+
+    def as_numpy(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """The shape and the type of an array with this layout."""
+        if self.channels_first:
+            return (self.channels, self.height, self.width), DTYPES[self.sample_type]
+        return (self.height, self.width, self.channels), DTYPES[self.sample_type]
 
 
 class Buffer(ctypes.Structure):
@@ -190,9 +206,11 @@ def _declare_signatures() -> None:
         "mask_convert": [pointer, u32, pointer],
         "mask_from_annotations": [pointer, pointer, c_char_p, pointer, size, pointer, pointer],
         "mask_from_pixels": [pointer, c_char_p, pointer, size, u32, u32, u32, u32, pointer],
+        "output_get_layouts": [pointer, pointer, pointer, size],
+        "output_read": [pointer, pointer, pointer, pointer, size, pointer, size, pointer],
         "permute": [c_uint64, c_uint64, pointer, size],
         "pipeline_lend": [pointer, pointer, size],
-        "pipeline_push": [pointer, pointer, size, c_bool],
+        "pipeline_push": [pointer, pointer, pointer, size, c_bool],
         "pipeline_start": [pointer, pointer, size, size, pointer],
         "pipeline_take_back": [pointer, pointer, pointer],
         "places_draw": [pointer, size, pointer, u32, pointer],
@@ -205,6 +223,8 @@ def _declare_signatures() -> None:
         "tissue_find_with": [pointer, pointer, u32, u32, pointer, size, pointer, pointer],
         "tissue_from_mask": [pointer, pointer, u32, u32, pointer],
         "tissue_unpack": [c_char_p, size, pointer],
+        "transform_apply": [pointer, c_uint64, pointer, c_bool, pointer, size, pointer, size],
+        "transform_get_layouts": [pointer, c_uint64, pointer, c_bool, pointer, size],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
     }
     # The other functions take only pointers, which ctypes passes correctly without a signature.
@@ -294,6 +314,10 @@ class BlockIndexHandle(_Handle):
 
 class GridHandle(_Handle):
     close = lib.tilecache_grid_close
+
+
+class TransformHandle(_Handle):
+    close = lib.tilecache_transform_close
 
 
 class ViewHandle(_Handle):

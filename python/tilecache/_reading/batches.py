@@ -12,7 +12,8 @@ from .._common.arguments import Array, check_int, check_keywords
 from .._errors import InvalidArgumentError
 from .connection import Connection
 from .image import Image
-from .pipeline import read_batches
+from .outputs import OutputRequest
+from .pipeline import Group, read_batches
 from .request import BatchRequest, ImageTable, OnError, PatchErrors
 from .scaling import Resample, advise_tolerance
 
@@ -144,7 +145,8 @@ def batches(
     if not isinstance(slides, Image) and not (slides := list(slides)):
         return (nothing for nothing in slides)
     request = make_request(slides, locations, size, level, on_error, cache, options)
-    stream = read_batches(iter([([request], None)]), check_batch_size(batch_size), _new_array)
+    group = Group([OutputRequest(request)])
+    stream = read_batches(iter([group]), check_batch_size(batch_size), _new_array)
     return (
         FilledBatch(pixels, errors) if request.fills_errors else pixels
         for _, _, [pixels], errors in stream
@@ -157,6 +159,6 @@ def check_batch_size(batch_size: int) -> int:
     return int(batch_size)
 
 
-def _new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
+def _new_array(_: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
     array = np.empty(shape, dtype)
     return array, array

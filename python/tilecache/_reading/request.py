@@ -11,7 +11,7 @@ from .. import _native
 from .._common.arguments import Array, bad_value, check_size, float_array, int_array
 from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError, TileCacheError
-from .._native import BlockIndexHandle, BlocksHandle, call, check, lib
+from .._native import BlockIndexHandle, BlocksHandle, TransformHandle, call, check, lib
 from . import scaling
 from .connection import Connection
 from .image import Image
@@ -85,7 +85,7 @@ class BatchRequest:
             raise InvalidArgumentError("there are no slides, so the pixels have no type")
         self._images = images
         self._which = None if which is None else np.asarray(which)
-        self._channels_first = channels_first
+        self.channels_first = channels_first
         self._one_channel = one_channel
         self.in_blocks = in_blocks
         self.connection = cache or images.images[0]._connection
@@ -131,24 +131,24 @@ class BatchRequest:
     def __len__(self) -> int:
         return len(self.patches)
 
-    def _image_of(self, patch: int) -> Image:
+    def image_of(self, patch: int) -> Image:
         if self._which is None:
             return self._images.images[patch]
         return self._images.images[self._which.flat[patch % self._which.size] if len(self) else 0]
 
     def layout_of(self, patch: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
         """The shape and the type of one of the patches."""
-        image = self._image_of(patch)
+        image = self.image_of(patch)
         if self._one_channel:
             return tuple(self.size), image.dtype
-        return image._patch_shape(self.size, self._channels_first), image.dtype
+        return image._patch_shape(self.size, self.channels_first), image.dtype
 
     def _arguments(self) -> tuple[object, ...]:
         patches = self.patches
         return patches.ctypes.data, len(patches), ctypes.byref(self._options), *self._named_options
 
     def output(self, count: int, out: Array | None = None) -> Array:
-        return self._image_of(0)._output((count, *self.shape), out)
+        return self.image_of(0)._output((count, *self.shape), out)
 
     def read(self, out: Array) -> PatchErrors:
         statuses = np.empty(len(self), np.intc)
@@ -174,6 +174,6 @@ class BatchRequest:
         pixels = np.frombuffer(bitmap.pixels.take(), np.uint8)
         return pixels.reshape(bitmap.height, bitmap.width, 3)
 
-    def as_output(self) -> _native.Output:
-        """The request's options as an output of a pipeline, which takes `in_blocks` by batch."""
-        return _native.Output(self._options, *_native.named_options(**self._named))
+    def as_output(self, transform: TransformHandle | None, with_hints: bool) -> _native.Output:
+        named = self._named_options if with_hints else _native.named_options(**self._named)
+        return _native.Output(self._options, *named, transform)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._common.arguments import Array
 from .columns import Column, RowRanges
-from .permutation import derive_key, permute
+from .permutation import derive_key, permute, random_integers
 from .shard import Shard
 
 #: The number of rows that an order computes at a time, unless it has a unit of its own.
@@ -35,6 +35,8 @@ class Chunk(NamedTuple):
     is_dense: bool = False
     #: Whether the next sample must start a new batch.
     ends_batch: bool = False
+    #: For each sample, the key of its random draws. `with_keys` sets it after all regrouping.
+    keys: Array | None = None
 
     def part(self, samples: slice) -> "Chunk":
         locations = None if self.locations is None else self.locations[samples]
@@ -164,3 +166,11 @@ def single_batches(
     for group in whole_batches(chunks, batch_size, drop_last):
         for first in range(0, len(group.rows), batch_size):
             yield group.part(slice(first, first + batch_size))
+
+
+def with_keys(chunks: Iterable[Chunk], key: int, start: int) -> Iterator[Chunk]:
+    """Give each sample a key from `key` and its position. `start` is the first one's position."""
+    for chunk in chunks:
+        end = start + len(chunk.rows)
+        yield chunk._replace(keys=random_integers(np.arange(start, end), key))
+        start = end

@@ -13,7 +13,7 @@ from ..._common.arguments import Array
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import Tissue
 from ..._sampling.columns import Column
-from . import keywords
+from . import keywords, transforms
 
 #: Returns a slide's locations for each placing, and its tissue in the form that the dataset keeps.
 #: The locations are an array or a `Grid`.
@@ -62,6 +62,7 @@ def place_patches(
     cohort = keywords.open_cohort(slides, options, skip_bad)
     finest = min(placings, key=lambda placing: placing.mpp or 0)
     cohort.drop_unsuitable(finest)
+    transforms.check_native(options.get("transform"), cohort.slides.values(), finest.size)
     sources = cohort.tissue_sources(tissue)
     columns = keywords.resolve_per_slide(cohort, options)
 

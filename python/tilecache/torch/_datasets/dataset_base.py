@@ -21,6 +21,7 @@ from ..._sampling.columns import Column
 from ..._sampling.order import Chunk, Order, SequentialOrder, ShuffledOrder
 from ..._sampling.table import PatchTable
 from ..._stored import Versioned
+from ...transforms._compose import Stages, split
 from .transforms import Output, PerPatchTransforms, Transform, is_albumentations
 
 
@@ -118,6 +119,11 @@ class DatasetBase(PatchSource, Dataset[Any]):
     def _has_own_indexes(self) -> bool:
         """Whether a subclass numbers its items in its own way, and not by the table's rows."""
         return len(self) != len(self._table)
+
+    def _stages(self) -> Stages:
+        """The transform's steps that run while patches are read, and those that follow."""
+        transform: Any = self.transform
+        return split(transform) if self._output == "tensor" else Stages(None, [transform])
 
     def _spec(self, channels_first: bool) -> spec.SampleSpec:
         """What is read for items whose tensors have this layout."""

@@ -7,11 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..._common.arguments import Array
 from ..._errors import InvalidArgumentError
 from ..._native.threads import check_cancelled
+from ..._reading.outputs import OutputRequest
 from ..._reading.request import PatchErrors
 from ..._sampling.order import Chunk
+from ..._sampling.permutation import derive_key, random_integers
+from ..._sampling.shard import own_shard
+from ..._sampling.spec import SampleSpec
 from ..._sampling.table import Samples
+from ...transforms._compose import Stages
+from ...transforms._draws import SampleContext, next_key
 from . import transforms
 from .dataset_base import DatasetBase
 from .transforms import PerPatchTransforms
@@ -19,11 +26,20 @@ from .transforms import PerPatchTransforms
 
 class ReadSamples(NamedTuple):
     samples: Samples
-    #: For each output, such as the patch and the mask, one tensor of all the samples.
+    #: For each view of each output, such as the patch and the mask, one tensor of all the samples.
     pixels: list[torch.Tensor]
     errors: PatchErrors
     #: The layout that the items should have. `pixels` are as in the dataset's spec for it.
     channels_first: bool
+    #: The transform whose native steps `pixels` have had, and each sample's key for its draws.
+    stages: Stages
+    keys: Array | None
+
+
+def output_requests(
+    spec: SampleSpec, stages: Stages, samples: Samples, is_dense: bool
+) -> list[OutputRequest]:
+    return [OutputRequest(request, stages.native) for request in spec.requests(samples, is_dense)]
 
 
 def prefetch(dataset: DatasetBase, chunk: Chunk) -> None:
@@ -39,36 +55,55 @@ def prefetch(dataset: DatasetBase, chunk: Chunk) -> None:
 def read(dataset: DatasetBase, chunk: Chunk, channels_first: bool) -> ReadSamples:
     """Read samples on this thread."""
     samples = dataset._table.lookup(chunk.rows, chunk.locations)
+    stages, keys = dataset._stages(), chunk.keys
+    if keys is None and stages.native:
+        # Ranks often seed PyTorch alike.
+        key = derive_key(next_key(), own_shard().rank)
+        keys = random_integers(np.arange(len(chunk.rows)), key)
     pixels: list[torch.Tensor] = []
     errors: PatchErrors = {}
-    for request in dataset._spec(channels_first).requests(samples, chunk.is_dense):
-        out = request.output(len(request))
-        errors = request.read(out) | errors
-        pixels.append(torch.from_numpy(out))
-    return ReadSamples(samples, pixels, errors, channels_first)
+    for output in output_requests(dataset._spec(channels_first), stages, samples, chunk.is_dense):
+        views, failed = output.read(keys)
+        pixels += map(torch.from_numpy, views)
+        errors = failed | errors
+    return ReadSamples(samples, pixels, errors, channels_first, stages, keys)
 
 
-def is_untransformed(dataset: DatasetBase) -> bool:
-    return dataset.transform is None and dataset._output == "tensor"
+def is_native(dataset: DatasetBase, stages: Stages) -> bool:
+    """Whether the pixels that are read are final, with no transform left for Python."""
+    return dataset._output == "tensor" and all(step is None for step in stages.python)
+
+
+def _by_view(parts: Sequence[torch.Tensor], stages: Stages) -> list[Sequence[torch.Tensor]]:
+    """Regroup the views of the patch and of any mask, as the (patch, mask) of each view."""
+    count = len(stages.python)
+    return [parts[view::count] for view in range(count)]
 
 
 def _transformed(dataset: DatasetBase, read: ReadSamples) -> Sequence[Sequence[Any]]:
-    """Transform each sample. Each result is a sequence of the patch and any mask."""
-    rows = list(zip(*read.pixels, strict=True))
-    if is_untransformed(dataset):
-        return rows
-    chosen: list[Any] = [dataset.transform] * len(rows)
+    """Finish each sample's transform. Each result is a sequence of the patch and any mask."""
+    stages = read.stages
+    rows = [_by_view(row, stages) for row in zip(*read.pixels, strict=True)]
+    if is_native(dataset, stages):
+        return list(map(stages.join, rows))
+    chosen: list[Any] = [stages.python if stages.native else [dataset.transform]] * len(rows)
     if isinstance(dataset.transform, PerPatchTransforms) and read.samples.transform is not None:
-        chosen = [dataset.transform.transforms[at] for at in read.samples.transform]
+        chosen = [[dataset.transform.transforms[at]] for at in read.samples.transform]
     was_read_first = dataset._spec(read.channels_first).channels_first
+
+    def finish(transform: Any, view: Sequence[torch.Tensor]) -> Sequence[Any]:
+        if not transforms.is_albumentations(transform):
+            return transforms.apply(transform, view, dataset._output)
+        last = [part.permute(1, 2, 0) for part in view] if was_read_first else view
+        return transforms.apply_albumentations(transform, last, read.channels_first)
+
     results = []
-    for transform, row in zip(chosen, rows, strict=True):
+    keys = [None] * len(rows) if read.keys is None else read.keys.tolist()
+    for steps, views, key in zip(chosen, rows, keys, strict=True):
         check_cancelled()
-        if transforms.is_albumentations(transform):
-            last = [part.permute(1, 2, 0) for part in row] if was_read_first else row
-            results.append(transforms.apply_albumentations(transform, last, read.channels_first))
-        else:
-            results.append(transforms.apply(transform, row, dataset._output))
+        is_first = read.channels_first or dataset._output == "pil"
+        with SampleContext(key, is_first, calls=int(stages.native is not None)):
+            results.append(stages.join(list(map(finish, steps, views))))
     return results
 
 
@@ -93,8 +128,10 @@ def as_items(dataset: DatasetBase, read: ReadSamples) -> list[Any]:
 
 
 def as_batch(dataset: DatasetBase, read: ReadSamples) -> Any:
-    """The collated items. Untransformed pixels are not copied."""
-    is_final = is_untransformed(dataset)
-    pixels = read.pixels if is_final else transforms.collate(_transformed(dataset, read))
-    columns = pixels + _extra_columns(dataset, read)
+    """The collated items. Pixels that need no Python step are not copied."""
+    if is_native(dataset, read.stages):
+        pixels = read.stages.join(_by_view(read.pixels, read.stages))
+    else:
+        pixels = transforms.collate(_transformed(dataset, read))
+    columns = [*pixels, *_extra_columns(dataset, read)]
     return columns if len(columns) > 1 else columns[0]

@@ -155,7 +155,9 @@ class PatchDataset(DatasetBase):
 
     def _prepare_transform(self) -> None:
         transforms.check_callable(self.transform)
-        if len(self._images) > 1 and self.transform is not None:
+        for column in self._images:
+            transforms.check_native(self.transform, column.images, self.size)
+        if len(self._images) > 1 and any(step is not None for step in self._stages().python):
             # Import torchvision now, so that each forked worker need not.
             transforms.tensor_types()
         if self._output == "tensor":

@@ -18,7 +18,7 @@ from ..._reading.slide import Slide
 from ..._reading.tissue_mask import PackedTissue, Tissue
 from ..._sampling.block_order import Shuffle
 from ..._sampling.columns import Column
-from ..._sampling.order import Epoch, Order, single_batches
+from ..._sampling.order import Epoch, Order, single_batches, with_keys
 from ..._sampling.permutation import derive_key, random_integers
 from ..._sampling.random_order import RandomOrder, RandomSources
 from ..._sampling.shard import UNSHARDED, Shard, own_shard
@@ -246,7 +246,9 @@ class _RandomIterator(Iterator[Any]):
         pairs = self._dataset._pairs
         epoch = Epoch(number, 0, Shard(self._rank, self._rank + 1), None)
         chunks = self._dataset._random_order(False).chunks(epoch, start)
-        for chunk in single_batches(chunks, _PATCHES_PER_READ):
+        worker = get_worker_info()
+        key = derive_key(self._dataset.seed, number, self._rank, worker.id if worker else 0)
+        for chunk in with_keys(single_batches(chunks, _PATCHES_PER_READ), key, start):
             yield from items.as_items(pairs, items.read(pairs, chunk, pairs.channels_first))
 
     def __next__(self) -> Any:

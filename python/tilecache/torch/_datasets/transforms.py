@@ -7,12 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.utils.data import default_collate, get_worker_info
 
-from ..._common.arguments import Array, bad_value
+from ..._common.arguments import Array, bad_value, check_size
 from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from ..._reading.image import Image
+from ..._reading.outputs import view_layouts
+from ...transforms._compose import split
 
 Transform = Callable[..., Any]
 Output = Literal["tensor", "pil"]
@@ -47,6 +50,13 @@ class PerPatchTransforms:
 def check_callable(transform: object) -> None:
     if transform is not None and not callable(transform):
         raise bad_value("the transform must be callable, as Compose([...]) is", transform)
+
+
+def check_native(transform: Any, images: Iterable[Image], size: ArrayLike) -> None:
+    """Raise if the transform's leading native steps could fail on a patch of one of the images."""
+    if native := split(transform).native:
+        for image in {(image.channels, image.dtype): image for image in images}.values():
+            view_layouts(native, image, tuple(check_size(size, 2)), channels_first=True)
 
 
 def check_output(output: Output, images: Iterable[Image]) -> None:

@@ -11,10 +11,9 @@ import torch
 
 from ..._common.launcher import ranks_on_machine
 from ..._native.threads import run_ahead
-from ..._reading.pipeline import Allocator, read_batches
-from ..._reading.request import BatchRequest
-from ..._sampling.order import Chunk, single_batches, whole_batches
-from ..._sampling.table import Samples
+from ..._reading.pipeline import Allocator, Group, read_batches
+from ..._sampling.order import Chunk, single_batches, whole_batches, with_keys
+from ...transforms._draws import SampleContext
 from .._datasets import items
 from .._datasets.dataset_base import indexes_of
 from .._datasets.patch_dataset import PatchDataset
@@ -26,6 +25,7 @@ from .workers import run_in_processes
 
 #: The Python work that remains for one batch, such as its transform. Returns the batch.
 FinishBatch = Callable[[], Any]
+Regroup = Callable[[Iterator[Chunk], int, bool], Iterator[Chunk]]
 
 
 def has_custom_items(dataset: PatchDataset) -> bool:
@@ -43,8 +43,8 @@ class BatchMaker:
     @property
     def only_reads(self) -> bool:
         """Whether the pixels that are read are the batch's tensors, with no work left to do."""
-        is_plain = items.is_untransformed(self.dataset) and not has_custom_items(self.dataset)
-        return is_plain and self.collate_fn is None
+        is_plain = items.is_native(self.dataset, self.dataset._stages())
+        return is_plain and not has_custom_items(self.dataset) and self.collate_fn is None
 
     def finish(self, read: items.ReadSamples) -> Any:
         if self.collate_fn is None:
@@ -52,9 +52,11 @@ class BatchMaker:
         return self.collate_fn(items.as_items(self.dataset, read))
 
     def read_and_finish(self, chunk: Chunk) -> Any:
-        if has_custom_items(self.dataset):
-            return (self.collate_fn or collate)(self.dataset.__getitems__(indexes_of(chunk)))
-        return self.finish(items.read(self.dataset, chunk, self.channels_first))
+        if not has_custom_items(self.dataset):
+            return self.finish(items.read(self.dataset, chunk, self.channels_first))
+        with SampleContext(None if chunk.keys is None else int(chunk.keys[0])):
+            own_items = self.dataset.__getitems__(indexes_of(chunk))
+        return (self.collate_fn or collate)(own_items)
 
 
 @dataclass(frozen=True)
@@ -70,33 +72,43 @@ class BatchReader:
     buffers: RecycledTensors
 
     def batches(self, chunks: Iterator[Chunk], key: int, start: int) -> Generator[Any, None, None]:
-        """`start` is the first sample's position in its epoch. With `key`, it seeds the workers."""
+        """`start` is the first sample's position in its epoch. With `key`, it seeds all draws."""
+
+        def keyed(regroup: Regroup) -> Iterator[Chunk]:
+            return with_keys(regroup(chunks, self.batch_size, self.drop_last), key, start)
+
         with ExitStack() as stack:
             if self.num_workers and not self.maker.only_reads:
                 # Tasks wait long for a worker, so prefetching them would only evict other tiles.
-                tasks = single_batches(chunks, self.batch_size, self.drop_last)
+                tasks = keyed(single_batches)
                 arguments = self.num_workers, key, start, self.pin_memory, self.device
                 batches = run_in_processes(self.maker.read_and_finish, tasks, *arguments)
             else:
-                steps = stack.enter_context(closing(self._finishing_steps(chunks)))
+                is_custom = has_custom_items(self.maker.dataset)
+                steps = (
+                    self._custom_steps(keyed(single_batches))
+                    if is_custom
+                    else self._finishing_steps(keyed(whole_batches))
+                )
+                stack.enter_context(closing(steps))
                 batches = run_on_threads(steps, self.transform_threads)
             stack.enter_context(closing(batches))
             if self.device is not None:
                 batches = devices.to_device(batches, self.device)
             yield from map(self.batch_transform, batches) if self.batch_transform else batches
 
-    def _finishing_steps(self, chunks: Iterator[Chunk]) -> Generator[FinishBatch, None, None]:
-        if has_custom_items(self.maker.dataset):
+    def _custom_steps(self, batches: Iterator[Chunk]) -> Generator[FinishBatch, None, None]:
+        """For a subclass that reads its own items."""
 
-            def prefetch(batch: Chunk) -> Chunk:
-                items.prefetch(self.maker.dataset, batch)
-                return batch
+        def prefetch(batch: Chunk) -> Chunk:
+            items.prefetch(self.maker.dataset, batch)
+            return batch
 
-            own_batches = single_batches(chunks, self.batch_size, self.drop_last)
-            for batch in run_ahead(map(prefetch, own_batches), 1):
-                yield functools.partial(self._pinned, self.maker.read_and_finish, batch)
-            return
-        with closing(self._read(chunks)) as batches:
+        for batch in run_ahead(map(prefetch, batches), 1):
+            yield functools.partial(self._pinned, self.maker.read_and_finish, batch)
+
+    def _finishing_steps(self, groups: Iterator[Chunk]) -> Generator[FinishBatch, None, None]:
+        with closing(self._read(groups)) as batches:
             for read in batches:
                 yield functools.partial(self._pinned, self.maker.finish, read)
 
@@ -104,25 +116,29 @@ class BatchReader:
         batch = make(source)
         return devices.pinned(batch, self.device) if self.pin_memory else batch
 
-    def _read(self, chunks: Iterator[Chunk]) -> Generator[items.ReadSamples, None, None]:
+    def _read(self, groups: Iterator[Chunk]) -> Generator[items.ReadSamples, None, None]:
         """Read all outputs of the samples through one pipeline, straight into new tensors."""
         table, channels_first = self.maker.dataset._table, self.maker.channels_first
         spec = self.maker.dataset._spec(channels_first)
+        stages = self.maker.dataset._stages()
         pins = self.pin_memory and self.maker.only_reads
 
-        def requests(group: Chunk) -> tuple[list[BatchRequest], Samples]:
+        def request(group: Chunk) -> Group:
             samples = table.lookup(group.rows, group.locations)
-            return spec.requests(samples, group.is_dense), samples
+            outputs = items.output_requests(spec, stages, samples, group.is_dense)
+            return Group(outputs, group.keys, (samples, group.keys))
 
         allocate: Allocator[torch.Tensor] = (
             functools.partial(pinned_tensor, self.device) if pins else self.buffers
         )
-        groups = map(requests, whole_batches(chunks, self.batch_size, self.drop_last))
         threads = max(1, (os.cpu_count() or 1) // ranks_on_machine())
         process = os.getpid()
-        with closing(read_batches(groups, self.batch_size, allocate, threads)) as batches:
-            for samples, part, pixels, errors in batches:
-                yield items.ReadSamples(samples.part(part), pixels, errors, channels_first)
+        batches = read_batches(map(request, groups), self.batch_size, allocate, threads)
+        with closing(batches):
+            for (samples, keys), part, pixels, errors in batches:
+                yield items.ReadSamples(
+                    samples.part(part), pixels, errors, channels_first, stages, keys[part]
+                )
                 # A forked child does not get its own copy of pinned memory.
                 if pins:
                     refuse_fork(process, "pinned memory")

@@ -22,27 +22,31 @@ class RecycledTensors:
     """Reuses a tensor's memory once its storage is freed, which saves a fault for each page."""
 
     def __init__(self) -> None:
-        #: Any thread may append, as it drops the last reference to a tensor.
-        self._idle: collections.deque[Array] = collections.deque(maxlen=_MAX_IDLE_BUFFERS)
+        #: Idle memory for each of a batch's tensors. Any thread may append, as it drops a tensor.
+        self._idle: dict[int, collections.deque[Array]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecycledTensors, ()
 
-    def _memory(self, size: int) -> Array:
-        with contextlib.suppress(IndexError):
-            for _ in range(_MAX_IDLE_BUFFERS):
-                if len(memory := self._idle.popleft()) == size:
-                    return memory
-                self._idle.append(memory)
-        padded = np.empty(size + _ALIGNMENT, np.uint8)
-        return padded[-padded.ctypes.data % _ALIGNMENT :][:size]
-
-    def __call__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[torch.Tensor, Array]:
-        memory = self._memory(math.prod(shape) * dtype.itemsize)
+    def __call__(
+        self, number: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> tuple[torch.Tensor, Array]:
+        idle = self._idle.setdefault(number, collections.deque(maxlen=_MAX_IDLE_BUFFERS))
+        memory = _memory(idle, math.prod(shape) * dtype.itemsize)
         # The storage holds the only lasting reference to `array`, for all views of the tensor.
         array = memory.view(dtype).reshape(shape)
-        weakref.finalize(array, self._idle.append, memory).atexit = False
+        weakref.finalize(array, idle.append, memory).atexit = False
         return torch.from_numpy(array), array
+
+
+def _memory(idle: collections.deque[Array], size: int) -> Array:
+    with contextlib.suppress(IndexError):
+        for _ in range(_MAX_IDLE_BUFFERS):
+            if len(memory := idle.popleft()) == size:
+                return memory
+            idle.append(memory)
+    padded = np.empty(size + _ALIGNMENT, np.uint8)
+    return padded[-padded.ctypes.data % _ALIGNMENT :][:size]
 
 
 @functools.cache
@@ -51,7 +55,7 @@ def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
 
 
 def pinned_tensor(
-    device: torch.device | None, shape: tuple[int, ...], dtype: np.dtype[Any]
+    device: torch.device | None, _: int, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> tuple[torch.Tensor, Array]:
     """Only PyTorch may reuse pinned memory, as a GPU may still be copying a dropped tensor."""
     with devices.as_current(device):

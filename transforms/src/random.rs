@@ -1,5 +1,6 @@
 //! SplitMix64. A library's generator could change between its releases, and every shuffle with it.
 
+/// A counter-based generator: its nth number depends only on its seed and on n.
 pub struct Rng(pub u64);
 
 /// SplitMix64's output function: a bijection in which each input bit affects every output bit.
@@ -10,6 +11,7 @@ pub fn mix(number: u64) -> u64 {
 }
 
 impl Rng {
+    /// Returns a uniformly distributed integer.
     pub fn next_u64(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
         mix(self.0)
@@ -20,10 +22,26 @@ impl Rng {
         (self.next_u64() >> 11) as f64 / (1u64 << 53) as f64
     }
 
+    /// Returns a uniformly distributed number from `low` to `high`.
+    pub(crate) fn uniform(&mut self, [low, high]: [f64; 2]) -> f64 {
+        low + (high - low) * self.next_f64()
+    }
+
+    /// Returns a uniformly distributed integer in `0..=last`.
+    pub(crate) fn up_to(&mut self, last: usize) -> usize {
+        (self.next_u64() % (last as u64 + 1)) as usize
+    }
+
+    /// Returns an independent generator, so that its user's draws cannot shift later ones.
+    pub(crate) fn split(&mut self) -> Self {
+        Self(self.next_u64())
+    }
+
+    /// Returns the numbers below `count` in a random order.
     pub fn permutation(&mut self, count: usize) -> Vec<u32> {
         let mut numbers: Vec<u32> = (0..count as u32).collect();
         for last in 1..count {
-            numbers.swap(last, (self.next_u64() % (last as u64 + 1)) as usize);
+            numbers.swap(last, self.up_to(last));
         }
         numbers
     }
