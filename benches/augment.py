@@ -96,7 +96,7 @@ def race(paths: list[str], recipe: str, stack: str, cores: list[int]) -> list[fl
 
 
 def memory_by_epoch(paths: list[str], epochs: int) -> list[int]:
-    """The job's memory in MiB after each epoch of 1,000 patches with ten views, in batches of 64."""
+    """The job's MiB after each epoch of 1,000 patches with ten views, in batches of 64."""
     with job.daemon(MIB):
         loader = native_loader(paths, "multicrop", 1000, 64)
         return [round(job.memory()) for _ in range(epochs) if sum(1 for _ in loader)]

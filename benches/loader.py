@@ -1,4 +1,4 @@
-"""PatchLoader over a grid of 40x slides: orders, its share of the CPU, and transforms."""
+"""PatchLoader over a grid of 40x slides: orders, its share of the CPU, and Python transforms."""
 
 import argparse
 import os

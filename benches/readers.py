@@ -40,7 +40,7 @@ class Form:
     #: Downscale factor: stored pixels per patch pixel.
     shrink: int = 1
     channels_first: bool = False
-    #: The other readers resize with Pillow, which gives our pixels, or with OpenCV, which is faster.
+    #: The other readers resize with Pillow, which gives our pixels, or faster with OpenCV.
     with_opencv: bool = False
 
     def finish(self, pixels: Any) -> Any:

@@ -74,9 +74,9 @@ def through_c(step: Any, pixels: NDArray[Any]) -> Callable[[], object]:
     sample_type, content = _native.DTYPES.index(pixels.dtype), int(pixels.shape[2] != 3)
     layout = _native.Layout(*pixels.shape[1::-1], pixels.shape[2], sample_type, content)
     out = [step(pixels)]
-    rest = ctypes.byref(layout), False, pixels.ctypes.data, pixels.nbytes, buffers_of(out), len(out)
+    rest = ctypes.byref(layout), False, pixels.ctypes.data, pixels.nbytes, buffers_of(out)
     apply = _native.lib.tilecache_transform_apply
-    return lambda: (_native.check(apply(transform.handle, next(keys), *rest)), out)
+    return lambda: _native.check(apply(transform.handle, next(keys), *rest, len(out)))
 
 
 def time_calls(ours: Any, theirs: Any, pixels: NDArray[Any]) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""ResNet-50 fed by PatchLoader from 40x JPEG slides at 0.5 mpp, against the device's own rate."""
+"""ResNet-50 fed with augmented 0.5 mpp patches of 40x slides, against the device's own rate."""
 
 import argparse
 import itertools
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import job
+import recipes
 import slides
 import torch
 from readers import SIZE
@@ -25,7 +26,7 @@ def train(batches: Iterable[list[torch.Tensor]], device: torch.device, steps: in
         began = time.perf_counter()
         count = 0
         for patches, labels in some:
-            inputs = patches.to(torch.float32, memory_format=torch.channels_last) / 255
+            inputs = patches.contiguous(memory_format=torch.channels_last)
             with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
                 loss = torch.nn.functional.cross_entropy(model(inputs), labels)
             optimiser.zero_grad()
@@ -57,14 +58,15 @@ def main() -> None:
     labels = [number % 2 for number in range(len(paths))]
 
     shape = options.batch_size, 3, SIZE, SIZE
-    batch = [torch.randint(256, shape, dtype=torch.uint8), torch.randint(2, shape[:1])]
+    batch = [torch.randn(shape), torch.randint(2, shape[:1])]
     alone = train(itertools.repeat([part.to(device) for part in batch]), device, options.steps)
     print(f"{'the device alone':<32}{alone:>10.0f} patches/s")
+    [augment] = recipes.native("supervised").transforms
     orders: list[Any] = [True, "blocks"]
     for shuffle, resample in itertools.product(orders, ("bilinear", "fast")):
         with job.daemon(1024):
             dataset = PatchDataset.from_grid(
-                paths, SIZE, mpp=0.5, resample=resample, slide_labels=labels
+                paths, SIZE, mpp=0.5, resample=resample, slide_labels=labels, transform=augment
             )
             loader = PatchLoader(
                 dataset, options.batch_size, shuffle=shuffle, drop_last=True, device=device

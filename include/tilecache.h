@@ -707,10 +707,146 @@ enum tilecache_status tilecache_batches_take_back(struct tilecache_batches *batc
  */
 void tilecache_batches_close(struct tilecache_batches *batches);
 
+/* ==== Transforms =================================================================================
+ *
+ * A transform augments and normalises an image. Its steps have the names, arguments and
+ * probabilities of torchvision's transforms v2, and are given as a JSON list:
+ *
+ *     [{"name": "RandomResizedCrop", "size": 224, "scale": [0.32, 1]},
+ *      {"name": "RandomApply", "p": 0.8, "transforms": [{"name": "ColorJitter", "hue": 0.1}]},
+ *      {"name": "ToDtype", "dtype": "float32", "scale": true}]
+ *
+ * A transform makes one view of its input, unless its last step is {"name": "Views", "views":
+ * [[...], [...]]}, which has a list of steps for each view. All random parameters follow from a
+ * 64-bit key: give each sample its own. With the same key, a mask gets its image's geometry.
+ */
+
+/**
+ * A transform, which any number of threads may use. Release it with tilecache_transform_close().
+ */
+typedef struct tilecache_transform tilecache_transform;
+
+/** What an image's samples mean, which decides the steps that apply to it. */
+typedef enum tilecache_content {
+  /** Red, green and blue, in three channels. Every step applies. */
+  TILECACHE_RGB = 0,
+  /** Intensities in any number of channels. Colour steps are an error. */
+  TILECACHE_INTENSITIES = 1,
+  /** Labels, which follow the geometry by nearest neighbour. Other steps leave them alone. */
+  TILECACHE_LABELS = 2,
+} tilecache_content;
+
+/** The shape and type of an image whose samples are contiguous. */
+typedef struct tilecache_layout {
+  /** The width in pixels. */
+  uint32_t width;
+  /** The height in pixels. */
+  uint32_t height;
+  /** The number of samples in a pixel. */
+  uint32_t channels;
+  /** A tilecache_sample_type. */
+  uint32_t sample_type;
+  /** A tilecache_content. */
+  uint32_t content;
+  /** Whether the order is (channels, height, width), rather than (height, width, channels). */
+  bool channels_first;
+  /** The size of the whole image in bytes. The library sets it in results, and never reads it. */
+  size_t size;
+} tilecache_layout;
+
+/** Memory for one view of one image, or of a whole batch. */
+typedef struct tilecache_buffer {
+  /** The first byte. */
+  void *data;
+  /** The number of bytes. */
+  size_t size;
+} tilecache_buffer;
+
+/** Parses a transform from JSON. An unknown step or argument is an error. */
+enum tilecache_status tilecache_transform_parse(const char *json, struct tilecache_transform **out);
+
+/** Gets the number of views that a transform makes of each input. */
+enum tilecache_status tilecache_transform_get_view_count(const struct tilecache_transform *transform,
+                                                         size_t *out);
+
+/**
+ * Gets the layout of each view that tilecache_transform_apply() writes with the same arguments.
+ * `view_count` must be the transform's number of views. If `key` is NULL, the layouts are those of
+ * every key: the call fails if they differ by key, or if some key would fail.
+ */
+enum tilecache_status tilecache_transform_get_layouts(const struct tilecache_transform *transform,
+                                                      const uint64_t *key,
+                                                      const struct tilecache_layout *input,
+                                                      bool channels_first,
+                                                      struct tilecache_layout *layouts,
+                                                      size_t view_count);
+
+/**
+ * Transforms an image in memory, on the calling thread. `channels_first` is the order of the
+ * views. `views` has a buffer for each, and none may overlap another or `pixels`.
+ */
+enum tilecache_status tilecache_transform_apply(const struct tilecache_transform *transform,
+                                                uint64_t key,
+                                                const struct tilecache_layout *input,
+                                                bool channels_first,
+                                                const void *pixels,
+                                                size_t pixels_size,
+                                                const struct tilecache_buffer *views,
+                                                size_t view_count);
+
+/** Releases a transform. A pipeline that was started with it keeps its own reference. */
+void tilecache_transform_close(struct tilecache_transform *transform);
+
+/* ==== Reading with a transform ===================================================================
+ *
+ * An output says how patches are read, and what is made of them. The transform's crops are drawn
+ * first, so only the pixels that some view needs are decoded. The result is the same as reading
+ * each whole patch and calling tilecache_transform_apply() with its key.
+ */
+
+/** How one output of each sample is made, such as its patch or its mask. */
+typedef struct tilecache_output {
+  /**
+   * The size and layout of the patches. A third side of 0 counts as 1. With a transform,
+   * `channels_first` is the order of its views.
+   */
+  struct tilecache_read_options options;
+  /** The named options of tilecache_batch_read_with(). */
+  const struct tilecache_option *more;
+  /** The number of options in `more`. */
+  size_t more_count;
+  /** Makes views of a slide's or a mask's patch. If NULL, the patch is the only view. */
+  const struct tilecache_transform *transform;
+} tilecache_output;
+
+/**
+ * Gets the layout of each view of one patch of a slide or a mask. Fails if the transform could
+ * fail on such a patch, or if a view's size or type depends on the key.
+ */
+enum tilecache_status tilecache_output_get_layouts(const struct tilecache_output *output,
+                                                   const struct tilecache_image *image,
+                                                   struct tilecache_layout *layouts,
+                                                   size_t view_count);
+
+/**
+ * Like tilecache_batch_read(), with the output's transform, which runs on the calling thread.
+ * `keys` has a key for each patch, and may be NULL if there is no transform. `views` has a buffer
+ * for each view, which receives that view of all the patches. The buffers must not overlap.
+ */
+enum tilecache_status tilecache_output_read(const struct tilecache_cache *cache,
+                                            const struct tilecache_output *output,
+                                            const struct tilecache_patch *patches,
+                                            const uint64_t *keys,
+                                            size_t count,
+                                            const struct tilecache_buffer *views,
+                                            size_t view_count,
+                                            enum tilecache_status *statuses);
+
 /* ==== The sample pipeline ========================================================================
  *
  * A pipeline is like an iterator over batches, for a stream of any length and for samples with
- * several outputs, such as a patch and its mask. Repeat these steps:
+ * several outputs, such as a patch and its mask. Its threads also run the outputs' transforms.
+ * Repeat these steps:
  *
  * 1. While tilecache_pipeline_has_room() gives true, call tilecache_pipeline_push(). After the
  *    last batch, call tilecache_pipeline_finish().
@@ -720,24 +856,6 @@ void tilecache_batches_close(struct tilecache_batches *batches);
 
 /** A pipeline, for one thread at a time. Release it with tilecache_pipeline_close(). */
 typedef struct tilecache_pipeline tilecache_pipeline;
-
-/** How one output of each sample is read. */
-typedef struct tilecache_output {
-  /** The size and layout of the output's patches. A third side of 0 counts as 1. */
-  struct tilecache_read_options options;
-  /** The named options of tilecache_batch_read_with(). */
-  const struct tilecache_option *more;
-  /** The number of options in `more`. */
-  size_t more_count;
-} tilecache_output;
-
-/** Memory for one output of one batch. */
-typedef struct tilecache_buffer {
-  /** The first byte. */
-  void *data;
-  /** The number of bytes. */
-  size_t size;
-} tilecache_buffer;
 
 /**
  * Creates an empty pipeline whose samples have `output_count` outputs. It uses a thread for each
@@ -756,11 +874,13 @@ enum tilecache_status tilecache_pipeline_has_room(const struct tilecache_pipelin
 
 /**
  * Queues a batch of `count` samples, and returns without waiting. `patches` holds a patch for each
- * output of the first sample, then those of the second, and so on. They are copied. `in_blocks`
- * sets the option "in_blocks" for this batch.
+ * output of the first sample, then those of the second, and so on. `keys` has a key for each
+ * sample, which all its outputs use, and may be NULL if none has a transform. Both are copied.
+ * `in_blocks` sets the option "in_blocks" for this batch.
  */
 enum tilecache_status tilecache_pipeline_push(struct tilecache_pipeline *pipeline,
                                               const struct tilecache_patch *patches,
+                                              const uint64_t *keys,
                                               size_t count,
                                               bool in_blocks);
 
@@ -775,8 +895,9 @@ enum tilecache_status tilecache_pipeline_get_wanted(const struct tilecache_pipel
                                                     size_t *count);
 
 /**
- * Lends the pipeline one buffer for each output of the first batch that has none. The buffers must
- * not overlap, and the rules of tilecache_batches_lend() apply to them.
+ * Lends the pipeline buffers for the first batch that has none: one for each view of the first
+ * output, then for each of the second, and so on. The buffers must not overlap, and the rules of
+ * tilecache_batches_lend() apply to them.
  */
 enum tilecache_status tilecache_pipeline_lend(struct tilecache_pipeline *pipeline,
                                               const struct tilecache_buffer *buffers,

@@ -26,6 +26,7 @@
 #include "tilecache/order.hpp"
 #include "tilecache/pipeline.hpp"
 #include "tilecache/tissue.hpp"
+#include "tilecache/transform.hpp"
 #include "tilecache/view.hpp"
 
 #endif  // TILECACHE_HPP

@@ -157,21 +157,25 @@ pub extern "C" fn tilecache_transform_get_view_count(
 }
 
 /// Gets the layout of each view that tilecache_transform_apply() writes with the same arguments.
-/// `view_count` must be the transform's number of views.
+/// `view_count` must be the transform's number of views. If `key` is NULL, the layouts are those of
+/// every key: the call fails if they differ by key, or if some key would fail.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_transform_get_layouts(
     transform: Option<&tilecache_transform>,
-    key: u64,
+    key: Option<&u64>,
     input: Option<&tilecache_layout>,
     channels_first: bool,
     layouts: *mut tilecache_layout,
     view_count: usize,
 ) -> tilecache_status {
     catch_errors(|| {
-        let plan =
-            required(transform, "transform")?.0.draw(key, parse_layout(input)?, channels_first)?;
+        let (transform, input) = (&required(transform, "transform")?.0, parse_layout(input)?);
+        let found = match key {
+            Some(&key) => transform.draw(key, input, channels_first)?.outputs().collect(),
+            None => transform.outputs(input, channels_first)?,
+        };
         // SAFETY: tilecache.h requires `layouts` to have room for `view_count`.
-        unsafe { write_layouts(&Vec::from_iter(plan.outputs()), layouts, view_count) }
+        unsafe { write_layouts(&found, layouts, view_count) }
     })
 }
 

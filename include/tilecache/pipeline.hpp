@@ -4,20 +4,16 @@
 #define TILECACHE_PIPELINE_HPP
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "cache.hpp"
+#include "transform.hpp"
 
 namespace tilecache {
-
-/// How one output of each sample is read, such as its patch or its mask. See tilecache_output.
-struct Output {
-  ReadOptions options;
-  Options more{};
-};
 
 /// Makes batches of samples on background threads, from a stream of any length. Call push() while
 /// has_room() is true, then next(), and repeat. See tilecache_pipeline_start().
@@ -34,8 +30,13 @@ class Pipeline : public detail::UniqueHandle<tilecache_pipeline, tilecache_pipel
   /// Whether another batch would let the pipeline read further ahead.
   bool has_room() const { return detail::call<bool>(tilecache_pipeline_has_room, get()); }
 
-  /// Queues a batch. See tilecache_pipeline_push().
-  void push(const std::vector<Sample>& samples, bool in_blocks = false) {
+  /// Queues a batch. `keys` has one for each sample, if an output has a transform. See
+  /// tilecache_pipeline_push().
+  void push(const std::vector<Sample>& samples, const std::vector<std::uint64_t>& keys = {},
+            bool in_blocks = false) {
+    if (!keys.empty() && keys.size() != samples.size()) {
+      detail::throw_invalid("give a key for each sample");
+    }
     const auto& outputs = state().outputs;
     std::vector<Patch> patches;
     for (const Sample& sample : samples) {
@@ -44,13 +45,18 @@ class Pipeline : public detail::UniqueHandle<tilecache_pipeline, tilecache_pipel
     }
     Batch batch{samples.size(), {}, {}};
     for (std::size_t at = 0; at < outputs.size() && !samples.empty(); at++) {
-      const auto& [options, more] = outputs[at];
-      batch.patch_sizes.push_back(patches[at].image.patch_size(options, more));
+      const auto& [options, more, transform] = outputs[at];
+      if (!transform.get()) {
+        batch.views.emplace_back().size = patches[at].image.patch_size(options, more);
+        continue;
+      }
+      for (const Layout& view : outputs[at].layouts(patches[at].image)) batch.views.push_back(view);
     }
     // The batch is stored first, because storing can throw and a push cannot be undone.
     state().batches.push_back(std::move(batch));
-    auto status =
-        tilecache_pipeline_push(get(), detail::to_c(patches).data(), samples.size(), in_blocks);
+    auto status = tilecache_pipeline_push(get(), detail::to_c(patches).data(),
+                                          keys.empty() ? nullptr : keys.data(), samples.size(),
+                                          in_blocks);
     if (status != TILECACHE_OK) state().batches.pop_back();
     check(status);
   }
@@ -58,12 +64,13 @@ class Pipeline : public detail::UniqueHandle<tilecache_pipeline, tilecache_pipel
   /// Ends the stream. See tilecache_pipeline_finish().
   void finish() { check(tilecache_pipeline_finish(get())); }
 
-  /// Replaces `outputs` with the oldest batch's pixels for each output, with no copy. Returns its
-  /// number of samples, or zero if no batch is queued. See tilecache_pipeline_take_back().
+  /// Replaces `outputs` with the oldest batch's pixels for each view of each output, with no copy.
+  /// Returns its number of samples, or zero if no batch is queued. The memory that `outputs` had is
+  /// reused for a later batch. See tilecache_pipeline_take_back().
   std::size_t next(std::vector<Pixels>& outputs, FailureSink failures = {}) {
     auto& batches = state().batches;
     while (detail::call<std::size_t>(tilecache_pipeline_get_wanted, get()) > 0) {
-      lend(batches[state().lent]);
+      lend(batches[state().lent], std::exchange(outputs, {}));
     }
     std::size_t count = 0;
     failures.collect(batches.empty() ? 0 : batches.front().count, [&](tilecache_status* statuses) {
@@ -82,7 +89,7 @@ class Pipeline : public detail::UniqueHandle<tilecache_pipeline, tilecache_pipel
  private:
   struct Batch {
     std::size_t count;
-    std::vector<std::size_t> patch_sizes;
+    std::vector<Layout> views;
     std::vector<Pixels> buffers;
   };
   /// What the background threads use, and so must be freed only after the pipeline is closed.
@@ -106,8 +113,8 @@ class Pipeline : public detail::UniqueHandle<tilecache_pipeline, tilecache_pipel
                                    std::size_t max_threads) {
     std::vector<std::vector<tilecache_option>> named;
     std::vector<tilecache_output> raw;
-    for (const auto& [options, more] : outputs) {
-      raw.push_back({options, named.emplace_back(detail::to_c(more)).data(), more.size()});
+    for (const Output& output : outputs) {
+      raw.push_back(output.to_c(named.emplace_back(detail::to_c(output.more))));
     }
     return detail::call<tilecache_pipeline*>(tilecache_pipeline_start, cache.get(), raw.data(),
                                              raw.size(), max_threads);
@@ -118,12 +125,9 @@ class Pipeline : public detail::UniqueHandle<tilecache_pipeline, tilecache_pipel
     return *state_;
   }
 
-  void lend(Batch& batch) {
-    std::vector<tilecache_buffer> raw;
-    batch.buffers.clear();
-    for (std::size_t size : batch.patch_sizes) {
-      raw.push_back({batch.buffers.emplace_back(size * batch.count).data(), size * batch.count});
-    }
+  void lend(Batch& batch, std::vector<Pixels> spare) {
+    batch.buffers = std::move(spare);
+    auto raw = detail::make_room(batch.buffers, batch.views, batch.count);
     check(tilecache_pipeline_lend(get(), raw.data(), raw.size()));
     state().lent++;
   }

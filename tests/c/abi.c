@@ -144,10 +144,25 @@ FIELD(tilecache_stats, errors, uint64_t, 40);
 FIELD(tilecache_stats, pinned, uint64_t, 48);
 FIELD(tilecache_stats, clients, uint64_t, 56);
 
-SIZE(tilecache_output, 48);
+SIZE(tilecache_content, 4);
+VALUE(TILECACHE_RGB, 0);
+VALUE(TILECACHE_INTENSITIES, 1);
+VALUE(TILECACHE_LABELS, 2);
+
+SIZE(tilecache_layout, 32);
+FIELD(tilecache_layout, width, uint32_t, 0);
+FIELD(tilecache_layout, height, uint32_t, 4);
+FIELD(tilecache_layout, channels, uint32_t, 8);
+FIELD(tilecache_layout, sample_type, uint32_t, 12);
+FIELD(tilecache_layout, content, uint32_t, 16);
+FIELD(tilecache_layout, channels_first, bool, 20);
+FIELD(tilecache_layout, size, size_t, 24);
+
+SIZE(tilecache_output, 56);
 FIELD(tilecache_output, options, tilecache_read_options, 0);
 FIELD(tilecache_output, more, const tilecache_option *, 32);
 FIELD(tilecache_output, more_count, size_t, 40);
+FIELD(tilecache_output, transform, const tilecache_transform *, 48);
 
 SIZE(tilecache_buffer, 16);
 FIELD(tilecache_buffer, data, void *, 0);
@@ -283,10 +298,22 @@ FUNCTION(tilecache_image_bind, Status(Cache, Image));
 FUNCTION(tilecache_stats_get, Status(Cache, tilecache_stats *));
 FUNCTION(tilecache_stats_get_json, Status(Cache, Bytes));
 FUNCTION(tilecache_image_get_fingerprint, Status(Image, uint64_t *));
+FUNCTION(tilecache_transform_parse, Status(const char *, tilecache_transform **));
+FUNCTION(tilecache_transform_get_view_count, Status(const tilecache_transform *, size_t *));
+FUNCTION(tilecache_transform_get_layouts, Status(const tilecache_transform *, const uint64_t *,
+         const tilecache_layout *, bool, tilecache_layout *, size_t));
+FUNCTION(tilecache_transform_apply, Status(const tilecache_transform *, uint64_t,
+         const tilecache_layout *, bool, const void *, size_t, const tilecache_buffer *, size_t));
+FUNCTION(tilecache_transform_close, void(tilecache_transform *));
+FUNCTION(tilecache_output_get_layouts, Status(const tilecache_output *, Image, tilecache_layout *,
+         size_t));
+FUNCTION(tilecache_output_read, Status(Cache, const tilecache_output *, Patches, const uint64_t *,
+         size_t, const tilecache_buffer *, size_t, Status *));
 FUNCTION(tilecache_pipeline_start, Status(Cache, const tilecache_output *, size_t, size_t,
          tilecache_pipeline **));
 FUNCTION(tilecache_pipeline_has_room, Status(const tilecache_pipeline *, bool *));
-FUNCTION(tilecache_pipeline_push, Status(tilecache_pipeline *, Patches, size_t, bool));
+FUNCTION(tilecache_pipeline_push, Status(tilecache_pipeline *, Patches, const uint64_t *, size_t,
+         bool));
 FUNCTION(tilecache_pipeline_finish, Status(tilecache_pipeline *));
 FUNCTION(tilecache_pipeline_get_wanted, Status(const tilecache_pipeline *, size_t *));
 FUNCTION(tilecache_pipeline_lend, Status(tilecache_pipeline *, const tilecache_buffer *, size_t));

@@ -262,7 +262,7 @@ void streaming(const Cache& cache, const Image& slide) {
   THROWS(pipeline.push({patches}), INVALID, "each output");
   std::vector<Pixels> outputs;
   CHECK(pipeline.has_room() && pipeline.next(outputs) == 0);
-  for (int n = 0; n < 9; n++) pipeline.push(samples, n % 2);
+  for (int n = 0; n < 9; n++) pipeline.push(samples, {}, n % 2);
   pipeline.finish();
   CHECK(!pipeline.has_room());
   THROWS(pipeline.push(samples), INVALID, "finished");
@@ -281,6 +281,48 @@ void streaming(const Cache& cache, const Image& slide) {
   Failures failures;
   THROWS(pipeline.next(outputs), INVALID, "statuses");
   CHECK(pipeline.next(outputs, failures) == 2 && failures.size() == 1 && failures[0].index() == 1u);
+}
+
+void transforming(const Cache& cache, const Image& slide) {
+  Transform transform(R"([{"name": "RandomCrop", "size": 48}, {"name": "Views", "views": [
+    [{"name": "RandomResizedCrop", "size": [9, 7]}, {"name": "ColorJitter", "contrast": 0.4},
+     {"name": "GaussianBlur", "kernel_size": 5}, {"name": "ToDtype", "dtype": "float32"}],
+    [{"name": "RandomRotate90"}]]}])");
+  Output output{SQUARES, {}, transform};
+  output.options.channels_first = true;
+  auto layouts = output.layouts(slide);
+  CHECK(layouts.size() == 2 && layouts[0].width == 7 && layouts[0].size == 9 * 7 * 3 * 4);
+  CHECK(layouts[0].sample_type == TILECACHE_FLOAT32 && layouts[1].channels_first);
+
+  auto patches = three_patches(slide);
+  std::vector<std::uint64_t> keys{7, 8, 9};
+  Layout input{SIDE, SIDE, 3, TILECACHE_UINT8, TILECACHE_RGB, false, 0};
+  std::vector<Pixels> views(2);
+  for (std::size_t n = 0; n < 3; n++) {
+    auto own = transform.apply(keys[n], input, cache.read_batch({patches[n]}, SQUARES), true);
+    for (int at : {0, 1}) views[at].insert(views[at].end(), own[at].begin(), own[at].end());
+  }
+  CHECK(output.read(cache, patches, keys) == views);
+  CHECK(output.read(cache, patches, {1, 2, 3}) != views);
+
+  Pipeline pipeline(cache, {output, {SQUARES}});
+  output = {};
+  std::vector<Pipeline::Sample> samples;
+  for (const Patch& patch : patches) samples.push_back({patch, patch});
+  THROWS(pipeline.push(samples), INVALID, "a key for each sample");
+  for (int n = 0; n < 9; n++) pipeline.push(samples, keys);
+  std::vector<Pixels> outputs;
+  for (int n = 0; n < 9; n++) {
+    CHECK(pipeline.next(outputs) == 3 && outputs[0] == views[0] && outputs[1] == views[1]);
+    CHECK(is_batch(outputs[2], patches, 0, 3));
+  }
+
+  THROWS(Transform(R"([{"name": "Resize", "size": -1}])"), INVALID, "Resize: size must be");
+  THROWS(transform.apply(0, input, Pixels(9)), INVALID, "too small");
+  input.content = TILECACHE_INTENSITIES;
+  THROWS(transform.layouts(0, input), INVALID, "needs an RGB image");
+  input.content = 3;
+  THROWS(transform.layouts(0, input), INVALID, "no content 3");
 }
 
 void large_cohorts(const Cache& cache, const Image& slide) {
@@ -518,6 +560,7 @@ int main(int, char** argv) {
   iterating(cache, slide);
   shuffling(slide);
   streaming(cache, slide);
+  transforming(cache, slide);
   large_cohorts(cache, slide);
   failing_patches(cache);
   tissue(cache, slide);

@@ -131,7 +131,7 @@ def test_quarter_turns_are_numpys(channels, dtype):
 
 COLOUR = {
     **{
-        f"{name} {value}": lambda t, fixed={name: (value, value)}: t.ColorJitter(**fixed)  # noqa: B006
+        f"{name} {value}": lambda t, fixed={name: (value, value)}: t.ColorJitter(**fixed)
         for name in ("brightness", "contrast", "saturation")
         for value in (0, 0.6, 1.4, 3)
     },

@@ -30,6 +30,8 @@ mod plan;
 mod random;
 pub mod sample;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod transform;
 
 pub use buffer::{check_buffer, grow_to};

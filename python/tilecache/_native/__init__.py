@@ -142,10 +142,6 @@ class Layout(ctypes.Structure):
         return (self.height, self.width, self.channels), DTYPES[self.sample_type]
 
 
-class Buffer(ctypes.Structure):
-    _fields_ = [("data", c_void_p), ("size", c_size_t)]
-
-
 class GridInfo(ctypes.Structure):
     _fields_ = [("count", c_uint64), ("checksum", c_uint64)]
 
@@ -224,7 +220,7 @@ def _declare_signatures() -> None:
         "tissue_from_mask": [pointer, pointer, u32, u32, pointer],
         "tissue_unpack": [c_char_p, size, pointer],
         "transform_apply": [pointer, c_uint64, pointer, c_bool, pointer, size, pointer, size],
-        "transform_get_layouts": [pointer, c_uint64, pointer, c_bool, pointer, size],
+        "transform_get_layouts": [pointer, pointer, pointer, c_bool, pointer, size],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
     }
     # The other functions take only pointers, which ctypes passes correctly without a signature.

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import struct
 from typing import Any
 
 import numpy as np
@@ -11,32 +12,23 @@ from .._common.arguments import Array
 from .._errors import InvalidArgumentError
 from .._native import TransformHandle, call, check, lib
 
-_SAMPLE_TYPES = {dtype: number for number, dtype in enumerate(_native.DTYPES)}
+#: The shape and the type of one view of one sample.
+ViewLayout = tuple[tuple[int, ...], np.dtype[Any]]
+
+_pack_buffer = struct.Struct("PN").pack
 
 
-def buffers_of(arrays: list[Array]) -> "ctypes.Array[_native.Buffer]":
-    """The C ABI's form of contiguous arrays that the library will write."""
-    buffers = [_native.Buffer(_address(array), array.nbytes) for array in arrays]
-    return (_native.Buffer * len(buffers))(*buffers)
+def buffers_of(arrays: list[Array]) -> bytes:
+    """A C array of `tilecache_buffer`, for contiguous arrays that the library will write."""
+    return b"".join([_pack_buffer(_address(array), array.nbytes) for array in arrays])
 
 
 def _address(array: Any) -> int:
-    """`array.ctypes` is several times slower, but the only way for a read-only array."""
-    if array.flags.writeable and array.size:
+    try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return int(array.ctypes.data)
-
-
-@functools.lru_cache(64)
-def _layout(
-    shape: tuple[int, ...], dtype: np.dtype[Any], channels_first: bool, is_mask: bool
-) -> object:
-    if dtype not in _SAMPLE_TYPES:
-        raise InvalidArgumentError(f"transforms cannot compute with samples of {dtype}")
-    height, width, channels = (*shape[1:], shape[0]) if channels_first else shape
-    content = _native.LABELS if is_mask else _native.RGB if channels == 3 else _native.INTENSITIES
-    fields = width, height, channels, _SAMPLE_TYPES[dtype], content, channels_first
-    return ctypes.byref(_native.Layout(*fields))
+    except (TypeError, ValueError):
+        # This is several times slower, but also takes an array that is read-only or empty.
+        return int(array.ctypes.data)
 
 
 class NativeTransform:
@@ -50,7 +42,7 @@ class NativeTransform:
         self.view_count = count.value
 
     def apply(
-        self, pixels: Array, key: int, *, is_first: bool, to_first: bool, is_mask: bool
+        self, pixels: Array, key: int, is_first: bool, to_first: bool, is_mask: bool
     ) -> list[Array]:
         """Return the views of an image with three axes.
 
@@ -62,14 +54,43 @@ class NativeTransform:
             if other.flags.c_contiguous:
                 pixels, is_first = other, not is_first
             pixels = np.ascontiguousarray(pixels)
-        layout = _layout(pixels.shape, pixels.dtype, is_first, is_mask)
-        arguments = self.handle, key, layout, to_first
-        layouts = (_native.Layout * self.view_count)()
-        check(lib.tilecache_transform_get_layouts(*arguments, layouts, self.view_count))
-        views = [np.empty(*layout.as_numpy()) for layout in layouts]
-        source = _address(pixels), pixels.nbytes
-        check(lib.tilecache_transform_apply(*arguments, *source, buffers_of(views), len(views)))
+        layout, outputs = _layouts(self, pixels.shape, pixels.dtype, is_first, to_first, is_mask)
+        outputs = outputs or self.outputs(ctypes.byref(ctypes.c_uint64(key)), layout, to_first)
+        views = [np.empty(shape, dtype) for shape, dtype in outputs]
+        buffers = _address(pixels), pixels.nbytes, buffers_of(views), len(views)
+        check(lib.tilecache_transform_apply(self.handle, key, layout, to_first, *buffers))
         return views
+
+    def outputs(self, key: object, layout: object, to_first: bool) -> list[ViewLayout]:
+        """`key` and `layout` are the pointers that `tilecache_transform_get_layouts` takes."""
+        found = (_native.Layout * self.view_count)()
+        arguments = self.handle, key, layout, to_first, found, len(found)
+        check(lib.tilecache_transform_get_layouts(*arguments))
+        return [view.as_numpy() for view in found]
+
+
+@functools.lru_cache(256)
+def _layouts(
+    transform: NativeTransform,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    is_first: bool,
+    to_first: bool,
+    is_mask: bool,
+) -> tuple[object, list[ViewLayout] | None]:
+    """A pointer to an input's layout, and its views' layouts unless they depend on the key."""
+    if dtype not in _native.DTYPES:
+        raise InvalidArgumentError(f"transforms cannot compute with samples of {dtype}")
+    height, width, channels = (*shape[1:], shape[0]) if is_first else shape
+    if max(shape) >= 2**32:
+        raise InvalidArgumentError(f"an image of shape {shape} is too large")
+    content = _native.LABELS if is_mask else _native.RGB if channels == 3 else _native.INTENSITIES
+    fields = width, height, channels, _native.DTYPES.index(dtype), content, is_first
+    layout = ctypes.byref(_native.Layout(*fields))
+    try:
+        return layout, transform.outputs(None, layout, to_first)
+    except InvalidArgumentError:
+        return layout, None
 
 
 parse_transform = functools.lru_cache(256)(NativeTransform)

@@ -1,7 +1,6 @@
 """One output of many samples: their patches, and the transform that makes views of them."""
 
 import ctypes
-from typing import Any
 
 import numpy as np
 
@@ -9,11 +8,8 @@ from .. import _native
 from .._common.arguments import Array
 from .._native import check, lib
 from .image import Image
-from .native_transform import NativeTransform, buffers_of
+from .native_transform import NativeTransform, ViewLayout, buffers_of
 from .request import BatchRequest, PatchErrors, patch_errors
-
-#: The shape and the type of one view of one sample.
-ViewLayout = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 def view_layouts(

@@ -79,7 +79,7 @@ class _Pipeline(Generic[Buffer]):
             made = [allocate(at, (count, *shape), dtype) for at, (shape, dtype) in enumerate(views)]
             self.handle.lent.append([buffer for buffer, _ in made])
             buffers = buffers_of([array for _, array in made])
-            check(lib.tilecache_pipeline_lend(self.handle, buffers, len(buffers)))
+            check(lib.tilecache_pipeline_lend(self.handle, buffers, len(made)))
 
     def take_back(self) -> tuple[Any, slice, list[Buffer], PatchErrors]:
         (outputs, _, tag), samples, patches = self.queued.popleft()

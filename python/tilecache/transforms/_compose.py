@@ -30,7 +30,7 @@ class Transform(Versioned):
 
     def __call__(self, *inputs: Any) -> Any:
         """Transform an image, or an image and its masks. The result has the form of the inputs."""
-        is_packed = len(inputs) == 1 and isinstance(inputs[0], tuple | list)
+        is_packed = len(inputs) == 1 and isinstance(inputs[0], (tuple, list))
         inputs = tuple(inputs[0]) if is_packed else inputs
         if not inputs:
             raise InvalidArgumentError("a transform needs an image")

@@ -1,5 +1,7 @@
 """Runs a native transform on tensors, arrays and PIL images, and gives results of the same kind."""
 
+import functools
+import importlib
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,94 +14,88 @@ from .._reading.native_transform import NativeTransform
 from . import _draws
 
 
-def _is_instance(value: object, module: str, name: str) -> bool:
-    """`isinstance`, without importing a package that the caller has not."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+@functools.lru_cache(64)
+def _kind_of(cls: type) -> str | None:
+    """Gives "array", "PIL", "tensor", or torchvision's kind of tensor, with no imports."""
+    bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in cls.__mro__}
+    for tag in "Image", "Video", "Mask":
+        if f"torchvision.{tag}" in bases:
+            return tag
+    if "torchvision.TVTensor" in bases or issubclass(cls, Mapping | list | tuple):
+        raise _not_an_image(cls)
+    plain = {"numpy.ndarray": "array", "torch.Tensor": "tensor", "PIL.Image": "PIL"}
+    return next((kind for name, kind in plain.items() if name in bases), None)
 
 
-def _torchvision_kind(value: object) -> str | None:
-    is_tagged = _is_instance(value, "torchvision.tv_tensors", "TVTensor")
-    return type(value).__name__ if is_tagged else None
+def _not_an_image(cls: type) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        "a transform takes an image, and then any masks, as tensors, arrays or PIL images, "
+        f"not {cls.__name__}"
+    )
 
 
-def is_image(value: Any) -> bool:
-    """Whether a transform changes `value`. Labels, such as numbers and strings, pass through."""
-    if isinstance(value, np.ndarray) or _is_instance(value, "torch", "Tensor"):
-        return bool(value.ndim >= 2)
-    return _is_instance(value, "PIL.Image", "Image")
+def _views_of_array(
+    transform: NativeTransform, pixels: Array, key: int, orders: tuple[bool, bool], is_mask: bool
+) -> list[Array]:
+    """`orders` tells whether the channels come first in `pixels`, and in the views."""
+    if pixels.dtype.kind == "b":
+        views = _views_of_array(transform, pixels.view(np.uint8), key, orders, is_mask)
+        return [view.view(bool) if view.dtype == np.uint8 else view for view in views]
+    if pixels.ndim == 3:
+        return transform.apply(pixels, key, *orders, is_mask)
+    if pixels.ndim == 2:
+        views = transform.apply(pixels[None], key, True, True, is_mask)
+        return views if orders == (False, True) else [view[0] for view in views]
+    if not len(pixels):
+        raise InvalidArgumentError("the batch of images is empty")
+    # As in torchvision, all the images of a batch get the same parameters.
+    images = (_views_of_array(transform, image, key, orders, is_mask) for image in pixels)
+    return [np.stack(view) for view in zip(*images, strict=True)]
 
 
-class _Image:
-    """An input as an array whose last three axes are the image's."""
+def _views(
+    transform: NativeTransform, value: Any, key: int, follows_image: bool
+) -> tuple[list[Any], tuple[int, ...] | None]:
+    """The views of one input, and its height and width. A label passes through, with no size."""
+    cls: type = type(value)
+    kind = _kind_of(cls)
+    if kind is None or (kind != "PIL" and value.ndim < 2):
+        if not follows_image:
+            raise _not_an_image(cls)
+        return [value] * transform.view_count, None
+    is_tensor = kind not in ("array", "PIL")
+    is_mask = kind == "Mask" or (follows_image and kind not in ("Image", "Video"))
+    if is_tensor and not value.is_cpu:
+        raise InvalidArgumentError(f"transforms run on the CPU, not on {value.device}")
+    if kind == "PIL" and value.palette and not is_mask:
+        raise InvalidArgumentError("the PIL image has a palette: convert it to RGB")
+    pixels = value.numpy() if is_tensor else np.asarray(value)
+    is_first = is_tensor and _draws.has_channels_first()
+    to_first = is_first if is_tensor else transform.has_to_image
+    views: list[Any] = _views_of_array(transform, pixels, key, (is_first, to_first), is_mask)
 
-    def __init__(self, value: Any, is_first_input: bool) -> None:
-        self._value = value
-        self.is_tensor = _is_instance(value, "torch", "Tensor")
-        kind = _torchvision_kind(value) if self.is_tensor else None
-        if kind in ("BoundingBoxes", "KeyPoints"):
-            raise InvalidArgumentError(f"transforms take images and masks, not {kind}")
-        if self.is_tensor and not value.is_cpu:
-            raise InvalidArgumentError(f"transforms run on the CPU, not on {value.device}")
-        self.is_mask = kind == "Mask" or (kind is None and not is_first_input)
-        if getattr(value, "palette", None) and not self.is_mask:
-            raise InvalidArgumentError("the PIL image has a palette: convert it to RGB")
-        self._array: Array = value.numpy() if self.is_tensor else np.asarray(value)
-        self.is_first = self.is_tensor and _draws.has_channels_first()
-        pixels = self._array.view(np.uint8) if self._array.dtype.kind == "b" else self._array
-        if pixels.ndim == 2:
-            pixels = pixels[None] if self.is_first else pixels[..., None]
-        self.pixels = pixels
-        self.size = pixels.shape[-2:] if self.is_first else pixels.shape[-3:-1]
-
-    def views(self, transform: NativeTransform, key: int) -> list[Any]:
-        to_tensor = transform.has_to_image and not self.is_tensor
-        kinds = {"is_first": self.is_first, "to_first": self.is_first or to_tensor}
-
-        def apply(pixels: Array) -> list[Array]:
-            if pixels.ndim == 3:
-                return transform.apply(pixels, key, is_mask=self.is_mask, **kinds)
-            if not len(pixels):
-                raise InvalidArgumentError("the batch of images is empty")
-            # As in torchvision, all the images of a batch get the same parameters.
-            return [np.stack(view) for view in zip(*map(apply, pixels), strict=True)]
-
-        return [self._restore(view, to_tensor) for view in apply(self.pixels)]
-
-    def _restore(self, view: Array, to_tensor: bool) -> Any:
-        if self._array.dtype.kind == "b" and view.dtype == np.uint8:
-            view = view.view(bool)
-        if self._array.ndim == 2 and not to_tensor:
-            view = view[0] if self.is_first else view[..., 0]
-        if self.is_tensor or to_tensor:
-            import torch
-
-            tensor = torch.from_numpy(view)
-            return (
-                tensor.as_subclass(type(self._value)) if _torchvision_kind(self._value) else tensor
-            )
-        if isinstance(self._value, np.ndarray):
-            return view
-        if view.dtype != self._array.dtype:
+    if is_tensor or transform.has_to_image:
+        from_numpy = (sys.modules.get("torch") or importlib.import_module("torch")).from_numpy
+        views = [from_numpy(view) for view in views]
+        if is_tensor and kind != "tensor":
+            views = [view.as_subclass(cls) for view in views]
+    elif kind == "PIL":
+        if any(view.dtype != pixels.dtype for view in views):
             raise InvalidArgumentError("a PIL image cannot change its type: put ToImage() first")
-        return sys.modules["PIL.Image"].fromarray(view)
+        views = [sys.modules["PIL.Image"].fromarray(view) for view in views]
+    return views, pixels.shape[-2:] if is_first or pixels.ndim == 2 else pixels.shape[-3:-1]
 
 
 def apply(transform: NativeTransform, inputs: Sequence[Any]) -> list[Sequence[Any]]:
     """For each view, the transformed inputs: an image, and then any masks or labels."""
-    for at, value in enumerate(inputs):
-        if isinstance(value, Mapping | list | tuple) or not (at or is_image(value)):
-            raise InvalidArgumentError(
-                "a transform takes an image, and then any masks, as tensors, arrays or PIL images, "
-                f"not {type(value).__name__}"
-            )
-    images = {at: _Image(value, at == 0) for at, value in enumerate(inputs) if is_image(value)}
-    if len(sizes := {image.size for image in images.values()}) > 1:
-        raise InvalidArgumentError(f"an image and its masks need one size, not {sorted(sizes)}")
     key = _draws.next_key()
-    columns = [
-        images[at].views(transform, key) if at in images else [value] * transform.view_count
-        for at, value in enumerate(inputs)
-    ]
+    views, size = _views(transform, inputs[0], key, False)
+    columns = [views]
+    for value in inputs[1:]:
+        views, own = _views(transform, value, key, True)
+        if own not in (None, size):
+            raise InvalidArgumentError(f"an image and its mask need one size, not {size} and {own}")
+        columns.append(views)
     return list(zip(*columns, strict=True))
 
 
@@ -110,7 +106,7 @@ def tag_masks(step: object, inputs: Sequence[Any]) -> Sequence[Any]:
     tags, plain = sys.modules["torchvision.tv_tensors"], sys.modules["torch"].Tensor
     return [
         value.as_subclass(tags.Mask if at else tags.Image)
-        if type(value) is plain and is_image(value)
+        if type(value) is plain and value.ndim >= 2
         else value
         for at, value in enumerate(inputs)
     ]

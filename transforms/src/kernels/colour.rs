@@ -48,27 +48,48 @@ impl Levels {
         rgb
     }
 
-    /// Rotates the hue of HSV by `turns`, which is from 0 to 1.
+    /// Hue in turns, saturation and value, each from 0 to 1.
+    ///
+    /// There are quicker ways to rotate a hue. This one rounds as torchvision does, where a single
+    /// level's difference could grow to three in the rest of a colour jitter.
     #[inline(always)]
-    pub fn rotate_hue<S: Simd>(self, [red, green, blue]: Rgb<S>, turns: f32) -> Rgb<S> {
-        let (max, min) = (red.max(green).max(blue), red.min(green).min(blue));
-        // The hue is kept multiplied by six times the chroma, which saves a division.
-        let chroma = max - min;
-        let (two, four, circle) = (chroma * 2.0, chroma * 4.0, chroma * 6.0);
-        let not_red = max.simd_eq(green).select(blue - red + two, red - green + four);
-        let hue = circle.mul_add(turns, max.simd_eq(red).select(green - blue, not_red));
-        let hue =
-            hue.simd_lt(0.0).select(hue + circle, hue.simd_ge(circle).select(hue - circle, hue));
-        let mut rgb = [
-            (hue - chroma * 3.0).abs() - chroma,
-            two - (hue - two).abs(),
-            two - (hue - four).abs(),
-        ];
-        let scale = if self.is_integer { integer_scale(self.white) / self.white } else { 1.0 };
-        for value in &mut rgb {
-            *value = self.floor::<S>((min + value.max(0.0).min(chroma)) * scale);
-        }
-        rgb
+    pub fn to_hsv<S: Simd>(self, simd: S, [red, green, blue]: Rgb<S>) -> Rgb<S> {
+        let unit = self.white.recip();
+        let (red, green, blue) = (red * unit, green * unit, blue * unit);
+        let value = red.max(green).max(blue);
+        let chroma = value - red.min(green).min(blue);
+        // The hue is a sixth of a turn either side of the strongest channel's.
+        let (is_red, is_green) = (value.simd_eq(red), value.simd_eq(green));
+        let before = is_red.select(blue, is_green.select(red, green));
+        let after = is_red.select(green, is_green.select(blue, red));
+        let two = S::f32s::splat(simd, 2.0);
+        let centre = is_red.select(S::f32s::splat(simd, 0.0), is_green.select(two, two + two));
+        let middle = (value - before.max(after)) / chroma.max(f32::MIN_POSITIVE);
+        let is_before = before.simd_ge(after);
+        let hue = is_before.select(middle + centre - 1.0, centre + 1.0 - middle) * (1.0 / 6.0);
+        [fraction::<S>(hue + 1.0), chroma / value.max(f32::MIN_POSITIVE), value]
+    }
+
+    /// The inverse of `to_hsv`, after adding `turns` to the hue.
+    #[inline(always)]
+    pub fn to_rgb<S: Simd>(self, [hue, saturation, value]: Rgb<S>, turns: f32) -> Rgb<S> {
+        let position = fraction::<S>(hue + turns) * 6.0;
+        let (sector, least) = (position.floor(), -saturation + 1.0);
+        let ramp = saturation * (position - sector);
+        // From the weakest channel to the strongest. The middle one rises in the even sectors.
+        let is_even = (S::i32s::truncate_from(sector) & 1).simd_eq(0);
+        let middle = is_even.select(ramp + least, -ramp + 1.0) * value;
+        let scale = if self.is_integer { integer_scale(self.white) } else { 1.0 };
+        let low = self.floor::<S>((least * value).clamp(0.0, 1.0) * scale);
+        let middle = self.floor::<S>(middle.clamp(0.0, 1.0) * scale);
+        let high = self.floor::<S>(value * scale);
+        let (from_cyan, from_green) = ((sector - 2.5).abs(), (sector - 1.5).abs());
+        let from_blue = (sector - 3.5).abs();
+        [
+            from_cyan.simd_lt(1.0).select(low, from_cyan.simd_lt(2.0).select(middle, high)),
+            from_green.simd_lt(1.0).select(high, from_green.simd_lt(2.0).select(middle, low)),
+            from_blue.simd_lt(1.0).select(high, from_blue.simd_lt(2.0).select(middle, low)),
+        ]
     }
 
     #[inline(always)]
@@ -79,17 +100,21 @@ impl Levels {
         rgb
     }
 
+    /// The log2 of each channel's share of white: its optical density, negated and in bits.
     #[inline(always)]
-    pub fn mix_stains<S: Simd>(self, simd: S, mut rgb: Rgb<S>, mix: &StainMix) -> Rgb<S> {
+    pub fn to_log_light<S: Simd>(self, mut rgb: Rgb<S>) -> Rgb<S> {
         for value in &mut rgb {
             // Black has no optical density, so it counts as the darkest level of an 8-bit image.
             *value = log2::<S>((*value * self.white.recip()).max(1.0 / 255.0));
         }
-        let [red, green, blue] = rgb;
-        for (value, [r, g, b, offset]) in rgb.iter_mut().zip(mix.0) {
-            let offset = S::f32s::splat(simd, offset);
-            let exponent = blue.mul_add(b, green.mul_add(g, red.mul_add(r, offset)));
-            let light = exp2::<S>(exponent.clamp(-32.0, 0.0)).min(1.0) * self.white;
+        rgb
+    }
+
+    /// The inverse of `to_log_light`, for values from -126 to 0.
+    #[inline(always)]
+    pub fn to_light<S: Simd>(self, mut rgb: Rgb<S>) -> Rgb<S> {
+        for value in &mut rgb {
+            let light = exp2::<S>(*value) * self.white;
             *value = if self.is_integer { light.round_ties_even() } else { light };
         }
         rgb
@@ -124,6 +149,22 @@ impl StainMix {
             [weight(0), weight(1), weight(2), offset].map(|value| value as f32)
         }))
     }
+
+    /// Maps the results of [`Levels::to_log_light`], and clamps them to white.
+    #[inline(always)]
+    pub fn apply<S: Simd>(&self, simd: S, mut rgb: Rgb<S>) -> Rgb<S> {
+        let [red, green, blue] = rgb;
+        for (value, &[r, g, b, offset]) in rgb.iter_mut().zip(&self.0) {
+            let offset = S::f32s::splat(simd, offset);
+            *value = blue.mul_add(b, green.mul_add(g, red.mul_add(r, offset))).clamp(-126.0, 0.0);
+        }
+        rgb
+    }
+}
+
+#[inline(always)]
+fn fraction<S: Simd>(value: S::f32s) -> S::f32s {
+    value - value.floor()
 }
 
 /// The logarithm of positive numbers, to within 2e-4.

@@ -28,7 +28,7 @@ fn gather_rows<S: Simd>(
 ) {
     let pixel = source.layout.pixel_bytes();
     let (run, is_reversed) = longest_run(columns);
-    let reverser = Reverser::new(simd, pixel);
+    let reverser = if is_reversed { Some(Reverser::new(simd, pixel)) } else { None };
     let mut outs = out.chunks_exact_mut(columns.len() * pixel);
     for plane in 0..source.layout.planes() {
         let fill = fill.get(plane * pixel..(plane + 1) * pixel).unwrap_or_default();
@@ -45,10 +45,9 @@ fn gather_rows<S: Simd>(
                     let first = columns[if is_reversed { run.end - 1 } else { run.start }];
                     let from = &row[first * pixel..][..run.len() * pixel];
                     let to = &mut out[run.start * pixel..run.end * pixel];
-                    if is_reversed {
-                        reverser.copy(simd, from, to)
-                    } else {
-                        to.copy_from_slice(from)
+                    match &reverser {
+                        Some(reverser) => reverser.copy(simd, from, to),
+                        None => to.copy_from_slice(from),
                     }
                 }
                 pick(row, &columns[run.end..], pixel, fill, &mut out[run.end * pixel..]);
@@ -99,36 +98,43 @@ fn pick(row: &[u8], columns: &[usize], pixel: usize, fill: &[u8], out: &mut [u8]
 /// Reverses the order of a row's pixels, as many at a time as fit in a vector.
 struct Reverser<S: Simd> {
     pixel: usize,
-    /// The bytes of whole pixels in a vector.
+    /// The bytes of the whole pixels in a vector.
     step: usize,
-    /// Moves the last `step` bytes of a vector to its start, with their pixels reversed.
+    /// Moves the whole pixels at the end of a vector to its start, in reverse.
     shuffle: S::u8s,
+    /// Makes the last vector of a row from the source's first vector, and the one a pixel later.
+    last_shuffle: S::u8s,
 }
 
 impl<S: Simd> Reverser<S> {
     #[inline(always)]
     fn new(simd: S, pixel: usize) -> Self {
         let len = S::u8s::LEN;
-        let index = |at: usize| {
-            (len + at % pixel).saturating_sub((at / pixel + 1) * pixel).min(len - 1) as u8
-        };
-        Self { pixel, step: len / pixel * pixel, shuffle: S::u8s::from_fn(simd, index) }
+        let (mut shuffle, mut last_shuffle) = (S::u8s::splat(simd, 0), S::u8s::splat(simd, 0));
+        let places = (0..).flat_map(|number| (0..pixel).map(move |byte| (number, byte)));
+        for (at, (number, byte)) in (0..len).zip(places) {
+            shuffle[at] = (len + byte).saturating_sub((number + 1) * pixel) as u8;
+            let from = (number + 1) * pixel - 1 - byte;
+            last_shuffle[len - 1 - at] = (if from < len { from } else { len + from - pixel }) as u8;
+        }
+        Self { pixel, step: len / pixel * pixel, shuffle, last_shuffle }
     }
 
     #[inline(always)]
     fn copy(&self, simd: S, from: &[u8], to: &mut [u8]) {
-        if self.step == 0 {
-            let pixels = from.rchunks_exact(self.pixel).zip(to.chunks_exact_mut(self.pixel));
+        let (len, pixel) = (S::u8s::LEN, self.pixel);
+        if pixel > len || to.len() < len + pixel {
+            let pixels = from.rchunks_exact(pixel).zip(to.chunks_exact_mut(pixel));
             return pixels.for_each(|(from, to)| to.copy_from_slice(from));
         }
-        let (len, mut done) = (S::u8s::LEN, 0);
-        while done + len <= to.len() {
-            let pixels = S::u8s::from_slice(simd, &from[from.len() - done - len..][..len]);
+        let (last, mut done) = (to.len() - len, 0);
+        while done < last {
+            let pixels = S::u8s::from_slice(simd, &from[last - done..][..len]);
             pixels.swizzle_dyn(self.shuffle).store_slice(&mut to[done..][..len]);
             done += self.step;
         }
-        let (rest, mut padded) = (&from[..from.len() - done], S::u8s::splat(simd, 0));
-        padded.as_mut_slice()[len - rest.len()..].copy_from_slice(rest);
-        to[done..].copy_from_slice(&padded.swizzle_dyn(self.shuffle).as_slice()[..rest.len()]);
+        let (first, second) = (&from[..len], &from[pixel..][..len]);
+        let (first, second) = (S::u8s::from_slice(simd, first), S::u8s::from_slice(simd, second));
+        first.concat_swizzle_dyn(second, self.last_shuffle).store_slice(&mut to[last..]);
     }
 }

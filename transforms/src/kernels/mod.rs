@@ -3,15 +3,17 @@
 //! A function with `#[simd]` is compiled for each SIMD level. A helper or a closure inside one must
 //! be `#[inline(always)]`, or it is compiled for the baseline alone.
 
+pub mod blur;
 pub mod colour;
 pub mod convert;
 mod fixed_point;
 pub mod gather;
 pub mod pointwise;
 pub mod reorder;
+pub mod resize_planes;
 pub mod resize_rgb;
-pub mod separable;
 pub mod transpose;
+mod weighted_sum;
 pub mod weights;
 
 /// Evaluates an expression with `$simd` as the token of the best SIMD level that the CPU has.

@@ -180,14 +180,14 @@ fn recolour<S: Simd>(
     colour: Colour,
     levels: Levels,
     mean_grey: f32,
-    planes: [&mut [f32]; 3],
+    mut planes: [&mut [f32]; 3],
 ) -> f32 {
     let (black, mean) = (S::f32s::splat(simd, 0.0), S::f32s::splat(simd, mean_grey));
     let mut total = black;
     // A macro gives each operation its own loop, with the operation inlined.
     macro_rules! each {
         (|$rgb:ident| $changed:expr) => {{
-            let ([red, green, blue], lanes) = (planes, S::f32s::LEN);
+            let ([red, green, blue], lanes) = (&mut planes, S::f32s::LEN);
             let pairs = red.chunks_exact_mut(lanes).zip(green.chunks_exact_mut(lanes));
             for ((red, green), blue) in pairs.zip(blue.chunks_exact_mut(lanes)) {
                 let $rgb: Rgb<S> = [
@@ -209,11 +209,17 @@ fn recolour<S: Simd>(
             each!(|rgb| levels.blend::<S>(rgb, levels.grey::<S>(rgb), factor))
         }
         Colour::Hue(turns) => {
-            each!(|rgb| levels.rotate_hue::<S>(rgb, (turns - turns.floor()) as f32))
+            each!(|rgb| levels.to_hsv(simd, rgb));
+            each!(|hsv| levels.to_rgb::<S>(hsv, turns as f32));
         }
         Colour::Grayscale => each!(|rgb| [levels.grey::<S>(rgb); 3]),
         Colour::Solarize(threshold) => each!(|rgb| levels.solarize::<S>(rgb, threshold)),
-        Colour::Stains(mix) => each!(|rgb| levels.mix_stains(simd, rgb, &mix)),
+        Colour::Stains(mix) => {
+            // One loop would be a chain too long for the CPU to overlap with the next pixels'.
+            each!(|rgb| levels.to_log_light::<S>(rgb));
+            each!(|rgb| mix.apply(simd, rgb));
+            each!(|rgb| levels.to_light::<S>(rgb));
+        }
         Colour::MeasureGrey => each!(|rgb| {
             total += levels.grey::<S>(rgb);
             rgb

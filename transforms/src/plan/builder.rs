@@ -5,10 +5,10 @@ use tilecache_protocol::{Error, Result, SampleType};
 use super::index_map::IndexMap;
 use super::passes::{Pass, Passes, Work};
 use crate::image::{Content, Layout, Rect};
+use crate::kernels::blur::reflect;
 use crate::kernels::colour::{Levels, integer_scale};
 use crate::kernels::gather::OUTSIDE;
 use crate::kernels::pointwise::{Colour, Operation};
-use crate::kernels::separable::reflect;
 use crate::kernels::weights::{Filter, Kernel, Resize};
 use crate::sample::{self, Sample, with_type};
 

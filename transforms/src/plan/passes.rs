@@ -6,9 +6,10 @@ use super::index_map::IndexMap;
 use crate::buffer::grow_aligned;
 use crate::image::{Layout, Pixels, Rect};
 use crate::kernels::pointwise::{self, Operation};
+use crate::kernels::resize_planes::PlaneResizer;
 use crate::kernels::resize_rgb::RgbResizer;
 use crate::kernels::weights::Resize;
-use crate::kernels::{convert, gather, reorder, separable, transpose};
+use crate::kernels::{blur, convert, gather, reorder, transpose};
 
 pub enum Work<'a> {
     Gather { maps: [IndexMap; 2], fill: Vec<u8> },
@@ -37,7 +38,8 @@ pub struct Workspace {
     /// The input and the output of a pass in the middle, which swap roles after each pass.
     images: [Vec<u8>; 2],
     resizer: RgbResizer,
-    separable: separable::Buffers,
+    plane_resizer: PlaneResizer,
+    floats: Vec<f32>,
 }
 
 impl Workspace {
@@ -58,7 +60,7 @@ impl Passes<'_> {
 
     /// `input` has the pixels of [`Self::source`], and `out` has the size of [`Self::output`].
     pub fn run(&self, input: Pixels, workspace: &mut Workspace, out: &mut [u8]) -> Result<()> {
-        let Workspace { images: [front, back], resizer, separable } = workspace;
+        let Workspace { images: [front, back], resizer, plane_resizer, floats } = workspace;
         let mut previous: Option<Layout> = None;
         let mut mean_grey = 0.0;
         for (at, Pass { source, work, output }) in self.0.iter().enumerate() {
@@ -82,10 +84,8 @@ impl Passes<'_> {
                 Work::ResizeRgb(resize) => {
                     resizer.start(resize).and_then(|()| resizer.add(source, out))?
                 }
-                Work::ResizePlanes(resize) => separable::resize(source, resize, separable, out)?,
-                Work::Blur { taps, sigma } => {
-                    separable::blur(source, *taps, *sigma, separable, out)?
-                }
+                Work::ResizePlanes(resize) => plane_resizer.resize(source, resize, out)?,
+                Work::Blur { taps, sigma } => blur::blur(source, *taps, *sigma, floats, out)?,
                 Work::Pointwise(operations) => {
                     pointwise::apply(source, operations, &mut mean_grey, *output, out)
                 }

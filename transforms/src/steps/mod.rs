@@ -157,8 +157,8 @@ fn jitter_colour(
     for at in rng.permutation(CHANGES.len()) {
         if let Some(interval) = intervals[at as usize] {
             // torchvision draws in single precision, which decides how exact results round.
-let drawn = rng.uniform(interval) as f32;
-image.recolour(CHANGES[at as usize](drawn.into()))?;
+            let drawn = rng.uniform(interval) as f32;
+            image.recolour(CHANGES[at as usize](drawn.into()))?;
         }
     }
     Ok(())
