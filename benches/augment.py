@@ -24,10 +24,10 @@ BATCH, MIB, SECONDS = 16, 256, 6.0
 WARM_UP_BATCHES = 8
 #: Each other stack's reader, and its augmentation.
 STACKS = {
-    "OpenSlide, torchvision": ("openslide-shared", recipes.with_torchvision),
-    "cuCIM, albumentations": ("cucim-uncached", recipes.with_albumentations),
-    "read_batch, torchvision": ("tilecache-batch", recipes.with_torchvision),
-    "read_batch, albumentations": ("tilecache-batch", recipes.with_albumentations),
+    "openslide+torchvision": ("openslide-shared", recipes.with_torchvision),
+    "cucim+albumentations": ("cucim-uncached", recipes.with_albumentations),
+    "tilecache+torchvision": ("tilecache-batch", recipes.with_torchvision),
+    "tilecache+albumentations": ("tilecache-batch", recipes.with_albumentations),
 }
 
 
@@ -108,12 +108,12 @@ def main() -> None:
     parser.add_argument("--tissue", type=Path, help="a slide to make the slides of")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cores", type=int, nargs="+", default=[len(available)])
-    parser.add_argument("--alone", action="store_true", help="leave out the other stacks")
+    others = [name for name, (reader, _) in STACKS.items() if readers.installed([reader])]
+    parser.add_argument("--others", nargs="*", choices=others, default=others, help="other stacks")
     parser.add_argument("--epochs", type=int, default=20, help="over which memory is measured")
     options = parser.parse_args()
     paths = slides.mosaics("rgb.svs", 4, options.tissue)
-    others = [name for name, (reader, _) in STACKS.items() if readers.installed([reader])]
-    stacks = [*([] if options.alone else others), "PatchLoader, native"]
+    stacks = [*options.others, "tilecache"]
     entries = [(stack, cores) for cores in options.cores for stack in stacks]
     for recipe in recipes.RECIPES:
         print(f"{recipe:<30}{'cores':>6}{'patches/s':>10}{'spread':>8}{'CPU %':>8}")

@@ -9,7 +9,7 @@ use tilecache_protocol::Result;
 use super::fixed_point::{blocks, pack, transpose_blocks};
 use super::weights::{Resize, Weights};
 use super::with_simd;
-use crate::buffer::{grow_aligned, grow_to};
+use crate::buffer::{grow_aligned, grow_to, out_of_memory};
 use crate::image::Pixels;
 
 /// The horizontal pass resizes this many rows at once, one in each 128-bit block of a vector.
@@ -26,8 +26,9 @@ pub struct RgbResizer {
     resize: Resize,
     horizontal: Weights,
     vertical: Weights,
-    /// For each output column, the offset of its first source byte, and its weights.
-    column_starts: Vec<usize>,
+    /// For each output column, the offset of its first source byte, and its weights. An offset of
+    /// 32 bits needs no overflow check in the inner loop.
+    column_starts: Vec<u32>,
     column_weights: Vec<i16>,
     /// A ring buffer of the latest source rows after the horizontal pass.
     ring: Vec<u8>,
@@ -58,7 +59,9 @@ impl RgbResizer {
             starts.iter_mut().zip(values.chunks_mut(weights.taps / 2)).enumerate()
         {
             let pixel = resize.window.origin[0] + resize.flipped(0, at.min(width - 1));
-            *start = 3 * (weights.spans[pixel].start - left);
+            *start = (3 * (weights.spans[pixel].start - left))
+                .try_into()
+                .map_err(|_| out_of_memory())?;
             for (pair, own) in
                 values.iter_mut().zip(weights.fixed[weights.of_pixel(pixel)].as_chunks::<2>().0)
             {
@@ -136,7 +139,7 @@ fn add_rows<S: Simd>(
 
 #[derive(Clone, Copy)]
 struct Columns<'a> {
-    starts: &'a [usize],
+    starts: &'a [u32],
     weights: &'a [i16],
     bits: u32,
 }
@@ -172,7 +175,7 @@ fn resize_rows<S: Simd>(
         let mut sums = [i32x16::splat(simd, 1 << (columns.bits - 1)); COLUMNS];
         for tap in (0..taps).step_by(4) {
             for column in 0..COLUMNS {
-                let start = starts[column] + 3 * tap;
+                let start = starts[column] as usize + 3 * tap;
                 let block = start..start + BLOCK_BYTES;
                 let upper = u8x16::from_slice(simd, &a[block.clone()])
                     .combine(u8x16::from_slice(simd, &b[block.clone()]));
