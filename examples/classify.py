@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 from torchvision.models import resnet18
-from torchvision.transforms import v2
 
+from tilecache import transforms as T
 from tilecache.torch import PatchDataset, PatchLoader
 
 dataset = PatchDataset.from_grid(
@@ -19,7 +19,7 @@ dataset = PatchDataset.from_grid(
     slide_labels=lambda slide: Path(slide.path).parent.name,
 )
 train, val = dataset.split(0.2, seed=0)
-train = train.with_transform(v2.RandomHorizontalFlip())
+train = train.with_transform(T.Compose([T.RandomHorizontalFlip(), T.HEDJitter(0.05)]))
 print(train, val, dataset.classes, sep="\n")
 
 device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -4,8 +4,8 @@ import sys
 
 import torch
 from torch import nn
-from torchvision.transforms import v2
 
+from tilecache import transforms as T
 from tilecache.torch import PatchDataset, PatchLoader
 
 dataset = PatchDataset.from_grid(
@@ -17,7 +17,7 @@ dataset = PatchDataset.from_grid(
     skip_bad=True,
     # Every shape has label 1. For several classes, add mask_classes={"Tumor": 1, "Stroma": 2}.
     masks=sys.argv[2],
-    transform=v2.Compose([v2.RandomCrop(224), v2.RandomHorizontalFlip()]),
+    transform=T.Compose([T.RandomCrop(224), T.RandomHorizontalFlip()]),
 )
 device = "cuda" if torch.cuda.is_available() else "cpu"
 model = nn.Sequential(nn.Conv2d(3, 8, 5, padding=2), nn.ReLU(), nn.Conv2d(8, 2, 1)).to(device)

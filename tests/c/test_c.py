@@ -147,6 +147,9 @@ def test_the_cpp_examples_with_cmake(sample, cohort, prefix):
     slides = tilecache.open_many(cohort / "normal")
     count = sum(len(tilecache.grid(slide, 224, mpp=0.5, tissue="otsu")) for slide in slides)
     assert count > 0 and run("build/shuffled", cohort / "normal") == f"{count}\n"
+    count = len(tilecache.grid(slides[0], 224, mpp=0.5, tissue="otsu"))
+    sizes = [count, count * 224 * 224 * 3, count * 96 * 96 * 3]
+    assert list(map(int, run("build/augmented", slides[0].path).split())) == sizes
 
 
 def test_the_manual_shows_the_examples_and_the_cpp_one_is_short():
