@@ -38,6 +38,24 @@ def test_to_image_and_to_tensor_give_tensors_with_the_channels_first():
         assert torch.allclose(T.ToTensor()(source), TENSOR / 255)
 
 
+def test_to_tensor_scales_only_bytes():
+    labels = PIXELS[..., 0].astype(np.int32)
+    assert torch.equal(T.ToTensor()(labels), torch.from_numpy(labels)[None])
+
+
+def test_later_pil_images_are_images_if_they_are_rgb_and_otherwise_masks():
+    image, mask = Image.fromarray(PIXELS), Image.fromarray(PIXELS[..., 0])
+    for invert in T.RandomSolarize(0, 1), T.Compose([v2.RandomInvert(1)]):
+        first, second, labels = invert(image, image, mask)
+        assert first == second == Image.fromarray(255 - PIXELS)
+        assert np.array_equal(np.asarray(labels).squeeze(), mask)
+
+
+def test_a_missing_step_points_to_torchvision():
+    with pytest.raises(AttributeError, match="no RandomRotation: a Compose also takes"):
+        T.RandomRotation(10)
+
+
 def test_the_images_of_a_batch_get_the_same_parameters():
     batch = T.RandomResizedCrop(16)(TENSOR.expand(2, 5, -1, -1, -1))
     assert batch.shape == (2, 5, 3, 16, 16) and (batch == batch[0, 0]).all()
@@ -122,7 +140,7 @@ BOXES = tv_tensors.BoundingBoxes([[0, 0, 5, 5]], format="XYXY", canvas_size=(40,
         (T.RandomSolarize(128, 1), [PIXELS / 255], "white is 1"),
         (T.Resize(2**20), [PIXELS], "too large"),
         (T.ToDtype(np.float32), [Image.fromarray(PIXELS)], r"put ToImage\(\) first"),
-        (FLIP, [Image.fromarray(PIXELS).quantize()], "palette"),
+        (FLIP, [Image.fromarray(PIXELS).quantize()], "mode P"),
         (FLIP, [PIXELS[:0]], "empty"),
         (FLIP, [PIXELS.astype(np.float16)], "float16"),
         (FLIP, [PIXELS, PIXELS[1:]], "one size"),

@@ -203,6 +203,38 @@ def test_other_libraries_steps_may_follow(sample, masks):
 def test_native_steps_in_python_know_that_the_channels_are_last(sample):
     data = PatchDataset([sample.path], [PLACES], 64, channels_first=False)
     assert equal(*(load(data.with_transform(it)) for it in (recipe(9), in_python(recipe(9)))))
+    flipped = [batch.permute(0, 3, 1, 2).flip(3) for batch in load(data)]
+    permuting = T.Compose([lambda patch: patch.permute(2, 0, 1), T.RandomHorizontalFlip(1)])
+    assert equal(load(data.with_transform(permuting)), flipped)
+    with pytest.warns(UserWarning, match="batch_transform takes"):
+        PatchLoader(data, batch_transform=T.Resize(8))
+
+
+def test_rewinding_pytorchs_generator_repeats_a_draw(sample):
+    crop = T.RandomCrop(8)
+
+    def pair(patch):
+        state, first = torch.get_rng_state(), crop(patch)
+        torch.set_rng_state(state)
+        return first, crop(patch), crop(patch)
+
+    [(first, again, other)] = load(
+        PatchDataset([sample.path], [PLACES], 64, transform=pair), batch_size=99
+    )
+    assert torch.equal(first, again) and not torch.equal(first, other)
+
+
+def test_torchvisions_steps_do_not_recolour_the_mask_of_a_pil_image(sample, masks):
+    data = PatchDataset([sample.path], [PLACES], 64, masks=[masks["array"]], output="pil")
+    steps = [T.RandomCrop(20), v2.RandomInvert(1), T.ToImage()]
+    inverted, plain = (load(data.with_transform(T.Compose(it)))[0] for it in (steps, steps[::2]))
+    assert torch.equal(inverted[0], 255 - plain[0]) and torch.equal(inverted[1], plain[1])
+
+
+def test_a_python_step_may_even_out_sizes_that_vary(sample):
+    steps = T.Compose([T.RandomRotate90(), v2.Resize((9, 9))])
+    data = PatchDataset([sample.path], [PLACES], (64, 48), transform=steps)
+    assert equal(load(data), load(data.with_transform(in_python(steps))))
 
 
 def test_sixteen_bit_channels_get_geometry_and_normalizing(tmp_path):

@@ -36,7 +36,7 @@ class NativeTransform:
 
     def __init__(self, json: str) -> None:
         #: Whether a step asks for tensors, which means nothing to the library.
-        self.has_to_image = '"ToImage"' in json
+        self.has_to_image = '"ToImage"' in json or '"ToTensor"' in json
         self.handle = call(TransformHandle, lib.tilecache_transform_parse, json.encode())
         count = call(ctypes.c_size_t, lib.tilecache_transform_get_view_count, self.handle)
         self.view_count = count.value

@@ -9,6 +9,8 @@ called on a tensor of (channels, height, width), an array of (height, width, cha
 image, each with or without a mask. This package needs no PyTorch.
 """
 
+from typing import TYPE_CHECKING
+
 from ._compose import Compose, RandomApply, Views
 from ._steps import (
     CenterCrop,
@@ -52,3 +54,9 @@ __all__ = [
     "ToTensor",
     "Views",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        advice = "a Compose also takes any other callable, such as a step of torchvision's"
+        raise AttributeError(f"tilecache.transforms has no {name}: {advice}")

@@ -94,6 +94,10 @@ class Stages(NamedTuple):
     #: Whether the result is a list of views, even if it has only one.
     has_views: bool = False
 
+    @property
+    def needs_python(self) -> bool:
+        return any(step is not None for step in self.python)
+
     def join(self, views: Sequence[Sequence[Any]]) -> Sequence[Any]:
         """Turn the (patch, mask) of each view into one (patch, mask), whose parts may be lists."""
         return [list(parts) for parts in zip(*views, strict=True)] if self.has_views else views[0]
@@ -103,28 +107,37 @@ class Stages(NamedTuple):
         return self.join([_call(*pair) for pair in zip(self.python, views, strict=True)])
 
 
-def _split(steps: list[Step]) -> Stages:
+def _split(steps: list[Step], ending: Sequence[Step] = ()) -> Stages:
     shared = _leading_json(steps)
     rest = steps[len(shared) :]
     if rest and isinstance(rest[0], Views) and _is_ours(rest[0]):
-        return _split_views(shared, rest[0], rest[1:])
-    native = parse_transform(f"[{','.join(shared)}]") if shared else None
+        return _split_views(shared, rest[0], rest[1:], ending)
+    native = parse_transform(_json_list(shared, ending)) if shared else None
     return Stages(native, [_python_part(rest)])
 
 
-def _split_views(shared: list[str], step: "Views", after: list[Step]) -> Stages:
+def _json_list(texts: list[str], ending: Sequence[Step] = ()) -> str:
+    return f"[{','.join(texts + _leading_json(ending) if ending else texts)}]"
+
+
+def _split_views(
+    shared: list[str], step: "Views", after: list[Step], ending: Sequence[Step] = ()
+) -> Stages:
     """`shared` is the JSON of the steps before `step`. Those `after` it apply to each view."""
     views = [_flatten([view]) + after for view in step.transforms]
     leading = [_leading_json(view) for view in views]
-    lists = ",".join(f"[{','.join(own)}]" for own in leading)
-    text = ",".join([*shared, f'{{"name":"Views","views":[{lists}]}}'])
+    lists = _json_list([_json_list(own, ending) for own in leading])
+    native = parse_transform(_json_list([*shared, f'{{"name":"Views","views":{lists}}}']))
     python = [_python_part(view[len(own) :]) for view, own in zip(views, leading, strict=True)]
-    return Stages(parse_transform(f"[{text}]"), python, has_views=True)
+    return Stages(native, python, has_views=True)
 
 
-def split(transform: Step | None) -> Stages:
-    """Split any transform. One that starts with a Python step is left whole."""
-    stages = _split(_flatten([transform])) if _is_ours(transform) else None
+def split(transform: Step | None, ending: Sequence[Step] = ()) -> Stages:
+    """Split any transform. One that starts with a Python step is left whole.
+
+    `ending` are native steps to append to the native part of each view.
+    """
+    stages = _split(_flatten([transform]), ending) if _is_ours(transform) else None
     return stages if stages and stages.native else Stages(None, [transform])
 
 
@@ -144,7 +157,7 @@ class _Combination(Transform):
         texts = _leading_json(self.transforms)
         if len(texts) < len(self.transforms):
             return None
-        return f'{json.dumps(fields)[:-1]},"transforms":[{",".join(texts)}]}}'
+        return f'{json.dumps(fields)[:-1]},"transforms":{_json_list(texts)}}}'
 
     def __repr__(self) -> str:
         others = f", p={self.p}" if isinstance(self, RandomApply) else ""

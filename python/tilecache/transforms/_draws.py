@@ -2,7 +2,8 @@
 
 import random
 import sys
-from contextvars import ContextVar, Token
+from collections.abc import Container
+from contextvars import ContextVar
 
 from .._sampling.permutation import derive_key
 
@@ -11,16 +12,16 @@ class SampleContext:
     """While a dataset calls its transform on a sample, native steps draw from that sample's key.
 
     Threads, workers and resuming then cannot change a draw, even of a native step that follows a
-    Python one. `calls` is the number of native calls that the sample has had.
+    Python one. `calls` is the number of native calls that the sample has had. If the sample's
+    tensors have their channels last, `last_sizes` has their numbers of channels.
     """
 
-    _token: Token["SampleContext | None"]
-
-    def __init__(self, key: int | None, channels_first: bool = True, calls: int = 0) -> None:
-        self.key = key
-        #: The order of the sample's tensors.
-        self.channels_first = channels_first
-        self.calls = calls
+    def __init__(self, key: int | None, calls: int = 0, last_sizes: Container[int] = ()) -> None:
+        self._key = key
+        self._calls = calls
+        self.last_sizes = last_sizes
+        #: The key of each call, by the number that the process's generator gave at that call.
+        self._keys: dict[int, int] = {}
 
     def __enter__(self) -> None:
         self._outer = _current.get()
@@ -29,24 +30,29 @@ class SampleContext:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
 
+    def key_for(self, drawn: int) -> int:
+        """Programs rewind the generator to give a mask its image's draws, so that repeats a key."""
+        if self._key is None:
+            return self._outer.key_for(drawn) if self._outer else drawn
+        if drawn not in self._keys:
+            self._calls += 1
+            self._keys[drawn] = (
+                self._key if self._calls == 1 else derive_key(self._key, self._calls)
+            )
+        return self._keys[drawn]
+
 
 _current: ContextVar[SampleContext | None] = ContextVar("sample", default=None)
 
 
-def has_channels_first() -> bool:
-    """Whether tensors are (channels, height, width), as they are unless their dataset says no."""
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """A tensor has its channels first, unless it is still as a channels-last dataset gave it."""
     context = _current.get()
-    return context is None or context.channels_first
+    return context is None or shape[-1] not in context.last_sizes
 
 
 def next_key() -> int:
     """A 64-bit key: from the sample, or else from PyTorch's generator, or else from Python's."""
-    context = _current.get()
-    while context is not None and context.key is None:
-        context = context._outer
-    if context is not None and context.key is not None:
-        context.calls += 1
-        return context.key if context.calls == 1 else derive_key(context.key, context.calls)
-    if torch := sys.modules.get("torch"):
-        return int(torch.randint(2**63 - 1, (), device="cpu"))
-    return random.getrandbits(64)
+    torch, context = sys.modules.get("torch"), _current.get()
+    drawn = int(torch.randint(2**63 - 1, (), device="cpu")) if torch else random.getrandbits(64)
+    return context.key_for(drawn) if context else drawn

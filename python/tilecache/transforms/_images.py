@@ -13,6 +13,9 @@ from .._errors import InvalidArgumentError
 from .._reading.native_transform import NativeTransform
 from . import _draws
 
+# The modes of PIL images that come back from an array as they went in.
+_PIL_MODES = {"1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F"}
+
 
 @functools.lru_cache(64)
 def _kind_of(cls: type) -> str | None:
@@ -32,6 +35,11 @@ def _not_an_image(cls: type) -> InvalidArgumentError:
         "a transform takes an image, and then any masks, as tensors, arrays or PIL images, "
         f"not {cls.__name__}"
     )
+
+
+def _is_untagged_mask(value: Any, kind: str | None) -> bool:
+    """Whether an input after the first one is a mask, although its class does not say so."""
+    return bool(value.mode != "RGB" if kind == "PIL" else kind in ("array", "tensor"))
 
 
 def _views_of_array(
@@ -64,13 +72,13 @@ def _views(
             raise _not_an_image(cls)
         return [value] * transform.view_count, None
     is_tensor = kind not in ("array", "PIL")
-    is_mask = kind == "Mask" or (follows_image and kind not in ("Image", "Video"))
+    is_mask = kind == "Mask" or (follows_image and _is_untagged_mask(value, kind))
     if is_tensor and not value.is_cpu:
         raise InvalidArgumentError(f"transforms run on the CPU, not on {value.device}")
-    if kind == "PIL" and value.palette and not is_mask:
-        raise InvalidArgumentError("the PIL image has a palette: convert it to RGB")
+    if kind == "PIL" and value.mode not in _PIL_MODES and not is_mask:
+        raise InvalidArgumentError(f"the PIL image has mode {value.mode}: convert it to RGB")
     pixels = value.numpy() if is_tensor else np.asarray(value)
-    is_first = is_tensor and _draws.has_channels_first()
+    is_first = is_tensor and _draws.has_channels_first(pixels.shape)
     to_first = is_first if is_tensor else transform.has_to_image
     views: list[Any] = _views_of_array(transform, pixels, key, (is_first, to_first), is_mask)
 
@@ -100,13 +108,15 @@ def apply(transform: NativeTransform, inputs: Sequence[Any]) -> list[Sequence[An
 
 
 def tag_masks(step: object, inputs: Sequence[Any]) -> Sequence[Any]:
-    """Mark plain tensors as an image and its masks for torchvision, which would skip the masks."""
+    """Mark an image and its masks for torchvision, which would skip the masks or recolour them."""
     if len(inputs) == 1 or not type(step).__module__.startswith("torchvision.transforms.v2"):
         return inputs
     tags, plain = sys.modules["torchvision.tv_tensors"], sys.modules["torch"].Tensor
-    return [
-        value.as_subclass(tags.Mask if at else tags.Image)
-        if type(value) is plain and value.ndim >= 2
-        else value
-        for at, value in enumerate(inputs)
-    ]
+
+    def tag(at: int, value: Any) -> Any:
+        if type(value) is plain and value.ndim >= 2:
+            return value.as_subclass(tags.Mask if at else tags.Image)
+        is_pil = isinstance(value, sys.modules["PIL.Image"].Image)
+        return tags.Mask(value) if at and is_pil and _is_untagged_mask(value, "PIL") else value
+
+    return [tag(at, value) for at, value in enumerate(inputs)]

@@ -253,8 +253,4 @@ class ToImage(_Step):
 
 @dataclass(eq=False)
 class ToTensor(_Step):
-    """`ToImage()`, and then `ToDtype(torch.float32, scale=True)`."""
-
-    def _json(self) -> str:
-        steps = ToImage()._json(), ToDtype(np.float32, scale=True)._json()
-        return f'{{"name":"Compose","transforms":[{",".join(steps)}]}}'
+    """Like `ToImage`, and also scale 8-bit images to `float32` from 0 to 1."""

@@ -67,7 +67,7 @@ impl Levels {
         let middle = (value - before.max(after)) / chroma.max(f32::MIN_POSITIVE);
         let is_before = before.simd_ge(after);
         let hue = is_before.select(middle + centre - 1.0, centre + 1.0 - middle) * (1.0 / 6.0);
-        [fraction::<S>(hue + 1.0), chroma / value.max(f32::MIN_POSITIVE), value]
+        [fraction::<S>(hue + 1.0), chroma / value.abs().max(f32::MIN_POSITIVE), value]
     }
 
     /// The inverse of `to_hsv`, after adding `turns` to the hue.

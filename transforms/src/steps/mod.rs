@@ -51,6 +51,8 @@ enum Action {
         scales: bool,
         mask: Option<SampleType>,
     },
+    /// Scales 8-bit samples to floats, and leaves other types alone.
+    BytesToFloats,
     /// A (factor, offset) for all channels, or one for each.
     Normalize(Vec<[f32; 2]>),
 }
@@ -139,6 +141,10 @@ impl Step {
             Action::Convert { image: to, scales, .. } => {
                 to.map_or(Ok(()), |to| image.convert(to, *scales))
             }
+            Action::BytesToFloats => match image.layout().sample_type {
+                SampleType::U8 => image.convert(SampleType::F32, true),
+                _ => Ok(()),
+            },
             Action::Normalize(maps) => image.normalize(maps),
         };
         result.map_err(|error| error.at(&self.name))

@@ -121,6 +121,7 @@ fn action(name: &str, arguments: &mut Arguments) -> Result<(f64, Action)> {
         "ToDtype" => to_dtype(arguments)?,
         // Only Python has several kinds of image to convert between.
         "ToImage" => Action::Sequence(Vec::new()),
+        "ToTensor" => Action::BytesToFloats,
         "Normalize" => normalize(arguments)?,
         "Views" => {
             return Err(Error::invalid(
@@ -195,11 +196,8 @@ fn random_crop(arguments: &mut Arguments) -> Result<RandomCrop> {
     };
     let image_fill = fill("fill")?.unwrap_or(vec![0.0]);
     // As in torchvision, a single number pads masks too. A colour is no label.
-    let mask_fill = fill("mask_fill")?.unwrap_or(if image_fill.len() == 1 {
-        image_fill.clone()
-    } else {
-        vec![0.0]
-    });
+    let label = if let [number] = image_fill[..] { number.trunc() } else { 0.0 };
+    let mask_fill = fill("mask_fill")?.unwrap_or(vec![label]);
     let mode = arguments.optional(
         "padding_mode",
         "constant, edge, reflect or symmetric",

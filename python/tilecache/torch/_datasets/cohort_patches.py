@@ -62,7 +62,8 @@ def place_patches(
     cohort = keywords.open_cohort(slides, options, skip_bad)
     finest = min(placings, key=lambda placing: placing.mpp or 0)
     cohort.drop_unsuitable(finest)
-    transforms.check_native(options.get("transform"), cohort.slides.values(), finest.size)
+    transform, output = options.get("transform"), options.get("output", "tensor")
+    transforms.check_native(transform, output, cohort.slides.values(), finest.size)
     sources = cohort.tissue_sources(tissue)
     columns = keywords.resolve_per_slide(cohort, options)
 

@@ -21,8 +21,8 @@ from ..._sampling.columns import Column
 from ..._sampling.order import Chunk, Order, SequentialOrder, ShuffledOrder
 from ..._sampling.table import PatchTable
 from ..._stored import Versioned
-from ...transforms._compose import Stages, split
-from .transforms import Output, PerPatchTransforms, Transform, is_albumentations
+from ...transforms._compose import Stages
+from .transforms import Output, PerPatchTransforms, Transform, is_albumentations, stages_for
 
 
 class DenseIndex(int):
@@ -122,8 +122,7 @@ class DatasetBase(PatchSource, Dataset[Any]):
 
     def _stages(self) -> Stages:
         """The transform's steps that run while patches are read, and those that follow."""
-        transform: Any = self.transform
-        return split(transform) if self._output == "tensor" else Stages(None, [transform])
+        return stages_for(self.transform, self._output, self.slides, self.size)
 
     def _spec(self, channels_first: bool) -> spec.SampleSpec:
         """What is read for items whose tensors have this layout."""

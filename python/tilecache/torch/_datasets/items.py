@@ -71,7 +71,7 @@ def read(dataset: DatasetBase, chunk: Chunk, channels_first: bool) -> ReadSample
 
 def is_native(dataset: DatasetBase, stages: Stages) -> bool:
     """Whether the pixels that are read are final, with no transform left for Python."""
-    return dataset._output == "tensor" and all(step is None for step in stages.python)
+    return dataset._output == "tensor" and not stages.needs_python
 
 
 def _by_view(parts: Sequence[torch.Tensor], stages: Stages) -> list[Sequence[torch.Tensor]]:
@@ -98,11 +98,12 @@ def _transformed(dataset: DatasetBase, read: ReadSamples) -> Sequence[Sequence[A
         return transforms.apply_albumentations(transform, last, read.channels_first)
 
     results = []
+    are_last = dataset._output == "tensor" and not read.channels_first
+    last_sizes = {part.shape[-1] for part in read.pixels} if are_last else set()
     keys = [None] * len(rows) if read.keys is None else read.keys.tolist()
     for steps, views, key in zip(chosen, rows, keys, strict=True):
         check_cancelled()
-        is_first = read.channels_first or dataset._output == "pil"
-        with SampleContext(key, is_first, calls=int(stages.native is not None)):
+        with SampleContext(key, int(stages.native is not None), last_sizes):
             results.append(stages.join(list(map(finish, steps, views))))
     return results
 

@@ -156,8 +156,8 @@ class PatchDataset(DatasetBase):
     def _prepare_transform(self) -> None:
         transforms.check_callable(self.transform)
         for column in self._images:
-            transforms.check_native(self.transform, column.images, self.size)
-        if len(self._images) > 1 and any(step is not None for step in self._stages().python):
+            transforms.check_native(self.transform, self._output, column.images, self.size)
+        if len(self._images) > 1 and self._stages().needs_python:
             # Import torchvision now, so that each forked worker need not.
             transforms.tensor_types()
         if self._output == "tensor":

@@ -15,7 +15,8 @@ from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from ..._reading.image import Image
 from ..._reading.outputs import view_layouts
-from ...transforms._compose import split
+from ...transforms import Resize, ToDtype
+from ...transforms._compose import Stages, split
 
 Transform = Callable[..., Any]
 Output = Literal["tensor", "pil"]
@@ -40,6 +41,11 @@ def warn_if_channels_last(transform: object, channels_first: bool) -> None:
         warn("torchvision's transforms take (channels, height, width), and channels_first is false")
 
 
+def warn_if_batch_channels_last(batch_transform: object, channels_first: bool) -> None:
+    if not channels_first and _is_from(batch_transform, "tilecache.transforms"):
+        warn("batch_transform takes (channels, height, width), and channels_first is false")
+
+
 class PerPatchTransforms:
     """The transforms of concatenated datasets. Their table has each patch's index into them."""
 
@@ -52,11 +58,35 @@ def check_callable(transform: object) -> None:
         raise bad_value("the transform must be callable, as Compose([...]) is", transform)
 
 
-def check_native(transform: Any, images: Iterable[Image], size: ArrayLike) -> None:
+def check_native(transform: Any, output: Output, images: Iterable[Image], size: ArrayLike) -> None:
     """Raise if the transform's leading native steps could fail on a patch of one of the images."""
-    if native := split(transform).native:
-        for image in {(image.channels, image.dtype): image for image in images}.values():
-            view_layouts(native, image, tuple(check_size(size, 2)), channels_first=True)
+    stages = split(transform)
+    if stages.needs_python or output == "pil":
+        # Python steps can even out sizes and types that vary, so leave those out of the check.
+        stages = split(transform, [Resize((1, 1)), ToDtype(np.float32)])
+    if stages.native is None:
+        return
+    # Only its file tells whether an image with three channels of another type than uint8 is RGB.
+    kinds = {
+        it if it.channels == 3 and it.dtype != np.uint8 else (it.channels, it.dtype): it
+        for it in images
+    }
+    for image in kinds.values():
+        view_layouts(stages.native, image, tuple(check_size(size, 2)), channels_first=True)
+
+
+def stages_for(
+    transform: Any, output: Output, images: Sequence[Image], size: tuple[int, ...]
+) -> Stages:
+    """Split off the steps that can run while patches are read, which must fill a batch alike."""
+    whole = Stages(None, [transform])
+    stages = split(transform) if output == "tensor" else whole
+    try:
+        if stages.native and stages.needs_python and images:
+            view_layouts(stages.native, images[0], size, channels_first=True)
+    except InvalidArgumentError:
+        return whole
+    return stages
 
 
 def check_output(output: Output, images: Iterable[Image]) -> None:
@@ -79,7 +109,7 @@ def _to_pil(pixels: Array) -> object:
     return PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _is_from(transform: object, package: str) -> bool:
+def _is_from(transform: object, package: str | tuple[str, ...]) -> bool:
     return any(base.__module__.startswith(package) for base in type(transform).__mro__)
 
 
@@ -142,8 +172,8 @@ def apply(
     kinds = tensor_types()
     if output == "tensor":
         inputs = [row[0].as_subclass(kinds[0]), row[1].as_subclass(kinds[1])]
-    elif _is_from(transform, "torchvision.transforms.v2"):
-        # A v2 transform would treat a PIL mask as an image, and interpolate and recolour it.
+    elif _is_from(transform, ("torchvision.transforms.v2", "tilecache.transforms")):
+        # These could take a PIL mask for an image, and interpolate and recolour it.
         inputs[1] = row[1].permute(2, 0, 1).as_subclass(kinds[1])
     result = _call(transform, *inputs)
     if not isinstance(result, tuple | list):

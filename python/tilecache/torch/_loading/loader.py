@@ -24,7 +24,7 @@ from .. import _accelerate
 from .._datasets import subsets
 from .._datasets.dataset_base import PatchSource, indexes_of
 from .._datasets.patch_dataset import PatchDataset
-from .._datasets.transforms import warn_if_channels_last
+from .._datasets.transforms import warn_if_batch_channels_last, warn_if_channels_last
 from . import devices, loader_state, ranks, sampler_order
 from .agreement import Agreement
 from .batch_reader import BatchMaker, BatchReader, has_custom_items
@@ -161,6 +161,7 @@ class PatchLoader(Versioned):
             )
         if patches.channels_first and patches._output == "tensor":
             warn_if_channels_last(patches.transform, self.channels_first)
+        warn_if_batch_channels_last(batch_transform, self.channels_first)
 
         is_drawn = seed is None
         self._transform_seed = int(
