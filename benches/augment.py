@@ -77,7 +77,7 @@ def cpu_seconds() -> float:
 
 
 def race(paths: list[str], recipe: str, stack: str, cores: list[int]) -> list[float]:
-    """Patches per second, the spread of a view's mean colour, and this thread's CPU percentage."""
+    """Patches per second, the spread of a view's mean colour, and this thread's CPU % in `next`."""
     os.sched_setaffinity(0, cores)
     os.environ["OMP_NUM_THREADS"] = "1"
     with job.daemon(MIB), tempfile.TemporaryDirectory() as scratch:
@@ -87,11 +87,14 @@ def race(paths: list[str], recipe: str, stack: str, cores: list[int]) -> list[fl
             batches = iter(native_loader(paths, recipe, 200_000, BATCH))
         for _ in range(WARM_UP_BATCHES):
             next(batches)
-        means, began, own, total = [], time.perf_counter(), time.thread_time(), cpu_seconds()
+        means, own, began, total = [], 0.0, time.perf_counter(), cpu_seconds()
         while time.perf_counter() - began < SECONDS:
-            means.append(next(batches)[0][:, :, ::16, ::16].mean((2, 3)).numpy())
+            before = time.thread_time()
+            views = next(batches)
+            own += time.thread_time() - before
+            means.append(views[0][:, :, ::16, ::16].mean((2, 3)).numpy())
         rate = len(means) * BATCH / (time.perf_counter() - began)
-        share = 100 * (time.thread_time() - own) / (cpu_seconds() - total)
+        share = 100 * own / (cpu_seconds() - total)
         return [rate, np.concatenate(means).std(0).mean(), share]
 
 

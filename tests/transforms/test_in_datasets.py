@@ -104,6 +104,14 @@ def test_a_crop_decodes_only_its_own_tiles(sample):
         assert torch.equal(data[0], batch[0]) and cache.stats()["tiles_decoded"] == 1
 
 
+@pytest.mark.parametrize("make", [DataLoader, PatchLoader])
+def test_random_crops_of_a_grid_in_order_decode_each_chunk_about_once(sample, make):
+    with tilecache.in_process("64MiB") as cache:
+        data = PatchDataset.from_grid([sample.path], 128, transform=T.RandomCrop(112), cache=cache)
+        list(make(data, 16))
+        assert cache.stats()["chunks_decoded"] <= 8 * 7 * 1.15
+
+
 def test_the_patch_and_the_mask_become_lists_of_views(sample, masks):
     views = T.Views([recipe(32), *[recipe(16)] * 2])
     data = PatchDataset([sample.path], [PLACES], 64, transform=views)

@@ -138,7 +138,7 @@ impl PatchPlan<'_> {
         };
         let level = self.region.level();
         let axis = |axis: usize| {
-            let origin = self.uncropped_region().extent.origin[axis] as f64;
+            let origin = self.region.whole().extent.origin[axis] as f64;
             let centre = |n| sampling.start[axis] + (n as f64 + 0.5) * sampling.step[axis];
             let centres: Vec<f64> = self.window.range(axis).map(|n| origin + centre(n)).collect();
             let first_from = |edge: u32| centres.partition_point(|&at| at < edge.into());

@@ -20,9 +20,8 @@ pub struct PatchPlan<'a> {
     /// The number of consecutive planes to read. Zero for an in-memory mask, which has no tiles.
     pub planes: u32,
     pub resize: Resize,
-    /// The width and height of a slide's whole patch, and the source region's box for all of it.
+    /// The width and height of a slide's whole patch.
     size: [usize; 2],
-    uncropped: Extent,
     /// The part of a slide's patch that is written. `region` has only what this part needs.
     pub window: Rect,
 }
@@ -34,9 +33,12 @@ impl<'a> PatchPlan<'a> {
         let [a, b, c] = options.size.map(|side| side as usize);
         image.output_bytes(options)?;
         check_tolerance(options.mpp_tolerance)?;
-        let whole = |region: SourceRegion<'a>, planes, resize| {
-            let (size, uncropped) = ([a, b], region.extent);
-            Self { region, planes, resize, size, uncropped, window: Rect::whole(size) }
+        let whole = |region: SourceRegion<'a>, planes, resize| Self {
+            region,
+            planes,
+            resize,
+            size: [a, b],
+            window: Rect::whole([a, b]),
         };
         if info.kind == ImageKind::Volume {
             if patch.scale != Scale::Level(0) || (patch.plane != 0 && !options.one_channel) {
@@ -83,12 +85,13 @@ impl<'a> PatchPlan<'a> {
 
     /// Plans only `window` of a slide's patch. Its pixels are those of cropping the whole patch.
     pub fn cropped(self, window: Rect) -> Self {
-        let mut plan = Self { window, region: self.uncropped_region(), ..self };
+        let mut plan = Self { window, region: self.region.whole(), ..self };
+        plan.region.uncropped = Some(plan.region.extent);
         let source = match self.resize {
             Resize::None => window,
             Resize::Bilinear(sampling) => plan.bilinear(sampling).source(),
             Resize::Nearest(sampling) => Rect::from_ranges([0, 1].map(|axis| {
-                let nearest = |n| sampling.nearest(axis, n, self.uncropped.shape[axis]);
+                let nearest = |n| sampling.nearest(axis, n, self.region.whole().extent.shape[axis]);
                 nearest(window.origin[axis])..nearest(window.range(axis).end - 1) + 1
             })),
         };
@@ -97,10 +100,6 @@ impl<'a> PatchPlan<'a> {
             plan.region.extent.shape[axis] = source.size[axis];
         }
         plan
-    }
-
-    pub fn uncropped_region(&self) -> SourceRegion<'a> {
-        SourceRegion { extent: self.uncropped, ..self.region }
     }
 
     /// The number of bytes that the plan writes.
@@ -114,7 +113,7 @@ impl<'a> PatchPlan<'a> {
     /// The resize of [`Resize::Bilinear`], whose source is `region`.
     pub fn bilinear(&self, Sampling { start, step }: Sampling) -> tilecache_transforms::Resize {
         let filters = [0, 1].map(|axis| {
-            let (from, to) = (self.uncropped.shape[axis], self.size[axis]);
+            let (from, to) = (self.region.whole().extent.shape[axis], self.size[axis]);
             Filter { kernel: Kernel::Bilinear, from, to, start: start[axis], step: step[axis] }
         });
         tilecache_transforms::Resize { filters, window: self.window, flips: [false; 2] }
@@ -123,8 +122,9 @@ impl<'a> PatchPlan<'a> {
     /// For [`Resize::Nearest`], the columns and the rows of `region` that the window shows.
     pub fn nearest(&self, sampling: Sampling) -> [Vec<usize>; 2] {
         [0, 1].map(|axis| {
-            let skipped = (self.region.extent.origin[axis] - self.uncropped.origin[axis]) as usize;
-            let nearest = |n| sampling.nearest(axis, n, self.uncropped.shape[axis]) - skipped;
+            let whole = self.region.whole().extent;
+            let skipped = (self.region.extent.origin[axis] - whole.origin[axis]) as usize;
+            let nearest = |n| sampling.nearest(axis, n, whole.shape[axis]) - skipped;
             self.window.range(axis).map(nearest).collect()
         })
     }

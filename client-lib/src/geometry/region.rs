@@ -114,13 +114,21 @@ pub struct SourceRegion<'a> {
     pub is_halved: bool,
     pub plane: u32,
     pub extent: Extent,
+    /// The box of the whole patch, if `extent` is only the part that a transform needs.
+    pub uncropped: Option<Extent>,
     /// See [`ReadOptions::in_blocks`](crate::ReadOptions::in_blocks).
     pub in_blocks: bool,
 }
 
 impl<'a> SourceRegion<'a> {
     pub fn new(image: &'a Image, level: u32, plane: u32, extent: Extent) -> Self {
-        Self { image, level, is_halved: false, plane, extent, in_blocks: false }
+        Self { image, level, is_halved: false, plane, extent, uncropped: None, in_blocks: false }
+    }
+
+    /// The source region of the whole patch.
+    #[inline]
+    pub fn whole(&self) -> Self {
+        Self { extent: self.uncropped.unwrap_or(self.extent), uncropped: None, ..*self }
     }
 
     #[inline]

@@ -98,8 +98,10 @@ fn step_to(region: &SourceRegion, last: Option<(u64, u32, [i64; 3])>) -> Option<
 impl ScanDetector {
     /// Records a read of `region`, and returns its hint. `next` is the following read, if known.
     pub fn observe(&mut self, region: &SourceRegion, next: Option<&SourceRegion>) -> ReadaheadHint {
-        let pattern = self.pattern(region, next);
-        self.hint(pattern, region, next)
+        // Random crops would hide that their patches form a scan.
+        let (region, next) = (region.whole(), next.map(SourceRegion::whole));
+        let pattern = self.pattern(&region, next.as_ref());
+        self.hint(pattern, &region, next.as_ref())
     }
 
     /// The hint for `region`, which must be the last one observed, given its access `pattern`.

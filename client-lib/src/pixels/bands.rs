@@ -41,7 +41,7 @@ pub fn resize<'a>(
         |rows: &Range<usize>| plan.region.image.layout([plan.region.extent.shape[0], rows.len()]);
     let mut buffer = Vec::new();
     let mut read_rows = |rows: &Range<usize>, buffer: &mut Vec<u8>| {
-        let mut band = plan.region;
+        let mut band = SourceRegion { uncropped: None, ..plan.region };
         band.extent.origin[1] += rows.start as i64;
         band.extent.shape[1] = rows.len();
         read(band, grow_to(buffer, band.bytes())?)

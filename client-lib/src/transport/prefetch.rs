@@ -61,9 +61,7 @@ impl PrefetchSender<'_> {
         if !connection.arena.is_own_image_id(id) {
             return Ok(id);
         }
-        // Random crops would hide that their patches form a scan.
-        let next = next.map(PatchPlan::uncropped_region);
-        let hint = scan.observe(&plan.uncropped_region(), next.as_ref());
+        let hint = scan.observe(&plan.region, next.map(|plan| &plan.region));
         for region in plan.regions() {
             for piece in region.pieces() {
                 let request = hint.request(region.key(&piece), piece.rect, ticket, self.purpose);

@@ -83,9 +83,10 @@ class _Pipeline(Generic[Buffer]):
 
     def take_back(self) -> tuple[Any, slice, list[Buffer], PatchErrors]:
         (outputs, _, tag), samples, patches = self.queued.popleft()
-        statuses = np.empty(len(patches), np.intc)
-        call(ctypes.c_size_t, lib.tilecache_pipeline_take_back, self.handle, statuses.ctypes.data)
-        errors = patch_errors(statuses) if outputs[0].request.fills_errors else {}
+        statuses = np.empty(len(patches), np.intc) if outputs[0].request.fills_errors else None
+        address = None if statuses is None else statuses.ctypes.data
+        call(ctypes.c_size_t, lib.tilecache_pipeline_take_back, self.handle, address)
+        errors = {} if statuses is None else patch_errors(statuses)
         return tag, samples, self.handle.lent.popleft(), errors
 
 
