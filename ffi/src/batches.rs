@@ -117,13 +117,27 @@ unsafe fn wait_for_batch(
     wait: impl FnOnce(&mut Batches) -> Result<Option<Failures>>,
 ) -> Result<()> {
     let tilecache_batches { batches, fill_errors } = required(batches, "iterator")?;
-    let count = required(count, "count pointer")?;
-    check_statuses(*fill_errors, statuses)?;
-    let next = batches.next_len();
-    let failures = wait(batches)?.unwrap_or_default();
     // SAFETY: the caller guarantees that `statuses` has room for every patch.
-    unsafe { write_statuses(&failures, statuses, next) };
-    set_output(Some(count), next)
+    unsafe { report_batch(batches.next_len(), *fill_errors, statuses, count, || wait(batches)) }
+}
+
+/// Waits for a batch of `len` patches, and gives the caller its length and statuses.
+///
+/// # Safety
+/// `statuses` is null, or has room for `len` statuses.
+pub(crate) unsafe fn report_batch(
+    len: usize,
+    fill_errors: bool,
+    statuses: *mut tilecache_status,
+    count: Option<&mut MaybeUninit<usize>>,
+    wait: impl FnOnce() -> Result<Option<Failures>>,
+) -> Result<()> {
+    let count = required(count, "count pointer")?;
+    check_statuses(fill_errors, statuses)?;
+    let failures = wait()?.unwrap_or_default();
+    // SAFETY: the caller guarantees that `statuses` has room for every patch.
+    unsafe { write_statuses(&failures, statuses, len) };
+    set_output(Some(count), len)
 }
 
 /// Gets the number of patches that the next lent buffer must hold. The number is zero if the

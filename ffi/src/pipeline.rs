@@ -14,9 +14,10 @@ use std::mem::MaybeUninit;
 use tilecache_client::{Pipeline, Result, SampleSpec};
 
 use crate::arguments::{array, required, set_output};
-use crate::batch::{check_statuses, parse_patch, tilecache_patch};
+use crate::batch::{parse_patch, tilecache_patch};
+use crate::batches::report_batch;
 use crate::cache::{client, tilecache_cache};
-use crate::error::{catch_errors, tilecache_status, write_statuses};
+use crate::error::{catch_errors, tilecache_status};
 use crate::output::{parse_keys, parse_output, tilecache_output};
 use crate::transform::{parse_buffers, tilecache_buffer};
 
@@ -133,13 +134,9 @@ pub unsafe extern "C" fn tilecache_pipeline_take_back(
 ) -> tilecache_status {
     catch_errors(|| {
         let tilecache_pipeline { pipeline, fill_errors, .. } = required(pipeline, "pipeline")?;
-        let count = required(count, "count pointer")?;
-        check_statuses(*fill_errors, statuses)?;
-        let next = pipeline.next_len();
-        let failures = pipeline.take_back()?.unwrap_or_default();
+        let len = pipeline.next_len();
         // SAFETY: tilecache.h requires `statuses` to be NULL or to have room for the batch.
-        unsafe { write_statuses(&failures, statuses, next) };
-        set_output(Some(count), next)
+        unsafe { report_batch(len, *fill_errors, statuses, count, || pipeline.take_back()) }
     })
 }
 

@@ -35,8 +35,8 @@ impl Pipeline {
     }
 
     /// Queues a batch. `patches` has a list for each output, with a patch for each sample.
-    /// `keys` has a number for each sample, from which its transforms draw; it may be empty if there
-    /// are none. All outputs of a sample use its key, so a mask gets its patch's geometry.
+    /// `keys` has a number for each sample, from which its transforms draw; it may be empty if
+    /// there are none. All outputs of a sample use its key, so a mask gets its patch's geometry.
     /// `in_blocks` sets [`ReadOptions::in_blocks`](crate::ReadOptions::in_blocks) for this batch.
     pub fn push(
         &mut self,

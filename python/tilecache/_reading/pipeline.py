@@ -30,7 +30,7 @@ class Group(NamedTuple):
     outputs: list[OutputRequest]
     #: A contiguous 64-bit integer for each sample, if an output has a transform.
     keys: Array | None = None
-    #: Comes back with each of the group's batches.
+    #: The caller's own data about the samples.
     tag: Any = None
 
 
@@ -43,12 +43,13 @@ class _Batch(NamedTuple):
 
 def _split(groups: Iterator[Group], batch_size: int) -> Generator[_Batch, None, None]:
     for group in groups:
-        patches = np.empty((len(group.outputs[0].request), len(group.outputs)), _native.PATCH)
-        for column, output in enumerate(group.outputs):
-            patches[:, column] = output.request.patches
-        for first in range(0, len(patches), batch_size):
+        for first in range(0, len(group.outputs[0].request), batch_size):
             samples = slice(first, first + batch_size)
-            yield _Batch(group, samples, patches[samples])
+            columns = [output.request.patches[samples] for output in group.outputs]
+            patches = np.empty((len(columns[0]), len(columns)), _native.PATCH)
+            for at, column in enumerate(columns):
+                patches[:, at] = column
+            yield _Batch(group, samples, patches)
 
 
 class _Pipeline(Generic[Buffer]):
@@ -81,13 +82,14 @@ class _Pipeline(Generic[Buffer]):
             buffers = buffers_of([array for _, array in made])
             check(lib.tilecache_pipeline_lend(self.handle, buffers, len(made)))
 
-    def take_back(self) -> tuple[Any, slice, list[Buffer], PatchErrors]:
-        (outputs, _, tag), samples, patches = self.queued.popleft()
-        statuses = np.empty(len(patches), np.intc) if outputs[0].request.fills_errors else None
+    def take_back(self) -> tuple[Group, slice, list[Buffer], PatchErrors]:
+        group, samples, patches = self.queued.popleft()
+        fills_errors = group.outputs[0].request.fills_errors
+        statuses = np.empty(len(patches), np.intc) if fills_errors else None
         address = None if statuses is None else statuses.ctypes.data
         call(ctypes.c_size_t, lib.tilecache_pipeline_take_back, self.handle, address)
         errors = {} if statuses is None else patch_errors(statuses)
-        return tag, samples, self.handle.lent.popleft(), errors
+        return group, samples, self.handle.lent.popleft(), errors
 
 
 def read_batches(
@@ -95,11 +97,11 @@ def read_batches(
     batch_size: int,
     allocate: Allocator[Buffer],
     max_threads: int = 0,
-) -> Generator[tuple[Any, slice, list[Buffer], PatchErrors], None, None]:
+) -> Generator[tuple[Group, slice, list[Buffer], PatchErrors], None, None]:
     """Read groups of samples in batches, which never span two groups.
 
-    Each result has the tag of the batch's group, its slice of the group, a buffer for each view of
-    each output, and the errors. An error in `groups` is raised after all the batches before it.
+    Each result has the batch's group, its slice of the group, a buffer for each view of each
+    output, and the errors. An error in `groups` is raised after all the batches before it.
     """
     batches = _split(groups, batch_size)
     if (first := next(batches, None)) is None:

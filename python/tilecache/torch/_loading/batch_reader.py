@@ -126,7 +126,7 @@ class BatchReader:
         def request(group: Chunk) -> Group:
             samples = table.lookup(group.rows, group.locations)
             outputs = items.output_requests(spec, stages, samples, group.is_dense)
-            return Group(outputs, group.keys, (samples, group.keys))
+            return Group(outputs, group.keys, samples)
 
         allocate: Allocator[torch.Tensor] = (
             functools.partial(pinned_tensor, self.device) if pins else self.buffers
@@ -135,9 +135,10 @@ class BatchReader:
         process = os.getpid()
         batches = read_batches(map(request, groups), self.batch_size, allocate, threads)
         with closing(batches):
-            for (samples, keys), part, pixels, errors in batches:
+            for (_, keys, samples), part, pixels, errors in batches:
+                own_keys = None if keys is None else keys[part]
                 yield items.ReadSamples(
-                    samples.part(part), pixels, errors, channels_first, stages, keys[part]
+                    samples.part(part), pixels, errors, channels_first, stages, own_keys
                 )
                 # A forked child does not get its own copy of pinned memory.
                 if pins:

@@ -23,7 +23,9 @@ class RecycledTensors:
 
     def __init__(self) -> None:
         #: Idle memory for each of a batch's tensors. Any thread may append, as it drops a tensor.
-        self._idle: dict[int, collections.deque[Array]] = {}
+        self._idle: dict[int, collections.deque[Array]] = collections.defaultdict(
+            lambda: collections.deque(maxlen=_MAX_IDLE_BUFFERS)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecycledTensors, ()
@@ -31,7 +33,7 @@ class RecycledTensors:
     def __call__(
         self, number: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> tuple[torch.Tensor, Array]:
-        idle = self._idle.setdefault(number, collections.deque(maxlen=_MAX_IDLE_BUFFERS))
+        idle = self._idle[number]
         memory = _memory(idle, math.prod(shape) * dtype.itemsize)
         # The storage holds the only lasting reference to `array`, for all views of the tensor.
         array = memory.view(dtype).reshape(shape)

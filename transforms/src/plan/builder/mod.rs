@@ -16,7 +16,7 @@ use crate::kernels::weights::{Filter, Resize};
 pub const MAX_SIDE: usize = 1 << 20;
 const MAX_IMAGE_BYTES: usize = 16 << 30;
 
-/// Geometric steps that are not yet a pass: a resize, then a choice of pixels, then a transposition.
+/// Geometric steps that are not yet a pass: a resize, a choice of pixels, and a transposition.
 struct Geometry {
     filters: Option<[Filter; 2]>,
     maps: [IndexMap; 2],
