@@ -782,6 +782,17 @@ enum tilecache_status tilecache_transform_get_layouts(const struct tilecache_tra
                                                       size_t view_count);
 
 /**
+ * For each of `count` keys, gets the point of the input that lies at the centre of each view. The
+ * point is an (x, y) in the input's pixels, measured from the input's own centre, so it is zero
+ * unless a crop is off centre. `offsets` needs room for 2 x `count` x the number of views.
+ */
+enum tilecache_status tilecache_transform_get_centres(const struct tilecache_transform *transform,
+                                                      const uint64_t *keys,
+                                                      size_t count,
+                                                      const struct tilecache_layout *input,
+                                                      double *offsets);
+
+/**
  * Transforms an image in memory, on the calling thread. `channels_first` is the order of the
  * views. `views` has a buffer for each, and none may overlap another or `pixels`.
  */
@@ -1173,6 +1184,18 @@ enum tilecache_status tilecache_places_draw(const struct tilecache_draw *draws,
                                             uint32_t side,
                                             struct tilecache_bytes *out);
 
+/**
+ * Like tilecache_places_draw(), with the centre of each patch in a region, such as one class of a
+ * mask. `regions` is NULL, or has the bytes from tilecache_tissue_pack() for each draw. Empty
+ * bytes stand for the whole slide. The call fails if a region has no room for a patch's centre.
+ */
+enum tilecache_status tilecache_places_draw_centred(const struct tilecache_draw *draws,
+                                                    const struct tilecache_bytes *regions,
+                                                    size_t count,
+                                                    const struct tilecache_placing *placing,
+                                                    uint32_t side,
+                                                    struct tilecache_bytes *out);
+
 /* ==== Orders for large cohorts ===================================================================
  *
  * These functions compute any part of a random order without the parts before it, so an epoch
@@ -1256,6 +1279,15 @@ enum tilecache_status tilecache_preview_draw(const struct tilecache_cache *cache
                                              const struct tilecache_option *more,
                                              size_t more_count,
                                              struct tilecache_picture *out);
+
+/**
+ * Gets the indexes of the samples that tilecache_preview_draw() shows for `count` patches, as
+ * uint32_t, row by row.
+ */
+enum tilecache_status tilecache_preview_get_samples(uint32_t count, struct tilecache_bytes *out);
+
+/** Tints `count` 8-bit RGB pixels by their labels, in the colours of tilecache_preview_draw(). */
+enum tilecache_status tilecache_preview_tint(uint8_t *pixels, const int64_t *labels, size_t count);
 
 /* ==== Label masks ================================================================================
  *
@@ -1368,6 +1400,86 @@ enum tilecache_status tilecache_mask_convert(const struct tilecache_image *mask,
                                              uint32_t sample_type,
                                              struct tilecache_image **out);
 
+/* ==== Measuring patches ==========================================================================
+ *
+ * These functions take the patches and the options of tilecache_batch_read_with().
+ */
+
+/**
+ * Gets the width and height that each patch of a slide covers, in level-0 pixels. `extents` needs
+ * room for 2 x `count` values. Nothing is read.
+ */
+enum tilecache_status tilecache_batch_get_extents(const struct tilecache_patch *patches,
+                                                  size_t count,
+                                                  const struct tilecache_read_options *options,
+                                                  const struct tilecache_option *more,
+                                                  size_t more_count,
+                                                  double *extents);
+
+/**
+ * Counts the pixels of each label in patches of one-channel masks. `out` receives three int64_t
+ * for each label that a patch has: the patch's index, the label, and its number of pixels.
+ */
+enum tilecache_status tilecache_batch_count_labels(const struct tilecache_cache *cache,
+                                                   const struct tilecache_patch *patches,
+                                                   size_t count,
+                                                   const struct tilecache_read_options *options,
+                                                   const struct tilecache_option *more,
+                                                   size_t more_count,
+                                                   struct tilecache_bytes *out);
+
+/* ==== Stitching a model's outputs ================================================================
+ *
+ * A stitcher blends the outputs for overlapping patches, in any order, into a tiled, pyramidal
+ * BigTIFF. tilecache_image_pair_mask() aligns that file exactly with its slide. One thread at a
+ * time may use a stitcher.
+ */
+
+/** An output file that is being collected. Release it with tilecache_stitcher_close(). */
+typedef struct tilecache_stitcher tilecache_stitcher;
+
+/**
+ * Prepares to write the file `path` for `slide`, at `mpp` micrometres per pixel, or at the
+ * resolution of `level` if `mpp` is zero. Until the file is finished, the patches are kept in its
+ * folder, in a file without a name. There are `count` named options:
+ *
+ * - "reduce": "mean" (the default) or "max" of each channel, or "argmax" for the 8-bit number of
+ *   the channel with the greatest mean.
+ * - "fill": the value of pixels that no patch covers. The default is 0.
+ */
+enum tilecache_status tilecache_stitcher_create(const struct tilecache_image *slide,
+                                                const char *path,
+                                                uint32_t level,
+                                                double mpp,
+                                                const struct tilecache_option *options,
+                                                size_t count,
+                                                struct tilecache_stitcher **out);
+
+/**
+ * Adds the outputs for `count` patches. `locations` has the level-0 (x, y) of each one's top left
+ * corner. `values` has an array of `layout` for each, which must be TILECACHE_FLOAT32 without NaN
+ * or TILECACHE_UINT8, with its channels first. All calls need the same channels and type.
+ *
+ * If `extents` is NULL, each value is one pixel of the output. Otherwise it has each patch's width
+ * and height in level-0 pixels, over which the values are stretched, so a patch can have one score.
+ */
+enum tilecache_status tilecache_stitcher_add(struct tilecache_stitcher *stitcher,
+                                             const int64_t *locations,
+                                             const double *extents,
+                                             size_t count,
+                                             const struct tilecache_layout *layout,
+                                             const void *values,
+                                             size_t values_size);
+
+/**
+ * Blends the patches on several threads, and writes the file. It appears only when it is whole,
+ * and replaces any earlier one. Afterwards, even after a failure, the stitcher can only be closed.
+ */
+enum tilecache_status tilecache_stitcher_finish(struct tilecache_stitcher *stitcher);
+
+/** Releases a stitcher. If it was not finished, no file is written. */
+void tilecache_stitcher_close(struct tilecache_stitcher *stitcher);
+
 /* ==== Zero-copy views of tiles ================================================================ */
 
 /**
@@ -1427,7 +1539,8 @@ enum tilecache_status tilecache_image_restore(const uint8_t *data,
 
 /**
  * Gets a hash of the size and first bytes of an image's file. Copies of a file have the same one,
- * so processes on different hosts can check that they opened the same slide.
+ * so processes on different hosts can check that they opened the same slide. Opening a file with
+ * "srgb" changes the hash.
  */
 enum tilecache_status tilecache_image_get_fingerprint(const struct tilecache_image *image,
                                                       uint64_t *out);

@@ -31,7 +31,7 @@
 //! Each module uses only those below it in this list.
 //!
 //! - `tissue`: detects tissue, places patches in it, and draws previews.
-//! - `masks`: aligns annotations with a slide, and reduces RGB masks to one channel.
+//! - `masks`: aligns annotations with a slide, reduces RGB masks to one channel, and counts labels.
 //! - `api`: [`Client`] and its methods for opening, reading and prefetching.
 //! - `pipeline`: the queue, the worker threads and the prefetcher behind [`Pipeline`].
 //! - `order`: keyed permutations, and the block shuffle of more patches than fit in memory.
@@ -67,6 +67,7 @@ pub use geometry::plan::MAX_REGION_BYTES;
 pub use geometry::scale::Stored;
 pub use labels::Ring;
 pub use masks::annotations::AnnotationOptions;
+pub use masks::counts::LabelCount;
 pub use order::block_index::{BlockIndex, BlockOrder, Round};
 pub use order::permutation::Permutation;
 pub use pipeline::batch::SampleSpec;

@@ -5,7 +5,7 @@
 
 use std::mem::MaybeUninit;
 
-use tilecache_client::{Error, PackedTissue};
+use tilecache_client::{Error, PackedTissue, Result};
 
 use crate::arguments::{array, required, set_output};
 use crate::bytes::tilecache_bytes;
@@ -65,21 +65,43 @@ pub unsafe extern "C" fn tilecache_places_draw(
     side: u32,
     out: Option<&mut MaybeUninit<tilecache_bytes>>,
 ) -> tilecache_status {
+    // SAFETY: tilecache.h requires the same of both functions, and `regions` may be null.
+    unsafe { tilecache_places_draw_centred(draws, std::ptr::null(), count, placing, side, out) }
+}
+
+/// Like tilecache_places_draw(), with the centre of each patch in a region, such as one class of a
+/// mask. `regions` is NULL, or has the bytes from tilecache_tissue_pack() for each draw. Empty
+/// bytes stand for the whole slide. The call fails if a region has no room for a patch's centre.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_places_draw_centred(
+    draws: *const tilecache_draw,
+    regions: *const tilecache_bytes,
+    count: usize,
+    placing: Option<&tilecache_placing>,
+    side: u32,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
     // SAFETY: tilecache.h requires arrays to match their counts, and images to be open.
     catch_errors(|| unsafe {
-        let raw = required(placing, "placing")?;
-        let source = |draw: &tilecache_draw| (draw.slide, draw.packed, draw.packed_size);
+        let (raw, draws) = (required(placing, "placing")?, array(draws, count, "array of draws")?);
+        let regions = array(regions, if regions.is_null() { 0 } else { count }, "regions")?;
+        let source = |at: usize| {
+            let region = regions.get(at).map(|it| (it.data.cast_const(), it.size));
+            (draws[at].slide, (draws[at].packed, draws[at].packed_size), region)
+        };
         let mut locations = Vec::new();
-        for own in array(draws, count, "array of draws")?.chunk_by(|a, b| source(a) == source(b)) {
-            let slide = image_ref(own[0].slide.as_ref())?;
-            let packed = array(own[0].packed, own[0].packed_size, "packed tissue")?;
-            let tissue =
-                (!packed.is_empty()).then(|| PackedTissue::from_bytes(packed)).transpose()?;
+        for own in Vec::from_iter(0..count).chunk_by(|&a, &b| source(a) == source(b)) {
+            let (slide, tissue, region) = source(own[0]);
+            let slide = image_ref(slide.as_ref())?;
+            let (tissue, region) = (parse_packed(Some(tissue))?, parse_packed(region)?);
             let mut placing = raw.on_whole(slide)?;
             if let Some(tissue) = &tissue {
                 placing = placing.within_packed(tissue, raw.min_tissue)?;
             }
-            let seeds: Vec<_> = own.iter().map(|draw| draw.seed).collect();
+            if let Some(region) = &region {
+                placing = placing.centred_in(region);
+            }
+            let seeds: Vec<_> = own.iter().map(|&at| draws[at].seed).collect();
             let drawn = placing.random_from_seeds(&seeds, side)?;
             if drawn.is_empty() {
                 return Err(Error::invalid("no patch has enough tissue").at(slide.location()));
@@ -88,4 +110,12 @@ pub unsafe extern "C" fn tilecache_places_draw(
         }
         set_output(out, tilecache_bytes::copy_of(&locations)?)
     })
+}
+
+/// # Safety
+/// `bytes` is `None`, or the start and the length of an array.
+unsafe fn parse_packed(bytes: Option<(*const u8, usize)>) -> Result<Option<PackedTissue>> {
+    let Some((start, size @ 1..)) = bytes else { return Ok(None) };
+    // SAFETY: the caller guarantees the length.
+    PackedTissue::from_bytes(unsafe { array(start, size, "packed tissue") }?).map(Some)
 }

@@ -32,7 +32,8 @@ pub unsafe extern "C" fn tilecache_image_restore(
 }
 
 /// Gets a hash of the size and first bytes of an image's file. Copies of a file have the same one,
-/// so processes on different hosts can check that they opened the same slide.
+/// so processes on different hosts can check that they opened the same slide. Opening a file with
+/// "srgb" changes the hash.
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecache_image_get_fingerprint(
     image: Option<&tilecache_image>,

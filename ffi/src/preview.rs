@@ -2,7 +2,9 @@
 
 use std::mem::MaybeUninit;
 
-use crate::arguments::set_output;
+use tilecache_client::Preview;
+
+use crate::arguments::{array, buffer, set_output};
 use crate::batch::{parse_batch, tilecache_patch, tilecache_read_options};
 use crate::bytes::tilecache_bytes;
 use crate::cache::{client, tilecache_cache};
@@ -39,5 +41,32 @@ pub unsafe extern "C" fn tilecache_preview_draw(
         let [width, height] = picture.size().map(|side| side as u32);
         let pixels = tilecache_bytes::new(picture.pixels());
         set_output(out, tilecache_picture { pixels, width, height })
+    })
+}
+
+/// Gets the indexes of the samples that tilecache_preview_draw() shows for `count` patches, as
+/// uint32_t, row by row.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_preview_get_samples(
+    count: u32,
+    out: Option<&mut MaybeUninit<tilecache_bytes>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        set_output(out, tilecache_bytes::copy_of(&Preview::sample_indexes(count as usize))?)
+    })
+}
+
+/// Tints `count` 8-bit RGB pixels by their labels, in the colours of tilecache_preview_draw().
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_preview_tint(
+    pixels: *mut u8,
+    labels: *const i64,
+    count: usize,
+) -> tilecache_status {
+    // SAFETY: tilecache.h requires arrays to match their counts.
+    catch_errors(|| unsafe {
+        let pairs = buffer(pixels.cast(), count)?.iter_mut().zip(array(labels, count, "labels")?);
+        pairs.for_each(|(pixel, &label)| Preview::tint(pixel, label));
+        Ok(())
     })
 }

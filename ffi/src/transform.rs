@@ -67,7 +67,7 @@ pub struct tilecache_buffer {
 /// In the order of `tilecache_content`.
 const CONTENTS: [Content; 3] = [Content::Rgb, Content::Intensities, Content::Mask];
 
-fn parse_layout(raw: Option<&tilecache_layout>) -> Result<Layout> {
+pub(crate) fn parse_layout(raw: Option<&tilecache_layout>) -> Result<Layout> {
     let raw = required(raw, "input layout")?;
     let unknown = || Error::invalid(format!("there is no content {}", raw.content));
     Ok(Layout {
@@ -176,6 +176,30 @@ pub unsafe extern "C" fn tilecache_transform_get_layouts(
         };
         // SAFETY: tilecache.h requires `layouts` to have room for `view_count`.
         unsafe { write_layouts(&found, layouts, view_count) }
+    })
+}
+
+/// For each of `count` keys, gets the point of the input that lies at the centre of each view. The
+/// point is an (x, y) in the input's pixels, measured from the input's own centre, so it is zero
+/// unless a crop is off centre. `offsets` needs room for 2 x `count` x the number of views.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tilecache_transform_get_centres(
+    transform: Option<&tilecache_transform>,
+    keys: *const u64,
+    count: usize,
+    input: Option<&tilecache_layout>,
+    offsets: *mut f64,
+) -> tilecache_status {
+    // SAFETY: tilecache.h requires arrays to have their stated lengths.
+    catch_errors(|| unsafe {
+        let (transform, input) = (&required(transform, "transform")?.0, parse_layout(input)?);
+        let (keys, views) = (array(keys, count, "array of keys")?, transform.view_count());
+        let offsets = arguments::buffer::<[f64; 2]>(offsets.cast(), count.saturating_mul(views))?;
+        for (&key, own) in keys.iter().zip(offsets.chunks_exact_mut(views)) {
+            let plan = transform.draw(key, input, input.channels_first)?;
+            own.iter_mut().zip(plan.centres()).for_each(|(out, centre)| *out = centre);
+        }
+        Ok(())
     })
 }
 

@@ -32,6 +32,8 @@ const SECTIONS: &[&str] = &[
     "order",
     "preview",
     "mask",
+    "measure",
+    "stitcher",
     "view",
     "handle",
     "stats",

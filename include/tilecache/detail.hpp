@@ -4,6 +4,7 @@
 #define TILECACHE_DETAIL_HPP
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <string>
@@ -42,6 +43,15 @@ std::string call_for_text(Function function, Arguments... arguments) {
 template <class Function, class... Arguments>
 std::vector<std::uint8_t> call_for_bytes(Function function, Arguments... arguments) {
   return take<std::vector<std::uint8_t>>(call<tilecache_bytes>(function, arguments...));
+}
+
+/// Like call_for_bytes(), for bytes that hold an array of `Value`.
+template <class Value, class Function, class... Arguments>
+std::vector<Value> call_for_values(Function function, Arguments... arguments) {
+  auto bytes = call_for_bytes(function, arguments...);
+  std::vector<Value> values(bytes.size() / sizeof(Value));
+  if (!values.empty()) std::memcpy(values.data(), bytes.data(), bytes.size());
+  return values;
 }
 
 template <class Container>

@@ -70,6 +70,17 @@ struct PackedTissue {
   }
 };
 
+/// The indexes of the samples in a preview of `count` patches. See tilecache_preview_get_samples().
+inline std::vector<std::uint32_t> preview_samples(std::uint32_t count) {
+  return detail::call_for_values<std::uint32_t>(tilecache_preview_get_samples, count);
+}
+
+/// Tints 8-bit RGB pixels by their labels, as a preview does. See tilecache_preview_tint().
+inline void tint(std::vector<std::uint8_t>& pixels, const std::vector<std::int64_t>& labels) {
+  if (pixels.size() != 3 * labels.size()) detail::throw_invalid("give a label for each pixel");
+  check(tilecache_preview_tint(pixels.data(), labels.data(), labels.size()));
+}
+
 /// Places patches of one size and resolution on slides: in a grid, or at random. With a Tissue,
 /// only patches that cover enough of it are kept. See tilecache_placing.
 struct Placing {
@@ -117,17 +128,35 @@ struct Placing {
   /// A block of `side` x `side` random patches for each seed. See tilecache_places_draw().
   std::vector<Patch> draw(const Image& slide, const PackedTissue& tissue,
                           const std::vector<std::uint64_t>& seeds, std::uint32_t side = 1) const {
+    return draw_with(slide, tissue, seeds, [&](const tilecache_draw* draws, auto placing) {
+      return detail::call<tilecache_bytes>(tilecache_places_draw, draws, seeds.size(), placing,
+                                           side);
+    });
+  }
+  /// Like draw(), with each patch's centre in `region`. See tilecache_places_draw_centred().
+  std::vector<Patch> draw_centred(const Image& slide, const PackedTissue& tissue,
+                                  PackedTissue region, const std::vector<std::uint64_t>& seeds,
+                                  std::uint32_t side = 1) const {
+    std::vector<tilecache_bytes> regions(seeds.size(), {region.bytes.data(), region.bytes.size()});
+    return draw_with(slide, tissue, seeds, [&](const tilecache_draw* draws, auto placing) {
+      return detail::call<tilecache_bytes>(tilecache_places_draw_centred, draws, regions.data(),
+                                           seeds.size(), placing, side);
+    });
+  }
+
+ private:
+  template <class Draw>
+  std::vector<Patch> draw_with(const Image& slide, const PackedTissue& tissue,
+                               const std::vector<std::uint64_t>& seeds, Draw draw) const {
     std::vector<tilecache_draw> draws;
     for (auto seed : seeds) {
       draws.push_back({slide.get(), tissue.bytes.data(), tissue.bytes.size(), seed});
     }
     return to_patches(slide, with_c({}, [&](const tilecache_placing* placing) {
-      return detail::call<tilecache_bytes>(tilecache_places_draw, draws.data(), draws.size(),
-                                           placing, side);
+      return draw(draws.data(), placing);
     }));
   }
 
- private:
   /// Calls `use` with this placing as a C struct.
   template <class Use>
   std::invoke_result_t<Use, const tilecache_placing*> with_c(const std::optional<Tissue>& tissue,

@@ -3,6 +3,7 @@
 #ifndef TILECACHE_TRANSFORM_HPP
 #define TILECACHE_TRANSFORM_HPP
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -50,6 +51,12 @@ class Transform : public detail::Handle<tilecache_transform, tilecache_transform
     std::vector<Layout> found(view_count());
     check(tilecache_transform_get_layouts(get(), &key, &input, channels_first, found.data(),
                                           found.size()));
+    return found;
+  }
+  /// The point of the input at each view's centre. See tilecache_transform_get_centres().
+  std::vector<std::array<double, 2>> centres(std::uint64_t key, const Layout& input) const {
+    std::vector<std::array<double, 2>> found(view_count());
+    check(tilecache_transform_get_centres(get(), &key, 1, &input, found[0].data()));
     return found;
   }
   /// The views of an image in memory. See tilecache_transform_apply().

@@ -236,8 +236,17 @@ pub struct ScannedArea {
     pub size: [u32; 2],
 }
 
+/// Where an image says that it lies on a slide: from the slide's top left corner, at one scale.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alignment {
+    /// The slide's width and height in level-0 pixels.
+    pub slide_size: [u32; 2],
+    /// The slide's level-0 pixels per pixel of the image, along x and y. Each level doubles it.
+    pub downsample: [f64; 2],
+}
+
 /// What a handle stores about an image in addition to the public [`ImageInfo`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageDetails {
     /// The image's number within its file.
     pub numbers: ImageNumbers,
@@ -249,6 +258,8 @@ pub struct ImageDetails {
     pub halvings: Vec<Option<Halving>>,
     /// The scanned rectangle, if only part of the slide was scanned.
     pub scanned_area: Option<ScannedArea>,
+    /// The position on its slide that a stitched file records.
+    pub alignment: Option<Alignment>,
     /// Damage that may have hidden a lower level or the mpp. Each message names the file.
     pub warnings: Vec<Error>,
 }
@@ -261,6 +272,7 @@ impl Default for ImageDetails {
             regular: true,
             halvings: Vec::new(),
             scanned_area: None,
+            alignment: None,
             warnings: Vec::new(),
         }
     }

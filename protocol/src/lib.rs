@@ -34,9 +34,9 @@ pub mod url;
 
 pub use error::{Error, ErrorKind, Result, printable};
 pub use image::{
-    AssociatedImage, Colouring, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind,
-    ImageNumbers, Level, Metadata, SampleType, ScannedArea, Selection, half_resolution_tile,
-    pixel_label,
+    Alignment, AssociatedImage, Colouring, Fingerprint, Halving, ImageDetails, ImageInfo,
+    ImageKind, ImageNumbers, Level, Metadata, SampleType, ScannedArea, Selection,
+    half_resolution_tile, pixel_label,
 };
 pub use location::Location;
 pub use stats::Stats;

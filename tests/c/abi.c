@@ -331,6 +331,22 @@ FUNCTION(tilecache_tissue_pack, Status(const tilecache_tissue *, Bytes));
 FUNCTION(tilecache_tissue_unpack, Status(const uint8_t *, size_t, tilecache_picture *));
 FUNCTION(tilecache_places_draw, Status(const tilecache_draw *, size_t, const tilecache_placing *,
          uint32_t, Bytes));
+FUNCTION(tilecache_places_draw_centred, Status(const tilecache_draw *, const tilecache_bytes *,
+         size_t, const tilecache_placing *, uint32_t, Bytes));
+FUNCTION(tilecache_preview_get_samples, Status(uint32_t, Bytes));
+FUNCTION(tilecache_preview_tint, Status(uint8_t *, const int64_t *, size_t));
+FUNCTION(tilecache_transform_get_centres, Status(const tilecache_transform *, const uint64_t *,
+         size_t, const tilecache_layout *, double *));
+FUNCTION(tilecache_batch_get_extents, Status(Patches, size_t, ReadOptions, Options, size_t,
+         double *));
+FUNCTION(tilecache_batch_count_labels, Status(Cache, Patches, size_t, ReadOptions, Options, size_t,
+         Bytes));
+FUNCTION(tilecache_stitcher_create, Status(Image, String, uint32_t, double, Options, size_t,
+         tilecache_stitcher **));
+FUNCTION(tilecache_stitcher_add, Status(tilecache_stitcher *, const int64_t *, const double *,
+         size_t, const tilecache_layout *, const void *, size_t));
+FUNCTION(tilecache_stitcher_finish, Status(tilecache_stitcher *));
+FUNCTION(tilecache_stitcher_close, void(tilecache_stitcher *));
 FUNCTION(tilecache_permute, Status(uint64_t, uint64_t, uint64_t *, size_t));
 FUNCTION(tilecache_block_index_from_blocks, Status(const tilecache_blocks *,
          tilecache_block_index **));

@@ -518,6 +518,46 @@ void empty_arguments(const Cache& cache, const Image& slide) {
   CHECK(cache.read_region(drawn, {0, 0}, 0, {5, 1}) == (Pixels{0, 3, 3, 2, 0}));
 }
 
+void measuring(const Cache& cache, const Image& slide) {
+  auto patches = three_patches(slide.with_mpp(0.25));
+  patches[1].mpp = 1.0;
+  CHECK(extents(patches, SQUARES)[0][0] == 64 && extents(patches, SQUARES)[1][1] == 256);
+
+  auto drawn = cache.mask_from_annotations(slide, "drawn.geojson", {{"Tumor", 3}, {"*", 2}});
+  auto counts = count_labels(cache, {Patch{drawn}}, read_options(5, 1));
+  CHECK(counts.at(0) == (std::map<std::int64_t, std::int64_t>{{0, 2}, {2, 1}, {3, 2}}));
+  THROWS(count_labels(cache, patches, SQUARES), INVALID, "one channel");
+
+  auto placing = Placing::at_level({200, 200}, 0);
+  auto right_half = PackedTissue::of(Tissue{{0b10}, 2, 1});
+  for (const auto& patch : placing.draw_centred(slide, {}, right_half, {1, 2, 3}, 2)) {
+    CHECK(patch.location[0] + 100 >= 1000);
+  }
+
+  // One spare column is cropped from the right, so the centre moves left, whatever flips follow.
+  Transform crop(R"([{"name": "CenterCrop", "size": [4, 3]}, {"name": "RandomRotate90"}])");
+  Layout input{4, 4, 1, TILECACHE_UINT8, TILECACHE_LABELS, false, 0};
+  CHECK(crop.centres(5, input).at(0) == (std::array<double, 2>{-0.5, 0}));
+
+  Pixels grey(6, 100);
+  tint(grey, {0, 1});
+  CHECK(grey[0] == 100 && grey[3] > 100 && preview_samples(3).size() == 3);
+}
+
+void stitching(const Cache& cache, const Image& slide) {
+  std::string path = "stitched/labels.tif";
+  auto scaled = slide.with_mpp(0.25);
+  std::vector<Patch> patches{Patch{scaled, {0, 0}}, Patch{scaled, {8, 0}}};
+  Stitcher out(scaled, path, 2.0, {{"reduce", "argmax"}, {"fill", 9}});
+  out.add(patches, {2, 1, 2}, std::vector<float>{1, 1, 0, 0, 0, 0, 5, 5});
+  out.add({Patch{scaled, {32, 0}}}, {2, 1, 1}, std::vector<float>{0, 1}, {{8, 8}});
+  THROWS(out.add(patches, {2, 1, 2}, std::vector<float>{1}), INVALID, "shape");
+  out.finish();
+  THROWS(out.finish(), INVALID, "closed");
+  auto labels = cache.open(path);
+  CHECK(cache.read_region(labels, {0, 0}, 0, {6, 1}) == (Pixels{0, 1, 1, 9, 1, 9}));
+}
+
 /// Each object here is used after the temporaries that it was made from are gone.
 void lifetimes(const Cache& cache) {
   auto patches = three_patches(cache.open("slide.svs").with_mpp(0.25));
@@ -565,6 +605,8 @@ int main(int, char** argv) {
   failing_patches(cache);
   tissue(cache, slide);
   masks(cache, slide);
+  measuring(cache, slide);
+  stitching(cache, slide);
   views(cache, slide);
   empty_arguments(cache, slide);
   lifetimes(cache);

@@ -7,6 +7,7 @@ use tilecache_protocol::{Error, Result};
 use crate::buffer::{check_buffer, grow_to};
 use crate::image::{Layout, Pixels, Rect};
 use crate::plan::builder::PassBuilder;
+use crate::plan::frame::Frame;
 use crate::plan::passes::{Passes, Workspace};
 use crate::random::{Rng, mix};
 use crate::steps::{self, Step};
@@ -67,9 +68,12 @@ impl Transform {
     /// same key, so a mask follows its image. `channels_first` is the order of the outputs.
     pub fn draw(&self, key: u64, input: Layout, channels_first: bool) -> Result<SamplePlan<'_>> {
         let mut rng = Rng(mix(key));
+        let mut frames = Vec::with_capacity(self.views.len() + 1);
         let mut draw = |steps, input, channels_first| {
             let mut image = PassBuilder::new(input)?;
-            steps::draw(steps, &mut rng.split(), &mut image).map(|()| image.finish(channels_first))
+            steps::draw(steps, &mut rng.split(), &mut image)?;
+            frames.push(image.frame);
+            Ok(image.finish(channels_first))
         };
         let has_shared = !self.shared.is_empty();
         let shared =
@@ -79,7 +83,7 @@ impl Transform {
         let views: Vec<Passes> = views.collect::<Result<_>>()?;
         let all_views = views.iter().map(Passes::source).fold(views[0].source(), Rect::union);
         let source = shared.as_ref().map_or(all_views, Passes::source);
-        Ok(SamplePlan { input, source, shared, views, channels_first })
+        Ok(SamplePlan { input, source, shared, views, frames, channels_first })
     }
 }
 
@@ -89,6 +93,8 @@ pub struct SamplePlan<'a> {
     source: Rect,
     shared: Option<Passes<'a>>,
     views: Vec<Passes<'a>>,
+    /// The frame of any shared image in the input, and then that of each view in what it is made of.
+    frames: Vec<Frame>,
     channels_first: bool,
 }
 
@@ -96,6 +102,12 @@ impl SamplePlan<'_> {
     /// The part of the input that some view needs.
     pub fn source(&self) -> Rect {
         self.source
+    }
+
+    /// For each view, the point of the input at its centre, in pixels from the input's centre.
+    pub fn centres(&self) -> impl Iterator<Item = [f64; 2]> {
+        let (shared, views) = self.frames.split_at(self.frames.len() - self.views.len());
+        views.iter().map(|view| shared.first().unwrap_or(&Frame::IDENTITY).locate(view.centre))
     }
 
     /// The layout of each view.

@@ -9,6 +9,8 @@ use crate::labels::Ring;
 
 /// How many class names an error message lists at most.
 const MAX_LISTED: usize = 20;
+/// The name that matches every class with no entry of its own.
+const WILDCARD: &str = "*";
 
 /// A map from annotation class names to labels. A label of `None` leaves a class out of the mask.
 #[derive(Clone, Debug, Default)]
@@ -18,7 +20,8 @@ pub struct Classes {
 }
 
 impl Classes {
-    /// Sets the label of a class. A `name` that is `None` or blank means the unclassified shapes.
+    /// Sets the label of a class. A `name` that is `None` or blank means the unclassified shapes,
+    /// and `"*"` means every class that has no other entry.
     pub fn insert(&mut self, name: Option<&str>, label: Option<i32>) {
         match name.map(str::trim).filter(|name| !name.is_empty()) {
             Some(name) => drop(self.named.insert(name.into(), label)),
@@ -29,7 +32,8 @@ impl Classes {
     /// Looks up a class: `None` if it is not mapped, and `Some(None)` if it is to be left out.
     fn label(&self, class: &Class) -> Option<Option<i32>> {
         let by_key = class.keys.iter().find_map(|key| self.named.get(key).copied());
-        by_key.or(self.unclassified.filter(|_| class.name.is_none()))
+        let own = by_key.or(self.unclassified.filter(|_| class.name.is_none()));
+        own.or_else(|| self.named.get(WILDCARD).copied())
     }
 
     fn check(&self, contours: &[Contour]) -> Result<()> {

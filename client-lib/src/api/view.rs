@@ -13,7 +13,7 @@ use crate::geometry::plan;
 use crate::geometry::region::{Extent, SourceRegion};
 use crate::pixels::fill::Fill;
 use crate::pixels::status::ReadStatus;
-use crate::pixels::stitch::{Destination, Stitcher};
+use crate::pixels::stitch::{Destination, RegionStitcher};
 use crate::transport::connection::{Channel, Connection};
 use crate::transport::transfer::{self, LocatedPiece, PieceSink};
 
@@ -107,7 +107,7 @@ impl PieceSink for ViewSink {
         let mut out = vec![0; region.bytes()];
         let mut status = ReadStatus::new(1, false);
         let mut stitcher =
-            Stitcher::new(std::slice::from_ref(&self.destination), &mut out, &mut status);
+            RegionStitcher::new(std::slice::from_ref(&self.destination), &mut out, &mut status);
         let is_accepted = stitcher.accept(connection, located);
         self.is_translucent = !stitcher.translucent.is_empty();
         self.storage = Storage::Copied(out);
@@ -149,7 +149,7 @@ impl Client {
                 Storage::Copied(out) if sink.is_translucent => {
                     let destinations = std::slice::from_ref(&sink.destination);
                     ReadStatus::read_one(image, |status| {
-                        let stitcher = Stitcher::new(destinations, out, status);
+                        let stitcher = RegionStitcher::new(destinations, out, status);
                         stitcher.run(&self.daemon, connection, &[region])
                     })
                 }

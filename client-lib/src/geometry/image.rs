@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use tilecache_protocol::message::OpenedImage;
 use tilecache_protocol::{
-    Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind, ImageNumbers,
-    Level, Location, Result, ScannedArea, Selection, VERSION,
+    Alignment, Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind,
+    ImageNumbers, Level, Location, Result, ScannedArea, Selection, VERSION,
 };
 use tilecache_transforms::mix;
 
@@ -108,10 +108,10 @@ impl Image {
     }
 
     /// A hash of the file's size and first bytes. Copies of a file have the same, even on other
-    /// hosts.
+    /// hosts. Conversion to sRGB gives other pixels, and so another hash.
     pub fn fingerprint(&self) -> u64 {
         let Fingerprint { size, header, .. } = self.descriptor().fingerprint;
-        mix(size) ^ header
+        mix(size) ^ header ^ u64::from(matches!(self.descriptor().selection, Selection::Srgb(_)))
     }
 
     /// The image's stored levels, tiling and pixel type.
@@ -237,6 +237,11 @@ impl Image {
     /// See [`ImageDetails::scanned_area`]. A mask has none.
     pub(crate) fn scanned_area(&self) -> Option<ScannedArea> {
         self.geometry().details.scanned_area.filter(|_| !self.is_mask())
+    }
+
+    /// See [`ImageDetails::alignment`].
+    pub(super) fn alignment(&self) -> Option<Alignment> {
+        self.geometry().details.alignment
     }
 
     fn halvings(&self) -> &[Option<Halving>] {

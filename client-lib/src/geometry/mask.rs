@@ -24,7 +24,9 @@ impl Image {
             let other = slide.location();
             return Err(self.invalid(format_args!("it was opened for another slide than {other}")));
         }
-        let placement = Placement::find(levels, slide.levels(), slide.scanned_area());
+        let placement = (self.alignment())
+            .and_then(|alignment| Placement::recorded(alignment, levels, &slide.levels()[0]))
+            .or_else(|| Placement::find(levels, slide.levels(), slide.scanned_area()));
         self.in_frame_of(slide, placement.ok_or_else(|| self.mismatch_error(slide))?)
     }
 
@@ -82,6 +84,9 @@ pub fn locate<'a>(
     };
     let ratio = |level: usize| match frame.placement {
         Placement::Padded { scale } => [slide.downsample / (scale * levels[level].downsample); 2],
+        Placement::Recorded { downsample } => {
+            downsample.map(|own| slide.downsample / (own * 2f64.powi(level as i32)))
+        }
         _ => [0, 1].map(|axis| f64::from(levels[level].size[axis]) / span[axis]),
     };
     // Writers round level sizes differently, so levels that differ by one pixel count as equal.
@@ -89,7 +94,8 @@ pub fn locate<'a>(
         let ratio = ratio(level);
         (0..2).all(|axis| (ratio[axis] - 1.0).abs() * span[axis] < 1.5)
     };
-    let same_size = (0..levels.len()).find(is_same_size);
+    let is_inferred = !matches!(frame.placement, Placement::Recorded { .. });
+    let same_size = (0..levels.len()).find(is_same_size).filter(|_| is_inferred);
     let level = same_size
         .or_else(|| (0..levels.len()).rev().find(|&level| ratio(level)[0] * step[0] >= 1.0))
         .unwrap_or(0);

@@ -1,7 +1,7 @@
-//! Infers where a mask lies on its slide. Masks record no position, so only the sizes are evidence.
+//! Infers where a mask lies on its slide. Most record no position, so the sizes are the evidence.
 
 use serde::{Deserialize, Serialize};
-use tilecache_protocol::{Level, ScannedArea};
+use tilecache_protocol::{Alignment, Level, ScannedArea};
 
 /// A mask with a side below this many pixels matches too many scales for a match to mean anything.
 const MIN_SIDE_FOR_SCALE: u32 = 16;
@@ -15,9 +15,25 @@ pub enum Placement {
     Padded { scale: f64 },
     /// The mask covers the slide's scanned area.
     Scanned(ScannedArea),
+    /// The mask shares the slide's top left corner, and records the size of its pixels in level-0
+    /// pixels. Each of its levels doubles that size.
+    Recorded { downsample: [f64; 2] },
 }
 
 impl Placement {
+    /// The placement that a mask records, if that is for this slide and fits the mask's own levels.
+    pub fn recorded(alignment: Alignment, mask: &[Level], slide: &Level) -> Option<Self> {
+        let Alignment { slide_size, downsample } = alignment;
+        let has_size = |(number, level): (i32, &Level)| {
+            let exact =
+                |axis: usize| f64::from(slide_size[axis]) / downsample[axis] / 2f64.powi(number);
+            (0..2).all(|axis| (exact(axis) - f64::from(level.size[axis])).abs() <= 1.0)
+        };
+        let placement = Self::Recorded { downsample };
+        let fits = slide_size == sides(slide) && (0..).zip(mask).all(has_size);
+        (fits && placement.is_consistent()).then_some(placement)
+    }
+
     /// Infers the placement, or returns `None` if the mask would have to be distorted to fit.
     pub fn find(mask: &[Level], slide: &[Level], scanned: Option<ScannedArea>) -> Option<Self> {
         let (size, whole) = (sides(&mask[0]), sides(&slide[0]));
@@ -69,6 +85,7 @@ impl Placement {
             Self::Whole => true,
             Self::Padded { scale } => (1.0..=128.0).contains(&scale),
             Self::Scanned(area) => !area.size.contains(&0),
+            Self::Recorded { downsample } => downsample.iter().all(|it| (1e-6..1e12).contains(it)),
         }
     }
 }

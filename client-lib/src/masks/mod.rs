@@ -2,3 +2,4 @@
 
 pub mod annotations;
 mod channels;
+pub mod counts;

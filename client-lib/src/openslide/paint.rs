@@ -13,7 +13,7 @@ use crate::geometry::image::Image;
 use crate::geometry::region::{Extent, SourceRegion};
 use crate::pixels::fill::Fill;
 use crate::pixels::status::ReadStatus;
-use crate::pixels::stitch::{Destination, Stitcher};
+use crate::pixels::stitch::{Destination, RegionStitcher};
 use crate::transport::connection::Connection;
 use crate::transport::daemon::{Daemon, unexpected_reply};
 use crate::transport::queries::expect_opened;
@@ -171,8 +171,8 @@ impl Painter<'_> {
     fn copy(&mut self, region: SourceRegion, out: &mut [Rgba]) -> Result<()> {
         let out = out.as_flattened_mut();
         let destinations = [Destination { bytes: 0..out.len(), fill: Fill::ZERO, patch: 0 }];
-        let stitcher = Stitcher::new(&destinations, out, self.status);
-        Stitcher { keeps_rgba: true, ..stitcher }.run(self.daemon, self.connection, &[region])
+        let stitcher = RegionStitcher::new(&destinations, out, self.status);
+        RegionStitcher { keeps_rgba: true, ..stitcher }.run(self.daemon, self.connection, &[region])
     }
 
     /// Stitches a source region into `pixels`, and writes each pixel's alpha to `alphas`.
@@ -187,7 +187,7 @@ impl Painter<'_> {
         alphas.fill(0);
         ys.for_each(|y| alphas[y * shape[0]..][xs.clone()].fill(255));
         let destinations = [Destination { bytes: 0..region.bytes(), fill: Fill::ZERO, patch: 0 }];
-        let mut stitcher = Stitcher::new(&destinations, pixels, self.status);
+        let mut stitcher = RegionStitcher::new(&destinations, pixels, self.status);
         stitcher.alpha_out = Some(alphas);
         stitcher.run(self.daemon, self.connection, &[region])
     }

@@ -11,7 +11,7 @@ use tilecache_transforms::{Pixels, check_buffer, gather, grow_to, reorder};
 use super::bands;
 use super::fill::Fill;
 use super::status::ReadStatus;
-use super::stitch::{Destination, Stitcher};
+use super::stitch::{Destination, RegionStitcher};
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
 use crate::geometry::plan::PatchPlan;
@@ -213,7 +213,7 @@ impl BatchWriter<'_> {
                 regions.push(region);
             }
         }
-        Stitcher::new(&destinations, out, status).run(self.daemon, self.connection, &regions)
+        RegionStitcher::new(&destinations, out, status).run(self.daemon, self.connection, &regions)
     }
 
     /// Resizes and reorders the source regions in `staged` into patches in `out`.

@@ -25,7 +25,7 @@ pub struct Destination {
     pub patch: usize,
 }
 
-pub struct Stitcher<'a> {
+pub struct RegionStitcher<'a> {
     /// The destination of each source region, in the same order as the regions.
     pub destinations: &'a [Destination],
     pub out: &'a mut [u8],
@@ -38,7 +38,7 @@ pub struct Stitcher<'a> {
     pub translucent: Vec<(usize, TilePiece)>,
 }
 
-impl<'a> Stitcher<'a> {
+impl<'a> RegionStitcher<'a> {
     pub fn new(
         destinations: &'a [Destination],
         out: &'a mut [u8],
@@ -63,7 +63,7 @@ impl<'a> Stitcher<'a> {
             let mut alphas = vec![0; part.bytes()];
             let patch = self.destinations[index].patch;
             let destinations = [Destination { bytes: 0..part.bytes(), fill: Fill::ZERO, patch }];
-            let mut stitcher = Stitcher::new(&destinations, &mut alphas, self.status);
+            let mut stitcher = RegionStitcher::new(&destinations, &mut alphas, self.status);
             transfer::run(daemon, connection, &[part], &mut stitcher)?;
             self.apply_alpha(index, region, &part.extent, &alphas);
         }
@@ -93,7 +93,7 @@ impl<'a> Stitcher<'a> {
     }
 }
 
-impl PieceSink for Stitcher<'_> {
+impl PieceSink for RegionStitcher<'_> {
     const PURPOSE: Purpose = Purpose::Read;
 
     fn accept(&mut self, connection: &mut Connection, located: &LocatedPiece) -> bool {

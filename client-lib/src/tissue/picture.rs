@@ -2,6 +2,12 @@
 
 pub type Rgb = [u8; 3];
 
+pub fn blend(pixel: &mut Rgb, colour: Rgb, alpha: f32) {
+    for (old, new) in pixel.iter_mut().zip(colour) {
+        *old = (f32::from(*old) * (1.0 - alpha) + f32::from(new) * alpha) as u8;
+    }
+}
+
 /// An 8-bit RGB image, stored row by row.
 #[derive(Clone, Debug)]
 pub struct Picture {
@@ -32,11 +38,13 @@ impl Picture {
     /// Blends `colour` over a pixel, with `alpha` from 0 to 1. Ignores out-of-bounds positions.
     pub fn blend(&mut self, [x, y]: [usize; 2], colour: Rgb, alpha: f32) {
         if x < self.size[0] && y < self.size[1] {
-            let pixel = &mut self.pixels[3 * (y * self.size[0] + x)..];
-            for (old, new) in pixel.iter_mut().zip(colour) {
-                *old = (f32::from(*old) * (1.0 - alpha) + f32::from(new) * alpha) as u8;
-            }
+            let index = y * self.size[0] + x;
+            blend(&mut self.pixels_mut()[index], colour, alpha);
         }
+    }
+
+    pub(super) fn pixels_mut(&mut self) -> &mut [Rgb] {
+        self.pixels.as_chunks_mut().0
     }
 
     /// The (x, y) of every pixel, in row-major order.

@@ -31,6 +31,8 @@ pub struct Placing<'a> {
     downsample: [f64; 2],
     tissue: Option<Cow<'a, PackedTissue>>,
     min_tissue: f64,
+    /// The region that must hold the centre of each random patch, such as one class of a mask.
+    pub(super) centres: Option<&'a PackedTissue>,
 }
 
 impl<'a> Placing<'a> {
@@ -56,7 +58,15 @@ impl<'a> Placing<'a> {
             }
         };
         let size = [0, 1].map(|axis| options.size[axis].into());
-        Ok(Self { slide: sides(0), extent, size, downsample, tissue: None, min_tissue: 0.0 })
+        Ok(Self {
+            slide: sides(0),
+            extent,
+            size,
+            downsample,
+            tissue: None,
+            min_tissue: 0.0,
+            centres: None,
+        })
     }
 
     /// Keeps only patches that contain tissue, in a fraction of at least `min_tissue` (0 to 1).
@@ -67,6 +77,11 @@ impl<'a> Placing<'a> {
     /// Like [`Self::within`], for a mask that is packed already.
     pub fn within_packed(self, tissue: &'a PackedTissue, min_tissue: f64) -> Result<Self> {
         self.with_tissue(Cow::Borrowed(tissue), min_tissue)
+    }
+
+    /// Draws only random patches whose centre lies in `region`. Grids are not affected.
+    pub fn centred_in(self, region: &'a PackedTissue) -> Self {
+        Self { centres: Some(region), ..self }
     }
 
     fn with_tissue(self, tissue: Cow<'a, PackedTissue>, min_tissue: f64) -> Result<Self> {

@@ -5,7 +5,7 @@ use tilecache_transforms::Rng;
 
 use super::display::{RgbConverter, samples_as_f32};
 use super::mask::Tissue;
-use super::picture::{Picture, Rgb};
+use super::picture::{Picture, Rgb, blend};
 use super::placing::Placing;
 use super::thumbnail::Thumbnail;
 use crate::api::client::Client;
@@ -38,6 +38,24 @@ pub struct Preview {
     pub damage: Option<Error>,
 }
 
+impl Preview {
+    /// The indexes of the patches that a preview of `count` patches shows as samples, row by row.
+    pub fn sample_indexes(count: usize) -> Vec<u32> {
+        let mut picked = Rng(0).permutation(count);
+        picked.truncate(SAMPLE_GRID[0] * SAMPLE_GRID[1]);
+        picked.sort_unstable();
+        picked
+    }
+
+    /// Tints an 8-bit RGB pixel with the colour of a label, as previews do. Label 0 has none.
+    pub fn tint(pixel: &mut [u8; 3], label: i64) {
+        if label != 0 {
+            let colour = label.wrapping_sub(1).rem_euclid(LABEL_COLOURS.len() as i64);
+            blend(pixel, LABEL_COLOURS[colour as usize], 0.35);
+        }
+    }
+}
+
 impl Client {
     /// Draws a thumbnail with the outlines of `tissue` and `patches`, beside up to 16 sample
     /// patches. A label `mask` tints both. Unreadable samples are crossed out.
@@ -65,9 +83,7 @@ impl Client {
             overview.outline_tissue(tissue);
         }
 
-        let mut picked = Rng(0).permutation(patches.len());
-        picked.truncate(SAMPLE_GRID[0] * SAMPLE_GRID[1]);
-        picked.sort_unstable();
+        let picked = Preview::sample_indexes(patches.len());
         let picked: Vec<_> = picked.iter().map(|&at| patches[at as usize].clone()).collect();
         overview.mark(&picked, options, SAMPLE_COLOUR)?;
 
@@ -136,12 +152,8 @@ fn resize_to_fit(picture: &Picture, bounds: [usize; 2]) -> Picture {
 
 fn tint(picture: &mut Picture, mask: &ImageInfo, pixels: &[u8]) {
     let values = samples_as_f32(mask.sample_type, pixels);
-    for (point, pixel) in picture.points().zip(values.chunks_exact(mask.channels as usize)) {
-        let label = pixel.iter().sum::<f32>() as i64;
-        if label != 0 {
-            let colour = label.wrapping_sub(1).rem_euclid(LABEL_COLOURS.len() as i64);
-            picture.blend(point, LABEL_COLOURS[colour as usize], 0.35);
-        }
+    for (pixel, own) in picture.pixels_mut().iter_mut().zip(values.chunks(mask.channels as usize)) {
+        Preview::tint(pixel, own.iter().sum::<f32>() as i64);
     }
 }
 

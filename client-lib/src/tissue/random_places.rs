@@ -87,14 +87,13 @@ impl<'a> Sampler<'a> {
         if self.last.iter().any(|&last| last < 0.0) {
             return None;
         }
-        self.sample(FIRST_ATTEMPTS, &mut Rng(0)).or_else(|| {
-            self.is_at_edge = true;
-            self.sample(FIRST_ATTEMPTS, &mut Rng(0))
-        })
+        let found = self.sample(FIRST_ATTEMPTS, &mut Rng(0));
+        self.is_at_edge = found.is_none() && self.placing.centres.is_none();
+        if self.is_at_edge { self.sample(FIRST_ATTEMPTS, &mut Rng(0)) } else { found }
     }
 
     fn sample(&self, attempts: usize, random: &mut Rng) -> Option<Corner> {
-        let Some(tissue) = self.placing.tissue() else {
+        let Some(tissue) = self.placing.centres.or(self.placing.tissue()) else {
             return self.sample_box([0.0; 2], self.placing.slide, random);
         };
         // Both proposals are uniform: the first suits sparse tissue, the second a very small slide.
@@ -140,13 +139,13 @@ impl<'a> Sampler<'a> {
 
     fn is_valid(&self, at: Corner) -> bool {
         let fits = (0..2).all(|axis| (0..=self.last[axis] as i64).contains(&at[axis]));
-        fits && (self.is_at_edge || self.has_centre_in_tissue(at)) && self.placing.has_tissue(at)
+        let mut regions = self.placing.centres.into_iter().chain(self.placing.tissue());
+        fits && (self.is_at_edge || regions.all(|region| self.has_centre_in(region, at)))
+            && self.placing.has_tissue(at)
     }
 
-    fn has_centre_in_tissue(&self, location: Corner) -> bool {
-        self.placing.tissue().is_none_or(|tissue| {
-            let centre = [0, 1].map(|axis| location[axis] as f64 + self.placing.span()[axis] / 2.0);
-            tissue.bitmap().contains(self.placing.to_mask(tissue, centre).map(|at| at as u32))
-        })
+    fn has_centre_in(&self, region: &PackedTissue, location: Corner) -> bool {
+        let centre = [0, 1].map(|axis| location[axis] as f64 + self.placing.span()[axis] / 2.0);
+        region.bitmap().contains(self.placing.to_mask(region, centre).map(|at| at as u32))
     }
 }

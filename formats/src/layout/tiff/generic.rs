@@ -1,5 +1,7 @@
 //! A TIFF that no dialect claims. A stack of equal pages is an image, with reduced IFDs as levels.
 
+use tilecache_protocol::Alignment;
+
 use super::ifd::{Ifd, Tag, Tiff};
 use super::imagej::ImageJ;
 use super::pages::{self, Page, Shape, Stack};
@@ -40,7 +42,17 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
     let mpp = imagej.and_then(|imagej| imagej.mpp(file, first));
     let mut slide = slide(tiff, first, pyramid, mpp.or_else(|| resolution::from_tags(file, first)));
     slide.description.details.numbers = numbers;
+    slide.description.details.alignment = alignment(file, first)?;
     Ok(slide)
+}
+
+/// The position that `tilecache-stitcher` records in the ImageDescription. Later versions of that
+/// JSON keep these fields.
+fn alignment(file: &Blob, first: &Ifd) -> Result<Option<Alignment>> {
+    if !first.text_prefix(file, Tag::ImageDescription).starts_with("{\"tilecache\"") {
+        return Ok(None);
+    }
+    Ok(first.text(file, Tag::ImageDescription)?.and_then(|text| serde_json::from_str(&text).ok()))
 }
 
 pub fn slide(tiff: &Tiff, first: &Ifd, pyramid: Pyramid, mpp: Option<[f64; 2]>) -> TiffSlide {

@@ -32,14 +32,19 @@ pub enum Padding {
 impl PassBuilder<'_> {
     /// `rect` must lie inside the image.
     pub fn crop(&mut self, rect: Rect) {
+        let size = self.layout().size;
+        let spare = |axis: usize| (size[axis] - rect.size[axis]) as f64;
+        self.frame.shift([0, 1].map(|axis| rect.origin[axis] as f64 - spare(axis) / 2.0));
         (0..2).for_each(|axis| self.pending.map(axis).crop(rect.range(axis)));
     }
 
     pub fn flip(&mut self, axis: usize) {
+        self.frame.scale(axis, -1.0);
         self.pending.map(axis).flip();
     }
 
     pub fn transpose(&mut self) {
+        self.frame.transpose();
         self.pending.is_transposed ^= true;
     }
 
@@ -48,6 +53,7 @@ impl PassBuilder<'_> {
         let layout = self.layout();
         let size = [0, 1].map(|axis| layout.size[axis] + margins[axis][0] + margins[axis][1]);
         check_size(Layout { size, ..layout })?;
+        self.frame.shift(margins.map(|[before, after]| (after as f64 - before as f64) / 2.0));
         if let (Padding::Constant(values), true) = (padding, size != layout.size) {
             let fill = fill_pixel(values, layout)?;
             if !self.pending.fill.is_empty() && self.pending.fill != fill {
@@ -84,6 +90,8 @@ impl PassBuilder<'_> {
     pub fn resize(&mut self, size: [usize; 2], interpolation: Interpolation) -> Result<()> {
         let layout = self.layout();
         check_size(Layout { size, ..layout })?;
+        (0..2)
+            .for_each(|axis| self.frame.scale(axis, layout.size[axis] as f64 / size[axis] as f64));
         match interpolation {
             _ if size == layout.size => {}
             Interpolation::Filtered(kernel) if !self.is_mask() => {

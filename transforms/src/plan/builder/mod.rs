@@ -6,6 +6,7 @@ mod values;
 use tilecache_protocol::{Error, Result, SampleType};
 
 pub use self::geometry::{Interpolation, Padding};
+use super::frame::Frame;
 use super::index_map::IndexMap;
 use super::passes::{Pass, Passes, Work};
 use crate::image::{Content, Layout, Rect};
@@ -48,6 +49,8 @@ pub struct PassBuilder<'a> {
     needed: Rect,
     /// What is still to be done to that part.
     pending: Geometry,
+    /// Where the image after the steps so far lies in the input.
+    pub frame: Frame,
 }
 
 fn check_size(layout: Layout) -> Result<()> {
@@ -68,7 +71,13 @@ impl<'a> PassBuilder<'a> {
             return Err(Error::invalid(format!("RGB has 3 channels, not {}", input.channels)));
         }
         let (needed, pending) = (Rect::whole(input.size), Geometry::identity(input.size));
-        Ok(Self { passes: Vec::with_capacity(4), stored: input, needed, pending })
+        Ok(Self {
+            passes: Vec::with_capacity(4),
+            stored: input,
+            needed,
+            pending,
+            frame: Frame::IDENTITY,
+        })
     }
 
     /// The image after the steps so far. Its order of channels is not settled until the end.
