@@ -29,6 +29,7 @@ from ._reading.batches import FilledBatch, batches, prefetch, read_batch
 from ._reading.cache import Cache, connect, default_cache, in_process
 from ._reading.slide import Slide
 from ._reading.volume import Volume
+from ._stitching.stitcher import Stitcher
 
 __version__: str = _native.lib.tilecache_version_get().decode()
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "InvalidArgumentError",
     "NotFoundError",
     "Slide",
+    "Stitcher",
     "TileCacheError",
     "UnavailableError",
     "UnsupportedFormatError",

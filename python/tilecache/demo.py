@@ -40,11 +40,13 @@ def _sample(sources: list[str], total: int) -> Array:
     cohort.drop_unsuitable(placing)
     each = -(-total // max(len(cohort.slides), 1))
 
-    def draw(slide: tilecache.Slide, tissue: Tissue | None) -> Array:
-        placing.check_readable(slide, tissue)
-        return placing.random(slide, tissue, 0, each)
+    slides = dict(cohort.slides)
 
-    found = cohort.map_tissue(cohort.tissue_sources("otsu"), placing, draw)
+    def draw(at: int, tissue: Tissue | None) -> Array:
+        placing.check_readable(slides[at], tissue)
+        return placing.random(slides[at], tissue, 0, each)
+
+    found = cohort.map_tissue(cohort.tissue_sources("otsu"), None, placing, draw)
     empty = [at for at, locations in found.items() if not len(locations)]
     cohort.record_empty(empty, placing.why_empty)
     for reason in cohort.skipped.values():

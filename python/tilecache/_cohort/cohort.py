@@ -91,6 +91,8 @@ class Cohort:
         self._damage: list[str] = []
         self._upscaled: list[str] = []
         self._skipped: dict[str, str] = {}
+        #: The slides that are usable, but have no patches.
+        self.empty: list[Slide] = []
         opened = self._open(cache)
         if default_mpp is not None:
             lacking = {source: slide for source, slide in opened.items() if slide.mpp is None}
@@ -223,10 +225,12 @@ class Cohort:
                 self._skipped[path] = f"{path!r}: its label is missing ({labels[at]!r})"
         return labels
 
-    def files(self, given: Any, kind: str, endings: tuple[str, ...]) -> dict[int, Any]:
+    def files(
+        self, given: Any, kind: str, endings: tuple[str, ...], names: matching.Names | None = None
+    ) -> dict[int, Any]:
         """Like `per_slide`, but `given` may also be a folder, a glob, or one file or array."""
         if is_path(given) and is_listing(given):
-            given = matching.folder_lookup(given, self.slides.values(), kind, endings)
+            given = matching.folder_lookup(given, self.slides.values(), kind, endings, names)
         is_one = not (callable(given) or matching.is_keyed(given)) and _is_single_mask(given)
         found = self.per_slide([given] if is_one else given, kind)
 
@@ -289,14 +293,18 @@ class Cohort:
         return self.files(given, "tissue mask", label_masks.MASK_EXTENSIONS)
 
     def map_tissue(
-        self, sources: dict[int, Any], finest: Placing, work: Callable[[Slide, Tissue | None], T]
+        self,
+        sources: dict[int, Any],
+        classes: Classes | None,
+        finest: Placing,
+        work: Callable[[int, Tissue | None], T],
     ) -> dict[int, T]:
-        """Find each slide's tissue, on threads, and call `work` with the slide and its tissue."""
+        """Find each slide's tissue, on threads, and call `work` with its number and its tissue."""
         slides = dict(self.slides)
 
         def find(at: int) -> tuple[T, str]:
-            tissue, damage = finest.tissue(sources[at], slides[at])
-            return work(slides[at], tissue), damage
+            tissue, damage = finest.tissue(sources[at], slides[at], classes)
+            return work(at, tissue), damage
 
         has_tissue = any(source is not None for source in sources.values())
         found = self.map_parallel("finding tissue" if has_tissue else "placing patches", find)
@@ -308,6 +316,7 @@ class Cohort:
         leaves_out = self._skip_bad and len(empty) < len(self.slides)
         for at in empty:
             slide = self.slides.pop(at) if leaves_out else self.slides[at]
+            self.empty.append(slide)
             self._skipped[slide.path] = f"{slide.path!r}: {why(slide)}"
 
     def warn_summary(self) -> None:

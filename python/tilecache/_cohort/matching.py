@@ -16,6 +16,9 @@ from .._common.urls import redact, safe_repr
 from .._errors import InvalidArgumentError, NotFoundError
 from .._reading.slide import Slide
 
+#: Gives the names under which a slide is looked up, the most specific first.
+Names = Callable[[Slide], Iterable[Hashable]]
+
 _SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue|patches)$")
 _MASK_WORD = re.compile(
     r"(?i)(?<![a-z])(mask|annotation|label|seg|segmentation|gt|truth)s?(?![a-z])"
@@ -28,7 +31,7 @@ _EXTENSION = re.compile(r"\.(?![0-9]*(\.|$))[^./]*$")
 _FROM_FIRST_DOT = re.compile(r"\.(?![0-9]+(\.|$)).*")
 
 
-def _stems(name: str) -> list[str]:
+def stems_of(name: str) -> list[str]:
     """A file name without its extension, and also without `.ome`: `a.ome` and `a`."""
     stem = _EXTENSION.sub("", name.removesuffix(".gz"))
     return [stem, stem.removesuffix(".ome")]
@@ -39,12 +42,12 @@ def slide_names(path: str) -> list[Hashable]:
     plain = redact(path)
     name = os.path.basename(plain.rstrip("/"))
     # TCGA file names have a UUID after the first dot.
-    stems = [*_stems(name), _FROM_FIRST_DOT.sub("", name)]
+    stems = [*stems_of(name), _FROM_FIRST_DOT.sub("", name)]
     # A table that is read with integer ids has lost their leading zeros.
     ids = [int(stem) for stem in stems if stem.isascii() and stem.isdecimal()]
     # Relative paths, such as `tumour/a.svs`, from each folder above the slide.
     tails = [plain[slash.end() :] for slash in re.finditer("/(?=[^/]+/.)", plain)]
-    paths = [each for whole in (plain, *tails) for each in (whole, *_stems(whole))]
+    paths = [each for whole in (plain, *tails) for each in (whole, *stems_of(whole))]
     return [path, *paths, name, *stems, *ids]
 
 
@@ -75,20 +78,25 @@ class NameLookup:
     """Looks a slide up among (names, value) entries, and rejects an ambiguous match."""
 
     def __init__(
-        self, entries: Iterable[tuple[Iterable[Hashable], Any]], kind: str, missing: str
+        self,
+        entries: Iterable[tuple[Iterable[Hashable], Any]],
+        kind: str,
+        missing: str,
+        names: Names | None = None,
     ) -> None:
+        self._names = names or (lambda slide: slide_names(slide.path))
         self._kind = kind
         self._missing = missing
         #: Maps a name to the (entry number, value) of each entry with that name.
         self._entries: dict[Hashable, list[tuple[int, Any]]] = {}
         #: Maps an entry number to the path of the slide that matched it.
         self._owners: dict[int, str] = {}
-        for number, (names, value) in enumerate(entries):
-            for name in set(names):
+        for number, (own, value) in enumerate(entries):
+            for name in set(own):
                 self._entries.setdefault(name, []).append((number, value))
 
     def name(self, slide: Slide) -> Hashable | None:
-        return next((name for name in slide_names(slide.path) if name in self._entries), None)
+        return next((name for name in self._names(slide) if name in self._entries), None)
 
     def __call__(self, slide: Slide) -> Any:
         if (name := self.name(slide)) is None:
@@ -189,7 +197,11 @@ def _files_in(place: str) -> list[str]:
 
 
 def folder_lookup(
-    place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...]
+    place: PathLike,
+    slides: Iterable[Slide],
+    kind: str,
+    endings: tuple[str, ...],
+    names: Names | None,
 ) -> Callable[[Slide], Any]:
     """Match slides to the files of the same name, or with a suffix such as `_mask`, in `place`."""
     name = expand_user(place)
@@ -197,20 +209,20 @@ def folder_lookup(
     entries = []
     for path in map(absolute, _files_in(name)):
         if path.lower().endswith(endings) and path not in own:
-            stems = _stems(os.path.basename(path))
+            stems = stems_of(os.path.basename(path))
             entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))
     if not entries:
         raise NotFoundError(
             f"there is no {kind} in {safe_repr(name)}: no file ends in {', '.join(endings)}"
         )
     missing = f"{safe_repr(name)} has no {kind} of its name: add one, or pass a list"
-    return NameLookup(entries, kind, missing)
+    return NameLookup(entries, kind, missing, names)
 
 
 def suspected_masks(paths: Collection[str]) -> list[str]:
     """The TIFFs with a word such as `mask` in their path, or named after another file."""
     plain = {path: redact(path) for path in paths}
-    stems = {path: _stems(os.path.basename(plain[path]))[-1] for path in paths}
+    stems = {path: stems_of(os.path.basename(plain[path]))[-1] for path in paths}
     counts = collections.Counter(stems.values())
     # Ignore the parent folder that all paths share: a word there singles out none of them.
     shared = len(os.path.dirname(os.path.commonprefix(list(plain.values()))))

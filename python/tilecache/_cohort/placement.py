@@ -18,6 +18,7 @@ from .._reading.request import BatchRequest, ImageTable
 from .._reading.slide import Slide
 from .._reading.tissue_mask import PackedTissue, Tissue
 from . import label_masks
+from .annotations import Classes
 from .grids import Grid
 
 # A tissue mask from a file is downscaled until a patch spans about this many of its pixels.
@@ -102,7 +103,9 @@ class Placing(NamedTuple):
             return slide.level_downsamples[self.level]
         return self.mpp / require_mpp(slide)
 
-    def tissue(self, source: Any, slide: Slide) -> tuple[Tissue | None, str]:
+    def tissue(
+        self, source: Any, slide: Slide, classes: Classes | None = None
+    ) -> tuple[Tissue | None, str]:
         """Resolve a `tissue=` argument. Also returns the error of an unreadable part, or ""."""
         if is_otsu(source):
             return tissue_mask.detect(slide)
@@ -110,7 +113,7 @@ class Placing(NamedTuple):
             raise InvalidArgumentError(f"{slide.path!r}: the tissue function gave None, not a mask")
         if source is None:
             return None, ""
-        mask = label_masks.open_mask(source, slide, kind="tissue mask")
+        mask = label_masks.open_mask(source, slide, classes, "tissue mask")
         patches = np.divide(slide.dimensions, self.size) / self.downsample(slide)
         size = np.minimum(np.ceil(patches * _MASK_PIXELS_PER_PATCH), slide.dimensions)
         return tissue_mask.from_mask(mask, size), ""
@@ -152,17 +155,34 @@ class Placing(NamedTuple):
         counts: Array,
         seeds: Array,
         side: int,
+        regions: Sequence[PackedTissue] | None = None,
     ) -> Array:
-        """Draw `counts[i]` blocks of locations on `slides[i]`. Each has one of the `seeds`."""
-        packed = [b"" if tissue is None else tissue.packed for tissue in tissues]
-        pointers = np.frombuffer(bytes((ctypes.c_char_p * len(packed))(*packed)), np.uintp)
+        """Draw `counts[i]` blocks of locations on `slides[i]`, with their centres in `regions[i]`.
+
+        Each block has one of the `seeds`.
+        """
         draws = np.empty(len(seeds), _native.DRAW)
         draws["slide"] = np.repeat([slide._address for slide in slides], counts)
-        draws["packed"] = np.repeat(pointers, counts)
-        draws["packed_size"] = np.repeat(list(map(len, packed)), counts)
+        draws["packed"], draws["packed_size"] = _byte_ranges(tissues, counts).T
         draws["seed"] = seeds
-        arguments = draws.ctypes.data, len(draws), self._pointer(None), side
-        return _locations(lib.tilecache_places_draw, *arguments)
+        centres = _byte_ranges(regions, counts) if regions else None
+        arrays = draws.ctypes.data, None if centres is None else centres.ctypes.data, len(draws)
+        return _locations(lib.tilecache_places_draw_centred, *arrays, self._pointer(None), side)
+
+    def centred(self, slide: Slide, tissue: PackedTissue | None, region: PackedTissue) -> Array:
+        """One location whose patch has its centre in `region`, or none if there is no room."""
+        try:
+            return self.draw([slide], [tissue], np.array([1]), np.array([0]), 1, [region])
+        except InvalidArgumentError:
+            return np.empty((0, 2), np.int64)
+
+
+def _byte_ranges(tissues: Sequence[PackedTissue | None], counts: Array) -> Array:
+    """A C array of `tilecache_bytes`, which repeats each packed mask's address and size."""
+    packed = [b"" if tissue is None else tissue.packed for tissue in tissues]
+    pointers = np.frombuffer(bytes((ctypes.c_char_p * len(packed))(*packed)), np.uintp)
+    sizes = np.array(list(map(len, packed)), np.uintp)
+    return np.repeat(np.column_stack([pointers, sizes]), counts, axis=0)
 
 
 def _locations(function: Callable[..., int], *arguments: object) -> Array:

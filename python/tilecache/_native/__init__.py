@@ -178,6 +178,8 @@ def _declare_signatures() -> None:
     batch = [pointer, pointer, size, pointer, pointer, size]
     arguments: dict[str, list[Any]] = {
         "associated_read": [pointer, pointer, c_char_p, pointer],
+        "batch_count_labels": [*batch, pointer],
+        "batch_get_extents": [*batch[1:], pointer],
         "batch_prefetch_with": [*batch, pointer],
         "batch_read_with": [*batch, pointer, size, pointer],
         "block_index_from_grids": [*batch, pointer],
@@ -209,17 +211,22 @@ def _declare_signatures() -> None:
         "pipeline_push": [pointer, pointer, pointer, size, c_bool],
         "pipeline_start": [pointer, pointer, size, size, pointer],
         "pipeline_take_back": [pointer, pointer, pointer],
-        "places_draw": [pointer, size, pointer, u32, pointer],
+        "places_draw_centred": [pointer, pointer, size, pointer, u32, pointer],
         "places_get_grid": [pointer, pointer, u32, u32, c_bool, pointer],
         "places_get_random": [pointer, pointer, c_uint64, size, u32, pointer],
         "preview_draw": [pointer, pointer, pointer, *batch, pointer],
+        "preview_get_samples": [u32, pointer],
+        "preview_tint": [pointer, pointer, size],
         "region_read": region,
         "region_read_rgba": region,
+        "stitcher_add": [pointer, pointer, pointer, size, pointer, pointer, size],
+        "stitcher_create": [pointer, c_char_p, u32, c_double, pointer, size, pointer],
         "thumbnail_read": [pointer, pointer, u32, u32, pointer],
         "tissue_find_with": [pointer, pointer, u32, u32, pointer, size, pointer, pointer],
         "tissue_from_mask": [pointer, pointer, u32, u32, pointer],
         "tissue_unpack": [c_char_p, size, pointer],
         "transform_apply": [pointer, c_uint64, pointer, c_bool, pointer, size, pointer, size],
+        "transform_get_centres": [pointer, pointer, size, pointer, pointer],
         "transform_get_layouts": [pointer, pointer, pointer, c_bool, pointer, size],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
     }
@@ -310,6 +317,10 @@ class BlockIndexHandle(_Handle):
 
 class GridHandle(_Handle):
     close = lib.tilecache_grid_close
+
+
+class StitcherHandle(_Handle):
+    close = lib.tilecache_stitcher_close
 
 
 class TransformHandle(_Handle):

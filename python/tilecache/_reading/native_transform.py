@@ -11,6 +11,7 @@ from .. import _native
 from .._common.arguments import Array
 from .._errors import InvalidArgumentError
 from .._native import TransformHandle, call, check, lib
+from .image import Image
 
 #: The shape and the type of one view of one sample.
 ViewLayout = tuple[tuple[int, ...], np.dtype[Any]]
@@ -60,6 +61,14 @@ class NativeTransform:
         buffers = _address(pixels), pixels.nbytes, buffers_of(views), len(views)
         check(lib.tilecache_transform_apply(self.handle, key, layout, to_first, *buffers))
         return views
+
+    def centres(self, keys: Array, image: Image, size: tuple[int, ...]) -> Array:
+        """For each key, the offset of each view's centre from the patch's, in patch pixels."""
+        layout, _ = _layouts(self, (image.channels, *size[::-1]), image.dtype, True, True, False)
+        offsets = np.empty((len(keys), self.view_count, 2))
+        arguments = self.handle, keys.ctypes.data, len(keys), layout, offsets.ctypes.data
+        check(lib.tilecache_transform_get_centres(*arguments))
+        return offsets
 
     def outputs(self, key: object, layout: object, to_first: bool) -> list[ViewLayout]:
         """`key` and `layout` are the pointers that `tilecache_transform_get_layouts` takes."""

@@ -5,25 +5,19 @@ import html
 import io
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
 from .._common.arguments import Array
 from .._errors import TileCacheError
+from .pictures import as_rgb
 
 # If even a slide's smallest level has more pixels than this, a thumbnail would take too long.
 _MAX_PIXELS = 50_000_000
 
 
 def _encode_png(pixels: Array) -> bytes:
-    """Encode the first three channels, or else the first. Stretch contrast unless 8-bit RGB."""
     # Imported here, so that workers do not pay for it.
     from PIL import Image
 
-    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
-    if pixels.dtype != np.uint8 or pixels.ndim == 2:
-        values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
-        pixels = (255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    Image.fromarray(as_rgb(pixels)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 

@@ -160,6 +160,22 @@ class BatchRequest:
         arguments = self.connection._handle, *self._arguments()
         return call(ctypes.c_size_t, lib.tilecache_batch_prefetch_with, *arguments).value
 
+    def extents(self) -> Array:
+        """The (width, height) that each patch covers, in level-0 pixels."""
+        extents = np.empty((len(self), 2))
+        check(lib.tilecache_batch_get_extents(*self._arguments(), extents.ctypes.data))
+        return extents
+
+    def move(self, offsets: Array) -> None:
+        """Move each patch by an (x, y), which is rounded to whole level-0 pixels."""
+        self.patches["location"][:, :2] += np.rint(offsets).astype(np.int64)
+
+    def count_labels(self) -> Array:
+        """A row of (patch, label, number of pixels) for each label that a patch of a mask has."""
+        arguments = self.connection._handle, *self._arguments()
+        rows = call(_native.Bytes, lib.tilecache_batch_count_labels, *arguments).take()
+        return np.frombuffer(rows, np.int64).reshape(-1, 3)
+
     def add_to(self, blocks: BlocksHandle) -> None:
         check(lib.tilecache_blocks_add(blocks, *self._arguments()))
 

@@ -44,11 +44,15 @@ class Tissue(NamedTuple):
         scale = math.sqrt(_MAX_RETAINED_PIXELS / (self.width * self.height))
         if scale >= 1:
             return self
+        return Tissue.of(self.resized(*(max(1, int(side * scale)) for side in self[1:])))
+
+    def resized(self, width: int, height: int) -> Array:
+        """The mask as a bool array of another size, by nearest neighbour."""
         flags = self.array()
-        for axis, side in enumerate(flags.shape):
-            count = max(1, int(side * scale))
-            flags = flags.take(((np.arange(count) + 0.5) * side / count).astype(int), axis)
-        return Tissue.of(flags)
+        for axis, count in (1, width), (0, height):
+            centres = (np.arange(count) + 0.5) * flags.shape[axis] / count
+            flags = flags.take(centres.astype(int), axis)
+        return flags
 
 
 class PackedTissue(NamedTuple):

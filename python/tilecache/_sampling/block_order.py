@@ -42,7 +42,7 @@ def default_window(table: PatchTable, spec: SampleSpec, ranks: int) -> int:
     """The default shuffle window in bytes, when `ranks` ranks share a cache."""
     if not len(table):
         return 0
-    cache = spec.requests(table.lookup([0]))[0].connection
+    cache = spec.request(table.lookup([0])).connection
     share = _ARENA_FRACTION if len(spec.outputs) == 1 else _ARENA_FRACTION_WITH_MASKS
     return int(cache.stats()["arena_bytes"] * share / ranks)
 
@@ -51,14 +51,14 @@ def group_into_blocks(table: PatchTable, spec: SampleSpec, rows: Iterable[Array]
     """Add each array of `rows` to a new set of blocks."""
     blocks = call(BlocksHandle, lib.tilecache_blocks_create)
     for part in rows:
-        spec.requests(table.lookup(part))[0].add_to(blocks)
+        spec.request(table.lookup(part)).add_to(blocks)
     return blocks
 
 
 def _index(table: PatchTable, spec: SampleSpec) -> BlockIndexHandle:
     if table not in _indexes:
         if isinstance(grids := table.locations, GridColumn):
-            first_patches = spec.requests(table.lookup(grids.starts))[0]
+            first_patches = spec.request(table.lookup(grids.starts))
             _indexes[table] = first_patches.index_grids(grids.addresses)
         else:
             blocks = group_into_blocks(table, spec, positions(0, len(table)))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._common.arguments import Array
-from .columns import Column, RowRanges
 from .permutation import derive_key, permute, random_integers
 from .shard import Shard
+from .slide_rows import SlideRows
 
 #: The number of rows that an order computes at a time, unless it has a unit of its own.
 CHUNK_ROWS = 4096
@@ -65,6 +65,8 @@ class Order(abc.ABC):
     is_stateful = False
     #: Whether shares are made equal by repeating a few samples.
     pads = True
+    #: The number of consecutive samples that make one item of a batch, and stay on one rank.
+    bag_size = 1
     #: The reason why ranks divide this order only when they are asked to.
     why_not_shard: str | None = None
 
@@ -77,13 +79,13 @@ def share_length(order: Order, shard: Shard) -> int | None:
     """The number of samples in a rank's epoch, if that is known."""
     if order.count is None or order.is_per_rank:
         return order.count
-    return shard.length(order.count, order.pads)
+    return shard.length(order.count // order.bag_size, order.pads) * order.bag_size
 
 
-def positions(start: int, end: int) -> Iterator[Array]:
+def positions(start: int, end: int, step: int = CHUNK_ROWS) -> Iterator[Array]:
     """The numbers from `start` to `end`, a chunk at a time."""
-    for first in range(start, end, CHUNK_ROWS):
-        yield np.arange(first, min(end, first + CHUNK_ROWS))
+    for first in range(start, end, step):
+        yield np.arange(first, min(end, first + step))
 
 
 class SequentialOrder(Order):
@@ -118,29 +120,21 @@ class ShuffledOrder(Order):
 
 
 class BySlideOrder(Order):
-    """The rows of one rank's slides, slide after slide. `slide` has each row's slide number."""
+    """The rows of one rank's slides, slide after slide."""
 
     name = "by_slide()"
     count: int
     is_per_rank = True
 
-    def __init__(self, slide: Column, shard: Shard) -> None:
-        counts = np.bincount(slide.values, slide.counts).astype(np.int64)
-        # Deal slides to ranks in snake order, largest first, so that the shares are about equal.
-        turns = np.argsort(np.argsort(-counts, kind="stable")) % (2 * shard.ranks)
-        is_own = np.minimum(turns, 2 * shard.ranks - 1 - turns) == shard.rank
-        runs = np.flatnonzero(is_own[slide.values])
-        runs = runs[np.argsort(slide.values[runs], kind="stable")]
-        self._rows = RowRanges(slide.starts[runs], slide.counts[runs])
-        self.count = len(self._rows)
-        #: The numbers of the rank's slides, and the position at which each one's patches end.
-        self.slides: Array = np.flatnonzero(is_own & (counts > 0))
-        self.ends: Array = counts[self.slides].cumsum()
+    def __init__(self, listed: SlideRows) -> None:
+        self.listed = listed
+        self.count = len(listed.rows)
 
     def chunks(self, epoch: Epoch, start: int) -> Iterator[Chunk]:
-        for end in map(int, self.ends[np.searchsorted(self.ends, start, "right") :]):
+        rows, ends = self.listed.rows, self.listed.ends
+        for end in map(int, ends[np.searchsorted(ends, start, "right") :]):
             for own in positions(start, end):
-                yield Chunk(self._rows.take(own), ends_batch=own[-1] + 1 == end)
+                yield Chunk(rows.take(own), ends_batch=own[-1] + 1 == end)
             start = end
 
 

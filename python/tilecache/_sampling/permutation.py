@@ -30,3 +30,8 @@ def random_integers(positions: Array, key: int) -> Array:
 def random_fractions(positions: Array, key: int) -> Array:
     """A number from 0 to below 1 for each position."""
     return permute(positions, _FLOAT_STEPS, key) / _FLOAT_STEPS
+
+
+def location_keys(locations: Array, key: int) -> Array:
+    """A random integer for each (x, y), which is the same wherever that location occurs."""
+    return random_integers((locations[:, 0] << 31 ^ locations[:, 1]) & (2**63 - 1), key)

@@ -1,8 +1,8 @@
 """The endless order of `RandomPatches`.
 
-A *source* is one slide with one placing, that is, at one mpp. The order's rows are numbers of
-sources, and it draws a location for each. A draw follows from its position alone, so a pass can
-resume anywhere.
+A *source* is one slide with one placing, that is, at one mpp, and with one class if masks are
+balanced. The order's rows are numbers of sources, and it draws a location for each. A draw follows
+from its position alone, so a pass can resume anywhere.
 """
 
 import itertools
@@ -16,8 +16,11 @@ from .._common.arguments import Array
 from .._reading import scaling
 from .._reading.slide import Slide
 from .._reading.tissue_mask import PackedTissue
+from .class_centres import ClassCentres
+from .columns import Column
 from .order import Chunk, Epoch, Order
-from .permutation import derive_key, random_fractions, random_integers
+from .permutation import derive_key, location_keys, random_fractions, random_integers
+from .slide_rows import SlideRows
 
 #: A block is a square region, `BLOCK_SIDE` patches wide, from which `BLOCK_PATCHES` are drawn.
 BLOCK_SIDE = 6
@@ -28,6 +31,8 @@ _MIN_BLOCKS_PER_ROUND = 1024
 _WINDOWS_PER_ROUND = 4
 _DRAWS_PER_CHUNK = 1024
 _MEASURED_SOURCES = 256
+# A patch whose centre misses its class is drawn again, at most this many times.
+_MAX_REDRAWS = 32
 _SLOT_BYTES = 192 << 10
 
 
@@ -49,6 +54,7 @@ class RandomSources(NamedTuple):
     slide_of: Array
     placing_of: Array
     probabilities: Array
+    centres: ClassCentres | None
 
     def source(self, number: int) -> tuple[Slide, Placing]:
         return self.slides[self.slide_of[number]], self.placings[self.placing_of[number]]
@@ -59,12 +65,51 @@ class RandomSources(NamedTuple):
         by_source = np.argsort(sources, kind="stable")
         for number, placing in enumerate(self.placings):
             own = by_source[self.placing_of[sources[by_source]] == number]
-            numbers, counts = np.unique(self.slide_of[sources[own]], return_counts=True)
-            slides = [self.slides[at] for at in numbers.tolist()]
+            numbers, counts = np.unique(sources[own], return_counts=True)
+            slides = [self.slides[at] for at in self.slide_of[numbers].tolist()]
             tissue = [self.tissue[slide] for slide in slides]
-            found = placing.draw(slides, tissue, counts, seeds[own], side)
+            regions = self.centres and [self.centres.regions[at].packed for at in numbers.tolist()]
+            found = placing.draw(slides, tissue, counts, seeds[own], side, regions)
             locations[own] = found.reshape(len(own), side * side, 2)
         return locations.reshape(-1, 2)
+
+    def centred(self, chunk: Chunk, key: int) -> Chunk:
+        """Replace the patches whose centres miss their classes with new draws."""
+        if self.centres is None or chunk.locations is None:
+            return chunk
+        locations, open_ = chunk.locations.copy(), np.arange(len(chunk.rows))
+        for attempt in range(_MAX_REDRAWS):
+            matches = self.centres.matches(chunk.rows[open_], locations[open_])
+            # A class may be too thin to cover all the central pixels.
+            is_right = matches.all(axis=1) if attempt < _MAX_REDRAWS // 2 else matches[:, -1]
+            if not len(open_ := open_[~is_right]):
+                break
+            seeds = location_keys(locations[open_], derive_key(key, attempt))
+            locations[open_] = self.draw(chunk.rows[open_], seeds, 1)
+        return chunk._replace(locations=locations)
+
+
+def _pick(cumulative: Array, fractions: Array) -> Array:
+    """Indexes with the probabilities whose cumulative sums are given, from uniform fractions."""
+    return np.asarray(np.searchsorted(cumulative, fractions * cumulative[-1]))
+
+
+class RandomBags:
+    """Draws fresh patches on one slide at a time. `seed` is the dataset's own."""
+
+    def __init__(self, sources: RandomSources, seed: int) -> None:
+        self._sources = sources
+        self._seed = seed
+        drawn = sources.slide_of[sources.probabilities > 0]
+        self._by_slide = SlideRows(Column(sources.slide_of), drawn)
+        self.slides = self._by_slide.slides
+
+    def draw(self, at: int, size: int, key: int) -> Chunk:
+        own, key = self._by_slide.of_slide(at), derive_key(self._seed, key)
+        fractions = random_fractions(np.arange(size), derive_key(key, 0))
+        picked = own[_pick(self._sources.probabilities[own].cumsum(), fractions)]
+        locations = self._sources.draw(picked, random_integers(np.arange(size), key), 1)
+        return self._sources.centred(Chunk(picked, locations), key)
 
 
 class RandomOrder(Order):
@@ -80,12 +125,9 @@ class RandomOrder(Order):
         self.name = "random blocks" if by_blocks else "random patches"
         self._cumulative = sources.probabilities.cumsum()
 
-    def _pick_sources(self, fractions: Array) -> Array:
-        return np.asarray(np.searchsorted(self._cumulative, fractions * self._cumulative[-1]))
-
     def _open_blocks(self, window: int) -> float:
         """The number of blocks that fit in `window` bytes of the arena at the same time."""
-        measured = self._pick_sources((np.arange(_MEASURED_SOURCES) + 0.5) / _MEASURED_SOURCES)
+        measured = _pick(self._cumulative, (np.arange(_MEASURED_SOURCES) + 0.5) / _MEASURED_SOURCES)
         numbers, counts = np.unique(measured, return_counts=True)
         sizes = [block_bytes(*self.sources.source(number)) for number in numbers]
         return min(float(window / np.average(sizes, weights=counts)), MAX_OPEN_BLOCKS)
@@ -93,7 +135,7 @@ class RandomOrder(Order):
     def _draw(self, key: int, first: int, count: int, side: int) -> Chunk:
         """Draw `count` blocks, from block number `first` on."""
         blocks = np.arange(first, first + count)
-        sources = self._pick_sources(random_fractions(blocks, derive_key(key, 0)))
+        sources = _pick(self._cumulative, random_fractions(blocks, derive_key(key, 0)))
         locations = self.sources.draw(sources, random_integers(blocks, derive_key(key, 1)), side)
         return Chunk(sources.repeat(side * side), locations)
 
@@ -101,8 +143,13 @@ class RandomOrder(Order):
         key = derive_key(self.seed, epoch.seed, epoch.number, epoch.shard.rank, self.worker)
         if epoch.window is None:
             firsts = itertools.count(start, _DRAWS_PER_CHUNK)
-            return (self._draw(key, first, _DRAWS_PER_CHUNK, 1) for first in firsts)
-        return self._block_rounds(key, self._open_blocks(epoch.window), start)
+            drawn: Iterator[Chunk] = (self._draw(key, at, _DRAWS_PER_CHUNK, 1) for at in firsts)
+        else:
+            drawn = self._block_rounds(key, self._open_blocks(epoch.window), start)
+        # Checking a centre may decode a mask's tile, so do it shortly before the patch is read.
+        for chunk in drawn:
+            for first in range(0, len(chunk.rows), _DRAWS_PER_CHUNK):
+                yield self.sources.centred(chunk.part(slice(first, first + _DRAWS_PER_CHUNK)), key)
 
     def _block_rounds(self, key: int, open_blocks: float, start: int) -> Iterator[Chunk]:
         blocks = max(_MIN_BLOCKS_PER_ROUND, int(_WINDOWS_PER_ROUND * open_blocks))

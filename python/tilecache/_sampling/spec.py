@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from .._common.arguments import Array
 from .._reading.request import BatchRequest, ImageTable
 from .table import Samples
 
@@ -15,19 +17,36 @@ class Output(NamedTuple):
     images: ImageTable
     size: tuple[int, ...]
     fill: ArrayLike | None
+    #: For a context patch, its own resolution. Its centre is that of the sample's patch.
+    context_mpp: float | None = None
 
 
 class SampleSpec(NamedTuple):
+    #: The patch, then any context patches, and then any mask.
     outputs: list[Output]
     channels_first: bool
     #: The other keywords of `BatchRequest`.
     options: dict[str, Any]
 
-    def requests(self, samples: Samples, in_blocks: bool = False) -> list[BatchRequest]:
-        """A request for each output of the samples."""
-        options = {"channels_first": self.channels_first, "in_blocks": in_blocks, **self.options}
-        options |= {"level": samples.level, "mpp": samples.mpp}
-        return [
-            BatchRequest(images, samples.slide, samples.locations, size, fill=fill, **options)
-            for images, size, fill in self.outputs
-        ]
+    def request(self, samples: Samples, output: int = 0, **overrides: Any) -> BatchRequest:
+        """The request for one output. That of a context patch is not yet centred."""
+        images, size, fill, context_mpp = self.outputs[output]
+        options = {"channels_first": self.channels_first, "fill": fill, **self.options, **overrides}
+        scale: dict[str, Any] = {"level": samples.level, "mpp": samples.mpp}
+        scale = scale if context_mpp is None else {"mpp": context_mpp}
+        return BatchRequest(images, samples.slide, samples.locations, size, **scale, **options)
+
+    def requests(
+        self, samples: Samples, in_blocks: bool = False, crop_offsets: Array | float = 0
+    ) -> list[BatchRequest]:
+        """A request for each output of the samples.
+
+        `crop_offsets` is how far a transform will move the centre of each sample's outputs, in
+        their own pixels. Context patches are placed so that their centres then meet the patch's.
+        """
+        found = [self.request(samples, at, in_blocks=in_blocks) for at in range(len(self.outputs))]
+        for output, request in zip(self.outputs, found, strict=True):
+            if output.context_mpp is not None:
+                centre = 0.5 + np.divide(crop_offsets, output.size)
+                request.move(centre * (found[0].extents() - request.extents()))
+        return found

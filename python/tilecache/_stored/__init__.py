@@ -1,8 +1,8 @@
 """The versions of what Python stores, and all that is known of the earlier formats.
 
-Three things outlive a release: pickles, `PatchLoader` states and prepared volumes. Saved image
-handles are migrated by the library. `orders` has the orders of earlier releases. No other package
-knows of an earlier format, and this one imports an adapter only when a pickle names it.
+Four things outlive a release: pickles, `PatchLoader` states, .h5 files and prepared volumes. Saved
+image handles are migrated by the library. `orders` has the orders of earlier releases. No other
+package knows of an earlier format, and this one imports an adapter only when a pickle names it.
 """
 
 import contextlib
@@ -32,6 +32,8 @@ LOADER_STATE_VERSION = 2
 ITERATOR_STATE_VERSION = 1
 #: Raise this when the same arguments give a dataset other patch locations than before.
 PLACEMENT_VERSION = 2
+#: The version of the .h5 files of `to_h5` and `extract`.
+H5_VERSION = 1
 #: The layout of prepared volumes. Each layout has its own folder.
 PREPARED_LAYOUT = 2
 READABLE_LAYOUTS = (1, PREPARED_LAYOUT)
@@ -262,6 +264,7 @@ def _sampler_from_0(sampler: Any) -> None:
 
 def _dataset_from_1(dataset: Any) -> None:
     """Move the arrays with a value for each patch into a table."""
+    _add_missing(dataset, _context_mpp=(), _empty=[], _label_count=0)
     if "locations" not in vars(dataset):
         return
     names = "slide_index", "locations", "_level", "_mpp", "labels"
@@ -280,10 +283,11 @@ def _random_patches_from_1(dataset: Any) -> None:
     pack = _resolve("_reading.tissue_mask.PackedTissue").of
     dataset._tissue = {slide: tissue and pack(tissue) for slide, tissue in dataset._tissue.items()}
     dataset._has_old_order = True
+    _add_missing(dataset, _class_weights=None, _regions=None)
 
 
 def _loader_from_1(loader: Any) -> None:
-    _add_missing(loader, num_workers=0, collate_fn=None, batch_transform=None)
+    _add_missing(loader, num_workers=0, collate_fn=None, batch_transform=None, bag=None)
     _add_missing(loader, _transform_seed=loader.seed, _old_epoch=loader.epoch)
     loader._checksum = None
     loader._buffers = _resolve("torch._loading.buffers.RecycledTensors")()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._cohort.cohort import Cohort
+from ..._cohort.file_names import lookup_names
 from ..._cohort.placement import PROBE_PATCHES, check_level, check_readable
 from ..._common.arguments import Array, int_array
 from ..._common.paths import PathLike, decode_path, is_url, open_file, unreadable
@@ -20,6 +21,7 @@ from ..._errors import (
 )
 from ..._reading.opening import open_as_openslide
 from ..._reading.slide import Slide
+from ..._stored import H5_VERSION
 
 Size = tuple[int, int]
 
@@ -29,7 +31,7 @@ class PatchList(NamedTuple):
 
     path: str
     locations: Array
-    size: int | None = None
+    size: int | Size | None = None
     #: The level to read, and the factor by which its pixels are then downscaled.
     level: int = 0
     downscale: float = 1
@@ -37,6 +39,8 @@ class PatchList(NamedTuple):
     name: str = ""
     slide_size: Size | None = None
     level_size: Size | None = None
+    #: Whether the patches were read by mpp, even if that needs no downscaling.
+    is_by_mpp: bool = False
 
 
 class _Attributes:
@@ -89,6 +93,27 @@ def _imgs_attributes(path: str, images: Any) -> dict[str, Any]:
     return {**attributes.found, "patch_size": images.shape[1] if images.ndim > 2 else 0}
 
 
+def _own_list(locations: Array, attributes: _Attributes) -> PatchList:
+    """The patches in a file from `h5_writing`, whose own attributes are exact."""
+    if (version := attributes.number("tilecache_version")) > H5_VERSION:
+        raise InvalidArgumentError(
+            f"{attributes.path!r} has version {version:g}, and this release reads up to "
+            f"{H5_VERSION}: upgrade tilecache"
+        )
+    size = _size(*attributes.numbers("tilecache_size", 2))
+    downscale = attributes.number("tilecache_downscale")
+    return PatchList(
+        attributes.path,
+        locations,
+        size=size[0] if size and size[0] == size[1] else size,
+        level=int(attributes.number("tilecache_level")),
+        downscale=downscale or 1,
+        name=attributes.name(),
+        slide_size=_size(attributes.number("level0_width"), attributes.number("level0_height")),
+        is_by_mpp=downscale > 0,
+    )
+
+
 def read(file: PathLike) -> PatchList:
     import h5py
 
@@ -112,6 +137,8 @@ def read(file: PathLike) -> PatchList:
     if locations.size and locations.shape[1:] != (2,):
         raise InvalidArgumentError(f"{path!r}: coords has shape {locations.shape}, not (n, 2)")
     attributes = _Attributes(path, found)
+    if "tilecache_version" in found:
+        return _own_list(locations.reshape(-1, 2), attributes)
     # TRIDENT's downscale factor is relative to level 0, whatever `patch_level` says.
     is_trident = "patch_size_level0" in found or "target_magnification" in found
     downscale = attributes.downscale()
@@ -140,40 +167,45 @@ def _wrong_slide_error(patches: PatchList, slide: Slide, cause: str) -> InvalidA
     )
 
 
-def _has_level(slide: Slide, level: int, size: Size) -> bool:
+def has_level(slide: Slide, level: int, size: Size) -> bool:
     """Whether the level has this size to within a pixel, as readers round sizes differently."""
     sizes = slide.level_dimensions
     return level < len(sizes) and bool(np.abs(np.subtract(sizes[level], size)).max() <= 1)
+
+
+def with_openslide_levels(slide: Slide) -> Slide:
+    """The slide as CLAM and TRIDENT see it, or as it is if OpenSlide cannot open it."""
+    try:
+        return open_as_openslide(slide._connection, slide.path)
+    except (NotFoundError, UnsupportedFormatError):
+        return slide
 
 
 def _translate_level(patches: PatchList, slide: Slide) -> int:
     """Convert the file's level from OpenSlide's numbering to ours, and check its size."""
     level = patches.level
     size = patches.level_size
-    if size is None or _has_level(slide, level, size):
+    if size is None or has_level(slide, level, size):
         return level
-    try:
-        in_openslide = open_as_openslide(slide._connection, slide.path)
-    except (NotFoundError, UnsupportedFormatError):
-        in_openslide = slide
-    if in_openslide.dimensions != slide.dimensions or not _has_level(in_openslide, level, size):
+    in_openslide = with_openslide_levels(slide)
+    if in_openslide.dimensions != slide.dimensions or not has_level(in_openslide, level, size):
         raise _wrong_slide_error(patches, slide, f"it has {size[0]} x {size[1]} at level {level}")
     # If none of our levels has that size, OpenSlide's includes padding, and the number is the same.
-    return next((own for own in range(slide.level_count) if _has_level(slide, own, size)), level)
+    return next((own for own in range(slide.level_count) if has_level(slide, own, size)), level)
 
 
-def _stem(slide: Slide) -> str:
+def stem_of(slide: Slide) -> str:
     return Path(redact(slide.path)).stem
 
 
 def _match_to_slide(patches: PatchList, slide: Slide, names: set[str]) -> PatchList:
     """Check that the file is for this slide. `names` are those of all the cohort's slides."""
     size = patches.slide_size
-    if size is not None and not _has_level(slide, 0, size):
+    if size is not None and not has_level(slide, 0, size):
         raise _wrong_slide_error(patches, slide, f"it has {size[0]} x {size[1]}")
     level = _translate_level(patches, slide)
     # Slides are often renamed, so a name proves a mismatch only if it is another slide's.
-    if patches.name in names and patches.name != _stem(slide):
+    if patches.name in names and patches.name != stem_of(slide):
         raise _wrong_slide_error(patches, slide, f"it names the slide {patches.name!r}")
     if not (size or patches.level_size) and (patches.locations >= slide.dimensions).any():
         raise _wrong_slide_error(patches, slide, "some of its patches lie outside")
@@ -182,8 +214,8 @@ def _match_to_slide(patches: PatchList, slide: Slide, names: set[str]) -> PatchL
 
 def read_all(cohort: Cohort, files: object, skip_bad: bool) -> dict[int, PatchList]:
     """Read each slide's file. `files` is a folder, a glob, a table by name or a list."""
-    names = {_stem(slide) for slide in cohort.slides.values()}
-    paths = cohort.files(files, ".h5 file", (".h5",))
+    names = {stem_of(slide) for slide in cohort.slides.values()}
+    paths = cohort.files(files, ".h5 file", (".h5",), lookup_names([*cohort.slides.values()]))
 
     def read_own(at: int) -> PatchList:
         if paths[at] is None:
@@ -206,7 +238,7 @@ def read_all(cohort: Cohort, files: object, skip_bad: bool) -> dict[int, PatchLi
     return found
 
 
-def common_size(found: list[PatchList]) -> int:
+def common_size(found: list[PatchList]) -> int | Size:
     paths = {each.size: each.path for each in found if len(each.locations)}
     if None in paths:
         raise InvalidArgumentError(f"{paths[None]!r} gives no patch_size: pass the size")
@@ -221,7 +253,7 @@ def read_scales(
 ) -> tuple[list[Slide], dict[str, Array]]:
     """The slides to read, and the dataset's keyword `level` or `mpp`, with a value per patch."""
     counts = [len(each.locations) for each in found]
-    if all(each.downscale == 1 for each in found):
+    if all(each.downscale == 1 and not each.is_by_mpp for each in found):
         return slides, {"level": np.repeat([each.level for each in found], counts)}
     with_mpp, mpps = [], []
     for slide, patches in zip(slides, found, strict=True):
@@ -229,5 +261,5 @@ def read_scales(
         # Only the downscale factor matters, so a slide without an mpp can be given any.
         base = slide.mpp or 1.0
         with_mpp.append(slide._with_mpp(base))
-        mpps.append(base * slide.level_downsamples[patches.level] * patches.downscale)
+        mpps.append(round(base * slide.level_downsamples[patches.level] * patches.downscale, 12))
     return with_mpp, {"mpp": np.repeat(mpps, counts)}

@@ -2,6 +2,7 @@
 
 import abc
 import os
+import weakref
 import zlib
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
+from ..._cohort.file_names import SlideKey, slide_key
 from ..._common.arguments import Array
 from ..._common.urls import redact
 from ..._errors import InvalidArgumentError
@@ -16,6 +18,7 @@ from ..._reading.request import ImageTable
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue
 from ..._sampling import spec
+from ..._sampling.bag_order import Bags, TableBags
 from ..._sampling.block_order import BlockOrder, Shuffle
 from ..._sampling.columns import Column
 from ..._sampling.order import Chunk, Order, SequentialOrder, ShuffledOrder
@@ -23,6 +26,9 @@ from ..._sampling.table import PatchTable
 from ..._stored import Versioned
 from ...transforms._compose import Stages
 from .transforms import Output, PerPatchTransforms, Transform, is_albumentations, stages_for
+
+# Each table is grouped by slide once. The datasets that share a table have the same slides.
+_bags: "weakref.WeakKeyDictionary[PatchTable, TableBags]" = weakref.WeakKeyDictionary()
 
 
 class DenseIndex(int):
@@ -58,6 +64,10 @@ class PatchSource(Versioned):
         """The order of the rows for a loader's `shuffle` argument."""
 
     @abc.abstractmethod
+    def _bags(self) -> Bags:
+        """What draws the patches of each slide for a loader's `bag` argument."""
+
+    @abc.abstractmethod
     def _checksum(self, lists_grids: bool = False) -> int:
         """Identify the patches in a state. `lists_grids` is as in `PatchTable.checksum`."""
 
@@ -83,6 +93,11 @@ class DatasetBase(PatchSource, Dataset[Any]):
     _options: dict[str, Any]
     _output: Output
     _with_locations: bool
+    _context_mpp: tuple[float, ...]
+    #: One more than the greatest label of `mask_classes`, or 0.
+    _label_count: int
+    #: The slides that were found to have no patches, even if `skip_bad` left them out of `slides`.
+    _empty: list[Slide]
     #: Each slide's tissue, for previews. None stands for what "otsu" finds, which is not kept.
     _outlines: dict[Slide, CompressedTissue | None]
     #: The paths of the slides that were given a nominal mpp, to be downscaled by a plain factor.
@@ -126,8 +141,10 @@ class DatasetBase(PatchSource, Dataset[Any]):
 
     def _spec(self, channels_first: bool) -> spec.SampleSpec:
         """What is read for items whose tensors have this layout."""
-        fills = zip(self._images, (self._fill, None), strict=False)
-        outputs = [spec.Output(images, self.size, fill) for images, fill in fills]
+        slides, *masks = self._images
+        mpps = None, *self._context_mpp
+        outputs = [spec.Output(slides, self.size, self._fill, mpp) for mpp in mpps]
+        outputs += [spec.Output(images, self.size, None) for images in masks]
         takes_arrays = self._output == "pil" or is_albumentations(self.transform)
         return spec.SampleSpec(outputs, channels_first and not takes_arrays, self._options)
 
@@ -144,6 +161,17 @@ class DatasetBase(PatchSource, Dataset[Any]):
                 "unknown: use shuffle=True"
             )
         return BlockOrder(self._table, self._spec(True))
+
+    def _distinct_slide(self) -> Column:
+        """Each row's slide number. A sum of datasets may list a slide twice: this has the first."""
+        seen: dict[SlideKey, int] = {}
+        firsts = [seen.setdefault(slide_key(slide), at) for at, slide in enumerate(self.slides)]
+        return self._table.slide.lookup(np.array(firsts, np.int32))
+
+    def _bags(self) -> TableBags:
+        if self._table not in _bags:
+            _bags[self._table] = TableBags(self._distinct_slide())
+        return _bags[self._table]
 
     def _checksum(self, lists_grids: bool = False, *seeds: int) -> int:
         # Folders are ignored, as a job may resume with copied slides.

@@ -19,7 +19,7 @@ from ..._sampling.spec import SampleSpec
 from ..._sampling.table import Samples
 from ...transforms._compose import Stages
 from ...transforms._draws import SampleContext, next_key
-from . import transforms
+from . import context, transforms
 from .dataset_base import DatasetBase
 from .transforms import PerPatchTransforms
 
@@ -35,11 +35,24 @@ class ReadSamples(NamedTuple):
     stages: Stages
     keys: Array | None
 
+    def part(self, rows: slice) -> "ReadSamples":
+        own = range(len(self.samples.slide))[rows]
+        return self._replace(
+            samples=self.samples.part(rows),
+            pixels=[view[rows] for view in self.pixels],
+            errors={at - own.start: error for at, error in self.errors.items() if at in own},
+            keys=None if self.keys is None else self.keys[rows],
+        )
+
 
 def output_requests(
-    spec: SampleSpec, stages: Stages, samples: Samples, is_dense: bool
+    spec: SampleSpec, stages: Stages, samples: Samples, is_dense: bool, keys: Array | None
 ) -> list[OutputRequest]:
-    return [OutputRequest(request, stages.native) for request in spec.requests(samples, is_dense)]
+    offsets: Array | float = 0
+    if stages.native and keys is not None and any(it.context_mpp for it in spec.outputs):
+        slides, size, *_ = spec.outputs[0]
+        offsets = stages.native.centres(keys, slides.images[0], size)[:, 0]
+    return [OutputRequest(it, stages.native) for it in spec.requests(samples, is_dense, offsets)]
 
 
 def prefetch(dataset: DatasetBase, chunk: Chunk) -> None:
@@ -62,7 +75,8 @@ def read(dataset: DatasetBase, chunk: Chunk, channels_first: bool) -> ReadSample
         keys = random_integers(np.arange(len(chunk.rows)), key)
     pixels: list[torch.Tensor] = []
     errors: PatchErrors = {}
-    for output in output_requests(dataset._spec(channels_first), stages, samples, chunk.is_dense):
+    spec = dataset._spec(channels_first)
+    for output in output_requests(spec, stages, samples, chunk.is_dense, keys):
         views, failed = output.read(keys)
         pixels += map(torch.from_numpy, views)
         errors = failed | errors
@@ -80,12 +94,19 @@ def _by_view(parts: Sequence[torch.Tensor], stages: Stages) -> list[Sequence[tor
     return [parts[view::count] for view in range(count)]
 
 
-def _transformed(dataset: DatasetBase, read: ReadSamples) -> Sequence[Sequence[Any]]:
+def _nested(dataset: DatasetBase, stages: Stages, parts: Sequence[torch.Tensor]) -> Sequence[Any]:
+    """The patch and any mask. Views make each of them a list, and context makes the patch one."""
+    if count := len(dataset._context_mpp):
+        return [list(parts[: count + 1]), *parts[count + 1 :]]
+    return stages.join(_by_view(parts, stages))
+
+
+def transformed(dataset: DatasetBase, read: ReadSamples) -> Sequence[Sequence[Any]]:
     """Finish each sample's transform. Each result is a sequence of the patch and any mask."""
     stages = read.stages
-    rows = [_by_view(row, stages) for row in zip(*read.pixels, strict=True)]
+    rows = list(zip(*read.pixels, strict=True))
     if is_native(dataset, stages):
-        return list(map(stages.join, rows))
+        return [_nested(dataset, stages, row) for row in rows]
     chosen: list[Any] = [stages.python if stages.native else [dataset.transform]] * len(rows)
     if isinstance(dataset.transform, PerPatchTransforms) and read.samples.transform is not None:
         chosen = [[dataset.transform.transforms[at]] for at in read.samples.transform]
@@ -101,10 +122,14 @@ def _transformed(dataset: DatasetBase, read: ReadSamples) -> Sequence[Sequence[A
     are_last = dataset._output == "tensor" and not read.channels_first
     last_sizes = {part.shape[-1] for part in read.pixels} if are_last else set()
     keys = [None] * len(rows) if read.keys is None else read.keys.tolist()
-    for steps, views, key in zip(chosen, rows, keys, strict=True):
+    for steps, row, key in zip(chosen, rows, keys, strict=True):
         check_cancelled()
         with SampleContext(key, int(stages.native is not None), last_sizes):
-            results.append(stages.join(list(map(finish, steps, views))))
+            if dataset._context_mpp:
+                patches, *masks = _nested(dataset, stages, row)
+                results.append(context.apply_alike(finish, steps[0], patches, masks))
+            else:
+                results.append(stages.join(list(map(finish, steps, _by_view(row, stages)))))
     return results
 
 
@@ -123,16 +148,19 @@ def _extra_columns(dataset: DatasetBase, read: ReadSamples) -> list[Any]:
 
 
 def as_items(dataset: DatasetBase, read: ReadSamples) -> list[Any]:
-    rows = zip(_transformed(dataset, read), *_extra_columns(dataset, read), strict=True)
-    items = [(*tensors, *extras) for tensors, *extras in rows]
-    return [item if len(item) > 1 else item[0] for item in items]
+    rows = zip(transformed(dataset, read), *_extra_columns(dataset, read), strict=True)
+    return [unwrapped((*tensors, *extras)) for tensors, *extras in rows]
 
 
-def as_batch(dataset: DatasetBase, read: ReadSamples) -> Any:
-    """The collated items. Pixels that need no Python step are not copied."""
+def as_columns(dataset: DatasetBase, read: ReadSamples) -> list[Any]:
+    """Each part of the items, collated. Pixels that need no Python step are not copied."""
     if is_native(dataset, read.stages):
-        pixels = read.stages.join(_by_view(read.pixels, read.stages))
+        pixels = _nested(dataset, read.stages, read.pixels)
     else:
-        pixels = transforms.collate(_transformed(dataset, read))
-    columns = [*pixels, *_extra_columns(dataset, read)]
-    return columns if len(columns) > 1 else columns[0]
+        pixels = transforms.collate(transformed(dataset, read))
+    return [*pixels, *_extra_columns(dataset, read)]
+
+
+def unwrapped(parts: Sequence[Any]) -> Any:
+    """An item or a batch of these parts. A patch alone is not in a tuple or a list."""
+    return parts if len(parts) > 1 else parts[0]

@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from ..._cohort.annotations import Classes, class_table
 from ..._cohort.cohort import Cohort, Source, Sources, check_exists
+from ..._cohort.placement import is_otsu, require_mpp
 from ..._common.arguments import bad_value, check_keywords
-from ..._errors import InvalidArgumentError
+from ..._errors import OUTAGES, InvalidArgumentError
 from ..._reading import scaling
 from ..._reading.cache import Cache
 from ..._reading.request import OnError, check_on_error
 from ..._reading.slide import Slide
-from . import label_encoding, transforms
+from . import context, label_encoding, transforms
 
 #: A value for each slide: a table by the slides' names, or a function of the slide.
 PerSlide = Mapping[Any, object] | Callable[[Slide], object]
@@ -32,6 +33,7 @@ class CommonOptions(TypedDict, total=False):
     masks: Masks | None
     mask_classes: Classes | None
     default_mpp: float | None
+    context_mpp: ArrayLike | None
     transform: transforms.Transform | None
     output: transforms.Output
     with_locations: bool
@@ -53,26 +55,29 @@ class CsvOptions(DatasetOptions, total=False):
     mpp: ArrayLike | None
 
 
-def check_values(options: Mapping[str, Any]) -> None:
+def check_values(options: Mapping[str, Any], has_tissue_masks: bool = False) -> None:
     """Make every check of the keywords' values that needs no open slide."""
     given = {name: value for name, value in options.items() if value is not None}
     check_on_error(options.get("on_error", "raise"))
     transforms.check_output(options.get("output", "tensor"), [])
     transforms.check_callable(options.get("transform"))
+    context.check_transform(context.parse(options.get("context_mpp")), options.get("transform"))
     scaling.scaling_options(options.get("mpp_tolerance", 0.0), options.get("resample", "bilinear"))
     if not isinstance(options.get("cache"), Cache | None):
         raise bad_value("cache must be a Cache", options["cache"])
     if "labels" in given and "slide_labels" in given:
         raise InvalidArgumentError("give labels or slide_labels, not both")
     if "mask_classes" in given:
-        if "masks" not in given:
-            raise InvalidArgumentError("mask_classes is for the annotations in masks=: pass those")
+        if "masks" not in given and not has_tissue_masks:
+            raise InvalidArgumentError(
+                "mask_classes is for the annotations in masks= or tissue=: pass those"
+            )
         class_table(given["mask_classes"])
     check_exists(options.get("masks"))
 
 
 def validate(
-    options: Mapping[str, Any], allowed: type, subclass: type | None = None
+    options: Mapping[str, Any], allowed: type, subclass: type | None = None, tissue: object = None
 ) -> dict[str, Any]:
     """Check the names and values of keywords that are passed on to a dataset, and copy them.
 
@@ -85,7 +90,7 @@ def validate(
             inspect.signature(subclass).bind_partial(None, None, None, **options)
         except TypeError as error:
             raise TypeError(f"{subclass.__name__} {error}") from None
-    check_values(options)
+    check_values(options, tissue is not None and not is_otsu(tissue))
     if "classes" in options:
         # `classes` may be an iterator, which can be read only once.
         return {**options, "classes": label_encoding.class_names(options["classes"])}
@@ -106,10 +111,14 @@ def resolve_per_slide(cohort: Cohort, options: dict[str, Any]) -> dict[str, dict
     for slide in list(cohort.slides.values())[:1] if options.get("fill") is not None else ():
         # Reading outside the slide validates `fill` without decoding anything.
         slide.read_region((-9, -9), 0, 1, fill=options["fill"])
+    if options.get("context_mpp") is not None:
+        cohort.map(lambda at: require_mpp(cohort.slides[at]), OUTAGES)
     columns = {}
     if options.get("slide_labels") is not None:
         labels = columns["slide_labels"] = cohort.labels(options["slide_labels"])
         label_encoding.encode(cohort.select(labels), options.get("classes"), "slide")
     if options.get("masks") is not None:
-        columns["masks"] = cohort.masks(options["masks"], options.pop("mask_classes", None))
+        columns["masks"] = cohort.masks(options["masks"], options.get("mask_classes"))
+    else:
+        options.pop("mask_classes", None)
     return columns

@@ -1,6 +1,7 @@
 """The public `PatchDataset`."""
 
 import copy
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -22,17 +23,33 @@ from ..._reading.cache import Cache
 from ..._reading.request import ImageTable, OnError, check_per_patch
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue, Tissue
-from ..._sampling.columns import Column, common_runs
+from ..._sampling.columns import Column
+from ..._sampling.order import Chunk
 from ..._sampling.table import PatchTable
 from .._coordinates import csv_table, h5_files
 from .._coordinates.location_arrays import parse_locations
-from . import checks, cohort_patches, items, keywords, label_encoding, preview, subsets, transforms
+from . import (
+    checks,
+    cohort_patches,
+    context,
+    items,
+    keywords,
+    label_encoding,
+    measures,
+    slide_files,
+    subsets,
+    transforms,
+)
 from .dataset_base import DatasetBase, chunk_of
 from .keywords import CsvOptions, DatasetOptions, Masks, PerSlide
+from .preview import Previews, summary
 from .subclassing import batch_source, wrap_item_methods
 from .transforms import Output, Transform
 
 Self = TypeVar("Self", bound="PatchDataset")
+
+# Programs index `extents` for each batch. The datasets that share a table have the same ones.
+_extents: "weakref.WeakKeyDictionary[PatchTable, Array]" = weakref.WeakKeyDictionary()
 
 
 def _per_patch(values: Array, count: int, name: str) -> Column:
@@ -65,6 +82,8 @@ class PatchDataset(DatasetBase):
     - `masks`: a label mask for each slide, given like `slide_labels` or as a folder. A mask is a
       TIFF, a PNG, an array, None for an empty mask, or an annotation file, whose class names
       `mask_classes` maps to labels.
+    - `context_mpp`: coarser resolutions. The patch becomes a list: itself, and then a patch of the
+      same size and centre at each of those.
     - `transform`: called with the patch, or with the patch and its mask, and returns the same.
       An albumentations transform is called in its own way.
     - `output`: "tensor", or "pil" for PIL images. `channels_first`: whether tensors have the shape
@@ -92,6 +111,7 @@ class PatchDataset(DatasetBase):
         masks: Masks | None = None,
         mask_classes: Classes | None = None,
         default_mpp: float | None = None,
+        context_mpp: ArrayLike | None = None,
         transform: Transform | None = None,
         output: Output = "tensor",
         with_locations: bool = False,
@@ -105,7 +125,11 @@ class PatchDataset(DatasetBase):
         self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
         targets = {"labels": labels, "slide_labels": slide_labels, "masks": masks}
         others = {"mask_classes": mask_classes, "transform": transform, "output": output}
-        keywords.check_values(self._options | targets | others)
+        keywords.check_values(self._options | targets | others | {"context_mpp": context_mpp})
+        self._context_mpp = context.parse(context_mpp)
+        self._label_count = max(
+            (int(it or 0) + 1 for it in (mask_classes or {}).values()), default=0
+        )
         self.classes = label_encoding.class_names(classes)
 
         sources = as_list(slides)
@@ -148,6 +172,8 @@ class PatchDataset(DatasetBase):
         self.slides = distinct[0]
         self._table = PatchTable(which.lookup(numbers), places, levels, mpps, label_column)
         self._images = [ImageTable(column) for column in distinct]
+        counts = self._table.slide_counts(len(self.slides))
+        self._empty = [self.slides[number] for number in np.flatnonzero(counts == 0)]
         transforms.check_output(output, [image for column in distinct for image in column])
         self._prepare_transform()
         if count:
@@ -155,6 +181,7 @@ class PatchDataset(DatasetBase):
 
     def _prepare_transform(self) -> None:
         transforms.check_callable(self.transform)
+        context.check_transform(self._context_mpp, self.transform)
         for column in self._images:
             transforms.check_native(self.transform, self._output, column.images, self.size)
         if len(self._images) > 1 and self._stages().needs_python:
@@ -166,8 +193,9 @@ class PatchDataset(DatasetBase):
     def _check(self) -> None:
         """Report now what would otherwise fail in mid-epoch, or go unnoticed."""
         table = self._table
-        cache = self._spec(self.channels_first).requests(table.lookup([0]))[0].connection
+        cache = self._spec(self.channels_first).request(table.lookup([0])).connection
         checks.check_scales(self.slides, table)
+        context.check_table(self._context_mpp, self.slides, table)
         if table.mpp is not None and not self._options["mpp_tolerance"]:
             reads = checks.sample_reads(self.slides, table.slide, table.mpp)
             scaling.advise_tolerance(cache, reads, self.size)
@@ -176,9 +204,11 @@ class PatchDataset(DatasetBase):
             checks.warn_if_mixed(images.images)
 
     @classmethod
-    def _checked_options(cls, options: Mapping[str, object], allowed: type) -> dict[str, Any]:
+    def _checked_options(
+        cls, options: Mapping[str, object], allowed: type, tissue: object = None
+    ) -> dict[str, Any]:
         has_own_constructor = cls.__init__ is not PatchDataset.__init__
-        return keywords.validate(options, allowed, cls if has_own_constructor else None)
+        return keywords.validate(options, allowed, cls if has_own_constructor else None, tissue)
 
     @classmethod
     def from_grid(
@@ -199,26 +229,32 @@ class PatchDataset(DatasetBase):
 
         - `stride`: the distance between patches in patch pixels. By default they are side by side.
         - `tissue`: "otsu" to detect tissue, or masks in any form that `masks` takes. A patch is
-          kept if the mask is non-zero over at least the fraction `min_tissue` of it.
+          kept if the mask is non-zero over at least the fraction `min_tissue` of it. In
+          annotations, the classes that `mask_classes` maps to 0 or None are not tissue.
         - `edges`: also include the patches that extend past the right and bottom edges.
         - `skip_bad`: leave out the slides that cannot be used, and list them in `skipped`.
 
         The other keywords are those of `PatchDataset`.
         """
-        arguments = cls._checked_options(options, DatasetOptions)
+        arguments = cls._checked_options(options, DatasetOptions, tissue)
         steps = check_size(size if stride is None else stride, 2)
         placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
 
         is_otsu = placement.is_otsu(tissue)
 
-        def place(slide: Slide, mask: Tissue | None) -> tuple[list[Grid], CompressedTissue | None]:
+        def place(
+            _: int, slide: Slide, mask: Tissue | None
+        ) -> tuple[list[Grid], CompressedTissue | None]:
             grids = [placing.grid(slide, mask, steps, edges) for placing in placings]
             return grids, CompressedTissue.of(mask) if mask and not is_otsu else None
 
-        placed = cohort_patches.place_patches(slides, placings, tissue, skip_bad, arguments, place)
+        placed = cohort_patches.CohortPlacer(slides, placings, tissue, skip_bad, arguments).place(
+            place
+        )
         dataset = cls(placed.slides, GridLocations(placed.locations), size, level, **placed.options)
         dataset.skipped = placed.skipped
-        outlines = zip(placed.slides, placed.tissues, strict=True)
+        dataset._empty = list(placed.empty)
+        outlines = [*zip(placed.slides, placed.kept, strict=True), *placed.empty.items()]
         dataset._outlines = {slide: outline for slide, outline in outlines if outline or is_otsu}
         return dataset
 
@@ -267,6 +303,7 @@ class PatchDataset(DatasetBase):
         arguments |= {name: cohort.select(values) for name, values in columns.items()}
         dataset = cls(opened, [each.locations for each in lists], size, **arguments)
         dataset.skipped = cohort.skipped
+        dataset._empty = cohort.empty
         dataset._without_mpp = without_mpp
         return dataset
 
@@ -291,6 +328,14 @@ class PatchDataset(DatasetBase):
         check_size(size, 2)
         table = csv_table.read(file, encoding, arguments.get("classes") or [], slides)
         return cls(table.slides, table.rows, size, level, **{"labels": table.labels, **arguments})
+
+    def to_h5(self, folder: PathLike, *, for_clam: bool = False) -> dict[str, str]:
+        """Write each slide's locations to NAME.h5, which `from_h5`, CLAM and TRIDENT read.
+
+        Returns the path of each slide's file, by the slide's path. CLAM reads `patch_size` pixels
+        of a level without resizing, so pass `for_clam` to record that size in place of the patch's.
+        """
+        return slide_files.to_h5(self, folder, for_clam)
 
     def subset(self: Self, indexes: ArrayLike) -> Self:
         """The patches selected by indexes or by a boolean array. Slides keep their numbers."""
@@ -327,33 +372,45 @@ class PatchDataset(DatasetBase):
         Where `mpp_tolerance` lets a level be read unscaled, the value is that level's mpp. It is
         NaN for a slide whose mpp is unknown.
         """
-        if self._table.mpp is None:
-            return None
-        options = scaling.scaling_options(self._options["mpp_tolerance"], self._options["resample"])
-        if "mpp_tolerance" not in options and not self._without_mpp:
-            return self._table.mpp.array
-        which, requested = common_runs(self._table.slide, self._table.mpp)
-        values, codes = np.unique(requested.values, return_inverse=True)
-        keys = which.values * np.int64(len(values)) + codes
-        pairs, pair_of_run = np.unique(keys, return_inverse=True)
-        found = []
-        for number, code in zip(*np.divmod(pairs, len(values)), strict=True):
-            slide = self.slides[number]
-            actual = slide._true_mpp(float(values[code]), self.size, options)
-            found.append(np.nan if slide.path in self._without_mpp else actual)
-        return np.repeat(np.array(found, float)[pair_of_run], which.counts)
+        return measures.patch_mpp(self)
+
+    @property
+    def extents(self) -> Array:
+        """For each patch, its (width, height) in level-0 pixels. Computed on first access."""
+        if self._table not in _extents:
+            _extents[self._table] = measures.extents(self)
+        return _extents[self._table]
+
+    def mask_shares(self, labels: ArrayLike | None = None) -> Array:
+        """The fraction of each patch's mask that has each label, before any transform.
+
+        The float32 result has a row for each patch. Its columns are for `labels`, or by default for
+        0 up to the greatest label. Only the masks are read.
+        """
+        return measures.mask_shares(self, labels)
+
+    def preview(self, folder: PathLike) -> dict[str, str]:
+        """Save NAME.png for each slide, with its tissue, mask and patches, and transformed samples.
+
+        Returns the path of each slide's picture, by the slide's path.
+        """
+        return self._previews().save(folder)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self._table):,} patches {preview.summary(self)}>"
+        return f"<{type(self).__name__}: {len(self._table):,} patches {summary(self)}>"
 
-    def _repr_html_(self) -> str:
+    def _previews(self) -> Previews:
         def outline(slide: Slide) -> Tissue | None:
             if slide not in self._outlines:
                 return None
             kept = self._outlines[slide]
             return kept.tissue() if kept else tissue_mask.detect(slide)[0]
 
-        return preview.to_html(self, repr(self)[1:-1], outline)
+        rows = self._bags()
+        return Previews(self, rows.slides, lambda at: Chunk(rows.of_slide(at)), outline)
+
+    def _repr_html_(self) -> str:
+        return self._previews().to_html(repr(self)[1:-1])
 
     def _prefetch(self, indexes: Sequence[int]) -> None:
         """Start decoding a batch that a subclass will read item by item.

@@ -1,8 +1,9 @@
-"""The public `RandomPatches`. A "pair" is one slide with one placing, that is, at one mpp."""
+"""The public `RandomPatches`. Its sources are those of `_sampling.random_order`."""
 
 import copy
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -13,23 +14,28 @@ from typing_extensions import Unpack
 from ..._cohort.cohort import Sources
 from ..._cohort.placement import Placing
 from ..._common.arguments import Array, bad_value, check_seed
+from ..._common.paths import PathLike
+from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import PackedTissue, Tissue
 from ..._sampling.block_order import Shuffle
-from ..._sampling.columns import Column
+from ..._sampling.class_centres import ClassCentres, ClassRegion, class_regions
 from ..._sampling.order import Epoch, Order, single_batches, with_keys
-from ..._sampling.permutation import derive_key, random_integers
-from ..._sampling.random_order import RandomOrder, RandomSources
+from ..._sampling.permutation import derive_key
+from ..._sampling.random_order import RandomBags, RandomOrder, RandomSources
 from ..._sampling.shard import UNSHARDED, Shard, own_shard
 from ..._stored import ITERATOR_STATE_VERSION
 from ..._stored.orders import as_in_version_1
 from .. import _accelerate
-from . import cohort_patches, items, keywords, preview, subsets
+from . import cohort_patches, items, keywords, label_encoding, subsets
+from . import weights as weighting
 from .dataset_base import PatchSource
 from .keywords import CommonOptions, Masks
 from .patch_dataset import PatchDataset
+from .preview import Previews, summary
 from .transforms import Transform
+from .weights import ClassWeights, SlideWeights
 
 # The number of patches that an iterator reads in one call.
 _PATCHES_PER_READ = 32
@@ -47,11 +53,49 @@ def _area(slide: Slide, share: float, placing: Placing) -> float:
     return float(share * np.prod(slide.dimensions, dtype=float) / placing.downsample(slide) ** 2)
 
 
+class _Source(NamedTuple):
+    #: A valid location, and the index of the placing.
+    location: Array
+    placing: int
+    #: The fraction of the slide in which centres lie, and their class.
+    share: float
+    region: ClassRegion | None
+
+
+def _find_sources(
+    slide: Slide,
+    tissue: Tissue | None,
+    placings: list[Placing],
+    regions: list[ClassRegion] | None,
+) -> list[_Source]:
+    """A slide's sources that have room for a patch, placing after placing."""
+    packed = PackedTissue.of(tissue) if tissue and regions else None
+    found = []
+    for number, placing in enumerate(placings):
+        if regions is None:
+            found.append(
+                _Source(placing.random(slide, tissue, 0, 1), number, _tissue_share(tissue), None)
+            )
+        for region in regions or ():
+            location = placing.centred(slide, packed, region.packed)
+            found.append(_Source(location, number, region.share, region))
+    return [source for source in found if len(source.location)]
+
+
+def _why_no_class(_: Slide) -> str:
+    return "no patch has its centre in a class of class_weights, and enough tissue"
+
+
 class RandomPatches(PatchSource, IterableDataset[Any]):
     """An endless stream of patches at random locations in the slides' tissue.
 
     If `mpp` is a list, each of its values is equally likely. With `weights="equal"` every slide is
     equally likely, and with `"area"` a slide's probability is proportional to its area of tissue.
+    `weights` can also be one number for each slide, in any form that `slide_labels` takes.
+
+    `class_weights`, such as `{0: 1, "Tumor": 1}`, draws a class of the masks first, then a slide
+    that has it, and then a centre in it. Classes that are left out are never drawn. If there are no
+    masks, the classes are the slides' labels.
 
     The patches are determined by `seed`, the epoch, the rank and the DataLoader worker. Each new
     iteration starts the next epoch, unless `set_epoch` is called. The other arguments are those of
@@ -67,49 +111,79 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         mpp: float | Sequence[float] | None = None,
         tissue: Masks | None = None,
         min_tissue: float = 0.5,
-        weights: Literal["equal", "area"] = "equal",
+        weights: SlideWeights = "equal",
+        class_weights: ClassWeights | None = None,
         seed: int = 0,
         skip_bad: bool = False,
         **options: Unpack[CommonOptions],
     ) -> None:
-        if not isinstance(weights, str) or weights not in ("equal", "area"):
-            raise bad_value("weights must be 'equal' or 'area'", weights)
+        weighting.check_kind(weights)
         for name in {"labels", "stride", "edges"} & set(options):
             advice = ": pass slide_labels" if name == "labels" else ""
             raise InvalidArgumentError(f"random patches have no {name}{advice}")
         self.seed = check_seed(seed) % 2**64
-        arguments = keywords.validate(options, CommonOptions)
+        arguments = keywords.validate(options, CommonOptions, tissue=tissue)
         self._placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
+        #: The positive weight of each label, of the masks or else of the slides.
+        self._class_weights: dict[int, float] | None = None
+        if class_weights is not None:
+            weighting.check_class_weights(class_weights, arguments)
+            if arguments.get("masks") is not None:
+                names = arguments.get("mask_classes")
+                self._class_weights = weighting.by_mask_label(class_weights, names)
+        mask_labels = self._class_weights
+        placer = cohort_patches.CohortPlacer(slides, self._placings, tissue, skip_bad, arguments)
+        slide_weights = weighting.of_slides(placer.cohort, weights)
+        if class_weights is not None and not mask_labels:
+            given = placer.cohort.select(placer.columns["slide_labels"])
+            encoded = label_encoding.encode(given, arguments.get("classes"), "slide")
+            weighting.by_slide_label(class_weights, *encoded)
 
-        def probe(slide: Slide, mask: Tissue | None) -> tuple[list[Array], object]:
-            mask = mask and mask.downscaled()
-            firsts = [placing.random(slide, mask, 0, 1) for placing in self._placings]
-            share = _tissue_share(mask) if weights == "area" else 1
-            return firsts, (mask and PackedTissue.of(mask), share)
+        def probe(at: int, slide: Slide, mask: Tissue | None) -> tuple[list[Array], object]:
+            mask, regions = mask and mask.downscaled(), None
+            if mask_labels:
+                regions = list(class_regions(placer.columns["masks"][at], mask, mask_labels))
+            own = _find_sources(slide, mask, self._placings, regions)
+            firsts = [
+                np.array([it.location[0] for it in own if it.placing == number], np.int64).reshape(
+                    -1, 2
+                )
+                for number in range(len(self._placings))
+            ]
+            return firsts, (mask and PackedTissue.of(mask), own, slide_weights[at])
 
-        placed = cohort_patches.place_patches(
-            slides, self._placings, tissue, skip_bad, arguments, probe
-        )
+        placed = placer.place(probe, _why_no_class if mask_labels else None)
         if not placed.counts.any():
+            where = (
+                "with its centre in a class of class_weights" if mask_labels else "in its tissue"
+            )
             raise InvalidArgumentError(
-                "no slide has room for a patch in its tissue: lower the size, mpp or min_tissue"
+                f"no slide has room for a patch {where}: lower the size, mpp or min_tissue"
             )
         locations = list(map(np.concatenate, placed.locations))
-        #: One patch for each pair. Each patch that is drawn is one of these, at a new location.
+        #: One patch for each source. Each patch that is drawn is one of these, at a new location.
         self._pairs = PatchDataset(placed.slides, locations, size, level, **placed.options)
-        self._pairs.skipped = placed.skipped
-        packed, shares = zip(*placed.tissues, strict=True)
-        self._tissue: dict[Slide, PackedTissue | None] = dict(
-            zip(placed.slides, packed, strict=True)
-        )
-        slide_of, placing_of = np.nonzero(placed.counts)
-        #: For each pair, its index into `_placings`.
-        self._placing_of = placing_of
-        self._weights = np.ones(len(self._pairs))
-        if weights == "area":
-            pairs = zip(slide_of, placing_of, strict=True)
-            areas = [_area(placed.slides[at], shares[at], self._placings[own]) for at, own in pairs]
+        self._pairs.skipped, self._pairs._empty = placed.skipped, list(placed.empty)
+        kept = [*zip(placed.slides, placed.kept, strict=True)]
+        self._tissue: dict[Slide, PackedTissue | None] = {
+            slide: packed for slide, (packed, *_) in [*kept, *placed.empty.items()]
+        }
+        sources = [(slide, it, weight) for slide, (_, own, weight) in kept for it in own]
+        #: For each source: its index into `_placings`, its weight, and its class of the masks.
+        self._placing_of = np.array([it.placing for _, it, _ in sources])
+        self._weights = np.array([weight for *_, weight in sources])
+        self._regions = [it.region for _, it, _ in sources if it.region] or None
+        if isinstance(weights, str) and weights == "area":
+            areas = [_area(slide, it.share, self._placings[it.placing]) for slide, it, _ in sources]
             self._weights = np.array(areas)
+        if class_weights is not None and self._pairs.labels is not None and not mask_labels:
+            labels = self._pairs.labels
+            self._class_weights = weighting.by_slide_label(class_weights, labels, self.classes)
+        if missing := self._missing_labels():
+            raise InvalidArgumentError(
+                f"no patch can be drawn for the label {missing[0]} of class_weights: no slide has "
+                "room for one in that class. Leave the class out, or lower min_tissue"
+            )
         #: Whether this came from the pickle of a release that drew other patches.
         self._has_old_order = False
         # The epoch counters are in shared memory, as a DataLoader starts new workers for each pass.
@@ -155,8 +229,17 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         part._pairs = subsets.subset_by_slides(self._pairs, numbers)
         part._placing_of = self._placing_of[is_kept]
         part._weights = self._weights[is_kept]
-        part._tissue = {slide: self._tissue[slide] for slide in part.slides}
+        part._regions = self._regions and list(itertools.compress(self._regions, is_kept))
+        part._tissue = {
+            slide: self._tissue.get(slide) for slide in part.slides + part._pairs._empty
+        }
+        if missing := part._missing_labels():
+            warn(f"one part of the split has no slide with the label {missing[0]} of class_weights")
         return part
+
+    def preview(self, folder: PathLike) -> dict[str, str]:
+        """Save a picture of each slide with some of its patches, as `PatchDataset.preview` does."""
+        return self._previews().save(folder)
 
     def __add__(self, other: object) -> NoReturn:
         raise InvalidArgumentError("RandomPatches never ends: pass it all slides as one list")
@@ -178,11 +261,37 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         shard = own_shard()
         return (self._place if shard == UNSHARDED and get_worker_info() else shard).rank
 
+    def _label_of(self) -> Array:
+        """The class of each source. Without `class_weights`, all have class 0."""
+        if self._regions:
+            return np.array([region.label for region in self._regions])
+        labels = self._pairs.labels if self._class_weights else None
+        return np.zeros(len(self._pairs), np.int64) if labels is None else labels
+
+    def _missing_labels(self) -> list[int]:
+        """The weighted classes that no source has. Raises if nothing at all can be drawn."""
+        drawn = set(self._label_of()[self._weights > 0].tolist())
+        missing = [label for label in self._class_weights or () if label not in drawn]
+        if not drawn.intersection(self._class_weights or [0]):
+            raise InvalidArgumentError(
+                "every slide that has room for a patch has a weight of 0, or no class of "
+                "class_weights: change the weights, or the split"
+            )
+        return missing
+
     def _sources(self) -> RandomSources:
-        # Every mpp has the same total probability.
-        shares = self._weights / np.bincount(self._placing_of, self._weights)[self._placing_of]
-        pairs = self._pairs.slide_index, self._placing_of, shares / shares.sum()
-        return RandomSources(self.slides, self._tissue, self._placings, *pairs)
+        pairs, by_class = self._pairs, self._class_weights or {0: 1.0}
+        shares = weighting.probabilities(
+            self._weights, self._placing_of, self._label_of(), by_class
+        )
+        centres = (
+            ClassCentres(self._regions, pairs._table, pairs._spec(True)) if self._regions else None
+        )
+        columns = pairs.slide_index, self._placing_of, shares
+        return RandomSources(self.slides, self._tissue, self._placings, *columns, centres)
+
+    def _bags(self) -> RandomBags:
+        return RandomBags(self._sources(), self.seed)
 
     def _random_order(self, by_blocks: bool) -> Order:
         worker = get_worker_info()
@@ -207,20 +316,20 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         return _RandomIterator(self)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: endless patches {preview.summary(self._pairs)}>"
+        return f"<{type(self).__name__}: endless patches {summary(self._pairs)}>"
 
-    def _repr_html_(self) -> str:
+    def _previews(self) -> Previews:
         def outline(slide: Slide) -> Tissue | None:
-            packed = self._tissue[slide]
+            packed = self._tissue.get(slide)
             return packed.tissue() if packed else None
 
-        numbers = preview.pick_slides(np.unique(self._pairs.slide_index))
-        own = [np.flatnonzero(self._pairs.slide_index == number) for number in numbers]
-        pairs = np.concatenate([np.resize(each, _PREVIEW_PATCHES) for each in own])
-        seeds = random_integers(np.arange(len(pairs)), derive_key(self.seed))
-        shown = subsets.subset(self._pairs, pairs)
-        shown._table = shown._table.replace(locations=Column(self._sources().draw(pairs, seeds, 1)))
-        return preview.to_html(shown, repr(self)[1:-1], outline)
+        bags = self._bags()
+        return Previews(
+            self._pairs, bags.slides, lambda at: bags.draw(at, _PREVIEW_PATCHES, at), outline
+        )
+
+    def _repr_html_(self) -> str:
+        return self._previews().to_html(repr(self)[1:-1])
 
 
 class _RandomIterator(Iterator[Any]):

@@ -23,6 +23,7 @@ Item = TypeVar("Item", bound=Hashable)
 # Attributes of `PatchDataset` itself, which are never mistaken for a subclass's per-patch data.
 _BUILT_IN = {"slides", "size", "classes", "skipped", "transform", "_table"}
 _BUILT_IN |= {"_options", "_fill", "_images", "_outlines", "_output", "_without_mpp"}
+_BUILT_IN |= {"_context_mpp", "_empty"}
 
 
 def deduplicate(columns: list[list[Item]]) -> tuple[Array, list[list[Item]]]:
@@ -125,6 +126,7 @@ def _item_format(dataset: DatasetBase) -> dict[str, object]:
     return {
         "size": dataset.size,
         "choice of level or mpp": "level" if dataset._table.mpp is None else "mpp",
+        "context_mpp": dataset._context_mpp,
         "having masks": len(dataset._images) > 1,
         "channels and type": [(one.channels, one.dtype.name) for one in firsts],
         "shape of a label": label_shape,
@@ -158,6 +160,8 @@ def _transforms(dataset: DatasetBase) -> tuple[list[Transform | None], Column]:
 def concatenate(first: DatasetBase, second: DatasetBase) -> DatasetBase:
     whole = copy.copy(first)
     whole.skipped = first.skipped | second.skipped
+    whole._empty = first._empty + second._empty
+    whole._label_count = max(first._label_count, second._label_count)
     whole._outlines = first._outlines | second._outlines
     whole._without_mpp = first._without_mpp | second._without_mpp
 

@@ -117,7 +117,13 @@ def is_albumentations(transform: object) -> bool:
     return _is_from(transform, "albumentations.")
 
 
-def _reseed_in_worker(transform: Any) -> None:
+def seed_albumentations(transform: Any, seed: int) -> None:
+    # Releases without generators of their own use the process's.
+    if hasattr(transform, "set_random_state"):
+        transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
+
+
+def reseed_in_worker(transform: Any) -> None:
     """Give an albumentations transform generators that follow from its worker's seed.
 
     The transform has generators of its own, so all workers and epochs would repeat the same draws.
@@ -125,15 +131,14 @@ def _reseed_in_worker(transform: Any) -> None:
     seed = torch.initial_seed()
     if get_worker_info() and _worker_seeds.get(id(transform)) != seed:
         _worker_seeds[id(transform)] = seed
-        if hasattr(transform, "set_random_state"):
-            transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
+        seed_albumentations(transform, seed)
 
 
 def apply_albumentations(
     transform: Transform, row: Sequence[torch.Tensor], channels_first: bool
 ) -> Sequence[torch.Tensor]:
     """Transform a patch and any mask, whose channels are last. The results are tensors."""
-    _reseed_in_worker(transform)
+    reseed_in_worker(transform)
     names = ("image", "mask")[: len(row)]
     arrays = (np.ascontiguousarray(part.numpy()) for part in row)
     result = transform(**dict(zip(names, arrays, strict=True)))

@@ -13,12 +13,13 @@ from ..._common.launcher import ranks_on_machine
 from ..._native.threads import run_ahead
 from ..._reading.pipeline import Allocator, Group, read_batches
 from ..._sampling.order import Chunk, single_batches, whole_batches, with_keys
+from ..._sampling.permutation import location_keys
 from ...transforms._draws import SampleContext
 from .._datasets import items
 from .._datasets.dataset_base import indexes_of
 from .._datasets.patch_dataset import PatchDataset
 from .._datasets.transforms import collate
-from . import devices
+from . import bags, devices
 from .buffers import RecycledTensors, pinned_tensor
 from .pipelining import refuse_fork, run_on_threads
 from .workers import run_in_processes
@@ -39,6 +40,8 @@ class BatchMaker:
     dataset: PatchDataset
     channels_first: bool
     collate_fn: Callable[[list[Any]], Any] | None
+    #: The number of consecutive samples that make one item, or None for an item of each.
+    bag: int | None = None
 
     @property
     def only_reads(self) -> bool:
@@ -47,9 +50,15 @@ class BatchMaker:
         return is_plain and not has_custom_items(self.dataset) and self.collate_fn is None
 
     def finish(self, read: items.ReadSamples) -> Any:
+        dataset, size = self.dataset, self.bag
         if self.collate_fn is None:
-            return items.as_batch(self.dataset, read)
-        return self.collate_fn(items.as_items(self.dataset, read))
+            columns = items.as_columns(dataset, read)
+            return items.unwrapped(bags.fold(columns, dataset, size) if size else columns)
+        if size is None:
+            return self.collate_fn(items.as_items(dataset, read))
+        parts = (read.part(slice(at, at + size)) for at in range(0, len(read.samples.slide), size))
+        each = (bags.as_item(items.as_columns(dataset, part), dataset) for part in parts)
+        return self.collate_fn(list(map(items.unwrapped, each)))
 
     def read_and_finish(self, chunk: Chunk) -> Any:
         if not has_custom_items(self.dataset):
@@ -62,6 +71,7 @@ class BatchMaker:
 @dataclass(frozen=True)
 class BatchReader:
     maker: BatchMaker
+    #: The number of samples in a batch.
     batch_size: int
     drop_last: bool
     pin_memory: bool
@@ -70,12 +80,18 @@ class BatchReader:
     num_workers: int
     batch_transform: Callable[[Any], Any] | None
     buffers: RecycledTensors
+    #: Whether a sample's native draws follow from its location, and not from its position.
+    keys_by_location: bool = False
 
     def batches(self, chunks: Iterator[Chunk], key: int, start: int) -> Generator[Any, None, None]:
         """`start` is the first sample's position in its epoch. With `key`, it seeds all draws."""
 
         def keyed(regroup: Regroup) -> Iterator[Chunk]:
-            return with_keys(regroup(chunks, self.batch_size, self.drop_last), key, start)
+            groups = regroup(chunks, self.batch_size, self.drop_last)
+            if not self.keys_by_location:
+                return with_keys(groups, key, start)
+            column = self.maker.dataset._table.locations
+            return (it._replace(keys=location_keys(column.take(it.rows), key)) for it in groups)
 
         with ExitStack() as stack:
             if self.num_workers and not self.maker.only_reads:
@@ -125,7 +141,7 @@ class BatchReader:
 
         def request(group: Chunk) -> Group:
             samples = table.lookup(group.rows, group.locations)
-            outputs = items.output_requests(spec, stages, samples, group.is_dense)
+            outputs = items.output_requests(spec, stages, samples, group.is_dense, group.keys)
             return Group(outputs, group.keys, samples)
 
         allocate: Allocator[torch.Tensor] = (

@@ -3,19 +3,8 @@
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-import numpy as np
-
 from ..._reading.slide import Slide
-from ..._sampling.order import BySlideOrder
-from ..._sampling.shard import Shard
-from .._datasets.patch_dataset import PatchDataset
-
-
-def slide_order(dataset: PatchDataset, shard: Shard) -> BySlideOrder:
-    # Concatenated datasets may list a slide twice.
-    seen: dict[tuple[str, int], int] = {}
-    firsts = [seen.setdefault((one.path, one.image), at) for at, one in enumerate(dataset.slides)]
-    return BySlideOrder(dataset._table.slide.lookup(np.array(firsts, np.int32)), shard)
+from ..._sampling.slide_rows import SlideRows
 
 
 class SlideBatches:
@@ -49,10 +38,10 @@ class SlideBatches:
             yield batch
 
     def slides(
-        self, slides: list[Slide], order: BySlideOrder, first: int
+        self, slides: list[Slide], listed: SlideRows, first: int
     ) -> Iterator[tuple[Slide, Iterator[Any]]]:
-        """Start at position `first` of `order`."""
-        for number, end in zip(order.slides.tolist(), order.ends.tolist(), strict=True):
+        """Start at position `first` of `listed`."""
+        for number, end in zip(listed.slides.tolist(), listed.ends.tolist(), strict=True):
             if first < end:
                 self._on_progress(first)
                 yield slides[number], self._batches(first, end)

@@ -15,21 +15,23 @@ from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from ..._reading.batches import check_batch_size
 from ..._reading.slide import Slide
+from ..._sampling.bag_order import BagOrder
 from ..._sampling.block_order import Shuffle, check_window, default_window
 from ..._sampling.order import BySlideOrder, Chunk, Order, share_length
 from ..._sampling.permutation import derive_key
 from ..._sampling.shard import Shard, own_shard
+from ..._sampling.slide_rows import SlideRows, slides_of_rank
 from ..._stored import Versioned
 from .. import _accelerate
-from .._datasets import subsets
+from .._datasets import items, subsets
 from .._datasets.dataset_base import PatchSource, indexes_of
 from .._datasets.patch_dataset import PatchDataset
 from .._datasets.transforms import warn_if_batch_channels_last, warn_if_channels_last
-from . import devices, loader_state, ranks, sampler_order
+from . import bags, devices, loader_state, ranks, sampler_order
 from .agreement import Agreement
 from .batch_reader import BatchMaker, BatchReader, has_custom_items
 from .buffers import RecycledTensors
-from .by_slide import SlideBatches, slide_order
+from .by_slide import SlideBatches
 from .description import describe
 from .loader_state import LoaderState, PassProgress
 from .sampler_order import SamplerOrder
@@ -97,6 +99,8 @@ class PatchLoader(Versioned):
       arena that may use, in bytes or as in "2GiB".
     - `seed`: with the epoch, determines the order and the workers' random numbers. By default it is
       drawn from PyTorch's generator. Each pass starts the next epoch, unless `set_epoch` is called.
+    - `bag`: an epoch has one item for each slide, with this many of its patches, drawn afresh, and
+      its label. A slide with fewer repeats its patches evenly. `batch_size` then counts bags.
     - `shard`: whether each rank of a job reads only its share of the patches. By default it does if
       the loader shuffles. The ranks must then have the same dataset.
     - `device`: where the batches' tensors are delivered.
@@ -114,6 +118,7 @@ class PatchLoader(Versioned):
         shuffle: Shuffle = False,
         seed: int | None = None,
         sampler: Iterable[int] | None = None,
+        bag: int | None = None,
         drop_last: bool = False,
         pin_memory: bool = False,
         channels_first: bool | None = None,
@@ -130,13 +135,15 @@ class PatchLoader(Versioned):
         self.dataset: Any = dataset
         self.shuffle = shuffle
         self._window = check_window(shuffle, window)
-        order = dataset._order(shuffle)
+        self.bag = None if bag is None else bags.check(bag, self._patches, shuffle, sampler)
+        order = self._own_order()
         if sampler is not None and order.is_endless:
             raise InvalidArgumentError("RandomPatches draws its own patches: leave out the sampler")
         if shuffle and sampler is not None:
             raise InvalidArgumentError("give shuffle or a sampler, not both")
         self.sampler = _LoaderSampler(self) if shuffle else sampler
         self.batch_size = check_batch_size(batch_size)
+        check_batch_size(self._batch_samples)
         self.drop_last = drop_last
 
         self.transform_threads = _check_count(transform_threads, "transform_threads")
@@ -158,6 +165,15 @@ class PatchLoader(Versioned):
         if has_custom_items(patches) and self.channels_first != patches.channels_first:
             raise InvalidArgumentError(
                 f"{type(dataset).__name__} makes its own items: give channels_first to the dataset"
+            )
+        if (
+            self.transform_threads
+            and patches._context_mpp
+            and not items.is_native(patches, patches._stages())
+        ):
+            raise InvalidArgumentError(
+                "threads share their random numbers, so they cannot give context patches the "
+                "draws of their patch: pass num_workers in place of transform_threads"
             )
         if patches.channels_first and patches._output == "tensor":
             warn_if_channels_last(patches.transform, self.channels_first)
@@ -197,6 +213,11 @@ class PatchLoader(Versioned):
         return self.dataset._patches  # type: ignore[no-any-return]
 
     @property
+    def _batch_samples(self) -> int:
+        """The number of patches in a full batch."""
+        return self.batch_size * (self.bag or 1)
+
+    @property
     def window(self) -> int | None:
         """The window of `shuffle="blocks"` in bytes of the arena, or None for another order."""
         if self.shuffle != "blocks" or self._window is not None:
@@ -206,7 +227,7 @@ class PatchLoader(Versioned):
     @property
     def batch_sampler(self) -> BatchSampler:
         """A sampler through which Lightning sets the loader's epoch, whatever `sampler` is."""
-        return BatchSampler(_LoaderSampler(self), self.batch_size, bool(self.drop_last))
+        return BatchSampler(_LoaderSampler(self), self._batch_samples, bool(self.drop_last))
 
     def _user_sampler(self) -> Iterable[int] | None:
         is_own = isinstance(self.sampler, _LoaderSampler) and self.sampler._loader is self
@@ -214,12 +235,15 @@ class PatchLoader(Versioned):
 
     # The order, and this rank's share of it
 
+    def _own_order(self) -> Order:
+        if self.bag is None:
+            return self.dataset._order(self.shuffle)  # type: ignore[no-any-return]
+        return BagOrder(self.dataset._bags(), self.bag, bool(self.shuffle))
+
     def _order(self, state: LoaderState | None = None) -> Order:
         """The order for the pass of `state`. Without one, the order only describes itself."""
         sampler = self._user_sampler()
-        order = (
-            self.dataset._order(self.shuffle) if sampler is None else SamplerOrder(sampler, state)
-        )
+        order = self._own_order() if sampler is None else SamplerOrder(sampler, state)
         return order if state is None else state.adapt(order)
 
     def _announce(self, order: Order) -> Agreement | None:
@@ -245,7 +269,7 @@ class PatchLoader(Versioned):
         return count
 
     def __len__(self) -> int:
-        full, rest = divmod(self._patch_count(), self.batch_size)
+        full, rest = divmod(self._patch_count(), self._batch_samples)
         return full + (rest > 0 and not self.drop_last)
 
     # The position
@@ -263,7 +287,7 @@ class PatchLoader(Versioned):
             state = self._fresh_state()
         else:
             state = dataclasses.replace(self._pass.state)
-            state.patches -= min(self._held_batches, self._pass.batches) * self.batch_size
+            state.patches -= min(self._held_batches, self._pass.batches) * self._batch_samples
         if not state.is_within_pass:
             state.generator = sampler_order.generator_state(self._user_sampler())
         state.of_ranks = ranks.published(state.topic)
@@ -322,12 +346,10 @@ class PatchLoader(Versioned):
 
     # Batches
 
-    def _batches(
-        self, chunks: Iterator[Chunk], state: LoaderState, start: int
-    ) -> Generator[Any, None, None]:
-        reader = BatchReader(
-            BatchMaker(self._patches, self.channels_first, self.collate_fn),
-            self.batch_size,
+    def _reader(self, keys_by_location: bool = False) -> BatchReader:
+        return BatchReader(
+            BatchMaker(self._patches, self.channels_first, self.collate_fn, self.bag),
+            self._batch_samples,
             bool(self.drop_last),
             self.pin_memory,
             devices.with_index(self.device),
@@ -335,8 +357,13 @@ class PatchLoader(Versioned):
             self.num_workers,
             self.batch_transform,
             self._buffers,
+            keys_by_location,
         )
-        return reader.batches(
+
+    def _batches(
+        self, chunks: Iterator[Chunk], state: LoaderState, start: int
+    ) -> Generator[Any, None, None]:
+        return self._reader().batches(
             chunks, derive_key(state.transform_seed, state.epoch, state.rank), start
         )
 
@@ -349,11 +376,11 @@ class PatchLoader(Versioned):
                 return
             order = self._order(state)
             if (length := share_length(order, shard)) is not None:
-                progress.length = length - (self.batch_size - 1 if self.drop_last else 0)
+                progress.length = length - (self._batch_samples - 1 if self.drop_last else 0)
             chunks = state.remaining_chunks(order, shard)
             with closing(self._batches(chunks, state, state.patches)) as batches:
                 for batch in batches:
-                    progress.count(self.batch_size)
+                    progress.count(self._batch_samples)
                     self._pass = progress
                     yield batch
 
@@ -363,6 +390,8 @@ class PatchLoader(Versioned):
         Reading runs ahead into the next slide, and the caller may skip batches or whole slides.
         With `shard=True`, each rank gets whole slides.
         """
+        if self.bag is not None:
+            raise InvalidArgumentError("by_slide gives all of a slide's patches: leave out bag")
         if self._order().is_endless or self._patches._has_own_indexes:
             raise InvalidArgumentError("by_slide needs a PatchDataset with one item per patch")
         if self.sampler is not None or self.drop_last:
@@ -374,7 +403,8 @@ class PatchLoader(Versioned):
 
     def _by_slide(self) -> Iterator[tuple[Slide, Iterator[Any]]]:
         shard = self._agreed_shard(self._order())
-        order = slide_order(self._patches, shard)
+        slide = self._patches._distinct_slide()
+        order = BySlideOrder(SlideRows(slide, slides_of_rank(slide, shard)))
         with self._running_pass(BySlideOrder.name) as progress:
             state = progress.state
             progress.length = order.count
@@ -386,4 +416,4 @@ class PatchLoader(Versioned):
                 lambda reached: progress.count(reached - state.patches),
             )
             with closing(parts):
-                yield from parts.slides(self._patches.slides, order, state.patches)
+                yield from parts.slides(self._patches.slides, order.listed, state.patches)

@@ -1,0 +1,1 @@
+"""Puts a model's outputs back on the slide: as a TIFF, and as a picture."""

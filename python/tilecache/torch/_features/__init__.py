@@ -1,0 +1,1 @@
+"""Extracts a file of features for each slide."""
