@@ -1,28 +1,20 @@
-"""Saves each slide's patch features and positions: `extract_features.py slides/ features/`."""
+"""Saves each slide's features for CLAM or TRIDENT: `extract_features.py slides/ features/`."""
 
 import sys
-from pathlib import Path
 
 import torch
 from torchvision.models import resnet18
 
-from tilecache.torch import PatchDataset, PatchLoader
+from tilecache import transforms as T
+from tilecache.torch import PatchDataset, extract
 
+normalize = T.Compose([T.ToTensor(), T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])])
 dataset = PatchDataset.from_grid(
-    sys.argv[1], 224, mpp=0.5, tissue="otsu", default_mpp=0.5, skip_bad=True, with_locations=True
+    sys.argv[1], 224, mpp=0.5, tissue="otsu", default_mpp=0.5, skip_bad=True, transform=normalize
 )
-device = "cuda" if torch.cuda.is_available() else "cpu"
-# Put your pretrained encoder here.
-encoder = resnet18(num_classes=128).to(device).eval()
+# Put your pretrained encoder here. The seed gives a rerun the same one, so it skips what is done.
+torch.manual_seed(0)
+encoder = resnet18(num_classes=128).to("cuda" if torch.cuda.is_available() else "cpu")
 
-folder = Path(sys.argv[2])
-folder.mkdir(exist_ok=True)
-for slide, batches in PatchLoader(dataset, 32, device=device).by_slide():
-    path = folder / f"{Path(slide.path).name}.pt"
-    if path.exists():
-        continue
-    with torch.no_grad():
-        parts = [(encoder(patches / 255), places[:, 1:]) for patches, places in batches]
-    features, coords = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
-    torch.save({"features": features, "coords": coords}, path)
-    print(f"{path}: {len(features)} patches")
+done = extract(dataset, encoder, sys.argv[2])
+print(f"{len(done.files)} slides have features, and {len(done.failed)} have none")

@@ -26,7 +26,7 @@ Reduce = Literal["mean", "max", "argmax"]
 def _to_numpy(values: Any) -> Any:
     """A tensor may be on a GPU, have a gradient, or have a float type that NumPy lacks."""
     if not hasattr(values, "detach"):
-        return values
+        return np.asarray(values) if hasattr(values, "__array__") else values
     on_cpu = values.detach().cpu()
     return (on_cpu.float() if on_cpu.is_floating_point() else on_cpu).numpy()
 

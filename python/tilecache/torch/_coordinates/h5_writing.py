@@ -156,9 +156,9 @@ def attributes(coords: SlideCoords, for_clam: bool = False) -> dict[str, Any]:
         "tilecache_downscale": coords.mpp / slide.mpp if coords.mpp and slide.mpp else 0,
     }
     if mpp := coords.level0_mpp:
-        found["mpp"] = mpp * downsample
+        found["mpp"] = round(mpp * downsample, 12)
         found["level0_magnification"] = _MAGNIFICATION_AT_1_MPP / mpp
-        found["target_magnification"] = _MAGNIFICATION_AT_1_MPP / (mpp * downsample)
+        found["target_magnification"] = _MAGNIFICATION_AT_1_MPP / found["mpp"]
     return found
 
 

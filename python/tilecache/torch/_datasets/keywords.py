@@ -55,7 +55,7 @@ class CsvOptions(DatasetOptions, total=False):
     mpp: ArrayLike | None
 
 
-def check_values(options: Mapping[str, Any], has_tissue_masks: bool = False) -> None:
+def check_values(options: Mapping[str, Any], has_tissue_files: bool = False) -> None:
     """Make every check of the keywords' values that needs no open slide."""
     given = {name: value for name, value in options.items() if value is not None}
     check_on_error(options.get("on_error", "raise"))
@@ -68,9 +68,10 @@ def check_values(options: Mapping[str, Any], has_tissue_masks: bool = False) -> 
     if "labels" in given and "slide_labels" in given:
         raise InvalidArgumentError("give labels or slide_labels, not both")
     if "mask_classes" in given:
-        if "masks" not in given and not has_tissue_masks:
+        if "masks" not in given and not has_tissue_files:
             raise InvalidArgumentError(
-                "mask_classes is for the annotations in masks= or tissue=: pass those"
+                "mask_classes is for the annotations in masks= or tissue=: pass those. A tissue "
+                "function can call open_annotations(path, slide, classes)"
             )
         class_table(given["mask_classes"])
     check_exists(options.get("masks"))
@@ -90,7 +91,7 @@ def validate(
             inspect.signature(subclass).bind_partial(None, None, None, **options)
         except TypeError as error:
             raise TypeError(f"{subclass.__name__} {error}") from None
-    check_values(options, tissue is not None and not is_otsu(tissue))
+    check_values(options, not (tissue is None or is_otsu(tissue) or callable(tissue)))
     if "classes" in options:
         # `classes` may be an iterator, which can be read only once.
         return {**options, "classes": label_encoding.class_names(options["classes"])}
