@@ -1039,6 +1039,18 @@ enum tilecache_status tilecache_tissue_from_mask(const struct tilecache_cache *c
                                                  uint32_t height,
                                                  struct tilecache_picture *out);
 
+/**
+ * Maps where a one-channel mask has `label`, as the bits, width and height for a tilecache_tissue
+ * that fits in `width` x `height`. A bit is set if the mask has the label at its centre. For a
+ * mask from shapes or pixels, it is also set if a smaller object of the label touches it.
+ */
+enum tilecache_status tilecache_tissue_from_label(const struct tilecache_cache *cache,
+                                                  const struct tilecache_image *mask,
+                                                  int64_t label,
+                                                  uint32_t width,
+                                                  uint32_t height,
+                                                  struct tilecache_picture *out);
+
 /* ==== Choosing patch locations ===================================================================
  *
  * Both functions give the top left corners of patches in level-0 pixels, as (x, y) pairs of

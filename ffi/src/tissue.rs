@@ -126,3 +126,21 @@ pub extern "C" fn tilecache_tissue_from_mask(
         set_output(out, to_picture(&tissue))
     })
 }
+
+/// Maps where a one-channel mask has `label`, as the bits, width and height for a tilecache_tissue
+/// that fits in `width` x `height`. A bit is set if the mask has the label at its centre. For a
+/// mask from shapes or pixels, it is also set if a smaller object of the label touches it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tilecache_tissue_from_label(
+    cache: Option<&tilecache_cache>,
+    mask: Option<&tilecache_image>,
+    label: i64,
+    width: u32,
+    height: u32,
+    out: Option<&mut MaybeUninit<tilecache_picture>>,
+) -> tilecache_status {
+    catch_errors(|| {
+        let tissue = client(cache)?.tissue_from_label(image_ref(mask)?, label, [width, height])?;
+        set_output(out, to_picture(&tissue))
+    })
+}

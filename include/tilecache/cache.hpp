@@ -295,6 +295,12 @@ class Cache : public detail::Handle<tilecache_cache, tilecache_cache_close> {
     return detail::take_tissue(detail::call<tilecache_picture>(tilecache_tissue_from_mask, get(),
                                                                mask.get(), size[0], size[1]));
   }
+  /// A coarse map of where a mask has `label`. See tilecache_tissue_from_label().
+  Tissue tissue_from_label(const Image& mask, std::int64_t label,
+                           std::array<std::uint32_t, 2> size = {2048, 2048}) const {
+    return detail::take_tissue(detail::call<tilecache_picture>(
+        tilecache_tissue_from_label, get(), mask.get(), label, size[0], size[1]));
+  }
   /// An RGB picture of a slide with its tissue, mask and patches. See tilecache_preview_draw().
   Picture preview(const Image& slide, const std::optional<Tissue>& tissue,
                   const std::optional<Image>& mask, const std::vector<Patch>& patches,

@@ -120,12 +120,18 @@ impl<'a> Patches<'a> {
     pub(crate) fn cuts(&self, patch: usize, axis: usize, downsample: f64, side: usize) -> Vec<Cut> {
         let count = self.size[axis];
         // Locations are whole level-0 pixels, so a fractional extent would leave gaps in a grid.
-        let extent = self.extents.map(|it| (it[patch][axis] - ROUNDING_ERROR).ceil().max(1.0));
+        let whole = |extent: f64| (extent - ROUNDING_ERROR).ceil().max(1.0);
+        let extent = self.extents.map(|it| whole(it[patch][axis]));
         let length = extent.map_or(count as f64, |extent| extent / downsample);
         let corner = self.locations[patch][axis] as f64 / downsample;
         let first_from = |edge: f64| (edge - 0.5).ceil();
         let first = first_from(corner);
         let pixels = match extent {
+            // If output pixels are finer than level 0, a grid's steps can exceed a patch by several.
+            None if downsample < 1.0 => [
+                first,
+                first_from(corner + whole(length * downsample) / downsample).max(first + length),
+            ],
             None => [first, first + length],
             Some(_) if first < first_from(corner + length) => [first, first_from(corner + length)],
             // A patch that covers no pixel's centre gets the pixel under its own centre.

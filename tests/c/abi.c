@@ -333,6 +333,8 @@ FUNCTION(tilecache_places_draw, Status(const tilecache_draw *, size_t, const til
          uint32_t, Bytes));
 FUNCTION(tilecache_places_draw_centred, Status(const tilecache_draw *, const tilecache_bytes *,
          size_t, const tilecache_placing *, uint32_t, Bytes));
+FUNCTION(tilecache_tissue_from_label, Status(Cache, Image, int64_t, uint32_t, uint32_t,
+         tilecache_picture *));
 FUNCTION(tilecache_preview_get_samples, Status(uint32_t, Bytes));
 FUNCTION(tilecache_preview_tint, Status(uint8_t *, const int64_t *, size_t));
 FUNCTION(tilecache_transform_get_centres, Status(const tilecache_transform *, const uint64_t *,

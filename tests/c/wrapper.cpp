@@ -526,6 +526,7 @@ void measuring(const Cache& cache, const Image& slide) {
   auto drawn = cache.mask_from_annotations(slide, "drawn.geojson", {{"Tumor", 3}, {"*", 2}});
   auto counts = count_labels(cache, {Patch{drawn}}, read_options(5, 1));
   CHECK(counts.at(0) == (std::map<std::int64_t, std::int64_t>{{0, 2}, {2, 1}, {3, 2}}));
+  CHECK(cache.tissue_from_label(drawn, 3, {5, 4}).bits == (Pixels{1, 1, 0, 0}));
   THROWS(count_labels(cache, patches, SQUARES), INVALID, "one channel");
 
   auto placing = Placing::at_level({200, 200}, 0);

@@ -132,6 +132,14 @@ def test_scores_cover_their_patches_without_gaps(slide, tmp_path):
     ]
 
 
+def test_a_grid_finer_than_the_slide_has_no_gaps(tmp_path):
+    slide = blank_slide(tmp_path / "a.tif", 900, 200, mpp=0.499)
+    corners = tilecache.grid(slide, 56, mpp=0.37)
+    with Stitcher(slide, tmp_path / "out.tif", mpp=0.37) as out:
+        out.add(corners, np.ones((len(corners), 56, 56)))
+    assert (tifffile.imread(out.path)[:220, :1170] == 1).all()
+
+
 def test_values_are_stretched_over_their_extents_and_none_is_too_small_to_show(slide, tmp_path):
     with Stitcher(slide, tmp_path / "out.tif", mpp=1.0) as out:
         out.add([(1000, 400)], torch.tensor([[[1, 2], [3, 4]]]).bfloat16(), extents=(48, 16))
@@ -193,6 +201,7 @@ def test_a_bad_batch_is_refused_whole_and_the_rest_is_kept(slide, tmp_path):
             ((corners, ones[:, :1]), "earlier ones had 2 channels"),
             ((corners, ones.astype("u1")), "uint8"),
             ((corners, np.ones((2, 99, 1, 2))), "channels before"),
+            ((corners, np.ones((2, 8, 8, 2))), "channels before"),
             ((corners, ones * [[[[1]]], [[[np.nan]]]]), r"\[16, 0\] include NaN"),
         ]:
             with pytest.raises(InvalidArgumentError, match=words):

@@ -125,6 +125,8 @@ def test_bad_bags(paths):
             PatchLoader(dataset, **options)
     with pytest.raises(InvalidArgumentError, match="leave out bag"):
         PatchLoader(dataset, bag=2).by_slide()
+    with pytest.raises(InvalidArgumentError, match="cannot be weighted"):
+        PatchLoader(RandomPatches(paths, 8, weights=range(6)), bag=2)
     dataset.labels = np.arange(len(dataset))
     with pytest.raises(InvalidArgumentError, match="pass slide_labels"):
         PatchLoader(dataset, bag=2)

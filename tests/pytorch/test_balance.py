@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support.cohort import box, feature, write_geojson, write_slide
-from support.pixels import DEFLATE, write_pyramid
+from support.pixels import DEFLATE, write_pyramid, write_uniform_slide
 from torch.utils.data import DataLoader
 
 import tilecache
@@ -59,7 +59,22 @@ def test_centres_are_exact_where_the_coarse_map_is_not(tmp_path):
     weights = {7: 1, 300: 3}
     dataset = RandomPatches(slide, (16, 21), masks=tmp_path / "mask.tif", class_weights=weights)
     centres = take(DataLoader(dataset, 100))[1][:, 0, 10, 8].int()
-    assert (centres == 0).sum() <= 2 and abs((centres == 300).float().mean() - 0.75) < 0.05
+    assert centres.all() and abs((centres == 300).float().mean() - 0.75) < 0.05
+
+
+@pytest.mark.parametrize("kind", ["annotations", "array"])
+def test_objects_smaller_than_a_pixel_of_the_map_are_all_drawn(tmp_path, kind):
+    slide = tilecache.open(write_uniform_slide(tmp_path / "a.svs", 100))
+    corners = np.random.default_rng(0).permutation(np.arange(100, 23900, 476))[:40].reshape(-1, 2)
+    masks = write_geojson(
+        tmp_path / "a.json", *(feature([box(x, y, x + 4, y + 4)]) for x, y in corners.tolist())
+    )
+    if kind == "array":
+        masks = np.zeros((6000, 6000), "u1")
+        masks[corners[:, 1] // 4, corners[:, 0] // 4] = 1
+    dataset = RandomPatches(slide, 8, masks=masks, class_weights={1: 1}, with_locations=True)
+    _, masks, places = take(PatchLoader(dataset, 300), 1)
+    assert masks[:, 0, 4, 4].all() and len((places[:, 1:] // 476).unique(dim=0)) == 20
 
 
 def test_background_centres_stay_in_tissue(folder):

@@ -135,6 +135,8 @@ def test_bad_context(ramp, cohort):
             PatchDataset.from_grid(ramp, 64, **options)
     with pytest.raises(InvalidArgumentError, match="no mpp"):
         PatchDataset(cohort / "tumour/e.tif", [(0, 0)], 8, context_mpp=2)
+    with pytest.warns(UserWarning, match="RandomCrop runs in Python"):
+        PatchDataset(ramp, PLACES, 8, context_mpp=2, transform=v2.Compose([v2.RandomCrop(4)]))
     dataset = PatchDataset(ramp, PLACES, 8, context_mpp=2, transform=flip_at_random)
     with pytest.raises(InvalidArgumentError, match="pass num_workers"):
         PatchLoader(dataset, transform_threads=2)

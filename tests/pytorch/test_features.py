@@ -12,6 +12,7 @@ from support.cohort import stained, write_slide
 from support.daemon import python
 from support.pixels import DEFLATE, chunk_span, overwrite, write_pyramid
 from torch import nn
+from torchvision.transforms import v2
 
 import tilecache
 from tilecache import InvalidArgumentError
@@ -154,6 +155,8 @@ def linear(seed):
         {"size": 33, "stride": 32},
         {"min_tissue": 0.9},
         {"transform": T.Compose([T.RandomVerticalFlip(1), T.ToTensor()])},
+        {"transform": T.Compose([T.RandomGrayscale(0.02), T.ToTensor()])},
+        {"transform": v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.RandomInvert(1)])},
         {"encoder": linear(1)},
         {"encoder": corner},
     ],
@@ -179,10 +182,65 @@ def test_datasets_share_a_folder_without_losing_files(slides, tmp_path):
     extract(both, mean, tmp_path)
     extract(both.subset(both.slide_index == 0), mean, tmp_path)
     assert stamps(tmp_path) == before
-    with pytest.raises(InvalidArgumentError, match="features, which would be lost"):
+    with pytest.raises(InvalidArgumentError, match="features.*, which would be lost"):
         both.to_h5(tmp_path)
     again = PatchDataset.from_h5(both.slides, tmp_path)
     np.testing.assert_array_equal(again.locations, both.locations)
+
+
+def test_an_encoder_is_compared_on_each_slide_and_each_feature(slides, tmp_path):
+    def encoder(limit):
+        return lambda patches: torch.cat([1e5 + mean(patches), mean(patches).clamp(limit)], 1)
+
+    dataset = PatchDataset(
+        [slides / "normal/blank.svs", slides / "tumour/b.svs"], [(0, 0), (400, 300)], 8
+    )
+    for limit in 0, 140:
+        extract(dataset, encoder(limit), tmp_path)
+    assert read(tmp_path / "b.h5")["features"].min() == 140
+
+
+def test_uncompressed_slides_that_start_alike_are_told_apart(tmp_path):
+    pixels = np.zeros((512, 512, 3), "u1")
+    for value, name in enumerate(["x", "y", "x"], 1):
+        pixels[256:], path = value, tmp_path / name / "a.tif"
+        path.parent.mkdir(exist_ok=True)
+        write_pyramid(path, pixels, steps=(1,), codec={})
+        [file] = extract(PatchDataset(path, [(0, 300)], 8), mean, tmp_path / "out").files.values()
+        assert read(file)["features"].tolist() == [[value] * 3]
+    assert sorted(os.listdir(tmp_path / "out")) == ["a.h5", "y_a.h5"]
+
+
+def test_a_subset_keeps_a_file_that_another_job_writes_meanwhile(slides, tmp_path):
+    dataset = grid(slides / "tumour")
+    first, second = (dataset.subset(dataset.slide_index == number) for number in (0, 1))
+
+    def encoder(patches):
+        extract(second, mean, tmp_path)
+        return mean(patches)
+
+    extract(first, encoder, tmp_path, batch_size=1000)
+    assert [len(read(tmp_path / f"{name}.h5")["features"]) for name in "ab"] == [
+        len(first),
+        len(second),
+    ]
+
+
+def test_a_slide_of_other_channels_is_reported(slides, tmp_path):
+    grey = write_pyramid(tmp_path / "grey.tif", np.zeros((64, 64, 1), "u1"), codec=DEFLATE)
+    with pytest.warns(UserWarning, match="1 channels of uint8"):
+        done = extract(grid([grey, slides / "tumour"], tissue=None), mean, tmp_path / "out")
+    assert list(done.failed) == [str(grey)] and len(done.files) == 2
+
+
+def test_a_subclass_gives_the_encoder_its_context(slides, tmp_path):
+    class Passing(PatchDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index)
+
+    dataset = Passing(slides / "tumour/b.svs", [(0, 0)], 8, context_mpp=2)
+    extract(dataset, lambda patches: torch.cat([*map(mean, patches)], 1), tmp_path)
+    assert read(tmp_path / "b.h5")["features"].shape == (1, 6)
 
 
 def test_a_bad_slide_is_reported_and_the_rest_go_on(slides, tmp_path):
@@ -214,6 +272,7 @@ def test_the_encoder_runs_in_evaluation_and_inference_mode(slides, tmp_path):
 
     model = Model()
     extract(grid(slides), model.embed, tmp_path)
+    extract(grid(slides), lambda patches: model.embed(patches), tmp_path / "wrapped")
     assert model.norm.training and not model.frozen.training
     assert read(tmp_path / "b.h5")["features"].dtype == np.float32
 
@@ -293,7 +352,14 @@ def test_bad_arguments(slides, tmp_path):
 
 
 def test_awkward_names(sample, tmp_path):
-    names = ["a.svs", "a.tif", "A.svs", os.fsdecode(b"\xff.svs"), "x" * 250 + ".svs", "S-1.2.svs"]
+    names = [
+        "a.svs",
+        "a.tif",
+        "A.svs",
+        os.fsdecode(b"\xff.svs"),
+        "x" * 250 + ".svs",
+        "a_tissue.svs",
+    ]
     for name in names:
         shutil.copy(sample.path, tmp_path / name)
     dataset = PatchDataset([tmp_path / name for name in names], [(n, 0) for n in range(6)], 8)

@@ -87,3 +87,11 @@ def test_a_slide_that_cannot_be_read_does_not_stop_the_others(slides, tmp_path):
     os.truncate(copied / "x/a.svs", 100)
     with pytest.warns(UserWarning, match="1 slides have no preview"):
         assert len(dataset.preview(tmp_path / "qc")) == 2
+
+
+def test_no_mask_and_no_other_slides_picture_is_replaced(slides, tmp_path):
+    Image.new("L", (900, 700)).save(tmp_path / "a.png")
+    for name in "xyxy":
+        PatchDataset.from_grid(slides / name, 64, masks=tmp_path / "a.png").preview(tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["a.png", "x_a.png", "y_a.png"]
+    assert Image.open(tmp_path / "a.png").mode == "L"

@@ -50,6 +50,16 @@ impl Image {
         ))
     }
 
+    pub(crate) fn expect_one_channel(&self) -> Result<()> {
+        match self.info().channels {
+            1 => Ok(()),
+            n => {
+                Err(self
+                    .invalid(format_args!("labels need a mask of one channel, and this has {n}")))
+            }
+        }
+    }
+
     /// Whether this is a mask that covers exactly its whole slide.
     pub(crate) fn spans_slide(&self) -> bool {
         self.frame().is_some_and(|frame| frame.placement == Placement::Whole)

@@ -172,6 +172,12 @@ impl Shapes {
         rings.try_into()
     }
 
+    /// Both ends of each edge of the rings that have `label`.
+    pub fn edges_of(&self, label: i64) -> impl Iterator<Item = [Point; 2]> {
+        let rings = self.rings.iter().filter(move |ring| i64::from(ring.label) == label);
+        rings.flat_map(|ring| ring.points.windows(2).map(|edge| [edge[0], edge[1]]))
+    }
+
     pub fn sample_type(&self) -> SampleType {
         if self.needs_i32 { SampleType::I32 } else { SampleType::U8 }
     }

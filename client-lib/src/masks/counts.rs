@@ -46,11 +46,8 @@ impl Client {
     ) -> Result<Vec<LabelCount>> {
         let bytes = patch_bytes(patches, options)?;
         let Some(first) = patches.first() else { return Ok(Vec::new()) };
-        let (channels, sample_type) = (first.image.info().channels, first.image.info().sample_type);
-        if channels != 1 {
-            let message = format!("labels need a mask of one channel, and this has {channels}");
-            return Err(first.image.invalid(message));
-        }
+        first.image.expect_one_channel()?;
+        let sample_type = first.image.info().sample_type;
         let (group, sample_bytes) = ((GROUP_BYTES / bytes).max(1), sample_type.bytes());
         let (mut buffer, mut counts) = (Vec::new(), Vec::new());
         for (start, group) in (0..).step_by(group).zip(patches.chunks(group)) {

@@ -7,6 +7,7 @@ mod components;
 pub mod detect;
 mod display;
 mod filter;
+mod from_label;
 mod from_mask;
 mod ink;
 pub mod mask;

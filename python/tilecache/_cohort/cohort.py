@@ -225,12 +225,10 @@ class Cohort:
                 self._skipped[path] = f"{path!r}: its label is missing ({labels[at]!r})"
         return labels
 
-    def files(
-        self, given: Any, kind: str, endings: tuple[str, ...], names: matching.Names | None = None
-    ) -> dict[int, Any]:
+    def files(self, given: Any, kind: str, endings: tuple[str, ...]) -> dict[int, Any]:
         """Like `per_slide`, but `given` may also be a folder, a glob, or one file or array."""
         if is_path(given) and is_listing(given):
-            given = matching.folder_lookup(given, self.slides.values(), kind, endings, names)
+            given = matching.folder_lookup(given, self.slides.values(), kind, endings)
         is_one = not (callable(given) or matching.is_keyed(given)) and _is_single_mask(given)
         found = self.per_slide([given] if is_one else given, kind)
 

@@ -1,15 +1,19 @@
 """Names the file that is written for each slide, so that no two slides share one."""
 
 import collections
+import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
+from .._common.paths import is_url
 from .._common.urls import redact
 from .._reading.slide import Slide
-from .matching import Names, slide_names, stems_of
+from .matching import stems_of
 
 _MAX_FOLDERS = 4
+_SAMPLED_BLOCKS = 16
+_BLOCK_BYTES = 4096
 # This leaves room in a file name for an extension, and for the marks of a partial file.
 _MAX_BYTES = 220
 _MAX_SHORTENED_CHARACTERS = 40
@@ -20,6 +24,25 @@ SlideKey = tuple[str, int]
 
 def slide_key(slide: Slide) -> SlideKey:
     return slide.path, slide.image
+
+
+def display_name(slide: Slide) -> str:
+    """The slide's key in a result: its path, with the number of any image but the first."""
+    return redact(slide.path) + (f" (image {slide.image})" if slide.image else "")
+
+
+def content_id(slide: Slide) -> str:
+    """A hash that a slide's copies share, by which a file records its slide.
+
+    Uncompressed slides can have the same size and first bytes, so a local file is sampled too.
+    """
+    digest = hashlib.sha256(f"{slide._fingerprint()} {slide.image}".encode())
+    if not is_url(slide.path):
+        with contextlib.suppress(OSError), open(slide.path, "rb", buffering=0) as file:
+            step = os.fstat(file.fileno()).st_size // (_SAMPLED_BLOCKS + 1)
+            for block in range(1, _SAMPLED_BLOCKS + 1):
+                digest.update(os.pread(file.fileno(), _BLOCK_BYTES, block * step))
+    return digest.hexdigest()[:32]
 
 
 def possible_names(slide: Slide) -> list[str]:
@@ -48,9 +71,3 @@ def own_names(slides: Iterable[Slide]) -> dict[SlideKey, list[str]]:
         key: [name for name in names[:-1] if counts[name.lower()] == 1] + names[-1:]
         for key, names in possible.items()
     }
-
-
-def lookup_names(slides: Sequence[Slide]) -> Names:
-    """The names under which a slide's file may have been written, here or by another program."""
-    own = own_names(slides)
-    return lambda slide: [*reversed(own[slide_key(slide)]), *slide_names(slide.path)]

@@ -16,9 +16,6 @@ from .._common.urls import redact, safe_repr
 from .._errors import InvalidArgumentError, NotFoundError
 from .._reading.slide import Slide
 
-#: Gives the names under which a slide is looked up, the most specific first.
-Names = Callable[[Slide], Iterable[Hashable]]
-
 _SUFFIX = re.compile(r"(?i)[-_. ](masks?|annotations?|labels?|tissue|patches)$")
 _MASK_WORD = re.compile(
     r"(?i)(?<![a-z])(mask|annotation|label|seg|segmentation|gt|truth)s?(?![a-z])"
@@ -78,25 +75,20 @@ class NameLookup:
     """Looks a slide up among (names, value) entries, and rejects an ambiguous match."""
 
     def __init__(
-        self,
-        entries: Iterable[tuple[Iterable[Hashable], Any]],
-        kind: str,
-        missing: str,
-        names: Names | None = None,
+        self, entries: Iterable[tuple[Iterable[Hashable], Any]], kind: str, missing: str
     ) -> None:
-        self._names = names or (lambda slide: slide_names(slide.path))
         self._kind = kind
         self._missing = missing
         #: Maps a name to the (entry number, value) of each entry with that name.
         self._entries: dict[Hashable, list[tuple[int, Any]]] = {}
         #: Maps an entry number to the path of the slide that matched it.
         self._owners: dict[int, str] = {}
-        for number, (own, value) in enumerate(entries):
-            for name in set(own):
+        for number, (names, value) in enumerate(entries):
+            for name in set(names):
                 self._entries.setdefault(name, []).append((number, value))
 
     def name(self, slide: Slide) -> Hashable | None:
-        return next((name for name in self._names(slide) if name in self._entries), None)
+        return next((name for name in slide_names(slide.path) if name in self._entries), None)
 
     def __call__(self, slide: Slide) -> Any:
         if (name := self.name(slide)) is None:
@@ -188,7 +180,7 @@ def is_indexed_by_slide(table: Any, slides: Collection[Slide]) -> bool:
     return len(names) == len(slides) and not _has_unnamed_integer_keys(table, keys)
 
 
-def _files_in(place: str) -> list[str]:
+def files_in(place: str) -> list[str]:
     found = find_files(place)
     if is_url(place) or "**" in place or os.path.isdir(place):
         return found
@@ -197,17 +189,13 @@ def _files_in(place: str) -> list[str]:
 
 
 def folder_lookup(
-    place: PathLike,
-    slides: Iterable[Slide],
-    kind: str,
-    endings: tuple[str, ...],
-    names: Names | None,
+    place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...]
 ) -> Callable[[Slide], Any]:
     """Match slides to the files of the same name, or with a suffix such as `_mask`, in `place`."""
     name = expand_user(place)
     own = {slide.path for slide in slides}
     entries = []
-    for path in map(absolute, _files_in(name)):
+    for path in map(absolute, files_in(name)):
         if path.lower().endswith(endings) and path not in own:
             stems = stems_of(os.path.basename(path))
             entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))
@@ -216,7 +204,7 @@ def folder_lookup(
             f"there is no {kind} in {safe_repr(name)}: no file ends in {', '.join(endings)}"
         )
     missing = f"{safe_repr(name)} has no {kind} of its name: add one, or pass a list"
-    return NameLookup(entries, kind, missing, names)
+    return NameLookup(entries, kind, missing)
 
 
 def suspected_masks(paths: Collection[str]) -> list[str]:

@@ -169,13 +169,6 @@ class Placing(NamedTuple):
         arrays = draws.ctypes.data, None if centres is None else centres.ctypes.data, len(draws)
         return _locations(lib.tilecache_places_draw_centred, *arrays, self._pointer(None), side)
 
-    def centred(self, slide: Slide, tissue: PackedTissue | None, region: PackedTissue) -> Array:
-        """One location whose patch has its centre in `region`, or none if there is no room."""
-        try:
-            return self.draw([slide], [tissue], np.array([1]), np.array([0]), 1, [region])
-        except InvalidArgumentError:
-            return np.empty((0, 2), np.int64)
-
 
 def _byte_ranges(tissues: Sequence[PackedTissue | None], counts: Array) -> Array:
     """A C array of `tilecache_bytes`, which repeats each packed mask's address and size."""

@@ -31,15 +31,19 @@ def make_folder(folder: PathLike) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[str]:
-    """Yield a hidden path to write. Unless an error occurs, that file then replaces `path`."""
+def replacing(path: str, keeps_existing: bool = False) -> Iterator[str]:
+    """Yield a hidden path to write. Unless an error occurs, that file then replaces `path`.
+
+    With `keeps_existing`, the file is dropped if `path` exists by then.
+    """
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.{secrets.token_hex(4)}.partial")
     try:
         yield partial
         with open(partial, "rb+") as file:
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        if not (keeps_existing and os.path.exists(path)):
+            os.replace(partial, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(partial)

@@ -223,6 +223,7 @@ def _declare_signatures() -> None:
         "stitcher_create": [pointer, c_char_p, u32, c_double, pointer, size, pointer],
         "thumbnail_read": [pointer, pointer, u32, u32, pointer],
         "tissue_find_with": [pointer, pointer, u32, u32, pointer, size, pointer, pointer],
+        "tissue_from_label": [pointer, pointer, ctypes.c_int64, u32, u32, pointer],
         "tissue_from_mask": [pointer, pointer, u32, u32, pointer],
         "tissue_unpack": [c_char_p, size, pointer],
         "transform_apply": [pointer, c_uint64, pointer, c_bool, pointer, size, pointer, size],

@@ -6,6 +6,8 @@ from .._common.arguments import Array
 from .._common.output_files import replacing
 from .._native import Bytes, call, check, lib
 
+_SUBJECT_KEY = "tilecache subject"
+
 
 def as_rgb(pixels: Array) -> Array:
     """The first three channels, or else the first. The contrast is stretched unless 8-bit RGB."""
@@ -29,9 +31,23 @@ def sample_indexes(count: int) -> Array:
     return np.frombuffer(call(Bytes, lib.tilecache_preview_get_samples, count).take(), np.uint32)
 
 
-def save_png(rgb: Array, path: str) -> None:
+def save_png(rgb: Array, path: str, subject: str = "") -> None:
+    """`subject` identifies what the picture is of, for `subject_of`."""
     # Imported here, so that workers do not pay for it.
-    from PIL import Image
+    from PIL import Image, PngImagePlugin
 
+    text = PngImagePlugin.PngInfo()
+    text.add_text(_SUBJECT_KEY, subject)
     with replacing(path) as partial:
-        Image.fromarray(rgb).save(partial, "PNG", compress_level=1)
+        Image.fromarray(rgb).save(partial, "PNG", compress_level=1, pnginfo=text)
+
+
+def subject_of(path: str) -> str | None:
+    """The subject that `save_png` recorded in a file, or None for any other file."""
+    from PIL import PngImagePlugin
+
+    try:
+        with PngImagePlugin.PngImageFile(path) as image:
+            return image.info.get(_SUBJECT_KEY)
+    except (OSError, SyntaxError, ValueError):
+        return None

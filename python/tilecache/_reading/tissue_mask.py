@@ -120,3 +120,9 @@ def from_mask(mask: Image, size: ArrayLike) -> Tissue:
     """The non-zero pixels of a label mask, downscaled to fit `size` unless it is in memory."""
     arguments = *mask._handles, *check_size(size, 2)
     return _from_bitmap(call(_native.Bitmap, lib.tilecache_tissue_from_mask, *arguments))
+
+
+def from_label(mask: Image, label: int, side: int) -> Tissue:
+    """A coarse map of where a mask may have `label`, whose longer side is at most `side`."""
+    arguments = *mask._handles, label, side, side
+    return _from_bitmap(call(_native.Bitmap, lib.tilecache_tissue_from_label, *arguments))

@@ -31,8 +31,10 @@ _MIN_BLOCKS_PER_ROUND = 1024
 _WINDOWS_PER_ROUND = 4
 _DRAWS_PER_CHUNK = 1024
 _MEASURED_SOURCES = 256
-# A patch whose centre misses its class is drawn again, at most this many times.
-_MAX_REDRAWS = 32
+# A patch whose centre misses its class is drawn again, at most this many times. At first all
+# its central pixels must have the class, and later one, since a class may be thin.
+_MAX_REDRAWS = 256
+_STRICT_REDRAWS = 8
 _SLOT_BYTES = 192 << 10
 
 
@@ -80,12 +82,12 @@ class RandomSources(NamedTuple):
         locations, open_ = chunk.locations.copy(), np.arange(len(chunk.rows))
         for attempt in range(_MAX_REDRAWS):
             matches = self.centres.matches(chunk.rows[open_], locations[open_])
-            # A class may be too thin to cover all the central pixels.
-            is_right = matches.all(axis=1) if attempt < _MAX_REDRAWS // 2 else matches[:, -1]
+            is_right = matches.all(axis=1) if attempt < _STRICT_REDRAWS else matches[:, -1]
             if not len(open_ := open_[~is_right]):
                 break
             seeds = location_keys(locations[open_], derive_key(key, attempt))
             locations[open_] = self.draw(chunk.rows[open_], seeds, 1)
+        locations[open_] = self.centres.table.locations.take(chunk.rows[open_])
         return chunk._replace(locations=locations)
 
 

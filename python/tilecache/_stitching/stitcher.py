@@ -51,6 +51,10 @@ def _parse_values(given: ArrayLike, count: int, has_extents: bool) -> Array:
             f"for {count} locations, the values must have shape ({count}, channels, height, "
             f"width), or ({count},) or ({count}, channels) for scores, not {values.shape}"
         )
+    if values.ndim == 4 and values.shape[3] <= 4 < values.shape[1] == values.shape[2]:
+        raise InvalidArgumentError(
+            f"the values have shape {values.shape}: put the channels before the height and width"
+        )
     if values.ndim < 3 and not has_extents:
         raise InvalidArgumentError(
             "a score needs its patch's size in level-0 pixels: pass extents=dataset.extents[rows]"

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,6 +60,13 @@ def _leading_json(steps: Iterable[Any]) -> list[str]:
     return list(itertools.takewhile(bool, texts))  # type: ignore[arg-type]
 
 
+def native_json(transform: object) -> str | None:
+    """The JSON of a transform that is wholly native, and has no views."""
+    steps = _flatten([transform])
+    texts = _leading_json(steps)
+    return _json_list(texts) if len(texts) == len(steps) else None
+
+
 def _call(step: Step | None, inputs: Sequence[Any]) -> Sequence[Any]:
     if step is None:
         return inputs
@@ -80,6 +87,15 @@ class _Chain:
     def __call__(self, *inputs: Any) -> Any:
         outputs = self.rest._apply(_call(self.first, inputs))
         return tuple(outputs) if len(inputs) > 1 else outputs[0]
+
+
+def all_steps(transform: object) -> Iterator[Any]:
+    """A transform of any library, and the steps within it, as far as they are in `transforms`."""
+    yield transform
+    inner = getattr(transform, "transforms", None)
+    inner = [transform.first, transform.rest] if isinstance(transform, _Chain) else inner
+    for step in inner if isinstance(inner, list | tuple) else ():
+        yield from all_steps(step)
 
 
 def _python_part(steps: list[Step]) -> Step | None:

@@ -6,11 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._cohort import matching
 from ..._cohort.cohort import Cohort
-from ..._cohort.file_names import lookup_names
 from ..._cohort.placement import PROBE_PATCHES, check_level, check_readable
 from ..._common.arguments import Array, int_array
-from ..._common.paths import PathLike, decode_path, is_url, open_file, unreadable
+from ..._common.paths import (
+    PathLike,
+    absolute,
+    decode_path,
+    expand_user,
+    is_listing,
+    is_path,
+    is_url,
+    open_file,
+    unreadable,
+)
 from ..._common.urls import redact
 from ..._errors import (
     OUTAGES,
@@ -22,6 +32,7 @@ from ..._errors import (
 from ..._reading.opening import open_as_openslide
 from ..._reading.slide import Slide
 from ..._stored import H5_VERSION
+from .h5_owners import recorded_file
 
 Size = tuple[int, int]
 
@@ -212,10 +223,21 @@ def _match_to_slide(patches: PatchList, slide: Slide, names: set[str]) -> PatchL
     return patches._replace(level=level)
 
 
+def _paths(cohort: Cohort, files: object) -> dict[int, Any]:
+    """Each slide's file. In a folder, one that records the slide goes before one of its name."""
+    kind, endings = ".h5 file", (".h5",)
+    if not (is_path(files) and is_listing(files)):
+        return cohort.files(files, kind, endings)
+    by_name = matching.folder_lookup(files, cohort.slides.values(), kind, endings)
+    paths = map(absolute, matching.files_in(expand_user(files)))
+    listed = {os.path.basename(path): path for path in paths}
+    return cohort.files(lambda slide: recorded_file(slide, listed) or by_name(slide), kind, endings)
+
+
 def read_all(cohort: Cohort, files: object, skip_bad: bool) -> dict[int, PatchList]:
     """Read each slide's file. `files` is a folder, a glob, a table by name or a list."""
     names = {stem_of(slide) for slide in cohort.slides.values()}
-    paths = cohort.files(files, ".h5 file", (".h5",), lookup_names([*cohort.slides.values()]))
+    paths = _paths(cohort, files)
 
     def read_own(at: int) -> PatchList:
         if paths[at] is None:

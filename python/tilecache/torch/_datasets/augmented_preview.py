@@ -1,7 +1,7 @@
 """Draws a preview's samples as a model gets them: after the transform, and with their context."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..._common.arguments import Array
 from ..._reading import pictures
 from ..._sampling.order import Chunk
 from ..._sampling.permutation import random_integers
+from ...transforms._compose import all_steps
 from . import items
 from .dataset_base import DatasetBase
 
@@ -23,13 +24,6 @@ _PANEL_MARGIN = 16
 _MAX_PANELS = 3
 # Floats up to this are taken to be on a scale from 0 to 1. Resizing can overshoot a little.
 _UNIT_SCALE_LIMIT = 1.5
-
-
-def _steps(transform: object) -> Iterator[Any]:
-    yield transform
-    inner = getattr(transform, "transforms", None)
-    for step in inner if isinstance(inner, list | tuple) else ():
-        yield from _steps(step)
 
 
 def _channels_last(image: Any, channels_first: bool) -> Array | None:
@@ -50,7 +44,7 @@ def _as_rgb(pixels: Array, transform: object) -> Array:
     """Undo `Normalize` and the conversion to floats. Any other scale has its contrast stretched."""
     if pixels.dtype.kind != "f" or pixels.shape[2] != 3:
         return pictures.as_rgb(pixels)
-    normalize = next((it for it in _steps(transform) if type(it).__name__ == "Normalize"), None)
+    normalize = next((it for it in all_steps(transform) if type(it).__name__ == "Normalize"), None)
     if getattr(normalize, "mean", None) is not None and normalize is not None:
         pixels = pixels * np.ravel(normalize.std) + np.ravel(normalize.mean)
     levels = pixels * (255 if pixels.max() <= _UNIT_SCALE_LIMIT else 1)

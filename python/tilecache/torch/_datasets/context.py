@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from ..._cohort.placement import check_mpp, require_mpp
 from ..._common.arguments import bad_value, float_array
+from ..._common.warn import warn
 from ..._errors import InvalidArgumentError
 from ..._reading.slide import Slide
 from ..._sampling.columns import common_runs
 from ..._sampling.table import PatchTable
-from ...transforms._compose import split
+from ...transforms._compose import Stages, all_steps, split
 from . import transforms
 from .transforms import PerPatchTransforms, Transform
 
@@ -52,6 +53,15 @@ def check_transform(
 ) -> None:
     if context_mpp and callable(transform) and split(transform).has_views:
         raise InvalidArgumentError("Views and context_mpp both make the patch a list: pass one")
+
+
+def warn_of_python_crops(context_mpp: Sequence[float], stages: Stages) -> None:
+    names = [type(step).__name__ for step in all_steps(stages.python[0])] if context_mpp else []
+    for name in [name for name in names if "Random" in name and "Crop" in name][:1]:
+        warn(
+            f"{name} runs in Python, so it moves the centres of context patches apart: start the "
+            "transform with a crop from tilecache.transforms"
+        )
 
 
 def _rewinder(transform: Any) -> Callable[[], None]:

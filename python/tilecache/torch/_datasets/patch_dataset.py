@@ -184,6 +184,7 @@ class PatchDataset(DatasetBase):
         context.check_transform(self._context_mpp, self.transform)
         for column in self._images:
             transforms.check_native(self.transform, self._output, column.images, self.size)
+        context.warn_of_python_crops(self._context_mpp, self._stages())
         if len(self._images) > 1 and self._stages().needs_python:
             # Import torchvision now, so that each forked worker need not.
             transforms.tensor_types()

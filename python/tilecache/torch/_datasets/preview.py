@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._cohort.file_names import own_names, slide_key
+from ..._cohort.file_names import content_id, display_name, own_names, slide_key
 from ..._common.arguments import Array
 from ..._common.output_files import make_folder
 from ..._common.paths import PathLike
@@ -42,6 +42,14 @@ def summary(dataset: DatasetBase) -> str:
     width, height = dataset.size
     slides = "1 slide" if len(dataset.slides) == 1 else f"{len(dataset.slides):,} slides"
     return f"of {width} x {height} at {scale}, from {slides}{skipped}"
+
+
+def _save(picture: Array, slide: Slide, folder: str, names: list[str]) -> str:
+    """Use the first of `names` that is no other file's, such as a mask's or another slide's."""
+    paths, subject = [os.path.join(folder, f"{name}.png") for name in names], content_id(slide)
+    free = (it for it in paths if not os.path.exists(it) or pictures.subject_of(it) == subject)
+    pictures.save_png(picture, path := next(free, paths[-1]), subject)
+    return path
 
 
 class Previews(NamedTuple):
@@ -99,11 +107,10 @@ class Previews(NamedTuple):
                 except TileCacheError as error:
                     failures.append(str(error))
                 else:
-                    path = os.path.join(folder, f"{names[slide_key(slide)][0]}.png")
-                    saved[redact(slide.path)] = path, pool.submit(pictures.save_png, picture, path)
+                    own = names[slide_key(slide)]
+                    saved[display_name(slide)] = pool.submit(_save, picture, slide, folder, own)
                 progress.update()
-            for _, saving in saved.values():
-                saving.result()
+            paths = {name: saving.result() for name, saving in saved.items()}
         if failures:
             warn(f"{len(failures)} slides have no preview:{abridged_list(failures)}")
-        return {slide: path for slide, (path, _) in saved.items()}
+        return paths

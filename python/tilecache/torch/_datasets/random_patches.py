@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -20,7 +20,7 @@ from ..._errors import InvalidArgumentError
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import PackedTissue, Tissue
 from ..._sampling.block_order import Shuffle
-from ..._sampling.class_centres import ClassCentres, ClassRegion, class_regions
+from ..._sampling.class_centres import ClassCentres, ClassRegion
 from ..._sampling.order import Epoch, Order, single_batches, with_keys
 from ..._sampling.permutation import derive_key
 from ..._sampling.random_order import RandomBags, RandomOrder, RandomSources
@@ -54,7 +54,7 @@ def _area(slide: Slide, share: float, placing: Placing) -> float:
 
 
 class _Source(NamedTuple):
-    #: A valid location, and the index of the placing.
+    #: One valid location or none, and the index of the placing.
     location: Array
     placing: int
     #: The fraction of the slide in which centres lie, and their class.
@@ -62,24 +62,22 @@ class _Source(NamedTuple):
     region: ClassRegion | None
 
 
-def _find_sources(
-    slide: Slide,
-    tissue: Tissue | None,
-    placings: list[Placing],
-    regions: list[ClassRegion] | None,
+def _plain_sources(slide: Slide, tissue: Tissue | None, placings: list[Placing]) -> list[_Source]:
+    share = _tissue_share(tissue)
+    return [
+        _Source(it.random(slide, tissue, 0, 1), at, share, None) for at, it in enumerate(placings)
+    ]
+
+
+def _class_sources(
+    slide: Slide, tissue: Tissue | None, placings: list[Placing], mask: Slide, labels: Iterable[int]
 ) -> list[_Source]:
-    """A slide's sources that have room for a patch, placing after placing."""
-    packed = PackedTissue.of(tissue) if tissue and regions else None
-    found = []
-    for number, placing in enumerate(placings):
-        if regions is None:
-            found.append(
-                _Source(placing.random(slide, tissue, 0, 1), number, _tissue_share(tissue), None)
-            )
-        for region in regions or ():
-            location = placing.centred(slide, packed, region.packed)
-            found.append(_Source(location, number, region.share, region))
-    return [source for source in found if len(source.location)]
+    packed, found = PackedTissue.of(tissue) if tissue else None, []
+    regions = [ClassRegion.of(mask, tissue, label) for label in labels]
+    for (at, placing), region in itertools.product(enumerate(placings), regions):
+        location, share = region.try_out(slide, mask, packed, placing)
+        found.append(_Source(location, at, share, region))
+    return found
 
 
 def _why_no_class(_: Slide) -> str:
@@ -140,10 +138,13 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
             weighting.by_slide_label(class_weights, *encoded)
 
         def probe(at: int, slide: Slide, mask: Tissue | None) -> tuple[list[Array], object]:
-            mask, regions = mask and mask.downscaled(), None
+            mask = mask and mask.downscaled()
             if mask_labels:
-                regions = list(class_regions(placer.columns["masks"][at], mask, mask_labels))
-            own = _find_sources(slide, mask, self._placings, regions)
+                labelled = placer.columns["masks"][at]
+                own = _class_sources(slide, mask, self._placings, labelled, mask_labels)
+            else:
+                own = _plain_sources(slide, mask, self._placings)
+            own = [source for source in own if len(source.location)]
             firsts = [
                 np.array([it.location[0] for it in own if it.placing == number], np.int64).reshape(
                     -1, 2
@@ -291,6 +292,13 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         return RandomSources(self.slides, self._tissue, self._placings, *columns, centres)
 
     def _bags(self) -> RandomBags:
+        # This refuses a subclass that makes its own items.
+        self._order(False)
+        if np.ptp(self._weights) or (self._class_weights and not self._regions):
+            raise InvalidArgumentError(
+                "an epoch has one bag for each slide, so slides cannot be weighted: leave out "
+                "weights, and class_weights for the slides' labels"
+            )
         return RandomBags(self._sources(), self.seed)
 
     def _random_order(self, by_blocks: bool) -> Order:
@@ -323,7 +331,7 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
             packed = self._tissue.get(slide)
             return packed.tissue() if packed else None
 
-        bags = self._bags()
+        bags = RandomBags(self._sources(), self.seed)
         return Previews(
             self._pairs, bags.slides, lambda at: bags.draw(at, _PREVIEW_PATCHES, at), outline
         )

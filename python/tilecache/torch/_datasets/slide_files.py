@@ -1,20 +1,23 @@
 """Divides a dataset into the coordinates of each slide, and writes them as .h5 files."""
 
+from contextlib import AbstractContextManager
+from typing import Any
+
 import numpy as np
 
-from ..._cohort.file_names import slide_key
+from ..._cohort.file_names import display_name, slide_key
 from ..._common.arguments import Array
 from ..._common.output_files import make_folder
 from ..._common.paths import PathLike
 from ..._common.progress import progress_bar
-from ..._common.urls import redact
 from ..._errors import InvalidArgumentError
 from ..._reading import scaling
 from ..._reading.request import BatchRequest, ImageTable
 from ..._reading.slide import Slide
 from ..._sampling.slide_rows import slide_that_varies
-from .._coordinates import h5_writing
-from .._coordinates.h5_writing import SlideCoords, Target
+from .._coordinates import h5_owners, h5_writing
+from .._coordinates.h5_owners import Target
+from .._coordinates.h5_writing import SlideCoords
 from .dataset_base import DatasetBase
 
 
@@ -33,20 +36,23 @@ class SlideFiles:
         self._dataset = dataset
         self.rows = dataset._bags()
         self.slides = all_slides(dataset, self.rows.slides)
+        self._empty = set(map(slide_key, dataset._empty))
         self.folder = make_folder(folder)
-        self.targets: list[Target] = h5_writing.targets(self.folder, self.slides)
+        self.targets: list[Target] = h5_owners.targets(self.folder, self.slides)
+
+    def is_left_out(self, at: int) -> bool:
+        """Whether a `subset` left out all of a slide's patches. Another job may write its file."""
+        return at >= len(self.rows.slides) and slide_key(self.slides[at]) not in self._empty
 
     def empty(self) -> list[int]:
-        """The indexes of the slides that get a file without patches.
+        """The indexes of the slides that need a file without patches."""
+        indexes = range(len(self.rows.slides), len(self.slides))
+        return [at for at in indexes if not (self.is_left_out(at) and self.targets[at].existing)]
 
-        A slide whose patches a `subset` left out keeps any file that it has.
-        """
-        known = set(map(slide_key, self._dataset._empty))
-        return [
-            at
-            for at in range(len(self.rows.slides), len(self.slides))
-            if slide_key(self.slides[at]) in known or not self.targets[at].existing
-        ]
+    def new_file(
+        self, at: int, coords: SlideCoords, for_clam: bool = False
+    ) -> AbstractContextManager[Any]:
+        return h5_writing.new_file(self.targets[at].path, coords, for_clam, self.is_left_out(at))
 
     def coords(self, at: int) -> SlideCoords:
         dataset, slide = self._dataset, self.slides[at]
@@ -77,7 +83,10 @@ def _check_one_scale(dataset: DatasetBase) -> None:
     if dataset._has_own_indexes:
         raise InvalidArgumentError("a file for each slide needs a dataset with one item per patch")
     scale = table.level if table.mpp is None else table.mpp
-    if (number := slide_that_varies(dataset._distinct_slide(), scale)) is not None:
+    # A file may be open twice, with different mpp overrides.
+    own_mpp = table.slide.lookup(np.array([slide.mpp or 0 for slide in dataset.slides]))
+    varying = (slide_that_varies(dataset._distinct_slide(), it) for it in (scale, own_mpp))
+    for number in (it for it in varying if it is not None):
         raise InvalidArgumentError(
             f"{dataset.slides[number].path!r} has patches at several resolutions, and an .h5 file "
             "has one: make a dataset, and a folder, for each mpp or level"
@@ -88,12 +97,12 @@ def to_h5(dataset: DatasetBase, folder: PathLike, for_clam: bool) -> dict[str, s
     files = SlideFiles(dataset, folder)
     written = [*range(len(files.rows.slides)), *files.empty()]
     for path, existing in (files.targets[at] for at in written):
-        if existing and existing.features is not None:
+        if others := sorted(set(existing.datasets if existing else ()) - {"coords"}):
             raise InvalidArgumentError(
-                f"{path!r} has features, which would be lost: pass another folder"
+                f"{path!r} has {others}, which would be lost: pass another folder"
             )
     with progress_bar("writing coordinates", len(written)) as progress:
         for at in written:
-            with h5_writing.new_file(files.targets[at].path, files.coords(at), for_clam):
+            with files.new_file(at, files.coords(at), for_clam):
                 progress.update()
-    return {redact(files.slides[at].path): files.targets[at].path for at in written}
+    return {display_name(files.slides[at]): files.targets[at].path for at in written}

@@ -1,4 +1,4 @@
-"""Calls a user's encoder, and tells whether a file's features came from the same one."""
+"""Calls a user's encoder."""
 
 import contextlib
 import functools
@@ -10,10 +10,7 @@ import torch
 
 from ..._common.arguments import Array, bad_value
 from ..._errors import InvalidArgumentError
-from ..._prepared.fingerprint import Fingerprint, OpaqueError
-
-# Batch sizes and devices change features by up to this fraction of the largest one.
-_TOLERANCE = 1e-3
+from .identity import modules_in
 
 
 def _owner(function: object) -> torch.nn.Module | None:
@@ -34,7 +31,7 @@ class Encoder:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         if not callable(function) or isinstance(function, type):
             raise bad_value("the encoder must be a model, or a function of a batch", function)
-        self._function = function
+        self.function = function
         self._module = _owner(function)
         named = self._module or function
         #: The name that files record. TRIDENT's encoders have theirs in `enc_name`.
@@ -47,34 +44,28 @@ class Encoder:
     @property
     def device(self) -> torch.device:
         """The device of the first parameter, or the CPU."""
-        parameters = getattr(self._module or self._function, "parameters", None)
+        parameters = getattr(self._module or self.function, "parameters", None)
         first = next(iter(parameters()), None) if callable(parameters) else None
         return first.device if torch.is_tensor(first) else torch.device("cpu")
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
         """In training mode, dropout and batch normalisation would change the features."""
-        modes = {part: part.training for part in self._module.modules()} if self._module else {}
-        if self._module is not None:
-            self._module.eval()
+        models = modules_in(self.function)
+        modes = {part: part.training for model in models for part in model.modules()}
+        for model in models:
+            model.eval()
         try:
             yield
         finally:
             for part, is_training in modes.items():
                 part.training = is_training
 
-    def digest(self, *settings: object) -> str:
-        """A hash of the encoder's code and weights and of `settings`, or "" if they are opaque."""
-        try:
-            return Fingerprint([self._function, *settings]).digest
-        except OpaqueError:
-            return ""
-
     def __call__(self, patches: Any, count: int) -> Array:
         """The features of a batch of `count` patches."""
         try:
             with torch.inference_mode():
-                output = self._function(patches)
+                output = self.function(patches)
         except (RuntimeError, TypeError) as error:
             first = _first_tensor(patches)
             is_about_types = any(word in str(error) for word in ("Byte", "unsigned char", "uint8"))
@@ -101,10 +92,3 @@ class Encoder:
             )
         self.layout = layout
         return output
-
-
-def are_same(first: Array, second: Array) -> bool:
-    if (first.shape, first.dtype) != (second.shape, second.dtype):
-        return False
-    margin = _TOLERANCE * float(np.abs(np.nan_to_num(first.astype(float))).max(initial=0))
-    return bool(np.allclose(first.astype(float), second.astype(float), 0, margin, equal_nan=True))

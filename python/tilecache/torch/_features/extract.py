@@ -1,10 +1,11 @@
 """The public `extract`.
 
-A file records two digests. One covers its patches, and must match for the file to count as done.
-The other covers the encoder and the transform. That one also changes for harmless reasons, such as
-another GPU or release, so if it differs, a few patches are encoded again and compared.
+A file records two digests. One covers its patches and their transform, and must match for the file
+to count as done. The other covers the encoder. That one also changes for harmless reasons, such as
+an edit or an upgrade, so if it differs, a few patches are encoded again and compared.
 """
 
+import collections
 import hashlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
@@ -12,17 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._cohort.file_names import content_id, display_name
 from ..._common.arguments import Array, bad_value
 from ..._common.output_files import remove_partials
 from ..._common.paths import PathLike
 from ..._common.progress import progress_bar
-from ..._common.urls import redact
 from ..._common.warn import abridged_list, warn
 from ..._errors import OUTAGES, InvalidArgumentError, TileCacheError
 from ..._sampling.order import BySlideOrder, Chunk, Epoch
 from ..._sampling.shard import UNSHARDED
 from ..._sampling.slide_rows import SlideRows, slides_of_rank
-from .._coordinates import h5_writing
 from .._coordinates.h5_writing import SlideCoords
 from .._datasets.patch_dataset import PatchDataset
 from .._datasets.slide_files import SlideFiles
@@ -30,12 +30,10 @@ from .._loading.batch_reader import has_custom_items
 from .._loading.by_slide import SlideBatches
 from .._loading.devices import Device
 from .._loading.loader import PatchLoader
-from .encoder import Encoder, are_same
+from .encoder import Encoder
+from .identity import Identity, are_same
 
 _COMPARED_PATCHES = 16
-# An encoder may change as it runs, as when it counts its calls. This maps its digest after an
-# extraction to the one before, so that it is still recognised.
-_earlier_digests: dict[str, str] = {}
 
 
 class Extraction(NamedTuple):
@@ -86,26 +84,23 @@ class _Extractor:
     def __init__(self, loader: PatchLoader, encoder: Encoder, files: SlideFiles) -> None:
         self._loader, self._encoder, self._files = loader, encoder, files
         self._dataset = loader._patches
-        self._digest = self._encoder_digest()
-        #: For each digest in the folder, whether the encoder gives the features of those files.
-        self._is_same_encoder = {self._digest: True} if self._digest else {}
+        self._identities = Identity(self._dataset.transform), Identity(encoder.function)
         #: The shape and type of a row of features in a file that is done.
         self._stored_layout: tuple[tuple[int, ...], np.dtype[Any]] | None = None
         self._failed: dict[int, str] = {}
 
+    @property
     def _encoder_digest(self) -> str:
-        dataset = self._dataset
-        if has_custom_items(dataset):
-            # A subclass may make its items from anything.
-            return ""
-        digest = self._encoder.digest(dataset.transform, dataset._output, dataset.channels_first)
-        return _earlier_digests.get(digest, digest)
+        """Empty if the digests cannot vouch for the features. A subclass may do anything."""
+        transform, encoder = (identity.digest for identity in self._identities)
+        return "" if has_custom_items(self._dataset) or not transform else encoder
 
     def _patches_digest(self, coords: SlideCoords) -> str:
-        dataset, slide = self._dataset, coords.slide
-        settings = [slide._fingerprint(), slide.image, coords.size, coords.extent.tolist()]
-        settings += [coords.level, dataset._options["resample"], dataset._options["on_error"]]
-        settings += [np.asarray(dataset._fill).tolist(), dataset._context_mpp]
+        dataset, options = self._dataset, self._dataset._options
+        settings = [content_id(coords.slide), coords.size, coords.extent.tolist(), coords.level]
+        settings += [options["resample"], options["on_error"], np.asarray(dataset._fill).tolist()]
+        settings += [dataset._context_mpp, dataset._output, bool(dataset.channels_first)]
+        settings += [self._identities[0].digest]
         return hashlib.sha256(ascii(settings).encode() + coords.locations.tobytes()).hexdigest()
 
     def _batches(self, chunks: Iterator[Chunk]) -> Generator[Any, None, None]:
@@ -114,8 +109,12 @@ class _Extractor:
     def _encode(self, batch: Any, count: int) -> Array:
         dataset = self._dataset
         parts = len(dataset._images) + (dataset._table.labels is not None) + dataset._with_locations
-        has_parts = parts > 1 or self._fills_errors or has_custom_items(dataset)
-        return self._encoder(batch[0] if has_parts and isinstance(batch, list) else batch, count)
+        has_parts = parts > 1 or self._fills_errors
+        if has_custom_items(dataset):
+            # Context makes the patch a list, which may be all that an item has.
+            is_list = isinstance(batch, list)
+            has_parts = is_list and (not dataset._context_mpp or isinstance(batch[0], list))
+        return self._encoder(batch[0] if has_parts else batch, count)
 
     @property
     def _fills_errors(self) -> bool:
@@ -137,21 +136,26 @@ class _Extractor:
             return are_same(features, file["features"][picked])
 
     def _is_done(self, at: int) -> bool:
-        existing = self._files.targets[at].existing
-        stored = (existing and existing.features) or {}
-        if not existing or stored.get("patches_digest") != self._patches_digest(
-            self._files.coords(at)
-        ):
+        existing, own = self._files.targets[at].existing, self._encoder_digest
+        if not existing or self._has_other_patches(at):
             return False
-        digest = str(stored.get("encoder_digest"))
-        is_same = self._is_same_encoder.get(digest)
-        if is_same is None and at < len(self._files.rows.slides):
-            is_same = self._gives_stored_features(at)
-            if digest:
-                self._is_same_encoder[digest] = is_same
-        if is_same:
-            self._stored_layout = self._stored_layout or existing.feature_layout
-        return bool(is_same)
+        if own and existing.features.get("encoder_digest") == own:
+            is_done = True
+        elif at < len(self._files.rows.slides):
+            is_done = self._gives_stored_features(at)
+        else:
+            is_done = existing.feature_layout == self._encoder.layout
+        if is_done:
+            self._stored_layout = existing.feature_layout
+        return is_done
+
+    def _refuse_other_pixel_types(self) -> None:
+        """One encoder cannot take slides with different channels, so only the usual ones go on."""
+        slides = self._files.slides[: len(self._files.rows.slides)]
+        kinds = [f"{slide.channels} channels of {slide.dtype}" for slide in slides]
+        for usual, _ in collections.Counter(kinds).most_common(1):
+            for at in (at for at, kind in enumerate(kinds) if kind != usual):
+                self._failed[at] = f"{slides[at].path!r} has {kinds[at]}, and most have {usual}"
 
     def _try(self, at: int, work: Callable[..., Any], *arguments: object) -> Any:
         """Call `work` for a slide. If that slide is at fault, record why, and return None."""
@@ -168,7 +172,7 @@ class _Extractor:
         features.attrs.update(
             name=file["coords"].attrs["name"],
             encoder=self._encoder.name,
-            encoder_digest=self._digest,
+            encoder_digest=self._encoder_digest,
             patches_digest=self._patches_digest(coords),
         )
         return features
@@ -176,7 +180,7 @@ class _Extractor:
     def _write(self, at: int, batches: Iterator[Any], on_progress: Callable[[int], object]) -> None:
         coords, size = self._files.coords(at), self._loader.batch_size
         total, stored, filled = len(coords.locations), None, []
-        with h5_writing.new_file(self._files.targets[at].path, coords) as file:
+        with self._files.new_file(at, coords) as file:
             for first, batch in zip(range(0, total, size), batches, strict=True):
                 features = self._encode(batch, min(size, total - first))
                 if stored is None:
@@ -214,7 +218,7 @@ class _Extractor:
                 self._sample(0)
         shape, dtype = self._encoder.layout or self._stored_layout or ((0,), np.float32)
         coords = self._files.coords(at)
-        with h5_writing.new_file(self._files.targets[at].path, coords) as file:
+        with self._files.new_file(at, coords) as file:
             self._create_features(file, coords, shape, dtype)
 
     def run(self) -> Extraction:
@@ -223,30 +227,44 @@ class _Extractor:
         numbers = slides_of_rank(self._dataset._distinct_slide(), shard)
         with_patches = np.searchsorted(files.rows.slides, numbers).tolist()
         empty = [at for at in files.empty() if at % shard.ranks == shard.rank]
+        self._refuse_other_pixel_types()
         # A slide that fails here gives None.
-        todo = [at for at in with_patches if self._try(at, self._is_done) is False]
-        if outdated := [files.targets[at].path for at in todo if files.targets[at].existing]:
+        usable = (at for at in with_patches if at not in self._failed)
+        todo = [at for at in usable if self._try(at, self._is_done) is False]
+        had_patches = [at for at in empty if self._has_other_patches(at)]
+        if outdated := [
+            it.path for it in map(files.targets.__getitem__, todo + had_patches) if it.existing
+        ]:
             warn(
                 f"{len(outdated)} files are not from these patches, this transform and this "
                 f"encoder, and will be replaced:{abridged_list(outdated)}"
             )
-        remove_partials(files.folder, (files.targets[at].path for at in with_patches + empty))
+        own = with_patches + empty
+        written = (files.targets[at].path for at in own if not files.is_left_out(at))
+        remove_partials(files.folder, written)
         if todo:
-            try:
+            with self._identities[0].running(), self._identities[1].running():
                 self._write_slides(todo)
-            finally:
-                if self._digest and (after := self._encoder_digest()):
-                    _earlier_digests[after] = self._digest
         for at in empty:
             if not self._is_done(at):
                 self._try(at, self._write_empty)
-        return self._report(with_patches + empty)
+        return self._report(own)
+
+    def _has_other_patches(self, at: int) -> bool:
+        existing = self._files.targets[at].existing
+        stored = existing.features.get("patches_digest") if existing else None
+        return stored != self._patches_digest(self._files.coords(at))
 
     def _report(self, own: list[int]) -> Extraction:
-        paths = [redact(slide.path) for slide in self._files.slides]
-        if reasons := list(self._failed.values()):
-            warn(f"{len(reasons)} of {len(own)} slides have no features:{abridged_list(reasons)}")
-        done = {paths[at]: self._files.targets[at].path for at in own if at not in self._failed}
-        usable = set(paths)
+        names, targets = list(map(display_name, self._files.slides)), self._files.targets
+        failed = {}
+        for at in filter(self._failed.__contains__, own):
+            remains = f". The earlier {targets[at].path!r} remains" if targets[at].existing else ""
+            failed[names[at]] = self._failed[at] + remains
+        if failed:
+            reasons = abridged_list(list(failed.values()))
+            warn(f"{len(failed)} of {len(own)} slides have no features:{reasons}")
+        done = {names[at]: targets[at].path for at in own if at not in self._failed}
+        usable = set(names)
         skipped = {path: why for path, why in self._dataset.skipped.items() if path not in usable}
-        return Extraction(done, skipped | {paths[at]: why for at, why in self._failed.items()})
+        return Extraction(done, skipped | failed)
