@@ -6,6 +6,7 @@ import math
 import os
 import tempfile
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -85,7 +86,7 @@ def features(paths: list[str], folder: str) -> Figures:
     grid = PatchDataset.from_grid(paths, SIZE, mpp=MPP)
 
     def encoder(patches: Any) -> Any:
-        return patches[:, 0, :4].flatten(1).float()
+        return patches[:, 0, 0].float()
 
     def rate(work: Callable[[PatchDataset], object]) -> float:
         # Each gets a daemon of its own, so that neither finds the other's tiles.
@@ -114,8 +115,11 @@ def previews(paths: list[str], folder: str) -> Figures:
 
 def stitching(side: int, folder: str) -> Figures:
     """A slide of 0.25 mpp, whose patches come in a random order. Its own pixels are not read."""
-    path, tiles = f"{folder}/blank.tif", (None for _ in range(math.ceil(side / 1024) ** 2))
-    tifffile.imwrite(path, tiles, shape=(side, side), dtype="u1", tile=(1024, 1024))
+    path, tile = f"{folder}/blank.tif", zlib.compress(bytes(1024**2))
+    tiles = (tile for _ in range(math.ceil(side / 1024) ** 2))
+    tifffile.imwrite(
+        path, tiles, shape=(side, side), dtype="u1", tile=(1024, 1024), compression="zlib"
+    )
     slide, random = tilecache.open(path, mpp=0.25), np.random.default_rng(0)
     waves = np.sin(np.add.outer(np.arange(SIZE) / 19, np.arange(SIZE) / 31))
     logits = (np.stack([waves, -waves]) + random.normal(0, 0.02, (BATCH, 2, SIZE, SIZE))).astype(

@@ -332,6 +332,23 @@ def test_a_full_disk_or_a_crash_leaves_only_whole_files(slides, tmp_path):
     assert sorted(after) == NAMES and after["normal_a.h5"] == before["normal_a.h5"]
 
 
+DIGESTS = """
+import albumentations as A, torch
+from torchvision.transforms import v2
+from tilecache.torch._features.identity import Identity
+torch.manual_seed(0)
+model = torch.nn.Linear(2, 2)
+for each in A.Compose([A.Normalize()]), v2.Compose([v2.Resize(8)]), lambda batch: model(batch):
+    print(Identity(each).digest)
+"""
+
+
+def test_transforms_and_encoders_have_the_same_digests_in_every_process():
+    jobs = [python(DIGESTS, PYTHONHASHSEED=seed) for seed in "12"]
+    first, second = (job.communicate()[0].split() for job in jobs)
+    assert len(first) == 3 and first == second
+
+
 def test_bad_arguments(slides, tmp_path):
     dataset = grid(slides)
     (tmp_path / "file").touch()

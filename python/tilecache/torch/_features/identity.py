@@ -10,23 +10,29 @@ import torch
 from ..._common.arguments import Array
 from ..._prepared.fingerprint import Fingerprint, OpaqueError
 from ...transforms._compose import native_json
+from .._datasets.transforms import is_albumentations
 
 # The batch's size may change a feature by this fraction of its largest value, and by a smaller
 # fraction of the largest feature.
 _TOLERANCE = 1e-3
 _SHARED_TOLERANCE = 1e-6
+# A table of methods in an order that depends on the hash seed, and the last call's parameters.
+_ALBUMENTATIONS_SCRATCH = {"_key2func", "params"}
 
 # A callable may change as it runs, as when it counts its calls. This maps its digest after an
 # extraction to the one before, so that it is still recognised.
 _earlier_digests: dict[str, str] = {}
 
 
-class _WithoutDevices(Fingerprint):
-    """Each rank has its model on another GPU."""
+class _PortableFingerprint(Fingerprint):
+    """Leaves out what differs between the processes of a job, such as each rank's GPU."""
 
     def _parts(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return super()._parts(value.detach().cpu())
+        if is_albumentations(value) and callable(value) and not isinstance(value, type):
+            names = sorted(vars(value).keys() - _ALBUMENTATIONS_SCRATCH)
+            return type(value), {name: vars(value)[name] for name in names}
         return () if isinstance(value, torch.device) else super()._parts(value)
 
 
@@ -53,7 +59,7 @@ def modules_in(function: object) -> list[torch.nn.Module]:
 
 def _digest(function: object) -> str:
     try:
-        digest = native_json(function) or _WithoutDevices(function).digest
+        digest = native_json(function) or _PortableFingerprint(function).digest
     except OpaqueError:
         return ""
     return _earlier_digests.get(digest, digest)
