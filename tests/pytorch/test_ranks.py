@@ -41,6 +41,13 @@ def test_ranks_share_an_epoch_equally(ddp, kind):
     assert first["warned"] == second["warned"] == []
 
 
+def test_ranks_share_bags_and_feature_files(ddp):
+    first, second = (rank["seen"] for rank in ddp["bags"])
+    assert len(first) == len(second) == 3 and set(first + second) == set(range(5))
+    first, second = ddp["features"]
+    assert first and second and len({*first, *second}) == len(first + second) == 5
+
+
 @pytest.mark.parametrize("kind", ["in order, sharded", "list, sharded"])
 def test_unshuffled_shares_are_not_padded(ddp, kind):
     assert [rank["seen"] for rank in ddp[kind]] == [list(range(n, 21, 2)) for n in (0, 1)]

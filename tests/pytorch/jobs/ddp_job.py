@@ -14,7 +14,7 @@ from torch.utils.data import DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tilecache
-from tilecache.torch import PatchDataset, PatchLoader, RandomPatches, SlideSampler
+from tilecache.torch import PatchDataset, PatchLoader, RandomPatches, SlideSampler, extract
 
 rank = int(os.environ["RANK"])
 found = {}
@@ -110,6 +110,17 @@ take(batches := iter(loader), 3)
 (resumed := stateful()).load_state_dict(loader.state_dict())
 found["torchdata"] = {"whole": take(batches, 4) + take(loader, 2)}
 found["torchdata"]["resumed"] = take(resumed, 4) + take(resumed, 2)
+
+copies = [f"bag {number}.svs" for number in range(5)]
+for name in copies if rank == 0 else ():
+    os.symlink(sys.argv[1], name)
+distributed.barrier()
+rows = [(number, x, 0) for number in range(5) for x in range(number + 1)]
+cohort = PatchDataset(copies, rows, 8, slide_labels=range(5))
+record("bags", PatchLoader(cohort, 2, bag=3, shuffle=True))
+found["features"] = list(
+    extract(cohort, lambda patches: patches[:, 0, 0], "features").files.values()
+)
 
 Path(f"{rank}.json").write_text(json.dumps(found))
 distributed.barrier()

@@ -22,9 +22,9 @@ def _recorded_key(slide: Slide) -> tuple[str, int]:
     return as_text(redact(slide.path)), slide.image
 
 
-def slide_attributes(slide: Slide) -> dict[str, Any]:
+def slide_attributes(slide: Slide, content: str) -> dict[str, Any]:
     path, image = _recorded_key(slide)
-    return {"slide_path": path, "slide_image": image, "slide_hash": content_id(slide)}
+    return {"slide_path": path, "slide_image": image, "slide_hash": content}
 
 
 class ExistingFile(NamedTuple):

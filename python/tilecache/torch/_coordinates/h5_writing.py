@@ -1,6 +1,7 @@
 """Writes one .h5 file for each slide, with the attributes that CLAM and TRIDENT read."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class SlideCoords(NamedTuple):
     """The patches of one slide, which all have one size and resolution."""
 
     slide: Slide
+    content_id: str
     locations: Array
     size: tuple[int, ...]
     #: A patch's (width, height) in level-0 pixels.
@@ -71,7 +73,7 @@ def attributes(coords: SlideCoords, for_clam: bool = False) -> dict[str, Any]:
         "overlap": round(_overlap(coords) / downsample),
         "level0_width": slide.dimensions[0],
         "level0_height": slide.dimensions[1],
-        **slide_attributes(slide),
+        **slide_attributes(slide, coords.content_id),
         "tilecache_version": H5_VERSION,
         "tilecache_size": coords.size,
         "tilecache_level": 0 if coords.mpp else coords.level,
@@ -82,6 +84,24 @@ def attributes(coords: SlideCoords, for_clam: bool = False) -> dict[str, Any]:
         found["level0_magnification"] = _MAGNIFICATION_AT_1_MPP / mpp
         found["target_magnification"] = _MAGNIFICATION_AT_1_MPP / found["mpp"]
     return found
+
+
+@functools.cache
+def _attribute_layout(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[Any, Any, Any]:
+    """HDF5's types for the value in the file and in memory, and its dataspace."""
+    from h5py import h5s, h5t
+
+    return h5t.py_create(dtype, logical=True), h5t.py_create(dtype), h5s.create_simple(shape)
+
+
+def set_attributes(dataset: Any, values: dict[str, Any]) -> None:
+    """Like `attrs.update`, which would take half the time of writing a small slide's file."""
+    import h5py
+
+    for name, value in values.items():
+        data = np.asarray(value, h5py.string_dtype() if isinstance(value, str) else None)
+        stored, in_memory, space = _attribute_layout(data.dtype, data.shape)
+        h5py.h5a.create(dataset.id, name.encode(), stored, space).write(data, in_memory)
 
 
 @contextlib.contextmanager
@@ -98,5 +118,5 @@ def new_file(
         open(partial, "w+b") as raw,
         h5py.File(raw, "w") as file,
     ):
-        file.create_dataset("coords", data=coords.locations).attrs.update(found)
+        set_attributes(file.create_dataset("coords", data=coords.locations), found)
         yield file

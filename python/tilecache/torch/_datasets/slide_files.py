@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._cohort.file_names import display_name, slide_key
+from ..._cohort.file_names import content_id, display_name, slide_key
 from ..._common.arguments import Array
 from ..._common.output_files import make_folder
 from ..._common.paths import PathLike
@@ -69,6 +69,7 @@ class SlideFiles:
         request = BatchRequest(ImageTable([slide]), 0, [(0, 0)], dataset.size, level, mpp=mpp)
         return SlideCoords(
             slide,
+            content_id(slide),
             samples.locations if has_patches else samples.locations[:0],
             dataset.size,
             request.extents()[0],

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._cohort.file_names import content_id, display_name
+from ..._cohort.file_names import display_name
 from ..._common.arguments import Array, bad_value
 from ..._common.output_files import remove_partials
 from ..._common.paths import PathLike
@@ -23,7 +23,9 @@ from ..._errors import OUTAGES, InvalidArgumentError, TileCacheError
 from ..._sampling.order import BySlideOrder, Chunk, Epoch
 from ..._sampling.shard import UNSHARDED
 from ..._sampling.slide_rows import SlideRows, slides_of_rank
-from .._coordinates.h5_writing import SlideCoords
+from .._coordinates.h5_files import stem_of
+from .._coordinates.h5_owners import as_text
+from .._coordinates.h5_writing import SlideCoords, set_attributes
 from .._datasets.patch_dataset import PatchDataset
 from .._datasets.slide_files import SlideFiles
 from .._loading.batch_reader import has_custom_items
@@ -97,7 +99,7 @@ class _Extractor:
 
     def _patches_digest(self, coords: SlideCoords) -> str:
         dataset, options = self._dataset, self._dataset._options
-        settings = [content_id(coords.slide), coords.size, coords.extent.tolist(), coords.level]
+        settings = [coords.content_id, coords.size, coords.extent.tolist(), coords.level]
         settings += [options["resample"], options["on_error"], np.asarray(dataset._fill).tolist()]
         settings += [dataset._context_mpp, dataset._output, bool(dataset.channels_first)]
         settings += [self._identities[0].digest]
@@ -169,12 +171,12 @@ class _Extractor:
 
     def _create_features(self, file: Any, coords: SlideCoords, shape: Any, dtype: Any) -> Any:
         features = file.create_dataset("features", (len(coords.locations), *shape), dtype)
-        features.attrs.update(
-            name=file["coords"].attrs["name"],
-            encoder=self._encoder.name,
-            encoder_digest=self._encoder_digest,
-            patches_digest=self._patches_digest(coords),
-        )
+        names = {"name": as_text(stem_of(coords.slide)), "encoder": self._encoder.name}
+        digests = {
+            "encoder_digest": self._encoder_digest,
+            "patches_digest": self._patches_digest(coords),
+        }
+        set_attributes(features, names | digests)
         return features
 
     def _write(self, at: int, batches: Iterator[Any], on_progress: Callable[[int], object]) -> None:
