@@ -75,7 +75,7 @@ pub unsafe extern "C" fn tilecache_stitcher_create(
 /// or TILECACHE_UINT8, with its channels first. All calls need the same channels and type.
 ///
 /// If `extents` is NULL, each value is one pixel of the output. Otherwise it has each patch's width
-/// and height in level-0 pixels, over which the values are stretched, so a patch can have one score.
+/// and height in level-0 pixels, over which its values, or its one score, are stretched.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_stitcher_add(
     stitcher: Option<&mut tilecache_stitcher>,

@@ -16,8 +16,8 @@
 //! # From patches to the file
 //!
 //! 1. `patches` cuts each patch into one piece for each tile of the output that it covers.
-//! 2. `log` appends the pieces to an unnamed file, with a linked list for each tile. Nothing is read
-//!    back yet, so the order of the patches costs no time, and memory holds only the lists' heads.
+//! 2. `log` appends the pieces to an unnamed file, with a linked list for each tile. Nothing is
+//!    read yet, so the order of the patches costs no time, and memory holds only the lists' heads.
 //! 3. At the end, `pyramid` visits the tiles on several threads. `tile` blends each one's pieces,
 //!    and halves it into the next level.
 //! 4. `tiff_file` writes the tiles under a temporary name, and renames the file once it is whole.

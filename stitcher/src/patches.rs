@@ -127,7 +127,7 @@ impl<'a> Patches<'a> {
         let first_from = |edge: f64| (edge - 0.5).ceil();
         let first = first_from(corner);
         let pixels = match extent {
-            // If output pixels are finer than level 0, a grid's steps can exceed a patch by several.
+            // A whole level-0 pixel is then more than one output pixel, and would show as a gap.
             None if downsample < 1.0 => [
                 first,
                 first_from(corner + whole(length * downsample) / downsample).max(first + length),

@@ -93,7 +93,7 @@ pub struct SamplePlan<'a> {
     source: Rect,
     shared: Option<Passes<'a>>,
     views: Vec<Passes<'a>>,
-    /// The frame of any shared image in the input, and then that of each view in what it is made of.
+    /// The frame of any shared image in the input, and then each view's frame in its own input.
     frames: Vec<Frame>,
     channels_first: bool,
 }

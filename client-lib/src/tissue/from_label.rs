@@ -35,7 +35,7 @@ impl Map {
 impl Client {
     /// Maps where a one-channel mask has `label`, in at most `fit` (width, height) pixels.
     ///
-    /// A pixel is set if the mask has the label at the pixel's centre. For a mask in memory, a pixel
+    /// A pixel is set if the mask has the label at the pixel's centre. For a mask in memory, it
     /// is also set if an outline or a run of the label crosses it, so no small object is missed.
     pub fn tissue_from_label(
         &self,

@@ -6,6 +6,7 @@
 - `subsets`: subsets, splits and sums of datasets.
 - `items`: makes items and batches from the pixels that were read.
 - `dataset_base`: the attributes of a `PatchDataset`, and what a loader needs of a dataset.
+- `random_sources`: finds what a `RandomPatches` draws from.
 - `cohort_patches`: places patches in the tissue of each slide of a cohort.
 - `weights`: the probabilities of random patches.
 - `keywords`, `checks`: validation, before the slides are opened and after.

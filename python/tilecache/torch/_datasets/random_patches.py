@@ -2,8 +2,8 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from torch.utils.data import IterableDataset, get_worker_info
 from typing_extensions import Unpack
 
 from ..._cohort.cohort import Sources
-from ..._cohort.placement import Placing
 from ..._common.arguments import Array, bad_value, check_seed
 from ..._common.paths import PathLike
 from ..._common.warn import warn
@@ -28,7 +27,7 @@ from ..._sampling.shard import UNSHARDED, Shard, own_shard
 from ..._stored import ITERATOR_STATE_VERSION
 from ..._stored.orders import as_in_version_1
 from .. import _accelerate
-from . import cohort_patches, items, keywords, label_encoding, subsets
+from . import cohort_patches, items, keywords, label_encoding, random_sources, subsets
 from . import weights as weighting
 from .dataset_base import PatchSource
 from .keywords import CommonOptions, Masks
@@ -42,46 +41,6 @@ _PATCHES_PER_READ = 32
 # The number of ranks, and of workers for each rank, that have separate epoch counters.
 _EPOCH_COUNTERS = 16, 256
 _PREVIEW_PATCHES = 100
-
-
-def _tissue_share(tissue: Tissue | None) -> float:
-    return 1 if tissue is None else np.count_nonzero(tissue.array()) / tissue.width / tissue.height
-
-
-def _area(slide: Slide, share: float, placing: Placing) -> float:
-    """The area of a fraction `share` of a slide, in pixels at the placing's resolution."""
-    return float(share * np.prod(slide.dimensions, dtype=float) / placing.downsample(slide) ** 2)
-
-
-class _Source(NamedTuple):
-    #: One valid location or none, and the index of the placing.
-    location: Array
-    placing: int
-    #: The fraction of the slide in which centres lie, and their class.
-    share: float
-    region: ClassRegion | None
-
-
-def _plain_sources(slide: Slide, tissue: Tissue | None, placings: list[Placing]) -> list[_Source]:
-    share = _tissue_share(tissue)
-    return [
-        _Source(it.random(slide, tissue, 0, 1), at, share, None) for at, it in enumerate(placings)
-    ]
-
-
-def _class_sources(
-    slide: Slide, tissue: Tissue | None, placings: list[Placing], mask: Slide, labels: Iterable[int]
-) -> list[_Source]:
-    packed, found = PackedTissue.of(tissue) if tissue else None, []
-    regions = [ClassRegion.of(mask, tissue, label) for label in labels]
-    for (at, placing), region in itertools.product(enumerate(placings), regions):
-        location, share = region.try_out(slide, mask, packed, placing)
-        found.append(_Source(location, at, share, region))
-    return found
-
-
-def _why_no_class(_: Slide) -> str:
-    return "no patch has its centre in a class of class_weights, and enough tissue"
 
 
 class RandomPatches(PatchSource, IterableDataset[Any]):
@@ -122,64 +81,32 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         self.seed = check_seed(seed) % 2**64
         arguments = keywords.validate(options, CommonOptions, tissue=tissue)
         self._placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
-        #: The positive weight of each label, of the masks or else of the slides.
-        self._class_weights: dict[int, float] | None = None
-        if class_weights is not None:
-            weighting.check_class_weights(class_weights, arguments)
-            if arguments.get("masks") is not None:
-                names = arguments.get("mask_classes")
-                self._class_weights = weighting.by_mask_label(class_weights, names)
-        mask_labels = self._class_weights
+        by_mask = weighting.by_mask_label(class_weights, arguments)
         placer = cohort_patches.CohortPlacer(slides, self._placings, tissue, skip_bad, arguments)
-        slide_weights = weighting.of_slides(placer.cohort, weights)
-        if class_weights is not None and not mask_labels:
+        by_slide = None if by_mask else class_weights
+        if by_slide:
+            # Check the keys before the slow work. Skipping slides may still renumber the classes.
             given = placer.cohort.select(placer.columns["slide_labels"])
-            encoded = label_encoding.encode(given, arguments.get("classes"), "slide")
-            weighting.by_slide_label(class_weights, *encoded)
-
-        def probe(at: int, slide: Slide, mask: Tissue | None) -> tuple[list[Array], object]:
-            mask = mask and mask.downscaled()
-            if mask_labels:
-                labelled = placer.columns["masks"][at]
-                own = _class_sources(slide, mask, self._placings, labelled, mask_labels)
-            else:
-                own = _plain_sources(slide, mask, self._placings)
-            own = [source for source in own if len(source.location)]
-            firsts = [
-                np.array([it.location[0] for it in own if it.placing == number], np.int64).reshape(
-                    -1, 2
-                )
-                for number in range(len(self._placings))
-            ]
-            return firsts, (mask and PackedTissue.of(mask), own, slide_weights[at])
-
-        placed = placer.place(probe, _why_no_class if mask_labels else None)
-        if not placed.counts.any():
-            where = (
-                "with its centre in a class of class_weights" if mask_labels else "in its tissue"
+            weighting.by_slide_label(
+                by_slide, *label_encoding.encode(given, arguments.get("classes"), "slide")
             )
-            raise InvalidArgumentError(
-                f"no slide has room for a patch {where}: lower the size, mpp or min_tissue"
-            )
+        placed = random_sources.find(placer, self._placings, weights, list(by_mask))
+
         locations = list(map(np.concatenate, placed.locations))
         #: One patch for each source. Each patch that is drawn is one of these, at a new location.
         self._pairs = PatchDataset(placed.slides, locations, size, level, **placed.options)
         self._pairs.skipped, self._pairs._empty = placed.skipped, list(placed.empty)
-        kept = [*zip(placed.slides, placed.kept, strict=True)]
-        self._tissue: dict[Slide, PackedTissue | None] = {
-            slide: packed for slide, (packed, *_) in [*kept, *placed.empty.items()]
-        }
-        sources = [(slide, it, weight) for slide, (_, own, weight) in kept for it in own]
+        kept = [*zip(placed.slides, placed.kept, strict=True), *placed.empty.items()]
+        self._tissue: dict[Slide, PackedTissue | None] = {slide: own.tissue for slide, own in kept}
+        sources = [source for own in placed.kept for source in own.sources]
         #: For each source: its index into `_placings`, its weight, and its class of the masks.
-        self._placing_of = np.array([it.placing for _, it, _ in sources])
-        self._weights = np.array([weight for *_, weight in sources])
-        self._regions = [it.region for _, it, _ in sources if it.region] or None
-        if isinstance(weights, str) and weights == "area":
-            areas = [_area(slide, it.share, self._placings[it.placing]) for slide, it, _ in sources]
-            self._weights = np.array(areas)
-        if class_weights is not None and self._pairs.labels is not None and not mask_labels:
-            labels = self._pairs.labels
-            self._class_weights = weighting.by_slide_label(class_weights, labels, self.classes)
+        self._placing_of = np.array([source.placing for source in sources])
+        self._weights = np.array([source.weight for source in sources])
+        self._regions: list[ClassRegion] | None = [it.region for it in sources] if by_mask else None
+        #: The positive weight of each label, of the masks or else of the slides.
+        self._class_weights = by_mask or None
+        if by_slide and (labels := self._pairs.labels) is not None:
+            self._class_weights = weighting.by_slide_label(by_slide, labels, self.classes)
         if missing := self._missing_labels():
             raise InvalidArgumentError(
                 f"no patch can be drawn for the label {missing[0]} of class_weights: no slide has "

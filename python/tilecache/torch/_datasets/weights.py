@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._cohort.annotations import Classes
 from ..._cohort.cohort import Cohort
 from ..._common.arguments import Array, bad_value
 from ..._common.urls import safe_repr
@@ -49,7 +48,7 @@ def of_slides(cohort: Cohort, weights: SlideWeights) -> dict[int, float]:
     return dict(zip(cohort.slides, _check_weights(named, "weights"), strict=True))
 
 
-def check_class_weights(given: object, options: Mapping[str, Any]) -> None:
+def _check_class_weights(given: object, options: Mapping[str, Any]) -> None:
     if not isinstance(given, Mapping) or not given:
         raise bad_value("class_weights must map labels or names to weights, as {0: 1, 1: 1}", given)
     _check_weights([(safe_repr(key), weight) for key, weight in given.items()], "class_weights")
@@ -64,9 +63,14 @@ def _by_label(given: ClassWeights, labels: list[int]) -> dict[int, float]:
     return {label: weight for label, weight in sorted(pairs) if weight > 0}
 
 
-def by_mask_label(given: ClassWeights, mask_classes: Classes | None) -> dict[int, float]:
-    """The positive weights, by the masks' labels."""
-    names = {name: label for name, label in (mask_classes or {}).items() if label is not None}
+def by_mask_label(given: ClassWeights | None, options: Mapping[str, Any]) -> dict[int, float]:
+    """Check `class_weights`. If `options` has masks, return the positive weights by label."""
+    if given is not None:
+        _check_class_weights(given, options)
+    if given is None or options.get("masks") is None:
+        return {}
+    classes = options.get("mask_classes") or {}
+    names = {name: label for name, label in classes.items() if label is not None}
     labels = [key if isinstance(key, numbers.Integral) else names.get(key) for key in given]
     for key, label in zip(given, labels, strict=True):
         if label is None:

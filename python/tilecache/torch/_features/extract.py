@@ -233,14 +233,7 @@ class _Extractor:
         # A slide that fails here gives None.
         usable = (at for at in with_patches if at not in self._failed)
         todo = [at for at in usable if self._try(at, self._is_done) is False]
-        had_patches = [at for at in empty if self._has_other_patches(at)]
-        if outdated := [
-            it.path for it in map(files.targets.__getitem__, todo + had_patches) if it.existing
-        ]:
-            warn(
-                f"{len(outdated)} files are not from these patches, this transform and this "
-                f"encoder, and will be replaced:{abridged_list(outdated)}"
-            )
+        self._warn_of_replacing(todo + [at for at in empty if self._has_other_patches(at)])
         own = with_patches + empty
         written = (files.targets[at].path for at in own if not files.is_left_out(at))
         remove_partials(files.folder, written)
@@ -251,6 +244,14 @@ class _Extractor:
             if not self._is_done(at):
                 self._try(at, self._write_empty)
         return self._report(own)
+
+    def _warn_of_replacing(self, slides: list[int]) -> None:
+        targets = (self._files.targets[at] for at in slides)
+        if paths := [target.path for target in targets if target.existing]:
+            warn(
+                f"{len(paths)} files are not from these patches, this transform and this encoder, "
+                f"and will be replaced:{abridged_list(paths)}"
+            )
 
     def _has_other_patches(self, at: int) -> bool:
         existing = self._files.targets[at].existing
