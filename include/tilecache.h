@@ -1331,8 +1331,8 @@ typedef struct tilecache_class {
  * Hamamatsu. Smaller shapes are drawn over larger ones. Check the result with
  * tilecache_image_get_warnings().
  *
- * - `classes`: `count` entries that cover every class in the file. If `classes` is NULL, every
- *   shape gets label 1.
+ * - `classes`: `count` entries that cover every class in the file. The name "*" covers all that have
+ *   no other entry. If `classes` is NULL, every shape gets label 1.
  * - `offset`: an (x, y) in level-0 pixels to add to every coordinate. If NULL, the corner of the
  *   scanned area is added for programs that count from there.
  */
@@ -1473,7 +1473,7 @@ enum tilecache_status tilecache_stitcher_create(const struct tilecache_image *sl
  * or TILECACHE_UINT8, with its channels first. All calls need the same channels and type.
  *
  * If `extents` is NULL, each value is one pixel of the output. Otherwise it has each patch's width
- * and height in level-0 pixels, over which the values are stretched, so a patch can have one score.
+ * and height in level-0 pixels, over which its values, or its one score, are stretched.
  */
 enum tilecache_status tilecache_stitcher_add(struct tilecache_stitcher *stitcher,
                                              const int64_t *locations,

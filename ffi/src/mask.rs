@@ -43,8 +43,8 @@ pub struct tilecache_class {
 /// Hamamatsu. Smaller shapes are drawn over larger ones. Check the result with
 /// tilecache_image_get_warnings().
 ///
-/// - `classes`: `count` entries that cover every class in the file. If `classes` is NULL, every
-///   shape gets label 1.
+/// - `classes`: `count` entries that cover every class in the file. The name "*" covers all that have
+///   no other entry. If `classes` is NULL, every shape gets label 1.
 /// - `offset`: an (x, y) in level-0 pixels to add to every coordinate. If NULL, the corner of the
 ///   scanned area is added for programs that count from there.
 #[unsafe(no_mangle)]

@@ -48,10 +48,9 @@ def open_annotations(
     """Open QuPath, HistomicsTK, ASAP, Aperio, HALO or Hamamatsu annotations as a label mask.
 
     `classes` maps each class name to its label, or to None to ignore the class. The key None
-    matches shapes that have no class, and "*" all other classes.
-    Without `classes`, every shape has label 1. Smaller shapes
-    are drawn over larger ones. `offset` is added to all coordinates; for QuPath files, it defaults
-    to the corner of the slide's scanned area.
+    matches shapes that have no class, and "*" all other classes. Without `classes`, every shape has
+    label 1. Smaller shapes are drawn over larger ones. `offset` is added to all coordinates; for
+    QuPath files, it defaults to the corner of the slide's scanned area.
     """
     if not isinstance(mask_of, Slide):
         raise bad_value("mask_of must be a slide from tilecache.open", mask_of)
