@@ -1,15 +1,14 @@
 //! Writes the output as a BigTIFF with Deflate tiles, and one directory for each level.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::sync::Mutex;
 
-use flate2::Compression;
-use flate2::write::ZlibEncoder;
 use tiff::TiffResult;
 use tiff::encoder::{DirectoryEncoder, Rational, TiffEncoder, TiffKindBig};
 use tiff::tags::{CompressionMethod, PhotometricInterpretation, ResolutionUnit, SampleFormat, Tag};
 use tilecache_protocol::{Error, Result};
+use zlib_rs::{DeflateConfig, ReturnCode, compress_bound, compress_slice};
 
 use crate::log::TileIndex;
 use crate::options::{Format, Options, TILE_SIDE};
@@ -18,7 +17,7 @@ use crate::tile::Tile;
 
 /// The version of the JSON in the ImageDescription, which `tilecache-formats` reads.
 const DESCRIPTION_VERSION: u32 = 1;
-const DEFLATE_LEVEL: u32 = 2;
+const DEFLATE_LEVEL: i32 = 2;
 const MICROMETRES_PER_CENTIMETRE: f64 = 10_000.0;
 
 type Directory<'a, 'b> = DirectoryEncoder<'a, &'b mut BufWriter<File>, TiffKindBig>;
@@ -77,9 +76,12 @@ impl<'a> Layout<'a> {
     }
 
     fn compress(&self, tile: &Tile) -> io::Result<Vec<u8>> {
-        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(DEFLATE_LEVEL));
-        encoder.write_all(&tile.samples(self.format, self.options.fill))?;
-        encoder.finish()
+        let samples = tile.samples(self.format, self.options.fill);
+        let mut buffer = vec![0; compress_bound(samples.len())];
+        match compress_slice(&mut buffer, &samples, DeflateConfig::new(DEFLATE_LEVEL)) {
+            (compressed, ReturnCode::Ok) => Ok(compressed.to_vec()),
+            (_, code) => Err(io::Error::other(format!("Deflate failed: {code:?}"))),
+        }
     }
 
     /// JSON that places the file exactly on its slide, which sizes in whole pixels cannot do.
