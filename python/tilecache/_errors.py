@@ -39,6 +39,8 @@ class UnavailableError(TileCacheError):
 
 #: Errors that are not the file's fault. `skip_bad` never leaves a slide out because of one.
 OUTAGES = (DaemonError, WaitTimeoutError, UnavailableError)
+#: Errors that stop the work on all slides, where any other is reported for its own slide.
+FATAL = (*OUTAGES, InvalidArgumentError)
 
 # The exception for each `tilecache_status` of tilecache.h.
 _BY_STATUS = {

@@ -73,6 +73,47 @@ pub struct Cut {
     pub values: Range<usize>,
 }
 
+/// Where a patch lies along one axis, in the output's pixels.
+struct Footprint {
+    /// The start and the length of the patch's values.
+    corner: f64,
+    length: f64,
+    /// The first pixel that belongs to the patch, and the one after its last.
+    pixels: [f64; 2],
+}
+
+/// The first pixel whose centre is at or beyond `edge`. A pixel belongs to a patch by its centre.
+fn first_from(edge: f64) -> f64 {
+    (edge - 0.5).ceil()
+}
+
+/// Rounds an extent up to whole level-0 pixels, as locations are, so that a grid has no gaps.
+fn whole(extent: f64) -> f64 {
+    (extent - ROUNDING_ERROR).ceil().max(1.0)
+}
+
+impl Footprint {
+    fn stretched(corner: f64, extent: f64, downsample: f64) -> Self {
+        let length = whole(extent) / downsample;
+        let mut pixels = [corner, corner + length].map(first_from);
+        if pixels[0] >= pixels[1] {
+            // A patch that covers no pixel's centre gets the pixel under its own centre.
+            pixels = [0.0, 1.0].map(|after| (corner + length / 2.0).floor() + after);
+        }
+        Self { corner, length, pixels }
+    }
+
+    fn one_to_one(corner: f64, count: usize, downsample: f64) -> Self {
+        let (first, length) = (first_from(corner), count as f64);
+        let mut end = first + length;
+        if downsample < 1.0 {
+            // A level-0 pixel is then more than one output pixel, so the last value fills the gap.
+            end = end.max(first_from(corner + whole(length * downsample) / downsample));
+        }
+        Self { corner: first, length, pixels: [first, end] }
+    }
+}
+
 impl<'a> Patches<'a> {
     pub(crate) fn format(&self) -> Format {
         Format { channels: self.channels, is_u8: matches!(self.values, Values::U8(_)) }
@@ -115,29 +156,13 @@ impl<'a> Patches<'a> {
         }
     }
 
-    /// Cuts patch number `patch` along an axis, on which the output has `side` pixels. An output
-    /// pixel belongs to the patch if its centre does.
+    /// Cuts patch number `patch` along an axis, on which the output has `side` pixels.
     pub(crate) fn cuts(&self, patch: usize, axis: usize, downsample: f64, side: usize) -> Vec<Cut> {
-        let count = self.size[axis];
-        // Locations are whole level-0 pixels, so a fractional extent would leave gaps in a grid.
-        let whole = |extent: f64| (extent - ROUNDING_ERROR).ceil().max(1.0);
-        let extent = self.extents.map(|it| whole(it[patch][axis]));
-        let length = extent.map_or(count as f64, |extent| extent / downsample);
-        let corner = self.locations[patch][axis] as f64 / downsample;
-        let first_from = |edge: f64| (edge - 0.5).ceil();
-        let first = first_from(corner);
-        let pixels = match extent {
-            // A whole level-0 pixel is then more than one output pixel, and would show as a gap.
-            None if downsample < 1.0 => [
-                first,
-                first_from(corner + whole(length * downsample) / downsample).max(first + length),
-            ],
-            None => [first, first + length],
-            Some(_) if first < first_from(corner + length) => [first, first_from(corner + length)],
-            // A patch that covers no pixel's centre gets the pixel under its own centre.
-            Some(_) => [0.0, 1.0].map(|after| (corner + length / 2.0).floor() + after),
+        let (count, corner) = (self.size[axis], self.locations[patch][axis] as f64 / downsample);
+        let Footprint { corner, length, pixels } = match self.extents {
+            Some(extents) => Footprint::stretched(corner, extents[patch][axis], downsample),
+            None => Footprint::one_to_one(corner, count, downsample),
         };
-        let corner = if extent.is_some() { corner } else { first };
         let [start, end] = pixels.map(|pixel| (pixel as usize).min(side));
         let step = count as f64 / length;
         let position = |pixel: usize| (pixel as f64 + 0.5 - corner) * step;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::canvas::{Axis, Canvas};
 pub use self::png::{Png, read_png};
-pub use self::runs::RunLengthImage;
+pub use self::runs::{RunLengthImage, run_length};
 pub use self::shapes::{Ring, Shapes};
 
 #[derive(Debug, Serialize, Deserialize)]

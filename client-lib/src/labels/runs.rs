@@ -14,6 +14,17 @@ pub struct RunLengthImage {
     pub values: Vec<u8>,
 }
 
+/// The number of leading pixels that equal the first one, each of `pixel_bytes`.
+pub fn run_length(bytes: &[u8], pixel_bytes: usize) -> usize {
+    const BLOCK: usize = 32;
+    // A run lasts while each byte equals the byte one pixel later.
+    let later = &bytes[pixel_bytes..];
+    let blocks = bytes.as_chunks::<BLOCK>().0.iter().zip(later.as_chunks().0);
+    let start = BLOCK * blocks.take_while(|(a, b)| a == b).count();
+    let rest = bytes[start..].iter().zip(&later[start..]).take_while(|(a, b)| a == b).count();
+    1 + (start + rest) / pixel_bytes
+}
+
 impl RunLengthImage {
     pub fn new(pixel_bytes: usize) -> Self {
         Self { pixel_bytes, rows: vec![0], ends: Vec::new(), values: Vec::new() }
@@ -24,8 +35,7 @@ impl RunLengthImage {
         let mut column = 0;
         while column * pixel_bytes < row.len() {
             let rest = &row[column * pixel_bytes..];
-            let repeats = rest.iter().zip(&rest[pixel_bytes..]).take_while(|(a, b)| a == b);
-            column += 1 + repeats.count() / pixel_bytes;
+            column += run_length(rest, pixel_bytes);
             self.ends.push(column as u32);
             self.values.extend(&rest[..pixel_bytes]);
         }

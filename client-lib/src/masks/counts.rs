@@ -7,6 +7,7 @@ use tilecache_transforms::{grow_to, sample};
 
 use crate::api::client::Client;
 use crate::geometry::patch::{Patch, ReadOptions};
+use crate::labels::run_length;
 use crate::pixels::batch::patch_bytes;
 use crate::transport::wait::check_interrupt;
 
@@ -23,17 +24,6 @@ pub struct LabelCount {
     pub label: i64,
     /// The number of pixels, which is not zero.
     pub pixels: u64,
-}
-
-/// The number of leading samples that equal the first one, each of `sample_bytes`.
-fn run_length(bytes: &[u8], sample_bytes: usize) -> usize {
-    const BLOCK: usize = 32;
-    // A run lasts while each byte equals the byte one sample later.
-    let later = &bytes[sample_bytes..];
-    let blocks = bytes.as_chunks::<BLOCK>().0.iter().zip(later.as_chunks().0);
-    let start = BLOCK * blocks.take_while(|(a, b)| a == b).count();
-    let rest = bytes[start..].iter().zip(&later[start..]).take_while(|(a, b)| a == b).count();
-    1 + (start + rest) / sample_bytes
 }
 
 impl Client {

@@ -15,6 +15,7 @@ from .._common.progress import progress_bar
 from .._common.urls import redact_keys
 from .._common.warn import abridged_list, warn
 from .._errors import (
+    FATAL,
     OUTAGES,
     InvalidArgumentError,
     NotFoundError,
@@ -35,7 +36,6 @@ Source = Slide | PathLike
 Sources = Source | Iterable[Source]
 T = TypeVar("T")
 
-_FATAL = (*OUTAGES, InvalidArgumentError)
 _MAX_THREADS = 16
 # Enough tasks to keep the threads busy behind a slow slide. Each takes about 2 kB while it waits.
 _QUEUED_TASKS = 4096
@@ -151,7 +151,7 @@ class Cohort:
         self._skipped[path] = str(error)
 
     def map(
-        self, work: Callable[[int], T], fatal: tuple[type[Exception], ...] = _FATAL
+        self, work: Callable[[int], T], fatal: tuple[type[Exception], ...] = FATAL
     ) -> dict[int, T]:
         """Call `work` with each slide's number. With `skip_bad`, skip a slide if that fails."""
         results = {}
@@ -228,7 +228,8 @@ class Cohort:
     def files(self, given: Any, kind: str, endings: tuple[str, ...]) -> dict[int, Any]:
         """Like `per_slide`, but `given` may also be a folder, a glob, or one file or array."""
         if is_path(given) and is_listing(given):
-            given = matching.folder_lookup(given, self.slides.values(), kind, endings)
+            paths = matching.listed_files(given, self.slides.values(), kind, endings)
+            given = matching.folder_lookup(given, paths, kind)
         is_one = not (callable(given) or matching.is_keyed(given)) and _is_single_mask(given)
         found = self.per_slide([given] if is_one else given, kind)
 

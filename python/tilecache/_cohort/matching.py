@@ -180,7 +180,7 @@ def is_indexed_by_slide(table: Any, slides: Collection[Slide]) -> bool:
     return len(names) == len(slides) and not _has_unnamed_integer_keys(table, keys)
 
 
-def files_in(place: str) -> list[str]:
+def _files_in(place: str) -> list[str]:
     found = find_files(place)
     if is_url(place) or "**" in place or os.path.isdir(place):
         return found
@@ -188,22 +188,26 @@ def files_in(place: str) -> list[str]:
     return [path for path in found if len(PurePath(path).parts) == len(PurePath(place).parts)]
 
 
-def folder_lookup(
+def listed_files(
     place: PathLike, slides: Iterable[Slide], kind: str, endings: tuple[str, ...]
-) -> Callable[[Slide], Any]:
-    """Match slides to the files of the same name, or with a suffix such as `_mask`, in `place`."""
-    name = expand_user(place)
-    own = {slide.path for slide in slides}
+) -> list[str]:
+    """The files in a folder or a glob that have one of the `endings`, and are not the slides."""
+    name, own = expand_user(place), {slide.path for slide in slides}
+    paths = map(absolute, _files_in(name))
+    if found := [path for path in paths if path.lower().endswith(endings) and path not in own]:
+        return found
+    raise NotFoundError(
+        f"there is no {kind} in {safe_repr(name)}: no file ends in {', '.join(endings)}"
+    )
+
+
+def folder_lookup(place: PathLike, paths: list[str], kind: str) -> Callable[[Slide], Any]:
+    """Match slides to the `paths` in `place` of the same name, or with a suffix such as `_mask`."""
     entries = []
-    for path in map(absolute, files_in(name)):
-        if path.lower().endswith(endings) and path not in own:
-            stems = stems_of(os.path.basename(path))
-            entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))
-    if not entries:
-        raise NotFoundError(
-            f"there is no {kind} in {safe_repr(name)}: no file ends in {', '.join(endings)}"
-        )
-    missing = f"{safe_repr(name)} has no {kind} of its name: add one, or pass a list"
+    for path in paths:
+        stems = stems_of(os.path.basename(path))
+        entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))
+    missing = f"{safe_repr(expand_user(place))} has no {kind} of its name: add one, or pass a list"
     return NameLookup(entries, kind, missing)
 
 

@@ -116,3 +116,11 @@ def float_array(values: ArrayLike, name: str) -> NDArray[np.float64]:
 def check_seed(seed: object) -> int:
     """An integer of any size, or another whole number."""
     return int(seed) if isinstance(seed, int | np.integer) else int_vector([seed], 1, "seed")[0]
+
+
+def to_numpy(values: Any) -> Any:
+    """A tensor may be on a GPU, have a gradient, or have a float type that NumPy lacks."""
+    if not hasattr(values, "detach"):
+        return np.asarray(values) if hasattr(values, "__array__") else values
+    on_cpu = values.detach().cpu()
+    return (on_cpu.float() if on_cpu.is_floating_point() else on_cpu).numpy()

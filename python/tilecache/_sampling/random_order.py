@@ -18,7 +18,7 @@ from .._reading.slide import Slide
 from .._reading.tissue_mask import PackedTissue
 from .class_centres import ClassCentres
 from .columns import Column
-from .order import Chunk, Epoch, Order
+from .order import Chunk, Epoch, Order, single_batches
 from .permutation import derive_key, location_keys, random_fractions, random_integers
 from .slide_rows import SlideRows
 
@@ -149,9 +149,7 @@ class RandomOrder(Order):
         else:
             drawn = self._block_rounds(key, self._open_blocks(epoch.window), start)
         # Checking a centre may decode a mask's tile, so do it shortly before the patch is read.
-        for chunk in drawn:
-            for first in range(0, len(chunk.rows), _DRAWS_PER_CHUNK):
-                yield self.sources.centred(chunk.part(slice(first, first + _DRAWS_PER_CHUNK)), key)
+        return (self.sources.centred(it, key) for it in single_batches(drawn, _DRAWS_PER_CHUNK))
 
     def _block_rounds(self, key: int, open_blocks: float, start: int) -> Iterator[Chunk]:
         blocks = max(_MIN_BLOCKS_PER_ROUND, int(_WINDOWS_PER_ROUND * open_blocks))

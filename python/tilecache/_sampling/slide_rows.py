@@ -31,9 +31,9 @@ class SlideRows:
     """Lists the rows of the slides with these `numbers`, or of all, slide after slide."""
 
     def __init__(self, slide: Column, numbers: Array | None = None) -> None:
-        is_listed = np.isin(slide.values, slide.values if numbers is None else numbers)
-        runs = np.flatnonzero(is_listed)
-        runs = runs[np.argsort(slide.values[runs], kind="stable")]
+        runs = np.argsort(slide.values, kind="stable")
+        if numbers is not None:
+            runs = runs[np.isin(slide.values[runs], numbers)]
         self.rows = RowRanges(slide.starts[runs], slide.counts[runs])
         counts = np.bincount(slide.values[runs], slide.counts[runs]).astype(np.int64)
         #: The numbers of the slides that have rows, and the range of each in `rows`.

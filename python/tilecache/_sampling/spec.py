@@ -45,8 +45,14 @@ class SampleSpec(NamedTuple):
         their own pixels. Context patches are placed so that their centres then meet the patch's.
         """
         found = [self.request(samples, at, in_blocks=in_blocks) for at in range(len(self.outputs))]
-        for output, request in zip(self.outputs, found, strict=True):
-            if output.context_mpp is not None:
-                centre = 0.5 + np.divide(crop_offsets, output.size)
-                request.move(centre * (found[0].extents() - request.extents()))
+        contexts = [
+            it for it, output in zip(found, self.outputs, strict=True) if output.context_mpp
+        ]
+        if contexts:
+            centre, extents = (
+                0.5 + np.divide(crop_offsets, self.outputs[0].size),
+                found[0].extents(),
+            )
+            for request in contexts:
+                request.move(centre * (extents - request.extents()))
         return found

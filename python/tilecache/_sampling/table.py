@@ -49,6 +49,11 @@ class PatchTable:
     def __len__(self) -> int:
         return len(self.slide)
 
+    @property
+    def scale(self) -> Column:
+        """Each patch's mpp, or its level if the patches are read by level."""
+        return self.level if self.mpp is None else self.mpp
+
     def _columns(self) -> list[Column | None]:
         return [getattr(self, name) for name in Samples._fields]
 

@@ -3,14 +3,14 @@
 import ctypes
 import os
 import threading
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
 from .._cohort.placement import make_placings
-from .._common.arguments import Array, bad_value, float_array, int_array
+from .._common.arguments import Array, bad_value, float_array, int_array, to_numpy
 from .._common.output_files import local_path, make_folder
 from .._common.paths import PathLike, encode_path, is_path
 from .._errors import InvalidArgumentError
@@ -23,16 +23,8 @@ from . import heat_map
 Reduce = Literal["mean", "max", "argmax"]
 
 
-def _to_numpy(values: Any) -> Any:
-    """A tensor may be on a GPU, have a gradient, or have a float type that NumPy lacks."""
-    if not hasattr(values, "detach"):
-        return np.asarray(values) if hasattr(values, "__array__") else values
-    on_cpu = values.detach().cpu()
-    return (on_cpu.float() if on_cpu.is_floating_point() else on_cpu).numpy()
-
-
 def _parse_locations(locations: ArrayLike) -> Array:
-    corners = int_array(_to_numpy(locations), "locations")
+    corners = int_array(to_numpy(locations), "locations")
     if corners.size and corners.shape[1:] != (2,):
         raise InvalidArgumentError(
             f"the locations must have shape (n, 2), not {corners.shape}. If a dataset's "
@@ -43,7 +35,7 @@ def _parse_locations(locations: ArrayLike) -> Array:
 
 def _parse_values(given: ArrayLike, count: int, has_extents: bool) -> Array:
     """Convert to (n, channels, height, width), of uint8 or float32."""
-    values = _to_numpy(given)
+    values = to_numpy(given)
     if getattr(values, "dtype", None) not in (np.uint8, np.float32):
         values = float_array(values, "each value").astype(np.float32)
     if not 1 <= values.ndim <= 4 or len(values) != count:
@@ -64,7 +56,7 @@ def _parse_values(given: ArrayLike, count: int, has_extents: bool) -> Array:
 
 
 def _parse_extents(given: ArrayLike, count: int) -> Array:
-    extents = float_array(_to_numpy(given), "each extent")
+    extents = float_array(to_numpy(given), "each extent")
     if extents.shape not in ((), (2,), (1, 2), (count, 2)):
         raise InvalidArgumentError(
             f"the extents must be one number, one (width, height), or have shape ({count}, 2), "

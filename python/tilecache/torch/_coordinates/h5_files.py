@@ -12,9 +12,7 @@ from ..._cohort.placement import PROBE_PATCHES, check_level, check_readable
 from ..._common.arguments import Array, int_array
 from ..._common.paths import (
     PathLike,
-    absolute,
     decode_path,
-    expand_user,
     is_listing,
     is_path,
     is_url,
@@ -228,8 +226,8 @@ def _paths(cohort: Cohort, files: object) -> dict[int, Any]:
     kind, endings = ".h5 file", (".h5",)
     if not (is_path(files) and is_listing(files)):
         return cohort.files(files, kind, endings)
-    by_name = matching.folder_lookup(files, cohort.slides.values(), kind, endings)
-    paths = map(absolute, matching.files_in(expand_user(files)))
+    paths = matching.listed_files(files, cohort.slides.values(), kind, endings)
+    by_name = matching.folder_lookup(files, paths, kind)
     listed = {os.path.basename(path): path for path in paths}
     return cohort.files(lambda slide: recorded_file(slide, listed) or by_name(slide), kind, endings)
 

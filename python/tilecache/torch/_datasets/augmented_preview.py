@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._common.arguments import Array
+from ..._common.arguments import Array, to_numpy
 from ..._reading import pictures
 from ..._sampling.order import Chunk
 from ..._sampling.permutation import random_integers
@@ -31,12 +31,10 @@ def _channels_last(image: Any, channels_first: bool) -> Array | None:
     if isinstance(image, Mapping):
         return _channels_last(next(iter(image.values()), None), channels_first)
     if torch.is_tensor(image):
-        image = image.detach().cpu()
-        image = image.float() if image.is_floating_point() else image
         # A transform such as ToTensor may have moved the channels, so a picture's shape decides.
         is_first = image.ndim == 3 and (channels_first or image.shape[0] < min(image.shape[1:]))
-        image = (image.permute(1, 2, 0) if is_first else image).numpy()
-    pixels = np.asarray(image)
+        image = image.permute(1, 2, 0) if is_first else image
+    pixels = np.asarray(to_numpy(image))
     return np.atleast_3d(pixels) if pixels.ndim in (2, 3) and pixels.dtype.kind in "biuf" else None
 
 

@@ -39,9 +39,11 @@ def check_coarser(context_mpp: Sequence[float], mpp: float) -> None:
 
 
 def check_table(context_mpp: Sequence[float], slides: list[Slide], table: PatchTable) -> None:
+    if not context_mpp:
+        return
     if table.mpp is not None:
         check_coarser(context_mpp, table.mpp.values.max())
-    elif context_mpp:
+    else:
         numbers, levels = (it.values.tolist() for it in common_runs(table.slide, table.level))
         for number, level in set(zip(numbers, levels, strict=True)):
             slide = slides[number]

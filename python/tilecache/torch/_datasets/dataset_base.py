@@ -15,6 +15,7 @@ from ..._common.arguments import Array
 from ..._common.urls import redact
 from ..._errors import InvalidArgumentError
 from ..._reading.request import ImageTable
+from ..._reading.scaling import scaling_options
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue
 from ..._sampling import spec
@@ -134,6 +135,15 @@ class DatasetBase(PatchSource, Dataset[Any]):
     def _has_own_indexes(self) -> bool:
         """Whether a subclass numbers its items in its own way, and not by the table's rows."""
         return len(self) != len(self._table)
+
+    @property
+    def _fills_errors(self) -> bool:
+        """Whether an unreadable patch is filled, so that each item has an error message."""
+        return bool(self._options["on_error"] == "fill")
+
+    @property
+    def _scaling_options(self) -> dict[str, str]:
+        return scaling_options(self._options["mpp_tolerance"], self._options["resample"])
 
     def _stages(self) -> Stages:
         """The transform's steps that run while patches are read, and those that follow."""

@@ -140,7 +140,7 @@ def _extra_columns(dataset: DatasetBase, read: ReadSamples) -> list[Any]:
     if samples.labels is not None:
         # A view would keep the labels of other batches, and `torch.save` would store them.
         columns.append(torch.from_numpy(samples.labels.copy()))
-    if dataset._options["on_error"] == "fill":
+    if dataset._fills_errors:
         columns.append(tuple(str(read.errors.get(at, "")) for at in range(len(samples.slide))))
     if dataset._with_locations:
         columns.append(torch.from_numpy(np.column_stack([samples.slide, samples.locations])))

@@ -9,7 +9,6 @@ from ..._common.arguments import Array, bad_value, int_array
 from ..._common.progress import progress_bar
 from ..._errors import InvalidArgumentError
 from ..._native.threads import run_ahead, thread_pool
-from ..._reading import scaling
 from ..._sampling.columns import common_runs
 from ..._sampling.order import CHUNK_ROWS, positions
 from .dataset_base import DatasetBase
@@ -21,10 +20,9 @@ _PATCHES_PER_TASK = 512
 
 
 def patch_mpp(dataset: DatasetBase) -> Array | None:
-    table, given = dataset._table, dataset._options
+    table, options = dataset._table, dataset._scaling_options
     if table.mpp is None:
         return None
-    options = scaling.scaling_options(given["mpp_tolerance"], given["resample"])
     if "mpp_tolerance" not in options and not dataset._without_mpp:
         return table.mpp.array
     which, requested = common_runs(table.slide, table.mpp)
@@ -41,7 +39,7 @@ def patch_mpp(dataset: DatasetBase) -> Array | None:
 
 def extents(dataset: DatasetBase) -> Array:
     table, spec = dataset._table, dataset._spec(True)
-    runs, _ = common_runs(table.slide, table.level if table.mpp is None else table.mpp)
+    runs, _ = common_runs(table.slide, table.scale)
     firsts = np.split(runs.starts, range(CHUNK_ROWS, len(runs.values), CHUNK_ROWS))
     parts = [spec.request(table.lookup(rows)).extents() for rows in firsts if len(rows)]
     found = np.repeat(np.concatenate([np.empty((0, 2)), *parts]), runs.counts, axis=0)

@@ -432,3 +432,7 @@ class PatchDataset(DatasetBase):
         """Make loaders call a subclass's `__getitem__`. Other bases get the keywords."""
         super().__init_subclass__(**class_keywords)
         wrap_item_methods(cls, PatchDataset)
+
+
+def has_custom_items(dataset: PatchDataset) -> bool:
+    return type(dataset).__getitems__ is not PatchDataset.__getitems__

@@ -14,7 +14,7 @@ from ..._common.paths import PathLike
 from ..._common.progress import progress_bar
 from ..._common.urls import redact
 from ..._common.warn import abridged_list, warn
-from ..._errors import OUTAGES, InvalidArgumentError, TileCacheError
+from ..._errors import FATAL, TileCacheError
 from ..._native.threads import run_ahead, thread_pool
 from ..._reading import notebook, pictures
 from ..._reading.slide import Slide
@@ -35,7 +35,7 @@ _LEGEND = (
 
 def summary(dataset: DatasetBase) -> str:
     table = dataset._table
-    scales = np.unique((table.level if table.mpp is None else table.mpp).values)
+    scales = np.unique(table.scale.values)
     listed = ", ".join(f"{scale:g}" for scale in scales[:4]) + (", ..." if len(scales) > 4 else "")
     scale = f"level {listed}" if table.mpp is None else f"{listed} mpp"
     skipped = f", {len(dataset.skipped)} skipped" if dataset.skipped else ""
@@ -102,7 +102,7 @@ class Previews(NamedTuple):
             for slide, overview in zip(slides, run_ahead(drawn, threads), strict=True):
                 try:
                     picture = augmented_preview.extend(self.dataset, *overview.result())
-                except (*OUTAGES, InvalidArgumentError):
+                except FATAL:
                     raise
                 except TileCacheError as error:
                     failures.append(str(error))

@@ -219,8 +219,7 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         return RandomSources(self.slides, self._tissue, self._placings, *columns, centres)
 
     def _bags(self) -> RandomBags:
-        # This refuses a subclass that makes its own items.
-        self._order(False)
+        self._refuse_own_items()
         if np.ptp(self._weights) or (self._class_weights and not self._regions):
             raise InvalidArgumentError(
                 "an epoch has one bag for each slide, so slides cannot be weighted: leave out "
@@ -237,11 +236,14 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
     def _patches(self) -> PatchDataset:
         return self._pairs
 
-    def _order(self, shuffle: Shuffle) -> Order:
+    def _refuse_own_items(self) -> None:
         if type(self).__iter__ is not RandomPatches.__iter__:
             raise InvalidArgumentError(
                 f"{type(self).__name__} makes its own items: use a transform, or a DataLoader"
             )
+
+    def _order(self, shuffle: Shuffle) -> Order:
+        self._refuse_own_items()
         return self._random_order(shuffle == "blocks")
 
     def _checksum(self, lists_grids: bool = False) -> int:

@@ -63,9 +63,7 @@ class SlideFiles:
         level = min(int(samples.level.max(initial=0)), slide.level_count - 1)
         mpp = None
         if samples.mpp is not None and len(rows) and slide.mpp:
-            given = dataset._options
-            options = scaling.scaling_options(given["mpp_tolerance"], given["resample"])
-            mpp = slide._true_mpp(float(samples.mpp[0]), dataset.size, options)
+            mpp = slide._true_mpp(float(samples.mpp[0]), dataset.size, dataset._scaling_options)
         request = BatchRequest(ImageTable([slide]), 0, [(0, 0)], dataset.size, level, mpp=mpp)
         return SlideCoords(
             slide,
@@ -83,10 +81,10 @@ def _check_one_scale(dataset: DatasetBase) -> None:
     table = dataset._table
     if dataset._has_own_indexes:
         raise InvalidArgumentError("a file for each slide needs a dataset with one item per patch")
-    scale = table.level if table.mpp is None else table.mpp
     # A file may be open twice, with different mpp overrides.
     own_mpp = table.slide.lookup(np.array([slide.mpp or 0 for slide in dataset.slides]))
-    varying = (slide_that_varies(dataset._distinct_slide(), it) for it in (scale, own_mpp))
+    slide = dataset._distinct_slide()
+    varying = (slide_that_varies(slide, column) for column in (table.scale, own_mpp))
     for number in (it for it in varying if it is not None):
         raise InvalidArgumentError(
             f"{dataset.slides[number].path!r} has patches at several resolutions, and an .h5 file "

@@ -19,16 +19,15 @@ from ..._common.output_files import remove_partials
 from ..._common.paths import PathLike
 from ..._common.progress import progress_bar
 from ..._common.warn import abridged_list, warn
-from ..._errors import OUTAGES, InvalidArgumentError, TileCacheError
+from ..._errors import FATAL, TileCacheError
 from ..._sampling.order import BySlideOrder, Chunk, Epoch
 from ..._sampling.shard import UNSHARDED
 from ..._sampling.slide_rows import SlideRows, slides_of_rank
 from .._coordinates.h5_files import stem_of
 from .._coordinates.h5_owners import as_text
 from .._coordinates.h5_writing import SlideCoords, set_attributes
-from .._datasets.patch_dataset import PatchDataset
+from .._datasets.patch_dataset import PatchDataset, has_custom_items
 from .._datasets.slide_files import SlideFiles
-from .._loading.batch_reader import has_custom_items
 from .._loading.by_slide import SlideBatches
 from .._loading.devices import Device
 from .._loading.loader import PatchLoader
@@ -111,16 +110,12 @@ class _Extractor:
     def _encode(self, batch: Any, count: int) -> Array:
         dataset = self._dataset
         parts = len(dataset._images) + (dataset._table.labels is not None) + dataset._with_locations
-        has_parts = parts > 1 or self._fills_errors
+        has_parts = parts > 1 or dataset._fills_errors
         if has_custom_items(dataset):
             # Context makes the patch a list, which may be all that an item has.
             is_list = isinstance(batch, list)
             has_parts = is_list and (not dataset._context_mpp or isinstance(batch[0], list))
         return self._encoder(batch[0] if has_parts else batch, count)
-
-    @property
-    def _fills_errors(self) -> bool:
-        return bool(self._dataset._options["on_error"] == "fill")
 
     def _sample(self, at: int) -> tuple[Array, Array]:
         """The positions of a few of a slide's patches, and their features."""
@@ -163,7 +158,7 @@ class _Extractor:
         """Call `work` for a slide. If that slide is at fault, record why, and return None."""
         try:
             return work(at, *arguments)
-        except (*OUTAGES, InvalidArgumentError):
+        except FATAL:
             raise
         except TileCacheError as error:
             self._failed[at] = str(error)
@@ -188,7 +183,7 @@ class _Extractor:
                 if stored is None:
                     stored = self._create_features(file, coords, features.shape[1:], features.dtype)
                 stored[first : first + len(features)] = features
-                if self._fills_errors and not has_custom_items(self._dataset):
+                if self._dataset._fills_errors and not has_custom_items(self._dataset):
                     errors = batch[-1 - bool(self._dataset._with_locations)]
                     filled += [first + own for own, error in enumerate(errors) if error]
                 on_progress(len(features))

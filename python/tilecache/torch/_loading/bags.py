@@ -9,7 +9,7 @@ from ..._common.arguments import bad_value, check_int
 from ..._errors import InvalidArgumentError
 from ..._sampling.block_order import Shuffle
 from ..._sampling.slide_rows import slide_that_varies
-from .._datasets.patch_dataset import PatchDataset
+from .._datasets.patch_dataset import PatchDataset, has_custom_items
 
 
 def check(bag: int, dataset: PatchDataset, shuffle: Shuffle, sampler: object) -> int:
@@ -19,7 +19,7 @@ def check(bag: int, dataset: PatchDataset, shuffle: Shuffle, sampler: object) ->
         raise InvalidArgumentError(
             "bag draws its own patches: pass shuffle=True or False, and no sampler"
         )
-    if type(dataset).__getitems__ is not PatchDataset.__getitems__ or dataset._has_own_indexes:
+    if has_custom_items(dataset) or dataset._has_own_indexes:
         raise InvalidArgumentError(
             f"{type(dataset).__name__} makes its own items, so a bag's label is unknown: use a "
             "PatchDataset with a transform"
@@ -66,5 +66,4 @@ def as_item(columns: list[Any], dataset: PatchDataset) -> tuple[Any, ...]:
 
 def _label_column(columns: list[Any], dataset: PatchDataset) -> int:
     """Only the errors and the locations can follow the labels."""
-    has_errors: bool = dataset._options["on_error"] == "fill"
-    return len(columns) - 1 - has_errors - bool(dataset._with_locations)
+    return len(columns) - 1 - dataset._fills_errors - bool(dataset._with_locations)

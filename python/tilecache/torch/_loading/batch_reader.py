@@ -17,7 +17,7 @@ from ..._sampling.permutation import location_keys
 from ...transforms._draws import SampleContext
 from .._datasets import items
 from .._datasets.dataset_base import indexes_of
-from .._datasets.patch_dataset import PatchDataset
+from .._datasets.patch_dataset import PatchDataset, has_custom_items
 from .._datasets.transforms import collate
 from . import bags, devices
 from .buffers import RecycledTensors, pinned_tensor
@@ -27,10 +27,6 @@ from .workers import run_in_processes
 #: The Python work that remains for one batch, such as its transform. Returns the batch.
 FinishBatch = Callable[[], Any]
 Regroup = Callable[[Iterator[Chunk], int, bool], Iterator[Chunk]]
-
-
-def has_custom_items(dataset: PatchDataset) -> bool:
-    return type(dataset).__getitems__ is not PatchDataset.__getitems__
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _MAX_SCALES = 8
 def describe(dataset: PatchDataset, order: str) -> Description:
     """Folders are left out, so that each machine can read its own copies of the slides."""
     table = dataset._table
-    scale = table.level if table.mpp is None else table.mpp
+    scale = table.scale
     settings = {
         "order": order,
         "patch size": list(dataset.size),

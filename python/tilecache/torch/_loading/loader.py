@@ -25,11 +25,11 @@ from ..._stored import Versioned
 from .. import _accelerate
 from .._datasets import items, subsets
 from .._datasets.dataset_base import PatchSource, indexes_of
-from .._datasets.patch_dataset import PatchDataset
+from .._datasets.patch_dataset import PatchDataset, has_custom_items
 from .._datasets.transforms import warn_if_batch_channels_last, warn_if_channels_last
 from . import bags, devices, loader_state, ranks, sampler_order
 from .agreement import Agreement
-from .batch_reader import BatchMaker, BatchReader, has_custom_items
+from .batch_reader import BatchMaker, BatchReader
 from .buffers import RecycledTensors
 from .by_slide import SlideBatches
 from .description import describe
