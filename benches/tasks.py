@@ -110,7 +110,18 @@ def previews(paths: list[str], folder: str) -> Figures:
 
     steps = T.Compose([T.RandomResizedCrop(SIZE), T.HEDJitter(0.05), T.ToTensor()])
     dataset = PatchDataset.from_grid(paths, SIZE, mpp=MPP, tissue="otsu", transform=steps)
-    return {"preview, s": _seconds(lambda: dataset.preview(folder))}
+
+    def heat_maps() -> None:
+        for number, slide in enumerate(dataset.slides):
+            rows = np.flatnonzero(dataset.slide_index == number)
+            with tilecache.Stitcher(slide, f"{folder}/heat-{number}.tif", 4.0) as out:
+                out.add(dataset.locations[rows], rows + 1, extents=dataset.extents[rows])
+            out.preview(f"{folder}/heat-{number}.png")
+
+    return {
+        "preview, s": _seconds(lambda: dataset.preview(folder)),
+        "heat maps with their PNGs, s": _seconds(heat_maps),
+    }
 
 
 def stitching(side: int, folder: str) -> Figures:

@@ -70,6 +70,12 @@ def test_each_slide_gets_its_own_file(slides, tmp_path, skip_bad):
     np.testing.assert_array_equal(again.locations, dataset.locations)
 
 
+def test_extract_shows_its_progress(slides, tmp_path, capsys):
+    dataset = grid(slides, size=8)
+    extract(dataset, mean, tmp_path, batch_size=500)
+    assert f"extracting features: {len(dataset)}/{len(dataset)}" in capsys.readouterr().err
+
+
 def test_the_attributes_that_clam_and_trident_read(slides, tmp_path):
     slide = tilecache.open(slides / "tumour/b.svs", mpp=0.2527)
     dataset = PatchDataset.from_grid(slide, 64, mpp=0.5, stride=48)
