@@ -40,6 +40,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let decode =
         |path| request.decode(&stream, path, &mut Default::default()).map(|(pixels, _)| pixels);
     let expected = decode(DecodePath::Library);
-    assert_eq!(decode(DecodePath::Auto), expected);
-    assert_eq!(decode(DecodePath::Portable), expected);
+    for path in DecodePath::every_partial() {
+        assert_eq!(decode(path), expected);
+    }
 });

@@ -45,7 +45,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         let pixels = request.decode(&stream, path, &mut Default::default());
         pixels.map(|(pixels, _)| if has_carry { Vec::new() } else { pixels })
     };
-    assert_eq!(decode(DecodePath::Auto), decode(DecodePath::Library));
+    assert_eq!(decode(DecodePath::default()), decode(DecodePath::Library));
     let half = WindowDecode { window: [0, 0, width / 2, height / 2], is_halved: true, ..request };
-    let _ = half.decode(&stream, DecodePath::Portable, &mut Default::default());
+    let _ = half.decode(&stream, DecodePath::default(), &mut Default::default());
 });

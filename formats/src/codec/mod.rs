@@ -15,6 +15,8 @@ mod webp;
 pub mod zlib;
 mod zstd;
 
+use fearless_simd::Level;
+
 pub use self::bytewise::size_mismatch;
 use crate::byte_order::ByteOrder;
 use crate::description::{Access, ReadCost};
@@ -185,15 +187,18 @@ impl Window {
 }
 
 /// Selects the JPEG or JPEG 2000 implementation, so that tests can compare them.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub enum DecodePath {
-    /// The built-in partial decoder, falling back to the library for streams that it declines.
-    #[default]
-    Auto,
-    /// The partial decoder's code for CPUs without AVX2, with the same fallback.
-    Portable,
+    /// The built-in partial decoder at a SIMD level, and the library for streams that it declines.
+    Partial(Level),
     /// Decodes with the library alone, which gives the reference pixels.
     Library,
+}
+
+impl Default for DecodePath {
+    fn default() -> Self {
+        Self::Partial(Level::new())
+    }
 }
 
 /// A compressed stream, and the window to decode from it.

@@ -1,5 +1,7 @@
 //! Lets tests and fuzzers call a codec directly, without a file.
 
+use fearless_simd::Level;
+
 pub use super::jpeg2000::encode::Jpeg2000Params;
 pub use super::{CodecState, DecodePath};
 use super::{ColourHint, EncodedChunk, Encoding, StridedRows, Window, find};
@@ -42,5 +44,21 @@ impl WindowDecode {
         let mut out = StridedRows::packed(&mut pixels, window.width() * samples);
         find(self.compression)?.decode(&chunk, state, &mut out)?;
         Ok((pixels, state.used_library))
+    }
+}
+
+impl DecodePath {
+    /// The partial decoder at each SIMD level that this CPU has.
+    pub fn every_partial() -> impl Iterator<Item = Self> {
+        let best = Level::new();
+        #[cfg(target_arch = "x86_64")]
+        let lower = [
+            best.as_avx512().and(best.as_avx2()).map(Level::Avx2),
+            best.as_avx2().and(best.as_sse4_2()).map(Level::Sse4_2),
+            best.as_sse4_2().and(best.as_sse2()).map(Level::Sse2),
+        ];
+        #[cfg(not(target_arch = "x86_64"))]
+        let lower = [None];
+        lower.into_iter().flatten().chain([best]).map(Self::Partial)
     }
 }

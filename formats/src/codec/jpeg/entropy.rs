@@ -1,11 +1,10 @@
-//! Huffman-decodes or skips the coefficients of one block. Reading a scan spends most time here.
+//! Huffman-decodes the coefficients of one block after another.
 
-use super::huffman::{END_OF_BLOCK, HuffmanTable, SKIP_BITS, TOO_LONG, VALUE_BITS, advance};
+use super::huffman::HuffmanTable;
+use super::idct::{GROUP_LEN, Group, ZIGZAG};
+use super::lookup::{END_OF_BLOCK, Symbols};
 
-/// Bytes that must follow the entropy-coded data, because the reader loads ahead.
-pub const PADDING: [u8; 16] = [0; 16];
-
-/// Reads bits from unstuffed entropy-coded data, most significant first.
+/// Reads entropy-coded data through a buffer, as `lookup` describes it.
 #[derive(Clone, Copy)]
 pub struct BitReader<'a> {
     /// The bytes that `bit_count` does not include yet.
@@ -15,13 +14,18 @@ pub struct BitReader<'a> {
 }
 
 impl<'a> BitReader<'a> {
-    pub fn new(data: &'a [u8]) -> Self {
-        Self { rest: data, buffer: 0, bit_count: 0 }
+    #[inline(always)]
+    pub fn new(data: &'a [u8], bit: usize) -> Option<Self> {
+        let mut reader = Self { rest: data.get(bit / 8..)?, buffer: 0, bit_count: 0 };
+        reader.refill()?;
+        reader.skip(bit as u32 % 8);
+        Some(reader)
     }
 
-    /// The number of bytes of which no bit has been consumed.
-    pub fn unread(&self) -> usize {
-        self.rest.len() + self.bit_count as usize / 8
+    /// The position of the next bit in `data`, which the reader was made from.
+    #[inline(always)]
+    pub fn bit_in(&self, data: &[u8]) -> usize {
+        8 * (data.len() - self.rest.len()) - self.bit_count as usize
     }
 
     /// Fills the buffer to at least 56 bits: enough for three table lookups, or any one symbol.
@@ -39,100 +43,60 @@ impl<'a> BitReader<'a> {
         self.bit_count -= bits;
     }
 
-    /// Reads 1 to 31 bits.
+    /// The slow path, which decodes one symbol of any length.
     #[inline(always)]
-    fn take(&mut self, bits: u32) -> u16 {
-        let taken = self.buffer.wrapping_shr(bits.wrapping_neg());
-        self.skip(bits);
-        taken as u16
-    }
-
-    /// The slow path, which decodes one symbol of any length. Returns its advance and coefficient.
-    #[inline(always)]
-    fn read_symbol_slow(&mut self, table: &HuffmanTable) -> Option<(u32, i16)> {
+    fn read_slowly(&mut self, table: &HuffmanTable) -> Option<Symbols> {
         self.refill()?;
-        let (length, symbol) = table.symbol(self.buffer)?;
-        let size = u32::from(symbol & 15);
-        let mask = (1 << size) - 1;
-        let raw = self.take(length + size) & mask;
-        Some((advance(symbol), raw.wrapping_sub(if raw > mask / 2 { 0 } else { mask }) as i16))
+        let symbol = table.symbol(self.buffer)?;
+        self.skip(symbol.bits);
+        self.refill().map(|()| symbol)
     }
 
     /// Reads a DC difference, and leaves enough bits buffered for two more lookups.
     #[inline(always)]
     pub fn read_dc_difference(&mut self, table: &HuffmanTable) -> Option<i16> {
         self.refill()?;
-        let entry = table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
-        if entry.advance == TOO_LONG {
-            let (_, value) = self.read_symbol_slow(table)?;
-            return self.refill().map(|()| value);
+        let values = table.values(self.buffer);
+        if values.is_too_long() {
+            return Some(self.read_slowly(table)?.value);
         }
-        Some(self.take(entry.bits.into()).wrapping_sub(entry.offset) as i16)
+        let difference = values.last(self.buffer);
+        self.skip(values.bits.into());
+        Some(difference)
     }
 
     /// Reads the AC coefficients that follow [`Self::read_dc_difference`] into the zeroed block at
-    /// the start of `out`. With 256 elements, `out` needs no bounds check for a `u8` index.
+    /// the start of `out`.
     #[inline(always)]
-    pub fn read_ac(&mut self, table: &HuffmanTable, out: &mut [i16; 256]) -> Option<()> {
+    pub fn read_ac(&mut self, table: &HuffmanTable, out: &mut Group) -> Option<()> {
+        let index = |position: u32| usize::from(ZIGZAG[usize::from(position as u8)]) % GROUP_LEN;
         let mut last = 0;
         macro_rules! step {
             () => {
-                let entry = &table.values[(self.buffer >> (64 - VALUE_BITS)) as usize];
-                let at = last + u32::from(entry.advance);
-                let first_at = (last + u32::from(entry.first_advance)) as usize % 64;
+                let (values, buffer) = (table.values(self.buffer), self.buffer);
+                let bits = u32::from(values.bits);
+                let at = last + u32::from(values.advance);
+                let first_at = last + u32::from(values.first_advance);
                 if at < 63 {
-                    out[usize::from(table.zigzag[first_at])] = entry.first_value;
-                    let value = self.take(entry.bits.into()).wrapping_sub(entry.offset);
-                    (out[usize::from(table.zigzag[at as usize])], last) = (value as i16, at);
+                    self.skip(bits);
+                    let value = values.last(buffer);
+                    out[index(first_at)] = values.first;
+                    (out[index(at)], last) = (value, at);
                 } else if (END_OF_BLOCK..END_OF_BLOCK + 63).contains(&at) {
-                    out[usize::from(table.zigzag[first_at])] = entry.first_value;
-                    self.skip(entry.bits.into());
+                    self.skip(bits);
+                    out[index(first_at)] = values.first;
                     return Some(());
                 } else {
-                    // A symbol too long for the lookup, or an entry reaching coefficient 63.
-                    let (advance, value) = self.read_symbol_slow(table)?;
-                    if advance == END_OF_BLOCK {
-                        return Some(());
-                    }
+                    // A symbol too long for the lookup, or a lookup that reaches coefficient 63.
+                    let Symbols { advance, value, .. } = self.read_slowly(table)?;
                     last += advance;
-                    out[usize::from(*table.zigzag.get(last as usize)?)] = value;
+                    if last > 63 {
+                        return (advance == END_OF_BLOCK).then_some(());
+                    }
+                    out[index(last)] = value;
                     if last == 63 {
                         return Some(());
                     }
-                    self.refill()?;
-                }
-            };
-        }
-        loop {
-            step!();
-            step!();
-            self.refill()?;
-            step!();
-        }
-    }
-
-    /// Skips the AC coefficients that follow [`Self::read_dc_difference`].
-    #[inline(always)]
-    pub fn skip_ac(&mut self, table: &HuffmanTable) -> Option<()> {
-        let mut last = 0;
-        macro_rules! step {
-            () => {
-                let entry = table.skips[(self.buffer >> (64 - SKIP_BITS)) as usize];
-                let at = last + u32::from(entry.advance);
-                if at < 63 {
-                    self.skip(entry.bits.into());
-                    last = at;
-                } else if (END_OF_BLOCK..END_OF_BLOCK + 63).contains(&at) {
-                    self.skip(entry.bits.into());
-                    return Some(());
-                } else {
-                    // A symbol too long for the lookup, or an entry reaching coefficient 63.
-                    let (advance, _) = self.read_symbol_slow(table)?;
-                    last += advance;
-                    if last >= 63 {
-                        return (last == 63 || advance == END_OF_BLOCK).then_some(());
-                    }
-                    self.refill()?;
                 }
             };
         }

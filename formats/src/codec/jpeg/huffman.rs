@@ -1,207 +1,184 @@
-//! Huffman tables, with multi-symbol lookup tables for decoding and for skipping coefficients.
-//!
-//! A symbol's *advance* is how far it moves along the zigzag sequence: its zero run plus one.
+//! Builds and caches Huffman tables. `lookup` describes their entries and the buffers they read.
 
-use super::idct::ZIGZAG;
+use super::lookup::{END_OF_BLOCK, Skip, Symbols, Values};
 
-pub const VALUE_BITS: u32 = 10;
-pub const SKIP_BITS: u32 = 12;
-/// The most bits that one lookup may consume, so that three lookups fit in a refilled bit buffer.
-const MAX_LOOKUP_BITS: u32 = 18;
-/// The advance of an end-of-block (EOB) code, large enough to stand out in a sum of advances.
-pub const END_OF_BLOCK: u32 = 128;
-/// The advance that marks a lookup entry whose code or magnitude bits need the slow path.
-pub const TOO_LONG: u8 = 255;
-const SHORT_CODE_BITS: u32 = 9;
+/// The bits of a buffer that index each table.
+const SKIP_BITS: u32 = 12;
+const VALUE_BITS: u32 = 11;
 const MAX_CACHED_TABLES: usize = 16;
 
-/// A lookup entry that decodes one coefficient, optionally preceded by another AC coefficient.
-#[derive(Clone, Copy)]
-#[repr(C, align(8))]
-pub struct ValueEntry {
-    /// The total bits of the entry's codes and magnitudes.
-    pub bits: u8,
-    /// The total advance of the entry's symbols.
-    pub advance: u8,
-    /// Subtracting this from the consumed bits gives the last coefficient. The lookup index
-    /// includes that coefficient's sign bit, so the offset also performs the standard's EXTEND.
-    pub offset: u16,
-    /// The advance of the first of two symbols. An entry with one symbol has 1 here and 0 in
-    /// `first_value`, which harmlessly zeroes the next coefficient.
-    pub first_advance: u8,
-    pub first_value: i16,
-}
-
-impl ValueEntry {
-    const EMPTY: Self = Self { bits: 0, advance: 0, offset: 0, first_advance: 1, first_value: 0 };
-}
-
-/// A lookup entry that skips AC symbols: their total code and magnitude bits, and total advance.
-#[derive(Clone, Copy)]
-pub struct SkipEntry {
-    pub bits: u8,
-    pub advance: u8,
-}
-
+#[repr(C)]
 pub struct HuffmanTable {
+    skips: [Skip; 1 << SKIP_BITS],
+    values: [Values; 1 << VALUE_BITS],
     /// The table as a DHT segment stores it: 16 code counts (BITS), then the symbols (HUFFVAL).
     definition: Vec<u8>,
     is_ac: bool,
-    /// The length and symbol of each short code, indexed by the next `SHORT_CODE_BITS` bits.
-    short: [(u8, u8); 1 << SHORT_CODE_BITS],
-    /// By code length: the first code, one past the last code, and the number of shorter codes.
-    lengths: [(u32, u32, usize); 17],
-    /// A copy of [`ZIGZAG`], which saves a register in the bit reader's loop.
-    pub zigzag: [u8; 64],
-    pub values: [ValueEntry; 1 << VALUE_BITS],
-    pub skips: [SkipEntry; 1 << SKIP_BITS],
+    /// By code length less one: the first 16 bits that start no code of that length or less, and
+    /// what to add to a code to get its symbol's index in `definition`.
+    limits: [u32; 16],
+    offsets: [usize; 16],
 }
 
-/// Generates the canonical Huffman codes of a DHT table, as (symbol, code, code length).
-fn codes(definition: &[u8]) -> impl Iterator<Item = (u8, u32, u32)> {
+/// Generates the canonical Huffman codes of a DHT table, shortest first.
+fn codes(definition: &[u8]) -> impl Iterator<Item = Code> {
     let lengths = (1..)
         .zip(&definition[..16])
         .flat_map(|(length, &count)| std::iter::repeat_n(length, count.into()));
     lengths.zip(&definition[16..]).scan((0u32, 0), |(next, previous), (length, &symbol)| {
         let code = *next << (length - *previous);
         (*next, *previous) = (code + 1, length);
-        Some((symbol, code, length))
+        Some(Code { code, length, symbol })
     })
 }
 
-/// The number of coefficients that an AC symbol covers (16 for ZRL), or [`END_OF_BLOCK`].
-#[inline]
-pub fn advance(symbol: u8) -> u32 {
-    if symbol & 15 != 0 || symbol == 0xF0 { u32::from(symbol >> 4) + 1 } else { END_OF_BLOCK }
-}
-
-/// Fills the lookup entries whose index starts with `code`, if the code fits in an index.
+/// Fills the entries whose index starts with the inverse of `code`, if the code fits in an index.
 fn fill<T: Copy>(lookup: &mut [T], code: u32, length: u32, entry: T) {
     if let Some(spare) = lookup.len().ilog2().checked_sub(length) {
-        lookup[(code << spare) as usize..][..1 << spare].fill(entry);
+        lookup[((code ^ ((1 << length) - 1)) << spare) as usize..][..1 << spare].fill(entry);
     }
+}
+
+#[derive(Clone, Copy)]
+struct Code {
+    code: u32,
+    length: u32,
+    /// A zero run in the high four bits, and the number of magnitude bits in the low four.
+    symbol: u8,
+}
+
+impl Code {
+    #[inline(always)]
+    fn size(self) -> u32 {
+        u32::from(self.symbol & 15)
+    }
+
+    #[inline(always)]
+    fn decode(self, magnitude: u32, is_ac: bool) -> Symbols {
+        let ends_block = is_ac && self.size() == 0 && self.symbol != 0xF0;
+        // The standard's EXTEND: a coefficient is negative if its first magnitude bit is 0.
+        let largest = (1 << self.size()) - 1;
+        Symbols {
+            bits: self.length + self.size(),
+            advance: if ends_block { END_OF_BLOCK } else { u32::from(self.symbol >> 4) + 1 },
+            value: magnitude.wrapping_sub(if magnitude > largest / 2 { 0 } else { largest }) as i16,
+        }
+    }
+}
+
+/// The start of a lookup: some symbols, and their bits.
+#[derive(Clone, Copy, Default)]
+struct Prefix {
+    symbols: Symbols,
+    coded: u32,
 }
 
 impl HuffmanTable {
     /// Builds the lookup tables. `None` if the definition is not valid for 8-bit samples.
     fn new(definition: &[u8], is_ac: bool) -> Option<Box<Self>> {
         let mut table = Box::new(Self {
+            skips: [Skip::IDLE; _],
+            values: [Values::TOO_LONG; _],
             definition: definition.into(),
             is_ac,
-            short: [(0, 0); _],
-            lengths: [(0, 0, 0); _],
-            zigzag: ZIGZAG,
-            values: [ValueEntry { advance: TOO_LONG, ..ValueEntry::EMPTY }; _],
-            skips: [SkipEntry { bits: 0, advance: TOO_LONG }; _],
+            limits: [0; _],
+            offsets: [0; _],
         });
-        let mut symbols = Vec::new();
-        for (index, (symbol, code, length)) in codes(definition).enumerate() {
+        let codes: Vec<_> = codes(definition).collect();
+        for (index, &Code { code, length, symbol }) in codes.iter().enumerate() {
             // The all-ones code is reserved, and 8-bit DC differences have at most 11 bits.
             if code + 1 >= 1 << length || (!is_ac && symbol > 11) {
                 return None;
             }
-            let (first, end, before) = &mut table.lengths[length as usize];
-            if std::mem::replace(end, code + 1) == 0 {
-                (*first, *before) = (code, index);
-            }
-            fill(&mut table.short, code, length, (length as u8, symbol));
-            let size = u32::from(symbol & 15);
-            if length + size <= MAX_LOOKUP_BITS {
-                symbols.push((code, length, size, advance(symbol)));
-            }
+            table.limits[length as usize - 1..].fill((code + 1) << (16 - length));
+            table.offsets[length as usize - 1] = (16 + index).wrapping_sub(code as usize);
         }
-        add_values(&mut table.values, &symbols, 0, ValueEntry::EMPTY);
-        if is_ac {
-            add_symbol_pairs(&mut table.values, &symbols);
-            add_skips(&mut table.skips, &symbols, 0, 0, 0);
-        }
+        table.add_skips(&codes, Prefix::default());
+        table.add_values(&codes, Prefix::default());
         Some(table)
     }
 
-    /// Decodes the code in the highest bits of `window`, as (code length, symbol).
-    #[inline(always)]
-    pub fn symbol(&self, window: u64) -> Option<(u32, u8)> {
-        match self.short[(window >> (64 - SHORT_CODE_BITS)) as usize] {
-            (0, _) => self.long_symbol(window),
-            (length, symbol) => Some((length.into(), symbol)),
+    fn extend(&self, Prefix { symbols, coded }: Prefix, code: Code, magnitude: u32) -> Prefix {
+        let Symbols { bits, advance, value } = code.decode(magnitude, self.is_ac);
+        Prefix {
+            symbols: Symbols {
+                bits: symbols.bits + bits,
+                advance: symbols.advance + advance,
+                value,
+            },
+            coded: coded << bits | code.code << code.size() | magnitude,
         }
     }
 
-    #[inline(always)]
-    fn long_symbol(&self, window: u64) -> Option<(u32, u8)> {
-        for length in SHORT_CODE_BITS + 1..=16 {
-            let code = (window >> (64 - length)) as u32;
-            let (first, end, before) = self.lengths[length as usize];
-            if (first..end).contains(&code) {
-                return Some((
-                    length,
-                    *self.definition.get(16 + before + (code - first) as usize)?,
-                ));
+    /// Adds a skip for `prefix` and then each code, and longer ones where the index has room.
+    fn add_skips(&mut self, codes: &[Code], prefix: Prefix) {
+        for &code in codes.iter().take_while(|it| prefix.symbols.bits + it.length <= SKIP_BITS) {
+            let Prefix { symbols, coded } = self.extend(prefix, code, 0);
+            if symbols.advance % END_OF_BLOCK > Skip::MAX_ADVANCE {
+                continue;
             }
-        }
-        None
-    }
-}
-
-/// A Huffman symbol, as (code, code length, magnitude bits, advance). Lists are sorted by length.
-type Symbol = (u32, u32, u32, u32);
-
-/// Adds an entry for each symbol that can follow `prefix`, the bits that `before` decodes.
-fn add_values(values: &mut [ValueEntry], symbols: &[Symbol], prefix: u32, before: ValueEntry) {
-    let known = u32::from(before.bits);
-    for &(code, length, size, advance) in symbols.iter().take_while(|s| known + s.1 <= VALUE_BITS) {
-        let coded = prefix << length | code;
-        let bits = known + length + size;
-        let value = |offset: u32| ValueEntry {
-            bits: bits as u8,
-            advance: before.advance + advance as u8,
-            offset: offset as u16,
-            ..before
-        };
-        if size == 0 {
-            fill(values, coded, bits, value(coded));
-        } else if bits <= MAX_LOOKUP_BITS {
-            // A coefficient is negative if the first of its magnitude bits is 0.
-            fill(values, coded << 1, known + length + 1, value(((coded + 1) << size) - 1));
-            fill(values, coded << 1 | 1, known + length + 1, value(coded << size));
-        }
-    }
-}
-
-/// Adds two-symbol entries, where the first symbol's code and magnitude fit in the lookup index.
-fn add_symbol_pairs(values: &mut [ValueEntry], symbols: &[Symbol]) {
-    let is_short = |&&(_, length, size, advance): &&Symbol| {
-        length + size < VALUE_BITS && advance != END_OF_BLOCK
-    };
-    for &(code, length, size, advance) in symbols.iter().filter(is_short) {
-        let largest: i16 = (1 << size) - 1;
-        for raw in 0..=largest {
-            let before = ValueEntry {
-                bits: (length + size) as u8,
-                advance: advance as u8,
-                offset: 0,
-                first_advance: advance as u8,
-                first_value: if raw > largest / 2 { raw } else { raw - largest },
-            };
-            add_values(values, symbols, code << size | raw as u32, before);
-        }
-    }
-}
-
-/// Extends `prefix` (`bits` long, covering `covered` coefficients) by each symbol, recursively.
-fn add_skips(skips: &mut [SkipEntry], symbols: &[Symbol], prefix: u32, bits: u32, covered: u32) {
-    for &(code, length, size, advance) in symbols.iter().take_while(|s| bits + s.1 <= SKIP_BITS) {
-        let (coded, total, covered) =
-            (prefix << length | code, bits + length + size, covered + advance);
-        if total <= MAX_LOOKUP_BITS && (covered < 64 || advance == END_OF_BLOCK) {
-            let entry = SkipEntry { bits: total as u8, advance: covered as u8 };
-            fill(skips, coded, bits + length, entry);
-            if total < SKIP_BITS && advance != END_OF_BLOCK {
-                for value in 0..1 << size {
-                    add_skips(skips, symbols, coded << size | value, total, covered);
+            fill(
+                &mut self.skips,
+                coded >> code.size(),
+                symbols.bits - code.size(),
+                Skip::over(symbols),
+            );
+            if self.is_ac && !symbols.ends_block() && symbols.bits + codes[0].length <= SKIP_BITS {
+                for magnitude in 0..1 << code.size() {
+                    self.add_skips(codes, self.extend(prefix, code, magnitude));
                 }
             }
         }
+    }
+
+    /// Adds the values for `prefix` and then each code, and pairs where the index has room.
+    fn add_values(&mut self, codes: &[Code], prefix: Prefix) {
+        for &code in codes.iter().take_while(|it| prefix.symbols.bits + it.length <= VALUE_BITS) {
+            let symbols = self.extend(prefix, code, 0).symbols;
+            if symbols.bits > Values::MAX_BITS {
+                continue;
+            }
+            // Of the magnitude, only the sign bit must be in the index.
+            let unindexed = code.size().saturating_sub(1);
+            for sign in 0..=code.size().min(1) {
+                let Prefix { symbols, coded } = self.extend(prefix, code, sign << unindexed);
+                let values = Values::new(prefix.symbols, symbols, coded);
+                fill(&mut self.values, coded >> unindexed, symbols.bits - unindexed, values);
+            }
+            let is_first = self.is_ac && prefix.symbols.bits == 0 && !symbols.ends_block();
+            if is_first && symbols.bits + codes[0].length <= VALUE_BITS {
+                for magnitude in 0..1 << code.size() {
+                    self.add_values(codes, self.extend(prefix, code, magnitude));
+                }
+            }
+        }
+    }
+
+    /// Looks up a skip, and moves `buffer` past it.
+    #[inline(always)]
+    pub fn skip(&self, buffer: &mut u64) -> Skip {
+        self.skips[(*buffer >> (64 - SKIP_BITS)) as usize].consume(buffer)
+    }
+
+    #[inline(always)]
+    pub fn values(&self, buffer: u64) -> &Values {
+        &self.values[(buffer >> (64 - VALUE_BITS)) as usize]
+    }
+
+    /// Decodes the first symbol in a buffer, whatever its length. `None` if its code is invalid.
+    #[cold]
+    #[inline(never)]
+    pub fn symbol(&self, buffer: u64) -> Option<Symbols> {
+        let bits = (!buffer >> 48) as u32;
+        let length = 1 + self.limits.iter().map(|&limit| u32::from(limit <= bits)).sum::<u32>();
+        let (offset, code) = (self.offsets.get(length as usize - 1)?, bits >> (16 - length));
+        let code = Code {
+            code,
+            length,
+            symbol: *self.definition.get(offset.wrapping_add(code as usize))?,
+        };
+        let magnitude = (!buffer >> (64 - length - code.size())) as u32 & ((1 << code.size()) - 1);
+        Some(code.decode(magnitude, self.is_ac))
     }
 }
 

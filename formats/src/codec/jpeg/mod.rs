@@ -1,23 +1,31 @@
 //! JPEG. The library decodes only whole chunks, so `partial` decodes a window of the streams that
-//! scanners write, with identical pixels. `scan` steps through the MCUs, `entropy` decodes or skips
-//! each block, `idct` transforms the needed blocks, and `planes` upsamples and converts colour.
+//! scanners write, with identical pixels. A `cursor` moves through the scan. It has a `walk` skip the
+//! MCUs outside the window, and `entropy` decode the others into a `batch`. `idct` transforms each
+//! batch into `planes`, and `pixels` upsamples those and converts their colour.
 //!
 //! The partial decoder declines any stream that is unusual or may be invalid. Such a stream goes to
 //! the library, which alone decides whether it is damaged.
 
+mod batch;
+mod cursor;
 mod entropy;
 mod header;
 mod huffman;
 mod idct;
+mod lanes;
 #[cfg_attr(not(feature = "turbojpeg"), path = "pure_rust.rs")]
 #[cfg_attr(feature = "turbojpeg", path = "turbo.rs")]
 mod library;
+mod lookup;
 mod partial;
+mod pixels;
 mod planes;
 mod scan;
+mod stride;
 mod summary;
 #[cfg(all(test, feature = "turbojpeg"))]
 mod tests;
+mod walk;
 
 #[cfg(not(any(feature = "turbojpeg", feature = "jpeg-decoder")))]
 compile_error!(
@@ -68,8 +76,7 @@ fn decode(chunk: &EncodedChunk, shared: &mut CodecState, out: &mut StridedRows) 
     let scaled = &EncodedChunk { is_halved: chunk.is_halved || halvings == 1, ..*chunk };
     let decoded = match shared.path {
         _ if halvings > 1 => None,
-        DecodePath::Auto => state.partial.decode(&header, scaled, out),
-        DecodePath::Portable => state.partial.decode_portable(&header, scaled, out),
+        DecodePath::Partial(level) => state.partial.decode(level, &header, scaled, out),
         DecodePath::Library => None,
     };
     if decoded.is_some() {

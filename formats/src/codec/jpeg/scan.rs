@@ -1,14 +1,19 @@
-//! Steps through a baseline scan. Skipping an MCU validates it and updates the DC predictors, far
-//! more cheaply than decoding it. Every function returns `None` for a stream that may be invalid.
+//! A baseline scan's structure and entropy-coded data. `None` means that it may be invalid.
 
-use super::entropy::{BitReader, PADDING};
+use fearless_simd::prelude::*;
+use fearless_simd::u8x64;
+use fearless_simd_macros::simd;
+
 use super::header::{EOI, Header, split_segment};
 use super::huffman::{HuffmanTable, TableCache};
+use crate::codec::scratch_slice;
 
 pub const MAX_BLOCKS_PER_MCU: usize = 6;
-
-/// The DC predictor of each component: the DC coefficient of its previous block.
-pub type DcPredictors = [i16; 4];
+/// The limit on a scan's bytes, which keeps positions in bits well within a `u32`.
+const MAX_SCAN_BYTES: usize = 1 << 28;
+const VECTOR_BYTES: usize = 64;
+/// The bytes after the data, on which the last lane can go on while the others finish.
+const PADDING: usize = 1024;
 
 /// One block (data unit) of an MCU, with its Huffman tables.
 #[derive(Clone, Copy)]
@@ -16,17 +21,10 @@ pub struct Block<'t> {
     pub component: usize,
     /// The block's column and row among its component's blocks in the MCU.
     pub position: [usize; 2],
+    /// The number of those blocks across and down.
+    pub sampling: [usize; 2],
     pub dc: &'t HuffmanTable,
     pub ac: &'t HuffmanTable,
-}
-
-impl Block<'_> {
-    #[inline(always)]
-    pub fn read_dc(&self, reader: &mut BitReader, predictors: &mut DcPredictors) -> Option<i16> {
-        let predictor = &mut predictors[self.component % 4];
-        *predictor = predictor.wrapping_add(reader.read_dc_difference(self.dc)?);
-        Some(*predictor)
-    }
 }
 
 /// A sequential scan that interleaves all the components.
@@ -34,6 +32,10 @@ pub struct Scan<'a> {
     blocks: [Block<'a>; MAX_BLOCKS_PER_MCU],
     count: usize,
     coded: &'a [u8],
+    /// The number of MCUs in a row, in the scan, and in each restart interval.
+    pub across: usize,
+    pub mcus: usize,
+    pub interval: usize,
 }
 
 impl<'a> Scan<'a> {
@@ -44,7 +46,7 @@ impl<'a> Scan<'a> {
             parameters.strip_prefix(&[components.len() as u8])?.strip_suffix(&[0, 63, 0])?;
         let in_order = pairs.len() == 2 * components.len()
             && pairs.iter().step_by(2).eq(components.iter().map(|c| &c.id));
-        if !in_order {
+        if !in_order || coded.len() > MAX_SCAN_BYTES {
             return None;
         }
         let selectors = |component: usize| {
@@ -57,22 +59,28 @@ impl<'a> Scan<'a> {
             cache.load(definition(component, 1)?, true)?;
         }
         let cache = &*cache;
-        let block = |component| {
+        let block = |component: usize| {
             let dc = cache.get(definition(component, 0)?, false)?;
             let ac = cache.get(definition(component, 1)?, true)?;
-            Some(Block { component, position: [0; 2], dc, ac })
+            let sampling = components[component].sampling.map(|count| count as usize);
+            Some(Block { component, position: [0; 2], sampling, dc, ac })
         };
         let mut blocks = [block(0)?; MAX_BLOCKS_PER_MCU];
         let mut count = 0;
-        for (index, component) in components.iter().enumerate() {
-            let [across, down] = component.sampling.map(|count| count as usize);
+        for component in 0..components.len() {
+            let block = block(component)?;
+            let [across, down] = block.sampling;
             for at in 0..across * down {
-                *blocks.get_mut(count)? =
-                    Block { position: [at % across, at / across], ..block(index)? };
+                *blocks.get_mut(count)? = Block { position: [at % across, at / across], ..block };
                 count += 1;
             }
         }
-        Some(Self { blocks, count, coded })
+        let [across, down] =
+            [0, 1].map(|axis| header.size[axis].div_ceil(header.mcu_size()[axis]) as usize);
+        let mcus = across * down;
+        let interval =
+            if header.restart_interval == 0 { mcus } else { header.restart_interval as usize };
+        Some(Self { blocks, count, coded, across, mcus, interval })
     }
 
     #[inline(always)]
@@ -84,113 +92,91 @@ impl<'a> Scan<'a> {
 /// A scan's entropy-coded segments, with stuffed zero bytes and restart markers removed.
 #[derive(Default)]
 pub struct EntropyCodedData {
+    /// The inverted data, and then stale bytes as padding.
     data: Vec<u8>,
-    /// The offset in `data` at which each restart interval ends.
-    ends: Vec<usize>,
+    /// The bit of `data` at which each restart interval ends.
+    pub interval_ends: Vec<usize>,
 }
 
 impl EntropyCodedData {
     pub fn capacity(&self) -> usize {
-        self.data.capacity()
+        self.data.capacity() + 8 * self.interval_ends.capacity()
     }
 
-    /// Unstuffs `scan`, which must have `total` MCUs, and returns a cursor at the first MCU.
-    pub fn cursor(&mut self, scan: &Scan, total: u32, interval: u32) -> Option<McuCursor<'_>> {
-        self.unstuff(scan.coded)?;
-        let interval = if interval == 0 { total } else { interval };
-        (self.ends.len() == total.div_ceil(interval) as usize).then(|| McuCursor {
-            data: &self.data,
-            ends: &self.ends,
-            reader: BitReader::new(&self.data),
-            predictors: [0; 4],
-            next_mcu: 0,
-            interval,
-            total,
-        })
+    pub fn bytes(&self) -> &[u8] {
+        &self.data
     }
 
-    /// Fills `data` and `ends`. Restart markers must be in sequence, and EOI must end the scan.
-    fn unstuff(&mut self, mut coded: &[u8]) -> Option<()> {
-        self.data.clear();
-        self.ends.clear();
-        loop {
-            let at = memchr::memchr(0xFF, coded)?;
-            let marker = *coded.get(at + 1)?;
-            self.data.extend_from_slice(&coded[..at + usize::from(marker == 0)]);
-            coded = &coded[at + 2..];
-            if marker != 0 {
-                let restart = 0xD0 + (self.ends.len() % 8) as u8;
-                self.ends.push(self.data.len());
-                if marker != restart {
-                    self.data.extend(PADDING);
-                    return (marker == EOI).then_some(());
+    pub fn bits(&self) -> Bits<'_> {
+        Bits(&self.data)
+    }
+
+    /// Reads a scan. Its restart markers must be complete and in sequence, and EOI must end it.
+    #[simd]
+    pub fn unstuff<S: Simd>(&mut self, simd: S, scan: &Scan) -> Option<()> {
+        let out = scratch_slice(&mut self.data, scan.coded.len() + PADDING);
+        self.interval_ends.clear();
+        // The bytes dropped so far. Copying a vector again from after such a byte closes the gap.
+        let mut dropped = 0;
+        for start in (0..scan.coded.len()).step_by(VECTOR_BYTES) {
+            let copy_from = |at: usize, dropped: usize, out: &mut [u8]| {
+                (!vector_at(simd, scan.coded, at))
+                    .store_slice(&mut out[at - dropped..][..VECTOR_BYTES]);
+            };
+            let mut escapes = vector_at(simd, scan.coded, start).simd_eq(0xFF).to_bitmask();
+            if start == 0 {
+                copy_from(0, 0, out);
+            }
+            copy_from(start + 1, dropped, out);
+            while escapes != 0 {
+                let at = start + escapes.trailing_zeros() as usize;
+                escapes &= escapes - 1;
+                let marker = *scan.coded.get(at + 1)?;
+                if marker != 0 {
+                    let restart = 0xD0 + (self.interval_ends.len() % 8) as u8;
+                    self.interval_ends.push(8 * (at - dropped));
+                    if marker != restart {
+                        let intervals = scan.mcus.div_ceil(scan.interval);
+                        return (marker == EOI && self.interval_ends.len() == intervals)
+                            .then_some(());
+                    }
+                    dropped += 1;
                 }
+                dropped += 1;
+                copy_from(at + 2, dropped, out);
             }
         }
+        None
     }
 }
 
-pub struct McuCursor<'a> {
-    data: &'a [u8],
-    ends: &'a [usize],
-    reader: BitReader<'a>,
-    predictors: DcPredictors,
-    next_mcu: u32,
-    interval: u32,
-    total: u32,
+/// The vector at an offset of `bytes`, with zeros past their end.
+#[inline(always)]
+fn vector_at<S: Simd>(simd: S, bytes: &[u8], at: usize) -> u8x64<S> {
+    let rest = bytes.get(at..).unwrap_or_default();
+    match rest.first_chunk::<VECTOR_BYTES>() {
+        Some(whole) => u8x64::from_slice(simd, whole),
+        None => u8x64::from_slice(simd, &padded(rest)),
+    }
 }
 
-impl McuCursor<'_> {
-    /// Skips to MCU `stop`. In a verified stream, whole restart intervals are skipped unread.
-    #[inline(always)]
-    pub fn skip_to(&mut self, stop: u32, blocks: &[Block], is_verified: bool) -> Option<()> {
-        if is_verified && stop / self.interval > self.next_mcu / self.interval {
-            self.restart(stop / self.interval * self.interval);
-        }
-        self.visit(
-            stop,
-            #[inline(always)]
-            |reader, predictors| {
-                for block in blocks {
-                    block.read_dc(reader, predictors)?;
-                    reader.skip_ac(block.ac)?;
-                }
-                Some(())
-            },
-        )
-    }
+#[cold]
+fn padded(bytes: &[u8]) -> [u8; VECTOR_BYTES] {
+    std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
+}
 
-    /// Calls `read` for each MCU before `stop`. Each restart interval must end at its marker.
-    #[inline(always)]
-    pub fn visit(
-        &mut self,
-        stop: u32,
-        mut read: impl FnMut(&mut BitReader, &mut DcPredictors) -> Option<()>,
-    ) -> Option<()> {
-        while self.next_mcu < stop {
-            let number = self.next_mcu / self.interval;
-            let (last, end) =
-                (self.total.min((number + 1) * self.interval), self.ends[number as usize]);
-            // A local copy of the reader stays in registers.
-            let mut reader = self.reader;
-            for _ in self.next_mcu..last.min(stop) {
-                read(&mut reader, &mut self.predictors)?;
-            }
-            (self.reader, self.next_mcu) = (reader, last.min(stop));
-            let reached = self.data.len() - reader.unread();
-            if reached > end || (self.next_mcu == last && reached < end) {
-                return None;
-            }
-            if self.next_mcu == last {
-                self.restart(last);
-            }
-        }
-        Some(())
-    }
+/// The bits of [`EntropyCodedData`], with its padding.
+#[derive(Clone, Copy)]
+pub struct Bits<'a>(&'a [u8]);
 
-    fn restart(&mut self, at: u32) {
-        let start = self.ends[((at - 1) / self.interval) as usize];
-        (self.reader, self.predictors, self.next_mcu) =
-            (BitReader::new(&self.data[start..]), [0; 4], at);
+impl Bits<'_> {
+    /// The bits that a buffer is sure to have.
+    pub const PER_BUFFER: u32 = 56;
+
+    /// The buffer at `bit`, as `lookup` describes it. `None` past the end of the padding.
+    #[inline(always)]
+    pub fn load(self, bit: usize) -> Option<u64> {
+        let bytes = self.0.get(bit / 8..bit / 8 + 8)?.try_into().ok()?;
+        Some(u64::from_be_bytes(bytes) << (bit % 8) & !1)
     }
 }

@@ -119,8 +119,10 @@ proptest! {
     fn a_window_matches_the_library(case in cases(), is_verified: bool) {
         let stream = case.stream();
         let (expected, _) = case.decode(&stream, false, DecodePath::Library).unwrap();
-        prop_assert_eq!(&case.decode(&stream, is_verified, DecodePath::Auto).unwrap().0, &expected);
-        prop_assert_eq!(case.decode(&stream, is_verified, DecodePath::Portable).unwrap(), (expected, !case.suits_partial_decoder()));
+        let expected = (expected, !case.suits_partial_decoder());
+        for path in DecodePath::every_partial() {
+            prop_assert_eq!(&case.decode(&stream, is_verified, path).unwrap(), &expected);
+        }
     }
 
     #[test]
@@ -133,13 +135,15 @@ proptest! {
             let request = WindowDecode { window, is_halved: true, ..case.request() };
             request.decode(&stream, path, &mut CodecState::default()).unwrap()
         };
-        let (whole, used_library) = decode([0, 0, width, height], DecodePath::Portable);
+        let (whole, used_library) = decode([0, 0, width, height], DecodePath::default());
         prop_assert_eq!(used_library, !case.suits_partial_decoder());
         let samples = case.samples();
         let rows = whole.chunks(width as usize * samples).take(bottom as usize).skip(top as usize);
         let expected: Vec<u8> =
             rows.flat_map(|row| &row[left as usize * samples..right as usize * samples]).copied().collect();
-        prop_assert_eq!(decode(window, DecodePath::Auto).0, expected);
+        for path in DecodePath::every_partial() {
+            prop_assert_eq!(&decode(window, path).0, &expected);
+        }
     }
 
     #[test]
@@ -149,8 +153,38 @@ proptest! {
         let span = start..stream.len().min(start + length);
         if cut { drop(stream.drain(span)) } else { stream[span].fill(value) }
         let pixels = |path| case.decode(&stream, false, path).map(|(pixels, _)| pixels);
-        prop_assert_eq!(pixels(DecodePath::Auto), pixels(DecodePath::Library));
-        prop_assert_eq!(pixels(DecodePath::Portable), pixels(DecodePath::Library));
+        let expected = pixels(DecodePath::Library);
+        for path in DecodePath::every_partial() {
+            prop_assert_eq!(&pixels(path), &expected);
+        }
+    }
+}
+
+/// A flat image's bits repeat, so a lane may never fall in step, and its trail fills up early.
+#[test]
+fn large_flat_and_noisy_streams_match_the_library_in_any_order() {
+    let mut state = CodecState::default();
+    for subsampling in [Subsamp::Gray, Subsamp::None, Subsamp::Sub2x1, Subsamp::Sub2x2] {
+        for (quality, noise, optimised, restart) in
+            [(1, 1, true, 0), (100, 255, false, 0), (1, 1, false, 700), (80, 40, true, 300)]
+        {
+            let (size, window) = ([1500, 700], [901, 333, 1203, 640]);
+            let case = Case { size, window, subsampling, quality, optimised, restart, noise };
+            let stream = case.stream();
+            let (expected, _) = case.decode(&stream, false, DecodePath::Library).unwrap();
+            for is_verified in [false, true] {
+                let request = WindowDecode { is_verified, ..case.request() };
+                let found = request.decode(&stream, DecodePath::default(), &mut state).unwrap();
+                assert!(found == (expected.clone(), false), "{case:?}");
+            }
+            // Damage outside the window is found, and leaves nothing behind for the next stream.
+            for at in [stream.len() / 5, stream.len() * 7 / 10, stream.len() - 40] {
+                let mut damaged = stream.clone();
+                damaged[at..at + 8].copy_from_slice([[0xFF, 0]; 4].as_flattened());
+                let mut decode = |path| case.request().decode(&damaged, path, &mut state);
+                assert_eq!(decode(DecodePath::default()), decode(DecodePath::Library), "{case:?}");
+            }
+        }
     }
 }
 

@@ -151,8 +151,7 @@ fn decode(chunk: &EncodedChunk, state: &mut CodecState, target: &mut StridedRows
     let ycbcr = is_declared_ycbcr || factor > 1 || jp2_declares_ycbcr(chunk.bytes);
     let ycbcr = ycbcr && encoding.samples == 3;
     let decoded = match state.path {
-        DecodePath::Auto => state.jpeg2000.decode(stream, chunk, target),
-        DecodePath::Portable => state.jpeg2000.decode_portable(stream, chunk, target),
+        DecodePath::Partial(level) => state.jpeg2000.decode(level, stream, chunk, target),
         DecodePath::Library => None,
     };
     if decoded.is_some() {

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use fearless_simd::{Level, dispatch};
+
 use super::code_block::{BlockDecoder, CodedBlock};
 use super::markers::{Header, MAX_COMPONENTS};
 use super::packets::PacketIndex;
 use super::wavelet::{MARGIN, Sample, row_scratch_len, synthesise};
-use crate::codec::colour::interleave;
 use crate::codec::{EncodedChunk, StridedRows, scratch_slice};
 
 /// A range of columns and a range of rows.
@@ -73,51 +74,14 @@ impl Decoder {
     }
 
     /// Decodes `chunk.window` into `out`. `None` if the codestream must be left to OpenJPEG.
-    #[allow(unsafe_code)]
     pub fn decode(
         &mut self,
+        level: Level,
         stream: &[u8],
         chunk: &EncodedChunk,
         out: &mut StridedRows,
     ) -> Option<()> {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("bmi1")
-            && is_x86_feature_detected!("bmi2")
-            && is_x86_feature_detected!("lzcnt")
-            && is_x86_feature_detected!("popcnt")
-        {
-            // SAFETY: this CPU has the features that the function is compiled for.
-            return unsafe { self.decode_with_avx2(stream, chunk, out) };
-        }
-        self.decode_portable(stream, chunk, out)
-    }
-
-    pub fn decode_portable(
-        &mut self,
-        stream: &[u8],
-        chunk: &EncodedChunk,
-        out: &mut StridedRows,
-    ) -> Option<()> {
-        self.decode_with(stream, chunk, out, |block, coded| block.decode(coded))
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
-    fn decode_with_avx2(
-        &mut self,
-        stream: &[u8],
-        chunk: &EncodedChunk,
-        out: &mut StridedRows,
-    ) -> Option<()> {
-        // The code block decoder is not inlined, so that it has all the registers to itself.
-        self.decode_with(
-            stream,
-            chunk,
-            out,
-            #[inline(never)]
-            |block, coded| block.decode(coded),
-        )
+        dispatch!(level, _ => self.decode_with(stream, chunk, out, #[inline(never)] |block, coded| dispatch!(level, _ => block.decode(coded))))
     }
 
     /// Everything called in this function's loops is inlined, so it uses the caller's CPU features.
@@ -281,4 +245,12 @@ fn in_component(pixels: &Area, subsampling: [usize; 2]) -> Area {
     [0, 1].map(|axis| {
         pixels[axis].start / subsampling[axis]..pixels[axis].end.div_ceil(subsampling[axis])
     })
+}
+#[inline(always)]
+pub fn interleave(red: &[u8], green: &[u8], blue: &[u8], out: &mut [u8]) {
+    for (((pixel, &red), &green), &blue) in
+        out.as_chunks_mut().0.iter_mut().zip(red).zip(green).zip(blue)
+    {
+        *pixel = [red, green, blue];
+    }
 }

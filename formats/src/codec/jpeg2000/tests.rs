@@ -74,7 +74,7 @@ proptest! {
     fn a_window_matches_the_library(case in cases()) {
         let stream = case.stream();
         let (expected, _) = case.decode(&stream, false, DecodePath::Library).unwrap();
-        for path in [DecodePath::Auto, DecodePath::Portable] {
+        for path in DecodePath::every_partial() {
             let (pixels, used_library) = case.decode(&stream, false, path).unwrap();
             prop_assert!(!used_library);
             prop_assert!(pixels == expected);
@@ -87,7 +87,7 @@ proptest! {
         let window @ [left, top, right, bottom] = case.window.map(|edge| edge / 2);
         prop_assume!(left < right && top < bottom);
         let stream = case.stream();
-        let decode = |window| Case { window, ..case.clone() }.decode(&stream, true, DecodePath::Auto).unwrap();
+        let decode = |window| Case { window, ..case.clone() }.decode(&stream, true, DecodePath::default()).unwrap();
         let (whole, used_library) = decode([0, 0, width, height]);
         prop_assert_eq!(used_library, case.params.levels == 0);
         let samples = case.params.samples;
@@ -103,7 +103,7 @@ proptest! {
         let span = start..stream.len().min(start + if is_in_header { 1 } else { length });
         if cut { drop(stream.drain(span)) } else { stream[span].fill(value) }
         let pixels = |path| case.decode(&stream, false, path).map(|(pixels, _)| pixels);
-        prop_assert!(pixels(DecodePath::Auto) == pixels(DecodePath::Library));
+        prop_assert!(pixels(DecodePath::default()) == pixels(DecodePath::Library));
     }
 }
 
