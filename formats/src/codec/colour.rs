@@ -1,28 +1,22 @@
-//! Full-range YCbCr to RGB, rounded so as to give OpenSlide's values.
-
-use std::sync::LazyLock;
+//! Colour conversion and interleaving, for the codecs that share them.
 
 use fearless_simd::prelude::*;
 
-/// The bytes after a row of one channel that may be read or written, so that loops take whole vectors.
+/// The samples after a row of one channel that may be read or written, so that loops take whole
+/// vectors.
 pub const ROW_PADDING: usize = 64;
 
-/// Indexed by chroma value: Cr's term for red, Cb's for blue, then Cr's and Cb's for 65536 x green.
-static TERMS: LazyLock<[[i32; 4]; 256]> = LazyLock::new(|| {
-    std::array::from_fn(|value| {
-        let c = value as f64 - 128.0;
-        [1.402 * c, 1.772 * c, -65536.0 * 0.71414 * c, 65536.0 * (0.5 - 0.34414 * c)]
-            .map(|term| term.round() as i32)
-    })
-});
+/// Full-range YCbCr to RGB, rounded so as to give OpenSlide's values. JPEG rounds differently.
+#[inline(always)]
+pub fn to_rgb(pixel: [u8; 3]) -> [u8; 3] {
+    let (luma, blue, red) = (i32::from(pixel[0]), i32::from(pixel[1]) - 128, i32::from(pixel[2]) - 128);
+    let add = |term: i32| (luma + ((term + (1 << 19) + 8) >> 20)).clamp(0, 255) as u8;
+    [add(1_470_096 * red), add(-360_857 * blue - 748_830 * red), add(1_858_080 * blue)]
+}
 
 pub fn ycbcr_to_rgb(pixels: &mut [u8]) {
-    let terms = &*TERMS;
-    for pixel in pixels.as_chunks_mut::<3>().0 {
-        let (luma, cb, cr) =
-            (i32::from(pixel[0]), terms[usize::from(pixel[1])], terms[usize::from(pixel[2])]);
-        *pixel =
-            [cr[0], (cr[2] + cb[3]) >> 16, cb[1]].map(|term| (luma + term).clamp(0, 255) as u8);
+    for pixel in pixels.as_chunks_mut().0 {
+        *pixel = to_rgb(*pixel);
     }
 }
 
@@ -83,6 +77,24 @@ impl<S: Simd> Interleaver<S> {
             let first_red = 2 * number * S::u8s::LEN % 3;
             let others = self.thirds[(first_red + 1) % 3].select(moved[1], moved[2]);
             self.thirds[first_red].select(moved[0], others).store_slice(out);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::to_rgb;
+
+    #[test]
+    fn every_chroma_gives_the_rounded_terms() {
+        for pixel in (0..=255).flat_map(|blue| (0..=255).map(move |red| [blue, red])) {
+            let [blue, red] = pixel.map(|value| f64::from(value) - 128.0);
+            let green = (-65536.0 * 0.71414 * red).round() + (65536.0 * (0.5 - 0.34414 * blue)).round();
+            let terms = [(1.402 * red).round(), (green / 65536.0).floor(), (1.772 * blue).round()];
+            for luma in [0, 128, 255] {
+                let expected = terms.map(|term| (f64::from(luma) + term) as u8);
+                assert_eq!(to_rgb([luma, pixel[0], pixel[1]]), expected, "{pixel:?}");
+            }
         }
     }
 }

@@ -6,20 +6,20 @@
 
 use std::hint::select_unpredictable as select;
 
-use super::contexts::{self, Contexts, DIAGONAL, HORIZONTAL, Orientation, VERTICAL};
-use super::mq::{MqDecoder, MqInput};
+use fearless_simd::{Level, Simd, dispatch};
+
+use super::contexts::{self, Orientation};
+use super::mq::{Contexts, MqDecoder, MqInput};
+use super::neighbours::{Neighbourhood, Neighbours};
 
 pub const MAX_SIDE: usize = 64;
-/// The row stride of the per-coefficient arrays, in cells, including a margin.
-const PITCH: usize = MAX_SIDE + 8;
-const STRIPES: usize = MAX_SIDE / 4;
-const GROUPS: usize = MAX_SIDE / 16;
-/// The cells from a group's top left neighbour to just past its bottom right neighbour.
-const GROUP_CELLS: usize = 5 * PITCH + 20;
-const CELLS: usize = (MAX_SIDE + 2) * PITCH;
+/// The bit of a decoded coefficient that makes it negative. The others are twice its magnitude.
+pub const SIGN_BIT: u32 = 1 << 31;
+const MAX_GROUPS: usize = MAX_SIDE * MAX_SIDE / 64;
+/// The values from a group's first to its last.
+const GROUP_VALUES: usize = 3 * MAX_SIDE + 16;
 
 const TOP: u64 = 0x1111_1111_1111_1111;
-const BOTTOM: u64 = TOP << 3;
 
 /// For each coefficient of a group, the mask of its neighbours that come later in scan order.
 static LATER_NEIGHBOURS: [u64; 64] = {
@@ -40,247 +40,246 @@ pub struct CodedBlock<'a> {
     /// The number of coded bit planes, from 1 to 30. `passes` is at most `3 * bit_planes - 2`.
     pub bit_planes: u32,
     pub passes: u32,
+    /// The rows from the top whose coefficients are wanted. The last pass stops after them.
+    pub wanted_rows: usize,
+}
+
+/// The state of a group's coefficients.
+#[derive(Clone, Copy, Default)]
+struct Group {
+    /// The masks of those that are inside the code block and not yet significant, and are significant.
+    insignificant: u64,
+    significant: u64,
+    /// The masks of those coded in this plane's significance propagation pass, and already refined.
+    visited: u64,
+    refined: u64,
+    neighbours_offset: u16,
+    values_offset: u16,
 }
 
 pub struct BlockDecoder {
-    /// Twice each coefficient, taken at the midpoint of the range that its decoded bits allow.
-    values: [i32; CELLS],
-    /// For each coefficient, the weighted count of its significant neighbours.
-    neighbour_counts: [u8; CELLS],
-    signs: [i8; CELLS],
-    /// The masks of significant coefficients, by stripe and group, with a margin of one.
-    significant: [[u64; GROUPS + 2]; STRIPES + 2],
-    /// The masks of the coefficients coded in this bit plane's significance propagation pass.
-    visited: [[u64; GROUPS]; STRIPES],
+    /// Each coefficient, taken at the midpoint of the range that its decoded bits allow.
+    values: [u32; MAX_SIDE * MAX_SIDE],
+    neighbours: Neighbours,
+    groups: [Group; MAX_GROUPS],
+    contexts: Contexts,
+    /// The subband's row of [`contexts::SIGNIFICANCE`].
+    significance: [u8; 256],
 }
 
 impl Default for BlockDecoder {
     fn default() -> Self {
         Self {
             values: [0; _],
-            neighbour_counts: [0; _],
-            signs: [0; _],
-            significant: [[0; _]; _],
-            visited: [[0; _]; _],
+            neighbours: Neighbours::default(),
+            groups: [Group::default(); _],
+            contexts: Contexts::default(),
+            significance: [0; _],
         }
-    }
-}
-
-struct PassState<'a> {
-    decoder: MqDecoder,
-    input: &'a mut MqInput<'a>,
-    contexts: &'a mut Contexts,
-    significance: &'static [u8; 256],
-    /// Twice the value of a bit in the current bit plane.
-    bit_value: i32,
-}
-
-impl PassState<'_> {
-    #[inline(always)]
-    fn decode(&mut self, context: usize) -> bool {
-        self.decoder.decode(&mut self.contexts[context % 32], self.input)
-    }
-}
-
-/// The per-coefficient arrays for one group and its neighbours.
-struct Group<'a> {
-    values: &'a mut [i32; GROUP_CELLS],
-    neighbour_counts: &'a mut [u8; GROUP_CELLS],
-    signs: &'a mut [i8; GROUP_CELLS],
-}
-
-/// The index in a [`Group`]'s arrays of the coefficient at mask position `bit`.
-#[inline(always)]
-fn cell(bit: u32) -> usize {
-    let bit = bit as usize % 64;
-    (bit % 4 + 1) * PITCH + bit / 4 + 1
-}
-
-impl Group<'_> {
-    #[inline(always)]
-    fn context(&self, bit: u32, state: &PassState) -> usize {
-        state.significance[usize::from(self.neighbour_counts[cell(bit)])].into()
-    }
-
-    /// Decodes the sign of a newly significant coefficient, and updates its neighbours' counts.
-    #[inline(always)]
-    fn decode_sign(&mut self, bit: u32, state: &mut PassState) {
-        const ABOVE: u32 = u32::from_ne_bytes([DIAGONAL, VERTICAL, DIAGONAL, 0]);
-        const BESIDE: u32 = u32::from_ne_bytes([HORIZONTAL, 0, HORIZONTAL, 0]);
-        let at = cell(bit);
-        for (middle, weights) in [(at - PITCH, ABOVE), (at, BESIDE), (at + PITCH, ABOVE)] {
-            let neighbour_counts = &mut self.neighbour_counts[middle - 1..middle + 3];
-            let sums = bytemuck::pod_read_unaligned::<u32>(neighbour_counts) + weights;
-            neighbour_counts.copy_from_slice(&sums.to_ne_bytes());
-        }
-        let signs = &mut *self.signs;
-        let (context, xor_bit) = contexts::sign_context(
-            signs[at - 1] + signs[at + 1],
-            signs[at - PITCH] + signs[at + PITCH],
-        );
-        let sign = select(state.decode(context) != xor_bit, -1, 1);
-        signs[at] = sign;
-        self.values[at] = i32::from(sign) * (state.bit_value + state.bit_value / 2);
     }
 }
 
 impl BlockDecoder {
-    /// Row `y` of the decoded coefficients, each doubled.
+    /// Row `y` of the decoded coefficients. See [`SIGN_BIT`].
     #[inline(always)]
-    pub fn row(&self, y: usize) -> &[i32] {
-        &self.values[(y + 1) * PITCH + 1..][..MAX_SIDE]
+    pub fn row(&self, y: usize) -> &[u32] {
+        &self.values[y * MAX_SIDE..][..MAX_SIDE]
     }
 
-    #[inline(always)]
-    pub fn decode(&mut self, coded: &CodedBlock) {
-        let [width, height] = coded.size;
-        let cells = (height + 2) * PITCH;
-        self.values[..cells].fill(0);
-        self.neighbour_counts[..cells].fill(0);
-        self.signs[..cells].fill(0);
-        self.significant = [[0; _]; _];
-        self.visited = [[0; _]; _];
-
-        let mut input = MqInput::new(coded.bytes);
-        let mut contexts = contexts::INITIAL;
-        let mut state = PassState {
-            decoder: MqDecoder::new(&mut input),
-            input: &mut input,
-            contexts: &mut contexts,
-            significance: &contexts::SIGNIFICANCE[coded.orientation as usize],
-            bit_value: 0,
-        };
+    pub fn decode(&mut self, level: Level, coded: &CodedBlock) {
+        self.reset(coded);
+        let ([width, height], last_pass) = (coded.size, coded.passes + 1);
+        let input = &mut MqInput::new(coded.bytes);
+        let mut decoder = MqDecoder::new(input);
         // The first bit plane has only a cleanup pass.
-        for pass in 2..coded.passes + 2 {
-            state.bit_value = 1 << (coded.bit_planes - pass / 3);
-            for stripe in 0..height.div_ceil(4).min(STRIPES) {
-                let rows = TOP * ((1 << (height - 4 * stripe).min(4)) - 1);
-                for group in 0..width.div_ceil(16).min(GROUPS) {
-                    let inside = rows >> (4 * (16 - (width - 16 * group).min(16)));
-                    match pass % 3 {
-                        0 => self.propagation_pass(stripe, group, inside, &mut state),
-                        1 => self.refinement_pass(stripe, group, &mut state),
-                        _ => self.cleanup_pass(stripe, group, inside, &mut state),
-                    }
-                }
+        for pass in 2..=last_pass {
+            let rows = if pass == last_pass { coded.wanted_rows } else { height };
+            let groups = rows.div_ceil(4) * width.div_ceil(16);
+            let bit_value = 1 << (coded.bit_planes - pass / 3);
+            // Each pass is a function of its own, so that it has all the registers to itself.
+            decoder = match pass % 3 {
+                0 => dispatch!(level, simd => self.run::<_, 0>(simd, groups, decoder, input, bit_value)),
+                1 => dispatch!(level, simd => self.run::<_, 1>(simd, groups, decoder, input, bit_value)),
+                _ => dispatch!(level, simd => self.run::<_, 2>(simd, groups, decoder, input, bit_value)),
+            };
+        }
+    }
+
+    fn reset(&mut self, coded: &CodedBlock) {
+        let [width, height] = coded.size;
+        let (stripes, across) = (height.div_ceil(4), width.div_ceil(16));
+        self.values[..height * MAX_SIDE].fill(0);
+        self.neighbours.clear(stripes);
+        self.contexts.current[..contexts::INITIAL.len()].copy_from_slice(&contexts::INITIAL);
+        self.significance = contexts::SIGNIFICANCE[coded.orientation as usize];
+        for (stripe, groups) in self.groups.chunks_mut(across).take(stripes).enumerate() {
+            let rows = TOP * ((1 << (height - 4 * stripe).min(4)) - 1);
+            for (number, group) in groups.iter_mut().enumerate() {
+                *group = Group {
+                    insignificant: rows >> (4 * (16 - (width - 16 * number).min(16))),
+                    neighbours_offset: Neighbours::offset(stripe, number) as u16,
+                    values_offset: (4 * stripe * MAX_SIDE + 16 * number) as u16,
+                    ..Group::default()
+                };
             }
         }
     }
 
     #[inline(always)]
-    fn group(&mut self, stripe: usize, group: usize) -> Group<'_> {
-        #[inline(always)]
-        fn from<T>(cells: &mut [T], corner: usize) -> &mut [T; GROUP_CELLS] {
-            cells[corner..].first_chunk_mut().expect("a block has a margin")
+    fn run<S: Simd, const PASS: u32>(
+        &mut self,
+        simd: S,
+        groups: usize,
+        mut decoder: MqDecoder,
+        input: &mut MqInput,
+        bit_value: u32,
+    ) -> MqDecoder {
+        for group in &mut self.groups[..groups] {
+            let values = &mut self.values[usize::from(group.values_offset)..];
+            let mut pass = Pass {
+                simd,
+                decoder,
+                input,
+                contexts: &mut self.contexts,
+                significance: &self.significance,
+                bit_value,
+                values: values.first_chunk_mut().expect("the group is inside the block"),
+                neighbours: self.neighbours.around(group.neighbours_offset.into()),
+            };
+            match PASS {
+                0 => pass.propagate(group),
+                1 => pass.refine(group),
+                _ => pass.clean_up(group),
+            }
+            decoder = pass.decoder;
         }
-        let corner = 4 * stripe * PITCH + 16 * group;
-        Group {
-            values: from(&mut self.values, corner),
-            neighbour_counts: from(&mut self.neighbour_counts, corner),
-            signs: from(&mut self.signs, corner),
-        }
+        decoder
+    }
+}
+
+/// A coding pass over one group.
+struct Pass<'a, 'b, S> {
+    simd: S,
+    decoder: MqDecoder,
+    input: &'a mut MqInput<'b>,
+    contexts: &'a mut Contexts,
+    significance: &'a [u8; 256],
+    /// Twice the value of a bit in the current bit plane.
+    bit_value: u32,
+    values: &'a mut [u32; GROUP_VALUES],
+    neighbours: Neighbourhood<'a>,
+}
+
+/// Removes the first coefficient from a mask that has one, and returns its bit.
+#[inline(always)]
+fn take_first(mask: &mut u64) -> usize {
+    let bit = mask.trailing_zeros();
+    *mask &= *mask - 1;
+    bit as usize % 64
+}
+
+impl<S: Simd> Pass<'_, '_, S> {
+    #[inline(always)]
+    fn peek(&self, context: u8) -> bool {
+        self.decoder.peek(self.contexts.current[usize::from(context)])
     }
 
-    /// The mask of a group's coefficients that are significant or have a significant neighbour.
     #[inline(always)]
-    fn near_significant(&self, stripe: usize, group: usize) -> u64 {
-        let spread = |group: usize| {
-            let above = self.significant[stripe][group];
-            let own = self.significant[stripe + 1][group];
-            let below = self.significant[stripe + 2][group];
-            own | (own << 1 & !TOP)
-                | (own >> 1 & !BOTTOM)
-                | (above >> 3 & TOP)
-                | (below << 3 & BOTTOM)
-        };
-        let own = spread(group + 1);
-        own | own << 4 | own >> 4 | spread(group) >> 60 | spread(group + 2) << 60
+    fn consume(&mut self, decision: bool, context: u8) -> bool {
+        self.decoder.consume(decision, self.contexts, context, self.input);
+        decision
+    }
+
+    #[inline(always)]
+    fn value(&mut self, bit: usize) -> &mut u32 {
+        &mut self.values[bit % 4 * MAX_SIDE + bit / 4]
+    }
+
+    /// Decodes the sign of a newly significant coefficient, and tells its neighbours.
+    #[inline(always)]
+    fn decode_sign(&mut self, bit: usize) {
+        let (context, xor_bit) = contexts::SIGN[self.neighbours.sum_of_signs(bit)];
+        self.neighbours.add_significant(self.simd, bit);
+        let is_negative = self.consume(self.peek(context), context) != xor_bit;
+        self.neighbours.add_sign(self.simd, bit, is_negative);
+        *self.value(bit) = u32::from(is_negative) * SIGN_BIT + self.bit_value / 2 * 3;
     }
 
     /// The significance propagation pass: insignificant coefficients with a significant neighbour.
     #[inline(always)]
-    fn propagation_pass(
-        &mut self,
-        stripe: usize,
-        group: usize,
-        inside: u64,
-        state: &mut PassState,
-    ) {
-        let candidates = inside & !self.significant[stripe + 1][group + 1];
-        let mut pending = candidates & self.near_significant(stripe, group);
-        let mut visited = pending;
-        let mut newly_significant = 0;
-        let mut cells = self.group(stripe, group);
+    fn propagate(&mut self, group: &mut Group) {
+        let mut pending = group.insignificant & self.neighbours.near_significant(self.simd);
+        let (mut visited, mut found) = (pending, 0);
         while pending != 0 {
-            let bit = pending.trailing_zeros();
-            pending &= pending - 1;
-            if state.decode(cells.context(bit, state)) {
-                cells.decode_sign(bit, state);
-                newly_significant |= 1 << bit;
-                pending |= LATER_NEIGHBOURS[bit as usize] & candidates;
-                visited |= pending;
+            let bit = take_first(&mut pending);
+            let context = self.significance[self.neighbours.count(bit)];
+            if !self.peek(context) {
+                self.consume(false, context);
+                continue;
             }
+            pending |= LATER_NEIGHBOURS[bit] & group.insignificant;
+            self.consume(true, context);
+            self.decode_sign(bit);
+            found |= 1 << bit;
+            visited |= pending;
         }
-        self.significant[stripe + 1][group + 1] |= newly_significant;
-        self.visited[stripe][group] = visited;
+        group.visited = visited;
+        group.significant |= found;
+        group.insignificant ^= found;
     }
 
     /// The magnitude refinement pass: one more bit of coefficients significant in an earlier plane.
     #[inline(always)]
-    fn refinement_pass(&mut self, stripe: usize, group: usize, state: &mut PassState) {
-        let mut pending = self.significant[stripe + 1][group + 1] & !self.visited[stripe][group];
-        let cells = self.group(stripe, group);
-        let half = state.bit_value / 2;
+    fn refine(&mut self, group: &mut Group) {
+        let mut pending = group.significant & !group.visited;
+        let later = std::mem::replace(&mut group.refined, pending);
+        let raised = later | self.neighbours.near_significant(self.simd);
         while pending != 0 {
-            let at = cell(pending.trailing_zeros());
-            pending &= pending - 1;
-            let value = cells.values[at];
-            let is_first = value.abs() / 4 < state.bit_value;
-            let kind = select(is_first, usize::from(cells.neighbour_counts[at] != 0), 2);
-            let is_larger = state.decode(contexts::REFINEMENT + kind);
-            cells.values[at] = value + select(is_larger != (value < 0), half, -half);
+            let bit = take_first(&mut pending);
+            let context = contexts::REFINEMENT + (raised >> bit & 1) as u8 + (later >> bit & 1) as u8;
+            let is_larger = self.consume(self.peek(context), context);
+            let half = self.bit_value / 2;
+            *self.value(bit) ^= select(is_larger, half, 3 * half);
         }
     }
 
     /// The cleanup pass: the coefficients that the other two passes left out. In run-length mode,
     /// one decision covers a column of four that has no significant neighbour.
     #[inline(always)]
-    fn cleanup_pass(&mut self, stripe: usize, group: usize, inside: u64, state: &mut PassState) {
-        let candidates =
-            inside & !self.significant[stripe + 1][group + 1] & !self.visited[stripe][group];
-        let mut not_run_length = self.near_significant(stripe, group) | !candidates;
+    fn clean_up(&mut self, group: &mut Group) {
+        let candidates = group.insignificant & !group.visited;
+        let mut not_run_length = self.neighbours.near_significant(self.simd) | !candidates;
         not_run_length |= not_run_length >> 1;
         not_run_length |= not_run_length >> 2;
         let mut runs = TOP & !not_run_length;
         // For a run-length column, visit only the top coefficient.
         let mut pending = candidates & !(runs * 0b1110);
-        if pending == runs
-            && state
-                .decoder
-                .skip_zero_decisions(state.contexts[contexts::RUN_LENGTH], runs.count_ones())
-        {
+        let run_context = self.contexts.current[usize::from(contexts::RUN_LENGTH)];
+        if pending == runs && self.decoder.skip_zero_decisions(run_context, runs.count_ones()) {
             return;
         }
-        let mut newly_significant = 0;
-        let mut cells = self.group(stripe, group);
+        let mut found = 0;
         while pending != 0 {
-            let mut bit = pending.trailing_zeros();
-            pending &= pending - 1;
+            let mut bit = take_first(&mut pending);
             let is_run = runs >> bit & 1 == 1;
-            if !state.decode(select(is_run, contexts::RUN_LENGTH, cells.context(bit, state))) {
+            let context = select(is_run, contexts::RUN_LENGTH, self.significance[self.neighbours.count(bit)]);
+            if !self.peek(context) {
+                self.consume(false, context);
                 continue;
             }
+            self.consume(true, context);
             if is_run {
-                bit += 2 * u32::from(state.decode(contexts::UNIFORM));
-                bit += u32::from(state.decode(contexts::UNIFORM));
+                bit |= 2 * usize::from(self.decoder.decode_uniform(self.input));
+                bit |= usize::from(self.decoder.decode_uniform(self.input));
             }
-            cells.decode_sign(bit, state);
-            newly_significant |= 1 << bit;
             // The new significant coefficient ends run-length mode for this column and the next.
             let columns = 0xFF << (bit & !3);
             runs &= !columns;
             pending |= candidates & columns & (!1 << bit);
+            self.decode_sign(bit);
+            found |= 1 << bit;
         }
-        self.significant[stripe + 1][group + 1] |= newly_significant;
+        group.significant |= found;
+        group.insignificant ^= found;
     }
 }

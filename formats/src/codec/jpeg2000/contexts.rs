@@ -6,18 +6,13 @@ use super::mq::Context;
 const FIRST_SIGN: u8 = 9;
 /// The first of three magnitude refinement contexts: for a first refinement with no significant
 /// neighbour, a first refinement with one, and any later refinement.
-pub const REFINEMENT: usize = 14;
-pub const RUN_LENGTH: usize = 17;
-pub const UNIFORM: usize = 18;
+pub const REFINEMENT: u8 = 14;
+pub const RUN_LENGTH: u8 = 17;
 
-/// The 19 contexts, padded to 32 so that a masked index needs no bounds check.
-pub type Contexts = [Context; 32];
-
-pub const INITIAL: Contexts = {
-    let mut contexts = [Context::new(0, 0); 32];
+pub const INITIAL: [Context; 18] = {
+    let mut contexts = [Context::new(0, 0); _];
     contexts[0] = Context::new(4, 0);
-    contexts[RUN_LENGTH] = Context::new(3, 0);
-    contexts[UNIFORM] = Context::new(46, 0);
+    contexts[RUN_LENGTH as usize] = Context::new(3, 0);
     contexts
 };
 
@@ -86,19 +81,20 @@ pub static SIGNIFICANCE: [[u8; 256]; 4] = {
     tables
 };
 
-/// The sign coding context and XOR bit. Each argument is the sum of two neighbours' signs.
-#[inline(always)]
-pub fn sign_context(horizontal: i8, vertical: i8) -> (usize, bool) {
-    static TABLE: [(u8, bool); 32] = {
-        let mut table = [(0, false); 32];
-        let mut at = 0;
-        while at < 25 {
-            let contribution = 3 * (at / 5 - 2i8).signum() + (at % 5 - 2).signum();
-            table[at as usize] = (FIRST_SIGN + contribution.unsigned_abs(), contribution < 0);
-            at += 1;
-        }
-        table
-    };
-    let (context, xor_bit) = TABLE[(5 * horizontal + vertical + 12) as usize % 32];
-    (context.into(), xor_bit)
-}
+/// The weights of a vertical and a horizontal neighbour's sign in a coefficient's sum of signs.
+pub const VERTICAL_SIGN: i8 = 1;
+pub const HORIZONTAL_SIGN: i8 = 5;
+
+/// The sign coding context and XOR bit, by the weighted sum of the neighbours' signs as a `u8`.
+pub static SIGN: [(u8, bool); 256] = {
+    let mut table = [(0, false); _];
+    let mut at = 0;
+    while at < 25 {
+        let (horizontal, vertical) = (at / 5 - 2i8, at % 5 - 2);
+        let contribution = 3 * horizontal.signum() + vertical.signum();
+        let sum = HORIZONTAL_SIGN * horizontal + VERTICAL_SIGN * vertical;
+        table[sum as u8 as usize] = (FIRST_SIGN + contribution.unsigned_abs(), contribution < 0);
+        at += 1;
+    }
+    table
+};

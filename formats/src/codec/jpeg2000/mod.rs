@@ -10,9 +10,11 @@ mod contexts;
 pub mod encode;
 mod markers;
 mod mq;
+mod neighbours;
 mod openjpeg;
 mod packets;
 mod partial;
+mod pixels;
 mod tag_tree;
 #[cfg(test)]
 mod tests;
@@ -151,11 +153,10 @@ fn decode(chunk: &EncodedChunk, state: &mut CodecState, target: &mut StridedRows
     let ycbcr = is_declared_ycbcr || factor > 1 || jp2_declares_ycbcr(chunk.bytes);
     let ycbcr = ycbcr && encoding.samples == 3;
     let decoded = match state.path {
-        DecodePath::Partial(level) => state.jpeg2000.decode(level, stream, chunk, target),
+        DecodePath::Partial(level) => state.jpeg2000.decode(level, stream, chunk, ycbcr, target),
         DecodePath::Library => None,
     };
     if decoded.is_some() {
-        target.each_row().filter(|_| ycbcr).for_each(colour::ycbcr_to_rgb);
         return Ok(());
     }
 

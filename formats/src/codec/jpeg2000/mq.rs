@@ -38,20 +38,35 @@ impl Context {
     }
 }
 
-/// State transitions, indexed by a context's lowest byte: the next context after an MPS, and its
-/// XOR with the next context after an LPS. Given both contexts, the compiler would delay the load
-/// until the decision is known.
+const UNIFORM: Context = Context::new(46, 0);
+
+/// Adaptive contexts. Each table has an entry for any `u8`, to need no bounds check.
+pub struct Contexts {
+    pub current: [Context; 256],
+    /// A copy of [`TRANSITIONS`], which saves a register in the coding passes.
+    transitions: [[u64; 256]; 2],
+}
+
+impl Default for Contexts {
+    fn default() -> Self {
+        Self { current: [Context(0); _], transitions: TRANSITIONS }
+    }
+}
+
+/// By a context's lowest byte: the next context after a 0, and its XOR with the next after a 1.
+/// Given both contexts, the compiler would delay the load until the decision is known.
 static TRANSITIONS: [[u64; 256]; 2] = {
     let mut next = [[0; 256]; 2];
     let mut at = 0;
     while at < 2 * STATES.len() {
-        let state = at / 2;
+        let (state, mps) = (at / 2, at % 2);
         let (_, after_mps, after_lps) = STATES[state];
         let switches =
             state == SWITCH_STATES[0] || state == SWITCH_STATES[1] || state == SWITCH_STATES[2];
-        next[0][at] = Context::new(after_mps as usize, at % 2).0;
-        next[1][at] =
-            next[0][at] ^ Context::new(after_lps as usize, (at + switches as usize) % 2).0;
+        let after_mps = Context::new(after_mps as usize, mps).0;
+        let after_lps = Context::new(after_lps as usize, mps ^ switches as usize).0;
+        next[0][at] = if mps == 0 { after_mps } else { after_lps };
+        next[1][at] = after_mps ^ after_lps;
         at += 1;
     }
     next
@@ -70,8 +85,17 @@ impl<'a> MqInput<'a> {
 
     /// The standard's BYTEIN, repeated to fill the low bits of `code`. The byte after 0xFF has 7
     /// bits and a carry. A marker or the end of the data supplies 1 bits indefinitely.
+    #[cold]
     #[inline(never)]
     fn refill(&mut self, mut code: u64, mut bit_count: i32) -> (u64, i32) {
+        if let Some(&word) = self.rest.first_chunk::<8>()
+            && !word[..5].contains(&0xFF)
+            && self.last != 0xFF
+        {
+            (self.last, self.rest) = (word[4], &self.rest[5..]);
+            let bytes = u64::from_be_bytes(word) >> 24;
+            return (code.wrapping_add(bytes << (LOW_BITS - 40 - bit_count)), bit_count + 40);
+        }
         while bit_count <= LOW_BITS - 8 {
             let byte = match *self.rest {
                 [byte, ref rest @ ..] if self.last != 0xFF || byte <= 0x8F => {
@@ -106,28 +130,45 @@ impl MqDecoder {
         Self { interval: 1 << 63, code, bit_count }
     }
 
+    /// The next decision in a context, which [`Self::consume`] must follow. A caller that branches
+    /// on the decision consumes it in each branch, where it is a constant.
     #[inline(always)]
-    pub fn decode(&mut self, context: &mut Context, input: &mut MqInput) -> bool {
-        let before = *context;
-        let qe = before.qe();
-        let after_mps = TRANSITIONS[0][usize::from(before.0 as u8)];
-        let difference = TRANSITIONS[1][usize::from(before.0 as u8)];
-        let rest = self.interval - qe;
-        let is_low = self.code < qe;
+    pub fn peek(&self, context: Context) -> bool {
+        let qe = context.qe();
         // The larger sub-interval belongs to the MPS (the conditional exchange).
-        let is_lps = is_low != (rest < qe);
-        let interval = select(is_low, qe, rest);
-        let code = select(is_low, self.code, self.code.wrapping_sub(qe));
+        (context.0 + u64::from(self.code < qe) + u64::from(self.interval - qe < qe)) & 1 == 1
+    }
+
+    #[inline(always)]
+    pub fn consume(&mut self, decision: bool, contexts: &mut Contexts, number: u8, input: &mut MqInput) {
+        let context = &mut contexts.current[usize::from(number)];
+        let state = usize::from(context.0 as u8);
+        let changed = contexts.transitions[0][state] ^ select(decision, contexts.transitions[1][state], 0);
+        let has_renormalised = self.narrow(context.qe(), input);
+        context.0 = select(has_renormalised, changed, context.0);
+    }
+
+    /// Decodes a decision in the context that never adapts.
+    #[inline(always)]
+    pub fn decode_uniform(&mut self, input: &mut MqInput) -> bool {
+        let decision = self.peek(UNIFORM);
+        self.narrow(UNIFORM.qe(), input);
+        decision
+    }
+
+    /// Narrows the interval to the part that has the code. Returns whether it was renormalised.
+    #[inline(always)]
+    fn narrow(&mut self, qe: u64, input: &mut MqInput) -> bool {
+        let (above, is_low) = self.code.overflowing_sub(qe);
+        let interval = select(is_low, qe, self.interval - qe);
         let shift = interval.leading_zeros();
-        let changed = select(is_lps, after_mps ^ difference, after_mps);
-        context.0 = select((interval as i64) < 0, before.0, changed);
-        self.interval = interval << shift;
-        self.code = code << shift;
+        self.interval = interval.wrapping_shl(shift);
+        self.code = select(is_low, self.code, above).wrapping_shl(shift);
         self.bit_count -= shift as i32;
         if self.bit_count < 0 {
             (self.code, self.bit_count) = input.refill(self.code, self.bit_count);
         }
-        is_lps != (before.0 & 1 == 1)
+        interval as i64 >= 0
     }
 
     /// Consumes `count` decisions and returns true, if all are 0 and none needs renormalisation.
