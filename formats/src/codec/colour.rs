@@ -9,7 +9,8 @@ pub const ROW_PADDING: usize = 64;
 /// Full-range YCbCr to RGB, rounded so as to give OpenSlide's values. JPEG rounds differently.
 #[inline(always)]
 pub fn to_rgb(pixel: [u8; 3]) -> [u8; 3] {
-    let (luma, blue, red) = (i32::from(pixel[0]), i32::from(pixel[1]) - 128, i32::from(pixel[2]) - 128);
+    let (luma, blue, red) =
+        (i32::from(pixel[0]), i32::from(pixel[1]) - 128, i32::from(pixel[2]) - 128);
     let add = |term: i32| (luma + ((term + (1 << 19) + 8) >> 20)).clamp(0, 255) as u8;
     [add(1_470_096 * red), add(-360_857 * blue - 748_830 * red), add(1_858_080 * blue)]
 }
@@ -89,7 +90,8 @@ mod tests {
     fn every_chroma_gives_the_rounded_terms() {
         for pixel in (0..=255).flat_map(|blue| (0..=255).map(move |red| [blue, red])) {
             let [blue, red] = pixel.map(|value| f64::from(value) - 128.0);
-            let green = (-65536.0 * 0.71414 * red).round() + (65536.0 * (0.5 - 0.34414 * blue)).round();
+            let green =
+                (-65536.0 * 0.71414 * red).round() + (65536.0 * (0.5 - 0.34414 * blue)).round();
             let terms = [(1.402 * red).round(), (green / 65536.0).floor(), (1.772 * blue).round()];
             for luma in [0, 128, 255] {
                 let expected = terms.map(|term| (f64::from(luma) + term) as u8);

@@ -166,7 +166,10 @@ impl<'a> Header<'a> {
         }
         let bands = 3 * self.levels + 1;
         let qcd = Component { quantisation: qcd, ..Component::default() };
-        let allows_mct = self.components().first_chunk::<3>().is_some_and(|colours| colours.iter().all(|it| it.subsampling == [1, 1]));
+        let allows_mct = self
+            .components()
+            .first_chunk::<3>()
+            .is_some_and(|colours| colours.iter().all(|it| it.subsampling == [1, 1]));
         let is_supported = self.layers > 0
             && self.count > 0
             && (allows_mct || !self.uses_mct)

@@ -1,9 +1,9 @@
 //! JPEG 2000, as a raw codestream or in JP2 boxes. Only the requested window is decoded.
 //!
 //! `partial` decodes the codestreams that scanners write, with the same pixels as OpenJPEG.
-//! `markers` and `packets` locate the code blocks, `code_block` decodes the needed ones, and
-//! `wavelet` turns their coefficients into samples. Any other codestream goes to OpenJPEG, which
-//! alone decides whether it is damaged.
+//! `markers` and `packets` locate the code blocks, `code_block` decodes the needed ones, `wavelet`
+//! turns their coefficients into samples, and `pixels` interleaves those. Any other codestream goes
+//! to OpenJPEG, which alone decides whether it is damaged.
 
 mod code_block;
 mod contexts;
@@ -14,6 +14,7 @@ mod neighbours;
 mod openjpeg;
 mod packets;
 mod partial;
+mod passes;
 mod pixels;
 mod tag_tree;
 #[cfg(test)]

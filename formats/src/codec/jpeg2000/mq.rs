@@ -72,44 +72,57 @@ static TRANSITIONS: [[u64; 256]; 2] = {
     next
 };
 
-/// The MQ decoder's unread bytes. They are a separate struct so that the decoder fits in registers.
-pub struct MqInput<'a> {
-    rest: &'a [u8],
-    last: u8,
+/// The bytes that one refill of the code register takes.
+const REFILL_BYTES: usize = 5;
+
+/// A code block's bytes, prepared so that a refill is a few instructions. A call would make the
+/// coding passes keep their state in memory.
+#[derive(Default)]
+pub struct MqInput {
+    /// The refills that are left, last first. Each has its bits below [`LOW_BITS`], with a possible
+    /// carry, and their number in its lowest byte.
+    refills: Vec<u64>,
 }
 
-impl<'a> MqInput<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { rest: bytes, last: 0 }
+impl MqInput {
+    /// A refill of only 1 bits, which a marker or the end of the data supplies indefinitely.
+    const ONES: u64 = (1 << LOW_BITS) - (1 << 8) + 8 * REFILL_BYTES as u64;
+
+    pub fn capacity(&self) -> usize {
+        8 * self.refills.capacity()
     }
 
-    /// The standard's BYTEIN, repeated to fill the low bits of `code`. The byte after 0xFF has 7
-    /// bits and a carry. A marker or the end of the data supplies 1 bits indefinitely.
-    #[cold]
-    #[inline(never)]
-    fn refill(&mut self, mut code: u64, mut bit_count: i32) -> (u64, i32) {
-        if let Some(&word) = self.rest.first_chunk::<8>()
-            && !word[..5].contains(&0xFF)
-            && self.last != 0xFF
-        {
-            (self.last, self.rest) = (word[4], &self.rest[5..]);
-            let bytes = u64::from_be_bytes(word) >> 24;
-            return (code.wrapping_add(bytes << (LOW_BITS - 40 - bit_count)), bit_count + 40);
+    /// The standard's BYTEIN, for all bytes. The byte after 0xFF has 7 bits and a carry.
+    fn set(&mut self, bytes: &[u8]) {
+        self.refills.clear();
+        let (mut rest, mut last) = (bytes, 0);
+        while !rest.is_empty() {
+            if let Some(&word) = rest.first_chunk::<8>()
+                && last != 0xFF
+                && !word[..REFILL_BYTES].contains(&0xFF)
+            {
+                self.refills.push(u64::from_be_bytes(word) >> 24 << 8 | 40);
+                rest = &rest[REFILL_BYTES..];
+                continue;
+            }
+            let (mut value, mut count) = (0, 0);
+            for _ in 0..REFILL_BYTES {
+                (last, rest, count) = match *rest {
+                    [byte, ref rest @ ..] if last != 0xFF => (byte, rest, count + 8),
+                    [byte @ ..=0x8F, ref rest @ ..] => (byte, rest, count + 7),
+                    _ => (0xFF, &[][..], count + 8),
+                };
+                value += u64::from(last) << (LOW_BITS - count);
+            }
+            self.refills.push(value | count as u64);
         }
-        while bit_count <= LOW_BITS - 8 {
-            let byte = match *self.rest {
-                [byte, ref rest @ ..] if self.last != 0xFF || byte <= 0x8F => {
-                    bit_count -= i32::from(self.last == 0xFF);
-                    self.rest = rest;
-                    byte
-                }
-                _ => 0xFF,
-            };
-            self.last = byte;
-            bit_count += 8;
-            code = code.wrapping_add(u64::from(byte) << (LOW_BITS - bit_count));
-        }
-        (code, bit_count)
+        self.refills.reverse();
+    }
+
+    #[inline(always)]
+    fn refill(&mut self, code: u64, bit_count: i32) -> (u64, i32) {
+        let refill = self.refills.pop().unwrap_or(Self::ONES);
+        (code.wrapping_add((refill & !0xFF) << -bit_count), bit_count + i32::from(refill as u8))
     }
 }
 
@@ -124,7 +137,8 @@ pub struct MqDecoder {
 }
 
 impl MqDecoder {
-    pub fn new(input: &mut MqInput) -> Self {
+    pub fn new(input: &mut MqInput, bytes: &[u8]) -> Self {
+        input.set(bytes);
         // The code register starts with a zero bit.
         let (code, bit_count) = input.refill(0, 1 - 16);
         Self { interval: 1 << 63, code, bit_count }
@@ -140,10 +154,17 @@ impl MqDecoder {
     }
 
     #[inline(always)]
-    pub fn consume(&mut self, decision: bool, contexts: &mut Contexts, number: u8, input: &mut MqInput) {
+    pub fn consume(
+        &mut self,
+        decision: bool,
+        contexts: &mut Contexts,
+        number: u8,
+        input: &mut MqInput,
+    ) {
         let context = &mut contexts.current[usize::from(number)];
         let state = usize::from(context.0 as u8);
-        let changed = contexts.transitions[0][state] ^ select(decision, contexts.transitions[1][state], 0);
+        let changed =
+            contexts.transitions[0][state] ^ select(decision, contexts.transitions[1][state], 0);
         let has_renormalised = self.narrow(context.qe(), input);
         context.0 = select(has_renormalised, changed, context.0);
     }

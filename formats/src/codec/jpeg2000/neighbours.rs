@@ -34,7 +34,7 @@ impl Update {
             update.own_stripe[at - 1] = if row > 0 { weight } else { 0 };
             update.own_stripe[at] = if column == 1 { 0 } else { horizontal };
             update.own_stripe[at + 1] = if row < 3 { weight } else { 0 };
-            update.other_stripe[at] = if row % 3 == 0 { weight } else { 0 };
+            update.other_stripe[at] = if row == 0 || row == 3 { weight } else { 0 };
             column += 1;
         }
         update
@@ -123,7 +123,9 @@ impl Neighbourhood<'_> {
     #[inline(always)]
     fn add<S: Simd>(&mut self, simd: S, bit: usize, offset: usize, update: &Update) {
         let other_start = FIRST - REACH - (PITCH - 3) + (bit & 2) * (PITCH - 3);
-        for (start, addend) in [(FIRST - REACH, &update.own_stripe), (other_start, &update.other_stripe)] {
+        for (start, addend) in
+            [(FIRST - REACH, &update.own_stripe), (other_start, &update.other_stripe)]
+        {
             let bytes = &mut self.0[start + offset + bit..start + offset + bit + 16];
             (u8x16::from_slice(simd, bytes) + u8x16::from_slice(simd, addend)).store_slice(bytes);
         }

@@ -41,7 +41,8 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
 impl Decoder {
     pub fn capacity(&self) -> usize {
         let planes: usize = self.planes.iter().map(Plane::capacity).sum();
-        planes + 4 * self.bands.capacity() + self.index.capacity() + self.joined.capacity()
+        let blocks = self.block_decoder.as_deref().map_or(0, BlockDecoder::capacity);
+        planes + blocks + 4 * self.bands.capacity() + self.index.capacity() + self.joined.capacity()
     }
 
     /// Decodes `chunk.window` into `out`. `None` if the codestream must be left to OpenJPEG.
@@ -65,14 +66,22 @@ impl Decoder {
         for (number, component) in header.components().iter().enumerate() {
             let area = in_component(window, component.subsampling);
             match header.is_reversible {
-                true => dispatch!(level, simd => self.decode_plane::<_, i32>(simd, header, number, finest, area)),
-                false => dispatch!(level, simd => self.decode_plane::<_, f32>(simd, header, number, finest, area)),
+                true => {
+                    dispatch!(level, simd => self.decode_plane::<_, i32>(simd, header, number, finest, area))
+                }
+                false => {
+                    dispatch!(level, simd => self.decode_plane::<_, f32>(simd, header, number, finest, area))
+                }
             }
         }
         let (planes, rows) = (&self.planes, &mut self.rows);
         match header.is_reversible {
-            true => dispatch!(level, simd => pixels::write::<_, i32>(simd, header, planes, window, is_ycbcr, rows, out)),
-            false => dispatch!(level, simd => pixels::write::<_, f32>(simd, header, planes, window, is_ycbcr, rows, out)),
+            true => {
+                dispatch!(level, simd => pixels::write::<_, i32>(simd, header, planes, window, is_ycbcr, rows, out))
+            }
+            false => {
+                dispatch!(level, simd => pixels::write::<_, f32>(simd, header, planes, window, is_ycbcr, rows, out))
+            }
         }
         Some(())
     }
@@ -102,7 +111,11 @@ impl Decoder {
             } else {
                 let [columns, rows] = in_band(&area, [false; 2]);
                 for (at, y) in rows.enumerate() {
-                    bands.set([false; 2], [0, at], plane.row_from(columns.start, y)[..columns.len()].iter().copied());
+                    bands.set(
+                        [false; 2],
+                        [0, at],
+                        plane.row_from(columns.start, y)[..columns.len()].iter().copied(),
+                    );
                 }
             }
             let all = self.index.bands.iter();
@@ -126,12 +139,17 @@ impl Decoder {
                     decoder.decode(simd.level(), &coded);
                     for y in rows {
                         let values = decoder.row(y - block.area[1].start);
-                        let values = values[columns.start - block.area[0].start..][..columns.len()].iter();
+                        let values =
+                            values[columns.start - block.area[0].start..][..columns.len()].iter();
                         let values = values.map(|&decoded| S::dequantise(decoded, band.step_size));
                         if resolution == 0 {
                             plane.set([columns.start, y], values);
                         } else {
-                            bands.set(is_high, [columns.start - needed[0].start, y - needed[1].start], values);
+                            bands.set(
+                                is_high,
+                                [columns.start - needed[0].start, y - needed[1].start],
+                                values,
+                            );
                         }
                     }
                 }

@@ -87,21 +87,25 @@ pub fn write<V: Simd, S: Sample>(
     let (components, interleaver) = (header.components(), Interleaver::new(simd));
     // A subsampled component starts with a whole pair of pixels, the first of which may be spare.
     let count = (columns.len() + 1).next_multiple_of(CHUNK);
-    let spare = |number: usize| components.get(number).map_or(0, |it| columns.start % it.subsampling[0]);
+    let spare =
+        |number: usize| components.get(number).map_or(0, |it| columns.start % it.subsampling[0]);
     let spare = [spare(0), spare(1), spare(2), spare(3)];
-    let mut channels = buffers.channels.each_mut().map(|row| scratch_slice(row, count + ROW_PADDING));
+    let mut channels =
+        buffers.channels.each_mut().map(|row| scratch_slice(row, count + ROW_PADDING));
     let subsampled = scratch_slice(&mut buffers.subsampled, count / 2);
     for (y, out) in rows.clone().zip(out.each_row()) {
         let samples = |number: usize| {
             let [across, down] = components[number].subsampling;
-            &planes[number].row_from::<S>(columns.start >> (across / 2), y >> (down / 2))[..count >> (across / 2)]
+            &planes[number].row_from::<S>(columns.start >> (across / 2), y >> (down / 2))
+                [..count >> (across / 2)]
         };
         if header.uses_mct {
             let (luma, cb, cr) = (samples(0), samples(1), samples(2));
             let [red, green, blue, _] = channels.each_mut().map(|row| &mut row[..count]);
             for x in 0..count {
                 let colour = S::inverse_mct([luma[x], cb[x], cr[x]]);
-                (red[x], green[x], blue[x]) = (colour[0].to_byte(), colour[1].to_byte(), colour[2].to_byte());
+                (red[x], green[x], blue[x]) =
+                    (colour[0].to_byte(), colour[1].to_byte(), colour[2].to_byte());
             }
         }
         for number in if header.uses_mct { 3 } else { 0 }..components.len() {
@@ -111,7 +115,9 @@ pub fn write<V: Simd, S: Sample>(
                 *byte = sample.to_byte();
             }
             if is_subsampled {
-                for (pairs, bytes) in channels[number].as_chunks_mut().0.iter_mut().zip(subsampled.as_chunks().0) {
+                for (pairs, bytes) in
+                    channels[number].as_chunks_mut().0.iter_mut().zip(subsampled.as_chunks().0)
+                {
                     let bytes = u8x16::load_array(simd, *bytes);
                     *pairs = bytes.zip_low(bytes).combine(bytes.zip_high(bytes)).to_array();
                 }
@@ -125,9 +131,12 @@ pub fn write<V: Simd, S: Sample>(
             continue;
         }
         let [first, second, third, _] = &mut channels;
-        let (first, second, third) = (&mut first[spare[0]..], &mut second[spare[1]..], &mut third[spare[2]..]);
+        let (first, second, third) =
+            (&mut first[spare[0]..], &mut second[spare[1]..], &mut third[spare[2]..]);
         if is_ycbcr {
-            for ((first, second), third) in first[..count].iter_mut().zip(&mut *second).zip(&mut *third) {
+            for ((first, second), third) in
+                first[..count].iter_mut().zip(&mut *second).zip(&mut *third)
+            {
                 [*first, *second, *third] = to_rgb([*first, *second, *third]);
             }
         }

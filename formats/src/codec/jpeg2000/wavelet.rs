@@ -175,7 +175,8 @@ impl<'a, S: Sample> Subbands<'a, S> {
     #[inline(always)]
     fn extension(&self) -> [[usize; 2]; 4 * EXTENSION] {
         let (last, half_pitch) = (self.width as isize - 1, Self::half_pitch(self.width));
-        let index = |x: isize| (x & 1) as usize * half_pitch + ((x >> 1) + EXTENSION as isize) as usize;
+        let index =
+            |x: isize| (x & 1) as usize * half_pitch + ((x >> 1) + EXTENSION as isize) as usize;
         [-4, -3, -2, -1, last + 1, last + 2, last + 3, last + 4].map(|x| {
             let wrapped = x.rem_euclid((2 * last).max(1));
             [index(x), index(wrapped.min(2 * last - wrapped))]
@@ -190,16 +191,28 @@ pub fn pitch_for(width: usize) -> usize {
 }
 
 #[inline(always)]
-fn lift_all<V: Simd, S: Sample>(simd: V, step: usize, samples: &mut [S], before: &[S], after: &[S]) {
+fn lift_all<V: Simd, S: Sample>(
+    simd: V,
+    step: usize,
+    samples: &mut [S],
+    before: &[S],
+    after: &[S],
+) {
     let neighbours = before.as_chunks::<CHUNK>().0.iter().zip(after.as_chunks::<CHUNK>().0);
-    for (samples, (before, after)) in samples.as_chunks_mut::<CHUNK>().0.iter_mut().zip(neighbours) {
+    for (samples, (before, after)) in samples.as_chunks_mut::<CHUNK>().0.iter_mut().zip(neighbours)
+    {
         *samples = S::lift(simd, step, [*samples, *before, *after]);
     }
 }
 
 /// The horizontal synthesis of some rows, which leaves the even and odd samples apart.
 #[inline(always)]
-fn lift_rows<V: Simd, S: Sample>(simd: V, rows: &mut [S], half_pitch: usize, extension: &[[usize; 2]]) {
+fn lift_rows<V: Simd, S: Sample>(
+    simd: V,
+    rows: &mut [S],
+    half_pitch: usize,
+    extension: &[[usize; 2]],
+) {
     for row in rows.chunks_exact_mut(2 * half_pitch) {
         for &[to, from] in extension {
             row[to] = row[from];
@@ -219,8 +232,14 @@ fn lift_rows<V: Simd, S: Sample>(simd: V, rows: &mut [S], half_pitch: usize, ext
 /// The vertical lifting steps that row `y` makes possible. Each step runs one row behind the last,
 /// so rows stay in the CPU cache.
 #[inline(always)]
-fn lift_columns<V: Simd, S: Sample>(simd: V, rows: &mut [S], pitch: usize, height: usize, y: usize) {
-    if y % 2 == 0 || height == 1 {
+fn lift_columns<V: Simd, S: Sample>(
+    simd: V,
+    rows: &mut [S],
+    pitch: usize,
+    height: usize,
+    y: usize,
+) {
+    if y.is_multiple_of(2) || height == 1 {
         return;
     }
     for step in 0..S::STEPS {
