@@ -1,5 +1,6 @@
-//! How long the daemon's locks are held for each patch, with 64 clients and a full arena:
-//! `cargo bench -p tilecache-benches --bench locks`. The inverse bounds the patches per second.
+//! What the daemon does serially for each patch, with a full arena and 8 ranks of 8 workers: how long its locks
+//! are held, and its session thread runs. The inverse bounds the patches per second on any number of
+//! cores. Run with `cargo bench -p tilecache-benches --bench locks`.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -9,9 +10,13 @@ use tilecache_formats::synthetic;
 use tilecache_server::lock::{PREEMPTED_AFTER, time_locks};
 use tilecache_server::{Config, Server};
 
-const CLIENTS: u64 = 64;
+const CLIENTS: usize = 64;
+/// A rank has one iterator in place of its workers.
+const RANKS: usize = 8;
 const SLIDES: usize = 64;
 const SLIDE_SIDE: u32 = 8000;
+/// What a 224 px patch at 20x reads of a 40x slide: about 8 tiles.
+const PATCH_SIDE: u32 = 448;
 const BATCH_SIZE: usize = 32;
 const DURATION: Duration = Duration::from_secs(5);
 
@@ -36,11 +41,11 @@ fn make_slides(folder: &Path) -> Vec<PathBuf> {
 fn read_until(deadline: Instant, client: &Client, slides: &[Image], mode: ReadMode) {
     let mut rng = fastrand::Rng::new();
     let mut patches = std::iter::repeat_with(|| {
-        let location = [(); 2].map(|()| rng.i64(0..i64::from(SLIDE_SIDE) - 224));
+        let location = [(); 2].map(|()| rng.i64(0..i64::from(SLIDE_SIDE - PATCH_SIDE)));
         Patch::new(&slides[rng.usize(..slides.len())], location)
     });
-    let options = ReadOptions::new([224, 224]);
-    let mut out = vec![0; BATCH_SIZE * 224 * 224 * 3];
+    let options = ReadOptions::new([PATCH_SIDE; 2]);
+    let mut out = vec![0; BATCH_SIZE * PATCH_SIDE.pow(2) as usize * 3];
     if let ReadMode::Iterator = mode {
         let mut batches =
             client.batches(patches.take(50_000).collect(), options, BATCH_SIZE).unwrap();
@@ -52,6 +57,14 @@ fn read_until(deadline: Instant, client: &Client, slides: &[Image], mode: ReadMo
         let batch: Vec<_> = patches.by_ref().take(count).collect();
         client.read_batch(&batch, &options, &mut out).unwrap();
     }
+}
+
+/// The CPU time that the daemon's session thread has used, in the kernel too.
+fn session_time() -> Duration {
+    let read = |thread: &Path, name| std::fs::read_to_string(thread.join(name)).unwrap_or_default();
+    let mut threads = std::fs::read_dir("/proc/self/task").unwrap().map(|it| it.unwrap().path());
+    let session = threads.find(|thread| read(thread, "comm") == "tilecache\n").unwrap();
+    Duration::from_nanos(read(&session, "schedstat").split(' ').next().unwrap().parse().unwrap())
 }
 
 fn main() {
@@ -66,7 +79,8 @@ fn main() {
     let run = |mode| {
         let deadline = Instant::now() + DURATION;
         std::thread::scope(|scope| {
-            for client in &clients {
+            let count = if let ReadMode::Iterator = mode { RANKS } else { CLIENTS };
+            for client in &clients[..count] {
                 let slides = &slides;
                 scope.spawn(move || read_until(deadline, client, slides, mode));
             }
@@ -81,9 +95,15 @@ fn main() {
         "Per patch: `locks` taken, and microseconds held. A lock held for over\n\
          {PREEMPTED_AFTER:?} was preempted, and its time counts in `all` but not in `us`.\n\
          Scheduler and Store are one lock each. The other rows are sums: Images has 2 locks,\n\
-         Pending 64, Peer one per client, and Other one per pending decode, thread and image."
+         Pending 64, Peer one per client, and Other one per pending decode, thread and image.\n\
+         Requests and WakeUps are the session thread's work. Its whole CPU time adds its timer, and\n\
+         falling asleep, which it does less often the busier it is."
     );
     for mode in [ReadMode::OnePatch, ReadMode::ReadBatch, ReadMode::Iterator] {
+        // Timing the locks would slow the session thread, so that has a run of its own.
+        let (before, started) = (stats().patches, session_time());
+        run(mode);
+        let session = (session_time() - started) / (stats().patches - before) as u32;
         let before = stats().patches;
         let locks = time_locks(|| run(mode));
         let patches = (stats().patches - before) as f64;
@@ -98,5 +118,6 @@ fn main() {
                 microseconds(normal.time + preempted.time)
             );
         }
+        println!("{:<19} {:>8.2}", "Session thread", session.as_secs_f64() * 1e6);
     }
 }

@@ -14,7 +14,10 @@ use tilecache_protocol::{Error, Result};
 
 use crate::machine;
 
-const DEFAULT_MEMORY: u64 = 1 << 30;
+const MIN_DEFAULT_MEMORY: u64 = 1 << 30;
+/// Half of the arena is for look-ahead, and each decoder may keep an eighth of its share in buffers.
+/// With 128 CPUs, that is five batches of 64 downscaled patches for each of 8 ranks, and 8 MiB.
+const DEFAULT_MEMORY_PER_CPU: u64 = 64 << 20;
 /// Enough for about 400 large slides in OpenSlide. The budget is a limit, and is not preallocated.
 const DEFAULT_FILE_MEMORY: u64 = 4 << 30;
 /// The minimum memory that the daemon needs outside the arena, in bytes.
@@ -26,7 +29,8 @@ const MIN_OVERHEAD: u64 = 96 << 20;
 pub struct Config {
     /// The socket address to listen on.
     pub address: Address,
-    /// The arena's size in bytes. Defaults to `TILECACHE_MEMORY`, or min(1 GiB, memory limit / 4).
+    /// The arena's size in bytes. Defaults to `TILECACHE_MEMORY`, or to 64 MiB for each CPU but at
+    /// least 1 GiB, within a quarter of the memory limit.
     pub memory: Option<u64>,
     /// The number of concurrent decodes. Defaults to `TILECACHE_THREADS`, or to the clients' CPUs.
     pub threads: Option<usize>,
@@ -64,7 +68,6 @@ impl Config {
     }
 
     pub(crate) fn settings(&self) -> Result<DaemonSettings> {
-        let memory = self.budget()?;
         let fixed = match self.threads {
             None => threads_from_env()?,
             given => given,
@@ -72,6 +75,7 @@ impl Config {
         if let Some(threads @ (0 | 1025..)) = fixed {
             return Err(Error::invalid(format!("threads must be 1 to 1024, not {threads}")));
         }
+        let memory = self.budget(fixed)?;
         let threads = fixed.unwrap_or_else(machine::parallelism);
         let headroom = machine::memory_limit().saturating_sub(memory);
         let file_memory = match self.file_memory {
@@ -92,11 +96,13 @@ impl Config {
         defaults
     }
 
-    fn budget(&self) -> Result<u64> {
+    fn budget(&self, threads: Option<usize>) -> Result<u64> {
         let limit = machine::memory_limit();
         let memory = match self.memory {
             Some(memory) => memory,
-            None => memory_from_env()?.unwrap_or(DEFAULT_MEMORY.min(limit / 4)),
+            None => memory_from_env()?.unwrap_or_else(|| {
+                default_budget(threads.unwrap_or_else(machine::cgroup_cpus), limit)
+            }),
         };
         let budget = format_size(memory);
         if memory.saturating_add(MIN_OVERHEAD.min(limit / 2)) > limit {
@@ -116,8 +122,25 @@ impl Config {
     }
 }
 
+fn default_budget(cpus: usize, limit: u64) -> u64 {
+    (cpus as u64 * DEFAULT_MEMORY_PER_CPU).max(MIN_DEFAULT_MEMORY).min(limit / 4)
+}
+
 /// The memory budget for all fetches and decodes in flight, given an arena of `budget` bytes.
 pub(crate) fn working_bytes(budget: u64) -> u64 {
     let headroom = machine::memory_limit().saturating_sub(budget) / 2;
     (budget / 4).max(192 << 20).min(headroom.max(32 << 20))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::default_budget;
+
+    #[test]
+    fn the_default_budget_grows_with_the_cpus_within_the_limit() {
+        let gibibytes =
+            |cpus, limit: u64| default_budget(cpus, limit << 30) as f64 / f64::from(1 << 30);
+        assert_eq!([2, 16, 24, 128].map(|cpus| gibibytes(cpus, 512)), [1.0, 1.0, 1.5, 8.0]);
+        assert_eq!([gibibytes(128, 16), gibibytes(2, 2)], [4.0, 0.5]);
+    }
 }

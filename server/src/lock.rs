@@ -26,9 +26,13 @@ pub enum LockKind {
     /// One connection's rings and holds.
     Peer,
     Other,
+    /// No lock, but as serial: the session thread reads and dispatches tile requests.
+    Requests,
+    /// The session thread reads a socket, usually for the byte that woke it.
+    WakeUps,
 }
 
-const KINDS: [LockKind; 6] = [Scheduler, Pending, Store, Images, Peer, Other];
+const KINDS: [LockKind; 8] = [Scheduler, Pending, Store, Images, Peer, Other, Requests, WakeUps];
 
 static IS_TIMING: AtomicBool = AtomicBool::new(false);
 /// `[count, nanoseconds]`, indexed by the kind of lock and by whether the holder was preempted.
@@ -68,8 +72,7 @@ impl<T> Lock<T> {
 
     pub fn lock(&self) -> Guard<'_, T> {
         let inner = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
-        let since = IS_TIMING.load(Relaxed).then(Instant::now);
-        Guard { inner, kind: self.kind, since }
+        Guard { _timed: Stopwatch::start(self.kind), inner }
     }
 }
 
@@ -80,9 +83,8 @@ impl<T: Default> Default for Lock<T> {
 }
 
 pub(crate) struct Guard<'a, T> {
+    _timed: Stopwatch,
     inner: MutexGuard<'a, T>,
-    kind: LockKind,
-    since: Option<Instant>,
 }
 
 impl<T> Deref for Guard<'_, T> {
@@ -99,7 +101,19 @@ impl<T> DerefMut for Guard<'_, T> {
     }
 }
 
-impl<T> Drop for Guard<'_, T> {
+/// Adds the time until it is dropped to a kind's total, while [`time_locks`] runs.
+pub(crate) struct Stopwatch {
+    kind: LockKind,
+    since: Option<Instant>,
+}
+
+impl Stopwatch {
+    pub fn start(kind: LockKind) -> Self {
+        Self { kind, since: IS_TIMING.load(Relaxed).then(Instant::now) }
+    }
+}
+
+impl Drop for Stopwatch {
     fn drop(&mut self) {
         if let Some(since) = self.since {
             let held = since.elapsed();

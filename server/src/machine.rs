@@ -80,6 +80,18 @@ pub fn parallelism() -> usize {
     std::thread::available_parallelism().map_or(1, Into::into)
 }
 
+/// The number of CPUs that the cgroup allows. Unlike [`parallelism`], this includes those of a job's
+/// other ranks, when each is pinned to its own.
+pub fn cgroup_cpus() -> usize {
+    let (own, mut all) = (affinity(), CpuSet::new());
+    (0..CpuSet::count()).for_each(|cpu| _ = all.set(cpu));
+    // The kernel leaves out the CPUs that the cpuset forbids.
+    set_affinity(&all);
+    let cpus = parallelism();
+    set_affinity(&own);
+    cpus
+}
+
 /// The calling thread's voluntary context switches. Blocking adds to them, and preemption does not.
 pub fn voluntary_switches() -> i64 {
     getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.voluntary_context_switches())
@@ -99,6 +111,15 @@ pub fn has_address_space(pid: i32) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pinned_thread_counts_its_cgroups_cpus_and_stays_pinned() {
+        let (cpus, allowed, mut one) = (parallelism(), affinity(), CpuSet::new());
+        one.set((0..).find(|&cpu| allowed.is_set(cpu).unwrap()).unwrap()).unwrap();
+        set_affinity(&one);
+        assert!(cgroup_cpus() >= cpus);
+        assert_eq!(affinity(), one);
+    }
 
     #[test]
     fn the_lowest_enclosing_cgroup_limit_applies() {

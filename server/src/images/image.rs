@@ -81,6 +81,12 @@ impl Image {
         self.find_grid(region.level, region.is_halved).expect("the region was checked")
     }
 
+    /// The grid of the level that a client's `key` names, if there is one.
+    pub fn grid_of(&self, key: &TileKey) -> Option<LevelGrid> {
+        let level = (key.level & !TileKey::HALF_RESOLUTION) as usize;
+        self.find_grid(level, key.level & TileKey::HALF_RESOLUTION != 0)
+    }
+
     /// Validates a client's `key` and `rect`, and converts them to a region of the level.
     pub fn region_of(&self, key: &TileKey, rect: Rect) -> Option<Region> {
         let level = (key.level & !TileKey::HALF_RESOLUTION) as usize;

@@ -1,7 +1,7 @@
 //! One peer's prefetches, which are decoded and held up to the peer's quota. Beyond the quota,
 //! readahead is dropped, and other prefetches are deferred until there is room.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use tilecache_protocol::mailbox::{self, Purpose, TileRequest};
@@ -11,17 +11,21 @@ use crate::store::Store;
 /// An iterator that is not advanced for this long gives up its quota, until it is advanced again.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A request's sort key: its ticket, then its order of arrival.
-type Position = (u32, u64);
+/// Inserts into a list that is sorted by ticket, and then by arrival. Nearly all items go near an end.
+fn insert<T>(list: &mut VecDeque<T>, item: T, ticket: impl Fn(&T) -> u32) {
+    match list.back().is_some_and(|last| ticket(last) > ticket(&item)) {
+        true => list.insert(list.partition_point(|other| ticket(other) <= ticket(&item)), item),
+        false => list.push_back(item),
+    }
+}
 
 #[derive(Default)]
 pub struct Prefetches {
-    deferred: BTreeMap<Position, TileRequest>,
+    deferred: VecDeque<TileRequest>,
     /// The number of requests that have been dispatched and have not finished.
     in_flight: usize,
     /// The finished requests whose slots are held until the client has read them.
-    held: BTreeMap<Position, (TileRequest, u32)>,
-    arrivals: u64,
+    held: VecDeque<(TileRequest, u32)>,
     /// The last value read from the client's count of delivered patches.
     delivered: u64,
     /// When the peer was first seen making no progress. Any activity resets this to `None`.
@@ -35,12 +39,6 @@ pub fn is_obsolete(request: &TileRequest, delivered: u64) -> bool {
 }
 
 impl Prefetches {
-    fn next_position(&mut self, request: &TileRequest) -> Position {
-        self.arrivals += 1;
-        self.inactive_since = None;
-        (request.ticket, self.arrivals)
-    }
-
     pub fn deferred(&self) -> usize {
         self.deferred.len()
     }
@@ -49,13 +47,19 @@ impl Prefetches {
         if self.is_idle { 0 } else { self.deferred.len() + self.in_flight + self.held.len() }
     }
 
+    /// How many new requests can wait for the next tick. An iterator has a connection of its own, and
+    /// sends as many as it has consumed, so most of its tiles are then still to come.
+    pub fn patience(&self) -> usize {
+        if self.delivered > 0 { (self.in_flight + self.held.len()) / 4 } else { 0 }
+    }
+
     pub fn defer(&mut self, request: TileRequest, store: &Store) {
         // A client that follows the protocol stays well below this limit.
         if self.deferred.len()
             < 2 * mailbox::max_deferred(store.arena.slots()) + 2 * mailbox::MAX_OUTSTANDING_REQUESTS
         {
-            let position = self.next_position(&request);
-            self.deferred.insert(position, request);
+            self.inactive_since = None;
+            insert(&mut self.deferred, request, |request| request.ticket);
         }
     }
 
@@ -71,12 +75,12 @@ impl Prefetches {
     /// Ends a request that was in flight. On success, `slot` has the tile and the caller holds it.
     pub fn finish(&mut self, request: &TileRequest, slot: Option<u32>, store: &Store) {
         self.in_flight -= 1;
-        let position = self.next_position(request);
+        self.inactive_since = None;
         if let Some(slot) = slot
             && request.purpose == Purpose::BatchPrefetch
             && store.usage.hold(slot)
         {
-            self.held.insert(position, (*request, slot));
+            insert(&mut self.held, (*request, slot), |(request, _)| request.ticket);
         }
     }
 
@@ -86,15 +90,14 @@ impl Prefetches {
             self.inactive_since = None;
         }
         self.is_idle = now >= *self.inactive_since.get_or_insert(now) + IDLE_TIMEOUT;
-        while let Some(first) = self.held.first_entry()
-            && is_obsolete(&first.get().0, delivered)
+        while let Some(&(request, slot)) = self.held.front()
+            && is_obsolete(&request, delivered)
         {
-            store.usage.release(first.remove().1);
+            self.held.pop_front();
+            store.usage.release(slot);
         }
-        while let Some(first) = self.deferred.first_entry()
-            && is_obsolete(first.get(), delivered)
-        {
-            first.remove();
+        while self.deferred.front().is_some_and(|request| is_obsolete(request, delivered)) {
+            self.deferred.pop_front();
         }
     }
 
@@ -105,15 +108,15 @@ impl Prefetches {
             self.move_holds_to_current_slots(store);
         }
         while self.held.len() > quota
-            && let Some((position, (request, slot))) = self.held.pop_last()
+            && let Some((request, slot)) = self.held.pop_back()
         {
             store.usage.release(slot);
-            self.deferred.insert(position, request);
+            insert(&mut self.deferred, request, |request| request.ticket);
         }
-        while let Some((_, &request)) = self.deferred.first_key_value()
+        while let Some(&request) = self.deferred.front()
             && self.try_start(&request, quota)
         {
-            self.deferred.pop_first();
+            self.deferred.pop_front();
             started.push(request);
         }
     }
@@ -121,7 +124,7 @@ impl Prefetches {
     /// Moves each hold to its tile's current slot. A partial tile may have been replaced by the
     /// whole tile, which would be unprotected once the holds for later patches are released.
     fn move_holds_to_current_slots(&mut self, store: &Store) {
-        for (request, slot) in self.held.values_mut() {
+        for (request, slot) in &mut self.held {
             if let Some(current) = store.hold(&request.key, &request.rect) {
                 store.usage.release(std::mem::replace(slot, current));
             }
@@ -129,7 +132,7 @@ impl Prefetches {
     }
 
     pub fn release_all(self, store: &Store) {
-        for (_, slot) in self.held.into_values() {
+        for (_, slot) in self.held {
             store.usage.release(slot);
         }
     }

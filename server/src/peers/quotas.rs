@@ -14,6 +14,10 @@ impl PrefetchQuotas {
         self.wanted.is_empty()
     }
 
+    pub fn peers(&self) -> impl Iterator<Item = u64> {
+        self.wanted.keys().copied()
+    }
+
     pub fn set_wanted(&mut self, peer: u64, tiles: usize) {
         if tiles == 0 {
             self.wanted.remove(&peer);
@@ -23,18 +27,22 @@ impl PrefetchQuotas {
     }
 
     /// The maximum number of tiles for any one peer, such that all peers together fit in `slots`.
-    pub fn quota(&self, mut slots: usize) -> usize {
-        let mut wanted: Vec<usize> = self.wanted.values().copied().collect();
-        wanted.sort_unstable();
-        let mut unsatisfied = &wanted[..];
-        while let [smallest, others @ ..] = unsatisfied
-            && !others.is_empty()
-            && *smallest <= slots / unsatisfied.len()
-        {
-            slots -= smallest;
-            unsatisfied = others;
+    pub fn quota(&self, slots: usize) -> usize {
+        // The greediest peer counts as unsatisfied, and so gets whatever the others leave.
+        let greediest = self.wanted.iter().max_by_key(|&(_, tiles)| tiles).map(|(peer, _)| peer);
+        let mut quota = 0;
+        loop {
+            let satisfied = self
+                .wanted
+                .iter()
+                .filter(|&(peer, &tiles)| tiles <= quota && Some(peer) != greediest);
+            let (count, taken) =
+                satisfied.fold((0, 0), |(count, sum), (_, tiles)| (count + 1, sum + tiles));
+            let share = (slots - taken) / (self.wanted.len() - count).max(1);
+            if share == std::mem::replace(&mut quota, share) {
+                return quota;
+            }
         }
-        slots / unsatisfied.len().max(1)
     }
 }
 

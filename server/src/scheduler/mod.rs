@@ -4,7 +4,7 @@
 //! Each method reports an event. After any events, the caller asks [`Scheduler::plan_wakeups`] how
 //! many workers to wake or spawn, and each free worker asks for its [`Scheduler::next_assignment`].
 //!
-//! A [`Task`] is one peer's queue entry for a decode or a query. It waits in a `queue`, where
+//! A [`Task`] is one peer's queue entry for a patch, a decode or a query. It waits in a `queue`, where
 //! demand goes before prefetch and peers are served in `round_robin` order. It starts when
 //! `admission` control, the `memory` budget and the supply of `threads` and CPU permits all allow
 //! it, as part of a [`TaskBatch`]. A batch goes through these [`Stage`]s:
@@ -35,7 +35,7 @@ use self::memory::{MemoryBudget, Weight};
 use self::queue::TaskQueue;
 pub use self::task::{Assignment, BatchId, FetchMode, PeerId, Priority, Prunable, RowSpan};
 use self::task::{Stage, TaskBatch};
-pub use self::task::{Task, TaskCost};
+pub use self::task::{Task, TaskCost, Tasks};
 use self::threads::ThreadCounts;
 pub use self::threads::Wakeups;
 
@@ -199,17 +199,17 @@ impl<P: Prunable, F> Scheduler<P, F> {
 
     fn start_batch(&mut self, first: Candidate, has_permit: bool) -> Assignment<P, F> {
         let Candidate { mut cost, weight, priority, throttled_by } = first;
-        // Local tasks are batched only when enough work is left to keep every other permit busy.
-        let enough_work = 2 * self.threads.permits;
-        let is_busy = match has_permit {
-            true => self.queued_tasks() > enough_work + 1,
-            false => self.ready[priority as usize].len() > enough_work,
+        // A task stays whole, which is cheaper, only if there is other work for the other permits.
+        let permits = self.threads.permits;
+        let should_split = match has_permit {
+            true => 2 * (self.threads.computing + self.queued_tasks()) <= permits,
+            false => self.ready[priority as usize].len() <= 2 * permits,
         };
         let try_add = |more: &TaskCost| {
             let fits = |sum: &TaskCost| {
                 self.memory.weight(sum) == Weight::Light && self.memory.fits(sum, false)
             };
-            let sum = cost.plus(more).filter(|sum| (is_busy || sum.is_async()) && fits(sum));
+            let sum = cost.plus(more).filter(fits);
             cost = sum.unwrap_or(cost);
             sum.is_some()
         };
@@ -221,7 +221,7 @@ impl<P: Prunable, F> Scheduler<P, F> {
         self.threads.fetching += usize::from(!has_permit);
         let stage = if has_permit { Stage::Computing } else { Stage::Fetching };
         let batch = TaskBatch { cost, started_as: priority, priority, stage, stalled_bytes: 0 };
-        Assignment::Start { batch: self.batches.insert(batch), tasks, has_permit }
+        Assignment::Start { batch: self.batches.insert(batch), tasks, has_permit, should_split }
     }
 
     /// Records whether a read blocked. Recent reads decide whether batches start with a permit.

@@ -4,11 +4,10 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
 use super::admission::Limit;
 use super::round_robin::RoundRobin;
-use super::task::{MAX_ASYNC_BATCH_TASKS, MAX_BATCH_TASKS, PeerId, Prunable, Task, TaskCost};
+use super::task::{MAX_BATCH_TASKS, PeerId, Prunable, Task, TaskCost, Tasks};
 
 /// The tasks that one [`Limit`] holds back.
 pub struct Throttled<P> {
@@ -94,12 +93,12 @@ impl<P: Prunable> TaskQueue<P> {
         &mut self,
         throttled_by: Option<Limit>,
         mut try_add: impl FnMut(&TaskCost) -> bool,
-    ) -> SmallVec<[P; MAX_BATCH_TASKS]> {
+    ) -> Tasks<P> {
         let tasks = self.tasks(throttled_by);
         let first_peer = tasks.peek().map(|(peer, _)| peer);
-        let mut batch = SmallVec::new();
+        let mut batch = Tasks::new();
         while let Some((peer, cost)) = tasks.peek()
-            && batch.len() < if cost.is_async() { MAX_ASYNC_BATCH_TASKS } else { MAX_BATCH_TASKS }
+            && batch.len() < MAX_BATCH_TASKS
             && (batch.is_empty() || (Some(peer) == first_peer && try_add(cost)))
             && let Some(task) = tasks.pop(true)
         {

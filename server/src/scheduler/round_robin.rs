@@ -4,15 +4,18 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::task::{MAX_ASYNC_BATCH_TASKS, MAX_BATCH_TASKS, PeerId, Prunable, Task, TaskCost};
+use super::task::{MAX_BATCH_TASKS, PeerId, Prunable, Task, TaskCost};
 
+/// The tiles that a peer starts in its turn: about one patch. With a quantum of one, peers that read
+/// single patches would all finish together, and leave the decoders idle while they copy.
+const QUANTUM: usize = 4;
 /// A FIFO of at least this length drops its unneeded tasks before it reallocates.
 const MIN_PRUNED_LEN: usize = 1024;
 
 pub struct RoundRobin<P> {
     /// The peer that is being served, and its FIFO. `None` if no peer has tasks.
     current: Option<(PeerId, VecDeque<Task<P>>)>,
-    /// The number of tasks that the current peer has started in this quantum.
+    /// The number of parts that the current peer has started in this quantum.
     started: usize,
     /// The FIFOs of the other peers. None is empty.
     others: HashMap<PeerId, VecDeque<Task<P>>>,
@@ -32,7 +35,7 @@ impl<P: Prunable> RoundRobin<P> {
 
     /// Appends a task to its peer's FIFO. Returns the number of unneeded tasks that were dropped.
     pub fn push(&mut self, peer: PeerId, task: Task<P>) -> usize {
-        let new = || VecDeque::with_capacity(MAX_BATCH_TASKS);
+        let new = || VecDeque::with_capacity(QUANTUM);
         let fifo = match self.current.get_or_insert_with(|| (peer, new())) {
             (current, fifo) if *current == peer => fifo,
             _ => self.others.entry(peer).or_insert_with(|| {
@@ -59,8 +62,8 @@ impl<P: Prunable> RoundRobin<P> {
         let (_, fifo) = self.current.as_mut()?;
         let task = fifo.pop_front()?;
         let span = fifo.front().and_then(|next| task.cost.coalesced_span(&next.cost));
-        let quantum = if span.is_some() { MAX_ASYNC_BATCH_TASKS } else { MAX_BATCH_TASKS };
-        self.started += usize::from(is_starting);
+        let quantum = if span.is_some() { MAX_BATCH_TASKS } else { QUANTUM };
+        self.started += if is_starting { task.cost.parts as usize } else { 0 };
         if fifo.is_empty() || self.started >= quantum {
             self.next_peer();
         }

@@ -50,8 +50,8 @@ pub struct TaskCost {
     pub stored_bytes: u32,
     /// The memory that decoding takes on top of `stored_bytes`.
     pub working_bytes: u32,
-    /// Whether a local task is short enough to share a batch with other tasks of its file.
-    pub is_batchable: bool,
+    /// The number of smaller tasks that this one can be split into, such as a patch's tiles.
+    pub parts: u32,
     /// Whether the file's first batch runs alone, because concurrent ones would repeat its work.
     pub starts_alone: bool,
 }
@@ -61,20 +61,16 @@ impl TaskCost {
         u64::from(self.stored_bytes) + u64::from(self.working_bytes)
     }
 
-    /// Whether the task needs more memory than a typical slide tile does.
+    /// Whether each part needs more memory than a typical slide tile does.
     pub fn is_large(&self) -> bool {
-        self.stored_bytes > 128 << 10 || self.working_bytes > 4 << 20
+        self.stored_bytes / self.parts > 128 << 10 || self.working_bytes > 4 << 20
     }
 
     /// The cost of this batch plus the task `more`, or `None` if they cannot share a batch. A batch
     /// fetches for all its tasks first, and then decodes them one at a time.
     pub fn plus(&self, more: &Self) -> Option<Self> {
-        let mode = match self.mode {
-            FetchMode::Local if self.is_batchable && more.is_batchable => FetchMode::Local,
-            _ => FetchMode::Async(self.coalesced_span(more)?),
-        };
-        (more.file == self.file).then(|| Self {
-            mode,
+        Some(Self {
+            mode: FetchMode::Async(self.coalesced_span(more)?),
             stored_bytes: self.stored_bytes.saturating_add(more.stored_bytes),
             working_bytes: self.working_bytes.max(more.working_bytes),
             ..*self
@@ -100,14 +96,13 @@ pub struct Task<P> {
     pub payload: P,
 }
 
-/// The maximum number of tasks in a batch, and in a peer's round-robin quantum: about one patch.
-/// With a quantum of one, peers that read single patches would all finish together, and leave the
-/// decoders idle while they copy.
-pub const MAX_BATCH_TASKS: usize = 4;
-/// Replaces [`MAX_BATCH_TASKS`] for tasks that one remote request fetches together.
-pub const MAX_ASYNC_BATCH_TASKS: usize = 16;
+/// The maximum number of tasks that one remote request fetches together.
+pub const MAX_BATCH_TASKS: usize = 16;
 
-/// Tasks of one peer and file that run together, so that a worker locks the scheduler less often.
+/// The tasks of a batch, which usually has one.
+pub type Tasks<P> = SmallVec<[P; 1]>;
+
+/// A task that has started, with any others of its peer that share its remote request.
 pub struct TaskBatch<F> {
     pub cost: TaskCost,
     /// The priority before any promotion. Admission control counts the batch under this one.
@@ -143,7 +138,8 @@ impl<F> Stage<F> {
 /// What a worker does next.
 pub enum Assignment<P, F> {
     /// Fetch the bytes of a new batch. With a permit, the worker may go on to decode them.
-    Start { batch: BatchId, tasks: SmallVec<[P; MAX_BATCH_TASKS]>, has_permit: bool },
+    /// If it `should_split`, other workers are free to take all but one of the task's parts.
+    Start { batch: BatchId, tasks: Tasks<P>, has_permit: bool, should_split: bool },
     /// Decode what a batch has fetched. The worker has a permit.
     Resume { batch: BatchId, fetched: F },
 }

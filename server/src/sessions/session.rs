@@ -96,7 +96,10 @@ impl Session {
         let ring = peer.mailbox.requests();
         while requests.len() < MAX_REQUESTS_PER_ROUND {
             match ring.peek(self.request_cursor).map(|entry| entry.map(TileRequest::unpack)) {
-                Ok(None) => return Ok(!ring.prepare_to_sleep(self.request_cursor + 1)),
+                Ok(None) => {
+                    let next_wake = self.request_cursor + peer.requests_per_wake() as u64;
+                    return Ok(!ring.prepare_to_sleep(next_wake));
+                }
                 Ok(Some(Some(request))) => requests.push(request),
                 Ok(Some(None)) | Err(CorruptRing) => {
                     return Err(self.disconnect("its request ring is corrupt"));

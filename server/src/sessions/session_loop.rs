@@ -10,6 +10,7 @@ use tilecache_protocol::mailbox::{Counter, TileRequest};
 use tilecache_protocol::message::{ClientMessage, DaemonMessage};
 
 use super::session::{Closed, Session};
+use crate::lock::{LockKind, Stopwatch};
 use crate::peers::{ClosedPeers, Connection, Peer, PrefetchQuotas};
 use crate::work::{self, Dispatcher, FileSweeper, Shared, TICK};
 
@@ -85,6 +86,7 @@ impl SessionLoop {
     }
 
     pub fn handle_socket_event(&mut self, id: u64, is_writable: bool, liveness_pipe: BorrowedFd) {
+        let _timed = Stopwatch::start(LockKind::WakeUps);
         if is_writable && let Some(session) = self.sessions.get(&id) {
             session.connection.flush();
         }
@@ -117,7 +119,6 @@ impl SessionLoop {
     /// Sends the stats, after processing all requests that the client has made so far.
     fn send_stats(&mut self, peer: &Peer) {
         self.runnable.insert(peer.id());
-        self.serve_runnable(Instant::now());
         self.poll_peers(Instant::now());
         let mut stats = self.shared.stats();
         stats.log.clone_from(&self.log);
@@ -151,6 +152,7 @@ impl SessionLoop {
     }
 
     fn serve_runnable(&mut self, now: Instant) {
+        let _timed = Stopwatch::start(LockKind::Requests);
         for id in std::mem::take(&mut self.runnable) {
             match self.serve(id, now) {
                 Ok(true) => drop(self.runnable.insert(id)),
@@ -188,12 +190,14 @@ impl SessionLoop {
     /// Dispatches `self.requests`, along with the peer's deferred prefetches that fit its quota.
     fn dispatch(&mut self, peer: &Arc<Peer>, quota: usize, now: Instant) {
         peer.apply_quota(quota, &self.shared.store, &mut self.requests);
-        self.dispatcher.dispatch_requests(peer, &self.requests, now);
-        self.requests.clear();
+        self.dispatcher.dispatch_requests(peer, &mut self.requests, now);
     }
 
-    /// Picks up what clients report without a wake-up: hits, released slots and iterator progress.
+    /// Picks up what clients report without a wake-up: hits, released slots, and an iterator's
+    /// progress and last few requests.
     fn poll_peers(&mut self, now: Instant) {
+        self.runnable.extend(self.quotas.peers());
+        self.serve_runnable(now);
         for session in self.sessions.values_mut() {
             session.record_hits(&self.shared.store);
         }

@@ -287,20 +287,20 @@ impl Simulator {
         let number = self.next_number();
         let Client { ref workload, peer, .. } = self.clients[client];
         let Workload { device, storage, stored_bytes, working_bytes, .. } = *workload;
-        let is_batchable = working_bytes < 1 << 20;
+        let is_short = working_bytes < 1 << 20;
         let [x, y, _] = key.position;
         let mode = match storage {
             Storage::Remote(_) => FetchMode::Async(RowSpan { row: y.into(), start: x, end: x + 1 }),
             _ => FetchMode::Local,
         };
-        let (file, starts_alone) = (key.image, !is_batchable);
+        let (file, starts_alone) = (key.image, !is_short);
         let cost = TaskCost {
             file,
             device,
             mode,
             stored_bytes,
             working_bytes,
-            is_batchable,
+            parts: if is_short { 1 + key.position[0] % 9 } else { 1 },
             starts_alone,
         };
         self.unanswered.insert(number);
@@ -320,7 +320,7 @@ impl Simulator {
             None if self.rng.u8(..) == 0 && self.scheduler.try_retire_worker() => self.threads -= 1,
             None => {}
             Some(Assignment::Resume { batch, .. }) => self.begin_decode(batch),
-            Some(Assignment::Start { batch, tasks, has_permit }) => {
+            Some(Assignment::Start { batch, tasks, has_permit, .. }) => {
                 self.begin_fetch(batch, &tasks, has_permit)
             }
         }

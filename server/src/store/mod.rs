@@ -17,8 +17,8 @@ use self::eviction::S3Fifo;
 use self::usage::SlotUsage;
 use crate::lock::{Lock, LockKind};
 
-/// A list that needs no heap allocation for the tiles of one task batch.
-pub type InlineVec<T> = SmallVec<[T; 4]>;
+/// A list that needs no heap allocation for the tiles of one patch.
+pub type InlineVec<T> = SmallVec<[T; 12]>;
 
 pub struct WrittenTile {
     pub writer: SlotWriter,

@@ -1,6 +1,7 @@
 //! Routes requests to the arena or the scheduler, and routes tiles and errors back to clients.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 
 use tilecache_formats::{Access, Blob, Region};
@@ -11,7 +12,8 @@ use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
 use super::fetch::{Misses, RegionRead, catch_panic};
 use super::metrics::LocalMetrics;
-use super::miss::{Miss, PaintGroup};
+use super::miss::{Miss, PaintGroup, priority_of};
+use super::patch::{MAX_PATCH_TILES, PatchTask};
 use super::shared::Shared;
 use super::task_kind::{FileQuery, Submission, TaskKind};
 use crate::images::Image;
@@ -33,22 +35,72 @@ impl Dispatcher {
         Self { shared, submissions: Vec::new(), metrics: LocalMetrics::default() }
     }
 
-    /// Answers each of a peer's tile requests from the arena, or subscribes it to a pending decode.
-    pub fn dispatch_requests(&mut self, peer: &Arc<Peer>, requests: &[TileRequest], now: Instant) {
-        let mut image: Option<Arc<Image>> = None;
-        let mut paint_group = None;
-        for &request in requests {
-            if self.deliver_if_cached(peer, &request, now) {
-                continue;
-            }
-            if image.as_ref().is_none_or(|last| last.id != request.key.image) {
-                image = self.shared.images.get(request.key.image);
-            }
-            let Some(image) = image.clone() else {
+    /// Answers each of a peer's tile requests from the arena, or submits a task for it.
+    pub fn dispatch_requests(
+        &mut self,
+        peer: &Arc<Peer>,
+        requests: &mut Vec<TileRequest>,
+        now: Instant,
+    ) {
+        requests.retain(|request| !self.deliver_if_cached(peer, request, now));
+        let kind = |request: &TileRequest| (request.key.image, request.key.level, request.purpose);
+        for requests in requests.chunk_by(|a, b| kind(a) == kind(b)) {
+            let Some(image) = self.shared.images.get(requests[0].key.image) else {
                 let error = Error::new(ErrorKind::Changed, "unknown image");
-                peer.fail(&request, &error, &self.shared.store);
+                requests.iter().for_each(|request| peer.fail(request, &error, &self.shared.store));
                 continue;
             };
+            let Some(grid) =
+                image.grid_of(&requests[0].key).filter(|grid| PatchTask::suits(&image, grid))
+            else {
+                self.subscribe_requests(peer, &image, requests, now);
+                continue;
+            };
+            self.shared.tiles_in_patches.fetch_add(requests.len(), Relaxed);
+            let patches = requests.len().div_ceil(MAX_PATCH_TILES);
+            for requests in requests.chunks(requests.len().div_ceil(patches)) {
+                let (image, priority) = (image.clone(), priority_of(&requests[0]));
+                let patch = PatchTask {
+                    peer: Arc::downgrade(peer),
+                    image,
+                    requests: requests.into(),
+                    received: now,
+                };
+                let task = Task { cost: patch.cost(&grid), payload: TaskKind::Patch(patch) };
+                self.submissions.push(Submission::Task(peer.id(), priority, task));
+            }
+        }
+        requests.clear();
+    }
+
+    /// Subscribes a patch's requests to their decodes, and returns at most `limit` of those for the
+    /// caller to claim. The others become submissions.
+    pub(super) fn start_patch(
+        &mut self,
+        patch: PatchTask,
+        limit: usize,
+    ) -> Vec<Arc<PendingDecode<Miss>>> {
+        if let Some(peer) = patch.peer.upgrade() {
+            self.subscribe_requests(&peer, &patch.image, &patch.requests, patch.received);
+        }
+        self.shared.tiles_in_patches.fetch_sub(patch.requests.len(), Release);
+        let is_task = |submission: &mut Submission| matches!(submission, Submission::Task(..));
+        let decode = |submission| match submission {
+            Submission::Task(_, _, Task { payload: TaskKind::Decode(decode), .. }) => Some(decode),
+            _ => None,
+        };
+        self.submissions.extract_if(.., is_task).take(limit).filter_map(decode).collect()
+    }
+
+    fn subscribe_requests(
+        &mut self,
+        peer: &Arc<Peer>,
+        image: &Arc<Image>,
+        requests: &[TileRequest],
+        now: Instant,
+    ) {
+        let mut paint_group = None;
+        for &request in requests {
             let Some(region) = image.region_of(&request.key, request.rect) else {
                 let error = Error::invalid("the request lies outside its image");
                 peer.fail(&request, &error, &self.shared.store);
@@ -59,7 +111,7 @@ impl Dispatcher {
             }
             let miss = Miss {
                 peer: Arc::downgrade(peer),
-                image,
+                image: image.clone(),
                 request,
                 region,
                 received: now,

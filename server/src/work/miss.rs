@@ -26,6 +26,10 @@ pub fn host_of(path: &Path) -> Option<u64> {
     Url::from_path(path).map(|url| hash(url.origin))
 }
 
+pub fn priority_of(request: &TileRequest) -> Priority {
+    if request.purpose.is_demand() { Priority::Demand } else { Priority::Prefetch }
+}
+
 pub struct Miss {
     /// Weak, so that a stalled task does not keep a closed connection's memory alive.
     pub peer: Weak<Peer>,
@@ -112,7 +116,7 @@ impl Miss {
     }
 
     pub fn priority(&self) -> Priority {
-        if self.request.purpose.is_demand() { Priority::Demand } else { Priority::Prefetch }
+        priority_of(&self.request)
     }
 
     /// Misses with equal keys share a pending decode. `None` if this miss must not share one.
@@ -145,8 +149,7 @@ impl Miss {
             mode,
             stored_bytes: grid.stored_bytes.saturating_mul(columns),
             working_bytes: grid.working_bytes.saturating_mul(columns),
-            is_batchable: grid.decode_unit() == grid.tile()
-                && matches!(grid.access, Access::Whole | Access::Cropped),
+            parts: 1,
             starts_alone: matches!(grid.access, Access::Streamed(_)),
         }
     }

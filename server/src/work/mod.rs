@@ -2,6 +2,7 @@
 //!
 //! 1. The session loop's `dispatcher` answers a request from the arena if it can. Otherwise the
 //!    request becomes a `miss`, subscribes to a pending decode, and gets a task in the scheduler.
+//!    The requests of a `patch` in a local file get one task, and subscribe once it starts.
 //! 2. A `worker` takes a batch of tasks and claims their pending decodes.
 //! 3. The worker reads the stored bytes in the `fetch` stage, or starts an `async_fetch` from an
 //!    object store. The batch has no slot yet, so stalled storage ties up none.
@@ -18,6 +19,7 @@ mod fetch;
 mod idle;
 mod metrics;
 mod miss;
+mod patch;
 mod shared;
 mod stall_detector;
 mod sweeper;

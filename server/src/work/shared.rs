@@ -6,7 +6,8 @@
 use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -50,6 +51,8 @@ pub struct Shared {
     pub store: Store,
     pub images: Images,
     pub(super) pending: PendingDecodes<Miss>,
+    /// The requests in patch tasks that have not started, and so have no pending decode yet.
+    pub(super) tiles_in_patches: AtomicUsize,
     pub(super) scheduler: Lock<TaskScheduler>,
     pub(super) idle_workers: IdleWorkers,
     pub(super) stall_detectors: Lock<Vec<Arc<StallDetector>>>,
@@ -86,6 +89,7 @@ impl Shared {
             store: Store::new(arena),
             scheduler: Lock::new(LockKind::Scheduler, scheduler),
             pending: PendingDecodes::new(),
+            tiles_in_patches: AtomicUsize::new(0),
             idle_workers: IdleWorkers::default(),
             stall_detectors: Lock::default(),
             spare_buffers: Lock::default(),
@@ -137,8 +141,12 @@ impl Shared {
         add_client_counts(&mut self.metrics.lock().totals, &peer.mailbox);
         let cancelled = self.scheduler.lock().remove_peer(peer.id());
         for task in cancelled {
-            if let TaskKind::Decode(decode) = task {
-                self.pending.unsubscribe(&decode, peer.id());
+            match task {
+                TaskKind::Decode(decode) => drop(self.pending.unsubscribe(&decode, peer.id())),
+                TaskKind::Patch(patch) => {
+                    _ = self.tiles_in_patches.fetch_sub(patch.requests.len(), Relaxed)
+                }
+                TaskKind::Query(_) => {}
             }
         }
     }
@@ -197,7 +205,8 @@ impl Shared {
         self.images.open_files.add_counts(&mut stats);
         self.images.network.fill_stats(&mut stats);
         stats.clients = clients.len() as u64;
-        stats.queued = self.pending.count() as u64;
+        // In this order, a patch that is starting counts twice rather than not at all.
+        stats.queued = (self.tiles_in_patches.load(Acquire) + self.pending.count()) as u64;
         stats.threads = self.permits() as u64;
         stats.arena_bytes = Arena::bytes_for(self.store.arena.slots()) as u64;
         stats.images = self.images.count() as u64;

@@ -7,6 +7,7 @@ use tilecache_protocol::hash;
 use tilecache_protocol::message::{Query, QueryKind};
 
 use super::miss::{Miss, host_of};
+use super::patch::PatchTask;
 use crate::peers::Peer;
 use crate::pending::PendingDecode;
 use crate::scheduler::{BatchId, FetchMode, PeerId, Priority, Prunable, Task, TaskCost};
@@ -21,6 +22,7 @@ const PAINTED_PIXEL_BYTES: u32 = 12;
 
 pub enum TaskKind {
     Decode(Arc<PendingDecode<Miss>>),
+    Patch(PatchTask),
     Query(Box<FileQuery>),
 }
 
@@ -28,7 +30,7 @@ impl Prunable for TaskKind {
     fn is_needed(&self) -> bool {
         match self {
             Self::Decode(decode) => decode.is_needed(),
-            Self::Query(_) => true,
+            Self::Patch(_) | Self::Query(_) => true,
         }
     }
 }
@@ -67,7 +69,7 @@ impl FileQuery {
             mode: if host.is_some() { FetchMode::Blocking } else { FetchMode::Local },
             stored_bytes: FINGERPRINT_BYTES,
             working_bytes,
-            is_batchable: false,
+            parts: 1,
             starts_alone: false,
         }
     }

@@ -28,8 +28,7 @@ use super::stall_detector::{Phase, StallDetector};
 use super::task_kind::{Submission, TaskKind};
 use crate::lock::Guard;
 use crate::machine;
-use crate::scheduler::{Assignment, BatchId, Wakeups};
-use crate::store::InlineVec;
+use crate::scheduler::{Assignment, BatchId, Tasks, Wakeups};
 
 /// A surplus worker exits after it has been idle for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -141,8 +140,8 @@ impl Worker {
             let assignment = self.report_and_take_next(outcome.take());
             self.update_affinity();
             outcome = match assignment {
-                Some(Assignment::Start { batch, tasks, has_permit }) => {
-                    Some(self.start(batch, tasks, has_permit))
+                Some(Assignment::Start { batch, tasks, has_permit, should_split }) => {
+                    Some(self.start(batch, tasks, has_permit, should_split))
                 }
                 Some(Assignment::Resume { batch, fetched }) => Some(self.resume(batch, *fetched)),
                 None if self.park() => None,
@@ -210,24 +209,37 @@ impl Worker {
     }
 
     /// Fetches for a new batch, and goes on to decode it if this worker has a permit.
-    fn start(&mut self, id: BatchId, tasks: InlineVec<TaskKind>, has_permit: bool) -> BatchOutcome {
+    fn start(
+        &mut self,
+        id: BatchId,
+        tasks: Tasks<TaskKind>,
+        has_permit: bool,
+        should_split: bool,
+    ) -> BatchOutcome {
         let phase = if has_permit { Phase::FetchingWithPermit } else { Phase::Fetching };
         if !has_permit {
             self.return_buffers();
         }
         self.detector.begin(id, phase);
         let started = Instant::now();
-        let switches = machine::voluntary_switches();
         let mut reads = Vec::with_capacity(tasks.len());
         let mut query = None;
         for task in tasks {
             match task {
                 TaskKind::Query(task) => query = Some(task),
                 TaskKind::Decode(task) => reads.extend(self.dispatcher.claim(task, id, started)),
+                TaskKind::Patch(patch) => {
+                    let limit = if should_split { 1 } else { usize::MAX };
+                    for decode in self.dispatcher.start_patch(patch, limit) {
+                        reads.extend(self.dispatcher.claim(decode, id, started));
+                    }
+                    submit_tasks(&mut self.dispatcher);
+                }
             }
         }
         let is_async = reads.iter().flat_map(|read| &read.misses).all(Miss::is_async);
         let is_demand = query.is_some() || reads.iter().any(RegionRead::is_demand);
+        let switches = machine::voluntary_switches();
         let images = &self.shared.images;
         let restart_timer = || _ = self.detector.enter(phase);
         let step = match query {
