@@ -12,6 +12,7 @@ pub mod pointwise;
 pub mod reorder;
 pub mod resize_planes;
 pub mod resize_rgb;
+mod resize_rgb_rows;
 pub mod transpose;
 mod weighted_sum;
 pub mod weights;

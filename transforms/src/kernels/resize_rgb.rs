@@ -2,21 +2,17 @@
 //! 8 bits, and then resizes vertically.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{i16x32, i32x16, u8x16, u8x64, u16x32, u32x16};
+use fearless_simd::{i32x16, u8x64, u16x32, u32x16};
 use fearless_simd_macros::simd;
 use tilecache_protocol::Result;
 
-use super::fixed_point::{blocks, pack, transpose_blocks};
+use super::fixed_point::{pack, transpose_blocks};
+use super::resize_rgb_rows::{Columns, PADDING, ROWS, weigh};
 use super::weights::{Resize, Weights};
 use super::with_simd;
-use crate::buffer::{grow_aligned, grow_to, out_of_memory};
+use crate::buffer::{grow_aligned, grow_to};
 use crate::image::Pixels;
 
-/// The horizontal pass resizes this many rows at once, one in each 128-bit block of a vector.
-const ROWS: usize = 4;
-/// The horizontal pass writes this many pixels of each row at once.
-const COLUMNS: usize = 4;
-const BLOCK_BYTES: usize = 16;
 const VECTOR_BYTES: usize = 64;
 
 /// Resizes interleaved 8-bit RGB, whose rows may arrive in several parts. Reusing a resizer saves
@@ -26,10 +22,7 @@ pub struct RgbResizer {
     resize: Resize,
     horizontal: Weights,
     vertical: Weights,
-    /// For each output column, the offset of its first source byte, and its weights. An offset of
-    /// 32 bits needs no overflow check in the inner loop.
-    column_starts: Vec<u32>,
-    column_weights: Vec<i16>,
+    columns: Columns,
     /// A ring buffer of the latest source rows after the horizontal pass.
     ring: Vec<u8>,
     /// Copies of source rows that are too close to their buffer's end to load whole blocks from.
@@ -44,30 +37,13 @@ pub struct RgbResizer {
 impl RgbResizer {
     /// Prepares for the rows of [`Resize::source`].
     pub fn start(&mut self, resize: &Resize) -> Result<()> {
-        with_simd!(_ => {
-            self.horizontal.set(resize.filters[0]).and(self.vertical.set(resize.filters[1]))
+        with_simd!(simd => {
+            self.horizontal.set(resize.filters[0])?;
+            self.vertical.set(resize.filters[1])?;
+            self.columns.set(simd, resize, &self.horizontal)
         })?;
-        let [left, top] = resize.source().origin;
+        let top = resize.source().origin[1];
         (self.resize, self.top, self.consumed, self.written) = (*resize, top, 0, 0);
-
-        let (weights, width) = (&self.horizontal, resize.window.size[0]);
-        let count = width.next_multiple_of(COLUMNS);
-        self.column_starts.truncate(count);
-        let starts = grow_to(&mut self.column_starts, count)?;
-        let values = grow_to(&mut self.column_weights, count * weights.taps)?.as_chunks_mut().0;
-        for (at, (start, values)) in
-            starts.iter_mut().zip(values.chunks_mut(weights.taps / 2)).enumerate()
-        {
-            let pixel = resize.window.origin[0] + resize.flipped(0, at.min(width - 1));
-            *start = (3 * (weights.spans[pixel].start - left))
-                .try_into()
-                .map_err(|_| out_of_memory())?;
-            for (pair, own) in
-                values.iter_mut().zip(weights.fixed[weights.of_pixel(pixel)].as_chunks::<2>().0)
-            {
-                *pair = *own;
-            }
-        }
         Ok(())
     }
 
@@ -84,13 +60,12 @@ fn add_rows<S: Simd>(
     rows: Pixels,
     out: &mut [u8],
 ) -> Result<()> {
-    let RgbResizer { resize, horizontal, vertical, column_starts, column_weights, .. } = resizer;
+    let RgbResizer { resize, horizontal, vertical, columns, .. } = resizer;
     let [width, height] = resize.window.size;
-    // Each store of the horizontal pass writes a whole block, of which the end is overwritten next.
-    let pitch = (3 * width + BLOCK_BYTES).next_multiple_of(VECTOR_BYTES);
+    let pitch = (3 * width + PADDING).next_multiple_of(VECTOR_BYTES);
     let ring_len = (vertical.taps + ROWS).next_power_of_two();
     let ring = grow_aligned(&mut resizer.ring, ring_len.saturating_mul(pitch))?;
-    let loaded = rows.layout.row_bytes() + 3 * horizontal.taps + BLOCK_BYTES;
+    let loaded = rows.layout.row_bytes() + 3 * horizontal.taps + PADDING;
     let padded_rows = grow_to(&mut resizer.padded_rows, ROWS * loaded)?;
 
     for first in (0..rows.layout.size[1]).step_by(ROWS) {
@@ -106,15 +81,7 @@ fn add_rows<S: Simd>(
         let targets = [0, 1, 2, 3].map(|at| ((resizer.consumed + at) & (ring_len - 1)) * pitch);
         let targets = ring.get_disjoint_mut(targets.map(|start| start..start + pitch));
         let targets = targets.expect("the ring has more rows than a pass");
-        let columns =
-            Columns { starts: column_starts, weights: column_weights, bits: horizontal.bits };
-        // Upscaling needs two taps, and downscaling by up to 2 needs four. Both are common enough
-        // for loops of their own.
-        match horizontal.taps {
-            2 => resize_rows(simd, sources, columns, 2, targets),
-            4 => resize_rows(simd, sources, columns, 4, targets),
-            taps => resize_rows(simd, sources, columns, taps, targets),
-        }
+        columns.resize(simd, sources, targets);
         resizer.consumed += count;
 
         while resizer.written < height {
@@ -135,69 +102,6 @@ fn add_rows<S: Simd>(
         }
     }
     Ok(())
-}
-
-#[derive(Clone, Copy)]
-struct Columns<'a> {
-    starts: &'a [u32],
-    weights: &'a [i16],
-    bits: u32,
-}
-
-/// Multiplies pairs of 16-bit samples by a pair of weights, and adds the two products.
-#[inline(always)]
-fn weigh<S: Simd>(simd: S, pairs: u8x64<S>, weights: [i16; 2]) -> i32x16<S> {
-    let weights: i16x32<S> = i32x16::splat(simd, bytemuck::cast(weights)).bitcast();
-    pairs.bitcast::<i16x32<S>>().pairwise_dot_product(weights)
-}
-
-/// The horizontal pass. Rows of `sources` have equal lengths, with room for every load.
-#[inline(always)]
-fn resize_rows<S: Simd>(
-    simd: S,
-    sources: [&[u8]; ROWS],
-    columns: Columns,
-    taps: usize,
-    mut targets: [&mut [u8]; ROWS],
-) {
-    let len = sources[0].len();
-    let [a, b, c, d] = [sources[0], &sources[1][..len], &sources[2][..len], &sources[3][..len]];
-    // These spread two neighbouring pixels into a 16-bit pair for each channel.
-    let first_pair = blocks(simd, [0, 0, 3, 0, 1, 0, 4, 0, 2, 0, 5, 0, 0, 0, 0, 0]);
-    let second_pair = blocks(simd, [6, 0, 9, 0, 7, 0, 10, 0, 8, 0, 11, 0, 0, 0, 0, 0]);
-    let low_bytes = u16x32::splat(simd, 0xFF).to_bytes();
-    let without_fourth_channel = blocks(simd, [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0]);
-
-    let groups = columns.starts.as_chunks::<COLUMNS>().0.iter();
-    for (group, (starts, weights)) in
-        groups.zip(columns.weights.chunks_exact(COLUMNS * taps)).enumerate()
-    {
-        let mut sums = [i32x16::splat(simd, 1 << (columns.bits - 1)); COLUMNS];
-        for tap in (0..taps).step_by(4) {
-            for column in 0..COLUMNS {
-                let start = starts[column] as usize + 3 * tap;
-                let block = start..start + BLOCK_BYTES;
-                let upper = u8x16::from_slice(simd, &a[block.clone()])
-                    .combine(u8x16::from_slice(simd, &b[block.clone()]));
-                let lower = u8x16::from_slice(simd, &c[block.clone()])
-                    .combine(u8x16::from_slice(simd, &d[block]));
-                let (pixels, weights) = (upper.combine(lower), &weights[column * taps + tap..]);
-                let pairs = pixels.swizzle_dyn_within_blocks(first_pair) & low_bytes;
-                sums[column] += weigh(simd, pairs, [weights[0], weights[1]]);
-                if tap + 2 < taps {
-                    let pairs = pixels.swizzle_dyn_within_blocks(second_pair) & low_bytes;
-                    sums[column] += weigh(simd, pairs, [weights[2], weights[3]]);
-                }
-            }
-        }
-        let pixels =
-            pack(simd, sums, columns.bits).swizzle_dyn_within_blocks(without_fourth_channel);
-        let (upper, lower) = pixels.split();
-        let (upper, lower) = (upper.split(), lower.split());
-        for (row, target) in [upper.0, upper.1, lower.0, lower.1].iter().zip(&mut targets) {
-            row.store_slice(&mut target[3 * COLUMNS * group..][..BLOCK_BYTES]);
-        }
-    }
 }
 
 /// Consecutive rows of a ring buffer of `ring_len` rows, which is a power of two.
