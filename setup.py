@@ -11,10 +11,12 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools_rust import Binding, RustBin, RustExtension
 from setuptools_rust.build import build_rust
 
+CARGO_ARGS = ["--locked", "--profile", os.environ.get("TILECACHE_BUILD_PROFILE", "dist")]
+
 LIBRARY = RustExtension(
     "tilecache.libtilecache",
     "ffi/Cargo.toml",
-    args=["--locked"],
+    args=CARGO_ARGS,
     binding=Binding.NoBinding,
     debug=False,
 )
@@ -67,7 +69,7 @@ class Wheel(bdist_wheel):  # type: ignore[misc]
 
 setup(
     rust_extensions=[
-        RustBin("tilecache", "cache-daemon/Cargo.toml", args=["--locked"], debug=False),
+        RustBin("tilecache", "cache-daemon/Cargo.toml", args=CARGO_ARGS, debug=False),
         LIBRARY,
     ],
     cmdclass={"build_rust": BuildRust, "bdist_wheel": Wheel},

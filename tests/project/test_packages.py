@@ -71,7 +71,7 @@ def test_the_sdist_builds_and_installs(packages, tmp_path, free_socket):
 @pytest.mark.skipif(not SOAK, reason="runs only in scripts/soak")
 def test_git_and_cargo_install(tmp_path, free_socket):
     check_install(f"git+file://{ROOT}", tmp_path, free_socket, os.environ["PATH"])
-    run("cargo", "install", "--path", "cache-daemon", "--root", tmp_path, cwd=ROOT)
+    run("cargo", "install", "--profile=dist", "--path=cache-daemon", "--root", tmp_path, cwd=ROOT)
     assert "libjpeg-turbo" in run(tmp_path / "bin/tilecache", "--version")
 
 
