@@ -1,6 +1,6 @@
-//! What the daemon does serially for each patch, with a full arena and 8 ranks of 8 workers: how long its locks
-//! are held, and its session thread runs. The inverse bounds the patches per second on any number of
-//! cores. Run with `cargo bench -p tilecache-benches --bench locks`.
+//! What the daemon does serially for each patch, with a full arena and 8 ranks of 8 workers: how
+//! long its locks are held, and its session thread runs. The inverse bounds the patches per second
+//! on any number of cores. Run with `cargo bench -p tilecache-benches --bench locks`.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -96,8 +96,8 @@ fn main() {
          {PREEMPTED_AFTER:?} was preempted, and its time counts in `all` but not in `us`.\n\
          Scheduler and Store are one lock each. The other rows are sums: Images has 2 locks,\n\
          Pending 64, Peer one per client, and Other one per pending decode, thread and image.\n\
-         Requests and WakeUps are the session thread's work. Its whole CPU time adds its timer, and\n\
-         falling asleep, which it does less often the busier it is."
+         Requests and WakeUps are the session thread's work. Its whole CPU time adds its timer,\n\
+         and falling asleep, which it does less often the busier it is."
     );
     for mode in [ReadMode::OnePatch, ReadMode::ReadBatch, ReadMode::Iterator] {
         // Timing the locks would slow the session thread, so that has a run of its own.

@@ -15,8 +15,9 @@ use tilecache_protocol::{Error, Result};
 use crate::machine;
 
 const MIN_DEFAULT_MEMORY: u64 = 1 << 30;
-/// Half of the arena is for look-ahead, and each decoder may keep an eighth of its share in buffers.
-/// With 128 CPUs, that is five batches of 64 downscaled patches for each of 8 ranks, and 8 MiB.
+/// Half of the arena is for look-ahead, and each decoder may keep an eighth of its share in
+/// buffers. With 128 CPUs, that is five batches of 64 downscaled patches for each of 8 ranks, and 8
+/// MiB.
 const DEFAULT_MEMORY_PER_CPU: u64 = 64 << 20;
 /// Enough for about 400 large slides in OpenSlide. The budget is a limit, and is not preallocated.
 const DEFAULT_FILE_MEMORY: u64 = 4 << 30;

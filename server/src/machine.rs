@@ -80,8 +80,8 @@ pub fn parallelism() -> usize {
     std::thread::available_parallelism().map_or(1, Into::into)
 }
 
-/// The number of CPUs that the cgroup allows. Unlike [`parallelism`], this includes those of a job's
-/// other ranks, when each is pinned to its own.
+/// The number of CPUs that the cgroup allows. Unlike [`parallelism`], this includes those of a
+/// job's other ranks, when each is pinned to its own.
 pub fn cgroup_cpus() -> usize {
     let (own, mut all) = (affinity(), CpuSet::new());
     (0..CpuSet::count()).for_each(|cpu| _ = all.set(cpu));

@@ -24,8 +24,9 @@ pub fn ycbcr_to_rgb(pixels: &mut [u8]) {
 /// Interleaves three channels into RGB pixels.
 #[derive(Clone, Copy)]
 pub struct Interleaver<S: Simd> {
-    /// For each channel, the shuffle that moves its samples to their bytes in whichever of the three
-    /// output vectors has them. No two need the same byte, since 3 does not divide a vector's length.
+    /// For each channel, the shuffle that moves its samples to their bytes in whichever of the
+    /// three output vectors has them. No two need the same byte, since 3 does not divide a vector's
+    /// length.
     shuffles: [S::u8s; 3],
     /// The bytes whose number is 0, 1 and 2 modulo 3.
     thirds: [S::mask8s; 3],

@@ -11,7 +11,7 @@ use crate::store::Store;
 /// An iterator that is not advanced for this long gives up its quota, until it is advanced again.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Inserts into a list that is sorted by ticket, and then by arrival. Nearly all items go near an end.
+/// Inserts into a list that is sorted by ticket, then by arrival. Nearly all items go near an end.
 fn insert<T>(list: &mut VecDeque<T>, item: T, ticket: impl Fn(&T) -> u32) {
     match list.back().is_some_and(|last| ticket(last) > ticket(&item)) {
         true => list.insert(list.partition_point(|other| ticket(other) <= ticket(&item)), item),
@@ -47,8 +47,8 @@ impl Prefetches {
         if self.is_idle { 0 } else { self.deferred.len() + self.in_flight + self.held.len() }
     }
 
-    /// How many new requests can wait for the next tick. An iterator has a connection of its own, and
-    /// sends as many as it has consumed, so most of its tiles are then still to come.
+    /// How many new requests can wait for the next tick. An iterator has a connection of its own,
+    /// and sends as many as it has consumed, so most of its tiles are then still to come.
     pub fn patience(&self) -> usize {
         if self.delivered > 0 { (self.in_flight + self.held.len()) / 4 } else { 0 }
     }

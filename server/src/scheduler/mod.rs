@@ -4,8 +4,8 @@
 //! Each method reports an event. After any events, the caller asks [`Scheduler::plan_wakeups`] how
 //! many workers to wake or spawn, and each free worker asks for its [`Scheduler::next_assignment`].
 //!
-//! A [`Task`] is one peer's queue entry for a patch, a decode or a query. It waits in a `queue`, where
-//! demand goes before prefetch and peers are served in `round_robin` order. It starts when
+//! A [`Task`] is one peer's queue entry for a patch, a decode or a query. It waits in a `queue`,
+//! where demand goes before prefetch and peers are served in `round_robin` order. It starts when
 //! `admission` control, the `memory` budget and the supply of `threads` and CPU permits all allow
 //! it, as part of a [`TaskBatch`]. A batch goes through these [`Stage`]s:
 //!

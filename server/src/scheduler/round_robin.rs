@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::task::{MAX_BATCH_TASKS, PeerId, Prunable, Task, TaskCost};
 
-/// The tiles that a peer starts in its turn: about one patch. With a quantum of one, peers that read
-/// single patches would all finish together, and leave the decoders idle while they copy.
+/// The tiles that a peer starts in its turn: about one patch. With a quantum of one, peers that
+/// read single patches would all finish together, and leave the decoders idle while they copy.
 const QUANTUM: usize = 4;
 /// A FIFO of at least this length drops its unneeded tasks before it reallocates.
 const MIN_PRUNED_LEN: usize = 1024;

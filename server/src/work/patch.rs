@@ -1,7 +1,8 @@
-//! The tile requests of about one patch, which the session loop and the scheduler handle as one task.
+//! The tile requests of about one patch, which are queued and scheduled as one task.
 //!
-//! Whatever they do for each tile limits the daemon's rate on any number of cores. So a patch's
-//! requests become misses, and subscribe to pending decodes, only on the worker that starts it.
+//! Whatever the session loop and the scheduler do for each tile limits the daemon's rate on any
+//! number of cores. So a patch's requests become misses, and subscribe to pending decodes, only on
+//! the worker that starts it.
 
 use std::sync::{Arc, Weak};
 use std::time::Instant;

@@ -27,7 +27,7 @@ pub struct Columns {
     starts: Vec<u32>,
     /// By group, then pair of taps, then pixel.
     weights: Vec<[i16; 2]>,
-    /// For each group of several pixels, the shuffle that gives each sample's pair of source samples.
+    /// For each group of pixels, the shuffle that gives each sample's pair of source samples.
     shuffles: Vec<u8>,
 }
 

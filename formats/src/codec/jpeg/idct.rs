@@ -1,4 +1,4 @@
-//! The inverse DCT of many blocks at once, bit-exact with libjpeg's accurate integer method (islow).
+//! The inverse DCT of many blocks at once, bit-exact with libjpeg's integer method, islow.
 //!
 //! islow multiplies by a matrix of 13-bit fixed-point weights, first down the columns and then
 //! along the rows, and rounds once after each pass. Any order of summing gives the same result.
@@ -186,7 +186,8 @@ fn idct_1d<S: Simd, const N: usize>(
     sums
 }
 
-/// Shifts two vectors right by 16 bits or more, and puts the low 16 bits of both into each 32-bit lane.
+/// Shifts two vectors right by 16 bits or more, and puts the low 16 bits of both into each 32-bit
+/// lane.
 #[inline(always)]
 fn descale_pair<S: Simd>(low: S::i32s, high: S::i32s, shift: u32) -> S::i16s {
     (low >> shift & 0xFFFF | high >> (shift - 16) & !0xFFFF).bitcast()

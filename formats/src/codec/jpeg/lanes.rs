@@ -50,7 +50,9 @@ impl Lanes {
             }
             // The compiler would not unroll a loop, and so would keep the places in memory.
             macro_rules! stride {
-                ($($lane:literal)*) => { [$(strider.skip(places[$lane], &mut self.0[$lane][stride])),*] };
+                ($($lane:literal)*) => {
+                    [$(strider.skip(places[$lane], &mut self.0[$lane][stride])),*]
+                };
             }
             places = stride!(0 1 2 3 4 5);
             stride += 1;

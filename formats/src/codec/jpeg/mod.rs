@@ -1,7 +1,7 @@
 //! JPEG. The library decodes only whole chunks, so `partial` decodes a window of the streams that
-//! scanners write, with identical pixels. A `cursor` moves through the scan. It has a `walk` skip the
-//! MCUs outside the window, and `entropy` decode the others into a `batch`. `idct` transforms each
-//! batch into `planes`, and `pixels` upsamples those and converts their colour.
+//! scanners write, with identical pixels. A `cursor` moves through the scan. It has a `walk` skip
+//! the MCUs outside the window, and `entropy` decode the others into a `batch`. `idct` transforms
+//! each batch into `planes`, and `pixels` upsamples those and converts their colour.
 //!
 //! The partial decoder declines any stream that is unusual or may be invalid. Such a stream goes to
 //! the library, which alone decides whether it is damaged.

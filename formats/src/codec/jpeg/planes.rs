@@ -52,7 +52,9 @@ impl Plane {
     ) -> Option<()> {
         let out = &mut self.strip[ROW_PADDING + (y * self.pitch + x) * self.block_side..];
         let is_halved = self.block_side == 4;
-        dispatch!(level, simd => idct::transform(simd, groups, &self.quantisers, is_halved, out, self.pitch))
+        dispatch!(level, simd => {
+            idct::transform(simd, groups, &self.quantisers, is_halved, out, self.pitch)
+        })
     }
 
     /// The samples of row `y` from column `x - 1` on. Those outside the rectangle are stale, and at

@@ -118,7 +118,7 @@ impl<'a> Strider<'a> {
             && a.table().abs_diff(b.table()).is_multiple_of(2 * self.period)
     }
 
-    /// Returns the place after a stride from `start`. Sets any flags in `record`, a copy of `start`.
+    /// Returns the place after a stride from `start`. Sets flags in `record`, a copy of `start`.
     #[inline(always)]
     pub fn skip(&self, start: Place, record: &mut Place) -> Place {
         let (first, ac) = (self.tables[0][start.table()], self.tables[1][start.table()]);

@@ -1,8 +1,9 @@
 //! Finds and validates the true sequence of strides through a scan, some MCUs at a time.
 //!
-//! A *round* cuts the next bytes into one stretch for each lane, and runs the lanes. The walk then
-//! strides on alone until it meets a lane's trail, takes over that trail from there, and goes on to
-//! the next. A wrong guess therefore costs time, but never changes the result.
+//! A *round* cuts the next bytes into one stretch for each of the `lanes`, and runs them all. From
+//! a place that is known to be right, the walk then takes single strides until it reaches a place
+//! that a lane has recorded. The rest of that lane's trail must be right too, so the walk adopts
+//! it, and goes on to the next lane. A lane's wrong guess costs time, but never changes the result.
 //!
 //! Every function returns `None` for a stream that may be invalid.
 
@@ -142,7 +143,7 @@ impl<'a> Walk<'a> {
         }))
     }
 
-    /// Strides on to meet a trail, and takes it over up to the end of the restart interval.
+    /// Takes strides until it meets a trail, and adopts that up to the end of the restart interval.
     fn follow(&mut self, trail: &[Place]) -> Option<()> {
         // The interval's last byte may be padding, which only the number of blocks can tell.
         let last_byte = self.interval_ends[self.interval].saturating_sub(8);
@@ -153,7 +154,9 @@ impl<'a> Walk<'a> {
             } else if self.strider.are_in_step(self.place, *first) {
                 let (last, taken) = trail.split_last()?;
                 self.place = last.without_flag();
-                self.blocks.end += dispatch!(self.level, simd => append_block_starts(simd, taken, self.block_starts))?;
+                self.blocks.end += dispatch!(self.level, simd => {
+                    append_block_starts(simd, taken, self.block_starts)
+                })?;
                 break;
             } else {
                 trail = rest;
@@ -177,7 +180,7 @@ impl<'a> Walk<'a> {
         (self.blocks.end == limit && unread < 8).then_some(())
     }
 
-    /// Strides on until at least `blocks` blocks of the scan are complete, and none is incomplete.
+    /// Takes strides to the end of a block, once at least `blocks` blocks of the scan have started.
     fn stride_to(&mut self, blocks: usize) -> Option<()> {
         while self.blocks.end < blocks || !self.place.starts_block() {
             self.stride()?;

@@ -73,15 +73,15 @@ impl BlockDecoder {
             let bit_value = 1 << (coded.bit_planes - pass / 3);
             // Each pass is a function of its own, so that it has all the registers to itself.
             decoder = match pass % 3 {
-                PROPAGATION => {
-                    dispatch!(level, simd => self.run::<_, PROPAGATION>(simd, groups, decoder, bit_value))
-                }
-                REFINEMENT => {
-                    dispatch!(level, simd => self.run::<_, REFINEMENT>(simd, groups, decoder, bit_value))
-                }
-                _ => {
-                    dispatch!(level, simd => self.run::<_, CLEANUP>(simd, groups, decoder, bit_value))
-                }
+                PROPAGATION => dispatch!(level, simd => {
+                    self.run::<_, PROPAGATION>(simd, groups, decoder, bit_value)
+                }),
+                REFINEMENT => dispatch!(level, simd => {
+                    self.run::<_, REFINEMENT>(simd, groups, decoder, bit_value)
+                }),
+                _ => dispatch!(level, simd => {
+                    self.run::<_, CLEANUP>(simd, groups, decoder, bit_value)
+                }),
             };
         }
     }

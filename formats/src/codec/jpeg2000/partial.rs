@@ -66,22 +66,22 @@ impl Decoder {
         for (number, component) in header.components().iter().enumerate() {
             let area = in_component(window, component.subsampling);
             match header.is_reversible {
-                true => {
-                    dispatch!(level, simd => self.decode_plane::<_, i32>(simd, header, number, finest, area))
-                }
-                false => {
-                    dispatch!(level, simd => self.decode_plane::<_, f32>(simd, header, number, finest, area))
-                }
+                true => dispatch!(level, simd => {
+                    self.decode_plane::<_, i32>(simd, header, number, finest, area)
+                }),
+                false => dispatch!(level, simd => {
+                    self.decode_plane::<_, f32>(simd, header, number, finest, area)
+                }),
             }
         }
         let (planes, rows) = (&self.planes, &mut self.rows);
         match header.is_reversible {
-            true => {
-                dispatch!(level, simd => pixels::write::<_, i32>(simd, header, planes, window, is_ycbcr, rows, out))
-            }
-            false => {
-                dispatch!(level, simd => pixels::write::<_, f32>(simd, header, planes, window, is_ycbcr, rows, out))
-            }
+            true => dispatch!(level, simd => {
+                pixels::write::<_, i32>(simd, header, planes, window, is_ycbcr, rows, out)
+            }),
+            false => dispatch!(level, simd => {
+                pixels::write::<_, f32>(simd, header, planes, window, is_ycbcr, rows, out)
+            }),
         }
         Some(())
     }

@@ -1,8 +1,8 @@
 //! The three coding passes of a bit plane.
 //!
 //! A code block is scanned in stripes of four rows, column by column. A *group* is 16 columns of a
-//! stripe, so a `u64` mask has one bit for each of its coefficients, in scan order. A pass finds its
-//! coefficients with a few operations on such masks, and never visits the others.
+//! stripe, so a `u64` mask has one bit for each of its coefficients, in scan order. A pass finds
+//! its coefficients with a few operations on such masks, and never visits the others.
 
 use std::hint::select_unpredictable as select;
 

@@ -112,8 +112,8 @@ const EXTENSION: usize = 2;
 /// samples that the step before had only just written.
 const STRIP_ROWS: usize = 8;
 
-/// The four subbands of a rectangle of a resolution level. Even rows hold a row of LL then HL, and odd
-/// rows a row of LH then HH. Each is extended, padded, and scaled for the horizontal synthesis.
+/// The four subbands of a rectangle of a resolution level. Even rows hold a row of LL then HL, and
+/// odd rows a row of LH then HH. Each is extended, padded, and scaled for the horizontal synthesis.
 pub struct Subbands<'a, S> {
     samples: &'a mut [S],
     width: usize,
