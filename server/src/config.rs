@@ -15,9 +15,8 @@ use tilecache_protocol::{Error, Result};
 use crate::machine;
 
 const MIN_DEFAULT_MEMORY: u64 = 1 << 30;
-/// Half of the arena is for look-ahead, and each decoder may keep an eighth of its share in
-/// buffers. With 128 CPUs, that is five batches of 64 downscaled patches for each of 8 ranks, and 8
-/// MiB.
+/// With 128 CPUs, the half of the arena that is for look-ahead then holds five batches of 64
+/// downscaled patches for each of 8 ranks. Each decoder may keep 8 MiB of buffers.
 const DEFAULT_MEMORY_PER_CPU: u64 = 64 << 20;
 /// Enough for about 400 large slides in OpenSlide. The budget is a limit, and is not preallocated.
 const DEFAULT_FILE_MEMORY: u64 = 4 << 30;
@@ -30,8 +29,8 @@ const MIN_OVERHEAD: u64 = 96 << 20;
 pub struct Config {
     /// The socket address to listen on.
     pub address: Address,
-    /// The arena's size in bytes. Defaults to `TILECACHE_MEMORY`, or to 64 MiB for each CPU but at
-    /// least 1 GiB, within a quarter of the memory limit.
+    /// The arena's size in bytes. Defaults to `TILECACHE_MEMORY`, or to 64 MiB for each thread, or
+    /// each CPU of the cgroup, but at least 1 GiB, within a quarter of the memory limit.
     pub memory: Option<u64>,
     /// The number of concurrent decodes. Defaults to `TILECACHE_THREADS`, or to the clients' CPUs.
     pub threads: Option<usize>,

@@ -13,7 +13,8 @@ use self::LockKind::*;
 /// A thread that holds a lock for longer than this is assumed to have been preempted.
 pub const PREEMPTED_AFTER: Duration = Duration::from_micros(200);
 
-/// What a lock guards. All locks of one kind are timed together.
+/// What a lock guards, or what the session thread does, which is serial too. All of one kind are
+/// timed together.
 #[derive(Clone, Copy, Debug)]
 pub enum LockKind {
     Scheduler,
@@ -26,7 +27,7 @@ pub enum LockKind {
     /// One connection's rings and holds.
     Peer,
     Other,
-    /// No lock, but as serial: the session thread reads and dispatches tile requests.
+    /// The session thread reads and dispatches tile requests.
     Requests,
     /// The session thread reads a socket, usually for the byte that woke it.
     WakeUps,

@@ -90,7 +90,8 @@ impl Peer {
 
     /// The number of new requests at which the client should wake the session loop.
     pub fn requests_per_wake(&self) -> usize {
-        self.with_state(|state| state.prefetches.patience()).clamp(1, MAX_OUTSTANDING_REQUESTS / 2)
+        let unread = self.with_state(|state| state.prefetches.max_unread_requests());
+        unread.clamp(1, MAX_OUTSTANDING_REQUESTS / 2)
     }
 
     /// Applies a prefetch quota, and appends the prefetches that may start to `requests`.

@@ -47,9 +47,9 @@ impl Prefetches {
         if self.is_idle { 0 } else { self.deferred.len() + self.in_flight + self.held.len() }
     }
 
-    /// How many new requests can wait for the next tick. An iterator has a connection of its own,
-    /// and sends as many as it has consumed, so most of its tiles are then still to come.
-    pub fn patience(&self) -> usize {
+    /// How many new requests may wait for the next tick without a wake-up. An iterator requests
+    /// about as many tiles as it consumes, so it then still has three quarters of its look-ahead.
+    pub fn max_unread_requests(&self) -> usize {
         if self.delivered > 0 { (self.in_flight + self.held.len()) / 4 } else { 0 }
     }
 

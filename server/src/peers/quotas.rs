@@ -18,6 +18,10 @@ impl PrefetchQuotas {
         self.wanted.keys().copied()
     }
 
+    pub fn contains(&self, peer: u64) -> bool {
+        self.wanted.contains_key(&peer)
+    }
+
     pub fn set_wanted(&mut self, peer: u64, tiles: usize) {
         if tiles == 0 {
             self.wanted.remove(&peer);

@@ -21,8 +21,8 @@ const IDLE_TICKS: u32 = 100;
 /// A reason why a task cannot start, with the file or device that it applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Limit {
-    /// The file has as many batches in flight as its window allows. The window grows by one when a
-    /// batch finishes while the window is full and tasks are throttled.
+    /// The file has as many batches in flight as its window allows. When a batch finishes while
+    /// the window is full and tasks are throttled, the window grows by the batch's parts.
     FileWindow(u64),
     /// The device has too many stalled batches.
     StalledBatches(u64),
@@ -117,7 +117,7 @@ impl AdmissionControl {
         let was_full = file.batches[0] + file.batches[1] >= file.window;
         file.batches[priority as usize] -= 1;
         if has_throttled && was_full {
-            file.window = (file.window + 1).max(INITIAL_WINDOW);
+            file.window = (file.window + cost.parts as usize).max(INITIAL_WINDOW);
         } else if !has_throttled && file.batches == [0; 2] && file.window <= INITIAL_WINDOW {
             self.files.remove(&cost.file);
         }

@@ -22,6 +22,8 @@ mod queue;
 mod round_robin;
 mod stalls;
 mod task;
+#[cfg(test)]
+mod tests;
 mod threads;
 #[cfg(test)]
 mod validate;
@@ -199,12 +201,7 @@ impl<P: Prunable, F> Scheduler<P, F> {
 
     fn start_batch(&mut self, first: Candidate, has_permit: bool) -> Assignment<P, F> {
         let Candidate { mut cost, weight, priority, throttled_by } = first;
-        // A task stays whole, which is cheaper, only if there is other work for the other permits.
-        let permits = self.threads.permits;
-        let should_split = match has_permit {
-            true => 2 * (self.threads.computing + self.queued_tasks()) <= permits,
-            false => self.ready[priority as usize].len() <= 2 * permits,
-        };
+        let should_split = cost.parts > 1 && self.has_spare_workers(&first, has_permit);
         let try_add = |more: &TaskCost| {
             let fits = |sum: &TaskCost| {
                 self.memory.weight(sum) == Weight::Light && self.memory.fits(sum, false)
@@ -222,6 +219,22 @@ impl<P: Prunable, F> Scheduler<P, F> {
         let stage = if has_permit { Stage::Computing } else { Stage::Fetching };
         let batch = TaskBatch { cost, started_as: priority, priority, stage, stalled_bytes: 0 };
         Assignment::Start { batch: self.batches.insert(batch), tasks, has_permit, should_split }
+    }
+
+    /// Whether the parts of the task `first` would start at once if it were split. Splitting costs
+    /// time under the scheduler's lock, so a machine that is more than half busy does without it.
+    fn has_spare_workers(&self, first: &Candidate, has_permit: bool) -> bool {
+        // What other files have throttled may never start, if their storage has hung.
+        let same_file = Limit::FileWindow(first.cost.file);
+        let queues = self.queues.as_flattened().iter();
+        let waiting: usize =
+            queues.map(|queue| queue.incoming.len + queue.count_throttled(same_file)).sum();
+        let permits = self.threads.permits;
+        if has_permit {
+            return 2 * (self.threads.computing + waiting) <= permits;
+        }
+        let decoders_need_more = self.ready[first.priority as usize].len() <= 2 * permits;
+        decoders_need_more && 2 * (self.threads.fetching + waiting) <= self.threads.max_working()
     }
 
     /// Records whether a read blocked. Recent reads decide whether batches start with a permit.

@@ -58,6 +58,11 @@ impl<P: Prunable> TaskQueue<P> {
         }
     }
 
+    /// The number of tasks that are filed under `limit`.
+    pub fn count_throttled(&self, limit: Limit) -> usize {
+        self.throttled.get(&limit).map_or(0, |throttled| throttled.tasks.len)
+    }
+
     /// Finds the next task for which `limit_on` is `None`, and throttles the tasks before it.
     /// Returns that task's cost and the limit that it is still filed under, if any.
     pub fn peek(

@@ -6,13 +6,15 @@ use foldhash::HashMap;
 
 use super::task::{MAX_BATCH_TASKS, PeerId, Prunable, Task, TaskCost};
 
-/// The tiles that a peer starts in its turn: about one patch. With a quantum of one, peers that
-/// read single patches would all finish together, and leave the decoders idle while they copy.
+/// A peer's turn ends once it has started this many tiles. With a quantum of one, peers that read
+/// single patches would all finish together, and leave the decoders idle while they copy.
 const QUANTUM: usize = 4;
 /// A FIFO of at least this length drops its unneeded tasks before it reallocates.
 const MIN_PRUNED_LEN: usize = 1024;
 
 pub struct RoundRobin<P> {
+    /// The number of tasks.
+    pub len: usize,
     /// The peer that is being served, and its FIFO. `None` if no peer has tasks.
     current: Option<(PeerId, VecDeque<Task<P>>)>,
     /// The number of parts that the current peer has started in this quantum.
@@ -24,7 +26,13 @@ pub struct RoundRobin<P> {
 
 impl<P> Default for RoundRobin<P> {
     fn default() -> Self {
-        Self { current: None, started: 0, others: HashMap::default(), order: VecDeque::new() }
+        Self {
+            len: 0,
+            current: None,
+            started: 0,
+            others: HashMap::default(),
+            order: VecDeque::new(),
+        }
     }
 }
 
@@ -49,6 +57,7 @@ impl<P: Prunable> RoundRobin<P> {
             fifo.reserve(fifo.len());
         }
         fifo.push_back(task);
+        self.len = self.len + fifo.len() - before;
         before + 1 - fifo.len()
     }
 
@@ -61,6 +70,7 @@ impl<P: Prunable> RoundRobin<P> {
     pub fn pop(&mut self, is_starting: bool) -> Option<Task<P>> {
         let (_, fifo) = self.current.as_mut()?;
         let task = fifo.pop_front()?;
+        self.len -= 1;
         let span = fifo.front().and_then(|next| task.cost.coalesced_span(&next.cost));
         let quantum = if span.is_some() { MAX_BATCH_TASKS } else { QUANTUM };
         self.started += if is_starting { task.cost.parts as usize } else { 0 };
@@ -80,12 +90,15 @@ impl<P: Prunable> RoundRobin<P> {
     }
 
     pub fn remove_peer(&mut self, peer: PeerId) -> VecDeque<Task<P>> {
-        if let Some((_, fifo)) = self.current.take_if(|(current, _)| *current == peer) {
+        let fifo = if let Some((_, fifo)) = self.current.take_if(|(current, _)| *current == peer) {
             self.next_peer();
-            return fifo;
-        }
-        self.order.retain(|&other| other != peer);
-        self.others.remove(&peer).unwrap_or_default()
+            fifo
+        } else {
+            self.order.retain(|&other| other != peer);
+            self.others.remove(&peer).unwrap_or_default()
+        };
+        self.len -= fifo.len();
+        fifo
     }
 
     /// Asserts that the order of peers agrees with their FIFOs, and returns all tasks.
@@ -97,6 +110,8 @@ impl<P: Prunable> RoundRobin<P> {
             Some((peer, fifo)) => assert!(!fifo.is_empty() && !self.others.contains_key(peer)),
             None => assert!(self.others.is_empty()),
         }
-        self.current.iter().map(|(_, fifo)| fifo).chain(self.others.values()).flatten()
+        let fifos = self.current.iter().map(|(_, fifo)| fifo).chain(self.others.values());
+        assert_eq!(fifos.clone().flatten().count(), self.len);
+        fifos.flatten()
     }
 }

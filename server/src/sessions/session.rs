@@ -91,14 +91,19 @@ impl Session {
     }
 
     /// Reads one round of requests. Returns true if more may be waiting, with no wake-up to come.
-    pub fn take_requests(&mut self, requests: &mut Vec<TileRequest>) -> Result<bool, Closed> {
+    /// Only a session that `is_polled` at each tick may let requests gather without a wake-up.
+    pub fn take_requests(
+        &mut self,
+        requests: &mut Vec<TileRequest>,
+        is_polled: bool,
+    ) -> Result<bool, Closed> {
         let Some(peer) = &self.peer else { return Ok(false) };
         let ring = peer.mailbox.requests();
         while requests.len() < MAX_REQUESTS_PER_ROUND {
             match ring.peek(self.request_cursor).map(|entry| entry.map(TileRequest::unpack)) {
                 Ok(None) => {
-                    let next_wake = self.request_cursor + peer.requests_per_wake() as u64;
-                    return Ok(!ring.prepare_to_sleep(next_wake));
+                    let count = if is_polled { peer.requests_per_wake() } else { 1 };
+                    return Ok(!ring.prepare_to_sleep(self.request_cursor + count as u64));
                 }
                 Ok(Some(Some(request))) => requests.push(request),
                 Ok(Some(None)) | Err(CorruptRing) => {

@@ -171,13 +171,23 @@ impl SessionLoop {
         let session = self.sessions.get_mut(&id).ok_or(Closed)?;
         let Some(peer) = session.peer.clone() else { return Ok(false) };
         session.record_hits(store);
-        let has_more = session.take_requests(&mut self.requests)?;
+        let has_more = session.take_requests(&mut self.requests, self.quotas.contains(id))?;
         if !peer.admit(&mut self.requests, quota, store) {
             return Err(session.disconnect("it has too many unanswered requests"));
         }
-        self.quotas.set_wanted(id, peer.release_finished(store, now));
+        self.release_finished(&peer, now);
         self.dispatch(&peer, self.quota(), now);
         Ok(has_more)
+    }
+
+    /// Releases the slots that a peer is done with, and records how many it wants to prefetch.
+    fn release_finished(&mut self, peer: &Peer, now: Instant) {
+        let wanted = peer.release_finished(&self.shared.store, now);
+        if wanted == 0 && self.quotas.contains(peer.id()) {
+            // Ticks will no longer poll its ring, so the ring must ask for a wake-up again.
+            self.runnable.insert(peer.id());
+        }
+        self.quotas.set_wanted(peer.id(), wanted);
     }
 
     /// The number of prefetched tiles that each peer may have. Together the peers get half of the
@@ -204,7 +214,7 @@ impl SessionLoop {
         self.closed.sweep(&self.shared.store, now);
         let peers = self.shared.peers();
         for peer in peers.iter() {
-            self.quotas.set_wanted(peer.id(), peer.release_finished(&self.shared.store, now));
+            self.release_finished(peer, now);
         }
         let quota = self.quota();
         for peer in peers.iter() {

@@ -21,7 +21,7 @@ pub struct PatchTask {
     /// Weak, so that a stalled task does not keep a closed connection's memory alive.
     pub peer: Weak<Peer>,
     pub image: Arc<Image>,
-    /// Requests of one purpose for one level.
+    /// Consecutive requests of one purpose for one level, which may be from several patches.
     pub requests: Box<[TileRequest]>,
     pub received: Instant,
 }

@@ -221,17 +221,17 @@ impl Worker {
             self.return_buffers();
         }
         self.detector.begin(id, phase);
-        let started = Instant::now();
+        let now = Instant::now();
         let mut reads = Vec::with_capacity(tasks.len());
         let mut query = None;
         for task in tasks {
             match task {
                 TaskKind::Query(task) => query = Some(task),
-                TaskKind::Decode(task) => reads.extend(self.dispatcher.claim(task, id, started)),
+                TaskKind::Decode(task) => reads.extend(self.dispatcher.claim(task, id, now)),
                 TaskKind::Patch(patch) => {
                     let limit = if should_split { 1 } else { usize::MAX };
                     for decode in self.dispatcher.start_patch(patch, limit) {
-                        reads.extend(self.dispatcher.claim(decode, id, started));
+                        reads.extend(self.dispatcher.claim(decode, id, now));
                     }
                     submit_tasks(&mut self.dispatcher);
                 }
@@ -239,7 +239,7 @@ impl Worker {
         }
         let is_async = reads.iter().flat_map(|read| &read.misses).all(Miss::is_async);
         let is_demand = query.is_some() || reads.iter().any(RegionRead::is_demand);
-        let switches = machine::voluntary_switches();
+        let (started, switches) = (Instant::now(), machine::voluntary_switches());
         let images = &self.shared.images;
         let restart_timer = || _ = self.detector.enter(phase);
         let step = match query {

@@ -9,7 +9,7 @@ use super::huffman::{HuffmanTable, TableCache};
 use crate::codec::scratch_slice;
 
 pub const MAX_BLOCKS_PER_MCU: usize = 6;
-/// The limit on a scan's bytes, which keeps positions in bits well within a `u32`.
+/// The limit on a scan's bytes, which keeps products of bit and block counts within a `u64`.
 const MAX_SCAN_BYTES: usize = 1 << 28;
 const VECTOR_BYTES: usize = 64;
 /// The bytes after the data, on which the last lane can go on while the others finish.

@@ -24,6 +24,8 @@ const PHASES: i32 = 12;
 pub struct Place(u64);
 
 const TABLE_SHIFT: u32 = 9;
+// A position plus a stride's advance must not carry into the table's number.
+const _: () = assert!(63 + 4 * Skip::MAX_ADVANCE + END_OF_BLOCK < 1 << TABLE_SHIFT);
 /// In [`CORRECTIONS`], an advance past the last coefficient.
 const OVERRUN: i16 = i16::MIN;
 
