@@ -7,7 +7,7 @@ use super::planes::Plane;
 use super::scan::{Block, MAX_BLOCKS_PER_MCU};
 
 /// The number of MCUs that are transformed together.
-pub const BATCH_MCUS: usize = GROUP_BLOCKS;
+const BATCH_MCUS: usize = GROUP_BLOCKS;
 
 /// The coefficients of the MCUs that wait for the IDCT.
 pub struct Batch {

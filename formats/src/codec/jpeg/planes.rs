@@ -2,8 +2,7 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::batch::BATCH_MCUS;
-use super::idct::{self, Group, Quantisers};
+use super::idct::{self, GROUP_BLOCKS, Group, Quantisers};
 use crate::codec::colour::ROW_PADDING;
 use crate::codec::{Window, scratch_slice};
 
@@ -39,7 +38,7 @@ impl Plane {
         (self.width, self.mcu_height) = (mcus.width() * mcu_width, mcu_height);
         self.quantisers = idct::quantisers(table);
         // An odd number of batches keeps the strip's rows from sharing sets of the CPU cache.
-        self.pitch = (mcus.area().div_ceil(BATCH_MCUS) | 1) * BATCH_MCUS * mcu_width;
+        self.pitch = (mcus.area().div_ceil(GROUP_BLOCKS) | 1) * GROUP_BLOCKS * mcu_width;
         scratch_slice(&mut self.strip, self.pitch * mcu_height + 3 * ROW_PADDING);
     }
 

@@ -2,15 +2,13 @@
 
 use fearless_simd::{Level, Simd, dispatch};
 
+use super::MAX_BLOCK_SIDE;
 use super::contexts::{self, Orientation};
 use super::mq::{Contexts, MqDecoder, MqInput};
 use super::neighbours::Neighbours;
 use super::passes::{Group, Pass, TOP};
 
-pub const MAX_SIDE: usize = 64;
-/// The bit of a decoded coefficient that makes it negative. The others are twice its magnitude.
-pub const SIGN_BIT: u32 = 1 << 31;
-const MAX_GROUPS: usize = MAX_SIDE * MAX_SIDE / 64;
+const MAX_GROUPS: usize = MAX_BLOCK_SIDE * MAX_BLOCK_SIDE / 64;
 
 const PROPAGATION: u32 = 0;
 const REFINEMENT: u32 = 1;
@@ -29,7 +27,7 @@ pub struct CodedBlock<'a> {
 
 pub struct BlockDecoder {
     /// Each coefficient, taken at the midpoint of the range that its decoded bits allow.
-    values: [u32; MAX_SIDE * MAX_SIDE],
+    values: [u32; MAX_BLOCK_SIDE * MAX_BLOCK_SIDE],
     neighbours: Neighbours,
     groups: [Group; MAX_GROUPS],
     input: MqInput,
@@ -56,10 +54,10 @@ impl BlockDecoder {
         size_of::<Self>() + self.input.capacity()
     }
 
-    /// Row `y` of the decoded coefficients. See [`SIGN_BIT`].
+    /// Row `y` of the decoded coefficients. See [`super::SIGN_BIT`].
     #[inline(always)]
     pub fn row(&self, y: usize) -> &[u32] {
-        &self.values[y * MAX_SIDE..][..MAX_SIDE]
+        &self.values[y * MAX_BLOCK_SIDE..][..MAX_BLOCK_SIDE]
     }
 
     pub fn decode(&mut self, level: Level, coded: &CodedBlock) {
@@ -89,7 +87,7 @@ impl BlockDecoder {
     fn reset(&mut self, coded: &CodedBlock) {
         let [width, height] = coded.size;
         let (stripes, across) = (height.div_ceil(4), width.div_ceil(16));
-        self.values[..height * MAX_SIDE].fill(0);
+        self.values[..height * MAX_BLOCK_SIDE].fill(0);
         self.neighbours.clear(stripes);
         self.contexts.current[..contexts::INITIAL.len()].copy_from_slice(&contexts::INITIAL);
         self.significance = contexts::SIGNIFICANCE[coded.orientation as usize];
@@ -99,7 +97,7 @@ impl BlockDecoder {
                 *group = Group {
                     insignificant: rows >> (4 * (16 - (width - 16 * number).min(16))),
                     neighbours_offset: Neighbours::offset(stripe, number) as u16,
-                    values_offset: (4 * stripe * MAX_SIDE + 16 * number) as u16,
+                    values_offset: (4 * stripe * MAX_BLOCK_SIDE + 16 * number) as u16,
                     ..Group::default()
                 };
             }

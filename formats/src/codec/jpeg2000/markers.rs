@@ -1,7 +1,7 @@
 //! Parses the main header of a codestream that has one tile in one tile-part, unsigned 8-bit
 //! samples and the default code block style. Every function returns `None` for any other.
 
-use super::code_block;
+use super::MAX_BLOCK_SIDE;
 
 const COM: u8 = 0x64;
 const QCD: u8 = 0x5C;
@@ -152,7 +152,7 @@ impl<'a> Header<'a> {
         self.block = [width, height].map(|exponent| u32::from(exponent) + 2);
         self.precincts = precincts;
         let is_supported = self.layers > 0
-            && self.block.iter().all(|&exponent| exponent <= code_block::MAX_SIDE.ilog2())
+            && self.block.iter().all(|&exponent| exponent <= MAX_BLOCK_SIDE.ilog2())
             && precincts.len() == usize::from(style) * (self.levels + 1)
             && precincts.iter().skip(1).all(|sides| sides & 15 > 0 && sides >> 4 > 0);
         is_supported.then_some(())

@@ -31,6 +31,11 @@ use crate::description::{Access, ReadCost};
 use crate::error::{damaged, unsupported};
 use crate::{Halving, Result};
 
+/// The longest side of a code block that the partial decoder handles.
+const MAX_BLOCK_SIDE: usize = 64;
+/// The bit of a decoded coefficient that makes it negative. The others are twice its magnitude.
+const SIGN_BIT: u32 = 1 << 31;
+
 pub const CODEC: Codec = Codec {
     name: "JPEG 2000",
     library: Some("OpenJPEG"),

@@ -5,11 +5,11 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x64};
 
-use super::code_block::MAX_SIDE;
+use super::MAX_BLOCK_SIDE;
 use super::contexts::{DIAGONAL, HORIZONTAL, HORIZONTAL_SIGN, VERTICAL, VERTICAL_SIGN};
 
 /// A stripe has its counts and then its sums, each with a margin.
-const SUMS: usize = 4 * MAX_SIDE + 16;
+const SUMS: usize = 4 * MAX_BLOCK_SIDE + 16;
 const PITCH: usize = 2 * SUMS;
 /// The index of a group's first count in its [`Neighbourhood`].
 const FIRST: usize = PITCH + 16;
@@ -63,7 +63,7 @@ static UPDATES: [RowUpdates; 4] = {
     [of_row(0), of_row(1), of_row(2), of_row(3)]
 };
 
-pub struct Neighbours([u8; MAX_SIDE / 4 * PITCH + WINDOW]);
+pub struct Neighbours([u8; MAX_BLOCK_SIDE / 4 * PITCH + WINDOW]);
 
 impl Default for Neighbours {
     fn default() -> Self {

@@ -8,13 +8,13 @@ use std::hint::select_unpredictable as select;
 
 use fearless_simd::Simd;
 
-use super::code_block::{MAX_SIDE, SIGN_BIT};
 use super::contexts;
 use super::mq::{Contexts, MqDecoder, MqInput};
 use super::neighbours::Neighbourhood;
+use super::{MAX_BLOCK_SIDE, SIGN_BIT};
 
 /// The values from a group's first to its last.
-const GROUP_VALUES: usize = 3 * MAX_SIDE + 16;
+const GROUP_VALUES: usize = 3 * MAX_BLOCK_SIDE + 16;
 /// The mask of a group's top row.
 pub const TOP: u64 = 0x1111_1111_1111_1111;
 
@@ -79,7 +79,7 @@ impl<S: Simd> Pass<'_, S> {
 
     #[inline(always)]
     fn value(&mut self, bit: usize) -> &mut u32 {
-        &mut self.values[bit % 4 * MAX_SIDE + bit / 4]
+        &mut self.values[bit % 4 * MAX_BLOCK_SIDE + bit / 4]
     }
 
     /// Decodes the sign of a newly significant coefficient, and tells its neighbours.

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8};
 
-use super::code_block::SIGN_BIT;
+use super::SIGN_BIT;
 use crate::codec::scratch_slice;
 
 /// The distance in samples that an error at a window's edge spreads during one level of synthesis.
