@@ -47,5 +47,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     };
     assert_eq!(decode(DecodePath::default()), decode(DecodePath::Library));
     let half = WindowDecode { window: [0, 0, width / 2, height / 2], is_halved: true, ..request };
-    let _ = half.decode(&stream, DecodePath::default(), &mut Default::default());
+    for path in DecodePath::every_partial() {
+        let _ = half.decode(&stream, path, &mut Default::default());
+    }
 });
