@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use tilecache_client::{Client, ConnectOptions, Image, Patch, ReadOptions};
 use tilecache_formats::synthetic;
+use tilecache_server::lock::LockKind::{
+    self, Images, Other, Peer, Pending, Scheduler, Session, Store,
+};
 use tilecache_server::lock::{PREEMPTED_AFTER, time_locks};
 use tilecache_server::{Config, Server};
 
@@ -96,28 +99,31 @@ fn main() {
          {PREEMPTED_AFTER:?} was preempted, and its time counts in `all` but not in `us`.\n\
          Scheduler and Store are one lock each. The other rows are sums: Images has 2 locks,\n\
          Pending 64, Peer one per client, and Other one per pending decode, thread and image.\n\
-         Requests and WakeUps are the session thread's work. Its whole CPU time adds its timer,\n\
-         and falling asleep, which it does less often the busier it is."
+         Session is the session thread's work on wake-ups and requests. Its whole CPU time adds\n\
+         its timer, and falling asleep, which it does less often the busier it is."
     );
     for mode in [ReadMode::OnePatch, ReadMode::ReadBatch, ReadMode::Iterator] {
-        // Timing the locks would slow the session thread, so that has a run of its own.
-        let (before, started) = (stats().patches, session_time());
-        run(mode);
-        let session = (session_time() - started) / (stats().patches - before) as u32;
-        let before = stats().patches;
-        let locks = time_locks(|| run(mode));
-        let patches = (stats().patches - before) as f64;
         println!("\n{:<12} {:>6} {:>8} {:>8}", format!("{mode:?}"), "locks", "us", "all");
-        for (kind, [normal, preempted]) in locks {
+        // Prints the times of `kinds` in one run, and returns the session thread's whole CPU time.
+        let measure = |kinds: &[LockKind]| {
+            let (before, started) = (stats().patches, session_time());
+            let totals = time_locks(kinds, || run(mode));
+            let patches = (stats().patches - before) as f64;
             let microseconds = |time: Duration| time.as_secs_f64() * 1e6 / patches;
-            println!(
-                "{:<12} {:>6.1} {:>8.2} {:>8.2}",
-                format!("{kind:?}"),
-                (normal.count + preempted.count) as f64 / patches,
-                microseconds(normal.time),
-                microseconds(normal.time + preempted.time)
-            );
-        }
-        println!("{:<19} {:>8.2}", "Session thread", session.as_secs_f64() * 1e6);
+            for (kind, [normal, preempted]) in kinds.iter().zip(totals) {
+                println!(
+                    "{:<12} {:>6.1} {:>8.2} {:>8.2}",
+                    format!("{kind:?}"),
+                    (normal.count + preempted.count) as f64 / patches,
+                    microseconds(normal.time),
+                    microseconds(normal.time + preempted.time)
+                );
+            }
+            microseconds(session_time() - started)
+        };
+        measure(&[Scheduler, Pending, Store, Images, Peer, Other]);
+        // Timing the locks would slow the session thread, so that has a run of its own.
+        let whole = measure(&[Session]);
+        println!("{:<19} {whole:>8.2}", "Its whole CPU time");
     }
 }

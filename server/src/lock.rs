@@ -4,11 +4,9 @@
 //! in a global table, which would be corrupt in a forked child that starts a daemon of its own.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-
-use self::LockKind::*;
 
 /// A thread that holds a lock for longer than this is assumed to have been preempted.
 pub const PREEMPTED_AFTER: Duration = Duration::from_micros(200);
@@ -27,18 +25,17 @@ pub enum LockKind {
     /// One connection's rings and holds.
     Peer,
     Other,
-    /// The session thread reads and dispatches tile requests.
-    Requests,
-    /// The session thread reads a socket, usually for the byte that woke it.
-    WakeUps,
+    /// The session thread handles a wake-up, or reads and dispatches tile requests.
+    Session,
 }
 
-const KINDS: [LockKind; 8] = [Scheduler, Pending, Store, Images, Peer, Other, Requests, WakeUps];
+const KINDS: usize = LockKind::Session as usize + 1;
 
-static IS_TIMING: AtomicBool = AtomicBool::new(false);
+/// A bit for each kind that is being timed.
+static TIMED_KINDS: AtomicU32 = AtomicU32::new(0);
 /// `[count, nanoseconds]`, indexed by the kind of lock and by whether the holder was preempted.
-static TOTALS: [[[AtomicU64; 2]; 2]; KINDS.len()] =
-    [const { [const { [const { AtomicU64::new(0) }; 2] }; 2] }; KINDS.len()];
+static TOTALS: [[[AtomicU64; 2]; 2]; KINDS] =
+    [const { [const { [const { AtomicU64::new(0) }; 2] }; 2] }; KINDS];
 
 /// How often, and for how long in total, locks were held.
 #[derive(Clone, Copy, Debug)]
@@ -47,16 +44,16 @@ pub struct LockTime {
     pub time: Duration,
 }
 
-/// Times all locks while `work` runs. Returns the `[normal, preempted]` totals for each kind.
-pub fn time_locks(work: impl FnOnce()) -> [(LockKind, [LockTime; 2]); KINDS.len()] {
-    IS_TIMING.store(true, Relaxed);
+/// Times `kinds` while `work` runs. Returns the `[normal, preempted]` totals for each.
+pub fn time_locks(kinds: &[LockKind], work: impl FnOnce()) -> Vec<[LockTime; 2]> {
+    TIMED_KINDS.store(kinds.iter().fold(0, |bits, &kind| bits | 1 << kind as u32), Relaxed);
     work();
-    IS_TIMING.store(false, Relaxed);
+    TIMED_KINDS.store(0, Relaxed);
     let take = |[count, nanoseconds]: &[AtomicU64; 2]| LockTime {
         count: count.swap(0, Relaxed),
         time: Duration::from_nanos(nanoseconds.swap(0, Relaxed)),
     };
-    KINDS.map(|kind| (kind, TOTALS[kind as usize].each_ref().map(take)))
+    kinds.iter().map(|&kind| TOTALS[kind as usize].each_ref().map(take)).collect()
 }
 
 /// A mutex that a panic does not poison.
@@ -110,7 +107,8 @@ pub(crate) struct Stopwatch {
 
 impl Stopwatch {
     pub fn start(kind: LockKind) -> Self {
-        Self { kind, since: IS_TIMING.load(Relaxed).then(Instant::now) }
+        let is_timed = TIMED_KINDS.load(Relaxed) >> kind as u32 & 1 == 1;
+        Self { kind, since: is_timed.then(Instant::now) }
     }
 }
 

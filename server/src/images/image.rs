@@ -41,6 +41,11 @@ pub struct Image {
     pub reopen_once: SingleFlight,
 }
 
+/// The level that `key` names, and whether it is at half resolution.
+fn level_of(key: &TileKey) -> (usize, bool) {
+    ((key.level & !TileKey::HALF_RESOLUTION) as usize, key.level & TileKey::HALF_RESOLUTION != 0)
+}
+
 impl Image {
     pub fn new(id: u64, source: &Source, environment: &JobEnvironment) -> Self {
         let info = &source.description().info;
@@ -83,14 +88,13 @@ impl Image {
 
     /// The grid of the level that a client's `key` names, if there is one.
     pub fn grid_of(&self, key: &TileKey) -> Option<LevelGrid> {
-        let level = (key.level & !TileKey::HALF_RESOLUTION) as usize;
-        self.find_grid(level, key.level & TileKey::HALF_RESOLUTION != 0)
+        let (level, is_halved) = level_of(key);
+        self.find_grid(level, is_halved)
     }
 
     /// Validates a client's `key` and `rect`, and converts them to a region of the level.
     pub fn region_of(&self, key: &TileKey, rect: Rect) -> Option<Region> {
-        let level = (key.level & !TileKey::HALF_RESOLUTION) as usize;
-        let is_halved = key.level & TileKey::HALF_RESOLUTION != 0;
+        let (level, is_halved) = level_of(key);
         let grid = self.find_grid(level, is_halved)?;
         let tile = grid.tile();
         let corner: [u32; 3] = from_fn(|axis| key.position[axis].saturating_mul(tile[axis]));

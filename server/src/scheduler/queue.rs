@@ -23,7 +23,7 @@ impl<P> Default for Throttled<P> {
 }
 
 pub struct TaskQueue<P> {
-    /// The number of tasks, throttled or not.
+    /// The number of tasks, throttled or not. Summing them would take time for each throttled file.
     pub len: usize,
     pub incoming: RoundRobin<P>,
     pub throttled: HashMap<Limit, Throttled<P>>,

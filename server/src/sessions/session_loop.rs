@@ -86,7 +86,7 @@ impl SessionLoop {
     }
 
     pub fn handle_socket_event(&mut self, id: u64, is_writable: bool, liveness_pipe: BorrowedFd) {
-        let _timed = Stopwatch::start(LockKind::WakeUps);
+        let _timed = Stopwatch::start(LockKind::Session);
         if is_writable && let Some(session) = self.sessions.get(&id) {
             session.connection.flush();
         }
@@ -128,8 +128,9 @@ impl SessionLoop {
     /// Serves each runnable session once, and ticks if due. Returns how long the caller may wait.
     pub fn run_once(&mut self) -> Duration {
         let now = Instant::now();
-        self.serve_runnable(now);
-        if now >= self.next_tick() {
+        if now < self.next_tick() {
+            self.serve_runnable(now);
+        } else {
             self.last_tick = now;
             self.poll_peers(now);
             self.has_tasks = work::tick_scheduler(&self.shared);
@@ -152,7 +153,7 @@ impl SessionLoop {
     }
 
     fn serve_runnable(&mut self, now: Instant) {
-        let _timed = Stopwatch::start(LockKind::Requests);
+        let _timed = Stopwatch::start(LockKind::Session);
         for id in std::mem::take(&mut self.runnable) {
             match self.serve(id, now) {
                 Ok(true) => drop(self.runnable.insert(id)),
@@ -207,19 +208,16 @@ impl SessionLoop {
     /// progress and last few requests.
     fn poll_peers(&mut self, now: Instant) {
         self.runnable.extend(self.quotas.peers());
-        self.serve_runnable(now);
-        for session in self.sessions.values_mut() {
+        for (&id, session) in &mut self.sessions {
             session.record_hits(&self.shared.store);
+            // An iterator that was idle may have been advanced, and want its quota back.
+            if let Some(peer) = &session.peer
+                && peer.release_finished(&self.shared.store, now) > 0
+            {
+                self.runnable.insert(id);
+            }
         }
         self.closed.sweep(&self.shared.store, now);
-        let peers = self.shared.peers();
-        for peer in peers.iter() {
-            self.release_finished(peer, now);
-        }
-        let quota = self.quota();
-        for peer in peers.iter() {
-            self.dispatch(peer, quota, now);
-        }
-        self.has_tasks |= work::submit_tasks(&mut self.dispatcher);
+        self.serve_runnable(now);
     }
 }

@@ -17,8 +17,11 @@ use self::eviction::S3Fifo;
 use self::usage::SlotUsage;
 use crate::lock::{Lock, LockKind};
 
+/// Enough for a 40x patch of 512 px, which touches at most 3 x 3 tiles of 256 px.
+pub const MAX_PATCH_TILES: usize = 12;
+
 /// A list that needs no heap allocation for the tiles of one patch.
-pub type InlineVec<T> = SmallVec<[T; 12]>;
+pub type InlineVec<T> = SmallVec<[T; MAX_PATCH_TILES]>;
 
 pub struct WrittenTile {
     pub writer: SlotWriter,

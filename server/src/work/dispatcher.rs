@@ -13,14 +13,14 @@ use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 use super::fetch::{Misses, RegionRead, catch_panic};
 use super::metrics::LocalMetrics;
 use super::miss::{Miss, PaintGroup, priority_of};
-use super::patch::{MAX_PATCH_TILES, PatchTask};
+use super::patch::PatchTask;
 use super::shared::Shared;
 use super::task_kind::{FileQuery, Submission, TaskKind};
 use crate::images::Image;
 use crate::peers::Peer;
 use crate::pending::{PendingDecode, SchedulerAction, Subscriber};
 use crate::scheduler::{BatchId, PeerId, Priority, Task};
-use crate::store::{InlineVec, WrittenTile};
+use crate::store::{InlineVec, MAX_PATCH_TILES, WrittenTile};
 
 /// The session loop and each worker own one dispatcher. It buffers submissions and metrics, so that
 /// one acquisition of a shared lock covers many.

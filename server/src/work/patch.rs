@@ -14,9 +14,6 @@ use crate::images::Image;
 use crate::peers::Peer;
 use crate::scheduler::{FetchMode, TaskCost};
 
-/// Enough for a 40x patch of 512 px, which touches at most 3 x 3 tiles of 256 px.
-pub const MAX_PATCH_TILES: usize = 12;
-
 pub struct PatchTask {
     /// Weak, so that a stalled task does not keep a closed connection's memory alive.
     pub peer: Weak<Peer>,
