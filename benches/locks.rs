@@ -99,8 +99,8 @@ fn main() {
          {PREEMPTED_AFTER:?} was preempted, and its time counts in `all` but not in `us`.\n\
          Scheduler and Store are one lock each. The other rows are sums: Images has 2 locks,\n\
          Pending 64, Peer one per client, and Other one per pending decode, thread and image.\n\
-         Session is the session thread's work on wake-ups and requests. Its whole CPU time adds\n\
-         its timer, and falling asleep, which it does less often the busier it is."
+         Session is the session thread's work on requests. Its whole CPU time adds its timer, and\n\
+         falling asleep and waking, which it does less often the busier it is."
     );
     for mode in [ReadMode::OnePatch, ReadMode::ReadBatch, ReadMode::Iterator] {
         println!("\n{:<12} {:>6} {:>8} {:>8}", format!("{mode:?}"), "locks", "us", "all");

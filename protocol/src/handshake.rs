@@ -15,8 +15,9 @@ const MAGIC: &[u8; 8] = b"tilecach";
 /// The size of an encoded greeting: the magic bytes, the version and the detail.
 pub const GREETING_BYTES: usize = 20;
 
-/// Status: the daemon accepts the client. The greeting carries three file descriptors: the arena, a
-/// mailbox, and a pipe that closes when the daemon exits.
+/// Status: the daemon accepts the client. The greeting carries four file descriptors: the arena, a
+/// mailbox, a doorbell (an eventfd that wakes the daemon), and a pipe that closes when the daemon
+/// exits.
 pub const ACCEPTED: u64 = 0;
 /// Status: refused, because the client has a different protocol version.
 pub const WRONG_VERSION: u64 = 1;
@@ -61,7 +62,7 @@ impl Greeting {
     /// Receives the daemon's greeting and file descriptors. The socket must already be readable.
     pub fn receive(socket: &UnixStream) -> io::Result<(Option<Self>, Vec<File>)> {
         let mut bytes = [0; GREETING_BYTES];
-        let mut control = nix::cmsg_space!([RawFd; 3]);
+        let mut control = nix::cmsg_space!([RawFd; 4]);
         let mut parts = [IoSliceMut::new(&mut bytes)];
         let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_DONTWAIT;
         let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), flags)?;

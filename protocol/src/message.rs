@@ -13,7 +13,7 @@ use crate::{
     Stats,
 };
 
-/// A single byte that wakes the receiver, so that it checks its ring.
+/// A single byte that wakes a client, so that it checks its completion ring.
 pub const WAKE: u8 = 0;
 /// The byte that starts a frame. A little-endian 32-bit length and a `postcard` message follow.
 const FRAME: u8 = 1;

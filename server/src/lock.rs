@@ -25,7 +25,7 @@ pub enum LockKind {
     /// One connection's rings and holds.
     Peer,
     Other,
-    /// The session thread handles a wake-up, or reads and dispatches tile requests.
+    /// The session thread reads a client's socket, or reads and dispatches tile requests.
     Session,
 }
 

@@ -39,6 +39,7 @@ pub struct FdBudget {
     pub files: usize,
     /// The number of worker threads, each of which may hold one more file open.
     pub threads: usize,
+    /// The number of connections, each of which has a socket and a doorbell.
     pub clients: usize,
 }
 
@@ -48,7 +49,7 @@ impl FdBudget {
             getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.min(1 << 20) as usize);
         let files = (limit / 8).max(1);
         let threads = (limit / 4).clamp(4, 8192);
-        Self { files, threads, clients: limit.saturating_sub(files + threads + 16).max(1) }
+        Self { files, threads, clients: (limit.saturating_sub(files + threads + 16) / 2).max(1) }
     }
 }
 

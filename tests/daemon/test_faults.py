@@ -19,7 +19,7 @@ import tifffile
 from support import SOAK
 from support.daemon import Daemon, has_ended, output_of, python, wait_until
 from support.pixels import crop, crops, picture, places, same, write_pyramid
-from support.raw_client import VERSION, RawClient
+from support.raw_client import CONSUMED, DELIVERED, VERSION, WAKE_AT, RawClient
 
 import tilecache
 
@@ -245,6 +245,20 @@ def test_a_client_that_breaks_the_rules_suffers_alone(sample, memory):
             wait_until(lambda: not deaf.send(ask_for_stats * 5000))
             del flooder, vandal
         wait_until_all_came_back(cache)
+
+
+def test_a_ring_that_is_no_longer_polled_asks_for_a_wake_up_at_once(daemon, sample):
+    slide = daemon.connect().open(sample.path)
+    iterator = RawClient(daemon.socket)
+
+    def requests_per_wake():
+        return int(iterator.words[WAKE_AT]) - int(iterator.words[CONSUMED])
+
+    iterator.words[DELIVERED] = 1
+    iterator.flood(image_id(slide), purpose=4, ticket=1)
+    wait_until(lambda: requests_per_wake() > 1)
+    iterator.words[DELIVERED] = 2
+    wait_until(lambda: requests_per_wake() == 1)
 
 
 def test_fork_while_other_threads_read(make_cache, sample):

@@ -1,9 +1,11 @@
 //! A connection to the daemon, used by one thread at a time.
 //!
 //! Tile requests and completions travel through rings in the mailbox, which is shared memory. The
-//! socket carries queries, replies, tile errors, and single bytes that wake the other side.
+//! socket carries queries, replies, tile errors, and single bytes that wake the client. The client
+//! wakes the daemon through an eventfd, its doorbell.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -17,7 +19,7 @@ use tilecache_protocol::arena::ArenaReader;
 use tilecache_protocol::fork::CloseOnFork;
 use tilecache_protocol::mailbox::{Completion, Mailbox, TileRequest};
 use tilecache_protocol::message::{
-    self, ClientMessage, DaemonMessage, MAX_CLIENT_MESSAGE_BYTES, MAX_DAEMON_MESSAGE_BYTES, WAKE,
+    self, ClientMessage, DaemonMessage, MAX_CLIENT_MESSAGE_BYTES, MAX_DAEMON_MESSAGE_BYTES,
 };
 use tilecache_transforms::RgbResizer;
 
@@ -66,6 +68,7 @@ pub struct ConnectionState {
     /// The number of demand requests and queries in flight. Must be zero for reuse.
     pub outstanding: usize,
     attachment: Arc<ArenaAttachment>,
+    doorbell: CloseOnFork<File>,
     request_cursor: u64,
     published_cursor: u64,
     completion_cursor: u64,
@@ -88,12 +91,13 @@ fn warn_once(text: String) {
 }
 
 impl ConnectionState {
-    pub fn new(Handshake { socket, mailbox, attachment }: Handshake) -> Box<Self> {
+    pub fn new(Handshake { socket, mailbox, doorbell, attachment }: Handshake) -> Box<Self> {
         Box::new(Self {
             channel: Arc::new(Channel { socket, mailbox, unpins: Mutex::new(0) }),
             scratch: Scratch::default(),
             outstanding: 0,
             attachment,
+            doorbell,
             request_cursor: 0,
             published_cursor: 0,
             completion_cursor: 0,
@@ -153,10 +157,7 @@ impl ConnectionState {
         {
             return Ok(());
         }
-        match self.write(&[WAKE]) {
-            Ok(_) | Err(Errno::EAGAIN) => Ok(()),
-            Err(_) => Err(TransportError::Lost),
-        }
+        (&*self.doorbell).write_all(&1u64.to_ne_bytes()).map_err(|_| TransportError::Lost)
     }
 
     /// Returns a tile result, if any. The daemon holds a ready tile until [`Self::consume`].

@@ -23,6 +23,7 @@ use super::wait::{Deadline, TransportError, TransportResult};
 pub struct Handshake {
     pub socket: CloseOnFork<UnixStream>,
     pub mailbox: Mailbox,
+    pub doorbell: CloseOnFork<File>,
     pub attachment: Arc<ArenaAttachment>,
 }
 
@@ -37,11 +38,16 @@ pub fn connect(
     deadline: &mut Deadline,
 ) -> TransportResult<Option<Handshake>> {
     let Some(socket) = connect_socket(address, deadline)? else { return Ok(None) };
-    let [arena, mailbox, liveness_pipe] =
+    let [arena, mailbox, doorbell, liveness_pipe] =
         exchange_greetings(address, &socket, client_id, deadline)?;
     let map = || {
         let attachment = ArenaAttachment::attach(ArenaReader::open(arena)?, liveness_pipe)?;
-        io::Result::Ok(Some(Handshake { socket, mailbox: Mailbox::open(&mailbox)?, attachment }))
+        io::Result::Ok(Some(Handshake {
+            socket,
+            mailbox: Mailbox::open(&mailbox)?,
+            doorbell,
+            attachment,
+        }))
     };
     map().map_err(|error| refused(address, format_args!("cannot map its memory: {error}")))
 }
@@ -75,7 +81,7 @@ fn exchange_greetings(
     socket: &UnixStream,
     client_id: u64,
     deadline: &mut Deadline,
-) -> TransportResult<[CloseOnFork<File>; 3]> {
+) -> TransportResult<[CloseOnFork<File>; 4]> {
     let credentials = socket::getsockopt(socket, PeerCredentials);
     let owner = credentials.map_err(|error| refused(address, error))?.uid();
     let user = nix::unistd::geteuid().as_raw();

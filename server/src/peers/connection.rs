@@ -1,5 +1,6 @@
-//! The daemon's end of a client's socket. Writes are buffered, so they never block.
+//! The daemon's end of a client's socket and doorbell. Writes are buffered, so they never block.
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{MsgFlags, send};
 use tilecache_protocol::fork::CloseOnFork;
 use tilecache_protocol::message::{self, DaemonMessage, WAKE};
@@ -15,6 +17,9 @@ use crate::machine::has_address_space;
 
 /// A client is disconnected if a reply is due while more than this many bytes are still buffered.
 const MAX_UNREAD_BYTES: usize = 2 << 20;
+
+/// Added to a connection's id, this is the epoll token of its doorbell.
+pub const DOORBELL: u64 = 1 << 63;
 
 /// The epoll instance that the session loop waits on.
 pub struct Poller(pub Epoll);
@@ -36,6 +41,9 @@ struct Outbox {
 pub struct Connection {
     pub id: u64,
     pub socket: CloseOnFork<UnixStream>,
+    /// The client writes to this when it has requests. It is edge-triggered and never read, so a
+    /// wake-up costs the session loop no system call, as a byte on the socket would.
+    pub doorbell: CloseOnFork<EventFd>,
     /// The client's process id, or zero if it is in another pid namespace.
     pid: i32,
     was_dropped: AtomicBool,
@@ -49,10 +57,14 @@ impl Connection {
         pid: i32,
         socket: CloseOnFork<UnixStream>,
         poller: Arc<CloseOnFork<Poller>>,
-    ) -> nix::Result<Self> {
+    ) -> io::Result<Self> {
+        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
+        let doorbell = CloseOnFork::create(|| Ok(EventFd::from_flags(flags)?))?;
+        let rung = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, id | DOORBELL);
+        poller.0.add(&*doorbell, rung)?;
         poller.0.add(&*socket, EpollEvent::new(EpollFlags::EPOLLIN, id))?;
         let (was_dropped, outbox) = Default::default();
-        Ok(Self { id, socket, pid, was_dropped, poller, outbox })
+        Ok(Self { id, socket, doorbell, pid, was_dropped, poller, outbox })
     }
 
     /// The outbox stays locked during a write, so that this client's messages do not interleave.
@@ -117,6 +129,7 @@ impl Connection {
 
     pub fn close(&self) {
         let _ = self.poller.0.delete(&*self.socket);
+        let _ = self.poller.0.delete(&*self.doorbell);
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
     }
 }

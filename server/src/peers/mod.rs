@@ -10,6 +10,6 @@ mod prefetch;
 mod quotas;
 
 pub use self::closed::ClosedPeers;
-pub use self::connection::{Connection, Poller};
+pub use self::connection::{Connection, DOORBELL, Poller};
 pub use self::peer::Peer;
 pub use self::quotas::PrefetchQuotas;

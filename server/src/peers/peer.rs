@@ -79,10 +79,14 @@ impl Peer {
         })
     }
 
-    /// Releases the slots that the client is done with, and returns the prefetch quota it wants.
-    pub fn release_finished(&self, store: &Store, now: Instant) -> usize {
+    /// Releases the slots that the client has copied or has stopped viewing.
+    pub fn release_holds(&self, store: &Store, now: Instant) {
+        self.with_state(|state| state.holds.release_finished(store, &self.mailbox, now));
+    }
+
+    /// Releases the prefetches that the client has read, and returns the quota that it wants.
+    pub fn advance_prefetches(&self, store: &Store, now: Instant) -> usize {
         self.with_state(|state| {
-            state.holds.release_finished(store, &self.mailbox, now);
             state.prefetches.advance(self.mailbox.get(Counter::Delivered), store, now);
             state.prefetches.wanted_tiles()
         })

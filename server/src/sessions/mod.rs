@@ -28,7 +28,7 @@ use self::listener::Listener;
 use self::session_loop::SessionLoop;
 use crate::config::Config;
 use crate::machine::{self, FdBudget};
-use crate::peers::{Connection, Poller};
+use crate::peers::{Connection, DOORBELL, Poller};
 use crate::work::{Shared, TICK};
 
 const LISTENER_TOKEN: u64 = 0;
@@ -158,6 +158,7 @@ impl Server {
                 match event.data() {
                     LISTENER_TOKEN => self.accept(),
                     STOP_TOKEN => return Ok(()),
+                    token @ DOORBELL.. => self.session_loop.handle_doorbell(token - DOORBELL),
                     id => {
                         let is_writable = event.events().contains(EpollFlags::EPOLLOUT);
                         let liveness_pipe = self.liveness_pipe.read_end.as_fd();
@@ -197,8 +198,9 @@ impl Server {
         }
         self.last_id += 1;
         let poller = self.poller.clone();
-        if let Ok(connection) = Connection::new(self.last_id, client.pid(), socket, poller) {
-            self.session_loop.add(connection);
+        match Connection::new(self.last_id, client.pid(), socket, poller) {
+            Ok(connection) => self.session_loop.add(connection),
+            Err(error) => tracing::warn!("cannot accept a client: {error}"),
         }
     }
 }

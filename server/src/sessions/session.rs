@@ -80,7 +80,12 @@ impl Session {
             .ok_or(WRONG_VERSION)?;
         self.inbox.drain(..GREETING_BYTES);
         let (mailbox, descriptor) = Mailbox::create().map_err(|_| OUT_OF_RESOURCES)?;
-        let descriptors = [shared.store.arena.descriptor(), descriptor.as_fd(), liveness_pipe];
+        let descriptors = [
+            shared.store.arena.descriptor(),
+            descriptor.as_fd(),
+            self.connection.doorbell.as_fd(),
+            liveness_pipe,
+        ];
         Greeting::new(ACCEPTED)
             .send(&self.connection.socket, &descriptors)
             .map_err(|_| OUT_OF_RESOURCES)?;

@@ -1,6 +1,5 @@
 //! Serves the sessions in round-robin order, and runs the daemon's periodic work.
 
-use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,8 +22,8 @@ pub struct SessionLoop {
     shared: Arc<Shared>,
     log: Option<String>,
     sessions: HashMap<u64, Session>,
-    /// The ids of the sessions whose request rings must be read.
-    runnable: BTreeSet<u64>,
+    /// The ids of the sessions whose request rings must be read, possibly repeated.
+    runnable: Vec<u64>,
     quotas: PrefetchQuotas,
     closed: ClosedPeers,
     dispatcher: Dispatcher,
@@ -44,7 +43,7 @@ impl SessionLoop {
             shared,
             log,
             sessions: HashMap::default(),
-            runnable: BTreeSet::new(),
+            runnable: Vec::new(),
             quotas: PrefetchQuotas::default(),
             closed: ClosedPeers::default(),
             sweeper: FileSweeper::new(),
@@ -85,13 +84,17 @@ impl SessionLoop {
         }
     }
 
+    pub fn handle_doorbell(&mut self, id: u64) {
+        self.runnable.push(id);
+    }
+
     pub fn handle_socket_event(&mut self, id: u64, is_writable: bool, liveness_pipe: BorrowedFd) {
         let _timed = Stopwatch::start(LockKind::Session);
         if is_writable && let Some(session) = self.sessions.get(&id) {
             session.connection.flush();
         }
         match self.handle_messages(id, liveness_pipe) {
-            Ok(()) => drop(self.runnable.insert(id)),
+            Ok(()) => self.runnable.push(id),
             Err(Closed) => self.remove(id),
         }
     }
@@ -118,7 +121,7 @@ impl SessionLoop {
 
     /// Sends the stats, after processing all requests that the client has made so far.
     fn send_stats(&mut self, peer: &Peer) {
-        self.runnable.insert(peer.id());
+        self.runnable.push(peer.id());
         self.poll_peers(Instant::now());
         let mut stats = self.shared.stats();
         stats.log.clone_from(&self.log);
@@ -154,14 +157,19 @@ impl SessionLoop {
 
     fn serve_runnable(&mut self, now: Instant) {
         let _timed = Stopwatch::start(LockKind::Session);
-        for id in std::mem::take(&mut self.runnable) {
+        self.runnable.sort_unstable();
+        self.runnable.dedup();
+        let count = self.runnable.len();
+        for at in 0..count {
+            let id = self.runnable[at];
             match self.serve(id, now) {
-                Ok(true) => drop(self.runnable.insert(id)),
+                Ok(true) => self.runnable.push(id),
                 Ok(false) => {}
                 Err(Closed) => self.remove(id),
             }
             self.requests.clear();
         }
+        self.runnable.drain(..count);
         self.has_tasks |= work::submit_tasks(&mut self.dispatcher);
     }
 
@@ -176,19 +184,13 @@ impl SessionLoop {
         if !peer.admit(&mut self.requests, quota, store) {
             return Err(session.disconnect("it has too many unanswered requests"));
         }
-        self.release_finished(&peer, now);
-        self.dispatch(&peer, self.quota(), now);
-        Ok(has_more)
-    }
-
-    /// Releases the slots that a peer is done with, and records how many it wants to prefetch.
-    fn release_finished(&mut self, peer: &Peer, now: Instant) {
-        let wanted = peer.release_finished(&self.shared.store, now);
-        if wanted == 0 && self.quotas.contains(peer.id()) {
-            // Ticks will no longer poll its ring, so the ring must ask for a wake-up again.
-            self.runnable.insert(peer.id());
-        }
-        self.quotas.set_wanted(peer.id(), wanted);
+        let wanted = peer.advance_prefetches(store, now);
+        // Ticks will no longer poll its ring, so the ring must ask for a wake-up again.
+        let must_rearm = wanted == 0 && self.quotas.contains(id);
+        self.quotas.set_wanted(id, wanted);
+        peer.apply_quota(self.quota(), store, &mut self.requests);
+        self.dispatcher.dispatch_requests(&peer, &mut self.requests, now);
+        Ok(has_more || must_rearm)
     }
 
     /// The number of prefetched tiles that each peer may have. Together the peers get half of the
@@ -198,26 +200,21 @@ impl SessionLoop {
         self.quotas.quota(store.arena.slots().saturating_sub(store.pins()) / 2)
     }
 
-    /// Dispatches `self.requests`, along with the peer's deferred prefetches that fit its quota.
-    fn dispatch(&mut self, peer: &Arc<Peer>, quota: usize, now: Instant) {
-        peer.apply_quota(quota, &self.shared.store, &mut self.requests);
-        self.dispatcher.dispatch_requests(peer, &mut self.requests, now);
-    }
-
     /// Picks up what clients report without a wake-up: hits, released slots, and an iterator's
     /// progress and last few requests.
     fn poll_peers(&mut self, now: Instant) {
         self.runnable.extend(self.quotas.peers());
+        let store = &self.shared.store;
         for (&id, session) in &mut self.sessions {
-            session.record_hits(&self.shared.store);
+            session.record_hits(store);
+            let Some(peer) = &session.peer else { continue };
+            peer.release_holds(store, now);
             // An iterator that was idle may have been advanced, and want its quota back.
-            if let Some(peer) = &session.peer
-                && peer.release_finished(&self.shared.store, now) > 0
-            {
-                self.runnable.insert(id);
+            if peer.advance_prefetches(store, now) > 0 {
+                self.runnable.push(id);
             }
         }
-        self.closed.sweep(&self.shared.store, now);
+        self.closed.sweep(store, now);
         self.serve_runnable(now);
     }
 }

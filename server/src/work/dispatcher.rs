@@ -42,7 +42,10 @@ impl Dispatcher {
         requests: &mut Vec<TileRequest>,
         now: Instant,
     ) {
-        requests.retain(|request| !self.deliver_if_cached(peer, request, now));
+        // A client has just looked for the tiles that it reads.
+        requests.retain(|request| {
+            request.purpose == Purpose::Read || !self.deliver_if_cached(peer, request, now)
+        });
         let kind = |request: &TileRequest| (request.key.image, request.key.level, request.purpose);
         for requests in requests.chunk_by(|a, b| kind(a) == kind(b)) {
             let Some(image) = self.shared.images.get(requests[0].key.image) else {
@@ -99,6 +102,8 @@ impl Dispatcher {
         requests: &[TileRequest],
         now: Instant,
     ) {
+        // The misses may then reuse the slots of the peer's last read.
+        peer.release_holds(&self.shared.store, now);
         let mut paint_group = None;
         for &request in requests {
             let Some(region) = image.region_of(&request.key, request.rect) else {

@@ -155,7 +155,8 @@ impl Shared {
     pub(super) fn release_finished_slots(&self) {
         let now = Instant::now();
         for peer in self.peers().iter() {
-            peer.release_finished(&self.store, now);
+            peer.release_holds(&self.store, now);
+            peer.advance_prefetches(&self.store, now);
         }
     }
 

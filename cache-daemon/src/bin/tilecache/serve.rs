@@ -19,8 +19,8 @@ const IDLE_EXIT: Duration = Duration::from_secs(30);
 #[command(after_help = "Example:\n  tilecache serve --memory 4GiB --socket /tmp/job.sock")]
 pub struct Serve {
     /// Shared memory for decoded tiles (the arena), such as 4G or 512MiB [default:
-    /// $TILECACHE_MEMORY, else 64MiB for each CPU (or --threads) but at least 1GiB, within a quarter
-    /// of the memory limit]
+    /// $TILECACHE_MEMORY, else 64MiB for each CPU (or --threads) but at least 1GiB, within a
+    /// quarter of the memory limit]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
     /// The maximum number of concurrent decodes [default: $TILECACHE_THREADS, else the number of
