@@ -113,6 +113,12 @@ impl<P: Prunable, F> Scheduler<P, F> {
         self.queues[weight as usize][priority as usize].push(None, peer, task);
     }
 
+    /// Submits a part of a task that was split. It takes that task's place, ahead of later ones.
+    pub fn submit_part(&mut self, peer: PeerId, priority: Priority, part: Task<P>) {
+        let weight = self.memory.weight(&part.cost);
+        self.queues[weight as usize][priority as usize].push_front(peer, part);
+    }
+
     /// Raises a batch to demand priority, at any stage. Does nothing if the batch has finished.
     pub fn promote(&mut self, id: BatchId) {
         let Some(batch) = self.batches.get_mut(id) else { return };
@@ -201,7 +207,8 @@ impl<P: Prunable, F> Scheduler<P, F> {
 
     fn start_batch(&mut self, first: Candidate, has_permit: bool) -> Assignment<P, F> {
         let Candidate { mut cost, weight, priority, throttled_by } = first;
-        let should_split = cost.parts > 1 && self.has_spare_workers(&first, has_permit);
+        // On slow storage, one worker would wait for each part's read in turn.
+        let should_split = cost.parts > 1 && (!has_permit || self.has_spare_permits(cost.file));
         let try_add = |more: &TaskCost| {
             let fits = |sum: &TaskCost| {
                 self.memory.weight(sum) == Weight::Light && self.memory.fits(sum, false)
@@ -221,20 +228,15 @@ impl<P: Prunable, F> Scheduler<P, F> {
         Assignment::Start { batch: self.batches.insert(batch), tasks, has_permit, should_split }
     }
 
-    /// Whether the parts of the task `first` would start at once if it were split. Splitting costs
-    /// time under the scheduler's lock, so a machine that is more than half busy does without it.
-    fn has_spare_workers(&self, first: &Candidate, has_permit: bool) -> bool {
+    /// Whether the parts of a task for `file` would find free permits. Splitting costs time under
+    /// the scheduler's lock, so a machine that is more than half busy does without it.
+    fn has_spare_permits(&self, file: u64) -> bool {
         // What other files have throttled may never start, if their storage has hung.
-        let same_file = Limit::FileWindow(first.cost.file);
+        let same_file = Limit::FileWindow(file);
         let queues = self.queues.as_flattened().iter();
         let waiting: usize =
             queues.map(|queue| queue.incoming.len + queue.count_throttled(same_file)).sum();
-        let permits = self.threads.permits;
-        if has_permit {
-            return 2 * (self.threads.computing + waiting) <= permits;
-        }
-        let decoders_need_more = self.ready[first.priority as usize].len() <= 2 * permits;
-        decoders_need_more && 2 * (self.threads.fetching + waiting) <= self.threads.max_working()
+        2 * (self.threads.computing + waiting) <= self.threads.permits
     }
 
     /// Records whether a read blocked. Recent reads decide whether batches start with a permit.

@@ -51,6 +51,11 @@ impl<P: Prunable> TaskQueue<P> {
         self.len = self.len + 1 - pruned;
     }
 
+    pub fn push_front(&mut self, peer: PeerId, task: Task<P>) {
+        self.incoming.push_front(peer, task);
+        self.len += 1;
+    }
+
     fn tasks(&mut self, throttled_by: Option<Limit>) -> &mut RoundRobin<P> {
         match throttled_by {
             Some(limit) => &mut self.throttled.entry(limit).or_default().tasks,

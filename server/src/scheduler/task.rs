@@ -138,7 +138,7 @@ impl<F> Stage<F> {
 /// What a worker does next.
 pub enum Assignment<P, F> {
     /// Fetch the bytes of a new batch. With a permit, the worker may go on to decode them.
-    /// If it `should_split`, other workers are free to take all but one of the task's parts.
+    /// If it `should_split`, it keeps one of the task's parts, and submits the others.
     Start { batch: BatchId, tasks: Tasks<P>, has_permit: bool, should_split: bool },
     /// Decode what a batch has fetched. The worker has a permit.
     Resume { batch: BatchId, fetched: F },

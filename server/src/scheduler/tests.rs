@@ -2,40 +2,47 @@
 
 use super::{Assignment, FetchMode, Priority, Prunable, Scheduler, Task, TaskCost};
 
-struct Patch;
+#[derive(Debug, PartialEq)]
+enum Work {
+    Patch,
+    Tile,
+}
 
-impl Prunable for Patch {
+impl Prunable for Work {
     fn is_needed(&self) -> bool {
         true
     }
 }
 
-fn submit(scheduler: &mut Scheduler<Patch, ()>, file: u64, patches: usize) {
+fn task(file: u64, payload: Work) -> Task<Work> {
+    let parts = if payload == Work::Patch { 8 } else { 1 };
     let cost = TaskCost {
         file,
         device: file,
         mode: FetchMode::Local,
-        stored_bytes: 160_000,
+        stored_bytes: 20_000 * parts,
         working_bytes: 400_000,
-        parts: 8,
+        parts,
         starts_alone: false,
     };
-    for _ in 0..patches {
-        scheduler.submit(file, Priority::Prefetch, Task { cost, payload: Patch });
-    }
+    Task { cost, payload }
+}
+
+fn submit(scheduler: &mut Scheduler<Work, ()>, file: u64, patches: usize) {
+    (0..patches).for_each(|_| scheduler.submit(file, Priority::Prefetch, task(file, Work::Patch)));
 }
 
 /// Starts as many tasks as will start, and returns whether each is to be split.
-fn start_all(scheduler: &mut Scheduler<Patch, ()>) -> Vec<bool> {
+fn start_all(scheduler: &mut Scheduler<Work, ()>) -> Vec<bool> {
     let should_split =
         |assignment| matches!(assignment, Assignment::Start { should_split: true, .. });
     std::iter::from_fn(|| scheduler.next_assignment()).map(should_split).collect()
 }
 
 #[test]
-fn a_lone_patch_is_split_but_a_backlog_is_not() {
+fn a_lone_patch_is_split_but_a_backlog_only_on_slow_storage() {
     for is_storage_slow in [false, true] {
-        for (patches, expected) in [(1, true), (1000, false)] {
+        for (patches, expected) in [(1, true), (1000, is_storage_slow)] {
             let mut scheduler = Scheduler::new(4, 8192, 256 << 20);
             (0..8).for_each(|_| scheduler.record_read(is_storage_slow));
             submit(&mut scheduler, 0, patches);
@@ -43,6 +50,18 @@ fn a_lone_patch_is_split_but_a_backlog_is_not() {
             assert!(!splits.is_empty() && splits.iter().all(|&is_split| is_split == expected));
         }
     }
+}
+
+#[test]
+fn the_parts_of_a_split_patch_start_before_later_patches() {
+    let mut scheduler = Scheduler::new(4, 8192, 256 << 20);
+    submit(&mut scheduler, 0, 10);
+    (0..3).for_each(|_| scheduler.submit_part(0, Priority::Prefetch, task(0, Work::Tile)));
+    let mut started = Vec::new();
+    while let Some(Assignment::Start { tasks, .. }) = scheduler.next_assignment() {
+        started.extend(tasks);
+    }
+    assert_eq!(started, [Work::Tile, Work::Tile, Work::Tile, Work::Patch]);
 }
 
 #[test]

@@ -77,7 +77,7 @@ impl Dispatcher {
     }
 
     /// Subscribes a patch's requests to their decodes, and returns at most `limit` of those for the
-    /// caller to claim. The others become submissions.
+    /// caller to claim. The others are submitted as its parts.
     pub(super) fn start_patch(
         &mut self,
         patch: PatchTask,
@@ -87,12 +87,21 @@ impl Dispatcher {
             self.subscribe_requests(&peer, &patch.image, &patch.requests, patch.received);
         }
         self.shared.tiles_in_patches.fetch_sub(patch.requests.len(), Release);
-        let is_task = |submission: &mut Submission| matches!(submission, Submission::Task(..));
-        let decode = |submission| match submission {
-            Submission::Task(_, _, Task { payload: TaskKind::Decode(decode), .. }) => Some(decode),
-            _ => None,
-        };
-        self.submissions.extract_if(.., is_task).take(limit).filter_map(decode).collect()
+        let mut own = Vec::with_capacity(patch.requests.len());
+        for submission in std::mem::take(&mut self.submissions) {
+            match submission {
+                Submission::Task(_, _, Task { payload: TaskKind::Decode(decode), .. })
+                    if own.len() < limit =>
+                {
+                    own.push(decode)
+                }
+                Submission::Task(peer, priority, task) => {
+                    self.submissions.push(Submission::Part(peer, priority, task))
+                }
+                other => self.submissions.push(other),
+            }
+        }
+        own
     }
 
     fn subscribe_requests(

@@ -38,6 +38,8 @@ impl Prunable for TaskKind {
 /// A call to the scheduler, buffered until the thread next takes the scheduler's lock.
 pub enum Submission {
     Task(PeerId, Priority, Task<TaskKind>),
+    /// A tile of a patch that a worker has split.
+    Part(PeerId, Priority, Task<TaskKind>),
     Promotion(BatchId),
 }
 
