@@ -1,6 +1,5 @@
 //! The daemon's end of a client's socket and doorbell. Writes are buffered, so they never block.
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use nix::sys::socket::{MsgFlags, send};
 use tilecache_protocol::fork::CloseOnFork;
 use tilecache_protocol::message::{self, DaemonMessage, WAKE};
@@ -56,10 +55,9 @@ impl Connection {
         id: u64,
         pid: i32,
         socket: CloseOnFork<UnixStream>,
+        doorbell: CloseOnFork<EventFd>,
         poller: Arc<CloseOnFork<Poller>>,
-    ) -> io::Result<Self> {
-        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
-        let doorbell = CloseOnFork::create(|| Ok(EventFd::from_flags(flags)?))?;
+    ) -> nix::Result<Self> {
         let rung = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, id | DOORBELL);
         poller.0.add(&*doorbell, rung)?;
         poller.0.add(&*socket, EpollEvent::new(EpollFlags::EPOLLIN, id))?;

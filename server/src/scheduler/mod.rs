@@ -113,12 +113,6 @@ impl<P: Prunable, F> Scheduler<P, F> {
         self.queues[weight as usize][priority as usize].push(None, peer, task);
     }
 
-    /// Submits a part of a task that was split. It takes that task's place, ahead of later ones.
-    pub fn submit_part(&mut self, peer: PeerId, priority: Priority, part: Task<P>) {
-        let weight = self.memory.weight(&part.cost);
-        self.queues[weight as usize][priority as usize].push_front(peer, part);
-    }
-
     /// Raises a batch to demand priority, at any stage. Does nothing if the batch has finished.
     pub fn promote(&mut self, id: BatchId) {
         let Some(batch) = self.batches.get_mut(id) else { return };

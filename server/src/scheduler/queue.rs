@@ -29,7 +29,8 @@ pub struct TaskQueue<P> {
     pub throttled: HashMap<Limit, Throttled<P>>,
     /// The limits that may have eased since they throttled their tasks.
     pub to_retry: VecDeque<Limit>,
-    /// Throttled and incoming tasks alternate, so that neither kind starves.
+    /// Throttled and incoming tasks alternate, so that neither kind starves. The parts of a split
+    /// task share its turn.
     prefers_throttled: bool,
 }
 
@@ -51,11 +52,6 @@ impl<P: Prunable> TaskQueue<P> {
         self.len = self.len + 1 - pruned;
     }
 
-    pub fn push_front(&mut self, peer: PeerId, task: Task<P>) {
-        self.incoming.push_front(peer, task);
-        self.len += 1;
-    }
-
     fn tasks(&mut self, throttled_by: Option<Limit>) -> &mut RoundRobin<P> {
         match throttled_by {
             Some(limit) => &mut self.throttled.entry(limit).or_default().tasks,
@@ -75,7 +71,8 @@ impl<P: Prunable> TaskQueue<P> {
         limit_on: impl Fn(&TaskCost) -> Option<Limit>,
     ) -> Option<(TaskCost, Option<Limit>)> {
         loop {
-            let try_throttled = self.prefers_throttled || self.incoming.is_empty();
+            let yields_turn = |(_, next): (_, &TaskCost)| self.prefers_throttled && !next.is_part;
+            let try_throttled = self.incoming.peek().is_none_or(yields_turn);
             let throttled_by = self.to_retry.front().copied().filter(|_| try_throttled);
             let tasks = self.tasks(throttled_by);
             let Some((peer, cost)) = tasks.peek() else {

@@ -37,40 +37,27 @@ impl<P> Default for RoundRobin<P> {
 }
 
 impl<P: Prunable> RoundRobin<P> {
-    pub fn is_empty(&self) -> bool {
-        self.current.is_none()
-    }
-
-    /// Appends a task to its peer's FIFO. Returns the number of unneeded tasks that were dropped.
+    /// Adds a task to its peer's FIFO. Returns the number of unneeded tasks that were dropped.
     pub fn push(&mut self, peer: PeerId, task: Task<P>) -> usize {
-        let fifo = self.fifo_of(peer);
-        let before = fifo.len();
-        if before >= MIN_PRUNED_LEN && before == fifo.capacity() {
-            fifo.retain(|task| task.payload.is_needed());
-            fifo.reserve(fifo.len());
-        }
-        fifo.push_back(task);
-        let pruned = before + 1 - fifo.len();
-        self.len = self.len + 1 - pruned;
-        pruned
-    }
-
-    /// Puts a task ahead of its peer's others.
-    pub fn push_front(&mut self, peer: PeerId, task: Task<P>) {
-        self.fifo_of(peer).push_front(task);
-        self.len += 1;
-    }
-
-    /// A peer's FIFO, which the caller must not leave empty.
-    fn fifo_of(&mut self, peer: PeerId) -> &mut VecDeque<Task<P>> {
         let new = || VecDeque::with_capacity(QUANTUM);
-        match self.current.get_or_insert_with(|| (peer, new())) {
+        let fifo = match self.current.get_or_insert_with(|| (peer, new())) {
             (current, fifo) if *current == peer => fifo,
             _ => self.others.entry(peer).or_insert_with(|| {
                 self.order.push_back(peer);
                 new()
             }),
+        };
+        let before = fifo.len();
+        if before >= MIN_PRUNED_LEN && before == fifo.capacity() {
+            fifo.retain(|task| task.payload.is_needed());
+            fifo.reserve(fifo.len());
         }
+        match task.cost.is_part {
+            true => fifo.push_front(task),
+            false => fifo.push_back(task),
+        }
+        self.len = self.len + fifo.len() - before;
+        before + 1 - fifo.len()
     }
 
     pub fn peek(&self) -> Option<(PeerId, &TaskCost)> {

@@ -52,6 +52,8 @@ pub struct TaskCost {
     pub working_bytes: u32,
     /// The number of smaller tasks that this one can be split into, such as a patch's tiles.
     pub parts: u32,
+    /// Whether this is such a smaller task. It goes ahead of its peer's others, which came later.
+    pub is_part: bool,
     /// Whether the file's first batch runs alone, because concurrent ones would repeat its work.
     pub starts_alone: bool,
 }

@@ -1,5 +1,7 @@
 //! When a patch's task is split. The `simulation` tests the rest of the scheduler.
 
+use std::collections::VecDeque;
+
 use super::{Assignment, FetchMode, Priority, Prunable, Scheduler, Task, TaskCost};
 
 #[derive(Debug, PartialEq)]
@@ -23,6 +25,7 @@ fn task(file: u64, payload: Work) -> Task<Work> {
         stored_bytes: 20_000 * parts,
         working_bytes: 400_000,
         parts,
+        is_part: payload == Work::Tile,
         starts_alone: false,
     };
     Task { cost, payload }
@@ -53,15 +56,25 @@ fn a_lone_patch_is_split_but_a_backlog_only_on_slow_storage() {
 }
 
 #[test]
-fn the_parts_of_a_split_patch_start_before_later_patches() {
+fn the_parts_of_split_patches_start_before_later_patches_as_a_window_grows() {
     let mut scheduler = Scheduler::new(4, 8192, 256 << 20);
-    submit(&mut scheduler, 0, 10);
-    (0..3).for_each(|_| scheduler.submit_part(0, Priority::Prefetch, task(0, Work::Tile)));
-    let mut started = Vec::new();
-    while let Some(Assignment::Start { tasks, .. }) = scheduler.next_assignment() {
-        started.extend(tasks);
+    (0..8).for_each(|_| scheduler.record_read(true));
+    submit(&mut scheduler, 0, 200);
+    let (mut running, mut waiting_tiles, mut patches) = (VecDeque::new(), 0, 0);
+    while !scheduler.is_idle() {
+        while let Some(Assignment::Start { batch, tasks, .. }) = scheduler.next_assignment() {
+            running.push_back(batch);
+            if tasks[0] == Work::Tile {
+                waiting_tiles -= 1;
+                continue;
+            }
+            assert_eq!(waiting_tiles, 0);
+            (0..7).for_each(|_| scheduler.submit(0, Priority::Prefetch, task(0, Work::Tile)));
+            (waiting_tiles, patches) = (7, patches + 1);
+        }
+        scheduler.finish(running.pop_front().unwrap());
     }
-    assert_eq!(started, [Work::Tile, Work::Tile, Work::Tile, Work::Patch]);
+    assert_eq!((waiting_tiles, patches), (0, 200));
 }
 
 #[test]

@@ -53,6 +53,10 @@ impl LivenessPipe {
     }
 }
 
+fn create_eventfd() -> io::Result<CloseOnFork<EventFd>> {
+    CloseOnFork::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
+}
+
 /// Ends [`Server::run`] from another thread.
 #[derive(Clone)]
 pub struct Stopper(Arc<CloseOnFork<EventFd>>);
@@ -89,7 +93,7 @@ impl Server {
         let create_poller = || {
             let poller =
                 CloseOnFork::create(|| Ok(Poller(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?)))?;
-            let stop = CloseOnFork::create(|| Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))?;
+            let stop = create_eventfd()?;
             let readable = |token| EpollEvent::new(EpollFlags::EPOLLIN, token);
             poller.0.add(&*listener.socket, readable(LISTENER_TOKEN))?;
             poller.0.add(&*stop, readable(STOP_TOKEN))?;
@@ -193,14 +197,16 @@ impl Server {
         if self.session_loop.session_count() >= self.max_sessions {
             return refuse(OUT_OF_RESOURCES);
         }
+        let Ok(doorbell) = create_eventfd() else { return refuse(OUT_OF_RESOURCES) };
         if machine::widen_affinity(Pid::from_raw(client.pid())) {
             self.shared.propagate_affinity();
         }
         self.last_id += 1;
         let poller = self.poller.clone();
-        match Connection::new(self.last_id, client.pid(), socket, poller) {
-            Ok(connection) => self.session_loop.add(connection),
-            Err(error) => tracing::warn!("cannot accept a client: {error}"),
+        if let Ok(connection) =
+            Connection::new(self.last_id, client.pid(), socket, doorbell, poller)
+        {
+            self.session_loop.add(connection);
         }
     }
 }

@@ -301,6 +301,7 @@ impl Simulator {
             stored_bytes,
             working_bytes,
             parts: if is_short { 1 + key.position[0] % 9 } else { 1 },
+            is_part: false,
             starts_alone,
         };
         self.unanswered.insert(number);

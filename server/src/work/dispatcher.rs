@@ -35,14 +35,14 @@ impl Dispatcher {
         Self { shared, submissions: Vec::new(), metrics: LocalMetrics::default() }
     }
 
-    /// Answers each of a peer's tile requests from the arena, or submits a task for it.
+    /// Submits tasks for a peer's tile requests, except those that the arena can answer at once.
     pub fn dispatch_requests(
         &mut self,
         peer: &Arc<Peer>,
         requests: &mut Vec<TileRequest>,
         now: Instant,
     ) {
-        // A client has just looked for the tiles that it reads.
+        // A client has just looked for the tiles that it reads, and their worker will look again.
         requests.retain(|request| {
             request.purpose == Purpose::Read || !self.deliver_if_cached(peer, request, now)
         });
@@ -88,19 +88,18 @@ impl Dispatcher {
         }
         self.shared.tiles_in_patches.fetch_sub(patch.requests.len(), Release);
         let mut own = Vec::with_capacity(patch.requests.len());
-        for submission in std::mem::take(&mut self.submissions) {
-            match submission {
-                Submission::Task(_, _, Task { payload: TaskKind::Decode(decode), .. })
-                    if own.len() < limit =>
-                {
-                    own.push(decode)
-                }
-                Submission::Task(peer, priority, task) => {
-                    self.submissions.push(Submission::Part(peer, priority, task))
-                }
-                other => self.submissions.push(other),
+        self.submissions.retain_mut(|submission| {
+            let Submission::Task(_, _, Task { cost, payload: TaskKind::Decode(decode) }) =
+                submission
+            else {
+                return true;
+            };
+            cost.is_part = own.len() == limit;
+            if !cost.is_part {
+                own.push(decode.clone());
             }
-        }
+            cost.is_part
+        });
         own
     }
 

@@ -150,6 +150,7 @@ impl Miss {
             stored_bytes: grid.stored_bytes.saturating_mul(columns),
             working_bytes: grid.working_bytes.saturating_mul(columns),
             parts: 1,
+            is_part: false,
             starts_alone: matches!(grid.access, Access::Streamed(_)),
         }
     }

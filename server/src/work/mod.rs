@@ -1,8 +1,8 @@
 //! The miss path, from a tile request to its completion.
 //!
-//! 1. The session loop's `dispatcher` answers a request from the arena if it can. Otherwise the
-//!    request becomes a `miss`, subscribes to a pending decode, and gets a task in the scheduler.
-//!    The requests of a `patch` in a local file get one task, and subscribe once it starts.
+//! 1. The session loop's `dispatcher` turns a request that the arena cannot answer into a `miss`,
+//!    which subscribes to a pending decode, and gets a task in the scheduler. The requests of a
+//!    `patch` in a local file get one task, and subscribe once it starts.
 //! 2. A `worker` takes a batch of tasks and claims their pending decodes.
 //! 3. The worker reads the stored bytes in the `fetch` stage, or starts an `async_fetch` from an
 //!    object store. The batch has no slot yet, so stalled storage ties up none.

@@ -42,6 +42,7 @@ impl PatchTask {
             stored_bytes: grid.stored_bytes.saturating_mul(tiles),
             working_bytes: grid.working_bytes,
             parts: tiles,
+            is_part: false,
             starts_alone: false,
         }
     }

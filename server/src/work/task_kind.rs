@@ -38,8 +38,6 @@ impl Prunable for TaskKind {
 /// A call to the scheduler, buffered until the thread next takes the scheduler's lock.
 pub enum Submission {
     Task(PeerId, Priority, Task<TaskKind>),
-    /// A tile of a patch that a worker has split.
-    Part(PeerId, Priority, Task<TaskKind>),
     Promotion(BatchId),
 }
 
@@ -72,6 +70,7 @@ impl FileQuery {
             stored_bytes: FINGERPRINT_BYTES,
             working_bytes,
             parts: 1,
+            is_part: false,
             starts_alone: false,
         }
     }

@@ -52,7 +52,6 @@ fn apply(scheduler: &mut TaskScheduler, submissions: impl Iterator<Item = Submis
     for submission in submissions {
         match submission {
             Submission::Task(peer, priority, task) => scheduler.submit(peer, priority, task),
-            Submission::Part(peer, priority, part) => scheduler.submit_part(peer, priority, part),
             Submission::Promotion(batch) => scheduler.promote(batch),
         }
     }
