@@ -59,6 +59,8 @@ const RSIZ_EXTENSIONS: u8 = 0xC0;
 const HIGH_THROUGHPUT: u8 = 0x40;
 /// The enumerated colour space for full-range YCbCr in a JP2 `colr` box.
 const SYCC: u8 = 18;
+/// The 9/7 wavelet, in a COD segment.
+const IRREVERSIBLE: u8 = 0;
 const MAX_TILES: u64 = 4096;
 
 /// Finds the first JP2 box of type `name`, and returns everything from the start of its body.
@@ -86,15 +88,38 @@ fn jp2_declares_ycbcr(bytes: &[u8]) -> bool {
     matches!(colour, Some([1, _, _, 0, 0, 0, SYCC, ..]))
 }
 
-/// Whether the main header's COD segment enables the multiple component transform.
-fn has_colour_transform(stream: &[u8]) -> Option<bool> {
+/// The fixed part of the main header's COD segment, from its marker on.
+fn coding_style(stream: &[u8]) -> Option<&[u8; 14]> {
     let mut rest = &stream[2..];
     loop {
         let &[0xFF, marker, high, low, ..] = rest else { return None };
         if marker == COD {
-            return Some(*rest.get(8)? != 0);
+            return rest.first_chunk();
         }
         rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..)?;
+    }
+}
+
+/// Whether the main header enables the multiple component transform.
+fn has_colour_transform(stream: &[u8]) -> Option<bool> {
+    Some(coding_style(stream)?[8] != 0)
+}
+
+/// The area that OpenJPEG must decode for the pixels of `want` to be those of the whole image.
+/// `factor` is the largest subsampling factor.
+fn decode_area(stream: &[u8], want: Window, size: [u32; 2], factor: u32) -> Window {
+    // OpenJPEG widens an area by 3 samples of each subband, but the 9/7 wavelet reaches up to 4.
+    let margin = match coding_style(stream) {
+        Some(&[.., levels, _, _, _, IRREVERSIBLE]) => factor << levels.min(20),
+        _ => 0,
+    };
+    // The area is aligned to a chroma sample, so that its first pixel has one.
+    let start = |edge: u32| edge.saturating_sub(margin) / factor * factor;
+    Window {
+        left: start(want.left),
+        top: start(want.top),
+        right: size[0].min(want.right + margin),
+        bottom: size[1].min(want.bottom + margin),
     }
 }
 
@@ -173,10 +198,10 @@ fn decode(chunk: &EncodedChunk, state: &mut CodecState, target: &mut StridedRows
     // blocks grey, and misses damage in the tiles that it skips. With subsampling of at most 2,
     // every component's factor divides the largest.
     let crops = is_part_1 && factor <= 2 && (tiles == 1 || chunk.is_verified);
-    let want = if crops { chunk.source_window() } else { Window::of(size) };
-    // Align the window to a chroma sample, so that its first pixel has one.
-    let window =
-        Window { left: want.left / factor * factor, top: want.top / factor * factor, ..want };
+    let window = match crops {
+        true => decode_area(stream, chunk.source_window(), size, factor),
+        false => Window::of(size),
+    };
     let image = openjpeg::decode(stream, (window != Window::of(size)).then_some(window))?;
 
     let out = scratch_slice(&mut state.whole, window.area() * encoding.pixel_bytes());

@@ -131,3 +131,41 @@ fn too_many_layers_times_code_blocks_are_declined() {
         assert_eq!(PacketIndex::default().read(&header).is_some(), is_accepted);
     }
 }
+
+#[test]
+fn openjpeg_gives_a_window_the_pixels_of_the_whole_image() {
+    const SIDE: u32 = 96;
+    let params = Jpeg2000Params {
+        size: [SIDE; 2],
+        samples: 1,
+        subsampling: [1, 1],
+        uses_mct: false,
+        levels: 3,
+        block: [2, 2],
+        precinct: None,
+        progression: 0,
+        layers: 1,
+        is_reversible: false,
+        ratio: 2,
+    };
+    // Squares of random greys give the coarsest subbands large coefficients.
+    let stream =
+        params.encode(|x, y, _| ((x / 8 * 12 + y / 8).wrapping_mul(0x9E37_79B9) >> 24) as u8);
+    let decode = |window| {
+        let request = WindowDecode {
+            compression: 33005,
+            size: params.size,
+            samples: 1,
+            window,
+            is_halved: false,
+            is_verified: false,
+        };
+        request.decode(&stream, DecodePath::Library, &mut Default::default()).unwrap().0
+    };
+    let whole = decode([0, 0, SIDE, SIDE]);
+    for edge in 1..SIDE {
+        let (above, below) = whole.split_at((edge * SIDE) as usize);
+        assert!(decode([0, 0, SIDE, edge]) == above, "above row {edge}");
+        assert!(decode([0, edge, SIDE, SIDE]) == below, "from row {edge}");
+    }
+}
