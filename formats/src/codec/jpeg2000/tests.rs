@@ -107,22 +107,24 @@ proptest! {
     }
 }
 
+/// A lossless greyscale stream with the smallest code blocks.
+const SMALL_BLOCKS: Jpeg2000Params = Jpeg2000Params {
+    size: [256, 256],
+    samples: 1,
+    subsampling: [1, 1],
+    uses_mct: false,
+    levels: 0,
+    block: [2, 2],
+    precinct: None,
+    progression: 0,
+    layers: 1,
+    is_reversible: true,
+    ratio: 1,
+};
+
 #[test]
 fn too_many_layers_times_code_blocks_are_declined() {
-    let params = Jpeg2000Params {
-        size: [256, 256],
-        samples: 1,
-        subsampling: [1, 1],
-        uses_mct: false,
-        levels: 0,
-        block: [2, 2],
-        precinct: None,
-        progression: 0,
-        layers: 1,
-        is_reversible: true,
-        ratio: 1,
-    };
-    let stream = params.encode(|_, _, _| 0);
+    let stream = SMALL_BLOCKS.encode(|_, _, _| 0);
     let mut header = Header::parse(&stream).unwrap();
     // Each packet header says that the packet is not empty, but includes no code block.
     for (layers, is_accepted) in [(200, true), (300, false)] {
@@ -137,30 +139,16 @@ fn openjpeg_gives_a_window_the_pixels_of_the_whole_image() {
     const SIDE: u32 = 96;
     let params = Jpeg2000Params {
         size: [SIDE; 2],
-        samples: 1,
-        subsampling: [1, 1],
-        uses_mct: false,
         levels: 3,
-        block: [2, 2],
-        precinct: None,
-        progression: 0,
-        layers: 1,
         is_reversible: false,
         ratio: 2,
+        ..SMALL_BLOCKS
     };
     // Squares of random greys give the coarsest subbands large coefficients.
     let stream =
         params.encode(|x, y, _| ((x / 8 * 12 + y / 8).wrapping_mul(0x9E37_79B9) >> 24) as u8);
     let decode = |window| {
-        let request = WindowDecode {
-            compression: 33005,
-            size: params.size,
-            samples: 1,
-            window,
-            is_halved: false,
-            is_verified: false,
-        };
-        request.decode(&stream, DecodePath::Library, &mut Default::default()).unwrap().0
+        Case { params, window, noise: 1 }.decode(&stream, false, DecodePath::Library).unwrap().0
     };
     let whole = decode([0, 0, SIDE, SIDE]);
     for edge in 1..SIDE {
