@@ -40,8 +40,8 @@ struct Outbox {
 pub struct Connection {
     pub id: u64,
     pub socket: CloseOnFork<UnixStream>,
-    /// The client writes to this when it has requests. It is edge-triggered and never read, so a
-    /// wake-up costs the session loop no system call, as a byte on the socket would.
+    /// The client writes to this when it has requests. It is edge-triggered and never read, which
+    /// saves the session loop the system call that a byte on the socket would cost.
     pub doorbell: CloseOnFork<EventFd>,
     /// The client's process id, or zero if it is in another pid namespace.
     pid: i32,
