@@ -53,9 +53,9 @@ pub(crate) unsafe fn parse_file<T>(
     parse: impl FnOnce(&Path, BufReader<InterruptibleReader>) -> Result<T>,
 ) -> Result<T> {
     // SAFETY: the caller guarantees that `path` is null or a C string.
-    let (context, path) = unsafe { parse_location(path) }?;
+    let (storage, path) = unsafe { parse_location(path) }?;
     let stream: Box<dyn ReadSeek> = if path.is_url() {
-        Box::new(Cursor::new(read_file(&context, path.name())?))
+        Box::new(Cursor::new(read_file(&storage, path.name())?))
     } else {
         Box::new(File::open(path.name()).map_err(|cause| from_io(cause).at(&path))?)
     };

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::path::Path;
 
 use tilecache_client::{Location, Result, check_interrupt};
-use tilecache_formats::{RequestContext, find_files, find_slides, is_listing, read_file};
+use tilecache_formats::{Storage, find_files, find_slides, is_listing, read_file};
 
 use crate::arguments::{c_string, required, set_output};
 use crate::bytes::tilecache_bytes;
@@ -20,14 +20,14 @@ unsafe fn parse_path(path: *const c_char) -> Result<Location> {
     Location::parse(Path::new(required(unsafe { c_string(path) }, "path")?))
 }
 
-/// Parses a path or URL, and builds the request context for it from this process's environment.
+/// Parses a path or URL, and builds the storage for it from this process's environment.
 ///
 /// # Safety
 /// `path` is null or a C string.
-pub(crate) unsafe fn parse_location(path: *const c_char) -> Result<(RequestContext, Location)> {
+pub(crate) unsafe fn parse_location(path: *const c_char) -> Result<(Storage, Location)> {
     // SAFETY: the caller guarantees that `path` is null or a C string.
     let path = unsafe { parse_path(path) }?;
-    Ok((RequestContext::for_this_process(&path)?.with_interrupt_check(check_interrupt), path))
+    Ok((Storage::for_this_process(&path)?.with_interrupt_check(check_interrupt), path))
 }
 
 fn nul_separated(paths: Vec<Location>) -> tilecache_bytes {
@@ -49,8 +49,8 @@ pub unsafe extern "C" fn tilecache_slides_find(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
-        let (context, path) = unsafe { parse_location(path) }?;
-        set_output(out, nul_separated(find_slides(&context, &path)?))
+        let (storage, path) = unsafe { parse_location(path) }?;
+        set_output(out, nul_separated(find_slides(&storage, &path)?))
     })
 }
 
@@ -62,8 +62,8 @@ pub unsafe extern "C" fn tilecache_files_find(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
-        let (context, path) = unsafe { parse_location(path) }?;
-        set_output(out, nul_separated(find_files(&context, &path)?))
+        let (storage, path) = unsafe { parse_location(path) }?;
+        set_output(out, nul_separated(find_files(&storage, &path)?))
     })
 }
 
@@ -75,8 +75,8 @@ pub unsafe extern "C" fn tilecache_is_listing(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
-        let (context, path) = unsafe { parse_location(path) }?;
-        set_output(out, is_listing(&context, &path)?)
+        let (storage, path) = unsafe { parse_location(path) }?;
+        set_output(out, is_listing(&storage, &path)?)
     })
 }
 
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn tilecache_file_read(
 ) -> tilecache_status {
     catch_errors(|| {
         // SAFETY: tilecache.h requires each string to be NULL or zero-terminated.
-        let (context, path) = unsafe { parse_location(path) }?;
-        set_output(out, tilecache_bytes::new(read_file(&context, path.name())?))
+        let (storage, path) = unsafe { parse_location(path) }?;
+        set_output(out, tilecache_bytes::new(read_file(&storage, path.name())?))
     })
 }

@@ -19,6 +19,13 @@ pub enum Access {
     OpenSlideRegion,
 }
 
+impl Access {
+    /// Whether a library does its own I/O while it decodes, so that there is nothing to fetch.
+    pub fn is_external(self) -> bool {
+        matches!(self, Self::OpenSlideChunks | Self::OpenSlideRegion)
+    }
+}
+
 /// The extent of a gzip segment: the whole slices that lie between two seek points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GzipSegmentShape {

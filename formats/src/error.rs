@@ -1,10 +1,4 @@
-//! Error constructors: for I/O failures, damaged files and unsupported files.
-
-use std::io;
-
-use nix::libc;
-
-use crate::{Error, ErrorKind};
+//! Error constructors for damaged, missing and unsupported files.
 
 macro_rules! damaged {
     ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Damaged, format!($($message)*)) };
@@ -16,32 +10,3 @@ macro_rules! unsupported {
     ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Unsupported, format!($($message)*)) };
 }
 pub(crate) use {damaged, not_found, unsupported};
-
-/// The errno values of a file system that is failing, unreachable or overloaded as a whole.
-const OUTAGE_ERRNOS: &[i32] = &[
-    libc::EIO,
-    libc::ESTALE,
-    libc::ETIMEDOUT,
-    libc::ENOTCONN,
-    libc::ECONNABORTED,
-    libc::ECONNRESET,
-    libc::EHOSTDOWN,
-    libc::EHOSTUNREACH,
-    libc::ESHUTDOWN,
-    libc::EREMOTEIO,
-    libc::EAGAIN,
-    libc::ENOMEM,
-    libc::EMFILE,
-    libc::ENFILE,
-];
-
-/// Converts an I/O error on a local file. A storage outage becomes [`ErrorKind::Unavailable`].
-pub fn from_io(error: io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::NotFound => not_found!("no such file (not found)"),
-        _ if error.raw_os_error().is_some_and(|code| OUTAGE_ERRNOS.contains(&code)) => {
-            Error::new(ErrorKind::Unavailable, format!("its storage is failing: {error}"))
-        }
-        _ => Error::new(ErrorKind::Io, error.to_string()),
-    }
-}

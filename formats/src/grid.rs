@@ -3,8 +3,8 @@
 use std::array::from_fn;
 
 use tilecache_protocol::half_resolution_tile;
+use tilecache_storage::MAX_COALESCE_GAP;
 
-use crate::bytes::MAX_COALESCE_GAP;
 use crate::description::{Access, Description, ReadCost};
 use crate::{Halving, Level, Region, gzip_volume};
 

@@ -81,7 +81,7 @@ impl GzipVolume {
             slices: slices.min(size[0].into()) as u32,
             planes: volumes as u32 * storage.interleaved as u32,
         };
-        let id = StreamId::new(file, &(0..file.len()));
+        let id = StreamId::new(tilecache_protocol::hash(file.identity().digest));
         Self {
             storage,
             segment_shape,

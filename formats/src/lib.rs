@@ -1,19 +1,19 @@
 //! Turns slides and volumes into pixels, in four layers:
 //!
-//! - `bytes`: opens one version of a local or remote file (a [`Blob`]), and reads ranges of it.
 //! - `layout`: recognises a file format, and turns a region into a read plan. Reads only metadata.
 //! - `read_plan`: plain data that lists byte ranges, their codec, and where the pixels go.
+//! - `fetch`: reads the bytes of plans, from any kind of storage.
 //! - `decode`: turns a read plan and its fetched bytes into pixels, using a `codec`.
 //!
-//! The caller drives a read through [`Source::plan`], [`Source::fetch`] and [`Source::decode`], so
-//! it knows when it is waiting for storage and when it is computing.
+//! The caller drives a read through [`fetch_regions`] and [`Source::decode`], so it knows when
+//! it is waiting for storage and when it is computing.
 
 mod byte_order;
-mod bytes;
 mod codec;
 mod decode;
 mod description;
 mod error;
+mod fetch;
 mod find;
 mod grid;
 mod gzip_volume;
@@ -31,16 +31,15 @@ mod tiling;
 mod verified;
 mod voxels;
 
-pub use bytes::{Blob, FetchedBytes, FileIdentity, read_file};
 pub use codec::codecs;
 pub use decode::{Target, Workspace};
 pub use description::{Access, Description, GzipSegmentShape};
-pub use error::from_io;
+pub use fetch::{FetchedPlan, FetchedPlans, fetch_regions, read_file};
 pub use find::{find_files, find_slides, is_listing};
 pub use grid::{LevelGrid, MAX_SEGMENT_HEAP_BYTES};
-pub use layout::open_blob;
 pub use layout::openslide::{find_openslide, openslide_version};
-pub use read_plan::{ReadPlan, ReadProgress};
+pub use layout::{ImageFiles, open_files};
+pub use read_plan::{FetchedBytes, ReadPlan, ReadProgress};
 pub use region::Region;
 pub use source::Source;
 use tilecache_protocol::install::OpenSlideSearch;
@@ -48,7 +47,8 @@ use tilecache_protocol::{
     AssociatedImage, Colouring, Error, ErrorKind, Halving, ImageDetails, ImageInfo, ImageKind,
     ImageNumbers, Level, Metadata, Result, SampleType, ScannedArea, Selection,
 };
-pub use tilecache_remote::RequestContext;
+use tilecache_storage::Blob;
+pub use tilecache_storage::{Storage, from_io};
 pub use voxels::VoxelRows;
 
 #[doc(hidden)]

@@ -7,12 +7,13 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::Result;
+use tilecache_storage::{Extent, FetchedExtent, read_extents};
+
 use crate::codec::{Codec, Encoding};
 use crate::gzip_volume::{GzipVolume, InflatePass};
 use crate::region::{Cells, Region};
-use crate::verified::StreamId;
 use crate::voxels::ArrayStorage;
+use crate::{Error, Result};
 
 /// The byte ranges to fetch and the way to decode them, for a region or the next step towards it.
 pub struct ReadPlan(pub(crate) PlanKind);
@@ -22,30 +23,52 @@ pub enum PlanKind {
     Redraw(RedrawPlan),
     Voxels(VoxelPlan),
     /// Inflates the next range of compressed bytes of a gzip file.
-    Inflate(Arc<GzipVolume>, Range<u64>),
+    Inflate(Arc<GzipVolume>, Extent),
     /// Calls a library (OpenSlide) that does its own I/O and writes the region's packed pixels.
     External(ExternalRead),
 }
 
 pub type ExternalRead = Box<dyn Fn(&mut [u8]) -> Result<()> + Send>;
 
+/// The stored bytes of each of a read plan's extents, in the plan's order.
+pub struct FetchedBytes(pub(crate) Vec<FetchedExtent>);
+
 impl ReadPlan {
-    pub(crate) fn ranges(&self) -> Vec<Range<u64>> {
+    /// Each extent that the plan needs, with the chunk that it belongs to, in the order of decoding.
+    fn located_extents(&self) -> Box<dyn Iterator<Item = (&Extent, Option<ChunkLocation>)> + '_> {
+        fn located(stream: &ChunkStream) -> (&Extent, Option<ChunkLocation>) {
+            (&stream.extent, Some(stream.location))
+        }
         match &self.0 {
-            PlanKind::Chunks(chunks) => chunks.ranges().collect(),
+            PlanKind::Chunks(chunks) => Box::new(chunks.streams.iter().map(located)),
             PlanKind::Redraw(redraw) => {
                 let stored = redraw.steps.iter().filter_map(|step| match step {
-                    RedrawStep::Stored(_, chunks) => Some(chunks),
+                    RedrawStep::Stored(_, chunks) => Some(&chunks.streams),
                     _ => None,
                 });
-                stored.flat_map(ChunkPlan::ranges).collect()
+                Box::new(stored.flatten().map(located))
             }
-            PlanKind::Voxels(voxels) => {
-                (0..voxels.slices).map(|slice| voxels.range(slice)).collect()
-            }
-            PlanKind::Inflate(_, input) => vec![input.clone()],
-            PlanKind::External(_) => Vec::new(),
+            PlanKind::Voxels(voxels) => Box::new(voxels.runs.iter().map(|run| (run, None))),
+            PlanKind::Inflate(_, input) => Box::new([(input, None)].into_iter()),
+            PlanKind::External(_) => Box::new(std::iter::empty()),
         }
+    }
+
+    pub(crate) fn extents(&self) -> impl Iterator<Item = &Extent> {
+        self.located_extents().map(|(extent, _)| extent)
+    }
+
+    /// Collects the results of reading [`Self::extents`]. An error names its chunk.
+    pub(crate) fn pair_with(&self, results: Vec<Result<FetchedExtent>>) -> Result<FetchedBytes> {
+        let locate = |((_, location), result): ((_, Option<ChunkLocation>), Result<_>)| {
+            result.map_err(|error| location.into_iter().fold(error, Error::at))
+        };
+        self.located_extents().zip(results).map(locate).collect::<Result<_>>().map(FetchedBytes)
+    }
+
+    /// Fetches the plan's bytes, and blocks until they arrive.
+    pub(crate) fn fetch(&self) -> Result<FetchedBytes> {
+        self.pair_with(read_extents(self.extents()).wait()?)
     }
 
     /// For a gzip plan, the regions that the read inflates: those of the requested segment, and
@@ -95,8 +118,9 @@ pub enum Framing {
 }
 
 /// A rectangle of pixels that can be decoded on its own: usually a chunk, or one channel of one.
+#[derive(Clone)]
 pub struct ChunkStream {
-    pub bytes: Range<u64>,
+    pub extent: Extent,
     pub framing: Framing,
     pub codec: &'static Codec,
     pub encoding: Encoding,
@@ -110,7 +134,6 @@ pub struct ChunkStream {
     pub region: Region,
     /// The byte offset of the stream's samples within each target pixel.
     pub channel_offset: usize,
-    pub id: StreamId,
     pub location: ChunkLocation,
 }
 
@@ -127,12 +150,8 @@ pub struct ChunkPlan {
 }
 
 impl ChunkPlan {
-    fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        self.streams.iter().map(|stream| stream.bytes.clone())
-    }
-
     pub fn stored_bytes(&self) -> u64 {
-        self.ranges().map(|range| range.end - range.start).sum()
+        self.streams.iter().map(|stream| stream.extent.max_bytes()).sum()
     }
 }
 
@@ -164,19 +183,9 @@ pub enum RedrawStep {
 
 /// A plan that reads an uncompressed array: one run of whole rows from each of several slices.
 pub struct VoxelPlan {
-    /// The file offset of the first slice's run. Each later run is `slice_bytes` further on.
-    pub start: u64,
-    pub slice_bytes: u64,
+    pub runs: Vec<Extent>,
     pub run_bytes: usize,
-    pub slices: usize,
     pub storage: ArrayStorage,
-}
-
-impl VoxelPlan {
-    pub fn range(&self, slice: usize) -> Range<u64> {
-        let start = self.start + slice as u64 * self.slice_bytes;
-        start..start + self.run_bytes as u64
-    }
 }
 
 /// The state of one region's read, carried from plan to plan. Each read starts from the default.

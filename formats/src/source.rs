@@ -4,22 +4,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tilecache_protocol::Location;
-use tilecache_remote::{Download, MetadataPiece};
+use tilecache_storage::with_io_check;
 
-use crate::bytes::{self, with_io_check};
 use crate::error::unsupported;
-use crate::layout::{self, Layout};
+use crate::layout::{self, Layout, ParsedImage};
 use crate::srgb::{self, Converter};
 use crate::{
-    Access, AssociatedImage, Blob, Description, FetchedBytes, ImageDetails, Metadata,
-    OpenSlideSearch, ReadPlan, ReadProgress, Region, RequestContext, Result, Selection, Target,
-    VoxelRows, Workspace, decode, labels, limits, tiling,
+    Access, AssociatedImage, Description, FetchedBytes, ImageDetails, ImageFiles, Metadata,
+    OpenSlideSearch, ReadPlan, ReadProgress, Region, Result, Selection, Storage, Target, VoxelRows,
+    Workspace, decode, labels, limits, tiling,
 };
 
 /// An opened slide or volume. Any number of threads can read it at once.
 pub struct Source {
-    file: Blob,
-    layout: Box<dyn Layout>,
+    files: ImageFiles,
+    layout: Arc<dyn Layout>,
     description: Description,
     selection: Selection,
     to_srgb: Option<Arc<Converter>>,
@@ -34,50 +33,58 @@ impl Source {
     /// Opens an image at a path or URL, taking any credentials from this process's environment.
     pub fn open_image(path: &Path, selection: Selection) -> Result<Self> {
         let location = Location::parse(path)?;
-        let context = RequestContext::for_this_process(&location)?;
-        let file = layout::open_blob(&context, location.name(), selection)?;
-        Self::parse(file, selection, &OpenSlideSearch::default())
+        let storage = Storage::for_this_process(&location)?;
+        let files = layout::open_files(&storage, location.name(), selection)?;
+        Self::parse(files, selection, &OpenSlideSearch::default())
     }
 
-    /// Parses a file that is already open.
-    pub fn parse(file: Blob, requested: Selection, search: &OpenSlideSearch) -> Result<Self> {
+    /// Parses files that are already open.
+    pub fn parse(
+        files: ImageFiles,
+        requested: Selection,
+        search: &OpenSlideSearch,
+    ) -> Result<Self> {
         let (Selection::Srgb(number) | Selection::Labels(number)) = requested else {
-            return Self::parse_as_stored(file, requested, search);
+            return Self::parse_as_stored(files, requested, search);
         };
-        let mut source = Self::parse_as_stored(file, Selection::Image(number), search)?;
+        let mut source = Self::parse_as_stored(files, Selection::Image(number), search)?;
         if requested == Selection::Labels(number) {
-            checked(&source.file, labels::describe(&mut source.description))?;
+            checked(&source.files, labels::describe(&mut source.description))?;
             source.description.details.halvings.clear();
             source.selection = requested;
         } else if let Some(profile) = source.icc_profile()? {
             let converter = Converter::shared(&profile, &source.description.info);
-            source.to_srgb = Some(checked(&source.file, converter)?);
+            source.to_srgb = Some(checked(&source.files, converter)?);
             source.selection = requested;
         }
         Ok(source)
     }
 
-    fn parse_as_stored(file: Blob, requested: Selection, search: &OpenSlideSearch) -> Result<Self> {
+    fn parse_as_stored(
+        files: ImageFiles,
+        requested: Selection,
+        search: &OpenSlideSearch,
+    ) -> Result<Self> {
         let open = || {
-            let (layout, canonical) = layout::open(&file, requested, search)?;
-            requested.image_number(layout.description().details.numbers.count as usize)?;
-            check_limits(layout.description())?;
-            Ok((layout, canonical))
+            let parsed = layout::open(&files, requested, search)?;
+            requested.image_number(parsed.description.details.numbers.count as usize)?;
+            check_limits(&parsed.description)?;
+            Ok(parsed)
         };
-        let (layout, selection) = checked(&file, with_io_check(open))?;
-        let mut description = layout.description().clone();
+        let ParsedImage { layout, mut description, selection } =
+            checked(&files, with_io_check(open))?;
         tiling::assign_tile_shapes(&mut description.info);
         let levels = 0..description.info.levels.len();
         description.details.halvings = levels.map(|level| description.halving(level)).collect();
         for warning in &mut description.details.warnings {
-            *warning = warning.clone().at(file.path().display());
+            *warning = warning.clone().at(files.path().display());
         }
-        Ok(Self { file, layout, description, selection, to_srgb: None })
+        Ok(Self { files, layout, description, selection, to_srgb: None })
     }
 
-    /// The underlying file.
-    pub fn file(&self) -> &Blob {
-        &self.file
+    /// The underlying files.
+    pub fn files(&self) -> &ImageFiles {
+        &self.files
     }
 
     /// [`Selection::FIRST`] if that selects the same image, or else the requested selection.
@@ -92,60 +99,42 @@ impl Source {
 
     /// The description's details plus the scanned area, which may take I/O to find.
     pub fn details(&self) -> Result<ImageDetails> {
-        let scanned_area = self.check(with_io_check(|| self.layout.scanned_area(&self.file)))?;
+        let scanned_area =
+            self.check(with_io_check(|| self.layout.scanned_area(self.files.main())))?;
         Ok(ImageDetails { scanned_area, ..self.description.details.clone() })
     }
 
     /// The estimated bytes of memory that the open source takes. Reads may increase it.
     pub fn memory_bytes(&self) -> usize {
-        (4 << 10) * (1 + self.file.members_or_self().len())
+        (3 << 10)
+            + self.files.memory_bytes()
             + self.layout.memory_bytes()
             + self.to_srgb.as_ref().map_or(0, |_| srgb::CONVERTER_BYTES)
     }
 
     /// Whether reopening the source would cost far more than a read. A read may make this true.
     pub fn is_slow_to_open(&self) -> bool {
-        self.to_srgb.is_some() || self.file.is_remote() || self.layout.is_slow_to_open()
+        self.to_srgb.is_some()
+            || self.files.profile().is_slow_to_open
+            || self.files.has_folders()
+            || self.layout.is_slow_to_open()
     }
 
     /// The next read plan for `region`. Plan, fetch and decode until [`ReadProgress::is_done`].
     pub fn plan(&self, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
         self.check_inside(region)
-            .and_then(|()| with_io_check(|| self.layout.plan(&self.file, region, progress)))
+            .and_then(|()| with_io_check(|| self.layout.plan(self.files.main(), region, progress)))
             .or_else(|error| self.check(Err(error)))
-    }
-
-    /// Makes the first read plan for `region` without blocking on a remote request.
-    ///
-    /// The outer `Err` lists the pieces of chunk tables to download before trying again. If the
-    /// list is empty, the caller must use the blocking [`Self::plan`].
-    pub fn try_plan(
-        &self,
-        region: &Region,
-    ) -> std::result::Result<Result<(ReadPlan, ReadProgress)>, Vec<MetadataPiece>> {
-        let mut progress = ReadProgress::default();
-        let plan = bytes::without_blocking(|| self.plan(region, &mut progress))?;
-        Ok(plan.map(|plan| (plan, progress)))
-    }
-
-    /// Prepares the requests for read plans of a remote file, coalescing neighbouring ranges.
-    pub fn download<'a>(&self, plans: impl Iterator<Item = &'a ReadPlan>) -> Result<Download> {
-        let ranges = plans.flat_map(ReadPlan::ranges).collect();
-        self.check(bytes::download(self.file.pixel_file(), ranges))
     }
 
     /// Replaces `result` with an error if the file has changed, and adds the path to any error.
     pub fn check<T>(&self, result: Result<T>) -> Result<T> {
-        checked(&self.file, result)
+        checked(&self.files, result)
     }
 
     /// Fetches the bytes that `plan` needs. Fails if the file has changed since it was opened.
     pub fn fetch(&self, plan: &ReadPlan) -> Result<FetchedBytes> {
-        if self.file.is_remote() {
-            let download = self.download([plan].into_iter())?;
-            return self.check(download.wait()).map(FetchedBytes::from_download);
-        }
-        self.check(FetchedBytes::read(self.file.pixel_file(), plan.ranges()))
+        self.check(plan.fetch())
     }
 
     /// Decodes a read plan into `target`, which must be the same for all the plans of one region.
@@ -167,7 +156,7 @@ impl Source {
         } else {
             decode(target)
         };
-        decoded.map_err(|error| error.at(self.file.path().display()))?;
+        decoded.map_err(|error| error.at(self.files.path().display()))?;
         let is_alpha = target.region.plane >= self.description.info.planes as usize;
         if let Some(converter) = self.to_srgb.as_ref().filter(|_| progress.is_done && !is_alpha) {
             converter.convert(target.bytes());
@@ -185,7 +174,7 @@ impl Source {
         sink: &mut dyn FnMut(&VoxelRows),
     ) -> Result<()> {
         decode::inflate(plan, fetched, progress, sink)
-            .map_err(|error| error.at(self.file.path().display()))
+            .map_err(|error| error.at(self.files.path().display()))
     }
 
     /// Plans, fetches and decodes a region on this thread, and returns its packed pixels.
@@ -218,7 +207,7 @@ impl Source {
     /// Fails if a chunk of `region` has an offset but a byte count of zero. Reads treat such a
     /// chunk as omitted, as other readers do, but a zeroed block of the file would look the same.
     pub fn check_missing(&self, region: &Region) -> Result<()> {
-        let check = |()| with_io_check(|| self.layout.check_missing(&self.file, region));
+        let check = |()| with_io_check(|| self.layout.check_missing(self.files.main(), region));
         self.check(self.check_inside(region).and_then(check))
     }
 
@@ -235,23 +224,23 @@ impl Source {
 
     /// Reads the image's properties and the names of its associated images.
     pub fn metadata(&self) -> Result<Metadata> {
-        self.check(with_io_check(|| self.layout.metadata(&self.file)))
+        self.check(with_io_check(|| self.layout.metadata(self.files.main())))
     }
 
     /// Reads the image's ICC profile, if it has one.
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
-        self.check(with_io_check(|| self.layout.icc_profile(&self.file)))
+        self.check(with_io_check(|| self.layout.icc_profile(self.files.main())))
     }
 
     /// Decodes a label, macro or thumbnail image.
     pub fn associated(&self, name: &str) -> Result<AssociatedImage> {
-        self.check(with_io_check(|| self.layout.associated(&self.file, name)))
+        self.check(with_io_check(|| self.layout.associated(self.files.main(), name)))
     }
 }
 
 /// Replaces `result`, even an error, if the file has changed: nothing read from it can be trusted.
-fn checked<T>(file: &Blob, result: Result<T>) -> Result<T> {
-    file.check_unchanged().and(result).map_err(|error| error.at(file.path().display()))
+fn checked<T>(files: &ImageFiles, result: Result<T>) -> Result<T> {
+    files.check_unchanged().and(result).map_err(|error| error.at(files.path().display()))
 }
 
 fn check_limits(Description { info, costs, .. }: &Description) -> Result<()> {

@@ -72,8 +72,8 @@ fn transform(profile: &[u8], format: PixelFormat) -> Result<SharedTransform> {
         return Err(unsupported!("its ICC profile is not one for RGB pixels"));
     }
     let srgb = Profile::new_srgb();
-    let context = GlobalContext::new();
+    let storage = GlobalContext::new();
     let intent = Intent::Perceptual;
-    Transform::new_flags_context(context, &profile, format, &srgb, format, intent, Flags::NO_CACHE)
+    Transform::new_flags_context(storage, &profile, format, &srgb, format, intent, Flags::NO_CACHE)
         .map_err(corrupt)
 }

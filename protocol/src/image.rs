@@ -245,14 +245,43 @@ pub struct Alignment {
     pub downsample: [f64; 2],
 }
 
+/// How OpenSlide renders a read whose position falls between the pixels of a level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Subpixel {
+    /// The scanner's tiles abut on whole pixels, so the level's pixels can be interpolated.
+    Interpolated,
+    /// Likewise, but with 7-bit weights for a read that lies inside one of the scanner's tiles.
+    InterpolatedInFixedPoint,
+    /// Tiles overlap or lie at fractional positions, so only the daemon can paint the read.
+    Painted,
+}
+
+/// The programs that crop a slide to its [`ScannedArea`], and so measure annotations from there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cropping {
+    /// Whether QuPath, up to version 0.7, does.
+    pub by_qupath: bool,
+    /// Whether HALO does.
+    pub by_halo: bool,
+}
+
+impl Cropping {
+    /// The cropping of most formats.
+    pub const USUAL: Self = Self { by_qupath: true, by_halo: false };
+}
+
 /// What a handle stores about an image in addition to the public [`ImageInfo`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ImageDetails {
     /// The image's number within its file.
     pub numbers: ImageNumbers,
-    /// Whether the scanner's tiles abut on whole pixels, and OpenSlide interpolates between those
-    /// pixels. Only then do a level's pixels determine OpenSlide's output at a fractional position.
-    pub regular: bool,
+    /// How reads between the pixels of a level are rendered.
+    pub subpixel: Subpixel,
+    /// Which programs crop the slide to `scanned_area`.
+    pub cropping: Cropping,
+    /// Why the image is read through OpenSlide. `None` if it is read natively.
+    pub openslide_reason: Option<String>,
     /// For each level, the pixel siting of its half-resolution decode ([`Level::halved`]). A level
     /// with `None`, or past the end of the list, cannot be decoded at half resolution.
     pub halvings: Vec<Option<Halving>>,
@@ -269,7 +298,9 @@ impl Default for ImageDetails {
     fn default() -> Self {
         Self {
             numbers: ImageNumbers::ONLY,
-            regular: true,
+            subpixel: Subpixel::Interpolated,
+            cropping: Cropping::USUAL,
+            openslide_reason: None,
             halvings: Vec::new(),
             scanned_area: None,
             alignment: None,
@@ -309,7 +340,7 @@ pub struct ImageInfo {
     /// Samples per pixel, as reads return them.
     pub channels: u32,
     /// Whether tiles hold an alpha sample, which marks the scanned area, after the samples that
-    /// reads return. True for files that are read through OpenSlide.
+    /// reads return.
     pub opacity: bool,
     /// How the samples map to colours.
     pub colouring: Colouring,

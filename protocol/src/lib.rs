@@ -34,8 +34,8 @@ pub mod url;
 
 pub use error::{Error, ErrorKind, Result, printable};
 pub use image::{
-    Alignment, AssociatedImage, Colouring, Fingerprint, Halving, ImageDetails, ImageInfo,
-    ImageKind, ImageNumbers, Level, Metadata, SampleType, ScannedArea, Selection,
+    Alignment, AssociatedImage, Colouring, Cropping, Fingerprint, Halving, ImageDetails, ImageInfo,
+    ImageKind, ImageNumbers, Level, Metadata, SampleType, ScannedArea, Selection, Subpixel,
     half_resolution_tile, pixel_label,
 };
 pub use location::Location;
@@ -43,7 +43,7 @@ pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// The protocol version, which both sides must share. Raise it when a layout or message changes.
-pub const VERSION: u32 = 9;
+pub const VERSION: u32 = 10;
 
 /// The size of every arena slot in bytes: enough for 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use tilecache_protocol::message::OpenedImage;
 use tilecache_protocol::{
-    Alignment, Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind,
-    ImageNumbers, Level, Location, Result, ScannedArea, Selection, VERSION,
+    Alignment, Cropping, Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo,
+    ImageKind, ImageNumbers, Level, Location, Result, ScannedArea, Selection, Subpixel, VERSION,
 };
 use tilecache_transforms::mix;
 
@@ -230,8 +230,16 @@ impl Image {
         self.descriptor().labels.as_deref()
     }
 
-    pub(crate) fn is_regular(&self) -> bool {
-        self.geometry().details.regular
+    pub(crate) fn subpixel(&self) -> Subpixel {
+        self.geometry().details.subpixel
+    }
+
+    pub(crate) fn cropping(&self) -> Cropping {
+        self.geometry().details.cropping
+    }
+
+    pub(crate) fn is_read_through_openslide(&self) -> bool {
+        self.geometry().details.openslide_reason.is_some()
     }
 
     /// See [`ImageDetails::scanned_area`]. A mask has none.

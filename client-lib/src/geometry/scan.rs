@@ -155,7 +155,8 @@ impl ScanDetector {
         last: SourceRegion<'a>,
     ) -> impl Iterator<Item = SourceRegion<'a>> + use<'a> {
         // Read further ahead with OpenSlide: its chunks span many patches and serve later rows too.
-        let divisor = if last.image.info().opacity { 1 } else { PATCHES_PER_READAHEAD };
+        let divisor =
+            if last.image.is_read_through_openslide() { 1 } else { PATCHES_PER_READAHEAD };
         let depth = ((self.streak + self.previous_streak) / divisor).min(MAX_READAHEAD_PATCHES);
         let already_sent = self.read_ahead;
         if self.streak > 0 && already_sent <= depth / 2 {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tilecache_protocol::{
     Colouring, Fingerprint, Halving, ImageDetails, ImageInfo, ImageKind, ImageNumbers, Level,
-    SampleType, Selection,
+    SampleType, Selection, Subpixel,
 };
 
 use super::descriptor::{Descriptor, Geometry, HandleContents, SlideFrame};
@@ -180,8 +180,8 @@ fn migrate(version: u8, bytes: &[u8]) -> Option<HandleContents> {
     };
     let [own, count, largest] = old.numbers;
     let numbers = ImageNumbers { own, count, largest };
-    let details =
-        ImageDetails { numbers, regular: old.regular, halvings, ..ImageDetails::default() };
+    let subpixel = if old.regular { Subpixel::Interpolated } else { Subpixel::Painted };
+    let details = ImageDetails { numbers, subpixel, halvings, ..ImageDetails::default() };
     let geometry = Geometry { info, details };
     Some(HandleContents { descriptor, geometry, protocol: POSITIONAL_PROTOCOL, id })
 }

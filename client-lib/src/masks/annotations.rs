@@ -33,15 +33,15 @@ fn crop_offset(slide: &Image, coordinates: Coordinates) -> ([f64; 2], Option<Str
     let area = slide.scanned_area().filter(|area| area.origin != [0; 2]);
     let Some(ScannedArea { origin: [x, y], .. }) = area else { return ([0.0; 2], None) };
     let corner = [x as f64, y as f64];
-    match (coordinates, &*slide.info().format) {
-        (Coordinates::QuPath, "generic-tiff") => (
+    match coordinates {
+        Coordinates::QuPath if !slide.cropping().by_qupath => (
             [0.0; 2],
             Some(format!(
                 "its shapes are not moved, since QuPath up to 0.7 does not crop a TIFF that lacks tiles. If yours did, pass offset=({x}, {y}); offset=(0, 0) ends this warning"
             )),
         ),
-        (Coordinates::QuPath, _) => (corner, None),
-        (Coordinates::Halo, "mirax") => (
+        Coordinates::QuPath => (corner, None),
+        Coordinates::Halo if slide.cropping().by_halo => (
             corner,
             Some(format!(
                 "its shapes are moved to the corner of the scanned area, ({x}, {y}). HALO may round that down to a multiple of 256: check a preview, and pass the right offset"

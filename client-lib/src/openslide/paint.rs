@@ -1,10 +1,10 @@
 //! Reads with OpenSlide's conventions: RGBA, transparent where there is no image, and with a
 //! subpixel shift where the location falls between a level's pixels. Cached tiles are used where
-//! they can reproduce OpenSlide's output. Otherwise the daemon has OpenSlide paint the region.
+//! they can reproduce OpenSlide's output. Otherwise the daemon paints the region.
 
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::message::{QueryKind, QueryReply};
-use tilecache_protocol::{ImageKind, Result};
+use tilecache_protocol::{ImageKind, Result, Subpixel};
 use tilecache_transforms::{check_buffer, grow_to};
 
 use super::colour::{self, Rgba, row_to_rgba};
@@ -34,17 +34,14 @@ fn split_position(position: i64, downsample: f64) -> (i64, f32) {
 /// Whether cached tiles can reproduce what OpenSlide paints for `region` at these subpixel weights.
 fn can_use_tiles(region: &SourceRegion, weights: [f32; 2]) -> bool {
     let level = region.level();
-    if !region.image.info().opacity {
-        return true;
-    }
-    // Tiles are painted at integer level-0 positions, which may fall between level pixels.
-    if level.downsample.fract() != 0.0 {
+    // OpenSlide paints tiles at integer level-0 positions, which may fall between level pixels.
+    if region.image.is_read_through_openslide() && level.downsample.fract() != 0.0 {
         return false;
     }
     // A scanner's overlapping tiles can end a fraction of a pixel past the level's size.
     let end = |axis: usize| region.extent.origin[axis] + region.extent.shape[axis] as i64;
     let is_within = (0..2).all(|axis| end(axis) <= level.size[axis].into());
-    region.image.is_regular() || (weights == [0.0; 2] && is_within)
+    region.image.subpixel() != Subpixel::Painted || (weights == [0.0; 2] && is_within)
 }
 
 /// Whether the cached tiles hold all of `region` as RGBA, exactly as OpenSlide painted it.
@@ -135,14 +132,14 @@ impl Painter<'_> {
                 if can_use_tiles(&region, [across, down]) {
                     self.paint_from_tiles(region, [across, down], rows)?;
                 } else {
-                    self.paint_with_openslide(position, size, rows)?;
+                    self.paint_in_daemon(position, size, rows)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn paint_with_openslide<'o>(
+    fn paint_in_daemon<'o>(
         &mut self,
         location: [i64; 2],
         size: [usize; 2],
@@ -213,7 +210,8 @@ impl Painter<'_> {
             weights,
             origin: region.extent.origin,
             seams: region.level().seams,
-            is_fixed_point: info.format == "hamamatsu" && is_inside_one_tile(&region, weights),
+            is_fixed_point: region.image.subpixel() == Subpixel::InterpolatedInFixedPoint
+                && is_inside_one_tile(&region, weights),
         };
         for (y, row) in rows.enumerate() {
             if weights == [0.0; 2] {

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
+use tilecache_storage::FetchedExtent;
+
 use super::target::Workspace;
+use crate::Target;
 use crate::byte_order::ByteOrder;
 use crate::codec::scratch_slice;
 use crate::read_plan::VoxelPlan;
 use crate::voxels::{STAGED_SLICES, VoxelRows};
-use crate::{FetchedBytes, Target};
 
 pub fn decode(
     voxels: &VoxelPlan,
-    fetched: &FetchedBytes,
+    fetched: &[FetchedExtent],
     workspace: &mut Workspace,
     target: &mut Target,
 ) {
@@ -25,18 +27,18 @@ pub fn decode(
     };
     // With no transpose or byte swap to do, copy straight from the fetched bytes without staging.
     if storage.slice_axis == 2 && storage.order == ByteOrder::NATIVE {
-        for slice in 0..voxels.slices {
-            let run = fetched.get(&voxels.range(slice));
+        for slice in 0..fetched.len() {
+            let run = fetched[slice].as_slice();
             VoxelRows::from_native(storage, region_of(slice..slice + 1), run).copy_to(target);
         }
         return;
     }
     let pitch = storage.pitch(&whole);
-    for first in (0..voxels.slices).step_by(STAGED_SLICES) {
-        let slices = first..voxels.slices.min(first + STAGED_SLICES);
+    for first in (0..fetched.len()).step_by(STAGED_SLICES) {
+        let slices = first..fetched.len().min(first + STAGED_SLICES);
         let staged = scratch_slice(&mut workspace.samples, slices.len() * pitch);
         for (slice, run) in slices.clone().zip(staged.chunks_mut(pitch)) {
-            run[..voxels.run_bytes].copy_from_slice(fetched.get(&voxels.range(slice)));
+            run[..voxels.run_bytes].copy_from_slice(fetched[slice].as_slice());
         }
         VoxelRows::new(storage, region_of(slices), staged).copy_to(target);
     }

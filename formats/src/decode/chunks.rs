@@ -1,42 +1,58 @@
 //! Decodes stored chunks, each with its codec.
 
+use tilecache_storage::FetchedExtent;
+
 use super::framing;
 use super::target::{Target, Workspace};
+use crate::Result;
 use crate::codec::{EncodedChunk, StridedRows, Window, scratch_slice};
 use crate::read_plan::{ChunkPlan, ChunkStream};
-use crate::{FetchedBytes, Result};
+use crate::verified::StreamId;
 
 /// Whether every stream has valid framing, which shows that its hinted offset was right.
-pub fn hints_are_valid(chunks: &ChunkPlan, fetched: &FetchedBytes) -> bool {
-    let check =
-        |stream: &ChunkStream| framing::is_intact(stream.framing, fetched.get(&stream.bytes));
-    chunks.streams.iter().all(check)
+pub fn hints_are_valid(chunks: &ChunkPlan, fetched: &[FetchedExtent]) -> bool {
+    let mut streams = chunks.streams.iter().zip(fetched);
+    streams.all(|(stream, bytes)| framing::is_intact(stream.framing, bytes.as_slice()))
 }
 
 pub fn decode(
     chunks: &ChunkPlan,
-    fetched: &FetchedBytes,
+    fetched: &[FetchedExtent],
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
     if chunks.has_gaps {
         target.bytes().fill(0);
     }
-    for stream in &chunks.streams {
+    for (stream, fetched) in chunks.streams.iter().zip(fetched) {
         let tables = &chunks.tables[stream.tables.clone()];
-        decode_one(stream, fetched.get(&stream.bytes), tables, workspace, target)
-            .map_err(|error| error.at(stream.location))?;
-        stream.id.mark_verified();
+        decode_stream(stream, fetched, tables, workspace, target.window(&stream.region))?;
     }
     Ok(())
 }
 
-fn decode_one(
+/// Decodes the pixels of `stream.region` into `out`. An error names the chunk.
+pub fn decode_stream(
+    stream: &ChunkStream,
+    fetched: &FetchedExtent,
+    tables: &[u8],
+    workspace: &mut Workspace,
+    out: StridedRows,
+) -> Result<()> {
+    let id = StreamId::new(fetched.id);
+    decode_bytes(stream, fetched.as_slice(), tables, id.is_verified(), workspace, out)
+        .map_err(|error| error.at(stream.location))?;
+    id.mark_verified();
+    Ok(())
+}
+
+fn decode_bytes(
     stream: &ChunkStream,
     bytes: &[u8],
     tables: &[u8],
+    is_verified: bool,
     workspace: &mut Workspace,
-    target: &mut Target,
+    mut out: StridedRows,
 ) -> Result<()> {
     let (bytes, tables) = framing::extract(stream.framing, bytes, tables, &mut workspace.joined)?;
     let [x, y] = stream.origin;
@@ -48,11 +64,10 @@ fn decode_one(
         visible: stream.visible,
         window: Window { left: left - x, top: top - y, right: right - x, bottom: bottom - y },
         is_halved: stream.region.is_halved,
-        is_verified: stream.id.is_verified(),
+        is_verified,
     };
     let size = stream.encoding.pixel_bytes();
-    let stride = target.pixel_bytes;
-    let mut out = target.window(&stream.region);
+    let stride = out.row_bytes / stream.region.shape()[0];
     if size == stride {
         return stream.codec.decode(chunk, &mut workspace.codecs, &mut out);
     }

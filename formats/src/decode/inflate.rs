@@ -1,9 +1,9 @@
 //! Inflates the voxels of a gzipped array.
 
+use crate::Result;
 use crate::codec::scratch_slice;
 use crate::gzip_volume::{GzipVolume, InflatePass};
 use crate::voxels::VoxelRows;
-use crate::{FetchedBytes, Result};
 
 /// The most bytes that are inflated per step when skipping the data before and after the voxels.
 const MAX_SKIP_BYTES: u64 = 64 << 10;
@@ -11,13 +11,14 @@ const MAX_SKIP_BYTES: u64 = 64 << 10;
 /// Inflates the fetched bytes into `sink`. True once the pass ends: only then are rows verified.
 pub fn run(
     file: &GzipVolume,
-    fetched: &FetchedBytes,
+    fetched: &[u8],
     pass: &mut InflatePass,
     sink: &mut dyn FnMut(&VoxelRows),
 ) -> Result<bool> {
     let end = file.offset(pass.segments.end);
+    let start = pass.inflater.input_offset;
     while pass.inflater.output_offset < end || pass.verifies_file {
-        let input = fetched.starting_at(pass.inflater.input_offset);
+        let input = &fetched[(pass.inflater.input_offset - start) as usize..];
         let made_progress = match file.bytes.contains(&pass.inflater.output_offset) {
             true => inflate_rows(file, input, pass, sink)?,
             false => skip_non_voxels(file, input, pass)?,

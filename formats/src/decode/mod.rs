@@ -18,25 +18,26 @@ pub fn decode(
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
+    let FetchedBytes(extents) = fetched;
     progress.is_done = match &plan.0 {
         PlanKind::Chunks(stored)
-            if stored.has_hints && !chunks::hints_are_valid(stored, fetched) =>
+            if stored.has_hints && !chunks::hints_are_valid(stored, extents) =>
         {
             progress.hints_failed = true;
             false
         }
         PlanKind::Chunks(stored) => {
-            chunks::decode(stored, fetched, workspace, target)?;
+            chunks::decode(stored, extents, workspace, target)?;
             progress.missing.clone_from(&stored.missing);
             true
         }
         PlanKind::Redraw(steps) => {
-            redraw::run(steps, fetched, progress, workspace, target)
+            redraw::run(steps, extents, progress, workspace, target)
                 .map_err(|error| error.at(steps.location))?;
             progress.areas.is_empty()
         }
         PlanKind::Voxels(stored) => {
-            array::decode(stored, fetched, workspace, target);
+            array::decode(stored, extents, workspace, target);
             true
         }
         PlanKind::Inflate(..) => {
@@ -60,7 +61,7 @@ pub fn inflate(
     let (PlanKind::Inflate(file, _), Some(pass)) = (&plan.0, &mut progress.pass) else {
         return Err(Error::invalid("the read plan is not for a gzip stream"));
     };
-    progress.is_done =
-        inflate::run(file, fetched, pass, sink).inspect_err(|error| file.record_damage(error))?;
+    progress.is_done = inflate::run(file, fetched.0[0].as_slice(), pass, sink)
+        .inspect_err(|error| file.record_damage(error))?;
     Ok(())
 }

@@ -1,14 +1,16 @@
 //! Rebuilds chunks from a finer level by area averaging (a box filter). Pixels that are missing
 //! from the finest level stay transparent, so a redrawn chunk can have holes.
 
+use tilecache_storage::FetchedExtent;
+
 use super::chunks;
 use super::target::{Target, Workspace};
 use crate::read_plan::{Canvas, PopAction, ReadProgress, RedrawPlan, RedrawStep};
-use crate::{FetchedBytes, Region, Result, limits};
+use crate::{Region, Result, limits};
 
 pub fn run(
     redraw: &RedrawPlan,
-    fetched: &FetchedBytes,
+    mut fetched: &[FetchedExtent],
     progress: &mut ReadProgress,
     workspace: &mut Workspace,
     target: &mut Target,
@@ -26,6 +28,7 @@ pub fn run(
                 let mut pixels = vec![0; region.pixels() * pixel_bytes];
                 let mut chunk_target = Target::new(&mut pixels, *region, pixel_bytes);
                 chunks::decode(stored, fetched, workspace, &mut chunk_target)?;
+                fetched = &fetched[stored.streams.len()..];
                 for (pixel, values) in pixels.chunks(pixel_bytes).zip(values.chunks_mut(count)) {
                     read_pixel(pixel, values);
                 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tilecache_storage::Extent;
+
 use super::interface::Layout;
 use crate::byte_order::ByteOrder;
 use crate::codec::gzip;
@@ -36,14 +38,15 @@ pub struct Header {
 }
 
 struct Array {
+    file: Blob,
     offset: u64,
     description: Description,
     storage: ArrayStorage,
     gzipped: Option<Arc<GzipVolume>>,
 }
 
-/// Opens the array that `header` describes. A gzipped array must have i as its fastest axis.
-pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Layout>> {
+/// Opens the array that `header` describes in `file`. If gzipped, its fastest axis must be i.
+pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Arc<dyn Layout>> {
     let [i, j, k] = header.shape;
     let planes = u128::from(header.volumes) * u128::from(header.interleaved);
     if header.shape.contains(&0) || planes == 0 {
@@ -65,7 +68,7 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
     let mut chunk = CHUNK;
     chunk[2 - slow] = size[2 - slow];
     if is_gzipped {
-        let file_bytes = file.pixel_file().len();
+        let file_bytes = file.len();
         if end / gzip::MAX_RATIO > file_bytes {
             return Err(damaged!(
                 "the file is truncated: its header needs {end} bytes, which {file_bytes} cannot inflate to"
@@ -73,7 +76,7 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
         }
         chunk[1] *= (GZIP_CHUNK_BYTES / band_bytes).clamp(1, 1 << 20) as u32;
     } else {
-        file.pixel_file().check_range(header.offset, end - header.offset)?;
+        file.check_range(header.offset, end - header.offset)?;
     }
     let chunk = std::array::from_fn(|axis| chunk[axis].min(size[axis]));
     let level = Level { size, chunk, tile: [0; 3], seams: [1; 2], downsample: 1.0 };
@@ -85,9 +88,8 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
         order: header.order,
         scale: header.scale,
     };
-    let gzipped = is_gzipped.then(|| {
-        Arc::new(GzipVolume::new(file.pixel_file(), storage, size, header.offset..end, CHUNK[0]))
-    });
+    let gzipped = is_gzipped
+        .then(|| Arc::new(GzipVolume::new(file, storage, size, header.offset..end, CHUNK[0])));
     // Slices are decoded in groups of up to half a chunk, which bounds the working memory.
     let stored_ratio = header.interleaved as f32;
     let (access, working_ratio, codec) = match &gzipped {
@@ -108,7 +110,7 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Box<dyn Lay
         affine: Some(Box::new(header.affine)),
     };
     let description = Description::new(info, codec, vec![cost]);
-    Ok(Box::new(Array { offset: header.offset, description, storage, gzipped }))
+    Ok(Arc::new(Array { file: file.clone(), offset: header.offset, description, storage, gzipped }))
 }
 
 impl Array {
@@ -119,13 +121,13 @@ impl Array {
         let size = self.description.info.levels[0].size.map(u64::from);
         let volume = (region.plane / interleaved) as u64;
         let slice = volume * size[slow] + u64::from(region.start[slow]);
-        VoxelPlan {
-            start: self.offset + (slice * size[1] + u64::from(region.start[1])) * row_bytes,
-            slice_bytes: size[1] * row_bytes,
-            run_bytes: self.storage.run_bytes(region),
-            slices: region.shape()[slow],
-            storage: self.storage,
-        }
+        let run_bytes = self.storage.run_bytes(region);
+        let run = |slice| {
+            let start = self.offset + (slice * size[1] + u64::from(region.start[1])) * row_bytes;
+            Extent::Range(self.file.clone(), start..start + run_bytes as u64)
+        };
+        let runs = (slice..).take(region.shape()[slow]).map(run).collect();
+        VoxelPlan { runs, run_bytes, storage: self.storage }
     }
 }
 
@@ -142,7 +144,8 @@ impl Layout for Array {
             Some(pass) => pass,
             none => none.insert(Box::new(file.begin_pass(region)?)),
         };
-        Ok(ReadPlan(PlanKind::Inflate(file.clone(), file.next_input(pass))))
+        let input = Extent::Range(self.file.clone(), file.next_input(pass));
+        Ok(ReadPlan(PlanKind::Inflate(file.clone(), input)))
     }
 
     fn memory_bytes(&self) -> usize {

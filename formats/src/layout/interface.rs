@@ -1,5 +1,7 @@
 //! The interface that every file layout implements.
 
+use std::sync::Arc;
+
 use crate::error::not_found;
 use crate::read_plan::{ReadPlan, ReadProgress};
 use crate::{AssociatedImage, Blob, Description, Error, Metadata, Region, Result, ScannedArea};
@@ -53,7 +55,7 @@ pub trait Layout: Send + Sync {
 }
 
 /// A layout and its canonical selection, which lets all selections of one image share cached tiles.
-pub type Opened = (Box<dyn Layout>, crate::Selection);
+pub type Opened = (Arc<dyn Layout>, crate::Selection);
 
 pub fn no_such_associated(name: &str) -> Error {
     not_found!("there is no associated image named {name:?}")

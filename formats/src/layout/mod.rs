@@ -1,162 +1,138 @@
-//! Recognises file formats by content, and turns regions into read plans. To add a layout, write a
-//! module with an `open` and list it in [`VOLUME_LAYOUTS`]. For a TIFF dialect, see `tiff`.
+//! Recognises file formats, and turns regions into read plans. The `table` lists the formats.
 
 mod array;
 mod dicom;
+mod files;
+mod format;
+mod ifd;
 mod interface;
+mod mrxs;
 mod nifti;
 mod npy;
 mod offsets;
 pub mod openslide;
 mod openslide_compat;
 mod properties;
-mod refused;
+mod signatures;
 mod streams;
+pub mod table;
 mod tiff;
-mod vendors;
 mod version1;
+mod vms;
 
 use std::path::Path;
+use std::sync::Arc;
 
-use tilecache_protocol::url::is_url;
+use tilecache_protocol::Subpixel;
+use tilecache_storage::{Storage, with_io_check};
 
-pub use self::dicom::series::{DicomFileKind, classify_dicom_file};
+pub use self::dicom::series::{
+    DicomFileKind, classify_dicom_file, is_named_as_dicom, may_be_dicom,
+};
+pub use self::files::ImageFiles;
+pub use self::format::Shape;
+use self::format::{Candidate, Format, Parsed, Reader, Request};
 pub use self::interface::Layout;
 use self::interface::Opened;
-use self::tiff::ifd::Tiff;
-pub use self::vendors::mrxs_data_folder;
-use crate::error::unsupported;
-use crate::{Blob, Error, ErrorKind, OpenSlideSearch, RequestContext, Result, Selection, bytes};
+use self::table::FORMATS;
+use crate::error::{damaged, unsupported};
+use crate::{Description, Error, ErrorKind, OpenSlideSearch, Result, Selection, names};
 
-/// An opener returns `None` for a file that is not in its format.
-type Opener = fn(&Blob) -> Result<Option<Box<dyn Layout>>>;
-const VOLUME_LAYOUTS: &[Opener] = &[npy::open, nifti::open];
-
-/// The steps of opening a file that depend on the selection.
-struct Rules {
-    /// Joins a file with the other files of its image, such as the rest of a DICOM series.
-    join_members: fn(&RequestContext, Blob) -> Result<Blob>,
-    /// Opens a slide that is recognised by its signature or its name. `None` for any other file.
-    open_by_signature: fn(&Blob, Selection, &OpenSlideSearch) -> Result<Option<Opened>>,
-    open_tiff: fn(&Tiff, Selection, &OpenSlideSearch) -> Result<Opened>,
-}
-
-fn rules_for(selection: Selection) -> Rules {
-    match selection {
-        Selection::Version1 => Rules {
-            join_members: version1::join_members,
-            open_by_signature: version1::open_by_signature,
-            open_tiff: version1::open_tiff,
-        },
-        _ => Rules { join_members: dicom::series::open_from_file, open_by_signature, open_tiff },
-    }
-}
-
-/// Opens a file and the other files of its image, which gives its identity without parsing it.
-pub fn open_blob(context: &RequestContext, path: &Path, selection: Selection) -> Result<Blob> {
-    bytes::with_io_check(|| open_with_members(context, path, selection))
-}
-
-fn open_with_members(context: &RequestContext, path: &Path, selection: Selection) -> Result<Blob> {
-    let at_path = |error: Error| error.at(path.display());
-    if let Some((header, pixels)) = nifti::find_pair(context, path) {
-        let open =
-            |path: &Path| bytes::open(context, path).map_err(|error| error.at(path.display()));
-        let pixels = open(&pixels)?;
-        return Ok(open(&header)?.with_companion(pixels));
-    }
-    let file = match bytes::open(context, path) {
-        Ok(file) => file,
-        Err(error) if bytes::is_folder(context, path) => {
-            return open_folder(context, path, error).map_err(at_path);
-        }
-        Err(error) => return Err(at_path(error)),
+/// Opens the files of the image at `path`, which gives its identity without decoding anything.
+pub fn open_files(storage: &Storage, path: &Path, selection: Selection) -> Result<ImageFiles> {
+    let is_file_name = table::is_file_name(path);
+    let request = Request { storage, path, selection, is_file_name, file: Default::default() };
+    let find = || match FORMATS.iter().find_map(|format| (format.members)(&request).transpose()) {
+        Some(files) => files,
+        None => Ok(ImageFiles::new(path, request.file().clone()?)),
     };
-    match vendors::data_files(context, &file).map_err(at_path)? {
-        Some(files) => Ok(file.with_data_files(files)),
-        None => (rules_for(selection).join_members)(context, file).map_err(at_path),
-    }
+    with_io_check(find).map_err(|error| error.at(path.display()))
 }
 
-/// Opens the DICOM series in a folder. Fails with `not_a_file` if the folder holds no image.
-fn open_folder(context: &RequestContext, path: &Path, not_a_file: Error) -> Result<Blob> {
-    if is_url(path) {
-        // List the prefix once, so that the lookups below need no requests of their own.
-        bytes::entries(context, path)?;
-    }
-    match refused::folder_error(context, path) {
-        Some(refusal) => Err(refusal),
-        None => dicom::series::open_from_folder(context, path)?.ok_or(not_a_file),
-    }
+/// A parsed image, with its description as completed from the format table.
+pub struct ParsedImage {
+    pub layout: Arc<dyn Layout>,
+    pub description: Description,
+    /// The canonical selection: see [`Opened`].
+    pub selection: Selection,
 }
 
-/// Opens a vendor's TIFF natively if that variant is supported, and through OpenSlide otherwise.
-fn open_vendor_tiff(
-    tiff: &Tiff,
-    format: &str,
-    search: &OpenSlideSearch,
-) -> Result<Box<dyn Layout>> {
-    let native = match format {
-        vendors::PHILIPS => tiff::philips::open(tiff),
-        vendors::NDPI => tiff::ndpi::open(tiff).map(Some),
-        _ => Ok(None),
-    };
-    let through_openslide = || openslide::open(tiff.file, format, search);
-    match native {
-        Ok(Some(slide)) => Ok(slide),
-        Ok(None) => through_openslide(),
-        Err(error) if error.kind() == ErrorKind::Unsupported => through_openslide().or(Err(error)),
-        Err(error) => Err(error),
-    }
-}
-
-fn open_by_signature(
-    file: &Blob,
+pub fn open(
+    files: &ImageFiles,
     selection: Selection,
     search: &OpenSlideSearch,
-) -> Result<Option<Opened>> {
-    refused::check(file)?;
-    Ok(match vendors::detect_by_signature(file) {
-        Some(vendors::DICOM) if dicom::series::is_read_as_tiff(file) => None,
-        Some(vendors::DICOM) => {
-            let fallback = |file: &_| openslide::open(file, vendors::DICOM, search).ok();
-            let slide = dicom::open(file, selection, fallback)?;
-            let number = slide.description().details.numbers.own;
-            Some((slide, Selection::Image(number)))
+) -> Result<ParsedImage> {
+    if selection != Selection::Version1 && names::is_unfinished(files.path(), table::is_slide_name)
+    {
+        return Err(damaged!(
+            "it is an unfinished download: finish it, or rename it if it is complete"
+        ));
+    }
+    let candidate = Candidate::new(files, selection, search);
+    for format in FORMATS {
+        if (format.detect)(&candidate)? {
+            let (layout, selection) = read(format, &candidate)?;
+            let mut description = layout.description().clone();
+            description.details.subpixel = format.subpixel;
+            description.details.cropping = format.cropping;
+            return Ok(ParsedImage { layout, description, selection });
         }
-        Some(format) => Some((openslide::open(file, format, search)?, Selection::FIRST)),
-        None => None,
-    })
+    }
+    let layout = open_unrecognised(&candidate)?;
+    let mut description = layout.description().clone();
+    description.details.subpixel = Subpixel::Painted;
+    Ok(ParsedImage { layout, description, selection: Selection::FIRST })
 }
 
-fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
-    match vendors::detect_by_tags(tiff)? {
-        Some(format) => Ok((open_vendor_tiff(tiff, format, search)?, Selection::FIRST)),
-        None if selection == Selection::OpenSlide => openslide_compat::open(tiff, search),
-        None => Ok(tiff::canonicalise(tiff, tiff::open(tiff, selection)?, selection)),
-    }
-}
-
-pub fn open(file: &Blob, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
-    let rules = rules_for(selection);
-    if let Some(opened) = (rules.open_by_signature)(file, selection, search)? {
-        return Ok(opened);
-    }
-    let failure = match Tiff::open(file) {
-        Ok(Some(tiff)) => return (rules.open_tiff)(&tiff, selection, search),
-        Ok(None) if file.len() == 0 => unsupported!("the file is empty"),
-        Ok(None) => match VOLUME_LAYOUTS.iter().find_map(|open| open(file).transpose()) {
-            Some(_) if selection == Selection::OpenSlide => unsupported!("it is a volume"),
-            Some(opened) => return Ok((opened?, Selection::FIRST)),
-            None => unsupported!(
-                "unsupported format: it is not a TIFF or any other image that tilecache recognises"
-            ),
+fn read(format: &Format, candidate: &Candidate) -> Result<Opened> {
+    let Format { name, reader, shape, .. } = format;
+    let Candidate { files, file, selection, search, .. } = *candidate;
+    let canonical = if selection == Selection::Version1 { selection } else { Selection::FIRST };
+    match reader {
+        Reader::Refused(advice) => {
+            Err(unsupported!("it is {name}, which tilecache does not read: {advice}"))
+        }
+        Reader::OpenSlide => {
+            let reason = match selection {
+                Selection::Version1 => {
+                    "a saved handle of version 1 keeps OpenSlide's levels".into()
+                }
+                _ => format!("tilecache has no parser for {name}"),
+            };
+            Ok((openslide::open(files, file, name, &reason, search)?, canonical))
+        }
+        Reader::Native(_)
+            if matches!(shape, Shape::Volume) && selection == Selection::OpenSlide =>
+        {
+            Err(unsupported!("it is a volume").with_kind(ErrorKind::NotFound))
+        }
+        Reader::Native(parse) => match parse(candidate)? {
+            Parsed::Opened(opened) => Ok(opened),
+            Parsed::Declined { reason, file } => {
+                let opened = openslide::open(files, &file, name, &reason.to_string(), search);
+                let both_causes = |error: Error| match error.kind() {
+                    ErrorKind::Unavailable | ErrorKind::Changed => error,
+                    _ => unsupported!("{reason}; and with OpenSlide, {error}"),
+                };
+                Ok((opened.map_err(both_causes)?, canonical))
+            }
         },
+    }
+}
+
+/// Opens a file that no row detects if OpenSlide recognises it, as a newer OpenSlide may.
+fn open_unrecognised(candidate: &Candidate) -> Result<Arc<dyn Layout>> {
+    let Candidate { files, file, selection, search, .. } = *candidate;
+    let failure = match candidate.try_tiff() {
         Err(error) => error,
+        Ok(_) if file.is_empty() => unsupported!("the file is empty"),
+        Ok(_) => unsupported!(
+            "unsupported format: it is not a TIFF or any other image that tilecache recognises"
+        ),
     };
     let detected = openslide::detect(file, search);
-    match detected.as_deref().filter(|format| !matches!(*format, "aperio" | "generic-tiff")) {
-        Some(format) => Ok((openslide::open(file, format, search)?, Selection::FIRST)),
+    match detected.as_deref().filter(|vendor| !matches!(*vendor, "aperio" | "generic-tiff")) {
+        Some(vendor) => openslide::open(files, file, vendor, &failure.to_string(), search),
         None if selection == Selection::OpenSlide && !failure.kind().is_storage_failure() => {
             Err(failure.with_kind(ErrorKind::NotFound))
         }

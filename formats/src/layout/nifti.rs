@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::array;
-use super::interface::Layout;
+use super::files::ImageFiles;
+use super::format::{Candidate, Parsed, Request};
 use crate::byte_order::ByteOrder;
 use crate::codec::gzip;
 use crate::error::{damaged, not_found, unsupported};
-use crate::{Blob, RequestContext, Result, SampleType, bytes};
+use crate::{Blob, Error, Result, SampleType, Selection, Storage};
 
 /// The compressed bytes to read at a time while inflating a gzip file's NIfTI header.
 const HEADER_INPUT_BYTES: u64 = 128 << 10;
@@ -56,7 +57,7 @@ const VERSIONS: [HeaderLayout; 2] = [
 ];
 
 /// The paths of the `.hdr`/`.img` pair that `path` is in, by name: an `.img` has no signature.
-pub fn find_pair(context: &RequestContext, path: &Path) -> Option<(PathBuf, PathBuf)> {
+fn find_pair(storage: &Storage, path: &Path) -> Option<(PathBuf, PathBuf)> {
     let name = path.as_os_str().as_bytes();
     let (without_gz, own_suffix, other_suffix) = match name.strip_suffix(b".gz") {
         Some(without_gz) => (without_gz, ".gz", ""),
@@ -65,7 +66,8 @@ pub fn find_pair(context: &RequestContext, path: &Path) -> Option<(PathBuf, Path
     let (stem, extension) = without_gz.split_last_chunk::<4>()?;
     let existing = |extension: &[u8], suffix: &str| {
         let name = [stem, extension, suffix.as_bytes()].concat();
-        Some(PathBuf::from(OsStr::from_bytes(&name))).filter(|path| bytes::exists(context, path))
+        Some(PathBuf::from(OsStr::from_bytes(&name)))
+            .filter(|path| storage.stamp(path, true).is_some())
     };
     // A pair may mix gzipped and plain files, unless the sibling has a partner with its own suffix.
     let sibling = |partner: &[u8]| {
@@ -80,6 +82,16 @@ pub fn find_pair(context: &RequestContext, path: &Path) -> Option<(PathBuf, Path
         b".IMG" => Some((sibling(b".HDR")?, path.into())),
         _ => None,
     }
+}
+
+pub fn members(&Request { storage, path, .. }: &Request) -> Result<Option<ImageFiles>> {
+    let Some((header, pixels)) = find_pair(storage, path) else { return Ok(None) };
+    let open = |other: &Path| {
+        let name_other =
+            |error: Error| if other == path { error } else { error.at(other.display()) };
+        storage.open(other).map_err(name_other)
+    };
+    Ok(Some(ImageFiles::pair(open(&header)?, open(&pixels)?)))
 }
 
 struct Header<'a> {
@@ -196,15 +208,27 @@ fn inflate_header(file: &Blob) -> Result<Vec<u8>> {
     Ok(header)
 }
 
-pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
-    let is_gzip = gzip::is_gzip(file.head());
-    let bytes = &if is_gzip { inflate_header(file)? } else { file.head().to_vec() };
+/// The bytes that would hold a header: the file's first ones, inflated if need be.
+fn header_bytes(file: &Blob) -> Result<Vec<u8>> {
+    if gzip::is_gzip(file.head()) { inflate_header(file) } else { Ok(file.head().to_vec()) }
+}
+
+/// Finds the version and byte order from the header's first field, which is its size.
+fn find_header(bytes: &[u8]) -> Option<Header<'_>> {
     let mut headers = VERSIONS.iter().flat_map(|version| {
         [ByteOrder::Little, ByteOrder::Big].map(|order| Header { bytes, order, version })
     });
-    let fits =
-        |header: &Header| bytes.len() >= 4 && header.integer(0, 4) == header.version.size as i64;
-    let Some(header) = headers.find(fits) else { return Ok(None) };
+    headers.find(|header| bytes.len() >= 4 && header.integer(0, 4) == header.version.size as i64)
+}
+
+pub fn detect(candidate: &Candidate) -> Result<bool> {
+    Ok(find_header(&header_bytes(candidate.file)?).is_some())
+}
+
+pub fn open(&Candidate { files, file, .. }: &Candidate) -> Result<Parsed> {
+    let bytes = &header_bytes(file)?;
+    let header = find_header(bytes).ok_or_else(|| damaged!("it has no NIfTI header"))?;
+    let image = files.open_files().get(1);
     let version = header.version;
     let (size, found) = (version.size, bytes.len());
     if found < size {
@@ -212,9 +236,9 @@ pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
             "the NIfTI header is truncated: expected {size} bytes, found {found}"
         ));
     }
-    let (min_offset, gzipped) = match (&bytes[version.magic..][..2], file.companion()) {
+    let (min_offset, gzipped) = match (&bytes[version.magic..][..2], image) {
         (b"n+" | b"ni", Some(image)) => (0, image.path().extension() == Some("gz".as_ref())),
-        (b"n+", None) => (version.size as u64 + 4, is_gzip),
+        (b"n+", None) => (version.size as u64 + 4, gzip::is_gzip(file.head())),
         (b"ni", None) => return Err(not_found!("this NIfTI header has no .img file beside it")),
         _ => return Err(unsupported!("Analyze 7.5 is not supported: convert it to NIfTI")),
     };
@@ -239,5 +263,5 @@ pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
         offset: offset.max(min_offset),
         affine: header.affine(sizes, rank),
     };
-    array::open(file, array, gzipped).map(Some)
+    Ok(Parsed::Opened((array::open(image.unwrap_or(file), array, gzipped)?, Selection::FIRST)))
 }

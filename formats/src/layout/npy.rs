@@ -1,10 +1,12 @@
 //! NumPy's `.npy`: (i, j, k) or (channels, i, j, k), in C or Fortran order.
 
 use super::array::{self, Header};
-use super::interface::Layout;
+use super::format::{Candidate, Parsed};
 use crate::byte_order::ByteOrder;
 use crate::error::{damaged, unsupported};
-use crate::{Blob, Result, SampleType};
+use crate::{Result, SampleType, Selection};
+
+const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// The text that follows `key` and its colon in the header's Python dictionary.
 fn value<'a>(header: &'a str, key: &str) -> Option<&'a str> {
@@ -36,10 +38,13 @@ fn sample(header: &str) -> Option<(SampleType, ByteOrder)> {
     Some((sample, if order == b'>' { ByteOrder::Big } else { ByteOrder::Little }))
 }
 
-pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
-    let Some(rest) = file.head().strip_prefix(b"\x93NUMPY") else { return Ok(None) };
+pub fn detect(candidate: &Candidate) -> Result<bool> {
+    Ok(candidate.file.head().starts_with(MAGIC))
+}
+
+pub fn open(&Candidate { file, .. }: &Candidate) -> Result<Parsed> {
     let corrupt = || damaged!("the .npy header is truncated or corrupt");
-    let start = if rest.first() == Some(&1) { 10 } else { 12 };
+    let start = if file.head().get(MAGIC.len()) == Some(&1) { 10 } else { 12 };
     let end =
         start + ByteOrder::Little.unsigned(file.head().get(8..start).ok_or_else(corrupt)?) as usize;
     let header = String::from_utf8_lossy(&file.head()[start..end.min(file.head().len())]);
@@ -73,5 +78,5 @@ pub fn open(file: &Blob) -> Result<Option<Box<dyn Layout>>> {
         offset: end as u64,
         affine,
     };
-    array::open(file, header, false).map(Some)
+    Ok(Parsed::Opened((array::open(file, header, false)?, Selection::FIRST)))
 }

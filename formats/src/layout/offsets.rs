@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use tilecache_protocol::single_flight::SingleFlight;
 
-use crate::{Result, bytes};
+use crate::Result;
 
 /// Non-decreasing 64-bit file offsets, stored in four bytes each.
 #[derive(Default)]
@@ -65,7 +65,7 @@ pub struct LazyOffsets {
 impl LazyOffsets {
     pub fn get(&self, scan: impl FnOnce() -> Result<Offsets>) -> Result<&Offsets> {
         if !self.is_done() {
-            bytes::require_blocking()?;
+            tilecache_storage::require_blocking()?;
             self.single_flight.run(|| {
                 if self.is_done() {
                     return Ok(());

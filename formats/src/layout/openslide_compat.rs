@@ -1,34 +1,42 @@
 //! Opens a TIFF as OpenSlide 4.0.1 sees it, for the drop-in: as an Aperio slide, or else as a
 //! generic TIFF whatever its ImageDescription says. The rules were found by testing.
 
-use super::interface::Opened;
+use std::sync::Arc;
+
+use super::format::{Candidate, Parsed};
+use super::ifd::{Ifd, Tag, Tiff};
 use super::openslide;
-use super::tiff::ifd::{Ifd, Tag, Tiff};
 use super::tiff::pages::tiled_levels;
 use super::tiff::pyramid::Pyramid;
 use super::tiff::raster::Raster;
 use super::tiff::slide::TiffSlide;
 use super::tiff::{self, aperio, canonicalise, generic, resolution};
 use crate::error::unsupported;
-use crate::{Colouring, ErrorKind, OpenSlideSearch, Result, Selection};
+use crate::{Colouring, ErrorKind, Result, Selection};
 
 /// Compression values that tilecache decodes and OpenSlide decodes only in Aperio slides.
 const APERIO_ONLY_COMPRESSIONS: [u64; 2] = [33003, 33005];
 /// Compression values that tilecache decodes and OpenSlide does not.
 const UNSUPPORTED_COMPRESSIONS: [u64; 6] = [33004, 34712, 34892, 34926, 34927, 50001];
 
-pub fn open(tiff: &Tiff, search: &OpenSlideSearch) -> Result<Opened> {
+pub fn detect(candidate: &Candidate) -> Result<bool> {
+    Ok(candidate.selection == Selection::OpenSlide && tiff::detect(candidate)?)
+}
+
+pub fn open(candidate: &Candidate) -> Result<Parsed> {
+    let (&Candidate { files, file, search, .. }, tiff) = (candidate, candidate.tiff()?);
     if !tiff.first().is_tiled() {
         let refusal =
             unsupported!("it is stored in strips, not tiles: read it with tilecache.open");
         return Err(refusal.with_kind(ErrorKind::NotFound));
     }
     let through_openslide = || {
-        let reader = openslide::open(tiff.file, "TIFF", search).ok()?;
+        let reason = "only OpenSlide converts its samples to RGBA as OpenSlide does";
+        let reader = openslide::open(files, file, "TIFF", reason, search).ok()?;
         Some((reader, Selection::OpenSlide))
     };
     let first_image =
-        || tiff::open(tiff, Selection::FIRST).map(|slide| (Box::new(slide) as _, Selection::FIRST));
+        || tiff::open(tiff, Selection::FIRST).map(|slide| (Arc::new(slide) as _, Selection::FIRST));
     let opened = match open_natively(tiff) {
         Ok(Some(slide)) => {
             let delegated = if converts_to_rgba(&slide) { None } else { through_openslide() };
@@ -41,7 +49,7 @@ pub fn open(tiff: &Tiff, search: &OpenSlideSearch) -> Result<Opened> {
         Err(error) => Err(error),
     };
     // OpenSlide reports a file with damaged IFDs as unsupported.
-    opened.map_err(|error| match error.kind() {
+    opened.map(Parsed::Opened).map_err(|error| match error.kind() {
         ErrorKind::Damaged => error.with_kind(ErrorKind::Unsupported),
         _ => error,
     })

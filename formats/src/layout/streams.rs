@@ -1,12 +1,14 @@
 //! Helpers for the layouts of chunked images: planning streams, and reading associated images.
 
+use tilecache_storage::{Extent, read_monitored};
+
 use crate::codec::jpeg::{self, JpegSummary};
 use crate::codec::{CodecState, ColourHint, EncodedChunk, Encoding, StridedRows, size_mismatch};
 use crate::decode::decode;
 use crate::description::Access;
 use crate::error::damaged;
 use crate::read_plan::{ChunkPlan, ChunkStream, PlanKind, ReadPlan, ReadProgress};
-use crate::{AssociatedImage, Blob, FetchedBytes, Region, Result, Target, Workspace, limits};
+use crate::{AssociatedImage, FetchedBytes, Region, Result, Target, Workspace, limits};
 
 /// The bytes allowed for a stream's headers and tables, beyond its pixel data.
 pub const MAX_HEADER_BYTES: u64 = 4 << 20;
@@ -20,18 +22,19 @@ pub fn max_stored_bytes(encoding: &Encoding) -> u64 {
 
 /// Adds a stream to `chunks`, narrowing an uncompressed one to the rows, or parts of rows, needed.
 pub fn add(stream: ChunkStream, chunks: &mut ChunkPlan) -> Result<()> {
-    if stream.bytes.is_empty() {
+    if stream.extent.max_bytes() == 0 {
         chunks.has_gaps = true;
         return Ok(());
     }
-    if stream.codec.cost.access != Access::Direct {
+    let (Access::Direct, Extent::Range(file, bytes)) = (stream.codec.cost.access, &stream.extent)
+    else {
         chunks.streams.push(stream);
         return Ok(());
-    }
+    };
     let ChunkStream { encoding, origin: corner, region: part, .. } = stream;
     let pitch = encoding.stored_row_bytes();
     let needed = pitch * stream.visible[1] as usize;
-    let found = stream.bytes.end - stream.bytes.start;
+    let found = bytes.end - bytes.start;
     if found < needed as u64 {
         return Err(size_mismatch(needed, found).at("cannot decode its uncompressed data"));
     }
@@ -46,12 +49,13 @@ pub fn add(stream: ChunkStream, chunks: &mut ChunkPlan) -> Result<()> {
     for top in (part.start[1]..part.end[1]).step_by(chunk[1] as usize) {
         let row_offset = (top - corner[1]) as usize * pitch;
         let column_offset = (left - corner[0]) as usize * encoding.pixel_bytes();
-        let start = stream.bytes.start + (row_offset + column_offset) as u64;
+        let start = bytes.start + (row_offset + column_offset) as u64;
         let mut part = part;
         part.start[1] = top;
         part.end[1] = top + chunk[1];
+        let end = start + (encoding.stored_row_bytes() * chunk[1] as usize) as u64;
         chunks.streams.push(ChunkStream {
-            bytes: start..start + (encoding.stored_row_bytes() * chunk[1] as usize) as u64,
+            extent: Extent::Range(file.clone(), start..end),
             encoding,
             tables: 0..0,
             origin: [left, top],
@@ -71,7 +75,6 @@ pub fn check_size(chunks: &ChunkPlan) -> Result<()> {
 
 /// Plans, fetches and decodes on the calling thread, for small reads that bypass the tile cache.
 pub fn read(
-    file: &Blob,
     plan: impl Fn(&ReadProgress) -> Result<ChunkPlan>,
     workspace: &mut Workspace,
     target: &mut Target,
@@ -79,7 +82,7 @@ pub fn read(
     let mut progress = ReadProgress::default();
     while !progress.is_done {
         let read_plan = ReadPlan(PlanKind::Chunks(plan(&progress)?));
-        let fetched = FetchedBytes::read(file, read_plan.ranges())?;
+        let fetched = FetchedBytes(read_monitored(read_plan.extents())?);
         decode(&read_plan, &fetched, &mut progress, workspace, target)?;
     }
     Ok(progress)
@@ -87,7 +90,6 @@ pub fn read(
 
 /// Reads all of an associated image, one row of chunks at a time.
 pub fn read_associated(
-    file: &Blob,
     [width, height]: [u32; 2],
     channels: u32,
     encoding: &Encoding,
@@ -105,7 +107,7 @@ pub fn read_associated(
     for band in whole.cells(shape).map(|cell| whole.clip_to_cell(cell, shape)) {
         let out = &mut pixels[band.start[1] as usize * row_bytes..];
         let mut target = Target::new(out, band, pixel_bytes);
-        read(file, |progress| plan(&band, progress), &mut workspace, &mut target)?;
+        read(|progress| plan(&band, progress), &mut workspace, &mut target)?;
     }
     Ok(AssociatedImage { width, height, channels, sample_type: encoding.sample, pixels })
 }

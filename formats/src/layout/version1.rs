@@ -2,7 +2,7 @@
 //! migration of such a handle selects these rules, so that the handle's level and plane numbers
 //! keep their meaning. The differences from the default rules are:
 //!
-//! - OpenSlide reads DICOM, NDPI and Philips TIFF, and the checks in `refused` do not apply.
+//! - OpenSlide reads DICOM, NDPI and Philips TIFF, and an Olympus VSI is a generic TIFF.
 //! - A level that is padded to whole tiles keeps its padding.
 //! - Every tiled IFD of an Aperio slide is a level, and so is every SubIFD of an OME-TIFF.
 //! - Motic and ImageJ files are generic TIFFs, and a generic TIFF has only one image.
@@ -11,35 +11,40 @@
 
 use std::cmp::Reverse;
 
-use super::interface::Opened;
-use super::tiff::ifd::Tiff;
+use super::files::ImageFiles;
+use super::format::{Candidate, Parsed, Request};
+use super::ifd::Tiff;
 use super::tiff::ome::{self, SubIfdLevels};
 use super::tiff::pages::{is_image, is_reduced};
 use super::tiff::pyramid::Pyramid;
 use super::tiff::raster::Raster;
 use super::tiff::slide::TiffSlide;
 use super::tiff::{aperio, canonicalise, generic, qptiff, resolution};
-use super::{openslide, vendors};
-use crate::{Blob, OpenSlideSearch, RequestContext, Result, Selection};
+use super::{dicom, signatures};
+use crate::{Result, Selection};
 
 /// Leaves a DICOM file apart from its series, because the handle has that one file's fingerprint.
-pub fn join_members(_: &RequestContext, file: Blob) -> Result<Blob> {
-    Ok(file)
-}
-
-pub fn open_by_signature(
-    file: &Blob,
-    selection: Selection,
-    search: &OpenSlideSearch,
-) -> Result<Option<Opened>> {
-    let Some(format) = vendors::detect_by_signature(file) else { return Ok(None) };
-    Ok(Some((openslide::open(file, format, search)?, selection)))
-}
-
-pub fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) -> Result<Opened> {
-    if let Some(format) = vendors::detect_by_tags(tiff)? {
-        return Ok((openslide::open(tiff.file, format, search)?, selection));
+pub fn members(request: &Request) -> Result<Option<ImageFiles>> {
+    if request.selection != Selection::Version1 {
+        return Ok(None);
     }
+    let file = request.file().iter().find(|file| dicom::is_dicom(file));
+    Ok(file.map(|file| ImageFiles::new(request.path, file.clone())))
+}
+
+pub fn needs_openslide(candidate: &Candidate) -> Result<bool> {
+    Ok(candidate.selection == Selection::Version1
+        && (dicom::is_dicom(candidate.file)
+            || signatures::is_ndpi(candidate)?
+            || signatures::is_philips(candidate)?))
+}
+
+pub fn is_plain_tiff(candidate: &Candidate) -> Result<bool> {
+    Ok(candidate.selection == Selection::Version1 && super::tiff::detect(candidate)?)
+}
+
+pub fn open_tiff(candidate: &Candidate) -> Result<Parsed> {
+    let tiff = candidate.tiff()?;
     let slide = if let Some(slide) = aperio::open_as_one_plane(tiff)? {
         slide
     } else if let Some(slide) = ome::open_with(tiff, Selection::FIRST, SubIfdLevels::All)? {
@@ -49,7 +54,7 @@ pub fn open_tiff(tiff: &Tiff, selection: Selection, search: &OpenSlideSearch) ->
     } else {
         open_generic(tiff)?
     };
-    Ok(canonicalise(tiff, slide, selection))
+    Ok(Parsed::Opened(canonicalise(tiff, slide, candidate.selection)))
 }
 
 /// The levels are IFD 0 and every reduced-resolution IFD or SubIFD, ordered by width. In a file

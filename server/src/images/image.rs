@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tilecache_formats::{FileIdentity, LevelGrid, Region, Source};
+use tilecache_formats::{LevelGrid, Region, Source};
 use tilecache_protocol::environment::JobEnvironment;
 use tilecache_protocol::single_flight::SingleFlight;
 use tilecache_protocol::{ImageKind, Rect, Selection, TileKey};
-use tilecache_remote::DiskCache;
+use tilecache_storage::{DiskFailure, FileIdentity, Profile};
 
 use crate::lock::{Lock, LockKind};
 
@@ -24,8 +24,8 @@ pub struct Image {
     pub selection: Selection,
     /// The environment of the job that opened the image, which is used to reopen it.
     pub environment: JobEnvironment,
-    pub is_remote: bool,
-    pub disk_cache: Option<Arc<DiskCache>>,
+    pub profile: &'static Profile,
+    pub disk_failure: Option<DiskFailure>,
     pub kind: ImageKind,
     /// The number of planes, including the alpha planes.
     planes: u32,
@@ -50,17 +50,17 @@ impl Image {
     pub fn new(id: u64, source: &Source, environment: &JobEnvironment) -> Self {
         let info = &source.description().info;
         let grids = LevelGrid::for_levels(source.description());
-        let path = source.file().path();
+        let path = source.files().path();
         let variables = environment.variables.iter();
         let variables = variables.map(|(name, value)| VARIABLE_BYTES + name.len() + value.len());
         let strings = path.as_os_str().len() + environment.query.len() + variables.sum::<usize>();
         Self {
             id,
-            identity: source.file().identity(),
+            identity: source.files().identity(),
             selection: source.selection(),
             environment: environment.clone(),
-            is_remote: source.file().is_remote(),
-            disk_cache: source.file().disk_cache().cloned(),
+            profile: source.files().profile(),
+            disk_failure: source.files().main().disk_failure(),
             kind: info.kind,
             planes: info.opacity_plane(info.planes),
             pixel_bytes: info.stored_pixel_bytes(),

@@ -8,12 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tilecache_formats::{Blob, FileIdentity, RequestContext, Source, open_blob};
+use tilecache_formats::{ImageFiles, Source, open_files};
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{OpenedImage, Query, QueryKind, QueryReply};
-use tilecache_protocol::url::is_url;
-use tilecache_protocol::{Error, ErrorKind, Result, hash};
-use tilecache_remote::Network;
+use tilecache_protocol::{Error, ErrorKind, Result, hash, printable, random};
+use tilecache_storage::{Backends, FileIdentity};
 
 pub use self::image::Image;
 pub use self::open::{OpenFileRef, OpenFiles};
@@ -23,8 +22,8 @@ use crate::lock::{Lock, LockKind};
 /// The number of times that a query is tried while its file keeps changing.
 const MAX_QUERY_ATTEMPTS: usize = 4;
 
-/// The key of a remote object, as a job names it: by URL and environment.
-fn url_key(query: &Query) -> ImageKey {
+/// The key of a file that is slow to open, as a job names it: by path and environment.
+fn name_key(query: &Query) -> ImageKey {
     let Query { path, environment, selection, .. } = query;
     ImageKey { identity: hash(environment), selection: *selection, path: Some(hash(path)) }
 }
@@ -38,13 +37,13 @@ pub struct Images {
     next_id: AtomicU64,
     registry: Lock<ImageRegistry>,
     pub open_files: OpenFiles,
-    pub network: Arc<Network>,
+    pub backends: Backends,
 }
 
 impl Images {
-    pub fn new(first_id: u64, open_files: OpenFiles, network: Arc<Network>) -> Self {
+    pub fn new(first_id: u64, open_files: OpenFiles, backends: Backends) -> Self {
         let registry = Lock::new(LockKind::Images, ImageRegistry::new());
-        Self { next_id: first_id.into(), registry, open_files, network }
+        Self { next_id: first_id.into(), registry, open_files, backends }
     }
 
     pub fn count(&self) -> usize {
@@ -67,44 +66,45 @@ impl Images {
     pub fn source(&self, image: &Image) -> Result<Arc<Source>> {
         self.get_or_open(image, || {
             let path = image.path();
-            let context = RequestContext::new(self.network.clone(), image.environment.clone());
-            match open_blob(&context, &path, image.selection) {
-                Ok(file) if file.identity() == image.identity => Ok(file),
+            let storage = self.backends.storage(&path, &image.environment)?;
+            match open_files(&storage, &path, image.selection) {
+                Ok(files) if files.identity() == image.identity => Ok(files),
                 Err(error) if error.kind().is_storage_failure() => Err(error),
                 _ => Err(changed_error(&path)),
             }
         })
     }
 
-    /// Whether a remote image's object is gone, refuses our credentials, or is no longer open.
+    /// Whether an image's files are gone, refuse our credentials, or are no longer open. A file
+    /// system is exempt, because a descriptor outlives its file's name and permissions.
     pub fn is_unreachable(&self, image: &Image) -> bool {
-        image.is_remote
-            && self.open_files.get(image.id).is_none_or(|source| source.file().is_deleted())
+        !image.profile.is_file_system
+            && self.open_files.get(image.id).is_none_or(|source| source.files().is_gone())
     }
 
-    pub fn file_for(&self, query: &Query) -> Result<Blob> {
+    pub fn files_for(&self, query: &Query) -> Result<ImageFiles> {
         self.cached_object(query).map_or_else(|| self.open_file(query), Ok)
     }
 
     /// The open object, if it is the version that the query expects. Every worker process of a job
-    /// queries the objects that it has handles to, and this saves each of them a remote request.
-    fn cached_object(&self, query: &Query) -> Option<Blob> {
-        let expected = query.expected.filter(|_| is_url(Path::new(&query.path)))?;
-        let image = self.registry.lock().find(&url_key(query))?;
-        let file = self.open_files.get(image.id)?.file().clone();
-        let is_current = file.check_unchanged().is_ok() && !file.is_deleted();
-        (is_current && file.identity().fingerprint == expected).then_some(file)
+    /// queries the objects that it has handles to, and this saves each of them a round trip.
+    fn cached_object(&self, query: &Query) -> Option<ImageFiles> {
+        let expected = query.expected?;
+        let image = self.registry.lock().find(&name_key(query))?;
+        let files = self.open_files.get(image.id)?.files().clone();
+        let is_current = files.check_unchanged().is_ok() && !files.is_gone();
+        (is_current && files.identity().fingerprint == expected).then_some(files)
     }
 
-    fn open_file(&self, query: &Query) -> Result<Blob> {
-        let context = RequestContext::new(self.network.clone(), query.environment.clone());
-        open_blob(&context, Path::new(&query.path), query.selection)
+    fn open_file(&self, query: &Query) -> Result<ImageFiles> {
+        let path = Path::new(&query.path);
+        open_files(&self.backends.storage(path, &query.environment)?, path, query.selection)
     }
 
     fn get_or_open(
         &self,
         image: &Image,
-        open: impl FnOnce() -> Result<Blob>,
+        open: impl FnOnce() -> Result<ImageFiles>,
     ) -> Result<Arc<Source>> {
         if let Some(source) = self.open_files.get(image.id) {
             return Ok(source);
@@ -119,28 +119,35 @@ impl Images {
         })
     }
 
-    fn register(&self, file: Blob, query: &Query) -> Result<(Arc<Image>, Arc<Source>)> {
+    fn register(&self, files: ImageFiles, query: &Query) -> Result<(Arc<Image>, Arc<Source>)> {
         let path = Path::new(&query.path);
         let any_path =
-            ImageKey { identity: file.identity().digest, selection: query.selection, path: None };
+            ImageKey { identity: files.identity().digest, selection: query.selection, path: None };
         let this_path = ImageKey { path: Some(hash(path)), ..any_path };
-        let find = |key| self.registry.lock().find(&key);
+        // If the identity may hide a change, opening starts afresh, and only handles share tiles.
+        let may_share = files.is_fully_identified() || query.expected.is_some();
+        let find = |key| self.registry.lock().find(&key).filter(|_| may_share);
         if let Some(image) = find(any_path).or_else(|| find(this_path)) {
             if self.is_unreachable(&image) {
                 self.open_files.close(image.id);
             }
             *image.path.lock() = path.into();
-            return self.get_or_open(&image, || Ok(file)).map(|source| (image, source));
+            return self.get_or_open(&image, || Ok(files)).map(|source| (image, source));
         }
-        let source = Source::parse(file, query.selection, &query.openslide_search)?;
-        let requested = if source.description().info.opacity { this_path } else { any_path };
+        let source = Source::parse(files, query.selection, &query.openslide_search)?;
+        let openslide_reason = source.description().details.openslide_reason.as_ref();
+        if let Some(reason) = openslide_reason {
+            let path = printable(&path.to_string_lossy());
+            tracing::info!("{path} is read through OpenSlide: {reason}");
+        }
+        let requested = if openslide_reason.is_some() { this_path } else { any_path };
         let canonical = ImageKey { selection: source.selection(), ..requested };
         let new =
             Arc::new(Image::new(self.next_id.fetch_add(1, Relaxed), &source, &query.environment));
 
         let mut registry = self.registry.lock();
         // Reuse the id if the image was opened meanwhile, or with an equivalent selection.
-        let image = registry.find(&canonical).unwrap_or(new);
+        let image = registry.find(&canonical).filter(|_| may_share).unwrap_or(new);
         registry.add(canonical, &image);
         registry.add(requested, &image);
         drop(registry);
@@ -150,26 +157,29 @@ impl Images {
         Ok((image, source))
     }
 
-    pub fn run_query(&self, query: &Query, mut file: Blob) -> Result<QueryReply> {
+    pub fn run_query(&self, query: &Query, mut files: ImageFiles) -> Result<QueryReply> {
         let path = Path::new(&query.path);
         for _ in 0..MAX_QUERY_ATTEMPTS {
-            let found = file.identity().fingerprint;
+            let found = files.identity().fingerprint;
             if query.expected.is_some_and(|expected| !expected.is_compatible_with(&found)) {
                 break;
             }
-            match self.try_query(query, file) {
-                Err(error) if error.kind() == ErrorKind::Changed => file = self.open_file(query)?,
+            match self.try_query(query, files) {
+                Err(error) if error.kind() == ErrorKind::Changed => {
+                    files = self.open_file(query)?
+                }
                 reply => return reply,
             }
         }
         Err(changed_error(path))
     }
 
-    fn try_query(&self, query: &Query, file: Blob) -> Result<QueryReply> {
-        let FileIdentity { fingerprint, version, .. } = file.identity();
-        let (image, source) = self.register(file, query)?;
-        if image.is_remote {
-            self.registry.lock().add(url_key(query), &image);
+    fn try_query(&self, query: &Query, files: ImageFiles) -> Result<QueryReply> {
+        let FileIdentity { fingerprint, version, .. } = files.identity();
+        let version = if files.is_fully_identified() { version } else { random() };
+        let (image, source) = self.register(files, query)?;
+        if image.profile.is_slow_to_open {
+            self.registry.lock().add(name_key(query), &image);
         }
         let id = image.id;
         let reply = match &query.kind {

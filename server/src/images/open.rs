@@ -37,14 +37,14 @@ impl LruPool {
     /// The caller must first remove `id` from both pools.
     fn add(&mut self, id: u64, file: OpenFile) {
         self.bytes += file.bytes;
-        self.fds += file.source.file().descriptor_count();
+        self.fds += file.source.files().descriptor_count();
         self.sources.put(id, file);
     }
 
     fn remove(&mut self, id: u64) -> Option<OpenFile> {
         let file = self.sources.pop(&id)?;
         self.bytes -= file.bytes;
-        self.fds -= file.source.file().descriptor_count();
+        self.fds -= file.source.files().descriptor_count();
         Some(file)
     }
 
@@ -160,7 +160,7 @@ impl OpenFiles {
     pub fn list(&self) -> Vec<OpenFileRef> {
         let to_ref = |(&image, OpenFile { source, .. }): (&u64, &OpenFile)| OpenFileRef {
             image,
-            device: source.file().identity().device,
+            device: source.files().identity().device,
             source: Arc::downgrade(source),
         };
         let pools = self.pools.lock();

@@ -9,7 +9,7 @@ use tilecache_protocol::mailbox::{
 };
 use tilecache_protocol::message::{DaemonMessage, MAX_OUTSTANDING_QUERIES, QueryReply};
 use tilecache_protocol::{Error, ErrorKind, Result};
-use tilecache_remote::DiskCache;
+use tilecache_storage::DiskFailure;
 
 use super::connection::Connection;
 use super::holds::Holds;
@@ -167,7 +167,8 @@ impl Peer {
         self.connection.send(&reply);
     }
 
-    pub fn mark_remote_demand(&self) {
+    /// Notes that the client waits for a store that may retry for longer than the client's timeout.
+    pub fn expect_retries(&self) {
         self.with_state(|state| state.waits_for_server = true);
     }
 
@@ -179,9 +180,9 @@ impl Peer {
     }
 
     /// Warns the client, once, if the disk cache of a file that it reads has been disabled.
-    pub fn warn_of_disk_failure(&self, disk: Option<&DiskCache>) {
-        let Some(failure) = disk.and_then(DiskCache::failure) else { return };
-        if self.with_state(|state| replace(&mut state.last_warning, failure.into()) != failure) {
+    pub fn warn_of_disk_failure(&self, failure: Option<&DiskFailure>) {
+        let Some(failure) = failure.and_then(|failure| failure.get()) else { return };
+        if self.with_state(|state| replace(&mut state.last_warning, failure.into()) != *failure) {
             self.connection.send(&DaemonMessage::Warning(failure.into()));
         }
     }

@@ -10,11 +10,11 @@ use super::task::{Priority, TaskCost};
 const INITIAL_WINDOW: usize = 8;
 /// The initial window of a file whose fetches are asynchronous, and so hold no thread.
 const INITIAL_ASYNC_WINDOW: usize = 64;
-/// The budget for all asynchronous fetches, which the active hosts share evenly.
-const ASYNC_BYTES: u64 = 48 << 20;
-const MIN_HOST_BYTES: u64 = 2 << 20;
-/// The least that an asynchronous batch counts against its host, which bounds their number.
-const MIN_HOST_CHARGE: u32 = 16 << 10;
+/// The limit on the bytes in flight outside the memory budget, which the active devices share.
+const MAX_BYTES_IN_FLIGHT: u64 = 48 << 20;
+const MIN_DEVICE_SHARE: u64 = 2 << 20;
+/// The least that an asynchronous batch counts as in flight, which bounds their number.
+const MIN_ASYNC_CHARGE: u32 = 16 << 10;
 /// The number of ticks for which an idle file keeps a window that has grown.
 const IDLE_TICKS: u32 = 100;
 
@@ -26,15 +26,14 @@ pub enum Limit {
     FileWindow(u64),
     /// The device has too many stalled batches.
     StalledBatches(u64),
-    /// The task is large, and the device's stalled batches have too many bytes. Their buffers are
-    /// outside the memory budget, but may be filling slowly.
-    StalledBytes(u64),
-    /// The host's asynchronous fetches, which are outside the memory budget, have used its share.
-    HostBytes(u64),
+    /// The device has used its share of the bytes in flight: those of pending and recently stalled
+    /// reads, whose buffers are outside the memory budget. Small direct reads are exempt.
+    BytesInFlight(u64),
 }
 
-pub fn host_charge(cost: &TaskCost) -> u64 {
-    cost.stored_bytes.max(MIN_HOST_CHARGE).into()
+/// The bytes that a batch has in flight from when it starts until it has been decoded.
+pub fn async_charge(cost: &TaskCost) -> u64 {
+    if cost.is_async() { cost.stored_bytes.max(MIN_ASYNC_CHARGE).into() } else { 0 }
 }
 
 pub struct FileLoad {
@@ -69,11 +68,7 @@ pub struct AdmissionControl {
     pub files: HashMap<u64, FileLoad>,
     pub stalled_batches: DeviceTotals,
     pub max_stalled_batches: u64,
-    /// The bytes of the batches that have stalled recently.
-    pub stalled_bytes: DeviceTotals,
-    pub max_stalled_bytes: u64,
-    /// The bytes of asynchronous batches, from when they start until they have been decoded.
-    pub host_bytes: DeviceTotals,
+    pub bytes_in_flight: DeviceTotals,
 }
 
 impl AdmissionControl {
@@ -81,14 +76,12 @@ impl AdmissionControl {
         if self.stalled_batches.get(cost.device) >= self.max_stalled_batches {
             return Some(Limit::StalledBatches(cost.device));
         }
-        if cost.is_large() && self.stalled_bytes.get(cost.device) >= self.max_stalled_bytes {
-            return Some(Limit::StalledBytes(cost.device));
-        }
-        if cost.is_async()
-            && let Some(&bytes) = self.host_bytes.0.get(&cost.device)
-            && bytes >= (ASYNC_BYTES / self.host_bytes.0.len() as u64).max(MIN_HOST_BYTES)
+        let in_flight = &self.bytes_in_flight.0;
+        if (cost.is_async() || cost.is_large())
+            && let Some(&bytes) = in_flight.get(&cost.device)
+            && bytes >= (MAX_BYTES_IN_FLIGHT / in_flight.len() as u64).max(MIN_DEVICE_SHARE)
         {
-            return Some(Limit::HostBytes(cost.device));
+            return Some(Limit::BytesInFlight(cost.device));
         }
         let FileLoad { batches: [demand, prefetch], window, .. } = *self.files.get(&cost.file)?;
         // Prefetch batches may wait long for a permit, so they do not count against a demand.
@@ -101,7 +94,7 @@ impl AdmissionControl {
         let mut window = if cost.starts_alone || is_stalling { 1 } else { INITIAL_WINDOW };
         if cost.is_async() {
             window = INITIAL_ASYNC_WINDOW;
-            self.host_bytes.add(cost.device, host_charge(cost));
+            self.bytes_in_flight.add(cost.device, async_charge(cost));
         }
         let new = FileLoad { batches: [0; 2], window, idle_ticks: 0 };
         let file = self.files.entry(cost.file).or_insert(new);
@@ -111,7 +104,7 @@ impl AdmissionControl {
 
     pub fn finish_batch(&mut self, cost: &TaskCost, priority: Priority, has_throttled: bool) {
         if cost.is_async() {
-            self.host_bytes.subtract(cost.device, host_charge(cost));
+            self.bytes_in_flight.subtract(cost.device, async_charge(cost));
         }
         let Some(file) = self.files.get_mut(&cost.file) else { return };
         let was_full = file.batches[0] + file.batches[1] >= file.window;

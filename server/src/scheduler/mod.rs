@@ -12,7 +12,7 @@
 //! ```text
 //! fast storage    Computing (fetches and decodes under one permit)
 //! slow storage    Fetching ------------------------> Ready -> Computing
-//! object store    FetchingAsync -> AwaitingMemory -> Ready -> Computing
+//! pending read    FetchingAsync -> AwaitingMemory -> Ready -> Computing
 //! stalled fetch   Stalled -------> AwaitingMemory -> Ready -> Computing
 //! ```
 
@@ -86,7 +86,7 @@ impl<P: Prunable, F> Scheduler<P, F> {
             awaiting_memory: Default::default(),
             recent_stalls: VecDeque::new(),
             ticks: 0,
-            admission: AdmissionControl { max_stalled_bytes: max_bytes / 2, ..Default::default() },
+            admission: AdmissionControl::default(),
             memory: MemoryBudget { max_bytes, used: [0; 2] },
             threads: ThreadCounts::new(permits, max_threads),
         };
@@ -145,7 +145,8 @@ impl<P: Prunable, F> Scheduler<P, F> {
 
     /// Starts an asynchronous fetch before any ready batch is decoded, to hide the fetch's latency.
     fn start_async(&mut self) -> Option<Assignment<P, F>> {
-        if self.admission.host_bytes.0.is_empty() || self.ready.iter().all(VecDeque::is_empty) {
+        if self.admission.bytes_in_flight.0.is_empty() || self.ready.iter().all(VecDeque::is_empty)
+        {
             return None;
         }
         let first = self.candidate(MAX_BACKLOG).filter(|first| first.cost.is_async())?;
@@ -273,7 +274,7 @@ impl<P: Prunable, F> Scheduler<P, F> {
         let has_throttled = self.retry_throttled(Limit::FileWindow(batch.cost.file));
         self.admission.finish_batch(&batch.cost, batch.started_as, has_throttled);
         if batch.cost.is_async() {
-            self.retry_throttled(Limit::HostBytes(batch.cost.device));
+            self.retry_throttled(Limit::BytesInFlight(batch.cost.device));
         }
         if batch.stage.has_memory() {
             self.memory.release(&batch.cost);

@@ -21,7 +21,7 @@ impl<P: Prunable, F> Scheduler<P, F> {
             if is_decoding { batch.cost.bytes() } else { batch.cost.stored_bytes.into() }.max(1);
         self.threads.stalled += 1;
         self.admission.stalled_batches.add(batch.cost.device, 1);
-        self.admission.stalled_bytes.add(batch.cost.device, batch.stalled_bytes);
+        self.admission.bytes_in_flight.add(batch.cost.device, batch.stalled_bytes);
         self.recent_stalls.push_back((self.ticks, id));
         self.memory.release(&batch.cost);
         self.grant_memory();
@@ -38,8 +38,10 @@ impl<P: Prunable, F> Scheduler<P, F> {
     fn release_stalled_bytes(&mut self, id: BatchId) {
         if let Some(batch) = self.batches.get_mut(id) {
             let device = batch.cost.device;
-            self.admission.stalled_bytes.subtract(device, std::mem::take(&mut batch.stalled_bytes));
-            self.retry_throttled(Limit::StalledBytes(device));
+            self.admission
+                .bytes_in_flight
+                .subtract(device, std::mem::take(&mut batch.stalled_bytes));
+            self.retry_throttled(Limit::BytesInFlight(device));
         }
     }
 

@@ -31,11 +31,11 @@ pub struct RowSpan {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FetchMode {
-    /// The worker reads a local file.
-    Local,
-    /// The worker waits for an object store.
+    /// The worker reads, and is usually done too soon to be worth giving up its permit.
+    Direct,
+    /// The worker waits for a round trip, and so takes no permit.
     Blocking,
-    /// The bytes come from an object store while no worker waits for them.
+    /// The read is pending while no worker waits for it.
     Async(RowSpan),
 }
 
@@ -43,7 +43,7 @@ pub enum FetchMode {
 #[derive(Clone, Copy, Debug)]
 pub struct TaskCost {
     pub file: u64,
-    /// The file's storage device, or a hash of its host if the file is remote.
+    /// The device or host that stores the file.
     pub device: u64,
     pub mode: FetchMode,
     /// The number of bytes to fetch.
@@ -98,13 +98,13 @@ pub struct Task<P> {
     pub payload: P,
 }
 
-/// The maximum number of tasks that one remote request fetches together.
+/// The maximum number of tasks that one asynchronous request fetches together.
 pub const MAX_BATCH_TASKS: usize = 16;
 
 /// The tasks of a batch, which usually has one.
 pub type Tasks<P> = SmallVec<[P; 1]>;
 
-/// A task that has started, with any others of its peer that share its remote request.
+/// A task that has started, with any others of its peer that share its asynchronous request.
 pub struct TaskBatch<F> {
     pub cost: TaskCost,
     /// The priority before any promotion. Admission control counts the batch under this one.
@@ -122,7 +122,7 @@ pub enum Stage<F> {
     Computing,
     /// The batch's thread is stuck, usually in a read. Its permit and memory have gone to others.
     Stalled,
-    /// The batch waits for an object store, and has no thread, permit or memory.
+    /// The batch waits for a pending read, and has no thread, permit or memory.
     FetchingAsync,
     /// The batch has its bytes after a stall or an asynchronous fetch, and waits for memory.
     AwaitingMemory(F),

@@ -21,7 +21,7 @@ fn task(file: u64, payload: Work) -> Task<Work> {
     let cost = TaskCost {
         file,
         device: file,
-        mode: FetchMode::Local,
+        mode: FetchMode::Direct,
         stored_bytes: 20_000 * parts,
         working_bytes: 400_000,
         parts,

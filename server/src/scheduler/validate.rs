@@ -1,6 +1,6 @@
 //! The scheduler's invariants.
 
-use super::admission::{DeviceTotals, Limit, host_charge};
+use super::admission::{DeviceTotals, Limit, async_charge};
 use super::task::Stage;
 use super::{Prunable, Scheduler};
 
@@ -27,8 +27,7 @@ impl<P: Prunable, F> Scheduler<P, F> {
                             admission.files.get(&file).is_some_and(|file| file.batches != [0; 2])
                         }
                         Limit::StalledBatches(device) => admission.stalled_batches.get(device) > 0,
-                        Limit::StalledBytes(device) => admission.stalled_bytes.get(device) > 0,
-                        Limit::HostBytes(device) => admission.host_bytes.get(device) > 0,
+                        Limit::BytesInFlight(device) => admission.bytes_in_flight.get(device) > 0,
                     };
                     assert!(group.will_retry || will_ease, "{limit:?} throttles tasks for ever");
                 }
@@ -76,15 +75,14 @@ impl<P: Prunable, F> Scheduler<P, F> {
 
     fn validate_admission(&self) {
         let mut files = foldhash::HashMap::<u64, [usize; 2]>::default();
-        let [mut stalled_batches, mut stalled_bytes, mut host_bytes] =
-            <[DeviceTotals; 3]>::default();
+        let [mut stalled_batches, mut bytes_in_flight] = <[DeviceTotals; 2]>::default();
         for batch in self.batches.values() {
             if batch.cost.is_async() {
-                host_bytes.add(batch.cost.device, host_charge(&batch.cost));
+                bytes_in_flight.add(batch.cost.device, async_charge(&batch.cost));
             }
             if batch.stalled_bytes > 0 {
                 assert!(matches!(batch.stage, Stage::Stalled));
-                stalled_bytes.add(batch.cost.device, batch.stalled_bytes);
+                bytes_in_flight.add(batch.cost.device, batch.stalled_bytes);
             }
             files.entry(batch.cost.file).or_default()[batch.started_as as usize] += 1;
             if let Stage::Stalled = batch.stage {
@@ -96,7 +94,6 @@ impl<P: Prunable, F> Scheduler<P, F> {
         }
         assert!(files.is_empty());
         assert_eq!(stalled_batches, self.admission.stalled_batches);
-        assert_eq!(stalled_bytes, self.admission.stalled_bytes);
-        assert_eq!(host_bytes, self.admission.host_bytes);
+        assert_eq!(bytes_in_flight, self.admission.bytes_in_flight);
     }
 }

@@ -22,7 +22,7 @@ use tilecache_protocol::fork::{CloseOnFork, Process};
 use tilecache_protocol::handshake::{Greeting, OUT_OF_RESOURCES, WRONG_USER};
 use tilecache_protocol::size::format_size;
 use tilecache_protocol::{Error, Result};
-use tilecache_remote::Network;
+use tilecache_storage::Backends;
 
 use self::listener::Listener;
 use self::session_loop::SessionLoop;
@@ -87,7 +87,7 @@ impl Server {
         tilecache_formats::find_openslide();
         let settings = config.settings()?;
         let fds = FdBudget::from_rlimit();
-        let shared = Shared::new(settings, fds, Network::new(&config.disk_defaults())?)
+        let shared = Shared::new(settings, fds, Backends::new(&config.disk_defaults())?)
             .map_err(|error| Error::io("create the arena", error))?;
         let listener = Listener::bind(&config.address)?;
         let create_poller = || {

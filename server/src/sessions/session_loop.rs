@@ -144,7 +144,7 @@ impl SessionLoop {
     }
 
     fn send_retry_heartbeat(&mut self, now: Instant) {
-        if now >= self.last_heartbeat + RETRY_HEARTBEAT && self.shared.images.network.is_retrying()
+        if now >= self.last_heartbeat + RETRY_HEARTBEAT && self.shared.images.backends.is_retrying()
         {
             self.last_heartbeat = now;
             self.shared.peers().iter().for_each(|peer| peer.send_retry_heartbeat());

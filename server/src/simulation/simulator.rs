@@ -291,7 +291,7 @@ impl Simulator {
         let [x, y, _] = key.position;
         let mode = match storage {
             Storage::Remote(_) => FetchMode::Async(RowSpan { row: y.into(), start: x, end: x + 1 }),
-            _ => FetchMode::Local,
+            _ => FetchMode::Direct,
         };
         let (file, starts_alone) = (key.image, !is_short);
         let cost = TaskCost {

@@ -4,11 +4,11 @@
 //! a file verifies the checksum only at its end.
 
 use foldhash::{HashMap, HashSet};
-use tilecache_formats::{MAX_SEGMENT_HEAP_BYTES, Region, Target, VoxelRows};
+use tilecache_formats::{FetchedPlan, MAX_SEGMENT_HEAP_BYTES, Region, Target, VoxelRows};
 use tilecache_protocol::TileKey;
 use tilecache_protocol::arena::SlotWriter;
 
-use super::fetch::{FetchedRead, RegionRead};
+use super::fetch::RegionRead;
 use crate::images::Image;
 use crate::store::Store;
 
@@ -34,7 +34,7 @@ pub struct BrickWriter<'a> {
 }
 
 impl<'a> BrickWriter<'a> {
-    pub fn new(store: &'a Store, image: &'a Image, read: &RegionRead, fetch: &FetchedRead) -> Self {
+    pub fn new(store: &'a Store, image: &'a Image, read: &RegionRead, fetch: &FetchedPlan) -> Self {
         let grid = image.grid(&read.region);
         let shape = grid.tile();
         let (bricks, indices) = Default::default();

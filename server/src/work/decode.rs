@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tilecache_formats::{Access, ReadProgress, Region, Target, Workspace};
+use tilecache_formats::{Access, FetchedPlan, ReadProgress, Region, Target, Workspace};
 use tilecache_protocol::arena::SlotWriter;
 use tilecache_protocol::slot::SlotContents;
 use tilecache_protocol::{Result, TileKey};
 
 use super::bricks::{Brick, BrickBuffer, BrickWriter};
 use super::dispatcher::Dispatcher;
-use super::fetch::{FetchResult, FetchedRead, RegionRead, catch_panic};
+use super::fetch::{FetchResult, RegionRead, catch_panic};
 use super::miss::Miss;
 use super::shared::DecodeBuffers;
 use super::stall_detector::{Phase, StallDetector};
@@ -27,12 +27,12 @@ pub struct DecodeStage<'a> {
 }
 
 /// Whether a read can be decoded straight into a slot: it has its bytes, and lies within one tile.
-fn fits_one_slot(read: &RegionRead, fetched: &FetchedRead) -> bool {
+fn fits_one_slot(read: &RegionRead, fetched: &FetchedPlan) -> bool {
     let tile = read.image.grid(&read.region).tile();
     fetched.plan.is_single_step() && read.region.cells(tile).nth(1).is_none()
 }
 
-fn slot_contents(read: &RegionRead, fetched: &FetchedRead, part: &Region) -> SlotContents {
+fn slot_contents(read: &RegionRead, fetched: &FetchedPlan, part: &Region) -> SlotContents {
     let (key, rect) = read.image.tile_of(part);
     let level = fetched.source.description().level_of(part).expect("the region was decoded");
     let ReadProgress { missing, translucent, .. } = &fetched.progress;
@@ -65,7 +65,7 @@ impl DecodeStage<'_> {
 
     /// Decodes straight into slots where possible, and then the other reads through a buffer. The
     /// direct slots are published first, so that no worker waits for a slot while it holds others.
-    fn decode_regions(&mut self, reads: Vec<(RegionRead, Option<Result<FetchedRead>>)>) {
+    fn decode_regions(&mut self, reads: Vec<(RegionRead, Option<Result<FetchedPlan>>)>) {
         let direct = reads.iter().filter(
             |(read, fetched)| matches!(fetched, Some(Ok(fetched)) if fits_one_slot(read, fetched)),
         );
@@ -118,8 +118,8 @@ impl DecodeStage<'_> {
     fn run_plans(
         &mut self,
         RegionRead { image, region, .. }: &RegionRead,
-        fetched: &mut FetchedRead,
-        mut execute: impl FnMut(&mut FetchedRead, &mut Workspace) -> Result<()>,
+        fetched: &mut FetchedPlan,
+        mut execute: impl FnMut(&mut FetchedPlan, &mut Workspace) -> Result<()>,
     ) -> Result<()> {
         let started = Instant::now();
         let run = || {
@@ -144,12 +144,12 @@ impl DecodeStage<'_> {
     fn decode_into(
         &mut self,
         read: &RegionRead,
-        fetched: &mut FetchedRead,
+        fetched: &mut FetchedPlan,
         pixels: &mut [u8],
     ) -> Result<()> {
         let RegionRead { image, region, .. } = read;
         self.run_plans(read, fetched, |fetched, workspace| {
-            let FetchedRead { source, progress, plan, bytes } = fetched;
+            let FetchedPlan { source, progress, plan, bytes } = fetched;
             let mut target = Target::new(pixels, *region, image.pixel_bytes);
             source.decode(plan, bytes, progress, workspace, &mut target)
         })?;
@@ -160,12 +160,12 @@ impl DecodeStage<'_> {
     }
 
     /// Inflates one gzip segment of a volume, or the whole file if its checksum is unverified.
-    fn inflate(&mut self, mut read: RegionRead, mut fetched: FetchedRead) {
+    fn inflate(&mut self, mut read: RegionRead, mut fetched: FetchedPlan) {
         let shared = self.dispatcher.shared.clone();
         let image = read.image.clone();
         let mut bricks = BrickWriter::new(&shared.store, &image, &read, &fetched);
         let result = self.run_plans(&read, &mut fetched, |fetched, _| {
-            let FetchedRead { source, progress, plan, bytes } = fetched;
+            let FetchedPlan { source, progress, plan, bytes } = fetched;
             source.inflate(plan, bytes, progress, &mut |rows| bricks.write(rows))
         });
         if let Err(error) = result {
@@ -203,7 +203,7 @@ impl DecodeStage<'_> {
         requested.into_values().flatten().for_each(|miss| self.dispatcher.resubmit(miss));
     }
 
-    fn decode_buffered(&mut self, read: RegionRead, mut fetched: FetchedRead) {
+    fn decode_buffered(&mut self, read: RegionRead, mut fetched: FetchedPlan) {
         let mut pixels = std::mem::take(&mut self.buffers.pixels);
         let bytes = read.region.pixels() * read.image.pixel_bytes;
         if pixels.len() < bytes {
@@ -219,7 +219,7 @@ impl DecodeStage<'_> {
 
     /// Copies a decoded region into slots, the requested tiles first. The other tiles get at most
     /// half of the arena, so that they do not evict each other.
-    fn store_tiles(&mut self, mut read: RegionRead, fetched: &FetchedRead, pixels: &[u8]) {
+    fn store_tiles(&mut self, mut read: RegionRead, fetched: &FetchedPlan, pixels: &[u8]) {
         let region = read.region;
         let grid = read.image.grid(&region);
         let shape = grid.tile();

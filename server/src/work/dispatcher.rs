@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 
-use tilecache_formats::{Access, Blob, Region};
+use tilecache_formats::{Access, ImageFiles, Region};
 use tilecache_protocol::mailbox::{Purpose, TileRequest};
 use tilecache_protocol::message::Query;
-use tilecache_protocol::url::is_url;
 use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
 use super::fetch::{Misses, RegionRead, catch_panic};
@@ -119,8 +118,8 @@ impl Dispatcher {
                 peer.fail(&request, &error, &self.shared.store);
                 continue;
             };
-            if image.is_remote && request.purpose.is_demand() {
-                peer.mark_remote_demand();
+            if image.profile.is_async && request.purpose.is_demand() {
+                peer.expect_retries();
             }
             let miss = Miss {
                 peer: Arc::downgrade(peer),
@@ -136,9 +135,9 @@ impl Dispatcher {
     }
 
     pub fn dispatch_query(&mut self, peer: &Arc<Peer>, ticket: u32, query: Query) {
-        let query = Box::new(FileQuery { peer: Arc::downgrade(peer), ticket, query });
-        if is_url(query.path()) {
-            peer.mark_remote_demand();
+        let query = Box::new(FileQuery::new(peer, ticket, query));
+        if query.profile.is_async {
+            peer.expect_retries();
         }
         let task = Task { cost: query.cost(), payload: TaskKind::Query(query) };
         self.submissions.push(Submission::Task(peer.id(), Priority::Demand, task));
@@ -235,7 +234,7 @@ impl Dispatcher {
         for (slot, misses) in slots.into_iter().zip(misses) {
             for miss in *misses {
                 if let Some(peer) = miss.peer.upgrade() {
-                    peer.warn_of_disk_failure(miss.image.disk_cache.as_deref());
+                    peer.warn_of_disk_failure(miss.image.disk_failure.as_ref());
                     self.deliver(&peer, &miss.request, slot, now);
                 }
             }
@@ -256,19 +255,19 @@ impl Dispatcher {
         let RegionRead { pending, image, region, misses } = read;
         let has_changed = error.kind() == ErrorKind::Changed;
         // The client's next read then reopens the image, with its current credentials.
-        if has_changed || self.shared.images.is_unreachable(&image) {
+        let is_unreachable = self.shared.images.is_unreachable(&image);
+        if has_changed || is_unreachable {
             self.shared.invalidate(&image);
         }
         self.record_error(error);
         self.flush_metrics();
         self.finish(&pending);
-        // A request to a server has already been retried, so an isolated retry would fail as well.
-        let is_remote_failure = image.is_remote
-            && (error.kind().is_storage_failure() || error.kind() == ErrorKind::NotFound);
+        // The store has retried until its timeout, so an isolated retry would fail as well.
+        let is_long_outage = image.profile.is_async && error.kind() == ErrorKind::Unavailable;
         let grid = image.grid(&region);
         let chunks = |region: &Region| region.aligned(grid.chunk, grid.size);
         let is_gzipped = matches!(grid.access, Access::Streamed(_));
-        let fails_all = has_changed || is_remote_failure || is_gzipped;
+        let fails_all = has_changed || is_unreachable || is_long_outage || is_gzipped;
         for miss in misses {
             if !fails_all && chunks(&miss.region) != chunks(&region) {
                 self.resubmit(Miss { is_isolated: true, ..miss });
@@ -278,16 +277,16 @@ impl Dispatcher {
         }
     }
 
-    pub(super) fn reply(&mut self, query: &FileQuery, file: Result<Blob>) {
-        let disk_cache = file.as_ref().ok().and_then(Blob::disk_cache).cloned();
-        let run = || self.shared.images.run_query(&query.query, file?);
+    pub(super) fn reply(&mut self, query: &FileQuery, files: Result<ImageFiles>) {
+        let disk_failure = files.as_ref().ok().and_then(|files| files.main().disk_failure());
+        let run = || self.shared.images.run_query(&query.query, files?);
         let result = catch_panic(|| query.path(), run);
         if let Err(error) = &result {
             self.record_error(error);
         }
         self.flush_metrics();
         if let Some(peer) = query.peer.upgrade() {
-            peer.warn_of_disk_failure(disk_cache.as_deref());
+            peer.warn_of_disk_failure(disk_failure.as_ref());
             peer.reply(query.ticket, result);
         }
     }

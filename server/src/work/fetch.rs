@@ -1,12 +1,15 @@
 //! A batch's first stage, which waits for storage and uses almost no CPU.
+//!
+//! Every read takes this path, whatever its store. A fetch that is pending holds no worker.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tilecache_formats::{Access, Blob, FetchedBytes, ReadPlan, ReadProgress, Region, Source};
+use tilecache_formats::{FetchedPlan, FetchedPlans, ImageFiles, Region, fetch_regions};
 use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_storage::{Continuation, Fetch, Pending};
 
 use super::miss::Miss;
 use super::task_kind::FileQuery;
@@ -33,31 +36,33 @@ impl RegionRead {
         self.misses.iter().any(|miss| miss.request.purpose.is_demand())
     }
 
-    pub fn fetch(&self, images: &Images) -> Result<FetchedRead> {
-        let fetch = || {
-            let source = images.source(&self.image)?;
-            let mut progress = ReadProgress::default();
-            let plan = source.plan(&self.region, &mut progress)?;
-            let bytes = source.fetch(&plan)?;
-            Ok(FetchedRead { source, progress, plan, bytes })
-        };
-        catch_panic(|| self.image.path(), fetch)
+    /// Fetches for this read alone, and blocks until that is done.
+    pub fn fetch(&self, images: &Images) -> Result<FetchedPlan> {
+        let fetch = || start(images, &self.image, vec![self.region], true).wait();
+        let first = catch_panic(|| self.image.path(), fetch)?.into_iter().flatten().next();
+        first.expect("a fetch that may block has an outcome for each region")
     }
-}
-
-/// The current read plan of a [`RegionRead`], and the stored bytes that the plan needs.
-pub struct FetchedRead {
-    pub source: Arc<Source>,
-    pub progress: ReadProgress,
-    pub plan: ReadPlan,
-    pub bytes: FetchedBytes,
 }
 
 /// What a batch has fetched. Errors are passed on to the decode stage, which reports them.
 pub enum FetchResult {
-    Query(Box<FileQuery>, Result<Blob>),
+    Query(Box<FileQuery>, Result<ImageFiles>),
     /// A read has `None` if a library such as OpenSlide does its I/O while decoding.
-    Regions(Vec<(RegionRead, Option<Result<FetchedRead>>)>),
+    Regions(Vec<(RegionRead, Option<Result<FetchedPlan>>)>),
+}
+
+/// What a worker does next with a batch.
+pub enum FetchStep {
+    Decode(FetchResult),
+    Park(Box<(Vec<RegionRead>, Pending<FetchedPlans>)>),
+    /// The reads cannot be planned without blocking, as when the file must be reopened or searched.
+    RetryBlocking(Vec<RegionRead>),
+}
+
+/// What the scheduler stores for a batch that waits for a permit.
+pub enum ResumeData {
+    Fetched(FetchResult),
+    Arrived(Vec<RegionRead>, Continuation<FetchedPlans>),
 }
 
 /// Turns a panic in a parser or codec into an error for the file at `path`.
@@ -71,24 +76,57 @@ pub fn catch_panic<T, P: AsRef<Path>>(
     })
 }
 
-impl FetchResult {
-    pub fn for_regions(images: &Images, reads: Vec<RegionRead>, before_each: impl Fn()) -> Self {
-        let fetch = |read: RegionRead| {
-            let access = read.image.grid(&read.region).access;
-            if matches!(access, Access::OpenSlideChunks | Access::OpenSlideRegion) {
-                return (read, None);
-            }
-            before_each();
-            let fetched = read.fetch(images);
-            (read, Some(fetched))
-        };
-        Self::Regions(reads.into_iter().map(fetch).collect())
+fn start(
+    images: &Images,
+    image: &Image,
+    regions: Vec<Region>,
+    may_block: bool,
+) -> Fetch<FetchedPlans> {
+    match may_block
+        .then(|| images.source(image))
+        .or_else(|| images.open_files.get(image.id).map(Ok))
+    {
+        Some(Ok(source)) => fetch_regions(source, regions, may_block),
+        Some(Err(error)) => Err(error).into(),
+        None => Ok(None).into(),
+    }
+}
+
+impl FetchStep {
+    /// Plans and fetches `reads`, which are of one image. The worker waits for storage only if the
+    /// scheduler expects it to.
+    pub fn begin(images: &Images, reads: Vec<RegionRead>) -> Self {
+        let image = reads[0].image.clone();
+        if image.grid(&reads[0].region).access.is_external() {
+            return Self::Decode(FetchResult::Regions(
+                reads.into_iter().map(|read| (read, None)).collect(),
+            ));
+        }
+        let may_block = !reads.iter().flat_map(|read| &read.misses).all(Miss::is_async);
+        let regions = reads.iter().map(|read| read.region).collect();
+        Self::after(reads, || match start(images, &image, regions, may_block) {
+            fetch if may_block => fetch.wait().into(),
+            fetch => fetch,
+        })
     }
 
+    /// Runs one stretch of the fetch for `reads`, up to its end or its next round trip.
+    pub fn after(reads: Vec<RegionRead>, run: impl FnOnce() -> Fetch<FetchedPlans>) -> Self {
+        let fetch = catch_panic(|| reads[0].image.path(), || Ok(run()));
+        let plans = match fetch.unwrap_or_else(|error| Err(error).into()) {
+            Fetch::Pending(pending) => return Self::Park(Box::new((reads, pending))),
+            Fetch::Ready(Ok(None)) => return Self::RetryBlocking(reads),
+            Fetch::Ready(Ok(Some(plans))) => plans,
+            Fetch::Ready(Err(error)) => reads.iter().map(|_| Err(error.clone())).collect(),
+        };
+        Self::Decode(FetchResult::Regions(
+            reads.into_iter().zip(plans.into_iter().map(Some)).collect(),
+        ))
+    }
+
+    /// Whether the step has read from storage, so that its timing says how slow that is.
     pub fn has_read(&self) -> bool {
-        match self {
-            Self::Query(..) => true,
-            Self::Regions(reads) => reads.iter().any(|(_, fetched)| fetched.is_some()),
-        }
+        let Self::Decode(FetchResult::Regions(reads)) = self else { return true };
+        reads.iter().any(|(_, fetched)| fetched.is_some())
     }
 }

@@ -1,15 +1,14 @@
 //! A tile request that the arena cannot answer: what to decode for it, and what that costs.
 
 use std::array::from_fn;
-use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use tilecache_formats::{Access, LevelGrid, Region};
 use tilecache_protocol::arena::Arena;
 use tilecache_protocol::mailbox::{AccessPattern, Purpose, TileRequest};
-use tilecache_protocol::url::Url;
 use tilecache_protocol::{ImageKind, TileKey, hash};
+use tilecache_storage::Profile;
 
 use crate::images::Image;
 use crate::peers::Peer;
@@ -21,9 +20,9 @@ const MAX_READAHEAD_BYTES: u64 = 8 << 20;
 /// The maximum width and height of a [`PaintGroup`], in pixels.
 const MAX_PAINT_SIDE: usize = 1024;
 
-/// A hash of a URL's origin, which the scheduler treats as the device. `None` for a local path.
-pub fn host_of(path: &Path) -> Option<u64> {
-    Url::from_path(path).map(|url| hash(url.origin))
+/// How a worker that waits for a store with this profile is scheduled.
+pub fn waiting_mode(profile: &Profile) -> FetchMode {
+    if profile.is_async { FetchMode::Blocking } else { FetchMode::Direct }
 }
 
 pub fn priority_of(request: &TileRequest) -> Priority {
@@ -110,7 +109,7 @@ impl Miss {
     }
 
     pub fn is_async(&self) -> bool {
-        self.image.is_remote
+        self.image.profile.is_async
             && !self.must_block
             && matches!(self.grid().access, Access::Whole | Access::Cropped | Access::Direct)
     }
@@ -131,8 +130,7 @@ impl Miss {
 
     pub fn cost(&self) -> TaskCost {
         let grid = self.grid();
-        let host = self.image.is_remote.then(|| host_of(&self.image.path())).flatten();
-        let mut mode = if host.is_some() { FetchMode::Blocking } else { FetchMode::Local };
+        let mut mode = waiting_mode(self.image.profile);
         let mut columns = 1;
         if self.is_async() {
             let region = self.readahead_row().unwrap_or(self.region);
@@ -145,7 +143,7 @@ impl Miss {
         }
         TaskCost {
             file: self.image.id,
-            device: host.unwrap_or(self.image.identity.device),
+            device: self.image.identity.device,
             mode,
             stored_bytes: grid.stored_bytes.saturating_mul(columns),
             working_bytes: grid.working_bytes.saturating_mul(columns),

@@ -27,7 +27,7 @@ impl PatchTask {
     /// Whether each tile of a level is a short decode of its own. Tiles that share a decode must
     /// subscribe to it at once, since they may be in different tasks.
     pub fn suits(image: &Image, grid: &LevelGrid) -> bool {
-        !image.is_remote
+        !image.profile.is_async
             && matches!(grid.access, Access::Whole | Access::Cropped)
             && grid.decode_unit() == grid.tile()
     }
@@ -38,7 +38,7 @@ impl PatchTask {
         TaskCost {
             file: self.image.id,
             device: self.image.identity.device,
-            mode: FetchMode::Local,
+            mode: FetchMode::Direct,
             stored_bytes: grid.stored_bytes.saturating_mul(tiles),
             working_bytes: grid.working_bytes,
             parts: tiles,

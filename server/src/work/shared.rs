@@ -17,9 +17,9 @@ use tilecache_formats::Workspace;
 use tilecache_protocol::Stats;
 use tilecache_protocol::arena::{Arena, ArenaWriter};
 use tilecache_protocol::settings::DaemonSettings;
-use tilecache_remote::Network;
+use tilecache_storage::Backends;
 
-use super::async_fetch::ResumeData;
+use super::fetch::ResumeData;
 use super::idle::IdleWorkers;
 use super::metrics::{Metrics, add_client_counts, set_percentiles};
 use super::miss::Miss;
@@ -78,14 +78,14 @@ impl Shared {
     pub fn new(
         settings: DaemonSettings,
         fds: FdBudget,
-        network: Arc<Network>,
+        backends: Backends,
     ) -> io::Result<Arc<Self>> {
         let arena = ArenaWriter::create(settings)?;
         let working_bytes = working_bytes(settings.memory);
         let scheduler = Scheduler::new(settings.threads, fds.threads, working_bytes);
         let open_files = OpenFiles::new(fds.files, settings.file_memory as usize);
         Ok(Arc::new(Self {
-            images: Images::new(arena.first_image_id(), open_files, network),
+            images: Images::new(arena.first_image_id(), open_files, backends),
             store: Store::new(arena),
             scheduler: Lock::new(LockKind::Scheduler, scheduler),
             pending: PendingDecodes::new(),
@@ -180,7 +180,7 @@ impl Shared {
 
     pub fn shut_down(&self) {
         self.is_stopping.store(true, Relaxed);
-        self.images.network.shut_down();
+        self.images.backends.shut_down();
         self.idle_workers.wake(usize::MAX);
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         // The list is unlocked while we wait, because a worker may spawn another before it exits.
@@ -204,7 +204,7 @@ impl Shared {
         }
         self.store.add_counts(&mut stats);
         self.images.open_files.add_counts(&mut stats);
-        self.images.network.fill_stats(&mut stats);
+        self.images.backends.fill_stats(&mut stats);
         stats.clients = clients.len() as u64;
         // In this order, a patch that is starting counts twice rather than not at all.
         stats.queued = (self.tiles_in_patches.load(Acquire) + self.pending.count()) as u64;

@@ -22,16 +22,19 @@ impl DeviceSweep {
     fn run(mut self, shared: &Shared) {
         for OpenFileRef { image: id, source, .. } in self.open_files {
             let Some(source) = source.upgrade() else { continue };
-            let file = source.file();
+            let files = source.files();
             // An unlinked file stays open while a path such as `/proc/PID/fd/3` still leads to it.
-            if file.check_unchanged().is_err() || (file.is_deleted() && file.check_path().is_err())
+            if files.check_unchanged().is_err() || (files.is_gone() && files.check_paths().is_err())
             {
                 self.stale.extend(shared.images.get(id));
                 shared.images.forget(id);
             }
         }
         // The tiles of a deleted file stay cached, since they can hide no newer pixels.
-        let replaced = self.stale.iter().filter(|image| image.is_remote || image.path().exists());
+        let replaced = self
+            .stale
+            .iter()
+            .filter(|image| !image.profile.is_file_system || image.path().exists());
         let replaced: HashSet<u64> = replaced.map(|image| image.id).collect();
         if !replaced.is_empty() {
             shared.store.drop_tiles(|image| replaced.contains(&image));

@@ -1,16 +1,17 @@
 //! The payloads of the scheduler's tasks.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use tilecache_protocol::hash;
 use tilecache_protocol::message::{Query, QueryKind};
+use tilecache_storage::{Profile, locate};
 
-use super::miss::{Miss, host_of};
+use super::miss::{Miss, waiting_mode};
 use super::patch::PatchTask;
 use crate::peers::Peer;
 use crate::pending::PendingDecode;
-use crate::scheduler::{BatchId, FetchMode, PeerId, Priority, Prunable, Task, TaskCost};
+use crate::scheduler::{BatchId, PeerId, Priority, Prunable, Task, TaskCost};
 
 /// The bytes that are read from the start of a file to fingerprint it.
 const FINGERPRINT_BYTES: u32 = 4096;
@@ -45,9 +46,17 @@ pub struct FileQuery {
     pub peer: Weak<Peer>,
     pub ticket: u32,
     pub query: Query,
+    pub profile: &'static Profile,
+    /// A stand-in for the device, because a `stat` could stall the session loop.
+    device: u64,
 }
 
 impl FileQuery {
+    pub fn new(peer: &Arc<Peer>, ticket: u32, query: Query) -> Self {
+        let (profile, device) = locate(Path::new(&query.path));
+        Self { peer: Arc::downgrade(peer), ticket, query, profile, device }
+    }
+
     pub fn path(&self) -> &Path {
         Path::new(&self.query.path)
     }
@@ -60,13 +69,10 @@ impl FileQuery {
             }
             _ => PARSE_BYTES,
         };
-        // A `stat` could stall the session loop, so the start of the path stands in for the device.
-        let mount: PathBuf = self.path().components().take(3).collect();
-        let host = host_of(self.path());
         TaskCost {
             file: hash(self.path()),
-            device: host.unwrap_or_else(|| hash(mount)),
-            mode: if host.is_some() { FetchMode::Blocking } else { FetchMode::Local },
+            device: self.device,
+            mode: waiting_mode(self.profile),
             stored_bytes: FINGERPRINT_BYTES,
             working_bytes,
             parts: 1,

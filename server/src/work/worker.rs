@@ -5,8 +5,8 @@
 //! and learns how many other workers to wake. With no assignment it parks, and may later exit.
 //!
 //! A new batch is fetched first. A worker that holds a CPU permit then decodes the batch itself.
-//! Otherwise it suspends the batch, and whichever worker next gets a permit resumes it. For an
-//! asynchronous fetch, the worker hands the download to the network threads and moves on.
+//! Otherwise it suspends the batch, and whichever worker next gets a permit resumes it. If the
+//! fetch is pending, the worker hands its requests to the network threads and moves on.
 //!
 //! No thread manages the pool: any thread that changes the scheduler wakes or spawns the workers
 //! that the change calls for. The session loop also calls [`tick_scheduler`] to detect stalls.
@@ -15,14 +15,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tilecache_protocol::url::is_url;
-use tilecache_remote::Download;
+use tilecache_formats::FetchedPlans;
+use tilecache_storage::Pending;
 
-use super::async_fetch::{AsyncFetch, FetchStep, ResumeData};
 use super::decode::DecodeStage;
 use super::dispatcher::Dispatcher;
-use super::fetch::{FetchResult, RegionRead, catch_panic};
-use super::miss::Miss;
+use super::fetch::{FetchResult, FetchStep, RegionRead, ResumeData, catch_panic};
 use super::shared::{DecodeBuffers, Shared, TaskScheduler};
 use super::stall_detector::{Phase, StallDetector};
 use super::task_kind::{Submission, TaskKind};
@@ -91,14 +89,17 @@ fn wake_workers(shared: &Arc<Shared>, Wakeups { wake, spawn }: Wakeups) {
     }
 }
 
-/// Runs a download on the network threads, and queues its batch for a permit when it ends.
-fn spawn_download(shared: &Arc<Shared>, batch: BatchId, fetch: AsyncFetch, download: Download) {
-    let started = Instant::now();
-    let network = &shared.images.network;
-    let shared = shared.clone();
-    network.spawn(download.run(), move |result| {
+/// Sends a parked batch's requests, and queues the batch for a permit when the responses are in.
+fn send_requests(
+    shared: &Arc<Shared>,
+    batch: BatchId,
+    reads: Vec<RegionRead>,
+    pending: Pending<FetchedPlans>,
+) {
+    let (started, shared) = (Instant::now(), shared.clone());
+    pending.spawn(move |continuation| {
         shared.metrics.lock().totals.storage_seconds += started.elapsed().as_secs_f64();
-        let data = Box::new(ResumeData::Downloaded(fetch, result));
+        let data = Box::new(ResumeData::Arrived(reads, continuation));
         let mut scheduler = shared.scheduler.lock();
         scheduler.enqueue_fetched(batch, data);
         wake_workers(&shared, unlock(scheduler));
@@ -107,7 +108,7 @@ fn spawn_download(shared: &Arc<Shared>, batch: BatchId, fetch: AsyncFetch, downl
 
 enum BatchOutcome {
     NeedsPermit(BatchId, Box<ResumeData>),
-    NeedsDownload(BatchId, Box<(AsyncFetch, Download)>),
+    Parked(BatchId, Box<(Vec<RegionRead>, Pending<FetchedPlans>)>),
     Finished(BatchId),
 }
 
@@ -160,11 +161,11 @@ impl Worker {
         if let Some(blocked) = self.fetch_blocked.take() {
             scheduler.record_read(blocked);
         }
-        let mut to_download = None;
+        let mut to_send = None;
         match outcome {
-            Some(BatchOutcome::NeedsDownload(batch, download)) => {
+            Some(BatchOutcome::Parked(batch, parked)) => {
                 scheduler.begin_async_fetch(batch);
-                to_download = Some((batch, *download));
+                to_send = Some((batch, *parked));
             }
             Some(BatchOutcome::NeedsPermit(batch, data)) => scheduler.suspend(batch, data),
             Some(BatchOutcome::Finished(batch)) => scheduler.finish(batch),
@@ -173,8 +174,8 @@ impl Worker {
         apply(&mut scheduler, self.dispatcher.submissions.drain(..));
         let assignment = scheduler.next_assignment();
         let wakeups = unlock(scheduler);
-        if let Some((batch, (fetch, download))) = to_download {
-            spawn_download(&self.shared, batch, fetch, download);
+        if let Some((batch, (reads, pending))) = to_send {
+            send_requests(&self.shared, batch, reads, pending);
         }
         wake_workers(&self.shared, wakeups);
         assignment
@@ -237,24 +238,21 @@ impl Worker {
                 }
             }
         }
-        let is_async = reads.iter().flat_map(|read| &read.misses).all(Miss::is_async);
         let is_demand = query.is_some() || reads.iter().any(RegionRead::is_demand);
         let (started, switches) = (Instant::now(), machine::voluntary_switches());
         let images = &self.shared.images;
-        let restart_timer = || _ = self.detector.enter(phase);
         let step = match query {
             Some(query) => {
-                let file = catch_panic(|| query.path(), || images.file_for(&query.query));
-                // Parsing a remote file mostly waits for the server, so it needs no permit.
-                if is_url(query.path()) {
+                let file = catch_panic(|| query.path(), || images.files_for(&query.query));
+                // Parsing a file that is slow to open mostly waits, so it needs no permit.
+                if query.profile.is_slow_to_open {
                     self.dispatcher.reply(&query, file);
                     return BatchOutcome::Finished(id);
                 }
                 FetchStep::Decode(FetchResult::Query(query, file))
             }
             None if reads.is_empty() => return BatchOutcome::Finished(id),
-            None if is_async => AsyncFetch::begin(images, reads),
-            None => FetchStep::Decode(FetchResult::for_regions(images, reads, restart_timer)),
+            None => FetchStep::begin(images, reads),
         };
         let elapsed = started.elapsed();
         let blocked = elapsed > MIN_BLOCKED_TIME && machine::voluntary_switches() > switches;
@@ -263,8 +261,7 @@ impl Worker {
         } else {
             self.dispatcher.metrics.decode_time += elapsed;
         }
-        let has_read = !matches!(&step, FetchStep::Decode(result) if !result.has_read());
-        self.fetch_blocked = has_read.then_some(blocked);
+        self.fetch_blocked = step.has_read().then_some(blocked);
         let outcome = self.advance(id, step, has_permit);
         if !matches!(outcome, BatchOutcome::Finished(_)) {
             self.dispatcher.flush_metrics();
@@ -285,7 +282,7 @@ impl Worker {
             FetchStep::Decode(result) => {
                 BatchOutcome::NeedsPermit(id, Box::new(ResumeData::Fetched(result)))
             }
-            FetchStep::Download(download) => BatchOutcome::NeedsDownload(id, download),
+            FetchStep::Park(parked) => BatchOutcome::Parked(id, parked),
             FetchStep::RetryBlocking(reads) => {
                 reads.into_iter().for_each(|read| self.dispatcher.resubmit_as_blocking(read));
                 BatchOutcome::Finished(id)
@@ -299,9 +296,9 @@ impl Worker {
                 self.detector.begin(id, Phase::Computing);
                 self.decode(id, result)
             }
-            ResumeData::Downloaded(fetch, download) => {
+            ResumeData::Arrived(reads, continuation) => {
                 self.detector.begin(id, Phase::Mixed);
-                self.advance(id, fetch.resume(download), true)
+                self.advance(id, FetchStep::after(reads, continuation), true)
             }
         }
     }

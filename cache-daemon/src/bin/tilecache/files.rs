@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tilecache_client::{Error, ErrorKind, Location, Result};
-use tilecache_formats::{RequestContext, find_slides, is_listing};
+use tilecache_formats::{Storage, find_slides, is_listing};
 
 use crate::threads::map_concurrently;
 
@@ -29,11 +29,11 @@ pub fn expand(arguments: &[PathBuf]) -> Files {
 
 fn slides_in(argument: &Path) -> Result<Vec<Location>> {
     let location = Location::parse(argument)?;
-    let context = RequestContext::for_this_process(&location)?;
-    if !is_listing(&context, &location)? {
+    let storage = Storage::for_this_process(&location)?;
+    if !is_listing(&storage, &location)? {
         return Ok(vec![location]);
     }
-    let found = find_slides(&context, &location)?;
+    let found = find_slides(&storage, &location)?;
     if found.is_empty() {
         let advice = "no slide is there: name files, or a glob such as '*.nii.gz'";
         return Err(Error::new(ErrorKind::NotFound, advice).at(location));

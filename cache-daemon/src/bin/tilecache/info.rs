@@ -35,7 +35,7 @@ pub struct Info {
 struct FileReport {
     info: ImageInfo,
     numbers: ImageNumbers,
-    reader: &'static str,
+    openslide_reason: Option<String>,
     codec: &'static str,
     metadata: Metadata,
     warnings: Vec<Error>,
@@ -105,7 +105,7 @@ impl Info {
         FileReport {
             info: info.clone(),
             numbers: details.numbers,
-            reader: if info.opacity { "openslide" } else { "native" },
+            openslide_reason: details.openslide_reason.clone(),
             codec,
             metadata,
             warnings: details.warnings.clone(),
@@ -121,9 +121,10 @@ fn volume_shape(info: &ImageInfo) -> [u32; 4] {
 }
 
 fn to_text(path: &Location, report: &FileReport) -> String {
-    let FileReport { info, numbers, reader, codec, metadata, verification, .. } = report;
-    let mut lines =
-        vec![("format", format!("{}, codec {codec}", info.format)), ("reader", reader.to_string())];
+    let FileReport { info, numbers, openslide_reason, codec, metadata, verification, .. } = report;
+    let reader =
+        openslide_reason.as_ref().map_or("native".into(), |why| format!("openslide ({why})"));
+    let mut lines = vec![("format", format!("{}, codec {codec}", info.format)), ("reader", reader)];
     if numbers.count > 1 {
         lines.push(("image", format!("{}, of 0 to {}", numbers.own, numbers.count - 1)));
     }
@@ -158,14 +159,22 @@ fn to_text(path: &Location, report: &FileReport) -> String {
 
 fn to_json(report: Option<&FileReport>, error: Option<&Error>) -> Value {
     let mut all = json!({ "error": error.map(Error::to_string) });
-    let Some(FileReport { info, numbers, reader, codec, metadata, warnings, verification }) =
-        report
+    let Some(FileReport {
+        info,
+        numbers,
+        openslide_reason,
+        codec,
+        metadata,
+        warnings,
+        verification,
+    }) = report
     else {
         return all;
     };
     all["warnings"] = warnings.iter().map(Error::to_string).collect();
     let levels = || info.levels.iter();
-    let common = json!({ "format": info.format, "reader": reader, "codec": codec, "dtype": info.sample_type.name() });
+    let reader = if openslide_reason.is_some() { "openslide" } else { "native" };
+    let common = json!({ "format": info.format, "reader": reader, "openslide_reason": openslide_reason, "codec": codec, "dtype": info.sample_type.name() });
     let specific = match &info.affine {
         Some(affine) => json!({ "kind": "volume", "shape": volume_shape(info), "affine": affine }),
         None => json!({

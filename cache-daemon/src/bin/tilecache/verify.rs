@@ -5,10 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use tilecache_client::{Error, ErrorKind, Result};
 use tilecache_formats::{Access, LevelGrid, Region, Source, Workspace};
 
-/// The maximum working memory of one read. A remote file's chunks are read a row at a time.
+/// The maximum working memory of one read. If requests are slow, chunks are read a row at a time.
 const MAX_ROW_BYTES: u32 = 4 << 20;
-/// The minimum number of threads for a remote file, since they mostly wait for the server.
-const REMOTE_THREADS: usize = 32;
 
 #[derive(Default)]
 pub struct Verification {
@@ -60,18 +58,16 @@ fn verify_row(
 }
 
 fn is_storage_error(source: &Source, error: &Error) -> bool {
-    let is_inaccessible =
-        matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound | ErrorKind::Changed);
-    error.kind() == ErrorKind::Unavailable || (source.file().is_remote() && is_inaccessible)
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Changed) || source.files().is_gone()
 }
 
 pub fn verify(source: &Source) -> Verification {
     let grids = LevelGrid::for_levels(source.description());
     let planes = source.description().info.planes;
-    let is_remote = source.file().is_remote();
+    let profile = source.files().profile();
     let rows = grids.iter().enumerate().flat_map(|(level, grid)| {
         let mut shape = grid.chunk;
-        if is_remote && grid.access != Access::Direct {
+        if profile.is_async && grid.access != Access::Direct {
             shape[0] = shape[0].saturating_mul((MAX_ROW_BYTES / grid.working_bytes.max(1)).max(1));
         }
         (0..planes as usize).flat_map(move |plane| {
@@ -114,7 +110,7 @@ pub fn verify(source: &Source) -> Verification {
     std::thread::scope(|scope| {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let has_small_chunks = grids.iter().all(|grid| grid.working_bytes <= MAX_ROW_BYTES);
-        for _ in 0..if is_remote && has_small_chunks { cpus.max(REMOTE_THREADS) } else { cpus } {
+        for _ in 0..if has_small_chunks { cpus.max(profile.concurrency) } else { cpus } {
             scope.spawn(work);
         }
     });

@@ -9,7 +9,8 @@ use turbojpeg::raw;
 use super::header::Header;
 use crate::Result;
 use crate::codec::Window;
-use crate::error::{damaged, from_io, unsupported};
+use crate::error::{damaged, unsupported};
+use crate::from_io;
 
 pub const NAME: &str = "libjpeg-turbo with SIMD";
 

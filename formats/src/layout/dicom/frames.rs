@@ -7,8 +7,8 @@ use crate::byte_order::ByteOrder;
 use crate::codec::jpeg2000;
 use crate::decode::framing::{END_OF_IMAGE, ITEM_TAG, SEQUENCE_DELIMITER_TAG};
 use crate::error::damaged;
+use crate::layout::ifd::{Entry, Tag, Tiff};
 use crate::layout::offsets::{LazyOffsets, Offsets};
-use crate::layout::tiff::ifd::{Entry, Tag, Tiff};
 use crate::{Blob, Result, limits};
 
 /// The size in bytes of an item's tag and length.
@@ -130,7 +130,7 @@ impl FrameIndex {
         match *self.table.as_ref()? {
             OffsetTable::Dicom { start, size } => {
                 let bytes = &mut [0; 8][..size];
-                file.read_cached(start + number * size as u64, bytes).ok()?;
+                file.read(start + number * size as u64, bytes).ok()?;
                 self.start.checked_add(ByteOrder::Little.unsigned(bytes))
             }
             OffsetTable::Tiff(offsets) => {

@@ -1,5 +1,7 @@
 //! One image of a series: a single SOP instance, or a concatenation of several.
 
+use tilecache_storage::Extent;
+
 use super::encoding;
 use super::frame_map::FrameMap;
 use super::frames::FrameIndex;
@@ -9,14 +11,11 @@ use crate::description::Access;
 use crate::error::damaged;
 use crate::layout::streams;
 use crate::read_plan::{ChunkLocation, ChunkPlan, ChunkStream, Framing};
-use crate::verified::StreamId;
 use crate::{Blob, Error, Region, Result, limits};
 
 /// A SOP instance: one file of the series.
 pub struct Instance<'a> {
     pub file: &'a Blob,
-    /// The file's byte offset in the blob that joins the whole series.
-    pub offset: u64,
     pub header: Header,
 }
 
@@ -26,7 +25,6 @@ pub fn in_file(file: &Blob, error: Error) -> Error {
 
 struct ImagePart {
     file: Blob,
-    offset: u64,
     /// The number of this instance's first frame within the concatenation.
     first_frame: u64,
     frames: FrameIndex,
@@ -87,13 +85,13 @@ impl Image {
         let encoding = encoding::encoding(header, codec)?;
         let mut parts = Vec::new();
         let mut first_frame = 0;
-        for Instance { file, offset, header } in instances {
+        for Instance { file, header } in instances {
             let frames = FrameIndex::new(file, header)?;
             if frames.is_native() != (codec.cost.access == Access::Direct) {
                 return Err(damaged!("its pixel data do not match its transfer syntax"));
             }
             let next = first_frame + frames.count;
-            parts.push(ImagePart { file: (*file).clone(), offset: *offset, first_frame, frames });
+            parts.push(ImagePart { file: (*file).clone(), first_frame, frames });
             first_frame = next;
         }
         let frame_map =
@@ -131,7 +129,7 @@ impl Image {
     ) -> Result<bool> {
         let Layer { path, plane, channel_offset } = layer;
         let Some(frame) = self.frame_map.frame(path, plane, cell) else { return Ok(false) };
-        let ImagePart { file, offset, first_frame, frames } =
+        let ImagePart { file, first_frame, frames } =
             &self.parts[self.parts.partition_point(|part| part.first_frame <= frame) - 1];
         let number = frame - first_frame;
         let location = ChunkLocation { level: region.level, cell, is_strip: false };
@@ -155,10 +153,9 @@ impl Image {
         let shape = region.scale_shape(self.chunk());
         let length = (bytes.end - bytes.start) / sample_planes as u64;
         for sample in 0..sample_planes {
-            let start = offset + bytes.start + sample as u64 * length;
+            let start = bytes.start + sample as u64 * length;
             let stream = ChunkStream {
-                id: StreamId::new(file, &bytes),
-                bytes: start..start + length,
+                extent: Extent::Range(file.clone(), start..start + length),
                 framing: if frames.is_native() { Framing::Bare } else { Framing::DicomItems },
                 codec: self.codec,
                 encoding: self.encoding,

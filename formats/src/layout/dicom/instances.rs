@@ -3,9 +3,9 @@
 use super::header::Header;
 use super::image::{Instance, in_file};
 use super::pyramid;
-use crate::bytes::DamagedSibling;
 use crate::error::damaged;
-use crate::{Blob, Error, Result};
+use crate::layout::files::{DamagedSibling, ImageFiles};
+use crate::{Error, Result};
 
 /// Above this objective power, a scan may have a level finer than [`FULL_RESOLUTION_MPP`].
 const MAX_OBJECTIVE_POWER: f64 = 40.0;
@@ -14,17 +14,15 @@ const FULL_RESOLUTION_MPP: f64 = 0.3;
 
 /// Returns the instances whose headers can be read, and a warning for each lost lower level. Fails
 /// if the damaged file is the one that was opened, or may be level 0.
-pub fn read(series: &Blob) -> Result<(Vec<Instance<'_>>, Vec<Error>)> {
+pub fn read(series: &ImageFiles) -> Result<(Vec<Instance<'_>>, Vec<Error>)> {
     let mut instances = Vec::new();
     let mut failed = Vec::new();
-    let mut offset = 0u64;
-    for file in series.members_or_self() {
+    for file in series.open_files() {
         let mut header = Header::default();
         match header.read_all(file) {
-            Ok(()) => instances.push(Instance { file, offset, header }),
+            Ok(()) => instances.push(Instance { file, header }),
             Err(error) => failed.push((file, header, error)),
         }
-        offset += file.len();
     }
     let mut warnings = Vec::new();
     for (file, partial, error) in failed {

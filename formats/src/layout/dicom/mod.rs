@@ -15,17 +15,23 @@ mod instances;
 mod properties;
 mod pyramid;
 pub mod series;
+mod sop_class;
 mod stack;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
 pub use self::elements::is_dicom;
 use self::header::Header;
 use self::image::{Image, Instance, Layer, in_file};
+pub use self::series::EXTENSIONS;
+pub use self::sop_class::{CT, MR, PET, is_modality, is_not_a_slide};
 use self::stack::LevelStack;
+use super::files::ImageFiles;
+use super::format::{Candidate, Parsed};
 use super::interface::{Layout, no_such_associated};
 use super::properties::Properties;
 use super::streams;
@@ -41,8 +47,6 @@ use crate::{
 /// The third value of ImageType, and the name of the associated image that it marks.
 const ASSOCIATED: [(&str, &str); 3] =
     [("LABEL", "label"), ("OVERVIEW", "macro"), ("THUMBNAIL", "thumbnail")];
-/// The approximate memory of one open file in bytes: its first page, its path and its bookkeeping.
-const OPEN_FILE_BYTES: usize = 5 << 10;
 
 struct AssociatedEntry {
     size: [u32; 2],
@@ -55,7 +59,6 @@ struct DicomSlide {
     description: Description,
     levels: Vec<LevelStack>,
     associated: BTreeMap<&'static str, AssociatedEntry>,
-    file_count: usize,
     series_uid: String,
     /// The mpp that level 0's first instance states, even if it is a placeholder.
     stated_mpp: Option<[f64; 2]>,
@@ -82,7 +85,7 @@ type ImageInstances<'a> = Vec<&'a Instance<'a>>;
 /// The images of the pyramid that `selection` names, largest first. Number 0 is the pyramid of the
 /// file that was opened, and the other pyramids follow by size.
 fn select<'a>(
-    series: &Blob,
+    series: &ImageFiles,
     images: &[ImageInstances<'a>],
     selection: Selection,
 ) -> Result<(Vec<ImageInstances<'a>>, ImageNumbers)> {
@@ -163,22 +166,26 @@ fn describe(levels: &[LevelStack], geometry: Vec<Level>, header: &Header) -> Des
     Description::new(info, base.codec.name, costs)
 }
 
-/// Opens a series' selected pyramid, trying `fallback` on a file of an unsupported transfer syntax.
-pub fn open(
-    series: &Blob,
-    selection: Selection,
-    fallback: impl Fn(&Blob) -> Option<Box<dyn Layout>>,
-) -> Result<Box<dyn Layout>> {
+pub fn detect(candidate: &Candidate) -> Result<bool> {
+    Ok(is_dicom(candidate.file) && !series::is_read_as_tiff(candidate.file))
+}
+
+/// Opens a series' selected pyramid. One in an unsupported transfer syntax is declined.
+pub fn open(&Candidate { files: series, selection, .. }: &Candidate) -> Result<Parsed> {
     let (instances, mut warnings) = instances::read(series)?;
     let images = group_into_images(&instances);
     let (pyramid, numbers) = select(series, &images, selection)?;
     let files: Vec<_> = pyramid.iter().flatten().copied().collect();
-    warnings.extend(instances::check_damaged_siblings(series.damaged_siblings(), &files)?);
+    warnings.extend(instances::check_damaged_siblings(&series.damaged_siblings, &files)?);
     for Instance { file, header, .. } in files {
         if let Err(error) = encoding::codec(header) {
             // OpenSlide would merge the pyramids of a series.
-            let other = if numbers.count == 1 { fallback(file) } else { None };
-            return other.ok_or_else(|| in_file(file, error));
+            let (reason, file) = (in_file(file, error), (*file).clone());
+            return if numbers.count == 1 {
+                Ok(Parsed::Declined { reason, file })
+            } else {
+                Err(reason)
+            };
         }
     }
     let (levels, geometry) = stacks(&pyramid)?;
@@ -199,16 +206,16 @@ pub fn open(
     let mut description = describe(&levels, geometry, header);
     description.details.numbers = numbers;
     description.details.warnings = warnings;
-    Ok(Box::new(DicomSlide {
+    let slide = DicomSlide {
         description,
         levels,
         associated,
-        file_count: series.descriptor_count(),
         series_uid: header.series_uid.clone(),
         stated_mpp: header.mpp,
         objective_power: header.objective_power,
         icc_range: header.icc_range.clone(),
-    }))
+    };
+    Ok(Parsed::Opened((Arc::new(slide), Selection::Image(numbers.own))))
 }
 
 impl DicomSlide {
@@ -238,7 +245,7 @@ impl Layout for DicomSlide {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.file_count * OPEN_FILE_BYTES + self.images().map(Image::memory_bytes).sum::<usize>()
+        self.images().map(Image::memory_bytes).sum()
     }
 
     fn is_slow_to_open(&self) -> bool {
@@ -272,14 +279,14 @@ impl Layout for DicomSlide {
         self.base().read_range(range).map(Some)
     }
 
-    fn associated(&self, series: &Blob, name: &str) -> Result<AssociatedImage> {
+    fn associated(&self, _: &Blob, name: &str) -> Result<AssociatedImage> {
         let found = self.associated.get(name).ok_or_else(|| no_such_associated(name))?;
         let read = || {
             let image = found.image.as_ref().map_err(Error::clone)?;
             let plan = |band: &Region, progress: &ReadProgress| {
                 image::plan(&[(image, Layer::default())], band, !progress.hints_failed)
             };
-            streams::read_associated(series, image.size, image.samples, &image.encoding, plan)
+            streams::read_associated(image.size, image.samples, &image.encoding, plan)
         };
         read().map_err(|error| error.at(format_args!("the {name} image")))
     }

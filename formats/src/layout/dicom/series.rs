@@ -9,17 +9,18 @@ use dicom_dictionary_std::tags;
 use lru::LruCache;
 use tilecache_protocol::fork::PerProcess;
 use tilecache_protocol::hash;
-use tilecache_protocol::url::is_url;
 
 use super::elements::{PREFIX_BYTES, is_dicom};
 use super::header::Header;
-use crate::bytes::DamagedSibling;
+use super::sop_class::is_not_a_slide;
 use crate::error::{damaged, unsupported};
-use crate::layout::refused;
-use crate::layout::tiff::ifd::Tiff;
-use crate::names::{self, file_name, is_named_as_dicom, may_be_dicom};
-use crate::{Blob, RequestContext, Result, bytes, limits};
+use crate::layout::files::{DamagedSibling, ImageFiles};
+use crate::layout::format::Request;
+use crate::layout::ifd::Tiff;
+use crate::names::{self, file_name};
+use crate::{Blob, Result, Storage, limits};
 
+pub const EXTENSIONS: &[&str] = &["dcm", "dicom"];
 /// A folder with more files may hold a whole cohort, so its listing is cached between slides.
 const MAX_UNCACHED_FILES: usize = 32;
 /// The limit on files in all cached listings together.
@@ -75,8 +76,8 @@ struct Listing {
 static LISTINGS: LazyLock<Mutex<LruCache<PathBuf, Arc<Listing>>>> =
     LazyLock::new(|| Mutex::new(LruCache::unbounded()));
 
-/// One lock for each remote prefix that is being listed. Slides under a prefix are often opened
-/// together, and the lock lets all but the first reuse its requests for the files' headers.
+/// One lock for each folder that is being listed in a store that is slow to open. Its slides are
+/// often opened together, and the lock lets all but the first reuse its requests for the headers.
 static PREFIX_LOCKS: PerProcess<Mutex<HashMap<u64, Weak<Mutex<()>>>>> = PerProcess::new();
 
 fn prefix_lock(files: &[(PathBuf, Option<u64>)]) -> Arc<Mutex<()>> {
@@ -86,6 +87,20 @@ fn prefix_lock(files: &[(PathBuf, Option<u64>)]) -> Arc<Mutex<()>> {
     let mutex = locks.get(&files_hash).and_then(Weak::upgrade).unwrap_or_default();
     locks.insert(files_hash, Arc::downgrade(&mutex));
     mutex
+}
+
+fn has_dicom_extension(path: &Path) -> bool {
+    names::has_extension(path, EXTENSIONS)
+}
+
+pub fn is_named_as_dicom(path: &Path) -> bool {
+    has_dicom_extension(&names::completed_path(path, has_dicom_extension))
+}
+
+/// Whether the name allows DICOM, whose files are often named by a UID or have no extension.
+pub fn may_be_dicom(path: &Path) -> bool {
+    let completed = names::completed_path(path, has_dicom_extension);
+    has_dicom_extension(&completed) || completed.extension().is_none_or(names::is_number)
 }
 
 /// Whether a file that is both DICOM and TIFF is read as TIFF. As in OpenSlide, its name decides.
@@ -133,8 +148,8 @@ fn classify(file: &Blob) -> Result<FileClass> {
     Ok(FileClass::Instance(InstanceKey { series, instance, is_level, size, part }))
 }
 
-fn classify_path(context: &RequestContext, path: &Path) -> Result<FileClass> {
-    match bytes::open(context, path) {
+fn classify_path(storage: &Storage, path: &Path) -> Result<FileClass> {
+    match storage.open(path) {
         Ok(file) => classify(&file),
         Err(error) if error.kind().is_storage_failure() => Err(error.at(path.display())),
         Err(_) => Ok(FileClass::Other),
@@ -156,33 +171,39 @@ pub enum DicomFileKind {
     Unknown,
 }
 
-pub fn classify_dicom_file(context: &RequestContext, path: &Path) -> Result<DicomFileKind> {
-    let kind = bytes::with_outage_check(|| kind_of_path(context, path));
+pub fn classify_dicom_file(storage: &Storage, path: &Path) -> Result<DicomFileKind> {
+    let kind = tilecache_storage::with_outage_check(|| kind_of_path(storage, path));
     Ok(kind.map_err(|error| error.at(path.display()))?.unwrap_or(DicomFileKind::Unknown))
 }
 
-fn kind_of_path(context: &RequestContext, path: &Path) -> DicomFileKind {
-    let Ok(file) = bytes::open(context, path) else { return DicomFileKind::Unreadable };
+fn kind_of_path(storage: &Storage, path: &Path) -> DicomFileKind {
+    let Ok(file) = storage.open(path) else { return DicomFileKind::Unreadable };
     match classify(&file) {
         Ok(FileClass::Instance(InstanceKey { series, size, is_level: true, .. })) => {
             DicomFileKind::Level { series, size }
         }
         Ok(FileClass::Instance(_)) => DicomFileKind::Associated,
-        _ if !names::is_unfinished(path) && refused::check(&file).is_err() => DicomFileKind::Other,
+        _ if !names::is_unfinished(path, has_dicom_extension) && is_not_a_slide(&file) => {
+            DicomFileKind::Other
+        }
         Ok(FileClass::Damaged(_)) => DicomFileKind::Unknown,
         _ => DicomFileKind::Unreadable,
     }
 }
 
-/// The stamp of a local folder. A remote prefix has none, so its listing expires only with time.
-fn folder_stamp(context: &RequestContext, folder: &Path) -> Option<u64> {
-    if is_url(folder) { None } else { bytes::stamp(context, folder) }
+fn stamp(storage: &Storage, path: &Path) -> Option<u64> {
+    storage.stamp(path, true).map(|stamp| stamp.digest())
+}
+
+/// Only a file system's folders have stamps. Any other listing expires only with time.
+fn folder_stamp(storage: &Storage, folder: &Path) -> Option<u64> {
+    if storage.profile().is_file_system { stamp(storage, folder) } else { None }
 }
 
 impl Listing {
     /// Classifies `files`, opening only those that changed since the `earlier` listing.
     fn entries(
-        context: &RequestContext,
+        storage: &Storage,
         files: Vec<(PathBuf, Option<u64>)>,
         earlier: Option<&Self>,
     ) -> Result<Vec<Entry>> {
@@ -193,8 +214,7 @@ impl Listing {
             |path, stamp: Option<u64>| stamp.is_some() && !known.contains_key(&(path, stamp));
         let new = files.iter().filter(|(path, stamp)| is_new(path, *stamp));
         let new: Vec<_> = new.map(|(path, _)| path.clone()).collect();
-        let mut read =
-            bytes::inspect_all(context, &new, |path| classify_path(context, path))?.into_iter();
+        let mut read = storage.inspect_all(&new, |path| classify_path(storage, path))?.into_iter();
         for (path, stamp) in files {
             let class = match known.get(&(&path, stamp)) {
                 Some(&class) => class.clone(),
@@ -211,7 +231,9 @@ impl Listing {
     fn damaged_siblings(entries: &[Entry]) -> Vec<DamagedSibling> {
         let paths: HashSet<_> = entries.iter().map(|entry| &entry.path).collect();
         let sibling = |entry: &Entry| match &entry.class {
-            FileClass::Damaged(file) if !names::is_leftover(&file.path, &paths) => {
+            FileClass::Damaged(file)
+                if !names::is_leftover(&file.path, &paths, has_dicom_extension) =>
+            {
                 Some(file.clone())
             }
             _ => None,
@@ -225,12 +247,12 @@ impl Listing {
         &self.entries[start..end]
     }
 
-    fn is_current(&self, context: &RequestContext, folder: &Path, series: &str) -> bool {
+    fn is_current(&self, storage: &Storage, folder: &Path, series: &str) -> bool {
         let members = self.of_series(series);
         let paths: Vec<_> = members.iter().map(|entry| entry.path.clone()).collect();
-        let stamps = || bytes::inspect_all(context, &paths, |path| Ok(bytes::stamp(context, path)));
+        let stamps = || storage.inspect_all(&paths, |path| Ok(stamp(storage, path)));
         Instant::now() < self.expires_at
-            && self.stamp == folder_stamp(context, folder)
+            && self.stamp == folder_stamp(storage, folder)
             && !members.is_empty()
             && stamps().is_ok_and(|stamps| members.iter().map(|entry| entry.stamp).eq(stamps))
     }
@@ -249,21 +271,26 @@ fn cache_listing(folder: &Path, listing: &Arc<Listing>) {
 }
 
 /// Lists a folder, or reuses a cached listing that is still current for `series`.
-fn listing(context: &RequestContext, folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
+fn listing(storage: &Storage, folder: &Path, series: Option<&str>) -> Result<Arc<Listing>> {
     let earlier = || LISTINGS.try_lock().ok().and_then(|mut all| all.get(folder).cloned());
     if let Some((earlier, series)) = earlier().zip(series)
-        && earlier.is_current(context, folder, series)
+        && earlier.is_current(storage, folder, series)
     {
         return Ok(earlier);
     }
     let began = Instant::now();
-    let stamp = folder_stamp(context, folder);
-    let mut files = bytes::list(context, folder)?;
-    // Inspecting a remote object costs a request, so skip names that cannot be DICOM.
-    files.retain(|(path, _)| !is_url(path) || may_be_dicom(path));
-    let mutex = (is_url(folder) && files.len() > MAX_UNCACHED_FILES).then(|| prefix_lock(&files));
+    let stamp = folder_stamp(storage, folder);
+    // On a web server, which cannot list folders, a DICOM file is opened without its series.
+    let listed = if storage.can_list(folder) { storage.list(folder, true)? } else { Vec::new() };
+    // If inspecting a file costs a request, skip the names that cannot be DICOM.
+    let is_slow = storage.profile().is_slow_to_open;
+    let files: Vec<_> = (listed.into_iter())
+        .filter(|entry| !entry.is_folder && (!is_slow || may_be_dicom(&entry.path)))
+        .map(|entry| (entry.path, entry.stamp.map(|stamp| stamp.digest())))
+        .collect();
+    let mutex = (is_slow && files.len() > MAX_UNCACHED_FILES).then(|| prefix_lock(&files));
     let _guard = mutex.as_ref().map(|mutex| mutex.lock().unwrap_or_else(PoisonError::into_inner));
-    let entries = Listing::entries(context, files, earlier().as_deref())?;
+    let entries = Listing::entries(storage, files, earlier().as_deref())?;
     let expires_at = Instant::now() + MIN_TTL.max(TTL_FACTOR * began.elapsed());
     let damaged_siblings = Listing::damaged_siblings(&entries);
     let listing = Arc::new(Listing { stamp, expires_at, entries, damaged_siblings });
@@ -273,15 +300,15 @@ fn listing(context: &RequestContext, folder: &Path, series: Option<&str>) -> Res
     Ok(listing)
 }
 
-/// Opens a series' files as one blob. Among copies of an instance, the `opened` file wins, or else
+/// Opens a series' files. Among copies of an instance, the `opened` file wins, or else
 /// the longest, since shorter copies may still be in transfer.
 fn open_series(
-    context: &RequestContext,
+    storage: &Storage,
     path: &Path,
     listing: &Listing,
     series: &str,
     opened: Option<(&Blob, &InstanceKey)>,
-) -> Result<Blob> {
+) -> Result<ImageFiles> {
     let entries = listing.of_series(series);
     let count = entries.len() as u64;
     limits::check("the number of files in its series", count, limits::MAX_SERIES_FILES)?;
@@ -289,8 +316,8 @@ fn open_series(
     let mut longest = HashMap::<_, Blob>::new();
     let others = entries.iter().filter(|entry| entry.key() != opened_key);
     let paths: Vec<_> = others.clone().map(|entry| entry.path.clone()).collect();
-    let open = |path: &Path| bytes::open(context, path).map_err(|error| error.at(path.display()));
-    for (entry, file) in others.zip(bytes::inspect_all(context, &paths, open)?) {
+    let open = |path: &Path| storage.open(path).map_err(|error| error.at(path.display()));
+    for (entry, file) in others.zip(storage.inspect_all(&paths, open)?) {
         if longest.get(&entry.key()).is_none_or(|other| other.len() < file.len()) {
             longest.insert(entry.key(), file);
         }
@@ -299,8 +326,8 @@ fn open_series(
         longest.into_values().chain(opened.map(|(file, _)| file.clone())).collect();
     members.sort_by(|a, b| a.path().file_name().cmp(&b.path().file_name()));
     let joined =
-        bytes::concatenate(path, members)?.with_damaged_siblings(listing.damaged_siblings.clone());
-    // Image 0 is the pyramid of the opened file. If that may not be the largest pyramid, the blob's
+        ImageFiles::series(path, members).with_damaged_siblings(listing.damaged_siblings.clone());
+    // Image 0 is the pyramid of the opened file. If that may not be the largest pyramid, the
     // identity must depend on which instance was opened.
     let mut levels = entries.iter().filter_map(Entry::key).filter(|key| key.is_level);
     let is_ambiguous = opened_key.is_some_and(|opened| {
@@ -309,17 +336,24 @@ fn open_series(
     Ok(if is_ambiguous { joined.with_stamp(hash(opened_key)) } else { joined })
 }
 
-/// The series that `file` belongs to, as one blob, or `file` if it is not part of a slide.
-pub fn open_from_file(context: &RequestContext, file: Blob) -> Result<Blob> {
-    let FileClass::Instance(key) = classify(&file)? else { return Ok(file) };
-    let folder = file.path().parent().filter(|folder| !folder.as_os_str().is_empty());
-    let listing = listing(context, folder.unwrap_or(Path::new(".")), Some(&key.series))?;
-    open_series(context, file.path(), &listing, &key.series, Some((&file, &key)))
+/// The series that the requested file belongs to, or the only one in the requested folder.
+pub fn members(request: &Request) -> Result<Option<ImageFiles>> {
+    let Request { storage, path, is_file_name, .. } = *request;
+    let file = match request.file() {
+        Ok(file) => file,
+        Err(error) if error.kind().is_storage_failure() => return Ok(None),
+        Err(_) if storage.is_folder(path, is_file_name) => return open_from_folder(storage, path),
+        Err(_) => return Ok(None),
+    };
+    let FileClass::Instance(key) = classify(file)? else { return Ok(None) };
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let listing = listing(storage, folder.unwrap_or(Path::new(".")), Some(&key.series))?;
+    open_series(storage, path, &listing, &key.series, Some((file, &key))).map(Some)
 }
 
-/// The series in a folder, as one blob. `None` if there is none, and an error for several.
-pub fn open_from_folder(context: &RequestContext, folder: &Path) -> Result<Option<Blob>> {
-    let listing = listing(context, folder, None)?;
+/// The series in a folder. `None` if there is none, and an error for several.
+fn open_from_folder(storage: &Storage, folder: &Path) -> Result<Option<ImageFiles>> {
+    let listing = listing(storage, folder, None)?;
     let is_level = |entry: &&Entry| entry.key().is_some_and(|key| key.is_level);
     let mut levels: Vec<_> = listing.entries.iter().filter(is_level).collect();
     levels.dedup_by_key(|entry| entry.series());
@@ -328,7 +362,7 @@ pub fn open_from_folder(context: &RequestContext, folder: &Path) -> Result<Optio
             let name = file_name(&sibling.path);
             Err(damaged!("{name} is damaged or unreadable, and no other file is a level"))
         }),
-        [only] => open_series(context, folder, &listing, only.series().unwrap_or_default(), None)
+        [only] => open_series(storage, folder, &listing, only.series().unwrap_or_default(), None)
             .map(Some),
         [first, second, ..] => Err(unsupported!(
             "it holds {} DICOM series, each a slide: open a file of one, such as {} or {}",

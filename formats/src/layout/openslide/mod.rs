@@ -13,15 +13,15 @@ pub use self::library::openslide_version;
 use self::library::{Handle, Library};
 use self::positioning::Positioning;
 pub use self::search::find_openslide;
+use super::files::ImageFiles;
 use super::interface::{Layout, no_such_associated};
 use super::tiff::resolution;
-use super::vendors;
 use crate::description::{Access, Description, ReadCost};
-use crate::error::{damaged, from_io, unsupported};
+use crate::error::{damaged, unsupported};
 use crate::read_plan::{PlanKind, ReadPlan, ReadProgress};
 use crate::{
     AssociatedImage, Blob, Colouring, Error, ErrorKind, ImageInfo, ImageKind, Level, Metadata,
-    OpenSlideSearch, Region, Result, SampleType, ScannedArea, limits,
+    OpenSlideSearch, Region, Result, SampleType, ScannedArea, from_io, limits,
 };
 
 /// Working memory is OpenSlide's ARGB buffer for the region, and the tiles decoded to fill it.
@@ -33,8 +33,6 @@ const COST: ReadCost = ReadCost {
 };
 /// The side assumed for stored tiles, in level pixels, when OpenSlide reports none or a larger one.
 const ASSUMED_TILE_SIDE: u32 = 1024;
-/// The vendors whose tiles lie on a regular pixel grid: see [`crate::ImageDetails::regular`].
-const REGULAR_VENDORS: [&str; 5] = ["aperio", "dicom", "generic-tiff", "hamamatsu", "philips"];
 /// OpenSlide's errors have no kinds, so these phrases tell an unsupported file from a damaged one.
 const UNSUPPORTED_PHRASES: [&str; 11] = [
     "unsupported",
@@ -59,6 +57,8 @@ struct OpenSlideLayout {
 
 /// A slide's OpenSlide handle and what is needed to reopen it, shared with the slide's read plans.
 struct SharedReader {
+    files: ImageFiles,
+    /// The file that OpenSlide is given, and from which it finds the others.
     file: Blob,
     format: String,
     library: &'static Library,
@@ -67,7 +67,7 @@ struct SharedReader {
 
 /// OpenSlide's vendor name for a local file, if OpenSlide is installed and recognises the file.
 pub fn detect(file: &Blob, search: &OpenSlideSearch) -> Option<String> {
-    if file.is_remote() {
+    if !file.profile().is_file_system {
         return None;
     }
     Library::get(search)?.detect(file.path())
@@ -88,20 +88,21 @@ fn check_for_outage<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     }
 }
 
-fn open_handle(library: &'static Library, file: &Blob, format: &str) -> Result<Arc<Handle>> {
+fn open_handle(
+    library: &'static Library,
+    files: &ImageFiles,
+    file: &Blob,
+    format: &str,
+) -> Result<Arc<Handle>> {
     let opened = check_for_outage(|| library.open(file.path()));
     // OpenSlide opens by path, so a failure may only mean that the path leads to another file.
-    file.check_path()?;
+    files.check_paths()?;
     let handle = opened.map_err(|error| classify_open_error(error, file))?;
-    handle.map(Arc::new).ok_or_else(|| match vendors::mrxs_data_folder(file.path()) {
-        Some(folder) if !folder.join("Slidedat.ini").exists() => unsupported!(
-            "it is only the preview of a MIRAX MRXS slide: the folder {} is missing or incomplete",
-            folder.display()
-        ),
-        _ => unsupported!(
+    handle.map(Arc::new).ok_or_else(|| {
+        unsupported!(
             "it looks like {format}, but OpenSlide {} does not read it: it is damaged, incomplete, not a slide, or needs a newer OpenSlide",
             openslide_version().unwrap_or_default()
-        ),
+        )
     })
 }
 
@@ -132,8 +133,15 @@ fn scanned_area(handle: &Handle) -> Option<ScannedArea> {
     Some(ScannedArea { origin, size: [side("width")?, side("height")?] })
 }
 
-pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<dyn Layout>> {
-    if file.is_remote() {
+/// Opens `file`, which is one of `files`. `reason` says why no native parser reads it.
+pub fn open(
+    files: &ImageFiles,
+    file: &Blob,
+    format: &str,
+    reason: &str,
+    search: &OpenSlideSearch,
+) -> Result<Arc<dyn Layout>> {
+    if !file.profile().is_file_system {
         return Err(unsupported!(
             "this {format} file is read through OpenSlide, which takes only local files: copy it, or mount its bucket"
         ));
@@ -141,7 +149,7 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
     let library = Library::get(search).ok_or_else(|| {
         unsupported!("{format} files are read through OpenSlide, which is not installed: run `pip install 'libtilecache[openslide]'` (it brings openslide-bin), or install your system's libopenslide")
     })?;
-    let handle = open_handle(library, file, format)?;
+    let handle = open_handle(library, files, file, format)?;
     let number = |name: &str| {
         let text = handle.property(&format!("openslide.{name}"))?;
         text.parse::<f64>().ok().filter(|n| n.is_normal() && *n > 0.0)
@@ -184,11 +192,16 @@ pub fn open(file: &Blob, format: &str, search: &OpenSlideSearch) -> Result<Box<d
         affine: None,
     };
     let mut description = Description::new(info, "OpenSlide's", costs);
-    description.details.regular = REGULAR_VENDORS.contains(&&*format);
+    description.details.openslide_reason = Some(reason.into());
     description.details.scanned_area = scanned_area(&handle);
-    let reader =
-        SharedReader { file: file.clone(), format, library, handle: Mutex::new(Some(handle)) };
-    Ok(Box::new(OpenSlideLayout { description, positioning, reader: Arc::new(reader) }))
+    let reader = SharedReader {
+        files: files.clone(),
+        file: file.clone(),
+        format,
+        library,
+        handle: Mutex::new(Some(handle)),
+    };
+    Ok(Arc::new(OpenSlideLayout { description, positioning, reader: Arc::new(reader) }))
 }
 
 impl SharedReader {
@@ -219,12 +232,12 @@ impl SharedReader {
         let shared = self.handle().clone();
         if let Some(Ok(value)) = shared.map(|handle| call(&handle)) {
             // OpenSlide may reopen the path during any call.
-            return self.file.check_path().map(|()| value);
+            return self.files.check_paths().map(|()| value);
         }
         *self.handle() = None;
-        let fresh = open_handle(self.library, &self.file, &self.format)?;
+        let fresh = open_handle(self.library, &self.files, &self.file, &self.format)?;
         let value = call(&fresh);
-        self.file.check_path()?;
+        self.files.check_paths()?;
         let value = value?;
         *self.handle() = Some(fresh);
         Ok(value)

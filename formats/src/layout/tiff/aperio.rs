@@ -1,7 +1,6 @@
 //! Aperio SVS, and Motic files with the same layout. The tiled IFDs are the levels of each focal
 //! plane. The thumbnail, label and macro image are normally stored in strips.
 
-use super::ifd::{Ifd, Tag, Tiff};
 use super::pages::{self, Shape};
 use super::pyramid::Pyramid;
 use super::raster::{JPEG_2000_YCBCR, Raster};
@@ -9,6 +8,7 @@ use super::redraw::ChunkMapping;
 use super::slide::TiffSlide;
 use crate::codec::ColourHint;
 use crate::error::damaged;
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::layout::properties::Properties;
 use crate::{Blob, ImageNumbers, Result, Selection};
 

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::{Mutex, PoisonError};
 
-use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use crate::error::damaged;
-use crate::{Blob, Error, ImageInfo, Region, Result, bytes};
+use crate::layout::ifd::{Ifd, Tag, Tiff};
+use crate::{Blob, Error, ImageInfo, Region, Result};
 
 /// How many bytes of an ImageDescription are searched for zeros.
 const DESCRIPTION_BYTES: u64 = 4096;
@@ -70,7 +70,9 @@ impl EmptyLevels {
         let cached = cache().get(&(level, plane)).copied();
         let tissue_level = match cached {
             Some(tissue_level) => tissue_level,
-            None => bytes::with_io_check(|| level_with_tissue(file, pyramid, level, plane))?,
+            None => {
+                tilecache_storage::with_io_check(|| level_with_tissue(file, pyramid, level, plane))?
+            }
         };
         cache().insert((level, plane), tissue_level);
         tissue_level.map_or(Ok(()), |other| {
@@ -88,7 +90,7 @@ fn level_with_tissue(
     empty: usize,
     plane: usize,
 ) -> Result<Option<usize>> {
-    bytes::require_blocking()?;
+    tilecache_storage::require_blocking()?;
     let mut others = Vec::from_iter(0..pyramid.levels.len());
     others.sort_by_key(|other| other.abs_diff(empty));
     for level in others {

@@ -2,7 +2,6 @@
 
 use tilecache_protocol::Alignment;
 
-use super::ifd::{Ifd, Tag, Tiff};
 use super::imagej::ImageJ;
 use super::pages::{self, Page, Shape, Stack};
 use super::pyramid::Pyramid;
@@ -10,6 +9,7 @@ use super::raster::Raster;
 use super::resolution;
 use super::slide::TiffSlide;
 use crate::error::damaged;
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::layout::properties::Properties;
 use crate::{Blob, Result, ScannedArea, Selection};
 

@@ -1,8 +1,8 @@
 //! ImageJ's ImageDescription: `key=value` lines that give a stack's axes and unit of length.
 
 use super::axes::Axes;
-use super::ifd::{Ifd, Tag, Tiff};
 use super::resolution;
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::{Blob, Result};
 
 pub struct ImageJ(String);

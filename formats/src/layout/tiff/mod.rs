@@ -1,4 +1,4 @@
-//! TIFF and its dialects. `ifd` reads the tags, a `raster` is one IFD's strips or tiles, and a
+//! TIFF and its dialects. A `raster` is one IFD's strips or tiles, and a
 //! `pyramid` arranges rasters into levels and planes. To add a dialect, write a module with an
 //! `open` and list it in [`DIALECTS`].
 
@@ -6,7 +6,6 @@ pub mod aperio;
 mod axes;
 mod damage;
 pub mod generic;
-pub mod ifd;
 mod imagej;
 pub mod ndpi;
 pub mod ome;
@@ -23,14 +22,26 @@ pub mod resolution;
 pub mod slide;
 mod xml;
 
-use self::ifd::Tiff;
+use std::sync::Arc;
+
 use self::slide::TiffSlide;
+use super::format::{Candidate, Parsed};
+use super::ifd::Tiff;
 use super::interface::Opened;
 use crate::{Result, Selection};
 
 /// A dialect returns `None` for other files. A file that no dialect claims is a generic TIFF.
 type Dialect = fn(&Tiff, Selection) -> Result<Option<TiffSlide>>;
 const DIALECTS: &[Dialect] = &[aperio::open, ome::open, qptiff::open];
+
+pub fn detect(candidate: &Candidate) -> Result<bool> {
+    candidate.is_tiff_with(|_| Ok(true))
+}
+
+pub fn open_candidate(candidate: &Candidate) -> Result<Parsed> {
+    let (tiff, selection) = (candidate.tiff()?, candidate.selection);
+    Ok(Parsed::Opened(canonicalise(tiff, open(tiff, selection)?, selection)))
+}
 
 pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
     let claimed = DIALECTS.iter().find_map(|open| open(tiff, selection).transpose());
@@ -46,7 +57,7 @@ pub fn canonicalise(tiff: &Tiff, slide: TiffSlide, selection: Selection) -> Open
         && let Ok(first) = open(tiff, Selection::FIRST)
         && first.is_equivalent(&slide, tiff.file)
     {
-        return (Box::new(first), Selection::FIRST);
+        return (Arc::new(first), Selection::FIRST);
     }
-    (Box::new(slide), selection)
+    (Arc::new(slide), selection)
 }

@@ -4,12 +4,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::axes::Axes;
-use super::ifd::{Ifd, Tag, Tiff};
 use super::pages::{self, Page, Shape};
 use super::resolution;
 use super::slide::TiffSlide;
 use super::xml::{self, Element};
 use crate::error::{damaged, unsupported};
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::layout::properties::Properties;
 use crate::{Blob, Error, ImageNumbers, Result, Selection, limits, names};
 

@@ -8,10 +8,10 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use crate::error::{damaged, unsupported};
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::{Blob, ImageNumbers, Result, Selection, limits};
 
 // Bits of NewSubfileType.

@@ -3,7 +3,6 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::ifd::{Ifd, Tag, Tiff};
 use super::pages::tiled_levels;
 use super::pyramid::Pyramid;
 use super::raster::{JPEG_2000_YCBCR, Raster};
@@ -11,6 +10,9 @@ use super::slide::TiffSlide;
 use super::xml::{self, Element};
 use crate::codec::jpeg::JpegSummary;
 use crate::codec::{ColourHint, jpeg2000};
+use crate::error::unsupported;
+use crate::layout::format::{Candidate, Parsed};
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::layout::interface::Layout;
 use crate::layout::properties::Properties;
 use crate::layout::streams;
@@ -126,12 +128,16 @@ struct PhilipsSlide {
     is_slow_to_open: bool,
 }
 
-/// Opens a Philips TIFF. `None` for a variant that only OpenSlide reads.
-pub fn open(tiff: &Tiff) -> Result<Option<Box<dyn Layout>>> {
+pub fn open(candidate: &Candidate) -> Result<Parsed> {
+    Parsed::or_declined(candidate.file, parse(candidate.tiff()?))
+}
+
+fn parse(tiff: &Tiff) -> Result<PhilipsSlide> {
     let file = tiff.file;
     let first = tiff.first();
     let scales = with_root(file, first, scales)?.filter(|_| first.is_tiled());
-    let Some(scales) = scales else { return Ok(None) };
+    let scales =
+        scales.ok_or_else(|| unsupported!("it is not tiled, or its XML has no spacings"))?;
     let levels = tiled_levels(tiff)?;
     let mut pyramid = Pyramid::single_plane(levels.iter().map(|ifd| Raster::new(file, ifd)))?;
     for raster in pyramid.levels.iter_mut().flatten() {
@@ -144,7 +150,9 @@ pub fn open(tiff: &Tiff) -> Result<Option<Box<dyn Layout>>> {
     let mut slide = TiffSlide::new("philips", tiff, first, pyramid, scales.mpp);
     let info = &mut slide.description.info;
     if !info.is_rgb() || rescale(&mut info.levels, &scales.downsamples).is_none() {
-        return Ok(None);
+        return Err(unsupported!(
+            "it is not RGB, or its levels do not fit the spacings in its XML"
+        ));
     }
     slide.add_properties = add_properties;
     for ifd in &tiff.ifds[1..] {
@@ -154,7 +162,7 @@ pub fn open(tiff: &Tiff) -> Result<Option<Box<dyn Layout>>> {
         }
     }
     let is_slow_to_open = first.require(Tag::ImageDescription)?.count > MAX_FAST_XML_BYTES;
-    Ok(Some(Box::new(PhilipsSlide { tiff: slide, is_slow_to_open })))
+    Ok(PhilipsSlide { tiff: slide, is_slow_to_open })
 }
 
 fn add_attributes(properties: &mut Properties, prefix: &str, object: Node) {

@@ -1,9 +1,9 @@
 //! The photometric interpretation of a TIFF's samples: their colour space, and how to display them.
 
-use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use crate::codec::ColourHint;
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::{Blob, Colouring, Result, SampleType};
 
 // Values of PhotometricInterpretation.

@@ -2,8 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-use super::ifd::{Ifd, Tag};
 use super::raster::Raster;
+use crate::layout::ifd::{Ifd, Tag};
 use crate::layout::properties::Properties;
 use crate::{Blob, Result};
 

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use tilecache_storage::Extent;
+
 use super::raster::Raster;
 use crate::description::{ReadCost, downsample};
 use crate::error::unsupported;
 use crate::layout::streams::{self, MAX_HEADER_BYTES, max_stored_bytes};
 use crate::read_plan::{ChunkPlan, ChunkStream, Framing};
-use crate::verified::StreamId;
 use crate::{Blob, Error, Level, Region, Result, Target, Workspace, limits};
 
 /// The limit on the decoded bytes of the chunks behind one [`Pyramid::sample_region`].
@@ -146,8 +147,7 @@ impl Pyramid {
                     stored += bytes.end - bytes.start;
                     limits::check("the stored size in bytes", stored, stored_limit)?;
                     let stream = ChunkStream {
-                        id: StreamId::new(file, &bytes),
-                        bytes,
+                        extent: Extent::Range(file.clone(), bytes),
                         framing: Framing::Bare,
                         codec: raster.codec,
                         encoding: raster.encoding,
@@ -184,7 +184,7 @@ impl Pyramid {
         let mut pixels = vec![0; region.pixels() * self.pixel_bytes()];
         let mut target = Target::new(&mut pixels, region, self.pixel_bytes());
         let plan = |_: &_| self.plan(file, &region);
-        let read = streams::read(file, plan, &mut Workspace::default(), &mut target).ok()?;
+        let read = streams::read(plan, &mut Workspace::default(), &mut target).ok()?;
         read.missing.is_empty().then_some(pixels)
     }
 

@@ -1,11 +1,11 @@
 //! PerkinElmer and Akoya QPTIFF: one IFD for each channel of each level, marked by an `ImageType`.
 
-use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::slide::TiffSlide;
 use super::{resolution, xml};
 use crate::error::damaged;
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::layout::properties::Properties;
 use crate::{Blob, Result, Selection, limits};
 

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::ifd::{Entry, Ifd, Tag};
 use crate::codec::{self, Codec, ColourHint, Encoding, ccitt};
 use crate::description::Access;
 use crate::error::{damaged, unsupported};
+use crate::layout::ifd::{Entry, Ifd, Tag};
 use crate::layout::streams::{MAX_HEADER_BYTES, max_stored_bytes};
 use crate::read_plan::ChunkLocation;
 use crate::{Blob, Result, SampleType, ScannedArea, limits};
@@ -315,7 +315,7 @@ impl Raster {
 
     /// A stream's byte range in the file, which is empty if the file omits the stream.
     pub fn locate(&self, file: &Blob, index: u64) -> Result<Range<u64>> {
-        // Read both tables before failing, so that a remote file fetches both pieces together.
+        // Read both tables before failing, so that pending pages of both are fetched together.
         let offset = self.offsets.integer(file, index);
         let count = self.byte_count(file, index)?;
         if count == 0 {
@@ -340,7 +340,7 @@ impl Raster {
             limits::check("the size of JPEGTables", total, MAX_HEADER_BYTES)?;
             out.resize(total as usize, 0);
             entry.read(file, &mut out[start..])?;
-            if file.is_remote() && entry.byte_count() <= MAX_CACHED_TABLE_BYTES {
+            if file.profile().is_slow_to_open && entry.byte_count() <= MAX_CACHED_TABLE_BYTES {
                 let _ = self.cached_jpeg_tables.set(out[start..].into());
             }
         }

@@ -1,7 +1,7 @@
 //! Derives micrometres per pixel (mpp) from resolution tags and units of length.
 
-use super::ifd::{Ifd, Tag};
 use crate::Blob;
+use crate::layout::ifd::{Ifd, Tag};
 
 const MICROMETRES_PER_INCH: f64 = 25_400.0;
 /// An mpp this large is a placeholder, such as 72 dpi, 96 dpi or one pixel per unit.

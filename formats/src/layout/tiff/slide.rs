@@ -1,10 +1,10 @@
 //! The layout that TIFF dialects share, once they have assigned each IFD its role.
 
-use super::ifd::{Ifd, Tag, Tiff};
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::redraw::{ChunkMapping, Redrawer};
 use super::{damage, photometric, resolution};
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::layout::interface::{Layout, no_such_associated};
 use crate::layout::properties::Properties;
 use crate::layout::streams;
@@ -169,5 +169,5 @@ impl Layout for TiffSlide {
 fn read_associated(file: &Blob, ifd: &Ifd) -> Result<AssociatedImage> {
     let pyramid = Pyramid::single_plane([Raster::new(file, ifd)])?;
     let Raster { size, channels, encoding, .. } = pyramid.base();
-    streams::read_associated(file, *size, *channels, encoding, |band, _| pyramid.plan(file, band))
+    streams::read_associated(*size, *channels, encoding, |band, _| pyramid.plan(file, band))
 }

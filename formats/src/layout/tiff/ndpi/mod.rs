@@ -9,12 +9,13 @@ use std::collections::BTreeMap;
 
 use self::properties::SOURCE_LENS;
 use self::strip::Strip;
-use super::ifd::{Ifd, Tag, Tiff};
 use super::raster::Raster;
 use super::{damage, resolution};
 use crate::codec::jpeg::{self, JpegSummary};
 use crate::description::{Access, ReadCost, downsample};
 use crate::error::{damaged, unsupported};
+use crate::layout::format::{Candidate, Parsed};
+use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::layout::interface::{Layout, no_such_associated};
 use crate::layout::properties::Properties;
 use crate::layout::streams;
@@ -127,7 +128,11 @@ fn read_strip(file: &Blob, ifd: &Ifd) -> Result<Vec<u8>> {
     file.read_range(bytes)
 }
 
-pub fn open(tiff: &Tiff) -> Result<Box<dyn Layout>> {
+pub fn open(candidate: &Candidate) -> Result<Parsed> {
+    Parsed::or_declined(candidate.file, parse(candidate.tiff()?))
+}
+
+fn parse(tiff: &Tiff) -> Result<NdpiSlide> {
     let file = tiff.file;
     let planes = planes(tiff)?;
     let mut levels = Vec::new();
@@ -166,14 +171,14 @@ pub fn open(tiff: &Tiff) -> Result<Box<dyn Layout>> {
     let mut description =
         Description::new(info, jpeg::CODEC.name, level_sources.iter().map(cost).collect());
     description.details.warnings = warnings;
-    Ok(Box::new(NdpiSlide {
+    Ok(NdpiSlide {
         description,
         level_sources,
         strips,
         first: tiff.first().clone(),
         smallest: stored[stored.len() - 1].clone(),
         macro_image: tiff.ifds.iter().rfind(is_macro).cloned(),
-    }))
+    })
 }
 
 impl Layout for NdpiSlide {

@@ -1,7 +1,7 @@
 //! The `hamamatsu.*` properties, which come from NDPI's private tags.
 
+use crate::layout::ifd::{Ifd, Tag};
 use crate::layout::properties::Properties;
-use crate::layout::tiff::ifd::{Ifd, Tag};
 use crate::{Blob, Result};
 
 /// The tag for the objective power: -1 in the macro image, and -2 in a map of the scanned area.

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+use tilecache_storage::Extent;
+
 use crate::codec::jpeg::{self, JpegSummary};
 use crate::codec::{ColourHint, Encoding};
 use crate::decode::framing::restart_marker;
 use crate::error::{damaged, unsupported};
+use crate::layout::ifd::{Entry, Ifd, Tag};
 use crate::layout::offsets::{LazyOffsets, Offsets};
 use crate::layout::streams::{self, MAX_HEADER_BYTES, max_stored_bytes};
-use crate::layout::tiff::ifd::{Entry, Ifd, Tag};
 use crate::read_plan::{ChunkLocation, ChunkPlan, ChunkStream, Framing};
-use crate::verified::StreamId;
 use crate::{Blob, Region, Result, limits};
 
 /// The tag for the low 32 bits of each restart interval's offset from the start of the strip.
@@ -207,8 +208,7 @@ impl Strip {
             };
             let bytes = hinted.map_or_else(scanned, Ok).map_err(|error| error.at(location))?;
             chunks.streams.push(ChunkStream {
-                id: StreamId::new(file, &bytes),
-                bytes,
+                extent: Extent::Range(file.clone(), bytes),
                 framing: Framing::RestartInterval { number, is_last: number + 1 == self.count() },
                 codec: &jpeg::CODEC,
                 encoding: Encoding { halvings, ..self.encoding() },

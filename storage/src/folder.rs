@@ -1,0 +1,306 @@
+//! [`Folder`]: the member files of an image that has too many to keep open, such as Zarr chunks.
+//!
+//! A member is opened for each read, so it holds no descriptor. Two checks keep a read from mixing
+//! versions, or from taking a folder that has gone for one whose members are absent:
+//!
+//! - If the folder was listed, each member must still have the stamp that it had in the listing.
+//! - The *anchor*, a file that describes the members, must still be the version that was opened.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use lru::LruCache;
+use tilecache_protocol::fork::PerProcess;
+use tilecache_protocol::{Error, ErrorKind, Result, hash, random};
+
+use crate::blob::Blob;
+use crate::fetch::Fetch;
+use crate::lock;
+use crate::monitor::{self, Caching};
+use crate::store::{
+    Entry, Opened, Profile, Stamp, Stat, Store, StoredFile, TreeLimit, Version, changed,
+};
+
+/// The number of members that stay open, in stores that are slow to open. Each takes about 1 KiB.
+const MAX_OPEN_MEMBERS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+
+/// Open members, by the folder's id and a hash of their name. `None` records an absent member.
+struct OpenMembers(Mutex<LruCache<(u64, u64), Option<Arc<dyn StoredFile>>>>);
+
+impl Default for OpenMembers {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MAX_OPEN_MEMBERS)))
+    }
+}
+
+static OPEN_MEMBERS: PerProcess<OpenMembers> = PerProcess::new();
+
+/// One version of a folder's files, which are named by their paths relative to it.
+pub struct Folder {
+    store: Arc<dyn Store>,
+    path: PathBuf,
+    /// Random, so that a folder that is opened again also opens its members again.
+    id: u64,
+    anchor_path: PathBuf,
+    anchor: Version,
+    /// A hash of each member's name, with its stamp, sorted. `None` if the folder was not listed.
+    listing: Option<Box<[(u64, Stamp)]>>,
+    is_unreachable: AtomicBool,
+}
+
+fn name_key(name: &Path) -> u64 {
+    hash(name)
+}
+
+impl Folder {
+    /// `files` lists the folder that holds `anchor`, if that was possible.
+    pub(crate) fn new(store: Arc<dyn Store>, anchor: &Blob, files: Option<Vec<Entry>>) -> Self {
+        let path = anchor.path().parent().unwrap_or(Path::new(""));
+        let member =
+            |file: &Entry| Some((name_key(file.path.strip_prefix(path).ok()?), file.stamp));
+        // A file that cannot be read has no stamp. Reading it must fail, and not find it absent.
+        let listing = files.and_then(|files| {
+            let members = files.iter().filter(|file| !file.is_folder).filter_map(member);
+            let mut members: Box<[_]> =
+                members.map(|(key, stamp)| Some((key, stamp?))).collect::<Option<_>>()?;
+            members.sort_unstable_by_key(|(key, _)| *key);
+            Some(members)
+        });
+        let mut folder = Self {
+            store,
+            path: path.into(),
+            id: random(),
+            anchor_path: anchor.path().into(),
+            anchor: anchor.file().version(),
+            listing,
+            is_unreachable: AtomicBool::new(false),
+        };
+        // A listing is useless if its stamps are not those that opening gives.
+        let listed = folder.listed(anchor.path().file_name().unwrap_or_default().as_ref());
+        if listed.flatten().is_none_or(|stamp| stamp.version != anchor.stamp().version) {
+            folder.listing = None;
+        }
+        folder
+    }
+
+    /// The folder's path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether [`Self::digests`] changes when a member does.
+    pub fn is_listed(&self) -> bool {
+        self.listing.is_some()
+    }
+
+    /// The digest and the lasting digest of the anchor and of all listed members.
+    pub fn digests(&self) -> [u64; 2] {
+        let anchor = [hash((self.anchor.digest, &self.path)), self.anchor.lasting_digest];
+        self.listing.iter().flatten().fold(anchor, |all, (name, stamp)| {
+            let own = stamp.digests();
+            [0, 1].map(|at| hash((all[at], name, own[at])))
+        })
+    }
+
+    /// The approximate heap memory that the folder keeps, in bytes.
+    pub fn memory_bytes(&self) -> usize {
+        let paths = self.path.capacity() + self.anchor_path.capacity();
+        size_of::<Self>() + paths + self.listing.as_deref().map_or(0, size_of_val)
+    }
+
+    /// Whether the store has stopped answering, or no longer accepts the job's credentials.
+    pub fn is_unreachable(&self) -> bool {
+        self.is_unreachable.load(Relaxed)
+    }
+
+    /// Lists the folder again, and fails if any member has changed. For libraries that read by path.
+    pub fn check_members(&self) -> Result<()> {
+        let Some(listing) = &self.listing else { return self.check_anchor(false).wait() };
+        let limit = TreeLimit { max_files: listing.len() + 1, stops_at: |_| false };
+        let files = match self.store.list_tree(&self.path, limit).wait() {
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            files => files.ok().flatten().unwrap_or_default(),
+        };
+        let is_unchanged = |file: &Entry| {
+            let old = file.path.strip_prefix(&self.path).ok().and_then(|name| self.listed(name)?);
+            old.zip(file.stamp).is_some_and(|(old, new)| old.matches(&new))
+        };
+        let is_same = files.len() == listing.len() && files.iter().all(is_unchanged);
+        if is_same { Ok(()) } else { Err(changed()) }
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// A member's stamp in the listing. The outer `None` means that the folder was not listed.
+    fn listed(&self, name: &Path) -> Option<Option<Stamp>> {
+        let listing = self.listing.as_ref()?;
+        let found = listing.binary_search_by_key(&name_key(name), |(key, _)| *key);
+        Some(found.ok().map(|at| listing[at].1))
+    }
+
+    /// A member, to read ranges of. `None` if it is absent.
+    pub fn member(self: &Arc<Self>, name: &str) -> Result<Option<Blob>> {
+        let (name, profile) = (PathBuf::from(name), self.store.profile());
+        let path = self.path.join(&name);
+        let found = match self.listed(&name) {
+            Some(stamp) => stamp.map(|stamp| (stamp, stamp.digest())),
+            None => monitor::read(Caching::Cached, || self.open_member(&name))?
+                .map(|file| (file.version().stamp, file.version().digest)),
+        };
+        Ok(found.map(|(stamp, digest)| {
+            let digest = hash((self.anchor.digest, &name, digest));
+            let version = Version { stamp, digest, ..self.anchor };
+            let member = Member { folder: self.clone(), name, version };
+            Blob::new(path, profile, (Arc::new(member), Bytes::new()))
+        }))
+    }
+
+    /// Reads a whole member with one request, and gives the digest of its version. `None` if absent.
+    pub(crate) fn read_whole(
+        self: &Arc<Self>,
+        name: &Path,
+        max_bytes: u64,
+    ) -> Fetch<Option<(Bytes, u64)>> {
+        let listed = self.listed(name);
+        if let Some(None) = listed {
+            return Ok(None).into();
+        }
+        self.open(name, max_bytes).and_then(move |opened| {
+            let check = |(file, bytes): Opened| {
+                let Version { stamp, digest, .. } = file.version();
+                if listed.flatten().is_some_and(|old| !old.matches(&stamp)) || !file.is_unchanged()
+                {
+                    return Err(changed());
+                }
+                if stamp.size > max_bytes {
+                    let message =
+                        format!("it has {} bytes, more than its contents need", stamp.size);
+                    return Err(Error::new(ErrorKind::Damaged, message));
+                }
+                Ok((bytes, digest))
+            };
+            match opened {
+                None if listed.is_some() => Err(changed()),
+                opened => opened.map(check).transpose(),
+            }
+            .into()
+        })
+    }
+
+    /// Like [`Self::open`], but keeps the file open if the store is slow to open.
+    fn open_member(self: &Arc<Self>, name: &Path) -> Fetch<Option<Arc<dyn StoredFile>>> {
+        let key = (self.id, name_key(name));
+        let Profile { is_slow_to_open, .. } = *self.store.profile();
+        let members = is_slow_to_open.then(|| &OPEN_MEMBERS.get().0);
+        if let Some(file) = members.and_then(|members| lock(members).get(&key).cloned()) {
+            return Ok(file).into();
+        }
+        self.open(name, 0).map(move |opened| {
+            let file = opened.map(|(file, _)| file);
+            match members {
+                Some(members) => lock(members).get_or_insert(key, || file).clone(),
+                None => file,
+            }
+        })
+    }
+
+    /// Opens a member, and then checks the anchor. `None` if the member is absent.
+    fn open(self: &Arc<Self>, name: &Path, head_bytes: u64) -> Fetch<Option<Opened>> {
+        let folder = self.clone();
+        self.store.open(&self.path.join(name), head_bytes).then(move |opened| {
+            let checked = match &opened {
+                Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.clone()).into(),
+                opened => folder.check_anchor(opened.is_err()),
+            };
+            checked.then(move |checked| {
+                folder.note_outcome(checked.and(match opened {
+                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+                    opened => opened.map(Some),
+                }))
+            })
+        })
+    }
+
+    /// Fails if the anchor has changed or gone. That may take a request, which is made only if the
+    /// caller `is_suspicious`.
+    fn check_anchor(&self, is_suspicious: bool) -> Fetch<()> {
+        let expected = self.anchor.stamp;
+        let check = move |stamp| if expected.matches(&stamp) { Ok(()) } else { Err(changed()) };
+        match self.store.stat(&self.anchor_path) {
+            Err(error) => Err(error).into(),
+            Ok(Stat::File(stamp)) => check(stamp).into(),
+            Ok(Stat::Missing | Stat::Folder(_)) => Err(changed()).into(),
+            Ok(_) if !is_suspicious => Ok(()).into(),
+            Ok(_) => self.store.open(&self.anchor_path, 0).then(move |opened| {
+                Fetch::Ready(match opened {
+                    Ok((file, _)) => check(file.version().stamp),
+                    Err(error) if error.kind() == ErrorKind::NotFound => Err(changed()),
+                    // The job opened the anchor earlier, so its credentials have expired.
+                    Err(error) => Err(error.with_kind(ErrorKind::Unavailable)),
+                })
+            }),
+        }
+    }
+
+    fn note_outcome<T>(&self, result: Result<T>) -> Fetch<T> {
+        let is_outage = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+        if is_outage && self.store.profile().is_async {
+            self.is_unreachable.store(true, Relaxed);
+        }
+        result.into()
+    }
+}
+
+/// One version of a folder's member, which is opened when it is read.
+struct Member {
+    folder: Arc<Folder>,
+    name: PathBuf,
+    version: Version,
+}
+
+impl StoredFile for Member {
+    fn version(&self) -> Version {
+        self.version
+    }
+
+    fn read(self: Arc<Self>, range: Range<u64>) -> Fetch<Bytes> {
+        self.read_ranges(vec![range]).and_then(|mut results| results.swap_remove(0).into())
+    }
+
+    fn read_ranges(self: Arc<Self>, ranges: Vec<Range<u64>>) -> Fetch<Vec<Result<Bytes>>> {
+        self.folder.open_member(&self.name).and_then(move |file| {
+            let Some(file) = file.filter(|file| self.version.stamp.matches(&file.version().stamp))
+            else {
+                return Err(changed()).into();
+            };
+            file.clone().read_ranges(ranges).and_then(move |results| {
+                let failure = results.iter().find_map(|result| result.as_ref().err());
+                match failure.filter(|_| file.is_gone()) {
+                    Some(error) if error.kind() == ErrorKind::NotFound => Err(changed()).into(),
+                    Some(error) => self.folder.note_outcome(Err(error.clone())),
+                    None if file.is_unchanged() => Ok(results).into(),
+                    None => Err(changed()).into(),
+                }
+            })
+        })
+    }
+
+    // Each read makes its own checks.
+    fn is_unchanged(&self) -> bool {
+        true
+    }
+
+    fn is_at_path(&self, _: &Path) -> bool {
+        true
+    }
+
+    fn is_gone(&self) -> bool {
+        false
+    }
+}
