@@ -31,7 +31,7 @@ KINDS: dict[str, tuple[int, int, dict[str, Any]]] = {
 }
 
 
-def _tissue(source: Path | None) -> NDArray[np.uint8]:
+def tissue_block(source: Path | None) -> NDArray[np.uint8]:
     """The middle of a slide, mirrored into a block whose sides are not multiples of a tile's."""
     import tilecache
 
@@ -76,7 +76,7 @@ def mosaics(kind: str, count: int, tissue: Path | None) -> list[str]:
             if path == paths[0]:
                 print(f"Writing {path}.", file=sys.stderr)
                 side, tile, codec = KINDS[kind]
-                _write(partial, _tissue(tissue), side, tile, **codec)
+                _write(partial, tissue_block(tissue), side, tile, **codec)
             else:
                 shutil.copyfile(paths[0], partial)
             partial.rename(path)
@@ -118,7 +118,7 @@ def of_vendor(kind: str, count: int, tissue: Path | None) -> list[str]:
             if folder == folders[0]:
                 partial.mkdir(parents=True)
                 width = 32768 if kind.startswith("wide-") else 4096
-                pixels = np.tile(_tissue(tissue), (1, 21, 1))[:4096, :width]
+                pixels = np.tile(tissue_block(tissue), (1, 21, 1))[:4096, :width]
                 _vendors_writers()[kind.removeprefix("wide-")](partial / kind, pixels)
             else:
                 shutil.copytree(folders[0], partial, copy_function=_copy)

@@ -40,8 +40,8 @@ fn nul_separated(paths: Vec<Location>) -> tilecache_bytes {
 }
 
 /// Lists the slides in a folder and its subfolders, or those that match a glob. `out` receives the
-/// sorted paths back to back, each followed by a zero byte. A DICOM series or an MRXS slide is
-/// listed once. Unfinished downloads are listed, and the masks of other slides are not.
+/// sorted paths back to back, each followed by a zero byte. A DICOM series, an MRXS slide or a Zarr
+/// store is listed once. Unfinished downloads are listed, and the masks of other slides are not.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_slides_find(
     path: *const c_char,
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn tilecache_files_find(
     })
 }
 
-/// Sets `out` to true if `path` is a folder or a glob, and to false if it names a single file.
+/// Sets `out` to true if `path` is a folder or a glob, and to false if it names one file or Zarr.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilecache_is_listing(
     path: *const c_char,

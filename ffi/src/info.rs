@@ -65,6 +65,8 @@ pub struct tilecache_image_info {
     pub sample_type: tilecache_sample_type,
     /// True for a volume, and false for a slide or a mask.
     pub is_volume: bool,
+    /// Whether the file's other images are further scanned regions, as in a DICOM series.
+    pub has_other_regions: bool,
     /// Micrometres per level-0 pixel in x and y, or zeros if they are unknown.
     pub mpp: [f64; 2],
     /// A volume's row-major matrix from (i, j, k, 1) to world coordinates. Zeros for a slide.
@@ -100,6 +102,7 @@ pub extern "C" fn tilecache_image_get_info(
             planes,
             sample_type: info.sample_type.into(),
             is_volume,
+            has_other_regions: image.has_other_regions(),
             mpp: image.mpp().unwrap_or_default(),
             affine: info.affine.as_deref().copied().unwrap_or_default(),
             format,

@@ -11,6 +11,8 @@ pub enum Access {
     Cropped,
     /// Pixels are uncompressed, so only the region is read, however large its chunk is.
     Direct,
+    /// Stored chunks lie anywhere, and parts of them are blended into the region.
+    Composite,
     /// Whole gzip segments are inflated. The first read inflates the entire file to verify it.
     Streamed(GzipSegmentShape),
     /// OpenSlide reads and decodes whole chunks, doing its own I/O.

@@ -7,7 +7,7 @@ use tilecache_storage::{Fetch, Storage, read_extents, without_blocking};
 
 use crate::read_plan::{FetchedBytes, ReadPlan, ReadProgress};
 use crate::source::Source;
-use crate::{Region, Result, limits};
+use crate::{ErrorKind, Region, Result, limits};
 
 /// A page of a table may point to another. Regions that need more rounds are planned by blocking.
 const MAX_ROUNDS: u8 = 6;
@@ -62,7 +62,9 @@ fn next_round(
         return fetch_plans(source, plans).map(Some);
     }
     Fetch::all(deferred).and_then(move |results| match results.into_iter().find_map(Result::err) {
-        Some(error) => source.check(Err(error)).into(),
+        Some(error) if error.kind() == ErrorKind::Unavailable => source.check(Err(error)).into(),
+        // Planning by blocking gives each region its own error, or none.
+        Some(_) => Ok(None).into(),
         None => next_round(source, regions, rounds_left.map(|rounds| rounds - 1)),
     })
 }

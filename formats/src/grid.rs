@@ -10,6 +10,9 @@ use crate::{Halving, Level, Region, gzip_volume};
 
 /// The maximum width in tiles of an [`Access::Direct`] decode unit. Its tiles share the rows read.
 const MAX_DIRECT_UNIT_TILES: u32 = 16;
+/// The width and height in tiles of an [`Access::Composite`] decode unit. A stored chunk that
+/// crosses the edge of a unit is decoded for each unit.
+const COMPOSITE_UNIT_TILES: [u32; 3] = [4, 2, 1];
 /// The most bytes of a gzip segment that one read may keep on the heap, outside the arena.
 pub const MAX_SEGMENT_HEAP_BYTES: u32 = 64 << 20;
 
@@ -106,6 +109,7 @@ impl LevelGrid {
                 let across = (self.chunk[0].div_ceil(tile[0])).min(MAX_DIRECT_UNIT_TILES);
                 [across * tile[0], tile[1], tile[2]]
             }
+            Access::Composite => from_fn(|axis| tile[axis] * COMPOSITE_UNIT_TILES[axis]),
             Access::Streamed(segment) => [segment.slices, self.size[1], self.size[2]],
             _ => from_fn(|axis| tile[axis].max(self.chunk[axis])),
         }
@@ -122,7 +126,9 @@ impl LevelGrid {
     /// Expands `region` to all the pixels that decoding it produces anyway.
     pub fn decoded_region(&self, region: &Region) -> Region {
         match self.access {
-            Access::Cropped | Access::Direct | Access::OpenSlideRegion => *region,
+            Access::Cropped | Access::Composite | Access::Direct | Access::OpenSlideRegion => {
+                *region
+            }
             _ => region.aligned(self.chunk, self.size),
         }
     }

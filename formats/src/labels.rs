@@ -11,9 +11,11 @@ pub fn describe(description: &mut Description) -> Result<()> {
     let is_rgb = matches!(info.colouring, Colouring::Rgb | Colouring::Rgba { .. });
     // Other formats may need several read plans for a region, and `Source::decode` does not keep
     // the RGB buffer between plans.
-    let is_tiff = matches!(&*info.format, "generic-tiff" | "ome-tiff");
-    if !is_rgb || !is_tiff || info.opacity || info.channels > 4 {
-        return Err(unsupported!("it is not an RGB TIFF, so its channels cannot be merged"));
+    let has_one_plan = matches!(&*info.format, "generic-tiff" | "ome-tiff" | "ome-zarr");
+    if !is_rgb || !has_one_plan || info.opacity || info.channels > 4 {
+        return Err(unsupported!(
+            "it is not an RGB TIFF or Zarr, so its channels cannot be merged"
+        ));
     }
     let channels = info.channels as f32;
     for cost in costs {

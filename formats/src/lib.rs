@@ -21,6 +21,7 @@ mod labels;
 mod layout;
 mod limits;
 mod names;
+mod placement;
 mod read_plan;
 mod region;
 mod source;

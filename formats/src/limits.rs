@@ -17,6 +17,7 @@ pub const MAX_TAGS: u64 = 1 << 21;
 pub const MAX_TAG_BYTES: u64 = 64 << 20;
 /// The most restart intervals in an NDPI level, or frames in a DICOM level.
 pub const MAX_INDEXED_CHUNKS: u64 = 1 << 24;
+/// The most files in a DICOM series, or data files in an MRXS slide.
 pub const MAX_SERIES_FILES: u64 = 1024;
 /// The deepest nesting of DICOM sequences.
 pub const MAX_NESTING: u64 = 32;
@@ -28,6 +29,16 @@ pub const MAX_WHOLE_FILE_BYTES: u64 = 1 << 30;
 pub const MAX_PAINTED_SIDE: u64 = 4096;
 /// The most bytes in the canvas of a redrawn chunk, at four bytes per sample and per alpha value.
 pub const MAX_REDRAWN_BYTES: u64 = 64 << 20;
+/// The most photos in an MRXS slide, whether or not they were taken.
+pub const MAX_PHOTOS: u64 = 1 << 20;
+/// The most bytes in one decoded image of an MRXS slide, in its index, and in its `Slidedat.ini`.
+pub const MAX_PHOTO_BYTES: u64 = 64 << 20;
+pub const MAX_INDEX_BYTES: u64 = 64 << 20;
+pub const MAX_INI_BYTES: u64 = 1 << 20;
+/// The most bytes in one of a Zarr store's metadata files.
+pub const MAX_JSON_BYTES: u64 = 16 << 20;
+pub const MAX_ZARR_IMAGES: u64 = 256;
+pub const MAX_SHARD_CHUNKS: u64 = 1 << 22;
 
 pub fn check(what: &str, value: impl Into<u128>, limit: u64) -> Result<()> {
     let value = value.into();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 pub const TIFF_EXTENSIONS: &[&str] = &["tif", "tiff"];
 /// Extensions that gdc-client, rclone, browsers, WinSCP, gsutil and scripts add during a download.
@@ -58,4 +58,10 @@ pub fn is_unfinished(path: &Path, is_image_name: IsImageName) -> bool {
 /// Whether `path` is an unfinished download whose completed file is among `paths`.
 pub fn is_leftover(path: &Path, paths: &HashSet<&PathBuf>, is_image_name: IsImageName) -> bool {
     is_unfinished(path, is_image_name) && paths.contains(&completed_path(path, is_image_name))
+}
+
+/// Whether a relative path from a file's metadata stays inside the folder that it is joined to.
+pub fn is_inside_folder(name: &str) -> bool {
+    let mut components = Path::new(name).components();
+    !name.contains(['?', '#']) && components.all(|part| matches!(part, Component::Normal(_)))
 }

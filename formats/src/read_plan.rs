@@ -9,11 +9,14 @@ use std::sync::Arc;
 
 use tilecache_storage::{Extent, FetchedExtent, read_extents};
 
+use crate::byte_order::ByteOrder;
+use crate::codec::chain::Chain;
 use crate::codec::{Codec, Encoding};
 use crate::gzip_volume::{GzipVolume, InflatePass};
+use crate::placement::Placement;
 use crate::region::{Cells, Region};
 use crate::voxels::ArrayStorage;
-use crate::{Error, Result};
+use crate::{Error, Result, SampleType};
 
 /// The byte ranges to fetch and the way to decode them, for a region or the next step towards it.
 pub struct ReadPlan(pub(crate) PlanKind);
@@ -21,6 +24,8 @@ pub struct ReadPlan(pub(crate) PlanKind);
 pub enum PlanKind {
     Chunks(ChunkPlan),
     Redraw(RedrawPlan),
+    Composite(CompositePlan),
+    Blocks(BlockPlan),
     Voxels(VoxelPlan),
     /// Inflates the next range of compressed bytes of a gzip file.
     Inflate(Arc<GzipVolume>, Extent),
@@ -48,6 +53,14 @@ impl ReadPlan {
                 });
                 Box::new(stored.flatten().map(located))
             }
+            PlanKind::Composite(composite) => {
+                Box::new(composite.chunks.iter().filter(|_| !composite.wants_alpha).map(located))
+            }
+            PlanKind::Blocks(plan) => Box::new(
+                plan.blocks
+                    .iter()
+                    .filter_map(|block| Some((block.extent.as_ref()?, Some(block.location)))),
+            ),
             PlanKind::Voxels(voxels) => Box::new(voxels.runs.iter().map(|run| (run, None))),
             PlanKind::Inflate(_, input) => Box::new([(input, None)].into_iter()),
             PlanKind::External(_) => Box::new(std::iter::empty()),
@@ -84,7 +97,7 @@ impl ReadPlan {
 
     /// Whether decoding the plan does no I/O and finishes the region, unless a hint proves wrong.
     pub fn is_single_step(&self) -> bool {
-        matches!(self.0, PlanKind::Chunks(_) | PlanKind::Voxels(_))
+        !matches!(self.0, PlanKind::Redraw(_) | PlanKind::Inflate(..) | PlanKind::External(_))
     }
 }
 
@@ -179,6 +192,56 @@ pub enum RedrawStep {
     /// Pushes a canvas decoded from part of a stored chunk.
     Stored(Region, ChunkPlan),
     Pop(PopAction),
+}
+
+/// A plan that blends parts of RGB chunks, which may overlap or lie between pixels.
+pub struct CompositePlan {
+    /// Each chunk's `region` is what its parts need, in the chunk's own pixels.
+    pub chunks: Vec<ChunkStream>,
+    /// The parts from the top down.
+    pub parts: Vec<PlacedPart>,
+    /// The shape of the level's regular chunks, for each of which transparency is reported.
+    pub chunk: [u32; 3],
+    /// Whether to write alpha to the target instead of colour. That needs no stored bytes.
+    pub wants_alpha: bool,
+}
+
+pub struct PlacedPart {
+    /// The index in [`CompositePlan::chunks`].
+    pub chunk: usize,
+    pub axes: [Placement; 2],
+}
+
+/// A plan that copies pixels out of the chunks of an n-dimensional array.
+pub struct BlockPlan {
+    pub format: BlockFormat,
+    /// Together, the blocks have every sample of the region.
+    pub blocks: Vec<Block>,
+}
+
+/// How an array's chunks are stored.
+#[derive(Clone, Copy)]
+pub struct BlockFormat {
+    pub chain: Chain,
+    /// The number of samples in a chunk.
+    pub samples: usize,
+    pub sample: SampleType,
+    pub order: ByteOrder,
+    /// The distances in a chunk between neighbours along x, y and the channels, in samples.
+    pub steps: [usize; 3],
+    /// The stored bytes of each sample of an absent chunk.
+    pub fill: [u8; 8],
+}
+
+/// What a region needs of one chunk of an array.
+pub struct Block {
+    /// `None` if the chunk is known to be absent.
+    pub extent: Option<Extent>,
+    /// The index in the chunk of the first channel of the first pixel of `region`.
+    pub first_sample: usize,
+    pub channels: Range<usize>,
+    pub region: Region,
+    pub location: ChunkLocation,
 }
 
 /// A plan that reads an uncompressed array: one run of whole rows from each of several slices.

@@ -211,7 +211,7 @@ impl Source {
         self.check(self.check_inside(region).and_then(check))
     }
 
-    /// Paints a region as RGBA through OpenSlide. `location` is in level-0 pixels.
+    /// Paints a region as RGBA, as OpenSlide does. `location` is in level-0 pixels.
     pub fn paint(&self, location: [i64; 2], level: u32, size: [u32; 2]) -> Result<Vec<u8>> {
         let paint = || {
             limits::check("a side of the region", size[0].max(size[1]), limits::MAX_PAINTED_SIDE)?;

@@ -37,6 +37,14 @@ pub fn shape_for_flat_chunks(size: [u32; 3], chunk: [u32; 3]) -> Option<[u32; 3]
     (width >= chunk[0].min(TARGET_SIDE / 4)).then_some([width, height, 1])
 }
 
+/// The chunk side to declare for chunks that need not align with tiles. It is the stored side, unless
+/// that has no large divisor, as a prime has not, and so would give tiles of a few pixels.
+pub fn alignable_side(size: u32, stored: u32) -> u32 {
+    let is_awkward =
+        stored > TARGET_SIDE && aligned_side(size, stored, TARGET_SIDE, 1) < TARGET_SIDE / 3;
+    if is_awkward { stored / TARGET_SIDE * TARGET_SIDE } else { stored }
+}
+
 /// A tile side of at most `max_side` pixels that aligns with the chunks: up to `max_chunks` whole
 /// chunks, or a divisor of one chunk's side.
 fn aligned_side(size: u32, chunk: u32, max_side: u32, max_chunks: u32) -> u32 {

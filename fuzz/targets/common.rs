@@ -1,12 +1,14 @@
 //! Input builders and checks that the fuzz targets share.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::path::Path;
+#[path = "../../formats/tests/samples/mod.rs"]
+pub mod samples;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use tilecache_formats::{Region, Source, Workspace};
+use std::path::Path;
+use std::sync::Arc;
+
+use tilecache_formats::{Region, Source, Workspace, open_files};
+use tilecache_protocol::Selection;
+use tilecache_storage::{MemoryStore, Profile, Storage};
 
 /// Larger chunks are valid, but are skipped because decoding them would slow the fuzzer.
 const MAX_CHUNK_BYTES: u64 = 1 << 17;
@@ -23,19 +25,32 @@ pub fn edited(valid: &[u8], edits: Edits) -> Vec<u8> {
     bytes
 }
 
-/// Opens the bytes as a file, and reads its metadata and the corners of its levels.
+/// Changes to an image of several files: (the file's number, bytes to overwrite, splices).
+pub type FileChanges<'a> = Vec<(u8, Changes, Edits<'a>)>;
+
 pub fn read_file(bytes: &[u8]) {
-    let mut file = File::from(memfd_create("fuzz", MFdFlags::empty()).unwrap());
-    file.write_all(bytes).unwrap();
-    let Ok(source) = Source::open(Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd()))) else {
-        return;
-    };
+    read_files("image", vec![("image".into(), bytes.to_vec())], Vec::new());
+}
+
+/// Changes `files`, opens the image at `path`, and reads its metadata and its levels' corners.
+pub fn read_files(path: &str, mut files: samples::Files, changes: FileChanges) {
+    let count = files.len();
+    for (number, overwrites, edits) in changes {
+        let bytes = &mut files[usize::from(number) % count].1;
+        *bytes = edited(&changed(std::mem::take(bytes), overwrites), edits);
+    }
+    let store = MemoryStore::new(&Profile::FILE_SYSTEM);
+    files.into_iter().for_each(|(name, bytes)| store.write(name, bytes));
+    let opened = open_files(&Storage::new(Arc::new(store)), Path::new(path), Selection::FIRST);
+    let parse = |files| Source::parse(files, Selection::FIRST, &Default::default());
+    let Ok(source) = opened.and_then(parse) else { return };
     let info = &source.description().info;
     assert!(info.is_consistent());
     let _ = source.icc_profile();
     for name in source.metadata().unwrap_or_default().associated {
         let _ = source.associated(&name);
     }
+    let _ = source.paint([-1, 1], info.levels.len() as u32 - 1, [9, 9]);
     let mut workspace = Workspace::default();
     for (number, level) in info.levels.iter().enumerate() {
         let bytes =
@@ -104,6 +119,8 @@ pub type Changes = Vec<(u16, u8)>;
 
 pub fn changed(mut bytes: Vec<u8>, changes: Changes) -> Vec<u8> {
     let length = bytes.len();
-    changes.into_iter().for_each(|(at, byte)| bytes[usize::from(at) % length] = byte);
+    for (at, byte) in changes.into_iter().filter(|_| length > 0) {
+        bytes[usize::from(at) % length] = byte;
+    }
     bytes
 }

@@ -276,8 +276,13 @@ impl Cropping {
 pub struct ImageDetails {
     /// The image's number within its file.
     pub numbers: ImageNumbers,
+    /// Whether the file's other images are further scanned regions, which look like other slides.
+    pub has_other_regions: bool,
     /// How reads between the pixels of a level are rendered.
     pub subpixel: Subpixel,
+    /// A bit for each level whose pixels depend on where a read starts, even at a whole pixel. To
+    /// match OpenSlide there, the daemon must paint each read.
+    pub painted_levels: u64,
     /// Which programs crop the slide to `scanned_area`.
     pub cropping: Cropping,
     /// Why the image is read through OpenSlide. `None` if it is read natively.
@@ -298,7 +303,9 @@ impl Default for ImageDetails {
     fn default() -> Self {
         Self {
             numbers: ImageNumbers::ONLY,
+            has_other_regions: false,
             subpixel: Subpixel::Interpolated,
+            painted_levels: 0,
             cropping: Cropping::USUAL,
             openslide_reason: None,
             halvings: Vec::new(),

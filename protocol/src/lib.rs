@@ -25,6 +25,7 @@ pub mod mailbox;
 #[cfg(not(loom))]
 mod memfd;
 pub mod message;
+pub mod rgba;
 pub mod ring;
 pub mod settings;
 pub mod single_flight;

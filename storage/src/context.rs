@@ -18,7 +18,7 @@ use crate::fetch::Fetch;
 use crate::folder::Folder;
 use crate::local::LocalStore;
 use crate::remote::{Network, RemoteStore};
-use crate::store::{Entry, Profile, Stamp, Stat, Store, TreeLimit};
+use crate::store::{Entry, Profile, Stamp, Stat, Store, TreeLimit, not_found};
 use crate::{lock, monitor, remote};
 
 /// The most open files that a query keeps: more than a DICOM series may have.
@@ -122,6 +122,11 @@ impl Storage {
         if let Some(kept) = lock(&self.lookups).files.get(path) {
             return kept.clone().into();
         }
+        let listing = path.parent().and_then(|parent| self.kept_listing(parent));
+        if listing.zip(path.file_name()).is_some_and(|(listing, name)| !listing.contains_key(name))
+        {
+            return Err(not_found()).into();
+        }
         let (own_path, profile) = (path.to_path_buf(), self.profile());
         self.store.open(path, profile.page_bytes).map(|opened| Blob::new(own_path, profile, opened))
     }
@@ -192,7 +197,7 @@ impl Storage {
     /// `is_file_name`, no request is spent on looking for a folder.
     pub fn stamp(&self, path: &Path, is_file_name: bool) -> Option<Stamp> {
         match self.stat(path) {
-            Stat::Missing => None,
+            Stat::Missing | Stat::BrokenLink => None,
             Stat::File(stamp) | Stat::Folder(stamp) => Some(stamp),
             Stat::MaybeFile | Stat::MaybeFileOrFolder => {
                 let folder =
@@ -274,17 +279,17 @@ impl Storage {
         lock(&self.lookups).folders.extend(listings);
     }
 
-    /// Opens the folder of each of `anchors`, and lists it if it has at most the number of files
-    /// that is paired with the anchor. [`Folder`] explains anchors.
-    pub fn open_folders(&self, anchors: &[(&Blob, usize)]) -> Result<Vec<Arc<Folder>>> {
-        let list = |&(anchor, max_files): &(&Blob, usize)| match anchor.path().parent() {
+    /// Opens the folder that holds each of `anchors`, and lists it if it has at most `max_files`.
+    /// [`Folder`] explains anchors.
+    pub fn open_folders(&self, anchors: &[Blob], max_files: usize) -> Result<Vec<Arc<Folder>>> {
+        let list = |anchor: &Blob| match anchor.path().parent() {
             Some(folder) if max_files > 0 => {
                 self.store.list_tree(folder, TreeLimit { max_files, stops_at: |_| false })
             }
             _ => Ok(None).into(),
         };
         let listings = || Fetch::all(anchors.iter().map(list)).wait_checking(self.check);
-        let open = |(&(anchor, _), listing): (&(&Blob, usize), Result<_>)| match listing {
+        let open = |(anchor, listing): (_, Result<Option<_>>)| match listing {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             // A job that may not list a folder may still read its files.
             listing => {

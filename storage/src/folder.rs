@@ -19,6 +19,7 @@ use tilecache_protocol::{Error, ErrorKind, Result, hash, random};
 
 use crate::blob::Blob;
 use crate::fetch::Fetch;
+use crate::listing::Listing;
 use crate::lock;
 use crate::monitor::{self, Caching};
 use crate::store::{
@@ -27,6 +28,8 @@ use crate::store::{
 
 /// The number of members that stay open, in stores that are slow to open. Each takes about 1 KiB.
 const MAX_OPEN_MEMBERS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+/// The most files that may be added to a folder without that counting as a change to it.
+const MAX_ADDED_FILES: usize = 1024;
 
 /// Open members, by the folder's id and a hash of their name. `None` records an absent member.
 struct OpenMembers(Mutex<LruCache<(u64, u64), Option<Arc<dyn StoredFile>>>>);
@@ -47,29 +50,16 @@ pub struct Folder {
     id: u64,
     anchor_path: PathBuf,
     anchor: Version,
-    /// A hash of each member's name, with its stamp, sorted. `None` if the folder was not listed.
-    listing: Option<Box<[(u64, Stamp)]>>,
+    /// `None` if the folder was not listed.
+    listing: Option<Listing>,
     is_unreachable: AtomicBool,
-}
-
-fn name_key(name: &Path) -> u64 {
-    hash(name)
 }
 
 impl Folder {
     /// `files` lists the folder that holds `anchor`, if that was possible.
     pub(crate) fn new(store: Arc<dyn Store>, anchor: &Blob, files: Option<Vec<Entry>>) -> Self {
         let path = anchor.path().parent().unwrap_or(Path::new(""));
-        let member =
-            |file: &Entry| Some((name_key(file.path.strip_prefix(path).ok()?), file.stamp));
-        // A file that cannot be read has no stamp. Reading it must fail, and not find it absent.
-        let listing = files.and_then(|files| {
-            let members = files.iter().filter(|file| !file.is_folder).filter_map(member);
-            let mut members: Box<[_]> =
-                members.map(|(key, stamp)| Some((key, stamp?))).collect::<Option<_>>()?;
-            members.sort_unstable_by_key(|(key, _)| *key);
-            Some(members)
-        });
+        let listing = files.and_then(|files| Listing::new(path, &files));
         let mut folder = Self {
             store,
             path: path.into(),
@@ -100,16 +90,14 @@ impl Folder {
     /// The digest and the lasting digest of the anchor and of all listed members.
     pub fn digests(&self) -> [u64; 2] {
         let anchor = [hash((self.anchor.digest, &self.path)), self.anchor.lasting_digest];
-        self.listing.iter().flatten().fold(anchor, |all, (name, stamp)| {
-            let own = stamp.digests();
-            [0, 1].map(|at| hash((all[at], name, own[at])))
-        })
+        let listed = self.listing.as_ref().map_or([0; 2], Listing::digests);
+        [0, 1].map(|at| hash((anchor[at], listed[at])))
     }
 
     /// The approximate heap memory that the folder keeps, in bytes.
     pub fn memory_bytes(&self) -> usize {
         let paths = self.path.capacity() + self.anchor_path.capacity();
-        size_of::<Self>() + paths + self.listing.as_deref().map_or(0, size_of_val)
+        size_of::<Self>() + paths + self.listing.as_ref().map_or(0, Listing::memory_bytes)
     }
 
     /// Whether the store has stopped answering, or no longer accepts the job's credentials.
@@ -117,20 +105,23 @@ impl Folder {
         self.is_unreachable.load(Relaxed)
     }
 
-    /// Lists the folder again, and fails if any member has changed. For libraries that read by path.
+    /// Fails if the anchor or a listed member has changed. For libraries that read by path.
     pub fn check_members(&self) -> Result<()> {
         let Some(listing) = &self.listing else { return self.check_anchor(false).wait() };
-        let limit = TreeLimit { max_files: listing.len() + 1, stops_at: |_| false };
+        let limit = TreeLimit { max_files: listing.len() + MAX_ADDED_FILES, stops_at: |_| false };
         let files = match self.store.list_tree(&self.path, limit).wait() {
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
             files => files.ok().flatten().unwrap_or_default(),
         };
-        let is_unchanged = |file: &Entry| {
-            let old = file.path.strip_prefix(&self.path).ok().and_then(|name| self.listed(name)?);
+        let is_unchanged = |file: &&Entry| {
+            let old = file.path.strip_prefix(&self.path).ok().and_then(|name| listing.get(name));
             old.zip(file.stamp).is_some_and(|(old, new)| old.matches(&new))
         };
-        let is_same = files.len() == listing.len() && files.iter().all(is_unchanged);
-        if is_same { Ok(()) } else { Err(changed()) }
+        if files.iter().filter(is_unchanged).count() == listing.len() {
+            Ok(())
+        } else {
+            Err(changed())
+        }
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -139,9 +130,7 @@ impl Folder {
 
     /// A member's stamp in the listing. The outer `None` means that the folder was not listed.
     fn listed(&self, name: &Path) -> Option<Option<Stamp>> {
-        let listing = self.listing.as_ref()?;
-        let found = listing.binary_search_by_key(&name_key(name), |(key, _)| *key);
-        Some(found.ok().map(|at| listing[at].1))
+        Some(self.listing.as_ref()?.get(name))
     }
 
     /// A member, to read ranges of. `None` if it is absent.
@@ -149,9 +138,12 @@ impl Folder {
         let (name, profile) = (PathBuf::from(name), self.store.profile());
         let path = self.path.join(&name);
         let found = match self.listed(&name) {
-            Some(stamp) => stamp.map(|stamp| (stamp, stamp.digest())),
-            None => monitor::read(Caching::Cached, || self.open_member(&name))?
-                .map(|file| (file.version().stamp, file.version().digest)),
+            Some(Some(stamp)) => Some((stamp, stamp.digest())),
+            Some(None) if profile.is_slow_to_open => None,
+            listed => match monitor::read(Caching::Cached, || self.open_member(&name))? {
+                Some(_) if listed.is_some() => return Err(changed()),
+                file => file.map(|file| (file.version().stamp, file.version().digest)),
+            },
         };
         Ok(found.map(|(stamp, digest)| {
             let digest = hash((self.anchor.digest, &name, digest));
@@ -168,34 +160,31 @@ impl Folder {
         max_bytes: u64,
     ) -> Fetch<Option<(Bytes, u64)>> {
         let listed = self.listed(name);
-        if let Some(None) = listed {
+        // Where opening is cheap, it also finds what a listing leaves out, such as an empty folder.
+        if matches!(listed, Some(None)) && self.store.profile().is_slow_to_open {
             return Ok(None).into();
         }
-        self.open(name, max_bytes).and_then(move |opened| {
-            let check = |(file, bytes): Opened| {
-                let Version { stamp, digest, .. } = file.version();
-                if listed.flatten().is_some_and(|old| !old.matches(&stamp)) || !file.is_unchanged()
-                {
-                    return Err(changed());
-                }
-                if stamp.size > max_bytes {
-                    let message =
-                        format!("it has {} bytes, more than its contents need", stamp.size);
-                    return Err(Error::new(ErrorKind::Damaged, message));
-                }
-                Ok((bytes, digest))
+        let check = move |opened: Option<Opened>| {
+            let Some((file, bytes)) = opened else {
+                return listed.flatten().map_or(Ok(None), |_| Err(changed()));
             };
-            match opened {
-                None if listed.is_some() => Err(changed()),
-                opened => opened.map(check).transpose(),
+            let Version { stamp, digest, .. } = file.version();
+            let is_as_listed = listed.is_none_or(|old| old.is_some_and(|old| old.matches(&stamp)));
+            if !is_as_listed || !file.is_unchanged() {
+                return Err(changed());
             }
-            .into()
-        })
+            if stamp.size > max_bytes {
+                let message = format!("it has {} bytes, more than its contents need", stamp.size);
+                return Err(Error::new(ErrorKind::Damaged, message));
+            }
+            Ok(Some((bytes, digest)))
+        };
+        self.open(name, max_bytes).and_then(move |opened| check(opened).into())
     }
 
     /// Like [`Self::open`], but keeps the file open if the store is slow to open.
     fn open_member(self: &Arc<Self>, name: &Path) -> Fetch<Option<Arc<dyn StoredFile>>> {
-        let key = (self.id, name_key(name));
+        let key = (self.id, hash(name));
         let Profile { is_slow_to_open, .. } = *self.store.profile();
         let members = is_slow_to_open.then(|| &OPEN_MEMBERS.get().0);
         if let Some(file) = members.and_then(|members| lock(members).get(&key).cloned()) {
@@ -212,19 +201,27 @@ impl Folder {
 
     /// Opens a member, and then checks the anchor. `None` if the member is absent.
     fn open(self: &Arc<Self>, name: &Path, head_bytes: u64) -> Fetch<Option<Opened>> {
-        let folder = self.clone();
-        self.store.open(&self.path.join(name), head_bytes).then(move |opened| {
+        let (folder, path) = (self.clone(), self.path.join(name));
+        self.store.open(&path, head_bytes).then(move |opened| {
             let checked = match &opened {
                 Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.clone()).into(),
                 opened => folder.check_anchor(opened.is_err()),
             };
             checked.then(move |checked| {
                 folder.note_outcome(checked.and(match opened {
-                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+                    Err(error) if error.kind() == ErrorKind::NotFound => folder.absent(&path),
                     opened => opened.map(Some),
                 }))
             })
         })
+    }
+
+    /// The outcome for a member that was not found: absent, unless it is a link to nothing.
+    fn absent<T>(&self, path: &Path) -> Result<Option<T>> {
+        match self.store.stat(path)? {
+            Stat::BrokenLink => Err(Error::new(ErrorKind::Io, "it is a link to a missing file")),
+            _ => Ok(None),
+        }
     }
 
     /// Fails if the anchor has changed or gone. That may take a request, which is made only if the
@@ -235,7 +232,7 @@ impl Folder {
         match self.store.stat(&self.anchor_path) {
             Err(error) => Err(error).into(),
             Ok(Stat::File(stamp)) => check(stamp).into(),
-            Ok(Stat::Missing | Stat::Folder(_)) => Err(changed()).into(),
+            Ok(Stat::Missing | Stat::BrokenLink | Stat::Folder(_)) => Err(changed()).into(),
             Ok(_) if !is_suspicious => Ok(()).into(),
             Ok(_) => self.store.open(&self.anchor_path, 0).then(move |opened| {
                 Fetch::Ready(match opened {

@@ -23,6 +23,7 @@ mod disk;
 mod extents;
 mod fetch;
 mod folder;
+mod listing;
 mod local;
 mod memory;
 mod monitor;

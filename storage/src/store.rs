@@ -89,6 +89,8 @@ impl Stamp {
 /// What a store knows about a path without a round trip.
 pub enum Stat {
     Missing,
+    /// A symbolic link to nothing, such as DataLad leaves for a file that it has not fetched.
+    BrokenLink,
     File(Stamp),
     Folder(Stamp),
     /// Only opening the path can tell. The store has no folders.

@@ -51,11 +51,14 @@ def test_a_file_that_is_rewritten_at_once_gives_its_newest_pixels(cache, tmp_pat
         assert cache.open_volume(tmp_path / "a.npy")[0, 16, 16, 16] == value
 
 
-def test_an_overwritten_mrxs_data_file_gives_its_new_pixels(cache, tmp_path):
+@pytest.mark.parametrize("channels", [1, 3], ids=["through OpenSlide", "native"])
+def test_an_overwritten_mrxs_data_file_gives_its_new_pixels(cache, tmp_path, channels):
     paths = []
     for name, value in (("old", 50), ("new", 200)):
         (tmp_path / name).mkdir()
-        paths.append(write_mrxs(tmp_path / name / "a.mrxs", np.full((512, 512, 3), value, "u1")))
+        paths.append(
+            write_mrxs(tmp_path / name / "a.mrxs", np.full((512, 512, channels), value, "u1"))
+        )
     expected = whole(cache.open(paths[1]))
     old = cache.open(paths[0])
     assert (old.read_region((0, 0), 0, 8) != expected[:8, :8]).all()
@@ -103,8 +106,9 @@ def test_failing_storage_is_retried_and_is_no_bad_slide(spoilt, sample, tmp_path
     same(whole(slide), sample.pixels)
 
 
-def test_failing_storage_under_openslide_is_no_damage(spoilt, tmp_path):
-    path = write_mrxs(tmp_path / "a.mrxs", picture(512, 512))
+@pytest.mark.parametrize("channels", [1, 3], ids=["through OpenSlide", "native"])
+def test_failing_storage_under_an_mrxs_is_no_damage(spoilt, tmp_path, channels):
+    path = write_mrxs(tmp_path / "a.mrxs", picture(512, 512, channels))
     slide = spoilt.open(path)
     Path(f"{min(tmp_path.glob('a/Data*'))}.fail").write_text("0 999")
     with pytest.raises(tilecache.UnavailableError, match="a.mrxs.*Input/output error"):

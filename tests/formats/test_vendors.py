@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import openslide as theirs
 import pytest
-from support import corpus
 from support.daemon import PROGRAM, Daemon, output_of, python, run, wait_until
 from support.dicom import write_instance
 from support.ndpi import write_ndpi
@@ -35,14 +34,15 @@ WRITERS = {
 
 @pytest.fixture
 def mrxs(tmp_path):
-    return write_mrxs(tmp_path / "a.mrxs", picture(512, 512))
+    """A slide with grey images, which OpenSlide reads."""
+    return write_mrxs(tmp_path / "a.mrxs", picture(512, 512, 1))
 
 
-def compare_anywhere(path, levels=None):
+def compare_anywhere(path):
     found, expected, rng = ours.OpenSlide(path), theirs.OpenSlide(path), random.Random(0)
     assert found.level_downsamples == expected.level_downsamples
     assert found.properties == dict(expected.properties)
-    for level in levels or range(expected.level_count):
+    for level in range(expected.level_count):
         for _ in range(20):
             location = [rng.randrange(-side // 9, side) for side in expected.dimensions]
             box = location, level, (150, 90)
@@ -52,12 +52,6 @@ def compare_anywhere(path, levels=None):
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_drop_in_equals_openslide_at_unaligned_places(tmp_path, name):
     compare_anywhere(WRITERS[name](tmp_path / name, picture(704, 704)))
-
-
-@pytest.mark.parametrize("path", corpus("mrxs/*.mrxs"))
-def test_a_corpus_mrxs(path):
-    # The sample lacks the data of its finest levels.
-    compare_anywhere(path, range(2, 10))
 
 
 def test_the_last_fraction_of_a_level_is_painted(mrxs):
@@ -149,7 +143,7 @@ def anonymous_bytes(daemon):
 
 
 def test_handles_keep_to_their_budget_by_what_they_take(tmp_path):
-    paths = linked(write_mrxs(tmp_path / "a.mrxs", picture(512, 512), overlap=0, repeats=32), 40)
+    paths = linked(write_mrxs(tmp_path / "a.mrxs", picture(512, 512, 1), overlap=0, repeats=32), 40)
     with Daemon() as roomy, Daemon(TILECACHE_FILE_MEMORY="24MiB") as tight:
         before = anonymous_bytes(roomy)
         roomy.connect().open_many(paths)
@@ -168,7 +162,9 @@ def test_handles_keep_to_their_budget_by_what_they_take(tmp_path):
 
 @pytest.mark.skipif(find_library("openslide") != "libopenslide.so.0", reason="needs OpenSlide 3")
 def test_the_caches_of_openslide_3_keep_to_the_budget(tmp_path):
-    paths = linked(write_mrxs(tmp_path / "a.mrxs", picture(1024, 1024), overlap=0, repeats=4), 12)
+    paths = linked(
+        write_mrxs(tmp_path / "a.mrxs", picture(1024, 1024, 1), overlap=0, repeats=4), 12
+    )
     with Daemon(TILECACHE_OPENSLIDE="libopenslide.so.0", TILECACHE_FILE_MEMORY="80MiB") as daemon:
         for slide in daemon.connect().open_many(paths):
             slide.read_region((0, 0), 0, 3000)

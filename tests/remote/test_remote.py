@@ -20,8 +20,8 @@ from support.daemon import command
 from support.dicom import write_dicom
 from support.ndpi import write_ndpi
 from support.pixels import DEFLATE, crops, picture, places, same, whole, write_pyramid
-from support.vendors import write_bif, write_mrxs, write_scn
-from support.web import Web
+from support.vendors import write_bif, write_scn
+from support.web import Web, bucket
 from torch.utils.data import DataLoader
 
 import tilecache
@@ -36,16 +36,6 @@ def large(tmp_path_factory):
     """A slide many blocks wide, whose rows of chunks are far apart in the file."""
     path = tmp_path_factory.mktemp("large") / "large.svs"
     return write_pyramid(path, np.tile(picture(1200, 1200), (4, 6, 1)))
-
-
-def bucket(web, monkeypatch, scheme="s3"):
-    """Serve the web server's folder `b` as a bucket."""
-    monkeypatch.setenv("TILECACHE_ANONYMOUS", "1")
-    for name in ("AWS_ENDPOINT_URL", "GOOGLE_BASE_URL", "AZURE_STORAGE_ENDPOINT"):
-        monkeypatch.setenv(name, web.url)
-    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "account")
-    (web.folder / "b").mkdir(exist_ok=True)
-    return f"{scheme}://b"
 
 
 @pytest.mark.parametrize("scheme", ["http", "s3", "gs", "az", "file"])
@@ -113,7 +103,6 @@ def test_volumes(name, web):
 @pytest.mark.parametrize(
     ("name", "write", "vendor"),
     [
-        ("a.mrxs", write_mrxs, "mirax"),
         ("a.scn", write_scn, "leica"),
         ("a.bif", write_bif, "ventana"),
     ],

@@ -32,7 +32,9 @@ def picture(width, height, channels=3, dtype="uint8", seed=0):
 
 def jpeg(pixels, **options):
     out = io.BytesIO()
-    Image.fromarray(pixels).save(out, "JPEG", quality=90, **options)
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(
+        out, "JPEG", quality=90, **options
+    )
     return out.getvalue()
 
 

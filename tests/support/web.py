@@ -126,3 +126,13 @@ class Web(ThreadingHTTPServer):
         self.is_closed.set()
         self.shutdown()
         self.server_close()
+
+
+def bucket(web, monkeypatch, scheme="s3"):
+    """Serve the web server's folder `b` as a bucket."""
+    monkeypatch.setenv("TILECACHE_ANONYMOUS", "1")
+    for name in ("AWS_ENDPOINT_URL", "GOOGLE_BASE_URL", "AZURE_STORAGE_ENDPOINT"):
+        monkeypatch.setenv(name, web.url)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "account")
+    (web.folder / "b").mkdir(exist_ok=True)
+    return f"{scheme}://b"

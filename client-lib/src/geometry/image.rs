@@ -230,8 +230,18 @@ impl Image {
         self.descriptor().labels.as_deref()
     }
 
+    /// Whether the file's other images are further scanned regions, as in a DICOM series.
+    pub fn has_other_regions(&self) -> bool {
+        self.geometry().details.has_other_regions
+    }
+
     pub(crate) fn subpixel(&self) -> Subpixel {
         self.geometry().details.subpixel
+    }
+
+    /// See [`ImageDetails::painted_levels`](tilecache_protocol::ImageDetails::painted_levels).
+    pub(crate) fn is_always_painted(&self, level: u32) -> bool {
+        self.geometry().details.painted_levels.unbounded_shr(level) & 1 == 1
     }
 
     pub(crate) fn cropping(&self) -> Cropping {

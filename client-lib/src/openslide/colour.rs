@@ -1,8 +1,7 @@
 //! Converts stored samples to RGBA, with rounding that matches OpenSlide's measured output.
 
+use tilecache_protocol::rgba::{Rgba, unpremultiplied};
 use tilecache_protocol::{Colouring, ImageInfo};
-
-pub type Rgba = [u8; 4];
 
 pub fn can_convert(info: &ImageInfo) -> bool {
     let channels = match info.colouring {
@@ -12,18 +11,6 @@ pub fn can_convert(info: &ImageInfo) -> bool {
         _ => return false,
     };
     info.channels >= channels && info.sample_type.bytes() <= 2
-}
-
-#[inline]
-pub fn unpremultiplied(pixel: Rgba) -> Rgba {
-    match pixel[3] {
-        255 => pixel,
-        0 => [0; 4],
-        alpha => {
-            let straight = |at: usize| (255 * u32::from(pixel[at]) / u32::from(alpha)) as u8;
-            [straight(0), straight(1), straight(2), alpha]
-        }
-    }
 }
 
 /// Converts one row to RGBA, if [`can_convert`] accepts the image. Transparent pixels become zero.

@@ -4,10 +4,11 @@
 
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::message::{QueryKind, QueryReply};
+use tilecache_protocol::rgba::Rgba;
 use tilecache_protocol::{ImageKind, Result, Subpixel};
 use tilecache_transforms::{check_buffer, grow_to};
 
-use super::colour::{self, Rgba, row_to_rgba};
+use super::colour::{self, row_to_rgba};
 use super::shift::SubpixelShift;
 use crate::geometry::image::Image;
 use crate::geometry::region::{Extent, SourceRegion};
@@ -33,20 +34,18 @@ fn split_position(position: i64, downsample: f64) -> (i64, f32) {
 
 /// Whether cached tiles can reproduce what OpenSlide paints for `region` at these subpixel weights.
 fn can_use_tiles(region: &SourceRegion, weights: [f32; 2]) -> bool {
-    let level = region.level();
-    // OpenSlide paints tiles at integer level-0 positions, which may fall between level pixels.
-    if region.image.is_read_through_openslide() && level.downsample.fract() != 0.0 {
+    if region.image.is_always_painted(region.level) {
         return false;
     }
-    // A scanner's overlapping tiles can end a fraction of a pixel past the level's size.
-    let end = |axis: usize| region.extent.origin[axis] + region.extent.shape[axis] as i64;
-    let is_within = (0..2).all(|axis| end(axis) <= level.size[axis].into());
-    region.image.subpixel() != Subpixel::Painted || (weights == [0.0; 2] && is_within)
+    // A scanner's overlapping tiles can reach past either end of the level.
+    region.image.subpixel() != Subpixel::Painted || (weights == [0.0; 2] && region.is_inside())
 }
 
 /// Whether the cached tiles hold all of `region` as RGBA, exactly as OpenSlide painted it.
 fn is_stored_as_painted(region: &SourceRegion) -> bool {
-    region.image.info().opacity && region.level().downsample.fract() == 0.0 && region.is_inside()
+    region.image.info().opacity
+        && !region.image.is_always_painted(region.level)
+        && region.is_inside()
 }
 
 /// Whether `region`, with the extra pixel that interpolation reads, lies in one scanner tile.

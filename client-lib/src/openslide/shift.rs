@@ -1,7 +1,6 @@
-//! Shifts RGBA pixels by a fraction of a pixel, with rounding that matches OpenSlide's measured
-//! output. That matters at translucent edges, where one rounding step is many grey levels.
+//! Shifts RGBA pixels by a fraction of a pixel, with rounding that matches OpenSlide's output.
 
-use super::colour::{Rgba, unpremultiplied};
+use tilecache_protocol::rgba::{Rgba, add_saturating, unpremultiplied};
 
 pub struct SubpixelShift {
     /// The interpolation weights of the pixel to the right and of the pixel below.
@@ -25,11 +24,7 @@ fn premultiplied(pixel: Rgba) -> [f32; 4] {
 fn accumulate(painted: Rgba, corners: &[[f32; 4]; 4], weights: [f32; 4]) -> Rgba {
     let mix: [f32; 4] =
         std::array::from_fn(|channel| (0..4).map(|at| corners[at][channel] * weights[at]).sum());
-    let headroom = f32::from(255 - painted[3]);
-    let scale = if mix[3] > headroom { headroom / mix[3] } else { 1.0 };
-    std::array::from_fn(|channel| {
-        ((f32::from(painted[channel]) + mix[channel] * scale) * (256.0 / 255.0)) as u8
-    })
+    add_saturating(painted, mix)
 }
 
 /// Interpolates four opaque pixels in fixed point, with 7-bit weights.

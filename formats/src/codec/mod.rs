@@ -1,7 +1,9 @@
 //! Chunk codecs. To add one, write a module with a `CODEC` constant, and list it in [`CODECS`].
 
+mod blosc;
 mod bytewise;
 pub mod ccitt;
+pub mod chain;
 mod colour;
 mod deflate;
 pub mod gzip;
@@ -9,6 +11,7 @@ pub mod jpeg;
 pub mod jpeg2000;
 mod lzw;
 mod packbits;
+pub mod picture;
 pub mod test_support;
 pub mod uncompressed;
 mod webp;
@@ -33,6 +36,8 @@ const CODECS: &[&Codec] = &[
     &zstd::CODEC,
     &packbits::CODEC,
     &ccitt::CODEC,
+    &picture::PNG,
+    &picture::BMP,
 ];
 
 /// The read cost of a codec that decompresses a whole chunk into a buffer.
@@ -256,6 +261,7 @@ pub struct CodecState {
     scratch: Vec<u8>,
     jpeg: jpeg::JpegState,
     jpeg2000: jpeg2000::Decoder,
+    zstd: Option<::zstd::zstd_safe::DCtx<'static>>,
     /// The implementation to use. Only tests and fuzzers change it.
     path: DecodePath,
     /// Whether a decode fell back to the library. Only tests and fuzzers read it.
@@ -265,7 +271,9 @@ pub struct CodecState {
 impl CodecState {
     /// The approximate bytes that the buffers have allocated.
     pub fn capacity(&self) -> usize {
-        let decoders = self.jpeg.capacity() + self.jpeg2000.capacity();
+        let decoders = self.jpeg.capacity()
+            + self.jpeg2000.capacity()
+            + self.zstd.as_ref().map_or(0, |zstd| zstd.sizeof());
         self.whole.capacity() + self.scratch.capacity() + decoders
     }
 }

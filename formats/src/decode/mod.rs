@@ -1,7 +1,9 @@
 //! Turns a read plan and its fetched bytes into pixels. Only OpenSlide's plans do I/O here.
 
 mod array;
+mod blocks;
 mod chunks;
+pub mod composite;
 pub mod framing;
 mod inflate;
 mod redraw;
@@ -35,6 +37,14 @@ pub fn decode(
             redraw::run(steps, extents, progress, workspace, target)
                 .map_err(|error| error.at(steps.location))?;
             progress.areas.is_empty()
+        }
+        PlanKind::Composite(parts) => {
+            composite::decode(parts, extents, progress, workspace, target)?;
+            true
+        }
+        PlanKind::Blocks(stored) => {
+            blocks::decode(stored, extents, workspace, target)?;
+            true
         }
         PlanKind::Voxels(stored) => {
             array::decode(stored, extents, workspace, target);

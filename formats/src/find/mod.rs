@@ -39,6 +39,10 @@ fn is_named_as_slide_folder(path: &Path) -> bool {
     matches!(shape_by_name(path), Some(Shape::Folder { .. }))
 }
 
+fn is_in_slide_folder(path: &Path) -> bool {
+    path.ancestors().any(is_named_as_slide_folder)
+}
+
 /// The slide whose files are in `folder`, if one of its `entries` is the marker of a format.
 fn slide_with_folder(folder: &Path, entries: &[Entry]) -> Option<PathBuf> {
     let has = |marker: &&str| entries.iter().any(|entry| entry.path.ends_with(marker));
@@ -94,10 +98,11 @@ fn sorted(mut paths: Vec<PathBuf>, location: &Location) -> Vec<Location> {
     paths.into_iter().map(located).collect()
 }
 
-/// Whether `location` is a folder or a glob, rather than one file.
+/// Whether `location` is a folder or a glob, rather than one file or slide.
 pub fn is_listing(storage: &Storage, location: &Location) -> Result<bool> {
     let name = location.name();
-    let probe = || Ok(is_pattern(storage, name) || is_folder(storage, name));
+    let probe =
+        || Ok(is_pattern(storage, name) || (!is_in_slide_folder(name) && is_folder(storage, name)));
     match with_io_check(probe) {
         // Credentials that may not list a bucket may still read an object in it.
         Err(error) if error.kind() != ErrorKind::Interrupted && exists(storage, name) => Ok(false),
@@ -167,7 +172,7 @@ impl<'a> Search<'a> {
             search.glob(name)?;
         } else if with_io_check(|| Ok(is_folder(storage, name))).map_err(at_location)? {
             search.walk(name).map_err(at_location)?;
-        } else if (is_named_as_slide_folder(name) && !storage.can_list(name))
+        } else if (is_in_slide_folder(name) && !storage.can_list(name))
             || with_io_check(|| Ok(exists(storage, name))).map_err(at_location)?
         {
             search.found.push(name.into());
@@ -187,8 +192,7 @@ impl<'a> Search<'a> {
     /// Lists a bucket's prefix recursively, at one request per 1,000 objects, unless it holds slides
     /// that are folders, whose chunks could number millions.
     fn list_below(&self, folder: &Path) -> Result<()> {
-        self.storage
-            .prefetch_listings(folder, |file| file.ancestors().any(is_named_as_slide_folder))
+        self.storage.prefetch_listings(folder, is_in_slide_folder)
     }
 
     fn walk(&mut self, folder: &Path) -> Result<()> {

@@ -40,13 +40,17 @@ impl ImageFiles {
 
     /// An image whose pixels are stored apart from its header.
     pub(super) fn pair(header: Blob, pixels: Blob) -> Self {
-        let mut files = Self::new(header.path(), header.clone());
-        let combined = &mut files.identity.fingerprint;
+        Self::new(header.path(), header.clone()).with_sample(&pixels).with_file(pixels)
+    }
+
+    /// Makes a file of pixels part of the fingerprint, without keeping it open.
+    pub(super) fn with_sample(mut self, pixels: &Blob) -> Self {
+        let combined = &mut self.identity.fingerprint;
         let other = pixels.identity().fingerprint;
-        combined.size += other.size;
+        combined.size = combined.size.wrapping_add(other.size);
         combined.modified = combined.modified.wrapping_add(other.modified);
         combined.header |= other.header << 32;
-        files.with_file(pixels)
+        self
     }
 
     /// An image of files that are peers, in a fixed order. The identity does not depend on `path`.

@@ -18,9 +18,9 @@ pub trait Layout: Send + Sync {
         Ok(())
     }
 
-    /// Has OpenSlide render `size` level pixels of RGBA, from a location in level-0 pixels.
+    /// Renders `size` level pixels of RGBA as OpenSlide does, from a location in level-0 pixels.
     fn paint(&self, _location: [i64; 2], _level: usize, _size: [usize; 2]) -> Result<Vec<u8>> {
-        Err(Error::invalid("it is not read through OpenSlide"))
+        Err(Error::invalid("its reads are not painted in the daemon"))
     }
 
     /// Whether [`Region::plane`] may also name the alpha of a plane.

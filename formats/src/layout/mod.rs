@@ -19,6 +19,7 @@ pub mod table;
 mod tiff;
 mod version1;
 mod vms;
+mod zarr;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::{ImageInfo, Metadata};
+use crate::{ImageInfo, Metadata, ScannedArea};
 
 #[derive(Default)]
 pub struct Properties(Metadata);
@@ -39,8 +39,8 @@ impl Properties {
             self.set(name("height"), level.size[1]);
             self.set_float(name("downsample"), level.downsample);
             if is_tiled(number) {
-                self.set(name("tile-width"), level.chunk[0]);
-                self.set(name("tile-height"), level.chunk[1]);
+                self.set(name("tile-width"), level.seams[0]);
+                self.set(name("tile-height"), level.seams[1]);
             }
         }
     }
@@ -52,6 +52,13 @@ impl Properties {
             self.set_float("openslide.mpp-x", x);
             self.set_float("openslide.mpp-y", y);
         }
+    }
+
+    pub fn add_bounds(&mut self, ScannedArea { origin, size }: &ScannedArea) {
+        self.set("openslide.bounds-x", origin[0]);
+        self.set("openslide.bounds-y", origin[1]);
+        self.set("openslide.bounds-width", size[0]);
+        self.set("openslide.bounds-height", size[1]);
     }
 
     pub fn add_associated(&mut self, name: &str, [width, height]: [u32; 2]) {

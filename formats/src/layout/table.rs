@@ -6,13 +6,13 @@ use std::path::Path;
 use tilecache_protocol::{Cropping, Subpixel};
 
 use super::format::{Candidate, Format, Reader, Shape};
-use super::{dicom, mrxs, nifti, npy, openslide_compat, signatures, tiff, version1, vms};
+use super::{dicom, mrxs, nifti, npy, openslide_compat, signatures, tiff, version1, vms, zarr};
 use crate::{Result, names};
 
 const TO_TIFF: Reader = Reader::Refused("convert it to OME-TIFF");
 const TO_NIFTI: Reader = Reader::Refused("convert it to NIfTI");
 /// The extensions of annotations, pictures and compressed files, which are files too.
-const OTHER_FILE_EXTENSIONS: &[&str] = &["geojson", "gz", "json", "png", "xml"];
+const OTHER_FILE_EXTENSIONS: &[&str] = &["geojson", "gz", "json", "png", "xml", "zip"];
 
 type Detect = fn(&Candidate) -> Result<bool>;
 type Extensions = &'static [&'static str];
@@ -48,6 +48,11 @@ pub const FORMATS: &[Format] = &[
     Format {
         members: version1::members,
         ..through_openslide("DICOM, NDPI or Philips TIFF", &[], version1::needs_openslide)
+    },
+    Format {
+        shape: Shape::Folder { markers: zarr::MARKERS },
+        members: zarr::members,
+        ..Format::new("OME-Zarr", zarr::EXTENSIONS, zarr::detect, Reader::Native(zarr::open))
     },
     volume("a DICOM CT image", &[], |it| Ok(dicom::is_modality(it.file, dicom::CT)), TO_NIFTI),
     volume("a DICOM MR image", &[], |it| Ok(dicom::is_modality(it.file, dicom::MR)), TO_NIFTI),

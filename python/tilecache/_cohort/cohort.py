@@ -340,7 +340,7 @@ class Cohort:
                 f"blurred patches: {abridged_list(self._upscaled)}"
             )
         found = (self.slides[at] for at in self._discovered if at in self.slides)
-        series = [slide for slide in found if slide.format == "dicom" and slide.image_count > 1]
+        series = [slide for slide in found if slide._has_other_regions]
         if series:
             parts.append(
                 f"{len(series)} DICOM series hold further images, such as other scanned regions. "

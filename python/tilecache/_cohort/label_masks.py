@@ -7,7 +7,15 @@ import numpy as np
 
 from .. import _native
 from .._common.arguments import Array, bad_value
-from .._common.paths import absolute, decode_path, encode_path, is_path, open_file, unreadable
+from .._common.paths import (
+    absolute,
+    decode_path,
+    encode_path,
+    is_path,
+    open_file,
+    outer_path,
+    unreadable,
+)
 from .._common.urls import redact
 from .._errors import InvalidArgumentError, TileCacheError, UnsupportedFormatError
 from .._native import ImageHandle, call, interrupt, lib
@@ -19,7 +27,7 @@ _PLAIN_ANNOTATIONS = (".geojson", ".json", ".xml", ".annotations", ".ndpa")
 _ANNOTATIONS = (*_PLAIN_ANNOTATIONS, *(f"{ending}.gz" for ending in _PLAIN_ANNOTATIONS))
 _TIFFS = (".tif", ".tiff")
 #: The extensions of the files in a folder that may be masks.
-MASK_EXTENSIONS = (*_ANNOTATIONS, ".png", ".npy", *_TIFFS)
+MASK_EXTENSIONS = (*_ANNOTATIONS, ".png", ".npy", ".zarr", *_TIFFS)
 # `Slide.format` of a mask that is held in memory, having come from an array or a PNG.
 _IN_MEMORY_FORMAT = "array"
 
@@ -78,7 +86,7 @@ def _from_file(path: str, slide: Slide, classes: Classes | None) -> Slide:
         return open_slide(slide._connection, path)._as_mask_of(slide)
     except UnsupportedFormatError:
         # Annotation files are recognised by content, whatever their extension.
-        if not _has_extension(path, _TIFFS):
+        if not _has_extension(outer_path(path), (".zarr", *_TIFFS)):
             with suppress(UnsupportedFormatError):
                 return open_annotations(path, slide, classes)
         raise

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._common.arguments import is_missing
-from .._common.paths import PathLike, absolute, expand_user, find_files, is_path, is_url
+from .._common.paths import PathLike, absolute, expand_user, find_files, is_path, is_url, outer_path
 from .._common.urls import redact, safe_repr
 from .._errors import InvalidArgumentError, NotFoundError
 from .._reading.slide import Slide
@@ -193,8 +193,8 @@ def listed_files(
 ) -> list[str]:
     """The files in a folder or a glob that have one of the `endings`, and are not the slides."""
     name, own = expand_user(place), {slide.path for slide in slides}
-    paths = map(absolute, _files_in(name))
-    if found := [path for path in paths if path.lower().endswith(endings) and path not in own]:
+    paths = (path for path in map(absolute, _files_in(name)) if path not in own)
+    if found := [path for path in paths if outer_path(path).lower().endswith(endings)]:
         return found
     raise NotFoundError(
         f"there is no {kind} in {safe_repr(name)}: no file ends in {', '.join(endings)}"
@@ -205,7 +205,7 @@ def folder_lookup(place: PathLike, paths: list[str], kind: str) -> Callable[[Sli
     """Match slides to the `paths` in `place` of the same name, or with a suffix such as `_mask`."""
     entries = []
     for path in paths:
-        stems = stems_of(os.path.basename(path))
+        stems = stems_of(os.path.basename(outer_path(path)))
         entries.append(([*stems, *(_SUFFIX.sub("", stem) for stem in stems)], path))
     missing = f"{safe_repr(expand_user(place))} has no {kind} of its name: add one, or pass a list"
     return NameLookup(entries, kind, missing)

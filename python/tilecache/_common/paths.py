@@ -4,6 +4,7 @@ import ctypes
 import errno
 import io
 import os
+import re
 from collections.abc import Callable, Iterable
 from typing import BinaryIO, TypeGuard, TypeVar
 
@@ -31,6 +32,11 @@ def is_path(source: object) -> TypeGuard[PathLike]:
 
 def decode_path(path: PathLike) -> str:
     return normalise(os.fsdecode(path))
+
+
+def outer_path(path: str) -> str:
+    """The Zarr store whose labels `path` names, as `a.zarr` for `a.zarr/labels/b`, or else `path`."""
+    return re.sub(r"(?i)(?<=\.zarr)(/[0-9]+)?/labels(/[^/]+)?/?$", "", path)
 
 
 def is_url(source: object) -> bool:

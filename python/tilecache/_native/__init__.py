@@ -47,6 +47,7 @@ class ImageInfo(ctypes.Structure):
         ("planes", c_uint32),
         ("sample_type", c_int),
         ("is_volume", c_bool),
+        ("has_other_regions", c_bool),
         ("mpp", c_double * 2),
         ("affine", c_double * 16),
         ("format", ctypes.c_char * 32),

@@ -42,6 +42,7 @@ class Slide(Image):
         #: This image's number among the file's `image_count` images.
         self.image: int = numbers.own
         self.image_count: int = numbers.count
+        self._has_other_regions: bool = info.has_other_regions
         self._largest_image: int = numbers.largest
         self._cached_metadata: dict[str, Any] = {}
         #: Micrometres per level-0 pixel: the mean of x and y. `properties` has both.

@@ -13,7 +13,7 @@ class TileCacheWSIReader(OpenSlideWSIReader):
 
     # With the backend "openslide", MONAI would reopen the slide for each patch.
     backend = "tilecache"
-    supported_suffixes = ["tif", "tiff", "svs", "ndpi", "mrxs", "scn", "bif", "czi", "dcm"]
+    supported_suffixes = ["tif", "tiff", "svs", "ndpi", "mrxs", "scn", "bif", "czi", "dcm", "zarr"]
 
     def __init__(self, **options: object) -> None:
         """The keywords are passed unchecked to MONAI's `BaseWSIReader`."""

@@ -37,9 +37,14 @@ def _unmap_freed_blocks() -> None:
         mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
+def _is_read_by_itk(volume: Volume) -> bool:
+    """ITK cannot read NumPy's files, and chooses its reader by a file's name."""
+    return not volume.path.lower().endswith(".npy")
+
+
 def _affine(volume: Volume) -> Array:
-    """The affine that TorchIO gets from ITK, which may not be nibabel's. ITK cannot read .npy."""
-    return volume.affine if volume.format == "npy" else read_affine(volume.path)
+    """The affine that TorchIO gets from ITK, which may not be nibabel's."""
+    return read_affine(volume.path) if _is_read_by_itk(volume) else volume.affine
 
 
 def _has_own_reader(image: tio.Image) -> bool:
@@ -67,7 +72,7 @@ def _read(volumes: Sequence[Volume], origin: Array, size: Sequence[int]) -> Iter
     }
     for volume in volumes:
         values = next(boxes[volume.dtype, volume.channels])
-        if values.dtype.kind == "f" and volume.format != "npy":
+        if values.dtype.kind == "f" and _is_read_by_itk(volume):
             # ITK, and so TorchIO, reads NaN and infinity as 0.
             values[~np.isfinite(values)] = 0
         yield values

@@ -241,9 +241,9 @@ impl DecodeStage<'_> {
             let part = region.clip_to_cell(position, shape);
             let contents = slot_contents(&read, fetched, &part);
             if let Some(mut writer) = self.slot_for(&contents, &misses) {
-                // A patch that OpenSlide paints fills about a fifth of its slots, so faulting in
+                // A painted patch fills about a fifth of its slots, so faulting in
                 // all their pages would only slow it down.
-                if grid.access == Access::OpenSlideRegion {
+                if matches!(grid.access, Access::Composite | Access::OpenSlideRegion) {
                     writer.skip_prefault();
                 }
                 region.copy_part(pixels, read.image.pixel_bytes, &part, writer.pixels());

@@ -111,7 +111,10 @@ impl Miss {
     pub fn is_async(&self) -> bool {
         self.image.profile.is_async
             && !self.must_block
-            && matches!(self.grid().access, Access::Whole | Access::Cropped | Access::Direct)
+            && matches!(
+                self.grid().access,
+                Access::Whole | Access::Cropped | Access::Composite | Access::Direct
+            )
     }
 
     pub fn priority(&self) -> Priority {
@@ -154,8 +157,8 @@ impl Miss {
     }
 }
 
-/// Adjacent misses of one patch that OpenSlide paints in one call. OpenSlide's own tiles are large
-/// and not aligned with ours, so a call for each miss would decode them several times.
+/// Adjacent misses of one patch that are painted together, by OpenSlide or as a composite. The
+/// stored chunks are not aligned with tiles, so a decode for each miss would repeat their work.
 pub struct PaintGroup {
     /// The decode key of the first miss, which the whole group uses.
     key: TileKey,
@@ -167,7 +170,7 @@ impl PaintGroup {
     pub fn decode_key(miss: &Miss, current: &mut Option<Self>) -> Option<TileKey> {
         let key = miss.decode_key()?;
         if miss.request.pattern != AccessPattern::Random
-            || miss.grid().access != Access::OpenSlideRegion
+            || !matches!(miss.grid().access, Access::Composite | Access::OpenSlideRegion)
         {
             return Some(key);
         }

@@ -65,6 +65,7 @@ impl Store for LocalStore {
 
     fn stat(&self, path: &Path) -> Result<Stat> {
         Ok(match metadata(path)? {
+            None if path.is_symlink() => Stat::BrokenLink,
             None => Stat::Missing,
             Some(info) if info.is_dir() => Stat::Folder(stat::folder_stamp(&info)),
             Some(info) => Stat::File(stat::file_stamp(&info)),

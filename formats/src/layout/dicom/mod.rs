@@ -205,6 +205,7 @@ pub fn open(&Candidate { files: series, selection, .. }: &Candidate) -> Result<P
     }
     let mut description = describe(&levels, geometry, header);
     description.details.numbers = numbers;
+    description.details.has_other_regions = numbers.count > 1;
     description.details.warnings = warnings;
     let slide = DicomSlide {
         description,

@@ -1,11 +1,26 @@
-//! MIRAX.
+//! MIRAX slides from 3DHISTECH scanners. The rules for placing photos were found by comparing with
+//! OpenSlide's output.
+//!
+//! The scanner takes overlapping `photos`, and stores each as a grid of images. `settings` describe
+//! the levels, the `index` locates their images, and a `slide` blends the `parts` of those.
+
+mod index;
+mod parts;
+mod photos;
+mod settings;
+mod slide;
+
+use std::sync::Arc;
+
+use self::settings::{Ini, Settings};
+pub use self::slide::SETTINGS_FILE;
+use self::slide::{MrxsSlide, read_settings};
 use super::files::ImageFiles;
 use super::format::{Candidate, Parsed, Request};
 use crate::error::unsupported;
-use crate::{ErrorKind, Result, names};
+use crate::{ErrorKind, Result, Selection, names};
 
 pub const EXTENSIONS: &[&str] = &["mrxs"];
-pub const SETTINGS_FILE: &str = "Slidedat.ini";
 /// The most files in a data folder that is listed. A slide has about a hundred at most.
 const MAX_LISTED_FILES: usize = 4096;
 
@@ -31,7 +46,7 @@ pub fn members(request: &Request) -> Result<Option<ImageFiles>> {
         }
         opened => opened.map_err(|error| error.at(SETTINGS_FILE))?,
     };
-    let folders = storage.open_folders(&[(&settings, MAX_LISTED_FILES)])?;
+    let folders = storage.open_folders(std::slice::from_ref(&settings), MAX_LISTED_FILES)?;
     let files = ImageFiles::new(path, preview.unwrap_or(settings));
     Ok(Some(folders.into_iter().fold(files, ImageFiles::with_folder)))
 }
@@ -40,7 +55,17 @@ pub fn detect(Candidate { files, .. }: &Candidate) -> Result<bool> {
     Ok(names::has_extension(files.path(), EXTENSIONS) && files.has_folders())
 }
 
-pub fn open(candidate: &Candidate) -> Result<Parsed> {
-    let reason = unsupported!("tilecache has no parser for MIRAX MRXS");
-    Ok(Parsed::Declined { reason, file: candidate.file.clone() })
+pub fn open(&Candidate { files, file, .. }: &Candidate) -> Result<Parsed> {
+    let decline = |reason| Ok(Parsed::Declined { reason, file: file.clone() });
+    let folder = &files.folders()[0];
+    let ini = Ini::parse(&read_settings(folder)?);
+    ini.check_limits()?;
+    let slide = match Settings::new(&ini) {
+        Ok(settings) => MrxsSlide::new(folder.clone(), &ini, settings)?,
+        Err(reason) => return decline(reason),
+    };
+    if slide.has_grey_images()? {
+        return decline(unsupported!("its JPEG images are not RGB"));
+    }
+    Ok(Parsed::Opened((Arc::new(slide), Selection::FIRST)))
 }

@@ -8,6 +8,7 @@ mod search;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
+use tilecache_protocol::rgba::unpremultiplied;
 
 pub use self::library::openslide_version;
 use self::library::{Handle, Library};
@@ -193,6 +194,10 @@ pub fn open(
     };
     let mut description = Description::new(info, "OpenSlide's", costs);
     description.details.openslide_reason = Some(reason.into());
+    // Tiles are painted at integer level-0 positions, which may fall between a level's pixels.
+    let levels = description.info.levels.iter().rev();
+    description.details.painted_levels =
+        levels.fold(0, |bits, level| bits << 1 | u64::from(level.downsample.fract() != 0.0));
     description.details.scanned_area = scanned_area(&handle);
     let reader = SharedReader {
         files: files.clone(),
@@ -247,11 +252,7 @@ impl SharedReader {
 /// Converts premultiplied ARGB to straight RGBA.
 fn to_rgba(pixel: u32) -> [u8; 4] {
     let [alpha, red, green, blue] = pixel.to_be_bytes();
-    if alpha == 0 || alpha == 255 {
-        return [red, green, blue, alpha];
-    }
-    let straight = |value: u8| (255 * u32::from(value) / u32::from(alpha)) as u8;
-    [straight(red), straight(green), straight(blue), alpha]
+    unpremultiplied([red, green, blue, alpha])
 }
 
 /// Applies [`to_rgba`] to every pixel. Opaque runs take a loop that vectorises.

@@ -11,7 +11,7 @@ use super::slide::TiffSlide;
 use crate::error::damaged;
 use crate::layout::ifd::{Ifd, Tag, Tiff};
 use crate::layout::properties::Properties;
-use crate::{Blob, Result, ScannedArea, Selection};
+use crate::{Blob, Result, Selection};
 
 /// MetaMorph's UIC2 tag, which has one value for each page of the stack.
 const METAMORPH_PAGES: Tag = Tag::Unknown(33629);
@@ -124,11 +124,6 @@ fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) 
 
 /// Adds the `openslide.bounds-*` properties of a sparse image, in level-0 pixels.
 fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
-    if let Some(ScannedArea { origin: [x, y], size }) = slide.pyramid.base().bounds(file)? {
-        let [width, height] = size.map(i64::from);
-        for (name, value) in [("x", x), ("y", y), ("width", width), ("height", height)] {
-            properties.set(format!("openslide.bounds-{name}"), value);
-        }
-    }
+    slide.pyramid.base().bounds(file)?.iter().for_each(|area| properties.add_bounds(area));
     Ok(())
 }
