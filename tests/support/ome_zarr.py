@@ -49,7 +49,6 @@ def write_rgb(path, pixels, *arguments, **options):
 
 
 def write_labels(image_path, name, labels, version="0.5", **options):
-    group = write_group(image_path / "labels", {}, version)
-    names = group.attrs.get("ome", group.attrs).get("labels", [])
-    write_group(image_path / "labels", {"labels": [*names, name]}, version)
+    others = sorted(path.name for path in image_path.glob("labels/*") if path.is_dir())
+    write_group(image_path / "labels", {"labels": [*others, name]}, version)
     return write_image(image_path / "labels" / name, labels, "yx", version, **options)
