@@ -1,5 +1,6 @@
 //! Plans regions and fetches their stored bytes, without blocking if the caller asks.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -50,7 +51,7 @@ fn next_round(
         source.plan(region, &mut progress).map(|plan| (plan, progress))
     };
     let mut plans = Vec::with_capacity(regions.len());
-    let mut deferred = Vec::new();
+    let mut deferred = HashMap::new();
     for region in &regions {
         match rounds_left.map_or_else(|| Ok(plan(region)), |_| without_blocking(|| plan(region))) {
             Ok(plan) => plans.push(plan),
@@ -61,11 +62,15 @@ fn next_round(
     if deferred.is_empty() {
         return fetch_plans(source, plans).map(Some);
     }
-    Fetch::all(deferred).and_then(move |results| match results.into_iter().find_map(Result::err) {
-        Some(error) if error.kind() == ErrorKind::Unavailable => source.check(Err(error)).into(),
-        // Planning by blocking gives each region its own error, or none.
-        Some(_) => Ok(None).into(),
-        None => next_round(source, regions, rounds_left.map(|rounds| rounds - 1)),
+    Fetch::all(deferred.into_values()).and_then(move |results| {
+        match results.into_iter().find_map(Result::err) {
+            Some(error) if error.kind() == ErrorKind::Unavailable => {
+                source.check(Err(error)).into()
+            }
+            // Planning by blocking gives each region its own error, or none.
+            Some(_) => Ok(None).into(),
+            None => next_round(source, regions, rounds_left.map(|rounds| rounds - 1)),
+        }
     })
 }
 

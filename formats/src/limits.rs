@@ -39,6 +39,8 @@ pub const MAX_INI_BYTES: u64 = 1 << 20;
 pub const MAX_JSON_BYTES: u64 = 16 << 20;
 pub const MAX_ZARR_IMAGES: u64 = 256;
 pub const MAX_SHARD_CHUNKS: u64 = 1 << 22;
+/// The most decoded bytes in the Zarr chunks under one region, with all their slices and times.
+pub const MAX_PLAN_BYTES: u64 = 1 << 30;
 
 pub fn check(what: &str, value: impl Into<u128>, limit: u64) -> Result<()> {
     let value = value.into();

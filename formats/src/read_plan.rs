@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tilecache_storage::{Extent, FetchedExtent, read_extents};
 
 use crate::byte_order::ByteOrder;
-use crate::codec::chain::Chain;
+use crate::codec::chain::{Chain, Excerpt};
 use crate::codec::{Codec, Encoding};
 use crate::gzip_volume::{GzipVolume, InflatePass};
 use crate::placement::Placement;
@@ -223,8 +223,8 @@ pub struct BlockPlan {
 #[derive(Clone, Copy)]
 pub struct BlockFormat {
     pub chain: Chain,
-    /// The number of samples in a chunk.
-    pub samples: usize,
+    /// The size of a decoded chunk.
+    pub chunk_bytes: usize,
     pub sample: SampleType,
     pub order: ByteOrder,
     /// The distances in a chunk between neighbours along x, y and the channels, in samples.
@@ -237,8 +237,10 @@ pub struct BlockFormat {
 pub struct Block {
     /// `None` if the chunk is known to be absent.
     pub extent: Option<Extent>,
-    /// The index in the chunk of the first channel of the first pixel of `region`.
-    pub first_sample: usize,
+    /// What `extent` has of the chunk, unless it has all.
+    pub excerpt: Option<Excerpt>,
+    /// The bytes of the decoded chunk from the first sample of `region` to its last.
+    pub needed: Range<usize>,
     pub channels: Range<usize>,
     pub region: Region,
     pub location: ChunkLocation,

@@ -200,7 +200,7 @@ impl Blob {
                 pages::insert((digest, number), first)
             })
         };
-        monitor::read(Caching::Cached, fetch)
+        monitor::read(Caching::Cached(hash((digest, number))), fetch)
     }
 
     /// The number of pages to fetch after a miss. It grows exponentially while a parser that may

@@ -82,6 +82,11 @@ impl Folder {
         &self.path
     }
 
+    /// What reading the members costs.
+    pub fn profile(&self) -> &'static Profile {
+        self.store.profile()
+    }
+
     /// Whether [`Self::digests`] changes when a member does.
     pub fn is_listed(&self) -> bool {
         self.listing.is_some()
@@ -140,10 +145,16 @@ impl Folder {
         let found = match self.listed(&name) {
             Some(Some(stamp)) => Some((stamp, stamp.digest())),
             Some(None) if profile.is_slow_to_open => None,
-            listed => match monitor::read(Caching::Cached, || self.open_member(&name))? {
-                Some(_) if listed.is_some() => return Err(changed()),
-                file => file.map(|file| (file.version().stamp, file.version().digest)),
-            },
+            _ => {
+                let key = Caching::Cached(hash((self.id, &name)));
+                let file = monitor::read(key, || self.open_member(&name))?;
+                let found = file.map(|file| (file.version().stamp, file.version().digest));
+                // A file system that ignores case may have listed the file by another name.
+                match self.listing.as_ref().zip(found) {
+                    Some((listing, (stamp, _))) if !listing.has(&stamp) => return Err(changed()),
+                    _ => found,
+                }
+            }
         };
         Ok(found.map(|(stamp, digest)| {
             let digest = hash((self.anchor.digest, &name, digest));
@@ -216,12 +227,18 @@ impl Folder {
         })
     }
 
-    /// The outcome for a member that was not found: absent, unless it is a link to nothing.
+    /// The outcome for a member that was not found: absent, unless a link to nothing leads to it.
     fn absent<T>(&self, path: &Path) -> Result<Option<T>> {
-        match self.store.stat(path)? {
-            Stat::BrokenLink => Err(Error::new(ErrorKind::Io, "it is a link to a missing file")),
-            _ => Ok(None),
+        for path in path.ancestors().take_while(|path| *path != self.path) {
+            match self.store.stat(path)? {
+                Stat::Missing => {}
+                Stat::BrokenLink => {
+                    return Err(Error::new(ErrorKind::Io, "it is behind a link to a missing file"));
+                }
+                _ => break,
+            }
         }
+        Ok(None)
     }
 
     /// Fails if the anchor has changed or gone. That may take a request, which is made only if the

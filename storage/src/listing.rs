@@ -55,6 +55,11 @@ impl Listing {
         Some(Stamp { racy: self.racy, ..Stamp::new(size, version) })
     }
 
+    /// Whether this version of a file is listed, by any name.
+    pub fn has(&self, stamp: &Stamp) -> bool {
+        self.files.iter().any(|file| file.version == stamp.version)
+    }
+
     pub fn len(&self) -> usize {
         self.files.len()
     }

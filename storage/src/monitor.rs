@@ -5,17 +5,21 @@
 //! mode, in which a read that is pending fails, and is handed to the caller to await.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 
 use tilecache_protocol::{Error, ErrorKind, Result};
 
 use crate::fetch::Fetch;
 
+/// Pending reads that would fill a cache, by what they read, so that none is requested twice.
+pub type Deferred = HashMap<u64, Fetch<()>>;
+
 #[derive(Default)]
 struct IoMonitor {
     is_non_blocking: bool,
     failure: Option<Error>,
-    /// The pending reads that would fill a cache. `Some` once any read would have blocked.
-    deferred: Option<Vec<Fetch<()>>>,
+    /// `Some` once any read would have blocked.
+    deferred: Option<Deferred>,
 }
 
 thread_local! {
@@ -57,8 +61,8 @@ pub fn with_outage_check<T>(work: impl FnOnce() -> T) -> Result<Option<T>> {
 }
 
 /// Runs `work` without letting it wait for a pending read. If it needed any, returns the fetches to
-/// await before trying again. The list is empty if only a blocking attempt can succeed.
-pub fn without_blocking<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Vec<Fetch<()>>> {
+/// await before trying again. There are none if only a blocking attempt can succeed.
+pub fn without_blocking<T>(work: impl FnOnce() -> T) -> std::result::Result<T, Deferred> {
     MONITOR.set(Some(IoMonitor { is_non_blocking: true, ..IoMonitor::default() }));
     let _guard = MonitorGuard;
     let done = work();
@@ -75,15 +79,16 @@ pub fn may_block() -> bool {
 }
 
 /// Records that a read would block, and returns an error that [`without_blocking`] discards.
-fn would_block(deferred: Option<Fetch<()>>) -> Error {
+fn would_block(deferred: Option<(u64, Fetch<()>)>) -> Error {
     update(|monitor| monitor.deferred.get_or_insert_default().extend(deferred));
     Error::new(ErrorKind::Io, "the read would block")
 }
 
 /// Whether a read leaves its result in a cache, where a later attempt can find it without blocking.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Caching {
-    Cached,
+    /// The hash identifies what is read.
+    Cached(u64),
     Uncached,
 }
 
@@ -92,9 +97,10 @@ pub enum Caching {
 pub fn read<T: Send + 'static>(caching: Caching, start: impl FnOnce() -> Fetch<T>) -> Result<T> {
     check_no_failure()?;
     match start() {
-        pending @ Fetch::Pending(_) if !may_block() => {
-            Err(would_block((caching == Caching::Cached).then(|| pending.map(drop))))
-        }
+        pending @ Fetch::Pending(_) if !may_block() => Err(would_block(match caching {
+            Caching::Cached(key) => Some((key, pending.map(drop))),
+            Caching::Uncached => None,
+        })),
         fetch => fetch.wait().inspect_err(|error| {
             if error.kind() != ErrorKind::Damaged {
                 record_failure(error);

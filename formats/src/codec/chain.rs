@@ -6,8 +6,8 @@ use zstd::zstd_safe::{DCtx, InBuffer, OutBuffer, ResetDirective, get_error_name}
 
 use super::zlib::{Wrapper, ZStream};
 use super::{CodecState, blosc, scratch_slice};
-use crate::Result;
 use crate::error::damaged;
+use crate::{Blob, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Compressor {
@@ -25,7 +25,17 @@ pub struct Chain {
     pub has_outer_checksum: bool,
 }
 
+/// What is fetched of a stream in place of all of it.
+pub enum Excerpt {
+    /// Exactly the needed bytes, which are not compressed.
+    Plain,
+    /// Some Blosc blocks, which make a stream when they follow this head.
+    Blosc(Vec<u8>),
+}
+
 pub const CHECKSUM_BYTES: usize = 4;
+/// The most of a Blosc stream's start that is read for its table: enough for 1,020 blocks.
+const MAX_BLOSC_HEAD_BYTES: u64 = 4096;
 
 /// Checks the CRC-32C at the end of `bytes`, and returns what precedes it.
 pub fn strip_checksum(bytes: &[u8]) -> Result<&[u8]> {
@@ -44,6 +54,37 @@ impl Chain {
             Some(Compressor::Zlib) => "zlib",
             Some(Compressor::Zstd) => "zstd",
         }
+    }
+
+    /// Whether some of a stream's bytes can be decoded without the others.
+    pub fn has_excerpts(&self) -> bool {
+        matches!(self.compressor, None | Some(Compressor::Blosc))
+            && !self.has_inner_checksum
+            && !self.has_outer_checksum
+    }
+
+    /// Narrows `stored`, a stream in `file` that holds `size` bytes, to what `needed` takes. An
+    /// irregular stream is left whole, so that decoding it reports the damage.
+    pub fn narrow(
+        &self,
+        file: &Blob,
+        stored: &mut Range<u64>,
+        size: usize,
+        needed: &Range<usize>,
+    ) -> Result<Option<Excerpt>> {
+        let length = stored.end - stored.start;
+        let found = match self.compressor {
+            _ if !self.has_excerpts() => None,
+            None => (length == size as u64).then(|| (needed.clone(), None)),
+            Some(_) => {
+                let head = stored.start..stored.start + length.min(MAX_BLOSC_HEAD_BYTES);
+                blosc::locate(&file.read_range(head)?, [length as usize, size], needed)
+            }
+        };
+        Ok(found.map(|(part, head)| {
+            *stored = stored.start + part.start as u64..stored.start + part.end as u64;
+            head.map_or(Excerpt::Plain, Excerpt::Blosc)
+        }))
     }
 
     /// Decodes a stream of `size` bytes. Only the bytes in `needed` are valid in the result. A
@@ -69,7 +110,7 @@ impl Chain {
             let stop = if is_verified && needed.end < size { needed.end } else { size + 1 };
             let found = match compressor {
                 Compressor::Blosc => {
-                    blosc::decompress(stream, needed, &mut out[..size]).map(|()| None)
+                    blosc::decompress(stream, &needed, &mut out[..size]).map(|()| None)
                 }
                 Compressor::Gzip => inflate(Wrapper::Gzip, stream, &mut out[..stop]),
                 Compressor::Zlib => inflate(Wrapper::Zlib, stream, &mut out[..stop]),

@@ -7,6 +7,7 @@ pub mod chain;
 mod colour;
 mod deflate;
 pub mod gzip;
+pub mod interleave;
 pub mod jpeg;
 pub mod jpeg2000;
 mod lzw;

@@ -3,9 +3,11 @@
 use tilecache_storage::FetchedExtent;
 
 use super::target::{Target, Workspace};
-use crate::Result;
+use crate::codec::chain::Excerpt;
+use crate::codec::{CodecState, interleave, scratch_slice};
 use crate::read_plan::{Block, BlockFormat, BlockPlan};
 use crate::verified::StreamId;
+use crate::{Region, Result};
 
 pub fn decode(
     plan: &BlockPlan,
@@ -13,68 +15,99 @@ pub fn decode(
     workspace: &mut Workspace,
     target: &mut Target,
 ) -> Result<()> {
-    let BlockFormat { chain, samples, sample, order, steps, fill } = plan.format;
-    let size = sample.bytes();
+    let BlockFormat { sample, order, steps, fill, .. } = plan.format;
+    let Workspace { samples: planes, joined, codecs } = workspace;
+    let (region, size) = (target.region, sample.bytes());
+    let (channels, [width, ..]) = (target.pixel_bytes / size, region.shape());
+    // Channels that are stored apart are gathered as planes, whose rows are fast to copy.
+    let is_planar = steps[0] == 1 && channels > 1;
+    let mut out = match is_planar {
+        true => Samples {
+            bytes: scratch_slice(planes, target.bytes().len() + interleave::PADDING),
+            steps: [1, width, region.pixels()],
+            region,
+        },
+        false => Samples { bytes: target.bytes(), steps: [channels, width * channels, 1], region },
+    };
     let mut fetched = fetched.iter();
     for block in &plan.blocks {
-        let stored = block.extent.as_ref().and_then(|_| fetched.next());
-        let Some(FetchedExtent { bytes: Some(stream), id }) = stored else {
-            copy_block(&fill[..size], [0; 3], size, block, target);
-            continue;
+        let (source, steps) = match block.extent.as_ref().and_then(|_| fetched.next()) {
+            Some(stored) if stored.bytes.is_some() => {
+                let decoded = needed_bytes(&plan.format, block, stored, joined, codecs);
+                (decoded.map_err(|error| error.at(block.location))?, steps)
+            }
+            _ => (&fill[..size], [0; 3]),
         };
-        let [width, height, _] = block.region.shape();
-        let counts = [width, height, block.channels.len()];
-        let last: usize = (0..3).map(|axis| (counts[axis] - 1) * steps[axis]).sum();
-        let needed = block.first_sample * size..(block.first_sample + last + 1) * size;
-        let id = StreamId::new(*id);
-        let decoded = chain
-            .decode(stream, samples * size, needed.clone(), id.is_verified(), &mut workspace.codecs)
-            .map_err(|error| error.at(block.location))?;
-        id.mark_verified();
-        copy_block(&decoded[needed], steps, size, block, target);
+        match size {
+            1 => out.copy::<1>(source, steps, block),
+            2 => out.copy::<2>(source, steps, block),
+            4 => out.copy::<4>(source, steps, block),
+            _ => out.copy::<8>(source, steps, block),
+        }
+    }
+    if is_planar {
+        interleave::planes(planes, channels, size, target.bytes());
     }
     order.to_native(target.bytes(), size);
     Ok(())
 }
 
-/// Copies samples of `size` bytes from `source`, where they are `steps` samples apart along x, y
-/// and the channels.
-fn copy_block(source: &[u8], steps: [usize; 3], size: usize, block: &Block, target: &mut Target) {
-    match size {
-        1 => copy_samples::<1>(source, steps, block, target),
-        2 => copy_samples::<2>(source, steps, block, target),
-        4 => copy_samples::<4>(source, steps, block, target),
-        _ => copy_samples::<8>(source, steps, block, target),
-    }
+/// Decodes the bytes that `block` needs of its chunk.
+fn needed_bytes<'a>(
+    format: &BlockFormat,
+    block: &Block,
+    stored: &'a FetchedExtent,
+    joined: &'a mut Vec<u8>,
+    codecs: &'a mut CodecState,
+) -> Result<&'a [u8]> {
+    let stream = match &block.excerpt {
+        None => stored.as_slice(),
+        Some(Excerpt::Plain) => return Ok(stored.as_slice()),
+        Some(Excerpt::Blosc(head)) => {
+            joined.clone_from(head);
+            joined.extend_from_slice(stored.as_slice());
+            joined
+        }
+    };
+    let (id, needed) = (StreamId::new(stored.id), block.needed.clone());
+    let decoded = format.chain.decode(
+        stream,
+        format.chunk_bytes,
+        needed.clone(),
+        id.is_verified(),
+        codecs,
+    )?;
+    id.mark_verified();
+    Ok(&decoded[needed])
 }
 
-fn copy_samples<const N: usize>(
-    source: &[u8],
+/// A region's samples, which are `steps` apart along x, y and the channels.
+struct Samples<'a> {
+    bytes: &'a mut [u8],
     steps: [usize; 3],
-    block: &Block,
-    target: &mut Target,
-) {
-    let (source, channels) = (source.as_chunks::<N>().0, target.pixel_bytes / N);
-    let [across, down, between] = steps;
-    let is_interleaved =
-        block.channels.len() == channels && across == channels && (between == 1 || channels == 1);
-    for (y, row) in target.window(&block.region).each_row().enumerate() {
-        let (source, row) = (&source[y * down..], row.as_chunks_mut::<N>().0);
-        if is_interleaved {
-            row.copy_from_slice(&source[..row.len()]);
-            continue;
-        }
-        for (number, channel) in block.channels.clone().enumerate() {
-            let source = &source[number * between..];
-            match (across, channels) {
-                (1, 3) => {
-                    let pixels = row.as_chunks_mut::<3>().0.iter_mut();
-                    pixels.zip(source).for_each(|(pixel, sample)| pixel[channel] = *sample);
-                }
-                _ => {
-                    let samples = row[channel..].iter_mut().step_by(channels).enumerate();
-                    samples.for_each(|(x, sample)| *sample = source[x * across]);
-                }
+    region: Region,
+}
+
+impl Samples<'_> {
+    /// Copies a block's samples of `N` bytes from `source`, where they are `steps` apart.
+    fn copy<const N: usize>(&mut self, source: &[u8], steps: [usize; 3], block: &Block) {
+        let [width, height, _] = block.region.shape();
+        let [left, top] =
+            [0, 1].map(|axis| (block.region.start[axis] - self.region.start[axis]) as usize);
+        let first =
+            left * self.steps[0] + top * self.steps[1] + block.channels.start * self.steps[2];
+        let (source, out) = (source.as_chunks::<N>().0, &mut self.bytes.as_chunks_mut().0[first..]);
+        // Whole pixels that are interleaved on both sides are copied as one long row.
+        let channels = block.channels.len();
+        let has_pixels = [steps, self.steps].iter().all(|at| [at[0], at[2]] == [channels, 1]);
+        let (runs, length) = if has_pixels { (1, width * channels) } else { (channels, width) };
+        for (run, y) in (0..runs).flat_map(|run| (0..height).map(move |y| (run, y))) {
+            let source = &source[y * steps[1] + run * steps[2]..];
+            let out = &mut out[y * self.steps[1] + run * self.steps[2]..];
+            if has_pixels || [steps[0], self.steps[0]] == [1; 2] {
+                out[..length].copy_from_slice(&source[..length]);
+            } else {
+                (0..length).for_each(|x| out[x * self.steps[0]] = source[x * steps[0]]);
             }
         }
     }

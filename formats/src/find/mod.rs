@@ -51,7 +51,10 @@ fn slide_with_folder(folder: &Path, entries: &[Entry]) -> Option<PathBuf> {
         Shape::FileAndFolder { marker } if has(&marker) => {
             Some(folder.with_added_extension(format.extensions[0]))
         }
-        Shape::Folder { markers } if markers.iter().any(has) => Some(folder.into()),
+        // A Zarr group may be a collection of slides.
+        Shape::Folder { markers } if markers.iter().any(has) => {
+            (!entries.iter().any(|entry| is_slide_name(&entry.path))).then(|| folder.into())
+        }
         _ => None,
     })
 }

@@ -69,11 +69,16 @@ impl ImageFiles {
         members.into_iter().skip(1).fold(files, Self::with_file)
     }
 
-    /// Adds a file that stays open. It becomes part of the identity, but not of the fingerprint.
-    pub(super) fn with_file(mut self, file: Blob) -> Self {
+    /// Makes a file part of the identity, but not of the fingerprint.
+    pub(super) fn with_version_of(mut self, file: &Blob) -> Self {
         self.identity.mix([file.identity().digest, file.identity().version]);
-        self.open.push(file);
         self
+    }
+
+    /// Like [`Self::with_version_of`], and keeps the file open.
+    pub(super) fn with_file(mut self, file: Blob) -> Self {
+        self.open.push(file.clone());
+        self.with_version_of(&file)
     }
 
     /// Like [`Self::with_file`], for a folder of member files.

@@ -147,10 +147,13 @@ impl Images {
 
         let mut registry = self.registry.lock();
         // Reuse the id if the image was opened meanwhile, or with an equivalent selection.
-        let image = registry.find(&canonical).filter(|_| may_share).unwrap_or(new);
+        let earlier = registry.find(&canonical);
+        let image = earlier.clone().filter(|_| may_share).unwrap_or(new);
         registry.add(canonical, &image);
         registry.add(requested, &image);
         drop(registry);
+        // Opening for each sample must not fill memory. An image that is still in use is reopened.
+        earlier.iter().filter(|_| !may_share).for_each(|earlier| self.open_files.close(earlier.id));
         *image.path.lock() = path.into();
         let open = self.open_files.get(image.id);
         let source = open.unwrap_or_else(|| self.open_files.insert(&image, source));

@@ -1,11 +1,11 @@
 //! A Zarr array of version 2 or 3: its shape, its samples, and how its chunks are stored.
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use zarrs_metadata::v2::{ArrayMetadataV2, ArrayMetadataV2Order, MetadataV2};
 use zarrs_metadata::v3::{ArrayMetadataV3, MetadataV3};
 use zarrs_metadata::{ChunkShape, Endianness, FillValueMetadata};
 
+use super::json::from_json;
 use crate::byte_order::ByteOrder;
 use crate::codec::chain::{Chain, Compressor};
 use crate::error::{damaged, unsupported};
@@ -67,16 +67,17 @@ struct Configuration {
     index_location: Option<String>,
 }
 
+/// The field of `.zarray` whose absence the library hides.
+#[derive(Deserialize)]
+struct Separator {
+    dimension_separator: Option<char>,
+}
+
 fn configuration(of: &MetadataV3) -> Result<Configuration> {
     if of.configuration_is_none_or_empty() {
         return Ok(Configuration::default());
     }
     of.to_typed_configuration().map_err(|error| damaged!("its {} is corrupt: {error}", of.name()))
-}
-
-pub fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    serde_json::from_slice(bytes).map_err(|error| damaged!("it is truncated or corrupt: {error}"))
 }
 
 fn sides(shape: &ChunkShape) -> Vec<u64> {
@@ -97,6 +98,8 @@ fn fill_bytes(value: &FillValueMetadata, sample: SampleType, order: ByteOrder) -
     };
     let bits = match sample {
         _ if value.is_null() => Some(0),
+        // The library would panic as it looked for hexadecimal digits.
+        _ if value.as_str().is_some_and(|text| !text.is_ascii()) => None,
         SampleType::F32 => value.as_f32().map(|number| number.to_bits().into()),
         SampleType::F64 => value.as_f64().map(f64::to_bits),
         _ => integer(),
@@ -143,9 +146,10 @@ fn sample_type(
 }
 
 impl Array {
-    /// Parses `.zarray`.
-    pub fn from_v2(json: &[u8]) -> Result<Self> {
+    /// Parses `.zarray`. `separator` joins the indices in a chunk's name, unless the array has its own.
+    pub fn from_v2(json: &[u8], separator: char) -> Result<Self> {
         let metadata: ArrayMetadataV2 = from_json(json)?;
+        let Separator { dimension_separator } = from_json(json)?;
         let code = metadata.dtype.to_string();
         let sample = sample_type(&code, |(_, known, _)| code.get(1..) == Some(known))?;
         let order = if code.starts_with('>') { ByteOrder::Big } else { ByteOrder::Little };
@@ -169,7 +173,7 @@ impl Array {
             chain,
             sharding: None,
             key_prefix: None,
-            separator: metadata.dimension_separator.into(),
+            separator: dimension_separator.unwrap_or(separator),
         };
         array.checked()
     }
@@ -281,8 +285,8 @@ impl Array {
         Ok(self)
     }
 
-    pub fn chunk_samples(&self) -> usize {
-        product(&self.chunk) as usize
+    pub fn chunk_bytes(&self) -> usize {
+        product(&self.chunk) as usize * self.sample.bytes()
     }
 
     /// The distance in a stored chunk between neighbours along `axis`, in samples.

@@ -20,7 +20,7 @@ pub struct Group {
     pub attributes: Attributes,
 }
 
-fn parse<T>(file: &Blob, parse: fn(&[u8]) -> Result<T>) -> Result<T> {
+fn parse<T>(file: &Blob, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     let read = || {
         limits::check("its size in bytes", file.len(), limits::MAX_JSON_BYTES)?;
         parse(&file.read_range(0..file.len())?)
@@ -81,6 +81,8 @@ impl Group {
     pub fn children(&self, storage: &Storage, names: &[String]) -> Result<Vec<Result<Self>>> {
         let files =
             self.open_in(storage, names, if self.is_v3() { V3_FILE } else { V2_ATTRIBUTES })?;
+        let bytes = files.iter().flatten().map(|file| u128::from(file.len())).sum::<u128>();
+        limits::check("the size in bytes of its images' metadata", bytes, limits::MAX_JSON_BYTES)?;
         let group = |(file, name): (Result<Blob>, _)| Self::from_file(&self.path.join(name), file?);
         Ok(files.into_iter().zip(names).map(group).collect())
     }
@@ -106,8 +108,11 @@ impl Group {
         if paths.is_empty() {
             return Err(damaged!("its multiscales list no level"));
         }
-        let (name, parse_array): (_, fn(&[u8]) -> _) =
-            if self.is_v3() { (V3_FILE, Array::from_v3) } else { (V2_ARRAY, Array::from_v2) };
+        let name = if self.is_v3() { V3_FILE } else { V2_ARRAY };
+        let parse_array = |json: &[u8]| match self.is_v3() {
+            true => Array::from_v3(json),
+            false => Array::from_v2(json, image.default_separator()),
+        };
         let array = |file: Result<Blob>| {
             file.and_then(|file| Ok((file.clone(), parse(&file, parse_array)?)))
         };

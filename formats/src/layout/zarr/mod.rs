@@ -6,6 +6,8 @@
 mod array;
 mod groups;
 mod image;
+mod json;
+mod labels;
 mod level;
 mod ome;
 
@@ -17,8 +19,8 @@ use self::image::ZarrImage;
 use self::ome::Multiscale;
 use super::files::ImageFiles;
 use super::format::{Candidate, Parsed, Request};
-use crate::error::{not_found, unsupported};
-use crate::{Error, ErrorKind, ImageNumbers, Result, Selection, Storage, limits, names};
+use crate::error::not_found;
+use crate::{ErrorKind, ImageNumbers, Result, Selection, Storage, limits, names};
 
 pub const EXTENSIONS: &[&str] = &["zarr"];
 /// The files that mark a folder as a Zarr group or array.
@@ -88,14 +90,14 @@ pub fn members(request: &Request) -> Result<Option<ImageFiles>> {
     // Images of one shape have the same metadata, so a chunk must tell their fingerprints apart.
     let smallest = arrays.len() - 1;
     let sample = storage.try_open(&folders[smallest].path().join(arrays[smallest].central_file()));
-    check_not_displaced(storage, group, image, &arrays[0].shape)?;
+    labels::check_extent(storage, group, image, &arrays[0].shape)?;
     let mut layout = ZarrImage::new(image, arrays.into_iter().zip(folders.clone()).collect())?;
     layout.description.details.numbers = ImageNumbers::new(own, &areas(storage, &images)?);
     add_properties(&mut layout, group, image);
 
     let mut files = ImageFiles::new(request.path, anchors[0].clone()).with_file(group.file.clone());
     match sample {
-        Ok(chunk) => files = files.with_sample(&chunk),
+        Ok(chunk) => files = files.with_sample(&chunk).with_version_of(&chunk),
         Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
         Err(_) => {}
     }
@@ -128,34 +130,6 @@ fn areas(storage: &Storage, images: &[(&Group, &Multiscale)]) -> Result<Vec<u128
         area => Ok(area.unwrap_or(0)),
     };
     if images.len() == 1 { Ok(vec![0]) } else { images.iter().map(area).map(or_zero).collect() }
-}
-
-/// Fails for labels that start elsewhere than their image, because a mask is read from its corner.
-fn check_not_displaced(
-    storage: &Storage,
-    group: &Group,
-    labels: &Multiscale,
-    shape: &[u64],
-) -> Result<()> {
-    let corner = |image: &Multiscale, shape: &[u64]| {
-        let (axes, mapping) = (image.axes(shape)?, image.mapping(&image.datasets[0])?);
-        Ok::<_, Error>(
-            [axes.x, axes.y].map(|axis| (mapping.translation[axis], mapping.scale[axis])),
-        )
-    };
-    let own = corner(labels, shape)?;
-    let is_near =
-        |other: [f64; 2]| (0..2).all(|axis| (own[axis].0 - other[axis]).abs() <= own[axis].1.abs());
-    let owner =
-        group.path.parent().filter(|parent| parent.ends_with("labels")).and_then(Path::parent);
-    let Some(owner) = owner.filter(|_| !is_near([0.0; 2])) else { return Ok(()) };
-    let Some(owner) = Group::open(storage, owner)? else { return Ok(()) };
-    let Some(image) = owner.attributes.multiscales.first() else { return Ok(()) };
-    let theirs = corner(image, &owner.arrays(storage, image, 1)?[0].1.shape)?;
-    if is_near(theirs.map(|(translation, _)| translation)) {
-        return Ok(());
-    }
-    Err(unsupported!("labels with another translation than their image's are not supported"))
 }
 
 fn add_properties(layout: &mut ZarrImage, group: &Group, image: &Multiscale) {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::array::from_json;
+use super::json::from_json;
 use crate::Result;
 use crate::error::{damaged, unsupported};
 
@@ -173,7 +173,16 @@ impl Multiscale {
         &'a self,
         dataset: &'a Dataset,
     ) -> impl Iterator<Item = &'a Transformation> {
-        dataset.coordinate_transformations.iter().chain(&self.coordinate_transformations).flatten()
+        // SpatialData lists its registrations here, which lead to systems that are not the image's.
+        let is_own =
+            |step: &&Transformation| step.output.is_null() || !self.coordinate_systems.is_empty();
+        let shared = self.coordinate_transformations.iter().flatten().filter(is_own);
+        dataset.coordinate_transformations.iter().flatten().chain(shared)
+    }
+
+    /// What joins the indices in a chunk's name, if a Zarr 2 array does not say.
+    pub fn default_separator(&self) -> char {
+        if matches!(self.version.as_deref(), Some("0.2" | "0.3")) { '/' } else { '.' }
     }
 
     /// Each axis's name in lower case, its type and its unit. Before 0.3, there were always five.
