@@ -31,8 +31,11 @@ const MAX_OPEN_MEMBERS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 /// The most files that may be added to a folder without that counting as a change to it.
 const MAX_ADDED_FILES: usize = 1024;
 
-/// Open members, by the folder's id and a hash of their name. `None` records an absent member.
-struct OpenMembers(Mutex<LruCache<(u64, u64), Option<Arc<dyn StoredFile>>>>);
+/// Open members, by the folder's id and a hash of their name.
+struct OpenMembers(Mutex<LruCache<(u64, u64), OpenMember>>);
+
+/// An open member, or `None` for one that is absent.
+type OpenMember = Option<Arc<dyn StoredFile>>;
 
 impl Default for OpenMembers {
     fn default() -> Self {
@@ -194,7 +197,7 @@ impl Folder {
     }
 
     /// Like [`Self::open`], but keeps the file open if the store is slow to open.
-    fn open_member(self: &Arc<Self>, name: &Path) -> Fetch<Option<Arc<dyn StoredFile>>> {
+    fn open_member(self: &Arc<Self>, name: &Path) -> Fetch<OpenMember> {
         let key = (self.id, hash(name));
         let Profile { is_slow_to_open, .. } = *self.store.profile();
         let members = is_slow_to_open.then(|| &OPEN_MEMBERS.get().0);

@@ -27,8 +27,7 @@ pub fn decode(
     };
     // With no transpose or byte swap to do, copy straight from the fetched bytes without staging.
     if storage.slice_axis == 2 && storage.order == ByteOrder::NATIVE {
-        for slice in 0..fetched.len() {
-            let run = fetched[slice].as_slice();
+        for (slice, run) in fetched.iter().map(|run| run.as_slice()).enumerate() {
             VoxelRows::from_native(storage, region_of(slice..slice + 1), run).copy_to(target);
         }
         return;

@@ -1,38 +1,20 @@
-//! An open MIRAX slide, which plans composites of its images.
+//! An open MIRAX slide: its files, and the summaries of them that it keeps.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-use tilecache_storage::{Extent, Folder, read_monitored};
+use tilecache_storage::Folder;
 
+use super::geometry::{describe, scanned_area};
 use super::index::{Entry, IndexFile, LevelIndex, Record};
-use super::parts::{Division, Part};
+use super::parts::Division;
 use super::photos::{self, Photos, Table};
 use super::settings::{Ini, Settings};
 use crate::codec::jpeg::{self, JpegSummary};
-use crate::codec::{ColourHint, Encoding};
-use crate::decode::composite;
-use crate::description::{Access, ReadCost};
 use crate::error::damaged;
-use crate::layout::interface::{Layout, no_such_associated};
-use crate::layout::properties::Properties;
-use crate::layout::streams;
-use crate::layout::tiff::resolution;
-use crate::placement::Placement;
-use crate::read_plan::{
-    ChunkLocation, ChunkStream, CompositePlan, Framing, PlacedPart, PlanKind, ReadPlan,
-    ReadProgress,
-};
-use crate::{
-    AssociatedImage, Blob, Colouring, Description, Error, ImageInfo, ImageKind, Level, Metadata,
-    Region, Result, SampleType, ScannedArea, Target, Workspace, limits,
-};
+use crate::{Blob, Description, Error, Result, limits};
 
 pub const SETTINGS_FILE: &str = "Slidedat.ini";
-/// The shape of the regular chunks into which images are blended.
-const CHUNK: [u32; 3] = [256, 256, 1];
 /// Each associated image's name, and that of its record.
 const ASSOCIATED: [(&str, &str); 3] = [
     ("label", "ScanDataLayer_SlideBarcode"),
@@ -41,14 +23,14 @@ const ASSOCIATED: [(&str, &str); 3] = [
 ];
 
 pub struct MrxsSlide {
-    description: Description,
-    folder: Arc<Folder>,
-    settings: Settings,
-    index_file: Blob,
-    levels: Vec<LevelIndex>,
-    table: Option<Table>,
-    photos: Photos,
-    associated: Vec<(&'static str, Record)>,
+    pub(super) description: Description,
+    pub(super) folder: Arc<Folder>,
+    pub(super) settings: Settings,
+    pub(super) index_file: Blob,
+    pub(super) levels: Vec<LevelIndex>,
+    pub(super) table: Option<Table>,
+    pub(super) photos: Photos,
+    pub(super) associated: Vec<(&'static str, Record)>,
 }
 
 fn member(folder: &Arc<Folder>, name: &str) -> Result<Blob> {
@@ -66,72 +48,12 @@ pub fn read_settings(folder: &Arc<Folder>) -> Result<Vec<u8>> {
         .map_err(|error| error.at(SETTINGS_FILE))
 }
 
-fn data_file(folder: &Arc<Folder>, settings: &Settings, number: u32) -> Result<Blob> {
+pub fn data_file(folder: &Arc<Folder>, settings: &Settings, number: u32) -> Result<Blob> {
     let name = settings.data_files.get(number as usize);
     member(
         folder,
         name.ok_or_else(|| damaged!("its index names data file {number}, which it lacks"))?,
     )
-}
-
-fn describe(settings: &Settings) -> Result<Description> {
-    let [width, height] = settings.image_size.map(u128::from);
-    limits::check("an image's size in bytes", 3 * width * height, limits::MAX_PHOTO_BYTES)?;
-    let (mut levels, mut costs, mut painted_levels) = (Vec::new(), Vec::new(), 0);
-    for (number, level) in settings.levels.iter().enumerate() {
-        let size = settings.level_size(number);
-        limits::check("a dimension", size[0].max(size[1]), limits::MAX_SIDE)?;
-        if size.contains(&0) {
-            return Err(damaged!("level {number} has no pixels"));
-        }
-        let downsample = f64::from(level.step / settings.levels[0].step);
-        let size = [size[0] as u32, size[1] as u32, 1];
-        levels.push(Level {
-            size,
-            chunk: CHUNK,
-            tile: CHUNK,
-            seams: settings.image_size,
-            downsample,
-        });
-        // A region's images reach beyond it, and are decoded before they are blended.
-        let stored_ratio = 2.0 * level.codec.cost.stored_ratio;
-        costs.push(ReadCost {
-            access: Access::Composite,
-            stored_ratio,
-            working_ratio: 2.0,
-            halving: None,
-        });
-        // OpenSlide leaves out a part's rounded-up edge if the read starts there.
-        let has_fraction =
-            Division::new(settings, number).part_size().iter().any(|side| side.fract() != 0.0);
-        painted_levels |= u64::from(has_fraction) << number;
-    }
-    let info = ImageInfo {
-        kind: ImageKind::Slide,
-        format: "mirax".into(),
-        sample_type: SampleType::U8,
-        channels: 3,
-        opacity: false,
-        colouring: Colouring::Rgb,
-        planes: 1,
-        levels,
-        mpp: Some(settings.mpp).filter(resolution::is_plausible),
-        affine: None,
-    };
-    let mut description = Description::new(info, settings.levels[0].codec.name, costs);
-    description.details.painted_levels = painted_levels;
-    Ok(description)
-}
-
-/// The bounding box of level 0's parts, cut off where the level ends. `None` for the whole level.
-fn scanned_area(bounds: [Range<f64>; 2], level: &Level) -> Option<ScannedArea> {
-    let origin = [0, 1].map(|axis| bounds[axis].start.floor() as i64);
-    let side = |axis: usize| {
-        let end = (bounds[axis].end.ceil() as i64).min(level.size[axis].into());
-        u32::try_from(end.checked_sub(origin[axis])?).ok().filter(|&side| side > 0)
-    };
-    let size = [side(0)?, side(1)?];
-    (origin != [0; 2] || size != level.size[..2]).then_some(ScannedArea { origin, size })
 }
 
 impl MrxsSlide {
@@ -193,7 +115,7 @@ impl MrxsSlide {
         Ok(Self { description, folder, settings, index_file, levels, table, photos, associated })
     }
 
-    fn smallest_level(&self) -> Result<Vec<Entry>> {
+    pub(super) fn smallest_level(&self) -> Result<Vec<Entry>> {
         let cells = self.settings.images.map(|count| 0..count);
         self.levels[self.levels.len() - 1].find(&self.index_file, &self.settings, &cells)
     }
@@ -208,222 +130,9 @@ impl MrxsSlide {
         Ok(is_jpeg && summary.is_some_and(|summary| summary.components != 3))
     }
 
-    fn read_record(&self, Record { offset, length, file }: Record) -> Result<Vec<u8>> {
+    pub(super) fn read_record(&self, Record { offset, length, file }: Record) -> Result<Vec<u8>> {
         limits::check("its stored size in bytes", length, limits::MAX_ASSOCIATED_BYTES)?;
         let file = data_file(&self.folder, &self.settings, file)?;
         file.read_range(offset.into()..u64::from(offset) + u64::from(length))
-    }
-
-    /// The parts that may touch `size` level pixels from `origin`, from the top down, each with its
-    /// image's entry and its position relative to `origin`.
-    fn parts_at(
-        &self,
-        level: usize,
-        origin: [f64; 2],
-        size: [usize; 2],
-    ) -> Result<Vec<(Part, Entry, [f64; 2])>> {
-        let (settings, division) = (&self.settings, Division::new(&self.settings, level));
-        let photos = [0, 1].map(|axis| {
-            let pixels = origin[axis]..origin[axis] + size[axis] as f64;
-            self.photos.lines_at(settings, axis, division.photo_positions(axis, pixels))
-        });
-        let cells = photos.each_ref().map(|photos| division.cells(photos));
-        let mut entries = self.levels[level].find(&self.index_file, settings, &cells)?;
-        // If an image is listed twice, the later entry counts.
-        entries.reverse();
-        entries.sort_by_key(|entry| entry.cell);
-        entries.dedup_by_key(|entry| entry.cell);
-        let mut parts = Vec::new();
-        for entry in entries {
-            for part in division.parts_of(entry.cell, &photos) {
-                let photo = division.photo_of(&part);
-                if !self.photos.any_taken(settings, photo, division.photos_per_part) {
-                    continue;
-                }
-                let position = match &self.table {
-                    Some(table) => table.position(settings, photo)?,
-                    None => {
-                        [0, 1].map(|axis| photos::nominal_position(settings, axis, photo[axis]))
-                    }
-                };
-                let [x, y] = division.position(&part, position);
-                parts.push((part, entry, [x - origin[0], y - origin[1]]));
-            }
-        }
-        // A later row lies over an earlier one, and within a row a later column does.
-        parts.sort_unstable_by_key(|(part, ..)| std::cmp::Reverse([part.cell[1], part.cell[0]]));
-        Ok(parts)
-    }
-
-    /// Plans the composite of `size` level pixels from `origin`. With `is_as_painted`, a part that
-    /// reaches the target only by its rounded-up edge is left out, as in OpenSlide.
-    fn composite(
-        &self,
-        level: usize,
-        origin: [f64; 2],
-        size: [usize; 2],
-        is_as_painted: bool,
-    ) -> Result<CompositePlan> {
-        let Settings { image_size, levels, .. } = &self.settings;
-        let part_size = Division::new(&self.settings, level).part_size();
-        let encoding = Encoding::rgb(*image_size, ColourHint::FromMarkers);
-        let mut plan = CompositePlan {
-            chunks: Vec::new(),
-            parts: Vec::new(),
-            chunk: CHUNK,
-            wants_alpha: false,
-        };
-        let (mut numbers, mut files) = (HashMap::new(), HashMap::new());
-        for (part, Entry { cell, record }, position) in self.parts_at(level, origin, size)? {
-            let axes = [0, 1].map(|axis| {
-                let start = f64::from(part.index[axis]) * part_size[axis];
-                Placement::new(start..start + part_size[axis], image_size[axis], position[axis])
-            });
-            let misses = |axis: usize| {
-                axes[axis].target_pixels(size[axis]).is_empty()
-                    || (is_as_painted
-                        && position[axis] + part_size[axis] <= (-origin[axis]).max(0.0))
-            };
-            if (0..2).any(misses) {
-                continue;
-            }
-            let [columns, rows] = [0, 1].map(|axis| axes[axis].chunk_pixels(size[axis]));
-            let (start, end) = (
-                [columns.start as u32, rows.start as u32, 0],
-                [columns.end as u32, rows.end as u32, 1],
-            );
-            let region = Region { start, end, ..Region::default() };
-            let chunk = *numbers.entry(cell).or_insert(plan.chunks.len());
-            plan.parts.push(PlacedPart { chunk, axes });
-            if let Some(stream) = plan.chunks.get_mut(chunk) {
-                stream.region = stream.region.union(&region);
-                continue;
-            }
-            let location = ChunkLocation { level, cell: [cell[0], cell[1], 0], is_strip: false };
-            let file = files
-                .entry(record.file)
-                .or_insert_with(|| data_file(&self.folder, &self.settings, record.file));
-            let file = file.clone().map_err(|error| error.at(location))?;
-            // Cap the length, so that a wrong one cannot cost memory.
-            let length =
-                u64::from(record.length).min(streams::max_stored_bytes(&encoding) + (64 << 10));
-            plan.chunks.push(ChunkStream {
-                extent: Extent::Range(
-                    file,
-                    record.offset.into()..u64::from(record.offset) + length,
-                ),
-                framing: Framing::Bare,
-                codec: levels[level].codec,
-                encoding,
-                tables: 0..0,
-                origin: [0; 2],
-                visible: *image_size,
-                region,
-                channel_offset: 0,
-                location,
-            });
-        }
-        let bytes =
-            |stream: &ChunkStream| stream.extent.max_bytes() + 3 * stream.region.pixels() as u64;
-        let bytes: u64 = plan.chunks.iter().map(bytes).sum();
-        limits::check(
-            "the size in bytes of the images under the region",
-            bytes,
-            limits::MAX_CHUNK_BYTES,
-        )?;
-        Ok(plan)
-    }
-
-    /// OpenSlide's hash of the settings and of the smallest level's stored images.
-    fn quickhash(&self, settings: &[u8]) -> Result<Sha256> {
-        let entries = self.smallest_level()?;
-        let bytes: u64 = entries.iter().map(|entry| u64::from(entry.record.length)).sum();
-        limits::check("the smallest level's size in bytes", bytes, limits::MAX_ASSOCIATED_BYTES)?;
-        let add =
-            |hash: Sha256, entry: &Entry| Ok(hash.chain_update(self.read_record(entry.record)?));
-        entries.iter().try_fold(Sha256::new_with_prefix(settings), add)
-    }
-}
-
-impl Layout for MrxsSlide {
-    fn description(&self) -> &Description {
-        &self.description
-    }
-
-    fn plan(&self, _: &Blob, region: &Region, _: &mut ReadProgress) -> Result<ReadPlan> {
-        let (origin, [width, height, _]) = (region.start.map(f64::from), region.shape());
-        let plan = self.composite(region.level, [origin[0], origin[1]], [width, height], false)?;
-        Ok(ReadPlan(PlanKind::Composite(CompositePlan { wants_alpha: region.plane > 0, ..plan })))
-    }
-
-    fn paint(&self, location: [i64; 2], level: usize, size: [usize; 2]) -> Result<Vec<u8>> {
-        let mut out = vec![[0; 4]; size[0] * size[1]];
-        let downsample = self.description.info.levels.get(level).map(|level| level.downsample);
-        let downsample =
-            downsample.ok_or_else(|| Error::invalid(format!("it has no level {level}")))?;
-        // A negative position is rounded towards zero, and nothing is painted unless the read gets
-        // past the level's origin.
-        let origin = location
-            .map(|at| at as f64 / downsample)
-            .map(|at| if at < 0.0 { at.trunc() } else { at });
-        if (0..2).all(|axis| size[axis] > 0 && origin[axis] + size[axis] as f64 > 0.0) {
-            let plan = self.composite(level, origin, size, true)?;
-            let fetched = read_monitored(plan.chunks.iter().map(|stream| &stream.extent))?;
-            let mut colours = vec![[0; 3]; out.len()];
-            let region = Region { end: [size[0] as u32, size[1] as u32, 1], ..Region::default() };
-            let mut target = Target::new(colours.as_flattened_mut(), region, 3);
-            let alphas = composite::paint(&plan, &fetched, &mut Workspace::default(), &mut target)?;
-            for (to, ([red, green, blue], alpha)) in
-                out.iter_mut().zip(colours.into_iter().zip(alphas))
-            {
-                *to = [red, green, blue, alpha];
-            }
-        }
-        Ok(out.into_flattened())
-    }
-
-    fn has_alpha_planes(&self) -> bool {
-        true
-    }
-
-    fn memory_bytes(&self) -> usize {
-        let names = self.settings.data_files.iter().map(|name| size_of::<String>() + name.len());
-        let levels = self.levels.iter().map(LevelIndex::memory_bytes);
-        self.photos.memory_bytes() + names.chain(levels).sum::<usize>()
-    }
-
-    fn metadata(&self, _: &Blob) -> Result<Metadata> {
-        let text = read_settings(&self.folder)?;
-        let (ini, mut all) = (Ini::parse(&text), Properties::default());
-        ini.0.iter().for_each(|(name, value)| all.set(format!("mirax.{name}"), value));
-        all.add_levels(&self.description.info, |_| self.settings.photos_abut());
-        all.set_float("openslide.mpp-x", self.settings.mpp[0]);
-        all.set_float("openslide.mpp-y", self.settings.mpp[1]);
-        let power =
-            ini.get("GENERAL.OBJECTIVE_MAGNIFICATION").map(|text| text.trim_end_matches('x'));
-        if let Some(power @ 1..) = power.and_then(|text| text.parse::<u32>().ok()) {
-            all.set("openslide.objective-power", power);
-        }
-        if let Ok(colour) =
-            ini.require::<i64>(&format!("{}.IMAGE_FILL_COLOR_BGR", ini.level_section(0)?))
-        {
-            let [red, green, blue, ..] = colour.to_le_bytes();
-            all.set("openslide.background-color", format!("{red:02X}{green:02X}{blue:02X}"));
-        }
-        self.description.details.scanned_area.iter().for_each(|area| all.add_bounds(area));
-        self.quickhash(&text).into_iter().for_each(|hash| all.set_quickhash(hash));
-        for &(name, record) in &self.associated {
-            let summary =
-                self.read_record(record).ok().and_then(|bytes| JpegSummary::parse(&bytes));
-            summary.iter().for_each(|summary| all.add_associated(name, summary.size));
-        }
-        Ok(all.into_metadata())
-    }
-
-    fn associated(&self, _: &Blob, name: &str) -> Result<AssociatedImage> {
-        let found = self.associated.iter().find(|(other, _)| *other == name);
-        self.read_record(found.ok_or_else(|| no_such_associated(name))?.1)
-            .and_then(|bytes| streams::decode_jpeg(&bytes))
-            .map_err(|error| error.at(format_args!("the {name} image")))
     }
 }
