@@ -116,6 +116,18 @@ def many_slides(folder: str, scale: int) -> Figures:
         return {"peak_mib_outside_arena": round(outside, 1), "images": tilecache.stats()["images"]}
 
 
+def large_mrxs(folder: str, scale: int) -> Figures:
+    """1,000 large MRXS slides open, and 20 random patches of each."""
+    paths = slides.hollow_mrxs(folder, 1000 // scale)
+    with job.daemon(256) as pid:
+        opened = tilecache.open_many(paths)
+        sizes = [slide.dimensions for slide in opened]
+        for batch in readers.in_batches(readers.random_patches(sizes, 20 * len(paths))):
+            tilecache.read_batch([opened[n] for n, *_ in batch], [at for _, *at in batch], 224)
+        outside, stats = job.peak_mib_outside_arena(pid), tilecache.stats()
+        return {"peak_mib_outside_arena": round(outside, 1), "reopens": stats["reopens"]}
+
+
 def page_tables(folder: str, scale: int) -> Figures:
     """How much a worker's page tables grow when it reads all of a 16 GiB arena."""
     gib = 16 if scale == 1 else 3
@@ -131,7 +143,7 @@ def page_tables(folder: str, scale: int) -> Figures:
 
 SCENARIOS = {
     each.__name__: each
-    for each in (open_slides, coordinates, epoch, iterators, many_slides, page_tables)
+    for each in (open_slides, coordinates, epoch, iterators, many_slides, large_mrxs, page_tables)
 }
 
 

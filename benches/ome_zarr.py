@@ -8,7 +8,7 @@ import shutil
 import statistics
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import job
 import numcodecs
@@ -20,7 +20,7 @@ from readers import SIZE, Patch, Read
 
 SIDE, COPIES, MIB, SECONDS = 16384, 4, 256, 3
 #: Each layout's version of Zarr, and its options. The first is bioformats2raw's default.
-LAYOUTS: dict[str, tuple[int, dict[str, Any]]] = {
+LAYOUTS: dict[str, tuple[Literal[2, 3], dict[str, Any]]] = {
     "blosc-1024": (2, {"chunks": (1, 1024, 1024), "compressors": numcodecs.Blosc("lz4")}),
     "blosc-256": (2, {"chunks": (1, 256, 256), "compressors": numcodecs.Blosc("lz4")}),
     "blosc-zstd-512": (2, {"chunks": (3, 512, 512), "compressors": numcodecs.Blosc("zstd")}),
@@ -59,7 +59,7 @@ def write_stores(layout: str, tissue: Path | None) -> list[str]:
 def open_peer(name: str, paths: list[str], mib: int) -> Read:
     """tensorstore reads a whole batch at once, which is its fastest way."""
     if name == "zarr":
-        arrays = [zarr.open_array(f"{path}/0", mode="r") for path in paths]
+        arrays: list[Any] = [zarr.open_array(f"{path}/0", mode="r") for path in paths]
         return lambda batch: [
             np.moveaxis(arrays[n][:, y : y + SIZE, x : x + SIZE], 0, -1) for n, x, y in batch
         ]

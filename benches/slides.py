@@ -17,6 +17,8 @@ from job import PROGRAM
 from numpy.typing import NDArray
 
 FOLDER = Path(__file__).resolve().parent.parent / "target/bench-data"
+# The test suite has the writers of vendors' formats.
+sys.path.append(str(FOLDER.parents[1] / "tests"))
 _RGB = {"level": 30, "outcolorspace": "rgb"}
 # This quality gives about 14 kB per tile of real tissue, like a TCGA slide.
 _LOSSY = {"level": 29, "codecformat": "j2k", "reversible": False}
@@ -85,8 +87,6 @@ def mosaics(kind: str, count: int, tissue: Path | None) -> list[str]:
 
 
 def _vendors_writers() -> dict[str, Callable[[Path, NDArray[np.uint8]], object]]:
-    """The test suite's writers of vendors' formats."""
-    sys.path.append(str(FOLDER.parents[1] / "tests"))
     from support import dicom, ndpi, philips, vendors
 
     return {
@@ -143,6 +143,17 @@ def hollow(folder: str, count: int, tiles: int, raw: bool = False) -> list[str]:
     for path in paths[1:]:
         shutil.copyfile(paths[0], path)
     return paths
+
+
+def hollow_mrxs(folder: str, count: int) -> list[str]:
+    """MRXS slides of 82,000 x 119,000 px in 100,000 images, placed by a compressed table."""
+    from support.mrxs import Scan
+
+    scan = Scan((128, 250), 2, (340, 256), (40, 36), "deflate", levels=10, page_entries=128)
+    first = scan.write(Path(folder, "0/slide.mrxs"))
+    for number in range(1, count):
+        shutil.copytree(first.parent, f"{folder}/{number}", copy_function=_copy)
+    return [f"{folder}/{number}/slide.mrxs" for number in range(count)]
 
 
 def write_large(path: Path, size: tuple[int, int], tissue: NDArray[np.bool_]) -> None:

@@ -204,15 +204,17 @@ enum tilecache_status tilecache_size_parse(const char *size, uint64_t *out);
 
 /**
  * Lists the slides in a folder and its subfolders, or those that match a glob. `out` receives the
- * sorted paths back to back, each followed by a zero byte. A DICOM series or an MRXS slide is
- * listed once. Unfinished downloads are listed, and the masks of other slides are not.
+ * sorted paths back to back, each followed by a zero byte. A DICOM series, an MRXS slide or a Zarr
+ * store is listed once. Unfinished downloads are listed, and the masks of other slides are not.
  */
 enum tilecache_status tilecache_slides_find(const char *path, struct tilecache_bytes *out);
 
 /** Like tilecache_slides_find(), but lists files of every kind. */
 enum tilecache_status tilecache_files_find(const char *path, struct tilecache_bytes *out);
 
-/** Sets `out` to true if `path` is a folder or a glob, and to false if it names a single file. */
+/**
+ * Sets `out` to true if `path` is a folder or a glob, and to false if it names one file or Zarr.
+ */
 enum tilecache_status tilecache_is_listing(const char *path, bool *out);
 
 /**
@@ -314,6 +316,8 @@ typedef struct tilecache_image_info {
   enum tilecache_sample_type sample_type;
   /** True for a volume, and false for a slide or a mask. */
   bool is_volume;
+  /** Whether the file's other images are further scanned regions, as in a DICOM series. */
+  bool has_other_regions;
   /** Micrometres per level-0 pixel in x and y, or zeros if they are unknown. */
   double mpp[2];
   /** A volume's row-major matrix from (i, j, k, 1) to world coordinates. Zeros for a slide. */

@@ -167,9 +167,28 @@ def test_the_mpp_comes_from_the_units(tmp_path, unit, scale, mpp):
 def test_earlier_versions_and_levels_that_state_no_scale(tmp_path):
     image = {"datasets": [{"path": "0"}, {"path": "1"}]}
     values = np.moveaxis(PIXELS, -1, 0)[None, :, None]
-    slide = tilecache.open(write_image(tmp_path / "a", values, "tczyx", "0.2", image=image))
+    nested = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
+    path = write_image(tmp_path / "a", values, "tczyx", "0.2", image=image, **nested)
+    # Chunks were nested from 0.2 on, before an array had a field to say so.
+    edit_json(path / "0/.zarray", lambda metadata: metadata.pop("dimension_separator"))
+    slide = tilecache.open(path)
     assert (slide.mpp, slide.level_downsamples) == (None, (1, 2))
     same(whole(slide), PIXELS)
+
+
+def test_metadata_as_they_are_really_saved(tmp_path):
+    image = multiscale("cyx", (1, 2)) | {"name": 'not "NaN'}
+    # SpatialData adds registrations to other coordinate systems.
+    registration = {"type": "affine", "affine": np.eye(3, 4).tolist(), "output": {"name": "global"}}
+    image["coordinateTransformations"] = [registration]
+    path = write_rgb(tmp_path / "a.zarr", PIXELS, "0.4", image=image)
+    channels = [{"label": "NaN", "window": {"min": -np.inf, "max": np.nan}}]
+    edit_json(path / ".zattrs", lambda metadata: metadata.update(omero={"channels": channels}))
+    (path / ".zattrs").write_text((path / ".zattrs").read_text(), "utf-8-sig")
+    slide = tilecache.open(path)
+    assert slide.mpp == 0.5
+    assert slide.properties["ome-zarr.name"] == 'not "NaN'
+    assert slide.properties["ome-zarr.channel[0].name"] == "NaN"
 
 
 def named_systems(transformation):
@@ -224,6 +243,7 @@ def edit_json(path, change):
         ({"chunks": [0, 9, 9]}, "corrupt"),
         ({"chunks": [9, 9]}, "do not fit its 3 dimensions"),
         ({"fill_value": "many"}, "fill value"),
+        ({"dtype": "<f4", "fill_value": "0xaéa"}, "fill value"),
     ],
 )
 def test_bad_metadata_is_named(tmp_path, change, cause):
@@ -231,6 +251,21 @@ def test_bad_metadata_is_named(tmp_path, change, cause):
     edit_json(path / "0/.zarray", lambda metadata: metadata.update(change))
     with pytest.raises(tilecache.TileCacheError, match=f"a.zarr.*{cause}"):
         tilecache.open(path)
+
+
+def test_a_tile_cannot_cost_unbounded_decoding(tmp_path):
+    path = write_rgb(tmp_path / "a.zarr", PIXELS, "0.4", steps=[1])
+    edit_json(path / "0/.zarray", lambda metadata: metadata.update(chunks=[500_000, 32, 32]))
+    with pytest.raises(tilecache.TileCacheError, match="chunks under a tile is too large"):
+        whole(tilecache.open(path))
+
+
+def test_the_metadata_of_all_images_share_one_limit(tmp_path):
+    path = write_rgb(tmp_path / "a.zarr/0", PIXELS, "0.4")
+    edit_json(path / ".zattrs", lambda metadata: metadata.update(comment="x" * 2**20))
+    write_group(path.parent, {"well": {"images": [{"path": "0"}] * 20}}, "0.4")
+    with pytest.raises(tilecache.TileCacheError, match="images' metadata is too large"):
+        tilecache.open(path.parent)
 
 
 def test_a_level_cannot_lie_outside_its_group(tmp_path):
@@ -309,6 +344,23 @@ def test_labels_that_start_elsewhere_are_refused(tmp_path):
         PatchDataset.from_grid(path, 50, masks=labels)
 
 
+def test_labels_of_another_area_are_refused(tmp_path):
+    path = write_rgb(tmp_path / "a.zarr", PIXELS)
+    part = write_labels(path, "part", PIXELS[:100, :150, 0])
+    with pytest.raises(tilecache.UnsupportedFormatError, match="span 75 µm.*spans 150 µm"):
+        tilecache.open(part, mask_of=tilecache.open(path))
+    image = multiscale("yx", [1], mpp=1.0)
+    coarse = write_labels(path, "coarse", PIXELS[::2, ::2, 0] // 64, steps=[1], image=image)
+    mask = tilecache.open(coarse, mask_of=tilecache.open(path))
+    same(whole(mask)[::2, ::2, 0], PIXELS[::2, ::2, 0] // 64)
+
+
+def test_a_group_does_not_hide_the_slides_in_its_folder(tmp_path):
+    write_group(tmp_path, {})
+    paths = [write_rgb(tmp_path / name, PIXELS) for name in ("a.zarr", "b.zarr")]
+    assert tilecache.find_slides(tmp_path) == list(map(str, paths))
+
+
 def first_chunk(path):
     return min(file for file in (path / "0").rglob("*0") if file.is_file())
 
@@ -330,6 +382,14 @@ def test_an_unreadable_chunk_is_an_error(tmp_path, name):
         whole(tilecache.open(path))
     chunk.rmdir()
     chunk.symlink_to("not-fetched")
+    with pytest.raises(tilecache.TileCacheError, match="link to a missing file"):
+        whole(tilecache.open(path))
+
+
+def test_a_folder_of_chunks_that_is_a_broken_link_is_an_error(tmp_path):
+    path = write_rgb(tmp_path / "a.zarr", PIXELS)
+    shutil.rmtree(path / "0/c/1")
+    (path / "0/c/1").symlink_to("not-mounted")
     with pytest.raises(tilecache.TileCacheError, match="link to a missing file"):
         whole(tilecache.open(path))
 

@@ -35,7 +35,7 @@ def decode_path(path: PathLike) -> str:
 
 
 def outer_path(path: str) -> str:
-    """The Zarr store whose labels `path` names, as `a.zarr` for `a.zarr/labels/b`, or else `path`."""
+    """The Zarr store whose labels `path` names, as `a.zarr` for `a.zarr/labels/b`, or `path`."""
     return re.sub(r"(?i)(?<=\.zarr)(/[0-9]+)?/labels(/[^/]+)?/?$", "", path)
 
 
