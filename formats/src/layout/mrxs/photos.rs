@@ -10,11 +10,12 @@ use super::index::Record;
 use super::settings::Settings;
 use crate::codec::zlib::{Wrapper, ZStream};
 use crate::error::damaged;
-use crate::{Blob, Result, limits};
+use crate::{Blob, Error, Result, limits};
 
 const ENTRY_BYTES: usize = 9;
-/// The number of entries in one cached page of an inflated table.
-const PAGE_ENTRIES: usize = 7000;
+/// The number of entries in one cached page of an inflated table. Larger pages waste the cache,
+/// and with smaller ones the table is inflated more often.
+const PAGE_ENTRIES: usize = 2000;
 
 /// The table of positions, in one of the data files.
 pub struct Table {
@@ -24,28 +25,36 @@ pub struct Table {
 }
 
 impl Table {
-    /// The table's first `length` bytes. The table must end there if `is_all` is set.
-    fn read(&self, length: usize, is_all: bool) -> Result<Vec<u8>> {
-        let (start, stored) = (u64::from(self.record.offset), u64::from(self.record.length));
-        limits::check("its size in bytes", stored, 2 * ENTRY_BYTES as u64 * limits::MAX_PHOTOS)?;
-        let mut bytes = self.file.read_range(start..start + stored)?;
-        let mut has_ended = true;
-        if self.is_compressed {
-            let mut inflated = vec![0; length + usize::from(is_all)];
-            let step = ZStream::new(Wrapper::Zlib).inflate(&bytes, &mut inflated);
-            let step = step.map_err(|cause| damaged!("it is corrupt: {cause}"))?;
-            inflated.truncate(step.written);
-            (bytes, has_ended) = (inflated, step.has_ended);
+    fn stored(&self) -> Result<Vec<u8>> {
+        let (start, length) = (u64::from(self.record.offset), u64::from(self.record.length));
+        limits::check("its size in bytes", length, 2 * ENTRY_BYTES as u64 * limits::MAX_PHOTOS)?;
+        self.file.read_range(start..start + length)
+    }
+
+    /// Inflates the table into one buffer, page after page, until that holds the page `wanted`.
+    fn inflate_page(&self, wanted: usize) -> Result<Vec<u8>> {
+        let (stored, mut stream) = (self.stored()?, ZStream::new(Wrapper::Zlib));
+        let (mut page, mut read) = (vec![0; PAGE_ENTRIES * ENTRY_BYTES], 0);
+        for _ in 0..=wanted {
+            read += stream.inflate(&stored[read..], &mut page).map_err(corrupt)?.read;
         }
-        if bytes.len() != length || (is_all && !has_ended) {
-            return Err(damaged!("it should have {length} bytes: it is truncated or corrupt"));
-        }
-        Ok(bytes)
+        Ok(page)
     }
 
     /// Reads the whole table, and checks it.
     pub fn read_all(&self, settings: &Settings) -> Result<Vec<u8>> {
-        let bytes = self.read(count(settings) * ENTRY_BYTES, true)?;
+        let (length, mut bytes) = (count(settings) * ENTRY_BYTES, self.stored()?);
+        let mut has_ended = true;
+        if self.is_compressed {
+            let mut inflated = vec![0; length + 1];
+            let step =
+                ZStream::new(Wrapper::Zlib).inflate(&bytes, &mut inflated).map_err(corrupt)?;
+            inflated.truncate(step.written);
+            (bytes, has_ended) = (inflated, step.has_ended);
+        }
+        if bytes.len() != length || !has_ended {
+            return Err(damaged!("it should have {length} bytes: it is truncated or corrupt"));
+        }
         if bytes.iter().step_by(ENTRY_BYTES).any(|&flag| flag > 1) {
             return Err(damaged!("a photo's flag is neither 0 nor 1"));
         }
@@ -61,12 +70,14 @@ impl Table {
                 .read(u64::from(self.record.offset) + (number * ENTRY_BYTES) as u64, &mut entry)?;
             return Ok(parse(settings, &entry));
         }
-        let first = number / PAGE_ENTRIES * PAGE_ENTRIES;
-        let end = count(settings).min(first + PAGE_ENTRIES);
-        let inflate = || Ok(self.read(end * ENTRY_BYTES, false)?.split_off(first * ENTRY_BYTES));
-        let page = self.file.derived_page((self.record, first), inflate)?;
-        Ok(parse(settings, &page[(number - first) * ENTRY_BYTES..]))
+        let (page, entry) = (number / PAGE_ENTRIES, number % PAGE_ENTRIES);
+        let bytes = self.file.derived_page((self.record, page), || self.inflate_page(page))?;
+        Ok(parse(settings, &bytes[entry * ENTRY_BYTES..]))
     }
+}
+
+fn corrupt(cause: String) -> Error {
+    damaged!("it is corrupt: {cause}")
 }
 
 fn count(settings: &Settings) -> usize {
