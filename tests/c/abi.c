@@ -53,6 +53,7 @@ FIELD(tilecache_image_info, levels, uint32_t, 16);
 FIELD(tilecache_image_info, planes, uint32_t, 20);
 FIELD(tilecache_image_info, sample_type, tilecache_sample_type, 24);
 FIELD(tilecache_image_info, is_volume, bool, 28);
+FIELD(tilecache_image_info, has_other_regions, bool, 29);
 FIELD(tilecache_image_info, mpp, double[2], 32);
 FIELD(tilecache_image_info, affine, double[4][4], 48);
 FIELD(tilecache_image_info, format, char[32], 176);
