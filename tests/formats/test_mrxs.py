@@ -98,6 +98,19 @@ def test_a_pixel_does_not_depend_on_the_patch(tmp_path, name):
             same(found, crop(pixels, location, (33, 33), (1, 2, 3)))
 
 
+@pytest.mark.parametrize("batch", [1, 20])
+def test_translucent_patches_are_not_taken_for_a_scan(tmp_path, batch):
+    path = Scan((24, 24), 2, (200, 200), (30, 30), levels=2, scanned=0.5).write(tmp_path / "a.mrxs")
+    # Each patch lies on the corner of four tiles.
+    locations = [(512 * n + 206, 512 * (n * 7 % 17) + 206) for n in range(17)]
+    with tilecache.in_process("64MiB") as cache:
+        slide = cache.open(path)
+        for first in range(0, len(locations), batch):
+            cache.read_batch(slide, locations[first : first + batch], 100)
+        stats = cache.stats()
+    assert 4 * len(locations) < stats["slots_used"] == stats["misses"]
+
+
 def test_the_plain_table_goes_before_the_compressed_one(tmp_path):
     layer = {"NAME": "StitchingIntensityLayer", "COUNT": 1, "VAL_0": "StitchingIntensityLevel"}
     changes = {f"HIERARCHICAL.NONHIER_2_{key}": value for key, value in layer.items()}

@@ -137,6 +137,10 @@ impl<'a> SourceRegion<'a> {
         if self.is_halved { level.halved() } else { level.clone() }
     }
 
+    pub fn is_of_alpha(&self) -> bool {
+        self.plane >= self.image.info().opacity_plane(0)
+    }
+
     pub fn is_inside(&self) -> bool {
         self.extent.is_inside(&self.level())
     }

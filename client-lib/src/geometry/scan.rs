@@ -40,6 +40,8 @@ enum FetchSpan {
 impl ReadaheadHint {
     /// Decode whole chunks, and fetch no neighbours. For callers that request every tile they need.
     pub const WHOLE_CHUNKS: Self = Self { pattern: AccessPattern::Scan, span: FetchSpan::Single };
+    /// Decode only what is requested.
+    pub const NONE: Self = Self { pattern: AccessPattern::Random, span: FetchSpan::Single };
 
     #[inline]
     pub fn request(&self, key: TileKey, rect: Rect, ticket: u32, purpose: Purpose) -> TileRequest {

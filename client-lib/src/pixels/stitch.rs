@@ -9,6 +9,7 @@ use std::ops::Range;
 use tilecache_protocol::arena::Rows;
 use tilecache_protocol::mailbox::Purpose;
 use tilecache_protocol::{Error, Result};
+use tilecache_transforms::grow_to;
 
 use super::fill::Fill;
 use super::status::ReadStatus;
@@ -56,38 +57,48 @@ impl<'a> RegionStitcher<'a> {
         regions: &[SourceRegion],
     ) -> Result<()> {
         transfer::run(daemon, connection, regions, &mut self)?;
-        for (index, piece) in std::mem::take(&mut self.translucent) {
-            let region = &regions[index];
+        if self.translucent.is_empty() {
+            return Ok(());
+        }
+        let translucent = std::mem::take(&mut self.translucent);
+        let (mut parts, mut destinations, mut end) = (Vec::new(), Vec::new(), 0);
+        for (index, piece) in &translucent {
+            let (region, patch) = (&regions[*index], self.destinations[*index].patch);
             let plane = region.image.info().opacity_plane(region.plane);
             let part = SourceRegion { plane, extent: piece.extent(&region.level()), ..*region };
-            let mut alphas = vec![0; part.bytes()];
-            let patch = self.destinations[index].patch;
-            let destinations = [Destination { bytes: 0..part.bytes(), fill: Fill::ZERO, patch }];
-            let mut stitcher = RegionStitcher::new(&destinations, &mut alphas, self.status);
-            transfer::run(daemon, connection, &[part], &mut stitcher)?;
-            self.apply_alpha(index, region, &part.extent, &alphas);
+            let bytes = end..end + part.bytes();
+            end = bytes.end;
+            destinations.push(Destination { bytes, fill: Fill::ZERO, patch });
+            parts.push(part);
+        }
+        let mut alphas = Vec::new();
+        let alphas = grow_to(&mut alphas, end)?;
+        let mut stitcher = RegionStitcher::new(&destinations, alphas, self.status);
+        transfer::run(daemon, connection, &parts, &mut stitcher)?;
+        for ((&(index, _), part), stitched) in translucent.iter().zip(parts).zip(destinations) {
+            self.apply_alpha(index, &regions[index], &part.extent, &alphas[stitched.bytes]);
         }
         Ok(())
     }
 
     /// Applies `alphas`, the alpha plane's pixels in the box `part` of region number `index`.
     fn apply_alpha(&mut self, index: usize, region: &SourceRegion, part: &Extent, alphas: &[u8]) {
-        let destination = &self.destinations[index];
+        let Destination { bytes, fill, .. } = &self.destinations[index];
         let info = region.image.info();
+        let pixel_bytes = info.pixel_bytes();
         let [left, top] =
             [0, 1].map(|axis| (part.origin[axis] - region.extent.origin[axis]) as usize);
-        for (number, &alpha) in alphas.iter().step_by(info.pixel_bytes()).enumerate() {
-            let at = (top + number / part.shape[0]) * region.extent.shape[0]
-                + left
-                + number % part.shape[0];
-            let start = destination.bytes.start + at * info.pixel_bytes();
-            let pixel = &mut self.out[start..start + info.pixel_bytes()];
-            if let Some(alpha_out) = &mut self.alpha_out {
-                alpha_out[at] = alpha;
-            } else if info.is_rgb() {
-                blend(pixel, alpha, destination.fill.rgb());
-            } else if alpha < 128 {
-                destination.fill.apply(pixel);
+        for (y, row) in (top..).zip(alphas.chunks(part.shape[0] * pixel_bytes)) {
+            let first = y * region.extent.shape[0] + left;
+            for (at, &alpha) in (first..).zip(row.iter().step_by(pixel_bytes)) {
+                let pixel = &mut self.out[bytes.start + at * pixel_bytes..][..pixel_bytes];
+                if let Some(alpha_out) = &mut self.alpha_out {
+                    alpha_out[at] = alpha;
+                } else if info.is_rgb() {
+                    blend(pixel, alpha, fill.rgb());
+                } else if alpha < 128 {
+                    fill.apply(pixel);
+                }
             }
         }
     }

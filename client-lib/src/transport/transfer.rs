@@ -78,6 +78,8 @@ pub fn run<S: PieceSink>(
     let mut pieces = regions.iter().enumerate().flat_map(|(index, region)| {
         let hint = match S::PURPOSE {
             Purpose::Warm => ReadaheadHint::WHOLE_CHUNKS,
+            // Alpha is read for the pieces of a patch, which would look like a scan.
+            _ if region.is_of_alpha() => ReadaheadHint::NONE,
             _ => scan.observe(region, regions.get(index + 1)),
         };
         region.pieces().map(move |piece| PendingPiece {
@@ -111,7 +113,9 @@ pub fn run<S: PieceSink>(
     })?;
     drop(pieces);
     // Read ahead, or a caller that scans patch by patch would wait for each decode in turn.
-    if let ([region], Purpose::Read) = (regions, S::PURPOSE) {
+    if let ([region], Purpose::Read) = (regions, S::PURPOSE)
+        && !region.is_of_alpha()
+    {
         let hint = scan.hint(AccessPattern::Scan, region, None);
         // Ignore a timeout or a lost daemon here: the next read will run into it.
         let sent =
