@@ -95,6 +95,7 @@ def _vendors_writers() -> dict[str, Callable[[Path, NDArray[np.uint8]], object]]
         "hamamatsu.ndpi": functools.partial(ndpi.write_ndpi, interval=2048),
         # This slide's index is as large as that of a real slide of 65,000 px.
         "mirax.mrxs": functools.partial(vendors.write_mrxs, photos=16, overlap=0, repeats=16),
+        "overlap.mrxs": functools.partial(vendors.write_mrxs, photos=16, overlap=21, repeats=16),
         "leica.scn": functools.partial(vendors.write_scn, tile=512),
         "ventana.bif": functools.partial(vendors.write_bif, tile=1024),
     }

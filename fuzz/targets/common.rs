@@ -29,17 +29,22 @@ pub fn edited(valid: &[u8], edits: Edits) -> Vec<u8> {
 pub type FileChanges<'a> = Vec<(u8, Changes, Edits<'a>)>;
 
 pub fn read_file(bytes: &[u8]) {
-    read_files("image", vec![("image".into(), bytes.to_vec())], Vec::new());
+    read_files(&Profile::FILE_SYSTEM, "image", vec![("image".into(), bytes.to_vec())], Vec::new());
 }
 
-/// Changes `files`, opens the image at `path`, and reads its metadata and its levels' corners.
-pub fn read_files(path: &str, mut files: samples::Files, changes: FileChanges) {
+/// Changes `files`, opens the image at `path`, and reads its metadata and bits of its levels.
+pub fn read_files(
+    profile: &'static Profile,
+    path: &str,
+    mut files: samples::Files,
+    changes: FileChanges,
+) {
     let count = files.len();
     for (number, overwrites, edits) in changes {
         let bytes = &mut files[usize::from(number) % count].1;
         *bytes = edited(&changed(std::mem::take(bytes), overwrites), edits);
     }
-    let store = MemoryStore::new(&Profile::FILE_SYSTEM);
+    let store = MemoryStore::new(profile);
     files.into_iter().for_each(|(name, bytes)| store.write(name, bytes));
     let opened = open_files(&Storage::new(Arc::new(store)), Path::new(path), Selection::FIRST);
     let parse = |files| Source::parse(files, Selection::FIRST, &Default::default());
@@ -57,7 +62,8 @@ pub fn read_files(path: &str, mut files: samples::Files, changes: FileChanges) {
             level.chunk.map(u64::from).iter().product::<u64>() * info.stored_pixel_bytes() as u64;
         let first = ([0; 3], level.size.map(|side| side.min(9)));
         let last = (level.size.map(|side| side.saturating_sub(9)), level.size);
-        for (start, end) in [first, last].into_iter().filter(|_| bytes <= MAX_CHUNK_BYTES) {
+        let middle = (level.size.map(|side| side / 2), level.size.map(|side| side / 2 + 1));
+        for (start, end) in [first, middle, last].into_iter().filter(|_| bytes <= MAX_CHUNK_BYTES) {
             let plane = info.planes as usize - 1;
             let region = Region { level: number, is_halved: false, plane, start, end };
             let _ = source.read(&region, &mut workspace);

@@ -2,7 +2,8 @@
 #![no_main]
 
 use tilecache_fuzz::{FileChanges, read_files, samples};
+use tilecache_storage::Profile;
 
 libfuzzer_sys::fuzz_target!(|input: (bool, FileChanges)| {
-    read_files("image.mrxs", samples::mrxs(input.0), input.1);
+    read_files(&Profile::FILE_SYSTEM, "image.mrxs", samples::mrxs(input.0), input.1);
 });
