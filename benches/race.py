@@ -53,7 +53,7 @@ WORKLOADS = {
     "ndpi": Workload("hamamatsu.ndpi", 100),
     "mrxs": Workload("mirax.mrxs", 200),
     "mrxs-overlap": Workload("overlap.mrxs", 200),
-    "mrxs-grid": Workload("mirax.mrxs", in_order=True),
+    "mrxs-grid": Workload("unrepeated.mrxs", in_order=True),
     "scn": Workload("leica.scn", 200),
     "scn-grid": Workload("wide-leica.scn", 4, in_order=True),
     "bif": Workload("ventana.bif", 200),

@@ -96,6 +96,10 @@ def _vendors_writers() -> dict[str, Callable[[Path, NDArray[np.uint8]], object]]
         # This slide's index is as large as that of a real slide of 65,000 px.
         "mirax.mrxs": functools.partial(vendors.write_mrxs, photos=16, overlap=0, repeats=16),
         "overlap.mrxs": functools.partial(vendors.write_mrxs, photos=16, overlap=21, repeats=16),
+        # No image is stored once for several places, which would let a cache skip most of a scan.
+        "unrepeated.mrxs": lambda path, pixels: vendors.write_mrxs(
+            path, np.tile(pixels, (4, 4, 1)), photos=64, overlap=0
+        ),
         "leica.scn": functools.partial(vendors.write_scn, tile=512),
         "ventana.bif": functools.partial(vendors.write_bif, tile=1024),
     }
