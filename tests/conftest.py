@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import locale
 import os
 import shutil
@@ -145,3 +146,8 @@ def web(sample, tmp_path):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def pytest_collection_finish():
+    """A full garbage collection of PyTorch's objects would stall the tests' web servers."""
+    gc.freeze()

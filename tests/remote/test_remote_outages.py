@@ -50,6 +50,12 @@ def test_nothing_is_skipped_or_filled(outage, web, sample, daemon):
     same(whole(slide), sample.pixels)
 
 
+def test_an_error_keeps_the_last_answer_of_a_server_that_then_stalls(web, daemon):
+    web.behaviour = lambda one: one.stall() if len(web.requests) > 3 else one.reply(503)
+    with pytest.raises(tilecache.UnavailableError, match="HTTP 503.*; then the server stalled"):
+        daemon.connect(timeout=1.2).open(f"{web.url}/a.svs")
+
+
 def test_a_refusal_skips_one_slide_but_an_expired_link_blanks_none(web, sample, daemon):
     cache = daemon.connect()
     slide = cache.open(url := f"{web.url}/a.svs")

@@ -15,6 +15,8 @@ pub enum Cause {
     Transient(Duration),
     /// No connection could be made. Retried like `Transient`.
     Unreachable,
+    /// The server sent nothing for too long. Retried like `Transient`.
+    Stalled,
     /// The job has no credentials, or ones that the server does not accept for anything.
     Unauthenticated,
     /// The job may not read this object.
@@ -183,7 +185,7 @@ impl Failure {
                 Self::new(Cause::Unreachable, format!("cannot connect to the server: {root}"))
             }
             _ if error.is_timeout() => {
-                Self::transient("the server stalled, and the request timed out")
+                Self::new(Cause::Stalled, "the server stalled, and the request timed out")
             }
             _ => Self::transient(format!("the connection broke, and cut the reply short: {root}")),
         }
@@ -191,7 +193,7 @@ impl Failure {
 
     /// Whether the server is down or busy, so that a retry may succeed.
     pub fn is_transient(&self) -> bool {
-        matches!(self.cause, Cause::Transient(_) | Cause::Unreachable)
+        matches!(self.cause, Cause::Transient(_) | Cause::Unreachable | Cause::Stalled)
     }
 
     /// Whether access was denied, so that different credentials might succeed.

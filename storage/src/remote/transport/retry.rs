@@ -101,6 +101,8 @@ impl Retrier {
         let (mut throttled, mut paused) = (Duration::ZERO, Duration::ZERO);
         let mut served = host.served.load(Relaxed);
         let mut has_connected = served > 0;
+        // The server's last answer, which says more about an outage than a timeout after it.
+        let mut last_answer = None;
         let give_up = |mut failure: Failure, tries| {
             let seconds = began.elapsed().as_secs_f64();
             failure.message += &format!(" ({tries} tries in {seconds:.0} s)");
@@ -129,13 +131,18 @@ impl Retrier {
             self.counters.requests.add(1);
             self.counters.retries.add(usize::from(tries > 0));
             tries += 1;
-            let failure = match attempt().await {
+            let mut failure = match attempt().await {
                 Err(failure) if failure.is_transient() => failure,
                 outcome => {
                     host.served.fetch_add(1, Relaxed);
                     return outcome;
                 }
             };
+            match (&failure.cause, &last_answer) {
+                (Cause::Transient(_), _) => last_answer = Some(failure.message.clone()),
+                (_, Some(answer)) => failure.message = format!("{answer}; then {failure}"),
+                _ => {}
+            }
             has_connected |= failure.cause != Cause::Unreachable;
             let time_limit =
                 if has_connected { timeout } else { timeout.min(FIRST_CONTACT_TIMEOUT) };
