@@ -60,6 +60,7 @@ pub use api::client::{Client, OpenOptions};
 pub use api::pipeline::Pipeline;
 pub use api::view::View;
 pub use geometry::blocks::Blocks;
+pub use geometry::channel_choice::Channel;
 pub use geometry::grid::Grid;
 pub use geometry::image::Image;
 pub use geometry::patch::{Failures, Patch, ReadOptions, Resample, Scale};

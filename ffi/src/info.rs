@@ -67,6 +67,10 @@ pub struct tilecache_image_info {
     pub is_volume: bool,
     /// Whether the file's other images are further scanned regions, as in a DICOM series.
     pub has_other_regions: bool,
+    /// Whether the first three channels are red, green and blue, and not grey channels.
+    pub is_colour: bool,
+    /// Whether the image came from tilecache_image_select_channels().
+    pub has_selected_channels: bool,
     /// Micrometres per level-0 pixel in x and y, or zeros if they are unknown.
     pub mpp: [f64; 2],
     /// A volume's row-major matrix from (i, j, k, 1) to world coordinates. Zeros for a slide.
@@ -98,11 +102,13 @@ pub extern "C" fn tilecache_image_get_info(
         let info = tilecache_image_info {
             size,
             channels,
-            levels: image.levels().len() as u32,
+            levels: if is_volume { 1 } else { image.levels().len() as u32 },
             planes,
             sample_type: info.sample_type.into(),
             is_volume,
             has_other_regions: image.has_other_regions(),
+            is_colour: info.colouring.is_colour(),
+            has_selected_channels: image.has_selected_channels(),
             mpp: image.mpp().unwrap_or_default(),
             affine: info.affine.as_deref().copied().unwrap_or_default(),
             format,

@@ -20,6 +20,7 @@ pub mod batches;
 pub mod blocks;
 pub mod bytes;
 pub mod cache;
+pub mod channels;
 pub mod draws;
 pub mod error;
 mod file;

@@ -16,6 +16,7 @@ const SECTIONS: &[&str] = &[
     "find",
     "image",
     "info",
+    "channels",
     "metadata",
     "region",
     "batch",

@@ -1,6 +1,9 @@
 //! An image's geometry and read costs, as its layout reports them.
 
-use crate::{Halving, ImageDetails, ImageInfo, Level, Region};
+use crate::{Halving, ImageDetails, ImageInfo, Level, Region, limits};
+
+/// Longer names of channels are cut, since every handle stores them.
+const MAX_NAME_CHARACTERS: usize = 256;
 
 /// How much of a level must be decoded to get a region's pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +73,17 @@ pub struct Description {
 impl Description {
     pub(crate) fn new(info: ImageInfo, codec: &'static str, costs: Vec<ReadCost>) -> Self {
         Self { info, details: ImageDetails::default(), codec, costs }
+    }
+
+    /// Records the channels' names, unless all are empty. Surplus names are dropped.
+    pub(crate) fn name_channels(&mut self, names: impl IntoIterator<Item = String>) {
+        let shortened = |name: String| name.trim().chars().take(MAX_NAME_CHARACTERS).collect();
+        let names = names.into_iter().map(shortened).chain(std::iter::repeat(String::new()));
+        let count = u64::from(self.info.channels).min(limits::MAX_CHANNELS);
+        let names: Vec<_> = names.take(count as usize).collect();
+        if names.iter().any(|name| !name.is_empty()) {
+            self.details.channel_names = names;
+        }
     }
 
     /// The geometry of `region`'s level, at the region's resolution, if the image has that level.

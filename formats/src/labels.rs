@@ -8,11 +8,10 @@ use crate::{Colouring, Description, Result};
 /// Rewrites the description of an RGB image as that of a one-channel label image.
 pub fn describe(description: &mut Description) -> Result<()> {
     let Description { info, costs, .. } = description;
-    let is_rgb = matches!(info.colouring, Colouring::Rgb | Colouring::Rgba { .. });
     // Other formats may need several read plans for a region, and `Source::decode` does not keep
     // the RGB buffer between plans.
     let has_one_plan = matches!(&*info.format, "generic-tiff" | "ome-tiff" | "ome-zarr");
-    if !is_rgb || !has_one_plan || info.opacity || info.channels > 4 {
+    if !info.colouring.is_colour() || !has_one_plan || info.opacity || info.channels > 4 {
         return Err(unsupported!(
             "it is not an RGB TIFF or Zarr, so its channels cannot be merged"
         ));

@@ -9,6 +9,7 @@
 //! it is waiting for storage and when it is computing.
 
 mod byte_order;
+mod channel_names;
 mod codec;
 mod decode;
 mod description;

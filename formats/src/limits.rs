@@ -5,7 +5,7 @@ use crate::error::unsupported;
 
 /// The most pixels along one side of an image.
 pub const MAX_SIDE: u64 = 1 << 30;
-/// The most bytes in a decoded chunk, over all channels. Uncompressed chunks are exempt.
+/// The most bytes in a decoded chunk, over the channels of a tile. Uncompressed chunks are exempt.
 pub const MAX_CHUNK_BYTES: u64 = 512 << 20;
 pub const MAX_CHANNELS: u64 = 1024;
 /// The most planes in a slide, or channels in a volume.
@@ -17,7 +17,7 @@ pub const MAX_TAGS: u64 = 1 << 21;
 pub const MAX_TAG_BYTES: u64 = 64 << 20;
 /// The most restart intervals in an NDPI level, or frames in a DICOM level.
 pub const MAX_INDEXED_CHUNKS: u64 = 1 << 24;
-/// The most files in a DICOM series, or data files in an MRXS slide.
+/// The most files in a DICOM series or an OME-TIFF, or data files in an MRXS slide.
 pub const MAX_SERIES_FILES: u64 = 1024;
 /// The deepest nesting of DICOM sequences.
 pub const MAX_NESTING: u64 = 32;

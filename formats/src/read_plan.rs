@@ -241,6 +241,7 @@ pub struct Block {
     pub excerpt: Option<Excerpt>,
     /// The bytes of the decoded chunk from the first sample of `region` to its last.
     pub needed: Range<usize>,
+    /// The channels of the target that the block has.
     pub channels: Range<usize>,
     pub region: Region,
     pub location: ChunkLocation,
@@ -249,7 +250,6 @@ pub struct Block {
 /// A plan that reads an uncompressed array: one run of whole rows from each of several slices.
 pub struct VoxelPlan {
     pub runs: Vec<Extent>,
-    pub run_bytes: usize,
     pub storage: ArrayStorage,
 }
 

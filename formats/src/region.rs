@@ -10,8 +10,9 @@ pub struct Region {
     pub level: usize,
     /// Whether the coordinates are those of the half-resolution level.
     pub is_halved: bool,
-    /// The index of the plane. If a decode reports translucent chunks, plane `planes + n` holds the
-    /// alpha of plane `n`, repeated in every byte of a pixel.
+    /// The [tile plane](crate::ImageInfo::tile_plane), except that a layout is given the plane. If
+    /// a decode reports translucent chunks, plane `planes + n` holds the alpha of plane `n`,
+    /// repeated in every byte of a pixel.
     pub plane: usize,
     /// The coordinates of the first pixel.
     pub start: [u32; 3],

@@ -1,5 +1,6 @@
 //! [`Source`], the entry point for reading an image.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -66,7 +67,8 @@ impl Source {
         search: &OpenSlideSearch,
     ) -> Result<Self> {
         let open = || {
-            let parsed = layout::open(&files, requested, search)?;
+            let mut parsed = layout::open(&files, requested, search)?;
+            tiling::group_channels(&mut parsed.description.info);
             requested.image_number(parsed.description.details.numbers.count as usize)?;
             check_limits(&parsed.description)?;
             Ok(parsed)
@@ -106,7 +108,9 @@ impl Source {
 
     /// The estimated bytes of memory that the open source takes. Reads may increase it.
     pub fn memory_bytes(&self) -> usize {
+        let names = self.description.details.channel_names.iter();
         (3 << 10)
+            + 2 * names.map(|name| size_of_val(name) + name.len()).sum::<usize>()
             + self.files.memory_bytes()
             + self.layout.memory_bytes()
             + self.to_srgb.as_ref().map_or(0, |_| srgb::CONVERTER_BYTES)
@@ -122,9 +126,10 @@ impl Source {
 
     /// The next read plan for `region`. Plan, fetch and decode until [`ReadProgress::is_done`].
     pub fn plan(&self, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
-        self.check_inside(region)
-            .and_then(|()| with_io_check(|| self.layout.plan(self.files.main(), region, progress)))
-            .or_else(|error| self.check(Err(error)))
+        let plan = |(region, channels)| {
+            with_io_check(|| self.layout.plan(self.files.main(), &region, channels, progress))
+        };
+        self.locate(region).and_then(plan).or_else(|error| self.check(Err(error)))
     }
 
     /// Replaces `result` with an error if the file has changed, and adds the path to any error.
@@ -157,7 +162,7 @@ impl Source {
             decode(target)
         };
         decoded.map_err(|error| error.at(self.files.path().display()))?;
-        let is_alpha = target.region.plane >= self.description.info.planes as usize;
+        let is_alpha = target.region.plane >= self.description.info.tile_planes() as usize;
         if let Some(converter) = self.to_srgb.as_ref().filter(|_| progress.is_done && !is_alpha) {
             converter.convert(target.bytes());
         }
@@ -191,24 +196,31 @@ impl Source {
         Ok(pixels)
     }
 
-    fn check_inside(&self, region: &Region) -> Result<()> {
+    /// Converts a region of a tile plane to that of its plane, and the stored channels that it needs.
+    fn locate(&self, region: &Region) -> Result<(Region, Range<u32>)> {
         let info = &self.description.info;
         let Region { start, end, .. } = region;
         let inside = self.description.level_of(region).is_some_and(|level| {
             (0..3).all(|axis| start[axis] < end[axis] && end[axis] <= level.size[axis])
         });
         let plane_sets = if self.layout.has_alpha_planes() { 2 } else { 1 };
-        if !inside || region.plane >= plane_sets * info.planes as usize {
+        if !inside || region.plane >= plane_sets * info.tile_planes() as usize {
             return Err(unsupported!("{region:?} is not inside the image"));
         }
-        Ok(())
+        let (plane, channels) = match info.channel_group {
+            Some(_) => info.tile_plane_contents(region.plane as u32),
+            // Labels are one channel, made from all that are stored.
+            None => (region.plane as u32, 0..self.layout.description().info.channels),
+        };
+        Ok((Region { plane: plane as usize, ..*region }, channels))
     }
 
     /// Fails if a chunk of `region` has an offset but a byte count of zero. Reads treat such a
     /// chunk as omitted, as other readers do, but a zeroed block of the file would look the same.
     pub fn check_missing(&self, region: &Region) -> Result<()> {
-        let check = |()| with_io_check(|| self.layout.check_missing(self.files.main(), region));
-        self.check(self.check_inside(region).and_then(check))
+        let check =
+            |(region, channels)| with_io_check(|| self.layout.check_missing(&region, channels));
+        self.check(self.locate(region).and_then(check))
     }
 
     /// Paints a region as RGBA, as OpenSlide does. `location` is in level-0 pixels.

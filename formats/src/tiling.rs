@@ -12,6 +12,14 @@ const MAX_CHUNKS: u32 = 64;
 const MAX_GROUP_BYTES: u64 = 4 << 20;
 /// A brick's largest extent along x and y. Its depth is whatever then fits a slot.
 const BRICK_SIDES: [u32; 2] = [48, 32];
+/// The most voxels in a row of a slice's tile.
+const MAX_SLICE_ROW: u32 = 1024;
+
+/// Keeps colours in one tile however they are stored, since nearly every read wants all of them.
+pub fn group_channels(info: &mut ImageInfo) {
+    let is_apart = |&group: &u32| group < info.channels && !info.colouring.is_colour();
+    info.channel_group = info.channel_group.filter(is_apart);
+}
 
 /// Sets the tile shape of every level whose layout left it zero.
 pub fn assign_tile_shapes(info: &mut ImageInfo) {
@@ -89,6 +97,18 @@ fn aligned_shape(size: [u32; 3], chunk: [u32; 3], pixel_bytes: usize) -> [u32; 3
     let height = aligned_side(size[1], chunk[1], max_height, max_chunks);
     let chunks_across = (TARGET_SIDE / chunk[0]).min(MAX_CHUNKS.isqrt());
     [aligned_side(size[0], chunk[0], slot_pixels / height, chunks_across), height, 1]
+}
+
+/// A level of a volume whose tiles are one voxel thick along `axis`. Its chunks are whole rows along
+/// `row_axis`, on which the file is contiguous.
+pub fn sliced_level(size: [u32; 3], axis: usize, row_axis: usize, voxel_bytes: usize) -> Level {
+    let even_part = |side: u32, max: u32| side.div_ceil(side.div_ceil(max.min(u16::MAX.into())));
+    let (mut tile, across) = ([1; 3], 3 - axis - row_axis);
+    tile[row_axis] = even_part(size[row_axis], MAX_SLICE_ROW);
+    tile[across] = even_part(size[across], (SLOT_BYTES / voxel_bytes) as u32 / tile[row_axis]);
+    let mut chunk = tile;
+    chunk[row_axis] = size[row_axis];
+    Level { size, chunk, tile, seams: [1; 2], downsample: 1.0 }
 }
 
 fn brick_shape(size: [u32; 3], chunk: [u32; 3], pixel_bytes: usize) -> [u32; 3] {

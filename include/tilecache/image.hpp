@@ -6,9 +6,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "detail.hpp"
@@ -18,6 +20,22 @@ namespace tilecache {
 
 /// The bytes of samples of an image's type, in the machine's byte order.
 using Pixels = std::vector<std::uint8_t>;
+
+/// One channel of a slide, by its name or by its number from 0.
+class Channel {
+ public:
+  Channel(std::string name) : name_(std::move(name)) {}
+  Channel(const char* name) : name_(name ? name : "") {}
+  template <class Number, class = std::enable_if_t<std::is_integral_v<Number>>>
+  Channel(Number number) : number_(static_cast<std::uint32_t>(number)) {}
+
+  /// Valid while this channel lives.
+  operator tilecache_channel() const { return {name_ ? name_->c_str() : nullptr, number_}; }
+
+ private:
+  std::optional<std::string> name_;
+  std::uint32_t number_ = 0;
+};
 
 /// The shape and type of an array of (height, width, channels) samples.
 struct PictureInfo {
@@ -60,6 +78,24 @@ class Image : public detail::Handle<tilecache_image, tilecache_image_close> {
   /// A copy whose level 0 has `mpp` micrometres per pixel. See tilecache_image_override_mpp().
   Image with_mpp(double mpp) const {
     return Image(detail::call<tilecache_image*>(tilecache_image_override_mpp, get(), mpp));
+  }
+  /// The name of each of a slide's channels. An unnamed channel has an empty one.
+  std::vector<std::string> channel_names() const {
+    std::vector<std::string> names(info().channels);
+    for (std::uint32_t channel = 0; channel < names.size(); ++channel) {
+      names[channel] = detail::call_for_text(tilecache_image_get_channel, get(), channel, nullptr);
+    }
+    return names;
+  }
+  /// A copy with only these channels, such as {"DAPI", 3}. See tilecache_image_select_channels().
+  Image with_channels(const std::vector<Channel>& channels) const {
+    std::vector<tilecache_channel> raw(channels.begin(), channels.end());
+    return Image(detail::call<tilecache_image*>(tilecache_image_select_channels, get(), raw.data(),
+                                                raw.size()));
+  }
+  /// A braced list of two names would otherwise be taken for a range of characters.
+  Image with_channels(std::initializer_list<Channel> channels) const {
+    return with_channels(std::vector<Channel>(channels));
   }
   /// This image as a label mask of `slide`. See tilecache_image_pair_mask().
   Image as_mask_of(const Image& slide) const {

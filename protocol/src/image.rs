@@ -1,6 +1,7 @@
 //! The descriptions of images that the daemon sends to clients.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -114,8 +115,7 @@ impl Level {
 
     /// The rectangle that covers all of the tile at `position`, clipped to the level.
     pub fn tile_rect(&self, position: [u32; 3]) -> Rect {
-        let [width, height, _] = self.tile_shape(position);
-        Rect { left: 0, top: 0, right: width as u16, bottom: height as u16 }
+        Rect::new([0; 3], self.tile_shape(position).map(|side| side as u16))
     }
 
     /// The bit in a slot's [missing-chunk mask](crate::slot::SlotContents::missing_chunks) for the
@@ -294,6 +294,8 @@ pub struct ImageDetails {
     pub scanned_area: Option<ScannedArea>,
     /// The position on its slide that a stitched file records.
     pub alignment: Option<Alignment>,
+    /// The name of each channel, or no names at all. An unnamed channel has an empty one.
+    pub channel_names: Vec<String>,
     /// Damage that may have hidden a lower level or the mpp. Each message names the file.
     pub warnings: Vec<Error>,
 }
@@ -311,6 +313,7 @@ impl Default for ImageDetails {
             halvings: Vec::new(),
             scanned_area: None,
             alignment: None,
+            channel_names: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -335,6 +338,21 @@ pub enum Colouring {
     Unknown,
 }
 
+impl Colouring {
+    /// Whether the first three channels are red, green and blue.
+    pub fn is_colour(&self) -> bool {
+        matches!(self, Self::Rgb | Self::Rgba { .. })
+    }
+
+    /// Whether samples name colours, so that a value between two of them means nothing. That holds
+    /// for a palette unless it is a ramp, such as inverted grey or a dye's colour.
+    pub fn is_categorical(&self) -> bool {
+        let Self::Palette(colours) = self else { return false };
+        let ramp = |at: usize| colours.iter().map(move |colour| colour[at]);
+        !(0..3).all(|at| ramp(at).is_sorted() || ramp(at).rev().is_sorted())
+    }
+}
+
 /// The geometry of a slide or a volume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageInfo {
@@ -346,6 +364,10 @@ pub struct ImageInfo {
     pub sample_type: SampleType,
     /// Samples per pixel, as reads return them.
     pub channels: u32,
+    /// If the file stores its channels apart, the number of consecutive ones that it stores
+    /// together: usually one. Each such group has tiles of its own, and the last is padded.
+    #[serde(default)]
+    pub channel_group: Option<u32>,
     /// Whether tiles hold an alpha sample, which marks the scanned area, after the samples that
     /// reads return.
     pub opacity: bool,
@@ -353,7 +375,8 @@ pub struct ImageInfo {
     pub colouring: Colouring,
     /// The number of planes: a slide's Z or T positions, or a volume's channels.
     pub planes: u32,
-    /// The levels, largest first.
+    /// The levels, largest first. Those of a volume all have the same voxels: level 0 in bricks, and
+    /// any other in tiles that are one slice thick.
     pub levels: Vec<Level>,
     /// Micrometres per level-0 pixel, in x and y.
     pub mpp: Option<[f64; 2]>,
@@ -368,21 +391,57 @@ impl ImageInfo {
         self.channels as usize * self.sample_type.bytes()
     }
 
+    /// The number of channels that a tile interleaves.
+    #[inline]
+    pub fn tile_channels(&self) -> u32 {
+        self.channel_group.unwrap_or(self.channels)
+    }
+
+    /// The size in bytes of a tile's pixel, without any alpha sample.
+    #[inline]
+    pub fn tile_pixel_bytes(&self) -> usize {
+        self.tile_channels() as usize * self.sample_type.bytes()
+    }
+
     /// The size in bytes of a pixel in a slot, including any alpha sample.
     #[inline]
     pub fn stored_pixel_bytes(&self) -> usize {
-        self.pixel_bytes() + usize::from(self.opacity)
+        self.tile_pixel_bytes() + usize::from(self.opacity)
     }
 
-    /// The number of the extra plane that holds the alpha of `plane`'s translucent tiles. Every
-    /// byte of a pixel in that plane is the alpha value.
-    pub fn opacity_plane(&self, plane: u32) -> u32 {
-        self.planes + plane
+    /// The number of groups into which the channels are divided.
+    #[inline]
+    pub fn channel_groups(&self) -> u32 {
+        self.channel_group.map_or(1, |group| self.channels.div_ceil(group))
     }
 
-    /// Whether pixels are three 8-bit samples.
+    /// The number of tile planes: one for each group of channels in each plane.
+    #[inline]
+    pub fn tile_planes(&self) -> u32 {
+        self.planes * self.channel_groups()
+    }
+
+    /// The tile plane of `plane`'s first group of channels. Those of its other groups follow.
+    #[inline]
+    pub fn tile_plane(&self, plane: u32) -> u32 {
+        plane * self.channel_groups()
+    }
+
+    /// The plane and the channels that a tile plane holds.
+    pub fn tile_plane_contents(&self, tile_plane: u32) -> (u32, Range<u32>) {
+        let first = tile_plane % self.channel_groups() * self.tile_channels();
+        (tile_plane / self.channel_groups(), first..self.channels.min(first + self.tile_channels()))
+    }
+
+    /// The number of the extra tile plane that holds the alpha of `tile_plane`'s translucent tiles.
+    /// Every byte of a pixel in that plane is the alpha value.
+    pub fn opacity_plane(&self, tile_plane: u32) -> u32 {
+        self.tile_planes() + tile_plane
+    }
+
+    /// Whether pixels are 8-bit red, green and blue, and not three grey channels.
     pub fn is_rgb(&self) -> bool {
-        self.channels == 3 && self.sample_type == SampleType::U8
+        self.channels == 3 && self.sample_type == SampleType::U8 && self.colouring == Colouring::Rgb
     }
 
     /// Whether the geometry is safe for tile arithmetic: nothing is empty, and tiles fit a slot.
@@ -393,7 +452,10 @@ impl ImageInfo {
                 && pixels * self.stored_pixel_bytes() as u128 <= SLOT_BYTES as u128
         };
         self.channels > 0
-            && self.planes > 0
+            && self.channel_group.is_none_or(|group| {
+                (1..self.channels).contains(&group) && !self.colouring.is_colour()
+            })
+            && (1..=1 << 30).contains(&(u64::from(self.planes) * u64::from(self.channel_groups())))
             && (self.is_rgb() || !self.opacity)
             && !self.levels.is_empty()
             && self.levels.iter().all(is_valid)

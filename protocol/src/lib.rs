@@ -44,7 +44,7 @@ pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// The protocol version, which both sides must share. Raise it when a layout or message changes.
-pub const VERSION: u32 = 10;
+pub const VERSION: u32 = 11;
 
 /// The size of every arena slot in bytes: enough for 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;

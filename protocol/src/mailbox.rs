@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::memfd::{Access, Mapping};
 use crate::ring::Ring;
-use crate::{Rect, TileKey};
+use crate::{Rect, TileKey, tile};
 
 /// The maximum number of tile requests that a connection may have outstanding.
 pub const MAX_OUTSTANDING_REQUESTS: usize = 512;
@@ -106,17 +106,18 @@ pub struct TileRequest {
 impl TileRequest {
     /// Encodes the request as a ring entry.
     pub fn pack(&self) -> [u64; 6] {
-        let [a, b, c, d] = self.key.pack();
+        let [a, b, c, d, e] = tile::pack(&self.key, &self.rect);
         let flags = (self.purpose as u64) << 2 | self.pattern as u64;
         let neighbours = u64::from(u16::from_le_bytes(self.neighbours));
-        [a, b, c, d, self.rect.pack(), neighbours << 48 | flags << 32 | u64::from(self.ticket)]
+        [a, b, c, d, e, neighbours << 48 | flags << 32 | u64::from(self.ticket)]
     }
 
     /// Decodes a ring entry. Returns `None` if its purpose or access pattern is invalid.
-    pub fn unpack([a, b, c, d, rect, rest]: [u64; 6]) -> Option<Self> {
+    pub fn unpack([a, b, c, d, e, rest]: [u64; 6]) -> Option<Self> {
+        let (key, rect) = tile::unpack([a, b, c, d, e]);
         Some(Self {
-            key: TileKey::unpack([a, b, c, d]),
-            rect: Rect::unpack(rect),
+            key,
+            rect,
             ticket: rest as u32,
             purpose: *Purpose::ALL.get((rest >> 34) as usize % (1 << 14))?,
             pattern: *AccessPattern::ALL.get((rest >> 32) as usize % 4)?,

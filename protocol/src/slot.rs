@@ -8,7 +8,7 @@
 //! ordering from fences.
 
 use crate::sync::{AtomicU64, Ordering, fence};
-use crate::{Rect, TileKey};
+use crate::{Rect, TileKey, tile};
 
 /// The size of a slot header in 64-bit words: one cache line.
 pub const HEADER_WORDS: usize = 8;
@@ -44,8 +44,8 @@ impl SlotHeader<'_> {
 
     /// Ends a write: stores `contents` and makes the generation even again.
     pub fn publish(&self, contents: &SlotContents) {
-        let rest = [contents.rect.pack(), contents.missing_chunks, contents.translucent.into()];
-        let words = contents.key.pack().into_iter().chain(rest);
+        let rest = [contents.missing_chunks, contents.translucent.into()];
+        let words = tile::pack(&contents.key, &contents.rect).into_iter().chain(rest);
         for (word, value) in self.0[1..].iter().zip(words) {
             word.store(value, Ordering::Relaxed);
         }
@@ -62,8 +62,7 @@ impl SlotHeader<'_> {
         // Pairs with the `Release` in `publish`: later loads see this generation's data or newer.
         fence(Ordering::Acquire);
         let word = |i: usize| self.0[i].load(Ordering::Relaxed);
-        let key = TileKey::unpack([1, 2, 3, 4].map(word));
-        let rect = Rect::unpack(word(5));
+        let (key, rect) = tile::unpack([1, 2, 3, 4, 5].map(word));
         let contents =
             SlotContents { key, rect, missing_chunks: word(6), translucent: word(7) != 0 };
         (generation & 1 == 0).then_some((generation, contents))

@@ -7,7 +7,7 @@ pub struct TileKey {
     pub image: u64,
     /// The pyramid level's number, optionally with the [`Self::HALF_RESOLUTION`] flag set.
     pub level: u32,
-    /// A slide's Z or T plane, or a volume's channel.
+    /// A [tile plane](crate::ImageInfo::tile_plane): channels of a slide's plane, or of a volume.
     pub plane: u32,
     /// The tile's column, row and depth in the level's grid of tiles.
     pub position: [u32; 3],
@@ -17,12 +17,12 @@ impl TileKey {
     /// A flag in [`Self::level`] that selects the level decoded at half resolution.
     pub const HALF_RESOLUTION: u32 = 1 << 31;
 
-    pub(crate) fn pack(&self) -> [u64; 4] {
+    fn pack(&self) -> [u64; 4] {
         let [column, row, depth] = self.position.map(u64::from);
         [self.image, u64::from(self.level) << 32 | u64::from(self.plane), column << 32 | row, depth]
     }
 
-    pub(crate) fn unpack([image, level_and_plane, column_and_row, depth]: [u64; 4]) -> Self {
+    fn unpack([image, level_and_plane, column_and_row, depth]: [u64; 4]) -> Self {
         let position = [(column_and_row >> 32) as u32, column_and_row as u32, depth as u32];
         let (level, plane) = ((level_and_plane >> 32) as u32, level_and_plane as u32);
         Self { image, level, plane, position }
@@ -39,7 +39,7 @@ impl TileKey {
     }
 }
 
-/// A half-open rectangle of pixels within a tile. In a brick, it spans the whole depth.
+/// A half-open box of pixels within a tile. In a slide's tile, it has one slice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rect {
     /// The rectangle's first column.
@@ -50,9 +50,19 @@ pub struct Rect {
     pub right: u16,
     /// The row after the rectangle's last.
     pub bottom: u16,
+    /// The box's first slice.
+    pub front: u16,
+    /// The slice after the box's last.
+    pub back: u16,
 }
 
 impl Rect {
+    /// The box between two corners, each as (x, y, z). The end is exclusive.
+    #[inline]
+    pub fn new([left, top, front]: [u16; 3], [right, bottom, back]: [u16; 3]) -> Self {
+        Self { left, top, right, bottom, front, back }
+    }
+
     /// The number of columns.
     #[inline]
     pub fn width(&self) -> usize {
@@ -65,10 +75,22 @@ impl Rect {
         self.bottom.saturating_sub(self.top).into()
     }
 
-    /// The number of pixels.
+    /// The number of pixels in one slice.
     #[inline]
     pub fn area(&self) -> usize {
         self.width() * self.height()
+    }
+
+    /// The number of slices.
+    #[inline]
+    pub fn depth(&self) -> usize {
+        self.back.saturating_sub(self.front).into()
+    }
+
+    /// The number of pixels in all slices.
+    #[inline]
+    pub fn pixels(&self) -> usize {
+        self.area() * self.depth()
     }
 
     /// Whether every pixel of `other` is in this rectangle.
@@ -78,14 +100,22 @@ impl Rect {
             && self.top <= other.top
             && self.right >= other.right
             && self.bottom >= other.bottom
+            && self.front <= other.front
+            && self.back >= other.back
     }
+}
 
-    pub(crate) fn pack(&self) -> u64 {
-        bytemuck::cast([self.left, self.top, self.right, self.bottom])
-    }
+/// Packs a tile's key and a box in it, as slot headers and requests store them.
+#[inline]
+pub(crate) fn pack(key: &TileKey, rect: &Rect) -> [u64; 5] {
+    let [a, b, c, depth] = key.pack();
+    let slices = u64::from(rect.front) << 48 | u64::from(rect.back) << 32;
+    [a, b, c, depth | slices, bytemuck::cast([rect.left, rect.top, rect.right, rect.bottom])]
+}
 
-    pub(crate) fn unpack(word: u64) -> Self {
-        let [left, top, right, bottom]: [u16; 4] = bytemuck::cast(word);
-        Self { left, top, right, bottom }
-    }
+#[inline]
+pub(crate) fn unpack([a, b, c, d, sides]: [u64; 5]) -> (TileKey, Rect) {
+    let [left, top, right, bottom]: [u16; 4] = bytemuck::cast(sides);
+    let rect = Rect::new([left, top, (d >> 48) as u16], [right, bottom, (d >> 32) as u16]);
+    (TileKey::unpack([a, b, c, d]), rect)
 }

@@ -27,6 +27,7 @@ from ._errors import (
 )
 from ._reading.batches import FilledBatch, batches, prefetch, read_batch
 from ._reading.cache import Cache, connect, default_cache, in_process
+from ._reading.channels import Channels
 from ._reading.slide import Slide
 from ._reading.volume import Volume
 from ._stitching.stitcher import Stitcher
@@ -77,14 +78,17 @@ def open(
     mpp: float | None = None,
     mask_of: Slide | None = None,
     srgb: bool = False,
+    channels: Channels | None = None,
 ) -> Slide:
     """Open a slide. See `Cache.open`."""
-    return default_cache().open(path, image, mpp=mpp, mask_of=mask_of, srgb=srgb)
+    return default_cache().open(path, image, mpp=mpp, mask_of=mask_of, srgb=srgb, channels=channels)
 
 
-def open_many(paths: PathLike | Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
+def open_many(
+    paths: PathLike | Iterable[PathLike], *, srgb: bool = False, channels: Channels | None = None
+) -> list[Slide]:
     """Open many slides concurrently. See `Cache.open_many`."""
-    return default_cache().open_many(paths, srgb=srgb)
+    return default_cache().open_many(paths, srgb=srgb, channels=channels)
 
 
 def open_volume(path: PathLike) -> Volume:

@@ -40,13 +40,16 @@ pub fn slice(bytes: &Bytes, span: &Range<u64>, range: &Range<u64>) -> Bytes {
     bytes.slice((range.start - span.start) as usize..(range.end - span.start) as usize)
 }
 
-/// Calls `read` for each span of nearby ranges, and gives each range its part of the result.
+/// Calls `read` for each span of nearby ranges, and gives each range its part of the result. Spans
+/// that average `cheap_bytes` are each worth a request.
 pub fn read_coalesced(
     ranges: Vec<Range<u64>>,
+    cheap_bytes: u64,
     read: impl Fn(Range<u64>) -> Fetch<Bytes>,
 ) -> Fetch<Vec<Result<Bytes>>> {
     let mut spans = coalesce(ranges.clone(), COALESCE_GAP);
-    if spans.len() > WIDE_GAP_THRESHOLD {
+    let bytes: u64 = spans.iter().map(|span| span.end - span.start).sum();
+    if spans.len() > WIDE_GAP_THRESHOLD && bytes / (spans.len() as u64) < cheap_bytes {
         spans = coalesce(spans, MAX_COALESCE_GAP);
     }
     Fetch::all(spans.iter().cloned().map(read)).map(move |results| {

@@ -163,7 +163,7 @@ pub trait StoredFile: Send + Sync {
 
     /// Reads many ranges with few requests. The results are in the order of `ranges`.
     fn read_ranges(self: Arc<Self>, ranges: Vec<Range<u64>>) -> Fetch<Vec<Result<Bytes>>> {
-        ranges::read_coalesced(ranges, |span| self.clone().read(span))
+        ranges::read_coalesced(ranges, u64::MAX, |span| self.clone().read(span))
     }
 
     /// Whether every byte read so far belongs to the version that was opened.

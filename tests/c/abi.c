@@ -46,6 +46,10 @@ SIZE(tilecache_option, 16);
 FIELD(tilecache_option, name, const char *, 0);
 FIELD(tilecache_option, value, const char *, 8);
 
+SIZE(tilecache_channel, 16);
+FIELD(tilecache_channel, name, const char *, 0);
+FIELD(tilecache_channel, number, uint32_t, 8);
+
 SIZE(tilecache_image_info, 208);
 FIELD(tilecache_image_info, size, uint32_t[3], 0);
 FIELD(tilecache_image_info, channels, uint32_t, 12);
@@ -54,6 +58,8 @@ FIELD(tilecache_image_info, planes, uint32_t, 20);
 FIELD(tilecache_image_info, sample_type, tilecache_sample_type, 24);
 FIELD(tilecache_image_info, is_volume, bool, 28);
 FIELD(tilecache_image_info, has_other_regions, bool, 29);
+FIELD(tilecache_image_info, is_colour, bool, 30);
+FIELD(tilecache_image_info, has_selected_channels, bool, 31);
 FIELD(tilecache_image_info, mpp, double[2], 32);
 FIELD(tilecache_image_info, affine, double[4][4], 48);
 FIELD(tilecache_image_info, format, char[32], 176);
@@ -225,6 +231,9 @@ FUNCTION(tilecache_image_get_info, Status(Image, tilecache_image_info *));
 FUNCTION(tilecache_image_get_level, Status(Image, uint32_t, tilecache_level_info *));
 FUNCTION(tilecache_image_get_numbers, Status(Image, tilecache_image_numbers *));
 FUNCTION(tilecache_image_get_warnings, Status(Image, Bytes));
+FUNCTION(tilecache_image_select_channels,
+         Status(Image, const tilecache_channel *, size_t, NewImage));
+FUNCTION(tilecache_image_get_channel, Status(Image, uint32_t, uint32_t *, Bytes));
 FUNCTION(tilecache_property_get, Status(Cache, Image, String, Bytes));
 FUNCTION(tilecache_metadata_get_json, Status(Cache, Image, Bytes));
 FUNCTION(tilecache_icc_profile_read, Status(Cache, Image, Bytes));

@@ -38,7 +38,7 @@ pub use buffer::{check_buffer, grow_to};
 pub use image::{Content, Layout, Pixels, Rect};
 pub use kernels::gather::gather;
 pub use kernels::reorder::reorder;
-pub use kernels::resize_rgb::RgbResizer;
+pub use kernels::resizer::Resizer;
 pub use kernels::vectorised;
 pub use kernels::weights::{Filter, Kernel, Resize};
 pub use random::{Rng, mix};

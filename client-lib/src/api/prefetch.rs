@@ -67,7 +67,7 @@ impl Client {
     /// Decodes every chunk that a patch overlaps into the arena, in full, and waits until done.
     pub fn warm(&self, patch: &Patch, options: &ReadOptions) -> Result<()> {
         self.bind([&patch.image])?;
-        let regions: Vec<_> = PatchPlan::new(patch, options)?.regions().collect();
+        let regions = Vec::from_iter(PatchPlan::new(patch, options)?.regions().map(|it| it.1));
         self.daemon.with_connection(|connection| {
             transfer::run(&self.daemon, connection, &regions, &mut WarmSink)
         })

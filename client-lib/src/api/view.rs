@@ -9,8 +9,11 @@ use tilecache_protocol::{ImageKind, Result};
 
 use super::client::Client;
 use crate::geometry::image::Image;
-use crate::geometry::plan;
+use crate::geometry::patch::ReadOptions;
+use crate::geometry::plan::{self, PatchPlan};
 use crate::geometry::region::{Extent, SourceRegion};
+use crate::pixels::assemble::is_stitched_as;
+use crate::pixels::batch::read_plans;
 use crate::pixels::fill::Fill;
 use crate::pixels::status::ReadStatus;
 use crate::pixels::stitch::{Destination, RegionStitcher};
@@ -52,8 +55,9 @@ enum Storage {
 /// A view of one tile, clipped to the level's edge, as (height, width, channels).
 ///
 /// The tile's slot stays pinned until the view is dropped. The view holds a copy instead if half
-/// the arena is already pinned, or if parts of the tile are missing or may be transparent. The
-/// pixels never change, even after a disconnect or in a forked child, which gets a copy.
+/// the arena is already pinned, if parts of the tile are missing or may be transparent, or if its
+/// channels are not exactly those of one slot. The pixels never change, even after a
+/// disconnect or in a forked child, which gets a copy.
 pub struct View {
     storage: Storage,
     size: [u32; 2],
@@ -94,7 +98,7 @@ impl PieceSink for ViewSink {
         let pin = pinned.then(|| Pin::claim(connection, slot)).flatten();
         let contents = connection.arena.contents(slot);
         if contents.is_some_and(|contents| contents.missing_chunks == 0 && !contents.translucent)
-            && !region.image.info().opacity
+            && !region.image.stored().opacity
             && let Some(pin) = pin
         {
             connection.state.mailbox().log_hit(slot, piece.rect.area() as u32);
@@ -138,7 +142,16 @@ impl Client {
         }
         let origin = [column * geometry.tile[0], row * geometry.tile[1], 0].map(i64::from);
         let extent = Extent { origin, shape: shape.map(|side| side as usize) };
-        let region = SourceRegion::new(image, level, plane, extent);
+        let region = SourceRegion::new(image, level, image.stored().tile_plane(plane), extent);
+        let (plan, size) = (PatchPlan::unscaled(region), [shape[0], shape[1]]);
+        if !is_stitched_as(image, false) {
+            let (mut out, options) = (vec![0; plan.output_bytes()], ReadOptions::new(size));
+            self.daemon.with_connection(|connection| {
+                read_plans(&self.daemon, connection, [Ok(plan)].into_iter(), &options, &mut out)
+            })?;
+            return Ok(View { storage: Storage::Copied(out), size });
+        }
+        let region = plan.regions().next().map_or(region, |(_, only)| only);
         let destination =
             Destination { bytes: 0..region.bytes(), fill: Fill::new(image, &[])?, patch: 0 };
         let mut sink =
@@ -156,6 +169,6 @@ impl Client {
                 _ => Ok(()),
             }
         })?;
-        Ok(View { storage: sink.storage, size: [shape[0], shape[1]] })
+        Ok(View { storage: sink.storage, size })
     }
 }

@@ -7,6 +7,7 @@ use tilecache_protocol::{
     Fingerprint, Halving, ImageDetails, ImageInfo, Level, Location, Selection,
 };
 
+use super::channel_map::ChannelMap;
 use super::placement::Placement;
 use crate::labels::Labels;
 
@@ -19,6 +20,9 @@ pub struct Descriptor {
     pub fingerprint: Fingerprint,
     /// Micrometres per level-0 pixel, from the file or from the caller's override.
     pub mpp: Option<[f64; 2]>,
+    /// The stored channels that reads return, in order, if the caller has chosen some.
+    #[serde(default)]
+    pub channels: Option<Box<[u32]>>,
     /// For a mask, the coordinate system of its slide.
     pub frame: Option<Box<SlideFrame>>,
     /// For an in-memory mask, its polygons or pixels.
@@ -38,6 +42,17 @@ pub struct SlideFrame {
 pub struct Geometry {
     pub info: ImageInfo,
     pub details: ImageDetails,
+    /// How reads assemble the channels. `None` if they return the pixels of one tile plane.
+    #[serde(skip)]
+    pub channel_map: Option<Box<ChannelMap>>,
+}
+
+impl Geometry {
+    /// Sets `channel_map` for the channels of `descriptor`, which must exist.
+    pub fn map_channels(&mut self, descriptor: &Descriptor) {
+        self.channel_map =
+            ChannelMap::new(&self.info, descriptor.channels.as_deref()).map(Box::new);
+    }
 }
 
 /// Everything that a handle saves: its descriptor, and its last binding to a daemon.

@@ -12,6 +12,8 @@ use tilecache_protocol::{
 };
 use tilecache_transforms::mix;
 
+use super::channel_choice::MAX_CHOSEN_CHANNELS;
+use super::channel_map::ChannelMap;
 use super::descriptor::{Descriptor, Geometry, HandleContents, SlideFrame};
 use super::placement::Placement;
 use super::stored;
@@ -41,9 +43,16 @@ impl Image {
     ) -> Result<Self> {
         let OpenedImage { id, fingerprint, info, details, .. } = opened;
         let mpp = info.mpp;
-        let descriptor =
-            Descriptor { location, selection, fingerprint, mpp, frame: None, labels: None };
-        let geometry = Geometry { info, details };
+        let descriptor = Descriptor {
+            location,
+            selection,
+            fingerprint,
+            mpp,
+            channels: None,
+            frame: None,
+            labels: None,
+        };
+        let geometry = Geometry { info, details, channel_map: None };
         Self::from_contents(HandleContents { descriptor, geometry, protocol: VERSION, id })
     }
 
@@ -53,20 +62,25 @@ impl Image {
             selection: Selection::FIRST,
             fingerprint: Fingerprint { size: 0, modified: 0, header: 0 },
             mpp: None,
+            channels: None,
             frame: None,
             labels: Some(Arc::new(labels)),
         };
-        let geometry = Geometry { info, details: ImageDetails::default() };
+        let geometry = Geometry { info, details: ImageDetails::default(), channel_map: None };
         Self::from_contents(HandleContents { descriptor, geometry, protocol: VERSION, id: 0 })
     }
 
-    fn from_contents(contents: HandleContents) -> Result<Self> {
-        let HandleContents { descriptor, geometry, protocol, id } = &contents;
+    fn from_contents(mut contents: HandleContents) -> Result<Self> {
+        let HandleContents { descriptor, geometry, protocol, id } = &mut contents;
         let frame = descriptor.frame.as_ref();
-        if !geometry.info.is_consistent() || !frame.is_none_or(|frame| is_valid_frame(frame)) {
+        if !geometry.info.is_consistent()
+            || !frame.is_none_or(|frame| is_valid_frame(frame))
+            || !has_valid_channels(descriptor, &geometry.info)
+        {
             let error = Error::new(ErrorKind::Unsupported, "its geometry is invalid");
             return Err(error.at(&descriptor.location));
         }
+        geometry.map_channels(descriptor);
         let is_bound = *protocol == VERSION || descriptor.labels.is_some();
         let rebound = if is_bound { None.into() } else { OnceLock::new() };
         Ok(Self(Arc::new(ImageInner { rebound, id: AtomicU64::new(*id), contents })))
@@ -114,10 +128,25 @@ impl Image {
         mix(size) ^ header ^ u64::from(matches!(self.descriptor().selection, Selection::Srgb(_)))
     }
 
-    /// The image's stored levels, tiling and pixel type.
+    /// The image's stored levels and tiling, and the type of the pixels that reads return.
     #[inline]
     pub fn info(&self) -> &ImageInfo {
+        self.channel_map().map_or(self.stored(), |map| &map.info)
+    }
+
+    /// Like [`Self::info`], with all the channels that the file and its tiles have.
+    #[inline]
+    pub(crate) fn stored(&self) -> &ImageInfo {
         &self.geometry().info
+    }
+
+    #[inline]
+    pub(crate) fn channel_map(&self) -> Option<&ChannelMap> {
+        self.geometry().channel_map.as_deref()
+    }
+
+    pub(super) fn details(&self) -> &ImageDetails {
+        &self.geometry().details
     }
 
     /// The levels that patch locations and level numbers refer to. A mask has those of its slide.
@@ -128,13 +157,13 @@ impl Image {
 
     /// The image's number in its file, the file's image count, and the number of the largest image.
     pub fn numbers(&self) -> ImageNumbers {
-        self.geometry().details.numbers
+        self.details().numbers
     }
 
     /// Problems that did not stop the file from opening: damage that may have cost it a level or
     /// its mpp, or annotations that may be misplaced.
     pub fn warnings(&self) -> &[Error] {
-        &self.geometry().details.warnings
+        &self.details().warnings
     }
 
     /// Micrometres per level-0 pixel, in x and y.
@@ -204,8 +233,14 @@ impl Image {
             |info: &ImageInfo| (info.kind, info.sample_type, info.channels, info.levels[0].size);
         let geometry = |OpenedImage { info, details, .. }: OpenedImage| {
             let is_same_image = info.is_consistent() && identity(&info) == identity(saved);
-            let info = if has_compatible_tiles(&info, saved) { saved.clone() } else { info };
-            is_same_image.then(|| Geometry { info, details }.into())
+            let info = match has_compatible_tiles(&info, saved) {
+                true => ImageInfo { colouring: info.colouring, ..saved.clone() },
+                false => info,
+            };
+            let mut geometry =
+                is_same_image.then_some(Geometry { info, details, channel_map: None })?;
+            geometry.map_channels(self.descriptor());
+            Some(geometry.into())
         };
         // Discard the saved id, which came from another release's daemon.
         self.0.rebound.get_or_init(|| {
@@ -232,38 +267,38 @@ impl Image {
 
     /// Whether the file's other images are further scanned regions, as in a DICOM series.
     pub fn has_other_regions(&self) -> bool {
-        self.geometry().details.has_other_regions
+        self.details().has_other_regions
     }
 
     pub(crate) fn subpixel(&self) -> Subpixel {
-        self.geometry().details.subpixel
+        self.details().subpixel
     }
 
     /// See [`ImageDetails::painted_levels`](tilecache_protocol::ImageDetails::painted_levels).
     pub(crate) fn is_always_painted(&self, level: u32) -> bool {
-        self.geometry().details.painted_levels.unbounded_shr(level) & 1 == 1
+        self.details().painted_levels.unbounded_shr(level) & 1 == 1
     }
 
     pub(crate) fn cropping(&self) -> Cropping {
-        self.geometry().details.cropping
+        self.details().cropping
     }
 
     pub(crate) fn is_read_through_openslide(&self) -> bool {
-        self.geometry().details.openslide_reason.is_some()
+        self.details().openslide_reason.is_some()
     }
 
     /// See [`ImageDetails::scanned_area`]. A mask has none.
     pub(crate) fn scanned_area(&self) -> Option<ScannedArea> {
-        self.geometry().details.scanned_area.filter(|_| !self.is_mask())
+        self.details().scanned_area.filter(|_| !self.is_mask())
     }
 
     /// See [`ImageDetails::alignment`].
     pub(super) fn alignment(&self) -> Option<Alignment> {
-        self.geometry().details.alignment
+        self.details().alignment
     }
 
     fn halvings(&self) -> &[Option<Halving>] {
-        self.frame().map_or(&self.geometry().details.halvings, |frame| &frame.halvings)
+        self.frame().map_or(&self.details().halvings, |frame| &frame.halvings)
     }
 
     /// How `level` of [`Self::levels`] is decoded at half resolution, or `None` if it cannot be.
@@ -286,7 +321,7 @@ impl Image {
 
     /// Adopts the daemon's id for the file's current version. Fails if the geometry has changed.
     pub(crate) fn adopt_id(&self, opened: &OpenedImage) -> Result<()> {
-        let (fingerprint, info) = (&self.descriptor().fingerprint, self.info());
+        let (fingerprint, info) = (&self.descriptor().fingerprint, self.stored());
         // If the file is unchanged, a new spacing only means that another release parsed it.
         let has_same_spacing =
             opened.fingerprint == *fingerprint || spacing_bits(&opened.info) == spacing_bits(info);
@@ -305,6 +340,19 @@ fn is_valid_frame(frame: &SlideFrame) -> bool {
         && frame.placement.is_consistent()
 }
 
+fn has_valid_channels(descriptor: &Descriptor, info: &ImageInfo) -> bool {
+    let is_slide_file = info.kind == ImageKind::Slide && descriptor.labels.is_none();
+    let has_groups = info.channel_group.is_some();
+    let is_valid = |chosen: &[u32]| {
+        (1..=MAX_CHOSEN_CHANNELS).contains(&chosen.len())
+            && chosen.iter().all(|&channel| channel < info.channels)
+    };
+    (descriptor.channels.is_none() && !has_groups)
+        || (is_slide_file
+            && info.channels as usize <= MAX_CHOSEN_CHANNELS
+            && descriptor.channels.as_deref().is_none_or(is_valid))
+}
+
 fn has_valid_labels(HandleContents { descriptor, geometry, .. }: &HandleContents) -> bool {
     let Some(labels) = descriptor.labels.as_deref() else { return true };
     let has_levels = descriptor.frame.as_ref().is_some_and(|frame| {
@@ -321,7 +369,8 @@ fn spacing_bits(info: &ImageInfo) -> Vec<u64> {
 
 /// Whether tiles of `found` suit a handle that expects `known`. Extra levels and planes are fine.
 fn has_compatible_tiles(found: &ImageInfo, known: &ImageInfo) -> bool {
-    let pixels = |info: &ImageInfo| (info.sample_type, info.channels, info.opacity);
+    let pixels =
+        |info: &ImageInfo| (info.sample_type, info.channels, info.channel_group, info.opacity);
     pixels(found) == pixels(known)
         && found.planes >= known.planes
         && found.levels.starts_with(&known.levels)

@@ -27,6 +27,7 @@ fn info(format: &str, sample_type: SampleType, channels: u32, levels: Vec<Level>
         format: format.into(),
         sample_type,
         channels,
+        channel_group: None,
         opacity: false,
         colouring: Colouring::Unknown,
         planes: 1,

@@ -2,6 +2,8 @@
 
 pub mod bitmap;
 pub mod blocks;
+pub mod channel_choice;
+pub mod channel_map;
 mod descriptor;
 pub mod grid;
 pub mod image;

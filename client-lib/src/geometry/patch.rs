@@ -13,7 +13,7 @@ pub enum Scale {
     /// The stored pixels of this level, starting at the pixel nearest to the patch's location.
     Level(u32),
     /// Micrometres per pixel. The coarsest level with enough resolution is resized: bilinearly with
-    /// antialiasing for 8-bit RGB, and by nearest neighbour for masks and other pixel types.
+    /// antialiasing, except that masks and the indexes of a palette use nearest neighbour.
     Mpp(f64),
 }
 

@@ -1,7 +1,7 @@
 //! The first step of a read: validates a patch, and chooses its source region and resize method.
 
-use tilecache_protocol::{Colouring, Halving, ImageKind, Level, Result};
-use tilecache_transforms::{Content, Filter, Kernel, Layout, Rect};
+use tilecache_protocol::{Colouring, Halving, ImageKind, Level, Result, SampleType};
+use tilecache_transforms::{Content, Filter, Kernel, Layout, Rect, Resizer};
 
 use super::image::Image;
 use super::mask;
@@ -12,13 +12,17 @@ use super::scale::{Stored, check_tolerance};
 /// The size limit of one patch, in bytes. The limit also applies to the stored pixels that are
 /// resized into a patch, unless they span at most twice their level's width and height.
 pub const MAX_REGION_BYTES: u64 = 16 << 30;
+/// A thicker box of a volume is read from bricks, which it shares with cubes.
+const MAX_STACKED_SLICES: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct PatchPlan<'a> {
-    /// For a volume, the source region in the first channel to be read.
+    /// The source region in the first tile plane of a slide's plane, or in a volume's channel.
     pub region: SourceRegion<'a>,
-    /// The number of consecutive planes to read. Zero for an in-memory mask, which has no tiles.
+    /// The number of tile planes to read. Zero for an in-memory mask, which has no tiles.
     pub planes: u32,
+    /// The number of a slide's channel groups that precede those to read.
+    skipped_groups: usize,
     pub resize: Resize,
     /// The width and height of a slide's whole patch.
     size: [usize; 2],
@@ -36,6 +40,7 @@ impl<'a> PatchPlan<'a> {
         let whole = |region: SourceRegion<'a>, planes, resize| Self {
             region,
             planes,
+            skipped_groups: 0,
             resize,
             size: [a, b],
             window: Rect::whole([a, b]),
@@ -47,7 +52,8 @@ impl<'a> PatchPlan<'a> {
             image.check_plane(patch.plane)?;
             let [i, j, k] = patch.location.map(|at| at.clamp(-MAX_COORD as i64, MAX_COORD as i64));
             let extent = Extent { origin: [k, j, i], shape: [c, b, a] };
-            let region = SourceRegion::new(image, 0, patch.plane, extent);
+            let region =
+                SourceRegion::new(image, volume_level(&info.levels, &extent), patch.plane, extent);
             return Ok(whole(region, image.plane_count(options), Resize::None));
         }
         image.check_plane(patch.plane)?;
@@ -60,7 +66,8 @@ impl<'a> PatchPlan<'a> {
         let [x, y] = [0, 1].map(|axis| stored.nearest(patch.location[axis]));
         let source = stored.size;
         let extent = Extent { origin: [x, y, 0], shape: [source[0], source[1], 1] };
-        let region = SourceRegion::new(image, stored.level, patch.plane, extent);
+        let region =
+            SourceRegion::new(image, stored.level, image.stored().tile_plane(patch.plane), extent);
         let region = SourceRegion { in_blocks: options.in_blocks, ..region };
         let step = [source[0] as f64 / a as f64, source[1] as f64 / b as f64];
         let sampling = Sampling { start: [0.0; 2], step };
@@ -69,8 +76,8 @@ impl<'a> PatchPlan<'a> {
             Some(frame) => mask::locate(region, frame, step, [a, b]),
             None if stored.is_halved => half_resolution(region, step, stored.is_tolerated),
             None if source == [a, b] => (region, Resize::None),
-            None if info.is_rgb() => (region, Resize::Bilinear(sampling)),
-            None => (region, Resize::Nearest(sampling)),
+            None if info.colouring.is_categorical() => (region, Resize::Nearest(sampling)),
+            None => (region, Resize::Bilinear(sampling)),
         };
         if image.labels().is_some() {
             return Ok(whole(region, 0, resize));
@@ -80,7 +87,24 @@ impl<'a> PatchPlan<'a> {
         let is_banded = (0..2).all(|axis| shape[axis] <= 2 * u128::from(region.level().size[axis]));
         let in_memory = if is_banded { [shape[0], 1, 1] } else { shape };
         check_bytes(image, in_memory, 1, "at this scale, the stored region")?;
-        Ok(whole(region, 1, resize))
+        Ok(whole(region, image.group_count(), resize))
+    }
+
+    /// Plans the stored pixels of a slide's region, in the first tile plane of a plane.
+    pub fn unscaled(region: SourceRegion<'a>) -> Self {
+        let (planes, size) = (region.image.group_count(), region.extent.size());
+        let (resize, window) = (Resize::None, Rect::whole(size));
+        Self { region, planes, skipped_groups: 0, resize, size, window }
+    }
+
+    /// Plans only the patch's channel group number `nth`.
+    pub fn only_group(self, nth: usize) -> Self {
+        Self { planes: 1, skipped_groups: nth, ..self }
+    }
+
+    /// The number of bytes in the source regions.
+    pub fn stitched_bytes(&self) -> usize {
+        self.region.bytes() * self.planes as usize
     }
 
     /// Plans only `window` of a slide's patch. Its pixels are those of cropping the whole patch.
@@ -105,7 +129,7 @@ impl<'a> PatchPlan<'a> {
     /// The number of bytes that the plan writes.
     pub fn output_bytes(&self) -> usize {
         match self.region.image.info().kind {
-            ImageKind::Volume => self.region.bytes() * self.planes as usize,
+            ImageKind::Volume => self.stitched_bytes(),
             _ => self.region.image.layout(self.window.size).bytes(),
         }
     }
@@ -117,6 +141,12 @@ impl<'a> PatchPlan<'a> {
             Filter { kernel: Kernel::Bilinear, from, to, start: start[axis], step: step[axis] }
         });
         tilecache_transforms::Resize { filters, window: self.window, flips: [false; 2] }
+    }
+
+    /// Whether the resize needs and gives pixels with their channels first.
+    pub fn resizes_planes(&self) -> bool {
+        matches!(self.resize, Resize::Bilinear(_))
+            && Resizer::needs_planes(self.region.image.layout(self.size))
     }
 
     /// For [`Resize::Nearest`], the columns and the rows of `region` that the window shows.
@@ -134,13 +164,29 @@ impl<'a> PatchPlan<'a> {
     }
 
     pub fn tile_count(&self) -> usize {
-        self.regions().map(|region| region.pieces().len()).sum()
+        self.region.pieces().len() * self.planes as usize
     }
 
-    pub fn regions(&self) -> impl Iterator<Item = SourceRegion<'a>> + use<'a> {
-        let region = self.region;
-        (0..self.planes).map(move |plane| SourceRegion { plane: region.plane + plane, ..region })
+    /// The source region of each tile plane, with its number among all that the patch needs.
+    pub fn regions(&self) -> impl Iterator<Item = (usize, SourceRegion<'a>)> + use<'a> {
+        let (region, map) = (self.region, self.region.image.channel_map());
+        (self.skipped_groups..).take(self.planes as usize).map(move |nth| {
+            let plane = region.plane + map.map_or(nth as u32, |map| map.groups[nth]);
+            (nth, SourceRegion { plane, ..region })
+        })
     }
+}
+
+/// Chooses between a volume's bricks and its slices, by the number of tiles that `extent` needs.
+fn volume_level(levels: &[Level], extent: &Extent) -> u32 {
+    let tiles = |level: usize| extent.pieces(&levels[level]).len();
+    // Slices across x would have to be copied voxel by voxel into anything thicker.
+    let is_thin = |&level: &usize| match levels[level].tile {
+        [1, ..] => extent.shape[0] == 1,
+        tile => (1..3).any(|axis| tile[axis] == 1 && extent.shape[axis] <= MAX_STACKED_SLICES),
+    };
+    let best = (1..levels.len()).filter(is_thin).min_by_key(|&level| tiles(level));
+    best.filter(|&level| tiles(level) < tiles(0)).unwrap_or(0) as u32
 }
 
 /// Converts a source region to half resolution, with a sampling that keeps the patch's position.
@@ -185,13 +231,20 @@ impl Image {
     /// The layout of `size` pixels of a slide, with the channels last.
     pub(crate) fn layout(&self, size: [usize; 2]) -> Layout {
         let info = self.info();
-        let is_rgb = info.is_rgb() || (info.channels == 3 && info.colouring == Colouring::Rgb);
+        // Colour steps accept any three 8-bit channels, as they do in an array.
+        let is_rgb = info.channels == 3
+            && (info.sample_type == SampleType::U8 || info.colouring == Colouring::Rgb);
         let content = match (self.is_mask(), is_rgb) {
             (true, _) => Content::Mask,
             (false, true) => Content::Rgb,
             (false, false) => Content::Intensities,
         };
         Layout::new(size, info.channels as usize, info.sample_type, content)
+    }
+
+    /// The number of [groups of channels](crate::ImageInfo::channel_group) that a read needs.
+    pub fn group_count(&self) -> u32 {
+        self.channel_map().map_or(1, |map| map.groups.len() as u32)
     }
 
     /// The number of planes in a patch: all of a volume's channels, unless one is selected.

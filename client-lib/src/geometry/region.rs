@@ -94,18 +94,14 @@ impl Extent {
             let local = |axis: usize, at: u32| {
                 at.saturating_sub(position[axis] * tile[axis]).min(tile[axis]) as u16
             };
-            let rect = Rect {
-                left: local(0, spans[0].0),
-                top: local(1, spans[1].0),
-                right: local(0, spans[0].1),
-                bottom: local(1, spans[1].1),
-            };
-            TilePiece { position, rect }
+            let start = [0, 1, 2].map(|axis| local(axis, spans[axis].0));
+            let end = [0, 1, 2].map(|axis| local(axis, spans[axis].1));
+            TilePiece { position, rect: Rect::new(start, end) }
         })
     }
 }
 
-/// The stored pixels behind a patch: a box in one plane of one level.
+/// The stored pixels behind a patch: a box in one tile plane of one level.
 #[derive(Clone, Copy)]
 pub struct SourceRegion<'a> {
     pub image: &'a Image,
@@ -133,12 +129,18 @@ impl<'a> SourceRegion<'a> {
 
     #[inline]
     pub fn level(&self) -> Level {
-        let level = &self.image.info().levels[self.level as usize];
+        let level = &self.image.stored().levels[self.level as usize];
         if self.is_halved { level.halved() } else { level.clone() }
     }
 
+    /// Whether the two regions are channels of one patch.
+    #[inline]
+    pub fn has_same_patch(&self, other: &Self) -> bool {
+        std::ptr::eq(self.image, other.image) && self.extent == other.extent
+    }
+
     pub fn is_of_alpha(&self) -> bool {
-        self.plane >= self.image.info().opacity_plane(0)
+        self.plane >= self.image.stored().opacity_plane(0)
     }
 
     pub fn is_inside(&self) -> bool {
@@ -146,7 +148,7 @@ impl<'a> SourceRegion<'a> {
     }
 
     pub fn bytes(&self) -> usize {
-        self.extent.pixels() * self.image.info().pixel_bytes()
+        self.extent.pixels() * self.image.stored().tile_pixel_bytes()
     }
 
     pub fn pieces(&self) -> impl ExactSizeIterator<Item = TilePiece> + use<> {
@@ -183,8 +185,8 @@ mod tests {
             let inside = |axis: usize, at: u32| (origin[axis]..origin[axis] + shape[axis] as i64).contains(&at.into());
             let mut covered = Vec::new();
             for TilePiece { position, rect } in extent.pieces(&level) {
-                prop_assert!(rect.area() > 0 && level.tile_rect(position).covers(&rect));
-                for z in (0..level.tile_shape(position)[2]).map(|z| position[2] * tile[2] + z).filter(|&z| inside(2, z)) {
+                prop_assert!(rect.pixels() > 0 && level.tile_rect(position).covers(&rect));
+                for z in (rect.front..rect.back).map(|z| position[2] * tile[2] + u32::from(z)) {
                     for y in rect.top..rect.bottom {
                         covered.extend((rect.left..rect.right).map(|x| [z, position[1] * tile[1] + u32::from(y), position[0] * tile[0] + u32::from(x)]));
                     }

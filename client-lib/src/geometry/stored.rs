@@ -113,6 +113,7 @@ impl From<InfoV1> for ImageInfo {
             format: old.format,
             sample_type: old.sample_type,
             channels: old.channels,
+            channel_group: None,
             opacity: old.opacity,
             colouring: old.colouring,
             planes: old.planes,
@@ -175,6 +176,7 @@ fn migrate(version: u8, bytes: &[u8]) -> Option<HandleContents> {
         },
         fingerprint: Fingerprint { size, modified, header },
         mpp: old.mpp,
+        channels: None,
         frame,
         labels: labels.map(Arc::new),
     };
@@ -182,7 +184,7 @@ fn migrate(version: u8, bytes: &[u8]) -> Option<HandleContents> {
     let numbers = ImageNumbers { own, count, largest };
     let subpixel = if old.regular { Subpixel::Interpolated } else { Subpixel::Painted };
     let details = ImageDetails { numbers, subpixel, halvings, ..ImageDetails::default() };
-    let geometry = Geometry { info, details };
+    let geometry = Geometry { info, details, channel_map: None };
     Some(HandleContents { descriptor, geometry, protocol: POSITIONAL_PROTOCOL, id })
 }
 

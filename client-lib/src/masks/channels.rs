@@ -15,7 +15,7 @@ impl Client {
     /// coloured pixel that the sample misses fails the read that reaches it.
     pub fn mask_with_one_channel(&self, mask: &Image) -> Result<Option<Image>> {
         let (channels, sample_type) = (mask.info().channels, mask.info().sample_type);
-        if !mask.is_mask() || !(3..=4).contains(&channels) {
+        if !mask.is_mask() || mask.has_selected_channels() || !(3..=4).contains(&channels) {
             return Ok(None);
         }
         let label = |pixel: &[u8], out: &mut Vec<u8>| {

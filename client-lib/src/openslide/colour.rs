@@ -16,10 +16,11 @@ pub fn can_convert(info: &ImageInfo) -> bool {
 /// Converts one row to RGBA, if [`can_convert`] accepts the image. Transparent pixels become zero.
 pub fn row_to_rgba(info: &ImageInfo, pixels: &[u8], alphas: &[u8], out: &mut [Rgba]) {
     let out = &mut out[..alphas.len()];
-    if info.is_rgb() && info.colouring == Colouring::Rgb {
-        return rgb_row_to_rgba(&pixels[..3 * out.len()], alphas, out);
+    if info.is_rgb() {
+        return rgb_row_to_rgba(pixels, alphas, out);
     }
-    let pixels = pixels.chunks_exact(info.pixel_bytes());
+    // A tile may have only the first of a grey image's channels.
+    let pixels = pixels.chunks_exact(pixels.len() / out.len());
     for ((to, pixel), &alpha) in out.iter_mut().zip(pixels).zip(alphas) {
         *to = if alpha == 0 { [0; 4] } else { pixel_to_rgba(info, pixel) };
     }

@@ -43,7 +43,7 @@ fn can_use_tiles(region: &SourceRegion, weights: [f32; 2]) -> bool {
 
 /// Whether the cached tiles hold all of `region` as RGBA, exactly as OpenSlide painted it.
 fn is_stored_as_painted(region: &SourceRegion) -> bool {
-    region.image.info().opacity
+    region.image.stored().opacity
         && !region.image.is_always_painted(region.level)
         && region.is_inside()
 }
@@ -194,14 +194,15 @@ impl Painter<'_> {
         weights: [f32; 2],
         rows: impl Iterator<Item = &'o mut [Rgba]>,
     ) -> Result<()> {
-        let info = region.image.info();
+        let info = region.image.stored();
         let width = region.extent.shape[0];
         let mut staging = std::mem::take(&mut self.connection.state.scratch.staging);
         let staged = grow_to(&mut staging, region.bytes() + region.extent.pixels())?;
         let (pixels, alphas) = staged.split_at_mut(region.bytes());
         self.stitch(region, pixels, alphas)?;
         let convert_row = |y: usize, out: &mut [Rgba]| {
-            let pixels = &pixels[y * width * info.pixel_bytes()..];
+            let row_bytes = width * info.tile_pixel_bytes();
+            let pixels = &pixels[y * row_bytes..][..row_bytes];
             row_to_rgba(info, pixels, &alphas[y * width..][..width], out)
         };
         let (mut upper, mut lower) = (Vec::new(), Vec::new());

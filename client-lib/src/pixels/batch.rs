@@ -6,8 +6,9 @@
 
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::{ImageKind, Result};
-use tilecache_transforms::{Pixels, check_buffer, gather, grow_to, reorder};
+use tilecache_transforms::{Layout, Pixels, check_buffer, gather, grow_to, reorder};
 
+use super::assemble::{Stitched, is_stitched_as};
 use super::bands;
 use super::fill::Fill;
 use super::status::ReadStatus;
@@ -76,9 +77,7 @@ pub fn read_plans<'a>(
 ) -> Result<Failures> {
     let with_fill = |plan: PatchPlan<'a>| Ok((plan, Fill::new(plan.region.image, &options.fill)?));
     let plans = plans.map(|plan| with_fill(plan?)).collect::<Result<Vec<_>>>()?;
-    let has_channels = plans.first().is_some_and(|(plan, _)| plan.region.image.info().channels > 1);
-    let reorder = options.channels_first && has_channels;
-    let mut writer = BatchWriter { daemon, connection, reorder };
+    let mut writer = BatchWriter { daemon, connection, channels_first: options.channels_first };
     let mut status = ReadStatus::new(plans.len(), options.fill_errors);
     let is_in_memory = |(plan, _): &(PatchPlan, Fill)| plan.planes == 0;
     let (mut first, mut rest) = (0, &mut *out);
@@ -99,11 +98,11 @@ pub fn read_plans<'a>(
         status.retry_if_mixed(index, plan.region.image, reread)?;
         if status.has_failed(index) {
             fill.apply(out);
-            writer.reorder(plan, out)?;
+            writer.reorder(plan, false, out)?;
         }
     }
     let scratch = &mut connection.state.scratch;
-    for buffer in [&mut scratch.staging, &mut scratch.buffer] {
+    for buffer in [&mut scratch.staging, &mut scratch.assembled, &mut scratch.buffer] {
         if buffer.len() > MAX_STAGING_BYTES {
             *buffer = Vec::new();
         }
@@ -121,7 +120,7 @@ fn take_output<'a>(out: &mut &'a mut [u8], plans: &[(PatchPlan, Fill)]) -> &'a m
 struct BatchWriter<'a> {
     daemon: &'a Daemon,
     connection: &'a mut Connection,
-    reorder: bool,
+    channels_first: bool,
 }
 
 impl BatchWriter<'_> {
@@ -133,21 +132,21 @@ impl BatchWriter<'_> {
         mut out: &mut [u8],
         status: &mut ReadStatus,
     ) -> Result<()> {
-        if !self.reorder && plans.iter().all(|(plan, _)| plan.resize == Resize::None) {
+        if plans.iter().all(|(plan, _)| needs_only_stitching(plan, self.channels_first)) {
             return self.stitch(plans, first, out, status);
         }
-        let largest = plans.iter().map(|(plan, _)| plan.region.bytes()).max().unwrap_or(1);
+        let largest = plans.iter().map(|(plan, _)| plan.stitched_bytes()).max().unwrap_or(1);
         let group = staged_count(self.connection, largest);
         let mut staging = std::mem::take(&mut self.connection.state.scratch.staging);
         for (first, plans) in (first..).step_by(group).zip(plans.chunks(group)) {
             let out = take_output(&mut out, plans);
             match plans {
-                [(plan, _)] if plan.region.bytes() > MAX_STAGING_BYTES => {
+                [(plan, _)] if plan.stitched_bytes() > MAX_STAGING_BYTES => {
                     self.write_in_bands(&plans[0], first, out, status)?;
-                    self.reorder(plan, out)?;
+                    self.reorder(plan, plan.resizes_planes(), out)?;
                 }
                 _ => {
-                    let bytes = plans.iter().map(|(plan, _)| plan.region.bytes()).sum();
+                    let bytes = plans.iter().map(|(plan, _)| plan.stitched_bytes()).sum();
                     let staged = grow_to(&mut staging, bytes)?;
                     self.stitch(plans, first, staged, status)?;
                     self.convert(plans, staged, out)?;
@@ -165,7 +164,7 @@ impl BatchWriter<'_> {
             if let Some(labels) = plan.region.image.labels() {
                 labels.draw(&mut plan.canvas(out));
             }
-            self.reorder(plan, out)?;
+            self.reorder(plan, false, out)?;
         }
         Ok(())
     }
@@ -178,14 +177,12 @@ impl BatchWriter<'_> {
         status: &mut ReadStatus,
     ) -> Result<()> {
         let (plan, fill) = patch;
-        if plan.resize == Resize::None {
+        if needs_only_stitching(plan, false) {
             return self.stitch(std::slice::from_ref(patch), index, out, status);
         }
-        bands::resize(plan, out, |region, band| {
+        bands::write(plan, out, |part, band| {
             // If every band is cached, nothing waits, so nothing else would check for interrupts.
             check_interrupt()?;
-            let mut part = *plan;
-            part.region = region;
             self.stitch(&[(part, fill.clone())], index, band, status)?;
             Ok(!status.has_failed(index))
         })
@@ -203,13 +200,14 @@ impl BatchWriter<'_> {
         let mut destinations = Vec::with_capacity(plans.len());
         let mut end = 0;
         for (patch, (plan, fill)) in (first..).zip(plans) {
-            for region in plan.regions() {
+            for (nth, region) in plan.regions() {
+                let fill = fill.for_group(region.image, nth);
                 let bytes = end..end + region.bytes();
                 if !region.is_inside() {
                     fill.apply(&mut out[bytes.clone()]);
                 }
                 end = bytes.end;
-                destinations.push(Destination { bytes, fill: fill.clone(), patch });
+                destinations.push(Destination { bytes, fill, patch });
                 regions.push(region);
             }
         }
@@ -226,39 +224,48 @@ impl BatchWriter<'_> {
         for patch @ (plan, _) in plans {
             let out = take_output(&mut out, std::slice::from_ref(patch));
             let bytes;
-            (bytes, staged) = staged.split_at(plan.region.bytes());
-            let source = Pixels::new(bytes, plan.region.image.layout(plan.region.extent.size()))?;
-            if self.reorder && plan.resize == Resize::None {
-                reorder(source, out);
+            (bytes, staged) = staged.split_at(plan.stitched_bytes());
+            let image = plan.region.image;
+            let stitched = Stitched { image, bytes, size: plan.region.extent.size() };
+            if plan.resize == Resize::None {
+                stitched.write(self.channels_first, out)?;
                 continue;
             }
-            let Scratch { buffer, resizer, .. } = &mut self.connection.state.scratch;
-            let resized = if self.reorder { grow_to(buffer, out.len())? } else { &mut *out };
-            match plan.resize {
-                Resize::None => resized.copy_from_slice(bytes),
-                Resize::Bilinear(sampling) => {
-                    resizer.start(&plan.bilinear(sampling))?;
-                    resizer.add(source, resized)?;
-                }
-                Resize::Nearest(sampling) => {
-                    let [columns, rows] = plan.nearest(sampling);
-                    gather(source, &columns, &rows, &[], resized);
-                }
+            let Scratch { buffer, assembled, resizer, .. } = &mut self.connection.state.scratch;
+            let layout = window_layout(plan, plan.resizes_planes());
+            let source = stitched.pixels(layout.channels_first, assembled)?;
+            let must_reorder = layout.channels_first != self.channels_first && layout.channels > 1;
+            let resized = if must_reorder { grow_to(buffer, out.len())? } else { &mut *out };
+            if let Resize::Bilinear(sampling) = plan.resize {
+                resizer.start(&plan.bilinear(sampling), layout)?;
+                resizer.add(source, resized)?;
+            } else if let Resize::Nearest(sampling) = plan.resize {
+                let [columns, rows] = plan.nearest(sampling);
+                gather(source, &columns, &rows, &[], resized);
             }
-            if self.reorder {
-                reorder(Pixels::new(buffer, plan.region.image.layout(plan.window.size))?, out);
+            if must_reorder {
+                reorder(Pixels::new(buffer, layout)?, out);
             }
         }
         Ok(())
     }
 
-    /// Converts a patch to channels-first order in place, if the options ask for that.
-    fn reorder(&mut self, plan: &PatchPlan, out: &mut [u8]) -> Result<()> {
-        if self.reorder {
+    /// Puts a patch's channels, which `is_planar` if they are first, in the batch's order in place.
+    fn reorder(&mut self, plan: &PatchPlan, is_planar: bool, out: &mut [u8]) -> Result<()> {
+        if is_planar != self.channels_first && plan.region.image.info().channels > 1 {
             let buffer = &mut self.connection.state.scratch.buffer;
             out.clone_into(buffer);
-            reorder(Pixels::new(buffer, plan.region.image.layout(plan.window.size))?, out);
+            reorder(Pixels::new(buffer, window_layout(plan, is_planar))?, out);
         }
         Ok(())
     }
+}
+
+fn needs_only_stitching(plan: &PatchPlan, channels_first: bool) -> bool {
+    plan.resize == Resize::None && is_stitched_as(plan.region.image, channels_first)
+}
+
+/// The layout of the part of a slide's patch that a plan writes.
+pub fn window_layout(plan: &PatchPlan, channels_first: bool) -> Layout {
+    Layout { channels_first, ..plan.region.image.layout(plan.window.size) }
 }

@@ -18,7 +18,11 @@ impl Fill {
     pub fn new(image: &Image, values: &[f64]) -> Result<Self> {
         let info = image.info();
         if values.is_empty() {
-            return Ok(if info.is_rgb() && !image.is_mask() { Self::WHITE } else { Self::ZERO });
+            return Ok(if image.stored().is_rgb() && !image.is_mask() {
+                Self::WHITE
+            } else {
+                Self::ZERO
+            });
         }
         if values.len() != 1
             && (values.len() != info.channels as usize || info.kind == ImageKind::Volume)
@@ -36,6 +40,23 @@ impl Fill {
             })?;
         }
         Ok(Self(bytes.into()))
+    }
+
+    /// The fill of the tiles of `image`'s channel group number `nth`, among those that reads need.
+    pub fn for_group(&self, image: &Image, nth: usize) -> Self {
+        let size = image.info().sample_type.bytes();
+        let Some(map) = image.channel_map().filter(|_| self.0.len() > size) else {
+            return self.clone();
+        };
+        let Some(picks) = &map.picks else {
+            return Self(self.0[nth * size..][..size].to_vec().into());
+        };
+        let mut pixel = vec![0; image.stored().tile_pixel_bytes()];
+        for ([_, place], value) in picks.iter().zip(self.0.chunks(size)).filter(|it| it.0[0] == nth)
+        {
+            pixel[place * size..][..size].copy_from_slice(value);
+        }
+        Self(pixel.into())
     }
 
     /// Overwrites `pixels`, which must be a whole number of pixels, with the fill.

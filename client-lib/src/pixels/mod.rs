@@ -1,5 +1,6 @@
 //! Copies tiles out of the arena, and stitches, resizes and transforms them into patches.
 
+pub mod assemble;
 mod bands;
 pub mod batch;
 pub mod fill;

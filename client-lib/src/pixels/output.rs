@@ -5,7 +5,10 @@ use std::sync::Arc;
 use tilecache_protocol::{Error, ImageKind, Result};
 use tilecache_transforms::{Layout, Pixels, SamplePlan, Transform, check_buffer, grow_to};
 
-use super::batch::{MAX_STAGING_BYTES, patch_bytes, read_batch, read_plans, staged_count};
+use super::assemble::is_stitched_as;
+use super::batch::{
+    MAX_STAGING_BYTES, patch_bytes, read_batch, read_plans, staged_count, window_layout,
+};
 use crate::geometry::image::Image;
 use crate::geometry::patch::{Failures, Patch, ReadOptions};
 use crate::geometry::plan::PatchPlan;
@@ -70,9 +73,10 @@ impl Output {
         transform: &'a Transform,
         patch: &'a Patch,
         key: u64,
+        is_planar: bool,
     ) -> Result<(PatchPlan<'a>, SamplePlan<'a>)> {
-        let drawn =
-            transform.draw(key, self.patch_layout(&patch.image)?, self.options.channels_first);
+        let input = Layout { channels_first: is_planar, ..self.patch_layout(&patch.image)? };
+        let drawn = transform.draw(key, input, self.options.channels_first);
         let drawn = drawn.map_err(|error| error.at(patch.image.location()))?;
         Ok((PatchPlan::new(patch, &self.options)?.cropped(drawn.source()), drawn))
     }
@@ -80,7 +84,7 @@ impl Output {
     /// Plans the part of a patch that its views need. Only a transform needs the `key`.
     pub(crate) fn plan<'a>(&'a self, patch: &'a Patch, key: Option<u64>) -> Result<PatchPlan<'a>> {
         match self.transform.as_ref().zip(key) {
-            Some((transform, key)) => Ok(self.draw(transform, patch, key)?.0),
+            Some((transform, key)) => Ok(self.draw(transform, patch, key, false)?.0),
             None => PatchPlan::new(patch, &self.options),
         }
     }
@@ -106,7 +110,9 @@ impl Output {
         for (out, bytes) in outs.iter().zip(view_bytes) {
             check_buffer(out.len(), bytes.saturating_mul(patches.len()))?;
         }
-        let options = ReadOptions { channels_first: false, ..self.options.clone() };
+        // The steps take either order, so the patches are read in the one that needs no conversion.
+        let is_planar = patches.first().is_some_and(|patch| !is_stitched_as(&patch.image, false));
+        let options = ReadOptions { channels_first: is_planar, ..self.options.clone() };
         let group = staged_count(connection, patch_bytes(patches, &options)?);
         let mut windows = std::mem::take(&mut connection.state.scratch.windows);
         let mut failures = Failures::new();
@@ -114,7 +120,7 @@ impl Output {
             // If every tile is cached, nothing waits, so nothing else would check for interrupts.
             check_interrupt()?;
             let samples = patches[first..].iter().zip(&keys[first..]).take(group);
-            let drawn = samples.map(|(patch, &key)| self.draw(transform, patch, key));
+            let drawn = samples.map(|(patch, &key)| self.draw(transform, patch, key, is_planar));
             let drawn = drawn.collect::<Result<Vec<_>>>()?;
             let bytes = drawn.iter().map(|(plan, _)| plan.output_bytes()).sum();
             let plans = drawn.iter().map(|(plan, _)| Ok(*plan));
@@ -124,7 +130,7 @@ impl Output {
 
             let mut rest = &windows[..];
             for (at, (plan, sample)) in (first..).zip(&drawn) {
-                let pixels = Pixels::new(rest, plan.region.image.layout(plan.window.size))?;
+                let pixels = Pixels::new(rest, window_layout(plan, is_planar))?;
                 let views =
                     outs.iter_mut().zip(view_bytes).map(|(out, bytes)| &mut out[at * bytes..]);
                 sample.run(pixels, &mut views.collect::<Vec<_>>())?;

@@ -64,7 +64,7 @@ impl<'a> RegionStitcher<'a> {
         let (mut parts, mut destinations, mut end) = (Vec::new(), Vec::new(), 0);
         for (index, piece) in &translucent {
             let (region, patch) = (&regions[*index], self.destinations[*index].patch);
-            let plane = region.image.info().opacity_plane(region.plane);
+            let plane = region.image.stored().opacity_plane(region.plane);
             let part = SourceRegion { plane, extent: piece.extent(&region.level()), ..*region };
             let bytes = end..end + part.bytes();
             end = bytes.end;
@@ -84,8 +84,8 @@ impl<'a> RegionStitcher<'a> {
     /// Applies `alphas`, the alpha plane's pixels in the box `part` of region number `index`.
     fn apply_alpha(&mut self, index: usize, region: &SourceRegion, part: &Extent, alphas: &[u8]) {
         let Destination { bytes, fill, .. } = &self.destinations[index];
-        let info = region.image.info();
-        let pixel_bytes = info.pixel_bytes();
+        let info = region.image.stored();
+        let pixel_bytes = info.tile_pixel_bytes();
         let [left, top] =
             [0, 1].map(|axis| (part.origin[axis] - region.extent.origin[axis]) as usize);
         for (y, row) in (top..).zip(alphas.chunks(part.shape[0] * pixel_bytes)) {
@@ -112,7 +112,7 @@ impl PieceSink for RegionStitcher<'_> {
         let arena = &connection.arena;
         let rect = piece.rect;
         let level = region.level();
-        let info = region.image.info();
+        let info = region.image.stored();
         let Some(header) = arena.header(slot) else { return false };
         // A concurrent write can tear the header, so check its bounds as well as its key.
         let Some((generation, contents)) = header.begin_read().filter(|(_, contents)| {
@@ -125,17 +125,15 @@ impl PieceSink for RegionStitcher<'_> {
 
         let destination = &self.destinations[index];
         let stored = info.stored_pixel_bytes();
-        let pixel = if self.keeps_rgba { stored } else { info.pixel_bytes() };
+        let pixel = if self.keeps_rgba { stored } else { info.tile_pixel_bytes() };
         let out = &mut self.out[destination.bytes.clone()];
-        let [width, height, region_depth] = region.extent.shape;
+        let [width, height, _] = region.extent.shape;
         let corner = [0, 1, 2].map(|axis| {
             i64::from(piece.position[axis] * level.tile[axis]) - region.extent.origin[axis]
         });
-        let depth = level.tile_shape(piece.position)[2];
-        let slices = (-corner[2]).max(0)..(region_depth as i64 - corner[2]).min(depth.into());
         // Maps a pixel of the tile to its index in the source region.
-        let index_of = |x: u16, y: u16, z: i64| {
-            (((corner[2] + z) * height as i64 + corner[1] + i64::from(y)) * width as i64
+        let index_of = |x: u16, y: u16, z: u16| {
+            (((corner[2] + i64::from(z)) * height as i64 + corner[1] + i64::from(y)) * width as i64
                 + corner[0]
                 + i64::from(x)) as usize
         };
@@ -143,10 +141,14 @@ impl PieceSink for RegionStitcher<'_> {
             + usize::from(rect.left - contents.rect.left);
         let mut rgba = Vec::new();
         let buffer = &mut connection.state.scratch.buffer;
-        for z in slices.clone() {
-            let start = (z as usize * contents.rect.area() + first) * stored;
-            let pitch = contents.rect.width() * stored;
-            let rows = Rows { start, pitch, bytes: rect.width() * stored, count: rect.height() };
+        // Rows that are contiguous on both sides are copied as one, as those of a 2D slice can be.
+        let joined =
+            if [width, contents.rect.width()] == [rect.width(); 2] { rect.height() } else { 1 };
+        let (bytes, count) = (joined * rect.width() * stored, rect.height() / joined);
+        for z in rect.front..rect.back {
+            let start =
+                (usize::from(z - contents.rect.front) * contents.rect.area() + first) * stored;
+            let rows = Rows { start, pitch: contents.rect.width() * stored, bytes, count };
             if stored > pixel {
                 rgba.resize(rect.area() * stored, 0);
                 arena.copy_rows(slot, rows, &mut rgba, rows.bytes, buffer);
@@ -160,8 +162,7 @@ impl PieceSink for RegionStitcher<'_> {
             return false;
         }
         self.status.note_version(destination.patch, key.image);
-        let pixels_read = rect.area() * slices.count() / depth as usize;
-        connection.state.mailbox().log_hit(slot, pixels_read as u32);
+        connection.state.mailbox().log_hit(slot, rect.pixels() as u32);
 
         for (y, row) in (rect.top..).zip(rgba.as_chunks::<4>().0.chunks(rect.width())) {
             let at = index_of(rect.left, y, 0);

@@ -1,6 +1,6 @@
 //! The entry points of tissue detection.
 
-use tilecache_protocol::{Error, Result, SampleType};
+use tilecache_protocol::{Error, Result};
 
 use super::cache::TissueCache;
 use super::display::RgbConverter;
@@ -11,7 +11,7 @@ use crate::api::client::Client;
 use crate::geometry::image::Image;
 
 /// Part of the key of cached tissue. Raise it when a change gives any slide another mask.
-const DETECTION_VERSION: u32 = 1;
+const DETECTION_VERSION: u32 = 2;
 /// By default, specks and holes are smaller than this part of the thumbnail and `SMALL_AREA` µm².
 const SMALL_FRACTION: f64 = 1.0 / 40_000.0;
 const SMALL_AREA: f64 = 10_000.0;
@@ -77,6 +77,7 @@ impl Client {
         let description = (
             (DETECTION_VERSION, env!("CARGO_PKG_VERSION")),
             (version, slide.descriptor().selection, slide.mpp(), slide.info()),
+            &slide.descriptor().channels,
             (fit, keep_ink, min_area, max_hole, threshold),
         );
         let entry = cache.entry(&postcard::to_stdvec(&description).expect("plain data serialises"));
@@ -97,8 +98,9 @@ impl Client {
 
     fn detect(&self, slide: &Image, fit: [u32; 2], options: &TissueOptions) -> Result<Detection> {
         let Thumbnail { pixels, size: [width, height], damage } =
-            Thumbnail::read(self, slide, fit)?;
-        let rgb = RgbConverter::new(slide.info(), &pixels).convert(pixels);
+            Thumbnail::read(self, slide, 0, fit)?;
+        let converter = RgbConverter::new(slide, &pixels);
+        let rgb = converter.convert(pixels);
         let [across, down, _] = slide.levels()[0].size.map(f64::from);
         let count = (width * height) as f64;
         let pixel_area =
@@ -109,8 +111,7 @@ impl Client {
             min_pixels: options.min_area.map_or(small, |area| area / pixel_area),
             max_hole_pixels: options.max_hole.map_or(small, |area| area / pixel_area),
             threshold: options.threshold,
-            // Brightfield scans have 8 bits. In other slides, black means no fluorescence.
-            has_margins: slide.info().sample_type == SampleType::U8 && slide.info().channels <= 4,
+            is_fluorescence: converter.is_fluorescence,
         };
         let tissue = Tissue::pack(&segment::segment(&rgb, width, &settings), width);
         Ok(Detection { tissue, damage })

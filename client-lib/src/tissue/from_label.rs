@@ -45,7 +45,7 @@ impl Client {
     ) -> Result<Tissue<'static>> {
         let info = mask.info();
         mask.expect_one_channel()?;
-        let Thumbnail { pixels, size, damage } = Thumbnail::read(self, mask, fit)?;
+        let Thumbnail { pixels, size, damage } = Thumbnail::read(self, mask, 0, fit)?;
         damage.map_or(Ok(()), Err)?;
         // If the sample type cannot hold the label, `wanted` stays empty, and matches no pixel.
         let mut wanted = Vec::new();

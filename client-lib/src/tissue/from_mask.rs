@@ -38,7 +38,7 @@ impl Client {
             }
             return Ok(Tissue::pack(&flags, width as usize));
         }
-        let Thumbnail { pixels, size: [width, _], damage } = Thumbnail::read(self, mask, fit)?;
+        let Thumbnail { pixels, size: [width, _], damage } = Thumbnail::read(self, mask, 0, fit)?;
         damage.map_or(Ok(()), Err)?;
         let flags = match info.pixel_bytes() {
             1 => Vec::from_iter(pixels.into_iter().map(|label| u8::from(label != 0))),

@@ -6,6 +6,7 @@ mod cells;
 mod components;
 pub mod detect;
 mod display;
+mod exposure;
 mod filter;
 mod from_label;
 mod from_mask;

@@ -71,11 +71,13 @@ impl Client {
             return Err(Error::invalid("a preview shows the patches of one slide"));
         }
         let fit = OVERVIEW_SIZE.map(|side| side as u32);
-        let thumbnail = Thumbnail::read(self, slide, fit)?;
-        let converter = RgbConverter::new(slide.info(), &thumbnail.pixels);
+        let plane = patches.first().map_or(0, |patch| patch.plane);
+        let thumbnail = Thumbnail::read(self, slide, plane, fit)?;
+        let converter = RgbConverter::new(slide, &thumbnail.pixels);
         let mut picture = Picture::from_pixels(thumbnail.size, converter.convert(thumbnail.pixels));
         if let Some(mask) = mask {
-            tint(&mut picture, mask.info(), &Thumbnail::read(self, mask, fit)?.pixels);
+            let labels = Thumbnail::read(self, mask, plane.min(mask.info().planes - 1), fit)?;
+            tint(&mut picture, mask.info(), &labels.pixels);
         }
         let mut overview = Overview::new(picture, slide);
         overview.mark(patches, options, PATCH_COLOUR)?;
@@ -122,7 +124,9 @@ impl Client {
         let mut failures = Failures::new();
         let mut read = |image: &Image| -> Result<Vec<u8>> {
             let mut pixels = vec![0; image.patch_bytes(options.size)?];
-            let patch = Patch { image: image.clone(), ..patch.clone() };
+            // A mask of one plane serves all of its slide's.
+            let plane = patch.plane.min(image.info().planes - 1);
+            let patch = Patch { image: image.clone(), plane, ..patch.clone() };
             failures.extend(self.read_batch(&[patch], &options, &mut pixels)?);
             Ok(pixels)
         };

@@ -44,8 +44,8 @@ pub struct Settings {
     pub min_pixels: f64,
     pub max_hole_pixels: f64,
     pub threshold: Option<u8>,
-    /// Whether black may be an unscanned margin. If false, black is a dark background.
-    pub has_margins: bool,
+    /// Whether the background is known to be dark. If not, black may be an unscanned margin.
+    pub is_fluorescence: bool,
 }
 
 /// Returns a mask with 1 for each tissue pixel, and 0 elsewhere.
@@ -206,8 +206,7 @@ fn threshold_brightness(grey: &[u8], width: usize, settings: &Settings) -> Vec<u
     };
     let is_even =
         background - non_black[non_black.len() * 3 / 4] <= GREY_PER_CHROMA * MIN_THRESHOLD / 2;
-    let has_no_black = non_black.len() >= sample.len() * 19 / 20;
-    if background >= MIN_GREY_BACKGROUND && is_even && (settings.has_margins || has_no_black) {
+    if background >= MIN_GREY_BACKGROUND && is_even && !settings.is_fluorescence {
         // Exclude pixels next to a black margin, whose blurred edge would pass for tissue.
         let darkest_near = filter(grey, width, |a, b, c| a.min(b).min(c));
         let stain = Vec::from_iter(grey.iter().zip(&darkest_near).map(|(&raw, &near)| {

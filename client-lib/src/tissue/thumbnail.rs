@@ -50,11 +50,12 @@ impl Client {
 }
 
 impl Thumbnail {
-    pub fn read(client: &Client, image: &Image, fit: [u32; 2]) -> Result<Self> {
+    pub fn read(client: &Client, image: &Image, plane: u32, fit: [u32; 2]) -> Result<Self> {
         let (downsample, size, image) = plan_thumbnail(image, fit)?;
-        match client.read(&Patch::new(&image, [0, 0]).mpp(downsample), &options(size)) {
+        match client.read(&Patch::new(&image, [0, 0]).plane(plane).mpp(downsample), &options(size))
+        {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                Self::read_in_cells(client, &image, downsample, size)
+                Self::read_in_cells(client, &image, plane, downsample, size)
             }
             pixels => Ok(Self { pixels: pixels?, size, damage: None }),
         }
@@ -63,6 +64,7 @@ impl Thumbnail {
     fn read_in_cells(
         client: &Client,
         image: &Image,
+        plane: u32,
         downsample: f64,
         size: [usize; 2],
     ) -> Result<Self> {
@@ -84,7 +86,9 @@ impl Thumbnail {
             let bytes = image.patch_bytes(options.size)?;
             for cells in std::mem::take(&mut failed).chunks(CELL_SIDE) {
                 let location = |cell: &[usize; 2]| cell.map(|at| (at as f64 * downsample) as i64);
-                let patches = cells.iter().map(|cell| Patch::new(image, location(cell)).mpp(mpp));
+                let patches = cells
+                    .iter()
+                    .map(|cell| Patch::new(image, location(cell)).plane(plane).mpp(mpp));
                 let mut read = vec![0; bytes * cells.len()];
                 let failures = client.read_batch(&Vec::from_iter(patches), &options, &mut read)?;
                 for (&cell, pixels) in cells.iter().zip(read.chunks_exact(bytes)) {

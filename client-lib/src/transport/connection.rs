@@ -21,7 +21,7 @@ use tilecache_protocol::mailbox::{Completion, Mailbox, TileRequest};
 use tilecache_protocol::message::{
     self, ClientMessage, DaemonMessage, MAX_CLIENT_MESSAGE_BYTES, MAX_DAEMON_MESSAGE_BYTES,
 };
-use tilecache_transforms::RgbResizer;
+use tilecache_transforms::Resizer;
 
 use super::attachment::ArenaAttachment;
 use super::handshake::Handshake;
@@ -57,9 +57,11 @@ pub struct Scratch {
     pub queues: PieceQueues,
     pub buffer: Vec<u8>,
     pub staging: Vec<u8>,
+    /// A source region with its channels in the order that its resize needs.
+    pub assembled: Vec<u8>,
     /// The parts of patches that their transforms need.
     pub windows: Vec<u8>,
-    pub resizer: RgbResizer,
+    pub resizer: Resizer,
 }
 
 pub struct ConnectionState {

@@ -62,7 +62,7 @@ impl PrefetchSender<'_> {
             return Ok(id);
         }
         let hint = scan.observe(&plan.region, next.map(|plan| &plan.region));
-        for region in plan.regions() {
+        for (_, region) in plan.regions() {
             for piece in region.pieces() {
                 let request = hint.request(region.key(&piece), piece.rect, ticket, self.purpose);
                 connection.state.request(&request, &mut self.deadline)?;

@@ -75,12 +75,16 @@ pub fn run<S: PieceSink>(
     sink: &mut S,
 ) -> Result<()> {
     let mut scan = std::mem::take(&mut connection.state.scratch.scan);
+    let mut hint = ReadaheadHint::NONE;
     let mut pieces = regions.iter().enumerate().flat_map(|(index, region)| {
-        let hint = match S::PURPOSE {
+        hint = match S::PURPOSE {
             Purpose::Warm => ReadaheadHint::WHOLE_CHUNKS,
             // Alpha is read for the pieces of a patch, which would look like a scan.
             _ if region.is_of_alpha() => ReadaheadHint::NONE,
-            _ => scan.observe(region, regions.get(index + 1)),
+            _ if index > 0 && region.has_same_patch(&regions[index - 1]) => hint,
+            _ => {
+                scan.observe(region, regions[index..].iter().find(|it| !it.has_same_patch(region)))
+            }
         };
         region.pieces().map(move |piece| PendingPiece {
             index,
@@ -113,13 +117,19 @@ pub fn run<S: PieceSink>(
     })?;
     drop(pieces);
     // Read ahead, or a caller that scans patch by patch would wait for each decode in turn.
-    if let ([region], Purpose::Read) = (regions, S::PURPOSE)
+    if let ([region, channels @ ..], Purpose::Read) = (regions, S::PURPOSE)
+        && channels.iter().all(|other| other.has_same_patch(region))
         && !region.is_of_alpha()
     {
         let hint = scan.hint(AccessPattern::Scan, region, None);
         // Ignore a timeout or a lost daemon here: the next read will run into it.
-        let sent =
-            send_readahead(connection, hint, scan.readahead(*region), &mut transfer.deadline);
+        let sent = send_readahead(
+            connection,
+            hint,
+            scan.readahead(*region),
+            regions,
+            &mut transfer.deadline,
+        );
         if let Err(TransportError::Failed(interruption)) = sent {
             return Err(interruption);
         }
@@ -129,17 +139,20 @@ pub fn run<S: PieceSink>(
     Ok(())
 }
 
+/// Requests the tiles of `patches`, in each of the tile planes of `channels`.
 fn send_readahead<'a>(
     connection: &mut Connection,
     hint: ReadaheadHint,
-    regions: impl Iterator<Item = SourceRegion<'a>>,
+    patches: impl Iterator<Item = SourceRegion<'a>>,
+    channels: &[SourceRegion],
     deadline: &mut Deadline,
 ) -> TransportResult<()> {
     // Limit readahead, so that its tiles do not evict each other from a small arena.
     let max_tiles = (connection.arena.slots() / 64).min(MAX_READAHEAD_TILES);
-    for region in regions.filter(|region| region.pieces().len() <= max_tiles) {
-        for piece in region.pieces() {
-            let key = region.key(&piece);
+    for region in patches.filter(|region| region.pieces().len() * channels.len() <= max_tiles) {
+        let with_planes = |piece| channels.iter().map(move |channel| (piece, channel.plane));
+        for (piece, plane) in region.pieces().flat_map(with_planes) {
+            let key = TileKey { plane, ..region.key(&piece) };
             if connection.arena.find_covering(&key, &piece.rect).is_none() {
                 let request = hint.request(key, piece.rect, 0, Purpose::Readahead);
                 connection.state.request(&request, deadline)?;

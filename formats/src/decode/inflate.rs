@@ -51,7 +51,7 @@ fn inflate_rows(
     if pass.filled == slices * run_bytes {
         pass.filled = 0;
         file.save_seek_point(&pass.inflater);
-        sink(&VoxelRows::new(&file.storage, region, staged));
+        sink(&VoxelRows::new(&file.storage, region, staged.chunks(pitch).collect()));
     }
     Ok(true)
 }

@@ -47,7 +47,7 @@ pub fn decode(
             true
         }
         PlanKind::Voxels(stored) => {
-            array::decode(stored, extents, workspace, target);
+            array::decode(stored, extents, target);
             true
         }
         PlanKind::Inflate(..) => {

@@ -1,8 +1,8 @@
 //! Finds the slides in a folder, or the slides that match a glob.
 //!
 //! Slides are recognised by file name, so a damaged slide or an unfinished download is listed and
-//! fails when it is opened, rather than silently going missing. Only DICOM files are read, to group
-//! them by series.
+//! fails when it is opened, rather than silently going missing. Only DICOM files and OME-TIFFs are
+//! read, to group the files of one image.
 
 mod masks;
 
@@ -18,7 +18,10 @@ use tilecache_storage::{Entry, with_io_check, with_outage_check};
 use self::masks::without_masks;
 use crate::error::not_found;
 use crate::layout::table::{self, FORMATS, is_file_name, is_slide_name};
-use crate::layout::{DicomFileKind, Shape, classify_dicom_file, is_named_as_dicom, may_be_dicom};
+use crate::layout::{
+    DicomFileKind, Shape, classify_dicom_file, is_named_as_dicom, may_be_dicom,
+    without_other_members,
+};
 use crate::names::{self, file_name};
 use crate::{Error, ErrorKind, Result, Storage};
 
@@ -79,7 +82,7 @@ pub fn find_slides(storage: &Storage, location: &Location) -> Result<Vec<Locatio
             Some(folder) if files.series.len() == 1 && files.slides.is_empty() => {
                 found.push(folder)
             }
-            _ => found.extend(files.into_paths()),
+            _ => found.extend(without_other_members(storage, files.into_paths().collect())?),
         }
     }
     Ok(sorted(without_masks(found), location))

@@ -1,5 +1,6 @@
 //! A volume that is stored as one contiguous array, optionally gzipped.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tilecache_storage::Extent;
@@ -12,7 +13,9 @@ use crate::error::damaged;
 use crate::gzip_volume::GzipVolume;
 use crate::read_plan::{PlanKind, ReadPlan, ReadProgress, VoxelPlan};
 use crate::voxels::ArrayStorage;
-use crate::{Blob, Colouring, ImageInfo, ImageKind, Level, Region, Result, SampleType, limits};
+use crate::{
+    Blob, Colouring, ImageInfo, ImageKind, Level, Region, Result, SampleType, limits, tiling,
+};
 
 /// A chunk's size in voxels along x, y and z, except that it spans the file's fastest axis.
 const CHUNK: [u32; 3] = [48, 32, 32];
@@ -79,7 +82,11 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Arc<dyn Lay
         file.check_range(header.offset, end - header.offset)?;
     }
     let chunk = std::array::from_fn(|axis| chunk[axis].min(size[axis]));
-    let level = Level { size, chunk, tile: [0; 3], seams: [1; 2], downsample: 1.0 };
+    let sample_type = if header.scale.is_some() { SampleType::F32 } else { header.sample };
+    let mut levels = vec![Level { size, chunk, tile: [0; 3], seams: [1; 2], downsample: 1.0 }];
+    // A slice across the file's rows needs all of the file, so it gains nothing from such tiles.
+    let sliced = |axis| tiling::sliced_level(size, axis, 2 - slow, sample_type.bytes());
+    levels.extend([slow, 1].into_iter().filter(|_| !is_gzipped).map(sliced));
     let storage = ArrayStorage {
         row_bytes: row_bytes as usize,
         slice_axis: slow,
@@ -100,16 +107,18 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Arc<dyn Lay
     let info = ImageInfo {
         kind: ImageKind::Volume,
         format: header.format.into(),
-        sample_type: if header.scale.is_some() { SampleType::F32 } else { header.sample },
+        sample_type,
         channels: 1,
+        channel_group: None,
         opacity: false,
         colouring: Colouring::Unknown,
         planes: planes as u32,
-        levels: vec![level],
+        levels,
         mpp: None,
         affine: Some(Box::new(header.affine)),
     };
-    let description = Description::new(info, codec, vec![cost]);
+    let costs = vec![cost; info.levels.len()];
+    let description = Description::new(info, codec, costs);
     Ok(Arc::new(Array { file: file.clone(), offset: header.offset, description, storage, gzipped }))
 }
 
@@ -127,7 +136,7 @@ impl Array {
             Extent::Range(self.file.clone(), start..start + run_bytes as u64)
         };
         let runs = (slice..).take(region.shape()[slow]).map(run).collect();
-        VoxelPlan { runs, run_bytes, storage: self.storage }
+        VoxelPlan { runs, storage: self.storage }
     }
 }
 
@@ -136,7 +145,13 @@ impl Layout for Array {
         &self.description
     }
 
-    fn plan(&self, _: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
+    fn plan(
+        &self,
+        _: &Blob,
+        region: &Region,
+        _: Range<u32>,
+        progress: &mut ReadProgress,
+    ) -> Result<ReadPlan> {
         let Some(file) = &self.gzipped else {
             return Ok(ReadPlan(PlanKind::Voxels(self.voxels(region))));
         };

@@ -193,6 +193,11 @@ pub struct Tiff<'a> {
 impl<'a> Tiff<'a> {
     /// Reads the main chain of IFDs. `None` if the file is not a TIFF.
     pub fn open(file: &'a Blob) -> Result<Option<Self>> {
+        Self::open_up_to(file, usize::MAX)
+    }
+
+    /// Like [`Self::open`], but reads only the first `count` IFDs.
+    pub fn open_up_to(file: &'a Blob, count: usize) -> Result<Option<Self>> {
         let (order, offset_bytes) = match file.head() {
             [b'I', b'I', 42, 0, ..] => (ByteOrder::Little, 4),
             [b'M', b'M', 0, 42, ..] => (ByteOrder::Big, 4),
@@ -207,7 +212,7 @@ impl<'a> Tiff<'a> {
         let first = tiff.read_integer(offset_bytes as u64, tiff.next_offset_bytes());
         let mut next = first.map_err(|error| error.at("the TIFF header"))?;
         let mut seen = HashSet::new();
-        while next != 0 {
+        while next != 0 && tiff.ifds.len() < count {
             let location = format!("directory {}", tiff.ifds.len());
             if !seen.insert(next) {
                 return Err(damaged!(

@@ -1,5 +1,6 @@
 //! The interface that every file layout implements.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::not_found;
@@ -11,10 +12,17 @@ pub trait Layout: Send + Sync {
     fn description(&self) -> &Description;
 
     /// Returns the next read plan for `region`. Planning fetches no pixels for the region.
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan>;
+    /// `channels` are all of them, or one [group](crate::ImageInfo::channel_group).
+    fn plan(
+        &self,
+        file: &Blob,
+        region: &Region,
+        channels: Range<u32>,
+        progress: &mut ReadProgress,
+    ) -> Result<ReadPlan>;
 
     /// Fails if a chunk of the region looks lost to damage, although reads treat it as omitted.
-    fn check_missing(&self, _file: &Blob, _region: &Region) -> Result<()> {
+    fn check_missing(&self, _region: &Region, _channels: Range<u32>) -> Result<()> {
         Ok(())
     }
 

@@ -36,6 +36,7 @@ use self::format::{Candidate, Format, Parsed, Reader, Request};
 pub use self::interface::Layout;
 use self::interface::Opened;
 use self::table::FORMATS;
+pub use self::tiff::ome::without_other_members;
 use crate::error::{damaged, unsupported};
 use crate::{Description, Error, ErrorKind, OpenSlideSearch, Result, Selection, names};
 

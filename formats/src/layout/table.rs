@@ -6,6 +6,7 @@ use std::path::Path;
 use tilecache_protocol::{Cropping, Subpixel};
 
 use super::format::{Candidate, Format, Reader, Shape};
+use super::tiff::ome;
 use super::{dicom, mrxs, nifti, npy, openslide_compat, signatures, tiff, version1, vms, zarr};
 use crate::{Result, names};
 
@@ -101,6 +102,10 @@ pub const FORMATS: &[Format] = &[
     // An Olympus VSI is a valid TIFF whose first page is only a preview.
     Format::new("an Olympus VSI slide", &["vsi"], signatures::is_vsi, TO_TIFF),
     Format::new("part of an Olympus VSI slide", &[], signatures::is_vsi_data, TO_TIFF),
+    Format {
+        members: ome::members,
+        ..plain_tiff(ome::has_several_files, Reader::Native(ome::open_several_files))
+    },
     plain_tiff(openslide_compat::detect, Reader::Native(openslide_compat::open)),
     plain_tiff(tiff::detect, Reader::Native(tiff::open_candidate)),
     Format::new("a Philips iSyntax slide", &["isyntax"], signatures::is_isyntax, TO_TIFF),

@@ -47,7 +47,7 @@ pub fn open_tiff(candidate: &Candidate) -> Result<Parsed> {
     let tiff = candidate.tiff()?;
     let slide = if let Some(slide) = aperio::open_as_one_plane(tiff)? {
         slide
-    } else if let Some(slide) = ome::open_with(tiff, Selection::FIRST, SubIfdLevels::All)? {
+    } else if let Some(slide) = ome::open_with(tiff, &[], Selection::FIRST, SubIfdLevels::All)? {
         slide
     } else if let Some(slide) = qptiff::open(tiff, Selection::FIRST)? {
         slide

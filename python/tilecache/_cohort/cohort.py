@@ -1,6 +1,7 @@
 """Opens a dataset's slides, pairs each with its label, mask and tissue, and skips bad ones."""
 
 import collections
+import functools
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from contextlib import closing
@@ -30,6 +31,7 @@ from .._reading.slide import Slide
 from .._reading.tissue_mask import Tissue
 from . import label_masks, matching, placement
 from .annotations import Classes
+from .markers import Markers
 from .placement import Placing
 
 Source = Slide | PathLike
@@ -122,6 +124,21 @@ class Cohort:
 
         if suspects:
             self.map_parallel("telling masks from slides", check)
+
+    def choose_channels(self, channels: list[str | int] | None) -> None:
+        """Put the slides' markers in one order, and then keep only `channels`, if given."""
+        by_name = channels is not None and all(isinstance(it, str) for it in channels)
+        markers = Markers([] if by_name else self.slides.values())
+
+        # A slide that is listed several times must stay one object.
+        @functools.cache
+        def choose(slide: Slide) -> Slide:
+            if channels is None:
+                markers.check(slide)
+            ordered = markers.in_order(slide)
+            return ordered._with_channels(channels) if channels else ordered
+
+        self.slides = self.map(lambda at: choose(self.slides[at]), fatal=OUTAGES)
 
     def _open(self, cache: Cache | None) -> dict[Source, Slide]:
         """Open each distinct source once."""

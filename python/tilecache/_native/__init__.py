@@ -48,6 +48,8 @@ class ImageInfo(ctypes.Structure):
         ("sample_type", c_int),
         ("is_volume", c_bool),
         ("has_other_regions", c_bool),
+        ("is_colour", c_bool),
+        ("has_selected_channels", c_bool),
         ("mpp", c_double * 2),
         ("affine", c_double * 16),
         ("format", ctypes.c_char * 32),
@@ -56,6 +58,10 @@ class ImageInfo(ctypes.Structure):
 
 class ImageNumbers(ctypes.Structure):
     _fields_ = [("own", c_uint32), ("count", c_uint32), ("largest", c_uint32)]
+
+
+class Channel(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("number", c_uint32)]
 
 
 class Option(ctypes.Structure):
@@ -200,6 +206,8 @@ def _declare_signatures() -> None:
         "image_get_stored": [pointer, c_double, u32, u32, pointer, size, pointer],
         "image_open_many": [pointer, pointer, size, pointer, size, pointer, pointer],
         "image_open_with": [pointer, c_char_p, pointer, size, pointer],
+        "image_get_channel": [pointer, u32, pointer, pointer],
+        "image_select_channels": [pointer, pointer, size, pointer],
         "image_override_mpp": [pointer, c_double, pointer],
         "image_restore": [c_char_p, size, pointer],
         "mask_convert": [pointer, u32, pointer],
@@ -231,6 +239,7 @@ def _declare_signatures() -> None:
         "transform_get_centres": [pointer, pointer, size, pointer, pointer],
         "transform_get_layouts": [pointer, pointer, pointer, c_bool, pointer, size],
         "view_open": [pointer, pointer, u32, u32, u32, u32, pointer],
+        "volume_read": [pointer, pointer, *[ctypes.c_int64] * 3, u32, u32, u32, pointer, size],
     }
     # The other functions take only pointers, which ctypes passes correctly without a signature.
     for name, types in arguments.items():

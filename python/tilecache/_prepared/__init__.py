@@ -11,13 +11,14 @@ docs/volumes.md describes the layout. Each module imports only those below it in
 - `array_files`: an entry's .npy files.
 """
 
-from .array_files import StoredArray
+from .array_files import MAX_CHANNELS, StoredArray
 from .encoding import NotStorableError, ValueCodec
 from .entry import Entry
 from .known_inputs import has_known_inputs, module_of
 from .store import Recipe, Reuse, Store
 
 __all__ = [
+    "MAX_CHANNELS",
     "Entry",
     "ValueCodec",
     "NotStorableError",

@@ -12,7 +12,7 @@ from .._common.arguments import Array
 from .._reading.cache import Cache
 from .._reading.volume import Volume
 
-_MAX_CHANNELS = 65536
+MAX_CHANNELS = 65536
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -48,7 +48,7 @@ class StoredArray:
     @property
     def is_volume(self) -> bool:
         shape = self._saved.shape
-        has_volume_shape = len(shape) in (3, 4) and shape[0] <= _MAX_CHANNELS
+        has_volume_shape = len(shape) in (3, 4) and shape[0] <= MAX_CHANNELS
         return has_volume_shape and _is_volume_dtype(self._saved.dtype)
 
     def open(self, cache: Cache) -> Volume:

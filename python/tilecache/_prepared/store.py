@@ -56,6 +56,8 @@ class Recipe(NamedTuple):
     folders_of: Callable[[Any], Iterable[str]]
     #: Whether an object, class or function is the framework's own, and reads only named files.
     is_trusted: Callable[[object], bool] = lambda value: False
+    #: Whether an item holds its own voxels. A copy of those is kept only if the user opts in.
+    is_in_memory: Callable[[Any], bool] = lambda item: False
 
 
 class _PlannedItem(NamedTuple):
@@ -125,6 +127,7 @@ class Store:
             stamps = list(map(self._stamps.of, with_companions(files) + folders))
             key = key_of(self._key, fingerprint.digest, stamps)
             is_temporary = not (is_transparent and self._may_reuse(item, files + folders))
+            is_temporary |= self._reuse is not Reuse.ALWAYS and self._recipe.is_in_memory(item)
             if is_temporary:
                 # Unknown code may be random, so each repeat of an item gets its own entry.
                 repeats[key] += 1
@@ -264,6 +267,6 @@ class Store:
             yield
         except OSError as error:
             raise TileCacheError(
-                f"cannot write to {str(self._folder)!r}: {error}. Give a `cache_dir` that can be "
-                "written, and has room for the prepared volumes"
+                f"cannot write to {str(self._folder)!r}: {error}. Give a `cache_dir`, or set "
+                "TILECACHE_PREPARED to a folder, that can be written and has room for the volumes"
             ) from error

@@ -16,6 +16,8 @@ from .._common.urls import safe_repr
 from .._errors import InvalidArgumentError, TileCacheError
 from .._native import NO_AUTOSTART, CacheHandle, call, lib
 from .batches import FilledBatch, ReadOptions, Slides, batches, make_request, prefetch, read_request
+from .channels import Channels
+from .channels import parse as parse_channels
 from .connection import Connection
 from .opening import open_each, open_handle, open_slide
 from .request import OnError
@@ -37,32 +39,45 @@ class Cache(Connection):
         mpp: float | None = None,
         mask_of: Slide | None = None,
         srgb: bool = False,
+        channels: Channels | None = None,
     ) -> Slide:
         """Open a slide, by path or URL. `mpp` overrides the file's micrometres per pixel.
 
         `image` selects one image in a file that has several. The default is 0, with a warning if
         another is larger. `srgb` converts pixels to sRGB with the slide's ICC profile, if any.
 
+        `channels` lists the names or numbers of the channels to read, in order. Where the file
+        stores channels apart, the others are neither fetched, decoded nor cached.
+
         `mask_of` opens the file as a label mask of that slide. Whatever its own resolution, a mask
         is read with its slide's locations, levels and mpp, by nearest neighbour, and is zero
         outside its bounds.
         """
+        chosen = parse_channels(channels)
         slide = open_slide(self, path, image, srgb)
+        if chosen:
+            slide = slide._with_channels(chosen)
         if mask_of is not None:
             slide = slide._as_mask_of(mask_of)
         return slide if mpp is None else slide._with_mpp(mpp)
 
-    def open_many(self, paths: PathLike | Iterable[PathLike], *, srgb: bool = False) -> list[Slide]:
+    def open_many(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        *,
+        srgb: bool = False,
+        channels: Channels | None = None,
+    ) -> list[Slide]:
         """Open many slides concurrently. A folder or a glob is replaced by the slides in it.
 
         A progress bar appears on standard error if this is slow.
         """
-        slides = []
+        chosen, slides = parse_channels(channels), []
         with closing(open_each(self, list_slides(paths), srgb)) as results:
             for result in results:
                 if isinstance(result, TileCacheError):
                     raise result
-                slides.append(result)
+                slides.append(result._with_channels(chosen) if chosen else result)
         return slides
 
     def open_volume(self, path: PathLike) -> Volume:

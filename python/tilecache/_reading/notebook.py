@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 
 from .._common.arguments import Array
 from .._errors import TileCacheError
-from .pictures import as_rgb
 
 # If even a slide's smallest level has more pixels than this, a thumbnail would take too long.
 _MAX_PIXELS = 50_000_000
@@ -17,12 +16,12 @@ def _encode_png(pixels: Array) -> bytes:
     # Imported here, so that workers do not pay for it.
     from PIL import Image
 
-    Image.fromarray(as_rgb(pixels)).save(file := io.BytesIO(), "PNG")
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 
 def image_html(smallest_level: tuple[int, int], draw: Callable[[], Array]) -> str:
-    """An <img> of the thumbnail that `draw` returns, or a paragraph on why there is none."""
+    """An <img> of the RGB picture that `draw` returns, or a paragraph on why there is none."""
     width, height = smallest_level
     if width * height > _MAX_PIXELS:
         return "<p>No level is small enough for a thumbnail.</p>"

@@ -7,15 +7,25 @@ from .._common.output_files import replacing
 from .._native import Bytes, call, check, lib
 
 _SUBJECT_KEY = "tilecache subject"
+_WHITE_QUANTILE = 0.995
 
 
-def as_rgb(pixels: Array) -> Array:
-    """The first three channels, or else the first. The contrast is stretched unless 8-bit RGB."""
-    if pixels.dtype == np.uint8 and pixels.shape[-1] >= 3:
-        return pixels[..., :3]
-    shown = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., [0, 0, 0]]
-    values = np.nan_to_num(shown.astype(np.float64), posinf=0, neginf=0)
-    return np.asarray(255 * (values - values.min()) / (np.ptp(values) or 1), np.uint8)
+def _stretched(values: Array) -> Array:
+    """Scale to 8 bits. The brightest few values saturate, or hot pixels would dim the rest."""
+    finite = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+    above = finite - finite.min()
+    white = np.quantile(above[above > 0], _WHITE_QUANTILE) if above.any() else 1
+    return np.asarray(np.minimum(255 * above / white, 255), np.uint8)
+
+
+def as_rgb(pixels: Array, is_colour: bool) -> Array:
+    """The first three channels, or else the first. 8-bit colours are shown as they are, deeper
+    colours are stretched together, and each grey channel gets its own contrast."""
+    if pixels.shape[-1] < 3:
+        return _stretched(pixels[..., [0, 0, 0]])
+    if not is_colour:
+        return np.stack([_stretched(pixels[..., channel]) for channel in range(3)], -1)
+    return pixels[..., :3] if pixels.dtype == np.uint8 else _stretched(pixels[..., :3])
 
 
 def tinted(rgb: Array, mask: Array) -> Array:

@@ -1,6 +1,7 @@
 """A batch of patches from many images, validated and converted for the C ABI."""
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -31,6 +32,11 @@ class ImageTable:
             raise InvalidArgumentError(
                 "pass slides from tilecache.open, or volumes from open_volume"
             ) from None
+
+    @functools.cached_property
+    def has_planes(self) -> Array:
+        """For each image, whether it is a slide or mask of several planes."""
+        return np.array([getattr(image, "planes", 1) > 1 for image in self.images])
 
     def __reduce__(self) -> tuple[type["ImageTable"], tuple[list[Image]]]:
         return ImageTable, (self.images,)

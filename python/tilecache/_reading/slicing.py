@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._common.arguments import Array
+from .._native import check, lib, pointer_to
 from .image import Image
 from .request import BatchRequest, ImageTable
 
@@ -15,6 +16,8 @@ _BOX_SIDE = 96
 
 
 def read_slice(volume: Image, shape: Sequence[int], key: Any) -> Any:
+    if box := _plain_box(shape, key):
+        return _read_box(volume, *box)
     # Let NumPy raise its own errors for an invalid key.
     np.broadcast_to(False, shape)[key]
     parts = list(_normalise_key(key))
@@ -30,6 +33,37 @@ def read_slice(volume: Image, shape: Sequence[int], key: Any) -> Any:
         narrowed_key.append(part)
     selected += [np.arange(side) for side in shape[len(selected) :]]
     return _gather(volume, selected)[tuple(narrowed_key)]
+
+
+def _plain_box(shape: Sequence[int], key: Any) -> tuple[list[range], list[int]] | None:
+    """For a key of integers and plain slices: the range on each axis, and the result's shape.
+
+    None for any other key, and for one that is invalid, or selects nothing or a single value.
+    """
+    parts = key if type(key) is tuple else (key,)
+    if len(parts) > len(shape):
+        return None
+    ranges, kept = [], []
+    for side, part in zip(shape, parts + (slice(None),) * len(shape), strict=False):
+        if type(part) is slice and part.step is None:
+            ranges.append(range(side)[part])
+            kept.append(len(ranges[-1]))
+        elif (type(part) is int or isinstance(part, np.integer)) and -side <= int(part) < side:
+            ranges.append(range(first := int(part) % side, first + 1))
+        else:
+            return None
+    return (ranges, kept) if kept and all(kept) else None
+
+
+def _read_box(volume: Image, ranges: list[range], shape: list[int]) -> Array:
+    """Read what `_plain_box` found. With all channels, that takes a few microseconds of Python."""
+    channels, i, j, k = ranges
+    if len(channels) < volume.channels:
+        return _read_bounding_box(volume, np.array(channels), ranges[1:]).reshape(shape)
+    out = np.empty(shape, volume.dtype)
+    box = i.start, j.start, k.start, len(i), len(j), len(k)
+    check(lib.tilecache_volume_read(*volume._handles, *box, pointer_to(out), out.nbytes))
+    return out
 
 
 def _normalise_key(key: Any) -> Iterator[Any]:
@@ -89,7 +123,7 @@ def _split_by_box(indexes: Array) -> list[slice]:
 
 
 def _read_bounding_box(
-    volume: Image, channels: Array, spatial: Sequence[Array], out: Array | None = None
+    volume: Image, channels: Array, spatial: Sequence[Array | range], out: Array | None = None
 ) -> Array:
     origins = [[indexes[0] for indexes in spatial]] * len(channels)
     size = [indexes[-1] - indexes[0] + 1 for indexes in spatial]

@@ -15,7 +15,7 @@ from .._common.urls import redact
 from .._common.warn import warn
 from .._errors import OUTAGES, InvalidArgumentError
 from .._native import Bytes, ImageHandle, ViewHandle, call, check, lib, pointer_to
-from . import notebook, tissue_mask
+from . import channels, notebook, pictures, tissue_mask
 from .batches import read_batch
 from .image import Image
 from .scaling import Resample, source_level
@@ -43,6 +43,8 @@ class Slide(Image):
         self.image: int = numbers.own
         self.image_count: int = numbers.count
         self._has_other_regions: bool = info.has_other_regions
+        self._is_colour: bool = info.is_colour
+        self._has_selected_channels: bool = info.has_selected_channels
         self._largest_image: int = numbers.largest
         self._cached_metadata: dict[str, Any] = {}
         #: Micrometres per level-0 pixel: the mean of x and y. `properties` has both.
@@ -90,6 +92,28 @@ class Slide(Image):
     def level_tile_sizes(self) -> tuple[tuple[int, int], ...]:
         """For each level, the (width, height) of the arrays that `tile` returns."""
         return self._levels.tile_sizes
+
+    @property
+    def channel_names(self) -> list[str]:
+        """The name of each channel that reads return. An unnamed channel has an empty one."""
+        self._bind()
+        getter = Bytes, lib.tilecache_image_get_channel, self._handle
+        return [call(*getter, channel, None).take().decode() for channel in range(self.channels)]
+
+    def _channel_numbers(self) -> list[int]:
+        """The number that each channel has in the file."""
+        numbers = [ctypes.c_uint32() for _ in range(self.channels)]
+        for channel, number in enumerate(numbers):
+            check(
+                lib.tilecache_image_get_channel(self._handle, channel, ctypes.byref(number), None)
+            )
+        return [number.value for number in numbers]
+
+    def _with_channels(self, chosen: list[str | int]) -> "Slide":
+        self._bind()
+        arguments = self._handle, *channels.to_native(chosen)
+        handle = call(ImageHandle, lib.tilecache_image_select_channels, *arguments)
+        return Slide(self._connection, handle, self.path)
 
     def _warnings(self) -> list[str]:
         text = call(Bytes, lib.tilecache_image_get_warnings, self._handle).take().decode()
@@ -152,8 +176,8 @@ class Slide(Image):
     ) -> Array:
         """Read a (height, width, channels) array at `mpp` micrometres per pixel.
 
-        The coarsest level with enough resolution is resized. 8-bit RGB matches Pillow's bilinear
-        filter; masks and all other images use nearest neighbour. A level within `mpp_tolerance`,
+        The coarsest level with enough resolution is resized with Pillow's bilinear filter. Only
+        masks and the indexes of a palette use nearest neighbour. A level within `mpp_tolerance`,
         such as 0.05 for 5%, is not resized. `resample="fast"` lets the codec decode at half
         resolution first, which changes the pixels slightly.
         """
@@ -177,7 +201,7 @@ class Slide(Image):
         """A zero-copy, read-only view of one tile. `level_tile_sizes` gives the grid of tiles.
 
         The tile stays pinned in the arena while the array lives, so its pixels never change. A
-        forked child gets a copy of them.
+        forked child gets a copy of them. Several channels that are cached apart are copied too.
         """
         where = map(check_int, (level, column, row, plane), ("level", "column", "row", "plane"))
         view = call(ViewHandle, lib.tilecache_view_open, *self._handles, *where)
@@ -187,6 +211,10 @@ class Slide(Image):
         """The whole slide, downscaled to fit (width, height)."""
         arguments = *self._handles, *check_size(size, 2)
         return call(_native.AssociatedImage, lib.tilecache_thumbnail_read, *arguments).take()
+
+    def _picture(self, size: ArrayLike) -> Array:
+        """A thumbnail as 8-bit RGB, for people to look at."""
+        return pictures.as_rgb(self.thumbnail(size), self._is_colour)
 
     def tissue_mask(
         self,
@@ -238,7 +266,7 @@ class Slide(Image):
     def _repr_html_(self) -> str:
         levels = zip(self.level_dimensions, self.level_downsamples, strict=True)
         title = f"{redact(self.path)} ({self.format}, {self.channels} x {self.dtype})"
-        image = notebook.image_html(self.level_dimensions[-1], lambda: self.thumbnail(384))
+        image = notebook.image_html(self.level_dimensions[-1], lambda: self._picture(384))
         return notebook.slide_html(title, image, levels, self.mpp)
 
 

@@ -19,6 +19,8 @@ class Output(NamedTuple):
     fill: ArrayLike | None
     #: For a context patch, its own resolution. Its centre is that of the sample's patch.
     context_mpp: float | None = None
+    #: The plane to read, from the images that have several.
+    plane: int = 0
 
 
 class SampleSpec(NamedTuple):
@@ -30,8 +32,10 @@ class SampleSpec(NamedTuple):
 
     def request(self, samples: Samples, output: int = 0, **overrides: Any) -> BatchRequest:
         """The request for one output. That of a context patch is not yet centred."""
-        images, size, fill, context_mpp = self.outputs[output]
+        images, size, fill, context_mpp, plane = self.outputs[output]
         options = {"channels_first": self.channels_first, "fill": fill, **self.options, **overrides}
+        if plane:
+            options["plane"] = np.where(images.has_planes[samples.slide], plane, 0)
         scale: dict[str, Any] = {"level": samples.level, "mpp": samples.mpp}
         scale = scale if context_mpp is None else {"mpp": context_mpp}
         return BatchRequest(images, samples.slide, samples.locations, size, **scale, **options)

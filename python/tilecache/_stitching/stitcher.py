@@ -187,7 +187,7 @@ class Stitcher:
         make_folder(os.path.dirname(target))
         values = output.thumbnail(size)[..., chosen]
         is_covered = (values != self._fill) & np.isfinite(values)
-        picture = pictures.as_rgb(self.slide.thumbnail(size))
+        picture = self.slide._picture(size)
         if self._has_labels:
             picture = pictures.tinted(picture, (values * is_covered)[..., None])
         else:

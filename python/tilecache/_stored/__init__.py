@@ -25,7 +25,7 @@ from .._errors import InvalidArgumentError
 
 #: Raise this when a pickled class gains, loses or changes an attribute, and add to `_MIGRATIONS`.
 #: Pickles that record no version have version 0.
-PICKLE_VERSION = 2
+PICKLE_VERSION = 3
 #: The version of what `PatchLoader.state_dict` returns.
 LOADER_STATE_VERSION = 2
 #: The version of the state that an iterator over `RandomPatches` gives to torchdata.
@@ -306,6 +306,11 @@ def _sampler_from_1(sampler: Any) -> None:
         sampler._shares = {}
 
 
+def _subject_from_2(subject: Any) -> None:
+    for image in subject.images.values():
+        _add_missing(image, _tensor_dtype=None)
+
+
 # For each version, the functions that take an instance of a class to the next version. Version 0
 # spans several releases, so its functions add only the attributes that are missing.
 _MIGRATIONS: dict[int, dict[str, Callable[[Any], None]]] = {
@@ -322,6 +327,10 @@ _MIGRATIONS: dict[int, dict[str, Callable[[Any], None]]] = {
         "torch._datasets.random_patches.RandomPatches": _random_patches_from_1,
         "torch._loading.loader.PatchLoader": _loader_from_1,
         "torch._loading.slide_sampler.SlideSampler": _sampler_from_1,
+    },
+    2: {
+        "torch._datasets.patch_dataset.PatchDataset": functools.partial(_add_missing, _plane=0),
+        "torchio._subject.CachedSubject": _subject_from_2,
     },
 }
 
@@ -360,6 +369,16 @@ def update_checksum(state: Any, dataset: Any, checksum: int) -> None:
             f"differently: epoch {state.epoch} starts again"
         )
         state.patches, state.dataset, state.indexes, state.old_epoch = 0, checksum, None, None
+
+
+def restart_if_retiled(state: Any, slides: list[Any]) -> None:
+    """Version 1 kept all grey channels in one tile, so its blocks of such slides were others."""
+    if "blocks" in state.order and any(it.channels > 1 and not it._is_colour for it in slides):
+        warn(
+            "the state is from a release that divided multichannel slides into other blocks: "
+            f"epoch {state.epoch} starts again"
+        )
+        state.patches, state.indexes, state.old_epoch = 0, None, None
 
 
 # Prepared volumes

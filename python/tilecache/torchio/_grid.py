@@ -15,7 +15,7 @@ from .._errors import InvalidArgumentError
 from .._reading.cache import Cache
 from .._stored import Versioned
 from ._preprocess import prepare_subjects
-from ._subject import CachedSubject
+from ._subject import CachedSubject, OpenedSubject
 from ._transforms import Transform
 
 
@@ -50,7 +50,7 @@ class GridSampler(Versioned, Dataset[tio.Subject]):
         self.padding_mode = padding_mode
         self.transform = transform
         [prepared] = prepare_subjects([subject], preprocess, cache_dir)
-        self._subject = CachedSubject(prepared, size.tolist(), cache)
+        self._subject = CachedSubject(OpenedSubject.of(prepared, cache), size.tolist(), cache)
         self._border = overlap // 2 * (padding_mode is not None)
         shape = (self._subject.spatial_shape + 2 * self._border).tolist()
         self._subject.check_fits(shape)

@@ -1,6 +1,6 @@
 """Random patches of subjects: a replacement for `tio.Queue`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,7 +14,8 @@ from .._errors import InvalidArgumentError
 from .._reading.cache import Cache
 from .._stored import Versioned
 from ._preprocess import prepare_subjects
-from ._subject import CachedSubject
+from ._subject import CachedSubject, OpenedSubject
+from ._subjects_dataset import SubjectsDataset
 from ._transforms import Transform, needs_whole_subjects, split, warn_if_for_whole_subjects
 from ._weights import Weights
 
@@ -33,8 +34,8 @@ class PatchDataset(Versioned, Dataset[tio.Subject]):
       subject's map is scanned once, when the dataset is created.
     - `transform`: applied to each patch.
     - `preprocess`: applied once to each whole subject, on `num_workers` threads. The result is
-      stored on disk. A later run reuses it if TorchIO's own code alone made it, or if `cache_dir`
-      names a folder for it.
+      stored on disk. A later run reuses it if TorchIO's own code alone made it from files, or if
+      `cache_dir` names a folder for it. Subjects' tensors are stored until the job ends.
     - `cache`: selects a daemon other than the default one.
 
     If `subjects` is a `tio.SubjectsDataset`, `transform` defaults to its transform. The steps
@@ -59,21 +60,25 @@ class PatchDataset(Versioned, Dataset[tio.Subject]):
                 "the sampler must be a tio.UniformSampler, LabelSampler or WeightedSampler, not "
                 f"{type(sampler).__name__}: for a grid, use tilecache.torchio.GridSampler"
             )
-        if isinstance(subjects, tio.SubjectsDataset):
-            if not transform:
-                transform = subjects._transform
-                fixed, rest = split(transform)
-                if preprocess is None and (cache_dir is not None or needs_whole_subjects(fixed)):
-                    preprocess, transform = fixed, rest
-                warn_if_for_whole_subjects(transform)
-            subjects = subjects.dry_iter()
+        if isinstance(subjects, tio.SubjectsDataset) and not transform:
+            transform = subjects._transform
+            fixed, rest = split(transform)
+            if preprocess is None and (cache_dir is not None or needs_whole_subjects(fixed)):
+                preprocess, transform = fixed, rest
+            warn_if_for_whole_subjects(transform)
         self.transform = transform
         size = sampler.patch_size.tolist()
         self._subjects: list[CachedSubject] = []
-        subjects = list(subjects)
-        prepared = prepare_subjects(subjects, preprocess, cache_dir, num_workers)
+        opened: Iterable[OpenedSubject]
+        if isinstance(subjects, SubjectsDataset) and preprocess is None and cache_dir is None:
+            opened = subjects._opened
+        else:
+            given = subjects.dry_iter() if isinstance(subjects, tio.SubjectsDataset) else subjects
+            subjects = list(given)
+            prepared = prepare_subjects(subjects, preprocess, cache_dir, num_workers)
+            opened = (OpenedSubject.of(each, cache) for each in prepared)
         with progress_bar("opening subjects", len(subjects)) as progress:
-            for each in prepared:
+            for each in opened:
                 self._subjects.append(CachedSubject(each, size, cache))
                 progress.update()
         for subject in self._subjects:

@@ -1,8 +1,8 @@
-"""Loads and preprocesses subjects once, and stores them as prepared volumes."""
+"""Stores subjects as prepared volumes: after preprocessing, or because they hold tensors."""
 
 import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,13 +11,23 @@ from torchio.data.io import read_image
 
 from .._common.paths import PathLike
 from .._errors import InvalidArgumentError
-from .._prepared import Entry, Recipe, Reuse, Store, StoredArray, ValueCodec, module_of
+from .._prepared import (
+    MAX_CHANNELS,
+    Entry,
+    Recipe,
+    Reuse,
+    Store,
+    StoredArray,
+    ValueCodec,
+    module_of,
+)
 from ._transforms import Transform, check_deterministic
 
 
 class PreparedSubject(NamedTuple):
-    """A subject and, if it is stored, each image's voxels by name and the entry that holds them."""
+    """A subject, the voxels of its stored images by name, and the entry that holds those."""
 
+    #: Each stored image has an empty tensor of its voxels' dtype.
     subject: tio.Subject
     arrays: dict[str, StoredArray]
     entry: Entry | None
@@ -51,8 +61,13 @@ _CODECS = {
 }
 
 
-def _images(subject: tio.Subject) -> dict[str, tio.Image]:
+def images_of(subject: tio.Subject) -> dict[str, tio.Image]:
     return subject.get_images_dict(intensity_only=False)
+
+
+def _emptied(subject: tio.Subject, voxels: Iterable[torch.Tensor]) -> tio.Subject:
+    """A copy without these tensors. The images may be the caller's own, or one under two names."""
+    return copy.deepcopy(subject, {id(data): data.new_empty(0, 0, 0, 0) for data in voxels})
 
 
 def _preprocess(preprocess: Transform | None, given: tio.Subject) -> dict[str, Any]:
@@ -64,21 +79,59 @@ def _preprocess(preprocess: Transform | None, given: tio.Subject) -> dict[str, A
         raise InvalidArgumentError(
             f"preprocess must give a tio.Subject, not {type(subject).__name__}"
         )
-    voxels = [image.data for image in _images(subject).values()]
-    # Empty the images in a copy: they may be the caller's own, or one image under two names.
-    without_voxels = copy.deepcopy(subject, {id(data): torch.empty(0, 0, 0, 0) for data in voxels})
-    return {"subject": without_voxels, "voxels": voxels}
+    voxels = [image.data for image in images_of(subject).values()]
+    return {"subject": _emptied(subject, voxels), "voxels": voxels}
 
 
 def _paths(subject: tio.Subject) -> list[str]:
-    images = [image for image in _images(subject).values() if image.path]
+    images = [image for image in images_of(subject).values() if image.path]
     return [str(path) for image in images for path in image._as_path_list()]
 
 
 def _open(entry: Entry) -> PreparedSubject:
     item, arrays = entry.map(_CODECS, ["voxels"])
-    by_name = dict(zip(_images(item["subject"]), arrays["voxels"], strict=True))
+    by_name = dict(zip(images_of(item["subject"]), arrays["voxels"], strict=True))
+    for image, data in zip(images_of(item["subject"]).values(), item["voxels"], strict=True):
+        image.set_data(data.new_empty(0, 0, 0, 0))
     return PreparedSubject(item["subject"], by_name, entry)
+
+
+def _tensors(subject: tio.Subject) -> dict[str, torch.Tensor]:
+    """The voxels of the images that are in memory, if a volume's file can stand for them."""
+
+    def is_plain(data: torch.Tensor) -> bool:
+        is_dense = type(data) is torch.Tensor and data.layout == torch.strided and data.is_cpu
+        fits = data.element_size() <= 8 and data.numel() > 0 and len(data) <= MAX_CHANNELS
+        return is_dense and fits and not data.requires_grad
+
+    loaded = {name: image.data for name, image in images_of(subject).items() if image._loaded}
+    return {name: data for name, data in loaded.items() if is_plain(data)}
+
+
+def _store_tensors(
+    subjects: Sequence[tio.Subject], threads: int | None
+) -> Iterator[PreparedSubject]:
+    """Write the subjects' tensors to temporary entries. Subjects with the same ones share one."""
+    tensors = list(map(_tensors, subjects))
+    keys = [tuple(map(id, own.values())) for own in tensors]
+    items = {
+        key: {"voxels": list(own.values())} for key, own in zip(keys, tensors, strict=True) if key
+    }
+    entries: dict[tuple[int, ...], Entry] = {}
+    if items:
+        store = Store(None, Recipe(dict, (), {}, lambda _: ()), Reuse.NEVER)
+        stored = store.prepare(list(items.values()), "storing tensors", threads)
+        entries = dict(zip(items, stored, strict=True))
+    for subject, own, key in zip(subjects, tensors, keys, strict=True):
+        if not key:
+            yield PreparedSubject(subject, {}, None)
+            continue
+        arrays = dict(zip(own, entries[key].map({}, ["voxels"])[1]["voxels"], strict=True))
+        yield PreparedSubject(_emptied(subject, own.values()), arrays, entries[key])
+
+
+def _is_in_memory(subject: tio.Subject) -> bool:
+    return any(image._loaded for image in images_of(subject).values())
 
 
 def _is_trusted(value: object) -> bool:
@@ -91,15 +144,16 @@ def prepare_subjects(
     cache_dir: PathLike | None,
     threads: int | None = 1,
 ) -> Iterator[PreparedSubject]:
-    """Prepare each subject. With neither `preprocess` nor `cache_dir`, nothing is stored."""
+    """Prepare each subject. With neither `preprocess` nor `cache_dir`, only tensors are stored."""
     for subject in subjects:
         if not isinstance(subject, tio.Subject):
             raise InvalidArgumentError(f"expected a tio.Subject, not {type(subject).__name__}")
     if preprocess is None and cache_dir is None:
-        return (PreparedSubject(subject, {}, None) for subject in subjects)
+        return _store_tensors(subjects, threads)
     check_deterministic(preprocess)
     make = functools.partial(_preprocess, preprocess)
-    recipe = Recipe(make, (preprocess, _TORCHIO_OBJECTS), _CODECS, _paths, _is_trusted)
+    settings = preprocess, _TORCHIO_OBJECTS
+    recipe = Recipe(make, settings, _CODECS, _paths, _is_trusted, _is_in_memory)
     reuse = Reuse.IF_INPUTS_ARE_KNOWN if cache_dir is None else Reuse.ALWAYS
     # Every TorchIO transform draws a random number. Isolate those draws, so that a seed gives the
     # same patches whether or not the subjects were already stored.

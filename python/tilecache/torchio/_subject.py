@@ -6,7 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,18 +16,18 @@ from torchio.data.io import read_affine, read_image
 from .._common.arguments import Array
 from .._common.warn import warn
 from .._errors import InvalidArgumentError, UnsupportedFormatError
-from .._prepared import StoredArray
+from .._prepared import Entry, StoredArray
 from .._reading.batches import read_batch
 from .._reading.cache import Cache, default_cache
 from .._reading.volume import Volume
 from .._stored import Versioned
-from ._preprocess import PreparedSubject
+from ._preprocess import PreparedSubject, images_of
 
 _M_MMAP_THRESHOLD = -3
 
 
 @functools.cache
-def _unmap_freed_blocks() -> None:
+def unmap_freed_blocks() -> None:
     """Stop a worker's heap from growing by a batch at a time, up to almost a gigabyte.
 
     glibc does not reuse the aligned blocks into which TorchIO's loader stacks patches. With a fixed
@@ -37,17 +37,17 @@ def _unmap_freed_blocks() -> None:
         mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
-def _is_read_by_itk(volume: Volume) -> bool:
+def is_read_by_itk(volume: Volume) -> bool:
     """ITK cannot read NumPy's files, and chooses its reader by a file's name."""
     return not volume.path.lower().endswith(".npy")
 
 
 def _affine(volume: Volume) -> Array:
     """The affine that TorchIO gets from ITK, which may not be nibabel's."""
-    return read_affine(volume.path) if _is_read_by_itk(volume) else volume.affine
+    return read_affine(volume.path) if is_read_by_itk(volume) else volume.affine
 
 
-def _has_own_reader(image: tio.Image) -> bool:
+def has_own_reader(image: tio.Image) -> bool:
     methods = "read_and_check", "load"
     overrides = any(getattr(type(image), name) is not getattr(tio.Image, name) for name in methods)
     return overrides or image.reader is not read_image
@@ -72,7 +72,7 @@ def _read(volumes: Sequence[Volume], origin: Array, size: Sequence[int]) -> Iter
     }
     for volume in volumes:
         values = next(boxes[volume.dtype, volume.channels])
-        if values.dtype.kind == "f" and _is_read_by_itk(volume):
+        if values.dtype.kind == "f" and is_read_by_itk(volume):
             # ITK, and so TorchIO, reads NaN and infinity as 0.
             values[~np.isfinite(values)] = 0
         yield values
@@ -82,7 +82,7 @@ class CachedImage:
     """An image that is backed by one file, by one file per channel, or by a tensor."""
 
     def __init__(self, image: tio.Image, cache: Cache | None) -> None:
-        if not image._loaded and _has_own_reader(image):
+        if not image._loaded and has_own_reader(image):
             warn(
                 "an image with its own `reader` is loaded whole and kept in memory: to have it "
                 "cached, give a `cache_dir`"
@@ -108,6 +108,10 @@ class CachedImage:
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         return self.tensor[(slice(None), *map(slice, origin, origin + size))].numpy().copy()
 
+    def to_data(self, values: Array) -> Array | torch.Tensor:
+        """What `tio.Image.set_data` takes for a box of this image."""
+        return values
+
 
 class PreparedImage(CachedImage):
     """An image whose voxels are in a prepared volume."""
@@ -117,22 +121,47 @@ class PreparedImage(CachedImage):
         self.volumes = [array.open(cache or default_cache())]
         self.spaces = [(self.volumes[0].spatial_shape, image.affine)]
         self._dtype: np.dtype[Any] = array.values.dtype
+        #: The tensor's dtype, which NumPy may lack. None if it follows from `_dtype`.
+        self._tensor_dtype: torch.dtype | None = image.data.dtype
 
     def join(self, boxes: Iterator[Array], origin: Array, size: Sequence[int]) -> Array:
         return next(boxes).view(self._dtype)
+
+    def to_data(self, values: Array) -> Array | torch.Tensor:
+        return torch.from_numpy(values).view(self._tensor_dtype) if self._tensor_dtype else values
+
+    def mapped(self) -> Array:
+        """All voxels, mapped from their file copy-on-write."""
+        values: Array = np.load(self.volumes[0].path, "c", allow_pickle=False)
+        return values.view(self._dtype)
+
+
+class OpenedSubject(NamedTuple):
+    """A subject without the voxels of `images`, and the entry that holds those that are stored."""
+
+    subject: tio.Subject
+    images: dict[str, CachedImage]
+    entry: Entry | None
+
+    @classmethod
+    def of(cls, prepared: PreparedSubject, cache: Cache | None) -> "OpenedSubject":
+        """Open the stored images."""
+        subject, arrays, entry = prepared
+        given = images_of(subject)
+        images = {name: PreparedImage(given[name], arrays[name], cache) for name in arrays}
+        return cls(subject, dict(images), entry)
 
 
 class CachedSubject(Versioned):
     """A subject from which patches of one size are cut. Its images must share one grid."""
 
-    def __init__(self, prepared: PreparedSubject, size: Sequence[int], cache: Cache | None) -> None:
-        subject, arrays, self._entry = prepared
+    def __init__(self, opened: OpenedSubject, size: Sequence[int], cache: Cache | None) -> None:
+        subject, cached, self._entry = opened
         self.subject = subject
         self.size = size
-        images = subject.get_images_dict(intensity_only=False)
+        images = images_of(subject)
         self.images = {
-            name: PreparedImage(image, arrays[name], cache) if arrays else CachedImage(image, cache)
-            for name, image in images.items()
+            name: cached.get(name) or CachedImage(images[name], cache) for name in images
         }
         self.name = str(subject.get_first_image().path or "a subject")
         first = next(iter(self.images))
@@ -164,7 +193,7 @@ class CachedSubject(Versioned):
     ) -> tio.Subject:
         """Cut the patch at `location`, in the coordinates of the volume padded by `border`."""
         if torch.utils.data.get_worker_info():
-            _unmap_freed_blocks()
+            unmap_freed_blocks()
         if self._entry:
             self._entry.check()
         origin = location - border
@@ -180,7 +209,7 @@ class CachedSubject(Versioned):
             affine = image.spaces[0][1].copy()
             affine[:3, 3] += affine[:3, :3] @ origin
             target = patch.get_image(name)
-            target.set_data(image.join(boxes, start, size))
+            target.set_data(image.to_data(image.join(boxes, start, size)))
             if padding.any():
                 target.set_data(torch.nn.functional.pad(target.data, padding.tolist(), value=fill))
             target.affine = affine

@@ -27,7 +27,7 @@ pub struct Image {
     pub profile: &'static Profile,
     pub disk_failure: Option<DiskFailure>,
     pub kind: ImageKind,
-    /// The number of planes, including the alpha planes.
+    /// The number of tile planes, including the alpha planes.
     planes: u32,
     pub pixel_bytes: usize,
     grids: Box<[LevelGrid]>,
@@ -62,7 +62,7 @@ impl Image {
             profile: source.files().profile(),
             disk_failure: source.files().main().disk_failure(),
             kind: info.kind,
-            planes: info.opacity_plane(info.planes),
+            planes: info.opacity_plane(info.tile_planes()),
             pixel_bytes: info.stored_pixel_bytes(),
             bytes: ENTRY_BYTES + size_of::<Self>() + size_of_val(&*grids) + strings,
             grids,
@@ -98,19 +98,19 @@ impl Image {
         let grid = self.find_grid(level, is_halved)?;
         let tile = grid.tile();
         let corner: [u32; 3] = from_fn(|axis| key.position[axis].saturating_mul(tile[axis]));
-        let [width, height, depth] =
-            from_fn(|axis| grid.size[axis].saturating_sub(corner[axis]).min(tile[axis]));
-        let whole = Rect { left: 0, top: 0, right: width as u16, bottom: height as u16 };
-        if key.plane >= self.planes || depth == 0 || rect.area() == 0 || !whole.covers(&rect) {
+        let shape =
+            from_fn(|axis| grid.size[axis].saturating_sub(corner[axis]).min(tile[axis]) as u16);
+        if key.plane >= self.planes || rect.pixels() == 0 || !Rect::new([0; 3], shape).covers(&rect)
+        {
             return None;
         }
-        let [x, y, z] = corner;
+        let in_level = |local: [u16; 3]| from_fn(|axis| corner[axis] + u32::from(local[axis]));
         Some(Region {
             level,
             is_halved,
             plane: key.plane as usize,
-            start: [x + u32::from(rect.left), y + u32::from(rect.top), z],
-            end: [x + u32::from(rect.right), y + u32::from(rect.bottom), z + depth],
+            start: in_level([rect.left, rect.top, rect.front]),
+            end: in_level([rect.right, rect.bottom, rect.back]),
         })
     }
 
@@ -120,14 +120,12 @@ impl Image {
         let position: [u32; 3] = from_fn(|axis| part.start[axis] / tile[axis]);
         let local =
             |pixel: [u32; 3]| from_fn(|axis| (pixel[axis] - position[axis] * tile[axis]) as u16);
-        let [left, top] = local(part.start);
-        let [right, bottom] = local(part.end);
         let key = TileKey {
             image: self.id,
             level: part.level as u32 + if part.is_halved { TileKey::HALF_RESOLUTION } else { 0 },
             plane: part.plane as u32,
             position,
         };
-        (key, Rect { left, top, right, bottom })
+        (key, Rect::new(local(part.start), local(part.end)))
     }
 }

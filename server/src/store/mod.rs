@@ -63,6 +63,11 @@ impl Store {
         None
     }
 
+    /// Whether the arena has ever been full.
+    pub fn has_evicted(&self) -> bool {
+        self.evictions.load(Relaxed) > 0
+    }
+
     pub fn may_pin(&self) -> bool {
         self.pinned_or_reserved.load(Relaxed) < self.arena.slots() / 2
     }
@@ -158,7 +163,7 @@ impl Store {
                     policy = InsertPolicy::Main;
                 }
             }
-            eviction.admit(*slot, digest, contents.rect.area() as u32, policy);
+            eviction.admit(*slot, digest, contents.rect.pixels() as u32, policy);
         }
         drop(eviction);
         published.iter().map(|&(slot, _)| slot).collect()

@@ -188,7 +188,7 @@ impl Dispatcher {
     ) -> Option<RegionRead> {
         let misses = pending.claim(batch)?.into_iter().map(|subscriber| subscriber.request);
         let misses: Misses = misses.filter(|miss| self.recheck(miss, now).is_some()).collect();
-        let regions = misses.iter().map(|miss| miss.region_to_decode(&self.shared.store.arena));
+        let regions = misses.iter().map(|miss| miss.region_to_decode(&self.shared.store));
         let Some(region) = regions.reduce(|all, one| all.union(&one)) else {
             self.finish(&pending);
             return None;

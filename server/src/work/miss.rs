@@ -13,10 +13,12 @@ use tilecache_storage::Profile;
 use crate::images::Image;
 use crate::peers::Peer;
 use crate::scheduler::{FetchMode, Priority, Prunable, RowSpan, TaskCost};
-use crate::store::InsertPolicy;
+use crate::store::{InsertPolicy, Store};
 
 /// The maximum working memory for a row of tiles that is read ahead because of one miss.
 const MAX_READAHEAD_BYTES: u64 = 8 << 20;
+/// A volume's tile is read whole once its parts have served this many times its voxels.
+const PARTIAL_READS_PER_TILE: u32 = 2;
 /// The maximum width and height of a [`PaintGroup`], in pixels.
 const MAX_PAINT_SIDE: usize = 1024;
 
@@ -63,21 +65,36 @@ impl Miss {
     }
 
     /// The requested pixels, widened by those that are free to decode or likely to be read soon.
-    pub fn region_to_decode(&self, arena: &Arena) -> Region {
+    pub fn region_to_decode(&self, store: &Store) -> Region {
         let grid = self.grid();
         let mut region = self.region;
         if self.is_isolated {
             return region;
         }
         if let Some(row) = self.readahead_row() {
-            region = self.trim_cached_ends(row, arena);
+            region = self.trim_cached_ends(row, &store.arena);
         } else if self.request.pattern != AccessPattern::Random {
             region = region.aligned(grid.decode_unit(), grid.size);
-        } else if self.image.kind == ImageKind::Volume || arena.find(&self.request.key).is_some() {
-            // A brick, or a tile that is already partly cached, is likely to be requested again.
+        } else if self.is_worth_whole_tile(store) {
             region = region.aligned(grid.tile(), grid.size);
         }
         grid.decoded_region(&region)
+    }
+
+    /// Whether the rest of the tile is likely to be requested while it is cached.
+    fn is_worth_whole_tile(&self, store: &Store) -> bool {
+        let cached = store.arena.find(&self.request.key);
+        if self.image.kind == ImageKind::Slide {
+            return cached.is_some();
+        }
+        // A volume's tile is cheap to read in part, so once tiles compete for slots, it must earn
+        // its place. Tiles that are prefetched in part would replace each other before their reads.
+        let pixels: u32 = self.grid().tile().iter().product();
+        let has_earned = |(slot, _)| {
+            !self.request.purpose.is_demand()
+                || store.usage.pixels_served(slot) >= PARTIAL_READS_PER_TILE * pixels
+        };
+        self.image.profile.is_async || !store.has_evicted() || cached.is_some_and(has_earned)
     }
 
     /// The requested tile and the neighbours in its row that the client will read soon. `None`

@@ -115,7 +115,7 @@ impl StoredFile for CachedFile {
         let found = self.read_from_disk(&ranges);
         let missing = ranges.into_iter().zip(&found).filter(|(_, bytes)| bytes.is_none());
         let missing = missing.map(|(range, _)| range).collect();
-        ranges::read_coalesced(missing, |span| self.clone().fetch(span)).map(|fetched| {
+        ranges::read_coalesced(missing, u64::MAX, |span| self.clone().fetch(span)).map(|fetched| {
             let mut fetched = fetched.into_iter();
             found.into_iter().filter_map(|bytes| bytes.map(Ok).or_else(|| fetched.next())).collect()
         })

@@ -18,9 +18,13 @@ pub use self::errors::from_io;
 use self::stat::StatFields;
 use crate::backoff::with_retries;
 use crate::fetch::Fetch;
+use crate::ranges::read_coalesced;
 use crate::store::{
     self, Entry, Opened, Profile, Stamp, Stat, Store, StoredFile, TreeLimit, Version,
 };
+
+/// Reads of this size are not joined across wide gaps, whose bytes would cost more than the calls.
+const CHEAP_READ_BYTES: u64 = 2 << 10;
 
 pub struct LocalStore;
 
@@ -129,6 +133,10 @@ impl StoredFile for LocalFile {
 
     fn read(self: Arc<Self>, range: Range<u64>) -> Fetch<Bytes> {
         self.read_now(range).into()
+    }
+
+    fn read_ranges(self: Arc<Self>, ranges: Vec<Range<u64>>) -> Fetch<Vec<Result<Bytes>>> {
+        read_coalesced(ranges, CHEAP_READ_BYTES, |span| self.read_now(span).into())
     }
 
     fn is_unchanged(&self) -> bool {

@@ -18,38 +18,45 @@ use crate::image::Pixels;
 /// The horizontal pass loads this many taps of a pixel at once.
 const QUAD: usize = 4;
 
-/// Reusing a resizer saves its allocations, and its weights while the filters stay the same.
+/// Resizes planes whose rows may arrive in several parts. Reusing a resizer saves its allocations,
+/// and its weights while the filters stay the same.
 #[derive(Default)]
 pub struct PlaneResizer {
+    resize: Resize,
     horizontal: Weights,
     vertical: Weights,
     /// For each output column, its first source column.
     column_starts: Vec<usize>,
     /// For each run of `LANES` columns and each quad of taps, that quad of each of the columns.
     column_weights: Vec<f32>,
-    /// An output row, the ring buffer, and a source row.
+    /// An output row, the ring buffer of each plane, and a source row.
     rows: Vec<f32>,
+    /// The next source row to arrive, in the filter's numbering.
+    next_row: usize,
+    /// The number of output rows written so far.
+    written: usize,
 }
 
 impl PlaneResizer {
-    /// `source` must be planar, and have the pixels of [`Resize::source`].
-    pub fn resize(&mut self, source: Pixels, resize: &Resize, out: &mut [u8]) -> Result<()> {
-        with_simd!(simd => resize_planes(simd, self, source, resize, out))
+    /// Prepares for the rows of [`Resize::source`].
+    pub fn start(&mut self, resize: &Resize) -> Result<()> {
+        let [left, top] = resize.source().origin;
+        (self.resize, self.next_row, self.written) = (*resize, top, 0);
+        with_simd!(simd => set_weights(simd, self, left))
+    }
+
+    /// Consumes the next rows of each plane, and writes every row of `out` that they complete.
+    pub fn add(&mut self, rows: Pixels, out: &mut [u8]) -> Result<()> {
+        with_simd!(simd => add_rows(simd, self, rows, out))
     }
 }
 
 #[simd]
-fn resize_planes<S: Simd>(
-    simd: S,
-    resizer: &mut PlaneResizer,
-    source: Pixels,
-    resize: &Resize,
-    out: &mut [u8],
-) -> Result<()> {
-    let PlaneResizer { horizontal, vertical, column_starts, column_weights, rows } = resizer;
+fn set_weights<S: Simd>(_: S, resizer: &mut PlaneResizer, left: usize) -> Result<()> {
+    let PlaneResizer { resize, horizontal, vertical, column_starts, column_weights, .. } = resizer;
     horizontal.set(resize.filters[0])?;
     vertical.set(resize.filters[1])?;
-    let ([left, top], [width, height]) = (resize.source().origin, resize.window.size);
+    let width = resize.window.size[0];
     let (pitch, quads) = (width.next_multiple_of(LANES), horizontal.taps.div_ceil(QUAD));
     let starts = grow_to(column_starts, pitch)?;
     let weights = grow_aligned(column_weights, pitch * quads * QUAD)?;
@@ -62,31 +69,56 @@ fn resize_planes<S: Simd>(
             weights[quad * QUAD + tap % QUAD] = weight as f32;
         }
     }
+    Ok(())
+}
+
+#[simd]
+fn add_rows<S: Simd>(
+    simd: S,
+    resizer: &mut PlaneResizer,
+    source: Pixels,
+    out: &mut [u8],
+) -> Result<()> {
+    let PlaneResizer { resize, horizontal, vertical, column_starts, column_weights, rows, .. } =
+        resizer;
+    let [width, height] = resize.window.size;
+    let (pitch, quads) = (width.next_multiple_of(LANES), horizontal.taps.div_ceil(QUAD));
+    let starts = &column_starts[..pitch];
+    let weights = grow_aligned(column_weights, pitch * quads * QUAD)?;
 
     let (sample_type, ring_len) = (source.layout.sample_type, vertical.taps.next_power_of_two());
-    let rows = grow_aligned(rows, (1 + ring_len) * pitch + source.layout.size[0] + quads * QUAD)?;
+    let ring_floats = source.layout.channels * ring_len * pitch;
+    let rows = grow_aligned(rows, pitch + ring_floats + source.layout.size[0] + quads * QUAD)?;
     let (sums, rows) = rows.split_at_mut(pitch);
-    let (ring, loaded) = rows.split_at_mut(ring_len * pitch);
+    let (rings, loaded) = rows.split_at_mut(ring_floats);
     // The end of this row is multiplied by zero, so it must not hold an earlier image's infinity.
     loaded.fill(0.0);
     let offset_of = |row: usize| (row & (ring_len - 1)) * pitch;
     let (row_bytes, mut terms) = (width * sample_type.bytes(), Vec::new());
-    for (plane, out) in out.chunks_exact_mut(height * row_bytes).enumerate() {
+    let (top, first) = (resizer.next_row, resizer.written);
+    let end = top + source.layout.size[1];
+    let planes = out.chunks_exact_mut(height * row_bytes).zip(rings.chunks_mut(ring_len * pitch));
+    for (plane, (out, ring)) in planes.enumerate() {
         let mut next = top;
-        for (y, pixel) in resize.window.range(1).enumerate() {
+        for (y, pixel) in resize.window.range(1).enumerate().skip(first) {
             let span = vertical.spans[pixel].clone();
-            for row in next.max(span.start)..span.end {
+            for row in next.max(span.start)..span.end.min(end) {
                 load(simd, sample_type, source.row(plane, row - top), loaded);
                 resize_row(simd, loaded, starts, weights, sample_type, &mut ring[offset_of(row)..]);
             }
-            next = span.end;
+            if span.end > end {
+                break;
+            }
+            next = next.max(span.end);
             let own = &vertical.exact[vertical.of_pixel(pixel)];
             terms.clear();
             terms.extend(span.zip(own).map(|(row, &weight)| (offset_of(row), weight as f32)));
             weighted_sum(simd, ring, &terms, sums);
             store(simd, sample_type, &sums[..width], &mut out[resize.flipped(1, y) * row_bytes..]);
+            resizer.written = y + 1;
         }
     }
+    resizer.next_row = end;
     Ok(())
 }
 

@@ -6,8 +6,7 @@ use super::index_map::IndexMap;
 use crate::buffer::grow_aligned;
 use crate::image::{Layout, Pixels, Rect};
 use crate::kernels::pointwise::{self, Operation};
-use crate::kernels::resize_planes::PlaneResizer;
-use crate::kernels::resize_rgb::RgbResizer;
+use crate::kernels::resizer::Resizer;
 use crate::kernels::weights::Resize;
 use crate::kernels::{blur, convert, gather, reorder, transpose};
 
@@ -15,8 +14,7 @@ pub enum Work<'a> {
     Gather { maps: [IndexMap; 2], fill: Vec<u8> },
     Transpose,
     Reorder,
-    ResizeRgb(Resize),
-    ResizePlanes(Resize),
+    Resize(Resize),
     Blur { taps: [usize; 2], sigma: f64 },
     Pointwise(Vec<Operation<'a>>),
     CastLabels,
@@ -37,8 +35,7 @@ pub struct Passes<'a>(pub Vec<Pass<'a>>);
 pub struct Workspace {
     /// The input and the output of a pass in the middle, which swap roles after each pass.
     images: [Vec<u8>; 2],
-    resizer: RgbResizer,
-    plane_resizer: PlaneResizer,
+    resizer: Resizer,
     floats: Vec<f32>,
 }
 
@@ -60,7 +57,7 @@ impl Passes<'_> {
 
     /// `input` has the pixels of [`Self::source`], and `out` has the size of [`Self::output`].
     pub fn run(&self, input: Pixels, workspace: &mut Workspace, out: &mut [u8]) -> Result<()> {
-        let Workspace { images: [front, back], resizer, plane_resizer, floats } = workspace;
+        let Workspace { images: [front, back], resizer, floats } = workspace;
         let mut previous: Option<Layout> = None;
         let mut mean_grey = 0.0;
         for (at, Pass { source, work, output }) in self.0.iter().enumerate() {
@@ -81,10 +78,9 @@ impl Passes<'_> {
                 }
                 Work::Transpose => transpose::transpose(source, out),
                 Work::Reorder => reorder::reorder(source, out),
-                Work::ResizeRgb(resize) => {
-                    resizer.start(resize).and_then(|()| resizer.add(source, out))?
+                Work::Resize(resize) => {
+                    resizer.start(resize, *output).and_then(|()| resizer.add(source, out))?
                 }
-                Work::ResizePlanes(resize) => plane_resizer.resize(source, resize, out)?,
                 Work::Blur { taps, sigma } => blur::blur(source, *taps, *sigma, floats, out)?,
                 Work::Pointwise(operations) => {
                     pointwise::apply(source, operations, &mut mean_grey, *output, out)

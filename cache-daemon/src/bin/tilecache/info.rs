@@ -34,6 +34,7 @@ pub struct Info {
 
 struct FileReport {
     info: ImageInfo,
+    channel_names: Vec<String>,
     numbers: ImageNumbers,
     openslide_reason: Option<String>,
     codec: &'static str,
@@ -104,6 +105,7 @@ impl Info {
         self.image.warn_if_not_largest(path, details.numbers.largest);
         FileReport {
             info: info.clone(),
+            channel_names: details.channel_names.clone(),
             numbers: details.numbers,
             openslide_reason: details.openslide_reason.clone(),
             codec,
@@ -138,6 +140,8 @@ fn to_text(path: &Location, report: &FileReport) -> String {
     } else {
         let ImageInfo { channels, planes, .. } = info;
         lines.push(("pixels", format!("{channels} channels of {sample}, {planes} planes")));
+        let names = report.channel_names.iter().enumerate();
+        lines.extend(names.map(|(number, name)| ("channel", format!("{number}: {name}"))));
         let mpp = info.mpp.map_or_else(|| "unknown".into(), |[x, y]| format!("{x:.4} x {y:.4}"));
         lines.push(("mpp", mpp));
         for (number, level) in info.levels.iter().enumerate() {
@@ -161,6 +165,7 @@ fn to_json(report: Option<&FileReport>, error: Option<&Error>) -> Value {
     let mut all = json!({ "error": error.map(Error::to_string) });
     let Some(FileReport {
         info,
+        channel_names,
         numbers,
         openslide_reason,
         codec,
@@ -182,6 +187,7 @@ fn to_json(report: Option<&FileReport>, error: Option<&Error>) -> Value {
             "image": numbers.own,
             "image_count": numbers.count,
             "channels": info.channels,
+            "channel_names": Vec::from_iter((0..info.channels as usize).map(|at| channel_names.get(at).map_or("", |name| name))),
             "planes": info.planes,
             "mpp": info.mpp.map(|[x, y]| (x + y) / 2.0),
             "dimensions": info.levels[0].size[..2],

@@ -9,7 +9,7 @@ use tilecache_client::{
 use tilecache_protocol::Location;
 
 use crate::caption::caption;
-use crate::image::ImageArg;
+use crate::image::PixelsArg;
 use crate::{SocketArg, files, save};
 
 /// The size of the thumbnail in which tissue is detected, the same as for Python's `tissue="otsu"`.
@@ -40,7 +40,7 @@ pub struct Preview {
     #[arg(long, value_name = "SHARE", default_value_t = 0.5, value_parser = parse_fraction)]
     min_tissue: f64,
     #[command(flatten)]
-    image: ImageArg,
+    image: PixelsArg,
     /// The PNG file to write
     #[arg(short, long, value_name = "OUT.png")]
     output: PathBuf,

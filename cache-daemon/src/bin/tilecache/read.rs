@@ -6,7 +6,7 @@ use std::str::FromStr;
 use png::{BitDepth, ColorType};
 use tilecache_client::{Error, ImageKind, Patch, ReadOptions, Result, SampleType};
 
-use crate::image::ImageArg;
+use crate::image::PixelsArg;
 use crate::{SocketArg, save};
 
 /// Save a region of a slide as PNG
@@ -30,7 +30,7 @@ pub struct Read {
     #[arg(long, value_name = "P", default_value_t = 0)]
     plane: u32,
     #[command(flatten)]
-    image: ImageArg,
+    image: PixelsArg,
     /// The PNG file to write
     #[arg(short, long, value_name = "OUT.png")]
     output: PathBuf,
@@ -53,7 +53,9 @@ impl Read {
             (colours.get(info.channels as usize - 1), info.sample_type)
         else {
             let (channels, sample) = (info.channels, info.sample_type.name());
-            return Err(Error::invalid(format!("PNG cannot hold {channels} channels of {sample}")));
+            return Err(Error::invalid(format!(
+                "PNG cannot hold {channels} channels of {sample}: it takes up to 4 --channels of 8 or 16 bits"
+            )));
         };
         let patch = Patch::new(&slide, self.at).level(self.level).plane(self.plane);
         let mut pixels = client.read(&patch, &ReadOptions::new(self.size))?;

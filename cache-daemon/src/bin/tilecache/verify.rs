@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use tilecache_client::{Error, ErrorKind, Result};
+use tilecache_client::{Error, ErrorKind, ImageKind, Result};
 use tilecache_formats::{Access, LevelGrid, Region, Source, Workspace};
 
 /// The maximum working memory of one read. If requests are slow, chunks are read a row at a time.
@@ -62,8 +62,12 @@ fn is_storage_error(source: &Source, error: &Error) -> bool {
 }
 
 pub fn verify(source: &Source) -> Verification {
-    let grids = LevelGrid::for_levels(source.description());
-    let planes = source.description().info.planes;
+    let mut grids = LevelGrid::for_levels(source.description()).into_vec();
+    if source.description().info.kind == ImageKind::Volume {
+        // A volume's other levels have the same voxels.
+        grids.truncate(1);
+    }
+    let planes = source.description().info.tile_planes();
     let profile = source.files().profile();
     let rows = grids.iter().enumerate().flat_map(|(level, grid)| {
         let mut shape = grid.chunk;

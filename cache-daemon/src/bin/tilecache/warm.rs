@@ -8,7 +8,7 @@ use tilecache_protocol::size::format_size;
 use tilecache_protocol::{Location, SLOT_BYTES};
 
 use crate::files;
-use crate::image::ImageArg;
+use crate::image::PixelsArg;
 use crate::threads::map_concurrently;
 
 /// The number of tiles along x and y in each patch of a slide that is warmed.
@@ -26,7 +26,7 @@ pub struct Warm {
     #[arg(long, value_name = "L", default_value_t = 0)]
     level: u32,
     #[command(flatten)]
-    image: ImageArg,
+    image: PixelsArg,
 }
 
 /// A patch to warm, its read options, and the number of tiles that it covers.
@@ -42,7 +42,7 @@ fn patches(image: Image, number: u32, level: Level) -> impl Iterator<Item = Warm
     });
     let whole = tilecache_formats::Region { end: level.size, ..Default::default() };
     // A patch of a volume covers all its planes.
-    let (passes, layers) = if is_volume { (1, planes) } else { (planes, 1) };
+    let (passes, layers) = if is_volume { (1, planes) } else { (planes, image.group_count()) };
     let parts = move || whole.cells(shape).map(move |cell| whole.clip_to_cell(cell, shape));
     let parts = (0..passes).flat_map(move |plane| parts().map(move |part| (plane, part)));
     parts.map(move |(plane, part)| {
@@ -63,7 +63,8 @@ fn patches(image: Image, number: u32, level: Level) -> impl Iterator<Item = Warm
 type ImageLevel = (Image, u32, Level);
 
 fn tile_count((image, _, level): &ImageLevel) -> u64 {
-    level.tiles().map(u64::from).iter().product::<u64>() * u64::from(image.info().planes)
+    let tile_planes = image.info().planes * image.group_count();
+    level.tiles().map(u64::from).iter().product::<u64>() * u64::from(tile_planes)
 }
 
 /// Whether the disk cache stores this image's bytes.

@@ -155,6 +155,7 @@ fn describe(levels: &[LevelStack], geometry: Vec<Level>, header: &Header) -> Des
         format: "dicom".into(),
         sample_type: base.encoding.sample,
         channels,
+        channel_group: Some(base.samples),
         opacity: false,
         colouring,
         planes: levels[0].planes() as u32,
@@ -235,13 +236,19 @@ impl Layout for DicomSlide {
         &self.description
     }
 
-    fn plan(&self, _: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
+    fn plan(
+        &self,
+        _: &Blob,
+        region: &Region,
+        channels: Range<u32>,
+        progress: &mut ReadProgress,
+    ) -> Result<ReadPlan> {
         let Region { level, plane, .. } = *region;
         let stack = &self.levels[level];
         let plane = stack.matching_plane(&self.levels[0], plane).ok_or_else(|| {
             unsupported!("level {level} does not have plane {plane}: read a finer level")
         })?;
-        let chunks = image::plan(&stack.layers(plane), region, !progress.hints_failed)?;
+        let chunks = image::plan(&stack.layers(plane, channels), region, !progress.hints_failed)?;
         Ok(ReadPlan(PlanKind::Chunks(chunks)))
     }
 

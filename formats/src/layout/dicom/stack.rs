@@ -1,5 +1,7 @@
 //! The images that form one level, each with one or more of its focal planes and optical paths.
 
+use std::ops::Range;
+
 use super::frame_map::FrameMap;
 use super::image::{Image, Layer};
 use crate::error::unsupported;
@@ -77,7 +79,7 @@ impl LevelStack {
 
     /// A plane's optical path if the level is in colour, and its Z offset if the file states one.
     fn position(&self, plane: usize) -> (Option<&str>, Option<f64>) {
-        let (image, layer) = self.layers(plane)[0];
+        let (image, layer) = self.layers(plane, 0..1)[0];
         let path = (!self.has_paths_as_channels()).then(|| &*image.frame_map.paths[layer.path]);
         (path, image.frame_map.stated_depths.get(layer.plane).copied())
     }
@@ -100,11 +102,11 @@ impl LevelStack {
         })
     }
 
-    /// The layers that make up a plane, in channel order.
-    pub fn layers(&self, plane: usize) -> Vec<(&Image, Layer)> {
+    /// The layers that have these channels of a plane, in order.
+    pub fn layers(&self, plane: usize, channels: Range<u32>) -> Vec<(&Image, Layer)> {
         let depths = self.paths[0].len();
         let paths = match self.has_paths_as_channels() {
-            true => &self.paths[..],
+            true => &self.paths[channels.start as usize..channels.end as usize],
             false => &self.paths[plane / depths..][..1],
         };
         let layer = |(channel, planes): (usize, &Vec<(usize, Layer)>)| {

@@ -51,6 +51,7 @@ pub fn describe(settings: &Settings) -> Result<Description> {
         format: "mirax".into(),
         sample_type: SampleType::U8,
         channels: 3,
+        channel_group: None,
         opacity: false,
         colouring: Colouring::Rgb,
         planes: 1,

@@ -13,6 +13,7 @@ mod photos;
 mod settings;
 mod slide;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use self::index::LevelIndex;
@@ -84,7 +85,13 @@ impl Layout for MrxsSlide {
         &self.description
     }
 
-    fn plan(&self, _: &Blob, region: &Region, _: &mut ReadProgress) -> Result<ReadPlan> {
+    fn plan(
+        &self,
+        _: &Blob,
+        region: &Region,
+        _: Range<u32>,
+        _: &mut ReadProgress,
+    ) -> Result<ReadPlan> {
         let (origin, [width, height, _]) = (region.start.map(f64::from), region.shape());
         let plan = self.composite(region.level, [origin[0], origin[1]], [width, height], false)?;
         Ok(ReadPlan(PlanKind::Composite(CompositePlan { wants_alpha: region.plane > 0, ..plan })))

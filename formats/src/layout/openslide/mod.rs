@@ -5,6 +5,7 @@ mod library;
 mod positioning;
 mod search;
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
@@ -185,6 +186,7 @@ pub fn open(
         format: format.clone(),
         sample_type: SampleType::U8,
         channels: 3,
+        channel_group: None,
         opacity: true,
         colouring: Colouring::Rgb,
         planes: 1,
@@ -273,7 +275,13 @@ impl Layout for OpenSlideLayout {
         &self.description
     }
 
-    fn plan(&self, _: &Blob, region: &Region, _: &mut ReadProgress) -> Result<ReadPlan> {
+    fn plan(
+        &self,
+        _: &Blob,
+        region: &Region,
+        _: Range<u32>,
+        _: &mut ReadProgress,
+    ) -> Result<ReadPlan> {
         let number = region.level;
         let level = &self.description.info.levels[number];
         let [width, height, _] = region.shape();

@@ -39,7 +39,7 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<Option<TiffSlide>> {
     let size = |ifd| Shape::of(file, ifd).map(|shape| shape.size).ok();
     let marked = tiled.into_iter().map(|ifd| (ifd, size(ifd) != size(tiff.first())));
     let (stack, numbers) = pages::select(pages::stacks(file, marked)?, selection)?;
-    let pyramid = pages::pyramid(file, &stack.pages, stack.pages.len())?;
+    let pyramid = pages::pyramid(&stack.pages, stack.pages.len())?;
     slide(tiff, format, pyramid, numbers, ChunkMapping::ByPixels, &associated).map(Some)
 }
 
@@ -97,6 +97,8 @@ fn slide(
     }
     slide.add_properties = add_properties;
     slide.redraw = Some(mapping).filter(|_| format == "aperio");
+    // A redraw makes whole pixels.
+    slide.description.info.channel_group = None;
     for (name, ifd) in associated {
         slide.associate(name, ifd);
     }

@@ -62,17 +62,15 @@ pub struct EmptyLevels(Mutex<BTreeMap<(usize, usize), Option<usize>>>);
 
 impl EmptyLevels {
     /// Fails if a level has no chunks at all, although the nearest level with chunks is not blank.
-    pub fn check(&self, file: &Blob, pyramid: &Pyramid, level: usize, plane: usize) -> Result<()> {
-        if !pyramid.raster(level, plane)?.is_empty(file)? {
+    pub fn check(&self, pyramid: &Pyramid, level: usize, plane: usize) -> Result<()> {
+        if !pyramid.raster(level, plane)?.is_empty()? {
             return Ok(());
         }
         let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let cached = cache().get(&(level, plane)).copied();
         let tissue_level = match cached {
             Some(tissue_level) => tissue_level,
-            None => {
-                tilecache_storage::with_io_check(|| level_with_tissue(file, pyramid, level, plane))?
-            }
+            None => tilecache_storage::with_io_check(|| level_with_tissue(pyramid, level, plane))?,
         };
         cache().insert((level, plane), tissue_level);
         tissue_level.map_or(Ok(()), |other| {
@@ -84,23 +82,18 @@ impl EmptyLevels {
 }
 
 /// The level nearest to level `empty` that has chunks, unless that level is blank.
-fn level_with_tissue(
-    file: &Blob,
-    pyramid: &Pyramid,
-    empty: usize,
-    plane: usize,
-) -> Result<Option<usize>> {
+fn level_with_tissue(pyramid: &Pyramid, empty: usize, plane: usize) -> Result<Option<usize>> {
     tilecache_storage::require_blocking()?;
     let mut others = Vec::from_iter(0..pyramid.levels.len());
     others.sort_by_key(|other| other.abs_diff(empty));
     for level in others {
         let Ok(raster) = pyramid.raster(level, plane) else { continue };
-        if raster.is_empty(file)? {
+        if raster.is_empty()? {
             continue;
         }
         // The chunks that take the most bytes have the most detail.
         let mut largest = BinaryHeap::new();
-        raster.for_each_chunk(file, |cell, bytes| {
+        raster.for_each_chunk(|cell, bytes| {
             largest.push((std::cmp::Reverse(bytes), cell));
             if largest.len() > SAMPLED_CHUNKS {
                 largest.pop();
@@ -112,7 +105,7 @@ fn level_with_tissue(
             Region { level, plane, end: [raster.size[0], raster.size[1], 1], ..Region::default() };
         let has_tissue = |(_, [column, row]): (_, [u32; 2])| {
             let chunk = whole.clip_to_cell([column, row, 0], raster.chunk());
-            pyramid.sample_region(file, chunk).is_none_or(|pixels| {
+            pyramid.sample_region(chunk).is_none_or(|pixels| {
                 non_blank_pixels(&pixels, pyramid.pixel_bytes()) as f64 > 16.0 * step * step
             })
         };

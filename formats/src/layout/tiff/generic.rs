@@ -111,7 +111,7 @@ fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) 
             ));
         };
         // A page that no others can follow was copied out of a stack, with its ImageDescription.
-        if let Some(rasters) = Raster::new(file, page.ifd)?.contiguous_pages(file, declared)? {
+        if let Some(rasters) = Raster::new(file, page.ifd)?.contiguous_pages(declared)? {
             let (order, planes) = order(rasters.len());
             let level = order.into_iter().map(|page| Ok(rasters[page].clone())).collect();
             return Pyramid::new(vec![level], planes);
@@ -119,11 +119,11 @@ fn pyramid(file: &Blob, pages: &[Page], declared: u64, imagej: Option<&ImageJ>) 
     }
     let (order, planes) = order(pages.len());
     let ordered: Vec<_> = order.into_iter().map(|page| pages[page].clone()).collect();
-    pages::pyramid(file, &ordered, planes)
+    pages::pyramid(&ordered, planes)
 }
 
 /// Adds the `openslide.bounds-*` properties of a sparse image, in level-0 pixels.
-fn add_properties(slide: &TiffSlide, file: &Blob, properties: &mut Properties) -> Result<()> {
-    slide.pyramid.base().bounds(file)?.iter().for_each(|area| properties.add_bounds(area));
+fn add_properties(slide: &TiffSlide, _: &Blob, properties: &mut Properties) -> Result<()> {
+    slide.pyramid.base().bounds()?.iter().for_each(|area| properties.add_bounds(area));
     Ok(())
 }

@@ -46,7 +46,7 @@ pub fn open_candidate(candidate: &Candidate) -> Result<Parsed> {
 pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
     let claimed = DIALECTS.iter().find_map(|open| open(tiff, selection).transpose());
     let mut slide = claimed.unwrap_or_else(|| generic::open(tiff, selection))?;
-    padding::trim(tiff.file, &slide.pyramid, &mut slide.description.info.levels);
+    padding::trim(&slide.pyramid, &mut slide.description.info.levels);
     Ok(slide)
 }
 
@@ -55,7 +55,7 @@ pub fn open(tiff: &Tiff, selection: Selection) -> Result<TiffSlide> {
 pub fn canonicalise(tiff: &Tiff, slide: TiffSlide, selection: Selection) -> Opened {
     if !matches!(selection, Selection::Image(_))
         && let Ok(first) = open(tiff, Selection::FIRST)
-        && first.is_equivalent(&slide, tiff.file)
+        && first.is_equivalent(&slide)
     {
         return (Arc::new(first), Selection::FIRST);
     }

@@ -4,7 +4,7 @@
 
 use super::pyramid::Pyramid;
 use super::raster::Raster;
-use crate::{Access, Blob, Level};
+use crate::{Access, Level};
 
 /// The largest believable ratio of a level's padded side to its true side.
 const MAX_PADDING_RATIO: u32 = 32;
@@ -148,7 +148,7 @@ fn content_ends_at(
 }
 
 /// Gives padded levels their true downsample, and a size without the padding.
-pub fn trim(file: &Blob, pyramid: &Pyramid, levels: &mut Vec<Level>) {
+pub fn trim(pyramid: &Pyramid, levels: &mut Vec<Level>) {
     let reduced = |rasters: &Vec<Raster>| LevelSizes::new(&rasters[0], pyramid.base());
     let stored: Vec<_> = pyramid.levels[1..].iter().map(reduced).collect();
     // A writer that pads does so at every level, except perhaps a level that fits in one tile.
@@ -163,7 +163,7 @@ pub fn trim(file: &Blob, pyramid: &Pyramid, levels: &mut Vec<Level>) {
     if stored.iter().all(has_uniform_scale) {
         for (number, level) in (1..).zip(&stored) {
             if trimmed[number].size != levels[number].size
-                && let Some(pixels) = pyramid.sample(file, number, level.size)
+                && let Some(pixels) = pyramid.sample(number, level.size)
             {
                 let is_lossy = pyramid.levels[number][0].codec.cost.access == Access::Cropped;
                 evidence.extend(content_ends_at(&pixels, level, &trimmed[number], is_lossy));

@@ -100,6 +100,7 @@ impl Shape {
 
 #[derive(Clone)]
 pub struct Page<'a> {
+    pub file: &'a Blob,
     pub ifd: &'a Ifd,
     pub reductions: Vec<&'a Ifd>,
 }
@@ -119,7 +120,7 @@ struct PageRun<'a> {
 /// Groups IFDs into stacks. `ifds` are in file order, each with whether the file marks it as
 /// reduced. The first IFD is always a page.
 pub fn stacks<'a>(
-    file: &Blob,
+    file: &'a Blob,
     ifds: impl IntoIterator<Item = (&'a Ifd, bool)>,
 ) -> Result<Vec<Stack<'a>>> {
     let mut stacks = Vec::<Stack>::new();
@@ -147,7 +148,7 @@ pub fn stacks<'a>(
             stacks.push(Stack { shape, pages: Vec::new() });
         }
         let page = stacks[stack].pages.len();
-        stacks[stack].pages.push(Page { ifd, reductions: Vec::new() });
+        stacks[stack].pages.push(Page { file, ifd, reductions: Vec::new() });
         match runs.last_mut() {
             Some(run) if run.stack == stack && run.reductions.is_empty() => run.pages.end += 1,
             _ => runs.push(PageRun { stack, pages: page..page + 1, reductions: HashMap::new() }),
@@ -185,18 +186,18 @@ pub fn select(mut stacks: Vec<Stack>, selection: Selection) -> Result<(Stack, Im
 
 /// Builds a pyramid from `pages`, which lists the channels of plane 0, then of plane 1, and so on.
 /// The levels are the first page and its reductions, largest first.
-pub fn pyramid(file: &Blob, pages: &[Page], planes: usize) -> Result<Pyramid> {
-    let size = |ifd: &Ifd| Shape::of(file, ifd).ok().map(|shape| shape.size);
-    let mut sizes: Vec<_> = pages[0].reductions.iter().map(|reduction| size(reduction)).collect();
+pub fn pyramid(pages: &[Page], planes: usize) -> Result<Pyramid> {
+    let size = |file, ifd| Shape::of(file, ifd).ok().map(|shape| shape.size);
+    let mut sizes = Vec::from_iter(pages[0].reductions.iter().map(|ifd| size(pages[0].file, ifd)));
     sizes.sort_by_key(|size| Reverse(*size));
     limits::check("the number of levels", sizes.len() as u64 + 1, limits::MAX_LEVELS)?;
     let count = (sizes.len() as u64 + 1) * pages.len() as u64;
     limits::check("the number of directories", count, limits::MAX_DIRECTORIES)?;
 
     let mut levels = vec![Vec::new(); sizes.len() + 1];
-    for page in pages {
-        levels[0].push(Raster::new(file, page.ifd));
-        let mut reductions: Vec<_> = page.reductions.iter().map(|&ifd| (size(ifd), ifd)).collect();
+    for Page { file, ifd, reductions } in pages {
+        levels[0].push(Raster::new(file, ifd));
+        let mut reductions: Vec<_> = reductions.iter().map(|&ifd| (size(file, ifd), ifd)).collect();
         for (level_size, level) in sizes.iter().zip(&mut levels[1..]) {
             level.push(match reductions.iter().position(|(size, _)| size == level_size) {
                 Some(at) => Raster::new(file, reductions.remove(at).1),

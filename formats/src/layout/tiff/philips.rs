@@ -1,5 +1,7 @@
 //! Philips TIFF. Levels are padded to whole tiles, so downsamples come from the XML's spacings.
 
+use std::ops::Range;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
@@ -213,12 +215,18 @@ impl Layout for PhilipsSlide {
         self.tiff.description()
     }
 
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
-        self.tiff.plan(file, region, progress)
+    fn plan(
+        &self,
+        file: &Blob,
+        region: &Region,
+        channels: Range<u32>,
+        progress: &mut ReadProgress,
+    ) -> Result<ReadPlan> {
+        self.tiff.plan(file, region, channels, progress)
     }
 
-    fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
-        self.tiff.check_missing(file, region)
+    fn check_missing(&self, region: &Region, channels: Range<u32>) -> Result<()> {
+        self.tiff.check_missing(region, channels)
     }
 
     fn memory_bytes(&self) -> usize {

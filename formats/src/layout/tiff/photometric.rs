@@ -33,7 +33,7 @@ pub fn correct_for_writer(tiff: &Tiff, pyramid: &mut Pyramid) {
         && pyramid.base().encoding.samples == 3
         && !is_tifffile
         && !software.contains("Bio-Formats")
-        && !is_surely_rgb(tiff.file, pyramid);
+        && !is_surely_rgb(pyramid);
     for raster in pyramid.levels.iter_mut().flatten() {
         let encoding = &mut raster.encoding;
         if raster.compression == JPEG_2000_LOSSY && is_libvips {
@@ -46,14 +46,14 @@ pub fn correct_for_writer(tiff: &Tiff, pyramid: &mut Pyramid) {
 
 /// Whether the smallest level's first chunk must be RGB. Read as YCbCr, white glass, black and most
 /// stains fall outside the RGB gamut.
-fn is_surely_rgb(file: &Blob, pyramid: &Pyramid) -> bool {
+fn is_surely_rgb(pyramid: &Pyramid) -> bool {
     let level = pyramid.levels.len() - 1;
     let raster = &pyramid.levels[level][0];
     if raster.encoding.colour != ColourHint::AsStored || raster.encoding.sample != SampleType::U8 {
         return false;
     }
     let size = [0, 1].map(|axis| raster.size[axis].min(raster.encoding.chunk[axis]));
-    let Some(pixels) = pyramid.sample(file, level, size) else { return false };
+    let Some(pixels) = pyramid.sample(level, size) else { return false };
     let is_out_of_gamut = |pixel: &&[u8; 3]| {
         let [luma, blue, red] = pixel.map(f32::from);
         let [blue, red] = [blue - 128.0, red - 128.0];
@@ -66,7 +66,8 @@ fn is_surely_rgb(file: &Blob, pyramid: &Pyramid) -> bool {
 
 pub fn colouring(file: &Blob, first: &Ifd, base: &Raster) -> Result<Colouring> {
     let bits = base.encoding.bits;
-    let photometric = first.integer_or(file, Tag::PhotometricInterpretation, BLACK_IS_ZERO)?;
+    let usual = if base.channels == 3 { RGB } else { BLACK_IS_ZERO };
+    let photometric = first.integer_or(file, Tag::PhotometricInterpretation, usual)?;
     Ok(match (photometric, base.channels, bits) {
         (BLACK_IS_ZERO, _, 8 | 16) => Colouring::Grey,
         (WHITE_IS_ZERO | BLACK_IS_ZERO, _, ..=8) => {

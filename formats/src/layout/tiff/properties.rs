@@ -73,11 +73,11 @@ fn hash_chunks(file: &Blob, raster: &Raster) -> Result<Option<Sha256>> {
     let mut hash = Sha256::new();
     let mut total = 0u64;
     for index in 0..raster.chunk_count() * raster.streams_per_chunk() as u64 {
-        total = total.saturating_add(raster.byte_count(file, index)?);
+        total = total.saturating_add(raster.byte_count(index)?);
         if total > MAX_HASHED_BYTES || index > MAX_HASHED_BYTES {
             return Ok(None);
         }
-        hash.update(file.read_range(raster.locate(file, index)?)?);
+        hash.update(file.read_range(raster.locate(index)?)?);
     }
     Ok(Some(hash))
 }

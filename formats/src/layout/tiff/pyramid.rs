@@ -1,6 +1,7 @@
 //! An image assembled from IFDs: a list of levels, each with planes, each with channels.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use tilecache_storage::Extent;
 
@@ -9,7 +10,7 @@ use crate::description::{ReadCost, downsample};
 use crate::error::unsupported;
 use crate::layout::streams::{self, MAX_HEADER_BYTES, max_stored_bytes};
 use crate::read_plan::{ChunkPlan, ChunkStream, Framing};
-use crate::{Blob, Error, Level, Region, Result, Target, Workspace, limits};
+use crate::{Error, Level, Region, Result, Target, Workspace, limits};
 
 /// The limit on the decoded bytes of the chunks behind one [`Pyramid::sample_region`].
 const MAX_SAMPLE_BYTES: usize = 4 << 20;
@@ -68,6 +69,13 @@ impl Pyramid {
         (self.levels[0].len() / self.planes) as u32 * self.base().channels
     }
 
+    /// The number of channels in each stream, if that is the same throughout.
+    pub fn stream_channels(&self) -> Option<u32> {
+        let samples = self.base().encoding.samples;
+        let mut rasters = self.levels.iter().flatten();
+        rasters.all(|raster| raster.encoding.samples == samples).then_some(samples as u32)
+    }
+
     pub fn geometry(&self) -> Vec<Level> {
         let level = |raster: &Raster| Level {
             size: [raster.size[0], raster.size[1], 1],
@@ -115,14 +123,28 @@ impl Pyramid {
         &level[region.plane * per_plane..][..per_plane]
     }
 
-    /// The raster and sample plane of each stream in one chunk, in channel order.
-    fn streams(&self, region: &Region) -> impl Iterator<Item = (&Raster, usize)> {
-        self.rasters(region).iter().flat_map(|raster| {
-            (0..raster.streams_per_chunk()).map(move |sample_plane| (raster, sample_plane))
+    /// The raster and sample plane of each stream that one chunk has for `channels`, in order.
+    fn streams(
+        &self,
+        region: &Region,
+        channels: &Range<u32>,
+    ) -> impl Iterator<Item = (&Raster, usize)> {
+        let rasters = self.rasters(region);
+        channels.clone().filter_map(move |channel| {
+            let raster = &rasters[(channel / rasters[0].channels) as usize];
+            let sample = (channel % raster.channels) as usize;
+            let samples = raster.encoding.samples;
+            sample.is_multiple_of(samples).then_some((raster, sample / samples))
         })
     }
 
-    pub fn plan(&self, file: &Blob, region: &Region) -> Result<ChunkPlan> {
+    /// Plans all channels of a region.
+    pub fn plan(&self, region: &Region) -> Result<ChunkPlan> {
+        self.plan_channels(region, 0..self.channels())
+    }
+
+    /// Plans some channels of a region, which must be those of whole streams.
+    pub fn plan_channels(&self, region: &Region, channels: Range<u32>) -> Result<ChunkPlan> {
         let shape = region.scale_shape(self.raster(region.level, region.plane)?.chunk());
         let mut chunks = ChunkPlan::default();
         let mut tables = Vec::new();
@@ -132,7 +154,7 @@ impl Pyramid {
             let part = region.clip_to_cell(cell, shape);
             let before = chunks.streams.len();
             let mut channel_offset = 0;
-            for (number, (raster, sample_plane)) in self.streams(region).enumerate() {
+            for (number, (raster, sample_plane)) in self.streams(region, &channels).enumerate() {
                 let location = raster.location(region.level, cell);
                 let mut add = || {
                     if !raster.contains(cell) {
@@ -140,14 +162,14 @@ impl Pyramid {
                         return Ok(());
                     }
                     if number == tables.len() {
-                        tables.push(raster.read_jpeg_tables(file, &mut chunks.tables)?);
+                        tables.push(raster.read_jpeg_tables(&mut chunks.tables)?);
                     }
-                    let bytes = raster.locate(file, raster.index(sample_plane, cell))?;
+                    let bytes = raster.locate(raster.index(sample_plane, cell))?;
                     stored_limit += max_stored_bytes(&raster.encoding);
                     stored += bytes.end - bytes.start;
                     limits::check("the stored size in bytes", stored, stored_limit)?;
                     let stream = ChunkStream {
-                        extent: Extent::Range(file.clone(), bytes),
+                        extent: Extent::Range(raster.file.clone(), bytes),
                         framing: Framing::Bare,
                         codec: raster.codec,
                         encoding: raster.encoding,
@@ -171,28 +193,29 @@ impl Pyramid {
     }
 
     /// Runs [`Self::sample_region`] on `size` level pixels at a level's top left corner.
-    pub fn sample(&self, file: &Blob, level: usize, size: [u32; 2]) -> Option<Vec<u8>> {
-        self.sample_region(file, Region { level, end: [size[0], size[1], 1], ..Region::default() })
+    pub fn sample(&self, level: usize, size: [u32; 2]) -> Option<Vec<u8>> {
+        self.sample_region(Region { level, end: [size[0], size[1], 1], ..Region::default() })
     }
 
     /// Decodes a region on this thread. `None` if it is too large, or any pixel is missing or bad.
-    pub fn sample_region(&self, file: &Blob, region: Region) -> Option<Vec<u8>> {
+    pub fn sample_region(&self, region: Region) -> Option<Vec<u8>> {
         let chunks = region.aligned(self.levels[region.level][0].chunk(), [u32::MAX; 3]);
         if chunks.pixels().checked_mul(self.pixel_bytes())? > MAX_SAMPLE_BYTES {
             return None;
         }
         let mut pixels = vec![0; region.pixels() * self.pixel_bytes()];
         let mut target = Target::new(&mut pixels, region, self.pixel_bytes());
-        let plan = |_: &_| self.plan(file, &region);
+        let plan = |_: &_| self.plan(&region);
         let read = streams::read(plan, &mut Workspace::default(), &mut target).ok()?;
         read.missing.is_empty().then_some(pixels)
     }
 
-    pub fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
+    pub fn check_missing(&self, region: &Region, channels: Range<u32>) -> Result<()> {
         for cell in region.cells(self.raster(region.level, region.plane)?.chunk()) {
-            let streams = self.streams(region).filter(|(raster, _)| raster.contains(cell));
+            let streams =
+                self.streams(region, &channels).filter(|(raster, _)| raster.contains(cell));
             for (raster, sample_plane) in streams {
-                let checked = raster.check_missing(file, raster.index(sample_plane, cell));
+                let checked = raster.check_missing(raster.index(sample_plane, cell));
                 checked.map_err(|error| error.at(raster.location(region.level, cell)))?;
             }
         }

@@ -22,6 +22,8 @@ const MAX_CACHED_TABLE_BYTES: u64 = 1024;
 
 #[derive(Clone)]
 pub struct Raster {
+    /// The file that has the IFD. The channels of an OME-TIFF may be in several.
+    pub file: Blob,
     pub size: [u32; 2],
     pub channels: u32,
     pub tiled: bool,
@@ -103,8 +105,10 @@ impl Raster {
         let channels = integer_or(Tag::SamplesPerPixel, 1)?.max(1);
         limits::check("the number of channels", channels, limits::MAX_CHANNELS)?;
         let (sample, bits) = sample_type(file, ifd, channels)?;
+        let samples =
+            if integer_or(Tag::PlanarConfiguration, 1)? == 2 { 1 } else { channels as usize };
         let chunk_pixels = u128::from(chunk[0]) * u128::from(chunk[1]);
-        let chunk_bytes = chunk_pixels * u128::from(channels) * sample.bytes() as u128;
+        let chunk_bytes = chunk_pixels * samples as u128 * sample.bytes() as u128;
         let compression = integer_or(Tag::Compression, UNCOMPRESSED)?;
         // An uncompressed chunk is never read whole, so it may have any size that fits in the file.
         let stored_bytes = chunk_bytes * u128::from(bits) / (8 * sample.bytes() as u128);
@@ -116,8 +120,6 @@ impl Raster {
         }
 
         let codec = codec::find(compression)?;
-        let samples =
-            if integer_or(Tag::PlanarConfiguration, 1)? == 2 { 1 } else { channels as usize };
         let ycbcr = integer_or(Tag::PhotometricInterpretation, 1)? == YCBCR && channels == 3;
         if ycbcr && samples == 1 {
             return Err(unsupported!("planar YCbCr is not supported"));
@@ -149,6 +151,7 @@ impl Raster {
         // Some writers list their tiles under StripOffsets and StripByteCounts.
         let table = |tile, strip| ifd.require(tile).or_else(|_| ifd.require(strip));
         let raster = Self {
+            file: file.clone(),
             size,
             channels: channels as u32,
             tiled,
@@ -180,17 +183,18 @@ impl Raster {
     /// Returns `count` pages whose uncompressed pixels follow one another, starting with this
     /// raster's. ImageJ and other writers give a large stack only its first IFD. `None` unless this
     /// raster is one contiguous run of uncompressed strips.
-    pub fn contiguous_pages(&self, file: &Blob, count: u64) -> Result<Option<Vec<Self>>> {
+    pub fn contiguous_pages(&self, count: u64) -> Result<Option<Vec<Self>>> {
         let last = self.chunk_count() * self.streams_per_chunk() as u64 - 1;
-        let start = self.offsets.integer(file, 0)?;
-        let end = self.offsets.integer(file, last)?.saturating_add(self.byte_count(file, last)?);
+        let start = self.offsets.integer(&self.file, 0)?;
+        let end = self.offsets.integer(&self.file, last)?.saturating_add(self.byte_count(last)?);
         let row_bits = u64::from(self.size[0]) * u64::from(self.channels * self.encoding.bits);
         let bytes = row_bits.div_ceil(8).saturating_mul(self.size[1].into());
         if self.tiled || self.compression != UNCOMPRESSED || end.checked_sub(start) != Some(bytes) {
             return Ok(None);
         }
         limits::check("the number of pages", count, limits::MAX_DIRECTORIES)?;
-        file.check_range(start, bytes.saturating_mul(count))
+        self.file
+            .check_range(start, bytes.saturating_mul(count))
             .map_err(|error| error.at(format_args!("its stack of {count} pages")))?;
         let page = |number| Self { page_offset: number * bytes, ..self.clone() };
         Ok(Some((0..count).map(page).collect()))
@@ -237,13 +241,13 @@ impl Raster {
     }
 
     /// Whether the file omits any chunk in these ranges of chunk columns and rows.
-    pub fn has_gap(&self, file: &Blob, [columns, rows]: &[Range<u32>; 2]) -> Result<bool> {
+    pub fn has_gap(&self, [columns, rows]: &[Range<u32>; 2]) -> Result<bool> {
         // Full-width rows are contiguous in the table, so one scan covers them all.
         let rows_per_scan = if columns.len() == self.grid()[0] as usize { rows.len() } else { 1 };
         for row in rows.clone().step_by(rows_per_scan.max(1)) {
             let first = self.index(0, [columns.start, row, 0]);
             let count = columns.len() as u64 * rows_per_scan as u64;
-            if self.byte_counts.any(file, first..first + count, |count| count == 0)? {
+            if self.byte_counts.any(&self.file, first..first + count, |count| count == 0)? {
                 return Ok(true);
             }
         }
@@ -251,19 +255,20 @@ impl Raster {
     }
 
     /// Whether the file omits every chunk of the raster.
-    pub fn is_empty(&self, file: &Blob) -> Result<bool> {
+    pub fn is_empty(&self) -> Result<bool> {
         if let Some(&known) = self.is_empty.get() {
             return Ok(known);
         }
-        let has_chunk = self.byte_counts.any(file, 0..self.chunk_count(), |count| count > 0)?;
+        let has_chunk =
+            self.byte_counts.any(&self.file, 0..self.chunk_count(), |count| count > 0)?;
         Ok(*self.is_empty.get_or_init(|| !has_chunk))
     }
 
     /// Calls `visit` with the column, row and byte count of each chunk present in sample plane 0.
-    pub fn for_each_chunk(&self, file: &Blob, mut visit: impl FnMut([u32; 2], u64)) -> Result<()> {
+    pub fn for_each_chunk(&self, mut visit: impl FnMut([u32; 2], u64)) -> Result<()> {
         let across = u64::from(self.grid()[0]);
         let mut index = 0;
-        let search = self.byte_counts.any(file, 0..self.chunk_count(), |count| {
+        let search = self.byte_counts.any(&self.file, 0..self.chunk_count(), |count| {
             if count > 0 {
                 visit([(index % across) as u32, (index / across) as u32], count);
             }
@@ -275,12 +280,12 @@ impl Raster {
 
     /// The bounding box of the chunks that are present, in the raster's pixels. `None` if the box
     /// is the whole raster. Its size is zero if no chunk is present.
-    pub fn bounds(&self, file: &Blob) -> Result<Option<ScannedArea>> {
-        if self.byte_count(file, 0)? > 0 && self.byte_count(file, self.chunk_count() - 1)? > 0 {
+    pub fn bounds(&self) -> Result<Option<ScannedArea>> {
+        if self.byte_count(0)? > 0 && self.byte_count(self.chunk_count() - 1)? > 0 {
             return Ok(None);
         }
         let (mut start, mut end) = ([u32::MAX; 2], [0; 2]);
-        self.for_each_chunk(file, |cell, _| {
+        self.for_each_chunk(|cell, _| {
             for axis in 0..2 {
                 let side = self.encoding.chunk[axis];
                 start[axis] = start[axis].min(cell[axis] * side);
@@ -292,16 +297,16 @@ impl Raster {
         Ok((size != self.size).then_some(ScannedArea { origin: start.map(i64::from), size }))
     }
 
-    pub fn check_missing(&self, file: &Blob, index: u64) -> Result<()> {
-        if self.byte_count(file, index)? == 0 && self.offsets.integer(file, index)? != 0 {
+    pub fn check_missing(&self, index: u64) -> Result<()> {
+        if self.byte_count(index)? == 0 && self.offsets.integer(&self.file, index)? != 0 {
             return Err(damaged!("it has an offset but no bytes: its pixels are lost"));
         }
         Ok(())
     }
 
     /// A stream's stored size in bytes, which is zero if the file omits the stream.
-    pub fn byte_count(&self, file: &Blob, index: u64) -> Result<u64> {
-        self.byte_counts.integer(file, index)
+    pub fn byte_count(&self, index: u64) -> Result<u64> {
+        self.byte_counts.integer(&self.file, index)
     }
 
     pub fn location(&self, level: usize, cell: [u32; 3]) -> ChunkLocation {
@@ -314,15 +319,15 @@ impl Raster {
     }
 
     /// A stream's byte range in the file, which is empty if the file omits the stream.
-    pub fn locate(&self, file: &Blob, index: u64) -> Result<Range<u64>> {
+    pub fn locate(&self, index: u64) -> Result<Range<u64>> {
         // Read both tables before failing, so that pending pages of both are fetched together.
-        let offset = self.offsets.integer(file, index);
-        let count = self.byte_count(file, index)?;
+        let offset = self.offsets.integer(&self.file, index);
+        let count = self.byte_count(index)?;
         if count == 0 {
             return Ok(0..0);
         }
         let offset = offset?.saturating_add(self.page_offset);
-        file.check_range(offset, count)?;
+        self.file.check_range(offset, count)?;
         if offset == 0 {
             return Err(damaged!("it has {count} bytes but no offset"));
         }
@@ -331,7 +336,7 @@ impl Raster {
     }
 
     /// Appends the raster's JPEGTables to `out`, and returns their range in `out`.
-    pub fn read_jpeg_tables(&self, file: &Blob, out: &mut Vec<u8>) -> Result<Range<usize>> {
+    pub fn read_jpeg_tables(&self, out: &mut Vec<u8>) -> Result<Range<usize>> {
         let start = out.len();
         if let Some(cached) = self.cached_jpeg_tables.get() {
             out.extend(cached);
@@ -339,8 +344,8 @@ impl Raster {
             let total = entry.byte_count().saturating_add(start as u64);
             limits::check("the size of JPEGTables", total, MAX_HEADER_BYTES)?;
             out.resize(total as usize, 0);
-            entry.read(file, &mut out[start..])?;
-            if file.profile().is_slow_to_open && entry.byte_count() <= MAX_CACHED_TABLE_BYTES {
+            entry.read(&self.file, &mut out[start..])?;
+            if self.file.profile().is_slow_to_open && entry.byte_count() <= MAX_CACHED_TABLE_BYTES {
                 let _ = self.cached_jpeg_tables.set(out[start..].into());
             }
         }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::pyramid::Pyramid;
 use crate::error::unsupported;
 use crate::read_plan::{PendingArea, PopAction, RedrawPlan, RedrawStep};
-use crate::{Blob, Level, Region, Result, SampleType};
+use crate::{Level, Region, Result, SampleType};
 
 /// A read plan ends once it has this many stored bytes, or [`MAX_PLAN_STEPS`] steps.
 const MAX_PLAN_BYTES: u64 = 1 << 20;
@@ -28,7 +28,6 @@ pub enum ChunkMapping {
 pub struct Redrawer<'a> {
     pub pyramid: &'a Pyramid,
     pub levels: &'a [Level],
-    pub file: &'a Blob,
     pub mapping: ChunkMapping,
 }
 
@@ -50,9 +49,9 @@ impl Redrawer<'_> {
         }
         for level in (0..=level).rev() {
             let raster = self.pyramid.raster(level, plane)?;
-            if raster.has_gap(self.file, &cells)? {
+            if raster.has_gap(&cells)? {
                 // A level with no chunks has only lost its table: the coarser levels are valid.
-                return Ok(!raster.is_empty(self.file)?);
+                return Ok(!raster.is_empty()?);
             }
             if level > 0 {
                 cells = [0, 1].map(|axis| self.finer_cells(level, axis, &cells[axis]));
@@ -139,7 +138,7 @@ impl Redrawer<'_> {
                 }
                 continue;
             }
-            let stored = self.pyramid.plan(self.file, &part)?;
+            let stored = self.pyramid.plan(&part)?;
             bytes += stored.stored_bytes();
             steps.push(match stored.missing.is_empty() {
                 true => RedrawStep::Stored(part, stored),

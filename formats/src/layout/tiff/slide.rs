@@ -1,5 +1,7 @@
 //! The layout that TIFF dialects share, once they have assigned each IFD its role.
 
+use std::ops::Range;
+
 use super::pyramid::Pyramid;
 use super::raster::Raster;
 use super::redraw::{ChunkMapping, Redrawer};
@@ -48,6 +50,7 @@ impl TiffSlide {
             format: format.into(),
             sample_type: pyramid.base().encoding.sample,
             channels: pyramid.channels(),
+            channel_group: pyramid.stream_channels(),
             opacity: false,
             colouring: photometric::colouring(tiff.file, first, pyramid.base())
                 .unwrap_or(Colouring::Unknown),
@@ -74,9 +77,9 @@ impl TiffSlide {
     }
 
     /// Whether two slides give the same pixels and properties.
-    pub fn is_equivalent(&self, other: &Self, file: &Blob) -> bool {
+    pub fn is_equivalent(&self, other: &Self) -> bool {
         let has_every_chunk = |level: &Vec<Raster>| {
-            level[0].has_gap(file, &level[0].grid().map(|count| 0..count)) == Ok(false)
+            level[0].has_gap(&level[0].grid().map(|count| 0..count)) == Ok(false)
         };
         self.description.info == other.description.info
             && self.stated_mpp == other.stated_mpp
@@ -84,9 +87,9 @@ impl TiffSlide {
             && (self.redraw == other.redraw || self.pyramid.levels.iter().all(has_every_chunk))
     }
 
-    fn redrawer<'a>(&'a self, file: &'a Blob) -> Option<Redrawer<'a>> {
+    fn redrawer(&self) -> Option<Redrawer<'_>> {
         let levels = &self.description.info.levels;
-        Some(Redrawer { pyramid: &self.pyramid, levels, file, mapping: self.redraw? })
+        Some(Redrawer { pyramid: &self.pyramid, levels, mapping: self.redraw? })
     }
 
     pub fn associated_ifd(&self, name: &str) -> Option<&Ifd> {
@@ -105,27 +108,33 @@ impl Layout for TiffSlide {
         &self.description
     }
 
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
-        let (kind, has_gaps) = match self.redrawer(file) {
+    fn plan(
+        &self,
+        _: &Blob,
+        region: &Region,
+        channels: Range<u32>,
+        progress: &mut ReadProgress,
+    ) -> Result<ReadPlan> {
+        let (kind, has_gaps) = match self.redrawer() {
             Some(redrawer) if !progress.areas.is_empty() || redrawer.is_needed(region)? => {
                 (PlanKind::Redraw(redrawer.plan(region, &mut progress.areas)?), true)
             }
             _ => {
-                let chunks = self.pyramid.plan(file, region)?;
+                let chunks = self.pyramid.plan_channels(region, channels)?;
                 let has_gaps = chunks.has_gaps;
                 (PlanKind::Chunks(chunks), has_gaps)
             }
         };
         if has_gaps {
             let plane = region.plane % self.pyramid.planes;
-            self.empty_levels.check(file, &self.pyramid, region.level, plane)?;
+            self.empty_levels.check(&self.pyramid, region.level, plane)?;
         }
         Ok(ReadPlan(kind))
     }
 
-    fn check_missing(&self, file: &Blob, region: &Region) -> Result<()> {
+    fn check_missing(&self, region: &Region, channels: Range<u32>) -> Result<()> {
         let plane = region.plane % self.pyramid.planes;
-        self.pyramid.check_missing(file, &Region { plane, ..*region })
+        self.pyramid.check_missing(&Region { plane, ..*region }, channels)
     }
 
     fn has_alpha_planes(&self) -> bool {
@@ -151,8 +160,8 @@ impl Layout for TiffSlide {
         Ok(properties.into_metadata())
     }
 
-    fn scanned_area(&self, file: &Blob) -> Result<Option<ScannedArea>> {
-        let bounds = if self.has_bounds { self.pyramid.base().bounds(file)? } else { None };
+    fn scanned_area(&self, _: &Blob) -> Result<Option<ScannedArea>> {
+        let bounds = if self.has_bounds { self.pyramid.base().bounds()? } else { None };
         Ok(bounds.filter(|area| !area.size.contains(&0)))
     }
 
@@ -169,5 +178,5 @@ impl Layout for TiffSlide {
 fn read_associated(file: &Blob, ifd: &Ifd) -> Result<AssociatedImage> {
     let pyramid = Pyramid::single_plane([Raster::new(file, ifd)])?;
     let Raster { size, channels, encoding, .. } = pyramid.base();
-    streams::read_associated(*size, *channels, encoding, |band, _| pyramid.plan(file, band))
+    streams::read_associated(*size, *channels, encoding, |band, _| pyramid.plan(band))
 }

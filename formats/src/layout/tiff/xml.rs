@@ -62,6 +62,15 @@ pub fn elements<'a>(text: &'a str, names: &[&str]) -> Result<Vec<Element<'a>>> {
     Ok(found)
 }
 
+/// An attribute of the root element. `text` may be only the start of a document.
+pub fn root_attribute(text: &str, name: &str) -> Option<String> {
+    let tokens = Tokenizer::from(text).map_while(|token| token.ok());
+    tokens.take_while(|token| !matches!(token, Token::ElementEnd { .. })).find_map(|token| {
+        let Token::Attribute { local, value, .. } = token else { return None };
+        (local == name).then(|| unescape(&value))
+    })
+}
+
 /// Resolves entity and character references. A stray `&` or an unknown entity stays as written.
 pub fn unescape(text: &str) -> String {
     // quick-xml rejects a whole string for one bad reference, so each `&` starts its own piece.

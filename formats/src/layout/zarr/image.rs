@@ -1,6 +1,7 @@
 //! An OME-Zarr image as a slide: its channels come last, and plane `z + t * slices` is a z and a t.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tilecache_storage::Folder;
@@ -8,6 +9,7 @@ use tilecache_storage::Folder;
 use super::array::Array;
 use super::level::ArrayLevel;
 use super::ome::{Axes, Multiscale};
+use crate::channel_names::{are_placeholders, are_rgb};
 use crate::description::{Access, ReadCost, downsample};
 use crate::error::unsupported;
 use crate::layout::interface::Layout;
@@ -58,7 +60,11 @@ fn cost(array: &Array, axes: &Axes) -> ReadCost {
 }
 
 impl ZarrImage {
-    pub fn new(image: &Multiscale, arrays: Vec<(Array, Arc<Folder>)>) -> Result<Self> {
+    pub fn new(
+        image: &Multiscale,
+        arrays: Vec<(Array, Arc<Folder>)>,
+        names: Vec<String>,
+    ) -> Result<Self> {
         let base = &arrays[0].0;
         let (axes, scale) = (image.axes(&base.shape)?, image.mapping(&image.datasets[0])?.scale);
         let shared =
@@ -109,10 +115,16 @@ impl ZarrImage {
             format: "ome-zarr".into(),
             sample_type,
             channels: channels as u32,
+            channel_group: axes
+                .channel
+                .map(|axis| levels[0].array.chunk[axis].min(channels) as u32),
             opacity: false,
             colouring: match (channels, sample_type) {
                 (1, _) => Colouring::Grey,
-                (3, SampleType::U8) => Colouring::Rgb,
+                // Zarr does not say whether channels are colours. Those of dyes have other names.
+                (3, SampleType::U8) if are_rgb(&names) || are_placeholders(&names) => {
+                    Colouring::Rgb
+                }
                 _ => Colouring::Unknown,
             },
             planes: (slices * times) as u32,
@@ -121,7 +133,8 @@ impl ZarrImage {
             affine: None,
         };
         let costs = levels.iter().map(|level| cost(&level.array, &axes)).collect();
-        let description = Description::new(info, levels[0].array.chain.name(), costs);
+        let mut description = Description::new(info, levels[0].array.chain.name(), costs);
+        description.name_channels(names);
         Ok(Self { description, axes, levels, properties: BTreeMap::new() })
     }
 }
@@ -131,10 +144,20 @@ impl Layout for ZarrImage {
         &self.description
     }
 
-    fn plan(&self, _: &Blob, region: &Region, _: &mut ReadProgress) -> Result<ReadPlan> {
+    fn plan(
+        &self,
+        _: &Blob,
+        region: &Region,
+        channels: Range<u32>,
+        _: &mut ReadProgress,
+    ) -> Result<ReadPlan> {
         let (plane, slices) = (region.plane as u64, length(&self.levels[0].array, self.axes.z));
-        let plan =
-            self.levels[region.level].plan(&self.axes, region, [plane % slices, plane / slices])?;
+        let plan = self.levels[region.level].plan(
+            &self.axes,
+            region,
+            channels,
+            [plane % slices, plane / slices],
+        )?;
         Ok(ReadPlan(PlanKind::Blocks(plan)))
     }
 

@@ -36,8 +36,14 @@ impl ArrayLevel {
         2 * self.array.chunk_bytes() as u64 + 4096
     }
 
-    /// Plans `region` of the level-0 slice `z` at time `t`.
-    pub fn plan(&self, axes: &Axes, region: &Region, [z, t]: [u64; 2]) -> Result<BlockPlan> {
+    /// Plans some `channels` of `region`, in the level-0 slice `z` at time `t`.
+    pub fn plan(
+        &self,
+        axes: &Axes,
+        region: &Region,
+        channels: Range<u32>,
+        [z, t]: [u64; 2],
+    ) -> Result<BlockPlan> {
         let array @ Array { shape, chunk, .. } = &self.array;
         // The indices of the first sample of a block.
         let mut first = vec![0; shape.len()];
@@ -47,11 +53,12 @@ impl ArrayLevel {
         let strides: Vec<_> = (0..shape.len()).map(|axis| array.step(axis)).collect();
         let steps =
             [strides[axes.x], strides[axes.y], axes.channel.map_or(0, |axis| strides[axis])];
-        let [channels, per_chunk] =
-            [shape, chunk].map(|sides| axes.channel.map_or(1, |axis| sides[axis] as usize));
+        let wanted = channels.start as usize..channels.end as usize;
+        let per_chunk = axes.channel.map_or(1, |axis| chunk[axis] as usize);
+        let groups = wanted.start / per_chunk..wanted.end.div_ceil(per_chunk);
         let cell_shape = [chunk[axes.x] as u32, chunk[axes.y] as u32, 1];
         let (size, chunk_bytes) = (array.sample.bytes(), array.chunk_bytes());
-        let count = region.cells(cell_shape).count() * channels.div_ceil(per_chunk);
+        let count = region.cells(cell_shape).count() * groups.len();
         let bytes = count as u128 * chunk_bytes as u128;
         limits::check(
             "the size in bytes of the chunks under a tile",
@@ -64,9 +71,11 @@ impl ArrayLevel {
             let part = region.clip_to_cell(cell, cell_shape);
             let location = ChunkLocation { level: region.level, cell, is_strip: false };
             (first[axes.x], first[axes.y]) = (part.start[0].into(), part.start[1].into());
-            for channel in (0..channels).step_by(per_chunk) {
-                axes.channel.iter().for_each(|&axis| first[axis] = channel as u64);
-                let channels = channel..channels.min(channel + per_chunk);
+            for group in groups.clone() {
+                let start = wanted.start.max(group * per_chunk);
+                let end = wanted.end.min((group + 1) * per_chunk);
+                axes.channel.iter().for_each(|&axis| first[axis] = start as u64);
+                let channels = start - wanted.start..end - wanted.start;
                 let offset = |axis: usize| (first[axis] % chunk[axis]) as usize * strides[axis];
                 let start: usize = (0..shape.len()).map(offset).sum();
                 let counts = [part.shape()[0], part.shape()[1], channels.len()];

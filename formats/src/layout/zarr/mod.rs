@@ -91,9 +91,10 @@ pub fn members(request: &Request) -> Result<Option<ImageFiles>> {
     let smallest = arrays.len() - 1;
     let sample = storage.try_open(&folders[smallest].path().join(arrays[smallest].central_file()));
     labels::check_extent(storage, group, image, &arrays[0].shape)?;
-    let mut layout = ZarrImage::new(image, arrays.into_iter().zip(folders.clone()).collect())?;
+    let arrays = arrays.into_iter().zip(folders.clone()).collect();
+    let mut layout = ZarrImage::new(image, arrays, channel_names(group))?;
     layout.description.details.numbers = ImageNumbers::new(own, &areas(storage, &images)?);
-    add_properties(&mut layout, group, image);
+    add_properties(&mut layout, image);
 
     let mut files = ImageFiles::new(request.path, anchors[0].clone()).with_file(group.file.clone());
     match sample {
@@ -132,15 +133,19 @@ fn areas(storage: &Storage, images: &[(&Group, &Multiscale)]) -> Result<Vec<u128
     if images.len() == 1 { Ok(vec![0]) } else { images.iter().map(area).map(or_zero).collect() }
 }
 
-fn add_properties(layout: &mut ZarrImage, group: &Group, image: &Multiscale) {
+/// The labels of the `omero` channels. An unnamed channel has an empty one.
+fn channel_names(group: &Group) -> Vec<String> {
     let channels = group.attributes.omero["channels"].as_array().into_iter().flatten();
-    let names =
-        channels.take(limits::MAX_CHANNELS as usize).enumerate().filter_map(|(number, channel)| {
-            Some((format!("ome-zarr.channel[{number}].name"), channel["label"].as_str()?.into()))
-        });
-    layout
-        .properties
-        .extend(names.chain(image.name.clone().map(|name| ("ome-zarr.name".into(), name))));
+    let labels = channels.map(|channel| channel["label"].as_str().unwrap_or_default().into());
+    labels.take(limits::MAX_CHANNELS as usize).collect()
+}
+
+fn add_properties(layout: &mut ZarrImage, image: &Multiscale) {
+    let names = layout.description.details.channel_names.iter().enumerate();
+    for (number, name) in names.filter(|(_, name)| !name.is_empty()) {
+        layout.properties.insert(format!("ome-zarr.channel[{number}].name"), name.clone());
+    }
+    layout.properties.extend(image.name.clone().map(|name| ("ome-zarr.name".into(), name)));
 }
 
 pub fn detect(candidate: &Candidate) -> Result<bool> {

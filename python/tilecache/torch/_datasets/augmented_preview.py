@@ -38,16 +38,17 @@ def _channels_last(image: Any, channels_first: bool) -> Array | None:
     return np.atleast_3d(pixels) if pixels.ndim in (2, 3) and pixels.dtype.kind in "biuf" else None
 
 
-def _as_rgb(pixels: Array, transform: object) -> Array:
+def _as_rgb(pixels: Array, transform: object, is_colour: bool) -> Array:
     """Undo `Normalize` and the conversion to floats. Any other scale has its contrast stretched."""
-    if pixels.dtype.kind != "f" or pixels.shape[2] != 3:
-        return pictures.as_rgb(pixels)
+    if pixels.dtype.kind != "f" or pixels.shape[2] != 3 or not is_colour:
+        return pictures.as_rgb(pixels, is_colour)
     normalize = next((it for it in all_steps(transform) if type(it).__name__ == "Normalize"), None)
     if getattr(normalize, "mean", None) is not None and normalize is not None:
         pixels = pixels * np.ravel(normalize.std) + np.ravel(normalize.mean)
     levels = pixels * (255 if pixels.max() <= _UNIT_SCALE_LIMIT else 1)
     is_in_range = levels.min() > -128 and levels.max() <= 255 * _UNIT_SCALE_LIMIT
-    return pictures.as_rgb(levels.clip(0, 255).round().astype(np.uint8) if is_in_range else pixels)
+    shown = levels.clip(0, 255).round().astype(np.uint8) if is_in_range else pixels
+    return pictures.as_rgb(shown, is_colour)
 
 
 def _cell(dataset: DatasetBase, patch: Any, mask: Any) -> Array:
@@ -56,7 +57,9 @@ def _cell(dataset: DatasetBase, patch: Any, mask: Any) -> Array:
     pixels = _channels_last(patch, dataset.channels_first)
     if pixels is None:
         return np.empty((0, 0, 3), np.uint8)
-    picture = _as_rgb(pixels, dataset.transform)
+    # A transform may have made colours of grey channels.
+    slide = dataset.slides[0]
+    picture = _as_rgb(pixels, dataset.transform, slide._is_colour or slide.channels < 3)
     labels = _channels_last(mask, dataset.channels_first)
     if labels is not None and labels.shape[:2] == picture.shape[:2]:
         picture = pictures.tinted(picture, labels)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..._cohort.markers import panel_of
 from ..._cohort.placement import check_level, check_mpp, require_mpp
-from ..._common.warn import warn
+from ..._common.warn import abridged_list, warn
 from ..._errors import InvalidArgumentError
 from ..._reading.image import Image
 from ..._reading.slide import Slide
@@ -59,3 +60,31 @@ def warn_if_mixed(slides: list[Image]) -> None:
     if len(kinds) > 1:
         listing = ", and ".join(f"{path!r} has {kind}" for kind, path in kinds.items())
         warn(f"{listing}: a batch that mixes them will fail")
+
+
+def warn_if_markers_differ(slides: list[Slide]) -> None:
+    """Only slides whose channels are unnamed, or were chosen by the user, can still differ."""
+    grey = (it for it in slides if it.channels == slides[0].channels and not it._is_colour)
+    panels = {panel_of(slide): slide.path for slide in grey}
+    if len(panels) > 1:
+        listing = [f"{path!r} has {list(panel) or 'no names'}" for panel, path in panels.items()]
+        warn(f"the channels differ in name, and are matched by position:{abridged_list(listing)}")
+
+
+def check_plane(image: Slide, plane: int) -> None:
+    if plane >= image.planes:
+        raise InvalidArgumentError(
+            f"{image.path!r} has no plane {plane}: its planes are 0 to {image.planes - 1}"
+        )
+
+
+def check_planes(slides: list[Slide], masks: list[Slide], plane: int | None) -> None:
+    """Check that the images have `plane`, or else warn that all but the first are left out."""
+    if plane is not None:
+        for image in slides + [mask for mask in masks if mask.planes > 1]:
+            check_plane(image, plane)
+    elif stacks := [f"{it.path!r} has {it.planes} planes" for it in slides if it.planes > 1]:
+        warn(
+            "only the first plane of each slide is read. The others may be focal planes, time "
+            f"points or markers, and `plane=` chooses one:{abridged_list(stacks)}"
+        )

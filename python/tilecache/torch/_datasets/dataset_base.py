@@ -92,6 +92,7 @@ class DatasetBase(PatchSource, Dataset[Any]):
     _fill: ArrayLike | None
     #: The other keywords of `BatchRequest`.
     _options: dict[str, Any]
+    _plane: int
     _output: Output
     _with_locations: bool
     _context_mpp: tuple[float, ...]
@@ -153,8 +154,8 @@ class DatasetBase(PatchSource, Dataset[Any]):
         """What is read for items whose tensors have this layout."""
         slides, *masks = self._images
         mpps = None, *self._context_mpp
-        outputs = [spec.Output(slides, self.size, self._fill, mpp) for mpp in mpps]
-        outputs += [spec.Output(images, self.size, None) for images in masks]
+        outputs = [spec.Output(slides, self.size, self._fill, mpp, self._plane) for mpp in mpps]
+        outputs += [spec.Output(images, self.size, None, None, self._plane) for images in masks]
         takes_arrays = self._output == "pil" or is_albumentations(self.transform)
         return spec.SampleSpec(outputs, channels_first and not takes_arrays, self._options)
 

@@ -9,13 +9,15 @@ from numpy.typing import ArrayLike
 from ..._cohort.annotations import Classes, class_table
 from ..._cohort.cohort import Cohort, Source, Sources, check_exists
 from ..._cohort.placement import is_otsu, require_mpp
-from ..._common.arguments import bad_value, check_keywords
+from ..._common.arguments import bad_value, check_int, check_keywords
 from ..._errors import OUTAGES, InvalidArgumentError
 from ..._reading import scaling
 from ..._reading.cache import Cache
+from ..._reading.channels import Channels
+from ..._reading.channels import parse as parse_channels
 from ..._reading.request import OnError, check_on_error
 from ..._reading.slide import Slide
-from . import context, label_encoding, transforms
+from . import checks, context, label_encoding, transforms
 
 #: A value for each slide: a table by the slides' names, or a function of the slide.
 PerSlide = Mapping[Any, object] | Callable[[Slide], object]
@@ -32,6 +34,8 @@ class CommonOptions(TypedDict, total=False):
     classes: Iterable[object] | None
     masks: Masks | None
     mask_classes: Classes | None
+    channels: Channels | None
+    plane: int | None
     default_mpp: float | None
     context_mpp: ArrayLike | None
     transform: transforms.Transform | None
@@ -65,6 +69,8 @@ def check_values(options: Mapping[str, Any], has_tissue_files: bool = False) -> 
     scaling.scaling_options(options.get("mpp_tolerance", 0.0), options.get("resample", "bilinear"))
     if not isinstance(options.get("cache"), Cache | None):
         raise bad_value("cache must be a Cache", options["cache"])
+    if "plane" in given and check_int(given["plane"], "plane") < 0:
+        raise bad_value("plane must be a number from 0", given["plane"])
     if "labels" in given and "slide_labels" in given:
         raise InvalidArgumentError("give labels or slide_labels, not both")
     if "mask_classes" in given:
@@ -92,15 +98,21 @@ def validate(
         except TypeError as error:
             raise TypeError(f"{subclass.__name__} {error}") from None
     check_values(options, not (tissue is None or is_otsu(tissue) or callable(tissue)))
-    if "classes" in options:
-        # `classes` may be an iterator, which can be read only once.
-        return {**options, "classes": label_encoding.class_names(options["classes"])}
-    return dict(options)
+    # These may be iterators, which can be read only once.
+    readers: dict[str, Callable[[Any], Any]] = {
+        "classes": label_encoding.class_names,
+        "channels": parse_channels,
+    }
+    return {name: readers.get(name, lambda it: it)(value) for name, value in options.items()}
 
 
 def open_cohort(slides: Sources, options: dict[str, Any], skip_bad: bool) -> Cohort:
-    """Open the slides. The cohort applies `default_mpp`, so that is removed from `options`."""
-    return Cohort(slides, options.get("cache"), options.pop("default_mpp", None), bool(skip_bad))
+    """Open the slides. `default_mpp` and `channels` are applied, and so removed from `options`."""
+    cohort = Cohort(slides, options.get("cache"), options.pop("default_mpp", None), bool(skip_bad))
+    cohort.choose_channels(options.pop("channels", None))
+    if options.get("plane"):
+        cohort.map(lambda at: checks.check_plane(cohort.slides[at], options["plane"]), OUTAGES)
+    return cohort
 
 
 def resolve_per_slide(cohort: Cohort, options: dict[str, Any]) -> dict[str, dict[int, Any]]:

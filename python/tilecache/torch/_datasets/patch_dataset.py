@@ -20,6 +20,8 @@ from ..._common.paths import PathLike
 from ..._errors import InvalidArgumentError
 from ..._reading import scaling, tissue_mask
 from ..._reading.cache import Cache
+from ..._reading.channels import Channels
+from ..._reading.channels import parse as parse_channels
 from ..._reading.request import ImageTable, OnError, check_per_patch
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import CompressedTissue, Tissue
@@ -73,6 +75,8 @@ class PatchDataset(DatasetBase):
     - `size`: the (width, height) of a patch in its own pixels, or one number for a square.
     - `level` or `mpp`: the resolution, as one value or one for each patch. `mpp_tolerance` and
       `resample` are as in `Slide.read_at_mpp`. `default_mpp` applies to slides that give no mpp.
+    - `channels`: the names or numbers of the channels to read. Slides that name the same markers
+      in different orders are first put in the order of the first. `plane`: the Z or T plane.
 
     What an item holds:
 
@@ -110,6 +114,8 @@ class PatchDataset(DatasetBase):
         classes: Iterable[object] | None = None,
         masks: Masks | None = None,
         mask_classes: Classes | None = None,
+        channels: Channels | None = None,
+        plane: int | None = None,
         default_mpp: float | None = None,
         context_mpp: ArrayLike | None = None,
         transform: Transform | None = None,
@@ -124,8 +130,15 @@ class PatchDataset(DatasetBase):
         self._options = {"on_error": on_error, "cache": cache}
         self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
         targets = {"labels": labels, "slide_labels": slide_labels, "masks": masks}
-        others = {"mask_classes": mask_classes, "transform": transform, "output": output}
-        keywords.check_values(self._options | targets | others | {"context_mpp": context_mpp})
+        others: dict[str, object] = {
+            "mask_classes": mask_classes,
+            "transform": transform,
+            "output": output,
+        }
+        others |= {"context_mpp": context_mpp, "plane": plane}
+        keywords.check_values(self._options | targets | others)
+        chosen = parse_channels(channels)
+        self._plane = int(plane or 0)
         self._context_mpp = context.parse(context_mpp)
         self._label_count = max(
             (int(it or 0) + 1 for it in (mask_classes or {}).values()), default=0
@@ -134,6 +147,7 @@ class PatchDataset(DatasetBase):
 
         sources = as_list(slides)
         cohort = Cohort(sources, cache, default_mpp)
+        cohort.choose_channels(chosen)
         cohort.warn_summary()
         given = list(cohort.slides.values())
         which, places = parse_locations(locations, cohort, len(sources))
@@ -176,6 +190,7 @@ class PatchDataset(DatasetBase):
         self._empty = [self.slides[number] for number in np.flatnonzero(counts == 0)]
         transforms.check_output(output, [image for column in distinct for image in column])
         self._prepare_transform()
+        checks.check_planes(self.slides, distinct[1] if masks is not None else [], plane)
         if count:
             self._check()
 
@@ -201,6 +216,7 @@ class PatchDataset(DatasetBase):
             reads = checks.sample_reads(self.slides, table.slide, table.mpp)
             scaling.advise_tolerance(cache, reads, self.size)
         checks.warn_if_outside(self.slides, table)
+        checks.warn_if_markers_differ(self.slides)
         for images in self._images:
             checks.warn_if_mixed(images.images)
 
@@ -362,6 +378,8 @@ class PatchDataset(DatasetBase):
 
     def __add__(self, other: Dataset[Any]) -> Any:
         """Concatenate: into a `PatchDataset` if the items are alike, or else a ConcatDataset."""
+        if isinstance(other, PatchDataset):
+            subsets.check_same_markers(self, other)
         if type(self) is type(other) is PatchDataset and not subsets.first_difference(self, other):
             return subsets.concatenate(self, other)
         return super().__add__(other)

@@ -83,6 +83,12 @@ class RandomPatches(PatchSource, IterableDataset[Any]):
         self._placings = cohort_patches.make_placings(size, level, mpp, min_tissue, arguments)
         by_mask = weighting.by_mask_label(class_weights, arguments)
         placer = cohort_patches.CohortPlacer(slides, self._placings, tissue, skip_bad, arguments)
+        masks = placer.columns["masks"].values() if by_mask and arguments.get("plane") else ()
+        for mask in (mask for mask in masks if mask.planes > 1):
+            raise InvalidArgumentError(
+                f"{mask.path!r} has {mask.planes} planes, and class_weights can draw only from the "
+                "first: pass the plane's labels as an array"
+            )
         by_slide = None if by_mask else class_weights
         if by_slide:
             # Check the keys before the slow work. Skipping slides may still renumber the classes.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._cohort.markers import panel_of
 from ..._common.arguments import Array, bad_value, int_array
 from ..._common.paths import is_url
 from ..._errors import InvalidArgumentError
@@ -127,6 +128,7 @@ def _item_format(dataset: DatasetBase) -> dict[str, object]:
         "size": dataset.size,
         "choice of level or mpp": "level" if dataset._table.mpp is None else "mpp",
         "context_mpp": dataset._context_mpp,
+        "plane": dataset._plane,
         "having masks": len(dataset._images) > 1,
         "channels and type": [(one.channels, one.dtype.name) for one in firsts],
         "shape of a label": label_shape,
@@ -138,6 +140,20 @@ def _item_format(dataset: DatasetBase) -> dict[str, object]:
         "fill": np.asarray(dataset._fill).tolist(),
         **dataset._options,
     }
+
+
+def check_same_markers(first: DatasetBase, second: DatasetBase) -> None:
+    """Refuse to join datasets whose patches would fit one batch, but hold other markers."""
+    for own, theirs in zip(first.slides[:1], second.slides[:1], strict=False):
+        panels = panel_of(own), panel_of(theirs)
+        # Different markers that the user has chosen for both may be meant to correspond.
+        is_chosen = own._has_selected_channels and theirs._has_selected_channels
+        is_meant = is_chosen and sorted(panels[0]) != sorted(panels[1])
+        if len(panels[0]) == len(panels[1]) and panels[0] != panels[1] and not is_meant:
+            raise InvalidArgumentError(
+                f"{own.path!r} has the channels {list(panels[0])}, and {theirs.path!r} has "
+                f"{list(panels[1])}: give both datasets the same channels="
+            )
 
 
 def first_difference(first: DatasetBase, second: DatasetBase) -> str | None:

@@ -102,6 +102,8 @@ class _Extractor:
         settings += [options["resample"], options["on_error"], np.asarray(dataset._fill).tolist()]
         settings += [dataset._context_mpp, dataset._output, bool(dataset.channels_first)]
         settings += [self._identities[0].digest]
+        if coords.slide._has_selected_channels or dataset._plane:
+            settings += [coords.slide._channel_numbers(), dataset._plane]
         return hashlib.sha256(ascii(settings).encode() + coords.locations.tobytes()).hexdigest()
 
     def _batches(self, chunks: Iterator[Chunk]) -> Generator[Any, None, None]:

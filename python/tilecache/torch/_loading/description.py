@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from ..._cohort.markers import panel_of
 from ..._common.urls import redact
 from ..._sampling.columns import GridColumn
 from .._datasets.patch_dataset import PatchDataset
@@ -22,6 +23,8 @@ def describe(dataset: PatchDataset, order: str) -> Description:
         "patch size": list(dataset.size),
         "levels": [] if table.mpp is not None else sorted(set(scale.values.tolist()))[:_MAX_SCALES],
         "mpp": [] if table.mpp is None else sorted(set(scale.values.tolist()))[:_MAX_SCALES],
+        "order of channels": [list(panel_of(slide)) for slide in dataset.slides[:1]],
+        "plane": dataset._plane,
         "classes": dataset.classes,
         "length": len(dataset),
     }

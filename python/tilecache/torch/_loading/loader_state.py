@@ -148,6 +148,8 @@ def load(
     # Ranks that share a dataset must all start again, whichever of them saved the state.
     if state.is_within_pass and state.dataset != own.dataset and (is_own or is_sharded):
         _stored.update_checksum(state, dataset, own.dataset)
+    if state.is_within_pass and state.has_old_order:
+        _stored.restart_if_retiled(state, dataset._patches.slides)
     state.placement = own.placement
     if state.is_within_pass and state.dataset != own.dataset and is_own:
         raise InvalidArgumentError(

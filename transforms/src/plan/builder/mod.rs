@@ -3,7 +3,7 @@
 mod geometry;
 mod values;
 
-use tilecache_protocol::{Error, Result, SampleType};
+use tilecache_protocol::{Error, Result};
 
 pub use self::geometry::{Interpolation, Padding};
 use super::frame::Frame;
@@ -11,6 +11,7 @@ use super::index_map::IndexMap;
 use super::passes::{Pass, Passes, Work};
 use crate::image::{Content, Layout, Rect};
 use crate::kernels::pointwise::Operation;
+use crate::kernels::resizer::Resizer;
 use crate::kernels::weights::{Filter, Resize};
 
 /// The limits of any image that a step is given or makes.
@@ -140,10 +141,8 @@ impl<'a> PassBuilder<'a> {
             let resize =
                 Resize { filters, window, flips: maps.each_mut().map(IndexMap::take_flip) };
             self.need_only(resize.source());
-            let is_rgb = (self.stored.channels, self.stored.sample_type) == (3, SampleType::U8);
-            self.set_order(!is_rgb);
-            let work = if is_rgb { Work::ResizeRgb(resize) } else { Work::ResizePlanes(resize) };
-            self.push(work, Layout { size: window.size, ..self.stored });
+            self.set_order(Resizer::needs_planes(self.stored));
+            self.push(Work::Resize(resize), Layout { size: window.size, ..self.stored });
         } else {
             self.need_only(window);
         }

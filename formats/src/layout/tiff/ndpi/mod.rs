@@ -6,6 +6,7 @@ mod strip;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use self::properties::SOURCE_LENS;
 use self::strip::Strip;
@@ -153,6 +154,7 @@ fn parse(tiff: &Tiff) -> Result<NdpiSlide> {
         format: "hamamatsu".into(),
         sample_type: SampleType::U8,
         channels: 3,
+        channel_group: None,
         opacity: false,
         colouring: Colouring::Rgb,
         planes: planes.len() as u32,
@@ -186,7 +188,13 @@ impl Layout for NdpiSlide {
         &self.description
     }
 
-    fn plan(&self, file: &Blob, region: &Region, progress: &mut ReadProgress) -> Result<ReadPlan> {
+    fn plan(
+        &self,
+        file: &Blob,
+        region: &Region,
+        _: Range<u32>,
+        progress: &mut ReadProgress,
+    ) -> Result<ReadPlan> {
         let Region { level, plane, .. } = *region;
         let LevelSource { stored, halvings } = self.level_sources[level];
         let strip = self.strips[plane][stored]
