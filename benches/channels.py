@@ -20,7 +20,7 @@ CHOICES = {"4 of 40": [0, 1, 20, 39], "all 40": list(range(CHANNELS))}
 CODECS = ["zlib", "lzw", "zstd", "none"]
 #: Patches this far apart share no chunk.
 SPACING = 2 * CHUNK
-HITS = 200
+HITS, MIB, FILLER_SIDE = 200, 256, 10240
 
 Read = Callable[[int, int], Any]
 
@@ -42,6 +42,15 @@ def write_slide(codec: str) -> Path:
     return path
 
 
+def write_filler() -> Path:
+    """A blank slide that is larger than the arena."""
+    path = slides.FOLDER / "filler.tif"
+    if not path.exists():
+        pixels = np.zeros((FILLER_SIDE, FILLER_SIDE, 3), "uint8")
+        tifffile.imwrite(path, pixels, tile=(SIZE, SIZE), compression="zstd")
+    return path
+
+
 def _places(seed: int) -> list[tuple[int, int]]:
     """One patch at a random place among the chunks in each cell of a grid."""
     corners = np.mgrid[:SIDE:SPACING, :SIDE:SPACING].reshape(2, -1).T
@@ -56,7 +65,7 @@ def _milliseconds(read: Read, places: list[tuple[int, int]]) -> float:
     return (time.perf_counter() - began) / len(places) * 1e3
 
 
-def measure(path: Path, channels: list[int], seed: int) -> list[float]:
+def measure(path: Path, channels: list[int], seed: int, is_new: bool) -> list[float]:
     """Milliseconds a patch: tifffile's, a miss, and a hit with the channels first and last."""
     places = _places(seed)
     array: Any = zarr.open(tifffile.imread(path, aszarr=True), mode="r")
@@ -65,7 +74,10 @@ def measure(path: Path, channels: list[int], seed: int) -> list[float]:
     def theirs(x: int, y: int) -> Any:
         return array.oindex[chosen, y : y + SIZE, x : x + SIZE]
 
-    with job.daemon(256):
+    with job.daemon(MIB):
+        if not is_new:
+            # A slot's first use faults its pages in, which a long job does only once.
+            tilecache.read_batch(tilecache.open(write_filler()), [(0, 0)], FILLER_SIDE)
         slide = tilecache.open(path, channels=channels)
 
         def ours(x: int, y: int, channels_first: bool = True) -> Any:
@@ -83,13 +95,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--codecs", nargs="+", choices=CODECS, default=CODECS)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--new-daemon", action="store_true", help="do not fill the arena first")
     options = parser.parse_args()
     titles = "tifffile", "miss", "hit, first", "hit, last", "speed-up"
     print(f"{'ms a patch':<16}" + "".join(f"{title:>12}" for title in titles))
     for codec in options.codecs:
         path = write_slide(codec)
         for name, channels in CHOICES.items():
-            runs = [job.alone(measure, path, channels, seed) for seed in range(options.rounds)]
+            runs = [
+                job.alone(measure, path, channels, seed, options.new_daemon)
+                for seed in range(options.rounds)
+            ]
             medians = list(map(statistics.median, zip(*runs, strict=True)))
             cells = "".join(f"{figure:>12.2f}" for figure in [*medians, medians[0] / medians[1]])
             print(f"{codec:<6}{name:<10}{cells}", flush=True)

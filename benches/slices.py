@@ -1,8 +1,10 @@
-"""Slices and cubes of uncompressed volumes that do not fit the arena, against NumPy's memory map."""
+"""Slices and cubes of uncompressed volumes that exceed the arena, against NumPy's memory map."""
 
 import argparse
 import functools
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +12,6 @@ from typing import Any, NamedTuple
 
 import nibabel as nib
 import numpy as np
-import slides
 
 import tilecache
 
@@ -25,7 +26,7 @@ class Cohort(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     suffix: str
-    count: int
+    files: int
 
 
 COHORTS = {
@@ -36,18 +37,16 @@ COHORTS = {
 }
 
 
-def write_cohort(name: str) -> list[Path]:
-    shape, dtype, suffix, count = COHORTS[name]
-    (folder := slides.FOLDER / "slices").mkdir(parents=True, exist_ok=True)
-    paths = [folder / f"{number}-{name}" for number in range(count)]
-    for path in (path for path in paths if not path.exists()):
-        values = (np.random.default_rng(0).random(shape, "float32") * 1000).astype(dtype)
-        if suffix == ".npy":
+def write_cohort(cohort: Cohort, folder: Path) -> list[Path]:
+    """Files that were just written are cached in large pages, which are fastest to map."""
+    paths = [folder / f"{number}{cohort.suffix}" for number in range(cohort.files)]
+    values = (np.random.default_rng(0).random(cohort.shape, "float32") * 1000).astype(cohort.dtype)
+    for path in paths:
+        if cohort.suffix == ".npy":
             np.save(path, values)
         else:
             nib.save(nib.Nifti1Image(values[0], np.eye(4)), path)
-    for path in paths:
-        path.read_bytes()
+    os.sync()
     return paths
 
 
@@ -70,18 +69,17 @@ def draw(shape: tuple[int, ...], box: str, random: np.random.Generator) -> Key:
 def cpu_milliseconds(volume: Callable[[int], Any], cohort: Cohort, box: str, seed: int) -> float:
     """The CPU time of reading one box into a C-contiguous array, over all threads."""
     random = np.random.default_rng(seed)
-    draws = [(random.integers(cohort.count), draw(cohort.shape, box, random)) for _ in range(3000)]
+    draws = [(random.integers(cohort.files), draw(cohort.shape, box, random)) for _ in range(3000)]
     began, count = time.process_time(), 0
     for number, key in draws:
-        np.require(volume(number)[key], requirements="CWE")
+        np.require(volume(int(number))[key], requirements=["C", "W"])
         count += 1
         if time.process_time() > began + SECONDS:
             break
     return (time.process_time() - began) / count * 1e3
 
 
-def measure(name: str, box: str, rounds: int) -> tuple[float, float]:
-    cohort, paths = COHORTS[name], write_cohort(name)
+def measure(cohort: Cohort, paths: list[Path], box: str, rounds: int) -> tuple[float, float]:
     with tilecache.in_process(ARENA) as cache:
         ours = list(map(cache.open_volume, paths)).__getitem__
         cost = functools.partial(cpu_milliseconds, cohort=cohort, box=box)
@@ -102,9 +100,11 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{'ms of CPU':<16}{'NumPy':>10}{'tilecache':>10}{'ratio':>10}")
     for name in options.cohorts:
-        for box in options.boxes:
-            theirs, own = measure(name, box, options.rounds)
-            print(f"{name:<10}{box:<6}{theirs:>10.2f}{own:>10.2f}{own / theirs:>10.1f}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            paths = write_cohort(COHORTS[name], Path(folder))
+            for box in options.boxes:
+                theirs, own = measure(COHORTS[name], paths, box, options.rounds)
+                print(f"{name:<10}{box:<6}{theirs:>10.2f}{own:>10.2f}{own / theirs:>10.1f}")
 
 
 if __name__ == "__main__":

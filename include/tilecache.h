@@ -318,6 +318,10 @@ typedef struct tilecache_image_info {
   bool is_volume;
   /** Whether the file's other images are further scanned regions, as in a DICOM series. */
   bool has_other_regions;
+  /** Whether the first three channels are red, green and blue, and not grey channels. */
+  bool is_colour;
+  /** Whether the image came from tilecache_image_select_channels(). */
+  bool has_selected_channels;
   /** Micrometres per level-0 pixel in x and y, or zeros if they are unknown. */
   double mpp[2];
   /** A volume's row-major matrix from (i, j, k, 1) to world coordinates. Zeros for a slide. */
@@ -369,6 +373,34 @@ enum tilecache_status tilecache_image_get_numbers(const struct tilecache_image *
  */
 enum tilecache_status tilecache_image_get_warnings(const struct tilecache_image *image,
                                                    struct tilecache_bytes *out);
+
+/* ==== Choosing channels ======================================================================= */
+
+/** One channel of a slide, such as {"DAPI", 0} or {NULL, 3}. */
+typedef struct tilecache_channel {
+  /** The channel's name, or NULL to choose it by its number. */
+  const char *name;
+  /** The channel's number, from 0. Ignored if there is a name. */
+  uint32_t number;
+} tilecache_channel;
+
+/**
+ * Creates a separate image that has only these `count` of a slide's channels, in this order. Where
+ * the file stores channels apart, the others are neither fetched, decoded nor cached.
+ */
+enum tilecache_status tilecache_image_select_channels(const struct tilecache_image *image,
+                                                      const struct tilecache_channel *channels,
+                                                      size_t count,
+                                                      struct tilecache_image **out);
+
+/**
+ * Describes a slide's channel. `number` receives its number in the file, and `name` its name in
+ * UTF-8, which is empty if the file gives none. Either may be NULL.
+ */
+enum tilecache_status tilecache_image_get_channel(const struct tilecache_image *image,
+                                                  uint32_t channel,
+                                                  uint32_t *number,
+                                                  struct tilecache_bytes *name);
 
 /* ==== Metadata and associated images =============================================================
  *

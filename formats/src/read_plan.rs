@@ -16,7 +16,7 @@ use crate::gzip_volume::{GzipVolume, InflatePass};
 use crate::placement::Placement;
 use crate::region::{Cells, Region};
 use crate::voxels::ArrayStorage;
-use crate::{Error, Result, SampleType};
+use crate::{Error, Result, SampleType, Target, VoxelRows};
 
 /// The byte ranges to fetch and the way to decode them, for a region or the next step towards it.
 pub struct ReadPlan(pub(crate) PlanKind);
@@ -93,6 +93,18 @@ impl ReadPlan {
         let PlanKind::Inflate(file, _) = &self.0 else { return None };
         let pass = progress.pass.as_ref()?;
         Some((file.requested_regions(pass).collect(), file.other_regions(pass)))
+    }
+
+    /// Whether any part of the region can be decoded alone, at no more than its share of the cost.
+    pub fn is_divisible(&self) -> bool {
+        matches!(self.0, PlanKind::Voxels(_))
+    }
+
+    /// Decodes the part of a [divisible](Self::is_divisible) plan that `target` covers.
+    pub fn decode_part(&self, fetched: &FetchedBytes, target: &mut Target) {
+        if let PlanKind::Voxels(voxels) = &self.0 {
+            voxels.copy_to(&fetched.0, target);
+        }
     }
 
     /// Whether decoding the plan does no I/O and finishes the region, unless a hint proves wrong.
@@ -249,8 +261,17 @@ pub struct Block {
 
 /// A plan that reads an uncompressed array: one run of whole rows from each of several slices.
 pub struct VoxelPlan {
+    pub region: Region,
     pub runs: Vec<Extent>,
     pub storage: ArrayStorage,
+}
+
+impl VoxelPlan {
+    /// Copies the voxels that `target` covers from the fetched runs.
+    pub fn copy_to(&self, fetched: &[FetchedExtent], target: &mut Target) {
+        let slices = fetched.iter().map(FetchedExtent::as_slice).collect();
+        VoxelRows::new(&self.storage, self.region, slices).copy_to(target);
+    }
 }
 
 /// The state of one region's read, carried from plan to plan. Each read starts from the default.

@@ -104,6 +104,10 @@ void describing(const Cache& cache, const Image& slide) {
   CHECK(slide.info().size[0] == WIDTH && slide.level(1).height == HEIGHT / 4);
   CHECK(slide.warnings().empty() && slide.patch_size(2, 5) == 30);
   CHECK(slide.with_mpp(2).info().mpp[0] == 2 && cache.property(slide, "aperio.AppMag") == "20");
+  auto swapped = slide.with_channels({2, 0});
+  CHECK(swapped.info().channels == 2 && swapped.channel_names() == std::vector<std::string>(2));
+  CHECK(cache.read_region(swapped, {0, 0}, 0, {1, 1}) == (Pixels{expected[2], expected[0]}));
+  THROWS(slide.with_channels({"DAPI", "CD8"}), INVALID, "no channel \"DAPI\"");
   THROWS(cache.property(slide, "colour"), TILECACHE_ERROR_NOT_FOUND, "colour");
   CHECK(slide.stored(1.95, {SIDE, SIDE}).level == 0);
   CHECK(slide.stored(1.95, {SIDE, SIDE}, {{"mpp_tolerance", 0.05}}).level == 1);

@@ -86,13 +86,18 @@ def ome(body, channels=1, root=""):
 
 
 @pytest.mark.parametrize("root", ["", 'UUID="urn:uuid:0"'])
-def test_an_ome_tiff_in_several_files_is_refused(tmp_path, root):
+def test_an_ome_tiff_needs_all_its_files(tmp_path, root):
     links = "".join(
         f'<TiffData FirstC="{c}" IFD="0"><UUID FileName="{c}.tif">urn:uuid:{c}</UUID></TiffData>'
         for c in range(2)
     )
     path = write_pages(tmp_path / "0.tif", [picture(128, 128, 1)], description=ome(links, 2, root))
-    with pytest.raises(tilecache.UnsupportedFormatError, match="other files"):
+    with pytest.raises(tilecache.NotFoundError, match="planes in .1.tif"):
+        tilecache.open(path)
+    write_pages(tmp_path / "1.tif", [second := picture(128, 128, 1, seed=1)])
+    same(whole(tilecache.open(path)), np.dstack([picture(128, 128, 1), second]))
+    write_pages(path, [second], description=ome(links.replace("1.tif", "../1.tif"), 2, root))
+    with pytest.raises(tilecache.DamagedFileError, match="no name in its folder"):
         tilecache.open(path)
 
 

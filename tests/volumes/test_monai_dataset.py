@@ -1,6 +1,7 @@
 """tilecache.monai.CacheDataset gives the same items as MONAI's datasets for the same seed."""
 
 import datetime
+import json
 import pickle
 import threading
 import warnings
@@ -13,7 +14,7 @@ import pytest
 import torch
 from monai.data import DataLoader, MetaTensor
 
-from tilecache.monai import CacheDataset, PersistentDataset, SmartCacheDataset
+from tilecache.monai import CacheDataset, DecathlonDataset, PersistentDataset, SmartCacheDataset
 
 KEYS, SIZE = ["image", "label"], (16, 20, 12)
 AFFINE = np.array([[0, 2, 0, 5], [-1, 0, 0, -6], [0, 0, 1.5, 7], [0, 0, 0, 1.0]])
@@ -268,3 +269,22 @@ def test_a_shape_mismatch_names_the_files(data, crop):
     item = {"image": data[0]["image"], "label": data[1]["label"]}
     with pytest.raises(ValueError, match=r"image0.*\(60, 40, 44\).*label1.*\(61, 40, 44\)"):
         CacheDataset([item], [fixed()[0], crop])[0]
+
+
+def test_decathlon_sections_match_monai(tmp_path):
+    (folder := tmp_path / "Task09_Spleen").mkdir()
+    for number in range(5):
+        nib.save(nib.Nifti1Image(np.full((8, 8, 8), number, "f4"), None), folder / f"{number}.nii")
+    training = [{"image": f"{number}.nii", "label": "0.nii"} for number in range(5)]
+    names = "name", "description", "reference", "licence", "tensorImageSize", "modality", "labels"
+    properties = dict.fromkeys((*names, "numTraining", "numTest"), "some")
+    (folder / "dataset.json").write_text(json.dumps(properties | {"training": training}))
+    keys = ["image", "label"]
+    steps = [mt.LoadImaged(keys, ensure_channel_first=True), mt.RandSpatialCropd(keys, 4)]
+    for section in "training", "validation":
+        arguments = tmp_path, folder.name, section, mt.Compose(steps), False, 3, 0.4
+        ours, theirs = DecathlonDataset(*arguments), monai.apps.DecathlonDataset(*arguments)
+        assert [it["image"].max() for it in ours] == [it["image"].max() for it in theirs]
+        assert ours.get_indices().tolist() == theirs.get_indices().tolist()
+        assert ours.get_properties("labels") == theirs.get_properties("labels")
+        assert ours.get_properties() == theirs.get_properties()

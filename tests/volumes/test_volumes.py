@@ -168,3 +168,46 @@ def test_a_header_pairs_with_the_image_file_of_the_same_compression(tmp_path):
         nib.save(nib.Nifti1Pair(np.full((4, 4, 4), value, "i2"), np.eye(4)), tmp_path / name)
     for value, name in enumerate(["a.hdr", "a.hdr.gz"]):
         assert (tilecache.open_volume(tmp_path / name).read((0, 0, 0), 4) == value).all()
+
+
+@pytest.mark.parametrize("name", ["a.npy", "fortran.npy", "a.nii"])
+def test_slices_and_cubes_of_a_volume_larger_than_the_arena(name, tmp_path):
+    values = np.random.default_rng(0).integers(2**31, size=(2, 70, 260, 230), dtype="i4")
+    if name == "a.nii":
+        nib.save(nib.Nifti1Image(np.moveaxis(values, 0, -1), np.eye(4)), tmp_path / name)
+    else:
+        np.save(tmp_path / name, np.asfortranarray(values) if name[0] == "f" else values)
+    random = np.random.default_rng(1)
+    with tilecache.in_process("8MiB") as cache:
+        volume = cache.open_volume(tmp_path / name)
+        # A slice across the file's slowest axis takes two tiles a channel, and not all its bricks.
+        key = np.s_[:, 5] if name == "a.npy" else np.s_[:, :, :, 5]
+        np.testing.assert_array_equal(volume[key], values[key])
+        assert cache.stats()["tiles_decoded"] == (4 if name == "a.npy" else 2)
+        for _ in range(60):
+            size = random.choice([1, 1, 3, 20, 70], 3)
+            start = random.integers(np.subtract(values.shape[1:], size) + 1)
+            key = (
+                random.choice([0, slice(None)]),
+                *map(slice, start.tolist(), (start + size).tolist()),
+            )
+            for _ in range(2):
+                np.testing.assert_array_equal(volume[key], values[key])
+
+
+def test_a_full_arena_takes_parts_of_a_brick_until_it_is_reused(tmp_path):
+    np.save(tmp_path / "a.npy", values := np.random.default_rng(0).random((256, 64, 96), "f4"))
+    with tilecache.in_process("4MiB") as cache:
+        volume = cache.open_volume(tmp_path / "a.npy")
+        volume[0, 32:]
+        assert cache.stats()["evictions"]
+
+        def misses(corner):
+            before = cache.stats()["misses"]
+            key = tuple(slice(at, at + 16) for at in corner)
+            np.testing.assert_array_equal(volume[(0, *key)], values[key])
+            return cache.stats()["misses"] - before
+
+        assert [misses(corner) for corner in [(0, 0, 0), (0, 0, 0), (16, 0, 0)]] == [1, 0, 1]
+        corners = np.random.default_rng(0).integers(17, size=(60, 3)).tolist()
+        assert sum(map(misses, corners)) < 40 and not any(map(misses, corners))

@@ -11,7 +11,9 @@ const WHITE_QUANTILE: f64 = 0.995;
 const GLASS_QUANTILE: f64 = 0.05;
 const NOISE_QUANTILE: f64 = 0.1;
 /// Glass reaches this many times its noise above its level, and signal lies twice as far above.
-const NOISE_MARGIN: f32 = 3.0;
+const NOISE_MARGIN: f32 = 4.0;
+/// White is at least this many times the noise above the glass, so that noise stays dark.
+const MIN_RANGE: f32 = 32.0;
 /// Clear signal also exceeds the glass by this fraction, which uneven illumination does not.
 const CLEAR_CONTRAST: f32 = 0.5;
 /// A channel is blank unless at least this fraction of its pixels has signal.
@@ -57,11 +59,13 @@ impl ChannelSample {
     fn above(&self, glass: f32, min_noise: f32, contrast: f32) -> Exposure {
         let dark = self.quantile(NOISE_QUANTILE);
         let steps = self.values.iter().zip(&self.steps).filter(|(value, _)| **value <= dark);
-        let noise = NOISE_MARGIN * quantile(steps.map(|(_, &step)| step), 0.5).max(min_noise);
-        let least = glass + (2.0 * noise).max(contrast * glass.abs());
+        let noise = quantile(steps.map(|(_, &step)| step), 0.5);
+        let margin = NOISE_MARGIN * noise.max(min_noise);
+        let least = glass + (2.0 * margin).max(contrast * glass.abs());
         let signal = || self.values.iter().copied().filter(|&value| value > least);
         let is_blank = signal().count() as f64 <= MIN_SIGNAL_SHARE * self.values.len() as f64;
-        (!is_blank).then(|| glass + noise..quantile(signal(), WHITE_QUANTILE))
+        let white = || quantile(signal(), WHITE_QUANTILE).max(glass + MIN_RANGE * noise);
+        (!is_blank).then(|| glass + margin..white())
     }
 }
 

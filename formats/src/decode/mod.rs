@@ -1,6 +1,5 @@
 //! Turns a read plan and its fetched bytes into pixels. Only OpenSlide's plans do I/O here.
 
-mod array;
 mod blocks;
 mod chunks;
 pub mod composite;
@@ -47,7 +46,7 @@ pub fn decode(
             true
         }
         PlanKind::Voxels(stored) => {
-            array::decode(stored, extents, target);
+            stored.copy_to(extents, target);
             true
         }
         PlanKind::Inflate(..) => {

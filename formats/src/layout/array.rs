@@ -136,7 +136,7 @@ impl Array {
             Extent::Range(self.file.clone(), start..start + run_bytes as u64)
         };
         let runs = (slice..).take(region.shape()[slow]).map(run).collect();
-        VoxelPlan { runs, storage: self.storage }
+        VoxelPlan { region: *region, runs, storage: self.storage }
     }
 }
 

@@ -1,6 +1,5 @@
 """Whole subjects: a replacement for `tio.SubjectsDataset`."""
 
-import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ import torchio as tio
 from .._common.paths import PathLike
 from .._common.progress import progress_bar
 from .._errors import OUTAGES, TileCacheError
-from .._reading.cache import Cache
+from .._reading.cache import Cache, default_cache
 from .._reading.volume import Volume
 from .._stored import Versioned
 from ._preprocess import images_of, prepare_subjects
@@ -43,16 +42,13 @@ def _open_file(image: tio.Image, cache: Cache | None) -> CachedImage | None:
     if image._loaded or has_own_reader(image) or image.check_nans or image._is_multipath():
         return None
     try:
-        opened = CachedImage(image, cache)
+        volume = (cache or default_cache()).open_volume(image._as_path_list()[0])
+        is_same = not is_read_by_itk(volume) or _equals_itk(volume)
     except OUTAGES:
         raise
     except (TileCacheError, RuntimeError):
         return None
-    [volume] = opened.volumes
-    with contextlib.suppress(RuntimeError):
-        if not is_read_by_itk(volume) or _equals_itk(volume):
-            return opened
-    return None
+    return CachedImage(image, cache) if is_same else None
 
 
 def _copy_of(opened: OpenedSubject, voxels: dict[str, Any]) -> tio.Subject:

@@ -109,6 +109,7 @@ impl DecodeStage<'_> {
         for (read, fetched) in buffered {
             match read.image.grid(&read.region).access {
                 Access::Streamed(_) => self.inflate(read, fetched),
+                _ if fetched.plan.is_divisible() => self.decode_by_tile(read, fetched),
                 _ => self.decode_buffered(read, fetched),
             }
         }
@@ -211,15 +212,37 @@ impl DecodeStage<'_> {
             pixels = vec![0; bytes];
         }
         match self.decode_into(&read, &mut fetched, &mut pixels) {
-            Ok(()) => self.store_tiles(read, &fetched, &pixels),
+            Ok(()) => {
+                let (region, pixel_bytes) = (read.region, read.image.pixel_bytes);
+                let copy = |part: Region, out: &mut [u8]| {
+                    region.copy_part(&pixels, pixel_bytes, &part, out)
+                };
+                self.store_tiles(read, &fetched, copy)
+            }
             Err(error) => self.dispatcher.fail(read, &error),
         }
         self.buffers.pixels = pixels;
     }
 
-    /// Copies a decoded region into slots, the requested tiles first. The other tiles get at most
-    /// half of the arena, so that they do not evict each other.
-    fn store_tiles(&mut self, mut read: RegionRead, fetched: &FetchedPlan, pixels: &[u8]) {
+    /// Decodes each tile of a divisible plan straight into its slot.
+    fn decode_by_tile(&mut self, read: RegionRead, fetched: FetchedPlan) {
+        let (started, image) = (Instant::now(), read.image.clone());
+        let chunks = read.region.cells(image.grid(&read.region).chunk).count();
+        self.dispatcher.metrics.chunks += chunks as u64;
+        self.store_tiles(read, &fetched, |part, out| {
+            fetched.plan.decode_part(&fetched.bytes, &mut Target::new(out, part, image.pixel_bytes))
+        });
+        self.dispatcher.metrics.decode_time += started.elapsed();
+    }
+
+    /// Has `write` fill a slot for each tile of a region, the requested tiles first. The other tiles
+    /// get at most half of the arena, so that they do not evict each other.
+    fn store_tiles(
+        &mut self,
+        mut read: RegionRead,
+        fetched: &FetchedPlan,
+        write: impl Fn(Region, &mut [u8]),
+    ) {
         let region = read.region;
         let grid = read.image.grid(&region);
         let shape = grid.tile();
@@ -246,7 +269,7 @@ impl DecodeStage<'_> {
                 if matches!(grid.access, Access::Composite | Access::OpenSlideRegion) {
                     writer.skip_prefault();
                 }
-                region.copy_part(pixels, read.image.pixel_bytes, &part, writer.pixels());
+                write(part, writer.pixels());
                 let written = InlineVec::from_iter([WrittenTile { writer, contents, policy }]);
                 self.dispatcher.publish(written, &[&misses]);
             }
