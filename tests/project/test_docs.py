@@ -12,8 +12,9 @@ import nibabel as nib
 import numpy as np
 import pytest
 from support import BUILDS, ROOT
-from support.cohort import write_cohort
+from support.cohort import ellipse, write_cohort
 from support.daemon import run
+from support.multiplex import MARKERS, write_ome
 from support.pixels import DEFLATE, write_pyramid
 from support.web import Web
 
@@ -44,6 +45,9 @@ def files(sample, tmp_path, monkeypatch, free_socket, prefix):
         with h5py.File(f"{name}.h5", "w") as file:
             file.create_dataset("coords", data=[[0, 0]]).attrs["patch_size"] = 256
     write_cohort(tmp_path)
+    section = (100 + 900 * ellipse(400, 300)[..., None].repeat(len(MARKERS), -1)).astype("u2")
+    write_ome("panel-a.ome.tif", section)
+    write_ome("panel-b.ome.tif", section, MARKERS[::-1])
     (tmp_path / "cohort").symlink_to(".")
     (tmp_path / "patches.csv").write_text("slide,x,y,label\na.svs,0,0,tumour\n")
     voxels = np.random.default_rng(0).integers(2, size=(100, 100, 100), dtype="u1")
