@@ -79,14 +79,24 @@ def test_channels_that_are_matched_by_position_are_reported(paths, tmp_path):
     with pytest.warns(UserWarning, match=r"(?s)matched by position.*c.ome.tif' has no names"):
         PatchDataset.from_grid([*paths, unnamed], 64)
     odd = write_panel(tmp_path / "odd.ome.tif", ["DAPI", "CD20"])
-    with pytest.warns(UserWarning, match="matched by position"):
-        dataset = PatchDataset.from_grid([paths[0], odd], 64, channels=[0, 1])
-    assert values_of(dataset) == [[100, 200], [100, 600]]
+    swapped = write_panel(tmp_path / "swapped.ome.tif", ["CD3", "DAPI", "CD20"])
+    for slides, channels, expected in [
+        ([paths[0], odd], [0, 1], [[100, 200], [100, 600]]),
+        ([paths[0], odd], 1, [[200], [600]]),
+        ([paths[0], swapped], [0, 1], [[100, 200], [200, 100]]),
+        (tilecache.open_many(paths, channels=range(5)), [0, 4], [[100, 500], [500, 100]]),
+    ]:
+        with pytest.warns(UserWarning, match="matched by position"):
+            dataset = PatchDataset.from_grid(slides, 64, channels=channels)
+        assert values_of(dataset) == expected
 
 
 def test_datasets_of_other_orders_cannot_be_added(paths):
-    with pytest.raises(InvalidArgumentError, match="the same channels="):
+    with pytest.raises(InvalidArgumentError, match="the same names as channels="):
         PatchDataset.from_grid(paths[0], 64) + PatchDataset.from_grid(paths[1], 64)
+    first, second = (PatchDataset.from_grid(path, 64, channels=0) for path in paths)
+    with pytest.warns(UserWarning, match="matched by position"):
+        first + second
     first, second = (PatchDataset.from_grid(path, 64, channels=MARKERS[:2]) for path in paths)
     assert values_of(first + second) == [[100, 200]] * 2
 
@@ -181,11 +191,14 @@ def test_tissue_follows_the_chosen_channels(tmp_path):
     assert not blank.any() and stained[section].mean() > 0.97
 
 
-def test_brightfield_that_is_stored_as_grey_pages_keeps_its_tissue(tmp_path):
-    _, section = scan([1])
-    pixels = np.where(section[..., None], np.uint8([200, 120, 180]), np.uint8(242))
-    found = tilecache.open(write_ome(tmp_path / "a.ome.tif", pixels, None)).tissue_mask()
-    assert (found == section).mean() > 0.98
+@pytest.mark.parametrize("radius", [0.35, 0.54])
+def test_brightfield_keeps_its_tissue_in_grey_pages_and_in_any_channels(radius, tmp_path):
+    grain, section = scan([40], radius=radius)
+    pixels = np.where(section[..., None], [180, 100, 160] + grain, 242).astype("u1")
+    tifffile.imwrite(tmp_path / "rgb.tif", pixels)
+    slides = [tilecache.open(tmp_path / "rgb.tif", channels=it) for it in ([2, 1, 0], 1)]
+    for slide in tilecache.open(write_ome(tmp_path / "a.ome.tif", pixels, None)), *slides:
+        assert (slide.tissue_mask() == section).mean() > 0.98
 
 
 def test_dim_dyes_are_previewed_with_their_own_contrast(tmp_path):

@@ -149,6 +149,20 @@ def test_every_sample_type_is_filtered(dtype, channels, tmp_path):
     same(slide.read_at_mpp((0, 0), 0.2, 100), resized(pixels[:40, :40], (100, 100)), tolerance)
 
 
+def test_a_nan_spreads_no_further_than_the_filter(tmp_path):
+    pixels = np.ones((40, 40, 1), "f4")
+    pixels[20, 20] = np.nan
+    tifffile.imwrite(tmp_path / "a.tif", pixels[..., 0])
+    found = tilecache.open(tmp_path / "a.tif", mpp=1).read_at_mpp((0, 0), 0.5, 80)
+    same(np.isnan(found), np.isnan(resized(pixels, (80, 80))))
+
+
+def test_the_colours_of_rgba_are_padded_with_white(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.full((8, 8, 4), 7, "u1"), photometric="rgb")
+    found = tilecache.open(tmp_path / "a.tif", channels=range(3)).read_region((-1, 0), 0, (2, 1))
+    assert found.tolist() == [[[255] * 3, [7] * 3]]
+
+
 def test_the_indexes_of_a_palette_are_not_interpolated(tmp_path):
     labels = np.indices((64, 64)).sum(0).astype("u1") % 2 * 4
     colours = np.random.default_rng(0).integers(2**16, size=(3, 256), dtype="u2")

@@ -42,6 +42,7 @@ def files(tmp_path):
         "plain.nii.gz": np.where(random.random((20, 30, 10)) < 0.9, 1.5, np.nan).astype("f4"),
         "unsigned.nii": random.integers(2**16, size=(9, 8, 7), dtype="u2"),
         "scaled.nii": random.integers(999, size=(9, 8, 7), dtype="i2"),
+        "scaled-wide.nii": random.integers(2 * 10**8, size=(9, 8, 7), dtype="i4"),
         "double.nii": random.random((9, 8, 7)),
         "flat.nii": random.random((9, 8), "f4"),
         "vectors.nii": random.random((9, 8, 7, 1, 2), "f4"),
@@ -116,11 +117,11 @@ def test_tensors_go_through_the_cache_and_are_not_kept(kind):
 JOB = """
 import pathlib, sys, torch, torchio as tio
 from tilecache.torchio import GridSampler, PatchDataset, SubjectsDataset
-subjects = [tio.Subject(scan=tio.ScalarImage(tensor=torch.rand(1, 16, 16, 16)))]
+scans = [tio.ScalarImage(tensor=torch.rand(1, 16, 16, 16)) for _ in range(3)]
 datasets = [
-    SubjectsDataset(subjects),
-    PatchDataset(subjects, 1, tio.UniformSampler(8), preprocess=tio.ZNormalization()),
-    GridSampler(subjects[0], 8),
+    SubjectsDataset([tio.Subject(atlas=scans[0], scan=scan) for scan in scans[1:]]),
+    PatchDataset([tio.Subject(scan=scans[0])], 1, tio.UniformSampler(8), preprocess=tio.Crop(1)),
+    GridSampler(tio.Subject(scan=scans[0]), 8),
 ]
 for dataset in datasets:
     next(iter(tio.SubjectsLoader(dataset, num_workers=1)))
@@ -128,7 +129,7 @@ print(len(list(pathlib.Path(sys.argv[1]).rglob("*.npy"))))
 """
 
 
-def test_tensors_leave_nothing_on_disk(tmp_path):
+def test_each_tensor_is_stored_once_and_leaves_nothing_on_disk(tmp_path):
     environment = os.environ | {"TILECACHE_PREPARED": str(tmp_path)}
-    assert run(sys.executable, "-c", JOB, tmp_path, env=environment).strip() == "3"
+    assert run(sys.executable, "-c", JOB, tmp_path, env=environment).strip() == "5"
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["lock"]

@@ -211,3 +211,10 @@ def test_a_full_arena_takes_parts_of_a_brick_until_it_is_reused(tmp_path):
         assert [misses(corner) for corner in [(0, 0, 0), (0, 0, 0), (16, 0, 0)]] == [1, 0, 1]
         corners = np.random.default_rng(0).integers(17, size=(60, 3)).tolist()
         assert sum(map(misses, corners)) < 40 and not any(map(misses, corners))
+
+
+def test_a_volume_with_very_long_rows_opens(tmp_path):
+    values = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "u1", (1, 200, 6_000_000))
+    values[0, 199, -1] = 7
+    values.flush()
+    assert tilecache.open_volume(tmp_path / "a.npy")[0, 0, 199, -2:].tolist() == [0, 7]

@@ -58,6 +58,10 @@ impl Image {
         self.modified(|contents| contents.descriptor.channels = Some(stored))
     }
 
+    pub(crate) fn with_all_channels(&self) -> Result<Self> {
+        self.modified(|contents| contents.descriptor.channels = None)
+    }
+
     fn stored_channel(&self, channel: u32) -> u32 {
         self.descriptor().channels.as_ref().map_or(channel, |chosen| chosen[channel as usize])
     }

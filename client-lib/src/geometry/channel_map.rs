@@ -22,7 +22,9 @@ impl ChannelMap {
         let mut info =
             (chosen.is_some() || stored.channel_group.is_some()).then(|| stored.clone())?;
         if let Some(chosen) = chosen {
-            let (channels, colouring) = (chosen.len() as u32, Colouring::Unknown);
+            let is_rgb = stored.colouring.is_colour() && chosen == [0, 1, 2];
+            let colouring = if is_rgb { Colouring::Rgb } else { Colouring::Unknown };
+            let channels = chosen.len() as u32;
             info = ImageInfo { channels, colouring, channel_group: None, opacity: false, ..info };
         }
         let (chosen, width) =

@@ -18,11 +18,8 @@ impl Fill {
     pub fn new(image: &Image, values: &[f64]) -> Result<Self> {
         let info = image.info();
         if values.is_empty() {
-            return Ok(if image.stored().is_rgb() && !image.is_mask() {
-                Self::WHITE
-            } else {
-                Self::ZERO
-            });
+            let is_rgb = info.is_rgb() || image.stored().is_rgb();
+            return Ok(if is_rgb && !image.is_mask() { Self::WHITE } else { Self::ZERO });
         }
         if values.len() != 1
             && (values.len() != info.channels as usize || info.kind == ImageKind::Volume)

@@ -68,6 +68,10 @@ impl Client {
                 )));
             }
         }
+        // Stains are told from glass by all their colours, whichever of them a model is given.
+        if slide.has_selected_channels() && slide.stored().colouring.is_colour() {
+            return self.find_tissue_with(&slide.with_all_channels()?, fit, options);
+        }
         // A mask's pixels depend on more than its file.
         let Some(cache) = TissueCache::from_env()?.filter(|_| !slide.is_mask()) else {
             return self.detect(slide, fit, options);

@@ -13,6 +13,8 @@ const SAMPLED_PIXELS: usize = 1 << 15;
 /// of white between the quantiles `BRIGHT_QUANTILES`.
 const MIN_GLASS_BRIGHTNESS: f32 = 0.63;
 const MAX_GLASS_SPREAD: f32 = 0.05;
+/// Three 8-bit channels whose darker parts average more than this show dense tissue in brightfield.
+const MAX_8_BIT_OFFSET: f32 = 96.0;
 const BRIGHT_QUANTILES: [f64; 2] = [0.75, 0.9];
 const DARK_QUANTILES: [f64; 2] = [0.05, 0.2];
 
@@ -68,9 +70,11 @@ fn is_brightfield(stored: &ImageInfo, channels: &[ChannelSample], zero_share: f6
     // Only 8-bit brightfield scans have black margins, or colours that are stored as grey channels.
     let is_possible = match is_8_bit {
         true => stored.channels <= 4,
-        false => (stored.channels == 1 || stored.colouring.is_colour()) && zero_share < 0.05,
+        false => stored.channels == 1 && zero_share < 0.05,
     };
-    is_possible && channels.iter().all(has_bright_glass)
+    let dark = channels.iter().map(|channel| channel.quantile(DARK_QUANTILES[1]));
+    let is_dense = is_8_bit && channels.len() == 3 && dark.sum::<f32>() > 3.0 * MAX_8_BIT_OFFSET;
+    is_possible && (is_dense || channels.iter().all(has_bright_glass))
 }
 
 impl<'a> RgbConverter<'a> {
@@ -87,7 +91,8 @@ impl<'a> RgbConverter<'a> {
             return as_stored;
         }
         let (channels, zero_share) = sample_channels(info, thumbnail);
-        if !info.colouring.is_colour() && !is_brightfield(slide.stored(), &channels, zero_share) {
+        let stored = slide.stored();
+        if !stored.colouring.is_colour() && !is_brightfield(stored, &channels, zero_share) {
             let is_integer = !matches!(info.sample_type, SampleType::F32 | SampleType::F64);
             let exposures = Some(exposure::find(&channels, zero_share, is_integer));
             return Self { info, exposures, is_fluorescence: true };

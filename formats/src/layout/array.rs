@@ -21,6 +21,8 @@ use crate::{
 const CHUNK: [u32; 3] = [48, 32, 32];
 /// A chunk of a gzipped volume spans as many rows as fit in this many bytes.
 const GZIP_CHUNK_BYTES: u64 = 64 << 20;
+/// Slices get no tiles of their own if the rows under one tile have more bytes than this.
+const MAX_SLICE_CHUNK_BYTES: u64 = 16 << 20;
 
 pub struct Header {
     pub format: &'static str,
@@ -86,7 +88,11 @@ pub fn open(file: &Blob, header: Header, is_gzipped: bool) -> Result<Arc<dyn Lay
     let mut levels = vec![Level { size, chunk, tile: [0; 3], seams: [1; 2], downsample: 1.0 }];
     // A slice across the file's rows needs all of the file, so it gains nothing from such tiles.
     let sliced = |axis| tiling::sliced_level(size, axis, 2 - slow, sample_type.bytes());
-    levels.extend([slow, 1].into_iter().filter(|_| !is_gzipped).map(sliced));
+    let is_cheap = |level: &Level| {
+        let rows = u64::from(level.chunk[slow]) * u64::from(level.chunk[1]);
+        !is_gzipped && rows * row_bytes <= MAX_SLICE_CHUNK_BYTES
+    };
+    levels.extend([slow, 1].into_iter().map(sliced).filter(is_cheap));
     let storage = ArrayStorage {
         row_bytes: row_bytes as usize,
         slice_axis: slow,

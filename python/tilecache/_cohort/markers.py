@@ -11,8 +11,9 @@ Panel = tuple[str, ...]
 
 
 def panel_of(slide: Slide) -> Panel:
-    """Empty for a slide whose channels are colours, are only one, or have no names."""
-    names = () if slide._is_colour or slide.channels == 1 else tuple(slide.channel_names)
+    """Empty for a slide whose channels are colours, have no names, or are its file's only one."""
+    is_grey = slide.channels == 1 and not slide._has_selected_channels
+    names = () if slide._is_colour or is_grey else tuple(slide.channel_names)
     return names if any(names) else ()
 
 
@@ -40,7 +41,8 @@ class Markers:
         self._usual = self._firsts[counts.most_common(1)[0][0]] if counts else None
 
     def in_order(self, slide: Slide) -> Slide:
-        if not (panel := self._panels.get(slide)):
+        """The slide with its markers in the common order, unless they have been chosen already."""
+        if slide._has_selected_channels or not (panel := self._panels.get(slide)):
             return slide
         wanted = self._panels[self._firsts[tuple(sorted(panel))]]
         if panel == wanted:

@@ -307,6 +307,7 @@ def _sampler_from_1(sampler: Any) -> None:
 
 
 def _subject_from_2(subject: Any) -> None:
+    subject._entries = list(filter(None, [vars(subject).pop("_entry")]))
     for image in subject.images.values():
         _add_missing(image, _tensor_dtype=None)
 

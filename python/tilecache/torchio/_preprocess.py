@@ -25,12 +25,12 @@ from ._transforms import Transform, check_deterministic
 
 
 class PreparedSubject(NamedTuple):
-    """A subject, the voxels of its stored images by name, and the entry that holds those."""
+    """A subject, the voxels of its stored images by name, and the entries that hold those."""
 
     #: Each stored image has an empty tensor of its voxels' dtype.
     subject: tio.Subject
     arrays: dict[str, StoredArray]
-    entry: Entry | None
+    entries: list[Entry]
 
 
 # Classes and functions that a transform may put into a subject. They are listed in the recipe's
@@ -93,7 +93,7 @@ def _open(entry: Entry) -> PreparedSubject:
     by_name = dict(zip(images_of(item["subject"]), arrays["voxels"], strict=True))
     for image, data in zip(images_of(item["subject"]).values(), item["voxels"], strict=True):
         image.set_data(data.new_empty(0, 0, 0, 0))
-    return PreparedSubject(item["subject"], by_name, entry)
+    return PreparedSubject(item["subject"], by_name, [entry])
 
 
 def _tensors(subject: tio.Subject) -> dict[str, torch.Tensor]:
@@ -111,23 +111,19 @@ def _tensors(subject: tio.Subject) -> dict[str, torch.Tensor]:
 def _store_tensors(
     subjects: Sequence[tio.Subject], threads: int | None
 ) -> Iterator[PreparedSubject]:
-    """Write the subjects' tensors to temporary entries. Subjects with the same ones share one."""
+    """Write each distinct tensor to a temporary entry, however many subjects share it."""
     tensors = list(map(_tensors, subjects))
-    keys = [tuple(map(id, own.values())) for own in tensors]
-    items = {
-        key: {"voxels": list(own.values())} for key, own in zip(keys, tensors, strict=True) if key
-    }
-    entries: dict[tuple[int, ...], Entry] = {}
+    items = {id(data): {"voxels": data} for own in tensors for data in own.values()}
+    stored: dict[int, Entry] = {}
     if items:
         store = Store(None, Recipe(dict, (), {}, lambda _: ()), Reuse.NEVER)
-        stored = store.prepare(list(items.values()), "storing tensors", threads)
-        entries = dict(zip(items, stored, strict=True))
-    for subject, own, key in zip(subjects, tensors, keys, strict=True):
-        if not key:
-            yield PreparedSubject(subject, {}, None)
-            continue
-        arrays = dict(zip(own, entries[key].map({}, ["voxels"])[1]["voxels"], strict=True))
-        yield PreparedSubject(_emptied(subject, own.values()), arrays, entries[key])
+        written = store.prepare(list(items.values()), "storing tensors", threads)
+        stored = dict(zip(items, written, strict=True))
+    for subject, own in zip(subjects, tensors, strict=True):
+        entries = {name: stored[id(data)] for name, data in own.items()}
+        arrays = {name: it.map({}, ["voxels"])[1]["voxels"][0] for name, it in entries.items()}
+        emptied = _emptied(subject, own.values()) if own else subject
+        yield PreparedSubject(emptied, arrays, list(entries.values()))
 
 
 def _is_in_memory(subject: tio.Subject) -> bool:

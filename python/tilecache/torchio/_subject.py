@@ -137,26 +137,26 @@ class PreparedImage(CachedImage):
 
 
 class OpenedSubject(NamedTuple):
-    """A subject without the voxels of `images`, and the entry that holds those that are stored."""
+    """A subject without the voxels of `images`, and the entries of those that are stored."""
 
     subject: tio.Subject
     images: dict[str, CachedImage]
-    entry: Entry | None
+    entries: list[Entry]
 
     @classmethod
     def of(cls, prepared: PreparedSubject, cache: Cache | None) -> "OpenedSubject":
         """Open the stored images."""
-        subject, arrays, entry = prepared
+        subject, arrays, entries = prepared
         given = images_of(subject)
         images = {name: PreparedImage(given[name], arrays[name], cache) for name in arrays}
-        return cls(subject, dict(images), entry)
+        return cls(subject, dict(images), entries)
 
 
 class CachedSubject(Versioned):
     """A subject from which patches of one size are cut. Its images must share one grid."""
 
     def __init__(self, opened: OpenedSubject, size: Sequence[int], cache: Cache | None) -> None:
-        subject, cached, self._entry = opened
+        subject, cached, self._entries = opened
         self.subject = subject
         self.size = size
         images = images_of(subject)
@@ -194,8 +194,8 @@ class CachedSubject(Versioned):
         """Cut the patch at `location`, in the coordinates of the volume padded by `border`."""
         if torch.utils.data.get_worker_info():
             unmap_freed_blocks()
-        if self._entry:
-            self._entry.check()
+        for entry in self._entries:
+            entry.check()
         origin = location - border
         start, stop = np.maximum(origin, 0), np.minimum(origin + self.size, self.spatial_shape)
         padding: Array = np.stack([start - origin, origin + self.size - stop], axis=1)[::-1].ravel()

@@ -26,15 +26,21 @@ from ._subject import (
 )
 from ._transforms import Transform
 
+#: NIfTI's codes for integers of 32 and 64 bits.
+_WIDE_INTEGERS = "8", "768", "1024", "1280"
+
 
 def _equals_itk(volume: Volume) -> bool:
-    """Whether ITK would give a file's voxels the same shape and dtype, judging by its header."""
+    """Whether ITK would give a file's voxels the same shape and values, judging by its header."""
     reader: Any = sitk.ImageFileReader()  # type: ignore[no-untyped-call]
     reader.SetFileName(volume.path)
     reader.ReadImageInformation()
     voxel = sitk.GetArrayFromImage(sitk.Image([1] * 3, reader.GetPixelID()))  # type: ignore[no-untyped-call]
     found = (reader.GetNumberOfComponents(), *reader.GetSize()), voxel.dtype
-    return found == ((1, *volume.spatial_shape), volume.dtype) and volume.channels == 1
+    # ITK rounds an integer to float32 before it scales it, which changes those above 24 bits.
+    is_rounded = volume.dtype.kind == "f" and reader.GetMetaData("datatype") in _WIDE_INTEGERS
+    is_same = found == ((1, *volume.spatial_shape), volume.dtype)
+    return is_same and volume.channels == 1 and not is_rounded
 
 
 def _open_file(image: tio.Image, cache: Cache | None) -> CachedImage | None:
@@ -74,9 +80,10 @@ class _MappedSubjects(Sequence[tio.Subject]):
         if isinstance(index, slice):
             return _MappedSubjects(self._opened[index])
         opened = self._opened[index]
-        if not opened.entry:
+        if not opened.entries:
             return opened.subject
-        opened.entry.check()
+        for entry in opened.entries:
+            entry.check()
         stored = {name: it for name, it in opened.images.items() if isinstance(it, PreparedImage)}
         return _copy_of(opened, {name: image.mapped() for name, image in stored.items()})
 
@@ -113,8 +120,8 @@ class SubjectsDataset(Versioned, tio.SubjectsDataset):
         self._subjects = _MappedSubjects(self._opened)
 
     def _load(self, opened: OpenedSubject) -> tio.Subject:
-        if opened.entry:
-            opened.entry.check()
+        for entry in opened.entries:
+            entry.check()
         voxels = {
             name: image.read(np.zeros(3, int), image.spaces[0][0])
             for name, image in opened.images.items()

@@ -91,8 +91,6 @@ fn add_rows<S: Simd>(
     let rows = grow_aligned(rows, pitch + ring_floats + source.layout.size[0] + quads * QUAD)?;
     let (sums, rows) = rows.split_at_mut(pitch);
     let (rings, loaded) = rows.split_at_mut(ring_floats);
-    // The end of this row is multiplied by zero, so it must not hold an earlier image's infinity.
-    loaded.fill(0.0);
     let offset_of = |row: usize| (row & (ring_len - 1)) * pitch;
     let (row_bytes, mut terms) = (width * sample_type.bytes(), Vec::new());
     let (top, first) = (resizer.next_row, resizer.written);
@@ -146,8 +144,10 @@ fn resize_row<S: Simd>(
                     *taps = f32x4::from_slice(simd, &row[start.min(last)..][..QUAD]);
                 }
                 let taps = taps[0].combine(taps[1]).combine(taps[2].combine(taps[3]));
-                *sum =
-                    taps.mul_add(f32x16::from_slice(simd, &weights[LANES * at..][..LANES]), *sum);
+                let weights = f32x16::from_slice(simd, &weights[LANES * at..][..LANES]);
+                // A NaN or an infinity beyond a pixel's filter would survive a weight of zero.
+                let taps = weights.simd_eq(0.0).select(weights, taps);
+                *sum = taps.mul_add(weights, *sum);
             }
         }
         let total = add_pairs(add_pairs(sums[0], sums[1]), add_pairs(sums[2], sums[3]));

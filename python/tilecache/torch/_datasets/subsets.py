@@ -15,6 +15,7 @@ from ..._errors import InvalidArgumentError
 from ..._reading.request import ImageTable
 from ..._reading.slide import Slide
 from ..._sampling.columns import Column
+from .checks import warn_if_markers_differ
 from .dataset_base import DatasetBase
 from .transforms import PerPatchTransforms, Transform
 
@@ -144,16 +145,19 @@ def _item_format(dataset: DatasetBase) -> dict[str, object]:
 
 def check_same_markers(first: DatasetBase, second: DatasetBase) -> None:
     """Refuse to join datasets whose patches would fit one batch, but hold other markers."""
-    for own, theirs in zip(first.slides[:1], second.slides[:1], strict=False):
-        panels = panel_of(own), panel_of(theirs)
-        # Different markers that the user has chosen for both may be meant to correspond.
-        is_chosen = own._has_selected_channels and theirs._has_selected_channels
-        is_meant = is_chosen and sorted(panels[0]) != sorted(panels[1])
-        if len(panels[0]) == len(panels[1]) and panels[0] != panels[1] and not is_meant:
-            raise InvalidArgumentError(
-                f"{own.path!r} has the channels {list(panels[0])}, and {theirs.path!r} has "
-                f"{list(panels[1])}: give both datasets the same channels="
-            )
+    own, theirs = (next(filter(panel_of, dataset.slides), None) for dataset in (first, second))
+    if not own or not theirs or own.channels != theirs.channels:
+        return
+    panels = list(panel_of(own)), list(panel_of(theirs))
+    # Different markers that the user has chosen for both may be meant to correspond.
+    is_chosen = own._has_selected_channels and theirs._has_selected_channels
+    if is_chosen and sorted(panels[0]) != sorted(panels[1]):
+        warn_if_markers_differ([own, theirs])
+    elif panels[0] != panels[1]:
+        raise InvalidArgumentError(
+            f"{own.path!r} has the channels {panels[0]}, and {theirs.path!r} has {panels[1]}: "
+            "give both datasets the same names as channels="
+        )
 
 
 def first_difference(first: DatasetBase, second: DatasetBase) -> str | None:
