@@ -72,8 +72,12 @@ fn whole(source: &Source, level: usize) -> Region {
 }
 
 fn pixels(source: &Source) -> Result<Vec<Vec<u8>>> {
-    let levels = 0..source.description().info.levels.len();
-    levels.map(|level| source.read(&whole(source, level), &mut Workspace::default())).collect()
+    let info = &source.description().info;
+    let planes = 0..info.tile_planes() as usize;
+    let regions = (0..info.levels.len()).flat_map(|level| {
+        planes.clone().map(move |plane| Region { plane, ..whole(source, level) })
+    });
+    regions.map(|region| source.read(&region, &mut Workspace::default())).collect()
 }
 
 impl Sample {

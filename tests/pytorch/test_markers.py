@@ -9,6 +9,7 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
+from support import corpus
 from support.multiplex import MARKERS, markers, write_ome
 from support.pixels import same
 
@@ -207,3 +208,11 @@ def test_dim_dyes_are_previewed_with_their_own_contrast(tmp_path):
     [path] = dataset.preview(tmp_path / "previews").values()
     assert np.asarray(Image.open(path))[200:320, 440:560].mean() > 128
     assert (dataset.slides[0]._picture(384)[150:230, 150:230].mean((0, 1)) > 100).all()
+
+
+@pytest.mark.parametrize("path", corpus("qptiff/small_vectra.qptiff"))
+def test_the_core_in_a_real_scan_is_its_tissue(path):
+    found = tilecache.open(path).tissue_mask(480)
+    y, x = np.ogrid[:360, :480]
+    distance = np.hypot(x - 168, y - 180)
+    assert found[distance < 145].mean() > 0.97 and found[distance > 190].mean() < 0.02
