@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from support.daemon import Daemon
+from support.multiplex import markers, write_ome
 from support.pixels import same, whole
 from support.stored import (
     DISK_HOST,
@@ -28,6 +29,7 @@ from support.stored import (
 from support.web import Web
 
 import tilecache
+from tilecache.torch import PatchDataset
 
 STORED = Path(__file__).with_name("cc048c3")
 STATES = json.loads((STORED / "loader_states.json").read_text())
@@ -153,6 +155,15 @@ def test_a_state_whose_patches_are_now_placed_differently_starts_its_epoch_again
     with pytest.warns(UserWarning, match="epoch 2 starts again"):
         loader.load_state_dict(STATES["in order"]["state"])
     assert sum(len(patches) for patches, _ in loader) == len(data) - 1
+
+
+def test_a_block_shuffle_of_multiplex_slides_starts_its_epoch_again(tmp_path):
+    data = PatchDataset.from_grid(write_ome(tmp_path / "a.ome.tif", markers()), 32)
+    loader = ORDERS["blocks"](data)
+    state = STATES["blocks"]["state"] | {"dataset": loader.state_dict()["dataset"]}
+    with pytest.warns(UserWarning, match="other blocks: epoch 2 starts again"):
+        loader.load_state_dict(state)
+    assert sum(map(len, loader)) == len(data)
 
 
 def test_a_disk_cache_serves_its_bytes(folder, tmp_path, monkeypatch):

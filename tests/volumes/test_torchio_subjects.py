@@ -45,11 +45,13 @@ def files(tmp_path):
         "scaled-wide.nii": random.integers(2 * 10**8, size=(9, 8, 7), dtype="i4"),
         "double.nii": random.random((9, 8, 7)),
         "flat.nii": random.random((9, 8), "f4"),
+        "series.nii": random.random((9, 8, 7, 2), "f4"),
         "vectors.nii": random.random((9, 8, 7, 1, 2), "f4"),
     }
     for name, values in volumes.items():
         image = nib.Nifti1Image(values, AFFINE)
-        image.header.set_slope_inter(*((0.3, -7) if name[0] in "sd" else (None, None)))
+        image.header.set_slope_inter(*((0.3, -7) if name.startswith(("sc", "d")) else (None, None)))
+        image.header.set_intent("vector" if values.ndim == 5 else "none")
         nib.save(image, tmp_path / name)
     tio.ScalarImage(tensor=torch.rand(1, 5, 6, 7)).save(tmp_path / "other.nrrd")
     return {name.split(".")[0]: tmp_path / name for name in [*volumes, "other.nrrd"]}

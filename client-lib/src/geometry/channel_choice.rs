@@ -1,11 +1,9 @@
 //! Chooses a slide's channels by name or number.
 
-use tilecache_protocol::{ImageKind, Result};
+use tilecache_protocol::{ImageKind, Location, Result};
 
+use super::channel_map::MAX_CHOSEN_CHANNELS;
 use super::image::Image;
-
-/// The most channels that a handle may choose, counting repeats.
-pub(super) const MAX_CHOSEN_CHANNELS: usize = 1024;
 
 /// One channel of a slide.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +76,10 @@ impl Image {
             Channel::Name(name) => name.trim(),
         };
         let is_match = |&at: &u32| !name.is_empty() && names[at as usize] == name;
-        Err(self.invalid(match Vec::from_iter((0..=last).filter(is_match))[..] {
+        let matches = Vec::from_iter((0..=last).filter(is_match));
+        // A misplaced argument can be a signed URL.
+        let name = Location::new(name);
+        Err(self.invalid(match matches[..] {
             [only] => return Ok(only),
             [] if names.iter().all(|name| name.is_empty()) => format!(
                 "there is no channel {name:?}, as the file names none: give numbers from 0 to {last}"

@@ -2,6 +2,9 @@
 
 use tilecache_protocol::{Colouring, ImageInfo};
 
+/// The most channels that a handle may choose, counting repeats.
+pub(super) const MAX_CHOSEN_CHANNELS: usize = 1024;
+
 /// A read stitches each of `groups` in turn, and then picks its channels from those.
 #[derive(Clone, Debug)]
 pub struct ChannelMap {

@@ -12,8 +12,7 @@ use tilecache_protocol::{
 };
 use tilecache_transforms::mix;
 
-use super::channel_choice::MAX_CHOSEN_CHANNELS;
-use super::channel_map::ChannelMap;
+use super::channel_map::{ChannelMap, MAX_CHOSEN_CHANNELS};
 use super::descriptor::{Descriptor, Geometry, HandleContents, SlideFrame};
 use super::placement::Placement;
 use super::stored;

@@ -149,6 +149,9 @@ class OpenedSubject(NamedTuple):
         subject, arrays, entries = prepared
         given = images_of(subject)
         images = {name: PreparedImage(given[name], arrays[name], cache) for name in arrays}
+        for name in arrays:
+            # PyTorch cannot unpickle a tensor of some dtypes, such as uint16.
+            given[name].set_data(torch.empty(0, 0, 0, 0))
         return cls(subject, dict(images), entries)
 
 

@@ -47,8 +47,11 @@ def _open_file(image: tio.Image, cache: Cache | None) -> CachedImage | None:
     """None for an image that TorchIO must load itself, to give its results or its error."""
     if image._loaded or has_own_reader(image) or image.check_nans or image._is_multipath():
         return None
+    [path] = image._as_path_list()
+    if not path.name.lower().endswith((".nii", ".nii.gz", ".npy")):
+        return None
     try:
-        volume = (cache or default_cache()).open_volume(image._as_path_list()[0])
+        volume = (cache or default_cache()).open_volume(path)
         is_same = not is_read_by_itk(volume) or _equals_itk(volume)
     except OUTAGES:
         raise
