@@ -10,7 +10,7 @@ const TARGET_SIDE: u32 = 256;
 const MAX_CHUNKS: u32 = 64;
 /// The limit on the decoded bytes of the strips in one tile, since each is decoded whole.
 const MAX_GROUP_BYTES: u64 = 4 << 20;
-/// A brick's largest extent along x and y. Its depth is whatever then fits a slot.
+/// A brick's usual extent along x and y. Its depth is whatever then fits a slot.
 const BRICK_SIDES: [u32; 2] = [48, 32];
 /// The most voxels in a row of a slice's tile.
 const MAX_SLICE_ROW: u32 = 1024;
@@ -112,8 +112,10 @@ pub fn sliced_level(size: [u32; 3], axis: usize, row_axis: usize, voxel_bytes: u
 }
 
 fn brick_shape(size: [u32; 3], chunk: [u32; 3], pixel_bytes: usize) -> [u32; 3] {
-    let [width, height] =
-        [0, 1].map(|axis| aligned_side(size[axis], chunk[axis], BRICK_SIDES[axis], 1));
+    let width = aligned_side(size[0], chunk[0], BRICK_SIDES[0], 1);
+    // The bricks of a thin volume, such as a 2D image, would leave most of each slot empty.
+    let stretch = (BRICK_SIDES[0] / width).isqrt();
+    let height = aligned_side(size[1], chunk[1], stretch * BRICK_SIDES[1], stretch);
     let max_depth = (SLOT_BYTES / pixel_bytes) as u32 / (width * height);
     [width, height, aligned_side(size[2], chunk[2], max_depth, 4)]
 }

@@ -218,3 +218,16 @@ def test_a_volume_with_very_long_rows_opens(tmp_path):
     values[0, 199, -1] = 7
     values.flush()
     assert tilecache.open_volume(tmp_path / "a.npy")[0, 0, 199, -2:].tolist() == [0, 7]
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.nii.gz"])
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_thin_volume_fills_its_slots(name, depth, tmp_path):
+    values = np.random.default_rng(0).random((500, 760, depth), "f4")
+    if name == "a.npy":
+        np.save(tmp_path / name, values)
+    else:
+        nib.save(nib.Nifti1Image(values, np.eye(4)), tmp_path / name)
+    with tilecache.in_process() as cache:
+        np.testing.assert_array_equal(cache.open_volume(tmp_path / name)[0], values)
+        assert cache.stats()["slots_used"] <= 2.5 * values.nbytes / (192 << 10)
