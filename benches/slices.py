@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import mmap
 import os
 import statistics
 import tempfile
@@ -48,6 +49,15 @@ def write_cohort(cohort: Cohort, folder: Path) -> list[Path]:
             nib.save(nib.Nifti1Image(values[0], np.eye(4)), path)
     os.sync()
     return paths
+
+
+def rewrite_in_small_pages(path: Path) -> None:
+    """Have the page cache hold a file in 4 KiB pages, as it does where it has no larger ones."""
+    contents = path.read_bytes()
+    with path.open("wb", buffering=0) as file:
+        for start in range(0, len(contents), mmap.PAGESIZE):
+            file.write(contents[start : start + mmap.PAGESIZE])
+        os.fsync(file.fileno())
 
 
 def mapped(cohort: Cohort, path: Path) -> Any:
@@ -97,11 +107,14 @@ def main() -> None:
     parser.add_argument("--cohorts", nargs="+", choices=COHORTS, default=COHORTS)
     parser.add_argument("--boxes", nargs="+", default=BOXES, help="axes, or sides of cubes")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--small-pages", action="store_true", help="cache files in 4 KiB pages")
     options = parser.parse_args()
     print(f"{'ms of CPU':<16}{'NumPy':>10}{'tilecache':>10}{'ratio':>10}")
     for name in options.cohorts:
         with tempfile.TemporaryDirectory() as folder:
             paths = write_cohort(COHORTS[name], Path(folder))
+            for path in paths if options.small_pages else []:
+                rewrite_in_small_pages(path)
             for box in options.boxes:
                 theirs, own = measure(COHORTS[name], paths, box, options.rounds)
                 print(f"{name:<10}{box:<6}{theirs:>10.2f}{own:>10.2f}{own / theirs:>10.1f}")
