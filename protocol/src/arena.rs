@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -13,7 +14,7 @@ use crate::index::Index;
 use crate::memfd::{Access, Mapping};
 use crate::settings::DaemonSettings;
 use crate::slot::{HEADER_WORDS, SlotContents, SlotHeader};
-use crate::{Rect, SLOT_BYTES, TileKey, VERSION, view_snapshot};
+use crate::{ImageInfo, Rect, SLOT_BYTES, TileKey, VERSION, view_snapshot};
 
 /// The preamble holds the protocol version, the slot count, the first image id and the settings.
 const PREAMBLE_WORDS: usize = 8;
@@ -278,6 +279,8 @@ pub struct Rows {
 pub struct ArenaWriter {
     arena: Arc<Arena>,
     descriptor: CloseOnFork<OwnedFd>,
+    /// How much of a slot its first write faults in.
+    prefault_bytes: AtomicUsize,
 }
 
 impl std::ops::Deref for ArenaWriter {
@@ -308,7 +311,21 @@ impl ArenaWriter {
             word.store(value, Relaxed);
         }
         let descriptor = CloseOnFork::create(|| Ok(descriptor))?;
-        Ok(Self { arena: Arc::new(Arena::new(mapping, slots)), descriptor })
+        Ok(Self {
+            arena: Arc::new(Arena::new(mapping, slots)),
+            descriptor,
+            prefault_bytes: 0.into(),
+        })
+    }
+
+    /// Has new slots fault in enough pages for any tile of `image`, whichever tile they get first,
+    /// so that memory use does not grow as large tiles replace small. Rounding up to a third of a
+    /// slot covers the other images of its kind, and still spares 16-bit channels the last third.
+    pub fn expect_tiles_of(&self, image: &ImageInfo) {
+        let pixels = image.levels.iter().map(|level| level.tile.iter().product::<u32>());
+        let bytes = pixels.max().unwrap_or(0) as usize * image.stored_pixel_bytes();
+        let rounded = bytes.next_multiple_of(SLOT_BYTES / 3).min(SLOT_BYTES);
+        self.prefault_bytes.fetch_max(rounded, Relaxed);
     }
 
     /// The file descriptor to send to clients, which cannot map it writable.
@@ -319,8 +336,9 @@ impl ArenaWriter {
     /// Starts writing a slot, which invalidates it. `None` if it is being written or out of range.
     pub fn begin_write(&self, slot: u32) -> Option<SlotWriter> {
         let header = self.header(slot)?;
-        let needs_prefault = header.is_unchanged(0);
-        header.begin_write().then(|| SlotWriter { arena: self.arena.clone(), slot, needs_prefault })
+        let is_new = header.is_unchanged(0);
+        let prefault_bytes = if is_new { self.prefault_bytes.load(Relaxed) } else { 0 };
+        header.begin_write().then(|| SlotWriter { arena: self.arena.clone(), slot, prefault_bytes })
     }
 }
 
@@ -328,8 +346,8 @@ impl ArenaWriter {
 pub struct SlotWriter {
     arena: Arc<Arena>,
     slot: u32,
-    /// Whether the slot was never written, so that `pixels` should first fault in all its pages.
-    needs_prefault: bool,
+    /// The bytes that `pixels` should first fault in. Zero if the slot has been written before.
+    prefault_bytes: usize,
 }
 
 impl SlotWriter {
@@ -340,7 +358,7 @@ impl SlotWriter {
 
     /// Lets a never-used slot fault in its pages as they are written, rather than all at once.
     pub fn skip_prefault(&mut self) {
-        self.needs_prefault = false;
+        self.prefault_bytes = 0;
     }
 
     /// The slot's whole pixel buffer.
@@ -351,9 +369,9 @@ impl SlotWriter {
         // readers use their own mappings and discard whatever they read during the write.
         let pixels =
             unsafe { std::slice::from_raw_parts_mut(mapping.at(offset, SLOT_BYTES), SLOT_BYTES) };
-        // Fault in the whole slot, so that memory use does not grow as large tiles replace small.
-        if std::mem::take(&mut self.needs_prefault) && !mapping.populate(offset, SLOT_BYTES) {
-            pixels.fill(0);
+        let bytes = std::mem::take(&mut self.prefault_bytes);
+        if bytes > 0 && !mapping.populate(offset, bytes) {
+            pixels[..bytes].fill(0);
         }
         pixels
     }

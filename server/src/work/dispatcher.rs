@@ -7,6 +7,7 @@ use std::time::Instant;
 use tilecache_formats::{Access, ImageFiles, Region};
 use tilecache_protocol::mailbox::{Purpose, TileRequest};
 use tilecache_protocol::message::Query;
+use tilecache_protocol::message::QueryReply;
 use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
 use super::fetch::{Misses, RegionRead, catch_panic};
@@ -281,8 +282,10 @@ impl Dispatcher {
         let disk_failure = files.as_ref().ok().and_then(|files| files.main().disk_failure());
         let run = || self.shared.images.run_query(&query.query, files?);
         let result = catch_panic(|| query.path(), run);
-        if let Err(error) = &result {
-            self.record_error(error);
+        match &result {
+            Ok(QueryReply::Opened(opened)) => self.shared.store.arena.expect_tiles_of(&opened.info),
+            Ok(_) => {}
+            Err(error) => self.record_error(error),
         }
         self.flush_metrics();
         if let Some(peer) = query.peer.upgrade() {
