@@ -64,7 +64,7 @@ pub fn read_files(
         let last = (level.size.map(|side| side.saturating_sub(9)), level.size);
         let middle = (level.size.map(|side| side / 2), level.size.map(|side| side / 2 + 1));
         for (start, end) in [first, middle, last].into_iter().filter(|_| bytes <= MAX_CHUNK_BYTES) {
-            let plane = info.planes as usize - 1;
+            let plane = info.tile_planes() as usize - 1;
             let region = Region { level: number, is_halved: false, plane, start, end };
             let _ = source.read(&region, &mut workspace);
         }

@@ -1,11 +1,14 @@
 //! Fuzzes Aperio, OME, QPTIFF and Philips descriptions, by splicing the input into a valid one.
 #![no_main]
 
+use tilecache_fuzz::{Edits, edited, read_files, tiff};
+use tilecache_storage::Profile;
+
 const VALID_DESCRIPTIONS: [(&str, &str); 4] = [
     ("software", "Aperio Image Library\nlabel 16x16|AppMag = 20|MPP = 0,5|ICC Profile = A"),
     (
         "software",
-        r#"<?xml version="1.0"?><OME UUID="a"><Image><Pixels DimensionOrder="XYZCT" SizeX="16" SizeY="16" SizeC="2" SizeZ="2" SizeT="1" PhysicalSizeX="0.5" PhysicalSizeXUnit="nm" PhysicalSizeY="1"><Channel Name="a&amp;b" SamplesPerPixel="1"/><TiffData IFD="0" FirstC="0" FirstZ="0" FirstT="0" PlaneCount="4"><UUID FileName="a">a</UUID></TiffData></Pixels></Image></OME>"#,
+        r#"<?xml version="1.0"?><OME UUID="a"><Image><Pixels DimensionOrder="XYZCT" SizeX="16" SizeY="16" SizeC="2" SizeZ="2" SizeT="1" PhysicalSizeX="0.5" PhysicalSizeXUnit="nm" PhysicalSizeY="1"><Channel Name="a&amp;b" SamplesPerPixel="1"/><TiffData IFD="0" FirstC="0" FirstZ="0" FirstT="0" PlaneCount="2"><UUID FileName="a">a</UUID></TiffData><TiffData FirstC="1" PlaneCount="2"><UUID FileName="b">b</UUID></TiffData></Pixels></Image></OME>"#,
     ),
     (
         "PerkinElmer-QPI",
@@ -17,8 +20,10 @@ const VALID_DESCRIPTIONS: [(&str, &str); 4] = [
     ),
 ];
 
-libfuzzer_sys::fuzz_target!(|input: (u8, tilecache_fuzz::Edits)| {
+libfuzzer_sys::fuzz_target!(|input: (u8, Edits)| {
     let (software, valid) = VALID_DESCRIPTIONS[usize::from(input.0) % VALID_DESCRIPTIONS.len()];
-    let text = tilecache_fuzz::edited(valid.as_bytes(), input.1);
-    tilecache_fuzz::read_file(&tilecache_fuzz::tiff(software, &text));
+    let file = tiff(software, &edited(valid.as_bytes(), input.1));
+    // The OME-TIFF has its second channel in another file.
+    let files = vec![("a".into(), file), ("b".into(), tiff("", br#"<OME UUID="b"/>"#))];
+    read_files(&Profile::FILE_SYSTEM, "a", files, Vec::new());
 });

@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 
-VERSION = 10
+VERSION = 11
 # Word offsets in the mailbox, which has eight counters and then the request ring.
 DELIVERED, PUBLISHED, CONSUMED, WAKE_AT, ENTRIES, CAPACITY = 3, 8, 16, 24, 32, 1024
 
