@@ -46,7 +46,7 @@ class RawClient:
     def flood(self, image, purpose, ticket=0):
         """Fills the ring with requests for whole tiles of a 240 px grid."""
         entries = self.words[ENTRIES : ENTRIES + 6 * CAPACITY].reshape(-1, 6)
-        entries[:] = [image, 0, 0, 0, 240 << 48 | 240 << 32, purpose << 34 | ticket]
+        entries[:] = [image, 0, 0, 1 << 32, 240 << 48 | 240 << 32, purpose << 34 | ticket]
         entries[:, 2] = [n % 8 << 32 | n // 8 % 6 for n in range(CAPACITY)]
         self.words[PUBLISHED] = self.words[CONSUMED] + np.uint64(CAPACITY)
         self.wake()
