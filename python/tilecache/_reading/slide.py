@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ class Slide(Image):
     def _describe(self, info: _native.ImageInfo) -> None:
         self.dimensions: tuple[int, int] = (info.size[0], info.size[1])
         self._cached_levels: _Levels | None = None
+        self._cached_names: tuple[str, ...] = ()
         self.planes: int = info.planes
         numbers = call(_native.ImageNumbers, lib.tilecache_image_get_numbers, self._handle)
         #: This image's number among the file's `image_count` images.
@@ -96,9 +98,14 @@ class Slide(Image):
     @property
     def channel_names(self) -> list[str]:
         """The name of each channel that reads return. An unnamed channel has an empty one."""
-        self._bind()
+        if self._cached_names:
+            return list(self._cached_names)
+        is_final = self._bind()
         getter = Bytes, lib.tilecache_image_get_channel, self._handle
-        return [call(*getter, channel, None).take().decode() for channel in range(self.channels)]
+        names = [call(*getter, channel, None).take().decode() for channel in range(self.channels)]
+        # The slides of a cohort repeat the same few names.
+        self._cached_names = tuple(map(sys.intern, names)) if is_final else ()
+        return names
 
     def _channel_numbers(self) -> list[int]:
         """The number that each channel has in the file."""

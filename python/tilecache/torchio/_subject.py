@@ -154,6 +154,11 @@ class OpenedSubject(NamedTuple):
             given[name].set_data(torch.empty(0, 0, 0, 0))
         return cls(subject, dict(images), entries)
 
+    def check(self) -> None:
+        """Raise if a stored image was removed or damaged."""
+        for entry in self.entries:
+            entry.check()
+
 
 class CachedSubject(Versioned):
     """A subject from which patches of one size are cut. Its images must share one grid."""

@@ -85,8 +85,7 @@ class _MappedSubjects(Sequence[tio.Subject]):
         opened = self._opened[index]
         if not opened.entries:
             return opened.subject
-        for entry in opened.entries:
-            entry.check()
+        opened.check()
         stored = {name: it for name, it in opened.images.items() if isinstance(it, PreparedImage)}
         return _copy_of(opened, {name: image.mapped() for name, image in stored.items()})
 
@@ -123,8 +122,7 @@ class SubjectsDataset(Versioned, tio.SubjectsDataset):
         self._subjects = _MappedSubjects(self._opened)
 
     def _load(self, opened: OpenedSubject) -> tio.Subject:
-        for entry in opened.entries:
-            entry.check()
+        opened.check()
         voxels = {
             name: image.read(np.zeros(3, int), image.spaces[0][0])
             for name, image in opened.images.items()

@@ -130,13 +130,9 @@ class PatchDataset(DatasetBase):
         self._options = {"on_error": on_error, "cache": cache}
         self._options |= {"mpp_tolerance": mpp_tolerance, "resample": resample}
         targets = {"labels": labels, "slide_labels": slide_labels, "masks": masks}
-        others: dict[str, object] = {
-            "mask_classes": mask_classes,
-            "transform": transform,
-            "output": output,
-        }
-        others |= {"context_mpp": context_mpp, "plane": plane}
-        keywords.check_values(self._options | targets | others)
+        others = {"mask_classes": mask_classes, "transform": transform, "output": output}
+        choices = {"context_mpp": context_mpp, "plane": plane}
+        keywords.check_values(self._options | targets | others | choices)
         chosen = parse_channels(channels)
         self._plane = int(plane or 0)
         self._context_mpp = context.parse(context_mpp)
