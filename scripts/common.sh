@@ -37,24 +37,47 @@ need_compilers() {
 # Installs this checkout into .venv. The arguments go to pip.
 need_package() {
     need_compilers
-    if [ ! -x "$root/.venv/bin/pip" ]; then
-        python3 -c "import ensurepip" 2>/dev/null || install_packages python3-venv
-        python3 -m venv --clear "$root/.venv"
-    fi
+    need_venv
     echo "Installing tilecache into .venv. The first build takes a few minutes." >&2
     # setuptools would ship the files of earlier builds too.
     rm -rf "$root/build"
     "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" "$root[openslide]"
 }
 
-# SeaweedFS, from conda-forge.
-need_s3_server() {
-    if command -v weed >/dev/null || [ -x "$root/.tools/s3/bin/weed" ]; then
-        return
-    fi
-    local conda
+# Installs conda-forge packages into .tools/NAME, unless it has them: need_conda NAME PACKAGE...
+need_conda() {
+    local prefix=$root/.tools/$1 conda
+    shift
+    [ "$(cat "$prefix/requested" 2>/dev/null)" != "$*" ] || return 0
     conda=$(command -v micromamba || command -v mamba || command -v conda) ||
         { need micromamba && conda=micromamba; }
-    echo "Installing SeaweedFS into .tools." >&2
-    "$conda" create --yes --quiet --prefix "$root/.tools/s3" --override-channels -c conda-forge seaweedfs=4.18 >/dev/null
+    echo "Installing $* into .tools." >&2
+    rm -rf "$prefix"
+    "$conda" create --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@" >/dev/null
+    echo "$*" >"$prefix/requested"
+}
+
+need_s3_server() {
+    command -v weed >/dev/null || need_conda s3 seaweedfs=4.18
+}
+
+# Compilers for x86-64 and aarch64 that link against glibc 2.28, and that glibc itself.
+need_manylinux_toolchain() {
+    need_conda manylinux rust=1.94.0 rust-std-aarch64-unknown-linux-gnu cmake make nasm \
+        {gcc_impl_linux-{64,aarch64}=14,sysroot_linux-{64,aarch64}=2.28}
+}
+
+# wsidata needs older versions of some packages than the tests use, so it goes into an environment
+# of its own, which falls back to .venv for the rest.
+need_wsidata() {
+    local prefix=$root/.tools/wsidata site='import site; print(site.getsitepackages()[0])'
+    [ -x "$prefix/bin/pip" ] || python -m venv "$prefix"
+    python -c "$site" >"$("$prefix/bin/python" -c "$site")/shared.pth"
+    "$prefix/bin/python" -m pip install --quiet --disable-pip-version-check --no-warn-conflicts wsidata==0.12.0
+}
+
+need_venv() {
+    [ ! -x "$root/.venv/bin/pip" ] || return 0
+    python3 -c "import ensurepip" 2>/dev/null || install_packages python3-venv
+    python3 -m venv --clear "$root/.venv"
 }
