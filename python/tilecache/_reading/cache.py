@@ -152,6 +152,11 @@ class Cache(Connection):
         """Call `tilecache.prefetch` with this cache."""
         return prefetch(slides, locations, size, level, on_error=on_error, cache=self, **options)
 
+    def close(self) -> None:
+        """Disconnect, and stop the daemon if it is in-process. Later reads fail."""
+        _resign(self)
+        super().close()
+
     def __enter__(self) -> "Cache":
         return self
 
@@ -164,6 +169,26 @@ class Cache(Connection):
 
 _restored: "weakref.WeakValueDictionary[object, Cache]" = weakref.WeakValueDictionary()
 _defaults: dict[str | None, Cache] = {}
+#: Each open cache that was made the default, oldest first, with the `TILECACHE_SOCKET` before it.
+_appointed: dict[Cache, str | None] = {}
+
+
+def _appoint(cache: Cache) -> None:
+    """Make `cache` the default. The environment makes it that of child processes too."""
+    _appointed[cache] = os.environ.get("TILECACHE_SOCKET")
+    os.environ["TILECACHE_SOCKET"] = cache.socket
+
+
+def _resign(cache: Cache) -> None:
+    """Undo `_appoint`, in whatever order the caches are closed."""
+    if cache not in _appointed:
+        return
+    own, earlier = os.fsdecode(cache._settings[0] or b""), _appointed.pop(cache)
+    _appointed.update({other: earlier for other, socket in _appointed.items() if socket == own})
+    if os.environ.get("TILECACHE_SOCKET") == own:
+        del os.environ["TILECACHE_SOCKET"]
+        if earlier is not None:
+            os.environ["TILECACHE_SOCKET"] = earlier
 
 
 def _restore(*settings: Any) -> Cache:
@@ -174,6 +199,9 @@ def _restore(*settings: Any) -> Cache:
 def default_cache() -> Cache:
     """The cache that the environment names. A closed one is replaced."""
     socket = os.environ.get("TILECACHE_SOCKET")
+    for appointed in list(_appointed):
+        if os.fsdecode(appointed._settings[0] or b"") == socket:
+            return appointed
     cache = _defaults.get(socket)
     if cache is None or not cache.__dict__.get("_handle", True):
         _defaults.clear()
@@ -201,8 +229,14 @@ def connect(
     return cache
 
 
-def in_process(memory: int | str = "64MiB", *, threads: int | None = None) -> Cache:
-    """Run a daemon on threads of this process. Workers can use it too, until it is closed."""
+def in_process(
+    memory: int | str = "64MiB", *, threads: int | None = None, as_default: bool = False
+) -> Cache:
+    """Run a daemon on threads of this process. Workers can use it too, until it is closed.
+
+    With `as_default`, it also serves `tilecache.open`, the drop-ins and the datasets until then, in
+    this process and in those that it starts.
+    """
     size = _native.parse_size(memory)
     if size == 0 or (threads is not None and check_int(threads, "number of threads") < 1):
         raise InvalidArgumentError(
@@ -211,4 +245,6 @@ def in_process(memory: int | str = "64MiB", *, threads: int | None = None) -> Ca
     cache = Cache(None)
     cache._handle = call(CacheHandle, lib.tilecache_cache_start, size, threads or 0)
     cache._settings = (os.fsencode(cache.socket), 0, NO_AUTOSTART)
+    if as_default:
+        _appoint(cache)
     return cache
