@@ -1633,6 +1633,19 @@ enum tilecache_status tilecache_stats_get(const struct tilecache_cache *cache,
 enum tilecache_status tilecache_stats_get_json(const struct tilecache_cache *cache,
                                                struct tilecache_bytes *out);
 
+/* ==== CPUs =======================================================================================
+ *
+ * With $OMP_PROC_BIND, OpenMP binds the main thread to one CPU, and each thread that it starts
+ * inherits that. The library's own threads still use all the job's CPUs. These functions let your
+ * reading threads do the same.
+ */
+
+/** Returns the number of CPUs that this process may use, within its cgroup's quota. */
+size_t tilecache_cpus_count(void);
+
+/** Lets the calling thread run on all of this process's CPUs. */
+void tilecache_thread_unbind(void);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

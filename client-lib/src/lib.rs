@@ -73,6 +73,7 @@ pub use order::block_index::{BlockIndex, BlockOrder, Round};
 pub use order::permutation::Permutation;
 pub use pipeline::batch::SampleSpec;
 pub use pixels::output::Output;
+pub use tilecache_protocol::activity::{ClientSample, Sample, Shares};
 pub use tilecache_protocol::address::Address;
 pub use tilecache_protocol::{
     AssociatedImage, Colouring, Error, ErrorKind, ImageInfo, ImageKind, ImageNumbers, Level,

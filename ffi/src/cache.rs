@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use tilecache_client::{Address, Client, ConnectOptions, Error, Result};
+use tilecache_protocol::cpus;
 use tilecache_protocol::size::parse_size;
 use tilecache_server::{Background, Config, Server};
 
@@ -75,7 +76,7 @@ pub extern "C" fn tilecache_cache_start(
         let mut config = Config::private();
         config.memory = (memory > 0).then_some(memory);
         config.threads = (threads > 0).then_some(threads as usize);
-        let daemon = Server::bind(config)?.spawn()?;
+        let daemon = cpus::unbound(|| Server::bind(config)?.spawn())?;
         options.address = daemon.address().clone();
         options.autostart = false;
         let client = Client::connect(options)?;

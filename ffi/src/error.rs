@@ -8,6 +8,7 @@ use std::ffi::{CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tilecache_client::{Error, ErrorKind, Failures, Result};
+use tilecache_protocol::allocation::ensure_room;
 
 /// The result of a call. Zero is success.
 #[repr(C)]
@@ -80,6 +81,7 @@ fn with_patch_error<T>(index: usize, get: impl FnOnce(&ErrorDetails) -> T) -> Op
 
 /// Runs a C function's body. An error or panic becomes a status, and is saved in `LAST_ERROR`.
 pub(crate) fn catch_errors(body: impl FnOnce() -> Result<()>) -> tilecache_status {
+    let body = || ensure_room(0).and_then(|()| body());
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
         Err(Error::new(ErrorKind::Internal, "a bug in tilecache: see standard error"))
     });

@@ -21,6 +21,7 @@ pub mod blocks;
 pub mod bytes;
 pub mod cache;
 pub mod channels;
+pub mod cpus;
 pub mod draws;
 pub mod error;
 mod file;
@@ -46,3 +47,8 @@ pub mod tissue;
 pub mod transform;
 pub mod version;
 pub mod view;
+
+use tilecache_protocol::allocation::ReservingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: ReservingAllocator = ReservingAllocator;

@@ -38,6 +38,7 @@ const SECTIONS: &[&str] = &[
     "view",
     "handle",
     "stats",
+    "cpus",
 ];
 
 const MAX_COLUMNS: usize = 100;

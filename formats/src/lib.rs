@@ -33,7 +33,7 @@ mod tiling;
 mod verified;
 mod voxels;
 
-pub use codec::codecs;
+pub use codec::{codecs, simd_level};
 pub use decode::{Target, Workspace};
 pub use description::{Access, Description, GzipSegmentShape};
 pub use fetch::{FetchedPlan, FetchedPlans, fetch_regions, read_file};

@@ -28,6 +28,12 @@ namespace tilecache {
 /// The version of the library. TILECACHE_VERSION is that of the headers.
 inline std::string version() { return tilecache_version_get(); }
 
+/// The number of CPUs that this process may use. See tilecache_cpus_count().
+inline std::size_t count_cpus() { return tilecache_cpus_count(); }
+
+/// Undoes OpenMP's binding for the calling thread. See tilecache_thread_unbind().
+inline void unbind_thread() { tilecache_thread_unbind(); }
+
 /// Converts a size such as "4GiB" to bytes. See tilecache_size_parse().
 inline std::uint64_t parse_size(const std::string& size) {
   return detail::call<std::uint64_t>(tilecache_size_parse, size.c_str());

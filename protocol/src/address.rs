@@ -1,16 +1,27 @@
 //! The socket address at which a daemon listens.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::socket::UnixAddr;
 
-use crate::{Error, Result, VERSION};
+use crate::mounts::mounts_id;
+use crate::{Error, Result, VERSION, hash};
 
 const PRIVATE_PREFIX: &str = "@tilecache-private-";
+/// The variables in which SLURM, PBS and LSF give a job's id.
+const JOB_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
+
+/// The variable that names this process's batch job, and the job's id.
+pub fn batch_job() -> Option<(&'static str, String)> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let (name, id) = JOB_VARIABLES.into_iter().find_map(|name| Some((name, variable(name)?)))?;
+    // The jobs of an LSF array share one id.
+    let index = variable("LSB_JOBINDEX").filter(|index| name == "LSB_JOBID" && index != "0");
+    Some((name, index.map_or(id.clone(), |index| format!("{id}[{index}]"))))
+}
 
 /// A Unix socket's address: a path, or `@name` for an abstract socket, which has no file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,19 +37,27 @@ impl Address {
         }
     }
 
-    /// The address in `TILECACHE_SOCKET`. The default is an abstract socket shared by all processes
-    /// with the same user, protocol version, mount namespace and SLURM job.
+    /// The address in `TILECACHE_SOCKET`. The default is an abstract socket for each user, protocol
+    /// version and batch job. Outside a batch job, each container has its own.
     pub fn from_env() -> Self {
         if let Some(socket) = std::env::var_os("TILECACHE_SOCKET").filter(|s| !s.is_empty()) {
             return Self::new(socket);
         }
-        let mount_namespace = std::fs::metadata("/proc/self/ns/mnt").map_or(0, |ns| ns.ino());
-        let user = nix::unistd::geteuid();
-        let mut name = OsString::from(format!("@tilecache-v{VERSION}-{user}-{mount_namespace}"));
-        if let Some(job) = std::env::var_os("SLURM_JOB_ID") {
-            name.extend([OsStr::new("-"), &job]);
-        }
-        Self::new(name)
+        Self::for_user(&match batch_job() {
+            // A PBS id ends with its server's name, which could make the address too long.
+            Some((_, id)) if id.len() > 48 => format!("job-{:016x}", hash(id)),
+            Some((_, id)) => format!("job-{id}"),
+            None => format!("{:016x}", mounts_id()),
+        })
+    }
+
+    /// The address for this container's processes, if the daemon at `self` sees other files.
+    pub fn for_own_mounts(&self) -> Self {
+        Self::for_user(&format!("{:016x}", hash((&self.0, mounts_id()))))
+    }
+
+    fn for_user(name: &str) -> Self {
+        Self::new(format!("@tilecache-v{VERSION}-{}-{name}", nix::unistd::geteuid()))
     }
 
     /// A random abstract address, for a daemon that is not shared.

@@ -6,9 +6,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::allocation::has_room;
 use crate::fork::CloseOnFork;
 use crate::index::Index;
 use crate::memfd::{Access, Mapping};
@@ -16,13 +17,17 @@ use crate::settings::DaemonSettings;
 use crate::slot::{HEADER_WORDS, SlotContents, SlotHeader};
 use crate::{ImageInfo, Rect, SLOT_BYTES, TileKey, VERSION, view_snapshot};
 
-/// The preamble holds the protocol version, the slot count, the first image id and the settings.
+/// The preamble holds the protocol version, the slot count, the first image id, the settings, and
+/// the number of the current pause.
 const PREAMBLE_WORDS: usize = 8;
+const PAUSE: usize = 7;
 /// The largest page size that Linux uses.
 const MAX_PAGE_BYTES: usize = 64 * 1024;
 /// The number of slots that clients copy through their mapping. Page tables cost each process 2 MiB
 /// per GiB that it touches, so slots past the first 2 GiB are read with `pread`.
 const MAPPED_SLOTS: u32 = ((2 << 30) / SLOT_BYTES) as u32;
+/// Under `ulimit -v`, a client maps the pixels only if that leaves it this much address space.
+const SPARE_ADDRESS_BYTES: usize = 256 << 20;
 
 /// The minimum number of slots in an arena.
 pub const MIN_SLOTS: usize = 2;
@@ -77,6 +82,15 @@ impl Arena {
         }
     }
 
+    /// Nonzero while the idle daemon does not check its files for changes, so that tiles may be
+    /// stale. Each such pause has its own number. `Acquire` orders later lookups after its end.
+    #[inline]
+    pub fn pause(&self) -> u64 {
+        let pause = self.mapping.words(PREAMBLE_WORDS)[PAUSE].load(Relaxed);
+        std::sync::atomic::fence(Acquire);
+        pause
+    }
+
     /// Whether `image` is in the range of ids that this arena's daemon issues.
     #[inline]
     pub fn is_own_image_id(&self, image: u64) -> bool {
@@ -129,6 +143,8 @@ impl Arena {
 pub struct ArenaReader {
     arena: Arena,
     file: CloseOnFork<File>,
+    /// False if only the index and the slot headers are mapped, for lack of address space.
+    has_pixels: bool,
     views: Mutex<usize>,
 }
 
@@ -142,17 +158,37 @@ impl std::ops::Deref for ArenaReader {
 }
 
 impl ArenaReader {
+    fn read_preamble(file: &File) -> io::Result<[u64; PREAMBLE_WORDS]> {
+        let mut words = [0; PREAMBLE_WORDS];
+        file.read_exact_at(bytemuck::cast_slice_mut(&mut words), 0).map(|()| words)
+    }
+
+    /// The [`Arena::first_image_id`] of an arena that is not mapped yet.
+    pub fn peek_first_image_id(file: &File) -> io::Result<u64> {
+        Ok(Self::read_preamble(file)?[2])
+    }
+
     /// Maps the arena that the daemon sent.
     pub fn open(file: CloseOnFork<File>) -> io::Result<Self> {
-        let mapping = Mapping::open(&file, Access::Read)?;
-        let word = |i: usize| mapping.words(PREAMBLE_WORDS)[i].load(Relaxed);
-        let is_known_layout = mapping.len() >= MAX_PAGE_BYTES && word(0) == u64::from(VERSION);
-        let slots = if is_known_layout { word(1) as usize } else { 0 };
-        if !(MIN_SLOTS..=MAX_SLOTS).contains(&slots) || mapping.len() != Arena::bytes_for(slots) {
+        let [version, slots, ..] = Self::read_preamble(&file)?;
+        let (slots, bytes) = (slots as usize, file.metadata()?.len() as usize);
+        if version != u64::from(VERSION)
+            || !(MIN_SLOTS..=MAX_SLOTS).contains(&slots)
+            || bytes != Arena::bytes_for(slots)
+        {
             return Err(io::Error::other("the arena has an unknown layout"));
         }
+        let map = |bytes| Mapping::open(&file, Access::Read, bytes);
+        let whole = map(bytes).ok().filter(|_| has_room(SPARE_ADDRESS_BYTES));
+        let has_pixels = whole.is_some();
+        let mapping = whole.map_or_else(|| map(bytes - slots * SLOT_BYTES), Ok)?;
         mapping.set_inherited(false)?;
-        Ok(Self { arena: Arena::new(mapping, slots), file, views: Mutex::new(0) })
+        Ok(Self { arena: Arena::new(mapping, slots), file, has_pixels, views: Mutex::new(0) })
+    }
+
+    /// Whether the pixels are mapped, as [`PinnedPixels`] needs.
+    pub fn has_pixels(&self) -> bool {
+        self.has_pixels
     }
 
     /// Adds `change` (1 or -1) to the number of live views. While there are any, forked children
@@ -182,13 +218,13 @@ impl ArenaReader {
         let span = (rows.count - 1) * rows.pitch + rows.bytes;
         assert!(rows.start + span <= SLOT_BYTES);
         let offset = self.offset(slot) + rows.start;
-        let mut source = self.mapping.at(offset, span).cast_const();
-        if slot >= MAPPED_SLOTS {
+        let mut was_read = false;
+        if slot >= MAPPED_SLOTS || !self.has_pixels {
             scratch.resize(SLOT_BYTES, 0);
-            if self.file.read_exact_at(&mut scratch[..span], offset as u64).is_ok() {
-                source = scratch.as_ptr();
-            }
+            was_read = self.file.read_exact_at(&mut scratch[..span], offset as u64).is_ok();
         }
+        // A read of a sealed memfd cannot fail. Should it, `at` panics if the slot is not mapped.
+        let source = if was_read { scratch.as_ptr() } else { self.mapping.at(offset, span) };
         for row in 0..rows.count {
             if row + PREFETCH_ROWS < rows.count {
                 prefetch(source.wrapping_add((row + PREFETCH_ROWS) * rows.pitch), rows.bytes);
@@ -326,6 +362,17 @@ impl ArenaWriter {
         let bytes = pixels.max().unwrap_or(0) as usize * image.stored_pixel_bytes();
         let rounded = bytes.next_multiple_of(SLOT_BYTES / 3).min(SLOT_BYTES);
         self.prefault_bytes.fetch_max(rounded, Relaxed);
+    }
+
+    /// Tells clients that pause number `pause` has begun. See [`Arena::pause`].
+    pub fn begin_pause(&self, pause: u64) {
+        self.mapping.words(PREAMBLE_WORDS)[PAUSE].store(pause, Relaxed);
+    }
+
+    /// Ends pause number `pause`, unless a later one has begun.
+    pub fn end_pause(&self, pause: u64) {
+        let word = &self.mapping.words(PREAMBLE_WORDS)[PAUSE];
+        let _ = word.compare_exchange(pause, 0, Release, Relaxed);
     }
 
     /// The file descriptor to send to clients, which cannot map it writable.

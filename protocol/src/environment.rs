@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,10 @@ const HUB_TOKEN_VARIABLES: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
 /// Suffixes of variables that hold paths, made absolute as the daemon's working directory differs.
 const PATH_SUFFIXES: [&str; 6] =
     ["_FILE", "_BUNDLE", "_CREDENTIALS", "_SERVICE_ACCOUNT", "_ACCOUNT_PATH", "_DISK"];
+
+fn is_path(name: &str) -> bool {
+    PATH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+}
 
 /// Whether the variable `name` affects access to `service`. `HOME` and `PATH` do too, but are left
 /// out because the daemon must still inherit them.
@@ -95,13 +100,18 @@ impl JobEnvironment {
         let mut variables = BTreeMap::new();
         for (name, value) in std::env::vars_os() {
             let Some(name) = name.to_str().filter(|name| include(name)) else { continue };
-            let is_path = PATH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
             // Credentials that were read from a file often end in a newline.
             if let Some(value) = non_blank(value.to_string_lossy().into()) {
-                variables.insert(name.into(), if is_path { absolute(&value) } else { value });
+                variables.insert(name.into(), if is_path(name) { absolute(&value) } else { value });
             }
         }
         Self { variables, ..Self::default() }
+    }
+
+    /// The files and folders that the variables name, which the daemon may open for the job.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let paths = self.variables.iter().filter(|(name, _)| is_path(name) || *name == "HOME");
+        paths.map(|(_, path)| Path::new(path))
     }
 
     /// The value of the variable `name`, if it is set.

@@ -12,19 +12,24 @@ mod tile;
 #[cfg_attr(loom, allow(dead_code))]
 mod view_snapshot;
 
+pub mod activity;
 pub mod address;
+pub mod allocation;
 #[cfg(not(loom))]
 pub mod arena;
+pub mod cpus;
 pub mod environment;
 pub mod fork;
 pub mod handshake;
 pub mod index;
 pub mod install;
+pub mod limits;
 #[cfg(not(loom))]
 pub mod mailbox;
 #[cfg(not(loom))]
 mod memfd;
 pub mod message;
+pub mod mounts;
 pub mod rgba;
 pub mod ring;
 pub mod settings;
@@ -40,11 +45,13 @@ pub use image::{
     half_resolution_tile, pixel_label,
 };
 pub use location::Location;
+#[cfg(not(loom))]
+pub use memfd::MemfdFeatures;
 pub use stats::Stats;
 pub use tile::{Rect, TileKey};
 
 /// The protocol version, which both sides must share. Raise it when a layout or message changes.
-pub const VERSION: u32 = 11;
+pub const VERSION: u32 = 12;
 
 /// The size of every arena slot in bytes: enough for 256 x 256 RGB pixels.
 pub const SLOT_BYTES: usize = 192 * 1024;

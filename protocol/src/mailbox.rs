@@ -22,10 +22,10 @@ const HIT_LOG_ENTRIES: usize = 2048;
 /// The offset of the word whose lower half counts the client's live views. The upper half is the
 /// magic value `VIEWS_OPEN` until the daemon releases the pins, so that a mailbox overwritten with
 /// garbage cannot keep slots pinned.
-const VIEWS: usize = 7;
+const VIEWS: usize = 15;
 const VIEWS_OPEN: u64 = 0x7669_6577;
 
-const COUNTERS_END: usize = 8;
+const COUNTERS_END: usize = 16;
 const REQUESTS_END: usize = COUNTERS_END + Ring::<6>::words(2 * MAX_OUTSTANDING_REQUESTS);
 const COMPLETIONS_END: usize = REQUESTS_END + Ring::<2>::words(MAX_OUTSTANDING_REQUESTS);
 const UNPINS_END: usize = COMPLETIONS_END + Ring::<1>::words(MAX_PINS);
@@ -166,8 +166,23 @@ pub enum Counter {
     LoggedHits,
     /// Written by the daemon: prefetches waiting for room in the client's share of the arena.
     Deferred,
-    /// Written by the daemon: 1 if it is exiting because it was asked to stop.
-    Stopped,
+    /// Written by the daemon: the [`Exit`] that it is making.
+    Exit,
+    /// Changes whenever the client sends requests, and at least every 50 ms while it waits.
+    Heartbeat,
+    /// The connection's [`Activity`](crate::activity::Activity).
+    Activity,
+    /// On a pipeline's connection for prefetches: 1 while the program waits for a batch.
+    AwaitsBatch,
+}
+
+/// Why the daemon closed a connection. A daemon that crashes leaves [`Counter::Exit`] at zero.
+#[derive(Clone, Copy)]
+pub enum Exit {
+    /// A client asked it to stop, so the next daemon does not take over its settings.
+    Requested = 1,
+    /// It got a signal, or its container ended.
+    Terminated = 2,
 }
 
 /// A process's mapping of a connection's mailbox.
@@ -183,7 +198,7 @@ impl Mailbox {
 
     /// Maps the mailbox that the daemon sent.
     pub fn open(file: &File) -> io::Result<Self> {
-        let mapping = Mapping::open(file, Access::Write)?;
+        let mapping = Mapping::open(file, Access::Write, usize::MAX)?;
         if mapping.len() != WORDS * 8 {
             return Err(io::Error::other("the mailbox has an unknown layout"));
         }

@@ -72,14 +72,17 @@ impl Mapping {
     }
 
     /// Maps a memfd that another process created, after checking that it cannot shrink.
-    pub fn open(file: &File, access: Access) -> io::Result<Self> {
+    /// The mapping covers `max_bytes`, or the whole memfd if that is shorter.
+    pub fn open(file: &File, access: Access, max_bytes: usize) -> io::Result<Self> {
         let seals = SealFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GET_SEALS)?);
         if !seals.contains(SealFlag::F_SEAL_SHRINK) {
             return Err(io::Error::other("the memory is not sealed"));
         }
+        let mut options = MmapOptions::new();
+        options.len(max_bytes.min(file.metadata()?.len() as usize));
         Ok(Self::new(match access {
-            Access::Read => MmapOptions::new().map_raw_read_only(file)?,
-            Access::Write => MmapRaw::map_raw(file)?,
+            Access::Read => options.map_raw_read_only(file)?,
+            Access::Write => options.map_raw(file)?,
         }))
     }
 
@@ -111,5 +114,24 @@ impl Mapping {
     /// Faults in a range's pages with one system call. False on failure, as before Linux 5.14.
     pub fn populate(&self, offset: usize, bytes: usize) -> bool {
         self.raw.advise_range(Advice::PopulateWrite, offset, bytes).is_ok()
+    }
+}
+
+/// The optional features of shared memory that this kernel has.
+#[derive(Clone, Copy, Debug)]
+pub struct MemfdFeatures {
+    /// Whether memory can be sealed against writes, as from Linux 5.1.
+    pub has_write_seal: bool,
+    /// Whether many pages can be faulted in at once, as from Linux 5.14.
+    pub can_populate: bool,
+}
+
+impl MemfdFeatures {
+    /// Tries each feature. Fails if no arena could be created.
+    pub fn probe() -> io::Result<Self> {
+        let (mapping, descriptor) = Mapping::create("tilecache-probe", 1, Access::Read)?;
+        let seals = SealFlag::from_bits_truncate(fcntl(descriptor, FcntlArg::F_GET_SEALS)?);
+        let has_write_seal = seals.contains(SealFlag::F_SEAL_FUTURE_WRITE);
+        Ok(Self { has_write_seal, can_populate: mapping.populate(0, 1) })
     }
 }

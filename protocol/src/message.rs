@@ -6,8 +6,11 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::activity::Sample;
+use crate::cpus::Cpus;
 use crate::environment::JobEnvironment;
 use crate::install::OpenSlideSearch;
+use crate::mounts::{Lookup, mounts_id};
 use crate::{
     AssociatedImage, Error, Fingerprint, ImageDetails, ImageInfo, Location, Metadata, Selection,
     Stats,
@@ -52,6 +55,8 @@ pub enum QueryKind {
 pub struct Query {
     /// The file's absolute path, or its URL without the query string.
     pub path: OsString,
+    /// The client's [`mounts_id`].
+    pub mounts: u64,
     /// The credentials and settings with which the client's job accesses the file.
     pub environment: JobEnvironment,
     /// Which of the file's images the query is about.
@@ -74,6 +79,7 @@ impl Query {
     ) -> Self {
         Self {
             path: location.name().into(),
+            mounts: mounts_id(),
             environment: JobEnvironment::for_file(location, timeout),
             selection,
             expected: None,
@@ -122,6 +128,10 @@ pub enum ClientMessage {
     Stats,
     /// Asks the daemon to exit.
     Stop,
+    /// Requests a sample of what the other clients are doing.
+    Sample,
+    /// The client's CPUs, which the daemon adds to its own. There is no reply.
+    Cpus(Cpus),
 }
 
 /// A message from the daemon to a client.
@@ -142,6 +152,10 @@ pub enum DaemonMessage {
     /// The daemon is retrying requests to a remote server, so the client should restart its
     /// timeout. The retries have their own time limit, and end with an error that names the cause.
     Retrying,
+    /// The reply to [`ClientMessage::Sample`].
+    Sample(Box<Sample>),
+    /// What the daemon found for a query from other mounts. It precedes the query's reply.
+    Lookups(Vec<Lookup>),
 }
 
 /// The error for bytes on the socket that are not a valid message.

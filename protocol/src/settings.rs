@@ -1,5 +1,6 @@
 //! A daemon's settings, and the environment variables that configure them.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::size::parse_size;
@@ -52,6 +53,18 @@ pub fn timeout_from_env() -> Result<Duration> {
         timeout.filter(|timeout| !timeout.is_zero()).ok_or_else(invalid)
     });
     Ok(given?.unwrap_or(DEFAULT_TIMEOUT))
+}
+
+/// The folder that the variable `name` gives for a cache on disk, or else the user's cache folder.
+pub fn cache_folder(name: &str) -> Option<PathBuf> {
+    let folder = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let home = || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    folder(name).or_else(|| Some(home()?.join("tilecache")))
+}
+
+/// The size in bytes that the variable `name` gives, if it is set.
+pub fn size_from_env(name: &str) -> Result<Option<u64>> {
+    variable(name, parse_size)
 }
 
 fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {

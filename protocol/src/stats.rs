@@ -18,6 +18,8 @@ pub struct Stats {
     pub chunks_decoded: u64,
     /// Tiles evicted from the arena to make room.
     pub evictions: u64,
+    /// Tiles that were decoded again after their eviction, which a larger arena would have kept.
+    pub tiles_reloaded: u64,
     /// Tile decodes and file opens that failed.
     pub errors: u64,
     /// Pins that clients currently hold for zero-copy views.

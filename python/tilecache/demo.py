@@ -66,9 +66,17 @@ def _read(rows: Array) -> tuple[int, list[str]]:
     return len(rows), [str(error) for error in batch.errors.values()]
 
 
+def _read_mappings(pid: int) -> str:
+    try:
+        return Path(f"/proc/{pid}/smaps_rollup").read_text()
+    except FileNotFoundError:
+        # gVisor has only the longer form.
+        return Path(f"/proc/{pid}/smaps").read_text()
+
+
 def _memory(pids: set[int]) -> int:
     """The processes' total proportional set size in MiB, which counts shared pages once."""
-    lines = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids).splitlines()
+    lines = "".join(map(_read_mappings, pids)).splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) // 1024
 
 

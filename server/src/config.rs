@@ -6,13 +6,12 @@ use std::time::Duration;
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::{Arena, MIN_SLOTS};
 use tilecache_protocol::environment::{DISK_VARIABLES, JobEnvironment};
+use tilecache_protocol::limits::Limits;
 use tilecache_protocol::settings::{
     DaemonSettings, file_memory_from_env, memory_from_env, threads_from_env,
 };
 use tilecache_protocol::size::format_size;
-use tilecache_protocol::{Error, Result};
-
-use crate::machine;
+use tilecache_protocol::{Error, Result, cpus};
 
 const MIN_DEFAULT_MEMORY: u64 = 1 << 30;
 /// With 128 CPUs, the half of the arena that is for look-ahead then holds five batches of 64
@@ -67,7 +66,8 @@ impl Config {
         Self::new(Address::private())
     }
 
-    pub(crate) fn settings(&self) -> Result<DaemonSettings> {
+    /// The settings that a daemon would start with. Fails if they are invalid or do not fit.
+    pub fn settings(&self) -> Result<DaemonSettings> {
         let fixed = match self.threads {
             None => threads_from_env()?,
             given => given,
@@ -76,8 +76,8 @@ impl Config {
             return Err(Error::invalid(format!("threads must be 1 to 1024, not {threads}")));
         }
         let memory = self.budget(fixed)?;
-        let threads = fixed.unwrap_or_else(machine::parallelism);
-        let headroom = machine::memory_limit().saturating_sub(memory);
+        let threads = fixed.unwrap_or_else(cpus::count);
+        let headroom = Limits::find().memory().saturating_sub(memory);
         let file_memory = match self.file_memory {
             Some(file_memory) => file_memory,
             None => file_memory_from_env()?.unwrap_or(DEFAULT_FILE_MEMORY.min(headroom / 4)),
@@ -97,11 +97,11 @@ impl Config {
     }
 
     fn budget(&self, threads: Option<usize>) -> Result<u64> {
-        let limit = machine::memory_limit();
+        let limit = Limits::find().memory();
         let memory = match self.memory {
             Some(memory) => memory,
             None => memory_from_env()?.unwrap_or_else(|| {
-                default_budget(threads.unwrap_or_else(machine::cgroup_cpus), limit)
+                default_budget(threads.unwrap_or_else(cpus::count_in_cgroup), limit)
             }),
         };
         let budget = format_size(memory);
@@ -128,7 +128,7 @@ fn default_budget(cpus: usize, limit: u64) -> u64 {
 
 /// The memory budget for all fetches and decodes in flight, given an arena of `budget` bytes.
 pub(crate) fn working_bytes(budget: u64) -> u64 {
-    let headroom = machine::memory_limit().saturating_sub(budget) / 2;
+    let headroom = Limits::find().memory().saturating_sub(budget) / 2;
     (budget / 4).max(192 << 20).min(headroom.max(32 << 20))
 }
 

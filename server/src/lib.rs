@@ -25,4 +25,5 @@ mod store;
 mod work;
 
 pub use config::Config;
+pub use machine::counts_sleeps;
 pub use sessions::{Background, Server, Stopper};

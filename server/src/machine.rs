@@ -1,40 +1,22 @@
-//! This process's limits on memory, file descriptors and CPUs, and the state of its threads.
+//! How the daemon divides its limits, and what the kernel says about its threads and clients.
 
 use std::fs::read_to_string;
-use std::path::Path;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
+use tilecache_protocol::limits::Limits;
 
-/// The lowest of the machine's memory and the limits of all enclosing cgroups, in bytes.
-pub fn memory_limit() -> u64 {
-    let total = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total());
-    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    cgroup_limit(&groups, Path::new("/sys/fs/cgroup")).map_or(total, |limit| limit.min(total))
-}
+/// The address space of a thread's stack.
+const STACK_BYTES: u64 = 2 << 20;
+/// A shorter wait does not count as blocking: it is not worth a context switch.
+const MIN_BLOCKED_TIME: Duration = Duration::from_micros(200);
 
-fn cgroup_limit(groups: &str, root: &Path) -> Option<u64> {
-    let limit_of = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-        let (root, file) = match controllers {
-            "" => (root.into(), "memory.max"),
-            _ if controllers.split(',').any(|name| name == "memory") => {
-                (root.join("memory"), "memory.limit_in_bytes")
-            }
-            _ => return None,
-        };
-        let limit = |group: &Path| {
-            read_to_string(root.join(group).join(file)).ok()?.trim().parse::<u64>().ok()
-        };
-        Path::new(group).ancestors().filter_map(limit).min()
-    };
-    groups.lines().filter_map(limit_of).min()
-}
-
-/// How the limit on file descriptors is divided.
+/// How the limits on file descriptors and threads are divided.
 #[derive(Clone, Copy)]
-pub struct FdBudget {
+pub struct Allowance {
     /// The number of files that may stay open between reads.
     pub files: usize,
     /// The number of worker threads, each of which may hold one more file open.
@@ -43,59 +25,51 @@ pub struct FdBudget {
     pub clients: usize,
 }
 
-impl FdBudget {
-    pub fn from_rlimit() -> Self {
-        let limit =
-            getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft.min(1 << 20) as usize);
-        let files = (limit / 8).max(1);
-        let threads = (limit / 4).clamp(4, 8192);
-        Self { files, threads, clients: (limit.saturating_sub(files + threads + 16) / 2).max(1) }
+impl Allowance {
+    pub fn within(limits: &Limits) -> Self {
+        let descriptors = limits.descriptors.min(1 << 20) as usize;
+        // The job's own processes share the limit on tasks.
+        let shares =
+            [limits.tasks.map(|it| it / 4), limits.address_space.map(|it| it / 8 / STACK_BYTES)];
+        let threads = shares.into_iter().flatten().fold(descriptors as u64 / 4, u64::min);
+        let (files, threads) = ((descriptors / 8).max(1), threads.clamp(4, 8192) as usize);
+        let clients = (descriptors.saturating_sub(files + threads + 16) / 2).max(1);
+        Self { files, threads, clients }
     }
 }
 
-pub fn affinity() -> CpuSet {
-    sched_getaffinity(Pid::from_raw(0)).unwrap_or_default()
+/// The calling thread's voluntary context switches, and its CPU time.
+fn thread_usage() -> (i64, Duration) {
+    getrusage(UsageWho::RUSAGE_THREAD).map_or((0, Duration::ZERO), |usage| {
+        let micros = (usage.user_time() + usage.system_time()).num_microseconds();
+        (usage.voluntary_context_switches(), Duration::from_micros(micros as u64))
+    })
 }
 
-pub fn set_affinity(cpus: &CpuSet) {
-    // A cpuset may forbid the change, in which case the thread keeps its old CPUs.
-    let _ = sched_setaffinity(Pid::from_raw(0), cpus);
+/// Whether the kernel counts a thread's sleeps as voluntary context switches. gVisor does not.
+pub fn counts_sleeps() -> bool {
+    static COUNTS_SLEEPS: LazyLock<bool> = LazyLock::new(|| {
+        // A sleep may end before the thread has left its CPU.
+        (0..3).any(|_| {
+            let before = thread_usage().0;
+            std::thread::sleep(Duration::from_micros(200));
+            thread_usage().0 > before
+        })
+    });
+    *COUNTS_SLEEPS
 }
 
-/// Adds `client`'s CPUs to the calling thread's affinity. Returns false if it had them all already.
-pub fn widen_affinity(client: Pid) -> bool {
-    let before = affinity();
-    let theirs = sched_getaffinity(client).unwrap_or_default();
-    let mut wider = before;
-    for cpu in (0..CpuSet::count()).filter(|&cpu| theirs.is_set(cpu) == Ok(true)) {
-        let _ = wider.set(cpu);
-    }
-    if wider != before {
-        set_affinity(&wider);
-    }
-    wider != before
-}
-
-/// The number of CPUs that the calling thread may use, capped by the cgroup's quota.
-pub fn parallelism() -> usize {
-    std::thread::available_parallelism().map_or(1, Into::into)
-}
-
-/// The number of CPUs that the cgroup allows. Unlike [`parallelism`], this includes those of a
-/// job's other ranks, when each is pinned to its own.
-pub fn cgroup_cpus() -> usize {
-    let (own, mut all) = (affinity(), CpuSet::new());
-    (0..CpuSet::count()).for_each(|cpu| _ = all.set(cpu));
-    // The kernel leaves out the CPUs that the cpuset forbids.
-    set_affinity(&all);
-    let cpus = parallelism();
-    set_affinity(&own);
-    cpus
-}
-
-/// The calling thread's voluntary context switches. Blocking adds to them, and preemption does not.
-pub fn voluntary_switches() -> i64 {
-    getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.voluntary_context_switches())
+/// Runs `work`. Also returns how long it took, and whether the thread blocked in it.
+pub fn time_blocking<T>(work: impl FnOnce() -> T) -> (T, Duration, bool) {
+    let (started, (switches, cpu_time)) = (Instant::now(), thread_usage());
+    let result = work();
+    let elapsed = started.elapsed();
+    let has_slept = |now: (i64, Duration)| match counts_sleeps() {
+        true => now.0 > switches,
+        // This mistakes preemption for sleep, and CPU time may be coarse, so it asks for more.
+        false => elapsed > 2 * now.1.saturating_sub(cpu_time) + 4 * MIN_BLOCKED_TIME,
+    };
+    (result, elapsed, elapsed > MIN_BLOCKED_TIME && has_slept(thread_usage()))
 }
 
 /// Whether a thread of this process waits for something other than a CPU.
@@ -107,36 +81,4 @@ pub fn is_asleep(thread: Pid) -> bool {
 /// Whether a process still has its address space, which an exit frees before it closes sockets.
 pub fn has_address_space(pid: i32) -> bool {
     read_to_string(format!("/proc/{pid}/statm")).is_ok_and(|sizes| !sizes.starts_with("0 "))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pinned_thread_counts_its_cgroups_cpus_and_stays_pinned() {
-        let (cpus, allowed, mut one) = (parallelism(), affinity(), CpuSet::new());
-        one.set((0..).find(|&cpu| allowed.is_set(cpu).unwrap()).unwrap()).unwrap();
-        set_affinity(&one);
-        assert!(cgroup_cpus() >= cpus);
-        assert_eq!(affinity(), one);
-    }
-
-    #[test]
-    fn the_lowest_enclosing_cgroup_limit_applies() {
-        let root = tempfile::tempdir().unwrap();
-        let files = [
-            ("job/memory.max", "5000\n"),
-            ("job/step/memory.max", "max\n"),
-            ("memory/memory.limit_in_bytes", "700\n"),
-        ];
-        for (name, value) in files {
-            let path = root.path().join(name);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, value).unwrap();
-        }
-        assert_eq!(cgroup_limit("0::/job/step\n", root.path()), Some(5000));
-        assert_eq!(cgroup_limit("4:memory:/docker/abc\n1:cpu:/job\n", root.path()), Some(700));
-        assert_eq!(cgroup_limit("0::/\n", root.path()), None);
-    }
 }

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::ScopedJoinHandle;
 
+use tilecache_protocol::cpus;
 use tilecache_protocol::{Error, Result};
 
 use crate::log::{Log, TileIndex};
@@ -82,14 +83,13 @@ impl<'a> Pyramid<'a> {
     ) -> Result<()> {
         let planes = self.input.channels + (self.levels + 3) * self.output.channels;
         let affordable = MEMORY_BYTES / (planes * TILE_PIXELS * size_of::<f32>());
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         std::thread::scope(|scope| {
             let spawn = |_| {
                 let builder = std::thread::Builder::new().name("tilecache-stitch".into());
                 builder.spawn_scoped(scope, || self.work(&write, || Ok(()))).ok()
             };
-            let count = cores.min(affordable).min(self.leaves.len());
-            let helpers = Vec::from_iter((1..count).map_while(spawn));
+            let count = cpus::count().min(affordable).min(self.leaves.len());
+            let helpers = cpus::unbound(|| Vec::from_iter((1..count).map_while(spawn)));
             let own = self.work(&write, check);
             let join =
                 |helper: ScopedJoinHandle<_>| helper.join().unwrap_or_else(|it| resume_unwind(it));

@@ -1,6 +1,6 @@
 //! [`Storage`], which finds, lists and opens files for one query, and the [`Backends`] behind it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -23,6 +23,8 @@ use crate::{lock, monitor, remote};
 
 /// The most open files that a query keeps: more than a DICOM series may have.
 const MAX_KEPT_FILES: usize = 4096;
+/// The most paths that a query remembers having visited. Any more are siblings in a listed folder.
+const MAX_VISITED: usize = 128;
 
 /// The backends of a process that opens or lists files itself, rather than through a daemon.
 static PROCESS_BACKENDS: PerProcess<OnceLock<Result<Backends>>> = PerProcess::new();
@@ -93,12 +95,13 @@ pub struct Storage {
     store: Arc<dyn Store>,
     check: fn() -> Result<()>,
     lookups: Mutex<Lookups>,
+    visited: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Storage {
     /// Creates the storage for any store.
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, check: || Ok(()), lookups: Mutex::default() }
+        Self { store, check: || Ok(()), lookups: Mutex::default(), visited: Mutex::default() }
     }
 
     /// The storage that holds `location`, with the calling process's own environment and no daemon.
@@ -118,7 +121,20 @@ impl Storage {
         self.store.profile()
     }
 
+    /// The local paths that have been opened, listed or looked up, whether or not they exist.
+    pub fn take_visited(&self) -> BTreeSet<PathBuf> {
+        std::mem::take(&mut lock(&self.visited))
+    }
+
+    fn visit(&self, path: &Path) {
+        let mut visited = lock(&self.visited);
+        if self.profile().is_file_system && visited.len() < MAX_VISITED {
+            visited.insert(path.into());
+        }
+    }
+
     fn start_opening(&self, path: &Path) -> Fetch<Blob> {
+        self.visit(path);
         if let Some(kept) = lock(&self.lookups).files.get(path) {
             return kept.clone().into();
         }
@@ -182,6 +198,7 @@ impl Storage {
 
     /// What the store, or a listing that the query has kept, says about `path` without a request.
     fn stat(&self, path: &Path) -> Stat {
+        self.visit(path);
         let folder = || Stat::Folder(Stamp::new(0, hash(path)));
         if let Some(listing) = path.parent().and_then(|parent| self.kept_listing(parent)) {
             let entry = path.file_name().and_then(|name| listing.get(name));
@@ -225,6 +242,7 @@ impl Storage {
 
     /// The files and subfolders in `folder`. Stamps may be left out unless `with_stamps` is set.
     pub fn list(&self, folder: &Path, with_stamps: bool) -> Result<Vec<Entry>> {
+        self.visit(folder);
         if self.kept_listing(folder).is_none() {
             let list = || self.store.list(folder, with_stamps).wait_checking(self.check);
             let entries = monitor::look_up(list)?;
@@ -282,6 +300,7 @@ impl Storage {
     /// Opens the folder that holds each of `anchors`, and lists it if it has at most `max_files`.
     /// [`Folder`] explains anchors.
     pub fn open_folders(&self, anchors: &[Blob], max_files: usize) -> Result<Vec<Arc<Folder>>> {
+        anchors.iter().filter_map(|anchor| anchor.path().parent()).for_each(|it| self.visit(it));
         let list = |anchor: &Blob| match anchor.path().parent() {
             Some(folder) if max_files > 0 => {
                 self.store.list_tree(folder, TreeLimit { max_files, stops_at: |_| false })

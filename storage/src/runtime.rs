@@ -1,6 +1,6 @@
 //! The async runtime, on which requests wait without holding a thread each.
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tilecache_protocol::fork::Process;
-use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_protocol::{Error, ErrorKind, Result, cpus};
 use tokio::runtime::Builder;
 
 use crate::lock;
@@ -34,10 +34,10 @@ pub struct Runtime {
 }
 
 fn start_runtime(in_flight: Arc<AtomicUsize>) -> Result<tokio::runtime::Runtime> {
-    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-    Builder::new_multi_thread()
+    let mut builder = Builder::new_multi_thread();
+    builder
         .thread_name("tilecache-net")
-        .worker_threads(cpus.div_ceil(4).min(8))
+        .worker_threads(cpus::count().div_ceil(4).min(8))
         // Blocking threads do DNS lookups, and one unresponsive host must not occupy them all.
         .max_blocking_threads(128)
         .enable_all()
@@ -45,9 +45,11 @@ fn start_runtime(in_flight: Arc<AtomicUsize>) -> Result<tokio::runtime::Runtime>
             if in_flight.load(Relaxed) >= BATCHING_THRESHOLD {
                 std::thread::sleep(BATCHING_DELAY);
             }
-        })
-        .build()
-        .map_err(|error| Error::io("start the network's threads", error))
+        });
+    // `build` panics if the system refuses a thread.
+    let built = cpus::unbound(|| catch_unwind(AssertUnwindSafe(|| builder.build())));
+    let built = built.unwrap_or_else(|_| Err(nix::errno::Errno::EAGAIN.into()));
+    built.map_err(|error| Error::io("start the network's threads", error))
 }
 
 impl Default for Runtime {

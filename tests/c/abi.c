@@ -367,3 +367,5 @@ FUNCTION(tilecache_block_index_from_grids, Status(const tilecache_grid *const *,
 FUNCTION(tilecache_block_index_get_round, Status(const tilecache_block_index *,
          const tilecache_block_order *, uint64_t, bool *, Bytes));
 FUNCTION(tilecache_block_index_close, void(tilecache_block_index *));
+FUNCTION(tilecache_cpus_count, size_t(void));
+FUNCTION(tilecache_thread_unbind, void(void));

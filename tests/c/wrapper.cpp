@@ -59,6 +59,8 @@ Pixels voxels(const std::vector<std::int16_t>& values) {
 
 void connecting(const Cache& cache) {
   CHECK(version() == TILECACHE_VERSION && parse_size("4 KiB") == 4096);
+  unbind_thread();
+  CHECK(count_cpus() >= 1);
   auto second = Cache::connect(cache.socket(), 30, TILECACHE_NO_AUTOSTART);
   CHECK(!second.warning() && second.stats().clients == 2);
   CHECK(has(second.stats_json(), "\"arena_bytes\""));

@@ -32,7 +32,7 @@ def on_a_terminal(*arguments, until):
 
 
 def test_version_help_and_completions():
-    assert all(word in command("--version").stdout for word in ("protocol version 11", "JPEG 2000"))
+    assert all(word in command("--version").stdout for word in ("protocol version 12", "JPEG 2000"))
     for name in ("serve", "stats", "info", "read", "warm", "generate", "completions"):
         assert f"tilecache {name} " in command(name, "--help").stdout.split("Example")[1]
     script = command("completions", "bash").stdout

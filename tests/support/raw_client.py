@@ -7,9 +7,9 @@ import struct
 
 import numpy as np
 
-VERSION = 11
-# Word offsets in the mailbox, which has eight counters and then the request ring.
-DELIVERED, PUBLISHED, CONSUMED, WAKE_AT, ENTRIES, CAPACITY = 3, 8, 16, 24, 32, 1024
+VERSION = 12
+# Word offsets in the mailbox, which has sixteen counters and then the request ring.
+DELIVERED, PUBLISHED, CONSUMED, WAKE_AT, ENTRIES, CAPACITY = 3, 16, 24, 32, 40, 1024
 
 
 class RawClient:

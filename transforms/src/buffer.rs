@@ -1,10 +1,15 @@
 //! Checks and fallible allocation for buffers whose size the caller controls.
 
-use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_protocol::allocation::{ensure_room, out_of_memory};
+use tilecache_protocol::{Error, Result};
 
 /// Returns the first `len` bytes of a reusable buffer, and grows the buffer if it is shorter.
 pub fn grow_to<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) -> Result<&mut [T]> {
-    buffer.try_reserve_exact(len.saturating_sub(buffer.len())).map_err(|_| out_of_memory())?;
+    if len > buffer.capacity() {
+        let bytes = (len - buffer.capacity()).saturating_mul(size_of::<T>());
+        ensure_room(bytes)?;
+        buffer.try_reserve_exact(len - buffer.len()).map_err(|_| out_of_memory(bytes))?;
+    }
     buffer.resize(len.max(buffer.len()), T::default());
     Ok(&mut buffer[..len])
 }
@@ -15,10 +20,6 @@ pub fn grow_aligned<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) -> Resul
     let padded = grow_to(buffer, len.saturating_add(CACHE_LINE))?;
     let skipped = padded.as_ptr().align_offset(CACHE_LINE).min(CACHE_LINE);
     Ok(&mut padded[skipped..][..len])
-}
-
-pub fn out_of_memory() -> Error {
-    Error::new(ErrorKind::Io, "there is not enough memory for a region of this size")
 }
 
 /// Fails if a buffer of `found` bytes is shorter than `needed`.

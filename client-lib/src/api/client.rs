@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
+use tilecache_protocol::activity::Sample;
 use tilecache_protocol::message::{
     ClientMessage, DaemonMessage, OpenedImage, Query, QueryKind, QueryReply,
 };
@@ -219,6 +220,16 @@ impl Client {
         };
         match self.daemon.with_connection(call)? {
             DaemonMessage::Stats(stats) => Ok(*stats),
+            _ => Err(unexpected_reply()),
+        }
+    }
+
+    /// Samples what the daemon and its other clients are doing at this moment.
+    pub fn sample(&self) -> Result<Sample> {
+        let call =
+            |connection: &mut _| self.daemon.call(connection, &ClientMessage::Sample, &"a sample");
+        match self.daemon.with_connection(call)? {
+            DaemonMessage::Sample(sample) => Ok(*sample),
             _ => Err(unexpected_reply()),
         }
     }

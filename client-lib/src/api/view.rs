@@ -55,9 +55,9 @@ enum Storage {
 /// A view of one tile, clipped to the level's edge, as (height, width, channels).
 ///
 /// The tile's slot stays pinned until the view is dropped. The view holds a copy instead if half
-/// the arena is already pinned, if parts of the tile are missing or may be transparent, or if its
-/// channels are not exactly those of one slot. The pixels never change, even after a
-/// disconnect or in a forked child, which gets a copy.
+/// the arena is already pinned, if parts of the tile are missing or may be transparent, if its
+/// channels are not exactly those of one slot, or if `ulimit -v` leaves no room to map the arena.
+/// The pixels never change, even after a disconnect or in a forked child, which gets a copy.
 pub struct View {
     storage: Storage,
     size: [u32; 2],
@@ -99,6 +99,7 @@ impl PieceSink for ViewSink {
         let contents = connection.arena.contents(slot);
         if contents.is_some_and(|contents| contents.missing_chunks == 0 && !contents.translucent)
             && !region.image.stored().opacity
+            && connection.arena.has_pixels()
             && let Some(pin) = pin
         {
             connection.state.mailbox().log_hit(slot, piece.rect.area() as u32);

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use tilecache_protocol::message::OpenedImage;
+use tilecache_protocol::mounts::mounts_id;
 use tilecache_protocol::{
     Alignment, Cropping, Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo,
     ImageKind, ImageNumbers, Level, Location, Result, ScannedArea, Selection, Subpixel, VERSION,
@@ -33,6 +34,12 @@ struct ImageInner {
 /// and it stays valid when the daemon restarts.
 #[derive(Clone, Debug)]
 pub struct Image(Arc<ImageInner>);
+
+/// Scrambles an id for saving, or unscrambles a saved one. In a container with other mounts, where
+/// the path may name another file, the result is an id that no daemon knows.
+fn for_these_mounts(id: u64) -> u64 {
+    if id == 0 { 0 } else { id ^ mounts_id() }
+}
 
 impl Image {
     pub(crate) fn new(
@@ -201,7 +208,8 @@ impl Image {
 
     /// Serialises the handle, so that another process or host can use [`Self::from_bytes`].
     pub fn to_bytes(&self) -> Vec<u8> {
-        stored::encode(&self.contents())
+        let contents = self.contents();
+        stored::encode(&HandleContents { id: for_these_mounts(contents.id), ..contents })
     }
 
     /// Restores a saved handle, without touching the file or a daemon. A handle from another
@@ -210,6 +218,7 @@ impl Image {
         let message = "these bytes are not a saved tilecache handle, or a later release saved it";
         let contents = stored::decode(bytes).filter(has_valid_labels);
         let mut contents = contents.ok_or_else(|| Error::invalid(message))?;
+        contents.id = for_these_mounts(contents.id);
         // The saved id would let this job read with the credentials of the job that saved it.
         if contents.descriptor.location.is_url() {
             contents.id = 0;

@@ -3,6 +3,7 @@
 use std::io::{BufRead, Seek};
 
 use png::{ColorType, Decoder, Limits};
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::{Error, ErrorKind, Result, SampleType};
 
 use super::runs::RunLengthImage;
@@ -55,8 +56,9 @@ pub fn read_png(file: impl BufRead + Seek) -> Result<Png> {
     };
     if interlaced {
         let bytes = reader.output_buffer_size().filter(|&bytes| bytes <= MAX_INTERLACED_BYTES);
-        let mut whole =
-            vec![0; bytes.ok_or_else(|| too_large("interlaced bytes", MAX_INTERLACED_BYTES))?];
+        let bytes = bytes.ok_or_else(|| too_large("interlaced bytes", MAX_INTERLACED_BYTES))?;
+        ensure_room(bytes)?;
+        let mut whole = vec![0; bytes];
         let row_bytes = reader.next_frame(&mut whole).map_err(damaged)?.line_size;
         whole.chunks_exact(row_bytes).try_for_each(push)?;
     } else {

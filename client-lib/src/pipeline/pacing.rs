@@ -1,5 +1,7 @@
 //! How a pipeline divides its work, and how far it runs ahead of its consumer.
 
+use tilecache_protocol::cpus;
+
 use super::batch::Batch;
 
 const MAX_THREADS: usize = 16;
@@ -26,8 +28,7 @@ impl Pacing {
     /// Uses a thread for each CPU, but no more than `max_threads`. Two threads are the minimum, so
     /// that one can work while the other waits for the daemon.
     pub fn new(max_threads: usize) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = cores.min(max_threads).clamp(2, MAX_THREADS);
+        let threads = cpus::count().min(max_threads).clamp(2, MAX_THREADS);
         Self { threads, batch_len: 1, working_bytes: 1 }
     }
 

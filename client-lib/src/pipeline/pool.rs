@@ -4,16 +4,19 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::JoinHandle;
 
+use tilecache_protocol::activity::Activity;
 use tilecache_protocol::fork::Process;
+use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::{Error, ErrorKind, Result};
 
 use super::batch::{Batch, BatchOutput};
 use super::pacing::Pacing;
 use super::prefetcher::Prefetcher;
 use crate::geometry::patch::Failures;
+use crate::transport::connection::{Channel, Connection};
 use crate::transport::daemon::Daemon;
 use crate::transport::thread;
 use crate::transport::wait::{POLL_INTERVAL, check_interrupt, set_interrupt_check};
@@ -55,8 +58,10 @@ impl Slice {
                 unsafe { std::slice::from_raw_parts_mut(start, self.indexes.len() * bytes) }
             };
             let mut outs: Vec<_> = view_bytes.iter().zip(&mut buffers).map(part).collect();
-            let read =
-                |connection: &mut _| spec.read(daemon, connection, samples, view_bytes, &mut outs);
+            let read = |connection: &mut Connection| {
+                connection.state.set_activity(Activity::ReadAhead { is_waiting: false });
+                spec.read(daemon, connection, samples, view_bytes, &mut outs)
+            };
             for (index, error) in daemon.with_connection(read)? {
                 failures.entry(index).or_insert(error);
             }
@@ -83,6 +88,8 @@ struct PoolState {
     prefetch_distance: u64,
     /// The prefetcher, or `None` while a worker is running it.
     prefetcher: Option<Prefetcher>,
+    /// The prefetcher's connection, on which the consumer tells the daemon when it waits.
+    channel: Weak<Channel>,
     is_finished: bool,
     is_cancelled: bool,
 }
@@ -118,6 +125,11 @@ impl PoolState {
         }
     }
 
+    fn put_back(&mut self, prefetcher: Prefetcher) {
+        self.channel = prefetcher.channel();
+        self.prefetcher = Some(prefetcher);
+    }
+
     fn has_result(&self) -> bool {
         self.written >= self.awaited || self.failed.contains_key(&self.written)
     }
@@ -151,7 +163,7 @@ impl SharedPool {
                 // Ignore prefetch errors: reading the patches will report the same problem.
                 let _ = catch_panic(|| prefetcher.advance(&self.daemon, &batches, wanted));
                 state = self.lock();
-                state.prefetcher = Some(prefetcher);
+                state.put_back(prefetcher);
             } else if let Some(slice) = state.next_slice() {
                 drop(state);
                 let result = catch_panic(|| slice.read(&self.daemon));
@@ -235,7 +247,7 @@ impl WorkerPool {
         let mut prefetcher = state.prefetcher.take().unwrap_or_default();
         drop(state);
         let sent = prefetcher.advance(&self.shared.daemon, &batches, wanted);
-        self.shared.lock().prefetcher = Some(prefetcher);
+        self.shared.lock().put_back(prefetcher);
         sent.and_then(|()| self.spawn())
     }
 
@@ -284,7 +296,12 @@ impl WorkerPool {
         // No timeout is needed here, because each worker's read has one.
         loop {
             let is_pending = |state: &mut PoolState| !state.has_result();
+            let channel = state.channel.upgrade();
+            let report =
+                |awaits| channel.iter().for_each(|it| it.mailbox.set(Counter::AwaitsBatch, awaits));
+            report(1);
             let waited = shared.result_ready.wait_timeout_while(state, POLL_INTERVAL, is_pending);
+            report(0);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             if state.written >= end {
                 let later = state.failures.split_off(&end);

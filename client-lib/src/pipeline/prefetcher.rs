@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tilecache_protocol::Result;
+use tilecache_protocol::activity::Activity;
 use tilecache_protocol::mailbox::{self, Counter, Purpose};
 
 use super::batch::{Batch, SamplePatch};
 use crate::geometry::scan::ScanDetector;
-use crate::transport::connection::{Connection, ConnectionState};
+use crate::transport::connection::{Channel, Connection, ConnectionState};
 use crate::transport::daemon::Daemon;
 use crate::transport::prefetch::{PrefetchSender, take_fitting};
 use crate::transport::queries::unbound_images;
@@ -42,6 +43,10 @@ pub struct Prefetcher {
 }
 
 impl Prefetcher {
+    pub fn channel(&self) -> Weak<Channel> {
+        self.state.as_ref().map_or_else(Weak::new, |state| Arc::downgrade(&state.channel))
+    }
+
     /// Releases the tiles of the samples before `range`, and prefetches those in it from `batches`.
     pub fn advance(
         &mut self,
@@ -59,6 +64,7 @@ impl Prefetcher {
             self.prefetched.clear();
             self.first_ticket = self.range.start;
         }
+        connection.state.set_activity(Activity::ReadAhead { is_waiting: false });
         let written = self.prefetched.partition_point(|patch| patch.sample < self.range.start);
         self.prefetched.drain(..written);
         // Ignore other errors: reading the patches will report the same problem.
@@ -66,6 +72,7 @@ impl Prefetcher {
             daemon.reconnect(&mut connection, 1)?;
             self.prefetched.clear();
         }
+        connection.state.set_activity(Activity::Idle);
         self.state = Some(connection.state);
         Ok(())
     }

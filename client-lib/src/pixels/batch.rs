@@ -253,8 +253,8 @@ impl BatchWriter<'_> {
     /// Puts a patch's channels, which `is_planar` if they are first, in the batch's order in place.
     fn reorder(&mut self, plan: &PatchPlan, is_planar: bool, out: &mut [u8]) -> Result<()> {
         if is_planar != self.channels_first && plan.region.image.info().channels > 1 {
-            let buffer = &mut self.connection.state.scratch.buffer;
-            out.clone_into(buffer);
+            let buffer = grow_to(&mut self.connection.state.scratch.buffer, out.len())?;
+            buffer.copy_from_slice(out);
             reorder(Pixels::new(buffer, window_layout(plan, is_planar))?, out);
         }
         Ok(())

@@ -17,7 +17,7 @@ use flate2::write::GzEncoder;
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use sha2::{Digest, Sha256};
 use tilecache_protocol::Result;
-use tilecache_protocol::size::parse_size;
+use tilecache_protocol::settings::{cache_folder, size_from_env};
 
 use super::mask::Tissue;
 use crate::transport::wait::sleep;
@@ -43,14 +43,8 @@ pub struct TissueCache {
 impl TissueCache {
     /// Follows `TILECACHE_TISSUE` and `TILECACHE_TISSUE_SIZE`. `None` if the cache is turned off.
     pub fn from_env() -> Result<Option<Self>> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let size = variable("TILECACHE_TISSUE_SIZE").map_or(Ok(DEFAULT_SIZE), |text| {
-            parse_size(&text.to_string_lossy()).map_err(|error| error.at("TILECACHE_TISSUE_SIZE"))
-        })?;
-        let folder = variable("TILECACHE_TISSUE").map(PathBuf::from).or_else(|| {
-            let home = variable("XDG_CACHE_HOME").map(PathBuf::from);
-            Some(home.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("tilecache"))
-        });
+        let size = size_from_env("TILECACHE_TISSUE_SIZE")?.unwrap_or(DEFAULT_SIZE);
+        let folder = cache_folder("TILECACHE_TISSUE");
         Ok(folder.filter(|_| size > 0).map(|folder| Self { folder: folder.join(LAYOUT), size }))
     }
 

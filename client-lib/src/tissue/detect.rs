@@ -1,5 +1,6 @@
 //! The entry points of tissue detection.
 
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::{Error, Result};
 
 use super::cache::TissueCache;
@@ -12,6 +13,8 @@ use crate::geometry::image::Image;
 
 /// Part of the key of cached tissue. Raise it when a change gives any slide another mask.
 const DETECTION_VERSION: u32 = 2;
+/// The most memory that detection needs for each pixel of the thumbnail.
+const WORKING_BYTES_PER_PIXEL: usize = 24;
 /// By default, specks and holes are smaller than this part of the thumbnail and `SMALL_AREA` µm².
 const SMALL_FRACTION: f64 = 1.0 / 40_000.0;
 const SMALL_AREA: f64 = 10_000.0;
@@ -103,6 +106,7 @@ impl Client {
     fn detect(&self, slide: &Image, fit: [u32; 2], options: &TissueOptions) -> Result<Detection> {
         let Thumbnail { pixels, size: [width, height], damage } =
             Thumbnail::read(self, slide, 0, fit)?;
+        ensure_room(width * height * WORKING_BYTES_PER_PIXEL)?;
         let converter = RgbConverter::new(slide, &pixels);
         let rgb = converter.convert(pixels);
         let [across, down, _] = slide.levels()[0].size.map(f64::from);

@@ -1,5 +1,6 @@
 //! Converts a label mask to a tissue mask.
 
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::{ImageInfo, Result};
 use tilecache_transforms::sample;
 
@@ -28,6 +29,7 @@ impl Client {
             && mask.spans_slide()
             && u64::from(width) * u64::from(height) <= MAX_EXACT_PIXELS
         {
+            ensure_room(2 * width as usize * height as usize)?;
             let mut flags = vec![0; width as usize * height as usize];
             for (runs, row) in runs.by_row().zip(flags.chunks_exact_mut(width as usize)) {
                 let mut start = 0;
@@ -40,6 +42,7 @@ impl Client {
         }
         let Thumbnail { pixels, size: [width, _], damage } = Thumbnail::read(self, mask, 0, fit)?;
         damage.map_or(Ok(()), Err)?;
+        ensure_room(2 * pixels.len() / info.pixel_bytes())?;
         let flags = match info.pixel_bytes() {
             1 => Vec::from_iter(pixels.into_iter().map(|label| u8::from(label != 0))),
             bytes => pixels.chunks_exact(bytes).map(|pixel| is_tissue(info, pixel)).collect(),

@@ -1,5 +1,6 @@
 //! Draws a preview: a slide's thumbnail with its tissue and patches marked, and sample patches.
 
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::{Error, ImageInfo, Result};
 use tilecache_transforms::Rng;
 
@@ -123,7 +124,10 @@ impl Client {
         };
         let mut failures = Failures::new();
         let mut read = |image: &Image| -> Result<Vec<u8>> {
-            let mut pixels = vec![0; image.patch_bytes(options.size)?];
+            let bytes = image.patch_bytes(options.size)?;
+            // Converting a grey pixel to RGB takes eight bytes more.
+            ensure_room(bytes + 8 * (bytes / image.info().pixel_bytes()))?;
+            let mut pixels = vec![0; bytes];
             // A mask of one plane serves all of its slide's.
             let plane = patch.plane.min(image.info().planes - 1);
             let patch = Patch { image: image.clone(), plane, ..patch.clone() };

@@ -1,5 +1,6 @@
 //! Reads thumbnails of whole slides.
 
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::{AssociatedImage, Error, ErrorKind, ImageKind, Result};
 
 use crate::api::client::Client;
@@ -69,6 +70,7 @@ impl Thumbnail {
         size: [usize; 2],
     ) -> Result<Self> {
         let pixel_bytes = image.info().pixel_bytes();
+        ensure_room(size[0] * size[1] * pixel_bytes)?;
         let pixels = vec![0; size[0] * size[1] * pixel_bytes];
         let mut thumbnail = Self { pixels, size, damage: None };
         let row = |y| (0..size[0]).step_by(CELL_SIDE).map(move |x| [x, y]);
@@ -89,6 +91,7 @@ impl Thumbnail {
                 let patches = cells
                     .iter()
                     .map(|cell| Patch::new(image, location(cell)).plane(plane).mpp(mpp));
+                ensure_room(bytes * cells.len())?;
                 let mut read = vec![0; bytes * cells.len()];
                 let failures = client.read_batch(&Vec::from_iter(patches), &options, &mut read)?;
                 for (&cell, pixels) in cells.iter().zip(read.chunks_exact(bytes)) {

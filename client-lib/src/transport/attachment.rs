@@ -30,15 +30,19 @@ pub struct ArenaAttachment {
 }
 
 impl ArenaAttachment {
-    /// Returns this process's attachment to the arena's daemon, and creates it if there is none.
-    pub fn attach(arena: ArenaReader, liveness_pipe: CloseOnFork<File>) -> io::Result<Arc<Self>> {
+    /// Returns this process's attachment to the arena's daemon, and maps the arena if there is none.
+    pub fn attach(
+        arena: CloseOnFork<File>,
+        liveness_pipe: CloseOnFork<File>,
+    ) -> io::Result<Arc<Self>> {
+        let daemon_id = ArenaReader::peek_first_image_id(&arena)?;
         let mut attachments = ATTACHMENTS.get().lock().unwrap_or_else(PoisonError::into_inner);
         attachments.retain(|attachment| attachment.strong_count() > 0);
         let mut alive = attachments.iter().filter_map(Weak::upgrade);
-        if let Some(known) = alive.find(|known| known.daemon_id == arena.first_image_id()) {
+        if let Some(known) = alive.find(|known| known.daemon_id == daemon_id) {
             return Ok(known);
         }
-        let attachment = Arc::new(Self::new(Arc::new(arena), liveness_pipe)?);
+        let attachment = Arc::new(Self::new(Arc::new(ArenaReader::open(arena)?), liveness_pipe)?);
         attachments.push(Arc::downgrade(&attachment));
         Ok(attachment)
     }

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use tilecache_protocol::address::Address;
 use tilecache_protocol::environment::is_job_variable;
 use tilecache_protocol::fork::CloseOnFork;
-use tilecache_protocol::{Error, ErrorKind, install};
+use tilecache_protocol::{Error, ErrorKind, cpus, install};
 
 use super::wait::{Deadline, TransportResult};
 
@@ -38,7 +38,7 @@ pub fn start(
             command.env_remove(name);
         }
     }
-    let mut child = command
+    command
         .args(["serve", "--detach", "--socket"])
         .arg(address.as_os_str())
         .args(settings)
@@ -46,14 +46,13 @@ pub fn start(
         .env_remove("TILECACHE_OPENSLIDE")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .spawn()
-        .map_err(|error| {
-            failed(&format!(
-                "cannot run {}: {error}; put `tilecache` on PATH, or name it in TILECACHE_PROGRAM",
-                program.display()
-            ))
-        })?;
+        .stderr(Stdio::piped());
+    let mut child = cpus::unbound(|| command.spawn()).map_err(|error| {
+        failed(&format!(
+            "cannot run {}: {error}; put `tilecache` on PATH, or name it in TILECACHE_PROGRAM",
+            program.display()
+        ))
+    })?;
     // The child forks the daemon and exits. The daemon writes one line: empty, or its error.
     let pipe = child.stderr.take().map(std::os::fd::OwnedFd::from);
     let _ = child.wait();

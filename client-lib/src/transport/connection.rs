@@ -5,19 +5,21 @@
 //! wakes the daemon through an eventfd, its doorbell.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::socket::{self, MsgFlags};
 use tilecache_protocol::Error;
+use tilecache_protocol::activity::Activity;
 use tilecache_protocol::arena::ArenaReader;
 use tilecache_protocol::fork::CloseOnFork;
-use tilecache_protocol::mailbox::{Completion, Mailbox, TileRequest};
+use tilecache_protocol::mailbox::{Completion, Counter, Mailbox, TileRequest};
 use tilecache_protocol::message::{
     self, ClientMessage, DaemonMessage, MAX_CLIENT_MESSAGE_BYTES, MAX_DAEMON_MESSAGE_BYTES,
 };
@@ -29,10 +31,30 @@ use super::pending::PieceQueues;
 use super::wait::{Deadline, TransportError, TransportResult};
 use crate::geometry::scan::ScanDetector;
 
+/// The longest that a read waits for a daemon that was idle to check its files.
+const MAX_PAUSE_WAIT: Duration = Duration::from_millis(250);
+
 /// A connection in use. An idle one keeps only `state`, and so does not keep the arena mapped.
 pub struct Connection {
     pub arena: Arc<ArenaReader>,
     pub state: Box<ConnectionState>,
+}
+
+impl Connection {
+    /// Has an idle daemon check its files for changes, before a read uses its tiles. A stopped
+    /// daemon or stalled storage delays each connection only once.
+    #[inline]
+    pub fn end_pause(&mut self) -> TransportResult<()> {
+        let pause = self.arena.pause();
+        if pause != 0 && std::mem::replace(&mut self.state.last_pause, pause) != pause {
+            self.state.ring_doorbell()?;
+            let began = Instant::now();
+            while self.arena.pause() == pause && began.elapsed() < MAX_PAUSE_WAIT {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The part of a connection that views keep alive.
@@ -69,6 +91,13 @@ pub struct ConnectionState {
     pub scratch: Scratch,
     /// The number of demand requests and queries in flight. Must be zero for reuse.
     pub outstanding: usize,
+    /// Whether the connection is to this container's own daemon, in place of a shared one.
+    pub is_to_own_daemon: bool,
+    /// A path at which the daemon found another file than this process does. That ends the
+    /// connection.
+    pub other_file: Option<OsString>,
+    /// The daemon's last pause that a read has waited for.
+    last_pause: u64,
     attachment: Arc<ArenaAttachment>,
     doorbell: CloseOnFork<File>,
     request_cursor: u64,
@@ -84,7 +113,7 @@ pub struct ConnectionState {
 }
 
 /// Prints a daemon's warning once, although every connection and forked worker receives it.
-fn warn_once(text: String) {
+pub fn warn_once(text: String) {
     static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     // Never block on this lock: a forked child may have inherited it in the locked state.
     if SHOWN.try_lock().is_ok_and(|mut shown| shown.insert(text.clone())) {
@@ -98,6 +127,9 @@ impl ConnectionState {
             channel: Arc::new(Channel { socket, mailbox, unpins: Mutex::new(0) }),
             scratch: Scratch::default(),
             outstanding: 0,
+            is_to_own_daemon: false,
+            other_file: None,
+            last_pause: 0,
             attachment,
             doorbell,
             request_cursor: 0,
@@ -112,7 +144,33 @@ impl ConnectionState {
     }
 
     pub fn is_reusable(&self) -> bool {
-        self.outstanding == 0 && !self.channel.socket.is_inherited()
+        self.outstanding == 0 && self.other_file.is_none() && !self.channel.socket.is_inherited()
+    }
+
+    /// Whether the lost connection's daemon died, possibly of what it was working on.
+    pub fn has_crashed(&self) -> bool {
+        self.other_file.is_none() && self.mailbox().get(Counter::Exit) == 0
+    }
+
+    pub fn activity(&self) -> Activity {
+        Activity::unpack(self.mailbox().get(Counter::Activity))
+    }
+
+    pub fn set_activity(&self, activity: Activity) {
+        // The interrupt check may have forked, and the mailbox is then the parent's.
+        if !self.channel.socket.is_inherited() {
+            self.mailbox().set(Counter::Activity, activity.pack());
+        }
+    }
+
+    /// Waits up to one poll interval for the socket to become readable, and returns whether it did.
+    fn poll_socket(&self, deadline: &mut Deadline) -> TransportResult<bool> {
+        let activity = self.activity();
+        self.mailbox().add(Counter::Heartbeat, 1);
+        self.set_activity(activity.waiting());
+        let is_readable = deadline.poll_readable(&*self.channel.socket);
+        self.set_activity(activity);
+        is_readable
     }
 
     pub fn shares_daemon_with(&self, other: &Self) -> bool {
@@ -154,11 +212,16 @@ impl ConnectionState {
     }
 
     pub fn flush(&mut self) -> TransportResult<()> {
+        self.mailbox().add(Counter::Heartbeat, 1);
         if std::mem::replace(&mut self.published_cursor, self.request_cursor) == self.request_cursor
             || !self.mailbox().requests().publish(self.request_cursor)
         {
             return Ok(());
         }
+        self.ring_doorbell()
+    }
+
+    fn ring_doorbell(&self) -> TransportResult<()> {
         (&*self.doorbell).write_all(&1u64.to_ne_bytes()).map_err(|_| TransportError::Lost)
     }
 
@@ -189,8 +252,7 @@ impl ConnectionState {
         let ring = self.mailbox().completions();
         let sleeps = self.failures.is_empty()
             && ring.prepare_to_sleep(self.completion_cursor + count as u64);
-        let readable =
-            if sleeps { deadline.poll_readable(&*self.channel.socket) } else { Ok(false) };
+        let readable = if sleeps { self.poll_socket(deadline) } else { Ok(false) };
         ring.clear_sleep_flag();
         if readable? { self.read_while_waiting(deadline) } else { Ok(()) }
     }
@@ -226,7 +288,13 @@ impl ConnectionState {
                 DaemonMessage::StalePrefetch(image) => self.stale_ids.push(image),
                 DaemonMessage::Warning(text) => warn_once(text),
                 DaemonMessage::Retrying => self.is_retrying = true,
-                DaemonMessage::Reply(..) | DaemonMessage::Stats(_) => {
+                DaemonMessage::Lookups(lookups) => {
+                    if let Some(other) = lookups.into_iter().find(|it| !it.holds_here()) {
+                        self.other_file = Some(other.path);
+                        return Err(TransportError::Lost);
+                    }
+                }
+                DaemonMessage::Reply(..) | DaemonMessage::Stats(_) | DaemonMessage::Sample(_) => {
                     self.replies.push_back(message)
                 }
             }
@@ -250,6 +318,12 @@ impl ConnectionState {
         call: &ClientMessage,
         deadline: &mut Deadline,
     ) -> TransportResult<()> {
+        self.outstanding += 1;
+        self.send(call, deadline)
+    }
+
+    /// Sends a control message that has no reply.
+    pub fn send(&self, call: &ClientMessage, deadline: &mut Deadline) -> TransportResult<()> {
         let mut frame = Vec::new();
         message::encode(call, &mut frame);
         if frame.len() > MAX_CLIENT_MESSAGE_BYTES {
@@ -258,7 +332,6 @@ impl ConnectionState {
             );
             return Err(Error::invalid(message).into());
         }
-        self.outstanding += 1;
         while !frame.is_empty() {
             match self.write(&frame) {
                 Ok(count) => drop(frame.drain(..count)),
@@ -277,7 +350,7 @@ impl ConnectionState {
                 deadline.note_progress();
                 return Ok(reply);
             }
-            if deadline.poll_readable(&*self.channel.socket)? {
+            if self.poll_socket(deadline)? {
                 self.read_while_waiting(deadline)?;
             }
         }

@@ -1,17 +1,22 @@
 //! A pool of connections to the daemon, which reconnects to or restarts a daemon that dies.
+//! A client also leaves a daemon in another container, once that finds other files than it does.
 
 use std::fmt::Display;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_queue::ArrayQueue;
+use tilecache_protocol::activity::Activity;
+use tilecache_protocol::address::Address;
 use tilecache_protocol::fork::PerProcess;
 use tilecache_protocol::install::OpenSlideSearch;
-use tilecache_protocol::mailbox::Counter;
+use tilecache_protocol::mailbox::{Counter, Exit};
 use tilecache_protocol::message::{ClientMessage, DaemonMessage};
-use tilecache_protocol::{Error, ErrorKind, Result};
+use tilecache_protocol::{Error, ErrorKind, Result, cpus, printable};
 
 use super::autostart;
-use super::connection::{Connection, ConnectionState};
+use super::connection::{Connection, ConnectionState, warn_once};
 use super::handshake;
 use super::options::ConnectOptions;
 use super::settings::{LastSettings, mismatch_warning};
@@ -44,6 +49,8 @@ pub struct Daemon {
     /// How the first daemon's settings differed from those that the environment asks for.
     pub warning: Option<String>,
     settings: LastSettings,
+    /// Whether this client has left the daemon at `options.address` for its container's own.
+    uses_own_daemon: AtomicBool,
     pool: PerProcess<ConnectionPool>,
 }
 
@@ -58,11 +65,18 @@ impl Daemon {
             openslide_search: OpenSlideSearch::from_env(),
             warning: None,
             settings: LastSettings::new(),
+            uses_own_daemon: AtomicBool::new(false),
             pool: PerProcess::new(),
         };
         let running = daemon.with_connection(|connection| Ok(connection.arena.settings()))?;
         daemon.warning = mismatch_warning(&daemon.options.address, running);
         Ok(daemon)
+    }
+
+    /// The address of the daemon in use.
+    fn address(&self) -> Address {
+        let address = &self.options.address;
+        if self.uses_own_daemon.load(Relaxed) { address.for_own_mounts() } else { address.clone() }
     }
 
     pub fn deadline(&self) -> Deadline {
@@ -71,7 +85,7 @@ impl Daemon {
 
     /// Converts a transport failure to the user's error. `subject` names what was being waited for.
     pub fn to_error(&self, error: TransportError, subject: &dyn Display) -> Error {
-        let ConnectOptions { address, timeout, .. } = &self.options;
+        let (address, timeout) = (self.address(), self.options.timeout);
         match error {
             TransportError::Failed(error) => error,
             TransportError::Lost => Error::new(
@@ -91,7 +105,9 @@ impl Daemon {
 
     pub fn with_connection<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let mut connection = self.resume(self.pool.get().idle.pop())?;
+        connection.state.set_activity(Activity::Call { is_waiting: false });
         let result = work(&mut connection);
+        connection.state.set_activity(Activity::Idle);
         // A connection with requests in flight is closed instead, which cancels them.
         if connection.state.is_reusable() {
             let _ = self.pool.get().idle.push(connection.state);
@@ -102,7 +118,9 @@ impl Daemon {
     /// Reuses an idle connection if it is still good, and otherwise opens a new one.
     #[inline]
     pub fn resume(&self, state: Option<Box<ConnectionState>>) -> Result<Connection> {
-        match state.filter(|state| state.is_reusable()).map(ConnectionState::into_connection) {
+        let uses_own_daemon = self.uses_own_daemon.load(Relaxed);
+        let state = state.filter(|it| it.is_reusable() && it.is_to_own_daemon == uses_own_daemon);
+        match state.map(ConnectionState::into_connection) {
             Some(Ok(connection)) => Ok(connection),
             Some(Err(dead)) => self.connect_to_replacement(&dead),
             None => self.new_connection(Duration::ZERO),
@@ -120,8 +138,11 @@ impl Daemon {
         loop {
             match connection.state.call(call, &mut self.deadline()) {
                 Ok(reply) => return Ok(reply),
-                Err(TransportError::Lost) if deaths + 1 < MAX_ATTEMPTS => {
-                    deaths += 1;
+                Err(TransportError::Lost) => {
+                    deaths += u8::from(connection.state.has_crashed());
+                    if deaths == MAX_ATTEMPTS {
+                        return Err(self.to_error(TransportError::Lost, subject));
+                    }
                     self.reconnect(connection, deaths)?;
                 }
                 Err(error) => return Err(self.to_error(error, subject)),
@@ -137,7 +158,28 @@ impl Daemon {
             // Random backoff, so that a file that crashes the daemon spares others' attempts.
             sleep(Duration::from_millis(tilecache_protocol::random() % 500))?;
         }
+        if let Some(path) = &connection.state.other_file {
+            self.leave_for_own_daemon(Path::new(path))?;
+        }
+        let activity = connection.state.activity();
         *connection = self.connect_to_replacement(&connection.state)?;
+        connection.state.set_activity(activity);
+        Ok(())
+    }
+
+    /// Switches to a daemon with this process's mounts, as the shared one has another `path`.
+    fn leave_for_own_daemon(&self, path: &Path) -> Result<()> {
+        let (shared, path) = (&self.options.address, path.display());
+        let cause = format!("the daemon on {shared} is in another container, where {path} differs");
+        if !self.options.autostart {
+            let advice = "mount the same files at the same paths in both";
+            return Err(Error::new(ErrorKind::Daemon, format!("{cause}: {advice}")));
+        }
+        self.uses_own_daemon.store(true, Relaxed);
+        warn_once(printable(&format!(
+            "{cause}: using this container's own, on {}",
+            self.address()
+        )));
         Ok(())
     }
 
@@ -149,7 +191,7 @@ impl Daemon {
                 let _ = idle.push(state);
             }
         }
-        if dead.mailbox().get(Counter::Stopped) != 0 {
+        if dead.mailbox().get(Counter::Exit) == Exit::Requested as u64 {
             self.settings.clear();
         }
         self.new_connection(RESTART_WAIT)
@@ -181,20 +223,29 @@ impl Daemon {
     }
 
     fn connect_or_start(&self, grace: Duration) -> TransportResult<Connection> {
-        let ConnectOptions { address, timeout, autostart, .. } = &self.options;
+        let ConnectOptions { timeout, autostart, .. } = &self.options;
+        let address = &self.address();
+        // A private address is that of a daemon inside a process, and ends with it.
+        let autostart = *autostart && !address.is_private();
         let mut deadline = self.deadline();
         let began = Instant::now();
         let mut starts = 0;
         loop {
             let result = handshake::connect(address, self.pool.get().client_id, &mut deadline);
-            match result.map(|found| found.map(|it| ConnectionState::new(it).into_connection())) {
+            let introduce = |handshake| {
+                let mut state = ConnectionState::new(handshake);
+                state.is_to_own_daemon = *address != self.options.address;
+                state.send(&ClientMessage::Cpus(cpus::of_job()), &mut self.deadline())?;
+                Ok(state.into_connection())
+            };
+            match result.and_then(|found| found.map(introduce).transpose()) {
                 Ok(Some(Ok(connection))) => return Ok(connection),
                 // The daemon was exiting as we connected.
                 Ok(Some(Err(_))) | Err(TransportError::Lost) => {
                     deadline.sleep(Duration::from_millis(10))?
                 }
                 Err(error) => return Err(error),
-                Ok(None) if *autostart && starts < 2 * MAX_ATTEMPTS => {
+                Ok(None) if autostart && starts < 2 * MAX_ATTEMPTS => {
                     starts += 1;
                     autostart::start(address, &self.settings.serve_arguments(), &mut deadline)?;
                 }

@@ -11,7 +11,6 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, sockopt::PeerCredentials};
 use tilecache_protocol::address::Address;
-use tilecache_protocol::arena::ArenaReader;
 use tilecache_protocol::fork::CloseOnFork;
 use tilecache_protocol::handshake::{self, Greeting};
 use tilecache_protocol::mailbox::Mailbox;
@@ -41,7 +40,7 @@ pub fn connect(
     let [arena, mailbox, doorbell, liveness_pipe] =
         exchange_greetings(address, &socket, client_id, deadline)?;
     let map = || {
-        let attachment = ArenaAttachment::attach(ArenaReader::open(arena)?, liveness_pipe)?;
+        let attachment = ArenaAttachment::attach(arena, liveness_pipe)?;
         io::Result::Ok(Some(Handshake {
             socket,
             mailbox: Mailbox::open(&mailbox)?,
@@ -49,7 +48,7 @@ pub fn connect(
             attachment,
         }))
     };
-    map().map_err(|error| refused(address, format_args!("cannot map its memory: {error}")))
+    map().map_err(|error| refused(address, format_args!("cannot attach to its memory: {error}")))
 }
 
 fn connect_socket(

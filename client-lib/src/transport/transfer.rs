@@ -104,8 +104,8 @@ pub fn run<S: PieceSink>(
         deadline: daemon.deadline(),
         suspect_in_flight: false,
     };
-    let mut result =
-        transfer.bind_all(connection).and_then(|()| transfer.drive(connection, &mut pieces));
+    let prepared = connection.end_pause().and_then(|()| transfer.bind_all(connection));
+    let mut result = prepared.and_then(|()| transfer.drive(connection, &mut pieces));
     while let Err(TransportError::Lost) = result {
         transfer.recover(connection)?;
         result = transfer.drive(connection, &mut pieces);
@@ -335,7 +335,7 @@ impl<S: PieceSink> Transfer<'_, S> {
         connection.state.outstanding += 1;
         let mut deaths = 0;
         for mut pending in self.queues.drain_in_flight() {
-            pending.deaths += 1;
+            pending.deaths += u8::from(connection.state.has_crashed());
             deaths = deaths.max(pending.deaths);
             if pending.deaths < MAX_ATTEMPTS {
                 self.queues.retries.push_front(pending);

@@ -11,6 +11,10 @@ use tilecache_protocol::{Error, ErrorKind};
 /// The longest single sleep. Well under the 250 ms for which the daemon holds a decoded tile.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// If a sleep takes longer than this, the process was suspended, as by a scheduler's preemption or
+/// `docker pause`. The rest is not time that it waited.
+const MAX_COUNTED_SLEEP: Duration = Duration::from_millis(250);
+
 type InterruptCheck = Box<dyn Fn() -> bool>;
 
 thread_local! {
@@ -71,17 +75,18 @@ pub type TransportResult<T> = Result<T, TransportError>;
 /// A timeout that restarts on progress. The clock is read only when waiting, so hits never read it.
 pub struct Deadline {
     timeout: Duration,
-    waiting_since: Option<Instant>,
+    /// The time waited since the last progress, and when that was last updated.
+    waited: Option<(Duration, Instant)>,
     last_check: Option<Instant>,
 }
 
 impl Deadline {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, waiting_since: None, last_check: None }
+        Self { timeout, waited: None, last_check: None }
     }
 
     pub fn note_progress(&mut self) {
-        self.waiting_since = None;
+        self.waited = None;
     }
 
     /// Checks for an interrupt or a timeout, and returns how long the next sleep may last.
@@ -91,7 +96,9 @@ impl Deadline {
             self.last_check = Some(now);
             check_interrupt()?;
         }
-        let waited = now - *self.waiting_since.get_or_insert(now);
+        let add_sleep = |(waited, then): (_, Instant)| waited + (now - then).min(MAX_COUNTED_SLEEP);
+        let waited = self.waited.map_or(Duration::ZERO, add_sleep);
+        self.waited = Some((waited, now));
         let left = self.timeout.checked_sub(waited).ok_or(TransportError::Timeout)?;
         Ok(left.min(POLL_INTERVAL))
     }

@@ -100,6 +100,21 @@ pub fn find(code: u64) -> Result<&'static Codec> {
     })
 }
 
+/// The name of the instruction set that the decoders and the transforms use on this CPU.
+pub fn simd_level() -> &'static str {
+    match Level::new() {
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(_) => "AVX-512",
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(_) => "AVX2",
+        #[cfg(target_arch = "x86_64")]
+        Level::Sse4_2(_) => "SSE4.2",
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(_) => "NEON",
+        _ => "baseline",
+    }
+}
+
 /// The names of the codecs in this build.
 pub fn codecs() -> Vec<String> {
     let name = |codec: &&Codec| match codec.library {

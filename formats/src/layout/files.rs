@@ -120,6 +120,11 @@ impl ImageFiles {
         &self.open[0]
     }
 
+    /// The paths of the files that stay open.
+    pub fn open_paths(&self) -> impl Iterator<Item = &Path> {
+        self.open.iter().map(Blob::path)
+    }
+
     /// What reading the files costs.
     pub fn profile(&self) -> &'static Profile {
         self.main().profile()

@@ -23,7 +23,7 @@ from .._errors import (
     TileCacheError,
     UnsupportedFormatError,
 )
-from .._native.threads import run_ahead, thread_pool
+from .._native.threads import count_cpus, run_ahead, thread_pool
 from .._reading import tissue_mask
 from .._reading.cache import Cache, default_cache
 from .._reading.opening import open_each
@@ -185,7 +185,7 @@ class Cohort:
         self, action: str, work: Callable[[int], T], key: Callable[[int], Hashable] = int
     ) -> dict[int, T]:
         """Like `map`, but on threads. Slides with the same `key` share one call of `work`."""
-        threads = min(_MAX_THREADS, 2 * len(os.sched_getaffinity(0)))
+        threads = min(_MAX_THREADS, 2 * count_cpus())
         if any(is_url(slide.path) for slide in self.slides.values()):
             threads = _MAX_THREADS
         tasks = collections.deque({key(at): at for at in self.slides}.items())

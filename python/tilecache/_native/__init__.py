@@ -246,6 +246,7 @@ def _declare_signatures() -> None:
         getattr(lib, f"tilecache_{name}").argtypes = types
     for name in "error_is_outage", "error_is_patch_outage":
         getattr(lib, f"tilecache_{name}").restype = c_bool
+    lib.tilecache_cpus_count.restype = size
     for name in "error_get", "error_get_patch", "version_get":
         getattr(lib, f"tilecache_{name}").restype = c_char_p
 

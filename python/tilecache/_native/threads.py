@@ -18,6 +18,11 @@ T = TypeVar("T")
 _thread = threading.local()
 
 
+def count_cpus() -> int:
+    """The CPUs that this process may use, although `OMP_PROC_BIND` binds its main thread to one."""
+    return int(lib.tilecache_cpus_count())
+
+
 def set_cancellation(is_cancelled: Callable[[], bool]) -> None:
     """Make this thread's waits in the library, and `check_cancelled`, fail once this is true."""
     _thread.is_cancelled = is_cancelled
@@ -93,6 +98,7 @@ def thread_pool(
     cancelled = threading.Event()
 
     def start_thread() -> None:
+        lib.tilecache_thread_unbind()
         set_cancellation(cancelled.is_set)
         prepare()
 

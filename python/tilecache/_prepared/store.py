@@ -18,7 +18,7 @@ from .._common.paths import PathLike, is_path, is_url
 from .._common.progress import ProgressBar, progress_bar
 from .._common.warn import warn
 from .._errors import TileCacheError
-from .._native.threads import thread_pool
+from .._native.threads import count_cpus, thread_pool
 from .._stored import PREPARED_LAYOUT, EarlierEntries
 from .encoding import Encoder, ValueCodec
 from .entry import Entry, key_of, read_record, stamp_of, verified_record, write_entry
@@ -140,7 +140,7 @@ class Store:
         self, items: Sequence[object], action: str, threads: int | None = 1, progress: bool = True
     ) -> list[Entry]:
         """Return each item's entry. With `threads=None`, there is one thread for each CPU."""
-        cpus = len(os.sched_getaffinity(0))
+        cpus = count_cpus()
         threads = cpus if threads is None else check_int(threads, "num_workers")
         plan = self._plan(items)
         distinct = list({planned.key: planned for planned in plan}.values())
@@ -183,7 +183,7 @@ class Store:
         """Find stored entries. Ranks start at different items, and trust each other's checks."""
         first = len(plan) * self._rank // self._ranks
         plan = [planned for planned in plan[first:] + plan[:first] if not planned.is_temporary]
-        threads = min(len(os.sched_getaffinity(0)), _MAX_CHECKING_THREADS)
+        threads = min(count_cpus(), _MAX_CHECKING_THREADS)
         entries = {}
         with (
             thread_pool(threads, "tilecache-check") as pool,

@@ -4,13 +4,14 @@ mod image;
 mod open;
 mod registry;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tilecache_formats::{ImageFiles, Source, open_files};
 use tilecache_protocol::install::OpenSlideSearch;
 use tilecache_protocol::message::{OpenedImage, Query, QueryKind, QueryReply};
+use tilecache_protocol::mounts::{Lookup, mounts_id};
 use tilecache_protocol::{Error, ErrorKind, Result, hash, printable, random};
 use tilecache_storage::{Backends, FileIdentity};
 
@@ -35,6 +36,7 @@ fn changed_error(path: &Path) -> Error {
 
 pub struct Images {
     next_id: AtomicU64,
+    mounts: u64,
     registry: Lock<ImageRegistry>,
     pub open_files: OpenFiles,
     pub backends: Backends,
@@ -43,7 +45,7 @@ pub struct Images {
 impl Images {
     pub fn new(first_id: u64, open_files: OpenFiles, backends: Backends) -> Self {
         let registry = Lock::new(LockKind::Images, ImageRegistry::new());
-        Self { next_id: first_id.into(), registry, open_files, backends }
+        Self { next_id: first_id.into(), mounts: mounts_id(), registry, open_files, backends }
     }
 
     pub fn count(&self) -> usize {
@@ -82,8 +84,21 @@ impl Images {
             && self.open_files.get(image.id).is_none_or(|source| source.files().is_gone())
     }
 
-    pub fn files_for(&self, query: &Query) -> Result<ImageFiles> {
-        self.cached_object(query).map_or_else(|| self.open_file(query), Ok)
+    /// Finds a query's files, or the reason why they cannot be opened. If the client has other
+    /// mounts, also looks up every path that had a part in that.
+    pub fn files_for(&self, query: &Query) -> Result<(Result<ImageFiles>, Vec<Lookup>)> {
+        let path = Path::new(&query.path);
+        let storage = self.backends.storage(path, &query.environment)?;
+        let open = || open_files(&storage, path, query.selection);
+        let files = self.cached_object(query).map_or_else(open, Ok);
+        if query.mounts == self.mounts {
+            return Ok((files, Vec::new()));
+        }
+        let mut paths = storage.take_visited();
+        let local = files.iter().filter(|files| files.profile().is_file_system);
+        let members = local.flat_map(ImageFiles::open_paths);
+        paths.extend(members.chain(query.environment.paths()).map(PathBuf::from));
+        Ok((files, paths.into_iter().map(Lookup::new).collect()))
     }
 
     /// The open object, if it is the version that the query expects. Every worker process of a job

@@ -44,7 +44,7 @@ pub struct Connection {
     /// saves the session loop the system call that a byte on the socket would cost.
     pub doorbell: CloseOnFork<EventFd>,
     /// The client's process id, or zero if it is in another pid namespace.
-    pid: i32,
+    pub pid: i32,
     was_dropped: AtomicBool,
     poller: Arc<CloseOnFork<Poller>>,
     outbox: Mutex<Outbox>,

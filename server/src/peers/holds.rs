@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tilecache_protocol::mailbox::{self, MAX_PINS, Mailbox};
+use tilecache_protocol::mailbox::{self, Counter, MAX_PINS, Mailbox};
 
 use crate::store::Store;
 
-/// How long a slot stays held for a client that does not copy it.
+/// How long a slot stays held for a client that does not copy it. A client whose heartbeat has
+/// stopped for this long gets no holds at all, or each of its tiles would block a slot in turn.
 const HOLD_TIMEOUT: Duration = Duration::from_millis(250);
 
 struct Hold {
@@ -25,6 +26,8 @@ pub struct Holds {
     pins: HashMap<u32, usize>,
     views: usize,
     unpin_cursor: u64,
+    /// The client's heartbeat, and when that value was first seen.
+    heartbeat: Option<(u64, Instant)>,
 }
 
 impl Holds {
@@ -54,8 +57,11 @@ impl Holds {
     /// Releases the holds and pins that the client has finished with, and the holds that timed out.
     pub fn release_finished(&mut self, store: &Store, mailbox: &Mailbox, now: Instant) {
         let consumed = mailbox.completions().consumed();
+        let beat = mailbox.get(Counter::Heartbeat).wrapping_add(consumed);
+        self.heartbeat.take_if(|(last, _)| *last != beat);
+        let (_, last_alive) = *self.heartbeat.get_or_insert((beat, now));
         while let Some(hold) = self.copying.front()
-            && (hold.until <= consumed || now >= hold.since + HOLD_TIMEOUT)
+            && (hold.until <= consumed || now >= hold.since.min(last_alive) + HOLD_TIMEOUT)
         {
             store.usage.release(hold.slot);
             self.copying.pop_front();

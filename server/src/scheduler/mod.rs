@@ -104,6 +104,12 @@ impl<P: Prunable, F> Scheduler<P, F> {
         self.queued_tasks() == 0 && self.batches.is_empty()
     }
 
+    /// Each batch that has started, its peer, and whether it waits for a pending read.
+    pub fn batches(&self) -> impl Iterator<Item = (BatchId, PeerId, bool)> {
+        let is_pending = |batch: &TaskBatch<F>| matches!(batch.stage, Stage::FetchingAsync);
+        self.batches.iter().map(move |(id, batch)| (id, batch.peer, is_pending(batch)))
+    }
+
     fn queued_tasks(&self) -> usize {
         self.queues.as_flattened().iter().map(|queue| queue.len).sum()
     }
@@ -212,14 +218,16 @@ impl<P: Prunable, F> Scheduler<P, F> {
             cost = sum.unwrap_or(cost);
             sum.is_some()
         };
-        let tasks = self.queues[weight as usize][priority as usize].take(throttled_by, try_add);
+        let (peer, tasks) =
+            self.queues[weight as usize][priority as usize].take(throttled_by, try_add);
         self.last_weight = weight;
         self.admission.start_batch(&cost, priority);
         self.memory.acquire(&cost);
         self.threads.computing += usize::from(has_permit);
         self.threads.fetching += usize::from(!has_permit);
         let stage = if has_permit { Stage::Computing } else { Stage::Fetching };
-        let batch = TaskBatch { cost, started_as: priority, priority, stage, stalled_bytes: 0 };
+        let batch =
+            TaskBatch { peer, cost, started_as: priority, priority, stage, stalled_bytes: 0 };
         Assignment::Start { batch: self.batches.insert(batch), tasks, has_permit, should_split }
     }
 

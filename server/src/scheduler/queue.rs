@@ -100,13 +100,13 @@ impl<P: Prunable> TaskQueue<P> {
         &mut self,
         throttled_by: Option<Limit>,
         mut try_add: impl FnMut(&TaskCost) -> bool,
-    ) -> Tasks<P> {
+    ) -> (PeerId, Tasks<P>) {
         let tasks = self.tasks(throttled_by);
-        let first_peer = tasks.peek().map(|(peer, _)| peer);
+        let first_peer = tasks.peek().map_or(0, |(peer, _)| peer);
         let mut batch = Tasks::new();
         while let Some((peer, cost)) = tasks.peek()
             && batch.len() < MAX_BATCH_TASKS
-            && (batch.is_empty() || (Some(peer) == first_peer && try_add(cost)))
+            && (batch.is_empty() || (peer == first_peer && try_add(cost)))
             && let Some(task) = tasks.pop(true)
         {
             batch.push(task.payload);
@@ -116,7 +116,7 @@ impl<P: Prunable> TaskQueue<P> {
         if throttled_by.is_some() {
             self.to_retry.rotate_left(1);
         }
-        batch
+        (first_peer, batch)
     }
 
     pub fn retry_throttled(&mut self, limit: Limit) -> bool {

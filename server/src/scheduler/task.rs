@@ -106,6 +106,7 @@ pub type Tasks<P> = SmallVec<[P; 1]>;
 
 /// A task that has started, with any others of its peer that share its asynchronous request.
 pub struct TaskBatch<F> {
+    pub peer: PeerId,
     pub cost: TaskCost,
     /// The priority before any promotion. Admission control counts the batch under this one.
     pub started_as: Priority,

@@ -15,11 +15,12 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use nix::unistd::{Pid, geteuid};
+use nix::unistd::geteuid;
 use tilecache_protocol::address::Address;
 use tilecache_protocol::arena::Arena;
 use tilecache_protocol::fork::{CloseOnFork, Process};
 use tilecache_protocol::handshake::{Greeting, OUT_OF_RESOURCES, WRONG_USER};
+use tilecache_protocol::limits::Limits;
 use tilecache_protocol::size::format_size;
 use tilecache_protocol::{Error, Result};
 use tilecache_storage::Backends;
@@ -27,7 +28,7 @@ use tilecache_storage::Backends;
 use self::listener::Listener;
 use self::session_loop::SessionLoop;
 use crate::config::Config;
-use crate::machine::{self, FdBudget};
+use crate::machine::Allowance;
 use crate::peers::{Connection, DOORBELL, Poller};
 use crate::work::{Shared, TICK};
 
@@ -86,8 +87,8 @@ impl Server {
     pub fn bind(config: Config) -> Result<Self> {
         tilecache_formats::find_openslide();
         let settings = config.settings()?;
-        let fds = FdBudget::from_rlimit();
-        let shared = Shared::new(settings, fds, Backends::new(&config.disk_defaults())?)
+        let allowance = Allowance::within(&Limits::find());
+        let shared = Shared::new(settings, allowance, Backends::new(&config.disk_defaults())?)
             .map_err(|error| Error::io("create the arena", error))?;
         let listener = Listener::bind(&config.address)?;
         let create_poller = || {
@@ -117,7 +118,7 @@ impl Server {
             liveness_pipe,
             shared,
             last_id: STOP_TOKEN,
-            max_sessions: fds.clients,
+            max_sessions: allowance.clients,
         })
     }
 
@@ -198,9 +199,6 @@ impl Server {
             return refuse(OUT_OF_RESOURCES);
         }
         let Ok(doorbell) = create_eventfd() else { return refuse(OUT_OF_RESOURCES) };
-        if machine::widen_affinity(Pid::from_raw(client.pid())) {
-            self.shared.propagate_affinity();
-        }
         self.last_id += 1;
         let poller = self.poller.clone();
         if let Ok(connection) =

@@ -120,12 +120,10 @@ impl Session {
         Ok(true)
     }
 
-    /// Tells the eviction policy which slots the client has copied from.
-    pub fn record_hits(&mut self, store: &Store) {
-        if let Some(peer) = &self.peer {
-            for (slot, pixels) in peer.mailbox.logged_hits(&mut self.hit_cursor) {
-                store.usage.record_hit(slot, pixels);
-            }
-        }
+    /// Tells the eviction policy which slots the client has copied from. False if there are none.
+    pub fn record_hits(&mut self, store: &Store) -> bool {
+        let Some(peer) = &self.peer else { return false };
+        let hits = peer.mailbox.logged_hits(&mut self.hit_cursor);
+        hits.map(|(slot, pixels)| store.usage.record_hit(slot, pixels)).count() > 0
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tilecache_protocol::mailbox::{Counter, TileRequest};
+use tilecache_protocol::mailbox::{Counter, Exit, TileRequest};
 use tilecache_protocol::message::{ClientMessage, DaemonMessage};
 
 use super::session::{Closed, Session};
@@ -31,6 +31,8 @@ pub struct SessionLoop {
     last_tick: Instant,
     last_heartbeat: Instant,
     has_tasks: bool,
+    /// Whether a client has read or opened anything since the sweeper was last told.
+    was_used: bool,
     /// A scratch buffer, which is empty between calls.
     requests: Vec<TileRequest>,
     pub must_stop: bool,
@@ -40,16 +42,17 @@ impl SessionLoop {
     pub fn new(shared: Arc<Shared>, log: Option<String>) -> Self {
         Self {
             dispatcher: Dispatcher::new(shared.clone()),
+            sweeper: FileSweeper::new(shared.clone()),
             shared,
             log,
             sessions: HashMap::default(),
             runnable: Vec::new(),
             quotas: PrefetchQuotas::default(),
             closed: ClosedPeers::default(),
-            sweeper: FileSweeper::new(),
             last_tick: Instant::now(),
             last_heartbeat: Instant::now(),
             has_tasks: false,
+            was_used: false,
             requests: Vec::new(),
             must_stop: false,
         }
@@ -73,18 +76,19 @@ impl SessionLoop {
         }
     }
 
-    /// Closes all connections. Clients are told whether the stop was requested, in which case they
-    /// do not pass this daemon's settings on to the next one.
+    /// Closes all connections, and tells the clients why.
     pub fn close(self) {
+        let exit = if self.must_stop { Exit::Requested } else { Exit::Terminated };
         for session in self.sessions.values() {
             if let Some(peer) = &session.peer {
-                peer.mailbox.set(Counter::Stopped, self.must_stop.into());
+                peer.mailbox.set(Counter::Exit, exit as u64);
             }
             session.connection.close();
         }
     }
 
     pub fn handle_doorbell(&mut self, id: u64) {
+        self.was_used = true;
         self.runnable.push(id);
     }
 
@@ -106,6 +110,7 @@ impl SessionLoop {
         for message in messages {
             match message {
                 ClientMessage::Query(ticket, query) if peer.admit_query() => {
+                    self.was_used = true;
                     self.dispatcher.dispatch_query(&peer, ticket, *query);
                 }
                 ClientMessage::Query(..) => {
@@ -114,6 +119,11 @@ impl SessionLoop {
                 }
                 ClientMessage::Stats => self.send_stats(&peer),
                 ClientMessage::Stop => self.must_stop = true,
+                ClientMessage::Sample => {
+                    let sample = Box::new(work::sample(&self.shared, &peer));
+                    peer.connection.send(&DaemonMessage::Sample(sample));
+                }
+                ClientMessage::Cpus(cpus) => self.shared.add_cpus(cpus),
             }
         }
         Ok(())
@@ -131,13 +141,16 @@ impl SessionLoop {
     /// Serves each runnable session once, and ticks if due. Returns how long the caller may wait.
     pub fn run_once(&mut self) -> Duration {
         let now = Instant::now();
+        if std::mem::take(&mut self.was_used) {
+            self.sweeper.note_use(now);
+        }
         if now < self.next_tick() {
             self.serve_runnable(now);
         } else {
             self.last_tick = now;
             self.poll_peers(now);
             self.has_tasks = work::tick_scheduler(&self.shared);
-            self.sweeper.tick(&self.shared, now);
+            self.sweeper.tick(now);
             self.send_retry_heartbeat(now);
         }
         if self.runnable.is_empty() { self.next_tick().duration_since(now) } else { Duration::ZERO }
@@ -179,7 +192,7 @@ impl SessionLoop {
         let store = &self.shared.store;
         let session = self.sessions.get_mut(&id).ok_or(Closed)?;
         let Some(peer) = session.peer.clone() else { return Ok(false) };
-        session.record_hits(store);
+        self.was_used |= session.record_hits(store);
         let has_more = session.take_requests(&mut self.requests, self.quotas.contains(id))?;
         if !peer.admit(&mut self.requests, quota, store) {
             return Err(session.disconnect("it has too many unanswered requests"));
@@ -206,7 +219,7 @@ impl SessionLoop {
         self.runnable.extend(self.quotas.peers());
         let store = &self.shared.store;
         for (&id, session) in &mut self.sessions {
-            session.record_hits(store);
+            self.was_used |= session.record_hits(store);
             let Some(peer) = &session.peer else { continue };
             peer.release_holds(store, now);
             // An iterator that was idle may have been advanced, and want its quota back.

@@ -3,6 +3,7 @@
 //! One lock covers index writes and the eviction policy, and is taken for several tiles at once.
 
 mod eviction;
+mod history;
 mod usage;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -14,6 +15,7 @@ use tilecache_protocol::{Rect, Stats, TileKey};
 
 pub use self::eviction::InsertPolicy;
 use self::eviction::S3Fifo;
+use self::history::EvictionHistory;
 use self::usage::SlotUsage;
 use crate::lock::{Lock, LockKind};
 
@@ -37,6 +39,7 @@ pub struct Store {
     /// Pins and reservations never expire, so together they are limited to half of the arena.
     pinned_or_reserved: AtomicUsize,
     evictions: AtomicU64,
+    history: EvictionHistory,
 }
 
 impl Store {
@@ -44,6 +47,7 @@ impl Store {
         Self {
             usage: SlotUsage::new(arena.slots()),
             eviction: Lock::new(LockKind::Store, S3Fifo::new(arena.slots())),
+            history: EvictionHistory::new(arena.slots()),
             arena,
             pins: AtomicUsize::new(0),
             pinned_or_reserved: AtomicUsize::new(0),
@@ -116,7 +120,7 @@ impl Store {
     /// Allocates up to `count` slots to write, evicting tiles if need be. Held slots are skipped.
     pub fn allocate(&self, count: usize) -> InlineVec<SlotWriter> {
         let mut slots = InlineVec::new();
-        let mut evictions = 0;
+        let mut evictions = InlineVec::new();
         let mut eviction = self.eviction.lock();
         eviction.reclaim_released(&self.usage);
         while slots.len() < count
@@ -124,12 +128,13 @@ impl Store {
         {
             if let Some(digest) = evicted {
                 self.arena.index().remove(digest, slot);
-                evictions += 1;
+                evictions.push(digest);
             }
             slots.push(slot);
         }
         drop(eviction);
-        self.evictions.fetch_add(evictions, Relaxed);
+        self.evictions.fetch_add(evictions.len() as u64, Relaxed);
+        evictions.into_iter().for_each(|digest| self.history.record_eviction(digest));
         slots.into_iter().filter_map(|slot| self.arena.begin_write(slot)).collect()
     }
 
@@ -150,6 +155,7 @@ impl Store {
             let served = previous.map_or(0, |(old, _)| self.usage.pixels_served(old));
             self.usage.set_pixels_served(slot, served);
             self.usage.end_write(slot);
+            self.history.record_load(contents.key.digest());
             published.push((slot, contents));
             entries.push((contents.key.digest(), policy));
         }
@@ -189,6 +195,7 @@ impl Store {
         stats.slots_used = stats.slots - free as u64;
         stats.slots_held = self.usage.count_unavailable().saturating_sub(free) as u64;
         stats.pinned = self.pins() as u64;
+        stats.tiles_reloaded = self.history.reloads();
         stats.evictions = self.evictions.load(Relaxed);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 
 use tilecache_formats::{Access, ImageFiles, Region};
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::mailbox::{Purpose, TileRequest};
 use tilecache_protocol::message::Query;
 use tilecache_protocol::message::QueryReply;
@@ -280,7 +281,11 @@ impl Dispatcher {
 
     pub(super) fn reply(&mut self, query: &FileQuery, files: Result<ImageFiles>) {
         let disk_failure = files.as_ref().ok().and_then(|files| files.main().disk_failure());
-        let run = || self.shared.images.run_query(&query.query, files?);
+        let run = || {
+            let files = files?;
+            ensure_room(query.cost().bytes() as usize)?;
+            self.shared.images.run_query(&query.query, files)
+        };
         let result = catch_panic(|| query.path(), run);
         match &result {
             Ok(QueryReply::Opened(opened)) => self.shared.store.arena.expect_tiles_of(&opened.info),

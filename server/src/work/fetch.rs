@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use tilecache_formats::{FetchedPlan, FetchedPlans, ImageFiles, Region, fetch_regions};
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::{Error, ErrorKind, Result};
 use tilecache_storage::{Continuation, Fetch, Pending};
 
@@ -97,6 +98,10 @@ impl FetchStep {
     /// scheduler expects it to.
     pub fn begin(images: &Images, reads: Vec<RegionRead>) -> Self {
         let image = reads[0].image.clone();
+        let needed = reads.iter().map(|read| read.misses[0].cost().bytes()).max().unwrap_or(0);
+        if let Err(error) = ensure_room(needed as usize) {
+            return Self::after(reads, || Err(error.at(image.path().display())).into());
+        }
         if image.grid(&reads[0].region).access.is_external() {
             return Self::Decode(FetchResult::Regions(
                 reads.into_iter().map(|read| (read, None)).collect(),

@@ -19,6 +19,7 @@ mod idle;
 mod metrics;
 mod miss;
 mod patch;
+mod sampling;
 mod shared;
 mod stall_detector;
 mod sweeper;
@@ -26,6 +27,7 @@ mod task_kind;
 mod worker;
 
 pub use self::dispatcher::Dispatcher;
+pub use self::sampling::sample;
 pub use self::shared::Shared;
 pub use self::stall_detector::TICK;
 pub use self::sweeper::FileSweeper;

@@ -12,10 +12,10 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_queue::SegQueue;
-use nix::sched::CpuSet;
 use tilecache_formats::Workspace;
 use tilecache_protocol::Stats;
 use tilecache_protocol::arena::{Arena, ArenaWriter};
+use tilecache_protocol::cpus::{self, Cpus};
 use tilecache_protocol::settings::DaemonSettings;
 use tilecache_storage::Backends;
 
@@ -28,7 +28,7 @@ use super::task_kind::TaskKind;
 use crate::config::working_bytes;
 use crate::images::{Image, Images, OpenFiles};
 use crate::lock::{Lock, LockKind};
-use crate::machine::{self, FdBudget};
+use crate::machine::Allowance;
 use crate::peers::Peer;
 use crate::pending::PendingDecodes;
 use crate::scheduler::Scheduler;
@@ -62,9 +62,11 @@ pub struct Shared {
     pub(super) stale_images: SegQueue<Arc<Image>>,
     pub(super) metrics: Lock<Metrics>,
     /// The CPUs that workers may run on. Each change increments `affinity_version`.
-    pub(super) affinity: Lock<CpuSet>,
+    pub(super) affinity: Lock<Cpus>,
     pub(super) affinity_version: AtomicU64,
     pub(super) is_stopping: AtomicBool,
+    /// Whether the system has ever refused a thread.
+    pub(super) lacks_threads: AtomicBool,
     /// Copy-on-write, so that iterating over the peers holds no lock. Only the session loop writes.
     peers: Lock<Arc<[Arc<Peer>]>>,
     threads: Lock<Vec<JoinHandle<()>>>,
@@ -77,13 +79,13 @@ pub struct Shared {
 impl Shared {
     pub fn new(
         settings: DaemonSettings,
-        fds: FdBudget,
+        allowance: Allowance,
         backends: Backends,
     ) -> io::Result<Arc<Self>> {
         let arena = ArenaWriter::create(settings)?;
         let working_bytes = working_bytes(settings.memory);
-        let scheduler = Scheduler::new(settings.threads, fds.threads, working_bytes);
-        let open_files = OpenFiles::new(fds.files, settings.file_memory as usize);
+        let scheduler = Scheduler::new(settings.threads, allowance.threads, working_bytes);
+        let open_files = OpenFiles::new(allowance.files, settings.file_memory as usize);
         Ok(Arc::new(Self {
             images: Images::new(arena.first_image_id(), open_files, backends),
             store: Store::new(arena),
@@ -95,9 +97,10 @@ impl Shared {
             spare_buffers: Lock::default(),
             stale_images: SegQueue::new(),
             metrics: Lock::default(),
-            affinity: Lock::new(LockKind::Other, machine::affinity()),
+            affinity: Lock::new(LockKind::Other, cpus::of_job()),
             affinity_version: AtomicU64::new(0),
             is_stopping: AtomicBool::new(false),
+            lacks_threads: AtomicBool::new(false),
             peers: Lock::default(),
             threads: Lock::default(),
             permits: AtomicU64::new(settings.threads as u64),
@@ -115,12 +118,18 @@ impl Shared {
         (self.working_bytes / (2 * self.permits.load(Relaxed))).min(MAX_RETAINED_BYTES) as usize
     }
 
-    /// Gives the workers the calling thread's CPU affinity, and adds permits for any new CPUs.
-    pub fn propagate_affinity(&self) {
-        *self.affinity.lock() = machine::affinity();
+    /// Lets the calling thread and the workers run on a client's CPUs too, and adds their permits.
+    pub fn add_cpus(&self, client: Cpus) {
+        let mut wider = self.affinity.lock().clone();
+        if wider.is_superset(&client) {
+            return;
+        }
+        wider.extend(client);
+        cpus::set_affinity(&wider);
+        *self.affinity.lock() = cpus::affinity();
         self.affinity_version.fetch_add(1, Relaxed);
         if !self.store.arena.settings().has_fixed_threads {
-            let permits = machine::parallelism();
+            let permits = cpus::count_own();
             self.permits.fetch_max(permits as u64, Relaxed);
             self.scheduler.lock().raise_permits(permits);
         }

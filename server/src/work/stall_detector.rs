@@ -29,8 +29,9 @@ pub enum Phase {
 
 #[derive(Clone, Copy, Default)]
 struct PhaseTimer {
-    /// `None` if the worker has no batch, or its batch has been reported as stalled.
     batch: Option<BatchId>,
+    /// Whether the batch has been reported as stalled.
+    has_stalled: bool,
     phase: Phase,
     /// Counts restarts of the timer, so that a check notices if the worker moves on meanwhile.
     restarts: u64,
@@ -59,19 +60,32 @@ impl StallDetector {
     pub fn enter(&self, phase: Phase) -> bool {
         let mut timer = self.timer.lock();
         let restarts = timer.restarts + 1;
-        *timer = PhaseTimer { batch: timer.batch, phase, restarts, ..PhaseTimer::default() };
-        timer.batch.is_some()
+        *timer = PhaseTimer { phase, restarts, ticks: 0, asleep_ticks: 0, ..*timer };
+        !timer.has_stalled
     }
 
     pub fn end(&self) {
         self.timer.lock().batch = None;
     }
 
+    /// The worker's batch, and whether the worker waits for storage just now.
+    pub fn observe(&self) -> Option<(BatchId, bool)> {
+        let timer = *self.timer.lock();
+        let batch = timer.batch?;
+        Some(match timer.phase {
+            Phase::Computing => (batch, false),
+            // There can be thousands of these, which is too many to ask the kernel about.
+            Phase::Fetching => (batch, true),
+            _ if timer.has_stalled && timer.asleep_ticks > 0 => (batch, true),
+            Phase::FetchingWithPermit | Phase::Mixed => (batch, machine::is_asleep(self.thread)),
+        })
+    }
+
     /// Counts one tick, and returns the worker's phase if it is asleep with a permit. If the worker
     /// has stalled, calls `on_stall` instead, and the worker cannot move on until that returns.
     pub fn check(&self, on_stall: impl FnOnce(BatchId, Phase)) -> Option<Phase> {
         let seen = *self.timer.lock();
-        let batch = seen.batch?;
+        let batch = seen.batch.filter(|_| !seen.has_stalled)?;
         let needs_thread_state = match seen.phase {
             Phase::Fetching => seen.ticks + ASLEEP_TICKS >= STALL_TICKS,
             Phase::FetchingWithPermit => seen.ticks > 0,
@@ -88,7 +102,7 @@ impl StallDetector {
         timer.asleep_ticks = if is_asleep { timer.asleep_ticks + 1 } else { 0 };
         let is_stuck = timer.ticks >= STALL_TICKS && timer.asleep_ticks >= ASLEEP_TICKS;
         if is_stuck || timer.ticks >= RUNAWAY_TICKS {
-            timer.batch = None;
+            timer.has_stalled = true;
             on_stall(batch, timer.phase);
             return None;
         }

@@ -3,12 +3,15 @@
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
-use tilecache_protocol::hash;
-use tilecache_protocol::message::{Query, QueryKind};
+use tilecache_formats::ImageFiles;
+use tilecache_protocol::message::{DaemonMessage, Query, QueryKind};
+use tilecache_protocol::{Result, hash};
 use tilecache_storage::{Profile, locate};
 
+use super::fetch::catch_panic;
 use super::miss::{Miss, waiting_mode};
 use super::patch::PatchTask;
+use crate::images::Images;
 use crate::peers::Peer;
 use crate::pending::PendingDecode;
 use crate::scheduler::{BatchId, PeerId, Priority, Prunable, Task, TaskCost};
@@ -59,6 +62,15 @@ impl FileQuery {
 
     pub fn path(&self) -> &Path {
         Path::new(&self.query.path)
+    }
+
+    /// Finds the image's files. A client with other mounts is told what was found, to compare.
+    pub fn find_files(&self, images: &Images) -> Result<ImageFiles> {
+        let (files, lookups) = catch_panic(|| self.path(), || images.files_for(&self.query))?;
+        if let Some(peer) = self.peer.upgrade().filter(|_| !lookups.is_empty()) {
+            peer.connection.send(&DaemonMessage::Lookups(lookups));
+        }
+        files
     }
 
     pub fn cost(&self) -> TaskCost {

@@ -16,22 +16,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tilecache_formats::FetchedPlans;
+use tilecache_protocol::cpus;
 use tilecache_storage::Pending;
 
 use super::decode::DecodeStage;
 use super::dispatcher::Dispatcher;
-use super::fetch::{FetchResult, FetchStep, RegionRead, ResumeData, catch_panic};
+use super::fetch::{FetchResult, FetchStep, RegionRead, ResumeData};
 use super::shared::{DecodeBuffers, Shared, TaskScheduler};
 use super::stall_detector::{Phase, StallDetector};
 use super::task_kind::{Submission, TaskKind};
 use crate::lock::Guard;
-use crate::machine;
+use crate::machine::time_blocking;
 use crate::scheduler::{Assignment, BatchId, Tasks, Wakeups};
 
 /// A surplus worker exits after it has been idle for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A fetch shorter than this does not count as blocked: it is not worth a context switch.
-const MIN_BLOCKED_TIME: Duration = Duration::from_micros(200);
 const MAX_SUBMISSIONS_PER_LOCK: usize = 64;
 
 /// Passes a dispatcher's submissions to the scheduler. Returns false if there were none.
@@ -83,7 +82,9 @@ fn wake_workers(shared: &Arc<Shared>, Wakeups { wake, spawn }: Wakeups) {
     for _ in 0..spawn {
         let for_worker = shared.clone();
         if let Err(error) = shared.spawn("tilecache-work", || Worker::new(for_worker).run()) {
-            tracing::warn!("cannot start a thread: {error}");
+            if !shared.lacks_threads.swap(true, Relaxed) {
+                tracing::warn!("cannot start another thread: {error}");
+            }
             shared.scheduler.lock().record_failed_spawn();
         }
     }
@@ -204,8 +205,8 @@ impl Worker {
     fn update_affinity(&mut self) {
         let version = Some(self.shared.affinity_version.load(Relaxed));
         if std::mem::replace(&mut self.affinity_version, version) != version {
-            let cpus = *self.shared.affinity.lock();
-            machine::set_affinity(&cpus);
+            let wider = self.shared.affinity.lock().clone();
+            cpus::set_affinity(&wider);
         }
     }
 
@@ -239,23 +240,21 @@ impl Worker {
             }
         }
         let is_demand = query.is_some() || reads.iter().any(RegionRead::is_demand);
-        let (started, switches) = (Instant::now(), machine::voluntary_switches());
         let images = &self.shared.images;
-        let step = match query {
-            Some(query) => {
-                let file = catch_panic(|| query.path(), || images.files_for(&query.query));
-                // Parsing a file that is slow to open mostly waits, so it needs no permit.
-                if query.profile.is_slow_to_open {
-                    self.dispatcher.reply(&query, file);
-                    return BatchOutcome::Finished(id);
-                }
-                FetchStep::Decode(FetchResult::Query(query, file))
+        let (step, elapsed, blocked) = match query {
+            // Parsing a file that is slow to open mostly waits, so it needs no permit.
+            Some(query) if query.profile.is_slow_to_open => {
+                let files = query.find_files(images);
+                self.dispatcher.reply(&query, files);
+                return BatchOutcome::Finished(id);
             }
+            Some(query) => time_blocking(|| {
+                let files = query.find_files(images);
+                FetchStep::Decode(FetchResult::Query(query, files))
+            }),
             None if reads.is_empty() => return BatchOutcome::Finished(id),
-            None => FetchStep::begin(images, reads),
+            None => time_blocking(|| FetchStep::begin(images, reads)),
         };
-        let elapsed = started.elapsed();
-        let blocked = elapsed > MIN_BLOCKED_TIME && machine::voluntary_switches() > switches;
         if blocked {
             self.dispatcher.metrics.storage_time += elapsed;
         } else {

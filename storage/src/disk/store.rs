@@ -50,10 +50,11 @@ impl Store for CachedStore {
         let opening = self.inner.open(path, if has_head { head_bytes } else { 0 });
         opening.and_then(move |(mut file, head)| {
             let size = file.version().stamp.size;
-            if let Some(key) = file.cache_key(&own_path) {
-                let entry = CachedObject::new(disk, &key, &head, size);
+            let to_entry = |key: Vec<u8>| CachedObject::new(disk.clone(), &key, &head, size);
+            let mut entries = file.cache_keys(&own_path).into_iter().map(to_entry);
+            if let Some(entry) = entries.next() {
                 entry.put_if_missing(0, &head);
-                file = Arc::new(CachedFile { inner: file, entry });
+                file = Arc::new(CachedFile { inner: file, entry, earlier: entries.collect() });
             }
             if has_head || head_bytes.min(size) == 0 {
                 return Ok((file, head)).into();
@@ -66,14 +67,20 @@ impl Store for CachedStore {
 struct CachedFile {
     inner: Arc<dyn StoredFile>,
     entry: CachedObject,
+    /// The entries under the names that earlier releases gave the file. They are only read.
+    earlier: Vec<CachedObject>,
 }
 
 impl CachedFile {
+    fn get(&self, range: &Range<u64>) -> Option<Bytes> {
+        std::iter::once(&self.entry).chain(&self.earlier).find_map(|it| it.get(range.clone()))
+    }
+
     /// Reads what the disk has of `ranges`. It usually has all of a row of adjacent chunks or none,
     /// so whole rows are tried first.
     fn read_from_disk(&self, ranges: &[Range<u64>]) -> Vec<Option<Bytes>> {
         let rows = coalesce(ranges.to_vec(), 1);
-        let found: Vec<_> = rows.iter().map(|row| self.entry.get(row.clone())).collect();
+        let found: Vec<_> = rows.iter().map(|row| self.get(row)).collect();
         let read = |range: &Range<u64>| {
             if range.is_empty() {
                 return Some(Bytes::new());
@@ -82,7 +89,7 @@ impl CachedFile {
             match &found[at] {
                 Some(row) => Some(ranges::slice(row, &rows[at], range)),
                 None if rows[at] == *range => None,
-                None => self.entry.get(range.clone()),
+                None => self.get(range),
             }
         };
         ranges.iter().map(read).collect()
@@ -108,7 +115,7 @@ impl StoredFile for CachedFile {
     }
 
     fn read(self: Arc<Self>, range: Range<u64>) -> Fetch<Bytes> {
-        self.entry.get(range.clone()).map_or_else(|| self.fetch(range), |bytes| Ok(bytes).into())
+        self.get(&range).map_or_else(|| self.fetch(range), |bytes| Ok(bytes).into())
     }
 
     fn read_ranges(self: Arc<Self>, ranges: Vec<Range<u64>>) -> Fetch<Vec<Result<Bytes>>> {

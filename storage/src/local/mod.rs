@@ -11,6 +11,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 use nix::unistd::{AccessFlags, access};
 use tilecache_protocol::{Error, ErrorKind, Result};
 
@@ -45,7 +47,9 @@ fn open_for_reading(path: &Path) -> io::Result<File> {
     match OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path) {
         // Samba or an NFS server has a lease on the file, and was just asked to give it up.
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => File::open(path),
-        opened => opened,
+        Err(error) => Err(error),
+        // Lustre honours the flag for regular files too, and would fail reads during a migration.
+        Ok(file) => Ok(fcntl(&file, FcntlArg::F_SETFL(OFlag::empty())).map(|_| file)?),
     }
 }
 
@@ -151,10 +155,21 @@ impl StoredFile for LocalFile {
         self.file.metadata().is_ok_and(|info| info.nlink() == 0)
     }
 
-    /// The key omits the device number, which changes on every remount.
-    fn cache_key(&self, path: &Path) -> Option<Vec<u8>> {
+    /// The key omits the device number, which changes on every remount, and the inode number, which
+    /// does so on a bucket's mount. Only where times are whole seconds and inodes last, as on
+    /// Lustre, is the inode kept, because many files there share a ctime.
+    fn cache_keys(&self, path: &Path) -> Vec<Vec<u8>> {
         let StatFields { inode, size, modified, changed, .. } = self.fields;
-        let identity = (path.as_os_str().as_encoded_bytes(), (inode, size, modified, changed));
-        serde_json::to_vec(&identity).ok().filter(|_| self.stamp.racy.is_none())
+        let is_fuse =
+            || fstatfs(&self.file).is_ok_and(|it| it.filesystem_type() == FUSE_SUPER_MAGIC);
+        let needs_inode = changed % 1_000_000_000 == 0 && !is_fuse();
+        let key = |path: &Path, inode: Option<u64>| {
+            let identity = (path.as_os_str().as_encoded_bytes(), (inode, size, modified, changed));
+            serde_json::to_vec(&identity).ok().filter(|_| self.stamp.racy.is_none())
+        };
+        // Without the inode, only the resolved path tells apart the targets of a symbolic link.
+        let resolved = (!needs_inode).then(|| path.canonicalize().ok()).flatten();
+        let without_inode = resolved.and_then(|resolved| key(&resolved, None));
+        without_inode.into_iter().chain(key(path, Some(inode))).collect()
     }
 }

@@ -3,10 +3,11 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i16x32, i32x16, u8x16, u8x64, u16x32};
 use tilecache_protocol::Result;
+use tilecache_protocol::allocation::out_of_memory;
 
 use super::fixed_point::{blocks, pack};
 use super::weights::{Resize, Weights};
-use crate::buffer::{grow_to, out_of_memory};
+use crate::buffer::grow_to;
 
 /// The pass resizes this many rows at once.
 pub const ROWS: usize = 4;
@@ -72,7 +73,7 @@ impl Columns {
         for (group, group_start) in starts.iter_mut().enumerate() {
             let columns = group * group_len..(group + 1) * group_len;
             let first = start(columns.start).min(start(columns.end - 1));
-            *group_start = first.try_into().map_err(|_| out_of_memory())?;
+            *group_start = first.try_into().map_err(|_| out_of_memory(first))?;
             for (number, at) in columns.enumerate() {
                 let pairs = weights.fixed[weights.of_pixel(pixel(at))].as_chunks().0;
                 for (pair, own) in pairs.iter().enumerate() {

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use tilecache_protocol::Result;
+use tilecache_protocol::allocation::out_of_memory;
 
-use crate::buffer::{grow_to, out_of_memory};
+use crate::buffer::grow_to;
 use crate::image::Rect;
 
 /// The maximum number of fractional bits in a weight, which is a fixed-point `i16`.
@@ -125,7 +126,9 @@ impl Weights {
         }
         self.filter = Filter::default();
         self.spans.clear();
-        self.spans.try_reserve(filter.to).map_err(|_| out_of_memory())?;
+        self.spans
+            .try_reserve(filter.to)
+            .map_err(|_| out_of_memory(filter.to.saturating_mul(size_of::<usize>())))?;
         self.taps = 0;
         for at in 0..filter.to {
             let span = filter.span(at);

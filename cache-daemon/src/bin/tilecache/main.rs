@@ -1,7 +1,9 @@
 //! The `tilecache` command.
 
 mod caption;
+mod container;
 mod detach;
+mod doctor;
 mod files;
 #[cfg(feature = "turbojpeg")]
 mod generate;
@@ -12,7 +14,6 @@ mod info;
 mod json;
 mod preview;
 mod read;
-mod report;
 mod save;
 mod serve;
 mod stats;
@@ -28,11 +29,16 @@ use std::sync::LazyLock;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 use tilecache_client::{Address, Client, ConnectOptions, Error, ErrorKind, Location, Result};
+use tilecache_protocol::allocation::ReservingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: ReservingAllocator = ReservingAllocator;
 
 const EXAMPLES: &str = "\
 Examples:
   tilecache serve --memory 8G              run a daemon with a budget of 8 GiB
   tilecache stats --watch                  see why the GPU is idle
+  tilecache doctor                         check the installation and the machine
   tilecache info --verify cohort/          check files for damage before training
   tilecache preview cohort/ -o seen.png    draw each slide's tissue and patches
   tilecache read a.svs --at 1000,2000 --size 512,512 -o patch.png
@@ -68,6 +74,7 @@ struct Arguments {
 enum Command {
     Serve(serve::Serve),
     Stats(stats::Stats),
+    Doctor(doctor::Doctor),
     /// Ask the daemon to exit
     Stop,
     Info(info::Info),
@@ -87,7 +94,7 @@ enum Command {
 #[derive(Args)]
 struct SocketArg {
     /// The daemon's Unix socket: a path, or @NAME for an abstract socket [default:
-    /// $TILECACHE_SOCKET, else one per user and SLURM job]
+    /// $TILECACHE_SOCKET, else one per user and batch job]
     #[arg(long, global = true, value_name = "PATH", display_order = 100)]
     socket: Option<OsString>,
 }
@@ -131,6 +138,7 @@ fn run(Arguments { version, socket, command }: Arguments) -> Result<ExitCode> {
         None => return Err(Error::invalid("name a command: see `tilecache --help`")),
         Some(Command::Serve(serve)) => serve.run(socket.address())?,
         Some(Command::Stats(stats)) => stats.run(&socket.connect(false)?)?,
+        Some(Command::Doctor(doctor)) => return Ok(doctor.run(socket.address())),
         Some(Command::Stop) => socket.connect(false)?.stop_daemon()?,
         Some(Command::Info(info)) => return Ok(info.run()),
         Some(Command::Preview(preview)) => return preview.run(&socket),

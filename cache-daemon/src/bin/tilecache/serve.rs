@@ -9,6 +9,7 @@ use tilecache_client::{Address, Error, ErrorKind, Result};
 use tilecache_protocol::size::parse_size;
 use tilecache_server::{Config, Server};
 
+use crate::container::Container;
 use crate::detach;
 
 /// How long a daemon that a client started keeps running after its last client disconnects.
@@ -76,17 +77,29 @@ impl Serve {
         #[cfg(target_env = "gnu")]
         crate::heap::tune();
 
-        let bound = Server::bind(config);
+        let start = || {
+            let server = Server::bind(config)?;
+            stop_after(&server, move || _ = signals.wait())?;
+            if let Some(container) = self.detach.then(Container::find).flatten() {
+                stop_after(&server, || container.wait_for_end())?;
+            }
+            Result::Ok(server)
+        };
+        let bound = start();
         if let Some(detached) = background {
             // If another daemon bound the address first, report success: the client can use it.
             detached.report(bound.as_ref().err().filter(|error| error.kind() != ErrorKind::Daemon));
         }
-        let server = bound?;
-        let stopper = server.stopper();
-        std::thread::spawn(move || {
-            let _ = signals.wait();
-            stopper.stop();
-        });
-        server.run()
+        bound?.run()
     }
+}
+
+/// Stops the daemon once `wait`, which runs on a new thread, returns.
+fn stop_after(server: &Server, wait: impl FnOnce() + Send + 'static) -> Result<()> {
+    let stopper = server.stopper();
+    let thread = std::thread::Builder::new().spawn(move || {
+        wait();
+        stopper.stop();
+    });
+    thread.map(drop).map_err(|error| Error::io("start a thread", error))
 }

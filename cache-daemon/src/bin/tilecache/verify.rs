@@ -111,13 +111,10 @@ pub fn verify(source: &Source) -> Verification {
             bar.inc(row.cells(grid.chunk).count() as u64);
         }
     };
-    std::thread::scope(|scope| {
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let has_small_chunks = grids.iter().all(|grid| grid.working_bytes <= MAX_ROW_BYTES);
-        for _ in 0..if has_small_chunks { cpus.max(profile.concurrency) } else { cpus } {
-            scope.spawn(work);
-        }
-    });
+    let cpus = tilecache_protocol::cpus::count();
+    let has_small_chunks = grids.iter().all(|grid| grid.working_bytes <= MAX_ROW_BYTES);
+    let threads = if has_small_chunks { cpus.max(profile.concurrency) } else { cpus };
+    crate::threads::map_concurrently(&vec![(); threads], |()| work());
     bar.finish_and_clear();
     verification.into_inner().unwrap_or_else(PoisonError::into_inner)
 }

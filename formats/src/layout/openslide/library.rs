@@ -104,8 +104,7 @@ impl Library {
                 .into_iter()
                 .find_map(|path| unsafe { libloading::Library::new(path) }.ok())?;
             let functions = Functions::find(Box::leak(Box::new(library)))?;
-            let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-            let bytes = CACHE_BYTES * cpus.min(MAX_CACHE_CPUS);
+            let bytes = CACHE_BYTES * tilecache_protocol::cpus::count().min(MAX_CACHE_CPUS);
             // SAFETY: `cache_create` accepts any size.
             let cache = functions.cache_create.map(|create| unsafe { create(bytes) } as usize);
             Some(LIBRARY.get_or_init(|| Self { functions, cache }))

@@ -1,14 +1,12 @@
 """Measures each patch of a dataset: its resolution, its size on the slide, and its labels."""
 
-import os
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._common.arguments import Array, bad_value, int_array
 from ..._common.progress import progress_bar
 from ..._errors import InvalidArgumentError
-from ..._native.threads import run_ahead, thread_pool
+from ..._native.threads import count_cpus, run_ahead, thread_pool
 from ..._sampling.columns import common_runs
 from ..._sampling.order import CHUNK_ROWS, positions
 from .dataset_base import DatasetBase
@@ -71,7 +69,7 @@ def mask_shares(dataset: DatasetBase, labels: ArrayLike | None) -> Array:
     def count(rows: Array) -> tuple[Array, Array]:
         return rows, spec.request(table.lookup(rows), -1, on_error="raise").count_labels()
 
-    threads = min(_MAX_THREADS, len(os.sched_getaffinity(0)))
+    threads = min(_MAX_THREADS, count_cpus())
     tasks = positions(0, len(table), _PATCHES_PER_TASK)
     with (
         thread_pool(threads, "tilecache-shares") as pool,

@@ -15,7 +15,7 @@ from ..._common.progress import progress_bar
 from ..._common.urls import redact
 from ..._common.warn import abridged_list, warn
 from ..._errors import FATAL, TileCacheError
-from ..._native.threads import run_ahead, thread_pool
+from ..._native.threads import count_cpus, run_ahead, thread_pool
 from ..._reading import notebook, pictures
 from ..._reading.slide import Slide
 from ..._reading.tissue_mask import Tissue
@@ -93,7 +93,7 @@ class Previews(NamedTuple):
         """Threads draw and save the pictures. The user's transform runs on the calling thread."""
         folder, slides = make_folder(folder), all_slides(self.dataset, self.numbers)
         names, saved, failures = own_names(slides), {}, []
-        threads = min(_MAX_THREADS, len(os.sched_getaffinity(0)))
+        threads = min(_MAX_THREADS, count_cpus())
         with (
             thread_pool(threads, "tilecache-preview", waits=True) as pool,
             progress_bar("drawing previews", len(slides)) as progress,

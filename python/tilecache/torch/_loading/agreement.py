@@ -30,11 +30,13 @@ _ADVICE = "If each rank has a dataset of its own, or only some use this loader, 
 
 
 def _wait_until(is_done: Callable[[], bool], seconds: float) -> bool:
-    deadline, pause = time.monotonic() + seconds, _MIN_POLL_SECONDS
+    # Only the pauses count, because the clock runs on while a job is suspended.
+    pause = _MIN_POLL_SECONDS
     while not is_done():
-        if time.monotonic() > deadline:
+        if seconds <= 0:
             return False
         time.sleep(pause)
+        seconds -= pause
         pause = min(2 * pause, _MAX_POLL_SECONDS)
     return True
 

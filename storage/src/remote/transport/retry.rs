@@ -97,6 +97,8 @@ impl Retrier {
         let mut retrying = None;
         let mut backoff = FIRST_BACKOFF;
         let mut tries = 0;
+        // The time spent on attempts and backoff. Unlike the clock, it stops for a suspended job.
+        let mut spent = Duration::ZERO;
         // The time paused in total (`throttled`), and since the host last served a request.
         let (mut throttled, mut paused) = (Duration::ZERO, Duration::ZERO);
         let mut served = host.served.load(Relaxed);
@@ -131,6 +133,7 @@ impl Retrier {
             self.counters.requests.add(1);
             self.counters.retries.add(usize::from(tries > 0));
             tries += 1;
+            let sent = Instant::now();
             let mut failure = match attempt().await {
                 Err(failure) if failure.is_transient() => failure,
                 outcome => {
@@ -148,13 +151,17 @@ impl Retrier {
                 if has_connected { timeout } else { timeout.min(FIRST_CONTACT_TIMEOUT) };
             let requested_pause =
                 if let Cause::Transient(pause) = failure.cause { pause } else { Duration::ZERO };
-            let left = (time_limit + throttled).saturating_sub(began.elapsed());
+            // An attempt gets half of the timeout, so the job was suspended for any more than that.
+            spent += sent.elapsed().min(timeout / 2);
+            let left = time_limit.saturating_sub(spent);
             if left.is_zero() || requested_pause > timeout * MAX_PAUSED_TIMEOUTS {
                 return give_up(failure, tries);
             }
             retrying.get_or_insert_with(|| self.begin_retrying());
             if requested_pause < FIRST_BACKOFF {
-                tokio::time::sleep(jittered(backoff).min(left)).await;
+                let pause = jittered(backoff).min(left);
+                tokio::time::sleep(pause).await;
+                spent += pause;
                 backoff = MAX_BACKOFF.min(2 * backoff);
             } else {
                 host.set_pause(requested_pause, &failure);

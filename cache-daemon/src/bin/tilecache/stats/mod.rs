@@ -1,24 +1,26 @@
 //! `tilecache stats`
 
+mod advice;
+mod prometheus;
+mod report;
+mod window;
+
 use std::io::IsTerminal;
-use std::time::Duration;
 
 use tilecache_client::{Client, Result};
 
+use self::report::Report;
+use self::window::Window;
 use crate::print_line;
-use crate::report::Report;
 
-const FIRST_SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
-const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
-
-/// Show the daemon's counters, and advice on what would make reading faster
+/// Show where the clients' time goes, what would make reading faster, and the daemon's counters
 #[derive(clap::Args)]
 #[group(multiple = false)]
 #[command(
     after_help = "Examples:\n  tilecache stats --watch\n  tilecache stats --prometheus > tilecache.prom"
 )]
 pub struct Stats {
-    /// Print the counters as JSON
+    /// Print the same as JSON
     #[arg(long)]
     json: bool,
     /// Refresh every second, until Ctrl-C
@@ -31,24 +33,21 @@ pub struct Stats {
 
 impl Stats {
     pub fn run(self, client: &Client) -> Result<()> {
-        let mut earlier = client.stats()?;
-        if self.json || self.prometheus {
-            let report = Report::new(earlier, &Default::default());
-            let text = if self.json { format!("{:#}", report.json()) } else { report.prometheus() };
-            print_line(text);
+        if self.prometheus {
+            print_line(prometheus::metrics(&client.stats()?));
             return Ok(());
         }
         let clear =
             if self.watch && std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
-        std::thread::sleep(FIRST_SAMPLE_INTERVAL);
         loop {
-            let now = client.stats()?;
-            print_line(format_args!("{clear}{}", Report::new(now.clone(), &earlier)));
+            let report = Report(Window::measure(client)?);
+            match self.json {
+                true => print_line(format_args!("{:#}", report.json())),
+                false => print_line(format_args!("{clear}{report}")),
+            }
             if !self.watch {
                 return Ok(());
             }
-            earlier = now;
-            std::thread::sleep(REFRESH_INTERVAL);
             print_line("");
         }
     }
