@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null;
 
 use tilecache_client::{Image, ImageKind, Patch, ReadOptions, Resample, Result};
+use tilecache_protocol::allocation::try_collect;
 
 use crate::arguments::{self, array, required, set_output};
 use crate::cache::{client, tilecache_cache};
@@ -115,8 +116,7 @@ pub(crate) unsafe fn parse_batch(
     // SAFETY: the caller guarantees the length of `patches`.
     let patches = unsafe { array(patches, count, "array of patches") }?;
     // SAFETY: the caller guarantees that each patch's image is null or open.
-    let patches =
-        patches.iter().map(|raw| unsafe { parse_patch(raw) }).collect::<Result<Vec<_>>>()?;
+    let patches = try_collect(patches.iter().map(|raw| unsafe { parse_patch(raw) }))?;
     let first_image = patches.first().map(|patch| &patch.image);
     // SAFETY: the caller guarantees that the arrays in the options are valid.
     let options = unsafe { parse_read_options(first_image, options, more, more_count) }?;

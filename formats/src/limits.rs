@@ -1,5 +1,7 @@
 //! Upper limits on the sizes that a file may declare. Each is checked before memory is allocated.
 
+use tilecache_protocol::allocation::ensure_room;
+
 use crate::Result;
 use crate::error::unsupported;
 
@@ -48,4 +50,10 @@ pub fn check(what: &str, value: impl Into<u128>, limit: u64) -> Result<()> {
         return Err(unsupported!("{what} is too large: {value}, and the limit is {limit}"));
     }
     Ok(())
+}
+
+/// Checks an associated image's size, and that there is memory to decode and to send it.
+pub fn check_associated(bytes: u128) -> Result<()> {
+    check("its size in bytes", bytes, MAX_ASSOCIATED_BYTES)?;
+    ensure_room(4 * bytes as usize)
 }

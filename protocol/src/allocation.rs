@@ -24,8 +24,9 @@ const MIN_CHECKED_BYTES: usize = 2 << 20;
 static RESERVE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
 fn map(bytes: usize) -> Option<*mut c_void> {
-    let (access, flags) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // Sizes are estimates, so only a real limit may refuse them, and not the overcommit heuristic.
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: a new anonymous mapping affects no other memory.
     let address = unsafe { libc::mmap(null_mut(), bytes, access, flags, -1, 0) };
     (address != libc::MAP_FAILED).then_some(address)
@@ -56,12 +57,35 @@ pub fn ensure_room(bytes: usize) -> Result<()> {
     Err(out_of_memory(if has_reserve { bytes } else { bytes.saturating_add(RESERVE_BYTES) }))
 }
 
-/// The error for an allocation of `bytes` that cannot be made.
+/// Like [`Vec::reserve`], but fails if there is no room.
+#[inline]
+pub fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
+    if more <= list.capacity() - list.len() {
+        return Ok(());
+    }
+    let bytes = more.max(list.capacity()).saturating_mul(size_of::<T>());
+    ensure_room(bytes)?;
+    list.try_reserve(more).map_err(|_| out_of_memory(bytes))
+}
+
+/// Collects `items` until the first error, which may be that there is no room.
+pub fn try_collect<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    reserve(&mut list, items.size_hint().0)?;
+    for item in items {
+        reserve(&mut list, 1)?;
+        list.push(item?);
+    }
+    Ok(list)
+}
+
+/// The error for an allocation of `bytes` that cannot be made. Its kind keeps a dataset from
+/// skipping the file as bad.
 #[cold]
 pub fn out_of_memory(bytes: usize) -> Error {
     let needed = format_size(bytes as u64);
     let message = format!("there is not enough memory: this needs {needed} more (see `ulimit -v`)");
-    Error::new(ErrorKind::Io, message)
+    Error::new(ErrorKind::Unavailable, message)
 }
 
 /// The system's allocator, which gives up the reserve rather than fail a small allocation.

@@ -171,6 +171,12 @@ pub fn encode(message: &impl Serialize, out: &mut Vec<u8>) {
     out[start - 4..start].copy_from_slice(&length.to_le_bytes());
 }
 
+/// The size of the frame at the front of `inbox`, once its header has arrived.
+pub fn frame_bytes(inbox: &[u8]) -> Option<usize> {
+    let [FRAME, a, b, c, d, ..] = *inbox else { return None };
+    Some(5 + u32::from_le_bytes([a, b, c, d]) as usize)
+}
+
 /// Removes any wake-up bytes and then one message from the front of `inbox`. Returns `None` if no
 /// complete message has arrived. A message of more than `limit` bytes is malformed.
 pub fn decode<T: DeserializeOwned>(

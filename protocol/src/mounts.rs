@@ -7,8 +7,11 @@
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
+
+use crate::fork::PerProcess;
 
 fn device_and_inode(path: impl AsRef<Path>) -> Option<[u64; 2]> {
     std::fs::metadata(path).ok().map(|info| [info.dev(), info.ino()])
@@ -18,6 +21,14 @@ fn device_and_inode(path: impl AsRef<Path>) -> Option<[u64; 2]> {
 /// absolute paths alike.
 pub fn mounts_id() -> u64 {
     crate::hash(["/proc/self/ns/mnt", "/"].map(device_and_inode))
+}
+
+/// Like [`mounts_id`], for comparing with a process that may have exited: the kernel gives its
+/// namespace's number to the next container.
+pub fn lasting_mounts_id() -> u64 {
+    static TABLE: PerProcess<OnceLock<u64>> = PerProcess::new();
+    let table = TABLE.get().get_or_init(|| crate::hash(std::fs::read("/proc/self/mountinfo").ok()));
+    crate::hash((mounts_id(), table))
 }
 
 /// What one process found at a path.

@@ -12,7 +12,7 @@ __all__ = ["TileCacheReader"]
 
 
 class TileCacheReader(OpenSlideReader):  # type: ignore[misc]
-    """wsidata's OpenSlide reader, with the same pixels and properties, reading through the daemon."""
+    """wsidata's OpenSlide reader, with the same pixels and properties, through the daemon."""
 
     name = "tilecache"
     pkg_namespaces = "tilecache"

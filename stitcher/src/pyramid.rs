@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::ScopedJoinHandle;
 
+use tilecache_protocol::allocation::{ensure_room, has_room};
 use tilecache_protocol::cpus;
 use tilecache_protocol::{Error, Result};
 
@@ -82,7 +83,9 @@ impl<'a> Pyramid<'a> {
         check: impl Fn() -> Result<()>,
     ) -> Result<()> {
         let planes = self.input.channels + (self.levels + 3) * self.output.channels;
-        let affordable = MEMORY_BYTES / (planes * TILE_PIXELS * size_of::<f32>());
+        let thread_bytes = planes * TILE_PIXELS * size_of::<f32>();
+        ensure_room(2 * thread_bytes)?;
+        let affordable = if has_room(2 * MEMORY_BYTES) { MEMORY_BYTES / thread_bytes } else { 1 };
         std::thread::scope(|scope| {
             let spawn = |_| {
                 let builder = std::thread::Builder::new().name("tilecache-stitch".into());

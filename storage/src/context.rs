@@ -24,7 +24,7 @@ use crate::{lock, monitor, remote};
 /// The most open files that a query keeps: more than a DICOM series may have.
 const MAX_KEPT_FILES: usize = 4096;
 /// The most paths that a query remembers having visited. Any more are siblings in a listed folder.
-const MAX_VISITED: usize = 128;
+const MAX_VISITED: usize = 32;
 
 /// The backends of a process that opens or lists files itself, rather than through a daemon.
 static PROCESS_BACKENDS: PerProcess<OnceLock<Result<Backends>>> = PerProcess::new();

@@ -175,10 +175,15 @@ pub trait StoredFile: Send + Sync {
     /// Whether the file was deleted while open, or no longer accepts the job's credentials.
     fn is_gone(&self) -> bool;
 
-    /// The text from which the disk cache names this version, followed by any under which earlier
-    /// releases stored it. Empty if it must not be cached.
-    fn cache_keys(&self, _path: &Path) -> Vec<Vec<u8>> {
-        Vec::new()
+    /// The text from which the disk cache names this version. `None` if it must not be cached.
+    /// Caches outlive releases, so the text of a given version must never change.
+    fn cache_key(&self, _path: &Path) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Like [`Self::cache_key`], without what a remount may change. Other files may share it.
+    fn lasting_cache_key(&self, _path: &Path) -> Option<Vec<u8>> {
+        None
     }
 
     /// Why the disk cache that should hold this file's bytes has been disabled, once it has.

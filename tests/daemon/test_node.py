@@ -12,23 +12,22 @@ import nibabel as nib
 import numpy as np
 import psutil
 import pytest
-import tifffile
-from support.daemon import Daemon, command, has_ended, output_of, python, wait_until
-from support.pixels import DEFLATE, crops, picture, places, same, write_pyramid
+from support.daemon import Daemon, command, has_ended, open_files, output_of, python, wait_until
+from support.pixels import (
+    DEFLATE,
+    copies,
+    crops,
+    picture,
+    places,
+    same,
+    two_versions,
+    write_pyramid,
+)
 from support.vendors import write_scn
 
 import tilecache
 import tilecache.openslide
 from tilecache.torch import PatchDataset
-
-
-def open_files(pid):
-    folder = f"/proc/{pid}/fd"
-    return [os.path.realpath(f"{folder}/{name}") for name in os.listdir(folder)]
-
-
-def copies(path, folder, count):
-    return [shutil.copy(path, folder / f"{number}{path.suffix}") for number in range(count)]
 
 
 @pytest.fixture
@@ -237,15 +236,6 @@ def test_a_touched_file_goes_on(make_cache, sample, tmp_path):
         found.append(batch)
     same(np.concatenate(found), crops(sample.pixels, locations, (150, 150)))
     assert slide.properties["aperio.AppMag"] == "20" and cache.stats()["errors"] == 0
-
-
-def two_versions(folder):
-    """Two files that differ only in their pixels after the first tile: ones, and twos."""
-    for value in (1, 2):
-        pixels = np.full((1024, 1024, 3), value, "u1")
-        pixels[:256, :256] = 0
-        tifffile.imwrite(folder / f"{value}.tif", pixels, tile=(256, 256), resolutionunit=1)
-    return shutil.copy(folder / "1.tif", folder / "slide.tif")
 
 
 def test_a_handle_comes_to_a_rewritten_files_present_pixels(daemon, tmp_path):

@@ -11,7 +11,7 @@ import h5py
 import nibabel as nib
 import numpy as np
 import pytest
-from support import BUILDS, ROOT
+from support import BUILDS, ROOT, WSIDATA_PYTHON
 from support.cohort import ellipse, write_cohort
 from support.daemon import run
 from support.multiplex import MARKERS, write_ome
@@ -75,7 +75,7 @@ def test_snippets_run(page, files, tmp_path):
             example = (ROOT / "client-lib/src/lib.rs").read_text()
             assert all(line in example for line in code.splitlines())
     (tmp_path / "page.py").write_text(python)
-    run(sys.executable, "page.py")
+    run(WSIDATA_PYTHON if "import wsidata" in python else sys.executable, "page.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

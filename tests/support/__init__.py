@@ -8,6 +8,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 #: Whether to run the long versions of the fault and memory tests.
 SOAK = bool(os.environ.get("TILECACHE_SOAK"))
+#: The interpreter of the environment in which `scripts/test` installs wsidata.
+WSIDATA_PYTHON = ROOT / ".tools/wsidata/bin/python"
 #: Tests that write to `target` or `build` run on one worker, so never at the same time.
 BUILDS = pytest.mark.xdist_group("builds")
 

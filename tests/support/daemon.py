@@ -64,6 +64,11 @@ def has_ended(pid):
         return True
 
 
+def open_files(pid):
+    folder = f"/proc/{pid}/fd"
+    return [os.path.realpath(f"{folder}/{name}") for name in os.listdir(folder)]
+
+
 def is_listening(path):
     with socket.socket(socket.AF_UNIX) as probe:
         return probe.connect_ex(path) == 0

@@ -1,6 +1,7 @@
 """Synthetic TIFF files, and the pixels that reading them should give."""
 
 import io
+import shutil
 
 import imagecodecs
 import numpy as np
@@ -192,3 +193,16 @@ def reduced(pixels):
 
 def whole(slide, level=0, **options):
     return slide.read_region((0, 0), level, slide.level_dimensions[level], **options)
+
+
+def copies(path, folder, count):
+    return [shutil.copy(path, folder / f"{number}{path.suffix}") for number in range(count)]
+
+
+def two_versions(folder):
+    """Two files that differ only in their pixels after the first tile: ones, and twos."""
+    for value in (1, 2):
+        pixels = np.full((1024, 1024, 3), value, "u1")
+        pixels[:256, :256] = 0
+        tifffile.imwrite(folder / f"{value}.tif", pixels, tile=(256, 256), resolutionunit=1)
+    return shutil.copy(folder / "1.tif", folder / "slide.tif")

@@ -1,11 +1,16 @@
 /* Preloaded into a daemon, it spoils the storage of a file while a marker lies beside it:
  * FILE.slow adds 10 ms to a read, FILE.stall blocks it, and FILE.crash aborts past the file's header.
  * FILE.fail holds an offset and a count: so many reads from that offset on fail with EIO.
- * FILE.lost fails every stat with EIO, and FILE.coarse gives it times of whole seconds. */
+ * FILE.lost fails every stat with EIO, and FILE.coarse gives it times of whole seconds.
+ * FILE.remounted changes its inode number, as a bucket's mount does, and FILE.tally gets a byte for
+ * each stat. While FILE.migrating exists, reads wait, or fail if non-blocking, as on Lustre.
+ * With COUNT_NO_SLEEPS in the environment, getrusage counts no sleeps, as on gVisor. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -40,6 +45,8 @@ ssize_t pread64(int descriptor, void *buffer, size_t size, off64_t offset) {
     if (path_of(descriptor, path)) {
         if (is_marked(path, "slow")) usleep(10000);
         while (is_marked(path, "stall")) usleep(50000);
+        for (; is_marked(path, "migrating"); usleep(10000))
+            if (fcntl(descriptor, F_GETFL) & O_NONBLOCK) return errno = EAGAIN, -1;
         if (offset > 0 && is_marked(path, "crash")) abort();
         if (must_fail(path, offset)) return errno = EIO, -1;
     }
@@ -62,5 +69,16 @@ int statx(int folder, const char *name, int flags, unsigned mask, struct statx *
     const char *path = *name || !path_of(folder, opened) ? name : opened;
     if (is_marked(path, "lost")) return errno = EIO, -1;
     if (is_marked(path, "coarse")) out->stx_mtime.tv_nsec = out->stx_ctime.tv_nsec = 0;
+    if (is_marked(path, "remounted")) out->stx_ino += 1;
+    char tally[4200];
+    snprintf(tally, sizeof tally, "%s.tally", path);
+    FILE *file = is_marked(path, "tally") ? fopen(tally, "a") : NULL;
+    if (file) fputc('.', file), fclose(file);
     return 0;
+}
+
+int getrusage(__rusage_who_t who, struct rusage *out) {
+    int status = syscall(SYS_getrusage, who, out);
+    if (getenv("COUNT_NO_SLEEPS")) out->ru_nvcsw = 0;
+    return status;
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use tilecache_protocol::message::OpenedImage;
-use tilecache_protocol::mounts::mounts_id;
+use tilecache_protocol::mounts::lasting_mounts_id;
 use tilecache_protocol::{
     Alignment, Cropping, Error, ErrorKind, Fingerprint, Halving, ImageDetails, ImageInfo,
     ImageKind, ImageNumbers, Level, Location, Result, ScannedArea, Selection, Subpixel, VERSION,
@@ -38,7 +38,7 @@ pub struct Image(Arc<ImageInner>);
 /// Scrambles an id for saving, or unscrambles a saved one. In a container with other mounts, where
 /// the path may name another file, the result is an id that no daemon knows.
 fn for_these_mounts(id: u64) -> u64 {
-    if id == 0 { 0 } else { id ^ mounts_id() }
+    if id == 0 { 0 } else { id ^ lasting_mounts_id() }
 }
 
 impl Image {

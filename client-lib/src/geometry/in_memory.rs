@@ -3,6 +3,7 @@
 use std::io::{BufRead, Seek};
 use std::path::Path;
 
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::{
     Colouring, Error, ImageInfo, ImageKind, Level, Location, Result, SampleType,
 };
@@ -72,7 +73,7 @@ impl Image {
             return Err(Error::invalid(message).at(name));
         }
         let mut runs = RunLengthImage::new(pixel_bytes);
-        pixels.chunks_exact(width as usize * pixel_bytes).for_each(|row| runs.push_row(row));
+        pixels.chunks_exact(width as usize * pixel_bytes).try_for_each(|row| runs.push_row(row))?;
         Self::from_runs(name, runs.finish(), size, channels, sample_type)?.as_mask_of(self)
     }
 
@@ -111,6 +112,9 @@ impl Image {
         convert: impl FnMut(&[u8], &mut Vec<u8>) -> Option<()>,
     ) -> Result<Option<Self>> {
         let Some(Labels::Runs(runs)) = self.labels() else { return Ok(None) };
+        ensure_room(
+            runs.ends.len() * (size_of::<u32>() + channels as usize * sample_type.bytes()),
+        )?;
         let Some(runs) = runs.map(channels as usize * sample_type.bytes(), convert) else {
             return Ok(None);
         };

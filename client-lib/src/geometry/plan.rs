@@ -1,5 +1,6 @@
 //! The first step of a read: validates a patch, and chooses its source region and resize method.
 
+use tilecache_protocol::allocation::try_collect;
 use tilecache_protocol::{Colouring, Halving, ImageKind, Level, Result, SampleType};
 use tilecache_transforms::{Content, Filter, Kernel, Layout, Rect, Resizer};
 
@@ -160,7 +161,7 @@ impl<'a> PatchPlan<'a> {
     }
 
     pub fn for_batch(patches: &'a [Patch], options: &ReadOptions) -> Result<Vec<Self>> {
-        patches.iter().map(|patch| Self::new(patch, options)).collect()
+        try_collect(patches.iter().map(|patch| Self::new(patch, options)))
     }
 
     pub fn tile_count(&self) -> usize {

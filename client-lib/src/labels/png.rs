@@ -48,7 +48,7 @@ pub fn read_png(file: impl BufRead + Seek) -> Result<Png> {
         if !is_plain {
             unpack(stored, width as usize, bits, color_type, channels, &mut row);
         }
-        runs.push_row(if is_plain { stored } else { &row });
+        runs.push_row(if is_plain { stored } else { &row })?;
         if runs.ends.len() > MAX_RUNS {
             return Err(too_large("runs of equal pixels", MAX_RUNS));
         }

@@ -1,6 +1,8 @@
 //! Run-length encoded label images, which let a whole cohort's masks fit in memory.
 
 use serde::{Deserialize, Serialize};
+use tilecache_protocol::Result;
+use tilecache_protocol::allocation::reserve;
 
 use super::canvas::Canvas;
 
@@ -30,8 +32,10 @@ impl RunLengthImage {
         Self { pixel_bytes, rows: vec![0], ends: Vec::new(), values: Vec::new() }
     }
 
-    pub fn push_row(&mut self, row: &[u8]) {
+    pub fn push_row(&mut self, row: &[u8]) -> Result<()> {
         let pixel_bytes = self.pixel_bytes;
+        reserve(&mut self.ends, row.len() / pixel_bytes)?;
+        reserve(&mut self.values, row.len())?;
         let mut column = 0;
         while column * pixel_bytes < row.len() {
             let rest = &row[column * pixel_bytes..];
@@ -40,6 +44,7 @@ impl RunLengthImage {
             self.values.extend(&rest[..pixel_bytes]);
         }
         self.rows.push(self.ends.len());
+        Ok(())
     }
 
     pub fn finish(mut self) -> Self {

@@ -3,12 +3,16 @@
 use std::io::Read;
 use std::path::Path;
 
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::{Location, Result, ScannedArea};
 
 use crate::annotations::{self, Classes, Contour, Coordinates};
 use crate::api::client::Client;
 use crate::geometry::image::Image;
 use crate::labels::Shapes;
+
+/// The memory that indexing one contour takes, beside its points.
+const INDEXED_CONTOUR_BYTES: usize = 512;
 
 /// Options for [`Client::mask_from_annotations`].
 #[derive(Clone, Debug, Default)]
@@ -68,6 +72,7 @@ impl Client {
         let parsed = annotations::read(file).map_err(in_file)?;
         let Transform { scale, shift, warning } =
             self.transform(slide, parsed.coordinates, options.offset).map_err(in_file)?;
+        ensure_room(parsed.contours.len() * INDEXED_CONTOUR_BYTES)?;
         let had_shapes = parsed.skipped > 0 || !parsed.contours.is_empty();
         let has_areas = parsed.contours.iter().any(Contour::has_area);
         let mut rings =

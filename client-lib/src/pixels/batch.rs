@@ -4,6 +4,7 @@
 //! their source regions are stitched into a staging buffer, a group at a time, and converted from
 //! there. In-memory masks are rasterised instead, and need no tiles.
 
+use tilecache_protocol::allocation::{ensure_room, reserve, try_collect};
 use tilecache_protocol::mailbox::Counter;
 use tilecache_protocol::{ImageKind, Result};
 use tilecache_transforms::{Layout, Pixels, check_buffer, gather, grow_to, reorder};
@@ -25,6 +26,9 @@ use crate::transport::wait::check_interrupt;
 /// yet small enough for the CPU cache. A source region over the limit is resized in bands.
 const STAGING_BYTES_PER_DECODER: usize = 1 << 20;
 pub const MAX_STAGING_BYTES: usize = 16 << 20;
+
+/// The memory that tracking one patch takes, beside its plan and its regions.
+const STATUS_BYTES: usize = 64;
 
 /// How many patches to stage at once, if each takes `bytes`.
 pub fn staged_count(connection: &Connection, bytes: usize) -> usize {
@@ -76,7 +80,8 @@ pub fn read_plans<'a>(
     out: &mut [u8],
 ) -> Result<Failures> {
     let with_fill = |plan: PatchPlan<'a>| Ok((plan, Fill::new(plan.region.image, &options.fill)?));
-    let plans = plans.map(|plan| with_fill(plan?)).collect::<Result<Vec<_>>>()?;
+    let plans = try_collect(plans.map(|plan| with_fill(plan?)))?;
+    ensure_room(plans.len() * STATUS_BYTES)?;
     let mut writer = BatchWriter { daemon, connection, channels_first: options.channels_first };
     let mut status = ReadStatus::new(plans.len(), options.fill_errors);
     let is_in_memory = |(plan, _): &(PatchPlan, Fill)| plan.planes == 0;
@@ -196,8 +201,10 @@ impl BatchWriter<'_> {
         out: &mut [u8],
         status: &mut ReadStatus,
     ) -> Result<()> {
-        let mut regions = Vec::with_capacity(plans.len());
-        let mut destinations = Vec::with_capacity(plans.len());
+        let count = plans.iter().map(|(plan, _)| plan.planes as usize).sum();
+        let (mut regions, mut destinations) = (Vec::new(), Vec::new());
+        reserve(&mut regions, count)?;
+        reserve(&mut destinations, count)?;
         let mut end = 0;
         for (patch, (plan, fill)) in (first..).zip(plans) {
             for (nth, region) in plan.regions() {

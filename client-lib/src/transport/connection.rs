@@ -17,6 +17,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, MsgFlags};
 use tilecache_protocol::Error;
 use tilecache_protocol::activity::Activity;
+use tilecache_protocol::allocation::ensure_room;
 use tilecache_protocol::arena::ArenaReader;
 use tilecache_protocol::fork::CloseOnFork;
 use tilecache_protocol::mailbox::{Completion, Counter, Mailbox, TileRequest};
@@ -28,11 +29,14 @@ use tilecache_transforms::Resizer;
 use super::attachment::ArenaAttachment;
 use super::handshake::Handshake;
 use super::pending::PieceQueues;
-use super::wait::{Deadline, TransportError, TransportResult};
+use super::wait::{Deadline, TransportError, TransportResult, sleep};
 use crate::geometry::scan::ScanDetector;
 
-/// The longest that a read waits for a daemon that was idle to check its files.
-const MAX_PAUSE_WAIT: Duration = Duration::from_millis(250);
+/// The longest that a read waits for a daemon that was idle to check its files. A busy daemon
+/// takes as long to notice a change.
+const MAX_PAUSE_WAIT: Duration = Duration::from_secs(2);
+/// A call survives this many orderly exits of its daemon. Any more count as crashes.
+const MAX_ORDERLY_EXITS: u8 = 32;
 
 /// A connection in use. An idle one keeps only `state`, and so does not keep the arena mapped.
 pub struct Connection {
@@ -50,7 +54,7 @@ impl Connection {
             self.state.ring_doorbell()?;
             let began = Instant::now();
             while self.arena.pause() == pause && began.elapsed() < MAX_PAUSE_WAIT {
-                std::thread::sleep(Duration::from_micros(200));
+                sleep(Duration::from_micros(200))?;
             }
         }
         Ok(())
@@ -147,9 +151,12 @@ impl ConnectionState {
         self.outstanding == 0 && self.other_file.is_none() && !self.channel.socket.is_inherited()
     }
 
-    /// Whether the lost connection's daemon died, possibly of what it was working on.
-    pub fn has_crashed(&self) -> bool {
-        self.other_file.is_none() && self.mailbox().get(Counter::Exit) == 0
+    /// Whether the lost connection's daemon died, possibly of what it was working on. `losses`
+    /// counts the connections that the call has lost.
+    pub fn has_crashed(&self, losses: &mut u8) -> bool {
+        *losses = losses.saturating_add(1);
+        let is_orderly = self.other_file.is_some() || self.mailbox().get(Counter::Exit) != 0;
+        !is_orderly || *losses > MAX_ORDERLY_EXITS
     }
 
     pub fn activity(&self) -> Activity {
@@ -269,7 +276,15 @@ impl ConnectionState {
     fn read_socket(&mut self) -> TransportResult<bool> {
         let start = self.inbox.len();
         // A partly received message may be a large one, so read more at a time.
-        self.inbox.resize(start + if start == 0 { 1024 } else { 1 << 16 }, 0);
+        let step = if start == 0 { 1024 } else { 1 << 16 };
+        if let Some(bytes) = message::frame_bytes(&self.inbox)
+            && bytes + step > self.inbox.capacity()
+        {
+            // The message is decoded, and then copied for the caller.
+            ensure_room(3 * bytes)?;
+            self.inbox.reserve_exact(bytes + step - start);
+        }
+        self.inbox.resize(start + step, 0);
         let read = (&*self.channel.socket).read(&mut self.inbox[start..]);
         self.inbox.truncate(start + read.as_ref().map_or(0, |count| *count));
         match read.map_err(|error| error.kind()) {

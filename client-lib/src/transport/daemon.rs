@@ -134,12 +134,12 @@ impl Daemon {
         call: &ClientMessage,
         subject: &dyn Display,
     ) -> Result<DaemonMessage> {
-        let mut deaths = 0;
+        let (mut deaths, mut losses) = (0, 0);
         loop {
             match connection.state.call(call, &mut self.deadline()) {
                 Ok(reply) => return Ok(reply),
                 Err(TransportError::Lost) => {
-                    deaths += u8::from(connection.state.has_crashed());
+                    deaths += u8::from(connection.state.has_crashed(&mut losses));
                     if deaths == MAX_ATTEMPTS {
                         return Err(self.to_error(TransportError::Lost, subject));
                     }
@@ -159,7 +159,7 @@ impl Daemon {
             sleep(Duration::from_millis(tilecache_protocol::random() % 500))?;
         }
         if let Some(path) = &connection.state.other_file {
-            self.leave_for_own_daemon(Path::new(path))?;
+            self.leave_for_own_daemon(Path::new(path), connection.state.is_to_own_daemon)?;
         }
         let activity = connection.state.activity();
         *connection = self.connect_to_replacement(&connection.state)?;
@@ -168,10 +168,11 @@ impl Daemon {
     }
 
     /// Switches to a daemon with this process's mounts, as the shared one has another `path`.
-    fn leave_for_own_daemon(&self, path: &Path) -> Result<()> {
+    fn leave_for_own_daemon(&self, path: &Path, was_own: bool) -> Result<()> {
         let (shared, path) = (&self.options.address, path.display());
         let cause = format!("the daemon on {shared} is in another container, where {path} differs");
-        if !self.options.autostart {
+        // A wrapper in `TILECACHE_PROGRAM` may start each daemon in yet another container.
+        if !self.options.autostart || was_own {
             let advice = "mount the same files at the same paths in both";
             return Err(Error::new(ErrorKind::Daemon, format!("{cause}: {advice}")));
         }

@@ -66,6 +66,8 @@ struct Transfer<'a, S> {
     deadline: Deadline,
     /// Set while a piece that may have crashed a daemon is in flight. Nothing is sent beside it.
     suspect_in_flight: bool,
+    /// The number of connections that have been lost.
+    losses: u8,
 }
 
 pub fn run<S: PieceSink>(
@@ -103,6 +105,7 @@ pub fn run<S: PieceSink>(
         queues: std::mem::take(&mut connection.state.scratch.queues),
         deadline: daemon.deadline(),
         suspect_in_flight: false,
+        losses: 0,
     };
     let prepared = connection.end_pause().and_then(|()| transfer.bind_all(connection));
     let mut result = prepared.and_then(|()| transfer.drive(connection, &mut pieces));
@@ -333,9 +336,10 @@ impl<S: PieceSink> Transfer<'_, S> {
     fn recover(&mut self, connection: &mut Connection) -> Result<()> {
         // Mark the dead connection as not reusable, even if this function fails.
         connection.state.outstanding += 1;
+        let has_crashed = connection.state.has_crashed(&mut self.losses);
         let mut deaths = 0;
         for mut pending in self.queues.drain_in_flight() {
-            pending.deaths += u8::from(connection.state.has_crashed());
+            pending.deaths += u8::from(has_crashed);
             deaths = deaths.max(pending.deaths);
             if pending.deaths < MAX_ATTEMPTS {
                 self.queues.retries.push_front(pending);

@@ -98,7 +98,7 @@ pub fn read_associated(
     let pixel_bytes = channels as usize * encoding.sample.bytes();
     let row_bytes = width as usize * pixel_bytes;
     let bytes = row_bytes as u128 * u128::from(height);
-    limits::check("its size in bytes", bytes, limits::MAX_ASSOCIATED_BYTES)?;
+    limits::check_associated(bytes)?;
 
     let whole = Region { end: [width, height, 1], ..Region::default() };
     let shape = [width, encoding.chunk[1], 1];
@@ -119,7 +119,7 @@ pub fn decode_jpeg(bytes: &[u8]) -> Result<AssociatedImage> {
         summary.ok_or_else(|| damaged!("it is not a JPEG"))?;
     let encoding = &Encoding { samples, ..Encoding::rgb(size, ColourHint::FromMarkers) };
     let decoded_bytes = encoding.chunk_bytes();
-    limits::check("its size in bytes", decoded_bytes as u64, limits::MAX_ASSOCIATED_BYTES)?;
+    limits::check_associated(decoded_bytes as u128)?;
     let mut pixels = vec![0; decoded_bytes];
     let mut out = StridedRows::packed(&mut pixels, encoding.stored_row_bytes());
     let chunk = EncodedChunk::whole(bytes, encoding);

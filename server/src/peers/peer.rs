@@ -2,7 +2,7 @@
 
 use std::mem::replace;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tilecache_protocol::mailbox::{
     Completion, Counter, MAX_OUTSTANDING_REQUESTS, Mailbox, Purpose, TileRequest,
@@ -24,6 +24,8 @@ struct PeerState {
     queries: usize,
     /// Whether an outstanding request or query may be for a remote file. Reset once none is left.
     waits_for_server: bool,
+    /// When the peer last went from having nothing outstanding to waiting.
+    waiting_since: Option<Instant>,
     last_warning: String,
     completion_cursor: u64,
     holds: Holds,
@@ -33,6 +35,13 @@ struct PeerState {
 impl PeerState {
     fn is_waiting(&self) -> bool {
         self.requests + self.queries > 0
+    }
+
+    /// Call this before counting new requests or queries.
+    fn prepare_to_wait(&mut self) {
+        if !self.is_waiting() {
+            (self.waits_for_server, self.waiting_since) = (false, Some(Instant::now()));
+        }
     }
 }
 
@@ -63,7 +72,7 @@ impl Peer {
     /// the client has more demand requests outstanding than the protocol allows.
     pub fn admit(&self, requests: &mut Vec<TileRequest>, quota: usize, store: &Store) -> bool {
         self.with_state(|state| {
-            state.waits_for_server &= state.is_waiting();
+            state.prepare_to_wait();
             requests.retain(|request| match request.purpose {
                 Purpose::Read | Purpose::Pin | Purpose::Warm => {
                     state.requests += 1;
@@ -77,6 +86,12 @@ impl Peer {
             });
             state.requests <= MAX_OUTSTANDING_REQUESTS
         })
+    }
+
+    /// For how long the peer has had requests or queries outstanding.
+    pub fn waiting_time(&self) -> Duration {
+        let since = self.with_state(|state| state.waiting_since.filter(|_| state.is_waiting()));
+        since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// Releases the slots that the client has copied or has stopped viewing.
@@ -190,7 +205,7 @@ impl Peer {
     /// Counts a query as outstanding. Returns false if that exceeds the protocol's limit.
     pub fn admit_query(&self) -> bool {
         self.with_state(|state| {
-            state.waits_for_server &= state.is_waiting();
+            state.prepare_to_wait();
             state.queries += 1;
             state.queries <= MAX_OUTSTANDING_QUERIES
         })

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use tilecache_protocol::activity::{Activity, ClientSample, Sample, Shares};
@@ -10,6 +11,11 @@ use tilecache_protocol::mailbox::Counter;
 use super::shared::Shared;
 use crate::peers::Peer;
 use crate::scheduler::PeerId;
+
+/// With more busy workers, storage is slow, and asking the kernel about each would take too long.
+const MAX_ASKED_THREADS: usize = 32;
+/// Within this time, a request that has not started is only waiting for a worker to wake.
+const HANDOVER_TIME: Duration = Duration::from_millis(2);
 
 /// Numbers of batches that have started.
 #[derive(Clone, Copy, Default)]
@@ -43,7 +49,8 @@ impl Batches {
 /// Each peer's batches, and the number of workers that are computing.
 fn observe_batches(shared: &Shared) -> (HashMap<PeerId, Batches>, usize) {
     let detectors = shared.stall_detectors.lock().clone();
-    let workers: HashMap<_, _> = detectors.iter().filter_map(|it| it.observe()).collect();
+    let ask_kernel = detectors.iter().filter(|it| it.has_batch()).count() <= MAX_ASKED_THREADS;
+    let workers: HashMap<_, _> = detectors.iter().filter_map(|it| it.observe(ask_kernel)).collect();
     let started = Vec::from_iter(shared.scheduler.lock().batches());
     let mut by_peer = HashMap::<_, Batches>::default();
     for (batch, peer, is_pending) in started {
@@ -85,9 +92,10 @@ pub fn sample(shared: &Shared, asker: &Peer) -> Sample {
     }
     let sample_client = |(id, peers): (u64, Vec<&Arc<Peer>>)| {
         let own = peers.iter().filter_map(|peer| by_peer.get(&peer.id()).copied());
-        // A client with no batch of its own shares another's, or is queued behind the others.
         let waiting = own.fold(Batches::default(), Batches::plus).blame(decoder_load);
-        let waiting = waiting.or_else(|| all.blame(decoder_load));
+        // A client with no batch of its own shares another's, or is queued behind the others.
+        let is_held_up = || peers.iter().any(|peer| peer.waiting_time() > HANDOVER_TIME);
+        let waiting = waiting.or_else(|| all.blame(decoder_load).filter(|_| is_held_up()));
         let waiting = waiting.unwrap_or(Shares { decoders: 1.0, ..Shares::default() });
         let patches = peers.iter().map(|peer| peer.mailbox.get(Counter::Patches));
         let patches = patches.fold(0, u64::wrapping_add);

@@ -68,16 +68,20 @@ impl StallDetector {
         self.timer.lock().batch = None;
     }
 
-    /// The worker's batch, and whether the worker waits for storage just now.
-    pub fn observe(&self) -> Option<(BatchId, bool)> {
+    pub fn has_batch(&self) -> bool {
+        self.timer.lock().batch.is_some()
+    }
+
+    /// The worker's batch, and whether the worker waits for storage just now. Unless we
+    /// `ask_kernel`, a worker that has no permit is presumed to.
+    pub fn observe(&self, ask_kernel: bool) -> Option<(BatchId, bool)> {
         let timer = *self.timer.lock();
         let batch = timer.batch?;
         Some(match timer.phase {
             Phase::Computing => (batch, false),
-            // There can be thousands of these, which is too many to ask the kernel about.
-            Phase::Fetching => (batch, true),
+            Phase::Fetching if !ask_kernel => (batch, true),
             _ if timer.has_stalled && timer.asleep_ticks > 0 => (batch, true),
-            Phase::FetchingWithPermit | Phase::Mixed => (batch, machine::is_asleep(self.thread)),
+            _ => (batch, machine::is_asleep(self.thread)),
         })
     }
 

@@ -58,7 +58,8 @@ impl CachedObject {
         range.start / block * block..self.size.min(range.end.div_ceil(block).saturating_mul(block))
     }
 
-    fn read(&self, range: Range<u64>) -> Option<Bytes> {
+    /// Like [`Self::get`], but counts no hit.
+    pub fn read(&self, range: Range<u64>) -> Option<Bytes> {
         let span = self.align_to_blocks(range.clone());
         let read = || {
             let mut bytes = Vec::new();

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 use tilecache_protocol::{Result, hash};
 
 use super::cached_object::CachedObject;
@@ -14,6 +15,9 @@ use crate::ranges::{self, coalesce};
 use crate::store::{
     DiskFailure, Entry, Opened, Profile, Stat, Store, StoredFile, TreeLimit, Version,
 };
+
+/// The size of each block that [`sample`] reads.
+const SAMPLE_BYTES: u64 = 16 << 10;
 
 /// The disk cache for a path, or `None` if the path is not cached.
 pub type FindDisk = Box<dyn Fn(&Path) -> Option<Arc<DiskCache>> + Send + Sync>;
@@ -50,11 +54,11 @@ impl Store for CachedStore {
         let opening = self.inner.open(path, if has_head { head_bytes } else { 0 });
         opening.and_then(move |(mut file, head)| {
             let size = file.version().stamp.size;
-            let to_entry = |key: Vec<u8>| CachedObject::new(disk.clone(), &key, &head, size);
-            let mut entries = file.cache_keys(&own_path).into_iter().map(to_entry);
-            if let Some(entry) = entries.next() {
-                entry.put_if_missing(0, &head);
-                file = Arc::new(CachedFile { inner: file, entry, earlier: entries.collect() });
+            if let Some(key) = file.cache_key(&own_path) {
+                match CachedFile::new(file, disk, &own_path, &key, &head) {
+                    Ok(cached) => file = Arc::new(cached),
+                    Err(error) => return Err(error).into(),
+                }
             }
             if has_head || head_bytes.min(size) == 0 {
                 return Ok((file, head)).into();
@@ -67,11 +71,50 @@ impl Store for CachedStore {
 struct CachedFile {
     inner: Arc<dyn StoredFile>,
     entry: CachedObject,
-    /// The entries under the names that earlier releases gave the file. They are only read.
-    earlier: Vec<CachedObject>,
+    /// The entry under the name that earlier releases gave a local file. It is only read.
+    earlier: Option<CachedObject>,
+}
+
+/// A hash of the first, middle and last blocks of a file. It is cached under the file's `key`, so
+/// that the mount is read for it only once.
+fn sample(file: &Arc<dyn StoredFile>, disk: Arc<DiskCache>, key: &[u8]) -> Result<Bytes> {
+    let bytes = Sha256::output_size() as u64;
+    let entry = CachedObject::new(disk, key, b"sample", bytes);
+    if let Some(digest) = entry.read(0..bytes) {
+        return Ok(digest);
+    }
+    let (size, mut digest) = (file.version().stamp.size, Sha256::new());
+    for start in [0, size / 2, size.saturating_sub(SAMPLE_BYTES)] {
+        digest.update(file.clone().read(start..size.min(start + SAMPLE_BYTES)).wait()?);
+    }
+    let digest = Bytes::from(digest.finalize().to_vec());
+    if file.is_unchanged() {
+        entry.put_if_missing(0, &digest);
+    }
+    Ok(digest)
 }
 
 impl CachedFile {
+    /// A bucket's mount renumbers its files each time, so a local file's entry is named by what
+    /// lasts, and by a sample of its bytes.
+    fn new(
+        inner: Arc<dyn StoredFile>,
+        disk: Arc<DiskCache>,
+        path: &Path,
+        key: &[u8],
+        head: &[u8],
+    ) -> Result<Self> {
+        let size = inner.version().stamp.size;
+        let (mut entry, mut earlier) = (CachedObject::new(disk.clone(), key, head, size), None);
+        if let Some(lasting) = inner.lasting_cache_key(path) {
+            let sample = sample(&inner, disk.clone(), key)?;
+            let lasting = CachedObject::new(disk, &lasting, &sample, size);
+            earlier = Some(std::mem::replace(&mut entry, lasting));
+        }
+        entry.put_if_missing(0, head);
+        Ok(Self { inner, entry, earlier })
+    }
+
     fn get(&self, range: &Range<u64>) -> Option<Bytes> {
         std::iter::once(&self.entry).chain(&self.earlier).find_map(|it| it.get(range.clone()))
     }

@@ -155,21 +155,23 @@ impl StoredFile for LocalFile {
         self.file.metadata().is_ok_and(|info| info.nlink() == 0)
     }
 
-    /// The key omits the device number, which changes on every remount, and the inode number, which
-    /// does so on a bucket's mount. Only where times are whole seconds and inodes last, as on
-    /// Lustre, is the inode kept, because many files there share a ctime.
-    fn cache_keys(&self, path: &Path) -> Vec<Vec<u8>> {
+    /// The key omits the device number, which changes on every remount.
+    fn cache_key(&self, path: &Path) -> Option<Vec<u8>> {
         let StatFields { inode, size, modified, changed, .. } = self.fields;
-        let is_fuse =
-            || fstatfs(&self.file).is_ok_and(|it| it.filesystem_type() == FUSE_SUPER_MAGIC);
-        let needs_inode = changed % 1_000_000_000 == 0 && !is_fuse();
-        let key = |path: &Path, inode: Option<u64>| {
-            let identity = (path.as_os_str().as_encoded_bytes(), (inode, size, modified, changed));
-            serde_json::to_vec(&identity).ok().filter(|_| self.stamp.racy.is_none())
+        let identity = (path.as_os_str().as_encoded_bytes(), (inode, size, modified, changed));
+        serde_json::to_vec(&identity).ok().filter(|_| self.stamp.racy.is_none())
+    }
+
+    /// Replacing a file within its folder changes the ctime, so the folder's inode number identifies
+    /// it as well as its own does. A FUSE mount may renumber its folders too.
+    fn lasting_cache_key(&self, path: &Path) -> Option<Vec<u8>> {
+        let StatFields { size, modified, changed, .. } = self.fields;
+        let resolved = path.canonicalize().ok()?;
+        let folder = match fstatfs(&self.file).ok()?.filesystem_type() {
+            FUSE_SUPER_MAGIC => 0,
+            _ => resolved.parent()?.metadata().ok()?.ino(),
         };
-        // Without the inode, only the resolved path tells apart the targets of a symbolic link.
-        let resolved = (!needs_inode).then(|| path.canonicalize().ok()).flatten();
-        let without_inode = resolved.and_then(|resolved| key(&resolved, None));
-        without_inode.into_iter().chain(key(path, Some(inode))).collect()
+        let name = resolved.as_os_str().as_encoded_bytes();
+        serde_json::to_vec(&(name, folder, size, modified, changed)).ok()
     }
 }

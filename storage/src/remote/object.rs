@@ -198,7 +198,7 @@ impl StoredFile for Object {
         self.is_inaccessible.load(Relaxed)
     }
 
-    fn cache_keys(&self, _: &Path) -> Vec<Vec<u8>> {
-        self.cache_key.iter().cloned().collect()
+    fn cache_key(&self, _: &Path) -> Option<Vec<u8>> {
+        self.cache_key.clone()
     }
 }

@@ -226,7 +226,7 @@ impl Handle {
             return self.check(None);
         }
         let bytes = width as u128 * height as u128 * 4;
-        limits::check("its size in bytes", bytes, limits::MAX_ASSOCIATED_BYTES)?;
+        limits::check_associated(bytes)?;
         let mut pixels = vec![0; (width * height) as usize];
         // SAFETY: the handle is open, and the buffer has the size that OpenSlide reported.
         unsafe { (self.call.read_associated_image)(self.raw, name.as_ptr(), pixels.as_mut_ptr()) };
