@@ -15,6 +15,8 @@ pub struct tilecache_bytes {
 impl tilecache_bytes {
     pub(crate) fn new(bytes: impl Into<Vec<u8>>) -> Self {
         let mut bytes = bytes.into();
+        // Doubling a large result could need more memory than is left.
+        bytes.reserve_exact(1);
         bytes.push(0);
         Self { size: bytes.len() - 1, data: Box::into_raw(bytes.into_boxed_slice()).cast() }
     }

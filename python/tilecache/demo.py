@@ -70,7 +70,7 @@ def _read_mappings(pid: int) -> str:
     try:
         return Path(f"/proc/{pid}/smaps_rollup").read_text()
     except FileNotFoundError:
-        # gVisor has only the longer form.
+        # gVisor has only the longer form, in which a shared page counts for each process.
         return Path(f"/proc/{pid}/smaps").read_text()
 
 

@@ -16,13 +16,6 @@ PACKAGES = ["libtilecache", "numpy", "pillow", "tqdm", "typing_extensions"]
 pytestmark = [pytest.mark.timeout(2400), BUILDS]
 
 
-@pytest.fixture(scope="module")
-def packages(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run(ROOT / "scripts/package", folder)
-    return folder
-
-
 def check_install(source, folder, socket, path):
     run(sys.executable, "-m", "venv", folder / "env")
     # A shared target folder saves compiling the dependencies for each installation.
@@ -52,7 +45,7 @@ def check_c_builds(folder, sample, socket):
 def test_the_wheel_installs_without_a_compiler_and_serves_c_builds(
     packages, sample, tmp_path, free_socket
 ):
-    [wheel] = packages.glob("*-py3-none-manylinux*.whl")
+    [wheel] = packages.glob("*-py3-none-manylinux_2_28_x86_64.whl")
     names = "\n".join(zipfile.ZipFile(wheel).namelist())
     for name in ("THIRD-PARTY-LICENSES.txt", "py.typed", "libtilecache.so.0", "tilecache.hpp"):
         assert name in names

@@ -334,6 +334,11 @@ impl<P: Prunable, F> Scheduler<P, F> {
         is_spare
     }
 
+    /// Counts a worker that no plan has asked for.
+    pub fn add_worker(&mut self) {
+        self.threads.alive += 1;
+    }
+
     pub fn record_failed_spawn(&mut self) {
         self.threads.alive -= 1;
     }

@@ -30,7 +30,7 @@ use self::session_loop::SessionLoop;
 use crate::config::Config;
 use crate::machine::Allowance;
 use crate::peers::{Connection, DOORBELL, Poller};
-use crate::work::{Shared, TICK};
+use crate::work::{Shared, TICK, start_first_worker};
 
 const LISTENER_TOKEN: u64 = 0;
 const STOP_TOKEN: u64 = 1;
@@ -102,6 +102,7 @@ impl Server {
         };
         let (poller, stopper, liveness_pipe) =
             create_poller().map_err(|error| Error::io("watch the socket", error))?;
+        start_first_worker(&shared).map_err(|error| Error::io("start a thread", error))?;
         let slots = shared.store.arena.slots();
         tracing::info!(
             "listening on {:?} with {slots} slots in {}, and {} threads",

@@ -31,4 +31,4 @@ pub use self::sampling::sample;
 pub use self::shared::Shared;
 pub use self::stall_detector::TICK;
 pub use self::sweeper::FileSweeper;
-pub use self::worker::{submit_tasks, tick_scheduler};
+pub use self::worker::{start_first_worker, submit_tasks, tick_scheduler};

@@ -9,6 +9,7 @@ use tilecache_protocol::activity::{Activity, ClientSample, Sample, Shares};
 use tilecache_protocol::mailbox::Counter;
 
 use super::shared::Shared;
+use crate::machine;
 use crate::peers::Peer;
 use crate::scheduler::PeerId;
 
@@ -49,7 +50,8 @@ impl Batches {
 /// Each peer's batches, and the number of workers that are computing.
 fn observe_batches(shared: &Shared) -> (HashMap<PeerId, Batches>, usize) {
     let detectors = shared.stall_detectors.lock().clone();
-    let ask_kernel = detectors.iter().filter(|it| it.has_batch()).count() <= MAX_ASKED_THREADS;
+    let busy = detectors.iter().filter(|it| it.has_batch()).count();
+    let ask_kernel = busy <= MAX_ASKED_THREADS && machine::counts_sleeps();
     let workers: HashMap<_, _> = detectors.iter().filter_map(|it| it.observe(ask_kernel)).collect();
     let started = Vec::from_iter(shared.scheduler.lock().batches());
     let mut by_peer = HashMap::<_, Batches>::default();

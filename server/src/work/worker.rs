@@ -11,6 +11,7 @@
 //! No thread manages the pool: any thread that changes the scheduler wakes or spawns the workers
 //! that the change calls for. The session loop also calls [`tick_scheduler`] to detect stalls.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -77,11 +78,21 @@ fn unlock(mut scheduler: Guard<TaskScheduler>) -> Wakeups {
     scheduler.plan_wakeups()
 }
 
+fn spawn_worker(shared: &Arc<Shared>) -> io::Result<()> {
+    let for_worker = shared.clone();
+    shared.spawn("tilecache-work", || Worker::new(for_worker).run())
+}
+
+/// Starts a worker before there is work, so that a daemon that can have none fails to start.
+pub fn start_first_worker(shared: &Arc<Shared>) -> io::Result<()> {
+    shared.scheduler.lock().add_worker();
+    spawn_worker(shared)
+}
+
 fn wake_workers(shared: &Arc<Shared>, Wakeups { wake, spawn }: Wakeups) {
     shared.idle_workers.wake(wake);
     for _ in 0..spawn {
-        let for_worker = shared.clone();
-        if let Err(error) = shared.spawn("tilecache-work", || Worker::new(for_worker).run()) {
+        if let Err(error) = spawn_worker(shared) {
             if !shared.lacks_threads.swap(true, Relaxed) {
                 tracing::warn!("cannot start another thread: {error}");
             }
