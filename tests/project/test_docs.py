@@ -25,6 +25,7 @@ SET_UP = re.compile(r"(?m)^(scripts/|pip |cargo ).*\n")
 # Stand-ins for what CI cannot start. Each runs the command that it is given.
 PRELUDE = """set -e
 srun() { "$@"; }
+apptainer() { shift $(($# - 2)); "$@"; }
 docker() { shift $(($# - 2)); "$@"; }
 trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
 """
