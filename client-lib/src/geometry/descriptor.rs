@@ -62,6 +62,10 @@ pub struct HandleContents {
     pub geometry: Geometry,
     /// The protocol version of the daemon that supplied `geometry`.
     pub protocol: u32,
+    /// Identifies the mounts of the process that saved `id`. With others, the path may name another
+    /// file.
+    #[serde(default)]
+    pub mounts: u64,
     /// The last daemon's id for the image. Only a hint: if it is unknown, the file is reopened.
     pub id: u64,
 }

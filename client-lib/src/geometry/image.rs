@@ -35,12 +35,6 @@ struct ImageInner {
 #[derive(Clone, Debug)]
 pub struct Image(Arc<ImageInner>);
 
-/// Scrambles an id for saving, or unscrambles a saved one. In a container with other mounts, where
-/// the path may name another file, the result is an id that no daemon knows.
-fn for_these_mounts(id: u64) -> u64 {
-    if id == 0 { 0 } else { id ^ lasting_mounts_id() }
-}
-
 impl Image {
     pub(crate) fn new(
         location: Location,
@@ -59,7 +53,13 @@ impl Image {
             labels: None,
         };
         let geometry = Geometry { info, details, channel_map: None };
-        Self::from_contents(HandleContents { descriptor, geometry, protocol: VERSION, id })
+        Self::from_contents(HandleContents {
+            descriptor,
+            geometry,
+            protocol: VERSION,
+            mounts: 0,
+            id,
+        })
     }
 
     pub(super) fn in_memory(name: &Location, info: ImageInfo, labels: Labels) -> Result<Self> {
@@ -73,11 +73,17 @@ impl Image {
             labels: Some(Arc::new(labels)),
         };
         let geometry = Geometry { info, details: ImageDetails::default(), channel_map: None };
-        Self::from_contents(HandleContents { descriptor, geometry, protocol: VERSION, id: 0 })
+        Self::from_contents(HandleContents {
+            descriptor,
+            geometry,
+            protocol: VERSION,
+            mounts: 0,
+            id: 0,
+        })
     }
 
     fn from_contents(mut contents: HandleContents) -> Result<Self> {
-        let HandleContents { descriptor, geometry, protocol, id } = &mut contents;
+        let HandleContents { descriptor, geometry, protocol, id, .. } = &mut contents;
         let frame = descriptor.frame.as_ref();
         if !geometry.info.is_consistent()
             || !frame.is_none_or(|frame| is_valid_frame(frame))
@@ -107,7 +113,7 @@ impl Image {
         // Read this first, or a concurrent `bind` could pair the old geometry with the new version.
         let protocol = if self.is_bound() { VERSION } else { self.0.contents.protocol };
         let (descriptor, geometry) = (self.descriptor().clone(), self.geometry().clone());
-        HandleContents { descriptor, geometry, protocol, id: self.id() }
+        HandleContents { descriptor, geometry, protocol, mounts: 0, id: self.id() }
     }
 
     pub(super) fn modified(&self, change: impl FnOnce(&mut HandleContents)) -> Result<Self> {
@@ -209,7 +215,8 @@ impl Image {
     /// Serialises the handle, so that another process or host can use [`Self::from_bytes`].
     pub fn to_bytes(&self) -> Vec<u8> {
         let contents = self.contents();
-        stored::encode(&HandleContents { id: for_these_mounts(contents.id), ..contents })
+        let mounts = if contents.id == 0 { 0 } else { lasting_mounts_id() };
+        stored::encode(&HandleContents { mounts, ..contents })
     }
 
     /// Restores a saved handle, without touching the file or a daemon. A handle from another
@@ -218,9 +225,9 @@ impl Image {
         let message = "these bytes are not a saved tilecache handle, or a later release saved it";
         let contents = stored::decode(bytes).filter(has_valid_labels);
         let mut contents = contents.ok_or_else(|| Error::invalid(message))?;
-        contents.id = for_these_mounts(contents.id);
-        // The saved id would let this job read with the credentials of the job that saved it.
-        if contents.descriptor.location.is_url() {
+        // The saved id would let this job read with the credentials of the job that saved it, or
+        // read another container's file.
+        if contents.descriptor.location.is_url() || contents.mounts != lasting_mounts_id() {
             contents.id = 0;
         }
         Self::from_contents(contents)

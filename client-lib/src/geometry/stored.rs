@@ -185,7 +185,7 @@ fn migrate(version: u8, bytes: &[u8]) -> Option<HandleContents> {
     let subpixel = if old.regular { Subpixel::Interpolated } else { Subpixel::Painted };
     let details = ImageDetails { numbers, subpixel, halvings, ..ImageDetails::default() };
     let geometry = Geometry { info, details, channel_map: None };
-    Some(HandleContents { descriptor, geometry, protocol: POSITIONAL_PROTOCOL, id })
+    Some(HandleContents { descriptor, geometry, protocol: POSITIONAL_PROTOCOL, mounts: 0, id })
 }
 
 /// Corrects the levels of a padded DICOM slide, whose saved downsamples are ratios of padded sizes.

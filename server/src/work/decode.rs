@@ -12,8 +12,9 @@ use tilecache_protocol::{Result, TileKey};
 
 use super::bricks::{Brick, BrickBuffer, BrickWriter};
 use super::dispatcher::Dispatcher;
-use super::fetch::{FetchResult, RegionRead, catch_panic};
+use super::fetch::{FetchResult, RegionRead};
 use super::miss::Miss;
+use super::panics::catch_panic;
 use super::shared::DecodeBuffers;
 use super::stall_detector::{Phase, StallDetector};
 use crate::store::{InlineVec, InsertPolicy, WrittenTile};

@@ -11,9 +11,10 @@ use tilecache_protocol::message::Query;
 use tilecache_protocol::message::QueryReply;
 use tilecache_protocol::{Error, ErrorKind, Result, TileKey};
 
-use super::fetch::{Misses, RegionRead, catch_panic};
+use super::fetch::{Misses, RegionRead};
 use super::metrics::LocalMetrics;
 use super::miss::{Miss, PaintGroup, priority_of};
+use super::panics::catch_panic;
 use super::patch::PatchTask;
 use super::shared::Shared;
 use super::task_kind::{FileQuery, Submission, TaskKind};

@@ -2,17 +2,16 @@
 //!
 //! Every read takes this path, whatever its store. A fetch that is pending holds no worker.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use tilecache_formats::{FetchedPlan, FetchedPlans, ImageFiles, Region, fetch_regions};
+use tilecache_protocol::Result;
 use tilecache_protocol::allocation::ensure_room;
-use tilecache_protocol::{Error, ErrorKind, Result};
 use tilecache_storage::{Continuation, Fetch, Pending};
 
 use super::miss::Miss;
+use super::panics::catch_panic;
 use super::task_kind::FileQuery;
 use crate::images::{Image, Images};
 use crate::pending::PendingDecode;
@@ -64,17 +63,6 @@ pub enum FetchStep {
 pub enum ResumeData {
     Fetched(FetchResult),
     Arrived(Vec<RegionRead>, Continuation<FetchedPlans>),
-}
-
-/// Turns a panic in a parser or codec into an error for the file at `path`.
-pub fn catch_panic<T, P: AsRef<Path>>(
-    path: impl FnOnce() -> P,
-    read: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| {
-        let message = "reading it hit a bug in tilecache: see the daemon's log";
-        Err(Error::new(ErrorKind::Internal, message).at(path().as_ref().display()))
-    })
 }
 
 fn start(

@@ -18,6 +18,7 @@ mod fetch;
 mod idle;
 mod metrics;
 mod miss;
+mod panics;
 mod patch;
 mod sampling;
 mod shared;

@@ -8,8 +8,8 @@ use tilecache_protocol::message::{DaemonMessage, Query, QueryKind};
 use tilecache_protocol::{Result, hash};
 use tilecache_storage::{Profile, locate};
 
-use super::fetch::catch_panic;
 use super::miss::{Miss, waiting_mode};
+use super::panics::catch_panic;
 use super::patch::PatchTask;
 use crate::images::Images;
 use crate::peers::Peer;
