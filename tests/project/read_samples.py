@@ -2,6 +2,7 @@
 
 import os
 import platform
+import random
 import sys
 
 import numpy as np
@@ -38,6 +39,7 @@ def read(path):
 
 output, *paths = sys.argv[1:]
 samples = {}
+random.seed(0)
 for path in paths:
     try:
         for name, pixels in read(path):

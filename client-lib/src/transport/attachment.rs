@@ -30,7 +30,7 @@ pub struct ArenaAttachment {
 }
 
 impl ArenaAttachment {
-    /// Returns this process's attachment to the arena's daemon, and maps the arena if there is none.
+    /// Returns this process's attachment to the arena's daemon, or maps the arena to make one.
     pub fn attach(
         arena: CloseOnFork<File>,
         liveness_pipe: CloseOnFork<File>,

@@ -162,8 +162,8 @@ impl StoredFile for LocalFile {
         serde_json::to_vec(&identity).ok().filter(|_| self.stamp.racy.is_none())
     }
 
-    /// Replacing a file within its folder changes the ctime, so the folder's inode number identifies
-    /// it as well as its own does. A FUSE mount may renumber its folders too.
+    /// Replacing a file within its folder changes the ctime, so the folder's inode number
+    /// identifies it as well as its own does. A FUSE mount may renumber its folders too.
     fn lasting_cache_key(&self, path: &Path) -> Option<Vec<u8>> {
         let StatFields { size, modified, changed, .. } = self.fields;
         let resolved = path.canonicalize().ok()?;

@@ -75,16 +75,16 @@ fn limits() -> [Finding; 3] {
     let wanted_tasks = MIN_TASKS_PER_CPU * cpus::count() as u64;
     // The daemon raises its soft limit to the hard one.
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
+    let tasks = limits.tasks.map_or("none".into(), |tasks| tasks.to_string());
+    let more_tasks =
+        format!("few reads can wait at once: raise `ulimit -u` or pids.max to {wanted_tasks}");
+    let files = format!("{} soft, {descriptors} hard", limits.descriptors);
+    let more_files = format!("few slides can stay open: raise `ulimit -Hn` to {MIN_DESCRIPTORS}");
     [
         Finding::new("memory limit", memory),
-        Finding::new("thread limit", limits.tasks.map_or("none".into(), |tasks| tasks.to_string())).warn_if(
-            limits.tasks.is_some_and(|tasks| tasks < wanted_tasks),
-            format!("few reads can wait for storage at once: raise `ulimit -u` or pids.max to {wanted_tasks}"),
-        ),
-        Finding::new("open files limit", format!("{} soft, {descriptors} hard", limits.descriptors)).warn_if(
-            descriptors < MIN_DESCRIPTORS,
-            format!("few slides can stay open: raise `ulimit -Hn` to {MIN_DESCRIPTORS}"),
-        ),
+        Finding::new("thread limit", tasks)
+            .warn_if(limits.tasks.is_some_and(|tasks| tasks < wanted_tasks), more_tasks),
+        Finding::new("open files limit", files).warn_if(descriptors < MIN_DESCRIPTORS, more_files),
     ]
 }
 
