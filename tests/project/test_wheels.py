@@ -34,7 +34,7 @@ def sysroot(architecture):
 def on_glibc_2_28(architecture, *library_folders):
     """The command that runs a program with that glibc, and under QEMU for another architecture."""
     libraries = sysroot(architecture) / "lib64"
-    path = ":".join(map(str, [libraries, *library_folders]))
+    path = ":".join(map(str, [libraries, *library_folders, ROOT / ".tools/manylinux/lib"]))
     emulator = [] if architecture == "x86_64" else [f"qemu-{architecture}"]
     return [*emulator, libraries / "ld-2.28.so", "--library-path", path]
 
@@ -53,7 +53,7 @@ def test_the_command_runs_on_glibc_2_28_and_names_no_folder_of_libraries(
     [program] = tmp_path.glob("*.data/scripts/tilecache")
     for binary in (program, *tmp_path.glob("tilecache/*.so*")):
         assert run("patchelf", "--print-rpath", binary).strip() == ""
-    command = [*on_glibc_2_28("x86_64", ROOT / ".tools/manylinux/lib"), program]
+    command = [*on_glibc_2_28("x86_64"), program]
     assert "glibc 2.28" in run(*command, "doctor")
     assert "aperio" in run(*command, "info", "--verify", sample.path)
 
