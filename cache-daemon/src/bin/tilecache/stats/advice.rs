@@ -7,6 +7,8 @@ use super::window::Window;
 
 /// With this much of the time outside the library, no change to reading can gain more than a third.
 const MOSTLY_OUTSIDE: f64 = 0.75;
+/// Busy decoders are falling behind once the readers wait this much of their time for them.
+const NOTICEABLE_WAIT: f64 = 0.1;
 /// With a lower load, more decoders would only be idle too.
 const BUSY_DECODERS: f64 = 0.6;
 /// Reopening a slow-to-open slide takes at least as long as reading ten patches.
@@ -32,7 +34,8 @@ pub fn advice(window: &Window) -> &'static str {
     let reopening = on_reopening(now, reopens, window.increase(|stats| stats.patches));
     let is_reloading = 2 * window.increase(|stats| stats.tiles_reloaded)
         > window.increase(|stats| stats.tiles_decoded);
-    if outside >= MOSTLY_OUTSIDE {
+    let is_busy = window.decoder_load >= BUSY_DECODERS;
+    if outside >= MOSTLY_OUTSIDE && !(is_busy && decoders >= NOTICEABLE_WAIT) {
         "the cache keeps up: the time goes elsewhere, as to the model or to Python transforms"
     } else if copying > storage + decoders {
         "copying and transforms: they take most of the time; add workers or CPUs, or make fewer or smaller views"
@@ -44,7 +47,7 @@ pub fn advice(window: &Window) -> &'static str {
         "slow storage: reads wait for it; use batches or PatchLoader, or a local disk"
     } else if is_reloading {
         "more memory: tiles are evicted and decoded again; raise TILECACHE_MEMORY, or else add cores"
-    } else if window.decoder_load < BUSY_DECODERS {
+    } else if !is_busy {
         "more reads at once: each waits for its decode while other cores are idle; use batches, PatchLoader or more workers"
     } else {
         "more cores: the decoders are the limit"
